@@ -1,0 +1,1 @@
+//! Internal to Toolmill: the model-and-tool loop.

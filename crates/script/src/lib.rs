@@ -1,0 +1,1 @@
+//! Internal to Toolmill: placeholders, jq and JavaScript.

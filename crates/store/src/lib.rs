@@ -1,0 +1,1 @@
+//! Internal to Toolmill: the SQLite store of runs.

@@ -1,0 +1,1 @@
+//! Internal to Toolmill: the tool pipeline and request building.

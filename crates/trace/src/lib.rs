@@ -1,0 +1,1 @@
+//! Internal to Toolmill: events, usage, secrets and their redaction.

@@ -1,0 +1,1 @@
+//! Internal to Toolmill: the only way out of the process.

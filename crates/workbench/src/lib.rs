@@ -1,0 +1,1 @@
+//! Internal to Toolmill: every operation and every permission rule.

@@ -1,0 +1,1 @@
+//! Internal to Toolmill: files to checked definitions, or diagnostics.
