@@ -1,1 +1,5 @@
 //! Internal to Toolmill: model wire formats.
+
+mod request;
+
+pub use request::{ModelError, ModelReply, ModelRequest, Sampling, ToolSpec};

@@ -1,1 +1,153 @@
 //! Internal to Toolmill: the only way out of the process.
+//!
+//! Dry-run, timeouts, size limits, retries and the redirect rule live here, so that no caller can
+//! forget one.
+
+#![expect(clippy::disallowed_types, reason = "this crate owns the HTTP client")]
+
+mod body;
+mod error;
+mod incoming;
+mod redirect;
+mod request;
+mod retry;
+mod tls;
+
+use std::sync::{Arc, OnceLock};
+
+use toolmill_trace::Redactor;
+use url::{Host, Url};
+
+pub use body::{Decoded, decode_body};
+pub use error::Error;
+pub use incoming::{Incoming, Response};
+pub use request::{Effect, Purpose, Request, Rules, Timeout};
+pub use retry::{Retries, backoff, retry_after};
+
+const USER_AGENT: &str = concat!("toolmill/", env!("CARGO_PKG_VERSION"));
+
+/// Cheap to clone; clones share their connections.
+#[derive(Clone, Default)]
+pub struct Transport {
+    clients: Arc<Clients>,
+    dry_run: bool,
+    loopback_without_proxy: bool,
+}
+
+#[derive(Default)]
+struct Clients {
+    usual: OnceLock<Result<reqwest::Client, String>>,
+    without_proxy: OnceLock<Result<reqwest::Client, String>>,
+}
+
+impl Transport {
+    /// The same connections, holding back writes or not.
+    pub fn with_dry_run(&self, dry_run: bool) -> Self {
+        Self {
+            dry_run,
+            ..self.clone()
+        }
+    }
+
+    /// For a server that this process started, which no proxy could reach.
+    pub fn with_loopback_unproxied(self) -> Self {
+        Self {
+            loopback_without_proxy: true,
+            ..self
+        }
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run
+    }
+
+    /// Sends `request` and reads the whole response. Redirects and retries are told in `notes`.
+    pub async fn send(
+        &self,
+        request: &Request,
+        rules: &Rules,
+        secrets: &Redactor,
+        notes: &mut Vec<String>,
+    ) -> Result<Response, Error> {
+        let mut attempt = 0;
+        loop {
+            let outcome = match self.open(request, rules, secrets, notes).await {
+                Ok(incoming) => incoming.read_to_end().await,
+                Err(error) => Err(error),
+            };
+            let Some(wait) = retry::next_wait(request, rules, &outcome, attempt, notes) else {
+                return outcome;
+            };
+            tokio::time::sleep(wait).await;
+            attempt += 1;
+        }
+    }
+
+    /// Sends `request` once, following redirects, and leaves the body to be read as it comes.
+    pub async fn open(
+        &self,
+        request: &Request,
+        rules: &Rules,
+        secrets: &Redactor,
+        notes: &mut Vec<String>,
+    ) -> Result<Incoming, Error> {
+        if self.dry_run && !rules.purpose.is_sent_in_dry_run(&request.method) {
+            return Err(Error::HeldBack);
+        }
+        let clock = incoming::Clock::start(rules.timeout);
+        let mut hop = request.clone();
+        for _ in 0..=redirect::MOST_HOPS {
+            let mut builder = self
+                .client(&hop.url)?
+                .request(hop.method.clone(), hop.url.clone());
+            builder = builder.headers(hop.headers.clone());
+            if !hop.body.is_empty() {
+                builder = builder.body(hop.body.clone());
+            } else if hop.expects_body() {
+                // Some servers answer 411 to a POST that does not state its length.
+                builder = builder.header(http::header::CONTENT_LENGTH, 0);
+            }
+            let response = clock.wait_for(&hop.url, builder.send()).await?;
+            match redirect::follow(&hop, response.status(), response.headers(), secrets, notes)? {
+                Some(next) => hop = next,
+                None => return Ok(Incoming::new(response, clock, rules.max_bytes)),
+            }
+        }
+        Err(Error::Redirect(format!(
+            "there were more than {} of them, which looks like a loop",
+            redirect::MOST_HOPS
+        )))
+    }
+
+    fn client(&self, url: &Url) -> Result<&reqwest::Client, Error> {
+        let direct = self.loopback_without_proxy && is_loopback(url);
+        let slot = if direct {
+            &self.clients.without_proxy
+        } else {
+            &self.clients.usual
+        };
+        slot.get_or_init(|| build_client(direct))
+            .as_ref()
+            .map_err(|reason| Error::Setup(reason.clone()))
+    }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}
+
+fn build_client(without_proxy: bool) -> Result<reqwest::Client, String> {
+    let mut builder = reqwest::Client::builder()
+        .user_agent(USER_AGENT)
+        .redirect(reqwest::redirect::Policy::none())
+        .tls_backend_preconfigured(tls::config().map_err(|error| error.to_string())?);
+    if without_proxy {
+        builder = builder.no_proxy();
+    }
+    builder.build().map_err(|error| error.to_string())
+}

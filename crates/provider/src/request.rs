@@ -1,0 +1,63 @@
+//! What is asked of a model and what it gives, in no provider's format.
+
+use serde_json::Value;
+use toolmill_trace::{Message, Stop, Usage};
+
+/// A tool as a model is told of it.
+#[derive(Clone, Debug)]
+pub struct ToolSpec {
+    pub name: String,
+    pub description: String,
+    /// A JSON Schema of type object.
+    pub parameters: Value,
+    /// Example arguments, for models that need showing.
+    pub example: Option<Value>,
+}
+
+/// Settings that are sent only when the user chose them.
+#[derive(Clone, Debug, Default)]
+pub struct Sampling {
+    pub temperature: Option<f64>,
+    pub top_p: Option<f64>,
+    pub max_output_tokens: Option<u32>,
+    pub reasoning_effort: Option<String>,
+    /// A JSON Schema that the final answer must fit.
+    pub output_schema: Option<Value>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ModelRequest<'a> {
+    pub model: &'a str,
+    /// Empty for none.
+    pub system: &'a str,
+    pub messages: &'a [Message],
+    pub tools: &'a [ToolSpec],
+    pub sampling: &'a Sampling,
+}
+
+#[derive(Clone, Debug)]
+pub struct ModelReply {
+    /// The assistant's turn.
+    pub message: Message,
+    pub stop: Stop,
+    pub usage: Usage,
+}
+
+/// A model call that gave no reply.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ModelError {
+    /// What happened and what to do next.
+    pub message: String,
+    /// Tokens that were spent all the same.
+    pub usage: Usage,
+}
+
+impl ModelError {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self {
+            message: message.into(),
+            usage: Usage::default(),
+        }
+    }
+}

@@ -1,0 +1,55 @@
+use serde_json::Value;
+
+use crate::{Exchange, Failure, Message, ShownResponse, StageRecord, Turn};
+
+/// Something that happened in a run. `call` is an index into the run's tool calls.
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// A message joined the conversation.
+    Message(Message),
+    TurnFinished(Turn),
+    ToolStarted {
+        call: usize,
+        tool: String,
+        call_id: Option<String>,
+        parent: Option<usize>,
+        args: Value,
+    },
+    StageFinished {
+        call: usize,
+        record: StageRecord,
+    },
+    /// Emitted before the request leaves, so that a cancelled run still shows it.
+    RequestStarted {
+        call: usize,
+        exchange: Exchange,
+    },
+    RequestFinished {
+        call: usize,
+        /// An index into the call's exchanges.
+        exchange: usize,
+        response: Option<ShownResponse>,
+        notes: Vec<String>,
+        duration_ms: f64,
+    },
+    Log {
+        call: usize,
+        line: String,
+    },
+    ToolFinished {
+        call: usize,
+        tool: String,
+        outcome: Result<Value, Failure>,
+        duration_ms: f64,
+    },
+    /// Slow work that is not part of the trace, such as a model's download. `done == total` ends it.
+    Progress {
+        task: String,
+        done: u64,
+        total: u64,
+        /// Whether the counts are bytes.
+        bytes: bool,
+    },
+    /// Something a person should know now, which is not part of the trace.
+    Notice(String),
+}

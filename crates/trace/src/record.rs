@@ -1,0 +1,224 @@
+//! The trace of a run. Its JSON is stored, so fields may be added, with defaults, but never changed.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{CallRequest, Message, Stop, Usage};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RunKind {
+    Tool,
+    Agent,
+}
+
+impl RunKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Tool => "tool",
+            Self::Agent => "agent",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Success,
+    Error,
+    /// Stopped before it ended. Whatever has started holds this status until it ends.
+    Cancelled,
+}
+
+impl Status {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Success => "success",
+            Self::Error => "error",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Run {
+    pub debug_id: String,
+    pub created_at: jiff::Timestamp,
+    pub kind: RunKind,
+    /// The tool's name or the agent's key.
+    pub name: String,
+    pub run_status: Status,
+    pub dry_run: bool,
+    pub user_id: Option<String>,
+    pub input: Option<String>,
+    pub answer: Option<String>,
+    pub system_prompt: Option<String>,
+    pub preset_config: Option<Value>,
+    /// The whole conversation, earlier exchanges of an interactive chat included.
+    pub history: Vec<Message>,
+    pub turns: Vec<Turn>,
+    pub tool_calls: Vec<ToolCall>,
+    pub usage: Usage,
+    /// In USD; unknown as soon as one model call has no price.
+    pub cost: Option<f64>,
+    pub error: Option<String>,
+    pub duration_ms: f64,
+}
+
+impl Run {
+    pub fn new(debug_id: String, kind: RunKind, name: &str) -> Self {
+        Self {
+            debug_id,
+            created_at: jiff::Timestamp::now(),
+            kind,
+            name: name.to_owned(),
+            run_status: Status::Cancelled,
+            dry_run: false,
+            user_id: None,
+            input: None,
+            answer: None,
+            system_prompt: None,
+            preset_config: None,
+            history: Vec::new(),
+            turns: Vec::new(),
+            tool_calls: Vec::new(),
+            usage: Usage::default(),
+            cost: Some(0.0),
+            error: None,
+            duration_ms: 0.0,
+        }
+    }
+}
+
+/// One call to a model.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Turn {
+    pub provider: String,
+    pub model: String,
+    /// The index of the tool call whose hook asked, if this is not a turn of the conversation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked_by: Option<usize>,
+    /// What that hook asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<String>,
+    pub text: String,
+    pub tool_calls: Vec<CallRequest>,
+    pub stop: Option<Stop>,
+    pub usage: Usage,
+    pub cost: Option<f64>,
+    /// Retries and the like.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    pub error: Option<String>,
+    pub duration_ms: f64,
+}
+
+/// One pass of a tool through the pipeline.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ToolCall {
+    pub tool: String,
+    /// The id that the model gave the call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call_id: Option<String>,
+    /// The index of the tool call whose hook made this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<usize>,
+    /// With defaults filled in, as they were before `preprocess`.
+    pub args: Value,
+    pub status: Status,
+    pub stages: Vec<StageRecord>,
+    pub exchanges: Vec<Exchange>,
+    pub logs: Vec<String>,
+    pub result: Value,
+    pub error: Option<String>,
+    /// The stage that failed.
+    pub stage: Option<Stage>,
+    pub duration_ms: f64,
+}
+
+impl ToolCall {
+    /// The exchange of the tool's own `request`, as opposed to those of its hooks.
+    pub fn main_exchange(&self) -> Option<&Exchange> {
+        self.exchanges.iter().find(|exchange| !exchange.from_hook)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Arguments,
+    Placeholders,
+    Preprocess,
+    ApiCall,
+    Mapping,
+    Postprocess,
+    Handler,
+}
+
+impl Stage {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Arguments => "arguments",
+            Self::Placeholders => "placeholders",
+            Self::Preprocess => "preprocess",
+            Self::ApiCall => "api_call",
+            Self::Mapping => "mapping",
+            Self::Postprocess => "postprocess",
+            Self::Handler => "handler",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StageRecord {
+    pub stage: Stage,
+    pub status: Status,
+    /// For `api_call` only the status: the exchange holds the body.
+    pub output: Value,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    pub duration_ms: f64,
+}
+
+/// Why a tool call failed.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub stage: Stage,
+    pub message: String,
+}
+
+/// A request and what came of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Exchange {
+    pub stage: Stage,
+    /// Made by `ctx.fetch`.
+    pub from_hook: bool,
+    pub request: ShownRequest,
+    pub response: Option<ShownResponse>,
+    /// A command that repeats the request, with secrets as shell variables.
+    pub curl: String,
+    /// Redirects, retries and what dry-run decided.
+    pub notes: Vec<String>,
+    pub duration_ms: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ShownRequest {
+    pub method: String,
+    pub url: String,
+    pub headers: Map<String, Value>,
+    pub body: Value,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ShownResponse {
+    pub status: u16,
+    pub headers: Map<String, Value>,
+    pub body: Value,
+    pub stubbed: bool,
+}

@@ -1,0 +1,243 @@
+use std::sync::{PoisonError, RwLock};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use serde_json::{Map, Value};
+
+pub const REDACTED: &str = "[redacted]";
+
+/// A shorter secret would match ordinary text, so it is hidden only where it is inserted.
+const SHORTEST_SEARCHED: usize = 8;
+
+/// The secrets that a run has read, and their removal from text.
+#[derive(Debug, Default)]
+pub struct Redactor {
+    spellings: RwLock<Vec<String>>,
+}
+
+impl Redactor {
+    pub fn add(&self, secret: &str) {
+        let secret = secret.trim();
+        if secret.chars().count() < SHORTEST_SEARCHED {
+            return;
+        }
+        let mut known = self
+            .spellings
+            .write()
+            .unwrap_or_else(PoisonError::into_inner);
+        if known.iter().any(|spelling| spelling == secret) {
+            return;
+        }
+        for spelling in spellings(secret) {
+            if !known.contains(&spelling) {
+                known.push(spelling);
+            }
+        }
+    }
+
+    /// Whether `text` holds a secret.
+    pub fn finds(&self, text: &str) -> bool {
+        self.with_spellings(|known| !occurrences(known, text).is_empty())
+    }
+
+    pub fn text(&self, text: &mut String) {
+        self.with_spellings(|known| redact_text(known, text));
+    }
+
+    pub fn redacted(&self, text: &str) -> String {
+        let mut copy = text.to_owned();
+        self.text(&mut copy);
+        copy
+    }
+
+    pub fn json(&self, value: &mut Value) {
+        self.with_spellings(|known| {
+            if !known.is_empty() {
+                redact_json(known, value);
+            }
+        });
+    }
+
+    pub fn object(&self, object: &mut Map<String, Value>) {
+        self.with_spellings(|known| redact_object(known, object));
+    }
+
+    fn with_spellings<T>(&self, work: impl FnOnce(&[String]) -> T) -> T {
+        work(
+            &self
+                .spellings
+                .read()
+                .unwrap_or_else(PoisonError::into_inner),
+        )
+    }
+}
+
+/// The forms in which an API may echo `secret`, besides percent-encoded ones.
+fn spellings(secret: &str) -> Vec<String> {
+    let quoted = Value::from(secret).to_string();
+    let in_json = &quoted[1..quoted.len() - 1];
+    let in_html = secret
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;");
+    let mut all = vec![
+        secret.to_owned(),
+        in_json.to_owned(),
+        in_json.replace('/', "\\/"),
+        in_html,
+        secret.replace(' ', "+"),
+    ];
+    // Inside longer base64, the secret starts at one of three alignments. The characters at its
+    // edges also depend on its neighbours, so they are left out.
+    for shift in 0..3_usize {
+        let shifted = [&[0, 0][..shift], secret.as_bytes()].concat();
+        let encoded = STANDARD_NO_PAD.encode(&shifted);
+        let core = &encoded[(shift * 8).div_ceil(6)..shifted.len() * 8 / 6];
+        all.push(core.replace('+', "-").replace('/', "_"));
+        all.push(core.to_owned());
+    }
+    all
+}
+
+/// Where secrets lie in `text`, as byte ranges in order of their start.
+fn occurrences(known: &[String], text: &str) -> Vec<(usize, usize)> {
+    let mut found = Vec::new();
+    if text.len() < SHORTEST_SEARCHED {
+        return found;
+    }
+    let has_escapes = text.contains('%');
+    for spelling in known {
+        let matches = text.match_indices(spelling.as_str());
+        found.extend(matches.map(|(start, hit)| (start, start + hit.len())));
+        if has_escapes {
+            let bytes = text.as_bytes();
+            found.extend((0..bytes.len()).filter_map(|start| {
+                let length = percent_encoded_length(spelling.as_bytes(), &bytes[start..])?;
+                Some((start, start + length))
+            }));
+        }
+    }
+    found.sort_unstable();
+    found
+}
+
+/// The length of `secret` at the start of `text`, where any of its bytes may be percent-encoded.
+/// Encoders differ in which bytes they escape, so no list of spellings could cover them.
+fn percent_encoded_length(secret: &[u8], text: &[u8]) -> Option<usize> {
+    let mut at = 0;
+    for &byte in secret {
+        let rest = &text[at..];
+        if rest.len() >= 3
+            && rest[0] == b'%'
+            && percent_encoding::percent_decode(&rest[..3]).eq([byte])
+        {
+            at += 3;
+        } else if *rest.first()? == byte {
+            at += 1;
+        } else {
+            return None;
+        }
+    }
+    Some(at)
+}
+
+fn redact_text(known: &[String], text: &mut String) {
+    let found = occurrences(known, text);
+    if found.is_empty() {
+        return;
+    }
+    let mut clean = String::with_capacity(text.len());
+    let mut copied = 0;
+    for (start, end) in found {
+        // Overlapping secrets become one mark, so that no tail of the longer one shows.
+        if start >= copied {
+            clean.push_str(&text[copied..text.floor_char_boundary(start)]);
+            clean.push_str(REDACTED);
+        }
+        copied = copied.max(text.ceil_char_boundary(end));
+    }
+    clean.push_str(&text[copied..]);
+    *text = clean;
+}
+
+fn redact_json(known: &[String], value: &mut Value) {
+    match value {
+        Value::String(text) => redact_text(known, text),
+        Value::Number(number) if !occurrences(known, number.as_str()).is_empty() => {
+            *value = REDACTED.into();
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| redact_json(known, item)),
+        Value::Object(object) => redact_object(known, object),
+        _ => {}
+    }
+}
+
+fn redact_object(known: &[String], object: &mut Map<String, Value>) {
+    object
+        .values_mut()
+        .for_each(|item| redact_json(known, item));
+    if object.keys().any(|key| !occurrences(known, key).is_empty()) {
+        *object = std::mem::take(object)
+            .into_iter()
+            .map(|(mut key, item)| {
+                redact_text(known, &mut key);
+                (key, item)
+            })
+            .collect();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::engine::general_purpose::STANDARD;
+    use serde_json::json;
+
+    use super::*;
+
+    fn knowing(secrets: &[&str]) -> Redactor {
+        let redactor = Redactor::default();
+        secrets.iter().for_each(|secret| redactor.add(secret));
+        redactor
+    }
+
+    #[test]
+    fn finds_a_secret_however_it_is_escaped() {
+        let redactor = knowing(&["a/b c+d\"é&12"]);
+        for echo in [
+            "a/b c+d\"é&12",
+            "a%2Fb%20c%2Bd%22%C3%A9%2612",
+            "a/b+c%2bd%22%c3%a9&12",
+            "a\\/b c+d\\\"é&12",
+            "a/b c+d&quot;é&amp;12",
+        ] {
+            assert_eq!(redactor.redacted(&format!("<{echo}>")), "<[redacted]>");
+        }
+    }
+
+    #[test]
+    fn finds_a_secret_inside_base64_at_any_alignment() {
+        let redactor = knowing(&["s3cret-value"]);
+        for prefix in ["", "u:", "us:", "use:"] {
+            assert!(redactor.finds(&STANDARD.encode(format!("{prefix}s3cret-value!"))));
+        }
+    }
+
+    #[test]
+    fn overlapping_secrets_leave_no_tail() {
+        let redactor = knowing(&["abcdefgh", "efgh12345"]);
+        assert_eq!(redactor.redacted("x abcdefgh12345 y"), "x [redacted] y");
+    }
+
+    #[test]
+    fn a_short_secret_is_not_searched_for() {
+        assert_eq!(knowing(&["paid"]).redacted("status: paid"), "status: paid");
+    }
+
+    #[test]
+    fn keys_and_numbers_are_redacted() {
+        let mut value = json!({"12345678": [12345678, 7]});
+        knowing(&["12345678"]).json(&mut value);
+        assert_eq!(value, json!({"[redacted]": ["[redacted]", 7]}));
+    }
+}

@@ -1,0 +1,238 @@
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use serde_json::Value;
+
+use crate::{CallRequest, Event, Exchange, Redactor, Run, Stage, Status, ToolCall, elapsed_ms};
+
+/// A live reader of a run's events.
+pub type Observer = Arc<dyn Fn(&Event) + Send + Sync>;
+
+/// The one place where a run's events are redacted, shown and recorded.
+pub struct Tracer {
+    run: Mutex<Run>,
+    started: Instant,
+    redactor: Redactor,
+    observer: Option<Observer>,
+}
+
+impl Tracer {
+    pub fn new(run: Run, observer: Option<Observer>) -> Self {
+        Self {
+            run: Mutex::new(run),
+            started: Instant::now(),
+            redactor: Redactor::default(),
+            observer,
+        }
+    }
+
+    pub fn redactor(&self) -> &Redactor {
+        &self.redactor
+    }
+
+    pub fn emit(&self, event: Event) {
+        self.emit_with(|_| event);
+    }
+
+    /// Opens a tool call and returns its index.
+    pub fn start_tool(
+        &self,
+        tool: &str,
+        args: Value,
+        call_id: Option<&str>,
+        parent: Option<usize>,
+    ) -> usize {
+        let mut call = 0;
+        self.emit_with(|run| {
+            call = run.tool_calls.len();
+            Event::ToolStarted {
+                call,
+                tool: tool.to_owned(),
+                call_id: call_id.map(str::to_owned),
+                parent,
+                args,
+            }
+        });
+        call
+    }
+
+    /// Opens an exchange of the tool call `call` and returns its index.
+    pub fn start_request(&self, call: usize, exchange: Exchange) -> usize {
+        let mut index = 0;
+        self.emit_with(|run| {
+            index = run.tool_calls[call].exchanges.len();
+            Event::RequestStarted { call, exchange }
+        });
+        index
+    }
+
+    /// Records what an agent was told and what answers for it.
+    pub fn set_agent(&self, system_prompt: &str, mut preset_config: Value) {
+        self.redactor.json(&mut preset_config);
+        let mut run = self.lock();
+        run.system_prompt = Some(self.redactor.redacted(system_prompt));
+        run.preset_config = Some(preset_config);
+    }
+
+    /// Ends the run. `text` is the answer, if any, of a success and the error otherwise.
+    pub fn finish(self, status: Status, text: Option<String>) -> Run {
+        let mut run = self
+            .run
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner);
+        run.run_status = status;
+        run.duration_ms = elapsed_ms(self.started);
+        match status {
+            Status::Success => run.answer = text,
+            Status::Error | Status::Cancelled => run.error = text,
+        }
+        for text in [&mut run.input, &mut run.answer, &mut run.error] {
+            text.iter_mut().for_each(|text| self.redactor.text(text));
+        }
+        run
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Run> {
+        self.run.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn emit_with(&self, make: impl FnOnce(&Run) -> Event) {
+        let mut run = self.lock();
+        let mut event = make(&run);
+        redact(&self.redactor, &mut event);
+        if let Some(observer) = &self.observer {
+            observer(&event);
+        }
+        record(&mut run, event);
+    }
+}
+
+fn redact(redactor: &Redactor, event: &mut Event) {
+    let text = |text: &mut String| redactor.text(text);
+    let calls = |calls: &mut [CallRequest]| {
+        for call in calls {
+            text(&mut call.name);
+            text(&mut call.arguments);
+        }
+    };
+    match event {
+        Event::Message(message) => {
+            text(&mut message.content);
+            calls(&mut message.tool_calls);
+            if let Some(native) = &mut message.native {
+                redactor.json(&mut native.value);
+            }
+        }
+        Event::TurnFinished(turn) => {
+            text(&mut turn.text);
+            calls(&mut turn.tool_calls);
+            let optional = turn.question.iter_mut().chain(&mut turn.error);
+            optional.chain(&mut turn.notes).for_each(text);
+        }
+        Event::ToolStarted { tool, args, .. } => {
+            text(tool);
+            redactor.json(args);
+        }
+        Event::StageFinished { record, .. } => {
+            redactor.json(&mut record.output);
+            record.note.iter_mut().for_each(text);
+        }
+        Event::RequestStarted { exchange, .. } => {
+            text(&mut exchange.request.url);
+            redactor.object(&mut exchange.request.headers);
+            redactor.json(&mut exchange.request.body);
+            text(&mut exchange.curl);
+        }
+        Event::RequestFinished {
+            response, notes, ..
+        } => {
+            if let Some(response) = response {
+                redactor.object(&mut response.headers);
+                redactor.json(&mut response.body);
+            }
+            notes.iter_mut().for_each(text);
+        }
+        Event::ToolFinished { tool, outcome, .. } => {
+            text(tool);
+            match outcome {
+                Ok(result) => redactor.json(result),
+                Err(failure) => text(&mut failure.message),
+            }
+        }
+        Event::Log { line, .. } | Event::Notice(line) | Event::Progress { task: line, .. } => {
+            text(line);
+        }
+    }
+}
+
+fn record(run: &mut Run, event: Event) {
+    match event {
+        Event::Message(message) => run.history.push(message),
+        Event::TurnFinished(turn) => {
+            run.usage += turn.usage;
+            // Rounded to a picodollar, so that sums do not show the noise of binary fractions.
+            run.cost =
+                (run.cost.zip(turn.cost)).map(|(sum, cost)| ((sum + cost) * 1e12).round() / 1e12);
+            run.turns.push(turn);
+        }
+        Event::ToolStarted {
+            tool,
+            call_id,
+            parent,
+            args,
+            ..
+        } => run.tool_calls.push(ToolCall {
+            tool,
+            call_id,
+            parent,
+            args,
+            status: Status::Cancelled,
+            stages: Vec::new(),
+            exchanges: Vec::new(),
+            logs: Vec::new(),
+            result: Value::Null,
+            error: None,
+            stage: None,
+            duration_ms: 0.0,
+        }),
+        Event::StageFinished { call, record } => {
+            let call = &mut run.tool_calls[call];
+            if record.stage == Stage::Arguments && record.status == Status::Success {
+                call.args = record.output.clone();
+            }
+            call.stages.push(record);
+        }
+        Event::RequestStarted { call, exchange } => run.tool_calls[call].exchanges.push(exchange),
+        Event::RequestFinished {
+            call,
+            exchange,
+            response,
+            notes,
+            duration_ms,
+        } => {
+            let exchange = &mut run.tool_calls[call].exchanges[exchange];
+            exchange.response = response;
+            exchange.notes = notes;
+            exchange.duration_ms = duration_ms;
+        }
+        Event::Log { call, line } => run.tool_calls[call].logs.push(line),
+        Event::ToolFinished {
+            call,
+            outcome,
+            duration_ms,
+            ..
+        } => {
+            let call = &mut run.tool_calls[call];
+            call.duration_ms = duration_ms;
+            match outcome {
+                Ok(result) => (call.status, call.result) = (Status::Success, result),
+                Err(failure) => {
+                    call.status = Status::Error;
+                    call.stage = Some(failure.stage);
+                    call.error = Some(failure.message);
+                }
+            }
+        }
+        Event::Progress { .. } | Event::Notice(_) => {}
+    }
+}

@@ -1,0 +1,102 @@
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use tokio::time::Instant;
+use url::Url;
+
+use crate::error::origin_of;
+use crate::{Error, Timeout};
+
+#[derive(Debug)]
+pub struct Response {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+/// A response whose body is still arriving, under the request's limits.
+pub struct Incoming {
+    response: reqwest::Response,
+    clock: Clock,
+    max_bytes: u64,
+    received: u64,
+}
+
+impl Incoming {
+    pub(crate) fn new(response: reqwest::Response, clock: Clock, max_bytes: u64) -> Self {
+        Self {
+            response,
+            clock,
+            max_bytes,
+            received: 0,
+        }
+    }
+
+    pub fn status(&self) -> StatusCode {
+        self.response.status()
+    }
+
+    pub fn headers(&self) -> &HeaderMap {
+        self.response.headers()
+    }
+
+    /// The next piece of the body, decompressed; `None` at its end.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
+        let url = self.response.url().clone();
+        let chunk = self.clock.wait_for(&url, self.response.chunk()).await?;
+        self.received += chunk.as_ref().map_or(0, |chunk| chunk.len() as u64);
+        if self.received > self.max_bytes {
+            return Err(Error::TooLarge {
+                limit: self.max_bytes,
+            });
+        }
+        Ok(chunk)
+    }
+
+    pub async fn read_to_end(mut self) -> Result<Response, Error> {
+        let mut body = Vec::new();
+        while let Some(chunk) = self.chunk().await? {
+            body.extend_from_slice(&chunk);
+        }
+        Ok(Response {
+            status: self.status(),
+            headers: std::mem::take(self.response.headers_mut()),
+            body,
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Clock {
+    timeout: Timeout,
+    started: Instant,
+}
+
+impl Clock {
+    pub(crate) fn start(timeout: Timeout) -> Self {
+        Self {
+            timeout,
+            started: Instant::now(),
+        }
+    }
+
+    pub(crate) async fn wait_for<T>(
+        self,
+        url: &Url,
+        step: impl Future<Output = reqwest::Result<T>>,
+    ) -> Result<T, Error> {
+        let left = match self.timeout {
+            Timeout::Total(limit) => limit.saturating_sub(self.started.elapsed()),
+            Timeout::Idle(limit) => limit,
+        };
+        // A body that is always ready would never let the timer fire, hence the check for zero.
+        if !left.is_zero()
+            && let Ok(outcome) = tokio::time::timeout(left, step).await
+        {
+            return outcome.map_err(|error| Error::from_client(url, error));
+        }
+        Err(Error::Timeout {
+            origin: origin_of(url),
+            limit: self.timeout.duration(),
+        })
+    }
+}

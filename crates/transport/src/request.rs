@@ -1,0 +1,98 @@
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, Method};
+use url::Url;
+
+use crate::Retries;
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub method: Method,
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    /// Secrets in the URL or the body, however short, which no redirect may take to another origin.
+    pub secrets: Vec<String>,
+}
+
+impl Request {
+    pub fn new(method: Method, url: Url) -> Self {
+        Self {
+            method,
+            url,
+            headers: HeaderMap::new(),
+            body: Bytes::new(),
+            secrets: Vec::new(),
+        }
+    }
+
+    pub(crate) fn expects_body(&self) -> bool {
+        [Method::POST, Method::PUT, Method::PATCH].contains(&self.method)
+    }
+}
+
+/// How one request is to be treated.
+#[derive(Clone, Copy, Debug)]
+pub struct Rules {
+    pub purpose: Purpose,
+    pub timeout: Timeout,
+    /// The largest body that is read, after decompression.
+    pub max_bytes: u64,
+    pub retries: Retries,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Timeout {
+    /// For one attempt, from connecting to the body's last byte.
+    Total(Duration),
+    /// For each wait, so that a long download may take as long as it keeps moving.
+    Idle(Duration),
+}
+
+impl Timeout {
+    pub(crate) fn duration(self) -> Duration {
+        let (Self::Total(duration) | Self::Idle(duration)) = self;
+        duration
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// A request of a tool or of its hooks.
+    Tool(Effect),
+    Model,
+    /// Fetching an OAuth2 token.
+    Token,
+    Download,
+}
+
+/// What a tool says of its requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    ByMethod,
+    /// Its POST only reads.
+    Read,
+    /// Even its GET writes.
+    Write,
+}
+
+impl Effect {
+    pub fn is_read(self, method: &Method) -> bool {
+        let safe = [Method::GET, Method::HEAD, Method::OPTIONS].contains(method);
+        match self {
+            Self::ByMethod => safe,
+            Self::Read => safe || method == Method::POST,
+            Self::Write => false,
+        }
+    }
+}
+
+impl Purpose {
+    pub(crate) fn is_sent_in_dry_run(self, method: &Method) -> bool {
+        match self {
+            Self::Tool(effect) => effect.is_read(method),
+            Self::Model | Self::Token | Self::Download => true,
+        }
+    }
+}
