@@ -1,1 +1,28 @@
-//! Internal to Toolmill: placeholders, jq and JavaScript.
+//! Internal to Toolmill: the three small languages of a definition file.
+//!
+//! - [`Template`]: `{{ placeholders }}`, evaluated in this process under a fuel limit.
+//! - [`Engine::jq`]: jq filters, in this process when provably cheap and otherwise in a worker.
+//! - [`Engine::hook`]: JavaScript, always in a worker, reaching out only through a [`Host`].
+//!
+//! A worker is a child process, because only a process can be stopped in the middle of a
+//! built-in, or run out of memory or stack, without taking the caller with it.
+
+mod engine;
+mod error;
+mod hook;
+mod jq;
+mod js;
+mod json;
+mod limits;
+mod placeholder;
+mod stack;
+mod worker;
+
+pub use engine::Engine;
+pub use error::{EvalError, ScriptError, SyntaxError};
+pub use hook::{Hook, Host, HostCall};
+pub use jq::check_jq;
+pub use js::check_js;
+pub use limits::Limits;
+pub use placeholder::{Expression, Part, Reference, Template};
+pub use worker::worker_main;

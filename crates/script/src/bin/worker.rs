@@ -1,0 +1,5 @@
+//! A program that is nothing but a worker.
+
+fn main() -> std::process::ExitCode {
+    toolmill_script::worker_main()
+}

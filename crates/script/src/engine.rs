@@ -1,0 +1,153 @@
+//! Runs scripts, and keeps a few workers warm between them.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde_json::Value;
+
+use crate::hook::Calls;
+use crate::worker::{Order, Report, Worker};
+use crate::{Hook, Host, Limits, ScriptError, jq, json};
+
+/// Busy workers have no bound: a hook may be waiting for another, so a queue could deadlock.
+const MAX_IDLE_WORKERS: usize = 4;
+
+/// Clones share one pool. Nothing starts until a script needs a worker.
+#[derive(Clone)]
+pub struct Engine(Arc<Pool>);
+
+struct Pool {
+    program: PathBuf,
+    args: Vec<String>,
+    idle: Mutex<Vec<Worker>>,
+}
+
+impl Engine {
+    /// `program` with `args` must run [`worker_main`](crate::worker_main).
+    pub fn new(program: PathBuf, args: Vec<String>) -> Engine {
+        Engine(Arc::new(Pool {
+            program: surviving_upgrades(program),
+            args,
+            idle: Mutex::default(),
+        }))
+    }
+
+    /// One output is the result; none is null; several are an array.
+    pub async fn jq(
+        &self,
+        filter: &str,
+        input: &Value,
+        status: Option<u16>,
+        args: &Value,
+        limits: Limits,
+    ) -> Result<Value, ScriptError> {
+        if let Some(result) = jq::run_if_plain(filter, input, status, args)? {
+            return Ok(result);
+        }
+        let order = Order::Jq {
+            filter: filter.to_owned(),
+            limits,
+        };
+        let mut worker = self
+            .assign(&order, jq::encode_inputs(input, status, args))
+            .await?;
+        match worker.receive().await {
+            Some((report, payload)) => self
+                .finish(worker, report, &payload)
+                .map(Option::unwrap_or_default),
+            None => Err(worker.cause_of_death(limits).await),
+        }
+    }
+
+    /// `None` means that the hook returned nothing. Dropping the future kills the hook.
+    pub async fn hook(
+        &self,
+        hook: Hook<'_>,
+        host: &dyn Host,
+        limits: Limits,
+    ) -> Result<Option<Value>, ScriptError> {
+        let (order, payload) = hook.encode(limits);
+        let mut worker = self.assign(&order, payload).await?;
+        let mut calls = Calls::new(host, limits);
+        loop {
+            tokio::select! {
+                // Answers first, so that calls start in a repeatable order.
+                biased;
+                Some((answer, payload)) = calls.next_answer() => {
+                    // If the worker is gone, reading from it will tell why.
+                    let _ = worker.send(&answer, &payload).await;
+                }
+                message = worker.receive() => match message {
+                    Some((Report::Call { id, kind }, arguments)) => calls.add(id, kind, arguments)?,
+                    Some((Report::Log(line), _)) => host.log(line),
+                    Some((report, payload)) => return self.finish(worker, report, &payload),
+                    None => return Err(worker.cause_of_death(limits).await),
+                },
+            }
+        }
+    }
+
+    async fn assign(&self, order: &Order, payload: String) -> Result<Worker, ScriptError> {
+        while let Some(mut worker) = self.take_idle() {
+            if worker.is_alive() && worker.send(order, &payload).await.is_ok() {
+                return Ok(worker);
+            }
+        }
+        let mut worker = Worker::start(&self.0.program, &self.0.args)?;
+        // If the worker is gone, reading from it will tell why.
+        let _ = worker.send(order, &payload).await;
+        Ok(worker)
+    }
+
+    fn finish(
+        &self,
+        worker: Worker,
+        report: Report,
+        payload: &str,
+    ) -> Result<Option<Value>, ScriptError> {
+        let outcome = match report {
+            Report::Done if payload.is_empty() => Ok(None),
+            Report::Done => json::parse(payload).map(Some),
+            Report::Failed(error) => Err(error),
+            Report::Call { .. } | Report::Log(_) => {
+                Err(ScriptError::Worker("answered out of turn".to_owned()))
+            }
+        };
+        let mut idle = self.idle();
+        if idle.len() < MAX_IDLE_WORKERS
+            && outcome
+                .as_ref()
+                .err()
+                .is_none_or(ScriptError::leaves_worker_healthy)
+        {
+            idle.push(worker);
+        }
+        outcome
+    }
+
+    fn take_idle(&self) -> Option<Worker> {
+        self.idle().pop()
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Worker>> {
+        self.0.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Engine")
+            .field("program", &self.0.program)
+            .finish_non_exhaustive()
+    }
+}
+
+/// On Linux the running program stays reachable even after its file is replaced or removed.
+fn surviving_upgrades(program: PathBuf) -> PathBuf {
+    let running = PathBuf::from("/proc/self/exe");
+    match running.read_link() {
+        Ok(current) if current == program => running,
+        _ => program,
+    }
+}

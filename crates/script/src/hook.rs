@@ -1,0 +1,158 @@
+//! A hook, and the host through which it reaches everything outside itself.
+
+use std::collections::VecDeque;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use serde_json::{Map, Value};
+
+use crate::limits::{MAX_HOST_CALLS, MAX_HOST_CALLS_IN_FLIGHT};
+use crate::worker::Order;
+use crate::{Limits, ScriptError, json};
+
+#[derive(Clone, Copy)]
+pub struct Hook<'a> {
+    /// The body of an async function.
+    pub body: &'a str,
+    /// The function's parameters, in order. `ctx` is appended.
+    pub inputs: &'a [(&'a str, &'a Value)],
+    /// The data put on `ctx`.
+    pub context: &'a Map<String, Value>,
+}
+
+pub trait Host: Send + Sync {
+    /// `Err` rejects the hook's promise with an `Error` of that message.
+    fn call<'a>(&'a self, request: HostCall) -> BoxFuture<'a, Result<Value, String>>;
+    fn log(&self, line: String);
+}
+
+/// `options` and `args` are always objects: empty ones when the hook gave none.
+#[derive(Clone, Debug, PartialEq)]
+pub enum HostCall {
+    Fetch { target: String, options: Value },
+    Tool { name: String, args: Value },
+    Ask { text: String, options: Value },
+    Agent { key: String, text: String },
+}
+
+impl Hook<'_> {
+    pub(crate) fn encode(&self, limits: Limits) -> (Order, String) {
+        let parameters = self
+            .inputs
+            .iter()
+            .map(|(name, _)| *name)
+            .chain(["ctx"])
+            .map(str::to_owned)
+            .collect();
+        let mut payload = format!("[{}", Value::Object(self.context.clone()));
+        for (_, value) in self.inputs {
+            payload.push(',');
+            payload.push_str(&value.to_string());
+        }
+        payload.push(']');
+        (
+            Order::Hook {
+                body: self.body.to_owned(),
+                parameters,
+                limits,
+            },
+            payload,
+        )
+    }
+}
+
+impl HostCall {
+    fn decode(kind: &str, arguments: &str) -> Result<Self, String> {
+        let mut arguments = json::parse(arguments).map_err(|error| error.to_string())?;
+        let mut take = |index| {
+            arguments
+                .get_mut(index)
+                .map(Value::take)
+                .unwrap_or_default()
+        };
+        let second = match take(1) {
+            Value::Null => Value::Object(Map::new()),
+            given => given,
+        };
+        match (kind, take(0), second) {
+            ("fetch", Value::String(target), options @ Value::Object(_)) => {
+                Ok(Self::Fetch { target, options })
+            }
+            ("call", Value::String(name), args @ Value::Object(_)) => Ok(Self::Tool { name, args }),
+            ("ask", Value::String(text), options @ Value::Object(_)) => {
+                Ok(Self::Ask { text, options })
+            }
+            ("agent", Value::String(key), Value::String(text)) => Ok(Self::Agent { key, text }),
+            ("fetch", ..) => {
+                Err("ctx.fetch takes a URL or path as a string, then an optional object".to_owned())
+            }
+            ("call", ..) => {
+                Err("ctx.call takes a tool's name as a string, then an optional object".to_owned())
+            }
+            ("ask", ..) => {
+                Err("ctx.ask takes its text as a string, then an optional object".to_owned())
+            }
+            _ => Err("ctx.agent takes two strings: an agent's key and the text".to_owned()),
+        }
+    }
+}
+
+/// The host calls of one hook: a few at a time, the rest in a queue.
+pub(crate) struct Calls<'a> {
+    host: &'a dyn Host,
+    limits: Limits,
+    running: FuturesUnordered<BoxFuture<'a, (u32, Result<Value, String>)>>,
+    /// The id, the name of the `ctx` function, and its arguments as JSON.
+    queued: VecDeque<(u32, String, String)>,
+    total: usize,
+}
+
+impl<'a> Calls<'a> {
+    pub fn new(host: &'a dyn Host, limits: Limits) -> Self {
+        Self {
+            host,
+            limits,
+            running: FuturesUnordered::new(),
+            queued: VecDeque::new(),
+            total: 0,
+        }
+    }
+
+    /// An error here ends the hook, so that no `catch` can keep a runaway loop alive.
+    pub fn add(&mut self, id: u32, kind: String, arguments: String) -> Result<(), ScriptError> {
+        self.total += 1;
+        if self.total > MAX_HOST_CALLS {
+            return Err(ScriptError::failed(format!(
+                "the hook made more than {MAX_HOST_CALLS} calls of ctx.fetch, call, ask and agent: \
+                 look for an endless loop, or ask for larger pages"
+            )));
+        }
+        self.queued.push_back((id, kind, arguments));
+        let queued_bytes: usize = self
+            .queued
+            .iter()
+            .map(|(.., arguments)| arguments.len())
+            .sum();
+        match queued_bytes as u64 > self.limits.memory {
+            true => Err(ScriptError::MemoryLimit(self.limits.memory)),
+            false => Ok(()),
+        }
+    }
+
+    /// The next answer, as a message for the worker; `None` when no call is open. Safe to cancel.
+    pub async fn next_answer(&mut self) -> Option<(Order, String)> {
+        while self.running.len() < MAX_HOST_CALLS_IN_FLIGHT
+            && let Some((id, kind, arguments)) = self.queued.pop_front()
+        {
+            let host = self.host;
+            let answer = async move { host.call(HostCall::decode(&kind, &arguments)?).await };
+            self.running
+                .push(answer.map(move |answer| (id, answer)).boxed());
+        }
+        Some(match self.running.next().await? {
+            (id, Ok(value)) => (Order::Resolve { id }, format!("[{value}]")),
+            (id, Err(message)) => (Order::Reject { id, message }, String::new()),
+        })
+    }
+}

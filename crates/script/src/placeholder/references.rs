@@ -1,0 +1,121 @@
+//! Which variables an expression reads, and whether it copes with their absence.
+
+use minijinja::machinery::ast::{BinOpKind, CallArg, Expr, UnaryOpKind};
+
+use super::lower::NULL;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reference {
+    pub root: String,
+    /// The `X` of `secrets.X` or `secrets["X"]`; `None` for a bare root or a computed key.
+    pub name: Option<String>,
+    /// Every use is guarded, by `default`, a test, a condition or `or`.
+    pub optional: bool,
+}
+
+impl Reference {
+    fn names_same(&self, other: &Self) -> bool {
+        self.root == other.root && self.name == other.name
+    }
+}
+
+pub(super) fn find(tree: &Expr<'_>) -> Vec<Reference> {
+    let mut merged: Vec<Reference> = Vec::new();
+    for found in collect(tree, false) {
+        match merged.iter_mut().find(|known| known.names_same(&found)) {
+            Some(known) => known.optional &= found.optional,
+            None => merged.push(found),
+        }
+    }
+    merged
+}
+
+/// `guarded` says whether the surrounding expression accepts an undefined value here.
+fn collect(tree: &Expr<'_>, guarded: bool) -> Vec<Reference> {
+    let reference = |root: &str, name: Option<&str>| match root {
+        NULL => Vec::new(),
+        _ => vec![Reference {
+            root: root.to_owned(),
+            name: name.map(str::to_owned),
+            optional: guarded,
+        }],
+    };
+    match tree {
+        Expr::Const(_) => Vec::new(),
+        Expr::Var(root) => reference(root.id, None),
+        Expr::GetAttr(access) => match &access.expr {
+            Expr::Var(root) => reference(root.id, Some(access.name)),
+            inner => collect(inner, guarded),
+        },
+        Expr::GetItem(access) => match (&access.expr, &access.subscript_expr) {
+            (Expr::Var(root), Expr::Const(key)) => reference(root.id, key.value.as_str()),
+            (inner, key) => [collect(inner, guarded), collect(key, false)].concat(),
+        },
+        Expr::Slice(slice) => {
+            let bounds = [&slice.start, &slice.stop, &slice.step]
+                .into_iter()
+                .flatten();
+            all([&slice.expr].into_iter().chain(bounds), false)
+        }
+        Expr::UnaryOp(unary) => collect(&unary.expr, matches!(unary.op, UnaryOpKind::Not)),
+        Expr::BinOp(binary) => match binary.op {
+            BinOpKind::ScOr | BinOpKind::ScAnd => {
+                let condition = collect(&binary.left, true);
+                let rest = behind(&condition, collect(&binary.right, guarded));
+                [condition, rest].concat()
+            }
+            _ => all([&binary.left, &binary.right], false),
+        },
+        Expr::Compare(chain) => all(
+            [&chain.expr]
+                .into_iter()
+                .chain(chain.ops.iter().map(|op| &op.expr)),
+            false,
+        ),
+        Expr::IfExpr(choice) => {
+            let condition = collect(&choice.test_expr, true);
+            let chosen = behind(&condition, collect(&choice.true_expr, guarded));
+            let otherwise = behind(&condition, all(&choice.false_expr, guarded));
+            [chosen, condition, otherwise].concat()
+        }
+        Expr::Filter(filter) => {
+            let is_default = matches!(filter.name, "default" | "d");
+            [
+                all(&filter.expr, is_default),
+                all(values(&filter.args), is_default && guarded),
+            ]
+            .concat()
+        }
+        Expr::Test(test) => [collect(&test.expr, true), all(values(&test.args), false)].concat(),
+        Expr::Call(call) => all(values(&call.args), false),
+        Expr::List(list) => all(&list.items, false),
+        Expr::Tuple(tuple) => all(&tuple.items, false),
+        Expr::Map(map) => all(map.keys.iter().chain(&map.values), false),
+    }
+}
+
+fn all<'t, 's: 't>(trees: impl IntoIterator<Item = &'t Expr<'s>>, guarded: bool) -> Vec<Reference> {
+    trees
+        .into_iter()
+        .flat_map(|tree| collect(tree, guarded))
+        .collect()
+}
+
+/// In `env.X if env.X is defined`, the condition guards the other use too.
+fn behind(condition: &[Reference], mut uses: Vec<Reference>) -> Vec<Reference> {
+    for used in &mut uses {
+        used.optional |= condition
+            .iter()
+            .any(|tested| tested.optional && tested.names_same(used));
+    }
+    uses
+}
+
+fn values<'t, 's>(arguments: &'t [CallArg<'s>]) -> impl Iterator<Item = &'t Expr<'s>> {
+    arguments.iter().map(|argument| match argument {
+        CallArg::Pos(value)
+        | CallArg::Kwarg(_, value)
+        | CallArg::PosSplat(value)
+        | CallArg::KwargSplat(value) => value,
+    })
+}

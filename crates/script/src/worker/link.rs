@@ -1,0 +1,100 @@
+//! A job's connection to the parent, and the clock that stops while it waits for the parent.
+
+use std::cell::Cell;
+use std::io::{self, Write};
+use std::sync::mpsc::{Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use super::protocol::{self, Order, Report};
+
+/// What the worker's main thread is told, so that it can end the process.
+pub(super) enum Event {
+    /// When the running job's time is up; `None` while nothing is computing.
+    Deadline(Option<Instant>),
+    Finished,
+}
+
+pub(crate) struct Reply {
+    pub id: u32,
+    pub ok: bool,
+    /// A JSON list holding the answer, or else the error's message.
+    pub text: String,
+}
+
+pub(crate) struct Link {
+    orders: Receiver<(Order, String)>,
+    events: Sender<Event>,
+    deadline: Cell<Option<Instant>>,
+}
+
+impl Link {
+    pub(super) fn new(orders: Receiver<(Order, String)>, events: Sender<Event>) -> Self {
+        Self {
+            orders,
+            events,
+            deadline: Cell::new(None),
+        }
+    }
+
+    pub(super) fn next_order(&self) -> Option<(Order, String)> {
+        self.orders.recv().ok()
+    }
+
+    /// `None` stops the clock.
+    pub(super) fn allow(&self, time: Option<Duration>) {
+        let deadline = time.and_then(|time| Instant::now().checked_add(time));
+        self.deadline.set(deadline);
+        // Nobody listens only once the process is ending.
+        let _ = self.events.send(Event::Deadline(deadline));
+    }
+
+    pub fn is_out_of_time(&self) -> bool {
+        self.deadline
+            .get()
+            .is_some_and(|deadline| Instant::now() >= deadline)
+    }
+
+    /// Writing can block on a busy parent, which is not the script's doing.
+    pub fn send(&self, report: &Report, payload: &str) {
+        let written = protocol::encode(report, payload).and_then(|line| {
+            self.off_the_clock(|| {
+                let mut out = io::stdout().lock();
+                out.write_all(&line).and_then(|()| out.flush())
+            })
+        });
+        if written.is_err() {
+            let _ = self.events.send(Event::Finished);
+        }
+    }
+
+    /// `None` when the parent is gone.
+    pub fn wait_for_reply(&self) -> Option<Reply> {
+        match self.off_the_clock(|| self.next_order())? {
+            (Order::Resolve { id }, text) => Some(Reply { id, ok: true, text }),
+            (Order::Reject { id, message }, _) => Some(Reply {
+                id,
+                ok: false,
+                text: message,
+            }),
+            _ => None,
+        }
+    }
+
+    fn off_the_clock<T>(&self, wait: impl FnOnce() -> T) -> T {
+        let Some(deadline) = self.deadline.get() else {
+            return wait();
+        };
+        let left = deadline.saturating_duration_since(Instant::now());
+        self.allow(None);
+        let result = wait();
+        self.allow(Some(left));
+        result
+    }
+}
+
+impl Drop for Link {
+    /// Were the job thread to panic, the parent must see an exit rather than silence.
+    fn drop(&mut self) {
+        let _ = self.events.send(Event::Finished);
+    }
+}

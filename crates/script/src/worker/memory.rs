@@ -1,0 +1,47 @@
+//! What the operating system can do about a worker's memory.
+
+#[cfg(unix)]
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// Runs `work` with the process's data limited to `bytes`; past that, an allocation aborts it.
+#[cfg(unix)]
+pub(super) fn limited_to<T>(bytes: u64, work: impl FnOnce() -> T) -> T {
+    let before = getrlimit(Resource::Data);
+    let current = Some(
+        before
+            .current
+            .map_or(bytes, |inherited| inherited.min(bytes)),
+    );
+    // Where the system refuses, the time limit still ends the job.
+    let _ = setrlimit(Resource::Data, Rlimit { current, ..before });
+    let result = work();
+    let _ = setrlimit(Resource::Data, before);
+    result
+}
+
+#[cfg(not(unix))]
+pub(super) fn limited_to<T>(_bytes: u64, work: impl FnOnce() -> T) -> T {
+    work()
+}
+
+/// Aborting is an expected end for a worker, and its memory may hold secrets.
+pub(super) fn forbid_core_dumps() {
+    #[cfg(unix)]
+    let _ = setrlimit(
+        Resource::Core,
+        Rlimit {
+            current: Some(0),
+            maximum: Some(0),
+        },
+    );
+}
+
+/// Whether this process has ever held three quarters of `limit`. Only Linux tells.
+pub(crate) fn has_come_near(limit: u64) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let peak = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
+    peak.and_then(|kib| kib.parse::<u64>().ok())
+        .is_some_and(|kib| kib * 1024 >= limit / 4 * 3)
+}

@@ -1,0 +1,12 @@
+//! The child process that runs scripts, seen from both sides.
+
+mod link;
+pub(crate) mod memory;
+mod process;
+mod protocol;
+mod serve;
+
+pub(crate) use link::Link;
+pub(crate) use process::Worker;
+pub(crate) use protocol::{Order, Report};
+pub use serve::worker_main;

@@ -1,0 +1,126 @@
+//! The parent's handle on a worker. Dropping it kills the process.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+use std::{env, io, mem};
+
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio::time::timeout;
+
+use super::protocol::{self, EXIT_OUT_OF_TIME, Order, Report};
+use crate::{Limits, ScriptError};
+
+/// What it takes to load a program and tell local time. No secret may reach a worker this way.
+const INHERITED_VARIABLES: &[&str] = &[
+    "TZ",
+    "TZDIR",
+    "LD_LIBRARY_PATH",
+    "DYLD_LIBRARY_PATH",
+    "SYSTEMROOT",
+];
+const MAX_LAST_WORDS: u64 = 4096;
+const TIME_TO_EXIT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Worker {
+    child: Child,
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+    /// Kept between calls, so that an interrupted `receive` loses nothing.
+    partial_line: Vec<u8>,
+}
+
+impl Worker {
+    pub fn start(program: &Path, args: &[String]) -> Result<Self, ScriptError> {
+        let mut command = Command::new(program);
+        command
+            .args(args)
+            .env_clear()
+            .envs(
+                INHERITED_VARIABLES
+                    .iter()
+                    .filter_map(|name| Some((name, env::var_os(name)?))),
+            )
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true);
+        // Ctrl-C is for the parent, which would otherwise report it as a dead worker.
+        #[cfg(unix)]
+        command.process_group(0);
+        #[cfg(windows)]
+        command.creation_flags(CREATE_NEW_PROCESS_GROUP);
+
+        let unstarted = |error| {
+            ScriptError::Worker(format!("could not start ({}): {error}", program.display()))
+        };
+        let mut child = command.spawn().map_err(unstarted)?;
+        let (Some(input), Some(output)) = (child.stdin.take(), child.stdout.take()) else {
+            return Err(unstarted(io::ErrorKind::BrokenPipe.into()));
+        };
+        Ok(Self {
+            child,
+            input,
+            output: BufReader::new(output),
+            partial_line: Vec::new(),
+        })
+    }
+
+    pub fn is_alive(&mut self) -> bool {
+        matches!(self.child.try_wait(), Ok(None))
+    }
+
+    pub async fn send(&mut self, order: &Order, payload: &str) -> io::Result<()> {
+        self.input
+            .write_all(&protocol::encode(order, payload)?)
+            .await?;
+        self.input.flush().await
+    }
+
+    /// Safe to cancel. `None` means that the worker is lost: ask [`Worker::cause_of_death`].
+    pub async fn receive(&mut self) -> Option<(Report, String)> {
+        self.output
+            .read_until(b'\n', &mut self.partial_line)
+            .await
+            .ok()?;
+        protocol::decode(mem::take(&mut self.partial_line))
+    }
+
+    pub async fn cause_of_death(mut self, limits: Limits) -> ScriptError {
+        drop(self.input);
+        let mut last_words = Vec::new();
+        let exit = timeout(TIME_TO_EXIT, async {
+            if let Some(errors) = self.child.stderr.take() {
+                let _ = errors
+                    .take(MAX_LAST_WORDS)
+                    .read_to_end(&mut last_words)
+                    .await;
+            }
+            self.child.wait().await
+        });
+        let Ok(Ok(status)) = exit.await else {
+            return ScriptError::Worker("stopped answering".to_owned());
+        };
+        // Rust's runtime says these things just before it aborts.
+        let last_words = String::from_utf8_lossy(&last_words);
+        if status.code() == Some(EXIT_OUT_OF_TIME.into()) {
+            ScriptError::TimeLimit(limits.compute)
+        } else if last_words.contains("memory allocation of") {
+            ScriptError::MemoryLimit(limits.memory)
+        } else if last_words.contains("overflowed its stack") {
+            ScriptError::failed(
+                "too much recursion or nesting: look for a function that calls itself without end",
+            )
+        } else {
+            ScriptError::Worker(
+                format!("ended unexpectedly ({status}) {}", last_words.trim())
+                    .trim_end()
+                    .to_owned(),
+            )
+        }
+    }
+}
+
+#[cfg(windows)]
+const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;

@@ -1,0 +1,71 @@
+//! Messages between a parent and its worker.
+//!
+//! Each is one line: a JSON header, a tab, and a payload of JSON text. The payload stays text
+//! so that it reaches QuickJS or jaq without being parsed on the way.
+
+use std::io;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Limits, ScriptError};
+
+/// How a worker exits when a job ignores its time limit.
+pub(super) const EXIT_OUT_OF_TIME: u8 = 124;
+
+/// From the parent.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Order {
+    /// The payload is `[input, $status, $args]`.
+    Jq {
+        filter: String,
+        limits: Limits,
+    },
+    /// The payload is the data for `ctx`, then each input, in one list.
+    Hook {
+        body: String,
+        parameters: Vec<String>,
+        limits: Limits,
+    },
+    /// The payload is a list holding the answer to a host call.
+    Resolve {
+        id: u32,
+    },
+    Reject {
+        id: u32,
+        message: String,
+    },
+}
+
+/// From the worker.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Report {
+    /// The payload lists the two arguments of the `ctx` function named by `kind`.
+    Call {
+        id: u32,
+        kind: String,
+    },
+    Log(String),
+    /// The payload is the result, or empty when there is none.
+    Done,
+    Failed(ScriptError),
+}
+
+pub(super) fn encode(header: &impl Serialize, payload: &str) -> io::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(header)?;
+    line.reserve_exact(payload.len() + 2);
+    line.push(b'\t');
+    line.extend_from_slice(payload.as_bytes());
+    line.push(b'\n');
+    Ok(line)
+}
+
+/// `None` for a line that is unfinished or is no message.
+pub(super) fn decode<Header: DeserializeOwned>(line: Vec<u8>) -> Option<(Header, String)> {
+    let mut line = String::from_utf8(line).ok()?;
+    line.pop().filter(|last| *last == '\n')?;
+    let tab = line.find('\t')?;
+    let header = serde_json::from_str(&line[..tab]).ok()?;
+    line.drain(..=tab);
+    Some((header, line))
+}

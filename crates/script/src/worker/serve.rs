@@ -1,0 +1,117 @@
+//! The worker's side: one thread reads orders, one runs jobs, and the main one ends the process.
+
+use std::io::{self, BufRead};
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::link::{Event, Link};
+use super::memory;
+use super::protocol::{self, EXIT_OUT_OF_TIME, Order, Report};
+use crate::limits::MIB;
+use crate::stack::with_stack;
+use crate::{Limits, ScriptError, jq, js};
+
+/// How long a job past its deadline has to stop by itself.
+const GRACE: Duration = Duration::from_millis(100);
+const JQ_RECURSION_STACK: usize = 64 * MIB;
+/// What the process holds before any job: its own data and its threads' stacks.
+const RESTING_MEMORY: usize = js::THREAD_STACK + 16 * MIB;
+/// The parsed input is not the filter's doing, and takes several times the room of its text.
+const MEMORY_PER_INPUT_BYTE: usize = 8;
+
+/// Serves jobs on stdin and stdout until stdin closes.
+///
+/// The process must exit with the returned code at once, because that is what stops a job
+/// that is still running.
+pub fn worker_main() -> ExitCode {
+    memory::forbid_core_dumps();
+    let (order_sender, orders) = mpsc::channel();
+    let (event_sender, events) = mpsc::channel();
+    let reader_events = event_sender.clone();
+    let reader = thread::Builder::new().spawn(move || {
+        read_orders(&order_sender);
+        let _ = reader_events.send(Event::Finished);
+    });
+    let runner = thread::Builder::new()
+        .stack_size(js::THREAD_STACK)
+        .spawn(move || run_jobs(&Rc::new(Link::new(orders, event_sender))));
+    match (reader, runner) {
+        (Ok(_), Ok(_)) => supervise(&events),
+        _ => ExitCode::FAILURE,
+    }
+}
+
+/// The deadline is kept here and not by the parent, whose own delays must not count.
+fn supervise(events: &Receiver<Event>) -> ExitCode {
+    let mut deadline: Option<Instant> = None;
+    loop {
+        let event = match deadline {
+            Some(due) => events.recv_timeout(
+                due.saturating_duration_since(Instant::now())
+                    .saturating_add(GRACE),
+            ),
+            None => events.recv().map_err(RecvTimeoutError::from),
+        };
+        match event {
+            Ok(Event::Deadline(next)) => deadline = next,
+            Ok(Event::Finished) | Err(RecvTimeoutError::Disconnected) => return ExitCode::SUCCESS,
+            Err(RecvTimeoutError::Timeout) => return ExitCode::from(EXIT_OUT_OF_TIME),
+        }
+    }
+}
+
+/// Reading never pauses, so the parent's writes cannot block and its death is seen at once.
+fn read_orders(orders: &Sender<(Order, String)>) {
+    let mut input = io::stdin().lock();
+    loop {
+        let mut line = Vec::new();
+        let order = input
+            .read_until(b'\n', &mut line)
+            .ok()
+            .and_then(|_| protocol::decode(line));
+        if order.is_none_or(|order| orders.send(order).is_err()) {
+            return;
+        }
+    }
+}
+
+fn run_jobs(link: &Rc<Link>) {
+    while let Some((order, payload)) = link.next_order() {
+        let outcome = match order {
+            Order::Jq { filter, limits } => {
+                link.allow(Some(limits.compute));
+                run_jq(&filter, &payload, limits).map(Some)
+            }
+            Order::Hook {
+                body,
+                parameters,
+                limits,
+            } => {
+                link.allow(Some(limits.compute));
+                js::run(link, body, &parameters, payload, limits)
+            }
+            Order::Resolve { .. } | Order::Reject { .. } => continue,
+        };
+        link.allow(None);
+        match outcome {
+            Ok(json) => link.send(&Report::Done, json.as_deref().unwrap_or_default()),
+            Err(error) => link.send(&Report::Failed(error), ""),
+        }
+    }
+}
+
+fn run_jq(filter: &str, inputs: &str, limits: Limits) -> Result<String, ScriptError> {
+    let stack = jq::stack_size(filter)? + JQ_RECURSION_STACK;
+    let overhead =
+        (RESTING_MEMORY + stack).saturating_add(inputs.len().saturating_mul(MEMORY_PER_INPUT_BYTE));
+    let outcome = memory::limited_to(limits.memory.saturating_add(overhead as u64), || {
+        with_stack(stack, || jq::run_unbounded(filter, inputs))
+    });
+    outcome.map_err(|reason| match reason.contains("capacity overflow") {
+        true => ScriptError::MemoryLimit(limits.memory),
+        false => ScriptError::Worker(format!("failed inside jq: {reason}")),
+    })?
+}

@@ -1,0 +1,9 @@
+//! The crate as its callers use it, with real worker processes.
+#![cfg(test)]
+
+mod filters;
+mod hooks;
+mod host_calls;
+mod placeholders;
+mod support;
+mod workers;
