@@ -1,5 +1,21 @@
 //! Internal to Toolmill: model wire formats.
+//!
+//! [`complete`] makes one model call. A codec turns a conversation into a request body and a
+//! reply's events into a turn; addresses, keys, framing and retries are handled around it, once.
 
+mod call;
+mod codec;
+mod endpoint;
+mod failure;
+mod format;
+mod names;
+mod reading;
 mod request;
+mod schema;
+mod toolbox;
 
-pub use request::{ModelError, ModelReply, ModelRequest, Sampling, ToolSpec};
+pub use call::complete;
+pub use endpoint::Endpoint;
+pub use format::Format;
+pub use request::{Listener, ModelError, ModelReply, ModelRequest, Sampling, ToolSpec};
+pub use toolbox::tool_warnings;

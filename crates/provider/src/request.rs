@@ -43,6 +43,16 @@ pub struct ModelReply {
     pub usage: Usage,
 }
 
+/// Hears of a model call while it runs.
+pub trait Listener: Send + Sync {
+    /// The next piece of the answer. A reply that is not streamed comes as one piece.
+    fn text(&self, delta: &str);
+    /// Something for the trace, such as a retry or the reason for a refusal.
+    fn note(&self, note: String);
+    /// All the tokens that the provider has reported for this call, failed attempts included.
+    fn usage(&self, so_far: Usage);
+}
+
 /// A model call that gave no reply.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
@@ -51,6 +61,8 @@ pub struct ModelError {
     pub message: String,
     /// Tokens that were spent all the same.
     pub usage: Usage,
+    /// Whether another provider might do better: an outage, a rate limit, a quota or a timeout.
+    pub transient: bool,
 }
 
 impl ModelError {
@@ -58,6 +70,7 @@ impl ModelError {
         Self {
             message: message.into(),
             usage: Usage::default(),
+            transient: false,
         }
     }
 }

@@ -1,0 +1,146 @@
+//! One model call, with its retries.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use toolmill_trace::{Redactor, Usage, excerpt};
+use toolmill_transport::{Request, Transport, backoff};
+
+use crate::codec::{self, Prompt};
+use crate::failure::Failure;
+use crate::reading::Reading;
+use crate::toolbox::Toolbox;
+use crate::{Endpoint, Listener, ModelError, ModelReply, ModelRequest};
+
+const DEFAULT_RETRIES: u32 = 3;
+
+/// Past this, failing serves a user better than waiting, and lets a fallback take over.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+/// Asks a model for its next turn. Dropping the future cancels the call.
+///
+/// A turn that did not end with [`Stop::Complete`](toolmill_trace::Stop) has no tool calls, since
+/// any of them may be cut short. The usage covers every attempt.
+pub async fn complete(
+    endpoint: &Endpoint,
+    request: ModelRequest<'_>,
+    transport: &Transport,
+    secrets: &Redactor,
+    listener: &dyn Listener,
+) -> Result<ModelReply, ModelError> {
+    if let Some(key) = endpoint.key() {
+        secrets.add(key);
+    }
+    let prompt = Prompt {
+        request,
+        toolbox: Toolbox::new(endpoint.format, request.tools),
+        format: endpoint.format,
+        provider: &endpoint.name,
+        stream: endpoint.stream,
+    };
+    let call = Call {
+        endpoint,
+        transport,
+        secrets,
+        listener,
+    };
+    call.run(&prompt).await
+}
+
+struct Call<'a> {
+    endpoint: &'a Endpoint,
+    transport: &'a Transport,
+    secrets: &'a Redactor,
+    listener: &'a dyn Listener,
+}
+
+impl Call<'_> {
+    async fn run(&self, prompt: &Prompt<'_>) -> Result<ModelReply, ModelError> {
+        let mut request = self.endpoint.request(prompt.request.model)?;
+        let mut body = codec::encode(prompt);
+        let most = self.endpoint.retries.unwrap_or(DEFAULT_RETRIES);
+        let mut retries = 0;
+        let mut spent = Usage::default();
+        loop {
+            request.body = body.to_string().into();
+            let mut reading = Reading::new(prompt.format, self.listener, spent);
+            let outcome = self.attempt(&request, &mut reading).await;
+            spent = reading.usage();
+            let has_spoken = reading.has_spoken();
+            let failure = match outcome {
+                Ok(()) => return Ok(self.reply(prompt, reading)),
+                Err(failure) => failure,
+            };
+            if self.mend(&mut body, &failure) {
+                continue;
+            }
+            // A second attempt would repeat text that the user has already seen.
+            let may_retry = failure.is_worth_retrying() && !has_spoken && retries < most;
+            let too_long = (failure.asked_wait)
+                .is_some_and(|wait| wait > LONGEST_WAIT.min(self.endpoint.timeout));
+            if !may_retry || too_long {
+                return Err(ModelError {
+                    message: failure.explain(self.endpoint, retries, self.secrets),
+                    usage: spent,
+                    transient: failure.is_transient(),
+                });
+            }
+            let wait = failure.asked_wait.unwrap_or_else(|| backoff(retries));
+            retries += 1;
+            self.note(&format!(
+                "retry {retries} of {most} after {}, waiting {wait:?}",
+                failure.cause()
+            ));
+            tokio::time::sleep(wait).await;
+        }
+    }
+
+    async fn attempt(&self, request: &Request, reading: &mut Reading<'_>) -> Result<(), Failure> {
+        let mut notes = Vec::new();
+        let rules = self.endpoint.rules();
+        let opened = self
+            .transport
+            .open(request, &rules, self.secrets, &mut notes)
+            .await;
+        notes.iter().for_each(|note| self.note(note));
+        let incoming = opened?;
+        if incoming.status().is_success() {
+            return reading.read(incoming).await;
+        }
+        let (status, headers) = (incoming.status(), incoming.headers().clone());
+        // The status says more than a failure to read the page that explains it.
+        let body = incoming.read_to_end().await.map(|response| response.body);
+        Err(Failure::from_response(
+            status,
+            &headers,
+            &body.unwrap_or_default(),
+        ))
+    }
+
+    /// Whether `body` lost a field that the server rejected. Each field goes once, which bounds it.
+    fn mend(&self, body: &mut Value, failure: &Failure) -> bool {
+        let change = (failure.complaint())
+            .and_then(|complaint| codec::mend(self.endpoint.format, body, complaint));
+        change.inspect(|change| self.note(change)).is_some()
+    }
+
+    fn reply(&self, prompt: &Prompt<'_>, reading: Reading<'_>) -> ModelReply {
+        let usage = reading.usage();
+        let draft = reading.into_draft();
+        draft.notes.iter().for_each(|note| self.note(note));
+        if draft.usage.total_tokens == 0 {
+            self.note("the provider reported no token counts for this call");
+        }
+        let (message, stop) = draft.into_turn(prompt);
+        ModelReply {
+            message,
+            stop,
+            usage,
+        }
+    }
+
+    fn note(&self, note: &str) {
+        self.listener
+            .note(excerpt(&self.secrets.redacted(note), 1000));
+    }
+}

@@ -1,0 +1,229 @@
+//! What the four codecs share. A codec knows no URL and no key.
+//!
+//! Replies are read as loose JSON, because every compatible server departs from its format a little
+//! and each format keeps gaining fields.
+
+mod anthropic;
+mod chat;
+mod gemini;
+mod responses;
+
+use serde_json::{Map, Value, json};
+use toolmill_trace::{CallRequest, Message, Native, Stop, Usage};
+
+use crate::failure::Failure;
+use crate::toolbox::{Offered, SentCall, Toolbox};
+use crate::{Format, ModelRequest};
+
+/// All that a request body is made from.
+pub(crate) struct Prompt<'a> {
+    pub request: ModelRequest<'a>,
+    pub toolbox: Toolbox<'a>,
+    pub format: Format,
+    pub provider: &'a str,
+    pub stream: bool,
+}
+
+/// Reads one reply into a [`Draft`]. A reply that never sets `Draft::stop` is unfinished.
+pub(crate) trait Decoder: Send {
+    fn event(&mut self, event: &Value, draft: &mut Draft) -> Result<(), Failure>;
+
+    /// A reply that came in one piece.
+    fn whole(&mut self, reply: &Value, draft: &mut Draft) -> Result<(), Failure>;
+
+    /// The stream said `[DONE]`.
+    fn done(&mut self, _draft: &mut Draft) {}
+
+    /// Hands over the calls, and what must go back unchanged.
+    fn finish(&mut self, draft: &mut Draft) -> Result<(), Failure>;
+}
+
+/// A turn as far as it has arrived.
+#[derive(Default)]
+pub(crate) struct Draft {
+    text: String,
+    unspoken: String,
+    calls: Vec<CallRequest>,
+    native: Option<Value>,
+    pub usage: Usage,
+    pub stop: Option<Stop>,
+    /// The stream's last event has come.
+    pub is_closed: bool,
+    pub notes: Vec<String>,
+}
+
+pub(crate) fn encode(prompt: &Prompt<'_>) -> Value {
+    match prompt.format {
+        Format::OpenAiChat => chat::encode(prompt),
+        Format::OpenAiResponses => responses::encode(prompt),
+        Format::Anthropic => anthropic::encode(prompt),
+        Format::Gemini => gemini::encode(prompt),
+    }
+}
+
+pub(crate) fn decoder(format: Format) -> Box<dyn Decoder> {
+    match format {
+        Format::OpenAiChat => Box::<chat::Reply>::default(),
+        Format::OpenAiResponses => Box::<responses::Reply>::default(),
+        Format::Anthropic => Box::<anthropic::Reply>::default(),
+        Format::Gemini => Box::<gemini::Reply>::default(),
+    }
+}
+
+/// Takes out of `body` a field that servers of one format disagree on, if `complaint` names it,
+/// and says what changed.
+pub(crate) fn mend(format: Format, body: &mut Value, complaint: &str) -> Option<&'static str> {
+    let body = body.as_object_mut()?;
+    match format {
+        Format::OpenAiChat => chat::mend(body, complaint),
+        Format::OpenAiResponses => responses::mend(body, complaint),
+        Format::Anthropic | Format::Gemini => None,
+    }
+}
+
+impl Prompt<'_> {
+    /// What `message` keeps for this provider. Another would refuse it, even in the same format.
+    fn native<'m>(&self, message: &'m Message) -> Option<&'m Value> {
+        let native = message.native.as_ref()?;
+        (native.format == self.format.kind() && native.value["provider"] == self.provider)
+            .then(|| &native.value["turn"])
+    }
+
+    fn calls<'m>(&self, message: &'m Message) -> impl Iterator<Item = SentCall<'m>> {
+        message
+            .tool_calls
+            .iter()
+            .map(|call| self.toolbox.send(call))
+    }
+
+    fn tools(&self, declare: impl Fn(&Offered<'_>) -> Value) -> Option<Vec<Value>> {
+        let tools = &self.toolbox.tools;
+        (!tools.is_empty()).then(|| tools.iter().map(declare).collect())
+    }
+}
+
+impl Draft {
+    fn write(&mut self, text: &str) {
+        self.text.push_str(text);
+        self.unspoken.push_str(text);
+    }
+
+    /// The text that was written since the last time.
+    pub fn take_unspoken(&mut self) -> String {
+        std::mem::take(&mut self.unspoken)
+    }
+
+    fn call(&mut self, id: &Value, name: &Value, arguments: String) {
+        self.calls.push(CallRequest {
+            id: text(id).to_owned(),
+            name: text(name).to_owned(),
+            arguments,
+        });
+    }
+
+    /// Ends the turn for any but the usual reason, which `Stop` alone would not convey.
+    fn stop_because(&mut self, stop: Stop, reason: &str, explanation: &Value) {
+        self.stop = Some(stop);
+        self.notes.push(format!(
+            "the model stopped for {}",
+            with_explanation(reason, explanation)
+        ));
+    }
+
+    fn refuse(&mut self, refusal: &str) {
+        if !refusal.is_empty() {
+            self.stop = Some(Stop::Refusal);
+            self.notes.push(format!("the model refused: {refusal}"));
+        }
+    }
+
+    /// Sets the counts. `cached`, `written` and `thinking` are parts of the first two.
+    fn count(&mut self, prompt: u64, completion: u64, [cached, written, thinking]: [u64; 3]) {
+        self.usage = Usage {
+            cached_tokens: cached.min(prompt),
+            cache_write_tokens: written.min(prompt.saturating_sub(cached)),
+            thinking_tokens: thinking.min(completion),
+            ..Usage::new(prompt, completion)
+        };
+    }
+
+    pub fn into_turn(self, prompt: &Prompt<'_>) -> (Message, Stop) {
+        let stop = self.stop.unwrap_or(Stop::Complete);
+        let mut message = Message::assistant(self.text, Vec::new());
+        // Half a call must not run, and half a thinking block has no signature to go back with.
+        if stop == Stop::Complete {
+            message.tool_calls = (self.calls.into_iter())
+                .map(|call| prompt.toolbox.receive(call))
+                .collect();
+            message.native = self.native.map(|turn| Native {
+                format: prompt.format.kind().to_owned(),
+                value: json!({"provider": prompt.provider, "turn": turn}),
+            });
+        }
+        (message, stop)
+    }
+}
+
+fn with_explanation(reason: &str, explanation: &Value) -> String {
+    match text(explanation) {
+        "" => format!("`{reason}`"),
+        explanation => format!("`{reason}`: {explanation}"),
+    }
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn number(value: &Value) -> u64 {
+    value.as_u64().unwrap_or(0)
+}
+
+fn non_empty(text: &str) -> Option<&str> {
+    (!text.is_empty()).then_some(text)
+}
+
+/// Servers give arguments as text or as an object, whatever their format says.
+fn arguments_text(arguments: &Value) -> String {
+    match arguments {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+/// An object without the fields that are null or empty objects: what is unset is not sent.
+fn compact(mut object: Value) -> Value {
+    if let Value::Object(fields) = &mut object {
+        fields.retain(|_, value| !value.is_null() && !value.as_object().is_some_and(Map::is_empty));
+    }
+    object
+}
+
+/// Sets a field. Indexing would panic where a server sent something else than an object.
+fn set(object: &mut Value, key: &str, value: impl Into<Value>) {
+    if let Value::Object(fields) = object {
+        fields.insert(key.to_owned(), value.into());
+    }
+}
+
+/// Adds a streamed piece to a text field.
+fn append(object: &mut Value, key: &str, piece: &str) {
+    match object.get_mut(key) {
+        Some(Value::String(text)) => text.push_str(piece),
+        _ => set(object, key, piece),
+    }
+}
+
+/// Adds `parts` to a conversation whose roles must alternate and whose turns cannot be empty.
+fn add_turn(turns: &mut Vec<(&'static str, Vec<Value>)>, role: &'static str, parts: Vec<Value>) {
+    match turns.last_mut() {
+        _ if parts.is_empty() => {}
+        Some((last, earlier)) if *last == role => earlier.extend(parts),
+        _ => turns.push((role, parts)),
+    }
+}

@@ -1,0 +1,240 @@
+//! Anthropic Messages.
+
+use serde_json::{Map, Value, json};
+use toolmill_trace::{Message, Role, Stop};
+
+use super::{
+    Decoder, Draft, Prompt, add_turn, append, arguments_text, compact, list, non_empty, number,
+    set, text,
+};
+use crate::failure::Failure;
+use crate::names::Alphabet;
+use crate::schema;
+
+/// The format requires a limit, and thinking counts against it.
+const DEFAULT_MAX_TOKENS: u32 = 16_384;
+
+pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
+    let request = prompt.request;
+    let sampling = request.sampling;
+    let mut turns = Vec::new();
+    for message in request.messages {
+        match message.role {
+            Role::User => add_turn(
+                &mut turns,
+                "user",
+                vec![json!({"type": "text", "text": message.content})],
+            ),
+            Role::Assistant => add_turn(&mut turns, "assistant", assistant(prompt, message)),
+            Role::Tool => add_turn(&mut turns, "user", vec![result(message)]),
+        }
+    }
+    let messages = turns.into_iter().map(|(role, mut blocks)| {
+        if role == "user" {
+            blocks.sort_by_key(|block| block["type"] != "tool_result");
+        }
+        json!({"role": role, "content": blocks})
+    });
+    compact(json!({
+        "model": request.model,
+        "max_tokens": sampling.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS),
+        "system": non_empty(request.system),
+        "messages": messages.collect::<Value>(),
+        "tools": prompt.tools(|tool| json!({
+            "name": tool.name,
+            "description": tool.spec.description,
+            "input_schema": tool.schema,
+        })),
+        "temperature": sampling.temperature,
+        "top_p": sampling.top_p,
+        "output_config": compact(json!({
+            "effort": sampling.reasoning_effort,
+            "format": sampling.output_schema.as_ref().map(|schema| json!({
+                "type": "json_schema",
+                "schema": schema::for_anthropic_answer(schema),
+            })),
+        })),
+        "stream": prompt.stream,
+    }))
+}
+
+fn assistant(prompt: &Prompt<'_>, message: &Message) -> Vec<Value> {
+    let mut calls = prompt.calls(message);
+    let mut next_call = |mut block: Value| {
+        let call = calls.next()?;
+        // Other providers' ids may hold characters that are refused here.
+        set(&mut block, "id", Alphabet::PLAIN.fit(call.id));
+        set(&mut block, "name", call.name);
+        set(&mut block, "input", call.arguments);
+        Some(block)
+    };
+    let mut blocks: Vec<Value> = match prompt.native(message) {
+        Some(native) => (list(native).iter().cloned())
+            .filter_map(|block| {
+                if block["type"] == "tool_use" {
+                    next_call(block)
+                } else {
+                    Some(block)
+                }
+            })
+            .collect(),
+        None => vec![json!({"type": "text", "text": message.content})],
+    };
+    blocks.extend(std::iter::from_fn(|| {
+        next_call(json!({"type": "tool_use"}))
+    }));
+    // Models write blank text blocks that the API then refuses to take back.
+    blocks.retain(|block| block["type"] != "text" || !text(&block["text"]).trim().is_empty());
+    blocks
+}
+
+fn result(message: &Message) -> Value {
+    compact(json!({
+        "type": "tool_result",
+        "tool_use_id": Alphabet::PLAIN.fit(message.tool_call_id.as_deref().unwrap_or_default()),
+        "content": message.content,
+        "is_error": message.is_error.then_some(true),
+    }))
+}
+
+#[derive(Default)]
+pub(super) struct Reply {
+    blocks: Vec<Block>,
+    /// Each event restates some of the counts as running totals.
+    usage: Map<String, Value>,
+}
+
+struct Block {
+    index: Option<u64>,
+    value: Value,
+    streamed_input: String,
+}
+
+impl Decoder for Reply {
+    fn event(&mut self, event: &Value, draft: &mut Draft) -> Result<(), Failure> {
+        let index = event["index"].as_u64();
+        match text(&event["type"]) {
+            "message_start" => self.count(&event["message"]["usage"], draft),
+            "content_block_start" => self.begin(index, &event["content_block"], draft),
+            "content_block_delta" => self.extend(index, &event["delta"], draft),
+            "message_delta" => {
+                self.count(&event["usage"], draft);
+                read_stop(&event["delta"], draft)?;
+            }
+            "message_stop" => {
+                draft.stop.get_or_insert(Stop::Complete);
+                draft.is_closed = true;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn whole(&mut self, reply: &Value, draft: &mut Draft) -> Result<(), Failure> {
+        self.count(&reply["usage"], draft);
+        if let Some(blocks) = reply["content"].as_array() {
+            blocks
+                .iter()
+                .for_each(|block| self.begin(None, block, draft));
+            draft.stop = Some(Stop::Complete);
+        }
+        read_stop(reply, draft)
+    }
+
+    fn finish(&mut self, draft: &mut Draft) -> Result<(), Failure> {
+        let mut blocks = Vec::new();
+        for Block {
+            mut value,
+            streamed_input,
+            ..
+        } in self.blocks.drain(..)
+        {
+            if value["type"] == "tool_use" {
+                let arguments = match streamed_input.trim() {
+                    "" => arguments_text(&value["input"]),
+                    _ => streamed_input,
+                };
+                draft.call(&value["id"], &value["name"], arguments);
+            } else if let Ok(input) = serde_json::from_str::<Value>(&streamed_input) {
+                set(&mut value, "input", input);
+            }
+            blocks.push(value);
+        }
+        let is_plain = |block: &Value| matches!(text(&block["type"]), "text" | "tool_use");
+        draft.native = (!blocks.iter().all(is_plain)).then(|| blocks.into());
+        Ok(())
+    }
+}
+
+impl Reply {
+    fn begin(&mut self, index: Option<u64>, block: &Value, draft: &mut Draft) {
+        if block["type"] == "text" {
+            draft.write(text(&block["text"]));
+        }
+        self.blocks.push(Block {
+            index,
+            value: block.clone(),
+            streamed_input: String::new(),
+        });
+    }
+
+    fn extend(&mut self, index: Option<u64>, delta: &Value, draft: &mut Draft) {
+        draft.write(text(&delta["text"]));
+        let Some(block) = self
+            .blocks
+            .iter_mut()
+            .rev()
+            .find(|block| block.index == index)
+        else {
+            return;
+        };
+        block.streamed_input.push_str(text(&delta["partial_json"]));
+        for key in ["text", "thinking", "signature"] {
+            if let Some(piece) = delta[key].as_str() {
+                append(&mut block.value, key, piece);
+            }
+        }
+    }
+
+    fn count(&mut self, usage: &Value, draft: &mut Draft) {
+        let stated = usage
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(_, value)| !value.is_null());
+        self.usage
+            .extend(stated.map(|(key, value)| (key.clone(), value.clone())));
+        let field = |key: &str| self.usage.get(key).unwrap_or(&Value::Null);
+        let cached = number(field("cache_read_input_tokens"));
+        let written = number(field("cache_creation_input_tokens"));
+        let prompt = number(field("input_tokens"))
+            .saturating_add(cached)
+            .saturating_add(written);
+        let thinking = number(&field("output_tokens_details")["thinking_tokens"]);
+        draft.count(
+            prompt,
+            number(field("output_tokens")),
+            [cached, written, thinking],
+        );
+    }
+}
+
+fn read_stop(message: &Value, draft: &mut Draft) -> Result<(), Failure> {
+    let explanation = &message["stop_details"]["explanation"];
+    match text(&message["stop_reason"]) {
+        "" => {}
+        "end_turn" | "tool_use" | "stop_sequence" => draft.stop = Some(Stop::Complete),
+        "max_tokens" => draft.stop = Some(Stop::Length),
+        reason @ ("model_context_window_exceeded" | "pause_turn") => {
+            draft.stop_because(Stop::Length, reason, explanation);
+        }
+        reason @ "refusal" => draft.stop_because(Stop::Refusal, reason, explanation),
+        "schema_enforcement_failed" => {
+            return Err(Failure::abandoned(
+                "the answer could not be held to its schema",
+            ));
+        }
+        reason => draft.stop_because(Stop::Complete, reason, explanation),
+    }
+    Ok(())
+}

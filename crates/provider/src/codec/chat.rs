@@ -1,0 +1,308 @@
+//! OpenAI Chat Completions, as the many compatible servers speak it.
+
+use serde_json::{Map, Value, json};
+use toolmill_trace::{Message, Role, Stop};
+
+use super::{
+    Decoder, Draft, Prompt, append, arguments_text, compact, list, non_empty, number, set, text,
+};
+use crate::failure::Failure;
+use crate::schema;
+
+pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
+    let request = prompt.request;
+    let sampling = request.sampling;
+    let system =
+        non_empty(request.system).map(|system| json!({"role": "system", "content": system}));
+    let conversation = request.messages.iter().map(|message| match message.role {
+        Role::User => json!({"role": "user", "content": message.content}),
+        Role::Assistant => assistant(prompt, message),
+        Role::Tool => json!({"role": "tool", "tool_call_id": message.tool_call_id, "content": message.content}),
+    });
+    compact(json!({
+        "model": request.model,
+        "messages": system.into_iter().chain(conversation).collect::<Value>(),
+        "tools": prompt.tools(|tool| json!({
+            "type": "function",
+            "function": {"name": tool.name, "description": tool.spec.description, "parameters": tool.schema},
+        })),
+        "temperature": sampling.temperature,
+        "top_p": sampling.top_p,
+        // Some compatible servers ignore the newer name in silence; OpenAI refuses this one aloud.
+        "max_tokens": sampling.max_output_tokens,
+        "reasoning_effort": sampling.reasoning_effort,
+        "response_format": sampling.output_schema.as_ref().map(|schema| json!({
+            "type": "json_schema",
+            "json_schema": {"name": "answer", "schema": schema, "strict": schema::is_strict(schema)},
+        })),
+        "stream": prompt.stream,
+        "stream_options": prompt.stream.then(|| json!({"include_usage": true})),
+    }))
+}
+
+pub(super) fn mend(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
+    if complaint.contains("max_completion_tokens")
+        && let Some(limit) = body.shift_remove("max_tokens")
+    {
+        body.insert("max_completion_tokens".to_owned(), limit);
+        return Some(
+            "sent again with `max_completion_tokens`, which this server wants for `max_tokens`",
+        );
+    }
+    (complaint.contains("stream_options") && body.shift_remove("stream_options").is_some())
+        .then_some("sent again without `stream_options`, which this server refuses")
+}
+
+fn assistant(prompt: &Prompt<'_>, message: &Message) -> Value {
+    let native = prompt.native(message).unwrap_or(&Value::Null);
+    let calls: Vec<Value> = (prompt.calls(message).enumerate())
+        .map(|(index, call)| {
+            compact(json!({
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": call.arguments_text},
+                "extra_content": native["calls"][index],
+            }))
+        })
+        .collect();
+    let content = match (list(&native["parts"]), non_empty(&message.content)) {
+        ([], None) if !calls.is_empty() => Value::Null,
+        ([], _) => message.content.as_str().into(),
+        (parts, answer) => {
+            let answer = answer.map(|text| json!({"type": "text", "text": text}));
+            parts.iter().cloned().chain(answer).collect()
+        }
+    };
+    let mut sent = json!({"role": "assistant", "content": content});
+    for (key, value) in native["fields"].as_object().into_iter().flatten() {
+        set(&mut sent, key, value.clone());
+    }
+    if !calls.is_empty() {
+        set(&mut sent, "tool_calls", calls);
+    }
+    sent
+}
+
+#[derive(Default)]
+pub(super) struct Reply {
+    has_choice: bool,
+    calls: Vec<Call>,
+    refusal: String,
+    // Reasoning goes back under the name that it came with, which differs from server to server.
+    reasoning: Option<String>,
+    reasoning_content: Option<String>,
+    reasoning_details: Vec<Value>,
+    /// Where Gemini puts its signatures.
+    extra_content: Value,
+    /// The parts of a `content` list that are not the answer, such as Mistral's thinking.
+    parts: Vec<Value>,
+}
+
+#[derive(Default)]
+struct Call {
+    index: Option<u64>,
+    id: Value,
+    name: Value,
+    arguments: String,
+    extra_content: Value,
+}
+
+impl Decoder for Reply {
+    fn event(&mut self, event: &Value, draft: &mut Draft) -> Result<(), Failure> {
+        let choice = &event["choices"][0];
+        if choice["message"].is_object() && choice["delta"].is_null() {
+            return self.whole(event, draft);
+        }
+        for fragment in list(&choice["delta"]["tool_calls"]) {
+            match self.continued_by(fragment) {
+                Some(call) => call.extend(fragment),
+                None => self.begin_call(fragment),
+            }
+        }
+        self.read(event, &choice["delta"], draft)
+    }
+
+    fn whole(&mut self, reply: &Value, draft: &mut Draft) -> Result<(), Failure> {
+        let message = &reply["choices"][0]["message"];
+        list(&message["tool_calls"])
+            .iter()
+            .for_each(|call| self.begin_call(call));
+        self.read(reply, message, draft)?;
+        self.done(draft);
+        Ok(())
+    }
+
+    /// Some servers never give a finish reason.
+    fn done(&mut self, draft: &mut Draft) {
+        if self.has_choice {
+            draft.stop.get_or_insert(Stop::Complete);
+        }
+    }
+
+    fn finish(&mut self, draft: &mut Draft) -> Result<(), Failure> {
+        draft.refuse(&self.refusal);
+        let mut extras = Vec::new();
+        for call in self.calls.drain(..) {
+            draft.call(&call.id, &call.name, call.arguments);
+            extras.push(call.extra_content);
+        }
+        let has_details = !self.reasoning_details.is_empty();
+        let native = compact(json!({
+            "fields": compact(json!({
+                "reasoning": self.reasoning.as_deref().and_then(non_empty).filter(|_| !has_details),
+                "reasoning_content": self.reasoning_content,
+                "reasoning_details": has_details.then_some(&self.reasoning_details),
+                "extra_content": self.extra_content,
+            })),
+            "parts": (!self.parts.is_empty()).then_some(&self.parts),
+            "calls": extras.iter().any(|extra| !extra.is_null()).then_some(&extras),
+        }));
+        draft.native = (native != json!({})).then_some(native);
+        Ok(())
+    }
+}
+
+impl Reply {
+    /// All but the calls. `message` is a whole one, or a stream's next piece of one.
+    fn read(&mut self, reply: &Value, message: &Value, draft: &mut Draft) -> Result<(), Failure> {
+        if let Some(usage) = [&reply["usage"], &reply["x_groq"]["usage"]]
+            .into_iter()
+            .find(|usage| usage.is_object())
+        {
+            count(usage, draft);
+        }
+        self.has_choice |= message.is_object();
+        draft.write(text(&message["content"]));
+        for part in list(&message["content"]) {
+            self.read_part(part, draft);
+        }
+        self.refusal.push_str(text(&message["refusal"]));
+        for (key, kept) in [
+            ("reasoning", &mut self.reasoning),
+            ("reasoning_content", &mut self.reasoning_content),
+        ] {
+            if let Some(piece) = message[key].as_str() {
+                kept.get_or_insert_default().push_str(piece);
+            }
+        }
+        list(&message["reasoning_details"])
+            .iter()
+            .for_each(|detail| self.read_detail(detail));
+        if message["extra_content"].is_object() {
+            self.extra_content = message["extra_content"].clone();
+        }
+
+        let choice = &reply["choices"][0];
+        if choice["error"].is_object() {
+            return Err(Failure::reported(choice));
+        }
+        match text(&choice["finish_reason"]) {
+            "" => {}
+            "stop" | "tool_calls" | "function_call" => draft.stop = Some(Stop::Complete),
+            "length" | "model_length" | "max_tokens" => draft.stop = Some(Stop::Length),
+            "content_filter" => draft.stop = Some(Stop::Safety),
+            reason @ ("error" | "abort" | "insufficient_system_resource") => {
+                return Err(Failure::abandoned(format!(
+                    "the finish reason is `{reason}`"
+                )));
+            }
+            reason => draft.stop_because(Stop::Complete, reason, &Value::Null),
+        }
+        Ok(())
+    }
+
+    fn read_part(&mut self, part: &Value, draft: &mut Draft) {
+        let earlier = self
+            .parts
+            .last_mut()
+            .and_then(|last| last.get_mut("thinking"));
+        match (text(&part["type"]), earlier) {
+            ("text", _) => draft.write(text(&part["text"])),
+            ("refusal", _) => self.refusal.push_str(text(&part["refusal"])),
+            ("thinking", Some(Value::Array(thoughts))) => {
+                thoughts.extend_from_slice(list(&part["thinking"]))
+            }
+            _ => self.parts.push(part.clone()),
+        }
+    }
+
+    /// OpenRouter streams a block's text in pieces under one index, with its signature on the last.
+    fn read_detail(&mut self, detail: &Value) {
+        let continues = |last: &&mut Value| {
+            ["type", "index"].iter().all(|key| last[key] == detail[key])
+                && detail["data"].is_null()
+                && text(&last["signature"]).is_empty()
+        };
+        let Some(last) = self.reasoning_details.last_mut().filter(continues) else {
+            return self.reasoning_details.push(detail.clone());
+        };
+        for (key, value) in detail.as_object().into_iter().flatten() {
+            match key.as_str() {
+                "text" | "summary" => append(last, key, text(value)),
+                _ if value.is_null() => {}
+                _ => set(last, key, value.clone()),
+            }
+        }
+    }
+
+    fn begin_call(&mut self, fragment: &Value) {
+        let mut call = Call {
+            index: fragment["index"].as_u64(),
+            ..Call::default()
+        };
+        call.extend(fragment);
+        self.calls.push(call);
+    }
+
+    /// The index alone does not tell: some servers leave it out, or give every call index 0.
+    fn continued_by(&mut self, fragment: &Value) -> Option<&mut Call> {
+        let index = fragment["index"].as_u64();
+        let call =
+            (self.calls.iter_mut().rev()).find(|call| index.is_none() || call.index == index)?;
+        let function = &fragment["function"];
+        let is_another = match (text(&fragment["id"]), text(&call.id)) {
+            _ if text(&function["name"]).is_empty() => false,
+            ("", _) | (_, "") => {
+                !arguments_text(&function["arguments"]).is_empty()
+                    && serde_json::from_str::<Map<String, Value>>(&call.arguments).is_ok()
+            }
+            (new, known) => new != known,
+        };
+        (!is_another).then_some(call)
+    }
+}
+
+impl Call {
+    fn extend(&mut self, fragment: &Value) {
+        let function = &fragment["function"];
+        for (kept, given) in [
+            (&mut self.id, &fragment["id"]),
+            (&mut self.name, &function["name"]),
+        ] {
+            if text(kept).is_empty() {
+                kept.clone_from(given);
+            }
+        }
+        self.arguments
+            .push_str(&arguments_text(&function["arguments"]));
+        if fragment["extra_content"].is_object() {
+            self.extra_content = fragment["extra_content"].clone();
+        }
+    }
+}
+
+fn count(usage: &Value, draft: &mut Draft) {
+    let prompt = number(&usage["prompt_tokens"]);
+    let stated = number(&usage["completion_tokens"]);
+    // Gemini and xAI count reasoning in the total only.
+    let completion = stated.max(number(&usage["total_tokens"]).saturating_sub(prompt));
+    let thinking =
+        number(&usage["completion_tokens_details"]["reasoning_tokens"]).max(completion - stated);
+    let cache = &usage["prompt_tokens_details"];
+    let cached = number(&cache["cached_tokens"]).max(number(&usage["prompt_cache_hit_tokens"]));
+    draft.count(
+        prompt,
+        completion,
+        [cached, number(&cache["cache_write_tokens"]), thinking],
+    );
+}

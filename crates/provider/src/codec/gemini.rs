@@ -1,0 +1,214 @@
+//! Gemini generateContent.
+
+use serde_json::{Value, json};
+use toolmill_trace::{Message, Role, Stop};
+
+use super::{
+    Decoder, Draft, Prompt, add_turn, append, arguments_text, compact, list, non_empty, number,
+    set, text, with_explanation,
+};
+use crate::failure::Failure;
+
+/// What Gemini accepts in place of a signature, on a call that another model made.
+const FOREIGN_SIGNATURE: &str = "skip_thought_signature_validator";
+
+pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
+    let request = prompt.request;
+    let sampling = request.sampling;
+    let declarations = prompt.tools(|tool| {
+        json!({
+            "name": tool.name,
+            "description": tool.spec.description,
+            // `parameters` takes only a subset of OpenAPI's schemas.
+            "parametersJsonSchema": tool.schema,
+        })
+    });
+    compact(json!({
+        "systemInstruction": non_empty(request.system).map(|system| json!({"parts": [{"text": system}]})),
+        "contents": contents(prompt),
+        "tools": declarations.map(|all| json!([{"functionDeclarations": all}])),
+        "generationConfig": compact(json!({
+            "temperature": sampling.temperature,
+            "topP": sampling.top_p,
+            "maxOutputTokens": sampling.max_output_tokens,
+            "thinkingConfig": sampling.reasoning_effort.as_deref().map(|effort| thinking(request.model, effort)),
+            "responseMimeType": sampling.output_schema.as_ref().map(|_| "application/json"),
+            "responseJsonSchema": sampling.output_schema,
+        })),
+    }))
+}
+
+/// Gemini 2 takes a number of tokens, and later models a level.
+fn thinking(model: &str, effort: &str) -> Value {
+    if !model.contains("gemini-2") {
+        return json!({"thinkingLevel": effort.to_uppercase()});
+    }
+    let budget = match effort {
+        "minimal" => 512,
+        "low" => 1024,
+        "medium" => 8192,
+        _ => 24_576,
+    };
+    json!({"thinkingBudget": budget})
+}
+
+fn contents(prompt: &Prompt<'_>) -> Value {
+    let mut turns = Vec::new();
+    // A result carries an id only if Gemini gave its call one; the others pair by their order.
+    let mut given_ids = Vec::new();
+    for message in prompt.request.messages {
+        match message.role {
+            Role::User => add_turn(&mut turns, "user", vec![json!({"text": message.content})]),
+            Role::Assistant => {
+                let parts = model_parts(prompt, message);
+                given_ids = parts
+                    .iter()
+                    .map(|part| part["functionCall"]["id"].clone())
+                    .collect();
+                add_turn(&mut turns, "model", parts);
+            }
+            Role::Tool => {
+                let outcome = if message.is_error { "error" } else { "output" };
+                let response = compact(json!({
+                    "id": message.tool_call_id.as_ref().filter(|id| given_ids.iter().any(|given| given == *id)),
+                    "name": prompt.toolbox.name_of(message.tool.as_deref().unwrap_or_default()),
+                    // As text, because Gemini reads every JSON number as a double.
+                    "response": {outcome: message.content},
+                }));
+                add_turn(
+                    &mut turns,
+                    "user",
+                    vec![json!({"functionResponse": response})],
+                );
+            }
+        }
+    }
+    turns
+        .into_iter()
+        .map(|(role, parts)| json!({"role": role, "parts": parts}))
+        .collect()
+}
+
+fn model_parts(prompt: &Prompt<'_>, message: &Message) -> Vec<Value> {
+    let mut calls = prompt.calls(message);
+    let mut next_call = |mut part: Value| {
+        let call = calls.next()?;
+        let mut function = json!({"name": call.name, "args": call.arguments});
+        if !text(&part["functionCall"]["id"]).is_empty() {
+            set(&mut function, "id", call.id);
+        }
+        set(&mut part, "functionCall", function);
+        Some(part)
+    };
+    let mut parts: Vec<Value> = match prompt.native(message) {
+        Some(native) => (list(native).iter().cloned())
+            .filter_map(|part| {
+                if part["functionCall"].is_object() {
+                    next_call(part)
+                } else {
+                    Some(part)
+                }
+            })
+            .collect(),
+        None => {
+            let answer = non_empty(&message.content).map(|text| json!({"text": text}));
+            let first_call = next_call(json!({"thoughtSignature": FOREIGN_SIGNATURE}));
+            answer.into_iter().chain(first_call).collect()
+        }
+    };
+    parts.extend(std::iter::from_fn(|| next_call(json!({}))));
+    parts
+}
+
+#[derive(Default)]
+pub(super) struct Reply {
+    parts: Vec<Value>,
+}
+
+impl Decoder for Reply {
+    fn event(&mut self, event: &Value, draft: &mut Draft) -> Result<(), Failure> {
+        count(&event["usageMetadata"], draft);
+        let feedback = &event["promptFeedback"];
+        if let Some(reason) = feedback["blockReason"].as_str() {
+            draft.stop_because(Stop::Safety, reason, &feedback["blockReasonMessage"]);
+        }
+        let candidate = &event["candidates"][0];
+        for part in list(&candidate["content"]["parts"]) {
+            if part["thought"] != true {
+                draft.write(text(&part["text"]));
+            }
+            self.keep(part);
+        }
+        let explanation = &candidate["finishMessage"];
+        match text(&candidate["finishReason"]) {
+            "" | "FINISH_REASON_UNSPECIFIED" => {}
+            "STOP" => draft.stop = Some(Stop::Complete),
+            "MAX_TOKENS" | "CONTINUATION" => draft.stop = Some(Stop::Length),
+            reason @ ("SAFETY" | "RECITATION" | "BLOCKLIST" | "PROHIBITED_CONTENT" | "SPII"
+            | "MODEL_ARMOR" | "IMAGE_SAFETY") => {
+                draft.stop_because(Stop::Safety, reason, explanation)
+            }
+            reason => {
+                let reason = with_explanation(reason, explanation);
+                return Err(Failure::abandoned(format!("the finish reason is {reason}")));
+            }
+        }
+        Ok(())
+    }
+
+    fn whole(&mut self, reply: &Value, draft: &mut Draft) -> Result<(), Failure> {
+        self.event(reply, draft)?;
+        if reply["candidates"][0]["content"].is_object() {
+            draft.stop.get_or_insert(Stop::Complete);
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, draft: &mut Draft) -> Result<(), Failure> {
+        for call in self
+            .parts
+            .iter()
+            .map(|part| &part["functionCall"])
+            .filter(|call| call.is_object())
+        {
+            draft.call(&call["id"], &call["name"], arguments_text(&call["args"]));
+        }
+        if !self.parts.iter().all(is_unsigned_text) {
+            draft.native = Some(std::mem::take(&mut self.parts).into());
+        }
+        Ok(())
+    }
+}
+
+impl Reply {
+    /// Joins a stream's pieces of text. A signature must go back on the very part that it came with.
+    fn keep(&mut self, part: &Value) {
+        match self.parts.last_mut() {
+            _ if !is_unsigned_text(part) => self.parts.push(part.clone()),
+            _ if text(&part["text"]).is_empty() => {}
+            Some(last) if is_unsigned_text(last) && last["thought"] == part["thought"] => {
+                append(last, "text", text(&part["text"]));
+            }
+            _ => self.parts.push(part.clone()),
+        }
+    }
+}
+
+fn is_unsigned_text(part: &Value) -> bool {
+    part["text"].is_string() && part["thoughtSignature"].is_null()
+}
+
+/// Every event restates the totals, and the prompt's may shrink, so the last one counts.
+fn count(usage: &Value, draft: &mut Draft) {
+    let field = |key: &str| number(&usage[key]);
+    let prompt = field("promptTokenCount").saturating_add(field("toolUsePromptTokenCount"));
+    let thinking = field("thoughtsTokenCount");
+    let completion = field("candidatesTokenCount").saturating_add(thinking);
+    if prompt > 0 || completion > 0 {
+        draft.count(
+            prompt,
+            completion,
+            [field("cachedContentTokenCount"), 0, thinking],
+        );
+    }
+}

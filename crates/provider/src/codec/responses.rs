@@ -1,0 +1,193 @@
+//! OpenAI Responses, with nothing stored at the provider.
+
+use serde_json::{Map, Value, json};
+use toolmill_trace::{Message, Role, Stop};
+
+use super::{Decoder, Draft, Prompt, arguments_text, compact, list, non_empty, number, set, text};
+use crate::failure::Failure;
+use crate::schema;
+
+pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
+    let request = prompt.request;
+    let sampling = request.sampling;
+    let input = request
+        .messages
+        .iter()
+        .flat_map(|message| match message.role {
+            Role::User => vec![json!({"role": "user", "content": message.content})],
+            Role::Assistant => assistant(prompt, message),
+            Role::Tool => vec![json!({
+                "type": "function_call_output",
+                "call_id": message.tool_call_id,
+                "output": message.content,
+            })],
+        });
+    compact(json!({
+        "model": request.model,
+        "instructions": non_empty(request.system),
+        "input": input.collect::<Value>(),
+        "tools": prompt.tools(|tool| json!({
+            "type": "function",
+            "name": tool.name,
+            "description": tool.spec.description,
+            "parameters": tool.schema,
+            // Left out, the server may make every optional argument required.
+            "strict": false,
+        })),
+        "temperature": sampling.temperature,
+        "top_p": sampling.top_p,
+        "max_output_tokens": sampling.max_output_tokens,
+        "reasoning": compact(json!({"effort": sampling.reasoning_effort})),
+        "text": sampling.output_schema.as_ref().map(|schema| json!({"format": {
+            "type": "json_schema",
+            "name": "answer",
+            "schema": schema,
+            "strict": schema::is_strict(schema),
+        }})),
+        "store": false,
+        "include": ["reasoning.encrypted_content"],
+        "stream": prompt.stream,
+    }))
+}
+
+pub(super) fn mend(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
+    let complaint = complaint.to_lowercase();
+    let names_it = [
+        "encrypted content is not supported",
+        "reasoning.encrypted_content",
+    ]
+    .iter()
+    .any(|words| complaint.contains(words));
+    (names_it && body.shift_remove("include").is_some())
+        .then_some("sent again without asking for encrypted reasoning, which this model lacks")
+}
+
+fn assistant(prompt: &Prompt<'_>, message: &Message) -> Vec<Value> {
+    let mut calls = prompt.calls(message);
+    let mut next_call = |mut item: Value| {
+        let call = calls.next()?;
+        set(&mut item, "call_id", call.id);
+        set(&mut item, "name", call.name);
+        set(&mut item, "arguments", call.arguments_text);
+        Some(item)
+    };
+    let mut items: Vec<Value> = match prompt.native(message) {
+        Some(native) => (list(native).iter().cloned())
+            .filter_map(|item| {
+                if item["type"] == "function_call" {
+                    next_call(item)
+                } else {
+                    Some(item)
+                }
+            })
+            .collect(),
+        None => (non_empty(&message.content).into_iter())
+            .map(|text| json!({"type": "message", "role": "assistant", "content": text}))
+            .collect(),
+    };
+    items.extend(std::iter::from_fn(|| {
+        next_call(json!({"type": "function_call"}))
+    }));
+    // Reasoning is refused without the item that it led to.
+    while items.pop_if(|item| item["type"] == "reasoning").is_some() {}
+    items
+}
+
+#[derive(Default)]
+pub(super) struct Reply {
+    /// Finished items with their positions, since they may finish out of order.
+    items: Vec<(u64, Value)>,
+}
+
+impl Decoder for Reply {
+    fn event(&mut self, event: &Value, draft: &mut Draft) -> Result<(), Failure> {
+        match text(&event["type"]) {
+            "response.output_text.delta" => draft.write(text(&event["delta"])),
+            "response.output_item.done" => {
+                self.items
+                    .push((number(&event["output_index"]), event["item"].clone()));
+            }
+            kind @ ("response.completed" | "response.incomplete" | "response.failed") => {
+                let response = &event["response"];
+                let status = response["status"]
+                    .as_str()
+                    .or(kind.strip_prefix("response."));
+                draft.is_closed = true;
+                return self.end(response, status.unwrap_or_default(), draft);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn whole(&mut self, reply: &Value, draft: &mut Draft) -> Result<(), Failure> {
+        match reply["status"].as_str() {
+            Some(status) if reply["output"].is_array() => self.end(reply, status, draft),
+            None if reply["output"].is_array() => self.end(reply, "completed", draft),
+            _ => Ok(()),
+        }
+    }
+
+    fn finish(&mut self, draft: &mut Draft) -> Result<(), Failure> {
+        self.items.sort_by_key(|(position, _)| *position);
+        let items: Vec<Value> = self.items.drain(..).map(|(_, item)| item).collect();
+        let mut answer = String::new();
+        let mut is_plain = true;
+        for item in &items {
+            match text(&item["type"]) {
+                "message" => {
+                    is_plain &= item["phase"].is_null();
+                    for part in list(&item["content"]) {
+                        answer.push_str(text(&part["text"]));
+                        draft.refuse(text(&part["refusal"]));
+                    }
+                }
+                "function_call" => draft.call(
+                    &item["call_id"],
+                    &item["name"],
+                    arguments_text(&item["arguments"]),
+                ),
+                _ => is_plain = false,
+            }
+        }
+        // Some servers send only deltas, and some only items.
+        match answer.strip_prefix(&draft.text) {
+            Some(rest) => draft.write(rest),
+            None if answer.is_empty() => {}
+            None => draft.text = answer,
+        }
+        draft.native = (!is_plain).then(|| items.into());
+        Ok(())
+    }
+}
+
+impl Reply {
+    fn end(&mut self, response: &Value, status: &str, draft: &mut Draft) -> Result<(), Failure> {
+        let usage = &response["usage"];
+        let cache = &usage["input_tokens_details"];
+        let thinking = &usage["output_tokens_details"]["reasoning_tokens"];
+        draft.count(
+            number(&usage["input_tokens"]),
+            number(&usage["output_tokens"]),
+            [
+                &cache["cached_tokens"],
+                &cache["cache_write_tokens"],
+                thinking,
+            ]
+            .map(number),
+        );
+        let output = list(&response["output"]);
+        if output.len() > self.items.len() {
+            self.items = (0..).zip(output.iter().cloned()).collect();
+        }
+        match (status, text(&response["incomplete_details"]["reason"])) {
+            _ if response["error"].is_object() => return Err(Failure::reported(response)),
+            ("completed", _) => draft.stop = Some(Stop::Complete),
+            ("incomplete", "content_filter") => draft.stop = Some(Stop::Safety),
+            ("incomplete", "max_output_tokens" | "") => draft.stop = Some(Stop::Length),
+            ("incomplete", reason) => draft.stop_because(Stop::Length, reason, &Value::Null),
+            _ => return Err(Failure::abandoned(format!("the status is `{status}`"))),
+        }
+        Ok(())
+    }
+}

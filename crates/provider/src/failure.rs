@@ -1,0 +1,282 @@
+//! Why an attempt failed, whether another is worth making, and what to tell the user.
+
+use std::time::Duration;
+
+use http::{HeaderMap, StatusCode};
+use serde_json::Value;
+use toolmill_trace::{Redactor, excerpt};
+use toolmill_transport::{Error, retry_after};
+
+use crate::Endpoint;
+
+/// How much of a provider's own words an error message quotes.
+const QUOTED_BYTES: usize = 600;
+
+/// Marks of a limit that no short wait lifts. Gemini names its daily quotas `...PerDay...`.
+const QUOTA_MARKS: [&str; 7] = [
+    "insufficient_quota",
+    "enforced_spend_limit_reached",
+    "billing_error",
+    "billing_hard_limit_reached",
+    "credit balance is too low",
+    "PerDay",
+    "-per-day",
+];
+
+#[derive(Debug)]
+pub(crate) struct Failure {
+    kind: Kind,
+    /// The HTTP status, unless the failure came after a successful one.
+    status: Option<StatusCode>,
+    /// The provider's own words, neither redacted nor cut yet.
+    detail: String,
+    /// How long the provider asks to be left alone.
+    pub asked_wait: Option<Duration>,
+    /// The provider said `x-should-retry: false`.
+    is_final: bool,
+}
+
+#[derive(Debug)]
+enum Kind {
+    Transport(Error),
+    BadKey,
+    Forbidden,
+    NotFound,
+    Rejected,
+    Quota,
+    RateLimit,
+    Outage,
+    /// The provider gave up on its answer, for a reason that has no kind of its own.
+    Abandoned,
+    Unfinished,
+    Unreadable,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::new(Kind::Transport(error), String::new())
+    }
+}
+
+impl Failure {
+    fn new(kind: Kind, detail: String) -> Self {
+        Self {
+            kind,
+            status: None,
+            detail,
+            asked_wait: None,
+            is_final: false,
+        }
+    }
+
+    pub fn unfinished() -> Self {
+        Self::new(Kind::Unfinished, String::new())
+    }
+
+    pub fn unreadable(body: &[u8]) -> Self {
+        Self::new(Kind::Unreadable, String::from_utf8_lossy(body).into_owned())
+    }
+
+    pub fn abandoned(reason: impl Into<String>) -> Self {
+        Self::new(Kind::Abandoned, reason.into())
+    }
+
+    /// An error inside a response whose status was a success.
+    pub fn reported(body: &Value) -> Self {
+        Self::from_body(implied_status(error_of(body)), body)
+    }
+
+    pub fn from_response(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
+        let body =
+            serde_json::from_slice(body).unwrap_or_else(|_| String::from_utf8_lossy(body).into());
+        let failure = Self::from_body(Some(status.as_u16().into()), &body);
+        Self {
+            status: Some(status),
+            asked_wait: retry_after(headers).or(failure.asked_wait),
+            is_final: headers
+                .get("x-should-retry")
+                .is_some_and(|value| value == "false"),
+            ..failure
+        }
+    }
+
+    fn from_body(status: Option<u64>, body: &Value) -> Self {
+        let error = error_of(body);
+        let text = error.to_string();
+        let kind = match status {
+            Some(401) => Kind::BadKey,
+            Some(400) if text.contains("API_KEY_INVALID") => Kind::BadKey,
+            Some(402) => Kind::Quota,
+            None | Some(400 | 403 | 429) if QUOTA_MARKS.iter().any(|mark| text.contains(mark)) => {
+                Kind::Quota
+            }
+            Some(403) => Kind::Forbidden,
+            Some(404 | 405) => Kind::NotFound,
+            Some(429) => Kind::RateLimit,
+            Some(408 | 500..) => Kind::Outage,
+            Some(_) => Kind::Rejected,
+            None => Kind::Abandoned,
+        };
+        Self {
+            asked_wait: retry_delay(error),
+            ..Self::new(kind, words_of(error))
+        }
+    }
+
+    pub fn is_worth_retrying(&self) -> bool {
+        let may_pass = match &self.kind {
+            // The user has waited as long as they chose to, and the provider may bill each attempt.
+            Kind::Transport(Error::Timeout { .. }) => false,
+            Kind::Transport(error) => error.is_transient(),
+            Kind::RateLimit | Kind::Outage | Kind::Unfinished => true,
+            _ => false,
+        };
+        may_pass && !self.is_final
+    }
+
+    pub fn is_transient(&self) -> bool {
+        match &self.kind {
+            Kind::Transport(error) => error.is_transient(),
+            Kind::Quota | Kind::RateLimit | Kind::Outage | Kind::Abandoned | Kind::Unfinished => {
+                true
+            }
+            Kind::BadKey | Kind::Forbidden | Kind::NotFound | Kind::Rejected | Kind::Unreadable => {
+                false
+            }
+        }
+    }
+
+    /// What a server said of a request that it would not start on.
+    pub fn complaint(&self) -> Option<&str> {
+        (matches!(self.kind, Kind::Rejected) && self.status.is_some()).then_some(&self.detail)
+    }
+
+    /// A few words for the note on a retry.
+    pub fn cause(&self) -> String {
+        match (&self.kind, self.status) {
+            (_, Some(status)) => format!("HTTP {}", status.as_u16()),
+            (Kind::Transport(_), _) => "a connection failure".to_owned(),
+            (Kind::Unfinished, _) => "a reply that broke off".to_owned(),
+            _ => format!("an error in the reply ({})", self.detail),
+        }
+    }
+
+    pub fn explain(&self, endpoint: &Endpoint, retries: u32, secrets: &Redactor) -> String {
+        let (happened, advice) = self.wording(endpoint);
+        let mut message = format!("Provider '{}' {happened}", endpoint.name);
+        if let Some(status) = self.status {
+            message += &format!(" (HTTP {})", status.as_u16());
+        }
+        if retries > 0 {
+            message += &format!(", after {} attempts", retries + 1);
+        }
+        let quoted = excerpt(secrets.redacted(&self.detail).trim(), QUOTED_BYTES);
+        if !quoted.is_empty() {
+            message += &format!(": {}", quoted.trim_end_matches('.'));
+        }
+        if let Some(wait) = self.asked_wait.filter(|wait| !wait.is_zero()) {
+            message += &format!(". It asks to wait {wait:?}");
+        }
+        secrets.redacted(&format!("{message}. {advice}"))
+    }
+
+    /// What the provider did, and what the user can do.
+    fn wording(&self, endpoint: &Endpoint) -> (&'static str, String) {
+        let later = || "Try again later, or give the preset a `fallback`.".to_owned();
+        let address = || {
+            format!(
+                "its `base_url` (most end in /v1) and that it speaks `kind: {}`.",
+                endpoint.format.kind()
+            )
+        };
+        match &self.kind {
+            Kind::Transport(Error::Broken { origin, reason }) => (
+                "broke off",
+                format!("The connection to {origin} failed: {reason}. {}", later()),
+            ),
+            Kind::Transport(error) => ("gave no reply", error.to_string()),
+            Kind::BadKey if endpoint.key().is_none() => ("needs a key", endpoint.key_advice()),
+            Kind::BadKey => ("rejected the key", endpoint.key_advice()),
+            Kind::Forbidden => (
+                "denied access",
+                format!(
+                    "The key must be allowed to use this model. {}",
+                    endpoint.key_advice()
+                ),
+            ),
+            Kind::NotFound => (
+                "has no such model or path",
+                format!("Check the model's name, {}", address()),
+            ),
+            Kind::Rejected => (
+                "refused the request",
+                "Check the model's settings, the agent's tools and the conversation's length."
+                    .to_owned(),
+            ),
+            Kind::Quota => (
+                "says that the quota or credit is used up",
+                "Raise it with the provider, or use another preset.".to_owned(),
+            ),
+            Kind::RateLimit => ("is limiting the rate of requests", later()),
+            Kind::Outage => ("is failing or overloaded", later()),
+            Kind::Abandoned => ("gave up on its reply", later()),
+            Kind::Unfinished => ("stopped before its reply was complete", later()),
+            Kind::Unreadable => (
+                "sent something that is not a model's reply",
+                format!("Check {}", address()),
+            ),
+        }
+    }
+}
+
+/// Most servers wrap an error in `error`, and Google sometimes wraps that in a list.
+fn error_of(body: &Value) -> &Value {
+    let body = body.get(0).unwrap_or(body);
+    match &body["error"] {
+        error @ Value::Object(_) => error,
+        _ => body,
+    }
+}
+
+fn words_of(error: &Value) -> String {
+    let words = [error, &error["message"], &error["error"], &error["detail"]]
+        .into_iter()
+        .find_map(Value::as_str);
+    match (words, error["metadata"]["raw"].as_str()) {
+        // OpenRouter's own message says only that the provider behind it failed.
+        (Some(words), Some(upstream)) => format!("{words}: {upstream}"),
+        (Some(words), None) => words.to_owned(),
+        (None, _) => error.to_string(),
+    }
+}
+
+/// The status that `error` would have had, had it come before the reply began.
+fn implied_status(error: &Value) -> Option<u64> {
+    let labels = ["code", "status_code", "status", "type"];
+    labels.into_iter().find_map(|label| match &error[label] {
+        Value::Number(code) => code.as_u64().filter(|code| (400..600).contains(code)),
+        Value::String(name) => match name.as_str() {
+            "invalid_request_error" | "context_length_exceeded" | "invalid_prompt" => Some(400),
+            "authentication_error" | "invalid_api_key" => Some(401),
+            "insufficient_quota" => Some(402),
+            "permission_error" => Some(403),
+            "rate_limit_error" | "rate_limit_exceeded" => Some(429),
+            "api_error"
+            | "server_error"
+            | "overloaded_error"
+            | "server_is_overloaded"
+            | "timeout_error" => Some(500),
+            _ => None,
+        },
+        _ => None,
+    })
+}
+
+/// Gemini gives its wait in the body, as `48s`.
+fn retry_delay(error: &Value) -> Option<Duration> {
+    let details = error["details"].as_array()?;
+    let delay = details
+        .iter()
+        .find_map(|detail| detail["retryDelay"].as_str())?;
+    Duration::try_from_secs_f64(delay.strip_suffix('s')?.parse().ok()?).ok()
+}

@@ -1,0 +1,88 @@
+//! Names within a provider's alphabet and length.
+
+use std::collections::HashSet;
+
+use crate::Format;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Alphabet {
+    /// Allowed besides ASCII letters and digits.
+    punctuation: &'static str,
+    longest: usize,
+    starts_with_letter: bool,
+}
+
+impl Alphabet {
+    pub const PLAIN: Self = Self {
+        punctuation: "_-",
+        longest: 64,
+        starts_with_letter: false,
+    };
+
+    pub fn for_tools(format: Format) -> Self {
+        match format {
+            Format::Gemini => Self {
+                punctuation: "_-.:",
+                longest: 128,
+                starts_with_letter: true,
+            },
+            _ => Self::PLAIN,
+        }
+    }
+
+    /// The rule for a tool's top-level arguments, where a format has one.
+    pub fn for_arguments(format: Format) -> Option<Self> {
+        (format == Format::Anthropic).then_some(Self {
+            punctuation: "_-.",
+            ..Self::PLAIN
+        })
+    }
+
+    /// `name` if it fits, else a spelling that no other name has.
+    pub fn fit(self, name: &str) -> String {
+        let spelled = self.respell(name);
+        if spelled == name && name.len() <= self.longest {
+            spelled
+        } else {
+            self.with_digest(&spelled, name)
+        }
+    }
+
+    /// A distinct spelling for each name. One that fits keeps its own; a digest is added to another
+    /// only where it is too long or its spelling is taken, since models copy plain names better.
+    pub fn fit_all(self, names: &[&str]) -> Vec<String> {
+        let mut taken: HashSet<String> = names.iter().map(|&name| name.to_owned()).collect();
+        let fit = |&name: &&str| {
+            let spelled = self.respell(name);
+            if spelled.len() <= self.longest && (spelled == name || taken.insert(spelled.clone())) {
+                spelled
+            } else {
+                self.with_digest(&spelled, name)
+            }
+        };
+        names.iter().map(fit).collect()
+    }
+
+    fn respell(self, name: &str) -> String {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || self.punctuation.contains(c);
+        let mut spelled: String = name
+            .chars()
+            .map(|c| if allowed(c) { c } else { '_' })
+            .collect();
+        let starts_well = spelled
+            .starts_with(|c: char| !self.starts_with_letter || c.is_ascii_alphabetic() || c == '_');
+        if !starts_well {
+            spelled.insert(0, '_');
+        }
+        spelled
+    }
+
+    /// FNV-1a, because recordings hold these names and std's hashers may change between releases.
+    fn with_digest(self, spelled: &str, name: &str) -> String {
+        let digest = name.bytes().fold(0x811c_9dc5_u32, |digest, byte| {
+            (digest ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+        });
+        let suffix = format!("_{digest:08x}");
+        toolmill_trace::head(spelled, self.longest - suffix.len()).to_owned() + &suffix
+    }
+}
