@@ -1,13 +1,19 @@
 use serde_json::Value;
 
-use crate::{Exchange, Failure, Message, ShownResponse, StageRecord, Turn};
+use crate::{Exchange, Failure, Message, NestedRun, ShownResponse, StageRecord, Turn};
 
-/// Something that happened in a run. `call` is an index into the run's tool calls.
+/// The `call` of events that come from an agent's own handler.
+pub const HANDLER: usize = usize::MAX;
+
+/// Something that happened in a run. `call` is an index into the run's tool calls, or [`HANDLER`].
 #[derive(Clone, Debug)]
 pub enum Event {
     /// A message joined the conversation.
     Message(Message),
+    /// More of the text that a model is writing. The trace has the whole in its turn.
+    Text(String),
     TurnFinished(Turn),
+    NestedRunFinished(NestedRun),
     ToolStarted {
         call: usize,
         tool: String,

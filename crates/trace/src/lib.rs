@@ -10,15 +10,15 @@ mod redact;
 mod tracer;
 mod usage;
 
-pub use event::Event;
+pub use event::{Event, HANDLER};
 pub use message::{CallRequest, Message, Native, Role, Stop};
 pub use record::{
-    Exchange, Failure, Run, RunKind, ShownRequest, ShownResponse, Stage, StageRecord, Status,
-    ToolCall, Turn,
+    Exchange, Failure, NestedRun, Run, RunKind, ShownRequest, ShownResponse, Stage, StageRecord,
+    Status, ToolCall, Turn,
 };
 pub use redact::{REDACTED, Redactor};
 pub use tracer::{Observer, Tracer};
-pub use usage::{Usage, estimate_tokens};
+pub use usage::{Usage, add_costs, estimate_tokens};
 
 /// The time since `start` in milliseconds, to the microsecond.
 pub fn elapsed_ms(start: std::time::Instant) -> f64 {

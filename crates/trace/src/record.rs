@@ -59,6 +59,15 @@ pub struct Run {
     pub history: Vec<Message>,
     pub turns: Vec<Turn>,
     pub tool_calls: Vec<ToolCall>,
+    /// What the agent's own `handler` did: its requests and its log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handler: Option<ToolCall>,
+    /// The run that started this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nested_runs: Vec<NestedRun>,
+    /// Nested runs included.
     pub usage: Usage,
     /// In USD; unknown as soon as one model call has no price.
     pub cost: Option<f64>,
@@ -83,10 +92,38 @@ impl Run {
             history: Vec::new(),
             turns: Vec::new(),
             tool_calls: Vec::new(),
+            handler: None,
+            parent_id: None,
+            nested_runs: Vec::new(),
             usage: Usage::default(),
             cost: Some(0.0),
             error: None,
             duration_ms: 0.0,
+        }
+    }
+}
+
+/// A run that another started. Its own trace is stored under its `debug_id`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NestedRun {
+    pub debug_id: String,
+    pub kind: RunKind,
+    pub name: String,
+    pub status: Status,
+    pub usage: Usage,
+    pub cost: Option<f64>,
+}
+
+impl From<&Run> for NestedRun {
+    fn from(run: &Run) -> Self {
+        Self {
+            debug_id: run.debug_id.clone(),
+            kind: run.kind,
+            name: run.name.clone(),
+            status: run.run_status,
+            usage: run.usage,
+            cost: run.cost,
         }
     }
 }
@@ -140,9 +177,26 @@ pub struct ToolCall {
 }
 
 impl ToolCall {
+    pub(crate) fn new(tool: String, args: Value) -> Self {
+        Self {
+            tool,
+            call_id: None,
+            parent: None,
+            args,
+            status: Status::Cancelled,
+            stages: Vec::new(),
+            exchanges: Vec::new(),
+            logs: Vec::new(),
+            result: Value::Null,
+            error: None,
+            stage: None,
+            duration_ms: 0.0,
+        }
+    }
+
     /// The exchange of the tool's own `request`, as opposed to those of its hooks.
     pub fn main_exchange(&self) -> Option<&Exchange> {
-        self.exchanges.iter().find(|exchange| !exchange.from_hook)
+        self.exchanges.iter().rfind(|exchange| !exchange.from_hook)
     }
 }
 

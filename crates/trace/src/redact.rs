@@ -40,6 +40,26 @@ impl Redactor {
         self.with_spellings(|known| !occurrences(known, text).is_empty())
     }
 
+    /// How much of `text`, the start of a stream, can be shown now. The rest may begin a secret.
+    pub fn settled_length(&self, text: &str) -> usize {
+        self.with_spellings(|known| {
+            let longest = known.iter().map(String::len).max().unwrap_or(0);
+            let begins_one = |&at: &usize| {
+                text.get(at..).is_some_and(|tail| {
+                    known
+                        .iter()
+                        .any(|spelling| spelling.len() > tail.len() && spelling.starts_with(tail))
+                })
+            };
+            let cut = (text.len().saturating_sub(longest)..text.len()).find(begins_one);
+            let cut = cut.unwrap_or(text.len());
+            let mut whole = occurrences(known, text).into_iter();
+            whole
+                .find(|&(start, end)| start < cut && cut < end)
+                .map_or(cut, |(start, _)| start)
+        })
+    }
+
     pub fn text(&self, text: &mut String) {
         self.with_spellings(|known| redact_text(known, text));
     }

@@ -3,7 +3,10 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use crate::{CallRequest, Event, Exchange, Redactor, Run, Stage, Status, ToolCall, elapsed_ms};
+use crate::{
+    CallRequest, Event, Exchange, HANDLER, Redactor, Run, Stage, Status, ToolCall, add_costs,
+    elapsed_ms,
+};
 
 /// A live reader of a run's events.
 pub type Observer = Arc<dyn Fn(&Event) + Send + Sync>;
@@ -12,7 +15,7 @@ pub type Observer = Arc<dyn Fn(&Event) + Send + Sync>;
 pub struct Tracer {
     run: Mutex<Run>,
     started: Instant,
-    redactor: Redactor,
+    redactor: Arc<Redactor>,
     observer: Option<Observer>,
 }
 
@@ -21,8 +24,25 @@ impl Tracer {
         Self {
             run: Mutex::new(run),
             started: Instant::now(),
-            redactor: Redactor::default(),
+            redactor: Arc::default(),
             observer,
+        }
+    }
+
+    /// A tracer for a run inside this one. They share their secrets and their observer, which is
+    /// not shown the inner conversation.
+    pub fn nested(&self, mut run: Run) -> Self {
+        run.parent_id = Some(self.lock().debug_id.clone());
+        let observer = self.observer.clone().map(|outer| -> Observer {
+            Arc::new(move |event| {
+                if !matches!(event, Event::Text(_) | Event::Message(_)) {
+                    outer(event);
+                }
+            })
+        });
+        Self {
+            redactor: self.redactor.clone(),
+            ..Self::new(run, observer)
         }
     }
 
@@ -60,7 +80,7 @@ impl Tracer {
     pub fn start_request(&self, call: usize, exchange: Exchange) -> usize {
         let mut index = 0;
         self.emit_with(|run| {
-            index = run.tool_calls[call].exchanges.len();
+            index = call_of(run, call).exchanges.len();
             Event::RequestStarted { call, exchange }
         });
         index
@@ -75,11 +95,10 @@ impl Tracer {
     }
 
     /// Ends the run. `text` is the answer, if any, of a success and the error otherwise.
-    pub fn finish(self, status: Status, text: Option<String>) -> Run {
-        let mut run = self
-            .run
-            .into_inner()
-            .unwrap_or_else(PoisonError::into_inner);
+    pub fn finish(&self, status: Status, text: Option<String>) -> Run {
+        let mut open = self.lock();
+        let emptied = Run::new(open.debug_id.clone(), open.kind, &open.name);
+        let mut run = std::mem::replace(&mut *open, emptied);
         run.run_status = status;
         run.duration_ms = elapsed_ms(self.started);
         match status {
@@ -96,9 +115,9 @@ impl Tracer {
         self.run.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn emit_with(&self, make: impl FnOnce(&Run) -> Event) {
+    fn emit_with(&self, make: impl FnOnce(&mut Run) -> Event) {
         let mut run = self.lock();
-        let mut event = make(&run);
+        let mut event = make(&mut run);
         redact(&self.redactor, &mut event);
         if let Some(observer) = &self.observer {
             observer(&event);
@@ -159,7 +178,11 @@ fn redact(redactor: &Redactor, event: &mut Event) {
                 Err(failure) => text(&mut failure.message),
             }
         }
-        Event::Log { line, .. } | Event::Notice(line) | Event::Progress { task: line, .. } => {
+        Event::NestedRunFinished(_) => {}
+        Event::Text(line)
+        | Event::Log { line, .. }
+        | Event::Notice(line)
+        | Event::Progress { task: line, .. } => {
             text(line);
         }
     }
@@ -170,9 +193,7 @@ fn record(run: &mut Run, event: Event) {
         Event::Message(message) => run.history.push(message),
         Event::TurnFinished(turn) => {
             run.usage += turn.usage;
-            // Rounded to a picodollar, so that sums do not show the noise of binary fractions.
-            run.cost =
-                (run.cost.zip(turn.cost)).map(|(sum, cost)| ((sum + cost) * 1e12).round() / 1e12);
+            run.cost = add_costs(run.cost, turn.cost);
             run.turns.push(turn);
         }
         Event::ToolStarted {
@@ -182,27 +203,18 @@ fn record(run: &mut Run, event: Event) {
             args,
             ..
         } => run.tool_calls.push(ToolCall {
-            tool,
             call_id,
             parent,
-            args,
-            status: Status::Cancelled,
-            stages: Vec::new(),
-            exchanges: Vec::new(),
-            logs: Vec::new(),
-            result: Value::Null,
-            error: None,
-            stage: None,
-            duration_ms: 0.0,
+            ..ToolCall::new(tool, args)
         }),
         Event::StageFinished { call, record } => {
-            let call = &mut run.tool_calls[call];
+            let call = call_of(run, call);
             if record.stage == Stage::Arguments && record.status == Status::Success {
                 call.args = record.output.clone();
             }
             call.stages.push(record);
         }
-        Event::RequestStarted { call, exchange } => run.tool_calls[call].exchanges.push(exchange),
+        Event::RequestStarted { call, exchange } => call_of(run, call).exchanges.push(exchange),
         Event::RequestFinished {
             call,
             exchange,
@@ -210,19 +222,19 @@ fn record(run: &mut Run, event: Event) {
             notes,
             duration_ms,
         } => {
-            let exchange = &mut run.tool_calls[call].exchanges[exchange];
+            let exchange = &mut call_of(run, call).exchanges[exchange];
             exchange.response = response;
             exchange.notes = notes;
             exchange.duration_ms = duration_ms;
         }
-        Event::Log { call, line } => run.tool_calls[call].logs.push(line),
+        Event::Log { call, line } => call_of(run, call).logs.push(line),
         Event::ToolFinished {
             call,
             outcome,
             duration_ms,
             ..
         } => {
-            let call = &mut run.tool_calls[call];
+            let call = call_of(run, call);
             call.duration_ms = duration_ms;
             match outcome {
                 Ok(result) => (call.status, call.result) = (Status::Success, result),
@@ -233,6 +245,20 @@ fn record(run: &mut Run, event: Event) {
                 }
             }
         }
-        Event::Progress { .. } | Event::Notice(_) => {}
+        Event::NestedRunFinished(nested) => {
+            run.usage += nested.usage;
+            run.cost = add_costs(run.cost, nested.cost);
+            run.nested_runs.push(nested);
+        }
+        Event::Text(_) | Event::Progress { .. } | Event::Notice(_) => {}
+    }
+}
+
+fn call_of(run: &mut Run, call: usize) -> &mut ToolCall {
+    match call {
+        HANDLER => {
+            (run.handler).get_or_insert_with(|| ToolCall::new(run.name.clone(), Value::Null))
+        }
+        index => &mut run.tool_calls[index],
     }
 }

@@ -47,6 +47,11 @@ impl std::ops::AddAssign for Usage {
     }
 }
 
+/// Unknown if either is. Rounded to a picodollar, to hide the noise of binary fractions.
+pub fn add_costs(sum: Option<f64>, cost: Option<f64>) -> Option<f64> {
+    Some(((sum? + cost?) * 1e12).round() / 1e12)
+}
+
 /// Roughly what `text` costs a model, without loading any tokenizer.
 ///
 /// JSON is dense in punctuation and digits, so runs of each kind of character are weighed apart

@@ -1,1 +1,44 @@
-//! Internal to Toolmill: files to checked definitions, or diagnostics.
+//! Internal to Toolmill: a workspace's files as checked definitions, or as problems.
+//!
+//! Nothing here touches the network or the store. Definitions are read on first use, so running
+//! one tool does not pay for the others.
+
+mod agent;
+mod check;
+mod document;
+mod dotenv;
+mod files;
+mod hook;
+mod limits;
+mod models;
+mod parameters;
+mod problem;
+mod reader;
+mod request;
+mod schema;
+mod service;
+mod settings;
+mod shape;
+mod skill;
+mod template;
+mod tool;
+mod workspace;
+mod yaml;
+
+pub use agent::{Agent, ModelChoice, is_agent_key, matches_tool, split_front_matter};
+pub use check::{Checked, Finding};
+pub use dotenv::Variables;
+pub use files::decode_text;
+pub use hook::Hook;
+pub use limits::Limits;
+pub use models::{Account, Budget, BudgetScope, Period, Preset, Price, Provider, ProviderKind};
+pub use parameters::{OutputSchema, Parameters};
+pub use problem::{LoadError, Problem, Severity, did_you_mean};
+pub use request::{Body, RequestTemplate, Target};
+pub use schema::FileKind;
+pub use service::{Auth, ClientAuth, OAuth2, Service};
+pub use settings::Settings;
+pub use skill::Skill;
+pub use template::Templated;
+pub use tool::{DeclaredEffect, Stub, Tool};
+pub use workspace::Workspace;

@@ -1,0 +1,202 @@
+//! Agent files: front matter, then the system prompt.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use toolmill_script::Template;
+use wildmatch::WildMatch;
+
+use crate::document::{Document, Place};
+use crate::files::Source;
+use crate::hook::{HookFile, HookFiles};
+use crate::reader::Reader;
+use crate::service::Words;
+use crate::template::{PROMPT_ROOTS, Placeholders, Use};
+use crate::{FileKind, Hook, OutputSchema, Problem, yaml};
+
+#[derive(Clone, Debug)]
+pub struct Agent {
+    pub key: String,
+    /// From the workspace's root.
+    pub file: String,
+    pub name: String,
+    pub description: Option<String>,
+    pub role: Option<String>,
+    pub model: ModelChoice,
+    /// Names or globs.
+    pub tools: Vec<String>,
+    pub skills: Vec<String>,
+    pub memory: bool,
+    pub max_turns: Option<u32>,
+    pub output_schema: Option<Arc<OutputSchema>>,
+    pub handler: Option<Hook>,
+    pub color: Option<String>,
+    /// Absent only in a file that has errors.
+    pub prompt: Option<Template>,
+}
+
+/// What answers for an agent. The other fields override the preset's.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ModelChoice {
+    pub preset: Option<String>,
+    pub provider: Option<String>,
+    pub model: Option<String>,
+    pub reasoning_effort: Option<String>,
+    pub account: Option<String>,
+}
+
+/// The front matter of a Toolmill agent. The file's stem is its key, and its text the system prompt.
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct AgentFile {
+    /// Shown in lists. Default: the key.
+    name: Option<String>,
+    description: Option<String>,
+    /// A built-in role or expert, whose persona comes before the prompt.
+    role: Option<String>,
+    /// A preset of tm.yaml. With no preset and no provider: `default`.
+    preset: Option<String>,
+    /// With `model`, instead of a preset.
+    provider: Option<String>,
+    /// Alone, it replaces the preset's model.
+    model: Option<String>,
+    /// Such as low, medium or high.
+    reasoning_effort: Option<String>,
+    /// One of the provider's `accounts`.
+    account: Option<String>,
+    /// The tools that it may call, by name or glob. Absent means none.
+    tools: Option<Words>,
+    /// Folders under skills/.
+    skills: Option<Words>,
+    /// Whether it keeps notes from one run to the next.
+    #[serde(default)]
+    memory: bool,
+    /// The most model calls in one run. Default: 10.
+    #[schemars(range(min = 1))]
+    max_turns: Option<u32>,
+    /// A JSON Schema that the answer must fit.
+    output_schema: Option<Map<String, Value>>,
+    /// JavaScript over `input` and `ctx` that returns the answer, in place of the model loop.
+    handler: Option<HookFile>,
+    /// As "#rrggbb".
+    color: Option<String>,
+}
+
+pub fn is_agent_key(key: &str) -> bool {
+    (1..=64).contains(&key.len())
+        && key
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-'))
+}
+
+/// Whether the name or glob `pattern` covers the tool `name`. The workbench's own tools are
+/// powerful, so `*` does not reach them: a pattern must spell out `tm__`.
+pub fn matches_tool(pattern: &str, name: &str) -> bool {
+    pattern.starts_with("tm__") == name.starts_with("tm__") && WildMatch::new(pattern).matches(name)
+}
+
+/// The byte ranges of the front matter and of the text after it.
+fn front_matter_ranges(source: &Source) -> Result<(Range<usize>, Range<usize>), Problem> {
+    let text = &source.text;
+    let mut lines = text.split_inclusive('\n').scan(0, |start, line| {
+        *start += line.len();
+        Some((*start - line.len()..*start, line.trim_end()))
+    });
+    let Some((opening, "---")) = lines.find(|(_, line)| !line.is_empty()) else {
+        return Ok((0..0, 0..text.len()));
+    };
+    match lines.find(|(_, line)| *line == "---") {
+        Some((closing, _)) => Ok((opening.end..closing.start, closing.end..text.len())),
+        None => Err(Problem::at(
+            source,
+            opening,
+            "the front matter is never closed",
+            "End it with a line of `---`.",
+        )),
+    }
+}
+
+/// The front matter, in which the text after it has the place [`BODY`], and that text.
+pub(crate) fn parse_markdown(source: &Source) -> Result<(Document, String), Problem> {
+    let (front, body) = front_matter_ranges(source)?;
+    let mut document = yaml::parse(source, front)?;
+    let text = source.text[body.clone()].trim().to_owned();
+    document.places.insert(
+        BODY.to_owned(),
+        Place {
+            key: None,
+            value: body,
+        },
+    );
+    Ok((document, text))
+}
+
+/// The front matter and the text of a Markdown file from anywhere; `path` only names it in problems.
+pub fn split_front_matter(path: &str, text: &str) -> Result<(Value, String), Problem> {
+    let source = Source {
+        path: path.to_owned(),
+        text: text.replace("\r\n", "\n"),
+    };
+    parse_markdown(&source).map(|(document, body)| (document.value, body))
+}
+
+const BODY: &str = "/~body";
+
+impl Agent {
+    /// Reads as much as it can; the agent is usable only if the reader has no errors.
+    pub(crate) fn read(
+        key: &str,
+        source: Source,
+        hooks: HookFiles<'_>,
+    ) -> Result<(Self, Reader, Vec<Use>), Problem> {
+        let (document, body) = parse_markdown(&source)?;
+        let (mut reader, file): (_, AgentFile) =
+            Reader::read(source, document, FileKind::Agent.schema());
+        if !is_agent_key(key) {
+            let help = "Rename the file: up to 64 lower-case letters, digits, `_` and `-`.";
+            let problem = Problem::in_file(
+                &reader.source.path,
+                format!("`{key}` cannot be an agent's key"),
+                help,
+            );
+            reader.report("", problem);
+        }
+        if file.preset.is_some() && file.provider.is_some() {
+            let help = "Keep `preset`, or `provider` with `model`.";
+            reader.key_error(
+                "/provider",
+                "the agent names both a preset and a provider",
+                help,
+            );
+        }
+        let mut placeholders = Placeholders::over(PROMPT_ROOTS);
+        let agent = Self {
+            key: key.to_owned(),
+            file: reader.source.path.clone(),
+            name: file.name.unwrap_or_else(|| key.to_owned()),
+            description: file.description,
+            role: file.role,
+            model: ModelChoice {
+                preset: file.preset,
+                provider: file.provider,
+                model: file.model,
+                reasoning_effort: file.reasoning_effort,
+                account: file.account,
+            },
+            tools: Words::list(file.tools),
+            skills: Words::list(file.skills),
+            memory: file.memory,
+            max_turns: file.max_turns,
+            output_schema: (file.output_schema)
+                .and_then(|schema| OutputSchema::read(&mut reader, "/output_schema", schema))
+                .map(Arc::new),
+            handler: hooks.read(&mut reader, "/handler", file.handler, &["input"]),
+            color: file.color,
+            prompt: placeholders.text(&mut reader, BODY, &body),
+        };
+        Ok((agent, reader, placeholders.uses))
+    }
+}

@@ -1,0 +1,58 @@
+use std::collections::HashMap;
+use std::ops::Range;
+
+use serde_json::Value;
+
+/// Where a value, and the key that holds it, lie in a file, as byte ranges.
+#[derive(Clone, Debug)]
+pub(crate) struct Place {
+    pub key: Option<Range<usize>>,
+    pub value: Range<usize>,
+}
+
+/// Parsed data that remembers where each part was written.
+#[derive(Debug, Default)]
+pub(crate) struct Document {
+    pub value: Value,
+    /// By JSON pointer.
+    pub places: HashMap<String, Place>,
+}
+
+/// The JSON pointer to `key` inside `parent`.
+pub(crate) fn child(parent: &str, key: &str) -> String {
+    format!("{parent}/{}", key.replace('~', "~0").replace('/', "~1"))
+}
+
+/// Whether `pointer` is `ancestor` or lies inside it.
+pub(crate) fn is_within(pointer: &str, ancestor: &str) -> bool {
+    (pointer.strip_prefix(ancestor)).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// A pointer as people write it: `/request/query/a` is `request.query.a`.
+pub(crate) fn dotted(pointer: &str) -> String {
+    let keys = pointer.trim_start_matches('/').replace('/', ".");
+    keys.replace("~1", "/").replace("~0", "~")
+}
+
+impl Document {
+    /// Lays `layer`, which was written at `pointer`, over the top level: maps merge, all else replaces.
+    pub(crate) fn overlay(&mut self, pointer: &str, layer: Value) {
+        merge(&mut self.value, layer);
+        let moved: Vec<_> = (self.places.iter())
+            .filter(|(at, _)| *at != pointer && is_within(at, pointer))
+            .map(|(at, place)| (at[pointer.len()..].to_owned(), place.clone()))
+            .collect();
+        self.places.extend(moved);
+    }
+}
+
+fn merge(base: &mut Value, layer: Value) {
+    match (base, layer) {
+        (Value::Object(base), Value::Object(layer)) => {
+            for (key, value) in layer {
+                merge(base.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (base, layer) => *base = layer,
+    }
+}

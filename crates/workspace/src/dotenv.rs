@@ -1,0 +1,188 @@
+//! The variables behind `env` and `secrets`.
+//!
+//! `.env` is parsed here because the usual library expands `$` inside secrets, and its errors
+//! quote the line, secret included, without its number.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use crate::Problem;
+use crate::files::Source;
+
+const FILE: &str = ".env";
+
+/// They open Toolmill's own server and store, so no definition may read them.
+pub(crate) const RESERVED: [&str; 2] = ["TM_TOKEN", "TM_DATABASE_URL"];
+
+#[derive(Default)]
+pub struct Variables {
+    from_file: HashMap<String, String>,
+    pub(crate) problems: Vec<Problem>,
+}
+
+impl Variables {
+    pub(crate) fn load(root: &Path, max_bytes: u64) -> Self {
+        // A folder of that name is a Python virtual environment.
+        if !root.join(FILE).is_file() {
+            return Self::default();
+        }
+        match Source::read(root, FILE, max_bytes) {
+            Ok(source) => Self::parse(&source.text),
+            Err(problem) => Self {
+                problems: vec![problem],
+                ..Self::default()
+            },
+        }
+    }
+
+    /// The process environment wins over the file.
+    pub fn get(&self, name: &str) -> Option<String> {
+        if RESERVED
+            .iter()
+            .any(|reserved| reserved.eq_ignore_ascii_case(name))
+        {
+            return None;
+        }
+        std::env::var(name)
+            .ok()
+            .or_else(|| self.from_file.get(name).cloned())
+    }
+
+    /// What to do about a variable that is not set.
+    pub fn advice(&self, name: &str) -> String {
+        let advice = format!("Add {name}=... to .env, or export it.");
+        match self.problems.first() {
+            Some(problem) => format!("{advice} Note {problem}"),
+            None => advice,
+        }
+    }
+
+    fn parse(text: &str) -> Self {
+        let mut variables = Self::default();
+        let (mut rest, mut line) = (text, 1);
+        while !rest.is_empty() {
+            let after = match entry(rest) {
+                Ok((pair, after)) => {
+                    variables.from_file.extend(pair);
+                    after
+                }
+                Err((message, help)) => {
+                    let problem = Problem::in_file(FILE, message, help);
+                    variables.problems.push(Problem { line, ..problem });
+                    split_line(rest).1
+                }
+            };
+            line += rest[..rest.len() - after.len()].matches('\n').count();
+            rest = after;
+        }
+        variables
+    }
+}
+
+fn split_line(text: &str) -> (&str, &str) {
+    text.split_once('\n').unwrap_or((text, ""))
+}
+
+type Entry<'a> = (Option<(String, String)>, &'a str);
+
+/// The entry, comment or blank line at the start of `text`, and what follows it.
+fn entry(text: &str) -> Result<Entry<'_>, (&'static str, &'static str)> {
+    let (line, next_lines) = split_line(text);
+    if line.trim().is_empty() || line.trim_start().starts_with('#') {
+        return Ok((None, next_lines));
+    }
+    let not_an_entry = (
+        "this line is not NAME=value",
+        "Write NAME=value, or start a comment with #.",
+    );
+    let (name, unquoted) = line.split_once('=').ok_or(not_an_entry)?;
+    let value = text[name.len() + 1..].trim_start_matches([' ', '\t']);
+    let name = match name.split_whitespace().collect::<Vec<_>>()[..] {
+        [name] | ["export", name] => name,
+        _ => return Err(not_an_entry),
+    };
+    if !name
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+    {
+        return Err(not_an_entry);
+    }
+    let Some(quote @ ('"' | '\'')) = value.chars().next() else {
+        let comment = unquoted
+            .find(" #")
+            .into_iter()
+            .chain(unquoted.find("\t#"))
+            .min();
+        let value = unquoted[..comment.unwrap_or(unquoted.len())].trim();
+        return Ok((Some((name.to_owned(), value.to_owned())), next_lines));
+    };
+    let badly_quoted = (
+        "this value's quotes do not match",
+        "Close the quote at the end of the value, and escape inner double quotes as \\\".",
+    );
+    let (value, after) = quoted(&value[1..], quote).ok_or(badly_quoted)?;
+    let (trailing, next_lines) = split_line(after);
+    if !trailing.trim().is_empty() && !trailing.trim_start().starts_with('#') {
+        return Err(badly_quoted);
+    }
+    Ok((Some((name.to_owned(), value)), next_lines))
+}
+
+/// The value up to the closing `quote`, and what follows that.
+fn quoted(text: &str, quote: char) -> Option<(String, &str)> {
+    let mut value = String::new();
+    let mut characters = text.chars();
+    loop {
+        match characters.next()? {
+            c if c == quote => return Some((value, characters.as_str())),
+            '\\' if quote == '"' => match characters.next()? {
+                'n' => value.push('\n'),
+                'r' => value.push('\r'),
+                't' => value.push('\t'),
+                escaped @ ('"' | '\\' | '$') => value.push(escaped),
+                other => value.extend(['\\', other]),
+            },
+            c => value.push(c),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_read_as_people_write_them() {
+        let variables = Variables::parse(concat!(
+            "# note\n\nexport A=one\nB = two words  # note\nC='p$ss #1'\nD=\"l1\\nl2 \\\"q\\\"\" # note\n",
+            "E=\"first\nsecond\"\nF=a#b$HOME==\nG=\nH= # note\n",
+        ));
+        assert_eq!(variables.problems, []);
+        let values =
+            ["A", "B", "C", "D", "E", "F", "G", "H"].map(|name| &variables.from_file[name]);
+        let expected = [
+            "one",
+            "two words",
+            "p$ss #1",
+            "l1\nl2 \"q\"",
+            "first\nsecond",
+            "a#b$HOME==",
+            "",
+            "",
+        ];
+        assert_eq!(values, expected);
+    }
+
+    #[test]
+    fn a_bad_line_is_named_but_not_shown_and_the_others_are_kept() {
+        let variables = Variables::parse("A=\"1\n2\"\nhunter2-secret\nB='open\nC=3\n");
+        let lines: Vec<_> = variables
+            .problems
+            .iter()
+            .map(|problem| problem.line)
+            .collect();
+        assert_eq!(lines, [3, 4]);
+        assert!(!format!("{:?}", variables.problems).contains("hunter2"));
+        assert_eq!(variables.from_file["C"], "3");
+    }
+}

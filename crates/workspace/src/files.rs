@@ -1,0 +1,158 @@
+//! All that this crate reads from disk.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use toolmill_trace::human_bytes;
+use walkdir::WalkDir;
+
+use crate::Problem;
+
+pub(crate) const DATA_EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+
+/// A file's text, with `\n` line ends.
+#[derive(Debug)]
+pub(crate) struct Source {
+    /// From the workspace's root.
+    pub path: String,
+    pub text: String,
+}
+
+impl Source {
+    pub(crate) fn read(root: &Path, path: &str, max_bytes: u64) -> Result<Self, Problem> {
+        let unreadable = |reason: &dyn std::fmt::Display| {
+            let message = format!("the file cannot be read: {reason}");
+            Problem::in_file(path, message, "Check its path and its permissions.")
+        };
+        let full = root.join(path);
+        // Opening a pipe or a device could wait for ever.
+        if !full
+            .metadata()
+            .map_err(|error| unreadable(&error))?
+            .is_file()
+        {
+            return Err(unreadable(&"it is not a regular file"));
+        }
+        let mut bytes = Vec::new();
+        std::fs::File::open(full)
+            .and_then(|file| {
+                file.take(max_bytes.saturating_add(1))
+                    .read_to_end(&mut bytes)
+            })
+            .map_err(|error| unreadable(&error))?;
+        if bytes.len() as u64 > max_bytes {
+            return Err(Problem::in_file(
+                path,
+                format!("the file is larger than {}", human_bytes(max_bytes)),
+                "Make it smaller, or raise `limits.file_size` in tm.yaml.",
+            ));
+        }
+        let mut text = decode_text(&bytes).map_err(|line| Problem {
+            line,
+            ..Problem::in_file(
+                path,
+                "the file is not UTF-8 or UTF-16 text",
+                "Save it as UTF-8.",
+            )
+        })?;
+        if text.contains('\r') {
+            text = text.replace("\r\n", "\n").replace('\r', "\n");
+        }
+        Ok(Self {
+            path: path.to_owned(),
+            text,
+        })
+    }
+}
+
+/// Text saved as UTF-8 or UTF-16, with or without a byte-order mark; or the first line that is not.
+pub fn decode_text(bytes: &[u8]) -> Result<String, usize> {
+    let encoding = match (Encoding::for_bom(bytes), bytes) {
+        (Some((encoding, _)), _) => encoding,
+        (None, [1..=127, 0, _, 0, ..]) => UTF_16LE,
+        (None, [0, 1..=127, 0, _, ..]) => UTF_16BE,
+        _ => encoding_rs::UTF_8,
+    };
+    let (text, malformed) = encoding.decode_with_bom_removal(bytes);
+    match text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
+        Some(at) => Err(text[..at].matches('\n').count() + 1),
+        None => Ok(text.into_owned()),
+    }
+}
+
+/// The files below a folder, by the name that each defines.
+#[derive(Debug, Default)]
+pub(crate) struct Index {
+    pub paths: BTreeMap<String, Vec<String>>,
+    /// Folders and links that could not be read.
+    pub problems: Vec<Problem>,
+}
+
+impl Index {
+    /// Indexes the files with one of `extensions` by their stem.
+    pub(crate) fn by_stem(root: &Path, folder: &str, extensions: &[&str]) -> Self {
+        Self::build(root, folder, |path| {
+            let extension = path.extension()?.to_str()?;
+            let wanted = extensions
+                .iter()
+                .any(|known| known.eq_ignore_ascii_case(extension));
+            path.file_stem().filter(|_| wanted)
+        })
+    }
+
+    pub(crate) fn build(
+        root: &Path,
+        folder: &str,
+        name_of: impl Fn(&Path) -> Option<&std::ffi::OsStr>,
+    ) -> Self {
+        let mut index = Self::default();
+        for entry in walk(&root.join(folder)) {
+            match entry {
+                Ok(entry) if entry.file_type().is_dir() => {}
+                Ok(entry) => {
+                    if let Some(name) = name_of(entry.path()) {
+                        let paths = index.paths.entry(name.to_string_lossy().into_owned());
+                        paths.or_default().push(relative(root, entry.path()));
+                    }
+                }
+                Err(error) if error.depth() == 0 && !root.join(folder).exists() => {}
+                Err(error) => index.problems.push(Problem::in_file(
+                    &error
+                        .path()
+                        .map_or(folder.to_owned(), |path| relative(root, path)),
+                    match error.io_error() {
+                        Some(cause) => format!("it cannot be read: {cause}"),
+                        None => "it is a link that leads back to itself".to_owned(),
+                    },
+                    "Mend or remove it.",
+                )),
+            }
+        }
+        index.paths.values_mut().for_each(|paths| paths.sort());
+        index
+    }
+}
+
+/// Everything below `folder` but hidden files, such as editors' swap files, and installed packages.
+pub(crate) fn walk(
+    folder: &Path,
+) -> impl Iterator<Item = Result<walkdir::DirEntry, walkdir::Error>> + use<> {
+    WalkDir::new(folder)
+        .follow_links(true)
+        .into_iter()
+        .filter_entry(|entry| {
+            let name = entry.file_name().as_encoded_bytes();
+            entry.depth() == 0 || !(name.starts_with(b".") || name == b"node_modules")
+        })
+}
+
+pub(crate) fn relative(root: &Path, path: &Path) -> String {
+    let text = path.strip_prefix(root).unwrap_or(path).to_string_lossy();
+    if cfg!(windows) {
+        text.replace('\\', "/")
+    } else {
+        text.into_owned()
+    }
+}

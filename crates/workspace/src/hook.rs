@@ -1,0 +1,159 @@
+//! JavaScript and jq in definitions, checked when they are read: a mistake in `postprocess` must
+//! show before the write is sent, not after.
+
+use std::path::{Component, Path};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+use toolmill_script::SyntaxError;
+
+use crate::Problem;
+use crate::files::Source;
+use crate::reader::Reader;
+
+/// The body of an async JavaScript function.
+#[derive(Clone, Debug)]
+pub struct Hook {
+    pub body: String,
+    /// Its inputs, which `ctx` follows.
+    pub parameters: &'static [&'static str],
+    file: String,
+    first_line: usize,
+}
+
+impl Hook {
+    /// `file:line` for a line of the body.
+    pub fn place(&self, line: Option<usize>) -> String {
+        format!(
+            "{}:{}",
+            self.file,
+            self.first_line + line.unwrap_or(1).saturating_sub(1)
+        )
+    }
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(description = "", extend(
+    "type" = ["string", "object"],
+    "properties" = {"file": {"type": "string", "description": "A path from the workspace's root."}},
+    "additionalProperties" = false,
+))]
+pub(crate) struct HookFile(Value);
+
+/// Where hooks' files are read from.
+#[derive(Clone, Copy)]
+pub(crate) struct HookFiles<'a> {
+    pub root: &'a Path,
+    pub max_bytes: u64,
+}
+
+const JS_HELP: &str = "A hook is the body of an async function, such as `return {...args}`.";
+
+impl HookFiles<'_> {
+    pub(crate) fn read(
+        self,
+        reader: &mut Reader,
+        pointer: &str,
+        hook: Option<HookFile>,
+        parameters: &'static [&'static str],
+    ) -> Option<Hook> {
+        let with_ctx = [parameters, &["ctx"]].concat();
+        let describe =
+            |error: &SyntaxError| format!("this JavaScript does not parse: {}", error.message);
+        match hook?.0 {
+            Value::String(body) => {
+                if let Err(error) = toolmill_script::check_js(&body, &with_ctx) {
+                    report_inline(reader, pointer, &body, &error, describe(&error), JS_HELP);
+                }
+                let first_code = body
+                    .lines()
+                    .position(|line| !line.trim().is_empty())
+                    .unwrap_or(0);
+                let span = reader.fragment_span(
+                    pointer,
+                    body.lines().nth(first_code).unwrap_or_default().trim(),
+                );
+                let line = reader.source.text[..span.start].matches('\n').count() + 1;
+                Some(Hook {
+                    parameters,
+                    file: reader.source.path.clone(),
+                    first_line: line.saturating_sub(first_code).max(1),
+                    body,
+                })
+            }
+            reference => {
+                let source = self.source(reader, pointer, reference["file"].as_str())?;
+                if let Err(error) = toolmill_script::check_js(&source.text, &with_ctx) {
+                    let span = line_span(&source.text, error.line.unwrap_or(1));
+                    reader.report(
+                        pointer,
+                        Problem::at(&source, span, describe(&error), JS_HELP),
+                    );
+                }
+                Some(Hook {
+                    body: source.text,
+                    parameters,
+                    file: source.path,
+                    first_line: 1,
+                })
+            }
+        }
+    }
+
+    fn source(self, reader: &mut Reader, pointer: &str, path: Option<&str>) -> Option<Source> {
+        let path = reader.require(
+            pointer,
+            "file",
+            path,
+            "Write {file: handlers/name.js}, or the code as text.",
+        )?;
+        let at = format!("{pointer}/file");
+        let help = "Give a path from the workspace's root, such as handlers/audit.js.";
+        let inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+        if !Path::new(path).components().all(inside) {
+            reader.error(&at, "a hook's file must lie inside the workspace", help);
+            return None;
+        }
+        if !self.root.join(path).exists() {
+            reader.error(&at, format!("there is no file {path}"), help);
+            return None;
+        }
+        Source::read(self.root, path, self.max_bytes)
+            .map_err(|problem| reader.report(&at, problem))
+            .ok()
+    }
+}
+
+pub(crate) fn check_jq(reader: &mut Reader, pointer: &str, filter: &str) {
+    if let Err(error) = toolmill_script::check_jq(filter) {
+        let message = format!("this jq filter does not parse: {}", error.message);
+        let help = "Write a jq filter over the response body, such as `{id, total: .amount}`.";
+        report_inline(reader, pointer, filter, &error, message, help);
+    }
+}
+
+fn report_inline(
+    reader: &mut Reader,
+    pointer: &str,
+    code: &str,
+    error: &SyntaxError,
+    message: String,
+    help: &str,
+) {
+    let line = &code[line_span(code, error.line.unwrap_or(1))];
+    let span = reader.fragment_span(pointer, line);
+    reader.report_at(pointer, span, message, help);
+}
+
+/// The text of line `number` without its indentation; of the last line, if there are fewer.
+fn line_span(text: &str, number: usize) -> std::ops::Range<usize> {
+    let mut span = 0..0;
+    let mut start = 0;
+    for line in text.trim_end().split_inclusive('\n').take(number.max(1)) {
+        let indent = line.len() - line.trim_start().len();
+        span = start + indent..start + indent + line.trim().len();
+        start += line.len();
+    }
+    span
+}

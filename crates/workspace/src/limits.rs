@@ -1,0 +1,155 @@
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::reader::Reader;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub request_timeout: Duration,
+    pub model_timeout: Duration,
+    pub response_size: u64,
+    pub tool_result_size: u64,
+    pub script: toolmill_script::Limits,
+    pub max_turns: u32,
+    pub max_depth: u32,
+    pub file_size: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            request_timeout: Duration::from_secs(30),
+            model_timeout: Duration::from_secs(600),
+            response_size: 32 << 20,
+            tool_result_size: 64 << 10,
+            script: toolmill_script::Limits::default(),
+            max_turns: 10,
+            max_depth: 4,
+            file_size: 4 << 20,
+        }
+    }
+}
+
+/// An amount with a unit, or a bare number of seconds or bytes.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(description = "", extend("type" = ["string", "number"]))]
+pub(crate) struct Amount(serde_json::Value);
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct LimitsFile {
+    /// The time for one request of a tool. Default: 30s.
+    request_timeout: Option<Amount>,
+    /// The time for one call to a model. Default: 10m.
+    model_timeout: Option<Amount>,
+    /// The largest response, after decompression. Default: 32MiB.
+    response_size: Option<Amount>,
+    /// What a model is shown of one tool result. Default: 64KiB.
+    tool_result_size: Option<Amount>,
+    /// The computing time of one hook or jq filter. Default: 5s.
+    script_time: Option<Amount>,
+    /// The memory of one hook or jq filter. Default: 256MiB.
+    script_memory: Option<Amount>,
+    /// Model calls in a run, for agents that set no `max_turns`. Default: 10.
+    #[schemars(range(min = 1))]
+    max_turns: Option<u32>,
+    /// How deep tools and agents may call one another. Default: 4.
+    #[schemars(range(min = 1, max = 16))]
+    max_depth: Option<u32>,
+    /// The largest definition file, besides tm.yaml. Default: 4MiB.
+    file_size: Option<Amount>,
+}
+
+impl LimitsFile {
+    pub(crate) fn check(self, reader: &mut Reader) -> Limits {
+        let usual = Limits::default();
+        let mut time = |key: &str, amount, default| {
+            duration(reader, &format!("/limits/{key}"), amount).unwrap_or(default)
+        };
+        let request_timeout = time(
+            "request_timeout",
+            self.request_timeout,
+            usual.request_timeout,
+        );
+        let model_timeout = time("model_timeout", self.model_timeout, usual.model_timeout);
+        let compute = time("script_time", self.script_time, usual.script.compute);
+        let mut bytes = |key: &str, amount, default| {
+            size(reader, &format!("/limits/{key}"), amount).unwrap_or(default)
+        };
+        let memory = bytes("script_memory", self.script_memory, usual.script.memory);
+        Limits {
+            request_timeout,
+            model_timeout,
+            response_size: bytes("response_size", self.response_size, usual.response_size),
+            tool_result_size: bytes(
+                "tool_result_size",
+                self.tool_result_size,
+                usual.tool_result_size,
+            ),
+            script: toolmill_script::Limits { compute, memory },
+            max_turns: self.max_turns.unwrap_or(usual.max_turns),
+            max_depth: self.max_depth.unwrap_or(usual.max_depth),
+            file_size: bytes("file_size", self.file_size, usual.file_size),
+        }
+    }
+}
+
+impl Amount {
+    /// The amount in the first of `units`, if it is above zero and at most `most`.
+    fn in_units(&self, units: &[(&str, f64)], most: f64) -> Option<f64> {
+        let text = toolmill_trace::plain_text(&self.0).to_ascii_lowercase();
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        let (_, scale) = units.iter().find(|(name, _)| *name == unit.trim())?;
+        let amount = number.trim().parse::<f64>().ok()? * scale;
+        (amount > 0.0 && amount <= most).then_some(amount)
+    }
+}
+
+pub(crate) fn duration(
+    reader: &mut Reader,
+    pointer: &str,
+    amount: Option<Amount>,
+) -> Option<Duration> {
+    let units = [
+        ("", 1.0),
+        ("s", 1.0),
+        ("ms", 0.001),
+        ("m", 60.0),
+        ("min", 60.0),
+        ("h", 3600.0),
+    ];
+    let seconds = amount?.in_units(&units, 24.0 * 3600.0);
+    if seconds.is_none() {
+        reader.error(
+            pointer,
+            "this is not a time above 0 and up to 24h",
+            "Write one like 500ms, 30s or 2m.",
+        );
+    }
+    seconds.map(Duration::from_secs_f64)
+}
+
+fn size(reader: &mut Reader, pointer: &str, amount: Option<Amount>) -> Option<u64> {
+    const KIB: f64 = 1024.0;
+    let units = [
+        ("", 1.0),
+        ("b", 1.0),
+        ("kb", 1e3),
+        ("mb", 1e6),
+        ("gb", 1e9),
+        ("kib", KIB),
+        ("mib", KIB * KIB),
+        ("gib", KIB * KIB * KIB),
+    ];
+    let bytes = amount?.in_units(&units, 1e12);
+    if bytes.is_none() {
+        reader.error(
+            pointer,
+            "this is not a size above 0",
+            "Write one like 64KiB or 32MiB.",
+        );
+    }
+    bytes.map(|bytes| bytes.ceil() as u64)
+}

@@ -1,0 +1,268 @@
+//! The parts of tm.yaml about models: providers, presets, prices and budgets.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use toolmill_script::{Reference, Template};
+use toolmill_trace::Usage;
+
+use crate::Templated;
+use crate::document::child;
+use crate::limits::{Amount, duration};
+use crate::reader::Reader;
+use crate::template::{Placeholders, SETTINGS_ROOTS, Use};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ProviderKind {
+    Openai,
+    OpenaiChat,
+    Anthropic,
+    Gemini,
+    Local,
+    Cli,
+}
+
+/// Name, kind, base URL, and the placeholder for the key.
+const BUILT_IN: [(&str, ProviderKind, &str, &str); 10] = [
+    (
+        "openai",
+        ProviderKind::Openai,
+        "https://api.openai.com/v1",
+        "{{ secrets.OPENAI_API_KEY }}",
+    ),
+    (
+        "anthropic",
+        ProviderKind::Anthropic,
+        "https://api.anthropic.com/v1",
+        "{{ secrets.ANTHROPIC_API_KEY }}",
+    ),
+    (
+        "gemini",
+        ProviderKind::Gemini,
+        "https://generativelanguage.googleapis.com/v1beta",
+        "{{ secrets.GEMINI_API_KEY }}",
+    ),
+    (
+        "ollama",
+        ProviderKind::OpenaiChat,
+        "http://127.0.0.1:11434/v1",
+        "",
+    ),
+    (
+        "openrouter",
+        ProviderKind::OpenaiChat,
+        "https://openrouter.ai/api/v1",
+        "{{ secrets.OPENROUTER_API_KEY }}",
+    ),
+    ("local", ProviderKind::Local, "", ""),
+    ("claude", ProviderKind::Cli, "", ""),
+    ("codex", ProviderKind::Cli, "", ""),
+    ("gemini-cli", ProviderKind::Cli, "", ""),
+    ("opencode", ProviderKind::Cli, "", ""),
+];
+
+#[derive(Debug)]
+pub struct Provider {
+    pub name: String,
+    pub kind: ProviderKind,
+    /// Present for every kind that is an HTTP API.
+    pub base_url: Option<Template>,
+    pub api_key: Option<Template>,
+    pub headers: IndexMap<String, Templated>,
+    pub timeout: Option<Duration>,
+    pub retries: u32,
+    pub accounts: IndexMap<String, Account>,
+    /// What `base_url` and `headers` read. A key's names depend on the account.
+    pub references: Vec<Reference>,
+}
+
+/// Another identity at the same provider.
+#[derive(Debug)]
+pub struct Account {
+    pub api_key: Option<Template>,
+    pub config_dir: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct ProviderFile {
+    /// The wire format; `openai` is the Responses API. Leave it out to adjust a built-in provider.
+    kind: Option<ProviderKind>,
+    /// What /responses, /chat/completions, /messages or /models/... is appended to.
+    base_url: Option<String>,
+    /// Usually "{{ secrets.NAME }}".
+    api_key: Option<String>,
+    #[serde(default)]
+    headers: IndexMap<String, String>,
+    /// The time for one model call, such as 2m.
+    timeout: Option<Amount>,
+    /// How often a call is sent again after a passing failure. Default: 3.
+    #[schemars(range(max = 10))]
+    retries: Option<u32>,
+    /// Other identities that an agent can choose.
+    #[serde(default)]
+    accounts: IndexMap<String, AccountFile>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+struct AccountFile {
+    /// For a model API.
+    api_key: Option<String>,
+    /// For a coding CLI: the folder that holds its login.
+    config_dir: Option<String>,
+}
+
+pub(crate) fn built_in_providers() -> impl Iterator<Item = &'static str> {
+    BUILT_IN.iter().map(|(name, ..)| *name)
+}
+
+impl ProviderFile {
+    pub(crate) fn check(
+        mut self,
+        reader: &mut Reader,
+        at: &str,
+        name: &str,
+        uses: &mut Vec<Use>,
+    ) -> Option<Provider> {
+        let built_in = BUILT_IN.iter().find(|(known, ..)| *known == name);
+        let restated = self.kind.is_some() && self.base_url.is_some();
+        if let Some(&(_, kind, base_url, api_key)) = built_in.filter(|_| !restated) {
+            let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+            self.kind = self.kind.or(Some(kind));
+            self.base_url = self.base_url.or(given(base_url));
+            self.api_key = self.api_key.or(given(api_key));
+        }
+        let help = "Add its wire format; most servers speak `openai-chat`.";
+        let kind = reader.require(at, "kind", self.kind, help);
+        if kind.is_some_and(|kind| !matches!(kind, ProviderKind::Local | ProviderKind::Cli)) {
+            let help = "Add the API's address, such as http://127.0.0.1:8080/v1.";
+            self.base_url = reader.require(at, "base_url", self.base_url, help);
+        }
+        let mut placeholders = Placeholders::over(SETTINGS_ROOTS);
+        let base_url = (self.base_url)
+            .and_then(|url| placeholders.url(reader, &format!("{at}/base_url"), &url));
+        let headers = placeholders.headers(reader, &format!("{at}/headers"), self.headers);
+        let references = placeholders.references();
+        let mut key = |parent: &str, key: Option<String>| {
+            placeholders.text(reader, &format!("{parent}/api_key"), &key?)
+        };
+        let api_key = key(at, self.api_key);
+        let accounts = (self.accounts.into_iter())
+            .map(|(id, account)| {
+                let api_key = key(&child(&format!("{at}/accounts"), &id), account.api_key);
+                (
+                    id,
+                    Account {
+                        api_key,
+                        config_dir: account.config_dir,
+                    },
+                )
+            })
+            .collect();
+        uses.append(&mut placeholders.uses);
+        Some(Provider {
+            name: name.to_owned(),
+            timeout: duration(reader, &format!("{at}/timeout"), self.timeout),
+            kind: kind?,
+            base_url,
+            api_key,
+            headers,
+            retries: self.retries.unwrap_or(3),
+            accounts,
+            references,
+        })
+    }
+}
+
+/// A model and how to call it.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Preset {
+    /// A built-in provider, or one under `providers`.
+    #[serde(default)]
+    pub provider: String,
+    /// For the provider `local`: a Hugging Face name or a folder.
+    pub model: Option<String>,
+    #[schemars(range(min = 0, max = 2))]
+    pub temperature: Option<f64>,
+    #[schemars(range(min = 0, max = 1))]
+    pub top_p: Option<f64>,
+    #[schemars(range(min = 1))]
+    pub max_output_tokens: Option<u32>,
+    /// Such as low, medium or high.
+    pub reasoning_effort: Option<String>,
+    /// Whether the answer arrives piece by piece. Default: true.
+    pub stream: Option<bool>,
+    /// The preset that takes over when this one's call fails.
+    pub fallback: Option<String>,
+}
+
+/// USD per million tokens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Price {
+    #[serde(default)]
+    #[schemars(range(min = 0))]
+    pub input: f64,
+    #[serde(default)]
+    #[schemars(range(min = 0))]
+    pub output: f64,
+    /// For input read from the provider's cache. Default: as `input`.
+    #[schemars(range(min = 0))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_read: Option<f64>,
+    /// For input written to the provider's cache. Default: as `input`.
+    #[schemars(range(min = 0))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_write: Option<f64>,
+}
+
+impl Price {
+    /// In USD. Cached tokens are part of the prompt, so each token is paid for once.
+    pub fn of(&self, usage: &Usage) -> f64 {
+        let cached = usage.cached_tokens.min(usage.prompt_tokens);
+        let written = usage.cache_write_tokens.min(usage.prompt_tokens - cached);
+        let micro_usd = (usage.prompt_tokens - cached - written) as f64 * self.input
+            + cached as f64 * self.cache_read.unwrap_or(self.input)
+            + written as f64 * self.cache_write.unwrap_or(self.input)
+            + usage.completion_tokens as f64 * self.output;
+        (micro_usd * 1e6).round() / 1e12
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum BudgetScope {
+    #[default]
+    Workspace,
+    User,
+    Agent,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Period {
+    #[default]
+    Day,
+    Month,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Budget {
+    /// Whose spending counts: everyone's together, each user's, or each agent's.
+    #[serde(default)]
+    pub scope: BudgetScope,
+    /// Limits the budget to this one user id or agent key.
+    pub id: Option<String>,
+    /// A calendar day or month in UTC.
+    #[serde(default)]
+    pub period: Period,
+    pub tokens: Option<u64>,
+    #[schemars(range(min = 0))]
+    pub usd: Option<f64>,
+}

@@ -1,0 +1,288 @@
+//! A tool's `parameters`: the schema, and the checking of arguments against it.
+
+mod explain;
+mod keywords;
+mod typing;
+
+use jsonschema::{ValidationError, Validator};
+use serde_json::{Map, Value, json};
+
+use crate::document::child;
+use crate::problem::{did_you_mean, quoted_list};
+use crate::reader::Reader;
+
+#[derive(Debug)]
+pub struct Parameters {
+    schema: Value,
+    /// Absent only where nothing is declared or the schema was refused.
+    validator: Option<Validator>,
+}
+
+impl Default for Parameters {
+    fn default() -> Self {
+        Self {
+            schema: json!({"type": "object", "properties": {}}),
+            validator: None,
+        }
+    }
+}
+
+/// Why a value does not fit, and the JSON pointer to the part at fault.
+pub(crate) type Objection = (String, String);
+
+pub(crate) fn compile(schema: &Value) -> Result<Validator, ValidationError<'static>> {
+    jsonschema::options()
+        .offline()
+        .should_validate_formats(true)
+        .build(schema)
+}
+
+impl Parameters {
+    /// For a schema that comes from a program rather than a file.
+    pub fn new(schema: Value) -> Result<Self, String> {
+        let Value::Object(written) = schema else {
+            return Err("the schema is not an object".to_owned());
+        };
+        let schema = complete(written);
+        let validator = compile(&schema).map_err(|error| error.to_string())?;
+        Ok(Self {
+            schema,
+            validator: Some(validator),
+        })
+    }
+
+    pub(crate) fn read(reader: &mut Reader, written: Map<String, Value>) -> Self {
+        const AT: &str = "/parameters";
+        if written.is_empty() {
+            return Self::default();
+        }
+        let schema = complete(written);
+        if schema["type"] != "object" {
+            let help = "Remove `type`, and list the arguments under `properties`.";
+            reader.error("/parameters/type", "arguments are always an object", help);
+        }
+        let validator = keywords::compile_at(reader, AT, &schema);
+        let parameters = Self { schema, validator };
+        let required = parameters.schema["required"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        for (index, name) in required.filter_map(Value::as_str).enumerate() {
+            if !parameters.is_open()
+                && parameters.property(name).is_none()
+                && !reader.has_errors(AT)
+            {
+                let help = did_you_mean(name, parameters.names())
+                    .unwrap_or_else(|| "Declare it under `properties`.".to_owned());
+                reader.error(
+                    &format!("{AT}/required/{index}"),
+                    format!("`{name}` is required and not declared"),
+                    help,
+                );
+            }
+        }
+        parameters
+    }
+
+    /// What models and MCP clients are given.
+    pub fn schema(&self) -> &Value {
+        &self.schema
+    }
+
+    /// Whether arguments that are not declared by name may pass.
+    pub(crate) fn is_open(&self) -> bool {
+        self.branches(&self.schema).iter().any(|branch| {
+            let allows = |keyword: &str| branch.get(keyword).is_some_and(|rule| rule != false);
+            allows("additionalProperties")
+                || allows("unevaluatedProperties")
+                || allows("patternProperties")
+        })
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.properties(&self.schema).map(|(name, _)| name.as_str())
+    }
+
+    fn property(&self, name: &str) -> Option<&Value> {
+        self.properties(&self.schema)
+            .find(|(known, _)| *known == name)
+            .map(|(_, schema)| schema)
+    }
+
+    fn properties<'a>(
+        &'a self,
+        schema: &'a Value,
+    ) -> impl Iterator<Item = (&'a String, &'a Value)> {
+        let branches = self.branches(schema).into_iter();
+        branches
+            .filter_map(|branch| branch["properties"].as_object())
+            .flatten()
+    }
+
+    /// `schema`, and every schema that may describe the same value.
+    fn branches<'a>(&'a self, schema: &'a Value) -> Vec<&'a Value> {
+        self.gather(schema, &["allOf", "anyOf", "oneOf", "then", "else"])
+    }
+
+    fn gather<'a>(&'a self, schema: &'a Value, keywords: &[&str]) -> Vec<&'a Value> {
+        let mut found = vec![schema];
+        let mut next = 0;
+        while let Some(&branch) = found.get(next) {
+            next += 1;
+            let referred =
+                (branch["$ref"].as_str()).and_then(|to| self.schema.pointer(to.strip_prefix('#')?));
+            let combined = keywords.iter().flat_map(|keyword| match &branch[*keyword] {
+                Value::Array(several) => several.as_slice(),
+                one @ Value::Object(_) => std::slice::from_ref(one),
+                _ => &[],
+            });
+            for inner in referred.into_iter().chain(combined) {
+                if !found.iter().any(|seen| std::ptr::eq(*seen, inner)) {
+                    found.push(inner);
+                }
+            }
+        }
+        found
+    }
+
+    /// The arguments with defaults filled in, or one sentence for each thing that is wrong.
+    pub fn prepare(&self, args: Map<String, Value>) -> Result<Map<String, Value>, Vec<String>> {
+        self.examine(args)
+            .map_err(|objections| objections.into_iter().map(|(text, _)| text).collect())
+    }
+
+    pub(crate) fn examine(
+        &self,
+        args: Map<String, Value>,
+    ) -> Result<Map<String, Value>, Vec<Objection>> {
+        const MOST_OBJECTIONS: usize = 10;
+        let mut objections = self.undeclared(&args);
+        let mut args = Value::Object(args);
+        if let Some(validator) = &self.validator {
+            self.fill_defaults(&self.schema, &mut args, true, 0);
+            if !validator.is_valid(&args) {
+                drop_refused_nulls(validator, &mut args);
+                self.fill_defaults(&self.schema, &mut args, false, 0);
+                let errors = validator.iter_errors(&args).take(MOST_OBJECTIONS);
+                let said_already = !objections.is_empty();
+                objections.extend(
+                    errors.filter_map(|error| explain::argument_error(&error, said_already)),
+                );
+            }
+        }
+        objections.truncate(MOST_OBJECTIONS);
+        match args {
+            Value::Object(args) if objections.is_empty() => Ok(args),
+            _ => Err(objections),
+        }
+    }
+
+    fn undeclared(&self, args: &Map<String, Value>) -> Vec<Objection> {
+        if self.is_open() {
+            return Vec::new();
+        }
+        let unknown = args.keys().filter(|name| self.property(name).is_none());
+        let object = |name: &String| {
+            let hint = did_you_mean(name, self.names()).unwrap_or_else(|| {
+                match quoted_list(self.names()) {
+                    known if known.is_empty() => "This tool takes none.".to_owned(),
+                    known => format!("This tool takes {known}."),
+                }
+            });
+            (
+                format!("Unknown argument `{name}`. {hint}"),
+                child("", name),
+            )
+        };
+        unknown.take(10).map(object).collect()
+    }
+
+    /// Only where a default certainly applies, so not from one branch of a choice.
+    fn fill_defaults(&self, schema: &Value, value: &mut Value, with_null: bool, depth: usize) {
+        // A schema that contains itself, with a default, would otherwise grow for ever.
+        if depth > 16 {
+            return;
+        }
+        for branch in self.gather(schema, &["allOf"]) {
+            match value {
+                Value::Object(map) => {
+                    for (name, inner) in branch["properties"].as_object().into_iter().flatten() {
+                        let default = || {
+                            self.gather(inner, &["allOf"])
+                                .into_iter()
+                                .find_map(|rule| rule.get("default"))
+                        };
+                        if let Some(given) = map.get_mut(name) {
+                            self.fill_defaults(inner, given, with_null, depth + 1);
+                        } else if let Some(default) =
+                            default().filter(|value| with_null || !value.is_null())
+                        {
+                            map.insert(name.clone(), default.clone());
+                        }
+                    }
+                }
+                Value::Array(items) if branch["items"].is_object() => {
+                    for item in items {
+                        self.fill_defaults(&branch["items"], item, with_null, depth + 1);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+fn complete(written: Map<String, Value>) -> Value {
+    let mut schema = Map::from_iter([("type".to_owned(), "object".into())]);
+    schema.extend(written);
+    if schema.get("properties").is_none_or(Value::is_null) {
+        schema.insert("properties".to_owned(), json!({}));
+    }
+    if schema.contains_key("patternProperties") && !schema.contains_key("additionalProperties") {
+        schema.insert("additionalProperties".to_owned(), false.into());
+    }
+    Value::Object(schema)
+}
+
+/// Models often send null for an argument that they mean to leave out.
+fn drop_refused_nulls(validator: &Validator, args: &mut Value) {
+    let refused: Vec<String> = (validator.iter_errors(args))
+        .filter(|error| error.instance().is_null())
+        .map(|error| error.instance_path().to_string())
+        .collect();
+    for pointer in refused {
+        if let Some((parent, key)) = pointer.rsplit_once('/')
+            && let Some(Value::Object(map)) = args.pointer_mut(parent)
+        {
+            map.shift_remove(&key.replace("~1", "/").replace("~0", "~"));
+        }
+    }
+}
+
+/// A JSON Schema that an agent's answer must fit.
+#[derive(Debug)]
+pub struct OutputSchema {
+    pub schema: Value,
+    validator: Validator,
+}
+
+impl OutputSchema {
+    pub(crate) fn read(
+        reader: &mut Reader,
+        pointer: &str,
+        mut written: Map<String, Value>,
+    ) -> Option<Self> {
+        if written.contains_key("properties") {
+            written.entry("type").or_insert_with(|| "object".into());
+        }
+        let schema = Value::Object(written);
+        let validator = keywords::compile_at(reader, pointer, &schema)?;
+        Some(Self { schema, validator })
+    }
+
+    /// The first way in which `answer` does not fit.
+    pub fn objection(&self, answer: &Value) -> Option<String> {
+        let error = self.validator.validate(answer).err()?;
+        Some(explain::value_error(&error, "the answer"))
+    }
+}

@@ -1,0 +1,63 @@
+//! Validation errors as sentences that a model or a person can act on.
+
+use jsonschema::ValidationError;
+use jsonschema::error::ValidationErrorKind;
+
+use super::Objection;
+use crate::document::dotted;
+
+/// A value is quoted whole or not at all: half of a secret would escape redaction.
+const LONGEST_QUOTED: usize = 120;
+
+pub(super) fn argument_error(
+    error: &ValidationError<'_>,
+    unknown_reported: bool,
+) -> Option<Objection> {
+    let pointer = error.instance_path().to_string();
+    let text = match error.kind() {
+        ValidationErrorKind::AdditionalProperties { .. }
+            if pointer.is_empty() && unknown_reported =>
+        {
+            return None;
+        }
+        ValidationErrorKind::Required { property } => {
+            let name = dotted(&format!(
+                "{pointer}/{}",
+                toolmill_trace::plain_text(property)
+            ));
+            format!("The required argument `{name}` is missing.")
+        }
+        _ if pointer.is_empty() => format!("Invalid arguments: {}.", reason(error)),
+        _ => format!(
+            "Invalid argument `{}`: {}.",
+            dotted(&pointer),
+            reason(error)
+        ),
+    };
+    Some((text, pointer))
+}
+
+pub(super) fn value_error(error: &ValidationError<'_>, whole: &str) -> String {
+    match error.instance_path().to_string() {
+        pointer if pointer.is_empty() => format!("{whole}: {}", reason(error)),
+        pointer => format!("`{}`: {}", dotted(&pointer), reason(error)),
+    }
+}
+
+fn reason(error: &ValidationError<'_>) -> String {
+    let value = error.instance().to_string();
+    let value = if value.len() <= LONGEST_QUOTED {
+        value.as_str()
+    } else {
+        "the value"
+    };
+    match error.kind() {
+        // The validator's own text lists only the first few choices.
+        ValidationErrorKind::Enum { options }
+            if options.as_array().is_some_and(|all| all.len() <= 50) =>
+        {
+            format!("{value} is not one of {options}")
+        }
+        _ => error.masked_with(value).to_string(),
+    }
+}

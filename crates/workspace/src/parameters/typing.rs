@@ -1,0 +1,111 @@
+//! Text from a command line as the value that the schema asks for.
+
+use serde_json::Value;
+
+use super::Parameters;
+
+impl Parameters {
+    /// `text` as the argument `name`. Text that fits no declared type stays text, so that the
+    /// `arguments` stage refuses it with the same words as for a model.
+    pub fn typed(&self, name: &str, text: &str) -> Value {
+        let schema = self
+            .property(name)
+            .unwrap_or(&self.schema["additionalProperties"]);
+        self.typed_by(schema, text, true)
+    }
+
+    /// Whether the argument `name` is a list, so that giving it twice adds to it.
+    pub fn is_list(&self, name: &str) -> bool {
+        self.property(name)
+            .is_some_and(|schema| self.types(schema).contains(&"array"))
+    }
+
+    /// Whether the argument `name` holds bytes as base64.
+    pub fn is_base64(&self, name: &str) -> bool {
+        let says_so =
+            |rule: &&Value| rule["contentEncoding"] == "base64" || rule["format"] == "byte";
+        self.property(name)
+            .is_some_and(|schema| self.branches(schema).iter().any(says_so))
+    }
+
+    fn types<'a>(&'a self, schema: &'a Value) -> Vec<&'a str> {
+        let names = self
+            .branches(schema)
+            .into_iter()
+            .flat_map(|branch| match &branch["type"] {
+                Value::Array(several) => several.as_slice(),
+                one => std::slice::from_ref(one),
+            });
+        names.filter_map(Value::as_str).collect()
+    }
+
+    fn typed_by(&self, schema: &Value, text: &str, may_be_list: bool) -> Value {
+        let branches = self.branches(schema);
+        let choices = branches.iter().flat_map(|branch| {
+            branch["enum"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .chain(branch.get("const"))
+        });
+        if let Some(choice) = choices
+            .into_iter()
+            .find(|choice| toolmill_trace::plain_text(choice) == text)
+        {
+            return choice.clone();
+        }
+        let types = self.types(schema);
+        let wants = |name: &str| types.contains(&name);
+        if types.is_empty() || wants("string") {
+            return text.into();
+        }
+        match serde_json::from_str::<Value>(text) {
+            Ok(value @ Value::Number(_)) if wants("integer") || wants("number") => return value,
+            Ok(value @ Value::Object(_)) if wants("object") => return value,
+            Ok(value @ Value::Array(_)) if wants("array") => return value,
+            Ok(Value::Null) if wants("null") => return Value::Null,
+            _ => {}
+        }
+        if wants("boolean")
+            && let Ok(flag) = text.to_ascii_lowercase().parse::<bool>()
+        {
+            return flag.into();
+        }
+        if (wants("integer") || wants("number"))
+            && let Some(number) = loose_number(text)
+        {
+            return number;
+        }
+        // Text that opens like JSON and does not parse is a mistake, not a list of one.
+        if wants("array") && may_be_list && !text.starts_with('[') {
+            let items = branches
+                .iter()
+                .find_map(|branch| branch.get("items"))
+                .unwrap_or(&Value::Null);
+            let item = (!text.is_empty()).then(|| self.typed_by(items, text, false));
+            return Value::Array(item.into_iter().collect());
+        }
+        text.into()
+    }
+}
+
+/// Numbers that people write and JSON does not allow: `+5`, `007`, `.5`.
+fn loose_number(text: &str) -> Option<Value> {
+    let (sign, digits) = match text.strip_prefix('-') {
+        Some(digits) => ("-", digits),
+        None => ("", text.strip_prefix('+').unwrap_or(text)),
+    };
+    if digits.is_empty() || !digits.chars().all(|c| c.is_ascii_digit() || c == '.') {
+        return None;
+    }
+    let digits = digits.trim_start_matches('0');
+    let zero = if digits.is_empty() || digits.starts_with('.') {
+        "0"
+    } else {
+        ""
+    };
+    format!("{sign}{zero}{digits}")
+        .parse()
+        .ok()
+        .map(Value::Number)
+}

@@ -1,0 +1,193 @@
+use std::fmt;
+use std::ops::Range;
+
+use serde::Serialize;
+use toolmill_trace::REDACTED;
+
+use crate::files::Source;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+/// Something wrong in a file: where, what, and what to do.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Problem {
+    /// From the workspace's root, with forward slashes.
+    pub file: String,
+    pub line: usize,
+    pub column: usize,
+    pub severity: Severity,
+    pub message: String,
+    pub help: String,
+    /// The text of the line, unless it cannot be shown.
+    pub source: Option<String>,
+    /// The bytes of `source` to point at.
+    #[serde(skip)]
+    pub highlight: (usize, usize),
+}
+
+impl Problem {
+    /// An error with no line to show.
+    pub fn in_file(file: &str, message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self {
+            file: file.to_owned(),
+            line: 1,
+            column: 1,
+            severity: Severity::Error,
+            message: message.into(),
+            help: help.into(),
+            source: None,
+            highlight: (0, 0),
+        }
+    }
+
+    pub(crate) fn at(
+        source: &Source,
+        span: Range<usize>,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) -> Self {
+        const CONTEXT: usize = 200;
+        let text = &source.text;
+        // A problem at the very end belongs to the last line that has text.
+        let start = text.floor_char_boundary(span.start.min(text.trim_end().len()));
+        let line_start = text[..start].rfind('\n').map_or(0, |at| at + 1);
+        let line_end = text[start..].find('\n').map_or(text.len(), |at| start + at);
+        let line = without_credentials(&text[line_start..line_end]);
+        let from = line.floor_char_boundary(start - line_start);
+        let to = line.ceil_char_boundary(span.end.max(start + 1) - line_start);
+        let first = line.floor_char_boundary(from.saturating_sub(CONTEXT));
+        let last = line.ceil_char_boundary(from + CONTEXT);
+        Self {
+            line: text[..start].matches('\n').count() + 1,
+            column: text[line_start..start].chars().count() + 1,
+            source: Some(line[first..last].to_owned()),
+            highlight: (from - first, to.min(last) - first),
+            ..Self::in_file(&source.path, message, help)
+        }
+    }
+
+    pub fn warning(self) -> Self {
+        Self {
+            severity: Severity::Warning,
+            ..self
+        }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+/// A credential written straight into a file must not be shown with a problem on its line.
+fn without_credentials(line: &str) -> String {
+    let mut line = line.to_owned();
+    for key in ["api_key", "bearer", "password", "client_secret"] {
+        let Some(after) = line.find(key).map(|at| at + key.len()) else {
+            continue;
+        };
+        let Some(value) = line[after..]
+            .trim_start_matches(['"', '\''])
+            .strip_prefix(':')
+        else {
+            continue;
+        };
+        let value = value.trim_start();
+        let start = line.len() - value.len();
+        let length = match value.chars().next() {
+            Some(quote @ ('"' | '\'')) => value[1..].find(quote).map(|at| at + 2),
+            Some('{') | None => continue,
+            Some(_) => value.find([',', '}']),
+        };
+        let end = start + length.unwrap_or(value.len());
+        if !line[start..end].contains("{{") {
+            line.replace_range(start..end, REDACTED);
+        }
+    }
+    line
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            file,
+            line,
+            message,
+            help,
+            ..
+        } = self;
+        write!(f, "{file}:{line}: {message}. {help}")
+    }
+}
+
+/// Why a definition cannot be used.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum LoadError {
+    /// There is none of that name. The text says what to do.
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{}", .0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))]
+    Broken(Vec<Problem>),
+}
+
+impl LoadError {
+    pub(crate) fn not_found<'a>(
+        kind: &str,
+        name: &str,
+        known: impl IntoIterator<Item = &'a str>,
+        otherwise: &str,
+    ) -> Self {
+        let hint = did_you_mean(name, known).unwrap_or_else(|| otherwise.to_owned());
+        let name = toolmill_trace::excerpt(name, 100);
+        Self::NotFound(format!("{kind} not found: '{name}'. {hint}"))
+    }
+}
+
+impl From<Problem> for LoadError {
+    fn from(problem: Problem) -> Self {
+        Self::Broken(vec![problem])
+    }
+}
+
+/// The candidate most like `word`, with how alike they are, from 0 to 1.
+pub(crate) fn nearest<'a>(
+    word: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<(&'a str, f64)> {
+    let plain = |text: &str| {
+        toolmill_trace::head(text, 128)
+            .to_lowercase()
+            .replace(['_', '-'], "")
+    };
+    let word = plain(word);
+    let likeness = |candidate: &str| {
+        let candidate = plain(candidate);
+        let edits = strsim::normalized_damerau_levenshtein(&word, &candidate);
+        let contained = word.len().min(candidate.len()) >= 3
+            && (word.contains(&candidate) || candidate.contains(&word));
+        if contained { edits.max(0.6) } else { edits }
+    };
+    (candidates.into_iter())
+        .map(|candidate| (candidate, likeness(candidate)))
+        .reduce(|best, next| if next.1 > best.1 { next } else { best })
+}
+
+/// "Did you mean `x`?", if a candidate is close to `word`.
+pub fn did_you_mean<'a>(
+    word: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<String> {
+    let (candidate, likeness) = nearest(word, candidates)?;
+    (likeness >= 0.5).then(|| format!("Did you mean `{candidate}`?"))
+}
+
+/// Names in backticks, separated by commas.
+pub(crate) fn quoted_list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let quoted: Vec<_> = names.into_iter().map(|name| format!("`{name}`")).collect();
+    quoted.join(", ")
+}

@@ -1,0 +1,185 @@
+//! Turns one file into a definition while collecting all of its problems.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::document::{Document, Place, is_within};
+use crate::files::Source;
+use crate::{Problem, shape};
+
+#[derive(Debug)]
+pub(crate) struct Reader {
+    pub source: Source,
+    places: HashMap<String, Place>,
+    /// Each with the pointer to the value that it is about.
+    found: Vec<(String, Problem)>,
+}
+
+impl Reader {
+    /// Reads `document` as a `T`. What does not fit `schema` is reported and left out, so that
+    /// the rest can still be checked.
+    pub(crate) fn read<T: DeserializeOwned + Default>(
+        source: Source,
+        document: Document,
+        schema: &Value,
+    ) -> (Self, T) {
+        let mut value = document.value;
+        let mut reader = Self {
+            source,
+            places: document.places,
+            found: Vec::new(),
+        };
+        if value.is_null() || !shape::conform(&mut reader, "", &mut value, schema) {
+            return (reader, T::default());
+        }
+        let data = serde_json::from_value(value).unwrap_or_else(|error| {
+            let help = "Compare the file with the schema that `tm schema` prints.";
+            reader.error("", format!("the file cannot be read: {error}"), help);
+            T::default()
+        });
+        (reader, data)
+    }
+
+    /// Whether the file has this key, even with a value that was refused.
+    pub(crate) fn mentions(&self, pointer: &str) -> bool {
+        self.places.contains_key(pointer)
+    }
+
+    /// The value at `pointer` as it was typed.
+    pub(crate) fn written(&self, pointer: &str) -> Option<&str> {
+        self.source
+            .text
+            .get(self.places.get(pointer)?.value.clone())
+    }
+
+    /// The place of `pointer`, or of the nearest value around it that has one.
+    fn place(&self, mut pointer: &str) -> Option<&Place> {
+        loop {
+            if let Some(place) = self.places.get(pointer) {
+                return Some(place);
+            }
+            pointer = pointer.rsplit_once('/')?.0;
+        }
+    }
+
+    pub(crate) fn key_span(&self, pointer: &str) -> Range<usize> {
+        let place = self.place(pointer);
+        place.map_or(0..0, |place| {
+            place.key.clone().unwrap_or(place.value.clone())
+        })
+    }
+
+    /// A scalar's own span; for a map or a list, whose span is only its opening, its key's.
+    pub(crate) fn value_span(&self, pointer: &str) -> Range<usize> {
+        match self.place(pointer) {
+            Some(place) if place.value.len() > 1 => place.value.clone(),
+            _ => self.key_span(pointer),
+        }
+    }
+
+    /// The span of `fragment` within the text at `pointer`, or of the whole text.
+    pub(crate) fn fragment_span(&self, pointer: &str, fragment: &str) -> Range<usize> {
+        let span = self.value_span(pointer);
+        let text = self.source.text.get(span.clone()).unwrap_or_default();
+        match text.find(fragment) {
+            Some(at) if !fragment.is_empty() => span.start + at..span.start + at + fragment.len(),
+            _ => span,
+        }
+    }
+
+    pub(crate) fn problem(
+        &self,
+        span: Range<usize>,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) -> Problem {
+        Problem::at(&self.source, span, message, help)
+    }
+
+    pub(crate) fn report(&mut self, pointer: &str, problem: Problem) {
+        self.found.push((pointer.to_owned(), problem));
+    }
+
+    /// Reports a problem, building it only while there are few: finding its line takes a scan.
+    pub(crate) fn report_at(
+        &mut self,
+        pointer: &str,
+        span: Range<usize>,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) {
+        const MOST: usize = 200;
+        if self.found.len() < MOST || !self.has_errors("") {
+            let problem = self.problem(span, message, help);
+            self.report(pointer, problem);
+        }
+    }
+
+    pub(crate) fn error(
+        &mut self,
+        pointer: &str,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) {
+        self.report_at(pointer, self.value_span(pointer), message, help);
+    }
+
+    pub(crate) fn key_error(
+        &mut self,
+        pointer: &str,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) {
+        self.report_at(pointer, self.key_span(pointer), message, help);
+    }
+
+    pub(crate) fn warn(
+        &mut self,
+        pointer: &str,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) {
+        let problem = self.problem(self.key_span(pointer), message, help);
+        self.report(pointer, problem.warning());
+    }
+
+    /// `value`, or an error that `key` is missing from `parent` unless something there was refused.
+    pub(crate) fn require<T>(
+        &mut self,
+        parent: &str,
+        key: &str,
+        value: Option<T>,
+        help: &str,
+    ) -> Option<T> {
+        let refused_key = self.found.iter().any(|(at, problem)| {
+            problem.is_error()
+                && at
+                    .rsplit_once('/')
+                    .is_some_and(|(around, _)| around == parent)
+                && (at.ends_with(key) || problem.help.starts_with(&format!("Did you mean `{key}`")))
+        });
+        if value.is_none() && !refused_key {
+            self.key_error(parent, format!("`{key}` is missing"), help);
+        }
+        value
+    }
+
+    pub(crate) fn has_errors(&self, within: &str) -> bool {
+        (self.found.iter()).any(|(at, problem)| problem.is_error() && is_within(at, within))
+    }
+
+    /// The errors about values whose pointers `select` accepts.
+    pub(crate) fn errors(&self, select: impl Fn(&str) -> bool) -> Vec<Problem> {
+        let chosen = (self.found.iter()).filter(|(at, problem)| problem.is_error() && select(at));
+        let mut errors: Vec<_> = chosen.map(|(_, problem)| problem.clone()).collect();
+        errors.sort();
+        errors
+    }
+
+    pub(crate) fn problems(&self) -> impl Iterator<Item = &Problem> {
+        self.found.iter().map(|(_, problem)| problem)
+    }
+}

@@ -1,0 +1,247 @@
+//! A tool's `request`.
+
+use std::time::Duration;
+
+use http::Method;
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use toolmill_script::Template;
+
+use crate::hook::{HookFile, HookFiles};
+use crate::limits::{Amount, duration};
+use crate::reader::Reader;
+use crate::template::Placeholders;
+use crate::{Hook, Templated};
+
+#[derive(Debug)]
+pub struct RequestTemplate {
+    pub service: Option<String>,
+    pub method: Method,
+    pub target: Target,
+    pub query: Option<Templated>,
+    pub headers: IndexMap<String, Templated>,
+    pub body: Option<Body>,
+    pub ok_status: Vec<u16>,
+    pub timeout: Option<Duration>,
+    pub retries: Option<u32>,
+    pub sign: Option<Hook>,
+}
+
+#[derive(Debug)]
+pub enum Target {
+    /// Below the service's base URL.
+    Path(Template),
+    Url(Template),
+}
+
+/// A body and its encoding, before or after placeholders are filled in.
+#[derive(Debug)]
+pub enum Body<T = Templated> {
+    Json(T),
+    Form(T),
+    Multipart(T),
+    Text(T),
+}
+
+/// A map, or one placeholder that gives one.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(description = "", extend("type" = ["object", "string"]))]
+struct Fields(Value);
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(extend("minimum" = 100, "maximum" = 599))]
+pub(crate) struct StatusCode(pub u16);
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct RequestFile {
+    /// A service of tm.yaml, which supplies the base URL and the credentials.
+    service: Option<String>,
+    /// Default: GET.
+    #[schemars(extend("examples" = ["GET", "POST", "PUT", "PATCH", "DELETE"]))]
+    method: Option<String>,
+    /// Appended to the service's base URL. A placeholder fills at most one segment.
+    path: Option<String>,
+    /// An absolute URL, instead of `path`.
+    url: Option<String>,
+    /// A list repeats its key; an absent optional argument leaves it out.
+    query: Option<Fields>,
+    #[serde(default)]
+    headers: IndexMap<String, String>,
+    /// A JSON body. A string that is just one placeholder keeps the value's type.
+    #[serde(default, deserialize_with = "even_null")]
+    json: Option<Value>,
+    /// A URL-encoded form.
+    form: Option<Fields>,
+    /// Each part is text, or {filename, content_type, text | base64}.
+    multipart: Option<Fields>,
+    /// A body of plain text.
+    text: Option<String>,
+    /// Statuses that count as success besides 2xx.
+    #[serde(default)]
+    ok_status: Vec<StatusCode>,
+    /// Overrides the service's.
+    timeout: Option<Amount>,
+    /// Overrides the service's.
+    #[schemars(range(max = 10))]
+    retries: Option<u32>,
+    /// JavaScript over the finished `request`, `args` and `ctx`; returns more headers.
+    sign: Option<HookFile>,
+}
+
+/// Tells `key: null` from no key.
+pub(crate) fn even_null<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(input).map(Some)
+}
+
+const AT: &str = "/request";
+
+impl RequestFile {
+    pub(crate) fn check(
+        self,
+        reader: &mut Reader,
+        placeholders: &mut Placeholders,
+        hooks: HookFiles<'_>,
+    ) -> Option<RequestTemplate> {
+        let method = method(reader, self.method.as_deref());
+        let target = target(
+            reader,
+            placeholders,
+            self.service.is_some(),
+            self.path,
+            self.url,
+        );
+        let headers = placeholders.headers(reader, "/request/headers", self.headers);
+        let mut parse = |key: &str, value: Option<Value>, is_fields: bool| {
+            let at = format!("{AT}/{key}");
+            let parsed = placeholders.value(reader, &at, value?);
+            let is_map = match &parsed {
+                Templated::Text(template) => template.sole_expression().is_some(),
+                Templated::Literal(value) => !value.is_string(),
+                _ => true,
+            };
+            if is_fields && !is_map {
+                let help = "Write a map, such as {limit: \"{{ args.limit }}\"}.";
+                reader.error(
+                    &at,
+                    format!("`{key}` should be a map, or one placeholder that gives one"),
+                    help,
+                );
+            }
+            Some(parsed)
+        };
+        let query = parse("query", self.query.map(|fields| fields.0), true);
+        let bodies = [
+            parse("json", self.json, false).map(Body::Json),
+            parse("form", self.form.map(|fields| fields.0), true).map(Body::Form),
+            parse("multipart", self.multipart.map(|fields| fields.0), true).map(Body::Multipart),
+            parse("text", self.text.map(Value::from), false).map(Body::Text),
+        ];
+        let mut bodies = bodies.into_iter().flatten();
+        let body = bodies.next();
+        if bodies.next().is_some() {
+            let help = "Keep one of `json`, `form`, `multipart` and `text`.";
+            reader.key_error(AT, "the request has more than one body", help);
+        }
+        if body.is_some() && self.method.is_none() {
+            let help = "Add `method: POST`, or `method: GET` if that is meant.";
+            reader.warn(
+                AT,
+                "the request has a body and no `method`, so it is a GET",
+                help,
+            );
+        }
+        let timeout = duration(reader, "/request/timeout", self.timeout);
+        let sign = hooks.read(reader, "/request/sign", self.sign, &["request", "args"]);
+        Some(RequestTemplate {
+            service: self.service,
+            method,
+            target: target?,
+            query,
+            headers,
+            body,
+            ok_status: self.ok_status.iter().map(|status| status.0).collect(),
+            timeout,
+            retries: self.retries,
+            sign,
+        })
+    }
+}
+
+fn method(reader: &mut Reader, written: Option<&str>) -> Method {
+    // Besides the usual ones, those of WebDAV and of caches.
+    const KNOWN: [&str; 18] = [
+        "GET",
+        "POST",
+        "PUT",
+        "PATCH",
+        "DELETE",
+        "HEAD",
+        "OPTIONS",
+        "TRACE",
+        "QUERY",
+        "SEARCH",
+        "PROPFIND",
+        "PROPPATCH",
+        "MKCOL",
+        "COPY",
+        "MOVE",
+        "REPORT",
+        "PURGE",
+        "MERGE",
+    ];
+    let name = written.unwrap_or("GET").to_ascii_uppercase();
+    let method = Method::from_bytes(name.as_bytes())
+        .ok()
+        .filter(|_| KNOWN.contains(&name.as_str()));
+    method.unwrap_or_else(|| {
+        let help = crate::did_you_mean(&name, KNOWN)
+            .unwrap_or_else(|| "Use GET, POST, PUT, PATCH or DELETE.".to_owned());
+        reader.error(
+            "/request/method",
+            format!("`{name}` is not an HTTP method"),
+            help,
+        );
+        Method::GET
+    })
+}
+
+fn target(
+    reader: &mut Reader,
+    placeholders: &mut Placeholders,
+    has_service: bool,
+    path: Option<String>,
+    url: Option<String>,
+) -> Option<Target> {
+    match (path, url) {
+        (Some(_), Some(_)) => {
+            let help = "Keep `path` with a `service`, or `url` alone.";
+            reader.key_error(
+                "/request/url",
+                "the request has both `path` and `url`",
+                help,
+            );
+            None
+        }
+        (None, Some(url)) => placeholders
+            .url(reader, "/request/url", &url)
+            .map(Target::Url),
+        (path, None) => {
+            let help = "Name a service of tm.yaml, or give an absolute `url` instead of `path`.";
+            reader.require(AT, "service", has_service.then_some(()), help);
+            let path = path.unwrap_or_default();
+            if path.starts_with("http://") || path.starts_with("https://") {
+                reader.error(
+                    "/request/path",
+                    "`path` holds a whole URL",
+                    "Write it as `url`.",
+                );
+            }
+            placeholders
+                .text(reader, "/request/path", path.trim())
+                .map(Target::Path)
+        }
+    }
+}

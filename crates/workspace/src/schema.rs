@@ -1,0 +1,66 @@
+use std::sync::LazyLock;
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde_json::{Value, json};
+
+use crate::agent::AgentFile;
+use crate::settings::{FORMAT_VERSION, SettingsFile};
+use crate::tool::ToolFile;
+
+/// A kind of file that has a JSON Schema.
+#[derive(Clone, Copy, Debug)]
+pub enum FileKind {
+    Settings,
+    Tool,
+    /// An agent file's front matter.
+    Agent,
+}
+
+impl FileKind {
+    pub fn schema(self) -> &'static Value {
+        static SETTINGS: LazyLock<Value> = LazyLock::new(settings_schema);
+        static TOOL: LazyLock<Value> = LazyLock::new(|| generate::<ToolFile>("Toolmill tool"));
+        static AGENT: LazyLock<Value> = LazyLock::new(|| generate::<AgentFile>("Toolmill agent"));
+        match self {
+            Self::Settings => &SETTINGS,
+            Self::Tool => &TOOL,
+            Self::Agent => &AGENT,
+        }
+    }
+}
+
+/// Draft 7 with nothing behind a `$ref`: every editor reads that, and so does `shape`.
+pub(crate) fn generate<T: JsonSchema>(title: &str) -> Value {
+    let mut settings = SchemaSettings::draft07();
+    settings.inline_subschemas = true;
+    let mut schema = settings
+        .into_generator()
+        .into_root_schema_for::<T>()
+        .to_value();
+    schema["title"] = title.into();
+    schema["properties"]["$schema"] =
+        json!({"type": "string", "description": "Where an editor finds this schema."});
+    schema
+}
+
+fn settings_schema() -> Value {
+    let mut schema = generate::<SettingsFile>("Toolmill settings");
+    let layer = json!({
+        "type": ["object", "null"],
+        "properties": schema["properties"],
+        "additionalProperties": false,
+    });
+    schema["properties"]["version"] = json!({
+        "description": "The version of the file format.",
+        "type": "integer",
+        "minimum": 1,
+        "maximum": FORMAT_VERSION,
+    });
+    schema["properties"]["environments"] = json!({
+        "description": "`--env NAME` lays one of these over the other keys: maps merge, lists replace, null removes.",
+        "type": "object",
+        "additionalProperties": layer,
+    });
+    schema
+}

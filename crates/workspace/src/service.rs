@@ -1,0 +1,214 @@
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+use toolmill_script::{Reference, Template};
+
+use crate::Templated;
+use crate::limits::{Amount, duration};
+use crate::reader::Reader;
+use crate::template::{Placeholders, SETTINGS_ROOTS, Use};
+
+/// An API that tools share.
+#[derive(Debug)]
+pub struct Service {
+    pub name: String,
+    pub base_url: Template,
+    pub auth: Option<Auth>,
+    pub headers: IndexMap<String, Templated>,
+    pub query: IndexMap<String, Templated>,
+    pub timeout: Option<Duration>,
+    pub retries: Option<u32>,
+    /// All that its placeholders read.
+    pub references: Vec<Reference>,
+}
+
+#[derive(Debug)]
+pub enum Auth {
+    Bearer(Template),
+    Basic {
+        username: Template,
+        password: Template,
+    },
+    OAuth2(Box<OAuth2>),
+}
+
+/// The client credentials grant.
+#[derive(Debug)]
+pub struct OAuth2 {
+    pub token_url: Template,
+    pub client_id: Template,
+    pub client_secret: Template,
+    pub scopes: Vec<String>,
+    pub params: IndexMap<String, Templated>,
+    pub client_auth: Option<ClientAuth>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ClientAuth {
+    Basic,
+    Body,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct ServiceFile {
+    /// What a tool's `path` is appended to.
+    base_url: Option<String>,
+    /// One of bearer, basic and oauth2. Sent only to the origin of `base_url`.
+    auth: Option<AuthFile>,
+    /// Sent with every request, unless the tool sets the same header.
+    #[serde(default)]
+    headers: IndexMap<String, String>,
+    /// Added to every request, unless the tool sets the same key.
+    #[serde(default)]
+    query: IndexMap<String, Value>,
+    /// The time for one request, such as 30s.
+    timeout: Option<Amount>,
+    /// How often a read is sent again after a passing failure. Unset: twice, and only on Retry-After.
+    #[schemars(range(max = 10))]
+    retries: Option<u32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+struct AuthFile {
+    /// A token for `Authorization: Bearer`.
+    bearer: Option<String>,
+    basic: Option<BasicFile>,
+    /// The client credentials grant.
+    oauth2: Option<OAuth2File>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+struct BasicFile {
+    username: Option<String>,
+    #[serde(default)]
+    password: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+struct OAuth2File {
+    token_url: Option<String>,
+    client_id: Option<String>,
+    client_secret: Option<String>,
+    /// A list, or one text with spaces between the scopes.
+    scopes: Option<Words>,
+    /// More fields for the token request, such as `audience`.
+    #[serde(default)]
+    params: IndexMap<String, Value>,
+    /// Where the id and the secret go. Unset: basic, then the body if that is refused.
+    client_auth: Option<ClientAuth>,
+}
+
+/// A list of words, or one text with commas or spaces between them.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(description = "", extend("type" = ["array", "string"], "items" = {"type": "string"}))]
+pub(crate) struct Words(Value);
+
+impl Words {
+    pub(crate) fn list(words: Option<Self>) -> Vec<String> {
+        let words: Vec<&str> = match &words {
+            Some(Self(Value::Array(items))) => items.iter().filter_map(Value::as_str).collect(),
+            Some(Self(Value::String(text))) => text.split([',', ' ', '\n']).collect(),
+            _ => Vec::new(),
+        };
+        words
+            .into_iter()
+            .filter(|word| !word.is_empty())
+            .map(str::to_owned)
+            .collect()
+    }
+}
+
+impl ServiceFile {
+    pub(crate) fn check(
+        self,
+        reader: &mut Reader,
+        at: &str,
+        name: &str,
+        uses: &mut Vec<Use>,
+    ) -> Option<Service> {
+        let mut placeholders = Placeholders::over(SETTINGS_ROOTS);
+        let help = "Add the URL that this service's paths start from.";
+        let base_url = (reader.require(at, "base_url", self.base_url, help))
+            .and_then(|url| placeholders.url(reader, &format!("{at}/base_url"), &url));
+        let auth = (self.auth)
+            .and_then(|auth| auth.check(reader, &format!("{at}/auth"), &mut placeholders));
+        let headers = placeholders.headers(reader, &format!("{at}/headers"), self.headers);
+        let query = placeholders.map(reader, &format!("{at}/query"), self.query);
+        let timeout = duration(reader, &format!("{at}/timeout"), self.timeout);
+        let references = placeholders.references();
+        uses.append(&mut placeholders.uses);
+        Some(Service {
+            name: name.to_owned(),
+            base_url: base_url?,
+            auth,
+            headers,
+            query,
+            timeout,
+            retries: self.retries,
+            references,
+        })
+    }
+}
+
+impl AuthFile {
+    fn check(self, reader: &mut Reader, at: &str, placeholders: &mut Placeholders) -> Option<Auth> {
+        let mut required = |parent: &str, key: &str, text: Option<String>| {
+            let text = reader.require(
+                parent,
+                key,
+                text,
+                "Add it, as a placeholder if it is secret.",
+            )?;
+            let at = format!("{parent}/{key}");
+            match key {
+                "token_url" => placeholders.url(reader, &at, &text),
+                _ => placeholders.text(reader, &at, &text),
+            }
+        };
+        match (self.bearer, self.basic, self.oauth2) {
+            (token @ Some(_), None, None) => required(at, "bearer", token).map(Auth::Bearer),
+            (None, Some(basic), None) => {
+                let at = format!("{at}/basic");
+                let username = required(&at, "username", basic.username);
+                let password = required(&at, "password", Some(basic.password));
+                Some(Auth::Basic {
+                    username: username?,
+                    password: password?,
+                })
+            }
+            (None, None, Some(oauth2)) => {
+                let at = format!("{at}/oauth2");
+                let token_url = required(&at, "token_url", oauth2.token_url);
+                let client_id = required(&at, "client_id", oauth2.client_id);
+                let client_secret = required(&at, "client_secret", oauth2.client_secret);
+                let params = placeholders.map(reader, &format!("{at}/params"), oauth2.params);
+                Some(Auth::OAuth2(Box::new(OAuth2 {
+                    token_url: token_url?,
+                    client_id: client_id?,
+                    client_secret: client_secret?,
+                    scopes: Words::list(oauth2.scopes),
+                    params,
+                    client_auth: oauth2.client_auth,
+                })))
+            }
+            _ if reader.has_errors(at) => None,
+            _ => {
+                let help = "Keep one. In an environment, remove the other with null.";
+                reader.key_error(
+                    at,
+                    "`auth` takes exactly one of `bearer`, `basic` and `oauth2`",
+                    help,
+                );
+                None
+            }
+        }
+    }
+}

@@ -1,0 +1,423 @@
+//! tm.yaml.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::document::{Document, child};
+use crate::files::{DATA_EXTENSIONS, Source};
+use crate::limits::LimitsFile;
+use crate::models::{ProviderFile, built_in_providers};
+use crate::problem::{did_you_mean, quoted_list};
+use crate::reader::Reader;
+use crate::service::ServiceFile;
+use crate::template::Use;
+use crate::{
+    Budget, BudgetScope, FileKind, Limits, LoadError, Preset, Price, Problem, Provider,
+    ProviderKind, Service, yaml,
+};
+
+pub(crate) const FORMAT_VERSION: u64 = 1;
+
+/// An error in one entry of these sections disables only that entry.
+const SECTIONS: [&str; 4] = ["/services/", "/providers/", "/presets/", "/mcp_servers/"];
+
+/// The settings of a Toolmill workspace. Every key is optional.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(deny_unknown_fields, !default)]
+pub(crate) struct SettingsFile {
+    /// Plain values for placeholders, as `vars.NAME`.
+    vars: Map<String, Value>,
+    /// The APIs that tools call.
+    services: IndexMap<String, ServiceFile>,
+    /// Model servers, besides the built-in openai, anthropic, gemini, ollama, openrouter and local.
+    providers: IndexMap<String, ProviderFile>,
+    /// `default` serves agents that name no model.
+    presets: IndexMap<String, Preset>,
+    /// USD per million tokens, by `model` or `provider/model`.
+    prices: IndexMap<String, Price>,
+    /// A model call is refused once a budget that covers it is spent.
+    budgets: Vec<Budget>,
+    /// Other MCP servers. This version accepts them and does not connect to them.
+    mcp_servers: IndexMap<String, Map<String, Value>>,
+    limits: LimitsFile,
+}
+
+/// tm.yaml with one environment laid over it. A broken part fails only when it is asked for.
+pub struct Settings {
+    pub(crate) reader: Reader,
+    pub(crate) uses: Vec<Use>,
+    /// Each environment's name, with the names of its `vars`.
+    pub(crate) environments: IndexMap<String, Vec<String>>,
+    vars: Map<String, Value>,
+    services: IndexMap<String, Option<Arc<Service>>>,
+    providers: IndexMap<String, Option<Arc<Provider>>>,
+    presets: IndexMap<String, Preset>,
+    prices: IndexMap<String, Price>,
+    budgets: Vec<Budget>,
+    mcp_servers: Vec<String>,
+    pub limits: Limits,
+}
+
+/// The settings files in `folder`; more than one is an error.
+pub(crate) fn settings_files(folder: &Path) -> Vec<String> {
+    let names = DATA_EXTENSIONS
+        .iter()
+        .map(|extension| format!("tm.{extension}"));
+    names.filter(|name| folder.join(name).exists()).collect()
+}
+
+impl Settings {
+    pub(crate) fn load(root: &Path, environment: Option<&str>) -> Result<Self, LoadError> {
+        let (source, mut document, unreadable) = match read_document(root) {
+            Ok((source, document)) => (source, document, None),
+            Err(problem) => (no_file(), Document::default(), Some(problem)),
+        };
+        let mut layers = take_environments(&mut document);
+        let environments = (layers.iter())
+            .map(|(name, layer)| {
+                let vars = layer["vars"].as_object().into_iter().flat_map(Map::keys);
+                (name.clone(), vars.cloned().collect())
+            })
+            .collect();
+        if let Some(name) = environment {
+            match (layers.remove(name), &unreadable) {
+                (Some(Value::Null), _) => {}
+                (Some(layer), _) => document.overlay(&child("/environments", name), layer),
+                (None, Some(problem)) => return Err(problem.clone().into()),
+                (None, None) => {
+                    let known = layers.keys().map(String::as_str);
+                    let help = "Add it under `environments` in tm.yaml.";
+                    return Err(LoadError::not_found("Environment", name, known, help));
+                }
+            }
+        }
+        let (mut reader, file) = Reader::read(source, document, FileKind::Settings.schema());
+        if let Some(problem) = unreadable {
+            reader.report("", problem);
+        }
+        let mut settings = Self::from_file(reader, file, environments);
+        settings.check_presets();
+        settings.check_money();
+        Ok(settings)
+    }
+
+    fn from_file(
+        mut reader: Reader,
+        file: SettingsFile,
+        environments: IndexMap<String, Vec<String>>,
+    ) -> Self {
+        let mut uses = Vec::new();
+        let services = (file.services.into_iter())
+            .map(|(name, service)| {
+                let service =
+                    service.check(&mut reader, &child("/services", &name), &name, &mut uses);
+                (name, service.map(Arc::new))
+            })
+            .collect();
+        let mut providers = IndexMap::new();
+        for (name, provider) in file.providers {
+            let provider =
+                provider.check(&mut reader, &child("/providers", &name), &name, &mut uses);
+            providers.insert(name, provider.map(Arc::new));
+        }
+        for name in built_in_providers() {
+            providers.entry(name.to_owned()).or_insert_with(|| {
+                ProviderFile::default()
+                    .check(&mut reader, "", name, &mut Vec::new())
+                    .map(Arc::new)
+            });
+        }
+        for (name, _) in file
+            .vars
+            .iter()
+            .filter(|(_, value)| value.to_string().contains("{{"))
+        {
+            let help = "Vars are plain values. Write the placeholder where the value is used.";
+            reader.warn(
+                &child("/vars", name),
+                "a placeholder in `vars` is not expanded",
+                help,
+            );
+        }
+        if !file.mcp_servers.is_empty() {
+            let message = "this version of tm does not connect to other MCP servers";
+            reader.warn(
+                "/mcp_servers",
+                message,
+                "Their tools are not available to agents.",
+            );
+        }
+        Self {
+            limits: file.limits.check(&mut reader),
+            reader,
+            uses,
+            environments,
+            vars: file.vars,
+            services,
+            providers,
+            presets: file.presets,
+            prices: file.prices,
+            budgets: file.budgets,
+            mcp_servers: file.mcp_servers.into_keys().collect(),
+        }
+    }
+
+    fn check_presets(&mut self) {
+        for (name, preset) in &self.presets {
+            let at = child("/presets", name);
+            let named = Some(()).filter(|()| !preset.provider.is_empty());
+            let help = "Name the provider that serves this preset.";
+            if self.reader.require(&at, "provider", named, help).is_some()
+                && let Some((key, message, help)) =
+                    self.model_objection(&preset.provider, preset.model.as_deref())
+            {
+                self.reader.error(&format!("{at}/{key}"), message, help);
+            }
+            if let Some(fallback) = preset
+                .fallback
+                .as_ref()
+                .filter(|key| !self.presets.contains_key(*key))
+            {
+                let help = did_you_mean(fallback, self.preset_names())
+                    .unwrap_or_else(|| "Name another entry of `presets`.".to_owned());
+                self.reader.error(
+                    &format!("{at}/fallback"),
+                    format!("there is no preset `{fallback}`"),
+                    help,
+                );
+            }
+        }
+    }
+
+    /// What is wrong with choosing `model` at `provider`: the key at fault, a message and help.
+    pub(crate) fn model_objection(
+        &self,
+        provider: &str,
+        model: Option<&str>,
+    ) -> Option<(&'static str, String, String)> {
+        let Some(found) = self.providers.get(provider) else {
+            let help = did_you_mean(provider, self.provider_names()).unwrap_or_else(|| {
+                format!(
+                    "Add it under `providers` in tm.yaml, or use one of {}.",
+                    quoted_list(self.provider_names())
+                )
+            });
+            return Some((
+                "provider",
+                format!("there is no provider `{provider}`"),
+                help,
+            ));
+        };
+        let has_default = matches!(
+            found.as_ref()?.kind,
+            ProviderKind::Local | ProviderKind::Cli
+        );
+        let (message, help) = match model {
+            None if !has_default => (
+                "`model` is missing",
+                "Name the model that this provider should run.",
+            ),
+            Some(model) if model.contains("{{") => (
+                "a model's name cannot hold a placeholder",
+                "Vary a preset under `environments` instead.",
+            ),
+            _ => return None,
+        };
+        Some(("model", message.to_owned(), help.to_owned()))
+    }
+
+    fn check_money(&mut self) {
+        let reader = &mut self.reader;
+        let mut insist = |parent: &str, key: &str, help: &str| {
+            let given = reader
+                .written(&format!("{parent}/{key}"))
+                .is_some_and(|text| !["", "~", "null"].contains(&text));
+            // A value that came through an alias has no place of its own.
+            let aliased = reader
+                .written(parent)
+                .is_some_and(|text| text.starts_with('*'))
+                || reader.mentions(&format!("{parent}/<<"));
+            reader.require(parent, key, (given || aliased).then_some(()), help);
+        };
+        for model in self.prices.keys() {
+            for key in ["input", "output"] {
+                insist(
+                    &child("/prices", model),
+                    key,
+                    "Give it in USD per million tokens.",
+                );
+            }
+        }
+        for index in 0..self.budgets.len() {
+            insist(
+                &format!("/budgets/{index}"),
+                "scope",
+                "Use `workspace`, `user` or `agent`.",
+            );
+            insist(
+                &format!("/budgets/{index}"),
+                "period",
+                "Use `day` or `month`.",
+            );
+        }
+        for (index, budget) in self.budgets.iter().enumerate() {
+            let at = format!("/budgets/{index}");
+            if budget.tokens.is_none() && budget.usd.is_none() && !reader.has_errors(&at) {
+                reader.error(
+                    &at,
+                    "this budget sets no limit",
+                    "Add `tokens`, `usd` or both.",
+                );
+            }
+            if budget.id.is_some() && budget.scope == BudgetScope::Workspace {
+                let help = "Remove it, or use the scope `user` or `agent`.";
+                reader.key_error(&format!("{at}/id"), "a workspace budget has no `id`", help);
+            }
+        }
+    }
+
+    /// Fails if the file is broken outside the entries of its sections.
+    pub fn usable(&self) -> Result<(), LoadError> {
+        self.usable_with(None)
+    }
+
+    fn usable_with(&self, entry: Option<&str>) -> Result<(), LoadError> {
+        let errors = self.reader.errors(|at| {
+            entry.is_some_and(|entry| crate::document::is_within(at, entry))
+                || !SECTIONS.iter().any(|section| at.starts_with(section))
+        });
+        if errors.is_empty() {
+            Ok(())
+        } else {
+            Err(LoadError::Broken(errors))
+        }
+    }
+
+    fn entry<T>(
+        &self,
+        kind: &str,
+        name: &str,
+        found: Option<T>,
+        known: Vec<&str>,
+    ) -> Result<T, LoadError> {
+        let section = format!("{}s", kind.to_lowercase());
+        self.usable_with(Some(&child(&format!("/{section}"), name)))?;
+        let help = format!("Add it under `{section}` in tm.yaml.");
+        found.ok_or_else(|| LoadError::not_found(kind, name, known, &help))
+    }
+
+    pub fn service(&self, name: &str) -> Result<Arc<Service>, LoadError> {
+        let found = self.services.get(name).cloned().flatten();
+        self.entry("Service", name, found, self.service_names().collect())
+    }
+
+    pub fn provider(&self, name: &str) -> Result<Arc<Provider>, LoadError> {
+        let found = self.providers.get(name).cloned().flatten();
+        self.entry("Provider", name, found, self.provider_names().collect())
+    }
+
+    /// Without an entry of that name, `default` is the local model.
+    pub fn preset(&self, name: &str) -> Result<Preset, LoadError> {
+        let local = || Preset {
+            provider: "local".to_owned(),
+            ..Preset::default()
+        };
+        let found = self
+            .presets
+            .get(name)
+            .cloned()
+            .or_else(|| (name == "default").then(local));
+        self.entry("Preset", name, found, self.preset_names().collect())
+    }
+
+    pub(crate) fn service_names(&self) -> impl Iterator<Item = &str> {
+        self.services.keys().map(String::as_str)
+    }
+
+    pub fn provider_names(&self) -> impl Iterator<Item = &str> {
+        self.providers.keys().map(String::as_str)
+    }
+
+    pub fn preset_names(&self) -> impl Iterator<Item = &str> {
+        let implied = (!self.presets.contains_key("default")).then_some("default");
+        implied
+            .into_iter()
+            .chain(self.presets.keys().map(String::as_str))
+    }
+
+    /// The variables that the file reads through `secrets`.
+    pub fn secret_names(&self) -> impl Iterator<Item = &str> {
+        let secret = self
+            .uses
+            .iter()
+            .filter(|used| used.reference.root == "secrets");
+        secret.filter_map(|used| used.reference.name.as_deref())
+    }
+
+    pub fn vars(&self) -> &Map<String, Value> {
+        &self.vars
+    }
+
+    pub fn prices(&self) -> &IndexMap<String, Price> {
+        &self.prices
+    }
+
+    pub fn budgets(&self) -> &[Budget] {
+        &self.budgets
+    }
+
+    pub fn has_mcp_server(&self, name: &str) -> bool {
+        self.mcp_servers.iter().any(|server| server == name)
+    }
+}
+
+fn no_file() -> Source {
+    Source {
+        path: "tm.yaml".to_owned(),
+        text: String::new(),
+    }
+}
+
+fn read_document(root: &Path) -> Result<(Source, Document), Problem> {
+    let source = match &settings_files(root)[..] {
+        [] => no_file(),
+        [only] => Source::read(root, only, Limits::default().file_size)?,
+        [first, second, ..] => {
+            let message = format!("{first} and {second} both hold the settings");
+            return Err(Problem::in_file(second, message, "Keep one of them."));
+        }
+    };
+    let document = yaml::parse(&source, 0..source.text.len())?;
+    if let Some(version) = document.value["version"]
+        .as_u64()
+        .filter(|&version| version > FORMAT_VERSION)
+    {
+        let span = document
+            .places
+            .get("/version")
+            .map_or(0..0, |place| place.value.clone());
+        let message = format!(
+            "this workspace has format version {version}, and this tm reads up to {FORMAT_VERSION}"
+        );
+        return Err(Problem::at(&source, span, message, "Install a newer tm."));
+    }
+    Ok((source, document))
+}
+
+/// Takes the environments out, so that a mistake in one does not break the others.
+fn take_environments(document: &mut Document) -> Map<String, Value> {
+    let Some(Value::Object(layers)) = document.value.get_mut("environments") else {
+        return Map::new();
+    };
+    let (taken, malformed) = std::mem::take(layers)
+        .into_iter()
+        .partition(|(_, layer)| layer.is_object() || layer.is_null());
+    *layers = malformed;
+    taken
+}

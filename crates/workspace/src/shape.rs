@@ -1,0 +1,180 @@
+//! Checks a file's keys and types against the schema that editors also get, so the two agree.
+
+use serde_json::{Map, Value};
+
+use crate::document::{child, dotted};
+use crate::problem::{did_you_mean, nearest, quoted_list};
+use crate::reader::Reader;
+
+/// Reports and removes what does not fit. Returns whether `value` itself may stay.
+pub(crate) fn conform(
+    reader: &mut Reader,
+    pointer: &str,
+    value: &mut Value,
+    schema: &Value,
+) -> bool {
+    let types: Vec<&str> = match &schema["type"] {
+        Value::String(only) => vec![only],
+        Value::Array(several) => several.iter().filter_map(Value::as_str).collect(),
+        _ => return true,
+    };
+    if !types.iter().any(|name| has_type(value, name)) {
+        if !(types.contains(&"string") && (value.is_number() || value.is_boolean())) {
+            report_type(reader, pointer, value, &types);
+            return false;
+        }
+        *value = as_typed(reader, pointer, value).into();
+    }
+    match value {
+        Value::Object(map) => conform_map(reader, pointer, map, schema),
+        Value::Array(items) => {
+            let mut index = 0;
+            items.retain_mut(|item| {
+                index += 1;
+                conform(
+                    reader,
+                    &format!("{pointer}/{}", index - 1),
+                    item,
+                    &schema["items"],
+                )
+            });
+        }
+        Value::String(text) => return is_listed(reader, pointer, text, schema),
+        Value::Number(_) => return is_in_range(reader, pointer, value, schema),
+        _ => {}
+    }
+    true
+}
+
+/// A number or a boolean as the text that was typed, so that `1e3` does not become `1e+3`.
+fn as_typed(reader: &Reader, pointer: &str, value: &Value) -> String {
+    let typed = reader
+        .written(pointer)
+        .filter(|text| !text.starts_with('*'));
+    typed.map_or_else(|| value.to_string(), str::to_owned)
+}
+
+fn conform_map(reader: &mut Reader, pointer: &str, map: &mut Map<String, Value>, schema: &Value) {
+    map.retain(|key, value| {
+        let at = child(pointer, key);
+        let inner = match (
+            schema["properties"].get(key),
+            &schema["additionalProperties"],
+        ) {
+            (Some(inner), _) | (None, inner @ Value::Object(_)) => inner,
+            (None, Value::Bool(false)) => {
+                report_unknown_key(reader, &at, key, schema);
+                return false;
+            }
+            (None, _) => return true,
+        };
+        // A key with nothing after it counts as absent, unless any value may stand there.
+        let is_blank = value.is_null() && inner.get("type").is_some();
+        !is_blank && conform(reader, &at, value, inner)
+    });
+}
+
+fn report_unknown_key(reader: &mut Reader, pointer: &str, key: &str, schema: &Value) {
+    let valid = || {
+        schema["properties"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, _)| key.as_str())
+    };
+    let help = did_you_mean(key, valid()).unwrap_or_else(|| {
+        let (closest, _) = nearest(key, valid()).unwrap_or_default();
+        format!(
+            "The nearest valid key is `{closest}`; all are {}.",
+            quoted_list(valid())
+        )
+    });
+    reader.key_error(pointer, format!("unknown key `{key}`"), help);
+}
+
+fn has_type(value: &Value, name: &str) -> bool {
+    match name {
+        "object" => value.is_object(),
+        "array" => value.is_array(),
+        "string" => value.is_string(),
+        "boolean" => value.is_boolean(),
+        "number" => value.as_f64().is_some(),
+        "integer" => value.is_i64(),
+        _ => false,
+    }
+}
+
+fn report_type(reader: &mut Reader, pointer: &str, value: &Value, types: &[&str]) {
+    let wanted: Vec<_> = (types.iter())
+        .filter_map(|name| match *name {
+            "object" => Some("a map of keys"),
+            "array" => Some("a list"),
+            "string" => Some("text"),
+            "boolean" => Some("true or false"),
+            "number" => Some("a number"),
+            "integer" => Some("a whole number"),
+            _ => None,
+        })
+        .collect();
+    let wanted = wanted.join(" or ");
+    let seen = match value {
+        Value::Object(_) => "a map",
+        Value::Array(_) => "a list",
+        Value::String(_) => "text",
+        Value::Number(_) => "this number",
+        Value::Bool(_) => "true or false",
+        Value::Null => "empty",
+    };
+    let subject = match pointer {
+        "" => "the file".to_owned(),
+        _ => format!("`{}`", dotted(pointer)),
+    };
+    let help = if types.contains(&"string") && (value.is_object() || value.is_array()) {
+        "Put text that starts with `{` or `[`, or that contains `: `, in quotes.".to_owned()
+    } else if types.contains(&"array") {
+        "Write a list, such as [a, b].".to_owned()
+    } else {
+        format!("Write {wanted} here.")
+    };
+    reader.error(
+        pointer,
+        format!("{subject} should be {wanted}, not {seen}"),
+        help,
+    );
+}
+
+fn is_listed(reader: &mut Reader, pointer: &str, text: &str, schema: &Value) -> bool {
+    let Some(choices) = schema["enum"].as_array() else {
+        return true;
+    };
+    let choices = || choices.iter().filter_map(Value::as_str);
+    if choices().any(|choice| choice == text) {
+        return true;
+    }
+    let message = format!("`{}` cannot be `{text}`", dotted(pointer));
+    reader.error(
+        pointer,
+        message,
+        format!("Use one of {}.", quoted_list(choices())),
+    );
+    false
+}
+
+fn is_in_range(reader: &mut Reader, pointer: &str, value: &Value, schema: &Value) -> bool {
+    let number = value.as_f64().unwrap_or_default();
+    let widest = (schema["format"] == "uint32").then_some(f64::from(u32::MAX));
+    let help = match (
+        schema["minimum"].as_f64(),
+        schema["maximum"].as_f64().or(widest),
+    ) {
+        (Some(least), _) if number < least => format!("Use {least} or more."),
+        (_, Some(most)) if number > most => format!("Use {most} or less."),
+        _ => return true,
+    };
+    reader.error(
+        pointer,
+        format!("`{}` is out of range", dotted(pointer)),
+        help,
+    );
+    false
+}

@@ -1,0 +1,103 @@
+//! Folders in the Agent Skills format.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::Problem;
+use crate::agent::parse_markdown;
+use crate::files::{Source, relative, walk};
+use crate::reader::Reader;
+
+#[derive(Debug)]
+pub struct Skill {
+    pub id: String,
+    pub description: String,
+    pub body: String,
+    folder: PathBuf,
+    max_bytes: u64,
+}
+
+#[derive(Default, Deserialize)]
+struct SkillFile {
+    name: Option<String>,
+    description: Option<String>,
+}
+
+impl Skill {
+    pub(crate) fn read(
+        id: &str,
+        source: Source,
+        root: &Path,
+        max_bytes: u64,
+    ) -> Result<(Self, Reader), Problem> {
+        let (document, body) = parse_markdown(&source)?;
+        let folder = root.join(&source.path).with_file_name("");
+        // Other programs read the same files and add keys of their own, so none is unknown.
+        let schema = json!({
+            "type": "object",
+            "properties": {"name": {"type": "string"}, "description": {"type": "string"}},
+        });
+        let (mut reader, file): (_, SkillFile) = Reader::read(source, document, &schema);
+        if file.name.as_deref() != Some(id) {
+            reader.warn(
+                "/name",
+                "a skill's `name` should be its folder's name",
+                format!("Write name: {id}."),
+            );
+        }
+        let help = "Say in the front matter what the skill is for; a model chooses it by that.";
+        let description = reader
+            .require("", "description", file.description, help)
+            .unwrap_or_default();
+        if description.chars().count() > 1024 {
+            reader.error(
+                "/description",
+                "the description is longer than 1,024 characters",
+                "Move detail into the body.",
+            );
+        }
+        let skill = Self {
+            id: id.to_owned(),
+            description: description.trim().to_owned(),
+            body,
+            folder,
+            max_bytes,
+        };
+        Ok((skill, reader))
+    }
+
+    /// The other files in its folder. Links that lead out of it are not among them.
+    pub fn files(&self) -> Vec<String> {
+        let Ok(folder) = self.folder.canonicalize() else {
+            return Vec::new();
+        };
+        let inside = |path: &Path| {
+            path.canonicalize()
+                .is_ok_and(|real| real.starts_with(&folder))
+        };
+        let mut files: Vec<_> = (walk(&folder).flatten().take(1000))
+            .filter(|entry| entry.file_type().is_file() && inside(entry.path()))
+            .map(|entry| relative(&folder, entry.path()))
+            .filter(|path| path != "SKILL.md")
+            .collect();
+        files.sort();
+        files
+    }
+
+    /// The text of one of [`Self::files`].
+    pub fn read_file(&self, path: &str) -> Result<String, String> {
+        let files = self.files();
+        if !files.iter().any(|known| known == path) {
+            return Err(format!(
+                "The skill has no file '{path}'. It has: {}.",
+                files.join(", ")
+            ));
+        }
+        let source = Source::read(&self.folder, path, self.max_bytes);
+        source
+            .map(|source| source.text)
+            .map_err(|problem| problem.to_string())
+    }
+}

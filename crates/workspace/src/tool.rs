@@ -1,0 +1,291 @@
+use http::Method;
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use toolmill_script::Reference;
+
+use crate::document::Document;
+use crate::files::Source;
+use crate::hook::{HookFile, HookFiles, check_jq};
+use crate::problem::{did_you_mean, quoted_list};
+use crate::reader::Reader;
+use crate::request::{RequestFile, StatusCode, even_null};
+use crate::template::{Placeholders, REQUEST_ROOTS, Use, reserved_objection};
+use crate::{FileKind, Hook, Parameters, RequestTemplate};
+
+#[derive(Debug, Default)]
+pub struct Tool {
+    pub name: String,
+    /// From the workspace's root.
+    pub file: String,
+    pub description: String,
+    pub parameters: Parameters,
+    pub args_fixture: Option<Map<String, Value>>,
+    pub preprocess: Option<Hook>,
+    pub request: Option<RequestTemplate>,
+    pub mapping: Option<String>,
+    pub postprocess: Option<Hook>,
+    pub handler: Option<Hook>,
+    pub dry_run_response: Option<Stub>,
+    pub volatile: Vec<String>,
+    pub effect: Option<DeclaredEffect>,
+    pub idempotent: bool,
+    /// The variables that its hooks may read.
+    pub secrets: Vec<String>,
+    pub allow_hosts: Vec<String>,
+    /// All that its request's placeholders read.
+    pub references: Vec<Reference>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DeclaredEffect {
+    Read,
+    Write,
+}
+
+/// What stands in for a response that dry-run holds back.
+#[derive(Debug)]
+pub struct Stub {
+    pub status: u16,
+    pub headers: IndexMap<String, String>,
+    pub body: Value,
+}
+
+/// One Toolmill tool. The file's stem is its name.
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct ToolFile {
+    /// What the tool does, for the model that chooses it.
+    description: Option<String>,
+    /// A JSON Schema for the arguments; `type: object` may be left out.
+    parameters: Option<Map<String, Value>>,
+    /// The arguments that `tm test-tool` uses when it is given none.
+    args_fixture: Option<Map<String, Value>>,
+    /// JavaScript over `args` and `ctx`; returns the arguments that the request is built from.
+    preprocess: Option<HookFile>,
+    request: Option<RequestFile>,
+    /// A jq filter over the response body; it also sees $status and $args.
+    mapping: Option<String>,
+    /// JavaScript over `result`, `args`, `response` and `ctx`; returns the result.
+    postprocess: Option<HookFile>,
+    /// As `postprocess`, and last. With no `request`, it is the whole tool.
+    handler: Option<HookFile>,
+    /// The response that a dry run uses in place of a request that it holds back.
+    dry_run_response: Option<StubFile>,
+    /// Field names, at any depth, whose values change from run to run.
+    #[serde(default)]
+    volatile: Vec<String>,
+    /// Only needed where the method misleads: a POST that reads, or a GET that writes.
+    effect: Option<DeclaredEffect>,
+    /// Whether sending the write twice does no harm, which lets it be retried.
+    #[serde(default)]
+    idempotent: bool,
+    /// The variables that hooks may read from `ctx.secrets`.
+    #[serde(default)]
+    secrets: Vec<String>,
+    /// The hosts that an argument may choose, such as api.example.com or "*.example.com".
+    #[serde(default)]
+    allow_hosts: Vec<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+struct StubFile {
+    /// Default: 200.
+    status: Option<StatusCode>,
+    #[serde(default)]
+    headers: IndexMap<String, String>,
+    #[serde(default, deserialize_with = "even_null")]
+    body: Option<Value>,
+}
+
+const RESULT_INPUTS: &[&str] = &["result", "args", "response"];
+
+impl Tool {
+    /// Reads as much as it can; the tool is usable only if the reader has no errors.
+    pub(crate) fn read(
+        name: &str,
+        source: Source,
+        document: Document,
+        hooks: HookFiles<'_>,
+    ) -> (Self, Reader, Vec<Use>) {
+        let (mut reader, file): (_, ToolFile) =
+            Reader::read(source, document, FileKind::Tool.schema());
+        let mut placeholders = Placeholders::over(REQUEST_ROOTS);
+        let acts = file.request.is_some() || file.handler.is_some();
+        if !acts && !reader.has_errors("") {
+            reader.error(
+                "",
+                "the tool does nothing",
+                "Add a `request`, a `handler`, or both.",
+            );
+        }
+        let tool = Self {
+            name: name.to_owned(),
+            file: reader.source.path.clone(),
+            description: file.description.unwrap_or_default().trim().to_owned(),
+            parameters: Parameters::read(&mut reader, file.parameters.unwrap_or_default()),
+            args_fixture: file.args_fixture,
+            preprocess: hooks.read(&mut reader, "/preprocess", file.preprocess, &["args"]),
+            request: file
+                .request
+                .and_then(|request| request.check(&mut reader, &mut placeholders, hooks)),
+            mapping: file.mapping,
+            postprocess: hooks.read(&mut reader, "/postprocess", file.postprocess, RESULT_INPUTS),
+            handler: hooks.read(&mut reader, "/handler", file.handler, RESULT_INPUTS),
+            dry_run_response: file.dry_run_response.map(|stub| Stub {
+                status: stub.status.map_or(200, |status| status.0),
+                headers: stub.headers,
+                body: stub.body.unwrap_or_default(),
+            }),
+            volatile: file.volatile,
+            effect: file.effect,
+            idempotent: file.idempotent,
+            secrets: file.secrets,
+            allow_hosts: file.allow_hosts,
+            references: placeholders.references(),
+        };
+        tool.check_whole(&mut reader);
+        tool.check_argument_names(&mut reader, &placeholders.uses);
+        (tool, reader, placeholders.uses)
+    }
+
+    /// Whether calling it changes nothing, as far as its definition can tell.
+    pub fn is_read_only(&self) -> bool {
+        let Some(request) = &self.request else {
+            return self.effect == Some(DeclaredEffect::Read);
+        };
+        let safe = [Method::GET, Method::HEAD, Method::OPTIONS].contains(&request.method);
+        // Any mention counts, since `const {fetch} = ctx` reaches out as well as `ctx.fetch`.
+        let reaches_out = self
+            .hooks()
+            .any(|hook| hook.body.contains("fetch") || hook.body.contains("call"));
+        match self.effect {
+            Some(DeclaredEffect::Write) => false,
+            Some(DeclaredEffect::Read) => safe || request.method == Method::POST,
+            None => safe && !reaches_out,
+        }
+    }
+
+    pub fn hooks(&self) -> impl Iterator<Item = &Hook> {
+        let sign = self
+            .request
+            .as_ref()
+            .and_then(|request| request.sign.as_ref());
+        [
+            self.preprocess.as_ref(),
+            sign,
+            self.postprocess.as_ref(),
+            self.handler.as_ref(),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
+    fn check_whole(&self, reader: &mut Reader) {
+        let name_is_safe = (1..=64).contains(&self.name.len())
+            && self
+                .name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+        if !name_is_safe || self.name.starts_with("tm__") {
+            let help = "Rename the file: up to 64 letters, digits, `_`, `-` and `.`, not starting with `tm__`.";
+            reader.report(
+                "",
+                crate::Problem::in_file(
+                    &self.file,
+                    format!("`{}` cannot be a tool's name", self.name),
+                    help,
+                ),
+            );
+        }
+        if self.description.is_empty() && !reader.has_errors("") {
+            reader.warn(
+                "",
+                "the tool has no `description`",
+                "Add one: a model chooses tools by it.",
+            );
+        }
+        if let Some(filter) = &self.mapping {
+            check_jq(reader, "/mapping", filter);
+            if !reader.mentions("/request") && self.handler.is_some() {
+                let help = "Add a `request`, or shape the result in `handler`.";
+                reader.key_error("/mapping", "`mapping` has no response to work on", help);
+            }
+        }
+        for (index, name) in self.secrets.iter().enumerate() {
+            if let Some((message, help)) = reserved_objection(name) {
+                reader.error(&format!("/secrets/{index}"), message, help);
+            }
+        }
+        for (index, _) in self
+            .allow_hosts
+            .iter()
+            .enumerate()
+            .filter(|(_, host)| host.contains('/'))
+        {
+            let help = "Write a host, with a port if needed: api.example.com, \"*.example.com\", localhost:8080.";
+            reader.error(&format!("/allow_hosts/{index}"), "this is not a host", help);
+        }
+        if let Some(request) = self
+            .request
+            .as_ref()
+            .filter(|_| self.effect == Some(DeclaredEffect::Read) && !self.is_read_only())
+        {
+            let message = format!("`effect: read` does not make a {} a read", request.method);
+            reader.warn(
+                "/effect",
+                message,
+                "It applies to POST only, so a dry run still holds this request back.",
+            );
+        }
+    }
+
+    fn check_argument_names(&self, reader: &mut Reader, uses: &[Use]) {
+        if self.parameters.is_open() || reader.has_errors("/parameters") {
+            return;
+        }
+        for used in uses.iter().filter(|used| used.reference.root == "args") {
+            let Some(name) = used.reference.name.as_deref() else {
+                continue;
+            };
+            let made_by_hook = self
+                .preprocess
+                .as_ref()
+                .is_some_and(|hook| hook.body.contains(name));
+            if made_by_hook || self.parameters.names().any(|known| known == name) {
+                continue;
+            }
+            let help = did_you_mean(name, self.parameters.names()).unwrap_or_else(|| {
+                match quoted_list(self.parameters.names()) {
+                    known if known.is_empty() => {
+                        "Declare it under `parameters.properties`.".to_owned()
+                    }
+                    known => {
+                        format!("Declare it under `parameters.properties`, or use one of {known}.")
+                    }
+                }
+            });
+            let problem = reader.problem(
+                used.span.clone(),
+                format!("`args.{name}` names no parameter"),
+                help,
+            );
+            // A hook that reaches out may return names that its text does not show.
+            let uncertain = self
+                .preprocess
+                .as_ref()
+                .is_some_and(|hook| hook.body.contains("ctx") || hook.body.contains("JSON.parse"));
+            reader.report(
+                "/request",
+                if uncertain {
+                    problem.warning()
+                } else {
+                    problem
+                },
+            );
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! YAML, and JSON as a part of it, read from parser events so that positions and digits survive.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use granit_parser::{Event, Parser, ScalarStyle, Span, StrInput};
+use serde_json::{Map, Number, Value};
+
+use crate::Problem;
+use crate::document::{Document, Place, child};
+use crate::files::Source;
+
+const DEEPEST: usize = 128;
+/// What aliases may add to a file, in bytes. A few lines of aliases can otherwise fill all memory.
+const ALIAS_BUDGET: usize = 16 << 20;
+const QUOTE_PLACEHOLDER: &str =
+    "Put a value that starts with a placeholder in quotes: \"{{ args.id }}\".";
+
+/// Parses the bytes `range` of `source`. An empty text is null.
+pub(crate) fn parse(source: &Source, range: Range<usize>) -> Result<Document, Problem> {
+    let mut builder = Builder {
+        source,
+        offset: range.start,
+        parser: Parser::new_from_str(&source.text[range]),
+        places: HashMap::new(),
+        anchors: HashMap::new(),
+        aliased: 0,
+    };
+    let mut root = None;
+    while let Some((event, span)) = builder.next()? {
+        if !event.is_node() {
+            continue;
+        }
+        let value = builder.node(event, span.clone(), None, String::new(), 0)?;
+        if value.is_null() {
+            continue;
+        }
+        if root.replace(value).is_some() {
+            let help = "Keep one definition in each file, with no `---` between parts.";
+            return Err(builder.problem(span, "the file holds a second document", help));
+        }
+    }
+    Ok(Document {
+        value: root.unwrap_or_default(),
+        places: builder.places,
+    })
+}
+
+struct Builder<'a> {
+    source: &'a Source,
+    offset: usize,
+    parser: Parser<'a, StrInput<'a>>,
+    places: HashMap<String, Place>,
+    anchors: HashMap<usize, Value>,
+    aliased: usize,
+}
+
+type Located<'a> = (Event<'a>, Range<usize>);
+
+impl<'a> Builder<'a> {
+    fn problem(&self, span: Range<usize>, message: &str, help: &str) -> Problem {
+        Problem::at(self.source, span, message, help)
+    }
+
+    fn range(&self, span: &Span) -> Range<usize> {
+        let range = span.byte_range().unwrap_or(0..0);
+        range.start + self.offset..range.end + self.offset
+    }
+
+    fn next(&mut self) -> Result<Option<Located<'a>>, Problem> {
+        loop {
+            match self.parser.next_event() {
+                None => return Ok(None),
+                Some(Ok((Event::Comment { .. } | Event::Anchor { .. }, _))) => {}
+                Some(Ok((event, span))) => return Ok(Some((event, self.range(&span)))),
+                Some(Err(error)) => {
+                    let at = self.offset + error.marker().byte_offset().unwrap_or(0);
+                    let format = if self.source.path.ends_with(".json") {
+                        "JSON"
+                    } else {
+                        "YAML"
+                    };
+                    let message = format!("this is not valid {format}: {}", error.info());
+                    let mut problem = self.problem(at..at, &message, "");
+                    problem.help = syntax_help(problem.source.as_deref().unwrap_or("")).to_owned();
+                    return Err(problem);
+                }
+            }
+        }
+    }
+
+    /// The next item of a list or a map, or `None` at its end.
+    fn next_item(&mut self) -> Result<Option<Located<'a>>, Problem> {
+        Ok(self.next()?.filter(|(event, _)| event.is_node()))
+    }
+
+    fn node(
+        &mut self,
+        event: Event<'a>,
+        span: Range<usize>,
+        key: Option<Range<usize>>,
+        pointer: String,
+        depth: usize,
+    ) -> Result<Value, Problem> {
+        if depth > DEEPEST {
+            return Err(self.too_deep(span));
+        }
+        if let Some(tag) = event.tag().filter(|tag| tag.is_custom()) {
+            let message = format!("the tag `{}` has no meaning here", tag.original());
+            return Err(self.problem(span, &message, "Quote a value that starts with `!`."));
+        }
+        let anchor = event.anchor_id();
+        let value = match event {
+            Event::Scalar {
+                value, style, tag, ..
+            } => {
+                let tagged_text = tag.is_some_and(|tag| tag.core_suffix() == Some("str"));
+                match style {
+                    ScalarStyle::Plain { .. } if !tagged_text => plain_scalar(&value),
+                    _ => value.into_owned().into(),
+                }
+            }
+            Event::SequenceStart { .. } => {
+                let mut items = Vec::new();
+                while let Some((event, span)) = self.next_item()? {
+                    let pointer = format!("{pointer}/{}", items.len());
+                    items.push(self.node(event, span, None, pointer, depth + 1)?);
+                }
+                Value::Array(items)
+            }
+            Event::MappingStart { .. } => Value::Object(self.mapping(&pointer, depth)?),
+            Event::Alias { anchor_id, .. } => {
+                let Some(value) = self.anchors.get(&anchor_id).cloned() else {
+                    let help = "An alias cannot stand inside the value that it names.";
+                    return Err(self.problem(span, "this alias contains itself", help));
+                };
+                self.charge(&value, &span, depth)?;
+                value
+            }
+            _ => Value::Null,
+        };
+        if let Some(anchor) = anchor {
+            self.charge(&value, &span, depth)?;
+            self.anchors.insert(anchor, value.clone());
+        }
+        self.places.insert(pointer, Place { key, value: span });
+        Ok(value)
+    }
+
+    fn mapping(&mut self, pointer: &str, depth: usize) -> Result<Map<String, Value>, Problem> {
+        let mut map = Map::new();
+        let mut merged = Vec::new();
+        while let Some((event, key_span)) = self.next_item()? {
+            let Event::Scalar {
+                value: key, style, ..
+            } = event
+            else {
+                let message = "YAML reads this as a map or a list, where a key should be";
+                return Err(self.problem(key_span, message, QUOTE_PLACEHOLDER));
+            };
+            let Some((event, span)) = self.next_item()? else {
+                break;
+            };
+            if map.contains_key(&*key) {
+                let message = format!("the key `{key}` appears twice");
+                return Err(self.problem(key_span, &message, "Remove or rename one of them."));
+            }
+            let at = child(pointer, &key);
+            // Each place is stored under its whole path, so long keys would multiply.
+            if at.len() > 4096 {
+                return Err(self.problem(key_span, "this key is too long", "Shorten it."));
+            }
+            match self.node(event, span, Some(key_span), at, depth + 1)? {
+                value if key != "<<" || !matches!(style, ScalarStyle::Plain { .. }) => {
+                    map.insert(key.into_owned(), value);
+                }
+                Value::Array(layers) => merged.extend(layers),
+                layer => merged.push(layer),
+            }
+        }
+        for layer in merged {
+            for (key, value) in layer.as_object().into_iter().flatten() {
+                map.entry(key).or_insert_with(|| value.clone());
+            }
+        }
+        Ok(map)
+    }
+
+    fn charge(&mut self, value: &Value, span: &Range<usize>, depth: usize) -> Result<(), Problem> {
+        let (bytes, height) = measure(value);
+        self.aliased += bytes;
+        if depth + height > DEEPEST {
+            Err(self.too_deep(span.clone()))
+        } else if self.aliased > ALIAS_BUDGET {
+            let message = "aliases expand to more than 16 MiB";
+            Err(self.problem(span.clone(), message, "Use fewer aliases of aliases."))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn too_deep(&self, span: Range<usize>) -> Problem {
+        let message = format!("values are nested more than {DEEPEST} deep");
+        self.problem(span, &message, "Flatten them.")
+    }
+}
+
+/// About how many bytes `value` takes in memory, and how deep it is.
+fn measure(value: &Value) -> (usize, usize) {
+    let own = size_of::<Value>();
+    let add = |(bytes, height): (usize, usize), (key_length, item): (usize, &Value)| {
+        let (item_bytes, item_height) = measure(item);
+        (bytes + key_length + item_bytes, height.max(item_height + 1))
+    };
+    match value {
+        Value::String(text) => (own + text.len(), 0),
+        Value::Number(number) => (own + number.as_str().len(), 0),
+        Value::Array(items) => items.iter().map(|item| (0, item)).fold((own, 0), add),
+        Value::Object(map) => map
+            .iter()
+            .map(|(key, item)| (key.len(), item))
+            .fold((own, 0), add),
+        _ => (own, 0),
+    }
+}
+
+/// Only what JSON would call a number is one, so `007`, `+4420` and `0x1F` stay text, as `NO` does.
+fn plain_scalar(text: &str) -> Value {
+    match text {
+        "" | "~" | "null" | "Null" | "NULL" => Value::Null,
+        "true" | "True" | "TRUE" => true.into(),
+        "false" | "False" | "FALSE" => false.into(),
+        _ => {
+            let number = match text.strip_prefix('.') {
+                Some(fraction) => format!("0.{fraction}").parse::<Number>(),
+                None => text.parse::<Number>(),
+            };
+            number.map_or_else(|_| text.into(), Value::Number)
+        }
+    }
+}
+
+fn syntax_help(line: &str) -> &'static str {
+    let indent = &line[..line.len() - line.trim_start().len()];
+    if indent.contains('\t') {
+        "Indent with spaces, not tabs."
+    } else if line.contains(": {{") || line.contains("- {{") {
+        QUOTE_PLACEHOLDER
+    } else if line.matches(": ").count() > 1 {
+        "Put a value that contains `: ` in quotes, or write it below a `|`."
+    } else {
+        "Check the indentation, quotes and brackets on this line and the one before."
+    }
+}
