@@ -1,1 +1,80 @@
-//! Internal to Toolmill: the tool pipeline and request building.
+//! Internal to Toolmill: the one pipeline that runs a tool, for every caller.
+//!
+//! Stages work on real values, secrets included. What leaves them goes through the tracer, which
+//! redacts it.
+
+mod address;
+mod auth;
+mod body;
+mod curl;
+mod draft;
+mod exchange;
+mod fetch;
+mod hooks;
+mod marks;
+mod oauth;
+mod pipeline;
+mod scope;
+
+use futures_util::future::BoxFuture;
+use serde_json::Value;
+use toolmill_script::Engine;
+use toolmill_trace::{Failure, Tracer};
+use toolmill_transport::Transport;
+use toolmill_workspace::Workspace;
+
+pub use oauth::Tokens;
+pub use scope::{Scope, protect_settings, protect_tool};
+
+/// What the calls of one run share.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub workspace: &'a Workspace,
+    pub transport: &'a Transport,
+    pub engine: &'a Engine,
+    pub tokens: &'a Tokens,
+    pub tracer: &'a Tracer,
+    pub user: Option<&'a str>,
+}
+
+/// What a hook's `ctx.call`, `ctx.ask` and `ctx.agent` do. An `Err` is thrown in the hook.
+pub trait Reach: Send + Sync {
+    fn tool(&self, name: String, args: Value) -> BoxFuture<'_, Result<Value, String>>;
+    fn ask(&self, text: String, options: Value) -> BoxFuture<'_, Result<Value, String>>;
+    fn agent(&self, key: String, text: String) -> BoxFuture<'_, Result<Value, String>>;
+}
+
+/// One call that the tracer has opened.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub context: Context<'a>,
+    pub index: usize,
+    pub reach: &'a dyn Reach,
+}
+
+/// Why a call ended without a result.
+#[derive(Debug)]
+pub struct Halt {
+    pub failure: Failure,
+    /// Whether its input or its settings kept it from starting, as opposed to it failing.
+    pub unstarted: bool,
+}
+
+/// What went wrong within a stage.
+#[derive(Debug)]
+pub enum Fault {
+    Input(String),
+    Failed(String),
+}
+
+impl Fault {
+    pub fn into_message(self) -> String {
+        let (Self::Input(message) | Self::Failed(message)) = self;
+        message
+    }
+}
+
+/// The body that stands in for whatever a dry run holds back.
+pub fn dry_run_stub() -> Value {
+    serde_json::json!({"dry_run": true})
+}

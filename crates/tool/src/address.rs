@@ -1,0 +1,185 @@
+//! URLs from templates, with each value escaped for the part that it lands in.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+use toolmill_script::{Expression, Part, Template};
+use toolmill_trace::{excerpt, plain_text};
+use url::Url;
+use wildmatch::WildMatch;
+
+use crate::Scope;
+use crate::marks::Pair;
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
+
+pub(crate) fn encode(text: &str) -> String {
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Zone {
+    Host,
+    Path,
+    Query,
+}
+
+#[derive(Default)]
+pub(crate) struct Address {
+    pub text: Pair<String>,
+    /// Whether a caller's value is in the scheme or the host.
+    pub host_is_chosen: bool,
+}
+
+impl Address {
+    pub(crate) fn of(template: &Template, scope: &Scope<'_>) -> Result<Self, String> {
+        let mut address = Self::default();
+        address.extend(template.parts(), scope)?;
+        Ok(address)
+    }
+
+    /// The URL of `path` below this one.
+    pub(crate) fn below(mut self, path: &Template, scope: &Scope<'_>) -> Result<Self, String> {
+        let query = self.prepare_for(path.source());
+        self.extend(path.parts(), scope)?;
+        Ok(self.with_query(&query))
+    }
+
+    /// As [`Self::below`], for a path that a hook has already put together.
+    pub(crate) fn below_text(mut self, path: &Pair<String>) -> Self {
+        let query = self.prepare_for(&path.real);
+        self.text.push(path);
+        self.with_query(&query)
+    }
+
+    /// Leaves exactly one slash between this and `path`, and takes off the query to add it last.
+    fn prepare_for(&mut self, path: &str) -> Pair<String> {
+        let take = |text: &mut String| {
+            let query = text
+                .find('?')
+                .map(|at| text.split_off(at))
+                .unwrap_or_default();
+            if !path.is_empty() && !path.starts_with('?') {
+                text.truncate(text.trim_end_matches('/').len());
+                text.push_str(if path.starts_with('/') { "" } else { "/" });
+            }
+            query.trim_start_matches('?').to_owned()
+        };
+        Pair {
+            real: take(&mut self.text.real),
+            marked: take(&mut self.text.marked),
+        }
+    }
+
+    fn with_query(mut self, query: &Pair<String>) -> Self {
+        append_query(&mut self.text.real, &query.real);
+        append_query(&mut self.text.marked, &query.marked);
+        self
+    }
+
+    fn zone(&self) -> Zone {
+        let text = &self.text.real;
+        let after_scheme = text.split_once("://").map_or("", |(_, rest)| rest);
+        if after_scheme.contains(['?', '#']) {
+            Zone::Query
+        } else if after_scheme.contains('/') {
+            Zone::Path
+        } else {
+            Zone::Host
+        }
+    }
+
+    fn extend(&mut self, parts: &[Part], scope: &Scope<'_>) -> Result<(), String> {
+        for part in parts {
+            match part {
+                Part::Text(written) => self.text.push_plain(written),
+                Part::Expression(expression) => {
+                    self.insert(expression, scope.required(expression)?)?
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn insert(&mut self, expression: &Expression, value: Pair<Value>) -> Result<(), String> {
+        let refused = |what: &str| Err(format!("`{{{{ {} }}}}` {what}", expression.source()));
+        let zone = self.zone();
+        let text = match zone {
+            Zone::Host => value.map(|value| plain_text(&value).trim().to_owned()),
+            Zone::Path | Zone::Query => value.map(|value| match &value {
+                Value::Array(items) => items
+                    .iter()
+                    .map(|item| encode(&plain_text(item)))
+                    .collect::<Vec<_>>()
+                    .join(","),
+                one => encode(&plain_text(one)),
+            }),
+        };
+        if zone == Zone::Path && ["", ".", ".."].contains(&text.real.as_str()) {
+            return refused(&format!(
+                "is \"{}\", which cannot be a segment of a URL's path. Pass another value.",
+                text.real
+            ));
+        }
+        let from_caller = expression
+            .references()
+            .iter()
+            .any(|read| matches!(read.root.as_str(), "args" | "user"));
+        if zone == Zone::Host && from_caller {
+            self.host_is_chosen = true;
+            let fits_a_host = |c: char| c.is_alphanumeric() || "-._:[]".contains(c);
+            if !self.text.real.is_empty() && !text.real.chars().all(fits_a_host) {
+                return refused(
+                    "lands in the URL's host, and its value is not part of a host name. Pass another value, or put a `/` before the placeholder.",
+                );
+            }
+        }
+        self.text.push(&text);
+        Ok(())
+    }
+
+    pub(crate) fn parse(&self, scope: &Scope<'_>) -> Result<Url, String> {
+        let url = Url::parse(&self.text.real)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
+        url.ok_or_else(|| {
+            let shown = scope.shown_excerpt(&self.text.marked);
+            format!("'{shown}' is not an http or https URL. Check `base_url` or `url`, and the values in it.")
+        })
+    }
+}
+
+pub(crate) fn append_query(url: &mut String, query: &str) {
+    url.truncate(url.find('#').unwrap_or(url.len()));
+    if query.is_empty() {
+        return;
+    }
+    if !url.ends_with(['?', '&']) {
+        url.push(if url.contains('?') { '&' } else { '?' });
+    }
+    url.push_str(query);
+}
+
+/// A pattern without a port allows every port.
+pub(crate) fn check_host(url: &Url, allowed: &[String]) -> Result<(), String> {
+    let host = url.host_str().unwrap_or_default();
+    let with_port = format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
+    let allows = |pattern: &String| {
+        let pattern = WildMatch::new_case_insensitive(pattern);
+        pattern.matches(host) || pattern.matches(&with_port)
+    };
+    if allowed.iter().any(allows) {
+        return Ok(());
+    }
+    let advice = match allowed {
+        [] => "An argument may choose a host only if the tool lists it there.".to_owned(),
+        hosts => format!("Use one of: {}.", hosts.join(", ")),
+    };
+    Err(format!(
+        "The host {} is not in the tool's `allow_hosts`. {advice}",
+        excerpt(&with_port, 260)
+    ))
+}

@@ -1,0 +1,78 @@
+//! A service's credentials, added to a request.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use toolmill_workspace::{Auth, Service};
+
+use crate::draft::Draft;
+use crate::marks::Pair;
+use crate::oauth::{Grant, Token};
+use crate::{Context, Fault, Scope};
+
+/// Sets `Authorization`, unless the request has its own. Gives the OAuth2 token, if one was used.
+pub(crate) async fn authorize(
+    draft: &mut Draft,
+    service: &Service,
+    scope: &Scope<'_>,
+    context: Context<'_>,
+) -> Result<Option<Token>, Fault> {
+    let Some(auth) = service
+        .auth
+        .as_ref()
+        .filter(|_| !draft.has_header("authorization"))
+    else {
+        return Ok(None);
+    };
+    let variable = |suffix: &str| format!("{}_{suffix}", service.name.to_uppercase());
+    let credential = |template, suffix: &str| {
+        scope
+            .credential(template, &variable(suffix))
+            .map_err(Fault::Input)
+    };
+    match auth {
+        Auth::Bearer(token) => set(draft, "Bearer", &credential(token, "TOKEN")?),
+        Auth::Basic { username, password } => {
+            let password = credential(password, "PASSWORD")?;
+            // With no password, the user name is the key.
+            let mut both = match password.real.is_empty() {
+                true => credential(username, "USERNAME")?,
+                false => scope.text(username).map_err(Fault::Input)?,
+            };
+            both.push_plain(":");
+            if !password.real.is_empty() {
+                both.push(&password);
+            }
+            let encoded = STANDARD.encode(&both.real);
+            scope.protect(&encoded);
+            set(
+                draft,
+                "Basic",
+                &scope.marks.pair(encoded, &variable("BASIC")),
+            );
+            draft.basic = Some(both.marked);
+        }
+        Auth::OAuth2(settings) => {
+            let grant = Grant::new(service, settings, scope).map_err(Fault::Input)?;
+            let token = context
+                .tokens
+                .get(grant, context)
+                .await
+                .map_err(Fault::Failed)?;
+            set(
+                draft,
+                "Bearer",
+                &scope
+                    .marks
+                    .pair(token.value.clone(), &variable("ACCESS_TOKEN")),
+            );
+            return Ok(Some(token));
+        }
+    }
+    Ok(None)
+}
+
+fn set(draft: &mut Draft, scheme: &str, credential: &Pair<String>) {
+    let mut value = Pair::plain(format!("{scheme} "));
+    value.push(credential);
+    draft.replace_header("Authorization", value);
+}

@@ -1,0 +1,191 @@
+//! A shell command that repeats a request, with variables in the place of its secrets.
+
+use http::Method;
+
+use crate::address::{append_query, encode};
+use crate::body::{Content, Part, Payload, pairs, url_encoded};
+use crate::draft::Draft;
+use crate::marks::{Marks, Piece};
+
+pub(crate) fn command(draft: &Draft, marks: &Marks) -> String {
+    let mut line = Line {
+        marks,
+        text: "curl".to_owned(),
+    };
+    match (&draft.method, &draft.body) {
+        (&Method::GET, None) => {}
+        (&Method::HEAD, _) => line.text.push_str(" --head"),
+        (method, _) => line.option("-X", method.as_str()),
+    }
+    line.url(draft);
+    let payload = draft.body.as_ref().map(|body| &body.marked);
+    for (name, value) in &draft.headers {
+        match &draft.basic {
+            Some(both) if name == "Authorization" => line.option("-u", both),
+            _ if name.eq_ignore_ascii_case("content-type")
+                && matches!(payload, Some(Payload::Multipart(_))) => {}
+            _ if value.marked.is_empty() => line.option("-H", &format!("{name};")),
+            _ => line.option("-H", &format!("{name}: {}", value.marked)),
+        }
+    }
+    let mut raw = |content_type: &str, text: &str| {
+        if !draft.has_header("content-type") {
+            line.option("-H", &format!("Content-Type: {content_type}"));
+        }
+        line.option("--data-raw", text);
+    };
+    match payload {
+        None => {}
+        Some(Payload::Json(value)) => raw("application/json", &value.to_string()),
+        Some(Payload::Text(text)) => raw("text/plain; charset=utf-8", text),
+        Some(Payload::Form(fields)) => {
+            for (key, value) in pairs(fields) {
+                line.option("--data-urlencode", &format!("{}={value}", encode(&key)));
+            }
+        }
+        Some(Payload::Multipart(parts)) => parts.iter().for_each(|part| line.part(part)),
+    }
+    line.text
+}
+
+struct Line<'a> {
+    marks: &'a Marks,
+    text: String,
+}
+
+impl Line<'_> {
+    fn url(&mut self, draft: &Draft) {
+        // The shell inserts a secret as it is, so curl has to encode one that needs it.
+        let needs_encoding = |(_, value): &(String, String)| {
+            self.marks
+                .secrets_in(value)
+                .iter()
+                .any(|secret| encode(&secret.value) != secret.value)
+        };
+        let (apart, inline): (Vec<_>, Vec<_>) = pairs(&draft.query.marked)
+            .into_iter()
+            .partition(needs_encoding);
+        let mut url = draft.address.text.marked.replace(' ', "%20");
+        append_query(&mut url, &url_encoded(&inline));
+        if let Ok(parsed) = url::Url::parse(&url)
+            && let Some(password) = parsed
+                .password()
+                .filter(|password| !self.marks.is_in(password))
+        {
+            url = url.replacen(
+                &format!(":{password}@"),
+                &format!(":{}@", self.marks.mark(password, "URL_PASSWORD")),
+                1,
+            );
+        }
+        if url.contains(['[', '{']) {
+            self.text.push_str(" --globoff");
+        }
+        self.word(&url);
+        for (key, value) in apart {
+            self.option("--url-query", &format!("{}={value}", encode(&key)));
+        }
+    }
+
+    fn part(&mut self, part: &Part) {
+        let quoted =
+            |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+        let mut details = String::new();
+        details.extend(
+            part.filename
+                .as_ref()
+                .map(|filename| format!(";filename={}", quoted(filename))),
+        );
+        details.extend(
+            part.effective_type()
+                .map(|content_type| format!(";type={content_type}")),
+        );
+        match &part.content {
+            Content::Text(text) if details.is_empty() => {
+                self.option("--form-string", &format!("{}={text}", part.name))
+            }
+            Content::Text(text) => {
+                self.option("-F", &format!("{}={}{details}", part.name, quoted(text)))
+            }
+            Content::Base64(encoded) => {
+                self.option(
+                    "-F",
+                    &format!(
+                        "{}={}",
+                        part.name,
+                        if part.filename.is_some() { '@' } else { '<' }
+                    ),
+                );
+                self.text.push_str("<(printf %s");
+                self.word(encoded);
+                self.text.push_str(" | base64 -d)");
+                self.text.push_str(&self.quoted(&details));
+            }
+        }
+    }
+
+    fn option(&mut self, flag: &str, marked: &str) {
+        self.text.push(' ');
+        self.text.push_str(flag);
+        self.word(marked);
+    }
+
+    fn word(&mut self, marked: &str) {
+        let quoted = self.quoted(marked);
+        self.text.push(' ');
+        self.text.push_str(&quoted);
+    }
+
+    /// One word for the shell, in which nothing but the secrets' variables is expanded.
+    fn quoted(&self, marked: &str) -> String {
+        let is_inert = |c: char| !c.is_control() && !"\"$`\\!".contains(c);
+        if !self.marks.is_in(marked) {
+            return literal(marked);
+        }
+        let pieces = self.marks.pieces(marked);
+        let fits_double_quotes = pieces
+            .iter()
+            .all(|piece| !matches!(piece, Piece::Plain(text) if !text.chars().all(is_inert)));
+        let mut word = String::new();
+        for (index, piece) in pieces.iter().enumerate() {
+            let word_follows = matches!(pieces.get(index + 1), Some(Piece::Plain(next)) if next.starts_with(|c: char| c.is_alphanumeric() || "_:[".contains(c)));
+            match piece {
+                Piece::Plain(text) if fits_double_quotes || text.is_empty() => word.push_str(text),
+                Piece::Plain(text) => word.push_str(&literal(text)),
+                Piece::Secret(secret) if !fits_double_quotes => {
+                    word.push_str(&format!("\"${}\"", secret.variable))
+                }
+                Piece::Secret(secret) if word_follows => {
+                    word.push_str(&format!("${{{}}}", secret.variable))
+                }
+                Piece::Secret(secret) => word.push_str(&format!("${}", secret.variable)),
+            }
+        }
+        if fits_double_quotes {
+            format!("\"{word}\"")
+        } else {
+            word
+        }
+    }
+}
+
+fn literal(text: &str) -> String {
+    if !text.is_empty() && text.chars().all(|c| c.is_ascii_uppercase()) {
+        return text.to_owned();
+    }
+    if !text.contains(char::is_control) {
+        return format!("'{}'", text.replace('\'', "'\\''"));
+    }
+    // In this form the command stays on one line, and sends nothing raw to a terminal.
+    let escape = |c: char| match c {
+        '\n' => "\\n".to_owned(),
+        '\'' | '\\' => format!("\\{c}"),
+        _ if c.is_control() => c
+            .to_string()
+            .bytes()
+            .map(|byte| format!("\\x{byte:02x}"))
+            .collect(),
+        _ => c.to_string(),
+    };
+    format!("$'{}'", text.chars().map(escape).collect::<String>())
+}

@@ -1,0 +1,251 @@
+//! A request while it is being put together.
+
+use http::{HeaderName, HeaderValue, Method};
+use serde_json::{Map, Value};
+use toolmill_trace::{REDACTED, ShownRequest, plain_text};
+use toolmill_transport::Request;
+use toolmill_workspace::{Body, RequestTemplate, Service, Target, Tool};
+
+use crate::Scope;
+use crate::address::{Address, append_query, check_host};
+use crate::body::{Payload, fields, pairs, url_encoded};
+use crate::marks::Pair;
+
+/// Headers that hold credentials wherever their values came from.
+const CREDENTIAL_HEADERS: [&str; 3] = ["authorization", "proxy-authorization", "cookie"];
+
+pub(crate) struct Draft {
+    pub method: Method,
+    pub address: Address,
+    pub query: Pair<Map<String, Value>>,
+    pub headers: Vec<(String, Pair<String>)>,
+    pub body: Option<Pair<Payload>>,
+    /// The marked `user:password` behind a Basic `Authorization` header, for curl.
+    pub basic: Option<String>,
+}
+
+impl Draft {
+    pub(crate) fn new(method: Method, address: Address) -> Self {
+        Self {
+            method,
+            address,
+            query: Pair::default(),
+            headers: Vec::new(),
+            body: None,
+            basic: None,
+        }
+    }
+
+    /// A tool's own request, without its service's credentials.
+    pub(crate) fn of_tool(
+        tool: &Tool,
+        template: &RequestTemplate,
+        service: Option<&Service>,
+        scope: &Scope<'_>,
+    ) -> Result<Self, String> {
+        let address = match (&template.target, service) {
+            (Target::Path(path), Some(service)) => {
+                Address::of(&service.base_url, scope)?.below(path, scope)?
+            }
+            (Target::Path(url) | Target::Url(url), _) => Address::of(url, scope)?,
+        };
+        let is_services_own = service.is_some() && matches!(template.target, Target::Url(_));
+        if address.host_is_chosen && !is_services_own {
+            check_host(&address.parse(scope)?, &tool.allow_hosts)?;
+        }
+        let mut draft = Self::new(template.method.clone(), address);
+        if let Some(query) = &template.query {
+            draft.set_query(scope.fill(query)?.unwrap_or_default())?;
+        }
+        draft.add_headers(scope.fill_map(&template.headers)?, scope);
+        if let Some(body) = &template.body {
+            let (kind, value): (fn(Value) -> Body<Value>, _) = match body {
+                Body::Json(value) => (Body::Json, value),
+                Body::Form(value) => (Body::Form, value),
+                Body::Multipart(value) => (Body::Multipart, value),
+                Body::Text(value) => (Body::Text, value),
+            };
+            if let Some(filled) = scope.fill(value)? {
+                draft.set_body(filled.map(kind))?;
+            }
+        }
+        Ok(draft)
+    }
+
+    pub(crate) fn set_query(&mut self, query: Pair<Value>) -> Result<(), String> {
+        self.query = Pair {
+            real: fields(query.real, "query")?,
+            marked: fields(query.marked, "query")?,
+        };
+        Ok(())
+    }
+
+    pub(crate) fn set_body(&mut self, body: Pair<Body<Value>>) -> Result<(), String> {
+        self.body = Some(Pair {
+            real: Payload::new(body.real)?,
+            marked: Payload::new(body.marked)?,
+        });
+        Ok(())
+    }
+
+    pub(crate) fn has_header(&self, name: &str) -> bool {
+        self.headers
+            .iter()
+            .any(|(known, _)| known.eq_ignore_ascii_case(name))
+    }
+
+    /// Adds those that it does not have yet. Null leaves a header out, and a list is joined.
+    pub(crate) fn add_headers(&mut self, headers: Pair<Map<String, Value>>, scope: &Scope<'_>) {
+        let text = |value: Value| match &value {
+            Value::Array(items) => items.iter().map(plain_text).collect::<Vec<_>>().join(", "),
+            one => plain_text(one).into_owned(),
+        };
+        for ((name, real), marked) in headers.real.into_iter().zip(headers.marked.into_values()) {
+            if real.is_null() || self.has_header(&name) {
+                continue;
+            }
+            let mut value = Pair { real, marked }.map(text);
+            if CREDENTIAL_HEADERS.contains(&name.to_ascii_lowercase().as_str())
+                && !scope.marks.is_in(&value.marked)
+            {
+                let scheme = value.real.split_once(' ').map(|(scheme, _)| scheme);
+                let start = scheme
+                    .filter(|word| word.chars().all(char::is_alphabetic))
+                    .map_or(0, |word| word.len() + 1);
+                let (scheme, credential) = value.real.split_at(start);
+                scope.protect(credential);
+                value.marked = format!(
+                    "{scheme}{}",
+                    scope.marks.mark(credential, &name.to_uppercase())
+                );
+            }
+            self.headers.push((name, value));
+        }
+    }
+
+    pub(crate) fn replace_header(&mut self, name: &str, value: Pair<String>) {
+        self.headers
+            .retain(|(known, _)| !known.eq_ignore_ascii_case(name));
+        self.headers.push((name.to_owned(), value));
+        self.basic
+            .take_if(|_| name.eq_ignore_ascii_case("authorization"));
+    }
+
+    /// Adds what `service` sends with every request, if this one goes to its origin.
+    pub(crate) fn add_service(
+        &mut self,
+        service: &Service,
+        scope: &Scope<'_>,
+    ) -> Result<(), String> {
+        let own = Address::of(&service.base_url, scope)?.parse(scope)?;
+        if own.origin() != self.address.parse(scope)?.origin() {
+            return Err(format!(
+                "{} is not at the origin of the service `{}`, and its credentials go nowhere else. Leave `service` out, or use another URL.",
+                scope.shown_excerpt(&self.address.text.marked),
+                service.name
+            ));
+        }
+        let query = scope.fill_map(&service.query)?;
+        for ((key, real), marked) in query.real.into_iter().zip(query.marked.into_values()) {
+            if self.query.real.get(&key).is_none_or(Value::is_null) {
+                self.query.real.insert(key.clone(), real);
+                self.query.marked.insert(key, marked);
+            }
+        }
+        self.add_headers(scope.fill_map(&service.headers)?, scope);
+        Ok(())
+    }
+
+    fn full_address(&self) -> Address {
+        let mut text = self.address.text.clone();
+        append_query(&mut text.real, &url_encoded(&pairs(&self.query.real)));
+        append_query(&mut text.marked, &url_encoded(&pairs(&self.query.marked)));
+        Address {
+            text,
+            host_is_chosen: self.address.host_is_chosen,
+        }
+    }
+
+    /// The request to send, and the same as a trace shows it.
+    pub(crate) fn finish(&self, scope: &Scope<'_>) -> Result<(Request, ShownRequest), String> {
+        let address = self.full_address();
+        let mut request = Request::new(self.method.clone(), address.parse(scope)?);
+        request.url.set_fragment(None);
+        let mut shown = ShownRequest {
+            method: self.method.to_string(),
+            url: shown_url(&request, &address.text.marked, scope),
+            headers: Map::new(),
+            body: Value::Null,
+        };
+        for (name, value) in &self.headers {
+            let is_secret = scope.marks.is_in(&value.marked);
+            add_header(&mut request, name, &value.real, is_secret)?;
+            shown
+                .headers
+                .insert(name.clone(), scope.marks.shown(&value.marked).into());
+        }
+        let mut marked_body = String::new();
+        if let Some(body) = &self.body {
+            let (content_type, bytes) = body.real.encode()?;
+            // Only this type knows the boundary.
+            if !self.has_header("content-type") || matches!(body.real, Payload::Multipart(_)) {
+                add_header(&mut request, "Content-Type", &content_type, false)?;
+                shown
+                    .headers
+                    .retain(|name, _| !name.eq_ignore_ascii_case("content-type"));
+                shown
+                    .headers
+                    .insert("Content-Type".to_owned(), content_type.into());
+            }
+            request.body = bytes.into();
+            let marked = body.marked.to_value();
+            shown.body = scope.marks.shown_value(&marked);
+            marked_body = marked.to_string();
+        }
+        let inserted =
+            [&address.text.marked, &marked_body].map(|text| scope.marks.secrets_in(text));
+        request.secrets = inserted
+            .into_iter()
+            .flatten()
+            .map(|secret| secret.value)
+            .filter(|value| !value.is_empty())
+            .collect();
+        Ok((request, shown))
+    }
+}
+
+fn shown_url(request: &Request, marked: &str, scope: &Scope<'_>) -> String {
+    let url = &request.url;
+    let shown = if scope.marks.is_in(marked) {
+        scope.marks.shown(marked)
+    } else {
+        url.to_string()
+    };
+    match url.password() {
+        Some(password) => {
+            scope.protect(password);
+            shown.replacen(&format!(":{password}@"), &format!(":{REDACTED}@"), 1)
+        }
+        None => shown,
+    }
+}
+
+fn add_header(
+    request: &mut Request,
+    name: &str,
+    text: &str,
+    is_secret: bool,
+) -> Result<(), String> {
+    let header = HeaderName::from_bytes(name.as_bytes()).map_err(|_| {
+        format!(
+            "`{}` is not a header name. Use letters, digits and hyphens.",
+            name.escape_debug()
+        )
+    })?;
+    let mut value = HeaderValue::from_bytes(text.as_bytes()).map_err(|_| {
+        format!("The value of the header {name} holds a line break or a control character, which a header cannot carry. Remove it.")
+    })?;
+    value.set_sensitive(is_secret);
+    request.headers.insert(header, value);
+    Ok(())
+}

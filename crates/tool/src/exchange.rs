@@ -1,0 +1,200 @@
+//! Sends a finished request, or stubs it in a dry run, and tells the trace.
+
+use std::time::{Duration, Instant};
+
+use http::{HeaderMap, Method};
+use serde_json::{Map, Value, json};
+use toolmill_trace::{Event, Exchange, REDACTED, Redactor, ShownResponse, Stage, elapsed_ms};
+use toolmill_transport::{Effect, Error, Purpose, Retries, Rules, Timeout, decode_body};
+use toolmill_workspace::{Service, Stub};
+
+use crate::draft::Draft;
+use crate::{Call, Fault, Scope, curl, dry_run_stub};
+
+/// How a request is to be sent. What is `None` is left to its service, then to the limits.
+pub(crate) struct Sending<'a> {
+    pub stage: Stage,
+    pub from_hook: bool,
+    pub service: Option<&'a Service>,
+    pub effect: Effect,
+    pub idempotent: bool,
+    pub timeout: Option<Duration>,
+    pub retries: Option<u32>,
+    pub stub: Option<&'a Stub>,
+}
+
+/// A response as hooks see it, cookies and echoed secrets included.
+pub(crate) struct Answer {
+    pub response: ShownResponse,
+    /// The method and URL that it answers, fit to show.
+    pub asked: String,
+}
+
+impl Answer {
+    pub(crate) fn to_value(&self) -> Value {
+        let ShownResponse {
+            status,
+            headers,
+            body,
+            stubbed,
+        } = &self.response;
+        json!({"status": status, "headers": headers, "body": body, "stubbed": stubbed})
+    }
+}
+
+impl Sending<'_> {
+    pub(crate) fn may_repeat(&self, method: &Method) -> bool {
+        self.idempotent || self.effect.is_read(method)
+    }
+
+    pub(crate) async fn send(
+        &self,
+        draft: &Draft,
+        scope: &Scope<'_>,
+        call: Call<'_>,
+    ) -> Result<Answer, Fault> {
+        let (request, shown) = draft.finish(scope).map_err(Fault::Input)?;
+        let (tracer, transport) = (call.context.tracer, call.context.transport);
+        let asked = format!(
+            "{} {}",
+            shown.method,
+            toolmill_trace::excerpt(&tracer.redactor().redacted(&shown.url), 300)
+        );
+        let opened = Exchange {
+            stage: self.stage,
+            from_hook: self.from_hook,
+            request: shown,
+            response: None,
+            curl: curl::command(draft, &scope.marks),
+            notes: Vec::new(),
+            duration_ms: 0.0,
+        };
+        let exchange = tracer.start_request(call.index, opened);
+        let (started, mut notes) = (Instant::now(), Vec::new());
+        let outcome = match transport
+            .send(&request, &self.rules(call), tracer.redactor(), &mut notes)
+            .await
+        {
+            Ok(response) => {
+                if transport.is_dry_run() && !Effect::ByMethod.is_read(&request.method) {
+                    notes
+                        .push("sent in a dry run, because the tool says `effect: read`".to_owned());
+                }
+                let body = decode_body(&response.headers, &response.body);
+                notes.extend(body.note);
+                protect_cookies(&response.headers, tracer.redactor());
+                Ok(ShownResponse {
+                    status: response.status.as_u16(),
+                    headers: header_map(&response.headers),
+                    body: body.value,
+                    stubbed: false,
+                })
+            }
+            Err(Error::HeldBack) => Ok(self.stubbed(&mut notes)),
+            // These name the origin, which a secret may have supplied.
+            Err(error) if origin_is_secret(draft, scope) => Err(error
+                .to_string()
+                .replace(&request.url.origin().ascii_serialization(), REDACTED)),
+            Err(error) => Err(error.to_string()),
+        };
+        let mut response = outcome.as_ref().ok().cloned();
+        if let Some(cookies) = response
+            .as_mut()
+            .and_then(|response| response.headers.get_mut("set-cookie"))
+        {
+            *cookies = REDACTED.into();
+        }
+        let duration_ms = elapsed_ms(started);
+        tracer.emit(Event::RequestFinished {
+            call: call.index,
+            exchange,
+            response,
+            notes,
+            duration_ms,
+        });
+        Ok(Answer {
+            response: outcome.map_err(Fault::Failed)?,
+            asked,
+        })
+    }
+
+    fn rules(&self, call: Call<'_>) -> Rules {
+        let limits = call.context.workspace.settings().limits;
+        let timeout = self
+            .timeout
+            .or(self.service.and_then(|service| service.timeout));
+        Rules {
+            purpose: Purpose::Tool(self.effect),
+            timeout: Timeout::Total(timeout.unwrap_or(limits.request_timeout)),
+            max_bytes: limits.response_size,
+            retries: Retries {
+                most: self
+                    .retries
+                    .or(self.service.and_then(|service| service.retries)),
+                idempotent: self.idempotent,
+            },
+        }
+    }
+
+    fn stubbed(&self, notes: &mut Vec<String>) -> ShownResponse {
+        let mut response = ShownResponse {
+            status: 200,
+            headers: Map::new(),
+            body: dry_run_stub(),
+            stubbed: true,
+        };
+        let mut note = "not sent, because this is a dry run".to_owned();
+        if let Some(stub) = self.stub {
+            note.push_str("; the response is the tool's `dry_run_response`");
+            response.status = stub.status;
+            response.body = stub.body.clone();
+            response.headers = stub
+                .headers
+                .iter()
+                .map(|(name, value)| (name.to_lowercase(), value.as_str().into()))
+                .collect();
+        }
+        notes.push(note);
+        response
+    }
+}
+
+fn origin_is_secret(draft: &Draft, scope: &Scope<'_>) -> bool {
+    let origin: String = draft.address.text.marked.split('/').take(3).collect();
+    scope.marks.is_in(&origin)
+}
+
+fn header_map(headers: &HeaderMap) -> Map<String, Value> {
+    let joined = |name| {
+        let values = headers
+            .get_all(name)
+            .iter()
+            .map(|value| String::from_utf8_lossy(value.as_bytes()));
+        values.collect::<Vec<_>>().join(", ")
+    };
+    headers
+        .keys()
+        .map(|name| (name.to_string(), joined(name).into()))
+        .collect()
+}
+
+/// Hides cookies that look like credentials wherever they turn up. A value such as
+/// `region=eu-west-1` is left alone, or it would vanish from the API's ordinary data.
+fn protect_cookies(headers: &HeaderMap, redactor: &Redactor) {
+    const TELLING: [&str; 6] = ["sess", "sid", "token", "auth", "secret", "httponly"];
+    for cookie in headers
+        .get_all(http::header::SET_COOKIE)
+        .iter()
+        .filter_map(|value| value.to_str().ok())
+    {
+        let value = cookie
+            .split(';')
+            .next()
+            .and_then(|pair| pair.split_once('='))
+            .map_or("", |(_, value)| value);
+        let lowered = cookie.to_lowercase();
+        if value.len() >= 16 || TELLING.iter().any(|word| lowered.contains(word)) {
+            redactor.add(value.trim_matches('"'));
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! `ctx.fetch`.
+
+use http::Method;
+use serde_json::Value;
+use toolmill_transport::Effect;
+use toolmill_workspace::{Body, DeclaredEffect, Service};
+
+use crate::address::{Address, check_host};
+use crate::auth::authorize;
+use crate::body::fields;
+use crate::draft::Draft;
+use crate::exchange::Sending;
+use crate::hooks::Hooks;
+use crate::marks::Pair;
+use crate::{Fault, Scope};
+
+type BodyKind = fn(Value) -> Body<Value>;
+
+const BODIES: [(&str, BodyKind); 4] = [
+    ("json", Body::Json),
+    ("form", Body::Form),
+    ("multipart", Body::Multipart),
+    ("text", Body::Text),
+];
+const OTHER_OPTIONS: [&str; 4] = ["service", "method", "query", "headers"];
+
+impl Hooks<'_> {
+    pub(crate) async fn fetch(&self, target: &str, options: &Value) -> Result<Value, String> {
+        let context = self.call.context;
+        let is_known =
+            |key: &str| OTHER_OPTIONS.contains(&key) || BODIES.iter().any(|(name, _)| *name == key);
+        if let Some(key) = options
+            .as_object()
+            .and_then(|options| options.keys().find(|key| !is_known(key)))
+        {
+            return Err(format!(
+                "ctx.fetch has no option `{key}`. It takes service, method, query, headers, and one of json, form, multipart and text."
+            ));
+        }
+        let is_url = ["http://", "https://"]
+            .iter()
+            .any(|scheme| target.to_ascii_lowercase().starts_with(scheme));
+        let own_service = self
+            .tool
+            .and_then(|tool| tool.request.as_ref()?.service.as_deref());
+        let service = match options["service"]
+            .as_str()
+            .or(own_service.filter(|_| !is_url))
+        {
+            Some(name) => Some(
+                context
+                    .workspace
+                    .settings()
+                    .service(name)
+                    .map_err(|error| error.to_string())?,
+            ),
+            None => None,
+        };
+        let service = service.as_deref();
+        let mut scope = Scope::new(context.workspace, context.user, context.tracer.redactor());
+        scope.look_up(service.iter().flat_map(|service| &service.references))?;
+        let mut draft = self.draft(target, is_url, options, service, &scope)?;
+        let mut token = None;
+        if let Some(service) = service {
+            draft.add_service(service, &scope)?;
+            token = authorize(&mut draft, service, &scope, context)
+                .await
+                .map_err(Fault::into_message)?;
+        }
+        let sending = Sending {
+            stage: self.stage,
+            from_hook: true,
+            service,
+            effect: self.effect(),
+            idempotent: false,
+            timeout: None,
+            retries: None,
+            stub: None,
+        };
+        let answer = sending
+            .send(&draft, &scope, self.call)
+            .await
+            .map_err(Fault::into_message)?;
+        if let Some(token) = token.filter(|_| answer.response.status == 401) {
+            token.forget().await;
+        }
+        Ok(answer.to_value())
+    }
+
+    /// `effect: read` vouches for the tool's own request, or for its handler if it has no other.
+    fn effect(&self) -> Effect {
+        match self.tool.map(|tool| (tool.effect, tool.request.is_none())) {
+            Some((Some(DeclaredEffect::Write), _)) => Effect::Write,
+            Some((Some(DeclaredEffect::Read), true)) => Effect::Read,
+            _ => Effect::ByMethod,
+        }
+    }
+
+    fn draft(
+        &self,
+        target: &str,
+        is_url: bool,
+        options: &Value,
+        service: Option<&Service>,
+        scope: &Scope<'_>,
+    ) -> Result<Draft, String> {
+        let pair = |value: &Value| Pair {
+            real: value.clone(),
+            marked: scope.marks.mark_found(value, self.secrets),
+        };
+        let text = pair(&target.into()).map(|text| text.as_str().unwrap_or_default().to_owned());
+        let address = match service {
+            Some(service) if !is_url => Address::of(&service.base_url, scope)?.below_text(&text),
+            None if !is_url => {
+                return Err(
+                    "ctx.fetch needs an http or https URL, or a path and a `service`.".to_owned(),
+                );
+            }
+            _ => Address {
+                text,
+                host_is_chosen: false,
+            },
+        };
+        let allowed = self.tool.map_or(&[][..], |tool| &tool.allow_hosts);
+        if address.host_is_chosen || (service.is_none() && !allowed.is_empty()) {
+            check_host(&address.parse(scope)?, allowed)?;
+        }
+        let mut bodies = BODIES
+            .iter()
+            .filter_map(|(name, kind)| Some(pair(options.get(name)?).map(kind)));
+        let body = bodies.next();
+        if bodies.next().is_some() {
+            return Err(
+                "ctx.fetch takes one of json, form, multipart and text, not several.".to_owned(),
+            );
+        }
+        let method = match &options["method"] {
+            Value::Null if body.is_some() => Method::POST,
+            Value::Null => Method::GET,
+            given => (given
+                .as_str()
+                .and_then(|name| name.to_ascii_uppercase().parse().ok()))
+            .ok_or_else(|| format!("{given} is not an HTTP method."))?,
+        };
+        let mut draft = Draft::new(method, address);
+        draft.set_query(pair(&options["query"]))?;
+        let headers = pair(&options["headers"]);
+        draft.add_headers(
+            Pair {
+                real: fields(headers.real, "headers")?,
+                marked: fields(headers.marked, "headers")?,
+            },
+            scope,
+        );
+        if let Some(body) = body {
+            draft.set_body(body)?;
+        }
+        Ok(draft)
+    }
+}

@@ -1,0 +1,97 @@
+//! Runs JavaScript hooks, and answers what they ask of `ctx`.
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use serde_json::{Map, Value, json};
+use toolmill_script::{Host, HostCall, ScriptError};
+use toolmill_trace::{Event, Stage};
+use toolmill_workspace::{Hook, Tool};
+
+use crate::Call;
+use crate::marks::Secret;
+
+pub(crate) struct Hooks<'a> {
+    pub call: Call<'a>,
+    /// `None` for an agent's handler.
+    pub tool: Option<&'a Tool>,
+    pub secrets: &'a [Secret],
+    pub stage: Stage,
+}
+
+impl Hooks<'_> {
+    /// `values` are the hook's parameters, in order. `None` means that it returned nothing.
+    pub(crate) async fn run(
+        &self,
+        name: &str,
+        hook: &Hook,
+        values: &[&Value],
+    ) -> Result<Option<Value>, String> {
+        let context = self.call.context;
+        let settings = context.workspace.settings();
+        let secrets = self
+            .secrets
+            .iter()
+            .map(|secret| (secret.variable.as_str(), secret.value.as_str()));
+        let data = Map::from_iter([
+            ("vars".to_owned(), Value::Object(settings.vars().clone())),
+            ("user".to_owned(), json!({"id": context.user})),
+            ("dryRun".to_owned(), context.transport.is_dry_run().into()),
+            ("secrets".to_owned(), secrets.collect()),
+        ]);
+        let inputs: Vec<_> = hook
+            .parameters
+            .iter()
+            .copied()
+            .zip(values.iter().copied())
+            .collect();
+        let script = toolmill_script::Hook {
+            body: &hook.body,
+            inputs: &inputs,
+            context: &data,
+        };
+        context
+            .engine
+            .hook(script, self, settings.limits.script)
+            .await
+            .map_err(|error| match error {
+                ScriptError::Failed { message, line } => {
+                    format!("`{name}` failed at {}: {message}", hook.place(line))
+                }
+                other => format!("`{name}` failed at {}: {other}.", hook.place(None)),
+            })
+    }
+}
+
+impl Host for Hooks<'_> {
+    fn call<'a>(&'a self, request: HostCall) -> BoxFuture<'a, Result<Value, String>> {
+        let reach = self.call.reach;
+        match request {
+            HostCall::Fetch { target, options } => {
+                async move { self.fetch(&target, &options).await }.boxed()
+            }
+            HostCall::Tool { name, args } => reach.tool(name, args),
+            HostCall::Ask { text, options } => reach.ask(text, options),
+            HostCall::Agent { key, text } => reach.agent(key, text),
+        }
+    }
+
+    fn log(&self, line: String) {
+        self.call.context.tracer.emit(Event::Log {
+            call: self.call.index,
+            line,
+        });
+    }
+}
+
+impl Call<'_> {
+    /// Runs an agent's `handler` over `input`.
+    pub async fn agent_handler(self, hook: &Hook, input: &str) -> Result<Option<Value>, String> {
+        let hooks = Hooks {
+            call: self,
+            tool: None,
+            secrets: &[],
+            stage: Stage::Handler,
+        };
+        hooks.run("handler", hook, &[&input.into()]).await
+    }
+}

@@ -1,0 +1,202 @@
+//! OAuth2 access tokens by the client credentials grant. They are kept in memory only, and their
+//! requests are in no trace.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderValue, Method};
+use serde_json::Value;
+use toolmill_trace::{REDACTED, excerpt, plain_text};
+use toolmill_transport::{Purpose, Request, Response, Retries, Rules, Timeout, decode_body};
+use toolmill_workspace::{ClientAuth, OAuth2, Service};
+use url::Url;
+
+use crate::address::{Address, encode};
+use crate::body::{pairs, url_encoded};
+use crate::{Context, Scope};
+
+/// All that decides which token is given.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Grant {
+    service: String,
+    url: Url,
+    client_id: String,
+    client_secret: String,
+    fields: Vec<(String, String)>,
+    /// For each try, whether the client's id and secret go in the header.
+    tries: &'static [bool],
+    timeout: Option<Duration>,
+}
+
+type Slot = Arc<tokio::sync::Mutex<Option<(String, Instant)>>>;
+
+#[derive(Default)]
+pub struct Tokens(Mutex<HashMap<Grant, Slot>>);
+
+pub(crate) struct Token {
+    pub value: String,
+    /// Whether an earlier call fetched it, so that it may have been revoked since.
+    pub was_kept: bool,
+    slot: Slot,
+}
+
+impl Token {
+    pub(crate) async fn forget(&self) {
+        self.slot
+            .lock()
+            .await
+            .take_if(|(kept, _)| *kept == self.value);
+    }
+}
+
+impl Tokens {
+    pub(crate) async fn get(&self, grant: Grant, context: Context<'_>) -> Result<Token, String> {
+        let slot = self
+            .0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(grant.clone())
+            .or_default()
+            .clone();
+        // Held across the request, so that parallel calls share one token.
+        let mut kept = slot.lock().await;
+        let (value, was_kept) = match kept.as_ref().filter(|(_, until)| Instant::now() < *until) {
+            Some((value, _)) => (value.clone(), true),
+            None => (kept.insert(grant.fetch(context).await?).0.clone(), false),
+        };
+        drop(kept);
+        context.tracer.redactor().add(&value);
+        Ok(Token {
+            value,
+            was_kept,
+            slot,
+        })
+    }
+}
+
+impl Grant {
+    pub(crate) fn new(
+        service: &Service,
+        settings: &OAuth2,
+        scope: &Scope<'_>,
+    ) -> Result<Self, String> {
+        let mut fields = vec![("grant_type".to_owned(), "client_credentials".to_owned())];
+        if !settings.scopes.is_empty() {
+            fields.push(("scope".to_owned(), settings.scopes.join(" ")));
+        }
+        let params = pairs(&scope.fill_map(&settings.params)?.real);
+        fields.retain(|(key, _)| params.iter().all(|(given, _)| given != key));
+        fields.extend(params);
+        Ok(Self {
+            service: service.name.clone(),
+            url: Address::of(&settings.token_url, scope)?.parse(scope)?,
+            client_id: scope.credential(&settings.client_id, "")?.real,
+            client_secret: scope.credential(&settings.client_secret, "")?.real,
+            fields,
+            tries: match settings.client_auth {
+                Some(ClientAuth::Basic) => &[true],
+                Some(ClientAuth::Body) => &[false],
+                None => &[true, false],
+            },
+            timeout: service.timeout,
+        })
+    }
+
+    /// A token, and until when it may be used.
+    async fn fetch(&self, context: Context<'_>) -> Result<(String, Instant), String> {
+        let failed = |reason: &str| {
+            format!(
+                "The service `{}` got no OAuth2 token. {reason}",
+                self.service
+            )
+        };
+        let mut refusal = String::new();
+        for &in_header in self.tries {
+            let response = self
+                .send(in_header, context)
+                .await
+                .map_err(|reason| failed(&reason))?;
+            let body = decode_body(&response.headers, &response.body).value;
+            if response.status.is_success() {
+                let missing = || failed("The reply has no `access_token`. Check `token_url`.");
+                return Ok((
+                    body["access_token"]
+                        .as_str()
+                        .ok_or_else(missing)?
+                        .to_owned(),
+                    usable_until(&body),
+                ));
+            }
+            let mut said = context.tracer.redactor().redacted(&plain_text(&body));
+            if !self.client_secret.is_empty() {
+                said = said.replace(&self.client_secret, REDACTED);
+            }
+            refusal = format!(
+                "`token_url` answered {}: {}. Check `client_id`, `client_secret` and `scopes`.",
+                response.status,
+                excerpt(&said, 300)
+            );
+            if !matches!(response.status.as_u16(), 400 | 401 | 403) {
+                break;
+            }
+        }
+        Err(failed(&refusal))
+    }
+
+    async fn send(&self, in_header: bool, context: Context<'_>) -> Result<Response, String> {
+        let mut request = Request::new(Method::POST, self.url.clone());
+        let mut fields = self.fields.clone();
+        let redactor = context.tracer.redactor();
+        if in_header {
+            let encoded = STANDARD.encode(format!(
+                "{}:{}",
+                encode(&self.client_id),
+                encode(&self.client_secret)
+            ));
+            redactor.add(&encoded);
+            let mut value = HeaderValue::try_from(format!("Basic {encoded}"))
+                .map_err(|error| error.to_string())?;
+            value.set_sensitive(true);
+            request.headers.insert(AUTHORIZATION, value);
+        } else {
+            fields.push(("client_id".to_owned(), self.client_id.clone()));
+            fields.push(("client_secret".to_owned(), self.client_secret.clone()));
+            request.secrets.push(encode(&self.client_secret));
+        }
+        request
+            .headers
+            .insert(ACCEPT, HeaderValue::from_static("application/json"));
+        request.headers.insert(
+            CONTENT_TYPE,
+            HeaderValue::from_static("application/x-www-form-urlencoded"),
+        );
+        request.body = url_encoded(&fields).into();
+        let limits = context.workspace.settings().limits;
+        let rules = Rules {
+            purpose: Purpose::Token,
+            timeout: Timeout::Total(self.timeout.unwrap_or(limits.request_timeout)),
+            max_bytes: 1 << 20,
+            retries: Retries::default(),
+        };
+        context
+            .transport
+            .send(&request, &rules, redactor, &mut Vec::new())
+            .await
+            .map_err(|error| error.to_string())
+    }
+}
+
+fn usable_until(reply: &Value) -> Instant {
+    const DAY: f64 = 86_400.0;
+    let stated = plain_text(&reply["expires_in"])
+        .parse::<f64>()
+        .ok()
+        .filter(|seconds| seconds.is_finite());
+    let life = stated.unwrap_or(300.0).clamp(0.0, DAY);
+    // A token must not run out on its way to the server.
+    Instant::now() + Duration::from_secs_f64(life - (life / 10.0).min(30.0))
+}

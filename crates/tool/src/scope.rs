@@ -1,0 +1,275 @@
+//! Looks up what placeholders read, and fills them in.
+
+use serde_json::{Map, Value, json};
+use toolmill_script::{Expression, Part, Reference, Template};
+use toolmill_trace::{Redactor, plain_text};
+use toolmill_workspace::{Templated, Tool, Workspace, did_you_mean};
+
+use crate::marks::{Marks, Pair, Secret};
+
+/// Makes the secrets that tm.yaml names known to `redactor`, since one API may echo another's.
+pub fn protect_settings(workspace: &Workspace, redactor: &Redactor) {
+    protect(workspace, redactor, workspace.settings().secret_names());
+}
+
+/// Makes a tool's secrets known to `redactor`, before anything about its call is shown.
+pub fn protect_tool(workspace: &Workspace, tool: &Tool, redactor: &Redactor) {
+    let read = tool
+        .references
+        .iter()
+        .filter(|reference| reference.root == "secrets");
+    let names = read
+        .filter_map(|reference| reference.name.as_ref())
+        .chain(&tool.secrets);
+    protect(workspace, redactor, names.map(String::as_str));
+}
+
+fn protect<'a>(workspace: &Workspace, redactor: &Redactor, names: impl Iterator<Item = &'a str>) {
+    for value in names.filter_map(|name| workspace.variables().get(name)) {
+        redactor.add(&value);
+    }
+}
+
+/// The values that placeholders may read.
+pub struct Scope<'a> {
+    workspace: &'a Workspace,
+    redactor: &'a Redactor,
+    values: Map<String, Value>,
+    pub(crate) marks: Marks,
+    /// The secrets that hooks were given, and may have put into the arguments.
+    pub(crate) with_hooks: Vec<Secret>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(workspace: &'a Workspace, user: Option<&str>, redactor: &'a Redactor) -> Self {
+        let values = [
+            ("vars", Value::Object(workspace.settings().vars().clone())),
+            ("user", json!({"id": user})),
+            ("env", json!({})),
+            ("secrets", json!({})),
+        ];
+        Self {
+            workspace,
+            redactor,
+            values: values
+                .into_iter()
+                .map(|(root, value)| (root.to_owned(), value))
+                .collect(),
+            marks: Marks::new(),
+            with_hooks: Vec::new(),
+        }
+    }
+
+    /// Reads the variables that `references` name. The error names each one that is missing.
+    pub fn look_up<'r>(
+        &mut self,
+        references: impl IntoIterator<Item = &'r Reference>,
+    ) -> Result<(), String> {
+        let mut missing = Vec::new();
+        for Reference {
+            root,
+            name,
+            optional,
+        } in references
+        {
+            let Some(name) = name else { continue };
+            let objection = match root.as_str() {
+                "env" | "secrets" => self.read_variable(root, name).err(),
+                "vars" => self.find_var(name).err(),
+                _ => None,
+            };
+            missing.extend(objection.filter(|text| !optional && !missing.contains(text)));
+        }
+        if missing.is_empty() {
+            Ok(())
+        } else {
+            Err(missing.join(" "))
+        }
+    }
+
+    fn read_variable(&mut self, root: &str, name: &str) -> Result<String, String> {
+        let variables = self.workspace.variables();
+        let unset = || format!("The variable {name} is not set. {}", variables.advice(name));
+        let value = variables.get(name).ok_or_else(unset)?;
+        if root == "secrets" {
+            self.redactor.add(&value);
+        }
+        self.values[root][name] = value.as_str().into();
+        Ok(value)
+    }
+
+    fn find_var(&self, name: &str) -> Result<(), String> {
+        let vars = self.workspace.settings().vars();
+        if vars.contains_key(name) {
+            return Ok(());
+        }
+        let help = did_you_mean(name, vars.keys().map(String::as_str));
+        let help = help.unwrap_or_else(|| "Add it under `vars` in tm.yaml.".to_owned());
+        Err(format!("`vars.{name}` is not defined. {help}"))
+    }
+
+    /// Reads the secrets that a tool lists for its hooks.
+    pub(crate) fn look_up_for_hooks(&mut self, names: &[String]) -> Result<(), String> {
+        for name in names {
+            let value = self.read_variable("secrets", name)?;
+            self.with_hooks.push(Secret {
+                variable: name.clone(),
+                value,
+            });
+        }
+        Ok(())
+    }
+
+    pub(crate) fn set_args(&mut self, args: Value) {
+        self.values.insert("args".to_owned(), args);
+    }
+
+    /// `template` as text, secrets included.
+    pub fn render(&self, template: &Template) -> Result<String, String> {
+        Ok(self.text(template)?.real)
+    }
+
+    /// `value` with its placeholders filled in, secrets included. `None` if it is absent.
+    pub fn render_value(&self, value: &Templated) -> Result<Option<Value>, String> {
+        Ok(self.fill(value)?.map(|filled| filled.real))
+    }
+
+    pub(crate) fn text(&self, template: &Template) -> Result<Pair<String>, String> {
+        let mut text = Pair::<String>::default();
+        for part in template.parts() {
+            match part {
+                Part::Text(written) => text.push_plain(written),
+                Part::Expression(expression) => {
+                    text.push(
+                        &self
+                            .required(expression)?
+                            .map(|value| plain_text(&value).into_owned()),
+                    );
+                }
+            }
+        }
+        Ok(text)
+    }
+
+    /// `None` for a string that is just a placeholder, and that placeholder has no value.
+    pub(crate) fn fill(&self, value: &Templated) -> Result<Option<Pair<Value>>, String> {
+        Ok(Some(match value {
+            Templated::Literal(literal) => Pair::plain(literal.clone()),
+            Templated::Text(template) => match template.sole_expression() {
+                Some(expression) => return self.evaluate(expression),
+                None => self.text(template)?.map(Value::from),
+            },
+            Templated::List(items) => {
+                let mut list = Pair::<Vec<Value>>::default();
+                for item in items {
+                    if let Some(Pair { real, marked }) = self.fill(item)? {
+                        list.real.push(real);
+                        list.marked.push(marked);
+                    }
+                }
+                list.map(Value::Array)
+            }
+            Templated::Map(entries) => self.fill_map(entries)?.map(Value::Object),
+        }))
+    }
+
+    pub(crate) fn fill_map<'t>(
+        &self,
+        entries: impl IntoIterator<Item = (&'t String, &'t Templated)>,
+    ) -> Result<Pair<Map<String, Value>>, String> {
+        let mut map = Pair::<Map<String, Value>>::default();
+        for (key, item) in entries {
+            if let Some(Pair { real, marked }) = self.fill(item)? {
+                map.real.insert(key.clone(), real);
+                map.marked.insert(key.clone(), marked);
+            }
+        }
+        Ok(map)
+    }
+
+    /// The value of a placeholder that is part of a longer string, where nothing cannot stand.
+    pub(crate) fn required(&self, expression: &Expression) -> Result<Pair<Value>, String> {
+        self.evaluate(expression)?
+            .filter(|value| !value.real.is_null())
+            .ok_or_else(|| {
+                let source = expression.source();
+                let reads_user = expression
+                    .references()
+                    .iter()
+                    .any(|reference| reference.root == "user");
+                let advice = match self.absent_argument(expression) {
+                    Some(name) => format!("Pass the argument `{name}`, or give it a default."),
+                    None if reads_user => {
+                        "Name the user (--user, or userId), or use `default`.".to_owned()
+                    }
+                    None => "Supply it, or give it a `default`.".to_owned(),
+                };
+                format!(
+                    "`{{{{ {source} }}}}` has no value, and the text around it needs one. {advice}"
+                )
+            })
+    }
+
+    fn absent_argument<'e>(&self, expression: &'e Expression) -> Option<&'e str> {
+        let args = self.values.get("args")?;
+        let needed = expression
+            .references()
+            .iter()
+            .filter(|read| read.root == "args" && !read.optional);
+        needed
+            .filter_map(|read| read.name.as_deref())
+            .find(|name| args[name].is_null())
+    }
+
+    fn evaluate(&self, expression: &Expression) -> Result<Option<Pair<Value>>, String> {
+        // `{{ args.tags | join(",") }}` is as absent as its argument.
+        if !expression.is_plain_path()
+            && let Some(name) = self.absent_argument(expression)
+            && self.values["args"].get(name).is_none()
+        {
+            return Ok(None);
+        }
+        let failed = |error| format!("`{{{{ {} }}}}` failed: {error}.", expression.source());
+        let Some(real) = expression.evaluate(&self.values).map_err(failed)? else {
+            return Ok(None);
+        };
+        let secret = (expression.references().iter())
+            .filter(|reference| reference.root == "secrets")
+            .filter_map(|reference| reference.name.as_deref())
+            .find(|name| self.values["secrets"].get(name).is_some());
+        let marked = match secret {
+            None => self.marks.mark_found(&real, &self.with_hooks),
+            Some(name) if self.values["secrets"][name] == real => self.marks.mark_all(&real, name),
+            Some(name) => {
+                self.redactor.add(&plain_text(&real));
+                self.marks.mark_all(&real, &format!("DERIVED_FROM_{name}"))
+            }
+        };
+        Ok(Some(Pair { real, marked }))
+    }
+
+    /// `template` as a credential: all of it is secret, wherever it came from.
+    pub(crate) fn credential(
+        &self,
+        template: &Template,
+        otherwise_named: &str,
+    ) -> Result<Pair<String>, String> {
+        let value = self.render(template)?.trim().to_owned();
+        self.redactor.add(&value);
+        let variable = (template.sole_expression())
+            .filter(|expression| expression.is_plain_path())
+            .and_then(|expression| expression.references().first())
+            .filter(|reference| matches!(reference.root.as_str(), "env" | "secrets"))
+            .and_then(|reference| reference.name.as_deref());
+        Ok(self.marks.pair(value, variable.unwrap_or(otherwise_named)))
+    }
+
+    pub(crate) fn protect(&self, secret: &str) {
+        self.redactor.add(secret);
+    }
+
+    /// The start of marked text, for an error message.
+    pub(crate) fn shown_excerpt(&self, marked: &str) -> String {
+        toolmill_trace::excerpt(&self.redactor.redacted(&self.marks.shown(marked)), 300)
+    }
+}
