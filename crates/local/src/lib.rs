@@ -1,1 +1,92 @@
 //! Internal to Toolmill: the embedded model.
+//!
+//! A model's name becomes a [`source`], which the [`cache`] downloads and quantises once. A
+//! [`reply`] then takes up to two passes: one that chooses tool calls, held to the form that
+//! [`calls`] reads, and one that answers in words.
+
+mod cache;
+pub mod calls;
+mod config;
+mod download;
+mod engine;
+mod examples;
+mod gguf;
+mod hub;
+pub mod prompt;
+mod quantise;
+mod reply;
+mod safetensors;
+mod settings;
+mod source;
+mod vocabulary;
+mod worker;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio::sync::Mutex;
+use toolmill_provider::{ModelError, ModelReply, ModelRequest};
+use toolmill_trace::Tracer;
+use toolmill_transport::Transport;
+
+pub use settings::Settings;
+
+use crate::cache::Entry;
+use crate::engine::Engine;
+use crate::reply::Question;
+use crate::source::Source;
+
+pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-1.7B-Instruct";
+
+type Result<T, E = ModelError> = std::result::Result<T, E>;
+
+/// Keeps the model that was last used in memory, and runs one generation at a time.
+#[derive(Default)]
+pub struct LocalModels {
+    /// `None` leaves them to the environment.
+    settings: Option<Settings>,
+    loaded: Arc<Mutex<Option<(Source, Engine)>>>,
+}
+
+impl LocalModels {
+    /// Models that take nothing from the environment.
+    pub fn with_settings(settings: Settings) -> Self {
+        Self {
+            settings: Some(settings),
+            ..Self::default()
+        }
+    }
+
+    /// Answers `request`, fetching its model first if need be. Dropping the future stops the work.
+    ///
+    /// A relative folder in `request.model` is resolved against `base`. `on_text` gets the answer's
+    /// words as they are written.
+    pub async fn complete(
+        &self,
+        request: ModelRequest<'_>,
+        base: &Path,
+        transport: &Transport,
+        tracer: &Tracer,
+        on_text: &(dyn Fn(&str) + Send + Sync),
+    ) -> Result<ModelReply> {
+        let source = Source::resolve(request.model, base)?;
+        let mut slot = self.loaded.clone().lock_owned().await;
+        // Another model is dropped first, as memory may not hold two.
+        let engine = match slot.take().filter(|(loaded, _)| *loaded == source) {
+            Some((_, engine)) => engine,
+            None => {
+                let settings = self.settings.clone().map_or_else(Settings::from_env, Ok)?;
+                Entry::new(&source, &settings, tracer)
+                    .load(transport)
+                    .await?
+            }
+        };
+        let question = Question::from(request);
+        // The thread owns the lock, so the next call also waits for a cancelled one to stop.
+        worker::run(tracer, on_text, move |reporter| {
+            let (_, engine) = slot.insert((source, engine));
+            question.reply(engine, reporter)
+        })
+        .await
+    }
+}

@@ -1,0 +1,218 @@
+//! Reads a list of tool calls while it is being written.
+//!
+//! The reader tells an unfinished list from an invalid one, so it also decides which tokens the
+//! model may write next. That holds names, parameters and listed values to the tools' schemas.
+//! Whether the arguments are right is left to the tool's pipeline, which can say why not.
+
+use serde_json::Value;
+use toolmill_provider::ToolSpec;
+use toolmill_trace::CallRequest;
+
+/// The start of a list of calls. Its `>` is left to the model, whose tokens join it to the `[`.
+pub const OPENING: &str = "<tool_call";
+
+/// Small models can go on adding calls, or spaces, for ever.
+const MOST_CALLS: usize = 4;
+const MOST_SPACES: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Halt {
+    /// More text could complete the list.
+    Unfinished,
+    Invalid,
+}
+
+/// The calls in `text`, which follows [`OPENING`]. Whatever comes after the list is ignored.
+pub fn read(text: &str, tools: &[ToolSpec]) -> Result<Vec<CallRequest>, Halt> {
+    let mut reader = Reader { rest: text };
+    let mut calls = Vec::new();
+    reader.expect(&[">", "["])?;
+    if reader.skip("]")? {
+        return Ok(calls);
+    }
+    loop {
+        let call = reader.call(tools)?;
+        if calls.contains(&call) {
+            return Ok(calls);
+        }
+        calls.push(call);
+        if calls.len() == MOST_CALLS || reader.skip("]")? {
+            return Ok(calls);
+        }
+        reader.expect(&[","])?;
+    }
+}
+
+struct Reader<'a> {
+    rest: &'a str,
+}
+
+impl<'a> Reader<'a> {
+    fn call(&mut self, tools: &[ToolSpec]) -> Result<CallRequest, Halt> {
+        self.expect(&["{", "\"name\"", ":"])?;
+        let name = self.string_among(tools.iter().map(|tool| tool.name.as_str()).collect())?;
+        let tool = tools.iter().find(|tool| tool.name == name);
+        self.expect(&[",", "\"arguments\"", ":"])?;
+        self.peek()?;
+        let start = self.rest;
+        self.arguments(tool.map_or(&Value::Null, |tool| &tool.parameters))?;
+        let arguments = start[..start.len() - self.rest.len()].to_owned();
+        self.expect(&["}"])?;
+        Ok(CallRequest {
+            id: String::new(),
+            name: name.to_owned(),
+            arguments,
+        })
+    }
+
+    fn arguments(&mut self, schema: &Value) -> Result<(), Halt> {
+        if self.peek()? != '{' {
+            return Err(Halt::Invalid);
+        }
+        let Some(properties) = schema["properties"].as_object() else {
+            return self.any_value();
+        };
+        let mut unused: Vec<&str> = properties.keys().map(String::as_str).collect();
+        self.expect(&["{"])?;
+        while !self.skip("}")? {
+            if unused.is_empty() {
+                return Err(Halt::Invalid);
+            }
+            if unused.len() < properties.len() {
+                self.expect(&[","])?;
+            }
+            let key = self.string_among(unused.clone())?;
+            unused.retain(|name| *name != key);
+            self.expect(&[":"])?;
+            self.value(properties.get(key).unwrap_or(&Value::Null))?;
+        }
+        Ok(())
+    }
+
+    fn value(&mut self, schema: &Value) -> Result<(), Halt> {
+        let listed = schema["enum"]
+            .as_array()
+            .filter(|values| !values.is_empty());
+        if let Some(choices) = listed.and_then(|all| all.iter().map(Value::as_str).collect()) {
+            return self.string_among(choices).map(drop);
+        }
+        let first = self.peek()?;
+        let suits = match schema["type"].as_str() {
+            Some("string") => first == '"',
+            Some("integer" | "number") => first == '-' || first.is_ascii_digit(),
+            Some("boolean") => matches!(first, 't' | 'f'),
+            Some("array") => first == '[',
+            Some("object") => first == '{',
+            _ => true,
+        };
+        if suits {
+            self.any_value()
+        } else {
+            Err(Halt::Invalid)
+        }
+    }
+
+    /// Finds where a value ends, without judging what is inside it.
+    fn any_value(&mut self) -> Result<(), Halt> {
+        let mut depth = 0_usize;
+        loop {
+            match self.peek()? {
+                '"' => drop(self.string()?),
+                mark @ ('{' | '[' | '}' | ']' | ',' | ':') => {
+                    depth = match mark {
+                        '{' | '[' => depth + 1,
+                        _ if depth == 0 => return Err(Halt::Invalid),
+                        '}' | ']' => depth - 1,
+                        _ => depth,
+                    };
+                    self.rest = &self.rest[1..];
+                }
+                _ => self.bare_word()?,
+            }
+            if depth == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    fn bare_word(&mut self) -> Result<(), Halt> {
+        let is_outside = |letter: char| !letter.is_ascii_alphanumeric() && !"+-.".contains(letter);
+        match self.rest.find(is_outside) {
+            None => Err(Halt::Unfinished),
+            Some(0) => Err(Halt::Invalid),
+            Some(length) => {
+                self.rest = &self.rest[length..];
+                Ok(())
+            }
+        }
+    }
+
+    /// A string's contents, with its escapes as they were written.
+    fn string(&mut self) -> Result<&'a str, Halt> {
+        self.expect(&["\""])?;
+        let mut escaped = false;
+        for (index, letter) in self.rest.char_indices() {
+            if letter < ' ' {
+                return Err(Halt::Invalid);
+            }
+            if letter == '"' && !escaped {
+                let contents = &self.rest[..index];
+                self.rest = &self.rest[index + 1..];
+                return Ok(contents);
+            }
+            escaped = letter == '\\' && !escaped;
+        }
+        Err(Halt::Unfinished)
+    }
+
+    fn string_among(&mut self, choices: Vec<&str>) -> Result<&'a str, Halt> {
+        // Escapes and characters that span tokens cannot be matched while they are half written.
+        let is_plain = |byte: u8| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\');
+        if !choices.iter().all(|choice| choice.bytes().all(is_plain)) {
+            return self.string();
+        }
+        self.expect(&["\""])?;
+        match self.rest.split_once('"') {
+            Some((chosen, rest)) if choices.contains(&chosen) => {
+                self.rest = rest;
+                Ok(chosen)
+            }
+            None if choices.iter().any(|choice| choice.starts_with(self.rest)) => {
+                Err(Halt::Unfinished)
+            }
+            _ => Err(Halt::Invalid),
+        }
+    }
+
+    fn expect(&mut self, pieces: &[&str]) -> Result<(), Halt> {
+        for piece in pieces {
+            if !self.skip(piece)? {
+                return Err(Halt::Invalid);
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves past `piece` if it comes next.
+    fn skip(&mut self, piece: &str) -> Result<bool, Halt> {
+        self.peek()?;
+        match self.rest.strip_prefix(piece) {
+            Some(rest) => {
+                self.rest = rest;
+                Ok(true)
+            }
+            None if piece.starts_with(self.rest) => Err(Halt::Unfinished),
+            None => Ok(false),
+        }
+    }
+
+    /// Moves past white space to the next character.
+    fn peek(&mut self) -> Result<char, Halt> {
+        let rest = self.rest.trim_start_matches([' ', '\n']);
+        if self.rest.len() - rest.len() > MOST_SPACES {
+            return Err(Halt::Invalid);
+        }
+        self.rest = rest;
+        rest.chars().next().ok_or(Halt::Unfinished)
+    }
+}

@@ -1,0 +1,130 @@
+//! Reads safetensors files a few rows at a time. Candle's readers map or load a whole file.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use candle_core::{DType, Device, Tensor};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::source::weights_in;
+
+/// The format's own limit.
+const LONGEST_HEADER: u64 = 100_000_000;
+
+pub struct Weights(HashMap<String, Located>);
+
+struct Located {
+    file: PathBuf,
+    /// The bytes of the file that follow its header.
+    data: Range<u64>,
+    entry: Value,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    dtype: String,
+    shape: Vec<usize>,
+    data_offsets: (u64, u64),
+}
+
+/// A tensor that is known to lie within its file. A vector counts as one row.
+pub struct Stored {
+    file: PathBuf,
+    start: u64,
+    dtype: DType,
+    pub rows: usize,
+    columns: usize,
+}
+
+impl Weights {
+    pub fn open(folder: &Path) -> Result<Self, String> {
+        let names = weights_in(folder).map_err(|error| format!("it cannot be read ({error})"))?;
+        if names.is_empty() {
+            return Err("it has no .safetensors file".to_owned());
+        }
+        let mut tensors = HashMap::new();
+        for name in names {
+            let file = folder.join(&name);
+            let (entries, data) = read_header(&file)
+                .map_err(|error| format!("{name} is not a safetensors file ({error})"))?;
+            for (tensor, entry) in entries {
+                let (file, data) = (file.clone(), data.clone());
+                tensors.insert(tensor, Located { file, data, entry });
+            }
+        }
+        Ok(Self(tensors))
+    }
+
+    pub fn find(&self, name: &str, shape: &[usize]) -> Result<Stored, String> {
+        let located = self
+            .0
+            .get(name)
+            .ok_or_else(|| format!("its weights lack {name}"))?;
+        let entry = Entry::deserialize(&located.entry)
+            .map_err(|error| format!("the header of {name} is not valid ({error})"))?;
+        let dtype = match entry.dtype.as_str() {
+            "BF16" => DType::BF16,
+            "F16" => DType::F16,
+            "F32" => DType::F32,
+            other => return Err(format!("{name} is stored as {other}, not BF16, F16 or F32")),
+        };
+        if entry.shape != shape {
+            return Err(format!(
+                "{name} has the shape {:?}, where its configuration implies {shape:?}",
+                entry.shape
+            ));
+        }
+        let (from, to) = entry.data_offsets;
+        let size = (shape.iter()).try_fold(dtype.size_in_bytes() as u64, |size, &side| {
+            size.checked_mul(side as u64)
+        });
+        let fits = to <= located.data.end - located.data.start;
+        if !fits || size.is_none() || to.checked_sub(from) != size {
+            return Err(format!("its weights are cut short or damaged at {name}"));
+        }
+        Ok(Stored {
+            file: located.file.clone(),
+            start: located.data.start + from,
+            dtype,
+            rows: shape.iter().rev().skip(1).product(),
+            columns: shape.last().copied().unwrap_or(1),
+        })
+    }
+}
+
+impl Stored {
+    pub fn read_rows(&self, rows: Range<usize>) -> candle_core::Result<Tensor> {
+        let row_bytes = self.columns * self.dtype.size_in_bytes();
+        let mut bytes = vec![0; rows.len() * row_bytes];
+        let mut file = File::open(&self.file)?;
+        file.seek(SeekFrom::Start(
+            self.start + rows.start as u64 * row_bytes as u64,
+        ))?;
+        file.read_exact(&mut bytes)?;
+        Tensor::from_raw_buffer(
+            &bytes,
+            self.dtype,
+            &[rows.len(), self.columns],
+            &Device::Cpu,
+        )
+    }
+}
+
+fn read_header(path: &Path) -> io::Result<(HashMap<String, Value>, Range<u64>)> {
+    let mut file = File::open(path)?;
+    let file_size = file.metadata()?.len();
+    let mut length = [0; 8];
+    file.read_exact(&mut length)?;
+    let length = u64::from_le_bytes(length);
+    if length > LONGEST_HEADER || length + 8 > file_size {
+        return Err(io::Error::other(
+            "its header is not valid; a Git LFS pointer needs `git lfs pull`",
+        ));
+    }
+    let entries = serde_json::from_reader(io::BufReader::new(file.take(length)))?;
+    Ok((entries, length + 8..file_size))
+}

@@ -1,0 +1,197 @@
+//! The published models, in the user's own cache. `--nocapture` shows the survey's replies.
+
+#![expect(clippy::print_stdout, reason = "the survey is read by a person")]
+
+use std::path::Path;
+use std::time::Instant;
+
+use serde_json::{Value, json};
+use toolmill_local::LocalModels;
+use toolmill_provider::ToolSpec;
+use toolmill_trace::{CallRequest, Message};
+
+use crate::support::{Caller, support_tools};
+
+fn support_agent(model: &str) -> Caller {
+    let mut caller = Caller::new(LocalModels::default(), model, Path::new("."));
+    caller.system = "You are a support agent for a shop. Answer briefly.".to_owned();
+    caller.tools = support_tools();
+    caller
+}
+
+fn result_of(call: &CallRequest) -> Message {
+    let arguments = Value::Object(call.parsed_arguments().unwrap_or_default());
+    let id = &arguments["id"];
+    let result = match (call.name.as_str(), id.as_str()) {
+        ("getInvoice", Some("INV-2026-001")) => {
+            json!({"id": id, "status": "paid", "amount": 1250, "currency": "EUR", "due": "2026-02-01"})
+        }
+        ("getInvoice", Some("INV-2026-002")) => {
+            json!({"id": id, "status": "overdue", "amount": 480, "currency": "EUR", "due": "2026-03-15"})
+        }
+        ("listOrders", _) => {
+            json!([{"id": "ORD-7", "status": "shipped"}, {"id": "ORD-9", "status": "shipped"}])
+        }
+        ("sendInvoice", _) => json!({"sent": true, "id": id, "to": arguments["to"]}),
+        ("classifyEmail", _) => json!({"category": "billing"}),
+        _ => return Message::tool_result(call, "404 Not Found: no such invoice".to_owned(), true),
+    };
+    Message::tool_result(call, result.to_string(), false)
+}
+
+/// Plays one exchange of a chat, and returns the calls in it and the answer.
+async fn exchange(caller: &Caller, chat: &mut Vec<Message>, question: &str) -> (Value, String) {
+    chat.push(Message::user(question));
+    let mut calls = Vec::new();
+    println!("{question}");
+    loop {
+        let started = Instant::now();
+        let reply = caller.complete(chat).await.unwrap();
+        let (message, usage) = (reply.message, reply.usage);
+        chat.push(message.clone());
+        for call in &message.tool_calls {
+            print!("  {} {}", call.name, call.arguments);
+            calls.push(json!([call.name, call.parsed_arguments().ok()]));
+            chat.push(result_of(call));
+        }
+        println!(
+            "  {} [{:.1?}; {} in, {} cached, {} out]",
+            message.content,
+            started.elapsed(),
+            usage.prompt_tokens,
+            usage.cached_tokens,
+            usage.completion_tokens
+        );
+        if message.tool_calls.is_empty() {
+            return (calls.into(), message.content);
+        }
+    }
+}
+
+fn invoice(id: &str) -> Value {
+    json!([["getInvoice", {"id": id}]])
+}
+
+/// The same tools as another author might write them, in the order of their names.
+fn reworded_tools() -> Vec<ToolSpec> {
+    let mut tools = support_tools();
+    tools.sort_by(|one, other| one.name.cmp(&other.name));
+    let rewordings = [
+        (
+            "Sort a customer's email into a category",
+            json!({"text": "Where is my refund?"}),
+        ),
+        ("Fetch one invoice by its id", json!({"id": "INV-2026-001"})),
+        (
+            "List the orders of a customer",
+            json!({"customerId": "C-1001"}),
+        ),
+        (
+            "Email an invoice to someone",
+            json!({"id": "INV-2026-001", "to": "ap@example.com"}),
+        ),
+    ];
+    for (tool, (description, example)) in tools.iter_mut().zip(rewordings) {
+        tool.description = description.to_owned();
+        tool.example = Some(example);
+    }
+    tools
+}
+
+#[tokio::test]
+#[ignore = "downloads SmolLM2-135M (259 MiB)"]
+async fn smollm2_135m_calls_the_tool_with_the_id_it_was_given() {
+    let mut caller = support_agent("smollm2-135m");
+    caller.sampling.max_output_tokens = Some(48);
+    for tools in [support_tools(), reworded_tools()] {
+        caller.tools = tools;
+        for (question, id) in [
+            ("Is invoice INV-2026-001 paid?", "INV-2026-001"),
+            ("Has invoice INV-2026-002 been paid?", "INV-2026-002"),
+            (
+                "What is the status of invoice INV-2026-002?",
+                "INV-2026-002",
+            ),
+        ] {
+            let (calls, answer) = exchange(&caller, &mut Vec::new(), question).await;
+            assert_eq!(calls, invoice(id), "{question}");
+            assert!(!answer.is_empty());
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "downloads SmolLM2-1.7B (3.2 GiB)"]
+async fn smollm2_1_7b_answers_from_results_throughout_a_chat() {
+    let caller = support_agent(toolmill_local::DEFAULT_MODEL);
+    let mut chat = Vec::new();
+    let (calls, answer) = exchange(&caller, &mut chat, "Is invoice INV-2026-001 paid?").await;
+    assert_eq!(calls, invoice("INV-2026-001"));
+    assert!(answer.contains("paid"), "{answer}");
+    let (calls, answer) = exchange(&caller, &mut chat, "And how much is INV-2026-002?").await;
+    assert_eq!(calls, invoice("INV-2026-002"));
+    assert!(answer.contains("480"), "{answer}");
+}
+
+/// How many of twelve messages bring exactly the calls that serve them.
+async fn survey(model: &str) -> usize {
+    let cases = [
+        ("Is invoice INV-2026-001 paid?", invoice("INV-2026-001")),
+        ("Is invoice INV-2026-002 paid?", invoice("INV-2026-002")),
+        (
+            "What is the status of invoice INV-2026-001?",
+            invoice("INV-2026-001"),
+        ),
+        ("When is INV-2026-002 due?", invoice("INV-2026-002")),
+        ("Get invoice INV-2026-999.", invoice("INV-2026-999")),
+        (
+            "Which orders does customer CUS-42 have?",
+            json!([["listOrders", {"customerId": "CUS-42"}]]),
+        ),
+        (
+            "List the shipped orders of CUS-7.",
+            json!([["listOrders", {"customerId": "CUS-7", "status": "shipped"}]]),
+        ),
+        (
+            "Send invoice INV-2026-002 to ada@example.com.",
+            json!([["sendInvoice", {"id": "INV-2026-002", "to": "ada@example.com"}]]),
+        ),
+        (
+            "Classify this email: I was charged twice.",
+            json!([["classifyEmail", {"text": "I was charged twice."}]]),
+        ),
+        ("Hello!", json!([])),
+        ("Thanks, that is all.", json!([])),
+        ("What is the capital of France?", json!([])),
+    ];
+    let mut caller = support_agent(model);
+    caller.sampling.max_output_tokens = Some(64);
+    let mut right = 0;
+    for (question, expected) in &cases {
+        right += usize::from(exchange(&caller, &mut Vec::new(), question).await.0 == *expected);
+    }
+    println!(
+        "{}\n{model}: {right} of {} as expected",
+        caller.notices(),
+        cases.len()
+    );
+    right
+}
+
+#[tokio::test]
+#[ignore = "downloads SmolLM2-135M (259 MiB)"]
+async fn survey_135m() {
+    assert!(survey("smollm2-135m").await >= 6);
+}
+
+#[tokio::test]
+#[ignore = "downloads SmolLM2-360M (692 MiB)"]
+async fn survey_360m() {
+    assert!(survey("smollm2-360m").await >= 6);
+}
+
+#[tokio::test]
+#[ignore = "downloads SmolLM2-1.7B (3.2 GiB)"]
+async fn survey_1_7b() {
+    assert!(survey("smollm2-1.7b").await >= 9);
+}
