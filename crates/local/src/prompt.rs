@@ -97,32 +97,46 @@ impl Conversation<'_> {
         let mut prompt = Prompt::opening_with("");
         let system = Some(self.system.trim()).filter(|system| !system.is_empty());
         prompt.say(Speaker::System, system.unwrap_or(DEFAULT_SYSTEM));
-        let mut form = "words";
         if let Some(schema) = self.output_schema {
             let rule = format!(
                 "Reply with only JSON that fits this schema: {}",
                 spaced(schema)
             );
             prompt.say(Speaker::System, &rule);
-            form = "JSON";
         }
-        let after_results = format!("Using this result, reply to my message in {form}: ");
         for exchange in self.messages.chunk_by(|_, next| next.role != Role::User) {
             let in_role = |role| exchange.iter().filter(move |message| message.role == role);
-            // The request comes after its results, as small models answer what they read last.
-            let mut lead_in = "";
-            for result in in_role(Role::Tool) {
+            let results: Vec<_> = in_role(Role::Tool).collect();
+            for Message { content, .. } in in_role(Role::User) {
+                if results.is_empty() {
+                    prompt.say(Speaker::User, content);
+                } else {
+                    prompt.say(Speaker::User, &format!("I asked: \"{content}\""));
+                }
+            }
+            for result in &results {
                 prompt.say(Speaker::User, &self.result(result));
-                lead_in = &after_results;
             }
-            for request in in_role(Role::User) {
-                prompt.say(Speaker::User, &format!("{lead_in}{}", request.content));
-            }
+            prompt.say(Speaker::User, self.closing(&results));
             for answer in in_role(Role::Assistant).filter(|turn| turn.tool_calls.is_empty()) {
                 prompt.say(Speaker::Assistant, &answer.content);
             }
         }
         prompt
+    }
+
+    /// What follows tool results. Given the request again, a small model repeats an order, and
+    /// says yes to a question whatever the results hold.
+    fn closing(&self, results: &[&Message]) -> &'static str {
+        if results.is_empty() {
+            ""
+        } else if self.output_schema.is_some() {
+            "Using this result, answer me in JSON."
+        } else if results.iter().all(|result| result.is_error) {
+            "Tell me in one plain sentence what went wrong."
+        } else {
+            "Tell me in one plain sentence what you found out."
+        }
     }
 
     fn result(&self, message: &Message) -> String {

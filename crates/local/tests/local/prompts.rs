@@ -85,8 +85,8 @@ fn an_answer_is_asked_for_after_the_result_and_without_the_format_of_calls() {
         texts(&prompt),
         [
             "Be brief.",
-            "The result of getInvoice: paid\n\n\
-             Using this result, reply to my message in words: Is 7 paid?"
+            "I asked: \"Is 7 paid?\"\n\nThe result of getInvoice: paid\n\n\
+             Tell me in one plain sentence what you found out."
         ]
     );
 }
@@ -100,7 +100,10 @@ fn a_failed_call_and_a_cut_result_are_told_as_such() {
     };
     assert_has(
         texts(&conversation.for_words())[1],
-        &["The call to getInvoice failed: éé… (the rest is cut off)"],
+        &[
+            "The call to getInvoice failed: éé… (the rest is cut off)",
+            "what went wrong",
+        ],
     );
 }
 
@@ -186,5 +189,5 @@ fn an_output_schema_asks_for_json() {
     };
     let prompt = conversation.for_words();
     assert_has(texts(&prompt)[0], &[r#"schema: {"type": "boolean"}"#]);
-    assert_has(texts(&prompt)[1], &["in JSON: Is 7 paid?"]);
+    assert_has(texts(&prompt)[1], &["answer me in JSON"]);
 }

@@ -12,7 +12,7 @@ use toolmill_trace::{CallRequest, Message};
 
 use crate::support::{Caller, support_tools};
 
-fn support_agent(model: &str) -> Caller {
+pub fn support_agent(model: &str) -> Caller {
     let mut caller = Caller::new(LocalModels::default(), model, Path::new("."));
     caller.system = "You are a support agent for a shop. Answer briefly.".to_owned();
     caller.tools = support_tools();
@@ -40,7 +40,7 @@ fn result_of(call: &CallRequest) -> Message {
 }
 
 /// Plays one exchange of a chat, and returns the calls in it and the answer.
-async fn exchange(caller: &Caller, chat: &mut Vec<Message>, question: &str) -> (Value, String) {
+pub async fn exchange(caller: &Caller, chat: &mut Vec<Message>, question: &str) -> (Value, String) {
     chat.push(Message::user(question));
     let mut calls = Vec::new();
     println!("{question}");
@@ -72,29 +72,17 @@ fn invoice(id: &str) -> Value {
     json!([["getInvoice", {"id": id}]])
 }
 
-/// The same tools as another author might write them, in the order of their names.
-fn reworded_tools() -> Vec<ToolSpec> {
+/// The same tools in the order of their names, with one id in the examples and no required filter.
+fn shop_tools() -> Vec<ToolSpec> {
     let mut tools = support_tools();
+    tools[0].example = Some(json!({"id": "INV-2026-001"}));
+    tools[1].parameters = json!({"type": "object", "properties": {
+        "customer": {"type": "string", "description": "The customer's name"},
+        "limit": {"type": "integer"},
+    }});
+    tools[1].example = Some(json!({"customer": "Acme"}));
+    tools[2].example = Some(json!({"id": "INV-2026-001", "to": "kim@example.com"}));
     tools.sort_by(|one, other| one.name.cmp(&other.name));
-    let rewordings = [
-        (
-            "Sort a customer's email into a category",
-            json!({"text": "Where is my refund?"}),
-        ),
-        ("Fetch one invoice by its id", json!({"id": "INV-2026-001"})),
-        (
-            "List the orders of a customer",
-            json!({"customerId": "C-1001"}),
-        ),
-        (
-            "Email an invoice to someone",
-            json!({"id": "INV-2026-001", "to": "ap@example.com"}),
-        ),
-    ];
-    for (tool, (description, example)) in tools.iter_mut().zip(rewordings) {
-        tool.description = description.to_owned();
-        tool.example = Some(example);
-    }
     tools
 }
 
@@ -103,7 +91,7 @@ fn reworded_tools() -> Vec<ToolSpec> {
 async fn smollm2_135m_calls_the_tool_with_the_id_it_was_given() {
     let mut caller = support_agent("smollm2-135m");
     caller.sampling.max_output_tokens = Some(48);
-    for tools in [support_tools(), reworded_tools()] {
+    for tools in [support_tools(), shop_tools()] {
         caller.tools = tools;
         for (question, id) in [
             ("Is invoice INV-2026-001 paid?", "INV-2026-001"),
@@ -123,14 +111,22 @@ async fn smollm2_135m_calls_the_tool_with_the_id_it_was_given() {
 #[tokio::test]
 #[ignore = "downloads SmolLM2-1.7B (3.2 GiB)"]
 async fn smollm2_1_7b_answers_from_results_throughout_a_chat() {
-    let caller = support_agent(toolmill_local::DEFAULT_MODEL);
+    let mut caller = support_agent(toolmill_local::DEFAULT_MODEL);
+    caller.tools = shop_tools();
     let mut chat = Vec::new();
     let (calls, answer) = exchange(&caller, &mut chat, "Is invoice INV-2026-001 paid?").await;
     assert_eq!(calls, invoice("INV-2026-001"));
-    assert!(answer.contains("paid"), "{answer}");
-    let (calls, answer) = exchange(&caller, &mut chat, "And how much is INV-2026-002?").await;
+    assert!(
+        answer.contains("paid") && !answer.contains("not"),
+        "{answer}"
+    );
+    // Only the result holds this fact, and the question leads away from it.
+    let (calls, answer) = exchange(&caller, &mut chat, "And is INV-2026-002 paid?").await;
     assert_eq!(calls, invoice("INV-2026-002"));
-    assert!(answer.contains("480"), "{answer}");
+    assert!(answer.contains("overdue"), "{answer}");
+    let (calls, answer) = exchange(&caller, &mut Vec::new(), "Hello!").await;
+    assert_eq!(calls, json!([]));
+    assert!(!answer.is_empty());
 }
 
 /// How many of twelve messages bring exactly the calls that serve them.
