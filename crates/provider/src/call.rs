@@ -117,7 +117,7 @@ impl Call<'_> {
         ))
     }
 
-    /// Whether `body` lost a field that the server rejected. Each field goes once, which bounds it.
+    /// Whether `body` lost something that the server rejected. Each thing goes once, which bounds it.
     fn mend(&self, body: &mut Value, failure: &Failure) -> bool {
         let change = (failure.complaint())
             .and_then(|complaint| codec::mend(self.endpoint.format, body, complaint));
@@ -126,7 +126,8 @@ impl Call<'_> {
 
     fn reply(&self, prompt: &Prompt<'_>, reading: Reading<'_>) -> ModelReply {
         let usage = reading.usage();
-        let draft = reading.into_draft();
+        let mut draft = reading.into_draft();
+        draft.notice_cut_off(prompt);
         draft.notes.iter().for_each(|note| self.note(note));
         if draft.usage.total_tokens == 0 {
             self.note("the provider reported no token counts for this call");

@@ -70,14 +70,15 @@ pub(crate) fn decoder(format: Format) -> Box<dyn Decoder> {
     }
 }
 
-/// Takes out of `body` a field that servers of one format disagree on, if `complaint` names it,
+/// Takes out of `body` something that only some servers or models refuse, if `complaint` names it,
 /// and says what changed.
 pub(crate) fn mend(format: Format, body: &mut Value, complaint: &str) -> Option<&'static str> {
     let body = body.as_object_mut()?;
     match format {
         Format::OpenAiChat => chat::mend(body, complaint),
         Format::OpenAiResponses => responses::mend(body, complaint),
-        Format::Anthropic | Format::Gemini => None,
+        Format::Anthropic => anthropic::mend(body, complaint),
+        Format::Gemini => gemini::mend(body, complaint),
     }
 }
 
@@ -145,6 +146,17 @@ impl Draft {
             thinking_tokens: thinking.min(completion),
             ..Usage::new(prompt, completion)
         };
+    }
+
+    /// llama-server calls a response `completed` even where the limit cut it off.
+    pub fn notice_cut_off(&mut self, prompt: &Prompt<'_>) {
+        let limit = prompt.request.sampling.max_output_tokens.map(u64::from);
+        if prompt.format == Format::OpenAiResponses
+            && self.stop == Some(Stop::Complete)
+            && limit == Some(self.usage.completion_tokens)
+        {
+            self.stop = Some(Stop::Length);
+        }
     }
 
     pub fn into_turn(self, prompt: &Prompt<'_>) -> (Message, Stop) {

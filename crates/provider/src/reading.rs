@@ -13,6 +13,7 @@ use crate::failure::Failure;
 use crate::{Format, Listener};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+const DONE: &str = "[DONE]";
 
 /// How long a server gets to end a finished stream, so that its connection can serve the next call.
 const CLOSING_TIME: Duration = Duration::from_millis(200);
@@ -121,9 +122,9 @@ impl<'a> Reading<'a> {
     fn end_stream(&mut self, parser: &mut SseDecoder, start: &[u8]) -> Result<(), Failure> {
         // Some servers leave out the blank line after their last event.
         self.feed(parser, b"\n\n")?;
-        let began_as_stream = [":", "event:"]
-            .iter()
-            .any(|field| start.trim_ascii_start().starts_with(field.as_bytes()));
+        let began_as_stream = [":", "event:", "data:"].iter().any(|field| {
+            (field.bytes().zip(start.trim_ascii_start())).all(|(expected, &byte)| expected == byte)
+        });
         match self.draft.stop {
             Some(_) => Ok(()),
             None if self.has_events || began_as_stream => Err(Failure::unfinished()),
@@ -146,7 +147,7 @@ impl<'a> Reading<'a> {
         if data.is_empty() || name == "ping" {
             return Ok(());
         }
-        if data == "[DONE]" {
+        if data == DONE {
             self.decoder.done(&mut self.draft);
             self.draft.is_closed = true;
             return self.draft.stop.map(drop).ok_or_else(Failure::unfinished);
@@ -158,7 +159,9 @@ impl<'a> Reading<'a> {
         }
         match event {
             Ok(event) => self.decode(&event, false)?,
-            Err(error) if error.is_eof() => return Err(Failure::unfinished()),
+            Err(error) if error.is_eof() || DONE.starts_with(data) => {
+                return Err(Failure::unfinished());
+            }
             Err(_) => return Err(Failure::unreadable(data.as_bytes())),
         }
         self.speak();
@@ -176,7 +179,12 @@ impl<'a> Reading<'a> {
         if self.draft.usage != before {
             self.listener.usage(self.usage());
         }
-        if value["error"].is_object() || value["error"].is_string() || value["type"] == "error" {
+        let has_error = match &value["error"] {
+            Value::Object(fields) => !fields.is_empty(),
+            Value::String(words) => !words.is_empty(),
+            _ => false,
+        };
+        if has_error || value["type"] == "error" {
             return Err(Failure::reported(value));
         }
         outcome

@@ -3,6 +3,7 @@
 //! A tool's schema only guides the model: arguments are checked against the original. So it may be
 //! loosened here, but never tightened.
 
+use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
 use crate::Format;
@@ -67,20 +68,22 @@ pub(crate) fn for_tool(format: Format, parameters: &Value) -> (Schema, Vec<Strin
 pub(crate) fn is_strict(schema: &Value) -> bool {
     let mut root = schema.as_object().cloned().unwrap_or_default();
     let mut strict = schema["type"] == "object" && !root.contains_key("anyOf");
+    root.remove("$schema");
     walk(&mut root, &mut |schema| {
         strict &= schema.keys().all(|key| ENFORCEABLE.contains(&key.as_str()));
         strict &= ["type", "anyOf", "$ref"]
             .iter()
             .any(|key| schema.contains_key(*key));
         strict &= !schema.contains_key("$ref") || schema.len() == 1;
-        strict &= !has_type(schema, "array") || schema.contains_key("items");
+        strict &= !has_type(schema, "array") || schema.get("items").is_some_and(Value::is_object);
         if has_type(schema, "object") {
             let required = required(schema);
             let properties = schema.get("properties").and_then(Value::as_object);
             strict &= schema.get("additionalProperties") == Some(&Value::Bool(false));
             strict &= properties.is_some_and(|all| {
-                all.keys()
-                    .all(|key| required.iter().any(|name| name == key))
+                all.iter().all(|(key, property)| {
+                    property.is_object() && required.iter().any(|name| name == key)
+                })
             });
         }
     });
@@ -133,7 +136,10 @@ impl Inliner<'_> {
         let Some(Value::String(reference)) = schema.shift_remove("$ref") else {
             return;
         };
-        let target = (reference.strip_prefix('#')).and_then(|pointer| self.root.pointer(pointer));
+        let target = (reference.strip_prefix('#')).and_then(|fragment| {
+            let decoded = percent_decode_str(fragment).decode_utf8_lossy();
+            self.root.pointer(&decoded).or(self.root.pointer(fragment))
+        });
         let Some(target) = target.and_then(Value::as_object) else {
             self.losses.push(format!(
                 "the reference '{reference}' cannot be followed, so it is left out"

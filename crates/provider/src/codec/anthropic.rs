@@ -58,6 +58,25 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
     }))
 }
 
+/// A signature covers the system prompt and the tools, so editing an agent would end its chats.
+pub(super) fn mend(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
+    if !complaint.contains("signature") || !complaint.contains("thinking") {
+        return None;
+    }
+    let is_thinking =
+        |block: &Value| matches!(text(&block["type"]), "thinking" | "redacted_thinking");
+    let messages = body.get_mut("messages")?.as_array_mut()?;
+    let mut had_thinking = false;
+    messages.retain_mut(|message| {
+        if let Some(Value::Array(blocks)) = message.get_mut("content") {
+            had_thinking |= blocks.iter().any(is_thinking);
+            blocks.retain(|block| !is_thinking(block));
+        }
+        !list(&message["content"]).is_empty()
+    });
+    had_thinking.then_some("sent again without the earlier thinking, whose signature was refused")
+}
+
 fn assistant(prompt: &Prompt<'_>, message: &Message) -> Vec<Value> {
     let mut calls = prompt.calls(message);
     let mut next_call = |mut block: Value| {

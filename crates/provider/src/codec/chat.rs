@@ -257,8 +257,12 @@ impl Reply {
     /// The index alone does not tell: some servers leave it out, or give every call index 0.
     fn continued_by(&mut self, fragment: &Value) -> Option<&mut Call> {
         let index = fragment["index"].as_u64();
-        let call =
-            (self.calls.iter_mut().rev()).find(|call| index.is_none() || call.index == index)?;
+        let id = non_empty(text(&fragment["id"]));
+        let at_index = |call: &Call| index.is_none() || call.index == index;
+        let position = (self.calls.iter())
+            .rposition(|call| at_index(call) && id.is_some_and(|id| call.id == id))
+            .or_else(|| self.calls.iter().rposition(at_index))?;
+        let call = self.calls.get_mut(position)?;
         let function = &fragment["function"];
         let is_another = match (text(&fragment["id"]), text(&call.id)) {
             _ if text(&function["name"]).is_empty() => false,

@@ -58,8 +58,21 @@ pub(super) fn mend(body: &mut Map<String, Value>, complaint: &str) -> Option<&'s
     ]
     .iter()
     .any(|words| complaint.contains(words));
-    (names_it && body.shift_remove("include").is_some())
-        .then_some("sent again without asking for encrypted reasoning, which this model lacks")
+    if names_it && body.shift_remove("include").is_some() {
+        return Some("sent again without asking for encrypted reasoning, which this model lacks");
+    }
+    // Only the organisation that reasoning was encrypted for can send it back.
+    let items = body.get_mut("input")?.as_array_mut()?;
+    let is_reasoning = |item: &Value| item["type"] == "reasoning";
+    if !complaint.contains("encrypted content") || !items.iter().any(is_reasoning) {
+        return None;
+    }
+    items.retain(|item| !is_reasoning(item));
+    // An item's id would tie it to the reasoning that is gone.
+    for item in items.iter_mut().filter_map(Value::as_object_mut) {
+        item.shift_remove("id");
+    }
+    Some("sent again without the earlier reasoning, which the provider could not decrypt")
 }
 
 fn assistant(prompt: &Prompt<'_>, message: &Message) -> Vec<Value> {

@@ -1,0 +1,65 @@
+//! Collects requests for `checks/providers/validate_requests.py`.
+
+use serde_json::json;
+use toolmill_provider::{Format, Sampling};
+use toolmill_trace::Message;
+
+use crate::client::{Client, city_schema, clients, tool};
+use crate::wire::Turn;
+
+#[tokio::test]
+#[ignore = "writes to the file $TM_PROVIDER_REQUESTS"]
+async fn requests_of_a_tool_conversation_are_written_for_the_sdks() {
+    let file =
+        std::env::var_os("TM_PROVIDER_REQUESTS").expect("set TM_PROVIDER_REQUESTS to a file");
+    let mut requests = Vec::new();
+    for mut client in clients() {
+        let format = client.format();
+        let mut keep = |case: &str, body| {
+            requests.push(json!({"format": format!("{format:?}"), "case": case, "body": body}));
+        };
+        // Anthropic's SDK has dropped these two, which its older models still take.
+        let sampling = (format != Format::Anthropic).then_some(0.5);
+        client.system = "Be brief.";
+        client.tools = vec![tool("weather", city_schema()), tool("clock.now", json!({}))];
+        client.sampling = Sampling {
+            temperature: sampling,
+            top_p: sampling,
+            max_output_tokens: Some(2048),
+            reasoning_effort: None,
+            output_schema: Some(city_schema()),
+        };
+        // OpenAI's own Chat replies hold no reasoning, so its SDK has no field to return it in.
+        let turn = Turn {
+            thinks: format != Format::OpenAiChat,
+            ..Turn::full()
+        };
+        let first = client.receive(&turn).await;
+        keep("first turn", first.requests[0].body.clone());
+        client.go_on(first.reply(), &["Snow", "Error: no such city"]);
+        keep("second turn", client.sent().await);
+
+        let other = if format == Format::Gemini {
+            Format::Anthropic
+        } else {
+            Format::Gemini
+        };
+        client.messages.truncate(1);
+        client.go_on(
+            Client::new(other).receive(&Turn::full()).await.reply(),
+            &["Snow", "Rain"],
+        );
+        client.messages.extend([
+            Message::assistant("Wet.", Vec::new()),
+            Message::user("Thanks."),
+        ]);
+        keep("another provider's history", client.sent().await);
+
+        for level in format.effort_levels() {
+            client.sampling.reasoning_effort = Some((*level).to_owned());
+            keep(&format!("effort {level}"), client.sent().await);
+        }
+    }
+    assert_eq!(requests.len(), 72);
+    std::fs::write(file, json!(requests).to_string()).unwrap();
+}
