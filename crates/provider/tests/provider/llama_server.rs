@@ -14,6 +14,9 @@ fn served() -> impl Iterator<Item = Client> {
     spoken.map(move |mut client| {
         client.endpoint.base_url = url.parse().unwrap();
         client.endpoint.api_key = Some(key.clone());
+        // It promises to keep a stream's connection alive and then closes it, which a quick next
+        // call can run into.
+        client.endpoint.retries = None;
         client.messages = vec![Message::user("What is the capital of France?")];
         client.sampling.temperature = Some(0.0);
         client.sampling.max_output_tokens = Some(64);

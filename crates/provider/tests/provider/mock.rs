@@ -23,6 +23,8 @@ pub enum Ending {
     Broken,
     /// Nothing more comes until the client leaves.
     Stalled,
+    /// The connection closes before the status line.
+    Unanswered,
 }
 
 impl Answer {
@@ -75,11 +77,14 @@ impl Answer {
             write!(bytes, "{:x}\r\n", chunk.len())?;
             bytes.extend([chunk, b"\r\n"].concat());
         }
-        socket.write_all(&bytes)?;
         match self.ending {
-            Ending::Orderly => socket.write_all(b"0\r\n\r\n"),
-            Ending::Broken => Ok(()),
-            Ending::Stalled => socket.read_to_end(&mut Vec::new()).map(drop),
+            Ending::Orderly => socket.write_all(&[&bytes[..], b"0\r\n\r\n"].concat()),
+            Ending::Broken => socket.write_all(&bytes),
+            Ending::Stalled => {
+                socket.write_all(&bytes)?;
+                socket.read_to_end(&mut Vec::new()).map(drop)
+            }
+            Ending::Unanswered => Ok(()),
         }
     }
 }

@@ -42,6 +42,17 @@ async fn passing_failures_are_retried_with_the_same_request() {
 }
 
 #[tokio::test]
+async fn a_connection_that_closes_unanswered_is_retried() {
+    let outcome = after(
+        Format::OpenAiChat,
+        Answer::ok("").ending(Ending::Unanswered),
+    )
+    .await;
+    assert_eq!(outcome.reply().message.content, "Sunny.");
+    assert_has(&outcome.heard.notes[0], "after a connection failure");
+}
+
+#[tokio::test]
 async fn retries_are_bounded() {
     for (retries, attempts) in [(None, 4), (Some(1), 2), (Some(0), 1)] {
         let mut client = Client::new(Format::Anthropic);
