@@ -12,7 +12,7 @@ use toolmill_trace::{CallRequest, Message};
 
 use crate::support::{Caller, support_tools};
 
-pub fn support_agent(model: &str) -> Caller {
+fn support_agent(model: &str) -> Caller {
     let mut caller = Caller::new(LocalModels::default(), model, Path::new("."));
     caller.system = "You are a support agent for a shop. Answer briefly.".to_owned();
     caller.tools = support_tools();
@@ -40,7 +40,7 @@ fn result_of(call: &CallRequest) -> Message {
 }
 
 /// Plays one exchange of a chat, and returns the calls in it and the answer.
-pub async fn exchange(caller: &Caller, chat: &mut Vec<Message>, question: &str) -> (Value, String) {
+async fn exchange(caller: &Caller, chat: &mut Vec<Message>, question: &str) -> (Value, String) {
     chat.push(Message::user(question));
     let mut calls = Vec::new();
     println!("{question}");
