@@ -1,1 +1,8 @@
-fn main() {}
+//! The `tm` command: parse, call the workbench, render.
+
+mod cli;
+
+fn main() -> std::process::ExitCode {
+    toolmill::init();
+    cli::main()
+}

@@ -1,1 +1,94 @@
 //! Internal to Toolmill: the model-and-tool loop.
+//!
+//! It knows no provider, tool or permission: a [`World`] supplies those.
+
+use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
+use toolmill_trace::{CallRequest, Event, Message, Tracer, head, human_bytes, plain_text};
+
+const CALLS_AT_ONCE: usize = 16;
+
+/// What an agent can reach.
+pub trait World: Sync {
+    /// The model's next turn. One that was cut off or refused is an error.
+    fn model<'a>(&'a self, history: &'a [Message]) -> BoxFuture<'a, Result<Message, String>>;
+    /// An error goes back to the model.
+    fn tool<'a>(&'a self, call: &'a CallRequest) -> BoxFuture<'a, Result<Value, String>>;
+}
+
+pub struct Conversation<'a> {
+    pub world: &'a dyn World,
+    pub tracer: &'a Tracer,
+    /// The earlier exchanges, which the trace has already.
+    pub history: Vec<Message>,
+    pub max_turns: u32,
+    /// How many bytes of one tool result the model is shown.
+    pub result_size: u64,
+}
+
+impl Conversation<'_> {
+    /// Lets the model call tools until it answers `input` in words.
+    pub async fn answer(mut self, input: &str) -> Result<String, String> {
+        self.add(Message::user(self.tracer.redactor().redacted(input)));
+        for turn in 1..=self.max_turns {
+            let mut message = self.world.model(&self.history).await?;
+            name_calls(&mut message.tool_calls, self.history.len());
+            let (text, calls) = (message.content.clone(), message.tool_calls.clone());
+            self.add(message);
+            if calls.is_empty() {
+                return Ok(text);
+            }
+            // No model would read the results of the last turn's calls, so they do not run.
+            if turn < self.max_turns {
+                let pending: Vec<_> = calls.iter().map(|call| self.result_of(call)).collect();
+                let results = stream::iter(pending).buffered(CALLS_AT_ONCE);
+                for result in results.collect::<Vec<_>>().await {
+                    self.add(result);
+                }
+            }
+        }
+        Err(format!(
+            "The agent reached its turn limit of {} and was still calling tools. See why in the trace, or raise `max_turns`.",
+            self.max_turns
+        ))
+    }
+
+    async fn result_of(&self, call: &CallRequest) -> Message {
+        let outcome = self.world.tool(call).await;
+        let is_error = outcome.is_err();
+        // Not every wire format can mark a result as an error, so the text says it too.
+        let mut result = outcome.unwrap_or_else(|error| json!({"error": error}));
+        self.tracer.redactor().json(&mut result);
+        let text = plain_text(&result);
+        let text = cut(&text, self.result_size).unwrap_or_else(|| text.into_owned());
+        Message::tool_result(call, text, is_error)
+    }
+
+    fn add(&mut self, message: Message) {
+        self.tracer.emit(Event::Message(message.clone()));
+        self.history.push(message);
+    }
+}
+
+/// The start of a tool's result with a notice, if the whole is more than a model is shown.
+pub fn cut(text: &str, max_bytes: u64) -> Option<String> {
+    (text.len() as u64 > max_bytes).then(|| {
+        format!(
+            "{}\n[Cut: the result has {}, and only the first {} are shown. Ask for less, if the tool allows it.]",
+            head(text, max_bytes as usize),
+            human_bytes(text.len() as u64),
+            human_bytes(max_bytes),
+        )
+    })
+}
+
+/// Results are matched to calls by id, which some servers leave out or repeat.
+fn name_calls(calls: &mut [CallRequest], position: usize) {
+    for index in 0..calls.len() {
+        let id = &calls[index].id;
+        if id.is_empty() || calls[..index].iter().any(|earlier| earlier.id == *id) {
+            calls[index].id = format!("call_{position}_{index}");
+        }
+    }
+}

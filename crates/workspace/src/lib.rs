@@ -40,5 +40,5 @@ pub use service::{Auth, ClientAuth, OAuth2, Service};
 pub use settings::Settings;
 pub use skill::Skill;
 pub use template::Templated;
-pub use tool::{DeclaredEffect, Stub, Tool};
+pub use tool::{DeclaredEffect, Stub, Tool, is_tool_name};
 pub use workspace::Workspace;

@@ -101,6 +101,11 @@ struct StubFile {
     body: Option<Value>,
 }
 
+pub fn is_tool_name(name: &str) -> bool {
+    let is_safe = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    (1..=64).contains(&name.len()) && name.chars().all(is_safe) && !name.starts_with("tm__")
+}
+
 const RESULT_INPUTS: &[&str] = &["result", "args", "response"];
 
 impl Tool {
@@ -185,12 +190,7 @@ impl Tool {
     }
 
     fn check_whole(&self, reader: &mut Reader) {
-        let name_is_safe = (1..=64).contains(&self.name.len())
-            && self
-                .name
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
-        if !name_is_safe || self.name.starts_with("tm__") {
+        if !is_tool_name(&self.name) {
             let help = "Rename the file: up to 64 letters, digits, `_`, `-` and `.`, not starting with `tm__`.";
             reader.report(
                 "",

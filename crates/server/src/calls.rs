@@ -1,0 +1,90 @@
+//! A tool call, and its result as MCP content.
+
+use rmcp::ErrorData;
+use rmcp::model::{CallToolResult, ContentBlock};
+use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
+use toolmill_trace::{excerpt, plain_text};
+use toolmill_workbench::{Outcome, Reply, Result, RunOptions, Session, cut, workbench_tools};
+
+use crate::{Offer, Server};
+
+fn unknown_tool(name: &str) -> ErrorData {
+    let message = format!(
+        "Unknown tool: '{}'. Use tools/list to see them.",
+        excerpt(name, 100)
+    );
+    ErrorData::invalid_params(message, None)
+}
+
+impl Server {
+    pub(crate) async fn call(
+        &self,
+        name: &str,
+        args: Map<String, Value>,
+        cancel: CancellationToken,
+    ) -> Result<CallToolResult, ErrorData> {
+        let session = self.bench.session(self.caller.clone());
+        let session = session.map(|session| session.cancelled_by(cancel));
+        match self.offer {
+            Offer::Workbench if workbench_tools().iter().any(|tool| tool.name == name) => {
+                let reply = async { session?.call(name, args).await };
+                Ok(structured(reply.await.unwrap_or_else(Reply::from)))
+            }
+            Offer::WorkspaceTools { dry_run }
+                if session.as_ref().map_or(true, |it| it.has_tool(name)) =>
+            {
+                let result = async { workspace_tool(&session?, name, args, dry_run).await };
+                Ok(result
+                    .await
+                    .unwrap_or_else(|error| failure(error.to_string())))
+            }
+            _ => Err(unknown_tool(name)),
+        }
+    }
+}
+
+/// Some clients show a model only the text, and others only the structure.
+fn structured(reply: Reply) -> CallToolResult {
+    let Reply { outcome, body } = reply.stamped();
+    match outcome {
+        Outcome::Success => CallToolResult::structured(body),
+        Outcome::Failed | Outcome::Unstarted => CallToolResult::structured_error(body),
+    }
+}
+
+fn failure(text: String) -> CallToolResult {
+    CallToolResult::error(vec![ContentBlock::text(text)])
+}
+
+/// The client's model sees what one of our own agents would.
+async fn workspace_tool(
+    session: &Session,
+    name: &str,
+    args: Map<String, Value>,
+    dry_run: bool,
+) -> Result<CallToolResult> {
+    let options = RunOptions {
+        user: None,
+        dry_run,
+    };
+    let mut run = session
+        .test_tool(name, Some(args), options)
+        .await?
+        .finished
+        .run;
+    if let Some(error) = run.error {
+        return Ok(failure(error));
+    }
+    let result = run
+        .tool_calls
+        .first_mut()
+        .map(|call| call.result.take())
+        .unwrap_or_default();
+    let text = plain_text(&result).into_owned();
+    let most = session.workspace().settings().limits.tool_result_size;
+    Ok(match cut(&text, most) {
+        None if result.is_object() => CallToolResult::structured(result),
+        start => CallToolResult::success(vec![ContentBlock::text(start.unwrap_or(text))]),
+    })
+}

@@ -1,0 +1,115 @@
+//! The protocol's side: what the server says of itself, its tool list, and changes to that.
+
+use std::time::Duration;
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig, SubscriptionFilter, Tool,
+    ToolAnnotations,
+};
+use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use toolmill_workbench::{ToolOffer, workbench_tools};
+
+use crate::{Offer, Server};
+
+const INSTRUCTIONS: &str = "Toolmill defines, runs and tests LLM agents and their tools. To build an agent: list_tools, create_sandbox_agent, run_agent_test (dryRun holds back writes), inspect_agent_debug, then update_agent_system_prompt or update_agent and run it again. If the user wants it kept, call agents_save. End with cleanup_sandbox.";
+
+/// Polling costs little, and works on mounts where file events do not.
+const POLL: Duration = Duration::from_millis(500);
+
+fn tool(offer: ToolOffer) -> Tool {
+    let schema = offer.parameters.as_object().cloned().unwrap_or_default();
+    let hints = ToolAnnotations::new()
+        .read_only(offer.read_only)
+        .destructive(offer.destructive)
+        .idempotent(offer.idempotent)
+        .open_world(offer.open_world);
+    Tool::new(offer.name, offer.description, schema).with_annotations(hints)
+}
+
+impl Server {
+    /// Calls `notify` at each change to the tool files, until it returns false or the server stops.
+    async fn watch<F: Future<Output = bool>>(&self, notify: impl Fn() -> F) {
+        let mut seen = self.bench.tools_stamp();
+        while (self
+            .stop
+            .run_until_cancelled(tokio::time::sleep(POLL))
+            .await)
+            .is_some()
+        {
+            let stamp = self.bench.tools_stamp();
+            if std::mem::replace(&mut seen, stamp) != stamp && !notify().await {
+                return;
+            }
+        }
+    }
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        let tools = ServerCapabilities::builder().enable_tools();
+        let config = match self.offer {
+            Offer::Workbench => ServerConfig::new(tools.build()).with_instructions(INSTRUCTIONS),
+            Offer::WorkspaceTools { .. } => {
+                ServerConfig::new(tools.enable_tool_list_changed().build())
+            }
+        };
+        config.with_server_info(Implementation::new("toolmill", env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let offers = match self.offer {
+            Offer::Workbench => workbench_tools().to_vec(),
+            Offer::WorkspaceTools { .. } => (self.bench.session(self.caller.clone()))
+                .and_then(|session| session.workspace_tools())
+                .map_err(|error| ErrorData::internal_error(error.to_string(), None))?,
+        };
+        Ok(ListToolsResult::with_all_items(
+            offers.into_iter().map(tool).collect(),
+        ))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let args = request.arguments.unwrap_or_default();
+        let call = self.call(&request.name, args, context.ct);
+        self.calls.track_future(call).await.map(Into::into)
+    }
+
+    fn accepted_subscription_filter(
+        &self,
+        requested: &SubscriptionFilter,
+    ) -> Option<SubscriptionFilter> {
+        Some(requested.clone())
+    }
+
+    async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
+        let is_wanted = context.accepted().tools_list_changed == Some(true);
+        let notify = || async { context.sink().notify_tool_list_changed().await.is_ok() };
+        tokio::select! {
+            () = context.cancelled() => {}
+            () = self.watch(notify), if is_wanted => {}
+        }
+        Ok(())
+    }
+
+    /// Only the older revisions get here; the newest asks for changes through `listen`.
+    async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
+        if self.offer == Offer::Workbench {
+            return;
+        }
+        let server = self.clone();
+        tokio::spawn(async move {
+            let notify = || async { context.peer.notify_tool_list_changed().await.is_ok() };
+            server.watch(notify).await;
+        });
+    }
+}

@@ -1,0 +1,253 @@
+//! Stored agents, and every version that they have had.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use rusqlite::{Row, params};
+use serde::{Deserialize, Serialize};
+
+use crate::columns::{Json, Time, Word};
+use crate::{Result, Transaction};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AgentKind {
+    Saved,
+    Sandbox,
+}
+
+impl AgentKind {
+    pub fn is_disposable(self) -> bool {
+        self != Self::Saved
+    }
+}
+
+/// What an agent is. Its JSON is stored, so fields may be added but never changed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Definition {
+    pub name: String,
+    pub description: Option<String>,
+    pub role: String,
+    pub custom_system_prompt: Option<String>,
+    pub model_preset_key: Option<String>,
+    pub provider: Option<String>,
+    pub model: Option<String>,
+    pub reasoning_effort: Option<String>,
+    pub account_profile_id: Option<String>,
+    pub custom_color: Option<String>,
+    pub avatar_role: Option<String>,
+    pub browser_access: Option<bool>,
+    pub always_memorize: Option<bool>,
+    pub skill_ids: Vec<String>,
+    pub tool_names: Vec<String>,
+    pub env_vars: Option<BTreeMap<String, String>>,
+    pub cli_options: Vec<String>,
+    pub max_turns: Option<u32>,
+    pub is_active: bool,
+}
+
+impl Definition {
+    /// The role of an agent that has only its own persona.
+    pub const NO_ROLE: &str = "custom";
+}
+
+impl Default for Definition {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            description: None,
+            role: Self::NO_ROLE.to_owned(),
+            custom_system_prompt: None,
+            model_preset_key: None,
+            provider: None,
+            model: None,
+            reasoning_effort: None,
+            account_profile_id: None,
+            custom_color: None,
+            avatar_role: None,
+            browser_access: None,
+            always_memorize: None,
+            skill_ids: Vec::new(),
+            tool_names: Vec::new(),
+            env_vars: None,
+            cli_options: Vec::new(),
+            max_turns: None,
+            is_active: true,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct StoredAgent {
+    pub key: String,
+    pub kind: AgentKind,
+    pub owner: String,
+    pub version: u32,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+    pub definition: Definition,
+}
+
+/// Who makes a change, and why.
+#[derive(Clone, Copy, Debug)]
+pub struct Authorship<'a> {
+    pub author: &'a str,
+    pub reason: Option<&'a str>,
+}
+
+#[derive(Clone, Debug)]
+pub struct AgentVersion {
+    pub version: u32,
+    pub at: Timestamp,
+    pub author: String,
+    pub reason: Option<String>,
+    pub kind: AgentKind,
+    /// `None` where the agent was deleted.
+    pub definition: Option<Definition>,
+}
+
+fn read_agent(row: &Row<'_>) -> rusqlite::Result<StoredAgent> {
+    Ok(StoredAgent {
+        key: row.get("key")?,
+        kind: row.get::<_, Word<_>>("kind")?.0,
+        owner: row.get("owner")?,
+        version: row.get("version")?,
+        created_at: row.get::<_, Time>("created_at")?.0,
+        updated_at: row.get::<_, Time>("updated_at")?.0,
+        expires_at: (row.get::<_, Option<Time>>("expires_at")?).map(|time| time.0),
+        definition: row.get::<_, Json<_>>("definition")?.0,
+    })
+}
+
+impl Transaction<'_> {
+    pub fn agent(&self, key: &str) -> Result<Option<StoredAgent>> {
+        let sql = "SELECT * FROM agents WHERE key = ? AND (expires_at IS NULL OR expires_at > ?)";
+        Ok(self.rows(sql, params![key, self.time()], read_agent)?.pop())
+    }
+
+    pub fn agents(&self) -> Result<Vec<StoredAgent>> {
+        let sql = "SELECT * FROM agents WHERE expires_at IS NULL OR expires_at > ? ORDER BY key";
+        self.rows(sql, [self.time()], read_agent)
+    }
+
+    /// The author owns the new agent. Its version follows those that the key had before.
+    pub fn create_agent(
+        &self,
+        key: &str,
+        kind: AgentKind,
+        expires_at: Option<Timestamp>,
+        definition: Definition,
+        by: Authorship<'_>,
+    ) -> Result<StoredAgent> {
+        let agent = StoredAgent {
+            key: key.to_owned(),
+            kind,
+            owner: by.author.to_owned(),
+            version: self.add_version(key, kind, Some(&definition), by)?,
+            created_at: self.now,
+            updated_at: self.now,
+            expires_at,
+            definition,
+        };
+        self.execute(
+            "INSERT INTO agents VALUES (?1, ?2, ?3, ?4, ?5, ?5, ?6, ?7)",
+            params![
+                key,
+                Word(kind),
+                agent.owner,
+                agent.version,
+                self.time(),
+                expires_at.map(Time),
+                Json(&agent.definition),
+            ],
+        )?;
+        Ok(agent)
+    }
+
+    /// A definition that is no different makes no version. A new prompt ends proposals for the old.
+    pub fn change_agent(
+        &self,
+        agent: &StoredAgent,
+        definition: Definition,
+        by: Authorship<'_>,
+    ) -> Result<StoredAgent> {
+        if definition == agent.definition {
+            return Ok(agent.clone());
+        }
+        if definition.custom_system_prompt != agent.definition.custom_system_prompt {
+            self.lapse_approvals(&agent.key)?;
+        }
+        let version = self.add_version(&agent.key, agent.kind, Some(&definition), by)?;
+        self.execute(
+            "UPDATE agents SET version = ?, updated_at = ?, definition = ? WHERE key = ?",
+            params![version, self.time(), Json(&definition), agent.key],
+        )?;
+        Ok(StoredAgent {
+            version,
+            updated_at: self.now,
+            definition,
+            ..agent.clone()
+        })
+    }
+
+    /// Its versions, runs and notes stay.
+    pub fn delete_agent(&self, agent: &StoredAgent, by: Authorship<'_>) -> Result<()> {
+        self.add_version(&agent.key, agent.kind, None, by)?;
+        self.execute("DELETE FROM agents WHERE key = ?", [&agent.key])?;
+        self.lapse_approvals(&agent.key)
+    }
+
+    /// Reads pass over expired agents and presets; this frees their keys.
+    pub fn purge_expired(&self) -> Result<()> {
+        let by = Authorship {
+            author: "tm",
+            reason: Some("expired"),
+        };
+        let sql = "SELECT * FROM agents WHERE expires_at <= ?";
+        for agent in self.rows(sql, [self.time()], read_agent)? {
+            self.delete_agent(&agent, by)?;
+        }
+        self.execute("DELETE FROM presets WHERE expires_at <= ?", [self.time()])?;
+        Ok(())
+    }
+
+    /// The oldest first.
+    pub fn agent_versions(&self, key: &str) -> Result<Vec<AgentVersion>> {
+        let sql = "SELECT * FROM agent_versions WHERE key = ? ORDER BY version";
+        self.rows(sql, [key], |row| {
+            Ok(AgentVersion {
+                version: row.get("version")?,
+                at: row.get::<_, Time>("at")?.0,
+                author: row.get("author")?,
+                reason: row.get("reason")?,
+                kind: row.get::<_, Word<_>>("kind")?.0,
+                definition: (row.get::<_, Option<Json<_>>>("definition")?).map(|json| json.0),
+            })
+        })
+    }
+
+    fn add_version(
+        &self,
+        key: &str,
+        kind: AgentKind,
+        definition: Option<&Definition>,
+        by: Authorship<'_>,
+    ) -> Result<u32> {
+        Ok(self.sql.query_row(
+            "INSERT INTO agent_versions
+             SELECT ?1, coalesce(max(version), 0) + 1, ?2, ?3, ?4, ?5, ?6
+             FROM agent_versions WHERE key = ?1 RETURNING version",
+            params![
+                key,
+                self.time(),
+                by.author,
+                by.reason,
+                Word(kind),
+                definition.map(Json)
+            ],
+            |row| row.get(0),
+        )?)
+    }
+}

@@ -1,0 +1,84 @@
+//! What agents keep from one run to the next.
+
+use jiff::Timestamp;
+use rusqlite::params;
+use serde::Serialize;
+
+use crate::columns::Time;
+use crate::{Result, Transaction};
+
+/// One agent's notes. A stored agent and the code agent that it hides have one each.
+#[derive(Clone, Copy, Debug)]
+pub struct Notebook<'a> {
+    pub source: &'a str,
+    pub agent: &'a str,
+    /// One end user's pages, `Some(None)` being those of runs with no user; else everyone's.
+    pub user: Option<Option<&'a str>>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Note {
+    pub id: i64,
+    pub user_id: Option<String>,
+    pub created_at: Timestamp,
+    pub text: String,
+}
+
+const IN_NOTEBOOK: &str = "agent = ?1 AND source = ?2 AND (NOT ?3 OR user_id IS ?4)";
+
+impl<'a> Notebook<'a> {
+    /// The values of [`IN_NOTEBOOK`], and one more.
+    fn with<T>(self, last: T) -> (&'a str, &'a str, bool, Option<&'a str>, T) {
+        let user = self.user;
+        (
+            self.agent,
+            self.source,
+            user.is_some(),
+            user.flatten(),
+            last,
+        )
+    }
+}
+
+impl Transaction<'_> {
+    /// The oldest first.
+    pub fn notes(&self, notebook: Notebook<'_>) -> Result<Vec<Note>> {
+        let sql = format!("SELECT * FROM notes WHERE {IN_NOTEBOOK} ORDER BY id LIMIT ?5");
+        self.rows(&sql, notebook.with(-1), |row| {
+            Ok(Note {
+                id: row.get("id")?,
+                user_id: row.get("user_id")?,
+                created_at: row.get::<_, Time>("at")?.0,
+                text: row.get("text")?,
+            })
+        })
+    }
+
+    /// Keeps the newest `most` notes, and each text once.
+    pub fn add_note(&self, notebook: Notebook<'_>, text: &str, most: u32) -> Result<()> {
+        let same = format!("DELETE FROM notes WHERE {IN_NOTEBOOK} AND text = ?5");
+        self.execute(&same, notebook.with(text))?;
+        let Notebook {
+            source,
+            agent,
+            user,
+        } = notebook;
+        self.execute(
+            "INSERT INTO notes VALUES (NULL, ?, ?, ?, ?, ?)",
+            params![source, agent, user.flatten(), self.time(), text],
+        )?;
+        let oldest = format!(
+            "DELETE FROM notes WHERE id IN
+             (SELECT id FROM notes WHERE {IN_NOTEBOOK} ORDER BY id DESC LIMIT -1 OFFSET ?5)"
+        );
+        self.execute(&oldest, notebook.with(most))?;
+        Ok(())
+    }
+
+    /// Deletes one note, or all. Returns how many went.
+    pub fn delete_notes(&self, notebook: Notebook<'_>, id: Option<i64>) -> Result<usize> {
+        let sql = format!("DELETE FROM notes WHERE {IN_NOTEBOOK} AND (?5 IS NULL OR id = ?5)");
+        self.execute(&sql, notebook.with(id))
+    }
+}

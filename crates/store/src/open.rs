@@ -1,0 +1,88 @@
+//! Opens the database and brings its format up to date.
+
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+
+use crate::{Error, Result};
+
+/// The format version is the number of these that ran. Only ever append to them.
+const MIGRATIONS: [&str; 1] = [include_str!("migrations/0001.sql")];
+
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+
+/// Each process that opens the store reads the log, so it is kept short.
+const LONGEST_LOG: u64 = 256 << 10;
+
+pub(crate) fn file(path: &Path) -> Result<Connection> {
+    make_folder(path).map_err(Error::Folder)?;
+    let mut connection = Connection::open(path)?;
+    connection.busy_timeout(LONGEST_WAIT)?;
+    if format_version(&connection)? < MIGRATIONS.len() {
+        use_log(&connection)?;
+        migrate(&mut connection)?;
+    }
+    // A checkpoint waits for the disk, which would be most of a short command's time.
+    let log = fs::metadata(path.with_extension("db-wal"));
+    let is_short = log.map_or(0, |log| log.len()) < LONGEST_LOG;
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, is_short)?;
+    Ok(connection)
+}
+
+pub(crate) fn empty() -> Result<Connection> {
+    let mut connection = Connection::open_in_memory()?;
+    migrate(&mut connection)?;
+    Ok(connection)
+}
+
+/// Fails for a format that this program does not know.
+pub(crate) fn format_version(connection: &Connection) -> Result<usize> {
+    let found: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    let known = MIGRATIONS.len() as u32;
+    if found > known {
+        return Err(Error::Newer { found, known });
+    }
+    Ok(found as usize)
+}
+
+fn make_folder(file: &Path) -> std::io::Result<()> {
+    let ignore = file.with_file_name(".gitignore");
+    if ignore.exists() {
+        return Ok(());
+    }
+    let mut builder = fs::DirBuilder::new();
+    // Traces hold what APIs and users said.
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(file.with_file_name(""))?;
+    fs::write(ignore, "*\n")
+}
+
+/// SQLite does not wait for the lock that this change needs, whatever the busy timeout.
+fn use_log(connection: &Connection) -> Result<()> {
+    let started = Instant::now();
+    loop {
+        match connection.pragma_update(None, "journal_mode", "WAL") {
+            Err(error)
+                if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
+                    && started.elapsed() < LONGEST_WAIT =>
+            {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            outcome => return Ok(outcome?),
+        }
+    }
+}
+
+fn migrate(connection: &mut Connection) -> Result<()> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    // Another process may have got there first.
+    for migration in &MIGRATIONS[format_version(&transaction)?..] {
+        transaction.execute_batch(migration)?;
+    }
+    transaction.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?;
+    Ok(transaction.commit()?)
+}

@@ -1,0 +1,166 @@
+//! The workbench's operations as tools, for MCP clients, agents and the command line alike.
+
+use std::sync::LazyLock;
+
+use futures_util::future::BoxFuture;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use toolmill_workspace::Parameters;
+
+use crate::arguments::Arguments;
+use crate::{Error, Operation, Reply, Result, RunOptions, Session};
+
+/// What an agent's tool list puts before the name of a workbench tool.
+pub(crate) const PREFIX: &str = "tm__";
+
+/// A tool as a model is offered it.
+#[derive(Clone, Debug)]
+pub struct ToolOffer {
+    pub name: String,
+    pub description: String,
+    pub parameters: Value,
+    pub read_only: bool,
+    pub destructive: bool,
+    pub idempotent: bool,
+    /// Whether it reaches beyond the workspace and its store.
+    pub open_world: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Effect {
+    Read,
+    /// It changes the store.
+    Change,
+    /// It runs the workspace's tools.
+    Outside,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    name: String,
+    description: String,
+    effect: Effect,
+    #[serde(default)]
+    paged: bool,
+    #[serde(default)]
+    required: Vec<String>,
+    #[serde(default)]
+    properties: Map<String, Value>,
+}
+
+impl From<Entry> for ToolOffer {
+    fn from(entry: Entry) -> Self {
+        let mut parameters = json!({"type": "object", "properties": entry.properties});
+        if entry.paged {
+            let properties = &mut parameters["properties"];
+            properties["search"] = json!({"type": "string"});
+            properties["limit"] = json!({"type": "integer", "minimum": 1});
+            properties["offset"] = json!({"type": "integer", "minimum": 0});
+        }
+        if !entry.required.is_empty() {
+            parameters["required"] = json!(entry.required);
+        }
+        Self {
+            name: entry.name,
+            description: entry.description,
+            parameters,
+            read_only: entry.effect == Effect::Read,
+            destructive: entry.effect != Effect::Read,
+            idempotent: entry.effect == Effect::Read,
+            open_world: entry.effect == Effect::Outside,
+        }
+    }
+}
+
+pub fn workbench_tools() -> &'static [ToolOffer] {
+    #[expect(clippy::expect_used, reason = "the file is part of the program")]
+    static TOOLS: LazyLock<Vec<ToolOffer>> = LazyLock::new(|| {
+        let entries: Vec<Entry> =
+            serde_json::from_str(include_str!("catalogue.json")).expect("a valid catalogue");
+        entries.into_iter().map(ToolOffer::from).collect()
+    });
+    &TOOLS
+}
+
+/// The workbench's tools as an agent's list names them.
+pub(crate) fn prefixed_names() -> impl Iterator<Item = String> {
+    (workbench_tools().iter()).map(|tool| format!("{PREFIX}{}", tool.name))
+}
+
+pub(crate) fn find(name: &str) -> Result<&'static ToolOffer> {
+    let found = workbench_tools().iter().find(|tool| tool.name == name);
+    found.ok_or_else(|| not_a_tool(name))
+}
+
+fn not_a_tool(name: &str) -> Error {
+    Error::Refused(format!("The workbench has no tool '{name}'."))
+}
+
+/// `args` once they fit the parameters of the workbench tool `name`.
+pub(crate) fn checked(name: &str, args: Map<String, Value>) -> Result<Arguments> {
+    let parameters = Parameters::new(find(name)?.parameters.clone()).map_err(Error::Failed)?;
+    let args = parameters.prepare(args);
+    (args.map(Arguments)).map_err(|objections| Error::Refused(objections.join(" ")))
+}
+
+impl Session {
+    /// Calls one of [`workbench_tools`].
+    pub fn call<'a>(
+        &'a self,
+        name: &'a str,
+        args: Map<String, Value>,
+    ) -> BoxFuture<'a, Result<Reply>> {
+        Box::pin(async move {
+            let operation = Operation::deserialize(json!(name)).map_err(|_| not_a_tool(name))?;
+            self.caller.allow(operation)?;
+            let args = checked(name, args)?;
+            let fields = match operation {
+                Operation::RunAgentTest => return self.call_run_agent_test(&args).await,
+                Operation::TestTool => return self.call_test_tool(&args).await,
+                Operation::InspectAgentDebug => json!(self.inspect(args.required("debugId"))?),
+                Operation::GetAgent => self.get_agent(args.required("agentKey"))?,
+                Operation::AgentsSave => self.save_agent(&args)?,
+                Operation::UpdateAgent => self.update_agent(args)?,
+                Operation::UpdateAgentSystemPrompt => self.update_prompt(&args)?,
+                Operation::DeleteAgent => self.delete_agent(&args)?,
+                Operation::CreateSandboxAgent => self.create_sandbox_agent(args)?,
+                Operation::CreateSandboxPreset => self.create_sandbox_preset(&args)?,
+                Operation::CleanupSandbox => self.clean_sandbox(args.flag("all"))?,
+                Operation::ListAgents => self.list_agents(&args)?,
+                Operation::ListModels => self.list_models(&args)?,
+                Operation::ListPresets => self.list_presets(&args)?,
+                Operation::ListRoles => self.list_roles(&args),
+                Operation::ListRuns => self.list_runs(&args)?,
+                Operation::ListSkills => self.list_skills(&args),
+                Operation::ListTools => self.list_tools(&args),
+                _ => return Err(not_a_tool(name)),
+            };
+            Ok(Reply::success(fields))
+        })
+    }
+
+    async fn call_run_agent_test(&self, args: &Arguments) -> Result<Reply> {
+        let options = RunOptions {
+            user: args.id("userId"),
+            dry_run: args.flag("dryRun"),
+        };
+        let (key, input) = (args.required("agentKey"), args.required("input"));
+        let run = self.run_agent(key, input, Vec::new(), options).await?;
+        Ok(run.reply())
+    }
+
+    async fn call_test_tool(&self, args: &Arguments) -> Result<Reply> {
+        let options = RunOptions {
+            user: None,
+            dry_run: args.flag("dryRun"),
+        };
+        let given = args.get("args").and_then(Value::as_object).cloned();
+        let run = self
+            .test_tool(args.required("tool"), given, options)
+            .await?;
+        let reply = run.reply(false);
+        Ok(reply.with(json!({"debugId": run.finished.run.debug_id})))
+    }
+}

@@ -1,0 +1,119 @@
+//! `tm check`: the files' own problems, and those that depend on roles and providers.
+
+use toolmill_provider::tool_warnings;
+use toolmill_store::Store;
+use toolmill_workspace::{Agent, Checked, Finding, Problem, matches_tool};
+
+use crate::agents::color_objection;
+use crate::models::{Model, account_objection, effort_objection, format_of};
+use crate::profile::definition_of_file;
+use crate::{Operation, Result, Session, catalogue, roles};
+
+fn finding(key: &'static str, is_error: bool, message: String, help: String) -> Finding {
+    Finding {
+        key,
+        message,
+        help,
+        is_error,
+    }
+}
+
+impl Session {
+    pub fn check(&self) -> Result<Checked> {
+        self.caller.allow(Operation::Check)?;
+        let registered = self.bench.native_tools.keys().cloned();
+        let other_tools: Vec<_> = catalogue::prefixed_names().chain(registered).collect();
+        let mut checked = self
+            .workspace
+            .check(&other_tools, |agent| self.examine(agent));
+        if let Err(error) = self.imported_prices() {
+            let problem =
+                Problem::in_file("prices.json", "the prices are unusable", error.to_string());
+            checked.problems.push(problem);
+        }
+        Ok(checked)
+    }
+
+    fn examine(&self, agent: &Agent) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        let definition = definition_of_file(agent);
+        if roles::persona(&definition.role).is_err() {
+            let message = format!("there is no role `{}`", definition.role);
+            findings.push(finding(
+                "role",
+                true,
+                message,
+                roles::advice(&definition.role),
+            ));
+        }
+        if let Some(help) = agent.color.as_deref().and_then(color_objection) {
+            findings.push(finding(
+                "color",
+                true,
+                "this is not a colour".to_owned(),
+                help,
+            ));
+        }
+        // Files are checked on their own, as in a fresh checkout.
+        if let Ok(model) = Store::read_empty(|store| self.model_of(store, &definition)) {
+            self.examine_model(agent, &model, &mut findings);
+        }
+        findings
+    }
+
+    fn examine_model(&self, agent: &Agent, model: &Model, findings: &mut Vec<Finding>) {
+        let provider = &model.provider;
+        // Providers add levels, and what a file says is sent as it is.
+        if let Some(effort) = &model.preset.reasoning_effort
+            && let Some(help) = effort_objection(provider, effort)
+        {
+            let message = format!("the provider may not take the reasoning effort `{effort}`");
+            findings.push(finding("reasoning_effort", false, message, help));
+        }
+        if let Some(account) = &model.account
+            && let Some(help) = account_objection(provider, account)
+        {
+            findings.push(finding(
+                "account",
+                true,
+                format!("there is no account `{account}`"),
+                help,
+            ));
+        }
+        let in_dollars = self
+            .workspace
+            .settings()
+            .budgets()
+            .iter()
+            .any(|it| it.usd.is_some());
+        if in_dollars
+            && agent.handler.is_none()
+            && matches!(
+                self.price(Some(&model.provider.name), &model.name),
+                Ok(None)
+            )
+        {
+            let message = format!(
+                "the model `{}` has no price, and a budget is in dollars",
+                model.name
+            );
+            let help =
+                "Runs that the budget covers are refused. Add the model under `prices` in tm.yaml.";
+            findings.push(finding("model", false, message, help.to_owned()));
+        }
+        let Some(format) = format_of(provider) else {
+            return;
+        };
+        let is_given = |name: &&str| agent.tools.iter().any(|it| matches_tool(it, name));
+        for name in self.tool_names().filter(is_given) {
+            let Ok(tool) = self.tool(name) else { continue };
+            for help in tool_warnings(format, &tool.spec(name)) {
+                let message = format!(
+                    "the provider `{}` cannot take the tool `{name}` as it is",
+                    provider.name
+                );
+                findings.push(finding("tools", false, message, help));
+            }
+        }
+    }
+}

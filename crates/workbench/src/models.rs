@@ -1,0 +1,261 @@
+//! From an agent's choice of model to a provider, a model and its settings.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use toolmill_provider::{Endpoint, Format, Sampling};
+use toolmill_script::Template;
+use toolmill_store::{Definition, Transaction};
+use toolmill_tool::Scope;
+use toolmill_trace::{Redactor, excerpt, plain_text};
+use toolmill_workspace::{LoadError, Preset, Provider, ProviderKind, did_you_mean};
+use url::Url;
+
+use crate::{Error, Result, Session};
+
+pub(crate) const DEFAULT_PRESET: &str = "default";
+
+#[cfg(feature = "local-model")]
+const LOCAL_MODEL: &str = toolmill_local::DEFAULT_MODEL;
+#[cfg(not(feature = "local-model"))]
+const LOCAL_MODEL: &str = "local";
+
+#[derive(Clone)]
+pub(crate) struct Model {
+    pub name: String,
+    pub provider: Arc<Provider>,
+    pub preset_key: Option<String>,
+    pub preset: Preset,
+    pub account: Option<String>,
+}
+
+pub(crate) fn format_of(provider: &Provider) -> Option<Format> {
+    match provider.kind {
+        ProviderKind::Openai => Some(Format::OpenAiResponses),
+        ProviderKind::OpenaiChat => Some(Format::OpenAiChat),
+        ProviderKind::Anthropic => Some(Format::Anthropic),
+        ProviderKind::Gemini => Some(Format::Gemini),
+        ProviderKind::Local | ProviderKind::Cli => None,
+    }
+}
+
+pub(crate) fn effort_levels(provider: &Provider) -> &'static [&'static str] {
+    match (provider.kind, provider.name.as_str()) {
+        (ProviderKind::Cli, "claude") => &["low", "medium", "high", "xhigh", "max", "ultracode"],
+        (ProviderKind::Cli, "codex") => &["low", "medium", "high", "xhigh", "max", "ultra"],
+        (ProviderKind::Cli, "gemini-cli") => Format::Gemini.effort_levels(),
+        (ProviderKind::Cli, _) => &["minimal", "low", "medium", "high", "xhigh", "max"],
+        _ => format_of(provider).map_or(&[], Format::effort_levels),
+    }
+}
+
+/// Why `provider` cannot take `effort`.
+pub(crate) fn effort_objection(provider: &Provider, effort: &str) -> Option<String> {
+    let name = &provider.name;
+    match effort_levels(provider) {
+        levels if levels.contains(&effort) => None,
+        [] => Some(format!("The provider '{name}' has no reasoning effort.")),
+        levels => Some(format!(
+            "The provider '{name}' takes these efforts: {}.",
+            levels.join(", ")
+        )),
+    }
+}
+
+/// Why `provider` cannot take `account`.
+pub(crate) fn account_objection(provider: &Provider, account: &str) -> Option<String> {
+    let name = &provider.name;
+    let known: Vec<_> = provider.accounts.keys().map(String::as_str).collect();
+    match &known[..] {
+        known if known.contains(&account) => None,
+        [] => Some(format!(
+            "The provider '{name}' has no `accounts` in tm.yaml."
+        )),
+        known => Some(format!(
+            "The provider '{name}' has these accounts: {}.",
+            known.join(", ")
+        )),
+    }
+}
+
+impl Model {
+    pub fn sampling(&self, output_schema: Option<Value>) -> Sampling {
+        Sampling {
+            temperature: self.preset.temperature,
+            top_p: self.preset.top_p,
+            max_output_tokens: self.preset.max_output_tokens,
+            reasoning_effort: self.preset.reasoning_effort.clone(),
+            output_schema,
+        }
+    }
+
+    /// The `presetConfig` of a trace.
+    pub fn describe(&self) -> Value {
+        json!({
+            "key": self.preset_key,
+            "provider": self.provider.name,
+            "model": self.name,
+            "temperature": self.preset.temperature,
+            "topP": self.preset.top_p,
+            "maxOutputTokens": self.preset.max_output_tokens,
+            "reasoningEffort": self.preset.reasoning_effort,
+            "stream": self.preset.stream.unwrap_or(true),
+            "fallback": self.preset.fallback,
+            "account": self.account,
+        })
+    }
+
+    fn key_template(&self) -> Result<Option<&Template>, String> {
+        let provider = &self.provider;
+        let Some(id) = &self.account else {
+            return Ok(provider.api_key.as_ref());
+        };
+        if let Some(objection) = account_objection(provider, id) {
+            return Err(format!("There is no account '{id}'. {objection}"));
+        }
+        let own = provider.accounts.get(id).and_then(|it| it.api_key.as_ref());
+        Ok(own.or(provider.api_key.as_ref()))
+    }
+}
+
+impl Session {
+    /// tm.yaml first, so that a sandbox preset never hides one.
+    pub(crate) fn preset(&self, store: &Transaction<'_>, key: &str) -> Result<Preset> {
+        let settings = self.workspace.settings();
+        match settings.preset(key) {
+            Err(LoadError::NotFound(_)) => {}
+            found => return Ok(found?),
+        }
+        let Some(stored) = store.preset(key)? else {
+            let hint = did_you_mean(key, settings.preset_names());
+            return Err(Error::Refused(format!(
+                "Preset not found: '{}'. {}Use list_presets to get available keys.",
+                excerpt(key, 100),
+                hint.map(|hint| hint + " ").unwrap_or_default()
+            )));
+        };
+        Preset::deserialize(&stored.definition).map_err(|error| {
+            Error::Failed(format!(
+                "The sandbox preset '{key}' cannot be read ({error}). Create it again."
+            ))
+        })
+    }
+
+    /// The preset that `agent` starts from, with its key if it is a named one.
+    pub(crate) fn preset_of(
+        &self,
+        store: &Transaction<'_>,
+        agent: &Definition,
+    ) -> Result<(Option<String>, Preset)> {
+        if let Some(provider) = agent.provider.clone() {
+            let preset = Preset {
+                provider,
+                ..Preset::default()
+            };
+            return Ok((None, preset));
+        }
+        let key = agent.model_preset_key.as_deref().unwrap_or(DEFAULT_PRESET);
+        Ok((Some(key.to_owned()), self.preset(store, key)?))
+    }
+
+    pub(crate) fn model_of(&self, store: &Transaction<'_>, agent: &Definition) -> Result<Model> {
+        let (preset_key, mut preset) = self.preset_of(store, agent)?;
+        let provider = self.workspace.settings().provider(&preset.provider)?;
+        preset.reasoning_effort = agent.reasoning_effort.clone().or(preset.reasoning_effort);
+        let name = match (
+            agent.model.as_ref().or(preset.model.as_ref()),
+            provider.kind,
+        ) {
+            (Some(name), _) => name.clone(),
+            (None, ProviderKind::Local) => LOCAL_MODEL.to_owned(),
+            (None, ProviderKind::Cli) => provider.name.clone(),
+            (None, _) => {
+                return Err(Error::Refused(format!(
+                    "The provider '{}' needs a model. Set the agent's `model`; list_models has some.",
+                    provider.name
+                )));
+            }
+        };
+        Ok(Model {
+            name,
+            provider,
+            preset_key,
+            preset,
+            account: agent.account_profile_id.clone(),
+        })
+    }
+
+    pub(crate) fn model_of_preset(&self, store: &Transaction<'_>, key: &str) -> Result<Model> {
+        let agent = Definition {
+            model_preset_key: Some(key.to_owned()),
+            ..Definition::default()
+        };
+        self.model_of(store, &agent)
+    }
+
+    /// Where calls to `model` go. `None` is the embedded model.
+    pub(crate) fn endpoint(
+        &self,
+        model: &Model,
+        user: Option<&str>,
+        redactor: &Redactor,
+    ) -> Result<Option<Endpoint>, String> {
+        let provider = &model.provider;
+        let name = &provider.name;
+        if provider.kind == ProviderKind::Cli {
+            return Err(format!(
+                "The provider '{name}' is a coding CLI, which this version of tm does not start. Give the agent a model API or the local model."
+            ));
+        }
+        let (Some(format), Some(base_url)) = (format_of(provider), &provider.base_url) else {
+            return Ok(None);
+        };
+        let key = model.key_template()?;
+        let expressions = || key.into_iter().flat_map(Template::expressions);
+        let key_reads = || expressions().flat_map(|expression| expression.references());
+        let mut scope = Scope::new(&self.workspace, user, redactor);
+        (scope.look_up(provider.references.iter().chain(key_reads())))
+            .map_err(|missing| format!("The provider '{name}' cannot be used. {missing}"))?;
+        let api_key = key.map(|key| scope.render(key)).transpose()?;
+        api_key.iter().for_each(|key| redactor.add(key));
+        let base_url = Url::parse(scope.render(base_url)?.trim()).ok();
+        let base_url = (base_url.filter(|url| matches!(url.scheme(), "http" | "https")))
+            .ok_or_else(|| format!("The `base_url` of provider '{name}' is not an http or https URL. Check it in tm.yaml, and the variables that it reads."))?;
+        let limits = self.workspace.settings().limits;
+        Ok(Some(Endpoint {
+            name: name.clone(),
+            format,
+            base_url,
+            api_key,
+            key_variable: key_reads()
+                .find(|read| matches!(read.root.as_str(), "env" | "secrets"))
+                .and_then(|read| read.name.clone()),
+            headers: headers(provider, &scope)?,
+            timeout: provider.timeout.unwrap_or(limits.model_timeout),
+            max_bytes: limits.response_size,
+            retries: Some(provider.retries),
+            stream: model.preset.stream.unwrap_or(true),
+        }))
+    }
+}
+
+fn headers(provider: &Provider, scope: &Scope<'_>) -> Result<HeaderMap, String> {
+    let mut headers = HeaderMap::new();
+    for (name, value) in &provider.headers {
+        let Some(value) = scope.render_value(value)?.filter(|value| !value.is_null()) else {
+            continue;
+        };
+        let value = HeaderValue::try_from(plain_text(&value).as_ref());
+        let (Ok(header), Ok(mut value)) = (HeaderName::try_from(name), value) else {
+            return Err(format!(
+                "The header {name} of provider '{}' holds a line break or another control character. Check the values that it reads.",
+                provider.name
+            ));
+        };
+        value.set_sensitive(true);
+        headers.insert(header, value);
+    }
+    Ok(headers)
+}

@@ -1,0 +1,224 @@
+//! Who may do what. No other module decides that.
+
+use toolmill_workspace::matches_tool;
+
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Viewer,
+    Member,
+    Admin,
+}
+
+impl Role {
+    pub(crate) fn title(self) -> &'static str {
+        match self {
+            Self::Viewer => "Viewer",
+            Self::Member => "Member",
+            Self::Admin => "Admin",
+        }
+    }
+}
+
+/// Whether agents may do what the role may.
+#[derive(Clone, Copy, PartialEq)]
+enum Who {
+    Anyone,
+    People,
+}
+
+/// An operation cannot be declared without its rule.
+macro_rules! operations {
+    ($($operation:ident: $role:ident, $who:ident;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Operation {
+            $($operation,)*
+        }
+
+        impl Operation {
+            pub const ALL: &[Self] = &[$(Self::$operation,)*];
+
+            fn rule(self) -> (Role, Who) {
+                match self {
+                    $(Self::$operation => (Role::$role, Who::$who),)*
+                }
+            }
+        }
+    };
+}
+
+operations! {
+    Check: Viewer, Anyone;
+    ListAgents: Viewer, Anyone;
+    ListModels: Viewer, Anyone;
+    ListPresets: Viewer, Anyone;
+    ListRoles: Viewer, Anyone;
+    ListRuns: Viewer, Anyone;
+    ListSkills: Viewer, Anyone;
+    ListTools: Viewer, Anyone;
+    TestTool: Member, Anyone;
+    RunAgentTest: Admin, Anyone;
+    InspectAgentDebug: Admin, Anyone;
+    GetAgent: Admin, Anyone;
+    AgentsSave: Admin, Anyone;
+    UpdateAgent: Admin, Anyone;
+    UpdateAgentSystemPrompt: Admin, Anyone;
+    DeleteAgent: Admin, Anyone;
+    CreateSandboxAgent: Admin, Anyone;
+    CreateSandboxPreset: Admin, Anyone;
+    CleanupSandbox: Admin, Anyone;
+    AgentHistory: Admin, Anyone;
+    RollBackAgent: Admin, Anyone;
+    ExportAgent: Admin, Anyone;
+    WriteAgentFile: Admin, People;
+    ImportAgent: Admin, Anyone;
+    ListNotes: Admin, Anyone;
+    DeleteNotes: Admin, Anyone;
+    ListApprovals: Admin, Anyone;
+    DecideApproval: Admin, People;
+    Usage: Admin, Anyone;
+    ImportPrices: Admin, People;
+}
+
+#[derive(Clone, Debug)]
+pub struct Caller {
+    role: Role,
+    /// The agents through which the call came, ending with the one that makes it. None for a person.
+    agents: Vec<String>,
+    /// The tool lists that bound the call. A tool must be on every one.
+    bounds: Vec<Vec<String>>,
+}
+
+impl Caller {
+    pub fn person(role: Role) -> Self {
+        Self {
+            role,
+            agents: Vec::new(),
+            bounds: Vec::new(),
+        }
+    }
+
+    pub fn agent(role: Role, key: &str) -> Self {
+        Self::person(role).through(key)
+    }
+
+    /// The local user, or the agent that this process's environment names.
+    pub fn local(role: Role) -> Self {
+        let key = ["TM_AGENT_ID", "AGENTSROOM_AGENT_ID"]
+            .into_iter()
+            .filter_map(std::env::var_os)
+            .find(|key| !key.is_empty());
+        match key {
+            Some(key) => Self::agent(role, key.to_string_lossy().trim()),
+            None => Self::person(role),
+        }
+    }
+
+    /// The agent `key`, which this caller started.
+    pub(crate) fn through(mut self, key: &str) -> Self {
+        self.agents.push(key.to_owned());
+        self
+    }
+
+    pub(crate) fn bounded_by(mut self, tools: Vec<String>) -> Self {
+        self.bounds.push(tools);
+        self
+    }
+
+    pub(crate) fn agents(&self) -> &[String] {
+        &self.agents
+    }
+
+    /// As the author of a version or the owner of a sandbox agent.
+    pub(crate) fn name(&self) -> String {
+        (self.agents.last()).map_or_else(|| "user".to_owned(), |key| format!("agent:{key}"))
+    }
+
+    pub fn allow(&self, operation: Operation) -> Result<()> {
+        match operation.rule() {
+            (role, _) if self.role < role => Err(Error::NeedsRole(role)),
+            (_, Who::People) if !self.agents.is_empty() => Err(Error::Denied(
+                "Only a person may do this, and the caller is an agent. Ask the user to do it."
+                    .to_owned(),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the agent `key` is the caller, or started it.
+    pub(crate) fn is_governed_by(&self, key: &str) -> bool {
+        self.agents.iter().any(|agent| agent == key)
+    }
+
+    pub(crate) fn may_change(&self, key: &str) -> Result<()> {
+        if !self.is_governed_by(key) {
+            return Ok(());
+        }
+        let whose = match self.agents.last() {
+            Some(own) if own == key => "its own record",
+            _ => "an agent that started it",
+        };
+        Err(Error::Denied(format!(
+            "An agent cannot change or delete {whose} ('{key}'). Ask the user, or try the change on a copy made with create_sandbox_agent."
+        )))
+    }
+
+    /// `in_use` are the presets of the agents that govern the caller.
+    pub(crate) fn may_change_preset(&self, key: &str, in_use: &[String]) -> Result<()> {
+        if !in_use.iter().any(|preset| preset == key) {
+            return Ok(());
+        }
+        Err(Error::Denied(format!(
+            "An agent cannot change its own preset, or that of an agent that started it ('{key}'). Call create_sandbox_preset with another key."
+        )))
+    }
+
+    pub(crate) fn may_replace(&self, key: &str, owner: &str) -> Result<()> {
+        if self.agents.is_empty() || owner == self.name() {
+            return Ok(());
+        }
+        Err(Error::Denied(format!(
+            "The key '{key}' belongs to {owner}'s sandbox. Choose another key."
+        )))
+    }
+
+    pub(crate) fn may_hide_code_agent(&self, key: &str) -> Result<()> {
+        if self.agents.is_empty() {
+            return Ok(());
+        }
+        Err(Error::Denied(format!(
+            "The key '{key}' belongs to a code agent, which an agent cannot hide. Choose another key."
+        )))
+    }
+
+    pub(crate) fn may_see_notes(&self, key: &str) -> Result<()> {
+        match self.agents.last() {
+            Some(own) if own != key => Err(Error::Denied(format!(
+                "An agent's notes are its own, and the caller is the agent '{own}'. Ask the user."
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn may_call(&self, tool: &str) -> Result<()> {
+        let lists = |list: &Vec<String>| list.iter().any(|own| matches_tool(own, tool));
+        if self.bounds.iter().all(lists) {
+            return Ok(());
+        }
+        Err(Error::Denied(format!(
+            "The tool '{tool}' is not in the calling agent's tool list. Use one that is, or ask the user to add it."
+        )))
+    }
+
+    /// Whether all that `pattern` can ever match is within the caller's own tools.
+    pub(crate) fn may_grant(&self, pattern: &str) -> bool {
+        // Matching a glob as text is sound for `*`, but `?` would pass for a `*` in it.
+        let covers = |own: &String| {
+            own == pattern
+                || (matches_tool(own, pattern) && !(own.contains('?') && pattern.contains('*')))
+        };
+        self.bounds.iter().all(|list| list.iter().any(covers))
+    }
+}

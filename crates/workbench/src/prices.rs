@@ -1,0 +1,164 @@
+//! What models cost: tm.yaml's prices, then those imported into prices.json.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use toolmill_trace::Redactor;
+use toolmill_transport::{Purpose, Request, Retries, Rules, Timeout};
+use toolmill_workspace::{Price, decode_text};
+use url::Url;
+
+use crate::{Error, Operation, Result, Session};
+
+/// LiteLLM's catalogue, which its maintainers update as providers change their prices.
+pub const PRICE_CATALOGUE: &str =
+    "https://raw.githubusercontent.com/BerriAI/litellm/main/model_prices_and_context_window.json";
+
+const FILE: &str = "prices.json";
+const FORMAT_VERSION: u32 = 1;
+
+/// By `provider/model`.
+pub(crate) type Prices = BTreeMap<String, Price>;
+
+#[derive(Serialize, Deserialize)]
+struct PriceFile {
+    version: u32,
+    source: String,
+    imported_on: String,
+    prices: Prices,
+}
+
+impl Session {
+    pub(crate) fn imported_prices(&self) -> Result<&Prices> {
+        let read = || {
+            let bytes = match std::fs::read(self.workspace.root().join(FILE)) {
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Prices::new()),
+                read => read.map_err(|error| error.to_string())?,
+            };
+            let file: PriceFile = parse(&bytes)?;
+            if file.version > FORMAT_VERSION {
+                return Err("a newer tm wrote it".to_owned());
+            }
+            Ok(file.prices)
+        };
+        let prices = self.imported_prices.get_or_init(read).as_ref();
+        prices.map_err(|reason| {
+            Error::Refused(format!(
+                "{FILE} cannot be read: {reason}. Write it again with `tm prices import`, or remove it."
+            ))
+        })
+    }
+
+    /// An imported price holds only at its own provider: a gateway may charge anything.
+    pub(crate) fn price(&self, provider: Option<&str>, model: &str) -> Result<Option<Price>> {
+        let qualified = format!("{}/{model}", provider.unwrap_or_default());
+        let own = self.workspace.settings().prices();
+        match own.get(&qualified).or_else(|| own.get(model)) {
+            Some(price) => Ok(Some(*price)),
+            None => Ok(self.imported_prices()?.get(&qualified).copied()),
+        }
+    }
+
+    /// Writes prices.json from a file or URL in the format of [`PRICE_CATALOGUE`].
+    pub async fn import_prices(&self, source: &str) -> Result<Value> {
+        self.caller.allow(Operation::ImportPrices)?;
+        let url = Url::parse(source).ok();
+        let (bytes, source) = match url.filter(|url| matches!(url.scheme(), "http" | "https")) {
+            Some(url) => {
+                // The file is committed, and a URL's other parts may hold credentials.
+                let shown = format!("{}{}", url.origin().ascii_serialization(), url.path());
+                (self.download(url).await?, shown)
+            }
+            None => {
+                let unreadable = |error| {
+                    Error::Refused(format!("{source} cannot be read: {error}. Check the path."))
+                };
+                let name = std::path::Path::new(source).file_name().unwrap_or_default();
+                let bytes = std::fs::read(source).map_err(unreadable)?;
+                (bytes, name.to_string_lossy().into_owned())
+            }
+        };
+        let unusable = |reason: &str| {
+            Error::Refused(format!(
+                "{source} is not a price catalogue: {reason}. Give one in the format of LiteLLM's model_prices_and_context_window.json. {FILE} was not changed."
+            ))
+        };
+        let catalogue: Map<String, Value> = parse(&bytes).map_err(|reason| unusable(&reason))?;
+        let prices: Prices = catalogue.iter().filter_map(catalogue_price).collect();
+        if prices.is_empty() {
+            return Err(unusable("it prices no model of a built-in provider"));
+        }
+        let reply = json!({"imported": prices.len(), "file": FILE, "source": source});
+        self.write_prices(&PriceFile {
+            version: FORMAT_VERSION,
+            source,
+            imported_on: jiff::Timestamp::now().strftime("%F").to_string(),
+            prices,
+        })?;
+        Ok(reply)
+    }
+
+    async fn download(&self, url: Url) -> Result<Vec<u8>> {
+        let rules = Rules {
+            purpose: Purpose::Download,
+            timeout: Timeout::Idle(Duration::from_secs(30)),
+            max_bytes: self.workspace.settings().limits.response_size,
+            retries: Retries::default(),
+        };
+        let request = Request::new(http::Method::GET, url);
+        let failed = |reason: String| {
+            Error::Failed(format!(
+                "The price catalogue could not be fetched: {reason}. Try again, or pass a downloaded copy."
+            ))
+        };
+        let (secrets, mut notes) = (Redactor::default(), Vec::new());
+        let sent = (self.bench.transport).send(&request, &rules, &secrets, &mut notes);
+        match sent.await.map_err(|error| failed(error.to_string()))? {
+            response if response.status.is_success() => Ok(response.body),
+            response => Err(failed(format!("the server answered {}", response.status))),
+        }
+    }
+
+    /// Through a rename, so that a run never reads half of it.
+    fn write_prices(&self, file: &PriceFile) -> Result<()> {
+        let root = self.workspace.root();
+        let draft = root.join(format!(".{FILE}.{}", std::process::id()));
+        std::fs::write(&draft, format!("{:#}\n", json!(file)))
+            .and_then(|()| std::fs::rename(&draft, root.join(FILE)))
+            .map_err(|error| {
+                Error::Failed(format!(
+                    "{FILE} cannot be written: {error}. Check that the workspace is writable."
+                ))
+            })
+    }
+}
+
+fn parse<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    let text = decode_text(bytes).map_err(|_| "it is not text")?;
+    serde_json::from_str(&text).map_err(|error| error.to_string())
+}
+
+fn catalogue_price((name, entry): (&String, &Value)) -> Option<(String, Price)> {
+    let provider = entry["litellm_provider"].as_str()?;
+    let is_built_in = matches!(provider, "openai" | "anthropic" | "gemini" | "openrouter");
+    if !is_built_in || !matches!(entry["mode"].as_str()?, "chat" | "responses") {
+        return None;
+    }
+    let per_million = |field: &str| {
+        let per_token = entry[field]
+            .as_f64()
+            .filter(|usd| (0.0..=1.0).contains(usd))?;
+        Some((per_token * 1e15).round() / 1e9)
+    };
+    let price = Price {
+        input: per_million("input_cost_per_token")?,
+        output: per_million("output_cost_per_token")?,
+        cache_read: per_million("cache_read_input_token_cost"),
+        cache_write: per_million("cache_creation_input_token_cost"),
+    };
+    let model = name.strip_prefix(&format!("{provider}/")).unwrap_or(name);
+    Some((format!("{provider}/{model}"), price))
+}

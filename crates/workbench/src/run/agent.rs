@@ -1,0 +1,256 @@
+//! One run of an agent: the model loop, or its handler.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::future::BoxFuture;
+use serde_json::Value;
+use toolmill_agent::{Conversation, World};
+use toolmill_provider::ToolSpec;
+use toolmill_tool::{Call, Fault};
+use toolmill_trace::{
+    CallRequest, Event, Failure, HANDLER, Message, RunKind, Stage, elapsed_ms, excerpt, plain_text,
+};
+use toolmill_workspace::OutputSchema;
+
+use super::equipment::Toolset;
+use super::model_call::{Audience, Question};
+use super::tools::ToolRequest;
+use super::{AgentRun, Frame, Handle, fault, new_run};
+use crate::models::Model;
+use crate::profile::{Origin, Profile};
+use crate::{Error, Operation, Result, RunOptions, Session};
+
+/// What an agent is told and given in one run.
+pub(super) struct Briefing {
+    pub system: String,
+    pub tools: Toolset,
+}
+
+impl Session {
+    /// `history` is that of the chat's last run, if there was one.
+    pub async fn run_agent(
+        &self,
+        key: &str,
+        input: &str,
+        history: Vec<Message>,
+        options: RunOptions,
+    ) -> Result<AgentRun> {
+        self.caller.allow(Operation::RunAgentTest)?;
+        self.start_agent(key, input, history, options).await
+    }
+
+    pub(super) async fn start_agent(
+        &self,
+        key: &str,
+        input: &str,
+        history: Vec<Message>,
+        options: RunOptions,
+    ) -> Result<AgentRun> {
+        let agent = Arc::new(self.read(|store| self.profile(store, key))?);
+        if !agent.definition.is_active {
+            return Err(Error::Refused(format!(
+                "The agent '{key}' is inactive. Call update_agent with isActive true to run it."
+            )));
+        }
+        let mut run = new_run(RunKind::Agent, key);
+        run.input = Some(input.to_owned());
+        run.history.clone_from(&history);
+        let (running, input) = (agent.clone(), input.to_owned());
+        let finished = self.record(run, options, Some(agent.clone()), move |frame| {
+            Box::pin(async move { frame.answer(&running, &input, history).await.map(Some) })
+        });
+        Ok(AgentRun {
+            finished: finished.await?,
+            name: agent.definition.name.clone(),
+            source: agent.source(),
+            is_structured: output_schema(&agent).is_some(),
+        })
+    }
+}
+
+fn output_schema(agent: &Profile) -> Option<&OutputSchema> {
+    agent.file()?.output_schema.as_deref()
+}
+
+impl Frame {
+    async fn answer(
+        &self,
+        agent: &Profile,
+        input: &str,
+        history: Vec<Message>,
+    ) -> Result<String, Fault> {
+        let session = &self.session;
+        let briefing = Arc::new(Briefing {
+            tools: self.toolset(agent).map_err(fault)?,
+            system: self.system_prompt(agent).map_err(fault)?,
+        });
+        let model = session.read(|store| session.model_of(store, &agent.definition));
+        let described = model.as_ref().map(Model::describe).unwrap_or_default();
+        self.tracer.set_agent(&briefing.system, described);
+        let handle = Handle::of_agent(self.clone(), briefing.clone());
+        let answer = match handler(self, agent, &handle, input) {
+            Some(work) => self
+                .handled(agent, input, work)
+                .await
+                .map_err(Fault::Failed)?,
+            None => {
+                let model = model.map_err(fault)?;
+                self.converse(agent, &model, &briefing, input, history)
+                    .await?
+            }
+        };
+        match output_schema(agent) {
+            Some(schema) => structured(&answer, schema).map_err(Fault::Failed),
+            None => Ok(answer),
+        }
+    }
+
+    async fn converse(
+        &self,
+        agent: &Profile,
+        model: &Model,
+        briefing: &Briefing,
+        input: &str,
+        history: Vec<Message>,
+    ) -> Result<String, Fault> {
+        if input.trim().is_empty() {
+            return Err(Fault::Input(
+                "The message is empty. Pass some text for the agent to answer.".to_owned(),
+            ));
+        }
+        // What would keep every call from starting is found first, so that it is told as that.
+        self.prepare_call(model).map_err(fault)?;
+        let limits = self.session.workspace.settings().limits;
+        let tools = briefing.tools.0.iter();
+        let surroundings = Surroundings {
+            frame: self,
+            model,
+            briefing,
+            specs: tools.map(|(name, tool)| tool.spec(name)).collect(),
+            output_schema: output_schema(agent).map(|it| &it.schema),
+        };
+        let conversation = Conversation {
+            world: &surroundings,
+            tracer: &self.tracer,
+            history,
+            max_turns: agent.definition.max_turns.unwrap_or(limits.max_turns),
+            result_size: limits.tool_result_size,
+        };
+        conversation.answer(input).await.map_err(Fault::Failed)
+    }
+
+    async fn handled(
+        &self,
+        agent: &Profile,
+        input: &str,
+        work: BoxFuture<'_, Result<String, String>>,
+    ) -> Result<String, String> {
+        self.tracer.emit(Event::Message(Message::user(input)));
+        let started = Instant::now();
+        let answer = work.await;
+        self.tracer.emit(Event::ToolFinished {
+            call: HANDLER,
+            tool: agent.key.clone(),
+            outcome: answer.clone().map(Value::from).map_err(|message| Failure {
+                stage: Stage::Handler,
+                message,
+            }),
+            duration_ms: elapsed_ms(started),
+        });
+        let answer = answer?;
+        self.tracer.emit(Event::Text(answer.clone()));
+        (self.tracer).emit(Event::Message(Message::assistant(&answer, Vec::new())));
+        Ok(answer)
+    }
+}
+
+/// The agent's own logic, if it has any.
+fn handler<'a>(
+    frame: &'a Frame,
+    agent: &'a Profile,
+    handle: &'a Handle,
+    input: &'a str,
+) -> Option<BoxFuture<'a, Result<String, String>>> {
+    let hook = match &agent.origin {
+        Origin::Stored(_) => return None,
+        Origin::Native(native) => {
+            return Some(native.handler.as_ref()?(input.to_owned(), handle.clone()));
+        }
+        Origin::File(file) => file.handler.as_ref()?,
+    };
+    let call = Call {
+        context: frame.context(),
+        index: HANDLER,
+        reach: handle,
+    };
+    Some(Box::pin(async move {
+        match call.agent_handler(hook, input).await? {
+            Some(answer) => Ok(plain_text(&answer).into_owned()),
+            None => Err(format!(
+                "`handler` at {} returned nothing. Return the answer.",
+                hook.place(None)
+            )),
+        }
+    }))
+}
+
+/// The JSON in `answer`, if it fits. Servers that cannot enforce a schema often put a fence around it.
+fn structured(answer: &str, schema: &OutputSchema) -> Result<String, String> {
+    let answer = answer.trim();
+    let fenced = (answer.strip_prefix("```")).and_then(|rest| rest.strip_suffix("```"));
+    let text = fenced.map_or(answer, |inner| inner.trim_start_matches("json").trim());
+    let objection = match serde_json::from_str(text) {
+        Ok(value) => schema.objection(&value),
+        Err(error) => Some(format!("it is not JSON ({error})")),
+    };
+    match objection {
+        None => Ok(text.to_owned()),
+        Some(objection) => Err(format!(
+            "The answer does not fit the agent's `output_schema`: {objection}. The trace has the answer; say in the prompt what is wanted, or use a model that enforces schemas."
+        )),
+    }
+}
+
+struct Surroundings<'a> {
+    frame: &'a Frame,
+    model: &'a Model,
+    briefing: &'a Briefing,
+    specs: Vec<ToolSpec>,
+    output_schema: Option<&'a Value>,
+}
+
+impl World for Surroundings<'_> {
+    fn model<'a>(&'a self, history: &'a [Message]) -> BoxFuture<'a, Result<Message, String>> {
+        Box::pin(async move {
+            let question = Question {
+                system: &self.briefing.system,
+                messages: history,
+                tools: &self.specs,
+                output_schema: self.output_schema,
+                audience: Audience::User,
+            };
+            self.frame.ask_model(self.model, &question).await
+        })
+    }
+
+    fn tool<'a>(&'a self, call: &'a CallRequest) -> BoxFuture<'a, Result<Value, String>> {
+        let tool = self.briefing.tools.find(&call.name);
+        let (tool, args) = match call.parsed_arguments() {
+            Ok(args) => (tool, Value::Object(args)),
+            Err(reason) => {
+                let advice = format!("{reason}. Call the tool again with one JSON object.");
+                let written = self.frame.tracer.redactor().redacted(&call.arguments);
+                (tool.and(Err(advice)), excerpt(&written, 2000).into())
+            }
+        };
+        let running = self.frame.run_tool(ToolRequest {
+            name: &call.name,
+            tool,
+            args,
+            call_id: Some(&call.id),
+            parent: None,
+        });
+        Box::pin(async move { running.await.map_err(|halt| halt.failure.message) })
+    }
+}

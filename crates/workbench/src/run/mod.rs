@@ -1,0 +1,222 @@
+//! Running tools and agents. Every run, however it ends, goes through [`Session::record`].
+
+mod agent;
+mod equipment;
+mod handle;
+mod model_call;
+mod report;
+mod tools;
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use toolmill_store::Durability;
+use toolmill_tool::{Context, Fault, protect_settings};
+use toolmill_trace::{Event, Run, RunKind, Status, Tracer, excerpt};
+use toolmill_transport::Transport;
+
+pub use handle::Handle;
+pub use report::{AgentRun, ToolRun};
+pub(crate) use tools::Callable;
+
+use crate::profile::Profile;
+use crate::{Error, Operation, Outcome, Result, Session};
+
+#[derive(Clone, Debug, Default)]
+pub struct RunOptions {
+    /// The end user that the run is booked to.
+    pub user: Option<String>,
+    pub dry_run: bool,
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    pub run: Run,
+    pub outcome: Outcome,
+}
+
+/// A run under way.
+#[derive(Clone)]
+pub(crate) struct Frame {
+    /// Of whoever started the run.
+    session: Session,
+    tracer: Arc<Tracer>,
+    transport: Transport,
+    run_id: String,
+    root_id: String,
+    pub user: Option<String>,
+    /// How many tools and agents have called one another to get here.
+    depth: u32,
+    agent: Option<Arc<Profile>>,
+}
+
+impl Frame {
+    fn context(&self) -> Context<'_> {
+        Context {
+            workspace: &self.session.workspace,
+            transport: &self.transport,
+            engine: &self.session.bench.engine,
+            tokens: &self.session.bench.tokens,
+            tracer: &self.tracer,
+            user: self.user.as_deref(),
+        }
+    }
+
+    fn deeper(&self) -> Result<Self> {
+        let most = self.session.workspace.settings().limits.max_depth;
+        if self.depth >= most {
+            return Err(Error::Refused(format!(
+                "Tools and agents are nested deeper than the limit of {most}. Look for one that calls itself, or raise `limits.max_depth` in tm.yaml."
+            )));
+        }
+        Ok(Self {
+            depth: self.depth + 1,
+            ..self.clone()
+        })
+    }
+
+    /// For what the run's own logic starts.
+    fn inner_session(&self) -> Session {
+        let mut session = self.session.clone();
+        if let Some(agent) = &self.agent {
+            session.caller = session.caller.through(&agent.key);
+        }
+        session.parent = Some(Arc::new(self.clone()));
+        session
+    }
+
+    fn notice(&self, text: String) {
+        self.tracer.emit(Event::Notice(text));
+    }
+}
+
+/// Stores a run when it ends, also if that is because its future was dropped.
+struct Recording {
+    frame: Frame,
+    is_open: bool,
+}
+
+const CANCELLED: &str = "The run was cancelled before it ended.";
+
+impl Recording {
+    fn close(&mut self, status: Status, text: Option<String>) -> Run {
+        self.is_open = false;
+        let Frame {
+            session, tracer, ..
+        } = &self.frame;
+        let run = tracer.finish(status, text);
+        let store = &session.bench.store;
+        if let Err(error) = store.write(Durability::Crash, |store| store.add_run(&run)) {
+            self.frame
+                .notice(format!("The run was not stored. {error}"));
+        }
+        if let Some(parent) = &session.parent {
+            parent.tracer.emit(Event::NestedRunFinished((&run).into()));
+        }
+        run
+    }
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        if self.is_open {
+            self.close(Status::Cancelled, Some(CANCELLED.to_owned()));
+        }
+    }
+}
+
+fn new_run(kind: RunKind, name: &str) -> Run {
+    Run::new(ulid::Ulid::generate().to_string(), kind, name)
+}
+
+impl Session {
+    /// `work` gives the answer, if the run is of a kind that has one.
+    async fn record(
+        &self,
+        run: Run,
+        options: RunOptions,
+        agent: Option<Arc<Profile>>,
+        work: impl FnOnce(Frame) -> BoxFuture<'static, Result<Option<String>, Fault>>,
+    ) -> Result<Finished> {
+        // Any other trouble with the store costs the trace, which is no reason to withhold a result.
+        if let Err(newer @ toolmill_store::Error::Newer { .. }) = self.bench.store.prepare() {
+            return Err(newer.into());
+        }
+        let frame = self.frame(run, options, agent)?;
+        protect_settings(&self.workspace, frame.tracer.redactor());
+        let mut recording = Recording {
+            frame: frame.clone(),
+            is_open: true,
+        };
+        let ending = tokio::select! {
+            biased;
+            () = self.cancel.cancelled() => None,
+            ending = work(frame) => Some(ending),
+        };
+        let (status, outcome, text) = match ending {
+            Some(Ok(answer)) => (Status::Success, Outcome::Success, answer),
+            Some(Err(Fault::Input(error))) => (Status::Error, Outcome::Unstarted, Some(error)),
+            Some(Err(Fault::Failed(error))) => (Status::Error, Outcome::Failed, Some(error)),
+            None => (Status::Cancelled, Outcome::Failed, Some(CANCELLED.into())),
+        };
+        let run = recording.close(status, text);
+        Ok(Finished { run, outcome })
+    }
+
+    fn frame(
+        &self,
+        mut run: Run,
+        options: RunOptions,
+        agent: Option<Arc<Profile>>,
+    ) -> Result<Frame> {
+        let parent = self.parent.as_deref();
+        let user = options.user.filter(|id| !id.is_empty());
+        run.user_id = match parent {
+            Some(parent) if user.is_some() && user != parent.user => {
+                return Err(Error::Denied(
+                    "A run that an agent starts is booked to the same user as its own. Leave userId out.".to_owned(),
+                ));
+            }
+            Some(parent) => parent.user.clone(),
+            None => user,
+        };
+        run.dry_run = options.dry_run || parent.is_some_and(|it| it.transport.is_dry_run());
+        Ok(Frame {
+            session: self.clone(),
+            transport: self.bench.transport.with_dry_run(run.dry_run),
+            run_id: run.debug_id.clone(),
+            root_id: parent.map_or(&run.debug_id, |it| &it.root_id).clone(),
+            user: run.user_id.clone(),
+            depth: parent
+                .map(Frame::deeper)
+                .transpose()?
+                .map_or(0, |it| it.depth),
+            agent,
+            tracer: Arc::new(match parent {
+                Some(parent) => parent.tracer.nested(run),
+                None => Tracer::new(run, self.observer.clone()),
+            }),
+        })
+    }
+
+    pub fn inspect(&self, debug_id: &str) -> Result<Run> {
+        self.caller.allow(Operation::InspectAgentDebug)?;
+        let run = self.read(|store| Ok(store.run(&debug_id.trim().to_uppercase())?))?;
+        let is_visible =
+            |run: &Run| (self.bound_user()).is_none_or(|id| id == run.user_id.as_deref());
+        run.filter(is_visible).ok_or_else(|| {
+            Error::Refused(format!(
+                "Run not found: '{}'. Use list_runs, or `tm runs`, to get the debugId of a stored run.",
+                excerpt(debug_id, 100)
+            ))
+        })
+    }
+}
+
+/// An operation's error as the end of a run.
+fn fault(error: Error) -> Fault {
+    match error.outcome() {
+        Outcome::Unstarted => Fault::Input(error.to_string()),
+        Outcome::Success | Outcome::Failed => Fault::Failed(error.to_string()),
+    }
+}

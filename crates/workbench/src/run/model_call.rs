@@ -1,0 +1,293 @@
+//! One call to a model: budgets before it, the ledger and the trace after it, however it ends.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use serde_json::{Value, json};
+use toolmill_provider::{Endpoint, Listener, ModelError, ModelReply, ModelRequest, ToolSpec};
+use toolmill_store::{Booking, Durability, Spender};
+use toolmill_trace::{Event, Message, Stop, Turn, Usage, elapsed_ms, excerpt};
+use toolmill_workspace::Price;
+
+use super::Frame;
+use crate::models::Model;
+use crate::{Error, Result};
+
+pub(super) struct Question<'a> {
+    pub system: &'a str,
+    pub messages: &'a [Message],
+    pub tools: &'a [ToolSpec],
+    pub output_schema: Option<&'a Value>,
+    pub audience: Audience,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Audience {
+    /// The text is shown as it comes.
+    User,
+    /// That of this tool call, or the agent's handler.
+    Hook(Option<usize>),
+}
+
+pub(super) struct Prepared {
+    /// `None` for the embedded model.
+    endpoint: Option<Endpoint>,
+    price: Option<Price>,
+}
+
+impl Frame {
+    /// The reply of `model`, or of its fallbacks if it is out of service.
+    pub(super) async fn ask_model(
+        &self,
+        model: &Model,
+        question: &Question<'_>,
+    ) -> Result<Message, String> {
+        let session = &self.session;
+        let mut model = model.clone();
+        let mut tried = Vec::new();
+        let mut failures = String::new();
+        loop {
+            let error = match self.call_model(&model, question).await {
+                Ok(message) => return Ok(message),
+                Err(error) => error,
+            };
+            failures.push_str(&error.message);
+            tried.extend(model.preset_key);
+            let fallback = model.preset.fallback;
+            let Some(next) = fallback.filter(|key| error.transient && !tried.contains(key)) else {
+                return Err(failures);
+            };
+            self.notice(format!(
+                "{} Falling back to the preset '{next}'.",
+                error.message
+            ));
+            failures.push_str(&format!(" The fallback '{next}' failed too: "));
+            model = (session.read(|store| session.model_of_preset(store, &next)))
+                .map_err(|error| format!("{failures}{error}"))?;
+        }
+    }
+
+    /// Fails if the call may not or cannot be made.
+    pub(super) fn prepare_call(&self, model: &Model) -> Result<Prepared> {
+        let session = &self.session;
+        let endpoint = session.endpoint(model, self.user.as_deref(), self.tracer.redactor());
+        let endpoint = endpoint.map_err(Error::Refused)?;
+        let price = session.price(Some(&model.provider.name), &model.name)?;
+        let unpriced = price.is_none().then_some(model.name.as_str());
+        session.check_budgets(&self.spenders(), unpriced)?;
+        if !session.workspace.settings().budgets().is_empty() {
+            // Calls that cannot be booked would never use a budget up.
+            (session.bench.store).write(Durability::Crash, |_| Ok::<_, Error>(()))?;
+        }
+        Ok(Prepared { endpoint, price })
+    }
+
+    /// An agent pays for the agents that it runs, or it could spend through them without limit.
+    fn spenders(&self) -> Vec<Spender<'_>> {
+        let mut spenders = vec![Spender::Workspace, Spender::User(self.user.as_deref())];
+        let own = self.agent.as_ref().map(|agent| &agent.key);
+        for key in self.session.caller.agents().iter().chain(own) {
+            if !spenders.contains(&Spender::Agent(key)) {
+                spenders.push(Spender::Agent(key));
+            }
+        }
+        spenders
+    }
+
+    async fn call_model(
+        &self,
+        model: &Model,
+        question: &Question<'_>,
+    ) -> Result<Message, ModelError> {
+        let prepared = self.prepare_call(model);
+        let Prepared { endpoint, price } =
+            prepared.map_err(|it| ModelError::new(it.to_string()))?;
+        let request = ModelRequest {
+            model: &model.name,
+            system: question.system,
+            messages: question.messages,
+            tools: question.tools,
+            sampling: &model.sampling(question.output_schema.cloned()),
+        };
+        let turn = OpenTurn::new(self, model, price, question);
+        let reply = match &endpoint {
+            Some(endpoint) => {
+                let secrets = self.tracer.redactor();
+                toolmill_provider::complete(endpoint, request, &self.transport, secrets, &turn)
+                    .await
+            }
+            None => self.call_local(request, &turn).await,
+        };
+        turn.close(reply)
+    }
+
+    #[cfg(feature = "local-model")]
+    async fn call_local(
+        &self,
+        request: ModelRequest<'_>,
+        turn: &OpenTurn<'_>,
+    ) -> Result<ModelReply, ModelError> {
+        let (local, root) = (&self.session.bench.local, self.session.workspace.root());
+        let on_text = |text: &str| turn.text(text);
+        (local.complete(request, root, &self.transport, &self.tracer, &on_text)).await
+    }
+
+    #[cfg(not(feature = "local-model"))]
+    async fn call_local(
+        &self,
+        _: ModelRequest<'_>,
+        _: &OpenTurn<'_>,
+    ) -> Result<ModelReply, ModelError> {
+        Err(ModelError::new(
+            "This tm was built without the embedded model. Name another provider in `presets.default` of tm.yaml, or build with the feature `local-model`.",
+        ))
+    }
+}
+
+/// A call under way. It is booked and traced when dropped, so a cancelled one is too.
+struct OpenTurn<'a> {
+    frame: &'a Frame,
+    price: Option<Price>,
+    is_shown: bool,
+    started: Instant,
+    progress: Mutex<Progress>,
+}
+
+struct Progress {
+    turn: Turn,
+    /// Text that is held back because it may be the start of a secret.
+    unshown: String,
+}
+
+impl<'a> OpenTurn<'a> {
+    fn new(frame: &'a Frame, model: &Model, price: Option<Price>, question: &Question<'_>) -> Self {
+        let mut turn = Turn {
+            provider: model.provider.name.clone(),
+            model: model.name.clone(),
+            error: Some("The call was cancelled.".to_owned()),
+            ..Turn::default()
+        };
+        if let Audience::Hook(call) = question.audience {
+            turn.asked_by = call;
+            turn.question = question.messages.last().map(|it| it.content.clone());
+        }
+        Self {
+            frame,
+            price,
+            is_shown: question.audience == Audience::User,
+            started: Instant::now(),
+            progress: Mutex::new(Progress {
+                turn,
+                unshown: String::new(),
+            }),
+        }
+    }
+
+    fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn close(self, reply: Result<ModelReply, ModelError>) -> Result<Message, ModelError> {
+        let turn = &mut self.progress().turn;
+        let outcome = match reply {
+            Ok(reply) => {
+                (turn.usage, turn.stop) = (reply.usage, Some(reply.stop));
+                turn.text.clone_from(&reply.message.content);
+                turn.tool_calls.clone_from(&reply.message.tool_calls);
+                let said = self.frame.tracer.redactor().redacted(&turn.text);
+                match unfinished(reply.stop, &said) {
+                    Some(reason) => Err(ModelError::new(reason)),
+                    None => Ok(reply.message),
+                }
+            }
+            Err(error) => {
+                turn.usage = error.usage;
+                Err(error)
+            }
+        };
+        turn.error = outcome.as_ref().err().map(|error| error.message.clone());
+        outcome
+    }
+
+    fn book(&self, turn: &Turn) {
+        let frame = self.frame;
+        let booking = Booking {
+            run_id: &frame.run_id,
+            root_id: &frame.root_id,
+            user: frame.user.as_deref(),
+            agent: frame.agent.as_ref().map(|agent| agent.key.as_str()),
+            provider: &turn.provider,
+            model: &turn.model,
+            usage: turn.usage,
+            cost: turn.cost,
+            price: self.price.map(|price| json!(price)),
+            spenders: &frame.spenders(),
+        };
+        let store = &frame.session.bench.store;
+        if let Err(error) = store.write(Durability::Crash, |store| store.book(&booking)) {
+            frame.notice(format!("A model call was not booked. {error}"));
+        }
+    }
+}
+
+/// Why a turn that ended with `stop` is no answer.
+fn unfinished(stop: Stop, said: &str) -> Option<String> {
+    let (what, advice) = match stop {
+        Stop::Complete => return None,
+        Stop::Length => (
+            "The answer was cut off at the model's length limit",
+            "Raise the preset's `max_output_tokens`, or ask for less.",
+        ),
+        Stop::Refusal => (
+            "The model refused to answer",
+            "Change the request or the prompt.",
+        ),
+        Stop::Safety => (
+            "The provider's safety filter stopped the answer",
+            "Change the request or the prompt.",
+        ),
+    };
+    Some(match excerpt(said, 300) {
+        said if said.is_empty() => format!("{what}. {advice}"),
+        said => format!("{what}: \"{said}\". {advice}"),
+    })
+}
+
+impl Listener for OpenTurn<'_> {
+    fn text(&self, delta: &str) {
+        let Progress { turn, unshown } = &mut *self.progress();
+        turn.text.push_str(delta);
+        if !self.is_shown {
+            return;
+        }
+        unshown.push_str(delta);
+        let tracer = &self.frame.tracer;
+        let settled = tracer.redactor().settled_length(unshown);
+        if settled > 0 {
+            tracer.emit(Event::Text(unshown.drain(..settled).collect()));
+        }
+    }
+
+    fn note(&self, note: String) {
+        self.frame.notice(note.clone());
+        self.progress().turn.notes.push(note);
+    }
+
+    fn usage(&self, so_far: Usage) {
+        self.progress().turn.usage = so_far;
+    }
+}
+
+impl Drop for OpenTurn<'_> {
+    fn drop(&mut self) {
+        let Progress { turn, unshown } = &mut *self.progress();
+        if !unshown.is_empty() {
+            self.frame.tracer.emit(Event::Text(std::mem::take(unshown)));
+        }
+        let mut turn = std::mem::take(turn);
+        turn.cost = self.price.map(|price| price.of(&turn.usage));
+        turn.duration_ms = elapsed_ms(self.started);
+        self.book(&turn);
+        self.frame.tracer.emit(Event::TurnFinished(turn));
+    }
+}

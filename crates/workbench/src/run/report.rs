@@ -1,0 +1,174 @@
+//! A finished run as the object that `--json` prints and MCP returns.
+
+use serde_json::{Value, json};
+use toolmill_trace::ToolCall;
+
+use crate::{Finished, Reply};
+
+#[derive(Debug)]
+pub struct ToolRun {
+    pub finished: Finished,
+    pub(super) volatile: Vec<String>,
+    pub(super) declares_read: bool,
+}
+
+impl ToolRun {
+    /// Absent only if the run was cancelled before it began.
+    pub fn call(&self) -> Option<&ToolCall> {
+        self.finished.run.tool_calls.first()
+    }
+
+    /// Replaces the fields that the tool calls `volatile`.
+    pub fn mask(&mut self) {
+        for call in &mut self.finished.run.tool_calls {
+            mask_call(call, &self.volatile);
+        }
+    }
+
+    /// `verbose` adds what differs from run to run: times, ids and response headers.
+    pub fn reply(&self, verbose: bool) -> Reply {
+        let run = &self.finished.run;
+        let call = self.call();
+        let exchange = call.and_then(ToolCall::main_exchange);
+        let response = exchange.and_then(|it| it.response.as_ref()).map(|response| {
+            let mut shown = json!({"status": response.status, "body": response.body, "stubbed": response.stubbed});
+            if verbose {
+                shown["headers"] = json!(response.headers);
+            }
+            shown
+        });
+        let mut fields = json!({
+            "tool": run.name,
+            "dryRun": run.dry_run,
+            "args": call.map(|call| &call.args),
+            "request": exchange.map(|exchange| &exchange.request),
+            "response": response,
+            "result": call.map(|call| &call.result),
+        });
+        if run.dry_run && self.declares_read {
+            fields["note"] = "The tool says `effect: read`, so a dry run sends its POST.".into();
+        }
+        if let Some(error) = &run.error {
+            fields["error"] = json!(error);
+            fields["stage"] = json!(call.and_then(|call| call.stage));
+        }
+        let reply = Reply::new(self.finished.outcome, fields);
+        if !verbose {
+            return reply;
+        }
+        reply.with(json!({
+            "debugId": run.debug_id,
+            "createdAt": run.created_at,
+            "durationMs": run.duration_ms,
+            "curl": exchange.map(|exchange| &exchange.curl),
+            "stages": call.map(|call| &call.stages),
+            "exchanges": call.map(|call| &call.exchanges),
+            "logs": call.map(|call| &call.logs),
+            "usage": run.usage,
+            "cost": run.cost,
+        }))
+    }
+}
+
+fn mask_call(call: &mut ToolCall, volatile: &[String]) {
+    let stages = call.stages.iter_mut().map(|stage| &mut stage.output);
+    for value in [&mut call.args, &mut call.result].into_iter().chain(stages) {
+        mask(value, volatile);
+    }
+    for exchange in &mut call.exchanges {
+        mask(&mut exchange.request.body, volatile);
+        for (name, value) in &mut exchange.request.headers {
+            if volatile
+                .iter()
+                .any(|field| field.eq_ignore_ascii_case(name))
+            {
+                *value = MASK.into();
+            }
+        }
+        exchange.request.url = mask_query(&exchange.request.url, volatile);
+        if let Some(response) = &mut exchange.response {
+            mask(&mut response.body, volatile);
+        }
+    }
+}
+
+const MASK: &str = "[volatile]";
+
+fn mask(value: &mut Value, volatile: &[String]) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| mask(item, volatile)),
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                if volatile.contains(name) {
+                    *field = MASK.into();
+                } else {
+                    mask(field, volatile);
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+fn mask_query(url: &str, volatile: &[String]) -> String {
+    let Some((address, query)) = url.split_once('?') else {
+        return url.to_owned();
+    };
+    let pairs = query.split('&').map(|pair| match pair.split_once('=') {
+        Some((name, _)) if volatile.iter().any(|field| field == name) => format!("{name}={MASK}"),
+        _ => pair.to_owned(),
+    });
+    format!("{address}?{}", pairs.collect::<Vec<_>>().join("&"))
+}
+
+#[derive(Debug)]
+pub struct AgentRun {
+    pub finished: Finished,
+    pub(super) name: String,
+    pub(super) source: &'static str,
+    pub(super) is_structured: bool,
+}
+
+impl AgentRun {
+    /// The model that answered last, which may be a fallback.
+    pub fn model(&self) -> Option<&str> {
+        let run = &self.finished.run;
+        match run.turns.iter().rfind(|turn| turn.asked_by.is_none()) {
+            Some(turn) => Some(&turn.model),
+            None => run.preset_config.as_ref()?["model"].as_str(),
+        }
+    }
+
+    pub fn reply(&self) -> Reply {
+        let run = &self.finished.run;
+        let own_calls = run.tool_calls.iter().filter(|call| call.parent.is_none());
+        let calls = own_calls.map(|call| {
+            let mut shown = json!({"tool": call.tool, "args": call.args, "status": call.status});
+            if let Some(error) = &call.error {
+                shown["error"] = json!(error);
+            }
+            shown
+        });
+        let mut fields = json!({
+            "agentKey": run.name,
+            "agentName": self.name,
+            "source": self.source,
+            "input": run.input,
+            "answer": run.answer,
+            "model": self.model(),
+            "dryRun": run.dry_run,
+            "debugId": run.debug_id,
+            "usage": run.usage,
+            "cost": run.cost,
+            "toolCalls": calls.collect::<Value>(),
+        });
+        if let Some(answer) = run.answer.as_ref().filter(|_| self.is_structured) {
+            fields["output"] = serde_json::from_str(answer).unwrap_or_default();
+        }
+        if let Some(error) = &run.error {
+            fields["error"] = json!(error);
+            fields["stop"] = json!(run.turns.last().and_then(|turn| turn.stop));
+        }
+        Reply::new(self.finished.outcome, fields)
+    }
+}

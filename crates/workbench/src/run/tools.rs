@@ -1,0 +1,235 @@
+//! Finds a tool by its name and runs it, for tests, chats, hooks and MCP alike.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::future::BoxFuture;
+use serde_json::{Map, Value};
+use toolmill_provider::ToolSpec;
+use toolmill_tool::{Call, Fault, Halt, dry_run_stub, protect_tool};
+use toolmill_trace::{Event, Failure, RunKind, Stage, elapsed_ms};
+use toolmill_workspace::{DeclaredEffect, Parameters, Tool};
+
+use super::equipment::BuiltIn;
+use super::{Frame, Handle, ToolRun, new_run};
+use crate::{NativeTool, Operation, Result, RunOptions, Session, ToolOffer};
+
+#[derive(Clone)]
+pub(crate) enum Callable {
+    File(Arc<Tool>),
+    Native(Arc<NativeTool>),
+    BuiltIn(Arc<BuiltIn>),
+}
+
+impl Callable {
+    pub fn parameters(&self) -> &Parameters {
+        match self {
+            Self::File(tool) => &tool.parameters,
+            Self::Native(tool) => &tool.parameters,
+            Self::BuiltIn(tool) => &tool.parameters,
+        }
+    }
+
+    pub fn file(&self) -> Option<&Tool> {
+        match self {
+            Self::File(tool) => Some(tool),
+            Self::Native(_) | Self::BuiltIn(_) => None,
+        }
+    }
+
+    pub fn fixture(&self) -> Option<Map<String, Value>> {
+        self.file()?.args_fixture.clone()
+    }
+
+    fn is_read_only(&self) -> bool {
+        match self {
+            Self::File(tool) => tool.is_read_only(),
+            Self::Native(tool) => tool.read_only,
+            Self::BuiltIn(tool) => tool.read_only,
+        }
+    }
+
+    pub fn spec(&self, name: &str) -> ToolSpec {
+        let description = match self {
+            Self::File(tool) => &tool.description,
+            Self::Native(tool) => &tool.description,
+            Self::BuiltIn(tool) => &tool.description,
+        };
+        ToolSpec {
+            name: name.to_owned(),
+            description: description.clone(),
+            parameters: self.parameters().schema().clone(),
+            example: self.fixture().map(Value::Object),
+        }
+    }
+
+    pub fn offer(&self, name: &str) -> ToolOffer {
+        let (spec, read_only) = (self.spec(name), self.is_read_only());
+        let request = self.file().and_then(|tool| tool.request.as_ref());
+        let repeatable = request.is_some_and(|it| matches!(it.method.as_str(), "PUT" | "DELETE"));
+        ToolOffer {
+            name: spec.name,
+            description: spec.description,
+            parameters: spec.parameters,
+            read_only,
+            // Even a POST may cancel or overwrite, and no definition says that it does not.
+            destructive: !read_only,
+            idempotent: read_only || repeatable || self.file().is_some_and(|it| it.idempotent),
+            open_world: true,
+        }
+    }
+}
+
+/// A call as someone asked for it.
+pub(super) struct ToolRequest<'a> {
+    pub name: &'a str,
+    /// Or why it may not be called.
+    pub tool: Result<Callable, String>,
+    /// An object, or else the text that should have been one.
+    pub args: Value,
+    pub call_id: Option<&'a str>,
+    pub parent: Option<usize>,
+}
+
+impl Frame {
+    /// The result is real, so it may hold secrets.
+    pub(super) fn run_tool<'a>(
+        &'a self,
+        request: ToolRequest<'a>,
+    ) -> BoxFuture<'a, Result<Value, Halt>> {
+        Box::pin(async move {
+            if let Ok(Callable::File(tool)) = &request.tool {
+                protect_tool(&self.session.workspace, tool, self.tracer.redactor());
+            }
+            let (name, args) = (request.name, request.args);
+            let started = Instant::now();
+            let index =
+                (self.tracer).start_tool(name, args.clone(), request.call_id, request.parent);
+            let outcome = match (request.tool, args) {
+                (Ok(tool), Value::Object(args)) => self.run_stages(index, &tool, args).await,
+                (tool, _) => Err(Halt {
+                    failure: Failure {
+                        stage: Stage::Arguments,
+                        message: (tool.err())
+                            .unwrap_or_else(|| "Pass the arguments as an object.".into()),
+                    },
+                    unstarted: true,
+                }),
+            };
+            self.tracer.emit(Event::ToolFinished {
+                call: index,
+                tool: name.to_owned(),
+                outcome: (outcome.as_ref().cloned()).map_err(|halt| halt.failure.clone()),
+                duration_ms: elapsed_ms(started),
+            });
+            outcome
+        })
+    }
+
+    async fn run_stages(
+        &self,
+        index: usize,
+        tool: &Callable,
+        args: Map<String, Value>,
+    ) -> Result<Value, Halt> {
+        let handle = Handle::of_tool(self.clone(), index);
+        let call = Call {
+            context: self.context(),
+            index,
+            reach: &handle,
+        };
+        if let Callable::File(tool) = tool {
+            return call.run(tool, args).await;
+        }
+        let args = call.arguments(tool.parameters(), args)?;
+        let work = async {
+            // Only a file's requests pass through the transport, which holds back single writes.
+            let runs = tool.is_read_only() || !self.transport.is_dry_run();
+            match tool {
+                Callable::Native(tool) if runs => (tool.run)(args, handle.clone()).await,
+                Callable::BuiltIn(tool) if runs => tool.run(self, args).await,
+                _ => Ok(dry_run_stub()),
+            }
+            .map_err(Fault::Failed)
+        };
+        call.stage(Stage::Handler, work).await
+    }
+}
+
+impl Session {
+    /// Those of the files, broken ones included, and those that a program registered.
+    pub(crate) fn tool_names(&self) -> impl Iterator<Item = &str> {
+        let native = &self.bench.native_tools;
+        let in_files = self.workspace.tool_names();
+        (in_files.filter(|name| !native.contains_key(*name)))
+            .chain(native.keys().map(String::as_str))
+    }
+
+    pub fn has_tool(&self, name: &str) -> bool {
+        self.tool_names().any(|known| known == name)
+    }
+
+    pub(crate) fn tool(&self, name: &str) -> Result<Callable> {
+        match self.bench.native_tools.get(name) {
+            Some(tool) => Ok(Callable::Native(tool.clone())),
+            None => Ok(Callable::File(self.workspace.tool(name)?)),
+        }
+    }
+
+    /// Lets a door read its own syntax for arguments by the tool's schema.
+    pub fn with_parameters<T>(
+        &self,
+        name: &str,
+        read: impl FnOnce(&Parameters) -> Result<T>,
+    ) -> Result<T> {
+        self.caller.allow(Operation::TestTool)?;
+        read(self.tool(name)?.parameters())
+    }
+
+    /// The workspace's tools that are sound and within the caller's bounds.
+    pub fn workspace_tools(&self) -> Result<Vec<ToolOffer>> {
+        self.caller.allow(Operation::ListTools)?;
+        let allowed = (self.tool_names()).filter(|name| self.caller.may_call(name).is_ok());
+        let sound = allowed.filter_map(|name| Some(self.tool(name).ok()?.offer(name)));
+        Ok(sound.collect())
+    }
+
+    /// With no `args`, the tool's `args_fixture` is used.
+    pub async fn test_tool(
+        &self,
+        name: &str,
+        args: Option<Map<String, Value>>,
+        options: RunOptions,
+    ) -> Result<ToolRun> {
+        self.caller.allow(Operation::TestTool)?;
+        let tool = self.tool(name)?;
+        self.caller.may_call(name)?;
+        let file = tool.file();
+        let volatile = file.map(|tool| tool.volatile.clone()).unwrap_or_default();
+        let declares_read = file.is_some_and(|tool| tool.effect == Some(DeclaredEffect::Read));
+        let args = Value::Object(args.or_else(|| tool.fixture()).unwrap_or_default());
+        let run = new_run(RunKind::Tool, name);
+        let name = name.to_owned();
+        let finished = self.record(run, options, None, move |frame| {
+            Box::pin(async move {
+                let request = ToolRequest {
+                    name: &name,
+                    tool: Ok(tool),
+                    args,
+                    call_id: None,
+                    parent: None,
+                };
+                match frame.run_tool(request).await {
+                    Ok(_) => Ok(None),
+                    Err(halt) if halt.unstarted => Err(Fault::Input(halt.failure.message)),
+                    Err(halt) => Err(Fault::Failed(halt.failure.message)),
+                }
+            })
+        });
+        Ok(ToolRun {
+            finished: finished.await?,
+            volatile,
+            declares_read,
+        })
+    }
+}

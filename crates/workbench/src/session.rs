@@ -1,0 +1,83 @@
+use std::sync::{Arc, OnceLock};
+
+use tokio_util::sync::CancellationToken;
+use toolmill_store::{Durability, Transaction};
+use toolmill_trace::Observer;
+use toolmill_workspace::Workspace;
+
+use crate::prices::Prices;
+use crate::run::Frame;
+use crate::{Caller, Error, Result, Workbench};
+
+/// One caller's view of the files as they are now. Start a new one to see edits.
+#[derive(Clone)]
+pub struct Session {
+    pub(crate) bench: Workbench,
+    pub(crate) workspace: Arc<Workspace>,
+    pub(crate) caller: Caller,
+    pub(crate) observer: Option<Observer>,
+    pub(crate) cancel: CancellationToken,
+    pub(crate) imported_prices: Arc<OnceLock<Result<Prices, String>>>,
+    /// The run from within which the operation is asked for.
+    pub(crate) parent: Option<Arc<Frame>>,
+}
+
+impl Workbench {
+    pub fn session(&self, caller: Caller) -> Result<Session> {
+        let mut session = Session {
+            bench: self.clone(),
+            workspace: Arc::new(Workspace::open(&self.root, self.environment.as_deref())?),
+            caller,
+            observer: None,
+            cancel: CancellationToken::new(),
+            imported_prices: Arc::default(),
+            parent: None,
+        };
+        if let Some(key) = session.caller.agents().last() {
+            let tools = match session.read(|store| session.profile(store, key)) {
+                Ok(profile) => profile.tool_patterns(),
+                Err(error @ Error::Store(_)) => return Err(error),
+                Err(_) => Vec::new(),
+            };
+            session.caller = session.caller.bounded_by(tools);
+        }
+        Ok(session)
+    }
+}
+
+impl Session {
+    /// `observer` sees the events of the session's runs as they happen.
+    pub fn observed_by(self, observer: Observer) -> Self {
+        Self {
+            observer: Some(observer),
+            ..self
+        }
+    }
+
+    /// A cancelled run ends at once, and keeps its trace and its tokens so far.
+    pub fn cancelled_by(self, cancel: CancellationToken) -> Self {
+        Self { cancel, ..self }
+    }
+
+    pub fn workspace(&self) -> &Workspace {
+        &self.workspace
+    }
+
+    /// The store's lock is held, so `work` must use its transaction and start no other.
+    pub(crate) fn read<T>(&self, work: impl FnOnce(&Transaction<'_>) -> Result<T>) -> Result<T> {
+        self.bench.store.read(work)
+    }
+
+    /// As [`Self::read`], for a change that is on disk when this returns.
+    pub(crate) fn change<T>(&self, work: impl FnOnce(&Transaction<'_>) -> Result<T>) -> Result<T> {
+        self.bench.store.write(Durability::PowerLoss, |store| {
+            store.purge_expired()?;
+            work(store)
+        })
+    }
+
+    /// The one end user whose data the operation may touch, if it comes from within a run.
+    pub(crate) fn bound_user(&self) -> Option<Option<&str>> {
+        self.parent.as_ref().map(|parent| parent.user.as_deref())
+    }
+}

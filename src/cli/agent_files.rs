@@ -1,0 +1,106 @@
+//! `tm agents export` and `tm agents import`.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use toolmill_workbench::{Error, Outcome, Reply, Result};
+
+use super::agents::warn_of_losses;
+use super::output::{Shown, print, tell_error};
+use super::style::{cell, safe};
+use super::{Desk, init, input};
+
+pub fn export(desk: &Desk, key: &str, output: Option<PathBuf>, force: bool) -> Result<Shown> {
+    let session = desk.session()?;
+    let exported = session.export_agent(key)?;
+    if !desk.json {
+        warn_of_losses(&exported);
+    }
+    let text = cell(&exported["text"]);
+    let reply = Reply::success(exported);
+    if output.as_deref() == Some(Path::new("-")) {
+        return Ok(Shown::data(reply, text));
+    }
+    let usual = session.workspace().root().join(format!("agents/{key}.md"));
+    let path = output.unwrap_or_else(|| usual.clone());
+    session.may_write_agent_files()?;
+    if path.exists() && !force {
+        return Err(Error::Refused(format!(
+            "{} exists. Pass --force to replace it, or -o FILE for another place.",
+            path.display()
+        )));
+    }
+    init::write(&path, &text)?;
+    let mut said = format!("Wrote {}.\n", path.display());
+    if path == usual {
+        said += &format!("The stored agent hides it until you run `tm agents delete {key}`.\n");
+    }
+    Ok(Shown::text(
+        reply.with(json!({"file": path.to_string_lossy()})),
+        safe(&said),
+    ))
+}
+
+fn markdown_files(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let entries = path
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|it| it.path());
+    let is_agent =
+        |it: &PathBuf| it.extension().is_some_and(|it| it == "md") && !it.ends_with("README.md");
+    let mut files: Vec<_> = entries.filter(is_agent).collect();
+    if files.is_empty() {
+        return Err(Error::Refused(format!(
+            "{} has no .md files. Name the files to import.",
+            path.display()
+        )));
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// One bad file does not keep the others out.
+pub fn import(desk: &Desk, paths: &[PathBuf]) -> Result<Shown> {
+    let session = desk.session()?;
+    let files = paths
+        .iter()
+        .map(|it| markdown_files(it))
+        .collect::<Result<Vec<_>>>()?;
+    let (mut imported, mut failed) = (Vec::<Value>::new(), Vec::new());
+    for file in files.concat() {
+        let name = file.to_string_lossy();
+        match input::read_text(&file).and_then(|text| session.import_agent(&name, &text)) {
+            Ok(report) => {
+                if !desk.json {
+                    print(&safe(&format!(
+                        "Imported {name} as {}.\n",
+                        cell(&report["agent"]["agentId"])
+                    )));
+                    warn_of_losses(&report);
+                }
+                imported.push(report);
+            }
+            Err(error) => {
+                if !desk.json {
+                    tell_error(&error);
+                }
+                failed.push(json!({"file": name, "error": error.to_string()}));
+            }
+        }
+    }
+    let mut fields = json!({"imported": imported.len(), "agents": imported, "failed": failed});
+    let outcome = match (failed.len(), imported.len()) {
+        (0, _) => Outcome::Success,
+        (_, 0) => Outcome::Unstarted,
+        _ => Outcome::Failed,
+    };
+    if desk.json && outcome != Outcome::Success {
+        fields["error"] = "Some files were not imported. See `failed`.".into();
+    }
+    Ok(Shown::text(Reply::new(outcome, fields), String::new()))
+}

@@ -1,0 +1,392 @@
+//! The command line's grammar.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use jiff::civil::Date;
+
+/// Define, run and test LLM agents and their tools.
+#[derive(Parser)]
+#[command(
+    name = "tm",
+    version,
+    after_help = "Start with `tm demo`, or `tm init` for a workspace of your own."
+)]
+pub struct Cli {
+    /// Look for the workspace from DIR upward
+    #[arg(short = 'C', value_name = "DIR", global = true, display_order = 100)]
+    pub folder: Option<PathBuf>,
+    /// Lay this entry of `environments` over tm.yaml
+    #[arg(
+        long,
+        value_name = "NAME",
+        env = "TM_ENV",
+        global = true,
+        display_order = 100
+    )]
+    pub env: Option<String>,
+    /// Print one JSON object
+    #[arg(long, global = true, display_order = 100)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show the whole product on a bundled example
+    Demo(Demo),
+    /// Write a starter workspace
+    Init {
+        /// Default: the current folder
+        dir: Option<PathBuf>,
+    },
+    /// Print the JSON Schemas of the workspace's files, for editors
+    Schema {
+        /// Default: all three, in one object
+        kind: Option<SchemaKind>,
+    },
+    #[command(flatten)]
+    InWorkspace(InWorkspace),
+}
+
+#[derive(Subcommand)]
+pub enum InWorkspace {
+    /// Check every definition
+    Check,
+    /// Run a tool directly, exactly as a chat would
+    TestTool(TestTool),
+    /// Run an agent on a message, or chat with it
+    TestChat(TestChat),
+    /// Show the trace of a run
+    Inspect {
+        debug_id: String,
+        /// Show long values whole, and response headers
+        #[arg(short, long)]
+        verbose: bool,
+    },
+    /// List stored runs, the newest first
+    Runs(Runs),
+    /// List the workspace's tools
+    Tools {
+        #[command(subcommand)]
+        command: Option<Tools>,
+    },
+    /// Manage agents
+    Agents {
+        #[command(subcommand)]
+        command: Option<Agents>,
+    },
+    /// Decide what waits for a person
+    Approvals {
+        #[command(subcommand)]
+        command: Option<Approvals>,
+    },
+    /// List the built-in roles and experts
+    Roles(Search),
+    /// List the models that have a preset or a price
+    Models(Search),
+    /// Show tokens and cost
+    Usage(Usage),
+    /// Load model prices
+    #[command(subcommand)]
+    Prices(Prices),
+    /// Serve the workbench, or the workspace's tools, over MCP on stdio
+    Mcp(Mcp),
+    /// Call one of the workbench's MCP tools, and print its reply
+    Call {
+        /// Such as create_sandbox_agent
+        name: String,
+        #[command(flatten)]
+        args: ToolArguments,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum SchemaKind {
+    /// tm.yaml
+    #[value(alias = "tm", alias = "workspace")]
+    Settings,
+    Tool,
+    /// An agent file's front matter
+    Agent,
+}
+
+#[derive(Args)]
+pub struct Demo {
+    /// A built-in provider in place of the embedded model, such as ollama or openai
+    #[arg(long)]
+    pub provider: Option<String>,
+    /// Such as smollm2-135m for a smaller download, or one of the provider's
+    #[arg(long)]
+    pub model: Option<String>,
+    /// The provider's address; alone, that of any OpenAI-compatible server
+    #[arg(long, value_name = "URL")]
+    pub base_url: Option<String>,
+    /// Only serve the example's API, until Ctrl-C, so that you can try commands yourself
+    #[arg(long, conflicts_with = "json")]
+    pub serve: bool,
+}
+
+#[derive(Args)]
+pub struct ToolArguments {
+    /// key=value (typed by the schema), key:=json, or key@FILE
+    #[arg(value_name = "ARGUMENT")]
+    pub items: Vec<String>,
+    /// All the arguments as a JSON object, from a file, or from stdin
+    #[arg(long, value_name = "JSON|@FILE|-")]
+    pub args: Option<String>,
+}
+
+#[derive(Args)]
+pub struct RunFlags {
+    /// Send reads only; stub every write
+    #[arg(long)]
+    pub dry_run: bool,
+    /// The end user that the run is booked to
+    #[arg(long, value_name = "ID", allow_negative_numbers = true)]
+    pub user: Option<String>,
+}
+
+#[derive(Args)]
+#[command(after_help = "With no arguments, the tool's `args_fixture` is used.")]
+pub struct TestTool {
+    pub name: String,
+    #[command(flatten)]
+    pub args: ToolArguments,
+    #[command(flatten)]
+    pub run: RunFlags,
+    /// Replace the tool's `volatile` fields
+    #[arg(long)]
+    pub mask: bool,
+    /// Show long values whole, and response headers; in JSON, also times and ids
+    #[arg(short, long)]
+    pub verbose: bool,
+}
+
+#[derive(Args)]
+pub struct TestChat {
+    pub key: String,
+    /// `-` reads it from stdin. Leave it out to chat
+    pub message: Option<String>,
+    #[command(flatten)]
+    pub run: RunFlags,
+}
+
+#[derive(Args)]
+pub struct Runs {
+    #[arg(long, value_name = "KEY")]
+    pub agent: Option<String>,
+    #[arg(long, value_name = "NAME", conflicts_with = "agent")]
+    pub tool: Option<String>,
+    #[arg(long, value_name = "ID")]
+    pub user: Option<String>,
+    #[arg(long, value_parser = ["success", "error", "cancelled"])]
+    pub status: Option<String>,
+    #[arg(short = 'n', long, default_value_t = 20)]
+    pub limit: u32,
+}
+
+#[derive(Args, Default)]
+pub struct Search {
+    /// Only those that mention this
+    pub search: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Tools {
+    /// List them, with their effect and what their definitions cost a model
+    List(Search),
+}
+
+#[derive(Subcommand)]
+pub enum Agents {
+    /// List the agents
+    List {
+        /// Include disposable ones
+        #[arg(long, alias = "include-sandbox")]
+        all: bool,
+    },
+    /// Show all the fields of one
+    Show { key: String },
+    /// Create a saved agent, or patch the one named
+    Save(Box<Save>),
+    /// Delete a stored agent; its history stays
+    Delete {
+        key: String,
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// List a stored agent's versions
+    History { key: String },
+    /// Compare two versions; by default, the newest with the one before
+    Diff {
+        key: String,
+        from: Option<u32>,
+        to: Option<u32>,
+    },
+    /// Go back to a version, or undo the last change or a deletion
+    Rollback {
+        key: String,
+        #[arg(id = "to", value_name = "VERSION")]
+        version: Option<u32>,
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Write a stored agent as an agent file
+    Export {
+        key: String,
+        /// Default: agents/KEY.md in the workspace; `-` is stdout
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+        /// Replace the file if it exists
+        #[arg(long)]
+        force: bool,
+    },
+    /// Save agents from Markdown files: ours, or those of .claude/agents
+    Import {
+        /// Files or folders
+        #[arg(default_value = ".claude/agents")]
+        paths: Vec<PathBuf>,
+    },
+    /// List what an agent remembers
+    Notes {
+        key: String,
+        #[arg(long, value_name = "ID")]
+        user: Option<String>,
+    },
+    /// Delete what an agent remembers
+    Forget {
+        key: String,
+        /// A note's id
+        #[arg(required_unless_present = "all")]
+        note: Option<i64>,
+        /// Every note, or with --user every note of that user
+        #[arg(long, conflicts_with = "note")]
+        all: bool,
+        #[arg(long, value_name = "ID")]
+        user: Option<String>,
+    },
+}
+
+/// Serialises as the arguments of `agents_save`.
+#[derive(Args, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[command(after_help = "A field that is left out is unchanged, and \"\" clears it.")]
+pub struct Save {
+    /// The saved agent to patch
+    #[arg(value_name = "KEY")]
+    pub agent_id: Option<String>,
+    /// A new agent's key is made from it
+    #[arg(long)]
+    pub name: Option<String>,
+    #[arg(long)]
+    pub description: Option<String>,
+    /// See `tm roles`
+    #[arg(long)]
+    pub role: Option<String>,
+    /// The persona, added after the role's
+    #[arg(long = "prompt", value_name = "TEXT", allow_hyphen_values = true)]
+    pub custom_system_prompt: Option<String>,
+    #[arg(long, value_name = "FILE", conflicts_with = "custom_system_prompt")]
+    #[serde(skip)]
+    pub prompt_file: Option<PathBuf>,
+    #[arg(long = "preset", value_name = "KEY")]
+    pub model_preset_key: Option<String>,
+    #[arg(long)]
+    pub provider: Option<String>,
+    #[arg(long)]
+    pub model: Option<String>,
+    #[arg(long = "effort", value_name = "LEVEL")]
+    pub reasoning_effort: Option<String>,
+    /// Names or globs, separated by commas
+    #[arg(long = "tools", value_name = "LIST")]
+    pub tool_names: Option<String>,
+    #[arg(long = "skills", value_name = "LIST")]
+    pub skill_ids: Option<String>,
+    /// Whether it keeps notes across runs
+    #[arg(
+        long = "memory",
+        value_name = "true|false",
+        hide_possible_values = true
+    )]
+    pub always_memorize: Option<bool>,
+    /// Refuse the patch unless the agent is at this version
+    #[arg(long, value_name = "N")]
+    pub expected_version: Option<u32>,
+    /// Kept in the history
+    #[arg(long)]
+    pub reason: Option<String>,
+    /// Any fields of `agents_save` as a JSON object; flags win over it
+    #[arg(long, value_name = "JSON|@FILE|-")]
+    #[serde(skip)]
+    pub args: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Approvals {
+    /// Show what waits, each proposal as a diff
+    List {
+        /// Include those that were decided or have lapsed
+        #[arg(long)]
+        all: bool,
+    },
+    /// Apply a proposal
+    Approve { id: String },
+    /// Turn a proposal down
+    Reject { id: String },
+}
+
+#[derive(Args)]
+pub struct Usage {
+    #[arg(long, default_value = "agent")]
+    pub by: By,
+    /// The first day, in UTC
+    #[arg(long, value_name = "YYYY-MM-DD")]
+    pub since: Option<Date>,
+    /// The last day, in UTC
+    #[arg(long, value_name = "YYYY-MM-DD")]
+    pub until: Option<Date>,
+    /// Print CSV
+    #[arg(long, conflicts_with = "json")]
+    pub csv: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum By {
+    User,
+    Agent,
+    Model,
+    Day,
+}
+
+#[derive(Subcommand)]
+pub enum Prices {
+    /// Write prices.json from a catalogue in LiteLLM's format; tm.yaml's prices still win
+    Import {
+        #[arg(value_name = "FILE|URL", default_value = toolmill_workbench::PRICE_CATALOGUE)]
+        source: String,
+    },
+}
+
+#[derive(Args)]
+pub struct Mcp {
+    /// Serve the workspace's own tools instead of the workbench's
+    #[arg(long)]
+    pub tools: bool,
+    /// Stub every write of those tools
+    #[arg(long, requires = "tools")]
+    pub dry_run: bool,
+    #[arg(long, default_value = "admin")]
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Role {
+    /// Lists
+    Viewer,
+    /// Also calls the workspace's tools
+    Member,
+    /// Does everything
+    Admin,
+}

@@ -1,0 +1,82 @@
+//! `tm check`, and how a problem in a file is shown.
+
+use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
+use serde_json::json;
+use toolmill_workbench::{Outcome, Reply, Result, Session};
+use toolmill_workspace::Problem;
+
+use super::Desk;
+use super::output::{Shown, warn};
+use super::style::{BAD, GOOD, paint, safe};
+
+pub fn render_problem(problem: &Problem) -> String {
+    let level = if problem.is_error() {
+        Level::ERROR
+    } else {
+        Level::WARNING
+    };
+    let title = level.primary_title(&problem.message);
+    let group = match &problem.source {
+        Some(line) => {
+            let (from, to) = problem.highlight;
+            let snippet = Snippet::source(line)
+                .line_start(problem.line)
+                .path(&problem.file);
+            title.element(snippet.annotation(AnnotationKind::Primary.span(from..to)))
+        }
+        None => title.element(Origin::path(&problem.file).line(problem.line)),
+    };
+    let report = [group.element(Level::HELP.message(safe(&problem.help)))];
+    Renderer::styled().render(&report) + "\n"
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn run(desk: &Desk) -> Result<Shown> {
+    let checked = desk.session()?.check()?;
+    let errors = checked.problems.iter().filter(|it| it.is_error()).count();
+    let warnings = checked.problems.len() - errors;
+    let mut fields = json!({
+        "errors": errors,
+        "warnings": warnings,
+        "tools": checked.tools,
+        "agents": checked.agents,
+        "skills": checked.skills,
+        "problems": checked.problems,
+    });
+    let summary = format!(
+        "Checked {}, {} and {}: {}, {}.",
+        counted(checked.tools, "tool"),
+        counted(checked.agents, "agent"),
+        counted(checked.skills, "skill"),
+        counted(errors, "error"),
+        counted(warnings, "warning"),
+    );
+    let (outcome, style) = if errors == 0 {
+        (Outcome::Success, GOOD)
+    } else {
+        (Outcome::Unstarted, BAD)
+    };
+    if errors > 0 && desk.json {
+        fields["error"] = format!("{summary} See `problems`.").into();
+    }
+    let problems: String = checked
+        .problems
+        .iter()
+        .map(|it| render_problem(it) + "\n")
+        .collect();
+    Ok(Shown::text(
+        Reply::new(outcome, fields),
+        format!("{problems}{}\n", paint(style, &summary)),
+    ))
+}
+
+/// For a server, which leaves broken tools out of its list.
+pub fn warn_of_errors(session: &Session) -> Result<()> {
+    for problem in session.check()?.problems.iter().filter(|it| it.is_error()) {
+        warn(&problem.to_string());
+    }
+    Ok(())
+}

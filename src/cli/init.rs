@@ -1,0 +1,109 @@
+//! `tm init`.
+
+use std::path::Path;
+
+use serde_json::json;
+use toolmill_workbench::{Error, Reply, Result};
+
+use super::output::Shown;
+use super::style::safe;
+
+const STARTER: [(&str, &str); 5] = [
+    ("tm.yaml", include_str!("starter/tm.yaml")),
+    (
+        "tools/daysBetween.yaml",
+        include_str!("starter/tools/daysBetween.yaml"),
+    ),
+    (
+        "tools/getUser.yaml.example",
+        include_str!("starter/tools/getUser.yaml.example"),
+    ),
+    (
+        "agents/assistant.md",
+        include_str!("starter/agents/assistant.md"),
+    ),
+    (
+        ".env",
+        "# Secrets, as NAME=value. Keep this file out of git.\n",
+    ),
+];
+
+const NEXT: &str = "
+Next:
+  tm test-tool daysBetween from=2026-01-01 to=2026-12-25
+  tm test-chat assistant \"How many days are there from 2026-01-01 to 2026-12-25?\"
+  tm check
+
+The chat downloads the embedded model once, unless you name another in tm.yaml.
+";
+
+/// Makes the folders that it needs.
+pub fn write(path: &Path, text: impl AsRef<[u8]>) -> Result<()> {
+    let folder = path.parent().map_or(Ok(()), std::fs::create_dir_all);
+    folder
+        .and_then(|()| std::fs::write(path, text))
+        .map_err(|error| {
+            Error::Refused(format!(
+                "{} cannot be written: {error}. Check the path and its permissions.",
+                path.display()
+            ))
+        })
+}
+
+/// It replaces no file.
+pub fn run(folder: &Path) -> Result<Shown> {
+    let settings = ["tm.yaml", "tm.yml", "tm.json"].map(|name| folder.join(name));
+    if let Some(file) = settings.iter().find(|it| it.exists()) {
+        return Err(Error::Refused(format!(
+            "{} exists, so this is a workspace already. Run `tm check` on it, or name another folder.",
+            file.display()
+        )));
+    }
+    let mut written = Vec::new();
+    for (name, text) in STARTER
+        .into_iter()
+        .filter(|(name, _)| !folder.join(name).exists())
+    {
+        write(&folder.join(name), text)?;
+        written.push(name);
+    }
+    if ignore_secrets(&folder.join(".gitignore"))? {
+        written.push(".gitignore");
+    }
+    let files: String = written
+        .iter()
+        .map(|name| format!("Wrote {}\n", folder.join(name).display()))
+        .collect();
+    let next = match folder.as_os_str().is_empty() {
+        true => NEXT.to_owned(),
+        false => NEXT.replace("Next:", &format!("Next, in {}:", folder.display())),
+    };
+    Ok(Shown::text(
+        Reply::success(json!({"files": written})),
+        safe(&(files + &next)),
+    ))
+}
+
+/// Whether the file had to change.
+fn ignore_secrets(path: &Path) -> Result<bool> {
+    let mut rules = match std::fs::read(path) {
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+            return Err(Error::Refused(format!(
+                "{} cannot be read: {error}. Add .env to it yourself.",
+                path.display()
+            )));
+        }
+        read => read.unwrap_or_default(),
+    };
+    if rules
+        .split(|byte| *byte == b'\n')
+        .any(|line| line.trim_ascii() == b".env")
+    {
+        return Ok(false);
+    }
+    if rules.last().is_some_and(|byte| *byte != b'\n') {
+        rules.push(b'\n');
+    }
+    rules.extend(b".env\n");
+    write(path, rules).map(|()| true)
+}

@@ -1,0 +1,118 @@
+//! Arguments, messages and files that a command is given.
+
+use std::io::Read;
+use std::path::Path;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Map, Value};
+use toolmill_trace::{excerpt, human_bytes};
+use toolmill_workbench::{Error, Result};
+use toolmill_workspace::{Parameters, decode_text};
+
+use super::arguments::ToolArguments;
+
+const LARGEST_INPUT: u64 = 64 << 20;
+
+/// `-` is stdin.
+fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let mut read = |source: &mut dyn Read| source.take(LARGEST_INPUT + 1).read_to_end(&mut bytes);
+    let size = match path == Path::new("-") {
+        true => read(&mut std::io::stdin()),
+        false => std::fs::File::open(path).and_then(|mut file| read(&mut file)),
+    };
+    let path = path.display();
+    match size {
+        Err(error) => Err(Error::Refused(format!(
+            "{path} cannot be read: {error}. Check the path."
+        ))),
+        Ok(size) if size as u64 > LARGEST_INPUT => Err(Error::Refused(format!(
+            "{path} is larger than {}. Pass a smaller input.",
+            human_bytes(LARGEST_INPUT)
+        ))),
+        Ok(_) => Ok(bytes),
+    }
+}
+
+pub fn read_text(path: &Path) -> Result<String> {
+    decode_text(&read_bytes(path)?).map_err(|_| {
+        Error::Refused(format!(
+            "{} is not text. Save it as UTF-8; an argument that takes bytes needs `contentEncoding: base64` in its schema.",
+            path.display()
+        ))
+    })
+}
+
+/// The value of `--args`.
+pub fn json_object(given: &str) -> Result<Map<String, Value>> {
+    let text = match given.strip_prefix('@') {
+        Some(path) => read_text(Path::new(path))?,
+        None if given == "-" => read_text(Path::new("-"))?,
+        None => given.to_owned(),
+    };
+    let fault = match serde_json::from_str(&text) {
+        Ok(Value::Object(args)) => return Ok(args),
+        Ok(_) => "is not a JSON object".to_owned(),
+        Err(error) => format!("is not valid JSON ({error})"),
+    };
+    Err(Error::Refused(format!(
+        "--args {fault}. Pass one like '{{\"id\": \"42\"}}', or @FILE, or - for stdin."
+    )))
+}
+
+impl ToolArguments {
+    /// `None` if there are none at all. Single arguments win over `--args`.
+    pub fn parse(&self, parameters: &Parameters) -> Result<Option<Map<String, Value>>> {
+        let mut single = Map::new();
+        for item in &self.items {
+            let (name, value) = parse_item(item, parameters)?;
+            match (single.get_mut(name), value) {
+                (None, value) => drop(single.insert(name.to_owned(), value)),
+                (Some(Value::Array(list)), Value::Array(more)) if parameters.is_list(name) => {
+                    list.extend(more)
+                }
+                _ => {
+                    return Err(Error::Refused(format!(
+                        "The argument `{name}` is given twice, and is not a list. Keep one."
+                    )));
+                }
+            }
+        }
+        let whole = self.args.as_deref().map(json_object).transpose()?;
+        let is_given = whole.is_some() || !single.is_empty();
+        Ok(is_given.then(|| whole.into_iter().flatten().chain(single).collect()))
+    }
+}
+
+fn parse_item<'a>(item: &'a str, parameters: &Parameters) -> Result<(&'a str, Value)> {
+    // A name may begin with `@`, as `@type` does.
+    let separator = item
+        .char_indices()
+        .skip(1)
+        .find(|(_, c)| matches!(c, '=' | '@'));
+    let Some((at, separator)) = separator else {
+        return Err(Error::Refused(format!(
+            "'{}' is not an argument. Write key=value, key:=json or key@FILE.",
+            excerpt(item, 100)
+        )));
+    };
+    let (name, text) = (&item[..at], &item[at + 1..]);
+    if separator == '@' {
+        let path = Path::new(text);
+        let value = match parameters.is_base64(name) {
+            true => STANDARD.encode(read_bytes(path)?).into(),
+            false => parameters.typed(name, &read_text(path)?),
+        };
+        return Ok((name, value));
+    }
+    let Some(name) = name.strip_suffix(':') else {
+        return Ok((name, parameters.typed(name, text)));
+    };
+    let value = serde_json::from_str(text).map_err(|error| {
+        Error::Refused(format!(
+            "The value of `{name}` is not valid JSON ({error}). For plain text, write {name}=... without the colon."
+        ))
+    })?;
+    Ok((name, value))
+}

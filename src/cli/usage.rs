@@ -1,0 +1,119 @@
+//! `tm usage` and `tm prices`.
+
+use serde_json::Value;
+use toolmill_workbench::{Error, Grouping, Reply, Result};
+
+use super::Desk;
+use super::arguments::{By, Prices, Usage};
+use super::output::Shown;
+use super::style::{cell, cost, items, safe, table};
+
+const TOKEN_FIELDS: [&str; 6] = [
+    "prompt_tokens",
+    "completion_tokens",
+    "total_tokens",
+    "cached_tokens",
+    "cache_write_tokens",
+    "thinking_tokens",
+];
+
+pub fn report(desk: &Desk, options: &Usage) -> Result<Shown> {
+    let (by, name) = match options.by {
+        By::User => (Grouping::User, "user"),
+        By::Agent => (Grouping::Agent, "agent"),
+        By::Model => (Grouping::Model, "model"),
+        By::Day => (Grouping::Day, "day"),
+    };
+    let reply = Reply::success(desk.session()?.usage(by, options.since, options.until)?);
+    let rows = &reply.body["rows"];
+    if options.csv {
+        let data = csv(name, rows).map_err(|error| Error::Failed(error.to_string()))?;
+        return Ok(Shown::data(reply, data));
+    }
+    let headings = [
+        &name.to_uppercase(),
+        "RUNS",
+        "CALLS",
+        "IN",
+        "OUT",
+        "TOTAL",
+        "CACHED",
+        "THINKING",
+        "COST",
+    ];
+    let text = table(headings, rows, "No model calls.", |row| {
+        let [prompt, completion, total, cached, _, thinking] = tokens(row);
+        let key = Some(cell(&row["key"])).filter(|key| !key.is_empty());
+        let key = key.unwrap_or_else(|| format!("(no {name})"));
+        let cost = cost(row["cost"].as_f64());
+        [
+            key,
+            cell(&row["runs"]),
+            cell(&row["calls"]),
+            prompt,
+            completion,
+            total,
+            cached,
+            thinking,
+            cost,
+        ]
+    });
+    Ok(Shown::text(reply, text))
+}
+
+fn tokens(row: &Value) -> [String; 6] {
+    TOKEN_FIELDS.map(|field| row["usage"][field].as_u64().unwrap_or(0).to_string())
+}
+
+fn csv(name: &str, rows: &Value) -> csv::Result<String> {
+    let mut bytes = Vec::new();
+    let mut writer = csv::Writer::from_writer(&mut bytes);
+    writer.write_record(
+        [name, "runs", "calls"]
+            .into_iter()
+            .chain(TOKEN_FIELDS)
+            .chain(["cost_usd"]),
+    )?;
+    for row in items(rows) {
+        let key = cell(&row["key"]);
+        let start = [
+            if name == "day" { key } else { as_text(key) },
+            cell(&row["runs"]),
+            cell(&row["calls"]),
+        ];
+        let cost = row["cost"].as_f64().map(|usd| usd.to_string());
+        writer.write_record(
+            start
+                .into_iter()
+                .chain(tokens(row))
+                .chain([cost.unwrap_or_default()]),
+        )?;
+    }
+    writer.flush()?;
+    drop(writer);
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// With an apostrophe before what a spreadsheet would run as a formula, or change as a number or date.
+fn as_text(key: String) -> String {
+    let is_kept_as_number =
+        key.parse::<u64>().is_ok_and(|it| it.to_string() == key) && key.len() <= 11;
+    let is_word = key.starts_with(char::is_alphabetic)
+        && !["true", "false"].contains(&key.to_lowercase().as_str());
+    if key.is_empty() || is_word || is_kept_as_number {
+        key
+    } else {
+        format!("'{key}")
+    }
+}
+
+pub async fn prices(desk: &Desk, Prices::Import { source }: Prices) -> Result<Shown> {
+    let done = desk.session()?.import_prices(&source).await?;
+    let text = format!(
+        "Wrote the prices of {} models from {} to {}. Commit it; `tm models` lists them.\n",
+        done["imported"],
+        cell(&done["source"]),
+        cell(&done["file"])
+    );
+    Ok(Shown::text(Reply::success(done), safe(&text)))
+}
