@@ -1,0 +1,62 @@
+//! Internal to Toolmill: what tests of the real `tm` binary share.
+
+#![expect(
+    clippy::unwrap_used,
+    clippy::panic,
+    reason = "a test fails by panicking"
+)]
+
+mod mcp;
+pub mod model;
+mod project;
+mod server;
+
+use std::time::{Duration, Instant};
+
+pub use mcp::Mcp;
+pub use project::{Output, Project};
+pub use server::{Request, Response, Server};
+
+/// Only a hang takes this long, however busy the machine is.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[track_caller]
+pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !is_done() {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Asserts that `text`, which may be a JSON string, has each of `parts`.
+#[track_caller]
+pub fn assert_has(text: &(impl Text + ?Sized), parts: &[&str]) {
+    let text = text.text();
+    for part in parts {
+        assert!(text.contains(part), "expected {part:?} in:\n{text}");
+    }
+}
+
+pub trait Text {
+    fn text(&self) -> String;
+}
+
+impl Text for str {
+    fn text(&self) -> String {
+        self.to_owned()
+    }
+}
+
+impl Text for String {
+    fn text(&self) -> String {
+        self.clone()
+    }
+}
+
+impl Text for serde_json::Value {
+    fn text(&self) -> String {
+        self.as_str()
+            .map_or_else(|| self.to_string(), str::to_owned)
+    }
+}
