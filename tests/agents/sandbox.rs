@@ -1,4 +1,4 @@
-use serde_json::json;
+use serde_json::{Value, json};
 use toolmill_testkit::{Server, assert_has, model};
 
 use crate::support::*;
@@ -79,4 +79,178 @@ fn an_agent_is_drafted_run_inspected_mended_kept_and_cleaned_up() {
         &mcp.error("get_agent", json!({"agentKey": "draft"})),
         &["Agent not found: 'draft'"],
     );
+}
+
+fn draft(key: &str) -> Value {
+    json!({"key": key, "name": "Draft", "systemPrompt": "Hi."})
+}
+
+fn preset(key: &str) -> Value {
+    json!({"key": key, "name": "P", "providerName": "mock", "model": "tiny-1"})
+}
+
+#[test]
+fn cleanup_takes_the_callers_own_unless_all_is_set() {
+    let (project, _model) = setup();
+    let (mut user, mut clerk) = (person(&project), agent(&project, "clerk"));
+    user.ok("create_sandbox_agent", draft("users"));
+    user.ok("agents_save", json!({"name": "Kept"}));
+    clerk.ok("create_sandbox_agent", draft("clerks"));
+    assert_has(
+        &clerk.error("create_sandbox_agent", draft("users")),
+        &["user's sandbox"],
+    );
+    assert_eq!(
+        clerk.ok("create_sandbox_agent", draft("clerks"))["replaced"],
+        true
+    );
+
+    assert_eq!(clerk.ok("cleanup_sandbox", json!({}))["agentsDeleted"], 1);
+    assert_eq!(shown(&project, "users")["kind"], "sandbox");
+    assert_eq!(
+        clerk.ok("cleanup_sandbox", json!({"all": true}))["agentsDeleted"],
+        1
+    );
+    assert_eq!(shown(&project, "kept")["kind"], "saved");
+}
+
+#[test]
+fn cleanup_keeps_a_preset_that_a_remaining_agent_uses() {
+    let (project, _model) = setup();
+    let mut mcp = person(&project);
+    mcp.ok("create_sandbox_preset", preset("cheap"));
+    let saved = mcp.ok(
+        "agents_save",
+        json!({"name": "Kept", "modelPresetKey": "cheap"}),
+    );
+    assert_has(&saved["warnings"], &["sandbox preset 'cheap'", "expires"]);
+    assert_eq!(
+        mcp.ok("cleanup_sandbox", json!({}))["presetsStillInUse"],
+        json!(["cheap"])
+    );
+    assert_eq!(
+        mcp.ok("run_agent_test", json!({"agentKey": "kept", "input": "Hi"}))["model"],
+        "tiny-1"
+    );
+}
+
+#[test]
+fn a_sandbox_is_gone_after_seven_days_and_its_traces_stay() {
+    let (project, _model) = setup();
+    let mut mcp = person(&project);
+    mcp.ok("create_sandbox_preset", preset("cheap"));
+    mcp.ok("create_sandbox_agent", draft("draft"));
+    let run = mcp.ok(
+        "run_agent_test",
+        json!({"agentKey": "draft", "input": "Hi"}),
+    );
+    let age_by_hours = |hours: i64| {
+        let shift = format!("SET expires_at = expires_at - {}", hours * 3_600_000_000);
+        let sql = format!("UPDATE agents {shift}; UPDATE presets {shift}");
+        database(&project).execute_batch(&sql).unwrap();
+    };
+    age_by_hours(7 * 24 - 1);
+    mcp.ok("get_agent", json!({"agentKey": "draft"}));
+    assert_eq!(mcp.ok("list_presets", json!({}))["count"], 3);
+
+    age_by_hours(1);
+    assert_has(
+        &mcp.error(
+            "run_agent_test",
+            json!({"agentKey": "draft", "input": "Hi"}),
+        ),
+        &["Agent not found"],
+    );
+    assert_eq!(mcp.ok("list_presets", json!({}))["count"], 2);
+    assert_eq!(
+        mcp.ok("inspect_agent_debug", json!({"debugId": run["debugId"]}))["answer"],
+        "Done."
+    );
+    assert_eq!(
+        mcp.ok("create_sandbox_agent", draft("draft"))["replaced"],
+        false
+    );
+}
+
+#[test]
+fn bad_sandbox_requests_make_nothing() {
+    let (project, _model) = setup();
+    let mut mcp = person(&project);
+    mcp.ok("agents_save", json!({"name": "Kept"}));
+    let with = |mut args: Value, field: &str, value: Value| {
+        args[field] = value;
+        args
+    };
+    for (tool, args, expected) in [
+        (
+            "create_sandbox_agent",
+            draft("Not A Key"),
+            "cannot be a key",
+        ),
+        ("create_sandbox_agent", draft("../up"), "cannot be a key"),
+        ("create_sandbox_agent", draft("kept"), "saved agent"),
+        (
+            "create_sandbox_agent",
+            with(draft("a"), "presetKey", json!("larg")),
+            "Did you mean `large`?",
+        ),
+        (
+            "create_sandbox_agent",
+            with(draft("a"), "name", json!(" ")),
+            "`name`",
+        ),
+        ("create_sandbox_preset", preset("default"), "cannot hide"),
+        ("create_sandbox_preset", preset("large"), "cannot hide"),
+        (
+            "create_sandbox_preset",
+            with(preset("p"), "providerName", json!("nope")),
+            "list_models",
+        ),
+        (
+            "create_sandbox_preset",
+            with(preset("p"), "temperature", json!(3)),
+            "`temperature`",
+        ),
+        (
+            "create_sandbox_preset",
+            with(preset("p"), "baseUrl", json!("http://x")),
+            "Unknown argument `baseUrl`",
+        ),
+    ] {
+        assert_has(&mcp.error(tool, args), &[expected]);
+    }
+    assert_eq!(version_count(&project), 1);
+    assert_eq!(mcp.ok("list_presets", json!({}))["count"], 2);
+}
+
+#[test]
+fn only_a_persons_explicit_key_hides_a_code_agent() {
+    let (project, model) = setup();
+    assert_has(
+        &agent(&project, "someone").error("create_sandbox_agent", draft("clerk")),
+        &["cannot hide"],
+    );
+    let mut mcp = person(&project);
+    assert_eq!(
+        mcp.ok("agents_save", json!({"name": "Clerk"}))["agent"]["agentId"],
+        "clerk_2"
+    );
+
+    assert_has(
+        &mcp.ok("create_sandbox_agent", draft("clerk"))["warnings"],
+        &["hides the code agent"],
+    );
+    assert_eq!(
+        mcp.ok("list_agents", json!({"includeSandbox": true}))["agents"][0]["shadows"],
+        true
+    );
+    assert_eq!(
+        mcp.ok("list_agents", json!({}))["agents"][0]["shadowed"],
+        true
+    );
+    let question = json!({"agentKey": "clerk", "input": "Hi"});
+    assert_eq!(mcp.ok("run_agent_test", question.clone())["source"], "db");
+    mcp.ok("delete_agent", json!({"agentKey": "clerk"}));
+    assert_eq!(mcp.ok("run_agent_test", question)["source"], "code");
+    assert_eq!(last_prompt(&model), "You are the clerk.");
 }

@@ -73,3 +73,20 @@ pub fn last_offer(model: &Server) -> Value {
         .map(|tool| tool["function"]["name"].clone())
         .collect()
 }
+
+/// The fields of a stored or code agent, read by a new process.
+pub fn shown(project: &Project, key: &str) -> Value {
+    project.json(0, &["agents", "show", key])["agent"].take()
+}
+
+/// Every version of every agent, to show that nothing changed.
+pub fn version_count(project: &Project) -> u32 {
+    let sql = "SELECT count(*) FROM agent_versions";
+    database(project)
+        .query_row(sql, [], |row| row.get(0))
+        .unwrap()
+}
+
+pub fn database(project: &Project) -> rusqlite::Connection {
+    rusqlite::Connection::open(project.path(".tm/store.db")).unwrap()
+}

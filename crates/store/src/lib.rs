@@ -129,7 +129,8 @@ fn transact<T, E: From<Error>>(
     let sql = (connection.transaction_with_behavior(behavior)).map_err(Error::from)?;
     // A newer tm may have migrated the store since this process opened it.
     open::format_version(&sql)?;
-    let now = Timestamp::now();
+    // To the microsecond, as it will be read back.
+    let now = Timestamp::from_microsecond(Timestamp::now().as_microsecond()).unwrap_or_default();
     let transaction = Transaction { sql, now };
     let outcome = work(&transaction)?;
     transaction.sql.commit().map_err(Error::from)?;

@@ -21,6 +21,15 @@ const SEARCHED: [&str; 6] = ["key", "id", "name", "description", "provider", "mo
 
 /// The part of `items` that `search`, `limit` and `offset` ask for.
 fn page(name: &str, items: impl IntoIterator<Item = Value>, args: &Arguments) -> Value {
+    page_of(PAGE, name, items, args)
+}
+
+fn page_of(
+    usual_limit: u32,
+    name: &str,
+    items: impl IntoIterator<Item = Value>,
+    args: &Arguments,
+) -> Value {
     let search = args.word("search").map(str::to_lowercase);
     let has = |item: &Value, words: &str| {
         let mut texts = SEARCHED.iter().filter_map(|field| item[field].as_str());
@@ -29,7 +38,7 @@ fn page(name: &str, items: impl IntoIterator<Item = Value>, args: &Arguments) ->
     let found = (items.into_iter()).filter(|item| search.as_ref().is_none_or(|it| has(item, it)));
     let found: Vec<_> = found.collect();
     let (total, offset) = (found.len(), args.count("offset").unwrap_or(0) as usize);
-    let limit = args.count("limit").unwrap_or(PAGE) as usize;
+    let limit = args.count("limit").unwrap_or(usual_limit) as usize;
     let shown: Vec<_> = found.into_iter().skip(offset).take(limit).collect();
     let next = Some(offset + shown.len()).filter(|next| *next < total);
     json!({"count": shown.len(), "total": total, "nextOffset": next, name: shown})
@@ -82,7 +91,7 @@ impl Session {
             }
             Ok(rows.into_values())
         })?;
-        Ok(page("agents", agents, args))
+        Ok(page_of(u32::MAX, "agents", agents, args))
     }
 
     fn agent_row(&self, store: &Transaction<'_>, agent: &Profile) -> Value {

@@ -114,6 +114,19 @@ impl Session {
         if let Err(error) = self.model_of(store, &agent.definition) {
             warnings.push(format!("The agent cannot run yet. {error}"));
         }
+        if let Some(key) = agent
+            .definition
+            .model_preset_key
+            .as_ref()
+            .filter(|_| !agent.kind.is_disposable())
+            && self.workspace.settings().preset(key).is_err()
+            && let Ok(Some(preset)) = store.preset(key)
+        {
+            warnings.push(format!(
+                "The sandbox preset '{key}' expires at {:.0}, and the agent then cannot run. Give it a provider and a model instead.",
+                preset.expires_at
+            ));
+        }
         let has_browser = self.workspace.settings().has_mcp_server("browser");
         if agent.definition.browser_access == Some(true) && !has_browser {
             warnings.push(
