@@ -1,10 +1,13 @@
 //! A tool call, and its result as MCP content.
 
+use std::io::Write;
+use std::sync::Arc;
+
 use rmcp::ErrorData;
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
-use toolmill_trace::{excerpt, plain_text};
+use toolmill_trace::{Event, excerpt, plain_text};
 use toolmill_workbench::{Outcome, Reply, Result, RunOptions, Session, cut, workbench_tools};
 
 use crate::{Offer, Server};
@@ -25,7 +28,11 @@ impl Server {
         cancel: CancellationToken,
     ) -> Result<CallToolResult, ErrorData> {
         let session = self.bench.session(self.caller.clone());
-        let session = session.map(|session| session.cancelled_by(cancel));
+        let session = session.map(|session| {
+            session
+                .cancelled_by(cancel)
+                .observed_by(Arc::new(log_notice))
+        });
         match self.offer {
             Offer::Workbench if workbench_tools().iter().any(|tool| tool.name == name) => {
                 let reply = async { session?.call(name, args).await };
@@ -41,6 +48,14 @@ impl Server {
             }
             _ => Err(unknown_tool(name)),
         }
+    }
+}
+
+/// Such as a model's download, or a run that was not stored. Clients keep stderr as a log.
+fn log_notice(event: &Event) {
+    if let Event::Notice(text) = event {
+        let text = text.replace(char::is_control, " ");
+        let _ = writeln!(std::io::stderr(), "{text}");
     }
 }
 

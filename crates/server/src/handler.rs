@@ -1,5 +1,6 @@
 //! The protocol's side: what the server says of itself, its tool list, and changes to that.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use rmcp::model::{
@@ -31,7 +32,8 @@ fn tool(offer: ToolOffer) -> Tool {
 impl Server {
     /// Calls `notify` at each change to the tool files, until it returns false or the server stops.
     async fn watch<F: Future<Output = bool>>(&self, notify: impl Fn() -> F) {
-        let mut seen = self.bench.tools_stamp();
+        // The client may have its list, and a file may change, before this starts.
+        let mut seen = self.listed.load(Ordering::Relaxed);
         while (self
             .stop
             .run_until_cancelled(tokio::time::sleep(POLL))
@@ -65,9 +67,13 @@ impl ServerHandler for Server {
     ) -> Result<ListToolsResult, ErrorData> {
         let offers = match self.offer {
             Offer::Workbench => workbench_tools().to_vec(),
-            Offer::WorkspaceTools { .. } => (self.bench.session(self.caller.clone()))
-                .and_then(|session| session.workspace_tools())
-                .map_err(|error| ErrorData::internal_error(error.to_string(), None))?,
+            Offer::WorkspaceTools { .. } => {
+                self.listed
+                    .store(self.bench.tools_stamp(), Ordering::Relaxed);
+                (self.bench.session(self.caller.clone()))
+                    .and_then(|session| session.workspace_tools())
+                    .map_err(|error| ErrorData::internal_error(error.to_string(), None))?
+            }
         };
         Ok(ListToolsResult::with_all_items(
             offers.into_iter().map(tool).collect(),
@@ -80,8 +86,15 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let args = request.arguments.unwrap_or_default();
-        let call = self.call(&request.name, args, context.ct);
-        self.calls.track_future(call).await.map(Into::into)
+        let server = self.clone();
+        // In a task of its own, so that even a panic gets the client an answer.
+        let call =
+            (self.calls).spawn(async move { server.call(&request.name, args, context.ct).await });
+        let ended = call.await.map_err(|error| {
+            let text = format!("The call failed inside tm: {error}. Please report this fault.");
+            ErrorData::internal_error(text, None)
+        })?;
+        ended.map(Into::into)
     }
 
     fn accepted_subscription_filter(

@@ -2,9 +2,13 @@
 
 mod calls;
 mod handler;
+mod lines;
+mod stdio;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use rmcp::ServiceExt;
-use rmcp::service::ServerInitializeError;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use toolmill_workbench::{Caller, Workbench};
@@ -23,9 +27,12 @@ struct Server {
     offer: Offer,
     calls: TaskTracker,
     stop: CancellationToken,
+    /// The stamp of the tool files when the client last listed them, or else at the start.
+    listed: Arc<AtomicU64>,
 }
 
-/// Serves until the client closes stdin or `stop` is cancelled. Stdout carries JSON-RPC only.
+/// Serves until the client has closed stdin and has its answers, or `stop` is cancelled.
+/// Stdout carries JSON-RPC only.
 pub async fn serve_stdio(
     bench: Workbench,
     caller: Caller,
@@ -33,25 +40,25 @@ pub async fn serve_stdio(
     stop: CancellationToken,
 ) -> Result<(), String> {
     let (stop, calls) = (stop.child_token(), TaskTracker::new());
+    let connection = stdio::Stdio::open(stop.clone()).map_err(|error| {
+        format!("The MCP server cannot start a thread: {error}. Check the process limits.")
+    })?;
     let server = Server {
+        listed: Arc::new(bench.tools_stamp().into()),
         bench,
         caller,
         offer,
         calls: calls.clone(),
         stop: stop.clone(),
     };
-    let served = match server
-        .serve_with_ct(rmcp::transport::stdio(), stop.clone())
-        .await
-    {
+    let served = match server.serve_with_ct(connection, stop.clone()).await {
         Ok(running) => running
             .waiting()
             .await
             .map(drop)
             .map_err(|error| error.to_string()),
-        Err(ServerInitializeError::ConnectionClosed(_) | ServerInitializeError::Cancelled) => {
-            Ok(())
-        }
+        // The client left during the handshake.
+        Err(_) if stop.is_cancelled() => Ok(()),
         Err(error) => Err(error.to_string()),
     };
     // Runs that are still under way store their traces as they end.

@@ -1,0 +1,144 @@
+//! The connection on stdin and stdout. It outlasts stdin until every request has its answer.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+
+use rmcp::RoleServer;
+use rmcp::model::{
+    ClientJsonRpcMessage, ClientNotification, ClientRequest, JsonRpcMessage, RequestId,
+    ServerJsonRpcMessage,
+};
+use rmcp::transport::Transport;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::lines::Line;
+
+pub(crate) struct Stdio {
+    incoming: mpsc::Receiver<ClientJsonRpcMessage>,
+    unanswered: HashSet<RequestId>,
+    writes: TaskTracker,
+    /// Cancelled here when the client has gone.
+    stop: CancellationToken,
+}
+
+impl Stdio {
+    pub fn open(stop: CancellationToken) -> io::Result<Self> {
+        let (sender, incoming) = mpsc::channel(1);
+        // A read cannot be interrupted, so on a thread of the runtime it would hold up its shutdown.
+        std::thread::Builder::new()
+            .stack_size(16 << 20)
+            .spawn(move || read_messages(&sender))?;
+        Ok(Self {
+            incoming,
+            unanswered: HashSet::new(),
+            writes: TaskTracker::new(),
+            stop,
+        })
+    }
+
+    fn note(&mut self, message: &ClientJsonRpcMessage) {
+        match message {
+            // A subscription is never done, so it is not waited for.
+            JsonRpcMessage::Request(it)
+                if !matches!(it.request, ClientRequest::SubscriptionsListenRequest(_)) =>
+            {
+                self.unanswered.insert(it.id.clone());
+            }
+            JsonRpcMessage::Notification(it) => {
+                if let ClientNotification::CancelledNotification(cancel) = &it.notification {
+                    self.forget(cancel.params.request_id.as_ref());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn forget(&mut self, id: Option<&RequestId>) {
+        if let Some(id) = id {
+            self.unanswered.remove(id);
+        }
+    }
+}
+
+impl Transport<RoleServer> for Stdio {
+    type Error = io::Error;
+
+    fn send(
+        &mut self,
+        message: ServerJsonRpcMessage,
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        match &message {
+            JsonRpcMessage::Response(response) => self.forget(Some(&response.id)),
+            JsonRpcMessage::Error(error) => self.forget(error.id.as_ref()),
+            _ => {}
+        }
+        let stop = self.stop.clone();
+        let writing =
+            (self.writes).spawn_blocking(move || write(&message).inspect_err(|_| stop.cancel()));
+        async { writing.await? }
+    }
+
+    async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
+        if let Some(message) = self.incoming.recv().await {
+            self.note(&message);
+            return Some(message);
+        }
+        // Each `send` needs this future dropped, so the set is looked at anew after each answer.
+        if !self.unanswered.is_empty() {
+            stdout_closed().await;
+        }
+        self.writes.close();
+        self.writes.wait().await;
+        self.stop.cancel();
+        None
+    }
+
+    async fn close(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn read_messages(sender: &mpsc::Sender<ClientJsonRpcMessage>) -> Option<()> {
+    let mut input = io::BufReader::new(io::stdin());
+    loop {
+        let line = Line::read(&mut input)?;
+        match line.message() {
+            // The server asks nothing, and a stray answer before the handshake would end it.
+            Ok(JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_)) => {}
+            Ok(message) => sender.blocking_send(message).ok()?,
+            Err(error) => line.refusal(error).iter().try_for_each(write).ok()?,
+        }
+    }
+}
+
+fn write(message: &ServerJsonRpcMessage) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    let mut output = io::stdout().lock();
+    output.write_all(&line)?;
+    output.flush()
+}
+
+/// Ends when nobody is left to read an answer. That is never so for a file.
+async fn stdout_closed() {
+    #[cfg(unix)]
+    {
+        use std::os::fd::AsFd;
+        use tokio::{io::Interest, net::unix::pipe::Sender};
+
+        // It is only watched, so it may as well be a socket or a terminal, and may block.
+        let copy = io::stdout().as_fd().try_clone_to_owned();
+        if let Ok(output) = copy.and_then(Sender::from_owned_fd_unchecked) {
+            while let Ok(ready) = output.ready(Interest::WRITABLE).await {
+                if ready.is_write_closed() {
+                    return;
+                }
+                // Clears the readiness, so that the next round waits for news.
+                let _ = output.try_io(|| Err::<(), _>(io::ErrorKind::WouldBlock.into()));
+            }
+        }
+    }
+    std::future::pending().await
+}
