@@ -42,6 +42,11 @@ fn main() -> Result<(), BoxError> {
             return Ok(bench.serve_mcp().await?);
         }
         let reply = bench.run_agent("editor", "Short enough already", Options::default());
-        Ok(writeln!(std::io::stdout(), "{:#}", reply.await?.json())?)
+        let reply = reply.await?;
+        writeln!(std::io::stdout(), "{:#}", reply.json())?;
+        if !reply.is_success() {
+            return Err("the run failed: see `error` above".into());
+        }
+        Ok(())
     })
 }

@@ -1,5 +1,9 @@
 //! Tools and agents written in Rust.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::task::Poll;
+
 use serde_json::Value;
 use toolmill_workbench::{Handle, Logic, NativeAgent, NativeTool};
 use toolmill_workspace::Parameters;
@@ -9,16 +13,31 @@ use crate::Error;
 /// What your own logic may fail with. Its text goes into the trace, and back to the model.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-fn boxed<Input, Output, Work>(
+fn boxed<Input: Send + 'static, Output, Work>(
     logic: impl Fn(Input, Context) -> Work + Send + Sync + 'static,
 ) -> Logic<Input, Output>
 where
     Work: Future<Output = Result<Output, BoxError>> + Send + 'static,
 {
+    let logic = Arc::new(logic);
     Box::new(move |input, handle| {
-        let work = logic(input, Context(handle));
-        Box::pin(async { work.await.map_err(|error| error.to_string()) })
+        let logic = logic.clone();
+        let mut work = Box::pin(async move {
+            (logic(input, Context(handle)).await).map_err(|error| error.to_string())
+        });
+        // A panic fails this call only, as an exception in a hook does.
+        Box::pin(std::future::poll_fn(move |task| {
+            catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(task)))
+                .unwrap_or_else(|panic| Poll::Ready(Err(panicked(&*panic))))
+        }))
     })
+}
+
+fn panicked(panic: &(dyn std::any::Any + Send)) -> String {
+    let text = (panic.downcast_ref::<String>().map(String::as_str))
+        .or_else(|| panic.downcast_ref::<&str>().copied())
+        .unwrap_or("no message");
+    format!("The Rust function panicked: {text}. Make it return an error instead.")
 }
 
 /// A tool whose logic is a Rust function.

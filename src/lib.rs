@@ -99,8 +99,15 @@ impl Workbench {
         args: Value,
         options: Options,
     ) -> Result<Reply, Error> {
-        let args = serde_json::from_value(args)
-            .map_err(|_| Error("Pass the arguments as a JSON object.".to_owned()))?;
+        let args = match args {
+            Value::Object(args) => Some(args),
+            Value::Null => None,
+            _ => {
+                return Err(Error(format!(
+                    "The arguments for '{name}' are not an object. Pass a JSON object, or null for the tool's `args_fixture`."
+                )));
+            }
+        };
         let session = self.session()?;
         let run = (session.test_tool(name, args, options.0).await).map_err(Error::of)?;
         let id = json!({"debugId": run.finished.run.debug_id});
