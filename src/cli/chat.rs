@@ -3,17 +3,18 @@
 use std::io::IsTerminal;
 use std::path::Path;
 
-use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
+use rustyline::{Behavior, Config, DefaultEditor};
 use serde_json::json;
-use toolmill_trace::Message;
+use tokio_util::sync::CancellationToken;
+use toolmill_trace::{Message, Status};
 use toolmill_workbench::{AgentRun, Error, Outcome, Reply, Result, RunOptions};
 
 use super::arguments::TestChat;
 use super::live::{self, View};
 use super::output::{Shown, tell, tell_error, tell_failure};
 use super::style::{DIM, paint, totals};
-use super::{Desk, input};
+use super::{Desk, input, interruption};
 
 pub async fn run(desk: &Desk, chat: TestChat) -> Result<Shown> {
     let options = chat.run.into();
@@ -55,39 +56,45 @@ pub async fn exchange(
 /// Each message is a run of its own, on the files as they are then.
 async fn converse(desk: &Desk, key: &str, options: &RunOptions) -> Result<Shown> {
     desk.call("get_agent", json!({"agentKey": key})).await?;
-    let unreadable = |error| {
-        Error::Failed(format!(
-            "The input cannot be read: {error}. Pass the message as an argument."
-        ))
-    };
-    let mut editor = DefaultEditor::new().map_err(unreadable)?;
     let has_person = std::io::stdin().is_terminal();
-    if has_person {
-        tell(&paint(
-            DIM,
-            "Ctrl-C stops an answer, /new forgets the conversation, and Ctrl-D or /exit leaves.",
-        ));
-    }
+    // A person's Ctrl-C stops one answer. A script's stops the script.
+    let stopped = if has_person {
+        termination()
+    } else {
+        interruption()
+    };
+    let mut editor = editor(has_person).map_err(unreadable)?;
     let (mut history, mut outcome) = (Vec::new(), Outcome::Success);
     loop {
-        let line = match editor.readline(if has_person { "> " } else { "" }) {
-            Ok(line) => line,
-            Err(ReadlineError::Eof | ReadlineError::Interrupted) => break,
-            Err(error) => return Err(unreadable(error)),
+        if stopped.is_cancelled() {
+            return Err(interrupted());
+        }
+        // On another thread, since signals are only heard while this one is free.
+        let reading =
+            tokio::task::spawn_blocking(move || (read_line(&mut editor, has_person), editor));
+        let line;
+        (line, editor) = (stopped.run_until_cancelled(reading).await)
+            .ok_or_else(interrupted)?
+            .map_err(unreadable)?;
+        let Some(line) = line.map_err(unreadable)? else {
+            break;
         };
-        editor.add_history_entry(&line).map_err(unreadable)?;
         match line.trim() {
             "" => {}
             "/exit" | "/quit" => break,
             "/new" => history.clear(),
             message => match exchange(desk, key, message, history.clone(), options.clone()).await {
-                Ok(AgentRun { finished, .. }) => match finished.run.error {
-                    None => history = finished.run.history,
-                    Some(error) => {
-                        tell_failure(&error);
+                Ok(AgentRun { finished, .. }) => {
+                    let run = finished.run;
+                    if let Some(error) = &run.error {
+                        tell_failure(error);
                         outcome = finished.outcome;
                     }
-                },
+                    // A model that forgot what its tools did before a failure might do it twice.
+                    if run.run_status == Status::Success || !run.tool_calls.is_empty() {
+                        history = run.history;
+                    }
+                }
                 Err(error) => {
                     tell_error(&error);
                     outcome = error.outcome();
@@ -102,4 +109,55 @@ async fn converse(desk: &Desk, key: &str, options: &RunOptions) -> Result<Shown>
         outcome
     };
     Ok(Shown::text(Reply::new(outcome, json!({})), String::new()))
+}
+
+fn editor(has_person: bool) -> rustyline::Result<DefaultEditor> {
+    if !has_person {
+        return DefaultEditor::new();
+    }
+    tell(&paint(
+        DIM,
+        "Ctrl-C stops an answer, /new forgets the conversation, and Ctrl-D or /exit leaves.",
+    ));
+    // The prompt belongs on the terminal even if the answers go to a file.
+    let config = Config::builder().behavior(Behavior::PreferTerm);
+    DefaultEditor::with_config(config.auto_add_history(true).build())
+}
+
+/// `None` to leave. One Ctrl-C only drops the line, as it may have been meant for an answer.
+fn read_line(editor: &mut DefaultEditor, has_person: bool) -> rustyline::Result<Option<String>> {
+    let prompt = if has_person { "> " } else { "" };
+    let mut line = editor.readline(prompt);
+    if matches!(line, Err(ReadlineError::Interrupted)) {
+        tell(&paint(DIM, "Ctrl-C again leaves."));
+        line = editor.readline(prompt);
+    }
+    match line {
+        Err(ReadlineError::Eof | ReadlineError::Interrupted) => Ok(None),
+        line => line.map(Some),
+    }
+}
+
+/// Cancelled when the process is asked to end, but not by Ctrl-C.
+fn termination() -> CancellationToken {
+    let token = CancellationToken::new();
+    #[cfg(unix)]
+    {
+        use tokio::signal::unix::{SignalKind, signal};
+        if let Ok(mut signal) = signal(SignalKind::terminate()) {
+            let token = token.clone();
+            tokio::spawn(async move { signal.recv().await.inspect(|()| token.cancel()) });
+        }
+    }
+    token
+}
+
+fn interrupted() -> Error {
+    Error::Failed("A signal ended the chat. `tm runs` lists its runs so far.".to_owned())
+}
+
+fn unreadable(error: impl std::fmt::Display) -> Error {
+    Error::Failed(format!(
+        "The input cannot be read: {error}. Pass the message as an argument."
+    ))
 }

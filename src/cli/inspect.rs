@@ -1,7 +1,7 @@
 //! `tm inspect`.
 
 use serde_json::json;
-use toolmill_trace::{Run, RunKind, Status, Turn, excerpt};
+use toolmill_trace::{Role, Run, RunKind, Status, Turn, excerpt};
 use toolmill_workbench::{Reply, Result};
 
 use super::output::Shown;
@@ -78,11 +78,11 @@ fn conversation(run: &Run, verbose: bool) -> Vec<String> {
     let mut parts: Vec<_> = prompt
         .map(|text| section("system", text, verbose))
         .collect();
-    let earlier = run
-        .history
-        .iter()
-        .rposition(|it| it.role == toolmill_trace::Role::User);
-    if let Some(count) = earlier.filter(|count| *count > 0) {
+    // A run that could not start added nothing to the history.
+    let own_message = (run.history.iter().rposition(|it| it.role == Role::User))
+        .filter(|&at| Some(&run.history[at].content) == run.input.as_ref());
+    let count = own_message.unwrap_or(run.history.len());
+    if count > 0 {
         parts.push(
             paint(
                 DIM,

@@ -6,7 +6,7 @@ use toolmill_workbench::{Reply, Result};
 use super::Desk;
 use super::arguments::{Runs, Search, Tools};
 use super::output::Shown;
-use super::style::{cell, cost, duration, table};
+use super::style::{DIM, cell, cost, duration, paint, table};
 
 async fn all(desk: &Desk, tool: &str, search: Search) -> Result<Reply> {
     desk.call(tool, json!({"search": search.search, "limit": u32::MAX}))
@@ -46,7 +46,7 @@ pub async fn runs(desk: &Desk, filter: Runs) -> Result<Shown> {
         "COST",
         "TIME",
     ];
-    let text = table(headings, &reply.body["runs"], "No runs.", |run| {
+    let mut text = table(headings, &reply.body["runs"], "No runs.", |run| {
         let dry = if run["dryRun"] == true { " (dry)" } else { "" };
         [
             cell(&run["debugId"]),
@@ -60,6 +60,9 @@ pub async fn runs(desk: &Desk, filter: Runs) -> Result<Shown> {
             duration(run["durationMs"].as_f64().unwrap_or_default()),
         ]
     });
+    if !reply.body["nextOffset"].is_null() {
+        text += &paint(DIM, "There are older runs; -n COUNT shows more.\n");
+    }
     Ok(Shown::text(reply, text))
 }
 

@@ -57,13 +57,11 @@ impl Screen {
             Event::Text(text) => self.write(text),
             Event::TurnFinished(_) | Event::Message(_) => self.end_line(),
             Event::ToolStarted {
-                tool,
-                args,
-                parent: None,
-                ..
+                tool, args, parent, ..
             } => {
+                let by_hook = if parent.is_some() { "ctx.call " } else { "" };
                 self.tell(&format!(
-                    "→ {} {}",
+                    "→ {by_hook}{} {}",
                     safe(tool),
                     paint(DIM, &excerpt(&args.to_string(), 160))
                 ));

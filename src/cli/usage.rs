@@ -17,6 +17,9 @@ const TOKEN_FIELDS: [&str; 6] = [
     "thinking_tokens",
 ];
 
+const MONTHS: &str =
+    "january february march april may june july august september october november december";
+
 pub fn report(desk: &Desk, options: &Usage) -> Result<Shown> {
     let (by, name) = match options.by {
         By::User => (Grouping::User, "user"),
@@ -98,8 +101,15 @@ fn csv(name: &str, rows: &Value) -> csv::Result<String> {
 fn as_text(key: String) -> String {
     let is_kept_as_number =
         key.parse::<u64>().is_ok_and(|it| it.to_string() == key) && key.len() <= 11;
-    let is_word = key.starts_with(char::is_alphabetic)
-        && !["true", "false"].contains(&key.to_lowercase().as_str());
+    let lower = key.to_lowercase();
+    let (letters, rest) = lower.split_at(
+        lower
+            .find(|c: char| !c.is_alphabetic())
+            .unwrap_or(lower.len()),
+    );
+    let is_month = letters.len() >= 3 && MONTHS.split(' ').any(|month| month.starts_with(letters));
+    let is_date = is_month && !rest.is_empty() && !rest.contains(char::is_alphabetic);
+    let is_word = !letters.is_empty() && !is_date && !["true", "false"].contains(&lower.as_str());
     if key.is_empty() || is_word || is_kept_as_number {
         key
     } else {
@@ -109,11 +119,17 @@ fn as_text(key: String) -> String {
 
 pub async fn prices(desk: &Desk, Prices::Import { source }: Prices) -> Result<Shown> {
     let done = desk.session()?.import_prices(&source).await?;
-    let text = format!(
+    let mut text = format!(
         "Wrote the prices of {} models from {} to {}. Commit it; `tm models` lists them.\n",
         done["imported"],
         cell(&done["source"]),
         cell(&done["file"])
     );
+    if done["tiered"] != 0 {
+        text += &format!(
+            "{} of them charge another rate for long prompts. Only the base rate was imported.\n",
+            done["tiered"]
+        );
+    }
     Ok(Shown::text(Reply::success(done), safe(&text)))
 }

@@ -5,7 +5,7 @@
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
-use toolmill_trace::{CallRequest, Event, Message, Tracer, head, human_bytes, plain_text};
+use toolmill_trace::{CallRequest, Event, Message, Role, Tracer, head, human_bytes, plain_text};
 
 const CALLS_AT_ONCE: usize = 16;
 
@@ -30,21 +30,25 @@ pub struct Conversation<'a> {
 impl Conversation<'_> {
     /// Lets the model call tools until it answers `input` in words.
     pub async fn answer(mut self, input: &str) -> Result<String, String> {
-        self.add(Message::user(self.tracer.redactor().redacted(input)));
+        let mut history = std::mem::take(&mut self.history);
+        for message in loose_ends(&history) {
+            self.add(&mut history, message);
+        }
+        self.add(&mut history, Message::user(input));
         for turn in 1..=self.max_turns {
-            let mut message = self.world.model(&self.history).await?;
-            name_calls(&mut message.tool_calls, self.history.len());
+            let mut message = self.world.model(&history).await?;
+            name_calls(&mut message.tool_calls, history.len());
             let (text, calls) = (message.content.clone(), message.tool_calls.clone());
-            self.add(message);
+            self.add(&mut history, message);
             if calls.is_empty() {
                 return Ok(text);
             }
             // No model would read the results of the last turn's calls, so they do not run.
             if turn < self.max_turns {
                 let pending: Vec<_> = calls.iter().map(|call| self.result_of(call)).collect();
-                let results = stream::iter(pending).buffered(CALLS_AT_ONCE);
-                for result in results.collect::<Vec<_>>().await {
-                    self.add(result);
+                let mut results = stream::iter(pending).buffered(CALLS_AT_ONCE);
+                while let Some(result) = results.next().await {
+                    self.add(&mut history, result);
                 }
             }
         }
@@ -65,10 +69,37 @@ impl Conversation<'_> {
         Message::tool_result(call, text, is_error)
     }
 
-    fn add(&mut self, message: Message) {
+    /// A model's own words are redacted too: its server may echo a key, and a fallback is another's.
+    fn add(&self, history: &mut Vec<Message>, mut message: Message) {
+        let redactor = self.tracer.redactor();
+        redactor.text(&mut message.content);
+        for call in &mut message.tool_calls {
+            redactor.text(&mut call.name);
+            redactor.text(&mut call.arguments);
+        }
+        if let Some(native) = &mut message.native {
+            redactor.json(&mut native.value);
+        }
         self.tracer.emit(Event::Message(message.clone()));
-        self.history.push(message);
+        history.push(message);
     }
+}
+
+/// What ends an exchange that stopped among its tool calls. Providers refuse a call with no result.
+fn loose_ends(history: &[Message]) -> Vec<Message> {
+    let mut newest_first = history.iter().rev().enumerate();
+    let last_turn = newest_first.find(|(_, message)| message.role == Role::Assistant);
+    let Some((answered, turn)) = last_turn.filter(|(_, turn)| !turn.tool_calls.is_empty()) else {
+        return Vec::new();
+    };
+    let unknown = json!({"error": "The run stopped without this call's result. It may or may not have taken effect."});
+    let open = turn.tool_calls.iter().skip(answered);
+    open.map(|call| Message::tool_result(call, unknown.to_string(), true))
+        .chain([Message::assistant(
+            "[Stopped before answering.]",
+            Vec::new(),
+        )])
+        .collect()
 }
 
 /// The start of a tool's result with a notice, if the whole is more than a model is shown.

@@ -7,7 +7,7 @@ use toolmill_workspace::{Budget, BudgetScope, Period};
 
 use crate::{Error, Operation, Result, Session};
 
-fn covers(budget: &Budget, spender: Spender<'_>) -> bool {
+pub(crate) fn covers(budget: &Budget, spender: Spender<'_>) -> bool {
     let names = |id: Option<&str>| budget.id.is_none() || budget.id.as_deref() == id;
     match (budget.scope, spender) {
         (BudgetScope::Workspace, Spender::Workspace) => true,
@@ -83,6 +83,11 @@ impl Session {
     /// The ledger between two days, both included.
     pub fn usage(&self, by: Grouping, since: Option<Date>, until: Option<Date>) -> Result<Value> {
         self.caller.allow(Operation::Usage)?;
+        if let Some((since, until)) = since.zip(until).filter(|(since, until)| since > until) {
+            return Err(Error::Refused(format!(
+                "The first day, {since}, is after the last, {until}. Swap them."
+            )));
+        }
         let rows = self.read(|store| Ok(store.usage(by, since, until)?))?;
         Ok(json!({"rows": rows}))
     }

@@ -1,10 +1,13 @@
 //! `tm check`: the files' own problems, and those that depend on roles and providers.
 
 use toolmill_provider::tool_warnings;
-use toolmill_store::Store;
-use toolmill_workspace::{Agent, Checked, Finding, Problem, matches_tool};
+use toolmill_store::{Spender, Store};
+use toolmill_workspace::{
+    Agent, BudgetScope, Checked, Finding, Problem, ProviderKind, matches_tool,
+};
 
 use crate::agents::color_objection;
+use crate::budgets::covers;
 use crate::models::{Model, account_objection, effort_objection, format_of};
 use crate::profile::definition_of_file;
 use crate::{Operation, Result, Session, catalogue, roles};
@@ -55,10 +58,25 @@ impl Session {
             ));
         }
         // Files are checked on their own, as in a fresh checkout.
-        if let Ok(model) = Store::read_empty(|store| self.model_of(store, &definition)) {
+        let mut next = Store::read_empty(|store| self.model_of(store, &definition)).ok();
+        // A fallback's faults would otherwise first show during an outage.
+        let mut seen = Vec::new();
+        while let Some(model) = next {
             self.examine_model(agent, &model, &mut findings);
+            seen.extend(model.preset_key);
+            let fallback = model.preset.fallback.filter(|key| !seen.contains(key));
+            next = fallback
+                .and_then(|key| Store::read_empty(|store| self.model_of_preset(store, &key)).ok());
         }
         findings
+    }
+
+    fn has_dollar_budget(&self, agent: &Agent) -> bool {
+        let mut budgets = self.workspace.settings().budgets().iter();
+        budgets.any(|it| {
+            it.usd.is_some()
+                && (it.scope != BudgetScope::Agent || covers(it, Spender::Agent(&agent.key)))
+        })
     }
 
     fn examine_model(&self, agent: &Agent, model: &Model, findings: &mut Vec<Finding>) {
@@ -67,7 +85,10 @@ impl Session {
         if let Some(effort) = &model.preset.reasoning_effort
             && let Some(help) = effort_objection(provider, effort)
         {
-            let message = format!("the provider may not take the reasoning effort `{effort}`");
+            let message = format!(
+                "the provider `{}` may not take the reasoning effort `{effort}`",
+                provider.name
+            );
             findings.push(finding("reasoning_effort", false, message, help));
         }
         if let Some(account) = &model.account
@@ -80,13 +101,15 @@ impl Session {
                 help,
             ));
         }
-        let in_dollars = self
-            .workspace
-            .settings()
-            .budgets()
-            .iter()
-            .any(|it| it.usd.is_some());
-        if in_dollars
+        if provider.kind == ProviderKind::Cli {
+            let message = format!(
+                "this version of tm does not start the coding CLI `{}`",
+                provider.name
+            );
+            let help = "To run the agent, give it a model API or the local model.";
+            findings.push(finding("provider", false, message, help.to_owned()));
+        }
+        if self.has_dollar_budget(agent)
             && agent.handler.is_none()
             && matches!(
                 self.price(Some(&model.provider.name), &model.name),
@@ -112,7 +135,10 @@ impl Session {
                     "the provider `{}` cannot take the tool `{name}` as it is",
                     provider.name
                 );
-                findings.push(finding("tools", false, message, help));
+                let is_told = |it: &Finding| it.message == message && it.help == help;
+                if !findings.iter().any(is_told) {
+                    findings.push(finding("tools", false, message, help));
+                }
             }
         }
     }

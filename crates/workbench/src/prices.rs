@@ -42,7 +42,19 @@ impl Session {
             if file.version > FORMAT_VERSION {
                 return Err("a newer tm wrote it".to_owned());
             }
-            Ok(file.prices)
+            let is_negative = |price: &Price| {
+                let rates = [
+                    Some(price.input),
+                    Some(price.output),
+                    price.cache_read,
+                    price.cache_write,
+                ];
+                rates.into_iter().flatten().any(|usd| usd < 0.0)
+            };
+            match file.prices.iter().find(|(_, price)| is_negative(price)) {
+                Some((model, _)) => Err(format!("the price of {model} is below zero")),
+                None => Ok(file.prices),
+            }
         };
         let prices = self.imported_prices.get_or_init(read).as_ref();
         prices.map_err(|reason| {
@@ -87,11 +99,17 @@ impl Session {
             ))
         };
         let catalogue: Map<String, Value> = parse(&bytes).map_err(|reason| unusable(&reason))?;
-        let prices: Prices = catalogue.iter().filter_map(catalogue_price).collect();
+        let mut listed: Vec<_> = catalogue.iter().filter_map(catalogue_entry).collect();
+        // A model may be listed with and without its provider, at two prices. The first form wins.
+        listed.sort_by_key(|entry| entry.is_qualified);
+        let listed: BTreeMap<_, _> = listed.iter().map(|it| (&it.key, it)).collect();
+        let prices: Prices = (listed.values().map(|it| (it.key.clone(), it.price))).collect();
+        let tiered = listed.values().filter(|entry| entry.is_tiered).count();
         if prices.is_empty() {
             return Err(unusable("it prices no model of a built-in provider"));
         }
-        let reply = json!({"imported": prices.len(), "file": FILE, "source": source});
+        let reply =
+            json!({"imported": prices.len(), "tiered": tiered, "file": FILE, "source": source});
         self.write_prices(&PriceFile {
             version: FORMAT_VERSION,
             source,
@@ -141,7 +159,15 @@ fn parse<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     serde_json::from_str(&text).map_err(|error| error.to_string())
 }
 
-fn catalogue_price((name, entry): (&String, &Value)) -> Option<(String, Price)> {
+struct Entry {
+    key: String,
+    price: Price,
+    is_qualified: bool,
+    /// Long prompts have another price, which is not imported.
+    is_tiered: bool,
+}
+
+fn catalogue_entry((name, entry): (&String, &Value)) -> Option<Entry> {
     let provider = entry["litellm_provider"].as_str()?;
     let is_built_in = matches!(provider, "openai" | "anthropic" | "gemini" | "openrouter");
     if !is_built_in || !matches!(entry["mode"].as_str()?, "chat" | "responses") {
@@ -159,6 +185,12 @@ fn catalogue_price((name, entry): (&String, &Value)) -> Option<(String, Price)> 
         cache_read: per_million("cache_read_input_token_cost"),
         cache_write: per_million("cache_creation_input_token_cost"),
     };
-    let model = name.strip_prefix(&format!("{provider}/")).unwrap_or(name);
-    Some((format!("{provider}/{model}"), price))
+    let bare = name.strip_prefix(&format!("{provider}/"));
+    let mut fields = entry.as_object()?.keys();
+    Some(Entry {
+        key: format!("{provider}/{}", bare.unwrap_or(name)),
+        price,
+        is_qualified: bare.is_some(),
+        is_tiered: fields.any(|field| field.starts_with("input_cost_per_token_above_")),
+    })
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use toolmill_trace::Status;
-use toolmill_workbench::{AgentRun, Error, Outcome, Reply, Result, RunOptions};
+use toolmill_workbench::{AgentRun, Error, Reply, Result, RunOptions};
 
 use super::arguments::Demo;
 use super::output::{Shown, print};
@@ -120,7 +120,7 @@ fn ending(root: &Path, chat: &AgentRun, steps: &[Value]) -> Shown {
     let mut fields = json!({"workspace": root.to_string_lossy(), "steps": steps});
     if let Some(error) = &run.error {
         fields["error"] = format!("The model gave no answer. {error}\n\n{OTHER_MODELS}").into();
-        return Shown::text(Reply::new(Outcome::Failed, fields), String::new());
+        return Shown::text(Reply::new(chat.finished.outcome, fields), String::new());
     }
     let mut text = String::new();
     if !run

@@ -81,15 +81,21 @@ impl Frame {
         history: Vec<Message>,
     ) -> Result<String, Fault> {
         let session = &self.session;
+        let model = session.read(|store| session.model_of(store, &agent.definition));
+        if let Ok(model) = &model {
+            // This makes its key a known secret before anything is traced. A call reports any error.
+            let _ = session.endpoint(model, self.user.as_deref(), self.tracer.redactor());
+        }
         let briefing = Arc::new(Briefing {
             tools: self.toolset(agent).map_err(fault)?,
             system: self.system_prompt(agent).map_err(fault)?,
         });
-        let model = session.read(|store| session.model_of(store, &agent.definition));
         let described = model.as_ref().map(Model::describe).unwrap_or_default();
         self.tracer.set_agent(&briefing.system, described);
         let handle = Handle::of_agent(self.clone(), briefing.clone());
-        let answer = match handler(self, agent, &handle, input) {
+        let work = handler(self, agent, &handle, input);
+        let is_streamed = work.is_none() && output_schema(agent).is_none();
+        let answer = match work {
             Some(work) => self
                 .handled(agent, input, work)
                 .await
@@ -100,10 +106,15 @@ impl Frame {
                     .await?
             }
         };
-        match output_schema(agent) {
-            Some(schema) => structured(&answer, schema).map_err(Fault::Failed),
-            None => Ok(answer),
+        let answer = match output_schema(agent) {
+            Some(schema) => structured(&answer, schema).map_err(Fault::Failed)?,
+            None => answer,
+        };
+        if !is_streamed {
+            let line = answer.strip_suffix('\n').unwrap_or(&answer);
+            self.tracer.emit(Event::Text(format!("{line}\n")));
         }
+        Ok(answer)
     }
 
     async fn converse(
@@ -159,7 +170,6 @@ impl Frame {
             duration_ms: elapsed_ms(started),
         });
         let answer = answer?;
-        self.tracer.emit(Event::Text(answer.clone()));
         (self.tracer).emit(Event::Message(Message::assistant(&answer, Vec::new())));
         Ok(answer)
     }

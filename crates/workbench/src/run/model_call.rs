@@ -23,7 +23,7 @@ pub(super) struct Question<'a> {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Audience {
-    /// The text is shown as it comes.
+    /// The text is shown as it comes, unless it must first be checked against a schema.
     User,
     /// That of this tool call, or the agent's handler.
     Hook(Option<usize>),
@@ -174,7 +174,7 @@ impl<'a> OpenTurn<'a> {
         Self {
             frame,
             price,
-            is_shown: question.audience == Audience::User,
+            is_shown: question.audience == Audience::User && question.output_schema.is_none(),
             started: Instant::now(),
             progress: Mutex::new(Progress {
                 turn,

@@ -1,0 +1,18 @@
+//! Agent runs, their traces and what they cost, through the real binary against mock models.
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod answers;
+mod budgets;
+mod checks;
+mod demo;
+mod failures;
+mod formats;
+mod handlers;
+#[cfg(unix)]
+mod interruptions;
+mod ledger;
+mod prices;
+mod secrets;
+mod support;
+mod tool_calls;
+mod traces;
