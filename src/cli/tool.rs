@@ -9,6 +9,8 @@ use super::output::Shown;
 use super::style::{BOLD, DIM, WARN, paint, safe, totals};
 use super::{Desk, tool_view};
 
+const LONGEST_CURL: usize = 8000;
+
 pub async fn test(desk: &Desk, test: TestTool) -> Result<Shown> {
     let session = desk.session()?;
     // The arguments may come from stdin, where Ctrl-C must still end the wait.
@@ -40,11 +42,12 @@ pub fn render(tool_run: &ToolRun, verbose: bool, most_shown: u64) -> String {
             text += &tool_view::result(call, verbose, Some(most_shown));
         }
         if let Some(exchange) = call.main_exchange() {
-            text += &format!(
-                "\n{}\n{}",
-                paint(BOLD, "repeat the request"),
-                safe(&exchange.curl) + "\n"
-            );
+            // Half a command could be pasted and run, so a long one is left out whole.
+            let curl = match verbose || exchange.curl.len() <= LONGEST_CURL {
+                true => safe(&exchange.curl),
+                false => paint(DIM, "The curl command is long; --verbose shows it."),
+            };
+            text += &format!("\n{}\n{curl}\n", paint(BOLD, "repeat the request"));
         }
     }
     format!("{text}\n{}\n", paint(DIM, &totals(run)))

@@ -1,9 +1,12 @@
 //! URLs from templates, with each value escaped for the part that it lands in.
 
+use std::sync::Arc;
+
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use toolmill_script::{Expression, Part, Template};
 use toolmill_trace::{excerpt, plain_text};
+use toolmill_transport::Fence;
 use url::Url;
 use wildmatch::WildMatch;
 
@@ -163,23 +166,39 @@ pub(crate) fn append_query(url: &mut String, query: &str) {
     url.push_str(query);
 }
 
-/// A pattern without a port allows every port.
-pub(crate) fn check_host(url: &Url, allowed: &[String]) -> Result<(), String> {
-    let host = url.host_str().unwrap_or_default();
-    let with_port = format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
-    let allows = |pattern: &String| {
-        let pattern = WildMatch::new_case_insensitive(pattern);
-        pattern.matches(host) || pattern.matches(&with_port)
-    };
-    if allowed.iter().any(allows) {
-        return Ok(());
+/// A tool's `allow_hosts`. A pattern without a port allows every port.
+#[derive(Debug)]
+pub(crate) struct AllowedHosts(Vec<String>);
+
+impl AllowedHosts {
+    /// Refuses `url` if it is outside `patterns`, and gives the fence for its redirects.
+    pub(crate) fn admit(url: &Url, patterns: &[String]) -> Result<Arc<dyn Fence>, String> {
+        let hosts = Self(patterns.to_vec());
+        if hosts.allows(url) {
+            return Ok(Arc::new(hosts));
+        }
+        let advice = match patterns {
+            [] => "An argument may choose a host only if the tool lists it there.".to_owned(),
+            hosts => format!("Use one of: {}.", hosts.join(", ")),
+        };
+        Err(format!(
+            "The host {} is not in the tool's `allow_hosts`. {advice}",
+            excerpt(&host_with_port(url), 260)
+        ))
     }
-    let advice = match allowed {
-        [] => "An argument may choose a host only if the tool lists it there.".to_owned(),
-        hosts => format!("Use one of: {}.", hosts.join(", ")),
-    };
-    Err(format!(
-        "The host {} is not in the tool's `allow_hosts`. {advice}",
-        excerpt(&with_port, 260)
-    ))
+}
+
+impl Fence for AllowedHosts {
+    fn allows(&self, url: &Url) -> bool {
+        self.0.iter().any(|pattern| {
+            let pattern = WildMatch::new_case_insensitive(pattern);
+            pattern.matches(url.host_str().unwrap_or_default())
+                || pattern.matches(&host_with_port(url))
+        })
+    }
+}
+
+fn host_with_port(url: &Url) -> String {
+    let port = url.port_or_known_default().unwrap_or_default();
+    format!("{}:{port}", url.host_str().unwrap_or_default())
 }

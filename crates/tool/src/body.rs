@@ -209,7 +209,7 @@ impl Part {
             .collect()
     }
 
-    fn bytes(&self) -> Result<Vec<u8>, String> {
+    pub(crate) fn bytes(&self) -> Result<Vec<u8>, String> {
         match &self.content {
             Content::Text(text) => Ok(text.clone().into_bytes()),
             Content::Base64(encoded) => {

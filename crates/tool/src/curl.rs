@@ -1,5 +1,7 @@
-//! A shell command that repeats a request, with variables in the place of its secrets.
+//! A POSIX shell command that repeats a request, with variables in the place of its secrets.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use http::Method;
 
 use crate::address::{append_query, encode};
@@ -10,7 +12,9 @@ use crate::marks::{Marks, Piece};
 pub(crate) fn command(draft: &Draft, marks: &Marks) -> String {
     let mut line = Line {
         marks,
+        before: String::new(),
         text: "curl".to_owned(),
+        files: 0,
     };
     match (&draft.method, &draft.body) {
         (&Method::GET, None) => {}
@@ -35,36 +39,46 @@ pub(crate) fn command(draft: &Draft, marks: &Marks) -> String {
         line.option("--data-raw", text);
     };
     match payload {
+        None if [Method::POST, Method::PUT, Method::PATCH].contains(&draft.method) => {
+            line.option("-H", "Content-Length: 0");
+        }
         None => {}
         Some(Payload::Json(value)) => raw("application/json", &value.to_string()),
         Some(Payload::Text(text)) => raw("text/plain; charset=utf-8", text),
-        Some(Payload::Form(fields)) => {
-            for (key, value) in pairs(fields) {
-                line.option("--data-urlencode", &format!("{}={value}", encode(&key)));
-            }
-        }
+        Some(Payload::Form(fields)) => line.form(&pairs(fields)),
         Some(Payload::Multipart(parts)) => parts.iter().for_each(|part| line.part(part)),
     }
-    line.text
+    line.before + &line.text
 }
 
 struct Line<'a> {
     marks: &'a Marks,
+    /// Commands that decode the files of a multipart body.
+    before: String,
     text: String,
+    files: usize,
 }
 
 impl Line<'_> {
+    /// The shell inserts a secret as it is, so curl has to encode one that needs it.
+    fn needs_encoding(&self, marked: &str) -> bool {
+        let secrets = self.marks.secrets_in(marked);
+        secrets.iter().any(|it| encode(&it.value) != it.value)
+    }
+
+    fn form(&mut self, fields: &[(String, String)]) {
+        if !fields.iter().any(|(_, value)| self.needs_encoding(value)) {
+            return self.option("--data-raw", &url_encoded(fields));
+        }
+        for (key, value) in fields {
+            self.option("--data-urlencode", &format!("{}={value}", encode(key)));
+        }
+    }
+
     fn url(&mut self, draft: &Draft) {
-        // The shell inserts a secret as it is, so curl has to encode one that needs it.
-        let needs_encoding = |(_, value): &(String, String)| {
-            self.marks
-                .secrets_in(value)
-                .iter()
-                .any(|secret| encode(&secret.value) != secret.value)
-        };
         let (apart, inline): (Vec<_>, Vec<_>) = pairs(&draft.query.marked)
             .into_iter()
-            .partition(needs_encoding);
+            .partition(|(_, value)| self.needs_encoding(value));
         let mut url = draft.address.text.marked.replace(' ', "%20");
         append_query(&mut url, &url_encoded(&inline));
         if let Ok(parsed) = url::Url::parse(&url)
@@ -116,11 +130,25 @@ impl Line<'_> {
                         if part.filename.is_some() { '@' } else { '<' }
                     ),
                 );
-                self.text.push_str("<(printf %s");
-                self.word(encoded);
-                self.text.push_str(" | base64 -d)");
+                let standard = part.bytes().ok().filter(|_| !self.marks.is_in(encoded));
+                self.file(&standard.map_or_else(|| encoded.clone(), |it| STANDARD.encode(it)));
                 self.text.push_str(&self.quoted(&details));
             }
+        }
+    }
+
+    /// Names a file with the bytes of `encoded`. The first is stdin, which leaves nothing behind.
+    fn file(&mut self, encoded: &str) {
+        let decode = format!("printf %s {} | base64 -d", self.quoted(encoded));
+        self.files += 1;
+        if self.files == 1 {
+            self.before = format!("{decode} | ");
+            self.text.push('-');
+        } else {
+            let name = format!("part{}", self.files);
+            let write = format!("{name}=$(mktemp) && {decode} >\"${name}\" && ");
+            self.before.insert_str(0, &write);
+            self.text.push_str(&format!("\"${name}\""));
         }
     }
 
@@ -138,7 +166,7 @@ impl Line<'_> {
 
     /// One word for the shell, in which nothing but the secrets' variables is expanded.
     fn quoted(&self, marked: &str) -> String {
-        let is_inert = |c: char| !c.is_control() && !"\"$`\\!".contains(c);
+        let is_inert = |c: char| is_printable(c) && !"\"$`\\!".contains(c);
         if !self.marks.is_in(marked) {
             return literal(marked);
         }
@@ -173,19 +201,23 @@ fn literal(text: &str) -> String {
     if !text.is_empty() && text.chars().all(|c| c.is_ascii_uppercase()) {
         return text.to_owned();
     }
-    if !text.contains(char::is_control) {
-        return format!("'{}'", text.replace('\'', "'\\''"));
+    let mut word = "'".to_owned();
+    for c in text.chars() {
+        match c {
+            '\'' => word.push_str("'\\''"),
+            // A command substitution would drop a line break.
+            _ if c == '\n' || is_printable(c) => word.push(c),
+            _ => {
+                let bytes = c.to_string().into_bytes();
+                let octal: String = bytes.iter().map(|byte| format!("\\{byte:03o}")).collect();
+                word.push_str(&format!("'\"$(printf '{octal}')\"'"));
+            }
+        }
     }
-    // In this form the command stays on one line, and sends nothing raw to a terminal.
-    let escape = |c: char| match c {
-        '\n' => "\\n".to_owned(),
-        '\'' | '\\' => format!("\\{c}"),
-        _ if c.is_control() => c
-            .to_string()
-            .bytes()
-            .map(|byte| format!("\\x{byte:02x}"))
-            .collect(),
-        _ => c.to_string(),
-    };
-    format!("$'{}'", text.chars().map(escape).collect::<String>())
+    word + "'"
+}
+
+/// Whether a terminal shows it as it is, so that it survives being copied from there.
+fn is_printable(c: char) -> bool {
+    !c.is_control() && !matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

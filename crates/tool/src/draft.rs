@@ -1,13 +1,15 @@
 //! A request while it is being put together.
 
+use std::sync::Arc;
+
 use http::{HeaderName, HeaderValue, Method};
 use serde_json::{Map, Value};
 use toolmill_trace::{REDACTED, ShownRequest, plain_text};
-use toolmill_transport::Request;
+use toolmill_transport::{Fence, Request};
 use toolmill_workspace::{Body, RequestTemplate, Service, Target, Tool};
 
 use crate::Scope;
-use crate::address::{Address, append_query, check_host};
+use crate::address::{Address, AllowedHosts, append_query};
 use crate::body::{Payload, fields, pairs, url_encoded};
 use crate::marks::Pair;
 
@@ -22,6 +24,8 @@ pub(crate) struct Draft {
     pub body: Option<Pair<Payload>>,
     /// The marked `user:password` behind a Basic `Authorization` header, for curl.
     pub basic: Option<String>,
+    /// Set where `allow_hosts` applies, so that an open redirect is no way around it.
+    pub fence: Option<Arc<dyn Fence>>,
 }
 
 impl Draft {
@@ -33,6 +37,7 @@ impl Draft {
             headers: Vec::new(),
             body: None,
             basic: None,
+            fence: None,
         }
     }
 
@@ -50,10 +55,10 @@ impl Draft {
             (Target::Path(url) | Target::Url(url), _) => Address::of(url, scope)?,
         };
         let is_services_own = service.is_some() && matches!(template.target, Target::Url(_));
-        if address.host_is_chosen && !is_services_own {
-            check_host(&address.parse(scope)?, &tool.allow_hosts)?;
-        }
         let mut draft = Self::new(template.method.clone(), address);
+        if draft.address.host_is_chosen && !is_services_own {
+            draft.confine(&tool.allow_hosts, scope)?;
+        }
         if let Some(query) = &template.query {
             draft.set_query(scope.fill(query)?.unwrap_or_default())?;
         }
@@ -70,6 +75,11 @@ impl Draft {
             }
         }
         Ok(draft)
+    }
+
+    pub(crate) fn confine(&mut self, hosts: &[String], scope: &Scope<'_>) -> Result<(), String> {
+        self.fence = Some(AllowedHosts::admit(&self.address.parse(scope)?, hosts)?);
+        Ok(())
     }
 
     pub(crate) fn set_query(&mut self, query: Pair<Value>) -> Result<(), String> {
@@ -171,6 +181,7 @@ impl Draft {
         let address = self.full_address();
         let mut request = Request::new(self.method.clone(), address.parse(scope)?);
         request.url.set_fragment(None);
+        request.fence = self.fence.clone();
         let mut shown = ShownRequest {
             method: self.method.to_string(),
             url: shown_url(&request, &address.text.marked, scope),

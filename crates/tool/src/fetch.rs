@@ -5,7 +5,7 @@ use serde_json::Value;
 use toolmill_transport::Effect;
 use toolmill_workspace::{Body, DeclaredEffect, Service};
 
-use crate::address::{Address, check_host};
+use crate::address::Address;
 use crate::auth::authorize;
 use crate::body::fields;
 use crate::draft::Draft;
@@ -59,14 +59,6 @@ impl Hooks<'_> {
         let service = service.as_deref();
         let mut scope = Scope::new(context.workspace, context.user, context.tracer.redactor());
         scope.look_up(service.iter().flat_map(|service| &service.references))?;
-        let mut draft = self.draft(target, is_url, options, service, &scope)?;
-        let mut token = None;
-        if let Some(service) = service {
-            draft.add_service(service, &scope)?;
-            token = authorize(&mut draft, service, &scope, context)
-                .await
-                .map_err(Fault::into_message)?;
-        }
         let sending = Sending {
             stage: self.stage,
             from_hook: true,
@@ -77,14 +69,30 @@ impl Hooks<'_> {
             retries: None,
             stub: None,
         };
-        let answer = sending
-            .send(&draft, &scope, self.call)
-            .await
-            .map_err(Fault::into_message)?;
-        if let Some(token) = token.filter(|_| answer.response.status == 401) {
-            token.forget().await;
+        let mut is_second_try = false;
+        loop {
+            let mut draft = self.draft(target, is_url, options, service, &scope)?;
+            let mut token = None;
+            if let Some(service) = service {
+                draft.add_service(service, &scope)?;
+                token = authorize(&mut draft, service, &scope, context)
+                    .await
+                    .map_err(Fault::into_message)?;
+            }
+            let answer = sending
+                .send(&draft, &scope, self.call)
+                .await
+                .map_err(Fault::into_message)?;
+            let refused = token.filter(|_| answer.response.status == 401);
+            if let Some(token) = &refused {
+                token.forget().await;
+            }
+            let was_stale = refused.is_some_and(|token| token.was_kept);
+            if is_second_try || !was_stale || !sending.may_repeat(&draft.method) {
+                return Ok(answer.to_value());
+            }
+            is_second_try = true;
         }
-        Ok(answer.to_value())
     }
 
     /// `effect: read` vouches for the tool's own request, or for its handler if it has no other.
@@ -121,10 +129,6 @@ impl Hooks<'_> {
                 host_is_chosen: false,
             },
         };
-        let allowed = self.tool.map_or(&[][..], |tool| &tool.allow_hosts);
-        if address.host_is_chosen || (service.is_none() && !allowed.is_empty()) {
-            check_host(&address.parse(scope)?, allowed)?;
-        }
         let mut bodies = BODIES
             .iter()
             .filter_map(|(name, kind)| Some(pair(options.get(name)?).map(kind)));
@@ -143,6 +147,10 @@ impl Hooks<'_> {
             .ok_or_else(|| format!("{given} is not an HTTP method."))?,
         };
         let mut draft = Draft::new(method, address);
+        let allowed = self.tool.map_or(&[][..], |tool| &tool.allow_hosts);
+        if draft.address.host_is_chosen || (service.is_none() && !allowed.is_empty()) {
+            draft.confine(allowed, scope)?;
+        }
         draft.set_query(pair(&options["query"]))?;
         let headers = pair(&options["headers"]);
         draft.add_headers(

@@ -317,6 +317,11 @@ impl ApiCall<'_> {
         // A signature is a credential, and usually differs from run to run.
         for (name, value) in added.iter().filter(|(_, value)| !value.is_null()) {
             let variable = format!("SIGNED_{}", name.to_uppercase());
+            if name.eq_ignore_ascii_case("authorization") {
+                let text = plain_text(value);
+                self.scope
+                    .protect(text.split_once(' ').map_or(&text, |(_, rest)| rest));
+            }
             draft.replace_header(
                 name,
                 self.scope

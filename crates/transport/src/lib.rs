@@ -21,7 +21,7 @@ use url::{Host, Url};
 pub use body::{Decoded, decode_body};
 pub use error::Error;
 pub use incoming::{Incoming, Response};
-pub use request::{Effect, Purpose, Request, Rules, Timeout};
+pub use request::{Effect, Fence, Purpose, Request, Rules, Timeout};
 pub use retry::{Retries, backoff, retry_after};
 
 const USER_AGENT: &str = concat!("toolmill/", env!("CARGO_PKG_VERSION"));

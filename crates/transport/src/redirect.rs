@@ -53,6 +53,11 @@ pub(crate) fn follow(
     let origin = origin_of(&next.url);
     let mut note = format!("redirected ({code}) to {} {origin}", next.method);
     if next.url.origin() != sent.url.origin() {
+        if sent.fence.as_ref().is_some_and(|it| !it.allows(&next.url)) {
+            return Err(Error::Redirect(format!(
+                "{origin} is not in the tool's `allow_hosts`"
+            )));
+        }
         let after_host = &next.url[url::Position::BeforePath..];
         let body = String::from_utf8_lossy(&next.body);
         let carries_secret = |text: &str| {

@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,6 +15,13 @@ pub struct Request {
     pub body: Bytes,
     /// Secrets in the URL or the body, however short, which no redirect may take to another origin.
     pub secrets: Vec<String>,
+    /// Where a redirect may lead. Without one, anywhere.
+    pub fence: Option<Arc<dyn Fence>>,
+}
+
+/// The hosts that a request is confined to.
+pub trait Fence: std::fmt::Debug + Send + Sync {
+    fn allows(&self, url: &Url) -> bool;
 }
 
 impl Request {
@@ -24,6 +32,7 @@ impl Request {
             headers: HeaderMap::new(),
             body: Bytes::new(),
             secrets: Vec::new(),
+            fence: None,
         }
     }
 

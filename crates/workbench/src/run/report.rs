@@ -1,7 +1,7 @@
 //! A finished run as the object that `--json` prints and MCP returns.
 
-use serde_json::{Value, json};
-use toolmill_trace::ToolCall;
+use serde_json::{Map, Value, json};
+use toolmill_trace::{Exchange, ToolCall, excerpt, plain_text};
 
 use crate::{Finished, Reply};
 
@@ -20,8 +20,17 @@ impl ToolRun {
 
     /// Replaces the fields that the tool calls `volatile`.
     pub fn mask(&mut self) {
-        for call in &mut self.finished.run.tool_calls {
+        let run = &mut self.finished.run;
+        let before = quotable(&run.tool_calls);
+        for call in &mut run.tool_calls {
             mask_call(call, &self.volatile);
+        }
+        let after = quotable(&run.tool_calls);
+        let of_calls = run.tool_calls.iter_mut().flat_map(|call| &mut call.error);
+        for error in of_calls.chain(&mut run.error) {
+            for (whole, masked) in before.iter().zip(&after).filter(|(a, b)| a != b) {
+                *error = error.replace(whole, masked);
+            }
         }
     }
 
@@ -45,8 +54,14 @@ impl ToolRun {
             "response": response,
             "result": call.map(|call| &call.result),
         });
-        if run.dry_run && self.declares_read {
-            fields["note"] = "The tool says `effect: read`, so a dry run sends its POST.".into();
+        if run.dry_run && exchanges(&run.tool_calls).any(is_sent_post) {
+            let who = if self.declares_read {
+                "The tool"
+            } else {
+                "A tool that it calls"
+            };
+            fields["note"] =
+                format!("{who} says `effect: read`, so a dry run sends its POST.").into();
         }
         if let Some(error) = &run.error {
             fields["error"] = json!(error);
@@ -70,6 +85,29 @@ impl ToolRun {
     }
 }
 
+fn exchanges(calls: &[ToolCall]) -> impl Iterator<Item = &Exchange> {
+    calls.iter().flat_map(|call| &call.exchanges)
+}
+
+fn is_sent_post(exchange: &Exchange) -> bool {
+    exchange.request.method == "POST" && exchange.response.as_ref().is_none_or(|it| !it.stubbed)
+}
+
+/// Each URL and response body, as the error for a refused request quotes them.
+fn quotable(calls: &[ToolCall]) -> Vec<String> {
+    let quotes = exchanges(calls).flat_map(|exchange| {
+        let body = exchange
+            .response
+            .as_ref()
+            .map(|it| excerpt(&plain_text(&it.body), 2000));
+        [
+            excerpt(&exchange.request.url, 300),
+            body.unwrap_or_default(),
+        ]
+    });
+    quotes.collect()
+}
+
 fn mask_call(call: &mut ToolCall, volatile: &[String]) {
     let stages = call.stages.iter_mut().map(|stage| &mut stage.output);
     for value in [&mut call.args, &mut call.result].into_iter().chain(stages) {
@@ -77,17 +115,11 @@ fn mask_call(call: &mut ToolCall, volatile: &[String]) {
     }
     for exchange in &mut call.exchanges {
         mask(&mut exchange.request.body, volatile);
-        for (name, value) in &mut exchange.request.headers {
-            if volatile
-                .iter()
-                .any(|field| field.eq_ignore_ascii_case(name))
-            {
-                *value = MASK.into();
-            }
-        }
+        mask_headers(&mut exchange.request.headers, volatile);
         exchange.request.url = mask_query(&exchange.request.url, volatile);
         if let Some(response) = &mut exchange.response {
             mask(&mut response.body, volatile);
+            mask_headers(&mut response.headers, volatile);
         }
     }
 }
@@ -107,6 +139,14 @@ fn mask(value: &mut Value, volatile: &[String]) {
             }
         }
         _ => {}
+    }
+}
+
+fn mask_headers(headers: &mut Map<String, Value>, volatile: &[String]) {
+    for (name, value) in headers {
+        if volatile.iter().any(|it| it.eq_ignore_ascii_case(name)) {
+            *value = MASK.into();
+        }
     }
 }
 
