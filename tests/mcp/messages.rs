@@ -126,6 +126,9 @@ fn large_and_deep_arguments_within_the_limits_arrive_whole() {
         mcp.write_line(&sending(&data, 50));
         assert_eq!(answer_to(&mut mcp, 50)["result"]["isError"], false);
         assert!(api.requests().last().unwrap().text() == format!(r#"{{"data":{data}}}"#));
+        let runs = project.json(0, &["call", "list_runs"]);
+        let trace = project.tm(&["inspect", runs["runs"][0]["debugId"].as_str().unwrap()]);
+        assert_has(&trace.exits(0).stdout, &["sendInvoice"]);
     }
 }
 
@@ -165,4 +168,18 @@ fn a_server_that_cannot_start_says_why_on_stderr() {
     let output = project.tm(&["mcp", "--json"]).exits(2);
     assert_eq!(output.stdout, "");
     assert_has(&output.stderr, &["tm.yaml", "tm init"]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_answer_that_cannot_be_written_is_an_error() {
+    use std::fs::File;
+
+    let (project, _api) = setup();
+    project.write("request", line(1, "tools/list", newest(json!({}))));
+    let mut command = project.command(&["mcp"]);
+    command.stdin(File::open(project.path("request")).unwrap());
+    command.stdout(File::create("/dev/full").unwrap());
+    let output = Output::from(command.output().unwrap()).exits(1);
+    assert_has(&output.stderr, &["stdout", "No space left"]);
 }

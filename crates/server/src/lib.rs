@@ -43,6 +43,7 @@ pub async fn serve_stdio(
     let connection = stdio::Stdio::open(stop.clone()).map_err(|error| {
         format!("The MCP server cannot start a thread: {error}. Check the process limits.")
     })?;
+    let write_fault = connection.fault.clone();
     let server = Server {
         listed: Arc::new(bench.tools_stamp().into()),
         bench,
@@ -65,6 +66,11 @@ pub async fn serve_stdio(
     stop.cancel();
     calls.close();
     calls.wait().await;
+    if let Some(fault) = write_fault.get() {
+        return Err(format!(
+            "An answer could not be written to stdout: {fault}. Check where stdout goes."
+        ));
+    }
     served.map_err(|reason| {
         format!("The MCP connection failed: {reason}. Start `tm mcp` from an MCP client.")
     })

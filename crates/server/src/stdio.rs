@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::{self, Write};
+use std::sync::{Arc, OnceLock};
 
 use rmcp::RoleServer;
 use rmcp::model::{
@@ -21,6 +22,8 @@ pub(crate) struct Stdio {
     writes: TaskTracker,
     /// Cancelled here when the client has gone.
     stop: CancellationToken,
+    /// Why an answer could not be written, unless that is because the client has gone.
+    pub fault: Arc<OnceLock<String>>,
 }
 
 impl Stdio {
@@ -35,6 +38,7 @@ impl Stdio {
             unanswered: HashSet::new(),
             writes: TaskTracker::new(),
             stop,
+            fault: Arc::default(),
         })
     }
 
@@ -74,9 +78,18 @@ impl Transport<RoleServer> for Stdio {
             JsonRpcMessage::Error(error) => self.forget(error.id.as_ref()),
             _ => {}
         }
-        let stop = self.stop.clone();
-        let writing =
-            (self.writes).spawn_blocking(move || write(&message).inspect_err(|_| stop.cancel()));
+        let (stop, fault) = (self.stop.clone(), self.fault.clone());
+        let writing = self.writes.spawn_blocking(move || {
+            write(&message).inspect_err(|error| {
+                if !matches!(
+                    error.kind(),
+                    io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset
+                ) {
+                    fault.get_or_init(|| error.to_string());
+                }
+                stop.cancel();
+            })
+        });
         async { writing.await? }
     }
 
