@@ -1,6 +1,6 @@
 //! Adds a Rust tool and a Rust agent to a workspace, then runs the agent or serves it over MCP.
 //!
-//!     cargo run --example embed -- WORKSPACE [mcp]
+//!     cargo run --example embed -- WORKSPACE [mcp | mcp-tools]
 
 use std::io::Write;
 
@@ -38,8 +38,11 @@ fn main() -> Result<(), BoxError> {
     bench.register_agent(editor.tools(["countWords"]).handler(edit))?;
 
     tokio::runtime::Runtime::new()?.block_on(async {
-        if args.next().as_deref() == Some("mcp") {
-            return Ok(bench.serve_mcp().await?);
+        match args.next().as_deref() {
+            Some("mcp") => return Ok(bench.serve_mcp().await?),
+            Some("mcp-tools") => return Ok(bench.serve_mcp_tools().await?),
+            Some(other) => return Err(format!("'{other}' is no mode: use mcp or mcp-tools").into()),
+            None => {}
         }
         let reply = bench.run_agent("editor", "Short enough already", Options::default());
         let reply = reply.await?;

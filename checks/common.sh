@@ -1,0 +1,95 @@
+# What the checks share. Each sources this from the repository's root, and ends with `run_steps`.
+set -euo pipefail
+
+: "${CHECKS_CACHE:?set it to a folder outside the checkout, for programs and models}"
+
+check=$(basename "$(dirname "$(realpath "$0")")")
+here=$PWD/checks/$check
+cache=$(realpath -m "$CHECKS_CACHE/$check")
+binaries=$(realpath -m "${CARGO_TARGET_DIR:-target}/debug")
+mkdir -p "$cache"
+
+scratch=$(mktemp -d)
+server=
+finish() {
+  if [[ $server ]]; then
+    kill "$server" 2>/dev/null || true
+    wait "$server" || true
+  fi
+  rm -rf "$scratch"
+}
+trap finish EXIT
+
+# Other people's programs see no keys and no settings of the user.
+clean_env=(env -i PATH="$PATH" HOME="$scratch" TMPDIR="$scratch" PYTHONDONTWRITEBYTECODE=1
+  DO_NOT_TRACK=1 HF_HUB_DISABLE_TELEMETRY=1)
+download_env=("${clean_env[@]}")
+for name in $(compgen -e); do
+  case $name in
+    HF_HUB_* | HF_ENDPOINT | SSL_CERT_* | *_CA_BUNDLE | *_PROXY | *_proxy)
+      download_env+=("$name=${!name}") ;;
+  esac
+done
+
+digest() { cat "$@" | sha256sum | cut -c1-12; }
+
+# The folder of the Python environment for a requirements file.
+venv_of() { echo "$cache/venv-$(digest "$1" <(python3 --version))"; }
+
+install_venv() {
+  local requirements=$1 venv
+  venv=$(venv_of "$requirements")
+  if [[ ! -e $venv/installed ]]; then
+    python3 -m venv --clear "$venv"
+    "$venv/bin/pip" install --quiet --only-binary :all: --no-deps --requirement "$requirements"
+    touch "$venv/installed"
+  fi
+}
+
+# Lints files with the ruff and mypy of an environment that has what they import.
+lint_python() {
+  local venv=$1
+  shift
+  "${clean_env[@]}" "$venv/bin/ruff" check --no-cache "$@"
+  "${clean_env[@]}" "$venv/bin/ruff" format --no-cache --check "$@"
+  "${clean_env[@]}" "$venv/bin/mypy" --strict --cache-dir "$venv/mypy-cache" "$@"
+}
+
+# Every target, since that gives the features of the test build, and so nothing is compiled twice.
+build() { cargo build --locked --workspace --all-targets; }
+
+# Cargo succeeds when a filter matches nothing, hence the expected number of tests.
+ignored_tests() {
+  local target=$1 filter=$2 expected=$3
+  cargo test --locked --workspace --test "$target" -- --ignored "$filter" | tee "$scratch/tests.log"
+  if ! grep -q "ok\. $expected passed" "$scratch/tests.log"; then
+    echo "Expected $expected tests of '$target' to match '$filter'." >&2
+    return 1
+  fi
+}
+
+# Starts a command, which ends with the check. Sets `address` to what `pattern` finds in its output.
+start_server() {
+  local pattern=$1 log=$scratch/server.log deadline=$((SECONDS + 120))
+  shift
+  touch "$log"
+  "${clean_env[@]}" "$@" >"$log" 2>&1 &
+  server=$!
+  until address=$(grep -oP "$pattern" "$log"); do
+    if ! kill -0 "$server" 2>/dev/null || ((SECONDS > deadline)); then
+      cat "$log" >&2
+      echo "$1 did not start." >&2
+      return 1
+    fi
+    sleep 0.2
+  done
+}
+
+run_steps() {
+  local step began
+  for step in "$@"; do
+    began=$SECONDS
+    "$step"
+    echo "$check: $step passed in $((SECONDS - began)) s"
+  done
+}
