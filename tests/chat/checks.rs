@@ -75,3 +75,17 @@ fn it_warns_of_an_unpriced_model_only_under_a_dollar_budget_that_covers_it() {
         );
     }
 }
+
+#[test]
+fn it_warns_once_of_a_built_in_providers_unset_key() {
+    for entry in ["", "providers: {gemini: {retries: 1}}"] {
+        let project = workspace_with(&format!(
+            "presets: {{default: {{provider: gemini, model: m}}}}\n{entry}"
+        ));
+        let said = problems(&project, 0);
+        assert_has(&said, &["GEMINI_API_KEY"]);
+        assert_eq!(said.lines().count(), 1, "{said}");
+        project.write(".env", "GEMINI_API_KEY=some-key-123");
+        assert_eq!(problems(&project, 0), "");
+    }
+}

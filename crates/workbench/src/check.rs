@@ -71,6 +71,14 @@ impl Session {
         findings
     }
 
+    /// The unset key of a built-in provider. Variables that tm.yaml names are reported there.
+    fn missing_key<'m>(&self, model: &'m Model) -> Option<&'m str> {
+        let read = (model.key_template().ok()??.sole_expression()?.references()).first()?;
+        let name = read.name.as_deref().filter(|_| read.root == "secrets")?;
+        let is_named = (self.workspace.settings().secret_names()).any(|known| known == name);
+        (!is_named && self.workspace.variables().get(name).is_none()).then_some(name)
+    }
+
     fn has_dollar_budget(&self, agent: &Agent) -> bool {
         let mut budgets = self.workspace.settings().budgets().iter();
         budgets.any(|it| {
@@ -100,6 +108,14 @@ impl Session {
                 format!("there is no account `{account}`"),
                 help,
             ));
+        }
+        if let Some(name) = self.missing_key(model) {
+            let message = format!(
+                "the provider `{}` needs the variable {name}, which is not set",
+                provider.name
+            );
+            let help = self.workspace.variables().advice(name);
+            findings.push(finding("provider", false, message, help));
         }
         if provider.kind == ProviderKind::Cli {
             let message = format!(
@@ -135,10 +151,7 @@ impl Session {
                     "the provider `{}` cannot take the tool `{name}` as it is",
                     provider.name
                 );
-                let is_told = |it: &Finding| it.message == message && it.help == help;
-                if !findings.iter().any(is_told) {
-                    findings.push(finding("tools", false, message, help));
-                }
+                findings.push(finding("tools", false, message, help));
             }
         }
     }

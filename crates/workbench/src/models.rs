@@ -107,7 +107,7 @@ impl Model {
         })
     }
 
-    fn key_template(&self) -> Result<Option<&Template>, String> {
+    pub fn key_template(&self) -> Result<Option<&Template>, String> {
         let provider = &self.provider;
         let Some(id) = &self.account else {
             return Ok(provider.api_key.as_ref());

@@ -285,6 +285,11 @@ impl Drop for OpenTurn<'_> {
             self.frame.tracer.emit(Event::Text(std::mem::take(unshown)));
         }
         let mut turn = std::mem::take(turn);
+        if turn.stop.is_none() && !turn.text.is_empty() && turn.usage.total_tokens == 0 {
+            let note = "the call ended before its tokens were reported, so they are not counted";
+            self.frame.notice(note.to_owned());
+            turn.notes.push(note.to_owned());
+        }
         turn.cost = self.price.map(|price| price.of(&turn.usage));
         turn.duration_ms = elapsed_ms(self.started);
         self.book(&turn);
