@@ -15,16 +15,18 @@ pub fn render_problem(problem: &Problem) -> String {
     } else {
         Level::WARNING
     };
-    let title = level.primary_title(&problem.message);
-    let group = match &problem.source {
+    let title = level.primary_title(safe(&problem.message));
+    let file = safe(&problem.file);
+    // The renderer passes these controls on. The stand-in is as long, so the highlight still fits.
+    let source = (problem.source.as_ref())
+        .map(|line| line.replace(|c| ('\u{80}'..='\u{9f}').contains(&c), "¿"));
+    let group = match &source {
         Some(line) => {
             let (from, to) = problem.highlight;
-            let snippet = Snippet::source(line)
-                .line_start(problem.line)
-                .path(&problem.file);
+            let snippet = Snippet::source(line).line_start(problem.line).path(&file);
             title.element(snippet.annotation(AnnotationKind::Primary.span(from..to)))
         }
-        None => title.element(Origin::path(&problem.file).line(problem.line)),
+        None => title.element(Origin::path(&file).line(problem.line)),
     };
     let report = [group.element(Level::HELP.message(safe(&problem.help)))];
     Renderer::styled().render(&report) + "\n"

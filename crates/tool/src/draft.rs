@@ -228,7 +228,9 @@ impl Draft {
 fn shown_url(request: &Request, marked: &str, scope: &Scope<'_>) -> String {
     let url = &request.url;
     let shown = if scope.marks.is_in(marked) {
-        scope.marks.shown(marked)
+        // Spelt as it is sent, unless a secret stands where the scheme should.
+        let normal = url::Url::parse(marked).map_or_else(|_| marked.to_owned(), String::from);
+        scope.marks.shown(&normal)
     } else {
         url.to_string()
     };

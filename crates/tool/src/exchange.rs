@@ -91,11 +91,23 @@ impl Sending<'_> {
                 })
             }
             Err(Error::HeldBack) => Ok(self.stubbed(&mut notes)),
-            // These name the origin, which a secret may have supplied.
-            Err(error) if origin_is_secret(draft, scope) => Err(error
-                .to_string()
-                .replace(&request.url.origin().ascii_serialization(), REDACTED)),
-            Err(error) => Err(error.to_string()),
+            Err(error) => {
+                let mut message = error.to_string();
+                // It names the origin, which a secret may have supplied.
+                if origin_is_secret(draft, scope) {
+                    message =
+                        message.replace(&request.url.origin().ascii_serialization(), REDACTED);
+                }
+                // Whoever reads this, a model included, might otherwise just write again.
+                let may_have_arrived = matches!(
+                    error,
+                    Error::Timeout { .. } | Error::TooLarge { .. } | Error::Redirect(_)
+                );
+                if may_have_arrived && !self.effect.is_read(&request.method) {
+                    message.push_str(" The request may have taken effect.");
+                }
+                Err(message)
+            }
         };
         let mut response = outcome.as_ref().ok().cloned();
         if let Some(cookies) = response

@@ -110,14 +110,21 @@ impl<'a> Scope<'a> {
 
     /// Reads the secrets that a tool lists for its hooks.
     pub(crate) fn look_up_for_hooks(&mut self, names: &[String]) -> Result<(), String> {
+        let mut missing = Vec::new();
         for name in names {
-            let value = self.read_variable("secrets", name)?;
-            self.with_hooks.push(Secret {
-                variable: name.clone(),
-                value,
-            });
+            match self.read_variable("secrets", name) {
+                Ok(value) => self.with_hooks.push(Secret {
+                    variable: name.clone(),
+                    value,
+                }),
+                Err(objection) => missing.push(objection),
+            }
         }
-        Ok(())
+        if missing.is_empty() {
+            Ok(())
+        } else {
+            Err(missing.join(" "))
+        }
     }
 
     pub(crate) fn set_args(&mut self, args: Value) {

@@ -20,6 +20,15 @@ const HARMLESS_HEADERS: [HeaderName; 6] = [
     header::USER_AGENT,
 ];
 
+/// Whether `secret` is in `text`: as it is, percent-encoded, or inside a JSON string.
+fn holds(text: &str, secret: &str) -> bool {
+    let quoted = serde_json::Value::from(secret).to_string();
+    let mut decoded = url::form_urlencoded::parse(text.as_bytes());
+    text.contains(secret)
+        || text.contains(&quoted[1..quoted.len() - 1])
+        || decoded.any(|(key, value)| format!("{key}={value}").contains(secret))
+}
+
 /// The next request, if the response to `sent` is a redirect.
 pub(crate) fn follow(
     sent: &Request,
@@ -61,7 +70,7 @@ pub(crate) fn follow(
         let after_host = &next.url[url::Position::BeforePath..];
         let body = String::from_utf8_lossy(&next.body);
         let carries_secret = |text: &str| {
-            secrets.finds(text) || sent.secrets.iter().any(|secret| text.contains(secret))
+            secrets.finds(text) || sent.secrets.iter().any(|secret| holds(text, secret))
         };
         if carries_secret(after_host) || carries_secret(&body) || secrets.finds(next.url.as_str()) {
             return Err(Error::Redirect(format!(

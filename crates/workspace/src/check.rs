@@ -154,6 +154,17 @@ impl Workspace {
     }
 
     fn check_tool(&self, tool: &Tool, reader: &mut Reader) {
+        // With no arguments, only a default can be objected to by name.
+        let of_defaults = tool.parameters.examine(serde_json::Map::new()).err();
+        for (objection, pointer) in of_defaults.unwrap_or_default() {
+            if let Some(name) = pointer.split('/').nth(1) {
+                reader.error(
+                    &format!("/parameters/properties/{name}/default"),
+                    "this `default` does not fit its own schema",
+                    format!("{objection} Mend the default or the schema."),
+                );
+            }
+        }
         if let Some(fixture) = tool
             .args_fixture
             .clone()

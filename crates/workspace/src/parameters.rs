@@ -160,6 +160,7 @@ impl Parameters {
         let mut args = Value::Object(args);
         if let Some(validator) = &self.validator {
             self.fill_defaults(&self.schema, &mut args, true, 0);
+            self.drop_zero_fractions(&self.schema, &mut args);
             if !validator.is_valid(&args) {
                 drop_refused_nulls(validator, &mut args);
                 self.fill_defaults(&self.schema, &mut args, false, 0);

@@ -58,9 +58,16 @@ impl Problem {
         let start = text.floor_char_boundary(span.start.min(text.trim_end().len()));
         let line_start = text[..start].rfind('\n').map_or(0, |at| at + 1);
         let line_end = text[start..].find('\n').map_or(text.len(), |at| start + at);
-        let line = without_credentials(&text[line_start..line_end]);
-        let from = line.floor_char_boundary(start - line_start);
-        let to = line.ceil_char_boundary(span.end.max(start + 1) - line_start);
+        let mut line = text[line_start..line_end].to_owned();
+        let mut edges = [start, span.end.max(start + 1)].map(|at| at - line_start);
+        for hidden in credentials(&line).into_iter().rev() {
+            for edge in edges.iter_mut().filter(|edge| **edge > hidden.start) {
+                *edge = hidden.start + REDACTED.len() + edge.saturating_sub(hidden.end);
+            }
+            line.replace_range(hidden, REDACTED);
+        }
+        let from = line.floor_char_boundary(edges[0]);
+        let to = line.ceil_char_boundary(edges[1]);
         let first = line.floor_char_boundary(from.saturating_sub(CONTEXT));
         let last = line.ceil_char_boundary(from + CONTEXT);
         Self {
@@ -84,32 +91,30 @@ impl Problem {
     }
 }
 
-/// A credential written straight into a file must not be shown with a problem on its line.
-fn without_credentials(line: &str) -> String {
-    let mut line = line.to_owned();
-    for key in ["api_key", "bearer", "password", "client_secret"] {
-        let Some(after) = line.find(key).map(|at| at + key.len()) else {
+/// Where `line` has credentials written straight into it, which a problem must not show.
+fn credentials(line: &str) -> Vec<Range<usize>> {
+    const KEY_ENDINGS: &str =
+        "api_key api-key apikey authorization bearer cookie password secret token";
+    let lowered = line.to_ascii_lowercase();
+    let mut found: Vec<Range<usize>> = Vec::new();
+    for (colon, _) in line.match_indices(':') {
+        let key = lowered[..colon].trim_end_matches(['"', '\'']);
+        let is_hidden = found.last().is_some_and(|last| colon < last.end);
+        if is_hidden || !KEY_ENDINGS.split(' ').any(|ending| key.ends_with(ending)) {
             continue;
-        };
-        let Some(value) = line[after..]
-            .trim_start_matches(['"', '\''])
-            .strip_prefix(':')
-        else {
-            continue;
-        };
-        let value = value.trim_start();
-        let start = line.len() - value.len();
+        }
+        let value = line[colon + 1..].trim_start();
         let length = match value.chars().next() {
             Some(quote @ ('"' | '\'')) => value[1..].find(quote).map(|at| at + 2),
             Some('{') | None => continue,
             Some(_) => value.find([',', '}']),
         };
-        let end = start + length.unwrap_or(value.len());
-        if !line[start..end].contains("{{") {
-            line.replace_range(start..end, REDACTED);
+        let (start, length) = (line.len() - value.len(), length.unwrap_or(value.len()));
+        if !value[..length].contains("{{") {
+            found.push(start..start + length);
         }
     }
-    line
+    found
 }
 
 impl fmt::Display for Problem {

@@ -129,8 +129,12 @@ fn report_type(reader: &mut Reader, pointer: &str, value: &Value, types: &[&str]
         "" => "the file".to_owned(),
         _ => format!("`{}`", dotted(pointer)),
     };
+    let unquoted = value.as_str().and_then(|text| text.parse::<Value>().ok());
+    let fits_unquoted = unquoted.is_some_and(|it| types.iter().any(|name| has_type(&it, name)));
     let help = if types.contains(&"string") && (value.is_object() || value.is_array()) {
         "Put text that starts with `{` or `[`, or that contains `: `, in quotes.".to_owned()
+    } else if fits_unquoted {
+        "Remove the quotes.".to_owned()
     } else if types.contains(&"array") {
         "Write a list, such as [a, b].".to_owned()
     } else {

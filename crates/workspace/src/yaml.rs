@@ -75,18 +75,34 @@ impl<'a> Builder<'a> {
                 Some(Ok((event, span))) => return Ok(Some((event, self.range(&span)))),
                 Some(Err(error)) => {
                     let at = self.offset + error.marker().byte_offset().unwrap_or(0);
-                    let format = if self.source.path.ends_with(".json") {
-                        "JSON"
-                    } else {
-                        "YAML"
-                    };
-                    let message = format!("this is not valid {format}: {}", error.info());
-                    let mut problem = self.problem(at..at, &message, "");
-                    problem.help = syntax_help(problem.source.as_deref().unwrap_or("")).to_owned();
-                    return Err(problem);
+                    return Err(self.syntax_problem(at, &error.info()));
                 }
             }
         }
+    }
+
+    fn syntax_problem(&self, at: usize, reason: &str) -> Problem {
+        // The parser notices these only later, often lines later.
+        let text = &self.source.text;
+        let mut start = self.offset;
+        for line in text[start..].split_inclusive('\n') {
+            if let Some((message, help)) = stray_text(line) {
+                return self.problem(start..start + line.trim_end().len(), message, help);
+            }
+            start += line.len();
+            if start > at {
+                break;
+            }
+        }
+        let format = if self.source.path.ends_with(".json") {
+            "JSON"
+        } else {
+            "YAML"
+        };
+        let mut problem =
+            self.problem(at..at, &format!("this is not valid {format}: {reason}"), "");
+        problem.help = syntax_help(problem.source.as_deref().unwrap_or("")).to_owned();
+        problem
     }
 
     /// The next item of a list or a map, or `None` at its end.
@@ -158,6 +174,11 @@ impl<'a> Builder<'a> {
                 let message = "YAML reads this as a map or a list, where a key should be";
                 return Err(self.problem(key_span, message, QUOTE_PLACEHOLDER));
             };
+            if matches!(style, ScalarStyle::Plain { .. })
+                && let Some((message, help)) = stray_text(&key)
+            {
+                return Err(self.problem(key_span, message, help));
+            }
             let Some((event, span)) = self.next_item()? else {
                 break;
             };
@@ -237,6 +258,33 @@ fn plain_scalar(text: &str) -> Value {
             };
             number.map_or_else(|_| text.into(), Value::Number)
         }
+    }
+}
+
+/// What copying from a web page, a chat or an editor's JSON leaves at the start of `line`.
+fn stray_text(line: &str) -> Option<(&'static str, &'static str)> {
+    const NO_BREAK: char = '\u{a0}';
+    let text = line.trim_start_matches([' ', '-']);
+    let (key, value) = text.split_once(':').unwrap_or((text, ""));
+    if text.starts_with('#') {
+        None
+    } else if key.starts_with(NO_BREAK) || key.ends_with(NO_BREAK) || value.starts_with(NO_BREAK) {
+        Some((
+            "this line has a no-break space (U+00A0) where a space should be",
+            "Replace it with an ordinary space.",
+        ))
+    } else if line.starts_with("```") {
+        Some((
+            "this line is a Markdown code fence",
+            "Remove it, and its pair.",
+        ))
+    } else if line.starts_with("//") || line.starts_with("/*") {
+        Some((
+            "this kind of comment is not allowed here",
+            "Remove it, or start it with `#` in YAML.",
+        ))
+    } else {
+        None
     }
 }
 

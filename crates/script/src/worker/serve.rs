@@ -58,7 +58,8 @@ fn supervise(events: &Receiver<Event>) -> ExitCode {
         match event {
             Ok(Event::Deadline(next)) => deadline = next,
             Ok(Event::Finished) | Err(RecvTimeoutError::Disconnected) => return ExitCode::SUCCESS,
-            Err(RecvTimeoutError::Timeout) => return ExitCode::from(EXIT_OUT_OF_TIME),
+            // The parent reads this code, and a caller cannot take a number out of an `ExitCode`.
+            Err(RecvTimeoutError::Timeout) => std::process::exit(EXIT_OUT_OF_TIME.into()),
         }
     }
 }

@@ -28,6 +28,38 @@ impl Parameters {
             .is_some_and(|schema| self.branches(schema).iter().any(says_so))
     }
 
+    /// JSON Schema counts `7.0` as an integer and some models write it so, but `/items/7.0` is
+    /// no API's path.
+    pub(super) fn drop_zero_fractions(&self, schema: &Value, value: &mut Value) {
+        match value {
+            Value::Number(number) => {
+                if let Some((whole, fraction)) = number.as_str().split_once('.')
+                    && fraction.bytes().all(|digit| digit == b'0')
+                    && self.types(schema).contains(&"integer")
+                    && let Ok(whole) = whole.parse()
+                {
+                    *number = whole;
+                }
+            }
+            Value::Array(items) => {
+                let branches = self.branches(schema);
+                if let Some(inner) = branches.iter().find_map(|branch| branch.get("items")) {
+                    items
+                        .iter_mut()
+                        .for_each(|item| self.drop_zero_fractions(inner, item));
+                }
+            }
+            Value::Object(fields) => {
+                for (name, inner) in self.properties(schema) {
+                    if let Some(field) = fields.get_mut(name) {
+                        self.drop_zero_fractions(inner, field);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
     fn types<'a>(&'a self, schema: &'a Value) -> Vec<&'a str> {
         let names = self
             .branches(schema)
