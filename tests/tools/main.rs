@@ -1,0 +1,20 @@
+//! The workspace's files and the tool pipeline, through the real binary.
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod arguments;
+mod auth;
+mod check;
+mod curl;
+mod dry_run;
+mod files;
+mod hooks;
+mod hosts;
+mod network;
+mod output;
+mod requests;
+mod responses;
+mod retries;
+mod runs;
+mod secrets;
+mod support;
+mod workspace;
