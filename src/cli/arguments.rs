@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::civil::Date;
 
+use super::test_arguments::{Compare, Test};
+
 /// Define, run and test LLM agents and their tools.
 #[derive(Parser)]
 #[command(
@@ -43,7 +45,7 @@ pub enum Command {
     },
     /// Print the JSON Schemas of the workspace's files, for editors
     Schema {
-        /// Default: all three, in one object
+        /// Default: all of them, in one object
         kind: Option<SchemaKind>,
     },
     #[command(flatten)]
@@ -58,12 +60,19 @@ pub enum InWorkspace {
     TestTool(TestTool),
     /// Run an agent on a message, or chat with it
     TestChat(TestChat),
+    /// Run the cases under tests/, live or from their recordings
+    Test(Test),
+    /// Run the same cases on two agents, presets or prompts
+    Compare(Compare),
     /// Show the trace of a run
     Inspect {
         debug_id: String,
         /// Show long values whole, and response headers
         #[arg(short, long)]
         verbose: bool,
+        /// Turn the run into a test case, with its recording, in tests/NAME.yaml
+        #[arg(long, value_name = "NAME")]
+        save_test: Option<Option<String>>,
     },
     /// List stored runs, the newest first
     Runs(Runs),
@@ -110,6 +119,9 @@ pub enum SchemaKind {
     Tool,
     /// An agent file's front matter
     Agent,
+    /// A file under tests/
+    #[value(alias = "tests")]
+    Test,
 }
 
 #[derive(Args)]

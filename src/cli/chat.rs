@@ -65,6 +65,7 @@ async fn converse(desk: &Desk, key: &str, options: &RunOptions) -> Result<Shown>
     };
     let mut editor = editor(has_person).map_err(unreadable)?;
     let (mut history, mut outcome) = (Vec::new(), Outcome::Success);
+    let mut options = options.clone();
     loop {
         if stopped.is_cancelled() {
             return Err(interrupted());
@@ -82,7 +83,7 @@ async fn converse(desk: &Desk, key: &str, options: &RunOptions) -> Result<Shown>
         match line.trim() {
             "" => {}
             "/exit" | "/quit" => break,
-            "/new" => history.clear(),
+            "/new" => (history, options.previous) = (Vec::new(), None),
             message => match exchange(desk, key, message, history.clone(), options.clone()).await {
                 Ok(AgentRun { finished, .. }) => {
                     let run = finished.run;
@@ -92,7 +93,7 @@ async fn converse(desk: &Desk, key: &str, options: &RunOptions) -> Result<Shown>
                     }
                     // A model that forgot what its tools did before a failure might do it twice.
                     if run.run_status == Status::Success || !run.tool_calls.is_empty() {
-                        history = run.history;
+                        (history, options.previous) = (run.history, Some(run.debug_id));
                     }
                 }
                 Err(error) => {

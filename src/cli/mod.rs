@@ -4,6 +4,7 @@ mod approvals;
 mod arguments;
 mod chat;
 mod check;
+mod compare;
 mod demo;
 mod init;
 mod input;
@@ -12,6 +13,8 @@ mod lists;
 mod live;
 mod output;
 mod style;
+mod test;
+mod test_arguments;
 mod tool;
 mod tool_view;
 mod usage;
@@ -39,7 +42,11 @@ pub fn main() -> ExitCode {
     };
     let is_server = matches!(cli.command, Command::InWorkspace(InWorkspace::Mcp(_)));
     let json = cli.json && !is_server;
-    let mut builder = match is_server {
+    let is_suite = matches!(
+        cli.command,
+        Command::InWorkspace(InWorkspace::Test(_) | InWorkspace::Compare(_))
+    );
+    let mut builder = match is_server || is_suite {
         true => tokio::runtime::Builder::new_multi_thread(),
         false => tokio::runtime::Builder::new_current_thread(),
     };
@@ -83,7 +90,11 @@ impl Desk {
 
 impl From<RunFlags> for RunOptions {
     fn from(RunFlags { dry_run, user }: RunFlags) -> Self {
-        Self { user, dry_run }
+        Self {
+            user,
+            dry_run,
+            previous: None,
+        }
     }
 }
 
@@ -127,7 +138,16 @@ async fn run(cli: Cli) -> Result<Shown> {
         InWorkspace::TestTool(test) => tool::test(desk, test).await,
         InWorkspace::Call { name, args } => tool::call_workbench(desk, &name, &args).await,
         InWorkspace::TestChat(chat) => chat::run(desk, chat).await,
-        InWorkspace::Inspect { debug_id, verbose } => inspect::run(desk, &debug_id, verbose),
+        InWorkspace::Test(options) => test::run(desk, &options).await,
+        InWorkspace::Compare(sides) => compare::run(desk, sides).await,
+        InWorkspace::Inspect {
+            debug_id,
+            save_test: Some(name),
+            ..
+        } => test::save(desk, &debug_id, name.as_deref()).await,
+        InWorkspace::Inspect {
+            debug_id, verbose, ..
+        } => inspect::run(desk, &debug_id, verbose),
         InWorkspace::Runs(filter) => lists::runs(desk, filter).await,
         InWorkspace::Tools { command } => lists::tools(desk, command).await,
         InWorkspace::Roles(search) => lists::roles(desk, search).await,
@@ -157,15 +177,21 @@ fn find_root(start: &Path) -> Result<PathBuf> {
 }
 
 fn schema(kind: Option<SchemaKind>) -> Shown {
-    let [settings, tool, agent] =
-        [FileKind::Settings, FileKind::Tool, FileKind::Agent].map(FileKind::schema);
+    let [settings, tool, agent, test] = [
+        FileKind::Settings,
+        FileKind::Tool,
+        FileKind::Agent,
+        FileKind::Test,
+    ]
+    .map(FileKind::schema);
     Shown::json(Reply {
         outcome: toolmill_workbench::Outcome::Success,
         body: match kind {
             Some(SchemaKind::Settings) => settings.clone(),
             Some(SchemaKind::Tool) => tool.clone(),
             Some(SchemaKind::Agent) => agent.clone(),
-            None => json!({"settings": settings, "tool": tool, "agent": agent}),
+            Some(SchemaKind::Test) => test.clone(),
+            None => json!({"settings": settings, "tool": tool, "agent": agent, "test": test}),
         },
     })
 }

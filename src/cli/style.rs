@@ -82,6 +82,7 @@ pub fn cost(usd: Option<f64>) -> String {
     match usd {
         None => "no price".to_owned(),
         Some(usd) if usd >= 1.0 || usd == 0.0 => format!("${usd:.2}"),
+        Some(usd) if usd < 0.000_001 => format!("${usd}"),
         Some(usd) => format!("${usd:.6}"),
     }
 }

@@ -37,11 +37,11 @@ fn its_copy_stays_as_a_sound_workspace_with_the_trace() {
     let reply = project.json(0, &["demo", "--base-url", &model.url, "--model", "x"]);
     assert_eq!(
         column(&reply["steps"], "status"),
-        json!(["success", "success", "success"])
+        json!(["success", "success", "success", "success"])
     );
     let (root, id) = (
         reply["workspace"].as_str().unwrap(),
-        reply["steps"][2]["debugId"].as_str().unwrap(),
+        reply["steps"][3]["debugId"].as_str().unwrap(),
     );
     assert_eq!(
         project.json(0, &["-C", root, "inspect", id])["answer"],
@@ -76,7 +76,7 @@ fn without_its_model_it_says_why_and_how_to_go_on() {
         &shown.stderr,
         &["The model gave no answer", why, "--base-url"],
     );
-    assert!(project.json(1, &["demo"])["steps"][2]["answer"].is_null());
+    assert!(project.json(1, &["demo"])["steps"][3]["answer"].is_null());
 }
 
 #[test]

@@ -30,13 +30,12 @@ use toolmill_trace::Tracer;
 use toolmill_transport::Transport;
 
 pub use settings::Settings;
+pub use toolmill_provider::DEFAULT_LOCAL_MODEL as DEFAULT_MODEL;
 
 use crate::cache::Entry;
 use crate::engine::Engine;
 use crate::reply::Question;
 use crate::source::Source;
-
-pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-1.7B-Instruct";
 
 type Result<T, E = ModelError> = std::result::Result<T, E>;
 

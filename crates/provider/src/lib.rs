@@ -19,3 +19,6 @@ pub use endpoint::Endpoint;
 pub use format::Format;
 pub use request::{Listener, ModelError, ModelReply, ModelRequest, Sampling, ToolSpec};
 pub use toolbox::tool_warnings;
+
+/// Here, since a build without the embedded model still replays its recordings.
+pub const DEFAULT_LOCAL_MODEL: &str = "HuggingFaceTB/SmolLM2-1.7B-Instruct";

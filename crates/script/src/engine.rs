@@ -81,6 +81,7 @@ impl Engine {
                 message = worker.receive() => match message {
                     Some((Report::Call { id, kind }, arguments)) => calls.add(id, kind, arguments)?,
                     Some((Report::Log(line), _)) => host.log(line),
+                    Some((Report::Draw(source), value)) => host.draw(source, json::parse(&value)?),
                     Some((report, payload)) => return self.finish(worker, report, &payload),
                     None => return Err(worker.cause_of_death(limits).await),
                 },
@@ -110,7 +111,7 @@ impl Engine {
             Report::Done if payload.is_empty() => Ok(None),
             Report::Done => json::parse(payload).map(Some),
             Report::Failed(error) => Err(error),
-            Report::Call { .. } | Report::Log(_) => {
+            Report::Call { .. } | Report::Log(_) | Report::Draw(_) => {
                 Err(ScriptError::Worker("answered out of turn".to_owned()))
             }
         };

@@ -25,6 +25,9 @@ pub trait Host: Send + Sync {
     /// `Err` rejects the hook's promise with an `Error` of that message.
     fn call<'a>(&'a self, request: HostCall) -> BoxFuture<'a, Result<Value, String>>;
     fn log(&self, line: String);
+    /// The hook read `value` from `source`: `clock`, `random` or `uuid`. Given back as lists under
+    /// `draws` in [`Hook::context`], such values are read again in place of new ones.
+    fn draw(&self, _source: String, _value: Value) {}
 }
 
 /// `options` and `args` are always objects: empty ones when the hook gave none.

@@ -80,8 +80,8 @@ async fn workspace_tool(
     dry_run: bool,
 ) -> Result<CallToolResult> {
     let options = RunOptions {
-        user: None,
         dry_run,
+        ..RunOptions::default()
     };
     let mut run = session
         .test_tool(name, Some(args), options)

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use rusqlite::params;
 use serde::Serialize;
-use toolmill_trace::{Run, RunKind, Status};
+use toolmill_trace::{Clip, Run, RunKind, Status, pack, unpack};
 
 use crate::columns::{Count, Json, Time, Word};
 use crate::{Result, Transaction};
@@ -39,7 +39,7 @@ pub struct RunFilter<'a> {
 impl Transaction<'_> {
     pub fn add_run(&self, run: &Run) -> Result<()> {
         self.execute(
-            "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
                 run.debug_id,
                 Time(run.created_at),
@@ -53,6 +53,7 @@ impl Transaction<'_> {
                 run.cost,
                 run.duration_ms,
                 Json(run),
+                Json(pack(&run.tape)),
             ],
         )?;
         Ok(())
@@ -62,6 +63,13 @@ impl Transaction<'_> {
         let sql = "SELECT trace FROM runs WHERE id = ?";
         let mut found = self.rows(sql, [debug_id], |row| Ok(row.get::<_, Json<_>>(0)?.0))?;
         Ok(found.pop())
+    }
+
+    /// What the run read from outside, which [`Self::run`] leaves out.
+    pub fn tape(&self, debug_id: &str) -> Result<Vec<Clip>> {
+        let sql = "SELECT tape FROM runs WHERE id = ?";
+        let mut found = self.rows(sql, [debug_id], |row| Ok(row.get::<_, Json<_>>(0)?.0))?;
+        Ok(found.pop().and_then(unpack).unwrap_or_default())
     }
 
     /// The newest first.

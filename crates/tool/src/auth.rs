@@ -7,6 +7,7 @@ use toolmill_workspace::{Auth, Service};
 use crate::draft::Draft;
 use crate::marks::Pair;
 use crate::oauth::{Grant, Token};
+use crate::taping::STAND_IN;
 use crate::{Context, Fault, Scope};
 
 /// Sets `Authorization`, unless the request has its own. Gives the OAuth2 token, if one was used.
@@ -50,6 +51,12 @@ pub(crate) async fn authorize(
                 &scope.marks.pair(encoded, &variable("BASIC")),
             );
             draft.basic = Some(both.marked);
+        }
+        Auth::OAuth2(_) if scope.is_answered => {
+            let token = scope
+                .marks
+                .pair(STAND_IN.to_owned(), &variable("ACCESS_TOKEN"));
+            set(draft, "Bearer", &token);
         }
         Auth::OAuth2(settings) => {
             let grant = Grant::new(service, settings, scope).map_err(Fault::Input)?;

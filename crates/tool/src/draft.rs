@@ -166,7 +166,7 @@ impl Draft {
         Ok(())
     }
 
-    fn full_address(&self) -> Address {
+    pub(crate) fn full_address(&self) -> Address {
         let mut text = self.address.text.clone();
         append_query(&mut text.real, &url_encoded(&pairs(&self.query.real)));
         append_query(&mut text.marked, &url_encoded(&pairs(&self.query.marked)));

@@ -1,20 +1,25 @@
-//! Sends a finished request, or stubs it in a dry run, and tells the trace.
+//! Answers a finished request, from a mock, a stub, a recording or the network, and tells the trace.
 
 use std::time::{Duration, Instant};
 
 use http::{HeaderMap, Method};
 use serde_json::{Map, Value, json};
-use toolmill_trace::{Event, Exchange, REDACTED, Redactor, ShownResponse, Stage, elapsed_ms};
-use toolmill_transport::{Effect, Error, Purpose, Retries, Rules, Timeout, decode_body};
-use toolmill_workspace::{Service, Stub};
+use toolmill_trace::{
+    Clip, Event, Exchange, REDACTED, Redactor, ShownResponse, Stage, Track, elapsed_ms,
+};
+use toolmill_transport::{Effect, Error, Purpose, Request, Retries, Rules, Timeout, decode_body};
+use toolmill_workspace::{Service, Stub, Tool};
 
 use crate::draft::Draft;
+use crate::taping::{played_response, request_key, taped_response};
 use crate::{Call, Fault, Scope, curl, dry_run_stub};
 
 /// How a request is to be sent. What is `None` is left to its service, then to the limits.
 pub(crate) struct Sending<'a> {
     pub stage: Stage,
     pub from_hook: bool,
+    /// `None` for an agent's handler.
+    pub tool: Option<&'a Tool>,
     pub service: Option<&'a Service>,
     pub effect: Effect,
     pub idempotent: bool,
@@ -60,6 +65,7 @@ impl Sending<'_> {
             shown.method,
             toolmill_trace::excerpt(&tracer.redactor().redacted(&shown.url), 300)
         );
+        let key = request_key(self.service, draft, &shown, scope);
         let opened = Exchange {
             stage: self.stage,
             from_hook: self.from_hook,
@@ -71,44 +77,23 @@ impl Sending<'_> {
         };
         let exchange = tracer.start_request(call.index, opened);
         let (started, mut notes) = (Instant::now(), Vec::new());
-        let outcome = match transport
-            .send(&request, &self.rules(call), tracer.redactor(), &mut notes)
-            .await
-        {
-            Ok(response) => {
-                if transport.is_dry_run() && !Effect::ByMethod.is_read(&request.method) {
-                    notes
-                        .push("sent in a dry run, because the tool says `effect: read`".to_owned());
-                }
-                let body = decode_body(&response.headers, &response.body);
-                notes.extend(body.note);
-                protect_cookies(&response.headers, tracer.redactor());
-                Ok(ShownResponse {
-                    status: response.status.as_u16(),
-                    headers: header_map(&response.headers),
-                    body: body.value,
-                    stubbed: false,
-                })
-            }
-            Err(Error::HeldBack) => Ok(self.stubbed(&mut notes)),
-            Err(error) => {
-                let mut message = error.to_string();
-                // It names the origin, which a secret may have supplied.
-                if origin_is_secret(draft, scope) {
-                    message =
-                        message.replace(&request.url.origin().ascii_serialization(), REDACTED);
-                }
-                // Whoever reads this, a model included, might otherwise just write again.
-                let may_have_arrived = matches!(
-                    error,
-                    Error::Timeout { .. } | Error::TooLarge { .. } | Error::Redirect(_)
-                );
-                if may_have_arrived && !self.effect.is_read(&request.method) {
-                    message.push_str(" The request may have taken effect.");
-                }
-                Err(message)
-            }
+        let rules = self.rules(call);
+        let mocked = self.tool.filter(|_| !self.from_hook);
+        let mock = mocked.and_then(|tool| tracer.rig()?.next_mock(&tool.name));
+        let outcome = if let Some(mock) = &mock {
+            notes.push("not sent: the response is the test's mock".to_owned());
+            played_response(mock)
+        } else if transport.holds_back(&request, &rules) {
+            Ok(self.stubbed(&mut notes))
+        } else if let Some(played) = tracer.play(Track::Http, &key) {
+            notes.push("not sent: the response is from the test's recording".to_owned());
+            played.and_then(|it| played_response(&it))
+        } else {
+            let hides_origin = origin_is_secret(draft, scope);
+            self.send_live(&request, hides_origin, call, &mut notes)
+                .await
         };
+        tracer.tape([self.clip(key, &outcome, mock.is_some(), &request.method, call)]);
         let mut response = outcome.as_ref().ok().cloned();
         if let Some(cookies) = response
             .as_mut()
@@ -128,6 +113,69 @@ impl Sending<'_> {
             response: outcome.map_err(Fault::Failed)?,
             asked,
         })
+    }
+
+    async fn send_live(
+        &self,
+        request: &Request,
+        hides_origin: bool,
+        call: Call<'_>,
+        notes: &mut Vec<String>,
+    ) -> Result<ShownResponse, String> {
+        let (redactor, transport) = (call.context.tracer.redactor(), call.context.transport);
+        let sent = transport
+            .send(request, &self.rules(call), redactor, notes)
+            .await;
+        let response = sent.map_err(|error| {
+            let mut message = error.to_string();
+            if hides_origin {
+                message = message.replace(&request.url.origin().ascii_serialization(), REDACTED);
+            }
+            // Whoever reads this, a model included, might otherwise just write again.
+            let may_have_arrived = matches!(
+                error,
+                Error::Timeout { .. } | Error::TooLarge { .. } | Error::Redirect(_)
+            );
+            if may_have_arrived && !self.effect.is_read(&request.method) {
+                message.push_str(" The request may have taken effect.");
+            }
+            message
+        })?;
+        if transport.is_dry_run() && !Effect::ByMethod.is_read(&request.method) {
+            notes.push("sent in a dry run, because the tool says `effect: read`".to_owned());
+        }
+        let body = decode_body(&response.headers, &response.body);
+        notes.extend(body.note);
+        protect_cookies(&response.headers, redactor);
+        Ok(ShownResponse {
+            status: response.status.as_u16(),
+            headers: header_map(&response.headers),
+            body: body.value,
+            stubbed: false,
+        })
+    }
+
+    fn clip(
+        &self,
+        key: Value,
+        outcome: &Result<ShownResponse, String>,
+        is_mock: bool,
+        method: &Method,
+        call: Call<'_>,
+    ) -> Clip {
+        let reads_headers = |tool: &Tool| tool.hooks().any(|hook| hook.body.contains("headers"));
+        let mut response = taped_response(outcome, self.tool.is_none_or(reads_headers));
+        if is_mock {
+            response["stubbed"] = true.into();
+        }
+        let by = self.tool.map(|tool| {
+            let args = call.context.tracer.args_of(call.index);
+            json!({"tool": tool.name, "args": args, "read": self.effect.is_read(method)})
+        });
+        Clip {
+            by: by.unwrap_or_default(),
+            ..Clip::new(Track::Http, key, response)
+        }
     }
 
     fn rules(&self, call: Call<'_>) -> Rules {
@@ -171,6 +219,7 @@ impl Sending<'_> {
     }
 }
 
+/// Errors name the origin, which a secret may have supplied.
 fn origin_is_secret(draft: &Draft, scope: &Scope<'_>) -> bool {
     let origin: String = draft.address.text.marked.split('/').take(3).collect();
     scope.marks.is_in(&origin)

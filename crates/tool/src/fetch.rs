@@ -57,11 +57,13 @@ impl Hooks<'_> {
             None => None,
         };
         let service = service.as_deref();
-        let mut scope = Scope::new(context.workspace, context.user, context.tracer.redactor());
+        let mut scope = Scope::of_request(context, false);
         scope.look_up(service.iter().flat_map(|service| &service.references))?;
+        context.tracer.tape(scope.variable_clips(service, None));
         let sending = Sending {
             stage: self.stage,
             from_hook: true,
+            tool: self.tool,
             service,
             effect: self.effect(),
             idempotent: false,

@@ -1,10 +1,12 @@
 //! Runs JavaScript hooks, and answers what they ask of `ctx`.
 
+use std::sync::{Mutex, PoisonError};
+
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value, json};
 use toolmill_script::{Host, HostCall, ScriptError};
-use toolmill_trace::{Event, Stage};
+use toolmill_trace::{Clip, Event, Stage, Track};
 use toolmill_workspace::{Hook, Tool};
 
 use crate::Call;
@@ -32,7 +34,7 @@ impl Hooks<'_> {
             .secrets
             .iter()
             .map(|secret| (secret.variable.as_str(), secret.value.as_str()));
-        let data = Map::from_iter([
+        let mut data = Map::from_iter([
             ("vars".to_owned(), Value::Object(settings.vars().clone())),
             ("user".to_owned(), json!({"id": context.user})),
             ("dryRun".to_owned(), context.transport.is_dry_run().into()),
@@ -44,30 +46,65 @@ impl Hooks<'_> {
             .copied()
             .zip(values.iter().copied())
             .collect();
+        let input = inputs
+            .iter()
+            .find(|(name, _)| matches!(*name, "args" | "input"));
+        let key = json!({"tool": self.tool.map(|tool| &tool.name), "hook": name, "input": input.map(|it| it.1)});
+        data.extend(
+            (context.tracer.recall(Track::Chance, &key)).map(|draws| ("draws".to_owned(), draws)),
+        );
         let script = toolmill_script::Hook {
             body: &hook.body,
             inputs: &inputs,
             context: &data,
         };
-        context
+        let host = Running {
+            hooks: self,
+            draws: Mutex::default(),
+        };
+        let outcome = context
             .engine
-            .hook(script, self, settings.limits.script)
-            .await
-            .map_err(|error| match error {
-                ScriptError::Failed { message, line } => {
-                    format!("`{name}` failed at {}: {message}", hook.place(line))
-                }
-                other => format!("`{name}` failed at {}: {other}.", hook.place(None)),
-            })
+            .hook(script, &host, settings.limits.script)
+            .await;
+        let draws = host
+            .draws
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner);
+        // `sign` makes only headers, which no recording holds.
+        if !draws.is_empty() && name != "sign" {
+            context
+                .tracer
+                .tape([Clip::new(Track::Chance, key, draws.into())]);
+        }
+        outcome.map_err(|error| match error {
+            ScriptError::Failed { message, line } => {
+                format!("`{name}` failed at {}: {message}", hook.place(line))
+            }
+            other => format!("`{name}` failed at {}: {other}.", hook.place(None)),
+        })
     }
 }
 
-impl Host for Hooks<'_> {
+/// One hook while it runs.
+struct Running<'a> {
+    hooks: &'a Hooks<'a>,
+    /// By source, what it has read of the clock and of chance.
+    draws: Mutex<Map<String, Value>>,
+}
+
+impl Host for Running<'_> {
+    fn draw(&self, source: String, value: Value) {
+        let mut draws = self.draws.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Value::Array(values) = draws.entry(source).or_insert_with(|| json!([])) {
+            values.push(value);
+        }
+    }
+
     fn call<'a>(&'a self, request: HostCall) -> BoxFuture<'a, Result<Value, String>> {
-        let reach = self.call.reach;
+        let reach = self.hooks.call.reach;
         match request {
             HostCall::Fetch { target, options } => {
-                async move { self.fetch(&target, &options).await }.boxed()
+                async move { self.hooks.fetch(&target, &options).await }.boxed()
             }
             HostCall::Tool { name, args } => reach.tool(name, args),
             HostCall::Ask { text, options } => reach.ask(text, options),
@@ -76,8 +113,9 @@ impl Host for Hooks<'_> {
     }
 
     fn log(&self, line: String) {
-        self.call.context.tracer.emit(Event::Log {
-            call: self.call.index,
+        let call = self.hooks.call;
+        call.context.tracer.emit(Event::Log {
+            call: call.index,
             line,
         });
     }

@@ -15,6 +15,7 @@ mod marks;
 mod oauth;
 mod pipeline;
 mod scope;
+mod taping;
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;

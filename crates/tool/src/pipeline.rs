@@ -171,7 +171,11 @@ impl Call<'_> {
 impl<'a> Call<'a> {
     fn placeholders(self, tool: &Tool) -> Result<(Scope<'a>, Option<Arc<Service>>), Halt> {
         let context = self.context;
-        let mut scope = Scope::new(context.workspace, context.user, context.tracer.redactor());
+        let is_mocked = context
+            .tracer
+            .rig()
+            .is_some_and(|rig| rig.is_mocked(&tool.name));
+        let mut scope = Scope::of_request(context, is_mocked);
         if tool.request.is_none() && tool.secrets.is_empty() {
             return Ok((scope, None));
         }
@@ -199,6 +203,7 @@ impl<'a> Call<'a> {
             );
             scope.look_up(references())?;
             scope.look_up_for_hooks(&tool.secrets)?;
+            (context.tracer).tape(scope.variable_clips(service.as_deref(), tool.request.as_ref()));
             Ok(service)
         };
         let service = look_up().map_err(Fault::Input);
@@ -273,6 +278,7 @@ impl ApiCall<'_> {
         Sending {
             stage: Stage::ApiCall,
             from_hook: false,
+            tool: Some(self.tool),
             service: self.service,
             effect: match self.tool.effect {
                 Some(DeclaredEffect::Read) => Effect::Read,

@@ -2,14 +2,19 @@
 
 use serde_json::{Map, Value, json};
 use toolmill_script::{Expression, Part, Reference, Template};
-use toolmill_trace::{Redactor, plain_text};
-use toolmill_workspace::{Templated, Tool, Workspace, did_you_mean};
+use toolmill_trace::{Clip, REDACTED, Redactor, Tracer, Track, plain_text};
+use toolmill_workspace::{
+    RequestTemplate, Service, Templated, Tool, Workspace, built_in_key_names, did_you_mean,
+};
 
+use crate::Context;
 use crate::marks::{Marks, Pair, Secret};
+use crate::taping::{STAND_IN, shaping_reads};
 
-/// Makes the secrets that tm.yaml names known to `redactor`, since one API may echo another's.
+/// Makes the secrets of tm.yaml and of the built-in providers known to `redactor`, since one API may echo another's.
 pub fn protect_settings(workspace: &Workspace, redactor: &Redactor) {
     protect(workspace, redactor, workspace.settings().secret_names());
+    protect(workspace, redactor, built_in_key_names());
 }
 
 /// Makes a tool's secrets known to `redactor`, before anything about its call is shown.
@@ -38,6 +43,10 @@ pub struct Scope<'a> {
     pub(crate) marks: Marks,
     /// The secrets that hooks were given, and may have put into the arguments.
     pub(crate) with_hooks: Vec<Secret>,
+    /// Present in a replay, whose variables are the recorded ones.
+    replay: Option<&'a Tracer>,
+    /// Whether a replay or a mock answers the request, which then needs no credentials.
+    pub(crate) is_answered: bool,
 }
 
 impl<'a> Scope<'a> {
@@ -57,7 +66,45 @@ impl<'a> Scope<'a> {
                 .collect(),
             marks: Marks::new(),
             with_hooks: Vec::new(),
+            replay: None,
+            is_answered: false,
         }
+    }
+
+    /// For a request of a tool or of a hook.
+    pub(crate) fn of_request(context: Context<'a>, is_mocked: bool) -> Self {
+        let replay = Some(context.tracer).filter(|tracer| tracer.is_replay());
+        Self {
+            replay,
+            is_answered: is_mocked || replay.is_some(),
+            ..Self::new(context.workspace, context.user, context.tracer.redactor())
+        }
+    }
+
+    /// The variables that were looked up and that a replay needs, a secret only as being set.
+    pub(crate) fn variable_clips(
+        &self,
+        service: Option<&Service>,
+        request: Option<&RequestTemplate>,
+    ) -> Vec<Clip> {
+        let clip = |read: &Reference| {
+            let name = read
+                .name
+                .as_ref()
+                .filter(|_| matches!(read.root.as_str(), "env" | "secrets"))?;
+            let value = self.values[&read.root].get(name)?;
+            let is_secret = self.values["secrets"].get(name).is_some();
+            let value = if is_secret {
+                REDACTED.into()
+            } else {
+                value.clone()
+            };
+            Some(Clip::new(Track::Variable, json!(name), value))
+        };
+        shaping_reads(service, request)
+            .into_iter()
+            .filter_map(clip)
+            .collect()
     }
 
     /// Reads the variables that `references` name. The error names each one that is missing.
@@ -74,7 +121,7 @@ impl<'a> Scope<'a> {
         {
             let Some(name) = name else { continue };
             let objection = match root.as_str() {
-                "env" | "secrets" => self.read_variable(root, name).err(),
+                "env" | "secrets" => self.read_variable(root, name, *optional).err(),
                 "vars" => self.find_var(name).err(),
                 _ => None,
             };
@@ -87,11 +134,21 @@ impl<'a> Scope<'a> {
         }
     }
 
-    fn read_variable(&mut self, root: &str, name: &str) -> Result<String, String> {
+    fn read_variable(&mut self, root: &str, name: &str, optional: bool) -> Result<String, String> {
         let variables = self.workspace.variables();
         let unset = || format!("The variable {name} is not set. {}", variables.advice(name));
-        let value = variables.get(name).ok_or_else(unset)?;
-        if root == "secrets" {
+        let found = match self.replay {
+            Some(tracer) => (tracer.recall(Track::Variable, &name.into()))
+                .map(|it| plain_text(&it).into_owned()),
+            None => variables.get(name),
+        };
+        let was_secret = self.replay.is_some() && found.as_deref() == Some(REDACTED);
+        let value = match found {
+            Some(value) if !was_secret => value,
+            _ if was_secret || (self.is_answered && !optional) => STAND_IN.to_owned(),
+            _ => return Err(unset()),
+        };
+        if root == "secrets" || was_secret {
             self.redactor.add(&value);
         }
         self.values[root][name] = value.as_str().into();
@@ -112,7 +169,7 @@ impl<'a> Scope<'a> {
     pub(crate) fn look_up_for_hooks(&mut self, names: &[String]) -> Result<(), String> {
         let mut missing = Vec::new();
         for name in names {
-            match self.read_variable("secrets", name) {
+            match self.read_variable("secrets", name, false) {
                 Ok(value) => self.with_hooks.push(Secret {
                     variable: name.clone(),
                     value,
@@ -207,7 +264,8 @@ impl<'a> Scope<'a> {
                 let advice = match self.absent_argument(expression) {
                     Some(name) => format!("Pass the argument `{name}`, or give it a default."),
                     None if reads_user => {
-                        "Name the user (--user, or userId), or use `default`.".to_owned()
+                        "Name the user (--user, or userId), or use `default(\"guest\", true)`."
+                            .to_owned()
                     }
                     None => "Supply it, or give it a `default`.".to_owned(),
                 };

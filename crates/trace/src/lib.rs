@@ -4,19 +4,23 @@
 //! folds them into the [`Run`] that is stored.
 
 mod event;
+mod mask;
 mod message;
 mod record;
 mod redact;
+mod tape;
 mod tracer;
 mod usage;
 
 pub use event::{Event, HANDLER};
+pub use mask::{MASK, mask};
 pub use message::{CallRequest, Message, Native, Role, Stop};
 pub use record::{
     Exchange, Failure, NestedRun, Run, RunKind, ShownRequest, ShownResponse, Stage, StageRecord,
     Status, ToolCall, Turn,
 };
 pub use redact::{REDACTED, Redactor};
+pub use tape::{Clip, Rig, Track, pack, unpack, without_origins};
 pub use tracer::{Observer, Tracer};
 pub use usage::{Usage, add_costs, estimate_tokens};
 

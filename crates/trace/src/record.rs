@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{CallRequest, Message, Stop, Usage};
+use crate::{CallRequest, Clip, Message, Stop, Usage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -65,6 +65,9 @@ pub struct Run {
     /// The run that started this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent_id: Option<String>,
+    /// The run whose conversation this one continues.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous_id: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nested_runs: Vec<NestedRun>,
     /// Nested runs included.
@@ -73,6 +76,9 @@ pub struct Run {
     pub cost: Option<f64>,
     pub error: Option<String>,
     pub duration_ms: f64,
+    /// Nested runs included. It is stored beside the trace, which it mostly repeats.
+    #[serde(skip)]
+    pub tape: Vec<Clip>,
 }
 
 impl Run {
@@ -94,6 +100,8 @@ impl Run {
             tool_calls: Vec::new(),
             handler: None,
             parent_id: None,
+            previous_id: None,
+            tape: Vec::new(),
             nested_runs: Vec::new(),
             usage: Usage::default(),
             cost: Some(0.0),

@@ -4,8 +4,8 @@ use std::time::Instant;
 use serde_json::Value;
 
 use crate::{
-    CallRequest, Event, Exchange, HANDLER, Redactor, Run, Stage, Status, ToolCall, add_costs,
-    elapsed_ms,
+    CallRequest, Clip, Event, Exchange, HANDLER, Redactor, Rig, Run, Stage, Status, ToolCall,
+    Track, add_costs, elapsed_ms,
 };
 
 /// A live reader of a run's events.
@@ -17,6 +17,7 @@ pub struct Tracer {
     started: Instant,
     redactor: Arc<Redactor>,
     observer: Option<Observer>,
+    rig: Option<Arc<Rig>>,
 }
 
 impl Tracer {
@@ -26,7 +27,49 @@ impl Tracer {
             started: Instant::now(),
             redactor: Arc::default(),
             observer,
+            rig: None,
         }
+    }
+
+    pub fn with_rig(self, rig: Option<Arc<Rig>>) -> Self {
+        Self { rig, ..self }
+    }
+
+    /// Present in a test.
+    pub fn rig(&self) -> Option<&Rig> {
+        self.rig.as_deref()
+    }
+
+    pub fn is_replay(&self) -> bool {
+        self.rig().is_some_and(Rig::is_replay)
+    }
+
+    /// Clips are redacted when the run ends, by which time all its secrets are known.
+    pub fn tape(&self, clips: impl IntoIterator<Item = Clip>) {
+        self.lock().tape.extend(clips);
+    }
+
+    /// In a replay, the recorded response. An error fails the test, whatever the run makes of it.
+    pub fn play(&self, track: Track, request: &Value) -> Option<Result<Value, String>> {
+        let rig = self.rig().filter(|rig| rig.is_replay())?;
+        Some(rig.play(track, self.redacted(request)))
+    }
+
+    /// As [`Self::play`], for what a recording may lack.
+    pub fn recall(&self, track: Track, request: &Value) -> Option<Value> {
+        let rig = self.rig().filter(|rig| rig.is_replay())?;
+        rig.recall(track, &self.redacted(request))
+    }
+
+    fn redacted(&self, value: &Value) -> Value {
+        let mut copy = value.clone();
+        self.redactor.json(&mut copy);
+        copy
+    }
+
+    /// The arguments of the tool call `call`, as the trace has them.
+    pub fn args_of(&self, call: usize) -> Value {
+        call_of(&mut self.lock(), call).args.clone()
     }
 
     /// A tracer for a run inside this one. They share their secrets and their observer, which is
@@ -107,6 +150,11 @@ impl Tracer {
         }
         for text in [&mut run.input, &mut run.answer, &mut run.error] {
             text.iter_mut().for_each(|text| self.redactor.text(text));
+        }
+        for clip in &mut run.tape {
+            for part in [&mut clip.by, &mut clip.request, &mut clip.response] {
+                self.redactor.json(part);
+            }
         }
         run
     }

@@ -8,6 +8,8 @@ use url::Url;
 pub enum Error {
     #[error("The request was held back, because this is a dry run.")]
     HeldBack,
+    #[error("The request was not sent, because this is a replay.")]
+    Offline,
     #[error("{origin} timed out after {limit:?}. Check the server, or raise `timeout`.")]
     Timeout { origin: String, limit: Duration },
     #[error("Could not connect to {origin}: {reason}. {}", connect_advice(.reason))]

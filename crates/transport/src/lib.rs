@@ -31,6 +31,7 @@ const USER_AGENT: &str = concat!("toolmill/", env!("CARGO_PKG_VERSION"));
 pub struct Transport {
     clients: Arc<Clients>,
     dry_run: bool,
+    offline: bool,
     loopback_without_proxy: bool,
 }
 
@@ -47,6 +48,16 @@ impl Transport {
             dry_run,
             ..self.clone()
         }
+    }
+
+    /// For a replay. Its requests are answered above this layer; this makes sure that none slips by.
+    pub fn with_offline(self, offline: bool) -> Self {
+        Self { offline, ..self }
+    }
+
+    /// Whether this is a dry run that would not send `request`.
+    pub fn holds_back(&self, request: &Request, rules: &Rules) -> bool {
+        self.dry_run && !rules.purpose.is_sent_in_dry_run(&request.method)
     }
 
     /// For a server that this process started, which no proxy could reach.
@@ -91,8 +102,11 @@ impl Transport {
         secrets: &Redactor,
         notes: &mut Vec<String>,
     ) -> Result<Incoming, Error> {
-        if self.dry_run && !rules.purpose.is_sent_in_dry_run(&request.method) {
+        if self.holds_back(request, rules) {
             return Err(Error::HeldBack);
+        }
+        if self.offline {
+            return Err(Error::Offline);
         }
         let clock = incoming::Clock::start(rules.timeout);
         let mut hop = request.clone();

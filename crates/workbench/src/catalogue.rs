@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use toolmill_workspace::Parameters;
 
 use crate::arguments::Arguments;
-use crate::{Error, Operation, Reply, Result, RunOptions, Session};
+use crate::{Error, Mode, Operation, Reply, Result, RunOptions, Session, TestOptions};
 
 /// What an agent's tool list puts before the name of a workbench tool.
 pub(crate) const PREFIX: &str = "tm__";
@@ -119,6 +119,7 @@ impl Session {
             let fields = match operation {
                 Operation::RunAgentTest => return self.call_run_agent_test(&args).await,
                 Operation::TestTool => return self.call_test_tool(&args).await,
+                Operation::RunTests => return self.call_run_tests(&args).await,
                 Operation::InspectAgentDebug => json!(self.inspect(args.required("debugId"))?),
                 Operation::GetAgent => self.get_agent(args.required("agentKey"))?,
                 Operation::AgentsSave => self.save_agent(&args)?,
@@ -145,16 +146,31 @@ impl Session {
         let options = RunOptions {
             user: args.id("userId"),
             dry_run: args.flag("dryRun"),
+            previous: None,
         };
         let (key, input) = (args.required("agentKey"), args.required("input"));
         let run = self.run_agent(key, input, Vec::new(), options).await?;
         Ok(run.reply())
     }
 
+    async fn call_run_tests(&self, args: &Arguments) -> Result<Reply> {
+        let options = TestOptions {
+            filter: args.word("filter").map(str::to_owned),
+            mode: match args.word("mode") {
+                Some("replay") => Mode::Replay,
+                Some("live") => Mode::Live,
+                Some("record") => Mode::Record,
+                _ => Mode::Auto,
+            },
+            ..TestOptions::default()
+        };
+        Ok(self.run_tests(options).await?.reply())
+    }
+
     async fn call_test_tool(&self, args: &Arguments) -> Result<Reply> {
         let options = RunOptions {
-            user: None,
             dry_run: args.flag("dryRun"),
+            ..RunOptions::default()
         };
         let given = args.get("args").and_then(Value::as_object).cloned();
         let run = self

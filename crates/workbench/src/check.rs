@@ -29,6 +29,7 @@ impl Session {
         let mut checked = self
             .workspace
             .check(&other_tools, |agent| self.examine(agent));
+        checked.problems.extend(self.read_cases()?.1);
         if let Err(error) = self.imported_prices() {
             let problem =
                 Problem::in_file("prices.json", "the prices are unusable", error.to_string());

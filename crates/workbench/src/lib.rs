@@ -18,6 +18,7 @@ mod reply;
 mod roles;
 mod run;
 mod session;
+mod testing;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -35,6 +36,7 @@ pub use prices::PRICE_CATALOGUE;
 pub use reply::{Error, Outcome, Reply, Result};
 pub use run::{AgentRun, Finished, Handle, RunOptions, ToolRun};
 pub use session::Session;
+pub use testing::{Mode, SuiteReport, TestOptions};
 pub use toolmill_agent::cut;
 pub use toolmill_store::Grouping;
 

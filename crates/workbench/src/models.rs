@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use toolmill_provider::{Endpoint, Format, Sampling};
+use toolmill_provider::{DEFAULT_LOCAL_MODEL, Endpoint, Format, Sampling};
 use toolmill_script::Template;
 use toolmill_store::{Definition, Transaction};
 use toolmill_tool::Scope;
@@ -16,11 +16,6 @@ use url::Url;
 use crate::{Error, Result, Session};
 
 pub(crate) const DEFAULT_PRESET: &str = "default";
-
-#[cfg(feature = "local-model")]
-const LOCAL_MODEL: &str = toolmill_local::DEFAULT_MODEL;
-#[cfg(not(feature = "local-model"))]
-const LOCAL_MODEL: &str = "local";
 
 #[derive(Clone)]
 pub(crate) struct Model {
@@ -169,7 +164,7 @@ impl Session {
             provider.kind,
         ) {
             (Some(name), _) => name.clone(),
-            (None, ProviderKind::Local) => LOCAL_MODEL.to_owned(),
+            (None, ProviderKind::Local) => DEFAULT_LOCAL_MODEL.to_owned(),
             (None, ProviderKind::Cli) => provider.name.clone(),
             (None, _) => {
                 return Err(Error::Refused(format!(

@@ -60,6 +60,8 @@ operations! {
     ListTools: Viewer, Anyone;
     TestTool: Member, Anyone;
     RunAgentTest: Admin, Anyone;
+    RunTests: Admin, Anyone;
+    WriteTestFiles: Admin, People;
     InspectAgentDebug: Admin, Anyone;
     GetAgent: Admin, Anyone;
     AgentsSave: Admin, Anyone;

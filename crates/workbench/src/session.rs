@@ -2,11 +2,12 @@ use std::sync::{Arc, OnceLock};
 
 use tokio_util::sync::CancellationToken;
 use toolmill_store::{Durability, Transaction};
-use toolmill_trace::Observer;
+use toolmill_trace::{Observer, Rig};
 use toolmill_workspace::Workspace;
 
 use crate::prices::Prices;
 use crate::run::Frame;
+use crate::testing::Variant;
 use crate::{Caller, Error, Result, Workbench};
 
 /// One caller's view of the files as they are now. Start a new one to see edits.
@@ -20,6 +21,10 @@ pub struct Session {
     pub(crate) imported_prices: Arc<OnceLock<Result<Prices, String>>>,
     /// The run from within which the operation is asked for.
     pub(crate) parent: Option<Arc<Frame>>,
+    /// What a test puts in the place of the outside.
+    pub(crate) rig: Option<Arc<Rig>>,
+    /// What a comparison changes about the agent that it runs, and not about those that that one runs.
+    pub(crate) variant: Option<Arc<Variant>>,
 }
 
 impl Workbench {
@@ -32,6 +37,8 @@ impl Workbench {
             cancel: CancellationToken::new(),
             imported_prices: Arc::default(),
             parent: None,
+            rig: None,
+            variant: None,
         };
         if let Some(key) = session.caller.agents().last() {
             let tools = match session.read(|store| session.profile(store, key)) {

@@ -64,6 +64,8 @@ async fn attempt(operation: Operation, it: &Session) -> (&'static [&'static str]
                 .await
                 .map(drop),
         ),
+        Operation::RunTests => (ADMINS, it.run_tests(Default::default()).await.map(drop)),
+        Operation::WriteTestFiles => (HUMAN_ADMINS, it.prune_test_files().map(drop)),
         Operation::InspectAgentDebug => (ADMINS, it.inspect("01").map(drop)),
         Operation::GetAgent => (ADMINS, call(it, "get_agent", other).await),
         Operation::AgentsSave => (

@@ -128,7 +128,7 @@ impl HookFiles<'_> {
 pub(crate) fn check_jq(reader: &mut Reader, pointer: &str, filter: &str) {
     if let Err(error) = toolmill_script::check_jq(filter) {
         let message = format!("this jq filter does not parse: {}", error.message);
-        let help = "Write a jq filter over the response body, such as `{id, total: .amount}`.";
+        let help = "Write a jq filter such as `{id, total: .amount}`.";
         report_inline(reader, pointer, filter, &error, message, help);
     }
 }

@@ -4,6 +4,7 @@
 //! one tool does not pay for the others.
 
 mod agent;
+mod cases;
 mod check;
 mod document;
 mod dotenv;
@@ -26,12 +27,15 @@ mod workspace;
 mod yaml;
 
 pub use agent::{Agent, ModelChoice, is_agent_key, matches_tool, split_front_matter};
+pub use cases::{Case, Expect, Names, Subject};
 pub use check::{Checked, Finding};
 pub use dotenv::Variables;
 pub use files::decode_text;
 pub use hook::Hook;
 pub use limits::Limits;
-pub use models::{Account, Budget, BudgetScope, Period, Preset, Price, Provider, ProviderKind};
+pub use models::{
+    Account, Budget, BudgetScope, Period, Preset, Price, Provider, ProviderKind, built_in_key_names,
+};
 pub use parameters::{OutputSchema, Parameters};
 pub use problem::{LoadError, Problem, Severity, did_you_mean};
 pub use request::{Body, RequestTemplate, Target};

@@ -116,6 +116,11 @@ struct AccountFile {
     config_dir: Option<String>,
 }
 
+/// The variables that hold the built-in providers' keys.
+pub fn built_in_key_names() -> impl Iterator<Item = &'static str> {
+    (BUILT_IN.iter()).filter_map(|(.., key)| key.strip_prefix("{{ secrets.")?.strip_suffix(" }}"))
+}
+
 pub(crate) fn built_in_providers() -> impl Iterator<Item = &'static str> {
     BUILT_IN.iter().map(|(name, ..)| *name)
 }

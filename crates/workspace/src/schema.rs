@@ -5,6 +5,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use crate::agent::AgentFile;
+use crate::cases::TestFile;
 use crate::settings::{FORMAT_VERSION, SettingsFile};
 use crate::tool::ToolFile;
 
@@ -15,6 +16,7 @@ pub enum FileKind {
     Tool,
     /// An agent file's front matter.
     Agent,
+    Test,
 }
 
 impl FileKind {
@@ -22,10 +24,12 @@ impl FileKind {
         static SETTINGS: LazyLock<Value> = LazyLock::new(settings_schema);
         static TOOL: LazyLock<Value> = LazyLock::new(|| generate::<ToolFile>("Toolmill tool"));
         static AGENT: LazyLock<Value> = LazyLock::new(|| generate::<AgentFile>("Toolmill agent"));
+        static TEST: LazyLock<Value> = LazyLock::new(|| generate::<TestFile>("Toolmill tests"));
         match self {
             Self::Settings => &SETTINGS,
             Self::Tool => &TOOL,
             Self::Agent => &AGENT,
+            Self::Test => &TEST,
         }
     }
 }

@@ -1,32 +1,19 @@
 //! `tm demo`: the real commands on a scratch copy of examples/billing.
 
 mod api;
+mod example;
 
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use serde_json::{Value, json};
-use toolmill_trace::Status;
-use toolmill_workbench::{AgentRun, Error, Reply, Result, RunOptions};
+use toolmill_trace::{Status, elapsed_ms};
+use toolmill_workbench::{AgentRun, Error, Mode, Outcome, Reply, Result, RunOptions, TestOptions};
 
 use super::arguments::Demo;
 use super::output::{Shown, print};
 use super::style::{BOLD, DIM, WARN, paint, safe};
-use super::{Desk, chat, init, interruption, tool};
-
-macro_rules! example {
-    ($($name:literal),+) => {
-        [$(($name, include_str!(concat!("../../../examples/billing/", $name)))),+]
-    };
-}
-
-const EXAMPLE: [(&str, &str); 6] = example![
-    "tm.yaml",
-    "agents/support_client.md",
-    "tools/classifyEmail.yaml",
-    "tools/getInvoice.yaml",
-    "tools/listOrders.yaml",
-    "tools/sendInvoice.yaml"
-];
+use super::{Desk, chat, init, input, interruption, test, tool};
 
 const QUESTION: &str = "Is invoice INV-2026-001 paid?";
 
@@ -43,7 +30,7 @@ pub async fn run(options: Demo, json: bool) -> Result<Shown> {
             "The example's API cannot listen on 127.0.0.1: {error}. Check that loopback is up."
         ))
     })?;
-    let root = copy_example(&address, &settings)?;
+    let root = copy_example(&address)?;
     let mut desk = Desk::new(&root, None, json);
     desk.bench = desk.bench.with_loopback_unproxied();
     let say = |text: &str| {
@@ -56,6 +43,7 @@ pub async fn run(options: Demo, json: bool) -> Result<Shown> {
         root.display()
     )));
     if options.serve {
+        choose_model(&root, &settings)?;
         say(&try_yourself(&root));
         interruption().cancelled().await;
         return Ok(Shown::text(Reply::success(json!({})), String::new()));
@@ -82,8 +70,8 @@ pub async fn run(options: Demo, json: bool) -> Result<Shown> {
                 name,
                 None,
                 RunOptions {
-                    user: None,
                     dry_run,
+                    ..RunOptions::default()
                 },
             )
             .await?;
@@ -93,8 +81,28 @@ pub async fn run(options: Demo, json: bool) -> Result<Shown> {
         }
         steps.push(run.reply(false).body);
     }
+    say(&step(
+        "3. Replay its recorded tests, offline",
+        "tm test --replay",
+    ));
+    let (started, replay) = (
+        Instant::now(),
+        TestOptions {
+            mode: Mode::Replay,
+            ..TestOptions::default()
+        },
+    );
+    let report = desk.session()?.run_tests(replay).await?;
+    say(&test::render(&report, elapsed_ms(started)));
+    steps.push(report.reply().body);
+    if report.outcome() != Outcome::Success {
+        return Err(Error::Failed("The example's tests failed. Look for variables such as TM_AGENT_ID that change what they may do.".to_owned()));
+    }
+
+    // Only now, since the recordings are those of the default model.
+    choose_model(&root, &settings)?;
     let command = format!("tm test-chat support_client \"{QUESTION}\"");
-    say(&step("3. Let a model answer with those tools", &command));
+    say(&step("4. Let a model answer with those tools", &command));
     let run = chat::exchange(
         &desk,
         "support_client",
@@ -143,7 +151,7 @@ fn ending(root: &Path, chat: &AgentRun, steps: &[Value]) -> Shown {
 
 fn try_yourself(root: &Path) -> String {
     safe(&format!(
-        "It runs until Ctrl-C. In another terminal:\n  cd {}\n  tm test-tool getInvoice id=INV-2026-003\n  tm test-tool sendInvoice --dry-run\n  tm test-chat support_client\n",
+        "It runs until Ctrl-C. In another terminal:\n  cd {}\n  tm test-tool getInvoice id=INV-2026-003\n  tm test-tool sendInvoice --dry-run\n  tm test-chat support_client\n  tm test --drift\n",
         root.display()
     ))
 }
@@ -184,7 +192,7 @@ fn model_settings(options: &Demo) -> Result<String> {
 }
 
 /// The copy stays, so that its traces can be inspected afterwards.
-fn copy_example(address: &str, model_settings: &str) -> Result<PathBuf> {
+fn copy_example(address: &str) -> Result<PathBuf> {
     let folder = tempfile::Builder::new().prefix("tm-demo-").tempdir();
     let no_folder = |error| {
         Error::Failed(format!(
@@ -192,13 +200,8 @@ fn copy_example(address: &str, model_settings: &str) -> Result<PathBuf> {
         ))
     };
     let root = folder.map_err(no_folder)?.keep();
-    for (name, text) in EXAMPLE {
-        let added = if name == "tm.yaml" {
-            model_settings
-        } else {
-            ""
-        };
-        init::write(&root.join(name), format!("{text}{added}"))?;
+    for (name, text) in example::FILES {
+        init::write(&root.join(name), text)?;
     }
     let variables = format!(
         "DEMO_BILLING_URL={address}\nDEMO_BILLING_TOKEN={}\n",
@@ -206,4 +209,9 @@ fn copy_example(address: &str, model_settings: &str) -> Result<PathBuf> {
     );
     init::write(&root.join(".env"), variables)?;
     Ok(root)
+}
+
+fn choose_model(root: &Path, settings: &str) -> Result<()> {
+    let path = root.join("tm.yaml");
+    init::write(&path, input::read_text(&path)? + settings)
 }

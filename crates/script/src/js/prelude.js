@@ -6,6 +6,7 @@
  * @typedef {object} Native What the worker's Rust side lends to this file.
  * @property {(id: number, kind: string, json: string) => void} request
  * @property {(line: string) => void} log
+ * @property {(source: string, json: string) => void} draw
  * @property {(json: string | undefined) => void} succeed
  * @property {(thrown: unknown) => void} fail
  * @property {(algorithm: string, key: Data | null, data: Data, encoding: string) => Data} digest
@@ -77,7 +78,28 @@ function start(native, hook, json) {
       });
     });
 
-  const [data, ...inputs] = read(json);
+  const [{ draws = {}, ...data }, ...inputs] = read(json);
+
+  /**
+   * A source of chance whose first values are reported, and given again in a replay.
+   * @type {<T>(source: string, fresh: () => T) => () => T}
+   */
+  const repeatable = (source, fresh) => {
+    let count = 0;
+    return () => {
+      const value = draws[source]?.[count] ?? fresh();
+      if (count++ < 1000) native.draw(source, stringify(value));
+      return value;
+    };
+  };
+  const now = (Date.now = repeatable("clock", Date.now));
+  Math.random = repeatable("random", Math.random);
+  globalThis.Date = new Proxy(Date, {
+    construct: (Real, args, made) => Reflect.construct(Real, args.length ? args : [now()], made),
+    apply: (Real) => String(new Real(now())),
+  });
+  Date.prototype.constructor = Date;
+
   const ctx = {
     ...data,
     log,
@@ -99,7 +121,7 @@ function start(native, hook, json) {
       base64: (/** @type {Data} */ data) => native.encode(data, "base64"),
       base64url: (/** @type {Data} */ data) => native.encode(data, "base64url"),
       fromBase64: native.fromBase64,
-      randomUUID: native.randomUUID,
+      randomUUID: repeatable("uuid", native.randomUUID),
     },
   };
   for (const kind of ["fetch", "call", "ask", "agent"]) ctx[kind] = request.bind(null, kind);

@@ -149,6 +149,10 @@ impl Job {
             move |line: rquickjs::String<'js>| line.to_string_lossy().map(|line| job.log(line));
         native.set("log", Function::new(ctx.clone(), log)?)?;
 
+        let link = self.link.clone();
+        let draw = move |source: String, json: String| link.send(&Report::Draw(source), &json);
+        native.set("draw", Function::new(ctx.clone(), draw)?)?;
+
         let job = self.clone();
         let succeed = move |ctx: Ctx<'js>, json: Option<rquickjs::String<'js>>| {
             let json = json.map(|json| bounded(&ctx, &json)).transpose()?;

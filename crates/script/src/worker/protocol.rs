@@ -46,6 +46,8 @@ pub(crate) enum Report {
         kind: String,
     },
     Log(String),
+    /// The payload is what a source of chance gave.
+    Draw(String),
     /// The payload is the result, or empty when there is none.
     Done,
     Failed(ScriptError),

@@ -12,7 +12,8 @@ CREATE TABLE runs (
     total_tokens INTEGER NOT NULL,
     cost         REAL,
     duration_ms  REAL NOT NULL,
-    trace        TEXT NOT NULL
+    trace        TEXT NOT NULL,
+    tape         TEXT NOT NULL
 ) STRICT;
 CREATE INDEX runs_by_time ON runs (created_at);
 

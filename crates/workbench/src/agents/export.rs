@@ -104,7 +104,7 @@ fn agent_file(profile: &Profile) -> String {
 }
 
 /// JSON is YAML; only text that cannot be taken for anything else goes without its quotes.
-fn yaml(value: &Value) -> String {
+pub(crate) fn yaml(value: &Value) -> String {
     let is_plain = |text: &str| {
         text.starts_with(|c: char| c.is_ascii_alphabetic())
             && !text.ends_with(' ')

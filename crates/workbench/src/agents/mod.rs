@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use toolmill_store::{AgentKind, Authorship, Definition, StoredAgent, Transaction};
 
 use crate::{Error, Result, Session, roles};
+pub(crate) use export::yaml;
 use patch::Patched;
 pub(crate) use patch::color_objection;
 

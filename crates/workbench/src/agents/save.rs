@@ -75,12 +75,7 @@ impl Session {
 
     /// A key made from `name` that hides no code agent and is not the caller's identity.
     pub(super) fn free_key(&self, store: &Transaction<'_>, name: &str) -> Result<String> {
-        let ascii = deunicode::deunicode_with_tofu(name, " ").to_lowercase();
-        let words = ascii.split(|c: char| !c.is_ascii_alphanumeric());
-        let stem = words
-            .filter(|word| !word.is_empty())
-            .collect::<Vec<_>>()
-            .join("_");
+        let stem = toolmill_suite::slug(name, "_");
         let stem = if stem.is_empty() { "agent" } else { &stem };
         let mut suffix = String::new();
         for number in 2_u64.. {

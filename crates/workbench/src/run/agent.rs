@@ -9,7 +9,8 @@ use toolmill_agent::{Conversation, World};
 use toolmill_provider::ToolSpec;
 use toolmill_tool::{Call, Fault};
 use toolmill_trace::{
-    CallRequest, Event, Failure, HANDLER, Message, RunKind, Stage, elapsed_ms, excerpt, plain_text,
+    CallRequest, Event, Failure, HANDLER, Message, Run, RunKind, Stage, elapsed_ms, excerpt,
+    plain_text,
 };
 use toolmill_workspace::OutputSchema;
 
@@ -47,7 +48,11 @@ impl Session {
         history: Vec<Message>,
         options: RunOptions,
     ) -> Result<AgentRun> {
-        let agent = Arc::new(self.read(|store| self.profile(store, key))?);
+        let mut agent = self.read(|store| self.profile(store, key))?;
+        if let Some(variant) = &self.variant {
+            variant.apply(&mut agent.definition);
+        }
+        let agent = Arc::new(agent);
         if !agent.definition.is_active {
             return Err(Error::Refused(format!(
                 "The agent '{key}' is inactive. Call update_agent with isActive true to run it."
@@ -67,6 +72,35 @@ impl Session {
             is_structured: output_schema(&agent).is_some(),
         })
     }
+
+    /// One question to a preset's model, as a run named `name`.
+    pub(crate) async fn consult(
+        &self,
+        name: &str,
+        preset: &str,
+        system: &'static str,
+        text: String,
+        options: RunOptions,
+    ) -> Result<Run> {
+        let model = self.read(|store| self.model_of_preset(store, preset))?;
+        let mut run = new_run(RunKind::Agent, name);
+        run.input = Some(text.clone());
+        let finished = self.record(run, options, None, move |frame| {
+            Box::pin(async move {
+                frame.tracer.set_agent(system, model.describe());
+                let question = Question {
+                    system,
+                    messages: &[Message::user(frame.tracer.redactor().redacted(&text))],
+                    tools: &[],
+                    output_schema: None,
+                    audience: Audience::User,
+                };
+                let reply = frame.ask_model(&model, &question).await;
+                Ok(Some(reply.map_err(Fault::Failed)?.content))
+            })
+        });
+        Ok(finished.await?.run)
+    }
 }
 
 fn output_schema(agent: &Profile) -> Option<&OutputSchema> {
@@ -82,7 +116,7 @@ impl Frame {
     ) -> Result<String, Fault> {
         let session = &self.session;
         let model = session.read(|store| session.model_of(store, &agent.definition));
-        if let Ok(model) = &model {
+        if let Some(model) = model.as_ref().ok().filter(|_| !self.tracer.is_replay()) {
             // This makes its key a known secret before anything is traced. A call reports any error.
             let _ = session.endpoint(model, self.user.as_deref(), self.tracer.redactor());
         }

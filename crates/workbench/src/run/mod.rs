@@ -5,6 +5,7 @@ mod equipment;
 mod handle;
 mod model_call;
 mod report;
+mod taping;
 mod tools;
 
 use std::sync::Arc;
@@ -27,6 +28,8 @@ pub struct RunOptions {
     /// The end user that the run is booked to.
     pub user: Option<String>,
     pub dry_run: bool,
+    /// The id of the run whose conversation this one continues.
+    pub previous: Option<String>,
 }
 
 #[derive(Debug)]
@@ -81,6 +84,7 @@ impl Frame {
         if let Some(agent) = &self.agent {
             session.caller = session.caller.through(&agent.key);
         }
+        session.variant = None;
         session.parent = Some(Arc::new(self.clone()));
         session
     }
@@ -91,14 +95,14 @@ impl Frame {
 }
 
 /// Stores a run when it ends, also if that is because its future was dropped.
-struct Recording {
+struct OpenRun {
     frame: Frame,
     is_open: bool,
 }
 
 const CANCELLED: &str = "The run was cancelled before it ended.";
 
-impl Recording {
+impl OpenRun {
     fn close(&mut self, status: Status, text: Option<String>) -> Run {
         self.is_open = false;
         let Frame {
@@ -106,18 +110,25 @@ impl Recording {
         } = &self.frame;
         let run = tracer.finish(status, text);
         let store = &session.bench.store;
-        if let Err(error) = store.write(Durability::Crash, |store| store.add_run(&run)) {
+        // A suite stores its replays itself, in batches.
+        if !tracer.is_replay()
+            && let Err(error) = store.write(Durability::Crash, |store| store.add_run(&run))
+        {
             self.frame
                 .notice(format!("The run was not stored. {error}"));
         }
         if let Some(parent) = &session.parent {
             parent.tracer.emit(Event::NestedRunFinished((&run).into()));
+            parent.tracer.tape(run.tape.iter().cloned());
+            if let Some(rig) = parent.tracer.rig() {
+                rig.keep(run.clone());
+            }
         }
         run
     }
 }
 
-impl Drop for Recording {
+impl Drop for OpenRun {
     fn drop(&mut self) {
         if self.is_open {
             self.close(Status::Cancelled, Some(CANCELLED.to_owned()));
@@ -139,12 +150,14 @@ impl Session {
         work: impl FnOnce(Frame) -> BoxFuture<'static, Result<Option<String>, Fault>>,
     ) -> Result<Finished> {
         // Any other trouble with the store costs the trace, which is no reason to withhold a result.
-        if let Err(newer @ toolmill_store::Error::Newer { .. }) = self.bench.store.prepare() {
+        if self.rig.is_none()
+            && let Err(newer @ toolmill_store::Error::Newer { .. }) = self.bench.store.prepare()
+        {
             return Err(newer.into());
         }
         let frame = self.frame(run, options, agent)?;
         protect_settings(&self.workspace, frame.tracer.redactor());
-        let mut recording = Recording {
+        let mut open = OpenRun {
             frame: frame.clone(),
             is_open: true,
         };
@@ -159,7 +172,7 @@ impl Session {
             Some(Err(Fault::Failed(error))) => (Status::Error, Outcome::Failed, Some(error)),
             None => (Status::Cancelled, Outcome::Failed, Some(CANCELLED.into())),
         };
-        let run = recording.close(status, text);
+        let run = open.close(status, text);
         Ok(Finished { run, outcome })
     }
 
@@ -181,9 +194,15 @@ impl Session {
             None => user,
         };
         run.dry_run = options.dry_run || parent.is_some_and(|it| it.transport.is_dry_run());
+        run.previous_id = options.previous;
+        let is_replay = self.rig.as_ref().is_some_and(|rig| rig.is_replay());
         Ok(Frame {
             session: self.clone(),
-            transport: self.bench.transport.with_dry_run(run.dry_run),
+            transport: self
+                .bench
+                .transport
+                .with_dry_run(run.dry_run)
+                .with_offline(is_replay),
             run_id: run.debug_id.clone(),
             root_id: parent.map_or(&run.debug_id, |it| &it.root_id).clone(),
             user: run.user_id.clone(),
@@ -192,10 +211,13 @@ impl Session {
                 .transpose()?
                 .map_or(0, |it| it.depth),
             agent,
-            tracer: Arc::new(match parent {
-                Some(parent) => parent.tracer.nested(run),
-                None => Tracer::new(run, self.observer.clone()),
-            }),
+            tracer: Arc::new(
+                match parent {
+                    Some(parent) => parent.tracer.nested(run),
+                    None => Tracer::new(run, self.observer.clone()),
+                }
+                .with_rig(self.rig.clone()),
+            ),
         })
     }
 

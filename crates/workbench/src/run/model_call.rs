@@ -6,10 +6,11 @@ use std::time::Instant;
 use serde_json::{Value, json};
 use toolmill_provider::{Endpoint, Listener, ModelError, ModelReply, ModelRequest, ToolSpec};
 use toolmill_store::{Booking, Durability, Spender};
-use toolmill_trace::{Event, Message, Stop, Turn, Usage, elapsed_ms, excerpt};
+use toolmill_trace::{Clip, Event, Message, Stop, Track, Turn, Usage, elapsed_ms, excerpt};
 use toolmill_workspace::Price;
 
 use super::Frame;
+use super::taping::{played_reply, taped_reply, taped_request};
 use crate::models::Model;
 use crate::{Error, Result};
 
@@ -30,7 +31,7 @@ pub(super) enum Audience {
 }
 
 pub(super) struct Prepared {
-    /// `None` for the embedded model.
+    /// `None` for the embedded model, and in a replay.
     endpoint: Option<Endpoint>,
     price: Option<Price>,
 }
@@ -70,9 +71,20 @@ impl Frame {
     /// Fails if the call may not or cannot be made.
     pub(super) fn prepare_call(&self, model: &Model) -> Result<Prepared> {
         let session = &self.session;
+        let price = session.price(Some(&model.provider.name), &model.name)?;
+        if self.tracer.is_replay() {
+            return Ok(Prepared {
+                endpoint: None,
+                price,
+            });
+        }
+        if self.tracer.rig().is_some_and(|rig| rig.forbids_models) {
+            return Err(Error::Refused(
+                "A check for drift calls no model.".to_owned(),
+            ));
+        }
         let endpoint = session.endpoint(model, self.user.as_deref(), self.tracer.redactor());
         let endpoint = endpoint.map_err(Error::Refused)?;
-        let price = session.price(Some(&model.provider.name), &model.name)?;
         let unpriced = price.is_none().then_some(model.name.as_str());
         session.check_budgets(&self.spenders(), unpriced)?;
         if !session.workspace.settings().budgets().is_empty() {
@@ -110,14 +122,20 @@ impl Frame {
             sampling: &model.sampling(question.output_schema.cloned()),
         };
         let turn = OpenTurn::new(self, model, price, question);
-        let reply = match &endpoint {
-            Some(endpoint) => {
+        let key = taped_request(&model.provider.name, request);
+        let reply = match (self.tracer.play(Track::Model, &key), &endpoint) {
+            (Some(played), _) => played
+                .map_err(ModelError::new)
+                .and_then(|it| played_reply(&it)),
+            (None, Some(endpoint)) => {
                 let secrets = self.tracer.redactor();
                 toolmill_provider::complete(endpoint, request, &self.transport, secrets, &turn)
                     .await
             }
-            None => self.call_local(request, &turn).await,
+            (None, None) => self.call_local(request, &turn).await,
         };
+        self.tracer
+            .tape([Clip::new(Track::Model, key, taped_reply(&reply))]);
         turn.close(reply)
     }
 
@@ -292,7 +310,9 @@ impl Drop for OpenTurn<'_> {
         }
         turn.cost = self.price.map(|price| price.of(&turn.usage));
         turn.duration_ms = elapsed_ms(self.started);
-        self.book(&turn);
+        if !self.frame.tracer.is_replay() {
+            self.book(&turn);
+        }
         self.frame.tracer.emit(Event::TurnFinished(turn));
     }
 }

@@ -1,7 +1,7 @@
 //! A finished run as the object that `--json` prints and MCP returns.
 
 use serde_json::{Map, Value, json};
-use toolmill_trace::{Exchange, ToolCall, excerpt, plain_text};
+use toolmill_trace::{Exchange, MASK, ToolCall, excerpt, mask, plain_text};
 
 use crate::{Finished, Reply};
 
@@ -121,24 +121,6 @@ fn mask_call(call: &mut ToolCall, volatile: &[String]) {
             mask(&mut response.body, volatile);
             mask_headers(&mut response.headers, volatile);
         }
-    }
-}
-
-const MASK: &str = "[volatile]";
-
-fn mask(value: &mut Value, volatile: &[String]) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| mask(item, volatile)),
-        Value::Object(fields) => {
-            for (name, field) in fields {
-                if volatile.contains(name) {
-                    *field = MASK.into();
-                } else {
-                    mask(field, volatile);
-                }
-            }
-        }
-        _ => {}
     }
 }
 

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::BoxFuture;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use toolmill_provider::ToolSpec;
 use toolmill_tool::{Call, Fault, Halt, dry_run_stub, protect_tool};
-use toolmill_trace::{Event, Failure, RunKind, Stage, elapsed_ms};
+use toolmill_trace::{Clip, Event, Failure, RunKind, Stage, Track, elapsed_ms};
 use toolmill_workspace::{DeclaredEffect, Parameters, Tool};
 
 use super::equipment::BuiltIn;
@@ -106,7 +106,7 @@ impl Frame {
             let index =
                 (self.tracer).start_tool(name, args.clone(), request.call_id, request.parent);
             let outcome = match (request.tool, args) {
-                (Ok(tool), Value::Object(args)) => self.run_stages(index, &tool, args).await,
+                (Ok(tool), Value::Object(args)) => self.run_stages(index, name, &tool, args).await,
                 (tool, _) => Err(Halt {
                     failure: Failure {
                         stage: Stage::Arguments,
@@ -126,10 +126,11 @@ impl Frame {
         })
     }
 
-    async fn run_stages(
-        &self,
+    async fn run_stages<'a>(
+        &'a self,
         index: usize,
-        tool: &Callable,
+        name: &str,
+        tool: &'a Callable,
         args: Map<String, Value>,
     ) -> Result<Value, Halt> {
         let handle = Handle::of_tool(self.clone(), index);
@@ -138,19 +139,33 @@ impl Frame {
             index,
             reach: &handle,
         };
-        if let Callable::File(tool) = tool {
-            return call.run(tool, args).await;
-        }
+        let logic: &(dyn Fn(Value) -> BoxFuture<'a, Result<Value, String>> + Sync) = match tool {
+            Callable::File(tool) => return call.run(tool, args).await,
+            Callable::Native(tool) => &|args| (tool.run)(args, handle.clone()),
+            Callable::BuiltIn(tool) => &|args| Box::pin(tool.run(self, args)),
+        };
         let args = call.arguments(tool.parameters(), args)?;
         let work = async {
             // Only a file's requests pass through the transport, which holds back single writes.
-            let runs = tool.is_read_only() || !self.transport.is_dry_run();
-            match tool {
-                Callable::Native(tool) if runs => (tool.run)(args, handle.clone()).await,
-                Callable::BuiltIn(tool) if runs => tool.run(self, args).await,
-                _ => Ok(dry_run_stub()),
+            if self.transport.is_dry_run() && !tool.is_read_only() {
+                return Ok(dry_run_stub());
             }
-            .map_err(Fault::Failed)
+            if matches!(tool, Callable::BuiltIn(it) if it.reads_only_files()) {
+                return logic(args).await.map_err(Fault::Failed);
+            }
+            let key = json!({"tool": name, "args": args});
+            let taped = match self.tracer.play(Track::Tool, &key) {
+                Some(played) => played.map_err(Fault::Failed)?,
+                None => (logic(args).await).map_or_else(
+                    |error| json!({"error": error}),
+                    |result| json!({"result": result}),
+                ),
+            };
+            (self.tracer).tape([Clip::new(Track::Tool, key, taped.clone())]);
+            match taped["error"].as_str() {
+                Some(error) => Err(Fault::Failed(error.to_owned())),
+                None => Ok(taped["result"].clone()),
+            }
         };
         call.stage(Stage::Handler, work).await
     }

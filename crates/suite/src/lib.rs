@@ -1,0 +1,21 @@
+//! Internal to Toolmill: what a test makes of runs. It judges and files them, and starts none.
+
+mod diff;
+mod drift;
+mod files;
+mod miss;
+mod observed;
+mod recording;
+mod report;
+mod statistics;
+mod verdict;
+
+pub use diff::{describe_differences, varying_fields};
+pub use drift::{Drift, drift};
+pub use files::{Shelf, file_keys, slug};
+pub use miss::explain_miss;
+pub use observed::Observed;
+pub use recording::Recording;
+pub use report::{CaseReport, Source, junit};
+pub use statistics::{chance_of_difference, wilson_interval};
+pub use verdict::unmet;

@@ -1,0 +1,133 @@
+//! What happened in one run of a case.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use toolmill_trace::{
+    Clip, Run, RunKind, Track, Usage, add_costs, mask, plain_text, without_origins,
+};
+
+/// Its JSON is what an expectation's jq filter sees.
+#[derive(Debug, Default, Serialize)]
+pub struct Observed {
+    /// To the last message.
+    pub answer: Option<String>,
+    /// A tool's result, or an answer that is JSON.
+    pub result: Value,
+    pub error: Option<String>,
+    /// Each as `{tool, args, status, result}`, those of hooks and nested agents included.
+    pub calls: Vec<Value>,
+    /// Each as `{tool, service, method, path, query, body, stubbed, response}`.
+    pub requests: Vec<Value>,
+    pub usage: Usage,
+    pub cost: Option<f64>,
+}
+
+impl Observed {
+    /// `own` are the case's runs, one for each message, and `nested` those that they started.
+    pub fn of(own: &[Run], nested: &[Run]) -> Self {
+        let mut seen = Self {
+            cost: Some(0.0),
+            ..Self::default()
+        };
+        for run in own {
+            seen.usage += run.usage;
+            seen.cost = add_costs(seen.cost, run.cost);
+            // A tool's own run is not one of its calls.
+            seen.add_calls(run, usize::from(run.kind == RunKind::Tool), nested);
+            let sent = run.tape.iter().filter(|clip| clip.track == Track::Http);
+            seen.requests.extend(sent.map(request));
+        }
+        if let Some(last) = own.last() {
+            (seen.answer, seen.error) = (last.answer.clone(), last.error.clone());
+            seen.result = match (last.kind, &last.answer) {
+                (RunKind::Tool, _) => last.tool_calls.first().map(|call| call.result.clone()),
+                (RunKind::Agent, answer) => {
+                    answer.as_ref().and_then(|it| serde_json::from_str(it).ok())
+                }
+            }
+            .unwrap_or_default();
+        }
+        seen
+    }
+
+    fn add_calls(&mut self, run: &Run, skipped: usize, nested: &[Run]) {
+        let calls = run.tool_calls.iter().skip(skipped);
+        self.calls.extend(calls.map(|it| json!({"tool": it.tool, "args": it.args, "status": it.status, "result": it.result})));
+        for inner in nested
+            .iter()
+            .filter(|it| it.parent_id.as_ref() == Some(&run.debug_id))
+        {
+            self.add_calls(inner, 0, nested);
+        }
+    }
+
+    /// The answer, or else the result as a model would read it, or else the error.
+    pub fn text(&self) -> String {
+        (self.answer.clone().or_else(|| self.error.clone()))
+            .unwrap_or_else(|| plain_text(&self.result).into_owned())
+    }
+
+    /// The parts that should stay the same, on any machine, with the fields `volatile` masked.
+    pub fn snapshot(&self, kind: RunKind, volatile: &[String]) -> Value {
+        let masked = |value: &Value| {
+            let mut value = value.clone();
+            mask(&mut value, volatile);
+            value
+        };
+        let calls = self.calls.iter().map(
+            |it| json!({"tool": it["tool"], "args": masked(&it["args"]), "status": it["status"]}),
+        );
+        let mut snapshot = json!({});
+        if !self.calls.is_empty() {
+            snapshot["calls"] = calls.collect();
+        }
+        if kind == RunKind::Tool && !self.requests.is_empty() {
+            let request = |it: &Value| {
+                let mut it = it.clone();
+                for part in ["/query", "/body", "/response/body"] {
+                    it.pointer_mut(part)
+                        .into_iter()
+                        .for_each(|value| mask(value, volatile));
+                }
+                it
+            };
+            snapshot["requests"] = self.requests.iter().map(request).collect();
+        }
+        match (&self.error, &self.answer) {
+            (Some(error), _) => snapshot["error"] = without_origins(error).into(),
+            (None, Some(answer)) => snapshot["answer"] = json!(answer),
+            (None, None) => snapshot["result"] = masked(&self.result),
+        }
+        snapshot
+    }
+
+    /// The calls on one line each, for a report.
+    pub fn call_lines(&self) -> Vec<String> {
+        let line = |call: &Value| {
+            let failed = if call["status"] == "success" {
+                ""
+            } else {
+                " (failed)"
+            };
+            format!(
+                "{} {}{failed}",
+                plain_text(&call["tool"]),
+                crate::diff::brief(&call["args"])
+            )
+        };
+        self.calls.iter().map(line).collect()
+    }
+}
+
+fn request(clip: &Clip) -> Value {
+    let mut request = json!({"tool": clip.by["tool"]});
+    for (key, value) in clip.request.as_object().into_iter().flatten() {
+        request[key] = value.clone();
+    }
+    request["stubbed"] = clip.is_made_up().into();
+    if clip.response.get("status").is_some() {
+        request["response"] =
+            json!({"status": clip.response["status"], "body": clip.response["body"]});
+    }
+    request
+}

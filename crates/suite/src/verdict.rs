@@ -1,0 +1,159 @@
+//! The expectations that need nothing but what was observed.
+
+use serde_json::Value;
+use toolmill_trace::plain_text;
+use toolmill_workspace::{Case, Expect, matches_tool};
+
+use crate::Observed;
+use crate::diff::{Rule, brief, describe, differences};
+
+/// A sentence for each expectation that `seen` misses, leaving out `jq`, `judge` and `snapshot`.
+pub fn unmet(case: &Case, seen: &Observed) -> Vec<String> {
+    let expect = &case.expect;
+    let rule = if case.is_textual {
+        Rule::TextualSubset
+    } else {
+        Rule::Subset
+    };
+    let mut failures = Vec::new();
+    match (&expect.error, &seen.error) {
+        // Whatever else is missed follows from this.
+        (None, Some(error)) => return vec![format!("The run failed: {error}")],
+        (Some(_), None) => failures.push(format!(
+            "error: expected the run to fail, and it gave {}",
+            brief(&seen.text().into())
+        )),
+        (Some(part), Some(error)) if !has(error, part) => {
+            failures.push(format!("error: expected {part:?} in: {error}"))
+        }
+        _ => {}
+    }
+    if let Some(calls) = &expect.calls {
+        failures.extend(in_order("calls", calls, &seen.calls, |_| rule));
+    }
+    for pattern in &expect.not_called {
+        let made = seen
+            .calls
+            .iter()
+            .find(|call| matches_tool(pattern, &plain_text(&call["tool"])));
+        failures.extend(made.map(|call| {
+            format!(
+                "not_called: {} was called with {}",
+                plain_text(&call["tool"]),
+                brief(&call["args"])
+            )
+        }));
+    }
+    if let Some(requests) = &expect.requests {
+        // A query has only text, so `limit: 5` must match it.
+        let by_field = |field: &str| {
+            if field == "query" {
+                Rule::TextualSubset
+            } else {
+                rule
+            }
+        };
+        failures.extend(in_order("requests", requests, &seen.requests, by_field));
+    }
+    failures.extend(unmet_by_text(expect, &seen.text()));
+    failures.extend(unmet_by_result(expect, seen, rule));
+    failures.extend(unmet_ceilings(expect, seen));
+    failures
+}
+
+fn has(text: &str, part: &str) -> bool {
+    text.to_lowercase().contains(&part.to_lowercase())
+}
+
+fn unmet_by_text(expect: &Expect, text: &str) -> Vec<String> {
+    let shown = || brief(&text.into());
+    let missing = expect.contains.iter().filter(|part| !has(text, part));
+    let present = expect.not_contains.iter().filter(|part| has(text, part));
+    let unmatched = expect
+        .matches
+        .iter()
+        .filter(|pattern| !pattern.is_match(text));
+    (missing.map(|part| format!("contains: expected {part:?} in {}", shown())))
+        .chain(present.map(|part| format!("not_contains: found {part:?} in {}", shown())))
+        .chain(unmatched.map(|pattern| format!("matches: /{pattern}/ is not found in {}", shown())))
+        .collect()
+}
+
+fn unmet_by_result(expect: &Expect, seen: &Observed, rule: Rule) -> Vec<String> {
+    let mut failures = Vec::new();
+    if expect.result.is_none() && expect.schema.is_none() {
+        return failures;
+    }
+    let as_text = seen
+        .answer
+        .as_ref()
+        .filter(|_| seen.result.is_null())
+        .map(|it| Value::from(it.as_str()));
+    let result = as_text.as_ref().unwrap_or(&seen.result);
+    let found = expect
+        .result
+        .iter()
+        .flat_map(|it| differences(it, result, rule))
+        .collect::<Vec<_>>();
+    if !found.is_empty() {
+        failures.push(format!(
+            "result: it differs{}",
+            describe(&found, ["expected", "saw"])
+        ));
+    }
+    let objection = expect.schema.as_ref().and_then(|it| it.objection(result));
+    failures.extend(objection.map(|reason| format!("schema: {reason}")));
+    failures
+}
+
+fn unmet_ceilings(expect: &Expect, seen: &Observed) -> Vec<String> {
+    let used = seen.usage.total_tokens;
+    let tokens = expect.max_tokens.filter(|most| used > *most);
+    let cost = expect.max_cost.and_then(|most| match seen.cost {
+        None => Some("max_cost: a model has no price, so the cost is unknown. Add it under `prices` in tm.yaml.".to_owned()),
+        Some(cost) => (cost > most).then(|| format!("max_cost: expected at most ${most}, and it cost ${cost}")),
+    });
+    let tokens =
+        tokens.map(|most| format!("max_tokens: expected at most {most}, and it used {used}"));
+    tokens.into_iter().chain(cost).collect()
+}
+
+/// Why `expected` are not among `seen` in that order. `rule` is by an item's field.
+fn in_order(
+    key: &str,
+    expected: &[Value],
+    seen: &[Value],
+    rule: impl Fn(&str) -> Rule,
+) -> Option<String> {
+    if expected.is_empty() {
+        return seen
+            .first()
+            .map(|first| format!("{key}: expected none, and saw {}", brief(first)));
+    }
+    let unlike = |wanted: &'_ Value, item: &'_ Value| {
+        let fields = wanted.as_object().into_iter().flatten();
+        let each = fields.map(|(field, value)| {
+            let mut found = differences(value, &item[field], rule(field));
+            found
+                .iter_mut()
+                .for_each(|it| it.path.insert_str(0, &format!(".{field}")));
+            (found.len(), describe(&found, ["expected", "saw"]))
+        });
+        each.fold((0, String::new()), |sum, (count, text)| {
+            (sum.0 + count, sum.1 + &text)
+        })
+    };
+    let mut rest = seen.iter();
+    let wanted = expected
+        .iter()
+        .find(|wanted| !rest.any(|item| unlike(wanted, item).0 == 0))?;
+    let same_tool = seen
+        .iter()
+        .filter(|item| wanted.get("tool").is_none_or(|tool| *tool == item["tool"]));
+    let why = match same_tool.map(|item| unlike(wanted, item)).min() {
+        None => "there was none".to_owned(),
+        Some((0, _)) => "it did not come after the ones listed before it".to_owned(),
+        Some((_, lines)) => format!("the nearest differs{lines}"),
+    };
+    Some(format!("{key}: expected {}, and {why}", brief(wanted)))
+}

@@ -1,0 +1,133 @@
+//! A tool's requests and variables as clips of a tape. Nothing here depends on a host or a header.
+
+use serde_json::{Map, Value, json};
+use toolmill_script::{Reference, Template};
+use toolmill_trace::{REDACTED, ShownRequest, ShownResponse};
+use toolmill_workspace::{Body, RequestTemplate, Service, Target, Templated};
+
+use crate::Scope;
+use crate::address::Address;
+use crate::draft::Draft;
+
+/// Stands for a variable that a replay or a mock does without. It must also pass for a base URL.
+pub(crate) const STAND_IN: &str = "http://stand-in.invalid";
+
+/// What shapes a request's address, query and body. Headers and `auth` are left out: no recording
+/// matches on them, and they are where credentials go.
+pub(crate) fn shaping_reads<'a>(
+    service: Option<&'a Service>,
+    request: Option<&'a RequestTemplate>,
+) -> Vec<&'a Reference> {
+    let mut templates: Vec<&Template> = Vec::new();
+    let mut values: Vec<&Templated> = Vec::new();
+    if let Some(service) = service {
+        templates.push(&service.base_url);
+        values.extend(service.query.values());
+    }
+    if let Some(request) = request {
+        let (Target::Path(target) | Target::Url(target)) = &request.target;
+        templates.push(target);
+        values.extend(&request.query);
+        values.extend(request.body.iter().map(|body| {
+            let (Body::Json(value)
+            | Body::Form(value)
+            | Body::Multipart(value)
+            | Body::Text(value)) = body;
+            value
+        }));
+    }
+    while let Some(value) = values.pop() {
+        match value {
+            Templated::Literal(_) => {}
+            Templated::Text(template) => templates.push(template),
+            Templated::List(items) => values.extend(items),
+            Templated::Map(entries) => values.extend(entries.values()),
+        }
+    }
+    let expressions = templates.into_iter().flat_map(Template::expressions);
+    expressions.flat_map(|it| it.references()).collect()
+}
+
+/// What a recording matches a request on.
+pub(crate) fn request_key(
+    service: Option<&Service>,
+    draft: &Draft,
+    shown: &ShownRequest,
+    scope: &Scope<'_>,
+) -> Value {
+    // As written rather than normalised, so that the base URL is a prefix whatever it is.
+    let written = |address: Address| {
+        scope
+            .marks
+            .shown(&address.text.marked)
+            .replace("%5Bredacted%5D", REDACTED)
+    };
+    let url = written(draft.full_address());
+    let base = service
+        .and_then(|it| Address::of(&it.base_url, scope).ok())
+        .map(written);
+    let (address, query) = url.split_once('?').unwrap_or((&url, ""));
+    let base = base.as_ref().and_then(|base| base.split('?').next());
+    let below_base = base.and_then(|base| address.strip_prefix(base.trim_end_matches('/')));
+    let path = below_base.unwrap_or_else(|| {
+        let after_scheme = address.split_once("://").map_or(address, |(_, rest)| rest);
+        after_scheme.find('/').map_or("", |at| &after_scheme[at..])
+    });
+    let mut fields = Map::new();
+    for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
+        match fields.get_mut(name.as_ref()) {
+            None => drop(fields.insert(name.into_owned(), value.into())),
+            Some(Value::Array(list)) => list.push(value.into()),
+            Some(first) => *first = json!([first, value]),
+        }
+    }
+    let mut key = Map::new();
+    key.extend(service.map(|it| ("service".to_owned(), it.name.as_str().into())));
+    key.insert("method".to_owned(), shown.method.as_str().into());
+    key.insert(
+        "path".to_owned(),
+        if path.is_empty() { "/" } else { path }.into(),
+    );
+    key.extend((!fields.is_empty()).then(|| ("query".to_owned(), fields.into())));
+    key.extend((!shown.body.is_null()).then(|| ("body".to_owned(), shown.body.clone())));
+    key.into()
+}
+
+/// Headers change with every response, so they are kept only where a hook may read them.
+pub(crate) fn taped_response(
+    outcome: &Result<ShownResponse, String>,
+    keeps_headers: bool,
+) -> Value {
+    let response = match outcome {
+        Ok(response) => response,
+        Err(error) => return json!({"error": error}),
+    };
+    let mut taped = json!({"status": response.status});
+    if keeps_headers {
+        let headers = response
+            .headers
+            .iter()
+            .filter(|(name, _)| *name != "set-cookie");
+        taped["headers"] = headers
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect();
+    }
+    taped["body"] = response.body.clone();
+    if response.stubbed {
+        taped["stubbed"] = true.into();
+    }
+    taped
+}
+
+/// The reverse of [`taped_response`], which also reads mocks.
+pub(crate) fn played_response(taped: &Value) -> Result<ShownResponse, String> {
+    if let Some(error) = taped["error"].as_str() {
+        return Err(error.to_owned());
+    }
+    Ok(ShownResponse {
+        status: (taped["status"].as_u64().and_then(|it| it.try_into().ok())).unwrap_or(200),
+        headers: taped["headers"].as_object().cloned().unwrap_or_default(),
+        body: taped["body"].clone(),
+        stubbed: false,
+    })
+}

@@ -1,0 +1,212 @@
+//! All that a run read from outside, so that it can be run again with no outside at all.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::Run;
+
+/// In the order in which a recording lists them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Track {
+    Variable,
+    Notes,
+    /// A hook's clock and random numbers.
+    Chance,
+    Http,
+    /// A tool that is not a file, as a whole.
+    Tool,
+    Model,
+}
+
+/// One question to the outside, and its answer. Its JSON is stored and committed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Clip {
+    #[serde(rename = "kind")]
+    pub track: Track,
+    /// The tool call that sent an HTTP request. It is not matched.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub by: Value,
+    /// In a packed tape, the earlier model clip whose request this one adds `messages` to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub continues: Option<usize>,
+    pub request: Value,
+    pub response: Value,
+}
+
+impl Clip {
+    pub fn new(track: Track, request: Value, response: Value) -> Self {
+        Self {
+            track,
+            by: Value::Null,
+            continues: None,
+            request,
+            response,
+        }
+    }
+
+    /// A stub or a mock, which a replay makes anew.
+    pub fn is_made_up(&self) -> bool {
+        self.track == Track::Http && self.response["stubbed"] == true
+    }
+
+    fn messages(&self) -> &[Value] {
+        self.request["messages"]
+            .as_array()
+            .map_or(&[], Vec::as_slice)
+    }
+
+    fn is_continued_by(&self, later: &Self) -> bool {
+        let (Some(own), Some(other)) = (self.request.as_object(), later.request.as_object()) else {
+            return false;
+        };
+        (self.track, later.track, own.len()) == (Track::Model, Track::Model, other.len())
+            && self.messages().len() < later.messages().len()
+            && later.messages().starts_with(self.messages())
+            && own
+                .iter()
+                .all(|(key, value)| key == "messages" || other.get(key) == Some(value))
+    }
+}
+
+/// Each model request repeats the conversation so far. This leaves only what is new.
+pub fn pack(clips: &[Clip]) -> Vec<Clip> {
+    let packed = |(index, clip): (usize, &Clip)| {
+        let Some(earlier) = clips[..index]
+            .iter()
+            .rposition(|it| it.is_continued_by(clip))
+        else {
+            return clip.clone();
+        };
+        let added = &clip.messages()[clips[earlier].messages().len()..];
+        Clip {
+            continues: Some(earlier),
+            ..Clip::new(
+                clip.track,
+                json!({"messages": added}),
+                clip.response.clone(),
+            )
+        }
+    };
+    clips.iter().enumerate().map(packed).collect()
+}
+
+/// `None` if a clip continues one that is not before it.
+pub fn unpack(mut clips: Vec<Clip>) -> Option<Vec<Clip>> {
+    for index in 0..clips.len() {
+        let (before, rest) = clips.split_at_mut(index);
+        let clip = &mut rest[0];
+        if let Some(earlier) = clip.continues.take() {
+            let mut whole = before.get(earlier)?.request.clone();
+            (whole.get_mut("messages")?.as_array_mut()?).extend_from_slice(clip.messages());
+            clip.request = whole;
+        }
+    }
+    Some(clips)
+}
+
+/// What a test puts in the place of the outside, for one run of one case.
+#[derive(Default)]
+pub struct Rig {
+    /// Present in a replay, each with whether it was used.
+    clips: Option<Mutex<Vec<(Clip, bool)>>>,
+    /// Each tool's responses, the next one last.
+    mocks: Mutex<HashMap<String, Vec<Value>>>,
+    pub forbids_models: bool,
+    miss: OnceLock<Clip>,
+    runs: Mutex<Vec<Run>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Rig {
+    /// With `clips` it is a replay. A mock has the shape of an HTTP clip's response.
+    pub fn new<'a>(
+        clips: Option<Vec<Clip>>,
+        mocks: impl IntoIterator<Item = (&'a String, &'a Vec<Value>)>,
+    ) -> Self {
+        let reversed = |(tool, mocks): (&String, &Vec<Value>)| {
+            (tool.clone(), mocks.iter().rev().cloned().collect())
+        };
+        Self {
+            clips: clips.map(|clips| Mutex::new(clips.into_iter().map(|it| (it, false)).collect())),
+            mocks: Mutex::new(mocks.into_iter().map(reversed).collect()),
+            ..Self::default()
+        }
+    }
+
+    pub fn is_replay(&self) -> bool {
+        self.clips.is_some()
+    }
+
+    pub fn is_mocked(&self, tool: &str) -> bool {
+        lock(&self.mocks).contains_key(tool)
+    }
+
+    /// The last of a sequence repeats.
+    pub fn next_mock(&self, tool: &str) -> Option<Value> {
+        match lock(&self.mocks).get_mut(tool)? {
+            last if last.len() == 1 => last.first().cloned(),
+            several => several.pop(),
+        }
+    }
+
+    /// An exchange is used up, so that a request made once too often is noticed.
+    pub(crate) fn recall(&self, track: Track, request: &Value) -> Option<Value> {
+        let mut clips = lock(self.clips.as_ref()?);
+        let mut unused = clips.iter_mut().filter(|(_, is_used)| !is_used);
+        let (clip, is_used) =
+            unused.find(|(clip, _)| clip.track == track && clip.request == *request)?;
+        *is_used = track != Track::Variable;
+        Some(clip.response.clone())
+    }
+
+    /// After one miss nothing more is played, since all that follows is a consequence of it.
+    pub(crate) fn play(&self, track: Track, request: Value) -> Result<Value, String> {
+        let found = self
+            .miss
+            .get()
+            .is_none()
+            .then(|| self.recall(track, &request));
+        found.flatten().ok_or_else(|| {
+            self.miss
+                .get_or_init(|| Clip::new(track, request, Value::Null));
+            "The recording has no such request.".to_owned()
+        })
+    }
+
+    /// The first request that the recording lacked, and its clips with whether each was used.
+    pub fn miss(&self) -> Option<(&Clip, Vec<(Clip, bool)>)> {
+        Some((self.miss.get()?, lock(self.clips.as_ref()?).clone()))
+    }
+
+    pub fn keep(&self, run: Run) {
+        lock(&self.runs).push(run);
+    }
+
+    /// The runs that have ended since the last call, nested ones before their parents.
+    pub fn take_runs(&self) -> Vec<Run> {
+        std::mem::take(&mut lock(&self.runs))
+    }
+}
+
+/// `text` without the scheme and host of its URLs, which differ from machine to machine.
+pub fn without_origins(text: &str) -> String {
+    let mut parts = text.split("://");
+    let mut kept = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        kept.truncate(
+            kept.trim_end_matches(|c: char| c.is_ascii_alphabetic())
+                .len(),
+        );
+        kept.push_str(
+            part.trim_start_matches(|c: char| c.is_alphanumeric() || "-._:[]".contains(c)),
+        );
+    }
+    kept
+}

@@ -1,0 +1,114 @@
+//! Model calls as clips of a tape.
+//!
+//! They are kept in no provider's format, and without ids or signatures. So a recording reads the
+//! same for every provider, changes only when the conversation does, and outlives a codec's changes.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use toolmill_provider::{ModelError, ModelReply, ModelRequest};
+use toolmill_trace::{CallRequest, Message, Role, Stop, Usage, plain_text, without_origins};
+
+fn without_blanks<const N: usize>(fields: [(&str, Value); N]) -> Value {
+    let is_blank = |value: &Value| match value {
+        Value::Null => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        _ => false,
+    };
+    fields
+        .into_iter()
+        .filter(|(_, value)| !is_blank(value))
+        .collect()
+}
+
+fn calls(message: &Message) -> Value {
+    let call = |call: &CallRequest| {
+        let args = call
+            .parsed_arguments()
+            .map_or_else(|_| json!(call.arguments), Value::Object);
+        json!({"tool": call.name, "args": args})
+    };
+    message.tool_calls.iter().map(call).collect()
+}
+
+fn message(message: &Message) -> Value {
+    if message.role != Role::Tool {
+        return without_blanks([
+            ("role", json!(message.role)),
+            ("text", json!(message.content)),
+            ("calls", calls(message)),
+        ]);
+    }
+    let text = match message.is_error {
+        true => &without_origins(&message.content),
+        false => &message.content,
+    };
+    // As JSON it is readable, and a difference in it can be pointed at.
+    let result = serde_json::from_str(text)
+        .ok()
+        .filter(|it: &Value| it.is_object() || it.is_array());
+    json!({"role": "tool", "tool": message.tool, "result": result.unwrap_or_else(|| json!(text))})
+}
+
+pub(super) fn taped_request(provider: &str, request: ModelRequest<'_>) -> Value {
+    let sampling = request.sampling;
+    let tools = request.tools.iter();
+    let tools = tools.map(
+        |it| json!({"name": it.name, "description": it.description, "parameters": it.parameters}),
+    );
+    without_blanks([
+        ("provider", provider.into()),
+        ("model", request.model.into()),
+        ("temperature", json!(sampling.temperature)),
+        ("topP", json!(sampling.top_p)),
+        ("maxOutputTokens", json!(sampling.max_output_tokens)),
+        ("reasoningEffort", json!(sampling.reasoning_effort)),
+        ("outputSchema", json!(sampling.output_schema)),
+        ("system", request.system.into()),
+        ("tools", tools.collect()),
+        ("messages", request.messages.iter().map(message).collect()),
+    ])
+}
+
+pub(super) fn taped_reply(reply: &Result<ModelReply, ModelError>) -> Value {
+    match reply {
+        Ok(reply) => without_blanks([
+            ("text", json!(reply.message.content)),
+            ("calls", calls(&reply.message)),
+            (
+                "stop",
+                json!(Some(reply.stop).filter(|stop| *stop != Stop::Complete)),
+            ),
+            ("usage", json!(reply.usage)),
+        ]),
+        Err(error) => {
+            json!({"error": error.message, "transient": error.transient, "usage": error.usage})
+        }
+    }
+}
+
+pub(super) fn played_reply(taped: &Value) -> Result<ModelReply, ModelError> {
+    let usage = Usage::deserialize(&taped["usage"]).unwrap_or_default();
+    if let Some(message) = taped["error"].as_str() {
+        let transient = taped["transient"] == true;
+        return Err(ModelError {
+            usage,
+            transient,
+            ..ModelError::new(message)
+        });
+    }
+    let calls = taped["calls"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|call| CallRequest {
+            id: String::new(),
+            name: plain_text(&call["tool"]).into_owned(),
+            arguments: plain_text(&call["args"]).into_owned(),
+        });
+    Ok(ModelReply {
+        message: Message::assistant(taped["text"].as_str().unwrap_or_default(), calls.collect()),
+        stop: Stop::deserialize(&taped["stop"]).unwrap_or(Stop::Complete),
+        usage,
+    })
+}

@@ -1,0 +1,145 @@
+//! `tm test --drift`: the recorded reads, asked of the live API.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
+use toolmill_suite::{Recording, Shelf, drift};
+use toolmill_trace::{Clip, Rig, Track, plain_text};
+
+use super::{Planned, TestOptions};
+use crate::{Error, Operation, Outcome, Reply, Result, RunOptions, Session};
+
+/// A tool call that some recording holds, with the requests that it sent.
+struct RecordedCall {
+    by: Value,
+    user: Option<String>,
+    clips: Vec<Clip>,
+}
+
+fn route(clip: &Clip) -> String {
+    format!(
+        "{} {}",
+        plain_text(&clip.request["method"]),
+        plain_text(&clip.request["path"])
+    )
+}
+
+impl Session {
+    /// Each call runs again as a dry run, since only the pipeline can sign and authorise its request.
+    pub async fn check_drift(&self, options: &TestOptions) -> Result<Reply> {
+        self.caller.allow(Operation::RunTests)?;
+        let calls = self.recorded_calls(&self.chosen_cases(options.filter.as_deref(), true)?)?;
+        let pending: Vec<_> = calls.iter().map(|call| self.drift_of(call)).collect();
+        let each = stream::iter(pending).buffered(options.jobs.unwrap_or(4));
+        let reads = each.collect::<Vec<_>>().await.concat();
+        let count = |status: &str| reads.iter().filter(|read| read["status"] == status).count();
+        let (same, changed, unchecked) = (count("same"), count("changed"), count("unchecked"));
+        if reads.is_empty() {
+            return Err(Error::Refused(
+                "No recording holds a read. Make some with `tm test --record`.".to_owned(),
+            ));
+        }
+        let mut fields =
+            json!({"same": same, "changed": changed, "unchecked": unchecked, "reads": reads});
+        if changed + unchecked == 0 {
+            return Ok(Reply::success(fields));
+        }
+        fields["error"] = format!("Of the recorded reads, {changed} changed and {unchecked} could not be checked. Mend the tools, then record again.").into();
+        Ok(Reply::new(Outcome::Failed, fields))
+    }
+
+    /// Each once, however many recordings have it.
+    fn recorded_calls(&self, cases: &[Planned]) -> Result<Vec<RecordedCall>> {
+        let mut calls = BTreeMap::new();
+        for Planned { case, key } in cases {
+            let tapes = Shelf::recordings(self.workspace.root())
+                .read(key, |text| Recording::parse(text)?.into_tapes());
+            let tapes = tapes.map_err(|reason| {
+                Error::Refused(format!("{reason} Record it again with `tm test --record`."))
+            })?;
+            let is_read = |clip: &Clip| {
+                clip.track == Track::Http
+                    && clip.by["read"] == true
+                    && clip.response.get("status").is_some()
+            };
+            for clip in tapes
+                .into_iter()
+                .flatten()
+                .flatten()
+                .filter(|clip| is_read(clip) && clip.by["tool"].is_string())
+            {
+                let call = calls
+                    .entry((clip.by.to_string(), case.user.clone()))
+                    .or_insert_with(|| RecordedCall {
+                        by: clip.by.clone(),
+                        user: case.user.clone(),
+                        clips: Vec::new(),
+                    });
+                if !call.clips.iter().any(|known| known.request == clip.request) {
+                    call.clips.push(clip);
+                }
+            }
+        }
+        Ok(calls.into_values().collect())
+    }
+
+    async fn drift_of(&self, call: &RecordedCall) -> Vec<Value> {
+        let mut rig = Rig::default();
+        rig.forbids_models = true;
+        let session = Self {
+            rig: Some(Arc::new(rig)),
+            ..self.clone()
+        };
+        let options = RunOptions {
+            user: call.user.clone(),
+            dry_run: true,
+            previous: None,
+        };
+        let (tool, args) = (
+            plain_text(&call.by["tool"]),
+            call.by["args"].as_object().cloned(),
+        );
+        let (tape, error, debug_id) = match session.test_tool(&tool, args, options).await {
+            Ok(ended) => (
+                ended.finished.run.tape,
+                ended.finished.run.error,
+                Some(ended.finished.run.debug_id),
+            ),
+            Err(error) => (Vec::new(), Some(error.to_string()), None),
+        };
+        let sent = || {
+            tape.iter()
+                .filter(|clip| clip.track == Track::Http && !clip.is_made_up())
+        };
+        let report = |recorded: &Clip| {
+            // A query or a body may hold today's date.
+            let exact = sent().find(|live| live.request == recorded.request);
+            let live = exact.or_else(|| sent().find(|live| route(live) == route(recorded)));
+            let mut read = json!({"tool": tool, "args": call.by["args"], "request": route(recorded), "debugId": debug_id});
+            let (status, changes, additions) =
+                match live.map(|live| drift(&recorded.response, &live.response)) {
+                    Some(found) => (
+                        if found.changes.is_empty() {
+                            "same"
+                        } else {
+                            "changed"
+                        },
+                        found.changes,
+                        found.additions,
+                    ),
+                    None => {
+                        let reason = error
+                            .as_deref()
+                            .unwrap_or("The tool no longer sends it in a dry run.");
+                        ("unchecked", vec![reason.to_owned()], Vec::new())
+                    }
+                };
+            (read["status"], read["changes"], read["additions"]) =
+                (json!(status), json!(changes), json!(additions));
+            read
+        };
+        call.clips.iter().map(report).collect()
+    }
+}

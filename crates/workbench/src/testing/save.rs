@@ -1,0 +1,142 @@
+//! `tm inspect --save-test`: a stored run as a case with its recording.
+
+use std::io::Write;
+
+use serde_json::{Value, json};
+use toolmill_suite::{Recording, Shelf, slug};
+use toolmill_trace::{Run, RunKind, Status, excerpt, without_origins};
+
+use super::{Mode, TestOptions};
+use crate::agents::yaml;
+use crate::{Error, Operation, Reply, Result, Session};
+
+const CASE: &str = "replays";
+
+impl Session {
+    /// The case is replayed at once, which writes its snapshot and shows whether the files still agree.
+    pub async fn save_test(&self, debug_id: &str, name: Option<&str>) -> Result<Reply> {
+        self.caller.allow(Operation::WriteTestFiles)?;
+        let runs = self.conversation_up_to(debug_id)?;
+        let last = &runs[runs.len() - 1];
+        if last.run_status == Status::Cancelled {
+            return Err(Error::Refused("That run was cancelled, so it has no end to test. Run it again, and save that one.".to_owned()));
+        }
+        match last.kind {
+            RunKind::Tool => drop(self.tool(&last.name)?),
+            RunKind::Agent => drop(self.read(|store| self.profile(store, &last.name))?),
+        }
+        let usual = format!(
+            "{} {}",
+            last.name,
+            last.debug_id.get(20..).unwrap_or_default()
+        );
+        let stem = slug(name.unwrap_or(&usual), "-");
+        if !(1..=100).contains(&stem.len()) {
+            return Err(Error::Refused(
+                "A test's name needs 1 to 100 letters or digits. Pass another.".to_owned(),
+            ));
+        }
+        let file = format!("tests/{stem}.yaml");
+        self.write_new(&file, &test_file(&runs, last))?;
+        let tape = self.read(|store| {
+            Ok(runs
+                .iter()
+                .map(|run| store.tape(&run.debug_id))
+                .collect::<Result<Vec<_>, _>>()?)
+        })?;
+        let (shelf, key) = (
+            Shelf::recordings(self.workspace.root()),
+            format!("{stem}/{CASE}"),
+        );
+        (shelf.write(&key, &Recording::new(CASE, last.dry_run, [tape.concat()])))
+            .map_err(Error::Failed)?;
+        let options = TestOptions {
+            filter: Some(format!("{file}:")),
+            mode: Mode::Replay,
+            update: true,
+            ..TestOptions::default()
+        };
+        let replayed = self.run_tests(options).await?;
+        let failures: Vec<_> = replayed
+            .cases
+            .iter()
+            .flat_map(|case| &case.failures)
+            .collect();
+        Ok(Reply::success(
+            json!({"file": file, "recording": shelf.path(&key), "replays": failures.is_empty(), "failures": failures}),
+        ))
+    }
+
+    /// The run, after the earlier ones of its chat.
+    fn conversation_up_to(&self, debug_id: &str) -> Result<Vec<Run>> {
+        let mut runs = vec![self.inspect(debug_id)?];
+        while let Some(id) = runs[0].previous_id.clone() {
+            runs.insert(0, self.inspect(&id)?);
+        }
+        Ok(runs)
+    }
+
+    fn write_new(&self, file: &str, text: &str) -> Result<()> {
+        let root = self.workspace.root();
+        let made = std::fs::create_dir_all(root.join("tests"))
+            .and_then(|()| std::fs::File::create_new(root.join(file)));
+        made.and_then(|mut it| it.write_all(text.as_bytes()))
+            .map_err(|error| {
+                Error::Refused(format!(
+                    "{file} cannot be written: {error}. Pass another name after --save-test."
+                ))
+            })
+    }
+}
+
+fn test_file(runs: &[Run], last: &Run) -> String {
+    let mut text = format!(
+        "cases:\n  - name: {CASE}\n    {}: {}\n",
+        last.kind.as_str(),
+        yaml(&json!(last.name))
+    );
+    let (key, given) = match (last.kind, runs) {
+        (RunKind::Tool, _) => (
+            "args",
+            json!(last.tool_calls.first().map(|call| &call.args)),
+        ),
+        (RunKind::Agent, [only]) => ("input", json!(only.input)),
+        (RunKind::Agent, _) => ("input", runs.iter().map(|run| json!(run.input)).collect()),
+    };
+    text += &format!("    {key}: {}\n", yaml(&given));
+    text.extend(
+        last.user_id
+            .iter()
+            .map(|id| format!("    user: {}\n", json!(id))),
+    );
+    text += "    # This is what happened. If that was the fault, write what should happen instead.\n    expect:\n";
+    let calls = runs
+        .iter()
+        .filter(|run| run.kind == RunKind::Agent)
+        .flat_map(|run| &run.tool_calls);
+    // A call that never got through its arguments may name a tool that does not exist.
+    let calls: Vec<_> = calls
+        .filter(|call| call.parent.is_none() && !call.stages.is_empty())
+        .collect();
+    if !calls.is_empty() {
+        text += "      calls:\n";
+        text.extend(calls.iter().map(|call| {
+            format!(
+                "        - {{tool: {}, args: {}}}\n",
+                yaml(&json!(call.tool)),
+                call.args
+            )
+        }));
+    }
+    if let Some(error) = &last.error {
+        // The start of an error, unless that names a host, which another machine may not have.
+        let start = excerpt(error, 80);
+        let part = Some(start.trim_end_matches('…'))
+            .filter(|it| without_origins(it) == *it && error.contains(it));
+        text += &format!(
+            "      error: {}\n",
+            part.map_or(Value::Bool(true), Value::from)
+        );
+    }
+    text + "      snapshot: true\n"
+}

@@ -1,0 +1,168 @@
+//! What a case expects, checked so that no expectation can pass by being misspelt or empty.
+
+use regex::Regex;
+use serde_json::{Value, json};
+
+use super::Names;
+use super::format::{CallFile, ExpectFile, Text, Texts};
+use crate::OutputSchema;
+use crate::hook::check_jq;
+use crate::reader::Reader;
+
+#[derive(Debug, Default)]
+pub struct Expect {
+    /// Each is a subset of `{tool, args, status}`.
+    pub calls: Option<Vec<Value>>,
+    pub not_called: Vec<String>,
+    pub requests: Option<Vec<Value>>,
+    pub contains: Vec<String>,
+    pub not_contains: Vec<String>,
+    pub matches: Vec<Regex>,
+    pub result: Option<Value>,
+    pub schema: Option<Box<OutputSchema>>,
+    pub jq: Vec<String>,
+    /// A part of the error's text, perhaps empty, if the run must fail.
+    pub error: Option<String>,
+    pub snapshot: bool,
+    pub max_tokens: Option<u64>,
+    pub max_cost: Option<f64>,
+    pub judge: Option<String>,
+    pub judge_preset: Option<String>,
+}
+
+impl Expect {
+    fn is_empty(&self) -> bool {
+        let texts = [
+            &self.not_called,
+            &self.contains,
+            &self.not_contains,
+            &self.jq,
+        ];
+        texts.iter().all(|list| list.is_empty())
+            && self.matches.is_empty()
+            && !self.snapshot
+            && [&self.calls, &self.requests].iter().all(|it| it.is_none())
+            && [&self.error, &self.judge].iter().all(|it| it.is_none())
+            && (self.max_tokens, self.max_cost) == (None, None)
+            && self.result.as_ref().is_none_or(|it| *it == json!({}))
+            && self.schema.is_none()
+    }
+}
+
+impl ExpectFile {
+    /// `case` names the case in a message.
+    pub(super) fn check(
+        self,
+        reader: &mut Reader,
+        at: &str,
+        names: &Names<'_>,
+        case: &str,
+    ) -> Expect {
+        let mut texts = |key: &str, texts: Option<Texts>| {
+            let list = Texts::list(texts);
+            if list.iter().any(|text| text.trim().is_empty()) {
+                reader.error(
+                    &format!("{at}/{key}"),
+                    format!("`{key}` has an empty text"),
+                    "Remove it, or write what to look for.",
+                );
+            }
+            list
+        };
+        let (contains, not_contains) = (
+            texts("contains", self.contains),
+            texts("not_contains", self.not_contains),
+        );
+        let (not_called, jq) = (texts("not_called", self.not_called), texts("jq", self.jq));
+        let patterns = texts("matches", self.matches);
+        not_called
+            .iter()
+            .for_each(|it| names.check_tool(reader, &format!("{at}/not_called"), it));
+        jq.iter()
+            .for_each(|filter| check_jq(reader, &format!("{at}/jq"), filter));
+        let only_succeeds = self.error == Some(Value::Bool(false));
+        let expect = Expect {
+            calls: self.calls.map(|calls| {
+                let each = |(index, call): (usize, CallFile)| {
+                    call.check(reader, &format!("{at}/calls/{index}"), names)
+                };
+                calls.into_iter().enumerate().map(each).collect()
+            }),
+            requests: self
+                .requests
+                .map(|all| all.into_iter().map(with_upper_case_method).collect()),
+            matches: patterns
+                .iter()
+                .filter_map(|it| compile(reader, &format!("{at}/matches"), it))
+                .collect(),
+            schema: (self.schema)
+                .and_then(|it| OutputSchema::read(reader, &format!("{at}/schema"), it))
+                .map(Box::new),
+            error: self
+                .error
+                .filter(|_| !only_succeeds)
+                .map(|it| it.as_str().unwrap_or_default().to_owned()),
+            judge: self
+                .judge
+                .map(Text::into_string)
+                .filter(|it| !it.trim().is_empty()),
+            result: self.result,
+            snapshot: self.snapshot,
+            max_tokens: self.max_tokens,
+            max_cost: self.max_cost,
+            judge_preset: self.judge_preset,
+            not_called,
+            contains,
+            not_contains,
+            jq,
+        };
+        let whole_case = at.trim_end_matches("/expect");
+        if expect.is_empty() && !only_succeeds && !reader.has_errors(whole_case) {
+            let help = "Add one under `expect`. If it only has to succeed, write `expect: {error: false}`.";
+            reader.key_error(at, format!("the case '{case}' has no expectation"), help);
+        }
+        expect
+    }
+}
+
+impl CallFile {
+    fn check(self, reader: &mut Reader, at: &str, names: &Names<'_>) -> Value {
+        let tool = reader.require(at, "tool", self.tool, "Name the tool that is called.");
+        let tool = tool.map(Text::into_string);
+        tool.iter()
+            .for_each(|name| names.check_tool(reader, &format!("{at}/tool"), name));
+        let parts = [
+            ("tool", json!(tool)),
+            ("args", json!(self.args)),
+            ("status", json!(self.status)),
+        ];
+        parts
+            .into_iter()
+            .filter(|(_, value)| !value.is_null())
+            .collect()
+    }
+}
+
+fn with_upper_case_method(mut request: Value) -> Value {
+    if let Some(Value::String(method)) = request.get_mut("method") {
+        method.make_ascii_uppercase();
+    }
+    request
+}
+
+fn compile(reader: &mut Reader, at: &str, pattern: &str) -> Option<Regex> {
+    let report = |error: regex::Error| {
+        let text = error.to_string();
+        let reason = text
+            .lines()
+            .last()
+            .unwrap_or_default()
+            .trim_start_matches("error: ");
+        reader.error(
+            at,
+            format!("bad regular expression: {reason}"),
+            "Correct it; there is no look-around. For plain text, use `contains`.",
+        );
+    };
+    Regex::new(pattern).map_err(report).ok()
+}

@@ -1,0 +1,174 @@
+//! The keys of a test file.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use toolmill_trace::plain_text;
+
+use crate::request::even_null;
+
+/// Toolmill test cases.
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct TestFile {
+    /// The agent of the cases that name neither an agent nor a tool.
+    pub agent: Option<String>,
+    /// The tool of those cases, in place of `agent`.
+    pub tool: Option<String>,
+    /// They stay plain data until a row of `data` has been filled in.
+    #[serde(default)]
+    #[schemars(with = "Vec<CaseFile>", description = "")]
+    pub cases: Vec<Value>,
+}
+
+/// Text, for which a row of data may supply a number.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(description = "", extend("type" = "string"))]
+pub(crate) struct Text(Value);
+
+impl Text {
+    pub fn into_string(self) -> String {
+        plain_text(&self.0).into_owned()
+    }
+}
+
+/// One text, or a list of them.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(description = "", extend("type" = ["string", "array"], "items" = {"type": "string"}))]
+pub(crate) struct Texts(Value);
+
+impl Texts {
+    pub fn list(texts: Option<Self>) -> Vec<String> {
+        match texts {
+            Some(Self(Value::Array(items))) => {
+                items.iter().map(|it| plain_text(it).into_owned()).collect()
+            }
+            Some(Self(one)) => vec![plain_text(&one).into_owned()],
+            None => Vec::new(),
+        }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct CaseFile {
+    /// Unique in its file. Its recording and its snapshot are named after it.
+    pub name: Option<Text>,
+    pub agent: Option<Text>,
+    /// The user's message; a list is a conversation.
+    pub input: Option<Texts>,
+    pub tool: Option<Text>,
+    /// Default: the tool's `args_fixture`.
+    pub args: Option<Map<String, Value>>,
+    /// The end user that the run is booked to.
+    pub user: Option<Text>,
+    /// By tool: what replaces the response to its request, or a list of those, the last of which repeats.
+    #[serde(default)]
+    pub mocks: IndexMap<String, Mocks>,
+    pub expect: Option<ExpectFile>,
+    /// How often to run it. Default: 1.
+    #[schemars(range(min = 1, max = 1000))]
+    pub repeat: Option<u32>,
+    /// How many of those runs must pass. Default: all.
+    #[schemars(range(min = 1))]
+    pub min_pass: Option<u32>,
+    /// A CSV or JSON Lines file, from this file's folder. Each row makes a case, and fills in {{ row.COLUMN }}.
+    #[expect(dead_code, reason = "it is read before the case's other keys")]
+    pub data: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Mocks(pub Value);
+
+impl JsonSchema for Mocks {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Mocks".into()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        let mut schema = Mock::json_schema(generator);
+        schema.insert("items".to_owned(), schema.clone().to_value());
+        schema.insert("type".to_owned(), serde_json::json!(["object", "array"]));
+        schema
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct Mock {
+    /// Default: 200.
+    #[schemars(range(min = 100, max = 599))]
+    pub status: Option<u16>,
+    #[serde(default)]
+    pub headers: IndexMap<String, String>,
+    pub body: Option<Value>,
+    /// The request times out, at once.
+    #[serde(default)]
+    pub timeout: bool,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct ExpectFile {
+    /// Tool calls in this order; others may lie between. An empty list means none at all.
+    pub calls: Option<Vec<CallFile>>,
+    /// Tools that must not be called, by name or glob.
+    pub not_called: Option<Texts>,
+    /// HTTP requests in this order, stubbed ones too; others may lie between. An empty list means none at all.
+    #[schemars(with = "Option<Vec<RequestFile>>")]
+    pub requests: Option<Vec<Value>>,
+    /// In the answer or the result, in any letter case.
+    pub contains: Option<Texts>,
+    pub not_contains: Option<Texts>,
+    /// Regular expressions that are found in the answer or the result.
+    pub matches: Option<Texts>,
+    /// A subset of the result, or of an answer that is JSON.
+    #[serde(default, deserialize_with = "even_null")]
+    pub result: Option<Value>,
+    /// A JSON Schema that the result, or an answer that is JSON, fits.
+    pub schema: Option<Map<String, Value>>,
+    /// jq filters that give true for {answer, result, error, calls, requests, usage, cost}.
+    pub jq: Option<Texts>,
+    /// True, or a part of the text, if the run must fail. False if it only has to succeed.
+    #[schemars(extend("type" = ["boolean", "string"]))]
+    pub error: Option<Value>,
+    /// Whether it equals the masked snapshot that `--update` wrote.
+    #[serde(default)]
+    pub snapshot: bool,
+    pub max_tokens: Option<u64>,
+    /// In USD.
+    #[schemars(range(min = 0))]
+    pub max_cost: Option<f64>,
+    /// A rubric, against which a model grades the answer.
+    pub judge: Option<Text>,
+    /// The preset that grades. Default: `default`.
+    pub judge_preset: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct CallFile {
+    pub tool: Option<Text>,
+    /// A subset of its arguments.
+    pub args: Option<Map<String, Value>>,
+    #[schemars(extend("enum" = ["success", "error", null]))]
+    pub status: Option<String>,
+}
+
+/// Each key is compared as a subset.
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+#[expect(dead_code, reason = "only its schema is used")]
+struct RequestFile {
+    /// The tool that made it.
+    tool: Option<String>,
+    service: Option<String>,
+    method: Option<String>,
+    /// Below the service's base URL.
+    path: Option<String>,
+    query: Option<Map<String, Value>>,
+    body: Option<Value>,
+    /// Whether a dry run or a mock kept it from being sent.
+    stubbed: Option<bool>,
+}

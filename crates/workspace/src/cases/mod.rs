@@ -1,0 +1,380 @@
+//! The files under tests/.
+
+mod expect;
+mod format;
+mod rows;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+pub use expect::Expect;
+pub(crate) use format::TestFile;
+
+use crate::document::child;
+use crate::files::{DATA_EXTENSIONS, Index, Source};
+use crate::reader::Reader;
+use crate::{FileKind, Problem, Workspace, did_you_mean, matches_tool, yaml};
+use format::{CaseFile, Mock, Mocks, Text, Texts};
+use rows::Table;
+
+#[derive(Debug)]
+pub struct Case {
+    pub name: String,
+    /// From the workspace's root.
+    pub file: Arc<str>,
+    pub line: usize,
+    pub subject: Subject,
+    pub user: Option<String>,
+    /// By tool, each as `{status, headers, body}` or `{error}`.
+    pub mocks: IndexMap<String, Vec<Value>>,
+    pub expect: Expect,
+    pub repeat: u32,
+    pub min_pass: u32,
+    /// Whether its values came from CSV, where a number cannot be told from text.
+    pub is_textual: bool,
+}
+
+#[derive(Debug)]
+pub enum Subject {
+    /// With no arguments, the tool's fixture.
+    Tool {
+        name: String,
+        args: Option<Map<String, Value>>,
+    },
+    Agent {
+        key: String,
+        inputs: Vec<String>,
+    },
+}
+
+impl Subject {
+    pub fn name(&self) -> &str {
+        let (Self::Tool { name, .. } | Self::Agent { key: name, .. }) = self;
+        name
+    }
+}
+
+/// What cases may name, besides the workspace's files.
+pub struct Names<'a> {
+    pub workspace: &'a Workspace,
+    pub other_tools: &'a [String],
+    pub other_agents: &'a [String],
+}
+
+impl Names<'_> {
+    fn check_tool(&self, reader: &mut Reader, at: &str, pattern: &str) {
+        let known = || {
+            self.workspace
+                .tool_names()
+                .chain(self.other_tools.iter().map(String::as_str))
+        };
+        if !known().any(|name| name == pattern) && !known().any(|name| matches_tool(pattern, name))
+        {
+            let help = did_you_mean(pattern, known())
+                .unwrap_or_else(|| "`tm tools list` names them.".to_owned());
+            reader.report_at(
+                at,
+                reader.fragment_span(at, pattern),
+                format!("there is no tool `{pattern}`"),
+                help,
+            );
+        }
+    }
+
+    fn check_agent(&self, reader: &mut Reader, at: &str, key: &str) {
+        let known = || {
+            self.workspace
+                .agent_keys()
+                .chain(self.other_agents.iter().map(String::as_str))
+        };
+        if !known().any(|name| name == key) {
+            let help = did_you_mean(key, known())
+                .unwrap_or_else(|| "`tm agents list` names them.".to_owned());
+            reader.error(at, format!("there is no agent `{key}`"), help);
+        }
+    }
+
+    /// Every case, by file and line. They are fit to run only if no problem is an error.
+    pub fn cases(&self) -> (Vec<Case>, Vec<Problem>) {
+        let index = Index::by_stem(self.workspace.root(), "tests", &DATA_EXTENSIONS);
+        let mut paths: Vec<_> = index.paths.into_values().flatten().collect();
+        paths.sort();
+        let (mut cases, mut problems) = (Vec::new(), index.problems);
+        for path in paths {
+            match self.read_file(&path, &mut cases) {
+                Ok(reader) => problems.extend(reader.problems().cloned()),
+                Err(problem) => problems.push(problem),
+            }
+        }
+        problems.sort();
+        problems.dedup();
+        (cases, problems)
+    }
+
+    fn read_file(&self, path: &str, cases: &mut Vec<Case>) -> Result<Reader, Problem> {
+        let source = Source::read(
+            self.workspace.root(),
+            path,
+            self.workspace.settings().limits.file_size,
+        )?;
+        let document = yaml::parse(&source, 0..source.text.len())?;
+        let (mut reader, mut file): (_, TestFile) =
+            Reader::read(source, document, FileKind::Test.schema());
+        if file.cases.is_empty() && !reader.has_errors("") {
+            reader.key_error(
+                "/cases",
+                "the file has no cases",
+                "List some under `cases`, or remove the file.",
+            );
+        }
+        if file.agent.is_some() && file.tool.is_some() {
+            reader.key_error(
+                "/tool",
+                "the file names both an agent and a tool",
+                "Keep one; a case can name its own.",
+            );
+        }
+        let written = std::mem::take(&mut file.cases);
+        let mut reading = Reading {
+            names: self,
+            reader,
+            defaults: file,
+            file: path.into(),
+            taken: HashSet::new(),
+            position: (0, 1),
+            cases,
+        };
+        for (index, case) in written.into_iter().enumerate() {
+            reading.entry(&format!("/cases/{index}"), case);
+        }
+        Ok(reading.reader)
+    }
+}
+
+struct Reading<'a> {
+    names: &'a Names<'a>,
+    reader: Reader,
+    defaults: TestFile,
+    file: Arc<str>,
+    taken: HashSet<String>,
+    /// The last case's byte and line, so that the file is scanned once.
+    position: (usize, usize),
+    cases: &'a mut Vec<Case>,
+}
+
+impl Reading<'_> {
+    fn entry(&mut self, at: &str, written: Value) {
+        let (from, line) = self.position;
+        let start = self
+            .reader
+            .value_span(&format!("{at}/name"))
+            .start
+            .max(from);
+        let passed = self.reader.source.text.get(from..start).unwrap_or_default();
+        self.position = (start, line + passed.matches('\n').count());
+        match written["data"].as_str() {
+            None => self.case(at, written, false),
+            Some(path) => {
+                if let Err(reason) = self.rows(at, path, &written) {
+                    let help =
+                        "Correct the data or the case. The path starts at this file's folder.";
+                    self.reader.error(
+                        &format!("{at}/data"),
+                        format!("{path} cannot be used: {reason}"),
+                        help,
+                    );
+                }
+            }
+        }
+    }
+
+    fn rows(&mut self, at: &str, path: &str, written: &Value) -> Result<(), String> {
+        let root = self.names.workspace.root();
+        let beside = root.join(&*self.file).with_file_name("").join(path);
+        let table = Table::read(&if beside.exists() {
+            beside
+        } else {
+            root.join(path)
+        })?;
+        for (index, row) in table.rows.iter().enumerate() {
+            let scope = Map::from_iter([("row".to_owned(), row.clone().into())]);
+            let filled = table
+                .fill(written, &scope)
+                .map_err(|reason| format!("in row {}, {reason}", index + 1))?;
+            let mut filled = filled.unwrap_or_default();
+            if let Some(name) = written["name"]
+                .as_str()
+                .filter(|_| filled["name"] == written["name"])
+            {
+                filled["name"] = format!("{name} #{}", index + 1).into();
+            }
+            self.case(at, filled, table.is_textual);
+        }
+        Ok(())
+    }
+
+    fn case(&mut self, at: &str, written: Value, is_textual: bool) {
+        let reader = &mut self.reader;
+        let mut case: CaseFile = match serde_json::from_value(written) {
+            Ok(case) => case,
+            Err(error) => {
+                return reader.error(
+                    at,
+                    format!("the case cannot be read: {error}"),
+                    "Compare it with `tm schema test`.",
+                );
+            }
+        };
+        let name = reader.require(at, "name", case.name.take(), "Give each case a name.");
+        let Some(name) = name.map(Text::into_string) else {
+            return;
+        };
+        if !self.taken.insert(name.clone()) {
+            reader.error(
+                &format!("{at}/name"),
+                format!("two cases are named '{name}'"),
+                "Rename one: recordings are found by name.",
+            );
+        }
+        let expect = (case.expect.take().unwrap_or_default()).check(
+            reader,
+            &format!("{at}/expect"),
+            self.names,
+            &name,
+        );
+        let repeat = case.repeat.unwrap_or(1);
+        let min_pass = case.min_pass.unwrap_or(repeat);
+        if min_pass > repeat {
+            reader.error(
+                &format!("{at}/min_pass"),
+                "`min_pass` is more than `repeat`",
+                "Lower it, or raise `repeat`.",
+            );
+        }
+        let mocks = std::mem::take(&mut case.mocks)
+            .into_iter()
+            .map(|(tool, mocks)| {
+                let mocks = self.mocks(&child(&format!("{at}/mocks"), &tool), &tool, mocks);
+                (tool, mocks)
+            });
+        let (mocks, user) = (mocks.collect(), case.user.take().map(Text::into_string));
+        let Some(subject) = self.subject(at, case) else {
+            return;
+        };
+        let (file, line) = (self.file.clone(), self.position.1);
+        self.cases.push(Case {
+            name,
+            file,
+            line,
+            subject,
+            user,
+            mocks,
+            expect,
+            repeat,
+            min_pass,
+            is_textual,
+        });
+    }
+
+    fn subject(&mut self, at: &str, case: CaseFile) -> Option<Subject> {
+        let reader = &mut self.reader;
+        let (place, agent, tool) = match (
+            case.agent.map(Text::into_string),
+            case.tool.map(Text::into_string),
+        ) {
+            (None, None) => ("", self.defaults.agent.clone(), self.defaults.tool.clone()),
+            (agent, tool) => (at, agent, tool),
+        };
+        let (key, message, help) = match (agent, tool) {
+            (Some(key), None) if case.args.is_none() => {
+                self.names
+                    .check_agent(reader, &format!("{place}/agent"), &key);
+                let inputs = Some(Texts::list(case.input)).filter(|it| !it.is_empty());
+                let inputs = reader.require(
+                    at,
+                    "input",
+                    inputs,
+                    "Write the user's message, or a list of them.",
+                )?;
+                return Some(Subject::Agent { key, inputs });
+            }
+            (None, Some(name)) if case.input.is_none() => {
+                self.names
+                    .check_tool(reader, &format!("{place}/tool"), &name);
+                return Some(Subject::Tool {
+                    name,
+                    args: case.args,
+                });
+            }
+            (Some(_), None) => (
+                "args",
+                "an agent's case has no `args`",
+                "Use `input`, or name a `tool`.",
+            ),
+            (None, Some(_)) => (
+                "input",
+                "a tool's case has no `input`",
+                "Use `args`, or name an `agent`.",
+            ),
+            (Some(_), Some(_)) => (
+                "tool",
+                "the case names both an agent and a tool",
+                "Keep one of them.",
+            ),
+            (None, None) => (
+                "name",
+                "the case names no agent and no tool",
+                "Add `agent` or `tool`, here or at the top of the file.",
+            ),
+        };
+        if !reader.has_errors(at) {
+            reader.key_error(&format!("{at}/{key}"), message, help);
+        }
+        None
+    }
+
+    fn mocks(&mut self, at: &str, tool: &str, Mocks(written): Mocks) -> Vec<Value> {
+        let workspace = self.names.workspace;
+        if !workspace.tool_names().any(|name| name == tool) {
+            let help = did_you_mean(tool, workspace.tool_names())
+                .unwrap_or_else(|| "Name a file under tools/.".to_owned());
+            self.reader
+                .key_error(at, format!("there is no tool `{tool}`"), help);
+        } else if workspace.tool(tool).is_ok_and(|it| it.request.is_none()) {
+            self.reader.key_error(
+                at,
+                format!("`{tool}` has no `request` whose response a mock could replace"),
+                "Remove the mock.",
+            );
+        }
+        let list = if written.is_array() {
+            written
+        } else {
+            json!([written])
+        };
+        let mocks = Vec::<Mock>::deserialize(list).unwrap_or_default();
+        if mocks.is_empty() {
+            self.reader.key_error(
+                at,
+                "this is not a mock",
+                "Write {status, headers, body} or {timeout: true}, or a list of them.",
+            );
+        }
+        let response = |mock: Mock| {
+            if mock.timeout {
+                return json!({"error": "The request timed out. Check the server, or raise `timeout`."});
+            }
+            let headers: Value = mock
+                .headers
+                .into_iter()
+                .map(|(name, value)| (name.to_lowercase(), value))
+                .collect();
+            json!({"status": mock.status.unwrap_or(200), "headers": headers, "body": mock.body})
+        };
+        mocks.into_iter().map(response).collect()
+    }
+}

@@ -1,0 +1,203 @@
+//! The rows of a case's `data`, and filling them in.
+
+use std::io::Read;
+use std::path::Path;
+
+use serde_json::{Map, Value};
+use toolmill_script::{Part, Template};
+use toolmill_trace::{human_bytes, plain_text};
+
+use crate::{decode_text, did_you_mean};
+
+const LARGEST: u64 = 64 << 20;
+
+pub(super) struct Table {
+    pub columns: Vec<String>,
+    /// An empty cell is left out.
+    pub rows: Vec<Map<String, Value>>,
+    /// Whether every value is text, as in CSV.
+    pub is_textual: bool,
+}
+
+impl Table {
+    /// The error says what is wrong, without a full stop.
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        let is_csv = match extension.to_str() {
+            Some("csv" | "tsv" | "txt") => true,
+            Some("jsonl" | "ndjson") => false,
+            _ => return Err("it is not a .csv, .tsv or .jsonl file".to_owned()),
+        };
+        if !path.is_file() {
+            return Err("there is no such file".to_owned());
+        }
+        let mut bytes = Vec::new();
+        (std::fs::File::open(path).and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes)))
+            .map_err(|error| error.to_string())?;
+        if bytes.len() as u64 > LARGEST {
+            return Err(format!("it is larger than {}", human_bytes(LARGEST)));
+        }
+        let text = match decode_text(&bytes) {
+            Ok(text) => text,
+            // What Excel writes as plain "CSV" in western locales.
+            Err(_) if is_csv && !bytes.contains(&0) => {
+                encoding_rs::WINDOWS_1252.decode(&bytes).0.into_owned()
+            }
+            Err(line) => return Err(format!("line {line} is not UTF-8 or UTF-16 text")),
+        };
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let table = if is_csv {
+            Self::csv(&text)?
+        } else {
+            Self::json_lines(&text)?
+        };
+        if table.rows.is_empty() {
+            return Err("it has no rows".to_owned());
+        }
+        Ok(table)
+    }
+
+    fn csv(text: &str) -> Result<Self, String> {
+        let (delimiter, text) = delimiter_of(text);
+        let mut builder = csv::ReaderBuilder::new();
+        let mut reader = builder
+            .delimiter(delimiter)
+            .flexible(true)
+            .from_reader(text.as_bytes());
+        let header = reader.headers().map_err(|error| error.to_string())?;
+        let columns: Vec<_> = header.iter().map(|name| name.trim().to_owned()).collect();
+        let is_repeated =
+            |(at, name): &(usize, &String)| !name.is_empty() && columns[..*at].contains(name);
+        if let Some((_, name)) = columns.iter().enumerate().find(is_repeated) {
+            return Err(format!("two columns are named `{name}`"));
+        }
+        let mut rows = Vec::new();
+        for record in reader.records() {
+            let record = record.map_err(|error| error.to_string())?;
+            let (line, start) = record
+                .position()
+                .map_or((0, 0), |it| (it.line(), it.byte()));
+            if record
+                .iter()
+                .skip(columns.len())
+                .any(|cell| !cell.is_empty())
+            {
+                return Err(format!(
+                    "line {line} has more cells than the header; quote a cell that holds the separator"
+                ));
+            }
+            // The parser lets an open quote swallow every later row.
+            let rest = text.get(start as usize..).unwrap_or_default();
+            if record
+                .iter()
+                .any(|cell| cell.ends_with('\n') && rest.ends_with(&format!("\"{cell}")))
+            {
+                return Err(format!("a quote on line {line} is never closed"));
+            }
+            let cells = columns
+                .iter()
+                .zip(&record)
+                .filter(|(_, cell)| !cell.trim().is_empty());
+            let row: Map<_, _> = cells
+                .map(|(name, cell)| (name.clone(), cell.into()))
+                .collect();
+            rows.extend((!row.is_empty()).then_some(row));
+        }
+        Ok(Self {
+            columns,
+            rows,
+            is_textual: true,
+        })
+    }
+
+    fn json_lines(text: &str) -> Result<Self, String> {
+        let rows: Result<Vec<Map<_, _>>, _> = serde_json::Deserializer::from_str(text)
+            .into_iter()
+            .collect();
+        let rows = rows.map_err(|error| format!("each line must be a JSON object: {error}"))?;
+        let columns: indexmap::IndexSet<_> = rows.iter().flat_map(Map::keys).cloned().collect();
+        Ok(Self {
+            columns: columns.into_iter().collect(),
+            rows,
+            is_textual: false,
+        })
+    }
+
+    /// `value` with the placeholders of its strings filled in. `None` if it is one, and has no value.
+    pub fn fill(&self, value: &Value, scope: &Map<String, Value>) -> Result<Option<Value>, String> {
+        Ok(Some(match value {
+            Value::String(text) if text.contains("{{") => return self.fill_text(text, scope),
+            Value::Array(items) => {
+                let filled = items
+                    .iter()
+                    .filter_map(|item| self.fill(item, scope).transpose());
+                filled.collect::<Result<_, _>>()?
+            }
+            Value::Object(map) => {
+                let entry = |(key, item): (&String, _)| {
+                    self.fill(item, scope)
+                        .map(|it| Some((key.clone(), it?)))
+                        .transpose()
+                };
+                map.iter().filter_map(entry).collect::<Result<_, _>>()?
+            }
+            other => other.clone(),
+        }))
+    }
+
+    fn fill_text(&self, text: &str, scope: &Map<String, Value>) -> Result<Option<Value>, String> {
+        let template =
+            Template::parse(text).map_err(|error| format!("bad placeholder: {}", error.message))?;
+        for read in template.expressions().flat_map(|it| it.references()) {
+            let columns = || self.columns.iter().map(String::as_str);
+            match read.name.as_deref() {
+                _ if read.root != "row" => {
+                    return Err(format!(
+                        "a placeholder here reads `row`, not `{}`",
+                        read.root
+                    ));
+                }
+                Some(name) if !columns().any(|known| known == name) => {
+                    let hint = did_you_mean(name, columns())
+                        .unwrap_or_else(|| format!("It has: {}", self.columns.join(", ")));
+                    return Err(format!("the data has no column `{name}`. {hint}"));
+                }
+                _ => {}
+            }
+        }
+        let evaluate = |it: &toolmill_script::Expression| {
+            it.evaluate(scope)
+                .map_err(|error| format!("`{}` failed: {error}", it.source()))
+        };
+        if let Some(expression) = template.sole_expression() {
+            return evaluate(expression);
+        }
+        let mut filled = String::new();
+        for part in template.parts() {
+            match part {
+                Part::Text(written) => filled.push_str(written),
+                Part::Expression(expression) => {
+                    filled.extend(evaluate(expression)?.as_ref().map(plain_text))
+                }
+            }
+        }
+        Ok(Some(filled.into()))
+    }
+}
+
+/// Excel's `sep=` line, or else the commonest separator in the header. Also the text from the header on.
+fn delimiter_of(text: &str) -> (u8, &str) {
+    let (first, rest) = text.split_once('\n').unwrap_or((text, ""));
+    if let Some(&[delimiter]) = first.strip_prefix("sep=").map(str::as_bytes) {
+        return (delimiter, rest);
+    }
+    let header = text
+        .lines()
+        .find(|line| !line.is_empty())
+        .unwrap_or_default();
+    let unquoted: String = header.split('"').step_by(2).collect();
+    let commonest = [b'\t', b';', b',']
+        .into_iter()
+        .max_by_key(|it| unquoted.matches(char::from(*it)).count());
+    (commonest.unwrap_or(b','), text)
+}

@@ -1,0 +1,76 @@
+//! The grammar of `tm test` and `tm compare`.
+
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+
+use clap::Args;
+
+#[derive(Args)]
+#[command(
+    after_help = "By default, a case with a recording is replayed and one without runs live. Writes are stubbed."
+)]
+pub struct Test {
+    /// Only the cases with this in their name or file, or with this agent or tool
+    pub filter: Option<String>,
+    /// Run live, and write recordings/
+    #[arg(long, group = "mode")]
+    pub record: bool,
+    /// Only replay: open no socket, and need no variable
+    #[arg(long, group = "mode")]
+    pub replay: bool,
+    /// Ignore recordings
+    #[arg(long, group = "mode")]
+    pub live: bool,
+    /// Send the recorded reads to the live APIs, and report changed shapes
+    #[arg(long, group = "mode", conflicts_with_all = ["update", "allow_writes", "shard", "junit", "watch"])]
+    pub drift: bool,
+    /// Run nothing; delete the recordings and snapshots that belong to no case
+    #[arg(long, group = "mode", conflicts_with_all = ["filter", "update", "shard", "junit", "watch"])]
+    pub prune: bool,
+    /// Write snapshots in place of comparing them
+    #[arg(long)]
+    pub update: bool,
+    /// Really send the writes of cases that run live
+    #[arg(long)]
+    pub allow_writes: bool,
+    /// Also run each tool with its `args_fixture`
+    #[arg(long)]
+    pub fixtures: bool,
+    /// How many cases run at once [default: 8, or 1 with --allow-writes]
+    #[arg(short, long, value_name = "N")]
+    pub jobs: Option<NonZeroU16>,
+    /// Run only the Ith of N parts
+    #[arg(long, value_name = "I/N", value_parser = shard)]
+    pub shard: Option<(usize, usize)>,
+    /// Also write a JUnit XML report
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+    /// Run again whenever a file changes
+    #[arg(long, conflicts_with_all = ["record", "update", "allow_writes", "json"])]
+    pub watch: bool,
+}
+
+fn shard(text: &str) -> Result<(usize, usize), &'static str> {
+    let numbers = text
+        .split_once('/')
+        .and_then(|(part, parts)| Some((part.parse().ok()?, parts.parse().ok()?)));
+    (numbers.filter(|(part, parts)| (1..=*parts).contains(part)))
+        .ok_or("write it like 2/4, counting from 1")
+}
+
+#[derive(Args)]
+#[command(after_help = "Both sides run live, with writes stubbed.")]
+pub struct Compare {
+    /// An agent's key, a preset's key (or preset:KEY), or a pending proposal's id
+    pub a: String,
+    /// The same, for the other side
+    pub b: String,
+    /// Only the cases with this in their name or file
+    pub filter: Option<String>,
+    /// Runs of each case on each side [default: its `repeat`, and at least 5]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub repeat: Option<u32>,
+    /// How many cases run at once [default: 8]
+    #[arg(short, long, value_name = "N")]
+    pub jobs: Option<NonZeroU16>,
+}
