@@ -78,8 +78,8 @@ fn options(test: &Test) -> TestOptions {
 
 /// Changes when a file that a test may read does. Reports and logs do not count, or each run would start another.
 fn stamp(root: &Path) -> u64 {
-    const READ: [&str; 10] = [
-        "yaml", "yml", "json", "md", "js", "mjs", "csv", "tsv", "jsonl", "ndjson",
+    const READ: [&str; 11] = [
+        "yaml", "yml", "json", "md", "js", "mjs", "csv", "tsv", "txt", "jsonl", "ndjson",
     ];
     let is_entered = |it: &walkdir::DirEntry| {
         let name = it.file_name().to_string_lossy();
@@ -98,7 +98,7 @@ fn stamp(root: &Path) -> u64 {
         if path.ends_with(".env")
             || path
                 .extension()
-                .is_some_and(|it| READ.iter().any(|known| it == *known))
+                .is_some_and(|it| READ.iter().any(|known| it.eq_ignore_ascii_case(known)))
         {
             (
                 path,
@@ -226,11 +226,15 @@ fn render_drift(report: &Value) -> String {
             indent(&details, 4)
         )
     });
+    let skipped = items(&report["skipped"]).iter().map(|route| {
+        let line = format!("- {}  skipped: an agent's handler sends it", cell(route));
+        paint(DIM, &line) + "\n"
+    });
     let counts = format!(
         "{} the same, {} changed, {} not checked",
         report["same"], report["changed"], report["unchecked"]
     );
-    format!("{}\n{counts}\n", each.collect::<String>())
+    format!("{}\n{counts}\n", each.chain(skipped).collect::<String>())
 }
 
 /// `tm inspect --save-test`.

@@ -79,7 +79,7 @@ fn is_same_scalar(a: &Value, b: &Value, rule: Rule) -> bool {
             [a, b]
                 .iter()
                 .any(|it| it.as_str().contains(['.', 'e', 'E']))
-                && a.as_f64() == b.as_f64()
+                && a.as_f64().is_some_and(|it| Some(it) == b.as_f64())
         }
         (Value::String(text), other @ (Value::Number(_) | Value::Bool(_)))
         | (other @ (Value::Number(_) | Value::Bool(_)), Value::String(text))

@@ -91,7 +91,10 @@ impl Observed {
                 }
                 it
             };
-            snapshot["requests"] = self.requests.iter().map(request).collect();
+            let mut requests: Vec<_> = self.requests.iter().map(request).collect();
+            // Parallel requests end in any order.
+            requests.sort_by_cached_key(Value::to_string);
+            snapshot["requests"] = requests.into();
         }
         match (&self.error, &self.answer) {
             (Some(error), _) => snapshot["error"] = without_origins(error).into(),

@@ -1,6 +1,7 @@
 //! A case's recording, as it is committed.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use toolmill_trace::{Clip, Track, pack, unpack};
 
 const FORMAT_VERSION: u32 = 1;
@@ -47,14 +48,54 @@ impl Recording {
     }
 
     pub fn into_tapes(self) -> Result<Vec<Vec<Clip>>, String> {
+        for (take, clips) in self.takes.iter().enumerate() {
+            if let Some(at) = clips.iter().position(|clip| !has_response(clip)) {
+                return Err(format!("the response of .takes[{take}][{at}] is malformed"));
+            }
+        }
         let tapes = self.takes.into_iter().map(unpack).collect::<Option<_>>();
         tapes.ok_or_else(|| "a `continues` names no earlier model call".to_owned())
     }
 }
 
+/// A replay would take whatever is missing for an empty success.
+fn has_response(
+    Clip {
+        track, response, ..
+    }: &Clip,
+) -> bool {
+    let has_failed = response["error"].is_string();
+    match track {
+        Track::Variable => response.is_string(),
+        Track::Notes => response.is_array(),
+        Track::Chance => response.is_object(),
+        Track::Http => {
+            has_failed || (response["status"].as_u64()).is_some_and(|it| (100..1000).contains(&it))
+        }
+        Track::Tool => has_failed || response.get("result").is_some(),
+        Track::Model => {
+            response.is_object()
+                && response.get("text").is_none_or(Value::is_string)
+                && response.get("calls").is_none_or(Value::is_array)
+        }
+    }
+}
+
+/// A URL's user and password only make a header, which no replay needs.
+fn without_login(text: &str) -> Option<String> {
+    let (scheme, rest) = text.split_once("://")?;
+    let at = rest.split(['/', '?', '#']).next()?.rfind('@')?;
+    Some(format!("{scheme}://{}", &rest[at + 1..]))
+}
+
 /// In an order that does not depend on which of two parallel calls ended first.
 fn tidy(mut clips: Vec<Clip>) -> Vec<Clip> {
     clips.retain(|clip| !clip.is_made_up());
+    for clip in clips.iter_mut().filter(|it| it.track == Track::Variable) {
+        if let Some(url) = clip.response.as_str().and_then(without_login) {
+            clip.response = url.into();
+        }
+    }
     clips.sort_by_cached_key(|clip| {
         let turn = clip.request["messages"].as_array().map(Vec::len);
         (clip.track, turn, clip.request.to_string())

@@ -104,13 +104,13 @@ pub(crate) fn taped_response(
     };
     let mut taped = json!({"status": response.status});
     if keeps_headers {
-        let headers = response
-            .headers
-            .iter()
-            .filter(|(name, _)| *name != "set-cookie");
-        taped["headers"] = headers
-            .map(|(name, value)| (name.clone(), value.clone()))
-            .collect();
+        let mut headers = response.headers.clone();
+        // It stays as a text, so that a hook that passes a cookie on still runs in a replay.
+        if let Some(cookies) = headers.get_mut("set-cookie") {
+            *cookies = REDACTED.into();
+        }
+        headers.sort_keys();
+        taped["headers"] = headers.into();
     }
     taped["body"] = response.body.clone();
     if response.stubbed {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Number, Value, json};
 
 use crate::Run;
 
@@ -124,6 +124,27 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Equality in which 1.0 is 1, since formatters and JavaScript write one for the other.
+fn is_same(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Object(a), Value::Object(b)) => {
+            let is_shared = |(key, own)| b.get(key).is_some_and(|other| is_same(own, other));
+            a.len() == b.len() && a.iter().all(is_shared)
+        }
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b))
+        }
+        (Value::Number(a), Value::Number(b)) => is_same_number(a, b),
+        _ => a == b,
+    }
+}
+
+/// 1.0 is 1, but two long integers that round to one double are not each other.
+fn is_same_number(a: &Number, b: &Number) -> bool {
+    let is_decimal = |number: &Number| number.as_str().contains(['.', 'e', 'E']);
+    a == b || ((is_decimal(a) || is_decimal(b)) && a.as_f64().is_some() && a.as_f64() == b.as_f64())
+}
+
 impl Rig {
     /// With `clips` it is a replay. A mock has the shape of an HTTP clip's response.
     pub fn new<'a>(
@@ -161,7 +182,7 @@ impl Rig {
         let mut clips = lock(self.clips.as_ref()?);
         let mut unused = clips.iter_mut().filter(|(_, is_used)| !is_used);
         let (clip, is_used) =
-            unused.find(|(clip, _)| clip.track == track && clip.request == *request)?;
+            unused.find(|(clip, _)| clip.track == track && is_same(&clip.request, request))?;
         *is_used = track != Track::Variable;
         Some(clip.response.clone())
     }
@@ -205,8 +226,9 @@ pub fn without_origins(text: &str) -> String {
                 .len(),
         );
         kept.push_str(
-            part.trim_start_matches(|c: char| c.is_alphanumeric() || "-._:[]".contains(c)),
+            part.trim_start_matches(|c: char| c.is_alphanumeric() || "-._:[]@%".contains(c)),
         );
     }
-    kept
+    // What is left of an origin that a secret, or a stand-in for one, supplied.
+    kept.replace(" [redacted]/", " /")
 }

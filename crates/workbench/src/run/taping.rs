@@ -3,6 +3,8 @@
 //! They are kept in no provider's format, and without ids or signatures. So a recording reads the
 //! same for every provider, changes only when the conversation does, and outlives a codec's changes.
 
+use std::collections::HashMap;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 use toolmill_provider::{ModelError, ModelReply, ModelRequest};
@@ -50,6 +52,35 @@ fn message(message: &Message) -> Value {
     json!({"role": "tool", "tool": message.tool, "result": result.unwrap_or_else(|| json!(text))})
 }
 
+/// Equal calls of one turn run together, and a replay cannot tell which of them got which answer.
+/// So their results are sorted.
+fn messages(messages: &[Message]) -> Value {
+    let mut taped: Vec<_> = messages.iter().map(message).collect();
+    for (at, asking) in messages.iter().enumerate() {
+        if asking.tool_calls.len() < 2 {
+            continue;
+        }
+        let mut twins = HashMap::<_, Vec<_>>::new();
+        let results = (at + 1..messages.len()).take_while(|it| messages[*it].role == Role::Tool);
+        for (call, place) in taped[at]["calls"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .zip(results)
+        {
+            twins.entry(call.to_string()).or_default().push(place);
+        }
+        for places in twins.into_values().filter(|it| it.len() > 1) {
+            let mut results: Vec<_> = places.iter().map(|it| taped[*it].take()).collect();
+            results.sort_by_cached_key(Value::to_string);
+            for (place, result) in places.into_iter().zip(results) {
+                taped[place] = result;
+            }
+        }
+    }
+    taped.into()
+}
+
 pub(super) fn taped_request(provider: &str, request: ModelRequest<'_>) -> Value {
     let sampling = request.sampling;
     let tools = request.tools.iter();
@@ -66,7 +97,7 @@ pub(super) fn taped_request(provider: &str, request: ModelRequest<'_>) -> Value 
         ("outputSchema", json!(sampling.output_schema)),
         ("system", request.system.into()),
         ("tools", tools.collect()),
-        ("messages", request.messages.iter().map(message).collect()),
+        ("messages", messages(request.messages)),
     ])
 }
 

@@ -141,6 +141,7 @@ impl Session {
                     session: self,
                     planned,
                     volatile: self.volatile_fields(&tools),
+                    mode: options.mode,
                     may_rerun: tapes.is_none() && dry_run && takes.is_empty(),
                 };
                 check
@@ -160,6 +161,10 @@ impl Session {
             takes.push(take);
         }
         conclude(case, &takes, has_recording, report);
+        if !dry_run && takes.iter().any(|take| take.has_missed) {
+            let note = "It was recorded with --allow-writes. Add that only if its writes may be sent again.";
+            report.notes.push(note.to_owned());
+        }
         if options.mode == Mode::Record {
             self.write_recording(planned, dry_run, takes, report);
         }
@@ -253,6 +258,7 @@ struct SnapshotCheck<'a> {
     session: &'a Session,
     planned: &'a Planned,
     volatile: Vec<String>,
+    mode: Mode,
     /// Whether a second live run would be harmless, and could show what varies.
     may_rerun: bool,
 }
@@ -287,10 +293,14 @@ impl SnapshotCheck<'_> {
             Err(reason) => format!("{reason} To write it anew"),
         };
         if !update {
-            take.failures.push(format!(
-                "snapshot: {fault}, run: {}",
-                command(case, "--update")
-            ));
+            // Without its mode, the command would replay the old recording and change nothing.
+            let flags = match self.mode {
+                Mode::Record => "--record --update",
+                Mode::Live => "--live --update",
+                Mode::Auto | Mode::Replay => "--update",
+            };
+            take.failures
+                .push(format!("snapshot: {fault}, run: {}", command(case, flags)));
         } else if take.failures.is_empty() {
             match shelf.write(key, &now) {
                 Ok(()) => notes.push(format!("Wrote {}.", shelf.path(key))),

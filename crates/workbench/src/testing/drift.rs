@@ -1,6 +1,6 @@
 //! `tm test --drift`: the recorded reads, asked of the live API.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
@@ -30,19 +30,19 @@ impl Session {
     /// Each call runs again as a dry run, since only the pipeline can sign and authorise its request.
     pub async fn check_drift(&self, options: &TestOptions) -> Result<Reply> {
         self.caller.allow(Operation::RunTests)?;
-        let calls = self.recorded_calls(&self.chosen_cases(options.filter.as_deref(), true)?)?;
+        let cases = self.chosen_cases(options.filter.as_deref(), true)?;
+        let (calls, skipped) = self.recorded_calls(&cases)?;
         let pending: Vec<_> = calls.iter().map(|call| self.drift_of(call)).collect();
-        let each = stream::iter(pending).buffered(options.jobs.unwrap_or(4));
+        let each = stream::iter(pending).buffered(options.jobs.unwrap_or(4).max(1));
         let reads = each.collect::<Vec<_>>().await.concat();
         let count = |status: &str| reads.iter().filter(|read| read["status"] == status).count();
         let (same, changed, unchecked) = (count("same"), count("changed"), count("unchecked"));
         if reads.is_empty() {
             return Err(Error::Refused(
-                "No recording holds a read. Make some with `tm test --record`.".to_owned(),
+                "No recording holds a tool's read. Make some with `tm test --record`.".to_owned(),
             ));
         }
-        let mut fields =
-            json!({"same": same, "changed": changed, "unchecked": unchecked, "reads": reads});
+        let mut fields = json!({"same": same, "changed": changed, "unchecked": unchecked, "skipped": skipped, "reads": reads});
         if changed + unchecked == 0 {
             return Ok(Reply::success(fields));
         }
@@ -50,9 +50,9 @@ impl Session {
         Ok(Reply::new(Outcome::Failed, fields))
     }
 
-    /// Each once, however many recordings have it.
-    fn recorded_calls(&self, cases: &[Planned]) -> Result<Vec<RecordedCall>> {
-        let mut calls = BTreeMap::new();
+    /// Each once, however many recordings have it. Also the reads of agents' handlers, which no tool sends.
+    fn recorded_calls(&self, cases: &[Planned]) -> Result<(Vec<RecordedCall>, BTreeSet<String>)> {
+        let (mut calls, mut skipped) = (BTreeMap::new(), BTreeSet::new());
         for Planned { case, key } in cases {
             let tapes = Shelf::recordings(self.workspace.root())
                 .read(key, |text| Recording::parse(text)?.into_tapes());
@@ -64,12 +64,13 @@ impl Session {
                     && clip.by["read"] == true
                     && clip.response.get("status").is_some()
             };
-            for clip in tapes
-                .into_iter()
-                .flatten()
-                .flatten()
-                .filter(|clip| is_read(clip) && clip.by["tool"].is_string())
-            {
+            for clip in tapes.into_iter().flatten().flatten() {
+                if clip.by.is_null() && clip.request["method"] == "GET" {
+                    skipped.insert(route(&clip));
+                }
+                if !is_read(&clip) || !clip.by["tool"].is_string() {
+                    continue;
+                }
                 let call = calls
                     .entry((clip.by.to_string(), case.user.clone()))
                     .or_insert_with(|| RecordedCall {
@@ -82,7 +83,7 @@ impl Session {
                 }
             }
         }
-        Ok(calls.into_values().collect())
+        Ok((calls.into_values().collect(), skipped))
     }
 
     async fn drift_of(&self, call: &RecordedCall) -> Vec<Value> {

@@ -170,7 +170,16 @@ impl Session {
         let mut cases = self.all_cases(with_fixtures)?;
         if let Some(filter) = filter {
             let part = filter.trim_start_matches("./").to_lowercase();
+            // The commands that failures print name one case, also where its name starts another's.
+            let is_named = |case: &Case| {
+                let name = filter.strip_prefix(&*case.file);
+                name.and_then(|it| it.strip_prefix(':')) == Some(&case.name)
+            };
+            let is_exact = cases.iter().any(|it| is_named(&it.case));
             cases.retain(|Planned { case, .. }| {
+                if is_exact {
+                    return is_named(case);
+                }
                 let place = format!("{}:{}", case.file, case.name).to_lowercase();
                 place.contains(&part) || case.subject.name() == filter
             });
@@ -194,6 +203,11 @@ impl Session {
         }
         let mut cases = self.chosen_cases(options.filter.as_deref(), options.fixtures)?;
         if let Some((part, parts)) = options.shard {
+            if !(1..=parts).contains(&part) {
+                return Err(Error::Refused(format!(
+                    "There is no shard {part} of {parts}. Count from 1."
+                )));
+            }
             cases = cases.into_iter().skip(part - 1).step_by(parts).collect();
         }
         let is_whole = options.filter.is_none() && options.shard.is_none();
@@ -239,7 +253,8 @@ impl Session {
         // Real writes may depend on one another's order.
         let jobs = options
             .jobs
-            .unwrap_or(if options.allow_writes { 1 } else { 8 });
+            .unwrap_or(if options.allow_writes { 1 } else { 8 })
+            .max(1);
         let (total, options) = (cases.len(), Arc::new(options));
         let mut waiting = cases.into_iter().enumerate();
         let mut running = JoinSet::new();

@@ -37,6 +37,15 @@ impl Session {
             ));
         }
         let file = format!("tests/{stem}.yaml");
+        // This also finds broken test files, which would stop the replay after the files are written.
+        let folder = format!("{stem}/");
+        if let Some(taken) = (self.all_cases(false)?.iter()).find(|it| it.key.starts_with(&folder))
+        {
+            return Err(Error::Refused(format!(
+                "{} has that name already. Pass another name after --save-test.",
+                taken.case.file
+            )));
+        }
         self.write_new(&file, &test_file(&runs, last))?;
         let tape = self.read(|store| {
             Ok(runs
@@ -124,7 +133,7 @@ fn test_file(runs: &[Run], last: &Run) -> String {
             format!(
                 "        - {{tool: {}, args: {}}}\n",
                 yaml(&json!(call.tool)),
-                call.args
+                yaml(&call.args)
             )
         }));
     }
@@ -138,5 +147,16 @@ fn test_file(runs: &[Run], last: &Run) -> String {
             part.map_or(Value::Bool(true), Value::from)
         );
     }
-    text + "      snapshot: true\n"
+    text += "      snapshot: true\n";
+    text.chars().map(escaped).collect()
+}
+
+/// JSON leaves some characters bare that YAML refuses or folds. They only occur inside its quotes.
+fn escaped(c: char) -> String {
+    match c {
+        '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+            format!("\\u{:04x}", u32::from(c))
+        }
+        _ => c.to_string(),
+    }
 }

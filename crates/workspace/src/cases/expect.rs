@@ -74,12 +74,21 @@ impl ExpectFile {
             texts("not_contains", self.not_contains),
         );
         let (not_called, jq) = (texts("not_called", self.not_called), texts("jq", self.jq));
+        let judge = texts("judge", self.judge.map(Texts::from)).pop();
         let patterns = texts("matches", self.matches);
         not_called
             .iter()
             .for_each(|it| names.check_tool(reader, &format!("{at}/not_called"), it));
         jq.iter()
             .for_each(|filter| check_jq(reader, &format!("{at}/jq"), filter));
+        if self.schema.as_ref().is_some_and(|it| it.is_empty()) {
+            let help = "Describe the result, or remove the key.";
+            reader.error(
+                &format!("{at}/schema"),
+                "every value fits an empty schema",
+                help,
+            );
+        }
         let only_succeeds = self.error == Some(Value::Bool(false));
         let expect = Expect {
             calls: self.calls.map(|calls| {
@@ -102,10 +111,7 @@ impl ExpectFile {
                 .error
                 .filter(|_| !only_succeeds)
                 .map(|it| it.as_str().unwrap_or_default().to_owned()),
-            judge: self
-                .judge
-                .map(Text::into_string)
-                .filter(|it| !it.trim().is_empty()),
+            judge,
             result: self.result,
             snapshot: self.snapshot,
             max_tokens: self.max_tokens,

@@ -38,6 +38,12 @@ impl Text {
 #[schemars(description = "", extend("type" = ["string", "array"], "items" = {"type": "string"}))]
 pub(crate) struct Texts(Value);
 
+impl From<Text> for Texts {
+    fn from(text: Text) -> Self {
+        Self(text.into_string().into())
+    }
+}
+
 impl Texts {
     pub fn list(texts: Option<Self>) -> Vec<String> {
         match texts {

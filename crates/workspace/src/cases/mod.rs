@@ -3,6 +3,7 @@
 mod expect;
 mod format;
 mod rows;
+mod sheet;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use toolmill_trace::plain_text;
 
 pub use expect::Expect;
 pub(crate) use format::TestFile;
@@ -195,21 +197,23 @@ impl Reading<'_> {
     fn rows(&mut self, at: &str, path: &str, written: &Value) -> Result<(), String> {
         let root = self.names.workspace.root();
         let beside = root.join(&*self.file).with_file_name("").join(path);
-        let table = Table::read(&if beside.exists() {
+        let found = if beside.exists() {
             beside
         } else {
             root.join(path)
-        })?;
+        };
+        let table = Table::read(&found, written)?;
         for (index, row) in table.rows.iter().enumerate() {
             let scope = Map::from_iter([("row".to_owned(), row.clone().into())]);
             let filled = table
                 .fill(written, &scope)
                 .map_err(|reason| format!("in row {}, {reason}", index + 1))?;
             let mut filled = filled.unwrap_or_default();
-            if let Some(name) = written["name"]
-                .as_str()
-                .filter(|_| filled["name"] == written["name"])
-            {
+            let given = filled.get("name");
+            let name = given.map_or("row".into(), plain_text).into_owned();
+            let is_own =
+                given.is_some_and(|it| *it != written["name"]) && !self.taken.contains(&name);
+            if written["name"].is_string() && !is_own {
                 filled["name"] = format!("{name} #{}", index + 1).into();
             }
             self.case(at, filled, table.is_textual);
@@ -262,7 +266,7 @@ impl Reading<'_> {
                 (tool, mocks)
             });
         let (mocks, user) = (mocks.collect(), case.user.take().map(Text::into_string));
-        let Some(subject) = self.subject(at, case) else {
+        let Some(subject) = self.subject(at, &name, case) else {
             return;
         };
         let (file, line) = (self.file.clone(), self.position.1);
@@ -280,7 +284,7 @@ impl Reading<'_> {
         });
     }
 
-    fn subject(&mut self, at: &str, case: CaseFile) -> Option<Subject> {
+    fn subject(&mut self, at: &str, name: &str, case: CaseFile) -> Option<Subject> {
         let reader = &mut self.reader;
         let (place, agent, tool) = match (
             case.agent.map(Text::into_string),
@@ -298,7 +302,7 @@ impl Reading<'_> {
                     at,
                     "input",
                     inputs,
-                    "Write the user's message, or a list of them.",
+                    &format!("Give '{name}' the user's message, or a list of them."),
                 )?;
                 return Some(Subject::Agent { key, inputs });
             }

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 use toolmill_script::{Part, Template};
-use toolmill_trace::{human_bytes, plain_text};
+use toolmill_trace::{excerpt, human_bytes, plain_text};
 
-use crate::{decode_text, did_you_mean};
+use super::sheet;
+use crate::decode_text;
 
 const LARGEST: u64 = 64 << 20;
 
@@ -21,7 +22,7 @@ pub(super) struct Table {
 
 impl Table {
     /// The error says what is wrong, without a full stop.
-    pub fn read(path: &Path) -> Result<Self, String> {
+    pub fn read(path: &Path, case: &Value) -> Result<Self, String> {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         let is_csv = match extension.to_str() {
             Some("csv" | "tsv" | "txt") => true,
@@ -47,7 +48,7 @@ impl Table {
         };
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let table = if is_csv {
-            Self::csv(&text)?
+            sheet::read(&text, &columns_read(case))?
         } else {
             Self::json_lines(&text)?
         };
@@ -55,59 +56,6 @@ impl Table {
             return Err("it has no rows".to_owned());
         }
         Ok(table)
-    }
-
-    fn csv(text: &str) -> Result<Self, String> {
-        let (delimiter, text) = delimiter_of(text);
-        let mut builder = csv::ReaderBuilder::new();
-        let mut reader = builder
-            .delimiter(delimiter)
-            .flexible(true)
-            .from_reader(text.as_bytes());
-        let header = reader.headers().map_err(|error| error.to_string())?;
-        let columns: Vec<_> = header.iter().map(|name| name.trim().to_owned()).collect();
-        let is_repeated =
-            |(at, name): &(usize, &String)| !name.is_empty() && columns[..*at].contains(name);
-        if let Some((_, name)) = columns.iter().enumerate().find(is_repeated) {
-            return Err(format!("two columns are named `{name}`"));
-        }
-        let mut rows = Vec::new();
-        for record in reader.records() {
-            let record = record.map_err(|error| error.to_string())?;
-            let (line, start) = record
-                .position()
-                .map_or((0, 0), |it| (it.line(), it.byte()));
-            if record
-                .iter()
-                .skip(columns.len())
-                .any(|cell| !cell.is_empty())
-            {
-                return Err(format!(
-                    "line {line} has more cells than the header; quote a cell that holds the separator"
-                ));
-            }
-            // The parser lets an open quote swallow every later row.
-            let rest = text.get(start as usize..).unwrap_or_default();
-            if record
-                .iter()
-                .any(|cell| cell.ends_with('\n') && rest.ends_with(&format!("\"{cell}")))
-            {
-                return Err(format!("a quote on line {line} is never closed"));
-            }
-            let cells = columns
-                .iter()
-                .zip(&record)
-                .filter(|(_, cell)| !cell.trim().is_empty());
-            let row: Map<_, _> = cells
-                .map(|(name, cell)| (name.clone(), cell.into()))
-                .collect();
-            rows.extend((!row.is_empty()).then_some(row));
-        }
-        Ok(Self {
-            columns,
-            rows,
-            is_textual: true,
-        })
     }
 
     fn json_lines(text: &str) -> Result<Self, String> {
@@ -158,9 +106,9 @@ impl Table {
                     ));
                 }
                 Some(name) if !columns().any(|known| known == name) => {
-                    let hint = did_you_mean(name, columns())
-                        .unwrap_or_else(|| format!("It has: {}", self.columns.join(", ")));
-                    return Err(format!("the data has no column `{name}`. {hint}"));
+                    let named: Vec<_> = columns().filter(|it| !it.is_empty()).collect();
+                    let named = excerpt(&named.join("`, `"), 300);
+                    return Err(format!("the data has no column `{name}`, only `{named}`"));
                 }
                 _ => {}
             }
@@ -185,19 +133,17 @@ impl Table {
     }
 }
 
-/// Excel's `sep=` line, or else the commonest separator in the header. Also the text from the header on.
-fn delimiter_of(text: &str) -> (u8, &str) {
-    let (first, rest) = text.split_once('\n').unwrap_or((text, ""));
-    if let Some(&[delimiter]) = first.strip_prefix("sep=").map(str::as_bytes) {
-        return (delimiter, rest);
+/// The columns that the placeholders in `value` read. `fill` reports those that do not parse.
+fn columns_read(value: &Value) -> Vec<String> {
+    match value {
+        Value::String(text) if text.contains("{{") => {
+            let template = Template::parse(text).ok();
+            let expressions = template.iter().flat_map(Template::expressions);
+            let reads = expressions.flat_map(|it| it.references());
+            reads.filter_map(|read| read.name.clone()).collect()
+        }
+        Value::Array(items) => items.iter().flat_map(columns_read).collect(),
+        Value::Object(map) => map.values().flat_map(columns_read).collect(),
+        _ => Vec::new(),
     }
-    let header = text
-        .lines()
-        .find(|line| !line.is_empty())
-        .unwrap_or_default();
-    let unquoted: String = header.split('"').step_by(2).collect();
-    let commonest = [b'\t', b';', b',']
-        .into_iter()
-        .max_by_key(|it| unquoted.matches(char::from(*it)).count());
-    (commonest.unwrap_or(b','), text)
 }
