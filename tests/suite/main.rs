@@ -1,0 +1,18 @@
+//! `tm test`, `tm compare` and `tm inspect --save-test`, through the real binary.
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod compare;
+mod data;
+mod drift;
+mod example;
+mod expectations;
+mod files;
+mod misses;
+mod recording;
+mod replay;
+mod reports;
+mod saving;
+mod secrets;
+mod snapshots;
+mod support;
+mod writes;
