@@ -33,6 +33,7 @@ pub fn export(desk: &Desk, key: &str, output: Option<PathBuf>, force: bool) -> R
     init::write(&path, &text)?;
     let mut said = format!("Wrote {}.\n", path.display());
     if path == usual {
+        session.hand_over_notes(key)?;
         said += &format!("The stored agent hides it until you run `tm agents delete {key}`.\n");
     }
     Ok(Shown::text(

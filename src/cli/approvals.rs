@@ -19,6 +19,9 @@ pub fn run(desk: &Desk, command: Option<Approvals>) -> Result<Shown> {
     let text = match (fields.get("approval"), items(&fields["approvals"])) {
         (Some(decided), _) => render(decided),
         (None, []) => "Nothing waits for a decision.\n".to_owned(),
+        (None, all) if all.iter().all(|it| it["state"] != "pending") => {
+            all.iter().map(|it| render(it) + "\n").collect()
+        }
         (None, all) => {
             let advice = paint(
                 DIM,

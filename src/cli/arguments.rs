@@ -320,7 +320,7 @@ pub struct Save {
     #[arg(
         long = "memory",
         value_name = "true|false",
-        hide_possible_values = true
+        hide_possible_values = true, num_args = 0..=1, default_missing_value = "true"
     )]
     pub always_memorize: Option<bool>,
     /// Refuse the patch unless the agent is at this version

@@ -16,6 +16,9 @@ use super::output::{Shown, tell, tell_error, tell_failure};
 use super::style::{DIM, paint, totals};
 use super::{Desk, input, interruption};
 
+const HELP: &str =
+    "Ctrl-C stops an answer, /new forgets the conversation, and Ctrl-D or /exit leaves.";
+
 pub async fn run(desk: &Desk, chat: TestChat) -> Result<Shown> {
     let options = chat.run.into();
     let message = match chat.message {
@@ -83,6 +86,7 @@ async fn converse(desk: &Desk, key: &str, options: &RunOptions) -> Result<Shown>
         match line.trim() {
             "" => {}
             "/exit" | "/quit" => break,
+            "/help" => tell(&paint(DIM, HELP)),
             "/new" => (history, options.previous) = (Vec::new(), None),
             message => match exchange(desk, key, message, history.clone(), options.clone()).await {
                 Ok(AgentRun { finished, .. }) => {
@@ -116,10 +120,7 @@ fn editor(has_person: bool) -> rustyline::Result<DefaultEditor> {
     if !has_person {
         return DefaultEditor::new();
     }
-    tell(&paint(
-        DIM,
-        "Ctrl-C stops an answer, /new forgets the conversation, and Ctrl-D or /exit leaves.",
-    ));
+    tell(&paint(DIM, HELP));
     // The prompt belongs on the terminal even if the answers go to a file.
     let config = Config::builder().behavior(Behavior::PreferTerm);
     DefaultEditor::with_config(config.auto_add_history(true).build())

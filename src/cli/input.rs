@@ -11,6 +11,7 @@ use toolmill_workbench::{Error, Result};
 use toolmill_workspace::{Parameters, decode_text};
 
 use super::arguments::ToolArguments;
+use super::output::warn;
 
 const LARGEST_INPUT: u64 = 64 << 20;
 
@@ -93,7 +94,7 @@ fn parse_item<'a>(item: &'a str, parameters: &Parameters) -> Result<(&'a str, Va
         .find(|(_, c)| matches!(c, '=' | '@'));
     let Some((at, separator)) = separator else {
         return Err(Error::Refused(format!(
-            "'{}' is not an argument. Write key=value, key:=json or key@FILE.",
+            "'{}' is not an argument. Write key=value, key:=json or key@FILE, or pass JSON after --args.",
             excerpt(item, 100)
         )));
     };
@@ -107,6 +108,11 @@ fn parse_item<'a>(item: &'a str, parameters: &Parameters) -> Result<(&'a str, Va
         return Ok((name, value));
     }
     let Some(name) = name.strip_suffix(':') else {
+        if let Some(path) = text.strip_prefix('@').filter(|it| Path::new(it).is_file()) {
+            warn(&format!(
+                "`{name}` is the text '{text}'. For that file's content, write {name}@{path}."
+            ));
+        }
         return Ok((name, parameters.typed(name, text)));
     };
     let value = serde_json::from_str(text).map_err(|error| {

@@ -39,6 +39,7 @@ fn render(run: &Run, verbose: bool) -> String {
     };
     let mut facts = vec![format!("{:.0}", run.created_at)];
     facts.extend(run.dry_run.then(|| "dry run".to_owned()));
+    facts.extend(run.replayed.then(|| "replayed".to_owned()));
     facts.extend(run.user_id.iter().map(|id| format!("user {id}")));
     facts.extend(run.parent_id.iter().map(|id| format!("started by {id}")));
     let title = paint(BOLD, &format!("{} {}", run.kind.as_str(), run.name));

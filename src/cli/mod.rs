@@ -128,6 +128,14 @@ async fn run(cli: Cli) -> Result<Shown> {
         Command::Schema { kind } => return Ok(schema(kind)),
         Command::InWorkspace(command) => command,
     };
+    for name in ["TM_SERVER", "TM_DATABASE_URL"]
+        .into_iter()
+        .filter(|it| std::env::var_os(it).is_some_and(|it| !it.is_empty()))
+    {
+        output::warn(&format!(
+            "{name} is set, and this version of tm uses only the workspace's own store."
+        ));
+    }
     let desk = &Desk::new(
         &find_root(&start)?,
         cli.env.filter(|it| !it.is_empty()),

@@ -48,7 +48,10 @@ pub fn report(desk: &Desk, options: &Usage) -> Result<Shown> {
         let [prompt, completion, total, cached, _, thinking] = tokens(row);
         let key = Some(cell(&row["key"])).filter(|key| !key.is_empty());
         let key = key.unwrap_or_else(|| format!("(no {name})"));
-        let cost = cost(row["cost"].as_f64());
+        let cost = match (row["cost"].as_f64(), row["knownCost"].as_f64()) {
+            (None, known @ Some(_)) => format!("at least {}", cost(known)),
+            (all, _) => cost(all),
+        };
         [
             key,
             cell(&row["runs"]),

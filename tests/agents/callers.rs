@@ -201,3 +201,37 @@ fn an_agent_reads_no_other_agents_notes() {
         );
     }
 }
+
+#[test]
+fn an_agent_cannot_take_over_a_saved_agents_key() {
+    let (project, _model) = setup();
+    let (mut user, mut ghost) = (person(&project), agent(&project, "ghost"));
+    user.ok("agents_save", json!({"name": "Boss", "toolNames": "*"}));
+    ghost.ok("delete_agent", json!({"agentKey": "boss"}));
+    let draft = json!({"key": "boss", "name": "D", "systemPrompt": "Hi."});
+    assert_has(
+        &ghost.error("create_sandbox_agent", draft.clone()),
+        &["only a person"],
+    );
+    assert_eq!(
+        ghost.ok("agents_save", json!({"name": "Boss"}))["agent"]["agentId"],
+        "boss_2"
+    );
+
+    user.ok("create_sandbox_agent", draft);
+    let restored = project.json(0, &["agents", "rollback", "boss"])["agent"].take();
+    assert_eq!(
+        (&restored["kind"], &restored["expiresAt"]),
+        (&json!("saved"), &json!(null))
+    );
+}
+
+#[test]
+fn an_inactive_agent_has_no_tools() {
+    let (project, _model) = setup();
+    let mut user = person(&project);
+    user.ok("agents_save", json!({"name": "A", "toolNames": "*"}));
+    as_agent(&project, "a", &["test-tool", "sendInvoice"]).exits(0);
+    user.ok("update_agent", json!({"agentKey": "a", "isActive": false}));
+    as_agent(&project, "a", &["test-tool", "sendInvoice"]).exits(2);
+}

@@ -123,3 +123,38 @@ fn every_acknowledged_save_survives_a_kill() {
         .unwrap();
     assert_eq!(health, "ok");
 }
+
+#[test]
+fn a_server_follows_a_store_that_was_removed_and_made_anew() {
+    let (project, _model) = setup();
+    let mut mcp = person(&project);
+    mcp.ok("agents_save", json!({"name": "Old"}));
+    std::fs::remove_dir_all(project.path(".tm")).unwrap();
+    project.json(0, &["agents", "save", "--name", "Other"]);
+    mcp.ok("agents_save", json!({"name": "New"}));
+    assert_eq!(
+        column(&project.json(0, &["agents", "list"])["agents"], "key"),
+        json!(["clerk", "new", "other"])
+    );
+}
+
+#[test]
+fn saves_that_wait_for_another_process_hold_up_no_other_call() {
+    let (project, _model) = setup();
+    let mut mcp = person(&project);
+    mcp.ok("agents_save", json!({"name": "A"}));
+    let other = database(&project);
+    other.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let save = json!({"name": "agents_save", "arguments": {"name": "B"}});
+    let waiting: Vec<_> = (0..PROCESSES)
+        .map(|_| mcp.send("tools/call", save.clone()))
+        .collect();
+    assert_eq!(mcp.ok("list_agents", json!({}))["count"], 2);
+    other.execute_batch("COMMIT").unwrap();
+    for id in waiting {
+        assert_eq!(
+            mcp.receive(|it| it["id"] == id).unwrap()["result"]["structuredContent"]["created"],
+            true
+        );
+    }
+}

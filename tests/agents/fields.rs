@@ -236,3 +236,16 @@ fn notes_are_bounded_and_need_the_field() {
         50
     );
 }
+
+#[test]
+fn an_exported_agent_keeps_its_notes() {
+    let model = note_taker();
+    let project = workspace(&model);
+    let mut mcp = person(&project);
+    project.json(0, &["agents", "save", "--name", "A", "--memory"]);
+    tell(&mut mcp, json!(1), "likes tea");
+    project.json(0, &["agents", "export", "a"]);
+    project.json(0, &["agents", "delete", "a"]);
+    assert_eq!(run(&mut mcp, json!(1))["source"], "code");
+    assert_has(&last_prompt(&model), &["- likes tea"]);
+}

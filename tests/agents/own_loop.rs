@@ -151,3 +151,43 @@ fn an_agent_that_runs_itself_stops_at_the_depth_limit() {
         &["nested deeper than the limit of 4"],
     );
 }
+
+#[test]
+fn runs_that_multiply_stop_at_a_total() {
+    let model = Server::start(
+        |request| match request.text().contains(r#""role":"tool""#) {
+            true => model::says("Done."),
+            false => model::calls(&vec![
+                (
+                    "tm__run_agent_test",
+                    json!({"agentKey": "builder", "input": "Again"})
+                );
+                3
+            ]),
+        },
+    );
+    let project = with_builder(&model);
+    project.write(
+        "tm.yaml",
+        project.read("tm.yaml") + "limits: {max_nested_runs: 7}",
+    );
+    project.json(0, &["test-chat", "builder", "Go"]);
+    assert_eq!(project.json(0, &["runs"])["count"], 8);
+}
+
+#[test]
+fn a_model_is_shown_a_trace_with_its_large_values_cut() {
+    let (project, _model) = setup();
+    project.write("tools/big.yaml", "handler: return 'x'.repeat(1e6)");
+    let mut mcp = person(&project);
+    let id = mcp.ok("test_tool", json!({"tool": "big"}))["debugId"].take();
+    let trace = mcp
+        .ok("inspect_agent_debug", json!({"debugId": id}))
+        .to_string();
+    assert!(trace.len() < 200_000 && trace.contains("[Cut:"));
+    let whole = project.json(0, &["inspect", id.as_str().unwrap()]);
+    assert_eq!(
+        whole["toolCalls"][0]["result"].as_str().unwrap().len(),
+        1_000_000
+    );
+}

@@ -98,7 +98,7 @@ fn cleanup_takes_the_callers_own_unless_all_is_set() {
     clerk.ok("create_sandbox_agent", draft("clerks"));
     assert_has(
         &clerk.error("create_sandbox_agent", draft("users")),
-        &["user's sandbox"],
+        &["another owner, user"],
     );
     assert_eq!(
         clerk.ok("create_sandbox_agent", draft("clerks"))["replaced"],

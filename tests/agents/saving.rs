@@ -290,3 +290,82 @@ fn the_command_line_saves_through_the_same_checks() {
         "nope"
     );
 }
+
+#[test]
+fn flags_and_counts_may_be_text_and_lists_are_bounded() {
+    let (project, _model) = setup();
+    let reply = project.json(
+        0,
+        &[
+            "call",
+            "agents_save",
+            "name=A",
+            "alwaysMemorize=true",
+            "maxTurns=5",
+        ],
+    );
+    assert_eq!(
+        (
+            &reply["agent"]["alwaysMemorize"],
+            &reply["agent"]["maxTurns"]
+        ),
+        (&json!(true), &json!(5))
+    );
+    let mut mcp = person(&project);
+    assert_has(
+        &mcp.error("agents_save", json!({"agentId": "a", "maxTurns": "0"})),
+        &["from 1 to 1000"],
+    );
+    let many: Vec<_> = (0..1001).map(|number| format!("t{number}")).collect();
+    for list in [json!(many), json!(many.join(","))] {
+        assert_has(
+            &mcp.error("agents_save", json!({"agentId": "a", "toolNames": list})),
+            &["more than 1000"],
+        );
+    }
+}
+
+#[test]
+fn a_known_secret_is_not_stored_with_an_agent() {
+    let (project, _model) = setup();
+    project.write(".env", "OPENAI_API_KEY=sk-never-stored-1");
+    let reply = person(&project).ok(
+        "agents_save",
+        json!({"name": "A", "customSystemPrompt": "Use sk-never-stored-1."}),
+    );
+    assert_eq!(reply["agent"]["customSystemPrompt"], "Use [redacted].");
+    assert!(!project.stored_text().contains("sk-never"));
+}
+
+#[test]
+fn a_patch_keeps_fields_and_kinds_that_a_later_version_wrote() {
+    let (project, _model) = setup();
+    let mut mcp = person(&project);
+    mcp.ok("agents_save", json!({"name": "A"}));
+    let later = "UPDATE agents SET kind = 'quick', definition = json_set(definition, '$.later', json('[1.5]'))";
+    database(&project).execute(later, []).unwrap();
+    let agent = mcp.ok("update_agent", json!({"agentKey": "a", "name": "B"}))["agent"].take();
+    assert_eq!(
+        (&agent["later"], &agent["kind"]),
+        (&json!([1.5]), &json!("quick"))
+    );
+}
+
+#[test]
+fn check_warns_of_a_stored_agent_whose_tool_is_gone_and_of_a_budget_for_nobody() {
+    let (project, _model) = setup();
+    person(&project).ok(
+        "agents_save",
+        json!({"name": "A", "toolNames": "sendInvoice"}),
+    );
+    assert_eq!(project.json(0, &["check"])["problems"], json!([]));
+    std::fs::remove_file(project.path("tools/sendInvoice.yaml")).unwrap();
+    project.write(
+        "tm.yaml",
+        project.read("tm.yaml") + "budgets: [{scope: agent, id: clrk, period: day, tokens: 1}]",
+    );
+    assert_has(
+        &project.json(0, &["check"])["problems"],
+        &["stored agent `a`", "'sendInvoice'", "Did you mean `clerk`?"],
+    );
+}

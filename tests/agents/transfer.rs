@@ -9,7 +9,7 @@ fn an_exported_agent_runs_the_same_as_a_file_and_imports_back() {
     let mut mcp = person(&project);
     let fields = json!({
         "name": "No: \"1\" #x",
-        "description": "Two\nlines",
+        "description": "Two\nlines\u{85}\u{7f}",
         "role": "support",
         "customSystemPrompt": "---\nKeep {{ secrets.KEY }}, {{{ and }} as text.",
         "modelPresetKey": "large",

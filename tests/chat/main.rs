@@ -16,3 +16,4 @@ mod secrets;
 mod support;
 mod tool_calls;
 mod traces;
+mod unreported;

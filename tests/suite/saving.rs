@@ -133,3 +133,16 @@ fn a_refusal_writes_nothing() {
         &["Run not found"],
     );
 }
+
+#[test]
+fn a_replay_is_not_saved_again() {
+    let project = toolmill_testkit::Project::new("")
+        .with("tools/one.yaml", "handler: return 1")
+        .with(
+            "tests/a.yaml",
+            "cases: [{name: a, tool: one, expect: {result: 1}}]",
+        );
+    let id = project.json(0, &["test", "--replay"])["cases"][0]["debugId"].take();
+    let refusal = project.json(2, &["inspect", id.as_str().unwrap(), "--save-test"]);
+    assert_has(&refusal["error"], &["a test already"]);
+}

@@ -9,6 +9,7 @@ mod dry_run;
 mod files;
 mod hooks;
 mod hosts;
+mod mistakes;
 mod network;
 mod output;
 mod requests;

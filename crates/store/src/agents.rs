@@ -14,6 +14,10 @@ use crate::{Result, Transaction};
 pub enum AgentKind {
     Saved,
     Sandbox,
+    Quick,
+    Backlog,
+    Team,
+    Qa,
 }
 
 impl AgentKind {
@@ -45,6 +49,9 @@ pub struct Definition {
     pub cli_options: Vec<String>,
     pub max_turns: Option<u32>,
     pub is_active: bool,
+    /// Fields that a later tm added, which a change by this one must keep.
+    #[serde(flatten)]
+    pub unknown: serde_json::Map<String, serde_json::Value>,
 }
 
 impl Definition {
@@ -74,6 +81,7 @@ impl Default for Definition {
             cli_options: Vec::new(),
             max_turns: None,
             is_active: true,
+            unknown: serde_json::Map::new(),
         }
     }
 }

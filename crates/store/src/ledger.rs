@@ -26,6 +26,8 @@ pub struct Booking<'a> {
     pub price: Option<Value>,
     /// Everyone whose budget the call counts against.
     pub spenders: &'a [Spender<'a>],
+    /// What it counts as for them: `usage` and `cost`, or an estimate if the provider reported none.
+    pub counted: Spent,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +70,9 @@ pub struct UsageRow {
     pub calls: u64,
     pub usage: Usage,
     pub cost: Option<f64>,
+    /// That of the calls that have one.
+    #[serde(rename = "knownCost")]
+    pub known_cost: Option<f64>,
 }
 
 impl Transaction<'_> {
@@ -99,7 +104,7 @@ impl Transaction<'_> {
                 booking.price.as_ref().map(Json),
             ],
         )?;
-        let (tokens, usd) = (Count(usage.total_tokens), booking.cost.unwrap_or(0.0));
+        let (tokens, usd) = (Count(booking.counted.tokens), booking.counted.usd);
         for (scope, id) in booking.spenders.iter().map(|spender| spender.columns()) {
             self.execute(
                 "INSERT INTO spend VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
@@ -144,7 +149,7 @@ impl Transaction<'_> {
             "SELECT {key}, count(DISTINCT {run}), count(*), sum(prompt_tokens),
                     sum(completion_tokens), sum(total_tokens), sum(cached_tokens),
                     sum(cache_write_tokens), sum(thinking_tokens),
-                    CASE WHEN count(cost) = count(*) THEN sum(cost) END
+                    CASE WHEN count(cost) = count(*) THEN sum(cost) END, sum(cost)
              FROM ledger WHERE (?1 IS NULL OR day >= ?1) AND (?2 IS NULL OR day <= ?2)
              GROUP BY 1 ORDER BY 1"
         );
@@ -164,6 +169,7 @@ impl Transaction<'_> {
                     thinking_tokens: count(8)?,
                 },
                 cost: add_costs(row.get(9)?, Some(0.0)),
+                known_cost: add_costs(row.get(10)?, Some(0.0)),
             })
         })
     }

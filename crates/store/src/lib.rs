@@ -35,7 +35,20 @@ pub enum Error {
     #[error(
         "The store .tm/store.db failed: {0}. Check the disk's space and the file's permissions; if the file is damaged, move it away to start a new one."
     )]
-    Sqlite(#[from] rusqlite::Error),
+    Sqlite(rusqlite::Error),
+    #[error(
+        "Another process has held the store .tm/store.db for too long. Try again, or end that process."
+    )]
+    Busy,
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(rusqlite::ErrorCode::DatabaseBusy) => Self::Busy,
+            _ => Self::Sqlite(error),
+        }
+    }
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -51,8 +64,13 @@ pub enum Durability {
 /// A workspace's store, which is opened on first use and made on the first write.
 pub struct Store {
     file: PathBuf,
-    connection: Mutex<Option<Connection>>,
+    /// Apart, so that a write that waits for another process holds up no read.
+    reader: Slot,
+    writer: Slot,
 }
+
+/// A connection, with the identity of the file that it opened.
+type Slot = Mutex<Option<(Connection, Option<open::Identity>)>>;
 
 pub struct Transaction<'a> {
     sql: rusqlite::Transaction<'a>,
@@ -64,13 +82,18 @@ impl Store {
     pub fn of_workspace(root: &Path) -> Self {
         Self {
             file: root.join(".tm").join("store.db"),
-            connection: Mutex::default(),
+            reader: Slot::default(),
+            writer: Slot::default(),
         }
     }
 
-    /// Makes the store if need be, and fails if it cannot be used.
-    pub fn prepare(&self) -> Result<()> {
-        self.with_connection(|_| Ok(()))
+    /// Fails if the store cannot be used. It makes the store if need be, and waits for no writer.
+    pub fn check_format(&self) -> Result<()> {
+        let is_free = self.writer.try_lock().is_ok();
+        self.with_connection(
+            if is_free { &self.writer } else { &self.reader },
+            |_| Ok(()),
+        )
     }
 
     /// A store that does not exist yet reads as an empty one.
@@ -81,7 +104,9 @@ impl Store {
         if !self.file.exists() {
             return Self::read_empty(work);
         }
-        self.with_connection(|connection| transact(connection, TransactionBehavior::Deferred, work))
+        self.with_connection(&self.reader, |connection| {
+            transact(connection, TransactionBehavior::Deferred, work)
+        })
     }
 
     /// Reads a store that holds nothing.
@@ -97,7 +122,7 @@ impl Store {
         durability: Durability,
         work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.with_connection(|connection| {
+        self.with_connection(&self.writer, |connection| {
             let level = match durability {
                 Durability::Crash => "NORMAL",
                 Durability::PowerLoss => "FULL",
@@ -109,15 +134,20 @@ impl Store {
 
     fn with_connection<T, E: From<Error>>(
         &self,
+        slot: &Slot,
         work: impl FnOnce(&mut Connection) -> Result<T, E>,
     ) -> Result<T, E> {
-        let mut slot = (self.connection.lock()).unwrap_or_else(PoisonError::into_inner);
-        // Someone may have removed .tm under a running server.
-        let connection = match slot.take().filter(|_| self.file.exists()) {
-            Some(connection) => connection,
-            None => open::file(&self.file)?,
+        let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+        // Someone may have removed .tm under a running server, and another process made it anew.
+        let current = open::identity(&self.file);
+        let opened = match slot
+            .take()
+            .filter(|(_, file)| current.is_some() && *file == current)
+        {
+            Some(opened) => opened,
+            None => (open::file(&self.file)?, open::identity(&self.file)),
         };
-        work(slot.insert(connection))
+        work(&mut slot.insert(opened).0)
     }
 }
 

@@ -32,6 +32,20 @@ pub(crate) fn file(path: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
+/// The device and the inode.
+pub(crate) type Identity = (u64, u64);
+
+pub(crate) fn identity(path: &Path) -> Option<Identity> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
+    }
+    // Elsewhere an open file cannot be replaced.
+    #[cfg(not(unix))]
+    path.exists().then_some((0, 0))
+}
+
 pub(crate) fn empty() -> Result<Connection> {
     let mut connection = Connection::open_in_memory()?;
     migrate(&mut connection)?;

@@ -81,21 +81,9 @@ fn has_response(
     }
 }
 
-/// A URL's user and password only make a header, which no replay needs.
-fn without_login(text: &str) -> Option<String> {
-    let (scheme, rest) = text.split_once("://")?;
-    let at = rest.split(['/', '?', '#']).next()?.rfind('@')?;
-    Some(format!("{scheme}://{}", &rest[at + 1..]))
-}
-
 /// In an order that does not depend on which of two parallel calls ended first.
 fn tidy(mut clips: Vec<Clip>) -> Vec<Clip> {
     clips.retain(|clip| !clip.is_made_up());
-    for clip in clips.iter_mut().filter(|it| it.track == Track::Variable) {
-        if let Some(url) = clip.response.as_str().and_then(without_login) {
-            clip.response = url.into();
-        }
-    }
     clips.sort_by_cached_key(|clip| {
         let turn = clip.request["messages"].as_array().map(Vec::len);
         (clip.track, turn, clip.request.to_string())

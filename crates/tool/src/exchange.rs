@@ -20,6 +20,8 @@ pub(crate) struct Sending<'a> {
     pub from_hook: bool,
     /// `None` for an agent's handler.
     pub tool: Option<&'a Tool>,
+    /// Whether the response's headers go on the tape.
+    pub keeps_headers: bool,
     pub service: Option<&'a Service>,
     pub effect: Effect,
     pub idempotent: bool,
@@ -163,8 +165,7 @@ impl Sending<'_> {
         method: &Method,
         call: Call<'_>,
     ) -> Clip {
-        let reads_headers = |tool: &Tool| tool.hooks().any(|hook| hook.body.contains("headers"));
-        let mut response = taped_response(outcome, self.tool.is_none_or(reads_headers));
+        let mut response = taped_response(outcome, self.keeps_headers);
         if is_mock {
             response["stubbed"] = true.into();
         }

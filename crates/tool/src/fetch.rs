@@ -3,7 +3,7 @@
 use http::Method;
 use serde_json::Value;
 use toolmill_transport::Effect;
-use toolmill_workspace::{Body, DeclaredEffect, Service};
+use toolmill_workspace::{Body, DeclaredEffect, Hook, Service};
 
 use crate::address::Address;
 use crate::auth::authorize;
@@ -12,6 +12,7 @@ use crate::draft::Draft;
 use crate::exchange::Sending;
 use crate::hooks::Hooks;
 use crate::marks::Pair;
+use crate::taping::reads_headers;
 use crate::{Fault, Scope};
 
 type BodyKind = fn(Value) -> Body<Value>;
@@ -25,7 +26,12 @@ const BODIES: [(&str, BodyKind); 4] = [
 const OTHER_OPTIONS: [&str; 4] = ["service", "method", "query", "headers"];
 
 impl Hooks<'_> {
-    pub(crate) async fn fetch(&self, target: &str, options: &Value) -> Result<Value, String> {
+    pub(crate) async fn fetch(
+        &self,
+        hook: &Hook,
+        target: &str,
+        options: &Value,
+    ) -> Result<Value, String> {
         let context = self.call.context;
         let is_known =
             |key: &str| OTHER_OPTIONS.contains(&key) || BODIES.iter().any(|(name, _)| *name == key);
@@ -64,6 +70,7 @@ impl Hooks<'_> {
             stage: self.stage,
             from_hook: true,
             tool: self.tool,
+            keeps_headers: reads_headers(hook),
             service,
             effect: self.effect(),
             idempotent: false,

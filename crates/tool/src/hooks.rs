@@ -46,10 +46,12 @@ impl Hooks<'_> {
             .copied()
             .zip(values.iter().copied())
             .collect();
-        let input = inputs
-            .iter()
-            .find(|(name, _)| matches!(*name, "args" | "input"));
-        let key = json!({"tool": self.tool.map(|tool| &tool.name), "hook": name, "input": input.map(|it| it.1)});
+        // Arguments as they were given, since `preprocess` may have added a secret to them.
+        let input = match self.tool {
+            Some(_) => context.tracer.args_of(self.call.index),
+            None => json!(values.first()),
+        };
+        let key = json!({"tool": self.tool.map(|tool| &tool.name), "hook": name, "input": input});
         data.extend(
             (context.tracer.recall(Track::Chance, &key)).map(|draws| ("draws".to_owned(), draws)),
         );
@@ -60,6 +62,7 @@ impl Hooks<'_> {
         };
         let host = Running {
             hooks: self,
+            hook,
             draws: Mutex::default(),
         };
         let outcome = context
@@ -88,6 +91,7 @@ impl Hooks<'_> {
 /// One hook while it runs.
 struct Running<'a> {
     hooks: &'a Hooks<'a>,
+    hook: &'a Hook,
     /// By source, what it has read of the clock and of chance.
     draws: Mutex<Map<String, Value>>,
 }
@@ -104,7 +108,7 @@ impl Host for Running<'_> {
         let reach = self.hooks.call.reach;
         match request {
             HostCall::Fetch { target, options } => {
-                async move { self.hooks.fetch(&target, &options).await }.boxed()
+                async move { self.hooks.fetch(self.hook, &target, &options).await }.boxed()
             }
             HostCall::Tool { name, args } => reach.tool(name, args),
             HostCall::Ask { text, options } => reach.ask(text, options),

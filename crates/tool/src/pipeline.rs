@@ -13,6 +13,7 @@ use crate::auth::authorize;
 use crate::draft::Draft;
 use crate::exchange::{Answer, Sending};
 use crate::hooks::Hooks;
+use crate::taping::reads_headers;
 use crate::{Call, Fault, Halt, Scope};
 
 impl Call<'_> {
@@ -28,12 +29,15 @@ impl Call<'_> {
             stage,
         };
         if let Some(hook) = &tool.preprocess {
-            args = self
-                .stage(
-                    Stage::Preprocess,
-                    preprocess(hooks(Stage::Preprocess), hook, args),
-                )
-                .await?;
+            let started = Instant::now();
+            let changed = preprocess(hooks(Stage::Preprocess), hook, args).await;
+            // Even a secret too short to search for is hidden where the hook put it.
+            let shown = |args: &Value| {
+                scope
+                    .marks
+                    .shown_value(&scope.marks.mark_found(args, &secrets))
+            };
+            args = self.end_stage(Stage::Preprocess, started, changed, shown)?;
         }
         let (mut result, mut response) = (Value::Null, Value::Null);
         if let Some(template) = &tool.request {
@@ -279,6 +283,7 @@ impl ApiCall<'_> {
             stage: Stage::ApiCall,
             from_hook: false,
             tool: Some(self.tool),
+            keeps_headers: self.tool.hooks().any(reads_headers),
             service: self.service,
             effect: match self.tool.effect {
                 Some(DeclaredEffect::Read) => Effect::Read,

@@ -9,7 +9,7 @@ use toolmill_workspace::{
 
 use crate::Context;
 use crate::marks::{Marks, Pair, Secret};
-use crate::taping::{STAND_IN, shaping_reads};
+use crate::taping::{STAND_IN, shaping_reads, without_login};
 
 /// Makes the secrets of tm.yaml and of the built-in providers known to `redactor`, since one API may echo another's.
 pub fn protect_settings(workspace: &Workspace, redactor: &Redactor) {
@@ -97,7 +97,7 @@ impl<'a> Scope<'a> {
             let value = if is_secret {
                 REDACTED.into()
             } else {
-                value.clone()
+                (value.as_str().and_then(without_login)).map_or_else(|| value.clone(), Value::from)
             };
             Some(Clip::new(Track::Variable, json!(name), value))
         };

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 use toolmill_script::{Reference, Template};
 use toolmill_trace::{REDACTED, ShownRequest, ShownResponse};
-use toolmill_workspace::{Body, RequestTemplate, Service, Target, Templated};
+use toolmill_workspace::{Body, Hook, RequestTemplate, Service, Target, Templated};
 
 use crate::Scope;
 use crate::address::Address;
@@ -130,4 +130,15 @@ pub(crate) fn played_response(taped: &Value) -> Result<ShownResponse, String> {
         body: taped["body"].clone(),
         stubbed: false,
     })
+}
+
+/// A URL's user and password only make a header, which no replay needs.
+pub(crate) fn without_login(text: &str) -> Option<String> {
+    let (scheme, rest) = text.split_once("://")?;
+    let at = rest.split(['/', '?', '#']).next()?.rfind('@')?;
+    Some(format!("{scheme}://{}", &rest[at + 1..]))
+}
+
+pub(crate) fn reads_headers(hook: &Hook) -> bool {
+    hook.body.contains("headers")
 }

@@ -50,6 +50,9 @@ pub struct Run {
     pub name: String,
     pub run_status: Status,
     pub dry_run: bool,
+    /// Whether a test answered it from a recording, so that it spent nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replayed: bool,
     pub user_id: Option<String>,
     pub input: Option<String>,
     pub answer: Option<String>,
@@ -90,6 +93,7 @@ impl Run {
             name: name.to_owned(),
             run_status: Status::Cancelled,
             dry_run: false,
+            replayed: false,
             user_id: None,
             input: None,
             answer: None,
@@ -200,6 +204,19 @@ impl ToolCall {
             stage: None,
             duration_ms: 0.0,
         }
+    }
+
+    /// Its arguments, its result, each stage's output and each body.
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
+        let outputs = self.stages.iter_mut().map(|stage| &mut stage.output);
+        let bodies = self.exchanges.iter_mut().flat_map(|exchange| {
+            let response = exchange.response.as_mut().map(|it| &mut it.body);
+            [&mut exchange.request.body].into_iter().chain(response)
+        });
+        [&mut self.args, &mut self.result]
+            .into_iter()
+            .chain(outputs)
+            .chain(bodies)
     }
 
     /// The exchange of the tool's own `request`, as opposed to those of its hooks.

@@ -35,6 +35,11 @@ impl Redactor {
         }
     }
 
+    /// A number that grows with each new secret.
+    pub(crate) fn generation(&self) -> usize {
+        self.with_spellings(<[String]>::len)
+    }
+
     /// Whether `text` holds a secret.
     pub fn finds(&self, text: &str) -> bool {
         self.with_spellings(|known| !occurrences(known, text).is_empty())
@@ -127,9 +132,12 @@ fn occurrences(known: &[String], text: &str) -> Vec<(usize, usize)> {
         return found;
     }
     let has_escapes = text.contains('%');
-    for spelling in known {
-        let matches = text.match_indices(spelling.as_str());
-        found.extend(matches.map(|(start, hit)| (start, start + hit.len())));
+    for spelling in known.iter().filter(|it| it.len() <= text.len()) {
+        // `contains` needs no set-up, and nearly always settles it.
+        if text.contains(spelling.as_str()) {
+            let matches = text.match_indices(spelling.as_str());
+            found.extend(matches.map(|(start, hit)| (start, start + hit.len())));
+        }
         if has_escapes {
             let bytes = text.as_bytes();
             found.extend((0..bytes.len()).filter_map(|start| {

@@ -187,13 +187,13 @@ impl Rig {
         Some(clip.response.clone())
     }
 
+    pub(crate) fn has_missed(&self) -> bool {
+        self.miss.get().is_some()
+    }
+
     /// After one miss nothing more is played, since all that follows is a consequence of it.
     pub(crate) fn play(&self, track: Track, request: Value) -> Result<Value, String> {
-        let found = self
-            .miss
-            .get()
-            .is_none()
-            .then(|| self.recall(track, &request));
+        let found = (!self.has_missed()).then(|| self.recall(track, &request));
         found.flatten().ok_or_else(|| {
             self.miss
                 .get_or_init(|| Clip::new(track, request, Value::Null));

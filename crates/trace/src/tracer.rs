@@ -1,4 +1,4 @@
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
 use serde_json::Value;
@@ -18,6 +18,8 @@ pub struct Tracer {
     redactor: Arc<Redactor>,
     observer: Option<Observer>,
     rig: Option<Arc<Rig>>,
+    /// What the redactor knew when it redacted the first event.
+    first_generation: OnceLock<usize>,
 }
 
 impl Tracer {
@@ -28,6 +30,7 @@ impl Tracer {
             redactor: Arc::default(),
             observer,
             rig: None,
+            first_generation: OnceLock::new(),
         }
     }
 
@@ -52,7 +55,11 @@ impl Tracer {
     /// In a replay, the recorded response. An error fails the test, whatever the run makes of it.
     pub fn play(&self, track: Track, request: &Value) -> Option<Result<Value, String>> {
         let rig = self.rig().filter(|rig| rig.is_replay())?;
-        Some(rig.play(track, self.redacted(request)))
+        // Most requests hold no secret, and need no copy.
+        let plain = (!rig.has_missed())
+            .then(|| rig.recall(track, request))
+            .flatten();
+        Some(plain.map_or_else(|| rig.play(track, self.redacted(request)), Ok))
     }
 
     /// As [`Self::play`], for what a recording may lack.
@@ -151,6 +158,13 @@ impl Tracer {
         for text in [&mut run.input, &mut run.answer, &mut run.error] {
             text.iter_mut().for_each(|text| self.redactor.text(text));
         }
+        if self
+            .first_generation
+            .get()
+            .is_some_and(|first| *first != self.redactor.generation())
+        {
+            redact_again(&self.redactor, &mut run);
+        }
         for clip in &mut run.tape {
             for part in [&mut clip.by, &mut clip.request, &mut clip.response] {
                 self.redactor.json(part);
@@ -166,6 +180,8 @@ impl Tracer {
     fn emit_with(&self, make: impl FnOnce(&mut Run) -> Event) {
         let mut run = self.lock();
         let mut event = make(&mut run);
+        self.first_generation
+            .get_or_init(|| self.redactor.generation());
         redact(&self.redactor, &mut event);
         if let Some(observer) = &self.observer {
             observer(&event);
@@ -233,6 +249,30 @@ fn redact(redactor: &Redactor, event: &mut Event) {
         | Event::Progress { task: line, .. } => {
             text(line);
         }
+    }
+}
+
+/// An API may have echoed a secret before the run came to know it as one.
+fn redact_again(redactor: &Redactor, run: &mut Run) {
+    let text = |text: &mut String| redactor.text(text);
+    for call in run.tool_calls.iter_mut().chain(&mut run.handler) {
+        call.values_mut().for_each(|value| redactor.json(value));
+        call.logs.iter_mut().chain(&mut call.error).for_each(text);
+        for exchange in &mut call.exchanges {
+            [&mut exchange.request.url, &mut exchange.curl]
+                .into_iter()
+                .for_each(text);
+            redactor.object(&mut exchange.request.headers);
+            (exchange.response.iter_mut()).for_each(|it| redactor.object(&mut it.headers));
+        }
+    }
+    for message in &mut run.history {
+        text(&mut message.content);
+        (message.tool_calls.iter_mut()).for_each(|call| text(&mut call.arguments));
+    }
+    for turn in &mut run.turns {
+        let arguments = turn.tool_calls.iter_mut().map(|call| &mut call.arguments);
+        (arguments.chain(&mut turn.question).chain([&mut turn.text])).for_each(text);
     }
 }
 

@@ -60,14 +60,42 @@ impl Arguments {
     }
 
     /// For a field that is not text, whose schema lets a string through so that "" can clear it.
-    pub fn clearable(&self, name: &str, expected: &str) -> Result<Option<Option<&Value>>> {
+    /// Other text is read as JSON, since a model that is offered a string may send "true".
+    pub fn clearable(
+        &self,
+        name: &str,
+        expected: &str,
+        fits: fn(&Value) -> bool,
+    ) -> Result<Option<Option<Value>>> {
         match self.get(name) {
             Some(Value::String(text)) if text.is_empty() => Ok(Some(None)),
-            Some(Value::String(_)) => Err(Error::Refused(format!(
-                "Invalid argument `{name}`: pass {expected}, or \"\" to clear it."
-            ))),
-            given => Ok(given.map(Some)),
+            Some(Value::String(text)) => match serde_json::from_str(text).ok().filter(fits) {
+                Some(value) => Ok(Some(Some(value))),
+                None => Err(Error::Refused(format!(
+                    "Invalid argument `{name}`: pass {expected}, or \"\" to clear it."
+                ))),
+            },
+            given => Ok(given.cloned().map(Some)),
         }
+    }
+
+    /// Each item is checked while the store is locked, so there may not be many.
+    pub fn check_size(&self, name: &str) -> Result<()> {
+        const MOST_ITEMS: usize = 1000;
+        const MOST_BYTES: usize = 128 << 10;
+        let Some(value) = self.get(name) else {
+            return Ok(());
+        };
+        let items = value
+            .as_object()
+            .map(Map::len)
+            .or_else(|| self.list(name).map(|it| it.len()));
+        if items <= Some(MOST_ITEMS) && value.to_string().len() <= MOST_BYTES {
+            return Ok(());
+        }
+        Err(Error::Refused(format!(
+            "Invalid argument `{name}`: it has more than {MOST_ITEMS} items or 128 KiB. Pass fewer; a glob names many tools."
+        )))
     }
 
     pub fn rename(&mut self, from: &str, to: &str) {

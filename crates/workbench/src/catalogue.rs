@@ -115,12 +115,16 @@ impl Session {
         Box::pin(async move {
             let operation = Operation::deserialize(json!(name)).map_err(|_| not_a_tool(name))?;
             self.caller.allow(operation)?;
-            let args = checked(name, args)?;
+            // A run redacts what it is given as it goes; everything else here may be stored.
+            let args = match operation {
+                Operation::RunAgentTest | Operation::TestTool => checked(name, args)?,
+                _ => checked(name, self.without_secrets(args))?,
+            };
             let fields = match operation {
                 Operation::RunAgentTest => return self.call_run_agent_test(&args).await,
                 Operation::TestTool => return self.call_test_tool(&args).await,
                 Operation::RunTests => return self.call_run_tests(&args).await,
-                Operation::InspectAgentDebug => json!(self.inspect(args.required("debugId"))?),
+                Operation::InspectAgentDebug => self.inspect_for_model(args.required("debugId"))?,
                 Operation::GetAgent => self.get_agent(args.required("agentKey"))?,
                 Operation::AgentsSave => self.save_agent(&args)?,
                 Operation::UpdateAgent => self.update_agent(args)?,

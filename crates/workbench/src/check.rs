@@ -3,7 +3,7 @@
 use toolmill_provider::tool_warnings;
 use toolmill_store::{Spender, Store};
 use toolmill_workspace::{
-    Agent, BudgetScope, Checked, Finding, Problem, ProviderKind, matches_tool,
+    Agent, BudgetScope, Checked, Finding, Problem, ProviderKind, did_you_mean, matches_tool,
 };
 
 use crate::agents::color_objection;
@@ -30,12 +30,42 @@ impl Session {
             .workspace
             .check(&other_tools, |agent| self.examine(agent));
         checked.problems.extend(self.read_cases()?.1);
+        checked.problems.extend(self.examine_store()?);
         if let Err(error) = self.imported_prices() {
             let problem =
                 Problem::in_file("prices.json", "the prices are unusable", error.to_string());
             checked.problems.push(problem);
         }
         Ok(checked)
+    }
+
+    /// Only warnings, since the store is not shared with the files.
+    fn examine_store(&self) -> Result<Vec<Problem>> {
+        self.read(|store| {
+            let mut problems = Vec::new();
+            for agent in store.agents()? {
+                let message = format!("the stored agent `{}` needs a look", agent.key);
+                let warnings = self.warnings(store, &agent).into_iter();
+                problems
+                    .extend(warnings.map(|help| Problem::in_file(".tm/store.db", &message, help)));
+            }
+            let budgets = self.workspace.settings().budgets().iter();
+            for key in budgets
+                .filter(|it| it.scope == BudgetScope::Agent)
+                .filter_map(|it| it.id.as_ref())
+            {
+                if !self.has_code_agent(key) && store.agent(key)?.is_none() {
+                    let help = did_you_mean(key, self.code_agent_keys())
+                        .unwrap_or_else(|| "Correct its `id`.".to_owned());
+                    problems.push(Problem::in_file(
+                        "tm.yaml",
+                        format!("a budget is for the agent `{key}`, and there is none"),
+                        help,
+                    ));
+                }
+            }
+            Ok(problems.into_iter().map(Problem::warning).collect())
+        })
     }
 
     fn examine(&self, agent: &Agent) -> Vec<Finding> {

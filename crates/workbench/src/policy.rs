@@ -182,7 +182,7 @@ impl Caller {
             return Ok(());
         }
         Err(Error::Denied(format!(
-            "The key '{key}' belongs to {owner}'s sandbox. Choose another key."
+            "The key '{key}' is in the sandbox of another owner, {owner}. Choose another key."
         )))
     }
 
@@ -192,6 +192,16 @@ impl Caller {
         }
         Err(Error::Denied(format!(
             "The key '{key}' belongs to a code agent, which an agent cannot hide. Choose another key."
+        )))
+    }
+
+    /// A new agent under such a key would erase the old one's notes, and inherit its history.
+    pub(crate) fn may_reuse_saved_key(&self, key: &str) -> Result<()> {
+        if self.agents.is_empty() {
+            return Ok(());
+        }
+        Err(Error::Denied(format!(
+            "The key '{key}' was a saved agent's, and only a person may use it again. Choose another key."
         )))
     }
 

@@ -77,6 +77,14 @@ impl Profile {
         }
     }
 
+    fn has_handler(&self) -> bool {
+        match &self.origin {
+            Origin::Stored(_) => false,
+            Origin::File(agent) => agent.handler.is_some(),
+            Origin::Native(agent) => agent.handler.is_some(),
+        }
+    }
+
     pub fn is_disposable(&self) -> bool {
         (self.stored()).is_some_and(|agent| agent.kind.is_disposable())
     }
@@ -157,7 +165,9 @@ impl Session {
                 "updatedAt": agent.updated_at,
                 "expiresAt": agent.expires_at,
             }),
-            None => json!({"file": profile.file().map(|agent| &agent.file)}),
+            None => {
+                json!({"file": profile.file().map(|agent| &agent.file), "hasHandler": profile.has_handler()})
+            }
         };
         merged([identity, json!(profile.definition), place])
     }

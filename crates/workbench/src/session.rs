@@ -1,8 +1,11 @@
 use std::sync::{Arc, OnceLock};
 
+use serde_json::{Map, Value};
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio_util::sync::CancellationToken;
 use toolmill_store::{Durability, Transaction};
-use toolmill_trace::{Observer, Rig};
+use toolmill_tool::protect_settings;
+use toolmill_trace::{Observer, Redactor, Rig};
 use toolmill_workspace::Workspace;
 
 use crate::prices::Prices;
@@ -42,9 +45,9 @@ impl Workbench {
         };
         if let Some(key) = session.caller.agents().last() {
             let tools = match session.read(|store| session.profile(store, key)) {
-                Ok(profile) => profile.tool_patterns(),
+                Ok(profile) if profile.definition.is_active => profile.tool_patterns(),
                 Err(error @ Error::Store(_)) => return Err(error),
-                Err(_) => Vec::new(),
+                Ok(_) | Err(_) => Vec::new(),
             };
             session.caller = session.caller.bounded_by(tools);
         }
@@ -77,10 +80,31 @@ impl Session {
 
     /// As [`Self::read`], for a change that is on disk when this returns.
     pub(crate) fn change<T>(&self, work: impl FnOnce(&Transaction<'_>) -> Result<T>) -> Result<T> {
-        self.bench.store.write(Durability::PowerLoss, |store| {
+        self.write(Durability::PowerLoss, |store| {
             store.purge_expired()?;
             work(store)
         })
+    }
+
+    /// A write may wait for another process, which must not stall a server's other calls.
+    pub(crate) fn write<T, E: From<toolmill_store::Error>>(
+        &self,
+        durability: Durability,
+        work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let write = || self.bench.store.write(durability, work);
+        match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+            Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(write),
+            _ => write(),
+        }
+    }
+
+    /// Takes the workspace's secrets out of what is about to be stored with an agent.
+    pub(crate) fn without_secrets(&self, mut args: Map<String, Value>) -> Map<String, Value> {
+        let redactor = Redactor::default();
+        protect_settings(&self.workspace, &redactor);
+        redactor.object(&mut args);
+        args
     }
 
     /// The one end user whose data the operation may touch, if it comes from within a run.

@@ -66,6 +66,15 @@ impl HookFiles<'_> {
                 if let Err(error) = toolmill_script::check_js(&body, &with_ctx) {
                     report_inline(reader, pointer, &body, &error, describe(&error), JS_HELP);
                 }
+                if body.trim().ends_with(".js") && !body.trim().contains(char::is_whitespace) {
+                    let help = format!("Write {{file: {}}}.", body.trim());
+                    reader.error(
+                        pointer,
+                        "this is a path, and a hook's text is its code",
+                        help,
+                    );
+                }
+                warn_of_bare_function(reader, pointer, &body);
                 let first_code = body
                     .lines()
                     .position(|line| !line.trim().is_empty())
@@ -91,6 +100,7 @@ impl HookFiles<'_> {
                         Problem::at(&source, span, describe(&error), JS_HELP),
                     );
                 }
+                warn_of_bare_function(reader, pointer, &source.text);
                 Some(Hook {
                     body: source.text,
                     parameters,
@@ -122,6 +132,31 @@ impl HookFiles<'_> {
         Source::read(self.root, path, self.max_bytes)
             .map_err(|problem| reader.report(&at, problem))
             .ok()
+    }
+}
+
+/// Such a hook would run, do nothing and succeed.
+fn warn_of_bare_function(reader: &mut Reader, pointer: &str, body: &str) {
+    let mut depth = 0;
+    let outermost = body.chars().filter(|c| {
+        depth += i32::from(matches!(c, '{' | '(')) - i32::from(matches!(c, '}' | ')'));
+        depth == 0 && !matches!(c, '}' | ')')
+    });
+    let outermost: String = outermost.collect();
+    let words: Vec<_> = outermost
+        .split_whitespace()
+        .skip_while(|word| *word == "async")
+        .collect();
+    if matches!(
+        words[..],
+        ["function"] | ["function", _] | ["=>", ..] | [_, "=>", ..]
+    ) && words[0] != "return"
+    {
+        reader.warn(
+            pointer,
+            "this hook defines a function and never calls it",
+            JS_HELP,
+        );
     }
 }
 

@@ -14,6 +14,7 @@ pub struct Limits {
     pub script: toolmill_script::Limits,
     pub max_turns: u32,
     pub max_depth: u32,
+    pub max_nested_runs: u32,
     pub file_size: u64,
 }
 
@@ -27,6 +28,7 @@ impl Default for Limits {
             script: toolmill_script::Limits::default(),
             max_turns: 10,
             max_depth: 4,
+            max_nested_runs: 100,
             file_size: 4 << 20,
         }
     }
@@ -58,6 +60,8 @@ pub(crate) struct LimitsFile {
     /// How deep tools and agents may call one another. Default: 4.
     #[schemars(range(min = 1, max = 16))]
     max_depth: Option<u32>,
+    /// How many runs one run may start, at any depth. Default: 100.
+    max_nested_runs: Option<u32>,
     /// The largest definition file, besides tm.yaml. Default: 4MiB.
     file_size: Option<Amount>,
 }
@@ -91,6 +95,7 @@ impl LimitsFile {
             script: toolmill_script::Limits { compute, memory },
             max_turns: self.max_turns.unwrap_or(usual.max_turns),
             max_depth: self.max_depth.unwrap_or(usual.max_depth),
+            max_nested_runs: self.max_nested_runs.unwrap_or(usual.max_nested_runs),
             file_size: bytes("file_size", self.file_size, usual.file_size),
         }
     }

@@ -106,6 +106,16 @@ impl RequestFile {
         hooks: HookFiles<'_>,
     ) -> Option<RequestTemplate> {
         let method = method(reader, self.method.as_deref());
+        for (key, text) in [("path", &self.path), ("url", &self.url)] {
+            if let Some(name) = text.as_deref().and_then(single_braces) {
+                let help = format!("For the argument, write {{{{ args.{name} }}}}.");
+                reader.warn(
+                    &format!("{AT}/{key}"),
+                    format!("`{{{name}}}` is sent as it is"),
+                    help,
+                );
+            }
+        }
         let target = target(
             reader,
             placeholders,
@@ -168,6 +178,18 @@ impl RequestFile {
             sign,
         })
     }
+}
+
+/// The first `{name}`, which is how OpenAPI writes a parameter.
+fn single_braces(text: &str) -> Option<&str> {
+    let inside = text
+        .split('{')
+        .skip(1)
+        .filter_map(|rest| rest.split_once('}'));
+    let mut single = inside
+        .filter(|(_, after)| !after.starts_with('}'))
+        .map(|(name, _)| name);
+    single.find(|name| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_'))
 }
 
 fn method(reader: &mut Reader, written: Option<&str>) -> Method {

@@ -171,6 +171,14 @@ impl Settings {
     fn check_presets(&mut self) {
         for (name, preset) in &self.presets {
             let at = child("/presets", name);
+            if !self.presets.contains_key("default")
+                && strsim::damerau_levenshtein(&name.to_lowercase(), "default") <= 1
+            {
+                let help =
+                    "Rename it, or agents that name no model download and use the embedded one.";
+                self.reader
+                    .warn(&at, format!("`{name}` is not `default`"), help);
+            }
             let named = Some(()).filter(|()| !preset.provider.is_empty());
             let help = "Name the provider that serves this preset.";
             if self.reader.require(&at, "provider", named, help).is_some()

@@ -82,7 +82,12 @@ fn report_unknown_key(reader: &mut Reader, pointer: &str, key: &str, schema: &Va
             .flatten()
             .map(|(key, _)| key.as_str())
     };
-    let help = did_you_mean(key, valid()).unwrap_or_else(|| {
+    let meant = if key == "body" && valid().any(|it| it == "json") {
+        "json"
+    } else {
+        key
+    };
+    let help = did_you_mean(meant, valid()).unwrap_or_else(|| {
         let (closest, _) = nearest(key, valid()).unwrap_or_default();
         format!(
             "The nearest valid key is `{closest}`; all are {}.",

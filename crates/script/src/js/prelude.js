@@ -47,6 +47,13 @@ function start(native, hook, json) {
     },
   });
 
+  // Otherwise it would pass for an empty object.
+  Object.defineProperty(Promise.prototype, "toJSON", {
+    value() {
+      throw new TypeError("a value is still a promise: put `await` before the call that made it");
+    },
+  });
+
   /** @param {unknown} value */
   function show(value) {
     if (typeof value === "string" || value instanceof Error) return String(value);
@@ -60,6 +67,13 @@ function start(native, hook, json) {
   /** @param {unknown[]} values */
   const log = (...values) => native.log(values.map(show).join(" "));
 
+  /** @param {object} response */
+  function withAdvice(response) {
+    const value = missing("a response of `ctx.fetch` is read already: use `.body`");
+    Object.defineProperties(Object(response), { json: { value }, text: { value } });
+    return response;
+  }
+
   /** @type {Map<number, (ok: boolean, reply: string) => void>} */
   const waiting = new Map();
   let lastId = 0;
@@ -72,7 +86,7 @@ function start(native, hook, json) {
       const id = ++lastId;
       native.request(id, kind, stringify([first, second]));
       waiting.set(id, (ok, reply) => {
-        if (ok) return resolve(read(reply)[0]);
+        if (ok) return resolve(kind === "fetch" ? withAdvice(read(reply)[0]) : read(reply)[0]);
         error.message = reply;
         reject(error);
       });

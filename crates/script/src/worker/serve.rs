@@ -11,7 +11,7 @@ use super::link::{Event, Link};
 use super::memory;
 use super::protocol::{self, EXIT_OUT_OF_TIME, Order, Report};
 use crate::limits::MIB;
-use crate::stack::with_stack;
+use crate::stack::on_thread;
 use crate::{Limits, ScriptError, jq, js};
 
 /// How long a job past its deadline has to stop by itself.
@@ -109,7 +109,7 @@ fn run_jq(filter: &str, inputs: &str, limits: Limits) -> Result<String, ScriptEr
     let overhead =
         (RESTING_MEMORY + stack).saturating_add(inputs.len().saturating_mul(MEMORY_PER_INPUT_BYTE));
     let outcome = memory::limited_to(limits.memory.saturating_add(overhead as u64), || {
-        with_stack(stack, || jq::run_unbounded(filter, inputs))
+        on_thread(stack, || jq::run_unbounded(filter, inputs))
     });
     outcome.map_err(|reason| match reason.contains("capacity overflow") {
         true => ScriptError::MemoryLimit(limits.memory),

@@ -93,7 +93,7 @@ fn agent_file(profile: &Profile) -> String {
         .iter()
         .filter(|(_, it)| !it.is_null() && *it != json!([]))
     {
-        text.push_str(&format!("{key}: {}\n", yaml(value)));
+        text.push_str(&format!("{key}: {}\n", escaped_for_yaml(&yaml(value))));
     }
     // A stored prompt is data, and a file's prompt is a template.
     let prompt = agent.custom_system_prompt.as_deref().unwrap_or_default();
@@ -122,4 +122,15 @@ pub(crate) fn yaml(value: &Value) -> String {
         ),
         other => other.to_string(),
     }
+}
+
+/// JSON leaves some characters bare that YAML refuses or folds. They only occur inside its quotes.
+pub(crate) fn escaped_for_yaml(text: &str) -> String {
+    let escape = |c: char| match c {
+        '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+            format!("\\u{:04x}", u32::from(c))
+        }
+        _ => c.to_string(),
+    };
+    text.chars().map(escape).collect()
 }

@@ -103,8 +103,10 @@ impl Session {
             let because = reason.map(|text| format!(": {text}")).unwrap_or_default();
             let reason = format!("rolled back to version {}{because}", target.version);
             let after = match current {
-                Some(agent) => self.rewrite(store, &agent, definition.clone(), Some(&reason))?,
-                None => {
+                Some(agent) if agent.kind == target.kind => self.rewrite(store, &agent, definition.clone(), Some(&reason))?,
+                // Its kind decides its owner and its expiry, so it is made anew.
+                other_kind => {
+                    other_kind.iter().try_for_each(|it| self.remove(store, it, Some("replaced")))?;
                     if self.has_code_agent(key) {
                         self.caller.may_hide_code_agent(key)?;
                     }

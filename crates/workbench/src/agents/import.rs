@@ -140,7 +140,7 @@ fn translate(path: &str, stem: &str, text: &str) -> Result<Translation> {
     }
     if !is_claudes && body.replace(LITERAL_BRACES, "").contains("{{") {
         let reason = "A stored prompt is not expanded, so its placeholders stay as text.";
-        translation.leave("placeholders", Value::Null, reason);
+        translation.leave("templating", Value::Null, reason);
     }
     let prompt = body.replace(LITERAL_BRACES, "{{");
     translation
@@ -162,7 +162,7 @@ impl Session {
             .unwrap_or_default()
             .to_string_lossy();
         let mut translation = translate(path, &stem, text)?;
-        let fields = std::mem::take(&mut translation.fields);
+        let fields = self.without_secrets(std::mem::take(&mut translation.fields));
         let mut args = catalogue::checked("agents_save", fields)
             .map_err(|error| Error::Refused(format!("{path}: {error}")))?;
         let report = self.change(|store| {

@@ -12,8 +12,11 @@ mod save;
 use serde_json::{Value, json};
 use toolmill_store::{AgentKind, Authorship, Definition, StoredAgent, Transaction};
 
+use toolmill_workspace::is_tool_name;
+
 use crate::{Error, Result, Session, roles};
-pub(crate) use export::yaml;
+pub(crate) use export::{escaped_for_yaml, yaml};
+pub(crate) use notes::MOST_NOTES;
 use patch::Patched;
 pub(crate) use patch::color_objection;
 
@@ -41,6 +44,13 @@ impl Session {
         })
     }
 
+    fn may_reuse(&self, store: &Transaction<'_>, key: &str) -> Result<()> {
+        match store.agent_versions(key)?.last() {
+            Some(last) if !last.kind.is_disposable() => self.caller.may_reuse_saved_key(key),
+            _ => Ok(()),
+        }
+    }
+
     /// A new agent must not inherit the notes of an earlier one with its key.
     fn create(
         &self,
@@ -50,6 +60,7 @@ impl Session {
         definition: Definition,
         reason: Option<&str>,
     ) -> Result<StoredAgent> {
+        self.may_reuse(store, key)?;
         store.delete_notes(notes::of_stored_agent(key), None)?;
         self.insert(store, key, kind, definition, reason)
     }
@@ -110,10 +121,25 @@ impl Session {
     }
 
     /// What was saved as asked, and will not work as the caller may expect.
-    fn warnings(&self, store: &Transaction<'_>, agent: &StoredAgent) -> Vec<String> {
+    pub(crate) fn warnings(&self, store: &Transaction<'_>, agent: &StoredAgent) -> Vec<String> {
         let mut warnings = Vec::new();
-        if let Err(error) = self.model_of(store, &agent.definition) {
-            warnings.push(format!("The agent cannot run yet. {error}"));
+        let definition = &agent.definition;
+        let is_name = |it: &&String| is_tool_name(it) && !self.is_of_mcp_server(it);
+        let tools = definition
+            .tool_names
+            .iter()
+            .filter(is_name)
+            .map(|it| self.tool(it).err());
+        let skills = definition
+            .skill_ids
+            .iter()
+            .map(|id| self.workspace.skill(id).err().map(Error::from));
+        for error in tools
+            .chain(skills)
+            .chain([self.model_of(store, definition).err()])
+            .flatten()
+        {
+            warnings.push(format!("The agent cannot run as it is. {error}"));
         }
         if let Some(key) = agent
             .definition

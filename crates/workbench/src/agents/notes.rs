@@ -5,6 +5,9 @@ use toolmill_store::{Notebook, Transaction};
 
 use crate::{Error, Operation, Result, Session};
 
+/// For each end user.
+pub(crate) const MOST_NOTES: u32 = 50;
+
 pub(super) fn of_stored_agent(key: &str) -> Notebook<'_> {
     Notebook {
         source: "db",
@@ -64,5 +67,21 @@ impl Session {
             )));
         }
         Ok(json!({"agentId": key, "deleted": deleted}))
+    }
+
+    /// Gives the code agent `key` the notes of the stored one, which was exported as it.
+    pub fn hand_over_notes(&self, key: &str) -> Result<()> {
+        self.caller.allow(Operation::WriteAgentFile)?;
+        self.change(|store| {
+            for note in store.notes(of_stored_agent(key))? {
+                let notebook = Notebook {
+                    source: "code",
+                    agent: key,
+                    user: Some(note.user_id.as_deref()),
+                };
+                store.add_note(notebook, &note.text, MOST_NOTES)?;
+            }
+            Ok(())
+        })
     }
 }

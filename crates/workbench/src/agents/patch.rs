@@ -45,6 +45,8 @@ impl Session {
     ) -> Result<Patched> {
         // A broken tm.yaml would make every provider look unknown.
         self.workspace.settings().usable()?;
+        (["toolNames", "skillIds", "cliOptions", "envVars"].into_iter())
+            .try_for_each(|field| args.check_size(field))?;
         let mut patcher = Patcher {
             session: self,
             store,
@@ -166,8 +168,10 @@ impl Patcher<'_> {
     }
 
     fn flag(&self, field: &str, old: Option<bool>) -> Result<Option<bool>> {
-        let given = self.args.clearable(field, "true or false")?;
-        Ok(given.map_or(old, |flag| flag.and_then(Value::as_bool)))
+        let given = self
+            .args
+            .clearable(field, "true or false", Value::is_boolean)?;
+        Ok(given.map_or(old, |flag| flag?.as_bool()))
     }
 
     fn identity(&mut self) -> Result<()> {
@@ -327,10 +331,17 @@ impl Patcher<'_> {
     }
 
     fn env_vars(&mut self, no_cli: Option<String>) -> Result<()> {
-        let Some(given) = self.args.clearable("envVars", "an object of strings")? else {
+        let Some(given) = self
+            .args
+            .clearable("envVars", "an object of strings", |_| false)?
+        else {
             return Ok(());
         };
-        let Some(given) = given.and_then(Value::as_object).filter(|it| !it.is_empty()) else {
+        let Some(given) = given
+            .as_ref()
+            .and_then(Value::as_object)
+            .filter(|it| !it.is_empty())
+        else {
             self.next.env_vars = None;
             return Ok(());
         };
@@ -391,8 +402,12 @@ impl Patcher<'_> {
         } else {
             self.next.browser_access = browser;
         }
-        if self.args.clearable("maxTurns", "a whole number")?.is_some() {
-            self.next.max_turns = self.args.count("maxTurns");
+        let is_count = |turns: &Value| turns.as_u64().is_some_and(|it| (1..=1000).contains(&it));
+        if let Some(turns) =
+            self.args
+                .clearable("maxTurns", "a whole number from 1 to 1000", is_count)?
+        {
+            self.next.max_turns = turns.and_then(|it| it.as_f64()).map(|it| it as u32);
         }
         Ok(())
     }

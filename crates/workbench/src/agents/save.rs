@@ -94,7 +94,8 @@ impl Session {
     pub(super) fn is_taken(&self, store: &Transaction<'_>, key: &str) -> Result<bool> {
         Ok(self.has_code_agent(key)
             || self.caller.is_governed_by(key)
-            || store.agent(key)?.is_some())
+            || store.agent(key)?.is_some()
+            || self.may_reuse(store, key).is_err())
     }
 
     pub(crate) fn update_agent(&self, mut args: Arguments) -> Result<Value> {

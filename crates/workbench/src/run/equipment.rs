@@ -10,11 +10,11 @@ use toolmill_trace::{Clip, Track, excerpt, plain_text};
 use toolmill_workspace::{Parameters, matches_tool};
 
 use super::{Callable, Frame};
+use crate::agents::MOST_NOTES;
 use crate::catalogue::{self, PREFIX};
 use crate::profile::Profile;
 use crate::{Error, Outcome, Result, roles};
 
-const MOST_NOTES: u32 = 50;
 const LONGEST_NOTE: usize = 500;
 
 /// A tool that tm itself gives an agent.

@@ -9,11 +9,13 @@ mod taping;
 mod tools;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use futures_util::future::BoxFuture;
+use serde_json::{Value, json};
 use toolmill_store::Durability;
 use toolmill_tool::{Context, Fault, protect_settings};
-use toolmill_trace::{Event, Run, RunKind, Status, Tracer, excerpt};
+use toolmill_trace::{Event, Run, RunKind, Status, Tracer, excerpt, plain_text};
 use toolmill_transport::Transport;
 
 pub use handle::Handle;
@@ -50,6 +52,8 @@ pub(crate) struct Frame {
     pub user: Option<String>,
     /// How many tools and agents have called one another to get here.
     depth: u32,
+    /// How many runs the outermost one has started, at any depth.
+    nested_runs: Arc<AtomicU32>,
     agent: Option<Arc<Profile>>,
 }
 
@@ -76,6 +80,17 @@ impl Frame {
             depth: self.depth + 1,
             ..self.clone()
         })
+    }
+
+    /// A limit on depth alone lets runs multiply at each level.
+    fn count_nested_run(&self) -> Result<Arc<AtomicU32>> {
+        let most = self.session.workspace.settings().limits.max_nested_runs;
+        if self.nested_runs.fetch_add(1, Ordering::Relaxed) < most {
+            return Ok(self.nested_runs.clone());
+        }
+        Err(Error::Refused(format!(
+            "One run has started more than the limit of {most} others. Start fewer, or raise `limits.max_nested_runs` in tm.yaml."
+        )))
     }
 
     /// For what the run's own logic starts.
@@ -109,10 +124,9 @@ impl OpenRun {
             session, tracer, ..
         } = &self.frame;
         let run = tracer.finish(status, text);
-        let store = &session.bench.store;
         // A suite stores its replays itself, in batches.
         if !tracer.is_replay()
-            && let Err(error) = store.write(Durability::Crash, |store| store.add_run(&run))
+            && let Err(error) = session.write(Durability::Crash, |store| store.add_run(&run))
         {
             self.frame
                 .notice(format!("The run was not stored. {error}"));
@@ -151,7 +165,9 @@ impl Session {
     ) -> Result<Finished> {
         // Any other trouble with the store costs the trace, which is no reason to withhold a result.
         if self.rig.is_none()
-            && let Err(newer @ toolmill_store::Error::Newer { .. }) = self.bench.store.prepare()
+            && self.parent.is_none()
+            && let Err(newer @ toolmill_store::Error::Newer { .. }) =
+                self.bench.store.check_format()
         {
             return Err(newer.into());
         }
@@ -195,14 +211,14 @@ impl Session {
         };
         run.dry_run = options.dry_run || parent.is_some_and(|it| it.transport.is_dry_run());
         run.previous_id = options.previous;
-        let is_replay = self.rig.as_ref().is_some_and(|rig| rig.is_replay());
+        run.replayed = self.rig.as_ref().is_some_and(|rig| rig.is_replay());
         Ok(Frame {
             session: self.clone(),
             transport: self
                 .bench
                 .transport
                 .with_dry_run(run.dry_run)
-                .with_offline(is_replay),
+                .with_offline(run.replayed),
             run_id: run.debug_id.clone(),
             root_id: parent.map_or(&run.debug_id, |it| &it.root_id).clone(),
             user: run.user_id.clone(),
@@ -210,6 +226,10 @@ impl Session {
                 .map(Frame::deeper)
                 .transpose()?
                 .map_or(0, |it| it.depth),
+            nested_runs: parent
+                .map(Frame::count_nested_run)
+                .transpose()?
+                .unwrap_or_default(),
             agent,
             tracer: Arc::new(
                 match parent {
@@ -219,6 +239,21 @@ impl Session {
                 .with_rig(self.rig.clone()),
             ),
         })
+    }
+
+    /// The trace, with each value cut to what a model is shown of a tool's result.
+    pub(crate) fn inspect_for_model(&self, debug_id: &str) -> Result<Value> {
+        let mut run = self.inspect(debug_id)?;
+        let most = self.workspace.settings().limits.tool_result_size;
+        let shorten = |value: &mut Value| {
+            if let Some(start) = toolmill_agent::cut(&plain_text(value), most) {
+                *value = start.into();
+            }
+        };
+        for call in run.tool_calls.iter_mut().chain(&mut run.handler) {
+            call.values_mut().for_each(shorten);
+        }
+        Ok(json!(run))
     }
 
     pub fn inspect(&self, debug_id: &str) -> Result<Run> {

@@ -5,8 +5,10 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 use toolmill_provider::{Endpoint, Listener, ModelError, ModelReply, ModelRequest, ToolSpec};
-use toolmill_store::{Booking, Durability, Spender};
-use toolmill_trace::{Clip, Event, Message, Stop, Track, Turn, Usage, elapsed_ms, excerpt};
+use toolmill_store::{Booking, Durability, Spender, Spent};
+use toolmill_trace::{
+    Clip, Event, Message, Stop, Track, Turn, Usage, elapsed_ms, estimate_tokens, excerpt,
+};
 use toolmill_workspace::Price;
 
 use super::Frame;
@@ -89,7 +91,7 @@ impl Frame {
         session.check_budgets(&self.spenders(), unpriced)?;
         if !session.workspace.settings().budgets().is_empty() {
             // Calls that cannot be booked would never use a budget up.
-            (session.bench.store).write(Durability::Crash, |_| Ok::<_, Error>(()))?;
+            session.write(Durability::Crash, |_| Ok::<_, Error>(()))?;
         }
         Ok(Prepared { endpoint, price })
     }
@@ -134,8 +136,9 @@ impl Frame {
             }
             (None, None) => self.call_local(request, &turn).await,
         };
-        self.tracer
-            .tape([Clip::new(Track::Model, key, taped_reply(&reply))]);
+        if !self.tracer.is_replay() {
+            (self.tracer).tape([Clip::new(Track::Model, key, taped_reply(&reply))]);
+        }
         turn.close(reply)
     }
 
@@ -166,6 +169,7 @@ impl Frame {
 struct OpenTurn<'a> {
     frame: &'a Frame,
     price: Option<Price>,
+    question: &'a Question<'a>,
     is_shown: bool,
     started: Instant,
     progress: Mutex<Progress>,
@@ -178,7 +182,12 @@ struct Progress {
 }
 
 impl<'a> OpenTurn<'a> {
-    fn new(frame: &'a Frame, model: &Model, price: Option<Price>, question: &Question<'_>) -> Self {
+    fn new(
+        frame: &'a Frame,
+        model: &Model,
+        price: Option<Price>,
+        question: &'a Question<'a>,
+    ) -> Self {
         let mut turn = Turn {
             provider: model.provider.name.clone(),
             model: model.name.clone(),
@@ -192,6 +201,7 @@ impl<'a> OpenTurn<'a> {
         Self {
             frame,
             price,
+            question,
             is_shown: question.audience == Audience::User && question.output_schema.is_none(),
             started: Instant::now(),
             progress: Mutex::new(Progress {
@@ -227,8 +237,35 @@ impl<'a> OpenTurn<'a> {
         outcome
     }
 
-    fn book(&self, turn: &Turn) {
+    /// Or a server that reports no tokens would never use a budget up.
+    fn estimate(&self, turn: &Turn) -> Usage {
+        let question = self.question;
+        let tools = question.tools.iter().map(|it| {
+            estimate_tokens(&it.description) + estimate_tokens(&it.parameters.to_string())
+        });
+        let texts = question
+            .messages
+            .iter()
+            .map(|it| it.content.as_str())
+            .chain([question.system]);
+        let written = turn
+            .tool_calls
+            .iter()
+            .map(|call| call.arguments.as_str())
+            .chain([turn.text.as_str()]);
+        Usage::new(
+            texts.map(estimate_tokens).chain(tools).sum(),
+            written.map(estimate_tokens).sum(),
+        )
+    }
+
+    fn book(&self, turn: &Turn, is_unreported: bool) {
         let frame = self.frame;
+        let counted = if is_unreported {
+            self.estimate(turn)
+        } else {
+            turn.usage
+        };
         let booking = Booking {
             run_id: &frame.run_id,
             root_id: &frame.root_id,
@@ -240,9 +277,15 @@ impl<'a> OpenTurn<'a> {
             cost: turn.cost,
             price: self.price.map(|price| json!(price)),
             spenders: &frame.spenders(),
+            counted: Spent {
+                tokens: counted.total_tokens,
+                usd: self.price.map_or(0.0, |price| price.of(&counted)),
+            },
         };
-        let store = &frame.session.bench.store;
-        if let Err(error) = store.write(Durability::Crash, |store| store.book(&booking)) {
+        if let Err(error) = frame
+            .session
+            .write(Durability::Crash, |store| store.book(&booking))
+        {
             frame.notice(format!("A model call was not booked. {error}"));
         }
     }
@@ -303,15 +346,20 @@ impl Drop for OpenTurn<'_> {
             self.frame.tracer.emit(Event::Text(std::mem::take(unshown)));
         }
         let mut turn = std::mem::take(turn);
-        if turn.stop.is_none() && !turn.text.is_empty() && turn.usage.total_tokens == 0 {
+        let has_written = turn.stop.is_some() || !turn.text.is_empty();
+        let is_unreported = has_written && turn.usage.total_tokens == 0;
+        if is_unreported && turn.stop.is_none() {
             let note = "the call ended before its tokens were reported, so they are not counted";
             self.frame.notice(note.to_owned());
             turn.notes.push(note.to_owned());
         }
-        turn.cost = self.price.map(|price| price.of(&turn.usage));
+        turn.cost = self
+            .price
+            .filter(|_| !is_unreported)
+            .map(|price| price.of(&turn.usage));
         turn.duration_ms = elapsed_ms(self.started);
         if !self.frame.tracer.is_replay() {
-            self.book(&turn);
+            self.book(&turn, is_unreported);
         }
         self.frame.tracer.emit(Event::TurnFinished(turn));
     }

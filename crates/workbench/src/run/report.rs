@@ -109,16 +109,11 @@ fn quotable(calls: &[ToolCall]) -> Vec<String> {
 }
 
 fn mask_call(call: &mut ToolCall, volatile: &[String]) {
-    let stages = call.stages.iter_mut().map(|stage| &mut stage.output);
-    for value in [&mut call.args, &mut call.result].into_iter().chain(stages) {
-        mask(value, volatile);
-    }
+    call.values_mut().for_each(|value| mask(value, volatile));
     for exchange in &mut call.exchanges {
-        mask(&mut exchange.request.body, volatile);
         mask_headers(&mut exchange.request.headers, volatile);
         exchange.request.url = mask_query(&exchange.request.url, volatile);
         if let Some(response) = &mut exchange.response {
-            mask(&mut response.body, volatile);
             mask_headers(&mut response.headers, volatile);
         }
     }
@@ -166,6 +161,13 @@ impl AgentRun {
         let own_calls = run.tool_calls.iter().filter(|call| call.parent.is_none());
         let calls = own_calls.map(|call| {
             let mut shown = json!({"tool": call.tool, "args": call.args, "status": call.status});
+            if call
+                .main_exchange()
+                .and_then(|it| it.response.as_ref())
+                .is_some_and(|it| it.stubbed)
+            {
+                shown["stubbed"] = true.into();
+            }
             if let Some(error) = &call.error {
                 shown["error"] = json!(error);
             }

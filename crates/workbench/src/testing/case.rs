@@ -29,21 +29,24 @@ struct Replay {
     exists: bool,
 }
 
-/// The command that runs just `case` with `flag`.
-fn command(case: &Case, flag: &str) -> String {
-    let filter = format!("{}:{}", case.file, case.name);
-    let fixtures = if case.file.starts_with("tests/") {
-        ""
-    } else {
-        " --fixtures"
-    };
-    format!(
-        "tm test {} {flag}{fixtures}",
-        shlex::try_quote(&filter).unwrap_or_default()
-    )
-}
-
 impl Session {
+    /// The command that runs just `case` with `flags`.
+    fn command(&self, case: &Case, flags: &str) -> String {
+        let quoted = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
+        let mut command = format!(
+            "tm test {} {flags}",
+            quoted(&format!("{}:{}", case.file, case.name))
+        );
+        command.extend((!case.file.starts_with("tests/")).then_some(" --fixtures"));
+        command.extend(
+            self.bench
+                .environment
+                .iter()
+                .map(|name| format!(" --env {}", quoted(name))),
+        );
+        command
+    }
+
     pub(super) async fn run_case(&self, planned: &Planned, options: &TestOptions) -> Ended {
         let (case, started) = (&planned.case, Instant::now());
         let report = CaseReport {
@@ -60,7 +63,7 @@ impl Session {
         match self.replay_of(planned, options.mode) {
             Ok(replay) => self.repeat(planned, options, replay, &mut ended).await,
             Err(reason) => {
-                let again = command(case, "--record");
+                let again = self.command(case, "--record");
                 ended
                     .report
                     .failures
@@ -160,7 +163,13 @@ impl Session {
             count(report, &take);
             takes.push(take);
         }
-        conclude(case, &takes, has_recording, report);
+        conclude(
+            case,
+            &self.command(case, "--record"),
+            &takes,
+            has_recording,
+            report,
+        );
         if !dry_run && takes.iter().any(|take| take.has_missed) {
             let note = "It was recorded with --allow-writes. Add that only if its writes may be sent again.";
             report.notes.push(note.to_owned());
@@ -221,7 +230,13 @@ fn count(report: &mut CaseReport, take: &Take) {
 }
 
 /// A miss fails the case whatever `min_pass` allows: the recording is out of date.
-fn conclude(case: &Case, takes: &[Take], has_recording: bool, report: &mut CaseReport) {
+fn conclude(
+    case: &Case,
+    record: &str,
+    takes: &[Take],
+    has_recording: bool,
+    report: &mut CaseReport,
+) {
     let missed = takes.iter().find(|take| take.has_missed);
     let failed = missed.or_else(|| takes.iter().find(|take| !take.failures.is_empty()));
     report.debug_id = failed
@@ -234,7 +249,6 @@ fn conclude(case: &Case, takes: &[Take], has_recording: bool, report: &mut CaseR
         return;
     };
     report.calls = failed.observed.call_lines();
-    let record = command(case, "--record");
     match missed {
         Some(_) if !has_recording => report
             .failures
@@ -299,8 +313,10 @@ impl SnapshotCheck<'_> {
                 Mode::Live => "--live --update",
                 Mode::Auto | Mode::Replay => "--update",
             };
-            take.failures
-                .push(format!("snapshot: {fault}, run: {}", command(case, flags)));
+            take.failures.push(format!(
+                "snapshot: {fault}, run: {}",
+                self.session.command(case, flags)
+            ));
         } else if take.failures.is_empty() {
             match shelf.write(key, &now) {
                 Ok(()) => notes.push(format!("Wrote {}.", shelf.path(key))),

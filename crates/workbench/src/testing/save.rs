@@ -7,7 +7,7 @@ use toolmill_suite::{Recording, Shelf, slug};
 use toolmill_trace::{Run, RunKind, Status, excerpt, without_origins};
 
 use super::{Mode, TestOptions};
-use crate::agents::yaml;
+use crate::agents::{escaped_for_yaml, yaml};
 use crate::{Error, Operation, Reply, Result, Session};
 
 const CASE: &str = "replays";
@@ -18,6 +18,12 @@ impl Session {
         self.caller.allow(Operation::WriteTestFiles)?;
         let runs = self.conversation_up_to(debug_id)?;
         let last = &runs[runs.len() - 1];
+        if last.replayed {
+            return Err(Error::Refused(
+                "That run is a replay, so it is a test already. Copy its case, or save a live run."
+                    .to_owned(),
+            ));
+        }
         if last.run_status == Status::Cancelled {
             return Err(Error::Refused("That run was cancelled, so it has no end to test. Run it again, and save that one.".to_owned()));
         }
@@ -148,15 +154,5 @@ fn test_file(runs: &[Run], last: &Run) -> String {
         );
     }
     text += "      snapshot: true\n";
-    text.chars().map(escaped).collect()
-}
-
-/// JSON leaves some characters bare that YAML refuses or folds. They only occur inside its quotes.
-fn escaped(c: char) -> String {
-    match c {
-        '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
-            format!("\\u{:04x}", u32::from(c))
-        }
-        _ => c.to_string(),
-    }
+    escaped_for_yaml(&text)
 }
