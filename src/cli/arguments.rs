@@ -65,6 +65,7 @@ pub enum InWorkspace {
     /// Run the same cases on two agents, presets or prompts
     Compare(Compare),
     /// Show the trace of a run
+    #[command(override_usage = "tm inspect <DEBUG_ID> [--save-test [NAME]] [OPTIONS]")]
     Inspect {
         debug_id: String,
         /// Show long values whole, and response headers

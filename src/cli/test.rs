@@ -245,7 +245,7 @@ pub async fn save(desk: &Desk, debug_id: &str, name: Option<&str>) -> Result<Sho
     match items(&reply.body["failures"]) {
         [] => {
             text += &format!(
-                "It replays: `tm test {file}`. Read the recording before you commit it, as it holds what the user and the APIs said.\n"
+                "It replays, and has its snapshot: `tm test {file}`. Read the recording before you commit it, as it holds what the user and the APIs said.\n"
             )
         }
         failures => {

@@ -11,6 +11,7 @@ mod misses;
 mod recording;
 mod replay;
 mod reports;
+mod safeguards;
 mod saving;
 mod secrets;
 mod snapshots;

@@ -42,7 +42,10 @@ fn an_agents_snapshot_has_its_calls_and_its_answer() {
     let calls = json!([{"tool": "get", "args": {"id": "A"}, "status": "success"}]);
     assert_eq!(
         shop.read(FILE),
-        format!("{:#}\n", json!({"calls": calls, "answer": "Done."}))
+        format!(
+            "{:#}\n",
+            json!({"version": 1, "case": "c", "value": {"calls": calls, "answer": "Done."}})
+        )
     );
 }
 

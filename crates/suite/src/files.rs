@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use toolmill_workspace::{Case, decode_text};
+use toolmill_workspace::{Case, Workspace, decode_text};
 
 /// Lower-case ASCII words, joined by `separator`. It may be empty.
 pub fn slug(name: &str, separator: &str) -> String {
@@ -18,29 +19,23 @@ pub fn slug(name: &str, separator: &str) -> String {
         .join(separator)
 }
 
-/// For each case, its path on a [`Shelf`]: its file's path below tests/, then its name.
-pub fn file_keys(cases: &[Case]) -> Vec<String> {
+/// A case's path on a [`Shelf`]: its file's path below tests/, then its name.
+///
+/// It depends on no other case. So a name that its slug does not spell exactly gets a mark too.
+pub fn file_key(case: &Case) -> String {
     const LONGEST: usize = 80;
-    let mut taken = HashSet::new();
-    let key = |case: &Case| {
-        let file = case
-            .file
-            .rsplit_once('.')
-            .map_or(&*case.file, |(stem, _)| stem);
-        let folder = file.strip_prefix("tests/").unwrap_or("_fixtures");
-        let name = slug(&case.name, "-");
-        let plain = format!("{folder}/{}", toolmill_trace::head(&name, LONGEST));
-        if (1..=LONGEST).contains(&name.len()) && taken.insert(plain.clone()) {
-            return plain;
-        }
-        let digest = Sha256::digest(format!("{}\n{}", case.file, case.name));
-        let mark: String = digest[..4]
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect();
-        format!("{plain}_{mark}")
-    };
-    cases.iter().map(key).collect()
+    let file = (case.file.rsplit_once('.')).map_or(&*case.file, |(stem, _)| stem);
+    let folder = file.strip_prefix("tests/").unwrap_or("_fixtures");
+    let name = slug(&case.name, "-");
+    if (1..=LONGEST).contains(&name.len()) && name.replace('-', " ") == case.name {
+        return format!("{folder}/{name}");
+    }
+    let digest = Sha256::digest(&case.name);
+    let mark: String = digest[..4]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
+    format!("{folder}/{}_{mark}", toolmill_trace::head(&name, LONGEST))
 }
 
 /// The folder recordings/ or snapshots/.
@@ -48,30 +43,48 @@ pub fn file_keys(cases: &[Case]) -> Vec<String> {
 pub struct Shelf<'a> {
     root: &'a Path,
     folder: &'static str,
+    /// An environment writes files of its own, and reads the plain ones until it has.
+    environment: Option<&'a str>,
 }
 
 impl<'a> Shelf<'a> {
-    pub fn recordings(root: &'a Path) -> Self {
+    pub fn recordings(workspace: &'a Workspace) -> Self {
         Self {
-            root,
+            root: workspace.root(),
             folder: "recordings",
+            environment: workspace.environment(),
         }
     }
 
-    pub fn snapshots(root: &'a Path) -> Self {
+    pub fn snapshots(workspace: &'a Workspace) -> Self {
         Self {
-            root,
             folder: "snapshots",
+            ..Self::recordings(workspace)
         }
     }
 
     /// From the workspace's root.
     pub fn path(self, key: &str) -> String {
-        format!("{}/{key}.json", self.folder)
+        let environment = self.environment.map(|name| format!("@{}", slug(name, "-")));
+        format!(
+            "{}/{key}{}.json",
+            self.folder,
+            environment.unwrap_or_default()
+        )
     }
 
     pub fn has(self, key: &str) -> bool {
         self.root.join(self.path(key)).exists()
+    }
+
+    /// The file that [`Self::read`] reads.
+    pub fn path_to_read(self, key: &str) -> String {
+        let environment = self.environment.filter(|_| self.has(key));
+        Self {
+            environment,
+            ..self
+        }
+        .path(key)
     }
 
     /// `None` if there is no such file.
@@ -80,7 +93,7 @@ impl<'a> Shelf<'a> {
         key: &str,
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Result<Option<T>, String> {
-        let path = self.path(key);
+        let path = self.path_to_read(key);
         let text = match std::fs::read(self.root.join(&path)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             Err(error) => Err(error.to_string()),
@@ -107,9 +120,13 @@ impl<'a> Shelf<'a> {
         })
     }
 
-    /// Deletes the JSON files that are not those of `keys`, and returns their paths.
+    /// Deletes our files that are not those of `keys` in any environment, and returns their paths.
     pub fn prune<'k>(self, keys: impl Iterator<Item = &'k String>) -> Result<Vec<String>, String> {
-        let wanted: HashSet<_> = keys.map(|key| self.root.join(self.path(key))).collect();
+        let plain = Self {
+            environment: None,
+            ..self
+        };
+        let wanted: HashSet<_> = keys.map(|key| self.root.join(plain.path(key))).collect();
         let walk = walkdir::WalkDir::new(self.root.join(self.folder)).min_depth(1);
         let mut pruned = Vec::new();
         for entry in walk
@@ -125,7 +142,8 @@ impl<'a> Shelf<'a> {
                 let _ = std::fs::remove_dir(path);
             } else if entry.depth() > 1
                 && path.extension().is_some_and(|it| it == "json")
-                && !wanted.contains(path)
+                && !wanted.contains(&without_environment(path))
+                && is_ours(path)
             {
                 std::fs::remove_file(path).map_err(|error| {
                     format!("{shown} cannot be deleted: {error}. Check its permissions.")
@@ -135,4 +153,42 @@ impl<'a> Shelf<'a> {
         }
         Ok(pruned)
     }
+}
+
+fn without_environment(path: &Path) -> PathBuf {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.split_once('@').map_or_else(
+        || path.to_owned(),
+        |(stem, _)| path.with_file_name(format!("{stem}.json")),
+    )
+}
+
+/// Other programs keep files in folders of these names too.
+fn is_ours(path: &Path) -> bool {
+    let text = decode_text(&std::fs::read(path).unwrap_or_default()).unwrap_or_default();
+    let file: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
+    file["version"].is_u64() && file["case"].is_string()
+}
+
+/// A file of a newer version is refused as that, whether or not it parses.
+pub(crate) fn parse_versioned<T: DeserializeOwned>(
+    text: &str,
+    known: u32,
+    version_of: fn(&T) -> u32,
+) -> Result<T, String> {
+    #[derive(Deserialize)]
+    struct Header {
+        version: u32,
+    }
+    let parsed = serde_json::from_str::<T>(text);
+    let version = match &parsed {
+        Ok(file) => version_of(file),
+        Err(_) => serde_json::from_str::<Header>(text).map_or(0, |it| it.version),
+    };
+    if version > known {
+        return Err(format!(
+            "it has format version {version}, and this tm reads up to {known}; upgrade tm"
+        ));
+    }
+    parsed.map_err(|error| error.to_string())
 }

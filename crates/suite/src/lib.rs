@@ -7,15 +7,17 @@ mod miss;
 mod observed;
 mod recording;
 mod report;
+mod snapshot;
 mod statistics;
 mod verdict;
 
 pub use diff::{describe_differences, varying_fields};
 pub use drift::{Drift, drift};
-pub use files::{Shelf, file_keys, slug};
+pub use files::{Shelf, file_key, slug};
 pub use miss::explain_miss;
 pub use observed::Observed;
 pub use recording::Recording;
 pub use report::{CaseReport, Source, junit};
+pub use snapshot::Snapshot;
 pub use statistics::{chance_of_difference, wilson_interval};
 pub use verdict::unmet;

@@ -20,6 +20,11 @@ pub struct Observed {
     pub requests: Vec<Value>,
     pub usage: Usage,
     pub cost: Option<f64>,
+    #[serde(skip)]
+    pub model_calls: usize,
+    /// Whether a model answered without saying how many tokens that took.
+    #[serde(skip)]
+    pub has_uncounted_call: bool,
 }
 
 impl Observed {
@@ -36,6 +41,10 @@ impl Observed {
             seen.add_calls(run, usize::from(run.kind == RunKind::Tool), nested);
             let sent = run.tape.iter().filter(|clip| clip.track == Track::Http);
             seen.requests.extend(sent.map(request));
+        }
+        for turn in own.iter().chain(nested).flat_map(|run| &run.turns) {
+            seen.model_calls += 1;
+            seen.has_uncounted_call |= turn.stop.is_some() && turn.usage.total_tokens == 0;
         }
         if let Some(last) = own.last() {
             (seen.answer, seen.error) = (last.answer.clone(), last.error.clone());

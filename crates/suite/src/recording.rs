@@ -4,9 +4,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolmill_trace::{Clip, Track, pack, unpack};
 
+use crate::files::parse_versioned;
+
 const FORMAT_VERSION: u32 = 1;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Recording {
     version: u32,
@@ -30,21 +32,7 @@ impl Recording {
 
     /// The error says what is wrong, without a full stop.
     pub fn parse(text: &str) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        struct Header {
-            version: u32,
-        }
-        let recording = serde_json::from_str::<Self>(text);
-        let version = match &recording {
-            Ok(recording) => recording.version,
-            Err(_) => serde_json::from_str::<Header>(text).map_or(0, |it| it.version),
-        };
-        if version > FORMAT_VERSION {
-            return Err(format!(
-                "it has format version {version}, and this tm reads up to {FORMAT_VERSION}; upgrade tm"
-            ));
-        }
-        recording.map_err(|error| error.to_string())
+        parse_versioned(text, FORMAT_VERSION, |recording: &Self| recording.version)
     }
 
     pub fn into_tapes(self) -> Result<Vec<Vec<Clip>>, String> {

@@ -55,7 +55,7 @@ pub fn unmet(case: &Case, seen: &Observed) -> Vec<String> {
         };
         failures.extend(in_order("requests", requests, &seen.requests, by_field));
     }
-    failures.extend(unmet_by_text(expect, &seen.text()));
+    failures.extend(unmet_by_text(expect, &seen.text(), &seen.result));
     failures.extend(unmet_by_result(expect, seen, rule));
     failures.extend(unmet_ceilings(expect, seen));
     failures
@@ -65,10 +65,21 @@ fn has(text: &str, part: &str) -> bool {
     text.to_lowercase().contains(&part.to_lowercase())
 }
 
-fn unmet_by_text(expect: &Expect, text: &str) -> Vec<String> {
+/// JSON escapes quotes and line breaks, so the strings of a result are searched as they are too.
+fn has_inside(value: &Value, part: &str) -> bool {
+    match value {
+        Value::String(text) => has(text, part),
+        Value::Array(items) => items.iter().any(|item| has_inside(item, part)),
+        Value::Object(fields) => fields.values().any(|field| has_inside(field, part)),
+        _ => false,
+    }
+}
+
+fn unmet_by_text(expect: &Expect, text: &str, result: &Value) -> Vec<String> {
+    let is_found = |part: &&String| has(text, part) || has_inside(result, part);
     let shown = || brief(&text.into());
-    let missing = expect.contains.iter().filter(|part| !has(text, part));
-    let present = expect.not_contains.iter().filter(|part| has(text, part));
+    let missing = expect.contains.iter().filter(|part| !is_found(part));
+    let present = expect.not_contains.iter().filter(is_found);
     let unmatched = expect
         .matches
         .iter()
@@ -107,6 +118,12 @@ fn unmet_by_result(expect: &Expect, seen: &Observed, rule: Rule) -> Vec<String> 
 }
 
 fn unmet_ceilings(expect: &Expect, seen: &Observed) -> Vec<String> {
+    if seen.has_uncounted_call && (expect.max_tokens.is_some() || expect.max_cost.is_some()) {
+        return vec![
+            "max_tokens and max_cost cannot be checked: the provider reported no token counts."
+                .to_owned(),
+        ];
+    }
     let used = seen.usage.total_tokens;
     let tokens = expect.max_tokens.filter(|most| used > *most);
     let cost = expect.max_cost.and_then(|most| match seen.cost {

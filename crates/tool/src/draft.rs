@@ -62,7 +62,7 @@ impl Draft {
         if let Some(query) = &template.query {
             draft.set_query(scope.fill(query)?.unwrap_or_default())?;
         }
-        draft.add_headers(scope.fill_map(&template.headers)?, scope);
+        draft.add_headers(scope.fill_headers(&template.headers)?, scope);
         if let Some(body) = &template.body {
             let (kind, value): (fn(Value) -> Body<Value>, _) = match body {
                 Body::Json(value) => (Body::Json, value),
@@ -162,7 +162,7 @@ impl Draft {
                 self.query.marked.insert(key, marked);
             }
         }
-        self.add_headers(scope.fill_map(&service.headers)?, scope);
+        self.add_headers(scope.fill_headers(&service.headers)?, scope);
         Ok(())
     }
 

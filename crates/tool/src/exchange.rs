@@ -148,7 +148,7 @@ impl Sending<'_> {
         }
         let body = decode_body(&response.headers, &response.body);
         notes.extend(body.note);
-        protect_cookies(&response.headers, redactor);
+        protect_cookies(&response.headers, self.keeps_headers, redactor);
         Ok(ShownResponse {
             status: response.status.as_u16(),
             headers: header_map(&response.headers),
@@ -241,8 +241,9 @@ fn header_map(headers: &HeaderMap) -> Map<String, Value> {
 }
 
 /// Hides cookies that look like credentials wherever they turn up. A value such as
-/// `region=eu-west-1` is left alone, or it would vanish from the API's ordinary data.
-fn protect_cookies(headers: &HeaderMap, redactor: &Redactor) {
+/// `region=eu-west-1` is left alone, or it would vanish from the API's ordinary data, unless a hook
+/// could pass it on.
+fn protect_cookies(headers: &HeaderMap, reach_a_hook: bool, redactor: &Redactor) {
     const TELLING: [&str; 6] = ["sess", "sid", "token", "auth", "secret", "httponly"];
     for cookie in headers
         .get_all(http::header::SET_COOKIE)
@@ -255,7 +256,7 @@ fn protect_cookies(headers: &HeaderMap, redactor: &Redactor) {
             .and_then(|pair| pair.split_once('='))
             .map_or("", |(_, value)| value);
         let lowered = cookie.to_lowercase();
-        if value.len() >= 16 || TELLING.iter().any(|word| lowered.contains(word)) {
+        if reach_a_hook || value.len() >= 16 || TELLING.iter().any(|word| lowered.contains(word)) {
             redactor.add(value.trim_matches('"'));
         }
     }

@@ -267,7 +267,13 @@ impl ApiCall<'_> {
                 .map_err(Fault::Input)?;
             token = authorize(&mut draft, service, self.scope, call.context).await?;
         }
-        if let Some(hook) = &self.template.sign {
+        // A replay or a mock needs no signature, and may lack the secret for one.
+        if let Some(hook) = self
+            .template
+            .sign
+            .as_ref()
+            .filter(|_| !self.scope.is_answered)
+        {
             self.sign(&mut draft, hook, args).await?;
         }
         let answer = self.sending().send(&draft, self.scope, call).await?;

@@ -237,6 +237,17 @@ impl<'a> Scope<'a> {
         }))
     }
 
+    /// A replay or a mock reads no header, and its stand-ins may not suit their expressions.
+    pub(crate) fn fill_headers<'t>(
+        &self,
+        headers: impl IntoIterator<Item = (&'t String, &'t Templated)>,
+    ) -> Result<Pair<Map<String, Value>>, String> {
+        match self.fill_map(headers) {
+            Err(_) if self.is_answered => Ok(Pair::default()),
+            filled => filled,
+        }
+    }
+
     pub(crate) fn fill_map<'t>(
         &self,
         entries: impl IntoIterator<Item = (&'t String, &'t Templated)>,

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 use toolmill_script::{Reference, Template};
-use toolmill_trace::{REDACTED, ShownRequest, ShownResponse};
+use toolmill_trace::{REDACTED, ShownRequest, ShownResponse, plain_text};
 use toolmill_workspace::{Body, Hook, RequestTemplate, Service, Target, Templated};
 
 use crate::Scope;
@@ -105,9 +105,8 @@ pub(crate) fn taped_response(
     let mut taped = json!({"status": response.status});
     if keeps_headers {
         let mut headers = response.headers.clone();
-        // It stays as a text, so that a hook that passes a cookie on still runs in a replay.
         if let Some(cookies) = headers.get_mut("set-cookie") {
-            *cookies = REDACTED.into();
+            *cookies = cookie_names(&plain_text(cookies)).into();
         }
         headers.sort_keys();
         taped["headers"] = headers.into();
@@ -117,6 +116,21 @@ pub(crate) fn taped_response(
         taped["stubbed"] = true.into();
     }
     taped
+}
+
+/// The names stay, so that a hook that picks a cookie out still runs in a replay.
+fn cookie_names(cookies: &str) -> String {
+    let pairs = cookies
+        .split(", ")
+        .filter_map(|it| it.split(';').next()?.split_once('='));
+    let is_name = |name: &str| {
+        name.chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    let named = pairs
+        .filter(|(name, _)| is_name(name))
+        .map(|(name, _)| format!("{name}={REDACTED};"));
+    named.collect::<Vec<_>>().join(", ")
 }
 
 /// The reverse of [`taped_response`], which also reads mocks.

@@ -75,6 +75,12 @@ impl Redactor {
         copy
     }
 
+    pub(crate) fn redacted_json(&self, value: &Value) -> Value {
+        let mut copy = value.clone();
+        self.json(&mut copy);
+        copy
+    }
+
     pub fn json(&self, value: &mut Value) {
         self.with_spellings(|known| {
             if !known.is_empty() {

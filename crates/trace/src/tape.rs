@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value, json};
 
-use crate::Run;
+use crate::{REDACTED, Redactor, Run, plain_text};
 
 /// In the order in which a recording lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -125,18 +125,37 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Equality in which 1.0 is 1, since formatters and JavaScript write one for the other.
-fn is_same(a: &Value, b: &Value) -> bool {
-    match (a, b) {
+///
+/// With `through_redaction`, `[redacted]` in `recorded` stands for any text: the recorded run may
+/// have known as a secret what a replay, which has none, takes for plain data.
+pub fn is_same(recorded: &Value, asked: &Value, through_redaction: bool) -> bool {
+    let same = |a, b| is_same(a, b, through_redaction);
+    match (recorded, asked) {
         (Value::Object(a), Value::Object(b)) => {
-            let is_shared = |(key, own)| b.get(key).is_some_and(|other| is_same(own, other));
-            a.len() == b.len() && a.iter().all(is_shared)
+            a.len() == b.len()
+                && a.iter()
+                    .all(|(key, own)| b.get(key).is_some_and(|other| same(own, other)))
         }
         (Value::Array(a), Value::Array(b)) => {
-            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b))
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b))
         }
         (Value::Number(a), Value::Number(b)) => is_same_number(a, b),
-        _ => a == b,
+        (Value::String(a), Value::String(_) | Value::Number(_))
+            if through_redaction && a.contains(REDACTED) =>
+        {
+            fits_redacted(a, &plain_text(asked))
+        }
+        _ => recorded == asked,
     }
+}
+
+fn fits_redacted(redacted: &str, text: &str) -> bool {
+    let mut parts = redacted.split(REDACTED).collect::<Vec<_>>().into_iter();
+    let inner = text.strip_prefix(parts.next().unwrap_or_default());
+    let inner = inner.and_then(|rest| rest.strip_suffix(parts.next_back().unwrap_or_default()));
+    let rest =
+        inner.and_then(|inner| parts.try_fold(inner, |rest, part| Some(rest.split_once(part)?.1)));
+    rest.is_some_and(|last_secret| !last_secret.is_empty())
 }
 
 /// 1.0 is 1, but two long integers that round to one double are not each other.
@@ -178,25 +197,40 @@ impl Rig {
     }
 
     /// An exchange is used up, so that a request made once too often is noticed.
-    pub(crate) fn recall(&self, track: Track, request: &Value) -> Option<Value> {
+    fn find(&self, track: Track, request: &Value, through_redaction: bool) -> Option<Value> {
         let mut clips = lock(self.clips.as_ref()?);
         let mut unused = clips.iter_mut().filter(|(_, is_used)| !is_used);
-        let (clip, is_used) =
-            unused.find(|(clip, _)| clip.track == track && is_same(&clip.request, request))?;
+        let (clip, is_used) = unused.find(|(clip, _)| {
+            clip.track == track && is_same(&clip.request, request, through_redaction)
+        })?;
         *is_used = track != Track::Variable;
         Some(clip.response.clone())
     }
 
-    pub(crate) fn has_missed(&self) -> bool {
-        self.miss.get().is_some()
+    /// An exact match first. Most requests hold no secret, and need no redacted copy.
+    pub(crate) fn recall(
+        &self,
+        track: Track,
+        request: &Value,
+        redactor: &Redactor,
+    ) -> Option<Value> {
+        self.find(track, request, false).or_else(|| {
+            let request = redactor.redacted_json(request);
+            (self.find(track, &request, false)).or_else(|| self.find(track, &request, true))
+        })
     }
 
     /// After one miss nothing more is played, since all that follows is a consequence of it.
-    pub(crate) fn play(&self, track: Track, request: Value) -> Result<Value, String> {
-        let found = (!self.has_missed()).then(|| self.recall(track, &request));
+    pub(crate) fn play(
+        &self,
+        track: Track,
+        request: &Value,
+        redactor: &Redactor,
+    ) -> Result<Value, String> {
+        let found = (self.miss.get().is_none()).then(|| self.recall(track, request, redactor));
         found.flatten().ok_or_else(|| {
-            self.miss
-                .get_or_init(|| Clip::new(track, request, Value::Null));
+            (self.miss)
+                .get_or_init(|| Clip::new(track, redactor.redacted_json(request), Value::Null));
             "The recording has no such request.".to_owned()
         })
     }

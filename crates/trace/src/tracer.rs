@@ -55,23 +55,13 @@ impl Tracer {
     /// In a replay, the recorded response. An error fails the test, whatever the run makes of it.
     pub fn play(&self, track: Track, request: &Value) -> Option<Result<Value, String>> {
         let rig = self.rig().filter(|rig| rig.is_replay())?;
-        // Most requests hold no secret, and need no copy.
-        let plain = (!rig.has_missed())
-            .then(|| rig.recall(track, request))
-            .flatten();
-        Some(plain.map_or_else(|| rig.play(track, self.redacted(request)), Ok))
+        Some(rig.play(track, request, &self.redactor))
     }
 
     /// As [`Self::play`], for what a recording may lack.
     pub fn recall(&self, track: Track, request: &Value) -> Option<Value> {
         let rig = self.rig().filter(|rig| rig.is_replay())?;
-        rig.recall(track, &self.redacted(request))
-    }
-
-    fn redacted(&self, value: &Value) -> Value {
-        let mut copy = value.clone();
-        self.redactor.json(&mut copy);
-        copy
+        rig.recall(track, request, &self.redactor)
     }
 
     /// The arguments of the tool call `call`, as the trace has them.

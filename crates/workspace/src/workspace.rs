@@ -146,6 +146,10 @@ impl Workspace {
         &self.root
     }
 
+    pub fn environment(&self) -> Option<&str> {
+        self.environment.as_deref()
+    }
+
     pub fn settings(&self) -> &Settings {
         &self.settings
     }

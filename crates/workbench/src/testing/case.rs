@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use serde_json::Value;
-use toolmill_suite::{CaseReport, Recording, Shelf, Source, describe_differences, varying_fields};
-use toolmill_trace::{Clip, Run, RunKind, add_costs, elapsed_ms};
-use toolmill_workspace::{Case, Subject};
+use toolmill_suite::{CaseReport, Recording, Shelf, Source};
+use toolmill_trace::{Clip, Run, add_costs, elapsed_ms};
+use toolmill_workspace::Case;
 
+use super::snapshot::SnapshotCheck;
 use super::take::Take;
 use super::{Mode, Planned, TestOptions};
 use crate::Session;
@@ -31,7 +31,7 @@ struct Replay {
 
 impl Session {
     /// The command that runs just `case` with `flags`.
-    fn command(&self, case: &Case, flags: &str) -> String {
+    pub(super) fn command(&self, case: &Case, flags: &str) -> String {
         let quoted = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
         let mut command = format!(
             "tm test {} {flags}",
@@ -63,6 +63,7 @@ impl Session {
         match self.replay_of(planned, options.mode) {
             Ok(replay) => self.repeat(planned, options, replay, &mut ended).await,
             Err(reason) => {
+                ended.report.source = Source::Replayed;
                 let again = self.command(case, "--record");
                 ended
                     .report
@@ -87,7 +88,7 @@ impl Session {
         if matches!(mode, Mode::Live | Mode::Record) {
             return Ok(None);
         }
-        let found = Shelf::recordings(self.workspace.root()).read(key, |text| {
+        let found = Shelf::recordings(&self.workspace).read(key, |text| {
             let recording = Recording::parse(text)?;
             Ok(Replay {
                 dry_run: recording.dry_run,
@@ -128,7 +129,7 @@ impl Session {
             Source::Live
         };
         let mut tapes = replay.map(|it| it.tapes.into_iter());
-        let mut takes = Vec::new();
+        let (mut takes, mut snapshot) = (Vec::new(), SnapshotCheck::new(self, planned, options));
         while report.runs < case.repeat
             && !takes
                 .last()
@@ -140,20 +141,8 @@ impl Session {
             let calls = take.runs.iter().flat_map(|run| &run.tool_calls);
             let tools: BTreeSet<_> = calls.map(|call| call.tool.clone()).collect();
             if case.expect.snapshot && take.is_complete {
-                let check = SnapshotCheck {
-                    session: self,
-                    planned,
-                    volatile: self.volatile_fields(&tools),
-                    mode: options.mode,
-                    may_rerun: tapes.is_none() && dry_run && takes.is_empty(),
-                };
-                check
-                    .apply(
-                        &mut take,
-                        options.update && takes.is_empty(),
-                        &mut report.notes,
-                    )
-                    .await;
+                let may_rerun = tapes.is_none() && dry_run && takes.is_empty();
+                snapshot.check(&mut take, &tools, may_rerun).await;
             }
             ended.tools.extend(tools);
             let runs = std::mem::take(&mut take.runs);
@@ -174,54 +163,24 @@ impl Session {
             let note = "It was recorded with --allow-writes. Add that only if its writes may be sent again.";
             report.notes.push(note.to_owned());
         }
+        let unused =
+            |tool: &&String| !ended.tools.contains(*tool) && takes.iter().all(|it| it.is_complete);
+        let unused = case.mocks.keys().filter(unused);
+        report.notes.extend(
+            unused.map(|tool| format!("The mock of {tool} was not used, since nothing called it.")),
+        );
         if options.mode == Mode::Record {
-            self.write_recording(planned, dry_run, takes, report);
+            self.write_recording(planned, dry_run, takes, report).await;
         }
-    }
-
-    fn volatile_fields(&self, tools: &BTreeSet<String>) -> Vec<String> {
-        let files = tools
-            .iter()
-            .filter_map(|name| self.workspace.tool(name).ok());
-        files.flat_map(|tool| tool.volatile.clone()).collect()
-    }
-
-    /// A case that only missed an expectation gets a first recording, to mend the expectation against.
-    fn write_recording(
-        &self,
-        Planned { case, key }: &Planned,
-        dry_run: bool,
-        takes: Vec<Take>,
-        report: &mut CaseReport,
-    ) {
-        let shelf = Shelf::recordings(self.workspace.root());
-        let is_first = !shelf.has(key);
-        let is_whole = takes.len() == case.repeat as usize && !self.cancel.is_cancelled();
-        if !is_whole
-            || !(report.has_passed() || (is_first && takes.iter().all(|take| take.is_complete)))
-        {
-            let kept = if is_first {
-                ""
-            } else {
-                " The earlier recording is unchanged."
-            };
-            report
-                .notes
-                .push(format!("It failed, so it was not recorded.{kept}"));
-            return;
-        }
-        match shelf.write(
-            key,
-            &Recording::new(&case.name, dry_run, takes.into_iter().map(|take| take.tape)),
-        ) {
-            Ok(()) => report.source = Source::Recorded,
-            Err(reason) => report.failures.push(reason),
-        }
+        // A new snapshot beside an old recording would fail the next replay.
+        let is_in_step = options.mode != Mode::Record || report.source == Source::Recorded;
+        snapshot.finish(report, is_in_step);
     }
 }
 
 fn count(report: &mut CaseReport, take: &Take) {
     report.runs += 1;
+    report.started += u32::from(take.has_started);
     report.passes += u32::from(take.failures.is_empty());
     report.tokens = report
         .tokens
@@ -265,77 +224,5 @@ fn conclude(
             ));
             report.failures.extend_from_slice(&failed.failures);
         }
-    }
-}
-
-struct SnapshotCheck<'a> {
-    session: &'a Session,
-    planned: &'a Planned,
-    volatile: Vec<String>,
-    mode: Mode,
-    /// Whether a second live run would be harmless, and could show what varies.
-    may_rerun: bool,
-}
-
-impl SnapshotCheck<'_> {
-    fn of(&self, take: &Take) -> Value {
-        let kind = match self.planned.case.subject {
-            Subject::Tool { .. } => RunKind::Tool,
-            Subject::Agent { .. } => RunKind::Agent,
-        };
-        take.observed.snapshot(kind, &self.volatile)
-    }
-
-    async fn apply(&self, take: &mut Take, update: bool, notes: &mut Vec<String>) {
-        let Planned { case, key } = self.planned;
-        let (shelf, now) = (
-            Shelf::snapshots(self.session.workspace.root()),
-            self.of(take),
-        );
-        let kept = shelf.read(key, |text| {
-            serde_json::from_str::<Value>(text).map_err(|error| error.to_string())
-        });
-        let fault = match kept {
-            Ok(Some(kept)) => match describe_differences(&kept, &now) {
-                Some(lines) => format!(
-                    "it differs from {}{lines}\nIf that is intended",
-                    shelf.path(key)
-                ),
-                None => return,
-            },
-            Ok(None) => "there is none yet. To write it".to_owned(),
-            Err(reason) => format!("{reason} To write it anew"),
-        };
-        if !update {
-            // Without its mode, the command would replay the old recording and change nothing.
-            let flags = match self.mode {
-                Mode::Record => "--record --update",
-                Mode::Live => "--live --update",
-                Mode::Auto | Mode::Replay => "--update",
-            };
-            take.failures.push(format!(
-                "snapshot: {fault}, run: {}",
-                self.session.command(case, flags)
-            ));
-        } else if take.failures.is_empty() {
-            match shelf.write(key, &now) {
-                Ok(()) => notes.push(format!("Wrote {}.", shelf.path(key))),
-                Err(reason) => take.failures.push(reason),
-            }
-        }
-        notes.extend(self.advice_on_masks(take, &now).await);
-    }
-
-    async fn advice_on_masks(&self, first: &Take, snapshot: &Value) -> Option<String> {
-        let case = &self.planned.case;
-        let is_free = first.observed.usage.total_tokens == 0 && case.expect.judge.is_none();
-        if !self.may_rerun || !is_free {
-            return None;
-        }
-        let second = self.session.take(case, None, true).await;
-        let fields = varying_fields(snapshot, &self.of(&second));
-        (second.is_complete && !fields.is_empty()).then(|| {
-            format!("A second run gave other values. To mask them, add to the tool's file: volatile: [{}]", fields.join(", "))
-        })
     }
 }

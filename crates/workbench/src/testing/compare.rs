@@ -141,6 +141,17 @@ impl Session {
                 ));
             }
         }
+        for (name, cases) in names
+            .iter()
+            .zip(&sides)
+            .filter(|(_, it)| it.iter().all(|case| case.started == 0))
+        {
+            if let Some(reason) = cases.iter().find_map(|case| case.failures.last()) {
+                return Err(Error::Refused(format!(
+                    "Nothing ran for '{name}'. {reason}"
+                )));
+            }
+        }
         let pairs = || sides[0].iter().zip(&sides[1]);
         let counts: Vec<_> = pairs().map(|(a, b)| (a.runs, a.passes, b.passes)).collect();
         let chance = chance_of_difference(&counts);

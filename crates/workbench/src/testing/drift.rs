@@ -54,7 +54,7 @@ impl Session {
     fn recorded_calls(&self, cases: &[Planned]) -> Result<(Vec<RecordedCall>, BTreeSet<String>)> {
         let (mut calls, mut skipped) = (BTreeMap::new(), BTreeSet::new());
         for Planned { case, key } in cases {
-            let tapes = Shelf::recordings(self.workspace.root())
+            let tapes = Shelf::recordings(&self.workspace)
                 .read(key, |text| Recording::parse(text)?.into_tapes());
             let tapes = tapes.map_err(|reason| {
                 Error::Refused(format!("{reason} Record it again with `tm test --record`."))

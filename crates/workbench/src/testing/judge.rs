@@ -55,25 +55,58 @@ impl Session {
     }
 }
 
-/// Some models answer in JSON whatever they are told.
+/// Some models answer in JSON whatever they are told. Where there is doubt, there is no grade.
 fn verdict(reply: &str) -> Option<(bool, String)> {
-    if let Ok(object) = serde_json::from_str::<Value>(reply)
-        && let Some(has_passed) = object["pass"].as_bool()
-    {
-        return Some((has_passed, excerpt(&plain_text(&object["reason"]), 500)));
+    let reply = reply
+        .trim()
+        .trim_matches('`')
+        .trim_start_matches("json")
+        .trim();
+    if reply.starts_with('{') {
+        let object: Value = serde_json::from_str(reply).ok()?;
+        return Some((
+            object["pass"].as_bool()?,
+            excerpt(&plain_text(&object["reason"]), 500),
+        ));
     }
-    let text = reply.trim_start_matches(|c: char| !c.is_alphabetic());
-    let (word, rest) = text.split_at(
-        text.find(|c: char| !c.is_alphabetic())
-            .unwrap_or(text.len()),
-    );
+    let is_between = |c: char| !c.is_alphanumeric();
+    let text = reply.trim_start_matches(is_between);
+    let (word, rest) = text.split_at(text.find(is_between).unwrap_or(text.len()));
+    let reason = rest.trim_start_matches(is_between);
+    let next = reason
+        .split(is_between)
+        .next()
+        .unwrap_or_default()
+        .to_lowercase();
+    let is_on_same_line = !rest[..rest.len() - reason.len()].contains('\n');
+    let is_label = is_on_same_line && ["no", "false", "fail", "or"].contains(&next.as_str());
     let has_passed = match word.to_uppercase().as_str() {
-        "PASS" if !rest.trim_start().starts_with("or FAIL") => true,
+        "PASS" if !is_label => true,
         "FAIL" => false,
         _ => return None,
     };
-    Some((
-        has_passed,
-        excerpt(rest.trim_start_matches(|c: char| !c.is_alphanumeric()), 500),
-    ))
+    Some((has_passed, excerpt(reason, 500)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::verdict;
+
+    #[test]
+    fn a_doubtful_reply_is_never_a_pass() {
+        for (reply, expected) in [
+            ("PASS\nNo fault found.", Some(true)),
+            ("**Pass** - it is polite", Some(true)),
+            (
+                "```\n{\"pass\": false, \"reason\": \"wrong\"}\n```",
+                Some(false),
+            ),
+            ("{\"pass\": \"false\"}", None),
+            ("Pass/Fail: FAIL. It is wrong.", None),
+            ("**Pass:** No", None),
+            ("Passable", None),
+        ] {
+            assert_eq!(verdict(reply).map(|it| it.0), expected, "{reply}");
+        }
+    }
 }

@@ -4,16 +4,18 @@ mod case;
 mod compare;
 mod drift;
 mod judge;
+mod record;
 mod save;
+mod snapshot;
 mod take;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use toolmill_store::Durability;
-use toolmill_suite::{CaseReport, Shelf, file_keys};
+use toolmill_suite::{CaseReport, Shelf, file_key};
 use toolmill_trace::{Event, Run, excerpt};
 use toolmill_workspace::{Case, Expect, LoadError, Names, Problem, Subject};
 
@@ -134,12 +136,22 @@ impl Session {
                     .filter_map(|name| self.fixture_case(name)),
             );
         }
-        let keys = file_keys(&cases);
-        Ok(cases
-            .into_iter()
-            .zip(keys)
-            .map(|(case, key)| Planned { case, key })
-            .collect())
+        let planned: Vec<_> = (cases.into_iter())
+            .map(|case| Planned {
+                key: file_key(&case),
+                case,
+            })
+            .collect();
+        let mut owners = HashMap::new();
+        for Planned { case, key } in &planned {
+            if let Some(other) = owners.insert(key, &case.file) {
+                return Err(Error::Refused(format!(
+                    "{other} and {} both have a case '{}', and would share its recording. Rename one of the files.",
+                    case.file, case.name
+                )));
+            }
+        }
+        Ok(planned)
     }
 
     /// A broken tool gets one too, which fails and says why.
@@ -319,17 +331,20 @@ impl Session {
     /// Deletes the recordings and snapshots that belong to no case.
     pub fn prune_test_files(&self) -> Result<Value> {
         self.caller.allow(Operation::WriteTestFiles)?;
-        let (cases, root) = (self.all_cases(true)?, self.workspace.root());
+        if !self.workspace.root().join("tests").is_dir() {
+            return Err(Error::Refused("There is no tests/ folder, so every recording would go. If that is meant, delete the folders yourself.".to_owned()));
+        }
+        let cases = self.all_cases(true)?;
         let recorded = cases.iter().map(|it| &it.key);
         let with_snapshot = cases
             .iter()
             .filter(|it| it.case.expect.snapshot)
             .map(|it| &it.key);
-        let mut pruned = Shelf::recordings(root)
+        let mut pruned = Shelf::recordings(&self.workspace)
             .prune(recorded)
             .map_err(Error::Failed)?;
         pruned.extend(
-            Shelf::snapshots(root)
+            Shelf::snapshots(&self.workspace)
                 .prune(with_snapshot)
                 .map_err(Error::Failed)?,
         );

@@ -59,10 +59,7 @@ impl Session {
                 .map(|run| store.tape(&run.debug_id))
                 .collect::<Result<Vec<_>, _>>()?)
         })?;
-        let (shelf, key) = (
-            Shelf::recordings(self.workspace.root()),
-            format!("{stem}/{CASE}"),
-        );
+        let (shelf, key) = (Shelf::recordings(&self.workspace), format!("{stem}/{CASE}"));
         (shelf.write(&key, &Recording::new(CASE, last.dry_run, [tape.concat()])))
             .map_err(Error::Failed)?;
         let options = TestOptions {
@@ -78,7 +75,7 @@ impl Session {
             .flat_map(|case| &case.failures)
             .collect();
         Ok(Reply::success(
-            json!({"file": file, "recording": shelf.path(&key), "replays": failures.is_empty(), "failures": failures}),
+            json!({"file": file, "recording": shelf.path(&key), "snapshot": failures.is_empty().then(|| Shelf::snapshots(&self.workspace).path(&key)), "replays": failures.is_empty(), "failures": failures}),
         ))
     }
 
@@ -154,5 +151,8 @@ fn test_file(runs: &[Run], last: &Run) -> String {
         );
     }
     text += "      snapshot: true\n";
+    if text.contains("{{") {
+        text += "    data: null  # The braces above are text.\n";
+    }
     escaped_for_yaml(&text)
 }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 use toolmill_suite::{Observed, explain_miss, unmet};
-use toolmill_trace::{Clip, Rig, Run, excerpt};
+use toolmill_trace::{Clip, Rig, Run, Stage, excerpt};
 use toolmill_workspace::{Case, Subject};
 
-use crate::{Result, RunOptions, Session};
+use crate::{Error, Finished, Outcome, Result, RunOptions, Session};
 
 #[derive(Default)]
 pub(super) struct Take {
@@ -16,7 +16,10 @@ pub(super) struct Take {
     pub failures: Vec<String>,
     /// Whether it ran to its end, so that its tape is whole and its expectations were looked at.
     pub is_complete: bool,
+    pub has_started: bool,
     pub has_missed: bool,
+    /// Before its snapshot was looked at.
+    pub has_passed_itself: bool,
     pub debug_id: Option<String>,
     pub tape: Vec<Clip>,
     /// The case's own, nested ones and the judge's.
@@ -40,10 +43,14 @@ impl Session {
         let started = session.run_subject(case, options.clone(), &mut own).await;
         let nested = rig.take_runs();
         let observed = Observed::of(&own, &nested);
+        let wanted = case.expect.error.as_ref();
+        let is_expected = |error: &String| {
+            wanted.is_some_and(|part| error.to_lowercase().contains(&part.to_lowercase()))
+        };
         let mut take = Take {
-            is_complete: started.is_ok()
-                && (observed.error.is_none() || case.expect.error.is_some()),
+            is_complete: started.is_ok() && observed.error.as_ref().is_none_or(is_expected),
             debug_id: own.last().map(|run| run.debug_id.clone()),
+            has_started: started.is_ok(),
             failures: started
                 .map_or_else(|error| vec![error.to_string()], |()| unmet(case, &observed)),
             observed,
@@ -80,6 +87,7 @@ impl Session {
                 .flat_map(|run| run.tape.iter().cloned())
                 .collect();
         }
+        take.has_passed_itself = take.failures.is_empty();
         take.runs = own.into_iter().chain(nested).collect();
         take
     }
@@ -97,7 +105,7 @@ impl Session {
                     Some(args) if case.is_textual => Some(self.typed(name, args)?),
                     args => args.clone(),
                 };
-                runs.push(self.test_tool(name, args, options).await?.finished.run);
+                keep(self.test_tool(name, args, options).await?.finished, runs)?;
             }
             Subject::Agent { key, inputs } => {
                 for input in inputs {
@@ -105,14 +113,13 @@ impl Session {
                         .last()
                         .map(|run| run.history.clone())
                         .unwrap_or_default();
-                    let run = self
+                    let finished = self
                         .run_agent(key, input, history, options.clone())
                         .await?
-                        .finished
-                        .run;
-                    options.previous = Some(run.debug_id.clone());
-                    let has_failed = run.error.is_some();
-                    runs.push(run);
+                        .finished;
+                    options.previous = Some(finished.run.debug_id.clone());
+                    let has_failed = finished.run.error.is_some();
+                    keep(finished, runs)?;
                     if has_failed {
                         break;
                     }
@@ -150,10 +157,24 @@ impl Session {
                     Err(error) => format!("failed: {error}"),
                 };
             failures.push(format!(
-                "jq: expected `{}` to give true, and it {gave}",
-                excerpt(filter, 200)
+                "jq: expected `{}` to give true, and it {gave}\n  the run gave: {}",
+                excerpt(filter, 200),
+                excerpt(&observed.text(), 200)
             ));
         }
         failures
     }
+}
+
+/// Fails for a run that the machine kept from starting, as by a missing variable. That is never the
+/// error that a case expects; arguments that a tool refuses may be.
+fn keep(Finished { run, outcome }: Finished, runs: &mut Vec<Run>) -> Result<()> {
+    let stage = run.tool_calls.first().and_then(|call| call.stage);
+    let is_unstarted =
+        outcome == Outcome::Unstarted && matches!(stage, None | Some(Stage::Placeholders));
+    let error = run.error.clone().filter(|_| is_unstarted);
+    runs.push(run);
+    error.map_or(Ok(()), |error| {
+        Err(Error::Refused(format!("The run could not start: {error}")))
+    })
 }

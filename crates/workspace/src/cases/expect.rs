@@ -89,7 +89,24 @@ impl ExpectFile {
                 help,
             );
         }
-        let only_succeeds = self.error == Some(Value::Bool(false));
+        // A cell of a CSV file is always text.
+        let error = self.error.map(|it| {
+            it.as_str()
+                .and_then(|text| text.to_lowercase().parse().ok())
+                .map_or(it, Value::Bool)
+        });
+        if error
+            .as_ref()
+            .and_then(Value::as_str)
+            .is_some_and(|text| text.trim().is_empty())
+        {
+            reader.error(
+                &format!("{at}/error"),
+                "`error` has an empty text",
+                "Write true, or a part of the message.",
+            );
+        }
+        let only_succeeds = error == Some(Value::Bool(false));
         let expect = Expect {
             calls: self.calls.map(|calls| {
                 let each = |(index, call): (usize, CallFile)| {
@@ -107,8 +124,7 @@ impl ExpectFile {
             schema: (self.schema)
                 .and_then(|it| OutputSchema::read(reader, &format!("{at}/schema"), it))
                 .map(Box::new),
-            error: self
-                .error
+            error: error
                 .filter(|_| !only_succeeds)
                 .map(|it| it.as_str().unwrap_or_default().to_owned()),
             judge,
@@ -124,7 +140,7 @@ impl ExpectFile {
         };
         let whole_case = at.trim_end_matches("/expect");
         if expect.is_empty() && !only_succeeds && !reader.has_errors(whole_case) {
-            let help = "Add one under `expect`. If it only has to succeed, write `expect: {error: false}`.";
+            let help = "Add one under `expect`. If it only has to succeed, write `expect: {error: false}`. With `data`, an empty cell leaves its expectation out.";
             reader.key_error(at, format!("the case '{case}' has no expectation"), help);
         }
         expect
@@ -137,6 +153,13 @@ impl CallFile {
         let tool = tool.map(Text::into_string);
         tool.iter()
             .for_each(|name| names.check_tool(reader, &format!("{at}/tool"), name));
+        if tool.as_ref().is_some_and(|name| name.contains(['*', '?'])) {
+            reader.error(
+                &format!("{at}/tool"),
+                "a call names one tool",
+                "Globs are for `not_called`.",
+            );
+        }
         let parts = [
             ("tool", json!(tool)),
             ("args", json!(self.args)),

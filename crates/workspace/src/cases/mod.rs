@@ -157,6 +157,18 @@ impl Names<'_> {
     }
 }
 
+fn mentions_row(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text
+            .split("{{")
+            .skip(1)
+            .any(|rest| rest.trim_start().starts_with("row.")),
+        Value::Array(items) => items.iter().any(mentions_row),
+        Value::Object(fields) => fields.values().any(mentions_row),
+        _ => false,
+    }
+}
+
 struct Reading<'a> {
     names: &'a Names<'a>,
     reader: Reader,
@@ -179,6 +191,15 @@ impl Reading<'_> {
         let passed = self.reader.source.text.get(from..start).unwrap_or_default();
         self.position = (start, line + passed.matches('\n').count());
         match written["data"].as_str() {
+            None if mentions_row(&written) && !self.reader.mentions(&format!("{at}/data")) => {
+                let help =
+                    "Add `data: FILE`, whose rows fill it in, or `data: null` if it is text.";
+                self.reader.key_error(
+                    &format!("{at}/name"),
+                    "the case has {{ row... }} and no `data`",
+                    help,
+                );
+            }
             None => self.case(at, written, false),
             Some(path) => {
                 if let Err(reason) = self.rows(at, path, &written) {

@@ -1,0 +1,82 @@
+//! Whether a case's live runs become its recording.
+
+use toolmill_suite::{CaseReport, Recording, Shelf, Source};
+use toolmill_trace::{Clip, Track};
+use toolmill_workspace::Case;
+
+use super::Planned;
+use super::take::Take;
+use crate::Session;
+
+impl Session {
+    /// A doubtful recording replaces none. It may be a first one, to mend an expectation against.
+    pub(super) async fn write_recording(
+        &self,
+        Planned { case, key }: &Planned,
+        dry_run: bool,
+        takes: Vec<Take>,
+        report: &mut CaseReport,
+    ) {
+        let shelf = Shelf::recordings(&self.workspace);
+        let is_first = !shelf.has(key);
+        let kept = if is_first {
+            ""
+        } else {
+            " The earlier recording is unchanged."
+        };
+        let is_whole = takes.len() == case.repeat as usize && !self.cancel.is_cancelled();
+        let is_usable =
+            report.has_passed() || (is_first && takes.iter().all(|take| take.is_complete));
+        if !is_whole || !is_usable {
+            return report
+                .notes
+                .push(format!("It failed, so it was not recorded.{kept}"));
+        }
+        if !is_first && has_outage(case, &takes) {
+            return report.failures.push(format!("A request got no response, so it was not recorded.{kept} Try again when the API is up."));
+        }
+        let passed: Vec<_> = takes.iter().map(|take| take.has_passed_itself).collect();
+        let recording =
+            Recording::new(&case.name, dry_run, takes.into_iter().map(|take| take.tape));
+        if let Some(reason) = self.replay_fault(case, recording.clone(), &passed).await {
+            report.failures.push(format!(
+                "It ran live, and does not replay, so it was not recorded.{kept} {reason}"
+            ));
+            return;
+        }
+        match shelf.write(key, &recording) {
+            Ok(()) => report.source = Source::Recorded,
+            Err(reason) => report.failures.push(reason),
+        }
+    }
+
+    /// Better found now than in CI. `passed` says which of the live runs did.
+    async fn replay_fault(
+        &self,
+        case: &Case,
+        recording: Recording,
+        passed: &[bool],
+    ) -> Option<String> {
+        let dry_run = recording.dry_run;
+        let quiet = Self {
+            observer: None,
+            ..self.clone()
+        };
+        for (tape, has_passed) in recording.into_tapes().ok()?.into_iter().zip(passed) {
+            let take = quiet.take(case, Some(tape), dry_run).await;
+            if take.has_missed || (*has_passed && !take.has_passed_itself) {
+                return Some(take.failures.join("\n"));
+            }
+        }
+        None
+    }
+}
+
+/// Unless the case names the error that it wants, a request with no response was an accident.
+fn has_outage(case: &Case, takes: &[Take]) -> bool {
+    let is_unanswered = |clip: &Clip| {
+        clip.track == Track::Http && !clip.is_made_up() && clip.response.get("error").is_some()
+    };
+    case.expect.error.as_ref().is_none_or(String::is_empty)
+        && takes.iter().flat_map(|take| &take.tape).any(is_unanswered)
+}
