@@ -109,3 +109,11 @@ fn a_description_that_is_not_strict_yaml_is_imported_as_its_author_meant() {
     project.json(0, &["agents", "import"]);
     assert_eq!(shown(&project, "fixer")["description"], description);
 }
+
+#[test]
+fn front_matter_is_found_whatever_ends_its_lines() {
+    let (project, _model) = setup();
+    project.write("old.md", "---\rname: Named\r---\rHi.\r");
+    project.json(0, &["agents", "import", "old.md"]);
+    assert_eq!(shown(&project, "old")["name"], "Named");
+}

@@ -138,7 +138,7 @@ pub(crate) fn parse_markdown(source: &Source) -> Result<(Document, String), Prob
 pub fn split_front_matter(path: &str, text: &str) -> Result<(Value, String), Problem> {
     let source = Source {
         path: path.to_owned(),
-        text: text.replace("\r\n", "\n"),
+        text: text.replace("\r\n", "\n").replace('\r', "\n"),
     };
     parse_markdown(&source).map(|(document, body)| (document.value, body))
 }
