@@ -53,7 +53,8 @@ impl Transaction<'_> {
                 run.cost,
                 run.duration_ms,
                 Json(run),
-                Json(pack(&run.tape)),
+                // The tape of a replay is its recording.
+                Json(pack(if run.replayed { &[] } else { &run.tape })),
             ],
         )?;
         Ok(())

@@ -132,9 +132,16 @@ pub fn is_same(recorded: &Value, asked: &Value, through_redaction: bool) -> bool
     let same = |a, b| is_same(a, b, through_redaction);
     match (recorded, asked) {
         (Value::Object(a), Value::Object(b)) => {
-            a.len() == b.len()
-                && a.iter()
-                    .all(|(key, own)| b.get(key).is_some_and(|other| same(own, other)))
+            // Keys are nearly always in the same order, which saves hashing them.
+            let has_match = |((key, own), (beside, other)): ((&String, _), (&String, _))| {
+                (if key == beside {
+                    Some(other)
+                } else {
+                    b.get(key)
+                })
+                .is_some_and(|other| same(own, other))
+            };
+            a.len() == b.len() && a.iter().zip(b).all(has_match)
         }
         (Value::Array(a), Value::Array(b)) => {
             a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b))

@@ -95,6 +95,9 @@ pub fn is_agent_key(key: &str) -> bool {
 /// Whether the name or glob `pattern` covers the tool `name`. The workbench's own tools are
 /// powerful, so `*` does not reach them: a pattern must spell out `tm__`.
 pub fn matches_tool(pattern: &str, name: &str) -> bool {
+    if !pattern.contains(['*', '?']) {
+        return pattern == name;
+    }
     pattern.starts_with("tm__") == name.starts_with("tm__") && WildMatch::new(pattern).matches(name)
 }
 

@@ -76,10 +76,11 @@ pub fn decode_text(bytes: &[u8]) -> Result<String, usize> {
         _ => encoding_rs::UTF_8,
     };
     let (text, malformed) = encoding.decode_with_bom_removal(bytes);
-    match text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
-        Some(at) => Err(text[..at].matches('\n').count() + 1),
-        None => Ok(text.into_owned()),
+    if !malformed && !text.contains('\0') {
+        return Ok(text.into_owned());
     }
+    let at = text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER));
+    Err(text[..at.unwrap_or(0)].matches('\n').count() + 1)
 }
 
 /// The files below a folder, by the name that each defines.

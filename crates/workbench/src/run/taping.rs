@@ -84,9 +84,13 @@ fn messages(messages: &[Message]) -> Value {
 pub(super) fn taped_request(provider: &str, request: ModelRequest<'_>) -> Value {
     let sampling = request.sampling;
     let tools = request.tools.iter();
-    let tools = tools.map(
-        |it| json!({"name": it.name, "description": it.description, "parameters": it.parameters}),
-    );
+    let tools = tools.map(|it| {
+        Value::from_iter([
+            ("name", it.name.as_str().into()),
+            ("description", it.description.as_str().into()),
+            ("parameters", it.parameters.clone()),
+        ])
+    });
     without_blanks([
         ("provider", provider.into()),
         ("model", request.model.into()),
