@@ -6,15 +6,15 @@ use std::path::Path;
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 use serde_json::json;
-use tokio_util::sync::CancellationToken;
 use toolmill_trace::{Message, Status};
 use toolmill_workbench::{AgentRun, Error, Outcome, Reply, Result, RunOptions};
 
 use super::arguments::TestChat;
 use super::live::{self, View};
 use super::output::{Shown, tell, tell_error, tell_failure};
+use super::signals::{interruption, termination};
 use super::style::{DIM, paint, totals};
-use super::{Desk, input, interruption};
+use super::{Desk, input};
 
 const HELP: &str =
     "Ctrl-C stops an answer, /new forgets the conversation, and Ctrl-D or /exit leaves.";
@@ -138,20 +138,6 @@ fn read_line(editor: &mut DefaultEditor, has_person: bool) -> rustyline::Result<
         Err(ReadlineError::Eof | ReadlineError::Interrupted) => Ok(None),
         line => line.map(Some),
     }
-}
-
-/// Cancelled when the process is asked to end, but not by Ctrl-C.
-fn termination() -> CancellationToken {
-    let token = CancellationToken::new();
-    #[cfg(unix)]
-    {
-        use tokio::signal::unix::{SignalKind, signal};
-        if let Ok(mut signal) = signal(SignalKind::terminate()) {
-            let token = token.clone();
-            tokio::spawn(async move { signal.recv().await.inspect(|()| token.cancel()) });
-        }
-    }
-    token
 }
 
 fn interrupted() -> Error {

@@ -12,6 +12,7 @@ mod inspect;
 mod lists;
 mod live;
 mod output;
+mod signals;
 mod style;
 mod test;
 mod test_arguments;
@@ -24,13 +25,13 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use serde_json::{Value, json};
-use tokio_util::sync::CancellationToken;
 use toolmill_server::Offer;
 use toolmill_workbench::{Caller, Error, Reply, Result, Role, RunOptions, Session, Workbench};
 use toolmill_workspace::{FileKind, Workspace};
 
 use arguments::{Cli, Command, InWorkspace, Mcp, RunFlags, SchemaKind};
 use output::Shown;
+use signals::interruption;
 
 /// Nested runs and deep JSON both recurse.
 const STACK_SIZE: usize = 16 << 20;
@@ -96,28 +97,6 @@ impl From<RunFlags> for RunOptions {
             previous: None,
         }
     }
-}
-
-/// Cancelled by Ctrl-C, or when the process is asked to end.
-fn interruption() -> CancellationToken {
-    let token = CancellationToken::new();
-    #[cfg(unix)]
-    {
-        use tokio::signal::unix::{SignalKind, signal};
-        for mut signal in [SignalKind::interrupt(), SignalKind::terminate()]
-            .into_iter()
-            .flat_map(signal)
-        {
-            let token = token.clone();
-            tokio::spawn(async move { signal.recv().await.inspect(|()| token.cancel()) });
-        }
-    }
-    #[cfg(not(unix))]
-    {
-        let token = token.clone();
-        tokio::spawn(async move { tokio::signal::ctrl_c().await.inspect(|()| token.cancel()) });
-    }
-    token
 }
 
 async fn run(cli: Cli) -> Result<Shown> {

@@ -1,7 +1,7 @@
 //! Where two JSON values differ.
 
 use serde_json::Value;
-use toolmill_trace::head;
+use toolmill_trace::{head, is_same_number};
 
 const MOST_SHOWN: usize = 8;
 
@@ -74,13 +74,7 @@ fn compare<'a>(at: Difference<'a>, rule: Rule, found: &mut Vec<Difference<'a>>) 
 
 fn is_same_scalar(a: &Value, b: &Value, rule: Rule) -> bool {
     match (a, b) {
-        // 1.0 is 1, but two long integers that round to one double are not each other.
-        (Value::Number(a), Value::Number(b)) => {
-            [a, b]
-                .iter()
-                .any(|it| it.as_str().contains(['.', 'e', 'E']))
-                && a.as_f64().is_some_and(|it| Some(it) == b.as_f64())
-        }
+        (Value::Number(a), Value::Number(b)) => is_same_number(a, b),
         (Value::String(text), other @ (Value::Number(_) | Value::Bool(_)))
         | (other @ (Value::Number(_) | Value::Bool(_)), Value::String(text))
             if rule == Rule::TextualSubset =>

@@ -20,7 +20,7 @@ pub use record::{
     Status, ToolCall, Turn,
 };
 pub use redact::{REDACTED, Redactor};
-pub use tape::{Clip, Rig, Track, is_same, pack, unpack, without_origins};
+pub use tape::{Clip, Rig, Track, is_same, is_same_number, pack, unpack, without_origins};
 pub use tracer::{Observer, Tracer};
 pub use usage::{Usage, add_costs, estimate_tokens};
 

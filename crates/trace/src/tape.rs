@@ -166,7 +166,7 @@ fn fits_redacted(redacted: &str, text: &str) -> bool {
 }
 
 /// 1.0 is 1, but two long integers that round to one double are not each other.
-fn is_same_number(a: &Number, b: &Number) -> bool {
+pub fn is_same_number(a: &Number, b: &Number) -> bool {
     let is_decimal = |number: &Number| number.as_str().contains(['.', 'e', 'E']);
     a == b || ((is_decimal(a) || is_decimal(b)) && a.as_f64().is_some() && a.as_f64() == b.as_f64())
 }

@@ -1,7 +1,7 @@
 //! `agents_save`, `update_agent` and `delete_agent`.
 
 use serde_json::{Value, json};
-use toolmill_store::{AgentKind, Definition, Transaction};
+use toolmill_store::{AgentKind, Definition, StoredAgent, Transaction};
 
 use crate::arguments::Arguments;
 use crate::reply::merged;
@@ -62,15 +62,24 @@ impl Session {
                 agent.version
             )));
         }
+        let report = self.apply_patch(store, &agent, args)?;
+        Ok(merged([json!({"created": false}), report]))
+    }
+
+    fn apply_patch(
+        &self,
+        store: &Transaction<'_>,
+        agent: &StoredAgent,
+        args: &Arguments,
+    ) -> Result<Value> {
         let patched = self.patch(store, &agent.definition, args)?;
         let after = self.rewrite(
             store,
-            &agent,
+            agent,
             patched.definition.clone(),
             args.word("reason"),
         )?;
-        let report = self.report_change(store, &agent.definition, &patched, after);
-        Ok(merged([json!({"created": false}), report]))
+        Ok(self.report_change(store, &agent.definition, &patched, after))
     }
 
     /// A key made from `name` that hides no code agent and is not the caller's identity.
@@ -101,17 +110,8 @@ impl Session {
     pub(crate) fn update_agent(&self, mut args: Arguments) -> Result<Value> {
         args.rename("allowedToolNames", "toolNames");
         let key = args.required("agentKey");
-        let mut report = self.change(|store| {
-            let agent = self.changeable(store, key)?;
-            let patched = self.patch(store, &agent.definition, &args)?;
-            let after = self.rewrite(
-                store,
-                &agent,
-                patched.definition.clone(),
-                args.word("reason"),
-            )?;
-            Ok(self.report_change(store, &agent.definition, &patched, after))
-        })?;
+        let mut report =
+            self.change(|store| self.apply_patch(store, &self.changeable(store, key)?, &args))?;
         use_callers_names(&mut report);
         Ok(merged([json!({"agentKey": key}), report]))
     }
