@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::civil::Date;
 
+use super::import::Import;
 use super::test_arguments::{Compare, Test};
 
 /// Define, run and test LLM agents and their tools.
@@ -56,6 +57,9 @@ pub enum Command {
 pub enum InWorkspace {
     /// Check every definition
     Check,
+    /// Write tool files from an OpenAPI document or a curl command
+    #[command(subcommand)]
+    Import(Import),
     /// Run a tool directly, exactly as a chat would
     TestTool(TestTool),
     /// Run an agent on a message, or chat with it

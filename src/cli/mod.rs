@@ -6,6 +6,7 @@ mod chat;
 mod check;
 mod compare;
 mod demo;
+mod import;
 mod init;
 mod input;
 mod inspect;
@@ -121,6 +122,7 @@ async fn run(cli: Cli) -> Result<Shown> {
         cli.json,
     );
     match command {
+        InWorkspace::Import(command) => import::run(desk, command).await,
         InWorkspace::Check => check::run(desk),
         InWorkspace::TestTool(test) => tool::test(desk, test).await,
         InWorkspace::Call { name, args } => tool::call_workbench(desk, &name, &args).await,

@@ -8,6 +8,7 @@ mod arguments;
 mod budgets;
 mod catalogue;
 mod check;
+mod import;
 mod lists;
 mod models;
 mod native;

@@ -82,6 +82,7 @@ operations! {
     DecideApproval: Admin, People;
     Usage: Admin, Anyone;
     ImportPrices: Admin, People;
+    ImportTools: Admin, People;
 }
 
 #[derive(Clone, Debug)]

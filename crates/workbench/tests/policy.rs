@@ -104,6 +104,7 @@ async fn attempt(operation: Operation, it: &Session) -> (&'static [&'static str]
         Operation::ListApprovals => (ADMINS, it.approvals(true).map(drop)),
         Operation::DecideApproval => (HUMAN_ADMINS, it.decide("01", true).map(drop)),
         Operation::Usage => (ADMINS, it.usage(Grouping::Day, None, None).map(drop)),
+        Operation::ImportTools => (HUMAN_ADMINS, it.may_import_tools()),
         Operation::ImportPrices => (
             HUMAN_ADMINS,
             it.import_prices("absent.json").await.map(drop),

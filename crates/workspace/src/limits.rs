@@ -16,6 +16,12 @@ pub struct Limits {
     pub max_depth: u32,
     pub max_nested_runs: u32,
     pub file_size: u64,
+    pub openapi_size: u64,
+    pub server_request_size: u64,
+    pub sync_size: u64,
+    pub concurrent_runs: u32,
+    /// `None` keeps runs for ever.
+    pub run_retention: Option<Duration>,
 }
 
 impl Default for Limits {
@@ -30,6 +36,11 @@ impl Default for Limits {
             max_depth: 4,
             max_nested_runs: 100,
             file_size: 4 << 20,
+            openapi_size: 64 << 20,
+            server_request_size: 4 << 20,
+            sync_size: 64 << 20,
+            concurrent_runs: 256,
+            run_retention: None,
         }
     }
 }
@@ -64,6 +75,17 @@ pub(crate) struct LimitsFile {
     max_nested_runs: Option<u32>,
     /// The largest definition file, besides tm.yaml. Default: 4MiB.
     file_size: Option<Amount>,
+    /// The largest OpenAPI document. Default: 64MiB.
+    openapi_size: Option<Amount>,
+    /// The largest request to `tm serve`. Default: 4MiB.
+    server_request_size: Option<Amount>,
+    /// The largest request that publishes a revision. Default: 64MiB.
+    sync_size: Option<Amount>,
+    /// How many runs one `tm serve` has under way before it answers 429. Default: 256.
+    #[schemars(range(min = 1))]
+    concurrent_runs: Option<u32>,
+    /// How long runs are kept, such as 30d. Default: for ever.
+    run_retention: Option<Amount>,
 }
 
 impl LimitsFile {
@@ -97,6 +119,15 @@ impl LimitsFile {
             max_depth: self.max_depth.unwrap_or(usual.max_depth),
             max_nested_runs: self.max_nested_runs.unwrap_or(usual.max_nested_runs),
             file_size: bytes("file_size", self.file_size, usual.file_size),
+            openapi_size: bytes("openapi_size", self.openapi_size, usual.openapi_size),
+            server_request_size: bytes(
+                "server_request_size",
+                self.server_request_size,
+                usual.server_request_size,
+            ),
+            sync_size: bytes("sync_size", self.sync_size, usual.sync_size),
+            concurrent_runs: self.concurrent_runs.unwrap_or(usual.concurrent_runs),
+            run_retention: age(reader, "/limits/run_retention", self.run_retention),
         }
     }
 }
@@ -132,6 +163,16 @@ pub(crate) fn duration(
             "this is not a time above 0 and up to 24h",
             "Write one like 500ms, 30s or 2m.",
         );
+    }
+    seconds.map(Duration::from_secs_f64)
+}
+
+/// The unit is required: a bare 30, meant as days, would delete nearly every run.
+fn age(reader: &mut Reader, pointer: &str, amount: Option<Amount>) -> Option<Duration> {
+    let units = [("s", 1.0), ("h", 3600.0), ("d", 86_400.0)];
+    let seconds = amount?.in_units(&units, 1e10);
+    if seconds.is_none() {
+        reader.error(pointer, "this is not an age", "Write one like 12h or 30d.");
     }
     seconds.map(Duration::from_secs_f64)
 }

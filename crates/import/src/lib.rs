@@ -1,0 +1,1 @@
+//! Internal to Toolmill: OpenAPI documents and curl commands as tool files.
