@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use rusqlite::{Row, params};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use crate::columns::{Json, Time, Word};
+use crate::columns::{Json, Row, Word, params, unwritable};
 use crate::{Result, Transaction};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +57,16 @@ pub struct Definition {
 impl Definition {
     /// The role of an agent that has only its own persona.
     pub const NO_ROLE: &str = "custom";
+
+    /// The names of the fields that differ.
+    fn changed_from(&self, before: &Self) -> Result<Vec<String>> {
+        let before = serde_json::to_value(before).map_err(unwritable)?;
+        let after = serde_json::to_value(self).map_err(unwritable)?;
+        let fields = after.as_object().into_iter().flatten();
+        let changed =
+            fields.filter(|(name, value)| before.get(name).unwrap_or(&Value::Null) != *value);
+        Ok(changed.map(|(name, _)| name.clone()).collect())
+    }
 }
 
 impl Default for Definition {
@@ -116,28 +126,28 @@ pub struct AgentVersion {
     pub definition: Option<Definition>,
 }
 
-fn read_agent(row: &Row<'_>) -> rusqlite::Result<StoredAgent> {
+fn read_agent(row: &Row<'_>) -> Result<StoredAgent> {
     Ok(StoredAgent {
         key: row.get("key")?,
-        kind: row.get::<_, Word<_>>("kind")?.0,
+        kind: row.get::<Word<_>>("kind")?.0,
         owner: row.get("owner")?,
         version: row.get("version")?,
-        created_at: row.get::<_, Time>("created_at")?.0,
-        updated_at: row.get::<_, Time>("updated_at")?.0,
-        expires_at: (row.get::<_, Option<Time>>("expires_at")?).map(|time| time.0),
-        definition: row.get::<_, Json<_>>("definition")?.0,
+        created_at: row.get("created_at")?,
+        updated_at: row.get("updated_at")?,
+        expires_at: row.get("expires_at")?,
+        definition: row.get::<Json<_>>("definition")?.0,
     })
 }
 
 impl Transaction<'_> {
     pub fn agent(&self, key: &str) -> Result<Option<StoredAgent>> {
-        let sql = "SELECT * FROM agents WHERE key = ? AND (expires_at IS NULL OR expires_at > ?)";
-        Ok(self.rows(sql, params![key, self.time()], read_agent)?.pop())
+        let sql = "SELECT * FROM agents WHERE key = ?1 AND (expires_at IS NULL OR expires_at > ?2)";
+        Ok(self.rows(sql, params![key, self.now], read_agent)?.pop())
     }
 
     pub fn agents(&self) -> Result<Vec<StoredAgent>> {
-        let sql = "SELECT * FROM agents WHERE expires_at IS NULL OR expires_at > ? ORDER BY key";
-        self.rows(sql, [self.time()], read_agent)
+        let sql = "SELECT * FROM agents WHERE expires_at IS NULL OR expires_at > ?1 ORDER BY key";
+        self.rows(sql, params![self.now], read_agent)
     }
 
     /// The author owns the new agent. Its version follows those that the key had before.
@@ -153,21 +163,21 @@ impl Transaction<'_> {
             key: key.to_owned(),
             kind,
             owner: by.author.to_owned(),
-            version: self.add_version(key, kind, Some(&definition), by)?,
+            version: self.add_version(key, kind, None, Some(&definition), by)?,
             created_at: self.now,
             updated_at: self.now,
             expires_at,
             definition,
         };
-        self.execute(
+        self.put(
             "INSERT INTO agents VALUES (?1, ?2, ?3, ?4, ?5, ?5, ?6, ?7)",
             params![
                 key,
                 Word(kind),
                 agent.owner,
                 agent.version,
-                self.time(),
-                expires_at.map(Time),
+                self.now,
+                expires_at,
                 Json(&agent.definition),
             ],
         )?;
@@ -185,12 +195,18 @@ impl Transaction<'_> {
             return Ok(agent.clone());
         }
         if definition.custom_system_prompt != agent.definition.custom_system_prompt {
-            self.lapse_approvals(&agent.key)?;
+            self.lapse_approvals(&agent.key, by.author)?;
         }
-        let version = self.add_version(&agent.key, agent.kind, Some(&definition), by)?;
-        self.execute(
-            "UPDATE agents SET version = ?, updated_at = ?, definition = ? WHERE key = ?",
-            params![version, self.time(), Json(&definition), agent.key],
+        let version = self.add_version(
+            &agent.key,
+            agent.kind,
+            Some(&agent.definition),
+            Some(&definition),
+            by,
+        )?;
+        self.put(
+            "UPDATE agents SET version = ?1, updated_at = ?2, definition = ?3 WHERE key = ?4",
+            params![version, self.now, Json(&definition), agent.key],
         )?;
         Ok(StoredAgent {
             version,
@@ -202,9 +218,9 @@ impl Transaction<'_> {
 
     /// Its versions, runs and notes stay.
     pub fn delete_agent(&self, agent: &StoredAgent, by: Authorship<'_>) -> Result<()> {
-        self.add_version(&agent.key, agent.kind, None, by)?;
-        self.execute("DELETE FROM agents WHERE key = ?", [&agent.key])?;
-        self.lapse_approvals(&agent.key)
+        self.add_version(&agent.key, agent.kind, Some(&agent.definition), None, by)?;
+        self.put("DELETE FROM agents WHERE key = ?1", params![&agent.key])?;
+        self.lapse_approvals(&agent.key, by.author)
     }
 
     /// Reads pass over expired agents and presets; this frees their keys.
@@ -213,25 +229,27 @@ impl Transaction<'_> {
             author: "tm",
             reason: Some("expired"),
         };
-        let sql = "SELECT * FROM agents WHERE expires_at <= ?";
-        for agent in self.rows(sql, [self.time()], read_agent)? {
+        let sql = "SELECT * FROM agents WHERE expires_at <= ?1 ORDER BY key";
+        for agent in self.rows(sql, params![self.now], read_agent)? {
             self.delete_agent(&agent, by)?;
         }
-        self.execute("DELETE FROM presets WHERE expires_at <= ?", [self.time()])?;
-        Ok(())
+        self.put(
+            "DELETE FROM presets WHERE expires_at <= ?1",
+            params![self.now],
+        )
     }
 
     /// The oldest first.
     pub fn agent_versions(&self, key: &str) -> Result<Vec<AgentVersion>> {
-        let sql = "SELECT * FROM agent_versions WHERE key = ? ORDER BY version";
-        self.rows(sql, [key], |row| {
+        let sql = "SELECT * FROM agent_versions WHERE key = ?1 ORDER BY version";
+        self.rows(sql, params![key], |row| {
             Ok(AgentVersion {
                 version: row.get("version")?,
-                at: row.get::<_, Time>("at")?.0,
+                at: row.get("at")?,
                 author: row.get("author")?,
                 reason: row.get("reason")?,
-                kind: row.get::<_, Word<_>>("kind")?.0,
-                definition: (row.get::<_, Option<Json<_>>>("definition")?).map(|json| json.0),
+                kind: row.get::<Word<_>>("kind")?.0,
+                definition: (row.get::<Option<Json<_>>>("definition")?).map(|json| json.0),
             })
         })
     }
@@ -240,22 +258,38 @@ impl Transaction<'_> {
         &self,
         key: &str,
         kind: AgentKind,
-        definition: Option<&Definition>,
+        before: Option<&Definition>,
+        after: Option<&Definition>,
         by: Authorship<'_>,
     ) -> Result<u32> {
-        Ok(self.sql.query_row(
+        let version = self.number(
             "INSERT INTO agent_versions
              SELECT ?1, coalesce(max(version), 0) + 1, ?2, ?3, ?4, ?5, ?6
-             FROM agent_versions WHERE key = ?1 RETURNING version",
+             FROM agent_versions WHERE key = ?1 RETURNING version AS number",
             params![
                 key,
-                self.time(),
+                self.now,
                 by.author,
                 by.reason,
                 Word(kind),
-                definition.map(Json)
+                after.map(Json)
             ],
-            |row| row.get(0),
-        )?)
+        )?;
+        let (action, changed) = match (before, after) {
+            (None, Some(after)) => ("created", after.changed_from(&Definition::default())?),
+            (Some(before), Some(after)) => ("changed", after.changed_from(before)?),
+            (_, None) => ("deleted", Vec::new()),
+        };
+        // No values: more people may read events than may read prompts and variables.
+        let details = json!({
+            "action": action,
+            "agentKey": key,
+            "agentKind": kind,
+            "version": version,
+            "changed": changed,
+            "reason": by.reason,
+        });
+        self.add_event("agent", by.author, &details)?;
+        Ok(version)
     }
 }

@@ -2,12 +2,12 @@
 
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
-use rusqlite::params;
 use serde::Serialize;
 use serde_json::Value;
 use toolmill_trace::{Usage, add_costs};
 
-use crate::columns::{Count, Json};
+use crate::columns::{Count, Json, params};
+use crate::transaction::Dialect;
 use crate::{Result, Transaction};
 
 #[derive(Debug)]
@@ -83,10 +83,13 @@ impl Transaction<'_> {
 
     pub fn book(&self, booking: &Booking<'_>) -> Result<()> {
         let (day, usage) = (self.today().to_string(), booking.usage);
-        self.execute(
-            "INSERT INTO ledger VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        self.put(
+            "INSERT INTO ledger (at, day, run_id, root_id, user_id, agent, provider, model,
+                 prompt_tokens, completion_tokens, total_tokens, cached_tokens, cache_write_tokens,
+                 thinking_tokens, cost, price)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16)",
             params![
-                self.time(),
+                self.now,
                 day,
                 booking.run_id,
                 booking.root_id,
@@ -105,29 +108,33 @@ impl Transaction<'_> {
             ],
         )?;
         let (tokens, usd) = (Count(booking.counted.tokens), booking.counted.usd);
-        for (scope, id) in booking.spenders.iter().map(|spender| spender.columns()) {
-            self.execute(
-                "INSERT INTO spend VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
-                 SET tokens = tokens + excluded.tokens, usd = round(usd + excluded.usd, 12)",
-                params![scope, id, day, tokens, usd],
-            )?;
+        let sql = format!(
+            "INSERT INTO spend VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (scope, id, day) DO UPDATE
+             SET tokens = spend.tokens + ?4, usd = {}",
+            self.rounded("spend.usd + ?5")
+        );
+        // In one order, or two bookings could each hold a row that the other waits for.
+        let mut spenders: Vec<_> = booking.spenders.iter().map(|who| who.columns()).collect();
+        spenders.sort_unstable();
+        for (scope, id) in spenders {
+            self.put(&sql, params![scope, id, day, tokens, usd])?;
         }
         Ok(())
     }
 
     pub fn spent(&self, spender: Spender<'_>, since: Date) -> Result<Spent> {
         let (scope, id) = spender.columns();
-        let mut sums = self.rows(
-            "SELECT coalesce(sum(tokens), 0), round(total(usd), 12) FROM spend
-             WHERE scope = ? AND id = ? AND day >= ?",
-            params![scope, id, since.to_string()],
-            |row| {
-                Ok(Spent {
-                    tokens: row.get::<_, Count>(0)?.0,
-                    usd: row.get(1)?,
-                })
-            },
-        )?;
+        let sql = format!(
+            "SELECT CAST(coalesce(sum(tokens), 0) AS BIGINT) AS tokens, {} AS usd FROM spend
+             WHERE scope = ?1 AND id = ?2 AND day >= ?3",
+            self.rounded(&format!("coalesce({}, 0)", self.exact_sum("usd")))
+        );
+        let mut sums = self.rows(&sql, params![scope, id, since.to_string()], |row| {
+            Ok(Spent {
+                tokens: row.get("tokens")?,
+                usd: row.get("usd")?,
+            })
+        })?;
         Ok(sums.pop().unwrap_or_default())
     }
 
@@ -145,32 +152,57 @@ impl Transaction<'_> {
             Grouping::Model => ("model", "root_id"),
             Grouping::Day => ("day", "root_id"),
         };
+        let sums = [
+            "prompt",
+            "completion",
+            "total",
+            "cached",
+            "cache_write",
+            "thinking",
+        ]
+        .map(|kind| format!("CAST(sum({kind}_tokens) AS BIGINT) AS {kind}"))
+        .join(", ");
         let sql = format!(
-            "SELECT {key}, count(DISTINCT {run}), count(*), sum(prompt_tokens),
-                    sum(completion_tokens), sum(total_tokens), sum(cached_tokens),
-                    sum(cache_write_tokens), sum(thinking_tokens),
-                    CASE WHEN count(cost) = count(*) THEN sum(cost) END, sum(cost)
+            "SELECT {key} AS key, count(DISTINCT {run}) AS runs, count(*) AS calls, {sums},
+                    count(cost) AS priced, {} AS cost
              FROM ledger WHERE (?1 IS NULL OR day >= ?1) AND (?2 IS NULL OR day <= ?2)
-             GROUP BY 1 ORDER BY 1"
+             GROUP BY 1 ORDER BY 1",
+            self.rounded(&self.exact_sum("cost"))
         );
-        let days = [since, until].map(|day| day.map(|day| day.to_string()));
-        self.rows(&sql, days, |row| {
-            let count = |index: usize| row.get(index).map(|Count(count)| count);
+        let [since, until] = [since, until].map(|day| day.map(|day| day.to_string()));
+        self.rows(&sql, params![since, until], |row| {
+            let (calls, priced): (u64, u64) = (row.get("calls")?, row.get("priced")?);
+            let known_cost = add_costs(row.get("cost")?, Some(0.0));
             Ok(UsageRow {
-                key: row.get(0)?,
-                runs: count(1)?,
-                calls: count(2)?,
+                key: row.get("key")?,
+                runs: row.get("runs")?,
+                calls,
                 usage: Usage {
-                    prompt_tokens: count(3)?,
-                    completion_tokens: count(4)?,
-                    total_tokens: count(5)?,
-                    cached_tokens: count(6)?,
-                    cache_write_tokens: count(7)?,
-                    thinking_tokens: count(8)?,
+                    prompt_tokens: row.get("prompt")?,
+                    completion_tokens: row.get("completion")?,
+                    total_tokens: row.get("total")?,
+                    cached_tokens: row.get("cached")?,
+                    cache_write_tokens: row.get("cache_write")?,
+                    thinking_tokens: row.get("thinking")?,
                 },
-                cost: add_costs(row.get(9)?, Some(0.0)),
-                known_cost: add_costs(row.get(10)?, Some(0.0)),
+                cost: known_cost.filter(|_| priced == calls),
+                known_cost,
             })
         })
+    }
+
+    /// SQLite makes up for the error of adding doubles, and PostgreSQL does not.
+    fn exact_sum(&self, column: &str) -> String {
+        match self.sql.dialect() {
+            Dialect::Sqlite => format!("sum({column})"),
+            Dialect::Postgres => format!("sum({column}::numeric)"),
+        }
+    }
+
+    fn rounded(&self, usd: &str) -> String {
+        match self.sql.dialect() {
+            Dialect::Sqlite => format!("round({usd}, 12)"),
+            Dialect::Postgres => format!("round(({usd})::numeric, 12)::float8"),
+        }
     }
 }

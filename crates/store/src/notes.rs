@@ -1,10 +1,9 @@
 //! What agents keep from one run to the next.
 
 use jiff::Timestamp;
-use rusqlite::params;
 use serde::Serialize;
 
-use crate::columns::Time;
+use crate::columns::{Cell, ToCell, params};
 use crate::{Result, Transaction};
 
 /// One agent's notes. A stored agent and the code agent that it hides have one each.
@@ -25,19 +24,19 @@ pub struct Note {
     pub text: String,
 }
 
-const IN_NOTEBOOK: &str = "agent = ?1 AND source = ?2 AND (NOT ?3 OR user_id IS ?4)";
+const IN_NOTEBOOK: &str =
+    "agent = ?1 AND source = ?2 AND (?3 = 0 OR user_id IS NOT DISTINCT FROM ?4)";
 
-impl<'a> Notebook<'a> {
+impl Notebook<'_> {
     /// The values of [`IN_NOTEBOOK`], and one more.
-    fn with<T>(self, last: T) -> (&'a str, &'a str, bool, Option<&'a str>, T) {
-        let user = self.user;
-        (
-            self.agent,
-            self.source,
-            user.is_some(),
-            user.flatten(),
-            last,
-        )
+    fn with<'a>(&'a self, last: &'a impl ToCell) -> Result<[Cell<'a>; 5]> {
+        Ok([
+            self.agent.to_cell()?,
+            self.source.to_cell()?,
+            Cell::Integer(self.user.is_some().into()),
+            self.user.as_ref().unwrap_or(&None).to_cell()?,
+            last.to_cell()?,
+        ])
     }
 }
 
@@ -45,11 +44,11 @@ impl Transaction<'_> {
     /// The oldest first.
     pub fn notes(&self, notebook: Notebook<'_>) -> Result<Vec<Note>> {
         let sql = format!("SELECT * FROM notes WHERE {IN_NOTEBOOK} ORDER BY id LIMIT ?5");
-        self.rows(&sql, notebook.with(-1), |row| {
+        self.rows(&sql, &notebook.with(&i64::MAX)?, |row| {
             Ok(Note {
                 id: row.get("id")?,
                 user_id: row.get("user_id")?,
-                created_at: row.get::<_, Time>("at")?.0,
+                created_at: row.get("at")?,
                 text: row.get("text")?,
             })
         })
@@ -58,27 +57,26 @@ impl Transaction<'_> {
     /// Keeps the newest `most` notes, and each text once.
     pub fn add_note(&self, notebook: Notebook<'_>, text: &str, most: u32) -> Result<()> {
         let same = format!("DELETE FROM notes WHERE {IN_NOTEBOOK} AND text = ?5");
-        self.execute(&same, notebook.with(text))?;
+        self.put(&same, &notebook.with(&text)?)?;
         let Notebook {
             source,
             agent,
             user,
         } = notebook;
-        self.execute(
-            "INSERT INTO notes VALUES (NULL, ?, ?, ?, ?, ?)",
-            params![source, agent, user.flatten(), self.time(), text],
+        self.put(
+            "INSERT INTO notes (source, agent, user_id, at, text) VALUES (?1, ?2, ?3, ?4, ?5)",
+            params![source, agent, user.flatten(), self.now, text],
         )?;
         let oldest = format!(
-            "DELETE FROM notes WHERE id IN
-             (SELECT id FROM notes WHERE {IN_NOTEBOOK} ORDER BY id DESC LIMIT -1 OFFSET ?5)"
+            "DELETE FROM notes WHERE {IN_NOTEBOOK} AND id <=
+             (SELECT id FROM notes WHERE {IN_NOTEBOOK} ORDER BY id DESC LIMIT 1 OFFSET ?5)"
         );
-        self.execute(&oldest, notebook.with(most))?;
-        Ok(())
+        self.put(&oldest, &notebook.with(&most)?)
     }
 
     /// Deletes one note, or all. Returns how many went.
     pub fn delete_notes(&self, notebook: Notebook<'_>, id: Option<i64>) -> Result<usize> {
         let sql = format!("DELETE FROM notes WHERE {IN_NOTEBOOK} AND (?5 IS NULL OR id = ?5)");
-        self.execute(&sql, notebook.with(id))
+        self.execute(&sql, &notebook.with(&id)?)
     }
 }

@@ -1,10 +1,9 @@
 //! Sandbox presets.
 
 use jiff::Timestamp;
-use rusqlite::params;
 use serde_json::Value;
 
-use crate::columns::{Json, Time};
+use crate::columns::{Json, params};
 use crate::{Result, Transaction};
 
 #[derive(Clone, Debug)]
@@ -29,33 +28,32 @@ impl Transaction<'_> {
     fn find_presets(&self, key: Option<&str>) -> Result<Vec<StoredPreset>> {
         let sql = "SELECT * FROM presets WHERE (?1 IS NULL OR key = ?1) AND expires_at > ?2
                    ORDER BY key";
-        self.rows(sql, params![key, self.time()], |row| {
+        self.rows(sql, params![key, self.now], |row| {
             Ok(StoredPreset {
                 key: row.get("key")?,
                 name: row.get("name")?,
                 owner: row.get("owner")?,
-                expires_at: row.get::<_, Time>("expires_at")?.0,
-                definition: row.get::<_, Json<_>>("definition")?.0,
+                expires_at: row.get("expires_at")?,
+                definition: row.get::<Json<_>>("definition")?.0,
             })
         })
     }
 
     pub fn put_preset(&self, preset: &StoredPreset) -> Result<()> {
-        self.execute(
-            "REPLACE INTO presets VALUES (?, ?, ?, ?, ?)",
+        self.put(
+            "INSERT INTO presets VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (key) DO UPDATE
+             SET name = ?2, owner = ?3, expires_at = ?4, definition = ?5",
             params![
                 preset.key,
                 preset.name,
                 preset.owner,
-                Time(preset.expires_at),
+                preset.expires_at,
                 Json(&preset.definition)
             ],
-        )?;
-        Ok(())
+        )
     }
 
     pub fn delete_preset(&self, key: &str) -> Result<()> {
-        self.execute("DELETE FROM presets WHERE key = ?", [key])?;
-        Ok(())
+        self.put("DELETE FROM presets WHERE key = ?1", params![key])
     }
 }

@@ -1,11 +1,10 @@
 //! Runs, each with its whole trace.
 
 use jiff::Timestamp;
-use rusqlite::params;
 use serde::Serialize;
 use toolmill_trace::{Clip, Run, RunKind, Status, pack, unpack};
 
-use crate::columns::{Count, Json, Time, Word};
+use crate::columns::{Count, Json, ToCell, Word, params};
 use crate::{Result, Transaction};
 
 /// A run without anything that was said in it.
@@ -38,11 +37,11 @@ pub struct RunFilter<'a> {
 
 impl Transaction<'_> {
     pub fn add_run(&self, run: &Run) -> Result<()> {
-        self.execute(
-            "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        self.put(
+            "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)",
             params![
                 run.debug_id,
-                Time(run.created_at),
+                run.created_at,
                 Word(run.kind),
                 run.name,
                 Word(run.run_status),
@@ -56,56 +55,79 @@ impl Transaction<'_> {
                 // The tape of a replay is its recording.
                 Json(pack(if run.replayed { &[] } else { &run.tape })),
             ],
-        )?;
-        Ok(())
+        )
     }
 
     pub fn run(&self, debug_id: &str) -> Result<Option<Run>> {
-        let sql = "SELECT trace FROM runs WHERE id = ?";
-        let mut found = self.rows(sql, [debug_id], |row| Ok(row.get::<_, Json<_>>(0)?.0))?;
+        let sql = "SELECT trace FROM runs WHERE id = ?1";
+        let mut found = self.rows(sql, params![debug_id], |row| {
+            Ok(row.get::<Json<_>>("trace")?.0)
+        })?;
         Ok(found.pop())
     }
 
     /// What the run read from outside, which [`Self::run`] leaves out.
     pub fn tape(&self, debug_id: &str) -> Result<Vec<Clip>> {
-        let sql = "SELECT tape FROM runs WHERE id = ?";
-        let mut found = self.rows(sql, [debug_id], |row| Ok(row.get::<_, Json<_>>(0)?.0))?;
+        let sql = "SELECT tape FROM runs WHERE id = ?1";
+        let mut found = self.rows(sql, params![debug_id], |row| {
+            Ok(row.get::<Json<_>>("tape")?.0)
+        })?;
         Ok(found.pop().and_then(unpack).unwrap_or_default())
+    }
+
+    pub fn has_run(&self, debug_id: &str) -> Result<bool> {
+        let sql = "SELECT count(*) AS number FROM runs WHERE id = ?1";
+        self.number(sql, params![debug_id])
     }
 
     /// The newest first.
     pub fn runs(&self, filter: &RunFilter<'_>) -> Result<Vec<RunSummary>> {
-        self.rows(
+        // Only the conditions that apply are written, so that an index can serve them.
+        let mut conditions = String::new();
+        let mut values = vec![filter.limit.to_cell()?, filter.offset.to_cell()?];
+        let user = filter.user.flatten();
+        for (column, wanted) in [
+            ("kind", &filter.kind),
+            ("name", &filter.name),
+            ("status", &filter.status),
+            ("user_id", &user),
+        ] {
+            if wanted.is_some() {
+                values.push(wanted.to_cell()?);
+                conditions += &format!(" AND {column} = ?{}", values.len());
+            }
+        }
+        if filter.user == Some(None) {
+            conditions += " AND user_id IS NULL";
+        }
+        let sql = format!(
             "SELECT id, created_at, kind, name, status, user_id, parent_id, dry_run, total_tokens,
                     cost, duration_ms
-             FROM runs
-             WHERE (?1 IS NULL OR kind = ?1) AND (?2 IS NULL OR name = ?2)
-               AND (?3 IS NULL OR status = ?3) AND (NOT ?4 OR user_id IS ?5)
-             ORDER BY created_at DESC LIMIT ?6 OFFSET ?7",
-            params![
-                filter.kind,
-                filter.name,
-                filter.status,
-                filter.user.is_some(),
-                filter.user.flatten(),
-                filter.limit,
-                filter.offset,
-            ],
-            |row| {
-                Ok(RunSummary {
-                    debug_id: row.get(0)?,
-                    created_at: row.get::<_, Time>(1)?.0,
-                    kind: row.get::<_, Word<_>>(2)?.0,
-                    name: row.get(3)?,
-                    status: row.get::<_, Word<_>>(4)?.0,
-                    user_id: row.get(5)?,
-                    parent_id: row.get(6)?,
-                    dry_run: row.get(7)?,
-                    total_tokens: row.get::<_, Count>(8)?.0,
-                    cost: row.get(9)?,
-                    duration_ms: row.get(10)?,
-                })
-            },
-        )
+             FROM runs WHERE TRUE{conditions} ORDER BY created_at DESC, id DESC LIMIT ?1 OFFSET ?2"
+        );
+        self.rows(&sql, &values, |row| {
+            Ok(RunSummary {
+                debug_id: row.get("id")?,
+                created_at: row.get("created_at")?,
+                kind: row.get::<Word<_>>("kind")?.0,
+                name: row.get("name")?,
+                status: row.get::<Word<_>>("status")?.0,
+                user_id: row.get("user_id")?,
+                parent_id: row.get("parent_id")?,
+                dry_run: row.get("dry_run")?,
+                total_tokens: row.get("total_tokens")?,
+                cost: row.get("cost")?,
+                duration_ms: row.get("duration_ms")?,
+            })
+        })
+    }
+
+    /// Deletes up to `most` older runs, and as many older events about runs. Returns how many went.
+    pub fn prune(&self, before: Timestamp, most: u32) -> Result<usize> {
+        // Two that delete the same rows in different orders would deadlock.
+        self.sql.exclude_writers()?;
+        let sql = "DELETE FROM runs WHERE id IN
+                   (SELECT id FROM runs WHERE created_at < ?1 ORDER BY created_at LIMIT ?2)";
+        Ok(self.execute(sql, params![before, most])? + self.prune_events(before, most)?)
     }
 }

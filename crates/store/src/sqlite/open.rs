@@ -7,17 +7,20 @@ use std::time::{Duration, Instant};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
-use crate::{Error, Result};
+use crate::{Error, FORMAT, Result};
 
 /// The format version is the number of these that ran. Only ever append to them.
-const MIGRATIONS: [&str; 1] = [include_str!("migrations/0001.sql")];
+const MIGRATIONS: [&str; FORMAT as usize] = [
+    include_str!("../migrations/0001.sql"),
+    include_str!("../migrations/0002.sql"),
+];
 
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 /// Each process that opens the store reads the log, so it is kept short.
 const LONGEST_LOG: u64 = 256 << 10;
 
-pub(crate) fn file(path: &Path) -> Result<Connection> {
+pub(super) fn file(path: &Path) -> Result<Connection> {
     make_folder(path).map_err(Error::Folder)?;
     let mut connection = Connection::open(path)?;
     connection.busy_timeout(LONGEST_WAIT)?;
@@ -33,9 +36,9 @@ pub(crate) fn file(path: &Path) -> Result<Connection> {
 }
 
 /// The device and the inode.
-pub(crate) type Identity = (u64, u64);
+pub(super) type Identity = (u64, u64);
 
-pub(crate) fn identity(path: &Path) -> Option<Identity> {
+pub(super) fn identity(path: &Path) -> Option<Identity> {
     #[cfg(unix)]
     {
         use std::os::unix::fs::MetadataExt;
@@ -46,14 +49,14 @@ pub(crate) fn identity(path: &Path) -> Option<Identity> {
     path.exists().then_some((0, 0))
 }
 
-pub(crate) fn empty() -> Result<Connection> {
+pub(super) fn empty() -> Result<Connection> {
     let mut connection = Connection::open_in_memory()?;
     migrate(&mut connection)?;
     Ok(connection)
 }
 
 /// Fails for a format that this program does not know.
-pub(crate) fn format_version(connection: &Connection) -> Result<usize> {
+pub(super) fn format_version(connection: &Connection) -> Result<usize> {
     let found: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
     let known = MIGRATIONS.len() as u32;
     if found > known {

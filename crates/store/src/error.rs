@@ -1,0 +1,49 @@
+//! What can go wrong, in words for the person who must mend it.
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "The store .tm/store.db has format version {found}, and this tm reads up to {known}. A newer tm wrote it: upgrade tm. The store was not changed."
+    )]
+    Newer { found: u32, known: u32 },
+    #[error("The folder .tm cannot be made: {0}. Check that the workspace is writable.")]
+    Folder(std::io::Error),
+    #[error(
+        "The store .tm/store.db failed: {0}. Check the disk's space and the file's permissions; if the file is damaged, move it away to start a new one."
+    )]
+    Sqlite(rusqlite::Error),
+    #[error(
+        "Another process has held the store .tm/store.db for too long. Try again, or end that process."
+    )]
+    Busy,
+    #[error("The store cannot keep or read a value: {0}.")]
+    Value(String),
+    #[error("The store has no revision '{0}'. List the revisions to see which there are.")]
+    NoRevision(String),
+    #[error("The export cannot be written: {0}.")]
+    Export(std::io::Error),
+    #[error("Line {line} of the export: {problem}. Nothing was imported.")]
+    Import { line: u64, problem: String },
+    #[error(
+        "The store is not empty: it has rows in {0}. Import into a new store. Nothing was imported."
+    )]
+    NotEmpty(&'static str),
+}
+
+impl Error {
+    /// Whether it is worth trying again.
+    pub fn is_unavailable(&self) -> bool {
+        matches!(self, Self::Busy)
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(rusqlite::ErrorCode::DatabaseBusy) => Self::Busy,
+            _ => Self::Sqlite(error),
+        }
+    }
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,0 +1,91 @@
+//! The log of what happened, which readers follow by cursor.
+
+use jiff::Timestamp;
+use serde_json::{Map, Value};
+
+use crate::columns::{Cell, Json, params};
+use crate::{Error, Result, Transaction};
+
+/// The other kinds are the record of who changed what.
+const PRUNED_KINDS: [&str; 3] = ["tool", "run", "notice"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredEvent {
+    pub cursor: i64,
+    pub at: Timestamp,
+    pub kind: String,
+    pub actor: String,
+    pub details: Map<String, Value>,
+}
+
+impl Transaction<'_> {
+    /// `details` is an object.
+    pub fn add_event(&self, kind: &str, actor: &str, details: &Value) -> Result<()> {
+        if !details.is_object() {
+            let problem = format!("the details of a {kind} event are not an object");
+            return Err(Error::Value(problem));
+        }
+        self.sql.put_event(
+            "INSERT INTO events (at, kind, actor, details) VALUES (?1, ?2, ?3, ?4)",
+            params![self.now, kind, actor, Json(details)],
+        )
+    }
+
+    /// The oldest first. No kinds means all. No later commit adds an event before one of these.
+    pub fn events(&self, after: i64, kinds: &[&str], limit: u32) -> Result<Vec<StoredEvent>> {
+        let ids = first_ids(kinds, "id > ?2", "ASC");
+        let sql = format!("SELECT * FROM events WHERE id IN ({ids}) ORDER BY id");
+        self.rows(&sql, &values(limit.into(), after, kinds), |row| {
+            Ok(StoredEvent {
+                cursor: row.get("id")?,
+                at: row.get("at")?,
+                kind: row.get("kind")?,
+                actor: row.get("actor")?,
+                details: row.get::<Json<_>>("details")?.0,
+            })
+        })
+    }
+
+    /// The `after` that yields the last `count` events. For 0, it is the newest cursor.
+    pub fn cursor_before_last(&self, count: u32, kinds: &[&str]) -> Result<i64> {
+        if count == 0 {
+            return self.number("SELECT coalesce(max(id), 0) AS number FROM events", &[]);
+        }
+        let ids = first_ids(kinds, "id > ?2", "DESC");
+        let sql = format!("SELECT coalesce(min(id) - 1, 0) AS number FROM ({ids}) AS newest");
+        self.number(&sql, &values(count.into(), 0, kinds))
+    }
+
+    pub(crate) fn prune_events(&self, before: Timestamp, most: u32) -> Result<usize> {
+        // Ids grow with time, so only the lowest need a look.
+        let ids = first_ids(&PRUNED_KINDS, "TRUE", "ASC");
+        let sql = format!("DELETE FROM events WHERE id IN ({ids}) AND at < ?2");
+        let values = values(most.into(), before.as_microsecond(), &PRUNED_KINDS);
+        self.execute(&sql, &values)
+    }
+}
+
+/// Selects `?1` ids. Each kind is read from its own stretch of the index, however rare it is.
+fn first_ids(kinds: &[&str], condition: &str, direction: &str) -> String {
+    let order = format!("ORDER BY id {direction} LIMIT ?1");
+    if kinds.is_empty() {
+        return format!("SELECT id FROM events WHERE {condition} {order}");
+    }
+    let of_kind = |number| {
+        format!(
+            "SELECT id FROM (SELECT id FROM events WHERE kind = ?{number} AND {condition} {order})
+             AS of_kind"
+        )
+    };
+    let each: Vec<_> = (3..).take(kinds.len()).map(of_kind).collect();
+    format!("{} {order}", each.join(" UNION "))
+}
+
+fn values<'a>(limit: i64, bound: i64, kinds: &[&'a str]) -> Vec<Cell<'a>> {
+    let kinds = kinds.iter().map(|&kind| Cell::Text(kind.into()));
+    [limit, bound]
+        .map(Cell::Integer)
+        .into_iter()
+        .chain(kinds)
+        .collect()
+}

@@ -1,0 +1,155 @@
+//! Immutable copies of a workspace's files, and the record of which one is served.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::columns::{Json, params};
+use crate::transaction::Dialect;
+use crate::{Authorship, Error, Result, Transaction};
+
+/// From path to content.
+pub type Files = BTreeMap<String, Vec<u8>>;
+
+/// From path to the SHA-256 of the content, in hexadecimal.
+pub type Manifest = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Release {
+    pub number: i64,
+    pub revision: String,
+    pub created_at: Timestamp,
+    pub author: String,
+    pub reason: Option<String>,
+}
+
+pub fn manifest_of(files: &Files) -> Manifest {
+    (files
+        .iter()
+        .map(|(path, content)| (path.clone(), sha256(content))))
+    .collect()
+}
+
+/// The SHA-256 of the manifest as compact JSON.
+pub fn revision_id(manifest: &Manifest) -> String {
+    sha256(json!(manifest).to_string().as_bytes())
+}
+
+fn sha256(bytes: &[u8]) -> String {
+    (Sha256::digest(bytes)
+        .iter()
+        .map(|byte| format!("{byte:02x}")))
+    .collect()
+}
+
+impl Transaction<'_> {
+    /// Makes these files the ones being served.
+    pub fn publish(&self, files: &Files, by: Authorship<'_>) -> Result<Release> {
+        let manifest = manifest_of(files);
+        let revision = revision_id(&manifest);
+        let sql = format!(
+            "SELECT hash FROM contents WHERE hash IN ({})",
+            self.hashes_in()
+        );
+        let mut known: Vec<String> = self.rows(&sql, params![Json(hashes(&manifest))], |row| {
+            row.get("hash")
+        })?;
+        known.sort_unstable();
+        for (hash, content) in manifest.values().zip(files.values()) {
+            if known.binary_search(hash).is_err() {
+                let sql = "INSERT INTO contents VALUES (?1, ?2) ON CONFLICT DO NOTHING";
+                self.put(sql, params![hash, content])?;
+            }
+        }
+        let sql = "INSERT INTO revisions VALUES (?1, ?2) ON CONFLICT DO NOTHING";
+        self.put(sql, params![revision, Json(&manifest)])?;
+        self.add_release("published", revision, by)
+    }
+
+    /// Serves an earlier revision again, as a new release.
+    pub fn release_again(&self, revision: &str, by: Authorship<'_>) -> Result<Release> {
+        if self.manifest(revision)?.is_none() {
+            return Err(Error::NoRevision(revision.to_owned()));
+        }
+        self.add_release("restored", revision.to_owned(), by)
+    }
+
+    /// The newest first, which is the one being served.
+    pub fn releases(&self, limit: u32) -> Result<Vec<Release>> {
+        let sql = "SELECT * FROM releases ORDER BY number DESC LIMIT ?1";
+        self.rows(sql, params![limit], |row| {
+            Ok(Release {
+                number: row.get("number")?,
+                revision: row.get("revision")?,
+                created_at: row.get("created_at")?,
+                author: row.get("author")?,
+                reason: row.get("reason")?,
+            })
+        })
+    }
+
+    pub fn manifest(&self, revision: &str) -> Result<Option<Manifest>> {
+        let sql = "SELECT manifest FROM revisions WHERE id = ?1";
+        let found = self
+            .rows(sql, params![revision], |row| row.get("manifest"))?
+            .pop();
+        Ok(found.map(|Json(manifest)| manifest))
+    }
+
+    pub fn revision_files(&self, revision: &str) -> Result<Option<Files>> {
+        let Some(manifest) = self.manifest(revision)? else {
+            return Ok(None);
+        };
+        let sql = format!(
+            "SELECT * FROM contents WHERE hash IN ({})",
+            self.hashes_in()
+        );
+        let contents = self.rows(&sql, params![Json(hashes(&manifest))], |row| {
+            Ok((row.get("hash")?, row.get("content")?))
+        })?;
+        let contents: BTreeMap<String, Vec<u8>> = contents.into_iter().collect();
+        let file = |(path, hash): (String, String)| match contents.get(&hash) {
+            Some(content) => Ok((path, content.clone())),
+            None => Err(Error::Value(format!("revision {revision} has lost {path}"))),
+        };
+        manifest
+            .into_iter()
+            .map(file)
+            .collect::<Result<_>>()
+            .map(Some)
+    }
+
+    /// Selects the items of `?1`, a JSON list.
+    fn hashes_in(&self) -> &'static str {
+        match self.sql.dialect() {
+            Dialect::Sqlite => "SELECT value FROM json_each(?1)",
+            Dialect::Postgres => "SELECT json_array_elements_text(?1::json)",
+        }
+    }
+
+    fn add_release(&self, action: &str, revision: String, by: Authorship<'_>) -> Result<Release> {
+        let number = self.number(
+            "INSERT INTO releases SELECT coalesce(max(number), 0) + 1, ?1, ?2, ?3, ?4 FROM releases
+             RETURNING number",
+            params![revision, self.now, by.author, by.reason],
+        )?;
+        let details =
+            json!({"action": action, "number": number, "revision": revision, "reason": by.reason});
+        self.add_event("revision", by.author, &details)?;
+        Ok(Release {
+            number,
+            revision,
+            created_at: self.now,
+            author: by.author.to_owned(),
+            reason: by.reason.map(str::to_owned),
+        })
+    }
+}
+
+fn hashes(manifest: &Manifest) -> Vec<&String> {
+    manifest.values().collect()
+}

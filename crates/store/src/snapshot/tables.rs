@@ -1,0 +1,104 @@
+//! What a snapshot holds.
+
+use crate::columns::Type;
+use crate::transaction::Dialect;
+use crate::{Result, Transaction, columns::params};
+
+pub(super) struct Table {
+    pub name: &'static str,
+    pub order: &'static str,
+    /// Whether the database hands out its ids, and remembers the last.
+    pub is_numbered: bool,
+}
+
+const fn keyed(name: &'static str, order: &'static str) -> Table {
+    Table {
+        name,
+        order,
+        is_numbered: false,
+    }
+}
+
+const fn numbered(name: &'static str) -> Table {
+    Table {
+        name,
+        order: "id",
+        is_numbered: true,
+    }
+}
+
+pub(super) const TABLES: [Table; 13] = [
+    keyed("agents", "key"),
+    keyed("agent_versions", "key, version"),
+    keyed("presets", "key"),
+    keyed("approvals", "id"),
+    numbered("notes"),
+    keyed("tokens", "hash"),
+    keyed("contents", "hash"),
+    keyed("revisions", "id"),
+    keyed("releases", "number"),
+    numbered("ledger"),
+    keyed("spend", "scope, id, day"),
+    keyed("runs", "id"),
+    numbered("events"),
+];
+
+pub(super) struct Column {
+    pub name: String,
+    pub kind: Type,
+    pub is_required: bool,
+}
+
+impl Table {
+    /// As SQLite's migrations make them, which PostgreSQL's follow.
+    pub fn columns(&self, sqlite: &Transaction<'_>) -> Result<Vec<Column>> {
+        let sql = "SELECT * FROM pragma_table_info(?1)";
+        sqlite.rows(sql, params![self.name], |row| {
+            Ok(Column {
+                name: row.get("name")?,
+                kind: match row.get::<String>("type")?.as_str() {
+                    "INTEGER" => Type::Integer,
+                    "REAL" => Type::Real,
+                    "BLOB" => Type::Bytes,
+                    _ => Type::Text,
+                },
+                is_required: row.get("notnull")? || row.get("pk")?,
+            })
+        })
+    }
+
+    /// The highest id ever handed out, though its row may be gone.
+    pub fn last_id(&self, store: &Transaction<'_>) -> Result<i64> {
+        let remembered = match store.sql.dialect() {
+            Dialect::Sqlite => "SELECT seq FROM sqlite_sequence WHERE name = ?1",
+            Dialect::Postgres => {
+                "SELECT pg_sequence_last_value(pg_get_serial_sequence(?1, 'id')::regclass)"
+            }
+        };
+        let sql = format!(
+            "SELECT coalesce(max(id), 0) AS number
+             FROM (SELECT max(id) AS id FROM {} UNION ALL {remembered}) AS ids",
+            self.name
+        );
+        store.number(&sql, params![self.name])
+    }
+
+    /// Makes new ids higher than `id`, and than any that the table has had.
+    pub fn continue_after(&self, store: &Transaction<'_>, id: i64) -> Result<()> {
+        let id = id.max(self.last_id(store)?);
+        if id == 0 {
+            return Ok(());
+        }
+        let sql = match store.sql.dialect() {
+            Dialect::Sqlite => {
+                store.put(
+                    "DELETE FROM sqlite_sequence WHERE name = ?1",
+                    params![self.name],
+                )?;
+                "INSERT INTO sqlite_sequence VALUES (?1, ?2)"
+            }
+            Dialect::Postgres => "SELECT setval(pg_get_serial_sequence(?1, 'id'), ?2)",
+        };
+        store.put(sql, params![self.name, id])
+    }
+}

@@ -1,0 +1,148 @@
+//! The store as a file in the workspace.
+
+mod open;
+mod statements;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::time::Duration;
+
+use rusqlite::{Connection, TransactionBehavior};
+use tokio::sync::watch;
+
+use crate::{Durability, Error, Result, Transaction};
+use statements::Statements;
+
+const POLL: Duration = Duration::from_millis(50);
+
+pub(crate) struct Database {
+    file: PathBuf,
+    /// Apart, so that a write that waits for another process holds up no read.
+    reader: Slot,
+    writer: Slot,
+    changes: OnceLock<Arc<watch::Sender<()>>>,
+}
+
+/// A connection, with the identity of the file that it opened.
+type Slot = Mutex<Option<(Connection, Option<open::Identity>)>>;
+
+impl Database {
+    pub fn new(file: PathBuf) -> Self {
+        Self {
+            file,
+            reader: Slot::default(),
+            writer: Slot::default(),
+            changes: OnceLock::new(),
+        }
+    }
+
+    pub fn check_format(&self) -> Result<()> {
+        let is_free = self.writer.try_lock().is_ok();
+        self.with_connection(
+            if is_free { &self.writer } else { &self.reader },
+            |_| Ok(()),
+        )
+    }
+
+    pub fn changes(&self) -> watch::Receiver<()> {
+        let sender = self.changes.get_or_init(|| {
+            let sender = Arc::new(watch::Sender::new(()));
+            let (file, weak) = (self.file.clone(), Arc::downgrade(&sender));
+            std::thread::spawn(move || poll(&file, &weak));
+            sender
+        });
+        sender.subscribe()
+    }
+
+    pub fn read<T, E: From<Error>>(
+        &self,
+        work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        if !self.file.exists() {
+            return read_empty(work);
+        }
+        self.with_connection(&self.reader, |connection| {
+            transact(connection, TransactionBehavior::Deferred, None, work)
+        })
+    }
+
+    pub fn write<T, E: From<Error>>(
+        &self,
+        durability: Durability,
+        work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.with_connection(&self.writer, |connection| {
+            let level = match durability {
+                Durability::Crash => "NORMAL",
+                Durability::PowerLoss => "FULL",
+            };
+            (connection.pragma_update(None, "synchronous", level)).map_err(Error::from)?;
+            let changes = self.changes.get().map(Arc::as_ref);
+            transact(connection, TransactionBehavior::Immediate, changes, work)
+        })
+    }
+
+    fn with_connection<T, E: From<Error>>(
+        &self,
+        slot: &Slot,
+        work: impl FnOnce(&mut Connection) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+        // Someone may have removed .tm under a running server, and another process made it anew.
+        let current = open::identity(&self.file);
+        let opened = match slot
+            .take()
+            .filter(|(_, file)| current.is_some() && *file == current)
+        {
+            Some(opened) => opened,
+            None => (open::file(&self.file)?, open::identity(&self.file)),
+        };
+        work(&mut slot.insert(opened).0)
+    }
+}
+
+pub(crate) fn read_empty<T, E: From<Error>>(
+    work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
+) -> Result<T, E> {
+    transact(
+        &mut open::empty()?,
+        TransactionBehavior::Deferred,
+        None,
+        work,
+    )
+}
+
+fn transact<T, E: From<Error>>(
+    connection: &mut Connection,
+    behavior: TransactionBehavior,
+    changes: Option<&watch::Sender<()>>,
+    work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
+) -> Result<T, E> {
+    let open = (connection.transaction_with_behavior(behavior)).map_err(Error::from)?;
+    // A newer tm may have migrated the store since this process opened it.
+    open::format_version(&open)?;
+    let statements = Statements::new(&open);
+    let outcome = work(&Transaction::new(&statements))?;
+    let has_events = statements.has_events();
+    open.commit().map_err(Error::from)?;
+    if let Some(changes) = changes.filter(|_| has_events) {
+        changes.send_replace(());
+    }
+    Ok(outcome)
+}
+
+/// Tells of other processes' events, until the store is dropped.
+fn poll(file: &Path, changes: &Weak<watch::Sender<()>>) {
+    let database = Database::new(file.to_owned());
+    let mut seen = None;
+    while let Some(changes) = changes.upgrade() {
+        let newest = open::identity(file).map(|identity| {
+            let cursor = database.read(|store| store.cursor_before_last(0, &[]));
+            (identity, cursor.ok())
+        });
+        if std::mem::replace(&mut seen, newest) != newest {
+            changes.send_replace(());
+        }
+        std::thread::sleep(POLL);
+    }
+}

@@ -1,0 +1,86 @@
+//! Runs the shared SQL on SQLite.
+
+use rusqlite::types::{Assign, Null, ValueRef};
+use rusqlite::{Connection, ToSql, params_from_iter};
+
+use crate::Result;
+use crate::columns::{Cell, Row, Type};
+use crate::transaction::{Dialect, Sql, Visit};
+
+pub(super) struct Statements<'a> {
+    connection: &'a Connection,
+    has_events: std::cell::Cell<bool>,
+}
+
+impl<'a> Statements<'a> {
+    pub fn new(connection: &'a Connection) -> Self {
+        Self {
+            connection,
+            has_events: false.into(),
+        }
+    }
+
+    pub fn has_events(&self) -> bool {
+        self.has_events.get()
+    }
+}
+
+impl Sql for Statements<'_> {
+    fn dialect(&self) -> Dialect {
+        Dialect::Sqlite
+    }
+
+    fn execute(&self, sql: &str, params: &[Cell<'_>]) -> Result<usize> {
+        Ok((self.connection.prepare_cached(sql)?).execute(params_from_iter(params))?)
+    }
+
+    fn put(&self, sql: &str, params: &[Cell<'_>]) -> Result<()> {
+        self.execute(sql, params).map(drop)
+    }
+
+    fn put_event(&self, sql: &str, params: &[Cell<'_>]) -> Result<()> {
+        self.has_events.set(true);
+        self.put(sql, params)
+    }
+
+    fn each_row(&self, sql: &str, params: &[Cell<'_>], visit: Visit<'_>) -> Result<()> {
+        let mut statement = self.connection.prepare_cached(sql)?;
+        let names: Vec<_> = (statement.column_names().into_iter().map(str::to_owned)).collect();
+        let mut rows = statement.query(params_from_iter(params))?;
+        while let Some(row) = rows.next()? {
+            let cells = (0..names.len()).map(|index| row.get_ref(index).map(cell_of));
+            visit(&Row {
+                names: &names,
+                cells: cells.collect::<Result<_, _>>()?,
+            })?;
+        }
+        Ok(())
+    }
+
+    fn exclude_writers(&self) -> Result<()> {
+        // Every write has the file to itself.
+        Ok(())
+    }
+}
+
+fn cell_of(value: ValueRef<'_>) -> Cell<'_> {
+    match value {
+        ValueRef::Null => Cell::Null(Type::Text),
+        ValueRef::Integer(number) => Cell::Integer(number),
+        ValueRef::Real(number) => Cell::Real(number),
+        ValueRef::Text(text) => Cell::Text(String::from_utf8_lossy(text)),
+        ValueRef::Blob(bytes) => Cell::Bytes(bytes.into()),
+    }
+}
+
+impl ToSql for Cell<'_> {
+    fn to_sql(&self, column: Assign) -> rusqlite::Result<()> {
+        match self {
+            Self::Null(_) => Null.to_sql(column),
+            Self::Integer(number) => number.to_sql(column),
+            Self::Real(number) => number.to_sql(column),
+            Self::Text(text) => text.as_ref().to_sql(column),
+            Self::Bytes(bytes) => bytes.as_ref().to_sql(column),
+        }
+    }
+}
