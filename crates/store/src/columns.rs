@@ -19,7 +19,7 @@ pub(crate) enum Type {
 #[derive(Clone, Debug)]
 pub(crate) enum Cell<'a> {
     /// PostgreSQL needs the type of a parameter that is null.
-    Null(Type),
+    Null(#[expect(dead_code)] Type),
     Integer(i64),
     Real(f64),
     Text(Cow<'a, str>),

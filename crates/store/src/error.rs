@@ -35,6 +35,15 @@ impl Error {
     pub fn is_unavailable(&self) -> bool {
         matches!(self, Self::Busy)
     }
+
+    pub(crate) fn is_duplicate(&self) -> bool {
+        match self {
+            Self::Sqlite(error) => {
+                error.sqlite_error_code() == Some(rusqlite::ErrorCode::ConstraintViolation)
+            }
+            _ => false,
+        }
+    }
 }
 
 impl From<rusqlite::Error> for Error {

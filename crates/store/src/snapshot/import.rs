@@ -114,7 +114,7 @@ impl Store {
         let mut targets: Vec<_> = Self::read_empty(|sqlite| {
             (TABLES.iter().map(|table| Target::new(table, sqlite))).collect::<Result<_>>()
         })?;
-        self.write(Durability::PowerLoss, |store| {
+        let imported = self.write(Durability::PowerLoss, |store| {
             claim_empty(store)?;
             let (expected, last_ids) = loop {
                 let (table, values) = match reader.entry()? {
@@ -147,6 +147,10 @@ impl Store {
                 .iter()
                 .map(|target| (target.name.to_owned(), target.rows)))
             .collect())
+        });
+        imported.map_err(|error| match error.is_duplicate() {
+            true => reader.problem("a row at or before this line has the key of an earlier one"),
+            false => error,
         })
     }
 }

@@ -1,0 +1,19 @@
+//! One suite for both databases. checks/postgres/run runs the ignored half.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+/// Makes two tests of each function, which takes a way to make empty stores.
+macro_rules! on_both {
+    ($($test:ident),* $(,)?) => {
+        mod sqlite {
+            $(#[test] fn $test() { super::$test(crate::place::Place::sqlite) })*
+        }
+    };
+}
+
+mod events;
+mod place;
+mod records;
+mod samples;
+mod snapshot;
+mod sqlite;
+mod team;

@@ -1,0 +1,127 @@
+//! Things to store.
+
+use jiff::Timestamp;
+use serde_json::json;
+use toolmill_store::*;
+use toolmill_trace::{Run, RunKind, Status, Usage};
+
+/// What PostgreSQL cannot keep as it is, what stands in for that, and what SQL would act on.
+pub const AWKWARD: &str = "a\0b\u{1}\u{2}\u{1}\u{1} '\"\\ ?1 $1 é😀";
+
+pub const ANN: Authorship<'_> = Authorship {
+    author: "ann",
+    reason: Some(AWKWARD),
+};
+
+pub fn second(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap()
+}
+
+pub fn run(id: &str, at: i64) -> Run {
+    let mut run = Run::new(id.to_owned(), RunKind::Tool, "getInvoice");
+    (run.created_at, run.run_status, run.duration_ms) = (second(at), Status::Success, 0.1 + 0.2);
+    run
+}
+
+pub fn named(name: &str) -> Definition {
+    Definition {
+        name: name.to_owned(),
+        ..Definition::default()
+    }
+}
+
+pub fn token(name: &str) -> Token {
+    Token {
+        name: name.to_owned(),
+        role: "member".to_owned(),
+        agent: Some("helper".to_owned()),
+        created_at: second(1),
+        created_by: "ann".to_owned(),
+        expires_at: None,
+        revoked_at: None,
+    }
+}
+
+pub fn files(files: &[(&str, &[u8])]) -> Files {
+    (files
+        .iter()
+        .map(|(path, content)| (path.to_string(), content.to_vec())))
+    .collect()
+}
+
+pub fn booking<'a>(user: &'a str, cost: Option<f64>, spenders: &'a [Spender<'a>]) -> Booking<'a> {
+    Booking {
+        run_id: "run",
+        root_id: "root",
+        user: Some(user),
+        agent: None,
+        provider: "gateway",
+        model: "small",
+        usage: Usage {
+            total_tokens: u64::MAX,
+            prompt_tokens: 2,
+            ..Usage::default()
+        },
+        cost,
+        price: Some(json!({"input": 1})),
+        spenders,
+        counted: Spent {
+            tokens: 3,
+            usd: cost.unwrap_or(0.0),
+        },
+    }
+}
+
+pub fn proposal(id: &str, agent: &str) -> Approval {
+    Approval {
+        id: id.to_owned(),
+        agent_id: agent.to_owned(),
+        state: ApprovalState::Pending,
+        created_at: second(1),
+        author: "bob".to_owned(),
+        reason: Some(AWKWARD.to_owned()),
+        decided_by: None,
+        request: ApprovalRequest::Prompt {
+            current: String::new(),
+            proposed: AWKWARD.to_owned(),
+        },
+    }
+}
+
+pub fn preset(key: &str, expires_at: Timestamp) -> StoredPreset {
+    StoredPreset {
+        key: key.to_owned(),
+        name: key.to_owned(),
+        owner: "ann".to_owned(),
+        expires_at,
+        definition: json!({"z": 1, "a": 2}),
+    }
+}
+
+pub fn notebook(user: Option<Option<&str>>) -> Notebook<'_> {
+    Notebook {
+        source: "db",
+        agent: "helper",
+        user,
+    }
+}
+
+/// A row in every table, and the newest note and event deleted.
+pub fn fill(store: &Transaction<'_>) -> Result<()> {
+    store.create_agent("helper", AgentKind::Saved, None, named(AWKWARD), ANN)?;
+    store.put_preset(&preset("fast", Timestamp::MAX))?;
+    store.put_approval(&proposal("p1", "helper"))?;
+    store.add_note(notebook(Some(Some(AWKWARD))), AWKWARD, 9)?;
+    store.add_note(notebook(Some(None)), "deleted", 9)?;
+    store.delete_notes(notebook(Some(None)), None)?;
+    store.create_token(&token("ci"), "hash")?;
+    store.publish(&files(&[("tm.yaml", b"\0\xff"), ("empty", b"")]), ANN)?;
+    store.book(&booking(
+        AWKWARD,
+        Some(0.1),
+        &[Spender::User(Some(AWKWARD))],
+    ))?;
+    store.add_event("tool", "ann", &json!({}))?;
+    store.prune(Timestamp::MAX, 9)?;
+    store.add_run(&run("r1", 1))
+}
