@@ -142,7 +142,16 @@ impl Workbench {
         let caller = Caller::local(Role::Admin);
         let served =
             toolmill_server::serve_stdio(self.0.clone(), caller, offer, Default::default());
-        served.await.map_err(Error)
+        let served = served.await;
+        self.close().await;
+        served.map_err(Error)
+    }
+
+    /// Stops the MCP servers of tm.yaml that were started, and waits until they have gone.
+    ///
+    /// Without this they are stopped just after the last clone is dropped, or the program ends.
+    pub async fn close(&self) {
+        self.0.close().await;
     }
 
     fn session(&self) -> Result<Session, Error> {

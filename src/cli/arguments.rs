@@ -7,6 +7,7 @@ use jiff::civil::Date;
 
 use super::import::Import;
 use super::test_arguments::{Compare, Test};
+use super::tools::Tools;
 
 /// Define, run and test LLM agents and their tools.
 #[derive(Parser)]
@@ -81,7 +82,7 @@ pub enum InWorkspace {
     },
     /// List stored runs, the newest first
     Runs(Runs),
-    /// List the workspace's tools
+    /// List the workspace's tools, or show one
     Tools {
         #[command(subcommand)]
         command: Option<Tools>,
@@ -208,12 +209,6 @@ pub struct Runs {
 pub struct Search {
     /// Only those that mention this
     pub search: Option<String>,
-}
-
-#[derive(Subcommand)]
-pub enum Tools {
-    /// List them, with their effect and what their definitions cost a model
-    List(Search),
 }
 
 #[derive(Subcommand)]

@@ -1,10 +1,10 @@
-//! The plain listings: runs, tools, roles and models.
+//! The plain listings: runs, roles and models.
 
 use serde_json::{Value, json};
 use toolmill_workbench::{Reply, Result};
 
 use super::Desk;
-use super::arguments::{Runs, Search, Tools};
+use super::arguments::{Runs, Search};
 use super::output::Shown;
 use super::style::{DIM, cell, cost, duration, paint, table};
 
@@ -63,25 +63,6 @@ pub async fn runs(desk: &Desk, filter: Runs) -> Result<Shown> {
     if !reply.body["nextOffset"].is_null() {
         text += &paint(DIM, "There are older runs; -n COUNT shows more.\n");
     }
-    Ok(Shown::text(reply, text))
-}
-
-pub async fn tools(desk: &Desk, command: Option<Tools>) -> Result<Shown> {
-    let Tools::List(search) = command.unwrap_or(Tools::List(Search::default()));
-    let reply = all(desk, "list_tools", search).await?;
-    let text = table(
-        ["NAME", "EFFECT", "TOKENS", "DESCRIPTION"],
-        &reply.body["tools"],
-        "No tools.",
-        |tool| {
-            [
-                cell(&tool["name"]),
-                cell(&tool["effect"]),
-                cell(&tool["tokens"]),
-                description(tool),
-            ]
-        },
-    );
     Ok(Shown::text(reply, text))
 }
 

@@ -19,6 +19,7 @@ mod test;
 mod test_arguments;
 mod tool;
 mod tool_view;
+mod tools;
 mod usage;
 
 use std::path::{Path, PathBuf};
@@ -121,6 +122,12 @@ async fn run(cli: Cli) -> Result<Shown> {
         cli.env.filter(|it| !it.is_empty()),
         cli.json,
     );
+    let shown = run_in_workspace(desk, command).await;
+    desk.bench.close().await;
+    shown
+}
+
+async fn run_in_workspace(desk: &Desk, command: InWorkspace) -> Result<Shown> {
     match command {
         InWorkspace::Import(command) => import::run(desk, command).await,
         InWorkspace::Check => check::run(desk),
@@ -138,7 +145,7 @@ async fn run(cli: Cli) -> Result<Shown> {
             debug_id, verbose, ..
         } => inspect::run(desk, &debug_id, verbose),
         InWorkspace::Runs(filter) => lists::runs(desk, filter).await,
-        InWorkspace::Tools { command } => lists::tools(desk, command).await,
+        InWorkspace::Tools { command } => tools::run(desk, command).await,
         InWorkspace::Roles(search) => lists::roles(desk, search).await,
         InWorkspace::Models(search) => lists::models(desk, search).await,
         InWorkspace::Agents { command } => agents::run(desk, command).await,

@@ -14,7 +14,11 @@ const LONGEST_CURL: usize = 8000;
 pub async fn test(desk: &Desk, test: TestTool) -> Result<Shown> {
     let session = desk.session()?;
     // The arguments may come from stdin, where Ctrl-C must still end the wait.
-    let args = session.with_parameters(&test.name, |it| test.args.parse(it))?;
+    let args = session
+        .with_parameters(&test.name, test.run.user.as_deref(), |it| {
+            test.args.parse(it)
+        })
+        .await?;
     let session = live::watch(session, View::Quiet);
     let mut run = session.test_tool(&test.name, args, test.run.into()).await?;
     if test.mask {
@@ -41,7 +45,7 @@ pub fn render(tool_run: &ToolRun, verbose: bool, most_shown: u64) -> String {
         if run.error.is_none() {
             text += &tool_view::result(call, verbose, Some(most_shown));
         }
-        if let Some(exchange) = call.main_exchange() {
+        if let Some(exchange) = call.main_exchange().filter(|it| !it.curl.is_empty()) {
             // Half a command could be pasted and run, so a long one is left out whole.
             let curl = match verbose || exchange.curl.len() <= LONGEST_CURL {
                 true => safe(&exchange.curl),

@@ -7,7 +7,7 @@ use rmcp::ErrorData;
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
-use toolmill_trace::{Event, excerpt, plain_text};
+use toolmill_trace::{Event, excerpt, plain_text, take_media, with_notice};
 use toolmill_workbench::{Outcome, Reply, Result, RunOptions, Session, cut, workbench_tools};
 
 use crate::{Offer, Server};
@@ -21,32 +21,35 @@ fn unknown_tool(name: &str) -> ErrorData {
 }
 
 impl Server {
+    pub(crate) fn session(&self) -> Result<Session> {
+        let session = self.bench.session(self.caller.clone())?;
+        Ok(session.observed_by(Arc::new(log_notice)))
+    }
+
     pub(crate) async fn call(
         &self,
         name: &str,
         args: Map<String, Value>,
         cancel: CancellationToken,
     ) -> Result<CallToolResult, ErrorData> {
-        let session = self.bench.session(self.caller.clone());
-        let session = session.map(|session| {
-            session
-                .cancelled_by(cancel)
-                .observed_by(Arc::new(log_notice))
-        });
+        let session = self.session().map(|session| session.cancelled_by(cancel));
         match self.offer {
             Offer::Workbench if workbench_tools().iter().any(|tool| tool.name == name) => {
                 let reply = async { session?.call(name, args).await };
                 Ok(structured(reply.await.unwrap_or_else(Reply::from)))
             }
-            Offer::WorkspaceTools { dry_run }
-                if session.as_ref().map_or(true, |it| it.has_tool(name)) =>
-            {
+            Offer::WorkspaceTools { dry_run } => {
+                if let Ok(session) = &session
+                    && session.lacks_tool(name).await
+                {
+                    return Err(unknown_tool(name));
+                }
                 let result = async { workspace_tool(&session?, name, args, dry_run).await };
                 Ok(result
                     .await
                     .unwrap_or_else(|error| failure(error.to_string())))
             }
-            _ => Err(unknown_tool(name)),
+            Offer::Workbench => Err(unknown_tool(name)),
         }
     }
 }
@@ -91,15 +94,24 @@ async fn workspace_tool(
     if let Some(error) = run.error {
         return Ok(failure(error));
     }
-    let result = run
+    let mut result = run
         .tool_calls
         .first_mut()
-        .map(|call| call.result.take())
+        .map(|call| with_notice(call.result.take(), call.incomplete.take()))
         .unwrap_or_default();
+    let media = take_media(&mut result);
     let text = plain_text(&result).into_owned();
     let most = session.workspace().settings().limits.tool_result_size;
-    Ok(match cut(&text, most) {
-        None if result.is_object() => CallToolResult::structured(result),
+    let mut answer = match cut(&text, most) {
+        None if result.is_object() && media.is_empty() => CallToolResult::structured(result),
         start => CallToolResult::success(vec![ContentBlock::text(start.unwrap_or(text))]),
-    })
+    };
+    answer.content.extend(media.into_iter().filter_map(|it| {
+        match it.content_type.split('/').next()? {
+            "image" => Some(ContentBlock::image(it.base64, it.content_type)),
+            "audio" => Some(ContentBlock::audio(it.base64, it.content_type)),
+            _ => None,
+        }
+    }));
+    Ok(answer)
 }

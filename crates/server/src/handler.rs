@@ -70,8 +70,8 @@ impl ServerHandler for Server {
             Offer::WorkspaceTools { .. } => {
                 self.listed
                     .store(self.bench.tools_stamp(), Ordering::Relaxed);
-                (self.bench.session(self.caller.clone()))
-                    .and_then(|session| session.workspace_tools())
+                let offers = async { self.session()?.workspace_tools().await };
+                (offers.await)
                     .map_err(|error| ErrorData::internal_error(error.to_string(), None))?
             }
         };

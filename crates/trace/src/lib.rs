@@ -5,6 +5,7 @@
 
 mod event;
 mod mask;
+mod media;
 mod message;
 mod record;
 mod redact;
@@ -14,6 +15,7 @@ mod usage;
 
 pub use event::{Event, HANDLER};
 pub use mask::{MASK, mask};
+pub use media::{Media, take_media};
 pub use message::{CallRequest, Message, Native, Role, Stop};
 pub use record::{
     Exchange, Failure, NestedRun, Run, RunKind, ShownRequest, ShownResponse, Stage, StageRecord,
@@ -52,6 +54,14 @@ pub fn human_bytes(bytes: u64) -> String {
         Some((unit, size)) if bytes.is_multiple_of(size) => format!("{} {unit}", bytes / size),
         Some((unit, size)) => format!("{:.1} {unit}", bytes as f64 / size as f64),
         None => format!("{bytes} B"),
+    }
+}
+
+/// A result as a model gets it. The notice comes first, since a long result is cut.
+pub fn with_notice(result: serde_json::Value, incomplete: Option<String>) -> serde_json::Value {
+    match incomplete {
+        Some(notice) => serde_json::json!({"incomplete": notice, "result": result}),
+        None => result,
     }
 }
 

@@ -182,6 +182,9 @@ pub struct ToolCall {
     pub exchanges: Vec<Exchange>,
     pub logs: Vec<String>,
     pub result: Value,
+    /// Why the result may lack items: the note of its `api_call`, or of a call that its hooks made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub incomplete: Option<String>,
     pub error: Option<String>,
     /// The stage that failed.
     pub stage: Option<Stage>,
@@ -200,6 +203,7 @@ impl ToolCall {
             exchanges: Vec::new(),
             logs: Vec::new(),
             result: Value::Null,
+            incomplete: None,
             error: None,
             stage: None,
             duration_ms: 0.0,

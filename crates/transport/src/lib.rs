@@ -72,6 +72,14 @@ impl Transport {
         self.dry_run
     }
 
+    /// Stops the MCP servers that were started. One that is used afterwards starts again.
+    pub async fn close(&self) {}
+
+    /// A number that changes when an MCP server's tools do.
+    pub fn mcp_changes(&self) -> u64 {
+        0
+    }
+
     /// Sends `request` and reads the whole response. Redirects and retries are told in `notes`.
     pub async fn send(
         &self,

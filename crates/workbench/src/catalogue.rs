@@ -139,7 +139,7 @@ impl Session {
                 Operation::ListRoles => self.list_roles(&args),
                 Operation::ListRuns => self.list_runs(&args)?,
                 Operation::ListSkills => self.list_skills(&args),
-                Operation::ListTools => self.list_tools(&args),
+                Operation::ListTools => self.list_tools(&args).await?,
                 _ => return Err(not_a_tool(name)),
             };
             Ok(Reply::success(fields))
@@ -180,7 +180,8 @@ impl Session {
         let run = self
             .test_tool(args.required("tool"), given, options)
             .await?;
-        let reply = run.reply(false);
+        let mut reply = run.reply(false);
+        toolmill_trace::take_media(&mut reply.body);
         Ok(reply.with(json!({"debugId": run.finished.run.debug_id})))
     }
 }

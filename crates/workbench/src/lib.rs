@@ -44,7 +44,7 @@ pub use toolmill_store::Grouping;
 /// The argument with which a program becomes a worker for hooks and filters.
 pub const WORKER_ARGUMENT: &str = "__script-worker";
 
-/// What outlives an operation: connections, workers and the loaded model. Cheap to clone.
+/// What outlives an operation: connections, MCP servers, workers and the loaded model. Cheap to clone.
 #[derive(Clone)]
 pub struct Workbench {
     root: PathBuf,
@@ -87,5 +87,11 @@ impl Workbench {
     /// A number that changes when the workspace's tools may have.
     pub fn tools_stamp(&self) -> u64 {
         toolmill_workspace::Workspace::tools_stamp(&self.root)
+            .wrapping_add(self.transport.mcp_changes())
+    }
+
+    /// Stops the MCP servers that were started, and waits for them. Every door ends with this.
+    pub async fn close(&self) {
+        self.transport.close().await;
     }
 }

@@ -110,7 +110,7 @@ impl Session {
         })
     }
 
-    pub(crate) fn list_tools(&self, args: &Arguments) -> Value {
+    pub(crate) async fn list_tools(&self, args: &Arguments) -> Result<Value> {
         let row = |name: &str| match self.tool(name) {
             Err(error) => json!({"name": name, "error": error.to_string()}),
             Ok(tool) => {
@@ -126,7 +126,7 @@ impl Session {
                 merged([seen, facts])
             }
         };
-        page("tools", self.tool_names().map(row), args)
+        Ok(page("tools", self.tool_names().map(row), args))
     }
 
     /// Each preset's key, its model or why it has none, and what only a sandbox preset has.

@@ -1,6 +1,6 @@
 //! Who may do what. No other module decides that.
 
-use toolmill_workspace::matches_tool;
+use toolmill_workspace::grants_tool;
 
 use crate::{Error, Result};
 
@@ -92,6 +92,8 @@ pub struct Caller {
     agents: Vec<String>,
     /// The tool lists that bound the call. A tool must be on every one.
     bounds: Vec<Vec<String>>,
+    /// The workspace's MCP servers, whose tools a list must spell out.
+    servers: Vec<String>,
 }
 
 impl Caller {
@@ -100,6 +102,7 @@ impl Caller {
             role,
             agents: Vec::new(),
             bounds: Vec::new(),
+            servers: Vec::new(),
         }
     }
 
@@ -123,6 +126,10 @@ impl Caller {
     pub(crate) fn through(mut self, key: &str) -> Self {
         self.agents.push(key.to_owned());
         self
+    }
+
+    pub(crate) fn among_servers(self, servers: Vec<String>) -> Self {
+        Self { servers, ..self }
     }
 
     pub(crate) fn bounded_by(mut self, tools: Vec<String>) -> Self {
@@ -216,7 +223,8 @@ impl Caller {
     }
 
     pub(crate) fn may_call(&self, tool: &str) -> Result<()> {
-        let lists = |list: &Vec<String>| list.iter().any(|own| matches_tool(own, tool));
+        let lists =
+            |list: &Vec<String>| list.iter().any(|own| grants_tool(own, tool, &self.servers));
         if self.bounds.iter().all(lists) {
             return Ok(());
         }
@@ -230,7 +238,8 @@ impl Caller {
         // Matching a glob as text is sound for `*`, but `?` would pass for a `*` in it.
         let covers = |own: &String| {
             own == pattern
-                || (matches_tool(own, pattern) && !(own.contains('?') && pattern.contains('*')))
+                || (grants_tool(own, pattern, &self.servers)
+                    && !(own.contains('?') && pattern.contains('*')))
         };
         self.bounds.iter().all(|list| list.iter().any(covers))
     }

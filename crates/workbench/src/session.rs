@@ -32,10 +32,11 @@ pub struct Session {
 
 impl Workbench {
     pub fn session(&self, caller: Caller) -> Result<Session> {
+        let workspace = Workspace::open(&self.root, self.environment.as_deref())?;
         let mut session = Session {
             bench: self.clone(),
-            workspace: Arc::new(Workspace::open(&self.root, self.environment.as_deref())?),
-            caller,
+            caller: caller.among_servers(workspace.settings().mcp_server_names()),
+            workspace: Arc::new(workspace),
             observer: None,
             cancel: CancellationToken::new(),
             imported_prices: Arc::default(),

@@ -11,7 +11,9 @@ mod dotenv;
 mod files;
 mod hook;
 mod limits;
+mod mcp_server;
 mod models;
+mod paging;
 mod parameters;
 mod problem;
 mod reader;
@@ -33,9 +35,11 @@ pub use dotenv::Variables;
 pub use files::decode_text;
 pub use hook::Hook;
 pub use limits::Limits;
+pub use mcp_server::*;
 pub use models::{
     Account, Budget, BudgetScope, Period, Preset, Price, Provider, ProviderKind, built_in_key_names,
 };
+pub use paging::*;
 pub use parameters::{OutputSchema, Parameters};
 pub use problem::{LoadError, Problem, Severity, did_you_mean};
 pub use request::{Body, RequestTemplate, Target};

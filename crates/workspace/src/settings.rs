@@ -11,13 +11,14 @@ use serde_json::{Map, Value};
 use crate::document::{Document, child};
 use crate::files::{DATA_EXTENSIONS, Source};
 use crate::limits::LimitsFile;
+use crate::mcp_server::McpServerFile;
 use crate::models::{ProviderFile, built_in_providers};
 use crate::problem::{did_you_mean, quoted_list};
 use crate::reader::Reader;
 use crate::service::ServiceFile;
 use crate::template::Use;
 use crate::{
-    Budget, BudgetScope, FileKind, Limits, LoadError, Preset, Price, Problem, Provider,
+    Budget, BudgetScope, FileKind, Limits, LoadError, McpServer, Preset, Price, Problem, Provider,
     ProviderKind, Service, yaml,
 };
 
@@ -43,8 +44,8 @@ pub(crate) struct SettingsFile {
     prices: IndexMap<String, Price>,
     /// A model call is refused once a budget that covers it is spent.
     budgets: Vec<Budget>,
-    /// Other MCP servers. This version accepts them and does not connect to them.
-    mcp_servers: IndexMap<String, Map<String, Value>>,
+    /// Other MCP servers, whose tools appear as <server>__<tool>.
+    mcp_servers: IndexMap<String, McpServerFile>,
     limits: LimitsFile,
 }
 
@@ -60,7 +61,7 @@ pub struct Settings {
     presets: IndexMap<String, Preset>,
     prices: IndexMap<String, Price>,
     budgets: Vec<Budget>,
-    mcp_servers: Vec<String>,
+    mcp_servers: IndexMap<String, Option<Arc<McpServer>>>,
     pub limits: Limits,
 }
 
@@ -145,14 +146,13 @@ impl Settings {
                 help,
             );
         }
-        if !file.mcp_servers.is_empty() {
-            let message = "this version of tm does not connect to other MCP servers";
-            reader.warn(
-                "/mcp_servers",
-                message,
-                "Their tools are not available to agents.",
-            );
-        }
+        let mcp_servers = (file.mcp_servers.into_iter())
+            .map(|(name, server)| {
+                let at = child("/mcp_servers", &name);
+                let server = server.check(&mut reader, &at, &name, &mut uses);
+                (name, server.map(Arc::new))
+            })
+            .collect();
         Self {
             limits: file.limits.check(&mut reader),
             reader,
@@ -164,7 +164,7 @@ impl Settings {
             presets: file.presets,
             prices: file.prices,
             budgets: file.budgets,
-            mcp_servers: file.mcp_servers.into_keys().collect(),
+            mcp_servers,
         }
     }
 
@@ -381,7 +381,26 @@ impl Settings {
     }
 
     pub fn has_mcp_server(&self, name: &str) -> bool {
-        self.mcp_servers.iter().any(|server| server == name)
+        self.mcp_servers.contains_key(name)
+    }
+
+    /// Broken ones included. `tm` is the workbench's own prefix, whatever the file says.
+    pub fn mcp_server_names(&self) -> Vec<String> {
+        let names = self.mcp_servers.keys();
+        names.filter(|name| *name != "tm").cloned().collect()
+    }
+
+    pub fn mcp_server(&self, name: &str) -> Result<Arc<McpServer>, LoadError> {
+        self.usable_with(Some(&child("/mcp_servers", name)))?;
+        self.mcp_servers
+            .get(name)
+            .cloned()
+            .flatten()
+            .ok_or_else(|| {
+                let known = self.mcp_servers.keys().map(String::as_str);
+                let help = "Add it under `mcp_servers` in tm.yaml.";
+                LoadError::not_found("MCP server", name, known, help)
+            })
     }
 }
 

@@ -8,11 +8,12 @@ use toolmill_script::Reference;
 use crate::document::Document;
 use crate::files::Source;
 use crate::hook::{HookFile, HookFiles, check_jq};
+use crate::paging::PagingFile;
 use crate::problem::{did_you_mean, quoted_list};
 use crate::reader::Reader;
 use crate::request::{RequestFile, StatusCode, even_null};
 use crate::template::{Placeholders, REQUEST_ROOTS, Use, reserved_objection};
-use crate::{FileKind, Hook, Parameters, RequestTemplate};
+use crate::{FileKind, Hook, Paging, Parameters, RequestTemplate};
 
 #[derive(Debug, Default)]
 pub struct Tool {
@@ -24,6 +25,7 @@ pub struct Tool {
     pub args_fixture: Option<Map<String, Value>>,
     pub preprocess: Option<Hook>,
     pub request: Option<RequestTemplate>,
+    pub paginate: Option<Paging>,
     pub mapping: Option<String>,
     pub postprocess: Option<Hook>,
     pub handler: Option<Hook>,
@@ -66,6 +68,8 @@ pub(crate) struct ToolFile {
     /// JavaScript over `args` and `ctx`; returns the arguments that the request is built from.
     preprocess: Option<HookFile>,
     request: Option<RequestFile>,
+    /// Fetches further pages. The later stages then get the list of all their items.
+    paginate: Option<PagingFile>,
     /// A jq filter over the response body; it also sees $status and $args.
     mapping: Option<String>,
     /// JavaScript over `result`, `args`, `response` and `ctx`; returns the result.
@@ -137,6 +141,7 @@ impl Tool {
             request: file
                 .request
                 .and_then(|request| request.check(&mut reader, &mut placeholders, hooks)),
+            paginate: file.paginate.and_then(|paging| paging.check(&mut reader)),
             mapping: file.mapping,
             postprocess: hooks.read(&mut reader, "/postprocess", file.postprocess, RESULT_INPUTS),
             handler: hooks.read(&mut reader, "/handler", file.handler, RESULT_INPUTS),

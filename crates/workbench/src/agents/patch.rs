@@ -67,9 +67,7 @@ impl Session {
 
     /// Whether `pattern` names tools of an MCP server in tm.yaml.
     pub(crate) fn is_of_mcp_server(&self, pattern: &str) -> bool {
-        let server = pattern.split_once("__").map(|(server, _)| server);
-        pattern == BROWSER_TOOLS
-            || server.is_some_and(|it| self.workspace.settings().has_mcp_server(it))
+        pattern == BROWSER_TOOLS || self.server_of(pattern).is_some()
     }
 }
 

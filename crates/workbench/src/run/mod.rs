@@ -5,6 +5,7 @@ mod equipment;
 mod handle;
 mod model_call;
 mod report;
+mod served;
 mod taping;
 mod tools;
 
@@ -246,6 +247,7 @@ impl Session {
         let mut run = self.inspect(debug_id)?;
         let most = self.workspace.settings().limits.tool_result_size;
         let shorten = |value: &mut Value| {
+            toolmill_trace::take_media(value);
             if let Some(start) = toolmill_agent::cut(&plain_text(value), most) {
                 *value = start.into();
             }

@@ -63,6 +63,9 @@ impl ToolRun {
             fields["note"] =
                 format!("{who} says `effect: read`, so a dry run sends its POST.").into();
         }
+        if let Some(notice) = call.and_then(|call| call.incomplete.as_ref()) {
+            fields["incomplete"] = json!(notice);
+        }
         if let Some(error) = &run.error {
             fields["error"] = json!(error);
             fields["stage"] = json!(call.and_then(|call| call.stage));
@@ -167,6 +170,9 @@ impl AgentRun {
                 .is_some_and(|it| it.stubbed)
             {
                 shown["stubbed"] = true.into();
+            }
+            if let Some(notice) = &call.incomplete {
+                shown["incomplete"] = json!(notice);
             }
             if let Some(error) = &call.error {
                 shown["error"] = json!(error);

@@ -180,8 +180,8 @@ impl Session {
             .chain(native.keys().map(String::as_str))
     }
 
-    pub fn has_tool(&self, name: &str) -> bool {
-        self.tool_names().any(|known| known == name)
+    pub async fn lacks_tool(&self, name: &str) -> bool {
+        !self.tool_names().any(|known| known == name)
     }
 
     pub(crate) fn tool(&self, name: &str) -> Result<Callable> {
@@ -192,9 +192,10 @@ impl Session {
     }
 
     /// Lets a door read its own syntax for arguments by the tool's schema.
-    pub fn with_parameters<T>(
+    pub async fn with_parameters<T>(
         &self,
         name: &str,
+        _user: Option<&str>,
         read: impl FnOnce(&Parameters) -> Result<T>,
     ) -> Result<T> {
         self.caller.allow(Operation::TestTool)?;
@@ -202,7 +203,7 @@ impl Session {
     }
 
     /// The workspace's tools that are sound and within the caller's bounds.
-    pub fn workspace_tools(&self) -> Result<Vec<ToolOffer>> {
+    pub async fn workspace_tools(&self) -> Result<Vec<ToolOffer>> {
         self.caller.allow(Operation::ListTools)?;
         let allowed = (self.tool_names()).filter(|name| self.caller.may_call(name).is_ok());
         let sound = allowed.filter_map(|name| Some(self.tool(name).ok()?.offer(name)));

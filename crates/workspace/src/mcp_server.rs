@@ -1,0 +1,176 @@
+//! An entry of `mcp_servers`.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use toolmill_script::{Reference, Template};
+
+use crate::document::child;
+use crate::limits::{Amount, duration};
+use crate::reader::Reader;
+use crate::template::{Placeholders, SETTINGS_ROOTS, Use, reserved_objection};
+use crate::{Templated, matches_tool};
+
+#[derive(Debug)]
+pub struct McpServer {
+    pub name: String,
+    pub access: McpAccess,
+    /// For one call. `None` leaves it to the limits.
+    pub timeout: Option<Duration>,
+    pub start_timeout: Duration,
+    pub idle_timeout: Duration,
+    /// All that its placeholders read.
+    pub references: Vec<Reference>,
+}
+
+#[derive(Debug)]
+pub enum McpAccess {
+    Command {
+        command: Template,
+        args: Vec<Template>,
+        env: IndexMap<String, Templated>,
+        cwd: Option<Template>,
+    },
+    Url {
+        url: Template,
+        headers: IndexMap<String, Templated>,
+    },
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct McpServerFile {
+    /// The program that serves on stdio. No shell reads it.
+    command: Option<String>,
+    #[serde(default)]
+    args: Vec<String>,
+    /// Its variables, besides basics such as PATH and HOME.
+    #[serde(default)]
+    env: IndexMap<String, String>,
+    /// Its folder, from the workspace's root. Default: that root.
+    cwd: Option<String>,
+    /// A streamable HTTP endpoint, in place of `command`.
+    url: Option<String>,
+    /// Sent with every request to `url`.
+    #[serde(default)]
+    headers: IndexMap<String, String>,
+    /// The time for one call. Default: `limits.request_timeout`.
+    timeout: Option<Amount>,
+    /// The time to start and to list its tools. Default: `timeout`, else 60s.
+    start_timeout: Option<Amount>,
+    /// How long it is kept while nothing uses it. Default: 10m.
+    idle_timeout: Option<Amount>,
+}
+
+/// Which of `servers` the tool name or glob `name` spells out.
+pub fn server_of<'a>(name: &'a str, servers: &[String]) -> Option<&'a str> {
+    let (server, _) = name.split_once("__")?;
+    servers.iter().any(|it| it == server).then_some(server)
+}
+
+/// As [`matches_tool`], for a list that grants tools. Adding a server must not arm every agent that
+/// has `*`, so a pattern reaches a server's tools only by spelling out `<server>__`.
+pub fn grants_tool(pattern: &str, name: &str, servers: &[String]) -> bool {
+    server_of(pattern, servers) == server_of(name, servers) && matches_tool(pattern, name)
+}
+
+fn is_server_name(name: &str) -> bool {
+    let is_safe = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
+    (1..=32).contains(&name.len())
+        && name.chars().all(is_safe)
+        && !format!("{name}_").contains("__")
+        && name != "tm"
+}
+
+impl McpServerFile {
+    pub(crate) fn check(
+        self,
+        reader: &mut Reader,
+        at: &str,
+        name: &str,
+        uses: &mut Vec<Use>,
+    ) -> Option<McpServer> {
+        if !is_server_name(name) {
+            let help = "Use up to 32 letters, digits, `-` and single `_`, not ending in `_`, and not `tm`.";
+            reader.key_error(at, format!("`{name}` cannot be a server's name"), help);
+        }
+        let (own, foreign) = match self.url {
+            Some(_) => ("url", &["command", "args", "env", "cwd"][..]),
+            None => ("command", &["headers"][..]),
+        };
+        let is_given = |key: &&&str| match **key {
+            "command" => self.command.is_some(),
+            "args" => !self.args.is_empty(),
+            "env" => !self.env.is_empty(),
+            "cwd" => self.cwd.is_some(),
+            _ => !self.headers.is_empty(),
+        };
+        for key in foreign.iter().filter(is_given) {
+            let help = "Write {command, args, env, cwd} or {url, headers}. In an environment, remove a key with null.";
+            let message = format!("`{key}` does not go with `{own}`");
+            reader.key_error(&child(at, key), message, help);
+        }
+        let mut placeholders = Placeholders::over(SETTINGS_ROOTS);
+        let access = match self.url {
+            Some(url) => {
+                let headers = placeholders.headers(reader, &child(at, "headers"), self.headers);
+                let url = placeholders.url(reader, &child(at, "url"), &url);
+                url.map(|url| McpAccess::Url { url, headers })
+            }
+            None => {
+                let env = variables(reader, &child(at, "env"), self.env, &mut placeholders);
+                let help = "Add the program to start, or a `url`.";
+                let command = self.command.filter(|it| !it.trim().is_empty());
+                let command = reader.require(at, "command", command, help);
+                let mut text =
+                    |key: &str, text: &str| placeholders.text(reader, &format!("{at}/{key}"), text);
+                let args = (self.args.iter().enumerate())
+                    .filter_map(|(index, arg)| text(&format!("args/{index}"), arg))
+                    .collect();
+                let cwd = self.cwd.and_then(|cwd| text("cwd", &cwd));
+                let command = command.and_then(|command| text("command", &command));
+                command.map(|command| McpAccess::Command {
+                    command,
+                    args,
+                    env,
+                    cwd,
+                })
+            }
+        };
+        let mut time = |key, amount| duration(reader, &child(at, key), amount);
+        let timeout = time("timeout", self.timeout);
+        let start_timeout = time("start_timeout", self.start_timeout);
+        let idle_timeout = time("idle_timeout", self.idle_timeout);
+        let references = placeholders.references();
+        uses.append(&mut placeholders.uses);
+        Some(McpServer {
+            name: name.to_owned(),
+            access: access?,
+            timeout,
+            start_timeout: start_timeout.or(timeout).unwrap_or(Duration::from_secs(60)),
+            idle_timeout: idle_timeout.unwrap_or(Duration::from_secs(600)),
+            references,
+        })
+    }
+}
+
+fn variables(
+    reader: &mut Reader,
+    at: &str,
+    written: IndexMap<String, String>,
+    placeholders: &mut Placeholders,
+) -> IndexMap<String, Templated> {
+    for name in written.keys() {
+        if name.is_empty() || name.contains(['=', '\0']) {
+            let message = format!("`{name}` is not a variable's name");
+            reader.key_error(&child(at, name), message, "Write NAME: value.");
+        } else if reserved_objection(name).is_some() {
+            let message = format!("{name} is Toolmill's own credential, which no server is given");
+            reader.key_error(&child(at, name), message, "Remove it.");
+        }
+    }
+    let entries = written.into_iter().map(|(name, text)| (name, text.into()));
+    placeholders.map(reader, at, entries)
+}

@@ -1,0 +1,153 @@
+//! A tool's `paginate`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::hook::check_jq;
+use crate::reader::Reader;
+
+#[derive(Debug)]
+pub struct Paging {
+    pub step: PageStep,
+    /// jq: a page's list.
+    pub items: String,
+    /// jq: whether another page follows.
+    pub has_more: Option<String>,
+    /// jq: how many items there are in all.
+    pub total: Option<String>,
+    pub max_pages: u32,
+    pub max_items: u32,
+}
+
+/// How one page leads to the next.
+#[derive(Debug)]
+pub enum PageStep {
+    LinkHeader,
+    /// jq: the next page's URL.
+    Url(String),
+    Cursor {
+        next: String,
+        param: PageParam,
+    },
+    Page {
+        param: PageParam,
+        start: u64,
+    },
+    Offset {
+        param: PageParam,
+        start: u64,
+    },
+}
+
+/// Where a request says which page it wants.
+#[derive(Debug)]
+pub enum PageParam {
+    Query(String),
+    /// The keys that lead to a field of the body.
+    Body(Vec<String>),
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Style {
+    Link,
+    Cursor,
+    Page,
+    Offset,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Place {
+    Query,
+    Body,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct PagingFile {
+    /// link follows the Link header, or the URL at `next`. The others send `param`.
+    style: Option<Style>,
+    /// jq: where a page has its list. Default: the body is the list.
+    items: Option<String>,
+    /// jq: the next cursor, or for link the next URL.
+    next: Option<String>,
+    /// What carries the cursor, the page's number or the offset. Default: the style's name.
+    param: Option<String>,
+    /// Where `param` goes. In the body it may be dotted: variables.after. Default: query.
+    #[serde(rename = "in")]
+    place: Option<Place>,
+    /// The first page's number (default: 1) or offset (default: 0), if the request sends none.
+    start: Option<u32>,
+    /// jq: false on the last page.
+    has_more: Option<String>,
+    /// jq: the number of items on all pages.
+    total: Option<String>,
+    /// Default: 10.
+    #[schemars(range(min = 1, max = 1000))]
+    max_pages: Option<u32>,
+    /// Default: 1000.
+    #[schemars(range(min = 1))]
+    max_items: Option<u32>,
+}
+
+impl PagingFile {
+    pub(crate) fn check(self, reader: &mut Reader) -> Option<Paging> {
+        const AT: &str = "/paginate";
+        for (key, filter) in [
+            ("items", &self.items),
+            ("next", &self.next),
+            ("has_more", &self.has_more),
+            ("total", &self.total),
+        ] {
+            (filter.iter()).for_each(|it| check_jq(reader, &format!("{AT}/{key}"), it));
+        }
+        let help = "Use `link`, `cursor`, `page` or `offset`.";
+        let style = reader.require(AT, "style", self.style, help)?;
+        let is_counted = matches!(style, Style::Page | Style::Offset);
+        for (key, is_idle) in [
+            ("next", self.next.is_some() && is_counted),
+            ("start", self.start.is_some() && !is_counted),
+            ("param", self.param.is_some() && style == Style::Link),
+            ("in", self.place.is_some() && style == Style::Link),
+        ] {
+            if is_idle {
+                let message = format!("this `style` has no use for `{key}`");
+                reader.key_error(&format!("{AT}/{key}"), message, "Remove it.");
+            }
+        }
+        let param = |usual: &str| {
+            let name = self.param.as_deref().unwrap_or(usual);
+            match self.place {
+                Some(Place::Body) => PageParam::Body(name.split('.').map(Into::into).collect()),
+                Some(Place::Query) | None => PageParam::Query(name.to_owned()),
+            }
+        };
+        let step = match style {
+            Style::Link => self.next.map_or(PageStep::LinkHeader, PageStep::Url),
+            Style::Cursor => {
+                let help = "Say where a page has the next cursor, such as `.next_cursor`.";
+                PageStep::Cursor {
+                    param: param("cursor"),
+                    next: reader.require(AT, "next", self.next, help)?,
+                }
+            }
+            Style::Page => PageStep::Page {
+                param: param("page"),
+                start: self.start.unwrap_or(1).into(),
+            },
+            Style::Offset => PageStep::Offset {
+                param: param("offset"),
+                start: self.start.unwrap_or(0).into(),
+            },
+        };
+        Some(Paging {
+            step,
+            items: self.items.unwrap_or_else(|| ".".to_owned()),
+            has_more: self.has_more,
+            total: self.total,
+            max_pages: self.max_pages.unwrap_or(10),
+            max_items: self.max_items.unwrap_or(1000),
+        })
+    }
+}
