@@ -19,11 +19,23 @@ pub(crate) enum Type {
 #[derive(Clone, Debug)]
 pub(crate) enum Cell<'a> {
     /// PostgreSQL needs the type of a parameter that is null.
-    Null(#[expect(dead_code)] Type),
+    Null(Type),
     Integer(i64),
     Real(f64),
     Text(Cow<'a, str>),
     Bytes(Cow<'a, [u8]>),
+}
+
+impl Cell<'_> {
+    pub fn kind(&self) -> Type {
+        match self {
+            Self::Null(kind) => *kind,
+            Self::Integer(_) => Type::Integer,
+            Self::Real(_) => Type::Real,
+            Self::Text(_) => Type::Text,
+            Self::Bytes(_) => Type::Bytes,
+        }
+    }
 }
 
 /// The values of `?1`, `?2` and so on.

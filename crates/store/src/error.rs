@@ -1,9 +1,11 @@
 //! What can go wrong, in words for the person who must mend it.
 
+use tokio_postgres::error::SqlState;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "The store .tm/store.db has format version {found}, and this tm reads up to {known}. A newer tm wrote it: upgrade tm. The store was not changed."
+        "The store has format version {found}, and this tm reads up to {known}. A newer tm wrote it: upgrade tm. The store was not changed."
     )]
     Newer { found: u32, known: u32 },
     #[error("The folder .tm cannot be made: {0}. Check that the workspace is writable.")]
@@ -12,10 +14,23 @@ pub enum Error {
         "The store .tm/store.db failed: {0}. Check the disk's space and the file's permissions; if the file is damaged, move it away to start a new one."
     )]
     Sqlite(rusqlite::Error),
-    #[error(
-        "Another process has held the store .tm/store.db for too long. Try again, or end that process."
-    )]
+    #[error("Another process has held the store for too long. Try again, or end that process.")]
     Busy,
+    #[error("The database URL cannot be used: {0}.")]
+    Url(String),
+    #[error(
+        "PostgreSQL at {server} is not available: {reason}. Try again; if it lasts, check the server and the database URL."
+    )]
+    Unreachable { server: String, reason: String },
+    #[error(
+        "PostgreSQL at {server} cannot be used: {reason}. Check the database URL, the role's rights and the server's log."
+    )]
+    Postgres {
+        server: String,
+        reason: String,
+        /// The SQLSTATE, if the server refused.
+        code: Option<SqlState>,
+    },
     #[error("The store cannot keep or read a value: {0}.")]
     Value(String),
     #[error("The store has no revision '{0}'. List the revisions to see which there are.")]
@@ -33,7 +48,7 @@ pub enum Error {
 impl Error {
     /// Whether it is worth trying again.
     pub fn is_unavailable(&self) -> bool {
-        matches!(self, Self::Busy)
+        matches!(self, Self::Busy | Self::Unreachable { .. })
     }
 
     pub(crate) fn is_duplicate(&self) -> bool {
@@ -41,6 +56,7 @@ impl Error {
             Self::Sqlite(error) => {
                 error.sqlite_error_code() == Some(rusqlite::ErrorCode::ConstraintViolation)
             }
+            Self::Postgres { code, .. } => *code == Some(SqlState::UNIQUE_VIOLATION),
             _ => false,
         }
     }

@@ -7,8 +7,10 @@ mod approvals;
 mod columns;
 mod error;
 mod events;
+mod format;
 mod ledger;
 mod notes;
+mod postgres;
 mod presets;
 mod revisions;
 mod runs;
@@ -18,6 +20,7 @@ mod tokens;
 mod transaction;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use tokio::sync::watch;
 
@@ -33,9 +36,6 @@ pub use runs::{RunFilter, RunSummary};
 pub use tokens::Token;
 pub use transaction::Transaction;
 
-/// How many migrations each database has.
-const FORMAT: u32 = 2;
-
 /// What a commit must survive.
 #[derive(Clone, Copy, Debug)]
 pub enum Durability {
@@ -50,6 +50,7 @@ pub struct Store(Backend);
 
 enum Backend {
     Sqlite(Box<sqlite::Database>),
+    Postgres(Arc<postgres::Database>),
 }
 
 impl Store {
@@ -58,15 +59,22 @@ impl Store {
         Self(Backend::Sqlite(Box::new(sqlite::Database::new(file))))
     }
 
+    /// Only parses the URL. It connects, and makes its tables, on first use.
+    pub fn postgres(url: &str) -> Result<Self> {
+        let database = postgres::Database::new(url)?;
+        Ok(Self(Backend::Postgres(Arc::new(database))))
+    }
+
     /// Whether it is PostgreSQL.
     pub fn is_shared(&self) -> bool {
-        !matches!(self.0, Backend::Sqlite(_))
+        matches!(self.0, Backend::Postgres(_))
     }
 
     /// Fails if the store cannot be used. It makes the store if need be, and waits for no writer.
     pub fn check_format(&self) -> Result<()> {
         match &self.0 {
             Backend::Sqlite(database) => database.check_format(),
+            Backend::Postgres(database) => database.check_format(),
         }
     }
 
@@ -74,6 +82,7 @@ impl Store {
     pub fn changes(&self) -> watch::Receiver<()> {
         match &self.0 {
             Backend::Sqlite(database) => database.changes(),
+            Backend::Postgres(database) => database.changes(),
         }
     }
 
@@ -84,6 +93,7 @@ impl Store {
     ) -> Result<T, E> {
         match &self.0 {
             Backend::Sqlite(database) => database.read(work),
+            Backend::Postgres(database) => database.read(work),
         }
     }
 
@@ -102,6 +112,7 @@ impl Store {
     ) -> Result<T, E> {
         match &self.0 {
             Backend::Sqlite(database) => database.write(durability, work),
+            Backend::Postgres(database) => database.write(durability, work),
         }
     }
 }

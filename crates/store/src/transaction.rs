@@ -26,6 +26,11 @@ pub(crate) trait Sql {
     /// Like `put`, and the row's id is higher than that of any event that commits earlier.
     fn put_event(&self, sql: &str, params: &[Cell<'_>]) -> Result<()>;
 
+    /// Lets later statements see this transaction's events, which may else wait for its commit.
+    fn settle_events(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Holds only a few rows in memory at a time.
     fn each_row(&self, sql: &str, params: &[Cell<'_>], visit: Visit<'_>) -> Result<()>;
 

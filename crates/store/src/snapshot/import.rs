@@ -9,8 +9,9 @@ use serde_json::{Map, Value};
 use super::tables::{Column, TABLES, Table};
 use super::{Header, Line, NAME};
 use crate::columns::{Cell, Type};
+use crate::format::FORMAT;
 use crate::transaction::Dialect;
-use crate::{Durability, Error, FORMAT, Result, Store, Transaction};
+use crate::{Durability, Error, Result, Store, Transaction};
 
 struct Reader<'a> {
     input: &'a mut dyn BufRead,
@@ -84,10 +85,10 @@ impl Target {
                 )
             })
         };
-        let cells = self.columns.iter().map(cell).collect();
-        match values.keys().next().filter(|_| matches!(cells, Ok(_))) {
+        let cells = self.columns.iter().map(cell).collect::<Result<_, _>>()?;
+        match values.keys().next() {
             Some(unknown) => Err(format!("{} has no column '{unknown}'", self.name)),
-            None => cells,
+            None => Ok(cells),
         }
     }
 }
@@ -156,8 +157,13 @@ impl Store {
 }
 
 fn claim_empty(store: &Transaction<'_>) -> Result<()> {
+    let is_shared = store.sql.dialect() == Dialect::Postgres;
+    if is_shared {
+        // The file may come down a slow pipe.
+        store.put("SET LOCAL idle_in_transaction_session_timeout = 0", &[])?;
+    }
     for Table { name, .. } in &TABLES {
-        if store.sql.dialect() == Dialect::Postgres {
+        if is_shared {
             // Runs and events are written without the writers' lock.
             store.put(&format!("LOCK TABLE {name} IN EXCLUSIVE MODE"), &[])?;
         }

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::columns::Cell;
-use crate::{Error, FORMAT, Result, Store};
+use crate::format::FORMAT;
+use crate::{Error, Result, Store};
 use tables::TABLES;
 
 const NAME: &str = "toolmill-store";

@@ -50,7 +50,7 @@ pub(super) struct Column {
 }
 
 impl Table {
-    /// As SQLite's migrations make them, which PostgreSQL's follow.
+    /// As the migrations make them.
     pub fn columns(&self, sqlite: &Transaction<'_>) -> Result<Vec<Column>> {
         let sql = "SELECT * FROM pragma_table_info(?1)";
         sqlite.rows(sql, params![self.name], |row| {

@@ -7,13 +7,8 @@ use std::time::{Duration, Instant};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
-use crate::{Error, FORMAT, Result};
-
-/// The format version is the number of these that ran. Only ever append to them.
-const MIGRATIONS: [&str; FORMAT as usize] = [
-    include_str!("../migrations/0001.sql"),
-    include_str!("../migrations/0002.sql"),
-];
+use crate::format::{self, MIGRATIONS};
+use crate::{Error, Result};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
@@ -58,11 +53,7 @@ pub(super) fn empty() -> Result<Connection> {
 /// Fails for a format that this program does not know.
 pub(super) fn format_version(connection: &Connection) -> Result<usize> {
     let found: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    let known = MIGRATIONS.len() as u32;
-    if found > known {
-        return Err(Error::Newer { found, known });
-    }
-    Ok(found as usize)
+    format::known(found)
 }
 
 fn make_folder(file: &Path) -> std::io::Result<()> {

@@ -45,7 +45,7 @@ impl Sql for Statements<'_> {
 
     fn each_row(&self, sql: &str, params: &[Cell<'_>], visit: Visit<'_>) -> Result<()> {
         let mut statement = self.connection.prepare_cached(sql)?;
-        let names: Vec<_> = (statement.column_names().into_iter().map(str::to_owned)).collect();
+        let names: Vec<_> = (statement.column_names().map(str::to_owned)).collect();
         let mut rows = statement.query(params_from_iter(params))?;
         while let Some(row) = rows.next()? {
             let cells = (0..names.len()).map(|index| row.get_ref(index).map(cell_of));

@@ -7,13 +7,25 @@ macro_rules! on_both {
         mod sqlite {
             $(#[test] fn $test() { super::$test(crate::place::Place::sqlite) })*
         }
+        mod postgres {
+            $(
+                #[test]
+                #[ignore = "needs PostgreSQL: run checks/postgres/run"]
+                fn $test() { super::$test(crate::place::Place::postgres) }
+            )*
+        }
     };
 }
 
 mod events;
 mod place;
+mod postgres;
 mod records;
+mod relay;
+mod restart;
 mod samples;
 mod snapshot;
 mod sqlite;
 mod team;
+mod tls;
+mod url;

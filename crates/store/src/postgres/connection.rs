@@ -1,0 +1,150 @@
+//! One connection, used by blocking: no wait is endless, and none needs the caller's runtime.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use tokio::sync::watch;
+use tokio_postgres::types::Type;
+use tokio_postgres::{Client, SimpleQueryMessage, Statement};
+
+use super::server::{Link, Server};
+use crate::{Error, Result};
+
+/// After this much silence, the connection or the server is in doubt.
+const SILENCE: Duration = Duration::from_secs(2);
+
+/// For one statement, on a server that answers others.
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Patience {
+    /// The server can answer at once, so silence means a dead connection.
+    Brief,
+    /// For as long as the server answers new connections.
+    Long,
+}
+
+pub(super) struct Connection {
+    pub server: Arc<Server>,
+    link: Link,
+    statements: RefCell<HashMap<String, Statement>>,
+    is_spoilt: Cell<bool>,
+}
+
+impl Connection {
+    pub fn open(server: &Arc<Server>, changes: Option<watch::Sender<()>>) -> Result<Self> {
+        Ok(Self {
+            link: server.dial(changes)?,
+            server: server.clone(),
+            statements: RefCell::default(),
+            is_spoilt: Cell::new(false),
+        })
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.link.client
+    }
+
+    pub fn is_usable(&self) -> bool {
+        !self.is_spoilt.get() && !self.client().is_closed()
+    }
+
+    /// Ends it, so that the server rolls back and nothing later is taken for a success.
+    pub fn spoil(&self, error: Error) -> Error {
+        self.is_spoilt.set(true);
+        self.link.close();
+        error
+    }
+
+    /// Runs statements that have no parameters. Gives the first value of the last row, if any.
+    pub fn script(&self, sql: &str, patience: Patience) -> Result<Option<String>> {
+        let messages = self.wait_with(patience, self.client().simple_query(sql))?;
+        Ok(messages.iter().rev().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => row.try_get(0).ok()?.map(str::to_owned),
+            _ => None,
+        }))
+    }
+
+    /// Does not wait for the answer.
+    pub fn roll_back(&self) {
+        self.client().batch_execute("ROLLBACK").now_or_never();
+    }
+
+    pub fn prepare(&self, sql: &str, types: impl Iterator<Item = Type>) -> Result<Statement> {
+        if let Some(known) = self.statements.borrow().get(sql) {
+            return Ok(known.clone());
+        }
+        let (text, types) = (sql.replace('?', "$"), Vec::from_iter(types));
+        let statement = self.wait(self.client().prepare_typed(&text, &types))?;
+        (self.statements.borrow_mut()).insert(sql.to_owned(), statement.clone());
+        Ok(statement)
+    }
+
+    pub fn wait<T>(
+        &self,
+        request: impl Future<Output = Result<T, tokio_postgres::Error>>,
+    ) -> Result<T> {
+        self.wait_with(Patience::Long, request)
+    }
+
+    fn wait_with<T>(
+        &self,
+        patience: Patience,
+        request: impl Future<Output = Result<T, tokio_postgres::Error>>,
+    ) -> Result<T> {
+        self.check_unspoilt()?;
+        let (mut request, started) = (pin!(request), Instant::now());
+        let mut verdict = Ok(());
+        loop {
+            // An answer that came while the server was being asked still counts.
+            let limit = if verdict.is_ok() {
+                SILENCE
+            } else {
+                Duration::ZERO
+            };
+            if let Some(outcome) = block_on(request.as_mut(), limit) {
+                return outcome.map_err(|error| self.spoil(self.server.error(&error)));
+            }
+            verdict.map_err(|error| self.spoil(error))?;
+            let waited = started.elapsed();
+            verdict = if patience == Patience::Brief || waited > LONGEST_WAIT {
+                Err((self.server).unreachable(format!("it did not answer within {waited:.0?}")))
+            } else {
+                self.server.check_answers()
+            };
+        }
+    }
+
+    pub fn check_unspoilt(&self) -> Result<()> {
+        if self.is_spoilt.get() {
+            return Err((self.server).unreachable("an earlier statement of the transaction failed"));
+        }
+        Ok(())
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+/// Tokio's own panics inside a runtime. A client's futures only wait on channels, and need none.
+fn block_on<F: Future>(mut future: Pin<&mut F>, limit: Duration) -> Option<F::Output> {
+    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    let started = Instant::now();
+    loop {
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return Some(output);
+        }
+        thread::park_timeout(limit.checked_sub(started.elapsed())?);
+    }
+}

@@ -1,0 +1,176 @@
+//! Dials the server. Sockets live on a runtime of their own, so callers may block on any thread.
+
+use std::error::Error as _;
+use std::future::poll_fn;
+use std::io;
+use std::sync::{OnceLock, mpsc};
+
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+use tokio_postgres::config::SslMode;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::{AsyncMessage, Client};
+
+use super::address::Address;
+use super::tls;
+use crate::{Error, Result};
+
+pub(super) struct Server {
+    address: Address,
+    runtime: OnceLock<io::Result<Runtime>>,
+}
+
+/// Closes its socket when dropped, though the server may still owe it answers.
+pub(super) struct Link {
+    pub client: Client,
+    socket: AbortHandle,
+}
+
+impl Link {
+    pub fn close(&self) {
+        self.socket.abort();
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl Server {
+    pub fn new(address: Address) -> Self {
+        Self {
+            address,
+            runtime: OnceLock::new(),
+        }
+    }
+
+    /// Notifications mark `changes`.
+    pub fn dial(&self, changes: Option<watch::Sender<()>>) -> Result<Link> {
+        let tls = tls::connector(&self.address.trust).map_err(|error| self.unusable(error))?;
+        let mut config = self.address.config.clone();
+        let connect = async move {
+            let mut outcome = config.connect(tls.clone()).await;
+            if config.get_ssl_mode() == SslMode::Prefer
+                && outcome.as_ref().is_err_and(may_work_without_tls)
+            {
+                outcome = config
+                    .ssl_mode(SslMode::Disable)
+                    .connect(tls)
+                    .await
+                    .or(outcome);
+            }
+            let (client, mut socket) = outcome?;
+            let task = tokio::spawn(async move {
+                while let Some(Ok(message)) = poll_fn(|cx| socket.poll_message(cx)).await {
+                    if let (AsyncMessage::Notification(_), Some(changes)) = (message, &changes) {
+                        changes.send_replace(());
+                    }
+                }
+            });
+            Ok(Link {
+                client,
+                socket: task.abort_handle(),
+            })
+        };
+        let (sender, receiver) = mpsc::channel();
+        let task = self
+            .runtime()?
+            .spawn(async move { sender.send(connect.await) });
+        let limit = self.address.connect_timeout;
+        let outcome = receiver.recv_timeout(limit).map_err(|_| {
+            task.abort();
+            self.unreachable(format!("it did not answer within {limit:?}"))
+        })?;
+        outcome.map_err(|error| self.error(&error))
+    }
+
+    /// A refusal, such as for too many connections, is an answer too.
+    pub fn check_answers(&self) -> Result<()> {
+        match self.dial(None) {
+            Err(Error::Unreachable { reason, .. }) if reason.ends_with(TOO_MANY) => Ok(()),
+            Err(error @ Error::Unreachable { .. }) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    fn runtime(&self) -> Result<&Runtime> {
+        let start = || {
+            let mut builder = Builder::new_multi_thread();
+            builder
+                .worker_threads(1)
+                .thread_name("postgres")
+                .enable_all()
+                .build()
+        };
+        (self.runtime.get_or_init(start).as_ref()).map_err(|error| self.unusable(error))
+    }
+
+    pub fn error(&self, error: &tokio_postgres::Error) -> Error {
+        let reason = reason_of(error);
+        let is_broken = io_kind(error).is_some_and(|kind| kind != io::ErrorKind::InvalidData);
+        match error.code().map(SqlState::code) {
+            // Waited too long for a lock, or lost one to a deadlock.
+            Some("55P03" | "40P01") => Error::Busy,
+            Some("53300") => self.unreachable(format!("{reason}{TOO_MANY}")),
+            // Starting, stopping, a session ended by the server, or a primary turned standby.
+            Some("57P01" | "57P02" | "57P03" | "57P05" | "25P03" | "25006") => {
+                self.unreachable(reason)
+            }
+            Some(code) if code.starts_with("08") => self.unreachable(reason),
+            None if error.is_closed() || is_broken => self.unreachable(reason),
+            _ => Error::Postgres {
+                server: self.address.name.clone(),
+                reason,
+                code: error.code().cloned(),
+            },
+        }
+    }
+
+    pub fn unreachable(&self, reason: impl ToString) -> Error {
+        Error::Unreachable {
+            server: self.address.name.clone(),
+            reason: reason.to_string(),
+        }
+    }
+
+    pub fn unusable(&self, reason: impl ToString) -> Error {
+        Error::Postgres {
+            server: self.address.name.clone(),
+            reason: reason.to_string(),
+            code: None,
+        }
+    }
+}
+
+const TOO_MANY: &str = " (lower pool_size in the URL, or raise the server's limit)";
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // Dropping it would wait, which inside another runtime is a panic.
+        if let Some(Ok(runtime)) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+/// Without the server's details, which may quote a row.
+pub(super) fn reason_of(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), error.source()) {
+        (Some(refusal), _) => refusal.message().to_owned(),
+        (None, Some(cause)) => format!("{error}: {cause}"),
+        (None, None) => error.to_string(),
+    }
+}
+
+/// rustls reports what it dislikes as `InvalidData`.
+fn io_kind(error: &tokio_postgres::Error) -> Option<io::ErrorKind> {
+    Some(error.source()?.downcast_ref::<io::Error>()?.kind())
+}
+
+fn may_work_without_tls(error: &tokio_postgres::Error) -> bool {
+    io_kind(error) == Some(io::ErrorKind::InvalidData)
+        || error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+}
