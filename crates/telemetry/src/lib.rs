@@ -1,0 +1,107 @@
+//! Internal to Toolmill: finished runs as OpenTelemetry traces, sent by OTLP over HTTP.
+
+mod content;
+mod conventions;
+mod layout;
+mod sender;
+mod settings;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use prost::Message;
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use toolmill_trace::Run;
+use toolmill_transport::Transport;
+
+use sender::{Job, Sender};
+use settings::Settings;
+
+/// Of spans that wait or are being sent.
+const QUEUE_BYTES: usize = 32 << 20;
+
+/// Cheap to clone. When the last clone is dropped, what waits is sent if the process lives that long.
+#[derive(Clone)]
+pub struct Exporter {
+    settings: Arc<Settings>,
+    jobs: mpsc::UnboundedSender<Job>,
+    room: Arc<Semaphore>,
+    losses: Arc<Losses>,
+}
+
+impl Exporter {
+    /// `None` unless the standard `OTEL_*` variables ask for traces.
+    pub fn from_environment(transport: Transport) -> Result<Option<Self>, String> {
+        let variable = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
+        Self::from_variables(&variable, transport)
+    }
+
+    pub fn from_variables(
+        variable: &dyn Fn(&str) -> Option<String>,
+        transport: Transport,
+    ) -> Result<Option<Self>, String> {
+        let Some(settings) = Settings::read(variable)?.map(Arc::new) else {
+            return Ok(None);
+        };
+        let (jobs, queue) = mpsc::unbounded_channel();
+        let losses = Arc::<Losses>::default();
+        Sender::new(settings.clone(), &transport, losses.clone())
+            .start(queue)
+            .map_err(|error| format!("The sender of traces could not start: {error}."))?;
+        let room = Arc::new(Semaphore::new(QUEUE_BYTES));
+        Ok(Some(Self {
+            settings,
+            jobs,
+            room,
+            losses,
+        }))
+    }
+
+    /// Queues a finished run, in the trace of its outermost run. It never waits, and needs no runtime.
+    pub fn export(&self, run: &Run, root_id: &str) {
+        // A replay did nothing, and promises to open no socket.
+        if run.replayed || !layout::is_sampled(root_id, self.settings.sampled_share) {
+            return;
+        }
+        let spans = layout::spans_of(run, root_id, self.settings.captures_content);
+        let bytes: usize = spans.iter().map(Message::encoded_len).sum();
+        let wanted = u32::try_from(bytes).unwrap_or(u32::MAX);
+        let count = spans.len();
+        let is_queued = (self.room.clone().try_acquire_many_owned(wanted))
+            .is_ok_and(|room| self.jobs.send(Job::Send(spans, room)).is_ok());
+        if !is_queued {
+            self.losses.add(count, "The queue was full.".to_owned());
+        }
+    }
+
+    /// Sends what waits, within the OTLP timeout. An error tells what was lost since the last call.
+    pub async fn flush(&self) -> Result<(), String> {
+        let (done, is_done) = oneshot::channel();
+        let limit = self.settings.timeout;
+        let is_flushed = self.jobs.send(Job::Flush(done)).is_ok()
+            && matches!(tokio::time::timeout(limit, is_done).await, Ok(Ok(())));
+        let origin = self.settings.endpoint.origin().ascii_serialization();
+        match self.losses.take() {
+            (0, _) if is_flushed => Ok(()),
+            (0, _) => Err(format!(
+                "Traces were not all sent to {origin} within {limit:?}. Check the collector, or raise OTEL_EXPORTER_OTLP_TIMEOUT."
+            )),
+            (1, reason) => Err(format!("1 span did not reach {origin}. {reason}")),
+            (count, reason) => Err(format!("{count} spans did not reach {origin}. {reason}")),
+        }
+    }
+}
+
+/// How many spans were lost, and the latest reason.
+#[derive(Default)]
+struct Losses(Mutex<(usize, String)>);
+
+impl Losses {
+    fn add(&self, spans: usize, reason: String) {
+        let mut losses = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        *losses = (losses.0.saturating_add(spans), reason);
+    }
+
+    fn take(&self) -> (usize, String) {
+        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}

@@ -1,0 +1,202 @@
+//! Gathers spans into batches and posts them, on a thread of its own.
+
+use std::sync::Arc;
+
+use http::header::{CONTENT_TYPE, HeaderValue};
+use opentelemetry_proto::tonic::collector::trace::v1::{
+    ExportTraceServiceRequest, ExportTraceServiceResponse,
+};
+use opentelemetry_proto::tonic::common::v1::InstrumentationScope;
+use opentelemetry_proto::tonic::resource::v1::Resource;
+use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span};
+use prost::Message;
+use tokio::sync::{OwnedSemaphorePermit, mpsc::UnboundedReceiver, oneshot};
+use tokio::time::{Instant, timeout_at};
+use toolmill_trace::{Redactor, excerpt};
+use toolmill_transport::{Effect, Fence, Purpose, Request, Retries, Rules, Timeout, Transport};
+use url::{Origin, Url};
+
+use crate::Losses;
+use crate::conventions::text;
+use crate::settings::{Protocol, Settings};
+
+const BATCH_SPANS: usize = 512;
+const BATCH_BYTES: usize = 1 << 20;
+const RETRIES: u32 = 4;
+
+pub(crate) enum Job {
+    /// With the room that they take in the queue.
+    Send(Vec<Span>, OwnedSemaphorePermit),
+    Flush(oneshot::Sender<()>),
+}
+
+pub(crate) struct Sender {
+    settings: Arc<Settings>,
+    transport: Transport,
+    losses: Arc<Losses>,
+}
+
+/// The headers hold the collector's key.
+#[derive(Debug)]
+struct SameOrigin(Origin);
+
+impl Fence for SameOrigin {
+    fn allows(&self, url: &Url) -> bool {
+        url.origin() == self.0
+    }
+}
+
+impl Sender {
+    pub fn new(settings: Arc<Settings>, transport: &Transport, losses: Arc<Losses>) -> Self {
+        Self {
+            settings,
+            transport: transport.with_dry_run(false),
+            losses,
+        }
+    }
+
+    pub fn start(self, mut queue: UnboundedReceiver<Job>) -> std::io::Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let work = async move {
+            while let Some(first) = queue.recv().await {
+                self.gather_and_send(first, &mut queue).await;
+            }
+        };
+        let thread = std::thread::Builder::new().name("telemetry".to_owned());
+        thread.spawn(move || runtime.block_on(work)).map(drop)
+    }
+
+    async fn gather_and_send(&self, first: Job, queue: &mut UnboundedReceiver<Job>) {
+        let deadline = Instant::now() + self.settings.delay;
+        let (mut batch, mut bytes, mut held) = (Vec::new(), 0, Vec::new());
+        let mut job = Some(first);
+        while let Some(Job::Send(spans, room)) = job {
+            batch.extend(spans);
+            bytes += room.num_permits();
+            held.push(room);
+            let is_full = batch.len() >= BATCH_SPANS || bytes >= BATCH_BYTES;
+            job = match is_full {
+                true => None,
+                false => timeout_at(deadline, queue.recv()).await.ok().flatten(),
+            };
+        }
+        let count = batch.len();
+        // A command that is ending does not wait for a collector to come back.
+        let retries = job.is_none().then_some(RETRIES);
+        if count > 0
+            && let Err(reason) = self.send(batch, retries).await
+        {
+            self.losses.add(count, reason);
+        }
+        drop(held);
+        if let Some(Job::Flush(done)) = job {
+            done.send(()).ok();
+        }
+    }
+
+    async fn send(&self, spans: Vec<Span>, retries: Option<u32>) -> Result<(), String> {
+        let rules = Rules {
+            purpose: Purpose::Tool(Effect::Write),
+            timeout: Timeout::Total(self.settings.timeout),
+            max_bytes: 1 << 20,
+            retries: Retries {
+                most: retries,
+                idempotent: true,
+            },
+        };
+        let (request, secrets) = (self.request(spans)?, Redactor::default());
+        let response = self
+            .transport
+            .send(&request, &rules, &secrets, &mut Vec::new())
+            .await;
+        let response = response.map_err(|error| error.to_string())?;
+        if !response.status.is_success() {
+            return Err(format!(
+                "It answered {}. Check the endpoint, the protocol and the headers in OTEL_EXPORTER_OTLP_*.",
+                response.status
+            ));
+        }
+        if let Some((count @ 1.., why)) = rejected(self.settings.protocol, &response.body) {
+            self.losses.add(
+                count,
+                format!("It rejected them: {:?}.", excerpt(&why, 200)),
+            );
+        }
+        Ok(())
+    }
+
+    fn request(&self, spans: Vec<Span>) -> Result<Request, String> {
+        let settings = &self.settings;
+        let scope = InstrumentationScope {
+            name: "toolmill".to_owned(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            ..InstrumentationScope::default()
+        };
+        let attributes = (settings
+            .resource
+            .iter()
+            .map(|(key, value)| text(key, value)))
+        .collect();
+        let message = ExportTraceServiceRequest {
+            resource_spans: vec![ResourceSpans {
+                resource: Some(Resource {
+                    attributes,
+                    ..Resource::default()
+                }),
+                scope_spans: vec![ScopeSpans {
+                    scope: Some(scope),
+                    spans,
+                    ..ScopeSpans::default()
+                }],
+                ..ResourceSpans::default()
+            }],
+        };
+        let (media_type, body) = match settings.protocol {
+            Protocol::Protobuf => ("application/x-protobuf", message.encode_to_vec()),
+            Protocol::Json => {
+                let body = serde_json::to_vec(&message).map_err(|error| error.to_string())?;
+                ("application/json", body)
+            }
+        };
+        let mut request = Request::new(http::Method::POST, settings.endpoint.clone());
+        request.headers = settings.headers.clone();
+        request
+            .headers
+            .insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+        request.body = body.into();
+        request.fence = Some(Arc::new(SameOrigin(settings.endpoint.origin())));
+        Ok(request)
+    }
+}
+
+/// A collector may take only part of a batch.
+fn rejected(protocol: Protocol, body: &[u8]) -> Option<(usize, String)> {
+    match protocol {
+        Protocol::Protobuf => {
+            let partial = ExportTraceServiceResponse::decode(body)
+                .ok()?
+                .partial_success?;
+            Some((
+                partial.rejected_spans.try_into().ok()?,
+                partial.error_message,
+            ))
+        }
+        // The count comes as a string or as a number.
+        Protocol::Json => {
+            let answer: serde_json::Value = serde_json::from_slice(body).ok()?;
+            let partial = &answer["partialSuccess"];
+            let count = toolmill_trace::plain_text(&partial["rejectedSpans"])
+                .parse()
+                .ok()?;
+            Some((
+                count,
+                partial["errorMessage"]
+                    .as_str()
+                    .unwrap_or_default()
+                    .to_owned(),
+            ))
+        }
+    }
+}
