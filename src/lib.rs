@@ -64,6 +64,8 @@ pub struct Workbench(toolmill_workbench::Workbench);
 
 impl Workbench {
     /// Opens the workspace that `folder` is in, or else `folder` itself as an empty one.
+    ///
+    /// As for `tm`, TM_DATABASE_URL selects PostgreSQL and the OTEL variables ask for traces.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
         let folder = folder.as_ref();
         let start = (folder.canonicalize().ok().filter(|it| it.is_dir())).ok_or_else(|| {
@@ -74,9 +76,8 @@ impl Workbench {
         })?;
         let root = Workspace::find_root(&start).unwrap_or(start);
         let worker = THIS_PROGRAM.get().cloned().unwrap_or_else(|| "tm".into());
-        Ok(Self(toolmill_workbench::Workbench::new(
-            &root, None, worker,
-        )))
+        let bench = toolmill_workbench::Workbench::new(&root, None, worker);
+        bench.configured(None, &|_| {}).map(Self).map_err(Error::of)
     }
 
     /// Fails if the name is taken or the schema is not valid.
@@ -149,9 +150,9 @@ impl Workbench {
 
     /// Stops the MCP servers of tm.yaml that were started, and waits until they have gone.
     ///
-    /// Without this they are stopped just after the last clone is dropped, or the program ends.
+    /// It also sends the traces that wait. Without this the servers are stopped just after the last clone is dropped, or the program ends.
     pub async fn close(&self) {
-        self.0.close().await;
+        let _ = self.0.close().await;
     }
 
     fn session(&self) -> Result<Session, Error> {

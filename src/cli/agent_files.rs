@@ -3,16 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use toolmill_workbench::{Error, Outcome, Reply, Result};
+use toolmill_workbench::{Error, Operation, Outcome, Reply, Result};
 
 use super::agents::warn_of_losses;
 use super::output::{Shown, print, tell_error};
 use super::style::{cell, safe};
 use super::{Desk, init, input};
 
-pub fn export(desk: &Desk, key: &str, output: Option<PathBuf>, force: bool) -> Result<Shown> {
-    let session = desk.session()?;
-    let exported = session.export_agent(key)?;
+pub async fn export(desk: &Desk, key: &str, output: Option<PathBuf>, force: bool) -> Result<Shown> {
+    let exported = desk
+        .call("export_agent", json!({"agentKey": key}))
+        .await?
+        .body;
     if !desk.json {
         warn_of_losses(&exported);
     }
@@ -21,9 +23,12 @@ pub fn export(desk: &Desk, key: &str, output: Option<PathBuf>, force: bool) -> R
     if output.as_deref() == Some(Path::new("-")) {
         return Ok(Shown::data(reply, text));
     }
-    let usual = session.workspace().root().join(format!("agents/{key}.md"));
-    let path = output.unwrap_or_else(|| usual.clone());
-    session.may_write_agent_files()?;
+    let usual = || {
+        desk.root()
+            .map(|root| root.join(format!("agents/{key}.md")))
+    };
+    let path = output.map_or_else(usual, Ok)?;
+    Desk::caller().allow(Operation::WriteAgentFile)?;
     if path.exists() && !force {
         return Err(Error::Refused(format!(
             "{} exists. Pass --force to replace it, or -o FILE for another place.",
@@ -32,8 +37,11 @@ pub fn export(desk: &Desk, key: &str, output: Option<PathBuf>, force: bool) -> R
     }
     init::write(&path, &text)?;
     let mut said = format!("Wrote {}.\n", path.display());
-    if path == usual {
-        session.hand_over_notes(key)?;
+    if usual().is_ok_and(|usual| path == usual) {
+        match desk.remote {
+            None => desk.session()?.hand_over_notes(key)?,
+            Some(_) => said += "`tm sync` publishes it. Its notes stay with the stored agent.\n",
+        }
         said += &format!("The stored agent hides it until you run `tm agents delete {key}`.\n");
     }
     Ok(Shown::text(
@@ -66,8 +74,7 @@ fn markdown_files(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// One bad file does not keep the others out.
-pub fn import(desk: &Desk, paths: &[PathBuf]) -> Result<Shown> {
-    let session = desk.session()?;
+pub async fn import(desk: &Desk, paths: &[PathBuf]) -> Result<Shown> {
     let files = paths
         .iter()
         .map(|it| markdown_files(it))
@@ -75,8 +82,12 @@ pub fn import(desk: &Desk, paths: &[PathBuf]) -> Result<Shown> {
     let (mut imported, mut failed) = (Vec::<Value>::new(), Vec::new());
     for file in files.concat() {
         let name = file.to_string_lossy();
-        match input::read_text(&file).and_then(|text| session.import_agent(&name, &text)) {
-            Ok(report) => {
+        let saved = async {
+            let args = json!({"file": name, "text": input::read_text(&file)?});
+            desk.call("import_agent", args).await
+        };
+        match saved.await {
+            Ok(Reply { body: report, .. }) => {
                 if !desk.json {
                     print(&safe(&format!(
                         "Imported {name} as {}.\n",

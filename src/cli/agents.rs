@@ -10,51 +10,53 @@ use super::style::{BOLD, cell, diff, indent, items, paint, safe, table};
 use super::{Desk, agent_files, input};
 
 pub async fn run(desk: &Desk, command: Option<Agents>) -> Result<Shown> {
-    let (fields, render): (_, fn(&Value) -> String) =
+    let (operation, args, render): (_, _, fn(&Value) -> String) =
         match command.unwrap_or(Agents::List { all: false }) {
             Agents::List { all } => {
                 let args = json!({"includeSandbox": all, "limit": u32::MAX});
-                (desk.call("list_agents", args).await?.body, list)
+                ("list_agents", args, list)
             }
-            Agents::Show { key } => (
-                desk.call("get_agent", json!({"agentKey": key})).await?.body,
-                show,
-            ),
-            Agents::Save(save) => (
-                desk.call("agents_save", save_arguments(&save)?).await?.body,
-                saved,
-            ),
+            Agents::Show { key } => ("get_agent", json!({"agentKey": key}), show),
+            Agents::Save(save) => ("agents_save", save_arguments(&save)?, saved),
             Agents::Delete { key, reason } => {
                 let args = json!({"agentKey": key, "reason": reason});
-                (desk.call("delete_agent", args).await?.body, deleted)
+                ("delete_agent", args, deleted)
             }
-            Agents::History { key } => (desk.session()?.agent_history(&key)?, history),
+            Agents::History { key } => ("agent_history", json!({"agentKey": key}), history),
             Agents::Diff { key, from, to } => {
-                (desk.session()?.compare_versions(&key, from, to)?, changes)
+                let args = json!({"agentKey": key, "from": from, "to": to});
+                ("compare_agent_versions", args, changes)
             }
             Agents::Rollback {
                 key,
                 version,
                 reason,
-            } => (
-                desk.session()?
-                    .roll_back(&key, version, reason.as_deref())?,
-                saved,
-            ),
-            Agents::Notes { key, user } => (desk.session()?.notes(&key, user.as_deref())?, notes),
-            Agents::Forget {
-                key, note, user, ..
             } => {
-                let done = desk.session()?.delete_notes(&key, user.as_deref(), note)?;
-                (done, |done| {
+                let args = json!({"agentKey": key, "version": version, "reason": reason});
+                ("roll_back_agent", args, saved)
+            }
+            Agents::Notes { key, user } => (
+                "list_notes",
+                json!({"agentKey": key, "userId": user}),
+                notes,
+            ),
+            Agents::Forget {
+                key,
+                note,
+                all,
+                user,
+            } => {
+                let args = json!({"agentKey": key, "userId": user, "noteId": note, "all": all});
+                ("delete_notes", args, |done| {
                     format!("Notes deleted: {}.\n", done["deleted"])
                 })
             }
             Agents::Export { key, output, force } => {
-                return agent_files::export(desk, &key, output, force);
+                return agent_files::export(desk, &key, output, force).await;
             }
-            Agents::Import { paths } => return agent_files::import(desk, &paths),
+            Agents::Import { paths } => return agent_files::import(desk, &paths).await,
         };
+    let fields = desk.call(operation, args).await?.body;
     if !desk.json {
         warn_of_losses(&fields);
     }

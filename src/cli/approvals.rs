@@ -1,6 +1,6 @@
 //! `tm approvals`.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use toolmill_workbench::{Reply, Result};
 
 use super::Desk;
@@ -9,13 +9,19 @@ use super::lists::time;
 use super::output::Shown;
 use super::style::{BOLD, DIM, cell, diff, indent, items, paint, safe};
 
-pub fn run(desk: &Desk, command: Option<Approvals>) -> Result<Shown> {
-    let session = desk.session()?;
-    let fields = match command.unwrap_or(Approvals::List { all: false }) {
-        Approvals::List { all } => session.approvals(all)?,
-        Approvals::Approve { id } => session.decide(&id, true)?,
-        Approvals::Reject { id } => session.decide(&id, false)?,
+pub async fn run(desk: &Desk, command: Option<Approvals>) -> Result<Shown> {
+    let decision = |id, approve| {
+        (
+            "decide_approval",
+            json!({"approvalId": id, "approve": approve}),
+        )
     };
+    let (operation, args) = match command.unwrap_or(Approvals::List { all: false }) {
+        Approvals::List { all } => ("list_approvals", json!({"all": all})),
+        Approvals::Approve { id } => decision(id, true),
+        Approvals::Reject { id } => decision(id, false),
+    };
+    let fields = desk.call(operation, args).await?.body;
     let text = match (fields.get("approval"), items(&fields["approvals"])) {
         (Some(decided), _) => render(decided),
         (None, []) => "Nothing waits for a decision.\n".to_owned(),

@@ -6,6 +6,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::civil::Date;
 
 use super::import::Import;
+use super::team::Team;
 use super::test_arguments::{Compare, Test};
 use super::tools::Tools;
 
@@ -108,6 +109,8 @@ pub enum InWorkspace {
     Prices(Prices),
     /// Serve the workbench, or the workspace's tools, over MCP on stdio
     Mcp(Mcp),
+    #[command(flatten)]
+    Team(Team),
     /// Call one of the workbench's MCP tools, and print its reply
     Call {
         /// Such as create_sandbox_agent
@@ -164,6 +167,9 @@ pub struct RunFlags {
     /// The end user that the run is booked to
     #[arg(long, value_name = "ID", allow_negative_numbers = true)]
     pub user: Option<String>,
+    /// Run it on the server in TM_SERVER, as that has it published
+    #[arg(long)]
+    pub remote: bool,
 }
 
 #[derive(Args)]

@@ -6,15 +6,15 @@ use std::path::Path;
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 use serde_json::json;
-use toolmill_trace::{Message, Status};
-use toolmill_workbench::{AgentRun, Error, Outcome, Reply, Result, RunOptions};
+use toolmill_trace::{Message, Run, Status};
+use toolmill_workbench::{Error, Outcome, Reply, Result, RunOptions};
 
 use super::arguments::TestChat;
 use super::live::{self, View};
 use super::output::{Shown, tell, tell_error, tell_failure};
 use super::signals::{interruption, termination};
 use super::style::{DIM, paint, totals};
-use super::{Desk, input};
+use super::{Desk, input, remote_runs};
 
 const HELP: &str =
     "Ctrl-C stops an answer, /new forgets the conversation, and Ctrl-D or /exit leaves.";
@@ -29,8 +29,8 @@ pub async fn run(desk: &Desk, chat: TestChat) -> Result<Shown> {
         }
         None => return converse(desk, &chat.key, &options).await,
     };
-    let run = exchange(desk, &chat.key, &message, Vec::new(), options).await?;
-    Ok(Shown::text(run.reply().stamped(), String::new()))
+    let (reply, _) = exchange(desk, &chat.key, &message, Vec::new(), options).await?;
+    Ok(Shown::text(reply.stamped(), String::new()))
 }
 
 /// One message and its answer, shown as it happens unless the output is JSON.
@@ -40,20 +40,31 @@ pub async fn exchange(
     message: &str,
     history: Vec<Message>,
     options: RunOptions,
-) -> Result<AgentRun> {
-    let session = live::watch(
-        desk.session()?,
-        if desk.json { View::Quiet } else { View::Chat },
-    );
-    let run = session.run_agent(key, message, history, options).await?;
+) -> Result<(Reply, Run)> {
+    let view = if desk.json { View::Quiet } else { View::Chat };
+    let (reply, run) = if desk.remote.is_some() {
+        let args = json!({
+            "agentKey": key,
+            "input": message,
+            "userId": options.user,
+            "dryRun": options.dry_run,
+            "previousId": options.previous,
+        });
+        let (reply, run) = remote_runs::run(desk, "run_agent_test", args).await?;
+        live::retell(&run, view);
+        (reply, run)
+    } else {
+        let session = live::watch(desk.session()?, view);
+        let run = session.run_agent(key, message, history, options).await?;
+        (run.reply(), run.finished.run)
+    };
     if !desk.json {
-        let model = run
-            .model()
-            .map(|name| format!("{name} · "))
-            .unwrap_or_default();
-        tell(&paint(DIM, &(model + &totals(&run.finished.run))));
+        let model = reply.body["model"]
+            .as_str()
+            .map(|name| format!("{name} · "));
+        tell(&paint(DIM, &(model.unwrap_or_default() + &totals(&run))));
     }
-    Ok(run)
+    Ok((reply, run))
 }
 
 /// Each message is a run of its own, on the files as they are then.
@@ -89,11 +100,10 @@ async fn converse(desk: &Desk, key: &str, options: &RunOptions) -> Result<Shown>
             "/help" => tell(&paint(DIM, HELP)),
             "/new" => (history, options.previous) = (Vec::new(), None),
             message => match exchange(desk, key, message, history.clone(), options.clone()).await {
-                Ok(AgentRun { finished, .. }) => {
-                    let run = finished.run;
+                Ok((reply, run)) => {
                     if let Some(error) = &run.error {
                         tell_failure(error);
-                        outcome = finished.outcome;
+                        outcome = reply.outcome;
                     }
                     // A model that forgot what its tools did before a failure might do it twice.
                     if run.run_status == Status::Success || !run.tool_calls.is_empty() {

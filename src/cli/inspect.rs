@@ -2,22 +2,24 @@
 
 use serde_json::json;
 use toolmill_trace::{Role, Run, RunKind, Status, Turn, excerpt};
-use toolmill_workbench::{Reply, Result};
+use toolmill_workbench::Result;
 
 use super::output::Shown;
 use super::style::{
     BAD, BOLD, DIM, GOOD, WARN, cost, duration, indent, paint, safe, shortened, totals,
 };
-use super::{Desk, tool_view};
+use super::{Desk, remote_runs, tool_view};
 
 const LINES_OF_A_TEXT: usize = 40;
 
-pub fn run(desk: &Desk, debug_id: &str, verbose: bool) -> Result<Shown> {
-    let run = desk.session()?.inspect(debug_id)?;
-    let mut reply = Reply::success(json!(run));
+pub async fn run(desk: &Desk, debug_id: &str, verbose: bool) -> Result<Shown> {
+    let mut reply = desk
+        .call("inspect_agent_debug", json!({"debugId": debug_id}))
+        .await?;
     if desk.json {
         return Ok(Shown::json(reply));
     }
+    let run = remote_runs::trace_of(reply.body.clone())?;
     // The view has the run's error, which is no error of this command.
     reply.body["error"].take();
     Ok(Shown::text(reply, render(&run, verbose)))

@@ -4,12 +4,15 @@ use std::io::{IsTerminal, Write};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use toolmill_trace::{Event, HANDLER, excerpt, plain_text};
+use serde_json::Value;
+use toolmill_trace::{Event, HANDLER, Run, excerpt, plain_text};
 use toolmill_workbench::Session;
 
 use super::interruption;
 use super::output::{print, tell};
 use super::style::{BAD, DIM, GOOD, WARN, duration, paint, safe};
+
+const HELD_BACK: &str = "  dry run: a write was not sent";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum View {
@@ -21,11 +24,7 @@ pub enum View {
 
 /// `session` with its runs shown, and cancelled by Ctrl-C.
 pub fn watch(session: Session, view: View) -> Session {
-    let screen = Mutex::new(Screen {
-        view,
-        is_mid_line: false,
-        progress: None,
-    });
+    let screen = Mutex::new(Screen::new(view));
     let observer = move |event: &Event| {
         screen
             .lock()
@@ -37,6 +36,25 @@ pub fn watch(session: Session, view: View) -> Session {
         .cancelled_by(interruption())
 }
 
+/// Shows a run that has ended elsewhere: its tool calls, then its answer.
+pub fn retell(run: &Run, view: View) {
+    let mut screen = Screen::new(view);
+    if view == View::Quiet {
+        return;
+    }
+    for call in &run.tool_calls {
+        screen.call_started(&call.tool, &call.args, call.parent.is_some());
+        let mut responses = call.exchanges.iter().flat_map(|it| &it.response);
+        if responses.any(|it| it.stubbed) {
+            screen.tell(&paint(WARN, HELD_BACK));
+        }
+        let outcome = call.error.as_deref().map_or(Ok(&call.result), Err);
+        screen.call_finished(&call.tool, outcome, call.duration_ms);
+    }
+    screen.write(run.answer.as_deref().unwrap_or_default());
+    screen.end_line();
+}
+
 struct Screen {
     view: View,
     is_mid_line: bool,
@@ -44,6 +62,14 @@ struct Screen {
 }
 
 impl Screen {
+    fn new(view: View) -> Self {
+        Self {
+            view,
+            is_mid_line: false,
+            progress: None,
+        }
+    }
+
     fn show(&mut self, event: &Event) {
         match event {
             Event::Notice(text) => self.tell(&paint(WARN, text)),
@@ -58,19 +84,12 @@ impl Screen {
             Event::TurnFinished(_) | Event::Message(_) => self.end_line(),
             Event::ToolStarted {
                 tool, args, parent, ..
-            } => {
-                let by_hook = if parent.is_some() { "ctx.call " } else { "" };
-                self.tell(&format!(
-                    "→ {by_hook}{} {}",
-                    safe(tool),
-                    paint(DIM, &excerpt(&args.to_string(), 160))
-                ));
-            }
+            } => self.call_started(tool, args, parent.is_some()),
             Event::RequestFinished {
                 response: Some(response),
                 ..
             } if response.stubbed => {
-                self.tell(&paint(WARN, "  dry run: a write was not sent"));
+                self.tell(&paint(WARN, HELD_BACK));
             }
             Event::ToolFinished {
                 call,
@@ -78,15 +97,26 @@ impl Screen {
                 outcome,
                 duration_ms,
             } if *call != HANDLER => {
-                let (mark, text) = match outcome {
-                    Ok(result) => (paint(GOOD, "✓"), excerpt(&plain_text(result), 160)),
-                    Err(failure) => (paint(BAD, "✗"), excerpt(&failure.message, 400)),
-                };
-                let facts = format!("{text} · {}", duration(*duration_ms));
-                self.tell(&format!("{mark} {} {}", safe(tool), paint(DIM, &facts)));
+                let outcome = outcome.as_ref().map_err(|it| it.message.as_str());
+                self.call_finished(tool, outcome, *duration_ms);
             }
             _ => {}
         }
+    }
+
+    fn call_started(&mut self, tool: &str, args: &Value, is_by_hook: bool) {
+        let by_hook = if is_by_hook { "ctx.call " } else { "" };
+        let args = paint(DIM, &excerpt(&args.to_string(), 160));
+        self.tell(&format!("→ {by_hook}{} {args}", safe(tool)));
+    }
+
+    fn call_finished(&mut self, tool: &str, outcome: Result<&Value, &str>, duration_ms: f64) {
+        let (mark, text) = match outcome {
+            Ok(result) => (paint(GOOD, "✓"), excerpt(&plain_text(result), 160)),
+            Err(error) => (paint(BAD, "✗"), excerpt(error, 400)),
+        };
+        let facts = format!("{text} · {}", duration(duration_ms));
+        self.tell(&format!("{mark} {} {}", safe(tool), paint(DIM, &facts)));
     }
 
     /// A program that reads the answer gets it unchanged.

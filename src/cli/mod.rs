@@ -6,6 +6,7 @@ mod chat;
 mod check;
 mod compare;
 mod demo;
+mod desk;
 mod import;
 mod init;
 mod input;
@@ -13,8 +14,10 @@ mod inspect;
 mod lists;
 mod live;
 mod output;
+mod remote_runs;
 mod signals;
 mod style;
+mod team;
 mod test;
 mod test_arguments;
 mod tool;
@@ -22,16 +25,16 @@ mod tool_view;
 mod tools;
 mod usage;
 
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
-use serde_json::{Value, json};
+use serde_json::json;
 use toolmill_server::Offer;
-use toolmill_workbench::{Caller, Error, Reply, Result, Role, RunOptions, Session, Workbench};
-use toolmill_workspace::{FileKind, Workspace};
+use toolmill_workbench::{Caller, Error, Reply, Result, Role, RunOptions};
+use toolmill_workspace::FileKind;
 
 use arguments::{Cli, Command, InWorkspace, Mcp, RunFlags, SchemaKind};
+use desk::Desk;
 use output::Shown;
 use signals::interruption;
 
@@ -45,11 +48,15 @@ pub fn main() -> ExitCode {
     };
     let is_server = matches!(cli.command, Command::InWorkspace(InWorkspace::Mcp(_)));
     let json = cli.json && !is_server;
-    let is_suite = matches!(
+    let is_parallel = matches!(
         cli.command,
-        Command::InWorkspace(InWorkspace::Test(_) | InWorkspace::Compare(_))
+        Command::InWorkspace(
+            InWorkspace::Test(_)
+                | InWorkspace::Compare(_)
+                | InWorkspace::Team(team::Team::Serve(_))
+        )
     );
-    let mut builder = match is_server || is_suite {
+    let mut builder = match is_server || is_parallel {
         true => tokio::runtime::Builder::new_multi_thread(),
         false => tokio::runtime::Builder::new_current_thread(),
     };
@@ -67,32 +74,18 @@ pub fn main() -> ExitCode {
     output::finish(shown, json)
 }
 
-/// What a command in a workspace works with.
-struct Desk {
-    bench: Workbench,
-    json: bool,
-}
-
-impl Desk {
-    fn new(root: &Path, environment: Option<String>, json: bool) -> Self {
-        let worker = std::env::current_exe().unwrap_or_else(|_| "tm".into());
-        let bench = Workbench::new(root, environment, worker);
-        Self { bench, json }
-    }
-
-    fn session(&self) -> Result<Session> {
-        self.bench.session(Caller::local(Role::Admin))
-    }
-
-    /// Calls a workbench tool with the object `args`.
-    async fn call(&self, name: &str, args: Value) -> Result<Reply> {
-        let args = args.as_object().cloned().unwrap_or_default();
-        self.session()?.call(name, args).await
+impl From<arguments::Role> for Role {
+    fn from(role: arguments::Role) -> Self {
+        match role {
+            arguments::Role::Viewer => Self::Viewer,
+            arguments::Role::Member => Self::Member,
+            arguments::Role::Admin => Self::Admin,
+        }
     }
 }
 
 impl From<RunFlags> for RunOptions {
-    fn from(RunFlags { dry_run, user }: RunFlags) -> Self {
+    fn from(RunFlags { dry_run, user, .. }: RunFlags) -> Self {
         Self {
             user,
             dry_run,
@@ -109,21 +102,12 @@ async fn run(cli: Cli) -> Result<Shown> {
         Command::Schema { kind } => return Ok(schema(kind)),
         Command::InWorkspace(command) => command,
     };
-    for name in ["TM_SERVER", "TM_DATABASE_URL"]
-        .into_iter()
-        .filter(|it| std::env::var_os(it).is_some_and(|it| !it.is_empty()))
-    {
-        output::warn(&format!(
-            "{name} is set, and this version of tm uses only the workspace's own store."
-        ));
-    }
-    let desk = &Desk::new(
-        &find_root(&start)?,
-        cli.env.filter(|it| !it.is_empty()),
-        cli.json,
-    );
+    let environment = cli.env.filter(|it| !it.is_empty());
+    let desk = &Desk::for_command(&command, &start, environment, cli.json)?;
     let shown = run_in_workspace(desk, command).await;
-    desk.bench.close().await;
+    if let Err(loss) = desk.bench.close().await {
+        output::warn(&loss);
+    }
     shown
 }
 
@@ -143,33 +127,18 @@ async fn run_in_workspace(desk: &Desk, command: InWorkspace) -> Result<Shown> {
         } => test::save(desk, &debug_id, name.as_deref()).await,
         InWorkspace::Inspect {
             debug_id, verbose, ..
-        } => inspect::run(desk, &debug_id, verbose),
+        } => inspect::run(desk, &debug_id, verbose).await,
         InWorkspace::Runs(filter) => lists::runs(desk, filter).await,
         InWorkspace::Tools { command } => tools::run(desk, command).await,
         InWorkspace::Roles(search) => lists::roles(desk, search).await,
         InWorkspace::Models(search) => lists::models(desk, search).await,
         InWorkspace::Agents { command } => agents::run(desk, command).await,
-        InWorkspace::Approvals { command } => approvals::run(desk, command),
-        InWorkspace::Usage(options) => usage::report(desk, &options),
+        InWorkspace::Approvals { command } => approvals::run(desk, command).await,
+        InWorkspace::Usage(options) => usage::report(desk, &options).await,
+        InWorkspace::Team(command) => team::run(desk, command).await,
         InWorkspace::Prices(command) => usage::prices(desk, command).await,
         InWorkspace::Mcp(options) => serve(desk, &options).await,
     }
-}
-
-fn find_root(start: &Path) -> Result<PathBuf> {
-    let folder = Path::new(".").join(start).canonicalize().ok();
-    let Some(folder) = folder.filter(|it| it.is_dir()) else {
-        return Err(Error::Refused(format!(
-            "{} is not a folder. Check the path after -C.",
-            start.display()
-        )));
-    };
-    Workspace::find_root(&folder).ok_or_else(|| {
-        Error::Refused(format!(
-            "There is no tm.yaml in {} or above it. Run `tm init` to make a workspace, or name one with -C DIR.",
-            folder.display()
-        ))
-    })
 }
 
 fn schema(kind: Option<SchemaKind>) -> Shown {
@@ -193,22 +162,30 @@ fn schema(kind: Option<SchemaKind>) -> Shown {
 }
 
 async fn serve(desk: &Desk, options: &Mcp) -> Result<Shown> {
-    let caller = Caller::local(match options.role {
-        arguments::Role::Viewer => Role::Viewer,
-        arguments::Role::Member => Role::Member,
-        arguments::Role::Admin => Role::Admin,
-    });
+    let caller = Caller::local(options.role.into());
     let offer = match options.tools {
         true => Offer::WorkspaceTools {
             dry_run: options.dry_run,
         },
         false => Offer::Workbench,
     };
+    if let Some(remote) = desk.remote.clone() {
+        if Role::from(options.role) != Role::Admin {
+            return Err(Error::Refused(
+                "On a server the token alone decides the role. Leave --role out, and put a token with that role in TM_TOKEN.".to_owned(),
+            ));
+        }
+        let relayed = toolmill_server::relay_stdio(remote, offer, interruption());
+        return relayed
+            .await
+            .map(|()| Shown::already())
+            .map_err(Error::Failed);
+    }
     let session = desk.bench.session(caller.clone())?;
     if options.tools {
         check::warn_of_errors(&session)?;
     }
     let served = toolmill_server::serve_stdio(desk.bench.clone(), caller, offer, interruption());
     served.await.map_err(Error::Failed)?;
-    Ok(Shown::text(Reply::success(json!({})), String::new()))
+    Ok(Shown::already())
 }

@@ -20,6 +20,8 @@ enum View {
     Text(String),
     /// For another program, so byte for byte.
     Data(String),
+    /// The command wrote its output as it went.
+    Nothing,
 }
 
 impl Shown {
@@ -34,6 +36,14 @@ impl Shown {
         Self {
             reply,
             view: View::Text(text),
+        }
+    }
+
+    /// The success of a command that wrote its output as it went.
+    pub fn already() -> Self {
+        Self {
+            reply: Reply::success(serde_json::json!({})),
+            view: View::Nothing,
         }
     }
 
@@ -88,10 +98,14 @@ pub fn finish(shown: Result<Shown>, json: bool) -> ExitCode {
             return exit_code(error.outcome());
         }
     };
-    let view = if json { View::Json } else { view };
+    let view = match view {
+        View::Text(_) | View::Data(_) if json => View::Json,
+        view => view,
+    };
     let written = match &view {
         View::Json => std::io::stdout().write_all(format!("{:#}\n", reply.body).as_bytes()),
         View::Text(text) => anstream::stdout().write_all(text.as_bytes()),
+        View::Nothing => Ok(()),
         View::Data(data) => std::io::stdout().write_all(data.as_bytes()),
     };
     if let Err(error) = written.and_then(|()| std::io::stdout().flush())

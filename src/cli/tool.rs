@@ -1,17 +1,22 @@
 //! `tm test-tool` and `tm call`.
 
-use toolmill_workbench::{Error, Reply, Result, ToolRun, workbench_tools};
+use serde_json::json;
+use toolmill_trace::Run;
+use toolmill_workbench::{Error, Reply, Result, workbench_tools};
 use toolmill_workspace::{Parameters, did_you_mean};
 
 use super::arguments::{TestTool, ToolArguments};
 use super::live::{self, View};
 use super::output::Shown;
 use super::style::{BOLD, DIM, WARN, paint, safe, totals};
-use super::{Desk, tool_view};
+use super::{Desk, remote_runs, tool_view};
 
 const LONGEST_CURL: usize = 8000;
 
 pub async fn test(desk: &Desk, test: TestTool) -> Result<Shown> {
+    if desk.remote.is_some() {
+        return test_remotely(desk, test).await;
+    }
     let session = desk.session()?;
     // The arguments may come from stdin, where Ctrl-C must still end the wait.
     let args = session
@@ -29,21 +34,43 @@ pub async fn test(desk: &Desk, test: TestTool) -> Result<Shown> {
         return Ok(Shown::json(reply));
     }
     let most = session.workspace().settings().limits.tool_result_size;
-    Ok(Shown::text(reply, render(&run, test.verbose, most)))
+    Ok(Shown::text(
+        reply,
+        render(&run.finished.run, test.verbose, Some(most)),
+    ))
+}
+
+async fn test_remotely(desk: &Desk, test: TestTool) -> Result<Shown> {
+    let parameters = remote_runs::parameters(desk, &test.name).await?;
+    let args = json!({
+        "tool": test.name,
+        "args": test.args.parse(&parameters)?,
+        "dryRun": test.run.dry_run,
+        "userId": test.run.user,
+        "mask": test.mask,
+        "verbose": test.verbose,
+    });
+    let (mut reply, run) = remote_runs::run(desk, "test_tool", args).await?;
+    if let Some(fields) = reply.body.as_object_mut().filter(|_| !test.verbose) {
+        fields.shift_remove("debugId");
+    }
+    if desk.json {
+        return Ok(Shown::json(reply));
+    }
+    Ok(Shown::text(reply, render(&run, test.verbose, None)))
 }
 
 /// `most_shown` is how much of a result a model gets.
-pub fn render(tool_run: &ToolRun, verbose: bool, most_shown: u64) -> String {
-    let run = &tool_run.finished.run;
+pub fn render(run: &Run, verbose: bool, most_shown: Option<u64>) -> String {
     let mut text = paint(BOLD, &run.name);
     if run.dry_run {
         text += &paint(WARN, "  dry run: writes are not sent");
     }
     text += "\n\n";
-    if let Some(call) = tool_run.call() {
+    if let Some(call) = run.tool_calls.first() {
         text += &tool_view::stages(run, 0, verbose);
         if run.error.is_none() {
-            text += &tool_view::result(call, verbose, Some(most_shown));
+            text += &tool_view::result(call, verbose, most_shown);
         }
         if let Some(exchange) = call.main_exchange().filter(|it| !it.curl.is_empty()) {
             // Half a command could be pasted and run, so a long one is left out whole.
@@ -71,8 +98,13 @@ pub async fn call_workbench(desk: &Desk, name: &str, args: &ToolArguments) -> Re
     };
     let parameters = Parameters::new(tool.parameters.clone()).map_err(Error::Failed)?;
     let args = args.parse(&parameters)?.unwrap_or_default();
-    let reply = live::watch(desk.session()?, View::Quiet)
-        .call(name, args)
-        .await;
+    let reply = match desk.remote {
+        Some(_) => desk.call(name, args.into()).await,
+        None => {
+            live::watch(desk.session()?, View::Quiet)
+                .call(name, args)
+                .await
+        }
+    };
     Ok(Shown::json(reply.unwrap_or_else(Reply::from).stamped()))
 }

@@ -1,7 +1,7 @@
 //! `tm usage` and `tm prices`.
 
-use serde_json::Value;
-use toolmill_workbench::{Error, Grouping, Reply, Result};
+use serde_json::{Value, json};
+use toolmill_workbench::{Error, Reply, Result};
 
 use super::Desk;
 use super::arguments::{By, Prices, Usage};
@@ -20,14 +20,15 @@ const TOKEN_FIELDS: [&str; 6] = [
 const MONTHS: &str =
     "january february march april may june july august september october november december";
 
-pub fn report(desk: &Desk, options: &Usage) -> Result<Shown> {
-    let (by, name) = match options.by {
-        By::User => (Grouping::User, "user"),
-        By::Agent => (Grouping::Agent, "agent"),
-        By::Model => (Grouping::Model, "model"),
-        By::Day => (Grouping::Day, "day"),
+pub async fn report(desk: &Desk, options: &Usage) -> Result<Shown> {
+    let name = match options.by {
+        By::User => "user",
+        By::Agent => "agent",
+        By::Model => "model",
+        By::Day => "day",
     };
-    let reply = Reply::success(desk.session()?.usage(by, options.since, options.until)?);
+    let args = json!({"by": name, "since": options.since, "until": options.until});
+    let reply = desk.call("usage", args).await?;
     let rows = &reply.body["rows"];
     if options.csv {
         let data = csv(name, rows).map_err(|error| Error::Failed(error.to_string()))?;

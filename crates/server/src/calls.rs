@@ -1,6 +1,5 @@
 //! A tool call, and its result as MCP content.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use rmcp::ErrorData;
@@ -22,8 +21,9 @@ fn unknown_tool(name: &str) -> ErrorData {
 
 impl Server {
     pub(crate) fn session(&self) -> Result<Session> {
-        let session = self.bench.session(self.caller.clone())?;
-        Ok(session.observed_by(Arc::new(log_notice)))
+        let open = || self.bench.session(self.caller.clone());
+        let session = self.session.clone().map_or_else(open, Ok)?;
+        Ok(served(session, self.stop.clone()))
     }
 
     pub(crate) async fn call(
@@ -54,11 +54,16 @@ impl Server {
     }
 }
 
-/// Such as a model's download, or a run that was not stored. Clients keep stderr as a log.
+pub(crate) fn served(session: Session, cancel: CancellationToken) -> Session {
+    session
+        .observed_by(Arc::new(log_notice))
+        .cancelled_by(cancel)
+}
+
+/// Such as a model's download, or a run that was not stored.
 fn log_notice(event: &Event) {
     if let Event::Notice(text) = event {
-        let text = text.replace(char::is_control, " ");
-        let _ = writeln!(std::io::stderr(), "{text}");
+        crate::tell(text);
     }
 }
 

@@ -1,6 +1,6 @@
 //! The protocol's side: what the server says of itself, its tool list, and changes to that.
 
-use std::sync::atomic::Ordering;
+use std::sync::{MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rmcp::model::{
@@ -30,20 +30,39 @@ fn tool(offer: ToolOffer) -> Tool {
 }
 
 impl Server {
-    /// Calls `notify` at each change to the tool files, until it returns false or the server stops.
+    /// `None` while the store cannot say.
+    pub(crate) fn stamp(&self) -> Option<u64> {
+        self.bench.tools_stamp(&self.caller).ok()
+    }
+
+    fn listed(&self) -> MutexGuard<'_, Option<u64>> {
+        self.listed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn note_listing(&self) {
+        if self.offer != Offer::Workbench {
+            *self.listed() = self.stamp();
+        }
+    }
+
+    /// The stamp of the tools once it is not `seen`; `None` if the server stops first.
+    pub(crate) async fn next_change(&self, seen: Option<u64>) -> Option<u64> {
+        loop {
+            (self.stop.run_until_cancelled(tokio::time::sleep(POLL))).await?;
+            if let Some(stamp) = self.stamp().filter(|it| Some(*it) != seen) {
+                return Some(stamp);
+            }
+        }
+    }
+
+    /// Calls `notify` at each change to the tools, until it returns false or the server stops.
     async fn watch<F: Future<Output = bool>>(&self, notify: impl Fn() -> F) {
         // The client may have its list, and a file may change, before this starts.
-        let mut seen = self.listed.load(Ordering::Relaxed);
-        while (self
-            .stop
-            .run_until_cancelled(tokio::time::sleep(POLL))
-            .await)
-            .is_some()
+        let mut seen = *self.listed();
+        while let Some(stamp) = self.next_change(seen).await
+            && notify().await
         {
-            let stamp = self.bench.tools_stamp();
-            if std::mem::replace(&mut seen, stamp) != stamp && !notify().await {
-                return;
-            }
+            seen = Some(stamp);
         }
     }
 }
@@ -68,8 +87,7 @@ impl ServerHandler for Server {
         let offers = match self.offer {
             Offer::Workbench => workbench_tools().to_vec(),
             Offer::WorkspaceTools { .. } => {
-                self.listed
-                    .store(self.bench.tools_stamp(), Ordering::Relaxed);
+                self.note_listing();
                 let offers = async { self.session()?.workspace_tools().await };
                 (offers.await)
                     .map_err(|error| ErrorData::internal_error(error.to_string(), None))?
@@ -88,8 +106,15 @@ impl ServerHandler for Server {
         let args = request.arguments.unwrap_or_default();
         let server = self.clone();
         // In a task of its own, so that even a panic gets the client an answer.
-        let call =
-            (self.calls).spawn(async move { server.call(&request.name, args, context.ct).await });
+        let call = self.calls.spawn(async move {
+            let cancel = server.stop.child_token();
+            let mut call = std::pin::pin!(server.call(&request.name, args, cancel.clone()));
+            if let Some(answer) = context.ct.run_until_cancelled(&mut call).await {
+                return answer;
+            }
+            cancel.cancel();
+            call.await
+        });
         let ended = call.await.map_err(|error| {
             let text = format!("The call failed inside tm: {error}. Please report this fault.");
             ErrorData::internal_error(text, None)

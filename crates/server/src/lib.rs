@@ -1,17 +1,22 @@
-//! Internal to Toolmill: the MCP server. It decodes a request, calls the workbench and renders.
+//! Internal to Toolmill: MCP and the REST API. It decodes a request, calls the workbench and renders.
 
 mod calls;
 mod handler;
+mod http;
 mod lines;
+mod relay;
 mod stdio;
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::io::Write;
+use std::sync::{Arc, Mutex};
 
 use rmcp::ServiceExt;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use toolmill_workbench::{Caller, Workbench};
+use toolmill_workbench::{Caller, Session, Workbench};
+
+pub use self::http::{Hosts, HttpOptions, serve_http};
+pub use relay::relay_stdio;
 
 /// Which tools a server offers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,11 +29,26 @@ pub enum Offer {
 struct Server {
     bench: Workbench,
     caller: Caller,
+    /// Over HTTP a server lives for one request, whose session is open already.
+    session: Option<Session>,
     offer: Offer,
     calls: TaskTracker,
     stop: CancellationToken,
-    /// The stamp of the tool files when the client last listed them, or else at the start.
-    listed: Arc<AtomicU64>,
+    /// The stamp of the tools when a client on stdio last listed them, or else at the start.
+    listed: Arc<Mutex<Option<u64>>>,
+}
+
+/// A line on stderr, which MCP clients and service managers keep as a log.
+fn tell(text: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", text.replace(char::is_control, " "));
+}
+
+fn no_thread(error: std::io::Error) -> String {
+    format!("The MCP server cannot start a thread: {error}. Check the process limits.")
+}
+
+fn list_changed() -> serde_json::Value {
+    serde_json::json!({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
 }
 
 /// Serves until the client has closed stdin and has its answers, or `stop` is cancelled.
@@ -40,18 +60,18 @@ pub async fn serve_stdio(
     stop: CancellationToken,
 ) -> Result<(), String> {
     let (stop, calls) = (stop.child_token(), TaskTracker::new());
-    let connection = stdio::Stdio::open(stop.clone()).map_err(|error| {
-        format!("The MCP server cannot start a thread: {error}. Check the process limits.")
-    })?;
+    let connection = stdio::Stdio::open(stop.clone()).map_err(no_thread)?;
     let write_fault = connection.fault.clone();
     let server = Server {
-        listed: Arc::new(bench.tools_stamp().into()),
+        listed: Arc::default(),
+        session: None,
         bench,
         caller,
         offer,
         calls: calls.clone(),
         stop: stop.clone(),
     };
+    server.note_listing();
     let served = match server.serve_with_ct(connection, stop.clone()).await {
         Ok(running) => running
             .waiting()

@@ -28,13 +28,8 @@ pub(crate) struct Stdio {
 
 impl Stdio {
     pub fn open(stop: CancellationToken) -> io::Result<Self> {
-        let (sender, incoming) = mpsc::channel(1);
-        // A read cannot be interrupted, so on a thread of the runtime it would hold up its shutdown.
-        std::thread::Builder::new()
-            .stack_size(16 << 20)
-            .spawn(move || read_messages(&sender))?;
         Ok(Self {
-            incoming,
+            incoming: read_in_background()?,
             unanswered: HashSet::new(),
             writes: TaskTracker::new(),
             stop,
@@ -113,6 +108,15 @@ impl Transport<RoleServer> for Stdio {
     }
 }
 
+/// A read cannot be interrupted, so on a thread of the runtime it would hold up its shutdown.
+pub(crate) fn read_in_background() -> io::Result<mpsc::Receiver<ClientJsonRpcMessage>> {
+    let (sender, incoming) = mpsc::channel(1);
+    std::thread::Builder::new()
+        .stack_size(16 << 20)
+        .spawn(move || read_messages(&sender))?;
+    Ok(incoming)
+}
+
 fn read_messages(sender: &mpsc::Sender<ClientJsonRpcMessage>) -> Option<()> {
     let mut input = io::BufReader::new(io::stdin());
     loop {
@@ -126,7 +130,7 @@ fn read_messages(sender: &mpsc::Sender<ClientJsonRpcMessage>) -> Option<()> {
     }
 }
 
-fn write(message: &ServerJsonRpcMessage) -> io::Result<()> {
+pub(crate) fn write(message: &impl serde::Serialize) -> io::Result<()> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     let mut output = io::stdout().lock();

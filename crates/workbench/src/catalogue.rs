@@ -5,10 +5,11 @@ use std::sync::LazyLock;
 use futures_util::future::BoxFuture;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use toolmill_trace::{Message, RunKind};
 use toolmill_workspace::Parameters;
 
 use crate::arguments::Arguments;
-use crate::{Error, Mode, Operation, Reply, Result, RunOptions, Session, TestOptions};
+use crate::{Error, Finished, Mode, Operation, Reply, Result, RunOptions, Session, TestOptions};
 
 /// What an agent's tool list puts before the name of a workbench tool.
 pub(crate) const PREFIX: &str = "tm__";
@@ -94,7 +95,7 @@ pub(crate) fn find(name: &str) -> Result<&'static ToolOffer> {
     found.ok_or_else(|| not_a_tool(name))
 }
 
-fn not_a_tool(name: &str) -> Error {
+pub(crate) fn not_a_tool(name: &str) -> Error {
     Error::Refused(format!("The workbench has no tool '{name}'."))
 }
 
@@ -115,46 +116,82 @@ impl Session {
         Box::pin(async move {
             let operation = Operation::deserialize(json!(name)).map_err(|_| not_a_tool(name))?;
             self.caller.allow(operation)?;
-            // A run redacts what it is given as it goes; everything else here may be stored.
-            let args = match operation {
-                Operation::RunAgentTest | Operation::TestTool => checked(name, args)?,
-                _ => checked(name, self.without_secrets(args))?,
-            };
-            let fields = match operation {
-                Operation::RunAgentTest => return self.call_run_agent_test(&args).await,
-                Operation::TestTool => return self.call_test_tool(&args).await,
-                Operation::RunTests => return self.call_run_tests(&args).await,
-                Operation::InspectAgentDebug => self.inspect_for_model(args.required("debugId"))?,
-                Operation::GetAgent => self.get_agent(args.required("agentKey"))?,
-                Operation::AgentsSave => self.save_agent(&args)?,
-                Operation::UpdateAgent => self.update_agent(args)?,
-                Operation::UpdateAgentSystemPrompt => self.update_prompt(&args)?,
-                Operation::DeleteAgent => self.delete_agent(&args)?,
-                Operation::CreateSandboxAgent => self.create_sandbox_agent(args)?,
-                Operation::CreateSandboxPreset => self.create_sandbox_preset(&args)?,
-                Operation::CleanupSandbox => self.clean_sandbox(args.flag("all"))?,
-                Operation::ListAgents => self.list_agents(&args)?,
-                Operation::ListModels => self.list_models(&args)?,
-                Operation::ListPresets => self.list_presets(&args)?,
-                Operation::ListRoles => self.list_roles(&args),
-                Operation::ListRuns => self.list_runs(&args)?,
-                Operation::ListSkills => self.list_skills(&args),
-                Operation::ListTools => self.list_tools(&args).await?,
-                _ => return Err(not_a_tool(name)),
-            };
-            Ok(Reply::success(fields))
+            let args = checked(name, self.fit_to_store(operation, args))?;
+            let mut reply = self.dispatch(operation, name, args).await?;
+            if operation == Operation::TestTool {
+                toolmill_trace::take_media(&mut reply.body);
+            }
+            Ok(reply)
         })
+    }
+
+    /// A run redacts what it is given as it goes, and files are published as they are.
+    pub(crate) fn fit_to_store(
+        &self,
+        operation: Operation,
+        args: Map<String, Value>,
+    ) -> Map<String, Value> {
+        match operation {
+            Operation::RunAgentTest | Operation::TestTool | Operation::PublishRevision => args,
+            _ => self.without_secrets(args),
+        }
+    }
+
+    pub(crate) async fn dispatch(
+        &self,
+        operation: Operation,
+        name: &str,
+        args: Arguments,
+    ) -> Result<Reply> {
+        let fields = match operation {
+            Operation::RunAgentTest => return self.call_run_agent_test(&args).await,
+            Operation::TestTool => return self.call_test_tool(&args).await,
+            Operation::RunTests => return self.call_run_tests(&args).await,
+            Operation::InspectAgentDebug => self.inspect_for_model(args.required("debugId"))?,
+            Operation::GetAgent => self.get_agent(args.required("agentKey"))?,
+            Operation::AgentsSave => self.save_agent(&args)?,
+            Operation::UpdateAgent => self.update_agent(args)?,
+            Operation::UpdateAgentSystemPrompt => self.update_prompt(&args)?,
+            Operation::DeleteAgent => self.delete_agent(&args)?,
+            Operation::CreateSandboxAgent => self.create_sandbox_agent(args)?,
+            Operation::CreateSandboxPreset => self.create_sandbox_preset(&args)?,
+            Operation::CleanupSandbox => self.clean_sandbox(args.flag("all"))?,
+            Operation::ListAgents => self.list_agents(&args)?,
+            Operation::ListModels => self.list_models(&args)?,
+            Operation::ListPresets => self.list_presets(&args)?,
+            Operation::ListRoles => self.list_roles(&args),
+            Operation::ListRuns => self.list_runs(&args)?,
+            Operation::ListSkills => self.list_skills(&args),
+            Operation::ListTools => self.list_tools(&args).await?,
+            _ => return Err(not_a_tool(name)),
+        };
+        Ok(Reply::success(fields))
     }
 
     async fn call_run_agent_test(&self, args: &Arguments) -> Result<Reply> {
         let options = RunOptions {
             user: args.id("userId"),
             dry_run: args.flag("dryRun"),
-            previous: None,
+            previous: args.word("previousId").map(str::to_uppercase),
         };
         let (key, input) = (args.required("agentKey"), args.required("input"));
-        let run = self.run_agent(key, input, Vec::new(), options).await?;
-        Ok(run.reply())
+        let history = match &options.previous {
+            Some(id) => self.conversation(id, key, options.user.as_deref())?,
+            None => Vec::new(),
+        };
+        let run = self.run_agent(key, input, history, options).await?;
+        Ok(with_trace(run.reply(), &run.finished, args))
+    }
+
+    fn conversation(&self, debug_id: &str, key: &str, user: Option<&str>) -> Result<Vec<Message>> {
+        let run = self.inspect(debug_id)?;
+        if run.kind != RunKind::Agent || run.name != key || run.user_id.as_deref() != user {
+            return Err(Error::Refused(format!(
+                "The run {} is not one of this agent with this user. Leave previousId out to start a new conversation.",
+                run.debug_id
+            )));
+        }
+        Ok(run.history)
     }
 
     async fn call_run_tests(&self, args: &Arguments) -> Result<Reply> {
@@ -173,15 +210,29 @@ impl Session {
 
     async fn call_test_tool(&self, args: &Arguments) -> Result<Reply> {
         let options = RunOptions {
+            user: args.id("userId"),
             dry_run: args.flag("dryRun"),
-            ..RunOptions::default()
+            previous: None,
         };
         let given = args.get("args").and_then(Value::as_object).cloned();
-        let run = self
+        let mut run = self
             .test_tool(args.required("tool"), given, options)
             .await?;
-        let mut reply = run.reply(false);
-        toolmill_trace::take_media(&mut reply.body);
-        Ok(reply.with(json!({"debugId": run.finished.run.debug_id})))
+        if args.flag("mask") {
+            run.mask();
+        }
+        let id = json!({"debugId": run.finished.run.debug_id});
+        Ok(with_trace(
+            run.reply(args.flag("verbose")).with(id),
+            &run.finished,
+            args,
+        ))
+    }
+}
+
+fn with_trace(reply: Reply, finished: &Finished, args: &Arguments) -> Reply {
+    match args.flag("trace") {
+        true => reply.with(json!({"trace": finished.run})),
+        false => reply,
     }
 }

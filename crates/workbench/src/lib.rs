@@ -4,39 +4,51 @@
 //! for one operation and renders the reply.
 
 mod agents;
+mod api;
 mod arguments;
 mod budgets;
 mod catalogue;
 mod check;
 mod import;
 mod lists;
+mod log;
 mod models;
 mod native;
 mod policy;
 mod prices;
 mod profile;
 mod reply;
+mod revisions;
 mod roles;
 mod run;
 mod session;
+mod storage;
 mod testing;
+mod tokens;
+mod upkeep;
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use toolmill_script::Engine;
 use toolmill_store::Store;
+use toolmill_telemetry::Exporter;
 use toolmill_tool::Tokens;
 use toolmill_transport::Transport;
 
+pub use api::{Endpoint, endpoint, endpoints};
 pub use catalogue::{ToolOffer, workbench_tools};
+pub use log::{CHANGE_KINDS, EVENT_KINDS, LogPage, Start};
 pub use native::{Logic, NativeAgent, NativeTool};
 pub use policy::{Caller, Operation, Role};
 pub use prices::PRICE_CATALOGUE;
 pub use reply::{Error, Outcome, Reply, Result};
+pub use revisions::{Gatherer, Publication, files_as_arguments};
 pub use run::{AgentRun, Finished, Handle, RunOptions, ToolRun};
 pub use session::Session;
+pub use storage::blocking;
 pub use testing::{Mode, SuiteReport, TestOptions};
 pub use toolmill_agent::cut;
 pub use toolmill_store::Grouping;
@@ -44,12 +56,19 @@ pub use toolmill_store::Grouping;
 /// The argument with which a program becomes a worker for hooks and filters.
 pub const WORKER_ARGUMENT: &str = "__script-worker";
 
+/// Sees each run that has ended, but no replay.
+pub type RunWatcher = Arc<dyn Fn(&toolmill_trace::Run) + Send + Sync>;
+
 /// What outlives an operation: connections, MCP servers, workers and the loaded model. Cheap to clone.
 #[derive(Clone)]
 pub struct Workbench {
     root: PathBuf,
     environment: Option<String>,
     store: Arc<Store>,
+    /// Present where definitions come from the store's current revision, and not from the files.
+    served: Option<Arc<revisions::Served>>,
+    run_watcher: Option<RunWatcher>,
+    exporter: Option<Exporter>,
     engine: Engine,
     transport: Transport,
     tokens: Arc<Tokens>,
@@ -66,6 +85,9 @@ impl Workbench {
             root: root.to_owned(),
             environment,
             store: Arc::new(Store::of_workspace(root)),
+            served: None,
+            run_watcher: None,
+            exporter: None,
             engine: Engine::new(worker, vec![WORKER_ARGUMENT.to_owned()]),
             transport: Transport::default(),
             tokens: Arc::default(),
@@ -73,6 +95,35 @@ impl Workbench {
             local: Arc::default(),
             native_tools: Arc::default(),
             native_agents: Arc::default(),
+        }
+    }
+
+    /// With the store that `database_url`, or else TM_DATABASE_URL, names, and the traces that the
+    /// OTEL variables ask for.
+    pub fn configured(mut self, database_url: Option<&str>, warn: &dyn Fn(&str)) -> Result<Self> {
+        let inherited = std::env::var("TM_DATABASE_URL").ok();
+        if let Some(url) = database_url.or(inherited.as_deref().filter(|it| !it.is_empty())) {
+            self.store = Arc::new(Store::postgres(url)?);
+        }
+        // These variables are often set for other programs, so a bad one stops nothing.
+        match Exporter::from_environment(self.transport.clone()) {
+            Ok(exporter) => self.exporter = exporter,
+            Err(reason) => warn(&format!("No traces are sent. {reason}")),
+        }
+        Ok(self)
+    }
+
+    /// Sessions get the store's current revision in place of the files.
+    pub fn on_revisions(mut self) -> Self {
+        self.served
+            .get_or_insert_with(|| Arc::new(revisions::Served::new()));
+        self
+    }
+
+    pub fn with_run_watcher(self, watcher: RunWatcher) -> Self {
+        Self {
+            run_watcher: Some(watcher),
+            ..self
         }
     }
 
@@ -84,14 +135,34 @@ impl Workbench {
         }
     }
 
-    /// A number that changes when the workspace's tools may have.
-    pub fn tools_stamp(&self) -> u64 {
-        toolmill_workspace::Workspace::tools_stamp(&self.root)
-            .wrapping_add(self.transport.mcp_changes())
+    /// A number that changes when the tools that `caller` is offered may have.
+    pub fn tools_stamp(&self, caller: &Caller) -> Result<u64> {
+        let mut hasher = DefaultHasher::new();
+        self.transport.mcp_changes().hash(&mut hasher);
+        match &self.served {
+            Some(served) => self.current_revision(served)?.id.hash(&mut hasher),
+            None => toolmill_workspace::Workspace::tools_stamp(&self.root).hash(&mut hasher),
+        }
+        if !caller.agents().is_empty() {
+            self.session(caller.clone())?
+                .caller
+                .bounds()
+                .hash(&mut hasher);
+        }
+        Ok(hasher.finish())
     }
 
     /// Stops the MCP servers that were started, and waits for them. Every door ends with this.
-    pub async fn close(&self) {
-        self.transport.close().await;
+    /// It also sends the traces that wait.
+    pub async fn close(&self) -> Result<(), String> {
+        tokio::join!(self.transport.close(), self.flush_traces()).1
+    }
+
+    /// An error tells what was lost since the last call.
+    pub async fn flush_traces(&self) -> Result<(), String> {
+        match &self.exporter {
+            Some(exporter) => exporter.flush().await,
+            None => Ok(()),
+        }
     }
 }

@@ -1,10 +1,12 @@
 //! Who may do what. No other module decides that.
 
+use serde::{Deserialize, Serialize};
 use toolmill_workspace::grants_tool;
 
 use crate::{Error, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Role {
     Viewer,
     Member,
@@ -31,7 +33,7 @@ enum Who {
 /// An operation cannot be declared without its rule.
 macro_rules! operations {
     ($($operation:ident: $role:ident, $who:ident;)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
         #[serde(rename_all = "snake_case")]
         pub enum Operation {
             $($operation,)*
@@ -51,6 +53,9 @@ macro_rules! operations {
 
 operations! {
     Check: Viewer, Anyone;
+    WhoAmI: Viewer, Anyone;
+    ReadMetrics: Viewer, Anyone;
+    ListRevisions: Viewer, Anyone;
     ListAgents: Viewer, Anyone;
     ListModels: Viewer, Anyone;
     ListPresets: Viewer, Anyone;
@@ -72,6 +77,7 @@ operations! {
     CreateSandboxPreset: Admin, Anyone;
     CleanupSandbox: Admin, Anyone;
     AgentHistory: Admin, Anyone;
+    CompareAgentVersions: Admin, Anyone;
     RollBackAgent: Admin, Anyone;
     ExportAgent: Admin, Anyone;
     WriteAgentFile: Admin, People;
@@ -83,11 +89,34 @@ operations! {
     Usage: Admin, Anyone;
     ImportPrices: Admin, People;
     ImportTools: Admin, People;
+    ListEvents: Admin, Anyone;
+    Serve: Admin, People;
+    PublishRevision: Admin, People;
+    RollBackRevision: Admin, People;
+    CreateToken: Admin, People;
+    ListTokens: Admin, People;
+    RevokeToken: Admin, People;
+    PruneRuns: Admin, People;
+    TransferStore: Admin, People;
+}
+
+impl Operation {
+    /// Who may do it, in words.
+    pub fn needs(self) -> &'static str {
+        match self.rule() {
+            (Role::Viewer, _) => "any role",
+            (Role::Member, _) => "the role member or admin",
+            (Role::Admin, Who::Anyone) => "the role admin",
+            (Role::Admin, Who::People) => "the role admin, and a token that is bound to no agent",
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct Caller {
     role: Role,
+    /// The name of the token that it came with.
+    token: Option<String>,
     /// The agents through which the call came, ending with the one that makes it. None for a person.
     agents: Vec<String>,
     /// The tool lists that bound the call. A tool must be on every one.
@@ -100,6 +129,7 @@ impl Caller {
     pub fn person(role: Role) -> Self {
         Self {
             role,
+            token: None,
             agents: Vec::new(),
             bounds: Vec::new(),
             servers: Vec::new(),
@@ -108,6 +138,13 @@ impl Caller {
 
     pub fn agent(role: Role, key: &str) -> Self {
         Self::person(role).through(key)
+    }
+
+    pub(crate) fn with_token(role: Role, name: &str, agent: Option<&str>) -> Self {
+        Self {
+            token: Some(name.to_owned()),
+            ..agent.map_or(Self::person(role), |key| Self::agent(role, key))
+        }
     }
 
     /// The local user, or the agent that this process's environment names.
@@ -137,13 +174,25 @@ impl Caller {
         self
     }
 
+    pub(crate) fn role(&self) -> Role {
+        self.role
+    }
+
+    pub(crate) fn bounds(&self) -> &[Vec<String>] {
+        &self.bounds
+    }
+
     pub(crate) fn agents(&self) -> &[String] {
         &self.agents
     }
 
     /// As the author of a version or the owner of a sandbox agent.
     pub(crate) fn name(&self) -> String {
-        (self.agents.last()).map_or_else(|| "user".to_owned(), |key| format!("agent:{key}"))
+        match (self.agents.last(), &self.token) {
+            (Some(key), _) => format!("agent:{key}"),
+            (None, Some(name)) => format!("token:{name}"),
+            (None, None) => "user".to_owned(),
+        }
     }
 
     pub fn allow(&self, operation: Operation) -> Result<()> {

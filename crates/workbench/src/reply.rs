@@ -1,6 +1,7 @@
 //! What an operation gives back, for every door.
 
 use serde_json::{Value, json};
+use toolmill_store::Error as StoreError;
 use toolmill_trace::excerpt;
 use toolmill_workspace::{LoadError, Problem};
 
@@ -18,13 +19,17 @@ pub enum Error {
     Denied(String),
     #[error("Agent not found: '{0}'. Use list_agents to get available keys.")]
     AgentNotFound(String),
+    #[error("{0}")]
+    Unauthenticated(&'static str),
+    #[error("{0}")]
+    NotFound(String),
     /// The request or the settings are at fault.
     #[error("{0}")]
     Refused(String),
     #[error(transparent)]
     Load(#[from] LoadError),
     #[error(transparent)]
-    Store(#[from] toolmill_store::Error),
+    Store(#[from] StoreError),
     /// It was tried, and went wrong.
     #[error("{0}")]
     Failed(String),
@@ -51,7 +56,12 @@ impl Error {
 
     pub fn outcome(&self) -> Outcome {
         match self {
-            Self::Store(toolmill_store::Error::Newer { .. }) => Outcome::Unstarted,
+            Self::Store(
+                StoreError::Newer { .. }
+                | StoreError::Url(_)
+                | StoreError::Import { .. }
+                | StoreError::NotEmpty(_),
+            ) => Outcome::Unstarted,
             Self::Store(_) | Self::Failed(_) => Outcome::Failed,
             _ => Outcome::Unstarted,
         }

@@ -1,7 +1,6 @@
 use std::sync::{Arc, OnceLock};
 
 use serde_json::{Map, Value};
-use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio_util::sync::CancellationToken;
 use toolmill_store::{Durability, Transaction};
 use toolmill_tool::protect_settings;
@@ -9,15 +8,18 @@ use toolmill_trace::{Observer, Redactor, Rig};
 use toolmill_workspace::Workspace;
 
 use crate::prices::Prices;
+use crate::revisions::Revision;
 use crate::run::Frame;
 use crate::testing::Variant;
-use crate::{Caller, Error, Result, Workbench};
+use crate::{Caller, Error, Operation, Result, Workbench};
 
 /// One caller's view of the files as they are now. Start a new one to see edits.
 #[derive(Clone)]
 pub struct Session {
     pub(crate) bench: Workbench,
     pub(crate) workspace: Arc<Workspace>,
+    /// The revision that `workspace` is of, if it is not the files.
+    pub(crate) revision: Option<Revision>,
     pub(crate) caller: Caller,
     pub(crate) observer: Option<Observer>,
     pub(crate) cancel: CancellationToken,
@@ -32,14 +34,22 @@ pub struct Session {
 
 impl Workbench {
     pub fn session(&self, caller: Caller) -> Result<Session> {
-        let workspace = Workspace::open(&self.root, self.environment.as_deref())?;
+        let revision = self.served.as_ref().map(|it| self.current_revision(it));
+        let revision = revision.transpose()?;
+        let workspace = match &revision {
+            Some(revision) => revision.workspace.clone(),
+            None => Arc::new(Workspace::open(&self.root, self.environment.as_deref())?),
+        };
         let mut session = Session {
             bench: self.clone(),
             caller: caller.among_servers(workspace.settings().mcp_server_names()),
-            workspace: Arc::new(workspace),
+            workspace,
             observer: None,
             cancel: CancellationToken::new(),
-            imported_prices: Arc::default(),
+            imported_prices: (revision.as_ref())
+                .map(|it| it.prices.clone())
+                .unwrap_or_default(),
+            revision,
             parent: None,
             rig: None,
             variant: None,
@@ -74,9 +84,38 @@ impl Session {
         &self.workspace
     }
 
+    pub fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    pub fn revision_id(&self) -> Option<&str> {
+        self.revision.as_ref()?.id.as_deref()
+    }
+
+    /// The same caller, on other definitions.
+    pub(crate) fn on(&self, revision: Revision) -> Self {
+        Self {
+            workspace: revision.workspace.clone(),
+            imported_prices: revision.prices.clone(),
+            revision: Some(revision),
+            ..self.clone()
+        }
+    }
+
+    /// Fails on a revision, whose files never change.
+    pub(crate) fn may_write_files(&self, operation: Operation) -> Result<()> {
+        self.caller.allow(operation)?;
+        match self.revision {
+            None => Ok(()),
+            Some(_) => Err(Error::Refused(
+                "A published revision never changes. Do this in the workspace's folder, then run `tm sync`.".to_owned(),
+            )),
+        }
+    }
+
     /// The store's lock is held, so `work` must use its transaction and start no other.
     pub(crate) fn read<T>(&self, work: impl FnOnce(&Transaction<'_>) -> Result<T>) -> Result<T> {
-        self.bench.store.read(work)
+        self.bench.read(work)
     }
 
     /// As [`Self::read`], for a change that is on disk when this returns.
@@ -87,17 +126,12 @@ impl Session {
         })
     }
 
-    /// A write may wait for another process, which must not stall a server's other calls.
     pub(crate) fn write<T, E: From<toolmill_store::Error>>(
         &self,
         durability: Durability,
         work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
-        let write = || self.bench.store.write(durability, work);
-        match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
-            Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(write),
-            _ => write(),
-        }
+        self.bench.write(durability, work)
     }
 
     /// Takes the workspace's secrets out of what is about to be stored with an agent.

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 use toolmill_workbench::{
-    Caller, Error, Grouping, Operation, Result, Role, Session, Workbench, workbench_tools,
+    Caller, Error, Grouping, Operation, Result, Role, Session, Workbench, endpoint, workbench_tools,
 };
 
 const KINDS: [&str; 6] = [
@@ -37,6 +37,11 @@ async fn call(session: &Session, tool: &str, args: Value) -> Result<()> {
         .call(tool, args.as_object().cloned().unwrap())
         .await
         .map(drop)
+}
+
+async fn perform(session: &Session, name: &str, args: Value) -> Result<()> {
+    let args = args.as_object().cloned().unwrap();
+    session.perform(endpoint(name)?, args).await.map(drop)
 }
 
 /// Who may, and what came of trying. A new operation does not compile until it has a row here.
@@ -87,23 +92,43 @@ async fn attempt(operation: Operation, it: &Session) -> (&'static [&'static str]
             (ADMINS, call(it, "create_sandbox_preset", args).await)
         }
         Operation::CleanupSandbox => (ADMINS, call(it, "cleanup_sandbox", none).await),
-        Operation::AgentHistory => {
-            let (listed, compared) = (
-                it.agent_history("other"),
-                it.compare_versions("other", None, None),
-            );
-            assert_eq!(listed.is_ok(), compared.is_ok());
-            (ADMINS, listed.map(drop))
+        Operation::AgentHistory => (ADMINS, it.agent_history("other").map(drop)),
+        Operation::CompareAgentVersions => {
+            (ADMINS, perform(it, "compare_agent_versions", other).await)
         }
         Operation::RollBackAgent => (ADMINS, it.roll_back("other", Some(1), None).map(drop)),
         Operation::ExportAgent => (ADMINS, it.export_agent("other").map(drop)),
-        Operation::WriteAgentFile => (HUMAN_ADMINS, it.may_write_agent_files()),
+        Operation::WriteAgentFile => (HUMAN_ADMINS, it.hand_over_notes("other")),
         Operation::ImportAgent => (ADMINS, it.import_agent("new.md", "Hi.").map(drop)),
         Operation::ListNotes => (ADMINS, it.notes("clerk", None).map(drop)),
         Operation::DeleteNotes => (ADMINS, it.delete_notes("clerk", None, None).map(drop)),
         Operation::ListApprovals => (ADMINS, it.approvals(true).map(drop)),
         Operation::DecideApproval => (HUMAN_ADMINS, it.decide("01", true).map(drop)),
         Operation::Usage => (ADMINS, it.usage(Grouping::Day, None, None).map(drop)),
+        Operation::WhoAmI => (EVERYONE, perform(it, "who_am_i", none).await),
+        Operation::ListRevisions => (EVERYONE, perform(it, "list_revisions", none).await),
+        Operation::ListEvents => (ADMINS, perform(it, "list_events", none).await),
+        Operation::PublishRevision => {
+            let args = json!({"files": {"tm.yaml": ""}});
+            (HUMAN_ADMINS, perform(it, "publish_revision", args).await)
+        }
+        Operation::RollBackRevision => {
+            (HUMAN_ADMINS, perform(it, "roll_back_revision", none).await)
+        }
+        Operation::CreateToken => {
+            let args = json!({"name": "ci", "role": "viewer"});
+            (HUMAN_ADMINS, perform(it, "create_token", args).await)
+        }
+        Operation::ListTokens => (HUMAN_ADMINS, perform(it, "list_tokens", none).await),
+        Operation::RevokeToken => (
+            HUMAN_ADMINS,
+            perform(it, "revoke_token", json!({"name": "ci"})).await,
+        ),
+        Operation::PruneRuns => (HUMAN_ADMINS, perform(it, "prune_runs", none).await),
+        Operation::TransferStore => (HUMAN_ADMINS, it.export_store(&mut Vec::new()).map(drop)),
+        // A door does the work of these two, and the tests of `tm serve` try them there.
+        Operation::ReadMetrics => (EVERYONE, it.caller().allow(operation)),
+        Operation::Serve => (HUMAN_ADMINS, it.caller().allow(operation)),
         Operation::ImportTools => (HUMAN_ADMINS, it.may_import_tools()),
         Operation::ImportPrices => (
             HUMAN_ADMINS,

@@ -23,6 +23,11 @@ pub struct Hook {
 }
 
 impl Hook {
+    /// That of the file that holds it, from the root.
+    pub(crate) fn path(&self) -> std::path::PathBuf {
+        self.file.clone().into()
+    }
+
     /// `file:line` for a line of the body.
     pub fn place(&self, line: Option<usize>) -> String {
         format!(

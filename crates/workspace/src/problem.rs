@@ -1,12 +1,12 @@
 use std::fmt;
 use std::ops::Range;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use toolmill_trace::REDACTED;
 
 use crate::files::Source;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Error,
@@ -14,7 +14,7 @@ pub enum Severity {
 }
 
 /// Something wrong in a file: where, what, and what to do.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Problem {
     /// From the workspace's root, with forward slashes.
@@ -77,6 +77,14 @@ impl Problem {
             highlight: (from - first, to.min(last) - first),
             ..Self::in_file(&source.path, message, help)
         }
+    }
+
+    /// For one that was read from JSON, which keeps only where it starts.
+    pub fn with_start_highlighted(self) -> Self {
+        let mut characters = self.source.iter().flat_map(|line| line.char_indices());
+        let start = characters.nth(self.column.saturating_sub(1));
+        let highlight = start.map_or((0, 0), |(at, first)| (at, at + first.len_utf8()));
+        Self { highlight, ..self }
     }
 
     pub fn warning(self) -> Self {

@@ -1,3 +1,5 @@
+mod bundle;
+
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -13,6 +15,7 @@ use crate::{Agent, LoadError, Problem, Settings, Skill, Tool, Variables, yaml};
 /// A workspace's files. Each is read once, on first use; open the workspace again to see edits.
 pub struct Workspace {
     root: PathBuf,
+    home: PathBuf,
     pub(crate) environment: Option<String>,
     settings: Settings,
     variables: Variables,
@@ -108,11 +111,17 @@ impl Workspace {
 
     /// Fails only for an unknown `environment`; a broken file fails when it is needed.
     pub fn open(root: &Path, environment: Option<&str>) -> Result<Self, LoadError> {
+        Self::open_in(root, root, environment)
+    }
+
+    /// With the definitions of `root`, and the `.env` and the programs of `home`.
+    pub fn open_in(root: &Path, home: &Path, environment: Option<&str>) -> Result<Self, LoadError> {
         let settings = Settings::load(root, environment)?;
         Ok(Self {
             root: root.to_owned(),
+            home: home.to_owned(),
             environment: environment.map(str::to_owned),
-            variables: Variables::load(root, settings.limits.file_size),
+            variables: Variables::load(home, settings.limits.file_size),
             settings,
             tools: Shelf::new(
                 "Tool",
@@ -144,6 +153,11 @@ impl Workspace {
 
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    /// Where what is never published lies. It differs from the root only for a revision.
+    pub fn home(&self) -> &Path {
+        &self.home
     }
 
     pub fn environment(&self) -> Option<&str> {

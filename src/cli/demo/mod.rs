@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use toolmill_trace::{Status, elapsed_ms};
-use toolmill_workbench::{AgentRun, Error, Mode, Outcome, Reply, Result, RunOptions, TestOptions};
+use toolmill_trace::{Run, Status, elapsed_ms};
+use toolmill_workbench::{Error, Mode, Outcome, Reply, Result, RunOptions, TestOptions};
 
 use super::arguments::Demo;
 use super::output::{Shown, print};
@@ -75,7 +75,7 @@ pub async fn run(options: Demo, json: bool) -> Result<Shown> {
                 },
             )
             .await?;
-        say(&tool::render(&run, false, u64::MAX));
+        say(&tool::render(&run.finished.run, false, None));
         if let Some(error) = run.finished.run.error {
             return Err(Error::Failed(error));
         }
@@ -103,7 +103,7 @@ pub async fn run(options: Demo, json: bool) -> Result<Shown> {
     choose_model(&root, &settings)?;
     let command = format!("tm test-chat support_client \"{QUESTION}\"");
     say(&step("4. Let a model answer with those tools", &command));
-    let run = chat::exchange(
+    let (reply, run) = chat::exchange(
         &desk,
         "support_client",
         QUESTION,
@@ -111,8 +111,8 @@ pub async fn run(options: Demo, json: bool) -> Result<Shown> {
         RunOptions::default(),
     )
     .await?;
-    steps.push(run.reply().body);
-    Ok(ending(&root, &run, &steps))
+    steps.push(reply.body);
+    Ok(ending(&root, &run, reply.outcome, &steps))
 }
 
 fn step(title: &str, command: &str) -> String {
@@ -123,12 +123,11 @@ fn step(title: &str, command: &str) -> String {
     )
 }
 
-fn ending(root: &Path, chat: &AgentRun, steps: &[Value]) -> Shown {
-    let run = &chat.finished.run;
+fn ending(root: &Path, run: &Run, outcome: Outcome, steps: &[Value]) -> Shown {
     let mut fields = json!({"workspace": root.to_string_lossy(), "steps": steps});
     if let Some(error) = &run.error {
         fields["error"] = format!("The model gave no answer. {error}\n\n{OTHER_MODELS}").into();
-        return Shown::text(Reply::new(chat.finished.outcome, fields), String::new());
+        return Shown::text(Reply::new(outcome, fields), String::new());
     }
     let mut text = String::new();
     if !run

@@ -63,7 +63,7 @@ impl Session {
         self.caller.allow(Operation::DecideApproval)?;
         self.change(|store| {
             let Some(mut approval) = store.approval(&id.trim().to_uppercase())? else {
-                return Err(Error::Refused(format!(
+                return Err(Error::NotFound(format!(
                     "Approval not found: '{}'. Use `tm approvals list` to see what waits.",
                     excerpt(id, 100)
                 )));

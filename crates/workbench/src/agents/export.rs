@@ -26,10 +26,6 @@ impl Session {
     }
 
     /// An agent that could write them could replace a code agent, its own included.
-    pub fn may_write_agent_files(&self) -> Result<()> {
-        self.caller.allow(Operation::WriteAgentFile)
-    }
-
     fn not_exported(&self, agent: &Definition) -> Vec<Dropped> {
         let absent = "An agent file has no such key.";
         let mut presets = self.workspace.settings().preset_names();

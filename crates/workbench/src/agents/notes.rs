@@ -59,10 +59,16 @@ impl Session {
     /// One note, or with no `id` all of them.
     pub fn delete_notes(&self, key: &str, user: Option<&str>, id: Option<i64>) -> Result<Value> {
         self.caller.allow(Operation::DeleteNotes)?;
-        let deleted =
-            self.change(|store| Ok(store.delete_notes(self.notebook(store, key, user)?, id)?))?;
+        let deleted = self.change(|store| {
+            let deleted = store.delete_notes(self.notebook(store, key, user)?, id)?;
+            if deleted > 0 {
+                let details = json!({"action": "deleted", "agentKey": key, "count": deleted});
+                store.add_event("notes", &self.caller.name(), &details)?;
+            }
+            Ok(deleted)
+        })?;
         if let Some(id) = id.filter(|_| deleted == 0) {
-            return Err(Error::Refused(format!(
+            return Err(Error::NotFound(format!(
                 "'{key}' has no note {id}. Use `tm agents notes {key}` to see its notes."
             )));
         }

@@ -104,6 +104,7 @@ impl Session {
                 definition: json!(preset),
             };
             store.put_preset(&stored)?;
+            self.log_preset(store, "saved", key)?;
             Ok(json!({
                 "presetKey": key,
                 "providerName": preset.provider,
@@ -132,11 +133,17 @@ impl Session {
                     kept.push(preset.key);
                 } else {
                     store.delete_preset(&preset.key)?;
+                    self.log_preset(store, "deleted", &preset.key)?;
                     presets += 1;
                 }
             }
             Ok(json!({"agentsDeleted": agents, "presetsDeleted": presets, "presetsStillInUse": kept}))
         })
+    }
+
+    fn log_preset(&self, store: &Transaction<'_>, action: &str, key: &str) -> Result<()> {
+        let details = json!({"action": action, "presetKey": key});
+        Ok(store.add_event("preset", &self.caller.name(), &details)?)
     }
 
     /// Those of the calling agent and of the agents that started it.

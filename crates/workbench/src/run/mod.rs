@@ -3,6 +3,7 @@
 mod agent;
 mod equipment;
 mod handle;
+mod journal;
 mod model_call;
 mod report;
 mod served;
@@ -14,7 +15,6 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
-use toolmill_store::Durability;
 use toolmill_tool::{Context, Fault, protect_settings};
 use toolmill_trace::{Event, Run, RunKind, Status, Tracer, excerpt, plain_text};
 use toolmill_transport::Transport;
@@ -119,18 +119,19 @@ struct OpenRun {
 const CANCELLED: &str = "The run was cancelled before it ended.";
 
 impl OpenRun {
-    fn close(&mut self, status: Status, text: Option<String>) -> Run {
+    fn close(&mut self, status: Status, text: Option<String>) -> (Run, bool) {
         self.is_open = false;
         let Frame {
             session, tracer, ..
         } = &self.frame;
         let run = tracer.finish(status, text);
         // A suite stores its replays itself, in batches.
-        if !tracer.is_replay()
-            && let Err(error) = session.write(Durability::Crash, |store| store.add_run(&run))
-        {
-            self.frame
-                .notice(format!("The run was not stored. {error}"));
+        let stored = match tracer.is_replay() {
+            true => Ok(()),
+            false => self.frame.keep_run(&run),
+        };
+        if let Err(error) = &stored {
+            (self.frame).notice(format!("The run was not stored. {error}"));
         }
         if let Some(parent) = &session.parent {
             parent.tracer.emit(Event::NestedRunFinished((&run).into()));
@@ -139,7 +140,7 @@ impl OpenRun {
                 rig.keep(run.clone());
             }
         }
-        run
+        (run, stored.is_ok())
     }
 }
 
@@ -167,6 +168,7 @@ impl Session {
         // Any other trouble with the store costs the trace, which is no reason to withhold a result.
         if self.rig.is_none()
             && self.parent.is_none()
+            && self.revision.is_none()
             && let Err(newer @ toolmill_store::Error::Newer { .. }) =
                 self.bench.store.check_format()
         {
@@ -189,7 +191,7 @@ impl Session {
             Some(Err(Fault::Failed(error))) => (Status::Error, Outcome::Failed, Some(error)),
             None => (Status::Cancelled, Outcome::Failed, Some(CANCELLED.into())),
         };
-        let run = open.close(status, text);
+        let (run, _is_stored) = open.close(status, text);
         Ok(Finished { run, outcome })
     }
 
@@ -264,7 +266,7 @@ impl Session {
         let is_visible =
             |run: &Run| (self.bound_user()).is_none_or(|id| id == run.user_id.as_deref());
         run.filter(is_visible).ok_or_else(|| {
-            Error::Refused(format!(
+            Error::NotFound(format!(
                 "Run not found: '{}'. Use list_runs, or `tm runs`, to get the debugId of a stored run.",
                 excerpt(debug_id, 100)
             ))

@@ -148,7 +148,7 @@ impl Frame {
         request: ModelRequest<'_>,
         turn: &OpenTurn<'_>,
     ) -> Result<ModelReply, ModelError> {
-        let (local, root) = (&self.session.bench.local, self.session.workspace.root());
+        let (local, root) = (&self.session.bench.local, self.session.workspace.home());
         let on_text = |text: &str| turn.text(text);
         (local.complete(request, root, &self.transport, &self.tracer, &on_text)).await
     }
@@ -282,10 +282,7 @@ impl<'a> OpenTurn<'a> {
                 usd: self.price.map_or(0.0, |price| price.of(&counted)),
             },
         };
-        if let Err(error) = frame
-            .session
-            .write(Durability::Crash, |store| store.book(&booking))
-        {
+        if let Err(error) = frame.session.bench.keep(|store, _| store.book(&booking)) {
             frame.notice(format!("A model call was not booked. {error}"));
         }
     }

@@ -5,6 +5,12 @@ use toolmill_trace::{Exchange, MASK, ToolCall, excerpt, mask, plain_text};
 
 use crate::{Finished, Reply};
 
+impl Finished {
+    fn reply(&self, fields: Value) -> Reply {
+        Reply::new(self.outcome, fields)
+    }
+}
+
 #[derive(Debug)]
 pub struct ToolRun {
     pub finished: Finished,
@@ -70,7 +76,7 @@ impl ToolRun {
             fields["error"] = json!(error);
             fields["stage"] = json!(call.and_then(|call| call.stage));
         }
-        let reply = Reply::new(self.finished.outcome, fields);
+        let reply = self.finished.reply(fields);
         if !verbose {
             return reply;
         }
@@ -199,6 +205,6 @@ impl AgentRun {
             fields["error"] = json!(error);
             fields["stop"] = json!(run.turns.last().and_then(|turn| turn.stop));
         }
-        Reply::new(self.finished.outcome, fields)
+        self.finished.reply(fields)
     }
 }

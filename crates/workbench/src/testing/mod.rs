@@ -211,7 +211,7 @@ impl Session {
     pub async fn run_tests(&self, options: TestOptions) -> Result<SuiteReport> {
         self.caller.allow(Operation::RunTests)?;
         if options.mode == Mode::Record || options.update {
-            self.caller.allow(Operation::WriteTestFiles)?;
+            self.may_write_files(Operation::WriteTestFiles)?;
         }
         let mut cases = self.chosen_cases(options.filter.as_deref(), options.fixtures)?;
         if let Some((part, parts)) = options.shard {
@@ -330,7 +330,7 @@ impl Session {
 
     /// Deletes the recordings and snapshots that belong to no case.
     pub fn prune_test_files(&self) -> Result<Value> {
-        self.caller.allow(Operation::WriteTestFiles)?;
+        self.may_write_files(Operation::WriteTestFiles)?;
         if !self.workspace.root().join("tests").is_dir() {
             return Err(Error::Refused("There is no tests/ folder, so every recording would go. If that is meant, delete the folders yourself.".to_owned()));
         }

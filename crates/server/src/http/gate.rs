@@ -1,0 +1,147 @@
+//! What every request passes before it reaches an operation.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{Request, State};
+use axum::http::header::{AUTHORIZATION, CACHE_CONTROL, X_CONTENT_TYPE_OPTIONS};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use futures_util::StreamExt;
+use toolmill_trace::human_bytes;
+use toolmill_workbench::{Caller, Error, Session};
+
+use super::App;
+use super::response::Refusal;
+
+const LONGEST_PAUSE_IN_A_BODY: Duration = Duration::from_secs(30);
+
+/// Whoever sent a request with a good token.
+#[derive(Clone)]
+pub(super) struct Visitor {
+    pub caller: Caller,
+    /// Kept so that a stream can end when it is revoked.
+    pub token: Arc<str>,
+}
+
+pub(super) async fn admit(
+    State(app): State<Arc<App>>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let mut response = match app.visitor(request.headers()) {
+        Ok(visitor) => {
+            request.extensions_mut().insert(visitor);
+            next.run(request).await
+        }
+        Err(refusal) => refusal.into_response(),
+    };
+    let headers = response.headers_mut();
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+/// Counts as a run under way until it is dropped.
+pub(super) struct Place<'a>(&'a App);
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.0.runs_under_way.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl App {
+    fn visitor(&self, headers: &HeaderMap) -> Result<Visitor, Refusal> {
+        if let Some(objection) = self.options.hosts.objection(headers) {
+            return Err(Refusal::new(StatusCode::FORBIDDEN, objection));
+        }
+        let token = bearer(headers).ok_or(Error::Unauthenticated(
+            "A token is required. Send it as `Authorization: Bearer TOKEN`; `tm token create` makes one.",
+        ))?;
+        let caller = self
+            .bench
+            .authenticate(token)
+            .map_err(|error| match error {
+                // Where the database is, and what ails it, is not for whoever asks.
+                Error::Store(error) => {
+                    crate::tell(&error.to_string());
+                    let text = "The store cannot be reached. Try again shortly.";
+                    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, text)
+                }
+                error => error.into(),
+            })?;
+        let token = token.into();
+        Ok(Visitor { caller, token })
+    }
+
+    /// On the revision that is current now, which its runs keep to their end.
+    pub(super) fn session(&self, visitor: &Visitor) -> Result<Session, Error> {
+        let session = self.bench.session(visitor.caller.clone())?;
+        Ok(crate::calls::served(session, self.options.abort.clone()))
+    }
+
+    pub(super) fn take_place(&self, session: &Session) -> Result<Place<'_>, Refusal> {
+        let most = session.workspace().settings().limits.concurrent_runs;
+        let (before, place) = (
+            self.runs_under_way.fetch_add(1, Ordering::Relaxed),
+            Place(self),
+        );
+        if before < most {
+            return Ok(place);
+        }
+        let text = format!(
+            "The server has {most} runs under way, which is its limit. Try again shortly, or raise `limits.concurrent_runs` in tm.yaml."
+        );
+        Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, text))
+    }
+
+    /// Ends when the server drains, or the visitor's token has stopped working.
+    pub(super) async fn until_unwelcome(&self, visitor: &Visitor) {
+        let refused = async {
+            while !matches!(
+                self.bench.authenticate(&visitor.token),
+                Err(Error::Unauthenticated(_))
+            ) {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        };
+        self.options.drain.run_until_cancelled(refused).await;
+    }
+}
+
+/// `setting` is the entry of `limits` that `most` comes from.
+pub(super) async fn read_body(body: Body, most: u64, setting: &str) -> Result<Bytes, Refusal> {
+    let (mut chunks, mut bytes, mut size) = (body.into_data_stream(), Vec::new(), 0);
+    loop {
+        match tokio::time::timeout(LONGEST_PAUSE_IN_A_BODY, chunks.next()).await {
+            Ok(None) if size <= most => return Ok(bytes.into()),
+            // A client that is cut off while it still sends would not get to read why.
+            Ok(Some(Ok(chunk))) if size <= most.saturating_add(64 << 20) => {
+                size += chunk.len() as u64;
+                if size <= most {
+                    bytes.extend_from_slice(&chunk);
+                }
+            }
+            _ if size > most => {
+                let text = format!(
+                    "The request is larger than {}. Send less, or raise `limits.{setting}` in tm.yaml.",
+                    human_bytes(most)
+                );
+                return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, text));
+            }
+            _ => {
+                let text = "The request's body stalled or broke off. Send it again.";
+                return Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, text));
+            }
+        }
+    }
+}

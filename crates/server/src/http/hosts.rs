@@ -1,0 +1,56 @@
+//! Keeps other sites' pages from reaching the server through a visitor's browser.
+
+use axum::http::HeaderMap;
+use axum::http::header::{HOST, ORIGIN};
+use toolmill_trace::excerpt;
+use url::{Host, Url};
+
+/// The names under which the server may be reached, besides `localhost` and bare addresses.
+#[derive(Debug, Default)]
+pub struct Hosts(Vec<Host>);
+
+fn as_url(authority: &str) -> Option<Url> {
+    let url = Url::parse(&format!("http://{authority}")).ok();
+    url.filter(|url| url.username().is_empty() && url.password().is_none() && url.path() == "/")
+}
+
+impl Hosts {
+    pub fn new(names: &[String]) -> Result<Self, String> {
+        let parse = |name: &String| {
+            let host = Host::parse(name.trim()).ok();
+            host.filter(|_| !name.contains('*')).ok_or_else(|| {
+                format!("'{name}' is not a host's name. Write one like tm.example.com, with no scheme or port.")
+            })
+        };
+        names.iter().map(parse).collect::<Result<_, _>>().map(Self)
+    }
+
+    fn lists(&self, url: &Url) -> bool {
+        url.host()
+            .is_some_and(|host| self.0.contains(&host.to_owned()))
+    }
+
+    /// Why a request with these headers is refused.
+    pub(super) fn objection(&self, headers: &HeaderMap) -> Option<String> {
+        let text = |name| Some(String::from_utf8_lossy(headers.get(name)?.as_bytes()));
+        let host = text(HOST).unwrap_or_default();
+        // Only a name can be made to point here by someone else.
+        let is_ours =
+            |url: &Url| url.domain().is_none_or(|it| it == "localhost") || self.lists(url);
+        let Some(own) = as_url(&host).filter(is_ours) else {
+            return Some(format!(
+                "The Host '{}' is not one of this server's names. Start `tm serve` with --allow-host NAME.",
+                excerpt(&host, 100)
+            ));
+        };
+        let origin = text(ORIGIN)?;
+        let is_own = |url: &Url| url.host() == own.host() && url.port() == own.port();
+        match Url::parse(&origin) {
+            Ok(url) if is_own(&url) || self.lists(&url) => None,
+            _ => Some(format!(
+                "The Origin '{}' is another site's. If it is this server's own, start `tm serve` with --allow-host NAME.",
+                excerpt(&origin, 100)
+            )),
+        }
+    }
+}

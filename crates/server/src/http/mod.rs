@@ -1,0 +1,121 @@
+//! `tm serve`: MCP, the REST API and the log's stream, over HTTP.
+
+mod connections;
+mod events;
+mod gate;
+mod hosts;
+mod mcp;
+mod metrics;
+mod openapi;
+mod response;
+mod rest;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
+use axum::routing::get;
+use axum::{Router, middleware};
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use toolmill_workbench::{Caller, Reply, Role, Workbench, blocking};
+
+pub use hosts::Hosts;
+
+const API: &str = "/api/v1";
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(60);
+
+pub struct HttpOptions {
+    pub hosts: Hosts,
+    /// Cancelled to stop taking requests, and end when those under way have.
+    pub drain: CancellationToken,
+    /// Cancelled to end the runs that are still under way.
+    pub abort: CancellationToken,
+}
+
+/// What all requests share. None of it is needed by another replica.
+struct App {
+    bench: Workbench,
+    options: HttpOptions,
+    metrics: Arc<metrics::Metrics>,
+    runs_under_way: AtomicU32,
+    mcp_calls: mcp::Calls,
+    /// Connections, and the calls that may outlive theirs.
+    tasks: TaskTracker,
+}
+
+/// Serves until `options.drain` is cancelled and every request has its answer.
+pub async fn serve_http(bench: Workbench, listener: TcpListener, options: HttpOptions) {
+    let metrics = Arc::new(metrics::Metrics::new());
+    let counting = metrics.clone();
+    let app = Arc::new(App {
+        bench: bench.with_run_watcher(Arc::new(move |run| counting.count_run(run))),
+        options,
+        metrics,
+        runs_under_way: AtomicU32::new(0),
+        mcp_calls: mcp::Calls::default(),
+        tasks: TaskTracker::new(),
+    });
+    app.tasks.spawn(keep_up(app.clone()));
+    connections::accept(listener, router(app.clone()), &app).await;
+    app.tasks.close();
+    app.tasks.wait().await;
+}
+
+fn router(app: Arc<App>) -> Router {
+    let guarded = Router::new()
+        .merge(rest::routes())
+        .merge(mcp::routes())
+        .route(&format!("{API}/events/stream"), get(events::stream))
+        .route(&format!("{API}/openapi.json"), get(openapi::serve))
+        .route("/metrics", get(metrics::serve))
+        .method_not_allowed_fallback(response::wrong_method)
+        .fallback(response::no_route)
+        .layer(middleware::from_fn_with_state(app.clone(), gate::admit));
+    // A load balancer asks under any name, and has no token.
+    Router::new()
+        .route("/healthz", get(health))
+        .merge(guarded)
+        .layer(middleware::from_fn_with_state(
+            app.clone(),
+            metrics::measure,
+        ))
+        .with_state(app)
+}
+
+/// Anyone may ask, so the reply says nothing of the database.
+async fn health(State(app): State<Arc<App>>) -> Response {
+    match app.bench.check_store() {
+        Ok(()) => response::of_reply(Reply::success(json!({}))),
+        Err(_) => response::refusal(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "The store cannot be reached. Check the database.",
+        ),
+    }
+}
+
+/// Prunes old runs, and tells of traces that were lost.
+async fn keep_up(app: Arc<App>) {
+    let drain = &app.options.drain;
+    loop {
+        let pruned = blocking(|| {
+            let session = app.bench.session(Caller::person(Role::Admin))?;
+            session.cancelled_by(drain.clone()).apply_retention()
+        });
+        if let Err(error) = pruned {
+            crate::tell(&format!("Old runs were not pruned. {error}"));
+        }
+        if let Err(loss) = app.bench.flush_traces().await {
+            crate::tell(&loss);
+        }
+        let rest = tokio::time::sleep(UPKEEP_INTERVAL);
+        if drain.run_until_cancelled(rest).await.is_none() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Stores a run, and puts it and its tool calls in the log.
+
+use serde_json::{Value, json};
+use toolmill_store::Transaction;
+use toolmill_trace::{Run, RunKind, ToolCall, excerpt};
+
+use super::Frame;
+
+/// The log is for watching; the trace has the whole.
+const LONGEST_VALUE: usize = 2000;
+
+fn shortened(args: &Value) -> Value {
+    match args.to_string() {
+        text if text.len() > LONGEST_VALUE => excerpt(&text, LONGEST_VALUE).into(),
+        _ => args.clone(),
+    }
+}
+
+fn short_error(error: Option<&String>) -> Option<String> {
+    error.map(|text| excerpt(text, LONGEST_VALUE))
+}
+
+impl Frame {
+    fn call_details(&self, call: &ToolCall) -> Value {
+        json!({
+            "tool": excerpt(&call.tool, 200),
+            "status": call.status,
+            "debugId": self.run_id,
+            "agentKey": self.agent.as_ref().map(|agent| &agent.key),
+            "userId": self.user,
+            "dryRun": self.transport.is_dry_run(),
+            "durationMs": call.duration_ms,
+            "args": shortened(&call.args),
+            "error": short_error(call.error.as_ref()),
+        })
+    }
+
+    pub(super) fn keep_run(&self, run: &Run) -> crate::Result<()> {
+        if let Some(watcher) = &self.session.bench.run_watcher {
+            watcher(run);
+        }
+        if let Some(exporter) = &self.session.bench.exporter {
+            exporter.export(run, &self.root_id);
+        }
+        self.session.bench.keep(|store, is_repeat| {
+            if is_repeat && store.has_run(&run.debug_id)? {
+                return Ok(());
+            }
+            store.add_run(run)?;
+            self.log_run(store, run)
+        })?;
+        if let Err(error) = self.session.apply_some_retention() {
+            self.notice(format!("Old runs were not pruned. {error}"));
+        }
+        Ok(())
+    }
+
+    fn log_run(&self, store: &Transaction<'_>, run: &Run) -> toolmill_store::Result<()> {
+        let actor = self.session.caller.name();
+        for call in &run.tool_calls {
+            store.add_event("tool", &actor, &self.call_details(call))?;
+        }
+        if run.kind == RunKind::Tool {
+            return Ok(());
+        }
+        let details = json!({
+            "agentKey": run.name,
+            "status": run.run_status,
+            "debugId": run.debug_id,
+            "parentId": run.parent_id,
+            "userId": run.user_id,
+            "dryRun": run.dry_run,
+            "durationMs": run.duration_ms,
+            "totalTokens": run.usage.total_tokens,
+            "cost": run.cost,
+            "error": short_error(run.error.as_ref()),
+        });
+        store.add_event("run", &actor, &details)
+    }
+}

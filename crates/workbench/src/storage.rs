@@ -1,0 +1,67 @@
+//! How operations reach the store from async code.
+
+use std::time::{Duration, Instant};
+
+use tokio::runtime::{Handle, RuntimeFlavor};
+use toolmill_store::{Durability, Transaction};
+
+use crate::{Result, Workbench};
+
+/// How long a server holds a finished run's reply while its database restarts.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(30);
+
+/// For what may wait, which must not stall a server's other calls.
+pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
+        _ => work(),
+    }
+}
+
+impl Workbench {
+    /// `work` must use its transaction and start no other.
+    pub(crate) fn read<T>(&self, work: impl FnOnce(&Transaction<'_>) -> Result<T>) -> Result<T> {
+        match self.store.is_shared() {
+            true => blocking(|| self.store.read(work)),
+            false => self.store.read(work),
+        }
+    }
+
+    pub(crate) fn write<T, E: From<toolmill_store::Error>>(
+        &self,
+        durability: Durability,
+        work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        blocking(|| self.store.write(durability, work))
+    }
+
+    /// Writes down what has already happened, and so cannot be refused. `work` is told whether an
+    /// earlier try may have been committed.
+    pub(crate) fn keep(
+        &self,
+        work: impl Fn(&Transaction<'_>, bool) -> toolmill_store::Result<()>,
+    ) -> toolmill_store::Result<()> {
+        let started = Instant::now();
+        let mut is_repeat = false;
+        loop {
+            let may_wait = self.served.is_some() && started.elapsed() < LONGEST_OUTAGE;
+            let attempt =
+                |store: &Transaction<'_>| work(store, std::mem::replace(&mut is_repeat, true));
+            match self.write(Durability::Crash, attempt) {
+                Err(error) if may_wait && error.is_unavailable() => {}
+                outcome => return outcome,
+            }
+            blocking(|| std::thread::sleep(Duration::from_millis(200)));
+        }
+    }
+
+    /// Fails while the store cannot be read.
+    pub fn check_store(&self) -> Result<()> {
+        self.read(|store| Ok(store.releases(1).map(drop)?))
+    }
+
+    /// Whether the store is PostgreSQL.
+    pub fn is_store_shared(&self) -> bool {
+        self.store.is_shared()
+    }
+}

@@ -1,0 +1,112 @@
+//! The files that make up a workspace, as a revision holds them.
+
+use std::collections::BTreeSet;
+use std::path::{Component, Path, PathBuf};
+
+use crate::files::{DATA_EXTENSIONS, Index, relative, walk};
+use crate::settings::settings_files;
+use crate::{Hook, Workspace, yaml};
+
+const FOLDERS: [&str; 6] = [
+    "tools",
+    "agents",
+    "skills",
+    "tests",
+    "snapshots",
+    "recordings",
+];
+
+impl Workspace {
+    /// Why a revision cannot hold a file at `path`, which may have come over the network.
+    pub fn path_objection(path: &str) -> Option<&'static str> {
+        let parts: Vec<_> = path.split('/').collect();
+        let is_plain = |part: &&str| {
+            let mut components = Path::new(part).components();
+            matches!(components.next(), Some(Component::Normal(whole)) if whole == *part)
+                && !part.contains(['\\', '\0'])
+        };
+        if !parts.iter().all(is_plain) {
+            return Some("it is not a plain path below the workspace's root");
+        }
+        if path.len() > 1024 || parts.iter().any(|part| part.len() > 255) {
+            return Some("its path is too long");
+        }
+        let is_private = |part: &&str| {
+            let part = part.to_ascii_lowercase();
+            [".env", ".git", ".tm"].contains(&part.as_str()) || part.starts_with(".env.")
+        };
+        (parts.iter().any(is_private)).then_some(".env, .git and .tm are never published")
+    }
+
+    /// The paths in the places that every workspace has. Listing them reads no file.
+    pub fn usual_paths(root: &Path) -> BTreeSet<String> {
+        let below = FOLDERS.iter().flat_map(|folder| walk(&root.join(folder)));
+        // What cannot be listed stays in, so that reading it fails and a revision never lacks it unseen.
+        let files = below.filter_map(|entry| match entry {
+            Ok(entry) => (entry.file_type().is_file()).then(|| relative(root, entry.path())),
+            Err(error) if error.depth() == 0 && !error.path()?.exists() => None,
+            Err(error) => Some(relative(root, error.path()?)),
+        });
+        let prices = Some("prices.json".to_owned()).filter(|name| root.join(name).exists());
+        files.chain(settings_files(root)).chain(prices).collect()
+    }
+
+    /// The files that definitions name, wherever they lie: those of hooks, and the data of tests.
+    pub fn named_paths(&self) -> BTreeSet<String> {
+        let root = self.root();
+        let mut paths = Vec::new();
+        for (name, path) in self.tools.index(root).files() {
+            if let Ok((tool, ..)) = self.draft_tool(name, path) {
+                paths.extend(tool.hooks().map(Hook::path));
+            }
+        }
+        for (key, path) in self.agents.index(root).files() {
+            if let Ok((agent, ..)) = self.draft_agent(key, path) {
+                paths.extend(agent.handler.iter().map(Hook::path));
+            }
+        }
+        for (_, path) in Index::by_stem(root, "tests", &DATA_EXTENSIONS).files() {
+            paths.extend(self.data_paths(path));
+        }
+        let inside = paths.iter().filter_map(|path| resolved(path));
+        inside.filter(|path| root.join(path).is_file()).collect()
+    }
+
+    /// Both places where a test file's `data` is looked for.
+    fn data_paths(&self, test_file: &str) -> Vec<PathBuf> {
+        let source = self.source(test_file);
+        let Ok(document) = source.and_then(|it| yaml::parse(&it, 0..it.text.len())) else {
+            return Vec::new();
+        };
+        let cases = document.value["cases"].as_array().into_iter().flatten();
+        let named = (cases.chain([&document.value])).filter_map(|case| case["data"].as_str());
+        let places = |path: &str| {
+            [
+                Path::new(test_file).with_file_name("").join(path),
+                path.into(),
+            ]
+        };
+        named.flat_map(places).collect()
+    }
+}
+
+impl Index {
+    fn files(&self) -> impl Iterator<Item = (&str, &str)> {
+        (self.paths.iter())
+            .flat_map(|(name, paths)| paths.iter().map(move |path| (&**name, &**path)))
+    }
+}
+
+/// Without `.` and `..`; `None` if it leaves the workspace.
+fn resolved(path: &Path) -> Option<String> {
+    let mut parts = Vec::new();
+    for component in path.components() {
+        match component {
+            Component::Normal(part) => parts.push(part.to_str()?),
+            Component::ParentDir => drop(parts.pop()?),
+            Component::CurDir => {}
+            Component::RootDir | Component::Prefix(_) => return None,
+        }
+    }
+    Some(parts.join("/"))
+}
