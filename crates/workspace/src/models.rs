@@ -1,5 +1,7 @@
 //! The parts of tm.yaml about models: providers, presets, prices and budgets.
 
+mod cli;
+
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -8,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use toolmill_script::{Reference, Template};
 use toolmill_trace::Usage;
 
+use self::cli::{Cli, CliFile, CliInputs, KnownCli};
 use crate::Templated;
 use crate::document::child;
 use crate::limits::{Amount, duration};
@@ -75,7 +78,9 @@ pub struct Provider {
     pub timeout: Option<Duration>,
     pub retries: u32,
     pub accounts: IndexMap<String, Account>,
-    /// What `base_url` and `headers` read. A key's names depend on the account.
+    /// Present if the kind is `cli`.
+    pub cli: Option<Cli>,
+    /// What `base_url`, `headers` and `cli` read. A key's names depend on the account.
     pub references: Vec<Reference>,
 }
 
@@ -105,6 +110,22 @@ pub(crate) struct ProviderFile {
     /// Other identities that an agent can choose.
     #[serde(default)]
     accounts: IndexMap<String, AccountFile>,
+    /// The built-in coding CLI that this entry is another setup of.
+    based_on: Option<KnownCli>,
+    /// For a coding CLI: the program. No shell reads it.
+    command: Option<String>,
+    /// For a coding CLI: arguments for every start.
+    #[serde(default)]
+    args: Vec<String>,
+    /// For a coding CLI: more arguments for runs without a terminal.
+    #[serde(default)]
+    headless_args: Vec<String>,
+    /// For a coding CLI: variables, besides those that it inherits.
+    #[serde(default)]
+    env: IndexMap<String, String>,
+    takes: Option<CliInputs<Vec<String>>>,
+    /// For `kind: cli`: the variable that is set to an account's `config_dir`.
+    account_variable: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -141,6 +162,7 @@ impl ProviderFile {
             self.base_url = self.base_url.or(given(base_url));
             self.api_key = self.api_key.or(given(api_key));
         }
+        self.kind = self.kind.or(self.based_on.map(|_| ProviderKind::Cli));
         let help = "Add its wire format; most servers speak `openai-chat`.";
         let kind = reader.require(at, "kind", self.kind, help);
         if kind.is_some_and(|kind| !matches!(kind, ProviderKind::Local | ProviderKind::Cli)) {
@@ -151,6 +173,20 @@ impl ProviderFile {
         let base_url = (self.base_url)
             .and_then(|url| placeholders.url(reader, &format!("{at}/base_url"), &url));
         let headers = placeholders.headers(reader, &format!("{at}/headers"), self.headers);
+        let is_cli = kind == Some(ProviderKind::Cli);
+        let program = CliFile {
+            known: self.based_on.or(KnownCli::named(name).filter(|_| is_cli)),
+            command: self.command,
+            args: self.args,
+            headless_args: self.headless_args,
+            env: self.env,
+            takes: self.takes,
+            account_variable: self.account_variable,
+        };
+        if kind.is_some() && !is_cli {
+            program.refuse(reader, at);
+        }
+        let cli = is_cli.then(|| program.check(reader, at, &mut placeholders));
         let references = placeholders.references();
         let mut key = |parent: &str, key: Option<String>| {
             placeholders.text(reader, &format!("{parent}/api_key"), &key?)
@@ -178,6 +214,7 @@ impl ProviderFile {
             headers,
             retries: self.retries.unwrap_or(3),
             accounts,
+            cli: cli.map_or(Some(None), |checked| checked.map(Some))?,
             references,
         })
     }

@@ -1,0 +1,125 @@
+//! Claude Code, written from its documentation.
+
+use serde_json::{Value, json};
+use toolmill_trace::Usage;
+
+use crate::draft::{Draft, TOOL_SECONDS};
+use crate::output::{Transcript, count, sum, text};
+use crate::{Adapter, inert};
+
+pub(crate) const ADAPTER: Adapter = Adapter {
+    provider: "claude",
+    program: "claude",
+    package: "@anthropic-ai/claude-code",
+    efforts: &["low", "medium", "high", "xhigh", "max", "ultracode"],
+    compose,
+    read,
+};
+
+const OUR_PREFIX: &str = "mcp__tm__";
+
+fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
+    let brief = draft.brief;
+    draft.set("CLAUDE_CONFIG_DIR", draft.account_folder()?);
+    draft.set("ANTHROPIC_BASE_URL", draft.base_url()?);
+    draft.set("ANTHROPIC_API_KEY", brief.api_key);
+    draft.set("MCP_TOOL_TIMEOUT", Some((TOOL_SECONDS * 1000).to_string()));
+    if brief.is_headless {
+        draft.args(["--print", "--output-format=stream-json", "--verbose"]);
+    }
+    draft.flag("--model", brief.model);
+    draft.flag("--effort", brief.effort);
+    if !brief.persona.is_empty() {
+        let persona = draft.file("persona.md", brief.persona)?;
+        draft.flag("--append-system-prompt-file", Some(&persona));
+    }
+    let servers = json!({"mcpServers": {"tm": draft.server_entry()}});
+    let servers = draft.file("mcp.json", format!("{servers:#}\n"))?;
+    draft.flag("--mcp-config", Some(&servers));
+    draft.flag("--allowedTools", Some("mcp__tm"));
+    draft.launch.expects_tools = true;
+    draft.users_args()?;
+    match draft.prompt().map(|text| inert::without_mentions(&text)) {
+        prompt if brief.is_headless => draft.launch.stdin = prompt,
+        // One word could name a subcommand, even after `--`.
+        Some(word) if !word.contains(' ') => draft.args(["--", &format!("Message: {word}")]),
+        Some(prompt) => draft.args(["--", &prompt]),
+        None => {}
+    }
+    Ok(())
+}
+
+fn read(transcript: &mut Transcript, event: &Value) {
+    match text(&event["type"]) {
+        "system" if event["subtype"] == "init" => {
+            transcript.model = event["model"].as_str().map(str::to_owned);
+        }
+        "assistant" | "user" => {
+            for block in event["message"]["content"].as_array().into_iter().flatten() {
+                read_block(transcript, block);
+            }
+        }
+        "result" => read_result(transcript, event),
+        _ => {}
+    }
+}
+
+fn read_block(transcript: &mut Transcript, block: &Value) {
+    let name = text(&block["name"]);
+    if block["type"] == "tool_use" && !name.starts_with(OUR_PREFIX) {
+        let call = (name.to_owned(), block["input"].clone());
+        transcript.started.insert(text(&block["id"]).into(), call);
+    } else if let Some((name, args)) = transcript.started.remove(text(&block["tool_use_id"])) {
+        let content = &block["content"];
+        let result = match content.as_str() {
+            _ if block["is_error"] != true => Ok(content.clone()),
+            Some(error) => Err(error.to_owned()),
+            None => Err(content.to_string()),
+        };
+        transcript.call(&name, &args, result);
+    }
+}
+
+fn read_result(transcript: &mut Transcript, event: &Value) {
+    transcript.answer = text(&event["result"]).to_owned();
+    if event["is_error"] == true || event["subtype"] != "success" {
+        let reasons = [&event["result"], &event["errors"][0], &event["subtype"]].map(text);
+        let reason = reasons.into_iter().find(|it| !it.is_empty());
+        transcript.error = Some(reason.unwrap_or_default().to_owned());
+    }
+    let denials = event["permission_denials"].as_array().into_iter().flatten();
+    transcript.withheld = denials
+        .filter_map(|denial| text(&denial["tool_name"]).strip_prefix(OUR_PREFIX))
+        .map(|tool| (tool.to_owned(), "permission was denied".to_owned()))
+        .next();
+    transcript.cost = event["total_cost_usd"].as_f64();
+    // `usage` leaves out subagents, and `modelUsage` has them.
+    let mut usage = Usage::default();
+    for model in event["modelUsage"].as_object().into_iter().flatten() {
+        let keys = [
+            "inputTokens",
+            "cacheReadInputTokens",
+            "cacheCreationInputTokens",
+            "outputTokens",
+        ];
+        usage += usage_of(keys.map(|key| &model.1[key]));
+    }
+    if usage.total_tokens == 0 {
+        let keys = [
+            "input_tokens",
+            "cache_read_input_tokens",
+            "cache_creation_input_tokens",
+            "output_tokens",
+        ];
+        usage = usage_of(keys.map(|key| &event["usage"][key]));
+    }
+    transcript.usage = usage;
+}
+
+fn usage_of([input, read, written, output]: [&Value; 4]) -> Usage {
+    Usage {
+        cached_tokens: count(read),
+        cache_write_tokens: count(written),
+        ..Usage::new(sum([input, read, written]), count(output))
+    }
+}

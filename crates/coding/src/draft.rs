@@ -1,0 +1,143 @@
+//! A launch in the making, with the steps that adapters share.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use crate::{Brief, Launch, inert};
+
+/// Linux refuses a longer argument or variable.
+pub(crate) const LONGEST_ARGUMENT: usize = 128 * 1024 - 1;
+/// For one call of our tools, which may run other agents or wait for a person.
+pub(crate) const TOOL_SECONDS: u64 = 24 * 60 * 60;
+
+pub(crate) struct Draft<'a> {
+    pub brief: &'a Brief<'a>,
+    pub launch: Launch,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(brief: &'a Brief<'a>, usual_program: Option<&str>) -> Result<Self, String> {
+        let name = &brief.provider.name;
+        let cli = (brief.provider.cli.as_ref())
+            .ok_or_else(|| format!("The provider '{name}' is not a coding CLI."))?;
+        for (what, name) in [("model", brief.model), ("effort", brief.effort)] {
+            name.map_or(Ok(()), |name| inert::check_name(what, name))?;
+        }
+        let program = match cli.command.as_ref().map(brief.render).transpose()? {
+            Some(path) if path.contains('/') => text_of(&resolve(brief.home, &path))?,
+            Some(name) => name,
+            None => usual_program.unwrap_or_default().to_owned(),
+        };
+        let mut launch = Launch {
+            program,
+            ..Launch::default()
+        };
+        for (name, value) in &cli.env {
+            launch.env.insert(name.clone(), (brief.render)(value)?);
+        }
+        launch.env.extend(brief.variables.clone());
+        Ok(Self { brief, launch })
+    }
+
+    pub fn args<S: Into<String>>(&mut self, args: impl IntoIterator<Item = S>) {
+        self.launch.args.extend(args.into_iter().map(Into::into));
+    }
+
+    /// Adds `--flag=value`, which stays one argument whatever the value is.
+    pub fn flag(&mut self, flag: &str, value: Option<&str>) {
+        self.args(value.map(|value| format!("{flag}={value}")));
+    }
+
+    /// Adds the arguments of tm.yaml, then the agent's.
+    pub fn users_args(&mut self) -> Result<(), String> {
+        if let Some(cli) = &self.brief.provider.cli {
+            let headless = (cli.headless_args.iter()).filter(|_| self.brief.is_headless);
+            for argument in cli.args.iter().chain(headless) {
+                self.launch.args.push((self.brief.render)(argument)?);
+            }
+        }
+        self.args(self.brief.options);
+        Ok(())
+    }
+
+    pub fn set(&mut self, name: &str, value: Option<impl Into<String>>) {
+        (self.launch.env).extend(value.map(|value| (name.to_owned(), value.into())));
+    }
+
+    /// The whole path of `name` in the scratch folder.
+    pub fn path(&self, name: &str) -> Result<String, String> {
+        text_of(&self.brief.scratch.join(name))
+    }
+
+    /// Adds a file, and gives its whole path.
+    pub fn file(&mut self, name: &str, text: impl Into<String>) -> Result<String, String> {
+        self.launch.files.insert(name.to_owned(), text.into());
+        self.path(name)
+    }
+
+    pub fn base_url(&self) -> Result<Option<String>, String> {
+        (self.brief.provider.base_url.as_ref().map(self.brief.render)).transpose()
+    }
+
+    /// The chosen account's `config_dir`.
+    pub fn account_folder(&self) -> Result<Option<String>, String> {
+        let Some(id) = self.brief.account else {
+            return Ok(None);
+        };
+        let provider = self.brief.provider;
+        let account = provider.accounts.get(id).ok_or_else(|| {
+            let name = &provider.name;
+            format!(
+                "The provider '{name}' has no account '{id}'. Add it under `accounts` in tm.yaml."
+            )
+        })?;
+        let folder = account.config_dir.as_ref();
+        (folder.map(|path| text_of(&resolve(self.brief.home, path)))).transpose()
+    }
+
+    /// The prompt, in a form that is no flag and no command.
+    pub fn prompt(&self) -> Option<String> {
+        let prompt = self.brief.prompt.filter(|it| !it.trim().is_empty());
+        prompt.map(|text| inert::labelled("Message", text))
+    }
+
+    /// Our server as an entry of `mcpServers`.
+    pub fn server_entry(&self) -> Value {
+        let server = self.brief.server;
+        json!({"command": server.command, "args": server.args, "env": server.env})
+    }
+
+    pub fn finish(self) -> Result<Launch, String> {
+        let Launch { args, env, .. } = &self.launch;
+        let name = &self.brief.provider.name;
+        let variables = env.iter().map(|(name, value)| format!("{name}={value}"));
+        for text in args.iter().cloned().chain(variables) {
+            if text.contains('\0') {
+                return Err(format!(
+                    "The provider '{name}' cannot be given a NUL character in an argument or a variable. Remove it."
+                ));
+            }
+            if text.len() > LONGEST_ARGUMENT {
+                return Err(format!(
+                    "The provider '{name}' would get {} KB as one argument, and the limit is 128 KB. Shorten the prompt or the persona, or put the text in a file for the agent to read.",
+                    text.len().div_ceil(1024)
+                ));
+            }
+        }
+        Ok(self.launch)
+    }
+}
+
+/// A path from tm.yaml, which starts at `~` or at the workspace.
+fn resolve(home: &Path, path: &str) -> PathBuf {
+    match (Path::new(path).strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(users)) => users.join(rest),
+        _ => home.join(path),
+    }
+}
+
+fn text_of(path: &Path) -> Result<String, String> {
+    let text = path.to_str().map(str::to_owned);
+    text.ok_or_else(|| format!("The path {} is not UTF-8. Rename it.", path.display()))
+}

@@ -1,0 +1,38 @@
+//! Keeps a caller's text from being read as anything but text.
+
+/// A model or an effort, which a CLI reads from its flags or its configuration.
+pub(crate) fn check_name(what: &str, name: &str) -> Result<(), String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-:/@[]+".contains(c);
+    let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
+    if starts_well && name.len() <= 256 && name.chars().all(is_plain) {
+        return Ok(());
+    }
+    let shown: String = name.chars().take(80).collect();
+    Err(format!(
+        "{shown:?} cannot be given to a coding CLI as its {what}. Start with a letter or digit, and use only those and . _ - : / @ [ ] +"
+    ))
+}
+
+/// `text`, behind a label if it starts as a flag, a command or an include does. A space would not
+/// do, since CLIs trim.
+pub(crate) fn labelled(label: &str, text: &str) -> String {
+    let first = text
+        .chars()
+        .find(|c| !c.is_whitespace() && !c.is_control() && *c != '\u{feff}');
+    match first {
+        Some('-' | '+' | '/' | '!' | '@' | '#' | '&' | '$' | '?') => format!("{label}: {text}"),
+        _ => text.to_owned(),
+    }
+}
+
+/// `text` with a backslash before each `@` that starts a word, which would attach a file.
+pub(crate) fn without_mentions(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c == '@' && !escaped.ends_with(|it: char| it.is_ascii_alphanumeric() || it == '\\') {
+            escaped.push('\\');
+        }
+        escaped.push(c);
+    }
+    escaped
+}

@@ -1,0 +1,30 @@
+//! A command that is ready to start, and the files that it needs.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::{fs, io};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Launch {
+    pub program: String,
+    pub args: Vec<String>,
+    /// Added to the inherited variables. A provider's key is here and nowhere else.
+    pub env: BTreeMap<String, String>,
+    /// What we add, by path below the scratch folder. Never the user's own configuration.
+    pub files: BTreeMap<String, String>,
+    pub stdin: Option<String>,
+    /// Whether it must list our tools, or else has dropped them.
+    pub expects_tools: bool,
+}
+
+impl Launch {
+    /// Writes all that the program needs into `scratch`, which exists.
+    pub fn prepare(&self, scratch: &Path) -> io::Result<()> {
+        for (name, text) in &self.files {
+            let path = scratch.join(name);
+            fs::create_dir_all(path.parent().unwrap_or(scratch))?;
+            fs::write(path, text)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,125 @@
+//! Internal to Toolmill: how to start each coding CLI as an agent, and read its output.
+//!
+//! Nothing here starts a process. An adapter turns a [`Brief`] into a [`Launch`], and the events
+//! of a headless run into an [`Ending`].
+
+mod claude;
+mod codex;
+mod described;
+mod draft;
+mod gemini;
+mod inert;
+mod launch;
+mod opencode;
+mod output;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use toolmill_script::Template;
+use toolmill_workspace::Provider;
+
+use crate::draft::Draft;
+pub use crate::launch::Launch;
+use crate::output::Transcript;
+pub use crate::output::{Ending, Output, OwnCall};
+
+/// Our MCP server on stdio, which the CLI knows as `tm`. All of it is written to [`Launch::files`].
+#[derive(Clone, Debug)]
+pub struct ToolServer {
+    pub command: String,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+}
+
+/// What one start of an agent asks of its CLI.
+#[derive(Clone, Copy)]
+pub struct Brief<'a> {
+    pub provider: &'a Provider,
+    /// Fills in the placeholders of tm.yaml.
+    pub render: &'a dyn Fn(&Template) -> Result<String, String>,
+    /// The account's key, else the provider's.
+    pub api_key: Option<&'a str>,
+    /// A key of the provider's `accounts`.
+    pub account: Option<&'a str>,
+    pub persona: &'a str,
+    pub model: Option<&'a str>,
+    pub effort: Option<&'a str>,
+    pub prompt: Option<&'a str>,
+    /// The agent's `cliOptions`.
+    pub options: &'a [String],
+    /// The agent's `envVars`.
+    pub variables: &'a BTreeMap<String, String>,
+    pub server: &'a ToolServer,
+    /// A private folder, which need not exist yet.
+    pub scratch: &'a Path,
+    /// The workspace: the CLI's working folder, and the base of relative paths.
+    pub home: &'a Path,
+    pub is_headless: bool,
+}
+
+/// Which of an agent's fields reach a provider's program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Abilities {
+    pub persona: bool,
+    pub model: bool,
+    pub efforts: &'static [&'static str],
+    pub tools: bool,
+    pub account: bool,
+}
+
+/// All that is particular to one built-in CLI.
+struct Adapter {
+    provider: &'static str,
+    program: &'static str,
+    package: &'static str,
+    efforts: &'static [&'static str],
+    compose: fn(&mut Draft<'_>) -> Result<(), String>,
+    read: fn(&mut Transcript, &serde_json::Value),
+}
+
+fn adapter(provider: &Provider) -> Option<&'static Adapter> {
+    let name = provider.cli.as_ref()?.based_on?;
+    let all = [
+        &claude::ADAPTER,
+        &codex::ADAPTER,
+        &gemini::ADAPTER,
+        &opencode::ADAPTER,
+    ];
+    all.into_iter().find(|adapter| adapter.provider == name)
+}
+
+/// The same brief gives the same launch. Nothing is written.
+pub fn launch(brief: &Brief<'_>) -> Result<Launch, String> {
+    let adapter = adapter(brief.provider);
+    let mut draft = Draft::new(brief, adapter.map(|it| it.program))?;
+    match adapter {
+        Some(adapter) => (adapter.compose)(&mut draft)?,
+        None => described::compose(&mut draft)?,
+    }
+    draft.finish()
+}
+
+pub fn abilities(provider: &Provider) -> Abilities {
+    match adapter(provider) {
+        Some(adapter) => Abilities {
+            persona: true,
+            model: true,
+            efforts: adapter.efforts,
+            tools: true,
+            account: true,
+        },
+        None => described::abilities(provider),
+    }
+}
+
+/// What to do when the provider's program is missing.
+pub fn install_advice(provider: &Provider) -> String {
+    let key = format!("`providers.{}.command` in tm.yaml", provider.name);
+    match adapter(provider) {
+        Some(Adapter { package, .. }) => {
+            format!("Install it with `npm install -g {package}`, or set {key} to its path.")
+        }
+        None => format!("Install it, or correct {key}."),
+    }
+}

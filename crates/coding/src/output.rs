@@ -1,0 +1,128 @@
+//! Reads what a headless run prints.
+
+use serde_json::{Map, Value};
+use toolmill_trace::Usage;
+use toolmill_workspace::Provider;
+
+/// A finished call of one of the CLI's own tools.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OwnCall {
+    pub name: String,
+    pub args: Map<String, Value>,
+    pub result: Result<Value, String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ending {
+    /// An error says what happened and what to do.
+    pub answer: Result<String, String>,
+    pub usage: Usage,
+    pub model: Option<String>,
+    /// In USD, where the CLI reports it.
+    pub cost: Option<f64>,
+}
+
+/// What the events have said so far.
+#[derive(Default)]
+pub(crate) struct Transcript {
+    pub answer: String,
+    pub error: Option<String>,
+    /// One of our tools that the CLI would not call, and why.
+    pub withheld: Option<(String, String)>,
+    pub usage: Usage,
+    pub model: Option<String>,
+    pub cost: Option<f64>,
+    calls: Vec<OwnCall>,
+    /// The name and arguments of each call that awaits its result, by id.
+    pub started: std::collections::HashMap<String, (String, Value)>,
+}
+
+impl Transcript {
+    pub fn call(&mut self, name: &str, args: &Value, result: Result<Value, String>) {
+        self.calls.push(OwnCall {
+            name: name.to_owned(),
+            args: args.as_object().cloned().unwrap_or_default(),
+            result,
+        });
+    }
+}
+
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub(crate) fn count(value: &Value) -> u64 {
+    value.as_u64().unwrap_or_default()
+}
+
+pub(crate) fn sum<const N: usize>(values: [&Value; N]) -> u64 {
+    values.into_iter().map(count).fold(0, u64::saturating_add)
+}
+
+/// Reads a headless run's stdout, line by line.
+pub struct Output {
+    provider: String,
+    /// `None` if the output is the answer itself.
+    read: Option<fn(&mut Transcript, &Value)>,
+    transcript: Transcript,
+}
+
+impl Output {
+    pub fn new(provider: &Provider) -> Self {
+        Self {
+            provider: provider.name.clone(),
+            read: crate::adapter(provider).map(|adapter| adapter.read),
+            transcript: Transcript::default(),
+        }
+    }
+
+    /// Takes a line, with or without its end. Gives the calls that it reports as finished.
+    pub fn line(&mut self, line: &str) -> Vec<OwnCall> {
+        match self.read {
+            Some(read) => {
+                if let Ok(event) = serde_json::from_str(line) {
+                    read(&mut self.transcript, &event);
+                }
+            }
+            None => (self.transcript.answer).extend([line.trim_end_matches(['\r', '\n']), "\n"]),
+        }
+        std::mem::take(&mut self.transcript.calls)
+    }
+
+    /// `exit_code` is `None` after a signal.
+    pub fn finish(self, exit_code: Option<i32>, stderr_tail: &str) -> Ending {
+        let failure = self.failure(exit_code, stderr_tail.trim());
+        let it = self.transcript;
+        Ending {
+            answer: failure.map_or_else(|| Ok(it.answer.trim_end().to_owned()), Err),
+            usage: it.usage,
+            model: it.model,
+            cost: it.cost,
+        }
+    }
+
+    fn failure(&self, exit_code: Option<i32>, stderr: &str) -> Option<String> {
+        let it = &self.transcript;
+        let name = &self.provider;
+        let what = match (exit_code, &it.error, &it.withheld) {
+            (None, ..) => "was ended by a signal".to_owned(),
+            (Some(code), ..) if code != 0 => format!("exited with code {code}"),
+            (_, Some(_), _) => "reported an error".to_owned(),
+            (.., Some((tool, why))) => {
+                return Some(format!(
+                    "The coding CLI '{name}' would not call the tool '{tool}': {}. Remove the rule or option of the CLI that blocks the MCP server `tm`.",
+                    why.trim_end_matches('.')
+                ));
+            }
+            _ if it.answer.trim().is_empty() => "ended without an answer".to_owned(),
+            _ => return None,
+        };
+        let said = match it.error.as_deref().unwrap_or(stderr).trim_end_matches('.') {
+            "" => String::new(),
+            said => format!(": {said}"),
+        };
+        Some(format!(
+            "The coding CLI '{name}' {what}{said}. Check its login, model and options; `tm spawn KEY` opens it in a terminal."
+        ))
+    }
+}
