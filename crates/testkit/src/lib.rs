@@ -6,15 +6,21 @@
     reason = "a test fails by panicking"
 )]
 
+mod http;
 mod mcp;
 pub mod model;
 mod project;
+mod running;
+mod served;
 mod server;
 
 use std::time::{Duration, Instant};
 
+pub use http::{Answer, Client, Event, Events, Pending};
 pub use mcp::Mcp;
 pub use project::{Output, Project};
+pub use running::Running;
+pub use served::Served;
 pub use server::{Request, Response, Server};
 
 /// Only a hang takes this long, however busy the machine is.
