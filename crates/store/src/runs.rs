@@ -5,6 +5,7 @@ use serde::Serialize;
 use toolmill_trace::{Clip, Run, RunKind, Status, pack, unpack};
 
 use crate::columns::{Count, Json, ToCell, Word, params};
+use crate::transaction::Dialect;
 use crate::{Result, Transaction};
 
 /// A run without anything that was said in it.
@@ -86,10 +87,16 @@ impl Transaction<'_> {
         let mut conditions = String::new();
         let mut values = vec![filter.limit.to_cell()?, filter.offset.to_cell()?];
         let user = filter.user.flatten();
+        // SQLite has no statistics to tell it that most runs succeed. The plus keeps it off that index.
+        let is_weak = filter.status == Some("success") && (filter.name.is_some() || user.is_some());
+        let status = match self.sql.dialect() {
+            Dialect::Sqlite if is_weak => "+status",
+            _ => "status",
+        };
         for (column, wanted) in [
             ("kind", &filter.kind),
             ("name", &filter.name),
-            ("status", &filter.status),
+            (status, &filter.status),
             ("user_id", &user),
         ] {
             if wanted.is_some() {

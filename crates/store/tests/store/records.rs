@@ -150,6 +150,14 @@ fn runs_are_filtered_and_paged(make: Make) {
     );
     assert_eq!(ids(|it| it.user = Some(Some(AWKWARD))), "a");
     assert_eq!(ids(|it| it.user = Some(None)), "cb");
+    assert_eq!(
+        ids(|it| (it.user, it.status) = (Some(Some(AWKWARD)), Some("success"))),
+        "a"
+    );
+    assert_eq!(
+        ids(|it| (it.name, it.status) = (Some("other"), Some("success"))),
+        ""
+    );
     assert_eq!(json!(read(&store, |it| it.run("a"))), json!(runs[0]));
     assert!(read(&store, |it| Ok(it.has_run("a")? && !it.has_run("z")?)));
 }
