@@ -268,3 +268,57 @@ request:
     assert_eq!(rig.run(0, &[])["request"]["headers"]["X-Mac"], "[redacted]");
     request("sign: return 1").fails(&[], 1, "api_call", &["tools/t.yaml:3", "object of headers"]);
 }
+
+#[test]
+fn lists_and_maps_are_spelt_in_their_styles() {
+    let args = ["a:=[1,2]", r#"m:={"x":"y z"}"#];
+    let fields = "{a: '{{ args.a }}', m: '{{ args.m }}'}";
+    for (style, expected) in [
+        ("comma", "a=1,2&m=x,y%20z"),
+        ("{a: pipe, m: spread}", "a=1%7C2&x=y%20z"),
+        ("brackets", "a%5B%5D=1&a%5B%5D=2&m%5Bx%5D=y%20z"),
+        ("{a: json}", "a=%5B1%2C2%5D&m%5Bx%5D=y%20z"),
+    ] {
+        let keys =
+            format!("query: {fields}, query_style: {style}, form: {fields}, form_style: {style}");
+        let sent = request(&format!("method: POST, {keys}")).sent(&args);
+        assert_eq!(sent.target, format!("/?{expected}"));
+        assert_eq!(sent.text(), expected);
+    }
+    for (style, expected) in [
+        ("simple", "/1,2/x,y%20z"),
+        ("label*", "/.1.2/.x=y%20z"),
+        ("matrix", "/;a=1,2/;m=x,y%20z"),
+        ("matrix*", "/;a=1;a=2/;x=y%20z"),
+    ] {
+        let rig = request(&format!(
+            "path: '/{{{{ args.a }}}}/{{{{ args.m }}}}', path_style: {style}"
+        ));
+        assert_eq!(rig.sent(&args).target, expected);
+    }
+    let refused = request("query: {a: 1}, query_style: csv").run(2, &[]);
+    assert_has(&refused["error"], &["\"csv\" is not a style", "`comma`"]);
+}
+
+#[test]
+fn cookies_of_the_tool_and_the_service_share_one_header() {
+    let rig = request("headers: {Cookie: a=1}, cookies: {b: '{{ args.b }}', c: '{{ args.c }}'}")
+        .service("cookies: {b: other, session: '{{ secrets.KEY }}'}");
+    let expected = format!("a=1; b=x%3By; session={KEY}");
+    assert_eq!(
+        rig.sent(&["b=x;y"]).header("cookie"),
+        Some(expected.as_str())
+    );
+    rig.never_shows(0, &[], &[KEY]);
+}
+
+#[test]
+fn a_base64_body_is_sent_as_its_bytes() {
+    let rig = request("method: PUT, base64: '{{ args.data }}'");
+    assert_eq!(rig.sent(&["data=AP8"]).body, [0, 255]);
+    assert_has(
+        &rig.view(&["data=AP8"]).stdout,
+        &["printf %s 'AP8=' | base64 -d | curl", "--data-binary '@'-"],
+    );
+    rig.fails(&["data=%"], 2, "api_call", &["is not base64"]);
+}

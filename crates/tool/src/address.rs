@@ -7,6 +7,7 @@ use serde_json::Value;
 use toolmill_script::{Expression, Part, Template};
 use toolmill_trace::{excerpt, plain_text};
 use toolmill_transport::Fence;
+use toolmill_workspace::{PathStyle, Styles};
 use url::Url;
 use wildmatch::WildMatch;
 
@@ -39,15 +40,28 @@ pub(crate) struct Address {
 
 impl Address {
     pub(crate) fn of(template: &Template, scope: &Scope<'_>) -> Result<Self, String> {
+        Self::styled(template, &Styles::default(), scope)
+    }
+
+    pub(crate) fn styled(
+        template: &Template,
+        styles: &Styles<PathStyle>,
+        scope: &Scope<'_>,
+    ) -> Result<Self, String> {
         let mut address = Self::default();
-        address.extend(template.parts(), scope)?;
+        address.extend(template.parts(), styles, scope)?;
         Ok(address)
     }
 
     /// The URL of `path` below this one.
-    pub(crate) fn below(mut self, path: &Template, scope: &Scope<'_>) -> Result<Self, String> {
+    pub(crate) fn below(
+        mut self,
+        path: &Template,
+        styles: &Styles<PathStyle>,
+        scope: &Scope<'_>,
+    ) -> Result<Self, String> {
         let query = self.prepare_for(path.source());
-        self.extend(path.parts(), scope)?;
+        self.extend(path.parts(), styles, scope)?;
         Ok(self.with_query(&query))
     }
 
@@ -95,22 +109,43 @@ impl Address {
         }
     }
 
-    fn extend(&mut self, parts: &[Part], scope: &Scope<'_>) -> Result<(), String> {
+    fn extend(
+        &mut self,
+        parts: &[Part],
+        styles: &Styles<PathStyle>,
+        scope: &Scope<'_>,
+    ) -> Result<(), String> {
         for part in parts {
             match part {
                 Part::Text(written) => self.text.push_plain(written),
                 Part::Expression(expression) => {
-                    self.insert(expression, scope.required(expression)?)?
+                    self.insert(expression, scope.required(expression)?, styles)?
                 }
             }
         }
         Ok(())
     }
 
-    fn insert(&mut self, expression: &Expression, value: Pair<Value>) -> Result<(), String> {
+    fn insert(
+        &mut self,
+        expression: &Expression,
+        value: Pair<Value>,
+        styles: &Styles<PathStyle>,
+    ) -> Result<(), String> {
         let refused = |what: &str| Err(format!("`{{{{ {} }}}}` {what}", expression.source()));
         let zone = self.zone();
+        let argument = expression
+            .references()
+            .iter()
+            .find(|read| read.root == "args");
+        let argument = argument.and_then(|read| read.name.as_deref());
         let text = match zone {
+            Zone::Path
+                if let Some(name) = argument
+                    && let Some(style) = styles.of(name) =>
+            {
+                value.map(|value| in_style(name, &value, style))
+            }
             Zone::Host => value.map(|value| plain_text(&value).trim().to_owned()),
             Zone::Path | Zone::Query => value.map(|value| match &value {
                 Value::Array(items) => items
@@ -153,6 +188,30 @@ impl Address {
             format!("'{shown}' is not an http or https URL. Check `base_url` or `url`, and the values in it.")
         })
     }
+}
+
+/// The argument `name` as RFC 6570 expands it.
+fn in_style(name: &str, value: &Value, style: PathStyle) -> String {
+    let (PathStyle::Simple { explode }
+    | PathStyle::Label { explode }
+    | PathStyle::Matrix { explode }) = style;
+    let text = |value: &Value| encode(&plain_text(value));
+    let between = if explode { '=' } else { ',' };
+    let items: Vec<_> = match value {
+        Value::Array(items) => items.iter().map(text).collect(),
+        Value::Object(map) => (map.iter())
+            .map(|(key, item)| format!("{}{between}{}", encode(key), text(item)))
+            .collect(),
+        one => vec![text(one)],
+    };
+    let prefix = match style {
+        PathStyle::Simple { .. } => return items.join(","),
+        PathStyle::Label { .. } => ".".to_owned(),
+        PathStyle::Matrix { .. } if explode && value.is_object() => ";".to_owned(),
+        PathStyle::Matrix { .. } => format!(";{}=", encode(name)),
+    };
+    let joined = items.join(if explode { &prefix } else { "," });
+    prefix + &joined
 }
 
 pub(crate) fn append_query(url: &mut String, query: &str) {

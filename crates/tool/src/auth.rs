@@ -20,7 +20,7 @@ pub(crate) async fn authorize(
     let Some(auth) = service
         .auth
         .as_ref()
-        .filter(|_| !draft.has_header("authorization"))
+        .filter(|_| !draft.is_anonymous && !draft.has_header("authorization"))
     else {
         return Ok(None);
     };

@@ -1,51 +1,29 @@
 //! Values as the bytes of a query or a body.
 
+mod fields;
+
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
+use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
 use serde_json::{Map, Value, json};
 use toolmill_trace::plain_text;
-use toolmill_workspace::Body;
+use toolmill_workspace::{Body, FieldStyle, Styles};
 
-use crate::address::encode;
+pub(crate) use fields::{Field, pairs, query_string, styled, url_encoded};
 
-/// A list repeats its key, a map nests in brackets, and null is left out.
-pub(crate) fn pairs(fields: &Map<String, Value>) -> Vec<(String, String)> {
-    fn add(key: String, value: &Value, all: &mut Vec<(String, String)>) {
-        match value {
-            Value::Null => {}
-            Value::Array(items) => {
-                for (index, item) in items.iter().enumerate() {
-                    let nests = item.is_object() || item.is_array();
-                    add(
-                        if nests {
-                            format!("{key}[{index}]")
-                        } else {
-                            key.clone()
-                        },
-                        item,
-                        all,
-                    );
-                }
-            }
-            Value::Object(map) => map
-                .iter()
-                .for_each(|(inner, item)| add(format!("{key}[{inner}]"), item, all)),
-            scalar => all.push((key, plain_text(scalar).into_owned())),
-        }
-    }
-    let mut all = Vec::new();
-    fields
-        .iter()
-        .for_each(|(key, value)| add(key.clone(), value, &mut all));
-    all
+const BYTES_TYPE: &str = "application/octet-stream";
+
+/// Either alphabet, with or without padding and line breaks.
+fn decode(encoded: &str) -> Option<Vec<u8>> {
+    let standard = encoded
+        .replace(char::is_whitespace, "")
+        .replace('-', "+")
+        .replace('_', "/");
+    STANDARD_PAD_INDIFFERENT.decode(standard).ok()
 }
 
-pub(crate) fn url_encoded(pairs: &[(String, String)]) -> String {
-    let encoded: Vec<_> = pairs
-        .iter()
-        .map(|(key, value)| format!("{}={}", encode(key), encode(value)))
-        .collect();
-    encoded.join("&")
+/// `encoded` as `base64 -d` reads it. Text with a secret's mark in it must not be given.
+pub(crate) fn standard_base64(encoded: &str) -> String {
+    decode(encoded).map_or_else(|| encoded.to_owned(), |bytes| STANDARD.encode(bytes))
 }
 
 /// `value` as the fields of the query or body `what`.
@@ -75,21 +53,30 @@ pub(crate) enum Content {
 /// A body whose shape has been checked.
 pub(crate) enum Payload {
     Json(Value),
-    Form(Map<String, Value>),
+    Form(Map<String, Value>, Styles),
     Multipart(Vec<Part>),
     Text(String),
+    Base64(String),
 }
 
 impl Payload {
-    pub(crate) fn new(body: Body<Value>) -> Result<Self, String> {
+    pub(crate) fn new(body: Body<Value>, styles: &Styles) -> Result<Self, String> {
         Ok(match body {
             Body::Json(value) => Self::Json(value),
-            Body::Form(value) => Self::Form(fields(value, "form")?),
+            Body::Form(value) => Self::Form(fields(value, "form")?, styles.clone()),
             Body::Text(Value::Null) => Self::Text(String::new()),
             Body::Text(value) => Self::Text(plain_text(&value).into_owned()),
+            Body::Base64(Value::Null) => Self::Base64(String::new()),
+            Body::Base64(value) => Self::Base64(plain_text(&value).into_owned()),
             Body::Multipart(value) => {
                 let mut parts = Vec::new();
                 for (name, value) in fields(value, "multipart")? {
+                    if let Some(style) = styles.of(&name).filter(|it| *it != FieldStyle::Repeat)
+                        && !is_file(&value)
+                    {
+                        parts.extend(Part::in_style(name, &value, style));
+                        continue;
+                    }
                     let values = if let Value::Array(several) = value {
                         several
                     } else {
@@ -108,12 +95,18 @@ impl Payload {
     pub(crate) fn encode(&self) -> Result<(String, Vec<u8>), String> {
         let (content_type, text) = match self {
             Self::Json(value) => ("application/json", value.to_string()),
-            Self::Form(fields) => (
+            Self::Form(fields, styles) => (
                 "application/x-www-form-urlencoded",
-                url_encoded(&pairs(fields)),
+                query_string(&styled(fields, styles)),
             ),
             Self::Text(text) => ("text/plain; charset=utf-8", text.clone()),
             Self::Multipart(parts) => return multipart(parts),
+            Self::Base64(encoded) => {
+                let bytes = decode(encoded).ok_or(
+                    "The body's `base64` is not base64. Encode it, or pass a file as NAME@FILE.",
+                )?;
+                return Ok((BYTES_TYPE.to_owned(), bytes));
+            }
         };
         Ok((content_type.to_owned(), text.into_bytes()))
     }
@@ -122,12 +115,13 @@ impl Payload {
     pub(crate) fn to_value(&self) -> Value {
         match self {
             Self::Json(value) => value.clone(),
-            Self::Form(fields) => fields
+            Self::Form(fields, _) => fields
                 .iter()
                 .filter(|(_, value)| !value.is_null())
                 .map(|(key, value)| (key.clone(), value.clone()))
                 .collect(),
             Self::Text(text) => text.as_str().into(),
+            Self::Base64(encoded) => json!({"base64": encoded}),
             Self::Multipart(parts) => {
                 let mut shown = Map::new();
                 for part in parts {
@@ -143,9 +137,32 @@ impl Payload {
     }
 }
 
+const PART_KEYS: [&str; 4] = ["filename", "content_type", "text", "base64"];
+
+/// Whether it is a part with a filename, or a list of them, which no style applies to.
+fn is_file(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.first().is_some_and(is_file),
+        Value::Object(map) => {
+            map.contains_key("filename") && map.keys().all(|key| PART_KEYS.contains(&key.as_str()))
+        }
+        _ => false,
+    }
+}
+
 impl Part {
+    fn in_style(name: String, value: &Value, style: FieldStyle) -> impl Iterator<Item = Self> {
+        let mut all = Vec::new();
+        fields::spell(name, value, style, &mut all);
+        all.into_iter().map(move |field| Self {
+            content: Content::Text(field.value()),
+            name: field.key,
+            filename: None,
+            content_type: (style == FieldStyle::Json).then(|| "application/json".to_owned()),
+        })
+    }
+
     fn new(name: &str, value: Value) -> Result<Option<Self>, String> {
-        const KEYS: [&str; 4] = ["filename", "content_type", "text", "base64"];
         let mut part = Self {
             name: name.to_owned(),
             filename: None,
@@ -165,7 +182,7 @@ impl Part {
                 .filter(|value| !value.is_null())
                 .map(|value| plain_text(value).into_owned())
         };
-        let has_strange_key = file.keys().any(|key| !KEYS.contains(&key.as_str()));
+        let has_strange_key = file.keys().any(|key| !PART_KEYS.contains(&key.as_str()));
         part.content = match (text("text"), text("base64")) {
             (Some(text), None) if !has_strange_key => Content::Text(text),
             (None, Some(encoded)) if !has_strange_key => Content::Base64(encoded),
@@ -173,7 +190,7 @@ impl Part {
             (None, None) if !has_strange_key => return Ok(None),
             _ => {
                 return Err(format!(
-                    "The multipart part `{name}` must be text, or {{filename, content_type, text | base64}}. For JSON, write `text: \"{{{{ value | tojson }}}}\"`."
+                    "The multipart part `{name}` must be text, or {{filename, content_type, text | base64}}. For JSON, write `text: \"{{{{ value | tojson }}}}\"`, or give it a `form_style`."
                 ));
             }
         };
@@ -212,26 +229,19 @@ impl Part {
     pub(crate) fn bytes(&self) -> Result<Vec<u8>, String> {
         match &self.content {
             Content::Text(text) => Ok(text.clone().into_bytes()),
-            Content::Base64(encoded) => {
-                let standard = encoded
-                    .replace(char::is_whitespace, "")
-                    .replace('-', "+")
-                    .replace('_', "/");
-                let refused = |_| {
-                    format!(
-                        "The `base64` of the part `{}` is not base64. Encode it, or use `text`.",
-                        self.name
-                    )
-                };
-                STANDARD_PAD_INDIFFERENT.decode(standard).map_err(refused)
-            }
+            Content::Base64(encoded) => decode(encoded).ok_or_else(|| {
+                format!(
+                    "The `base64` of the part `{}` is not base64. Encode it, or use `text`.",
+                    self.name
+                )
+            }),
         }
     }
 
     pub(crate) fn effective_type(&self) -> Option<&str> {
         self.content_type
             .as_deref()
-            .or(self.filename.as_ref().map(|_| "application/octet-stream"))
+            .or(self.filename.as_ref().map(|_| BYTES_TYPE))
     }
 }
 

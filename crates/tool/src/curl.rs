@@ -1,11 +1,9 @@
 //! A POSIX shell command that repeats a request, with variables in the place of its secrets.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use http::Method;
 
 use crate::address::{append_query, encode};
-use crate::body::{Content, Part, Payload, pairs, url_encoded};
+use crate::body::{Content, Field, Part, Payload, query_string, standard_base64, styled};
 use crate::draft::Draft;
 use crate::marks::{Marks, Piece};
 
@@ -23,7 +21,7 @@ pub(crate) fn command(draft: &Draft, marks: &Marks) -> String {
     }
     line.url(draft);
     let payload = draft.body.as_ref().map(|body| &body.marked);
-    for (name, value) in &draft.headers {
+    for (name, value) in &draft.all_headers() {
         match &draft.basic {
             Some(both) if name == "Authorization" => line.option("-u", both),
             _ if name.eq_ignore_ascii_case("content-type")
@@ -45,7 +43,14 @@ pub(crate) fn command(draft: &Draft, marks: &Marks) -> String {
         None => {}
         Some(Payload::Json(value)) => raw("application/json", &value.to_string()),
         Some(Payload::Text(text)) => raw("text/plain; charset=utf-8", text),
-        Some(Payload::Form(fields)) => line.form(&pairs(fields)),
+        Some(Payload::Base64(encoded)) => {
+            if !draft.has_header("content-type") {
+                line.option("-H", "Content-Type: application/octet-stream");
+            }
+            line.option("--data-binary", "@");
+            line.file(encoded);
+        }
+        Some(Payload::Form(fields, styles)) => line.form(&styled(fields, styles)),
         Some(Payload::Multipart(parts)) => parts.iter().for_each(|part| line.part(part)),
     }
     line.before + &line.text
@@ -53,7 +58,7 @@ pub(crate) fn command(draft: &Draft, marks: &Marks) -> String {
 
 struct Line<'a> {
     marks: &'a Marks,
-    /// Commands that decode the files of a multipart body.
+    /// Commands that decode the bytes of a body.
     before: String,
     text: String,
     files: usize,
@@ -66,21 +71,24 @@ impl Line<'_> {
         secrets.iter().any(|it| encode(&it.value) != it.value)
     }
 
-    fn form(&mut self, fields: &[(String, String)]) {
-        if !fields.iter().any(|(_, value)| self.needs_encoding(value)) {
-            return self.option("--data-raw", &url_encoded(fields));
+    fn form(&mut self, fields: &[Field]) {
+        if !fields.iter().any(|it| self.needs_encoding(&it.value())) {
+            return self.option("--data-raw", &query_string(fields));
         }
-        for (key, value) in fields {
-            self.option("--data-urlencode", &format!("{}={value}", encode(key)));
+        for field in fields {
+            self.option(
+                "--data-urlencode",
+                &format!("{}={}", encode(&field.key), field.value()),
+            );
         }
     }
 
     fn url(&mut self, draft: &Draft) {
-        let (apart, inline): (Vec<_>, Vec<_>) = pairs(&draft.query.marked)
+        let (apart, inline): (Vec<_>, Vec<_>) = styled(&draft.query.marked, &draft.query_style)
             .into_iter()
-            .partition(|(_, value)| self.needs_encoding(value));
+            .partition(|it| self.needs_encoding(&it.value()));
         let mut url = draft.address.text.marked.replace(' ', "%20");
-        append_query(&mut url, &url_encoded(&inline));
+        append_query(&mut url, &query_string(&inline));
         if let Ok(parsed) = url::Url::parse(&url)
             && let Some(password) = parsed
                 .password()
@@ -96,8 +104,11 @@ impl Line<'_> {
             self.text.push_str(" --globoff");
         }
         self.word(&url);
-        for (key, value) in apart {
-            self.option("--url-query", &format!("{}={value}", encode(&key)));
+        for field in apart {
+            self.option(
+                "--url-query",
+                &format!("{}={}", encode(&field.key), field.value()),
+            );
         }
     }
 
@@ -130,8 +141,7 @@ impl Line<'_> {
                         if part.filename.is_some() { '@' } else { '<' }
                     ),
                 );
-                let standard = part.bytes().ok().filter(|_| !self.marks.is_in(encoded));
-                self.file(&standard.map_or_else(|| encoded.clone(), |it| STANDARD.encode(it)));
+                self.file(encoded);
                 self.text.push_str(&self.quoted(&details));
             }
         }
@@ -139,7 +149,11 @@ impl Line<'_> {
 
     /// Names a file with the bytes of `encoded`. The first is stdin, which leaves nothing behind.
     fn file(&mut self, encoded: &str) {
-        let decode = format!("printf %s {} | base64 -d", self.quoted(encoded));
+        let standard = match self.marks.is_in(encoded) {
+            true => encoded.to_owned(),
+            false => standard_base64(encoded),
+        };
+        let decode = format!("printf %s {} | base64 -d", self.quoted(&standard));
         self.files += 1;
         if self.files == 1 {
             self.before = format!("{decode} | ");

@@ -1,16 +1,18 @@
 //! A request while it is being put together.
 
+mod cookies;
+
 use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue, Method};
 use serde_json::{Map, Value};
 use toolmill_trace::{REDACTED, ShownRequest, plain_text};
 use toolmill_transport::{Fence, Request};
-use toolmill_workspace::{Body, RequestTemplate, Service, Target, Tool};
+use toolmill_workspace::{Body, RequestTemplate, Service, Styles, Target, Templated, Tool};
 
 use crate::Scope;
 use crate::address::{Address, AllowedHosts, append_query};
-use crate::body::{Payload, fields, pairs, url_encoded};
+use crate::body::{Payload, fields, query_string, styled};
 use crate::marks::Pair;
 
 /// Headers that hold credentials wherever their values came from.
@@ -20,7 +22,11 @@ pub(crate) struct Draft {
     pub method: Method,
     pub address: Address,
     pub query: Pair<Map<String, Value>>,
+    pub query_style: Styles,
     pub headers: Vec<(String, Pair<String>)>,
+    cookies: Vec<(String, Pair<String>)>,
+    /// Whether its service's credentials are left out.
+    pub is_anonymous: bool,
     pub body: Option<Pair<Payload>>,
     /// The marked `user:password` behind a Basic `Authorization` header, for curl.
     pub basic: Option<String>,
@@ -34,7 +40,10 @@ impl Draft {
             method,
             address,
             query: Pair::default(),
+            query_style: Styles::default(),
             headers: Vec::new(),
+            cookies: Vec::new(),
+            is_anonymous: false,
             body: None,
             basic: None,
             fence: None,
@@ -50,12 +59,16 @@ impl Draft {
     ) -> Result<Self, String> {
         let address = match (&template.target, service) {
             (Target::Path(path), Some(service)) => {
-                Address::of(&service.base_url, scope)?.below(path, scope)?
+                Address::of(&service.base_url, scope)?.below(path, &template.path_style, scope)?
             }
-            (Target::Path(url) | Target::Url(url), _) => Address::of(url, scope)?,
+            (Target::Path(url) | Target::Url(url), _) => {
+                Address::styled(url, &template.path_style, scope)?
+            }
         };
         let is_services_own = service.is_some() && matches!(template.target, Target::Url(_));
         let mut draft = Self::new(template.method.clone(), address);
+        draft.query_style = template.query_style.clone();
+        draft.is_anonymous = template.is_anonymous;
         if draft.address.host_is_chosen && !is_services_own {
             draft.confine(&tool.allow_hosts, scope)?;
         }
@@ -63,16 +76,11 @@ impl Draft {
             draft.set_query(scope.fill(query)?.unwrap_or_default())?;
         }
         draft.add_headers(scope.fill_headers(&template.headers)?, scope);
-        if let Some(body) = &template.body {
-            let (kind, value): (fn(Value) -> Body<Value>, _) = match body {
-                Body::Json(value) => (Body::Json, value),
-                Body::Form(value) => (Body::Form, value),
-                Body::Multipart(value) => (Body::Multipart, value),
-                Body::Text(value) => (Body::Text, value),
-            };
-            if let Some(filled) = scope.fill(value)? {
-                draft.set_body(filled.map(kind))?;
-            }
+        draft.add_cookies(scope.fill_headers(&template.cookies)?);
+        if let Some(body) = &template.body
+            && let Some(filled) = scope.fill(body.content())?
+        {
+            draft.set_styled_body(filled.map(|value| body.with(value)), &template.form_style)?;
         }
         Ok(draft)
     }
@@ -91,9 +99,13 @@ impl Draft {
     }
 
     pub(crate) fn set_body(&mut self, body: Pair<Body<Value>>) -> Result<(), String> {
+        self.set_styled_body(body, &Styles::default())
+    }
+
+    fn set_styled_body(&mut self, body: Pair<Body<Value>>, styles: &Styles) -> Result<(), String> {
         self.body = Some(Pair {
-            real: Payload::new(body.real)?,
-            marked: Payload::new(body.marked)?,
+            real: Payload::new(body.real, styles)?,
+            marked: Payload::new(body.marked, styles)?,
         });
         Ok(())
     }
@@ -155,21 +167,28 @@ impl Draft {
                 service.name
             ));
         }
-        let query = scope.fill_map(&service.query)?;
+        let is_anonymous = self.is_anonymous;
+        let is_sent = |(_, value): &(&String, &Templated)| !(is_anonymous && value.reads_secrets());
+        let query = scope.fill_map(service.query.iter().filter(is_sent))?;
         for ((key, real), marked) in query.real.into_iter().zip(query.marked.into_values()) {
             if self.query.real.get(&key).is_none_or(Value::is_null) {
                 self.query.real.insert(key.clone(), real);
                 self.query.marked.insert(key, marked);
             }
         }
-        self.add_headers(scope.fill_headers(&service.headers)?, scope);
+        self.add_headers(
+            scope.fill_headers(service.headers.iter().filter(is_sent))?,
+            scope,
+        );
+        self.add_cookies(scope.fill_headers(service.cookies.iter().filter(is_sent))?);
         Ok(())
     }
 
     pub(crate) fn full_address(&self) -> Address {
         let mut text = self.address.text.clone();
-        append_query(&mut text.real, &url_encoded(&pairs(&self.query.real)));
-        append_query(&mut text.marked, &url_encoded(&pairs(&self.query.marked)));
+        let spelt = |query| query_string(&styled(query, &self.query_style));
+        append_query(&mut text.real, &spelt(&self.query.real));
+        append_query(&mut text.marked, &spelt(&self.query.marked));
         Address {
             text,
             host_is_chosen: self.address.host_is_chosen,
@@ -188,7 +207,7 @@ impl Draft {
             headers: Map::new(),
             body: Value::Null,
         };
-        for (name, value) in &self.headers {
+        for (name, value) in &self.all_headers() {
             let is_secret = scope.marks.is_in(&value.marked);
             add_header(&mut request, name, &value.real, is_secret)?;
             shown

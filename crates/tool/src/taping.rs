@@ -28,13 +28,7 @@ pub(crate) fn shaping_reads<'a>(
         let (Target::Path(target) | Target::Url(target)) = &request.target;
         templates.push(target);
         values.extend(&request.query);
-        values.extend(request.body.iter().map(|body| {
-            let (Body::Json(value)
-            | Body::Form(value)
-            | Body::Multipart(value)
-            | Body::Text(value)) = body;
-            value
-        }));
+        values.extend(request.body.iter().map(Body::content));
     }
     while let Some(value) = values.pop() {
         match value {

@@ -12,8 +12,9 @@ use toolmill_script::Template;
 use crate::hook::{HookFile, HookFiles};
 use crate::limits::{Amount, duration};
 use crate::reader::Reader;
+use crate::style::StylesFile;
 use crate::template::Placeholders;
-use crate::{Hook, Templated};
+use crate::{Hook, PathStyle, Styles, Templated};
 
 #[derive(Debug)]
 pub struct RequestTemplate {
@@ -22,7 +23,15 @@ pub struct RequestTemplate {
     pub target: Target,
     pub query: Option<Templated>,
     pub headers: IndexMap<String, Templated>,
+    pub cookies: IndexMap<String, Templated>,
     pub body: Option<Body>,
+    /// By argument.
+    pub path_style: Styles<PathStyle>,
+    pub query_style: Styles,
+    /// Also of a multipart body.
+    pub form_style: Styles,
+    /// Whether its service's credentials are left out.
+    pub is_anonymous: bool,
     pub ok_status: Vec<u16>,
     pub timeout: Option<Duration>,
     pub retries: Option<u32>,
@@ -43,6 +52,29 @@ pub enum Body<T = Templated> {
     Form(T),
     Multipart(T),
     Text(T),
+    Base64(T),
+}
+
+impl<T> Body<T> {
+    pub fn content(&self) -> &T {
+        let (Self::Json(content)
+        | Self::Form(content)
+        | Self::Multipart(content)
+        | Self::Text(content)
+        | Self::Base64(content)) = self;
+        content
+    }
+
+    /// A body of the same encoding.
+    pub fn with<U>(&self, content: U) -> Body<U> {
+        match self {
+            Self::Json(_) => Body::Json(content),
+            Self::Form(_) => Body::Form(content),
+            Self::Multipart(_) => Body::Multipart(content),
+            Self::Text(_) => Body::Text(content),
+            Self::Base64(_) => Body::Base64(content),
+        }
+    }
 }
 
 /// A map, or one placeholder that gives one.
@@ -70,6 +102,10 @@ pub(crate) struct RequestFile {
     query: Option<Fields>,
     #[serde(default)]
     headers: IndexMap<String, String>,
+    #[serde(default)]
+    cookies: IndexMap<String, String>,
+    /// `false` leaves out the service's `auth`, and its headers, query and cookies that read secrets.
+    auth: Option<bool>,
     /// A JSON body. A string that is just one placeholder keeps the value's type.
     #[serde(default, deserialize_with = "even_null")]
     json: Option<Value>,
@@ -79,6 +115,14 @@ pub(crate) struct RequestFile {
     multipart: Option<Fields>,
     /// A body of plain text.
     text: Option<String>,
+    /// A body of bytes, written in base64.
+    base64: Option<String>,
+    /// simple, label or matrix, each also with `*`: one for the whole path, or one for each argument.
+    path_style: Option<StylesFile>,
+    /// repeat, comma, space, pipe, tab, brackets, spread or json: one for all keys, or one for each.
+    query_style: Option<StylesFile>,
+    /// As `query_style`, for `form` and `multipart`.
+    form_style: Option<StylesFile>,
     /// Statuses that count as success besides 2xx.
     #[serde(default)]
     ok_status: Vec<StatusCode>,
@@ -123,7 +167,18 @@ impl RequestFile {
             self.path,
             self.url,
         );
+        let in_path = placeholders
+            .uses
+            .iter()
+            .filter_map(|used| used.reference.name.as_deref());
+        let path_style = StylesFile::of_path(
+            self.path_style,
+            reader,
+            "/request/path_style",
+            Some(in_path.collect()),
+        );
         let headers = placeholders.headers(reader, "/request/headers", self.headers);
+        let cookies = placeholders.cookies(reader, "/request/cookies", self.cookies);
         let mut parse = |key: &str, value: Option<Value>, is_fields: bool| {
             let at = format!("{AT}/{key}");
             let parsed = placeholders.value(reader, &at, value?);
@@ -148,11 +203,12 @@ impl RequestFile {
             parse("form", self.form.map(|fields| fields.0), true).map(Body::Form),
             parse("multipart", self.multipart.map(|fields| fields.0), true).map(Body::Multipart),
             parse("text", self.text.map(Value::from), false).map(Body::Text),
+            parse("base64", self.base64.map(Value::from), false).map(Body::Base64),
         ];
         let mut bodies = bodies.into_iter().flatten();
         let body = bodies.next();
         if bodies.next().is_some() {
-            let help = "Keep one of `json`, `form`, `multipart` and `text`.";
+            let help = "Keep one of `json`, `form`, `multipart`, `text` and `base64`.";
             reader.key_error(AT, "the request has more than one body", help);
         }
         if body.is_some() && self.method.is_none() {
@@ -163,6 +219,15 @@ impl RequestFile {
                 help,
             );
         }
+        let in_query = query.as_ref().map_or(Some(Vec::new()), Templated::keys);
+        let query_style =
+            StylesFile::of_fields(self.query_style, reader, "/request/query_style", in_query);
+        let in_form = match &body {
+            Some(Body::Form(fields) | Body::Multipart(fields)) => fields.keys(),
+            _ => Some(Vec::new()),
+        };
+        let form_style =
+            StylesFile::of_fields(self.form_style, reader, "/request/form_style", in_form);
         let timeout = duration(reader, "/request/timeout", self.timeout);
         let sign = hooks.read(reader, "/request/sign", self.sign, &["request", "args"]);
         Some(RequestTemplate {
@@ -171,7 +236,12 @@ impl RequestFile {
             target: target?,
             query,
             headers,
+            cookies,
             body,
+            path_style,
+            query_style,
+            form_style,
+            is_anonymous: self.auth == Some(false),
             ok_status: self.ok_status.iter().map(|status| status.0).collect(),
             timeout,
             retries: self.retries,
@@ -192,34 +262,35 @@ fn single_braces(text: &str) -> Option<&str> {
     single.find(|name| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_'))
 }
 
+/// Besides the usual ones, those of WebDAV and of caches.
+pub const METHODS: [&str; 18] = [
+    "GET",
+    "POST",
+    "PUT",
+    "PATCH",
+    "DELETE",
+    "HEAD",
+    "OPTIONS",
+    "TRACE",
+    "QUERY",
+    "SEARCH",
+    "PROPFIND",
+    "PROPPATCH",
+    "MKCOL",
+    "COPY",
+    "MOVE",
+    "REPORT",
+    "PURGE",
+    "MERGE",
+];
+
 fn method(reader: &mut Reader, written: Option<&str>) -> Method {
-    // Besides the usual ones, those of WebDAV and of caches.
-    const KNOWN: [&str; 18] = [
-        "GET",
-        "POST",
-        "PUT",
-        "PATCH",
-        "DELETE",
-        "HEAD",
-        "OPTIONS",
-        "TRACE",
-        "QUERY",
-        "SEARCH",
-        "PROPFIND",
-        "PROPPATCH",
-        "MKCOL",
-        "COPY",
-        "MOVE",
-        "REPORT",
-        "PURGE",
-        "MERGE",
-    ];
     let name = written.unwrap_or("GET").to_ascii_uppercase();
     let method = Method::from_bytes(name.as_bytes())
         .ok()
-        .filter(|_| KNOWN.contains(&name.as_str()));
+        .filter(|_| METHODS.contains(&name.as_str()));
     method.unwrap_or_else(|| {
-        let help = crate::did_you_mean(&name, KNOWN)
+        let help = crate::did_you_mean(&name, METHODS)
             .unwrap_or_else(|| "Use GET, POST, PUT, PATCH or DELETE.".to_owned());
         reader.error(
             "/request/method",

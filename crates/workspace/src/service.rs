@@ -19,6 +19,7 @@ pub struct Service {
     pub auth: Option<Auth>,
     pub headers: IndexMap<String, Templated>,
     pub query: IndexMap<String, Templated>,
+    pub cookies: IndexMap<String, Templated>,
     pub timeout: Option<Duration>,
     pub retries: Option<u32>,
     /// All that its placeholders read.
@@ -66,6 +67,9 @@ pub(crate) struct ServiceFile {
     /// Added to every request, unless the tool sets the same key.
     #[serde(default)]
     query: IndexMap<String, Value>,
+    /// Sent with every request, unless the tool sets the same cookie.
+    #[serde(default)]
+    cookies: IndexMap<String, String>,
     /// The time for one request, such as 30s.
     timeout: Option<Amount>,
     /// How often a read is sent again after a passing failure. Unset: twice, and only on Retry-After.
@@ -142,6 +146,7 @@ impl ServiceFile {
             .and_then(|auth| auth.check(reader, &format!("{at}/auth"), &mut placeholders));
         let headers = placeholders.headers(reader, &format!("{at}/headers"), self.headers);
         let query = placeholders.map(reader, &format!("{at}/query"), self.query);
+        let cookies = placeholders.cookies(reader, &format!("{at}/cookies"), self.cookies);
         let timeout = duration(reader, &format!("{at}/timeout"), self.timeout);
         let references = placeholders.references();
         uses.append(&mut placeholders.uses);
@@ -151,6 +156,7 @@ impl ServiceFile {
             auth,
             headers,
             query,
+            cookies,
             timeout,
             retries: self.retries,
             references,

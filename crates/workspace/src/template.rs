@@ -24,6 +24,27 @@ pub enum Templated {
     Map(IndexMap<String, Templated>),
 }
 
+impl Templated {
+    pub fn reads_secrets(&self) -> bool {
+        match self {
+            Self::Literal(_) => false,
+            Self::Text(template) => (template.expressions())
+                .flat_map(Expression::references)
+                .any(|reference| reference.root == "secrets"),
+            Self::List(items) => items.iter().any(Self::reads_secrets),
+            Self::Map(entries) => entries.values().any(Self::reads_secrets),
+        }
+    }
+
+    /// The keys of a map that is written out.
+    pub(crate) fn keys(&self) -> Option<Vec<&str>> {
+        match self {
+            Self::Map(entries) => Some(entries.keys().map(String::as_str).collect()),
+            _ => None,
+        }
+    }
+}
+
 /// A name that a placeholder reads, and where in its file.
 #[derive(Clone, Debug)]
 pub(crate) struct Use {
@@ -159,12 +180,32 @@ impl Placeholders {
         pointer: &str,
         headers: IndexMap<String, String>,
     ) -> IndexMap<String, Templated> {
-        for name in headers.keys() {
+        self.by_token(reader, pointer, headers, "header")
+    }
+
+    pub(crate) fn cookies(
+        &mut self,
+        reader: &mut Reader,
+        pointer: &str,
+        cookies: IndexMap<String, String>,
+    ) -> IndexMap<String, Templated> {
+        self.by_token(reader, pointer, cookies, "cookie")
+    }
+
+    /// Headers and cookies have the same rule for their names.
+    fn by_token(
+        &mut self,
+        reader: &mut Reader,
+        pointer: &str,
+        entries: IndexMap<String, String>,
+        kind: &str,
+    ) -> IndexMap<String, Templated> {
+        for name in entries.keys() {
             if http::HeaderName::from_bytes(name.as_bytes()).is_err() {
                 let help = "Use letters, digits and hyphens, with no space or colon.";
                 reader.key_error(
                     &child(pointer, name),
-                    format!("`{name}` is not a header name"),
+                    format!("`{name}` is not a {kind} name"),
                     help,
                 );
             }
@@ -172,7 +213,7 @@ impl Placeholders {
         self.map(
             reader,
             pointer,
-            headers.into_iter().map(|(name, text)| (name, text.into())),
+            entries.into_iter().map(|(name, text)| (name, text.into())),
         )
     }
 

@@ -18,11 +18,24 @@ const QUOTE_PLACEHOLDER: &str =
 
 /// Parses the bytes `range` of `source`. An empty text is null.
 pub(crate) fn parse(source: &Source, range: Range<usize>) -> Result<Document, Problem> {
+    build(source, range, Some(HashMap::new()))
+}
+
+/// Without positions, which would take most of a large document's time and memory.
+pub(crate) fn parse_value(source: &Source) -> Result<Value, Problem> {
+    Ok(build(source, 0..source.text.len(), None)?.value)
+}
+
+fn build(
+    source: &Source,
+    range: Range<usize>,
+    places: Option<HashMap<String, Place>>,
+) -> Result<Document, Problem> {
     let mut builder = Builder {
         source,
         offset: range.start,
         parser: Parser::new_from_str(&source.text[range]),
-        places: HashMap::new(),
+        places,
         anchors: HashMap::new(),
         aliased: 0,
     };
@@ -42,7 +55,7 @@ pub(crate) fn parse(source: &Source, range: Range<usize>) -> Result<Document, Pr
     }
     Ok(Document {
         value: root.unwrap_or_default(),
-        places: builder.places,
+        places: builder.places.unwrap_or_default(),
     })
 }
 
@@ -50,7 +63,7 @@ struct Builder<'a> {
     source: &'a Source,
     offset: usize,
     parser: Parser<'a, StrInput<'a>>,
-    places: HashMap<String, Place>,
+    places: Option<HashMap<String, Place>>,
     anchors: HashMap<usize, Value>,
     aliased: usize,
 }
@@ -159,7 +172,9 @@ impl<'a> Builder<'a> {
             self.charge(&value, &span, depth)?;
             self.anchors.insert(anchor, value.clone());
         }
-        self.places.insert(pointer, Place { key, value: span });
+        if let Some(places) = &mut self.places {
+            places.insert(pointer, Place { key, value: span });
+        }
         Ok(value)
     }
 
@@ -186,7 +201,10 @@ impl<'a> Builder<'a> {
                 let message = format!("the key `{key}` appears twice");
                 return Err(self.problem(key_span, &message, "Remove or rename one of them."));
             }
-            let at = child(pointer, &key);
+            let at = match self.places {
+                Some(_) => child(pointer, &key),
+                None => String::new(),
+            };
             // Each place is stored under its whole path, so long keys would multiply.
             if at.len() > 4096 {
                 return Err(self.problem(key_span, "this key is too long", "Shorten it."));

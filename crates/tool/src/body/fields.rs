@@ -1,0 +1,111 @@
+//! The fields of a query or a form, with lists and maps spelt in their styles.
+
+use serde_json::{Map, Value};
+use toolmill_trace::plain_text;
+use toolmill_workspace::{FieldStyle, Styles};
+
+use crate::address::encode;
+
+/// One `key=value`. The items of a joined list stay apart, since only their commas are escaped.
+pub(crate) struct Field {
+    pub key: String,
+    items: Vec<String>,
+    separator: char,
+}
+
+impl Field {
+    fn single(key: String, value: String) -> Self {
+        Self {
+            key,
+            items: vec![value],
+            separator: ',',
+        }
+    }
+
+    pub(crate) fn value(&self) -> String {
+        self.items.join(&self.separator.to_string())
+    }
+
+    fn encoded(&self) -> String {
+        let separator = match self.separator {
+            ',' => ",".to_owned(),
+            other => encode(&other.to_string()),
+        };
+        let items: Vec<_> = self.items.iter().map(|item| encode(item)).collect();
+        format!("{}={}", encode(&self.key), items.join(&separator))
+    }
+}
+
+pub(crate) fn styled(fields: &Map<String, Value>, styles: &Styles) -> Vec<Field> {
+    let mut all = Vec::new();
+    for (key, value) in fields {
+        let style = styles.of(key).unwrap_or_default();
+        spell(key.clone(), value, style, &mut all);
+    }
+    all
+}
+
+/// Null is left out.
+pub(super) fn spell(key: String, value: &Value, style: FieldStyle, all: &mut Vec<Field>) {
+    let text = |value: &Value| plain_text(value).into_owned();
+    let mut join = |key, separator, items: Vec<String>| {
+        all.extend((!items.is_empty()).then_some(Field {
+            key,
+            items,
+            separator,
+        }));
+    };
+    match (value, style) {
+        (Value::Null, _) => {}
+        (_, FieldStyle::Json) => all.push(Field::single(key, value.to_string())),
+        (Value::Array(items), FieldStyle::Joined(separator)) => {
+            let present = items.iter().filter(|item| !item.is_null());
+            join(key, separator, present.map(text).collect());
+        }
+        (Value::Object(map), FieldStyle::Joined(separator)) => {
+            let present = map.iter().filter(|(_, item)| !item.is_null());
+            let items = present.flat_map(|(name, item)| [name.clone(), text(item)]);
+            join(key, separator, items.collect());
+        }
+        (Value::Object(map), FieldStyle::Spread) => {
+            for (name, item) in map {
+                spell(name.clone(), item, FieldStyle::Repeat, all);
+            }
+        }
+        (Value::Object(map), _) => {
+            for (name, item) in map {
+                spell(format!("{key}[{name}]"), item, style, all);
+            }
+        }
+        (Value::Array(items), _) => {
+            for (index, item) in items.iter().enumerate() {
+                let key = match item {
+                    _ if style == FieldStyle::Spread => key.clone(),
+                    Value::Object(_) | Value::Array(_) => format!("{key}[{index}]"),
+                    _ if style == FieldStyle::Brackets => format!("{key}[]"),
+                    _ => key.clone(),
+                };
+                spell(key, item, style, all);
+            }
+        }
+        (scalar, _) => all.push(Field::single(key, text(scalar))),
+    }
+}
+
+pub(crate) fn query_string(fields: &[Field]) -> String {
+    let encoded: Vec<_> = fields.iter().map(Field::encoded).collect();
+    encoded.join("&")
+}
+
+/// A list repeats its key, a map nests in brackets, and null is left out.
+pub(crate) fn pairs(fields: &Map<String, Value>) -> Vec<(String, String)> {
+    let all = styled(fields, &Styles::default()).into_iter();
+    all.map(|field| (field.key.clone(), field.value()))
+        .collect()
+}
+
+pub(crate) fn url_encoded(pairs: &[(String, String)]) -> String {
+    let fields = pairs.iter().cloned();
+    let fields: Vec<_> = fields.map(|(key, text)| Field::single(key, text)).collect();
+    query_string(&fields)
+}

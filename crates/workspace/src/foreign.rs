@@ -1,0 +1,46 @@
+//! What import needs of this crate: its reader for text from elsewhere, and where files lie.
+
+use std::ops::Range;
+
+use serde_json::Value;
+
+use crate::files::Source;
+use crate::settings::settings_files;
+use crate::{Problem, Workspace, yaml};
+
+fn source(name: &str, text: &str) -> Source {
+    Source {
+        path: name.to_owned(),
+        text: text.to_owned(),
+    }
+}
+
+/// JSON or YAML, read as definitions are and within the same bounds. `name` is for problems.
+pub fn parse_data(name: &str, text: &str) -> Result<Value, Problem> {
+    // Much faster, and the other reader explains what this one refuses.
+    match serde_json::from_str(text) {
+        Ok(value) => Ok(value),
+        Err(_) => yaml::parse_value(&source(name, text)),
+    }
+}
+
+/// The bytes of the key and the value at `pointer`. Of a map or a list, only its opening.
+pub fn locate(text: &str, pointer: &str) -> Option<(Option<Range<usize>>, Range<usize>)> {
+    let mut document = yaml::parse(&source("", text), 0..text.len()).ok()?;
+    let place = document.places.remove(pointer)?;
+    Some((place.key, place.value))
+}
+
+impl Workspace {
+    /// From the root: tm.yaml, unless the workspace spells it otherwise.
+    pub fn settings_file(&self) -> String {
+        let found = settings_files(self.root()).into_iter().next();
+        found.unwrap_or_else(|| "tm.yaml".to_owned())
+    }
+
+    /// From the root, whether or not the file can be read.
+    pub fn tool_file(&self, name: &str) -> Option<&str> {
+        let paths = self.tools.index(self.root()).paths.get(name)?;
+        paths.first().map(String::as_str)
+    }
+}
