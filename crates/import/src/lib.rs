@@ -1,1 +1,57 @@
 //! Internal to Toolmill: OpenAPI documents and curl commands as tool files.
+//!
+//! Nothing here reads a file or opens a socket. What is imported is not trusted: its text becomes a
+//! placeholder only through [`placeholders`], and a file's name only through [`names`].
+
+mod arguments;
+pub mod curl;
+mod names;
+pub mod openapi;
+mod placeholders;
+mod prose;
+mod settings;
+pub mod stamp;
+mod yaml;
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use serde_json::Value;
+
+pub use settings::Settings;
+
+/// What an import would add to a workspace.
+#[derive(Default)]
+pub struct Plan {
+    /// The service that names the tools and their folder.
+    pub service: String,
+    /// Those that the tools use, as entries of tm.yaml. Some may exist already.
+    pub services: IndexMap<String, Value>,
+    pub tools: Vec<ToolFile>,
+    pub skipped: Vec<Skipped>,
+    /// What each variable that the plan may read should hold.
+    pub variables: BTreeMap<String, String>,
+    pub notes: Vec<String>,
+}
+
+pub struct ToolFile {
+    pub name: String,
+    /// Such as `GET /pets`.
+    pub operation: String,
+    pub text: String,
+    pub is_read: bool,
+    /// Those that `tm test-tool` must be given, for want of a fixture.
+    pub needed_arguments: Vec<String>,
+}
+
+pub struct Skipped {
+    pub operation: String,
+    pub reason: String,
+}
+
+/// Whether `text`, which import wrote, reads the variable `name`.
+pub fn reads_variable(text: &str, name: &str) -> bool {
+    [format!("secrets.{name} "), format!("env.{name} ")]
+        .iter()
+        .any(|read| text.contains(read))
+}

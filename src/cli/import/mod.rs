@@ -1,14 +1,114 @@
 //! `tm import`.
 
-use clap::Subcommand;
-use toolmill_workbench::Result;
+mod view;
+
+use std::io::IsTerminal;
+use std::path::Path;
+
+use clap::{Args, Subcommand};
+use toolmill_import::{curl, openapi};
+use toolmill_workbench::{Error, Result};
 
 use super::Desk;
-use super::output::Shown;
+use super::input::read_text;
+use super::output::{Shown, tell};
 
 #[derive(Subcommand)]
-pub enum Import {}
+pub enum Import {
+    /// Write a service and a tool for each operation of a Swagger 2.0 or OpenAPI 3 document
+    Openapi(Openapi),
+    /// Write a tool from a curl command, with its credentials as secret placeholders
+    Curl(Curl),
+}
 
-pub async fn run(_: &Desk, command: Import) -> Result<Shown> {
-    match command {}
+#[derive(Args)]
+pub struct Openapi {
+    /// JSON or YAML; - is stdin
+    #[arg(value_name = "FILE|URL")]
+    source: String,
+    /// Names the service, the folder and the tools [default: from the document's title]
+    #[arg(long, value_name = "NAME")]
+    service: Option<String>,
+    /// Use this instead of all the document's servers
+    #[arg(long, value_name = "URL")]
+    base_url: Option<String>,
+    /// Only operations whose id, tool name or path matches; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    only: Vec<String>,
+    /// Only operations with this tag; may be repeated
+    #[arg(long)]
+    tag: Vec<String>,
+    /// Only operations with these methods, such as get,head
+    #[arg(long, value_delimiter = ',')]
+    method: Vec<String>,
+    /// Say what would change, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Show how changed and edited files differ from the document
+    #[arg(long)]
+    diff: bool,
+}
+
+#[derive(Args)]
+pub struct Curl {
+    /// In quotes, or as separate words after `--` [default: stdin]
+    command: Vec<String>,
+    /// The tool's name [default: from the method and the path]
+    #[arg(long)]
+    name: Option<String>,
+    /// What the tool does, for the model that chooses it
+    #[arg(long, value_name = "TEXT")]
+    description: Option<String>,
+    /// The service to use or to add [default: the one for the URL, else from its host]
+    #[arg(long, value_name = "NAME")]
+    service: Option<String>,
+    /// Show the tool, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub async fn run(desk: &Desk, command: Import) -> Result<Shown> {
+    let session = desk.session()?;
+    match command {
+        Import::Openapi(it) => {
+            let options = openapi::Options {
+                service: it.service,
+                base_url: it.base_url,
+                selection: openapi::Selection {
+                    globs: it.only,
+                    tags: it.tag,
+                    methods: it.method,
+                },
+            };
+            let reply = session
+                .import_openapi(&it.source, &options, it.dry_run, it.diff)
+                .await?;
+            let text = view::of_document(&reply.body);
+            Ok(Shown::text(reply, text))
+        }
+        Import::Curl(it) => {
+            let options = curl::Options {
+                service: it.service,
+                name: it.name,
+                description: it.description,
+            };
+            let reply = session.import_curl(&words(it.command)?, &options, it.dry_run)?;
+            let text = view::of_command(&reply.body, options.description.is_some());
+            Ok(Shown::text(reply, text))
+        }
+    }
+}
+
+fn words(given: Vec<String>) -> Result<Vec<String>> {
+    let command = match given.as_slice() {
+        [whole] if whole != "-" => whole.clone(),
+        [] | [_] => {
+            if std::io::stdin().is_terminal() {
+                tell("Paste the curl command, then press Enter and Ctrl-D.");
+            }
+            read_text(Path::new("-"))?
+        }
+        _ => return Ok(given),
+    };
+    curl::split(&command).map_err(Error::Refused)
 }

@@ -1,0 +1,147 @@
+//! Telling credentials from other values. In doubt it is one: a variable too many does less harm
+//! than a key in git.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::{names, placeholders};
+
+const WORDS: &str = "apikey auth authentication authorization bearer cookie credential credentials \
+    csrf cvc cvv hmac jwt key otp pass passcode passphrase pin pw pwd session sessionid sid sig \
+    signature xsrf appid";
+const ENDINGS: [&str; 7] = [
+    "token",
+    "secret",
+    "password",
+    "passwd",
+    "apikey",
+    "accesskey",
+    "sessid",
+];
+/// What makes a `key` or a `token` an ordinary value.
+const HARMLESS: &str =
+    "continuation idempotency issue next page pagination partition project sort sync";
+const PREFIXES: [&str; 16] = [
+    "sk-",
+    "sk_live_",
+    "sk_test_",
+    "rk_live_",
+    "rk_test_",
+    "whsec_",
+    "ghp_",
+    "gho_",
+    "ghs_",
+    "github_pat_",
+    "glpat-",
+    "xox",
+    "AKIA",
+    "AIza",
+    "eyJ",
+    "ya29.",
+];
+
+pub(super) fn is_named_as_one(name: &str) -> bool {
+    let snake = names::snake(name);
+    let has = |list: &str| {
+        snake
+            .split('_')
+            .any(|word| list.split(' ').any(|known| known == word))
+    };
+    let ends_so = snake
+        .split('_')
+        .any(|word| ENDINGS.iter().any(|it| word.ends_with(it)));
+    let is_about_one = ["_type", "_name", "_url", "_uri", "_method"]
+        .iter()
+        .any(|it| snake.ends_with(it));
+    let is_harmless = has(HARMLESS) && !has("api secret password auth session access private");
+    (has(WORDS) || ends_so) && !is_about_one && !is_harmless
+}
+
+/// A key by its spelling, or text with a field such as `password=` inside it.
+pub(super) fn is_in_text(text: &str) -> bool {
+    let is_part = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    let is_key = |word: &str| word.len() >= 20 && PREFIXES.iter().any(|it| word.starts_with(it));
+    let labels = text.match_indices(['=', ':', '>']).map(|(at, _)| {
+        let before = text[..at].trim_end_matches(['"', '\'', '\\', ' ']);
+        before.rsplit(|c| !is_part(c)).next().unwrap_or_default()
+    });
+    let has_login = |it: &str| url::Url::parse(it).is_ok_and(|url| url.password().is_some());
+    text.split(|c| !is_part(c)).any(is_key)
+        || text.starts_with("Bearer ")
+        || text.contains("PRIVATE KEY")
+        || has_login(text)
+        || labels.into_iter().any(is_named_as_one)
+}
+
+pub(super) fn is_in(name: &str, value: &Value) -> bool {
+    match value {
+        Value::Null | Value::Bool(_) => false,
+        Value::Number(_) => is_named_as_one(name),
+        Value::String(text) => !text.is_empty() && (is_named_as_one(name) || is_in_text(text)),
+        Value::Array(items) => items.iter().any(|item| is_in(name, item)),
+        Value::Object(fields) => fields
+            .iter()
+            .any(|(inner, item)| is_in(inner, item) || (item.is_string() && is_in(name, item))),
+    }
+}
+
+/// Long and random, as the last part of a webhook's address is.
+pub(super) fn is_path_segment(segment: &str) -> bool {
+    let has = |test: fn(&u8) -> bool| segment.as_bytes().iter().any(test);
+    let is_mixed = has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase);
+    let capitals = segment.bytes().filter(u8::is_ascii_uppercase).count();
+    let is_random =
+        is_mixed && capitals >= 4 && (has(u8::is_ascii_digit) || capitals * 3 > segment.len());
+    // `cus_...` and its kind are ids.
+    let is_id = segment
+        .split_once('_')
+        .is_some_and(|(kind, _)| kind.len() <= 5 && kind.bytes().all(|it| it.is_ascii_lowercase()));
+    (segment.len() >= 24 && is_random && !is_id) || is_in_text(segment)
+}
+
+/// The variables that stand for a command's credentials.
+pub(super) struct Secrets<'a> {
+    pub service: &'a str,
+    pub variables: BTreeMap<String, String>,
+    /// The variable of each value, so that two never share one.
+    pub values: BTreeMap<String, String>,
+}
+
+impl Secrets<'_> {
+    /// A placeholder for `value`. One that the command already took from a variable keeps its name.
+    pub(super) fn placeholder(&mut self, what: &str, holds: &str, value: &str) -> String {
+        placeholders::secret(&self.variable(what, holds, value))
+    }
+
+    pub(super) fn variable(&mut self, what: &str, holds: &str, value: &str) -> String {
+        if let Some(known) = self.values.get(value) {
+            return known.clone();
+        }
+        let named = value
+            .strip_prefix('$')
+            .map(|it| it.trim_matches(['{', '}']));
+        let is_variable = |it: &&str| {
+            let has_word = it.contains('_') || is_named_as_one(it);
+            has_word
+                && !it.starts_with("TM_")
+                && it.starts_with(|c: char| c.is_ascii_uppercase())
+                && it
+                    .chars()
+                    .all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+        };
+        let what = what
+            .strip_prefix("X-")
+            .or(what.strip_prefix("x-"))
+            .unwrap_or(what);
+        let mut name = named
+            .filter(is_variable)
+            .map_or_else(|| names::variable(self.service, what), str::to_owned);
+        if self.variables.contains_key(&name) {
+            name = format!("{name}_{}", self.variables.len() + 1);
+        }
+        self.variables.insert(name.clone(), holds.to_owned());
+        self.values.insert(value.to_owned(), name.clone());
+        name
+    }
+}

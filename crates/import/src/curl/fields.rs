@@ -1,0 +1,273 @@
+//! A command's path, query and body as arguments, with its values as their fixture.
+
+use percent_encoding::percent_decode_str;
+use serde_json::{Map, Value, json};
+use toolmill_trace::plain_text;
+
+use super::command::{Content, Part};
+use super::credentials::{self, Secrets};
+use crate::arguments::Arguments;
+use crate::placeholders::{argument, in_url, key, literal};
+
+const ODD_NAME: &str = "A field's name is too long, or holds `{{`. Rename or remove it.";
+const MOST_FIELDS: usize = 2000;
+
+pub(super) struct Fields<'a> {
+    pub arguments: Arguments,
+    pub secrets: Secrets<'a>,
+    pub notes: Vec<String>,
+}
+
+impl Fields<'_> {
+    /// The template, and the words of the path for a name. A segment that is an id is an argument.
+    pub(super) fn path(&mut self, path: &str) -> (String, Vec<String>) {
+        let (mut segments, mut words) = (Vec::new(), Vec::<String>::new());
+        for segment in path.split('/') {
+            let text = percent_decode_str(segment).decode_utf8_lossy();
+            let is_hex =
+                text.len() >= 24 && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+            let is_number = !text.is_empty() && text.chars().all(|c| c.is_ascii_digit());
+            let is_prefixed = text
+                .split_once('_')
+                .is_some_and(|(_, id)| id.len() >= 12 && id.contains(char::is_uppercase));
+            let previous = words.last().map(String::as_str);
+            segments.push(
+                if credentials::is_path_segment(&text)
+                    || (text.len() >= 16 && previous.is_some_and(credentials::is_named_as_one))
+                {
+                    self.secrets
+                        .placeholder("PATH_KEY", "the key in the URL's path", &text)
+                } else if let Some(noun) = previous.filter(|_| is_hex || is_number || is_prefixed) {
+                    let name = format!("{}_id", noun.strip_suffix('s').unwrap_or(noun));
+                    self.argument(&name, "path", text.as_ref().into(), true)
+                } else {
+                    words.extend(Some(crate::names::snake(&text)).filter(|it| !it.is_empty()));
+                    in_url(segment)
+                },
+            );
+        }
+        (segments.join("/"), words)
+    }
+
+    /// Of a query or a form. A key that is repeated is a list.
+    pub(super) fn encoded(&mut self, text: &str, place: &str) -> Result<Value, String> {
+        let pairs = url::form_urlencoded::parse(text.as_bytes());
+        let fields = gathered(pairs.map(|(name, value)| (name.into_owned(), value.into_owned())));
+        self.map(fields, place)
+    }
+
+    fn map(&mut self, fields: Map<String, Value>, place: &str) -> Result<Value, String> {
+        let field = |(name, value): (String, Value)| {
+            let name = key(&name).map_err(|_| ODD_NAME)?;
+            if self.arguments.properties.len() + self.secrets.variables.len() > MOST_FIELDS {
+                return Err(format!(
+                    "The command has more than {MOST_FIELDS} fields. Shorten it."
+                ));
+            }
+            let template = self.field(&name, value, place, false)?;
+            Ok((name, template))
+        };
+        fields
+            .into_iter()
+            .map(field)
+            .collect::<Result<Map<_, _>, _>>()
+            .map(Value::Object)
+    }
+
+    /// A value with a credential somewhere inside it is taken apart.
+    fn field(
+        &mut self,
+        name: &str,
+        value: Value,
+        place: &str,
+        is_secret: bool,
+    ) -> Result<Value, String> {
+        if !is_secret && !credentials::is_in(name, &value) {
+            return Ok(self.argument(name, place, value, false).into());
+        }
+        Ok(match value {
+            Value::Object(fields) => {
+                let is_secret = is_secret || credentials::is_named_as_one(name);
+                let field = |(inner, value): (String, Value)| {
+                    let inner = key(&inner).map_err(|_| ODD_NAME)?;
+                    let template = self.field(&inner, value, place, is_secret)?;
+                    Ok::<_, String>((inner, template))
+                };
+                fields
+                    .into_iter()
+                    .map(field)
+                    .collect::<Result<Map<_, _>, _>>()?
+                    .into()
+            }
+            Value::Array(items) => {
+                let items = items
+                    .into_iter()
+                    .map(|item| self.field(name, item, place, is_secret));
+                items.collect::<Result<_, _>>()?
+            }
+            plain @ (Value::Null | Value::Bool(_)) => plain,
+            secret => {
+                let holds = format!("the value of `{name}` in the {place}");
+                let variable = self.secrets.variable(name, &holds, &plain_text(&secret));
+                let cast = if secret.is_i64() { "| int " } else { "" };
+                format!("{{{{ secrets.{variable} {cast}}}}}").into()
+            }
+        })
+    }
+
+    fn argument(&mut self, name: &str, place: &str, value: Value, is_required: bool) -> String {
+        let name = self
+            .arguments
+            .add(name, place, shape(&value, 3), is_required);
+        self.arguments.examples.insert(name.clone(), value);
+        argument(&name)
+    }
+
+    fn bytes(&mut self, name: &str) -> String {
+        let schema = json!({"type": "string", "contentEncoding": "base64"});
+        let name = self.arguments.add(name, "body", schema, true);
+        self.notes.push(format!(
+            "The command's file was not read. Pass it as {name}@FILE."
+        ));
+        argument(&name)
+    }
+
+    /// The key of the request that holds the body, and its template.
+    pub(super) fn body(
+        &mut self,
+        content: Content,
+        content_type: &str,
+    ) -> Result<Option<(&'static str, Value)>, String> {
+        let is_form = content_type.is_empty() || content_type.contains("x-www-form-urlencoded");
+        Ok(Some(match content {
+            Content::Nothing => return Ok(None),
+            Content::Data(text) if text.is_empty() => return Ok(None),
+            Content::File => ("base64", self.bytes("body").into()),
+            Content::Parts(parts) => ("multipart", self.parts(parts)?),
+            Content::Data(text) if content_type.contains("multipart/form-data") => {
+                ("multipart", self.parts(copied_parts(&text))?)
+            }
+            Content::Data(text) => match serde_json::from_str(&text) {
+                Ok(Value::Object(fields)) if !fields.is_empty() => {
+                    ("json", self.map(fields, "body")?)
+                }
+                Ok(whole @ (Value::Object(_) | Value::Array(_))) => {
+                    ("json", self.field("body", whole, "body", false)?)
+                }
+                _ if is_form && text.contains('=') && !text.starts_with(['{', '<', '[']) => {
+                    ("form", self.encoded(&text, "body")?)
+                }
+                _ if credentials::is_in_text(&text) => {
+                    self.notes.push(
+                        "The body seems to hold a credential, so it is not in the fixture."
+                            .to_owned(),
+                    );
+                    let name =
+                        self.arguments
+                            .add("body", "request", json!({"type": "string"}), true);
+                    ("text", argument(&name).into())
+                }
+                _ => (
+                    "text",
+                    self.argument("body", "request", text.into(), true).into(),
+                ),
+            },
+        }))
+    }
+
+    fn parts(&mut self, parts: Vec<Part>) -> Result<Value, String> {
+        let texts = parts.iter().filter_map(|part| match part {
+            Part::Text(name, text) => Some((name.clone(), text.clone())),
+            Part::File { .. } => None,
+        });
+        let mut all = self.map(gathered(texts), "body")?;
+        for part in parts {
+            if let Part::File {
+                name,
+                filename,
+                content_type,
+            } = part
+            {
+                let name = key(&name).map_err(|_| ODD_NAME)?;
+                let mut file = json!({"filename": literal(&filename)});
+                if let Some(content_type) = content_type {
+                    file["content_type"] = literal(&content_type).into();
+                }
+                file["base64"] = self.bytes(&name).into();
+                add(&mut all[name], file);
+            }
+        }
+        Ok(all)
+    }
+}
+
+fn add(slot: &mut Value, value: Value) {
+    match slot {
+        Value::Null => *slot = value,
+        Value::Array(several) => several.push(value),
+        first => *first = json!([first.take(), value]),
+    }
+}
+
+/// Text is a number or a boolean only if that is sent as the same text. Long digits are an id.
+fn gathered(pairs: impl Iterator<Item = (String, String)>) -> Map<String, Value> {
+    let mut fields = Map::new();
+    for (name, text) in pairs {
+        let value = match (text.parse::<u16>(), text.parse::<bool>()) {
+            (Ok(number), _) if number.to_string() == text && number < 10_000 => number.into(),
+            (_, Ok(flag)) => flag.into(),
+            _ => text.into(),
+        };
+        add(fields.entry(name).or_insert(Value::Null), value);
+    }
+    fields
+}
+
+/// A multipart body as browsers copy it: written out, and without its files' bytes.
+fn copied_parts(text: &str) -> Vec<Part> {
+    let boundary = text.lines().next().unwrap_or("--");
+    let part = |section: &str| {
+        let (head, content) = section.split_once("\r\n\r\n")?;
+        let quoted = |key: &str| Some(head.split_once(key)?.1.split('"').next()?.to_owned());
+        let name = quoted("; name=\"")?;
+        let content_type = head
+            .lines()
+            .find_map(|it| it.strip_prefix("Content-Type: "));
+        Some(match quoted("; filename=\"") {
+            Some(filename) => Part::File {
+                name,
+                filename,
+                content_type: content_type.map(str::to_owned),
+            },
+            None => Part::Text(
+                name,
+                content.strip_suffix("\r\n").unwrap_or(content).to_owned(),
+            ),
+        })
+    };
+    text.split(boundary).filter_map(part).collect()
+}
+
+/// The schema that one value suggests.
+fn shape(value: &Value, levels: usize) -> Value {
+    match value {
+        Value::Null => json!({}),
+        Value::Bool(_) => json!({"type": "boolean"}),
+        Value::Number(_) => json!({"type": "number"}),
+        Value::String(_) => json!({"type": "string"}),
+        Value::Array(items) => {
+            let mut shapes = items.iter().map(|item| shape(item, levels));
+            match shapes.next().filter(|first| shapes.all(|it| it == *first)) {
+                Some(items) => json!({"type": "array", "items": items}),
+                None => json!({"type": "array"}),
+            }
+        }
+        Value::Object(fields) if levels == 0 || fields.is_empty() => json!({"type": "object"}),
+        Value::Object(fields) => {
+            let shapes = fields
+                .iter()
+                .map(|(name, it)| (name.clone(), shape(it, levels - 1)));
+            json!({"type": "object", "properties": shapes.collect::<Map<_, _>>()})
+        }
+    }
+}

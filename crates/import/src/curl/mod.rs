@@ -1,0 +1,315 @@
+//! A curl command as a tool. Its credentials become placeholders, and their values are dropped.
+
+mod command;
+mod credentials;
+mod fields;
+mod words;
+
+use serde_json::{Map, Value, json};
+use url::Url;
+
+use crate::arguments::{Arguments, present};
+use crate::placeholders::{literal, token};
+use crate::{Plan, Settings, ToolFile, names, yaml};
+use command::Command;
+use credentials::Secrets;
+use fields::Fields;
+pub use words::split;
+
+/// What a client sets for itself.
+const OWN_HEADERS: &str =
+    "accept-encoding connection content-length host proxy-authorization te transfer-encoding";
+/// What a browser adds to everything.
+const BROWSER_HEADERS: &str = "accept-language cache-control dnt if-modified-since if-none-match \
+    origin pragma priority referer upgrade-insecure-requests user-agent";
+
+#[derive(Default)]
+pub struct Options {
+    pub service: Option<String>,
+    pub name: Option<String>,
+    pub description: Option<String>,
+}
+
+pub fn plan(words: &[String], options: &Options, settings: &Settings) -> Result<Plan, String> {
+    let command = command::read(words)?;
+    let (service, prefix) = choose_service(&command.url, options, settings)?;
+    let mut fields = Fields {
+        arguments: Arguments::default(),
+        secrets: Secrets {
+            service: &service,
+            variables: Default::default(),
+            values: Default::default(),
+        },
+        notes: command.notes.clone(),
+    };
+    let (path, path_words) = fields.path(command.url.path().get(prefix..).unwrap_or_default());
+    let query = fields.encoded(command.url.query().unwrap_or_default(), "query")?;
+    let existing = settings.service(&service);
+    let mut headers = Headers::read(&command, &mut fields.secrets, existing)?;
+    let content_type = headers.content_type.to_lowercase();
+    let body = fields.body(command.content, &content_type)?;
+    let is_implied = match body.as_ref().map(|(key, _)| *key) {
+        Some("json") => {
+            content_type.starts_with("application/json;") || content_type == "application/json"
+        }
+        Some("text" | "base64") => false,
+        _ => true,
+    };
+    if !is_implied && !content_type.is_empty() {
+        headers.own.insert(
+            "Content-Type".to_owned(),
+            literal(&headers.content_type).into(),
+        );
+    }
+    let mut request = present([
+        ("service", service.as_str().into()),
+        ("method", command.method.as_str().into()),
+        ("path", path.as_str().into()),
+        ("query", query),
+        ("headers", headers.own.into()),
+    ]);
+    if let Some((key, template)) = body {
+        request[key] = template;
+    }
+    let shown_path = path
+        .replace("{{ args.", "{")
+        .replace("{{ secrets.", "{")
+        .replace(" }}", "}");
+    let operation = format!("{} {shown_path}", command.method);
+    let Fields {
+        arguments,
+        secrets,
+        notes,
+    } = fields;
+    let lacking = arguments
+        .required
+        .iter()
+        .any(|it| !arguments.examples.contains_key(it));
+    let description = options.description.as_ref().unwrap_or(&operation);
+    let file = present([
+        ("description", description.as_str().into()),
+        ("parameters", arguments.schema().into()),
+        (
+            "args_fixture",
+            (!lacking).then_some(arguments.examples).into(),
+        ),
+        ("request", request),
+    ]);
+    let tool = ToolFile {
+        name: tool_name(options, &service, &command.method, &path_words, &operation)?,
+        text: yaml::file(&file)
+            .map_err(|reason| format!("The command cannot be imported: {reason}. Shorten it."))?,
+        operation,
+        is_read: ["GET", "HEAD", "OPTIONS"].contains(&command.method.as_str()),
+        needed_arguments: if lacking {
+            arguments.required
+        } else {
+            Vec::new()
+        },
+    };
+    let entry = present([
+        (
+            "base_url",
+            command.url.origin().ascii_serialization().into(),
+        ),
+        ("auth", headers.auth),
+        ("headers", headers.shared.into()),
+    ]);
+    Ok(Plan {
+        services: [(service.clone(), entry)].into(),
+        tools: vec![tool],
+        skipped: Vec::new(),
+        variables: secrets.variables,
+        notes,
+        service,
+    })
+}
+
+/// Its name, and how many bytes of the URL's path its `base_url` holds.
+fn choose_service(
+    url: &Url,
+    options: &Options,
+    settings: &Settings,
+) -> Result<(String, usize), String> {
+    let prefix = |service: &Value| {
+        let base = Url::parse(service["base_url"].as_str()?).ok()?;
+        let path = base.path().trim_end_matches('/');
+        let rest = url.path().strip_prefix(path)?;
+        (base.origin() == url.origin() && (rest.is_empty() || rest.starts_with('/')))
+            .then_some(path.len())
+    };
+    let serving = settings
+        .services()
+        .filter(|(name, _)| match &options.service {
+            Some(wanted) => wanted == *name,
+            None => names::service(name).is_ok(),
+        });
+    let serving = serving.filter_map(|(name, service)| Some((name, prefix(service)?)));
+    if let Some((name, prefix)) = serving.max_by_key(|(_, prefix)| *prefix) {
+        return Ok((names::service(name)?, prefix));
+    }
+    let name = match &options.service {
+        Some(name) => names::service(name)?,
+        None => {
+            let mut labels = url.domain().unwrap_or("local").rsplit('.');
+            let last = labels.next().unwrap_or_default();
+            let own = labels.find(|it| !["co", "com", "org", "gov", "ac", "net"].contains(it));
+            names::service_from_title(own.unwrap_or(last))
+        }
+    };
+    let is_a_placeholder = |it: &Value| {
+        it["base_url"]
+            .as_str()
+            .is_some_and(|url| url.contains("{{"))
+    };
+    match settings.service(&name) {
+        Some(known) if options.service.is_none() || !is_a_placeholder(known) => Err(format!(
+            "The service `{name}` exists, and the command's URL is not below its `base_url`. Name another with --service."
+        )),
+        _ => Ok((name, 0)),
+    }
+}
+
+fn tool_name(
+    options: &Options,
+    service: &str,
+    method: &str,
+    words: &[String],
+    operation: &str,
+) -> Result<String, String> {
+    match &options.name {
+        Some(name) if toolmill_workspace::is_tool_name(name) && !name.starts_with('.') => Ok(name.clone()),
+        Some(_) => Err("--name takes up to 64 letters, digits, `_`, `-` and `.`, not starting with `.` or `tm__`.".to_owned()),
+        None => {
+            let is_version = |word: &str| word.trim_start_matches('v').chars().all(|c| c.is_ascii_digit() || c == '_');
+            let telling = words.iter().map(String::as_str).filter(|it| *it != "api" && !is_version(it));
+            let method = method.to_lowercase();
+            let stem: Vec<_> = [method.as_str()].into_iter().chain(telling).collect();
+            Ok(names::tool(service, &stem.join("_"), operation, false))
+        }
+    }
+}
+
+#[derive(Default)]
+struct Headers {
+    /// For a new service, as are `shared`.
+    auth: Value,
+    shared: Map<String, Value>,
+    own: Map<String, Value>,
+    content_type: String,
+}
+
+impl Headers {
+    /// A service that exists is left alone, so the tool gets the credentials that it lacks.
+    fn read(
+        command: &Command,
+        secrets: &mut Secrets<'_>,
+        existing: Option<&Value>,
+    ) -> Result<Self, String> {
+        let mut headers = Self::default();
+        let is_browser = (command.headers.iter()).any(|(name, value)| {
+            name.to_lowercase().starts_with("sec-") || value.starts_with("Mozilla/")
+        });
+        let is_supplied = |name: &str| {
+            existing.is_some_and(|service| {
+                let mut known = service["headers"].as_object().into_iter().flatten();
+                (name == "authorization" && service["auth"].is_object())
+                    || known.any(|(known, _)| known.eq_ignore_ascii_case(name))
+            })
+        };
+        for (name, value) in &command.headers {
+            let lowered = name.to_lowercase();
+            let is_in = |list: &str| list.split(' ').any(|known| known == lowered);
+            let is_noise = is_browser && (is_in(BROWSER_HEADERS) || lowered.starts_with("sec-"));
+            if is_in(OWN_HEADERS) || is_noise || (lowered == "accept" && value == "*/*") {
+                continue;
+            }
+            let name = token(name)
+                .map_err(|_| "A header's name holds a character that none may. Mend its -H.")?;
+            if lowered == "content-type" {
+                headers.content_type.clone_from(value);
+            } else if !credentials::is_in(&name, &value.as_str().into()) {
+                headers.own.insert(name, literal(value).into());
+            } else if !is_supplied(&lowered) {
+                headers.add_credential(name, value, secrets, existing.is_none());
+            }
+        }
+        let url = &command.url;
+        let in_url = (!url.username().is_empty() || url.password().is_some())
+            .then(|| format!("{}:{}", url.username(), url.password().unwrap_or_default()));
+        let has_own = command
+            .headers
+            .iter()
+            .any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+        if let Some(login) = command
+            .login
+            .clone()
+            .or(in_url)
+            .filter(|_| !has_own && !is_supplied("authorization"))
+        {
+            headers.add_login(&login, secrets, existing.is_none());
+        }
+        Ok(headers)
+    }
+
+    fn add_credential(
+        &mut self,
+        name: String,
+        value: &str,
+        secrets: &mut Secrets<'_>,
+        is_new: bool,
+    ) {
+        const SCHEMES: [&str; 8] = [
+            "bearer", "basic", "token", "bot", "apikey", "api-key", "key", "oauth",
+        ];
+        let split = value.split_once(' ').filter(|(scheme, _)| {
+            name.eq_ignore_ascii_case("authorization")
+                && SCHEMES.contains(&scheme.to_lowercase().as_str())
+        });
+        let template = match split {
+            Some((scheme, token)) => {
+                let token = secrets.placeholder(
+                    "TOKEN",
+                    &format!("what follows `{scheme}` in the header {name}"),
+                    token.trim(),
+                );
+                if is_new && scheme.eq_ignore_ascii_case("bearer") {
+                    self.auth = json!({"bearer": token});
+                    return;
+                }
+                format!("{scheme} {token}")
+            }
+            None => secrets.placeholder(&name, &format!("the value of the header {name}"), value),
+        };
+        let place = if is_new {
+            &mut self.shared
+        } else {
+            &mut self.own
+        };
+        place.insert(name, template.into());
+    }
+
+    /// The user name is a secret too: many APIs take their key there.
+    fn add_login(&mut self, login: &str, secrets: &mut Secrets<'_>, is_new: bool) {
+        let user = login.split(':').next().unwrap_or_default();
+        let user = secrets.variable("USERNAME", "the user name, or the key in its place", user);
+        let password = match login.split_once(':') {
+            Some((_, "")) => None,
+            given => {
+                Some(secrets.variable("PASSWORD", "the password", given.map_or("\0", |it| it.1)))
+            }
+        };
+        if is_new {
+            let [username, password] =
+                [Some(user), password].map(|it| it.as_deref().map(crate::placeholders::secret));
+            self.auth = json!({"basic": present([("username", username.into()), ("password", password.into())])});
+        } else {
+            let password = password
+                .map(|it| format!("~ secrets.{it} "))
+                .unwrap_or_default();
+            let template =
+                format!("Basic {{{{ ( secrets.{user} ~ ':' {password}) | b64encode }}}}");
+            self.own.insert("Authorization".to_owned(), template.into());
+        }
+    }
+}

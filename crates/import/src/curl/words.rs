@@ -1,0 +1,133 @@
+//! A shell command as its words. Nothing is expanded or run, and no error quotes the command.
+
+use std::iter::Peekable;
+use std::str::Chars;
+
+type Input<'a> = Peekable<Chars<'a>>;
+
+const UNCLOSED: &str = "A quote in the command is never closed. Copy all of it, and pass it on stdin so that your shell leaves its quotes alone.";
+const SUBSTITUTION: &str =
+    "The command holds $(...) or `...`, and import runs nothing. Put the value in its place.";
+
+/// Those of the first command, so that a trailing `| jq` does no harm.
+pub fn split(command: &str) -> Result<Vec<String>, String> {
+    let command = command.replace("\r\n", "\n");
+    let command = if command.contains(" ^\"") || command.contains(" ^\n") {
+        without_carets(&command)
+    } else {
+        command
+    };
+    let mut input = command.trim().trim_start_matches("$ ").chars().peekable();
+    let (mut words, mut word) = (Vec::new(), None::<String>);
+    while let Some(c) = input.next() {
+        match c {
+            '\\' => match input.next() {
+                Some('\n') | None => {}
+                // A continuation whose line break was lost, or that has spaces after it.
+                Some(' ') if word.is_none() => {}
+                Some(escaped) => word.get_or_insert_default().push(escaped),
+            },
+            '\'' => single(&mut input, word.get_or_insert_default())?,
+            '"' => double(&mut input, word.get_or_insert_default())?,
+            '$' if input.next_if_eq(&'\'').is_some() => {
+                ansi(&mut input, word.get_or_insert_default())?
+            }
+            '`' => return Err(SUBSTITUTION.to_owned()),
+            '$' if input.peek() == Some(&'(') => return Err(SUBSTITUTION.to_owned()),
+            '#' if word.is_none() => while input.next_if(|c| *c != '\n').is_some() {},
+            '>' if word.as_deref() == Some("2") => return Ok(words),
+            '|' | ';' => break,
+            '&' | '>' | '<' if word.is_none() => break,
+            _ if c.is_whitespace() => words.extend(word.take()),
+            _ => word.get_or_insert_default().push(c),
+        }
+    }
+    words.extend(word);
+    Ok(words)
+}
+
+/// What browsers copy for cmd.exe, where `^` escapes any character.
+fn without_carets(command: &str) -> String {
+    let (mut input, mut plain) = (command.chars(), String::new());
+    while let Some(c) = input.next() {
+        match c {
+            '^' => plain.extend(input.next().filter(|next| *next != '\n')),
+            '`' => plain.push_str("\\`"),
+            _ => plain.push(c),
+        }
+    }
+    plain
+}
+
+fn single(input: &mut Input<'_>, word: &mut String) -> Result<(), String> {
+    loop {
+        match input.next().ok_or(UNCLOSED)? {
+            '\'' => return Ok(()),
+            c => word.push(c),
+        }
+    }
+}
+
+fn double(input: &mut Input<'_>, word: &mut String) -> Result<(), String> {
+    loop {
+        match input.next().ok_or(UNCLOSED)? {
+            '"' => return Ok(()),
+            '\\' if input.next_if_eq(&'\n').is_some() => {}
+            '\\' => word.push(input.next_if(|c| "\"\\$`".contains(*c)).unwrap_or('\\')),
+            '`' => return Err(SUBSTITUTION.to_owned()),
+            '$' if input.peek() == Some(&'(') => return Err(SUBSTITUTION.to_owned()),
+            c => word.push(c),
+        }
+    }
+}
+
+/// The inside of `$'...'`, whose escapes are bytes or UTF-16 units.
+fn ansi(input: &mut Input<'_>, word: &mut String) -> Result<(), String> {
+    let number = |input: &mut Input<'_>, radix, most| {
+        let digits = std::iter::from_fn(|| input.next_if(|c| c.is_digit(radix))?.to_digit(radix));
+        digits.take(most).fold(0, |sum, digit| sum * radix + digit)
+    };
+    let (mut bytes, mut high) = (Vec::new(), None);
+    loop {
+        let c = match input.next().ok_or(UNCLOSED)? {
+            '\'' => break,
+            '\\' if input.peek().is_some_and(|c| c.is_digit(8)) => {
+                bytes.push(number(input, 8, 3) as u8);
+                continue;
+            }
+            '\\' => match input.next().ok_or(UNCLOSED)? {
+                'x' => {
+                    bytes.push(number(input, 16, 2) as u8);
+                    continue;
+                }
+                'u' => match (number(input, 16, 4), high.take()) {
+                    (unit @ 0xd800..0xdc00, _) => {
+                        high = Some(unit);
+                        continue;
+                    }
+                    (low @ 0xdc00..0xe000, Some(high)) => {
+                        character(0x10000 + ((high - 0xd800) << 10) + low - 0xdc00)
+                    }
+                    (unit, _) => character(unit),
+                },
+                'U' => character(number(input, 16, 8)),
+                'n' => '\n',
+                'r' => '\r',
+                't' => '\t',
+                c @ ('\\' | '\'' | '"' | '?') => c,
+                other => {
+                    bytes.push(b'\\');
+                    other
+                }
+            },
+            c => c,
+        };
+        bytes.extend(c.encode_utf8(&mut [0; 4]).as_bytes());
+    }
+    word.push_str(&String::from_utf8_lossy(&bytes));
+    Ok(())
+}
+
+fn character(code: u32) -> char {
+    char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER)
+}

@@ -1,0 +1,80 @@
+//! Safe names for services, tools, arguments and variables.
+
+use heck::{ToShoutySnakeCase, ToSnakeCase};
+use sha2::{Digest, Sha256};
+use toolmill_trace::{excerpt, head};
+
+pub(crate) const LONGEST: usize = 64;
+const LONGEST_SERVICE: usize = 32;
+
+pub(crate) fn digest(text: &str, digits: usize) -> String {
+    let bytes = Sha256::digest(text);
+    let bytes = bytes.iter().take(digits / 2);
+    bytes.map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Letters, digits and `also`, with one `_` for each run of anything else.
+pub(crate) fn safe(text: &str, also: &str) -> String {
+    let ascii = deunicode::deunicode(head(text, 1024));
+    let words = ascii.split(|c: char| !c.is_ascii_alphanumeric() && !also.contains(c));
+    let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+    words.join("_")
+}
+
+pub(crate) fn snake(text: &str) -> String {
+    safe(text, "").to_snake_case()
+}
+
+pub(crate) fn variable(service: &str, what: &str) -> String {
+    let what = safe(what, "").to_shouty_snake_case();
+    let name = format!("{}_{}", service.replace('-', "_"), head(&what, LONGEST));
+    name.to_uppercase()
+}
+
+/// A tool's name, ending in a digest of `identity` if it is too long or `is_shared`.
+pub(crate) fn tool(service: &str, operation: &str, identity: &str, is_shared: bool) -> String {
+    const DIGITS: usize = 6;
+    let name = format!("{service}_{operation}");
+    if name.len() <= LONGEST && !is_shared {
+        return name;
+    }
+    let start = head(&name, LONGEST - DIGITS - 1).trim_end_matches('_');
+    format!("{start}_{}", digest(identity, DIGITS))
+}
+
+/// `Swagger Petstore - OpenAPI 3.0` is `petstore`.
+pub(crate) fn service_from_title(title: &str) -> String {
+    const FILLERS: &str = "api apis docs documentation for http oas openapi platform public \
+        reference rest spec specification swagger the web";
+    let title = safe(title.split('(').next().unwrap_or_default(), "").to_lowercase();
+    let words = title.split('_').filter(|word| {
+        let number = word.strip_prefix('v').unwrap_or(word);
+        !FILLERS.split(' ').any(|filler| filler == *word)
+            && !number.chars().all(|c| c.is_ascii_digit())
+    });
+    let name = words.take(2).collect::<Vec<_>>().join("_");
+    let name = head(&name, 24).trim_end_matches('_');
+    match service(name) {
+        Ok(name) => name,
+        Err(_) if name.is_empty() => "api".to_owned(),
+        Err(_) => format!("api_{name}"),
+    }
+}
+
+/// It names a folder and begins the names of tools and variables, where `tm` is reserved.
+pub(crate) fn service(name: &str) -> Result<String, String> {
+    let is_safe = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
+    let is_fit = name.len() <= LONGEST_SERVICE
+        && name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.ends_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(is_safe)
+        && !name.contains("__")
+        && !["tm", "tm_database", "node_modules"].contains(&name.to_lowercase().as_str());
+    match is_fit {
+        true => Ok(name.to_owned()),
+        false => Err(format!(
+            "'{}' cannot name a service. Give --service up to {LONGEST_SERVICE} letters, digits, `_` and `-`, starting with a letter; `tm` is reserved.",
+            excerpt(name, 60)
+        )),
+    }
+}

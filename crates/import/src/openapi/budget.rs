@@ -1,0 +1,174 @@
+//! Schemas that a model can afford. Each step only loosens one, so every valid call still passes.
+
+use std::collections::BinaryHeap;
+
+use indexmap::IndexSet;
+use serde_json::{Map, Value};
+use toolmill_trace::plain_text;
+
+use super::combine::children;
+use super::document::{entries, list, size, text};
+use super::schema::{Schema, get};
+use crate::prose;
+
+/// For a tool's arguments as JSON: about 2,000 tokens.
+const BYTES: usize = 8000;
+const LONGEST_ENUM: usize = 1500;
+const ORDER: [&str; 5] = ["type", "format", "enum", "description", "default"];
+const LAST: [&str; 5] = [
+    "items",
+    "anyOf",
+    "properties",
+    "required",
+    "additionalProperties",
+];
+
+/// Takes out what conversion kept for itself, and puts the rest in the order that people write.
+pub(super) fn tidy(schema: &mut Schema) {
+    for (inner, _) in children(schema) {
+        tidy(inner);
+    }
+    // tm would send a `default`, and so reset a field that an update meant to leave alone.
+    if let Some(default) = schema.shift_remove("default").filter(|it| size(it) < 60)
+        && !text(get(schema, "description"))
+            .to_lowercase()
+            .contains("default")
+        && !plain_text(&default).is_empty()
+    {
+        note(schema, &format!("Default: {}.", plain_text(&default)));
+    }
+    if schema.shift_remove("deprecated").is_some()
+        && !text(get(schema, "description"))
+            .to_lowercase()
+            .contains("deprecated")
+    {
+        note(schema, "Deprecated.");
+    }
+    if size(get(schema, "enum")) > LONGEST_ENUM {
+        let values = schema.shift_remove("enum").unwrap_or_default();
+        let values = list(&values);
+        let some: Vec<_> = values.iter().filter(|it| size(it) < 60).take(3).collect();
+        note(schema, &format!("One of {} values.", values.len()));
+        schema.insert("examples".to_owned(), some.into_iter().cloned().collect());
+    }
+    let is_all_unknown =
+        entries(get(schema, "properties")).all(|(_, it)| it.as_object().is_some_and(Map::is_empty));
+    if is_all_unknown && schema.contains_key("properties") {
+        name_fields(schema);
+    }
+    schema.retain(|key, value| match key.as_str() {
+        "example" | "readOnly" => false,
+        "format" => value != "binary",
+        "items" | "additionalProperties" => {
+            value != true && !value.as_object().is_some_and(Map::is_empty)
+        }
+        _ => true,
+    });
+    let rank = |key: &str| {
+        let late = LAST.iter().position(|it| *it == key).map(|at| 10 + at);
+        ORDER.iter().position(|it| *it == key).or(late).unwrap_or(9)
+    };
+    let mut sorted: Vec<_> = std::mem::take(schema).into_iter().collect();
+    sorted.sort_by_key(|(key, _)| rank(key));
+    schema.extend(sorted);
+}
+
+pub(super) fn note(schema: &mut Schema, sentence: &str) {
+    let description = prose::joined(text(get(schema, "description")), sentence);
+    schema.insert("description".to_owned(), description.into());
+}
+
+/// Shrinks the largest argument, again and again, so that small ones keep all their detail.
+pub(super) fn fit(arguments: &mut Map<String, Value>) {
+    let mut arguments: Vec<_> = arguments.values_mut().collect();
+    let mut largest: BinaryHeap<_> = arguments.iter().map(|it| size(it)).zip(0..).collect();
+    let mut total: usize = largest.iter().map(|(bytes, _)| bytes).sum();
+    while total > BYTES
+        && let Some((before, index)) = largest.pop()
+    {
+        let argument: &mut Value = arguments[index];
+        if argument.as_object_mut().is_some_and(shrink) {
+            let after = size(argument);
+            total = total + after - before;
+            largest.push((after, index));
+        }
+    }
+}
+
+/// Whether there was anything to take away.
+fn shrink(schema: &mut Schema) -> bool {
+    let height = height(schema);
+    if reword(schema, 0, 1, prose::first_sentence) || reword(schema, 0, 2, |_| "") {
+        return true;
+    }
+    if height > 0 {
+        cut(schema, height - 1);
+        return true;
+    }
+    // Hundreds of choices, which no depth bounds.
+    let is_wide = |key: &str| size(get(schema, key)) > BYTES / 2;
+    match ["anyOf", "items", "required"]
+        .into_iter()
+        .find(|key| is_wide(key))
+    {
+        Some(key) => schema.shift_remove(key).is_some(),
+        None => reword(schema, 0, 0, prose::first_sentence),
+    }
+}
+
+fn height(schema: &mut Schema) -> usize {
+    let heights = children(schema).into_iter();
+    let heights = heights.map(|(inner, is_deeper)| height(inner) + usize::from(is_deeper));
+    heights.max().unwrap_or(0)
+}
+
+const FIELDS: &str = "Fields: ";
+
+/// Changes the descriptions from the level `from` down, but not the lists of fields in them.
+fn reword(schema: &mut Schema, level: usize, from: usize, change: fn(&str) -> &str) -> bool {
+    let mut changed = false;
+    let before = text(get(schema, "description"));
+    let (words, fields) = before.split_at(before.rfind(FIELDS).unwrap_or(before.len()));
+    let after = prose::joined(change(words.trim_end()), fields);
+    if level >= from && after.len() < before.len() {
+        changed = true;
+        match after.is_empty() {
+            true => schema.shift_remove("description"),
+            false => schema.insert("description".to_owned(), after.into()),
+        };
+    }
+    for (inner, is_deeper) in children(schema) {
+        changed |= reword(inner, level + usize::from(is_deeper), from, change);
+    }
+    changed
+}
+
+/// Keeps `levels` of fields.
+fn cut(schema: &mut Schema, levels: usize) {
+    if levels == 0 {
+        name_fields(schema);
+    }
+    for (inner, is_deeper) in children(schema) {
+        cut(inner, levels - usize::from(is_deeper));
+    }
+    if let Some(Value::Array(choices)) = schema.get_mut("anyOf") {
+        let distinct: IndexSet<_> = choices.drain(..).collect();
+        choices.extend(distinct);
+    }
+}
+
+/// Puts the names of its fields in the place of their schemas.
+fn name_fields(schema: &mut Schema) {
+    schema.shift_remove("additionalProperties");
+    if let Some(properties) = schema.shift_remove("properties") {
+        let names: Vec<_> = entries(&properties)
+            .map(|(name, _)| name.as_str())
+            .collect();
+        if !names.is_empty() {
+            note(
+                schema,
+                &prose::shortened(&format!("{FIELDS}{}.", names.join(", ")), 240),
+            );
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! One operation as a tool file.
+
+use serde_json::{Map, Value, json};
+use toolmill_workspace::Parameters;
+
+use super::combine::drop_read_only;
+use super::document::{entries, is_true, list, text};
+use super::schema::{Converter, Schema, get, may_be};
+use super::security::Security;
+use super::{Operation, budget, examples};
+use crate::arguments::{Arguments, present};
+use crate::{ToolFile, placeholders, prose, stamp, yaml};
+
+const DESCRIPTION_BYTES: usize = 400;
+/// Well within `limits.file_size`, and beyond any use to a model.
+const MOST_ARGUMENTS: usize = 2000;
+
+pub(super) struct Builder<'a> {
+    pub converter: &'a Converter<'a>,
+    pub security: &'a Security<'a>,
+    pub operation: &'a Operation<'a>,
+    pub arguments: Arguments,
+    /// The keys of `request`, in any order.
+    pub request: Value,
+    /// The variables of parameters that turned out to be credentials, and those parameters.
+    pub credentials: Vec<(String, String)>,
+}
+
+/// A parameter, or a field of a body, on its way to being an argument.
+pub(super) struct Input<'a> {
+    pub name: &'a str,
+    pub place: &'a str,
+    pub schema: Schema,
+    pub is_required: bool,
+    pub example: Option<Value>,
+}
+
+impl<'a> Builder<'a> {
+    pub(super) fn new(
+        converter: &'a Converter<'a>,
+        security: &'a Security<'a>,
+        operation: &'a Operation<'a>,
+    ) -> Self {
+        Self {
+            converter,
+            security,
+            operation,
+            arguments: Arguments::default(),
+            request: json!({}),
+            credentials: Vec::new(),
+        }
+    }
+
+    pub(super) fn build(&mut self, name: &str, service: &str) -> Result<ToolFile, String> {
+        let operation = self.operation;
+        let parameters = self.parameters()?;
+        let path = self.path(&parameters)?;
+        self.add_parameters(&parameters)?;
+        self.add_body(&parameters)?;
+        if self.arguments.properties.len() > MOST_ARGUMENTS {
+            return Err(format!("it has more than {MOST_ARGUMENTS} parameters"));
+        }
+        for (place, name, value) in self.security.extras(operation.value) {
+            self.request[place][name] = value.into();
+        }
+        if let Some(accepted) = self.accepted() {
+            self.request["headers"]["Accept"] = placeholders::literal(accepted).into();
+        }
+        budget::fit(&mut self.arguments.properties);
+        let schema = self.arguments.schema();
+        let compiled = schema.clone().map(Parameters::new).transpose();
+        let compiled = compiled.map_err(|error| format!("its schema is not valid: {error}"))?;
+        let fixture = compiled.and_then(|it| examples::fixture(&self.arguments, &it));
+        let needed_arguments = fixture.is_none().then(|| self.arguments.required.clone());
+        let is_read = ["GET", "HEAD", "OPTIONS"].contains(&operation.method.as_str());
+        let stub = (!is_read).then(|| examples::response(self.converter.document, operation.value));
+        let file = present([
+            ("description", self.description().into()),
+            ("parameters", schema.into()),
+            ("args_fixture", fixture.into()),
+            ("request", self.ordered_request(service, path)),
+            ("dry_run_response", stub.flatten().into()),
+        ]);
+        Ok(ToolFile {
+            name: name.to_owned(),
+            operation: operation.label(),
+            text: stamp::stamped(&operation.method, operation.path, &yaml::file(&file)?),
+            is_read,
+            needed_arguments: needed_arguments.unwrap_or_default(),
+        })
+    }
+
+    pub(super) fn schema(&self, written: &'a Value) -> Result<Schema, String> {
+        let mut schema = self.converter.convert(written)?;
+        drop_read_only(&mut schema, Default::default());
+        Ok(schema)
+    }
+
+    /// Gives the argument's name.
+    pub(super) fn argument(&mut self, input: Input<'_>) -> String {
+        let Input {
+            name,
+            place,
+            mut schema,
+            is_required,
+            example,
+        } = input;
+        let mut example = example.or_else(|| examples::of_schema(&schema).filter(|_| is_required));
+        if let Some(example) = &mut example {
+            *example = examples::coerced(example.take(), get(&schema, "type"));
+            examples::writable(example, &schema);
+        }
+        // What must be sent and has a known value is not worth a model's attention.
+        let only = match list(get(&schema, "enum")) {
+            [only] => Some(only),
+            _ => schema.get("default"),
+        };
+        let fits = |value: &Value| {
+            let alone = Parameters::new(json!({"properties": {"it": schema}}));
+            alone.is_ok_and(|it| {
+                it.prepare(Map::from_iter([("it".to_owned(), value.clone())]))
+                    .is_ok()
+            })
+        };
+        let fixed = only
+            .filter(|it| is_required && !it.is_null() && fits(it))
+            .cloned();
+        if fixed.is_some() {
+            schema.shift_remove("default");
+        }
+        budget::tidy(&mut schema);
+        let is_required = is_required && fixed.is_none();
+        let example = example.filter(|it| Some(it) != fixed.as_ref());
+        schema.extend(fixed.map(|value| ("default".to_owned(), value)));
+        let name = self.arguments.add(name, place, schema.into(), is_required);
+        self.arguments
+            .examples
+            .extend(example.map(|it| (name.clone(), it)));
+        name
+    }
+
+    /// Whether the field `name` under `key` is a credential, and so is settled with no argument.
+    pub(super) fn is_credential(&mut self, key: &str, input: &Input<'_>) -> bool {
+        let operation = self.operation.value;
+        if self.security.fills(operation, key, input.name) {
+            return true;
+        }
+        let description = text(get(&input.schema, "description"));
+        let Some(variable) = self.security.credential(key, input.name, description) else {
+            return false;
+        };
+        let value = match input.is_required {
+            true => placeholders::secret(&variable),
+            false if self.security.has_credentials(operation) => return true,
+            false => format!("{{{{ secrets.{variable} | default(none) }}}}"),
+        };
+        self.request[key][input.name] = value.into();
+        self.credentials.push((variable, input.name.to_owned()));
+        true
+    }
+
+    /// Notes how a field of the query or the form is spelt, where that can matter.
+    pub(super) fn set_style(&mut self, key: &str, name: &str, style: &str, schema: &Schema) {
+        let is_nested = may_be(schema, "object") || may_be(schema, "array");
+        let is_plain_list = style == "spread" && !may_be(schema, "object");
+        if style == "json" || is_nested {
+            self.request[key][name] = if is_plain_list { "repeat" } else { style }.into();
+        }
+    }
+
+    fn ordered_request(&mut self, service: &str, path: String) -> Value {
+        let is_public = self.security.is_public(self.operation.value);
+        let mut request =
+            json!({"service": service, "method": self.operation.method, "path": path});
+        if is_public {
+            request["auth"] = false.into();
+        }
+        let keys = "path_style query query_style headers cookies json form multipart form_style text base64";
+        for key in keys.split(' ') {
+            let written = self.request[key].take();
+            let value = if key.ends_with("_style") && key != "path_style" {
+                brief(written)
+            } else {
+                written
+            };
+            if !value.is_null() {
+                request[key] = value;
+            }
+        }
+        request
+    }
+
+    /// The media type to ask for, unless it is the JSON that the service asks for.
+    fn accepted(&self) -> Option<&'a str> {
+        let offered = self.operation.response_types(self.converter.document);
+        let has_json = offered.iter().any(|it| it.starts_with("application/json"));
+        let first = offered
+            .iter()
+            .find(|it| super::body::is_json(it))
+            .or(offered.first());
+        let is_sendable = |it: &&str| it.is_ascii() && !it.contains(char::is_control);
+        first
+            .copied()
+            .filter(is_sendable)
+            .filter(|it| !has_json && *it != "*/*")
+    }
+
+    fn description(&self) -> String {
+        let Operation { value, item, .. } = self.operation;
+        let read = |key: &str| {
+            prose::summary(
+                text(value.get(key).unwrap_or(&item[key])),
+                DESCRIPTION_BYTES,
+            )
+        };
+        let (summary, details) = (read("summary"), read("description"));
+        let lowered = details.to_lowercase();
+        let mut words = summary.split(|c: char| !c.is_alphanumeric());
+        let is_repeated = words.all(|word| lowered.contains(&word.to_lowercase()));
+        let description = match prose::joined(if is_repeated { "" } else { &summary }, &details) {
+            none if none.is_empty() => self.operation.in_words(),
+            both => prose::shortened(&both, DESCRIPTION_BYTES),
+        };
+        let is_news =
+            is_true(&value["deprecated"]) && !description.to_lowercase().contains("deprecated");
+        prose::joined(if is_news { "Deprecated" } else { "" }, &description)
+    }
+}
+
+/// Styles by key as briefly as they can be said. `repeat` is the default.
+fn brief(styles: Value) -> Value {
+    let first = entries(&styles).next().map(|(_, style)| style);
+    // One word would also apply to plain values, which only `json` changes.
+    if let Some(only) = first.filter(|first| entries(&styles).all(|(_, it)| it == *first))
+        && only != "json"
+        && only != "repeat"
+    {
+        return only.clone();
+    }
+    let special = entries(&styles).filter(|(_, style)| *style != "repeat");
+    let special: Map<_, _> = special.map(|(key, it)| (key.clone(), it.clone())).collect();
+    (!special.is_empty()).then_some(special).into()
+}

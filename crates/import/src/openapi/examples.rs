@@ -1,0 +1,198 @@
+//! `args_fixture` and `dry_run_response`, from what a document shows. Nothing is made up.
+
+use serde_json::{Map, Value, json};
+use toolmill_trace::plain_text;
+use toolmill_workspace::Parameters;
+
+use super::body::is_json;
+use super::document::{Document, entries, list, size};
+use super::schema::{Schema, get};
+use crate::arguments::{Arguments, present};
+
+const LARGEST: usize = 2500;
+/// A stub beyond this loses its deeper levels.
+const BRIEF: usize = 800;
+
+/// YAML reads `example: 123` as a number whatever the type, and some documents quote their JSON.
+pub(super) fn coerced(value: Value, kind: &Value) -> Value {
+    let is = |name: &str| {
+        kind == name || (list(kind).len() == 2 && kind[0] == name && kind[1] == "null")
+    };
+    match &value {
+        Value::Number(_) | Value::Bool(_) if is("string") => plain_text(&value).into(),
+        Value::String(text) if kind.is_string() && !is("string") => {
+            serde_json::from_str(text).unwrap_or(value)
+        }
+        _ => value,
+    }
+}
+
+/// Of a parameter or a media type.
+pub(super) fn stated<'a>(document: &'a Document, holder: &'a Value) -> Option<&'a Value> {
+    let named = || {
+        let (_, first) = entries(&holder["examples"]).next()?;
+        document.resolve(first).ok()?.get("value")
+    };
+    let found = holder
+        .get("example")
+        .or(holder.get("x-example"))
+        .or_else(named)?;
+    document.spend(size(found) / 64);
+    (!found.is_null()).then_some(found)
+}
+
+/// The schema's own example, or one of its required parts' examples.
+pub(super) fn of_schema(schema: &Schema) -> Option<Value> {
+    let given = [
+        get(schema, "example"),
+        get(schema, "default"),
+        &get(schema, "enum")[0],
+    ];
+    if let Some(value) = given.into_iter().find(|it| !it.is_null()) {
+        return Some(value.clone());
+    }
+    let inner = |value: &Value| of_schema(value.as_object()?);
+    if let Some(items) = schema.get("items") {
+        let empty = (!schema.contains_key("minItems")).then(|| json!([]));
+        return inner(items).map(|item| json!([item])).or(empty);
+    }
+    let names = list(get(schema, "required"))
+        .iter()
+        .filter_map(Value::as_str);
+    let fields =
+        names.map(|name| Some((name.to_owned(), inner(&get(schema, "properties")[name])?)));
+    let fields: Map<_, _> = fields.collect::<Option<_>>()?;
+    match fields.is_empty() {
+        true => list(get(schema, "anyOf")).iter().find_map(inner),
+        false => Some(fields.into()),
+    }
+}
+
+/// Leaves out the fields that `schema` lacks, which are the read-only ones.
+pub(super) fn writable(value: &mut Value, schema: &Schema) {
+    match (value, get(schema, "properties"), get(schema, "items")) {
+        (Value::Object(fields), Value::Object(known), _) => {
+            fields.retain(
+                |name, field| match known.get(name).and_then(Value::as_object) {
+                    Some(inner) => {
+                        writable(field, inner);
+                        true
+                    }
+                    None => {
+                        get(schema, "additionalProperties").is_object()
+                            || get(schema, "additionalProperties") == true
+                    }
+                },
+            );
+        }
+        (Value::Array(items), _, Value::Object(inner)) => {
+            items.iter_mut().for_each(|it| writable(it, inner))
+        }
+        _ => {}
+    }
+}
+
+/// The examples that `parameters` accepts, if they make a whole call.
+pub(super) fn fixture(arguments: &Arguments, parameters: &Parameters) -> Option<Value> {
+    let is_required = |name: &String| arguments.required.contains(name);
+    let examples = || {
+        arguments
+            .examples
+            .iter()
+            .map(|(name, value)| (name.clone(), value.clone()))
+    };
+    let required: Map<_, _> = examples().filter(|(name, _)| is_required(name)).collect();
+    let fits = |args: &Map<String, Value>| {
+        args.values().map(size).sum::<usize>() <= LARGEST
+            && parameters.prepare(args.clone()).is_ok()
+    };
+    let found = [examples().collect(), required].into_iter().find(fits)?;
+    let is_telling = |value: &Value| value.as_array().is_none_or(|it| !it.is_empty());
+    found.values().any(is_telling).then(|| found.into())
+}
+
+/// From the first success that an operation lists.
+pub(super) fn response(document: &Document, operation: &Value) -> Option<Value> {
+    let successes = entries(&operation["responses"]).filter(|(code, _)| code.starts_with('2'));
+    let (code, response) = successes.min_by_key(|(code, _)| *code)?;
+    let status = code
+        .parse()
+        .ok()
+        .filter(|it| (200..300).contains(it))
+        .unwrap_or(200);
+    if status == 204 {
+        return Some(json!({"status": 204}));
+    }
+    let response = document.resolve(response).ok()?;
+    let json_of = |key: &str| {
+        entries(&response[key])
+            .find(|(kind, _)| is_json(kind) || *kind == "*/*")
+            .map(|(_, it)| it)
+    };
+    let (example, schema) = match json_of("content") {
+        Some(media) => (stated(document, media), &media["schema"]),
+        None => (json_of("examples"), &response["schema"]),
+    };
+    let mut steps = 400;
+    let body = example
+        .cloned()
+        .or_else(|| assembled(document, schema, 3, &mut steps))?;
+    let mut body = coerced(body, &"object".into());
+    document.spend(400 - steps + size(&body) / 64);
+    for levels in (1..=5).rev() {
+        if size(&body) > if levels > 1 { BRIEF } else { LARGEST } {
+            prune(&mut body, levels);
+        }
+    }
+    (size(&body) <= LARGEST).then(|| present([("status", status.into()), ("body", body)]))
+}
+
+/// A schema's example, or the examples of its fields put together.
+fn assembled(
+    document: &Document,
+    schema: &Value,
+    levels: usize,
+    steps: &mut usize,
+) -> Option<Value> {
+    *steps = steps.checked_sub(1)?;
+    let schema = document.resolve(schema).ok()?;
+    if let Some(example) = schema.get("example").or(schema["examples"].get(0)) {
+        document.spend(size(example) / 64);
+        return (size(example) <= 16 * LARGEST).then(|| coerced(example.clone(), &schema["type"]));
+    }
+    if schema["items"].is_object() {
+        return Some(json!([assembled(
+            document,
+            &schema["items"],
+            levels.checked_sub(1)?,
+            steps
+        )?]));
+    }
+    let mut fields = Map::new();
+    let choices = list(&schema["oneOf"]).iter().chain(list(&schema["anyOf"]));
+    for part in list(&schema["allOf"]).iter().chain(choices.take(1)) {
+        match assembled(document, part, levels, steps) {
+            Some(Value::Object(more)) => fields.extend(more),
+            Some(other) => return Some(other),
+            None => {}
+        }
+    }
+    let properties = entries(&schema["properties"]).filter(|(_, it)| it["writeOnly"] != true);
+    for (name, inner) in properties.take(if levels == 0 { 0 } else { *steps }) {
+        fields.extend(assembled(document, inner, levels - 1, steps).map(|it| (name.clone(), it)));
+    }
+    (!fields.is_empty()).then(|| fields.into())
+}
+
+/// Keeps one item of each list, and `levels` of objects.
+fn prune(value: &mut Value, levels: usize) {
+    match value {
+        Value::Array(items) => {
+            items.truncate(1);
+            items.iter_mut().for_each(|item| prune(item, levels));
+        }
+        Value::Object(fields) if levels == 0 => fields.clear(),
+        Value::Object(fields) => fields.values_mut().for_each(|it| prune(it, levels - 1)),
+        _ => {}
+    }
+}

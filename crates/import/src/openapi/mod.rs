@@ -1,0 +1,215 @@
+//! Swagger 2.0 and OpenAPI 3 documents as services and tools.
+
+mod body;
+mod budget;
+mod builder;
+mod combine;
+mod document;
+mod examples;
+mod operation;
+mod parameters;
+mod schema;
+mod security;
+mod servers;
+
+use std::collections::HashSet;
+
+use indexmap::{IndexMap, IndexSet};
+use serde_json::json;
+use toolmill_trace::excerpt;
+use url::Url;
+
+use crate::{Plan, Settings, Skipped, names, placeholders};
+use builder::Builder;
+use document::text;
+pub use document::{Document, ReadFile};
+use operation::Operation;
+pub use operation::Selection;
+use schema::Converter;
+use security::Security;
+use servers::Server;
+
+#[derive(Default)]
+pub struct Options {
+    pub service: Option<String>,
+    /// Takes the place of all the document's servers. It is the user's, so it may hold placeholders.
+    pub base_url: Option<String>,
+    pub selection: Selection,
+}
+
+/// The plan, and the names of all the document's tools, selected or not.
+pub fn plan(
+    document: &Document,
+    origin: Option<&Url>,
+    options: &Options,
+    settings: &Settings,
+) -> Result<(Plan, HashSet<String>), String> {
+    let service = match &options.service {
+        Some(name) => names::service(name)?,
+        None => names::service_from_title(text(&document.root()["info"]["title"])),
+    };
+    let mut plan = Plan {
+        service: service.clone(),
+        ..Plan::default()
+    };
+    let operations = Operation::all(document, &service, &mut plan.skipped);
+    let selected: Vec<_> = operations
+        .iter()
+        .filter(|it| options.selection.has(it))
+        .collect();
+    if selected.is_empty() && (plan.skipped.is_empty() || !options.selection.is_everything()) {
+        return Err(nothing_selected(&operations));
+    }
+    let routes = Routes::new(document, &operations, origin, options, settings, &service)?;
+    let base = Url::parse(&routes.base_url).ok();
+    let security = Security::new(
+        document,
+        &operations,
+        &service,
+        base.as_ref(),
+        &mut plan.notes,
+    );
+    plan.variables.clone_from(&security.variables);
+    let mut shared = json!({"base_url": null});
+    security.add_to_service(&mut shared);
+    let has_json = |it: &Operation<'_>| {
+        it.response_types(document)
+            .iter()
+            .any(|it| it.starts_with("application/json"))
+    };
+    if operations.iter().any(has_json) {
+        shared["headers"]["Accept"] = "application/json".into();
+    }
+    let converter = Converter::new(document);
+    let mut taken = HashSet::new();
+    for operation in selected {
+        if document.is_spent() {
+            return Err("The document's references expand to far more than any real API's. Import a part of it with --only or --tag.".to_owned());
+        }
+        let (name, base_url) = routes.service(&Server::of(document, Some(operation), origin));
+        let mut builder = Builder::new(&converter, &security, operation);
+        let built = match taken.insert(operation.name.to_lowercase()) {
+            true => builder.build(&operation.name, &name),
+            false => Err(format!("another operation has the name {}", operation.name)),
+        };
+        match built {
+            Ok(tool) => {
+                document.spend(tool.text.len() / 64);
+                plan.tools.push(tool);
+            }
+            Err(reason) => {
+                plan.skipped.push(Skipped {
+                    operation: operation.label(),
+                    reason,
+                });
+                continue;
+            }
+        }
+        for (variable, parameter) in builder.credentials {
+            plan.variables
+                .entry(variable)
+                .or_insert_with(|| format!("the value of `{parameter}`"));
+        }
+        let holds = "the API's address, such as https://api.example.com";
+        plan.variables
+            .insert(names::variable(&name, "URL"), holds.to_owned());
+        plan.services.entry(name).or_insert_with(|| {
+            shared["base_url"] = base_url.into();
+            shared.clone()
+        });
+    }
+    plan.services.sort_keys();
+    Ok((plan, operations.into_iter().map(|it| it.name).collect()))
+}
+
+fn nothing_selected(operations: &[Operation<'_>]) -> String {
+    let Some(first) = operations.first() else {
+        return "The document has no operations under `paths`. Check that it is the whole document.".to_owned();
+    };
+    let tags: IndexSet<_> = operations.iter().flat_map(Operation::tags).collect();
+    let tags = match tags.into_iter().collect::<Vec<_>>().join(", ") {
+        none if none.is_empty() => "It has no tags.".to_owned(),
+        tags => format!("Its tags are: {}.", excerpt(&tags, 600)),
+    };
+    format!(
+        "None of the document's {} operations is selected. --only matches a name such as {}, or a path such as {}, with * for any text. {tags}",
+        operations.len(),
+        first.name,
+        excerpt(first.path, 100)
+    )
+}
+
+/// The service of each server. Credentials go only to a service's origin, so each has its own.
+struct Routes<'a> {
+    service: &'a str,
+    base_url: String,
+    others: IndexMap<Server, String>,
+}
+
+impl<'a> Routes<'a> {
+    const MOST_SERVERS: usize = 50;
+
+    fn new(
+        document: &Document,
+        operations: &[Operation<'_>],
+        origin: Option<&Url>,
+        options: &Options,
+        settings: &Settings,
+        service: &'a str,
+    ) -> Result<Self, String> {
+        let mut uses: IndexMap<Server, usize> = IndexMap::new();
+        for operation in operations {
+            *uses
+                .entry(Server::of(document, Some(operation), origin))
+                .or_default() += 1;
+        }
+        let stated = Server::of(document, None, origin);
+        let most_used = uses
+            .iter()
+            .rev()
+            .max_by_key(|(_, count)| **count)
+            .map(|(it, _)| it);
+        let main = most_used
+            .filter(|_| !uses.contains_key(&stated))
+            .unwrap_or(&stated);
+        let own = main.base_url(&names::variable(service, "URL"));
+        let mut routes = Self {
+            service,
+            base_url: own.clone(),
+            others: IndexMap::new(),
+        };
+        if let Some(given) = &options.base_url {
+            routes.base_url = placeholders::base_url(given)?;
+        } else if uses.len() > Self::MOST_SERVERS {
+            return Err(format!(
+                "The document names more than {} servers. Give one with --base-url.",
+                Self::MOST_SERVERS
+            ));
+        }
+        // Whoever points the service at a mock or a sandbox does not want some tools to miss it.
+        let is_elsewhere =
+            |it: &serde_json::Value| text(&it["base_url"]).trim_end_matches('/') != own;
+        let is_redirected = settings.service(service).is_some_and(is_elsewhere);
+        for server in uses
+            .keys()
+            .filter(|it| *it != main && options.base_url.is_none())
+        {
+            let mut name = format!("{service}_{}", server.label(main));
+            if routes.others.values().any(|taken| *taken == name) {
+                name = format!("{name}_{}", names::digest(&server.base_url(""), 4));
+            }
+            if !is_redirected || settings.service(&name).is_some() {
+                routes.others.insert(server.clone(), name);
+            }
+        }
+        Ok(routes)
+    }
+
+    /// Its name and its base URL.
+    fn service(&self, server: &Server) -> (String, String) {
+        match self.others.get(server) {
+            Some(name) => (name.clone(), server.base_url(&names::variable(name, "URL"))),
+            None => (self.service.to_owned(), self.base_url.clone()),
+        }
+    }
+}

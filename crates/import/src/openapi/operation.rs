@@ -1,0 +1,159 @@
+//! The operations of a document, their names, and choosing among them.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+use toolmill_trace::{excerpt, plain_text};
+use wildmatch::WildMatch;
+
+use super::document::{Document, entries, list, text};
+use crate::{Skipped, names};
+
+const METHODS: [&str; 9] = [
+    "get", "put", "post", "delete", "patch", "head", "options", "trace", "query",
+];
+
+pub(super) struct Operation<'a> {
+    /// In capitals.
+    pub method: String,
+    pub path: &'a str,
+    pub value: &'a Value,
+    /// The path item that holds it.
+    pub item: &'a Value,
+    /// Of its tool.
+    pub name: String,
+}
+
+impl<'a> Operation<'a> {
+    /// Names depend on the whole document and not on its order, so they are the same on each import.
+    pub(super) fn all(
+        document: &'a Document,
+        service: &str,
+        skipped: &mut Vec<Skipped>,
+    ) -> Vec<Self> {
+        let mut all = Vec::new();
+        let paths = document
+            .resolve(&document.root()["paths"])
+            .unwrap_or(&Value::Null);
+        for (path, item) in entries(paths).filter(|(path, _)| !path.starts_with("x-")) {
+            let mut skip = |method: &str, reason| {
+                let operation = format!("{method} {}", excerpt(path, 200));
+                skipped.push(Skipped { operation, reason });
+            };
+            let item = match document.resolve(item) {
+                Ok(item) => item,
+                Err(reason) => {
+                    skip("*", reason);
+                    continue;
+                }
+            };
+            for (method, value) in METHODS
+                .iter()
+                .filter_map(|it| Some((it.to_uppercase(), item.get(it)?)))
+            {
+                match document.resolve(value) {
+                    Ok(value) if value.is_object() => all.push(Self {
+                        method,
+                        path,
+                        value,
+                        item,
+                        name: String::new(),
+                    }),
+                    Ok(_) => skip(&method, "it is not a map".to_owned()),
+                    Err(reason) => skip(&method, reason),
+                }
+            }
+        }
+        // Some file systems do not tell capitals apart.
+        let mut uses: HashMap<String, usize> = HashMap::new();
+        for operation in &all {
+            *uses.entry(operation.stem().to_lowercase()).or_default() += 1;
+        }
+        for operation in &mut all {
+            let (stem, identity) = (
+                operation.stem(),
+                format!("{} {}", operation.method, operation.path),
+            );
+            operation.name = names::tool(service, &stem, &identity, uses[&stem.to_lowercase()] > 1);
+        }
+        all
+    }
+
+    fn id(&self) -> String {
+        let id = self.value.get("operationId").filter(|it| !it.is_null());
+        id.map(|it| plain_text(it).into_owned()).unwrap_or_default()
+    }
+
+    fn stem(&self) -> String {
+        match names::safe(&self.id(), "-") {
+            none if none.is_empty() => names::safe(
+                &format!("{} {}", self.method.to_lowercase(), self.path),
+                "-",
+            ),
+            id => id,
+        }
+    }
+
+    pub(super) fn label(&self) -> String {
+        format!("{} {}", self.method, excerpt(self.path, 200))
+    }
+
+    /// For one that the document does not describe: `Get my user (GET /users/@me)`.
+    pub(super) fn in_words(&self) -> String {
+        let words = names::snake(&self.id()).replace('_', " ");
+        match words.split_at_checked(1) {
+            Some((first, rest)) => format!("{}{rest} ({})", first.to_uppercase(), self.label()),
+            None => self.label(),
+        }
+    }
+
+    /// The media types of its successes.
+    pub(super) fn response_types(&self, document: &'a Document) -> Vec<&'a str> {
+        let produces = self
+            .value
+            .get("produces")
+            .unwrap_or(&document.root()["produces"]);
+        let successes = entries(&self.value["responses"]).filter(|(code, _)| code.starts_with('2'));
+        let successes = successes.filter_map(|(_, it)| document.resolve(it).ok());
+        let offered = successes
+            .flat_map(|it| entries(&it["content"]))
+            .map(|(kind, _)| kind.as_str());
+        offered
+            .chain(list(produces).iter().map(text))
+            .take(32)
+            .collect()
+    }
+
+    pub(super) fn tags(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        list(&self.value["tags"]).iter().map(text)
+    }
+}
+
+/// An operation must match one entry of each list that has any.
+#[derive(Default)]
+pub struct Selection {
+    pub globs: Vec<String>,
+    pub tags: Vec<String>,
+    pub methods: Vec<String>,
+}
+
+impl Selection {
+    pub(super) fn is_everything(&self) -> bool {
+        self.globs.is_empty() && self.tags.is_empty() && self.methods.is_empty()
+    }
+
+    pub(super) fn has(&self, operation: &Operation<'_>) -> bool {
+        let matches = |patterns: &[String], texts: &[&str]| {
+            let mut globs = patterns
+                .iter()
+                .map(|it| WildMatch::new_case_insensitive(it));
+            patterns.is_empty() || globs.any(|glob| texts.iter().any(|it| glob.matches(it)))
+        };
+        let (id, stem, label) = (operation.id(), operation.stem(), operation.label());
+        matches(
+            &self.globs,
+            &[&operation.name, &id, &stem, operation.path, &label],
+        ) && matches(&self.tags, &operation.tags().collect::<Vec<_>>())
+            && matches(&self.methods, &[&operation.method])
+    }
+}

@@ -1,0 +1,210 @@
+//! An operation's path, query, headers and cookies.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use super::builder::{Builder, Input};
+use super::document::{entries, is_true, list, text};
+use super::examples;
+use super::schema::may_be;
+use crate::placeholders::{access, argument, in_url, key, token};
+
+/// The request sets these itself.
+const OWN_HEADERS: [&str; 5] = [
+    "accept",
+    "content-type",
+    "content-length",
+    "host",
+    "transfer-encoding",
+];
+
+impl<'a> Builder<'a> {
+    /// Those of the path item and of the operation, whose own entry wins.
+    pub(super) fn parameters(&self) -> Result<Vec<&'a Value>, String> {
+        let holders = [self.operation.item, self.operation.value];
+        let mut merged = IndexMap::new();
+        for written in holders.into_iter().flat_map(|it| list(&it["parameters"])) {
+            self.converter.document.spend(1);
+            let parameter = self.converter.document.resolve(written)?;
+            let (place, name) = (text(&parameter["in"]), text(&parameter["name"]));
+            if place.is_empty() || (name.is_empty() && place != "body") {
+                return Err("one of its parameters has no `name` or no `in`".to_owned());
+            }
+            let name = match place {
+                "header" => name.to_lowercase(),
+                "body" => String::new(),
+                _ => name.to_owned(),
+            };
+            merged.insert((place, name), parameter);
+        }
+        Ok(merged.into_values().collect())
+    }
+
+    pub(super) fn input(&self, parameter: &'a Value) -> Result<Input<'a>, String> {
+        let media = entries(&parameter["content"]).next().map(|(_, it)| it);
+        // Swagger 2.0 has a schema's keywords on the parameter itself.
+        let written = media
+            .unwrap_or(parameter)
+            .get("schema")
+            .unwrap_or(parameter);
+        let mut schema = self.schema(written)?;
+        let description = self.converter.description(parameter);
+        if !description.is_empty() {
+            schema.insert("description".to_owned(), description.into());
+        }
+        if is_true(&parameter["deprecated"]) {
+            schema.insert("deprecated".to_owned(), true.into());
+        }
+        let place = text(&parameter["in"]);
+        let is_required = place == "path" || is_true(&parameter["required"]);
+        // An optional one's example, such as a cursor or an ETag, would spoil a real call.
+        let example = examples::stated(self.converter.document, media.unwrap_or(parameter));
+        Ok(Input {
+            name: text(&parameter["name"]),
+            place,
+            schema,
+            is_required,
+            example: example.filter(|_| is_required).cloned(),
+        })
+    }
+
+    /// The path as a template. What follows a `#` only tells two operations apart.
+    pub(super) fn path(&mut self, parameters: &[&'a Value]) -> Result<String, String> {
+        let mut rest = self.operation.path.split('#').next().unwrap_or_default();
+        let mut path = if rest.starts_with('/') { "" } else { "/" }.to_owned();
+        let mut known: HashMap<&str, String> = HashMap::new();
+        while let Some((before, after)) = rest.split_once('{') {
+            path += &in_url(before);
+            let variable = after
+                .split_once('}')
+                .filter(|(name, _)| !name.is_empty() && !name.contains('{'));
+            let Some((name, after)) = variable.filter(|_| !path.ends_with("%7B")) else {
+                path += "%7B";
+                rest = after;
+                continue;
+            };
+            if !known.contains_key(name) {
+                known.insert(name, self.path_argument(name, parameters)?);
+            }
+            path += &known[name];
+            rest = after;
+        }
+        Ok(path + &in_url(rest))
+    }
+
+    fn path_argument(&mut self, name: &str, parameters: &[&'a Value]) -> Result<String, String> {
+        self.converter.document.spend(parameters.len());
+        let bare = name.trim_matches(['+', '*']);
+        let is_it = |it: &&&Value| it["in"] == "path" && (it["name"] == name || it["name"] == bare);
+        let Some(parameter) = parameters.iter().find(is_it) else {
+            let name = self
+                .arguments
+                .add(bare, "path", json!({"type": "string"}), true);
+            return Ok(argument(&name));
+        };
+        let input = self.input(parameter)?;
+        let is_object = may_be(&input.schema, "object");
+        let name = self.argument(input);
+        if parameter.get("content").is_some() {
+            return Ok(format!("{{{{ {} | tojson }}}}", access(&name)));
+        }
+        let style = match text(&parameter["style"]) {
+            style @ ("label" | "matrix") => style,
+            _ if is_object => "simple",
+            _ => return Ok(joined(&name, parameter).unwrap_or_else(|| argument(&name))),
+        };
+        let star = if is_true(&parameter["explode"]) {
+            "*"
+        } else {
+            ""
+        };
+        self.request["path_style"][&name] = format!("{style}{star}").into();
+        Ok(argument(&name))
+    }
+
+    pub(super) fn add_parameters(&mut self, parameters: &[&'a Value]) -> Result<(), String> {
+        for parameter in parameters {
+            let name = text(&parameter["name"]);
+            let (section, wire_name) = match text(&parameter["in"]) {
+                "header" if OWN_HEADERS.iter().any(|it| it.eq_ignore_ascii_case(name)) => continue,
+                "query" => ("query", key(name)?),
+                "header" => ("headers", token(name)?),
+                "cookie" => ("cookies", token(name)?),
+                "path" | "body" | "formData" => continue,
+                other => {
+                    return Err(format!(
+                        "import does not know parameters `in: {}`",
+                        toolmill_trace::excerpt(other, 40)
+                    ));
+                }
+            };
+            let input = self.input(parameter)?;
+            if self.is_credential(section, &input) {
+                continue;
+            }
+            let schema = input.schema.clone();
+            let name = self.argument(input);
+            let is_json =
+                entries(&parameter["content"]).any(|(kind, _)| super::body::is_json(kind));
+            let filters = match section {
+                "query" => {
+                    let style = if is_json {
+                        "json"
+                    } else {
+                        self.field_style(parameter)
+                    };
+                    self.set_style("query_style", &wire_name, style, &schema);
+                    ""
+                }
+                _ if is_json => " | tojson",
+                _ if schema.get("type").is_some_and(|it| it == "object") => {
+                    match is_true(&parameter["explode"]) {
+                        true => " | items | map('map', 'string') | map('join', '=') | join(',')",
+                        false => " | items | map('map', 'string') | map('join', ',') | join(',')",
+                    }
+                }
+                "headers" if schema.get("type").is_some_and(|it| it == "array") => " | join(',')",
+                _ => "",
+            };
+            let value = joined(&name, parameter).filter(|_| section != "query");
+            self.request[section][wire_name] = value
+                .unwrap_or_else(|| format!("{{{{ {}{filters} }}}}", access(&name)))
+                .into();
+        }
+        Ok(())
+    }
+
+    /// For a parameter, or for an entry of a form's `encoding`.
+    pub(super) fn field_style(&self, holder: &Value) -> &'static str {
+        if self.converter.document.is_swagger() {
+            return match text(&holder["collectionFormat"]) {
+                "multi" => "repeat",
+                "ssv" => "space",
+                "tsv" => "tab",
+                "pipes" => "pipe",
+                _ => "comma",
+            };
+        }
+        match (text(&holder["style"]), holder.get("explode").map(is_true)) {
+            ("deepObject", _) => "brackets",
+            ("spaceDelimited", None | Some(false)) => "space",
+            ("pipeDelimited", None | Some(false)) => "pipe",
+            (_, Some(false)) => "comma",
+            _ => "spread",
+        }
+    }
+}
+
+/// Swagger's lists with another separator than the comma, outside a query.
+fn joined(name: &str, parameter: &Value) -> Option<String> {
+    let separator = match text(&parameter["collectionFormat"]) {
+        "ssv" => " ",
+        "tsv" => "\\t",
+        "pipes" => "|",
+        _ => return None,
+    };
+    (parameter["type"] == "array")
+        .then(|| format!("{{{{ {} | join('{separator}') }}}}", access(name)))
+}

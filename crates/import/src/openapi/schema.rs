@@ -1,0 +1,319 @@
+//! A document's schema as plain JSON Schema 2020-12 with no `$ref`.
+//!
+//! It may be looser than the original, never stricter. Until [`super::budget`] tidies it, it also
+//! keeps `default`, `example`, `readOnly` and `format: binary` for the steps in between.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use serde_json::{Map, Value, json};
+use toolmill_workspace::Parameters;
+
+use super::combine::{allow_null, choose, merge};
+use super::document::{Document, entries, is_true, list, size, text};
+use super::examples::coerced;
+use crate::prose;
+
+pub(super) type Schema = Map<String, Value>;
+
+const DEEPEST: usize = 7;
+/// For one schema: a step is one part of it, or some bytes that are copied.
+const STEPS: usize = 20_000;
+const BYTES_A_STEP: usize = 256;
+/// `$ref`, `allOf` and the like nest without any level of data between them.
+const MOST_OPEN: usize = 64;
+const DESCRIPTION_BYTES: usize = 200;
+const TYPES: [&str; 7] = [
+    "string", "integer", "number", "boolean", "array", "object", "null",
+];
+
+pub(super) struct Converter<'a> {
+    pub document: &'a Document,
+    /// Whether the validator can compile each.
+    patterns: RefCell<HashMap<String, bool>>,
+    /// By where the text lies in the document: a shared schema is converted many times.
+    descriptions: RefCell<HashMap<*const str, String>>,
+}
+
+enum Stop {
+    TooLarge,
+    Broken(String),
+}
+
+impl<'a> Converter<'a> {
+    pub(super) fn new(document: &'a Document) -> Self {
+        Self {
+            document,
+            patterns: RefCell::default(),
+            descriptions: RefCell::default(),
+        }
+    }
+
+    /// As deep as its references can be followed within the bound.
+    pub(super) fn convert(&'a self, schema: &'a Value) -> Result<Schema, String> {
+        for depth in [DEEPEST, 4, 3, 2, 1, 0] {
+            let mut walk = Walk {
+                converter: self,
+                open: Vec::new(),
+                steps: 0,
+            };
+            let converted = walk.schema(schema, depth);
+            self.document.spend(walk.steps);
+            match converted {
+                Ok(schema) => return Ok(schema),
+                Err(Stop::Broken(reason)) => return Err(reason),
+                Err(Stop::TooLarge) => {}
+            }
+        }
+        Err("its schema's references multiply, or nest, beyond what import expands".to_owned())
+    }
+
+    pub(super) fn description(&self, holder: &'a Value) -> String {
+        let written = text(&holder["description"]);
+        let mut known = self.descriptions.borrow_mut();
+        let summary = || prose::summary(written, DESCRIPTION_BYTES);
+        known.entry(written).or_insert_with(summary).clone()
+    }
+
+    fn compiles(&self, pattern: &str) -> bool {
+        let mut known = self.patterns.borrow_mut();
+        let compiles = || {
+            self.document.spend(500);
+            pattern.len() <= 200 && Parameters::new(json!({"pattern": pattern})).is_ok()
+        };
+        *known.entry(pattern.to_owned()).or_insert_with(compiles)
+    }
+}
+
+struct Walk<'a> {
+    converter: &'a Converter<'a>,
+    /// The schemas that are being converted; meeting one again means that it contains itself.
+    open: Vec<&'a Value>,
+    steps: usize,
+}
+
+impl<'a> Walk<'a> {
+    fn schema(&mut self, written: &'a Value, depth: usize) -> Result<Schema, Stop> {
+        self.steps += 1;
+        if self.steps > STEPS || self.open.len() > MOST_OPEN {
+            return Err(Stop::TooLarge);
+        }
+        // Once more inside itself, so that a model sees the shape of a tree's branches.
+        let seen = self.open.iter().filter(|it| std::ptr::eq(**it, written));
+        let depth = match seen.count() {
+            0 => depth,
+            1 => 0,
+            _ => return Ok(Schema::new()),
+        };
+        let mut schema = self.own_keywords(written);
+        self.open.push(written);
+        self.children(&mut schema, written, depth)?;
+        let target = self.converter.document.target(written);
+        let bases = target.map_err(Stop::Broken)?.into_iter();
+        for base in bases.chain(list(&written["allOf"])) {
+            merge(&mut schema, self.schema(base, depth)?);
+        }
+        for keyword in ["oneOf", "anyOf"] {
+            // A parent that lists its children, each of which extends it, has nothing to add.
+            let resolved = |it| self.converter.document.resolve(it).unwrap_or(it);
+            let is_open = |it: &Value| self.open.iter().any(|open| std::ptr::eq(*open, it));
+            if depth > 0
+                && written["discriminator"].is_object()
+                && list(&written[keyword]).iter().map(resolved).any(is_open)
+            {
+                continue;
+            }
+            let choices = list(&written[keyword]).iter();
+            let choices: Result<_, _> = choices.map(|it| self.schema(it, depth)).collect();
+            choose(&mut schema, choices?);
+        }
+        self.open.pop();
+        if is_true(&written["nullable"]) || is_true(&written["x-nullable"]) {
+            allow_null(&mut schema);
+        }
+        Ok(schema)
+    }
+
+    fn children(
+        &mut self,
+        schema: &mut Schema,
+        written: &'a Value,
+        depth: usize,
+    ) -> Result<(), Stop> {
+        let required = list(&written["required"])
+            .iter()
+            .filter(|it| it.is_string());
+        let mut required: Vec<_> = required.cloned().collect();
+        let mut properties = Map::new();
+        for (name, inner) in entries(&written["properties"]).filter(|(_, it)| *it != false) {
+            self.steps += 1 + name.len() / BYTES_A_STEP;
+            // The JSON Schema of draft 3, which many documents still write.
+            required.extend((inner["required"] == true).then(|| name.as_str().into()));
+            let inner = match depth {
+                0 => {
+                    let inner = self.converter.document.resolve(inner).unwrap_or(inner);
+                    let is_read_only = is_true(&inner["readOnly"]);
+                    Schema::from_iter(is_read_only.then(|| ("readOnly".to_owned(), true.into())))
+                }
+                _ => self.schema(inner, depth - 1)?,
+            };
+            properties.insert(name.clone(), inner.into());
+        }
+        self.steps += required
+            .iter()
+            .map(|it| 1 + size(it) / BYTES_A_STEP)
+            .sum::<usize>();
+        if !properties.is_empty() {
+            schema.entry("type").or_insert_with(|| "object".into());
+            schema.insert("properties".to_owned(), properties.into());
+        }
+        if !required.is_empty() {
+            schema.insert("required".to_owned(), required.into());
+        }
+        if written["items"].is_object() && written.get("prefixItems").is_none() {
+            schema.entry("type").or_insert_with(|| "array".into());
+            // A list is no level of its own; `open` bounds a list of itself.
+            schema.insert(
+                "items".to_owned(),
+                self.schema(&written["items"], depth)?.into(),
+            );
+        }
+        let others = match &written["additionalProperties"] {
+            _ if written.get("patternProperties").is_some() => true.into(),
+            inner @ Value::Object(_) if depth > 0 => self.schema(inner, depth - 1)?.into(),
+            Value::Object(_) => true.into(),
+            Value::Bool(allowed) => Value::Bool(*allowed),
+            _ => return Ok(()),
+        };
+        schema.insert("additionalProperties".to_owned(), others);
+        Ok(())
+    }
+
+    fn own_keywords(&mut self, written: &'a Value) -> Schema {
+        let mut schema = Schema::new();
+        let mut set = |key: &str, value: Value| drop(schema.insert(key.to_owned(), value));
+        let names = match &written["type"] {
+            Value::Array(several) => several.as_slice(),
+            one @ Value::String(_) => std::slice::from_ref(one),
+            _ => &[],
+        };
+        let is_named = |known: &&str| {
+            names
+                .iter()
+                .any(|it| it.as_str().unwrap_or("null").eq_ignore_ascii_case(known))
+        };
+        let is_file = written["type"] == "file"
+            || written["format"] == "binary"
+            || (text(&written["contentMediaType"]).starts_with("application/octet")
+                || text(&written["contentMediaType"]).starts_with("image/"))
+                && written.get("contentEncoding").is_none();
+        let kind = match TYPES.into_iter().filter(is_named).collect::<Vec<_>>()[..] {
+            [] if is_file => "string".into(),
+            [] => Value::Null,
+            [only] => only.into(),
+            ref several => several.into(),
+        };
+        if !kind.is_null() {
+            set("type", kind.clone());
+        }
+        match text(&written["format"]) {
+            _ if is_file => set("format", "binary".into()),
+            format if format == "byte" || written["contentEncoding"] == "base64" => {
+                set("contentEncoding", "base64".into())
+            }
+            "" | "int32" | "int64" | "float" | "double" | "password" | "string" => {}
+            format if format.len() < 32 => set("format", format.into()),
+            _ => {}
+        }
+        let description = self.converter.description(written);
+        if !description.is_empty() {
+            set("description", description.into());
+        }
+        let values = written
+            .get("const")
+            .map_or(list(&written["enum"]), std::slice::from_ref);
+        if !values.is_empty() {
+            self.steps += values.iter().map(size).sum::<usize>() / BYTES_A_STEP;
+            // Some documents put a list's choices on the list.
+            let is_misplaced = kind == "array" && !values.iter().any(Value::is_array);
+            if !is_misplaced {
+                set(
+                    "enum",
+                    values.iter().map(|it| coerced(it.clone(), &kind)).collect(),
+                );
+            }
+        }
+        bounds(written)
+            .into_iter()
+            .for_each(|(key, value)| set(key, value));
+        if let Some(pattern) = written["pattern"]
+            .as_str()
+            .filter(|it| self.converter.compiles(it))
+        {
+            set("pattern", pattern.into());
+        }
+        for flag in ["readOnly", "deprecated"]
+            .into_iter()
+            .filter(|it| is_true(&written[*it]))
+        {
+            set(flag, true.into());
+        }
+        let example = written
+            .get("example")
+            .or(written.get("x-example"))
+            .or(written["examples"].get(0));
+        for (key, value) in [("default", written.get("default")), ("example", example)] {
+            let Some(value) = value.filter(|it| !it.is_null()) else {
+                continue;
+            };
+            self.steps += size(value) / BYTES_A_STEP;
+            set(key, coerced(value.clone(), &kind));
+        }
+        schema
+    }
+}
+
+/// Those that tell a model something. A bound of thousands of characters, or a type's own, does not.
+fn bounds(written: &Value) -> Vec<(&'static str, Value)> {
+    let mut found = Vec::new();
+    for (key, exclusive) in [
+        ("minimum", "exclusiveMinimum"),
+        ("maximum", "exclusiveMaximum"),
+    ] {
+        let (key, value) = match &written[exclusive] {
+            Value::Bool(true) => (exclusive, &written[key]),
+            value @ Value::Number(_) => (exclusive, value),
+            _ => (key, &written[key]),
+        };
+        let is_telling = value
+            .as_f64()
+            .is_some_and(|it| it.abs() < f64::from(i32::MAX));
+        found.extend(is_telling.then(|| (key, value.clone())));
+    }
+    for key in ["minLength", "maxLength", "minItems", "maxItems"] {
+        let is_telling = written[key]
+            .as_u64()
+            .is_some_and(|it| (1..5000).contains(&it));
+        found.extend(is_telling.then(|| (key, written[key].clone())));
+    }
+    found
+}
+
+pub(super) fn get<'a>(schema: &'a Schema, key: &str) -> &'a Value {
+    schema.get(key).unwrap_or(&Value::Null)
+}
+
+pub(super) fn types(schema: &Schema) -> Vec<&str> {
+    match get(schema, "type") {
+        Value::String(only) => vec![only],
+        several => list(several).iter().map(text).collect(),
+    }
+}
+
+/// Whether a value of it may be of the type `name`.
+pub(super) fn may_be(schema: &Schema, name: &str) -> bool {
+    let mut choices = list(get(schema, "anyOf"))
+        .iter()
+        .filter_map(Value::as_object);
+    types(schema).contains(&name) || choices.any(|choice| may_be(choice, name))
+}

@@ -1,0 +1,120 @@
+//! Where an operation is sent.
+
+use serde_json::Value;
+use toolmill_trace::plain_text;
+use url::Url;
+
+use super::Operation;
+use super::document::{Document, entries, list, text};
+use crate::placeholders::in_url;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Server {
+    Known(Url),
+    /// The document gives only this path, or a host that cannot be used.
+    Unknown(String),
+}
+
+impl Server {
+    /// `origin` is where the document came from, if it was fetched.
+    pub(super) fn of(
+        document: &Document,
+        operation: Option<&Operation<'_>>,
+        origin: Option<&Url>,
+    ) -> Self {
+        let root = document.root();
+        let written = if document.is_swagger() {
+            swagger_url(root, origin)
+        } else {
+            let holders = operation.into_iter().flat_map(|it| [it.value, it.item]);
+            let server = holders.chain([root]).find_map(|it| it["servers"].get(0));
+            server.map_or_else(|| "/".to_owned(), with_defaults)
+        };
+        match Url::options()
+            .base_url(origin)
+            .parse(&written)
+            .ok()
+            .and_then(usable)
+        {
+            Some(url) if !written.contains(['{', '}']) => Self::Known(url),
+            _ if written.starts_with('/')
+                && !written.starts_with("//")
+                && !written.contains('{') =>
+            {
+                Self::Unknown(in_url(written.trim_end_matches('/')))
+            }
+            _ => Self::Unknown(String::new()),
+        }
+    }
+
+    pub(super) fn url(&self) -> Option<&Url> {
+        match self {
+            Self::Known(url) => Some(url),
+            Self::Unknown(_) => None,
+        }
+    }
+
+    /// `variable` supplies what the document does not.
+    pub(super) fn base_url(&self, variable: &str) -> String {
+        match self {
+            Self::Known(url) => in_url(url.as_str().trim_end_matches('/')),
+            Self::Unknown(path) => format!("{{{{ env.{variable} }}}}{path}"),
+        }
+    }
+
+    /// A word for what sets it apart from `main`: `upload` for upload.example.com.
+    pub(super) fn label(&self, main: &Self) -> String {
+        let host = |server: &Self| server.url().and_then(Url::domain).map(str::to_owned);
+        let word = match (host(self), self) {
+            (Some(own), _) if Some(&own) != host(main).as_ref() => {
+                own.split('.').next().map(str::to_owned)
+            }
+            (_, Self::Known(url)) => Some(url.path().to_owned()),
+            (_, Self::Unknown(path)) => Some(path.clone()),
+        };
+        match crate::names::snake(&word.unwrap_or_default()) {
+            word if word.is_empty() => "root".to_owned(),
+            word => toolmill_trace::head(&word, 20)
+                .trim_end_matches('_')
+                .to_owned(),
+        }
+    }
+}
+
+/// Without what may be a credential, since it will be committed.
+fn usable(mut url: Url) -> Option<Url> {
+    url.set_username("").ok()?;
+    url.set_password(None).ok()?;
+    url.set_query(None);
+    url.set_fragment(None);
+    ["http", "https"].contains(&url.scheme()).then_some(url)
+}
+
+fn with_defaults(server: &Value) -> String {
+    const LONGEST: usize = 2048;
+    let mut url = toolmill_trace::head(text(&server["url"]).trim(), LONGEST).to_owned();
+    for (name, variable) in entries(&server["variables"]).take(32) {
+        let value = variable
+            .get("default")
+            .or(variable["enum"].get(0))
+            .map(plain_text);
+        if let Some(value) = value.filter(|it| !it.contains('{') && it.len() < LONGEST) {
+            url = url.replace(&format!("{{{name}}}"), &value);
+        }
+    }
+    url
+}
+
+fn swagger_url(root: &Value, origin: Option<&Url>) -> String {
+    let path = format!("/{}", text(&root["basePath"]).trim_start_matches('/'));
+    let scheme = match list(&root["schemes"]) {
+        [] => origin.map_or("https", Url::scheme),
+        schemes if schemes.iter().any(|it| it == "https") => "https",
+        _ => "http",
+    };
+    match text(&root["host"]) {
+        "" => path,
+        host if host.contains("://") => format!("{host}{path}"),
+        host => format!("{scheme}://{host}{path}"),
+    }
+}

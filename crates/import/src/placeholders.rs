@@ -1,0 +1,74 @@
+//! Placeholders, and text that must not become one.
+
+use serde_json::Value;
+
+pub(crate) fn secret(variable: &str) -> String {
+    format!("{{{{ secrets.{variable} }}}}")
+}
+
+/// `name` comes from [`crate::arguments::Arguments`], so it holds no quote.
+pub(crate) fn access(name: &str) -> String {
+    let is_identifier =
+        !name.contains(['-', '.']) && !name.starts_with(|c: char| c.is_ascii_digit());
+    match is_identifier {
+        true => format!("args.{name}"),
+        false => format!("args['{name}']"),
+    }
+}
+
+pub(crate) fn argument(name: &str) -> String {
+    format!("{{{{ {} }}}}", access(name))
+}
+
+/// A template that gives exactly `text`.
+pub(crate) fn literal(text: &str) -> String {
+    match text.contains("{{") {
+        true => text.replace('{', "{{ '{' }}"),
+        false => text.to_owned(),
+    }
+}
+
+/// For a URL's path or query, where an escape means the same as a brace.
+pub(crate) fn in_url(text: &str) -> String {
+    const ESCAPED: &percent_encoding::AsciiSet = &percent_encoding::CONTROLS
+        .add(b'{')
+        .add(b'}')
+        .add(b' ')
+        .add(b'\\');
+    percent_encoding::utf8_percent_encode(text, ESCAPED).to_string()
+}
+
+/// A tool file's maps take no key with braces, and there is no way to quote them.
+pub(crate) fn key(name: &str) -> Result<String, String> {
+    match name.contains("{{") || name.len() > 256 {
+        true => Err(format!(
+            "the field name {} is too long, or would read as a placeholder",
+            Value::from(toolmill_trace::excerpt(name, 60))
+        )),
+        false => Ok(name.to_owned()),
+    }
+}
+
+/// The name of a header or of a cookie.
+pub(crate) fn token(name: &str) -> Result<String, String> {
+    match http::HeaderName::from_bytes(name.as_bytes()) {
+        Ok(_) => key(name),
+        Err(_) => Err(format!(
+            "{} cannot be the name of a header or a cookie",
+            Value::from(toolmill_trace::excerpt(name, 60))
+        )),
+    }
+}
+
+/// The user's own `--base-url`, which may hold placeholders but no credentials.
+pub(crate) fn base_url(given: &str) -> Result<String, String> {
+    let given = given.trim().trim_end_matches('/');
+    match url::Url::parse(given) {
+        Ok(url) if url.password().is_some() || !url.username().is_empty() => Err(
+            "--base-url holds a user name or a password, and tm.yaml is committed. Leave them out, and give the service an `auth`.".to_owned(),
+        ),
+        Ok(url) if ["http", "https"].contains(&url.scheme()) => Ok(given.to_owned()),
+        _ if given.contains("{{") && given.contains("}}") => Ok(given.to_owned()),
+        _ => Err("--base-url is not an http or https URL. Give a whole one, such as https://api.example.com/v1.".to_owned()),
+    }
+}

@@ -1,0 +1,181 @@
+//! Adds services to tm.yaml as text, so that its comments and layout stay.
+
+use serde_json::{Map, Value, json};
+use toolmill_workspace::{Problem, locate, parse_data};
+
+use crate::yaml;
+
+pub struct Settings {
+    file: String,
+    text: String,
+    value: Value,
+}
+
+impl Settings {
+    pub fn read(file: &str, text: String) -> Result<Self, Problem> {
+        Ok(Self {
+            value: parse_data(file, &text)?,
+            file: file.to_owned(),
+            text,
+        })
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn service(&self, name: &str) -> Option<&Value> {
+        self.value["services"].get(name)
+    }
+
+    pub(crate) fn services(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.value["services"].as_object().into_iter().flatten()
+    }
+
+    /// The edit counts only if the file then reads as before, plus the service.
+    pub fn add_service(&mut self, name: &str, service: &Value) -> Result<(), String> {
+        let entry = Map::from_iter([(name.to_owned(), service.clone())]);
+        let is_a_map = |value: &Value| value.is_object() || value.is_null();
+        if is_a_map(&self.value) && is_a_map(&self.value["services"]) {
+            let mut expected = self.value.clone();
+            expected["services"][name] = service.clone();
+            let reads_right =
+                |text: &String| parse_data(&self.file, text).is_ok_and(|it| it == expected);
+            if let Some(text) = self.edited(&entry).filter(reads_right) {
+                (self.text, self.value) = (text, expected);
+                return Ok(());
+            }
+        }
+        Err(format!(
+            "The service cannot be added to {} without disturbing it, so nothing was written. Put this under `services`, then import again:\n{}",
+            self.file,
+            yaml::block(&entry, 2, 2).trim_end()
+        ))
+    }
+
+    fn edited(&self, entry: &Map<String, Value>) -> Option<String> {
+        let text = &self.text;
+        let section = Map::from_iter([("services".to_owned(), json!(entry))]);
+        let Some((key, value)) = locate(text, "/services") else {
+            return match locate(text, "").map(|(_, root)| root.start) {
+                Some(open) if text[open..].starts_with('{') => Some(self.in_braces(open, &section)),
+                _ if self.file.ends_with(".json") && text.trim().is_empty() => {
+                    Some(format!("{:#}\n", json!(section)))
+                }
+                _ => Some(self.at_end(entry)),
+            };
+        };
+        let key = key?;
+        let first = self.services().next().map(|(name, _)| name);
+        let is_flow = text[value.start..].starts_with('{');
+        let root_is_flow =
+            locate(text, "").is_some_and(|(_, it)| text[it.start..].starts_with('{'));
+        if is_flow && (first.is_some() || root_is_flow) {
+            return Some(self.in_braces(value.start, entry));
+        }
+        if root_is_flow {
+            return Some(self.spliced(value, &json!(entry).to_string()));
+        }
+        let own = self.indent_at(key.start);
+        let Some(first) = first else {
+            // `services:`, `services: {}` or `services: null`, perhaps with a comment after it.
+            let colon = key.end + text[key.end..].find(':')? + 1;
+            let end = text[colon..]
+                .find(['\r', '\n'])
+                .map_or(text.len(), |at| colon + at);
+            let comment = text[colon..end]
+                .find(" #")
+                .map_or("", |at| &text[colon + at..end]);
+            let lines = self.lines(entry, own + 2, 2);
+            return Some(self.spliced(colon..end, &format!("{comment}\n{}", lines.trim_end())));
+        };
+        let pointer = format!("/services/{}", first.replace('~', "~0").replace('/', "~1"));
+        let indent = self.indent_at(locate(text, &pointer)?.0?.start);
+        let end = self.end_of_block(key.start, own);
+        let line_break = if text[..end].ends_with('\n') {
+            ""
+        } else {
+            "\n"
+        };
+        let lines = self.lines(entry, indent, indent.saturating_sub(own).max(1));
+        Some(self.spliced(end..end, &format!("{line_break}{lines}")))
+    }
+
+    fn lines(&self, entry: &Map<String, Value>, indent: usize, step: usize) -> String {
+        let service = |(name, service): (&String, &Value)| {
+            let fields = service
+                .as_object()
+                .map(|it| yaml::block(it, indent + step, step));
+            format!("{:indent$}{name}:\n{}", "", fields.unwrap_or_default())
+        };
+        entry.iter().map(service).collect()
+    }
+
+    fn at_end(&self, entry: &Map<String, Value>) -> String {
+        let text = &self.text;
+        let closing = text.trim_end().strip_suffix("\n...");
+        let end = closing.map_or(text.len(), |before| before.len() + 1);
+        let gap = match &text[..end] {
+            "" => "",
+            before if before.ends_with('\n') => "\n",
+            _ => "\n\n",
+        };
+        let own = locate(text, "").filter(|_| !self.value.is_null());
+        let own = own.map_or(0, |(_, root)| self.indent_at(root.start));
+        let lines = self.lines(entry, own + 2, 2);
+        self.spliced(end..end, &format!("{gap}{:own$}services:\n{lines}", ""))
+    }
+
+    /// As the first entry of the map that opens at `open`, where no comma has to be found.
+    fn in_braces(&self, open: usize, entry: &Map<String, Value>) -> String {
+        let rest = &self.text[open + 1..];
+        let next = self.text.len() - rest.trim_start().len();
+        let comma = if rest.trim_start().starts_with('}') {
+            ""
+        } else {
+            ","
+        };
+        let inserted = if self.text[open..next].contains('\n') {
+            let line_start = self.text[..next].rfind('\n').map_or(0, |at| at + 1);
+            let margin = &self.text[line_start..next];
+            let pretty = format!("{:#}", json!(entry));
+            let lines = pretty.lines().filter_map(|line| line.strip_prefix("  "));
+            lines.map(|line| format!("\n{margin}{line}")).collect()
+        } else {
+            let compact = json!(entry).to_string();
+            compact[1..compact.len() - 1].to_owned()
+        };
+        self.spliced(open + 1..open + 1, &(inserted + comma))
+    }
+
+    /// Just past the last line that is indented below the key at `key`.
+    fn end_of_block(&self, key: usize, indent: usize) -> usize {
+        let mut lines = self.text[key..].split_inclusive('\n');
+        let mut at = key + lines.next().map_or(0, str::len);
+        let mut end = at;
+        for line in lines {
+            let (start, content) = (at, line.trim());
+            at += line.len();
+            if !content.is_empty() && self.indent_at(start) > indent {
+                end = at;
+            } else if !content.is_empty() && !content.starts_with('#') {
+                break;
+            }
+        }
+        end
+    }
+
+    fn indent_at(&self, at: usize) -> usize {
+        let line = &self.text[self.text[..at].rfind('\n').map_or(0, |at| at + 1)..];
+        line.len() - line.trim_start_matches(' ').len()
+    }
+
+    fn spliced(&self, range: std::ops::Range<usize>, with: &str) -> String {
+        let mut text = self.text.clone();
+        match text.contains("\r\n") {
+            true => text.replace_range(range, &with.replace('\n', "\r\n")),
+            false => text.replace_range(range, with),
+        }
+        text
+    }
+}

@@ -1,0 +1,52 @@
+//! The first line of an imported file, by which a later import knows whether it was edited.
+//!
+//! It is in the file itself, so it survives a clone, a move and a change of line ends.
+
+use crate::names::digest;
+use crate::placeholders::in_url;
+
+const START: &str = "# Imported from ";
+const MIDDLE: &str = ". Importing again keeps this file if you edit it. ";
+
+fn fingerprint(operation: &str, text: &str) -> String {
+    let lines: Vec<_> = text.trim_end().lines().collect();
+    digest(&format!("{operation}\n{}", lines.join("\n")), 12)
+}
+
+pub(crate) fn stamped(method: &str, path: &str, text: &str) -> String {
+    let path = in_url(toolmill_trace::head(path, 200));
+    let path = path
+        .replace("%7B", "{")
+        .replace("%7D", "}")
+        .replace("{{", "%7B%7B");
+    let operation = format!("{method} {path}");
+    let fingerprint = fingerprint(&operation, text);
+    format!("{START}{operation}{MIDDLE}{fingerprint}\n{text}")
+}
+
+pub struct Stamp<'a> {
+    /// Of the text that import wrote.
+    pub fingerprint: &'a str,
+    pub is_edited: bool,
+}
+
+/// `None` for a file that import did not write, or whose stamp was removed.
+pub fn read(file: &str) -> Option<Stamp<'_>> {
+    let (first, rest) = file.split_once('\n')?;
+    let lines = file.lines().take(5);
+    let (line, (operation, written)) = lines
+        .enumerate()
+        .find_map(|(at, line)| Some((at, line.strip_prefix(START)?.split_once(MIDDLE)?)))?;
+    Some(Stamp {
+        fingerprint: written.trim(),
+        is_edited: line > 0 || !first.trim_end().ends_with(&fingerprint(operation, rest)),
+    })
+}
+
+/// For a diff, where the fingerprint would always differ.
+pub fn without(file: &str) -> &str {
+    match file.split_once('\n') {
+        Some((first, rest)) if first.starts_with(START) => rest,
+        _ => file,
+    }
+}

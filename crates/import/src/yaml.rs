@@ -1,0 +1,172 @@
+//! YAML as a person would write it: short things on one line, long text folded.
+
+use serde_json::{Map, Value};
+
+const WIDTH: usize = 100;
+
+/// A whole file. It is read back, so that a fault here cannot write one that means something else.
+pub(crate) fn file(value: &Value) -> Result<String, String> {
+    let mut text = String::new();
+    for (key, item) in value.as_object().into_iter().flatten() {
+        match item {
+            Value::Object(map) if ["parameters", "request"].contains(&key.as_str()) => {
+                text += &format!("{key}:\n{}", block(map, 2, 2));
+            }
+            _ => Writer { step: 2 }.entry(&mut text, key, item, 0),
+        }
+    }
+    match toolmill_workspace::parse_data("", &text) {
+        Ok(read) if read == *value => Ok(text),
+        Ok(_) => Err("its file would not read back as it was written".to_owned()),
+        Err(problem) => Err(format!("its file would not be valid: {}", problem.message)),
+    }
+}
+
+/// One entry a line, at `indent`, and `step` further in for each level.
+pub(crate) fn block(map: &Map<String, Value>, indent: usize, step: usize) -> String {
+    let mut text = String::new();
+    Writer { step }.entries(&mut text, map, indent);
+    text
+}
+
+struct Writer {
+    step: usize,
+}
+
+impl Writer {
+    fn entries(&self, text: &mut String, map: &Map<String, Value>, indent: usize) {
+        for (key, value) in map {
+            self.entry(text, key, value, indent);
+        }
+    }
+
+    fn entry(&self, text: &mut String, key: &str, value: &Value, indent: usize) {
+        let head = format!("{:indent$}{}:", "", scalar(key, false));
+        text.push_str(&head);
+        let room = WIDTH.saturating_sub(head.len() + 1);
+        let inner = indent + self.step;
+        let is_a_list_of_fields =
+            key == "properties" && value.as_object().is_some_and(|it| !it.is_empty());
+        match value {
+            Value::String(long) if long.len() > room && can_fold(long) => {
+                text.push_str(" >-\n");
+                wrap(text, long.split(' ').map(str::to_owned), inner);
+            }
+            Value::String(short) => *text += &format!(" {}\n", scalar(short, false)),
+            _ if !is_a_list_of_fields && let Some(line) = flow(value, room) => {
+                *text += &format!(" {line}\n")
+            }
+            _ => {
+                text.push('\n');
+                self.nested(text, value, inner);
+            }
+        }
+    }
+
+    fn nested(&self, text: &mut String, value: &Value, indent: usize) {
+        let is_word = |item: &Value| match item {
+            Value::String(word) => word.len() < 50,
+            other => !other.is_object() && !other.is_array(),
+        };
+        match value {
+            Value::Object(map) => self.entries(text, map, indent),
+            Value::Array(items) if items.iter().all(is_word) => {
+                let words = items.iter().enumerate().map(|(index, item)| {
+                    let open = if index == 0 { "[" } else { "" };
+                    let close = if index + 1 == items.len() { ']' } else { ',' };
+                    format!("{open}{}{close}", flow(item, 0).unwrap_or_default())
+                });
+                wrap(text, words, indent);
+            }
+            _ => {
+                for item in value.as_array().into_iter().flatten() {
+                    *text += &format!("{:indent$}- ", "");
+                    let mut lines = String::new();
+                    match flow(item, WIDTH.saturating_sub(indent + 2)) {
+                        Some(line) => lines = line + "\n",
+                        None => self.nested(&mut lines, item, indent + 2),
+                    }
+                    text.push_str(lines.trim_start_matches(' '));
+                }
+            }
+        }
+    }
+}
+
+fn wrap(text: &mut String, words: impl Iterator<Item = String>, indent: usize) {
+    let mut line = String::new();
+    for word in words {
+        if !line.is_empty() && indent + line.len() + 1 + word.len() > WIDTH {
+            *text += &format!("{:indent$}{line}\n", "");
+            line.clear();
+        }
+        line += if line.is_empty() { "" } else { " " };
+        line += &word;
+    }
+    *text += &format!("{:indent$}{line}\n", "");
+}
+
+/// On one line, unless it is a map or a list that needs more than `room`.
+fn flow(value: &Value, room: usize) -> Option<String> {
+    let (brackets, items): (_, Box<dyn Iterator<Item = (Option<&String>, &Value)>>) = match value {
+        Value::String(text) => return Some(scalar(text, true)),
+        Value::Array(items) => (['[', ']'], Box::new(items.iter().map(|it| (None, it)))),
+        Value::Object(map) => (
+            ['{', '}'],
+            Box::new(map.iter().map(|(key, it)| (Some(key), it))),
+        ),
+        other => return Some(other.to_string()),
+    };
+    let mut line = String::from(brackets[0]);
+    for (index, (key, item)) in items.enumerate() {
+        line += if index == 0 { "" } else { ", " };
+        line.extend(key.map(|key| scalar(key, true) + ": "));
+        line += &flow(item, room.checked_sub(line.len())?)?;
+        if line.len() >= room {
+            return None;
+        }
+    }
+    line.push(brackets[1]);
+    Some(line)
+}
+
+fn needs_escape(c: char) -> bool {
+    c.is_control()
+        || (c.is_whitespace() && c != ' ')
+        || matches!(c, '\u{feff}' | '\u{fffe}' | '\u{ffff}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn can_fold(text: &str) -> bool {
+    text.contains(' ')
+        && !text.contains("{{")
+        && !text.contains(needs_escape)
+        && text.split(' ').all(|word| !word.is_empty())
+}
+
+/// Bare only where YAML 1.1 and 1.2 both read it as this text.
+fn scalar(text: &str, in_flow: bool) -> String {
+    const KEYWORDS: [&str; 9] = ["true", "false", "null", "yes", "no", "on", "off", "y", "n"];
+    let is_bare = text.starts_with(|c: char| c.is_alphabetic() || "/_$".contains(c))
+        && !KEYWORDS.iter().any(|it| it.eq_ignore_ascii_case(text))
+        && !text.starts_with("//")
+        && !text.starts_with("/*")
+        && !text.ends_with([' ', ':'])
+        && !text.contains(": ")
+        && !text.contains(" #")
+        && !text.contains(needs_escape)
+        && !(in_flow && text.contains([',', '[', ']', '{', '}', '?', ':']));
+    if is_bare {
+        return text.to_owned();
+    }
+    if text.contains(['\\', '"']) && !text.contains(needs_escape) {
+        return format!("'{}'", text.replace('\'', "''"));
+    }
+    let mut quoted = String::new();
+    for c in Value::from(text).to_string().chars() {
+        match needs_escape(c) {
+            true => quoted += &format!("\\u{:04x}", u32::from(c)),
+            false => quoted.push(c),
+        }
+    }
+    quoted
+}

@@ -1,0 +1,166 @@
+//! The files that an import meets and writes.
+
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use toolmill_import::{Plan, Settings, ToolFile, stamp};
+use toolmill_workspace::{LoadError, Workspace, decode_text};
+
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Change {
+    Added,
+    Changed,
+    Unchanged,
+    /// A person wrote or edited the file. `is_outdated`: the document has changed since.
+    Kept {
+        is_outdated: bool,
+    },
+}
+
+pub(super) struct Placed<'a> {
+    pub tool: &'a ToolFile,
+    /// From the workspace's root.
+    pub file: String,
+    pub before: String,
+    pub change: Change,
+}
+
+impl Placed<'_> {
+    pub(super) fn has_news(&self) -> bool {
+        matches!(self.change, Change::Changed | Change::Kept { .. })
+    }
+}
+
+fn text_of(workspace: &Workspace, file: &str) -> String {
+    let bytes = std::fs::read(workspace.root().join(file)).unwrap_or_default();
+    decode_text(&bytes)
+        .unwrap_or_default()
+        .replace("\r\n", "\n")
+}
+
+/// A tool that was moved to another folder is found there.
+pub(super) fn place<'a>(workspace: &Workspace, plan: &'a Plan) -> Vec<Placed<'a>> {
+    // Where capitals do not tell files apart, a name that differs only in them is the same file.
+    let known: HashMap<_, _> = workspace
+        .tool_names()
+        .map(|it| (it.to_lowercase(), it))
+        .collect();
+    let place = |tool: &'a ToolFile| {
+        let own = format!("tools/{}/{}.yaml", plan.service, tool.name);
+        let twin = || {
+            let name = known.get(&tool.name.to_lowercase())?;
+            workspace
+                .tool_file(name)
+                .filter(|_| workspace.root().join(&own).exists())
+        };
+        let Some(file) = workspace.tool_file(&tool.name).or_else(twin) else {
+            return Placed {
+                tool,
+                file: own,
+                before: String::new(),
+                change: Change::Added,
+            };
+        };
+        let before = text_of(workspace, file);
+        let change = match (stamp::read(&before), stamp::read(&tool.text)) {
+            _ if before.trim_end() == tool.text.trim_end() => Change::Unchanged,
+            (Some(old), Some(_)) if !old.is_edited => Change::Changed,
+            (Some(old), Some(new)) => Change::Kept {
+                is_outdated: old.fingerprint != new.fingerprint,
+            },
+            _ => Change::Kept { is_outdated: false },
+        };
+        Placed {
+            tool,
+            file: file.to_owned(),
+            before,
+            change,
+        }
+    };
+    plan.tools.iter().map(place).collect()
+}
+
+/// The tools in the service's folder that an import wrote, and that `select` accepts.
+pub(super) fn imported_earlier(
+    workspace: &Workspace,
+    service: &str,
+    select: impl Fn(&str) -> bool,
+) -> Vec<String> {
+    let folder = format!("tools/{service}/");
+    let is_imported = |name: &&str| {
+        let file = workspace
+            .tool_file(name)
+            .filter(|it| it.starts_with(&folder));
+        file.is_some_and(|file| stamp::read(&text_of(workspace, file)).is_some())
+    };
+    let selected = workspace.tool_names().filter(|name| select(name));
+    selected.filter(is_imported).map(str::to_owned).collect()
+}
+
+/// Through a rename, so that nobody reads half of it. A link and the permissions stay.
+pub(super) fn write(root: &Path, file: &str, bytes: &[u8]) -> Result<()> {
+    let path = root.join(file);
+    let path = path.canonicalize().unwrap_or(path);
+    let draft = path.with_file_name(format!(".import.{}", std::process::id()));
+    let write = || {
+        std::fs::create_dir_all(path.parent().unwrap_or(root))?;
+        std::fs::write(&draft, bytes)?;
+        if let Ok(before) = path.metadata() {
+            std::fs::set_permissions(&draft, before.permissions())?;
+        }
+        std::fs::rename(&draft, &path)
+    };
+    write().map_err(|error| {
+        let _ = std::fs::remove_file(&draft);
+        Error::Failed(format!("{file} cannot be written: {error}. Check that the workspace is writable, and import again."))
+    })
+}
+
+/// tm.yaml, and how it was saved.
+pub(super) struct SettingsFile {
+    pub settings: Settings,
+    file: String,
+    bytes: Vec<u8>,
+}
+
+impl SettingsFile {
+    pub(super) fn read(workspace: &Workspace) -> Result<Self> {
+        workspace.settings().usable()?;
+        let file = workspace.settings_file();
+        let unreadable = |reason: &dyn std::fmt::Display| {
+            Error::Refused(format!("{file} cannot be read: {reason}. Run `tm check`."))
+        };
+        let bytes = match std::fs::read(workspace.root().join(&file)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            read => read.map_err(|error| unreadable(&error))?,
+        };
+        let text = decode_text(&bytes).map_err(|_| unreadable(&"it is not text"))?;
+        let settings = Settings::read(&file, text).map_err(LoadError::from)?;
+        Ok(Self {
+            settings,
+            file,
+            bytes,
+        })
+    }
+
+    /// In the encoding that it had.
+    pub(super) fn save(&self, root: &Path) -> Result<()> {
+        let text = self.settings.text();
+        let utf16 = |mark: &[u8], spell: fn(u16) -> [u8; 2]| -> Vec<u8> {
+            mark.iter()
+                .copied()
+                .chain(text.encode_utf16().flat_map(spell))
+                .collect()
+        };
+        let bytes = match self.bytes.as_slice() {
+            [0xef, 0xbb, 0xbf, ..] => format!("\u{feff}{text}").into_bytes(),
+            [0xff, 0xfe, ..] | [_, 0, ..] => utf16(&[0xff, 0xfe], u16::to_le_bytes),
+            [0xfe, 0xff, ..] | [0, ..] => utf16(&[0xfe, 0xff], u16::to_be_bytes),
+            _ => text.as_bytes().to_vec(),
+        };
+        write(root, &self.file, &bytes)
+    }
+}
