@@ -10,6 +10,7 @@ use toolmill_testkit::{assert_has, wait_until};
 use crate::place::{Place, append, change, read, runtime, setting, sql, wait_for};
 use crate::relay::Relay;
 use crate::samples::*;
+use crate::snapshot::exported;
 
 /// One value about each of the store's connections.
 pub fn sessions(place: &Place, what: &str) -> Vec<String> {
@@ -212,4 +213,19 @@ fn a_database_in_another_encoding_is_refused() {
     );
     let store = Store::postgres(&format!("{}?dbname=latin", setting("URL"))).unwrap();
     assert_has(&store.check_format().unwrap_err().to_string(), &["UTF8"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run checks/postgres/run"]
+fn the_owner_of_a_database_needs_no_other_rights() {
+    let server = setting("URL");
+    sql(&server, "CREATE ROLE plain LOGIN PASSWORD 'a@b/c?%'");
+    sql(&server, "CREATE DATABASE plain OWNER plain");
+    let url = format!("{server}?dbname=plain&user=plain&password=a%40b%2Fc%3F%25");
+    let (source, store) = (Place::sqlite(), Store::postgres(&url).unwrap());
+    change(&source.open(), fill);
+    let file = exported(&source.open());
+    store.import(&mut file.as_bytes()).unwrap();
+    assert_eq!(exported(&store), file);
+    note(&store, "ann");
 }
