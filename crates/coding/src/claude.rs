@@ -39,7 +39,10 @@ fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
     draft.flag("--allowedTools", Some("mcp__tm"));
     draft.launch.expects_tools = true;
     draft.users_args()?;
-    match draft.prompt().map(|text| inert::without_mentions(&text)) {
+    match draft
+        .prompt()
+        .map(|text| inert::without_mentions(&text, inert::is_in_word))
+    {
         prompt if brief.is_headless => draft.launch.stdin = prompt,
         // One word could name a subcommand, even after `--`.
         Some(word) if !word.contains(' ') => draft.args(["--", &format!("Message: {word}")]),

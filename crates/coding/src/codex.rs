@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use toolmill_trace::Usage;
 
 use crate::Adapter;
-use crate::draft::{Draft, TOOL_SECONDS};
+use crate::draft::{Draft, LONGEST_ARGUMENT, TOOL_SECONDS};
 use crate::output::{Transcript, count, text};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
@@ -16,14 +16,22 @@ pub(crate) const ADAPTER: Adapter = Adapter {
     read,
 };
 
+const PERSONA_KEY: &str = "developer_instructions";
+
+/// All goes by `-c`: a profile must lie in the user's folder, and another folder loses a login that
+/// is kept in the system's keyring.
 fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
     let brief = draft.brief;
     draft.set("CODEX_HOME", draft.account_folder()?);
     if brief.is_headless {
         draft.args(["exec", "--json", "--skip-git-repo-check", "--ephemeral"]);
+    } else {
+        // A shared server would outlive the session, and has other variables.
+        draft.args(["--no-daemon"]);
     }
     draft.flag("--model", brief.model);
     let mut server = draft.server_entry();
+    server["enabled"] = true.into();
     server["required"] = true.into();
     server["default_tools_approval_mode"] = "approve".into();
     server["tool_timeout_sec"] = TOOL_SECONDS.into();
@@ -43,9 +51,19 @@ fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
         configure(draft, "model_providers.tm", &provider);
         configure(draft, "model_provider", &"tm".into());
     }
-    configure(draft, "developer_instructions", &brief.persona.into());
+    let mut prompt = draft.prompt();
+    let persona = Value::from(brief.persona);
+    if brief.is_headless && toml(&persona).len() + PERSONA_KEY.len() >= LONGEST_ARGUMENT {
+        // The only file that Codex takes would replace its own prompt.
+        let (persona, request) = (brief.persona, prompt.unwrap_or_default());
+        prompt = Some(format!(
+            "<instructions>\n{persona}\n</instructions>\n\n{request}"
+        ));
+    } else if !brief.persona.is_empty() {
+        configure(draft, PERSONA_KEY, &persona);
+    }
     draft.users_args()?;
-    match draft.prompt() {
+    match prompt {
         prompt if brief.is_headless => draft.launch.stdin = prompt,
         Some(prompt) => draft.args(["--", &prompt]),
         None => {}

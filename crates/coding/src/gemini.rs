@@ -1,8 +1,13 @@
 //! Gemini CLI.
 
+mod home;
+
+use std::path::PathBuf;
+
 use serde_json::{Value, json};
 use toolmill_trace::Usage;
 
+pub(crate) use self::home::Home;
 use crate::draft::{Draft, TOOL_SECONDS};
 use crate::output::{Transcript, count, text};
 use crate::{Adapter, inert};
@@ -25,22 +30,24 @@ fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
     if brief.api_key.is_some() {
         settings["security"]["auth"]["selectedType"] = "gemini-api-key".into();
     }
-    if let (Some(model), Some(effort)) = (brief.model, brief.effort) {
-        let thinking = json!({"thinkingConfig": {"thinkingLevel": effort.to_uppercase()}});
-        settings["modelConfigs"]["customOverrides"] = json!([{"match": {"model": model}, "modelConfig": {"generateContentConfig": thinking}}]);
+    if let Some(effort) = brief.effort {
+        settings["modelConfigs"]["customOverrides"] = effort_overrides(effort);
     }
-    draft.file("home/.gemini/settings.json", format!("{settings:#}\n"))?;
-    draft.file(
-        "home/.gemini/GEMINI.md",
-        inert::without_mentions(brief.persona),
-    )?;
-    draft.set("GEMINI_CLI_HOME", Some(draft.path("home")?));
+    draft.file(home::SETTINGS, format!("{settings:#}\n"))?;
+    let persona = inert::without_mentions(brief.persona, inert::is_in_word);
+    draft.file(home::PERSONA, persona)?;
+    draft.launch.gemini_home = Some(Home {
+        users: users_home(draft)?,
+        workspace: brief.home.to_owned(),
+    });
+    draft.set("GEMINI_CLI_HOME", Some(draft.path(home::HOME)?));
     draft.set("GEMINI_API_KEY", brief.api_key);
     draft.set("GOOGLE_GEMINI_BASE_URL", draft.base_url()?);
     draft.launch.expects_tools = true;
+    // It starts no MCP server in a folder that is not trusted.
     draft.args(["--skip-trust"]);
     draft.flag("--model", brief.model);
-    let prompt = draft.prompt().map(|text| inert::without_mentions(&text));
+    let prompt = (draft.prompt()).map(|text| inert::without_mentions(&text, |_| false));
     if brief.is_headless {
         draft.args(["--output-format=stream-json"]);
         draft.launch.stdin = prompt;
@@ -50,10 +57,45 @@ fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
     draft.users_args()
 }
 
+/// Where it would look for `.gemini` without us.
+fn users_home(draft: &Draft<'_>) -> Result<PathBuf, String> {
+    let variable = |name| {
+        let given = draft.launch.env.get(name).map(Into::into);
+        (given.or_else(|| std::env::var_os(name))).filter(|it| !it.is_empty())
+    };
+    let folder = (draft.account_folder()?.map(Into::into))
+        .or_else(|| variable("GEMINI_CLI_HOME"))
+        .or_else(|| variable("HOME"))
+        .ok_or("Gemini CLI's login cannot be found. Set HOME.")?;
+    Ok(draft.brief.home.join(folder))
+}
+
+/// Every chat model's settings extend `chat-base`, so this also holds when the CLI picks the model.
+fn effort_overrides(effort: &str) -> Value {
+    let budget = match effort {
+        "minimal" => 512,
+        "low" => 1024,
+        "medium" => 8192,
+        _ => 24576,
+    };
+    let set = |family: &str, thinking: Value| {
+        let config = json!({"generateContentConfig": {"thinkingConfig": thinking}});
+        json!({"match": {"model": family}, "modelConfig": config})
+    };
+    json!([
+        set("chat-base", json!({"thinkingLevel": effort.to_uppercase()})),
+        set(
+            "chat-base-2.5",
+            json!({"thinkingLevel": null, "thinkingBudget": budget})
+        ),
+    ])
+}
+
 fn read(transcript: &mut Transcript, event: &Value) {
     match text(&event["type"]) {
         "message" if event["role"] == "assistant" => transcript.answer += text(&event["content"]),
         "tool_use" => {
+            // What it said before a call is not its answer.
             transcript.answer.clear();
             let call = (
                 text(&event["tool_name"]).into(),
@@ -63,22 +105,52 @@ fn read(transcript: &mut Transcript, event: &Value) {
                 .started
                 .insert(text(&event["tool_id"]).into(), call);
         }
-        "tool_result" => {
-            if let Some((name, args)) = transcript.started.remove(text(&event["tool_id"]))
-                && !name.starts_with("mcp_tm_")
-            {
-                let error = event["error"]["message"].as_str().map(str::to_owned);
-                transcript.call(&name, &args, error.map_or(Ok(event["output"].clone()), Err));
-            }
+        "tool_result" => read_tool_result(transcript, event),
+        "error" if event["severity"] == "error" => {
+            transcript.error = Some(text(&event["message"]).to_owned());
         }
         "result" => {
-            transcript.error = event["error"]["message"].as_str().map(str::to_owned);
-            let tokens = |key| count(&event["stats"][key]);
-            transcript.usage = Usage {
-                cached_tokens: tokens("cached"),
-                ..Usage::new(tokens("input_tokens"), tokens("output_tokens"))
-            };
+            if event["status"] == "success" {
+                transcript.error = None;
+            } else if event["error"].is_object() || transcript.error.is_none() {
+                transcript.error = Some(text(&event["error"]["message"]).to_owned());
+            }
+            read_stats(transcript, &event["stats"]);
         }
         _ => {}
     }
+}
+
+fn read_tool_result(transcript: &mut Transcript, event: &Value) {
+    let Some((name, args)) = transcript.started.remove(text(&event["tool_id"])) else {
+        return;
+    };
+    let error = || text(&event["error"]["message"]).to_owned();
+    match name.strip_prefix("mcp_tm_") {
+        Some(tool) if event["error"]["type"] == "policy_violation" => {
+            transcript.withheld = Some((tool.to_owned(), error()));
+        }
+        Some(_) => {}
+        None if event["status"] == "error" => transcript.call(&name, &args, Err(error())),
+        None => transcript.call(&name, &args, Ok(event["output"].clone())),
+    }
+}
+
+fn read_stats(transcript: &mut Transcript, stats: &Value) {
+    let (prompt, visible) = (
+        count(&stats["input_tokens"]),
+        count(&stats["output_tokens"]),
+    );
+    // Thinking shows only in the total.
+    let completion = count(&stats["total_tokens"])
+        .saturating_sub(prompt)
+        .max(visible);
+    transcript.usage = Usage {
+        cached_tokens: count(&stats["cached"]),
+        thinking_tokens: completion - visible,
+        ..Usage::new(prompt, completion)
+    };
+    let models = stats["models"].as_object().into_iter().flatten();
+    let busiest = models.max_by_key(|(_, used)| count(&used["total_tokens"]));
+    transcript.model = busiest.map(|(name, _)| name.clone());
 }

@@ -25,14 +25,20 @@ pub(crate) fn labelled(label: &str, text: &str) -> String {
     }
 }
 
-/// `text` with a backslash before each `@` that starts a word, which would attach a file.
-pub(crate) fn without_mentions(text: &str) -> String {
+/// `text` with a backslash before each `@` that could attach a file. `is_safe_after` tells from
+/// the character before it that it cannot.
+pub(crate) fn without_mentions(text: &str, is_safe_after: fn(char) -> bool) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
-        if c == '@' && !escaped.ends_with(|it: char| it.is_ascii_alphanumeric() || it == '\\') {
+        if c == '@' && !escaped.ends_with(|it| it == '\\' || is_safe_after(it)) {
             escaped.push('\\');
         }
         escaped.push(c);
     }
     escaped
+}
+
+/// The test for CLIs that leave an email address alone.
+pub(crate) fn is_in_word(c: char) -> bool {
+    c.is_ascii_alphanumeric()
 }

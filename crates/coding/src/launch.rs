@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::{fs, io};
 
+use crate::gemini;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Launch {
     pub program: String,
@@ -15,16 +17,15 @@ pub struct Launch {
     pub stdin: Option<String>,
     /// Whether it must list our tools, or else has dropped them.
     pub expects_tools: bool,
+    pub(crate) gemini_home: Option<gemini::Home>,
 }
 
 impl Launch {
     /// Writes all that the program needs into `scratch`, which exists.
     pub fn prepare(&self, scratch: &Path) -> io::Result<()> {
         for (name, text) in &self.files {
-            let path = scratch.join(name);
-            fs::create_dir_all(path.parent().unwrap_or(scratch))?;
-            fs::write(path, text)?;
+            fs::write(scratch.join(name), text)?;
         }
-        Ok(())
+        (self.gemini_home.as_ref()).map_or(Ok(()), |home| home.build(scratch))
     }
 }

@@ -16,6 +16,7 @@ mod output;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use serde_json::Value;
 use toolmill_script::Template;
 use toolmill_workspace::Provider;
 
@@ -75,7 +76,7 @@ struct Adapter {
     package: &'static str,
     efforts: &'static [&'static str],
     compose: fn(&mut Draft<'_>) -> Result<(), String>,
-    read: fn(&mut Transcript, &serde_json::Value),
+    read: fn(&mut Transcript, &Value),
 }
 
 fn adapter(provider: &Provider) -> Option<&'static Adapter> {
@@ -121,5 +122,18 @@ pub fn install_advice(provider: &Provider) -> String {
             format!("Install it with `npm install -g {package}`, or set {key} to its path.")
         }
         None => format!("Install it, or correct {key}."),
+    }
+}
+
+/// Lays `ours` over a CLI's settings: maps merge, and lists grow.
+fn merge(theirs: &mut Value, ours: Value) {
+    match (theirs, ours) {
+        (Value::Object(theirs), Value::Object(ours)) => {
+            for (key, value) in ours {
+                merge(theirs.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (Value::Array(theirs), Value::Array(ours)) => theirs.extend(ours),
+        (theirs, ours) => *theirs = ours,
     }
 }

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 use toolmill_trace::Usage;
 
-use crate::Adapter;
 use crate::draft::{Draft, TOOL_SECONDS};
 use crate::output::{Transcript, count, sum, text};
+use crate::{Adapter, merge};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
     provider: "opencode",
@@ -16,40 +16,111 @@ pub(crate) const ADAPTER: Adapter = Adapter {
     read,
 };
 
+/// Unlike OPENCODE_CONFIG, this wins over the project's files.
+const CONFIG: &str = "OPENCODE_CONFIG_CONTENT";
+const KEY: &str = "TOOLMILL_PROVIDER_KEY";
+
 fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
     let (brief, server) = (draft.brief, draft.brief.server);
     let command: Vec<_> = [&server.command].into_iter().chain(&server.args).collect();
-    let config = json!({
+    let mut config = json!({
         "instructions": [draft.file("persona.md", brief.persona)?],
-        "mcp": {"tm": {"type": "local", "command": command, "environment": server.env, "timeout": TOOL_SECONDS * 1000}},
+        "mcp": {"tm": {
+            "type": "local",
+            "enabled": true,
+            "command": command,
+            "environment": server.env,
+            "timeout": TOOL_SECONDS * 1000,
+        }},
         "permission": {"tm_*": "allow"},
     });
-    let config = draft.file("opencode.json", format!("{config:#}\n"))?;
-    draft.set("OPENCODE_CONFIG", Some(config));
-    draft.set("XDG_DATA_HOME", draft.account_folder()?);
-    draft.launch.expects_tools = true;
+    let model = choose_model(draft, &mut config)?;
     if brief.is_headless {
-        draft.args(["run", "--format=json"]);
+        // Without a title it spends a model call on one, and does not report it.
+        draft.args(["run", "--format=json", "--title=Toolmill"]);
         draft.flag("--variant", brief.effort);
         draft.launch.stdin = draft.prompt();
     } else {
+        // An agent of our own would lose the permissions that the user gave to these.
+        for agent in ["build", "plan"] {
+            for (key, value) in [("model", model.as_deref()), ("variant", brief.effort)] {
+                if let Some(value) = value {
+                    config["agent"][agent][key] = value.into();
+                }
+            }
+        }
         draft.flag("--prompt", draft.prompt().as_deref());
     }
-    draft.flag("--model", brief.model);
+    draft.flag("--model", model.as_deref());
+    set_config(draft, config)?;
+    draft.set("XDG_DATA_HOME", draft.account_folder()?);
+    // It believes this variable rather than its working folder.
+    draft.set("PWD", brief.home.to_str());
+    draft.launch.expects_tools = true;
     draft.users_args()
+}
+
+/// Gives the model as `provider/model`, and sets that provider up if tm.yaml has a URL or a key.
+fn choose_model(draft: &mut Draft<'_>, config: &mut Value) -> Result<Option<String>, String> {
+    let brief = draft.brief;
+    let name = &brief.provider.name;
+    let model = match (draft.base_url()?, brief.model) {
+        (Some(url), Some(model)) => {
+            let variants: Value = (ADAPTER.efforts.iter())
+                .map(|effort| (*effort, json!({"reasoningEffort": effort})))
+                .collect();
+            config["provider"]["tm"] = json!({
+                "npm": "@ai-sdk/openai-compatible",
+                "options": {"baseURL": url},
+                "models": {model: {"reasoning": true, "variants": variants}},
+            });
+            format!("tm/{model}")
+        }
+        (None, Some(model)) => model.to_owned(),
+        (None, None) if brief.api_key.is_none() => return Ok(None),
+        (_, None) => {
+            return Err(format!(
+                "The provider '{name}' has a `base_url` or an `api_key`, so it needs a model. Set the agent's `model`."
+            ));
+        }
+    };
+    let (provider, _) = model.split_once('/').ok_or_else(|| {
+        format!("The provider '{name}' needs the model '{model}' as provider/model. `opencode models` lists them.")
+    })?;
+    if brief.api_key.is_some() {
+        config["provider"][provider]["options"]["apiKey"] = format!("{{env:{KEY}}}").into();
+        draft.set(KEY, brief.api_key);
+    }
+    Ok(Some(model))
+}
+
+/// Adds `ours` to the configuration that tm.yaml or the agent has in the same variable.
+fn set_config(draft: &mut Draft<'_>, ours: Value) -> Result<(), String> {
+    let theirs = draft.launch.env.get(CONFIG).map_or("{}", String::as_str);
+    let mut config = Value::Object(
+        serde_json::from_str(theirs)
+            .map_err(|error| format!("{CONFIG} is not a JSON object: {error}. Correct it."))?,
+    );
+    if let Some(servers) = config.get_mut("mcp").and_then(Value::as_object_mut) {
+        servers.remove("tm");
+    }
+    merge(&mut config, ours);
+    draft.set(CONFIG, Some(config.to_string()));
+    Ok(())
 }
 
 fn read(transcript: &mut Transcript, event: &Value) {
     let part = &event["part"];
     match text(&event["type"]) {
-        "text" => transcript.answer = text(&part["text"]).to_owned(),
-        "error" => transcript.error = Some(text(&event["error"]["data"]["message"]).to_owned()),
-        "tool_use" if !text(&part["tool"]).starts_with("tm_") => {
-            let state = &part["state"];
-            let error = state["error"].as_str().map(str::to_owned);
-            let result = error.map_or(Ok(state["output"].clone()), Err);
-            transcript.call(text(&part["tool"]), &state["input"], result);
+        // What it said in an earlier step is not its answer.
+        "step_start" => transcript.answer.clear(),
+        "text" => transcript.answer.extend([text(&part["text"]), "\n"]),
+        "error" => {
+            let error = &event["error"];
+            let message = error["data"]["message"].as_str();
+            transcript.error = Some(message.unwrap_or(text(&error["name"])).to_owned());
         }
+        "tool_use" => read_call(transcript, text(&part["tool"]), &part["state"]),
         "step_finish" => {
             let (tokens, cache) = (&part["tokens"], &part["tokens"]["cache"]);
             let prompt = sum([&tokens["input"], &cache["read"], &cache["write"]]);
@@ -59,7 +130,31 @@ fn read(transcript: &mut Transcript, event: &Value) {
                 thinking_tokens: count(&tokens["reasoning"]),
                 ..Usage::new(prompt, sum([&tokens["output"], &tokens["reasoning"]]))
             };
+            // It reports 0 for a model whose price it does not know.
+            if let Some(cost) = part["cost"].as_f64().filter(|cost| *cost > 0.0) {
+                *transcript.cost.get_or_insert_default() += cost;
+            }
         }
         _ => {}
+    }
+}
+
+fn read_call(transcript: &mut Transcript, name: &str, state: &Value) {
+    let error = state["error"].as_str().map(str::to_owned);
+    let is_denial = |error: &str| {
+        [
+            "The user rejected permission",
+            "The user has specified a rule",
+        ]
+        .iter()
+        .any(|start| error.starts_with(start))
+    };
+    match (name.strip_prefix("tm_"), error) {
+        (Some(tool), Some(error)) if is_denial(&error) => {
+            transcript.withheld = Some((tool.to_owned(), error));
+        }
+        (Some(_), _) => {}
+        (None, Some(error)) => transcript.call(name, &state["input"], Err(error)),
+        (None, None) => transcript.call(name, &state["input"], Ok(state["output"].clone())),
     }
 }
