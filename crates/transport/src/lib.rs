@@ -8,6 +8,7 @@
 mod body;
 mod error;
 mod incoming;
+pub mod mcp;
 mod redirect;
 mod request;
 mod retry;
@@ -26,10 +27,11 @@ pub use retry::{Retries, backoff, retry_after};
 
 const USER_AGENT: &str = concat!("toolmill/", env!("CARGO_PKG_VERSION"));
 
-/// Cheap to clone; clones share their connections.
+/// Cheap to clone; clones share their connections and their MCP servers.
 #[derive(Clone, Default)]
 pub struct Transport {
     clients: Arc<Clients>,
+    mcp: Arc<mcp::Pool>,
     dry_run: bool,
     offline: bool,
     loopback_without_proxy: bool,
@@ -70,14 +72,6 @@ impl Transport {
 
     pub fn is_dry_run(&self) -> bool {
         self.dry_run
-    }
-
-    /// Stops the MCP servers that were started. One that is used afterwards starts again.
-    pub async fn close(&self) {}
-
-    /// A number that changes when an MCP server's tools do.
-    pub fn mcp_changes(&self) -> u64 {
-        0
     }
 
     /// Sends `request` and reads the whole response. Redirects and retries are told in `notes`.

@@ -74,6 +74,8 @@ pub enum Purpose {
     /// Fetching an OAuth2 token.
     Token,
     Download,
+    /// A message to an MCP server. A dry run holds back whole calls, before they get this far.
+    Mcp,
 }
 
 /// What a tool says of its requests.
@@ -101,7 +103,7 @@ impl Purpose {
     pub(crate) fn is_sent_in_dry_run(self, method: &Method) -> bool {
         match self {
             Self::Tool(effect) => effect.is_read(method),
-            Self::Model | Self::Token | Self::Download => true,
+            Self::Model | Self::Token | Self::Download | Self::Mcp => true,
         }
     }
 }

@@ -1,0 +1,206 @@
+//! `paginate`: one page after another, until the list or a limit ends.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+use toolmill_trace::{human_bytes, plain_text};
+use toolmill_workspace::{PageStep, Paging};
+
+use crate::Fault;
+use crate::api_call::ApiCall;
+use crate::exchange::Answer;
+use crate::turn::{Turn, next_link, number_in};
+
+pub(crate) struct Pager<'a> {
+    api: &'a ApiCall<'a>,
+    paging: &'a Paging,
+    args: &'a Value,
+    /// The first page's number or offset.
+    start: u64,
+    pages: u32,
+    bytes: u64,
+    items: Vec<Value>,
+    /// Where the page before began in `items`.
+    last_start: usize,
+    cursors: HashSet<String>,
+}
+
+enum Next<'a> {
+    Page(Turn<'a>),
+    End,
+    /// Why it stopped although more may follow.
+    Early(String),
+}
+
+impl<'a> Pager<'a> {
+    pub fn new(api: &'a ApiCall<'a>, paging: &'a Paging, args: &'a Value) -> Self {
+        Self {
+            api,
+            paging,
+            args,
+            start: 0,
+            pages: 0,
+            bytes: 0,
+            items: Vec::new(),
+            last_start: 0,
+            cursors: HashSet::new(),
+        }
+    }
+
+    /// The last page's answer with all the items as its body, and a notice if those may not be all.
+    pub async fn run(mut self) -> Result<(Answer, Option<String>), Fault> {
+        let first = self.first_turn()?;
+        let mut answer = self.api.run(self.args, first.as_ref()).await?;
+        let is_bare_stub = answer.response.stubbed && self.api.tool.dry_run_response.is_none();
+        if is_bare_stub || answer.response.status >= 300 {
+            return Ok((answer, None));
+        }
+        let early = loop {
+            let turn = match self.add(&answer).await.map_err(Fault::Failed)? {
+                Next::Page(turn) => turn,
+                Next::End => break None,
+                Next::Early(reason) => break Some(reason),
+            };
+            let page = self.api.run(self.args, Some(&turn)).await;
+            let page = page.map_err(|fault| {
+                let (number, reason) = (self.pages + 1, fault.into_message());
+                Fault::Failed(format!("Page {number} failed, so there is no list. {reason}"))
+            })?;
+            // Only `ok_status` lets these through, and some APIs say so that a page is past the end.
+            match page.response.status {
+                ..300 => answer = page,
+                404 | 416 => break None,
+                status => break Some(format!("the next page had the status {status}")),
+            }
+        };
+        let notice = early.map(|reason| {
+            let (items, pages) = (self.items.len(), self.pages);
+            format!("The list may be incomplete: it stopped at {items} item(s) from {pages} page(s), because {reason}.")
+        });
+        answer.response.body = self.items.into();
+        Ok((answer, notice))
+    }
+
+    /// Counting goes on from the number that the request sends, if it sends one.
+    fn first_turn(&mut self) -> Result<Option<Turn<'a>>, Fault> {
+        let (PageStep::Page { param, start } | PageStep::Offset { param, start }) = &self.paging.step
+        else {
+            return Ok(None);
+        };
+        let sent = number_in(&self.api.draft()?, param);
+        self.start = sent.unwrap_or(*start);
+        Ok(sent.is_none().then(|| Turn::Set(param, self.start.into())))
+    }
+
+    async fn add(&mut self, page: &Answer) -> Result<Next<'a>, String> {
+        let items = self.items_of(page).await?;
+        if !items.is_empty() && items == self.items[self.last_start..] {
+            let reason = "the API sent the same page again; check `paginate` in the tool's file";
+            return Ok(Next::Early(reason.to_owned()));
+        }
+        self.pages += 1;
+        self.bytes += page.response.body.to_string().len() as u64;
+        self.last_start = self.items.len();
+        self.items.extend(items);
+        let next = match page.response.stubbed {
+            true => Next::End,
+            false => self.next(page).await?,
+        };
+        let most_items = self.paging.max_items as usize;
+        let most_bytes = self.api.context().workspace.settings().limits.response_size;
+        let goes_on = matches!(next, Next::Page(_));
+        let limit = if self.items.len() + usize::from(goes_on) > most_items {
+            self.items.truncate(most_items);
+            "`max_items`".to_owned()
+        } else if goes_on && self.pages >= self.paging.max_pages {
+            "`max_pages`".to_owned()
+        } else if goes_on && self.bytes >= most_bytes {
+            format!("`limits.response_size` ({})", human_bytes(most_bytes))
+        } else {
+            return Ok(next);
+        };
+        Ok(Next::Early(format!("it reached {limit}. Narrow the request, or raise that limit")))
+    }
+
+    async fn items_of(&self, page: &Answer) -> Result<Vec<Value>, String> {
+        let fields = page.response.body.as_object().into_iter().flatten();
+        let mut lists = fields.filter(|(_, it)| it.as_array().is_some_and(|it| !it.is_empty()));
+        let list = lists.next().map(|(name, _)| name);
+        match self.read("items", &self.paging.items, page).await? {
+            Value::Array(items) => Ok(items),
+            // Some APIs leave an empty list out. Beside another list, it is more likely misspelt.
+            Value::Null if list.is_none() || self.pages > 0 => Ok(Vec::new()),
+            _ => Err(format!(
+                "`paginate.items` in {} finds no list on page {}. Say where the list is, such as `.{}`.",
+                self.api.tool.file,
+                self.pages + 1,
+                toolmill_trace::excerpt(list.map_or("data", String::as_str), 100)
+            )),
+        }
+    }
+
+    async fn next(&mut self, page: &Answer) -> Result<Next<'a>, String> {
+        let paging = self.paging;
+        let mut is_promised = false;
+        if let Some(filter) = &paging.has_more {
+            match self.read("has_more", filter, page).await? {
+                Value::Null | Value::Bool(false) => return Ok(Next::End),
+                _ => is_promised = true,
+            }
+        }
+        let after = |count: u64| self.start.saturating_add(count);
+        let count = self.items.len() as u64;
+        if let Some(filter) = &paging.total {
+            let is_offset = matches!(paging.step, PageStep::Offset { .. });
+            let reached = if is_offset { after(count) } else { count };
+            let total = plain_text(&self.read("total", filter, page).await?).parse::<u64>();
+            if total.is_ok_and(|total| reached >= total) {
+                return Ok(Next::End);
+            }
+        }
+        let follow = |link: &str| Turn::Follow {
+            link: link.to_owned(),
+            from: page.url.clone(),
+        };
+        let is_empty = self.last_start == self.items.len();
+        let turn = match &paging.step {
+            PageStep::Page { .. } | PageStep::Offset { .. } if is_empty => None,
+            PageStep::Page { param, .. } => Some(Turn::Set(param, after(self.pages.into()).into())),
+            PageStep::Offset { param, .. } => Some(Turn::Set(param, after(count).into())),
+            PageStep::LinkHeader => {
+                let header = page.response.headers.get("link").and_then(Value::as_str);
+                header.and_then(next_link).map(follow)
+            }
+            PageStep::Url(next) => (self.cursor(next, page).await?).map(|it| follow(&plain_text(&it))),
+            PageStep::Cursor { next, param } => (self.cursor(next, page).await?).map(|it| Turn::Set(param, it)),
+        };
+        let cursor = match &turn {
+            Some(Turn::Set(_, value)) => value.to_string(),
+            Some(Turn::Follow { link, .. }) => link.clone(),
+            None => String::new(),
+        };
+        Ok(match turn {
+            Some(turn) if self.cursors.insert(cursor) => Next::Page(turn),
+            Some(_) => Next::Early("the API repeated a cursor or a link".to_owned()),
+            None if is_promised => Next::Early("the API says that it has more, and not where".to_owned()),
+            None => Next::End,
+        })
+    }
+
+    async fn cursor(&self, filter: &str, page: &Answer) -> Result<Option<Value>, String> {
+        let cursor = self.read("next", filter, page).await?;
+        Ok(Some(cursor).filter(|it| !it.is_null() && *it != false && *it != ""))
+    }
+
+    async fn read(&self, key: &str, filter: &str, page: &Answer) -> Result<Value, String> {
+        let (context, response) = (self.api.context(), &page.response);
+        let limits = context.workspace.settings().limits.script;
+        let read = (context.engine).jq(filter, &response.body, Some(response.status), self.args, limits);
+        read.await.map_err(|error| {
+            format!(
+                "`paginate.{key}` in {} failed: {error}. Compare the filter with the response.",
+                self.api.tool.file
+            )
+        })
+    }
+}

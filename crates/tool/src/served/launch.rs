@@ -1,0 +1,91 @@
+//! An entry of `mcp_servers`, with its placeholders filled in.
+
+use http::{HeaderName, HeaderValue};
+use serde_json::Value;
+use toolmill_trace::plain_text;
+use toolmill_transport::mcp::{Access, Launch, Program};
+use toolmill_workspace::{McpAccess, McpServer, Templated};
+use url::Url;
+
+use crate::{Context, Scope};
+
+pub(super) fn of(server: &McpServer, context: Context<'_>) -> Result<Launch, String> {
+    let limits = context.workspace.settings().limits;
+    let access = access(server, context)
+        .map_err(|reason| format!("The MCP server `{}` cannot be used. {reason}", server.name))?;
+    let reads_user = server.references.iter().any(|read| read.root == "user");
+    Ok(Launch {
+        name: server.name.clone(),
+        user: context.user.filter(|_| reads_user).map(str::to_owned),
+        access,
+        timeout: server.timeout.unwrap_or(limits.request_timeout),
+        start_timeout: server.start_timeout,
+        idle_timeout: server.idle_timeout,
+        max_bytes: limits.response_size,
+    })
+}
+
+fn access(server: &McpServer, context: Context<'_>) -> Result<Access, String> {
+    let redactor = context.tracer.redactor();
+    let mut scope = Scope::new(context.workspace, context.user, redactor);
+    scope.look_up(&server.references)?;
+    match &server.access {
+        McpAccess::Command {
+            command,
+            args,
+            env,
+            cwd,
+        } => {
+            // The one place that says where servers run.
+            let mut folder = context.workspace.root().to_owned();
+            folder.extend(cwd.as_ref().map(|it| scope.render(it)).transpose()?);
+            Ok(Access::Program(Program {
+                command: scope.render(command)?,
+                args: (args.iter().map(|it| scope.render(it))).collect::<Result<_, _>>()?,
+                env: texts(env, &scope)?,
+                folder,
+            }))
+        }
+        McpAccess::Url { url, headers } => {
+            let text = scope.render(url)?;
+            let parsed = Url::parse(text.trim()).ok();
+            let parsed = (parsed.filter(|it| matches!(it.scheme(), "http" | "https")))
+                .ok_or("Its `url` is not an http or https URL. Check the values in it.")?;
+            // Errors name the origin, which a secret may have supplied.
+            let origin = parsed.origin().ascii_serialization();
+            if redactor.finds(&text) && !redactor.redacted(&text).contains(&origin) {
+                redactor.add(&origin);
+            }
+            parsed.password().inspect(|password| redactor.add(password));
+            let headers = texts(headers, &scope)?.into_iter();
+            let headers = headers.map(|(name, text)| header(&name, text.trim(), &scope));
+            Ok(Access::Remote {
+                url: parsed,
+                headers: headers.collect::<Result<_, _>>()?,
+            })
+        }
+    }
+}
+
+/// One with no value is left out.
+fn texts<'a>(
+    entries: impl IntoIterator<Item = (&'a String, &'a Templated)>,
+    scope: &Scope<'_>,
+) -> Result<Vec<(String, String)>, String> {
+    let filled = scope.fill_map(entries)?.real.into_iter();
+    let present = filled.filter(|(_, value)| *value != Value::Null);
+    Ok(present.map(|(name, value)| (name, plain_text(&value).into_owned())).collect())
+}
+
+fn header(name: &str, text: &str, scope: &Scope<'_>) -> Result<(HeaderName, HeaderValue), String> {
+    let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(text)) else {
+        return Err(format!(
+            "The header {name} holds a line break or a control character. Remove it."
+        ));
+    };
+    if [http::header::AUTHORIZATION, http::header::COOKIE].contains(&name) {
+        scope.protect(text.split_once(' ').map_or(text, |(_, rest)| rest));
+    }
+    value.set_sensitive(true);
+    Ok((name, value))
+}

@@ -1,0 +1,170 @@
+//! The tools of other MCP servers.
+
+mod call;
+mod content;
+mod launch;
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+use toolmill_trace::{Clip, Redactor, Track, plain_text};
+use toolmill_transport::mcp::{Client, is_read_only};
+use toolmill_workspace::{McpServer, Parameters, is_tool_name};
+
+use crate::{Context, Fault};
+
+/// A server's tools at one moment.
+pub struct Listing {
+    server: String,
+    /// Each with the name that it has here.
+    tools: Vec<(String, Value)>,
+    /// Absent in a replay.
+    client: Option<Arc<Client>>,
+}
+
+pub struct ServedTool {
+    pub name: String,
+    pub server: String,
+    /// As its server lists it.
+    pub listed: Value,
+    pub description: String,
+    pub parameters: Parameters,
+    /// Why `parameters` is looser than the server's schema.
+    pub warning: Option<String>,
+    client: Option<Arc<Client>>,
+}
+
+impl Listing {
+    /// Starts `server` if need be. A replay has the list on its tape, and reads no variable.
+    pub async fn of(server: &McpServer, context: Context<'_>) -> Result<Self, Fault> {
+        let (tracer, key) = (context.tracer, json!(server.name));
+        let (listed, client) = match tracer.play(Track::ToolList, &key) {
+            Some(played) => (played.map_err(Fault::Failed)?, None),
+            None => {
+                let launch = launch::of(server, context).map_err(Fault::Input)?;
+                let client = (context.transport.mcp_client(launch))
+                    .map_err(|error| Fault::Failed(error.to_string()))?;
+                let tools = client.tools(tracer.redactor()).await;
+                let tools = tools.map_err(Fault::Failed)?;
+                (essentials(&tools, tracer.redactor()), Some(Arc::new(client)))
+            }
+        };
+        let listing = Self::new(server, &listed, client);
+        tracer.tape_once(Clip::new(Track::ToolList, key, listed));
+        Ok(listing)
+    }
+
+    /// The list of a server that is running already. Starts nothing.
+    pub fn known(server: &McpServer, context: Context<'_>) -> Option<Self> {
+        let launch = launch::of(server, context).ok()?;
+        let tools = context.transport.known_mcp_tools(&launch)?;
+        let listed = essentials(&tools, context.tracer.redactor());
+        Some(Self::new(server, &listed, None))
+    }
+
+    fn new(server: &McpServer, listed: &Value, client: Option<Arc<Client>>) -> Self {
+        let named = listed.as_array().into_iter().flatten().map(|tool| {
+            let name = portable(&format!("{}__{}", server.name, plain_text(&tool["name"])));
+            (name, tool.clone())
+        });
+        // By name, since a recording would not outlive another order.
+        let mut tools: Vec<_> = named.collect();
+        tools.sort_by(|a, b| a.0.cmp(&b.0));
+        tools.dedup_by(|a, b| a.0 == b.0);
+        Self {
+            server: server.name.clone(),
+            tools,
+            client,
+        }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.tools.iter().map(|(name, _)| name.as_str())
+    }
+
+    pub fn tool(&self, name: &str) -> Option<ServedTool> {
+        let (_, listed) = self.tools.iter().find(|(known, _)| known == name)?;
+        let (parameters, warning) = parameters(&listed["inputSchema"]);
+        let description = listed["description"].as_str().or(listed["title"].as_str());
+        Some(ServedTool {
+            name: name.to_owned(),
+            server: self.server.clone(),
+            listed: listed.clone(),
+            description: description.unwrap_or_default().trim().to_owned(),
+            parameters,
+            warning,
+            client: self.client.clone(),
+        })
+    }
+}
+
+impl ServedTool {
+    pub fn is_read_only(&self) -> bool {
+        is_read_only(&self.listed)
+    }
+
+    /// One of the protocol's annotations, such as `idempotentHint`.
+    pub fn hint(&self, name: &str) -> Option<bool> {
+        self.listed["annotations"][name].as_bool()
+    }
+}
+
+/// Without icons, output schemas and the like, which would only swell recordings.
+fn essentials(tools: &[Value], redactor: &Redactor) -> Value {
+    let essential = |tool: &Value| {
+        let fields = ["name", "title", "description", "inputSchema", "annotations"].into_iter();
+        Value::from_iter(fields.filter_map(|field| Some((field, tool.get(field)?.clone()))))
+    };
+    let mut listed = tools.iter().map(essential).collect();
+    redactor.json(&mut listed);
+    listed
+}
+
+/// `name` if it may be a tool's. If not, a spelling that may, whatever else its server lists.
+fn portable(name: &str) -> String {
+    if is_tool_name(name) {
+        return name.to_owned();
+    }
+    // FNV-1a, because tool lists and recordings hold these names.
+    let digest = name.bytes().fold(0x811c_9dc5_u32, |digest, byte| {
+        (digest ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+    });
+    let spelled = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+    format!("{spelled:.55}_{digest:08x}")
+}
+
+/// A schema that does not compile keeps the properties that do. The server checks the rest.
+fn parameters(schema: &Value) -> (Parameters, Option<String>) {
+    let mut schema = Value::Object(schema.as_object().cloned().unwrap_or_default());
+    schema["type"] = "object".into();
+    // That is how servers say "any arguments"; "none" is an empty `properties`.
+    if schema.as_object().map(Map::len) == Some(1) {
+        schema["additionalProperties"] = true.into();
+    }
+    let reason = match Parameters::new(schema.clone()) {
+        Ok(parameters) => return (parameters, None),
+        Err(reason) => reason,
+    };
+    let compiles = |rule: &Value| Parameters::new(json!({"properties": {"it": rule}})).is_ok();
+    let loosen = |(name, rule): (&String, &Value)| {
+        let only = |keys: &[&str]| {
+            Value::from_iter(keys.iter().filter_map(|key| Some((*key, rule.get(key)?.clone()))))
+        };
+        let choices = [rule.clone(), only(&["type", "description"]), only(&["description"])];
+        let sound = choices.into_iter().find(compiles);
+        (name.clone(), sound.unwrap_or_else(|| json!({})))
+    };
+    let properties = schema["properties"].as_object().into_iter().flatten();
+    let required = schema["required"].as_array().into_iter().flatten();
+    let required: std::collections::BTreeSet<_> = required.filter_map(Value::as_str).collect();
+    let loose = json!({
+        "properties": Value::from_iter(properties.map(loosen)),
+        "required": required,
+        "additionalProperties": true,
+    });
+    let warning = format!(
+        "Its schema does not compile ({}), so only a part of it is offered and checked.",
+        toolmill_trace::excerpt(&reason, 200)
+    );
+    (Parameters::new(loose).unwrap_or_default(), Some(warning))
+}

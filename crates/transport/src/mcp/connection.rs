@@ -1,0 +1,214 @@
+//! Requests to one server, on either wire and in any revision.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+use toolmill_trace::{Redactor, human_bytes};
+
+use super::handshake::client_info;
+use super::server::Changes;
+use super::remote::Remote;
+use super::stdio::Pipe;
+use super::{Access, Launch, MODERN, Trouble, lock};
+use crate::Transport;
+
+/// How long a tool list is trusted, unless its server says. Not every one announces changes.
+const USUAL_LIFE: Duration = Duration::from_secs(30);
+const SHORTEST_LIFE: Duration = Duration::from_secs(2);
+const LONGEST_LIFE: Duration = Duration::from_secs(300);
+
+#[derive(Clone)]
+enum Wire {
+    Pipe(Arc<Pipe>),
+    Remote(Box<Remote>),
+}
+
+pub(super) struct Connection {
+    wire: Wire,
+    /// Once it is agreed.
+    pub version: Option<&'static str>,
+    last_id: AtomicU64,
+    /// Set when a call was left unanswered, so that the server is looked at before the next.
+    pub is_in_doubt: AtomicBool,
+    listener: Mutex<JoinSet<()>>,
+}
+
+/// Tells the server when a call is given up, by a timeout or by dropping its future.
+struct Pending<'a> {
+    connection: &'a Connection,
+    id: Option<u64>,
+}
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        let Some(id) = self.id else { return };
+        let Connection { wire, version, .. } = self.connection;
+        (self.connection.is_in_doubt).store(true, Ordering::Relaxed);
+        let params = json!({"requestId": id});
+        let notice = json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params});
+        match (wire.clone(), *version, tokio::runtime::Handle::try_current()) {
+            (Wire::Pipe(pipe), ..) => pipe.send(notice),
+            // There, closing the stream says it.
+            (_, Some(MODERN), _) | (.., Err(_)) => {}
+            (Wire::Remote(remote), version, Ok(runtime)) => {
+                runtime.spawn(async move { remote.send(&notice, version).await });
+            }
+        }
+    }
+}
+
+impl Connection {
+    pub fn open(launch: &Launch, transport: &Transport, changes: Changes) -> Result<Self, Trouble> {
+        let most = launch.max_bytes;
+        let wire = match &launch.access {
+            Access::Program(program) => Wire::Pipe(Arc::new(Pipe::open(program, most, changes)?)),
+            Access::Remote { url, headers } => {
+                let (url, headers) = (url.clone(), headers.iter().cloned().collect());
+                let remote = Remote::new(transport.clone(), url, headers, most, changes);
+                Wire::Remote(Box::new(remote))
+            }
+        };
+        Ok(Self {
+            wire,
+            version: None,
+            last_id: AtomicU64::new(0),
+            is_in_doubt: AtomicBool::new(false),
+            listener: Mutex::default(),
+        })
+    }
+
+    pub fn is_open(&self) -> bool {
+        match &self.wire {
+            Wire::Pipe(pipe) => pipe.is_open(),
+            Wire::Remote(remote) => remote.is_open(),
+        }
+    }
+
+    fn message(&self, version: Option<&str>, method: &str, mut params: Value) -> (u64, Value) {
+        if version == Some(MODERN) {
+            params["_meta"] = json!({
+                "io.modelcontextprotocol/protocolVersion": MODERN,
+                "io.modelcontextprotocol/clientCapabilities": {},
+                "io.modelcontextprotocol/clientInfo": client_info(),
+            });
+        }
+        let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
+        let message = json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params});
+        (id, message)
+    }
+
+    pub async fn request(
+        &self,
+        version: Option<&'static str>,
+        method: &str,
+        params: Value,
+        secrets: &Redactor,
+    ) -> Result<Value, Trouble> {
+        let (id, message) = self.message(version, method, params);
+        match &self.wire {
+            Wire::Pipe(pipe) => pipe.request(id, message).await,
+            Wire::Remote(remote) => (remote.request(&message, version, &Value::Null, secrets)).await,
+        }
+    }
+
+    pub async fn notify(&self, method: &str) {
+        let message = json!({"jsonrpc": "2.0", "method": method});
+        match &self.wire {
+            Wire::Pipe(pipe) => pipe.send(message),
+            Wire::Remote(remote) => remote.send(&message, self.version).await,
+        }
+    }
+
+    /// `tool` is as the server listed it.
+    pub async fn call(&self, tool: &Value, args: &Value, secrets: &Redactor) -> Result<Value, Trouble> {
+        let params = json!({"name": tool["name"], "arguments": args});
+        let (id, message) = self.message(self.version, "tools/call", params);
+        let mut pending = Pending {
+            connection: self,
+            id: Some(id),
+        };
+        let result = match &self.wire {
+            Wire::Pipe(pipe) => pipe.request(id, message).await,
+            Wire::Remote(remote) => {
+                (remote.request(&message, self.version, &tool["inputSchema"], secrets)).await
+            }
+        };
+        pending.id = None;
+        result
+    }
+
+    /// Every page of the tool list, and how long that holds.
+    pub async fn list(&self, max_bytes: u64, secrets: &Redactor) -> Result<(Vec<Value>, Duration), Trouble> {
+        let (mut tools, mut cursors, mut size) = (Vec::new(), HashSet::new(), 0);
+        let mut params = json!({});
+        loop {
+            let mut page = (self.request(self.version, "tools/list", params, secrets)).await?;
+            size += page.to_string().len() as u64;
+            let Value::Array(listed) = page["tools"].take() else {
+                return Err(Trouble::Failed("sent a tool list with no `tools`.".to_owned()));
+            };
+            tools.extend(listed.into_iter().filter(|it| it["name"].is_string()));
+            let Some(cursor) = page["nextCursor"].as_str().filter(|it| !it.is_empty()) else {
+                let life = page["ttlMs"].as_u64().map(Duration::from_millis);
+                let life = life.unwrap_or(USUAL_LIFE);
+                return Ok((tools, life.clamp(SHORTEST_LIFE, LONGEST_LIFE)));
+            };
+            if !cursors.insert(cursor.to_owned()) || size > max_bytes {
+                return Err(Trouble::Failed(format!(
+                    "has a tool list that does not end: it repeats a cursor, or is over {}.",
+                    human_bytes(max_bytes)
+                )));
+            }
+            params = json!({"cursor": cursor});
+        }
+    }
+
+    /// Asks to be told when the tool list changes.
+    pub fn subscribe(&self) {
+        let version = self.version;
+        let filter = json!({"notifications": {"toolsListChanged": true}});
+        let (_, message) = self.message(version, "subscriptions/listen", filter);
+        match self.wire.clone() {
+            Wire::Pipe(pipe) if version == Some(MODERN) => pipe.send(message),
+            Wire::Pipe(_) => {}
+            Wire::Remote(remote) => drop(lock(&self.listener).spawn(async move {
+                let secrets = Redactor::default();
+                match version {
+                    Some(MODERN) => drop(remote.request(&message, version, &Value::Null, &secrets).await),
+                    _ => remote.listen(version).await,
+                }
+            })),
+        }
+    }
+
+    pub fn take_noise(&self, secrets: &Redactor) -> Option<String> {
+        let Wire::Pipe(pipe) = &self.wire else {
+            return None;
+        };
+        let noise = pipe.take_noise(secrets)?;
+        Some(format!("It printed this on stdout, which is for MCP only:\n{noise}"))
+    }
+
+    /// What to add to an error.
+    pub fn last_words(&self, secrets: &Redactor) -> String {
+        let stderr = match &self.wire {
+            Wire::Pipe(pipe) => pipe.stderr(secrets),
+            Wire::Remote(_) => None,
+        };
+        let stderr = stderr.map(|text| format!("Its stderr ends:\n{text}"));
+        let parts = self.take_noise(secrets).into_iter().chain(stderr);
+        parts.map(|part| format!("\n{part}")).collect()
+    }
+
+    pub async fn close(&self) {
+        lock(&self.listener).abort_all();
+        match &self.wire {
+            Wire::Pipe(pipe) => pipe.close().await,
+            Wire::Remote(remote) => remote.close(self.version).await,
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Agreeing on a revision: discovery first, then the handshake of the older ones.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+use toolmill_trace::{Redactor, excerpt};
+
+use super::connection::Connection;
+use super::{MODERN, Trouble};
+
+/// The newest first.
+const WITH_HANDSHAKE: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
+
+/// After this the handshake goes out too. Silence may be an old server's way, or a slow start.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+pub(super) fn client_info() -> Value {
+    json!({"name": "toolmill", "version": env!("CARGO_PKG_VERSION")})
+}
+
+/// A revision, and the result that has the server's capabilities.
+type Agreed = (&'static str, Value);
+
+impl Connection {
+    pub async fn greet(&mut self, may_discover: bool, secrets: &Redactor) -> Result<(), Trouble> {
+        let (version, greeting) = match may_discover {
+            true => self.negotiate(secrets).await?,
+            false => self.initialize(secrets).await?,
+        };
+        self.version = Some(version);
+        if version != MODERN {
+            self.notify("notifications/initialized").await;
+        }
+        if greeting["capabilities"]["tools"]["listChanged"] == true {
+            self.subscribe();
+        }
+        Ok(())
+    }
+
+    async fn negotiate(&self, secrets: &Redactor) -> Result<Agreed, Trouble> {
+        let mut discovery = pin!(self.discover(secrets));
+        let mut handshake = pin!(self.initialize(secrets));
+        tokio::select! {
+            found = &mut discovery => return match found {
+                Err(Trouble::Refused(_)) => handshake.await,
+                found => found,
+            },
+            () = sleep(PATIENCE) => {}
+        }
+        // A server that speaks both keeps to the handshake once it has had one, so that wins.
+        tokio::select! {
+            shaken = &mut handshake => match shaken {
+                Err(refusal @ Trouble::Refused(_)) => discovery.await.or(Err(refusal)),
+                shaken => shaken,
+            },
+            found = &mut discovery => match found {
+                Ok(found) => Ok(timeout(PATIENCE, handshake).await.ok().and_then(Result::ok).unwrap_or(found)),
+                Err(_) => handshake.await,
+            },
+        }
+    }
+
+    async fn discover(&self, secrets: &Redactor) -> Result<Agreed, Trouble> {
+        let found = (self.request(Some(MODERN), "server/discover", json!({}), secrets)).await?;
+        let versions = found["supportedVersions"].as_array();
+        match versions.is_some_and(|all| all.iter().any(|it| it == MODERN)) {
+            true => Ok((MODERN, found)),
+            false => Err(Trouble::Refused(format!("does not speak {MODERN}."))),
+        }
+    }
+
+    async fn initialize(&self, secrets: &Redactor) -> Result<Agreed, Trouble> {
+        let hello = json!({"protocolVersion": WITH_HANDSHAKE[0], "capabilities": {}, "clientInfo": client_info()});
+        let greeting = self.request(None, "initialize", hello, secrets).await?;
+        let offered = &greeting["protocolVersion"];
+        match WITH_HANDSHAKE.into_iter().find(|it| offered == it) {
+            Some(version) => Ok((version, greeting)),
+            None => Err(Trouble::Failed(format!(
+                "speaks the revision {}, and tm speaks {MODERN}, {}. Install another version of it.",
+                excerpt(&offered.to_string(), 50),
+                WITH_HANDSHAKE.join(", ")
+            ))),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! A client of other MCP servers, for their tools only.
+//!
+//! It is not the SDK's, which has an HTTP client of its own, reads lines of any length, drops what
+//! a server prints by mistake, and waits ten seconds for an old server that ignores discovery.
+
+mod connection;
+mod handshake;
+mod headers;
+mod pool;
+mod process;
+mod remote;
+mod server;
+mod stdio;
+mod tail;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use url::Url;
+
+pub use pool::{Client, is_read_only};
+pub(crate) use pool::Pool;
+
+const MODERN: &str = "2026-07-28";
+
+/// An entry of tm.yaml with its placeholders filled in. Equal ones share a server.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Launch {
+    pub name: String,
+    /// The end user, if the entry depends on who that is.
+    pub user: Option<String>,
+    pub access: Access,
+    pub timeout: Duration,
+    pub start_timeout: Duration,
+    pub idle_timeout: Duration,
+    /// The largest message that is read.
+    pub max_bytes: u64,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Access {
+    Program(Program),
+    Remote {
+        url: Url,
+        headers: Vec<(http::HeaderName, http::HeaderValue)>,
+    },
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Program {
+    pub command: String,
+    pub args: Vec<String>,
+    pub env: Vec<(String, String)>,
+    pub folder: PathBuf,
+}
+
+/// Why a request has no result. Each text continues "The MCP server `name` ".
+#[derive(Debug)]
+enum Trouble {
+    /// It answered with an error.
+    Refused(String),
+    /// It has exited, or has forgotten the session.
+    Ended(String),
+    /// It could not be reached or understood, and may yet be there.
+    Failed(String),
+    Silent(Duration),
+}
+
+impl Trouble {
+    fn of_error(error: &Value) -> Self {
+        let message = error["message"].as_str().unwrap_or("no message");
+        Self::Refused(format!("answered with the error {}: {message}.", error["code"]))
+    }
+
+    /// `setting` is the time limit that applied.
+    fn text(self, setting: &str) -> String {
+        match self {
+            Self::Refused(text) | Self::Ended(text) | Self::Failed(text) => text,
+            Self::Silent(limit) => format!(
+                "did not answer within {limit:?}. Check it, or raise its `{setting}` in tm.yaml."
+            ),
+        }
+    }
+}
+
+fn result_of(mut response: Value) -> Result<Value, Trouble> {
+    match response["result"].take() {
+        result if result.is_object() => Ok(result),
+        _ if response["error"].is_object() => Err(Trouble::of_error(&response["error"])),
+        _ => Err(Trouble::Failed(
+            "answered with neither a result nor an error. Report that to its makers.".to_owned(),
+        )),
+    }
+}
+
+/// Deals with a message that a server sent unasked, and gives the answer if one is due.
+fn attend(message: &Value, changes: &server::Changes) -> Option<Value> {
+    if message["method"] == "notifications/tools/list_changed" {
+        changes.note();
+    }
+    let id = message.get("id")?;
+    Some(match message["method"].as_str()? {
+        "ping" => json!({"jsonrpc": "2.0", "id": id, "result": {}}),
+        _ => {
+            let error = json!({"code": -32601, "message": "Toolmill only calls tools."});
+            json!({"jsonrpc": "2.0", "id": id, "error": error})
+        }
+    })
+}
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    (mutex.lock()).unwrap_or_else(std::sync::PoisonError::into_inner)
+}

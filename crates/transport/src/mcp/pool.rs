@@ -1,0 +1,144 @@
+//! The servers that are running. Each starts on first use, and goes when it is idle.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout};
+use toolmill_trace::Redactor;
+
+use super::server::{Server, stop_all};
+use super::{Launch, Trouble, lock};
+use crate::{Error, Transport};
+
+#[derive(Default)]
+pub(crate) struct Pool {
+    servers: Mutex<HashMap<Launch, Arc<Server>>>,
+    changes: Arc<AtomicU64>,
+}
+
+/// A hold on a server, which is not idle while there is one.
+pub struct Client(Arc<Server>);
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        *lock(&self.0.released) = Instant::now();
+    }
+}
+
+impl Transport {
+    /// Starts nothing yet.
+    pub fn mcp_client(&self, launch: Launch) -> Result<Client, Error> {
+        if self.offline {
+            return Err(Error::Offline);
+        }
+        let mut servers = lock(&self.mcp.servers);
+        if let Some(server) = servers.get(&launch) {
+            return Ok(Client(server.clone()));
+        }
+        // The entry was edited, and the old server may hold a port or a lock that the new one needs.
+        let is_replaced = |old: &Launch, server: &mut Arc<Server>| {
+            (&old.name, &old.user) == (&launch.name, &launch.user) && Arc::strong_count(server) == 1
+        };
+        let replaced: Vec<_> = servers.extract_if(is_replaced).map(|it| it.1).collect();
+        // Without the pool, which would otherwise own itself.
+        let transport = Self {
+            mcp: Arc::default(),
+            ..self.clone()
+        };
+        let changes = self.mcp.changes.clone();
+        let server = Arc::new(Server::new(launch.clone(), transport, changes, replaced));
+        servers.insert(launch.clone(), server.clone());
+        tokio::spawn(stop_when_idle(Arc::downgrade(&self.mcp), launch));
+        Ok(Client(server))
+    }
+
+    /// Its tools, if it is running and they are known.
+    pub fn known_mcp_tools(&self, launch: &Launch) -> Option<Arc<Vec<Value>>> {
+        let server = lock(&self.mcp.servers).get(launch)?.clone();
+        server.known_tools()
+    }
+
+    /// Calls `tool`, which is as the server listed it, at most once. Gives the protocol's result.
+    pub async fn call_mcp_tool(
+        &self,
+        Client(server): &Client,
+        tool: &Value,
+        args: &Value,
+        secrets: &Redactor,
+        notes: &mut Vec<String>,
+    ) -> Result<Value, String> {
+        if self.offline {
+            return Err(Error::Offline.to_string());
+        }
+        if self.holds_back_mcp_tool(tool) {
+            return Err(Error::HeldBack.to_string());
+        }
+        let connection = server.ready(secrets).await?.connection;
+        let limit = server.launch.timeout;
+        let result = timeout(limit, connection.call(tool, args, secrets)).await;
+        match result.unwrap_or(Err(Trouble::Silent(limit))) {
+            Ok(result) => {
+                notes.extend(connection.take_noise(secrets));
+                Ok(result)
+            }
+            Err(Trouble::Refused(text)) => Err(server.error(&text, None, secrets)),
+            Err(trouble) => {
+                let mut text = trouble.text("timeout");
+                if !is_read_only(tool) && !text.contains("may have taken effect") {
+                    text.push_str(" The call may have taken effect, and was not sent again.");
+                }
+                Err(server.error(&text, Some(&connection), secrets))
+            }
+        }
+    }
+
+    /// Whether this is a dry run that would not call `tool`.
+    pub fn holds_back_mcp_tool(&self, tool: &Value) -> bool {
+        self.dry_run && !is_read_only(tool)
+    }
+
+    /// Stops the MCP servers that were started. One that is used afterwards starts again.
+    pub async fn close(&self) {
+        let servers = std::mem::take(&mut *lock(&self.mcp.servers));
+        stop_all(servers.into_values()).await;
+    }
+
+    /// A number that changes when an MCP server's tools do.
+    pub fn mcp_changes(&self) -> u64 {
+        self.mcp.changes.load(Ordering::Relaxed)
+    }
+}
+
+/// Of a tool as its server listed it.
+pub fn is_read_only(tool: &Value) -> bool {
+    tool["annotations"]["readOnlyHint"] == true
+}
+
+async fn stop_when_idle(pool: Weak<Pool>, launch: Launch) -> Option<()> {
+    let mut wait = launch.idle_timeout;
+    let idle = loop {
+        sleep(wait).await;
+        let pool = pool.upgrade()?;
+        let mut servers = lock(&pool.servers);
+        let server = servers.get(&launch)?;
+        wait = match Arc::strong_count(server) {
+            1 => (launch.idle_timeout).saturating_sub(lock(&server.released).elapsed()),
+            _ => launch.idle_timeout,
+        };
+        if wait.is_zero() {
+            break servers.remove(&launch);
+        }
+    };
+    stop_all(idle).await;
+    Some(())
+}
+
+impl Client {
+    /// Its tools, as it lists them.
+    pub async fn tools(&self, secrets: &Redactor) -> Result<Arc<Vec<Value>>, String> {
+        Ok(self.0.ready(secrets).await?.tools)
+    }
+}
+

@@ -1,0 +1,105 @@
+//! A server's process, with all that it starts.
+
+use std::process::Stdio;
+use std::{env, io};
+
+use tokio::process::{Child, Command};
+
+use super::Program;
+
+/// What a program needs to run at all. Anything else its entry must name.
+const BASICS: &[&str] = &[
+    "HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER",
+];
+const BASICS_OF_WINDOWS: &[&str] = &[
+    "APPDATA", "COMSPEC", "LOCALAPPDATA", "PATHEXT", "PROGRAMFILES", "SYSTEMDRIVE", "SYSTEMROOT",
+    "TEMP", "TMP", "USERNAME", "USERPROFILE",
+];
+
+/// Counts servers within servers: an entry that runs `tm mcp --tools` here would never end.
+const DEPTH: &str = "TM_MCP_DEPTH";
+const MOST_DEPTH: u32 = 3;
+
+pub(super) struct Process {
+    pub child: Child,
+    /// Leads the process group, and ends it when its stdin closes. That happens however tm ends,
+    /// and when this is dropped. While it lives, no other group can get its id.
+    guard: Option<Child>,
+}
+
+impl Process {
+    pub fn start(program: &Program) -> io::Result<Self> {
+        let depth = env::var(DEPTH).ok().and_then(|it| it.parse().ok());
+        let depth: u32 = depth.unwrap_or(0);
+        if depth >= MOST_DEPTH {
+            return Err(io::Error::other("it seems to start itself over and over"));
+        }
+        if !program.folder.is_dir() {
+            return Err(io::Error::other("its `cwd` is not a folder"));
+        }
+        // Platforms differ on where a relative path starts once the folder is changed.
+        let mut command = Command::new(match program.command.contains(std::path::is_separator) {
+            true => program.folder.join(&program.command),
+            false => program.command.clone().into(),
+        });
+        let basics = (BASICS.iter()).chain(BASICS_OF_WINDOWS.iter().filter(|_| cfg!(windows)));
+        command
+            .args(&program.args)
+            .current_dir(&program.folder)
+            .env_clear()
+            .envs(basics.filter_map(|name| Some((name, env::var_os(name)?))))
+            .envs(program.env.iter().cloned())
+            .env(DEPTH, (depth + 1).to_string())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let guard = guard(&mut command);
+        let child = command.kill_on_drop(guard.is_none()).spawn()?;
+        Ok(Self { child, guard })
+    }
+
+    pub fn ask_to_end(&self) {
+        #[cfg(unix)]
+        self.signal(rustix::process::Signal::TERM);
+    }
+
+    pub async fn kill(mut self) {
+        #[cfg(unix)]
+        self.signal(rustix::process::Signal::KILL);
+        for process in self.guard.iter_mut().chain([&mut self.child]) {
+            let _ = process.kill().await;
+        }
+    }
+
+    #[cfg(unix)]
+    fn signal(&self, signal: rustix::process::Signal) {
+        let leader = self.guard.as_ref().unwrap_or(&self.child).id();
+        if let Some(group) = leader.and_then(|id| rustix::process::Pid::from_raw(id as i32)) {
+            let _ = rustix::process::kill_process_group(group, signal);
+        }
+    }
+}
+
+/// Puts `server` in a group of its own, which also keeps the terminal's Ctrl-C from it.
+#[cfg(unix)]
+fn guard(server: &mut Command) -> Option<Child> {
+    const SCRIPT: &str = "trap '' HUP INT TERM; read -r _; kill -s TERM 0; sleep 2; kill -s KILL 0";
+    let guard = Command::new("/bin/sh")
+        .args(["-c", SCRIPT, "tm-mcp-guard"])
+        .current_dir("/")
+        .env_clear()
+        .envs(env::var_os("PATH").map(|path| ("PATH", path)))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .process_group(0)
+        .spawn()
+        .ok();
+    server.process_group(guard.as_ref().and_then(Child::id).unwrap_or(0) as i32);
+    guard
+}
+
+#[cfg(not(unix))]
+fn guard(_: &mut Command) -> Option<Child> {
+    None
+}

@@ -1,0 +1,197 @@
+//! Messages over streamable HTTP.
+
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Method};
+use serde_json::Value;
+use sse_core::{SseDecoder, SseEvent};
+use toolmill_trace::{Redactor, excerpt};
+use url::Url;
+
+use super::server::Changes;
+use super::{MODERN, Trouble, attend, headers, result_of};
+use crate::{Error, Incoming, Purpose, Request, Retries, Rules, Timeout, Transport};
+
+const SESSION: &str = "mcp-session-id";
+/// Callers set the time that matters. This is for the stream of changes.
+const LONGEST_SILENCE: Duration = Duration::from_secs(24 * 3600);
+const TIME_TO_TELL: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub(super) struct Remote {
+    transport: Transport,
+    url: Url,
+    headers: HeaderMap,
+    max_bytes: u64,
+    changes: Changes,
+    session: Arc<OnceLock<HeaderValue>>,
+    is_forgotten: Arc<AtomicBool>,
+}
+
+impl From<Error> for Trouble {
+    fn from(error: Error) -> Self {
+        Self::Failed(format!("gave no answer. {error}"))
+    }
+}
+
+impl Remote {
+    pub fn new(
+        transport: Transport,
+        url: Url,
+        headers: HeaderMap,
+        max_bytes: u64,
+        changes: Changes,
+    ) -> Self {
+        Self {
+            transport,
+            url,
+            headers,
+            max_bytes,
+            changes,
+            session: Arc::default(),
+            is_forgotten: Arc::default(),
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.is_forgotten.load(Ordering::Relaxed)
+    }
+
+    /// `version` is absent only for `initialize`.
+    fn request_for(&self, method: Method, version: Option<&'static str>) -> Request {
+        let mut request = Request::new(method, self.url.clone());
+        request.headers = self.headers.clone();
+        let accepted = HeaderValue::from_static("application/json, text/event-stream");
+        request.headers.insert(ACCEPT, accepted);
+        if let Some(version) = version.map(HeaderValue::from_static) {
+            request.headers.insert("mcp-protocol-version", version);
+        }
+        if let Some(session) = self.session.get() {
+            request.headers.insert(SESSION, session.clone());
+        }
+        request
+    }
+
+    fn post(&self, message: &Value, version: Option<&'static str>, schema: &Value) -> Request {
+        let mut request = self.request_for(Method::POST, version);
+        let json = HeaderValue::from_static("application/json");
+        request.headers.insert(CONTENT_TYPE, json);
+        if version == Some(MODERN) {
+            headers::mirror(message, schema, &mut request.headers);
+        }
+        request.body = message.to_string().into();
+        request
+    }
+
+    async fn open(&self, request: &Request, secrets: &Redactor) -> Result<Incoming, Error> {
+        let rules = Rules {
+            purpose: Purpose::Mcp,
+            timeout: Timeout::Idle(LONGEST_SILENCE),
+            max_bytes: self.max_bytes,
+            retries: Retries::default(),
+        };
+        (self.transport.open(request, &rules, secrets, &mut Vec::new())).await
+    }
+
+    /// For what needs no answer. Should it be lost, the next request says why.
+    async fn tell(&self, request: Request) {
+        let _ = tokio::time::timeout(TIME_TO_TELL, self.open(&request, &Redactor::default())).await;
+    }
+
+    pub async fn send(&self, message: &Value, version: Option<&'static str>) {
+        self.tell(self.post(message, version, &Value::Null)).await;
+    }
+
+    pub async fn request(
+        &self,
+        message: &Value,
+        version: Option<&'static str>,
+        schema: &Value,
+        secrets: &Redactor,
+    ) -> Result<Value, Trouble> {
+        let request = self.post(message, version, schema);
+        let incoming = self.open(&request, secrets).await?;
+        let status = incoming.status();
+        if status.is_success() {
+            if let Some(session) = incoming.headers().get(SESSION).filter(|_| version.is_none()) {
+                self.session.get_or_init(|| session.clone());
+            }
+            if is_stream(&incoming) {
+                return self.follow(incoming, message.get("id"), version).await;
+            }
+        }
+        let body = incoming.read_to_end().await?.body;
+        let response: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let said = || excerpt(&secrets.redacted(&String::from_utf8_lossy(&body)), 500);
+        let answered = |advice: &str| format!("answered {status} '{}'. {advice}", said());
+        Err(match status.as_u16() {
+            401 | 403 => Trouble::Failed(answered("Check its `headers` in tm.yaml.")),
+            // The specification says 404, and the official examples answer 400.
+            400 | 404 if self.session.get().is_some() => {
+                self.is_forgotten.store(true, Ordering::Relaxed);
+                Trouble::Ended(answered("It has ended the session; the next call opens one."))
+            }
+            _ if response.get("jsonrpc").is_some() => return result_of(response),
+            429 | 500.. => Trouble::Refused(answered("Try again later.")),
+            _ => Trouble::Refused(answered(
+                "Check that its `url` is a streamable HTTP endpoint, which often ends in /mcp.",
+            )),
+        })
+    }
+
+    /// Reads a stream up to the response to `id`.
+    async fn follow(
+        &self,
+        mut incoming: Incoming,
+        id: Option<&Value>,
+        version: Option<&'static str>,
+    ) -> Result<Value, Trouble> {
+        // The transport bounds the whole body.
+        let mut parser = SseDecoder::with_limit(NonZeroUsize::MAX);
+        let mut is_over = false;
+        while !is_over {
+            let chunk = incoming.chunk().await?;
+            is_over = chunk.is_none();
+            // Some servers leave out the blank line after their last event.
+            let mut bytes = chunk.as_deref().unwrap_or(b"\n\n");
+            while let Some(event) = parser.next(&mut bytes) {
+                let Ok(SseEvent::Message(event)) = event else {
+                    continue;
+                };
+                let message: Value = serde_json::from_str(&event.data).unwrap_or_default();
+                if message.get("method").is_none() && id.is_some() && message.get("id") == id {
+                    return result_of(message);
+                }
+                if let Some(answer) = attend(&message, &self.changes) {
+                    self.send(&answer, version).await;
+                }
+            }
+        }
+        Err(Trouble::Failed("closed its stream before it answered.".to_owned()))
+    }
+
+    /// Where the handshake revisions announce changes. A server need not have it.
+    pub async fn listen(&self, version: Option<&'static str>) {
+        let request = self.request_for(Method::GET, version);
+        if let Ok(incoming) = self.open(&request, &Redactor::default()).await
+            && is_stream(&incoming)
+        {
+            let _ = self.follow(incoming, None, version).await;
+        }
+    }
+
+    pub async fn close(&self, version: Option<&'static str>) {
+        if self.session.get().is_some() && !self.is_forgotten.swap(true, Ordering::Relaxed) {
+            self.tell(self.request_for(Method::DELETE, version)).await;
+        }
+    }
+}
+
+fn is_stream(incoming: &Incoming) -> bool {
+    let kind = incoming.headers().get(CONTENT_TYPE);
+    kind.is_some_and(|it| (it.as_bytes().to_ascii_lowercase()).starts_with(b"text/event-stream"))
+}

@@ -1,0 +1,176 @@
+//! One server's life: its start, its tool list, and its next start if it dies or hangs.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout, timeout_at};
+use toolmill_trace::{Redactor, head};
+
+use super::connection::Connection;
+use super::{Launch, Trouble, lock};
+use crate::Transport;
+
+/// Callers who waited for a start that failed share its error, instead of each trying in turn.
+const FAILURE_LIFE: Duration = Duration::from_millis(250);
+
+/// Counts the changes to one server's tools, and to any server's.
+#[derive(Clone)]
+pub(super) struct Changes {
+    own: Arc<AtomicU64>,
+    all: Arc<AtomicU64>,
+}
+
+impl Changes {
+    pub fn note(&self) {
+        self.own.fetch_add(1, Ordering::Relaxed);
+        self.all.fetch_add(1, Ordering::Relaxed);
+    }
+
+    fn count(&self) -> u64 {
+        self.own.load(Ordering::Relaxed)
+    }
+}
+
+pub(super) struct Server {
+    pub launch: Launch,
+    transport: Transport,
+    changes: Changes,
+    /// Held while it starts or lists, so that concurrent callers do either once.
+    state: tokio::sync::Mutex<State>,
+    /// When a hold on it last ended.
+    pub released: Mutex<Instant>,
+    /// Those of its entry's earlier settings, which go before it starts.
+    replaced: Mutex<Vec<Arc<Self>>>,
+}
+
+#[derive(Default)]
+struct State {
+    running: Option<Running>,
+    failure: Option<(Instant, String)>,
+}
+
+#[derive(Clone)]
+pub(super) struct Running {
+    pub connection: Arc<Connection>,
+    pub tools: Arc<Vec<Value>>,
+    expires: Instant,
+    /// The count of changes when the tools were asked for.
+    listed_at: u64,
+}
+
+pub(super) async fn stop_all(servers: impl IntoIterator<Item = Arc<Server>>) {
+    let stop = |server: Arc<Server>| async move {
+        // One that is still starting is stopped when whoever starts it lets go.
+        let running = server.state.try_lock().ok().and_then(|mut it| it.running.take());
+        if let Some(running) = running {
+            running.connection.close().await;
+        }
+    };
+    JoinSet::from_iter(servers.into_iter().map(stop)).join_all().await;
+}
+
+impl Server {
+    pub fn new(launch: Launch, transport: Transport, all_changes: Arc<AtomicU64>, replaced: Vec<Arc<Self>>) -> Self {
+        Self {
+            launch,
+            transport,
+            changes: Changes { own: Arc::default(), all: all_changes },
+            state: Default::default(),
+            released: Mutex::new(Instant::now()),
+            replaced: Mutex::new(replaced),
+        }
+    }
+
+    pub fn known_tools(&self) -> Option<Arc<Vec<Value>>> {
+        let running = self.state.try_lock().ok()?.running.clone()?;
+        self.is_current(&running).then_some(running.tools)
+    }
+
+    fn is_current(&self, running: &Running) -> bool {
+        running.listed_at == self.changes.count() && running.expires > Instant::now()
+    }
+
+    /// A server that is alive, with a current tool list.
+    pub async fn ready(&self, secrets: &Redactor) -> Result<Running, String> {
+        let mut state = self.state.lock().await;
+        if let Some((_, error)) = (state.failure.as_ref()).filter(|it| it.0.elapsed() < FAILURE_LIFE) {
+            return Err(error.clone());
+        }
+        let before = state.running.clone();
+        let mut running = None;
+        if let Some(known) = before.as_ref().filter(|it| it.connection.is_open()) {
+            let is_in_doubt = known.connection.is_in_doubt.load(Ordering::Relaxed);
+            if !is_in_doubt && self.is_current(known) {
+                return Ok(known.clone());
+            }
+            let listing = self.list(known.connection.clone(), secrets);
+            running = timeout(self.launch.timeout, listing).await.ok().and_then(Result::ok);
+        }
+        let running = match running {
+            Some(running) => running,
+            None => {
+                // With calls still under way, it goes when the last of them ends.
+                if let Some(old) = state.running.take().map(|it| it.connection)
+                    && Arc::strong_count(&old) <= 2
+                {
+                    old.close().await;
+                }
+                let started = self.start(secrets).await;
+                started.inspect_err(|error| state.failure = Some((Instant::now(), error.clone())))?
+            }
+        };
+        if before.is_some_and(|it| it.listed_at == running.listed_at && it.tools != running.tools) {
+            self.changes.all.fetch_add(1, Ordering::Relaxed);
+        }
+        Ok(state.running.insert(running).clone())
+    }
+
+    async fn start(&self, secrets: &Redactor) -> Result<Running, String> {
+        let replaced = std::mem::take(&mut *lock(&self.replaced));
+        stop_all(replaced).await;
+        let limit = self.launch.start_timeout;
+        let (deadline, silent) = (Instant::now() + limit, || Trouble::Silent(limit));
+        let mut may_discover = true;
+        let (connection, trouble) = loop {
+            let mut connection = Connection::open(&self.launch, &self.transport, self.changes.clone())
+                .map_err(|trouble| self.error(&trouble.text("start_timeout"), None, secrets))?;
+            let greeted = timeout_at(deadline, connection.greet(may_discover, secrets)).await;
+            let connection = Arc::new(connection);
+            match greeted.unwrap_or(Err(silent())) {
+                // Some old servers exit at any first message but the handshake.
+                Err(Trouble::Ended(_)) if may_discover => connection.close().await,
+                Err(trouble) => break (connection, trouble),
+                Ok(()) => match timeout_at(deadline, self.list(connection.clone(), secrets)).await {
+                    Ok(Ok(running)) => return Ok(running),
+                    Ok(Err(trouble)) => break (connection, trouble),
+                    Err(_) => break (connection, silent()),
+                },
+            }
+            may_discover = false;
+        };
+        let error = self.error(&trouble.text("start_timeout"), Some(&connection), secrets);
+        connection.close().await;
+        Err(error)
+    }
+
+    async fn list(&self, connection: Arc<Connection>, secrets: &Redactor) -> Result<Running, Trouble> {
+        let listed_at = self.changes.count();
+        let (tools, life) = connection.list(self.launch.max_bytes, secrets).await?;
+        connection.is_in_doubt.store(false, Ordering::Relaxed);
+        Ok(Running {
+            connection,
+            tools: Arc::new(tools),
+            expires: Instant::now() + life,
+            listed_at,
+        })
+    }
+
+    pub fn error(&self, text: &str, connection: Option<&Connection>, secrets: &Redactor) -> String {
+        let last_words = connection.map(|it| it.last_words(secrets)).unwrap_or_default();
+        let (name, text) = (&self.launch.name, secrets.redacted(text));
+        format!("The MCP server `{name}` {}{last_words}", head(&text, 4000))
+    }
+}

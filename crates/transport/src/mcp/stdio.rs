@@ -1,0 +1,219 @@
+//! Messages to and from a program, one on each line.
+
+use std::collections::HashMap;
+use std::future::pending;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use toolmill_trace::{Redactor, human_bytes};
+
+use super::server::Changes;
+use super::process::Process;
+use super::tail::Tail;
+use super::{Program, Trouble, attend, lock, result_of};
+
+/// For a server to end by itself once its stdin is closed, and then once it has been told to.
+const TIME_TO_LEAVE: Duration = Duration::from_millis(500);
+const TIME_TO_OBEY: Duration = Duration::from_secs(2);
+/// For what is still in a pipe that a grandchild keeps open.
+const TIME_TO_DRAIN: Duration = Duration::from_millis(200);
+const MOST_STRAY_LINES: u32 = 10_000;
+
+pub(super) struct Pipe {
+    outgoing: mpsc::UnboundedSender<Value>,
+    shared: Arc<Shared>,
+    /// Dropping the sender stops the program.
+    supervisor: Mutex<Option<(oneshot::Sender<()>, JoinHandle<()>)>>,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// By request id. `None` once the program has ended.
+    waiting: Mutex<Option<HashMap<u64, oneshot::Sender<Value>>>>,
+    ending: OnceLock<String>,
+    stderr: Mutex<Tail>,
+    noise: Mutex<Tail>,
+}
+
+impl Pipe {
+    pub fn open(program: &Program, max_bytes: u64, changes: Changes) -> Result<Self, Trouble> {
+        let process = Process::start(program).map_err(|error| {
+            Trouble::Failed(format!(
+                "could not be started: {error}. Check its `command` in tm.yaml, which is one program on the PATH; what follows that goes in `args`."
+            ))
+        })?;
+        let shared = Arc::new(Shared {
+            waiting: Mutex::new(Some(HashMap::new())),
+            ..Shared::default()
+        });
+        let (outgoing, queue) = mpsc::unbounded_channel();
+        let (stop, stopped) = oneshot::channel();
+        let supervisor = Supervisor {
+            shared: shared.clone(),
+            answers: outgoing.clone(),
+            max_bytes,
+            changes,
+        };
+        let task = tokio::spawn(async move {
+            supervisor.run(process, queue, stopped).await;
+        });
+        Ok(Self {
+            outgoing,
+            shared,
+            supervisor: Mutex::new(Some((stop, task))),
+        })
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.outgoing.is_closed()
+    }
+
+    pub fn send(&self, message: Value) {
+        let _ = self.outgoing.send(message);
+    }
+
+    pub async fn request(&self, id: u64, message: Value) -> Result<Value, Trouble> {
+        let (sender, response) = oneshot::channel();
+        lock(&self.shared.waiting).as_mut().map(move |waiting| {
+            waiting.retain(|_, abandoned| !abandoned.is_closed());
+            waiting.insert(id, sender)
+        });
+        self.send(message);
+        result_of(response.await.map_err(|_| {
+            let ending = self.shared.ending.get().cloned();
+            Trouble::Ended(ending.unwrap_or_else(|| "was stopped.".to_owned()))
+        })?)
+    }
+
+    pub fn stderr(&self, secrets: &Redactor) -> Option<String> {
+        lock(&self.shared.stderr).shown(secrets)
+    }
+
+    /// What it printed on stdout that is no message, since this was last asked.
+    pub fn take_noise(&self, secrets: &Redactor) -> Option<String> {
+        std::mem::take(&mut *lock(&self.shared.noise)).shown(secrets)
+    }
+
+    pub async fn close(&self) {
+        let task = lock(&self.supervisor).take().map(|(_, task)| task);
+        if let Some(task) = task {
+            let _ = task.await;
+        }
+    }
+}
+
+struct Supervisor {
+    shared: Arc<Shared>,
+    answers: mpsc::UnboundedSender<Value>,
+    max_bytes: u64,
+    changes: Changes,
+}
+
+/// Also when the runtime drops the task, so that nobody waits for ever.
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        lock(&self.shared.waiting).take();
+    }
+}
+
+impl Supervisor {
+    async fn run(
+        self,
+        mut process: Process,
+        queue: mpsc::UnboundedReceiver<Value>,
+        stopped: oneshot::Receiver<()>,
+    ) -> Option<()> {
+        let child = &mut process.child;
+        let (stdin, mut stdout) = (child.stdin.take()?, BufReader::new(child.stdout.take()?));
+        let stderr = tokio::spawn(keep_stderr(child.stderr.take()?, self.shared.clone()));
+        // Leaving this closes the program's stdin.
+        let fault = tokio::select! {
+            fault = self.read(&mut stdout) => fault,
+            () = write(stdin, queue) => None,
+            () = async { drop(child.wait().await); sleep(TIME_TO_DRAIN).await } => None,
+            _ = stopped => Some("was stopped.".to_owned()),
+        };
+        let status = timeout(TIME_TO_LEAVE, child.wait()).await;
+        let ending = fault.unwrap_or_else(|| match status {
+            Ok(Ok(status)) => format!("ended ({status})."),
+            _ => "closed its stdout.".to_owned(),
+        });
+        process.ask_to_end();
+        let _ = timeout(TIME_TO_DRAIN, stderr).await;
+        self.shared.ending.get_or_init(|| ending);
+        drop(self);
+        // A launcher such as npx may go before the server, which has the same stdout.
+        let gone = async {
+            let _ = tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await;
+            process.child.wait().await
+        };
+        let _ = timeout(TIME_TO_OBEY, gone).await;
+        process.kill().await;
+        Some(())
+    }
+
+    /// Until the output ends, or until the fault that it gives.
+    async fn read(&self, stdout: &mut BufReader<ChildStdout>) -> Option<String> {
+        let mut stray_lines = 0;
+        while stray_lines < MOST_STRAY_LINES {
+            let (mut line, mut limited) = (Vec::new(), stdout.take(self.max_bytes + 1));
+            let size = limited.read_until(b'\n', &mut line).await.ok();
+            if size.filter(|size| *size > 0)? as u64 > self.max_bytes {
+                return Some(format!(
+                    "sent a message larger than {}, and was stopped. Ask for less, or raise `limits.response_size` in tm.yaml.",
+                    human_bytes(self.max_bytes)
+                ));
+            }
+            // Noise with no line break, such as a progress bar, runs into the next message.
+            let start = line.iter().position(|byte| *byte == b'{').unwrap_or(0);
+            let message = serde_json::from_slice(&line[start..]).ok();
+            match message.filter(|it: &Value| it.get("jsonrpc").is_some()) {
+                Some(message) => {
+                    lock(&self.shared.noise).push(&line[..start]);
+                    self.deliver(message);
+                    stray_lines = 0;
+                }
+                None => {
+                    lock(&self.shared.noise).push(&line);
+                    stray_lines += 1;
+                }
+            }
+        }
+        Some("floods its stdout with text that is not MCP, and was stopped. Check its `command` and `args`.".to_owned())
+    }
+
+    fn deliver(&self, message: Value) -> Option<()> {
+        if message.get("method").is_some() {
+            return self.answers.send(attend(&message, &self.changes)?).ok();
+        }
+        let id = message["id"].as_u64()?;
+        let waiter = lock(&self.shared.waiting).as_mut()?.remove(&id)?;
+        waiter.send(message).ok()
+    }
+}
+
+/// A task's work rather than each caller's, so that a cancelled call never leaves half a line.
+async fn write(mut stdin: ChildStdin, mut queue: mpsc::UnboundedReceiver<Value>) {
+    while let Some(message) = queue.recv().await {
+        let line = format!("{message}\n");
+        if stdin.write_all(line.as_bytes()).await.is_err() {
+            break;
+        }
+    }
+    // Its output and its exit say more than a broken pipe does.
+    drop(queue);
+    pending().await
+}
+
+async fn keep_stderr(mut stderr: ChildStderr, shared: Arc<Shared>) {
+    let mut buffer = vec![0; 8192];
+    while let Ok(size @ 1..) = stderr.read(&mut buffer).await {
+        lock(&shared.stderr).push(&buffer[..size]);
+    }
+}

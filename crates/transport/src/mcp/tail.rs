@@ -1,0 +1,30 @@
+//! The end of what a server printed besides its messages.
+
+use toolmill_trace::Redactor;
+
+/// Far more than is shown, so that a secret is whole when it is looked for.
+const KEPT: usize = 32 << 10;
+const SHOWN: usize = 1500;
+
+#[derive(Default)]
+pub(super) struct Tail(Vec<u8>);
+
+impl Tail {
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+        if self.0.len() > 2 * KEPT {
+            self.0.drain(..self.0.len() - KEPT);
+        }
+    }
+
+    /// `None` if it printed nothing.
+    pub fn shown(&self, secrets: &Redactor) -> Option<String> {
+        let text = secrets.redacted(&String::from_utf8_lossy(&self.0));
+        let text = text.trim();
+        match text.ceil_char_boundary(text.len().saturating_sub(SHOWN)) {
+            _ if text.is_empty() => None,
+            0 => Some(text.to_owned()),
+            start => Some(format!("…{}", &text[start..])),
+        }
+    }
+}
