@@ -2,7 +2,8 @@
 
 use serde_json::{Map, Value};
 use toolmill_trace::{
-    Exchange, Run, Stage, StageRecord, Status, ToolCall, estimate_tokens, human_bytes, plain_text,
+    Exchange, MCP_CALL, Run, Stage, StageRecord, Status, ToolCall, estimate_tokens, human_bytes,
+    plain_text, take_media,
 };
 
 use super::style::{
@@ -12,9 +13,18 @@ use super::style::{
 const LINES_OF_A_STAGE: usize = 40;
 const LINES_OF_A_RESULT: usize = 200;
 
+fn without_media(value: &Value) -> Value {
+    let mut value = value.clone();
+    take_media(&mut value);
+    value
+}
+
 fn block(value: &Value, verbose: bool, depth: usize) -> String {
     indent(
-        &shortened(&pretty(value), (!verbose).then_some(LINES_OF_A_STAGE)),
+        &shortened(
+            &pretty(&without_media(value)),
+            (!verbose).then_some(LINES_OF_A_STAGE),
+        ),
         depth,
     )
 }
@@ -137,21 +147,19 @@ fn render_exchange(exchange: &Exchange, verbose: bool) -> String {
         return text;
     };
     let status = axum::http::StatusCode::from_u16(response.status);
-    let reason = status
-        .ok()
-        .and_then(|it| it.canonical_reason())
-        .unwrap_or_default();
+    let reason = status.ok().and_then(|it| it.canonical_reason());
+    let status = match request.method == MCP_CALL {
+        true if response.status < 400 => "result".to_owned(),
+        true => "error".to_owned(),
+        false => format!("{} {}", response.status, reason.unwrap_or_default()),
+    };
     let style = if response.status < 400 { GOOD } else { BAD };
     let stub = if response.stubbed {
         "  stubbed: the request was not sent"
     } else {
         ""
     };
-    text += &format!(
-        "    ← {}{}\n",
-        paint(style, &format!("{} {reason}", response.status)),
-        paint(WARN, stub)
-    );
+    text += &format!("    ← {}{}\n", paint(style, &status), paint(WARN, stub));
     if verbose {
         text += &headers(&response.headers);
     }
@@ -160,12 +168,10 @@ fn render_exchange(exchange: &Exchange, verbose: bool) -> String {
 
 /// `most_shown` is how much of it a model gets, where that is known.
 pub fn result(call: &ToolCall, verbose: bool, most_shown: Option<u64>) -> String {
-    let seen = plain_text(&call.result);
+    let result = without_media(&call.result);
+    let seen = plain_text(&result);
     let size = paint(DIM, &format!("about {} tokens", estimate_tokens(&seen)));
-    let shown = shortened(
-        &pretty(&call.result),
-        (!verbose).then_some(LINES_OF_A_RESULT),
-    );
+    let shown = shortened(&pretty(&result), (!verbose).then_some(LINES_OF_A_RESULT));
     let mut text = format!(
         "{} {size}\n{}",
         paint(BOLD, "= result       "),

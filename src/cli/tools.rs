@@ -81,6 +81,7 @@ async fn show(desk: &Desk, name: &str) -> Result<Shown> {
     );
     let mut text = format!("{}  {}\n", paint(BOLD, name), paint(DIM, &safe(&facts)));
     for (heading, field) in [
+        ("warning", "warning"),
         ("description", "description"),
         ("parameters", "parameters"),
         ("example arguments", "argsFixture"),

@@ -11,6 +11,14 @@ pub fn explain_miss(missed: &Clip, recorded: &[(Clip, bool)]) -> String {
     let word = |field: &str| plain_text(&request[field]);
     let what = match missed.track {
         Track::Http => format!("the request {} {}", word("method"), word("path")),
+        Track::Mcp => format!(
+            "this call to {} of the MCP server {}",
+            word("path"),
+            word("service")
+        ),
+        Track::ToolList => {
+            return format!("The recording lacks the tools of the MCP server {request}.");
+        }
         Track::Model => format!("this call to the model {}", word("model")),
         Track::Tool => format!("this call to {}", word("tool")),
         Track::Variable | Track::Notes | Track::Chance => brief(request),
@@ -52,6 +60,7 @@ fn cause(missed: &Clip, first: &Difference<'_>) -> Option<String> {
             "The tool's request changed: look at its `request`, its hooks and its arguments"
                 .to_owned()
         }
+        (Track::Mcp, "body", _) => "The call's arguments changed".to_owned(),
         (Track::Model, "system", _) => "The agent's prompt changed".to_owned(),
         (Track::Model, "tools", _) => match item["name"].as_str() {
             Some(name) => format!("The agent's tool list, or the definition of {name}, changed"),

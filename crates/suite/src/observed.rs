@@ -2,9 +2,7 @@
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use toolmill_trace::{
-    Clip, Run, RunKind, Track, Usage, add_costs, mask, plain_text, without_origins,
-};
+use toolmill_trace::{Clip, Run, RunKind, Usage, add_costs, mask, plain_text, without_origins};
 
 /// Its JSON is what an expectation's jq filter sees.
 #[derive(Debug, Default, Serialize)]
@@ -39,7 +37,7 @@ impl Observed {
             seen.cost = add_costs(seen.cost, run.cost);
             // A tool's own run is not one of its calls.
             seen.add_calls(run, usize::from(run.kind == RunKind::Tool), nested);
-            let sent = run.tape.iter().filter(|clip| clip.track == Track::Http);
+            let sent = run.tape.iter().filter(|clip| clip.track.is_request());
             seen.requests.extend(sent.map(request));
         }
         for turn in own.iter().chain(nested).flat_map(|run| &run.turns) {

@@ -55,9 +55,9 @@ fn has_response(
     let has_failed = response["error"].is_string();
     match track {
         Track::Variable => response.is_string(),
-        Track::Notes => response.is_array(),
+        Track::Notes | Track::ToolList => response.is_array(),
         Track::Chance => response.is_object(),
-        Track::Http => {
+        Track::Http | Track::Mcp => {
             has_failed || (response["status"].as_u64()).is_some_and(|it| (100..1000).contains(&it))
         }
         Track::Tool => has_failed || response.get("result").is_some(),
@@ -76,6 +76,6 @@ fn tidy(mut clips: Vec<Clip>) -> Vec<Clip> {
         let turn = clip.request["messages"].as_array().map(Vec::len);
         (clip.track, turn, clip.request.to_string())
     });
-    clips.dedup_by(|a, b| a.track == Track::Variable && a == b);
+    clips.dedup_by(|a, b| a.track.is_lasting() && a == b);
     pack(&clips)
 }

@@ -8,7 +8,7 @@ use toolmill_trace::{
     Clip, Event, Exchange, REDACTED, Redactor, ShownResponse, Stage, Track, elapsed_ms,
 };
 use toolmill_transport::{Effect, Error, Purpose, Request, Retries, Rules, Timeout, decode_body};
-use toolmill_workspace::{Service, Stub, Tool};
+use toolmill_workspace::{PageStep, Service, Stub, Tool};
 
 use crate::draft::Draft;
 use crate::taping::{played_response, request_key, taped_response};
@@ -35,6 +35,7 @@ pub(crate) struct Answer {
     pub response: ShownResponse,
     /// The method and URL that it answers, fit to show.
     pub asked: String,
+    pub url: url::Url,
 }
 
 impl Answer {
@@ -114,6 +115,7 @@ impl Sending<'_> {
         Ok(Answer {
             response: outcome.map_err(Fault::Failed)?,
             asked,
+            url: request.url,
         })
     }
 
@@ -166,6 +168,12 @@ impl Sending<'_> {
         call: Call<'_>,
     ) -> Clip {
         let mut response = taped_response(outcome, self.keeps_headers);
+        let paging = self.tool.and_then(|tool| tool.paginate.as_ref());
+        if paging.is_some_and(|it| matches!(it.step, PageStep::LinkHeader))
+            && let Some(link) = outcome.as_ref().ok().and_then(|it| it.headers.get("link"))
+        {
+            response["headers"]["link"] = link.clone();
+        }
         if is_mock {
             response["stubbed"] = true.into();
         }

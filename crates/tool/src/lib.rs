@@ -4,6 +4,7 @@
 //! redacts it.
 
 mod address;
+mod api_call;
 mod auth;
 mod body;
 mod curl;
@@ -13,9 +14,12 @@ mod fetch;
 mod hooks;
 mod marks;
 mod oauth;
+mod paging;
 mod pipeline;
 mod scope;
+mod served;
 mod taping;
+mod turn;
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
@@ -26,6 +30,7 @@ use toolmill_workspace::Workspace;
 
 pub use oauth::Tokens;
 pub use scope::{Scope, protect_settings, protect_tool};
+pub use served::{Listing, ServedTool};
 
 /// What the calls of one run share.
 #[derive(Clone, Copy)]

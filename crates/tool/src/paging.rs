@@ -64,7 +64,9 @@ impl<'a> Pager<'a> {
             let page = self.api.run(self.args, Some(&turn)).await;
             let page = page.map_err(|fault| {
                 let (number, reason) = (self.pages + 1, fault.into_message());
-                Fault::Failed(format!("Page {number} failed, so there is no list. {reason}"))
+                Fault::Failed(format!(
+                    "Page {number} failed, so there is no list. {reason}"
+                ))
             })?;
             // Only `ok_status` lets these through, and some APIs say so that a page is past the end.
             match page.response.status {
@@ -83,7 +85,8 @@ impl<'a> Pager<'a> {
 
     /// Counting goes on from the number that the request sends, if it sends one.
     fn first_turn(&mut self) -> Result<Option<Turn<'a>>, Fault> {
-        let (PageStep::Page { param, start } | PageStep::Offset { param, start }) = &self.paging.step
+        let (PageStep::Page { param, start } | PageStep::Offset { param, start }) =
+            &self.paging.step
         else {
             return Ok(None);
         };
@@ -119,7 +122,9 @@ impl<'a> Pager<'a> {
         } else {
             return Ok(next);
         };
-        Ok(Next::Early(format!("it reached {limit}. Narrow the request, or raise that limit")))
+        Ok(Next::Early(format!(
+            "it reached {limit}. Narrow the request, or raise that limit"
+        )))
     }
 
     async fn items_of(&self, page: &Answer) -> Result<Vec<Value>, String> {
@@ -171,8 +176,12 @@ impl<'a> Pager<'a> {
                 let header = page.response.headers.get("link").and_then(Value::as_str);
                 header.and_then(next_link).map(follow)
             }
-            PageStep::Url(next) => (self.cursor(next, page).await?).map(|it| follow(&plain_text(&it))),
-            PageStep::Cursor { next, param } => (self.cursor(next, page).await?).map(|it| Turn::Set(param, it)),
+            PageStep::Url(next) => {
+                (self.cursor(next, page).await?).map(|it| follow(&plain_text(&it)))
+            }
+            PageStep::Cursor { next, param } => {
+                (self.cursor(next, page).await?).map(|it| Turn::Set(param, it))
+            }
         };
         let cursor = match &turn {
             Some(Turn::Set(_, value)) => value.to_string(),
@@ -182,7 +191,9 @@ impl<'a> Pager<'a> {
         Ok(match turn {
             Some(turn) if self.cursors.insert(cursor) => Next::Page(turn),
             Some(_) => Next::Early("the API repeated a cursor or a link".to_owned()),
-            None if is_promised => Next::Early("the API says that it has more, and not where".to_owned()),
+            None if is_promised => {
+                Next::Early("the API says that it has more, and not where".to_owned())
+            }
             None => Next::End,
         })
     }
@@ -195,7 +206,13 @@ impl<'a> Pager<'a> {
     async fn read(&self, key: &str, filter: &str, page: &Answer) -> Result<Value, String> {
         let (context, response) = (self.api.context(), &page.response);
         let limits = context.workspace.settings().limits.script;
-        let read = (context.engine).jq(filter, &response.body, Some(response.status), self.args, limits);
+        let read = (context.engine).jq(
+            filter,
+            &response.body,
+            Some(response.status),
+            self.args,
+            limits,
+        );
         read.await.map_err(|error| {
             format!(
                 "`paginate.{key}` in {} failed: {error}. Compare the filter with the response.",

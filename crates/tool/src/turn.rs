@@ -14,7 +14,10 @@ use crate::taping::STAND_IN;
 pub(crate) enum Turn<'a> {
     Set(&'a PageParam, Value),
     /// Absolute, or relative to the page before.
-    Follow { link: String, from: Url },
+    Follow {
+        link: String,
+        from: Url,
+    },
 }
 
 impl Turn<'_> {
@@ -35,9 +38,13 @@ impl Turn<'_> {
             Self::Set(PageParam::Body(path), value) => {
                 let body = draft.body.as_mut();
                 let is_set = body.is_some_and(|body| {
-                    [&mut body.real, &mut body.marked].into_iter().all(|payload| {
-                        fields(payload).and_then(|it| set(it, path, value)).is_some()
-                    })
+                    [&mut body.real, &mut body.marked]
+                        .into_iter()
+                        .all(|payload| {
+                            fields(payload)
+                                .and_then(|it| set(it, path, value))
+                                .is_some()
+                        })
                 });
                 is_set.then_some(()).ok_or_else(|| {
                     "`paginate` says `in: body`, and the request has no `json` or `form` object that could hold `param`. Add one, or use `in: query`.".to_owned()

@@ -18,8 +18,8 @@ pub use mask::{MASK, mask};
 pub use media::{Media, take_media};
 pub use message::{CallRequest, Message, Native, Role, Stop};
 pub use record::{
-    Exchange, Failure, NestedRun, Run, RunKind, ShownRequest, ShownResponse, Stage, StageRecord,
-    Status, ToolCall, Turn,
+    Exchange, Failure, MCP_CALL, NestedRun, Run, RunKind, ShownRequest, ShownResponse, Stage,
+    StageRecord, Status, ToolCall, Turn,
 };
 pub use redact::{REDACTED, Redactor};
 pub use tape::{Clip, Rig, Track, is_same, is_same_number, pack, unpack, without_origins};

@@ -262,6 +262,7 @@ pub struct StageRecord {
     pub status: Status,
     /// For `api_call` only the status: the exchange holds the body.
     pub output: Value,
+    /// For `api_call`, that paging stopped early.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
     pub duration_ms: f64,
@@ -273,6 +274,9 @@ pub struct Failure {
     pub stage: Stage,
     pub message: String,
 }
+
+/// The `method` of a request that is a call to an MCP server.
+pub const MCP_CALL: &str = "tools/call";
 
 /// A request and what came of it.
 #[derive(Clone, Debug, Serialize, Deserialize)]

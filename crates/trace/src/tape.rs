@@ -14,12 +14,29 @@ use crate::{REDACTED, Redactor, Run, plain_text};
 pub enum Track {
     Variable,
     Notes,
+    /// The tools of an MCP server.
+    #[serde(rename = "mcp-tools")]
+    ToolList,
     /// A hook's clock and random numbers.
     Chance,
     Http,
+    /// A call to a tool of an MCP server, in the shape of an HTTP exchange.
+    Mcp,
     /// A tool that is not a file, as a whole.
     Tool,
     Model,
+}
+
+impl Track {
+    /// Whether its clips are a tool's requests, which a mock or a dry run may answer.
+    pub fn is_request(self) -> bool {
+        matches!(self, Self::Http | Self::Mcp)
+    }
+
+    /// Whether one clip answers however often it is asked for.
+    pub fn is_lasting(self) -> bool {
+        matches!(self, Self::Variable | Self::ToolList)
+    }
 }
 
 /// One question to the outside, and its answer. Its JSON is stored and committed.
@@ -50,7 +67,7 @@ impl Clip {
 
     /// A stub or a mock, which a replay makes anew.
     pub fn is_made_up(&self) -> bool {
-        self.track == Track::Http && self.response["stubbed"] == true
+        self.track.is_request() && self.response["stubbed"] == true
     }
 
     fn messages(&self) -> &[Value] {
@@ -210,7 +227,7 @@ impl Rig {
         let (clip, is_used) = unused.find(|(clip, _)| {
             clip.track == track && is_same(&clip.request, request, through_redaction)
         })?;
-        *is_used = track != Track::Variable;
+        *is_used = !track.is_lasting();
         Some(clip.response.clone())
     }
 

@@ -52,6 +52,21 @@ impl Tracer {
         self.lock().tape.extend(clips);
     }
 
+    /// For what is large, and read again and again.
+    pub fn tape_once(&self, clip: Clip) {
+        let tape = &mut self.lock().tape;
+        if !tape.contains(&clip) {
+            tape.push(clip);
+        }
+    }
+
+    /// Why the result of the model's latest call `call_id` may lack items.
+    pub fn incompleteness(&self, call_id: &str) -> Option<String> {
+        let run = self.lock();
+        let call = (run.tool_calls.iter()).rfind(|it| it.call_id.as_deref() == Some(call_id));
+        call?.incomplete.clone()
+    }
+
     /// In a replay, the recorded response. An error fails the test, whatever the run makes of it.
     pub fn play(&self, track: Track, request: &Value) -> Option<Result<Value, String>> {
         let rig = self.rig().filter(|rig| rig.is_replay())?;
@@ -286,6 +301,13 @@ fn record(run: &mut Run, event: Event) {
             ..ToolCall::new(tool, args)
         }),
         Event::StageFinished { call, record } => {
+            // What a hook makes of a list that was cut short may be short too.
+            let mut affected = Some(call).filter(|_| record.stage == Stage::ApiCall);
+            while let (Some(index), Some(note)) = (affected, &record.note) {
+                let call = call_of(run, index);
+                call.incomplete = Some(note.clone());
+                affected = call.parent;
+            }
             let call = call_of(run, call);
             if record.stage == Stage::Arguments && record.status == Status::Success {
                 call.args = record.output.clone();

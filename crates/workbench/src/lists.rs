@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use toolmill_store::{RunFilter, Transaction};
-use toolmill_trace::estimate_tokens;
 use toolmill_workspace::Price;
 
 use crate::arguments::Arguments;
@@ -20,8 +19,18 @@ const PAGE_OF_RUNS: u32 = 20;
 const SEARCHED: [&str; 6] = ["key", "id", "name", "description", "provider", "model"];
 
 /// The part of `items` that `search`, `limit` and `offset` ask for.
-fn page(name: &str, items: impl IntoIterator<Item = Value>, args: &Arguments) -> Value {
+pub(crate) fn page(name: &str, items: impl IntoIterator<Item = Value>, args: &Arguments) -> Value {
     page_of(PAGE, name, items, args)
+}
+
+pub(crate) fn matching(items: impl IntoIterator<Item = Value>, args: &Arguments) -> Vec<Value> {
+    let search = args.word("search").map(str::to_lowercase);
+    let has = |item: &Value, words: &str| {
+        let mut texts = SEARCHED.iter().filter_map(|field| item[field].as_str());
+        texts.any(|text| text.to_lowercase().contains(words))
+    };
+    let found = (items.into_iter()).filter(|item| search.as_ref().is_none_or(|it| has(item, it)));
+    found.collect()
 }
 
 fn page_of(
@@ -30,13 +39,7 @@ fn page_of(
     items: impl IntoIterator<Item = Value>,
     args: &Arguments,
 ) -> Value {
-    let search = args.word("search").map(str::to_lowercase);
-    let has = |item: &Value, words: &str| {
-        let mut texts = SEARCHED.iter().filter_map(|field| item[field].as_str());
-        texts.any(|text| text.to_lowercase().contains(words))
-    };
-    let found = (items.into_iter()).filter(|item| search.as_ref().is_none_or(|it| has(item, it)));
-    let found: Vec<_> = found.collect();
+    let found = matching(items, args);
     let (total, offset) = (found.len(), args.count("offset").unwrap_or(0) as usize);
     let limit = args.count("limit").unwrap_or(usual_limit) as usize;
     let shown: Vec<_> = found.into_iter().skip(offset).take(limit).collect();
@@ -108,25 +111,6 @@ impl Session {
             "isSandbox": agent.is_disposable(),
             "shadows": agent.stored().is_some() && self.has_code_agent(&agent.key),
         })
-    }
-
-    pub(crate) async fn list_tools(&self, args: &Arguments) -> Result<Value> {
-        let row = |name: &str| match self.tool(name) {
-            Err(error) => json!({"name": name, "error": error.to_string()}),
-            Ok(tool) => {
-                let offer = tool.offer(name);
-                let seen = json!({"name": name, "description": offer.description, "parameters": offer.parameters});
-                let facts = json!({
-                    "effect": if offer.read_only { "read" } else { "write" },
-                    "argsFixture": tool.fixture(),
-                    "file": tool.file().map(|it| &it.file),
-                    "tokens": estimate_tokens(&seen.to_string()),
-                    "callable": self.caller.allow(crate::Operation::TestTool).and(self.caller.may_call(name)).is_ok(),
-                });
-                merged([seen, facts])
-            }
-        };
-        Ok(page("tools", self.tool_names().map(row), args))
     }
 
     /// Each preset's key, its model or why it has none, and what only a sandbox preset has.

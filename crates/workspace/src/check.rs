@@ -7,7 +7,7 @@ use crate::problem::did_you_mean;
 use crate::reader::Reader;
 use crate::template::Use;
 use crate::workspace::{Draft, Shelf};
-use crate::{Agent, LoadError, Problem, Settings, Target, Tool, Workspace, matches_tool};
+use crate::{Agent, LoadError, Problem, Settings, Target, Tool, Workspace, grants_tool, server_of};
 
 pub struct Checked {
     /// By file and line.
@@ -235,11 +235,11 @@ impl Workspace {
             self.tool_names()
                 .chain(other_tools.iter().map(String::as_str))
         };
+        let servers = self.settings().mcp_server_names();
         for (index, pattern) in agent.tools.iter().enumerate() {
             let at = format!("/tools/{index}");
-            let of_server = (pattern.split_once("__"))
-                .is_some_and(|(server, _)| self.settings().has_mcp_server(server));
-            if of_server || tools().any(|name| matches_tool(pattern, name)) {
+            let of_server = server_of(pattern, &servers).is_some();
+            if of_server || tools().any(|name| grants_tool(pattern, name, &servers)) {
                 continue;
             }
             let help = did_you_mean(pattern, tools())

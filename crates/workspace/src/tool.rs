@@ -220,6 +220,24 @@ impl Tool {
                 reader.key_error("/mapping", "`mapping` has no response to work on", help);
             }
         }
+        if self.paginate.is_some() && !reader.mentions("/request") {
+            let message = "`paginate` has no request to repeat";
+            reader.key_error("/paginate", message, "Add a `request`, or remove it.");
+        }
+        if let Some(request) = self.request.as_ref().filter(|_| self.paginate.is_some())
+            && !request.method.is_safe()
+            && !self.is_read_only()
+        {
+            let message = format!(
+                "`paginate` sends this {} once for each page",
+                request.method
+            );
+            reader.warn(
+                "/paginate",
+                message,
+                "If it only reads, say `effect: read`.",
+            );
+        }
         for (index, name) in self.secrets.iter().enumerate() {
             if let Some((message, help)) = reserved_objection(name) {
                 reader.error(&format!("/secrets/{index}"), message, help);

@@ -56,14 +56,18 @@ impl Call<'_> {
             duration_ms: 0.0,
         };
         let exchange = tracer.start_request(self.index, opened);
-        let key = json!({"service": tool.server, "method": MCP_CALL, "path": own_name, "body": args});
+        let key =
+            json!({"service": tool.server, "method": MCP_CALL, "path": own_name, "body": args});
         let (started, mut notes) = (Instant::now(), Vec::new());
         let mock = tracer.rig().and_then(|rig| rig.next_mock(&tool.name));
         let outcome = if let Some(mock) = &mock {
             notes.push("not sent: the response is the test's mock".to_owned());
             played_response(mock)
         } else if transport.holds_back_mcp_tool(&tool.listed) {
-            notes.push("not sent, because this is a dry run and the tool does not say `readOnlyHint`".to_owned());
+            notes.push(
+                "not sent, because this is a dry run and the tool does not say `readOnlyHint`"
+                    .to_owned(),
+            );
             Ok(ShownResponse {
                 stubbed: true,
                 ..response(200, dry_run_stub())
@@ -102,13 +106,20 @@ impl Call<'_> {
         let client = tool.client.as_ref();
         let client = client.ok_or_else(|| toolmill_transport::Error::Offline.to_string())?;
         let answer = (transport.call_mcp_tool(client, &tool.listed, args, secrets, notes)).await?;
-        if answer["resultType"].as_str().is_some_and(|it| it != "complete") {
+        if answer["resultType"]
+            .as_str()
+            .is_some_and(|it| it != "complete")
+        {
             return Err(format!(
                 "{} asks for input in the middle of the call, which tm cannot give. Pass all that it needs as arguments, or use another tool.",
                 tool.name
             ));
         }
-        let status = if answer["isError"] == true { TOOL_ERROR } else { 200 };
+        let status = if answer["isError"] == true {
+            TOOL_ERROR
+        } else {
+            200
+        };
         Ok(response(status, content::result_of(answer)))
     }
 }

@@ -74,11 +74,14 @@ fn texts<'a>(
 ) -> Result<Vec<(String, String)>, String> {
     let filled = scope.fill_map(entries)?.real.into_iter();
     let present = filled.filter(|(_, value)| *value != Value::Null);
-    Ok(present.map(|(name, value)| (name, plain_text(&value).into_owned())).collect())
+    Ok(present
+        .map(|(name, value)| (name, plain_text(&value).into_owned()))
+        .collect())
 }
 
 fn header(name: &str, text: &str, scope: &Scope<'_>) -> Result<(HeaderName, HeaderValue), String> {
-    let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(text)) else {
+    let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(text))
+    else {
         return Err(format!(
             "The header {name} holds a line break or a control character. Remove it."
         ));

@@ -46,7 +46,10 @@ impl Listing {
                     .map_err(|error| Fault::Failed(error.to_string()))?;
                 let tools = client.tools(tracer.redactor()).await;
                 let tools = tools.map_err(Fault::Failed)?;
-                (essentials(&tools, tracer.redactor()), Some(Arc::new(client)))
+                (
+                    essentials(&tools, tracer.redactor()),
+                    Some(Arc::new(client)),
+                )
             }
         };
         let listing = Self::new(server, &listed, client);
@@ -148,9 +151,16 @@ fn parameters(schema: &Value) -> (Parameters, Option<String>) {
     let compiles = |rule: &Value| Parameters::new(json!({"properties": {"it": rule}})).is_ok();
     let loosen = |(name, rule): (&String, &Value)| {
         let only = |keys: &[&str]| {
-            Value::from_iter(keys.iter().filter_map(|key| Some((*key, rule.get(key)?.clone()))))
+            Value::from_iter(
+                keys.iter()
+                    .filter_map(|key| Some((*key, rule.get(key)?.clone()))),
+            )
         };
-        let choices = [rule.clone(), only(&["type", "description"]), only(&["description"])];
+        let choices = [
+            rule.clone(),
+            only(&["type", "description"]),
+            only(&["description"]),
+        ];
         let sound = choices.into_iter().find(compiles);
         (name.clone(), sound.unwrap_or_else(|| json!({})))
     };

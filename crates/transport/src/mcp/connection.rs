@@ -10,8 +10,8 @@ use tokio::task::JoinSet;
 use toolmill_trace::{Redactor, human_bytes};
 
 use super::handshake::client_info;
-use super::server::Changes;
 use super::remote::Remote;
+use super::server::Changes;
 use super::stdio::Pipe;
 use super::{Access, Launch, MODERN, Trouble, lock};
 use crate::Transport;
@@ -49,8 +49,13 @@ impl Drop for Pending<'_> {
         let Connection { wire, version, .. } = self.connection;
         (self.connection.is_in_doubt).store(true, Ordering::Relaxed);
         let params = json!({"requestId": id});
-        let notice = json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params});
-        match (wire.clone(), *version, tokio::runtime::Handle::try_current()) {
+        let notice =
+            json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params});
+        match (
+            wire.clone(),
+            *version,
+            tokio::runtime::Handle::try_current(),
+        ) {
             (Wire::Pipe(pipe), ..) => pipe.send(notice),
             // There, closing the stream says it.
             (_, Some(MODERN), _) | (.., Err(_)) => {}
@@ -111,7 +116,9 @@ impl Connection {
         let (id, message) = self.message(version, method, params);
         match &self.wire {
             Wire::Pipe(pipe) => pipe.request(id, message).await,
-            Wire::Remote(remote) => (remote.request(&message, version, &Value::Null, secrets)).await,
+            Wire::Remote(remote) => {
+                (remote.request(&message, version, &Value::Null, secrets)).await
+            }
         }
     }
 
@@ -124,7 +131,12 @@ impl Connection {
     }
 
     /// `tool` is as the server listed it.
-    pub async fn call(&self, tool: &Value, args: &Value, secrets: &Redactor) -> Result<Value, Trouble> {
+    pub async fn call(
+        &self,
+        tool: &Value,
+        args: &Value,
+        secrets: &Redactor,
+    ) -> Result<Value, Trouble> {
         let params = json!({"name": tool["name"], "arguments": args});
         let (id, message) = self.message(self.version, "tools/call", params);
         let mut pending = Pending {
@@ -142,14 +154,20 @@ impl Connection {
     }
 
     /// Every page of the tool list, and how long that holds.
-    pub async fn list(&self, max_bytes: u64, secrets: &Redactor) -> Result<(Vec<Value>, Duration), Trouble> {
+    pub async fn list(
+        &self,
+        max_bytes: u64,
+        secrets: &Redactor,
+    ) -> Result<(Vec<Value>, Duration), Trouble> {
         let (mut tools, mut cursors, mut size) = (Vec::new(), HashSet::new(), 0);
         let mut params = json!({});
         loop {
             let mut page = (self.request(self.version, "tools/list", params, secrets)).await?;
             size += page.to_string().len() as u64;
             let Value::Array(listed) = page["tools"].take() else {
-                return Err(Trouble::Failed("sent a tool list with no `tools`.".to_owned()));
+                return Err(Trouble::Failed(
+                    "sent a tool list with no `tools`.".to_owned(),
+                ));
             };
             tools.extend(listed.into_iter().filter(|it| it["name"].is_string()));
             let Some(cursor) = page["nextCursor"].as_str().filter(|it| !it.is_empty()) else {
@@ -178,7 +196,11 @@ impl Connection {
             Wire::Remote(remote) => drop(lock(&self.listener).spawn(async move {
                 let secrets = Redactor::default();
                 match version {
-                    Some(MODERN) => drop(remote.request(&message, version, &Value::Null, &secrets).await),
+                    Some(MODERN) => drop(
+                        remote
+                            .request(&message, version, &Value::Null, &secrets)
+                            .await,
+                    ),
                     _ => remote.listen(version).await,
                 }
             })),
@@ -190,7 +212,9 @@ impl Connection {
             return None;
         };
         let noise = pipe.take_noise(secrets)?;
-        Some(format!("It printed this on stdout, which is for MCP only:\n{noise}"))
+        Some(format!(
+            "It printed this on stdout, which is for MCP only:\n{noise}"
+        ))
     }
 
     /// What to add to an error.

@@ -19,8 +19,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use url::Url;
 
-pub use pool::{Client, is_read_only};
 pub(crate) use pool::Pool;
+pub use pool::{Client, is_read_only};
 
 const MODERN: &str = "2026-07-28";
 
@@ -70,7 +70,10 @@ enum Trouble {
 impl Trouble {
     fn of_error(error: &Value) -> Self {
         let message = error["message"].as_str().unwrap_or("no message");
-        Self::Refused(format!("answered with the error {}: {message}.", error["code"]))
+        Self::Refused(format!(
+            "answered with the error {}: {message}.",
+            error["code"]
+        ))
     }
 
     /// `setting` is the time limit that applied.

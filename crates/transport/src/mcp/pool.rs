@@ -141,4 +141,3 @@ impl Client {
         Ok(self.0.ready(secrets).await?.tools)
     }
 }
-

@@ -94,7 +94,10 @@ impl Remote {
             max_bytes: self.max_bytes,
             retries: Retries::default(),
         };
-        (self.transport.open(request, &rules, secrets, &mut Vec::new())).await
+        (self
+            .transport
+            .open(request, &rules, secrets, &mut Vec::new()))
+        .await
     }
 
     /// For what needs no answer. Should it be lost, the next request says why.
@@ -117,7 +120,11 @@ impl Remote {
         let incoming = self.open(&request, secrets).await?;
         let status = incoming.status();
         if status.is_success() {
-            if let Some(session) = incoming.headers().get(SESSION).filter(|_| version.is_none()) {
+            if let Some(session) = incoming
+                .headers()
+                .get(SESSION)
+                .filter(|_| version.is_none())
+            {
                 self.session.get_or_init(|| session.clone());
             }
             if is_stream(&incoming) {
@@ -133,7 +140,9 @@ impl Remote {
             // The specification says 404, and the official examples answer 400.
             400 | 404 if self.session.get().is_some() => {
                 self.is_forgotten.store(true, Ordering::Relaxed);
-                Trouble::Ended(answered("It has ended the session; the next call opens one."))
+                Trouble::Ended(answered(
+                    "It has ended the session; the next call opens one.",
+                ))
             }
             _ if response.get("jsonrpc").is_some() => return result_of(response),
             429 | 500.. => Trouble::Refused(answered("Try again later.")),
@@ -171,7 +180,9 @@ impl Remote {
                 }
             }
         }
-        Err(Trouble::Failed("closed its stream before it answered.".to_owned()))
+        Err(Trouble::Failed(
+            "closed its stream before it answered.".to_owned(),
+        ))
     }
 
     /// Where the handshake revisions announce changes. A server need not have it.

@@ -64,20 +64,34 @@ pub(super) struct Running {
 pub(super) async fn stop_all(servers: impl IntoIterator<Item = Arc<Server>>) {
     let stop = |server: Arc<Server>| async move {
         // One that is still starting is stopped when whoever starts it lets go.
-        let running = server.state.try_lock().ok().and_then(|mut it| it.running.take());
+        let running = server
+            .state
+            .try_lock()
+            .ok()
+            .and_then(|mut it| it.running.take());
         if let Some(running) = running {
             running.connection.close().await;
         }
     };
-    JoinSet::from_iter(servers.into_iter().map(stop)).join_all().await;
+    JoinSet::from_iter(servers.into_iter().map(stop))
+        .join_all()
+        .await;
 }
 
 impl Server {
-    pub fn new(launch: Launch, transport: Transport, all_changes: Arc<AtomicU64>, replaced: Vec<Arc<Self>>) -> Self {
+    pub fn new(
+        launch: Launch,
+        transport: Transport,
+        all_changes: Arc<AtomicU64>,
+        replaced: Vec<Arc<Self>>,
+    ) -> Self {
         Self {
             launch,
             transport,
-            changes: Changes { own: Arc::default(), all: all_changes },
+            changes: Changes {
+                own: Arc::default(),
+                all: all_changes,
+            },
             state: Default::default(),
             released: Mutex::new(Instant::now()),
             replaced: Mutex::new(replaced),
@@ -86,7 +100,7 @@ impl Server {
 
     pub fn known_tools(&self) -> Option<Arc<Vec<Value>>> {
         let running = self.state.try_lock().ok()?.running.clone()?;
-        self.is_current(&running).then_some(running.tools)
+        (running.listed_at == self.changes.count()).then_some(running.tools)
     }
 
     fn is_current(&self, running: &Running) -> bool {
@@ -96,7 +110,9 @@ impl Server {
     /// A server that is alive, with a current tool list.
     pub async fn ready(&self, secrets: &Redactor) -> Result<Running, String> {
         let mut state = self.state.lock().await;
-        if let Some((_, error)) = (state.failure.as_ref()).filter(|it| it.0.elapsed() < FAILURE_LIFE) {
+        if let Some((_, error)) =
+            (state.failure.as_ref()).filter(|it| it.0.elapsed() < FAILURE_LIFE)
+        {
             return Err(error.clone());
         }
         let before = state.running.clone();
@@ -107,7 +123,10 @@ impl Server {
                 return Ok(known.clone());
             }
             let listing = self.list(known.connection.clone(), secrets);
-            running = timeout(self.launch.timeout, listing).await.ok().and_then(Result::ok);
+            running = timeout(self.launch.timeout, listing)
+                .await
+                .ok()
+                .and_then(Result::ok);
         }
         let running = match running {
             Some(running) => running,
@@ -119,7 +138,8 @@ impl Server {
                     old.close().await;
                 }
                 let started = self.start(secrets).await;
-                started.inspect_err(|error| state.failure = Some((Instant::now(), error.clone())))?
+                started
+                    .inspect_err(|error| state.failure = Some((Instant::now(), error.clone())))?
             }
         };
         if before.is_some_and(|it| it.listed_at == running.listed_at && it.tools != running.tools) {
@@ -135,19 +155,22 @@ impl Server {
         let (deadline, silent) = (Instant::now() + limit, || Trouble::Silent(limit));
         let mut may_discover = true;
         let (connection, trouble) = loop {
-            let mut connection = Connection::open(&self.launch, &self.transport, self.changes.clone())
-                .map_err(|trouble| self.error(&trouble.text("start_timeout"), None, secrets))?;
+            let mut connection =
+                Connection::open(&self.launch, &self.transport, self.changes.clone())
+                    .map_err(|trouble| self.error(&trouble.text("start_timeout"), None, secrets))?;
             let greeted = timeout_at(deadline, connection.greet(may_discover, secrets)).await;
             let connection = Arc::new(connection);
             match greeted.unwrap_or(Err(silent())) {
                 // Some old servers exit at any first message but the handshake.
                 Err(Trouble::Ended(_)) if may_discover => connection.close().await,
                 Err(trouble) => break (connection, trouble),
-                Ok(()) => match timeout_at(deadline, self.list(connection.clone(), secrets)).await {
-                    Ok(Ok(running)) => return Ok(running),
-                    Ok(Err(trouble)) => break (connection, trouble),
-                    Err(_) => break (connection, silent()),
-                },
+                Ok(()) => {
+                    match timeout_at(deadline, self.list(connection.clone(), secrets)).await {
+                        Ok(Ok(running)) => return Ok(running),
+                        Ok(Err(trouble)) => break (connection, trouble),
+                        Err(_) => break (connection, silent()),
+                    }
+                }
             }
             may_discover = false;
         };
@@ -156,7 +179,11 @@ impl Server {
         Err(error)
     }
 
-    async fn list(&self, connection: Arc<Connection>, secrets: &Redactor) -> Result<Running, Trouble> {
+    async fn list(
+        &self,
+        connection: Arc<Connection>,
+        secrets: &Redactor,
+    ) -> Result<Running, Trouble> {
         let listed_at = self.changes.count();
         let (tools, life) = connection.list(self.launch.max_bytes, secrets).await?;
         connection.is_in_doubt.store(false, Ordering::Relaxed);
@@ -169,7 +196,9 @@ impl Server {
     }
 
     pub fn error(&self, text: &str, connection: Option<&Connection>, secrets: &Redactor) -> String {
-        let last_words = connection.map(|it| it.last_words(secrets)).unwrap_or_default();
+        let last_words = connection
+            .map(|it| it.last_words(secrets))
+            .unwrap_or_default();
         let (name, text) = (&self.launch.name, secrets.redacted(text));
         format!("The MCP server `{name}` {}{last_words}", head(&text, 4000))
     }

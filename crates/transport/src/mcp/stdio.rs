@@ -13,8 +13,8 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use toolmill_trace::{Redactor, human_bytes};
 
-use super::server::Changes;
 use super::process::Process;
+use super::server::Changes;
 use super::tail::Tail;
 use super::{Program, Trouble, attend, lock, result_of};
 

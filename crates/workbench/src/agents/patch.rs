@@ -388,6 +388,9 @@ impl Patcher<'_> {
             }
             // What the agent has already is not being granted.
             let is_new = !base.tool_names.iter().any(|had| had == pattern);
+            if let Some(error) = session.unserved(pattern).filter(|_| is_new) {
+                return Some(error.to_string());
+            }
             (is_new && !session.caller.may_grant(pattern)).then(|| NOT_THE_CALLERS.to_owned())
         });
         self.next.always_memorize = self.flag("alwaysMemorize", base.always_memorize)?;

@@ -10,13 +10,13 @@ use toolmill_provider::ToolSpec;
 use toolmill_tool::{Call, Fault};
 use toolmill_trace::{
     CallRequest, Event, Failure, HANDLER, Message, Run, RunKind, Stage, elapsed_ms, excerpt,
-    plain_text,
+    plain_text, take_media, with_notice,
 };
 use toolmill_workspace::OutputSchema;
 
 use super::equipment::Toolset;
 use super::model_call::{Audience, Question};
-use super::tools::ToolRequest;
+use super::tools::{ToolRequest, refusal};
 use super::{AgentRun, Frame, Handle, fault, new_run};
 use crate::models::Model;
 use crate::profile::{Origin, Profile};
@@ -121,7 +121,7 @@ impl Frame {
             let _ = session.endpoint(model, self.user.as_deref(), self.tracer.redactor());
         }
         let briefing = Arc::new(Briefing {
-            tools: self.toolset(agent).map_err(fault)?,
+            tools: self.toolset(agent).await.map_err(fault)?,
             system: self.system_prompt(agent).map_err(fault)?,
         });
         let described = model.as_ref().map(Model::describe).unwrap_or_default();
@@ -290,11 +290,18 @@ impl World for Surroundings<'_> {
         };
         let running = self.frame.run_tool(ToolRequest {
             name: &call.name,
-            tool,
+            tool: tool.map_err(refusal),
             args,
             call_id: Some(&call.id),
             parent: None,
         });
-        Box::pin(async move { running.await.map_err(|halt| halt.failure.message) })
+        Box::pin(async move {
+            let mut result = running.await.map_err(|halt| halt.failure.message)?;
+            take_media(&mut result);
+            Ok(with_notice(
+                result,
+                self.frame.tracer.incompleteness(&call.id),
+            ))
+        })
     }
 }

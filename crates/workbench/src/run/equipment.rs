@@ -1,18 +1,21 @@
 //! What an agent is given for a run: its prompt and its tools.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 use toolmill_script::Template;
 use toolmill_store::{Definition, Notebook};
-use toolmill_tool::{Scope, protect_tool};
+use toolmill_tool::{Listing, Scope, protect_tool};
 use toolmill_trace::{Clip, Track, excerpt, plain_text};
-use toolmill_workspace::{Parameters, matches_tool};
+use toolmill_workspace::{Parameters, grants_tool};
 
+use super::served::served_tool;
 use super::{Callable, Frame};
 use crate::agents::MOST_NOTES;
 use crate::catalogue::{self, PREFIX};
-use crate::profile::Profile;
+use crate::profile::{BROWSER_TOOLS, Profile};
 use crate::{Error, Outcome, Result, roles};
 
 const LONGEST_NOTE: usize = 500;
@@ -145,29 +148,37 @@ impl Frame {
     }
 
     /// The tools on the agent's list that are within the bounds of whoever runs it.
-    pub(super) fn toolset(&self, agent: &Profile) -> Result<Toolset> {
+    pub(super) async fn toolset(&self, agent: &Profile) -> Result<Toolset> {
         let session = &self.session;
         let own = built_in_tools(agent)?;
         let mut tools: Vec<(String, Callable)> = Vec::new();
-        let workspace_tools = session.tool_names().map(str::to_owned);
+        let servers = session.workspace.settings().mcp_server_names();
+        let patterns = agent.tool_patterns();
+        let listings = self.listings_for(&patterns).await?;
+        let served = listings.values().flat_map(Listing::names);
+        let workspace_tools = session.tool_names().chain(served).map(str::to_owned);
         let known: Vec<_> = workspace_tools.chain(catalogue::prefixed_names()).collect();
-        for pattern in agent.tool_patterns() {
+        for pattern in &patterns {
             let is_glob = pattern.contains(['*', '?']);
             let mut names: Vec<_> =
-                (known.iter().filter(|it| matches_tool(&pattern, it))).collect();
-            if names.is_empty() && session.is_of_mcp_server(&pattern) {
-                self.notice(format!(
-                    "The agent runs without {pattern}: this version of tm does not connect to other MCP servers."
-                ));
-            } else if names.is_empty() && !is_glob {
-                names.push(&pattern);
+                (known.iter().filter(|it| grants_tool(pattern, it, &servers))).collect();
+            if names.is_empty() && !is_glob {
+                names.push(pattern);
+            } else if names.is_empty() && session.server_of(pattern).is_some() {
+                self.notice(format!("{pattern} matches none of its server's tools."));
+            } else if names.is_empty() && pattern == BROWSER_TOOLS {
+                self.notice(
+                    "The agent runs without a browser: tm.yaml has no MCP server named `browser`."
+                        .to_owned(),
+                );
             }
             for name in names {
                 let is_given = tools.iter().chain(&own).any(|(given, _)| given == name);
                 if is_given || session.caller.may_call(name).is_err() {
                     continue;
                 }
-                match self.listed_tool(name) {
+                let listing = session.server_for(name).and_then(|it| listings.get(it));
+                match listing.map_or_else(|| self.listed_tool(name), |it| served_tool(it, name)) {
                     Ok(tool) => tools.push((name.clone(), tool)),
                     Err(error) if is_glob => {
                         self.notice(format!("The agent runs without {name}. {error}"))
@@ -178,6 +189,17 @@ impl Frame {
         }
         tools.extend(own);
         Ok(Toolset(tools))
+    }
+
+    /// The servers that `patterns` spell out start together. Without one, the run does not start.
+    async fn listings_for<'p>(&self, patterns: &'p [String]) -> Result<BTreeMap<&'p str, Listing>> {
+        let session = &self.session;
+        let is_needed =
+            |it: &&String| it.contains(['*', '?']) || session.caller.may_call(it).is_ok();
+        let needed = patterns.iter().filter(is_needed);
+        let servers: BTreeSet<_> = needed.filter_map(|it| session.server_for(it)).collect();
+        let listings = try_join_all(servers.iter().map(|server| self.listing(server))).await?;
+        Ok(servers.into_iter().zip(listings).collect())
     }
 
     fn listed_tool(&self, name: &str) -> Result<Callable> {

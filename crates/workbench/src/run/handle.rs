@@ -10,7 +10,7 @@ use toolmill_trace::{HANDLER, Message};
 use super::Frame;
 use super::agent::Briefing;
 use super::model_call::{Audience, Question};
-use super::tools::ToolRequest;
+use super::tools::{ToolRequest, refusal, unfound};
 use crate::models::DEFAULT_PRESET;
 use crate::{Outcome, RunOptions};
 
@@ -55,10 +55,13 @@ impl Handle {
     /// A handler is bound by its agent's list. What a tool's hook calls is part of that tool.
     pub async fn call(&self, name: &str, args: Value) -> Result<Value, String> {
         let (frame, tool) = match &self.briefing {
-            Some(briefing) => (self.frame.clone(), briefing.tools.find(name)),
+            Some(briefing) => (
+                self.frame.clone(),
+                briefing.tools.find(name).map_err(refusal),
+            ),
             None => {
                 let frame = self.frame.deeper().map_err(|error| error.to_string())?;
-                let tool = frame.session.tool(name).map_err(|error| error.to_string());
+                let tool = frame.find_tool(name).await.map_err(unfound);
                 (frame, tool)
             }
         };

@@ -1,5 +1,7 @@
 //! The tools of other MCP servers.
 
+mod tool_list;
+
 use std::sync::Arc;
 
 use toolmill_tool::{Context, Fault, Listing, protect_settings};
@@ -11,7 +13,9 @@ use crate::{Error, Result, Session};
 
 /// The tool `name` of `listing`, or an error that helps to find it.
 pub(crate) fn served_tool(listing: &Listing, name: &str) -> Result<Callable> {
-    let tool = listing.tool(name).ok_or_else(|| not_listed(listing, name))?;
+    let tool = listing
+        .tool(name)
+        .ok_or_else(|| not_listed(listing, name))?;
     Ok(Callable::Served(Arc::new(tool)))
 }
 
@@ -25,10 +29,12 @@ fn not_listed(listing: &Listing, name: &str) -> Error {
 
 async fn listing(server: &str, context: Context<'_>) -> Result<Listing> {
     let server = context.workspace.settings().mcp_server(server)?;
-    Listing::of(&server, context).await.map_err(|fault| match fault {
-        Fault::Input(message) => Error::Refused(message),
-        Fault::Failed(message) => Error::Failed(message),
-    })
+    Listing::of(&server, context)
+        .await
+        .map_err(|fault| match fault {
+            Fault::Input(message) => Error::Refused(message),
+            Fault::Failed(message) => Error::Failed(message),
+        })
 }
 
 impl Frame {
@@ -86,7 +92,10 @@ impl Session {
     }
 
     /// The tools of `servers`, which start together, and the error of each that did not.
-    pub(crate) async fn served_tools(&self, servers: &[String]) -> (Vec<(String, Callable)>, Vec<String>) {
+    pub(crate) async fn served_tools(
+        &self,
+        servers: &[String],
+    ) -> (Vec<(String, Callable)>, Vec<String>) {
         let listings = servers.iter().map(|server| self.listing(server, None));
         let (mut tools, mut errors) = (Vec::new(), Vec::new());
         for listing in futures_util::future::join_all(listings).await {

@@ -6,19 +6,20 @@ use std::time::Instant;
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value, json};
 use toolmill_provider::ToolSpec;
-use toolmill_tool::{Call, Fault, Halt, dry_run_stub, protect_tool};
+use toolmill_tool::{Call, Fault, Halt, ServedTool, dry_run_stub, protect_tool};
 use toolmill_trace::{Clip, Event, Failure, RunKind, Stage, Track, elapsed_ms};
 use toolmill_workspace::{DeclaredEffect, Parameters, Tool};
 
 use super::equipment::BuiltIn;
 use super::{Frame, Handle, ToolRun, new_run};
-use crate::{NativeTool, Operation, Result, RunOptions, Session, ToolOffer};
+use crate::{Error, NativeTool, Operation, Result, RunOptions, Session, ToolOffer};
 
 #[derive(Clone)]
 pub(crate) enum Callable {
     File(Arc<Tool>),
     Native(Arc<NativeTool>),
     BuiltIn(Arc<BuiltIn>),
+    Served(Arc<ServedTool>),
 }
 
 impl Callable {
@@ -27,13 +28,14 @@ impl Callable {
             Self::File(tool) => &tool.parameters,
             Self::Native(tool) => &tool.parameters,
             Self::BuiltIn(tool) => &tool.parameters,
+            Self::Served(tool) => &tool.parameters,
         }
     }
 
     pub fn file(&self) -> Option<&Tool> {
         match self {
             Self::File(tool) => Some(tool),
-            Self::Native(_) | Self::BuiltIn(_) => None,
+            Self::Native(_) | Self::BuiltIn(_) | Self::Served(_) => None,
         }
     }
 
@@ -46,6 +48,7 @@ impl Callable {
             Self::File(tool) => tool.is_read_only(),
             Self::Native(tool) => tool.read_only,
             Self::BuiltIn(tool) => tool.read_only,
+            Self::Served(tool) => tool.is_read_only(),
         }
     }
 
@@ -54,6 +57,7 @@ impl Callable {
             Self::File(tool) => &tool.description,
             Self::Native(tool) => &tool.description,
             Self::BuiltIn(tool) => &tool.description,
+            Self::Served(tool) => &tool.description,
         };
         ToolSpec {
             name: name.to_owned(),
@@ -67,15 +71,22 @@ impl Callable {
         let (spec, read_only) = (self.spec(name), self.is_read_only());
         let request = self.file().and_then(|tool| tool.request.as_ref());
         let repeatable = request.is_some_and(|it| matches!(it.method.as_str(), "PUT" | "DELETE"));
+        let hint = |name| match self {
+            Self::Served(tool) => tool.hint(name),
+            _ => None,
+        };
         ToolOffer {
             name: spec.name,
             description: spec.description,
             parameters: spec.parameters,
             read_only,
             // Even a POST may cancel or overwrite, and no definition says that it does not.
-            destructive: !read_only,
-            idempotent: read_only || repeatable || self.file().is_some_and(|it| it.idempotent),
-            open_world: true,
+            destructive: !read_only && hint("destructiveHint") != Some(false),
+            idempotent: read_only
+                || repeatable
+                || hint("idempotentHint") == Some(true)
+                || self.file().is_some_and(|it| it.idempotent),
+            open_world: hint("openWorldHint") != Some(false),
         }
     }
 }
@@ -84,11 +95,32 @@ impl Callable {
 pub(super) struct ToolRequest<'a> {
     pub name: &'a str,
     /// Or why it may not be called.
-    pub tool: Result<Callable, String>,
+    pub tool: Result<Callable, Halt>,
     /// An object, or else the text that should have been one.
     pub args: Value,
     pub call_id: Option<&'a str>,
     pub parent: Option<usize>,
+}
+
+/// For a call that may not be made as it was asked for.
+pub(super) fn refusal(message: String) -> Halt {
+    halt(Stage::Arguments, message, true)
+}
+
+/// For a tool that could not be looked up. Only a server fails, or lacks a variable, that early.
+pub(super) fn unfound(error: Error) -> Halt {
+    match error {
+        Error::Failed(message) => halt(Stage::ApiCall, message, false),
+        Error::Refused(message) => halt(Stage::Placeholders, message, true),
+        other => refusal(other.to_string()),
+    }
+}
+
+fn halt(stage: Stage, message: String, unstarted: bool) -> Halt {
+    Halt {
+        failure: Failure { stage, message },
+        unstarted,
+    }
 }
 
 impl Frame {
@@ -107,14 +139,8 @@ impl Frame {
                 (self.tracer).start_tool(name, args.clone(), request.call_id, request.parent);
             let outcome = match (request.tool, args) {
                 (Ok(tool), Value::Object(args)) => self.run_stages(index, name, &tool, args).await,
-                (tool, _) => Err(Halt {
-                    failure: Failure {
-                        stage: Stage::Arguments,
-                        message: (tool.err())
-                            .unwrap_or_else(|| "Pass the arguments as an object.".into()),
-                    },
-                    unstarted: true,
-                }),
+                (Ok(_), _) => Err(refusal("Pass the arguments as an object.".into())),
+                (Err(halt), _) => Err(halt),
             };
             self.tracer.emit(Event::ToolFinished {
                 call: index,
@@ -141,6 +167,7 @@ impl Frame {
         };
         let logic: &(dyn Fn(Value) -> BoxFuture<'a, Result<Value, String>> + Sync) = match tool {
             Callable::File(tool) => return call.run(tool, args).await,
+            Callable::Served(tool) => return call.run_served(tool, args).await,
             Callable::Native(tool) => &|args| (tool.run)(args, handle.clone()),
             Callable::BuiltIn(tool) => &|args| Box::pin(tool.run(self, args)),
         };
@@ -180,8 +207,12 @@ impl Session {
             .chain(native.keys().map(String::as_str))
     }
 
+    /// False for a tool of a server that is not running, since only that can tell.
     pub async fn lacks_tool(&self, name: &str) -> bool {
-        !self.tool_names().any(|known| known == name)
+        match self.server_for(name) {
+            Some(_) => self.unserved(name).is_some(),
+            None => !self.tool_names().any(|known| known == name),
+        }
     }
 
     pub(crate) fn tool(&self, name: &str) -> Result<Callable> {
@@ -195,19 +226,19 @@ impl Session {
     pub async fn with_parameters<T>(
         &self,
         name: &str,
-        _user: Option<&str>,
+        user: Option<&str>,
         read: impl FnOnce(&Parameters) -> Result<T>,
     ) -> Result<T> {
         self.caller.allow(Operation::TestTool)?;
-        read(self.tool(name)?.parameters())
-    }
-
-    /// The workspace's tools that are sound and within the caller's bounds.
-    pub async fn workspace_tools(&self) -> Result<Vec<ToolOffer>> {
-        self.caller.allow(Operation::ListTools)?;
-        let allowed = (self.tool_names()).filter(|name| self.caller.may_call(name).is_ok());
-        let sound = allowed.filter_map(|name| Some(self.tool(name).ok()?.offer(name)));
-        Ok(sound.collect())
+        if self.server_for(name).is_some() {
+            self.caller.may_call(name)?;
+        }
+        match self.find_tool(name, user.filter(|id| !id.is_empty())).await {
+            Ok(tool) => read(tool.parameters()),
+            // A server that does not start is for the run to report, and to log.
+            Err(Error::Failed(_) | Error::Refused(_)) => read(&Parameters::default()),
+            Err(error) => Err(error),
+        }
     }
 
     /// With no `args`, the tool's `args_fixture` is used.
@@ -218,19 +249,23 @@ impl Session {
         options: RunOptions,
     ) -> Result<ToolRun> {
         self.caller.allow(Operation::TestTool)?;
-        let tool = self.tool(name)?;
+        // A server's tool is looked up within the run, whose tape must have the server's list.
+        let own = match self.server_for(name) {
+            Some(server) => self.workspace.settings().mcp_server(server).map(|_| None)?,
+            None => Some(self.tool(name)?),
+        };
         self.caller.may_call(name)?;
-        let file = tool.file();
+        let file = own.as_ref().and_then(Callable::file);
         let volatile = file.map(|tool| tool.volatile.clone()).unwrap_or_default();
         let declares_read = file.is_some_and(|tool| tool.effect == Some(DeclaredEffect::Read));
-        let args = Value::Object(args.or_else(|| tool.fixture()).unwrap_or_default());
+        let args = Value::Object(args.or_else(|| own?.fixture()).unwrap_or_default());
         let run = new_run(RunKind::Tool, name);
         let name = name.to_owned();
         let finished = self.record(run, options, None, move |frame| {
             Box::pin(async move {
                 let request = ToolRequest {
                     name: &name,
-                    tool: Ok(tool),
+                    tool: frame.find_tool(&name).await.map_err(unfound),
                     args,
                     call_id: None,
                     parent: None,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use toolmill_suite::{Recording, Shelf, drift};
-use toolmill_trace::{Clip, Rig, Track, plain_text};
+use toolmill_trace::{Clip, Rig, plain_text};
 
 use super::{Planned, TestOptions};
 use crate::{Error, Operation, Outcome, Reply, Result, RunOptions, Session};
@@ -60,7 +60,7 @@ impl Session {
                 Error::Refused(format!("{reason} Record it again with `tm test --record`."))
             })?;
             let is_read = |clip: &Clip| {
-                clip.track == Track::Http
+                clip.track.is_request()
                     && clip.by["read"] == true
                     && clip.response.get("status").is_some()
             };
@@ -112,7 +112,7 @@ impl Session {
         };
         let sent = || {
             tape.iter()
-                .filter(|clip| clip.track == Track::Http && !clip.is_made_up())
+                .filter(|clip| clip.track.is_request() && !clip.is_made_up())
         };
         let report = |recorded: &Clip| {
             // A query or a body may hold today's date.

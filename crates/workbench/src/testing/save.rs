@@ -28,6 +28,7 @@ impl Session {
             return Err(Error::Refused("That run was cancelled, so it has no end to test. Run it again, and save that one.".to_owned()));
         }
         match last.kind {
+            RunKind::Tool if self.server_for(&last.name).is_some() => {}
             RunKind::Tool => drop(self.tool(&last.name)?),
             RunKind::Agent => drop(self.read(|store| self.profile(store, &last.name))?),
         }

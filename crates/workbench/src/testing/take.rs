@@ -102,7 +102,7 @@ impl Session {
         match &case.subject {
             Subject::Tool { name, args } => {
                 let args = match args {
-                    Some(args) if case.is_textual => Some(self.typed(name, args)?),
+                    Some(args) if case.is_textual => Some(self.typed(name, args, case).await?),
                     args => args.clone(),
                 };
                 keep(self.test_tool(name, args, options).await?.finished, runs)?;
@@ -130,8 +130,13 @@ impl Session {
     }
 
     /// A CSV's cells take their types from the schema, as `key=value` does.
-    fn typed(&self, tool: &str, args: &Map<String, Value>) -> Result<Map<String, Value>> {
-        let tool = self.tool(tool)?;
+    async fn typed(
+        &self,
+        tool: &str,
+        args: &Map<String, Value>,
+        case: &Case,
+    ) -> Result<Map<String, Value>> {
+        let tool = self.find_tool(tool, case.user.as_deref()).await?;
         let typed = |(name, value): (&String, &Value)| {
             let value = value
                 .as_str()

@@ -19,7 +19,7 @@ pub(crate) use format::TestFile;
 use crate::document::child;
 use crate::files::{DATA_EXTENSIONS, Index, Source};
 use crate::reader::Reader;
-use crate::{FileKind, Problem, Workspace, did_you_mean, matches_tool, yaml};
+use crate::{FileKind, Problem, Workspace, did_you_mean, matches_tool, server_of, yaml};
 use format::{CaseFile, Mock, Mocks, Text, Texts};
 use rows::Table;
 
@@ -74,8 +74,11 @@ impl Names<'_> {
                 .tool_names()
                 .chain(self.other_tools.iter().map(String::as_str))
         };
-        if !known().any(|name| name == pattern) && !known().any(|name| matches_tool(pattern, name))
-        {
+        // Only a running server can say which tools it has, and a glob may mean any server's.
+        let servers = self.workspace.settings().mcp_server_names();
+        let may_be_served = server_of(pattern, &servers).is_some()
+            || (pattern.starts_with('*') && !servers.is_empty());
+        if !may_be_served && !known().any(|name| name == pattern || matches_tool(pattern, name)) {
             let help = did_you_mean(pattern, known())
                 .unwrap_or_else(|| "`tm tools list` names them.".to_owned());
             reader.report_at(
@@ -364,7 +367,8 @@ impl Reading<'_> {
 
     fn mocks(&mut self, at: &str, tool: &str, Mocks(written): Mocks) -> Vec<Value> {
         let workspace = self.names.workspace;
-        if !workspace.tool_names().any(|name| name == tool) {
+        let is_served = server_of(tool, &workspace.settings().mcp_server_names()).is_some();
+        if !is_served && !workspace.tool_names().any(|name| name == tool) {
             let help = did_you_mean(tool, workspace.tool_names())
                 .unwrap_or_else(|| "Name a file under tools/.".to_owned());
             self.reader

@@ -4,21 +4,26 @@ use serde_json::{Value, json};
 use toolmill_trace::{Event, MCP_CALL, estimate_tokens};
 use toolmill_workspace::{Body, Target, Templated, Tool};
 
-use super::Callable;
 use crate::arguments::Arguments;
 use crate::lists::{matching, page};
 use crate::reply::merged;
+use crate::run::Callable;
 use crate::{Operation, Result, Session, ToolOffer};
 
 impl Session {
-    /// The tools that are sound and within the caller's bounds. Starts the servers that have some.
+    /// The tools that are sound and within the caller's bounds. Starts the servers within them.
     pub async fn workspace_tools(&self) -> Result<Vec<ToolOffer>> {
         self.caller.allow(Operation::ListTools)?;
         let is_allowed = |name: &str| self.caller.may_call(name).is_ok();
         let own = self.tool_names().filter(|name| is_allowed(name));
         let own = own.filter_map(|name| Some(self.tool(name).ok()?.offer(name)));
         let mut offers: Vec<_> = own.collect();
-        let servers = self.workspace.settings().mcp_server_names();
+        let mut servers = self.workspace.settings().mcp_server_names();
+        if let Some(key) = self.caller.agents().last() {
+            let agent = self.read(|store| self.profile(store, key));
+            let patterns = agent.map(|it| it.tool_patterns()).unwrap_or_default();
+            servers.retain(|server| patterns.iter().any(|it| self.server_of(it) == Some(server)));
+        }
         let (served, errors) = self.served_tools(&servers).await;
         let served = served.iter().filter(|(name, _)| is_allowed(name));
         offers.extend(served.map(|(name, tool)| tool.offer(name)));
@@ -55,7 +60,8 @@ impl Session {
 
     fn tool_row(&self, name: &str, tool: &Callable) -> Value {
         let offer = tool.offer(name);
-        let seen = json!({"name": name, "description": offer.description, "parameters": offer.parameters});
+        let seen =
+            json!({"name": name, "description": offer.description, "parameters": offer.parameters});
         let mut facts = json!({
             "effect": if offer.read_only { "read" } else { "write" },
             "argsFixture": tool.fixture(),
@@ -65,7 +71,9 @@ impl Session {
         });
         if let Callable::Served(tool) = tool {
             facts["server"] = json!(tool.server);
-            tool.warning.iter().for_each(|it| facts["warning"] = json!(it));
+            tool.warning
+                .iter()
+                .for_each(|it| facts["warning"] = json!(it));
         }
         merged([seen, facts])
     }

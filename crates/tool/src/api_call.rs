@@ -1,0 +1,181 @@
+//! The stage that builds a tool's request, sends it and judges the status.
+
+use http::StatusCode;
+use serde_json::{Map, Value, json};
+use toolmill_trace::{Stage, excerpt, plain_text};
+use toolmill_transport::Effect;
+use toolmill_workspace::{DeclaredEffect, Hook, RequestTemplate, Service, Tool};
+
+use crate::auth::authorize;
+use crate::draft::Draft;
+use crate::exchange::{Answer, Sending};
+use crate::hooks::Hooks;
+use crate::paging::Pager;
+use crate::taping::reads_headers;
+use crate::turn::Turn;
+use crate::{Context, Fault, Scope};
+
+pub(crate) struct ApiCall<'a> {
+    pub tool: &'a Tool,
+    pub template: &'a RequestTemplate,
+    pub service: Option<&'a Service>,
+    pub scope: &'a Scope<'a>,
+    pub hooks: Hooks<'a>,
+}
+
+impl ApiCall<'_> {
+    /// With a notice, if paging stopped early.
+    pub async fn run_all(&self, args: &Value) -> Result<(Answer, Option<String>), Fault> {
+        match &self.tool.paginate {
+            Some(paging) => Pager::new(self, paging, args).run().await,
+            None => Ok((self.run(args, None).await?, None)),
+        }
+    }
+
+    pub fn context(&self) -> Context<'_> {
+        self.hooks.call.context
+    }
+
+    /// The request with what its service adds, except `auth`.
+    pub fn draft(&self) -> Result<Draft, Fault> {
+        let mut draft = Draft::of_tool(self.tool, self.template, self.service, self.scope)
+            .map_err(Fault::Input)?;
+        if let Some(service) = self.service {
+            (draft.add_service(service, self.scope)).map_err(Fault::Input)?;
+        }
+        Ok(draft)
+    }
+
+    pub async fn run(&self, args: &Value, turn: Option<&Turn<'_>>) -> Result<Answer, Fault> {
+        let (mut answer, token_was_stale) = self.attempt(args, turn).await?;
+        if token_was_stale && self.sending().may_repeat(&self.template.method) {
+            answer = self.attempt(args, turn).await?.0;
+        }
+        let status = answer.response.status;
+        if (200..300).contains(&status) || self.template.ok_status.contains(&status) {
+            return Ok(answer);
+        }
+        Err(Fault::Failed(self.refusal(&answer)))
+    }
+
+    /// The answer, and whether it refuses an OAuth2 token that a new one could replace.
+    async fn attempt(
+        &self,
+        args: &Value,
+        turn: Option<&Turn<'_>>,
+    ) -> Result<(Answer, bool), Fault> {
+        let call = self.hooks.call;
+        let mut draft = self.draft()?;
+        if let Some(turn) = turn {
+            (turn.apply(&mut draft, self.service, self.scope)).map_err(Fault::Input)?;
+        }
+        let mut token = None;
+        if let Some(service) = self.service {
+            token = authorize(&mut draft, service, self.scope, call.context).await?;
+        }
+        // A replay or a mock needs no signature, and may lack the secret for one.
+        if let Some(hook) = self
+            .template
+            .sign
+            .as_ref()
+            .filter(|_| !self.scope.is_answered)
+        {
+            self.sign(&mut draft, hook, args).await?;
+        }
+        let answer = self.sending().send(&draft, self.scope, call).await?;
+        let refused = token.filter(|_| answer.response.status == 401);
+        if let Some(token) = &refused {
+            token.forget().await;
+        }
+        Ok((answer, refused.is_some_and(|token| token.was_kept)))
+    }
+
+    fn sending(&self) -> Sending<'_> {
+        Sending {
+            stage: Stage::ApiCall,
+            from_hook: false,
+            tool: Some(self.tool),
+            keeps_headers: self.tool.hooks().any(reads_headers),
+            service: self.service,
+            effect: match self.tool.effect {
+                Some(DeclaredEffect::Read) => Effect::Read,
+                Some(DeclaredEffect::Write) => Effect::Write,
+                None => Effect::ByMethod,
+            },
+            idempotent: self.tool.idempotent,
+            timeout: self.template.timeout,
+            retries: self.template.retries,
+            stub: self.tool.dry_run_response.as_ref(),
+        }
+    }
+
+    async fn sign(&self, draft: &mut Draft, hook: &Hook, args: &Value) -> Result<(), Fault> {
+        let (request, _) = draft.finish(self.scope).map_err(Fault::Input)?;
+        let headers = request
+            .headers
+            .iter()
+            .map(|(name, value)| (name.as_str(), String::from_utf8_lossy(value.as_bytes())));
+        let finished = json!({
+            "method": request.method.as_str(),
+            "url": request.url.as_str(),
+            "path": request.url[url::Position::BeforePath..],
+            "headers": headers.collect::<Value>(),
+            "body": std::str::from_utf8(&request.body).map_or_else(|_| json!(request.body[..]), Value::from),
+        });
+        let added = match self
+            .hooks
+            .run("sign", hook, &[&finished, args])
+            .await
+            .map_err(Fault::Failed)?
+        {
+            None | Some(Value::Null) => Map::new(),
+            Some(Value::Object(headers)) => headers,
+            Some(_) => {
+                return Err(Fault::Failed(format!(
+                    "`sign` at {} must return an object of headers.",
+                    hook.place(None)
+                )));
+            }
+        };
+        // A signature is a credential, and usually differs from run to run.
+        for (name, value) in added.iter().filter(|(_, value)| !value.is_null()) {
+            let variable = format!("SIGNED_{}", name.to_uppercase());
+            if name.eq_ignore_ascii_case("authorization") {
+                let text = plain_text(value);
+                self.scope
+                    .protect(text.split_once(' ').map_or(&text, |(_, rest)| rest));
+            }
+            draft.replace_header(
+                name,
+                self.scope
+                    .marks
+                    .pair(plain_text(value).into_owned(), &variable),
+            );
+        }
+        Ok(())
+    }
+
+    /// A model reads this too, so it holds what the API said.
+    fn refusal(&self, answer: &Answer) -> String {
+        let status = answer.response.status;
+        let reason = StatusCode::from_u16(status)
+            .ok()
+            .and_then(|code| code.canonical_reason());
+        let mut message = format!("{} answered {status}", answer.asked);
+        message.extend(reason.map(|reason| format!(" {reason}")));
+        if !answer.response.body.is_null() {
+            let mut body = answer.response.body.clone();
+            self.hooks.call.context.tracer.redactor().json(&mut body);
+            message.push_str(&format!(": {}", excerpt(&plain_text(&body), 2000)));
+        }
+        message.push_str(match status {
+            _ if answer.response.stubbed => " (the tool's `dry_run_response`).",
+            401 | 403 => ". Check the service's credentials.",
+            404 | 410 => ". Check the arguments, then the tool's path.",
+            408 | 429 | 500.. => ". The API has trouble; try again later.",
+            400..=499 => ". Check the arguments.",
+            _ => ".",
+        });
+        message
+    }
+}
