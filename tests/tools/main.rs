@@ -12,6 +12,7 @@ mod hosts;
 mod mistakes;
 mod network;
 mod output;
+mod paging;
 mod requests;
 mod responses;
 mod retries;

@@ -32,6 +32,10 @@ enum Next<'a> {
     Early(String),
 }
 
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 impl<'a> Pager<'a> {
     pub fn new(api: &'a ApiCall<'a>, paging: &'a Paging, args: &'a Value) -> Self {
         Self {
@@ -76,8 +80,11 @@ impl<'a> Pager<'a> {
             }
         };
         let notice = early.map(|reason| {
-            let (items, pages) = (self.items.len(), self.pages);
-            format!("The list may be incomplete: it stopped at {items} item(s) from {pages} page(s), because {reason}.")
+            let items = counted(self.items.len(), "item");
+            let pages = counted(self.pages as usize, "page");
+            format!(
+                "The list may be incomplete: it stopped at {items} from {pages}, because {reason}."
+            )
         });
         answer.response.body = self.items.into();
         Ok((answer, notice))

@@ -1,0 +1,11 @@
+//! The tools of other MCP servers, through the real binary.
+#![cfg(unix)]
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod agents;
+mod calls;
+mod lifetime;
+mod listing;
+mod recordings;
+mod remote;
+mod support;
