@@ -45,7 +45,7 @@ fn a_replay_starts_no_server_and_needs_no_variable() {
     assert_eq!(project.json(0, &["test", "--replay"])["passed"], 6);
     project.write(
         "tests/t.yaml",
-        "cases: [{name: refused, tool: s__fail, args: {a: 1}}]",
+        "cases: [{name: refused, tool: s__fail, args: {a: 1}, expect: {error: true}}]",
     );
     let missed = project.json(1, &["test", "--replay"]);
     assert_has(
