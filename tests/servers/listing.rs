@@ -81,6 +81,9 @@ fn one_broken_server_costs_only_its_own_tools() {
         &listed.stderr,
         &["`gone` could not be started", "Did you mean `command`"],
     );
+    let mut viewer = Mcp::start(&mut project.command(&["mcp", "--role", "viewer"]));
+    let listed = viewer.ok("list_tools", json!({}));
+    assert_has(&listed["warnings"][0], &["`gone` did not list its tools"]);
 }
 
 #[test]

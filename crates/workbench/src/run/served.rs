@@ -9,7 +9,7 @@ use toolmill_trace::{RunKind, Tracer, excerpt};
 use toolmill_workspace::{LoadError, did_you_mean, matches_tool};
 
 use super::{Callable, Frame, new_run};
-use crate::{Error, Result, Session};
+use crate::{Error, Operation, Result, Session};
 
 /// The tool `name` of `listing`, or an error that helps to find it.
 pub(crate) fn served_tool(listing: &Listing, name: &str) -> Result<Callable> {
@@ -81,7 +81,15 @@ impl Session {
     }
 
     pub(crate) async fn listing(&self, server: &str, user: Option<&str>) -> Result<Listing> {
-        listing(server, self.side_context(&self.side_tracer(), user)).await
+        match listing(server, self.side_context(&self.side_tracer(), user)).await {
+            // What a server printed may come from anyone's call.
+            Err(Error::Failed(_)) if self.caller.allow(Operation::TestTool).is_err() => {
+                Err(Error::Failed(format!(
+                    "The MCP server `{server}` did not list its tools. A member or an admin is told why."
+                )))
+            }
+            listed => listed,
+        }
     }
 
     pub(crate) async fn find_tool(&self, name: &str, user: Option<&str>) -> Result<Callable> {
