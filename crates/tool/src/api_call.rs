@@ -1,5 +1,6 @@
 //! The stage that builds a tool's request, sends it and judges the status.
 
+use futures_util::future::BoxFuture;
 use http::StatusCode;
 use serde_json::{Map, Value, json};
 use toolmill_trace::{Stage, excerpt, plain_text};
@@ -25,10 +26,13 @@ pub(crate) struct ApiCall<'a> {
 
 impl ApiCall<'_> {
     /// With a notice, if paging stopped early.
-    pub async fn run_all(&self, args: &Value) -> Result<(Answer, Option<String>), Fault> {
+    pub fn run_all<'a>(
+        &'a self,
+        args: &'a Value,
+    ) -> BoxFuture<'a, Result<(Answer, Option<String>), Fault>> {
         match &self.tool.paginate {
-            Some(paging) => Pager::new(self, paging, args).run().await,
-            None => Ok((self.run(args, None).await?, None)),
+            Some(paging) => Box::pin(Pager::new(self, paging, args).run()),
+            None => Box::pin(async move { Ok((self.run(args, None).await?, None)) }),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use futures_util::future::BoxFuture;
 use serde_json::{Map, Value, json};
 use toolmill_trace::{
     Clip, Event, Exchange, MCP_CALL, ShownRequest, ShownResponse, Stage, Track, elapsed_ms,
@@ -15,9 +16,18 @@ use crate::{Call, Fault, Halt, dry_run_stub};
 /// The status of a result with `isError`. With one, mocks and expectations read as for any tool.
 const TOOL_ERROR: u16 = 500;
 
-impl Call<'_> {
-    /// As [`Self::run`], for a tool of an MCP server.
-    pub async fn run_served(
+impl<'a> Call<'a> {
+    /// As [`Self::run`], for a tool of an MCP server. Boxed, or every nested call would have its
+    /// room on the stack.
+    pub fn run_served(
+        self,
+        tool: &'a ServedTool,
+        args: Map<String, Value>,
+    ) -> BoxFuture<'a, Result<Value, Halt>> {
+        Box::pin(self.served_stages(tool, args))
+    }
+
+    async fn served_stages(
         self,
         tool: &ServedTool,
         args: Map<String, Value>,

@@ -4,6 +4,7 @@ mod tool_list;
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use toolmill_tool::{Context, Fault, Listing, protect_settings};
 use toolmill_trace::{RunKind, Tracer, excerpt};
 use toolmill_workspace::{LoadError, did_you_mean, matches_tool};
@@ -27,14 +28,17 @@ fn not_listed(listing: &Listing, name: &str) -> Error {
     LoadError::NotFound(format!("Tool not found: '{}'. {hint}", excerpt(name, 100))).into()
 }
 
-async fn listing(server: &str, context: Context<'_>) -> Result<Listing> {
-    let server = context.workspace.settings().mcp_server(server)?;
-    Listing::of(&server, context)
-        .await
-        .map_err(|fault| match fault {
-            Fault::Input(message) => Error::Refused(message),
-            Fault::Failed(message) => Error::Failed(message),
-        })
+/// Boxed, or every nested call would have room on the stack for starting a server.
+fn listing<'a>(server: &'a str, context: Context<'a>) -> BoxFuture<'a, Result<Listing>> {
+    Box::pin(async move {
+        let server = context.workspace.settings().mcp_server(server)?;
+        Listing::of(&server, context)
+            .await
+            .map_err(|fault| match fault {
+                Fault::Input(message) => Error::Refused(message),
+                Fault::Failed(message) => Error::Failed(message),
+            })
+    })
 }
 
 impl Frame {
