@@ -73,7 +73,7 @@ pub(crate) fn number_in(draft: &Draft, param: &PageParam) -> Option<u64> {
 
 fn fields(payload: &mut Payload) -> Option<&mut Map<String, Value>> {
     match payload {
-        Payload::Json(Value::Object(fields)) | Payload::Form(fields) => Some(fields),
+        Payload::Json(Value::Object(fields)) | Payload::Form(fields, _) => Some(fields),
         _ => None,
     }
 }
