@@ -115,11 +115,17 @@ fn sends(tool: &Tool) -> Option<Value> {
         }
     });
     fields.extend((!request.headers.is_empty()).then(|| ("headers", headers.collect())));
+    let cookies = request.cookies.iter().map(|(name, value)| match value {
+        Templated::Literal(_) => (name, toolmill_trace::REDACTED.into()),
+        value => (name, written(value)),
+    });
+    fields.extend((!request.cookies.is_empty()).then(|| ("cookies", cookies.collect())));
     fields.extend(request.body.as_ref().map(|body| match body {
         Body::Json(it) => ("json", written(it)),
         Body::Form(it) => ("form", written(it)),
         Body::Multipart(it) => ("multipart", written(it)),
         Body::Text(it) => ("text", written(it)),
+        Body::Base64(it) => ("base64", written(it)),
     }));
     Some(fields.into_iter().collect())
 }
