@@ -39,18 +39,28 @@ impl Gatherer {
     /// A number that changes when one of the files does.
     pub fn stamp(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        for path in self.paths() {
+        // What .env holds decides whether the others hold a secret.
+        for path in self.paths().into_iter().chain([".env".to_owned()]) {
             let file = self.root.join(&path).metadata().ok();
             (path, file.map(|it| (it.len(), it.modified().ok()))).hash(&mut hasher);
         }
         hasher.finish()
     }
 
+    /// Finds the named files anew. One that was missing is in no stamp until then.
+    pub fn look_again(&mut self) {
+        if let Ok(workspace) = Workspace::open(&self.root, None) {
+            self.named = workspace.named_paths();
+        }
+    }
+
+    /// Nothing that may not be published gets past this, so it never leaves the machine.
     pub fn read(&mut self) -> Result<Files> {
         let workspace = Workspace::open(&self.root, None)?;
         self.named = workspace.named_paths();
         let most = workspace.settings().limits.sync_size;
         let (mut files, mut size) = (Files::new(), 0);
+        let variables = std::fs::read(self.root.join(".env")).unwrap_or_default();
         for path in self.paths() {
             let unreadable = |error: std::io::Error| {
                 let message = format!("the file cannot be read: {error}");
@@ -64,23 +74,55 @@ impl Gatherer {
                     human_bytes(most)
                 )));
             }
-            let content = std::fs::read(full).map_err(unreadable)?;
+            let content = std::fs::read(&full).map_err(unreadable)?;
+            let is_copy = content == variables && content.contains(&b'=');
+            let objection = (Workspace::path_objection(&path))
+                .or_else(|| self.link_objection(&full))
+                .or(is_copy.then_some("it holds what .env does"));
+            if let Some(reason) = objection {
+                let message = format!("the file cannot be published: {reason}");
+                let help = "Remove it, or what names it.";
+                return Err(LoadError::from(Problem::in_file(&path, message, help)).into());
+            }
             files.insert(path, content);
         }
         refuse_secrets(&workspace, &files)?;
         Ok(files)
     }
+
+    /// The workspace may itself lie below a private folder, so only where the paths part counts.
+    fn link_objection(&self, path: &Path) -> Option<&'static str> {
+        let (root, target) = (self.root.canonicalize().ok()?, path.canonicalize().ok()?);
+        let shared = root.iter().zip(&target).take_while(|(a, b)| a == b).count();
+        let mut parts = target.iter().skip(shared);
+        (parts.any(|part| Workspace::is_private(&part.to_string_lossy())))
+            .then_some("it is a link to .env, .git or .tm, which are never published")
+    }
+}
+
+/// Those of every environment, whichever one is applied.
+fn secret_names(settings: &str) -> impl Iterator<Item = &str> {
+    let is_past_name = |c: char| !c.is_ascii_alphanumeric() && c != '_';
+    (settings.split("secrets.").skip(1)).filter_map(move |rest| rest.split(is_past_name).next())
 }
 
 /// A revision is kept for ever, and a link or a pasted value could bring a secret into it.
-fn refuse_secrets(workspace: &Workspace, files: &Files) -> Result<()> {
+pub(super) fn refuse_secrets(workspace: &Workspace, files: &Files) -> Result<()> {
     let redactor = Redactor::default();
     protect_settings(workspace, &redactor);
     for tool in (workspace.tool_names()).filter_map(|name| workspace.tool(name).ok()) {
         protect_tool(workspace, &tool, &redactor);
     }
+    for (_, settings) in files.iter().filter(|(path, _)| path.starts_with("tm.")) {
+        let settings = text_of(settings);
+        (secret_names(&settings).filter_map(|name| workspace.variables().get(name)))
+            .for_each(|value| redactor.add(&value));
+    }
+    if let Ok(token) = std::env::var("TM_TOKEN") {
+        redactor.add(token.trim());
+    }
     let problems = files.iter().filter_map(|(path, content)| {
-        let text = toolmill_workspace::decode_text(content).ok()?;
+        let text = text_of(content);
         let redacted = redactor.redacted(&text);
         let same = (text.lines().zip(redacted.lines())).take_while(|(a, b)| a == b);
         (redacted != text).then(|| Problem {
@@ -95,6 +137,14 @@ fn refuse_secrets(workspace: &Workspace, files: &Files) -> Result<()> {
     match problems.collect::<Vec<_>>() {
         problems if problems.is_empty() => Ok(()),
         problems => Err(LoadError::Broken(problems).into()),
+    }
+}
+
+/// A binary file can hold a secret too.
+fn text_of(content: &[u8]) -> String {
+    match toolmill_workspace::decode_text(content) {
+        Ok(text) => text.to_string(),
+        Err(_) => String::from_utf8_lossy(content).into_owned(),
     }
 }
 

@@ -62,6 +62,8 @@ impl Session {
             ));
         }
         let revision = self.bench.open_revision(files)?;
+        // The sender may not know this side's secrets, and a problem would quote their line.
+        gather::refuse_secrets(&revision.workspace, files)?;
         let problems = self.on(revision).check()?.problems;
         match problems
             .into_iter()

@@ -23,7 +23,7 @@ impl Workspace {
         let is_plain = |part: &&str| {
             let mut components = Path::new(part).components();
             matches!(components.next(), Some(Component::Normal(whole)) if whole == *part)
-                && !part.contains(['\\', '\0'])
+                && !part.contains(|c: char| c == '\\' || c.is_control())
         };
         if !parts.iter().all(is_plain) {
             return Some("it is not a plain path below the workspace's root");
@@ -31,11 +31,14 @@ impl Workspace {
         if path.len() > 1024 || parts.iter().any(|part| part.len() > 255) {
             return Some("its path is too long");
         }
-        let is_private = |part: &&str| {
-            let part = part.to_ascii_lowercase();
-            [".env", ".git", ".tm"].contains(&part.as_str()) || part.starts_with(".env.")
-        };
-        (parts.iter().any(is_private)).then_some(".env, .git and .tm are never published")
+        (parts.into_iter().any(Self::is_private))
+            .then_some(".env, .git and .tm are never published")
+    }
+
+    /// Whether a file or folder of this name is never published.
+    pub fn is_private(name: &str) -> bool {
+        let name = name.to_ascii_lowercase();
+        [".env", ".git", ".tm"].contains(&name.as_str()) || name.starts_with(".env.")
     }
 
     /// The paths in the places that every workspace has. Listing them reads no file.
