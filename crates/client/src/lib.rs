@@ -128,7 +128,7 @@ fn segment(name: &str, args: &mut Map<String, Value>) -> Result<String> {
     match args.shift_remove(name) {
         Some(Value::String(text)) if !["", ".", ".."].contains(&text.as_str()) => Ok(text),
         None | Some(Value::Null) => Err(Error::Refused(format!(
-            "The argument `{name}` is missing. Pass it."
+            "The required argument `{name}` is missing."
         ))),
         Some(other) => Err(Error::Refused(format!(
             "Invalid argument `{name}`: {} names nothing. Pass a name from a listing.",

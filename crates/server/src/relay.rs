@@ -56,10 +56,12 @@ pub async fn relay_stdio(
                 .filter(|(id, _)| *id == message["params"]["requestId"])
                 .for_each(|(_, task)| task.abort()),
             "notifications/initialized" if offer != Offer::Workbench => {
-                streams.spawn(relay.hear_changes());
+                // Before the client can list the tools, so that it misses no later change.
+                let events = stop.run_until_cancelled(relay.open_changes()).await;
+                streams.spawn(relay.hear_changes(events.flatten()));
             }
             _ if id.is_null() => {}
-            "initialize" => relay.ask(message).await,
+            "initialize" => (stop.run_until_cancelled(relay.ask(message)).await).unwrap_or(()),
             "subscriptions/listen" => open.push((id, streams.spawn(relay.ask(message)))),
             _ => open.push((id, calls.spawn(relay.ask(message)))),
         }
@@ -155,20 +157,22 @@ impl Relay {
         )))
     }
 
-    async fn hear_changes(self: Arc<Self>) {
+    async fn open_changes(&self) -> Option<Events> {
         let request = self.request(Method::GET, &Value::Null);
-        let mut has_missed = false;
+        Events::of(self.remote.open(&request, LONGEST_SILENCE).await.ok()?).ok()
+    }
+
+    async fn hear_changes(self: Arc<Self>, mut stream: Option<Events>) {
         loop {
-            if let Ok(Ok(events)) =
-                (self.remote.open(&request, LONGEST_SILENCE).await).map(Events::of)
-            {
-                if has_missed {
-                    let _ = write(&crate::list_changed());
-                }
+            if let Some(events) = stream {
                 let _ = self.pass_on(events).await;
             }
-            has_missed = true;
             tokio::time::sleep(Duration::from_secs(2)).await;
+            stream = self.open_changes().await;
+            if stream.is_some() {
+                // There may have been a change while no stream was open.
+                let _ = write(&crate::list_changed());
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Reads the log by its cursor, so that a lost connection costs no event and repeats none.
 
-use std::io::Write;
+use std::cell::OnceCell;
+use std::io::{ErrorKind, Write};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -19,13 +20,27 @@ pub struct Reader<'a> {
     kinds: Vec<String>,
 }
 
-/// False once nobody reads the output.
-pub fn write(text: &str) -> bool {
-    let mut stdout = anstream::stdout();
-    (stdout
-        .write_all(text.as_bytes())
-        .and_then(|()| stdout.flush()))
-    .is_ok()
+/// Stdout, and why it stopped taking lines.
+#[derive(Default)]
+struct Printer(OnceCell<std::io::Error>);
+
+impl Printer {
+    /// False once it takes no more.
+    fn write(&self, text: &str) -> bool {
+        let mut stdout = anstream::stdout();
+        let written = (stdout.write_all(text.as_bytes())).and_then(|()| stdout.flush());
+        written.map_err(|error| self.0.set(error)).is_ok()
+    }
+
+    /// A reader that has left is no failure, but a full disk is.
+    fn finish(&self) -> Result<()> {
+        match self.0.get().filter(|it| it.kind() != ErrorKind::BrokenPipe) {
+            None => Ok(()),
+            Some(error) => Err(Error::Failed(format!(
+                "The output cannot be written: {error}. Check where it goes."
+            ))),
+        }
+    }
 }
 
 impl<'a> Reader<'a> {
@@ -73,13 +88,21 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Prints events up to the log's end.
+    pub async fn print(&mut self, line: impl Fn(&Value) -> String) -> Result<()> {
+        let printer = Printer::default();
+        self.catch_up(|event| printer.write(&line(event))).await?;
+        printer.finish()
+    }
+
     /// Prints events until Ctrl-C. `ready` is called once none can be missed any more.
     pub async fn follow(
         &mut self,
         line: impl Fn(&Value) -> String,
         ready: impl Fn(),
     ) -> Result<()> {
-        let (stop, show) = (interruption(), |event: &Value| write(&line(event)));
+        let (stop, printer) = (interruption(), Printer::default());
+        let show = |event: &Value| printer.write(&line(event));
         let following = async {
             let mut wants_more = self.catch_up(show).await?;
             ready();
@@ -96,7 +119,7 @@ impl<'a> Reader<'a> {
                 wants_more = self.resume(show).await?;
                 tell("The log is back.");
             }
-            Ok(())
+            printer.finish()
         };
         stop.run_until_cancelled(following).await.unwrap_or(Ok(()))
     }

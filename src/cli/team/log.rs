@@ -115,9 +115,7 @@ pub async fn logs(desk: &Desk, options: &Logs) -> Result<Shown> {
         let fields = json!({"count": events.len(), "cursor": reader.cursor(), "events": events});
         return Ok(Shown::json(Reply::success(fields)));
     } else {
-        reader
-            .catch_up(|event| super::follow::write(&line(event)))
-            .await?;
+        reader.print(line).await?;
     }
     Ok(Shown::already())
 }

@@ -8,7 +8,8 @@ mod store;
 mod tokens;
 
 use clap::Subcommand;
-use toolmill_workbench::Result;
+use serde_json::Value;
+use toolmill_workbench::{Error, Reply, Result, Session, endpoint};
 
 pub use store::Store;
 
@@ -41,6 +42,24 @@ pub enum Team {
     /// Back up, move or prune the store
     #[command(subcommand)]
     Store(Store),
+}
+
+/// A broken tm.yaml must not stand in the way of a revocation, a rollback or a backup.
+fn store_session(desk: &Desk) -> Result<Session> {
+    desk.session().or_else(|error| {
+        let published = || desk.bench.clone().on_revisions().session(Desk::caller());
+        let session = matches!(error, Error::Load(_)).then(published);
+        let session = session.and_then(Result::ok);
+        session.filter(|it| it.revision_id().is_some()).ok_or(error)
+    })
+}
+
+/// As [`Desk::call`], for an operation that needs the store and not the files.
+async fn on_store(desk: &Desk, name: &str, args: Value) -> Result<Reply> {
+    match (&desk.remote, args) {
+        (None, Value::Object(args)) => store_session(desk)?.perform(endpoint(name)?, args).await,
+        (_, args) => desk.call(name, args).await,
+    }
 }
 
 pub async fn run(desk: &Desk, command: Team) -> Result<Shown> {

@@ -9,6 +9,7 @@ use toolmill_workbench::{
     Caller, Gatherer, Operation, Outcome, Reply, Result, Role, files_as_arguments,
 };
 
+use super::on_store;
 use crate::cli::Desk;
 use crate::cli::lists::time;
 use crate::cli::output::{Shown, print, tell, tell_error, warn};
@@ -53,7 +54,20 @@ async fn publish(desk: &Desk, gatherer: &mut Gatherer, options: &Sync) -> Result
     desk.call("publish_revision", args).await
 }
 
+/// Asked first, since a server that refuses a large upload may hang up before its reason is read.
+async fn may_publish(desk: &Desk) -> Result<()> {
+    if desk.remote.is_none() {
+        return Desk::caller().allow(Operation::PublishRevision);
+    }
+    let me = desk.call("who_am_i", json!({})).await?.body;
+    let role = serde_json::from_value(me["role"].clone()).unwrap_or(Role::Viewer);
+    let caller =
+        (me["agent"].as_str()).map_or(Caller::person(role), |key| Caller::agent(role, key));
+    caller.allow(Operation::PublishRevision)
+}
+
 pub async fn sync(desk: &Desk, options: &Sync) -> Result<Shown> {
+    may_publish(desk).await?;
     let reply = publish(desk, &mut Gatherer::new(desk.root()?), options).await?;
     Ok(shown(desk, reply))
 }
@@ -71,11 +85,7 @@ fn shown(desk: &Desk, reply: Reply) -> Shown {
 pub async fn watch(desk: &Desk) -> Result<Shown> {
     let mut gatherer = Gatherer::new(desk.root()?);
     // A bad token or address would otherwise look like a broken edit.
-    let me = desk.call("who_am_i", json!({})).await?.body;
-    let role = serde_json::from_value(me["role"].clone()).unwrap_or(Role::Viewer);
-    let caller =
-        (me["agent"].as_str()).map_or(Caller::person(role), |key| Caller::agent(role, key));
-    caller.allow(Operation::PublishRevision)?;
+    may_publish(desk).await?;
     let place = desk
         .remote
         .as_ref()
@@ -87,7 +97,7 @@ pub async fn watch(desk: &Desk) -> Result<Shown> {
     let watching = async {
         let (mut tried, mut failure) = (None, None);
         loop {
-            let stamp = settled(&gatherer, tried).await;
+            let stamp = settled(&mut gatherer, tried, failure.is_some()).await;
             let outcome = publish(desk, &mut gatherer, &Sync::default()).await;
             let text = outcome.as_ref().err().map(ToString::to_string);
             let is_passing = (outcome.as_ref()).is_err_and(|it| it.outcome() == Outcome::Failed);
@@ -111,10 +121,14 @@ pub async fn watch(desk: &Desk) -> Result<Shown> {
 }
 
 /// The files' stamp, once it differs from `tried` and has stopped changing.
-async fn settled(gatherer: &Gatherer, tried: Option<u64>) -> u64 {
+async fn settled(gatherer: &mut Gatherer, tried: Option<u64>, is_broken: bool) -> u64 {
     let mut last = None;
     loop {
         let started = Instant::now();
+        if is_broken {
+            // The mend may be to write a hook's file that was missing.
+            gatherer.look_again();
+        }
         let stamp = Some(gatherer.stamp());
         if let Some(stamp) = stamp.filter(|_| stamp == last && stamp != tried) {
             return stamp;
@@ -144,10 +158,13 @@ pub async fn run(desk: &Desk, command: Option<Revisions>) -> Result<Shown> {
         Revisions::List { limit } => limit,
         Revisions::Rollback { to, reason } => {
             let args = json!({"to": to, "reason": reason});
-            return Ok(shown(desk, desk.call("roll_back_revision", args).await?));
+            return Ok(shown(
+                desk,
+                on_store(desk, "roll_back_revision", args).await?,
+            ));
         }
     };
-    let reply = desk.call("list_revisions", json!({"limit": limit})).await?;
+    let reply = on_store(desk, "list_revisions", json!({"limit": limit})).await?;
     let headings = ["NUMBER", "ID", "WHEN (UTC)", "WHO", "FILES", "WHY"];
     let none = "Nothing is published. `tm sync` publishes the files.";
     let text = table(headings, &reply.body["revisions"], none, |it| {

@@ -8,7 +8,9 @@ use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use toolmill_server::{Hosts, HttpOptions, serve_http};
-use toolmill_workbench::{Error, Gatherer, Operation, Publication, Reply, Result, Workbench};
+use toolmill_workbench::{
+    Caller, Error, Gatherer, Operation, Publication, Reply, Result, Role, Workbench,
+};
 
 use super::revisions::summary;
 use crate::cli::Desk;
@@ -37,7 +39,6 @@ pub struct Serve {
 }
 
 pub async fn run(desk: &Desk, options: &Serve) -> Result<Shown> {
-    Desk::caller().allow(Operation::Serve)?;
     let hosts = Hosts::new(&options.allow_host).map_err(Error::Refused)?;
     // First, so that a second server that cannot start does not publish over the first.
     let (listener, address) = bind(&options.listen).await.map_err(|error| {
@@ -84,7 +85,13 @@ fn publish_own_files(desk: &Desk) -> Result<()> {
     let Ok(root) = desk.root() else {
         return Ok(());
     };
-    let session = desk.session()?;
+    if Desk::caller().allow(Operation::PublishRevision).is_err() {
+        warn(
+            "An agent started this server, and agents cannot sync, so the files were not published.",
+        );
+        return Ok(());
+    }
+    let session = super::store_session(desk)?;
     let has_revision = session.revisions(1)?["count"] != 0;
     let only_as_first = desk.bench.is_store_shared();
     if only_as_first && has_revision {
@@ -113,7 +120,7 @@ fn publish_own_files(desk: &Desk) -> Result<()> {
 
 /// Also fails if the revision cannot be opened.
 fn advise(bench: &Workbench, address: SocketAddr) -> Result<()> {
-    let session = bench.session(Desk::caller())?;
+    let session = bench.session(Caller::person(Role::Admin))?;
     if session.revision_id().is_none() {
         warn("Nothing is published yet. Run `tm sync` in a workspace.");
     }

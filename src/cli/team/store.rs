@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use toolmill_workbench::{Error, Reply, Result};
 
+use super::store_session;
 use crate::cli::Desk;
 use crate::cli::output::{Shown, tell};
 use crate::cli::style::safe;
@@ -82,7 +83,7 @@ fn export_to_stdout(desk: &Desk) -> Result<Shown> {
         ));
     }
     let mut out = BufWriter::new(std::io::stdout().lock());
-    let done = desk.session()?.export_store(&mut out)?;
+    let done = store_session(desk)?.export_store(&mut out)?;
     out.flush()
         .map_err(|error| unwritable(Path::new("stdout"), &error))?;
     tell(&format!("Wrote {}.", rows(&done)));
@@ -101,7 +102,7 @@ fn export(desk: &Desk, path: &Path, force: bool) -> Result<Value> {
     let draft =
         NamedTempFile::new_in(Path::new(".").join(path).with_file_name("")).map_err(failed)?;
     let mut out = BufWriter::new(draft.as_file());
-    let done = desk.session()?.export_store(&mut out)?;
+    let done = store_session(desk)?.export_store(&mut out)?;
     out.flush()
         .and_then(|()| draft.as_file().sync_all())
         .map_err(failed)?;
@@ -111,7 +112,7 @@ fn export(desk: &Desk, path: &Path, force: bool) -> Result<Value> {
 }
 
 fn import(desk: &Desk, path: &Path) -> Result<Value> {
-    let session = desk.session()?;
+    let session = store_session(desk)?;
     if path == Path::new("-") {
         return session.import_store(&mut std::io::stdin().lock());
     }

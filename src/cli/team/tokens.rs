@@ -4,6 +4,7 @@ use clap::Subcommand;
 use serde_json::json;
 use toolmill_workbench::Result;
 
+use super::on_store;
 use crate::cli::Desk;
 use crate::cli::agents::warn_of_losses;
 use crate::cli::arguments::Role;
@@ -46,7 +47,7 @@ pub async fn run(desk: &Desk, command: Option<Token>) -> Result<Shown> {
         } => {
             let role = toolmill_workbench::Role::from(role);
             let args = json!({"name": name, "role": role, "agent": agent, "expiresIn": expires});
-            let reply = desk.call("create_token", args).await?;
+            let reply = on_store(desk, "create_token", args).await?;
             if !desk.json {
                 warn_of_losses(&reply.body);
                 tell(&paint(
@@ -58,7 +59,7 @@ pub async fn run(desk: &Desk, command: Option<Token>) -> Result<Shown> {
             Ok(Shown::data(reply, token))
         }
         Token::List { all } => {
-            let reply = desk.call("list_tokens", json!({"all": all})).await?;
+            let reply = on_store(desk, "list_tokens", json!({"all": all})).await?;
             let headings = [
                 "NAME",
                 "ROLE",
@@ -82,7 +83,7 @@ pub async fn run(desk: &Desk, command: Option<Token>) -> Result<Shown> {
             Ok(Shown::text(reply, text))
         }
         Token::Revoke { name } => {
-            let reply = desk.call("revoke_token", json!({"name": name})).await?;
+            let reply = on_store(desk, "revoke_token", json!({"name": name})).await?;
             Ok(Shown::text(reply, format!("Revoked {name}.\n")))
         }
     }

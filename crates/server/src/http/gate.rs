@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
@@ -10,7 +10,7 @@ use axum::http::header::{AUTHORIZATION, CACHE_CONTROL, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use toolmill_trace::human_bytes;
 use toolmill_workbench::{Caller, Error, Session};
 
@@ -18,6 +18,10 @@ use super::App;
 use super::response::Refusal;
 
 const LONGEST_PAUSE_IN_A_BODY: Duration = Duration::from_secs(30);
+/// A body that comes within this time spares the store a second look at the token.
+const PROMPT_BODY: Duration = Duration::from_millis(50);
+
+const NO_STORE: &str = "The store cannot be reached. Try again shortly.";
 
 /// Whoever sent a request with a good token.
 #[derive(Clone)]
@@ -34,7 +38,8 @@ pub(super) async fn admit(
 ) -> Response {
     let mut response = match app.visitor(request.headers()) {
         Ok(visitor) => {
-            request.extensions_mut().insert(visitor);
+            request.extensions_mut().insert(visitor.clone());
+            let request = request.map(|body| while_welcome(body, app, visitor));
             next.run(request).await
         }
         Err(refusal) => refusal.into_response(),
@@ -43,6 +48,19 @@ pub(super) async fn admit(
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
+}
+
+/// `body`, ending in an error if the token no longer works by then. Otherwise a request that is
+/// kept open would outlast a revocation.
+fn while_welcome(body: Body, app: Arc<App>, visitor: Visitor) -> Body {
+    let admitted = Instant::now();
+    let verdict = stream::once(async move {
+        if admitted.elapsed() > PROMPT_BODY {
+            (app.bench.authenticate(&visitor.token)).map_err(axum::Error::new)?;
+        }
+        Ok(Bytes::new())
+    });
+    Body::from_stream(body.into_data_stream().chain(verdict))
 }
 
 fn bearer(headers: &HeaderMap) -> Option<&str> {
@@ -74,8 +92,7 @@ impl App {
                 // Where the database is, and what ails it, is not for whoever asks.
                 Error::Store(error) => {
                     crate::tell(&error.to_string());
-                    let text = "The store cannot be reached. Try again shortly.";
-                    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, text)
+                    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, NO_STORE)
                 }
                 error => error.into(),
             })?;
@@ -118,6 +135,15 @@ impl App {
     }
 }
 
+/// What [`while_welcome`] put in `error`, if anything.
+fn verdict(error: &(dyn std::error::Error + 'static)) -> Option<Refusal> {
+    let mut causes = std::iter::successors(Some(error), |it| it.source());
+    Some(match causes.find_map(|it| it.downcast_ref())? {
+        Error::Unauthenticated(text) => Error::Unauthenticated(text).into(),
+        _ => Refusal::new(StatusCode::SERVICE_UNAVAILABLE, NO_STORE),
+    })
+}
+
 /// `setting` is the entry of `limits` that `most` comes from.
 pub(super) async fn read_body(body: Body, most: u64, setting: &str) -> Result<Bytes, Refusal> {
     let (mut chunks, mut bytes, mut size) = (body.into_data_stream(), Vec::new(), 0);
@@ -133,11 +159,12 @@ pub(super) async fn read_body(body: Body, most: u64, setting: &str) -> Result<By
             }
             _ if size > most => {
                 let text = format!(
-                    "The request is larger than {}. Send less, or raise `limits.{setting}` in tm.yaml.",
+                    "The request is larger than {}. Send less, or raise `limits.{setting}` in tm.yaml and sync that change first.",
                     human_bytes(most)
                 );
                 return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, text));
             }
+            Ok(Some(Err(error))) if let Some(refusal) = verdict(&error) => return Err(refusal),
             _ => {
                 let text = "The request's body stalled or broke off. Send it again.";
                 return Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, text));
