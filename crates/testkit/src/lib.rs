@@ -20,6 +20,8 @@ pub use http::{Answer, Client, Event, Events, Pending};
 pub use mcp::Mcp;
 pub use project::{Output, Project};
 pub use running::Running;
+#[cfg(unix)]
+pub use running::terminate;
 pub use served::Served;
 pub use server::{Request, Response, Server};
 
@@ -41,6 +43,14 @@ pub fn assert_has(text: &(impl Text + ?Sized), parts: &[&str]) {
     let text = text.text();
     for part in parts {
         assert!(text.contains(part), "expected {part:?} in:\n{text}");
+    }
+}
+
+/// Asserts that `value` fits a JSON Schema.
+#[track_caller]
+pub fn assert_fits(value: &serde_json::Value, schema: &serde_json::Value, what: &str) {
+    if let Err(error) = jsonschema::validate(schema, value) {
+        panic!("{what}: {error}, in:\n{value:#}");
     }
 }
 

@@ -23,6 +23,13 @@ fn lines(pipe: impl Read + Send + 'static) -> Receiver<String> {
     receiver
 }
 
+/// Sends SIGTERM.
+#[cfg(unix)]
+pub fn terminate(child: &Child) {
+    use rustix::process::{Pid, Signal, kill_process};
+    kill_process(Pid::from_child(child), Signal::TERM).unwrap();
+}
+
 impl Running {
     pub fn start(command: &mut Command) -> Self {
         let command = command.stdin(Stdio::null()).stdout(Stdio::piped());
@@ -64,11 +71,9 @@ impl Running {
         panic!("expected {part:?} after:\n{}", self.told);
     }
 
-    /// Sends SIGTERM.
     #[cfg(unix)]
     pub fn terminate(&self) {
-        use rustix::process::{Pid, Signal, kill_process};
-        kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
+        terminate(&self.child);
     }
 
     pub fn kill(&mut self) {

@@ -1,0 +1,292 @@
+//! Every route and every MCP tool, with every kind of token.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use toolmill_testkit::{Client, Served, assert_fits, assert_has, wait_until};
+
+use crate::support::{NOTHING, Outside, call, column, returning, serve};
+use Needs::{Admin, Member, Person, Viewer};
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+enum Needs {
+    Viewer,
+    Member,
+    Admin,
+    /// An admin whose token is bound to no agent.
+    Person,
+}
+
+/// Each operation's rule, and arguments with which it succeeds in this order. `RUN` and `APPROVAL`
+/// stand for ids from earlier replies.
+#[rustfmt::skip]
+fn operations() -> Vec<(&'static str, Needs, Value)> {
+    let pal = || json!({"agentKey": "pal"});
+    vec![
+        ("who_am_i", Viewer, json!({})),
+        ("list_agents", Viewer, json!({})),
+        ("list_tools", Viewer, json!({})),
+        ("list_presets", Viewer, json!({})),
+        ("list_models", Viewer, json!({})),
+        ("list_roles", Viewer, json!({})),
+        ("list_skills", Viewer, json!({})),
+        ("list_runs", Viewer, json!({})),
+        ("list_revisions", Viewer, json!({})),
+        ("test_tool", Member, json!({"tool": "echo"})),
+        ("run_agent_test", Admin, json!({"agentKey": "clerk", "input": "look"})),
+        ("inspect_agent_debug", Admin, json!({"debugId": "RUN"})),
+        ("run_tests", Admin, json!({})),
+        ("agents_save", Admin, json!({"name": "Pal"})),
+        ("get_agent", Admin, pal()),
+        ("update_agent", Admin, json!({"agentKey": "pal", "description": "A friend"})),
+        ("agent_history", Admin, pal()),
+        ("compare_agent_versions", Admin, pal()),
+        ("roll_back_agent", Admin, pal()),
+        ("export_agent", Admin, pal()),
+        ("import_agent", Admin, json!({"file": "new.md", "text": "---\nname: New\n---\nHi."})),
+        ("list_notes", Admin, json!({"agentKey": "clerk"})),
+        ("delete_notes", Admin, json!({"agentKey": "clerk", "all": true})),
+        ("update_agent_system_prompt", Admin, json!({"agentId": "pal", "systemPrompt": "Be kind."})),
+        ("list_approvals", Admin, json!({})),
+        ("decide_approval", Person, json!({"approvalId": "APPROVAL", "approve": true})),
+        ("delete_agent", Admin, pal()),
+        ("create_sandbox_preset", Admin, json!({"key": "p", "name": "P", "providerName": "mock", "model": "m"})),
+        ("create_sandbox_agent", Admin, json!({"key": "s", "name": "S", "systemPrompt": "Hi."})),
+        ("cleanup_sandbox", Admin, json!({})),
+        ("usage", Admin, json!({})),
+        ("list_events", Admin, json!({})),
+        ("follow_events", Admin, json!({})),
+        ("prune_runs", Person, json!({"olderThan": "30d"})),
+        ("create_token", Person, json!({"name": "new", "role": "viewer"})),
+        ("list_tokens", Person, json!({})),
+        ("revoke_token", Person, json!({"name": "new"})),
+        ("publish_revision", Person, json!({"files": {"tools/only.yaml": returning("1")}})),
+        ("roll_back_revision", Person, json!({})),
+    ]
+}
+
+struct Scene {
+    served: Served,
+    /// With no token, and with unknown, revoked and expired ones.
+    unwelcome: Vec<Client>,
+    /// Each with the most that it may do.
+    holders: Vec<(Needs, Client)>,
+    _outside: Outside,
+}
+
+fn scene() -> Scene {
+    let outside = Outside::start();
+    let case = "cases: [{name: echoes, tool: echo, expect: {error: false}}]";
+    let served = Served::start(outside.workspace("").with("tests/a.yaml", case));
+    let holder = |fields| served.stranger().with_token(&served.new_token(fields));
+    let unwelcome = vec![
+        served.stranger(),
+        served.stranger().with_token("tm_unknown"),
+        (served.stranger()).with("authorization", &format!("Basic {}", served.token)),
+        holder(json!({"name": "gone", "role": "admin"})),
+        holder(json!({"name": "old", "role": "admin", "expiresIn": "1ms"})),
+    ];
+    served.admin.ok("DELETE /api/v1/tokens/gone", NOTHING);
+    wait_until("it expires", || {
+        served.admin.ok("GET /api/v1/tokens", NOTHING)["count"] == 1
+    });
+    let holders = vec![
+        (Viewer, served.client("viewer")),
+        (Member, served.client("member")),
+        (
+            Admin,
+            holder(json!({"name": "bot", "role": "admin", "agent": "clerk"})),
+        ),
+        (Person, served.admin.clone()),
+    ];
+    Scene {
+        served,
+        unwelcome,
+        holders,
+        _outside: outside,
+    }
+}
+
+fn denial(needs: Needs, has: Needs) -> &'static str {
+    match (needs, has) {
+        (Member, _) => "Access denied. Member role required.",
+        (_, Admin) => {
+            "Access denied. Only a person may do this, and the caller is an agent. Ask the user to do it."
+        }
+        _ => "Access denied. Admin role required.",
+    }
+}
+
+/// The ids that earlier replies gave.
+#[derive(Default)]
+struct Ids(Vec<(&'static str, String)>);
+
+impl Ids {
+    fn note(&mut self, reply: &Value) {
+        for (name, pointer) in [("RUN", "/debugId"), ("APPROVAL", "/approvals/0/id")] {
+            let id = reply.pointer(pointer).and_then(Value::as_str);
+            self.0.extend(id.map(|id| (name, id.to_owned())));
+        }
+    }
+
+    fn fill(&self, args: &Value) -> Value {
+        let text =
+            (self.0.iter()).fold(args.to_string(), |text, (name, id)| text.replace(name, id));
+        serde_json::from_str(&text).unwrap()
+    }
+}
+
+/// The route and the body that the document asks for.
+fn request(method: &str, path: &str, described: &Value, mut args: Value) -> (String, Value) {
+    let (mut path, mut query) = (path.to_owned(), Vec::new());
+    for parameter in described["parameters"].as_array().unwrap() {
+        let name = parameter["name"].as_str().unwrap();
+        if let Some(value) = args.as_object_mut().unwrap().remove(name) {
+            let value = toolmill_testkit::Text::text(&value);
+            match parameter["in"] == "path" {
+                true => path = path.replace(&format!("{{{name}}}"), &value),
+                false => query.push(format!("{name}={value}")),
+            }
+        }
+    }
+    let body = described.get("requestBody").map(|_| args);
+    let route = format!("{} {path}?{}", method.to_uppercase(), query.join("&"));
+    (route, body.unwrap_or_default())
+}
+
+#[test]
+fn every_route_admits_only_its_roles_and_answers_as_documented() {
+    let scene = scene();
+    let document = (scene.served.admin).ok("GET /api/v1/openapi.json", NOTHING);
+    let routes: Vec<_> = (document["paths"].as_object().unwrap().iter())
+        .flat_map(|(path, it)| it.as_object().unwrap().iter().map(move |it| (path, it)))
+        .collect();
+    let id = |described: &Value| described["operationId"].as_str().unwrap().to_owned();
+    assert_eq!(
+        BTreeSet::from_iter(routes.iter().map(|(_, (_, described))| id(described))),
+        BTreeSet::from_iter(operations().into_iter().map(|it| it.0.to_owned())),
+    );
+    let mut ids = Ids::default();
+    for (name, needs, args) in operations() {
+        let (path, (method, described)) = routes.iter().find(|it| id(it.1.1) == name).unwrap();
+        let (route, body) = request(method, path, described, ids.fill(&args));
+        for client in &scene.unwelcome {
+            let refusal = client.ask(&route, &body).is(401);
+            assert_eq!(refusal.header("www-authenticate"), Some("Bearer"));
+            assert_has(&refusal.json()["error"], &["tm token create"]);
+        }
+        for (has, client) in scene.holders.iter().filter(|(has, _)| *has < needs) {
+            let refusal = client.ask(&route, &body).is(403).json();
+            assert_eq!(refusal["error"], denial(needs, *has), "{route} as {has:?}");
+        }
+        let (_, client) = scene.holders.iter().find(|it| it.0 == needs).unwrap();
+        let content = &described["responses"]["200"]["content"];
+        let Some(documented) = content.get("application/json") else {
+            assert!(client.send(&route, &body).events().next().is_some());
+            continue;
+        };
+        let reply = client.ok(&route, &body);
+        let mut schema = documented["schema"].clone();
+        schema["components"] = document["components"].clone();
+        assert_fits(&reply, &schema, &route);
+        ids.note(&reply);
+    }
+}
+
+#[test]
+fn every_mcp_tool_admits_only_its_roles_in_both_eras() {
+    for post in [Client::mcp, Client::newest_mcp] {
+        let scene = scene();
+        let listed = post(&scene.holders[0].1, "/mcp", "tools/list", json!({}));
+        let names = column(&listed.answer().is(200).json()["result"]["tools"], "name");
+        let mut untried = names.as_array().unwrap().clone();
+        let mut ids = Ids::default();
+        for (name, needs, args) in operations() {
+            let Some(at) = untried.iter().position(|it| it == name) else {
+                continue;
+            };
+            untried.remove(at);
+            let params = call(name, ids.fill(&args));
+            let ask = |client| post(client, "/mcp", "tools/call", params.clone()).answer();
+            for client in &scene.unwelcome {
+                ask(client).is(401);
+            }
+            for (has, client) in scene.holders.iter().filter(|(has, _)| *has <= needs) {
+                let result = ask(client).is(200).json()["result"].take();
+                let reply = &result["structuredContent"];
+                assert_eq!(result["isError"] == true, *has < needs, "{name}: {reply}");
+                match *has < needs {
+                    true => assert_eq!(reply["error"], denial(needs, *has), "{name}"),
+                    false => assert_eq!(reply["status"], "success", "{name}"),
+                }
+                ids.note(reply);
+            }
+        }
+        assert!(untried.is_empty(), "these have no row: {untried:?}");
+    }
+}
+
+#[test]
+fn what_the_document_leaves_out_needs_a_token_too() {
+    let scene = scene();
+    for (route, status) in [
+        ("GET /metrics", 200),
+        ("GET /api/v1/openapi.json", 200),
+        ("GET /mcp/tools", 200),
+        ("DELETE /mcp", 204),
+        ("DELETE /mcp/tools", 204),
+        ("GET /mcp", 405),
+        ("PUT /api/v1/agents", 405),
+        ("GET /api/v1/nothing", 404),
+    ] {
+        for client in &scene.unwelcome {
+            assert_eq!(client.begin(route).head().status, 401, "{route}");
+        }
+        assert_eq!(
+            scene.holders[0].1.begin(route).head().status,
+            status,
+            "{route}"
+        );
+    }
+    for client in &scene.unwelcome {
+        for path in ["/mcp", "/mcp/tools"] {
+            for method in [
+                "initialize",
+                "tools/list",
+                "tools/call",
+                "subscriptions/listen",
+            ] {
+                client.mcp(path, method, json!({})).answer().is(401);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_member_calls_the_workspace_tools_and_a_viewer_only_lists_them() {
+    let (served, outside) = serve("");
+    let (viewer, member) = (served.client("viewer"), served.client("member"));
+    let send = |client: &Client, path| {
+        let answer = client
+            .mcp(path, "tools/call", call("send", json!({})))
+            .answer();
+        answer.json()["result"].take()
+    };
+    let listed = viewer.mcp("/mcp/tools", "tools/list", json!({})).answer();
+    assert_has(
+        &column(&listed.json()["result"]["tools"], "name"),
+        &["send"],
+    );
+    assert_eq!(
+        send(&viewer, "/mcp/tools")["content"][0]["text"],
+        denial(Member, Viewer)
+    );
+    assert_ne!(send(&member, "/mcp/tools?dryRun=true")["isError"], true);
+    assert_eq!(send(&member, "/mcp/tools?dryrun=true"), Value::Null);
+    assert_eq!(outside.count("/send"), 0);
+    assert_eq!(
+        send(&member, "/mcp/tools")["structuredContent"],
+        json!({"saw": "[redacted]"})
+    );
+    assert_eq!(outside.count("/send"), 1);
+}

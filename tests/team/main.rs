@@ -1,0 +1,16 @@
+//! `tm serve` and the commands around it, through the real binary on SQLite.
+#![cfg(unix)]
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod access;
+mod gate;
+mod lifetime;
+mod log;
+mod relay;
+mod remote;
+mod revisions;
+mod support;
+mod sync;
+mod tokens;
+mod upkeep;
+mod watch;
