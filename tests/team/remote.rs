@@ -39,6 +39,7 @@ const COMMANDS: &str = "\
 0 tools list
 0 tools list 007 --effect read
 0 tools show echo
+2 tools show nope
 0 roles sql
 0 models
 0 test-tool echo text=007 n=90071992547409931 --remote
