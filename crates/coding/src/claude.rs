@@ -44,9 +44,7 @@ fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
         .map(|text| inert::without_mentions(&text, inert::is_in_word))
     {
         prompt if brief.is_headless => draft.launch.stdin = prompt,
-        // One word could name a subcommand, even after `--`.
-        Some(word) if !word.contains(' ') => draft.args(["--", &format!("Message: {word}")]),
-        Some(prompt) => draft.args(["--", &prompt]),
+        Some(prompt) => draft.args(["--", &inert::never_one_word(prompt)]),
         None => {}
     }
     Ok(())

@@ -65,6 +65,13 @@ impl<'a> Draft<'a> {
         (self.launch.env).extend(value.map(|value| (name.to_owned(), value.into())));
     }
 
+    /// The folder that a variable would name for the program, if we did not set it.
+    pub fn folder_in(&self, variable: &str) -> Option<PathBuf> {
+        let given = self.launch.env.get(variable).map(Into::into);
+        let value = given.or_else(|| std::env::var_os(variable))?;
+        (!value.is_empty()).then(|| self.brief.home.join(value))
+    }
+
     /// The whole path of `name` in the scratch folder.
     pub fn path(&self, name: &str) -> Result<String, String> {
         text_of(&self.brief.scratch.join(name))

@@ -59,15 +59,10 @@ fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
 
 /// Where it would look for `.gemini` without us.
 fn users_home(draft: &Draft<'_>) -> Result<PathBuf, String> {
-    let variable = |name| {
-        let given = draft.launch.env.get(name).map(Into::into);
-        (given.or_else(|| std::env::var_os(name))).filter(|it| !it.is_empty())
-    };
-    let folder = (draft.account_folder()?.map(Into::into))
-        .or_else(|| variable("GEMINI_CLI_HOME"))
-        .or_else(|| variable("HOME"))
-        .ok_or("Gemini CLI's login cannot be found. Set HOME.")?;
-    Ok(draft.brief.home.join(folder))
+    (draft.account_folder()?.map(PathBuf::from))
+        .or_else(|| draft.folder_in("GEMINI_CLI_HOME"))
+        .or_else(|| draft.folder_in("HOME"))
+        .ok_or_else(|| "Gemini CLI's login cannot be found. Set HOME.".to_owned())
 }
 
 /// Every chat model's settings extend `chat-base`, so this also holds when the CLI picks the model.
@@ -130,9 +125,10 @@ fn read_tool_result(transcript: &mut Transcript, event: &Value) {
         Some(tool) if event["error"]["type"] == "policy_violation" => {
             transcript.withheld = Some((tool.to_owned(), error()));
         }
-        Some(_) => {}
-        None if event["status"] == "error" => transcript.call(&name, &args, Err(error())),
-        None => transcript.call(&name, &args, Ok(event["output"].clone())),
+        // A tool that it does not know never reaches our server.
+        Some(_) if event["error"]["type"] != "tool_not_registered" => {}
+        _ if event["status"] == "error" => transcript.call(&name, &args, Err(error())),
+        _ => transcript.call(&name, &args, Ok(event["output"].clone())),
     }
 }
 

@@ -25,6 +25,14 @@ pub(crate) fn labelled(label: &str, text: &str) -> String {
     }
 }
 
+/// One word could be a command, such as `exit`, or a subcommand.
+pub(crate) fn never_one_word(prompt: String) -> String {
+    match prompt.split_whitespace().nth(1) {
+        Some(_) => prompt,
+        None => format!("Message: {prompt}"),
+    }
+}
+
 /// `text` with a backslash before each `@` that could attach a file. `is_safe_after` tells from
 /// the character before it that it cannot.
 pub(crate) fn without_mentions(text: &str, is_safe_after: fn(char) -> bool) -> String {

@@ -1,7 +1,7 @@
 //! A command that is ready to start, and the files that it needs.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use crate::gemini;
@@ -17,6 +17,8 @@ pub struct Launch {
     pub stdin: Option<String>,
     /// Whether it must list our tools, or else has dropped them.
     pub expects_tools: bool,
+    /// The user's files that the program must find, by path below the scratch folder.
+    pub(crate) links: BTreeMap<String, PathBuf>,
     pub(crate) gemini_home: Option<gemini::Home>,
 }
 
@@ -25,6 +27,11 @@ impl Launch {
     pub fn prepare(&self, scratch: &Path) -> io::Result<()> {
         for (name, text) in &self.files {
             fs::write(scratch.join(name), text)?;
+        }
+        for (name, source) in &self.links {
+            let link = scratch.join(name);
+            fs::create_dir_all(link.parent().unwrap_or(scratch))?;
+            std::os::unix::fs::symlink(source, link)?;
         }
         (self.gemini_home.as_ref()).map_or(Ok(()), |home| home.build(scratch))
     }

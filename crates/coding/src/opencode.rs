@@ -5,7 +5,7 @@ use toolmill_trace::Usage;
 
 use crate::draft::{Draft, TOOL_SECONDS};
 use crate::output::{Transcript, count, sum, text};
-use crate::{Adapter, merge};
+use crate::{Adapter, inert, merge};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
     provider: "opencode",
@@ -38,6 +38,8 @@ fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
     if brief.is_headless {
         // Without a title it spends a model call on one, and does not report it.
         draft.args(["run", "--format=json", "--title=Toolmill"]);
+        // Otherwise a command that needs permission ends the run with no answer.
+        config["experimental"]["continue_loop_on_deny"] = true.into();
         draft.flag("--variant", brief.effort);
         draft.launch.stdin = draft.prompt();
     } else {
@@ -49,7 +51,12 @@ fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
                 }
             }
         }
-        draft.flag("--prompt", draft.prompt().as_deref());
+        if model.is_some() && brief.effort.is_some() {
+            forget_last_effort(draft)?;
+        }
+        // The space closes the file picker that a last word with `@` opens.
+        let prompt = draft.prompt().map(|it| inert::never_one_word(it) + " ");
+        draft.flag("--prompt", prompt.as_deref());
     }
     draft.flag("--model", model.as_deref());
     set_config(draft, config)?;
@@ -58,6 +65,18 @@ fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
     draft.set("PWD", brief.home.to_str());
     draft.launch.expects_tools = true;
     draft.users_args()
+}
+
+/// The terminal interface prefers the effort that the user last picked, so it gets a fresh state
+/// with only their display settings.
+fn forget_last_effort(draft: &mut Draft<'_>) -> Result<(), String> {
+    let usual = || Some(draft.folder_in("HOME")?.join(".local/state"));
+    if let Some(state) = draft.folder_in("XDG_STATE_HOME").or_else(usual) {
+        let display = state.join("opencode/kv.json");
+        (draft.launch.links).insert("state/opencode/kv.json".to_owned(), display);
+    }
+    draft.set("XDG_STATE_HOME", Some(draft.path("state")?));
+    Ok(())
 }
 
 /// Gives the model as `provider/model`, and sets that provider up if tm.yaml has a URL or a key.
@@ -119,6 +138,11 @@ fn read(transcript: &mut Transcript, event: &Value) {
             let error = &event["error"];
             let message = error["data"]["message"].as_str();
             transcript.error = Some(message.unwrap_or(text(&error["name"])).to_owned());
+        }
+        "tool_use" if part["tool"] == "invalid" => {
+            let attempt = &part["state"]["input"];
+            let error = Err(text(&attempt["error"]).to_owned());
+            transcript.call(text(&attempt["tool"]), &Value::Null, error);
         }
         "tool_use" => read_call(transcript, text(&part["tool"]), &part["state"]),
         "step_finish" => {

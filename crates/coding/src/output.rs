@@ -1,5 +1,7 @@
 //! Reads what a headless run prints.
 
+use std::collections::HashMap;
+
 use serde_json::{Map, Value};
 use toolmill_trace::Usage;
 use toolmill_workspace::Provider;
@@ -34,7 +36,7 @@ pub(crate) struct Transcript {
     pub cost: Option<f64>,
     calls: Vec<OwnCall>,
     /// The name and arguments of each call that awaits its result, by id.
-    pub started: std::collections::HashMap<String, (String, Value)>,
+    pub started: HashMap<String, (String, Value)>,
 }
 
 impl Transcript {
@@ -91,7 +93,8 @@ impl Output {
 
     /// `exit_code` is `None` after a signal.
     pub fn finish(self, exit_code: Option<i32>, stderr_tail: &str) -> Ending {
-        let failure = self.failure(exit_code, stderr_tail.trim());
+        let stderr = anstream::adapter::strip_str(stderr_tail).to_string();
+        let failure = self.failure(exit_code, stderr.trim());
         let it = self.transcript;
         Ending {
             answer: failure.map_or_else(|| Ok(it.answer.trim_end().to_owned()), Err),

@@ -169,13 +169,17 @@ impl ProviderFile {
             let help = "Add the API's address, such as http://127.0.0.1:8080/v1.";
             self.base_url = reader.require(at, "base_url", self.base_url, help);
         }
+        let is_cli = kind == Some(ProviderKind::Cli);
+        let known = self.based_on.or(KnownCli::named(name).filter(|_| is_cli));
+        if is_cli {
+            cli::refuse_unused(&self, reader, at, known);
+        }
         let mut placeholders = Placeholders::over(SETTINGS_ROOTS);
         let base_url = (self.base_url)
             .and_then(|url| placeholders.url(reader, &format!("{at}/base_url"), &url));
         let headers = placeholders.headers(reader, &format!("{at}/headers"), self.headers);
-        let is_cli = kind == Some(ProviderKind::Cli);
         let program = CliFile {
-            known: self.based_on.or(KnownCli::named(name).filter(|_| is_cli)),
+            known,
             command: self.command,
             args: self.args,
             headless_args: self.headless_args,

@@ -28,7 +28,7 @@ pub(crate) struct Home {
 impl Home {
     pub fn build(&self, scratch: &Path) -> io::Result<()> {
         let users = fs::read_link(self.users.join(ORIGIN)).unwrap_or_else(|_| self.users.clone());
-        self.check_workspace(&users)?;
+        self.check_workspace()?;
         let home = scratch.join(HOME);
         let (from, to) = (users.join(".gemini"), home.join(".gemini"));
         fs::create_dir_all(&to)?;
@@ -56,10 +56,10 @@ impl Home {
     }
 
     /// A project's server wins over ours, and would not act as this agent.
-    fn check_workspace(&self, users: &Path) -> io::Result<()> {
+    fn check_workspace(&self) -> io::Result<()> {
         let path = self.workspace.join(".gemini/settings.json");
         let has_rival = read_settings(&path).is_ok_and(|it| it["mcpServers"].get("tm").is_some());
-        if has_rival && self.workspace != users {
+        if has_rival {
             return Err(io::Error::other(format!(
                 "{} has an MCP server named `tm`, which would replace the agent's own. Rename it.",
                 path.display()

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toolmill_script::Template;
 
+use super::ProviderFile;
 use crate::document::child;
 use crate::reader::Reader;
 use crate::template::{Placeholders, reserved_objection};
@@ -205,6 +206,44 @@ impl CliFile {
             takes,
             account_variable: self.account_variable,
         })
+    }
+}
+
+/// Reports the keys of a CLI's entry that would silently do nothing.
+pub(super) fn refuse_unused(
+    file: &ProviderFile,
+    reader: &mut Reader,
+    at: &str,
+    known: Option<KnownCli>,
+) {
+    if !file.headers.is_empty() {
+        let help = "Remove it. Set headers in the program's own configuration, or through `env`.";
+        reader.key_error(
+            &child(at, "headers"),
+            "`headers` does not reach a coding CLI",
+            help,
+        );
+    }
+    if known.is_some() {
+        return;
+    }
+    let mut unused = vec![
+        (at.to_owned(), "base_url", file.base_url.is_some()),
+        (at.to_owned(), "api_key", file.api_key.is_some()),
+    ];
+    for (id, account) in &file.accounts {
+        let at = child(&child(at, "accounts"), id);
+        if account.config_dir.is_some() && file.account_variable.is_none() {
+            let message = "`config_dir` needs the provider's `account_variable`";
+            let help = "Name the variable from which the program takes this folder.";
+            reader.key_error(&child(&at, "config_dir"), message, help);
+        }
+        unused.push((at, "api_key", account.api_key.is_some()));
+    }
+    for (at, key, _) in unused.iter().filter(|(.., is_given)| *is_given) {
+        let message = format!("`{key}` does not reach this program");
+        let help = "Put it under `env`, in the variable that the program reads.";
+        reader.key_error(&child(at, key), message, help);
     }
 }
 
