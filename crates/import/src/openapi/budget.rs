@@ -1,6 +1,6 @@
 //! Schemas that a model can afford. Each step only loosens one, so every valid call still passes.
 
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashSet};
 
 use indexmap::IndexSet;
 use serde_json::{Map, Value};
@@ -54,7 +54,7 @@ pub(super) fn tidy(schema: &mut Schema) {
     let is_all_unknown =
         entries(get(schema, "properties")).all(|(_, it)| it.as_object().is_some_and(Map::is_empty));
     if is_all_unknown && schema.contains_key("properties") {
-        name_fields(schema);
+        name_fields(schema, false);
     }
     schema.retain(|key, value| match key.as_str() {
         "example" | "readOnly" => false,
@@ -64,6 +64,10 @@ pub(super) fn tidy(schema: &mut Schema) {
         }
         _ => true,
     });
+    sort_keywords(schema);
+}
+
+fn sort_keywords(schema: &mut Schema) {
     let rank = |key: &str| {
         let late = LAST.iter().position(|it| *it == key).map(|at| 10 + at);
         ORDER.iter().position(|it| *it == key).or(late).unwrap_or(9)
@@ -97,13 +101,15 @@ pub(super) fn fit(arguments: &mut Map<String, Value>) {
 
 /// Whether there was anything to take away.
 fn shrink(schema: &mut Schema) -> bool {
-    let height = height(schema);
     if reword(schema, 0, 1, prose::first_sentence) || reword(schema, 0, 2, |_| "") {
         return true;
     }
-    if height > 0 {
-        cut(schema, height - 1);
-        return true;
+    // Required fields go last, since no call can be made without them.
+    for keeps_required in [true, false] {
+        if let Some(level) = deepest_to_cut(schema, keeps_required) {
+            cut(schema, level, keeps_required);
+            return true;
+        }
     }
     // Hundreds of choices, which no depth bounds.
     let is_wide = |key: &str| size(get(schema, key)) > BYTES / 2;
@@ -116,10 +122,17 @@ fn shrink(schema: &mut Schema) -> bool {
     }
 }
 
-fn height(schema: &mut Schema) -> usize {
-    let heights = children(schema).into_iter();
-    let heights = heights.map(|(inner, is_deeper)| height(inner) + usize::from(is_deeper));
-    heights.max().unwrap_or(0)
+fn deepest_to_cut(schema: &mut Schema, keeps_required: bool) -> Option<usize> {
+    let required: HashSet<_> = list(get(schema, "required")).iter().map(text).collect();
+    let has_own = get(schema, "additionalProperties").is_object()
+        || entries(get(schema, "properties"))
+            .any(|(name, _)| !keeps_required || !required.contains(name.as_str()));
+    let below = children(schema)
+        .into_iter()
+        .filter_map(|(inner, is_deeper)| {
+            Some(deepest_to_cut(inner, keeps_required)? + usize::from(is_deeper))
+        });
+    below.max().or(has_own.then_some(0))
 }
 
 const FIELDS: &str = "Fields: ";
@@ -143,13 +156,15 @@ fn reword(schema: &mut Schema, level: usize, from: usize, change: fn(&str) -> &s
     changed
 }
 
-/// Keeps `levels` of fields.
-fn cut(schema: &mut Schema, levels: usize) {
-    if levels == 0 {
-        name_fields(schema);
+/// Takes away the fields of the objects that lie `level` deep.
+fn cut(schema: &mut Schema, level: usize, keeps_required: bool) {
+    if level == 0 {
+        name_fields(schema, keeps_required);
     }
     for (inner, is_deeper) in children(schema) {
-        cut(inner, levels - usize::from(is_deeper));
+        if let Some(level) = level.checked_sub(usize::from(is_deeper)) {
+            cut(inner, level, keeps_required);
+        }
     }
     if let Some(Value::Array(choices)) = schema.get_mut("anyOf") {
         let distinct: IndexSet<_> = choices.drain(..).collect();
@@ -158,17 +173,22 @@ fn cut(schema: &mut Schema, levels: usize) {
 }
 
 /// Puts the names of its fields in the place of their schemas.
-fn name_fields(schema: &mut Schema) {
+fn name_fields(schema: &mut Schema, keeps_required: bool) {
     schema.shift_remove("additionalProperties");
-    if let Some(properties) = schema.shift_remove("properties") {
-        let names: Vec<_> = entries(&properties)
-            .map(|(name, _)| name.as_str())
-            .collect();
-        if !names.is_empty() {
-            note(
-                schema,
-                &prose::shortened(&format!("{FIELDS}{}.", names.join(", ")), 240),
-            );
-        }
+    let Some(Value::Object(mut fields)) = schema.shift_remove("properties") else {
+        return;
+    };
+    let (count, names) = (
+        fields.len(),
+        fields.keys().cloned().collect::<Vec<_>>().join(", "),
+    );
+    let required: HashSet<_> = list(get(schema, "required")).iter().map(text).collect();
+    fields.retain(|name, _| keeps_required && required.contains(name.as_str()));
+    if fields.len() < count && !text(get(schema, "description")).contains(FIELDS) {
+        note(schema, &prose::shortened(&format!("{FIELDS}{names}."), 240));
     }
+    if !fields.is_empty() {
+        schema.insert("properties".to_owned(), fields.into());
+    }
+    sort_keywords(schema);
 }

@@ -52,6 +52,9 @@ impl<'a> Converter<'a> {
     /// As deep as its references can be followed within the bound.
     pub(super) fn convert(&'a self, schema: &'a Value) -> Result<Schema, String> {
         for depth in [DEEPEST, 4, 3, 2, 1, 0] {
+            if self.document.is_spent() {
+                break;
+            }
             let mut walk = Walk {
                 converter: self,
                 open: Vec::new(),
@@ -252,7 +255,7 @@ impl<'a> Walk<'a> {
         {
             set("pattern", pattern.into());
         }
-        for flag in ["readOnly", "deprecated"]
+        for flag in ["readOnly", "deprecated", "uniqueItems"]
             .into_iter()
             .filter(|it| is_true(&written[*it]))
         {
