@@ -1,4 +1,5 @@
 use serde_json::{Value, json};
+use toolmill_testkit::assert_has;
 
 use crate::support::*;
 
@@ -76,6 +77,23 @@ fn a_huge_schema_shrinks_and_small_arguments_keep_their_detail() {
     );
     let deep = (0..20).fold(Value::from("end"), |inner, _| json!({"f3": inner}));
     assert_eq!(rig.sent("op", json!({"big": deep})).json()["big"], deep);
+}
+
+#[test]
+fn required_fields_outlast_optional_ones() {
+    let optional: String = (0..400)
+        .map(|n| format!("option{n}: {{type: integer}}, "))
+        .collect();
+    let order =
+        format!("{{required: [count], properties: {{{optional} count: {{type: integer}}}}}}");
+    let rig = Rig::imported(&with_body(
+        &format!("{{properties: {{order: {order}}}}}"),
+        " {}",
+    ));
+    let order = &rig.tool("op")["parameters"]["properties"]["order"];
+    assert_eq!(order["properties"], json!({"count": {"type": "integer"}}));
+    assert_has(&order["description"], &["Fields: option0, option1"]);
+    rig.call(0, "op", json!({"order": {"count": 1, "option399": 2}}));
 }
 
 #[test]

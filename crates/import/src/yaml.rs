@@ -106,9 +106,12 @@ fn wrap(text: &mut String, words: impl Iterator<Item = String>, indent: usize) {
     *text += &format!("{:indent$}{line}\n", "");
 }
 
+/// Of a list, or with their keys of a map.
+type Items<'a> = Box<dyn Iterator<Item = (Option<&'a String>, &'a Value)> + 'a>;
+
 /// On one line, unless it is a map or a list that needs more than `room`.
 fn flow(value: &Value, room: usize) -> Option<String> {
-    let (brackets, items): (_, Box<dyn Iterator<Item = (Option<&String>, &Value)>>) = match value {
+    let (brackets, items): (_, Items<'_>) = match value {
         Value::String(text) => return Some(scalar(text, true)),
         Value::Array(items) => (['[', ']'], Box::new(items.iter().map(|it| (None, it)))),
         Value::Object(map) => (

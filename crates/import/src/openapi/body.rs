@@ -6,70 +6,10 @@ use super::budget::note;
 use super::builder::{Builder, Input};
 use super::document::{entries, is_true, list, text};
 use super::examples;
+use super::media::{Encoding, FORM, MULTIPART, essence, is_json};
 use super::schema::{Schema, get, may_be, types};
-use crate::placeholders::{access, argument, key, literal};
-use crate::prose;
-
-const FORM: &str = "application/x-www-form-urlencoded";
-const MULTIPART: &str = "multipart/form-data";
-
-fn essence(media_type: &str) -> String {
-    media_type
-        .split(';')
-        .next()
-        .unwrap_or_default()
-        .trim()
-        .to_lowercase()
-}
-
-pub(super) fn is_json(media_type: &str) -> bool {
-    let essence = essence(media_type);
-    essence.ends_with("/json") || essence.ends_with("+json")
-}
-
-/// In the order of preference.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Encoding {
-    Json,
-    Form,
-    Multipart,
-    Text,
-    Bytes,
-}
-
-impl Encoding {
-    fn of(media_type: &str) -> Self {
-        const TEXTS: [&str; 8] = [
-            "xml",
-            "yaml",
-            "ndjson",
-            "jsonl",
-            "graphql",
-            "sql",
-            "jwt",
-            "javascript",
-        ];
-        match essence(media_type).as_str() {
-            _ if is_json(media_type) => Self::Json,
-            FORM => Self::Form,
-            MULTIPART => Self::Multipart,
-            kind if kind.starts_with("text/") || TEXTS.iter().any(|it| kind.ends_with(it)) => {
-                Self::Text
-            }
-            _ => Self::Bytes,
-        }
-    }
-
-    fn key(self) -> &'static str {
-        match self {
-            Self::Json => "json",
-            Self::Form => "form",
-            Self::Multipart => "multipart",
-            Self::Text => "text",
-            Self::Bytes => "base64",
-        }
-    }
-}
+use super::uploads::bytes;
+use crate::placeholders::{argument, key, literal};
 
 /// A request body, or Swagger's parameter `in: body`, in the media type that was chosen.
 struct Body<'a> {
@@ -152,12 +92,13 @@ impl<'a> Builder<'a> {
         let is_open = schema.contains_key("additionalProperties") && !is_closed;
         // Most documents forget `required: true` on a body, so only `false` is believed.
         let is_optional = body.written["required"] == false;
+        let is_all_or_nothing = is_optional && schema.contains_key("required");
         let is_plain = !is_open
             && !schema.contains_key("anyOf")
             && types(&schema)
                 .iter()
                 .all(|it| ["object", "null"].contains(it))
-            && !(is_optional && schema.contains_key("required"))
+            && !is_all_or_nothing
             && entries(get(&schema, "properties")).all(|(name, _)| key(name).is_ok());
         let is_by_field =
             encoding <= Encoding::Multipart && (is_plain || encoding == Encoding::Multipart);
@@ -253,41 +194,6 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    fn file(&mut self, input: Input<'_>, content_type: &str) -> Value {
-        let name = self.argument(Input {
-            schema: bytes(&input.schema),
-            example: None,
-            ..input
-        });
-        let schema = json!({"type": "string", "description": format!("The file name of `{name}`, with its extension.")});
-        let filename = self
-            .arguments
-            .add(&format!("{name}_filename"), "body", schema, false);
-        let mut part =
-            json!({"filename": format!("{{{{ {} | default('{name}') }}}}", access(&filename))});
-        let first = content_type.split(',').next().unwrap_or_default().trim();
-        if !first.is_empty() && !first.contains('*') {
-            part["content_type"] = literal(first).into();
-        }
-        part["base64"] = argument(&name).into();
-        part
-    }
-
-    fn files(&mut self, mut input: Input<'_>) -> Value {
-        input.schema["items"] = json!({
-            "type": "object",
-            "properties": {"filename": {"type": "string"}, "content_type": {"type": "string"}, "base64": bytes(&Schema::new())},
-            "required": ["filename", "base64"],
-            "additionalProperties": false,
-        });
-        input.schema.shift_remove("example");
-        argument(&self.argument(Input {
-            example: None,
-            ..input
-        }))
-        .into()
-    }
-
     fn add_whole(
         &mut self,
         body: &Body<'_>,
@@ -355,17 +261,4 @@ impl<'a> Builder<'a> {
         };
         self.request["headers"]["Content-Type"] = value.into();
     }
-}
-
-/// Bytes, which JSON carries as base64, with the description of `schema`.
-fn bytes(schema: &Schema) -> Schema {
-    let mut bytes = Schema::from_iter([
-        ("type".to_owned(), "string".into()),
-        ("contentEncoding".to_owned(), "base64".into()),
-    ]);
-    note(
-        &mut bytes,
-        &prose::joined(text(get(schema, "description")), "In base64."),
-    );
-    bytes
 }

@@ -54,7 +54,7 @@ pub(super) fn tidy(schema: &mut Schema) {
     let is_all_unknown =
         entries(get(schema, "properties")).all(|(_, it)| it.as_object().is_some_and(Map::is_empty));
     if is_all_unknown && schema.contains_key("properties") {
-        name_fields(schema, false);
+        name_fields(schema, Keep::Nothing);
     }
     schema.retain(|key, value| match key.as_str() {
         "example" | "readOnly" => false,
@@ -105,9 +105,11 @@ fn shrink(schema: &mut Schema) -> bool {
         return true;
     }
     // Required fields go last, since no call can be made without them.
-    for keeps_required in [true, false] {
-        if let Some(level) = deepest_to_cut(schema, keeps_required) {
-            cut(schema, level, keeps_required);
+    let is_huge = schema.values().map(size).sum::<usize>() > BYTES / 2;
+    let stages = [Keep::Required, Keep::RequiredScalars].into_iter();
+    for keep in stages.chain(is_huge.then_some(Keep::Nothing)) {
+        if let Some(level) = deepest_to_cut(schema, keep) {
+            cut(schema, level, keep);
             return true;
         }
     }
@@ -122,15 +124,37 @@ fn shrink(schema: &mut Schema) -> bool {
     }
 }
 
-fn deepest_to_cut(schema: &mut Schema, keeps_required: bool) -> Option<usize> {
-    let required: HashSet<_> = list(get(schema, "required")).iter().map(text).collect();
+/// The fields that an object keeps when it is cut.
+#[derive(Clone, Copy)]
+enum Keep {
+    Required,
+    /// Such as the `type` that tells choices apart.
+    RequiredScalars,
+    Nothing,
+}
+
+impl Keep {
+    fn test(self, schema: &Schema) -> impl Fn(&str, &Value) -> bool + use<> {
+        let required = list(get(schema, "required")).iter();
+        let required: HashSet<_> = required.map(|it| text(it).to_owned()).collect();
+        move |name, field| match self {
+            Self::Required => required.contains(name),
+            Self::RequiredScalars => {
+                required.contains(name) && LAST.iter().all(|it| field.get(it).is_none())
+            }
+            Self::Nothing => false,
+        }
+    }
+}
+
+fn deepest_to_cut(schema: &mut Schema, keep: Keep) -> Option<usize> {
+    let is_kept = keep.test(schema);
     let has_own = get(schema, "additionalProperties").is_object()
-        || entries(get(schema, "properties"))
-            .any(|(name, _)| !keeps_required || !required.contains(name.as_str()));
+        || entries(get(schema, "properties")).any(|(name, field)| !is_kept(name, field));
     let below = children(schema)
         .into_iter()
         .filter_map(|(inner, is_deeper)| {
-            Some(deepest_to_cut(inner, keeps_required)? + usize::from(is_deeper))
+            Some(deepest_to_cut(inner, keep)? + usize::from(is_deeper))
         });
     below.max().or(has_own.then_some(0))
 }
@@ -157,13 +181,13 @@ fn reword(schema: &mut Schema, level: usize, from: usize, change: fn(&str) -> &s
 }
 
 /// Takes away the fields of the objects that lie `level` deep.
-fn cut(schema: &mut Schema, level: usize, keeps_required: bool) {
+fn cut(schema: &mut Schema, level: usize, keep: Keep) {
     if level == 0 {
-        name_fields(schema, keeps_required);
+        name_fields(schema, keep);
     }
     for (inner, is_deeper) in children(schema) {
         if let Some(level) = level.checked_sub(usize::from(is_deeper)) {
-            cut(inner, level, keeps_required);
+            cut(inner, level, keep);
         }
     }
     if let Some(Value::Array(choices)) = schema.get_mut("anyOf") {
@@ -173,7 +197,7 @@ fn cut(schema: &mut Schema, level: usize, keeps_required: bool) {
 }
 
 /// Puts the names of its fields in the place of their schemas.
-fn name_fields(schema: &mut Schema, keeps_required: bool) {
+fn name_fields(schema: &mut Schema, keep: Keep) {
     schema.shift_remove("additionalProperties");
     let Some(Value::Object(mut fields)) = schema.shift_remove("properties") else {
         return;
@@ -182,8 +206,8 @@ fn name_fields(schema: &mut Schema, keeps_required: bool) {
         fields.len(),
         fields.keys().cloned().collect::<Vec<_>>().join(", "),
     );
-    let required: HashSet<_> = list(get(schema, "required")).iter().map(text).collect();
-    fields.retain(|name, _| keeps_required && required.contains(name.as_str()));
+    let is_kept = keep.test(schema);
+    fields.retain(|name, field| is_kept(name, field));
     if fields.len() < count && !text(get(schema, "description")).contains(FIELDS) {
         note(schema, &prose::shortened(&format!("{FIELDS}{names}."), 240));
     }

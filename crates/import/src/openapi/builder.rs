@@ -196,7 +196,7 @@ impl<'a> Builder<'a> {
         let has_json = offered.iter().any(|it| it.starts_with("application/json"));
         let first = offered
             .iter()
-            .find(|it| super::body::is_json(it))
+            .find(|it| super::media::is_json(it))
             .or(offered.first());
         let is_sendable = |it: &&str| it.is_ascii() && !it.contains(char::is_control);
         first

@@ -4,8 +4,8 @@ use serde_json::{Map, Value, json};
 use toolmill_trace::plain_text;
 use toolmill_workspace::Parameters;
 
-use super::body::is_json;
 use super::document::{Document, entries, list, size};
+use super::media::is_json;
 use super::schema::{Schema, get};
 use crate::arguments::{Arguments, present};
 

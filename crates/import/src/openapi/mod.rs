@@ -6,11 +6,14 @@ mod builder;
 mod combine;
 mod document;
 mod examples;
+mod keywords;
+mod media;
 mod operation;
 mod parameters;
 mod schema;
 mod security;
 mod servers;
+mod uploads;
 
 use std::collections::HashSet;
 

@@ -147,7 +147,7 @@ impl<'a> Builder<'a> {
             let schema = input.schema.clone();
             let name = self.argument(input);
             let is_json =
-                entries(&parameter["content"]).any(|(kind, _)| super::body::is_json(kind));
+                entries(&parameter["content"]).any(|(kind, _)| super::media::is_json(kind));
             let filters = match section {
                 "query" => {
                     let style = if is_json {

@@ -1,0 +1,139 @@
+//! A command's headers and login, shared out between the tool and its service.
+
+use serde_json::{Map, Value, json};
+
+use super::command::Command;
+use super::credentials::{self, Secrets};
+use crate::arguments::present;
+use crate::placeholders::{literal, token};
+
+/// What a client sets for itself.
+const OWN_HEADERS: &str =
+    "accept-encoding connection content-length host proxy-authorization te transfer-encoding";
+/// What a browser adds to everything.
+const BROWSER_HEADERS: &str = "accept-language cache-control dnt if-modified-since if-none-match \
+    origin pragma priority referer upgrade-insecure-requests user-agent";
+
+#[derive(Default)]
+pub(super) struct Headers {
+    /// For a new service, as are `shared`.
+    pub auth: Value,
+    pub shared: Map<String, Value>,
+    pub own: Map<String, Value>,
+    pub content_type: String,
+}
+
+impl Headers {
+    /// A service that exists is left alone, so the tool gets the credentials that it lacks.
+    pub(super) fn read(
+        command: &Command,
+        secrets: &mut Secrets<'_>,
+        existing: Option<&Value>,
+    ) -> Result<Self, String> {
+        let mut headers = Self::default();
+        let is_browser = (command.headers.iter()).any(|(name, value)| {
+            name.to_lowercase().starts_with("sec-") || value.starts_with("Mozilla/")
+        });
+        let is_supplied = |name: &str| {
+            existing.is_some_and(|service| {
+                let mut known = service["headers"].as_object().into_iter().flatten();
+                (name == "authorization" && service["auth"].is_object())
+                    || known.any(|(known, _)| known.eq_ignore_ascii_case(name))
+            })
+        };
+        for (name, value) in &command.headers {
+            let lowered = name.to_lowercase();
+            let is_in = |list: &str| list.split(' ').any(|known| known == lowered);
+            let is_noise = is_browser && (is_in(BROWSER_HEADERS) || lowered.starts_with("sec-"));
+            if is_in(OWN_HEADERS) || is_noise || (lowered == "accept" && value == "*/*") {
+                continue;
+            }
+            let name = token(name)
+                .map_err(|_| "A header's name holds a character that none may. Mend its -H.")?;
+            if lowered == "content-type" {
+                headers.content_type.clone_from(value);
+            } else if !credentials::is_in(&name, &value.as_str().into()) {
+                headers.own.insert(name, literal(value).into());
+            } else if !is_supplied(&lowered) {
+                headers.add_credential(name, value, secrets, existing.is_none());
+            }
+        }
+        let url = &command.url;
+        let in_url = (!url.username().is_empty() || url.password().is_some())
+            .then(|| format!("{}:{}", url.username(), url.password().unwrap_or_default()));
+        let has_own = command
+            .headers
+            .iter()
+            .any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+        if let Some(login) = command
+            .login
+            .clone()
+            .or(in_url)
+            .filter(|_| !has_own && !is_supplied("authorization"))
+        {
+            headers.add_login(&login, secrets, existing.is_none());
+        }
+        Ok(headers)
+    }
+
+    fn add_credential(
+        &mut self,
+        name: String,
+        value: &str,
+        secrets: &mut Secrets<'_>,
+        is_new: bool,
+    ) {
+        const SCHEMES: [&str; 8] = [
+            "bearer", "basic", "token", "bot", "apikey", "api-key", "key", "oauth",
+        ];
+        let split = value.split_once(' ').filter(|(scheme, _)| {
+            name.eq_ignore_ascii_case("authorization")
+                && SCHEMES.contains(&scheme.to_lowercase().as_str())
+        });
+        let template = match split {
+            Some((scheme, token)) => {
+                let token = secrets.placeholder(
+                    "TOKEN",
+                    &format!("what follows `{scheme}` in the header {name}"),
+                    token.trim(),
+                );
+                if is_new && scheme.eq_ignore_ascii_case("bearer") {
+                    self.auth = json!({"bearer": token});
+                    return;
+                }
+                format!("{scheme} {token}")
+            }
+            None => secrets.placeholder(&name, &format!("the value of the header {name}"), value),
+        };
+        let place = if is_new {
+            &mut self.shared
+        } else {
+            &mut self.own
+        };
+        place.insert(name, template.into());
+    }
+
+    /// The user name is a secret too: many APIs take their key there.
+    fn add_login(&mut self, login: &str, secrets: &mut Secrets<'_>, is_new: bool) {
+        let user = login.split(':').next().unwrap_or_default();
+        let user = secrets.variable("USERNAME", "the user name, or the key in its place", user);
+        let password = match login.split_once(':') {
+            Some((_, "")) => None,
+            given => {
+                Some(secrets.variable("PASSWORD", "the password", given.map_or("\0", |it| it.1)))
+            }
+        };
+        if is_new {
+            let [username, password] =
+                [Some(user), password].map(|it| it.as_deref().map(crate::placeholders::secret));
+            self.auth = json!({"basic": present([("username", username.into()), ("password", password.into())])});
+        } else {
+            let password = password
+                .map(|it| format!("~ secrets.{it} "))
+                .unwrap_or_default();
+            let template =
+                format!("Basic {{{{ ( secrets.{user} ~ ':' {password}) | b64encode }}}}");
+            self.own.insert("Authorization".to_owned(), template.into());
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Media types, and the key of a request that sends each.
+
+pub(super) const FORM: &str = "application/x-www-form-urlencoded";
+pub(super) const MULTIPART: &str = "multipart/form-data";
+
+pub(super) fn essence(media_type: &str) -> String {
+    media_type
+        .split(';')
+        .next()
+        .unwrap_or_default()
+        .trim()
+        .to_lowercase()
+}
+
+pub(super) fn is_json(media_type: &str) -> bool {
+    let essence = essence(media_type);
+    essence.ends_with("/json") || essence.ends_with("+json")
+}
+
+/// In the order of preference.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Encoding {
+    Json,
+    Form,
+    Multipart,
+    Text,
+    Bytes,
+}
+
+impl Encoding {
+    pub(super) fn of(media_type: &str) -> Self {
+        const TEXTS: [&str; 8] = [
+            "xml",
+            "yaml",
+            "ndjson",
+            "jsonl",
+            "graphql",
+            "sql",
+            "jwt",
+            "javascript",
+        ];
+        match essence(media_type).as_str() {
+            _ if is_json(media_type) => Self::Json,
+            FORM => Self::Form,
+            MULTIPART => Self::Multipart,
+            kind if kind.starts_with("text/") || TEXTS.iter().any(|it| kind.ends_with(it)) => {
+                Self::Text
+            }
+            _ => Self::Bytes,
+        }
+    }
+
+    pub(super) fn key(self) -> &'static str {
+        match self {
+            Self::Json => "json",
+            Self::Form => "form",
+            Self::Multipart => "multipart",
+            Self::Text => "text",
+            Self::Bytes => "base64",
+        }
+    }
+}
