@@ -1,5 +1,7 @@
 //! `tm import`, through the real binary.
 
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
+
 mod again;
 mod bad_input;
 mod curl;

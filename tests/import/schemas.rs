@@ -108,7 +108,7 @@ fn overlapping_choices_and_odd_patterns_refuse_no_valid_call() {
 #[test]
 fn names_are_safe_unique_and_independent_of_order() {
     let long = "veryLong".repeat(12);
-    let mut paths = vec![
+    let mut paths = [
         format!("  /a: {{get: {{operationId: {long}A}}, put: {{operationId: {long}B}}}}"),
         "  /b: {get: {operationId: same}, put: {operationId: Same}}".to_owned(),
         "  /c/{id}: {get: {}, put: {operationId: '../../étÉ x'}}".to_owned(),
