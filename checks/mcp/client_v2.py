@@ -1,18 +1,29 @@
-"""Drives `tm mcp` with version 2 of the official Python client, in both of its modes."""
+"""Drives `tm mcp` and `tm serve` with version 2 of the official Python client, in both modes."""
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 
-from mcp import Client, StdioServerParameters
+from httpx2 import AsyncClient
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
 
-from scenario import AnyClient, check
+from scenario import HEADERS, Connection, Target, check, on_message
 
 
 @asynccontextmanager
-async def connect(mode: str, server: StdioServerParameters) -> AsyncIterator[tuple[AnyClient, str]]:
-    async with Client(server, mode=mode, read_timeout_seconds=120) as client:
+async def connect(mode: str, target: Target) -> AsyncIterator[Connection]:
+    async with (
+        AsyncClient(headers=HEADERS, timeout=120) as http,
+        Client(
+            streamable_http_client(target, http_client=http) if isinstance(target, str) else target,
+            mode=mode,
+            read_timeout_seconds=120,
+            message_handler=on_message,
+        ) as client,
+        nullcontext() if mode == "legacy" else client.listen(tools_list_changed=True),
+    ):
         yield client, client.protocol_version
 
 

@@ -1,40 +1,60 @@
-// Drives `tm mcp` and the library's example with the official TypeScript clients.
-// Usage: node clients.js TM EMBED WORKSPACE
+// Drives `tm mcp`, `tm serve` and the library's example with the official TypeScript clients.
+// Usage: node clients.js TM EMBED WORKSPACE URL TOKEN
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
+import { randomUUID } from "node:crypto";
+import { readFileSync, writeFileSync } from "node:fs";
 import { argv, stdout } from "node:process";
+import { setTimeout as sleep } from "node:timers/promises";
+import { URL } from "node:url";
 
-import { Client } from "@modelcontextprotocol/client";
+import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 import { Client as ClientV1 } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport as TransportV1 } from "@modelcontextprotocol/sdk/client/stdio.js";
+import { StreamableHTTPClientTransport as HttpV1 } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 
 /**
- * @typedef {{command: string, args: string[]}} Program
+ * @typedef {{command: string, args: string[], env?: Record<string, string>} | {url: URL}} Target
  * @typedef {Client | ClientV1} AnyClient
- * @typedef {(program: Program) => Promise<{client: AnyClient, revision: string | undefined}>} Connect
+ * @typedef {(target: Target) => Promise<{client: AnyClient, revision: string | undefined}>} Connect
  */
 
-const [tm, embed, workspace] = argv.slice(2);
+const [tm, embed, workspace, url, token] = argv.slice(2);
 const identity = { name: "check", version: "0" };
 const invoice = { id: "INV-7", status: "paid", paid: true };
+const remote = { TM_SERVER: url, TM_TOKEN: token };
+const withToken = { requestInit: { headers: { authorization: `Bearer ${token}` } } };
+
+/** @type {(string | undefined)[]} The tool's description, each time that a client has heard of a change. */
+const heard = [];
+/** @type {(error: Error | null, tools: {description?: string}[] | null) => void} */
+const onChanged = (error, tools) => void heard.push(error?.message ?? tools?.[0].description);
+const listChanged = { tools: { onChanged } };
 
 /** @type {Connect} */
-async function connectV1(program) {
-  const client = new ClientV1(identity);
+async function connectV1(target) {
+  const client = new ClientV1(identity, { listChanged });
+  if ("url" in target) {
+    const transport = new HttpV1(target.url, withToken);
+    await client.connect(transport);
+    return { client, revision: transport.protocolVersion };
+  }
   /** @type {string | undefined} */
   let revision;
   // This client tells the revision only to its transport.
   const setProtocolVersion = (/** @type {string} */ agreed) => void (revision = agreed);
-  await client.connect(Object.assign(new TransportV1(program), { setProtocolVersion }));
+  await client.connect(Object.assign(new TransportV1(target), { setProtocolVersion }));
   return { client, revision };
 }
 
 /** @type {(mode: "legacy" | "auto") => Connect} */
-const connectV2 = (mode) => async (program) => {
-  const client = new Client(identity, { versionNegotiation: { mode } });
-  await client.connect(new StdioClientTransport(program));
+const connectV2 = (mode) => async (target) => {
+  const client = new Client(identity, { versionNegotiation: { mode }, listChanged });
+  await client.connect(
+    "url" in target ? new StreamableHTTPClientTransport(target.url, withToken) : new StdioClientTransport(target),
+  );
   return { client, revision: client.getNegotiatedProtocolVersion() };
 };
 
@@ -81,6 +101,18 @@ async function workspaceTools(client) {
 }
 
 /** @param {AnyClient} client */
+async function syncedTools(client) {
+  await workspaceTools(client);
+  const [file, description] = [`${workspace}/tools/getInvoice.yaml`, `Edit ${randomUUID()}`];
+  writeFileSync(file, readFileSync(file, "utf8").replace(/^description: .*/, `description: ${description}`));
+  execFileSync(tm, ["-C", workspace, "sync"], { env: remote });
+  for (let tries = 0; !heard.includes(description); tries++) {
+    assert.ok(tries < 600, `No word of '${description}', only of: ${heard}`);
+    await sleep(100);
+  }
+}
+
+/** @param {AnyClient} client */
 async function embedded(client) {
   const input = "This text has more words than the editor lets through";
   const run = await call(client, "run_agent_test", { agentKey: "editor", input });
@@ -105,23 +137,29 @@ const clients = [
   { name: "@modelcontextprotocol/client", connect: connectV2("legacy"), expected: "2025-11-25" },
   { name: "@modelcontextprotocol/client", connect: connectV2("auto"), expected: "2026-07-28" },
 ];
+/** @type {(Target & {scenario: (client: AnyClient) => Promise<void>, door?: string})[]} */
 const servers = [
   { scenario: workbench, command: tm, args: ["-C", workspace, "mcp"] },
   { scenario: workspaceTools, command: tm, args: ["-C", workspace, "mcp", "--tools"] },
   { scenario: embedded, command: embed, args: [workspace, "mcp"], env: { PATH: workspace } },
   { scenario: embeddedTools, command: embed, args: [workspace, "mcp-tools"] },
+  { scenario: workbench, door: "HTTP", url: new URL("/mcp", url) },
+  { scenario: syncedTools, door: "HTTP", url: new URL("/mcp/tools", url) },
+  // Outside the workspace, so that only the server can answer.
+  { scenario: workbench, door: "the relay", command: tm, args: ["-C", "/", "mcp"], env: remote },
+  { scenario: syncedTools, door: "the relay", command: tm, args: ["-C", "/", "mcp", "--tools"], env: remote },
 ];
 
 for (const { name, connect, expected } of clients) {
-  for (const { scenario, ...program } of servers) {
-    const { client, revision } = await connect(program);
+  for (const { scenario, door = "stdio", ...target } of servers) {
+    const { client, revision } = await connect(target);
     try {
       assert.equal(revision, expected);
       await scenario(client);
     } finally {
       await client.close();
     }
-    stdout.write(`${name} on ${revision}: ${scenario.name} passed\n`);
+    stdout.write(`${name} on ${revision} over ${door}: ${scenario.name} passed\n`);
   }
 }
 

@@ -1,15 +1,22 @@
-"""What each Python client does. Its script takes the arguments TM and WORKSPACE."""
+"""What each Python client does. Its script takes the arguments TM, WORKSPACE, URL and TOKEN."""
 
+import asyncio
 import json
+import re
 import sys
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, Protocol
+from uuid import uuid4
 
 from mcp import StdioServerParameters
 from mcp.types import CallToolResult, ListToolsResult
 
+TM, WORKSPACE, URL, TOKEN = sys.argv[1:]
+REMOTE = {"TM_SERVER": URL, "TM_TOKEN": TOKEN}
+HEADERS = {"Authorization": f"Bearer {TOKEN}"}
 INVOICE = {"id": "INV-7", "status": "paid", "paid": True}
 
 
@@ -19,8 +26,20 @@ class AnyClient(Protocol):
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> CallToolResult: ...
 
 
-# Gives a connected client, and the revision that it agreed on.
-Connect = Callable[[StdioServerParameters], AbstractAsyncContextManager[tuple[AnyClient, str]]]
+# A program, or a URL.
+Target = StdioServerParameters | str
+# A connected client, and the revision that it agreed on.
+Connection = tuple[AnyClient, str]
+Connect = Callable[[Target], AbstractAsyncContextManager[Connection]]
+
+changes: list[object] = []
+
+
+async def on_message(message: Any) -> None:
+    # Version 1 wraps a notification.
+    method = getattr(getattr(message, "root", message), "method", None)
+    if method == "notifications/tools/list_changed":
+        changes.append(message)
 
 
 async def call(client: AnyClient, name: str, **arguments: Any) -> dict[str, Any]:
@@ -56,11 +75,42 @@ async def workspace_tools(client: AnyClient) -> None:
     assert result == INVOICE, result
 
 
+async def synced_tools(client: AnyClient) -> None:
+    await workspace_tools(client)
+    file, description = Path(WORKSPACE, "tools/getInvoice.yaml"), f"Edit {uuid4()}"
+    file.write_text(re.sub("^description: .*", f"description: {description}", file.read_text()))
+    assert not changes, changes
+    sync = await asyncio.create_subprocess_exec(
+        TM, "-C", WORKSPACE, "sync", env=REMOTE, stdout=asyncio.subprocess.DEVNULL
+    )
+    assert await sync.wait() == 0
+    async with asyncio.timeout(60):
+        while not changes:
+            await asyncio.sleep(0.1)
+    [tool] = (await client.list_tools()).tools
+    assert tool.description == description, tool
+
+
+def local(*flags: str) -> Target:
+    return StdioServerParameters(command=TM, args=["-C", WORKSPACE, "mcp", *flags])
+
+
+def relay(*flags: str) -> Target:
+    # Outside the workspace, so that only the server can answer.
+    return StdioServerParameters(command=TM, args=["-C", "/", "mcp", *flags], env=REMOTE)
+
+
 async def check(connect: Connect, expected: str) -> None:
-    tm, workspace = sys.argv[1:]
-    for scenario, flags in [(workbench, []), (workspace_tools, ["--tools"])]:
-        server = StdioServerParameters(command=tm, args=["-C", workspace, "mcp", *flags])
-        async with connect(server) as (client, revision):
+    for scenario, door, target in [
+        (workbench, "stdio", local()),
+        (workspace_tools, "stdio", local("--tools")),
+        (workbench, "HTTP", f"{URL}/mcp"),
+        (synced_tools, "HTTP", f"{URL}/mcp/tools"),
+        (workbench, "the relay", relay()),
+        (synced_tools, "the relay", relay("--tools")),
+    ]:
+        changes.clear()
+        async with connect(target) as (client, revision):
             assert revision == expected, revision
             await scenario(client)
-        print(f"mcp {version('mcp')} on {revision}: {scenario.__name__} passed")
+        print(f"mcp {version('mcp')} on {revision} over {door}: {scenario.__name__} passed")

@@ -1,15 +1,17 @@
 //! The protocol's side: what the server says of itself, its tool list, and changes to that.
 
+use std::convert::Infallible;
 use std::sync::{MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig, SubscriptionFilter, Tool,
-    ToolAnnotations,
+    PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig,
+    SubscriptionFilter, Tool, ToolAnnotations,
 };
 use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
+use serde_json::Value;
 use toolmill_workbench::{ToolOffer, workbench_tools};
 
 use crate::{Offer, Server};
@@ -19,7 +21,33 @@ const INSTRUCTIONS: &str = "Toolmill defines, runs and tests LLM agents and thei
 /// Polling costs little, and works on mounts where file events do not.
 const POLL: Duration = Duration::from_millis(500);
 
-fn tool(offer: ToolOffer) -> Tool {
+/// `x-mcp-header` has a client repeat an argument in a header, which a server must then check and
+/// the relay of `tm mcp` would have to send. Another server's tool may bring one along.
+fn ask_for_no_header(schema: &mut Value) {
+    if let Some(fields) = schema.as_object_mut() {
+        fields.shift_remove("x-mcp-header");
+    }
+    if let Some(properties) = schema.get_mut("properties").and_then(Value::as_object_mut) {
+        properties.values_mut().for_each(ask_for_no_header);
+    }
+}
+
+/// Tells a client that asked for progress, each second, that its call still runs.
+async fn report_progress(context: &RequestContext<RoleServer>) -> Infallible {
+    if let Some(token) = context.meta.get_progress_token() {
+        for seconds in 1..u32::MAX {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let progress = ProgressNotificationParam::new(token.clone(), seconds.into());
+            if context.peer.notify_progress(progress).await.is_err() {
+                break;
+            }
+        }
+    }
+    std::future::pending().await
+}
+
+fn tool(mut offer: ToolOffer) -> Tool {
+    ask_for_no_header(&mut offer.parameters);
     let schema = offer.parameters.as_object().cloned().unwrap_or_default();
     let hints = ToolAnnotations::new()
         .read_only(offer.read_only)
@@ -109,8 +137,10 @@ impl ServerHandler for Server {
         let call = self.calls.spawn(async move {
             let cancel = server.stop.child_token();
             let mut call = std::pin::pin!(server.call(&request.name, args, cancel.clone()));
-            if let Some(answer) = context.ct.run_until_cancelled(&mut call).await {
-                return answer;
+            tokio::select! {
+                answer = &mut call => return answer,
+                () = context.ct.cancelled() => {}
+                never = report_progress(&context) => match never {},
             }
             cancel.cancel();
             call.await

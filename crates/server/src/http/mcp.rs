@@ -26,11 +26,13 @@ use super::gate::{Visitor, read_body};
 use super::response::{Refusal, wrong_method};
 use crate::{Offer, Server};
 
+const EVENT_STREAM: &str = "text/event-stream";
 const SESSION: &str = "mcp-session-id";
 const TOOLS_PATH: &str = "/mcp/tools";
 
 pub(super) fn routes() -> Router<Arc<App>> {
-    let route = post(message).delete(end_session);
+    // No DELETE: 405 is how the protocol says that a session cannot be ended.
+    let route = post(message);
     Router::new()
         .route("/mcp", route.clone())
         .route(TOOLS_PATH, route.get(list_changes))
@@ -82,19 +84,31 @@ async fn message(
     let starts_runs = outline.method == "tools/call"
         && (offer != Offer::Workbench
             || endpoint(&outline.params.name).is_ok_and(|it| it.starts_runs));
-    let _place = starts_runs.then(|| app.take_place(&session)).transpose()?;
-    let key = call_key(&visitor, &head, &outline.id).filter(|_| starts_runs);
-    let call = app.mcp_calls.open(key);
-    let server = server(&app, &visitor, offer, Some(session));
-    let is_stream = outline.method == "subscriptions/listen";
-    if is_stream {
+    let key = call_key(&visitor, &head, &outline.id);
+    let server = server(&app, &visitor, offer, Some(session.clone()));
+    let is_subscription = outline.method == "subscriptions/listen";
+    if is_subscription {
         server.note_listing();
     }
+    // Ends the exchange early. An answer that reports progress is a stream, and takes this along.
+    let mut interruption = Box::pin(async move {
+        if is_subscription {
+            app.until_unwelcome(&visitor).await;
+        } else {
+            let _place = starts_runs.then(|| app.take_place(&session)).transpose()?;
+            let call = app.mcp_calls.open(key.filter(|_| starts_runs));
+            call.cancel.cancelled().await;
+        }
+        Ok::<_, Refusal>(())
+    });
     let service = service(server);
-    let answer = service.handle(Request::from_parts(head, Body::from(body)));
-    let Some(answer) = call.cancel.run_until_cancelled(answer).await else {
+    let answer = tokio::select! {
+        biased;
         // A cancelled request gets no answer.
-        return Ok([(CONTENT_TYPE, "text/event-stream")].into_response());
+        ended = &mut interruption => {
+            return ended.map(|()| [(CONTENT_TYPE, EVENT_STREAM)].into_response());
+        }
+        answer = service.handle(Request::from_parts(head, Body::from(body))) => answer,
     };
     let mut response = answer.map(Body::new);
     if outline.method == "initialize" {
@@ -105,12 +119,9 @@ async fn message(
                 .map(|id| (axum::http::HeaderName::from_static(SESSION), id)),
         );
     }
-    if is_stream {
-        let app = app.clone();
-        let unwelcome = async move { app.until_unwelcome(&visitor).await };
-        return Ok(
-            response.map(|it| Body::from_stream(it.into_data_stream().take_until(unwelcome)))
-        );
+    if (response.headers().get(CONTENT_TYPE)).is_some_and(|it| it == EVENT_STREAM) {
+        response =
+            response.map(|it| Body::from_stream(it.into_data_stream().take_until(interruption)));
     }
     Ok(response)
 }
@@ -160,10 +171,6 @@ async fn list_changes(
     // Some clients and proxies do not see a stream until it has a byte.
     let opening = stream::iter([Event::default().comment("open")]);
     Ok(event_stream(app, visitor, opening.chain(changes)))
-}
-
-async fn end_session() -> StatusCode {
-    StatusCode::NO_CONTENT
 }
 
 /// The token, the session and the request's id.

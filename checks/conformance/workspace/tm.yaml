@@ -1,0 +1,2 @@
+services:
+  fixtures: {base_url: "{{ env.FIXTURES_URL }}"}

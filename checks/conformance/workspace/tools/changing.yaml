@@ -1,0 +1,3 @@
+handler: return null
+description: >
+  Its description grows.

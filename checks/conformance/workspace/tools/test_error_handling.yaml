@@ -1,0 +1,3 @@
+description: Fails.
+handler: |
+  throw new Error("This tool intentionally returns an error for testing")

@@ -1,0 +1,3 @@
+description: Gives text.
+handler: |
+  return "This is a simple text response for testing."

@@ -1,0 +1,2 @@
+description: Takes a few seconds.
+request: {service: fixtures, path: /slow}

@@ -1,0 +1,2 @@
+description: Has a tool's description edited and published.
+request: {service: fixtures, method: POST, path: /change}
