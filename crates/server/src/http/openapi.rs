@@ -6,7 +6,7 @@ use toolmill_workbench::{Endpoint, Operation, endpoints};
 
 use super::API;
 
-const ERRORS: [(&str, &str); 9] = [
+const ERRORS: [(&str, &str); 10] = [
     (
         "400",
         "It could not start: the request or a definition is at fault.",
@@ -21,6 +21,7 @@ const ERRORS: [(&str, &str); 9] = [
         "It ran and failed. A run's reply is whole, with its debugId.",
     ),
     ("429", "Too many runs are under way. See Retry-After."),
+    ("500", "The store failed, as when its disk is full."),
     ("503", "The store cannot be reached. See Retry-After."),
 ];
 
@@ -40,10 +41,12 @@ pub(super) async fn serve() -> Json<Value> {
     );
     let responses = ERRORS.map(|(status, description)| {
         let content = content(json!({"$ref": "#/components/schemas/Error"}));
-        (
-            status,
-            json!({"description": description, "content": content}),
-        )
+        let mut response = json!({"description": description, "content": content});
+        if ["429", "503"].contains(&status) {
+            let seconds = json!({"required": true, "schema": {"type": "integer"}});
+            response["headers"] = json!({"Retry-After": seconds});
+        }
+        (status, response)
     });
     Json(json!({
         "openapi": "3.1.0",
@@ -84,6 +87,19 @@ fn envelope(status: &str, fields: Map<String, Value>) -> Value {
     json!({"type": "object", "required": required, "properties": properties})
 }
 
+/// Null for an optional argument means that it is absent.
+fn or_null(mut property: Value) -> Value {
+    match property.get_mut("type") {
+        Some(Value::Array(types)) => types.push("null".into()),
+        Some(only) => *only = json!([only, "null"]),
+        None => {}
+    }
+    if let Some(Value::Array(values)) = property.get_mut("enum") {
+        values.push(Value::Null);
+    }
+    property
+}
+
 fn operation(endpoint: &Endpoint) -> Value {
     let schema = &endpoint.schema;
     let is_required = |name: &str| {
@@ -95,7 +111,11 @@ fn operation(endpoint: &Endpoint) -> Value {
     for (name, property) in schema["properties"].as_object().into_iter().flatten() {
         let is_in_path = endpoint.path_arguments().any(|it| it == name);
         if endpoint.has_body() && !is_in_path {
-            fields.insert(name.clone(), property.clone());
+            let field = match is_required(name) {
+                true => property.clone(),
+                false => or_null(property.clone()),
+            };
+            fields.insert(name.clone(), field);
             continue;
         }
         parameters.push(json!({

@@ -1,0 +1,115 @@
+"""Hooks for schemathesis. Random names mostly end at a 404, so half become names that exist."""
+
+import json
+import os
+import random
+from collections import defaultdict
+from functools import cache
+from typing import Any
+
+import requests
+import schemathesis
+from schemathesis import Case, HookContext, Response
+
+CHANCE = random.Random(7)
+STATUSES: defaultdict[str, set[int]] = defaultdict(set)
+FILES = {"agents/clerk.md": "---\ntools: [echo]\n---\nYou answer."}
+VALUES: dict[str, list[Any]] = {
+    "tool": ["getInvoice", "echo"],
+    "provider": ["mock"],
+    "providerName": ["mock"],
+    "presetKey": ["default"],
+    "modelPresetKey": ["default"],
+    "toolNames": [["echo"], "get*"],
+    "allowedToolNames": [["echo"], "get*"],
+    "skillIds": [["refunds"]],
+    "key": ["trial", "other_trial"],
+    "kinds": ["tool,run", "agent"],
+    "since": ["2020-01-01"],
+    "until": ["9999-12-31"],
+    "olderThan": ["30d"],
+    "expiresIn": ["90d"],
+    "filter": ["clerk"],
+    "file": ["imported.md"],
+    "text": list(FILES.values()),
+}
+
+
+def ask(method: str, path: str, **body: Any) -> dict[str, Any]:
+    headers = {"Authorization": f"Bearer {os.environ['TOKEN']}"}
+    response = requests.request(
+        method, f"{os.environ['URL']}/api/v1{path}", json=body, headers=headers
+    )
+    assert response.ok, response.text
+    reply: dict[str, Any] = response.json()
+    return reply
+
+
+def new_agent() -> str:
+    """One with two versions, so that there is something to compare and to roll back."""
+    key: str = ask("POST", "/agents", name="Target", toolNames=["getInvoice"])["agent"]["agentId"]
+    ask("POST", "/agents", agentId=key, description="Changed")
+    return key
+
+
+@cache
+def agent_for(operation: str) -> str:
+    return new_agent()
+
+
+@cache
+def first_revision() -> str:
+    revision: str = ask("GET", "/revisions", limit=1000)["revisions"][-1]["revision"]
+    return revision
+
+
+def real_values(operation: str, name: str) -> list[Any]:
+    """Some are made anew, since an earlier request may have used them up."""
+    match operation, name:
+        case "delete_agent" | "roll_back_agent", "agentKey":
+            return [new_agent()]
+        case _, "agentKey" | "agentId":
+            return [agent_for(operation), agent_for(operation), "clerk"]
+        case _, "debugId" | "previousId":
+            return [ask("POST", "/agents/clerk/runs", input="INV-7")["debugId"]]
+        case _, "approvalId":
+            ask("POST", f"/agents/{new_agent()}/prompt", systemPrompt="Be brief.")
+            return [it["id"] for it in ask("GET", "/approvals")["approvals"]]
+        case "create_token", "name":
+            return [f"t{CHANCE.getrandbits(48)}"]
+        case "revoke_token", "name":
+            return [
+                ask("POST", "/tokens", name=f"t{CHANCE.getrandbits(48)}", role="viewer")["name"]
+            ]
+        case "publish_revision", "files":
+            return [FILES]
+        case "roll_back_revision", "to":
+            return ["1"]
+    return VALUES.get(name, [])
+
+
+def name_of(case: Case[Any]) -> str:
+    name: str = case.operation.definition.raw["operationId"]
+    return name
+
+
+@schemathesis.hook
+def before_call(context: HookContext, case: Case[Any], kwargs: dict[str, Any]) -> None:
+    # Input that is invalid on purpose must stay so.
+    if case.meta is None or case.meta.generation.mode.is_negative or CHANCE.random() < 0.4:
+        return
+    for arguments in (case.path_parameters, case.query, case.body):
+        if isinstance(arguments, dict):
+            for name in list(arguments):
+                if values := real_values(name_of(case), name):
+                    arguments[name] = CHANCE.choice(values)
+
+
+@schemathesis.hook
+def after_call(context: HookContext, case: Case[Any], response: Response) -> None:
+    STATUSES[name_of(case)].add(response.status_code)
+    # The first revision has the tools, and the mock as its default preset.
+    if name_of(case).endswith("_revision") and ask("GET", "/me")["revision"] != first_revision():
+        ask("POST", "/revisions/rollback", to="1")
+    with open("statuses.json", "w") as file:
+        json.dump({name: sorted(codes) for name, codes in STATUSES.items()}, file)

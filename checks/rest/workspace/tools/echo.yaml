@@ -1,0 +1,3 @@
+description: Gives its arguments back, whatever they are.
+parameters: {additionalProperties: true}
+handler: return args
