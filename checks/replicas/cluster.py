@@ -27,11 +27,15 @@ def wait_until(what: str, is_so: Callable[[], object]) -> None:
         time.sleep(0.05)
 
 
+def sql(statement: str) -> str:
+    psql = [f"{os.environ['POSTGRES_BIN']}/psql", "--no-align", "--tuples-only"]
+    words = [*psql, "--command", statement, os.environ["POSTGRES_URL"]]
+    return subprocess.check_output(words, text=True).strip()
+
+
 def new_database(name: str) -> Variables:
-    url = os.environ["POSTGRES_URL"]
-    psql = f"{os.environ['POSTGRES_BIN']}/psql"
-    subprocess.run([psql, "--quiet", url, "--command", f"CREATE DATABASE {name}"], check=True)
-    return {"TM_DATABASE_URL": url.removesuffix("postgres") + name}
+    sql(f"CREATE DATABASE {name}")
+    return {"TM_DATABASE_URL": os.environ["POSTGRES_URL"].removesuffix("postgres") + name}
 
 
 def control_postgres(*words: str) -> None:

@@ -81,7 +81,16 @@ impl Transaction<'_> {
         TimeZone::UTC.to_datetime(self.now).date()
     }
 
+    /// It reads the whole ledger, which is too rare to be worth an index.
+    fn was_booked(&self, booking: &Booking<'_>) -> Result<bool> {
+        let sql = "SELECT count(*) AS number FROM ledger WHERE run_id = ?1 AND at = ?2";
+        Ok(self.number::<i64>(sql, params![booking.run_id, self.now])? > 0)
+    }
+
     pub fn book(&self, booking: &Booking<'_>) -> Result<()> {
+        if self.is_repeat && self.was_booked(booking)? {
+            return Ok(());
+        }
         let (day, usage) = (self.today().to_string(), booking.usage);
         self.put(
             "INSERT INTO ledger (at, day, run_id, root_id, user_id, agent, provider, model,

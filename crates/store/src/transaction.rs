@@ -42,6 +42,8 @@ pub struct Transaction<'a> {
     pub(crate) sql: &'a dyn Sql,
     /// One instant for all that the transaction stamps or finds expired.
     pub now: Timestamp,
+    /// Whether an earlier try, with the same `now`, may have been committed.
+    pub(crate) is_repeat: bool,
 }
 
 impl<'a> Transaction<'a> {
@@ -49,7 +51,21 @@ impl<'a> Transaction<'a> {
         // To the microsecond, as it will be read back.
         let now = Timestamp::from_microsecond(Timestamp::now().as_microsecond());
         let now = now.unwrap_or_default();
-        Self { sql, now }
+        Self {
+            sql,
+            now,
+            is_repeat: false,
+        }
+    }
+
+    /// This transaction as another try of one whose commit was not confirmed, and whose `now` was
+    /// `first_try`. It skips a booking that the earlier one has made.
+    pub fn repeating(&self, first_try: Timestamp) -> Self {
+        Self {
+            sql: self.sql,
+            now: first_try,
+            is_repeat: true,
+        }
     }
 
     pub(crate) fn execute(&self, sql: &str, params: &[Cell<'_>]) -> Result<usize> {

@@ -42,11 +42,16 @@ impl Workbench {
         work: impl Fn(&Transaction<'_>, bool) -> toolmill_store::Result<()>,
     ) -> toolmill_store::Result<()> {
         let started = Instant::now();
-        let mut is_repeat = false;
+        let mut first_try = None;
         loop {
             let may_wait = self.served.is_some() && started.elapsed() < LONGEST_OUTAGE;
-            let attempt =
-                |store: &Transaction<'_>| work(store, std::mem::replace(&mut is_repeat, true));
+            let attempt = |store: &Transaction<'_>| match first_try {
+                Some(instant) => work(&store.repeating(instant), true),
+                None => {
+                    first_try = Some(store.now);
+                    work(store, false)
+                }
+            };
             match self.write(Durability::Crash, attempt) {
                 Err(error) if may_wait && error.is_unavailable() => {}
                 outcome => return outcome,
