@@ -16,6 +16,7 @@ const { hostname, port } = new URL(target);
 /** @type {Record<string, (() => Promise<unknown>) | undefined>} */
 const fixtures = {
   "/slow": () => sleep(4500),
+  "/never": () => new Promise(() => {}),
   "/change": async () => {
     await appendFile(`${workspace}/tools/changing.yaml`, "  And again.\n");
     await promisify(execFile)(tm, ["-C", workspace, "sync"]);

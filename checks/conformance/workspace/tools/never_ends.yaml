@@ -1,0 +1,2 @@
+description: Gets no answer from its API.
+request: {service: fixtures, path: /never}
