@@ -61,6 +61,9 @@ server:
   - tasks-required-task-error
   - tasks-mrtr-composition
 
+  # It keeps no sessions, so an id still works after DELETE.
+  - server-session-lifecycle:server-session-terminated-returns-404
+
   # It asks for no argument in a header: test_custom_header is listed without its `x-mcp-header`.
   - http-custom-header-server-validation
 

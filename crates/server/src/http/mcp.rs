@@ -31,8 +31,7 @@ const SESSION: &str = "mcp-session-id";
 const TOOLS_PATH: &str = "/mcp/tools";
 
 pub(super) fn routes() -> Router<Arc<App>> {
-    // No DELETE: 405 is how the protocol says that a session cannot be ended.
-    let route = post(message);
+    let route = post(message).delete(end_session);
     Router::new()
         .route("/mcp", route.clone())
         .route(TOOLS_PATH, route.get(list_changes))
@@ -171,6 +170,10 @@ async fn list_changes(
     // Some clients and proxies do not see a stream until it has a byte.
     let opening = stream::iter([Event::default().comment("open")]);
     Ok(event_stream(app, visitor, opening.chain(changes)))
+}
+
+async fn end_session() -> StatusCode {
+    StatusCode::NO_CONTENT
 }
 
 /// The token, the session and the request's id.
