@@ -28,11 +28,12 @@ mod definitions;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{ExitCode, exit};
 use std::sync::OnceLock;
 
 use serde_json::{Value, json};
 use toolmill_server::Offer;
+use toolmill_terminal::{SUPERVISOR_ARGUMENT, supervisor_main};
 use toolmill_workbench::{Caller, Outcome, Role, RunOptions, Session, WORKER_ARGUMENT};
 use toolmill_workspace::Workspace;
 
@@ -44,14 +45,22 @@ static THIS_PROGRAM: OnceLock<PathBuf> = OnceLock::new();
 ///
 /// JavaScript hooks and costly jq filters run in a child process, so that a runaway one can be
 /// stopped. After this call that child is your own program, in which the call never returns.
-/// Without it, the child is the `tm` on the `PATH`.
+/// Without it, the child is the `tm` on the `PATH`. The same goes for the helpers of a coding CLI.
 pub fn init() {
-    if std::env::args_os()
-        .nth(1)
-        .is_some_and(|it| it == WORKER_ARGUMENT)
-    {
-        let code = toolmill_script::worker_main();
-        std::process::exit(i32::from(code != ExitCode::SUCCESS));
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    match arguments.first().and_then(|it| it.to_str()) {
+        Some(WORKER_ARGUMENT) => exit(i32::from(
+            toolmill_script::worker_main() != ExitCode::SUCCESS,
+        )),
+        Some(SUPERVISOR_ARGUMENT) => exit(supervisor_main(&arguments[1..])),
+        Some("mcp") => {
+            if let Some(socket) = toolmill_server::agent_socket() {
+                exit(i32::from(
+                    toolmill_server::serve_agent_tools(socket).is_err(),
+                ));
+            }
+        }
+        _ => {}
     }
     if let Ok(program) = std::env::current_exe() {
         THIS_PROGRAM.get_or_init(|| program);

@@ -22,6 +22,9 @@ pub async fn run(desk: &Desk, command: Option<Approvals>) -> Result<Shown> {
         Approvals::Reject { id } => decision(id, false),
     };
     let fields = desk.call(operation, args).await?.body;
+    if !desk.json {
+        super::agents::warn_of_losses(&fields);
+    }
     let text = match (fields.get("approval"), items(&fields["approvals"])) {
         (Some(decided), _) => render(decided),
         (None, []) => "Nothing waits for a decision.\n".to_owned(),
@@ -39,25 +42,40 @@ pub async fn run(desk: &Desk, command: Option<Approvals>) -> Result<Shown> {
     Ok(Shown::text(Reply::success(fields), text))
 }
 
-fn render(approval: &Value) -> String {
-    let [id, state, agent, author, reason, current, proposed] = [
-        "id", "state", "agentId", "author", "reason", "current", "proposed",
-    ]
-    .map(|it| cell(&approval[it]));
+pub fn render(approval: &Value) -> String {
+    let [id, state, title, author, reason] =
+        ["id", "state", "title", "author", "reason"].map(|it| cell(&approval[it]));
     // On one line, a reason cannot pose as part of the diff.
-    let reason = toolmill_trace::excerpt(&reason, usize::MAX);
-    let because = if reason.is_empty() {
-        reason
-    } else {
-        format!(": {reason}")
+    let because = Some(toolmill_trace::excerpt(&reason, usize::MAX)).filter(|it| !it.is_empty());
+    let because = because.map(|it| format!(": {it}")).unwrap_or_default();
+    let (verb, body) = match approval["kind"].as_str() {
+        Some("prompt") => (
+            "proposed",
+            diff(&cell(&approval["current"]), &cell(&approval["proposed"])),
+        ),
+        _ => {
+            let line = |fact: &Value| {
+                format!(
+                    "{} {}\n",
+                    paint(BOLD, &format!("{:<9}", cell(&fact["label"]))),
+                    safe(&cell(&fact["value"]))
+                )
+            };
+            (
+                "asked",
+                items(&approval["facts"]).iter().map(line).collect(),
+            )
+        }
     };
+    let origin = format!(
+        "{verb} by {author} at {} UTC{because}",
+        time(&approval["createdAt"])
+    );
     format!(
-        "{}  {state}  a new prompt for {agent}\n  {}\n{}",
+        "{}  {state}  {}\n  {}\n{}",
         paint(BOLD, &id),
-        safe(&format!(
-            "proposed by {author} at {} UTC{because}",
-            time(&approval["createdAt"])
-        )),
-        indent(&diff(&current, &proposed), 2),
+        safe(&title),
+        safe(&origin),
+        indent(&body, 2)
     )
 }

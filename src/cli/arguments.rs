@@ -6,6 +6,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::civil::Date;
 
 use super::import::Import;
+use super::sessions::{Sessions, Spawn};
 use super::team::Team;
 use super::test_arguments::{Compare, Test};
 use super::tools::Tools;
@@ -92,6 +93,18 @@ pub enum InWorkspace {
     Agents {
         #[command(subcommand)]
         command: Option<Agents>,
+    },
+    /// Open an agent in this terminal: its coding CLI, or a chat
+    Spawn(Spawn),
+    /// List, read, type into and stop the sessions that agents_spawn started
+    Sessions {
+        #[command(subcommand)]
+        command: Option<Sessions>,
+    },
+    /// Show a session in this terminal, and type into it
+    Attach {
+        #[arg(value_name = "SESSION")]
+        id: String,
     },
     /// Decide what waits for a person
     Approvals {
@@ -343,15 +356,15 @@ pub struct Save {
 
 #[derive(Subcommand)]
 pub enum Approvals {
-    /// Show what waits, each proposal as a diff
+    /// Show what waits: each prompt as a diff, each session with its command
     List {
         /// Include those that were decided or have lapsed
         #[arg(long)]
         all: bool,
     },
-    /// Apply a proposal
+    /// Apply a proposal, or let a program start
     Approve { id: String },
-    /// Turn a proposal down
+    /// Turn it down, for good
     Reject { id: String },
 }
 

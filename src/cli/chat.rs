@@ -27,7 +27,7 @@ pub async fn run(desk: &Desk, chat: TestChat) -> Result<Shown> {
         None if desk.json => {
             return Err(Error::Refused("--json prints one reply, so it needs a message. Pass one, or - to read it from stdin.".to_owned()));
         }
-        None => return converse(desk, &chat.key, &options).await,
+        None => return converse(desk, &chat.key, None, &options).await,
     };
     let (reply, _) = exchange(desk, &chat.key, &message, Vec::new(), options).await?;
     Ok(Shown::text(reply.stamped(), String::new()))
@@ -68,7 +68,12 @@ pub async fn exchange(
 }
 
 /// Each message is a run of its own, on the files as they are then.
-async fn converse(desk: &Desk, key: &str, options: &RunOptions) -> Result<Shown> {
+pub async fn converse(
+    desk: &Desk,
+    key: &str,
+    mut first: Option<String>,
+    options: &RunOptions,
+) -> Result<Shown> {
     desk.call("get_agent", json!({"agentKey": key})).await?;
     let has_person = std::io::stdin().is_terminal();
     // A person's Ctrl-C stops one answer. A script's stops the script.
@@ -85,8 +90,11 @@ async fn converse(desk: &Desk, key: &str, options: &RunOptions) -> Result<Shown>
             return Err(interrupted());
         }
         // On another thread, since signals are only heard while this one is free.
-        let reading =
-            tokio::task::spawn_blocking(move || (read_line(&mut editor, has_person), editor));
+        let given = first.take();
+        let reading = tokio::task::spawn_blocking(move || match given {
+            Some(line) => (Ok(Some(line)), editor),
+            None => (read_line(&mut editor, has_person), editor),
+        });
         let line;
         (line, editor) = (stopped.run_until_cancelled(reading).await)
             .ok_or_else(interrupted)?

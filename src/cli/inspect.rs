@@ -43,6 +43,11 @@ fn render(run: &Run, verbose: bool) -> String {
     facts.extend(run.dry_run.then(|| "dry run".to_owned()));
     facts.extend(run.replayed.then(|| "replayed".to_owned()));
     facts.extend(run.user_id.iter().map(|id| format!("user {id}")));
+    facts.extend(
+        run.revision
+            .iter()
+            .map(|id| format!("revision {}", toolmill_trace::head(id, 12))),
+    );
     facts.extend(run.parent_id.iter().map(|id| format!("started by {id}")));
     let title = paint(BOLD, &format!("{} {}", run.kind.as_str(), run.name));
     let mut parts = vec![format!(

@@ -15,6 +15,7 @@ mod lists;
 mod live;
 mod output;
 mod remote_runs;
+mod sessions;
 mod signals;
 mod style;
 mod team;
@@ -134,6 +135,9 @@ async fn run_in_workspace(desk: &Desk, command: InWorkspace) -> Result<Shown> {
         InWorkspace::Models(search) => lists::models(desk, search).await,
         InWorkspace::Agents { command } => agents::run(desk, command).await,
         InWorkspace::Approvals { command } => approvals::run(desk, command).await,
+        InWorkspace::Spawn(spawn) => sessions::spawn(desk, spawn).await,
+        InWorkspace::Attach { id } => sessions::attach(desk, &id).await,
+        InWorkspace::Sessions { command } => sessions::run(desk, command).await,
         InWorkspace::Usage(options) => usage::report(desk, &options).await,
         InWorkspace::Team(command) => team::run(desk, command).await,
         InWorkspace::Prices(command) => usage::prices(desk, command).await,

@@ -77,11 +77,14 @@ fn provider_model_effort_and_account_reach_the_wire() {
 }
 
 #[test]
-fn an_inactive_agent_does_not_run_and_a_cli_is_not_started() {
+fn an_inactive_agent_does_not_run() {
     let (project, model) = setup();
     let mut mcp = person(&project);
     mcp.ok("agents_save", json!({"name": "A", "provider": "codex"}));
-    assert_has(&run(&mut mcp, Value::Null)["error"], &["coding CLI"]);
+    assert_has(
+        &run(&mut mcp, Value::Null)["error"],
+        &["`codex`", "not found"],
+    );
     mcp.ok(
         "update_agent",
         json!({"agentKey": "a", "isActive": false, "modelPresetKey": "default"}),

@@ -52,7 +52,6 @@ fn it_checks_efforts_accounts_and_clis() {
             "low, medium, high",
         ),
         ("preset: strict\naccount: other", 2, "these accounts: team"),
-        ("provider: codex", 0, "does not start"),
     ] {
         project.write("agents/clerk.md", agent(front_matter));
         assert_has(&problems(&project, code), &[said]);

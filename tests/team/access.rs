@@ -17,8 +17,8 @@ enum Needs {
     Person,
 }
 
-/// Each operation's rule, and arguments with which it succeeds in this order. `RUN` and `APPROVAL`
-/// stand for ids from earlier replies.
+/// Each operation's rule, and arguments with which it succeeds in this order. `RUN`, `APPROVAL`
+/// and `SESSION` stand for ids from earlier replies.
 #[rustfmt::skip]
 fn operations() -> Vec<(&'static str, Needs, Value)> {
     let pal = || json!({"agentKey": "pal"});
@@ -53,6 +53,12 @@ fn operations() -> Vec<(&'static str, Needs, Value)> {
         ("create_sandbox_preset", Admin, json!({"key": "p", "name": "P", "providerName": "mock", "model": "m"})),
         ("create_sandbox_agent", Admin, json!({"key": "s", "name": "S", "systemPrompt": "Hi."})),
         ("cleanup_sandbox", Admin, json!({})),
+        ("agents_spawn", Admin, json!({"name": "Brief"})),
+        ("list_sessions", Viewer, json!({})),
+        ("read_session", Admin, json!({"sessionId": "SESSION", "waitSeconds": 120})),
+        ("send_session_input", Admin, json!({"sessionId": "SESSION", "keys": "a"})),
+        ("wait_session", Admin, json!({"sessionId": "SESSION", "timeoutSeconds": 0})),
+        ("stop_session", Admin, json!({"sessionId": "SESSION"})),
         ("usage", Admin, json!({})),
         ("list_events", Admin, json!({})),
         ("follow_events", Admin, json!({})),
@@ -122,8 +128,13 @@ fn denial(needs: Needs, has: Needs) -> &'static str {
 struct Ids(Vec<(&'static str, String)>);
 
 impl Ids {
-    fn note(&mut self, reply: &Value) {
-        for (name, pointer) in [("RUN", "/debugId"), ("APPROVAL", "/approvals/0/id")] {
+    /// A session that is asked for is approved, so that it can be typed into.
+    fn note(&mut self, scene: &Scene, reply: &Value) {
+        if let Some(id) = reply["sessionId"].as_str().filter(|_| reply["state"] == "pending") {
+            let route = format!("POST /api/v1/approvals/{id}/decision");
+            scene.served.admin.ok(&route, &json!({"approve": true}));
+        }
+        for (name, pointer) in [("RUN", "/debugId"), ("APPROVAL", "/approvals/0/id"), ("SESSION", "/sessionId")] {
             let id = reply.pointer(pointer).and_then(Value::as_str);
             self.0.extend(id.map(|id| (name, id.to_owned())));
         }
@@ -189,7 +200,7 @@ fn every_route_admits_only_its_roles_and_answers_as_documented() {
         let mut schema = documented["schema"].clone();
         schema["components"] = document["components"].clone();
         assert_fits(&reply, &schema, &route);
-        ids.note(&reply);
+        ids.note(&scene, &reply);
     }
 }
 
@@ -219,7 +230,7 @@ fn every_mcp_tool_admits_only_its_roles_in_both_eras() {
                     true => assert_eq!(reply["error"], denial(needs, *has), "{name}"),
                     false => assert_eq!(reply["status"], "success", "{name}"),
                 }
-                ids.note(reply);
+                ids.note(&scene, reply);
             }
         }
         assert!(untried.is_empty(), "these have no row: {untried:?}");
@@ -233,8 +244,8 @@ fn what_the_document_leaves_out_needs_a_token_too() {
         ("GET /metrics", 200),
         ("GET /api/v1/openapi.json", 200),
         ("GET /mcp/tools", 200),
-        ("DELETE /mcp", 204),
-        ("DELETE /mcp/tools", 204),
+        ("DELETE /mcp", 405),
+        ("DELETE /mcp/tools", 405),
         ("GET /mcp", 405),
         ("PUT /api/v1/agents", 405),
         ("GET /api/v1/nothing", 404),

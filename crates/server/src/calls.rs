@@ -68,7 +68,7 @@ fn log_notice(event: &Event) {
 }
 
 /// Some clients show a model only the text, and others only the structure.
-fn structured(reply: Reply) -> CallToolResult {
+pub(crate) fn structured(reply: Reply) -> CallToolResult {
     let Reply { outcome, body } = reply.stamped();
     match outcome {
         Outcome::Success => CallToolResult::structured(body),

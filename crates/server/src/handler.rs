@@ -46,7 +46,7 @@ async fn report_progress(context: &RequestContext<RoleServer>) -> Infallible {
     std::future::pending().await
 }
 
-fn tool(mut offer: ToolOffer) -> Tool {
+pub(crate) fn tool(mut offer: ToolOffer) -> Tool {
     ask_for_no_header(&mut offer.parameters);
     let schema = offer.parameters.as_object().cloned().unwrap_or_default();
     let hints = ToolAnnotations::new()
@@ -131,6 +131,9 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
+        if self.can_ask(&request, &context) {
+            return Ok(self.spawn_and_ask(request, context).await);
+        }
         let args = request.arguments.unwrap_or_default();
         let server = self.clone();
         // In a task of its own, so that even a panic gets the client an answer.

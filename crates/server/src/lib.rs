@@ -1,6 +1,8 @@
 //! Internal to Toolmill: MCP and the REST API. It decodes a request, calls the workbench and renders.
 
+mod agent_tools;
 mod calls;
+mod consent;
 mod handler;
 mod http;
 mod lines;
@@ -16,6 +18,7 @@ use tokio_util::task::TaskTracker;
 use toolmill_workbench::{Caller, Session, Workbench};
 
 pub use self::http::{Hosts, HttpOptions, serve_http};
+pub use agent_tools::{agent_socket, serve_agent_tools};
 pub use relay::relay_stdio;
 
 /// Which tools a server offers.

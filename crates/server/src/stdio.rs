@@ -119,12 +119,16 @@ pub(crate) fn read_in_background() -> io::Result<mpsc::Receiver<ClientJsonRpcMes
 
 fn read_messages(sender: &mpsc::Sender<ClientJsonRpcMessage>) -> Option<()> {
     let mut input = io::BufReader::new(io::stdin());
+    let mut has_called = false;
     loop {
         let line = Line::read(&mut input)?;
         match line.message() {
-            // The server asks nothing, and a stray answer before the handshake would end it.
-            Ok(JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_)) => {}
-            Ok(message) => sender.blocking_send(message).ok()?,
+            // A stray answer before the handshake would end the server.
+            Ok(JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_)) if !has_called => {}
+            Ok(message) => {
+                has_called |= matches!(&message, JsonRpcMessage::Request(it) if matches!(it.request, ClientRequest::CallToolRequest(_)));
+                sender.blocking_send(message).ok()?;
+            }
             Err(error) => line.refusal(error).iter().try_for_each(write).ok()?,
         }
     }

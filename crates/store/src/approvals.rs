@@ -1,5 +1,7 @@
 //! What waits for a person's decision.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -15,6 +17,8 @@ pub enum ApprovalState {
     Rejected,
     /// What it was about changed first.
     Lapsed,
+    /// Nobody decided in time.
+    Expired,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,6 +26,60 @@ pub enum ApprovalState {
 pub enum ApprovalRequest {
     /// A new system prompt.
     Prompt { current: String, proposed: String },
+    /// A session, which has the approval's id.
+    Spawn(Box<SpawnRequest>),
+    /// An agent's settings for its CLI, for runs that have no session.
+    Launch(Box<LaunchValues>),
+}
+
+impl ApprovalRequest {
+    /// Of the settings for a CLI that approving it allows.
+    pub fn fingerprint(&self) -> Option<&String> {
+        match self {
+            Self::Prompt { .. } => None,
+            Self::Spawn(request) => request.fingerprint.as_ref(),
+            Self::Launch(values) => Some(&values.fingerprint),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SpawnRequest {
+    /// `None` for tm's own chat.
+    pub launch: Option<ShownCommand>,
+    pub prompt: Option<String>,
+    pub persona: String,
+    pub user_id: Option<String>,
+    /// Whose rights the session has.
+    pub caller: serde_json::Value,
+    /// Of the stored agent as it was. `None` for a code agent.
+    pub agent_digest: Option<String>,
+    pub fingerprint: Option<String>,
+    pub expires_at: Timestamp,
+}
+
+/// A command, without the workspace's secrets.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ShownCommand {
+    pub command: Vec<String>,
+    /// Those that are added to the host's own.
+    pub variables: BTreeMap<String, String>,
+    pub folder: String,
+    /// The folder that holds `files`.
+    pub scratch: String,
+    pub files: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LaunchValues {
+    pub provider: String,
+    pub cli_options: Vec<String>,
+    pub variables: BTreeMap<String, String>,
+    pub account: Option<String>,
+    pub fingerprint: String,
+    pub expires_at: Timestamp,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -82,6 +140,11 @@ impl Transaction<'_> {
         let sql = "SELECT * FROM approvals WHERE ?1 IS NULL OR state = ?1
                    ORDER BY created_at, id";
         self.rows(sql, params![state.map(Word)], read_approval)
+    }
+
+    pub fn approvals_of(&self, agent: &str) -> Result<Vec<Approval>> {
+        let sql = "SELECT * FROM approvals WHERE agent = ?1 ORDER BY created_at, id";
+        self.rows(sql, params![agent], read_approval)
     }
 
     pub(crate) fn lapse_approvals(&self, agent: &str, actor: &str) -> Result<()> {

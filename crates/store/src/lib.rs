@@ -14,6 +14,7 @@ mod postgres;
 mod presets;
 mod revisions;
 mod runs;
+mod sessions;
 mod snapshot;
 mod sqlite;
 mod tokens;
@@ -25,7 +26,9 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 pub use agents::{AgentKind, AgentVersion, Authorship, Definition, StoredAgent};
-pub use approvals::{Approval, ApprovalRequest, ApprovalState};
+pub use approvals::{
+    Approval, ApprovalRequest, ApprovalState, LaunchValues, ShownCommand, SpawnRequest,
+};
 pub use error::{Error, Result};
 pub use events::StoredEvent;
 pub use ledger::{Booking, Grouping, Spender, Spent, UsageRow};
@@ -33,6 +36,7 @@ pub use notes::{Note, Notebook};
 pub use presets::StoredPreset;
 pub use revisions::{Files, Manifest, Release, manifest_of, revision_id};
 pub use runs::{RunFilter, RunSummary};
+pub use sessions::{SessionInput, SessionState, StoredScreen, StoredSession};
 pub use tokens::Token;
 pub use transaction::Transaction;
 

@@ -135,6 +135,8 @@ impl Transaction<'_> {
         self.sql.exclude_writers()?;
         let sql = "DELETE FROM runs WHERE id IN
                    (SELECT id FROM runs WHERE created_at < ?1 ORDER BY created_at LIMIT ?2)";
-        Ok(self.execute(sql, params![before, most])? + self.prune_events(before, most)?)
+        Ok(self.execute(sql, params![before, most])?
+            + self.prune_events(before, most)?
+            + self.prune_screens(before, most)?)
     }
 }

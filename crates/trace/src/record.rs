@@ -71,6 +71,9 @@ pub struct Run {
     /// The run whose conversation this one continues.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous_id: Option<String>,
+    /// The published revision that it ran on, unless it ran on the files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nested_runs: Vec<NestedRun>,
     /// Nested runs included.
@@ -105,6 +108,7 @@ impl Run {
             handler: None,
             parent_id: None,
             previous_id: None,
+            revision: None,
             tape: Vec::new(),
             nested_runs: Vec::new(),
             usage: Usage::default(),

@@ -84,6 +84,11 @@ impl Tracer {
         call_of(&mut self.lock(), call).args.clone()
     }
 
+    /// Reads the tool call `call`, as the trace has it so far.
+    pub fn with_call<T>(&self, call: usize, read: impl FnOnce(&ToolCall) -> T) -> T {
+        read(call_of(&mut self.lock(), call))
+    }
+
     /// A tracer for a run inside this one. They share their secrets and their observer, which is
     /// not shown the inner conversation.
     pub fn nested(&self, mut run: Run) -> Self {

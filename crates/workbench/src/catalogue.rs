@@ -15,7 +15,7 @@ use crate::{Error, Finished, Mode, Operation, Reply, Result, RunOptions, Session
 pub(crate) const PREFIX: &str = "tm__";
 
 /// A tool as a model is offered it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, Deserialize)]
 pub struct ToolOffer {
     pub name: String,
     pub description: String,
@@ -125,14 +125,17 @@ impl Session {
         })
     }
 
-    /// A run redacts what it is given as it goes, and files are published as they are.
+    /// A run redacts what it is given as it goes, and files and keys must arrive as they are.
     pub(crate) fn fit_to_store(
         &self,
         operation: Operation,
         args: Map<String, Value>,
     ) -> Map<String, Value> {
         match operation {
-            Operation::RunAgentTest | Operation::TestTool | Operation::PublishRevision => args,
+            Operation::RunAgentTest
+            | Operation::TestTool
+            | Operation::PublishRevision
+            | Operation::SendSessionInput => args,
             _ => self.without_secrets(args),
         }
     }
@@ -156,6 +159,12 @@ impl Session {
             Operation::CreateSandboxAgent => self.create_sandbox_agent(args)?,
             Operation::CreateSandboxPreset => self.create_sandbox_preset(&args)?,
             Operation::CleanupSandbox => self.clean_sandbox(args.flag("all"))?,
+            Operation::AgentsSpawn => self.spawn(args)?,
+            Operation::ListSessions => self.list_sessions(&args)?,
+            Operation::ReadSession => self.read_session(&args).await?,
+            Operation::WaitSession => self.wait_session(&args).await?,
+            Operation::SendSessionInput => self.send_session_input(&args)?,
+            Operation::StopSession => self.stop_session(&args).await?,
             Operation::ListAgents => self.list_agents(&args)?,
             Operation::ListModels => self.list_models(&args)?,
             Operation::ListPresets => self.list_presets(&args)?,

@@ -3,10 +3,10 @@
 use toolmill_provider::tool_warnings;
 use toolmill_store::{Spender, Store};
 use toolmill_workspace::{
-    Agent, BudgetScope, Checked, Finding, Problem, ProviderKind, did_you_mean, matches_tool,
+    Agent, BudgetScope, Checked, Finding, Problem, did_you_mean, matches_tool,
 };
 
-use crate::agents::color_objection;
+use crate::agents::{color_objection, lacking};
 use crate::budgets::covers;
 use crate::models::{Model, account_objection, effort_objection, format_of};
 use crate::profile::definition_of_file;
@@ -148,13 +148,12 @@ impl Session {
             let help = self.workspace.variables().advice(name);
             findings.push(finding("provider", false, message, help));
         }
-        if provider.kind == ProviderKind::Cli {
-            let message = format!(
-                "this version of tm does not start the coding CLI `{}`",
-                provider.name
-            );
-            let help = "To run the agent, give it a model API or the local model.";
-            findings.push(finding("provider", false, message, help.to_owned()));
+        for (field, reason) in lacking(provider, &definition_of_file(agent))
+            .into_iter()
+            .filter(|_| agent.handler.is_none())
+        {
+            let message = format!("the agent's {field} does not reach its CLI");
+            findings.push(finding("provider", false, message, reason));
         }
         if self.has_dollar_budget(agent)
             && agent.handler.is_none()

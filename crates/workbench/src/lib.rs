@@ -22,6 +22,7 @@ mod revisions;
 mod roles;
 mod run;
 mod session;
+mod sessions;
 mod storage;
 mod testing;
 mod tokens;
@@ -32,6 +33,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use toolmill_script::Engine;
 use toolmill_store::Store;
 use toolmill_telemetry::Exporter;
@@ -46,8 +49,9 @@ pub use policy::{Caller, Operation, Role};
 pub use prices::PRICE_CATALOGUE;
 pub use reply::{Error, Outcome, Reply, Result};
 pub use revisions::{Gatherer, Publication, files_as_arguments};
-pub use run::{AgentRun, Finished, Handle, RunOptions, ToolRun};
+pub use run::{AGENT_SOCKET, AgentRun, Finished, Handle, RunOptions, ToolRun, ask_host};
 pub use session::Session;
+pub use sessions::Opening;
 pub use storage::blocking;
 pub use testing::{Mode, SuiteReport, TestOptions};
 pub use toolmill_agent::cut;
@@ -69,6 +73,12 @@ pub struct Workbench {
     served: Option<Arc<revisions::Served>>,
     run_watcher: Option<RunWatcher>,
     exporter: Option<Exporter>,
+    /// Becomes a script worker, a supervisor or an agent's MCP server, by its arguments.
+    worker: PathBuf,
+    /// The coding CLIs and the sessions that this process runs.
+    programs: TaskTracker,
+    /// Cancelled to end its sessions.
+    closing: CancellationToken,
     engine: Engine,
     transport: Transport,
     tokens: Arc<Tokens>,
@@ -88,7 +98,10 @@ impl Workbench {
             served: None,
             run_watcher: None,
             exporter: None,
-            engine: Engine::new(worker, vec![WORKER_ARGUMENT.to_owned()]),
+            engine: Engine::new(worker.clone(), vec![WORKER_ARGUMENT.to_owned()]),
+            worker,
+            programs: TaskTracker::new(),
+            closing: CancellationToken::new(),
             transport: Transport::default(),
             tokens: Arc::default(),
             #[cfg(feature = "local-model")]
@@ -152,10 +165,18 @@ impl Workbench {
         Ok(hasher.finish())
     }
 
-    /// Stops the MCP servers that were started, and waits for them. Every door ends with this.
+    /// Stops the sessions and MCP servers that were started, and waits for them. Every door ends with this.
     /// It also sends the traces that wait.
     pub async fn close(&self) -> Result<(), String> {
+        self.end_sessions();
+        self.programs.close();
+        self.programs.wait().await;
         tokio::join!(self.transport.close(), self.flush_traces()).1
+    }
+
+    /// Stops the sessions that this process hosts, and cuts short the calls that wait for any.
+    pub fn end_sessions(&self) {
+        self.closing.cancel();
     }
 
     /// An error tells what was lost since the last call.

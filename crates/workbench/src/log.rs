@@ -11,12 +11,13 @@ use crate::{Caller, Error, Operation, Result, Workbench};
 const PAGE: u32 = 500;
 
 /// Those that say who changed what. They are never pruned.
-pub const CHANGE_KINDS: [&str; 7] = [
-    "agent", "preset", "notes", "approval", "token", "revision", "prune",
+pub const CHANGE_KINDS: [&str; 8] = [
+    "session", "agent", "preset", "notes", "approval", "token", "revision", "prune",
 ];
 
-pub const EVENT_KINDS: [&str; 10] = [
-    "tool", "run", "agent", "preset", "notes", "approval", "token", "revision", "prune", "notice",
+pub const EVENT_KINDS: [&str; 11] = [
+    "tool", "run", "session", "agent", "preset", "notes", "approval", "token", "revision", "prune",
+    "notice",
 ];
 
 /// Where reading the log begins.

@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use toolmill_provider::{DEFAULT_LOCAL_MODEL, Endpoint, Format, Sampling};
-use toolmill_script::Template;
+use toolmill_script::{Reference, Template};
 use toolmill_store::{Definition, Transaction};
 use toolmill_tool::Scope;
 use toolmill_trace::{Redactor, excerpt, plain_text};
@@ -37,11 +37,8 @@ pub(crate) fn format_of(provider: &Provider) -> Option<Format> {
 }
 
 pub(crate) fn effort_levels(provider: &Provider) -> &'static [&'static str] {
-    match (provider.kind, provider.name.as_str()) {
-        (ProviderKind::Cli, "claude") => &["low", "medium", "high", "xhigh", "max", "ultracode"],
-        (ProviderKind::Cli, "codex") => &["low", "medium", "high", "xhigh", "max", "ultra"],
-        (ProviderKind::Cli, "gemini-cli") => Format::Gemini.effort_levels(),
-        (ProviderKind::Cli, _) => &["minimal", "low", "medium", "high", "xhigh", "max"],
+    match provider.kind {
+        ProviderKind::Cli => toolmill_coding::abilities(provider).efforts,
         _ => format_of(provider).map_or(&[], Format::effort_levels),
     }
 }
@@ -100,6 +97,32 @@ impl Model {
             "fallback": self.preset.fallback,
             "account": self.account,
         })
+    }
+
+    fn key_reads(&self) -> Result<impl Iterator<Item = &Reference>, String> {
+        let expressions = self
+            .key_template()?
+            .into_iter()
+            .flat_map(Template::expressions);
+        Ok(expressions.flat_map(|expression| expression.references()))
+    }
+
+    /// Looks up all that the provider reads, and gives its key.
+    pub fn credentials(
+        &self,
+        scope: &mut Scope<'_>,
+        redactor: &Redactor,
+    ) -> Result<Option<String>, String> {
+        let provider = &self.provider;
+        (scope.look_up(provider.references.iter().chain(self.key_reads()?))).map_err(
+            |missing| format!("The provider '{}' cannot be used. {missing}", provider.name),
+        )?;
+        let key = self
+            .key_template()?
+            .map(|key| scope.render(key))
+            .transpose()?;
+        key.iter().for_each(|key| redactor.add(key));
+        Ok(key)
     }
 
     pub fn key_template(&self) -> Result<Option<&Template>, String> {
@@ -190,7 +213,7 @@ impl Session {
         self.model_of(store, &agent)
     }
 
-    /// Where calls to `model` go. `None` is the embedded model.
+    /// Where calls to `model` go. `None` is the embedded model, or a CLI.
     pub(crate) fn endpoint(
         &self,
         model: &Model,
@@ -199,22 +222,11 @@ impl Session {
     ) -> Result<Option<Endpoint>, String> {
         let provider = &model.provider;
         let name = &provider.name;
-        if provider.kind == ProviderKind::Cli {
-            return Err(format!(
-                "The provider '{name}' is a coding CLI, which this version of tm does not start. Give the agent a model API or the local model."
-            ));
-        }
         let (Some(format), Some(base_url)) = (format_of(provider), &provider.base_url) else {
             return Ok(None);
         };
-        let key = model.key_template()?;
-        let expressions = || key.into_iter().flat_map(Template::expressions);
-        let key_reads = || expressions().flat_map(|expression| expression.references());
         let mut scope = Scope::new(&self.workspace, user, redactor);
-        (scope.look_up(provider.references.iter().chain(key_reads())))
-            .map_err(|missing| format!("The provider '{name}' cannot be used. {missing}"))?;
-        let api_key = key.map(|key| scope.render(key)).transpose()?;
-        api_key.iter().for_each(|key| redactor.add(key));
+        let api_key = model.credentials(&mut scope, redactor)?;
         let base_url = Url::parse(scope.render(base_url)?.trim()).ok();
         let base_url = (base_url.filter(|url| matches!(url.scheme(), "http" | "https")))
             .ok_or_else(|| format!("The `base_url` of provider '{name}' is not an http or https URL. Check it in tm.yaml, and the variables that it reads."))?;
@@ -224,7 +236,8 @@ impl Session {
             format,
             base_url,
             api_key,
-            key_variable: key_reads()
+            key_variable: model
+                .key_reads()?
                 .find(|read| matches!(read.root.as_str(), "env" | "secrets"))
                 .and_then(|read| read.name.clone()),
             headers: headers(provider, &scope)?,

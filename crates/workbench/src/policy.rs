@@ -61,6 +61,7 @@ operations! {
     ListPresets: Viewer, Anyone;
     ListRoles: Viewer, Anyone;
     ListRuns: Viewer, Anyone;
+    ListSessions: Viewer, Anyone;
     ListSkills: Viewer, Anyone;
     ListTools: Viewer, Anyone;
     TestTool: Member, Anyone;
@@ -70,6 +71,12 @@ operations! {
     InspectAgentDebug: Admin, Anyone;
     GetAgent: Admin, Anyone;
     AgentsSave: Admin, Anyone;
+    AgentsSpawn: Admin, Anyone;
+    ReadSession: Admin, Anyone;
+    WaitSession: Admin, Anyone;
+    SendSessionInput: Admin, Anyone;
+    StopSession: Admin, Anyone;
+    SpawnHere: Admin, People;
     UpdateAgent: Admin, Anyone;
     UpdateAgentSystemPrompt: Admin, Anyone;
     DeleteAgent: Admin, Anyone;
@@ -90,7 +97,6 @@ operations! {
     ImportPrices: Admin, People;
     ImportTools: Admin, People;
     ListEvents: Admin, Anyone;
-    Serve: Admin, People;
     PublishRevision: Admin, People;
     RollBackRevision: Admin, People;
     CreateToken: Admin, People;
@@ -112,7 +118,8 @@ impl Operation {
     }
 }
 
-#[derive(Clone, Debug)]
+/// Its JSON is stored with a request for a session, so fields may be added but never changed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Caller {
     role: Role,
     /// The name of the token that it came with.
@@ -121,6 +128,8 @@ pub struct Caller {
     agents: Vec<String>,
     /// The tool lists that bound the call. A tool must be on every one.
     bounds: Vec<Vec<String>>,
+    /// Those among them of agents that have only the workbench tools that they list.
+    confines: Vec<Vec<String>>,
     /// The workspace's MCP servers, whose tools a list must spell out.
     servers: Vec<String>,
 }
@@ -132,6 +141,7 @@ impl Caller {
             token: None,
             agents: Vec::new(),
             bounds: Vec::new(),
+            confines: Vec::new(),
             servers: Vec::new(),
         }
     }
@@ -172,6 +182,11 @@ impl Caller {
     pub(crate) fn bounded_by(mut self, tools: Vec<String>) -> Self {
         self.bounds.push(tools);
         self
+    }
+
+    pub(crate) fn confined_to(mut self, tools: Vec<String>) -> Self {
+        self.confines.push(tools.clone());
+        self.bounded_by(tools)
     }
 
     pub(crate) fn role(&self) -> Role {
@@ -280,6 +295,30 @@ impl Caller {
         Err(Error::Denied(format!(
             "The tool '{tool}' is not in the calling agent's tool list. Use one that is, or ask the user to add it."
         )))
+    }
+
+    /// Whether a coding CLI that the caller starts gets the workbench tool `tool`.
+    pub(crate) fn may_pass_on(&self, tool: &str) -> bool {
+        (self.confines.iter()).all(|list| list.iter().any(|own| grants_tool(own, tool, &[])))
+    }
+
+    pub(crate) fn may_reach_session(&self, author: &str) -> Result<()> {
+        if self.agents.is_empty() || author == self.name() {
+            return Ok(());
+        }
+        Err(Error::Denied(
+            "An agent reaches only the sessions that it asked for. Ask the user.".to_owned(),
+        ))
+    }
+
+    /// It could answer the questions that its own CLI puts to the person.
+    pub(crate) fn may_type_for(&self, key: &str) -> Result<()> {
+        if !self.is_governed_by(key) {
+            return Ok(());
+        }
+        Err(Error::Denied(
+            "An agent cannot type into a session of itself. Ask the user.".to_owned(),
+        ))
     }
 
     /// Whether all that `pattern` can ever match is within the caller's own tools.

@@ -77,7 +77,17 @@ impl Profile {
         }
     }
 
-    fn has_handler(&self) -> bool {
+    pub fn require_active(&self) -> Result<()> {
+        if self.definition.is_active {
+            return Ok(());
+        }
+        Err(Error::Refused(format!(
+            "The agent '{}' is inactive. Call update_agent with isActive true to run it.",
+            self.key
+        )))
+    }
+
+    pub fn has_handler(&self) -> bool {
         match &self.origin {
             Origin::Stored(_) => false,
             Origin::File(agent) => agent.handler.is_some(),

@@ -54,6 +54,12 @@ impl Error {
         Self::AgentNotFound(excerpt(key, 200))
     }
 
+    pub(crate) fn command_changed() -> Self {
+        Self::Refused(
+            "The command is no longer the one that was approved, so it was not started. Call agents_spawn again.".to_owned(),
+        )
+    }
+
     pub fn outcome(&self) -> Outcome {
         match self {
             Self::Store(

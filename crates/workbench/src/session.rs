@@ -9,7 +9,7 @@ use toolmill_workspace::Workspace;
 
 use crate::prices::Prices;
 use crate::revisions::Revision;
-use crate::run::Frame;
+use crate::run::{Frame, Venue};
 use crate::testing::Variant;
 use crate::{Caller, Error, Operation, Result, Workbench};
 
@@ -30,17 +30,20 @@ pub struct Session {
     pub(crate) rig: Option<Arc<Rig>>,
     /// What a comparison changes about the agent that it runs, and not about those that that one runs.
     pub(crate) variant: Option<Arc<Variant>>,
+    /// Where the agent that it runs has its CLI. Those that that one runs are headless.
+    pub(crate) venue: Venue,
 }
 
 impl Workbench {
-    pub fn session(&self, caller: Caller) -> Result<Session> {
+    /// For a caller whose bounds are known already.
+    pub(crate) fn session_of(&self, caller: Caller) -> Result<Session> {
         let revision = self.served.as_ref().map(|it| self.current_revision(it));
         let revision = revision.transpose()?;
         let workspace = match &revision {
             Some(revision) => revision.workspace.clone(),
             None => Arc::new(Workspace::open(&self.root, self.environment.as_deref())?),
         };
-        let mut session = Session {
+        Ok(Session {
             bench: self.clone(),
             caller: caller.among_servers(workspace.settings().mcp_server_names()),
             workspace,
@@ -53,7 +56,12 @@ impl Workbench {
             parent: None,
             rig: None,
             variant: None,
-        };
+            venue: Venue::Headless,
+        })
+    }
+
+    pub fn session(&self, caller: Caller) -> Result<Session> {
+        let mut session = self.session_of(caller)?;
         if let Some(key) = session.caller.agents().last() {
             let tools = match session.read(|store| session.profile(store, key)) {
                 Ok(profile) if profile.definition.is_active => profile.tool_patterns(),

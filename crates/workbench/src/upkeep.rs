@@ -68,9 +68,10 @@ impl Session {
         (self.retention()).map_or(Ok(()), |age| self.prune_all(age).map(drop))
     }
 
-    /// With no server, each run does a little of that.
+    /// With no server, each run does a little of that. A laptop's setting is not a team's.
     pub(crate) fn apply_some_retention(&self) -> Result<()> {
-        let age = self.retention().filter(|_| self.revision.is_none());
+        let is_own = self.revision.is_none() && !self.bench.is_store_shared();
+        let age = self.retention().filter(|_| is_own);
         age.map_or(Ok(()), |age| self.prune_some(age).map(drop))
     }
 

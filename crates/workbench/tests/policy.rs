@@ -48,6 +48,7 @@ async fn perform(session: &Session, name: &str, args: Value) -> Result<()> {
 async fn attempt(operation: Operation, it: &Session) -> (&'static [&'static str], Result<()>) {
     let none = json!({});
     let other = json!({"agentKey": "other"});
+    let session = json!({"sessionId": "01"});
     match operation {
         Operation::Check => (EVERYONE, it.check().map(drop)),
         Operation::ListAgents => (EVERYONE, call(it, "list_agents", none).await),
@@ -105,6 +106,16 @@ async fn attempt(operation: Operation, it: &Session) -> (&'static [&'static str]
         Operation::ListApprovals => (ADMINS, it.approvals(true).map(drop)),
         Operation::DecideApproval => (HUMAN_ADMINS, it.decide("01", true).map(drop)),
         Operation::Usage => (ADMINS, it.usage(Grouping::Day, None, None).map(drop)),
+        Operation::ListSessions => (EVERYONE, call(it, "list_sessions", none).await),
+        Operation::AgentsSpawn => (
+            ADMINS,
+            call(it, "agents_spawn", json!({"agentId": "other"})).await,
+        ),
+        Operation::ReadSession => (ADMINS, call(it, "read_session", session).await),
+        Operation::WaitSession => (ADMINS, call(it, "wait_session", session).await),
+        Operation::SendSessionInput => (ADMINS, call(it, "send_session_input", session).await),
+        Operation::StopSession => (ADMINS, call(it, "stop_session", session).await),
+        Operation::SpawnHere => (HUMAN_ADMINS, it.opening("other").map(drop)),
         Operation::WhoAmI => (EVERYONE, perform(it, "who_am_i", none).await),
         Operation::ListRevisions => (EVERYONE, perform(it, "list_revisions", none).await),
         Operation::ListEvents => (ADMINS, perform(it, "list_events", none).await),
@@ -126,9 +137,8 @@ async fn attempt(operation: Operation, it: &Session) -> (&'static [&'static str]
         ),
         Operation::PruneRuns => (HUMAN_ADMINS, perform(it, "prune_runs", none).await),
         Operation::TransferStore => (HUMAN_ADMINS, it.export_store(&mut Vec::new()).map(drop)),
-        // A door does the work of these two, and the tests of `tm serve` try them there.
+        // A door does the work of this one, and the tests of `tm serve` try it there.
         Operation::ReadMetrics => (EVERYONE, it.caller().allow(operation)),
-        Operation::Serve => (HUMAN_ADMINS, it.caller().allow(operation)),
         Operation::ImportTools => (HUMAN_ADMINS, it.may_import_tools()),
         Operation::ImportPrices => (
             HUMAN_ADMINS,
@@ -141,7 +151,10 @@ async fn attempt(operation: Operation, it: &Session) -> (&'static [&'static str]
 async fn workspace() -> (tempfile::TempDir, Workbench) {
     let folder = tempfile::tempdir().unwrap();
     for (path, text) in [
-        ("tm.yaml", "presets: {default: {provider: codex}}"),
+        (
+            "tm.yaml",
+            "providers: {codex: {command: no-such-program}}\npresets: {default: {provider: codex}}",
+        ),
         (
             "tools/ping.yaml",
             "parameters: {properties: {a: {}}, required: [a]}\nhandler: return 1",

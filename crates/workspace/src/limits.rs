@@ -20,6 +20,9 @@ pub struct Limits {
     pub server_request_size: u64,
     pub sync_size: u64,
     pub concurrent_runs: u32,
+    pub live_sessions: u32,
+    pub session_depth: u32,
+    pub approval_time: Duration,
     /// `None` keeps runs for ever.
     pub run_retention: Option<Duration>,
 }
@@ -40,6 +43,9 @@ impl Default for Limits {
             server_request_size: 4 << 20,
             sync_size: 64 << 20,
             concurrent_runs: 256,
+            live_sessions: 8,
+            session_depth: 2,
+            approval_time: Duration::from_secs(900),
             run_retention: None,
         }
     }
@@ -84,6 +90,12 @@ pub(crate) struct LimitsFile {
     /// How many runs one `tm serve` has under way before it answers 429. Default: 256.
     #[schemars(range(min = 1))]
     concurrent_runs: Option<u32>,
+    /// How many sessions may be pending or running. Default: 8.
+    live_sessions: Option<u32>,
+    /// How deep sessions may ask for further ones. Default: 2.
+    session_depth: Option<u32>,
+    /// How long a request to start something waits for a person. Default: 15m.
+    approval_time: Option<Amount>,
     /// How long runs are kept, such as 30d. Default: for ever.
     run_retention: Option<Amount>,
 }
@@ -100,6 +112,7 @@ impl LimitsFile {
             usual.request_timeout,
         );
         let model_timeout = time("model_timeout", self.model_timeout, usual.model_timeout);
+        let approval_time = time("approval_time", self.approval_time, usual.approval_time);
         let compute = time("script_time", self.script_time, usual.script.compute);
         let mut bytes = |key: &str, amount, default| {
             size(reader, &format!("/limits/{key}"), amount).unwrap_or(default)
@@ -127,6 +140,9 @@ impl LimitsFile {
             ),
             sync_size: bytes("sync_size", self.sync_size, usual.sync_size),
             concurrent_runs: self.concurrent_runs.unwrap_or(usual.concurrent_runs),
+            live_sessions: self.live_sessions.unwrap_or(usual.live_sessions),
+            session_depth: self.session_depth.unwrap_or(usual.session_depth),
+            approval_time,
             run_retention: age(reader, "/limits/run_retention", self.run_retention),
         }
     }

@@ -62,7 +62,10 @@ pub async fn serve_http(bench: Workbench, listener: TcpListener, options: HttpOp
         tasks: TaskTracker::new(),
     });
     app.tasks.spawn(keep_up(app.clone()));
+    app.tasks.spawn(adopt_sessions(app.clone()));
     connections::accept(listener, router(app.clone()), &app).await;
+    // A session has no end to wait for.
+    app.bench.end_sessions();
     app.tasks.close();
     app.tasks.wait().await;
 }
@@ -96,6 +99,14 @@ async fn health(State(app): State<Arc<App>>) -> Response {
             StatusCode::SERVICE_UNAVAILABLE,
             "The store cannot be reached. Check the database.",
         ),
+    }
+}
+
+async fn adopt_sessions(app: Arc<App>) {
+    let rest = || tokio::time::sleep(Duration::from_millis(500));
+    while (app.options.drain.run_until_cancelled(rest()).await).is_some() {
+        // While the store fails, there is nothing to adopt.
+        let _ = app.bench.adopt_sessions();
     }
 }
 

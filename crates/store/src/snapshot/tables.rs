@@ -27,11 +27,14 @@ const fn numbered(name: &'static str) -> Table {
     }
 }
 
-pub(super) const TABLES: [Table; 13] = [
+pub(super) const TABLES: [Table; 16] = [
     keyed("agents", "key"),
     keyed("agent_versions", "key, version"),
     keyed("presets", "key"),
     keyed("approvals", "id"),
+    keyed("sessions", "id"),
+    keyed("screens", "session"),
+    numbered("inputs"),
     numbered("notes"),
     keyed("tokens", "hash"),
     keyed("contents", "hash"),

@@ -37,7 +37,7 @@ fn access(server: &McpServer, context: Context<'_>) -> Result<Access, String> {
             cwd,
         } => {
             // The one place that says where servers run.
-            let mut folder = context.workspace.root().to_owned();
+            let mut folder = context.workspace.home().to_owned();
             folder.extend(cwd.as_ref().map(|it| scope.render(it)).transpose()?);
             Ok(Access::Program(Program {
                 command: scope.render(command)?,

@@ -8,6 +8,7 @@ mod notes;
 mod patch;
 mod sandbox;
 mod save;
+mod shown;
 
 use serde_json::{Value, json};
 use toolmill_store::{AgentKind, Authorship, Definition, StoredAgent, Transaction};
@@ -18,7 +19,8 @@ use crate::{Error, Result, Session, roles};
 pub(crate) use export::{escaped_for_yaml, yaml};
 pub(crate) use notes::MOST_NOTES;
 use patch::Patched;
-pub(crate) use patch::color_objection;
+pub(crate) use patch::{color_objection, lacking};
+pub(crate) use shown::{HIDDEN, shell_line};
 
 impl Session {
     /// The stored agent `key`, if the caller may change it.
@@ -90,7 +92,7 @@ impl Session {
         Ok(store.change_agent(agent, definition, Authorship { author, reason })?)
     }
 
-    fn remove(
+    pub(crate) fn remove(
         &self,
         store: &Transaction<'_>,
         agent: &StoredAgent,

@@ -1,25 +1,17 @@
 //! The one validation behind every way of making or changing an agent.
 
-use std::collections::BTreeMap;
+mod cli;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 use toolmill_store::{Definition, Transaction};
-use toolmill_trace::{excerpt, plain_text};
+use toolmill_trace::excerpt;
 use toolmill_workspace::{LoadError, Provider, ProviderKind, did_you_mean, matches_tool};
 
 use crate::arguments::Arguments;
 use crate::models::{account_objection, effort_objection};
 use crate::profile::BROWSER_TOOLS;
 use crate::{Error, Result, Session, catalogue, roles};
-
-/// They say who a process is and what it may open, so tm alone sets them.
-const RESERVED_VARIABLES: [&str; 4] = [
-    "TM_AGENT_ID",
-    "AGENTSROOM_AGENT_ID",
-    "TM_TOKEN",
-    "TM_DATABASE_URL",
-];
 
 const NOT_THE_CALLERS: &str = "The calling agent does not have this itself, so it cannot grant it.";
 
@@ -34,6 +26,8 @@ pub(super) struct Patched {
     pub definition: Definition,
     pub dropped: Vec<Dropped>,
 }
+
+pub(crate) use cli::lacking;
 
 impl Session {
     /// `base` with the fields of `agents_save` that `args` has.
@@ -59,6 +53,7 @@ impl Session {
         patcher.model()?;
         patcher.provider_settings()?;
         patcher.equipment()?;
+        patcher.drop_what_cli_lacks()?;
         Ok(Patched {
             definition: patcher.next,
             dropped: patcher.dropped,
@@ -293,7 +288,17 @@ impl Patcher<'_> {
                     why,
                 )
             }),
-            variables.map(|why| ("envVars", json!(next.env_vars.take()), why)),
+            variables.map(|why| {
+                (
+                    "envVars",
+                    json!(
+                        next.env_vars
+                            .take()
+                            .map(|it| Vec::from_iter(it.into_keys()))
+                    ),
+                    why,
+                )
+            }),
         ];
         for (field, value, why) in cleared.into_iter().flatten() {
             self.drop_value(
@@ -301,70 +306,6 @@ impl Patcher<'_> {
                 value,
                 format!("Cleared, as the provider changed. {why}"),
             );
-        }
-        Ok(())
-    }
-
-    fn cli_options(&mut self, no_cli: Option<String>) {
-        let Some(given) = self.args.get("cliOptions") else {
-            return;
-        };
-        let options = match given {
-            Value::Array(items) => {
-                Some(items.iter().map(|it| plain_text(it).into_owned()).collect())
-            }
-            text => shlex::split(&plain_text(text)),
-        };
-        match (options, no_cli) {
-            (None, _) => self.drop_value(
-                "cliOptions",
-                given,
-                "A quote in it is never closed.".to_owned(),
-            ),
-            (Some(options), Some(reason)) if !options.is_empty() => {
-                self.drop_value("cliOptions", given, reason)
-            }
-            (Some(options), _) => self.next.cli_options = options,
-        }
-    }
-
-    fn env_vars(&mut self, no_cli: Option<String>) -> Result<()> {
-        let Some(given) = self
-            .args
-            .clearable("envVars", "an object of strings", |_| false)?
-        else {
-            return Ok(());
-        };
-        let Some(given) = given
-            .as_ref()
-            .and_then(Value::as_object)
-            .filter(|it| !it.is_empty())
-        else {
-            self.next.env_vars = None;
-            return Ok(());
-        };
-        if let Some(reason) = no_cli {
-            self.drop_value("envVars", given, reason);
-            return Ok(());
-        }
-        let mut kept = BTreeMap::new();
-        for (name, value) in given {
-            let is_name =
-                !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-            if !is_name {
-                self.drop_value(
-                    "envVars",
-                    name,
-                    "A variable's name has only letters, digits and `_`.".to_owned(),
-                );
-            } else if RESERVED_VARIABLES.contains(&name.to_uppercase().as_str()) {
-                self.drop_value("envVars", name, "Only tm sets this variable.".to_owned());
-            } else {
-                kept.insert(name.clone(), plain_text(value).into_owned());
-            }
-        }
-        if !kept.is_empty() {
-            self.next.env_vars = Some(kept);
         }
         Ok(())
     }

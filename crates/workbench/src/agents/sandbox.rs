@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use toolmill_store::{AgentKind, Definition, StoredPreset, Transaction};
+use toolmill_store::{AgentKind, Definition, StoredAgent, StoredPreset, Transaction};
 use toolmill_workspace::{LoadError, Preset};
 
 use super::patch::checked_name;
@@ -64,6 +64,25 @@ impl Session {
         })
     }
 
+    /// With the report that `agents_save` would give.
+    pub(crate) fn create_throwaway(
+        &self,
+        store: &Transaction<'_>,
+        kind: AgentKind,
+        args: &Arguments,
+    ) -> Result<(StoredAgent, Value)> {
+        let (blank, key) = (
+            Definition::default(),
+            self.free_key(store, args.required("name"))?,
+        );
+        let patched = self.patch(store, &blank, args)?;
+        let agent = self.create(store, &key, kind, patched.definition.clone(), None)?;
+        Ok((
+            agent.clone(),
+            self.report_change(store, &blank, &patched, agent),
+        ))
+    }
+
     pub(crate) fn create_sandbox_preset(&self, args: &Arguments) -> Result<Value> {
         let key = args.required("key");
         check_key(key)?;
@@ -114,14 +133,16 @@ impl Session {
         })
     }
 
-    /// Passes over what governs the caller, and presets that a remaining agent still uses.
+    /// Passes over what governs the caller or has a live session, and presets that a remaining agent still uses.
     pub(crate) fn clean_sandbox(&self, all: bool) -> Result<Value> {
         let is_meant = |owner: &str| all || owner == self.caller.name();
         self.change(|store| {
+            let live = store.live_sessions()?;
             let mut in_use = self.governing_presets(store)?;
             let (mut agents, mut presets, mut kept) = (0, 0, Vec::new());
             for agent in store.agents()? {
-                if agent.kind.is_disposable() && is_meant(&agent.owner) && !self.caller.is_governed_by(&agent.key) {
+                let is_in_use = self.caller.is_governed_by(&agent.key) || live.iter().any(|it| it.agent_id == agent.key);
+                if agent.kind.is_disposable() && is_meant(&agent.owner) && !is_in_use {
                     self.remove(store, &agent, Some("sandbox cleaned up"))?;
                     agents += 1;
                 } else {

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use toolmill_store::{Files, Release};
 use toolmill_workspace::Workspace;
 
-use super::unpacked::{Unpacked, sweep};
+use super::unpacked::Unpacked;
 use crate::prices::Prices;
 use crate::{Result, Workbench, blocking};
 
@@ -38,7 +38,7 @@ impl Opened {
 
 impl Served {
     pub fn new() -> Self {
-        sweep();
+        toolmill_terminal::Scratch::sweep();
         Self(Mutex::default())
     }
 }

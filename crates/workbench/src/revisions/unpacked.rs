@@ -1,25 +1,18 @@
 //! A revision as a folder, which is how definitions are read.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::Path;
-use std::time::Duration;
 
-use tempfile::TempDir;
 use toolmill_store::Files;
+use toolmill_terminal::Scratch;
 use toolmill_trace::excerpt;
 use toolmill_workspace::Workspace;
 
 use crate::{Error, Result};
 
-const PREFIX: &str = "tm-revision-";
-
 /// The folder goes when this does.
-pub(crate) struct Unpacked {
-    folder: TempDir,
-    /// Tells [`sweep`], and the system's cleaner of temporary files, that the folder is in use.
-    _lock: Option<File>,
-}
+pub(crate) struct Unpacked(Scratch);
 
 impl Unpacked {
     pub fn new(files: &Files) -> Result<Self> {
@@ -43,43 +36,17 @@ impl Unpacked {
     }
 
     fn write(files: &Files) -> io::Result<Self> {
-        let mut builder = tempfile::Builder::new();
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let folder = builder.prefix(PREFIX).tempdir()?;
-        let lock = lock(folder.path());
+        let folder = Scratch::create(&ulid::Ulid::generate().to_string())?;
         for (path, content) in files {
             let path = folder.path().join(path);
             fs::create_dir_all(path.with_file_name(""))?;
             fs::write(path, content)?;
         }
-        Ok(Self {
-            folder,
-            _lock: lock,
-        })
+        Ok(Self(folder))
     }
 
     pub fn path(&self) -> &Path {
-        self.folder.path()
+        self.0.path()
     }
 }
 
-fn lock(folder: &Path) -> Option<File> {
-    File::open(folder).ok().filter(|it| it.try_lock().is_ok())
-}
-
-/// Removes the folders that killed processes left.
-pub(crate) fn sweep() {
-    let entries = std::env::temp_dir().read_dir().into_iter().flatten();
-    for entry in entries.flatten() {
-        let is_ours = entry.file_name().to_string_lossy().starts_with(PREFIX);
-        // A new folder may not be locked yet.
-        let is_old = || {
-            let folder = entry.metadata().ok().filter(fs::Metadata::is_dir)?;
-            Some(folder.modified().ok()?.elapsed().ok()? > Duration::from_secs(60))
-        };
-        if is_ours && is_old() == Some(true) && lock(&entry.path()).is_some() {
-            let _ = fs::remove_dir_all(entry.path());
-        }
-    }
-}

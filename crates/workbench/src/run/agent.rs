@@ -12,15 +12,15 @@ use toolmill_trace::{
     CallRequest, Event, Failure, HANDLER, Message, Run, RunKind, Stage, elapsed_ms, excerpt,
     plain_text, take_media, with_notice,
 };
-use toolmill_workspace::OutputSchema;
+use toolmill_workspace::{OutputSchema, ProviderKind};
 
 use super::equipment::Toolset;
 use super::model_call::{Audience, Question};
 use super::tools::{ToolRequest, refusal};
-use super::{AgentRun, Frame, Handle, fault, new_run};
+use super::{AgentRun, Callable, Frame, Handle, Venue, fault, new_run};
 use crate::models::Model;
 use crate::profile::{Origin, Profile};
-use crate::{Error, Operation, Result, RunOptions, Session};
+use crate::{Operation, Result, RunOptions, Session};
 
 /// What an agent is told and given in one run.
 pub(super) struct Briefing {
@@ -53,11 +53,7 @@ impl Session {
             variant.apply(&mut agent.definition);
         }
         let agent = Arc::new(agent);
-        if !agent.definition.is_active {
-            return Err(Error::Refused(format!(
-                "The agent '{key}' is inactive. Call update_agent with isActive true to run it."
-            )));
-        }
+        agent.require_active()?;
         let mut run = new_run(RunKind::Agent, key);
         run.input = Some(input.to_owned());
         run.history.clone_from(&history);
@@ -159,10 +155,15 @@ impl Frame {
         input: &str,
         history: Vec<Message>,
     ) -> Result<String, Fault> {
-        if input.trim().is_empty() {
+        let is_cli = model.provider.kind == ProviderKind::Cli;
+        let is_interactive = is_cli && !matches!(self.session.venue, Venue::Headless);
+        if input.trim().is_empty() && !is_interactive {
             return Err(Fault::Input(
                 "The message is empty. Pass some text for the agent to answer.".to_owned(),
             ));
+        }
+        if is_cli {
+            return Box::pin(self.converse_with_cli(agent, model, briefing, input, history)).await;
         }
         // What would keep every call from starting is found first, so that it is told as that.
         self.prepare_call(model).map_err(fault)?;
@@ -280,15 +281,26 @@ impl World for Surroundings<'_> {
 
     fn tool<'a>(&'a self, call: &'a CallRequest) -> BoxFuture<'a, Result<Value, String>> {
         let tool = self.briefing.tools.find(&call.name);
+        self.frame.answer_call(call, tool)
+    }
+}
+
+impl Frame {
+    /// Runs a model's call, and gives what the model is shown of it.
+    pub(super) fn answer_call<'a>(
+        &'a self,
+        call: &'a CallRequest,
+        tool: Result<Callable, String>,
+    ) -> BoxFuture<'a, Result<Value, String>> {
         let (tool, args) = match call.parsed_arguments() {
             Ok(args) => (tool, Value::Object(args)),
             Err(reason) => {
                 let advice = format!("{reason}. Call the tool again with one JSON object.");
-                let written = self.frame.tracer.redactor().redacted(&call.arguments);
+                let written = self.tracer.redactor().redacted(&call.arguments);
                 (tool.and(Err(advice)), excerpt(&written, 2000).into())
             }
         };
-        let running = self.frame.run_tool(ToolRequest {
+        let running = self.run_tool(ToolRequest {
             name: &call.name,
             tool: tool.map_err(refusal),
             args,
@@ -298,10 +310,7 @@ impl World for Surroundings<'_> {
         Box::pin(async move {
             let mut result = running.await.map_err(|halt| halt.failure.message)?;
             take_media(&mut result);
-            Ok(with_notice(
-                result,
-                self.frame.tracer.incompleteness(&call.id),
-            ))
+            Ok(with_notice(result, self.tracer.incompleteness(&call.id)))
         })
     }
 }

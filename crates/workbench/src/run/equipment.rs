@@ -202,7 +202,7 @@ impl Frame {
         Ok(servers.into_iter().zip(listings).collect())
     }
 
-    fn listed_tool(&self, name: &str) -> Result<Callable> {
+    pub(super) fn listed_tool(&self, name: &str) -> Result<Callable> {
         if let Some(name) = name.strip_prefix(PREFIX) {
             let tool = catalogue::find(name)?;
             let (job, schema) = (Job::Workbench(&tool.name), tool.parameters.clone());
@@ -240,7 +240,10 @@ impl Frame {
     /// The agent calls as itself, so its own list now bounds what it runs and grants.
     async fn call_workbench(&self, agent: &Profile, name: &str, mut args: Value) -> Result<Value> {
         let mut session = self.inner_session();
-        session.caller = session.caller.bounded_by(agent.tool_patterns());
+        session.caller = match self.coding {
+            Some(_) => session.caller.bounded_by(agent.tool_patterns()),
+            None => session.caller.confined_to(agent.tool_patterns()),
+        };
         self.tracer.redactor().json(&mut args);
         let args = args.as_object().cloned().unwrap_or_default();
         let reply = session.call(name, args).await?;

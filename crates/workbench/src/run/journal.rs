@@ -2,17 +2,22 @@
 
 use serde_json::{Value, json};
 use toolmill_store::Transaction;
-use toolmill_trace::{Run, RunKind, ToolCall, excerpt};
+use toolmill_trace::{Run, RunKind, Status, ToolCall, excerpt};
 
 use super::Frame;
+use crate::agents::HIDDEN;
 
 /// The log is for watching; the trace has the whole.
 const LONGEST_VALUE: usize = 2000;
 
 fn shortened(args: &Value) -> Value {
+    let mut args = args.clone();
+    // As given to agents_save by an agent.
+    let variables = args.get_mut("envVars").and_then(Value::as_object_mut);
+    (variables.into_iter().flatten()).for_each(|(_, value)| *value = HIDDEN.into());
     match args.to_string() {
         text if text.len() > LONGEST_VALUE => excerpt(&text, LONGEST_VALUE).into(),
-        _ => args.clone(),
+        _ => args,
     }
 }
 
@@ -20,7 +25,31 @@ fn short_error(error: Option<&String>) -> Option<String> {
     error.map(|text| excerpt(text, LONGEST_VALUE))
 }
 
+fn is_logged(store: &Transaction<'_>, call: &Value) -> toolmill_store::Result<bool> {
+    const RECENT: u32 = 5000;
+    let recent = store.events(store.cursor_before_last(RECENT, &[])?, &["tool"], RECENT)?;
+    Ok((recent.iter()).any(|event| Some(&event.details) == call.as_object()))
+}
+
 impl Frame {
+    /// An agent's run may be long, so its calls are logged as they end. A tool's go with its run.
+    pub(super) fn log_call(&self, index: usize) {
+        if self.agent.is_none() || self.tracer.is_replay() {
+            return;
+        }
+        let call = self.tracer.with_call(index, |call| self.call_details(call));
+        let actor = self.session.caller.name();
+        let logged = self.session.bench.keep(|store, is_repeat| {
+            if is_repeat && is_logged(store, &call)? {
+                return Ok(());
+            }
+            store.add_event("tool", &actor, &call)
+        });
+        if let Err(error) = logged {
+            self.notice(format!("A tool call was not logged. {error}"));
+        }
+    }
+
     fn call_details(&self, call: &ToolCall) -> Value {
         json!({
             "tool": excerpt(&call.tool, 200),
@@ -57,7 +86,8 @@ impl Frame {
 
     fn log_run(&self, store: &Transaction<'_>, run: &Run) -> toolmill_store::Result<()> {
         let actor = self.session.caller.name();
-        for call in &run.tool_calls {
+        let is_new = |call: &&ToolCall| self.agent.is_none() || call.status == Status::Cancelled;
+        for call in run.tool_calls.iter().filter(is_new) {
             store.add_event("tool", &actor, &self.call_details(call))?;
         }
         if run.kind == RunKind::Tool {

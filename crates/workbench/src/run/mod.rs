@@ -1,6 +1,7 @@
 //! Running tools and agents. Every run, however it ends, goes through [`Session::record`].
 
 mod agent;
+mod coding;
 mod equipment;
 mod handle;
 mod journal;
@@ -19,6 +20,8 @@ use toolmill_tool::{Context, Fault, protect_settings};
 use toolmill_trace::{Event, Run, RunKind, Status, Tracer, excerpt, plain_text};
 use toolmill_transport::Transport;
 
+pub use coding::{AGENT_SOCKET, ask_host};
+pub(crate) use coding::{Hosted, Occasion, Venue, digest, fingerprint};
 pub use handle::Handle;
 pub use report::{AgentRun, ToolRun};
 pub(crate) use tools::Callable;
@@ -39,6 +42,8 @@ pub struct RunOptions {
 pub struct Finished {
     pub run: Run,
     pub outcome: Outcome,
+    /// False if the store failed, so that the debugId leads nowhere.
+    pub is_stored: bool,
 }
 
 /// A run under way.
@@ -56,6 +61,8 @@ pub(crate) struct Frame {
     /// How many runs the outermost one has started, at any depth.
     nested_runs: Arc<AtomicU32>,
     agent: Option<Arc<Profile>>,
+    /// Present while a coding CLI answers for the agent.
+    coding: Option<Arc<coding::Coding>>,
 }
 
 impl Frame {
@@ -100,7 +107,7 @@ impl Frame {
         if let Some(agent) = &self.agent {
             session.caller = session.caller.through(&agent.key);
         }
-        session.variant = None;
+        (session.variant, session.venue) = (None, Venue::Headless);
         session.parent = Some(Arc::new(self.clone()));
         session
     }
@@ -115,6 +122,8 @@ struct OpenRun {
     frame: Frame,
     is_open: bool,
 }
+
+const LONGEST_USER_ID: usize = 200;
 
 const CANCELLED: &str = "The run was cancelled before it ended.";
 
@@ -191,8 +200,12 @@ impl Session {
             Some(Err(Fault::Failed(error))) => (Status::Error, Outcome::Failed, Some(error)),
             None => (Status::Cancelled, Outcome::Failed, Some(CANCELLED.into())),
         };
-        let (run, _is_stored) = open.close(status, text);
-        Ok(Finished { run, outcome })
+        let (run, is_stored) = open.close(status, text);
+        Ok(Finished {
+            run,
+            outcome,
+            is_stored,
+        })
     }
 
     fn frame(
@@ -203,6 +216,14 @@ impl Session {
     ) -> Result<Frame> {
         let parent = self.parent.as_deref();
         let user = options.user.filter(|id| !id.is_empty());
+        if user
+            .as_ref()
+            .is_some_and(|id| id.chars().count() > LONGEST_USER_ID)
+        {
+            return Err(Error::Refused(format!(
+                "The user's id is longer than {LONGEST_USER_ID} characters. Pass a shorter one."
+            )));
+        }
         run.user_id = match parent {
             Some(parent) if user.is_some() && user != parent.user => {
                 return Err(Error::Denied(
@@ -214,6 +235,7 @@ impl Session {
         };
         run.dry_run = options.dry_run || parent.is_some_and(|it| it.transport.is_dry_run());
         run.previous_id = options.previous;
+        run.revision = self.revision_id().map(str::to_owned);
         run.replayed = self.rig.as_ref().is_some_and(|rig| rig.is_replay());
         Ok(Frame {
             session: self.clone(),
@@ -234,6 +256,7 @@ impl Session {
                 .transpose()?
                 .unwrap_or_default(),
             agent,
+            coding: None,
             tracer: Arc::new(
                 match parent {
                     Some(parent) => parent.tracer.nested(run),

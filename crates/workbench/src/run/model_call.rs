@@ -9,11 +9,13 @@ use toolmill_store::{Booking, Durability, Spender, Spent};
 use toolmill_trace::{
     Clip, Event, Message, Stop, Track, Turn, Usage, elapsed_ms, estimate_tokens, excerpt,
 };
-use toolmill_workspace::Price;
+use toolmill_workspace::{Price, ProviderKind};
 
 use super::Frame;
+use super::coding::Coding;
 use super::taping::{played_reply, taped_reply, taped_request};
 use crate::models::Model;
+use crate::reply::merged;
 use crate::{Error, Result};
 
 pub(super) struct Question<'a> {
@@ -113,6 +115,15 @@ impl Frame {
         model: &Model,
         question: &Question<'_>,
     ) -> Result<Message, ModelError> {
+        let is_cli = model.provider.kind == ProviderKind::Cli;
+        let coding =
+            (self.coding.as_ref()).filter(|_| is_cli && question.audience == Audience::User);
+        if is_cli && coding.is_none() {
+            return Err(ModelError::new(format!(
+                "The provider '{}' is a coding CLI, which answers only for an agent of its own. Give a hook, a judge or a fallback a preset on a model API.",
+                model.provider.name
+            )));
+        }
         let prepared = self.prepare_call(model);
         let Prepared { endpoint, price } =
             prepared.map_err(|it| ModelError::new(it.to_string()))?;
@@ -124,6 +135,11 @@ impl Frame {
             sampling: &model.sampling(question.output_schema.cloned()),
         };
         let turn = OpenTurn::new(self, model, price, question);
+        if let Some(coding) = coding {
+            return self
+                .call_cli(coding, &model.provider.name, request, turn)
+                .await;
+        }
         let key = taped_request(&model.provider.name, request);
         let reply = match (self.tracer.play(Track::Model, &key), &endpoint) {
             (Some(played), _) => played
@@ -138,6 +154,44 @@ impl Frame {
         };
         if !self.tracer.is_replay() {
             (self.tracer).tape([Clip::new(Track::Model, key, taped_reply(&reply))]);
+        }
+        turn.close(reply)
+    }
+
+    async fn call_cli(
+        &self,
+        coding: &Coding,
+        provider: &str,
+        request: ModelRequest<'_>,
+        mut turn: OpenTurn<'_>,
+    ) -> Result<Message, ModelError> {
+        let key = (coding.settings.clone())
+            .map(|cli| merged([taped_request(provider, request), json!({"cli": cli})]));
+        let (reply, said) = match key
+            .as_ref()
+            .and_then(|key| self.tracer.play(Track::Model, key))
+        {
+            Some(Ok(played)) => (played_reply(&played), played["cli"].clone()),
+            Some(Err(miss)) => (Err(ModelError::new(miss)), Value::Null),
+            None => coding.step(request.messages).await,
+        };
+        if let Some(key) = key.filter(|_| !self.tracer.is_replay()) {
+            let mut taped = taped_reply(&reply);
+            if !said.is_null() {
+                taped["cli"] = said.clone();
+            }
+            self.tracer.tape([Clip::new(Track::Model, key, taped)]);
+        }
+        if let Some(name) = said["model"].as_str().filter(|_| request.model == provider) {
+            turn.progress().turn.model = excerpt(name, 200);
+            turn.price = turn
+                .price
+                .or(self.session.price(Some(provider), name).ok().flatten());
+        }
+        turn.stated_cost = said["cost"].as_f64();
+        if let Ok(reply) = &reply {
+            turn.is_step = !reply.message.tool_calls.is_empty();
+            turn.text(&reply.message.content);
         }
         turn.close(reply)
     }
@@ -171,6 +225,10 @@ struct OpenTurn<'a> {
     price: Option<Price>,
     question: &'a Question<'a>,
     is_shown: bool,
+    /// A CLI's call of a tool. Its tokens are reported with its answer, so it books nothing.
+    is_step: bool,
+    /// What a CLI says that it cost, which holds if the model has no price.
+    stated_cost: Option<f64>,
     started: Instant,
     progress: Mutex<Progress>,
 }
@@ -203,6 +261,8 @@ impl<'a> OpenTurn<'a> {
             price,
             question,
             is_shown: question.audience == Audience::User && question.output_schema.is_none(),
+            is_step: false,
+            stated_cost: None,
             started: Instant::now(),
             progress: Mutex::new(Progress {
                 turn,
@@ -266,6 +326,7 @@ impl<'a> OpenTurn<'a> {
         } else {
             turn.usage
         };
+        let tried = Mutex::new(jiff::Timestamp::UNIX_EPOCH);
         let booking = Booking {
             run_id: &frame.run_id,
             root_id: &frame.root_id,
@@ -279,10 +340,18 @@ impl<'a> OpenTurn<'a> {
             spenders: &frame.spenders(),
             counted: Spent {
                 tokens: counted.total_tokens,
-                usd: self.price.map_or(0.0, |price| price.of(&counted)),
+                usd: (self.price.map(|price| price.of(&counted)).or(turn.cost)).unwrap_or(0.0),
             },
         };
-        if let Err(error) = frame.session.bench.keep(|store, _| store.book(&booking)) {
+        if let Err(error) = frame.session.bench.keep(|store, is_repeat| {
+            let mut tried = tried.lock().unwrap_or_else(PoisonError::into_inner);
+            // An earlier try may have been committed though its connection was lost.
+            if is_repeat && store.has_booking(&frame.run_id, *tried)? {
+                return Ok(());
+            }
+            *tried = store.now;
+            store.book(&booking)
+        }) {
             frame.notice(format!("A model call was not booked. {error}"));
         }
     }
@@ -344,7 +413,7 @@ impl Drop for OpenTurn<'_> {
         }
         let mut turn = std::mem::take(turn);
         let has_written = turn.stop.is_some() || !turn.text.is_empty();
-        let is_unreported = has_written && turn.usage.total_tokens == 0;
+        let is_unreported = has_written && !self.is_step && turn.usage.total_tokens == 0;
         if is_unreported && turn.stop.is_none() {
             let note = "the call ended before its tokens were reported, so they are not counted";
             self.frame.notice(note.to_owned());
@@ -353,9 +422,11 @@ impl Drop for OpenTurn<'_> {
         turn.cost = self
             .price
             .filter(|_| !is_unreported)
-            .map(|price| price.of(&turn.usage));
+            .map(|price| price.of(&turn.usage))
+            .or(self.stated_cost)
+            .or(self.is_step.then_some(0.0));
         turn.duration_ms = elapsed_ms(self.started);
-        if !self.frame.tracer.is_replay() {
+        if !self.frame.tracer.is_replay() && !self.is_step {
             self.book(&turn, is_unreported);
         }
         self.frame.tracer.emit(Event::TurnFinished(turn));

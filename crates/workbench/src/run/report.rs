@@ -6,7 +6,10 @@ use toolmill_trace::{Exchange, MASK, ToolCall, excerpt, mask, plain_text};
 use crate::{Finished, Reply};
 
 impl Finished {
-    fn reply(&self, fields: Value) -> Reply {
+    fn reply(&self, mut fields: Value) -> Reply {
+        if !self.is_stored {
+            fields["stored"] = false.into();
+        }
         Reply::new(self.outcome, fields)
     }
 }

@@ -148,6 +148,7 @@ impl Frame {
                 outcome: (outcome.as_ref().cloned()).map_err(|halt| halt.failure.clone()),
                 duration_ms: elapsed_ms(started),
             });
+            self.log_call(index);
             outcome
         })
     }

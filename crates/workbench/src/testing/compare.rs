@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use toolmill_store::{ApprovalRequest, ApprovalState, Definition};
+use toolmill_store::{Approval, ApprovalRequest, ApprovalState, Definition};
 use toolmill_suite::{CaseReport, chance_of_difference, wilson_interval};
 use toolmill_trace::{add_costs, excerpt};
 use toolmill_workspace::Subject;
@@ -56,11 +56,10 @@ impl Session {
                 return Ok(Variant::Preset(name.to_owned()));
             }
             match store.approval(&name.to_uppercase())?.filter(|it| it.state == ApprovalState::Pending) {
-                Some(approval) => {
-                    let ApprovalRequest::Prompt { proposed, .. } = approval.request;
-                    Ok(Variant::Prompt { agent: approval.agent_id, text: proposed })
+                Some(Approval { agent_id, request: ApprovalRequest::Prompt { proposed, .. }, .. }) => {
+                    Ok(Variant::Prompt { agent: agent_id, text: proposed })
                 }
-                None => Err(Error::Refused(format!(
+                _ => Err(Error::Refused(format!(
                     "'{}' is no agent, preset or pending proposal. `tm agents list`, `tm models` and `tm approvals list` name them.",
                     excerpt(name, 100)
                 ))),

@@ -173,7 +173,7 @@ impl Session {
 
 /// Fails for a run that the machine kept from starting, as by a missing variable. That is never the
 /// error that a case expects; arguments that a tool refuses may be.
-fn keep(Finished { run, outcome }: Finished, runs: &mut Vec<Run>) -> Result<()> {
+fn keep(Finished { run, outcome, .. }: Finished, runs: &mut Vec<Run>) -> Result<()> {
     let stage = run.tool_calls.first().and_then(|call| call.stage);
     let is_unstarted =
         outcome == Outcome::Unstarted && matches!(stage, None | Some(Stage::Placeholders));

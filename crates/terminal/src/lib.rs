@@ -1,0 +1,13 @@
+//! Internal to Toolmill: programs that leave nothing behind, and their terminals.
+
+mod program;
+mod pty;
+mod scratch;
+mod screen;
+mod supervisor;
+
+pub use program::{Program, Running, Wiring};
+pub use pty::Pty;
+pub use scratch::Scratch;
+pub use screen::{Screen, Size};
+pub use supervisor::{SUPERVISOR_ARGUMENT, supervisor_main};

@@ -1,0 +1,96 @@
+//! Starts a program under a supervisor.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+
+use crate::SUPERVISOR_ARGUMENT;
+
+pub struct Program<'a> {
+    /// An executable that becomes a supervisor when given [`SUPERVISOR_ARGUMENT`].
+    pub supervisor: &'a Path,
+    /// The program, then its arguments. No shell reads them.
+    pub command: &'a [String],
+    pub folder: &'a Path,
+    /// Added to the variables of this process.
+    pub variables: &'a BTreeMap<String, String>,
+    /// Taken out of them.
+    pub withheld: &'a [&'a str],
+}
+
+pub enum Wiring {
+    Pipes,
+    /// The terminal of this process.
+    Here,
+    /// The program's end of a [`crate::Pty`].
+    Pty(OwnedFd),
+}
+
+/// Dropping it ends the program too, without waiting for that.
+pub struct Running(Child);
+
+impl Program<'_> {
+    pub fn start(&self, wiring: Wiring) -> io::Result<Running> {
+        let mut command = Command::new(self.supervisor);
+        command
+            .arg(SUPERVISOR_ARGUMENT)
+            .arg(std::process::id().to_string());
+        match wiring {
+            Wiring::Here => command.arg("here"),
+            Wiring::Pipes => (command.arg("pipes").stdin(Stdio::piped()))
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped()),
+            Wiring::Pty(end) => (command.arg("pty").env("TERM", "xterm-256color"))
+                .stdin(end.try_clone()?)
+                .stdout(end.try_clone()?)
+                .stderr(end),
+        };
+        for name in self.withheld {
+            command.env_remove(name);
+        }
+        command.args(self.command).current_dir(self.folder);
+        // Some programs trust it over their real folder.
+        command.env("PWD", self.folder).envs(self.variables);
+        command.spawn().map(Running)
+    }
+}
+
+impl Running {
+    /// Present once, for [`Wiring::Pipes`].
+    pub fn pipes(&mut self) -> Option<(ChildStdin, ChildStdout, ChildStderr)> {
+        let child = &mut self.0;
+        Some((
+            child.stdin.take()?,
+            child.stdout.take()?,
+            child.stderr.take()?,
+        ))
+    }
+
+    /// The exit code, once the program and all that it started have gone.
+    pub async fn wait(&mut self) -> Option<i32> {
+        self.0.wait().await.ok()?.code()
+    }
+
+    pub async fn stop(&mut self) -> Option<i32> {
+        self.ask_to_end();
+        self.wait().await
+    }
+
+    fn ask_to_end(&self) {
+        if let Some(id) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) {
+            let _ = kill_process(id, Signal::TERM);
+            let _ = kill_process(id, Signal::CONT);
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.ask_to_end();
+    }
+}

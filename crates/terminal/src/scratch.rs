@@ -1,0 +1,81 @@
+//! A private temporary folder, which other processes can tell from one whose owner was killed.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+const PREFIX: &str = "tm-scratch-";
+
+/// The folder goes when this does.
+pub struct Scratch {
+    path: PathBuf,
+    /// It also keeps the system's cleaner of temporary files away.
+    _lock: File,
+}
+
+impl Scratch {
+    /// Where the folder for `id` will be.
+    pub fn path_for(id: &str) -> PathBuf {
+        let path = std::env::temp_dir().join(format!("{PREFIX}{id}"));
+        std::path::absolute(&path).unwrap_or(path)
+    }
+
+    /// Fails if the folder exists, since then it is someone else's.
+    pub fn create(id: &str) -> io::Result<Self> {
+        let path = Self::path_for(id);
+        DirBuilder::new().mode(0o700).create(&path)?;
+        let lock = File::open(&path)?;
+        lock.lock()?;
+        Ok(Self { path, _lock: lock })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Leaves the folder for a later [`Self::sweep`].
+    pub fn keep(self) {
+        std::mem::forget(self);
+    }
+
+    /// Whether the folder for `id` is on this machine, and its owner has gone.
+    pub fn is_abandoned(id: &str) -> bool {
+        is_unlocked(&Self::path_for(id))
+    }
+
+    /// Removes the folder for `id`, if it is abandoned.
+    pub fn clear(id: &str) {
+        if Self::is_abandoned(id) {
+            let _ = fs::remove_dir_all(Self::path_for(id));
+        }
+    }
+
+    /// Removes the folders that killed processes left.
+    pub fn sweep() {
+        let entries = std::env::temp_dir().read_dir().into_iter().flatten();
+        for entry in entries.flatten() {
+            let is_ours = entry.file_name().to_string_lossy().starts_with(PREFIX);
+            // A new folder may not be locked yet, or be that of a command that was only printed.
+            let is_old = || {
+                let folder = entry.metadata().ok().filter(fs::Metadata::is_dir)?;
+                Some(folder.modified().ok()?.elapsed().ok()? > Duration::from_secs(24 * 3600))
+            };
+            if is_ours && is_old() == Some(true) && is_unlocked(&entry.path()) {
+                let _ = fs::remove_dir_all(entry.path());
+            }
+        }
+    }
+}
+
+fn is_unlocked(folder: &Path) -> bool {
+    let tried = File::open(folder).map_err(TryLockError::Error);
+    tried.and_then(|folder| folder.try_lock_shared()).is_ok()
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.path);
+    }
+}

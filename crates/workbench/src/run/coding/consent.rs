@@ -1,0 +1,80 @@
+//! Options, variables and accounts that came through the API reach a program only once a person
+//! has approved them.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use serde::Serialize;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use toolmill_store::{Approval, ApprovalRequest, ApprovalState, LaunchValues, Transaction};
+
+use crate::models::Model;
+use crate::profile::Profile;
+use crate::{Error, Result, Session};
+
+pub(crate) fn digest(value: &impl Serialize) -> String {
+    URL_SAFE_NO_PAD.encode(Sha256::digest(json!(value).to_string()))
+}
+
+/// Of the values that need consent, for this very agent and provider. `None` if it has none.
+pub(crate) fn fingerprint(agent: &Profile, provider: &str) -> Option<String> {
+    let stored = agent.stored()?;
+    let it = &stored.definition;
+    let values = (&it.cli_options, &it.env_vars, &it.account_profile_id);
+    (!it.cli_options.is_empty() || it.env_vars.is_some() || it.account_profile_id.is_some())
+        .then(|| digest(&(&stored.key, stored.created_at, provider, values)))
+}
+
+impl Session {
+    /// The request that waits for a person, unless one has approved the values already.
+    pub(crate) fn missing_consent(
+        &self,
+        agent: &Profile,
+        model: &Model,
+    ) -> Result<Option<Approval>> {
+        let Some(wanted) = fingerprint(agent, &model.provider.name) else {
+            return Ok(None);
+        };
+        let about = |store: &Transaction<'_>| -> Result<Vec<Approval>> {
+            let mut approvals = store.approvals_of(&agent.key)?;
+            approvals.retain(|it| it.request.fingerprint() == Some(&wanted));
+            Ok(approvals)
+        };
+        if (self.read(about)?.iter()).any(|it| it.state == ApprovalState::Approved) {
+            return Ok(None);
+        }
+        self.settle()?;
+        self.change(|store| {
+            let is_open = |it: &Approval| {
+                it.state == ApprovalState::Pending
+                    && matches!(it.request, ApprovalRequest::Launch(_))
+            };
+            if let Some(open) = about(store)?.into_iter().find(is_open) {
+                return Ok(Some(open));
+            }
+            let definition = &agent.definition;
+            let values = LaunchValues {
+                provider: model.provider.name.clone(),
+                cli_options: definition.cli_options.clone(),
+                variables: definition.env_vars.clone().unwrap_or_default(),
+                account: definition.account_profile_id.clone(),
+                fingerprint: wanted.clone(),
+                expires_at: self.approval_expiry(store),
+            };
+            let approval =
+                self.new_approval(store, &agent.key, ApprovalRequest::Launch(Box::new(values)));
+            store.put_approval(&approval)?;
+            Ok(Some(approval))
+        })
+    }
+
+    pub(super) fn require_consent(&self, agent: &Profile, model: &Model) -> Result<()> {
+        match self.missing_consent(agent, model)? {
+            None => Ok(()),
+            Some(Approval { id, .. }) => Err(Error::Refused(format!(
+                "The agent '{}' has cliOptions, envVars or an account that no person has approved, so nothing was started. A person sees them with `tm approvals list` and allows them with `tm approvals approve {id}`; then run it again.",
+                agent.key
+            ))),
+        }
+    }
+}

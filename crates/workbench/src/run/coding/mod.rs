@@ -1,0 +1,266 @@
+//! A coding CLI in the place of a model.
+//!
+//! Each call that it makes to our MCP server is one turn of the usual loop, and its exit is the last.
+//! So its calls run in this process, through the one pipeline, and are traced, mocked, recorded and
+//! replayed like any model's.
+
+mod consent;
+mod plan;
+mod program;
+mod socket;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use futures_util::future::BoxFuture;
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, oneshot};
+use toolmill_agent::{Conversation, World};
+use toolmill_coding::{Ending, OwnCall};
+use toolmill_provider::{ModelError, ModelReply, ToolSpec};
+use toolmill_tool::Fault;
+use toolmill_trace::{CallRequest, Message, Role, Stop, Usage};
+use toolmill_workspace::Parameters;
+
+pub(crate) use consent::{digest, fingerprint};
+pub(crate) use plan::Occasion;
+pub(crate) use program::{Hosted, Venue};
+pub use socket::{AGENT_SOCKET, ask_host};
+
+use super::agent::Briefing;
+use super::equipment::Toolset;
+use super::model_call::{Audience, Question};
+use super::{Callable, Frame, fault};
+use crate::NativeTool;
+use crate::catalogue::{self, PREFIX};
+use crate::models::Model;
+use crate::profile::Profile;
+
+/// A CLI works in many small steps, so the usual limit on turns would end most of its runs.
+const USUAL_STEPS: u32 = 200;
+
+/// Between a provider's name and that of a CLI's own tool. No tool of ours can have it.
+const OWN_TOOL: char = ':';
+
+enum Happening {
+    /// A call to one of our tools, which waits for its result.
+    Call(CallRequest, oneshot::Sender<Message>),
+    OwnCall(OwnCall),
+    End(Ending),
+}
+
+/// A CLI at work, or nothing in a replay.
+pub(super) struct Coding {
+    provider: String,
+    /// What a recording must match besides the conversation. `None` if the run is not taped.
+    pub settings: Option<Value>,
+    happenings: tokio::sync::Mutex<mpsc::UnboundedReceiver<Happening>>,
+    open: Mutex<Open>,
+}
+
+#[derive(Default)]
+struct Open {
+    caller: Option<oneshot::Sender<Message>>,
+    own_result: Option<Result<Value, String>>,
+}
+
+impl Coding {
+    fn open(&self) -> MutexGuard<'_, Open> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Gives the CLI the result that it waits for, and waits for what it does next. The second
+    /// value is what it said of its model and cost.
+    pub async fn step(&self, history: &[Message]) -> (Result<ModelReply, ModelError>, Value) {
+        if let Some((caller, result)) = self.open().caller.take().zip(history.last()) {
+            let _ = caller.send(result.clone());
+        }
+        let reply = |text: String, calls, usage| ModelReply {
+            message: Message::assistant(text, calls),
+            stop: Stop::Complete,
+            usage,
+        };
+        let call = match self.happenings.lock().await.recv().await {
+            Some(Happening::Call(call, caller)) => {
+                self.open().caller = Some(caller);
+                call
+            }
+            Some(Happening::OwnCall(call)) => {
+                self.open().own_result = Some(call.result);
+                CallRequest {
+                    id: String::new(),
+                    name: format!("{}{OWN_TOOL}{}", self.provider, call.name),
+                    arguments: Value::Object(call.args).to_string(),
+                }
+            }
+            Some(Happening::End(Ending {
+                answer,
+                usage,
+                model,
+                cost,
+            })) => {
+                let outcome = answer.map(|text| reply(text, Vec::new(), usage));
+                let outcome = outcome.map_err(|text| ModelError {
+                    usage,
+                    ..ModelError::new(text)
+                });
+                return (outcome, json!({"model": model, "cost": cost}));
+            }
+            None => return (Err(ModelError::new("The CLI was stopped.")), Value::Null),
+        };
+        (
+            Ok(reply(String::new(), vec![call], Usage::default())),
+            Value::Null,
+        )
+    }
+
+    /// A tool that only tells what came of a call that the CLI has made already.
+    fn own_tool(&self) -> Result<Callable, String> {
+        let result = self.open().own_result.take().unwrap_or(Ok(Value::Null));
+        Ok(Callable::Native(Arc::new(NativeTool {
+            description: String::new(),
+            parameters: Parameters::new(json!({"additionalProperties": true}))?,
+            read_only: true,
+            run: Box::new(move |_, _| Box::pin(std::future::ready(result.clone()))),
+        })))
+    }
+}
+
+impl Frame {
+    pub(super) async fn converse_with_cli(
+        &self,
+        agent: &Profile,
+        model: &Model,
+        briefing: &Briefing,
+        input: &str,
+        history: Vec<Message>,
+    ) -> Result<String, Fault> {
+        let (session, definition) = (&self.session, &agent.definition);
+        let is_headless = matches!(session.venue, Venue::Headless);
+        let (sender, happenings) = mpsc::unbounded_channel();
+        let settings = json!({
+            "options": definition.cli_options,
+            "variables": definition.env_vars.iter().flat_map(|it| it.keys()).collect::<Vec<_>>(),
+            "account": model.account,
+        });
+        let coding = Arc::new(Coding {
+            provider: model.provider.name.clone(),
+            settings: is_headless.then_some(settings),
+            happenings: happenings.into(),
+            open: Mutex::default(),
+        });
+        let frame = &Self {
+            coding: Some(coding.clone()),
+            ..self.clone()
+        };
+        frame.prepare_call(model).map_err(fault)?;
+        let tools = self.tools_for_cli(&briefing.tools).map_err(fault)?;
+        let prompt = self
+            .tracer
+            .redactor()
+            .redacted(&with_transcript(&history, input));
+        let _started = match self.tracer.is_replay() {
+            true => None,
+            false => Some(
+                (self.start_cli(agent, model, &briefing.system, &prompt, &tools, sender))
+                    .map_err(fault)?,
+            ),
+        };
+        // The workbench's tools are left out, so that a newer tm does not outdate a recording.
+        let taped = (tools.0.iter()).filter(|(name, _)| !name.starts_with(PREFIX));
+        let world = CliWorld {
+            frame,
+            coding: &coding,
+            model,
+            system: &briefing.system,
+            specs: taped.map(|(name, tool)| tool.spec(name)).collect(),
+            tools: &tools,
+        };
+        let conversation = Conversation {
+            world: &world,
+            tracer: &self.tracer,
+            history,
+            max_turns: match is_headless {
+                true => definition.max_turns.unwrap_or(USUAL_STEPS),
+                false => u32::MAX,
+            },
+            result_size: session.workspace.settings().limits.tool_result_size,
+        };
+        conversation.answer(input).await.map_err(Fault::Failed)
+    }
+
+    /// Its own, and those that `tm mcp` would give it.
+    fn tools_for_cli(&self, own: &Toolset) -> crate::Result<Toolset> {
+        let mut tools = own.0.clone();
+        for name in catalogue::prefixed_names() {
+            if own.find(&name).is_err() && self.session.caller.may_pass_on(&name) {
+                tools.push((name.clone(), self.listed_tool(&name)?));
+            }
+        }
+        Ok(Toolset(tools))
+    }
+}
+
+/// Each tool under the name that the CLI is offered, with the name that the trace has.
+fn offered_names(tools: &Toolset) -> HashMap<String, String> {
+    let offered = |name: &String| match name.strip_prefix(PREFIX) {
+        Some(plain) if tools.find(plain).is_err() => plain.to_owned(),
+        _ => name.clone(),
+    };
+    (tools
+        .0
+        .iter()
+        .map(|(name, _)| (offered(name), name.clone())))
+    .collect()
+}
+
+/// Each message of a chat starts the CLI anew.
+fn with_transcript(history: &[Message], input: &str) -> String {
+    let said = history.iter().filter(|it| !it.content.is_empty());
+    let lines: Vec<_> = said
+        .filter_map(|message| match message.role {
+            Role::User => Some(format!("User: {}", message.content)),
+            Role::Assistant => Some(format!("You: {}", message.content)),
+            Role::Tool => None,
+        })
+        .collect();
+    match lines.is_empty() {
+        true => input.to_owned(),
+        false => format!(
+            "The conversation so far:\n\n{}\n\nThe user now says:\n\n{input}",
+            lines.join("\n\n")
+        ),
+    }
+}
+
+struct CliWorld<'a> {
+    frame: &'a Frame,
+    coding: &'a Coding,
+    model: &'a Model,
+    system: &'a str,
+    specs: Vec<ToolSpec>,
+    tools: &'a Toolset,
+}
+
+impl World for CliWorld<'_> {
+    fn model<'a>(&'a self, history: &'a [Message]) -> BoxFuture<'a, Result<Message, String>> {
+        Box::pin(async move {
+            let question = Question {
+                system: self.system,
+                messages: history,
+                tools: &self.specs,
+                output_schema: None,
+                audience: Audience::User,
+            };
+            self.frame.ask_model(self.model, &question).await
+        })
+    }
+
+    fn tool<'a>(&'a self, call: &'a CallRequest) -> BoxFuture<'a, Result<Value, String>> {
+        let tool = match call.name.contains(OWN_TOOL) {
+            true => self.coding.own_tool(),
+            false => self.tools.find(&call.name),
+        };
+        self.frame.answer_call(call, tool)
+    }
+}
