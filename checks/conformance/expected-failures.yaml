@@ -61,12 +61,5 @@ server:
   - tasks-required-task-error
   - tasks-mrtr-composition
 
-  # It keeps no sessions, so an id still works after DELETE.
-  - server-session-lifecycle:server-session-terminated-returns-404
-
   # It asks for no argument in a header: test_custom_header is listed without its `x-mcp-header`.
   - http-custom-header-server-validation
-
-  # A file that is neither image nor sound is described in the text, and not embedded as a resource.
-  - tools-call-embedded-resource
-  - tools-call-mixed-content

@@ -91,7 +91,7 @@ fn the_workbench_tools_have_true_hints_and_texts_that_clients_show_whole() {
     assert!(greeting["instructions"].as_str().unwrap().len() < 2000);
     for tool in list["tools"].as_array().unwrap() {
         let name = tool["name"].as_str().unwrap();
-        let reads = ["list_", "get_", "inspect_"]
+        let reads = ["list_", "get_", "inspect_", "read_", "wait_"]
             .iter()
             .any(|it| name.starts_with(it));
         assert_eq!(tool["annotations"]["readOnlyHint"], reads, "{name}");

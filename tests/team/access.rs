@@ -130,11 +130,18 @@ struct Ids(Vec<(&'static str, String)>);
 impl Ids {
     /// A session that is asked for is approved, so that it can be typed into.
     fn note(&mut self, scene: &Scene, reply: &Value) {
-        if let Some(id) = reply["sessionId"].as_str().filter(|_| reply["state"] == "pending") {
+        if let Some(id) = reply["sessionId"]
+            .as_str()
+            .filter(|_| reply["state"] == "pending")
+        {
             let route = format!("POST /api/v1/approvals/{id}/decision");
             scene.served.admin.ok(&route, &json!({"approve": true}));
         }
-        for (name, pointer) in [("RUN", "/debugId"), ("APPROVAL", "/approvals/0/id"), ("SESSION", "/sessionId")] {
+        for (name, pointer) in [
+            ("RUN", "/debugId"),
+            ("APPROVAL", "/approvals/0/id"),
+            ("SESSION", "/sessionId"),
+        ] {
             let id = reply.pointer(pointer).and_then(Value::as_str);
             self.0.extend(id.map(|id| (name, id.to_owned())));
         }

@@ -72,7 +72,8 @@ fn revoking_ends_open_streams() {
     let mut log = client.begin("GET /api/v1/events/stream").events();
     assert_eq!(log.next().unwrap().name.unwrap(), "ready");
     let mut older = client.begin("GET /mcp/tools").events();
-    let wanted = json!({"notifications": {"toolsListChanged": true}});
+    // A stray field must not hide from the server that this is a stream.
+    let wanted = json!({"notifications": {"toolsListChanged": true}, "name": 5});
     let mut newer = client
         .newest_mcp("/mcp/tools", "subscriptions/listen", wanted)
         .events();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rmcp::ErrorData;
-use rmcp::model::{CallToolResult, ContentBlock};
+use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 use toolmill_trace::{Event, excerpt, plain_text, take_media, with_notice};
@@ -111,12 +111,20 @@ async fn workspace_tool(
         None if result.is_object() && media.is_empty() => CallToolResult::structured(result),
         start => CallToolResult::success(vec![ContentBlock::text(start.unwrap_or(text))]),
     };
-    answer.content.extend(media.into_iter().filter_map(|it| {
-        match it.content_type.split('/').next()? {
-            "image" => Some(ContentBlock::image(it.base64, it.content_type)),
-            "audio" => Some(ContentBlock::audio(it.base64, it.content_type)),
-            _ => None,
-        }
-    }));
+    answer
+        .content
+        .extend(media.into_iter().enumerate().map(|(index, it)| {
+            match it.content_type.split('/').next() {
+                Some("image") => ContentBlock::image(it.base64, it.content_type),
+                Some("audio") => ContentBlock::audio(it.base64, it.content_type),
+                _ => {
+                    let file = ResourceContents::blob(
+                        it.base64,
+                        format!("tm://runs/{}/{index}", run.debug_id),
+                    );
+                    ContentBlock::resource(file.with_mime_type(it.content_type))
+                }
+            }
+        }));
     Ok(answer)
 }

@@ -131,13 +131,6 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Whether a transaction whose `now` was `at` booked a call of the run, among the latest bookings.
-    pub fn has_booking(&self, run_id: &str, at: jiff::Timestamp) -> Result<bool> {
-        let sql = "SELECT count(*) AS number FROM (SELECT run_id, at FROM ledger ORDER BY id DESC LIMIT 10000) AS latest
-                   WHERE run_id = ?1 AND at = ?2";
-        Ok(self.number::<i64>(sql, params![run_id, at])? > 0)
-    }
-
     pub fn spent(&self, spender: Spender<'_>, since: Date) -> Result<Spent> {
         let (scope, id) = spender.columns();
         let sql = format!(

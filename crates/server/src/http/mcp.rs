@@ -15,7 +15,6 @@ use axum::{Extension, Router};
 use futures_util::{StreamExt, stream};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
-use serde::Deserialize;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use toolmill_workbench::{Session, endpoint};
@@ -31,26 +30,10 @@ const SESSION: &str = "mcp-session-id";
 const TOOLS_PATH: &str = "/mcp/tools";
 
 pub(super) fn routes() -> Router<Arc<App>> {
-    let route = post(message).delete(end_session);
+    let route = post(message);
     Router::new()
         .route("/mcp", route.clone())
         .route(TOOLS_PATH, route.get(list_changes))
-}
-
-/// As much of a message as this layer acts on. The SDK reads the whole, and refuses what is wrong.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Outline {
-    id: Value,
-    method: String,
-    params: Parameters,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Parameters {
-    name: String,
-    request_id: Value,
 }
 
 /// A mistyped `dryRun` must not send writes, so no other query is let through.
@@ -75,17 +58,26 @@ async fn message(
     let (offer, session) = (offer(&head.uri)?, app.session(&visitor)?);
     let most = session.workspace().settings().limits.server_request_size;
     let body = read_body(body, most, "server_request_size").await?;
-    let outline: Outline = serde_json::from_slice(&body).unwrap_or_default();
-    if outline.method == "notifications/cancelled" {
-        let call = call_key(&visitor, &head, &outline.params.request_id);
+    // The SDK is given what was read here, so that a repeated key cannot mean two things.
+    let (message, body) = match serde_json::from_slice::<Value>(&body) {
+        Ok(message) => {
+            let text = message.to_string();
+            (message, text.into())
+        }
+        Err(_) => (Value::Null, body),
+    };
+    let (method, params) = (&message["method"], &message["params"]);
+    if method == "notifications/cancelled" {
+        let call = call_key(&visitor, &head, &params["requestId"]);
         app.mcp_calls.cancel(call);
     }
-    let starts_runs = outline.method == "tools/call"
+    let starts_runs = method == "tools/call"
         && (offer != Offer::Workbench
-            || endpoint(&outline.params.name).is_ok_and(|it| it.starts_runs));
-    let key = call_key(&visitor, &head, &outline.id);
+            || endpoint(params["name"].as_str().unwrap_or_default())
+                .is_ok_and(|it| it.starts_runs));
+    let key = call_key(&visitor, &head, &message["id"]);
     let server = server(&app, &visitor, offer, Some(session.clone()));
-    let is_subscription = outline.method == "subscriptions/listen";
+    let is_subscription = method == "subscriptions/listen";
     if is_subscription {
         server.note_listing();
     }
@@ -110,7 +102,7 @@ async fn message(
         answer = service.handle(Request::from_parts(head, Body::from(body))) => answer,
     };
     let mut response = answer.map(Body::new);
-    if outline.method == "initialize" {
+    if method == "initialize" {
         // Older clients listen for changes, and can cancel, only if they are given a session.
         let id = HeaderValue::try_from(ulid::Ulid::generate().to_string());
         response.headers_mut().extend(
@@ -170,10 +162,6 @@ async fn list_changes(
     // Some clients and proxies do not see a stream until it has a byte.
     let opening = stream::iter([Event::default().comment("open")]);
     Ok(event_stream(app, visitor, opening.chain(changes)))
-}
-
-async fn end_session() -> StatusCode {
-    StatusCode::NO_CONTENT
 }
 
 /// The token, the session and the request's id.

@@ -121,6 +121,16 @@ pub fn fill(store: &Transaction<'_>) -> Result<()> {
         Some(0.1),
         &[Spender::User(Some(AWKWARD))],
     ))?;
+    let session = json!({
+        "sessionId": "s1", "agentId": "helper", "state": "running", "isThrowaway": false,
+        "author": AWKWARD, "depth": 1, "createdAt": store.now,
+    });
+    store.put_session(&serde_json::from_value(session).unwrap(), "ann")?;
+    store.put_screen("s1", &toolmill_store::StoredScreen::default())?;
+    store.add_input(
+        "s1",
+        &toolmill_store::SessionInput::Keys(AWKWARD.to_owned()),
+    )?;
     store.add_event("tool", "ann", &json!({}))?;
     store.prune(Timestamp::MAX, 9)?;
     store.add_run(&run("r1", 1))

@@ -47,7 +47,7 @@ fn a_store_moves_whole_to_and_from_sqlite(make: Make) {
         };
         assert_eq!(
             [change(&source, next), change(&target, next)],
-            [(7, 3, 2); 2]
+            [(8, 3, 2); 2]
         );
     }
 }
@@ -67,7 +67,7 @@ fn a_bad_file_imports_nothing(make: Make) {
             "Nothing was imported",
         ),
         (
-            file.replacen(r#""version":2"#, r#""version":3"#, 1),
+            file.replacen(r#""version":"#, r#""version":99"#, 1),
             "upgrade tm",
         ),
         (

@@ -49,4 +49,3 @@ impl Unpacked {
         self.0.path()
     }
 }
-

@@ -12,7 +12,7 @@ mod taping;
 mod tools;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
@@ -42,7 +42,7 @@ pub struct RunOptions {
 pub struct Finished {
     pub run: Run,
     pub outcome: Outcome,
-    /// False if the store failed, so that the debugId leads nowhere.
+    /// False if the store failed to take its trace or its tokens.
     pub is_stored: bool,
 }
 
@@ -60,6 +60,8 @@ pub(crate) struct Frame {
     depth: u32,
     /// How many runs the outermost one has started, at any depth.
     nested_runs: Arc<AtomicU32>,
+    /// Whether the store failed to take something of the outermost run, or of one within it.
+    has_loss: Arc<AtomicBool>,
     agent: Option<Arc<Profile>>,
     /// Present while a coding CLI answers for the agent.
     coding: Option<Arc<coding::Coding>>,
@@ -140,6 +142,7 @@ impl OpenRun {
             false => self.frame.keep_run(&run),
         };
         if let Err(error) = &stored {
+            self.frame.has_loss.store(true, Ordering::Relaxed);
             (self.frame).notice(format!("The run was not stored. {error}"));
         }
         if let Some(parent) = &session.parent {
@@ -149,7 +152,7 @@ impl OpenRun {
                 rig.keep(run.clone());
             }
         }
-        (run, stored.is_ok())
+        (run, !self.frame.has_loss.load(Ordering::Relaxed))
     }
 }
 
@@ -255,6 +258,7 @@ impl Session {
                 .map(Frame::count_nested_run)
                 .transpose()?
                 .unwrap_or_default(),
+            has_loss: parent.map(|it| it.has_loss.clone()).unwrap_or_default(),
             agent,
             coding: None,
             tracer: Arc::new(

@@ -1,5 +1,6 @@
 //! One call to a model: budgets before it, the ledger and the trace after it, however it ends.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
@@ -326,7 +327,6 @@ impl<'a> OpenTurn<'a> {
         } else {
             turn.usage
         };
-        let tried = Mutex::new(jiff::Timestamp::UNIX_EPOCH);
         let booking = Booking {
             run_id: &frame.run_id,
             root_id: &frame.root_id,
@@ -343,15 +343,8 @@ impl<'a> OpenTurn<'a> {
                 usd: (self.price.map(|price| price.of(&counted)).or(turn.cost)).unwrap_or(0.0),
             },
         };
-        if let Err(error) = frame.session.bench.keep(|store, is_repeat| {
-            let mut tried = tried.lock().unwrap_or_else(PoisonError::into_inner);
-            // An earlier try may have been committed though its connection was lost.
-            if is_repeat && store.has_booking(&frame.run_id, *tried)? {
-                return Ok(());
-            }
-            *tried = store.now;
-            store.book(&booking)
-        }) {
+        if let Err(error) = frame.session.bench.keep(|store, _| store.book(&booking)) {
+            frame.has_loss.store(true, Ordering::Relaxed);
             frame.notice(format!("A model call was not booked. {error}"));
         }
     }
