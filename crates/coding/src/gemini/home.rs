@@ -42,6 +42,9 @@ impl Home {
             servers.remove("tm");
         }
         merge(&mut settings, read_settings(&scratch.join(SETTINGS))?);
+        if self.hides_login() {
+            merge(&mut settings, json!({"advanced": {"ignoreLocalEnv": true}}));
+        }
         fs::write(to.join("settings.json"), settings.to_string())?;
 
         let rules = read(&from.join("GEMINI.md"))?;
@@ -53,6 +56,18 @@ impl Home {
             &|folder| rules.contains(&format!("{folder}/")),
             IMPORT_DEPTH,
         )
+    }
+
+    /// It reads only the nearest `.env`, so the workspace's would hide the one with the user's key.
+    fn hides_login(&self) -> bool {
+        let is_login = |line: &str| {
+            let name = line.trim_start().trim_start_matches("export ");
+            ["GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_CLOUD_PROJECT"]
+                .iter()
+                .any(|it| name.starts_with(it))
+        };
+        fs::read_to_string(self.workspace.join(".env"))
+            .is_ok_and(|text| !text.lines().any(is_login))
     }
 
     /// A project's server wins over ours, and would not act as this agent.

@@ -214,6 +214,22 @@ fn gemini_gets_a_merged_copy_of_the_users_home() {
 }
 
 #[test]
+fn gemini_reads_the_workspaces_secrets_only_for_its_login() {
+    for (secrets, is_ignored) in [
+        ("A=b\n# GEMINI_API_KEY=", true),
+        ("export GEMINI_API_KEY=k", false),
+    ] {
+        let fixture = Fixture::new("");
+        fixture.write(".env", secrets);
+        fixture
+            .prepare(&fixture.launch("gemini-cli", |it| it).unwrap())
+            .unwrap();
+        let settings = fixture.read("scratch/gemini-home/.gemini/settings.json");
+        assert_eq!(settings.contains("ignoreLocalEnv"), is_ignored);
+    }
+}
+
+#[test]
 fn gemini_names_the_settings_file_that_is_in_the_way() {
     for (file, text, reason) in [
         ("user/.gemini/settings.json", "[1]", "cannot be read"),
