@@ -214,6 +214,7 @@ pub struct TestChat {
 pub struct Runs {
     #[arg(long, value_name = "KEY")]
     pub agent: Option<String>,
+    /// One tool's whole name
     #[arg(long, value_name = "NAME", conflicts_with = "agent")]
     pub tool: Option<String>,
     #[arg(long, value_name = "ID")]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use toolmill_client::Remote;
 use toolmill_workbench::{Caller, Error, Reply, Result, Role, Session, Workbench, endpoint};
-use toolmill_workspace::Workspace;
+use toolmill_workspace::{Variables, Workspace};
 
 use super::arguments::InWorkspace;
 use super::output::warn;
@@ -83,6 +83,16 @@ impl Desk {
             )
         });
         let reach = reach(command);
+        let needs_them = reach != Reach::Files || matches!(command, InWorkspace::Team(_));
+        for name in root
+            .iter()
+            .filter(|_| needs_them)
+            .flat_map(|it| Variables::ignored_in(it))
+        {
+            warn(&format!(
+                "{name} is in .env, and tm reads it only from the environment. Export it."
+            ));
+        }
         let remote = remote(&reach)?;
         if remote.is_some() && environment.is_some() {
             warn("The environment is not applied: a server keeps the one that it started with.");

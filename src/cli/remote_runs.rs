@@ -3,14 +3,24 @@
 use serde_json::{Value, json};
 use toolmill_trace::Run;
 use toolmill_workbench::{Error, Reply, Result};
-use toolmill_workspace::Parameters;
+use toolmill_workspace::{Parameters, Workspace};
 
 use super::Desk;
 use super::signals::interruption;
 
 /// The schema of the server's tool `name`.
 pub async fn parameters(desk: &Desk, name: &str) -> Result<Parameters> {
-    let mut listed = desk.call("list_tools", json!({"name": name})).await?.body;
+    let is_only_here = |root| {
+        Workspace::open(root, None).is_ok_and(|it| it.tool_names().any(|known| known == name))
+    };
+    let mut listed = match desk.call("list_tools", json!({"name": name})).await {
+        Err(Error::NotFound(_)) if desk.root().is_ok_and(is_only_here) => {
+            return Err(Error::NotFound(format!(
+                "The server has no tool '{name}', though this workspace has. Run `tm sync` to publish it."
+            )));
+        }
+        listed => listed?.body,
+    };
     let schema = listed.pointer_mut("/tools/0/parameters").map(Value::take);
     Parameters::new(schema.unwrap_or_else(|| json!({}))).map_err(Error::Failed)
 }

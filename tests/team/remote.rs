@@ -235,3 +235,36 @@ fn a_wrong_address_or_token_is_explained() {
     let failed = served.tm(&served.project, &["agents", "list"]).exits(1);
     assert_has(&failed.stderr, &["did not answer"]);
 }
+
+#[test]
+fn a_server_that_is_named_only_in_dotenv_is_pointed_out() {
+    let project = Project::new("").with(".env", "TM_SERVER=http://127.0.0.1:1\nTM_TOKEN=tm_x\n");
+    let said = project.tm(&["sync"]).exits(0).stderr;
+    let parts = [
+        "TM_SERVER is in .env",
+        "TM_TOKEN is in .env",
+        "this folder's own store",
+    ];
+    assert_has(&said, &parts);
+}
+
+#[test]
+fn a_tool_that_was_never_published_says_to_sync() {
+    let (served, _outside) = serve("");
+    let laptop = Project::new("").with("tools/fresh.yaml", returning("1"));
+    let output = served.tm(&laptop, &["test-tool", "fresh", "--remote"]);
+    assert_has(&output.exits(2).stderr, &["tm sync"]);
+}
+
+#[test]
+fn a_stranger_that_echoes_the_token_is_quoted_without_it() {
+    let stranger =
+        Server::start(|it| Response::json(200, json!({"saw": it.header("authorization")})));
+    let folder = Project::empty();
+    let mut command = folder.command(&["runs"]);
+    command.envs([("TM_SERVER", &*stranger.url), ("TM_TOKEN", "tm_0123456789")]);
+    assert_has(
+        &Output::of(&mut command, "").exits(1).stderr,
+        &["Bearer [redacted]"],
+    );
+}

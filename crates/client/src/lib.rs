@@ -63,6 +63,18 @@ impl Remote {
         self.base.origin().ascii_serialization()
     }
 
+    /// The start of what something that is not tm answered, which may echo the token.
+    pub fn quote(&self, said: &str) -> String {
+        let secrets = Redactor::default();
+        secrets.add(
+            self.authorization
+                .to_str()
+                .unwrap_or_default()
+                .trim_start_matches("Bearer "),
+        );
+        excerpt(&secrets.redacted(said), 500)
+    }
+
     /// A request with the token, for a path below the server's address.
     pub fn request<'a>(&self, method: Method, path: impl IntoIterator<Item = &'a str>) -> Request {
         let mut url = self.base.clone();

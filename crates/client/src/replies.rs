@@ -3,7 +3,6 @@
 use http::StatusCode;
 use serde::Deserialize;
 use serde_json::Value;
-use toolmill_trace::excerpt;
 use toolmill_transport::Incoming;
 use toolmill_workbench::{Error, Outcome, Reply, Result};
 use toolmill_workspace::{LoadError, Problem};
@@ -18,7 +17,7 @@ impl Remote {
                 "{} answered {} with something that is not a reply of tm: {}. Check TM_SERVER, and any proxy before the server.",
                 self.origin(),
                 response.status,
-                excerpt(&String::from_utf8_lossy(&response.body), 200)
+                self.quote(&String::from_utf8_lossy(&response.body))
             )));
         };
         if let Some(fields) = body.as_object_mut() {
@@ -34,7 +33,7 @@ impl Remote {
         let has_run = body.get("debugId").is_some() || body.get("cases").is_some();
         match outcome == Outcome::Success || has_run {
             true => Ok(Reply { outcome, body }),
-            false => Err(error(outcome, &body)),
+            false => Err(error(status, outcome, &body)),
         }
     }
 }
@@ -55,7 +54,7 @@ fn parse(bytes: &[u8]) -> Option<Value> {
     })
 }
 
-fn error(outcome: Outcome, body: &Value) -> Error {
+fn error(status: StatusCode, outcome: Outcome, body: &Value) -> Error {
     let text = body["error"].as_str().unwrap_or_default().to_owned();
     if let Ok(problems) = Vec::<Problem>::deserialize(&body["problems"]) {
         let problems = problems.into_iter().map(Problem::with_start_highlighted);
@@ -64,6 +63,13 @@ fn error(outcome: Outcome, body: &Value) -> Error {
     match (body["agentKey"].as_str(), outcome) {
         (Some(key), _) => Error::AgentNotFound(key.to_owned()),
         (None, Outcome::Failed) => Error::Failed(text),
+        (None, _) if status == StatusCode::NOT_FOUND => Error::NotFound(text),
+        (None, _)
+            if status == StatusCode::FORBIDDEN
+                && let Some(why) = text.strip_prefix("Access denied. ") =>
+        {
+            Error::Denied(why.to_owned())
+        }
         (None, _) => Error::Refused(text),
     }
 }

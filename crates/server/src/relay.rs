@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use toolmill_client::{Events, LONGEST_SILENCE, Remote, TIME_FOR_A_RUN};
-use toolmill_trace::excerpt;
 use toolmill_transport::Request;
 use toolmill_workbench::{Error, Result};
 
@@ -134,7 +133,7 @@ impl Relay {
 
     fn refusal(&self, status: StatusCode, reply: &Value, bytes: &[u8]) -> Error {
         let said = String::from_utf8_lossy(bytes);
-        let said = excerpt(reply["error"].as_str().unwrap_or(&said), 500);
+        let said = self.remote.quote(reply["error"].as_str().unwrap_or(&said));
         Error::Failed(format!(
             "{} answered {status}. {said}",
             self.remote.origin()

@@ -48,6 +48,18 @@ impl Variables {
             .or_else(|| self.from_file.get(name).cloned())
     }
 
+    pub fn names_in_file(&self) -> impl Iterator<Item = &str> {
+        self.from_file.keys().map(String::as_str)
+    }
+
+    /// Those of tm's own variables that a workspace's `.env` sets to no effect. Whoever can write
+    /// that file must not be able to send the token elsewhere.
+    pub fn ignored_in(root: &Path) -> Vec<&'static str> {
+        let file = Self::load(root, crate::Limits::default().file_size).from_file;
+        let is_ignored = |name: &&str| file.contains_key(*name) && std::env::var_os(name).is_none();
+        (["TM_SERVER"].into_iter().chain(RESERVED).filter(is_ignored)).collect()
+    }
+
     /// What to do about a variable that is not set.
     pub fn advice(&self, name: &str) -> String {
         let advice = format!("Add {name}=... to .env, or export it.");

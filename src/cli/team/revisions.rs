@@ -69,7 +69,18 @@ async fn may_publish(desk: &Desk) -> Result<()> {
 pub async fn sync(desk: &Desk, options: &Sync) -> Result<Shown> {
     may_publish(desk).await?;
     let reply = publish(desk, &mut Gatherer::new(desk.root()?), options).await?;
+    if !desk.json {
+        tell(&paint(DIM, &format!("To {}:", destination(desk))));
+    }
     Ok(shown(desk, reply))
+}
+
+fn destination(desk: &Desk) -> String {
+    match &desk.remote {
+        Some(remote) => remote.origin(),
+        None if desk.bench.is_store_shared() => "the database".to_owned(),
+        None => "this folder's own store".to_owned(),
+    }
 }
 
 fn shown(desk: &Desk, reply: Reply) -> Shown {
@@ -86,10 +97,7 @@ pub async fn watch(desk: &Desk) -> Result<Shown> {
     let mut gatherer = Gatherer::new(desk.root()?);
     // A bad token or address would otherwise look like a broken edit.
     may_publish(desk).await?;
-    let place = desk
-        .remote
-        .as_ref()
-        .map_or("the store".to_owned(), |it| it.origin());
+    let place = destination(desk);
     tell(&paint(
         DIM,
         &format!("Publishing to {place} on every save. Ctrl-C stops."),

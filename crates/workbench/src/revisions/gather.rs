@@ -125,11 +125,21 @@ pub(super) fn refuse_secrets(workspace: &Workspace, files: &Files) -> Result<()>
         let text = text_of(content);
         let redacted = redactor.redacted(&text);
         let same = (text.lines().zip(redacted.lines())).take_while(|(a, b)| a == b);
+        let is_here = |name: &&str| {
+            workspace
+                .variables()
+                .get(name)
+                .is_some_and(|it| redactor.finds(&it) && text.contains(&it))
+        };
+        let which = || workspace.variables().names_in_file().find(is_here);
         (redacted != text).then(|| Problem {
             line: same.count() + 1,
             ..Problem::in_file(
                 path,
-                "the file holds the value of a secret",
+                format!(
+                    "the file holds the value of a secret{}",
+                    which().map(|it| format!(", {it}")).unwrap_or_default()
+                ),
                 "Take it out, and write {{ secrets.NAME }} where it is needed.",
             )
         })
