@@ -90,7 +90,10 @@ impl Server {
             let args = json!({"sessionId": asked["sessionId"], "waitSeconds": 600, "lines": 0});
             while (perform(&session, "read_session", args.clone()).await)
                 .is_ok_and(|it| it["state"] == "pending")
-            {}
+            {
+                // A process that is closing answers at once.
+                tokio::task::yield_now().await;
+            }
         };
         let answer = tokio::select! {
             answer = context.peer.create_elicitation(question) => answer.map_or(Value::Null, |it| json!(it)),
@@ -131,20 +134,25 @@ fn question(approval: &Value) -> Option<ElicitRequestParams> {
 }
 
 /// A question that was dismissed decides nothing, and the request still waits.
-async fn decide(session: &Session, asked: Value, answer: &Value) -> Result<CallToolResponse> {
+async fn decide(session: &Session, mut asked: Value, answer: &Value) -> Result<CallToolResponse> {
     let approve = match answer["action"].as_str() {
         Some("accept") => answer["content"]["approve"].as_bool(),
         Some("decline") => Some(false),
         _ => None,
     };
-    let id = &asked["sessionId"];
+    let id = asked["sessionId"].clone();
+    // Only a session's request is decided here, never a proposal or an agent's settings.
+    perform(session, "read_session", json!({"sessionId": id})).await?;
     if let Some(approve) = approve {
-        perform(
-            session,
-            "decide_approval",
-            json!({"approvalId": id, "approve": approve}),
-        )
-        .await?;
+        let decision = json!({"approvalId": id, "approve": approve});
+        match perform(session, "decide_approval", decision).await {
+            // An error would have the caller ask again for a session that may be running.
+            Err(Error::Refused(_)) => {
+                let late = "The answer came too late to decide the request. `state` tells what became of it.";
+                (asked["warnings"].as_array_mut().into_iter()).for_each(|it| it.push(late.into()));
+            }
+            decided => drop(decided?),
+        }
     }
     let args = json!({"sessionId": id, "lines": 0, "waitSeconds": if approve == Some(true) { 10 } else { 0 }});
     let now = perform(session, "read_session", args).await?;

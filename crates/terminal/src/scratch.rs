@@ -40,14 +40,14 @@ impl Scratch {
         std::mem::forget(self);
     }
 
-    /// Whether the folder for `id` is on this machine, and its owner has gone.
-    pub fn is_abandoned(id: &str) -> bool {
-        is_unlocked(&Self::path_for(id))
+    /// Whether the owner of the folder for `id` lives. `None` if this process sees no such folder.
+    pub fn has_owner(id: &str) -> Option<bool> {
+        is_locked(&Self::path_for(id))
     }
 
-    /// Removes the folder for `id`, if it is abandoned.
+    /// Removes the folder for `id`, if its owner has gone.
     pub fn clear(id: &str) {
-        if Self::is_abandoned(id) {
+        if Self::has_owner(id) == Some(false) {
             let _ = fs::remove_dir_all(Self::path_for(id));
         }
     }
@@ -62,16 +62,19 @@ impl Scratch {
                 let folder = entry.metadata().ok().filter(fs::Metadata::is_dir)?;
                 Some(folder.modified().ok()?.elapsed().ok()? > Duration::from_secs(24 * 3600))
             };
-            if is_ours && is_old() == Some(true) && is_unlocked(&entry.path()) {
+            if is_ours && is_old() == Some(true) && is_locked(&entry.path()) == Some(false) {
                 let _ = fs::remove_dir_all(entry.path());
             }
         }
     }
 }
 
-fn is_unlocked(folder: &Path) -> bool {
-    let tried = File::open(folder).map_err(TryLockError::Error);
-    tried.and_then(|folder| folder.try_lock_shared()).is_ok()
+fn is_locked(folder: &Path) -> Option<bool> {
+    match File::open(folder).ok()?.try_lock_shared() {
+        Ok(()) => Some(false),
+        Err(TryLockError::WouldBlock) => Some(true),
+        Err(TryLockError::Error(_)) => None,
+    }
 }
 
 impl Drop for Scratch {

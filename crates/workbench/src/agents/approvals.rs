@@ -109,6 +109,9 @@ impl Session {
             }
             approval.decided_by = Some(decider.clone());
             store.put_approval(&approval)?;
+            if approve {
+                approve_covered(store, &approval)?;
+            }
             let mut warnings = Vec::new();
             match store.session(&approval.id)? {
                 Some(mut session) if !approve => end_session(store, &mut session, SessionState::Rejected, &decider)?,
@@ -120,6 +123,20 @@ impl Session {
             Ok(json!({"approval": self.shown_approval(&approval), "warnings": warnings}))
         })
     }
+}
+
+/// A request for settings that `given` allows must not wait on, as if rejecting it could stop them.
+fn approve_covered(store: &Transaction<'_>, given: &Approval) -> Result<()> {
+    for mut other in store.approvals_of(&given.agent_id)? {
+        if other.state == ApprovalState::Pending
+            && matches!(other.request, ApprovalRequest::Launch(_))
+            && other.request.fingerprint() == given.request.fingerprint()
+        {
+            (other.state, other.decided_by) = (given.state, given.decided_by.clone());
+            store.put_approval(&other)?;
+        }
+    }
+    Ok(())
 }
 
 fn already_ended(approval: &Approval) -> Error {

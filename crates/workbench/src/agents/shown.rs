@@ -13,7 +13,11 @@ pub(crate) const HIDDEN: &str = "[hidden]";
 /// Such a character could hide what follows it, or pose as another line.
 fn is_unseen(c: char) -> bool {
     c.is_control()
-        || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
+        || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}')
+        || matches!(
+            c,
+            '\u{ad}' | '\u{61c}' | '\u{180e}' | '\u{e0000}'..='\u{e0fff}'
+        )
 }
 
 /// One word of a shell, on one line.
@@ -83,9 +87,10 @@ fn spawn_facts(request: &SpawnRequest) -> Facts {
             "none: it is tm's own chat, with the agent's tools".to_owned(),
         )),
     }
+    // A command names only the file that holds it.
+    facts.extend((!request.persona.is_empty()).then(|| ("persona", word(&request.persona))));
     facts.extend(request.prompt.iter().map(|it| ("prompt", word(it))));
-    let lasting =
-        "approving also lets later runs of this agent use its options, variables and account";
+    let lasting = "approving also lets later runs of this agent use its options, variables and account, until they change";
     facts.extend(
         request
             .fingerprint

@@ -11,6 +11,7 @@ use toolmill_store::{
     StoredSession,
 };
 use toolmill_terminal::Scratch;
+use toolmill_tool::protect_settings;
 use toolmill_trace::Redactor;
 
 use super::Terminal;
@@ -156,7 +157,12 @@ impl Session {
         scratch: std::io::Result<Scratch>,
     ) {
         let (id, key) = (stored.session_id.clone(), stored.agent_id.clone());
-        let (terminal, stop) = (Arc::new(Terminal::new()), self.bench.closing.child_token());
+        let secrets = Redactor::default();
+        protect_settings(&self.workspace, &secrets);
+        let (terminal, stop) = (
+            Arc::new(Terminal::new(secrets)),
+            self.bench.closing.child_token(),
+        );
         let session = self.clone().cancelled_by(stop.clone());
         let hosted = scratch.map(|scratch| {
             Arc::new(Hosted {

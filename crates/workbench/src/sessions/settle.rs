@@ -3,7 +3,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 use toolmill_store::{
-    Approval, ApprovalRequest, ApprovalState, Authorship, SessionState, StoredSession, Transaction,
+    Approval, ApprovalRequest, ApprovalState, Authorship, SessionState, StoredAgent, StoredSession,
+    Transaction,
 };
 use toolmill_terminal::Scratch;
 
@@ -15,11 +16,17 @@ const LONGEST_SILENCE: SignedDuration = SignedDuration::from_secs(20);
 
 const TM: &str = "tm";
 
+/// On the host's machine its lock tells, so a host that has only slept is not taken for dead.
 pub(crate) fn has_host(session: &StoredSession, now: Timestamp) -> bool {
-    session
-        .seen_at
-        .is_some_and(|seen| now.duration_since(seen) < LONGEST_SILENCE)
-        && !Scratch::is_abandoned(&session.session_id)
+    session.seen_at.is_some_and(|seen| {
+        Scratch::has_owner(&session.session_id)
+            .unwrap_or_else(|| now.duration_since(seen) < LONGEST_SILENCE)
+    })
+}
+
+/// It changes with each version, also one that undoes the last.
+pub(super) fn agent_digest(agent: &StoredAgent) -> String {
+    digest(&(agent.created_at, agent.version))
 }
 
 /// A throwaway goes with its session.
@@ -32,9 +39,7 @@ pub(crate) fn end_session(
     (session.state, session.ended_at) = (state, Some(store.now));
     store.put_session(session, actor)?;
     // Another agent may have been given the key since.
-    let is_its_own = |it: &toolmill_store::StoredAgent| {
-        session.is_throwaway && it.created_at == session.created_at
-    };
+    let is_its_own = |it: &StoredAgent| session.is_throwaway && it.created_at == session.created_at;
     if let Some(agent) = store.agent(&session.agent_id)?.filter(is_its_own) {
         let reason = Some("its session ended");
         store.delete_agent(&agent, Authorship { author: TM, reason })?;
@@ -120,7 +125,7 @@ impl Session {
         let has_changed = match (&approval.request, &agent) {
             (ApprovalRequest::Spawn(request), _) => {
                 let stored = agent.as_ref().and_then(crate::profile::Profile::stored);
-                request.agent_digest != stored.map(|it| digest(&(it.created_at, &it.definition)))
+                request.agent_digest != stored.map(agent_digest)
             }
             (ApprovalRequest::Launch(values), Some(agent)) => {
                 fingerprint(agent, &values.provider).as_ref() != Some(&values.fingerprint)

@@ -9,12 +9,13 @@ use toolmill_terminal::Scratch;
 use toolmill_trace::Redactor;
 use toolmill_workspace::ProviderKind;
 
+use super::settle::agent_digest;
 use crate::agents::shell_line;
 use crate::arguments::Arguments;
 use crate::models::Model;
 use crate::profile::Profile;
 use crate::reply::merged;
-use crate::run::{Occasion, Venue, digest, fingerprint};
+use crate::run::{Occasion, Venue, fingerprint};
 use crate::{AgentRun, Error, Operation, Result, RunOptions, Session};
 
 /// What `tm spawn` would do.
@@ -143,7 +144,7 @@ impl Session {
                 persona,
                 user_id: user.map(str::to_owned),
                 caller: json!(self.caller),
-                agent_digest: stored.map(|it| digest(&(it.created_at, &it.definition))),
+                agent_digest: stored.map(agent_digest),
                 fingerprint: cli.and_then(|model| fingerprint(agent, &model.provider.name)),
                 expires_at: self.approval_expiry(store),
             };

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use toolmill_store::{SessionInput, StoredScreen};
 use toolmill_terminal::{Pty, Screen, Size};
-use toolmill_trace::Tracer;
+use toolmill_trace::{Redactor, Tracer};
 
 const TEXT_KEPT: usize = 128 << 10;
 
@@ -19,18 +19,21 @@ const INPUTS_HELD: usize = 4096;
 pub(crate) struct Terminal {
     screen: Mutex<Screen>,
     has_changed: AtomicBool,
-    /// The run whose secrets must not show.
+    /// The workspace's secrets, which must not show, whoever typed them.
+    secrets: Redactor,
+    /// The run whose secrets must not show either.
     run: OnceLock<Arc<Tracer>>,
     keyboard: mpsc::Sender<SessionInput>,
     typed: tokio::sync::Mutex<mpsc::Receiver<SessionInput>>,
 }
 
 impl Terminal {
-    pub fn new() -> Self {
+    pub fn new(secrets: Redactor) -> Self {
         let (keyboard, typed) = mpsc::channel(INPUTS_HELD);
         Self {
             screen: Mutex::new(Screen::new(Size::default())),
             has_changed: AtomicBool::new(true),
+            secrets,
             run: OnceLock::new(),
             keyboard,
             typed: typed.into(),
@@ -122,13 +125,14 @@ impl Terminal {
         }
         let mut screen = self.screen();
         let (size, mut picture, mut text) = (screen.size(), screen.picture(), screen.text());
-        if let Some(secrets) = self.run.get().map(|run| run.redactor()) {
+        let mut visible = screen.cells().contents();
+        let of_run = self.run.get().map(|run| run.redactor());
+        for secrets in of_run.into_iter().chain([&self.secrets]) {
             secrets.text(&mut text);
-            let visible = screen.cells().contents();
             // In the picture, a change of colour may split a secret.
             if secrets.finds(&visible) {
-                let plain = secrets.redacted(&visible).replace('\n', "\r\n");
-                picture = screen.cells().input_mode_formatted() + &plain;
+                secrets.text(&mut visible);
+                picture = screen.cells().input_mode_formatted() + &visible.replace('\n', "\r\n");
             }
         }
         text.drain(..text.ceil_char_boundary(text.len().saturating_sub(TEXT_KEPT)));

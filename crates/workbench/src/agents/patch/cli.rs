@@ -107,13 +107,14 @@ impl Patcher<'_> {
         }
         let mut kept = BTreeMap::new();
         for (name, value) in given {
-            let is_name =
-                !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
             if !is_name {
                 self.drop_value(
                     "envVars",
                     name,
-                    "A variable's name has only letters, digits and `_`.".to_owned(),
+                    "A variable's name has only letters, digits and `_`, and starts with no digit."
+                        .to_owned(),
                 );
             } else if is_reserved(name) {
                 self.drop_value("envVars", name, "Only tm sets this variable.".to_owned());

@@ -3,10 +3,13 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use toolmill_store::{Approval, ApprovalRequest, ApprovalState, LaunchValues, Transaction};
+use toolmill_store::{
+    Approval, ApprovalRequest, ApprovalState, Definition, LaunchValues, StoredAgent, Transaction,
+};
 
 use crate::models::Model;
 use crate::profile::Profile;
@@ -25,6 +28,18 @@ pub(crate) fn fingerprint(agent: &Profile, provider: &str) -> Option<String> {
         .then(|| digest(&(&stored.key, stored.created_at, provider, values)))
 }
 
+/// Since when the agent has had its values. An approval from before that is of values that were
+/// taken away, and does not come back with them.
+fn unchanged_since(store: &Transaction<'_>, agent: &StoredAgent) -> Result<Timestamp> {
+    let values = |it: &Definition| json!([it.cli_options, it.env_vars, it.account_profile_id]);
+    let own = Some(values(&agent.definition));
+    let versions = store.agent_versions(&agent.key)?;
+    let alike = (versions.iter().rev())
+        .skip_while(|it| it.version > agent.version)
+        .take_while(|it| it.definition.as_ref().map(values) == own);
+    Ok(alike.last().map_or(agent.created_at, |it| it.at))
+}
+
 impl Session {
     /// The request that waits for a person, unless one has approved the values already.
     pub(crate) fn missing_consent(
@@ -32,12 +47,15 @@ impl Session {
         agent: &Profile,
         model: &Model,
     ) -> Result<Option<Approval>> {
-        let Some(wanted) = fingerprint(agent, &model.provider.name) else {
+        let Some((stored, wanted)) = agent.stored().zip(fingerprint(agent, &model.provider.name))
+        else {
             return Ok(None);
         };
         let about = |store: &Transaction<'_>| -> Result<Vec<Approval>> {
             let mut approvals = store.approvals_of(&agent.key)?;
-            approvals.retain(|it| it.request.fingerprint() == Some(&wanted));
+            let since = unchanged_since(store, stored)?;
+            approvals
+                .retain(|it| it.request.fingerprint() == Some(&wanted) && it.created_at >= since);
             Ok(approvals)
         };
         if (self.read(about)?.iter()).any(|it| it.state == ApprovalState::Approved) {
@@ -52,7 +70,8 @@ impl Session {
             if let Some(open) = about(store)?.into_iter().find(is_open) {
                 return Ok(Some(open));
             }
-            let definition = &agent.definition;
+            // All that approving allows, also if this run, as a side of a comparison, uses less.
+            let definition = &stored.definition;
             let values = LaunchValues {
                 provider: model.provider.name.clone(),
                 cli_options: definition.cli_options.clone(),

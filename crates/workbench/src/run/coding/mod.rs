@@ -8,6 +8,7 @@ mod consent;
 mod plan;
 mod program;
 mod socket;
+mod watch;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

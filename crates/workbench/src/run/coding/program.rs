@@ -1,21 +1,19 @@
-//! Starts the CLI, and follows it to its end.
+//! Starts the CLI, if a person has allowed that.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixListener;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
-use toolmill_coding::{Ending, Output};
+use toolmill_coding::Output;
 use toolmill_store::SpawnRequest;
-use toolmill_terminal::{Program, Pty, Running, Scratch, Wiring};
-use toolmill_trace::{Tracer, Usage, human_bytes};
+use toolmill_terminal::{Program, Pty, Scratch, Wiring};
 
 use super::Happening;
 use super::plan::{Occasion, Plan};
 use super::socket::{Counter, SOCKET_FILE};
+use super::watch::Watch;
 use crate::models::Model;
 use crate::profile::Profile;
 use crate::run::Frame;
@@ -31,8 +29,6 @@ const WITHHELD: [&str; 5] = [
     "TM_AGENT_SOCKET",
     "AGENTSROOM_AGENT_ID",
 ];
-
-const STDERR_KEPT: usize = 4000;
 
 /// Where a CLI runs.
 #[derive(Clone, Default)]
@@ -53,14 +49,6 @@ pub(crate) struct Hosted {
     /// Empty once the program, and all that it started, has gone.
     pub programs: TaskTracker,
     pub exit_code: OnceLock<i32>,
-}
-
-/// All that following a program needs.
-struct Watch {
-    name: String,
-    running: Running,
-    happenings: UnboundedSender<Happening>,
-    tracer: Arc<Tracer>,
 }
 
 impl Frame {
@@ -210,120 +198,5 @@ impl Frame {
         session.require_consent(agent, model)?;
         (agent.definition.env_vars.iter().flatten()).for_each(|(_, value)| secrets.add(value));
         Ok(plan)
-    }
-}
-
-fn without_usage(answer: Result<String, String>) -> Ending {
-    Ending {
-        answer,
-        usage: Usage::default(),
-        model: None,
-        cost: None,
-    }
-}
-
-async fn tail_of(mut stream: impl AsyncRead + Unpin) -> String {
-    let mut kept = Vec::new();
-    while stream
-        .read_buf(&mut kept)
-        .await
-        .is_ok_and(|count| count > 0)
-    {
-        kept.drain(..kept.len().saturating_sub(STDERR_KEPT * 4));
-    }
-    String::from_utf8_lossy(&kept).into_owned()
-}
-
-impl Watch {
-    async fn headless(
-        &mut self,
-        mut output: Output,
-        input: Option<String>,
-        time: Duration,
-        most: u64,
-    ) -> Ending {
-        let Some((mut stdin, stdout, stderr)) = self.running.pipes() else {
-            return without_usage(Err("The CLI has no pipes.".to_owned()));
-        };
-        let write = async move { stdin.write_all(input.unwrap_or_default().as_bytes()).await };
-        let (happenings, too_much) = (&self.happenings, CancellationToken::new());
-        let read = async {
-            let (mut lines, mut line) = (BufReader::new(stdout.take(most)), Vec::new());
-            while lines
-                .read_until(b'\n', &mut line)
-                .await
-                .is_ok_and(|count| count > 0)
-            {
-                let text = String::from_utf8_lossy(&line);
-                for call in output.line(text.trim_end_matches(['\n', '\r'])) {
-                    let _ = happenings.send(Happening::OwnCall(call));
-                }
-                line.clear();
-            }
-            if lines.get_ref().limit() == 0 {
-                too_much.cancel();
-            }
-        };
-        let wait = async {
-            let waited =
-                tokio::time::timeout(time, too_much.run_until_cancelled(self.running.wait())).await;
-            self.running.stop().await;
-            waited
-        };
-        let (_, (), said, waited) = tokio::join!(write, read, tail_of(stderr), wait);
-        // Redacted before it is cut, since half a secret would not be recognised.
-        let said = self.tracer.redactor().redacted(&said);
-        let said = said[said.ceil_char_boundary(said.len().saturating_sub(STDERR_KEPT))..].trim();
-        let (name, code) = (
-            &self.name,
-            waited.as_ref().ok().copied().flatten().flatten(),
-        );
-        let mut ending = output.finish(code, said);
-        let last_words = if said.is_empty() {
-            String::new()
-        } else {
-            format!(" Its stderr ended with: {said}")
-        };
-        if too_much.is_cancelled() {
-            ending.answer = Err(format!(
-                "The CLI '{name}' wrote more than {}, and was stopped. Raise `limits.response_size` in tm.yaml if that is meant.",
-                human_bytes(most)
-            ));
-        } else if waited.is_err() {
-            ending.answer = Err(format!(
-                "The CLI '{name}' had not ended after {time:?}, and was stopped. It may be waiting for a login; if it only needs longer, raise the provider's `timeout`.{last_words}"
-            ));
-        }
-        ending
-    }
-
-    async fn on_terminal(&mut self, hosted: &Hosted, pty: &Pty) -> Ending {
-        hosted.terminal.keep_secrets_of(self.tracer.clone());
-        let (code, ()) = tokio::join!(self.running.wait(), hosted.terminal.connect(pty));
-        if let Some(code) = code {
-            hosted.exit_code.get_or_init(|| code);
-        }
-        self.interactive_ending(code)
-    }
-
-    fn interactive_ending(&self, code: Option<i32>) -> Ending {
-        without_usage(match code {
-            Some(0) => Ok(String::new()),
-            Some(code) => Err(format!(
-                "The CLI '{}' exited with code {code}. Its last output says why.",
-                self.name
-            )),
-            None => Err(format!("The CLI '{}' was ended by a signal.", self.name)),
-        })
-    }
-
-    fn end(&self, mut ending: Ending, has_dropped_tools: bool) {
-        if has_dropped_tools && ending.answer.is_ok() {
-            ending.answer = Err(format!(
-                "The CLI '{}' ended well, but never asked tm's MCP server for its tools, so the agent ran without them. Check its options and its own settings for one that turns MCP servers off.",
-                self.name
-            ));
-        }
-        let _ = self.happenings.send(Happening::End(ending));
     }
 }
