@@ -1,0 +1,98 @@
+//! The session of an agent on a model API.
+
+use serde_json::json;
+use toolmill_testkit::{Project, Response, Server, assert_has, model, wait_until};
+
+use crate::support::*;
+
+const SECRET: &str = "s3cret-of-the-api";
+
+/// The model echoes, unless it is told to `look` or to `stall`.
+fn with_model() -> (Project, Server) {
+    let model = Server::start(|request| {
+        let last = request.json()["messages"]
+            .as_array()
+            .unwrap()
+            .last()
+            .unwrap()["content"]
+            .clone();
+        match text(&last).as_str() {
+            "look" => model::calls(&[("one", json!({}))]),
+            "stall" => Response::new(200, "").then_stall(),
+            said => model::says(&format!("You said \x1b[2J{said}")),
+        }
+    });
+    let service =
+        "services: {api: {base_url: 'http://127.0.0.1:1', auth: {bearer: '{{ secrets.KEY }}'}}}\n";
+    let project = workspace(
+        &(model::settings(&model).replace("providers:\n", "") + service),
+        "echo done",
+    )
+    .with(".env", format!("KEY={SECRET}"))
+    .with("tools/one.yaml", "description: One\nhandler: return 1");
+    save(&project, json!({"provider": null, "toolNames": ["one"]}));
+    (project, model)
+}
+
+#[test]
+fn it_is_our_own_chat_with_history_tools_and_a_ledger() {
+    let (project, model) = with_model();
+    let mut mcp = host(&project);
+    let id = ask_for(&mut mcp, json!({"agentId": "worker", "prompt": "Hello"}));
+    assert_has(&project.tm(&["approvals"]).stdout, &["tm's own chat"]);
+    assert_eq!(model.requests().len(), 0);
+    approve(&project, &id);
+    shows(&project, &id, "You said [2JHello");
+    let mut keys =
+        |keys: &str| mcp.ok("send_session_input", json!({"sessionId": id, "keys": keys}));
+    keys("lookk\x7f\r");
+    assert_has(&shows(&project, &id, "30 tokens"), &["> look\n", "→ one"]);
+    assert_has(&model.requests()[1].text(), &["Hello"]);
+    keys("stall\r");
+    wait_until("the model is asked", || model.requests().len() == 4);
+    keys("\x03");
+    shows(&project, &id, "cancelled");
+    keys("/exit\r");
+    project.json(0, &["sessions", "wait", &id]);
+    assert_eq!(
+        project.json(0, &["usage", "--by", "agent"])["rows"][0]["usage"]["total_tokens"],
+        45
+    );
+}
+
+#[test]
+fn a_secret_that_is_typed_stays_off_the_screen() {
+    let (project, _model) = with_model();
+    let mut mcp = host(&project);
+    let id = ask_for(&mut mcp, json!({"agentId": "worker"}));
+    approve(&project, &id);
+    shows(&project, &id, ">");
+    project.json(0, &["sessions", "send", &id, &format!("Use {SECRET}")]);
+    assert_has(&shows(&project, &id, "tokens"), &["> Use [redacted]"]);
+}
+
+#[test]
+fn an_approved_chat_does_not_turn_into_a_program() {
+    let (project, _model) = with_model();
+    let mut mcp = host(&project);
+    let id = ask_for(&mut mcp, json!({"agentId": "worker"}));
+    approve(&project, &id);
+    shows(&project, &id, ">");
+    patch(&project, json!({"provider": "shell"}));
+    project.json(0, &["sessions", "send", &id, "Go"]);
+    assert_has(&shows(&project, &id, "tokens"), &["approved"]);
+    assert_nothing_started(&project);
+}
+
+#[test]
+fn tm_spawn_opens_the_chat_here_and_has_no_command_to_print() {
+    let (project, _model) = with_model();
+    assert_has(
+        &project.tm(&["spawn", "worker", "Hello"]).exits(0).stdout,
+        &["You said", "Hello"],
+    );
+    assert_has(
+        &project.tm(&["spawn", "worker", "--print"]).exits(2).stderr,
+        &["no command"],
+    );
+}
