@@ -99,7 +99,12 @@ fn security(mode: Option<&str>, root: Option<&str>) -> Result<(SslMode, Trust), 
         (Some("prefer" | "require" | "verify-ca"), Some("system")) => {
             return Err("sslrootcert=system needs sslmode=verify-full");
         }
-        (None | Some("prefer"), _) => (SslMode::Prefer, Trust::Anyone),
+        (None | Some("prefer"), Some(_)) => {
+            return Err(
+                "sslrootcert=FILE needs sslmode=verify-full or verify-ca, or no certificate would be checked",
+            );
+        }
+        (None | Some("prefer"), None) => (SslMode::Prefer, Trust::Anyone),
         (Some("require"), None) => (SslMode::Require, Trust::Anyone),
         (Some("require" | "verify-ca"), Some(path)) => (SslMode::Require, file(path, false)),
         (Some("verify-full"), Some(path)) => (SslMode::Require, file(path, true)),

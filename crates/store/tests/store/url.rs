@@ -24,6 +24,14 @@ fn a_bad_url_is_explained_without_its_password() {
             "postgres://u:hunter2@db/x?sslmode=require&sslrootcert=system",
             "needs sslmode=verify-full",
         ),
+        (
+            "postgres://u:hunter2@db/x?sslrootcert=ca.pem",
+            "verify-full or verify-ca",
+        ),
+        (
+            "postgres://u:hunter2@db/x?sslmode=prefer&sslrootcert=ca.pem",
+            "verify-full or verify-ca",
+        ),
         ("postgres://u:hunter2@db/x?pool_size=0", "above 0"),
         ("postgres://u:hunter2@db/x?colour=red", "colour"),
     ] {
