@@ -101,6 +101,7 @@ fn operations_are_selected_by_glob_tag_and_method() {
             &["--only", "/users", "--only", "shop_add*"],
             json!(["shop_addPet", "shop_listUsers"]),
         ),
+        (&["--only", "users"], json!(["shop_listUsers"])),
         (
             &["--tag", "pets", "--method", "post,put"],
             json!(["shop_addPet"]),
@@ -117,8 +118,12 @@ fn operations_are_selected_by_glob_tag_and_method() {
         .json(2, &["import", "openapi", "api/doc.yaml", "--tag", "cats"]);
     assert_has(
         &reply["error"],
-        &["None of the document's 3 operations", "Its tags are: Pets."],
+        &[
+            "None of the document's 3 operations",
+            "that --tag. Its tags are: Pets.",
+        ],
     );
+    assert!(!reply["error"].to_string().contains("--only"));
 }
 
 #[test]
@@ -127,4 +132,27 @@ fn a_dry_run_writes_nothing() {
     assert_eq!(rig.import(&["--dry-run"])["imported"], 1);
     assert_eq!(rig.project.read("tm.yaml"), "");
     assert!(!rig.project.path("tools").exists());
+}
+
+#[test]
+fn a_renamed_tool_is_followed() {
+    let rig = Rig::imported(&with_operations(&[("a", "Old"), ("b", "Old")]));
+    let [before, after] =
+        ["shop_a", "mine"].map(|it| rig.project.path(&format!("tools/shop/{it}.yaml")));
+    std::fs::rename(&before, after).unwrap();
+    assert_eq!(rig.import(&["--only", "b"])["gone"], json!([]));
+    assert_eq!(
+        rig.import(&["--service", "other"])["added"],
+        json!(["other_a", "other_b"])
+    );
+    rig.project.write(
+        "api/doc.yaml",
+        with_operations(&[("a", "New"), ("b", "Old")]),
+    );
+    let reply = rig.import(&[]);
+    assert_eq!(
+        json!([reply["added"], reply["changed"], reply["gone"]]),
+        json!([[], ["mine"], []])
+    );
+    assert!(!before.exists());
 }

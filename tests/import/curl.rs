@@ -85,6 +85,10 @@ fn credentials_anywhere_become_secrets_and_are_still_sent() {
         ("curl URL -b 'theme=dark; sid=KEY'", KEY),
         ("curl URL/?a=1&access_token=KEY", "/?a=1&access_token=KEY"),
         ("curl URL/?back=%2Fx%3Ftoken%3DKEY", "/?back=KEY"),
+        ("curl URL/?code=KEY/x1Ab==", "/?code=KEY"),
+        ("curl URL/?k=0123456789abcdef0123456789abcdef", "/?k=KEY"),
+        ("curl URL/v3/0123456789abcdef0123456789abcdef", "/v3/KEY"),
+        ("curl URL/bot$BOT_TOKEN/me", "/botKEY/me"),
         ("curl URL/hooks/aB3dEfG7hIjK1mKEY", "/hooks/KEY"),
         (
             "curl -sG URL -d apiKey=KEY --data-urlencode 'q=a b'",
@@ -165,6 +169,8 @@ fn a_bad_command_is_refused_without_being_quoted() {
         ("curl URL -H Authorization: Bearer KEY", "several URLs"),
         ("curl URL -X KEY", "not an HTTP method"),
         ("curl ftp://me:KEY@127.0.0.1", "not an http or https URL"),
+        ("curl URL -H “X-Key: KEY”", "curly quotes"),
+        ("curl ‘URL?key=KEY’", "curly quotes"),
         ("curl -H", "no value"),
     ] {
         let command = command.replace("URL", &rig.api.url).replace("KEY", KEY);
@@ -178,4 +184,18 @@ fn a_bad_command_is_refused_without_being_quoted() {
     }
     assert!(!rig.project.path("tools").exists() && !rig.project.path("ran").exists());
     assert!(rig.api.requests().is_empty());
+}
+
+#[test]
+fn blanks_in_a_path_are_arguments_and_whole_numbers_are_integers() {
+    let (rig, _) = import(
+        r#"curl 'URL/{owner}/:repo/<id>.json/$ITEM_ID/${KIND}/$batch/a:b?limit=5' --json '{"price":1.5,"note":"“hi”"}'"#,
+    );
+    let args = json!({"owner": "o", "repo": "r", "id": "1", "item_id": "2", "kind": "k"});
+    assert_eq!(rig.sent("t", args).target, "/o/r/1.json/2/k/$batch/a:b");
+    let properties = &rig.tool("t")["parameters"]["properties"];
+    assert_eq!(
+        ["limit", "price"].map(|it| &properties[it]["type"]),
+        ["integer", "number"]
+    );
 }

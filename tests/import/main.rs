@@ -9,3 +9,4 @@ mod requests;
 mod schemas;
 mod services;
 mod support;
+mod variables;

@@ -241,3 +241,37 @@ paths:
     );
     assert!(rig.api.requests().is_empty());
 }
+
+#[test]
+fn a_declared_path_parameter_is_placed_or_reported() {
+    let rig = Rig::new(&document(
+        "paths:
+  /invites/:token/:tokens/x:go: {get: {operationId: op, parameters: [{name: token, in: path}]}}
+  /lost: {get: {parameters: [{name: id, in: path}]}}
+  /padded: {get: {parameters: [{name: q, in: ' query '}]}}",
+    ));
+    let reply = rig.import(&[]);
+    assert_has(&reply["notes"][0], &["GET /lost", "\"id\""]);
+    assert_has(&reply["skipped"][0]["reason"], &["\" query \""]);
+    assert_eq!(
+        rig.sent("op", json!({"token": "t"})).target,
+        "/invites/t/:tokens/x:go"
+    );
+}
+
+#[test]
+fn a_file_stays_one_among_the_choices_of_a_multipart_body() {
+    let rig = Rig::imported(&operation(
+        "requestBody: {content: {multipart/form-data: {schema: {oneOf: [
+      {properties: {scan: {type: string, format: binary}, kind: {enum: [a]}}, required: [scan, kind]},
+      {properties: {link: {type: string}, kind: {enum: [b]}}, required: [link, kind]}]}}}}",
+    ));
+    assert_eq!(rig.tool("op")["parameters"]["required"], json!(["kind"]));
+    let sent = rig.sent("op", json!({"scan": "aGk=", "kind": "a"}));
+    assert_has(&sent.text(), &["filename=\"scan\"", "\r\nhi\r\n"]);
+    assert!(
+        !rig.sent("op", json!({"link": "l", "kind": "b"}))
+            .text()
+            .contains("scan")
+    );
+}

@@ -5,6 +5,7 @@
 
 mod arguments;
 pub mod curl;
+mod in_use;
 mod names;
 pub mod openapi;
 mod placeholders;
@@ -18,6 +19,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 use serde_json::Value;
 
+pub use in_use::{InUse, Reading};
 pub use settings::Settings;
 
 /// What an import would add to a workspace.

@@ -28,7 +28,7 @@ impl Settings {
         self.value["services"].get(name)
     }
 
-    pub(crate) fn services(&self) -> impl Iterator<Item = (&String, &Value)> {
+    pub fn services(&self) -> impl Iterator<Item = (&String, &Value)> {
         self.value["services"].as_object().into_iter().flatten()
     }
 

@@ -13,18 +13,24 @@ fn fingerprint(operation: &str, text: &str) -> String {
     digest(&format!("{operation}\n{}", lines.join("\n")), 12)
 }
 
-pub(crate) fn stamped(method: &str, path: &str, text: &str) -> String {
+pub(crate) fn operation(method: &str, path: &str) -> String {
     let path = in_url(toolmill_trace::head(path, 200));
     let path = path
         .replace("%7B", "{")
         .replace("%7D", "}")
         .replace("{{", "%7B%7B");
-    let operation = format!("{method} {path}");
+    format!("{method} {path}")
+}
+
+pub(crate) fn stamped(method: &str, path: &str, text: &str) -> String {
+    let operation = operation(method, path);
     let fingerprint = fingerprint(&operation, text);
     format!("{START}{operation}{MIDDLE}{fingerprint}\n{text}")
 }
 
 pub struct Stamp<'a> {
+    /// Such as `GET /pets`.
+    pub operation: &'a str,
     /// Of the text that import wrote.
     pub fingerprint: &'a str,
     pub is_edited: bool,
@@ -38,6 +44,7 @@ pub fn read(file: &str) -> Option<Stamp<'_>> {
         .enumerate()
         .find_map(|(at, line)| Some((at, line.strip_prefix(START)?.split_once(MIDDLE)?)))?;
     Some(Stamp {
+        operation,
         fingerprint: written.trim(),
         is_edited: line > 0 || !first.trim_end().ends_with(&fingerprint(operation, rest)),
     })

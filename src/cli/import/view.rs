@@ -107,20 +107,13 @@ fn finish(mut lines: Vec<String>, reply: &Value, listing: Option<String>) -> Str
     let (set, unset): (Vec<_>, Vec<_>) = items(&reply["variables"])
         .iter()
         .partition(|it| it["isSet"] == true);
-    // The document chose the address, and may have chosen the name of another API's key.
-    if items(&reply["services"])
-        .iter()
-        .any(|it| it["added"] == true)
-    {
-        let warning = |it: &&Value| {
-            format!(
-                "{} {} is set already, and calls will send it there. If it is another API's, import with another --service.",
-                paint(WARN, "note:"),
-                text(&it["name"])
-            )
-        };
-        lines.extend(set.iter().map(warning));
-    }
+    lines.extend(set.iter().filter(|it| it["isNewlySent"] == true).map(|it| {
+        format!(
+            "{} {} is set already, and calls will send it there. If it is another API's, import with another --service.",
+            paint(WARN, "note:"),
+            text(&it["name"])
+        )
+    }));
     lines.extend((!unset.is_empty()).then(|| "\nPut in .env:".to_owned()));
     for variable in unset {
         let holds = paint(DIM, &format!("# {}", text(&variable["holds"])));

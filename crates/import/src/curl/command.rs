@@ -3,6 +3,8 @@
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
+use super::words::{CURLY, CURLY_QUOTES};
+
 /// Options that say nothing about the request itself.
 const IGNORED: &str = "-s -S -v -i -L -f -g -N -O -J -4 -6 -# -q --silent --show-error --verbose \
     --include --location --location-trusted --fail --fail-with-body --globoff --no-buffer \
@@ -87,6 +89,8 @@ pub(super) fn read(words: &[String]) -> Result<Command, String> {
                     }
                 })?;
             }
+        } else if word.starts_with(CURLY_QUOTES) || word.ends_with(CURLY_QUOTES) {
+            return Err(CURLY.to_owned());
         } else {
             options.urls.push(word.clone());
         }

@@ -1,11 +1,9 @@
 //! Telling credentials from other values. In doubt it is one: a variable too many does less harm
 //! than a key in git.
 
-use std::collections::BTreeMap;
-
 use serde_json::Value;
 
-use crate::{names, placeholders};
+use crate::names;
 
 const WORDS: &str = "apikey auth authentication authorization bearer cookie credential credentials \
     csrf cvc cvv hmac jwt key otp pass passcode passphrase pin pw pwd session sessionid sid sig \
@@ -86,6 +84,36 @@ pub(super) fn is_in(name: &str, value: &Value) -> bool {
     }
 }
 
+/// Of a UUID, a digest or a key.
+pub(super) fn is_long_hex(text: &str) -> bool {
+    text.len() >= 24 && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
+}
+
+/// A query value that is long and random, as a function's `code` is, and no id or cursor by its name.
+pub(super) fn is_random_value(name: &str, text: &str) -> bool {
+    const ORDINARY: &str = "after before commit cursor guid hash id ids ref sha since uuid";
+    let name = names::snake(name);
+    let is_ordinary = |word: &str| {
+        ORDINARY
+            .split(' ')
+            .chain(HARMLESS.split(' '))
+            .any(|it| it == word)
+    };
+    // A `+` that was not escaped has become a space.
+    let is_padded = text.ends_with('=');
+    let is_part =
+        |c: char| c.is_ascii_alphanumeric() || "+/=_-.~".contains(c) || (c == ' ' && is_padded);
+    let is_unbroken = text.len() >= 32
+        && text.chars().all(|c| c.is_ascii_alphanumeric())
+        && text.contains(|c: char| c.is_ascii_digit());
+    !name.split('_').any(is_ordinary)
+        && text.chars().all(is_part)
+        && (is_path_segment(text)
+            || is_unbroken
+            || is_long_hex(text)
+            || (is_padded && text.len() >= 20))
+}
+
 /// Long and random, as the last part of a webhook's address is.
 pub(super) fn is_path_segment(segment: &str) -> bool {
     let has = |test: fn(&u8) -> bool| segment.as_bytes().iter().any(test);
@@ -98,50 +126,4 @@ pub(super) fn is_path_segment(segment: &str) -> bool {
         .split_once('_')
         .is_some_and(|(kind, _)| kind.len() <= 5 && kind.bytes().all(|it| it.is_ascii_lowercase()));
     (segment.len() >= 24 && is_random && !is_id) || is_in_text(segment)
-}
-
-/// The variables that stand for a command's credentials.
-pub(super) struct Secrets<'a> {
-    pub service: &'a str,
-    pub variables: BTreeMap<String, String>,
-    /// The variable of each value, so that two never share one.
-    pub values: BTreeMap<String, String>,
-}
-
-impl Secrets<'_> {
-    /// A placeholder for `value`. One that the command already took from a variable keeps its name.
-    pub(super) fn placeholder(&mut self, what: &str, holds: &str, value: &str) -> String {
-        placeholders::secret(&self.variable(what, holds, value))
-    }
-
-    pub(super) fn variable(&mut self, what: &str, holds: &str, value: &str) -> String {
-        if let Some(known) = self.values.get(value) {
-            return known.clone();
-        }
-        let named = value
-            .strip_prefix('$')
-            .map(|it| it.trim_matches(['{', '}']));
-        let is_variable = |it: &&str| {
-            let has_word = it.contains('_') || is_named_as_one(it);
-            has_word
-                && !it.starts_with("TM_")
-                && it.starts_with(|c: char| c.is_ascii_uppercase())
-                && it
-                    .chars()
-                    .all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
-        };
-        let what = what
-            .strip_prefix("X-")
-            .or(what.strip_prefix("x-"))
-            .unwrap_or(what);
-        let mut name = named
-            .filter(is_variable)
-            .map_or_else(|| names::variable(self.service, what), str::to_owned);
-        if self.variables.contains_key(&name) {
-            name = format!("{name}_{}", self.variables.len() + 1);
-        }
-        self.variables.insert(name.clone(), holds.to_owned());
-        self.values.insert(value.to_owned(), name.clone());
-        name
-    }
 }

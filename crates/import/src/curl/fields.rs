@@ -1,13 +1,13 @@
-//! A command's path, query and body as arguments, with its values as their fixture.
+//! A command's query and body as arguments, with its values as their fixture.
 
-use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 use toolmill_trace::plain_text;
 
 use super::command::{Content, Part};
-use super::credentials::{self, Secrets};
+use super::credentials;
+use super::secrets::Secrets;
 use crate::arguments::Arguments;
-use crate::placeholders::{argument, in_url, key, literal};
+use crate::placeholders::{argument, key, literal};
 
 const ODD_NAME: &str = "A field's name is too long, or holds `{{`. Rename or remove it.";
 const MOST_FIELDS: usize = 2000;
@@ -19,36 +19,6 @@ pub(super) struct Fields<'a> {
 }
 
 impl Fields<'_> {
-    /// The template, and the words of the path for a name. A segment that is an id is an argument.
-    pub(super) fn path(&mut self, path: &str) -> (String, Vec<String>) {
-        let (mut segments, mut words) = (Vec::new(), Vec::<String>::new());
-        for segment in path.split('/') {
-            let text = percent_decode_str(segment).decode_utf8_lossy();
-            let is_hex =
-                text.len() >= 24 && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
-            let is_number = !text.is_empty() && text.chars().all(|c| c.is_ascii_digit());
-            let is_prefixed = text
-                .split_once('_')
-                .is_some_and(|(_, id)| id.len() >= 12 && id.contains(char::is_uppercase));
-            let previous = words.last().map(String::as_str);
-            segments.push(
-                if credentials::is_path_segment(&text)
-                    || (text.len() >= 16 && previous.is_some_and(credentials::is_named_as_one))
-                {
-                    self.secrets
-                        .placeholder("PATH_KEY", "the key in the URL's path", &text)
-                } else if let Some(noun) = previous.filter(|_| is_hex || is_number || is_prefixed) {
-                    let name = format!("{}_id", noun.strip_suffix('s').unwrap_or(noun));
-                    self.argument(&name, "path", text.as_ref().into(), true)
-                } else {
-                    words.extend(Some(crate::names::snake(&text)).filter(|it| !it.is_empty()));
-                    in_url(segment)
-                },
-            );
-        }
-        (segments.join("/"), words)
-    }
-
     /// Of a query or a form. A key that is repeated is a list.
     pub(super) fn encoded(&mut self, text: &str, place: &str) -> Result<Value, String> {
         let pairs = url::form_urlencoded::parse(text.as_bytes());
@@ -64,7 +34,13 @@ impl Fields<'_> {
                     "The command has more than {MOST_FIELDS} fields. Shorten it."
                 ));
             }
-            let template = self.field(&name, value, place, false)?;
+            let texts = value
+                .as_array()
+                .map_or(std::slice::from_ref(&value), Vec::as_slice);
+            let mut texts = texts.iter().filter_map(Value::as_str);
+            let is_secret =
+                place == "query" && texts.any(|it| credentials::is_random_value(&name, it));
+            let template = self.field(&name, value, place, is_secret)?;
             Ok((name, template))
         };
         fields
@@ -115,7 +91,13 @@ impl Fields<'_> {
         })
     }
 
-    fn argument(&mut self, name: &str, place: &str, value: Value, is_required: bool) -> String {
+    pub(super) fn argument(
+        &mut self,
+        name: &str,
+        place: &str,
+        value: Value,
+        is_required: bool,
+    ) -> String {
         let name = self
             .arguments
             .add(name, place, shape(&value, 3), is_required);
@@ -253,6 +235,9 @@ fn shape(value: &Value, levels: usize) -> Value {
     match value {
         Value::Null => json!({}),
         Value::Bool(_) => json!({"type": "boolean"}),
+        Value::Number(number) if !number.to_string().contains(['.', 'e', 'E']) => {
+            json!({"type": "integer"})
+        }
         Value::Number(_) => json!({"type": "number"}),
         Value::String(_) => json!({"type": "string"}),
         Value::Array(items) => {

@@ -3,7 +3,8 @@
 use serde_json::{Map, Value, json};
 
 use super::command::Command;
-use super::credentials::{self, Secrets};
+use super::credentials;
+use super::secrets::Secrets;
 use crate::arguments::present;
 use crate::placeholders::{literal, token};
 
@@ -34,13 +35,6 @@ impl Headers {
         let is_browser = (command.headers.iter()).any(|(name, value)| {
             name.to_lowercase().starts_with("sec-") || value.starts_with("Mozilla/")
         });
-        let is_supplied = |name: &str| {
-            existing.is_some_and(|service| {
-                let mut known = service["headers"].as_object().into_iter().flatten();
-                (name == "authorization" && service["auth"].is_object())
-                    || known.any(|(known, _)| known.eq_ignore_ascii_case(name))
-            })
-        };
         for (name, value) in &command.headers {
             let lowered = name.to_lowercase();
             let is_in = |list: &str| list.split(' ').any(|known| known == lowered);
@@ -54,7 +48,7 @@ impl Headers {
                 headers.content_type.clone_from(value);
             } else if !credentials::is_in(&name, &value.as_str().into()) {
                 headers.own.insert(name, literal(value).into());
-            } else if !is_supplied(&lowered) {
+            } else if !is_supplied(existing, &name, value, secrets) {
                 headers.add_credential(name, value, secrets, existing.is_none());
             }
         }
@@ -65,11 +59,10 @@ impl Headers {
             .headers
             .iter()
             .any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
-        if let Some(login) = command
-            .login
-            .clone()
-            .or(in_url)
-            .filter(|_| !has_own && !is_supplied("authorization"))
+        if let Some(login) =
+            command.login.clone().or(in_url).filter(|_| {
+                !has_own && !is_supplied(existing, "Authorization", "Basic login", secrets)
+            })
         {
             headers.add_login(&login, secrets, existing.is_none());
         }
@@ -136,4 +129,33 @@ impl Headers {
             self.own.insert("Authorization".to_owned(), template.into());
         }
     }
+}
+
+/// Whether `service` sends a credential of this kind in the header `name`. The person is told if so.
+fn is_supplied(
+    service: Option<&Value>,
+    name: &str,
+    value: &str,
+    secrets: &mut Secrets<'_>,
+) -> bool {
+    let Some(service) = service else { return false };
+    let scheme = |text: &str| {
+        let word = text.split_once(' ').map(|(word, _)| word.to_lowercase());
+        word.filter(|it| it.chars().all(|c| c.is_ascii_alphabetic() || c == '-'))
+    };
+    let mut headers = service["headers"].as_object().into_iter().flatten();
+    let header = headers.find(|(known, _)| known.eq_ignore_ascii_case(name));
+    let is_supplied = match (header, &service["auth"]) {
+        _ if !name.eq_ignore_ascii_case("authorization") => header.is_some(),
+        (Some((_, sent)), _) => scheme(sent.as_str().unwrap_or_default()) == scheme(value),
+        (None, auth) if auth.get("basic").is_some() => scheme(value).as_deref() == Some("basic"),
+        (None, auth) => auth.is_object() && scheme(value).as_deref() == Some("bearer"),
+    };
+    secrets.notes.extend(is_supplied.then(|| {
+        format!(
+            "The tool sends the {name} of the service `{}`, not the command's. If they differ, import it with another --service.",
+            secrets.service
+        )
+    }));
+    is_supplied
 }

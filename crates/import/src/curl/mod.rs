@@ -4,6 +4,8 @@ mod command;
 mod credentials;
 mod fields;
 mod headers;
+mod path;
+mod secrets;
 mod words;
 
 use serde_json::Value;
@@ -11,10 +13,10 @@ use url::Url;
 
 use crate::arguments::{Arguments, present};
 use crate::placeholders::literal;
-use crate::{Plan, Settings, ToolFile, names, yaml};
-use credentials::Secrets;
+use crate::{InUse, Plan, Settings, ToolFile, names, yaml};
 use fields::Fields;
 use headers::Headers;
+use secrets::Secrets;
 pub use words::split;
 
 #[derive(Default)]
@@ -24,13 +26,35 @@ pub struct Options {
     pub description: Option<String>,
 }
 
-pub fn plan(words: &[String], options: &Options, settings: &Settings) -> Result<Plan, String> {
+pub fn plan(
+    words: &[String],
+    options: &Options,
+    settings: &Settings,
+    in_use: &InUse<'_>,
+) -> Result<Plan, String> {
+    // The tool's name comes last, and says which variables an earlier import gave this very tool.
+    let draft = plan_as("", words, options, settings, in_use)?;
+    let name = draft.tools.first().map_or("", |it| &it.name);
+    plan_as(name, words, options, settings, in_use)
+}
+
+fn plan_as(
+    tool: &str,
+    words: &[String],
+    options: &Options,
+    settings: &Settings,
+    in_use: &InUse<'_>,
+) -> Result<Plan, String> {
     let command = command::read(words)?;
     let (service, prefix) = choose_service(&command.url, options, settings)?;
     let mut fields = Fields {
         arguments: Arguments::default(),
         secrets: Secrets {
             service: &service,
+            tool,
+            is_chosen: options.service.is_some(),
+            in_use,
+            notes: Vec::new(),
             variables: Default::default(),
             values: Default::default(),
         },
@@ -73,8 +97,9 @@ pub fn plan(words: &[String], options: &Options, settings: &Settings) -> Result<
     let Fields {
         arguments,
         secrets,
-        notes,
+        mut notes,
     } = fields;
+    notes.extend(secrets.notes);
     let lacking = arguments
         .required
         .iter()
@@ -175,8 +200,7 @@ fn tool_name(
         Some(name) if toolmill_workspace::is_tool_name(name) && !name.starts_with('.') => Ok(name.clone()),
         Some(_) => Err("--name takes up to 64 letters, digits, `_`, `-` and `.`, not starting with `.` or `tm__`.".to_owned()),
         None => {
-            let is_version = |word: &str| word.trim_start_matches('v').chars().all(|c| c.is_ascii_digit() || c == '_');
-            let telling = words.iter().map(String::as_str).filter(|it| *it != "api" && !is_version(it));
+            let telling = words.iter().map(String::as_str).filter(|it| path::is_telling(it));
             let method = method.to_lowercase();
             let stem: Vec<_> = [method.as_str()].into_iter().chain(telling).collect();
             Ok(names::tool(service, &stem.join("_"), operation, false))

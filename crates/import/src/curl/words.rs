@@ -9,6 +9,9 @@ const UNCLOSED: &str = "A quote in the command is never closed. Copy all of it, 
 const SUBSTITUTION: &str =
     "The command holds $(...) or `...`, and import runs nothing. Put the value in its place.";
 
+pub(super) const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
+pub(super) const CURLY: &str = "The command has curly quotes, as editors and web pages make them, and no shell reads those as quotes. Replace them with ' or \".";
+
 /// Those of the first command, so that a trailing `| jq` does no harm.
 pub fn split(command: &str) -> Result<Vec<String>, String> {
     let command = command.replace("\r\n", "\n");
@@ -36,6 +39,13 @@ pub fn split(command: &str) -> Result<Vec<String>, String> {
             '$' if input.peek() == Some(&'(') => return Err(SUBSTITUTION.to_owned()),
             '#' if word.is_none() => while input.next_if(|c| *c != '\n').is_some() {},
             '>' if word.as_deref() == Some("2") => return Ok(words),
+            _ if CURLY_QUOTES.contains(&c)
+                && word
+                    .as_ref()
+                    .is_none_or(|it| it.starts_with('-') || it.ends_with('=')) =>
+            {
+                return Err(CURLY.to_owned());
+            }
             '|' | ';' => break,
             '&' | '>' | '<' if word.is_none() => break,
             _ if c.is_whitespace() => words.extend(word.take()),

@@ -8,7 +8,7 @@ use super::document::{entries, is_true, list, text};
 use super::examples;
 use super::media::{Encoding, FORM, MULTIPART, essence, is_json};
 use super::schema::{Schema, get, may_be, types};
-use super::uploads::bytes;
+use super::uploads::{bytes, gather_fields, is_binary};
 use crate::placeholders::{argument, key, literal};
 
 /// A request body, or Swagger's parameter `in: body`, in the media type that was chosen.
@@ -83,6 +83,9 @@ impl<'a> Builder<'a> {
             }
             encoding => encoding,
         };
+        if encoding == Encoding::Multipart {
+            gather_fields(&mut schema);
+        }
         let example = examples::stated(self.converter.document, body.media)
             .or(schema.get("example"))
             .cloned();
@@ -179,10 +182,12 @@ impl<'a> Builder<'a> {
         let schema = &input.schema;
         // Some documents do not say that their `file` is one.
         let is_named_so = name == "file" && types(schema).iter().all(|it| *it == "string");
-        let is_file = is_named_so || get(schema, "format") == "binary";
+        let is_file = is_named_so || is_binary(schema);
         let value = if encoding == Encoding::Multipart && is_file {
             self.file(input, content_type)
-        } else if encoding == Encoding::Multipart && get(schema, "items")["format"] == "binary" {
+        } else if encoding == Encoding::Multipart
+            && get(schema, "items").as_object().is_some_and(is_binary)
+        {
             self.files(input)
         } else {
             if encoding != Encoding::Json {

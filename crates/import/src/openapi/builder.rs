@@ -24,6 +24,7 @@ pub(super) struct Builder<'a> {
     pub request: Value,
     /// The variables of parameters that turned out to be credentials, and those parameters.
     pub credentials: Vec<(String, String)>,
+    pub notes: Vec<String>,
 }
 
 /// A parameter, or a field of a body, on its way to being an argument.
@@ -48,10 +49,17 @@ impl<'a> Builder<'a> {
             arguments: Arguments::default(),
             request: json!({}),
             credentials: Vec::new(),
+            notes: Vec::new(),
         }
     }
 
-    pub(super) fn build(&mut self, name: &str, service: &str) -> Result<ToolFile, String> {
+    /// `rename` is given the usual names of the variables, and the request that reads them.
+    pub(super) fn build(
+        &mut self,
+        name: &str,
+        service: &str,
+        rename: impl FnOnce(&[&String], &mut Value),
+    ) -> Result<ToolFile, String> {
         let operation = self.operation;
         let parameters = self.parameters()?;
         let path = self.path(&parameters)?;
@@ -66,6 +74,9 @@ impl<'a> Builder<'a> {
         if let Some(accepted) = self.accepted() {
             self.request["headers"]["Accept"] = placeholders::literal(accepted).into();
         }
+        let own = self.credentials.iter().map(|(variable, _)| variable);
+        let usual: Vec<_> = self.security.variables.keys().chain(own).collect();
+        rename(&usual, &mut self.request);
         budget::fit(&mut self.arguments.properties);
         let schema = self.arguments.schema();
         let compiled = schema.clone().map(Parameters::new).transpose();

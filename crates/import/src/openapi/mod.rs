@@ -14,15 +14,16 @@ mod schema;
 mod security;
 mod servers;
 mod uploads;
+mod variables;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
-use serde_json::json;
+use serde_json::{Value, json};
 use toolmill_trace::excerpt;
 use url::Url;
 
-use crate::{Plan, Settings, Skipped, names, placeholders};
+use crate::{InUse, Plan, Settings, Skipped, names, placeholders, stamp};
 use builder::Builder;
 use document::text;
 pub use document::{Document, ReadFile};
@@ -31,6 +32,7 @@ pub use operation::Selection;
 use schema::Converter;
 use security::Security;
 use servers::Server;
+use variables::Naming;
 
 #[derive(Default)]
 pub struct Options {
@@ -40,13 +42,14 @@ pub struct Options {
     pub selection: Selection,
 }
 
-/// The plan, and the names of all the document's tools, selected or not.
+/// The plan, and all the document's tools, selected or not: each name, and its stamp's operation.
 pub fn plan(
     document: &Document,
     origin: Option<&Url>,
     options: &Options,
     settings: &Settings,
-) -> Result<(Plan, HashSet<String>), String> {
+    in_use: &InUse<'_>,
+) -> Result<(Plan, HashMap<String, String>), String> {
     let service = match &options.service {
         Some(name) => names::service(name)?,
         None => names::service_from_title(text(&document.root()["info"]["title"])),
@@ -61,7 +64,7 @@ pub fn plan(
         .filter(|it| options.selection.has(it))
         .collect();
     if selected.is_empty() && (plan.skipped.is_empty() || !options.selection.is_everything()) {
-        return Err(nothing_selected(&operations));
+        return Err(nothing_selected(&operations, &options.selection));
     }
     let routes = Routes::new(document, &operations, origin, options, settings, &service)?;
     let base = Url::parse(&routes.base_url).ok();
@@ -73,7 +76,7 @@ pub fn plan(
         &mut plan.notes,
     );
     plan.variables.clone_from(&security.variables);
-    let mut shared = json!({"base_url": null});
+    let mut shared = json!({"base_url": routes.base_url});
     security.add_to_service(&mut shared);
     let has_json = |it: &Operation<'_>| {
         it.response_types(document)
@@ -84,15 +87,19 @@ pub fn plan(
         shared["headers"]["Accept"] = "application/json".into();
     }
     let converter = Converter::new(document);
+    let mut naming = Naming::new(in_use, settings, options, &service, &shared);
     let mut taken = HashSet::new();
     for operation in selected {
         if document.is_spent() {
             return Err("The document's references expand to far more than any real API's. Import a part of it with --only or --tag.".to_owned());
         }
         let (name, base_url) = routes.service(&Server::of(document, Some(operation), origin));
+        shared["base_url"] = base_url.into();
         let mut builder = Builder::new(&converter, &security, operation);
         let built = match taken.insert(operation.name.to_lowercase()) {
-            true => builder.build(&operation.name, &name),
+            true => builder.build(&operation.name, &name, |usual, request| {
+                naming.apply(&name, &shared, usual, request)
+            }),
             false => Err(format!("another operation has the name {}", operation.name)),
         };
         match built {
@@ -108,6 +115,7 @@ pub fn plan(
                 continue;
             }
         }
+        plan.notes.append(&mut builder.notes);
         for (variable, parameter) in builder.credentials {
             plan.variables
                 .entry(variable)
@@ -116,16 +124,22 @@ pub fn plan(
         let holds = "the API's address, such as https://api.example.com";
         plan.variables
             .insert(names::variable(&name, "URL"), holds.to_owned());
-        plan.services.entry(name).or_insert_with(|| {
-            shared["base_url"] = base_url.into();
-            shared.clone()
+        plan.services.entry(name).or_insert_with_key(|name| {
+            let mut entry = shared.clone();
+            if settings.service(name).is_none() {
+                let usual: Vec<_> = security.variables.keys().collect();
+                naming.apply(name, &shared, &usual, &mut entry);
+            }
+            entry
         });
     }
     plan.services.sort_keys();
-    Ok((plan, operations.into_iter().map(|it| it.name).collect()))
+    naming.report(&mut plan);
+    let stamped = |it: Operation<'_>| (it.name, stamp::operation(&it.method, it.path));
+    Ok((plan, operations.into_iter().map(stamped).collect()))
 }
 
-fn nothing_selected(operations: &[Operation<'_>]) -> String {
+fn nothing_selected(operations: &[Operation<'_>], selection: &Selection) -> String {
     let Some(first) = operations.first() else {
         return "The document has no operations under `paths`. Check that it is the whole document.".to_owned();
     };
@@ -134,11 +148,26 @@ fn nothing_selected(operations: &[Operation<'_>]) -> String {
         none if none.is_empty() => "It has no tags.".to_owned(),
         tags => format!("Its tags are: {}.", excerpt(&tags, 600)),
     };
-    format!(
-        "None of the document's {} operations is selected. --only matches a name such as {}, or a path such as {}, with * for any text. {tags}",
-        operations.len(),
+    let by_glob = format!(
+        "--only matches a name such as {}, or a path such as {}, with * for any text.",
         first.name,
         excerpt(first.path, 100)
+    );
+    let methods: IndexSet<_> = operations.iter().map(|it| it.method.as_str()).collect();
+    let by_method = format!("Its methods are: {}.", Vec::from_iter(methods).join(", "));
+    let advice = [
+        by_glob,
+        format!("No operation has that --tag. {tags}"),
+        by_method,
+    ];
+    let matches_none = |at: &usize| !operations.iter().any(|it| selection.verdicts(it)[*at]);
+    let advice = match (0..advice.len()).find(matches_none) {
+        Some(at) => &advice[at],
+        None => "Each option matches some, and an operation must match them all. Leave one out.",
+    };
+    format!(
+        "None of the document's {} operations is selected. {advice}",
+        operations.len()
     )
 }
 
@@ -190,8 +219,7 @@ impl<'a> Routes<'a> {
             ));
         }
         // Whoever points the service at a mock or a sandbox does not want some tools to miss it.
-        let is_elsewhere =
-            |it: &serde_json::Value| text(&it["base_url"]).trim_end_matches('/') != own;
+        let is_elsewhere = |it: &Value| text(&it["base_url"]).trim_end_matches('/') != own;
         let is_redirected = settings.service(service).is_some_and(is_elsewhere);
         for server in uses
             .keys()

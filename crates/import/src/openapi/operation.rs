@@ -143,6 +143,11 @@ impl Selection {
     }
 
     pub(super) fn has(&self, operation: &Operation<'_>) -> bool {
+        !self.verdicts(operation).contains(&false)
+    }
+
+    /// Whether it passes the globs, the tags and the methods.
+    pub(super) fn verdicts(&self, operation: &Operation<'_>) -> [bool; 3] {
         let matches = |patterns: &[String], texts: &[&str]| {
             let mut globs = patterns
                 .iter()
@@ -150,10 +155,21 @@ impl Selection {
             patterns.is_empty() || globs.any(|glob| texts.iter().any(|it| glob.matches(it)))
         };
         let (id, stem, label) = (operation.id(), operation.stem(), operation.label());
-        matches(
-            &self.globs,
-            &[&operation.name, &id, &stem, operation.path, &label],
-        ) && matches(&self.tags, &operation.tags().collect::<Vec<_>>())
-            && matches(&self.methods, &[&operation.method])
+        let bare_path = operation.path.trim_start_matches('/');
+        [
+            matches(
+                &self.globs,
+                &[
+                    &operation.name,
+                    &id,
+                    &stem,
+                    operation.path,
+                    bare_path,
+                    &label,
+                ],
+            ),
+            matches(&self.tags, &operation.tags().collect::<Vec<_>>()),
+            matches(&self.methods, &[&operation.method]),
+        ]
     }
 }

@@ -72,7 +72,14 @@ impl<'a> Builder<'a> {
 
     /// The path as a template. What follows a `#` only tells two operations apart.
     pub(super) fn path(&mut self, parameters: &[&'a Value]) -> Result<String, String> {
-        let mut rest = self.operation.path.split('#').next().unwrap_or_default();
+        let declared = parameters.iter().filter(|it| it["in"] == "path");
+        let declared: Vec<_> = declared.map(|it| text(&it["name"])).collect();
+        let written = self.operation.path.split('#').next().unwrap_or_default();
+        self.converter
+            .document
+            .spend(declared.len() * written.len() / 64);
+        let written = with_braces(written, &declared);
+        let mut rest = written.as_str();
         let mut path = if rest.starts_with('/') { "" } else { "/" }.to_owned();
         let mut known: HashMap<&str, String> = HashMap::new();
         while let Some((before, after)) = rest.split_once('{') {
@@ -90,6 +97,18 @@ impl<'a> Builder<'a> {
             }
             path += &known[name];
             rest = after;
+        }
+        let is_placed = |name: &str| {
+            known
+                .keys()
+                .any(|it| *it == name || it.trim_matches(['+', '*']) == name)
+        };
+        if let Some(name) = declared.iter().find(|name| !is_placed(name)) {
+            self.notes.push(format!(
+                "{} declares the path parameter {}, which its path does not hold, so the tool does without it.",
+                self.operation.label(),
+                quoted(name)
+            ));
         }
         Ok(path + &in_url(rest))
     }
@@ -136,7 +155,7 @@ impl<'a> Builder<'a> {
                 other => {
                     return Err(format!(
                         "import does not know parameters `in: {}`",
-                        toolmill_trace::excerpt(other, 40)
+                        quoted(other)
                     ));
                 }
             };
@@ -195,6 +214,31 @@ impl<'a> Builder<'a> {
             _ => "spread",
         }
     }
+}
+
+/// So that spaces show.
+fn quoted(text: &str) -> Value {
+    toolmill_trace::head(text, 40).into()
+}
+
+/// `/invites/:token` as `/invites/{token}`, if that is declared: in `/jobs/1:cancel` it is text.
+fn with_braces(path: &str, declared: &[&str]) -> String {
+    let mut pieces = path.split(':');
+    let mut braced = pieces.next().unwrap_or_default().to_owned();
+    let is_part = |c: char| c.is_alphanumeric() || c == '_';
+    for piece in pieces {
+        let fits = |name: &&&str| {
+            piece
+                .strip_prefix(**name)
+                .is_some_and(|rest| !rest.starts_with(is_part))
+                && !path.contains(&format!("{{{name}}}"))
+        };
+        braced += &match declared.iter().filter(fits).max_by_key(|it| it.len()) {
+            Some(name) => format!("{{{name}}}{}", &piece[name.len()..]),
+            None => format!(":{piece}"),
+        };
+    }
+    braced
 }
 
 /// Swagger's lists with another separator than the comma, outside a query.

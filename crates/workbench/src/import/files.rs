@@ -34,11 +34,46 @@ impl Placed<'_> {
     }
 }
 
-fn text_of(workspace: &Workspace, file: &str) -> String {
+pub(super) fn text_of(workspace: &Workspace, file: &str) -> String {
     let bytes = std::fs::read(workspace.root().join(file)).unwrap_or_default();
     decode_text(&bytes)
         .unwrap_or_default()
         .replace("\r\n", "\n")
+}
+
+/// Gives each tool whose file was renamed the name that it has now, in `plan` and in `operations`,
+/// which has the operation of each of the document's tools.
+pub(super) fn follow_renames(
+    workspace: &Workspace,
+    plan: &mut Plan,
+    operations: &mut HashMap<String, String>,
+) {
+    let absent = operations
+        .iter()
+        .filter(|(name, _)| workspace.tool_file(name).is_none());
+    let mut absent: HashMap<_, _> = absent
+        .map(|(name, it)| (it.clone(), name.clone()))
+        .collect();
+    let services = plan.services.keys().chain([&plan.service]);
+    let lines: Vec<_> = services.map(|it| format!("\n  service: {it}\n")).collect();
+    let folder = format!("tools/{}/", plan.service);
+    for name in workspace.tool_names() {
+        let is_stray = !absent.is_empty() && !operations.contains_key(name);
+        let Some(file) = workspace.tool_file(name).filter(|_| is_stray) else {
+            continue;
+        };
+        let text = text_of(workspace, file);
+        // Another API may have the same method and path.
+        let is_ours = file.starts_with(&folder) || lines.iter().any(|it| text.contains(it));
+        if let Some(stamp) = stamp::read(&text).filter(|_| is_ours)
+            && let Some(original) = absent.remove(stamp.operation)
+        {
+            operations.insert(name.to_owned(), stamp.operation.to_owned());
+            for tool in plan.tools.iter_mut().filter(|it| it.name == original) {
+                tool.name = name.to_owned();
+            }
+        }
+    }
 }
 
 /// A tool that was moved to another folder is found there.

@@ -1,6 +1,7 @@
 //! Writes tool files from what describes an API.
 
 mod files;
+mod in_use;
 mod source;
 
 use std::collections::HashSet;
@@ -28,11 +29,19 @@ impl Session {
         self.may_import_tools()?;
         let settings = SettingsFile::read(&self.workspace)?;
         let (document, origin) = self.read_document(source).await?;
-        let planned = openapi::plan(&document, origin.as_ref(), options, &settings.settings);
-        let (plan, all_names) = planned.map_err(Error::Refused)?;
+        let in_use = in_use::of(&self.workspace, &settings.settings);
+        let planned = openapi::plan(
+            &document,
+            origin.as_ref(),
+            options,
+            &settings.settings,
+            &in_use,
+        );
+        let (mut plan, mut operations) = planned.map_err(Error::Refused)?;
+        files::follow_renames(&self.workspace, &mut plan, &mut operations);
         let placed = files::place(&self.workspace, &plan);
         let mut reply = self.carry_out(&plan, &placed, settings, dry_run)?;
-        let unused = |name: &str| !all_names.contains(name);
+        let unused = |name: &str| !operations.contains_key(name);
         reply["gone"] = files::imported_earlier(&self.workspace, &plan.service, unused).into();
         if with_texts {
             let differing = placed.iter().filter(|it| it.has_news());
@@ -67,7 +76,9 @@ impl Session {
     ) -> Result<Reply> {
         self.may_import_tools()?;
         let settings = SettingsFile::read(&self.workspace)?;
-        let plan = curl::plan(words, options, &settings.settings).map_err(Error::Refused)?;
+        let in_use = in_use::of(&self.workspace, &settings.settings);
+        let plan =
+            curl::plan(words, options, &settings.settings, &in_use).map_err(Error::Refused)?;
         let placed = files::place(&self.workspace, &plan);
         if let Some(taken) = placed
             .iter()
@@ -96,10 +107,11 @@ impl Session {
         dry_run: bool,
     ) -> Result<Value> {
         let root: &Path = self.workspace.root();
-        let mut services = Vec::new();
+        let (mut services, mut added) = (Vec::new(), Vec::new());
         for (name, service) in &plan.services {
             let is_new = settings.settings.service(name).is_none();
             if is_new {
+                added.push(name);
                 settings
                     .settings
                     .add_service(name, service)
@@ -112,7 +124,7 @@ impl Session {
             services.push(json!({"name": name, "added": is_new, "baseUrl": base_url.map(source::without_credentials)}));
         }
         if !dry_run {
-            if services.iter().any(|it| it["added"] == true) {
+            if !added.is_empty() {
                 settings.save(root)?;
             }
             for it in placed
@@ -145,14 +157,14 @@ impl Session {
             "unchanged": names(&|it| it.change == Change::Unchanged),
             "kept": names(&|it| matches!(it.change, Change::Kept { .. })),
             "outdated": names(&|it| it.change == Change::Kept { is_outdated: true }),
-            "variables": self.variables_of(plan, &settings.settings),
+            "variables": self.variables_of(plan, &settings.settings, &added),
             "notes": plan.notes,
             "next": next_command(plan),
         }))
     }
 
     /// Those of the plan that its tools, or its services as tm.yaml has them, do read.
-    fn variables_of(&self, plan: &Plan, settings: &Settings) -> Vec<Value> {
+    fn variables_of(&self, plan: &Plan, settings: &Settings, added: &[&String]) -> Vec<Value> {
         let services = plan
             .services
             .keys()
@@ -170,7 +182,11 @@ impl Session {
             .variables
             .iter()
             .filter(|(name, _)| texts.iter().any(|it| reads_variable(it, name)));
-        read.map(|(name, holds)| json!({"name": name, "holds": holds, "isSet": self.workspace.variables().get(name).is_some()}))
+        let is_newly_sent = |name: &str| {
+            let mut entries = added.iter().map(|it| plan.services[*it].to_string());
+            added.contains(&&plan.service) || entries.any(|it| reads_variable(&it, name))
+        };
+        read.map(|(name, holds)| json!({"name": name, "holds": holds, "isNewlySent": is_newly_sent(name), "isSet": self.workspace.variables().get(name).is_some()}))
             .collect()
     }
 }

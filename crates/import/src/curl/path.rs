@@ -1,0 +1,120 @@
+//! A command's path, with its ids and blanks as arguments and its keys as secrets.
+
+use percent_encoding::percent_decode_str;
+use serde_json::json;
+
+use super::credentials;
+use super::fields::Fields;
+use super::secrets::PATH_KEY;
+use crate::names;
+use crate::placeholders::{argument, in_url};
+
+const HOLDS: &str = "the key in the URL's path";
+
+impl Fields<'_> {
+    /// The template, and the words of the path for a name.
+    pub(super) fn path(&mut self, path: &str) -> (String, Vec<String>) {
+        let (mut segments, mut words) = (Vec::new(), Vec::<String>::new());
+        for segment in path.split('/') {
+            let text = percent_decode_str(segment).decode_utf8_lossy();
+            let is_hex = credentials::is_long_hex(&text);
+            let is_number = !text.is_empty() && text.chars().all(|c| c.is_ascii_digit());
+            let is_prefixed = text
+                .split_once('_')
+                .is_some_and(|(_, id)| id.len() >= 12 && id.contains(char::is_uppercase));
+            let previous = words.last().map(String::as_str);
+            // An id follows the name of what it identifies.
+            let is_hex_key =
+                is_hex && previous.is_none_or(|it| !is_telling(it) || it.contains("hook"));
+            let is_key = is_hex_key
+                || credentials::is_path_segment(&text)
+                || (text.len() >= 16 && previous.is_some_and(credentials::is_named_as_one));
+            segments.push(if let Some(filled) = self.with_blanks(segment) {
+                filled
+            } else if is_key {
+                self.secrets.placeholder(PATH_KEY, HOLDS, &text)
+            } else if let Some(noun) = previous.filter(|_| is_hex || is_number || is_prefixed) {
+                let name = format!("{}_id", noun.strip_suffix('s').unwrap_or(noun));
+                self.notes.extend(is_hex.then(|| {
+                    format!("`args_fixture` has the path's `{name}`. If that is a key, put a secret in its place.")
+                }));
+                self.argument(&name, "path", text.as_ref().into(), true)
+            } else {
+                words.extend(Some(names::snake(&text)).filter(|it| !it.is_empty()));
+                in_url(segment)
+            });
+        }
+        (segments.join("/"), words)
+    }
+
+    /// `segment` as a template, if it has blanks for the reader of an API's manual to fill in.
+    fn with_blanks(&mut self, segment: &str) -> Option<String> {
+        let escapes = [("%7B", "{"), ("%7D", "}"), ("%3C", "<"), ("%3E", ">")];
+        let segment = (escapes.iter()).fold(segment.to_owned(), |text, (from, to)| {
+            text.replace(from, to)
+        });
+        let (mut template, mut done) = (String::new(), 0);
+        for (at, _) in segment.char_indices() {
+            let Some((name, length)) = blank(&segment[at..], at == 0).filter(|_| at >= done) else {
+                continue;
+            };
+            template += &self.text_or_key(&segment[done..at]);
+            done = at + length;
+            let written = &segment[at..done];
+            template += &if credentials::is_named_as_one(name) {
+                self.secrets.placeholder(name, HOLDS, written)
+            } else {
+                let name = match name.contains(char::is_lowercase) {
+                    true => name.to_owned(),
+                    false => name.to_lowercase(),
+                };
+                argument(
+                    &self
+                        .arguments
+                        .add(&name, "path", json!({"type": "string"}), true),
+                )
+            };
+        }
+        (done > 0).then(|| template + &self.text_or_key(&segment[done..]))
+    }
+
+    fn text_or_key(&mut self, text: &str) -> String {
+        match credentials::is_path_segment(text) {
+            true => self.secrets.placeholder(PATH_KEY, HOLDS, text),
+            false => in_url(text),
+        }
+    }
+}
+
+/// The name and the length of the blank that `text` starts with.
+fn blank(text: &str, starts_segment: bool) -> Option<(&str, usize)> {
+    const MARKS: [(&str, &str); 6] = [
+        ("{{", "}}"),
+        ("${", "}"),
+        ("{", "}"),
+        ("<", ">"),
+        ("$", ""),
+        (":", ""),
+    ];
+    MARKS.iter().find_map(|(open, close)| {
+        let rest = text.strip_prefix(open)?;
+        let is_part =
+            |c: char| c.is_ascii_alphanumeric() || c == '_' || (c == '-' && !close.is_empty());
+        let (name, after) = rest.split_at(rest.find(|c| !is_part(c)).unwrap_or(rest.len()));
+        // `$metadata` and `jobs:cancel` are real paths.
+        let is_meant = match *open {
+            "$" => !name.contains(char::is_lowercase),
+            ":" => starts_segment,
+            _ => true,
+        };
+        let is_name = name.starts_with(char::is_alphabetic) && !credentials::is_path_segment(name);
+        (is_meant && is_name && after.starts_with(close))
+            .then_some((name, open.len() + name.len() + close.len()))
+    })
+}
+
+/// Unlike `api` and `v3`.
+pub(super) fn is_telling(word: &str) -> bool {
+    let number = word.trim_start_matches('v');
+    word != "api" && !number.chars().all(|c| c.is_ascii_digit() || c == '_')
+}

@@ -1,0 +1,34 @@
+//! The variables that a workspace has already, which an import must not send to a new address.
+
+use toolmill_workspace::Variables;
+
+pub struct InUse<'a> {
+    pub variables: &'a Variables,
+    pub readings: Vec<Reading>,
+}
+
+/// A variable that something reads. With no service and no tool, that is a provider or a server.
+pub struct Reading {
+    pub variable: String,
+    pub service: Option<String>,
+    pub tool: Option<String>,
+}
+
+impl InUse<'_> {
+    pub(crate) fn readers<'a>(&'a self, variable: &'a str) -> impl Iterator<Item = &'a Reading> {
+        self.readings
+            .iter()
+            .filter(move |it| it.variable == variable)
+    }
+
+    pub(crate) fn is_free(&self, variable: &str) -> bool {
+        self.readers(variable).next().is_none() && self.variables.get(variable).is_none()
+    }
+}
+
+/// What the person is told when `reader` does not get the variable that they might expect.
+pub(crate) fn note_on_own(reader: &str, own: &str, usual: &str) -> String {
+    format!(
+        "{reader} reads {own}, a variable of its own, because {usual} is set already or serves something else. If the credential is the same, give it the same value."
+    )
+}
