@@ -95,7 +95,7 @@ fn a_start_that_fails_says_why() {
         ),
         (
             "{command: /bin/sh, cwd: gone".to_owned(),
-            &["`cwd` is not a folder"],
+            &["`cwd` is not a folder. Create it"],
         ),
         (
             script("echo no {{ secrets.KEY }} >&2; exit 9"),

@@ -81,6 +81,13 @@ fn one_broken_server_costs_only_its_own_tools() {
         &listed.stderr,
         &["`gone` could not be started", "Did you mean `command`"],
     );
+    assert_eq!(project.tm(&["tools", "list", "s__"]).exits(0).stderr, "");
+    let before = starts(&project);
+    assert_has(
+        &project.json(0, &["tools", "list", "gone__"])["warnings"],
+        &["`gone`"],
+    );
+    assert_eq!(starts(&project), before);
     let mut viewer = Mcp::start(&mut project.command(&["mcp", "--role", "viewer"]));
     let listed = viewer.ok("list_tools", json!({}));
     assert_has(&listed["warnings"][0], &["`gone` did not list its tools"]);
@@ -146,6 +153,12 @@ fn check_finds_mistakes_in_an_entry_and_starts_nothing() {
             "cannot read `args`",
         ),
         ("s: {command: x, timeout: soon}", "not a time"),
+        ("s: {command: 'bin/{{ user.id }}'}", "cannot read `user`"),
+        ("s: {type: http, command: x}", "does not fit the entry"),
+        (
+            "s: {type: sse, url: 'http://a'}",
+            "streamable HTTP endpoint",
+        ),
         ("a__b: {command: x}", "cannot be a server's name"),
         ("tm: {command: x}", "cannot be a server's name"),
     ] {
@@ -155,4 +168,17 @@ fn check_finds_mistakes_in_an_entry_and_starts_nothing() {
     let project = project();
     assert_eq!(project.json(0, &["check"])["problems"], json!([]));
     assert!(starts(&project).is_empty());
+}
+
+#[test]
+fn an_entry_from_another_client_is_read_and_its_variables_are_pointed_out() {
+    let project = Project::new(
+        "mcp_servers:
+  a: {type: stdio, command: x, args: ['${DIR:-.}'], env: {K: '${env:KEY}'}}
+  b: {type: http, url: 'http://a', headers: {Authorization: 'Bearer ${TOKEN}'}}",
+    );
+    assert_has(
+        &project.json(0, &["check"])["problems"],
+        &["{{ env.DIR }}", "{{ secrets.KEY }}", "{{ secrets.TOKEN }}"],
+    );
 }

@@ -3,9 +3,11 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod agents;
+mod answers;
 mod calls;
 mod lifetime;
 mod listing;
 mod recordings;
 mod remote;
 mod support;
+mod users;

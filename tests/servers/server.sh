@@ -34,6 +34,8 @@ while read -r line; do
       answer "{\"tools\":[$grown$odd_tool,{\"name\":\"write\"},{\"name\":\"crash\"},{\"name\":\"hang\"}]}" ;;
     *'"tools/list"'*)
       answer "{\"nextCursor\":\"more\",\"tools\":[$(reads env fail grow image noisy pid ping spawn 'a b/c')$echo_tool]}" ;;
+    *'"text":"canned"'*) answer "$(cat canned)" ;;
+    *'"text":"deaf"'*) exec yes '{"jsonrpc":"2.0","id":"p","method":"ping"}' ;;
     *'"name":"echo"'* | *'"name":"odd"'*)
       args=${line#*\"arguments\":}
       answer "{\"content\":[{\"type\":\"text\",\"text\":\"again\"}],\"structuredContent\":${args%%\}*}}}" ;;

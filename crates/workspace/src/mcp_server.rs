@@ -5,7 +5,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use toolmill_script::{Reference, Template};
+use toolmill_script::{Expression, Reference, Template};
 
 use crate::document::child;
 use crate::limits::{Amount, duration};
@@ -21,6 +21,8 @@ pub struct McpServer {
     pub timeout: Option<Duration>,
     pub start_timeout: Duration,
     pub idle_timeout: Duration,
+    /// How many users may have a process of it at once.
+    pub max_processes: usize,
     /// All that its placeholders read.
     pub references: Vec<Reference>,
 }
@@ -42,6 +44,9 @@ pub enum McpAccess {
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct McpServerFile {
+    /// stdio or http, as other clients write it. It may be left out.
+    #[serde(rename = "type")]
+    kind: Option<String>,
     /// The program that serves on stdio. No shell reads it.
     command: Option<String>,
     #[serde(default)]
@@ -62,6 +67,9 @@ pub(crate) struct McpServerFile {
     start_timeout: Option<Amount>,
     /// How long it is kept while nothing uses it. Default: 10m.
     idle_timeout: Option<Amount>,
+    /// How many run at once, if the entry reads `user.id`. Default: 16.
+    #[schemars(range(min = 1))]
+    max_processes: Option<u32>,
 }
 
 /// Which of `servers` the tool name or glob `name` spells out.
@@ -97,7 +105,10 @@ impl McpServerFile {
             reader.key_error(at, format!("`{name}` cannot be a server's name"), help);
         }
         let (own, foreign) = match self.url {
-            Some(_) => ("url", &["command", "args", "env", "cwd"][..]),
+            Some(_) => (
+                "url",
+                &["command", "args", "env", "cwd", "max_processes"][..],
+            ),
             None => ("command", &["headers"][..]),
         };
         let is_given = |key: &&&str| match **key {
@@ -105,6 +116,7 @@ impl McpServerFile {
             "args" => !self.args.is_empty(),
             "env" => !self.env.is_empty(),
             "cwd" => self.cwd.is_some(),
+            "max_processes" => self.max_processes.is_some(),
             _ => !self.headers.is_empty(),
         };
         for key in foreign.iter().filter(is_given) {
@@ -112,6 +124,7 @@ impl McpServerFile {
             let message = format!("`{key}` does not go with `{own}`");
             reader.key_error(&child(at, key), message, help);
         }
+        self.check_copied(reader, at);
         let mut placeholders = Placeholders::over(SETTINGS_ROOTS);
         let access = match self.url {
             Some(url) => {
@@ -131,6 +144,11 @@ impl McpServerFile {
                     .collect();
                 let cwd = self.cwd.and_then(|cwd| text("cwd", &cwd));
                 let command = command.and_then(|command| text("command", &command));
+                let expressions = command.iter().flat_map(Template::expressions);
+                if (expressions.flat_map(Expression::references)).any(|it| it.root == "user") {
+                    let message = "`command` cannot read `user`: a caller would choose the program";
+                    reader.error(&child(at, "command"), message, "Pass the id in `env`.");
+                }
                 command.map(|command| McpAccess::Command {
                     command,
                     args,
@@ -151,9 +169,64 @@ impl McpServerFile {
             timeout,
             start_timeout: start_timeout.or(timeout).unwrap_or(Duration::from_secs(60)),
             idle_timeout: idle_timeout.unwrap_or(Duration::from_secs(600)),
+            max_processes: self.max_processes.unwrap_or(16) as usize,
             references,
         })
     }
+
+    /// What entries bring along from other clients' settings.
+    fn check_copied(&self, reader: &mut Reader, at: &str) {
+        let objection = match (self.kind.as_deref(), self.url.is_some()) {
+            (None, _) | (Some("stdio"), false) => None,
+            (Some("http" | "streamable-http" | "streamable_http" | "streamableHttp"), true) => None,
+            (Some("sse"), _) => Some((
+                "tm does not speak the deprecated HTTP+SSE transport",
+                "Use the server's streamable HTTP endpoint, which often ends in /mcp, and remove `type`.",
+            )),
+            _ => Some((
+                "this `type` does not fit the entry",
+                "Write `stdio` with a `command` or `http` with a `url`, or leave it out.",
+            )),
+        };
+        if let Some((message, help)) = objection {
+            reader.error(&child(at, "type"), message, help);
+        }
+        let mut warn = |pointer: String, text: &str, root: &str| {
+            if let Some(name) = shell_variable(text) {
+                let message = format!("tm does not expand `${{{name}}}`, and passes it on as text");
+                let help = format!("For the variable's value, write {{{{ {root}.{name} }}}}.");
+                reader.warn(&pointer, message, help);
+            }
+        };
+        for (key, entries) in [("env", &self.env), ("headers", &self.headers)] {
+            for (name, text) in entries {
+                warn(child(&child(at, key), name), text, "secrets");
+            }
+        }
+        for (index, text) in self.args.iter().enumerate() {
+            warn(format!("{at}/args/{index}"), text, "env");
+        }
+        for (key, text) in [
+            ("command", &self.command),
+            ("cwd", &self.cwd),
+            ("url", &self.url),
+        ] {
+            warn(child(at, key), text.as_deref().unwrap_or_default(), "env");
+        }
+    }
+}
+
+/// The name in the first `${NAME}`, `${NAME:-default}` or `${env:NAME}`.
+fn shell_variable(text: &str) -> Option<&str> {
+    text.split("${").skip(1).find_map(|rest| {
+        let (inside, _) = rest.split_once('}')?;
+        let inside = inside
+            .trim_start_matches("env:")
+            .trim_start_matches("input:");
+        let name = inside.split(':').next()?;
+        let is_part = |c: char| c.is_ascii_alphanumeric() || c == '_';
+        (!name.is_empty() && name.chars().all(is_part)).then_some(name)
+    })
 }
 
 fn variables(

@@ -127,8 +127,13 @@ impl<'a> Call<'a> {
         }
         let status = if answer["isError"] == true {
             TOOL_ERROR
-        } else {
+        } else if answer["content"].is_array() || !answer["structuredContent"].is_null() {
             200
+        } else {
+            return Err(format!(
+                "{} answered with neither a `content` list nor `structuredContent`. The call may have taken effect. Report that to its server's makers.",
+                tool.name
+            ));
         };
         Ok(response(status, content::result_of(answer)))
     }

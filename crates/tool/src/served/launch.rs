@@ -2,11 +2,13 @@
 
 use http::{HeaderName, HeaderValue};
 use serde_json::Value;
+use toolmill_script::{Expression, Template};
 use toolmill_trace::plain_text;
 use toolmill_transport::mcp::{Access, Launch, Program};
 use toolmill_workspace::{McpAccess, McpServer, Templated};
 use url::Url;
 
+use crate::address::Address;
 use crate::{Context, Scope};
 
 pub(super) fn of(server: &McpServer, context: Context<'_>) -> Result<Launch, String> {
@@ -21,6 +23,7 @@ pub(super) fn of(server: &McpServer, context: Context<'_>) -> Result<Launch, Str
         timeout: server.timeout.unwrap_or(limits.request_timeout),
         start_timeout: server.start_timeout,
         idle_timeout: server.idle_timeout,
+        max_processes: server.max_processes,
         max_bytes: limits.response_size,
     })
 }
@@ -36,6 +39,9 @@ fn access(server: &McpServer, context: Context<'_>) -> Result<Access, String> {
             env,
             cwd,
         } => {
+            if args.iter().chain(cwd).any(reads_user) {
+                context.user.map_or(Ok(()), stays_in_place)?;
+            }
             // The one place that says where servers run.
             let mut folder = context.workspace.home().to_owned();
             folder.extend(cwd.as_ref().map(|it| scope.render(it)).transpose()?);
@@ -47,7 +53,11 @@ fn access(server: &McpServer, context: Context<'_>) -> Result<Access, String> {
             }))
         }
         McpAccess::Url { url, headers } => {
-            let text = scope.render(url)?;
+            let address = Address::of(url, &scope)?;
+            if address.host_is_chosen {
+                return Err("`user.id` is in the host of its `url`, so a caller would choose where its headers go. Put it in the path, the query or a header.".to_owned());
+            }
+            let text = address.text.real;
             let parsed = Url::parse(text.trim()).ok();
             let parsed = (parsed.filter(|it| matches!(it.scheme(), "http" | "https")))
                 .ok_or("Its `url` is not an http or https URL. Check the values in it.")?;
@@ -65,6 +75,21 @@ fn access(server: &McpServer, context: Context<'_>) -> Result<Access, String> {
             })
         }
     }
+}
+
+fn reads_user(template: &Template) -> bool {
+    let mut references = template.expressions().flat_map(Expression::references);
+    references.any(|read| read.root == "user")
+}
+
+/// Refuses an id that would name another folder, or read as an option.
+fn stays_in_place(id: &str) -> Result<(), String> {
+    let id = id.trim();
+    let separates = |c: char| "/\\".contains(c) || c.is_control() || (cfg!(windows) && c == ':');
+    if ["", ".", ".."].contains(&id) || id.starts_with('-') || id.contains(separates) {
+        return Err("Its `cwd` or `args` hold the user's id, which therefore cannot be empty, `.` or `..`, start with `-`, or hold a slash or a control character. Use another id.".to_owned());
+    }
+    Ok(())
 }
 
 /// One with no value is left out.

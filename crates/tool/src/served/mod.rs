@@ -42,8 +42,10 @@ impl Listing {
             Some(played) => (played.map_err(Fault::Failed)?, None),
             None => {
                 let launch = launch::of(server, context).map_err(Fault::Input)?;
-                let client = (context.transport.mcp_client(launch))
-                    .map_err(|error| Fault::Failed(error.to_string()))?;
+                let client = context
+                    .transport
+                    .mcp_client(launch)
+                    .map_err(Fault::Failed)?;
                 let tools = client.tools(tracer.redactor()).await;
                 let tools = tools.map_err(Fault::Failed)?;
                 (

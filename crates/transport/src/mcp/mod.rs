@@ -6,6 +6,7 @@
 mod connection;
 mod handshake;
 mod headers;
+mod message;
 mod pool;
 mod process;
 mod remote;
@@ -34,6 +35,8 @@ pub struct Launch {
     pub timeout: Duration,
     pub start_timeout: Duration,
     pub idle_timeout: Duration,
+    /// For all users of the entry together.
+    pub max_processes: usize,
     /// The largest message that is read.
     pub max_bytes: u64,
 }
@@ -88,6 +91,11 @@ impl Trouble {
 }
 
 fn result_of(mut response: Value) -> Result<Value, Trouble> {
+    if let Some(reason) = response[message::UNREADABLE].as_str() {
+        return Err(Trouble::Failed(format!(
+            "sent an answer that cannot be read as JSON: {reason}. Report that to its makers."
+        )));
+    }
     match response["result"].take() {
         result if result.is_object() => Ok(result),
         _ if response["error"].is_object() => Err(Trouble::of_error(&response["error"])),

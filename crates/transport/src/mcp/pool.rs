@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use toolmill_trace::Redactor;
 
 use super::server::{Server, stop_all};
-use super::{Launch, Trouble, lock};
+use super::{Access, Launch, Trouble, lock};
 use crate::{Error, Transport};
 
 #[derive(Default)]
@@ -29,9 +29,9 @@ impl Drop for Client {
 
 impl Transport {
     /// Starts nothing yet.
-    pub fn mcp_client(&self, launch: Launch) -> Result<Client, Error> {
+    pub fn mcp_client(&self, launch: Launch) -> Result<Client, String> {
         if self.offline {
-            return Err(Error::Offline);
+            return Err(Error::Offline.to_string());
         }
         let mut servers = lock(&self.mcp.servers);
         if let Some(server) = servers.get(&launch) {
@@ -41,7 +41,10 @@ impl Transport {
         let is_replaced = |old: &Launch, server: &mut Arc<Server>| {
             (&old.name, &old.user) == (&launch.name, &launch.user) && Arc::strong_count(server) == 1
         };
-        let replaced: Vec<_> = servers.extract_if(is_replaced).map(|it| it.1).collect();
+        let mut replaced: Vec<_> = servers.extract_if(is_replaced).map(|it| it.1).collect();
+        if launch.user.is_some() && matches!(launch.access, Access::Program(_)) {
+            replaced.extend(make_room(&mut servers, &launch)?);
+        }
         // Without the pool, which would otherwise own itself.
         let transport = Self {
             mcp: Arc::default(),
@@ -114,6 +117,28 @@ impl Transport {
 /// Of a tool as its server listed it.
 pub fn is_read_only(tool: &Value) -> bool {
     tool["annotations"]["readOnlyHint"] == true
+}
+
+/// Takes out the entry's longest idle servers, so that one more is within its limit.
+fn make_room(
+    servers: &mut HashMap<Launch, Arc<Server>>,
+    launch: &Launch,
+) -> Result<Vec<Arc<Server>>, String> {
+    let own = || servers.values().filter(|it| it.launch.name == launch.name);
+    let excess = (own().count() + 1).saturating_sub(launch.max_processes);
+    let idle = own().filter(|it| Arc::strong_count(it) == 1);
+    let mut idle: Vec<_> = idle
+        .map(|it| (*lock(&it.released), it.launch.clone()))
+        .collect();
+    if idle.len() < excess {
+        return Err(format!(
+            "The MCP server `{}` runs once for each user, and all {} that it may have are in use. Try again later, or raise its `max_processes` in tm.yaml.",
+            launch.name, launch.max_processes
+        ));
+    }
+    idle.sort_by_key(|(released, _)| *released);
+    let oldest = idle.iter().take(excess);
+    Ok(oldest.filter_map(|(_, it)| servers.remove(it)).collect())
 }
 
 async fn stop_when_idle(pool: Weak<Pool>, launch: Launch) -> Option<()> {

@@ -44,9 +44,6 @@ impl Process {
         if depth >= MOST_DEPTH {
             return Err(io::Error::other("it seems to start itself over and over"));
         }
-        if !program.folder.is_dir() {
-            return Err(io::Error::other("its `cwd` is not a folder"));
-        }
         // Platforms differ on where a relative path starts once the folder is changed.
         let mut command = Command::new(match program.command.contains(std::path::is_separator) {
             true => program.folder.join(&program.command),

@@ -132,7 +132,7 @@ impl Remote {
             }
         }
         let body = incoming.read_to_end().await?.body;
-        let response: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let response = super::message::read(&body).unwrap_or_default();
         let said = || excerpt(&secrets.redacted(&String::from_utf8_lossy(&body)), 500);
         let answered = |advice: &str| format!("answered {status} '{}'. {advice}", said());
         Err(match status.as_u16() {
@@ -171,7 +171,7 @@ impl Remote {
                 let Ok(SseEvent::Message(event)) = event else {
                     continue;
                 };
-                let message: Value = serde_json::from_str(&event.data).unwrap_or_default();
+                let message = super::message::read(event.data.as_bytes()).unwrap_or_default();
                 if message.get("method").is_none() && id.is_some() && message.get("id") == id {
                     return result_of(message);
                 }

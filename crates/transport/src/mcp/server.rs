@@ -42,7 +42,7 @@ pub(super) struct Server {
     state: tokio::sync::Mutex<State>,
     /// When a hold on it last ended.
     pub released: Mutex<Instant>,
-    /// Those of its entry's earlier settings, which go before it starts.
+    /// Those of its entry's earlier settings, or of idle users, which go before it starts.
     replaced: Mutex<Vec<Arc<Self>>>,
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use toolmill_trace::{Redactor, human_bytes};
@@ -16,7 +16,7 @@ use toolmill_trace::{Redactor, human_bytes};
 use super::process::Process;
 use super::server::Changes;
 use super::tail::Tail;
-use super::{Program, Trouble, attend, lock, result_of};
+use super::{Program, Trouble, attend, lock, message, result_of};
 
 /// For a server to end by itself once its stdin is closed, and then once it has been told to.
 const TIME_TO_LEAVE: Duration = Duration::from_millis(500);
@@ -24,9 +24,14 @@ const TIME_TO_OBEY: Duration = Duration::from_secs(2);
 /// For what is still in a pipe that a grandchild keeps open.
 const TIME_TO_DRAIN: Duration = Duration::from_millis(200);
 const MOST_STRAY_LINES: u32 = 10_000;
+/// Of answers to a server's own requests that it has yet to read.
+const MOST_UNREAD_BYTES: usize = 1 << 20;
+
+/// A line to write. An answer holds its share of [`MOST_UNREAD_BYTES`] until then.
+type Line = (String, Option<OwnedSemaphorePermit>);
 
 pub(super) struct Pipe {
-    outgoing: mpsc::UnboundedSender<Value>,
+    outgoing: mpsc::UnboundedSender<Line>,
     shared: Arc<Shared>,
     /// Dropping the sender stops the program.
     supervisor: Mutex<Option<(oneshot::Sender<()>, JoinHandle<()>)>>,
@@ -43,6 +48,11 @@ struct Shared {
 
 impl Pipe {
     pub fn open(program: &Program, max_bytes: u64, changes: Changes) -> Result<Self, Trouble> {
+        if !program.folder.is_dir() {
+            return Err(Trouble::Failed(
+                "could not be started: its `cwd` is not a folder. Create it, or correct `cwd` in tm.yaml, which starts from the workspace's root.".to_owned(),
+            ));
+        }
         let process = Process::start(program).map_err(|error| {
             Trouble::Failed(format!(
                 "could not be started: {error}. Check its `command` in tm.yaml, which is one program on the PATH; what follows that goes in `args`."
@@ -57,6 +67,7 @@ impl Pipe {
         let supervisor = Supervisor {
             shared: shared.clone(),
             answers: outgoing.clone(),
+            room: Arc::new(Semaphore::new(MOST_UNREAD_BYTES)),
             max_bytes,
             changes,
         };
@@ -75,7 +86,7 @@ impl Pipe {
     }
 
     pub fn send(&self, message: Value) {
-        let _ = self.outgoing.send(message);
+        let _ = self.outgoing.send((format!("{message}\n"), None));
     }
 
     pub async fn request(&self, id: u64, message: Value) -> Result<Value, Trouble> {
@@ -110,7 +121,8 @@ impl Pipe {
 
 struct Supervisor {
     shared: Arc<Shared>,
-    answers: mpsc::UnboundedSender<Value>,
+    answers: mpsc::UnboundedSender<Line>,
+    room: Arc<Semaphore>,
     max_bytes: u64,
     changes: Changes,
 }
@@ -126,7 +138,7 @@ impl Supervisor {
     async fn run(
         self,
         mut process: Process,
-        queue: mpsc::UnboundedReceiver<Value>,
+        queue: mpsc::UnboundedReceiver<Line>,
         stopped: oneshot::Receiver<()>,
     ) -> Option<()> {
         let child = &mut process.child;
@@ -172,11 +184,19 @@ impl Supervisor {
             }
             // Noise with no line break, such as a progress bar, runs into the next message.
             let start = line.iter().position(|byte| *byte == b'{').unwrap_or(0);
-            let message = serde_json::from_slice(&line[start..]).ok();
+            let message = message::read(&line[start..]);
+            // After other text, a broken message is more likely a log's excerpt of one.
+            let message = message.filter(|it| start == 0 || it.get(message::UNREADABLE).is_none());
             match message.filter(|it: &Value| it.get("jsonrpc").is_some()) {
                 Some(message) => {
                     lock(&self.shared.noise).push(&line[..start]);
-                    self.deliver(message);
+                    if message.get("method").is_none() {
+                        self.deliver(message);
+                    } else if let Some(answer) = attend(&message, &self.changes)
+                        && !self.queue(&answer)
+                    {
+                        return Some("sends requests without reading the answers, and was stopped. Report that to its makers.".to_owned());
+                    }
                     stray_lines = 0;
                 }
                 None => {
@@ -188,10 +208,15 @@ impl Supervisor {
         Some("floods its stdout with text that is not MCP, and was stopped. Check its `command` and `args`.".to_owned())
     }
 
+    /// Whether there was room for it.
+    fn queue(&self, answer: &Value) -> bool {
+        let line = format!("{answer}\n");
+        let size = u32::try_from(line.len()).unwrap_or(u32::MAX);
+        let share = self.room.clone().try_acquire_many_owned(size);
+        (share.map(|share| drop(self.answers.send((line, Some(share)))))).is_ok()
+    }
+
     fn deliver(&self, message: Value) -> Option<()> {
-        if message.get("method").is_some() {
-            return self.answers.send(attend(&message, &self.changes)?).ok();
-        }
         let id = message["id"].as_u64()?;
         let waiter = lock(&self.shared.waiting).as_mut()?.remove(&id)?;
         waiter.send(message).ok()
@@ -199,9 +224,8 @@ impl Supervisor {
 }
 
 /// A task's work rather than each caller's, so that a cancelled call never leaves half a line.
-async fn write(mut stdin: ChildStdin, mut queue: mpsc::UnboundedReceiver<Value>) {
-    while let Some(message) = queue.recv().await {
-        let line = format!("{message}\n");
+async fn write(mut stdin: ChildStdin, mut queue: mpsc::UnboundedReceiver<Line>) {
+    while let Some((line, _share)) = queue.recv().await {
         if stdin.write_all(line.as_bytes()).await.is_err() {
             break;
         }
