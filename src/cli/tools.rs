@@ -86,6 +86,7 @@ async fn show(desk: &Desk, name: &str) -> Result<Shown> {
         ("parameters", "parameters"),
         ("example arguments", "argsFixture"),
         ("sends", "sends"),
+        ("paginate", "paginate"),
         ("stages", "stages"),
     ] {
         let shown = match &tool[field] {

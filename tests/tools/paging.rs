@@ -273,6 +273,10 @@ fn check_finds_mistakes() {
             tool("paginate: {style: link, items: '.['}"),
             "does not parse",
         ),
+        (
+            tool("paginate: {style: page, in: body}"),
+            "no `json` or `form` body",
+        ),
         (tool("paginate: {style: link, max_pages: 0}"), "max_pages"),
         (
             "handler: return 1\npaginate: {style: link}".to_owned(),

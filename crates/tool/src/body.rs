@@ -1,14 +1,16 @@
 //! Values as the bytes of a query or a body.
 
 mod fields;
+mod fixed;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
 use serde_json::{Map, Value, json};
 use toolmill_trace::plain_text;
-use toolmill_workspace::{Body, FieldStyle, Styles};
+use toolmill_workspace::{Body, FieldStyle, Styles, Templated};
 
 pub(crate) use fields::{Field, pairs, query_string, styled, url_encoded};
+pub(crate) use fixed::{refuse_added_keys, refuse_chosen_keys};
 
 const BYTES_TYPE: &str = "application/octet-stream";
 
@@ -63,16 +65,22 @@ impl Payload {
     pub(crate) fn new(body: Body<Value>, styles: &Styles) -> Result<Self, String> {
         Ok(match body {
             Body::Json(value) => Self::Json(value),
-            Body::Form(value) => Self::Form(fields(value, "form")?, styles.clone()),
+            Body::Form(value) => {
+                let fields = fields(value, "form")?;
+                refuse_added_keys(&fields, styles, &[])?;
+                Self::Form(fields, styles.clone())
+            }
             Body::Text(Value::Null) => Self::Text(String::new()),
             Body::Text(value) => Self::Text(plain_text(&value).into_owned()),
             Body::Base64(Value::Null) => Self::Base64(String::new()),
             Body::Base64(value) => Self::Base64(plain_text(&value).into_owned()),
             Body::Multipart(value) => {
                 let mut parts = Vec::new();
-                for (name, value) in fields(value, "multipart")? {
+                let all = fields(value, "multipart")?;
+                refuse_added_keys(&all, styles, &[])?;
+                for (name, value) in all {
                     if let Some(style) = styles.of(&name).filter(|it| *it != FieldStyle::Repeat)
-                        && !is_file(&value)
+                        && (styles.is_named(&name) || !is_file(&value))
                     {
                         parts.extend(Part::in_style(name, &value, style));
                         continue;
@@ -139,13 +147,36 @@ impl Payload {
 
 const PART_KEYS: [&str; 4] = ["filename", "content_type", "text", "base64"];
 
-/// Whether it is a part with a filename, or a list of them, which no style applies to.
+/// `styles`, but none for the parts that `body` writes out as files, whose content may be absent.
+pub(crate) fn sparing_files(styles: &Styles, body: &Body) -> Styles {
+    fn is_written_as_file(part: &Templated) -> bool {
+        match part {
+            Templated::List(items) => items.iter().any(is_written_as_file),
+            Templated::Map(map) => has_keys_of_file(&map.keys().collect::<Vec<_>>()),
+            _ => false,
+        }
+    }
+    let mut styles = styles.clone();
+    if let Body::Multipart(Templated::Map(parts)) = body {
+        for (name, _) in parts.iter().filter(|(_, it)| is_written_as_file(it)) {
+            styles.set(name, FieldStyle::Repeat);
+        }
+    }
+    styles
+}
+
+fn has_keys_of_file(keys: &[&String]) -> bool {
+    let has = |wanted: &str| keys.iter().any(|key| *key == wanted);
+    has("filename")
+        && (has("text") || has("base64"))
+        && keys.iter().all(|key| PART_KEYS.contains(&key.as_str()))
+}
+
+/// Whether it is a file or a list of them, which a style for all keys does not apply to.
 fn is_file(value: &Value) -> bool {
     match value {
         Value::Array(items) => items.first().is_some_and(is_file),
-        Value::Object(map) => {
-            map.contains_key("filename") && map.keys().all(|key| PART_KEYS.contains(&key.as_str()))
-        }
+        Value::Object(map) => has_keys_of_file(&map.keys().collect::<Vec<_>>()),
         _ => false,
     }
 }

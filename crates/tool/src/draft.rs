@@ -12,7 +12,9 @@ use toolmill_workspace::{Body, RequestTemplate, Service, Styles, Target, Templat
 
 use crate::Scope;
 use crate::address::{Address, AllowedHosts, append_query};
-use crate::body::{Payload, fields, query_string, styled};
+use crate::body::{
+    Payload, fields, query_string, refuse_added_keys, refuse_chosen_keys, sparing_files, styled,
+};
 use crate::marks::Pair;
 
 /// Headers that hold credentials wherever their values came from.
@@ -74,15 +76,29 @@ impl Draft {
         }
         if let Some(query) = &template.query {
             draft.set_query(scope.fill(query)?.unwrap_or_default())?;
+            let fixed = draft.fixed_keys(service);
+            refuse_added_keys(&draft.query.real, &draft.query_style, &fixed)?;
+            if matches!(query, Templated::Text(_)) {
+                refuse_chosen_keys(&draft.query.real, &fixed)?;
+            }
         }
         draft.add_headers(scope.fill_headers(&template.headers)?, scope);
         draft.add_cookies(scope.fill_headers(&template.cookies)?);
         if let Some(body) = &template.body
             && let Some(filled) = scope.fill(body.content())?
         {
-            draft.set_styled_body(filled.map(|value| body.with(value)), &template.form_style)?;
+            let styles = sparing_files(&template.form_style, body);
+            draft.set_styled_body(filled.map(|value| body.with(value)), &styles)?;
         }
         Ok(draft)
+    }
+
+    /// The query keys that its URL and its service have.
+    fn fixed_keys(&self, service: Option<&Service>) -> Vec<String> {
+        let (_, written) = self.address.text.real.split_once('?').unwrap_or_default();
+        let written = url::form_urlencoded::parse(written.as_bytes()).map(|it| it.0.into_owned());
+        let shared = service.into_iter().flat_map(|it| it.query.keys().cloned());
+        written.chain(shared).collect()
     }
 
     pub(crate) fn confine(&mut self, hosts: &[String], scope: &Scope<'_>) -> Result<(), String> {

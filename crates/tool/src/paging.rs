@@ -9,7 +9,7 @@ use toolmill_workspace::{PageStep, Paging};
 use crate::Fault;
 use crate::api_call::ApiCall;
 use crate::exchange::Answer;
-use crate::turn::{Turn, next_link, number_in};
+use crate::turn::{Turn, next_link, sent_as};
 
 pub(crate) struct Pager<'a> {
     api: &'a ApiCall<'a>,
@@ -17,6 +17,10 @@ pub(crate) struct Pager<'a> {
     args: &'a Value,
     /// The first page's number or offset.
     start: u64,
+    /// Whether the request itself skips items, so that `total` cannot be compared with the list.
+    starts_midway: bool,
+    /// The largest that a page stated.
+    total: u64,
     pages: u32,
     bytes: u64,
     items: Vec<Value>,
@@ -43,6 +47,8 @@ impl<'a> Pager<'a> {
             paging,
             args,
             start: 0,
+            starts_midway: false,
+            total: 0,
             pages: 0,
             bytes: 0,
             items: Vec::new(),
@@ -79,7 +85,7 @@ impl<'a> Pager<'a> {
                 status => break Some(format!("the next page had the status {status}")),
             }
         };
-        let notice = early.map(|reason| {
+        let notice = early.or_else(|| self.shortfall()).map(|reason| {
             let items = counted(self.items.len(), "item");
             let pages = counted(self.pages as usize, "page");
             format!(
@@ -92,14 +98,50 @@ impl<'a> Pager<'a> {
 
     /// Counting goes on from the number that the request sends, if it sends one.
     fn first_turn(&mut self) -> Result<Option<Turn<'a>>, Fault> {
-        let (PageStep::Page { param, start } | PageStep::Offset { param, start }) =
-            &self.paging.step
-        else {
+        let Some(param) = self.paging.param() else {
             return Ok(None);
         };
-        let sent = number_in(&self.api.draft()?, param);
-        self.start = sent.unwrap_or(*start);
+        let sent = sent_as(&self.api.draft()?, param);
+        let (PageStep::Page { start, .. } | PageStep::Offset { start, .. }) = self.paging.step
+        else {
+            self.starts_midway = sent.is_some();
+            return Ok(None);
+        };
+        let sent = sent.and_then(|it| it.parse().ok());
+        self.start = sent.unwrap_or(start);
+        let is_page = matches!(self.paging.step, PageStep::Page { .. });
+        self.starts_midway = is_page && self.start > start.min(1);
         Ok(sent.is_none().then(|| Turn::Set(param, self.start.into())))
+    }
+
+    /// How many of `total` the list has come to. With `start: 1`, offsets count from one.
+    fn reached(&self) -> u64 {
+        let skipped = match self.paging.step {
+            PageStep::Offset { start: 1, .. } => self.start.saturating_sub(1),
+            PageStep::Offset { .. } => self.start,
+            _ => 0,
+        };
+        skipped.saturating_add(self.items.len() as u64)
+    }
+
+    /// For a list that seemed to end, if `total` says otherwise.
+    fn shortfall(&self) -> Option<String> {
+        let cause = match self.paging.step {
+            PageStep::Page { .. } if self.start == 1 => {
+                "If the API counts its pages from 0, set `paginate.start` to 0"
+            }
+            PageStep::Page { .. } | PageStep::Offset { .. } => {
+                "Check `paginate` against the response"
+            }
+            PageStep::LinkHeader => "If the link is in the body, say where with `paginate.next`",
+            PageStep::Url(_) | PageStep::Cursor { .. } => "Check the spelling of `paginate.next`",
+        };
+        (!self.starts_midway && self.reached() < self.total).then(|| {
+            format!(
+                "no page followed, although `total` is {}. {cause}",
+                self.total
+            )
+        })
     }
 
     async fn add(&mut self, page: &Answer) -> Result<Next<'a>, String> {
@@ -142,6 +184,11 @@ impl<'a> Pager<'a> {
             Value::Array(items) => Ok(items),
             // Some APIs leave an empty list out. Beside another list, it is more likely misspelt.
             Value::Null if list.is_none() || self.pages > 0 => Ok(Vec::new()),
+            _ if let Some(advice) = self.paging.advice_on_items() => Err(format!(
+                "`paginate.items` in {} finds no list on page {}. {advice}",
+                self.api.tool.file,
+                self.pages + 1
+            )),
             _ => Err(format!(
                 "`paginate.items` in {} finds no list on page {}. Say where the list is, such as `.{}`.",
                 self.api.tool.file,
@@ -153,21 +200,24 @@ impl<'a> Pager<'a> {
 
     async fn next(&mut self, page: &Answer) -> Result<Next<'a>, String> {
         let paging = self.paging;
-        let mut is_promised = false;
-        if let Some(filter) = &paging.has_more {
-            match self.read("has_more", filter, page).await? {
-                Value::Null | Value::Bool(false) => return Ok(Next::End),
-                _ => is_promised = true,
-            }
-        }
         let after = |count: u64| self.start.saturating_add(count);
         let count = self.items.len() as u64;
-        if let Some(filter) = &paging.total {
-            let is_offset = matches!(paging.step, PageStep::Offset { .. });
-            let reached = if is_offset { after(count) } else { count };
-            let total = plain_text(&self.read("total", filter, page).await?).parse::<u64>();
-            if total.is_ok_and(|total| reached >= total) {
+        if let Some(filter) = &paging.total
+            && let Ok(total) = plain_text(&self.read("total", filter, page).await?).parse()
+        {
+            self.total = self.total.max(total);
+            if self.reached() >= total {
                 return Ok(Next::End);
+            }
+        }
+        let (mut is_promised, mut is_unsaid) = (false, false);
+        if let Some(filter) = &paging.has_more {
+            // A filter that gave a value on an earlier page, or whose field is there, is spelt right.
+            let field = page.response.body.pointer(&filter.trim().replace('.', "/"));
+            match self.read("has_more", filter, page).await? {
+                Value::Null if self.pages == 1 && field.is_none() => is_unsaid = true,
+                Value::Null | Value::Bool(false) => return Ok(Next::End),
+                _ => is_promised = true,
             }
         }
         let follow = |link: &str| Turn::Follow {
@@ -196,10 +246,13 @@ impl<'a> Pager<'a> {
             None => String::new(),
         };
         Ok(match turn {
+            Some(_) if is_unsaid => Next::Early(
+                "`paginate.has_more` finds nothing in the response, and another page may follow. Check its spelling".to_owned(),
+            ),
             Some(turn) if self.cursors.insert(cursor) => Next::Page(turn),
             Some(_) => Next::Early("the API repeated a cursor or a link".to_owned()),
             None if is_promised => {
-                Next::Early("the API says that it has more, and not where".to_owned())
+                Next::Early("the API says that it has more, and not where. Check `paginate`".to_owned())
             }
             None => Next::End,
         })

@@ -55,8 +55,8 @@ impl Turn<'_> {
     }
 }
 
-/// The number that `draft` sends as `param`, if it sends one.
-pub(crate) fn number_in(draft: &Draft, param: &PageParam) -> Option<u64> {
+/// What `draft` sends as `param`, if anything.
+pub(crate) fn sent_as(draft: &Draft, param: &PageParam) -> Option<String> {
     let text = match param {
         PageParam::Query(name) => {
             let url = Url::parse(&draft.full_address().text.real).ok()?;
@@ -65,10 +65,11 @@ pub(crate) fn number_in(draft: &Draft, param: &PageParam) -> Option<u64> {
         }
         PageParam::Body(path) => {
             let body = draft.body.as_ref()?.real.to_value();
-            plain_text(path.iter().fold(&body, |value, key| &value[key])).into_owned()
+            let value = path.iter().fold(&body, |value, key| &value[key]);
+            plain_text(Some(value).filter(|it| !it.is_null())?).into_owned()
         }
     };
-    text.parse().ok()
+    Some(text).filter(|it| !it.is_empty())
 }
 
 fn fields(payload: &mut Payload) -> Option<&mut Map<String, Value>> {

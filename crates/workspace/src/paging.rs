@@ -2,9 +2,11 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use crate::hook::check_jq;
 use crate::reader::Reader;
+use crate::{Body, RequestTemplate};
 
 #[derive(Debug)]
 pub struct Paging {
@@ -17,6 +19,73 @@ pub struct Paging {
     pub total: Option<String>,
     pub max_pages: u32,
     pub max_items: u32,
+}
+
+impl Paging {
+    /// With the keys of a tool's file, and the defaults filled in.
+    pub fn settings(&self) -> Value {
+        let (style, next, start) = match &self.step {
+            PageStep::LinkHeader => ("link", None, None),
+            PageStep::Url(next) => ("link", Some(next), None),
+            PageStep::Cursor { next, .. } => ("cursor", Some(next), None),
+            PageStep::Page { start, .. } => ("page", None, Some(start)),
+            PageStep::Offset { start, .. } => ("offset", None, Some(start)),
+        };
+        let param = self.param().map(|param| match param {
+            PageParam::Query(name) => (name.clone(), "query"),
+            PageParam::Body(path) => (path.join("."), "body"),
+        });
+        let (param, place) = param.unzip();
+        let all = [
+            ("style", json!(style)),
+            ("items", json!(self.items)),
+            ("next", json!(next)),
+            ("param", json!(param)),
+            ("in", json!(place)),
+            ("start", json!(start)),
+            ("has_more", json!(self.has_more)),
+            ("total", json!(self.total)),
+            ("max_pages", json!(self.max_pages)),
+            ("max_items", json!(self.max_items)),
+        ];
+        all.into_iter().filter(|(_, it)| !it.is_null()).collect()
+    }
+
+    pub fn param(&self) -> Option<&PageParam> {
+        match &self.step {
+            PageStep::LinkHeader | PageStep::Url(_) => None,
+            PageStep::Cursor { param, .. }
+            | PageStep::Page { param, .. }
+            | PageStep::Offset { param, .. } => Some(param),
+        }
+    }
+
+    pub(crate) fn check_with(&self, request: Option<&RequestTemplate>, reader: &mut Reader) {
+        if !reader.mentions("/request") {
+            let message = "`paginate` has no request to repeat";
+            reader.key_error("/paginate", message, "Add a `request`, or remove it.");
+        }
+        if matches!(self.param(), Some(PageParam::Body(_)))
+            && request.is_some_and(|it| !matches!(it.body, Some(Body::Json(_) | Body::Form(_))))
+            && !reader.has_errors("/request")
+        {
+            let message = "the request has no `json` or `form` body to hold `param`";
+            reader.error("/paginate/in", message, "Add one, or use `in: query`.");
+        }
+        if let Some(help) = self.advice_on_items() {
+            reader.warn(
+                "/paginate/items",
+                "`items` fails on a page of one item",
+                help,
+            );
+        }
+    }
+
+    /// What to do if `items` gives the items one by one, which looks like a list only with two or more.
+    pub fn advice_on_items(&self) -> Option<&'static str> {
+        (self.items.trim_end().trim_end_matches('?').ends_with("[]"))
+            .then_some("Remove the `[]` at its end: `items` is the list itself.")
+    }
 }
 
 /// How one page leads to the next.

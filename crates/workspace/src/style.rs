@@ -71,6 +71,14 @@ impl<S: Copy> Styles<S> {
     pub fn of(&self, name: &str) -> Option<S> {
         self.named.get(name).copied().or(self.all)
     }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        self.named.contains_key(name)
+    }
+
+    pub fn set(&mut self, name: &str, style: S) {
+        self.named.insert(name.to_owned(), style);
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]

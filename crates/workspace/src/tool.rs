@@ -220,9 +220,8 @@ impl Tool {
                 reader.key_error("/mapping", "`mapping` has no response to work on", help);
             }
         }
-        if self.paginate.is_some() && !reader.mentions("/request") {
-            let message = "`paginate` has no request to repeat";
-            reader.key_error("/paginate", message, "Add a `request`, or remove it.");
+        if let Some(paging) = &self.paginate {
+            paging.check_with(self.request.as_ref(), reader);
         }
         if let Some(request) = self.request.as_ref().filter(|_| self.paginate.is_some())
             && !request.method.is_safe()

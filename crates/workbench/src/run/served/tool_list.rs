@@ -45,7 +45,13 @@ impl Session {
                 Err(error) => json!({"name": name, "error": error.to_string()}),
             }));
             if args.get("servers").is_none_or(|wanted| wanted != false) {
-                let servers = self.workspace.settings().mcp_server_names();
+                let mut servers = self.workspace.settings().mcp_server_names();
+                let named = args.word("search").and_then(|it| it.split_once("__"));
+                let is_named =
+                    |it: &String| named.is_some_and(|(name, _)| it.eq_ignore_ascii_case(name));
+                if servers.iter().any(is_named) {
+                    servers.retain(is_named);
+                }
                 let served;
                 (served, warnings) = self.served_tools(&servers).await;
                 rows.extend(served.iter().map(|(name, tool)| self.tool_row(name, tool)));
@@ -84,6 +90,9 @@ impl Session {
             _ if self.caller.allow(Operation::TestTool).is_err() => Value::Null,
             Callable::File(tool) => {
                 let mut workings = json!({"sends": sends(tool), "stages": stages(tool)});
+                if let Some(paging) = &tool.paginate {
+                    workings["paginate"] = paging.settings();
+                }
                 self.side_tracer().redactor().json(&mut workings);
                 workings
             }

@@ -1,0 +1,67 @@
+//! Keeps an object's keys from repeating those that a request has, since an API may believe either.
+
+use serde_json::{Map, Value};
+use toolmill_trace::excerpt;
+use toolmill_workspace::{FieldStyle, Styles};
+
+use super::fields::spell;
+
+/// `fixed` are the keys that the request has outside `fields`.
+pub(crate) fn refuse_added_keys(
+    fields: &Map<String, Value>,
+    styles: &Styles,
+    fixed: &[String],
+) -> Result<(), String> {
+    let style = |name: &str| styles.of(name).unwrap_or_default();
+    let is_spread = |name: &str| style(name) == FieldStyle::Spread;
+    let sent =
+        (fields.iter()).filter(|(name, it)| !(it.is_null() || (it.is_object() && is_spread(name))));
+    let taken: Vec<_> = sent.map(|(name, _)| name).chain(fixed).collect();
+    for (name, value) in fields
+        .iter()
+        .filter(|(_, it)| it.is_object() || it.is_array())
+    {
+        let mut spelt = Vec::new();
+        spell(name.clone(), value, style(name), &mut spelt);
+        for key in spelt.iter().map(|it| &it.key).filter(|key| *key != name) {
+            let clashes = |other: &&&String| match is_spread(name) {
+                true => overlap(key, other),
+                false => is_within(key, other) && !is_within(name, other),
+            };
+            if let Some(other) = taken.iter().find(clashes) {
+                return Err(refusal(name, other));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// For a query that is one argument, all of whose keys are the caller's.
+pub(crate) fn refuse_chosen_keys(
+    query: &Map<String, Value>,
+    fixed: &[String],
+) -> Result<(), String> {
+    let is_chosen =
+        |other: &&String| (query.iter()).any(|(key, it)| !it.is_null() && overlap(key, other));
+    (fixed.iter().find(is_chosen)).map_or(Ok(()), |other| Err(refusal("query", other)))
+}
+
+fn refusal(name: &str, key: &str) -> String {
+    format!(
+        "`{}` would add the key `{}`, which the tool or its service sets already. Leave that key out.",
+        excerpt(name, 100),
+        excerpt(key, 100)
+    )
+}
+
+fn overlap(one: &str, other: &str) -> bool {
+    is_within(one, other) || is_within(other, one)
+}
+
+/// `a` and `a[b]` are within `a`. Some servers ignore capitals.
+fn is_within(key: &str, outer: &str) -> bool {
+    key.split_at_checked(outer.len())
+        .is_some_and(|(start, rest)| {
+            start.eq_ignore_ascii_case(outer) && (rest.is_empty() || rest.starts_with('['))
+        })
+}
