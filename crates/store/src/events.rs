@@ -58,6 +58,13 @@ impl Transaction<'_> {
         self.number(&sql, &values(count.into(), 0, kinds))
     }
 
+    /// Its cursor, or 0 if there is none.
+    pub fn newest_event(&self, kind: &str) -> Result<i64> {
+        self.sql.settle_events()?;
+        let sql = "SELECT coalesce(max(id), 0) AS number FROM events WHERE kind = ?1";
+        self.number(sql, params![kind])
+    }
+
     pub(crate) fn prune_events(&self, before: Timestamp, most: u32) -> Result<usize> {
         self.sql.settle_events()?;
         // Ids grow with time, so only the lowest need a look.

@@ -147,6 +147,20 @@ impl Transaction<'_> {
         Ok(sums.pop().unwrap_or_default())
     }
 
+    /// Each user or agent that has spent since a day, the most tokens first. `scope` is `user` or
+    /// `agent`, and the id is empty for runs with no user.
+    pub fn spenders(&self, scope: &str, since: Date) -> Result<Vec<(String, Spent)>> {
+        let sql = format!(
+            "SELECT id, CAST(sum(tokens) AS BIGINT) AS tokens, {} AS usd FROM spend
+             WHERE scope = ?1 AND day >= ?2 GROUP BY id ORDER BY 2 DESC, id",
+            self.rounded(&self.exact_sum("usd"))
+        );
+        self.rows(&sql, params![scope, since.to_string()], |row| {
+            let (tokens, usd) = (row.get("tokens")?, row.get("usd")?);
+            Ok((row.get("id")?, Spent { tokens, usd }))
+        })
+    }
+
     /// The ledger between two days, both included.
     pub fn usage(
         &self,
@@ -174,11 +188,13 @@ impl Transaction<'_> {
         let sql = format!(
             "SELECT {key} AS key, count(DISTINCT {run}) AS runs, count(*) AS calls, {sums},
                     count(cost) AS priced, {} AS cost
-             FROM ledger WHERE (?1 IS NULL OR day >= ?1) AND (?2 IS NULL OR day <= ?2)
+             FROM ledger WHERE day >= ?1 AND day <= ?2
              GROUP BY 1 ORDER BY 1",
             self.rounded(&self.exact_sum("cost"))
         );
-        let [since, until] = [since, until].map(|day| day.map(|day| day.to_string()));
+        // Always two bounds, so that an index can serve them.
+        let [since, until] =
+            [since.unwrap_or(Date::MIN), until.unwrap_or(Date::MAX)].map(|day| day.to_string());
         self.rows(&sql, params![since, until], |row| {
             let (calls, priced): (u64, u64) = (row.get("calls")?, row.get("priced")?);
             let known_cost = add_costs(row.get("cost")?, Some(0.0));

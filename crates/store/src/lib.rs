@@ -15,10 +15,13 @@ mod presets;
 mod revisions;
 mod runs;
 mod sessions;
+mod sign_ins;
 mod snapshot;
 mod sqlite;
+mod test_reports;
 mod tokens;
 mod transaction;
+mod work;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -37,6 +40,7 @@ pub use presets::StoredPreset;
 pub use revisions::{Files, Manifest, Release, manifest_of, revision_id};
 pub use runs::{RunFilter, RunSummary};
 pub use sessions::{SessionInput, SessionState, StoredScreen, StoredSession};
+pub use sign_ins::SignIn;
 pub use tokens::Token;
 pub use transaction::Transaction;
 

@@ -133,6 +133,7 @@ impl Transaction<'_> {
     pub fn prune(&self, before: Timestamp, most: u32) -> Result<usize> {
         // Two that delete the same rows in different orders would deadlock.
         self.sql.exclude_writers()?;
+        self.prune_test_reports(before)?;
         let sql = "DELETE FROM runs WHERE id IN
                    (SELECT id FROM runs WHERE created_at < ?1 ORDER BY created_at LIMIT ?2)";
         Ok(self.execute(sql, params![before, most])?

@@ -138,6 +138,18 @@ impl Session {
                 let page = self.bench.read_log(&self.caller, start, &kinds)?;
                 json!({"count": page.events.len(), "cursor": page.cursor, "hasMore": page.has_more, "events": page.events})
             }
+            Operation::ListChanges => json!({"stamps": self.bench.change_stamps(&self.caller)?}),
+            Operation::ListBudgets => self.budgets()?,
+            Operation::GetRole => self.role(args.required("roleId"))?,
+            Operation::GetTestResults => self.test_results(&args)?,
+            Operation::ExportTest => {
+                self.export_test(args.required("debugId"), args.word("name"))?
+            }
+            Operation::RunAgentTest => {
+                let key = key.to_owned();
+                let run = Box::pin(self.dispatch(endpoint.operation, &endpoint.name, args));
+                return self.bench.while_busy(&key, run).await;
+            }
             Operation::WhoAmI => self.who_am_i(),
             Operation::ListTokens => self.tokens(args.flag("all"))?,
             Operation::CreateToken => self.create_token(&args)?,

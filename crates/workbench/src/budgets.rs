@@ -2,7 +2,7 @@
 
 use jiff::civil::Date;
 use serde_json::{Value, json};
-use toolmill_store::{Grouping, Spender};
+use toolmill_store::{Grouping, Spender, Spent, Transaction};
 use toolmill_workspace::{Budget, BudgetScope, Period};
 
 use crate::{Error, Operation, Result, Session};
@@ -31,7 +31,48 @@ fn describe(budget: &Budget, spender: Spender<'_>) -> String {
     format!("{period} budget of {whose}")
 }
 
+fn first_day(store: &Transaction<'_>, budget: &Budget) -> Date {
+    match budget.period {
+        Period::Day => store.today(),
+        Period::Month => store.today().first_of_month(),
+    }
+}
+
+/// A budget that names nobody holds for each user or agent, so it lists all who have spent.
+fn standing(store: &Transaction<'_>, budget: &Budget) -> Result<Value> {
+    let (since, id) = (first_day(store, budget), budget.id.as_deref());
+    let (scope, only) = match budget.scope {
+        BudgetScope::Workspace => ("workspace", Some(Spender::Workspace)),
+        BudgetScope::User => ("user", id.map(|id| Spender::User(Some(id)))),
+        BudgetScope::Agent => ("agent", id.map(Spender::Agent)),
+    };
+    let spenders = match only {
+        Some(spender) => vec![(
+            id.unwrap_or_default().to_owned(),
+            store.spent(spender, since)?,
+        )],
+        None => store.spenders(scope, since)?,
+    };
+    let row = |(id, spent): (String, Spent)| json!({"id": (!id.is_empty()).then_some(id), "tokens": spent.tokens, "usd": spent.usd});
+    Ok(json!({
+        "scope": scope,
+        "id": id,
+        "period": if budget.period == Period::Day { "day" } else { "month" },
+        "since": since,
+        "tokens": budget.tokens,
+        "usd": budget.usd,
+        "spent": spenders.into_iter().map(row).collect::<Value>(),
+    }))
+}
+
 impl Session {
+    pub(crate) fn budgets(&self) -> Result<Value> {
+        let budgets = self.workspace.settings().budgets();
+        let rows: Vec<_> =
+            self.read(|store| budgets.iter().map(|it| standing(store, it)).collect())?;
+        Ok(json!({"count": rows.len(), "budgets": rows}))
+    }
+
     /// Fails if a budget that covers one of `spenders` is spent. `unpriced` names a model with no price.
     pub(crate) fn check_budgets(
         &self,
@@ -58,13 +99,7 @@ impl Session {
                 describe(budget, spender)
             )));
         }
-        let spent = self.read(|store| {
-            let since = match budget.period {
-                Period::Day => store.today(),
-                Period::Month => store.today().first_of_month(),
-            };
-            Ok(store.spent(spender, since)?)
-        })?;
+        let spent = self.read(|store| Ok(store.spent(spender, first_day(store, budget))?))?;
         let amount = match (budget.tokens, budget.usd) {
             (Some(most), _) if spent.tokens >= most => format!("{} of {most} tokens", spent.tokens),
             (_, Some(most)) if spent.usd >= most => format!("${} of ${most}", spent.usd),

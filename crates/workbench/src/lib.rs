@@ -3,6 +3,7 @@
 //! A door (the command line, MCP, the library) starts a [`Session`] for its [`Caller`], asks it
 //! for one operation and renders the reply.
 
+mod activity;
 mod agents;
 mod api;
 mod arguments;
@@ -23,7 +24,9 @@ mod roles;
 mod run;
 mod session;
 mod sessions;
+mod sign_in;
 mod storage;
+mod test_results;
 mod testing;
 mod tokens;
 mod upkeep;
@@ -52,6 +55,7 @@ pub use revisions::{Gatherer, Publication, files_as_arguments};
 pub use run::{AGENT_SOCKET, AgentRun, Finished, Handle, RunOptions, ToolRun, ask_host};
 pub use session::Session;
 pub use sessions::Opening;
+pub use sign_in::{LINK_MINUTES, SignedIn};
 pub use storage::blocking;
 pub use testing::{Mode, SuiteReport, TestOptions};
 pub use toolmill_agent::cut;

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use toolmill_store::{RunFilter, Transaction};
 use toolmill_workspace::Price;
 
+use crate::activity::agent_states;
 use crate::arguments::Arguments;
 use crate::models::{Model, effort_levels};
 use crate::profile::Profile;
@@ -76,6 +77,7 @@ impl KnownModel {
 impl Session {
     pub(crate) fn list_agents(&self, args: &Arguments) -> Result<Value> {
         let with_disposable = args.flag("includeSandbox");
+        self.settle()?;
         let agents = self.read(|store| {
             let mut rows = BTreeMap::new();
             for key in self.code_agent_keys() {
@@ -92,6 +94,10 @@ impl Session {
                     hidden["shadowed"] = true.into();
                 }
             }
+            let states = agent_states(store)?;
+            for (key, row) in &mut rows {
+                row["state"] = json!(states.get(key).unwrap_or(&"idle"));
+            }
             Ok(rows.into_values())
         })?;
         Ok(page_of(u32::MAX, "agents", agents, args))
@@ -106,6 +112,9 @@ impl Session {
             "source": agent.source(),
             "kind": agent.stored().map(|it| it.kind),
             "model": self.model_of(store, definition).ok().map(|model| model.name),
+            "role": definition.role,
+            "customColor": definition.custom_color,
+            "avatarRole": definition.avatar_role,
             "allowedTools": agent.tool_patterns(),
             "isActive": definition.is_active,
             "isSandbox": agent.is_disposable(),
@@ -204,10 +213,17 @@ impl Session {
     }
 
     pub(crate) fn list_roles(&self, args: &Arguments) -> Value {
-        let rows = roles::all().iter().map(|role| {
-            json!({"id": role.id, "name": role.name, "description": role.description, "kind": role.kind})
-        });
-        page("roles", rows, args)
+        page("roles", roles::all().iter().map(role_row), args)
+    }
+
+    /// A template is part of the program, so its persona is no secret.
+    pub(crate) fn role(&self, id: &str) -> Result<Value> {
+        let role = roles::find(id).ok_or_else(|| {
+            let id = toolmill_trace::excerpt(id, 100);
+            crate::Error::NotFound(format!("There is no role '{id}'. {}", roles::advice(&id)))
+        })?;
+        let persona = json!({"persona": roles::persona(id)?});
+        Ok(json!({"role": merged([role_row(role), persona])}))
     }
 
     pub(crate) fn list_skills(&self, args: &Arguments) -> Value {
@@ -252,6 +268,10 @@ impl Session {
     }
 }
 
+fn role_row(role: &roles::Template) -> Value {
+    json!({"id": role.id, "name": role.name, "description": role.description, "kind": role.kind})
+}
+
 fn broken_agent_row(key: &str, error: &str) -> Value {
     json!({
         "key": key,
@@ -260,6 +280,9 @@ fn broken_agent_row(key: &str, error: &str) -> Value {
         "source": "code",
         "kind": null,
         "model": null,
+        "role": null,
+        "customColor": null,
+        "avatarRole": null,
         "allowedTools": [],
         "isActive": false,
         "isSandbox": false,

@@ -57,9 +57,11 @@ operations! {
     ReadMetrics: Viewer, Anyone;
     ListRevisions: Viewer, Anyone;
     ListAgents: Viewer, Anyone;
+    ListChanges: Viewer, Anyone;
     ListModels: Viewer, Anyone;
     ListPresets: Viewer, Anyone;
     ListRoles: Viewer, Anyone;
+    GetRole: Viewer, Anyone;
     ListRuns: Viewer, Anyone;
     ListSessions: Viewer, Anyone;
     ListSkills: Viewer, Anyone;
@@ -67,6 +69,8 @@ operations! {
     TestTool: Member, Anyone;
     RunAgentTest: Admin, Anyone;
     RunTests: Admin, Anyone;
+    GetTestResults: Admin, Anyone;
+    ExportTest: Admin, Anyone;
     WriteTestFiles: Admin, People;
     InspectAgentDebug: Admin, Anyone;
     GetAgent: Admin, Anyone;
@@ -94,6 +98,7 @@ operations! {
     ListApprovals: Admin, Anyone;
     DecideApproval: Admin, People;
     Usage: Admin, Anyone;
+    ListBudgets: Admin, Anyone;
     ImportPrices: Admin, People;
     ImportTools: Admin, People;
     ListEvents: Admin, Anyone;

@@ -18,11 +18,11 @@ use crate::{Caller, Error, Operation, Result, Role, Session, Workbench};
 const PREFIX: &str = "tm_";
 
 /// A token is 256 random bits, so a fast hash cannot be searched back.
-fn hash(secret: &str) -> String {
+pub(crate) fn hash(secret: &str) -> String {
     URL_SAFE_NO_PAD.encode(Sha256::digest(secret))
 }
 
-fn new_secret() -> Result<String> {
+pub(crate) fn new_secret() -> Result<String> {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).map_err(|error| {
         Error::Failed(format!(
@@ -33,21 +33,25 @@ fn new_secret() -> Result<String> {
     Ok(format!("{PREFIX}{digits}"))
 }
 
+/// Whom the token with this hash stands for, if it works.
+pub(crate) fn caller_of(store: &Transaction<'_>, hash: &str) -> Result<Option<Caller>> {
+    let token = store
+        .token_by_hash(hash)?
+        .filter(|it| it.is_live(store.now));
+    Ok(token.and_then(|token| {
+        let role = Role::deserialize(json!(token.role)).ok()?;
+        Some(Caller::with_token(
+            role,
+            &token.name,
+            token.agent.as_deref(),
+        ))
+    }))
+}
+
 impl Workbench {
     /// The store is asked each time, so a revocation holds at once on every replica.
     pub fn authenticate(&self, secret: &str) -> Result<Caller> {
-        let token = self.read(|store| {
-            let token = store.token_by_hash(&hash(secret))?;
-            Ok(token.filter(|token| token.is_live(store.now)))
-        })?;
-        let caller = token.and_then(|token| {
-            let role = Role::deserialize(json!(token.role)).ok()?;
-            Some(Caller::with_token(
-                role,
-                &token.name,
-                token.agent.as_deref(),
-            ))
-        });
+        let caller = self.read(|store| caller_of(store, &hash(secret)))?;
         caller.ok_or(Error::Unauthenticated(
             "The token is unknown, expired or revoked. An admin makes a new one with `tm token create`.",
         ))

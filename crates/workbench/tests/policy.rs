@@ -116,6 +116,17 @@ async fn attempt(operation: Operation, it: &Session) -> (&'static [&'static str]
         Operation::SendSessionInput => (ADMINS, call(it, "send_session_input", session).await),
         Operation::StopSession => (ADMINS, call(it, "stop_session", session).await),
         Operation::SpawnHere => (HUMAN_ADMINS, it.opening("other").map(drop)),
+        Operation::ListBudgets => (ADMINS, perform(it, "list_budgets", none).await),
+        Operation::ListChanges => (EVERYONE, perform(it, "list_changes", none).await),
+        Operation::GetRole => (
+            EVERYONE,
+            perform(it, "get_role", json!({"roleId": "qa"})).await,
+        ),
+        Operation::GetTestResults => (ADMINS, perform(it, "get_test_results", none).await),
+        Operation::ExportTest => (
+            ADMINS,
+            perform(it, "export_test", json!({"debugId": "01"})).await,
+        ),
         Operation::WhoAmI => (EVERYONE, perform(it, "who_am_i", none).await),
         Operation::ListRevisions => (EVERYONE, perform(it, "list_revisions", none).await),
         Operation::ListEvents => (ADMINS, perform(it, "list_events", none).await),

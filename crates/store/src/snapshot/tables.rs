@@ -27,7 +27,7 @@ const fn numbered(name: &'static str) -> Table {
     }
 }
 
-pub(super) const TABLES: [Table; 16] = [
+pub(super) const TABLES: [Table; 19] = [
     keyed("agents", "key"),
     keyed("agent_versions", "key, version"),
     keyed("presets", "key"),
@@ -37,6 +37,9 @@ pub(super) const TABLES: [Table; 16] = [
     numbered("inputs"),
     numbered("notes"),
     keyed("tokens", "hash"),
+    keyed("sign_ins", "hash"),
+    keyed("work", "id"),
+    keyed("test_reports", "id"),
     keyed("contents", "hash"),
     keyed("revisions", "id"),
     keyed("releases", "number"),

@@ -17,6 +17,7 @@ macro_rules! on_both {
     };
 }
 
+mod console;
 mod events;
 mod place;
 mod postgres;

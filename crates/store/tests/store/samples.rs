@@ -133,5 +133,13 @@ pub fn fill(store: &Transaction<'_>) -> Result<()> {
     )?;
     store.add_event("tool", "ann", &json!({}))?;
     store.prune(Timestamp::MAX, 9)?;
+    let link = SignIn {
+        token_hash: None,
+        owns_token: false,
+        expires_at: Timestamp::MAX,
+    };
+    store.add_sign_in("code", &link)?;
+    store.show_work("w1", "helper", Timestamp::MAX)?;
+    store.add_test_report("t1", &json!({"filter": AWKWARD}), &[AWKWARD])?;
     store.add_run(&run("r1", 1))
 }

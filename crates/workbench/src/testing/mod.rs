@@ -11,12 +11,13 @@ mod take;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Instant;
 
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use toolmill_store::Durability;
 use toolmill_suite::{CaseReport, Shelf, file_key};
-use toolmill_trace::{Event, Run, excerpt};
+use toolmill_trace::{Event, Run, elapsed_ms, excerpt};
 use toolmill_workspace::{Case, Expect, LoadError, Names, Problem, Subject};
 
 pub(crate) use compare::Variant;
@@ -96,6 +97,13 @@ impl SuiteReport {
             .into();
         }
         Reply::new(self.outcome(), fields)
+    }
+}
+
+fn warn_of_loss(error: &toolmill_store::Error, warnings: &mut Vec<String>) {
+    let warning = format!("The runs were not stored. {error}");
+    if !warnings.contains(&warning) {
+        warnings.push(warning);
     }
 }
 
@@ -224,16 +232,26 @@ impl Session {
         }
         let is_whole = options.filter.is_none() && options.shard.is_none();
         let mut warnings = self.shadow_warnings(&cases)?;
+        let shard = options.shard.map(|(part, parts)| format!("{part}/{parts}"));
+        let (mut scope, started) = (
+            json!({"filter": options.filter, "shard": shard}),
+            Instant::now(),
+        );
         let (cases, exercised) = self.run_cases(cases, options, &mut warnings).await?;
         let is_cancelled = self.cancel.is_cancelled();
         let unexercised = self.tool_names().filter(|name| !exercised.contains(*name));
-        Ok(SuiteReport {
+        let mut report = SuiteReport {
             cases,
             unexercised_tools: (is_whole && !is_cancelled)
                 .then(|| unexercised.map(str::to_owned).collect()),
             warnings,
             is_cancelled,
-        })
+        };
+        scope["durationMs"] = json!(elapsed_ms(started));
+        if let Err(error) = self.keep_test_results(&report, scope) {
+            warn_of_loss(&error, &mut report.warnings);
+        }
+        Ok(report)
     }
 
     fn shadow_warnings(&self, cases: &[Planned]) -> Result<Vec<String>> {
@@ -321,10 +339,9 @@ impl Session {
         let stored = (self.bench.store).write(Durability::Crash, |store| {
             runs.iter().try_for_each(|run| store.add_run(run))
         });
-        let warning = stored
-            .err()
-            .map(|error| format!("The runs were not stored. {error}"));
-        warnings.extend(warning.filter(|it| !warnings.contains(it)));
+        if let Err(error) = stored {
+            warn_of_loss(&error, warnings);
+        }
         runs.clear();
     }
 

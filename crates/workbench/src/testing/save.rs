@@ -1,4 +1,4 @@
-//! `tm inspect --save-test`: a stored run as a case with its recording.
+//! A stored run as a case with its recording: `tm inspect --save-test`, and `export_test`.
 
 use std::io::Write;
 
@@ -12,10 +12,69 @@ use crate::{Error, Operation, Reply, Result, Session};
 
 const CASE: &str = "replays";
 
+struct Draft {
+    stem: String,
+    file: String,
+    text: String,
+    recording: Recording,
+}
+
 impl Session {
     /// The case is replayed at once, which writes its snapshot and shows whether the files still agree.
     pub async fn save_test(&self, debug_id: &str, name: Option<&str>) -> Result<Reply> {
         self.caller.allow(Operation::WriteTestFiles)?;
+        let Draft {
+            stem,
+            file,
+            text,
+            recording,
+        } = self.draft_test(debug_id, name)?;
+        // This also finds broken test files, which would stop the replay after the files are written.
+        let folder = format!("{stem}/");
+        if let Some(taken) = (self.all_cases(false)?.iter()).find(|it| it.key.starts_with(&folder))
+        {
+            return Err(Error::Refused(format!(
+                "{} has that name already. Pass another name after --save-test.",
+                taken.case.file
+            )));
+        }
+        self.write_new(&file, &text)?;
+        let (shelf, key) = (Shelf::recordings(&self.workspace), format!("{stem}/{CASE}"));
+        shelf.write(&key, &recording).map_err(Error::Failed)?;
+        let options = TestOptions {
+            filter: Some(format!("{file}:")),
+            mode: Mode::Replay,
+            update: true,
+            ..TestOptions::default()
+        };
+        let replayed = self.run_tests(options).await?;
+        let failures: Vec<_> = replayed
+            .cases
+            .iter()
+            .flat_map(|case| &case.failures)
+            .collect();
+        Ok(Reply::success(
+            json!({"file": file, "recording": shelf.path(&key), "snapshot": failures.is_empty().then(|| Shelf::snapshots(&self.workspace).path(&key)), "replays": failures.is_empty(), "failures": failures}),
+        ))
+    }
+
+    /// What `save_test` would write, for a caller whose files are elsewhere.
+    pub(crate) fn export_test(&self, debug_id: &str, name: Option<&str>) -> Result<Value> {
+        let Draft {
+            stem,
+            file,
+            text,
+            recording,
+        } = self.draft_test(debug_id, name)?;
+        let path = Shelf::recordings(&self.workspace).path(&format!("{stem}/{CASE}"));
+        Ok(json!({
+            "debugId": debug_id.trim().to_uppercase(),
+            "files": [{"path": file, "text": text}, {"path": path, "text": format!("{:#}\n", json!(recording))}],
+            "command": format!("tm test {file} --replay --update"),
+        }))
+    }
+
+    fn draft_test(&self, debug_id: &str, name: Option<&str>) -> Result<Draft> {
         let runs = self.conversation_up_to(debug_id)?;
         let last = &runs[runs.len() - 1];
         if last.replayed {
@@ -43,41 +102,18 @@ impl Session {
                 "A test's name needs 1 to 100 letters or digits. Pass another.".to_owned(),
             ));
         }
-        let file = format!("tests/{stem}.yaml");
-        // This also finds broken test files, which would stop the replay after the files are written.
-        let folder = format!("{stem}/");
-        if let Some(taken) = (self.all_cases(false)?.iter()).find(|it| it.key.starts_with(&folder))
-        {
-            return Err(Error::Refused(format!(
-                "{} has that name already. Pass another name after --save-test.",
-                taken.case.file
-            )));
-        }
-        self.write_new(&file, &test_file(&runs, last))?;
         let tape = self.read(|store| {
             Ok(runs
                 .iter()
                 .map(|run| store.tape(&run.debug_id))
                 .collect::<Result<Vec<_>, _>>()?)
         })?;
-        let (shelf, key) = (Shelf::recordings(&self.workspace), format!("{stem}/{CASE}"));
-        (shelf.write(&key, &Recording::new(CASE, last.dry_run, [tape.concat()])))
-            .map_err(Error::Failed)?;
-        let options = TestOptions {
-            filter: Some(format!("{file}:")),
-            mode: Mode::Replay,
-            update: true,
-            ..TestOptions::default()
-        };
-        let replayed = self.run_tests(options).await?;
-        let failures: Vec<_> = replayed
-            .cases
-            .iter()
-            .flat_map(|case| &case.failures)
-            .collect();
-        Ok(Reply::success(
-            json!({"file": file, "recording": shelf.path(&key), "snapshot": failures.is_empty().then(|| Shelf::snapshots(&self.workspace).path(&key)), "replays": failures.is_empty(), "failures": failures}),
-        ))
+        Ok(Draft {
+            file: format!("tests/{stem}.yaml"),
+            stem,
+            text: test_file(&runs, last),
+            recording: Recording::new(CASE, last.dry_run, [tape.concat()]),
+        })
     }
 
     /// The run, after the earlier ones of its chat.

@@ -1,0 +1,54 @@
+//! Browsers that are signed in, and links that would sign one in. Both are known only by their hashes.
+
+use jiff::Timestamp;
+
+use crate::columns::{Row, params};
+use crate::{Result, Transaction};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SignIn {
+    /// `None` for a link.
+    pub token_hash: Option<String>,
+    /// Whether the token was made for it.
+    pub owns_token: bool,
+    pub expires_at: Timestamp,
+}
+
+fn read_sign_in(row: &Row<'_>) -> Result<SignIn> {
+    Ok(SignIn {
+        token_hash: row.get("token_hash")?,
+        owns_token: row.get("owns_token")?,
+        expires_at: row.get("expires_at")?,
+    })
+}
+
+impl Transaction<'_> {
+    /// Also drops those that have expired.
+    pub fn add_sign_in(&self, hash: &str, sign_in: &SignIn) -> Result<()> {
+        self.put(
+            "DELETE FROM sign_ins WHERE expires_at <= ?1",
+            params![self.now],
+        )?;
+        self.put(
+            "INSERT INTO sign_ins VALUES (?1, ?2, ?3, ?4)",
+            params![
+                hash,
+                sign_in.token_hash,
+                sign_in.owns_token,
+                sign_in.expires_at
+            ],
+        )
+    }
+
+    /// Unless it has expired.
+    pub fn sign_in(&self, hash: &str) -> Result<Option<SignIn>> {
+        let sql = "SELECT * FROM sign_ins WHERE hash = ?1 AND expires_at > ?2";
+        Ok(self.rows(sql, params![hash, self.now], read_sign_in)?.pop())
+    }
+
+    /// Of all who try, one gets it.
+    pub fn take_sign_in(&self, hash: &str) -> Result<Option<SignIn>> {
+        let sql = "DELETE FROM sign_ins WHERE hash = ?1 AND expires_at > ?2 RETURNING *";
+        Ok(self.rows(sql, params![hash, self.now], read_sign_in)?.pop())
+    }
+}
