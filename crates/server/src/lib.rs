@@ -1,8 +1,9 @@
-//! Internal to Toolmill: MCP and the REST API. It decodes a request, calls the workbench and renders.
+//! Internal to Toolmill: MCP, the REST API and the console. It decodes a request, calls the workbench and renders.
 
 mod agent_tools;
 mod calls;
 mod consent;
+mod console;
 mod handler;
 mod http;
 mod lines;

@@ -1,6 +1,7 @@
 //! `tm serve`.
 
-use std::net::SocketAddr;
+use std::io::IsTerminal;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use clap::Args;
@@ -9,7 +10,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use toolmill_server::{Hosts, HttpOptions, serve_http};
 use toolmill_workbench::{
-    Caller, Error, Gatherer, Operation, Publication, Reply, Result, Role, Workbench,
+    Caller, Error, Gatherer, LINK_MINUTES, Operation, Publication, Reply, Result, Role, Workbench,
 };
 
 use super::revisions::summary;
@@ -49,13 +50,20 @@ pub async fn run(desk: &Desk, options: &Serve) -> Result<Shown> {
     })?;
     let bench = desk.bench.clone().on_revisions();
     publish_own_files(desk)?;
-    advise(&bench, address)?;
+    let link = sign_in_link(&bench, address)?;
+    advise(&bench, address, link.is_some())?;
     let (drain, abort) = (interruption(), CancellationToken::new());
     let patience = Duration::from_secs(options.drain.into());
     tokio::spawn(end_drain(drain.clone(), patience, abort.clone()));
     let url = format!("http://{address}");
     bench.log_notice(&format!("A server started at {url}."));
     tell(&format!("Listening on {url}"));
+    if let Some(link) = link {
+        tell(&format!(
+            "Open the console with this link, which works once and for {LINK_MINUTES} minutes:"
+        ));
+        tell(&format!("  {link}"));
+    }
     if desk.json {
         print(&format!("{}\n", Reply::success(json!({"url": url})).body));
     }
@@ -118,13 +126,26 @@ fn publish_own_files(desk: &Desk) -> Result<()> {
     Ok(())
 }
 
+/// Only for a person at a terminal: in a log, it would let any reader in as an admin.
+fn sign_in_link(bench: &Workbench, mut address: SocketAddr) -> Result<Option<String>> {
+    let caller = Desk::caller();
+    if !std::io::stderr().is_terminal() || caller.allow(Operation::CreateToken).is_err() {
+        return Ok(None);
+    }
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let code = bench.session(caller)?.sign_in_code()?;
+    Ok(Some(format!("http://{address}/sign-in#{code}")))
+}
+
 /// Also fails if the revision cannot be opened.
-fn advise(bench: &Workbench, address: SocketAddr) -> Result<()> {
+fn advise(bench: &Workbench, address: SocketAddr, has_link: bool) -> Result<()> {
     let session = bench.session(Caller::person(Role::Admin))?;
     if session.revision_id().is_none() {
         warn("Nothing is published yet. Run `tm sync` in a workspace.");
     }
-    if session.tokens(false)?["count"] == 0 {
+    if !has_link && session.tokens(false)?["count"] == 0 {
         warn(
             "There is no token, so every request is refused. Run `tm token create NAME --role admin`.",
         );

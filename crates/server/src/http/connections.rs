@@ -32,7 +32,8 @@ pub(super) async fn accept(listener: TcpListener, router: Router, app: &App) {
             .serve_connection(
                 TokioIo::new(socket),
                 TowerToHyperService::new(router.clone()),
-            );
+            )
+            .with_upgrades();
         let (drain, abort) = (drain.clone(), app.options.abort.clone());
         app.tasks.spawn(async move {
             let mut connection = pin!(connection);

@@ -69,7 +69,7 @@ fn events(page: LogPage) -> impl Iterator<Item = Event> {
 }
 
 /// `events` for as long as the visitor is welcome.
-pub(super) fn event_stream(
+pub(crate) fn event_stream(
     app: Arc<App>,
     visitor: Visitor,
     events: impl Stream<Item = Event> + Send + 'static,
@@ -101,7 +101,7 @@ impl Follower {
             .ok()?;
         if !page.events.is_empty() {
             // After the read, so that nothing from after a revocation is sent.
-            bench.authenticate(&self.visitor.token).ok()?;
+            self.app.identify(&self.visitor).ok()?;
         }
         (self.cursor, self.has_more) = (page.cursor, page.has_more);
         Some(page)

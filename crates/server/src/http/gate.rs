@@ -14,21 +14,21 @@ use futures_util::{StreamExt, stream};
 use toolmill_trace::human_bytes;
 use toolmill_workbench::{Caller, Error, Session};
 
-use super::App;
-use super::response::Refusal;
+use super::response::{NO_STORE, Refusal};
+use super::{API, App, cookies};
 
 const LONGEST_PAUSE_IN_A_BODY: Duration = Duration::from_secs(30);
 /// A body that comes within this time spares the store a second look at the token.
 const PROMPT_BODY: Duration = Duration::from_millis(50);
 
-const NO_STORE: &str = "The store cannot be reached. Try again shortly.";
-
 /// Whoever sent a request with a good token.
 #[derive(Clone)]
-pub(super) struct Visitor {
+pub(crate) struct Visitor {
     pub caller: Caller,
     /// Kept so that a stream can end when it is revoked.
     pub token: Arc<str>,
+    /// Whether `token` is the secret of a browser's cookie.
+    pub has_cookie: bool,
 }
 
 pub(super) async fn admit(
@@ -36,7 +36,9 @@ pub(super) async fn admit(
     mut request: Request,
     next: Next,
 ) -> Response {
-    let mut response = match app.visitor(request.headers()) {
+    // The console uses the REST API, and nothing else that is behind this gate.
+    let takes_cookie = request.uri().path().starts_with(API);
+    let mut response = match app.visitor(&request, takes_cookie) {
         Ok(visitor) => {
             request.extensions_mut().insert(visitor.clone());
             let request = request.map(|body| while_welcome(body, app, visitor));
@@ -56,7 +58,7 @@ fn while_welcome(body: Body, app: Arc<App>, visitor: Visitor) -> Body {
     let admitted = Instant::now();
     let verdict = stream::once(async move {
         if admitted.elapsed() > PROMPT_BODY {
-            (app.bench.authenticate(&visitor.token)).map_err(axum::Error::new)?;
+            app.identify(&visitor).map_err(axum::Error::new)?;
         }
         Ok(Bytes::new())
     });
@@ -68,8 +70,17 @@ fn bearer(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
+/// A read that no other page made, or a link from anywhere to one of the console's pages.
+fn is_harmless(request: &Request) -> bool {
+    let says = |name, values: &[&str]| {
+        (request.headers().get(name)).is_some_and(|it| values.iter().any(|value| it == value))
+    };
+    let is_link = says("sec-fetch-mode", &["navigate"]) && !request.uri().path().starts_with(API);
+    request.method().is_safe() && (is_link || !says("sec-fetch-site", &["same-site", "cross-site"]))
+}
+
 /// Counts as a run under way until it is dropped.
-pub(super) struct Place<'a>(&'a App);
+pub(crate) struct Place<'a>(&'a App);
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
@@ -78,35 +89,71 @@ impl Drop for Place<'_> {
 }
 
 impl App {
-    fn visitor(&self, headers: &HeaderMap) -> Result<Visitor, Refusal> {
+    /// A bearer token counts before a cookie.
+    pub(crate) fn visitor(
+        &self,
+        request: &Request,
+        takes_cookie: bool,
+    ) -> Result<Visitor, Refusal> {
+        let headers = request.headers();
         if let Some(objection) = self.options.hosts.objection(headers) {
             return Err(Refusal::new(StatusCode::FORBIDDEN, objection));
         }
-        let token = bearer(headers).ok_or(Error::Unauthenticated(
+        let has_cookie = takes_cookie && !headers.contains_key(AUTHORIZATION);
+        let secrets = match has_cookie {
+            true => cookies::secrets(headers).collect(),
+            false => Vec::from_iter(bearer(headers)),
+        };
+        let mut failure = Error::Unauthenticated(
             "A token is required. Send it as `Authorization: Bearer TOKEN`; `tm token create` makes one.",
-        ))?;
-        let caller = self
-            .bench
-            .authenticate(token)
-            .map_err(|error| match error {
-                // Where the database is, and what ails it, is not for whoever asks.
-                Error::Store(error) => {
-                    crate::tell(&error.to_string());
-                    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, NO_STORE)
+        );
+        for secret in secrets {
+            match self.caller_of(secret, has_cookie) {
+                Ok(caller) => {
+                    if has_cookie && !is_harmless(request) {
+                        self.check_same_origin(headers)?;
+                    }
+                    let token = secret.into();
+                    return Ok(Visitor {
+                        caller,
+                        token,
+                        has_cookie,
+                    });
                 }
-                error => error.into(),
-            })?;
-        let token = token.into();
-        Ok(Visitor { caller, token })
+                Err(error @ Error::Unauthenticated(_)) => failure = error,
+                Err(error) => return Err(Refusal::for_strangers(error)),
+            }
+        }
+        Err(failure.into())
+    }
+
+    fn caller_of(&self, secret: &str, is_cookie: bool) -> Result<Caller, Error> {
+        match is_cookie {
+            true => self.bench.authenticate_browser(secret),
+            false => self.bench.authenticate(secret),
+        }
+    }
+
+    /// Fails if the visitor's token or sign-in has stopped working since.
+    pub(crate) fn identify(&self, visitor: &Visitor) -> Result<Caller, Error> {
+        self.caller_of(&visitor.token, visitor.has_cookie)
+    }
+
+    pub(crate) fn check_same_origin(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        if self.options.hosts.is_same_origin(headers) {
+            return Ok(());
+        }
+        let text = "Only the console's own pages may do this, and the Origin does not show one. From a program, send `Authorization: Bearer TOKEN`.";
+        Err(Refusal::new(StatusCode::FORBIDDEN, text))
     }
 
     /// On the revision that is current now, which its runs keep to their end.
-    pub(super) fn session(&self, visitor: &Visitor) -> Result<Session, Error> {
+    pub(crate) fn session(&self, visitor: &Visitor) -> Result<Session, Error> {
         let session = self.bench.session(visitor.caller.clone())?;
         Ok(crate::calls::served(session, self.options.abort.clone()))
     }
 
-    pub(super) fn take_place(&self, session: &Session) -> Result<Place<'_>, Refusal> {
+    pub(crate) fn take_place(&self, session: &Session) -> Result<Place<'_>, Refusal> {
         let most = session.workspace().settings().limits.concurrent_runs;
         let (before, place) = (
             self.runs_under_way.fetch_add(1, Ordering::Relaxed),
@@ -122,12 +169,9 @@ impl App {
     }
 
     /// Ends when the server drains, or the visitor's token has stopped working.
-    pub(super) async fn until_unwelcome(&self, visitor: &Visitor) {
+    pub(crate) async fn until_unwelcome(&self, visitor: &Visitor) {
         let refused = async {
-            while !matches!(
-                self.bench.authenticate(&visitor.token),
-                Err(Error::Unauthenticated(_))
-            ) {
+            while !matches!(self.identify(visitor), Err(Error::Unauthenticated(_))) {
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         };
@@ -145,7 +189,7 @@ fn verdict(error: &(dyn std::error::Error + 'static)) -> Option<Refusal> {
 }
 
 /// `setting` is the entry of `limits` that `most` comes from.
-pub(super) async fn read_body(body: Body, most: u64, setting: &str) -> Result<Bytes, Refusal> {
+pub(crate) async fn read_body(body: Body, most: u64, setting: &str) -> Result<Bytes, Refusal> {
     let (mut chunks, mut bytes, mut size) = (body.into_data_stream(), Vec::new(), 0);
     loop {
         match tokio::time::timeout(LONGEST_PAUSE_IN_A_BODY, chunks.next()).await {

@@ -30,8 +30,24 @@ impl Hosts {
             .is_some_and(|host| self.0.contains(&host.to_owned()))
     }
 
+    /// Whether a browser says that one of this server's own pages made the request. Another port of
+    /// the same host is another origin, though it is the same site and gets the same cookies.
+    pub(super) fn is_same_origin(&self, headers: &HeaderMap) -> bool {
+        let text = |name: &str| headers.get(name)?.to_str().ok();
+        let Some(origin) = text("origin").and_then(|it| Url::parse(it).ok()) else {
+            return false;
+        };
+        if let Some(site) = text("sec-fetch-site") {
+            return site == "same-origin";
+        }
+        let own = text("host").and_then(as_url);
+        let is_own = own.is_some_and(|it| it.host() == origin.host() && it.port() == origin.port());
+        // A proxy may have put its own Host.
+        is_own || (self.lists(&origin) && origin.port().is_none())
+    }
+
     /// Why a request with these headers is refused.
-    pub(super) fn objection(&self, headers: &HeaderMap) -> Option<String> {
+    pub(crate) fn objection(&self, headers: &HeaderMap) -> Option<String> {
         let text = |name| Some(String::from_utf8_lossy(headers.get(name)?.as_bytes()));
         let host = text(HOST).unwrap_or_default();
         // Only a name can be made to point here by someone else.

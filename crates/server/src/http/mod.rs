@@ -1,6 +1,7 @@
-//! `tm serve`: MCP, the REST API and the log's stream, over HTTP.
+//! `tm serve`: MCP, the REST API, the log's stream and the console, over HTTP.
 
 mod connections;
+pub(crate) mod cookies;
 mod events;
 mod gate;
 mod hosts;
@@ -25,7 +26,11 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use toolmill_workbench::{Caller, Reply, Role, Workbench, blocking};
 
+pub(crate) use events::event_stream;
+pub(crate) use gate::{Visitor, read_body};
 pub use hosts::Hosts;
+pub(crate) use response::{Refusal, of_reply};
+pub(crate) use rest::body_arguments;
 
 const API: &str = "/api/v1";
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(60);
@@ -39,14 +44,14 @@ pub struct HttpOptions {
 }
 
 /// What all requests share. None of it is needed by another replica.
-struct App {
-    bench: Workbench,
-    options: HttpOptions,
+pub(crate) struct App {
+    pub bench: Workbench,
+    pub options: HttpOptions,
     metrics: Arc<metrics::Metrics>,
     runs_under_way: AtomicU32,
     mcp_calls: mcp::Calls,
     /// Connections, and the calls that may outlive theirs.
-    tasks: TaskTracker,
+    pub tasks: TaskTracker,
 }
 
 /// Serves until `options.drain` is cancelled and every request has its answer.
@@ -83,6 +88,7 @@ fn router(app: Arc<App>) -> Router {
     // A load balancer asks under any name, and has no token.
     Router::new()
         .route("/healthz", get(health))
+        .merge(crate::console::routes(&app))
         .merge(guarded)
         .layer(middleware::from_fn_with_state(
             app.clone(),
@@ -110,12 +116,17 @@ async fn adopt_sessions(app: Arc<App>) {
     }
 }
 
-/// Prunes old runs, and tells of traces that were lost.
+/// Prunes old runs, and tells of traces that were lost. It also reads a new revision's tools, so that
+/// the first to list thousands of them does not wait for that.
 async fn keep_up(app: Arc<App>) {
     let drain = &app.options.drain;
     loop {
         let pruned = blocking(|| {
             let session = app.bench.session(Caller::person(Role::Admin))?;
+            let workspace = session.workspace();
+            for name in workspace.tool_names().take_while(|_| !drain.is_cancelled()) {
+                let _ = workspace.tool(name);
+            }
             session.cancelled_by(drain.clone()).apply_retention()
         });
         if let Err(error) = pruned {

@@ -9,8 +9,10 @@ use toolmill_trace::excerpt;
 use toolmill_workbench::{Error, Outcome, Reply};
 use toolmill_workspace::LoadError;
 
+pub(super) const NO_STORE: &str = "The store cannot be reached. Try again shortly.";
+
 /// A request that reached no run.
-pub(super) struct Refusal {
+pub(crate) struct Refusal {
     status: StatusCode,
     reply: Reply,
 }
@@ -19,6 +21,25 @@ impl Refusal {
     pub fn new(status: StatusCode, text: impl Into<String>) -> Self {
         let reply = Reply::new(Outcome::Unstarted, json!({"error": text.into()}));
         Self { status, reply }
+    }
+
+    /// Where the database is, and what ails it, is not for whoever asks.
+    pub fn for_strangers(error: Error) -> Self {
+        match error {
+            Error::Store(error) => {
+                crate::tell(&error.to_string());
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, NO_STORE)
+            }
+            error => error.into(),
+        }
+    }
+
+    pub fn status(&self) -> StatusCode {
+        self.status
+    }
+
+    pub fn text(&self) -> &str {
+        self.reply.body["error"].as_str().unwrap_or_default()
     }
 }
 
@@ -71,7 +92,7 @@ fn respond(status: StatusCode, reply: Reply) -> Response {
     response
 }
 
-pub(super) fn of_reply(reply: Reply) -> Response {
+pub(crate) fn of_reply(reply: Reply) -> Response {
     respond(status_of(reply.outcome), reply)
 }
 

@@ -57,7 +57,7 @@ fn bad_request(text: String) -> Refusal {
     Refusal::new(StatusCode::BAD_REQUEST, text)
 }
 
-fn body_arguments(body: &[u8]) -> Result<Map<String, Value>, Refusal> {
+pub(crate) fn body_arguments(body: &[u8]) -> Result<Map<String, Value>, Refusal> {
     let body = crate::lines::unmarked(body);
     if body.trim_ascii().is_empty() {
         return Ok(Map::new());

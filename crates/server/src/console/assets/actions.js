@@ -1,0 +1,84 @@
+/** What buttons do. Each says so in its attributes. */
+
+import { rest, send } from "./api.js";
+import { confirmed, make, one, parse, toast, within, words } from "./dom.js";
+import { go, main, renew } from "./navigation.js";
+
+/** @param {string} text */
+async function copy(text) {
+  if (!navigator.clipboard) throw new Error("A browser copies only over HTTPS or on localhost. Select the text instead.");
+  await navigator.clipboard.writeText(text);
+  toast("Copied");
+}
+
+/**
+ * @param {HTMLElement} button
+ * @param {string} selector
+ */
+const inFile = (button, selector) => button.closest(".file")?.querySelector(selector)?.textContent ?? "";
+
+/** @type {Record<string, (button: HTMLElement) => unknown>} */
+const deeds = {
+  menu: (button) => (button.ariaExpanded = String(button.ariaExpanded !== "true")),
+  shortcuts: () => one("#shortcuts", HTMLDialogElement).showModal(),
+  theme() {
+    const { dataset } = document.documentElement;
+    const [usual, other] = matchMedia("(prefers-color-scheme: dark)").matches ? ["dark", "light"] : ["light", "dark"];
+    // Back at the system's choice, it follows the system again.
+    dataset.theme = (dataset.theme || usual) === usual ? other : "";
+    localStorage.setItem("theme", dataset.theme);
+  },
+  async leave() {
+    await send("POST", "/console/sign-out");
+    location.assign("/sign-in");
+  },
+  "copy-file": (button) => copy(inFile(button, "code")),
+  "download-file"(button) {
+    const link = make("a", "");
+    link.href = URL.createObjectURL(new Blob([inFile(button, "code")]));
+    link.download = inFile(button, "h2").split("/").at(-1) ?? "";
+    link.click();
+    setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+  },
+};
+
+/**
+ * `data-send` is a route of the REST API, and `data-then` an address that may use the reply's fields.
+ * @param {HTMLButtonElement} button
+ */
+async function change(button) {
+  const { send: route = "", body, confirm, then, done } = button.dataset;
+  if (confirm && !(await confirmed(confirm, button.textContent ?? ""))) return;
+  const page = main();
+  button.disabled = true;
+  const reply = await rest(route, body).finally(() => (button.disabled = false));
+  // Failed cases are for the page to show.
+  if (reply.error && !reply.cases) throw new Error(reply.error);
+  if (done) toast(done);
+  if (then && (page.isConnected || done)) await go(then.replace(/\{(\w+)\}/, (_, name) => encodeURIComponent(reply[name])));
+  else await renew(main());
+}
+
+/** @param {HTMLElement} details */
+async function fill(details) {
+  const html = await (await send("GET", details.dataset.load ?? "")).text();
+  delete details.dataset.load;
+  one(".inside", HTMLElement, details).replaceChildren(parse(html));
+}
+
+/** @param {MouseEvent} event */
+async function act(event) {
+  const unloaded = within(event, "[data-load] > summary")?.parentElement;
+  if (unloaded) return fill(unloaded);
+  const button = within(event, "button");
+  if (!(button instanceof HTMLButtonElement)) return;
+  // The second click of a double one could land on the next request's button.
+  if (button.dataset.send && event.detail > 1) return;
+  if (button.dataset.send) await change(button);
+  else if (button.dataset.copy) await copy(button.dataset.copy);
+  else await deeds[button.dataset.do ?? ""]?.(button);
+}
+
+export function startActions() {
+  document.addEventListener("click", (event) => act(event).catch((error) => toast(words(error))));
+}

@@ -1,0 +1,106 @@
+//! The geometry of the usage charts, in percent of their boxes.
+
+use jiff::ToSpan;
+use jiff::civil::Date;
+use serde_json::Value;
+
+use super::fields::{Fields, dollars, grouped, rounded};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Measure {
+    Tokens,
+    Cost,
+}
+
+impl Measure {
+    /// Of a row of the ledger.
+    pub fn of(self, row: &Value) -> f64 {
+        row.number(match self {
+            Self::Tokens => "usage.total_tokens",
+            Self::Cost => "knownCost",
+        })
+    }
+
+    pub fn exact(self, amount: f64) -> String {
+        match self {
+            Self::Tokens => format!("{} tokens", grouped(amount as u64)),
+            Self::Cost => dollars(amount),
+        }
+    }
+
+    pub fn brief(self, amount: f64) -> String {
+        match self {
+            Self::Tokens => rounded(amount),
+            Self::Cost => dollars(amount),
+        }
+    }
+}
+
+pub(super) fn percent(part: f64, whole: f64) -> f64 {
+    match whole > 0.0 {
+        true => (part / whole * 10_000.0).round().clamp(0.0, 10_000.0) / 100.0,
+        false => 0.0,
+    }
+}
+
+pub(super) struct Column {
+    pub middle: f64,
+    pub left: f64,
+    pub height: f64,
+    pub title: String,
+    /// Only some have room for one.
+    pub label: Option<String>,
+}
+
+/// A height from the bottom, with its label.
+pub(super) type Level = (f64, String);
+
+pub(super) struct DayChart {
+    pub columns: Vec<Column>,
+    pub width: f64,
+    pub grid: Vec<Level>,
+    pub budget: Option<Level>,
+}
+
+/// The least round number that is at least `least`.
+fn round_step(least: f64) -> f64 {
+    let unit = 10_f64.powf(least.log10().floor());
+    let steps = [1.0, 2.0, 2.5, 5.0].map(|it| it * unit);
+    (steps.into_iter().find(|it| *it >= least)).unwrap_or(unit * 10.0)
+}
+
+impl DayChart {
+    /// `rows` are by day, and lack the days on which nothing was spent.
+    pub fn new(
+        rows: &[Value],
+        first: Date,
+        days: u8,
+        measure: Measure,
+        budget: Option<f64>,
+    ) -> Self {
+        let highest = rows.iter().map(|row| measure.of(row)).fold(0.0, f64::max);
+        let step = round_step(highest.max(budget.unwrap_or(0.0)).max(0.0004) / 4.0);
+        let (top, slot) = (step * 4.0, 100.0 / f64::from(days));
+        let column = |(index, day): (u8, Date)| {
+            let row = rows.iter().find(|row| row["key"] == day.to_string());
+            let amount = row.map_or(0.0, |row| measure.of(row));
+            let name = day.strftime("%b %-d").to_string();
+            Column {
+                middle: slot * (f64::from(index) + 0.5),
+                left: slot * (f64::from(index) + 0.16),
+                height: percent(amount, top),
+                title: format!("{name}: {}", measure.exact(amount)),
+                label: (days - 1 - index)
+                    .is_multiple_of(days.div_ceil(5))
+                    .then_some(name),
+            }
+        };
+        let level = |amount: f64| (percent(amount, top), measure.brief(amount));
+        Self {
+            columns: (0..days).zip(first.series(1.day())).map(column).collect(),
+            width: slot * 0.68,
+            grid: (0..=4).map(|it| level(step * f64::from(it))).collect(),
+            budget: budget.map(level),
+        }
+    }
+}

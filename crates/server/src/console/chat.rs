@@ -1,0 +1,98 @@
+//! One message to an agent, and its answer as it is written.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use askama::Template;
+use axum::body::Body;
+use axum::response::sse::{self, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
+use futures_util::stream;
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, oneshot};
+use toolmill_trace::Event;
+use toolmill_workbench::{Error, Operation};
+
+use super::fields::Fields;
+use super::markup::Markup;
+use super::timeline::{Pass, Step, steps};
+use super::visit::Visit;
+use crate::http::Refusal;
+
+/// A run as a message and its answer.
+#[derive(Template)]
+#[template(path = "exchange.html")]
+struct Exchange<'a> {
+    run: &'a Value,
+    steps: Vec<Step<'a>>,
+}
+
+pub(super) fn exchange(run: &Value) -> Markup {
+    let mut steps = steps(run);
+    // The answer is shown as such, and a handler's may differ from its model's last words.
+    let last = steps.iter().rposition(|step| step.kind == "model");
+    if let Some(last) = last.filter(|it| steps[*it].data["text"] == run["answer"]) {
+        steps.remove(last);
+    }
+    Markup::of(&Exchange { run, steps })
+}
+
+fn progress(event: &Event) -> Option<Value> {
+    Some(match event {
+        Event::Text(text) => json!({"kind": "text", "text": text}),
+        Event::ToolStarted { tool, args, .. } => {
+            json!({"kind": "toolStarted", "tool": tool, "text": args.gist("")})
+        }
+        Event::ToolFinished { tool, outcome, .. } => {
+            let status = if outcome.is_ok() { "success" } else { "error" };
+            json!({"kind": "toolFinished", "tool": tool, "text": status})
+        }
+        Event::Notice(text) | Event::Progress { task: text, .. } => {
+            json!({"kind": "notice", "text": text})
+        }
+        _ => return None,
+    })
+}
+
+fn ending(reply: Result<Value, Error>) -> Value {
+    match reply {
+        Ok(reply) if reply.has("trace") => {
+            let html = exchange(&reply["trace"]).into_string();
+            json!({"kind": "done", "html": html, "debugId": reply["debugId"], "text": reply["status"]})
+        }
+        Ok(reply) => json!({"kind": "refused", "text": reply["error"]}),
+        Err(error) => json!({"kind": "refused", "text": error.to_string()}),
+    }
+}
+
+/// The run is cancelled if the reader leaves.
+pub(super) async fn answer(mut visit: Visit, body: Body) -> Result<Response, Refusal> {
+    visit.visitor.caller.allow(Operation::RunAgentTest)?;
+    let mut args = Value::from(visit.arguments(body).await?);
+    (args["agentKey"], args["trace"]) = (json!(visit.subject), json!(true));
+    let (sender, receiver) = mpsc::unbounded_channel();
+    let (admit, admitted) = oneshot::channel();
+    let (cancel, observing) = (visit.app.options.abort.child_token(), sender.clone());
+    let observer = move |event: &Event| drop(progress(event).map(|it| observing.send(it)));
+    visit.session = (visit.session.observed_by(Arc::new(observer))).cancelled_by(cancel.clone());
+    visit.app.clone().tasks.spawn(async move {
+        let place = match visit.app.take_place(&visit.session) {
+            Ok(place) => place,
+            Err(refusal) => return drop(admit.send(refusal)),
+        };
+        drop(admit);
+        let reply = visit.ask("run_agent_test", args).await;
+        drop(place);
+        let _ = sender.send(ending(reply));
+    });
+    let guard = cancel.drop_guard();
+    if let Ok(refusal) = admitted.await {
+        return Err(refusal);
+    }
+    let events = stream::unfold((receiver, guard), async |(mut receiver, guard)| {
+        let event = sse::Event::default().data(receiver.recv().await?.to_string());
+        Some((Ok::<_, Infallible>(event), (receiver, guard)))
+    });
+    let stream = Sse::new(events).keep_alive(KeepAlive::default());
+    Ok(([("x-accel-buffering", "no")], stream).into_response())
+}

@@ -1,0 +1,10 @@
+//! A function for each page. It asks the workbench, and hands the replies to its template.
+
+pub(super) mod agents;
+pub(super) mod approvals;
+pub(super) mod editor;
+pub(super) mod runs;
+pub(super) mod sessions;
+pub(super) mod tests;
+pub(super) mod tools;
+pub(super) mod usage;

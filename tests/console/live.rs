@@ -1,0 +1,99 @@
+//! The stream of changes, agents' states, and the chat.
+
+use serde_json::{Value, json};
+use toolmill_testkit::{Client, Running, assert_has, wait_until};
+
+use crate::support::{NOTHING, browser, serve, token};
+
+fn state(client: &Client) -> Value {
+    client.ok("GET /api/v1/agents", NOTHING)["agents"][0]["state"].take()
+}
+
+#[test]
+fn a_viewer_hears_which_kinds_changed_and_nothing_else() {
+    let (served, _model) = serve("");
+    let viewer = browser(&served, &token(&served, "viewer"));
+    let mut stream = viewer.send("GET /console/changes", NOTHING).events();
+    let before = stream.next().unwrap().data;
+    served
+        .project
+        .json(0, &["test-tool", "echo", "text=private"]);
+    let after = stream.next().unwrap().data;
+    let stamps = after.as_object().unwrap();
+    assert!(stamps.values().all(Value::is_number), "{after}");
+    assert_eq!(
+        Vec::from_iter(stamps.keys().filter(|kind| before[kind] != after[kind])),
+        ["tool"]
+    );
+    served.admin.ok("DELETE /api/v1/tokens/viewer", NOTHING);
+    assert!(stream.count() <= 1);
+}
+
+#[test]
+fn an_agent_is_running_while_another_process_runs_it_and_idle_after_that_is_killed() {
+    let (served, _model) = serve("");
+    let mut other = Running::start(&mut served.project.command(&[
+        "serve",
+        "--json",
+        "--listen",
+        "127.0.0.1:0",
+    ]));
+    let address = other.json_line()["url"]
+        .as_str()
+        .unwrap()
+        .trim_start_matches("http://")
+        .parse();
+    let client = Client::new(address.unwrap()).with_token(&served.token);
+    assert_eq!(state(&served.admin), "idle");
+    let _run = client.send("POST /api/v1/agents/clerk/runs", &json!({"input": "hang"}));
+    wait_until("it runs", || state(&served.admin) == "running");
+    other.kill();
+    wait_until("it is idle", || state(&served.admin) == "idle");
+    served
+        .admin
+        .ok("POST /api/v1/sessions", &json!({"agentId": "clerk"}));
+    assert_eq!(state(&served.admin), "waiting");
+}
+
+#[test]
+fn a_chat_tells_of_its_tool_calls_and_continues_a_conversation() {
+    let (served, model) = serve("");
+    let say = |args: Value| {
+        let events = served
+            .admin
+            .send("POST /console/agents/clerk/chat", &args)
+            .events();
+        Vec::from_iter(events.map(|event| event.data))
+    };
+    let first = say(json!({"input": "look"}));
+    let mut kinds = Vec::from_iter(first.iter().map(|it| it["kind"].as_str().unwrap()));
+    kinds.dedup();
+    assert_eq!(kinds, ["toolStarted", "toolFinished", "text", "done"]);
+    let second = say(json!({"input": "<b>", "previousId": first.last().unwrap()["debugId"]}));
+    assert_has(&second.last().unwrap()["html"], &["You said &#60;b&#62;"]);
+    assert_has(&model.requests().last().unwrap().text(), &["looked", "<b>"]);
+    assert_has(&say(json!({}))[0], &["refused", "input"]);
+}
+
+#[test]
+fn a_chat_counts_as_a_run_under_way_until_its_reader_leaves() {
+    let (served, model) = serve("limits: {concurrent_runs: 1}");
+    let (chat, admin) = ("POST /console/agents/clerk/chat", &served.admin);
+    let hanging = admin.send(chat, &json!({"input": "hang"})).events();
+    wait_until("the model is asked", || !model.requests().is_empty());
+    for route in [
+        chat,
+        "POST /console/tools/echo/runs",
+        "POST /api/v1/tools/echo/runs",
+    ] {
+        admin.ask(route, NOTHING).is(429);
+    }
+    drop(hanging);
+    wait_until("there is room", || {
+        admin.ask("POST /console/tools/echo/runs", NOTHING).status == 200
+    });
+    assert_eq!(
+        admin.ok("GET /api/v1/runs?agentKey=clerk", NOTHING)["runs"][0]["status"],
+        "cancelled"
+    );
+}
