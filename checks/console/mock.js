@@ -1,0 +1,63 @@
+/** A billing API, and a stand-in for a hosted model that streams. */
+
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { text } from "node:stream/consumers";
+
+/** Closes each kind of quote and element that it might land in. */
+export const MARKUP = `"'></textarea></title></pre><img class=injected src=x onerror=alert(1)><script>alert(1)</script>`;
+
+/**
+ * @param {{role: string, content: string}[]} messages
+ * @returns {string | [string, object]} Words, or a tool with its arguments.
+ */
+function reply(messages) {
+  const asked = messages.filter((it) => it.role === "user").map((it) => it.content);
+  const [question = "", isAnswered] = [asked.at(-1), messages.at(-1)?.role === "tool"];
+  const id = /INV-[\d-]+\d/.exec(question)?.[0];
+  if (question.includes("<img")) return isAnswered ? MARKUP : ["echo", { [MARKUP]: MARKUP }];
+  if (!id) return `That is message ${asked.length} of this chat.`;
+  if (question.includes("Send")) return isAnswered ? `I have sent ${id} to them.` : ["sendInvoice", { id, to: "kim@example.com" }];
+  return isAnswered ? `Yes. ${id} for Example Bakery is paid in full: 89.50 EUR.` : ["getInvoice", { id }];
+}
+
+export async function startMock() {
+  const mock = {
+    url: "",
+    /** @type {string[]} */
+    posted: [],
+    /** The model waits for this after its first word. */
+    gate: Promise.resolve(),
+    close() {
+      server.closeAllConnections();
+      server.close();
+    },
+  };
+  const server = createServer(async (request, response) => {
+    const [path = "", body] = [request.url, await text(request)];
+    if (!path.startsWith("/v1")) {
+      if (request.method === "POST") mock.posted.push(body);
+      const invoice = { id: path.split("/")[2], status: "paid", total: 89.5, currency: "EUR", customer: { name: "Example Bakery" } };
+      const isMarkup = path.startsWith("/markup");
+      response.writeHead(path.endsWith("INV-0") ? 404 : 200, { "content-type": "application/json", ...(isMarkup && { "x-note": MARKUP }) });
+      return response.end(JSON.stringify(isMarkup ? { [MARKUP]: MARKUP } : request.method === "POST" ? { ok: true } : invoice));
+    }
+    const said = reply(JSON.parse(body).messages);
+    /** @type {(delta: object, finish_reason?: string, usage?: object) => void} */
+    const write = (delta, finish_reason, usage) => response.write(`data: ${JSON.stringify({ choices: [{ index: 0, delta, finish_reason }], usage })}\n\n`);
+    response.writeHead(200, { "content-type": "text/event-stream" });
+    if (typeof said === "string") {
+      for (const content of said.split(/(?= )/)) {
+        write({ content });
+        await mock.gate;
+      }
+    } else {
+      write({ tool_calls: [{ index: 0, id: "c0", type: "function", function: { name: said[0], arguments: JSON.stringify(said[1]) } }] });
+    }
+    write({}, typeof said === "string" ? "stop" : "tool_calls", { prompt_tokens: body.length >> 2, completion_tokens: 24 });
+    return response.end("data: [DONE]\n\n");
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  mock.url = `http://127.0.0.1:${/** @type {import("node:net").AddressInfo} */ (server.address()).port}`;
+  return mock;
+}

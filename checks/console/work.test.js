@@ -1,0 +1,227 @@
+/** A day's work in the console. Each test builds on those before it. */
+
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { after, afterEach, test } from "node:test";
+
+import { assertQuiet, audit, follow, launch, newPage, press, sees } from "./browser.js";
+import { startMock } from "./mock.js";
+import { Scene } from "./scene.js";
+
+const mock = await startMock();
+const [scene, browser] = await Promise.all([new Scene(mock.url).serve(), launch()]);
+const page = await newPage(browser, scene.url);
+after(() => browser.close().finally(() => scene.stop().finally(mock.close)));
+afterEach(() => assertQuiet());
+await page.goto(scene.link);
+
+const PROMPT = "You review pull requests.\nName the most serious fault first, and say how to mend it.\nNever approve what you have not read.";
+const reviewer = async () => (await scene.mcp("get_agent", { agentKey: "code_reviewer" })).agent;
+
+/** @param {string} message */
+async function say(message) {
+  await page.getByLabel("Message").fill(message);
+  await page.keyboard.press("Enter");
+}
+
+test("an agent that another process saves appears in the sidebar, without a reload", async () => {
+  await sees(page, "#connection", "Live");
+  await page.evaluate(() => (document.body.dataset.mark = "kept"));
+  await scene.mcp("agents_save", { name: "Code Reviewer", description: "Reads a change before it merges", role: "code-review", customColor: "#0f766e", customSystemPrompt: PROMPT });
+  await scene.mcp("agents_save", { name: "Release Notes", description: "Drafts the notes for a release", avatarRole: "writer", modelPresetKey: "careful" });
+  await scene.mcp("agents_save", { name: "Migrator", description: "Works through migrations in a terminal", avatarRole: "sql", provider: "shell", envVars: { STAGE: "two words" } });
+  await scene.mcp("create_sandbox_agent", { key: "terse", name: "Terse support", systemPrompt: "Be terse." });
+  await sees(page, "#disposable", "Terse support");
+  await sees(page, "#roster > ul li:has(rect[fill='#0f766e'])", /Code Reviewer\s*saved/);
+  assert.equal(await page.locator("body").getAttribute("data-mark"), "kept");
+});
+
+test("an edit shows what was dropped, and a stale one loses nothing", async () => {
+  await page.goto("/agents/code_reviewer/settings");
+  await page.getByLabel(/^Tools/).fill("getInvoice, getInvoise");
+  await press(page, "Save");
+  await sees(page, ".report", /Saved as version 2.*Dropped toolNames "getInvoise"/);
+  assert.deepEqual((await reviewer()).toolNames, ["getInvoice"]);
+  const edited = PROMPT.replace("most serious", "costliest");
+  await page.getByLabel("System prompt").fill(edited);
+  await scene.mcp("agents_save", { agentId: "code_reviewer", description: "Reads every change" });
+  await press(page, "Save");
+  await sees(page, ".report", /Not saved.*Changed since: description/);
+  assert.equal(await page.getByLabel("System prompt").inputValue(), edited);
+  assert.equal((await reviewer()).customSystemPrompt, PROMPT);
+  await audit(page, "settings");
+  await press(page, "Apply mine to version 3");
+  await sees(page, ".report", "Saved as version 4");
+  const { description, customSystemPrompt } = await reviewer();
+  assert.deepEqual([description, customSystemPrompt], ["Reads every change", edited]);
+  assertQuiet(400);
+});
+
+test("the history shows a diff and rolls back", async () => {
+  await follow(page, "History");
+  await sees(page, ".diff .added mark", "costliest");
+  await audit(page, "history");
+  await page.getByRole("link", { name: "Version 3" }).click();
+  await press(page, "Roll back");
+  await page.locator("#confirm .primary").click();
+  await sees(page, "h2", "Version 5");
+  assert.equal((await reviewer()).customSystemPrompt, PROMPT);
+});
+
+test("a code agent is read-only, and a copy of it is not", async () => {
+  await page.goto("/agents/support/settings");
+  assert.ok(await page.getByLabel("System prompt").isDisabled());
+  await audit(page, "read-only");
+  await follow(page, "Save a copy");
+  await sees(page, "h1", "New agent");
+  await audit(page, "new-agent");
+  await press(page, "Create agent");
+  await sees(page, "#roster", "Support copy");
+  const [copy, original] = await Promise.all(["support_copy", "support"].map(async (agentKey) => (await scene.mcp("get_agent", { agentKey })).agent));
+  for (const field of ["role", "toolNames", "customSystemPrompt"]) assert.deepEqual(copy[field], original[field]);
+  await press(page, "Delete");
+  await page.locator("#confirm .primary").click();
+  await sees(page, "h1", "Agents");
+  await page.locator("#roster a", { hasText: "Support copy" }).waitFor({ state: "detached" });
+  await audit(page, "agents");
+});
+
+test("a tool's form starts as a dry-run of its fixture, and sends only what was filled in", async () => {
+  await page.goto("/tools");
+  await audit(page, "tools");
+  await follow(page, "sendInvoice");
+  await sees(page, "h1", "sendInvoice");
+  await audit(page, "tool");
+  await press(page, "Run");
+  await sees(page, ".outcome .wire", /INV-2026-002\/send[^]*not sent/);
+  assert.deepEqual(await page.locator(".stage b").allTextContents(), ["Arguments", "Placeholders", "Preprocess", "API call", "Mapping", "Result"]);
+  assert.deepEqual(mock.posted, []);
+  assert.doesNotMatch(await page.content(), /secret-of-the/);
+  await audit(page, "tool-run");
+  await page.getByRole("textbox", { name: "copies" }).fill("[oops");
+  await press(page, "Run");
+  await sees(page, ".outcome", "copies must be JSON");
+  await press(page, "Leave out copies");
+  await press(page, "Leave out to");
+  await page.getByRole("textbox", { name: "account" }).fill("9007199254740993");
+  await page.getByRole("combobox", { name: "urgent" }).selectOption("false");
+  await page.getByRole("switch", { name: "Dry-run" }).uncheck();
+  await press(page, "Run");
+  await sees(page, ".outcome", "Response in");
+  assert.deepEqual(mock.posted, ['{"id":"INV-2026-002","account":9007199254740993,"urgent":false}']);
+});
+
+test("a chat streams, shows its agent at work, opens its tool calls and goes on after a reload", async () => {
+  await page.goto("/agents/support");
+  await audit(page, "empty-chat");
+  let release = () => {};
+  mock.gate = new Promise((resolve) => (release = resolve));
+  await say("Is INV-2026-001 paid?");
+  await sees(page, ".answer", /^Yes\.$/);
+  await sees(page, "#roster a[href='/agents/support']", "Running");
+  await audit(page, "streaming");
+  release();
+  await sees(page, ".exchange .meta", "Trace");
+  await page.locator("#roster .running").waitFor({ state: "detached" });
+  await page.reload();
+  await say("Thanks.");
+  await sees(page, ".exchange:has(.meta)", "That is message 2");
+  await say("Send INV-2026-003 to Kim.");
+  await sees(page, ".exchange:has(.meta)", "I have sent");
+  await page.locator(".step summary").first().click();
+  await sees(page, ".step[open] .wire", "Example Bakery");
+  await audit(page, "chat");
+  assert.equal(mock.posted.length, 1);
+});
+
+test("stopping a chat cancels its run", async () => {
+  mock.gate = new Promise(() => {});
+  await say("Take your time.");
+  await sees(page, ".answer", /^That$/);
+  await press(page, "Stop");
+  mock.gate = Promise.resolve();
+  await page.goto("/runs?status=cancelled");
+  await sees(page, "td", "support");
+});
+
+test("runs of other processes arrive in the list, which filters, and a trace nests", async () => {
+  await page.goto("/runs");
+  await scene.tm("test-tool", "getInvoice", "id=INV-0");
+  await scene.tm("test-chat", "release_notes", "Draft the notes.", "--user", "ana");
+  await scene.tm("test-chat", "triage", "Is INV-2026-001 paid?", "--user", "kim");
+  await sees(page, "td", "triage");
+  await audit(page, "runs");
+  await page.getByLabel("User").fill("kim");
+  await page.locator("tbody tr").nth(2).waitFor({ state: "detached" });
+  await page.locator("a.row", { hasText: "triage" }).click();
+  await page.locator(".step summary", { hasText: "Nested agent run" }).click();
+  await sees(page, ".step .step", "getInvoice");
+  await audit(page, "nested-run");
+  await follow(page, "Open this run");
+  await sees(page, "h1", "support");
+  assert.deepEqual(await page.locator(".step[data-depth] > summary b").allTextContents(), ["small-1", "getInvoice", "small-1"]);
+  await page.locator(".step summary", { hasText: "id: INV-2026-001" }).click();
+  await audit(page, "run");
+  await page.getByText("System prompt").click();
+  await sees(page, ".step[open]", "You answer for a small shop");
+});
+
+test("a run downloads as a test case that replays, and the results show", async () => {
+  await follow(page, "Make a test case");
+  await sees(page, "h1", "Test case");
+  await audit(page, "test-case");
+  for (const file of await page.locator(".file", { hasText: "Download" }).all()) {
+    const [download] = await Promise.all([page.waitForEvent("download"), file.getByText("Download").click()]);
+    scene.write(await file.locator("h2").innerText(), readFileSync(await download.path(), "utf8"));
+  }
+  const command = await page.locator(".code").last().innerText();
+  await page.goto("/tests");
+  assert.equal((await scene.tm(...command.split(" ").slice(1))).passed, 1);
+  await sees(page, "tr", /replays[^]*replayed/);
+  await press(page, "Run all");
+  await page.locator("#confirm .primary").click();
+  await sees(page, ".file", /an overdue invoice is marked[^]*paid/);
+  await audit(page, "tests");
+  assertQuiet(422);
+});
+
+test("usage is charted against the budgets", async () => {
+  await page.goto("/usage");
+  for (const [by, key] of [["agent", "support"], ["model", "large-2"], ["user", "kim"]]) await sees(page, `.card:has(h2:text-is("By ${by}"))`, key);
+  await sees(page, ".card li", /User kim, today\s*[1-9][\d.k]* of 40k tokens/);
+  await sees(page, ".chart", "Daily budget, 60k");
+  assert.ok(Number((await page.locator(".chart rect").last().boundingBox())?.height) > 1);
+  await audit(page, "usage");
+});
+
+test("a proposal and a spawn are approved, and the terminal takes input", async () => {
+  await page.goto("/approvals");
+  const systemPrompt = `${PROMPT.replace("pull requests", "small pull requests")}\nAsk for a test with every fix.`;
+  await scene.mcp("update_agent_system_prompt", { agentId: "code_reviewer", systemPrompt, reason: "Two fixes merged last week with no test." });
+  await scene.mcp("agents_spawn", { agentId: "migrator", prompt: "Add an index on invoices" });
+  await sees(page, ".approval", /sh -c [^]*STAGE='two words'/);
+  await sees(page, ".approval .added", "Ask for a test");
+  await sees(page, ".tally.urgent", "2");
+  await audit(page, "approvals");
+  await press(page, "Approve");
+  await sees(page, "td", "Approved");
+  assert.equal((await reviewer()).customSystemPrompt, systemPrompt);
+  await press(page, "Approve");
+  await sees(page, ".screen .bold", "ready");
+  await sees(page, ".screen", "<b>for input</b>");
+  await page.keyboard.type("héllo x");
+  await page.keyboard.press("Backspace");
+  await page.keyboard.type("there\n");
+  await sees(page, ".screen", "you typed: héllo there");
+  await sees(page, "#roster a[href='/agents/migrator']", "Running");
+  await audit(page, "terminal");
+  await press(page, "Stop");
+  await page.locator("#confirm .primary").click();
+  await sees(page, ".head", "Exited");
+  await follow(page, "Transcript");
+  await sees(page, ".card", "you typed: héllo there");
+  await audit(page, "transcript");
+  await follow(page, "Sessions");
+  await sees(page, "td", "migrator");
+  await audit(page, "sessions");
+});
