@@ -4,7 +4,7 @@ import { readFileSync, rmSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 
-import { assertQuiet, launch, newPage, sees, signIn } from "./browser.js";
+import { assertQuiet, audit, launch, newPage, sees, signIn } from "./browser.js";
 import { startMock } from "./mock.js";
 import { Scene } from "./scene.js";
 
@@ -78,6 +78,8 @@ try {
   await signIn(page, token);
   await sees(page, "h1", "Runs");
   await time("A whole load of /runs in Chromium", () => page.reload());
+  await page.goto("/usage");
+  await audit(page, "large-usage");
   assertQuiet();
 } finally {
   await browser.close();

@@ -38,7 +38,12 @@ fn replicas_that_start_together_migrate_once() {
                 });
             }
         });
-        assert_eq!(sql(&place.url(), "SELECT version FROM store_format"), ["2"]);
+        let migrations = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/migrations"));
+        let newest = migrations.unwrap().count().to_string();
+        assert_eq!(
+            sql(&place.url(), "SELECT version FROM store_format"),
+            [newest]
+        );
         assert_eq!(read(&place.open(), |it| it.events(0, &[], 99)).len(), 8);
     }
 }
