@@ -28,18 +28,24 @@ fn ranking(rows: &[Value], by: &str, measure: Measure) -> Vec<Bar> {
     };
     let mut sums = Vec::from_iter(rows.iter().map(|row| (name(row), measure.of(row))));
     sums.sort_by(|a, b| b.1.total_cmp(&a.1));
-    if sums.len() > RANKED + 1 {
-        let rest = sums.split_off(RANKED);
-        let label = format!("{} others", grouped(rest.len() as u64));
-        sums.push((label, rest.iter().map(|it| it.1).sum()));
-    }
-    let most = sums.iter().map(|it| it.1).fold(0.0, f64::max);
+    let rest = sums.split_off(if sums.len() > RANKED + 1 {
+        RANKED
+    } else {
+        sums.len()
+    });
+    let most = sums.first().map_or(0.0, |it| it.1);
     let bar = |(label, sum)| Bar {
         label,
         amount: measure.brief(sum),
         share: percent(sum, most),
     };
-    sums.into_iter().map(bar).collect()
+    let others = (!rest.is_empty()).then(|| Bar {
+        label: format!("{} others", grouped(rest.len() as u64)),
+        amount: measure.brief(rest.iter().map(|it| it.1).sum()),
+        // It has no bar, since that would dwarf the others.
+        share: 0.0,
+    });
+    sums.into_iter().map(bar).chain(others).collect()
 }
 
 /// For each limit of a budget, those who are nearest to it.
