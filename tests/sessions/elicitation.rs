@@ -179,3 +179,22 @@ fn over_http_only_a_persons_answer_counts_and_only_for_a_session() {
     post(&served.token, &call);
     shows(&served.project, &id, "ready");
 }
+
+#[test]
+fn a_client_that_leaves_during_the_question_does_not_keep_the_server() {
+    let project = workspace("", "");
+    let mut mcp = Mcp::spawn(&mut project.command(&["mcp"]));
+    let hello = json!({"protocolVersion": "2025-11-25", "capabilities": offer(), "clientInfo": {"name": "test", "version": "0"}});
+    mcp.request("initialize", hello);
+    mcp.send(
+        "tools/call",
+        json!({"name": "agents_spawn", "arguments": {}}),
+    );
+    mcp.receive(|it| it["method"] == "elicitation/create")
+        .unwrap();
+    assert_eq!(mcp.close(), Some(0));
+    assert_eq!(
+        project.json(0, &["sessions"])["sessions"][0]["state"],
+        "pending"
+    );
+}

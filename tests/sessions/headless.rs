@@ -121,7 +121,7 @@ cases:
   - name: overdue
     input: Is it paid?
     mocks: {getInvoice: {body: {status: overdue}}}
-    expect: {contains: [overdue], calls: [{tool: getInvoice}]}";
+    expect: {contains: [overdue], calls: [{tool: getInvoice}, {tool: 'claude:Bash'}]}";
     project.write("tests/clerk.yaml", case);
     project.json(0, &["test", "--record", "--allow-writes"]);
     std::fs::remove_dir_all(project.path("bin")).unwrap();

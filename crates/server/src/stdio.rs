@@ -19,6 +19,8 @@ use crate::lines::Line;
 pub(crate) struct Stdio {
     incoming: mpsc::Receiver<ClientJsonRpcMessage>,
     unanswered: HashSet<RequestId>,
+    /// The server's own requests, which a client that has closed stdin can no longer answer.
+    questions: Vec<RequestId>,
     writes: TaskTracker,
     /// Cancelled here when the client has gone.
     stop: CancellationToken,
@@ -31,6 +33,7 @@ impl Stdio {
         Ok(Self {
             incoming: read_in_background()?,
             unanswered: HashSet::new(),
+            questions: Vec::new(),
             writes: TaskTracker::new(),
             stop,
             fault: Arc::default(),
@@ -45,6 +48,7 @@ impl Stdio {
             {
                 self.unanswered.insert(it.id.clone());
             }
+            JsonRpcMessage::Response(answer) => self.questions.retain(|id| *id != answer.id),
             JsonRpcMessage::Notification(it) => {
                 if let ClientNotification::CancelledNotification(cancel) = &it.notification {
                     self.forget(cancel.params.request_id.as_ref());
@@ -71,6 +75,7 @@ impl Transport<RoleServer> for Stdio {
         match &message {
             JsonRpcMessage::Response(response) => self.forget(Some(&response.id)),
             JsonRpcMessage::Error(error) => self.forget(error.id.as_ref()),
+            JsonRpcMessage::Request(question) => self.questions.push(question.id.clone()),
             _ => {}
         }
         let (stop, fault) = (self.stop.clone(), self.fault.clone());
@@ -92,6 +97,10 @@ impl Transport<RoleServer> for Stdio {
         if let Some(message) = self.incoming.recv().await {
             self.note(&message);
             return Some(message);
+        }
+        if let Some(id) = self.questions.pop() {
+            let error = rmcp::ErrorData::internal_error("The client has gone.", None);
+            return Some(ClientJsonRpcMessage::error(error, Some(id)));
         }
         // Each `send` needs this future dropped, so the set is looked at anew after each answer.
         if !self.unanswered.is_empty() {

@@ -78,7 +78,17 @@ impl Names<'_> {
         let servers = self.workspace.settings().mcp_server_names();
         let may_be_served = server_of(pattern, &servers).is_some()
             || (pattern.starts_with('*') && !servers.is_empty());
-        if !may_be_served && !known().any(|name| name == pattern || matches_tool(pattern, name)) {
+        let is_cli = |name| {
+            (self.workspace.settings().provider(name))
+                .is_ok_and(|it| it.kind == crate::ProviderKind::Cli)
+        };
+        let is_own_tool_of_cli = pattern
+            .split_once(':')
+            .is_some_and(|(name, _)| is_cli(name));
+        if !may_be_served
+            && !is_own_tool_of_cli
+            && !known().any(|name| name == pattern || matches_tool(pattern, name))
+        {
             let help = did_you_mean(pattern, known())
                 .unwrap_or_else(|| "`tm tools list` names them.".to_owned());
             reader.report_at(
