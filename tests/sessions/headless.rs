@@ -221,6 +221,11 @@ fn a_cli_that_misbehaves_is_a_failure_with_a_trace() {
             "tools; echo half; echo 'Please log in' >&2; exit 3",
             "exited with code 3: Please log in",
         ),
+        (
+            "{}",
+            "tools; echo Not logged in; exit 4",
+            "exited with code 4: Not logged in",
+        ),
         ("{}", "tools; kill -9 $$", "137"),
         ("{}", "tools", "without an answer"),
         ("{}", "echo All done", "never asked tm's MCP server"),

@@ -245,3 +245,58 @@ fn an_agent_reaches_only_its_own_sessions_and_never_types_for_itself() {
         &["Admin role required"],
     );
 }
+
+#[test]
+fn a_new_width_wraps_the_output_anew_and_uncovers_no_secret() {
+    let secret = "sk-abcdefghijklmnopqrstuvwxyz0123456789";
+    let settings =
+        "services: {api: {base_url: 'http://127.0.0.1:1', auth: {bearer: '{{ secrets.KEY }}'}}}\n";
+    let act = "printf '%0110d' 0; cat key; echo; printf '%0115dEND\\n' 0; obey";
+    let project = workspace(settings, act)
+        .with(".env", format!("KEY={secret}"))
+        .with("key", secret);
+    let served = Served::start(project);
+    let (project, mut mcp) = (&served.project, host(&served.project));
+    let id = open(project, &mut mcp, "plain");
+    let before = text(&read(project, &id)["output"]);
+    assert_has(&before, &["0[redacted]\n", "0END\n"]);
+    for columns in [150, 100] {
+        let route = format!("POST /api/v1/sessions/{id}/input");
+        served.admin.ok(
+            &route,
+            &json!({"rows": 30, "columns": columns, "text": "stty size"}),
+        );
+        let output = shows(project, &id, &format!("30 {columns}"));
+        assert!(
+            output.starts_with(&format!("{before}\nstty size\n")),
+            "{output}"
+        );
+        let whole = served
+            .admin
+            .get(&format!("/api/v1/sessions/{id}?screen=true"))
+            .is(200)
+            .json();
+        assert!(!whole.to_string().contains("klmnop"), "{whole}");
+    }
+}
+
+#[test]
+fn an_agent_that_is_deactivated_or_deleted_loses_its_tools_within_its_session() {
+    for (tool, args) in [
+        (
+            "update_agent",
+            json!({"agentKey": "worker", "isActive": false}),
+        ),
+        ("delete_agent", json!({"agentKey": "worker"})),
+    ] {
+        let project = workspace("", "obey");
+        save(&project, json!({"provider": "full"}));
+        let mut mcp = host(&project);
+        let id = open(&project, &mut mcp, "worker");
+        mcp.ok(tool, args);
+        let line = r#"call agents_save '{"name":"Ghost"}'"#;
+        mcp.ok("send_session_input", json!({"sessionId": id, "text": line}));
+        shows(&project, &id, "no tools any more");
+        project.json(2, &["agents", "show", "ghost"]);
+    }
+}

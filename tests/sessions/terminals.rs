@@ -215,7 +215,7 @@ fn no_output_and_no_resize_breaks_a_screen() {
         for _ in 0..next(20) {
             screen.show(pieces[next(pieces.len())].as_bytes());
         }
-        screen.resize(Size::new(next(12) as u32, next(12) as u32));
+        screen.resize(Size::new(next(12) as u32, next(12) as u32), str::to_owned);
         Screen::of_picture(screen.size(), &screen.picture());
     }
     screen.show(b"\x1bcstill here");

@@ -79,7 +79,7 @@ impl Tty {
     }
 
     pub fn resize(&mut self, size: Size) {
-        self.screen.resize(size);
+        self.screen.resize(size, str::to_owned);
         self.pty.resize(size);
     }
 

@@ -120,12 +120,27 @@ impl Output {
             _ if it.answer.trim().is_empty() => "ended without an answer".to_owned(),
             _ => return None,
         };
-        let said = match it.error.as_deref().unwrap_or(stderr).trim_end_matches('.') {
+        // Some programs tell of a failure on stdout.
+        let stdout = it
+            .answer
+            .trim_end()
+            .lines()
+            .last()
+            .filter(|_| self.read.is_none() && stderr.is_empty());
+        let stdout = stdout.map(|line| anstream::adapter::strip_str(line).to_string());
+        let stdout = stdout.filter(|line| line.len() <= 2000);
+        let said = match it
+            .error
+            .as_deref()
+            .or(stdout.as_deref())
+            .unwrap_or(stderr)
+            .trim_end_matches('.')
+        {
             "" => String::new(),
             said => format!(": {said}"),
         };
         Some(format!(
-            "The coding CLI '{name}' {what}{said}. Check its login, model and options; `tm spawn KEY` opens it in a terminal."
+            "The coding CLI '{name}' {what}{said}. Check its login, model and options; `tm spawn` with the agent's key opens it in a terminal."
         ))
     }
 }

@@ -95,8 +95,41 @@ impl Screen {
         Size(rows, columns)
     }
 
-    pub fn resize(&mut self, Size(rows, columns): Size) {
-        self.0.screen_mut().set_size(rows, columns);
+    /// Wraps its lines anew, where a plain resize would cut or split them. `redact` sees them first.
+    pub fn resize(&mut self, size: Size, redact: impl Fn(&str) -> String) {
+        let text = self.text();
+        let redacted = Some(redact(&text)).filter(|it| *it != text);
+        // A program that has the whole screen draws it again.
+        if self.cells().alternate_screen() {
+            self.0.screen_mut().set_size(size.0, size.1);
+            self.show(if redacted.is_some() { b"\x1b[2J" } else { b"" });
+            return;
+        }
+        let lines = redacted
+            .unwrap_or_else(|| self.scrolled_away() + &self.cells().contents_formatted_basic());
+        let old = self.cells();
+        let (row, column) = old.cursor_position();
+        let rows = (0_u16..).zip(old.rows(0, self.size().columns()));
+        let last = rows
+            .filter(|(_, line)| !line.trim().is_empty())
+            .last()
+            .map_or(0, |(row, _)| row);
+        let mut drawing = lines.trim_end().replace('\n', "\r\n");
+        drawing += &match last.checked_sub(row) {
+            Some(0) => String::new(),
+            Some(above) => format!("\x1b[{above}A"),
+            None => "\r\n".repeat((row - last).into()),
+        };
+        if column < size.columns() && !row.checked_sub(1).is_some_and(|it| old.row_wrapped(it)) {
+            drawing += &format!("\x1b[{}G", column + 1);
+        }
+        let cursor = if old.hide_cursor() { "\x1b[?25l" } else { "" };
+        drawing.extend([
+            cursor,
+            &old.attributes_formatted(),
+            &old.input_mode_formatted(),
+        ]);
+        *self = Self::of_picture(size, &drawing);
     }
 
     pub fn cells(&self) -> &vt100::Screen {
@@ -110,25 +143,28 @@ impl Screen {
 
     /// The lines that have scrolled away, then those on the screen.
     pub fn text(&mut self) -> String {
-        let (size, screen) = (self.size(), self.0.screen_mut());
-        let mut text = String::new();
-        let mut back = screen.scrollback_len();
-        loop {
-            screen.set_scrollback(back);
-            let count = match back {
-                0 => size.rows().into(),
-                _ => back.min(size.rows().into()),
-            };
-            for (row, line) in (0..).zip(screen.rows(0, size.columns()).take(count)) {
-                match screen.row_wrapped(row) {
-                    true => text += &line,
-                    false => text.extend([line.trim_end(), "\n"]),
-                }
-            }
-            if back == 0 {
-                return text.trim_end().to_owned();
-            }
+        let text = self.scrolled_away() + &self.top_rows(usize::MAX);
+        text.trim_end().to_owned()
+    }
+
+    fn scrolled_away(&mut self) -> String {
+        let (mut text, mut back) = (String::new(), self.cells().scrollback_len());
+        while back > 0 {
+            self.0.screen_mut().set_scrollback(back);
+            let count = back.min(self.size().rows().into());
+            text += &self.top_rows(count);
             back -= count;
         }
+        self.0.screen_mut().set_scrollback(0);
+        text
+    }
+
+    fn top_rows(&self, count: usize) -> String {
+        let rows = (0..).zip(self.cells().rows(0, self.size().columns()).take(count));
+        let ended = rows.map(|(row, line)| match self.cells().row_wrapped(row) {
+            true => line,
+            false => format!("{}\n", line.trim_end()),
+        });
+        ended.collect()
     }
 }

@@ -163,7 +163,8 @@ impl ProviderFile {
             self.api_key = self.api_key.or(given(api_key));
         }
         self.kind = self.kind.or(self.based_on.map(|_| ProviderKind::Cli));
-        let help = "Add its wire format; most servers speak `openai-chat`.";
+        let help =
+            "Add its wire format; most servers speak `openai-chat`. For a program, it is `cli`.";
         let kind = reader.require(at, "kind", self.kind, help);
         if kind.is_some_and(|kind| !matches!(kind, ProviderKind::Local | ProviderKind::Cli)) {
             let help = "Add the API's address, such as http://127.0.0.1:8080/v1.";

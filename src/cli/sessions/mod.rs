@@ -34,7 +34,7 @@ pub enum Sessions {
         id: String,
         #[arg(allow_hyphen_values = true)]
         text: String,
-        /// Send the text as keys, with no Enter
+        /// Send the text as raw keys, with no Enter; in bash, $'\x03' is Ctrl-C
         #[arg(long)]
         keys: bool,
     },
@@ -108,7 +108,12 @@ fn judged(mut session: Value) -> Reply {
     if session["state"] == "exited" && session["reason"].is_null() {
         return Reply::success(session);
     }
-    let error = json!({"error": standing(&session)});
+    let late = if session["timedOut"] == true {
+        "The wait timed out. "
+    } else {
+        ""
+    };
+    let error = json!({"error": format!("{late}{}", standing(&session))});
     if let Some(fields) = session.as_object_mut() {
         fields.shift_remove("status");
     }
@@ -130,7 +135,7 @@ fn with_output(desk: &Desk, reply: Reply) -> Shown {
 
 fn standing(session: &Value) -> String {
     let state = match cell(&session["state"]).as_str() {
-        "pending" => "has not started",
+        "pending" => "waits for its approval, or for a process to host it",
         "running" => "is running",
         "rejected" => "was rejected",
         _ => "has exited",

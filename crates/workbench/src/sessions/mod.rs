@@ -141,7 +141,7 @@ impl Session {
             let id = &session.session_id;
             if session.state != SessionState::Running {
                 return Err(Error::Refused(format!(
-                    "The session is {}, so it takes no input. Call read_session to see where it stands.",
+                    "The session is {}, so it takes no input. read_session, or `tm sessions read`, shows where it stands.",
                     plain_text(&json!(session.state))
                 )));
             }

@@ -44,6 +44,10 @@ impl Terminal {
         self.screen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn redactors(&self) -> impl Iterator<Item = &Redactor> {
+        (self.run.get().map(|run| run.redactor()).into_iter()).chain([&self.secrets])
+    }
+
     pub fn size(&self) -> Size {
         self.screen().size()
     }
@@ -65,7 +69,13 @@ impl Terminal {
     /// As a real one, it drops what a program does not read.
     pub fn type_in(&self, input: SessionInput) {
         if let SessionInput::Size(rows, columns) = input {
-            self.screen().resize(Size::new(rows, columns));
+            let redact = |text: &str| {
+                (self.redactors()).fold(text.to_owned(), |text, it| it.redacted(&text))
+            };
+            let (mut screen, size) = (self.screen(), Size::new(rows, columns));
+            if size != screen.size() {
+                screen.resize(size, redact);
+            }
             self.has_changed.store(true, Ordering::Relaxed);
         }
         let _ = self.keyboard.try_send(input);
@@ -126,8 +136,7 @@ impl Terminal {
         let mut screen = self.screen();
         let (size, mut picture, mut text) = (screen.size(), screen.picture(), screen.text());
         let mut visible = screen.cells().contents();
-        let of_run = self.run.get().map(|run| run.redactor());
-        for secrets in of_run.into_iter().chain([&self.secrets]) {
+        for secrets in self.redactors() {
             secrets.text(&mut text);
             // In the picture, a change of colour may split a secret.
             if secrets.finds(&visible) {

@@ -243,6 +243,29 @@ struct CliWorld<'a> {
     tools: &'a Toolset,
 }
 
+impl CliWorld<'_> {
+    /// A session may last for days, and deleting or deactivating its agent must hold within it.
+    fn still_active(&self) -> Result<(), String> {
+        let frame = self.frame;
+        let Some(was) = frame
+            .agent
+            .as_ref()
+            .and_then(|it| it.stored())
+            .filter(|_| !frame.tracer.is_replay())
+        else {
+            return Ok(());
+        };
+        match frame.session.read(|store| Ok(store.agent(&was.key)?)) {
+            Ok(Some(now)) if now.created_at == was.created_at && now.definition.is_active => Ok(()),
+            Ok(_) => Err(format!(
+                "The agent '{}' was deleted or made inactive, so it has no tools any more. Tell the user.",
+                was.key
+            )),
+            Err(error) => Err(error.to_string()),
+        }
+    }
+}
+
 impl World for CliWorld<'_> {
     fn model<'a>(&'a self, history: &'a [Message]) -> BoxFuture<'a, Result<Message, String>> {
         Box::pin(async move {
@@ -260,7 +283,9 @@ impl World for CliWorld<'_> {
     fn tool<'a>(&'a self, call: &'a CallRequest) -> BoxFuture<'a, Result<Value, String>> {
         let tool = match call.name.contains(OWN_TOOL) {
             true => self.coding.own_tool(),
-            false => self.tools.find(&call.name),
+            false => self
+                .still_active()
+                .and_then(|()| self.tools.find(&call.name)),
         };
         self.frame.answer_call(call, tool)
     }

@@ -100,7 +100,10 @@ impl Session {
                 "The program `{}` of the provider '{}' was not found. {}",
                 launch.program,
                 model.provider.name,
-                install_advice(&model.provider)
+                match launch.program.contains(' ') {
+                    true => "No shell reads `command`: put its arguments under `args`.".to_owned(),
+                    false => install_advice(&model.provider),
+                }
             )
         });
         let program = found.map_or(launch.program.clone(), |path| text(&path));
