@@ -32,20 +32,8 @@ fn a_viewer_hears_which_kinds_changed_and_nothing_else() {
 #[test]
 fn an_agent_is_running_while_another_process_runs_it_and_idle_after_that_is_killed() {
     let (served, _model) = serve("");
-    let mut other = Running::start(&mut served.project.command(&[
-        "serve",
-        "--json",
-        "--listen",
-        "127.0.0.1:0",
-    ]));
-    let address = other.json_line()["url"]
-        .as_str()
-        .unwrap()
-        .trim_start_matches("http://")
-        .parse();
-    let client = Client::new(address.unwrap()).with_token(&served.token);
     assert_eq!(state(&served.admin), "idle");
-    let _run = client.send("POST /api/v1/agents/clerk/runs", &json!({"input": "hang"}));
+    let mut other = Running::start(&mut served.project.command(&["test-chat", "clerk", "hang"]));
     wait_until("it runs", || state(&served.admin) == "running");
     other.kill();
     wait_until("it is idle", || state(&served.admin) == "idle");

@@ -268,3 +268,17 @@ fn a_stranger_that_echoes_the_token_is_quoted_without_it() {
         &["Bearer [redacted]"],
     );
 }
+
+#[test]
+fn a_start_that_replaces_a_synced_revision_says_so() {
+    let project = Project::new("").with("tools/a.yaml", returning("1"));
+    project.tm(&["sync"]).exits(0);
+    project.write("tools/a.yaml", returning("2"));
+    let mut command = project.command(&["serve", "--json", "--listen", "127.0.0.1:0"]);
+    let piped = std::process::Stdio::piped;
+    let mut server = command.stdout(piped()).stderr(piped()).spawn().unwrap();
+    std::io::Read::read_exact(server.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+    server.kill().unwrap();
+    let said = Output::from(server.wait_with_output().unwrap()).stderr;
+    assert_has(&said, &["replaced revision 1", "tm revisions rollback"]);
+}

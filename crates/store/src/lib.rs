@@ -36,6 +36,7 @@ pub use error::{Error, Result};
 pub use events::StoredEvent;
 pub use ledger::{Booking, Grouping, Spender, Spent, UsageRow};
 pub use notes::{Note, Notebook};
+pub use postgres::blocking;
 pub use presets::StoredPreset;
 pub use revisions::{Files, Manifest, Release, manifest_of, revision_id};
 pub use runs::{RunFilter, RunSummary};

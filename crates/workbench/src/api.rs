@@ -145,11 +145,6 @@ impl Session {
             Operation::ExportTest => {
                 self.export_test(args.required("debugId"), args.word("name"))?
             }
-            Operation::RunAgentTest => {
-                let key = key.to_owned();
-                let run = Box::pin(self.dispatch(endpoint.operation, &endpoint.name, args));
-                return self.bench.while_busy(&key, run).await;
-            }
             Operation::WhoAmI => self.who_am_i(),
             Operation::ListTokens => self.tokens(args.flag("all"))?,
             Operation::CreateToken => self.create_token(&args)?,

@@ -56,10 +56,9 @@ pub use run::{AGENT_SOCKET, AgentRun, Finished, Handle, RunOptions, ToolRun, ask
 pub use session::Session;
 pub use sessions::Opening;
 pub use sign_in::{LINK_MINUTES, SignedIn};
-pub use storage::blocking;
 pub use testing::{Mode, SuiteReport, TestOptions};
 pub use toolmill_agent::cut;
-pub use toolmill_store::Grouping;
+pub use toolmill_store::{Grouping, blocking};
 
 /// The argument with which a program becomes a worker for hooks and filters.
 pub const WORKER_ARGUMENT: &str = "__script-worker";

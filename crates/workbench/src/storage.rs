@@ -2,29 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use tokio::runtime::{Handle, RuntimeFlavor};
-use toolmill_store::{Durability, Transaction};
+use toolmill_store::{Durability, Transaction, blocking};
 
 use crate::{Result, Workbench};
 
 /// How long a server holds a finished run's reply while its database restarts.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(30);
 
-/// For what may wait, which must not stall a server's other calls.
-pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
-    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
-        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
-        _ => work(),
-    }
-}
-
 impl Workbench {
     /// `work` must use its transaction and start no other.
     pub(crate) fn read<T>(&self, work: impl FnOnce(&Transaction<'_>) -> Result<T>) -> Result<T> {
-        match self.store.is_shared() {
-            true => blocking(|| self.store.read(work)),
-            false => self.store.read(work),
-        }
+        self.store.read(work)
     }
 
     pub(crate) fn write<T, E: From<toolmill_store::Error>>(

@@ -39,6 +39,8 @@ pub struct Serve {
     drain: u32,
 }
 
+const AT_START: &str = "tm serve started";
+
 pub async fn run(desk: &Desk, options: &Serve) -> Result<Shown> {
     let hosts = Hosts::new(&options.allow_host).map_err(Error::Refused)?;
     // First, so that a second server that cannot start does not publish over the first.
@@ -100,13 +102,14 @@ fn publish_own_files(desk: &Desk) -> Result<()> {
         return Ok(());
     }
     let session = super::store_session(desk)?;
-    let has_revision = session.revisions(1)?["count"] != 0;
+    let current = session.revisions(1)?["revisions"].take();
+    let (has_revision, current) = (!current[0].is_null(), &current[0]);
     let only_as_first = desk.bench.is_store_shared();
     if only_as_first && has_revision {
         return Ok(());
     }
     let how = Publication {
-        reason: Some("tm serve started"),
+        reason: Some(AT_START),
         dry_run: false,
         only_as_first,
     };
@@ -116,7 +119,17 @@ fn publish_own_files(desk: &Desk) -> Result<()> {
             .transpose()
     });
     match published {
-        Ok(outcome) => outcome.iter().for_each(|it| tell(&summary(it))),
+        Ok(None) => {}
+        Ok(Some(outcome)) => {
+            tell(&summary(&outcome));
+            if outcome["published"] == true && has_revision && current["reason"] != AT_START {
+                warn(&format!(
+                    "This folder's files replaced revision {}, which {} had published. `tm revisions rollback` brings it back.",
+                    current["number"],
+                    crate::cli::style::cell(&current["author"])
+                ));
+            }
+        }
         Err(error @ Error::Load(_)) if has_revision => {
             tell_error(&error);
             warn("The files were not published, so the last good revision is served.");

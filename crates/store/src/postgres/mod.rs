@@ -98,8 +98,8 @@ impl Database {
     }
 }
 
-/// A slow database must not stall the other tasks of a server.
-fn blocking<T>(work: impl FnOnce() -> T) -> T {
+/// For what may wait, such as a slow database, and must not stall the other tasks of a server.
+pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
     match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
         Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
         _ => work(),

@@ -192,10 +192,17 @@ impl Session {
             frame: frame.clone(),
             is_open: true,
         };
+        let shown = frame.agent.clone().filter(|_| !frame.tracer.is_replay());
+        let work = async {
+            match shown {
+                Some(agent) => self.bench.while_busy(&agent.key, work(frame)).await,
+                None => work(frame).await,
+            }
+        };
         let ending = tokio::select! {
             biased;
             () = self.cancel.cancelled() => None,
-            ending = work(frame) => Some(ending),
+            ending = work => Some(ending),
         };
         let (status, outcome, text) = match ending {
             Some(Ok(answer)) => (Status::Success, Outcome::Success, answer),
