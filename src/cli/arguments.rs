@@ -54,6 +54,14 @@ pub enum Command {
     },
     #[command(flatten)]
     InWorkspace(InWorkspace),
+    /// Print the script that completes tm's commands in a shell
+    #[command(after_help = "To try it in bash: `source <(tm completions bash)`.")]
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page, or write one for each command
+    Man {
+        /// The folder for all the pages, such as ~/.local/share/man/man1
+        dir: Option<PathBuf>,
+    },
 }
 
 #[derive(Subcommand)]
@@ -212,15 +220,19 @@ pub struct TestChat {
 
 #[derive(Args)]
 pub struct Runs {
+    /// Only this agent's runs
     #[arg(long, value_name = "KEY")]
     pub agent: Option<String>,
     /// One tool's whole name
     #[arg(long, value_name = "NAME", conflicts_with = "agent")]
     pub tool: Option<String>,
+    /// Only those booked to this end user
     #[arg(long, value_name = "ID")]
     pub user: Option<String>,
+    /// Only those that ended so
     #[arg(long, value_parser = ["success", "error", "cancelled"])]
     pub status: Option<String>,
+    /// How many
     #[arg(short = 'n', long, default_value_t = 20)]
     pub limit: u32,
 }
@@ -246,6 +258,7 @@ pub enum Agents {
     /// Delete a stored agent; its history stays
     Delete {
         key: String,
+        /// Kept in the history
         #[arg(long)]
         reason: Option<String>,
     },
@@ -262,6 +275,7 @@ pub enum Agents {
         key: String,
         #[arg(id = "to", value_name = "VERSION")]
         version: Option<u32>,
+        /// Kept in the history
         #[arg(long)]
         reason: Option<String>,
     },
@@ -284,6 +298,7 @@ pub enum Agents {
     /// List what an agent remembers
     Notes {
         key: String,
+        /// Those of this end user
         #[arg(long, value_name = "ID")]
         user: Option<String>,
     },
@@ -296,6 +311,7 @@ pub enum Agents {
         /// Every note, or with --user every note of that user
         #[arg(long, conflicts_with = "note")]
         all: bool,
+        /// Those of this end user
         #[arg(long, value_name = "ID")]
         user: Option<String>,
     },
@@ -312,6 +328,7 @@ pub struct Save {
     /// A new agent's key is made from it
     #[arg(long)]
     pub name: Option<String>,
+    /// Shown in lists
     #[arg(long)]
     pub description: Option<String>,
     /// See `tm roles`
@@ -320,20 +337,26 @@ pub struct Save {
     /// The persona, added after the role's
     #[arg(long = "prompt", value_name = "TEXT", allow_hyphen_values = true)]
     pub custom_system_prompt: Option<String>,
+    /// The persona, from a file
     #[arg(long, value_name = "FILE", conflicts_with = "custom_system_prompt")]
     #[serde(skip)]
     pub prompt_file: Option<PathBuf>,
+    /// A preset, in place of a provider and a model
     #[arg(long = "preset", value_name = "KEY")]
     pub model_preset_key: Option<String>,
+    /// A model API or a coding CLI
     #[arg(long)]
     pub provider: Option<String>,
+    /// Alone, it replaces the preset's model
     #[arg(long)]
     pub model: Option<String>,
+    /// One of the provider's levels of reasoning
     #[arg(long = "effort", value_name = "LEVEL")]
     pub reasoning_effort: Option<String>,
     /// Names or globs, separated by commas
     #[arg(long = "tools", value_name = "LIST")]
     pub tool_names: Option<String>,
+    /// Folders under skills/, separated by commas
     #[arg(long = "skills", value_name = "LIST")]
     pub skill_ids: Option<String>,
     /// Whether it keeps notes across runs
@@ -371,6 +394,7 @@ pub enum Approvals {
 
 #[derive(Args)]
 pub struct Usage {
+    /// What each row is
     #[arg(long, default_value = "agent")]
     pub by: By,
     /// The first day, in UTC
@@ -409,8 +433,28 @@ pub struct Mcp {
     /// Stub every write of those tools
     #[arg(long, requires = "tools")]
     pub dry_run: bool,
+    /// What the client may do
     #[arg(long, default_value = "admin")]
     pub role: Role,
+    /// Print the settings with which this client starts the server, with the other flags given
+    #[arg(long, value_name = "CLIENT")]
+    pub print_config: Option<Client>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Client {
+    #[value(alias = "claude")]
+    ClaudeCode,
+    ClaudeDesktop,
+    Codex,
+    Cursor,
+    #[value(alias = "gemini")]
+    GeminiCli,
+    Opencode,
+    #[value(alias = "vs-code")]
+    Vscode,
+    Windsurf,
+    Zed,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

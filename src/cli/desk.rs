@@ -16,6 +16,7 @@ pub struct Desk {
     pub remote: Option<Remote>,
     /// The workspace's folder, or why there is none.
     root: Result<PathBuf, String>,
+    pub environment: Option<String>,
     pub json: bool,
 }
 
@@ -56,9 +57,10 @@ impl Desk {
     pub fn new(root: &Path, environment: Option<String>, json: bool) -> Self {
         let worker = std::env::current_exe().unwrap_or_else(|_| "tm".into());
         Self {
-            bench: Workbench::new(root, environment, worker),
+            bench: Workbench::new(root, environment.clone(), worker),
             remote: None,
             root: Ok(root.to_owned()),
+            environment,
             json,
         }
     }

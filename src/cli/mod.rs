@@ -4,6 +4,7 @@ mod approvals;
 mod arguments;
 mod chat;
 mod check;
+mod client_config;
 mod compare;
 mod demo;
 mod desk;
@@ -13,6 +14,7 @@ mod input;
 mod inspect;
 mod lists;
 mod live;
+mod manual;
 mod output;
 mod remote_runs;
 mod sessions;
@@ -47,7 +49,7 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return output::usage_error(&error),
     };
-    let is_server = matches!(cli.command, Command::InWorkspace(InWorkspace::Mcp(_)));
+    let is_server = matches!(&cli.command, Command::InWorkspace(InWorkspace::Mcp(it)) if it.print_config.is_none());
     let json = cli.json && !is_server;
     let is_parallel = matches!(
         cli.command,
@@ -101,6 +103,8 @@ async fn run(cli: Cli) -> Result<Shown> {
         Command::Demo(demo) => return demo::run(demo, cli.json).await,
         Command::Init { dir } => return init::run(&start.join(dir.unwrap_or_default())),
         Command::Schema { kind } => return Ok(schema(kind)),
+        Command::Completions { shell } => return Ok(manual::completions(shell)),
+        Command::Man { dir } => return manual::man(dir.map(|it| start.join(it)).as_deref()),
         Command::InWorkspace(command) => command,
     };
     let environment = cli.env.filter(|it| !it.is_empty());
@@ -179,6 +183,9 @@ async fn serve(desk: &Desk, options: &Mcp) -> Result<Shown> {
                 "On a server the token alone decides the role. Leave --role out, and put a token with that role in TM_TOKEN.".to_owned(),
             ));
         }
+        if let Some(client) = options.print_config {
+            return client_config::print(desk, options, client);
+        }
         let relayed = toolmill_server::relay_stdio(remote, offer, interruption());
         return relayed
             .await
@@ -188,6 +195,10 @@ async fn serve(desk: &Desk, options: &Mcp) -> Result<Shown> {
     let session = desk.bench.session(caller.clone())?;
     if options.tools {
         check::warn_of_errors(&session)?;
+    }
+    // Only here, so that what would stop the server stops this too.
+    if let Some(client) = options.print_config {
+        return client_config::print(desk, options, client);
     }
     let served = toolmill_server::serve_stdio(desk.bench.clone(), caller, offer, interruption());
     served.await.map_err(Error::Failed)?;

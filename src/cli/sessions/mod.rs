@@ -26,6 +26,7 @@ pub enum Sessions {
     /// Show the end of one's output
     Read {
         id: String,
+        /// How many lines
         #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 100)]
         lines: u32,
     },
@@ -41,6 +42,7 @@ pub enum Sessions {
     /// Wait until one ends; exits 0 only if it ended well by itself
     Wait {
         id: String,
+        /// Give up after this long
         #[arg(long, value_name = "SECONDS")]
         timeout: Option<u32>,
     },

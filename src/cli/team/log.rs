@@ -19,8 +19,10 @@ pub struct Monitor {
     /// Only the calls that this agent made
     #[arg(long, value_name = "KEY")]
     agent: Option<String>,
+    /// Only those booked to this end user
     #[arg(long, value_name = "ID", allow_negative_numbers = true)]
     user: Option<String>,
+    /// Only those that ended so
     #[arg(long, value_parser = ["success", "error", "cancelled"])]
     status: Option<String>,
     /// Start this many tool runs back

@@ -34,6 +34,7 @@ pub struct Sync {
 pub enum Revisions {
     /// List them, the newest first
     List {
+        /// How many
         #[arg(short = 'n', long, default_value_t = 20)]
         limit: u32,
     },
@@ -42,6 +43,7 @@ pub enum Revisions {
         /// Default: the one before the current
         #[arg(value_name = "NUMBER|ID")]
         to: Option<String>,
+        /// Kept with the revision
         #[arg(short = 'm', long)]
         reason: Option<String>,
     },

@@ -18,6 +18,7 @@ pub enum Token {
     Create {
         /// Whom or what it is for; the log shows it as the author of changes
         name: String,
+        /// What its holder may do
         #[arg(long)]
         role: Role,
         /// Its holder acts as this agent, and is bound by its tool list

@@ -1,0 +1,66 @@
+//! Shell completions and man pages, made from the grammar.
+
+use std::path::Path;
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+use clap_mangen::Man;
+use serde_json::json;
+use toolmill_workbench::{Error, Reply, Result};
+
+use super::arguments::Cli;
+use super::init::write;
+use super::output::Shown;
+use super::style::safe;
+
+pub fn completions(shell: Shell) -> Shown {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "tm", &mut script);
+    let script = String::from_utf8_lossy(&script).into_owned();
+    Shown::data(Reply::success(json!({"script": script})), script)
+}
+
+pub fn man(folder: Option<&Path>) -> Result<Shown> {
+    let commands = commands();
+    let Some(folder) = folder else {
+        let text = page(&commands[0])?;
+        return Ok(Shown::data(Reply::success(json!({"page": text})), text));
+    };
+    let mut files = Vec::new();
+    for command in &commands {
+        let path = folder.join(Man::new(command.clone()).get_filename());
+        write(&path, page(command)?)?;
+        files.push(path.to_string_lossy().into_owned());
+    }
+    let text = format!("Wrote {} pages to {}.\n", files.len(), folder.display());
+    Ok(Shown::text(
+        Reply::success(json!({"files": files})),
+        safe(&text),
+    ))
+}
+
+/// `tm`, then every command, each before its own subcommands.
+pub fn commands() -> Vec<clap::Command> {
+    fn add(command: &clap::Command, all: &mut Vec<clap::Command>) {
+        all.push(command.clone());
+        let shown = command.get_subcommands().filter(|it| !it.is_hide_set());
+        shown.for_each(|it| add(it, all));
+    }
+    let mut root = Cli::command().disable_help_subcommand(true);
+    root.build();
+    let mut all = Vec::new();
+    add(&root, &mut all);
+    all
+}
+
+fn page(command: &clap::Command) -> Result<String> {
+    let mut roff = Vec::new();
+    // An empty date would shift the fields after it.
+    let man = Man::new(command.clone())
+        .date("\\&")
+        .source(concat!("Toolmill ", env!("CARGO_PKG_VERSION")))
+        .manual("Toolmill manual");
+    man.render(&mut roff)
+        .map_err(|error| Error::Failed(format!("The man page cannot be made: {error}.")))?;
+    Ok(String::from_utf8_lossy(&roff).into_owned())
+}
