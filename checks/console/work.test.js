@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { after, afterEach, test } from "node:test";
 
-import { assertQuiet, audit, follow, launch, newPage, press, sees } from "./browser.js";
+import { assertQuiet, audit, follow, launch, newPage, press, sees, signIn } from "./browser.js";
 import { startMock } from "./mock.js";
 import { Scene } from "./scene.js";
 
@@ -84,6 +84,46 @@ test("a code agent is read-only, and a copy of it is not", async () => {
   await sees(page, "h1", "Agents");
   await page.locator("#roster a", { hasText: "Support copy" }).waitFor({ state: "detached" });
   await audit(page, "agents");
+});
+
+test("an edit outlasts a slow save, a dropped field, another button and the end of a sign-in", async () => {
+  const odd = { cliOptions: ["", '"quoted"', "two\nlines"], envVars: { KEY: "two\nlines" } };
+  await scene.mcp("agents_save", { name: "Odd", provider: "shell", ...odd });
+  const saved = async () => (await scene.mcp("get_agent", { agentKey: "odd" })).agent;
+  const editor = await newPage(browser, scene.url);
+  await editor.goto("/agents/odd/settings");
+  await signIn(editor, await scene.token("admin"));
+  const [options, variables] = [editor.getByLabel("Options"), editor.getByLabel("Variables")];
+  await options.fill(`${await options.inputValue()}\n--more`);
+  await variables.fill(`${await variables.inputValue()}\nTM_TOKEN=mine`);
+  await press(editor, "Open a session");
+  await sees(editor, "#question", "not saved");
+  await press(editor, "Cancel");
+  await editor.route("**/api/v1/agents", (route) => editor.getByLabel("Description").fill("Typed late").then(() => route.continue()), { times: 1 });
+  await press(editor, "Save");
+  await sees(editor, ".report", /Saved as version 2.*Dropped envVars "TM_TOKEN"/);
+  const { cliOptions, envVars } = await saved();
+  assert.deepEqual({ cliOptions, envVars }, { ...odd, cliOptions: [...odd.cliOptions, "--more"] });
+  assert.match(await variables.inputValue(), /TM_TOKEN=mine$/);
+  const cookies = await editor.context().cookies();
+  await editor.context().clearCookies();
+  await press(editor, "Save");
+  await sees(editor, ".report", "Sign in from another tab");
+  await editor.context().addCookies(cookies);
+  await press(editor, "Save");
+  await sees(editor, ".report", "Saved as version 3");
+  assert.equal((await saved()).description, "Typed late");
+  await editor.context().close();
+  assertQuiet(401, 401);
+});
+
+test("emptying the model gives an agent its preset's again", async () => {
+  await scene.mcp("agents_save", { agentId: "odd", modelPresetKey: "careful", model: "small-1" });
+  await page.goto("/agents/odd/settings");
+  await page.locator("[name=model]").fill("");
+  await press(page, "Save");
+  await sees(page, ".report", /Saved as version \d: model/);
+  assert.equal(await page.locator("[name=model]").inputValue(), "");
 });
 
 test("a tool's form starts as a dry-run of its fixture, and sends only what was filled in", async () => {

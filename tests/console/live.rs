@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use toolmill_testkit::{Client, Running, assert_has, wait_until};
 
-use crate::support::{NOTHING, browser, serve, token};
+use crate::support::{NOTHING, browser, publish, serve, token};
 
 fn state(client: &Client) -> Value {
     client.ok("GET /api/v1/agents", NOTHING)["agents"][0]["state"].take()
@@ -84,4 +84,30 @@ fn a_chat_counts_as_a_run_under_way_until_its_reader_leaves() {
         admin.ok("GET /api/v1/runs?agentKey=clerk", NOTHING)["runs"][0]["status"],
         "cancelled"
     );
+}
+
+#[test]
+fn a_chat_ends_with_its_token() {
+    let (served, model) = serve("");
+    let chat = (served.client("admin"))
+        .send("POST /console/agents/clerk/chat", &json!({"input": "hang"}))
+        .events();
+    wait_until("the model is asked", || !model.requests().is_empty());
+    served.admin.ok("DELETE /api/v1/tokens/admin", NOTHING);
+    assert_eq!(chat.count(), 0);
+    wait_until("the run is cancelled", || {
+        served.admin.ok("GET /api/v1/runs", NOTHING)["runs"][0]["status"] == "cancelled"
+    });
+}
+
+#[test]
+fn what_a_handler_asks_a_model_is_a_step_and_not_an_answer() {
+    let (served, _model) = serve("");
+    let agent = "---\nhandler: await ctx.ask('aside'); return 'the answer'\n---\n";
+    publish(&served, "agents/sorter.md", agent);
+    let run = (served.admin).ok("POST /api/v1/agents/sorter/runs", &json!({"input": "Hi"}));
+    let id = run["debugId"].as_str().unwrap();
+    let page = served.admin.get(&format!("/agents/sorter?run={id}")).text;
+    assert_has(&page, &["You said aside", r#"answer prose">the answer"#]);
+    assert_eq!(page.matches("answer prose").count(), 1);
 }

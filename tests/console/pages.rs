@@ -3,7 +3,7 @@
 use serde_json::json;
 use toolmill_testkit::{Answer, assert_has};
 
-use crate::support::{NOTHING, browser, serve, session, token};
+use crate::support::{NOTHING, browser, publish, serve, session, token};
 
 #[track_caller]
 fn assert_protected(answer: &Answer) {
@@ -114,6 +114,8 @@ fn a_bad_address_gets_a_page_that_says_what_is_wrong() {
         ("/agents/clerk?run=1", 404, "Run not found"),
         ("/templates/nope", 404, "no role"),
         ("/tools/nope", 404, "nope"),
+        ("/tools/%20", 404, "names no tool"),
+        ("/tools/%ff", 404, "names no tool"),
         ("/tests?report=1", 404, "Test results not found"),
         ("/runs?status=odd", 400, "status"),
         ("/runs?offset=4294967295", 200, "No run matches"),
@@ -203,4 +205,64 @@ fn an_exported_test_is_what_save_test_writes() {
             file["text"]
         );
     }
+}
+
+#[test]
+fn a_request_for_approval_hides_no_character() {
+    let (served, _model) = serve("");
+    let admin = &served.admin;
+    admin.ok(
+        "POST /api/v1/agents",
+        &json!({"name": "Pal", "customSystemPrompt": "Be kind."}),
+    );
+    let proposal = json!({"systemPrompt": "Be kind.\u{e0041}", "reason": "a \u{202e}typo"});
+    admin.ok("POST /api/v1/agents/pal/prompt", &proposal);
+    admin.ok(
+        "POST /api/v1/agents/pal/prompt",
+        &json!({"systemPrompt": "Be kind."}),
+    );
+    publish(&served, "agents/strict.md", "Be\u{200b} strict.");
+    admin.ok("POST /api/v1/sessions", &json!({"agentId": "strict"}));
+    let page = admin.get("/approvals").text;
+    assert_has(
+        &page,
+        &[
+            r"kind.\u{e0041}",
+            r"a \u{202e}typo",
+            r"Be\u{200b} strict",
+            "Nothing differs",
+            "A session of strict",
+        ],
+    );
+    assert!(!page.contains(['\u{e0041}', '\u{202e}', '\u{200b}']));
+}
+
+#[test]
+fn a_form_takes_arguments_that_only_a_part_of_the_schema_names() {
+    let (served, _model) = serve("");
+    let schema = "{allOf: [{properties: {id: {type: string}}}]}";
+    let tool = format!("description: Parts\nparameters: {schema}\nhandler: return args");
+    publish(&served, "tools/parts.yaml", &tool);
+    let has_box = |path| {
+        served
+            .admin
+            .get(path)
+            .is(200)
+            .text
+            .contains("Other arguments")
+    };
+    assert_eq!(["/tools/parts", "/tools/echo"].map(has_box), [true, false]);
+}
+
+#[test]
+fn a_tools_arguments_in_the_wrong_place_are_told_the_right_one() {
+    let (served, _model) = serve("");
+    let error = |route, body| served.admin.ask(route, &body).is(400).text;
+    let (run, advice) = ("POST /api/v1/tools/echo/runs", "go under `args`");
+    assert_has(
+        &error(run, json!({"text": "Hi"})),
+        &["Unknown argument `text`", advice],
+    );
+    assert!(!error(run, json!({"dryRun": 5})).contains(advice));
+    assert!(!error("POST /api/v1/agents", json!({"text": "Hi"})).contains(advice));
 }

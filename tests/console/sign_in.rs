@@ -201,3 +201,37 @@ fn a_cookie_changes_nothing_without_proof_of_the_same_origin() {
         .get("/sign-in")
         .is(403);
 }
+
+#[test]
+fn a_browser_keeps_no_sign_in_from_another_port() {
+    let (served, _model) = serve("");
+    let page = own_page(&served);
+    let from_port = |port: u16| {
+        let answer = sign_in(&page, json!({"code": code(&served)})).is(200);
+        let (_, secret) = cookie(&answer).split_once('=').unwrap();
+        format!("tm_session_{port}={secret}")
+    };
+    let viewer = json!({"token": token(&served, "viewer")});
+    for (route, body) in [
+        ("POST /console/sign-out", NOTHING),
+        ("POST /console/sign-in", &viewer),
+    ] {
+        let browser = page.with("cookie", &[1, 2].map(from_port).join("; "));
+        browser.ok(route, body);
+        browser.get("/api/v1/me").is(401);
+    }
+}
+
+#[test]
+fn the_hosts_own_cookie_counts_before_a_planted_one_and_a_proxys_password() {
+    let (served, _model) = serve("");
+    let [own, planted] = ["member", "viewer"].map(|role| {
+        let proof = json!({"token": token(&served, role)});
+        cookie(&sign_in(&own_page(&served), proof)).to_owned()
+    });
+    let behind_proxy = served.stranger().with("authorization", "Basic YTpi");
+    behind_proxy.get("/runs").is(303);
+    let browser = behind_proxy.with("cookie", &format!("__Host-{own}; {planted}"));
+    assert_eq!(browser.ok("GET /api/v1/me", NOTHING)["role"], "member");
+    browser.ask("POST /console/sign-out", NOTHING).is(403);
+}

@@ -26,6 +26,11 @@ pub fn serve(more: &str) -> (Served, Server) {
     (Served::start(project), server)
 }
 
+pub fn publish(served: &Served, path: &str, text: &str) {
+    served.project.write(path, text);
+    served.project.json(0, &["sync"]);
+}
+
 /// What one of the console's own pages sends.
 pub fn own_page(served: &Served) -> Client {
     served.stranger().with("origin", &served.url)

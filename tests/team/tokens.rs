@@ -94,6 +94,7 @@ fn a_request_that_is_kept_open_does_not_outlast_a_revocation() {
             json!({"name": "late", "role": "admin"}),
         ),
         ("POST /mcp", save),
+        ("POST /console/tools/echo/runs", json!({})),
     ];
     let open = bodies.map(|(route, body)| {
         let body = body.to_string();

@@ -86,7 +86,7 @@ impl Endpoint {
     }
 
     pub fn checked(&self, args: Map<String, Value>) -> Result<Map<String, Value>> {
-        (self.parameters().prepare(args)).map_err(|objections| Error::Refused(objections.join(" ")))
+        catalogue::prepared(&self.name, self.parameters(), args)
     }
 }
 

@@ -102,8 +102,23 @@ pub(crate) fn not_a_tool(name: &str) -> Error {
 /// `args` once they fit the parameters of the workbench tool `name`.
 pub(crate) fn checked(name: &str, args: Map<String, Value>) -> Result<Arguments> {
     let parameters = Parameters::new(find(name)?.parameters.clone()).map_err(Error::Failed)?;
-    let args = parameters.prepare(args);
-    (args.map(Arguments)).map_err(|objections| Error::Refused(objections.join(" ")))
+    prepared(name, &parameters, args).map(Arguments)
+}
+
+/// `args` with their defaults, or what is wrong with them. `name` is the operation's.
+pub(crate) fn prepared(
+    name: &str,
+    parameters: &Parameters,
+    args: Map<String, Value>,
+) -> Result<Map<String, Value>> {
+    let is_unknown = |given: &String| !parameters.names().any(|known| known == given);
+    let are_misplaced = name == "test_tool" && args.keys().any(is_unknown);
+    parameters.prepare(args).map_err(|mut objections| {
+        let advice =
+            r#"The arguments of the tool to run go under `args`, as in {"args": {"id": 1}}."#;
+        objections.extend(are_misplaced.then(|| advice.to_owned()));
+        Error::Refused(objections.join(" "))
+    })
 }
 
 impl Session {

@@ -7,7 +7,7 @@ use askama::Template;
 use axum::body::Body;
 use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use toolmill_trace::Event;
@@ -30,7 +30,7 @@ struct Exchange<'a> {
 pub(super) fn exchange(run: &Value) -> Markup {
     let mut steps = steps(run);
     // The answer is shown as such, and a handler's may differ from its model's last words.
-    let last = steps.iter().rposition(|step| step.kind == "model");
+    let last = steps.iter().rposition(Step::is_speech);
     if let Some(last) = last.filter(|it| steps[*it].data["text"] == run["answer"]) {
         steps.remove(last);
     }
@@ -65,7 +65,7 @@ fn ending(reply: Result<Value, Error>) -> Value {
     }
 }
 
-/// The run is cancelled if the reader leaves.
+/// The run is cancelled if the reader leaves, or their token stops working.
 pub(super) async fn answer(mut visit: Visit, body: Body) -> Result<Response, Refusal> {
     visit.visitor.caller.allow(Operation::RunAgentTest)?;
     let mut args = Value::from(visit.arguments(body).await?);
@@ -75,7 +75,8 @@ pub(super) async fn answer(mut visit: Visit, body: Body) -> Result<Response, Ref
     let (cancel, observing) = (visit.app.options.abort.child_token(), sender.clone());
     let observer = move |event: &Event| drop(progress(event).map(|it| observing.send(it)));
     visit.session = (visit.session.observed_by(Arc::new(observer))).cancelled_by(cancel.clone());
-    visit.app.clone().tasks.spawn(async move {
+    let (app, visitor) = (visit.app.clone(), visit.visitor.clone());
+    app.tasks.spawn(async move {
         let place = match visit.app.take_place(&visit.session) {
             Ok(place) => place,
             Err(refusal) => return drop(admit.send(refusal)),
@@ -93,6 +94,8 @@ pub(super) async fn answer(mut visit: Visit, body: Body) -> Result<Response, Ref
         let event = sse::Event::default().data(receiver.recv().await?.to_string());
         Some((Ok::<_, Infallible>(event), (receiver, guard)))
     });
+    // Unlike other streams, it goes on while the server drains.
+    let events = events.take_until(async move { app.until_refused(&visitor).await });
     let stream = Sse::new(events).keep_alive(KeepAlive::default());
     Ok(([("x-accel-buffering", "no")], stream).into_response())
 }

@@ -1,10 +1,11 @@
 //! Two texts, line by line, with the words that changed marked.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use askama::Template;
 use similar::{Change, ChangeTag, DiffTag, TextDiff};
 
+use super::fields::spelt_out;
 use super::markup::Markup;
 
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -29,8 +30,10 @@ fn line(kind: &'static str, text: &str) -> Line {
 }
 
 /// A line that became another. Marking nearly every word would say nothing.
-fn edited(old: &str, new: &str) -> [Line; 2] {
-    let words = TextDiff::configure().timeout(PATIENCE).diff_words(old, new);
+fn edited(old: &str, new: &str, deadline: Instant) -> [Line; 2] {
+    let words = TextDiff::configure()
+        .deadline(deadline)
+        .diff_words(old, new);
     let is_alike = words.ratio() > 0.6;
     let side = |kind, other| {
         let own = words.iter_all_changes().filter(|it| it.tag() != other);
@@ -45,9 +48,11 @@ fn edited(old: &str, new: &str) -> [Line; 2] {
 }
 
 pub(super) fn diff(before: &str, after: &str) -> Markup {
-    let [old, new] = [before, after].map(|text| Vec::from_iter(text.lines()));
+    let texts = [before, after].map(|text| spelt_out(&text.replace("\r\n", "\n")));
+    let [old, new] = texts.each_ref().map(|text| Vec::from_iter(text.lines()));
+    let deadline = Instant::now() + PATIENCE;
     let compared = TextDiff::configure()
-        .timeout(PATIENCE)
+        .deadline(deadline)
         .diff_slices(&old, &new);
     let mut lines = Vec::new();
     for group in compared.grouped_ops(CONTEXT) {
@@ -55,7 +60,7 @@ pub(super) fn diff(before: &str, after: &str) -> Markup {
         for (tag, from, to) in group.iter().map(|it| it.as_tag_tuple()) {
             match (tag, &old[from], &new[to]) {
                 (DiffTag::Equal, same, _) => lines.extend(same.iter().map(|it| line("same", it))),
-                (_, [old], [new]) => lines.extend(edited(old, new)),
+                (_, [old], [new]) => lines.extend(edited(old, new, deadline)),
                 (_, old, new) => {
                     lines.extend(old.iter().map(|it| line("removed", it)));
                     lines.extend(new.iter().map(|it| line("added", it)));
@@ -64,7 +69,11 @@ pub(super) fn diff(before: &str, after: &str) -> Markup {
         }
     }
     if lines.is_empty() {
-        lines.push(line("gap", "Only line endings differ."));
+        let verdict = match before == after {
+            true => "Nothing differs.",
+            false => "Only line endings differ.",
+        };
+        lines.push(line("gap", verdict));
     }
     Markup::of(&Diff { lines })
 }

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 use toolmill_trace::{excerpt, plain_text};
+use toolmill_workbench::is_unseen;
 
 use super::avatar::Avatar;
 use super::markup::{Markup, highlighted};
@@ -56,6 +57,13 @@ pub(super) trait Fields {
             Value::Object(_) => excerpt(&Vec::from_iter(pairs).join(", "), 160),
             _ => excerpt(&self.plain(path), 160),
         }
+    }
+
+    /// With a capital first, and the rest as it is.
+    fn sentence(&self, path: &str) -> String {
+        let mut letters = self.text(path).chars();
+        let first = letters.next().into_iter().flat_map(char::to_uppercase);
+        first.chain(letters).collect()
     }
 
     fn code(&self, path: &str) -> Markup {
@@ -117,6 +125,18 @@ impl Fields for Value {
     }
 }
 
+/// With the characters that a model reads and a person cannot see, or that reorder others, as escapes.
+pub(super) fn spelt_out(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        match is_unseen(c) && !matches!(c, '\n' | '\t') {
+            true => shown.extend(c.escape_unicode()),
+            false => shown.push(c),
+        }
+    }
+    shown
+}
+
 pub(super) fn grouped(number: u64) -> String {
     match number {
         ..1000 => number.to_string(),
@@ -148,6 +168,11 @@ pub(super) fn rounded(number: f64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_sentence_keeps_its_capitals() {
+        assert_eq!(Value::from("the CLI's").sentence(""), "The CLI's");
+    }
 
     #[test]
     fn numbers_are_written_for_people() {

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::header::{
-    AUTHORIZATION, CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
     X_FRAME_OPTIONS,
 };
 use axum::http::{HeaderName, HeaderValue, StatusCode};
@@ -29,7 +29,7 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 
-use crate::http::{App, Refusal};
+use crate::http::{App, Refusal, admitted, bearer};
 use pages::{agents, approvals, editor, runs, sessions, tests, tools, usage};
 use shell::page;
 
@@ -73,16 +73,11 @@ pub(crate) fn routes(app: &Arc<App>) -> Router<Arc<App>> {
 }
 
 /// A browser that has not signed in is sent to do so, and comes back.
-async fn admit(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Response {
+async fn admit(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
     let is_page = !request.uri().path().starts_with(OWN);
     match app.visitor(&request, true) {
-        Ok(visitor) => {
-            request.extensions_mut().insert(visitor);
-            next.run(request).await
-        }
-        Err(refusal) if !is_page || request.headers().contains_key(AUTHORIZATION) => {
-            refusal.into_response()
-        }
+        Ok(visitor) => next.run(admitted(request, app, visitor)).await,
+        Err(refusal) if !is_page || bearer(request.headers()).is_some() => refusal.into_response(),
         Err(refusal) if refusal.status() == StatusCode::UNAUTHORIZED => {
             let wanted = request.uri().path_and_query().map_or("/", |it| it.as_str());
             let wanted: String = url::form_urlencoded::byte_serialize(wanted.as_bytes()).collect();

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use askama::Template;
-use axum::Extension;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::HeaderMap;
@@ -15,7 +14,7 @@ use toolmill_workbench::Reply;
 use super::assets;
 use super::fields::Fields;
 use super::shell::html;
-use crate::http::{App, Refusal, Visitor, body_arguments, cookies, of_reply, read_body};
+use crate::http::{App, Refusal, body_arguments, cookies, of_reply, read_body};
 
 /// Anyone may send one, and a token is short.
 const LARGEST_REQUEST: u64 = 4096;
@@ -44,19 +43,24 @@ pub(super) async fn enter(
         false => app.bench.sign_in_by_token(given.text("token").trim()),
     };
     let entered = entered.map_err(Refusal::for_strangers)?;
+    end_sign_ins(&app, &headers)?;
     let cookie = cookies::set(&headers, &entered.secret, entered.seconds);
     Ok(with_cookie(cookie))
 }
 
 pub(super) async fn leave(
     State(app): State<Arc<App>>,
-    Extension(visitor): Extension<Visitor>,
     headers: HeaderMap,
 ) -> Result<Response, Refusal> {
-    if visitor.has_cookie {
-        app.bench.sign_out(&visitor.token)?;
-    }
+    end_sign_ins(&app, &headers)?;
     Ok(with_cookie(cookies::set(&headers, "", 0)))
+}
+
+/// A browser keeps a cookie for each port on which it met this store, and any of them would let it in.
+fn end_sign_ins(app: &App, headers: &HeaderMap) -> Result<(), Refusal> {
+    (cookies::secrets(headers).into_iter())
+        .try_for_each(|secret| app.bench.sign_out(secret))
+        .map_err(Refusal::for_strangers)
 }
 
 fn with_cookie(cookie: String) -> Response {

@@ -1,6 +1,6 @@
 //! A trace's model calls, tool calls and nested runs, in the order in which they led to one another.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
@@ -19,6 +19,11 @@ pub(super) struct Step<'a> {
 }
 
 impl Step<'_> {
+    /// Whether it is the agent's turn in the conversation, and not a question of a hook or handler.
+    pub fn is_speech(&self) -> bool {
+        self.kind == "model" && self.depth == 0 && !self.data.has("question")
+    }
+
     pub fn status(&self) -> &str {
         match self.kind {
             "model" if self.data.has("error") => "error",
@@ -33,8 +38,7 @@ pub(super) trait Pass: Fields {
     fn stage_name(&self) -> String {
         match self.text("stage") {
             "api_call" => "API call".to_owned(),
-            name => (name.split_at_checked(1))
-                .map_or_else(String::new, |(first, rest)| first.to_uppercase() + rest),
+            _ => self.sentence("stage"),
         }
     }
 
@@ -61,18 +65,47 @@ pub(super) trait Pass: Fields {
 
 impl Pass for Value {}
 
+/// A list of the trace, and the field by which its items name what led to them.
+type Link = (&'static str, &'static str);
+
+const ASKED_FOR: Link = ("toolCalls", "callId");
+const CALLED_BY_HOOK: Link = ("toolCalls", "parent");
+const ASKED_BY_HOOK: Link = ("turns", "askedBy");
+const STARTED: Link = ("nestedRuns", "debugId");
+
 struct Walk<'a> {
     run: &'a Value,
     steps: Vec<Step<'a>>,
     placed: HashSet<(&'static str, usize)>,
+    /// A handler may make thousands of calls, too many to search for each.
+    linked: HashMap<(Link, &'a Value), Vec<usize>>,
 }
 
 impl<'a> Walk<'a> {
-    /// Those of `list` that are wanted and have no step yet.
-    fn open(&self, list: &'static str, is_wanted: impl Fn(&Value) -> bool) -> Vec<usize> {
-        let items = self.run.list(list).iter().enumerate();
-        let open = items.filter(|(at, it)| !self.placed.contains(&(list, *at)) && is_wanted(it));
-        open.map(|(at, _)| at).collect()
+    fn new(run: &'a Value) -> Self {
+        let mut linked = HashMap::<_, Vec<_>>::new();
+        for link @ (list, field) in [ASKED_FOR, CALLED_BY_HOOK, ASKED_BY_HOOK, STARTED] {
+            let items = run.list(list).iter().enumerate();
+            for (at, item) in items.filter(|(_, it)| it.has(field)) {
+                linked.entry((link, &item[field])).or_default().push(at);
+            }
+        }
+        let (steps, placed) = Default::default();
+        Self {
+            run,
+            steps,
+            placed,
+            linked,
+        }
+    }
+
+    /// The items that `cause` led to, and that have no step yet.
+    fn open(&self, link: Link, cause: &Value) -> Vec<usize> {
+        let found = self.linked.get(&(link, cause)).into_iter().flatten();
+        (found
+            .copied()
+            .filter(|at| !self.placed.contains(&(link.0, *at))))
+        .collect()
     }
 
     fn add(&mut self, kind: &'static str, data: &'a Value, depth: usize) {
@@ -98,39 +131,44 @@ impl<'a> Walk<'a> {
                 self.add("model", item, depth);
                 for asked in item.list("toolCalls") {
                     // Some models number their calls anew in each turn.
-                    let calls = self.open("toolCalls", |call| call["callId"] == asked["id"]);
-                    calls
-                        .first()
-                        .inspect(|at| self.place("toolCalls", **at, depth));
+                    if let Some(at) = self.open(ASKED_FOR, &asked["id"]).first() {
+                        self.place("toolCalls", *at, depth);
+                    }
                 }
             }
             "toolCalls" => {
                 self.add("tool", item, depth);
-                self.place_all("toolCalls", depth + 1, |call| call["parent"] == at);
-                self.place_all("turns", depth + 1, |turn| turn["askedBy"] == at);
-                let started = item.text("result.debugId");
-                self.place_all("nestedRuns", depth + 1, |run| run["debugId"] == started);
+                let (own, started) = (&Value::from(at), item.at("result.debugId"));
+                for (link, cause) in [
+                    (CALLED_BY_HOOK, own),
+                    (ASKED_BY_HOOK, own),
+                    (STARTED, started),
+                ] {
+                    for inner in self.open(link, cause) {
+                        self.place(link.0, inner, depth + 1);
+                    }
+                }
             }
             _ => self.add("run", item, depth),
         }
     }
 
-    fn place_all(&mut self, list: &'static str, depth: usize, is_wanted: impl Fn(&Value) -> bool) {
-        for at in self.open(list, is_wanted) {
-            self.place(list, at, depth);
+    fn place_all(&mut self, list: &'static str, is_wanted: impl Fn(&Value) -> bool) {
+        let items = self.run.list(list).iter().enumerate();
+        for (at, _) in items.filter(|(_, it)| is_wanted(it)) {
+            self.place(list, at, 0);
         }
     }
 }
 
 pub(super) fn steps(run: &Value) -> Vec<Step<'_>> {
-    let (steps, placed) = Default::default();
-    let mut walk = Walk { run, steps, placed };
+    let mut walk = Walk::new(run);
     if run.has("handler") {
         walk.add("tool", &run["handler"], 0);
     }
-    walk.place_all("turns", 0, |turn| !turn.has("askedBy"));
+    walk.place_all("turns", |turn| !turn.has("askedBy"));
     for list in ["toolCalls", "turns", "nestedRuns"] {
-        walk.place_all(list, 0, |_| true);
+        walk.place_all(list, |_| true);
     }
     walk.steps
 }

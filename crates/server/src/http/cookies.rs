@@ -5,6 +5,8 @@ use axum::http::header::{COOKIE, ORIGIN};
 use url::Url;
 
 const NAME: &str = "tm_session_";
+/// Only the host itself can set a cookie with this before its name, and only over TLS.
+const OF_THE_HOST: &str = "__Host-";
 
 /// Each costs a look in the store.
 const MOST_TRIED: usize = 16;
@@ -18,7 +20,7 @@ pub(crate) fn set(request: &HeaderMap, secret: &str, seconds: i64) -> String {
         .and_then(Url::port_or_known_default)
         .unwrap_or(80);
     let (prefix, secure) = match origin.is_some_and(|it| it.scheme() == "https") {
-        true => ("__Host-", "; Secure"),
+        true => (OF_THE_HOST, "; Secure"),
         false => ("", ""),
     };
     format!(
@@ -26,15 +28,16 @@ pub(crate) fn set(request: &HeaderMap, secret: &str, seconds: i64) -> String {
     )
 }
 
-/// Those of every server on the host, the newest first. A proxy may hide which port is ours.
-pub(super) fn secrets(request: &HeaderMap) -> impl Iterator<Item = &str> {
+/// Those of every server on the host, since a proxy may hide which port is ours. The newest come
+/// first, except that one which a sibling domain could have planted never outranks the host's own.
+pub(crate) fn secrets(request: &HeaderMap) -> Vec<&str> {
     let lines = request.get_all(COOKIE).into_iter();
     let cookies = lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b';'));
-    let ours = cookies.filter_map(|cookie| {
-        let (name, secret) = str::from_utf8(cookie).ok()?.trim().split_once('=')?;
-        name.trim_start_matches("__Host-")
-            .starts_with(NAME)
-            .then_some(secret)
-    });
-    ours.take(MOST_TRIED)
+    let mut ours = Vec::from_iter(
+        cookies
+            .filter_map(|cookie| str::from_utf8(cookie).ok()?.trim().split_once('='))
+            .filter(|(name, _)| name.trim_start_matches(OF_THE_HOST).starts_with(NAME)),
+    );
+    ours.sort_by_key(|(name, _)| !name.starts_with(OF_THE_HOST));
+    ours.into_iter().take(MOST_TRIED).map(|it| it.1).collect()
 }

@@ -31,25 +31,23 @@ pub(crate) struct Visitor {
     pub has_cookie: bool,
 }
 
-pub(super) async fn admit(
-    State(app): State<Arc<App>>,
-    mut request: Request,
-    next: Next,
-) -> Response {
+pub(super) async fn admit(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
     // The console uses the REST API, and nothing else that is behind this gate.
     let takes_cookie = request.uri().path().starts_with(API);
     let mut response = match app.visitor(&request, takes_cookie) {
-        Ok(visitor) => {
-            request.extensions_mut().insert(visitor.clone());
-            let request = request.map(|body| while_welcome(body, app, visitor));
-            next.run(request).await
-        }
+        Ok(visitor) => next.run(admitted(request, app, visitor)).await,
         Err(refusal) => refusal.into_response(),
     };
     let headers = response.headers_mut();
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
+}
+
+/// `request` as a handler gets it.
+pub(crate) fn admitted(mut request: Request, app: Arc<App>, visitor: Visitor) -> Request {
+    request.extensions_mut().insert(visitor.clone());
+    request.map(|body| while_welcome(body, app, visitor))
 }
 
 /// `body`, ending in an error if the token no longer works by then. Otherwise a request that is
@@ -65,7 +63,7 @@ fn while_welcome(body: Body, app: Arc<App>, visitor: Visitor) -> Body {
     Body::from_stream(body.into_data_stream().chain(verdict))
 }
 
-fn bearer(headers: &HeaderMap) -> Option<&str> {
+pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
@@ -89,7 +87,7 @@ impl Drop for Place<'_> {
 }
 
 impl App {
-    /// A bearer token counts before a cookie.
+    /// A bearer token counts before a cookie. Another scheme may be that of a proxy's own password.
     pub(crate) fn visitor(
         &self,
         request: &Request,
@@ -99,9 +97,9 @@ impl App {
         if let Some(objection) = self.options.hosts.objection(headers) {
             return Err(Refusal::new(StatusCode::FORBIDDEN, objection));
         }
-        let has_cookie = takes_cookie && !headers.contains_key(AUTHORIZATION);
+        let has_cookie = takes_cookie && bearer(headers).is_none();
         let secrets = match has_cookie {
-            true => cookies::secrets(headers).collect(),
+            true => cookies::secrets(headers),
             false => Vec::from_iter(bearer(headers)),
         };
         let mut failure = Error::Unauthenticated(
@@ -168,13 +166,16 @@ impl App {
         Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, text))
     }
 
-    /// Ends when the server drains, or the visitor's token has stopped working.
+    /// Ends when the visitor's token has stopped working.
+    pub(crate) async fn until_refused(&self, visitor: &Visitor) {
+        while !matches!(self.identify(visitor), Err(Error::Unauthenticated(_))) {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    /// As [`Self::until_refused`], or when the server drains.
     pub(crate) async fn until_unwelcome(&self, visitor: &Visitor) {
-        let refused = async {
-            while !matches!(self.identify(visitor), Err(Error::Unauthenticated(_))) {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-        };
+        let refused = self.until_refused(visitor);
         self.options.drain.run_until_cancelled(refused).await;
     }
 }

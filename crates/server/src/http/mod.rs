@@ -27,7 +27,7 @@ use tokio_util::task::TaskTracker;
 use toolmill_workbench::{Caller, Reply, Role, Workbench, blocking};
 
 pub(crate) use events::event_stream;
-pub(crate) use gate::{Visitor, read_body};
+pub(crate) use gate::{Visitor, admitted, bearer, read_body};
 pub use hosts::Hosts;
 pub(crate) use response::{Refusal, of_reply};
 pub(crate) use rest::body_arguments;

@@ -20,6 +20,7 @@ pub(crate) use export::{escaped_for_yaml, yaml};
 pub(crate) use notes::MOST_NOTES;
 use patch::Patched;
 pub(crate) use patch::{color_objection, lacking};
+pub use shown::is_unseen;
 pub(crate) use shown::{HIDDEN, shell_line};
 
 impl Session {

@@ -11,7 +11,7 @@ use crate::Session;
 pub(crate) const HIDDEN: &str = "[hidden]";
 
 /// Such a character could hide what follows it, or pose as another line.
-fn is_unseen(c: char) -> bool {
+pub fn is_unseen(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}')
         || matches!(

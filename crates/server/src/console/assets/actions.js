@@ -1,8 +1,8 @@
 /** What buttons do. Each says so in its attributes. */
 
 import { rest, send } from "./api.js";
-import { confirmed, make, one, parse, toast, within, words } from "./dom.js";
-import { go, main, renew } from "./navigation.js";
+import { all, confirmed, hasUnsaved, make, one, parse, toast, within, words } from "./dom.js";
+import { go, main, mayLeave, renew } from "./navigation.js";
 
 /** @param {string} text */
 async function copy(text) {
@@ -29,7 +29,9 @@ const deeds = {
     localStorage.setItem("theme", dataset.theme);
   },
   async leave() {
+    if (!(await mayLeave())) return;
     await send("POST", "/console/sign-out");
+    for (const form of all("[data-unsaved]")) form.removeAttribute("data-unsaved");
     location.assign("/sign-in");
   },
   "copy-file": (button) => copy(inFile(button, "code")),
@@ -48,14 +50,18 @@ const deeds = {
  */
 async function change(button) {
   const { send: route = "", body, confirm, then, done } = button.dataset;
-  if (confirm && !(await confirmed(confirm, button.textContent ?? ""))) return;
+  const isWanted = confirm ? await confirmed(confirm, button.textContent ?? "") : !then || (await mayLeave());
+  if (!isWanted) return;
   const page = main();
   button.disabled = true;
-  const reply = await rest(route, body).finally(() => (button.disabled = false));
+  /** @type {Record<string, any>} */
+  const reply = await rest(route, body).catch((error) => ({ error: words(error) }));
+  button.disabled = false;
   // Failed cases are for the page to show.
-  if (reply.error && !reply.cases) throw new Error(reply.error);
-  if (done) toast(done);
-  if (then && (page.isConnected || done)) await go(then.replace(/\{(\w+)\}/, (_, name) => encodeURIComponent(reply[name])));
+  const failure = reply.cases ? "" : reply.error;
+  if (failure || done) toast(failure || done);
+  // After a failure too the page is renewed, since someone else may have been first.
+  if (then && !failure && (page.isConnected || (done && !hasUnsaved()))) await go(then.replace(/\{(\w+)\}/, (_, name) => encodeURIComponent(reply[name])));
   else await renew(main());
 }
 

@@ -1,11 +1,26 @@
 /** Sends what was changed in an agent's form to `agents_save`. */
 
 import { rest } from "./api.js";
-import { all, make, one, words } from "./dom.js";
+import { all, make, one, toast, words } from "./dom.js";
 import { go } from "./navigation.js";
+
+/** A report has only the start of such a text, so if it is dropped it stays in the form. */
+const LONG_FIELDS = ["customSystemPrompt", "cliOptions", "envVars"];
 
 /** @param {string} text */
 const lines = (text) => text.split("\n").filter((line) => line.trim());
+
+/**
+ * An option or a variable is written as a JSON string if it is empty or has several lines.
+ * @param {string} text
+ */
+function unquoted(text) {
+  try {
+    return text.startsWith('"') ? String(JSON.parse(text)) : text;
+  } catch {
+    return text;
+  }
+}
 
 /**
  * A field's value as the operation's arguments.
@@ -23,9 +38,9 @@ function asArguments(name, value) {
     case "toolNames":
       return { toolNames: text.split(/[\s,]+/).filter(Boolean) };
     case "cliOptions":
-      return { cliOptions: lines(text) };
+      return { cliOptions: lines(text).map(unquoted) };
     case "envVars":
-      return { envVars: Object.fromEntries(lines(text).map((line) => split(line, "="))) };
+      return { envVars: Object.fromEntries(lines(text).map((line) => split(line, "=")).map(([key, given]) => [key, unquoted(given)])) };
     default:
       return { [name]: value };
   }
@@ -39,11 +54,15 @@ function report(look, ...children) {
   all(".report")[0]?.replaceChildren(make("div", `notice ${look}`, ...children));
 }
 
-/** @param {Record<string, any>} reply */
-function reportSaved({ agent, changed, created, droppedOverrides, warnings }) {
+/**
+ * @param {Record<string, any>} reply
+ * @param {Record<string, unknown>} args
+ */
+function reportSaved({ agent, changed, created, droppedOverrides, warnings }, args) {
   /** @type {{field: string, value: unknown, reason: string}[]} */
   const dropped = droppedOverrides;
   const notes = [...dropped.map((it) => `Dropped ${it.field} ${JSON.stringify(it.value)}: ${it.reason}`), ...warnings];
+  if (args.model === "" && agent.model) notes.push(`The model is still ${agent.model}. Name another, or choose a preset by its name.`);
   const saved = created ? `Created ${agent.key}.` : `Saved as version ${agent.version}: ${changed.join(", ")}.`;
   const heading = make("b", "", changed.length ? saved : "Nothing changed.");
   report(notes.length ? "warn" : "good", heading, ...notes.map((note) => make("p", "", note)));
@@ -84,11 +103,28 @@ export class AgentForm extends HTMLElement {
     return [...this.#values()].filter(([name, value]) => value !== this.#loaded.get(name));
   }
 
+  /**
+   * Puts into the page's new form what was typed here and is not saved.
+   * @param {Map<string, string | boolean>} sent The values as they were when saving began.
+   * @param {{field: string}[]} dropped
+   */
+  #handOver(sent, dropped) {
+    for (const [name, value] of this.#values()) {
+      const wasDropped = LONG_FIELDS.includes(name) && dropped.some((it) => it.field === name);
+      const control = all(`tm-agent-form [name=${name}]`)[0];
+      if (!control || (value === sent.get(name) && !wasDropped)) continue;
+      Object.assign(control, typeof value === "boolean" ? { checked: value } : { value });
+      control.dispatchEvent(new Event("input", { bubbles: true }));
+    }
+  }
+
   /** @param {number} expectedVersion */
   async #save(expectedVersion) {
-    const agentId = this.dataset.agent;
-    const fields = agentId ? this.#edited() : [...this.#values()].filter(([, value]) => value);
+    const [agentId, sent] = [this.dataset.agent, this.#values()];
+    const fields = agentId ? this.#edited() : [...sent].filter(([, value]) => value);
     const args = Object.assign({}, ...fields.map(([name, value]) => asArguments(name, value)));
+    // Only naming a preset anew clears the model.
+    if (args.model === "") Object.assign(args, asArguments("answerer", sent.get("answerer") ?? ""));
     if (args.provider) args.model = this.#input("model").value;
     Object.assign(args, { reason: this.#input("reason").value }, agentId && { agentId, expectedVersion });
     const button = one("[name=save]", HTMLButtonElement, this);
@@ -96,12 +132,19 @@ export class AgentForm extends HTMLElement {
     try {
       const reply = await rest("POST /agents", JSON.stringify(args));
       if (reply.error) throw new Error(reply.error);
+      if (!this.isConnected) return toast(`Saved ${reply.agent.name}`);
       this.removeAttribute("data-unsaved");
       const top = this.closest("main")?.scrollTop ?? 0;
-      await go(`/agents/${reply.agent.key}/settings`);
-      one("main", HTMLElement).scrollTop = top;
-      reportSaved(reply);
+      const settings = `/agents/${reply.agent.key}/settings`;
+      await go(settings);
+      // The reader may have turned to another page meanwhile.
+      if (location.pathname === settings) {
+        one("main", HTMLElement).scrollTop = top;
+        this.#handOver(sent, reply.droppedOverrides);
+      }
+      reportSaved(reply, args);
     } catch (error) {
+      if (!this.isConnected) return toast(`Not saved. ${words(error)}`);
       const current = agentId && (await rest(`GET /agents/${agentId}`).catch(() => null))?.agent;
       if (current?.version > expectedVersion) await this.#reportStale(current.version);
       else report("bad", words(error));

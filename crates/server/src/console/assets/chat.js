@@ -116,7 +116,7 @@ export class Chat extends HTMLElement {
       open?.replaceWith(make("span", `state ${text}`, text === "success" ? "Done" : "Failed"));
     } else if (kind === "done") {
       exchange.replaceWith(parse(html ?? ""));
-      // A run that failed may have left a tool call unanswered, which no model accepts.
+      // The message may be why it failed, so the conversation goes on without it.
       if (text !== "success") return;
       this.dataset.previous = debugId;
       if (this.isConnected) rename(`?run=${debugId}`);

@@ -54,6 +54,8 @@ export function parse(html) {
   return template.content;
 }
 
+export const hasUnsaved = () => document.querySelector("[data-unsaved]") !== null;
+
 /** @param {unknown} error */
 export const words = (error) => (error instanceof Error ? error.message : String(error));
 

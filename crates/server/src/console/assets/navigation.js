@@ -1,7 +1,7 @@
 /** Moves between pages, and renews parts of them, while the sidebar stays as it is. */
 
 import { request } from "./api.js";
-import { all, confirmed, one, parse, showTimes, toast, within, words } from "./dom.js";
+import { all, confirmed, hasUnsaved, one, parse, showTimes, toast, within, words } from "./dom.js";
 
 /** @type {WeakMap<Element, string>} What the server last sent for each live part. */
 const sources = new WeakMap();
@@ -113,8 +113,7 @@ export async function renew(root) {
   settle();
 }
 
-const hasUnsaved = () => document.querySelector("[data-unsaved]") !== null;
-const mayLeave = async () => !hasUnsaved() || confirmed("Leave, and lose the changes that you have not saved?", "Leave");
+export const mayLeave = async () => !hasUnsaved() || confirmed("Leave, and lose the changes that you have not saved?", "Leave");
 
 let filterTimer = 0;
 

@@ -1,6 +1,6 @@
 /** Draws the cells that the server sends, and sends it keys. */
 
-import { make, one } from "./dom.js";
+import { make, one, toast } from "./dom.js";
 
 /** @typedef {[text: string, foreground: string | null, background: string | null, classes: string[]]} Span */
 /** @typedef {{state: string, rows: number, changed: [number, Span[]][], applicationCursor: boolean, bracketedPaste: boolean, error?: string}} Frame */
@@ -104,7 +104,7 @@ export class Terminal extends HTMLElement {
 
   /** @param {Frame} frame */
   #show(frame) {
-    if (frame.error) return this.#tell(frame.error);
+    if (frame.error) return toast(frame.error);
     const [screen, isFirst] = [this.#screen, !this.#frame];
     this.#frame = frame;
     while (screen.children.length < frame.rows) screen.append(make("div", ""));

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use toolmill_workbench::{Operation, Result};
 
 use crate::console::diff::diff;
-use crate::console::fields::Fields;
+use crate::console::fields::{Fields, spelt_out};
 use crate::console::markup::Markup;
 use crate::console::shell::View;
 use crate::console::visit::Visit;

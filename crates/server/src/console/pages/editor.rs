@@ -32,6 +32,14 @@ fn choices(listed: &[Value], field: &str, current: &str) -> Vec<String> {
     names
 }
 
+/// As a JSON string, if a line of a text box would not give it back. The form's script undoes that.
+fn on_one_line(text: &str) -> String {
+    match text.trim().is_empty() || text.starts_with('"') || text.contains(char::is_control) {
+        true => Value::from(text).to_string(),
+        false => text.to_owned(),
+    }
+}
+
 async fn form(visit: &Visit, agent: &Value, is_new: bool) -> Result<Markup> {
     let presets = visit.ask("list_presets", json!({})).await?;
     let models = visit.ask("list_models", json!({})).await?;

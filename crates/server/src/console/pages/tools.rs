@@ -5,7 +5,7 @@ use axum::body::Body;
 use axum::response::Response;
 use serde_json::{Value, json};
 use toolmill_trace::plain_text;
-use toolmill_workbench::{Operation, Result};
+use toolmill_workbench::{Error, Operation, Result};
 
 use crate::console::fields::Fields;
 use crate::console::shell::{View, html};
@@ -118,7 +118,28 @@ struct One<'a> {
     others: Option<String>,
 }
 
+/// Whether the schema may take arguments that its own `properties` do not name.
+fn takes_others(schema: &Value) -> bool {
+    let keywords = [
+        "additionalProperties",
+        "patternProperties",
+        "unevaluatedProperties",
+        "$ref",
+        "allOf",
+        "anyOf",
+        "oneOf",
+        "then",
+        "else",
+    ];
+    (keywords.iter()).any(|keyword| schema.get(keyword).is_some_and(|rule| rule != false))
+}
+
 pub async fn one(visit: Visit) -> Result<View> {
+    // With no name, the operation lists every tool.
+    if visit.subject.trim().is_empty() {
+        let text = "The address names no tool. Choose one under Tools.";
+        return Err(Error::NotFound(text.to_owned()));
+    }
     let found = visit
         .ask("list_tools", json!({"name": visit.subject}))
         .await?;
@@ -127,12 +148,11 @@ pub async fn one(visit: Visit) -> Result<View> {
     let fields = properties.as_object().into_iter().flatten();
     let mut others = tool["argsFixture"].as_object().cloned().unwrap_or_default();
     others.retain(|name, _| properties.get(name).is_none());
-    let additional = tool.at("parameters.additionalProperties");
     let page = One {
         tool,
         fields: (fields.map(|(name, schema)| Field::new(tool, name, schema))).collect(),
         others: match others.is_empty() {
-            true => (additional == true || additional.is_object()).then(String::new),
+            true => takes_others(&tool["parameters"]).then(String::new),
             false => Some(format!("{:#}", Value::from(others))),
         },
     };
