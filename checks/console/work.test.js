@@ -117,13 +117,24 @@ test("an edit outlasts a slow save, a dropped field, another button and the end 
   assertQuiet(401, 401);
 });
 
-test("emptying the model gives an agent its preset's again", async () => {
-  await scene.mcp("agents_save", { agentId: "odd", modelPresetKey: "careful", model: "small-1" });
-  await page.goto("/agents/odd/settings");
+test("an agent is turned on, and emptying its model gives it its preset's again", async () => {
+  await scene.mcp("agents_save", { name: "Dormant", model: "large-2" });
+  await scene.mcp("update_agent", { agentKey: "dormant", isActive: false });
+  await page.goto("/agents/dormant");
+  await press(page, "Turn on");
+  await page.getByRole("button", { name: "Turn on" }).waitFor({ state: "detached" });
+  await follow(page, "Settings");
   await page.locator("[name=model]").fill("");
-  await press(page, "Save");
-  await sees(page, ".report", /Saved as version \d: model/);
-  assert.equal(await page.locator("[name=model]").inputValue(), "");
+  await page.getByLabel("Variables").fill("ALONE");
+  await page.keyboard.press("Escape");
+  await page.keyboard.press("Control+Enter");
+  await sees(page, ".report", "has no =");
+  await page.getByLabel("Variables").fill("");
+  await page.keyboard.press("Control+Enter");
+  await sees(page, ".report", "Saved as version 4");
+  await page.locator("[name=envVars]:focus").waitFor();
+  const { model, isActive } = (await scene.mcp("get_agent", { agentKey: "dormant" })).agent;
+  assert.deepEqual([model, isActive], [null, true]);
 });
 
 test("a tool's form starts as a dry-run of its fixture, and sends only what was filled in", async () => {
@@ -174,12 +185,23 @@ test("a chat streams, shows its agent at work, opens its tool calls and goes on 
   assert.equal(mock.posted.length, 1);
 });
 
-test("stopping a chat cancels its run", async () => {
+test("stopping a chat cancels its run, and the model still hears of what its tools did", async () => {
   mock.gate = new Promise(() => {});
+  await say("Send INV-2026-004 too.");
+  await sees(page, ".answer", /^I$/);
+  await page.locator("#sections").getByRole("link", { name: "Runs" }).click();
+  await sees(page, "#question", "before the answer has ended");
+  await press(page, "Cancel");
+  await press(page, "Stop");
+  await sees(page, ".exchange:has(.meta)", /INV-2026-004[^]*cancelled/);
   await say("Take your time.");
   await sees(page, ".answer", /^That$/);
   await press(page, "Stop");
+  await sees(page, ".exchange:has(.meta)", /Take your time[^]*cancelled/);
+  assert.equal(await page.getByLabel("Message").inputValue(), "Take your time.");
   mock.gate = Promise.resolve();
+  await say("Well?");
+  await sees(page, ".exchange:has(.meta)", "That is message 5");
   await page.goto("/runs?status=cancelled");
   await sees(page, "td", "support");
 });
@@ -214,7 +236,7 @@ test("a run downloads as a test case that replays, and the results show", async 
     const [download] = await Promise.all([page.waitForEvent("download"), file.getByText("Download").click()]);
     scene.write(await file.locator("h2").innerText(), readFileSync(await download.path(), "utf8"));
   }
-  const command = await page.locator(".code").last().innerText();
+  const command = await page.locator(".code").first().innerText();
   await page.goto("/tests");
   assert.equal((await scene.tm(...command.split(" ").slice(1))).passed, 1);
   await sees(page, "tr", /replays[^]*replayed/);

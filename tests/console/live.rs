@@ -56,7 +56,10 @@ fn a_chat_tells_of_its_tool_calls_and_continues_a_conversation() {
     let first = say(json!({"input": "look"}));
     let mut kinds = Vec::from_iter(first.iter().map(|it| it["kind"].as_str().unwrap()));
     kinds.dedup();
-    assert_eq!(kinds, ["toolStarted", "toolFinished", "text", "done"]);
+    assert_eq!(
+        kinds,
+        ["started", "toolStarted", "toolFinished", "text", "done"]
+    );
     let second = say(json!({"input": "<b>", "previousId": first.last().unwrap()["debugId"]}));
     assert_has(&second.last().unwrap()["html"], &["You said &#60;b&#62;"]);
     assert_has(&model.requests().last().unwrap().text(), &["looked", "<b>"]);
@@ -94,7 +97,10 @@ fn a_chat_ends_with_its_token() {
         .events();
     wait_until("the model is asked", || !model.requests().is_empty());
     served.admin.ok("DELETE /api/v1/tokens/admin", NOTHING);
-    assert_eq!(chat.count(), 0);
+    assert_eq!(
+        Vec::from_iter(chat.map(|mut it| it.data["kind"].take())),
+        ["started"]
+    );
     wait_until("the run is cancelled", || {
         served.admin.ok("GET /api/v1/runs", NOTHING)["runs"][0]["status"] == "cancelled"
     });
@@ -110,4 +116,35 @@ fn what_a_handler_asks_a_model_is_a_step_and_not_an_answer() {
     let page = served.admin.get(&format!("/agents/sorter?run={id}")).text;
     assert_has(&page, &["You said aside", r#"answer prose">the answer"#]);
     assert_eq!(page.matches("answer prose").count(), 1);
+}
+
+#[test]
+fn a_stopped_message_stays_in_the_conversation_only_if_it_called_tools() {
+    let (served, model) = serve("");
+    for (input, requests, stays) in [("hang", 1, false), ("look and hang", 3, true)] {
+        let chat = "POST /console/agents/clerk/chat";
+        let mut events = served.admin.send(chat, &json!({"input": input})).events();
+        let started = events.next().unwrap().data;
+        let id = started["debugId"].as_str().unwrap();
+        wait_until("the model hangs", || model.requests().len() == requests);
+        let asking = served
+            .admin
+            .begin(&format!("GET /console/runs/{id}/aftermath"));
+        drop(events);
+        let ending = asking.answer().is(200).json();
+        assert_eq!(ending["stays"], stays);
+        assert_has(&ending["html"], &[input, "cancelled", id]);
+        let page = served.admin.get(&format!("/agents/clerk?run={id}")).text;
+        assert_eq!(page.contains(&format!(r#"data-previous="{id}""#)), stays);
+    }
+}
+
+#[test]
+fn a_chat_that_is_continued_starts_as_a_dry_run_and_names_its_user() {
+    let (served, _model) = serve("");
+    let message = json!({"input": "Hi", "userId": "kim"});
+    let run = served.admin.ok("POST /api/v1/agents/clerk/runs", &message);
+    let id = run["debugId"].as_str().unwrap();
+    let page = served.admin.get(&format!("/agents/clerk?run={id}")).text;
+    assert_has(&page, &[r#"name="dryRun" checked"#, "the user kim"]);
 }

@@ -51,6 +51,7 @@ fn each_page_shows_a_role_what_it_may_see_and_says_so_otherwise() {
         &format!("/runs/{run}"),
         &format!("/runs/{run}/test"),
         &format!("/console/runs/{run}/steps"),
+        &format!("/console/runs/{run}/aftermath"),
         "/tests",
         "/usage",
         "/approvals",

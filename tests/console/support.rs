@@ -3,13 +3,15 @@ use toolmill_testkit::{Answer, Client, Project, Response, Served, Server, model}
 
 pub const NOTHING: &Value = &Value::Null;
 
-/// The model echoes, and never ends its answer to `hang`. `more` is added to tm.yaml.
+/// The model echoes, and never ends its answer to `hang`, which is also what
+/// `look and hang` gets from its tool. `more` is added to tm.yaml.
 pub fn serve(more: &str) -> (Served, Server) {
     let server = Server::start(|request| {
         let body = request.json();
         let last = body["messages"].as_array().unwrap().last().unwrap();
         match last["content"].as_str().unwrap() {
-            "hang" => Response::new(200, "{").then_stall(),
+            "hang" | r#"{"text":"hang"}"# => Response::new(200, "{").then_stall(),
+            "look and hang" => model::calls(&[("echo", json!({"text": "hang"}))]),
             "look" => model::calls(&[("echo", json!({"text": "looked"}))]),
             text => model::says(&format!("You said {text}")),
         }

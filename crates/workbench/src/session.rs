@@ -13,6 +13,8 @@ use crate::run::{Frame, Venue};
 use crate::testing::Variant;
 use crate::{Caller, Error, Operation, Result, Workbench};
 
+type StartWatcher = Arc<dyn Fn(&str) + Send + Sync>;
+
 /// One caller's view of the files as they are now. Start a new one to see edits.
 #[derive(Clone)]
 pub struct Session {
@@ -22,6 +24,7 @@ pub struct Session {
     pub(crate) revision: Option<Revision>,
     pub(crate) caller: Caller,
     pub(crate) observer: Option<Observer>,
+    pub(crate) start_watcher: Option<StartWatcher>,
     pub(crate) cancel: CancellationToken,
     pub(crate) imported_prices: Arc<OnceLock<Result<Prices, String>>>,
     /// The run from within which the operation is asked for.
@@ -48,6 +51,7 @@ impl Workbench {
             caller: caller.among_servers(workspace.settings().mcp_server_names()),
             workspace,
             observer: None,
+            start_watcher: None,
             cancel: CancellationToken::new(),
             imported_prices: (revision.as_ref())
                 .map(|it| it.prices.clone())
@@ -79,6 +83,14 @@ impl Session {
     pub fn observed_by(self, observer: Observer) -> Self {
         Self {
             observer: Some(observer),
+            ..self
+        }
+    }
+
+    /// `watcher` gets the id of each outermost run as it starts, for a caller who may never get a reply.
+    pub fn watched_by(self, watcher: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self {
+            start_watcher: Some(Arc::new(watcher)),
             ..self
         }
     }

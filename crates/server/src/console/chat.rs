@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use askama::Template;
 use axum::body::Body;
@@ -11,13 +12,16 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use toolmill_trace::Event;
-use toolmill_workbench::{Error, Operation};
+use toolmill_workbench::{Error, Operation, Reply};
 
 use super::fields::Fields;
 use super::markup::Markup;
 use super::timeline::{Pass, Step, steps};
 use super::visit::Visit;
-use crate::http::Refusal;
+use crate::http::{Refusal, of_reply};
+
+const TIME_TO_BE_STORED: Duration = Duration::from_secs(20);
+const LOOK: Duration = Duration::from_millis(100);
 
 /// A run as a message and its answer.
 #[derive(Template)]
@@ -35,6 +39,17 @@ pub(super) fn exchange(run: &Value) -> Markup {
         steps.remove(last);
     }
     Markup::of(&Exchange { run, steps })
+}
+
+/// Whether the next message follows on from `run`. A model that forgot what its tools did before a
+/// failure might do it twice.
+pub(super) fn stays_in_conversation(run: &Value) -> bool {
+    run["runStatus"] == "success" || run.has("toolCalls")
+}
+
+fn done(run: &Value) -> Value {
+    let html = exchange(run).into_string();
+    json!({"kind": "done", "html": html, "debugId": run["debugId"], "stays": stays_in_conversation(run)})
 }
 
 fn progress(event: &Event) -> Option<Value> {
@@ -56,10 +71,7 @@ fn progress(event: &Event) -> Option<Value> {
 
 fn ending(reply: Result<Value, Error>) -> Value {
     match reply {
-        Ok(reply) if reply.has("trace") => {
-            let html = exchange(&reply["trace"]).into_string();
-            json!({"kind": "done", "html": html, "debugId": reply["debugId"], "text": reply["status"]})
-        }
+        Ok(reply) if reply.has("trace") => done(&reply["trace"]),
         Ok(reply) => json!({"kind": "refused", "text": reply["error"]}),
         Err(error) => json!({"kind": "refused", "text": error.to_string()}),
     }
@@ -75,6 +87,9 @@ pub(super) async fn answer(mut visit: Visit, body: Body) -> Result<Response, Ref
     let (cancel, observing) = (visit.app.options.abort.child_token(), sender.clone());
     let observer = move |event: &Event| drop(progress(event).map(|it| observing.send(it)));
     visit.session = (visit.session.observed_by(Arc::new(observer))).cancelled_by(cancel.clone());
+    let announcing = sender.clone();
+    let announce = move |id: &str| drop(announcing.send(json!({"kind": "started", "debugId": id})));
+    visit.session = visit.session.watched_by(announce);
     let (app, visitor) = (visit.app.clone(), visit.visitor.clone());
     app.tasks.spawn(async move {
         let place = match visit.app.take_place(&visit.session) {
@@ -98,4 +113,18 @@ pub(super) async fn answer(mut visit: Visit, body: Body) -> Result<Response, Ref
     let events = events.take_until(async move { app.until_refused(&visitor).await });
     let stream = Sse::new(events).keep_alive(KeepAlive::default());
     Ok(([("x-accel-buffering", "no")], stream).into_response())
+}
+
+/// The last event of a chat whose reader left its stream. Any replica can tell, once the run is stored.
+pub(super) async fn aftermath(visit: Visit) -> Result<Response, Refusal> {
+    let (started, wanted) = (Instant::now(), json!({"debugId": visit.subject}));
+    loop {
+        match visit.ask("inspect_agent_debug", wanted.clone()).await {
+            Err(Error::NotFound(_)) if started.elapsed() < TIME_TO_BE_STORED => {
+                tokio::time::sleep(LOOK).await;
+                visit.app.identify(&visit.visitor)?;
+            }
+            run => return Ok(of_reply(Reply::success(done(&run?)))),
+        }
+    }
 }

@@ -81,7 +81,7 @@ pub(super) trait Fields {
     }
 
     fn cost(&self, path: &str) -> String {
-        (self.at(path).as_f64()).map_or("no price".to_owned(), dollars)
+        (self.at(path).as_f64()).map_or("cost unknown".to_owned(), dollars)
     }
 
     fn duration(&self, path: &str) -> String {

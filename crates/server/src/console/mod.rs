@@ -61,6 +61,7 @@ pub(crate) fn routes(app: &Arc<App>) -> Router<Arc<App>> {
         .route("/console/sidebar", get(shell::sidebar))
         .route("/console/changes", get(live::changes))
         .route("/console/runs/{id}/steps", get(runs::steps))
+        .route("/console/runs/{id}/aftermath", get(chat::aftermath))
         .route("/console/tools/{name}/runs", post(tools::run))
         .route("/console/agents/{key}/chat", post(chat::answer))
         .route("/console/sessions/{id}/terminal", get(terminal::open))

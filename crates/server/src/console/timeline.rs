@@ -77,7 +77,7 @@ struct Walk<'a> {
     run: &'a Value,
     steps: Vec<Step<'a>>,
     placed: HashSet<(&'static str, usize)>,
-    /// A handler may make thousands of calls, too many to search for each.
+    /// Hooks may make a thousand calls, too many to search for each.
     linked: HashMap<(Link, &'a Value), Vec<usize>>,
 }
 

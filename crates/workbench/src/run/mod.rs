@@ -192,6 +192,9 @@ impl Session {
             frame: frame.clone(),
             is_open: true,
         };
+        if let (Some(watcher), None) = (&self.start_watcher, &self.parent) {
+            watcher(&frame.run_id);
+        }
         let shown = frame.agent.clone().filter(|_| !frame.tracer.is_replay());
         let work = async {
             match shown {

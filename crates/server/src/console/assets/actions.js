@@ -1,7 +1,7 @@
 /** What buttons do. Each says so in its attributes. */
 
 import { rest, send } from "./api.js";
-import { all, confirmed, hasUnsaved, make, one, parse, toast, within, words } from "./dom.js";
+import { confirmed, make, one, parse, toast, unsaved, within, words } from "./dom.js";
 import { go, main, mayLeave, renew } from "./navigation.js";
 
 /** @param {string} text */
@@ -31,7 +31,7 @@ const deeds = {
   async leave() {
     if (!(await mayLeave())) return;
     await send("POST", "/console/sign-out");
-    for (const form of all("[data-unsaved]")) form.removeAttribute("data-unsaved");
+    unsaved()?.removeAttribute("data-unsaved");
     location.assign("/sign-in");
   },
   "copy-file": (button) => copy(inFile(button, "code")),
@@ -61,7 +61,7 @@ async function change(button) {
   const failure = reply.cases ? "" : reply.error;
   if (failure || done) toast(failure || done);
   // After a failure too the page is renewed, since someone else may have been first.
-  if (then && !failure && (page.isConnected || (done && !hasUnsaved()))) await go(then.replace(/\{(\w+)\}/, (_, name) => encodeURIComponent(reply[name])));
+  if (then && !failure && (page.isConnected || (done && !unsaved()))) await go(then.replace(/\{(\w+)\}/, (_, name) => encodeURIComponent(reply[name])));
   else await renew(main());
 }
 

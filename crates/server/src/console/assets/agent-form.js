@@ -40,6 +40,7 @@ function asArguments(name, value) {
     case "cliOptions":
       return { cliOptions: lines(text).map(unquoted) };
     case "envVars":
+      if (lines(text).some((line) => !line.includes("="))) throw new Error("A line of Variables has no =. Write each as NAME=value.");
       return { envVars: Object.fromEntries(lines(text).map((line) => split(line, "=")).map(([key, given]) => [key, unquoted(given)])) };
     default:
       return { [name]: value };
@@ -62,7 +63,7 @@ function reportSaved({ agent, changed, created, droppedOverrides, warnings }, ar
   /** @type {{field: string, value: unknown, reason: string}[]} */
   const dropped = droppedOverrides;
   const notes = [...dropped.map((it) => `Dropped ${it.field} ${JSON.stringify(it.value)}: ${it.reason}`), ...warnings];
-  if (args.model === "" && agent.model) notes.push(`The model is still ${agent.model}. Name another, or choose a preset by its name.`);
+  if (args.model === "" && agent.model) notes.push(`The model is still ${agent.model}. Name another, or choose a preset.`);
   const saved = created ? `Created ${agent.key}.` : `Saved as version ${agent.version}: ${changed.join(", ")}.`;
   const heading = make("b", "", changed.length ? saved : "Nothing changed.");
   report(notes.length ? "warn" : "good", heading, ...notes.map((note) => make("p", "", note)));
@@ -103,6 +104,17 @@ export class AgentForm extends HTMLElement {
     return [...this.#values()].filter(([name, value]) => value !== this.#loaded.get(name));
   }
 
+  /** @returns {Record<string, unknown>} */
+  #arguments() {
+    const values = this.#values();
+    const fields = this.dataset.agent ? this.#edited() : [...values].filter(([, value]) => value);
+    const args = Object.assign({}, ...fields.map(([name, value]) => asArguments(name, value)));
+    // Only naming a preset clears the model.
+    if (args.model === "") Object.assign(args, asArguments("answerer", String(values.get("answerer")).replace(/:$/, ":default")));
+    if (args.provider) args.model = values.get("model");
+    return { ...args, reason: this.#input("reason").value };
+  }
+
   /**
    * Puts into the page's new form what was typed here and is not saved.
    * @param {Map<string, string | boolean>} sent The values as they were when saving began.
@@ -121,25 +133,22 @@ export class AgentForm extends HTMLElement {
   /** @param {number} expectedVersion */
   async #save(expectedVersion) {
     const [agentId, sent] = [this.dataset.agent, this.#values()];
-    const fields = agentId ? this.#edited() : [...sent].filter(([, value]) => value);
-    const args = Object.assign({}, ...fields.map(([name, value]) => asArguments(name, value)));
-    // Only naming a preset anew clears the model.
-    if (args.model === "") Object.assign(args, asArguments("answerer", sent.get("answerer") ?? ""));
-    if (args.provider) args.model = this.#input("model").value;
-    Object.assign(args, { reason: this.#input("reason").value }, agentId && { agentId, expectedVersion });
     const button = one("[name=save]", HTMLButtonElement, this);
     button.disabled = true;
     try {
+      const args = { ...this.#arguments(), ...(agentId && { agentId, expectedVersion }) };
       const reply = await rest("POST /agents", JSON.stringify(args));
       if (reply.error) throw new Error(reply.error);
       if (!this.isConnected) return toast(`Saved ${reply.agent.name}`);
       this.removeAttribute("data-unsaved");
       const top = this.closest("main")?.scrollTop ?? 0;
+      const focused = document.activeElement?.getAttribute("name");
       const settings = `/agents/${reply.agent.key}/settings`;
       await go(settings);
       // The reader may have turned to another page meanwhile.
       if (location.pathname === settings) {
         one("main", HTMLElement).scrollTop = top;
+        all(`tm-agent-form [name=${focused}]`)[0]?.focus({ preventScroll: true });
         this.#handOver(sent, reply.droppedOverrides);
       }
       reportSaved(reply, args);

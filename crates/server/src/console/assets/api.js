@@ -1,6 +1,6 @@
 /** Requests to the server. */
 
-import { hasUnsaved } from "./dom.js";
+import { unsaved } from "./dom.js";
 
 /**
  * A failure to connect becomes a sentence, and an ended sign-in leads to a new one, unless that would lose an edit.
@@ -12,7 +12,7 @@ export async function request(url, options) {
     throw options?.signal?.aborted ? cause : new Error("The server cannot be reached. Try again.", { cause });
   });
   if (response.status === 401 || response.redirected) {
-    if (hasUnsaved()) throw new Error("You were signed out. Sign in from another tab, and then save here.");
+    if (unsaved()) throw new Error("You were signed out. Sign in from another tab, and then try again here.");
     location.assign(`/sign-in?next=${encodeURIComponent(location.pathname + location.search)}`);
     throw new Error("You were signed out.");
   }

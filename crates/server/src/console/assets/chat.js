@@ -4,7 +4,7 @@ import { send } from "./api.js";
 import { all, make, one, parse, words } from "./dom.js";
 import { rename } from "./navigation.js";
 
-/** @typedef {{kind: string, text: string, tool?: string, html?: string, debugId?: string}} Progress */
+/** @typedef {{kind: string, text: string, tool?: string, html?: string, debugId?: string, stays?: boolean}} Progress */
 
 /**
  * EventSource cannot POST.
@@ -51,6 +51,8 @@ export class Chat extends HTMLElement {
   /** @param {AbortController | null} running */
   #setRunning(running) {
     this.#running = running;
+    if (running) this.dataset.unsaved = "Leave before the answer has ended? It goes on, and will be among the agent's recent messages.";
+    else delete this.dataset.unsaved;
     one("[name=stop]", HTMLElement, this).hidden = !running;
     one("[name=send]", HTMLElement, this).hidden = Boolean(running);
     if (running || document.activeElement === document.body) this.#input.focus();
@@ -70,18 +72,37 @@ export class Chat extends HTMLElement {
     const running = new AbortController();
     this.#setRunning(running);
     try {
-      for await (const event of events(await send("POST", `/console/agents/${agent}/chat`, body, running.signal))) {
-        this.#keepInView(() => this.#show(event, exchange));
-      }
-      if (exchange.parentNode) throw new Error("The connection broke before the answer ended. Runs has what happened.");
+      await this.#follow(await send("POST", `/console/agents/${agent}/chat`, body, running.signal), exchange);
     } catch (error) {
-      const note = running.signal.aborted ? make("p", "hint", "Stopped.") : make("p", "notice bad", words(error));
+      const isStop = error === running.signal.reason;
       for (const state of all(".state.running", exchange)) state.remove();
-      this.#keepInView(() => exchange.append(note));
+      this.#keepInView(() => exchange.append(isStop ? make("p", "hint", "Stopped.") : make("p", "notice bad", words(error))));
       exchange.ariaBusy = null;
-      this.#input.value ||= input;
     }
+    // It did not join the conversation, so it is there to be sent again.
+    if (this.dataset.previous === previous) this.#input.value ||= input;
     this.#setRunning(null);
+  }
+
+  /**
+   * @param {Response} response
+   * @param {HTMLElement} exchange
+   */
+  async #follow(response, exchange) {
+    let debugId = "";
+    try {
+      for await (const event of events(response)) {
+        if (event.kind === "started") debugId = event.debugId ?? "";
+        else this.#keepInView(() => this.#show(event, exchange));
+      }
+    } catch (error) {
+      if (!debugId) throw error;
+    }
+    if (!exchange.parentNode) return;
+    // It was stopped or cut off, and the conversation must still learn what its tools did.
+    const ending = debugId && (await send("GET", `/console/runs/${debugId}/aftermath`).then((it) => it.json(), () => null));
+    if (!ending) throw new Error("The connection ended before the answer did. Look under Runs for what happened before you repeat it.");
+    this.#keepInView(() => this.#show(ending, exchange));
   }
 
   /**
@@ -99,7 +120,7 @@ export class Chat extends HTMLElement {
    * @param {Progress} event
    * @param {HTMLElement} exchange
    */
-  #show({ kind, text, tool, html, debugId }, exchange) {
+  #show({ kind, text, tool, html, debugId, stays }, exchange) {
     const last = exchange.lastElementChild;
     if (kind === "text") {
       if (last?.matches(".answer")) last.append(text);
@@ -116,8 +137,7 @@ export class Chat extends HTMLElement {
       open?.replaceWith(make("span", `state ${text}`, text === "success" ? "Done" : "Failed"));
     } else if (kind === "done") {
       exchange.replaceWith(parse(html ?? ""));
-      // The message may be why it failed, so the conversation goes on without it.
-      if (text !== "success") return;
+      if (!stays) return;
       this.dataset.previous = debugId;
       if (this.isConnected) rename(`?run=${debugId}`);
     } else {

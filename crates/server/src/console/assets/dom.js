@@ -54,7 +54,8 @@ export function parse(html) {
   return template.content;
 }
 
-export const hasUnsaved = () => document.querySelector("[data-unsaved]") !== null;
+/** What leaving the page would lose. Its `data-unsaved` may be the question to ask first. */
+export const unsaved = () => all("[data-unsaved]").at(0);
 
 /** @param {unknown} error */
 export const words = (error) => (error instanceof Error ? error.message : String(error));

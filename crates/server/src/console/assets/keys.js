@@ -38,11 +38,12 @@ function meaning(event) {
   const wasGoing = isGoing;
   isGoing = false;
   if (event.ctrlKey || event.metaKey) {
-    const submit = within(event, "form")?.querySelector("button.primary");
-    if (key === "Enter" && submit instanceof HTMLElement) return () => submit.click();
+    const submit = all("#main form button.primary")[0];
+    if (key === "Enter" && submit) return () => submit.click();
     return key === "k" ? findAgent : undefined;
   }
   if (key === "Escape") menu().ariaExpanded = "false";
+  if (key === "Escape" && within(event, "#main textarea")) return () => one("#main", HTMLElement).focus({ preventScroll: true });
   if (within(event, "#find-agent, #roster")) {
     if (key === "ArrowDown" || key === "ArrowUp") return () => step(FOUND, key === "ArrowUp" ? -1 : 1);
     if (key === "Enter" && event.target === finder()) return () => all(FOUND)[0]?.click();

@@ -1,7 +1,7 @@
 /** Moves between pages, and renews parts of them, while the sidebar stays as it is. */
 
 import { request } from "./api.js";
-import { all, confirmed, hasUnsaved, one, parse, showTimes, toast, within, words } from "./dom.js";
+import { all, confirmed, one, parse, showTimes, toast, unsaved, within, words } from "./dom.js";
 
 /** @type {WeakMap<Element, string>} What the server last sent for each live part. */
 const sources = new WeakMap();
@@ -113,7 +113,7 @@ export async function renew(root) {
   settle();
 }
 
-export const mayLeave = async () => !hasUnsaved() || confirmed("Leave, and lose the changes that you have not saved?", "Leave");
+export const mayLeave = async () => !unsaved() || confirmed(unsaved()?.dataset.unsaved || "Leave, and lose the changes that you have not saved?", "Leave");
 
 let filterTimer = 0;
 
@@ -141,7 +141,7 @@ export function startNavigation() {
     else history.pushState(null, "", shown);
   });
   addEventListener("beforeunload", (event) => {
-    if (hasUnsaved()) event.preventDefault();
+    if (unsaved()) event.preventDefault();
   });
   for (const type of ["input", "submit"]) {
     document.addEventListener(type, (event) => {

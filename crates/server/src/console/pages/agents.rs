@@ -4,7 +4,7 @@ use askama::Template;
 use serde_json::{Value, json};
 use toolmill_workbench::{Error, Operation, Result};
 
-use crate::console::chat::exchange;
+use crate::console::chat::{exchange, stays_in_conversation};
 use crate::console::diff::diff;
 use crate::console::fields::Fields;
 use crate::console::markup::Markup;
@@ -69,7 +69,8 @@ struct Chat<'a> {
     agent: &'a Value,
     exchanges: Vec<Markup>,
     /// The run that the next message continues.
-    last: Value,
+    previous: &'a str,
+    user: &'a str,
     has_earlier: bool,
     recent: Value,
 }
@@ -98,7 +99,9 @@ pub async fn chat(visit: Visit) -> Result<View> {
         agent: &agent,
         recent: visit.ask("list_runs", recent).await?,
         exchanges: runs.iter().rev().map(exchange).collect(),
-        last: runs.into_iter().next().unwrap_or_default(),
+        previous: (runs.iter().find(|it| stays_in_conversation(it)))
+            .map_or("", |it| it.text("debugId")),
+        user: runs.first().map_or("", |it| it.text("userId")),
         has_earlier: next.is_some(),
     };
     Ok(View::new(agent.text("name"), &page))
