@@ -12,7 +12,11 @@ const mock = await startMock();
 const [scene, browser] = await Promise.all([new Scene(mock.url).serve(), launch()]);
 const page = await newPage(browser, scene.url);
 after(() => browser.close().finally(() => scene.stop().finally(mock.close)));
-afterEach(() => assertQuiet());
+afterEach(() => {
+  // Or a test that fails while the model waits would make the later ones wait for ever.
+  mock.gate = Promise.resolve();
+  assertQuiet();
+});
 await page.goto(scene.link);
 
 const PROMPT = "You review pull requests.\nName the most serious fault first, and say how to mend it.\nNever approve what you have not read.";
@@ -20,7 +24,7 @@ const reviewer = async () => (await scene.mcp("get_agent", { agentKey: "code_rev
 
 /** @param {string} message */
 async function say(message) {
-  await page.getByLabel("Message").fill(message);
+  await page.getByRole("textbox", { name: "Message" }).fill(message);
   await page.keyboard.press("Enter");
 }
 
@@ -198,7 +202,7 @@ test("stopping a chat cancels its run, and the model still hears of what its too
   await sees(page, ".answer", /^That$/);
   await press(page, "Stop");
   await sees(page, ".exchange:has(.meta)", /Take your time[^]*cancelled/);
-  assert.equal(await page.getByLabel("Message").inputValue(), "Take your time.");
+  assert.equal(await page.getByRole("textbox", { name: "Message" }).inputValue(), "Take your time.");
   mock.gate = Promise.resolve();
   await say("Well?");
   await sees(page, ".exchange:has(.meta)", "That is message 5");
