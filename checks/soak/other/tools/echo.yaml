@@ -1,0 +1,4 @@
+description: Say it back
+parameters:
+  properties: {text: {type: string}}
+handler: return args
