@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde_json::json;
 use toolmill_workbench::{Error, Reply, Result};
+use toolmill_workspace::write_whole;
 
 use super::output::Shown;
 use super::style::safe;
@@ -39,15 +40,7 @@ The chat downloads the embedded model once, unless you name another in tm.yaml.
 
 /// Makes the folders that it needs.
 pub fn write(path: &Path, text: impl AsRef<[u8]>) -> Result<()> {
-    let folder = path.parent().map_or(Ok(()), std::fs::create_dir_all);
-    folder
-        .and_then(|()| std::fs::write(path, text))
-        .map_err(|error| {
-            Error::Refused(format!(
-                "{} cannot be written: {error}. Check the path and its permissions.",
-                path.display()
-            ))
-        })
+    write_whole(path, text).map_err(|error| Error::Refused(format!("{} {error}", path.display())))
 }
 
 /// It replaces no file.
@@ -59,17 +52,16 @@ pub fn run(folder: &Path) -> Result<Shown> {
             file.display()
         )));
     }
+    let has_new_rule = ignore_secrets(&folder.join(".gitignore"))?;
     let mut written = Vec::new();
-    for (name, text) in STARTER
-        .into_iter()
-        .filter(|(name, _)| !folder.join(name).exists())
-    {
-        write(&folder.join(name), text)?;
-        written.push(name);
+    // tm.yaml goes last, so that a start that fails half way can be repeated.
+    for (name, text) in STARTER.into_iter().rev() {
+        if !folder.join(name).exists() {
+            write(&folder.join(name), text)?;
+            written.insert(0, name);
+        }
     }
-    if ignore_secrets(&folder.join(".gitignore"))? {
-        written.push(".gitignore");
-    }
+    written.extend(has_new_rule.then_some(".gitignore"));
     let files: String = written
         .iter()
         .map(|name| format!("Wrote {}\n", folder.join(name).display()))

@@ -118,8 +118,11 @@ async fn once(desk: &Desk, options: TestOptions, junit_file: Option<&Path>) -> R
         .run_tests(options)
         .await?;
     report.warnings.iter().for_each(|warning| warn(warning));
-    if let Some(path) = junit_file {
-        init::write(path, junit(&report.cases))?;
+    if let Some(Err(error)) = junit_file.map(|path| init::write(path, junit(&report.cases))) {
+        if !desk.json {
+            super::output::print(&render(&report, elapsed_ms(started)));
+        }
+        return Err(error);
     }
     Ok(match desk.json {
         true => Shown::json(report.reply()),

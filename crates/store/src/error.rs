@@ -1,5 +1,8 @@
 //! What can go wrong, in words for the person who must mend it.
 
+use std::io::ErrorKind;
+
+use rusqlite::ErrorCode;
 use tokio_postgres::error::SqlState;
 
 #[derive(Debug, thiserror::Error)]
@@ -8,11 +11,9 @@ pub enum Error {
         "The store has format version {found}, and this tm reads up to {known}. A newer tm wrote it: upgrade tm. The store was not changed."
     )]
     Newer { found: u32, known: u32 },
-    #[error("The folder .tm cannot be made: {0}. Check that the workspace is writable.")]
+    #[error("The folder .tm cannot be made: {0}. {advice}", advice = file_advice(.0))]
     Folder(std::io::Error),
-    #[error(
-        "The store .tm/store.db failed: {0}. Check the disk's space and the file's permissions; if the file is damaged, move it away to start a new one."
-    )]
+    #[error("The store .tm/store.db failed: {0}. {advice}", advice = sqlite_advice(.0))]
     Sqlite(rusqlite::Error),
     #[error("Another process has held the store for too long. Try again, or end that process.")]
     Busy,
@@ -35,7 +36,7 @@ pub enum Error {
     Value(String),
     #[error("The store has no revision '{0}'. List the revisions to see which there are.")]
     NoRevision(String),
-    #[error("The export cannot be written: {0}.")]
+    #[error("The export cannot be written: {0}. {advice}", advice = file_advice(.0))]
     Export(std::io::Error),
     #[error("Line {line} of the export: {problem}. Nothing was imported.")]
     Import { line: u64, problem: String },
@@ -43,6 +44,32 @@ pub enum Error {
         "The store is not empty: it has rows in {0}. Import into a new store. Nothing was imported."
     )]
     NotEmpty(&'static str),
+}
+
+const FREE_SPACE: &str = "Free some space on the disk, and try again.";
+
+fn file_advice(error: &std::io::Error) -> &'static str {
+    match error.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => FREE_SPACE,
+        _ => "Check that the place is writable.",
+    }
+}
+
+/// Only a damaged store may be given up, and its newest part is in the files beside it.
+fn sqlite_advice(error: &rusqlite::Error) -> &'static str {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DiskFull) => FREE_SPACE,
+        Some(ErrorCode::SystemIoFailure) => {
+            "Free some space on the disk, or check the disk itself."
+        }
+        Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => {
+            "Check that the folder .tm and its files are writable."
+        }
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+            "It is damaged. Move the whole folder .tm away to start a new store, into which `tm store import` can restore an export."
+        }
+        _ => "Try again; if it lasts, keep the folder .tm and report this.",
+    }
 }
 
 impl Error {
@@ -54,7 +81,7 @@ impl Error {
     pub(crate) fn is_duplicate(&self) -> bool {
         match self {
             Self::Sqlite(error) => {
-                error.sqlite_error_code() == Some(rusqlite::ErrorCode::ConstraintViolation)
+                error.sqlite_error_code() == Some(ErrorCode::ConstraintViolation)
             }
             Self::Postgres { code, .. } => *code == Some(SqlState::UNIQUE_VIOLATION),
             _ => false,
@@ -65,7 +92,7 @@ impl Error {
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
-            Some(rusqlite::ErrorCode::DatabaseBusy) => Self::Busy,
+            Some(ErrorCode::DatabaseBusy) => Self::Busy,
             _ => Self::Sqlite(error),
         }
     }

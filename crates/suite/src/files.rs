@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use toolmill_workspace::{Case, Workspace, decode_text};
+use toolmill_workspace::{Case, Workspace, decode_text, write_whole};
 
 /// Lower-case ASCII words, joined by `separator`. It may be empty.
 pub fn slug(name: &str, separator: &str) -> String {
@@ -103,21 +103,10 @@ impl<'a> Shelf<'a> {
             .map_err(|reason| format!("{path} cannot be read: {reason}."))
     }
 
-    /// Through a rename, so that an interruption leaves the old file whole.
     pub fn write(self, key: &str, value: &impl Serialize) -> Result<(), String> {
-        let path = self.root.join(self.path(key));
-        let draft = path.with_extension(format!("{}.tmp", std::process::id()));
-        let write = || {
-            path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-            std::fs::write(&draft, serde_json::to_string_pretty(value)? + "\n")?;
-            std::fs::rename(&draft, &path)
-        };
-        write().map_err(|error| {
-            format!(
-                "{} cannot be written: {error}. Check the folder's permissions.",
-                self.path(key)
-            )
-        })
+        let path = self.path(key);
+        let text = serde_json::to_string_pretty(value).map_err(|error| error.to_string())?;
+        write_whole(&self.root.join(&path), text + "\n").map_err(|error| format!("{path} {error}"))
     }
 
     /// Deletes our files that are not those of `keys` in any environment, and returns their paths.

@@ -1,14 +1,15 @@
 //! What models cost: tm.yaml's prices, then those imported into prices.json.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
+use std::fs::File;
+use std::io::{ErrorKind, Read};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use toolmill_trace::Redactor;
+use toolmill_trace::{Redactor, human_bytes};
 use toolmill_transport::{Purpose, Request, Retries, Rules, Timeout};
-use toolmill_workspace::{Price, decode_text};
+use toolmill_workspace::{Price, decode_text, write_whole};
 use url::Url;
 
 use crate::{Error, Operation, Result, Session};
@@ -85,11 +86,8 @@ impl Session {
                 (self.download(url).await?, shown)
             }
             None => {
-                let unreadable = |error| {
-                    Error::Refused(format!("{source} cannot be read: {error}. Check the path."))
-                };
                 let name = std::path::Path::new(source).file_name().unwrap_or_default();
-                let bytes = std::fs::read(source).map_err(unreadable)?;
+                let bytes = self.read_catalogue(source)?;
                 (bytes, name.to_string_lossy().into_owned())
             }
         };
@@ -140,17 +138,26 @@ impl Session {
         }
     }
 
-    /// Through a rename, so that a run never reads half of it.
     fn write_prices(&self, file: &PriceFile) -> Result<()> {
-        let root = self.workspace.root();
-        let draft = root.join(format!(".{FILE}.{}", std::process::id()));
-        std::fs::write(&draft, format!("{:#}\n", json!(file)))
-            .and_then(|()| std::fs::rename(&draft, root.join(FILE)))
-            .map_err(|error| {
-                Error::Failed(format!(
-                    "{FILE} cannot be written: {error}. Check that the workspace is writable."
-                ))
-            })
+        let text = format!("{:#}\n", json!(file));
+        write_whole(&self.workspace.root().join(FILE), text)
+            .map_err(|error| Error::Failed(format!("{FILE} {error}")))
+    }
+
+    fn read_catalogue(&self, path: &str) -> Result<Vec<u8>> {
+        let most = self.workspace.settings().limits.response_size;
+        let mut bytes = Vec::new();
+        let read = File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut bytes));
+        match read {
+            Err(error) => Err(Error::Refused(format!(
+                "{path} cannot be read: {error}. Check the path."
+            ))),
+            Ok(size) if size as u64 > most => Err(Error::Refused(format!(
+                "{path} is larger than {}. Check the path, or raise `limits.response_size` in tm.yaml.",
+                human_bytes(most)
+            ))),
+            Ok(_) => Ok(bytes),
+        }
     }
 }
 

@@ -27,6 +27,7 @@ mod skill;
 mod style;
 mod template;
 mod tool;
+mod whole_file;
 mod workspace;
 mod yaml;
 
@@ -53,4 +54,5 @@ pub use skill::Skill;
 pub use style::{FieldStyle, PathStyle, Styles};
 pub use template::Templated;
 pub use tool::{DeclaredEffect, Stub, Tool, is_tool_name};
+pub use whole_file::{Unwritten, write_whole};
 pub use workspace::Workspace;

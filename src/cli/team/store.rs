@@ -8,6 +8,7 @@ use clap::Subcommand;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use toolmill_workbench::{Error, Reply, Result};
+use toolmill_workspace::Unwritten;
 
 use super::store_session;
 use crate::cli::Desk;
@@ -69,11 +70,8 @@ fn rows(done: &Value) -> String {
     format!("{total} rows")
 }
 
-fn unwritable(place: &Path, error: &std::io::Error) -> Error {
-    Error::Failed(format!(
-        "{} cannot be written: {error}. Check the path and the disk's space.",
-        place.display()
-    ))
+fn unwritable(place: &Path, error: std::io::Error) -> Error {
+    Error::Failed(format!("{} {}", place.display(), Unwritten::from(error)))
 }
 
 fn export_to_stdout(desk: &Desk) -> Result<Shown> {
@@ -85,7 +83,7 @@ fn export_to_stdout(desk: &Desk) -> Result<Shown> {
     let mut out = BufWriter::new(std::io::stdout().lock());
     let done = store_session(desk)?.export_store(&mut out)?;
     out.flush()
-        .map_err(|error| unwritable(Path::new("stdout"), &error))?;
+        .map_err(|error| unwritable(Path::new("stdout"), error))?;
     tell(&format!("Wrote {}.", rows(&done)));
     Ok(Shown::already())
 }
@@ -98,7 +96,7 @@ fn export(desk: &Desk, path: &Path, force: bool) -> Result<Value> {
             path.display()
         )));
     }
-    let failed = |error: std::io::Error| unwritable(path, &error);
+    let failed = |error: std::io::Error| unwritable(path, error);
     let draft =
         NamedTempFile::new_in(Path::new(".").join(path).with_file_name("")).map_err(failed)?;
     let mut out = BufWriter::new(draft.as_file());

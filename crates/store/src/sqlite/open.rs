@@ -58,7 +58,8 @@ pub(super) fn format_version(connection: &Connection) -> Result<usize> {
 
 fn make_folder(file: &Path) -> std::io::Result<()> {
     let ignore = file.with_file_name(".gitignore");
-    if ignore.exists() {
+    // A full disk leaves it empty, and git would then take the store.
+    if ignore.metadata().is_ok_and(|file| file.len() > 0) {
         return Ok(());
     }
     let mut builder = fs::DirBuilder::new();

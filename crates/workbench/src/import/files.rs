@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use toolmill_import::{Plan, Settings, ToolFile, stamp};
-use toolmill_workspace::{LoadError, Workspace, decode_text};
+use toolmill_workspace::{LoadError, Workspace, decode_text, write_whole};
 
 use crate::{Error, Result};
 
@@ -135,23 +135,8 @@ pub(super) fn imported_earlier(
     selected.filter(is_imported).map(str::to_owned).collect()
 }
 
-/// Through a rename, so that nobody reads half of it. A link and the permissions stay.
 pub(super) fn write(root: &Path, file: &str, bytes: &[u8]) -> Result<()> {
-    let path = root.join(file);
-    let path = path.canonicalize().unwrap_or(path);
-    let draft = path.with_file_name(format!(".import.{}", std::process::id()));
-    let write = || {
-        std::fs::create_dir_all(path.parent().unwrap_or(root))?;
-        std::fs::write(&draft, bytes)?;
-        if let Ok(before) = path.metadata() {
-            std::fs::set_permissions(&draft, before.permissions())?;
-        }
-        std::fs::rename(&draft, &path)
-    };
-    write().map_err(|error| {
-        let _ = std::fs::remove_file(&draft);
-        Error::Failed(format!("{file} cannot be written: {error}. Check that the workspace is writable, and import again."))
-    })
+    write_whole(&root.join(file), bytes).map_err(|error| Error::Failed(format!("{file} {error}")))
 }
 
 /// tm.yaml, and how it was saved.

@@ -1,10 +1,9 @@
 //! A stored run as a case with its recording: `tm inspect --save-test`, and `export_test`.
 
-use std::io::Write;
-
 use serde_json::{Value, json};
 use toolmill_suite::{Recording, Shelf, slug};
 use toolmill_trace::{Run, RunKind, Status, excerpt, without_origins};
+use toolmill_workspace::write_whole;
 
 use super::{Mode, TestOptions};
 use crate::agents::{escaped_for_yaml, yaml};
@@ -38,9 +37,16 @@ impl Session {
                 taken.case.file
             )));
         }
-        self.write_new(&file, &text)?;
+        let path = self.workspace.root().join(&file);
+        if path.symlink_metadata().is_ok() {
+            return Err(Error::Refused(format!(
+                "{file} exists. Pass another name after --save-test."
+            )));
+        }
+        // The recording goes first, since a case that lacks one runs live.
         let (shelf, key) = (Shelf::recordings(&self.workspace), format!("{stem}/{CASE}"));
         shelf.write(&key, &recording).map_err(Error::Failed)?;
+        write_whole(&path, text).map_err(|error| Error::Failed(format!("{file} {error}")))?;
         let options = TestOptions {
             filter: Some(format!("{file}:")),
             mode: Mode::Replay,
@@ -123,18 +129,6 @@ impl Session {
             runs.insert(0, self.inspect(&id)?);
         }
         Ok(runs)
-    }
-
-    fn write_new(&self, file: &str, text: &str) -> Result<()> {
-        let root = self.workspace.root();
-        let made = std::fs::create_dir_all(root.join("tests"))
-            .and_then(|()| std::fs::File::create_new(root.join(file)));
-        made.and_then(|mut it| it.write_all(text.as_bytes()))
-            .map_err(|error| {
-                Error::Refused(format!(
-                    "{file} cannot be written: {error}. Pass another name after --save-test."
-                ))
-            })
     }
 }
 
