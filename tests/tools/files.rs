@@ -96,6 +96,18 @@ fn json_escapes_are_read_as_json_defines_them() {
 }
 
 #[test]
+fn a_number_that_json_or_its_key_cannot_have_is_named() {
+    for (settings, said) in [
+        (r#"{"vars": {"rate": NaN}}"#, "JSON has no number `NaN`"),
+        (r#"{"vars": {"rate": -Infinity}}"#, "`-Infinity`"),
+        (r#"{"limits": {"max_turns": 2.0}}"#, "number with a point"),
+    ] {
+        let project = Project::empty().with("tm.json", settings);
+        assert_has(&project.json(2, &["check"])["problems"][0], &[said]);
+    }
+}
+
+#[test]
 fn a_file_that_cannot_be_read_names_the_cause_and_the_line() {
     let aliases: String = (0..30)
         .map(|n| format!("a{}: &a{0} [*a{n}, *a{n}], ", n + 1))

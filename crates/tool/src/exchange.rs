@@ -138,7 +138,10 @@ impl Sending<'_> {
             // Whoever reads this, a model included, might otherwise just write again.
             let may_have_arrived = matches!(
                 error,
-                Error::Timeout { .. } | Error::TooLarge { .. } | Error::Redirect(_)
+                Error::Timeout { .. }
+                    | Error::TooLarge { .. }
+                    | Error::TooManyValues { .. }
+                    | Error::Redirect(_)
             );
             if may_have_arrived && !self.effect.is_read(&request.method) {
                 message.push_str(" The request may have taken effect.");

@@ -21,6 +21,10 @@ pub enum Error {
         human_bytes(*.limit)
     )]
     TooLarge { limit: u64 },
+    #[error(
+        "The response holds more than {limit} JSON values. Ask the API for less, or raise `limits.response_size` in tm.yaml, which allows one for every 16 bytes."
+    )]
+    TooManyValues { limit: u64 },
     #[error("A redirect was not followed: {0}. Check the URL.")]
     Redirect(String),
     #[error("The HTTP client could not start: {0}.")]

@@ -6,6 +6,7 @@
 #![expect(clippy::disallowed_types, reason = "this crate owns the HTTP client")]
 
 mod body;
+mod density;
 mod error;
 mod incoming;
 pub mod mcp;
@@ -89,7 +90,11 @@ impl Transport {
                 Err(error) => Err(error),
             };
             let Some(wait) = retry::next_wait(request, rules, &outcome, attempt, notes) else {
-                return outcome;
+                let response = outcome?;
+                if !matches!(rules.purpose, Purpose::Download) {
+                    density::check(&response.body, rules.max_bytes)?;
+                }
+                return Ok(response);
             };
             tokio::time::sleep(wait).await;
             attempt += 1;

@@ -15,6 +15,7 @@ pub struct Limits {
     pub max_turns: u32,
     pub max_depth: u32,
     pub max_nested_runs: u32,
+    pub max_nested_calls: u32,
     pub file_size: u64,
     pub openapi_size: u64,
     pub server_request_size: u64,
@@ -38,6 +39,7 @@ impl Default for Limits {
             max_turns: 10,
             max_depth: 4,
             max_nested_runs: 100,
+            max_nested_calls: 10_000,
             file_size: 4 << 20,
             openapi_size: 64 << 20,
             server_request_size: 4 << 20,
@@ -79,6 +81,8 @@ pub(crate) struct LimitsFile {
     max_depth: Option<u32>,
     /// How many runs one run may start, at any depth. Default: 100.
     max_nested_runs: Option<u32>,
+    /// How many tools the hooks of one run may call, at any depth. Default: 10000.
+    max_nested_calls: Option<u32>,
     /// The largest definition file, besides tm.yaml. Default: 4MiB.
     file_size: Option<Amount>,
     /// The largest OpenAPI document. Default: 64MiB.
@@ -131,6 +135,7 @@ impl LimitsFile {
             max_turns: self.max_turns.unwrap_or(usual.max_turns),
             max_depth: self.max_depth.unwrap_or(usual.max_depth),
             max_nested_runs: self.max_nested_runs.unwrap_or(usual.max_nested_runs),
+            max_nested_calls: self.max_nested_calls.unwrap_or(usual.max_nested_calls),
             file_size: bytes("file_size", self.file_size, usual.file_size),
             openapi_size: bytes("openapi_size", self.openapi_size, usual.openapi_size),
             server_request_size: bytes(

@@ -414,7 +414,13 @@ fn no_file() -> Source {
 fn read_document(root: &Path) -> Result<(Source, Document), Problem> {
     let source = match &settings_files(root)[..] {
         [] => no_file(),
-        [only] => Source::read(root, only, Limits::default().file_size)?,
+        [only] => Source::read(root, only, Limits::default().file_size).map_err(|mut it| {
+            // The setting is in this very file.
+            if it.help.contains("limits.file_size") {
+                it.help = "Make it smaller.".to_owned();
+            }
+            it
+        })?,
         [first, second, ..] => {
             let message = format!("{first} and {second} both hold the settings");
             return Err(Problem::in_file(second, message, "Keep one of them."));

@@ -126,6 +126,7 @@ fn report_type(reader: &mut Reader, pointer: &str, value: &Value, types: &[&str]
         Value::Object(_) => "a map",
         Value::Array(_) => "a list",
         Value::String(_) => "text",
+        Value::Number(number) if number.as_str().contains('.') => "a number with a point",
         Value::Number(_) => "this number",
         Value::Bool(_) => "true or false",
         Value::Null => "empty",

@@ -13,6 +13,8 @@ use crate::files::Source;
 const DEEPEST: usize = 128;
 /// What aliases may add to a file, in bytes. A few lines of aliases can otherwise fill all memory.
 const ALIAS_BUDGET: usize = 16 << 20;
+/// Each place is stored under its whole path, so long keys multiply with the values below them.
+const PATH_BYTES_FOR_A_BYTE: usize = 32;
 const QUOTE_PLACEHOLDER: &str =
     "Put a value that starts with a placeholder in quotes: \"{{ args.id }}\".";
 
@@ -38,6 +40,7 @@ fn build(
         places,
         anchors: HashMap::new(),
         aliased: 0,
+        path_bytes: 0,
     };
     let mut root = None;
     while let Some((event, span)) = builder.next()? {
@@ -66,6 +69,7 @@ struct Builder<'a> {
     places: Option<HashMap<String, Place>>,
     anchors: HashMap<usize, Value>,
     aliased: usize,
+    path_bytes: usize,
 }
 
 type Located<'a> = (Event<'a>, Range<usize>);
@@ -95,6 +99,10 @@ impl<'a> Builder<'a> {
     }
 
     fn syntax_problem(&self, at: usize, reason: &str) -> Problem {
+        // The parser looks ahead, and so may meet its own limit first.
+        if reason == "recursion limit exceeded" {
+            return self.too_deep(at..at);
+        }
         // The parser notices these only later, often lines later.
         let text = &self.source.text;
         let mut start = self.offset;
@@ -145,6 +153,11 @@ impl<'a> Builder<'a> {
             } => {
                 let tagged_text = tag.is_some_and(|tag| tag.core_suffix() == Some("str"));
                 match style {
+                    ScalarStyle::Plain { .. } if self.is_false_number(&value) => {
+                        let message = format!("JSON has no number `{value}`");
+                        let help = "Write a number or null, or put text in quotes.";
+                        return Err(self.problem(span, &message, help));
+                    }
                     ScalarStyle::Plain { .. } if !tagged_text => plain_scalar(&value),
                     _ => value.into_owned().into(),
                 }
@@ -172,10 +185,22 @@ impl<'a> Builder<'a> {
             self.charge(&value, &span, depth)?;
             self.anchors.insert(anchor, value.clone());
         }
+        self.path_bytes += self.places.as_ref().map_or(0, |_| pointer.len());
+        if self.path_bytes > ALIAS_BUDGET + self.source.text.len() * PATH_BYTES_FOR_A_BYTE {
+            let message = "too many values stand below very long keys";
+            return Err(self.problem(span, message, "Shorten the keys above this value."));
+        }
         if let Some(places) = &mut self.places {
             places.insert(pointer, Place { key, value: span });
         }
         Ok(value)
+    }
+
+    /// Python writes these into JSON, and YAML would take them for text. An import passes over them.
+    fn is_false_number(&self, text: &str) -> bool {
+        matches!(text, "NaN" | "Infinity" | "-Infinity")
+            && self.source.path.ends_with(".json")
+            && self.places.is_some()
     }
 
     fn mapping(&mut self, pointer: &str, depth: usize) -> Result<Map<String, Value>, Problem> {
@@ -205,7 +230,6 @@ impl<'a> Builder<'a> {
                 Some(_) => child(pointer, &key),
                 None => String::new(),
             };
-            // Each place is stored under its whole path, so long keys would multiply.
             if at.len() > 4096 {
                 return Err(self.problem(key_span, "this key is too long", "Shorten it."));
             }

@@ -1,7 +1,7 @@
 //! Fills an empty store from a snapshot.
 
 use std::collections::BTreeMap;
-use std::io::BufRead;
+use std::io::{BufRead, Read};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
@@ -19,15 +19,17 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn next(&mut self) -> Result<Option<String>> {
+    fn next(&mut self, longest: u64) -> Result<Option<String>> {
         self.line += 1;
         let mut text = String::new();
-        let length = (self.input.read_line(&mut text)).map_err(|error| self.problem(error))?;
+        let read = (&mut self.input).take(longest).read_line(&mut text);
+        let length = read.map_err(|error| self.problem(error))?;
         Ok((length > 0).then_some(text))
     }
 
     fn header(&mut self) -> Result<()> {
-        let text = self.next()?.unwrap_or_default();
+        // Another kind of file may be one huge line.
+        let text = self.next(4096)?.unwrap_or_default();
         match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
             Ok(Header { format, version }) if format == NAME && version <= FORMAT => Ok(()),
             Ok(Header { format, version }) if format == NAME => Err(self.problem(format!(
@@ -39,7 +41,7 @@ impl Reader<'_> {
 
     fn entry(&mut self) -> Result<Line> {
         const CUT: &str = "the file is cut short, for its end marker is missing";
-        let text = self.next()?.ok_or_else(|| self.problem(CUT))?;
+        let text = self.next(u64::MAX)?.ok_or_else(|| self.problem(CUT))?;
         serde_json::from_str(&text).map_err(|error| match error.is_eof() {
             true => self.problem(CUT),
             false => self.problem(error),
@@ -136,7 +138,7 @@ impl Store {
                     return Err(reader.problem(why));
                 }
             }
-            while let Some(text) = reader.next()? {
+            while let Some(text) = reader.next(u64::MAX)? {
                 if !text.trim().is_empty() {
                     return Err(reader.problem("there is more after the end marker"));
                 }

@@ -14,7 +14,7 @@ use url::Url;
 
 use super::server::Changes;
 use super::{MODERN, Trouble, attend, headers, result_of};
-use crate::{Error, Incoming, Purpose, Request, Retries, Rules, Timeout, Transport};
+use crate::{Error, Incoming, Purpose, Request, Retries, Rules, Timeout, Transport, density};
 
 const SESSION: &str = "mcp-session-id";
 /// Callers set the time that matters. This is for the stream of changes.
@@ -132,6 +132,7 @@ impl Remote {
             }
         }
         let body = incoming.read_to_end().await?.body;
+        density::check(&body, self.max_bytes)?;
         let response = super::message::read(&body).unwrap_or_default();
         let said = || excerpt(&secrets.redacted(&String::from_utf8_lossy(&body)), 500);
         let answered = |advice: &str| format!("answered {status} '{}'. {advice}", said());
@@ -171,6 +172,7 @@ impl Remote {
                 let Ok(SseEvent::Message(event)) = event else {
                     continue;
                 };
+                density::check(event.data.as_bytes(), self.max_bytes)?;
                 let message = super::message::read(event.data.as_bytes()).unwrap_or_default();
                 if message.get("method").is_none() && id.is_some() && message.get("id") == id {
                     return result_of(message);

@@ -184,6 +184,9 @@ impl Supervisor {
             }
             // Noise with no line break, such as a progress bar, runs into the next message.
             let start = line.iter().position(|byte| *byte == b'{').unwrap_or(0);
+            if let Err(error) = crate::density::check(&line[start..], self.max_bytes) {
+                return Some(format!("was stopped. {error}"));
+            }
             let message = message::read(&line[start..]);
             // After other text, a broken message is more likely a log's excerpt of one.
             let message = message.filter(|it| start == 0 || it.get(message::UNREADABLE).is_none());

@@ -1,7 +1,7 @@
 //! An agent file, ours or one of `.claude/agents`, as a saved agent.
 
 use serde_json::{Map, Value, json};
-use toolmill_trace::plain_text;
+use toolmill_trace::{human_bytes, plain_text};
 use toolmill_workspace::{LoadError, is_agent_key, matches_tool, split_front_matter};
 
 use super::export::LITERAL_BRACES;
@@ -157,6 +157,13 @@ impl Session {
     /// Its key is the file's stem if that is free, so an import never replaces or hides an agent.
     pub fn import_agent(&self, path: &str, text: &str) -> Result<Value> {
         self.caller.allow(Operation::ImportAgent)?;
+        let most = self.workspace.settings().limits.file_size;
+        if text.len() as u64 > most {
+            return Err(Error::Refused(format!(
+                "{path} is larger than {}. Make it smaller, or raise `limits.file_size` in tm.yaml.",
+                human_bytes(most)
+            )));
+        }
         let stem = std::path::Path::new(path)
             .file_stem()
             .unwrap_or_default()

@@ -60,7 +60,10 @@ impl Handle {
                 briefing.tools.find(name).map_err(refusal),
             ),
             None => {
-                let frame = self.frame.deeper().map_err(|error| error.to_string())?;
+                let frame = self
+                    .frame
+                    .for_nested_call()
+                    .map_err(|error| error.to_string())?;
                 let tool = frame.find_tool(name).await.map_err(unfound);
                 (frame, tool)
             }

@@ -60,6 +60,8 @@ pub(crate) struct Frame {
     depth: u32,
     /// How many runs the outermost one has started, at any depth.
     nested_runs: Arc<AtomicU32>,
+    /// How many tools have been called by tools within the outermost run.
+    nested_calls: Arc<AtomicU32>,
     /// Whether the store failed to take something of the outermost run, or of one within it.
     has_loss: Arc<AtomicBool>,
     agent: Option<Arc<Profile>>,
@@ -100,6 +102,18 @@ impl Frame {
         }
         Err(Error::Refused(format!(
             "One run has started more than the limit of {most} others. Start fewer, or raise `limits.max_nested_runs` in tm.yaml."
+        )))
+    }
+
+    /// For a tool that another tool calls. Such calls can multiply as runs do.
+    fn for_nested_call(&self) -> Result<Self> {
+        let frame = self.deeper()?;
+        let most = self.session.workspace.settings().limits.max_nested_calls;
+        if self.nested_calls.fetch_add(1, Ordering::Relaxed) < most {
+            return Ok(frame);
+        }
+        Err(Error::Refused(format!(
+            "The hooks of one run have called more than the limit of {most} tools. Call fewer, or raise `limits.max_nested_calls` in tm.yaml."
         )))
     }
 
@@ -268,6 +282,7 @@ impl Session {
                 .map(Frame::count_nested_run)
                 .transpose()?
                 .unwrap_or_default(),
+            nested_calls: parent.map(|it| it.nested_calls.clone()).unwrap_or_default(),
             has_loss: parent.map(|it| it.has_loss.clone()).unwrap_or_default(),
             agent,
             coding: None,

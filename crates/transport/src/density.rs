@@ -1,0 +1,59 @@
+//! Bounds the values in JSON. Each takes about 100 bytes once it is parsed, and may take 2 before.
+
+use crate::Error;
+
+const BYTES_FOR_A_VALUE: u64 = 16;
+/// What the default size limit allows. A lower one bounds memory well enough by itself.
+const ALWAYS_ALLOWED: u64 = 2 << 20;
+
+/// Looks only at a list or an object at the start of `bytes`, since nothing else is parsed.
+pub(crate) fn check(bytes: &[u8], max_bytes: u64) -> Result<(), Error> {
+    let limit = (max_bytes / BYTES_FOR_A_VALUE).max(ALWAYS_ALLOWED);
+    match bytes.len() as u64 > limit && count(bytes) > limit {
+        true => Err(Error::TooManyValues { limit }),
+        false => Ok(()),
+    }
+}
+
+fn count(bytes: &[u8]) -> u64 {
+    let (mut values, mut depth) = (0, 0_u64);
+    // UTF-16 has a zero beside each of these marks.
+    let mut bytes = bytes.iter().filter(|byte| **byte != 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'[' | b'{' => (values, depth) = (values + 1, depth + 1),
+            b']' | b'}' if depth <= 1 => break,
+            b']' | b'}' => depth -= 1,
+            _ if depth == 0 && byte.is_ascii_graphic() => break,
+            b',' => values += 1,
+            b'"' => {
+                while let Some(byte) = bytes.next().filter(|byte| **byte != b'"') {
+                    if *byte == b'\\' {
+                        bytes.next();
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+    values
+}
+
+#[cfg(test)]
+mod tests {
+    use super::count;
+
+    #[test]
+    fn only_the_items_of_the_first_value_count() {
+        for (text, values) in [
+            (r#"{"a": [1, 2], "b": null}"#, 4),
+            (r#"["a,\",[", "\\", 3]"#, 3),
+            ("\u{feff} [1,2]", 2),
+            ("[\x001\0,\x002\0]\0", 2),
+            ("{\"a\": 1}\n{\"a\": 2}", 1),
+            ("a,b,[c]", 0),
+        ] {
+            assert_eq!(count(text.as_bytes()), values, "{text}");
+        }
+    }
+}
