@@ -145,6 +145,21 @@ fn signatures_last_through_a_chat_and_the_store() {
 }
 
 #[test]
+fn a_signed_conversation_replays() {
+    for kind in KINDS {
+        let model = Server::replying([turn(kind, true), turn(kind, false)]);
+        let project = every_kind(&model);
+        choose(&project, kind);
+        let case = "{name: signed, input: [Q1, Q2], expect: {calls: [{tool: echo}]}}";
+        project.write("tests/t.yaml", format!("agent: clerk\ncases: [{case}]"));
+        project.json(0, &["test", "--record"]);
+        assert_has(&model.requests()[2].text(), &["Q2", SIGNATURE]);
+        assert_eq!(project.json(0, &["test", "--replay"])["passed"], 1);
+        assert_eq!(model.requests().len(), 3);
+    }
+}
+
+#[test]
 fn a_fallback_in_another_format_gets_the_calls_but_no_signature() {
     for kind in ["openai", "anthropic", "gemini"] {
         let model = Server::replying([turn(kind, true), outage(), turn("openai-chat", false)]);
@@ -182,4 +197,22 @@ fn an_agent_overrides_its_presets_model_and_effort() {
         json!(fields.map(|field| &sent[field])),
         json!(["b", "high", 0.5, 0.25, 99])
     );
+}
+
+#[test]
+fn gemini_gets_an_adapted_schema_and_its_call_is_held_to_the_original() {
+    let model = Server::replying([turn("gemini", true), turn("gemini", false)]);
+    let project = every_kind(&model);
+    let schema = json!({"properties": {"kind": {"const": "a"}}, "additionalProperties": false});
+    let tool = json!({"description": "Repeat", "parameters": schema, "handler": "return 1"});
+    project.write("tools/echo.yaml", tool.to_string());
+    choose(&project, "gemini");
+    let call = &trace(&project, &ask(&project, 0))["toolCalls"][0];
+    assert_has(&call["error"], &["Unknown argument `word`"]);
+    let declared = &model.requests()[0].json()["tools"][0]["functionDeclarations"][0];
+    // The older field `parameters` is the one that refuses `additionalProperties`.
+    assert_eq!(declared.get("parameters"), None);
+    let sent = &declared["parametersJsonSchema"];
+    assert_eq!(sent["additionalProperties"], false);
+    assert_eq!(sent["properties"]["kind"]["enum"], json!(["a"]));
 }

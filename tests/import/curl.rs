@@ -199,3 +199,11 @@ fn blanks_in_a_path_are_arguments_and_whole_numbers_are_integers() {
         ["integer", "number"]
     );
 }
+
+#[test]
+fn a_command_is_read_with_any_line_ends() {
+    for end in ["\n", "\r\n", "\r"] {
+        let (rig, _) = import(&format!("curl URL/a \\{end}  -X DELETE{end}"));
+        assert_eq!(rig.sent("t", json!({})).method, "DELETE", "{end:?}");
+    }
+}

@@ -1,5 +1,5 @@
 use serde_json::json;
-use toolmill_testkit::assert_has;
+use toolmill_testkit::{Response, Server, assert_has};
 
 use crate::support::*;
 
@@ -273,5 +273,21 @@ fn a_file_stays_one_among_the_choices_of_a_multipart_body() {
         !rig.sent("op", json!({"link": "l", "kind": "b"}))
             .text()
             .contains("scan")
+    );
+}
+
+#[test]
+fn a_response_that_breaks_its_documents_schema_is_returned() {
+    let schema = "{required: [name, id], properties: {name: {type: string}}}";
+    let responses =
+        format!("responses: {{200: {{content: {{application/json: {{schema: {schema}}}}}}}}}");
+    let rig = Rig {
+        api: Server::replying([Response::json(200, json!({"name": null}))]),
+        ..Rig::new(&operation(&responses))
+    };
+    rig.import(&[]);
+    assert_eq!(
+        rig.call(0, "op", json!({}))["result"],
+        json!({"name": null})
     );
 }

@@ -14,7 +14,10 @@ pub(super) const CURLY: &str = "The command has curly quotes, as editors and web
 
 /// Those of the first command, so that a trailing `| jq` does no harm.
 pub fn split(command: &str) -> Result<Vec<String>, String> {
-    let command = command.replace("\r\n", "\n");
+    let command = match command.contains('\n') {
+        true => command.replace("\r\n", "\n"),
+        false => command.replace('\r', "\n"),
+    };
     let command = if command.contains(" ^\"") || command.contains(" ^\n") {
         without_carets(&command)
     } else {
