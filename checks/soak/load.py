@@ -109,7 +109,8 @@ def agent_run(client: Client, mark: str) -> None:
 def chat_in_the_console(client: Client, mark: str) -> None:
     events = client.text("POST /console/agents/clerk/chat", {"input": mark})
     last = json.loads(events.rsplit("data: ", 1)[1])
-    assert (last["kind"], last["text"]) == ("done", "success"), events
+    answer = client.api(f"GET /runs/{last['debugId']}")["answer"]
+    assert json.loads(answer) == invoice(mark), events
 
 
 def agent_run_that_is_left(client: Client, mark: str) -> None:
