@@ -50,6 +50,10 @@ pub(crate) fn generate<T: JsonSchema>(title: &str) -> Value {
 
 fn settings_schema() -> Value {
     let mut schema = generate::<SettingsFile>("Toolmill settings");
+    // Every key is optional. The derive calls them required, since it is told to show no defaults.
+    if let Some(schema) = schema.as_object_mut() {
+        schema.shift_remove("required");
+    }
     let layer = json!({
         "type": ["object", "null"],
         "properties": schema["properties"],
