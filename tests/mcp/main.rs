@@ -1,6 +1,7 @@
 //! `tm mcp` on raw stdio, through the real binary. The official clients are run by checks/mcp.
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod client_config;
 mod edits;
 mod handshakes;
 mod lifetime;
