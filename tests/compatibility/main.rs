@@ -1,0 +1,94 @@
+//! What earlier releases wrote must open in this one. tests/fixtures/write.py wrote each fixture.
+//! When a test here fails, mend the code and leave the fixture alone.
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod contents;
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use toolmill_testkit::Project;
+
+const RELEASES: [&str; 1] = ["0.1.0"];
+
+fn fixtures() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
+}
+
+fn workspace(release: &str) -> Project {
+    let (project, root) = (Project::empty(), fixtures().join(release).join("workspace"));
+    let files = walkdir::WalkDir::new(&root).into_iter();
+    for path in files
+        .map(|it| it.unwrap().into_path())
+        .filter(|it| it.is_file())
+    {
+        let name = path.strip_prefix(&root).unwrap().to_str().unwrap();
+        project.write(name, std::fs::read(&path).unwrap());
+    }
+    project
+}
+
+fn read(release: &str, name: &str) -> Vec<u8> {
+    std::fs::read(fixtures().join(release).join(name)).unwrap()
+}
+
+/// The ids and made-up tokens that the store holds.
+fn known(release: &str) -> Value {
+    serde_json::from_slice(&read(release, "known.json")).unwrap()
+}
+
+#[test]
+fn every_fixture_is_read() {
+    let paths = fixtures().read_dir().unwrap().map(|it| it.unwrap().path());
+    let mut found = Vec::from_iter(paths.filter(|it| it.join("store.db").exists()));
+    found.sort();
+    assert_eq!(found, RELEASES.map(|it| fixtures().join(it)));
+}
+
+#[test]
+fn a_store_opens() {
+    for release in RELEASES {
+        let project = workspace(release).with(".tm/store.db", read(release, "store.db"));
+        contents::assert_all(project, &known(release));
+    }
+}
+
+#[test]
+fn an_export_imports() {
+    for release in RELEASES {
+        let project = workspace(release).with("store.jsonl", read(release, "store.jsonl"));
+        let imported = project.json(0, &["store", "import", "store.jsonl"]);
+        // No command shows the rows of these two.
+        assert_eq!(imported["rows"]["inputs"], 1);
+        assert_eq!(imported["rows"]["work"], 1);
+        contents::assert_all(project, &known(release));
+    }
+}
+
+#[test]
+fn a_workspace_replays_its_tests() {
+    for release in RELEASES {
+        let project = workspace(release);
+        let check = project.json(0, &["check"]);
+        let counts = ["errors", "tools", "agents", "skills"].map(|it| &check[it]);
+        assert_eq!(json!(counts), json!([0, 5, 2, 1]));
+        let report = project.json(0, &["test", "--replay"]);
+        assert_eq!(report["passed"], 10);
+        let price = &project.json(0, &["models", "large-1"])["models"][0]["price"];
+        assert_eq!(price["output"].as_f64(), Some(15.0));
+    }
+}
+
+#[test]
+fn an_imported_tool_is_known_to_be_unedited() {
+    let operation = json!({"get": {"operationId": "customers", "summary": "Another summary"}});
+    let document = json!({"openapi": "3.0.3", "info": {"title": "Billing"}, "paths": {"/customers": operation}});
+    for release in RELEASES {
+        let project = workspace(release).with("api.json", document.to_string());
+        let reply = project.json(
+            0,
+            &["import", "openapi", "api.json", "--service", "billing"],
+        );
+        assert_eq!(reply["changed"], json!(["billing_customers"]));
+    }
+}
