@@ -39,6 +39,10 @@ use toolmill_workspace::Workspace;
 
 pub use definitions::{Agent, BoxError, Context, Tool};
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct Manual;
+
 static THIS_PROGRAM: OnceLock<PathBuf> = OnceLock::new();
 
 /// Call this first in `main`.

@@ -16,6 +16,8 @@ mod lists;
 mod live;
 mod manual;
 mod output;
+#[cfg(test)]
+mod reference;
 mod remote_runs;
 mod sessions;
 mod signals;

@@ -1,0 +1,34 @@
+//! What tm prints for shells, man and editors. checks/package gives it to bash and man.
+
+use serde_json::json;
+use toolmill_testkit::{Project, assert_fits, assert_has};
+
+#[test]
+fn completions_need_no_workspace() {
+    for shell in ["bash", "zsh", "fish", "elvish", "powershell"] {
+        let shown = Project::empty().tm(&["completions", shell]).exits(0);
+        assert_has(&shown.stdout, &["test-tool", "print-config"]);
+    }
+}
+
+#[test]
+fn each_command_has_a_man_page() {
+    let project = Project::empty();
+    let first = project.tm(&["man"]).exits(0).stdout;
+    assert_has(&first, &[".TH tm 1", "tm\\-test\\-tool(1)"]);
+    project.tm(&["man", "man/man1"]).exits(0);
+    assert_eq!(project.read("man/man1/tm.1"), first);
+    assert_has(
+        &project.read("man/man1/tm-agents-save.1"),
+        &["tm agents save", "\\-\\-expected\\-version"],
+    );
+    let shown = project.tm(&["man", "man/man1/tm.1"]);
+    assert_ne!(shown.code, Some(0));
+    assert_has(&shown.stderr, &["man/man1/tm.1"]);
+}
+
+#[test]
+fn the_schema_of_the_settings_requires_no_key() {
+    let schema = Project::empty().json(0, &["schema", "settings"]);
+    assert_fits(&json!({}), &schema, "an empty tm.yaml");
+}

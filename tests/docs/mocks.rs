@@ -1,0 +1,113 @@
+//! What the pages take for granted: APIs, a model, MCP servers and some files.
+
+use serde_json::{Value, json};
+use toolmill_testkit::{Project, Request, Response, Server, model};
+
+use crate::markdown::checkout;
+
+pub fn start() -> Server {
+    Server::start(|request| {
+        let path = request.target.split('?').next().unwrap();
+        let body = match path {
+            "/v1/chat/completions" => return chat(&request.json()),
+            "/mcp" => return mcp(request),
+            "/v1/charges" => json!({"data": [{"id": "ch_1", "amount": 5}], "has_more": false}),
+            "/orders" => json!({"items": [{"id": 1}], "more": false}),
+            "/invoices/INV-2026-001" => json!({"status": "paid", "total": 1250}),
+            "/invoices/INV-2026-002" => json!({"status": "overdue", "total": 89.5}),
+            _ if request.method == "POST" => json!({"ok": true}),
+            _ => return Response::new(404, "The mocks have no such path."),
+        };
+        Response::json(200, body)
+    })
+}
+
+fn chat(request: &Value) -> Response {
+    let last = request["messages"].as_array().unwrap().last().unwrap();
+    if request["response_format"].is_object() {
+        model::says(r#"{"city": "Lyon"}"#)
+    } else if last["role"] == "user" && request["tools"].to_string().contains("getInvoice") {
+        model::calls(&[("getInvoice", json!({"id": "INV-2026-001"}))])
+    } else {
+        model::says("Yes, it is paid.")
+    }
+}
+
+fn mcp(request: &Request) -> Response {
+    let message: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+    let tool = |name| {
+        let properties = json!({"path": {"type": "string"}, "head": {"type": "number"}});
+        let schema = json!({"type": "object", "properties": properties});
+        json!({"name": name, "inputSchema": schema, "annotations": {"readOnlyHint": true}})
+    };
+    let result = match message["method"].as_str().unwrap_or_default() {
+        "initialize" => json!({"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}}),
+        "notifications/initialized" => return Response::new(202, ""),
+        "tools/list" => json!({"tools": [tool("read_text_file"), tool("search")]}),
+        "tools/call" => json!({"content": [{"type": "text", "text": "A note"}]}),
+        _ => return Response::new(405, ""),
+    };
+    let answer = json!({"jsonrpc": "2.0", "id": message["id"], "result": result});
+    Response::json(200, answer)
+}
+
+/// For the end of a tm.yaml.
+pub fn models_and_servers(mock: &Server) -> String {
+    let (url, server) = (&mock.url, json!({"url": format!("{}/mcp", mock.url)}));
+    format!(
+        "
+providers:
+  mock: {{kind: openai-chat, base_url: '{url}/v1'}}
+  codex: {{command: /bin/echo}}
+presets: {{default: {{provider: mock, model: small-1}}, spare: {{provider: mock, model: small-2}}}}
+mcp_servers: {{files: {server}, tickets: {server}, browser: {server}}}
+"
+    )
+}
+
+/// The variables, and the files that a reader would have downloaded.
+pub fn inputs(mock: &Server) -> [(&'static str, String); 4] {
+    let customers = json!({"get": {"operationId": "GetCustomers"}});
+    let stripe = json!({
+        "openapi": "3.0.3",
+        "info": {"title": "Stripe"},
+        "servers": [{"url": mock.url}],
+        "paths": {"/v1/customers": customers},
+    });
+    let price = json!({"litellm_provider": "openai", "mode": "chat", "input_cost_per_token": 1e-6, "output_cost_per_token": 2e-6});
+    let variables = format!(
+        "DEMO_BILLING_URL={}\nDEMO_BILLING_TOKEN=made-up-token\nSIGNING_KEY=made-up-key\n",
+        mock.url
+    );
+    [
+        (".env", variables),
+        ("stripe.yaml", stripe.to_string()),
+        ("catalogue.json", json!({"large-1": price}).to_string()),
+        ("scan.pdf", "%PDF-1.7".to_owned()),
+    ]
+}
+
+/// The example, less its cases and their recordings, which are those of another model.
+pub fn workspace(mock: &Server) -> Project {
+    let read = |name| std::fs::read_to_string(checkout().join("examples/billing").join(name));
+    let more = format!(
+        "  stripe: {{base_url: '{}'}}\nvars: {{region: eu}}{}",
+        mock.url,
+        models_and_servers(mock)
+    );
+    let project = Project::new(&(read("tm.yaml").unwrap() + &more)).with("empty/tm.yaml", "");
+    for name in [
+        "agents/support_client.md",
+        "tests/emails.csv",
+        "tools/classifyEmail.yaml",
+        "tools/getInvoice.yaml",
+        "tools/listOrders.yaml",
+        "tools/sendInvoice.yaml",
+    ] {
+        project.write(name, read(name).unwrap());
+    }
+    for (name, text) in inputs(mock) {
+        project.write(name, text);
+    }
+    project
+}
