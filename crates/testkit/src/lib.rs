@@ -6,10 +6,12 @@
     reason = "a test fails by panicking"
 )]
 
+pub mod awkward;
 mod http;
 mod mcp;
 pub mod model;
 mod project;
+mod property;
 mod running;
 mod served;
 mod server;
@@ -19,6 +21,8 @@ use std::time::{Duration, Instant};
 pub use http::{Answer, Client, Event, Events, Pending};
 pub use mcp::Mcp;
 pub use project::{Output, Project};
+pub use property::for_all;
+pub use proptest;
 pub use running::Running;
 #[cfg(unix)]
 pub use running::terminate;
