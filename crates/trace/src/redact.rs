@@ -1,8 +1,12 @@
+mod escaping;
+
 use std::sync::{PoisonError, RwLock};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use serde_json::{Map, Value};
+
+use escaping::{Escaping, LONGEST_ESCAPE};
 
 pub const REDACTED: &str = "[redacted]";
 
@@ -51,17 +55,22 @@ impl Redactor {
             let longest = known.iter().map(String::len).max().unwrap_or(0);
             let begins_one = |&at: &usize| {
                 text.get(at..).is_some_and(|tail| {
-                    known
-                        .iter()
-                        .any(|spelling| spelling.len() > tail.len() && spelling.starts_with(tail))
+                    known.iter().any(|spelling| {
+                        let (secret, tail) = (spelling.as_bytes(), tail.as_bytes());
+                        let is_open =
+                            |it: Escaping| it.fit(secret, tail).is_open && it.may_change(secret);
+                        (secret.len() > tail.len() && secret.starts_with(tail))
+                            || Escaping::ALL.into_iter().any(is_open)
+                    })
                 })
             };
-            let cut = (text.len().saturating_sub(longest)..text.len()).find(begins_one);
-            let cut = cut.unwrap_or(text.len());
-            let mut whole = occurrences(known, text).into_iter();
-            whole
-                .find(|&(start, end)| start < cut && cut < end)
-                .map_or(cut, |(start, _)| start)
+            let earliest = text.len().saturating_sub(longest * LONGEST_ESCAPE);
+            let cut = (earliest..text.len()).find(begins_one);
+            // From the last, since the start of one secret may lie inside another.
+            let whole = occurrences(known, text).into_iter().rev();
+            whole.fold(cut.unwrap_or(text.len()), |cut, (start, end)| {
+                if cut < end { cut.min(start) } else { cut }
+            })
         })
     }
 
@@ -103,20 +112,14 @@ impl Redactor {
     }
 }
 
-/// The forms in which an API may echo `secret`, besides percent-encoded ones.
+/// The forms in which an API may echo `secret`, each of which may be escaped once more.
 fn spellings(secret: &str) -> Vec<String> {
     let quoted = Value::from(secret).to_string();
     let in_json = &quoted[1..quoted.len() - 1];
-    let in_html = secret
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;");
     let mut all = vec![
         secret.to_owned(),
         in_json.to_owned(),
         in_json.replace('/', "\\/"),
-        in_html,
         secret.replace(' ', "+"),
     ];
     // Inside longer base64, the secret starts at one of three alignments. The characters at its
@@ -137,43 +140,29 @@ fn occurrences(known: &[String], text: &str) -> Vec<(usize, usize)> {
     if text.len() < SHORTEST_SEARCHED {
         return found;
     }
-    let has_escapes = text.contains('%');
+    let bytes = text.as_bytes();
+    let in_text = Escaping::ALL.map(|it| bytes.contains(&it.opener()).then_some(it));
     for spelling in known.iter().filter(|it| it.len() <= text.len()) {
         // `contains` needs no set-up, and nearly always settles it.
         if text.contains(spelling.as_str()) {
             let matches = text.match_indices(spelling.as_str());
             found.extend(matches.map(|(start, hit)| (start, start + hit.len())));
         }
-        if has_escapes {
-            let bytes = text.as_bytes();
-            found.extend((0..bytes.len()).filter_map(|start| {
-                let length = percent_encoded_length(spelling.as_bytes(), &bytes[start..])?;
-                Some((start, start + length))
+        let secret = spelling.as_bytes();
+        for escaping in in_text
+            .into_iter()
+            .flatten()
+            .filter(|it| it.may_change(secret))
+        {
+            let openers = [secret[0], escaping.opener()];
+            let starts = (0..bytes.len()).filter(|&at| openers.contains(&bytes[at]));
+            found.extend(starts.filter_map(|start| {
+                Some((start, start + escaping.fit(secret, &bytes[start..]).length?))
             }));
         }
     }
     found.sort_unstable();
     found
-}
-
-/// The length of `secret` at the start of `text`, where any of its bytes may be percent-encoded.
-/// Encoders differ in which bytes they escape, so no list of spellings could cover them.
-fn percent_encoded_length(secret: &[u8], text: &[u8]) -> Option<usize> {
-    let mut at = 0;
-    for &byte in secret {
-        let rest = &text[at..];
-        if rest.len() >= 3
-            && rest[0] == b'%'
-            && percent_encoding::percent_decode(&rest[..3]).eq([byte])
-        {
-            at += 3;
-        } else if *rest.first()? == byte {
-            at += 1;
-        } else {
-            return None;
-        }
-    }
-    Some(at)
 }
 
 fn redact_text(known: &[String], text: &mut String) {
@@ -244,6 +233,8 @@ mod tests {
             "a/b+c%2bd%22%c3%a9&12",
             "a\\/b c+d\\\"é&12",
             "a/b c+d&quot;é&amp;12",
+            "a/b c\\u002Bd\\\"\\u00e9\\u002612",
+            "a&#x2F;b c+d&#34;&#233;&amp;12",
         ] {
             assert_eq!(redactor.redacted(&format!("<{echo}>")), "<[redacted]>");
         }
@@ -261,6 +252,14 @@ mod tests {
     fn overlapping_secrets_leave_no_tail() {
         let redactor = knowing(&["abcdefgh", "efgh12345"]);
         assert_eq!(redactor.redacted("x abcdefgh12345 y"), "x [redacted] y");
+    }
+
+    #[test]
+    fn a_stream_is_not_cut_inside_an_escaped_or_overlapped_secret() {
+        let redactor = knowing(&["a/b-abcdefgh", "efgh12345", "2345-6789"]);
+        assert_eq!(redactor.settled_length("x a%2Fb-abc"), 2);
+        assert_eq!(redactor.settled_length("x a/b-abcdefgh12345"), 2);
+        assert_eq!(redactor.settled_length("x & 50% !"), 9);
     }
 
     #[test]
