@@ -1,5 +1,7 @@
 //! YAML, and JSON as a part of it, read from parser events so that positions and digits survive.
 
+mod unprintable;
+
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -33,10 +35,12 @@ fn build(
     range: Range<usize>,
     places: Option<HashMap<String, Place>>,
 ) -> Result<Document, Problem> {
+    let (text, escapes) = unprintable::escape(&source.text[range.clone()]);
     let mut builder = Builder {
         source,
         offset: range.start,
-        parser: Parser::new_from_str(&source.text[range]),
+        escapes,
+        parser: Parser::new_from_str(&text),
         places,
         anchors: HashMap::new(),
         aliased: 0,
@@ -65,6 +69,7 @@ fn build(
 struct Builder<'a> {
     source: &'a Source,
     offset: usize,
+    escapes: unprintable::Escapes,
     parser: Parser<'a, StrInput<'a>>,
     places: Option<HashMap<String, Place>>,
     anchors: HashMap<usize, Value>,
@@ -81,7 +86,27 @@ impl<'a> Builder<'a> {
 
     fn range(&self, span: &Span) -> Range<usize> {
         let range = span.byte_range().unwrap_or(0..0);
-        range.start + self.offset..range.end + self.offset
+        self.in_file(range.start)..self.in_file(range.end)
+    }
+
+    fn in_file(&self, at: usize) -> usize {
+        self.offset + self.escapes.before(at)
+    }
+
+    /// Only double quotes read an escape, so elsewhere it would change the text.
+    fn refuse_unprintable(&self, event: &Event<'a>, span: &Range<usize>) -> Result<(), Problem> {
+        if let Event::Scalar { style, .. } = event
+            && !matches!(style, ScalarStyle::DoubleQuoted { .. })
+            && let Some((at, c)) = self.escapes.first_in(&self.source.text, span)
+        {
+            let message = format!(
+                "this text has the invisible character U+{:04X}",
+                u32::from(c)
+            );
+            let help = "Remove it, or put the text in double quotes.";
+            return Err(self.problem(at..at, &message, help));
+        }
+        Ok(())
     }
 
     fn next(&mut self) -> Result<Option<Located<'a>>, Problem> {
@@ -89,9 +114,13 @@ impl<'a> Builder<'a> {
             match self.parser.next_event() {
                 None => return Ok(None),
                 Some(Ok((Event::Comment { .. } | Event::Anchor { .. }, _))) => {}
-                Some(Ok((event, span))) => return Ok(Some((event, self.range(&span)))),
+                Some(Ok((event, span))) => {
+                    let span = self.range(&span);
+                    self.refuse_unprintable(&event, &span)?;
+                    return Ok(Some((event, span)));
+                }
                 Some(Err(error)) => {
-                    let at = self.offset + error.marker().byte_offset().unwrap_or(0);
+                    let at = self.in_file(error.marker().byte_offset().unwrap_or(0));
                     return Err(self.syntax_problem(at, &error.info()));
                 }
             }
