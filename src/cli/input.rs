@@ -6,9 +6,9 @@ use std::path::Path;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value};
-use toolmill_trace::{excerpt, human_bytes};
+use toolmill_trace::human_bytes;
 use toolmill_workbench::{Error, Result};
-use toolmill_workspace::{Parameters, decode_text};
+use toolmill_workspace::{Given, Parameters, decode_text};
 
 use super::arguments::ToolArguments;
 use super::output::warn;
@@ -67,18 +67,9 @@ impl ToolArguments {
     pub fn parse(&self, parameters: &Parameters) -> Result<Option<Map<String, Value>>> {
         let mut single = Map::new();
         for item in &self.items {
-            let (name, value) = parse_item(item, parameters)?;
-            match (single.get_mut(name), value) {
-                (None, value) => drop(single.insert(name.to_owned(), value)),
-                (Some(Value::Array(list)), Value::Array(more)) if parameters.is_list(name) => {
-                    list.extend(more)
-                }
-                _ => {
-                    return Err(Error::Refused(format!(
-                        "The argument `{name}` is given twice, and is not a list. Keep one."
-                    )));
-                }
-            }
+            let (name, given) = Given::parse(item).map_err(Error::Refused)?;
+            let value = value_of(name, given, parameters)?;
+            (parameters.add_argument(&mut single, name, value)).map_err(Error::Refused)?;
         }
         let whole = self.args.as_deref().map(json_object).transpose()?;
         let is_given = whole.is_some() || !single.is_empty();
@@ -86,39 +77,20 @@ impl ToolArguments {
     }
 }
 
-fn parse_item<'a>(item: &'a str, parameters: &Parameters) -> Result<(&'a str, Value)> {
-    // A name may begin with `@`, as `@type` does.
-    let separator = item
-        .char_indices()
-        .skip(1)
-        .find(|(_, c)| matches!(c, '=' | '@'));
-    let Some((at, separator)) = separator else {
-        return Err(Error::Refused(format!(
-            "'{}' is not an argument. Write key=value, key:=json or key@FILE, or pass JSON after --args.",
-            excerpt(item, 100)
-        )));
-    };
-    let (name, text) = (&item[..at], &item[at + 1..]);
-    if separator == '@' {
-        let path = Path::new(text);
-        let value = match parameters.is_base64(name) {
-            true => STANDARD.encode(read_bytes(path)?).into(),
-            false => parameters.typed(name, &read_text(path)?),
-        };
-        return Ok((name, value));
-    }
-    let Some(name) = name.strip_suffix(':') else {
-        if let Some(path) = text.strip_prefix('@').filter(|it| Path::new(it).is_file()) {
-            warn(&format!(
-                "`{name}` is the text '{text}'. For that file's content, write {name}@{path}."
-            ));
+fn value_of(name: &str, given: Given<'_>, parameters: &Parameters) -> Result<Value> {
+    Ok(match given {
+        Given::Json(value) => value,
+        Given::File(path) if parameters.is_base64(name) => {
+            STANDARD.encode(read_bytes(path)?).into()
         }
-        return Ok((name, parameters.typed(name, text)));
-    };
-    let value = serde_json::from_str(text).map_err(|error| {
-        Error::Refused(format!(
-            "The value of `{name}` is not valid JSON ({error}). For plain text, write {name}=... without the colon."
-        ))
-    })?;
-    Ok((name, value))
+        Given::File(path) => parameters.typed(name, &read_text(path)?),
+        Given::Text(text) => {
+            if let Some(path) = text.strip_prefix('@').filter(|it| Path::new(it).is_file()) {
+                warn(&format!(
+                    "`{name}` is the text '{text}'. For that file's content, write {name}@{path}."
+                ));
+            }
+            parameters.typed(name, text)
+        }
+    })
 }

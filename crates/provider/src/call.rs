@@ -31,20 +31,47 @@ pub async fn complete(
     if let Some(key) = endpoint.key() {
         secrets.add(key);
     }
-    let prompt = Prompt {
-        request,
-        toolbox: Toolbox::new(endpoint.format, request.tools),
-        format: endpoint.format,
-        provider: &endpoint.name,
-        stream: endpoint.stream,
-    };
     let call = Call {
         endpoint,
         transport,
         secrets,
         listener,
     };
-    call.run(&prompt).await
+    call.run(&prompt(endpoint, request)).await
+}
+
+/// What [`complete`] makes of a successful response that arrives as `chunks`. With no socket in
+/// the way, a fuzzer can try thousands a second.
+pub fn complete_from(
+    chunks: &[&[u8]],
+    endpoint: &Endpoint,
+    request: ModelRequest<'_>,
+    listener: &dyn Listener,
+) -> Result<ModelReply, String> {
+    let call = Call {
+        endpoint,
+        transport: &Transport::default(),
+        secrets: &Redactor::default(),
+        listener,
+    };
+    let prompt = prompt(endpoint, request);
+    // An earlier reply in `request` is a server's data too.
+    codec::encode(&prompt);
+    let mut reading = Reading::new(endpoint.format, listener, Usage::default());
+    match reading.read_chunks(chunks) {
+        Ok(()) => Ok(call.reply(&prompt, reading)),
+        Err(failure) => Err(failure.explain(endpoint, 0, call.secrets)),
+    }
+}
+
+fn prompt<'a>(endpoint: &'a Endpoint, request: ModelRequest<'a>) -> Prompt<'a> {
+    Prompt {
+        request,
+        toolbox: Toolbox::new(endpoint.format, request.tools),
+        format: endpoint.format,
+        provider: &endpoint.name,
+        stream: endpoint.stream,
+    }
 }
 
 struct Call<'a> {

@@ -14,7 +14,7 @@ mod request;
 mod schema;
 mod toolbox;
 
-pub use call::complete;
+pub use call::{complete, complete_from};
 pub use endpoint::Endpoint;
 pub use format::Format;
 pub use request::{Listener, ModelError, ModelReply, ModelRequest, Sampling, ToolSpec};

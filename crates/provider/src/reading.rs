@@ -29,6 +29,21 @@ pub(crate) struct Reading<'a> {
     has_events: bool,
 }
 
+#[derive(Default)]
+struct Body {
+    framing: Framing,
+    /// The bytes up to the first event, which is all of them if there is none.
+    start: Vec<u8>,
+}
+
+#[derive(Default)]
+enum Framing {
+    #[default]
+    Unknown,
+    Json,
+    Events(Box<SseDecoder>),
+}
+
 impl<'a> Reading<'a> {
     pub fn new(format: Format, listener: &'a dyn Listener, spent: Usage) -> Self {
         Self {
@@ -57,24 +72,55 @@ impl<'a> Reading<'a> {
         self.draft
     }
 
-    /// Servers ignore `stream` and mislabel what they send, so the first byte decides the framing.
     pub async fn read(&mut self, mut incoming: Incoming) -> Result<(), Failure> {
-        let mut start = Vec::new();
-        let is_json = loop {
-            let Some(chunk) = incoming.chunk().await? else {
-                return Err(Failure::unfinished());
-            };
-            start.extend_from_slice(&chunk);
-            let filler = |byte: &u8| byte.is_ascii_whitespace() || BYTE_ORDER_MARK.contains(byte);
-            if let Some(first) = chunk.iter().find(|byte| !filler(byte)) {
-                break matches!(first, b'{' | b'[');
+        let mut body = Body::default();
+        while let Some(chunk) = incoming.chunk().await? {
+            self.take(&mut body, &chunk)?;
+            if self.draft.is_closed {
+                let _ = tokio::time::timeout(CLOSING_TIME, incoming.read_to_end()).await;
+                break;
             }
-        };
-        if is_json {
-            start.extend(incoming.read_to_end().await?.body);
-            self.read_json(&start)?;
-        } else {
-            self.read_stream(start, incoming).await?;
+        }
+        self.end(body)
+    }
+
+    /// As [`Self::read`], for bytes that have arrived already.
+    pub fn read_chunks(&mut self, chunks: &[&[u8]]) -> Result<(), Failure> {
+        let mut body = Body::default();
+        (chunks.iter()).try_for_each(|chunk| self.take(&mut body, chunk))?;
+        self.end(body)
+    }
+
+    fn take(&mut self, body: &mut Body, chunk: &[u8]) -> Result<(), Failure> {
+        if !self.has_events {
+            body.start.extend_from_slice(chunk);
+        }
+        match &mut body.framing {
+            Framing::Events(parser) => return self.feed(parser, chunk),
+            Framing::Json => return Ok(()),
+            Framing::Unknown => {}
+        }
+        // Servers ignore `stream` and mislabel what they send, so the first byte decides.
+        let filler = |byte: &u8| byte.is_ascii_whitespace() || BYTE_ORDER_MARK.contains(byte);
+        match chunk.iter().find(|byte| !filler(byte)) {
+            None => {}
+            Some(b'{' | b'[') => body.framing = Framing::Json,
+            Some(_) => {
+                // The transport bounds the whole body.
+                let mut parser = SseDecoder::with_limit(NonZeroUsize::MAX);
+                self.feed(&mut parser, &body.start)?;
+                body.framing = Framing::Events(Box::new(parser));
+            }
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, body: Body) -> Result<(), Failure> {
+        match body.framing {
+            Framing::Unknown => return Err(Failure::unfinished()),
+            Framing::Json => self.read_json(&body.start)?,
+            Framing::Events(_) if self.draft.is_closed => {}
+            Framing::Events(mut parser) => self.end_stream(&mut parser, &body.start)?,
         }
         self.decoder.finish(&mut self.draft)?;
         self.speak();
@@ -96,27 +142,6 @@ impl<'a> Reading<'a> {
             Some(_) => Ok(()),
             None => Err(Failure::unreadable(body)),
         }
-    }
-
-    async fn read_stream(
-        &mut self,
-        mut start: Vec<u8>,
-        mut incoming: Incoming,
-    ) -> Result<(), Failure> {
-        // The transport bounds the whole body.
-        let mut parser = SseDecoder::with_limit(NonZeroUsize::MAX);
-        self.feed(&mut parser, &start)?;
-        while !self.draft.is_closed {
-            let Some(chunk) = incoming.chunk().await? else {
-                return self.end_stream(&mut parser, &start);
-            };
-            if !self.has_events {
-                start.extend_from_slice(&chunk);
-            }
-            self.feed(&mut parser, &chunk)?;
-        }
-        let _ = tokio::time::timeout(CLOSING_TIME, incoming.read_to_end()).await;
-        Ok(())
     }
 
     fn end_stream(&mut self, parser: &mut SseDecoder, start: &[u8]) -> Result<(), Failure> {

@@ -44,7 +44,7 @@ pub use models::{
     Account, Budget, BudgetScope, Period, Preset, Price, Provider, ProviderKind, built_in_key_names,
 };
 pub use paging::*;
-pub use parameters::{OutputSchema, Parameters};
+pub use parameters::{Given, OutputSchema, Parameters};
 pub use problem::{LoadError, Problem, Severity, did_you_mean};
 pub use request::{Body, METHODS, RequestTemplate, Target};
 pub use schema::FileKind;

@@ -1,6 +1,7 @@
 //! A tool's `parameters`: the schema, and the checking of arguments against it.
 
 mod explain;
+mod given;
 mod keywords;
 mod typing;
 
@@ -10,6 +11,8 @@ use serde_json::{Map, Value, json};
 use crate::document::child;
 use crate::problem::{did_you_mean, quoted_list};
 use crate::reader::Reader;
+
+pub use given::Given;
 
 #[derive(Debug)]
 pub struct Parameters {

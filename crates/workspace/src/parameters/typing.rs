@@ -15,7 +15,7 @@ impl Parameters {
     }
 
     /// Whether the argument `name` is a list, so that giving it twice adds to it.
-    pub fn is_list(&self, name: &str) -> bool {
+    pub(super) fn is_list(&self, name: &str) -> bool {
         self.property(name)
             .is_some_and(|schema| self.types(schema).contains(&"array"))
     }
