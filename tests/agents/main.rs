@@ -6,6 +6,7 @@ mod concurrency;
 mod fields;
 mod history;
 mod own_loop;
+mod properties;
 mod sandbox;
 mod saving;
 mod support;

@@ -8,6 +8,7 @@ mod example;
 mod expectations;
 mod files;
 mod misses;
+mod properties;
 mod recording;
 mod replay;
 mod reports;

@@ -15,6 +15,7 @@ mod network;
 mod output;
 mod paging;
 mod partial_lists;
+mod properties;
 mod requests;
 mod responses;
 mod retries;

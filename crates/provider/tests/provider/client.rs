@@ -185,7 +185,7 @@ impl Client {
         outcome
     }
 
-    pub async fn receive(&mut self, turn: &Turn) -> Outcome {
+    pub async fn receive(&mut self, turn: &Turn<'_>) -> Outcome {
         self.ask([self.answer(turn)]).await
     }
 

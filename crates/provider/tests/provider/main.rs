@@ -11,6 +11,7 @@ mod failures;
 mod history;
 mod llama_server;
 mod mock;
+mod properties;
 mod recordings;
 mod replies;
 mod requests;

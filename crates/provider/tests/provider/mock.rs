@@ -12,7 +12,8 @@ pub struct Answer {
     status: u16,
     headers: Vec<(&'static str, String)>,
     body: Vec<u8>,
-    is_bytewise: bool,
+    /// The lengths of the first HTTP chunks. What is left makes one more.
+    chunks: Vec<usize>,
     ending: Ending,
 }
 
@@ -33,7 +34,7 @@ impl Answer {
             status,
             headers: Vec::new(),
             body: body.into(),
-            is_bytewise: false,
+            chunks: Vec::new(),
             ending: Ending::Orderly,
         }
     }
@@ -53,9 +54,15 @@ impl Answer {
 
     /// Each byte is an HTTP chunk, which a client reads singly however the network groups them.
     pub fn bytewise(self, is_bytewise: bool) -> Self {
+        let count = if is_bytewise { self.body.len() } else { 0 };
+        let chunks = vec![1; count];
+        Self { chunks, ..self }
+    }
+
+    pub fn in_chunks(pieces: &[&[u8]]) -> Self {
         Self {
-            is_bytewise,
-            ..self
+            chunks: pieces.iter().map(|piece| piece.len()).collect(),
+            ..Self::ok(pieces.concat())
         }
     }
 
@@ -70,10 +77,10 @@ impl Answer {
             write!(bytes, "{name}: {value}\r\n")?;
         }
         bytes.extend(b"transfer-encoding: chunked\r\nconnection: close\r\n\r\n");
-        for chunk in self
-            .body
-            .chunks(if self.is_bytewise { 1 } else { usize::MAX })
-        {
+        let (mut rest, mut lengths) = (&self.body[..], self.chunks.iter().copied());
+        while !rest.is_empty() {
+            let chunk;
+            (chunk, rest) = rest.split_at(lengths.next().unwrap_or(rest.len()));
             write!(bytes, "{:x}\r\n", chunk.len())?;
             bytes.extend([chunk, b"\r\n"].concat());
         }

@@ -20,8 +20,8 @@ pub const USAGE: Usage = Usage {
 };
 
 #[derive(Default)]
-pub struct Turn {
-    pub text: &'static str,
+pub struct Turn<'a> {
+    pub text: &'a str,
     pub calls: Vec<CallRequest>,
     pub thinks: bool,
     /// The format's own word for why it ended, if not the usual one.
@@ -55,8 +55,8 @@ fn object(call: &CallRequest) -> Value {
     call.parsed_arguments().unwrap_or_default().into()
 }
 
-impl Turn {
-    pub fn text(text: &'static str) -> Self {
+impl<'a> Turn<'a> {
+    pub fn text(text: &'a str) -> Self {
         Self {
             text,
             ..Self::default()

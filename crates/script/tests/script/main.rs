@@ -5,5 +5,6 @@ mod filters;
 mod hooks;
 mod host_calls;
 mod placeholders;
+mod properties;
 mod support;
 mod workers;
