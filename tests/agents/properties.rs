@@ -145,7 +145,7 @@ fn patches_change_and_report_what_the_rules_say() {
     let all: Vec<_> = fields().iter().map(|it| it.0).chain(["name"]).collect();
     let own = |agent: &Value| Value::from_iter(all.iter().map(|&it| (it, agent[it].clone())));
     let series = vec((patch(), prop::bool::weighted(0.1)), 1..8);
-    for_all(30, series, |series| {
+    for_all(50, series, |series| {
         let mut mcp = mcp.borrow_mut();
         let created = mcp.ok("agents_save", json!({"name": "Patched"}));
         let key = &created["agent"]["agentId"];
