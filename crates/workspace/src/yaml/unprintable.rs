@@ -14,7 +14,7 @@ pub(super) fn escape(text: &str) -> (Cow<'_, str>, Escapes) {
     let (mut escaped, mut escapes, mut copied) = (String::new(), Vec::new(), 0);
     for (at, c) in text.char_indices().filter(|(_, c)| is_unprintable(*c)) {
         // After a backslash it is a mistake, which one more backslash would hide.
-        if (at - text[..at].trim_end_matches('\\').len()) % 2 == 0 {
+        if (at - text[..at].trim_end_matches('\\').len()).is_multiple_of(2) {
             escaped += &format!("{}\\u{:04x}", &text[copied..at], u32::from(c));
             copied = at + c.len_utf8();
             escapes.push((escaped.len(), escaped.len() - copied));
