@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import time
 from collections import defaultdict
 from functools import cache
 from typing import Any
@@ -63,6 +64,36 @@ def first_revision() -> str:
     return revision
 
 
+def stop_sessions() -> None:
+    """Only a few may be live at once."""
+    for session in ask("GET", "/sessions")["sessions"]:
+        ask("DELETE", f"/sessions/{session['sessionId']}")
+
+
+def pending_session() -> str:
+    stop_sessions()
+    session: str = ask("POST", "/sessions", agentId="clerk")["sessionId"]
+    return session
+
+
+def running_session() -> str:
+    session = pending_session()
+    ask("POST", f"/approvals/{session}/decision", approve=True)
+    for _ in range(600):
+        if ask("GET", f"/sessions/{session}")["state"] == "running":
+            return session
+        time.sleep(0.05)
+    raise AssertionError(f"The session {session} did not start.")
+
+
+@cache
+def ended_session() -> str:
+    """For the operations that would wait minutes for a live one."""
+    session = running_session()
+    ask("DELETE", f"/sessions/{session}")
+    return session
+
+
 def real_values(operation: str, name: str) -> list[Any]:
     """Some are made anew, since an earlier request may have used them up."""
     match operation, name:
@@ -75,6 +106,14 @@ def real_values(operation: str, name: str) -> list[Any]:
         case _, "approvalId":
             ask("POST", f"/agents/{new_agent()}/prompt", systemPrompt="Be brief.")
             return [it["id"] for it in ask("GET", "/approvals")["approvals"]]
+        case "send_session_input", "sessionId":
+            return [running_session()]
+        case "stop_session", "sessionId":
+            return [pending_session()]
+        case _, "sessionId":
+            return [ended_session()]
+        case "get_role", "roleId":
+            return [it["id"] for it in ask("GET", "/roles")["roles"]]
         case "create_token", "name":
             return [f"t{CHANCE.getrandbits(48)}"]
         case "revoke_token", "name":
@@ -108,6 +147,8 @@ def before_call(context: HookContext, case: Case[Any], kwargs: dict[str, Any]) -
 @schemathesis.hook
 def after_call(context: HookContext, case: Case[Any], response: Response) -> None:
     STATUSES[name_of(case)].add(response.status_code)
+    if name_of(case) == "agents_spawn":
+        stop_sessions()
     # The first revision has the tools, and the mock as its default preset.
     if name_of(case).endswith("_revision") and ask("GET", "/me")["revision"] != first_revision():
         ask("POST", "/revisions/rollback", to="1")
