@@ -46,6 +46,41 @@ install_venv() {
   fi
 }
 
+# The folder of the npm packages in the check's package-lock.json.
+packages_folder() { echo "$cache/node-$(digest "$here/package-lock.json" <(node --version))"; }
+
+install_npm_packages() {
+  local packages
+  packages=$(packages_folder)
+  if [[ ! -e $packages/installed ]]; then
+    mkdir -p "$packages"
+    cp "$here"/package{,-lock}.json "$packages"
+    (cd "$packages" && npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel error)
+    touch "$packages/installed"
+  fi
+}
+
+# Puts Node.js 22 first on the PATH, for packages that refuse an older one.
+use_node_22() {
+  local version=22.22.3 prefix
+  prefix=$(realpath -m "$CHECKS_CACHE/nodejs-$version")
+  if [[ ! -e $prefix/installed ]]; then
+    rm -rf "$prefix"
+    micromamba create --quiet --yes --root-prefix "$cache/mamba" --prefix "$prefix" \
+      --override-channels --channel conda-forge "nodejs=$version"
+    touch "$prefix/installed"
+  fi
+  PATH=$prefix/bin:$PATH
+  clean_env+=(PATH="$PATH")
+}
+
+# Runs a command in a new network namespace, which has only loopback.
+with_only_loopback() {
+  local isolate=(unshare --net)
+  ((EUID == 0)) || isolate+=(--map-current-user --keep-caps)
+  "${isolate[@]}" sh -c 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"' sh "$@"
+}
+
 # Lints files with the ruff and mypy of an environment that has what they import.
 lint_python() {
   local venv=$1

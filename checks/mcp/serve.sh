@@ -40,15 +40,9 @@ start_mock() {
 
 # Node looks for packages beside a script, so scripts run from a folder that links to them.
 install_packages() {
-  local scripts=$1 packages
-  packages=$cache/node-$(digest "$here/package-lock.json" <(node --version))
-  if [[ ! -e $packages/installed ]]; then
-    mkdir -p "$packages"
-    cp "$here"/package{,-lock}.json "$packages"
-    (cd "$packages" && npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel error)
-    touch "$packages/installed"
-  fi
+  local scripts=$1
+  install_npm_packages
   mkdir "$scripts"
   cp "$here"/*.js "$here/package.json" "$scripts"
-  ln -s "$packages/node_modules" "$scripts"
+  ln -s "$(packages_folder)/node_modules" "$scripts"
 }

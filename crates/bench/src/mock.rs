@@ -1,0 +1,120 @@
+//! The invoice API and the model, which answer at once and count what they were asked.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Request, Response};
+use hyper_util::rt::TokioIo;
+
+use crate::{Result, require};
+
+/// A figure that only the API knows, so an answer with it has come the whole way.
+pub fn amount(invoice: usize) -> usize {
+    7_000_000 + invoice * 13
+}
+
+#[derive(Default)]
+struct Counts {
+    invoices: AtomicUsize,
+    completions: AtomicUsize,
+}
+
+pub struct Mock {
+    pub address: SocketAddr,
+    counts: Arc<Counts>,
+}
+
+pub fn runtime() -> Result<tokio::runtime::Runtime> {
+    Ok((tokio::runtime::Builder::new_current_thread().enable_all()).build()?)
+}
+
+impl Mock {
+    pub fn start() -> Result<Self> {
+        let runtime = runtime()?;
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
+        let (address, counts) = (listener.local_addr()?, Arc::<Counts>::default());
+        let mock = Self {
+            address,
+            counts: counts.clone(),
+        };
+        let serve = async move {
+            while let Ok((socket, _)) = listener.accept().await {
+                let _ = socket.set_nodelay(true);
+                let counts = counts.clone();
+                let service = service_fn(move |request| answer(request, counts.clone()));
+                tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+            }
+        };
+        std::thread::spawn(move || runtime.block_on(serve));
+        Ok(mock)
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// Fails unless exactly these requests came since the last call. A cache would show here.
+    pub fn require_requests(&self, who: &str, invoices: usize, completions: usize) -> Result {
+        let counts = [&self.counts.invoices, &self.counts.completions];
+        let seen = counts.map(|count| count.swap(0, Ordering::Relaxed));
+        require(seen == [invoices, completions], || {
+            format!("{who} made {seen:?} API and model requests, not [{invoices}, {completions}]")
+        })
+    }
+}
+
+async fn answer(request: Request<Incoming>, counts: Arc<Counts>) -> Result<Response<Full<Bytes>>> {
+    let body = if request.uri().path() == "/v1/chat/completions" {
+        counts.completions.fetch_add(1, Ordering::Relaxed);
+        let body = request.into_body().collect().await?.to_bytes();
+        completion(str::from_utf8(&body)?)
+    } else {
+        counts.invoices.fetch_add(1, Ordering::Relaxed);
+        number_after(request.uri().path(), "/invoices/INV-").map(invoice)
+    };
+    let response = Response::builder()
+        .status(if body.is_some() { 200 } else { 404 })
+        .header("content-type", "application/json");
+    Ok(response.body(body.unwrap_or_else(|| "{}".to_owned()).into())?)
+}
+
+/// The first digits after `marker`. Searching costs the shared cores far less than parsing.
+fn number_after(text: &str, marker: &str) -> Option<usize> {
+    let mut runs = text
+        .split_once(marker)?
+        .1
+        .split(|it: char| !it.is_ascii_digit());
+    runs.find(|it| !it.is_empty())?.parse().ok()
+}
+
+fn invoice(number: usize) -> String {
+    format!(
+        r#"{{"id":"INV-{number}","status":"paid","customer":"Example Ltd","currency":"EUR","amount":{}}}"#,
+        amount(number)
+    )
+}
+
+/// Calls the tool, and answers from its result once that is in the conversation.
+fn completion(request: &str) -> Option<String> {
+    let number = number_after(request, "INV-")?;
+    let (message, reason) = match number_after(request, "amount") {
+        Some(amount) => (
+            format!(r#""content":"INV-{number} is paid: {amount} cents.""#),
+            "stop",
+        ),
+        None => (
+            format!(
+                r#""content":null,"tool_calls":[{{"id":"call_1","type":"function","function":{{"name":"getInvoice","arguments":"{{\"id\":\"INV-{number}\"}}"}}}}]"#
+            ),
+            "tool_calls",
+        ),
+    };
+    Some(format!(
+        r#"{{"id":"c1","object":"chat.completion","created":1,"model":"instant","choices":[{{"index":0,"message":{{"role":"assistant",{message}}},"finish_reason":"{reason}"}}],"usage":{{"prompt_tokens":120,"completion_tokens":14,"total_tokens":134}}}}"#
+    ))
+}

@@ -1,0 +1,78 @@
+//! What all parts share: the mock, a scratch folder, and how each contender is started.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use crate::mock::Mock;
+use crate::program::Program;
+use crate::{Options, Result};
+
+pub struct Stage {
+    pub mock: Mock,
+    tm: PathBuf,
+    files: PathBuf,
+    scratch: TempDir,
+    is_rehearsal: bool,
+}
+
+fn copy_folder(from: &Path, to: &Path) -> Result {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let copy = to.join(entry.file_name());
+        match entry.file_type()?.is_dir() {
+            true => copy_folder(&entry.path(), &copy)?,
+            false => fs::copy(entry.path(), copy).map(drop)?,
+        }
+    }
+    Ok(())
+}
+
+impl Stage {
+    pub fn new(options: &Options) -> Result<Self> {
+        Ok(Self {
+            mock: Mock::start()?,
+            tm: options.tm.canonicalize()?,
+            files: options.files.canonicalize()?,
+            scratch: TempDir::new()?,
+            is_rehearsal: options.rehearse,
+        })
+    }
+
+    /// How many of something this run does.
+    pub fn scaled(&self, count: usize) -> usize {
+        count.div_ceil(if self.is_rehearsal { 100 } else { 1 })
+    }
+
+    /// A new copy of tm's workspace.
+    pub fn workspace(&self, name: &str) -> Result<PathBuf> {
+        self.copy("workspace", name)
+    }
+
+    /// A new copy of the peers' files.
+    pub fn peers(&self, name: &str) -> Result<PathBuf> {
+        self.copy("peers", name)
+    }
+
+    fn copy(&self, original: &str, name: &str) -> Result<PathBuf> {
+        let folder = self.scratch.path().join(name);
+        copy_folder(&self.files.join(original), &folder)?;
+        Ok(folder)
+    }
+
+    pub fn tm(&self, folder: &Path, args: &str) -> Program {
+        self.program(&self.tm, folder, args)
+    }
+
+    /// `args` are split at spaces.
+    pub fn program(&self, program: impl Into<PathBuf>, folder: &Path, args: &str) -> Program {
+        Program {
+            path: program.into(),
+            args: args.split_whitespace().map(str::to_owned).collect(),
+            folder: folder.to_owned(),
+            mock_url: self.mock.url(),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Commands that read the store, when it holds few runs and when it holds a million.
+
+use std::fs;
+use std::path::PathBuf;
+
+use rusqlite::Connection;
+use serde_json::Value;
+
+use crate::mock::amount;
+use crate::program::{Contender, race};
+use crate::report::{at_most, line, table};
+use crate::stage::Stage;
+use crate::{Result, require};
+
+const BUDGETS: &str = "
+budgets:
+  - {scope: workspace, period: month, tokens: 1000000000000}
+  - {scope: user, period: month, tokens: 1000000000000}
+  - {scope: agent, period: day, tokens: 1000000000000}
+";
+
+/// The id that fill.sql gives its 500th run.
+const OLD_RUN: &str = "00000000000000000000000500";
+
+/// A workspace whose store has `count` copies of three real runs, with their ledger and log.
+fn filled(stage: &Stage, count: usize) -> Result<PathBuf> {
+    let folder = stage.workspace(&format!("stored-{count}"))?;
+    let settings = folder.join("tm.yaml");
+    fs::write(&settings, fs::read_to_string(&settings)? + BUDGETS)?;
+    stage.tm(&folder, "test-chat clerk INV-7").run()?;
+    stage.tm(&folder, "test-tool getInvoice id=INV-7").run()?;
+    let failure = stage.tm(&folder, "test-tool getInvoice id=none").run();
+    require(failure.is_err(), || {
+        "an unknown invoice was found".to_owned()
+    })?;
+    stage.mock.require_requests("tm", 3, 2)?;
+
+    let file = folder.join(".tm/store.db");
+    let fill = include_str!("fill.sql").replace(":count", &count.to_string());
+    Connection::open(&file)?.execute_batch(&fill)?;
+    let size = fs::metadata(file)?.len() >> 20;
+    line(&format!("\nThe store of {count} runs has {size} MiB."))?;
+    Ok(folder)
+}
+
+pub fn measure(stage: &Stage) -> Result {
+    let counts = [1000, stage.scaled(1_000_000)];
+    let folders = [filled(stage, counts[0])?, filled(stage, counts[1])?];
+    let answer = format!("INV-7 is paid: {} cents.", amount(7));
+    let commands: [(&str, &str, Value); 6] = [
+        ("runs", "/count", 20.into()),
+        ("runs --agent clerk", "/runs/19/name", "clerk".into()),
+        ("runs --status error", "/runs/19/status", "error".into()),
+        ("runs --user user-3", "/runs/19/userId", "user-3".into()),
+        (&format!("inspect {OLD_RUN}"), "/debugId", OLD_RUN.into()),
+        // Checks three budgets before each of its two model calls.
+        (
+            "test-chat clerk INV-7 --user user-3",
+            "/answer",
+            answer.into(),
+        ),
+    ];
+    let mut pairs = Vec::new();
+    for (command, pointer, expected) in &commands {
+        let chats = usize::from(command.starts_with("test-chat"));
+        pairs.push(race([0, 1].map(|size| Contender {
+            name: format!("`tm {command}`, {} runs", counts[size]),
+            program: stage.tm(&folders[size], &format!("{command} --json")),
+            rounds: stage.scaled(100),
+            check: Box::new(move |printed| {
+                let reply: Value = serde_json::from_str(printed)?;
+                require(reply.pointer(pointer) == Some(expected), || {
+                    format!("{pointer} is not {expected} in {printed:.2000}")
+                })?;
+                stage.mock.require_requests("It", chats, 2 * chats)
+            }),
+        }))?);
+    }
+    table("By the size of the store", pairs.iter().flatten())?;
+    let growth = pairs.iter().map(|[few, many]| many.median() / few.median());
+    let worst = growth.fold(0.0, f64::max);
+    at_most(
+        "The worst time in the large store, over the small",
+        worst,
+        2.0,
+    )
+}
