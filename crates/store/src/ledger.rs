@@ -122,9 +122,9 @@ impl Transaction<'_> {
              SET tokens = spend.tokens + ?4, usd = {}",
             self.rounded("spend.usd + ?5")
         );
-        // In one order, or two bookings could each hold a row that the other waits for.
+        // The workspace's row first, or two transactions could each hold one that the other waits for.
         let mut spenders: Vec<_> = booking.spenders.iter().map(|who| who.columns()).collect();
-        spenders.sort_unstable();
+        spenders.sort_unstable_by(|a, b| b.cmp(a));
         for (scope, id) in spenders {
             self.put(&sql, params![scope, id, day, tokens, usd])?;
         }

@@ -43,28 +43,27 @@ pub struct Transaction<'a> {
     /// One instant for all that the transaction stamps or finds expired.
     pub now: Timestamp,
     /// Whether an earlier try, with the same `now`, may have been committed.
-    pub(crate) is_repeat: bool,
+    pub is_repeat: bool,
 }
 
 impl<'a> Transaction<'a> {
     pub(crate) fn new(sql: &'a dyn Sql) -> Self {
+        Self::at(sql, Timestamp::now(), false)
+    }
+
+    /// This transaction, for writing down what happened at `instant`. A repeat is another try after
+    /// a commit that was not confirmed. It skips a booking that the earlier try has made.
+    pub fn as_of(&self, instant: Timestamp, is_repeat: bool) -> Self {
+        Self::at(self.sql, instant, is_repeat)
+    }
+
+    fn at(sql: &'a dyn Sql, instant: Timestamp, is_repeat: bool) -> Self {
         // To the microsecond, as it will be read back.
-        let now = Timestamp::from_microsecond(Timestamp::now().as_microsecond());
-        let now = now.unwrap_or_default();
+        let now = Timestamp::from_microsecond(instant.as_microsecond()).unwrap_or_default();
         Self {
             sql,
             now,
-            is_repeat: false,
-        }
-    }
-
-    /// This transaction as another try of one whose commit was not confirmed, and whose `now` was
-    /// `first_try`. It skips a booking that the earlier one has made.
-    pub fn repeating(&self, first_try: Timestamp) -> Self {
-        Self {
-            sql: self.sql,
-            now: first_try,
-            is_repeat: true,
+            is_repeat,
         }
     }
 

@@ -123,6 +123,7 @@ impl Session {
                 "The first day, {since}, is after the last, {until}. Swap them."
             )));
         }
+        self.bench.settle_all_now();
         let rows = self.read(|store| Ok(store.usage(by, since, until)?))?;
         Ok(json!({"rows": rows}))
     }

@@ -7,6 +7,7 @@ mod activity;
 mod agents;
 mod api;
 mod arguments;
+mod backlog;
 mod budgets;
 mod catalogue;
 mod check;
@@ -73,6 +74,7 @@ pub struct Workbench {
     root: PathBuf,
     environment: Option<String>,
     store: Arc<Store>,
+    backlog: Arc<backlog::Backlog>,
     /// Present where definitions come from the store's current revision, and not from the files.
     served: Option<Arc<revisions::Served>>,
     run_watcher: Option<RunWatcher>,
@@ -99,6 +101,7 @@ impl Workbench {
             root: root.to_owned(),
             environment,
             store: Arc::new(Store::of_workspace(root)),
+            backlog: Arc::default(),
             served: None,
             run_watcher: None,
             exporter: None,

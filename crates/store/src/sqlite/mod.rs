@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::Connection;
 use tokio::sync::watch;
 
 use crate::{Durability, Error, Result, Transaction};
@@ -62,7 +62,7 @@ impl Database {
             return read_empty(work);
         }
         self.with_connection(&self.reader, |connection| {
-            transact(connection, TransactionBehavior::Deferred, None, work)
+            transact(connection, "BEGIN", None, work)
         })
     }
 
@@ -78,7 +78,7 @@ impl Database {
             };
             (connection.pragma_update(None, "synchronous", level)).map_err(Error::from)?;
             let changes = self.changes.get().map(Arc::as_ref);
-            transact(connection, TransactionBehavior::Immediate, changes, work)
+            transact(connection, "BEGIN IMMEDIATE", changes, work)
         })
     }
 
@@ -104,28 +104,40 @@ impl Database {
 pub(crate) fn read_empty<T, E: From<Error>>(
     work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
 ) -> Result<T, E> {
-    transact(
-        &mut open::empty()?,
-        TransactionBehavior::Deferred,
-        None,
-        work,
-    )
+    transact(&open::empty()?, "BEGIN", None, work)
+}
+
+/// Rolls back what was not committed. Unlike rusqlite's own, its statements are compiled only once.
+struct Open<'a>(&'a Connection);
+
+impl Open<'_> {
+    fn run(&self, sql: &str) -> Result<()> {
+        Ok(self.0.prepare_cached(sql)?.execute([]).map(drop)?)
+    }
+}
+
+impl Drop for Open<'_> {
+    fn drop(&mut self) {
+        if !self.0.is_autocommit() {
+            let _ = self.run("ROLLBACK");
+        }
+    }
 }
 
 fn transact<T, E: From<Error>>(
-    connection: &mut Connection,
-    behavior: TransactionBehavior,
+    connection: &Connection,
+    begin: &str,
     changes: Option<&watch::Sender<()>>,
     work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
 ) -> Result<T, E> {
-    let open = (connection.transaction_with_behavior(behavior)).map_err(Error::from)?;
+    let open = Open(connection);
+    open.run(begin)?;
     // A newer tm may have migrated the store since this process opened it.
-    open::format_version(&open)?;
-    let statements = Statements::new(&open);
+    open::format_version(connection)?;
+    let statements = Statements::new(connection);
     let outcome = work(&Transaction::new(&statements))?;
-    let has_events = statements.has_events();
-    open.commit().map_err(Error::from)?;
-    if let Some(changes) = changes.filter(|_| has_events) {
+    open.run("COMMIT")?;
+    if let Some(changes) = changes.filter(|_| statements.has_events()) {
         changes.send_replace(());
     }
     Ok(outcome)

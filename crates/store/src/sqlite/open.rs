@@ -19,6 +19,7 @@ pub(super) fn file(path: &Path) -> Result<Connection> {
     make_folder(path).map_err(Error::Folder)?;
     let mut connection = Connection::open(path)?;
     connection.busy_timeout(LONGEST_WAIT)?;
+    connection.set_prepared_statement_cache_capacity(64);
     if format_version(&connection)? < MIGRATIONS.len() {
         use_log(&connection)?;
         migrate(&mut connection)?;
@@ -52,8 +53,8 @@ pub(super) fn empty() -> Result<Connection> {
 
 /// Fails for a format that this program does not know.
 pub(super) fn format_version(connection: &Connection) -> Result<usize> {
-    let found: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    format::known(found)
+    let mut statement = connection.prepare_cached("PRAGMA user_version")?;
+    format::known(statement.query_row([], |row| row.get(0))?)
 }
 
 fn make_folder(file: &Path) -> std::io::Result<()> {

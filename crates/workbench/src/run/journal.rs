@@ -1,11 +1,14 @@
 //! Stores a run, and puts it and its tool calls in the log.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 use toolmill_store::Transaction;
 use toolmill_trace::{Run, RunKind, Status, ToolCall, excerpt};
 
 use super::Frame;
 use crate::agents::HIDDEN;
+use crate::backlog::Ticket;
 
 /// The log is for watching; the trace has the whole.
 const LONGEST_VALUE: usize = 2000;
@@ -39,15 +42,14 @@ impl Frame {
         }
         let call = self.tracer.with_call(index, |call| self.call_details(call));
         let actor = self.session.caller.name();
-        let logged = self.session.bench.keep(|store, is_repeat| {
-            if is_repeat && is_logged(store, &call)? {
+        let bench = &self.session.bench;
+        bench.keep("A tool call was not logged.", &self.losses, move |store| {
+            if store.is_repeat && is_logged(store, &call)? {
                 return Ok(());
             }
             store.add_event("tool", &actor, &call)
         });
-        if let Err(error) = logged {
-            self.notice(format!("A tool call was not logged. {error}"));
-        }
+        bench.settle_soon();
     }
 
     fn call_details(&self, call: &ToolCall) -> Value {
@@ -64,34 +66,30 @@ impl Frame {
         })
     }
 
-    pub(super) fn keep_run(&self, run: &Run) -> crate::Result<()> {
-        if let Some(watcher) = &self.session.bench.run_watcher {
-            watcher(run);
+    pub(super) fn keep_run(&self, run: Arc<Run>) -> Ticket {
+        let bench = &self.session.bench;
+        if let Some(watcher) = &bench.run_watcher {
+            watcher(&run);
         }
-        if let Some(exporter) = &self.session.bench.exporter {
-            exporter.export(run, &self.root_id);
+        if let Some(exporter) = &bench.exporter {
+            exporter.export(&run, &self.root_id);
         }
-        self.session.bench.keep(|store, is_repeat| {
-            if is_repeat && store.has_run(&run.debug_id)? {
+        let (actor, events) = (self.session.caller.name(), self.run_events(&run));
+        bench.keep("The run was not stored.", &self.losses, move |store| {
+            if store.is_repeat && store.has_run(&run.debug_id)? {
                 return Ok(());
             }
-            store.add_run(run)?;
-            self.log_run(store, run)
-        })?;
-        if let Err(error) = self.session.apply_some_retention() {
-            self.notice(format!("Old runs were not pruned. {error}"));
-        }
-        Ok(())
+            store.add_run(&run)?;
+            (events.iter()).try_for_each(|(kind, details)| store.add_event(kind, &actor, details))
+        })
     }
 
-    fn log_run(&self, store: &Transaction<'_>, run: &Run) -> toolmill_store::Result<()> {
-        let actor = self.session.caller.name();
+    fn run_events(&self, run: &Run) -> Vec<(&'static str, Value)> {
         let is_new = |call: &&ToolCall| self.agent.is_none() || call.status == Status::Cancelled;
-        for call in run.tool_calls.iter().filter(is_new) {
-            store.add_event("tool", &actor, &self.call_details(call))?;
-        }
+        let calls = run.tool_calls.iter().filter(is_new);
+        let mut events: Vec<_> = calls.map(|it| ("tool", self.call_details(it))).collect();
         if run.kind == RunKind::Tool {
-            return Ok(());
+            return events;
         }
         let details = json!({
             "agentKey": run.name,
@@ -105,6 +103,7 @@ impl Frame {
             "cost": run.cost,
             "error": short_error(run.error.as_ref()),
         });
-        store.add_event("run", &actor, &details)
+        events.push(("run", details));
+        events
     }
 }

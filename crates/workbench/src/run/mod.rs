@@ -6,13 +6,14 @@ mod equipment;
 mod handle;
 mod journal;
 mod model_call;
+mod open;
 mod report;
 mod served;
 mod taping;
 mod tools;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
@@ -23,9 +24,11 @@ use toolmill_transport::Transport;
 pub use coding::{AGENT_SOCKET, ask_host};
 pub(crate) use coding::{Hosted, Occasion, Venue, digest, fingerprint};
 pub use handle::Handle;
+use open::OpenRun;
 pub use report::{AgentRun, ToolRun};
 pub(crate) use tools::Callable;
 
+use crate::backlog::Losses;
 use crate::profile::Profile;
 use crate::{Error, Operation, Outcome, Result, Session};
 
@@ -42,7 +45,7 @@ pub struct RunOptions {
 pub struct Finished {
     pub run: Run,
     pub outcome: Outcome,
-    /// False if the store failed to take its trace or its tokens.
+    /// False if the store failed to take its trace, its tokens or its place in the log.
     pub is_stored: bool,
 }
 
@@ -62,8 +65,8 @@ pub(crate) struct Frame {
     nested_runs: Arc<AtomicU32>,
     /// How many tools have been called by tools within the outermost run.
     nested_calls: Arc<AtomicU32>,
-    /// Whether the store failed to take something of the outermost run, or of one within it.
-    has_loss: Arc<AtomicBool>,
+    /// Those of the outermost run.
+    losses: Arc<Losses>,
     agent: Option<Arc<Profile>>,
     /// Present while a coding CLI answers for the agent.
     coding: Option<Arc<coding::Coding>>,
@@ -133,50 +136,9 @@ impl Frame {
     }
 }
 
-/// Stores a run when it ends, also if that is because its future was dropped.
-struct OpenRun {
-    frame: Frame,
-    is_open: bool,
-}
-
 const LONGEST_USER_ID: usize = 200;
 
 const CANCELLED: &str = "The run was cancelled before it ended.";
-
-impl OpenRun {
-    fn close(&mut self, status: Status, text: Option<String>) -> (Run, bool) {
-        self.is_open = false;
-        let Frame {
-            session, tracer, ..
-        } = &self.frame;
-        let run = tracer.finish(status, text);
-        // A suite stores its replays itself, in batches.
-        let stored = match tracer.is_replay() {
-            true => Ok(()),
-            false => self.frame.keep_run(&run),
-        };
-        if let Err(error) = &stored {
-            self.frame.has_loss.store(true, Ordering::Relaxed);
-            (self.frame).notice(format!("The run was not stored. {error}"));
-        }
-        if let Some(parent) = &session.parent {
-            parent.tracer.emit(Event::NestedRunFinished((&run).into()));
-            parent.tracer.tape(run.tape.iter().cloned());
-            if let Some(rig) = parent.tracer.rig() {
-                rig.keep(run.clone());
-            }
-        }
-        (run, !self.frame.has_loss.load(Ordering::Relaxed))
-    }
-}
-
-impl Drop for OpenRun {
-    fn drop(&mut self) {
-        if self.is_open {
-            self.close(Status::Cancelled, Some(CANCELLED.to_owned()));
-        }
-    }
-}
 
 fn new_run(kind: RunKind, name: &str) -> Run {
     Run::new(ulid::Ulid::generate().to_string(), kind, name)
@@ -202,10 +164,7 @@ impl Session {
         }
         let frame = self.frame(run, options, agent)?;
         protect_settings(&self.workspace, frame.tracer.redactor());
-        let mut open = OpenRun {
-            frame: frame.clone(),
-            is_open: true,
-        };
+        let open = OpenRun::new(frame.clone());
         if let (Some(watcher), None) = (&self.start_watcher, &self.parent) {
             watcher(&frame.run_id);
         }
@@ -227,7 +186,7 @@ impl Session {
             Some(Err(Fault::Failed(error))) => (Status::Error, Outcome::Failed, Some(error)),
             None => (Status::Cancelled, Outcome::Failed, Some(CANCELLED.into())),
         };
-        let (run, is_stored) = open.close(status, text);
+        let (run, is_stored) = open.close(status, text).await;
         Ok(Finished {
             run,
             outcome,
@@ -283,7 +242,7 @@ impl Session {
                 .transpose()?
                 .unwrap_or_default(),
             nested_calls: parent.map(|it| it.nested_calls.clone()).unwrap_or_default(),
-            has_loss: parent.map(|it| it.has_loss.clone()).unwrap_or_default(),
+            losses: parent.map(|it| it.losses.clone()).unwrap_or_default(),
             agent,
             coding: None,
             tracer: Arc::new(

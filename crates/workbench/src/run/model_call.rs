@@ -1,6 +1,5 @@
 //! One call to a model: budgets before it, the ledger and the trace after it, however it ends.
 
-use std::sync::atomic::Ordering;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
@@ -327,25 +326,36 @@ impl<'a> OpenTurn<'a> {
         } else {
             turn.usage
         };
-        let booking = Booking {
-            run_id: &frame.run_id,
-            root_id: &frame.root_id,
-            user: frame.user.as_deref(),
-            agent: frame.agent.as_ref().map(|agent| agent.key.as_str()),
-            provider: &turn.provider,
-            model: &turn.model,
-            usage: turn.usage,
-            cost: turn.cost,
-            price: self.price.map(|price| json!(price)),
-            spenders: &frame.spenders(),
-            counted: Spent {
-                tokens: counted.total_tokens,
-                usd: (self.price.map(|price| price.of(&counted)).or(turn.cost)).unwrap_or(0.0),
-            },
+        let counted = Spent {
+            tokens: counted.total_tokens,
+            usd: (self.price.map(|price| price.of(&counted)).or(turn.cost)).unwrap_or(0.0),
         };
-        if let Err(error) = frame.session.bench.keep(|store, _| store.book(&booking)) {
-            frame.has_loss.store(true, Ordering::Relaxed);
-            frame.notice(format!("A model call was not booked. {error}"));
+        let (payer, price) = (frame.clone(), self.price);
+        let (provider, model) = (turn.provider.clone(), turn.model.clone());
+        let (usage, cost, bench) = (turn.usage, turn.cost, &frame.session.bench);
+        let ticket = bench.keep(
+            "A model call was not booked.",
+            &frame.losses,
+            move |store| {
+                store.book(&Booking {
+                    run_id: &payer.run_id,
+                    root_id: &payer.root_id,
+                    user: payer.user.as_deref(),
+                    agent: payer.agent.as_ref().map(|agent| agent.key.as_str()),
+                    provider: &provider,
+                    model: &model,
+                    usage,
+                    cost,
+                    price: price.map(|price| json!(price)),
+                    spenders: &payer.spenders(),
+                    counted,
+                })
+            },
+        );
+        // The next check of a budget, in any process, must see it.
+        match frame.session.workspace.settings().budgets() {
+            [] => bench.settle_soon(),
+            _ => bench.settle_now(ticket),
         }
     }
 }
