@@ -136,6 +136,20 @@ fn a_newer_store_is_refused_before_any_call() {
 }
 
 #[test]
+fn an_entry_that_the_store_refuses_takes_no_other_along() {
+    let (project, _model) = setup([says("Hello.")]);
+    ask(&project, 0);
+    let refusal = "CREATE TRIGGER closed BEFORE INSERT ON ledger
+                   BEGIN SELECT raise(ABORT, 'no more bookings'); END";
+    database(&project).execute_batch(refusal).unwrap();
+    let shown = project.tm(&["test-chat", "clerk", "Hi"]).exits(0);
+    assert_has(&shown.stderr, &["not booked", "no more bookings"]);
+    assert!(!shown.stderr.contains("not stored"), "{}", shown.stderr);
+    assert_eq!(project.json(0, &["runs"])["count"], 2);
+    assert_eq!(ask(&project, 0)["stored"], false);
+}
+
+#[test]
 fn a_store_that_cannot_be_made_costs_the_trace_but_stops_a_budgeted_run() {
     let (project, model) = setup([says("Hello.")]);
     project.write(".tm", "a file in the folder's place");
