@@ -147,7 +147,8 @@ def before_call(context: HookContext, case: Case[Any], kwargs: dict[str, Any]) -
 @schemathesis.hook
 def after_call(context: HookContext, case: Case[Any], response: Response) -> None:
     STATUSES[name_of(case)].add(response.status_code)
-    if name_of(case) == "agents_spawn":
+    # schemathesis reuses the ids in replies, and would wait for such a session's end.
+    if name_of(case) in ("agents_spawn", "send_session_input"):
         stop_sessions()
     # The first revision has the tools, and the mock as its default preset.
     if name_of(case).endswith("_revision") and ask("GET", "/me")["revision"] != first_revision():

@@ -137,7 +137,7 @@ fn a_newer_store_is_refused_before_any_call() {
 
 #[test]
 fn an_entry_that_the_store_refuses_takes_no_other_along() {
-    let (project, _model) = setup([says("Hello.")]);
+    let (project, _model) = setup([says("One."), says("Two."), says("Three.")]);
     ask(&project, 0);
     let refusal = "CREATE TRIGGER closed BEFORE INSERT ON ledger
                    BEGIN SELECT raise(ABORT, 'no more bookings'); END";

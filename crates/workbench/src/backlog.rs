@@ -93,7 +93,7 @@ impl Workbench {
             tokio::time::sleep(LONGEST_DELAY).await;
             let bench = timer.0.clone();
             drop(timer);
-            bench.settle(bench.last_ticket()).await;
+            bench.settle_all().await;
         });
     }
 
@@ -121,6 +121,10 @@ impl Workbench {
             }
             turn_ended.await;
         }
+    }
+
+    pub(crate) async fn settle_all(&self) {
+        self.settle(self.last_ticket()).await;
     }
 
     /// As [`Self::settle`], for where nothing can be awaited.

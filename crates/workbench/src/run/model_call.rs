@@ -52,7 +52,15 @@ impl Frame {
         let mut tried = Vec::new();
         let mut failures = String::new();
         loop {
-            let error = match self.call_model(&model, question).await {
+            let reply = self.call_model(&model, question).await;
+            // An answer's booking shares the commit of its run. Any other is on disk before more happens.
+            let is_answer = |it: &Message| it.tool_calls.is_empty();
+            let ends_run =
+                question.audience == Audience::User && reply.as_ref().is_ok_and(is_answer);
+            if !ends_run && !self.tracer.is_replay() {
+                session.bench.settle_all().await;
+            }
+            let error = match reply {
                 Ok(message) => return Ok(message),
                 Err(error) => error,
             };
