@@ -111,12 +111,7 @@ struct Side {
 
 impl Side {
     fn new(name: &str, endpoint: Endpoint, server: Option<Program>) -> Result<Self> {
-        let server = server.map(|it| {
-            it.command()
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .spawn()
-        });
+        let server = server.map(|it| it.command().stdout(Stdio::null()).spawn());
         let server = server.transpose()?.map(Running);
         let started = Instant::now();
         while std::net::TcpStream::connect(endpoint.address).is_err() {
