@@ -1,6 +1,6 @@
 # PostgreSQL for a check, sourced after checks/common.sh. It needs micromamba, openssl and python3.
 #
-# `install_postgres`, then `start_postgres`, which sets:
+# `install_postgres`, then `start_postgres [SETTING]...`, which sets:
 #   postgres_url      a superuser's URL on 127.0.0.1, ending in /postgres
 #   postgres_folder   the Unix socket; root.crt, which signed the server's certificate for localhost;
 #                     stranger.crt, which did not
@@ -65,11 +65,12 @@ unix_socket_directories = '$postgres_folder'
 ssl = on
 ssl_cert_file = '$postgres_folder/server.crt'
 ssl_key_file = '$postgres_folder/server.key'
+$(printf '%s\n' "$@")
 SETTINGS
   {
     echo '#!/usr/bin/env bash'
     printf '%q ' exec "${as_owner[@]}" "$postgres_prefix/bin/pg_ctl" --silent --pgdata "$data" \
-      --log "$postgres_folder/log"
+      --timeout 300 --log "$postgres_folder/log"
     echo '"$@"'
   } >"$postgres_control"
   chmod +x "$postgres_control"
