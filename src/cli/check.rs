@@ -1,9 +1,11 @@
 //! `tm check`, and how a problem in a file is shown.
 
+use std::collections::BTreeSet;
+
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use serde_json::json;
-use toolmill_workbench::{Outcome, Reply, Result, Session};
-use toolmill_workspace::Problem;
+use toolmill_workbench::{Outcome, Reply, Result};
+use toolmill_workspace::{Problem, Workspace};
 
 use super::Desk;
 use super::output::{Shown, warn};
@@ -76,9 +78,11 @@ pub fn run(desk: &Desk) -> Result<Shown> {
 }
 
 /// For a server, which leaves broken tools out of its list.
-pub fn warn_of_errors(session: &Session) -> Result<()> {
-    for problem in session.check()?.problems.iter().filter(|it| it.is_error()) {
-        warn(&problem.to_string());
-    }
-    Ok(())
+pub fn warn_of_broken_tools(workspace: &Workspace) {
+    let errors = workspace
+        .tool_names()
+        .filter_map(|name| workspace.tool(name).err());
+    // Many tools may fail on one broken service.
+    let errors: BTreeSet<_> = errors.map(|error| error.to_string()).collect();
+    errors.iter().flat_map(|it| it.lines()).for_each(warn);
 }

@@ -195,14 +195,19 @@ async fn serve(desk: &Desk, options: &Mcp) -> Result<Shown> {
             .map_err(Error::Failed);
     }
     let session = desk.bench.session(caller.clone())?;
-    if options.tools {
-        check::warn_of_errors(&session)?;
-    }
     // Only here, so that what would stop the server stops this too.
     if let Some(client) = options.print_config {
         return client_config::print(desk, options, client);
     }
+    // Beside the server, so that the first call waits for no other tool's file.
+    let warned = (options.tools).then(|| {
+        tokio::task::spawn_blocking(move || check::warn_of_broken_tools(session.workspace()))
+    });
     let served = toolmill_server::serve_stdio(desk.bench.clone(), caller, offer, interruption());
-    served.await.map_err(Error::Failed)?;
+    let served = served.await;
+    if let Some(warned) = warned {
+        let _ = warned.await;
+    }
+    served.map_err(Error::Failed)?;
     Ok(Shown::already())
 }

@@ -20,6 +20,8 @@ pub(super) fn file(path: &Path) -> Result<Connection> {
     let mut connection = Connection::open(path)?;
     connection.busy_timeout(LONGEST_WAIT)?;
     connection.set_prepared_statement_cache_capacity(64);
+    // Otherwise a statement whose LIMIT is a parameter is compiled anew for each use.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     if format_version(&connection)? < MIGRATIONS.len() {
         use_log(&connection)?;
         migrate(&mut connection)?;
