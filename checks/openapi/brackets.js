@@ -53,6 +53,8 @@ export async function startBracketJudge(file) {
     const reason = await objection(paths, request);
     response.writeHead(reason ? 422 : 200).end(reason);
   });
+  // While this process is busy, the timer for idle connections would close one with a request waiting.
+  server.keepAliveTimeout = 0;
   await once(server.listen(0, "127.0.0.1"), "listening");
   const { port } = /** @type {import("node:net").AddressInfo} */ (server.address());
   return { url: `http://127.0.0.1:${port}`, stop: () => server.close() };

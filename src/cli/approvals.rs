@@ -1,7 +1,7 @@
 //! `tm approvals`.
 
 use serde_json::{Value, json};
-use toolmill_workbench::{Reply, Result};
+use toolmill_workbench::{Reply, Result, spelt_out};
 
 use super::Desk;
 use super::arguments::Approvals;
@@ -43,16 +43,14 @@ pub async fn run(desk: &Desk, command: Option<Approvals>) -> Result<Shown> {
 }
 
 pub fn render(approval: &Value) -> String {
+    let field = |name: &str| spelt_out(&cell(&approval[name]));
     let [id, state, title, author, reason] =
-        ["id", "state", "title", "author", "reason"].map(|it| cell(&approval[it]));
+        ["id", "state", "title", "author", "reason"].map(field);
     // On one line, a reason cannot pose as part of the diff.
     let because = Some(toolmill_trace::excerpt(&reason, usize::MAX)).filter(|it| !it.is_empty());
     let because = because.map(|it| format!(": {it}")).unwrap_or_default();
     let (verb, body) = match approval["kind"].as_str() {
-        Some("prompt") => (
-            "proposed",
-            diff(&cell(&approval["current"]), &cell(&approval["proposed"])),
-        ),
+        Some("prompt") => ("proposed", diff(&field("current"), &field("proposed"))),
         _ => {
             let line = |fact: &Value| {
                 format!(

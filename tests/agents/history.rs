@@ -81,7 +81,7 @@ fn a_proposal_applies_only_when_a_person_approves_it() {
     let mut itself = agent(&project, "a");
     let (wanted, unwanted) = (
         propose(&mut itself, "New."),
-        propose(&mut itself, "Worse.\u{1b}[2K"),
+        propose(&mut itself, "Worse.\u{1b}[2K\u{e0041}"),
     );
     assert_eq!(shown(&project, "a")["customSystemPrompt"], "Old.");
     let list = project.tm(&["approvals", "list"]).exits(0).stdout;
@@ -93,7 +93,7 @@ fn a_proposal_applies_only_when_a_person_approves_it() {
             "kinder",
             "- Old.",
             "+ New.",
-            "+ Worse.\\u{1b}[2K",
+            "+ Worse.\\u{1b}[2K\\u{e0041}",
         ],
     );
 

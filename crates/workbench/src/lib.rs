@@ -45,7 +45,7 @@ use toolmill_telemetry::Exporter;
 use toolmill_tool::Tokens;
 use toolmill_transport::Transport;
 
-pub use agents::is_unseen;
+pub use agents::spelt_out;
 pub use api::{Endpoint, endpoint, endpoints};
 pub use catalogue::{ToolOffer, workbench_tools};
 pub use log::{CHANGE_KINDS, EVENT_KINDS, LogPage, Start};

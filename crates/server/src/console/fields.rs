@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use toolmill_trace::{excerpt, plain_text};
-use toolmill_workbench::is_unseen;
+pub(super) use toolmill_workbench::spelt_out;
 
 use super::avatar::Avatar;
 use super::markup::{Markup, highlighted};
@@ -123,18 +123,6 @@ impl Fields for Value {
         let names = path.split('.').filter(|name| !name.is_empty());
         names.fold(self, |value, name| &value[name])
     }
-}
-
-/// With the characters that a model reads and a person cannot see, or that reorder others, as escapes.
-pub(super) fn spelt_out(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        match is_unseen(c) && !matches!(c, '\n' | '\t') {
-            true => shown.extend(c.escape_unicode()),
-            false => shown.push(c),
-        }
-    }
-    shown
 }
 
 pub(super) fn grouped(number: u64) -> String {

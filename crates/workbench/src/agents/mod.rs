@@ -20,7 +20,7 @@ pub(crate) use export::{escaped_for_yaml, yaml};
 pub(crate) use notes::MOST_NOTES;
 use patch::Patched;
 pub(crate) use patch::{color_objection, lacking};
-pub use shown::is_unseen;
+pub use shown::spelt_out;
 pub(crate) use shown::{HIDDEN, shell_line};
 
 impl Session {

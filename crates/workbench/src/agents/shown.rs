@@ -11,13 +11,25 @@ use crate::Session;
 pub(crate) const HIDDEN: &str = "[hidden]";
 
 /// Such a character could hide what follows it, or pose as another line.
-pub fn is_unseen(c: char) -> bool {
+fn is_unseen(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}')
         || matches!(
             c,
             '\u{ad}' | '\u{61c}' | '\u{180e}' | '\u{e0000}'..='\u{e0fff}'
         )
+}
+
+/// With the characters that a model reads and a person cannot see, or that reorder others, as escapes.
+pub fn spelt_out(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        match is_unseen(c) && !matches!(c, '\n' | '\t') {
+            true => shown.extend(c.escape_unicode()),
+            false => shown.push(c),
+        }
+    }
+    shown
 }
 
 /// One word of a shell, on one line.
