@@ -2,9 +2,10 @@
 
 use crate::Error;
 
-const BYTES_FOR_A_VALUE: u64 = 16;
+/// Fewer than ordinary lists of records take, so those meet only the size limit.
+const BYTES_FOR_A_VALUE: u64 = 8;
 /// What the default size limit allows. A lower one bounds memory well enough by itself.
-const ALWAYS_ALLOWED: u64 = 2 << 20;
+const ALWAYS_ALLOWED: u64 = 4 << 20;
 
 /// Looks only at a list or an object at the start of `bytes`, since nothing else is parsed.
 pub(crate) fn check(bytes: &[u8], max_bytes: u64) -> Result<(), Error> {

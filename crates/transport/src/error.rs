@@ -22,7 +22,7 @@ pub enum Error {
     )]
     TooLarge { limit: u64 },
     #[error(
-        "The response holds more than {limit} JSON values. Ask the API for less, or raise `limits.response_size` in tm.yaml, which allows one for every 16 bytes."
+        "The response holds more than {limit} JSON values. Ask the API for less, or raise `limits.response_size` in tm.yaml, which allows one for every 8 bytes."
     )]
     TooManyValues { limit: u64 },
     #[error("A redirect was not followed: {0}. Check the URL.")]
