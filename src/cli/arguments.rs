@@ -162,7 +162,7 @@ pub struct Demo {
     /// Such as smollm2-135m for a smaller download, or one of the provider's
     #[arg(long)]
     pub model: Option<String>,
-    /// The provider's address; alone, that of any OpenAI-compatible server
+    /// The provider's address; without --provider, that of any OpenAI-compatible server
     #[arg(long, value_name = "URL")]
     pub base_url: Option<String>,
     /// Only serve the example's API, until Ctrl-C, so that you can try commands yourself

@@ -54,6 +54,11 @@ fn launch(desk: &Desk, options: &Mcp) -> Result<Launch> {
         if desk.bench.is_store_shared() {
             env.insert("TM_DATABASE_URL".into(), blank("TM_DATABASE_URL"));
         }
+        // Without the first two, an agent's client would act as a person.
+        for name in ["TM_AGENT_ID", "AGENTSROOM_AGENT_ID", "TM_CACHE_DIR"] {
+            let value = std::env::var(name).ok().filter(|it| !it.is_empty());
+            env.extend(value.map(|it| (name.to_owned(), it.into())));
+        }
         if let Ok(root) = desk.root() {
             args.extend(["-C".to_owned(), text_of(root)?]);
         }

@@ -107,6 +107,15 @@ fn the_role_is_carried() {
 }
 
 #[test]
+fn an_agents_identity_is_carried() {
+    let project = shop(".");
+    let mut print = project.command(&["mcp", "--print-config", "cursor"]);
+    let printed = toolmill_testkit::Output::of(print.env("TM_AGENT_ID", "clerk"), "").exits(0);
+    let entry = &parse(&printed.stdout)["mcpServers"]["toolmill"];
+    assert_eq!(entry["env"]["TM_AGENT_ID"], "clerk");
+}
+
+#[test]
 fn for_a_server_it_has_the_address_and_not_the_token() {
     let (served, elsewhere) = (Served::start(shop(".")), Project::empty());
     for (client, list, env) in [

@@ -41,7 +41,7 @@ pub fn measure(stage: &Stage) -> Result {
         contender("promptfoo", 5, stage.program("promptfoo", &peers, eval)),
     ])?;
     let logged = stage.tm(&small, "runs -n 1000 --json").json()?;
-    require(logged["count"] == stage.scaled(200) + 1, || {
+    require(logged["count"] == stage.scaled(200) + 2, || {
         format!("tm stored {} runs", logged["count"])
     })?;
 

@@ -104,14 +104,16 @@ pub struct Contender<'a> {
     pub check: Box<dyn Fn(&str) -> Result + 'a>,
 }
 
-/// Runs each once to warm the page cache and to weigh it, then all in turns, so that a noisy spell
-/// hits all alike.
+/// Runs each once to warm it up, then all in turns, so that a noisy spell hits all alike, and once
+/// more to weigh it.
 pub fn race<const N: usize>(contenders: [Contender<'_>; N]) -> Result<[Timings; N]> {
     let mut timings = contenders.each_ref().map(|it| Timings::of(&it.name));
     let most = contenders.iter().map(|it| it.rounds).max().unwrap_or(1);
-    for round in 0..=most {
+    for round in 0..=most + 1 {
         for (contender, timings) in contenders.iter().zip(&mut timings) {
             let ended = if round == 0 {
+                contender.program.run()?
+            } else if round > most {
                 let (ended, memory) = contender.program.run_weighed()?;
                 timings.memory = memory;
                 ended

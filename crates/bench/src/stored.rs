@@ -47,11 +47,16 @@ pub fn measure(stage: &Stage) -> Result {
     let counts = [1000, stage.scaled(1_000_000)];
     let folders = [filled(stage, counts[0])?, filled(stage, counts[1])?];
     let answer = format!("INV-7 is paid: {} cents.", amount(7));
-    let commands: [(&str, &str, Value); 6] = [
+    let commands: [(&str, &str, Value); 10] = [
         ("runs", "/count", 20.into()),
         ("runs --agent clerk", "/runs/19/name", "clerk".into()),
         ("runs --status error", "/runs/19/status", "error".into()),
         ("runs --user user-3", "/runs/19/userId", "user-3".into()),
+        // Without an index, these would read every run.
+        ("runs --agent nobody", "/count", 0.into()),
+        ("runs --status cancelled", "/count", 0.into()),
+        ("runs --user nobody", "/count", 0.into()),
+        ("runs --agent clerk --status error", "/count", 0.into()),
         (&format!("inspect {OLD_RUN}"), "/debugId", OLD_RUN.into()),
         // Checks three budgets before each of its two model calls.
         (
@@ -66,7 +71,7 @@ pub fn measure(stage: &Stage) -> Result {
         pairs.push(race([0, 1].map(|size| Contender {
             name: format!("`tm {command}`, {} runs", counts[size]),
             program: stage.tm(&folders[size], &format!("{command} --json")),
-            rounds: stage.scaled(100),
+            rounds: stage.scaled(30),
             check: Box::new(move |printed| {
                 let reply: Value = serde_json::from_str(printed)?;
                 require(reply.pointer(pointer) == Some(expected), || {
@@ -77,11 +82,9 @@ pub fn measure(stage: &Stage) -> Result {
         }))?);
     }
     table("By the size of the store", pairs.iter().flatten())?;
-    let growth = pairs.iter().map(|[few, many]| many.median() / few.median());
-    let worst = growth.fold(0.0, f64::max);
-    at_most(
-        "The worst time in the large store, over the small",
-        worst,
-        2.0,
-    )
+    for ((command, ..), [few, many]) in commands.iter().zip(&pairs) {
+        let what = format!("`tm {command}`, the large store's time over the small one's");
+        at_most(&what, many.median() / few.median(), 2.0)?;
+    }
+    Ok(())
 }

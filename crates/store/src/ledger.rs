@@ -81,10 +81,12 @@ impl Transaction<'_> {
         TimeZone::UTC.to_datetime(self.now).date()
     }
 
-    /// It reads the whole ledger, which is too rare to be worth an index.
+    /// It reads the day's whole ledger, which is too rare to be worth an index.
     fn was_booked(&self, booking: &Booking<'_>) -> Result<bool> {
-        let sql = "SELECT count(*) AS number FROM ledger WHERE run_id = ?1 AND at = ?2";
-        Ok(self.number::<i64>(sql, params![booking.run_id, self.now])? > 0)
+        let sql =
+            "SELECT count(*) AS number FROM ledger WHERE day = ?1 AND run_id = ?2 AND at = ?3";
+        let day = self.today().to_string();
+        Ok(self.number::<i64>(sql, params![day, booking.run_id, self.now])? > 0)
     }
 
     pub fn book(&self, booking: &Booking<'_>) -> Result<()> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use toolmill_workspace::{Case, Workspace, decode_text, write_whole};
+use toolmill_workspace::{Case, Workspace, decode_text, replace_whole};
 
 /// Lower-case ASCII words, joined by `separator`. It may be empty.
 pub fn slug(name: &str, separator: &str) -> String {
@@ -106,7 +106,8 @@ impl<'a> Shelf<'a> {
     pub fn write(self, key: &str, value: &impl Serialize) -> Result<(), String> {
         let path = self.path(key);
         let text = serde_json::to_string_pretty(value).map_err(|error| error.to_string())?;
-        write_whole(&self.root.join(&path), text + "\n").map_err(|error| format!("{path} {error}"))
+        replace_whole(&self.root.join(&path), text + "\n")
+            .map_err(|error| format!("{path} {error}"))
     }
 
     /// Deletes our files that are not those of `keys` in any environment, and returns their paths.

@@ -116,10 +116,16 @@ impl Redactor {
 fn spellings(secret: &str) -> Vec<String> {
     let quoted = Value::from(secret).to_string();
     let in_json = &quoted[1..quoted.len() - 1];
+    let in_html = secret
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;");
     let mut all = vec![
         secret.to_owned(),
         in_json.to_owned(),
         in_json.replace('/', "\\/"),
+        in_html,
         secret.replace(' ', "+"),
     ];
     // Inside longer base64, the secret starts at one of three alignments. The characters at its
@@ -234,6 +240,7 @@ mod tests {
             "a\\/b c+d\\\"é&12",
             "a/b c+d&quot;é&amp;12",
             "a/b c\\u002Bd\\\"\\u00e9\\u002612",
+            "a/b c+d%26quot%3Bé%26amp%3B12",
             "a&#x2F;b c+d&#34;&#233;&amp;12",
         ] {
             assert_eq!(redactor.redacted(&format!("<{echo}>")), "<[redacted]>");

@@ -115,8 +115,10 @@ impl Workbench {
                 return;
             }
             match self.backlog.turn.try_lock() {
-                Ok(turn) => return self.write_batch(turn),
-                Err(TryLockError::Poisoned(turn)) => return self.write_batch(turn.into_inner()),
+                Ok(turn) => return self.take_turn(turn, ticket),
+                Err(TryLockError::Poisoned(turn)) => {
+                    return self.take_turn(turn.into_inner(), ticket);
+                }
                 Err(TryLockError::WouldBlock) => {}
             }
             turn_ended.await;
@@ -130,7 +132,7 @@ impl Workbench {
     /// As [`Self::settle`], for where nothing can be awaited.
     pub(crate) fn settle_now(&self, ticket: Ticket) {
         if !self.is_settled(ticket) {
-            blocking(|| self.write_batch(locked(&self.backlog.turn)));
+            blocking(|| self.take_turn(locked(&self.backlog.turn), ticket));
         }
     }
 
@@ -138,7 +140,16 @@ impl Workbench {
         self.settle_now(self.last_ticket());
     }
 
-    fn write_batch(&self, turn: MutexGuard<'_, ()>) {
+    fn take_turn(&self, turn: MutexGuard<'_, ()>, ticket: Ticket) {
+        // The turn before may have done it, and in an outage another would hold this reply longer.
+        if !self.is_settled(ticket) {
+            self.write_batch();
+        }
+        drop(turn);
+        self.backlog.turn_ended.notify_waiters();
+    }
+
+    fn write_batch(&self) {
         let (batch, last_ticket) = {
             let mut waiting = locked(&self.backlog.waiting);
             (std::mem::take(&mut waiting.entries), waiting.last_ticket)
@@ -149,8 +160,6 @@ impl Workbench {
         // A run that is no longer shared need not be copied.
         drop(batch);
         self.backlog.settled.store(last_ticket, Ordering::Release);
-        drop(turn);
-        self.backlog.turn_ended.notify_waiters();
     }
 
     fn write_or_lose(&self, batch: &[Entry], mut is_repeat: bool) {
@@ -158,11 +167,14 @@ impl Workbench {
         let error = loop {
             let may_wait = self.served.is_some() && started.elapsed() < LONGEST_OUTAGE;
             let written = self.store.write(Durability::Crash, |store| {
-                (batch.iter()).try_for_each(|it| (it.write)(&store.as_of(it.at, is_repeat)))
+                (batch.iter()).try_for_each(|it| (it.write)(&store.as_of(it.at, is_repeat)))?;
+                // From here on, a failure may be that of a commit which took effect.
+                is_repeat = true;
+                Ok::<_, toolmill_store::Error>(())
             });
             match written {
                 Ok(()) => return,
-                Err(error) if may_wait && error.is_unavailable() => is_repeat = true,
+                Err(error) if may_wait && error.is_unavailable() => {}
                 Err(error) => break error,
             }
             std::thread::sleep(Duration::from_millis(200));

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use toolmill_trace::{Redactor, human_bytes};
 use toolmill_transport::{Purpose, Request, Retries, Rules, Timeout};
-use toolmill_workspace::{Price, decode_text, write_whole};
+use toolmill_workspace::{Price, decode_text, replace_whole};
 use url::Url;
 
 use crate::{Error, Operation, Result, Session};
@@ -140,7 +140,7 @@ impl Session {
 
     fn write_prices(&self, file: &PriceFile) -> Result<()> {
         let text = format!("{:#}\n", json!(file));
-        write_whole(&self.workspace.root().join(FILE), text)
+        replace_whole(&self.workspace.root().join(FILE), text)
             .map_err(|error| Error::Failed(format!("{FILE} {error}")))
     }
 

@@ -54,5 +54,5 @@ pub use skill::Skill;
 pub use style::{FieldStyle, PathStyle, Styles};
 pub use template::Templated;
 pub use tool::{DeclaredEffect, Stub, Tool, is_tool_name};
-pub use whole_file::{Unwritten, write_whole};
+pub use whole_file::{Unwritten, replace_whole, write_whole};
 pub use workspace::Workspace;

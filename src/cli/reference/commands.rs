@@ -7,7 +7,7 @@ use crate::cli::manual::commands;
 
 const OPENING: &str = "# Commands
 
-`tm COMMAND --help` and `man tm-COMMAND` say the same. See also the [exit codes](workspace.md#exit-codes) and the
+This is also in `tm COMMAND --help`, and in `man tm-COMMAND`. See also the [exit codes](workspace.md#exit-codes) and the
 [environment variables](configuration.md#environment-variables). Every command takes these:
 ";
 

@@ -140,6 +140,16 @@ const LONGEST_USER_ID: usize = 200;
 
 const CANCELLED: &str = "The run was cancelled before it ended.";
 
+/// Nested runs and calls are polled within one another, on a stack that may be a library user's.
+fn with_room<'a, T: 'a>(depth: u32, mut work: BoxFuture<'a, T>) -> BoxFuture<'a, T> {
+    if depth == 0 {
+        return work;
+    }
+    Box::pin(std::future::poll_fn(move |context| {
+        stacker::maybe_grow(1 << 20, 4 << 20, || work.as_mut().poll(context))
+    }))
+}
+
 fn new_run(kind: RunKind, name: &str) -> Run {
     Run::new(ulid::Ulid::generate().to_string(), kind, name)
 }
@@ -169,10 +179,11 @@ impl Session {
             watcher(&frame.run_id);
         }
         let shown = frame.agent.clone().filter(|_| !frame.tracer.is_replay());
+        let work = with_room(frame.depth, work(frame));
         let work = async {
             match shown {
-                Some(agent) => self.bench.while_busy(&agent.key, work(frame)).await,
-                None => work(frame).await,
+                Some(agent) => self.bench.while_busy(&agent.key, work).await,
+                None => work.await,
             }
         };
         let ending = tokio::select! {

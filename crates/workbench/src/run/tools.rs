@@ -129,7 +129,7 @@ impl Frame {
         &'a self,
         request: ToolRequest<'a>,
     ) -> BoxFuture<'a, Result<Value, Halt>> {
-        Box::pin(async move {
+        let work = Box::pin(async move {
             if let Ok(Callable::File(tool)) = &request.tool {
                 protect_tool(&self.session.workspace, tool, self.tracer.redactor());
             }
@@ -150,7 +150,8 @@ impl Frame {
             });
             self.log_call(index);
             outcome
-        })
+        });
+        super::with_room(self.depth, work)
     }
 
     async fn run_stages<'a>(
