@@ -47,7 +47,7 @@ pub fn measure(stage: &Stage) -> Result {
     let counts = [1000, stage.scaled(1_000_000)];
     let folders = [filled(stage, counts[0])?, filled(stage, counts[1])?];
     let answer = format!("INV-7 is paid: {} cents.", amount(7));
-    let commands: [(&str, &str, Value); 10] = [
+    let commands: [(&str, &str, Value); 13] = [
         ("runs", "/count", 20.into()),
         ("runs --agent clerk", "/runs/19/name", "clerk".into()),
         ("runs --status error", "/runs/19/status", "error".into()),
@@ -57,6 +57,9 @@ pub fn measure(stage: &Stage) -> Result {
         ("runs --status cancelled", "/count", 0.into()),
         ("runs --user nobody", "/count", 0.into()),
         ("runs --agent clerk --status error", "/count", 0.into()),
+        ("runs --user user-3 --status cancelled", "/count", 0.into()),
+        ("runs --user user-3 --agent nobody", "/count", 0.into()),
+        ("runs --user nobody --agent clerk", "/count", 0.into()),
         (&format!("inspect {OLD_RUN}"), "/debugId", OLD_RUN.into()),
         // Checks three budgets before each of its two model calls.
         (

@@ -104,6 +104,10 @@ impl Transaction<'_> {
                 conditions += &format!(" AND {column} = ?{}", values.len());
             }
         }
+        // A partial index is used only if the query repeats its condition.
+        if filter.status.is_some_and(|it| it != "success") {
+            conditions += " AND status <> 'success'";
+        }
         if filter.user == Some(None) {
             conditions += " AND user_id IS NULL";
         }
