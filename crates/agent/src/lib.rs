@@ -71,15 +71,7 @@ impl Conversation<'_> {
 
     /// A model's own words are redacted too: its server may echo a key, and a fallback is another's.
     fn add(&self, history: &mut Vec<Message>, mut message: Message) {
-        let redactor = self.tracer.redactor();
-        redactor.text(&mut message.content);
-        for call in &mut message.tool_calls {
-            redactor.text(&mut call.name);
-            redactor.text(&mut call.arguments);
-        }
-        if let Some(native) = &mut message.native {
-            redactor.json(&mut native.value);
-        }
+        message.redact(self.tracer.redactor());
         self.tracer.emit(Event::Message(message.clone()));
         history.push(message);
     }

@@ -2,15 +2,13 @@
 
 use heck::{ToShoutySnakeCase, ToSnakeCase};
 use sha2::{Digest, Sha256};
-use toolmill_trace::{excerpt, head};
+use toolmill_trace::{excerpt, head, hex};
 
 pub(crate) const LONGEST: usize = 64;
 const LONGEST_SERVICE: usize = 32;
 
 pub(crate) fn digest(text: &str, digits: usize) -> String {
-    let bytes = Sha256::digest(text);
-    let bytes = bytes.iter().take(digits / 2);
-    bytes.map(|byte| format!("{byte:02x}")).collect()
+    head(&hex(&Sha256::digest(text)), digits).to_owned()
 }
 
 /// Letters, digits and `also`, with one `_` for each run of anything else.

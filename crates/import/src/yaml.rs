@@ -136,7 +136,8 @@ fn flow(value: &Value, room: usize) -> Option<String> {
 fn needs_escape(c: char) -> bool {
     c.is_control()
         || (c.is_whitespace() && c != ' ')
-        || matches!(c, '\u{feff}' | '\u{fffe}' | '\u{ffff}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        || matches!(c, '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+        || toolmill_trace::reorders_text(c)
 }
 
 fn can_fold(text: &str) -> bool {

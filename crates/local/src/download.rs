@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use http::{StatusCode, header};
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
-use toolmill_trace::{Event, Tracer, human_bytes};
+use toolmill_trace::{Event, Tracer, hex, human_bytes};
 use toolmill_transport::Incoming;
 
 use crate::Result;
 use crate::cache::disk_failure;
 use crate::hub::{Hub, Setback};
-use crate::source::{RemoteFile, hex};
+use crate::source::RemoteFile;
 use crate::worker::{self, Progress, Reporter};
 
 /// Bounds the attempts on a hub that keeps sending a little and then failing.

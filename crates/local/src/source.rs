@@ -6,7 +6,7 @@ use std::time::UNIX_EPOCH;
 
 use sha2::{Digest, Sha256};
 use toolmill_provider::ModelError;
-use toolmill_trace::excerpt;
+use toolmill_trace::{excerpt, hex};
 
 use crate::{DEFAULT_MODEL, Result};
 
@@ -244,10 +244,6 @@ pub fn weights_in(folder: &Path) -> std::io::Result<Vec<String>> {
         names.extend(entry?.file_name().into_string());
     }
     Ok(choose_weights(names))
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn short_hash(bytes: &[u8]) -> String {

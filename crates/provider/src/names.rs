@@ -77,12 +77,8 @@ impl Alphabet {
         spelled
     }
 
-    /// FNV-1a, because recordings hold these names and std's hashers may change between releases.
     fn with_digest(self, spelled: &str, name: &str) -> String {
-        let digest = name.bytes().fold(0x811c_9dc5_u32, |digest, byte| {
-            (digest ^ u32::from(byte)).wrapping_mul(0x0100_0193)
-        });
-        let suffix = format!("_{digest:08x}");
+        let suffix = format!("_{:08x}", toolmill_trace::name_digest(name));
         toolmill_trace::head(spelled, self.longest - suffix.len()).to_owned() + &suffix
     }
 }

@@ -3,8 +3,8 @@
 //! A tool's schema only guides the model: arguments are checked against the original. So it may be
 //! loosened here, but never tightened.
 
-use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
+use toolmill_trace::referred_schema;
 
 use crate::Format;
 
@@ -136,10 +136,7 @@ impl Inliner<'_> {
         let Some(Value::String(reference)) = schema.shift_remove("$ref") else {
             return;
         };
-        let target = (reference.strip_prefix('#')).and_then(|fragment| {
-            let decoded = percent_decode_str(fragment).decode_utf8_lossy();
-            self.root.pointer(&decoded).or(self.root.pointer(fragment))
-        });
+        let target = referred_schema(self.root, &reference);
         let Some(target) = target.and_then(Value::as_object) else {
             self.losses.push(format!(
                 "the reference '{reference}' cannot be followed, so it is left out"

@@ -1,9 +1,8 @@
 //! What can go wrong, in words for the person who must mend it.
 
-use std::io::ErrorKind;
-
 use rusqlite::ErrorCode;
 use tokio_postgres::error::SqlState;
+use toolmill_trace::{FREE_SPACE, space_advice};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -46,13 +45,8 @@ pub enum Error {
     NotEmpty(&'static str),
 }
 
-const FREE_SPACE: &str = "Free some space on the disk, and try again.";
-
 fn file_advice(error: &std::io::Error) -> &'static str {
-    match error.kind() {
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => FREE_SPACE,
-        _ => "Check that the place is writable.",
-    }
+    space_advice(error).unwrap_or("Check that the place is writable.")
 }
 
 /// Only a damaged store may be given up, and its newest part is in the files beside it.

@@ -26,6 +26,7 @@ mod work;
 use std::path::Path;
 use std::sync::Arc;
 
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::watch;
 
 pub use agents::{AgentKind, AgentVersion, Authorship, Definition, StoredAgent};
@@ -36,7 +37,6 @@ pub use error::{Error, Result};
 pub use events::StoredEvent;
 pub use ledger::{Booking, Grouping, Spender, Spent, UsageRow};
 pub use notes::{Note, Notebook};
-pub use postgres::blocking;
 pub use presets::StoredPreset;
 pub use revisions::{Files, Manifest, Release, manifest_of, revision_id};
 pub use runs::{RunFilter, RunSummary};
@@ -123,5 +123,13 @@ impl Store {
             Backend::Sqlite(database) => database.write(durability, work),
             Backend::Postgres(database) => database.write(durability, work),
         }
+    }
+}
+
+/// For what may wait, such as a slow database, and must not stall the other tasks of a server.
+pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
+        _ => work(),
     }
 }

@@ -40,10 +40,7 @@ pub fn revision_id(manifest: &Manifest) -> String {
 }
 
 fn sha256(bytes: &[u8]) -> String {
-    (Sha256::digest(bytes)
-        .iter()
-        .map(|byte| format!("{byte:02x}")))
-    .collect()
+    toolmill_trace::hex(&Sha256::digest(bytes))
 }
 
 impl Transaction<'_> {

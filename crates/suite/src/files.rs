@@ -30,11 +30,7 @@ pub fn file_key(case: &Case) -> String {
     if (1..=LONGEST).contains(&name.len()) && name.replace('-', " ") == case.name {
         return format!("{folder}/{name}");
     }
-    let digest = Sha256::digest(&case.name);
-    let mark: String = digest[..4]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect();
+    let mark = toolmill_trace::hex(&Sha256::digest(&case.name)[..4]);
     format!("{folder}/{}_{mark}", toolmill_trace::head(&name, LONGEST))
 }
 
@@ -161,7 +157,7 @@ fn is_ours(path: &Path) -> bool {
 }
 
 /// A file of a newer version is refused as that, whether or not it parses.
-pub(crate) fn parse_versioned<T: DeserializeOwned>(
+pub fn parse_versioned<T: DeserializeOwned>(
     text: &str,
     known: u32,
     version_of: fn(&T) -> u32,

@@ -13,11 +13,11 @@ mod verdict;
 
 pub use diff::{describe_differences, varying_fields};
 pub use drift::{Drift, drift};
-pub use files::{Shelf, file_key, slug};
+pub use files::{Shelf, file_key, parse_versioned, slug};
 pub use miss::explain_miss;
 pub use observed::Observed;
 pub use recording::Recording;
 pub use report::{CaseReport, Source, junit};
 pub use snapshot::Snapshot;
 pub use statistics::{chance_of_difference, wilson_interval};
-pub use verdict::unmet;
+pub use verdict::{is_expected_error, unmet};

@@ -23,7 +23,7 @@ pub fn unmet(case: &Case, seen: &Observed) -> Vec<String> {
             "error: expected the run to fail, and it gave {}",
             brief(&seen.text().into())
         )),
-        (Some(part), Some(error)) if !has(error, part) => {
+        (Some(part), Some(error)) if !is_expected_error(case, error) => {
             failures.push(format!("error: expected {part:?} in: {error}"))
         }
         _ => {}
@@ -59,6 +59,11 @@ pub fn unmet(case: &Case, seen: &Observed) -> Vec<String> {
     failures.extend(unmet_by_result(expect, seen, rule));
     failures.extend(unmet_ceilings(expect, seen));
     failures
+}
+
+/// Whether `case` expects its run to fail with `error`.
+pub fn is_expected_error(case: &Case, error: &str) -> bool {
+    (case.expect.error.as_ref()).is_some_and(|part| has(error, part))
 }
 
 fn has(text: &str, part: &str) -> bool {

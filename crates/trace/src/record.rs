@@ -117,6 +117,12 @@ impl Run {
             duration_ms: 0.0,
         }
     }
+
+    /// Whether a chat's next message follows on from it. A model that forgot what its tools did
+    /// before a failure might do it twice.
+    pub fn stays_in_conversation(&self) -> bool {
+        self.run_status == Status::Success || !self.tool_calls.is_empty()
+    }
 }
 
 /// A run that another started. Its own trace is stored under its `debug_id`.

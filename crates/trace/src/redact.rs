@@ -1,4 +1,5 @@
 mod escaping;
+mod records;
 
 use std::sync::{PoisonError, RwLock};
 

@@ -4,8 +4,8 @@ use std::time::Instant;
 use serde_json::Value;
 
 use crate::{
-    CallRequest, Clip, Event, Exchange, HANDLER, Redactor, Rig, Run, Stage, Status, ToolCall,
-    Track, add_costs, elapsed_ms,
+    Clip, Event, Exchange, HANDLER, Redactor, Rig, Run, Stage, Status, ToolCall, Track, add_costs,
+    elapsed_ms,
 };
 
 /// A live reader of a run's events.
@@ -18,7 +18,7 @@ pub struct Tracer {
     redactor: Arc<Redactor>,
     observer: Option<Observer>,
     rig: Option<Arc<Rig>>,
-    /// What the redactor knew when it redacted the first event.
+    /// What the redactor knew when it was first used.
     first_generation: OnceLock<usize>,
 }
 
@@ -148,6 +148,7 @@ impl Tracer {
 
     /// Records what an agent was told and what answers for it.
     pub fn set_agent(&self, system_prompt: &str, mut preset_config: Value) {
+        self.note_generation();
         self.redactor.json(&mut preset_config);
         let mut run = self.lock();
         run.system_prompt = Some(self.redactor.redacted(system_prompt));
@@ -173,7 +174,8 @@ impl Tracer {
             .get()
             .is_some_and(|first| *first != self.redactor.generation())
         {
-            redact_again(&self.redactor, &mut run);
+            // An API may have echoed a secret before the run came to know it as one.
+            run.redact(&self.redactor);
         }
         for clip in &mut run.tape {
             for part in [&mut clip.by, &mut clip.request, &mut clip.response] {
@@ -187,102 +189,20 @@ impl Tracer {
         self.run.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn note_generation(&self) {
+        self.first_generation
+            .get_or_init(|| self.redactor.generation());
+    }
+
     fn emit_with(&self, make: impl FnOnce(&mut Run) -> Event) {
         let mut run = self.lock();
         let mut event = make(&mut run);
-        self.first_generation
-            .get_or_init(|| self.redactor.generation());
-        redact(&self.redactor, &mut event);
+        self.note_generation();
+        event.redact(&self.redactor);
         if let Some(observer) = &self.observer {
             observer(&event);
         }
         record(&mut run, event);
-    }
-}
-
-fn redact(redactor: &Redactor, event: &mut Event) {
-    let text = |text: &mut String| redactor.text(text);
-    let calls = |calls: &mut [CallRequest]| {
-        for call in calls {
-            text(&mut call.name);
-            text(&mut call.arguments);
-        }
-    };
-    match event {
-        Event::Message(message) => {
-            text(&mut message.content);
-            calls(&mut message.tool_calls);
-            if let Some(native) = &mut message.native {
-                redactor.json(&mut native.value);
-            }
-        }
-        Event::TurnFinished(turn) => {
-            text(&mut turn.text);
-            calls(&mut turn.tool_calls);
-            let optional = turn.question.iter_mut().chain(&mut turn.error);
-            optional.chain(&mut turn.notes).for_each(text);
-        }
-        Event::ToolStarted { tool, args, .. } => {
-            text(tool);
-            redactor.json(args);
-        }
-        Event::StageFinished { record, .. } => {
-            redactor.json(&mut record.output);
-            record.note.iter_mut().for_each(text);
-        }
-        Event::RequestStarted { exchange, .. } => {
-            text(&mut exchange.request.url);
-            redactor.object(&mut exchange.request.headers);
-            redactor.json(&mut exchange.request.body);
-            text(&mut exchange.curl);
-        }
-        Event::RequestFinished {
-            response, notes, ..
-        } => {
-            if let Some(response) = response {
-                redactor.object(&mut response.headers);
-                redactor.json(&mut response.body);
-            }
-            notes.iter_mut().for_each(text);
-        }
-        Event::ToolFinished { tool, outcome, .. } => {
-            text(tool);
-            match outcome {
-                Ok(result) => redactor.json(result),
-                Err(failure) => text(&mut failure.message),
-            }
-        }
-        Event::NestedRunFinished(_) => {}
-        Event::Text(line)
-        | Event::Log { line, .. }
-        | Event::Notice(line)
-        | Event::Progress { task: line, .. } => {
-            text(line);
-        }
-    }
-}
-
-/// An API may have echoed a secret before the run came to know it as one.
-fn redact_again(redactor: &Redactor, run: &mut Run) {
-    let text = |text: &mut String| redactor.text(text);
-    for call in run.tool_calls.iter_mut().chain(&mut run.handler) {
-        call.values_mut().for_each(|value| redactor.json(value));
-        call.logs.iter_mut().chain(&mut call.error).for_each(text);
-        for exchange in &mut call.exchanges {
-            [&mut exchange.request.url, &mut exchange.curl]
-                .into_iter()
-                .for_each(text);
-            redactor.object(&mut exchange.request.headers);
-            (exchange.response.iter_mut()).for_each(|it| redactor.object(&mut it.headers));
-        }
-    }
-    for message in &mut run.history {
-        text(&mut message.content);
-        (message.tool_calls.iter_mut()).for_each(|call| text(&mut call.arguments));
-    }
-    for turn in &mut run.turns {
-        let arguments = turn.tool_calls.iter_mut().map(|call| &mut call.arguments);
-        (arguments.chain(&mut turn.question).chain([&mut turn.text])).for_each(text);
     }
 }
 

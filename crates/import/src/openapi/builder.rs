@@ -83,7 +83,7 @@ impl<'a> Builder<'a> {
         let compiled = compiled.map_err(|error| format!("its schema is not valid: {error}"))?;
         let fixture = compiled.and_then(|it| examples::fixture(&self.arguments, &it));
         let needed_arguments = fixture.is_none().then(|| self.arguments.required.clone());
-        let is_read = ["GET", "HEAD", "OPTIONS"].contains(&operation.method.as_str());
+        let is_read = toolmill_trace::method_reads(&operation.method);
         let stub = (!is_read).then(|| examples::response(self.converter.document, operation.value));
         let file = present([
             ("description", self.description().into()),

@@ -120,7 +120,6 @@ fn name_of(config: &Config) -> String {
         match host {
             Host::Tcp(name) if name.contains(':') => format!("[{name}]:{port}"),
             Host::Tcp(name) => format!("{name}:{port}"),
-            #[cfg(unix)]
             Host::Unix(folder) => format!("{}/.s.PGSQL.{port}", folder.display()),
         }
     };

@@ -12,11 +12,10 @@ mod tls;
 
 use std::sync::{Arc, Once};
 
-use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::watch;
 
 use crate::transaction::Sql;
-use crate::{Durability, Error, Result, Transaction};
+use crate::{Durability, Error, Result, Transaction, blocking};
 use pool::Pool;
 use server::Server;
 use statements::Statements;
@@ -95,13 +94,5 @@ impl Database {
             }
             Ok(outcome)
         })
-    }
-}
-
-/// For what may wait, such as a slow database, and must not stall the other tasks of a server.
-pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
-    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
-        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
-        _ => work(),
     }
 }

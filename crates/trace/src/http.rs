@@ -1,0 +1,38 @@
+//! What a method or a header means, to those who define, import and send requests.
+
+use crate::Redactor;
+
+/// Whether a request with this method only reads, unless its tool says otherwise.
+pub fn method_reads(method: &str) -> bool {
+    matches!(method, "GET" | "HEAD" | "OPTIONS")
+}
+
+/// Whether it holds a credential, wherever its value came from.
+pub fn is_credential_header(name: &str) -> bool {
+    ["authorization", "proxy-authorization", "cookie"]
+        .iter()
+        .any(|known| known.eq_ignore_ascii_case(name))
+}
+
+/// A credential header's scheme with its space, such as `Bearer `, and the secret that follows.
+pub fn split_scheme(value: &str) -> (&str, &str) {
+    let first_word = value.split_once(' ').map(|(word, _)| word);
+    let scheme = first_word.filter(|word| word.chars().all(char::is_alphabetic));
+    value.split_at(scheme.map_or(0, |word| word.len() + 1))
+}
+
+impl Redactor {
+    /// Learns the secret in a header, if it is one that holds a credential.
+    pub fn add_header(&self, name: &str, value: &str) {
+        if !is_credential_header(name) {
+            return;
+        }
+        self.add(split_scheme(value).1);
+        // A first word such as AWS4-HMAC-SHA256 may be a scheme too, and an echo may lack it.
+        if let Some((_, rest)) = value.split_once(' ')
+            && !name.eq_ignore_ascii_case("cookie")
+        {
+            self.add(rest);
+        }
+    }
+}

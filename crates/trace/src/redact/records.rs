@@ -1,0 +1,125 @@
+//! Which fields of an event or a trace may hold a secret. Each is listed once, with its type.
+
+use crate::{
+    CallRequest, Event, Exchange, Message, Redactor, Run, ShownResponse, StageRecord, ToolCall,
+    Turn,
+};
+
+impl Redactor {
+    fn texts<'a>(&self, texts: impl IntoIterator<Item = &'a mut String>) {
+        texts.into_iter().for_each(|text| self.text(text));
+    }
+}
+
+impl CallRequest {
+    fn redact(&mut self, redactor: &Redactor) {
+        redactor.texts([&mut self.name, &mut self.arguments]);
+    }
+}
+
+impl Message {
+    pub fn redact(&mut self, redactor: &Redactor) {
+        redactor.text(&mut self.content);
+        redactor.texts(&mut self.tool);
+        self.tool_calls
+            .iter_mut()
+            .for_each(|it| it.redact(redactor));
+        if let Some(native) = &mut self.native {
+            redactor.json(&mut native.value);
+        }
+    }
+}
+
+impl Turn {
+    fn redact(&mut self, redactor: &Redactor) {
+        redactor.text(&mut self.text);
+        redactor.texts(self.question.iter_mut().chain(&mut self.error));
+        redactor.texts(&mut self.notes);
+        self.tool_calls
+            .iter_mut()
+            .for_each(|it| it.redact(redactor));
+    }
+}
+
+impl StageRecord {
+    fn redact(&mut self, redactor: &Redactor) {
+        redactor.json(&mut self.output);
+        redactor.texts(&mut self.note);
+    }
+}
+
+impl ShownResponse {
+    fn redact(&mut self, redactor: &Redactor) {
+        redactor.object(&mut self.headers);
+        redactor.json(&mut self.body);
+    }
+}
+
+impl Exchange {
+    fn redact(&mut self, redactor: &Redactor) {
+        redactor.texts([&mut self.request.url, &mut self.curl]);
+        redactor.object(&mut self.request.headers);
+        redactor.json(&mut self.request.body);
+        redactor.texts(&mut self.notes);
+        self.response.iter_mut().for_each(|it| it.redact(redactor));
+    }
+}
+
+impl ToolCall {
+    fn redact(&mut self, redactor: &Redactor) {
+        redactor.text(&mut self.tool);
+        redactor.json(&mut self.args);
+        redactor.json(&mut self.result);
+        redactor.texts(self.incomplete.iter_mut().chain(&mut self.error));
+        redactor.texts(&mut self.logs);
+        self.stages.iter_mut().for_each(|it| it.redact(redactor));
+        self.exchanges.iter_mut().for_each(|it| it.redact(redactor));
+    }
+}
+
+impl Run {
+    /// All that was recorded while it ran.
+    pub(crate) fn redact(&mut self, redactor: &Redactor) {
+        redactor.texts(&mut self.system_prompt);
+        self.preset_config
+            .iter_mut()
+            .for_each(|it| redactor.json(it));
+        self.history.iter_mut().for_each(|it| it.redact(redactor));
+        self.turns.iter_mut().for_each(|it| it.redact(redactor));
+        let calls = self.tool_calls.iter_mut().chain(&mut self.handler);
+        calls.for_each(|it| it.redact(redactor));
+    }
+}
+
+impl Event {
+    pub(crate) fn redact(&mut self, redactor: &Redactor) {
+        match self {
+            Self::Message(message) => message.redact(redactor),
+            Self::TurnFinished(turn) => turn.redact(redactor),
+            Self::ToolStarted { tool, args, .. } => {
+                redactor.text(tool);
+                redactor.json(args);
+            }
+            Self::StageFinished { record, .. } => record.redact(redactor),
+            Self::RequestStarted { exchange, .. } => exchange.redact(redactor),
+            Self::RequestFinished {
+                response, notes, ..
+            } => {
+                response.iter_mut().for_each(|it| it.redact(redactor));
+                redactor.texts(notes);
+            }
+            Self::ToolFinished { tool, outcome, .. } => {
+                redactor.text(tool);
+                match outcome {
+                    Ok(result) => redactor.json(result),
+                    Err(failure) => redactor.text(&mut failure.message),
+                }
+            }
+            Self::NestedRunFinished(_) => {}
+            Self::Text(line)
+            | Self::Log { line, .. }
+            | Self::Notice(line)
+            | Self::Progress { task: line, .. } => redactor.text(line),
+        }
+    }
+}
