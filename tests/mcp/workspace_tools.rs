@@ -26,6 +26,16 @@ fn hints_follow_the_method_and_the_declared_effect() {
         (request("POST"), false, false),
         (request("POST") + "\neffect: read", true, true),
         (request("GET") + "\neffect: write", false, false),
+        (
+            request("GET") + "\npostprocess: return ctx.agent('a', 'Go')",
+            false,
+            false,
+        ),
+        (
+            request("GET") + "\npostprocess: return result.agent",
+            true,
+            true,
+        ),
         ("handler: return 1".to_owned(), false, false),
     ] {
         project.write(

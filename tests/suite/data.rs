@@ -155,3 +155,12 @@ fn data_that_cannot_be_trusted_is_refused() {
         &["lost.csv", "no such file"],
     );
 }
+
+#[test]
+fn a_row_that_is_read_in_any_way_needs_data() {
+    let shop = Shop::new();
+    for id in ["{{ row.id }}", "{{ row['an id'] }}"] {
+        shop.case(json!({"tool": "get", "args": {"id": id}, "expect": {"error": false}}));
+        assert_has(&shop.json(2, &["test"]), &["and no `data`"]);
+    }
+}

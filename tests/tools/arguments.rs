@@ -187,3 +187,24 @@ postprocess: "return {...result, kind: typeof result.id, next: result.id + 1n}"
         assert_eq!(stored["toolCalls"][0]["result"], expected);
     }
 }
+
+#[test]
+fn a_reference_may_be_escaped_as_in_a_url() {
+    let rig = Rig::new(
+        "parameters: {properties: {n: {$ref: '#/$defs/a%20count'}}, $defs: {a count: {type: integer}}}\nhandler: return args",
+    );
+    assert_eq!(rig.result(&["n=7"]), json!({"n": 7}));
+}
+
+#[test]
+fn a_misspelt_keyword_in_a_condition_is_a_warning() {
+    let rig = Rig::new(
+        "parameters: {properties: {a: {}}, if: {required: [a]}, then: {requird: [a]}}\nhandler: return 1",
+    );
+    let report = rig.project.json(0, &["check"]);
+    assert_has(
+        &report["problems"],
+        &["`requird`", "Did you mean `required`", "warning"],
+    );
+    assert_eq!(rig.result(&[]), 1);
+}

@@ -212,3 +212,9 @@ fn a_problem_does_not_quote_a_credential_on_its_line() {
         );
     }
 }
+
+#[test]
+fn only_the_exact_names_of_tms_own_variables_are_reserved() {
+    let rig = Rig::new("request: {service: api, path: '/{{ env.tm_token }}'}");
+    assert_eq!(rig.variable("tm_token", "mine").sent(&[]).target, "/mine");
+}

@@ -1,6 +1,7 @@
 //! Agent files: front matter, then the system prompt.
 
-use std::ops::Range;
+use std::ffi::OsStr;
+use std::path::Path;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -9,13 +10,13 @@ use serde_json::{Map, Value};
 use toolmill_script::Template;
 use wildmatch::WildMatch;
 
-use crate::document::{Document, Place};
 use crate::files::Source;
+use crate::front_matter::{BODY, parse_markdown};
 use crate::hook::{HookFile, HookFiles};
 use crate::reader::Reader;
 use crate::service::Words;
 use crate::template::{PROMPT_ROOTS, Placeholders, Use};
-use crate::{FileKind, Hook, OutputSchema, Problem, yaml};
+use crate::{FileKind, Hook, OutputSchema, Problem};
 
 #[derive(Clone, Debug)]
 pub struct Agent {
@@ -85,6 +86,13 @@ pub(crate) struct AgentFile {
     color: Option<String>,
 }
 
+/// The key of the agent that `path` would define, if it names an agent file.
+pub fn agent_file_stem(path: &Path) -> Option<&OsStr> {
+    let is_markdown = path.extension()?.eq_ignore_ascii_case("md");
+    path.file_stem()
+        .filter(|stem| is_markdown && *stem != "README")
+}
+
 pub fn is_agent_key(key: &str) -> bool {
     (1..=64).contains(&key.len())
         && key
@@ -100,53 +108,6 @@ pub fn matches_tool(pattern: &str, name: &str) -> bool {
     }
     pattern.starts_with("tm__") == name.starts_with("tm__") && WildMatch::new(pattern).matches(name)
 }
-
-/// The byte ranges of the front matter and of the text after it.
-fn front_matter_ranges(source: &Source) -> Result<(Range<usize>, Range<usize>), Problem> {
-    let text = &source.text;
-    let mut lines = text.split_inclusive('\n').scan(0, |start, line| {
-        *start += line.len();
-        Some((*start - line.len()..*start, line.trim_end()))
-    });
-    let Some((opening, "---")) = lines.find(|(_, line)| !line.is_empty()) else {
-        return Ok((0..0, 0..text.len()));
-    };
-    match lines.find(|(_, line)| *line == "---") {
-        Some((closing, _)) => Ok((opening.end..closing.start, closing.end..text.len())),
-        None => Err(Problem::at(
-            source,
-            opening,
-            "the front matter is never closed",
-            "End it with a line of `---`.",
-        )),
-    }
-}
-
-/// The front matter, in which the text after it has the place [`BODY`], and that text.
-pub(crate) fn parse_markdown(source: &Source) -> Result<(Document, String), Problem> {
-    let (front, body) = front_matter_ranges(source)?;
-    let mut document = yaml::parse(source, front)?;
-    let text = source.text[body.clone()].trim().to_owned();
-    document.places.insert(
-        BODY.to_owned(),
-        Place {
-            key: None,
-            value: body,
-        },
-    );
-    Ok((document, text))
-}
-
-/// The front matter and the text of a Markdown file from anywhere; `path` only names it in problems.
-pub fn split_front_matter(path: &str, text: &str) -> Result<(Value, String), Problem> {
-    let source = Source {
-        path: path.to_owned(),
-        text: text.replace("\r\n", "\n").replace('\r', "\n"),
-    };
-    parse_markdown(&source).map(|(document, body)| (document.value, body))
-}
-
-const BODY: &str = "/~body";
 
 impl Agent {
     /// Reads as much as it can; the agent is usable only if the reader has no errors.

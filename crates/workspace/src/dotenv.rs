@@ -37,10 +37,7 @@ impl Variables {
 
     /// The process environment wins over the file.
     pub fn get(&self, name: &str) -> Option<String> {
-        if RESERVED
-            .iter()
-            .any(|reserved| reserved.eq_ignore_ascii_case(name))
-        {
+        if RESERVED.contains(&name) {
             return None;
         }
         std::env::var(name)

@@ -10,7 +10,7 @@ use walkdir::WalkDir;
 
 use crate::Problem;
 
-pub(crate) const DATA_EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+pub const DATA_EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 /// A file's text, with `\n` line ends.
 #[derive(Debug)]
@@ -35,20 +35,14 @@ impl Source {
         {
             return Err(unreadable(&"it is not a regular file"));
         }
-        let mut bytes = Vec::new();
-        std::fs::File::open(full)
-            .and_then(|file| {
-                file.take(max_bytes.saturating_add(1))
-                    .read_to_end(&mut bytes)
-            })
-            .map_err(|error| unreadable(&error))?;
-        if bytes.len() as u64 > max_bytes {
+        let read = std::fs::File::open(full).and_then(|file| read_at_most(file, max_bytes));
+        let Some(bytes) = read.map_err(|error| unreadable(&error))? else {
             return Err(Problem::in_file(
                 path,
                 format!("the file is larger than {}", human_bytes(max_bytes)),
                 "Make it smaller, or raise `limits.file_size` in tm.yaml.",
             ));
-        }
+        };
         let mut text = decode_text(&bytes).map_err(|line| Problem {
             line,
             ..Problem::in_file(
@@ -64,6 +58,23 @@ impl Source {
             path: path.to_owned(),
             text,
         })
+    }
+}
+
+/// All of `source`, or `None` if it has more than `most` bytes.
+pub fn read_at_most(source: impl Read, most: u64) -> std::io::Result<Option<Vec<u8>>> {
+    let mut bytes = Vec::new();
+    let size = source
+        .take(most.saturating_add(1))
+        .read_to_end(&mut bytes)?;
+    Ok((size as u64 <= most).then_some(bytes))
+}
+
+/// As [`read_at_most`], for a path from a command line, where `-` is stdin.
+pub fn read_input(path: &Path, most: u64) -> std::io::Result<Option<Vec<u8>>> {
+    match path == Path::new("-") {
+        true => read_at_most(std::io::stdin(), most),
+        false => read_at_most(std::fs::File::open(path)?, most),
     }
 }
 
@@ -150,10 +161,6 @@ pub(crate) fn walk(
 }
 
 pub(crate) fn relative(root: &Path, path: &Path) -> String {
-    let text = path.strip_prefix(root).unwrap_or(path).to_string_lossy();
-    if cfg!(windows) {
-        text.replace('\\', "/")
-    } else {
-        text.into_owned()
-    }
+    let below = path.strip_prefix(root).unwrap_or(path);
+    below.to_string_lossy().into_owned()
 }

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use jiff::{Span, SpanRelativeTo};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -188,14 +189,35 @@ pub(crate) fn duration(
     seconds.map(Duration::from_secs_f64)
 }
 
-/// The unit is required: a bare 30, meant as days, would delete nearly every run.
-fn age(reader: &mut Reader, pointer: &str, amount: Option<Amount>) -> Option<Duration> {
+/// Such as `30d`, `1.5d` or `1h 30m`. The unit is required: a bare 30, meant as days, would delete
+/// nearly every run.
+pub fn parse_age(text: &str) -> Option<Duration> {
+    let as_span = || {
+        let span: Span = text.parse().ok()?;
+        let age = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
+        age.is_positive().then(|| age.unsigned_abs())
+    };
     let units = [("s", 1.0), ("h", 3600.0), ("d", 86_400.0)];
-    let seconds = amount?.in_units(&units, 1e10);
-    if seconds.is_none() {
-        reader.error(pointer, "this is not an age", "Write one like 12h or 30d.");
+    as_span().or_else(|| {
+        Amount(text.into())
+            .in_units(&units, 1e10)
+            .map(Duration::from_secs_f64)
+    })
+}
+
+fn age(reader: &mut Reader, pointer: &str, amount: Option<Amount>) -> Option<Duration> {
+    let amount = amount?;
+    // Runs would go with nobody watching, if 6m was meant as months.
+    let is_ambiguous = amount.in_units(&[("m", 1.0)], f64::MAX).is_some();
+    let age = parse_age(&toolmill_trace::plain_text(&amount.0)).filter(|_| !is_ambiguous);
+    if age.is_none() {
+        reader.error(
+            pointer,
+            "this is not an age",
+            "Write one like 90min, 12h or 30d.",
+        );
     }
-    seconds.map(Duration::from_secs_f64)
+    age
 }
 
 fn size(reader: &mut Reader, pointer: &str, amount: Option<Amount>) -> Option<u64> {

@@ -7,6 +7,7 @@ mod typing;
 
 use jsonschema::{ValidationError, Validator};
 use serde_json::{Map, Value, json};
+use toolmill_trace::referred_schema;
 
 use crate::document::child;
 use crate::problem::{did_you_mean, quoted_list};
@@ -133,7 +134,7 @@ impl Parameters {
         while let Some(&branch) = found.get(next) {
             next += 1;
             let referred =
-                (branch["$ref"].as_str()).and_then(|to| self.schema.pointer(to.strip_prefix('#')?));
+                (branch["$ref"].as_str()).and_then(|to| referred_schema(&self.schema, to));
             let combined = keywords.iter().flat_map(|keyword| match &branch[*keyword] {
                 Value::Array(several) => several.as_slice(),
                 one @ Value::Object(_) => std::slice::from_ref(one),

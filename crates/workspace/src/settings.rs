@@ -66,7 +66,7 @@ pub struct Settings {
 }
 
 /// The settings files in `folder`; more than one is an error.
-pub(crate) fn settings_files(folder: &Path) -> Vec<String> {
+pub fn settings_files(folder: &Path) -> Vec<String> {
     let names = DATA_EXTENSIONS
         .iter()
         .map(|extension| format!("tm.{extension}"));

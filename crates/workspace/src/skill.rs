@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::Problem;
-use crate::agent::parse_markdown;
 use crate::files::{Source, relative, walk};
+use crate::front_matter::parse_markdown;
 use crate::reader::Reader;
 
 #[derive(Debug)]

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toolmill_script::Reference;
+use toolmill_trace::method_reads;
 
 use crate::document::Document;
 use crate::files::Source;
@@ -167,11 +168,13 @@ impl Tool {
         let Some(request) = &self.request else {
             return self.effect == Some(DeclaredEffect::Read);
         };
-        let safe = [Method::GET, Method::HEAD, Method::OPTIONS].contains(&request.method);
+        let safe = method_reads(request.method.as_str());
         // Any mention counts, since `const {fetch} = ctx` reaches out as well as `ctx.fetch`.
-        let reaches_out = self
-            .hooks()
-            .any(|hook| hook.body.contains("fetch") || hook.body.contains("call"));
+        let reaches_out = self.hooks().any(|hook| {
+            let mentions = |word: &str| hook.body.contains(word);
+            // Without `ctx`, "agent" is a field or a header.
+            mentions("fetch") || mentions("call") || (mentions("agent") && mentions("ctx"))
+        });
         match self.effect {
             Some(DeclaredEffect::Write) => false,
             Some(DeclaredEffect::Read) => safe || request.method == Method::POST,
@@ -224,7 +227,7 @@ impl Tool {
             paging.check_with(self.request.as_ref(), reader);
         }
         if let Some(request) = self.request.as_ref().filter(|_| self.paginate.is_some())
-            && !request.method.is_safe()
+            && !method_reads(request.method.as_str())
             && !self.is_read_only()
         {
             let message = format!(

@@ -1,9 +1,12 @@
 //! Writes a user's file so that a failure, such as a full disk, leaves what was there.
 
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-use std::path::Path;
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+use toolmill_trace::space_advice;
 
 /// Reads on from a file's name.
 #[derive(Debug, thiserror::Error)]
@@ -11,11 +14,31 @@ use std::path::Path;
 pub struct Unwritten(#[from] io::Error);
 
 fn advice(error: &io::Error) -> &'static str {
-    match error.kind() {
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
-            "Free some space on the disk, and try again."
+    space_advice(error).unwrap_or("Check the path, and that its folder is writable.")
+}
+
+/// What is at a path that a person named.
+enum Place {
+    Empty,
+    /// A pipe, a device or a link that leads nowhere, which is written through and not replaced.
+    Special,
+    /// A writable file, at the end of any links.
+    File(PathBuf, Box<Metadata>),
+}
+
+impl Place {
+    fn at(path: &Path) -> io::Result<Self> {
+        if path.symlink_metadata().is_err() {
+            return Ok(Self::Empty);
         }
-        _ => "Check the path, and that its folder is writable.",
+        // Such as /dev/stdout, which stands for an open file.
+        let is_special = path.starts_with("/dev") || path.starts_with("/proc");
+        let target = path.canonicalize().ok();
+        let Some(target) = target.filter(|it| it.is_file() && !is_special) else {
+            return Ok(Self::Special);
+        };
+        let before = File::options().write(true).open(&target)?.metadata()?;
+        Ok(Self::File(target, Box::new(before)))
     }
 }
 
@@ -23,16 +46,11 @@ fn advice(error: &io::Error) -> &'static str {
 /// and the permissions stay, and a read-only file is refused.
 pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<(), Unwritten> {
     let content = content.as_ref();
-    if path.symlink_metadata().is_err() {
-        return replace_whole(path, content);
-    }
-    // Such as /dev/stdout, which stands for an open file and must not be replaced.
-    let is_special = path.starts_with("/dev") || path.starts_with("/proc");
-    let target = path.canonicalize().ok();
-    let Some(target) = target.filter(|it| it.is_file() && !is_special) else {
-        return Ok(fs::write(path, content)?);
+    let (target, before) = match Place::at(path)? {
+        Place::Empty => return replace_whole(path, content),
+        Place::Special => return Ok(fs::write(path, content)?),
+        Place::File(target, before) => (target, before),
     };
-    let before = File::options().write(true).open(&target)?.metadata()?;
     match replace(&target, content, Some(&before)) {
         // A file may be writable although its folder is not, or be mounted into a container.
         Err(error)
@@ -49,6 +67,42 @@ pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<(), Unwritt
     }
 }
 
+/// As [`write_whole`], for what `fill` writes bit by bit. Only its owner may read a new file. It makes
+/// no folder, and never writes a file in place, so a failure of `fill` leaves what was there.
+pub fn write_private<T, E>(
+    path: &Path,
+    fill: impl FnOnce(&mut dyn Write) -> Result<T, E>,
+) -> Result<Result<T, E>, Unwritten> {
+    const PRIVATE: u32 = 0o600;
+    let pour = |file: &File| {
+        let mut out = BufWriter::new(file);
+        match fill(&mut out) {
+            Ok(done) => out.flush().map(|()| Ok(done)),
+            failed => Ok(failed),
+        }
+    };
+    let (target, before) = match Place::at(path)? {
+        Place::Empty => (path.to_owned(), None),
+        Place::Special => {
+            let mut options = File::options();
+            options
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(PRIVATE);
+            return Ok(pour(&options.open(path)?)?);
+        }
+        Place::File(target, before) => (target, Some(before)),
+    };
+    let draft = draft_beside(&target, PRIVATE)?;
+    let outcome = pour(draft.as_file())?;
+    if outcome.is_ok() {
+        draft.as_file().sync_all()?;
+        put_in_place(draft, &target, before.as_deref())?;
+    }
+    Ok(outcome)
+}
+
 /// For a file that tm makes. A link in its place is replaced, since a checkout's may lead anywhere.
 pub fn replace_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<(), Unwritten> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
@@ -56,12 +110,19 @@ pub fn replace_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<(), Unwri
 }
 
 fn replace(path: &Path, content: &[u8], before: Option<&Metadata>) -> io::Result<()> {
-    let mode = before.map_or(0o666, |it| it.mode() & 0o777);
-    let mut draft = tempfile::Builder::new()
+    let mut draft = draft_beside(path, before.map_or(0o666, |it| it.mode() & 0o777))?;
+    draft.as_file_mut().write_all(content)?;
+    put_in_place(draft, path, before)
+}
+
+fn draft_beside(path: &Path, mode: u32) -> io::Result<NamedTempFile> {
+    tempfile::Builder::new()
         .prefix(".tm-draft.")
         .permissions(Permissions::from_mode(mode))
-        .tempfile_in(path.with_file_name("."))?;
-    draft.as_file_mut().write_all(content)?;
+        .tempfile_in(path.with_file_name("."))
+}
+
+fn put_in_place(draft: NamedTempFile, path: &Path, before: Option<&Metadata>) -> io::Result<()> {
     if let Some(before) = before {
         // Only root can give a file away.
         let _ = fchown(draft.as_file(), Some(before.uid()), Some(before.gid()));

@@ -10,7 +10,7 @@ use crate::hook::HookFiles;
 use crate::reader::Reader;
 use crate::settings::settings_files;
 use crate::template::Use;
-use crate::{Agent, LoadError, Problem, Settings, Skill, Tool, Variables, yaml};
+use crate::{Agent, LoadError, Problem, Settings, Skill, Tool, Variables, agent_file_stem, yaml};
 
 /// A workspace's files. Each is read once, on first use; open the workspace again to see edits.
 pub struct Workspace {
@@ -131,11 +131,7 @@ impl Workspace {
             agents: Shelf::new(
                 "Agent",
                 "Each Markdown file under agents/ is one.",
-                |root| {
-                    let mut index = Index::by_stem(root, "agents", &["md"]);
-                    index.paths.remove("README");
-                    index
-                },
+                |root| Index::build(root, "agents", agent_file_stem),
             ),
             skills: Shelf::new(
                 "Skill",

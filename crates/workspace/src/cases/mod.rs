@@ -172,10 +172,11 @@ impl Names<'_> {
 
 fn mentions_row(value: &Value) -> bool {
     match value {
-        Value::String(text) => text
-            .split("{{")
-            .skip(1)
-            .any(|rest| rest.trim_start().starts_with("row.")),
+        Value::String(text) => {
+            // Such a start counts even if the rest does not parse.
+            let starts_with_row = |rest: &str| rest.trim_start().starts_with("row.");
+            text.split("{{").skip(1).any(starts_with_row) || !rows::columns_read(value).is_empty()
+        }
         Value::Array(items) => items.iter().any(mentions_row),
         Value::Object(fields) => fields.values().any(mentions_row),
         _ => false,

@@ -1,6 +1,5 @@
 //! The rows of a case's `data`, and filling them in.
 
-use std::io::Read;
 use std::path::Path;
 
 use serde_json::{Map, Value};
@@ -8,7 +7,7 @@ use toolmill_script::{Part, Template};
 use toolmill_trace::{excerpt, human_bytes, plain_text};
 
 use super::sheet;
-use crate::decode_text;
+use crate::{decode_text, read_at_most};
 
 const LARGEST: u64 = 64 << 20;
 
@@ -32,12 +31,9 @@ impl Table {
         if !path.is_file() {
             return Err("there is no such file".to_owned());
         }
-        let mut bytes = Vec::new();
-        (std::fs::File::open(path).and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes)))
-            .map_err(|error| error.to_string())?;
-        if bytes.len() as u64 > LARGEST {
-            return Err(format!("it is larger than {}", human_bytes(LARGEST)));
-        }
+        let bytes = (std::fs::File::open(path).and_then(|file| read_at_most(file, LARGEST)))
+            .map_err(|error| error.to_string())?
+            .ok_or_else(|| format!("it is larger than {}", human_bytes(LARGEST)))?;
         let text = match decode_text(&bytes) {
             Ok(text) => text,
             // What Excel writes as plain "CSV" in western locales.
@@ -134,13 +130,16 @@ impl Table {
 }
 
 /// The columns that the placeholders in `value` read. `fill` reports those that do not parse.
-fn columns_read(value: &Value) -> Vec<String> {
+pub(super) fn columns_read(value: &Value) -> Vec<String> {
     match value {
         Value::String(text) if text.contains("{{") => {
             let template = Template::parse(text).ok();
             let expressions = template.iter().flat_map(Template::expressions);
             let reads = expressions.flat_map(|it| it.references());
-            reads.filter_map(|read| read.name.clone()).collect()
+            reads
+                .filter(|read| read.root == "row")
+                .filter_map(|read| read.name.clone())
+                .collect()
         }
         Value::Array(items) => items.iter().flat_map(columns_read).collect(),
         Value::Object(map) => map.values().flat_map(columns_read).collect(),

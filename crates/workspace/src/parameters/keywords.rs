@@ -23,7 +23,7 @@ const TYPES: [&str; 7] = [
 
 /// Compiles the schema that was written at `pointer`, reporting what is wrong with it.
 pub(super) fn compile_at(reader: &mut Reader, pointer: &str, schema: &Value) -> Option<Validator> {
-    inspect(reader, pointer, schema, true);
+    inspect(reader, pointer, schema, Part::Root);
     if reader.has_errors(pointer) {
         return None;
     }
@@ -37,56 +37,110 @@ pub(super) fn compile_at(reader: &mut Reader, pointer: &str, schema: &Value) -> 
         .ok()
 }
 
-fn inspect(reader: &mut Reader, pointer: &str, schema: &Value, is_root: bool) {
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Root,
+    Inner,
+    /// Within a keyword such as `if` or `not`, where a finding never stops the tool.
+    Advised,
+}
+
+impl Part {
+    fn inner(self) -> Self {
+        match self {
+            Self::Root | Self::Inner => Self::Inner,
+            Self::Advised => Self::Advised,
+        }
+    }
+
+    fn error(self, reader: &mut Reader, at: &str, message: String, help: String) {
+        match self {
+            Self::Root | Self::Inner => reader.error(at, message, help),
+            Self::Advised => reader.warn(at, message, help),
+        }
+    }
+}
+
+fn inspect(reader: &mut Reader, pointer: &str, schema: &Value, part: Part) {
     for (keyword, value) in schema.as_object().into_iter().flatten() {
         let at = child(pointer, keyword);
         match (keyword.as_str(), value) {
             ("properties" | "$defs" | "definitions", Value::Object(named)) => {
                 for (name, inner) in named {
+                    let at = child(&at, name);
                     if !inner.is_object() && !inner.is_boolean() {
                         let help = format!("Write {name}: {{type: string}}, or another schema.");
-                        reader.error(&child(&at, name), format!("`{name}` needs a schema"), help);
+                        part.error(reader, &at, format!("`{name}` needs a schema"), help);
                     }
-                    inspect(reader, &child(&at, name), inner, false);
+                    inspect(reader, &at, inner, part.inner());
                 }
             }
             ("allOf" | "anyOf" | "oneOf" | "prefixItems", Value::Array(several)) => {
                 for (index, inner) in several.iter().enumerate() {
-                    inspect(reader, &format!("{at}/{index}"), inner, false);
+                    inspect(reader, &format!("{at}/{index}"), inner, part.inner());
                 }
             }
-            ("items" | "additionalProperties", inner) => inspect(reader, &at, inner, false),
+            ("items" | "additionalProperties", inner) => inspect(reader, &at, inner, part.inner()),
+            ("patternProperties" | "dependentSchemas", Value::Object(named)) => {
+                for (name, inner) in named {
+                    inspect(reader, &child(&at, name), inner, Part::Advised);
+                }
+            }
+            (
+                "if"
+                | "then"
+                | "else"
+                | "not"
+                | "contains"
+                | "propertyNames"
+                | "unevaluatedItems"
+                | "unevaluatedProperties",
+                inner,
+            ) => inspect(reader, &at, inner, Part::Advised),
             ("required", Value::Bool(_)) => {
+                let message = "`required` should be a list of names";
                 let help = "Name the argument in a list beside `properties`: required: [name].";
-                reader.error(&at, "`required` should be a list of names", help);
+                part.error(reader, &at, message.into(), help.into());
             }
             ("type", Value::String(name)) if !TYPES.contains(&name.as_str()) => {
                 let help = crate::did_you_mean(name, TYPES).unwrap_or_else(|| {
                     format!("Use one of {}.", crate::problem::quoted_list(TYPES))
                 });
-                reader.error(&at, format!("`{name}` is not a JSON Schema type"), help);
+                part.error(
+                    reader,
+                    &at,
+                    format!("`{name}` is not a JSON Schema type"),
+                    help,
+                );
             }
             ("type", Value::Array(names)) if names.contains(&Value::Null) => {
-                reader.error(&at, "a type's name is text", "Put \"null\" in quotes.");
+                let help = "Put \"null\" in quotes.";
+                part.error(reader, &at, "a type's name is text".into(), help.into());
             }
             _ if keyword.starts_with("x-") || KEYWORDS.split(' ').any(|known| known == keyword) => {
             }
-            _ => report_unknown(reader, &at, keyword, value, is_root),
+            _ => report_unknown(reader, &at, keyword, value, part),
         }
     }
 }
 
-fn report_unknown(reader: &mut Reader, at: &str, keyword: &str, value: &Value, is_root: bool) {
+fn report_unknown(reader: &mut Reader, at: &str, keyword: &str, value: &Value, part: Part) {
     let message = format!("unknown key `{keyword}` in a JSON Schema");
     match nearest(keyword, KEYWORDS.split(' ')) {
-        _ if is_root && (value.get("type").is_some() || TYPES.iter().any(|name| value == name)) => {
+        _ if part == Part::Root
+            && (value.get("type").is_some() || TYPES.iter().any(|name| value == name)) =>
+        {
             reader.key_error(at, message, "Names go one level down, under `properties`.");
         }
         _ if keyword == "nullable" => {
             reader.warn(at, message, "Write type: [string, \"null\"] instead.")
         }
         Some((known, likeness)) if likeness >= 0.7 => {
-            reader.key_error(at, message, format!("Did you mean `{known}`?"))
+            let help = format!("Did you mean `{known}`?");
+            match part {
+                Part::Root | Part::Inner => reader.key_error(at, message, help),
+                Part::Advised => reader.warn(at, message, help),
+            }
         }
         _ => reader.warn(
             at,

@@ -82,7 +82,7 @@ impl Workspace {
             return Vec::new();
         };
         let cases = document.value["cases"].as_array().into_iter().flatten();
-        let named = (cases.chain([&document.value])).filter_map(|case| case["data"].as_str());
+        let named = cases.filter_map(|case| case["data"].as_str());
         let places = |path: &str| {
             [
                 Path::new(test_file).with_file_name("").join(path),
