@@ -101,3 +101,58 @@ fn a_handler_neither_stores_nor_forwards_its_key() {
         "Seen: [redacted]\n"
     );
 }
+
+#[test]
+fn a_user_is_one_segment_of_a_providers_url_and_never_its_host() {
+    let model = Server::replying([says("Hello")]);
+    let ask_at = |base_url: &str, user: &str, code| {
+        let settings = model::settings(&model).replace(&format!("{}/v1", model.url), base_url);
+        let project = workspace_with(&settings).with(".env", "PREFIX=api/v1");
+        project.json(code, &["test-chat", "clerk", "Hi", "--user", user])
+    };
+    let chosen = format!("http://{{{{ user.id }}}}:{}/v1", model.port);
+    assert_has(
+        &ask_at(&chosen, "127.0.0.1", 2)["error"],
+        &["in the host of its `base_url`"],
+    );
+    assert!(model.requests().is_empty());
+    ask_at(
+        &(model.url.clone() + "/{{ user.id }}/{{ env.PREFIX }}"),
+        "../a",
+        0,
+    );
+    assert_eq!(
+        model.requests()[0].target,
+        "/..%2Fa/api/v1/chat/completions"
+    );
+}
+
+#[test]
+fn a_credential_among_a_providers_headers_is_a_secret() {
+    let model = Server::replying([says(KEY)]);
+    let headers = "retries: 0, headers: {Authorization: 'Token {{ env.MODEL_KEY }}'}";
+    let project = keyed(&model).with(
+        "tm.yaml",
+        model::settings(&model).replace("retries: 0", headers),
+    );
+    assert_eq!(run_without_leaks(&project, &model, "Hi", 0), "[redacted]\n");
+}
+
+#[test]
+fn a_secret_that_a_run_learns_late_is_taken_out_of_its_whole_trace() {
+    let api = ok_api();
+    let function = json!({"name": "get", "arguments": r#"{"id": "1"}"#});
+    let turn =
+        json!({"reasoning_content": TOKEN, "tool_calls": [{"id": "c", "function": function}]});
+    let model = Server::replying([reply(turn, "tool_calls"), says("Done.")]);
+    let header = format!("headers: {{Authorization: Bearer {TOKEN}}}, method:");
+    let project = workspace(&model, "")
+        .with("agents/clerk.md", agent("tools: [get]") + " " + TOKEN)
+        .with(
+            "tools/get.yaml",
+            api_tool(&api, "GET").replace("method:", &header),
+        );
+    let trace = trace(&project, &ask(&project, 0));
+    assert_has(&trace["systemPrompt"], &["clerk. [redacted]"]);
+    assert!(!trace.to_string().contains(TOKEN), "{trace:#}");
+}

@@ -149,3 +149,51 @@ fn without_a_token_the_api_is_not_called() {
     rig.fails(&[], 1, "api_call", &["no `access_token`"]);
     assert_eq!(rig.seen(), [""; 0]);
 }
+
+#[test]
+fn a_user_chooses_the_host_of_a_token_url_only_within_allow_hosts() {
+    let issuer = Server::replying([token(1, 3600)]);
+    let at = |port: u16| format!("http://{{{{ user.id }}}}:{port}");
+    let auth = format!(
+        "auth: {{oauth2: {{token_url: '{}/token', client_id: app, client_secret: '{{{{ secrets.KEY }}}}'}}}}",
+        at(issuer.port)
+    );
+    let rig = Rig::new(GET).service(&auth);
+    let user = ["--user=127.0.0.1"];
+    rig.fails(&user, 2, "api_call", &["in the host of its `token_url`"]);
+
+    let settings = format!(
+        "services:\n  api:\n    base_url: '{}'\n    {auth}",
+        at(rig.api.port)
+    );
+    rig.project.write("tm.yaml", settings);
+    let own_url = format!("request: {{service: api, url: '{}/'}}", at(rig.api.port));
+    let rig = rig.tool("t", &own_url);
+    rig.fails(&user, 2, "api_call", &["allow_hosts"]);
+    assert_eq!((issuer.requests().len(), rig.seen().len()), (0, 0));
+    let rig = rig.tool("t", &format!("allow_hosts: [127.0.0.1]\n{own_url}"));
+    rig.run(0, &user);
+    assert_eq!(tokens_sent(&rig), ["1"]);
+}
+
+#[test]
+fn a_token_url_that_is_a_secret_is_not_named_in_an_error() {
+    let issuer = Server::replying([Response::new(200, "").then_stall()]);
+    let rig = Rig::new(GET)
+        .variable("ISSUER", &format!("{}/token", issuer.url))
+        .service("timeout: 50ms\n    auth: {oauth2: {token_url: '{{ secrets.ISSUER }}', client_id: app, client_secret: x}}");
+    let error = rig.fails(&[], 1, "api_call", &["[redacted]"]).to_string();
+    assert!(!error.contains(&issuer.url), "{error}");
+}
+
+#[test]
+fn the_echo_of_any_credential_header_that_sign_adds_is_hidden() {
+    let echo = Server::start(|it| Response::json(200, json!(it.headers)));
+    let sign =
+        "return {'Proxy-Authorization': 'Basic proxy-' + 12345678, Cookie: `a=${2 ** 40}; b=c`}";
+    let rig = Rig::over(
+        echo,
+        &format!("request: {{service: api, sign: {}}}", json!(sign)),
+    );
+    rig.never_shows(0, &[], &["proxy-12345678", "1099511627776"]);
+}

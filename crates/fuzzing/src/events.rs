@@ -31,7 +31,7 @@ fn read(format: Format, messages: &[Message], chunks: &[&[u8]]) -> Result<Reply,
         headers: Default::default(),
         timeout: Duration::ZERO,
         max_bytes: 0,
-        retries: None,
+        retries: 0,
         stream: true,
     };
     let request = ModelRequest {

@@ -12,8 +12,6 @@ use crate::reading::Reading;
 use crate::toolbox::Toolbox;
 use crate::{Endpoint, Listener, ModelError, ModelReply, ModelRequest};
 
-const DEFAULT_RETRIES: u32 = 3;
-
 /// Past this, failing serves a user better than waiting, and lets a fallback take over.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
@@ -85,7 +83,7 @@ impl Call<'_> {
     async fn run(&self, prompt: &Prompt<'_>) -> Result<ModelReply, ModelError> {
         let mut request = self.endpoint.request(prompt.request.model)?;
         let mut body = codec::encode(prompt);
-        let most = self.endpoint.retries.unwrap_or(DEFAULT_RETRIES);
+        let most = self.endpoint.retries;
         let mut retries = 0;
         let mut spent = Usage::default();
         loop {

@@ -27,7 +27,7 @@ pub struct Endpoint {
     pub timeout: Duration,
     pub max_bytes: u64,
     /// How often a call is sent again after a passing failure.
-    pub retries: Option<u32>,
+    pub retries: u32,
     pub stream: bool,
 }
 

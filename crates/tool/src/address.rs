@@ -8,7 +8,7 @@ use toolmill_script::{Expression, Part, Template};
 use toolmill_trace::{excerpt, plain_text};
 use toolmill_transport::Fence;
 use toolmill_workspace::{PathStyle, Styles};
-use url::Url;
+use url::{Position, Url};
 use wildmatch::WildMatch;
 
 use crate::Scope;
@@ -50,6 +50,23 @@ impl Address {
     ) -> Result<Self, String> {
         let mut address = Self::default();
         address.extend(template.parts(), styles, scope)?;
+        Ok(address)
+    }
+
+    /// As [`Self::of`], but only a caller's values are escaped, so a variable may hold a whole path.
+    pub(crate) fn as_written(template: &Template, scope: &Scope<'_>) -> Result<Self, String> {
+        let mut address = Self::default();
+        for part in template.parts() {
+            match part {
+                Part::Expression(expression) if !is_from_caller(expression) => {
+                    let value = scope.required(expression)?;
+                    address
+                        .text
+                        .push(&value.map(|it| plain_text(&it).into_owned()));
+                }
+                part => address.extend(std::slice::from_ref(part), &Styles::default(), scope)?,
+            }
+        }
         Ok(address)
     }
 
@@ -162,11 +179,7 @@ impl Address {
                 text.real
             ));
         }
-        let from_caller = expression
-            .references()
-            .iter()
-            .any(|read| matches!(read.root.as_str(), "args" | "user"));
-        if zone == Zone::Host && from_caller {
+        if zone == Zone::Host && is_from_caller(expression) {
             self.host_is_chosen = true;
             let fits_a_host = |c: char| c.is_alphanumeric() || "-._:[]".contains(c);
             if !self.text.real.is_empty() && !text.real.chars().all(fits_a_host) {
@@ -179,15 +192,48 @@ impl Address {
         Ok(())
     }
 
+    fn http_url(&self) -> Option<Url> {
+        let url = Url::parse(self.text.real.trim()).ok();
+        url.filter(|url| matches!(url.scheme(), "http" | "https"))
+    }
+
+    /// The setting `key`, to which credentials go. A caller chooses its host only within `fence`.
+    pub(crate) fn fixed_url(
+        &self,
+        key: &str,
+        fence: Option<&dyn Fence>,
+        scope: &Scope<'_>,
+    ) -> Result<Url, String> {
+        let url = self.http_url();
+        let is_fenced = fence
+            .zip(url.as_ref())
+            .is_some_and(|(fence, url)| fence.allows(url));
+        if self.host_is_chosen && !is_fenced {
+            return Err(format!(
+                "`user.id` is in the host of its `{key}`, so a caller would choose where its credentials go. Put it in the path, the query or a header."
+            ));
+        }
+        let url = url.ok_or_else(|| format!("Its `{key}` is not an http or https URL. Check it in tm.yaml, and the values in it."))?;
+        let (text, redactor) = (&self.text.real, scope.redactor);
+        // Errors name the origin, which a secret may have supplied.
+        let host = &url[Position::BeforeHost..Position::AfterPort];
+        if redactor.finds(text) && !redactor.redacted(text).contains(host) {
+            redactor.add(&url.origin().ascii_serialization());
+        }
+        url.password().inspect(|password| redactor.add(password));
+        Ok(url)
+    }
+
     pub(crate) fn parse(&self, scope: &Scope<'_>) -> Result<Url, String> {
-        let url = Url::parse(&self.text.real)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https"));
-        url.ok_or_else(|| {
+        self.http_url().ok_or_else(|| {
             let shown = scope.shown_excerpt(&self.text.marked);
             format!("'{shown}' is not an http or https URL. Check `base_url` or `url`, and the values in it.")
         })
     }
+}
+
+fn is_from_caller(expression: &Expression) -> bool {
+    (expression.references().iter()).any(|read| matches!(read.root.as_str(), "args" | "user"))
 }
 
 /// The argument `name` as RFC 6570 expands it.

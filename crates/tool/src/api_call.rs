@@ -11,6 +11,7 @@ use crate::auth::authorize;
 use crate::draft::Draft;
 use crate::exchange::{Answer, Sending};
 use crate::hooks::Hooks;
+use crate::oauth::drop_if_refused;
 use crate::paging::Pager;
 use crate::taping::reads_headers;
 use crate::turn::Turn;
@@ -87,11 +88,8 @@ impl ApiCall<'_> {
             self.sign(&mut draft, hook, args).await?;
         }
         let answer = self.sending().send(&draft, self.scope, call).await?;
-        let refused = token.filter(|_| answer.response.status == 401);
-        if let Some(token) = &refused {
-            token.forget().await;
-        }
-        Ok((answer, refused.is_some_and(|token| token.was_kept)))
+        let was_stale = drop_if_refused(token, answer.response.status).await;
+        Ok((answer, was_stale))
     }
 
     fn sending(&self) -> Sending<'_> {
@@ -144,11 +142,7 @@ impl ApiCall<'_> {
         // A signature is a credential, and usually differs from run to run.
         for (name, value) in added.iter().filter(|(_, value)| !value.is_null()) {
             let variable = format!("SIGNED_{}", name.to_uppercase());
-            if name.eq_ignore_ascii_case("authorization") {
-                let text = plain_text(value);
-                self.scope
-                    .protect(text.split_once(' ').map_or(&text, |(_, rest)| rest));
-            }
+            self.scope.redactor.add_header(name, &plain_text(value));
             draft.replace_header(
                 name,
                 self.scope

@@ -59,7 +59,8 @@ pub(crate) async fn authorize(
             set(draft, "Bearer", &token);
         }
         Auth::OAuth2(settings) => {
-            let grant = Grant::new(service, settings, scope).map_err(Fault::Input)?;
+            let grant = Grant::new(service, settings, draft.fence.as_deref(), scope)
+                .map_err(Fault::Input)?;
             let token = context
                 .tokens
                 .get(grant, context)

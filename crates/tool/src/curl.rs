@@ -233,5 +233,5 @@ fn literal(text: &str) -> String {
 
 /// Whether a terminal shows it as it is, so that it survives being copied from there.
 fn is_printable(c: char) -> bool {
-    !c.is_control() && !matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    !c.is_control() && !toolmill_trace::reorders_text(c)
 }

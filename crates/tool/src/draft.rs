@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue, Method};
 use serde_json::{Map, Value};
-use toolmill_trace::{REDACTED, ShownRequest, plain_text};
+use toolmill_trace::{REDACTED, ShownRequest, is_credential_header, plain_text, split_scheme};
 use toolmill_transport::{Fence, Request};
 use toolmill_workspace::{Body, RequestTemplate, Service, Styles, Target, Templated, Tool};
 
@@ -16,9 +16,6 @@ use crate::body::{
     Payload, fields, query_string, refuse_added_keys, refuse_chosen_keys, sparing_files, styled,
 };
 use crate::marks::Pair;
-
-/// Headers that hold credentials wherever their values came from.
-const CREDENTIAL_HEADERS: [&str; 3] = ["authorization", "proxy-authorization", "cookie"];
 
 pub(crate) struct Draft {
     pub method: Method,
@@ -67,11 +64,15 @@ impl Draft {
                 Address::styled(url, &template.path_style, scope)?
             }
         };
-        let is_services_own = service.is_some() && matches!(template.target, Target::Url(_));
+        // Its service holds such a URL to its own origin, which is no limit if a caller chose that too.
+        let is_pinned = match (&template.target, service) {
+            (Target::Url(_), Some(it)) => !Address::of(&it.base_url, scope)?.host_is_chosen,
+            _ => false,
+        };
         let mut draft = Self::new(template.method.clone(), address);
         draft.query_style = template.query_style.clone();
         draft.is_anonymous = template.is_anonymous;
-        if draft.address.host_is_chosen && !is_services_own {
+        if draft.address.host_is_chosen && !is_pinned {
             draft.confine(&tool.allow_hosts, scope)?;
         }
         if let Some(query) = &template.query {
@@ -143,15 +144,9 @@ impl Draft {
                 continue;
             }
             let mut value = Pair { real, marked }.map(text);
-            if CREDENTIAL_HEADERS.contains(&name.to_ascii_lowercase().as_str())
-                && !scope.marks.is_in(&value.marked)
-            {
-                let scheme = value.real.split_once(' ').map(|(scheme, _)| scheme);
-                let start = scheme
-                    .filter(|word| word.chars().all(char::is_alphabetic))
-                    .map_or(0, |word| word.len() + 1);
-                let (scheme, credential) = value.real.split_at(start);
-                scope.protect(credential);
+            if is_credential_header(&name) && !scope.marks.is_in(&value.marked) {
+                scope.redactor.add_header(&name, &value.real);
+                let (scheme, credential) = split_scheme(&value.real);
                 value.marked = format!(
                     "{scheme}{}",
                     scope.marks.mark(credential, &name.to_uppercase())

@@ -12,6 +12,7 @@ use crate::draft::Draft;
 use crate::exchange::Sending;
 use crate::hooks::Hooks;
 use crate::marks::Pair;
+use crate::oauth::drop_if_refused;
 use crate::taping::reads_headers;
 use crate::{Fault, Scope};
 
@@ -92,11 +93,7 @@ impl Hooks<'_> {
                 .send(&draft, &scope, self.call)
                 .await
                 .map_err(Fault::into_message)?;
-            let refused = token.filter(|_| answer.response.status == 401);
-            if let Some(token) = &refused {
-                token.forget().await;
-            }
-            let was_stale = refused.is_some_and(|token| token.was_kept);
+            let was_stale = drop_if_refused(token, answer.response.status).await;
             if is_second_try || !was_stale || !sending.may_repeat(&draft.method) {
                 return Ok(answer.to_value());
             }

@@ -11,7 +11,7 @@ use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, Method};
 use serde_json::Value;
 use toolmill_trace::{REDACTED, excerpt, plain_text};
-use toolmill_transport::{Purpose, Request, Response, Retries, Rules, Timeout, decode_body};
+use toolmill_transport::{Fence, Purpose, Request, Response, Retries, Rules, Timeout, decode_body};
 use toolmill_workspace::{ClientAuth, OAuth2, Service};
 use url::Url;
 
@@ -40,17 +40,18 @@ pub struct Tokens(Mutex<HashMap<Grant, Slot>>);
 pub(crate) struct Token {
     pub value: String,
     /// Whether an earlier call fetched it, so that it may have been revoked since.
-    pub was_kept: bool,
+    was_kept: bool,
     slot: Slot,
 }
 
-impl Token {
-    pub(crate) async fn forget(&self) {
-        self.slot
-            .lock()
-            .await
-            .take_if(|(kept, _)| *kept == self.value);
-    }
+/// Forgets `token` if `status` refuses it. Says whether a new one might then do better.
+pub(crate) async fn drop_if_refused(token: Option<Token>, status: u16) -> bool {
+    let Some(token) = token.filter(|_| status == 401) else {
+        return false;
+    };
+    let mut kept = token.slot.lock().await;
+    kept.take_if(|(value, _)| *value == token.value);
+    token.was_kept
 }
 
 impl Tokens {
@@ -79,9 +80,11 @@ impl Tokens {
 }
 
 impl Grant {
+    /// `fence` is the tool's `allow_hosts`, where they confine its request.
     pub(crate) fn new(
         service: &Service,
         settings: &OAuth2,
+        fence: Option<&dyn Fence>,
         scope: &Scope<'_>,
     ) -> Result<Self, String> {
         let mut fields = vec![("grant_type".to_owned(), "client_credentials".to_owned())];
@@ -91,9 +94,12 @@ impl Grant {
         let params = pairs(&scope.fill_map(&settings.params)?.real);
         fields.retain(|(key, _)| params.iter().all(|(given, _)| given != key));
         fields.extend(params);
+        let url = Address::of(&settings.token_url, scope)?
+            .fixed_url("token_url", fence, scope)
+            .map_err(|reason| format!("The service `{}` cannot be used. {reason}", service.name))?;
         Ok(Self {
             service: service.name.clone(),
-            url: Address::of(&settings.token_url, scope)?.parse(scope)?,
+            url,
             client_id: scope.credential(&settings.client_id, "")?.real,
             client_secret: scope.credential(&settings.client_secret, "")?.real,
             fields,

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use serde_json::Value;
-use toolmill_trace::{human_bytes, plain_text};
+use toolmill_trace::{counted, human_bytes, plain_text};
 use toolmill_workspace::{PageStep, Paging};
 
 use crate::Fault;
@@ -34,10 +34,6 @@ enum Next<'a> {
     End,
     /// Why it stopped although more may follow.
     Early(String),
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 impl<'a> Pager<'a> {

@@ -6,8 +6,10 @@ use toolmill_trace::{Clip, REDACTED, Redactor, Tracer, Track, plain_text};
 use toolmill_workspace::{
     RequestTemplate, Service, Templated, Tool, Workspace, built_in_key_names, did_you_mean,
 };
+use url::Url;
 
 use crate::Context;
+use crate::address::Address;
 use crate::marks::{Marks, Pair, Secret};
 use crate::taping::{STAND_IN, shaping_reads, without_login};
 
@@ -38,7 +40,7 @@ fn protect<'a>(workspace: &Workspace, redactor: &Redactor, names: impl Iterator<
 /// The values that placeholders may read.
 pub struct Scope<'a> {
     workspace: &'a Workspace,
-    redactor: &'a Redactor,
+    pub(crate) redactor: &'a Redactor,
     values: Map<String, Value>,
     pub(crate) marks: Marks,
     /// The secrets that hooks were given, and may have put into the arguments.
@@ -191,6 +193,11 @@ impl<'a> Scope<'a> {
     /// `template` as text, secrets included.
     pub fn render(&self, template: &Template) -> Result<String, String> {
         Ok(self.text(template)?.real)
+    }
+
+    /// A provider's `base_url`, whose host no caller may choose.
+    pub fn provider_url(&self, template: &Template) -> Result<Url, String> {
+        Address::as_written(template, self)?.fixed_url("base_url", None, self)
     }
 
     /// `value` with its placeholders filled in, secrets included. `None` if it is absent.

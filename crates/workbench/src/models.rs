@@ -11,7 +11,6 @@ use toolmill_store::{Definition, Transaction};
 use toolmill_tool::Scope;
 use toolmill_trace::{Redactor, excerpt, plain_text};
 use toolmill_workspace::{LoadError, Preset, Provider, ProviderKind, did_you_mean};
-use url::Url;
 
 use crate::{Error, Result, Session};
 
@@ -227,9 +226,8 @@ impl Session {
         };
         let mut scope = Scope::new(&self.workspace, user, redactor);
         let api_key = model.credentials(&mut scope, redactor)?;
-        let base_url = Url::parse(scope.render(base_url)?.trim()).ok();
-        let base_url = (base_url.filter(|url| matches!(url.scheme(), "http" | "https")))
-            .ok_or_else(|| format!("The `base_url` of provider '{name}' is not an http or https URL. Check it in tm.yaml, and the variables that it reads."))?;
+        let base_url = (scope.provider_url(base_url))
+            .map_err(|reason| format!("The provider '{name}' cannot be used. {reason}"))?;
         let limits = self.workspace.settings().limits;
         Ok(Some(Endpoint {
             name: name.clone(),
@@ -240,22 +238,28 @@ impl Session {
                 .key_reads()?
                 .find(|read| matches!(read.root.as_str(), "env" | "secrets"))
                 .and_then(|read| read.name.clone()),
-            headers: headers(provider, &scope)?,
+            headers: headers(provider, &scope, redactor)?,
             timeout: provider.timeout.unwrap_or(limits.model_timeout),
             max_bytes: limits.response_size,
-            retries: Some(provider.retries),
+            retries: provider.retries,
             stream: model.preset.stream.unwrap_or(true),
         }))
     }
 }
 
-fn headers(provider: &Provider, scope: &Scope<'_>) -> Result<HeaderMap, String> {
+fn headers(
+    provider: &Provider,
+    scope: &Scope<'_>,
+    redactor: &Redactor,
+) -> Result<HeaderMap, String> {
     let mut headers = HeaderMap::new();
     for (name, value) in &provider.headers {
         let Some(value) = scope.render_value(value)?.filter(|value| !value.is_null()) else {
             continue;
         };
-        let value = HeaderValue::try_from(plain_text(&value).as_ref());
+        let text = plain_text(&value);
+        redactor.add_header(name, &text);
+        let value = HeaderValue::try_from(text.as_ref());
         let (Ok(header), Ok(mut value)) = (HeaderName::try_from(name), value) else {
             return Err(format!(
                 "The header {name} of provider '{}' holds a line break or another control character. Check the values that it reads.",

@@ -132,7 +132,7 @@ impl Client {
                 headers: HeaderMap::new(),
                 timeout: Duration::from_secs(300),
                 max_bytes: 1 << 20,
-                retries: Some(0),
+                retries: 0,
                 stream: true,
             },
             model: "m1",

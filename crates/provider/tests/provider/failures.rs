@@ -82,7 +82,7 @@ async fn secrets_reach_no_error_and_no_note() {
             let mock = Mock::start(vec![answer.header("set-cookie", cookie); 2]);
             let mut client = Client::new(format);
             client.secrets.add(in_query);
-            client.endpoint.retries = Some(retries);
+            client.endpoint.retries = retries;
             client.endpoint.base_url = format!("{}?key={in_query}", mock.url).parse().unwrap();
             let outcome = client.call().await;
             assert_has(&mock.received()[0].target, in_query);

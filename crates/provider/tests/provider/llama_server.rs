@@ -16,7 +16,7 @@ fn served() -> impl Iterator<Item = Client> {
         client.endpoint.api_key = Some(key.clone());
         // It promises to keep a stream's connection alive and then closes it, which a quick next
         // call can run into.
-        client.endpoint.retries = None;
+        client.endpoint.retries = 3;
         client.messages = vec![Message::user("What is the capital of France?")];
         client.sampling.temperature = Some(0.0);
         client.sampling.max_output_tokens = Some(64);

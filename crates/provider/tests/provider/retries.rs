@@ -20,7 +20,7 @@ fn rejection(message: &str) -> Answer {
 /// The first answer is `failure`, and a second would succeed.
 async fn after(format: Format, failure: Answer) -> Outcome {
     let mut client = Client::new(format);
-    client.endpoint.retries = None;
+    client.endpoint.retries = 3;
     client
         .ask([failure, client.answer(&Turn::text("Sunny."))])
         .await
@@ -54,7 +54,7 @@ async fn a_connection_that_closes_unanswered_is_retried() {
 
 #[tokio::test]
 async fn retries_are_bounded() {
-    for (retries, attempts) in [(None, 4), (Some(1), 2), (Some(0), 1)] {
+    for (retries, attempts) in [(3, 4), (1, 2), (0, 1)] {
         let mut client = Client::new(Format::Anthropic);
         client.endpoint.retries = retries;
         let outcome = client.ask(vec![busy(529); 9]).await;
@@ -195,7 +195,7 @@ async fn a_stream_that_fails_after_text_is_not_retried() {
 #[tokio::test]
 async fn a_timeout_is_not_retried() {
     let mut client = Client::new(Format::OpenAiChat);
-    client.endpoint.retries = None;
+    client.endpoint.retries = 3;
     client.endpoint.timeout = Duration::from_millis(50);
     let outcome = client.ask([Answer::ok("").ending(Ending::Stalled)]).await;
     assert_has(&outcome.error().message, "timed out after 50ms");

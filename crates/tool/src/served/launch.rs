@@ -6,7 +6,6 @@ use toolmill_script::{Expression, Template};
 use toolmill_trace::plain_text;
 use toolmill_transport::mcp::{Access, Launch, Program};
 use toolmill_workspace::{McpAccess, McpServer, Templated};
-use url::Url;
 
 use crate::address::Address;
 use crate::{Context, Scope};
@@ -53,24 +52,11 @@ fn access(server: &McpServer, context: Context<'_>) -> Result<Access, String> {
             }))
         }
         McpAccess::Url { url, headers } => {
-            let address = Address::of(url, &scope)?;
-            if address.host_is_chosen {
-                return Err("`user.id` is in the host of its `url`, so a caller would choose where its headers go. Put it in the path, the query or a header.".to_owned());
-            }
-            let text = address.text.real;
-            let parsed = Url::parse(text.trim()).ok();
-            let parsed = (parsed.filter(|it| matches!(it.scheme(), "http" | "https")))
-                .ok_or("Its `url` is not an http or https URL. Check the values in it.")?;
-            // Errors name the origin, which a secret may have supplied.
-            let origin = parsed.origin().ascii_serialization();
-            if redactor.finds(&text) && !redactor.redacted(&text).contains(&origin) {
-                redactor.add(&origin);
-            }
-            parsed.password().inspect(|password| redactor.add(password));
+            let url = Address::of(url, &scope)?.fixed_url("url", None, &scope)?;
             let headers = texts(headers, &scope)?.into_iter();
             let headers = headers.map(|(name, text)| header(&name, text.trim(), &scope));
             Ok(Access::Remote {
-                url: parsed,
+                url,
                 headers: headers.collect::<Result<_, _>>()?,
             })
         }
@@ -85,7 +71,7 @@ fn reads_user(template: &Template) -> bool {
 /// Refuses an id that would name another folder, or read as an option.
 fn stays_in_place(id: &str) -> Result<(), String> {
     let id = id.trim();
-    let separates = |c: char| "/\\".contains(c) || c.is_control() || (cfg!(windows) && c == ':');
+    let separates = |c: char| "/\\".contains(c) || c.is_control();
     if ["", ".", ".."].contains(&id) || id.starts_with('-') || id.contains(separates) {
         return Err("Its `cwd` or `args` hold the user's id, which therefore cannot be empty, `.` or `..`, start with `-`, or hold a slash or a control character. Use another id.".to_owned());
     }
@@ -111,9 +97,7 @@ fn header(name: &str, text: &str, scope: &Scope<'_>) -> Result<(HeaderName, Head
             "The header {name} holds a line break or a control character. Remove it."
         ));
     };
-    if [http::header::AUTHORIZATION, http::header::COOKIE].contains(&name) {
-        scope.protect(text.split_once(' ').map_or(text, |(_, rest)| rest));
-    }
+    scope.redactor.add_header(name.as_str(), text);
     value.set_sensitive(true);
     Ok((name, value))
 }

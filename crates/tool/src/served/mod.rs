@@ -7,7 +7,7 @@ mod launch;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
-use toolmill_trace::{Clip, Redactor, Track, plain_text};
+use toolmill_trace::{Clip, Redactor, Track, name_digest, plain_text};
 use toolmill_transport::mcp::{Client, is_read_only};
 use toolmill_workspace::{McpServer, Parameters, is_tool_name};
 
@@ -130,10 +130,7 @@ fn portable(name: &str) -> String {
     if is_tool_name(name) {
         return name.to_owned();
     }
-    // FNV-1a, because tool lists and recordings hold these names.
-    let digest = name.bytes().fold(0x811c_9dc5_u32, |digest, byte| {
-        (digest ^ u32::from(byte)).wrapping_mul(0x0100_0193)
-    });
+    let digest = name_digest(name);
     let spelled = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
     format!("{spelled:.55}_{digest:08x}")
 }

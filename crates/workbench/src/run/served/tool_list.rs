@@ -116,8 +116,7 @@ fn sends(tool: &Tool) -> Option<Value> {
     });
     fields.extend(request.query.as_ref().map(|it| ("query", written(it))));
     let headers = request.headers.iter().map(|(name, value)| {
-        let is_credential = ["authorization", "proxy-authorization", "cookie"]
-            .contains(&name.to_lowercase().as_str());
+        let is_credential = toolmill_trace::is_credential_header(name);
         match value {
             Templated::Literal(_) if is_credential => (name, toolmill_trace::REDACTED.into()),
             value => (name, written(value)),
