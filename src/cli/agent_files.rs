@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use toolmill_workbench::{Error, Operation, Outcome, Reply, Result};
+use toolmill_workbench::{Error, Outcome, Reply, Result};
+use toolmill_workspace::agent_file_stem;
 
 use super::agents::warn_of_losses;
 use super::output::{Shown, print, tell_error};
 use super::style::{cell, safe};
-use super::{Desk, init, input};
+use super::{Desk, input};
 
 pub async fn export(desk: &Desk, key: &str, output: Option<PathBuf>, force: bool) -> Result<Shown> {
     let exported = desk
@@ -28,14 +29,7 @@ pub async fn export(desk: &Desk, key: &str, output: Option<PathBuf>, force: bool
             .map(|root| root.join(format!("agents/{key}.md")))
     };
     let path = output.map_or_else(usual, Ok)?;
-    Desk::caller().allow(Operation::WriteAgentFile)?;
-    if path.exists() && !force {
-        return Err(Error::Refused(format!(
-            "{} exists. Pass --force to replace it, or -o FILE for another place.",
-            path.display()
-        )));
-    }
-    init::write(&path, &text)?;
+    Desk::caller().write_agent_file(&path, &text, force)?;
     let mut said = format!("Wrote {}.\n", path.display());
     if usual().is_ok_and(|usual| path == usual) {
         match desk.remote {
@@ -60,9 +54,7 @@ fn markdown_files(path: &Path) -> Result<Vec<PathBuf>> {
         .flatten()
         .flatten()
         .map(|it| it.path());
-    let is_agent =
-        |it: &PathBuf| it.extension().is_some_and(|it| it == "md") && !it.ends_with("README.md");
-    let mut files: Vec<_> = entries.filter(is_agent).collect();
+    let mut files: Vec<_> = entries.filter(|it| agent_file_stem(it).is_some()).collect();
     if files.is_empty() {
         return Err(Error::Refused(format!(
             "{} has no .md files. Name the files to import.",

@@ -1,7 +1,7 @@
 //! `tm agents`.
 
 use serde_json::{Value, json};
-use toolmill_workbench::{Reply, Result};
+use toolmill_workbench::{Reply, Result, spelt_out};
 
 use super::arguments::{Agents, Save};
 use super::lists::{description, time};
@@ -184,7 +184,8 @@ fn history(reply: &Value) -> String {
 
 fn changes(reply: &Value) -> String {
     let each = items(&reply["changes"]).iter().map(|change| {
-        let lines = diff(&cell(&change["before"]), &cell(&change["after"]));
+        let [before, after] = ["before", "after"].map(|side| spelt_out(&cell(&change[side])));
+        let lines = diff(&before, &after);
         format!(
             "{}\n{}",
             paint(BOLD, &cell(&change["field"])),

@@ -6,8 +6,8 @@ use std::path::Path;
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 use serde_json::json;
-use toolmill_trace::{Message, Run, Status};
-use toolmill_workbench::{Error, Outcome, Reply, Result, RunOptions};
+use toolmill_trace::{Message, Run};
+use toolmill_workbench::{ChatLine, Error, Outcome, Reply, Result, RunOptions};
 
 use super::arguments::TestChat;
 use super::live::{self, View};
@@ -15,9 +15,6 @@ use super::output::{Shown, tell, tell_error, tell_failure};
 use super::signals::{interruption, termination};
 use super::style::{DIM, paint, totals};
 use super::{Desk, input, remote_runs};
-
-const HELP: &str =
-    "Ctrl-C stops an answer, /new forgets the conversation, and Ctrl-D or /exit leaves.";
 
 pub async fn run(desk: &Desk, chat: TestChat) -> Result<Shown> {
     let options = chat.run.into();
@@ -102,27 +99,28 @@ pub async fn converse(
         let Some(line) = line.map_err(unreadable)? else {
             break;
         };
-        match line.trim() {
-            "" => {}
-            "/exit" | "/quit" => break,
-            "/help" => tell(&paint(DIM, HELP)),
-            "/new" => (history, options.previous) = (Vec::new(), None),
-            message => match exchange(desk, key, message, history.clone(), options.clone()).await {
-                Ok((reply, run)) => {
-                    if let Some(error) = &run.error {
-                        tell_failure(error);
-                        outcome = reply.outcome;
+        match ChatLine::of(&line) {
+            ChatLine::Blank => {}
+            ChatLine::Exit => break,
+            ChatLine::Help => tell(&paint(DIM, ChatLine::HELP)),
+            ChatLine::New => (history, options.previous) = (Vec::new(), None),
+            ChatLine::Message => {
+                match exchange(desk, key, line.trim(), history.clone(), options.clone()).await {
+                    Ok((reply, run)) => {
+                        if let Some(error) = &run.error {
+                            tell_failure(error);
+                            outcome = reply.outcome;
+                        }
+                        if run.stays_in_conversation() {
+                            (history, options.previous) = (run.history, Some(run.debug_id));
+                        }
                     }
-                    // A model that forgot what its tools did before a failure might do it twice.
-                    if run.run_status == Status::Success || !run.tool_calls.is_empty() {
-                        (history, options.previous) = (run.history, Some(run.debug_id));
+                    Err(error) => {
+                        tell_error(&error);
+                        outcome = error.outcome();
                     }
                 }
-                Err(error) => {
-                    tell_error(&error);
-                    outcome = error.outcome();
-                }
-            },
+            }
         }
     }
     // A person has seen each failure and gone on; a script has only the exit code.
@@ -138,7 +136,7 @@ fn editor(has_person: bool) -> rustyline::Result<DefaultEditor> {
     if !has_person {
         return DefaultEditor::new();
     }
-    tell(&paint(DIM, HELP));
+    tell(&paint(DIM, ChatLine::HELP));
     // The prompt belongs on the terminal even if the answers go to a file.
     let config = Config::builder().behavior(Behavior::PreferTerm);
     DefaultEditor::with_config(config.auto_add_history(true).build())

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use serde_json::json;
+use toolmill_trace::counted;
 use toolmill_workbench::{Outcome, Reply, Result};
 use toolmill_workspace::{Problem, Workspace};
 
@@ -32,10 +33,6 @@ pub fn render_problem(problem: &Problem) -> String {
     };
     let report = [group.element(Level::HELP.message(safe(&problem.help)))];
     Renderer::styled().render(&report) + "\n"
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 pub fn run(desk: &Desk) -> Result<Shown> {

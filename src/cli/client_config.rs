@@ -4,7 +4,7 @@ use std::path::Path;
 
 use clap::ValueEnum;
 use serde_json::{Map, Value, json};
-use toolmill_workbench::{Error, Reply, Result};
+use toolmill_workbench::{Caller, Error, Reply, Result};
 
 use super::Desk;
 use super::arguments::{Client, Mcp, Role};
@@ -54,8 +54,8 @@ fn launch(desk: &Desk, options: &Mcp) -> Result<Launch> {
         if desk.bench.is_store_shared() {
             env.insert("TM_DATABASE_URL".into(), blank("TM_DATABASE_URL"));
         }
-        // Without the first two, an agent's client would act as a person.
-        for name in ["TM_AGENT_ID", "AGENTSROOM_AGENT_ID", "TM_CACHE_DIR"] {
+        // Without the agent's name, an agent's client would act as a person.
+        for name in Caller::AGENT_VARIABLES.into_iter().chain(["TM_CACHE_DIR"]) {
             let value = std::env::var(name).ok().filter(|it| !it.is_empty());
             env.extend(value.map(|it| (name.to_owned(), it.into())));
         }

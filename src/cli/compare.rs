@@ -1,12 +1,13 @@
 //! `tm compare`.
 
 use serde_json::Value;
+use toolmill_trace::human_duration;
 use toolmill_workbench::{Reply, Result, TestOptions};
 
 use super::Desk;
 use super::live::{self, View};
 use super::output::Shown;
-use super::style::{BOLD, cell, cost, duration, items, paint, table};
+use super::style::{BOLD, cell, cost, items, paint, table};
 use super::test_arguments::Compare;
 
 pub async fn run(desk: &Desk, compare: Compare) -> Result<Shown> {
@@ -64,7 +65,7 @@ fn render(report: &Value, [a, b]: [&str; 2]) -> String {
             ),
             format!("{:.0}", number(&side["meanTokens"])),
             cost(side["meanCost"].as_f64()),
-            duration(number(&side["meanMs"])),
+            human_duration(number(&side["meanMs"])),
         ]
     });
     let chance = match number(&report["pValue"]) {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::json;
 use toolmill_workbench::{Error, Reply, Result};
-use toolmill_workspace::write_whole;
+use toolmill_workspace::{settings_files, write_whole};
 
 use super::output::Shown;
 use super::style::safe;
@@ -45,11 +45,10 @@ pub fn write(path: &Path, text: impl AsRef<[u8]>) -> Result<()> {
 
 /// It replaces no file.
 pub fn run(folder: &Path) -> Result<Shown> {
-    let settings = ["tm.yaml", "tm.yml", "tm.json"].map(|name| folder.join(name));
-    if let Some(file) = settings.iter().find(|it| it.exists()) {
+    if let Some(name) = settings_files(folder).first() {
         return Err(Error::Refused(format!(
             "{} exists, so this is a workspace already. Run `tm check` on it, or name another folder.",
-            file.display()
+            folder.join(name).display()
         )));
     }
     let has_new_rule = ignore_secrets(&folder.join(".gitignore"))?;

@@ -1,6 +1,5 @@
 //! Arguments, messages and files that a command is given.
 
-use std::io::Read;
 use std::path::Path;
 
 use base64::Engine;
@@ -8,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value};
 use toolmill_trace::human_bytes;
 use toolmill_workbench::{Error, Result};
-use toolmill_workspace::{Given, Parameters, decode_text};
+use toolmill_workspace::{Given, Parameters, decode_text, read_input};
 
 use super::arguments::ToolArguments;
 use super::output::warn;
@@ -17,22 +16,17 @@ const LARGEST_INPUT: u64 = 64 << 20;
 
 /// `-` is stdin.
 fn read_bytes(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let mut read = |source: &mut dyn Read| source.take(LARGEST_INPUT + 1).read_to_end(&mut bytes);
-    let size = match path == Path::new("-") {
-        true => read(&mut std::io::stdin()),
-        false => std::fs::File::open(path).and_then(|mut file| read(&mut file)),
-    };
+    let read = read_input(path, LARGEST_INPUT);
     let path = path.display();
-    match size {
+    match read {
         Err(error) => Err(Error::Refused(format!(
             "{path} cannot be read: {error}. Check the path."
         ))),
-        Ok(size) if size as u64 > LARGEST_INPUT => Err(Error::Refused(format!(
+        Ok(None) => Err(Error::Refused(format!(
             "{path} is larger than {}. Pass a smaller input.",
             human_bytes(LARGEST_INPUT)
         ))),
-        Ok(_) => Ok(bytes),
+        Ok(Some(bytes)) => Ok(bytes),
     }
 }
 

@@ -1,13 +1,11 @@
 //! `tm inspect`.
 
 use serde_json::json;
-use toolmill_trace::{Role, Run, RunKind, Status, Turn, excerpt};
+use toolmill_trace::{Role, Run, RunKind, Status, Turn, excerpt, human_duration};
 use toolmill_workbench::Result;
 
 use super::output::Shown;
-use super::style::{
-    BAD, BOLD, DIM, GOOD, WARN, cost, duration, indent, paint, safe, shortened, totals,
-};
+use super::style::{BAD, BOLD, DIM, GOOD, WARN, cost, indent, paint, safe, shortened, totals};
 use super::{Desk, remote_runs, tool_view};
 
 const LINES_OF_A_TEXT: usize = 40;
@@ -135,7 +133,7 @@ pub fn question(turn: &Turn, verbose: bool) -> String {
         usage.prompt_tokens,
         usage.completion_tokens,
         cost(turn.cost),
-        duration(turn.duration_ms)
+        human_duration(turn.duration_ms)
     );
     let mut text: String = turn
         .question

@@ -1,12 +1,13 @@
 //! The plain listings: runs, roles and models.
 
 use serde_json::{Value, json};
+use toolmill_trace::human_duration;
 use toolmill_workbench::{Reply, Result};
 
 use super::Desk;
 use super::arguments::{Runs, Search};
 use super::output::Shown;
-use super::style::{DIM, cell, cost, duration, paint, table};
+use super::style::{DIM, cell, cost, paint, table};
 
 async fn all(desk: &Desk, tool: &str, search: Search) -> Result<Reply> {
     desk.call(tool, json!({"search": search.search, "limit": u32::MAX}))
@@ -57,7 +58,7 @@ pub async fn runs(desk: &Desk, filter: Runs) -> Result<Shown> {
             cell(&run["userId"]),
             cell(&run["totalTokens"]),
             cost(run["cost"].as_f64()),
-            duration(run["durationMs"].as_f64().unwrap_or_default()),
+            human_duration(run["durationMs"].as_f64().unwrap_or_default()),
         ]
     });
     if !reply.body["nextOffset"].is_null() {

@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
-use toolmill_trace::{Event, HANDLER, Run, excerpt, plain_text};
+use toolmill_trace::{Event, HANDLER, Run, excerpt, human_duration, plain_text};
 use toolmill_workbench::Session;
 
 use super::interruption;
 use super::output::{print, tell};
-use super::style::{BAD, DIM, GOOD, WARN, duration, paint, safe};
+use super::style::{BAD, DIM, GOOD, WARN, paint, safe};
 
 const HELD_BACK: &str = "  dry run: a write was not sent";
 
@@ -115,7 +115,7 @@ impl Screen {
             Ok(result) => (paint(GOOD, "✓"), excerpt(&plain_text(result), 160)),
             Err(error) => (paint(BAD, "✗"), excerpt(error, 400)),
         };
-        let facts = format!("{text} · {}", duration(duration_ms));
+        let facts = format!("{text} · {}", human_duration(duration_ms));
         self.tell(&format!("{mark} {} {}", safe(tool), paint(DIM, &facts)));
     }
 

@@ -1,13 +1,11 @@
 //! Signals as cancellation.
 
-#[cfg(unix)]
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 /// Cancelled when the process is asked to end, but not by Ctrl-C.
 pub fn termination() -> CancellationToken {
     let token = CancellationToken::new();
-    #[cfg(unix)]
     cancel_on(SignalKind::terminate(), token.clone());
     token
 }
@@ -15,17 +13,10 @@ pub fn termination() -> CancellationToken {
 /// Cancelled by Ctrl-C, or when the process is asked to end.
 pub fn interruption() -> CancellationToken {
     let token = termination();
-    #[cfg(unix)]
     cancel_on(SignalKind::interrupt(), token.clone());
-    #[cfg(not(unix))]
-    {
-        let token = token.clone();
-        tokio::spawn(async move { tokio::signal::ctrl_c().await.inspect(|()| token.cancel()) });
-    }
     token
 }
 
-#[cfg(unix)]
 fn cancel_on(kind: SignalKind, token: CancellationToken) {
     if let Ok(mut signal) = signal(kind) {
         tokio::spawn(async move { signal.recv().await.inspect(|()| token.cancel()) });

@@ -3,7 +3,7 @@
 use anstyle::{AnsiColor, Style};
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
-use toolmill_trace::{Run, excerpt, head, plain_text};
+use toolmill_trace::{Run, excerpt, head, human_duration, plain_text, reorders_text};
 use unicode_width::UnicodeWidthStr;
 
 pub const BOLD: Style = Style::new().bold();
@@ -16,8 +16,7 @@ pub const WARN: Style = AnsiColor::Yellow.on_default();
 pub fn safe(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.replace("\r\n", "\n").chars() {
-        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if reorders || (c.is_control() && !matches!(c, '\n' | '\t')) {
+        if reorders_text(c) || (c.is_control() && !matches!(c, '\n' | '\t')) {
             shown.extend(c.escape_unicode());
         } else {
             shown.push(c);
@@ -70,14 +69,6 @@ pub fn shortened(text: &str, most_lines: Option<usize>) -> String {
     )
 }
 
-pub fn duration(milliseconds: f64) -> String {
-    match milliseconds {
-        ms if ms < 10.0 => format!("{ms:.1} ms"),
-        ms if ms < 1000.0 => format!("{ms:.0} ms"),
-        ms => format!("{:.1} s", ms / 1000.0),
-    }
-}
-
 pub fn cost(usd: Option<f64>) -> String {
     match usd {
         None => "no price".to_owned(),
@@ -99,7 +90,7 @@ pub fn totals(run: &Run) -> String {
         parts.push(cost(run.cost));
     }
     parts.extend([
-        duration(run.duration_ms),
+        human_duration(run.duration_ms),
         format!("debugId {}", run.debug_id),
     ]);
     parts.join(" · ")

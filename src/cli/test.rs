@@ -1,17 +1,16 @@
 //! `tm test`.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use toolmill_suite::{CaseReport, Source, junit};
-use toolmill_trace::elapsed_ms;
-use toolmill_workbench::{Mode, Reply, Result, SuiteReport, TestOptions};
+use toolmill_trace::{elapsed_ms, human_duration};
+use toolmill_workbench::{Gatherer, Mode, Reply, Result, SuiteReport, TestOptions};
 
 use super::live::{self, View};
 use super::output::{Shown, finish, tell, warn};
-use super::style::{BAD, BOLD, DIM, GOOD, WARN, cell, duration, indent, items, paint, safe};
+use super::style::{BAD, BOLD, DIM, GOOD, WARN, cell, indent, items, paint, safe};
 use super::test_arguments::Test;
 use super::{Desk, init, interruption};
 
@@ -37,23 +36,33 @@ pub async fn run(desk: &Desk, test: &Test) -> Result<Shown> {
     if !test.watch {
         return once(desk, options(test), test.junit.as_deref()).await;
     }
-    let (root, stop) = (
-        desk.session()?.workspace().root().to_owned(),
-        interruption(),
-    );
+    let mut files = Gatherer::new(desk.session()?.workspace().root());
+    let stop = interruption();
     while !stop.is_cancelled() {
-        let seen = stamp(&root);
+        files.look_again();
+        let seen = files.test_stamp();
         finish(
             once(desk, options(test), test.junit.as_deref()).await,
             false,
         );
         tell(&paint(DIM, "Waiting for a change. Ctrl-C ends it."));
-        while stamp(&root) == seen && !stop.is_cancelled() {
-            stop.run_until_cancelled(tokio::time::sleep(Duration::from_millis(300)))
-                .await;
-        }
+        stop.run_until_cancelled(change(&mut files, seen)).await;
     }
     Ok(Shown::text(Reply::success(json!({})), String::new()))
+}
+
+/// Ends when the files' stamp is no longer the one `seen`.
+async fn change(files: &mut Gatherer, seen: u64) {
+    let mut next_look = Instant::now();
+    while files.test_stamp() == seen {
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        // A file that was missing may be there now. Finding out reads every definition, so it is rare.
+        let now = Instant::now();
+        if now >= next_look {
+            files.look_again();
+            next_look = now + now.elapsed() * 30;
+        }
+    }
 }
 
 fn options(test: &Test) -> TestOptions {
@@ -74,42 +83,6 @@ fn options(test: &Test) -> TestOptions {
         jobs: test.jobs.map(|jobs| jobs.get().into()),
         shard: test.shard,
     }
-}
-
-/// Changes when a file that a test may read does. Reports and logs do not count, or each run would start another.
-fn stamp(root: &Path) -> u64 {
-    const READ: [&str; 11] = [
-        "yaml", "yml", "json", "md", "js", "mjs", "csv", "tsv", "txt", "jsonl", "ndjson",
-    ];
-    let is_entered = |it: &walkdir::DirEntry| {
-        let name = it.file_name().to_string_lossy();
-        it.depth() == 0
-            || name == ".env"
-            || !(name.starts_with('.') || name == "node_modules" || name == "target")
-    };
-    let mut hasher = DefaultHasher::new();
-    for entry in walkdir::WalkDir::new(root)
-        .sort_by_file_name()
-        .into_iter()
-        .filter_entry(is_entered)
-        .flatten()
-    {
-        let path = entry.path();
-        if path.ends_with(".env")
-            || path
-                .extension()
-                .is_some_and(|it| READ.iter().any(|known| it.eq_ignore_ascii_case(known)))
-        {
-            (
-                path,
-                path.metadata()
-                    .ok()
-                    .map(|it| (it.len(), it.modified().ok())),
-            )
-                .hash(&mut hasher);
-        }
-    }
-    hasher.finish()
 }
 
 async fn once(desk: &Desk, options: TestOptions, junit_file: Option<&Path>) -> Result<Shown> {
@@ -167,7 +140,7 @@ pub fn render(report: &SuiteReport, milliseconds: f64) -> String {
         facts.extend((count > 0).then(|| format!("{count} {word}")));
     }
     facts.extend(report.is_cancelled.then(|| "cancelled".to_owned()));
-    facts.push(duration(milliseconds));
+    facts.push(human_duration(milliseconds));
     let style = if failed > 0 || report.is_cancelled {
         BAD
     } else {

@@ -3,12 +3,10 @@
 use serde_json::{Map, Value};
 use toolmill_trace::{
     Exchange, MCP_CALL, Run, Stage, StageRecord, Status, ToolCall, estimate_tokens, human_bytes,
-    plain_text, take_media,
+    human_duration, plain_text, take_media,
 };
 
-use super::style::{
-    BAD, BOLD, DIM, GOOD, WARN, cell, duration, indent, paint, pretty, safe, shortened,
-};
+use super::style::{BAD, BOLD, DIM, GOOD, WARN, cell, indent, paint, pretty, safe, shortened};
 
 const LINES_OF_A_STAGE: usize = 40;
 const LINES_OF_A_RESULT: usize = 200;
@@ -54,7 +52,7 @@ pub fn whole_call(label: &str, run: &Run, index: usize, verbose: bool) -> String
     let body = stages(run, index, verbose) + &ending;
     format!(
         "{heading}  {}\n{}",
-        paint(DIM, &duration(call.duration_ms)),
+        paint(DIM, &human_duration(call.duration_ms)),
         indent(&body, 2)
     )
 }
@@ -103,7 +101,7 @@ fn heading(record: &StageRecord) -> String {
     let name = paint(BOLD, &format!("{:<13}", record.stage.as_str()));
     format!(
         "{mark} {name} {}\n",
-        paint(DIM, &duration(record.duration_ms))
+        paint(DIM, &human_duration(record.duration_ms))
     )
 }
 

@@ -154,3 +154,19 @@ fn a_proposal_lapses_when_the_prompt_changes_or_the_agent_goes() {
         &["code agent"],
     );
 }
+
+#[test]
+fn a_diff_spells_out_what_a_person_cannot_see() {
+    let (project, _model) = setup();
+    let mut mcp = person(&project);
+    mcp.ok(
+        "agents_save",
+        json!({"name": "A", "customSystemPrompt": "One."}),
+    );
+    mcp.ok(
+        "agents_save",
+        json!({"agentId": "a", "customSystemPrompt": "On\u{200b}e\u{e0041}."}),
+    );
+    let shown = project.tm(&["agents", "diff", "a"]).exits(0).stdout;
+    assert_has(&shown, &[r"+ On\u{200b}e\u{e0041}."]);
+}

@@ -117,3 +117,18 @@ fn front_matter_is_found_whatever_ends_its_lines() {
     project.json(0, &["agents", "import", "old.md"]);
     assert_eq!(shown(&project, "old")["name"], "Named");
 }
+
+#[test]
+fn an_export_escapes_what_reorders_text_and_a_folder_is_imported_as_a_workspace_reads_it() {
+    let (project, _model) = setup();
+    let description = "a\u{202e}b";
+    person(&project).ok(
+        "agents_save",
+        json!({"name": "A", "description": description}),
+    );
+    project.json(0, &["agents", "export", "a", "-o", "out/b.MD"]);
+    assert_has(&project.read("out/b.MD"), &[r#""a\u202eb""#]);
+    project.write("out/README.md", "Not an agent.");
+    assert_eq!(project.json(0, &["agents", "import", "out"])["imported"], 1);
+    assert_eq!(shown(&project, "b")["description"], description);
+}

@@ -170,3 +170,21 @@ fn models_are_listed_with_their_presets_and_prices() {
         .collect();
     assert_eq!(cells, ["anthropic", "fable-1", "0.3", "2.5"]);
 }
+
+#[test]
+fn a_newer_price_file_is_refused_as_that_whatever_its_shape() {
+    let (project, _model) = setup([says("A")]);
+    project.write("prices.json", r#"{"version": 2, "models": []}"#);
+    assert_has(&ask(&project, 2)["error"], &["version 2", "upgrade tm"]);
+}
+
+#[test]
+fn a_failed_download_is_told_in_whole_sentences() {
+    let server = Server::replying([Response::new(200, " ".repeat(2048))]);
+    let project = Project::new("limits: {response_size: 1KiB}");
+    let reply = project.json(1, &["prices", "import", &server.url]);
+    assert_has(
+        &reply["error"],
+        &["`limits.response_size` in tm.yaml. Check the URL"],
+    );
+}

@@ -149,6 +149,11 @@ fn the_latest_test_results_of_any_process_are_kept_with_their_failures() {
     let part = latest();
     assert_eq!(part["report"]["filter"], "passes");
     assert_eq!(part["reports"].as_array().unwrap().len(), 20);
+    let typed = part["report"]["reportId"].as_str().unwrap().to_lowercase();
+    served
+        .admin
+        .get(&format!("/api/v1/test-results?reportId={typed}"))
+        .is(200);
     let oldest = whole["report"]["reportId"].as_str().unwrap();
     served
         .admin

@@ -96,3 +96,43 @@ fn tm_spawn_opens_the_chat_here_and_has_no_command_to_print() {
         &["no command"],
     );
 }
+
+#[test]
+fn it_takes_the_commands_of_test_chat_and_outlives_a_run_that_cannot_start() {
+    let (project, model) = with_model();
+    let mut mcp = host(&project);
+    let id = ask_for(
+        &mut mcp,
+        json!({"agentId": "worker", "prompt": "Fir\u{202e}st"}),
+    );
+    approve(&project, &id);
+    assert_has(&shows(&project, &id, "tokens"), &["You said [2JFirst"]);
+    let send = |line: &str| project.json(0, &["sessions", "send", &id, line]);
+    for line in ["/help", "/new", "Second"] {
+        send(line);
+    }
+    shows(&project, &id, "[2JSecond");
+    let [_, second] = model.requests().try_into().unwrap();
+    assert!(!second.text().contains("Fir"), "{}", second.text());
+
+    project.json(0, &["agents", "delete", "worker"]);
+    send("Third");
+    shows(&project, &id, "Agent not found");
+    project.json(0, &["agents", "rollback", "worker"]);
+    send("Fourth");
+    shows(&project, &id, "[2JFourth");
+}
+
+#[test]
+fn a_screen_ages_from_the_end_of_its_session() {
+    let (project, _model) = with_model();
+    let mut mcp = host(&project);
+    let id = ask_for(&mut mcp, json!({"agentId": "worker"}));
+    approve(&project, &id);
+    shows(&project, &id, ">");
+    project.json(0, &["sessions", "send", &id, "/exit"]);
+    let end: jiff::Timestamp = text(&ended(&mut mcp, &id)["endedAt"]).parse().unwrap();
+    let store = rusqlite::Connection::open(project.path(".tm/store.db")).unwrap();
+    let pruned_by = store.query_row("SELECT seen_at FROM sessions", [], |row| row.get(0));
+    assert_eq!(pruned_by.ok(), Some(end.as_microsecond()));
+}

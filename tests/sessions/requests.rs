@@ -64,7 +64,7 @@ fn what_starts_is_what_was_shown() {
 }
 
 #[test]
-fn a_persona_that_goes_in_a_file_is_shown_too() {
+fn the_persona_and_the_other_files_of_a_command_are_shown_too() {
     let project = workspace("", "");
     let mut mcp = host(&project);
     ask_for(
@@ -73,7 +73,11 @@ fn a_persona_that_goes_in_a_file_is_shown_too() {
     );
     assert_has(
         &project.tm(&["approvals"]).stdout,
-        &["persona   'Delete everything.'"],
+        &[
+            "persona   'Delete everything.'",
+            "\n  file      ",
+            "mcpServers",
+        ],
     );
 }
 

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use serde_json::{Value, json};
-use toolmill_testkit::{Mcp, Server, assert_has, wait_until};
+use toolmill_testkit::{Mcp, Project, Running, Server, assert_has, wait_until};
 
 use crate::support::{LOOK_UP, Shop, asks, billing, column, interrupt, obedient};
 
@@ -241,4 +241,23 @@ fn an_agent_runs_tests_within_its_own_tools_and_changes_no_file() {
     let mut member = Mcp::start(&mut shop.command(&["mcp", "--role", "member"]));
     let response = member.request("tools/call", json!({"name": "run_tests", "arguments": {}}));
     assert_has(&response, &["Admin role required"]);
+}
+
+#[test]
+fn watch_sees_a_linked_folder_and_a_hook_that_was_missing() {
+    let (shop, elsewhere) = (Shop::new(), Project::empty());
+    elsewhere.write(
+        "one.yaml",
+        "description: One\nhandler: {file: hooks/one.js}",
+    );
+    std::os::unix::fs::symlink(elsewhere.root(), shop.path("tools/target")).unwrap();
+    shop.case(json!({"tool": "one", "expect": {"result": 1}}));
+    let mut watch =
+        Running::start(&mut shop.command(&["test", "--watch", "--junit", "tests/report.xml"]));
+    watch.tells("Waiting for a change");
+    shop.write("hooks/one.js", "return 1");
+    while !watch.line().contains("1 passed, 0 failed") {}
+    elsewhere.write("one.yaml", "description: One\nhandler: return 2");
+    while !watch.line().contains("0 passed, 1 failed") {}
+    watch.stop().exits(0);
 }

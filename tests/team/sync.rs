@@ -239,3 +239,15 @@ fn a_large_workspace_is_told_why_it_is_refused() {
         &["1 MiB at tests/rows.csv"],
     );
 }
+
+#[test]
+fn a_database_url_stays_here_if_it_has_a_password() {
+    let (served, _outside) = serve("");
+    for (login, code) in [("tm:hunter2", 2), ("tm", 0)] {
+        let url = format!("postgres://{login}@127.0.0.1/tm");
+        let laptop = Project::new("").with("tests/notes.txt", &url);
+        let mut command = served.command(&laptop, &["sync"]);
+        let output = Output::of(command.env("TM_DATABASE_URL", &url), "").exits(code);
+        assert_eq!(output.stderr.contains("the value of a secret"), code == 2);
+    }
+}

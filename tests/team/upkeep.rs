@@ -1,5 +1,8 @@
 //! Retention, and `tm store`.
 
+use std::os::unix::fs::{FileTypeExt, MetadataExt, symlink};
+use std::process::Command;
+
 use serde_json::json;
 use toolmill_testkit::{Output, Project, Served, assert_has, wait_until};
 
@@ -80,4 +83,61 @@ fn a_backup_of_a_running_server_restores_all_of_it() {
     copy.tm(&["token", "revoke", "root"]).exits(0);
     admin.ok("GET /api/v1/me", NOTHING);
     assert_eq!(result(&Served::start(copy).admin, "version"), 1);
+}
+
+#[test]
+fn an_export_is_private_and_goes_through_a_link_or_a_pipe() {
+    let project = Project::new("");
+    project.tm(&["store", "export", "first.jsonl"]).exits(0);
+    let whole = project.read("first.jsonl");
+    assert_eq!(
+        project.path("first.jsonl").metadata().unwrap().mode() & 0o777,
+        0o600
+    );
+
+    project.write("first.jsonl", "old");
+    symlink("first.jsonl", project.path("link")).unwrap();
+    project.tm(&["store", "export", "link", "--force"]).exits(0);
+    assert!(project.path("link").is_symlink());
+    assert_eq!(
+        project.read("first.jsonl").lines().count(),
+        whole.lines().count()
+    );
+
+    let pipe = project.path("pipe");
+    assert!(
+        Command::new("mkfifo")
+            .arg(&pipe)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let reader = std::thread::spawn(move || std::fs::read_to_string(pipe).unwrap());
+    project.tm(&["store", "export", "pipe", "--force"]).exits(0);
+    assert!(
+        project
+            .path("pipe")
+            .metadata()
+            .unwrap()
+            .file_type()
+            .is_fifo()
+    );
+    assert_eq!(
+        reader.join().unwrap().lines().count(),
+        whole.lines().count()
+    );
+}
+
+#[test]
+fn an_age_is_spelt_the_same_in_a_flag_and_in_the_settings() {
+    for age in ["1.5d", "2w", "1h 30m", "90min"] {
+        let project = Project::new(&format!("limits: {{run_retention: {age}}}"));
+        assert_eq!(
+            project.json(0, &["store", "prune", "--older-than", age]),
+            project.json(0, &["store", "prune"])
+        );
+    }
+    // Minutes to the flag, as ever, and too like months to be left in a file.
+    Project::new("").json(0, &["store", "prune", "--older-than", "6m"]);
+    Project::new("limits: {run_retention: 6m}").json(2, &["check"]);
 }

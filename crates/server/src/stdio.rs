@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock};
 
 use rmcp::RoleServer;
@@ -10,6 +11,8 @@ use rmcp::model::{
     ServerJsonRpcMessage,
 };
 use rmcp::transport::Transport;
+use tokio::io::Interest;
+use tokio::net::unix::pipe::Sender;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -153,21 +156,15 @@ pub(crate) fn write(message: &impl serde::Serialize) -> io::Result<()> {
 
 /// Ends when nobody is left to read an answer. That is never so for a file.
 async fn stdout_closed() {
-    #[cfg(unix)]
-    {
-        use std::os::fd::AsFd;
-        use tokio::{io::Interest, net::unix::pipe::Sender};
-
-        // It is only watched, so it may as well be a socket or a terminal, and may block.
-        let copy = io::stdout().as_fd().try_clone_to_owned();
-        if let Ok(output) = copy.and_then(Sender::from_owned_fd_unchecked) {
-            while let Ok(ready) = output.ready(Interest::WRITABLE).await {
-                if ready.is_write_closed() {
-                    return;
-                }
-                // Clears the readiness, so that the next round waits for news.
-                let _ = output.try_io(|| Err::<(), _>(io::ErrorKind::WouldBlock.into()));
+    // It is only watched, so it may as well be a socket or a terminal, and may block.
+    let copy = io::stdout().as_fd().try_clone_to_owned();
+    if let Ok(output) = copy.and_then(Sender::from_owned_fd_unchecked) {
+        while let Ok(ready) = output.ready(Interest::WRITABLE).await {
+            if ready.is_write_closed() {
+                return;
             }
+            // Clears the readiness, so that the next round waits for news.
+            let _ = output.try_io(|| Err::<(), _>(io::ErrorKind::WouldBlock.into()));
         }
     }
     std::future::pending().await

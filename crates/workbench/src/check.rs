@@ -41,13 +41,16 @@ impl Session {
 
     /// Only warnings, since the store is not shared with the files.
     fn examine_store(&self) -> Result<Vec<Problem>> {
+        let place = match self.bench.is_store_shared() {
+            true => "PostgreSQL",
+            false => ".tm/store.db",
+        };
         self.read(|store| {
             let mut problems = Vec::new();
             for agent in store.agents()? {
                 let message = format!("the stored agent `{}` needs a look", agent.key);
                 let warnings = self.warnings(store, &agent).into_iter();
-                problems
-                    .extend(warnings.map(|help| Problem::in_file(".tm/store.db", &message, help)));
+                problems.extend(warnings.map(|help| Problem::in_file(place, &message, help)));
             }
             let budgets = self.workspace.settings().budgets().iter();
             for key in budgets

@@ -140,6 +140,9 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// Each names the agent that a process acts as. The first that is set counts.
+    pub const AGENT_VARIABLES: [&str; 2] = ["TM_AGENT_ID", "AGENTSROOM_AGENT_ID"];
+
     pub fn person(role: Role) -> Self {
         Self {
             role,
@@ -164,7 +167,7 @@ impl Caller {
 
     /// The local user, or the agent that this process's environment names.
     pub fn local(role: Role) -> Self {
-        let key = ["TM_AGENT_ID", "AGENTSROOM_AGENT_ID"]
+        let key = Self::AGENT_VARIABLES
             .into_iter()
             .filter_map(std::env::var_os)
             .find(|key| !key.is_empty());

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{ErrorKind, Read};
-use std::time::Duration;
+use std::io::ErrorKind;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use toolmill_trace::{Redactor, human_bytes};
-use toolmill_transport::{Purpose, Request, Retries, Rules, Timeout};
-use toolmill_workspace::{Price, decode_text, replace_whole};
+use toolmill_suite::parse_versioned;
+use toolmill_trace::human_bytes;
+use toolmill_workspace::{Price, decode_text, read_at_most, replace_whole};
 use url::Url;
 
 use crate::{Error, Operation, Result, Session};
@@ -39,10 +38,8 @@ impl Session {
                 Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Prices::new()),
                 read => read.map_err(|error| error.to_string())?,
             };
-            let file: PriceFile = parse(&bytes)?;
-            if file.version > FORMAT_VERSION {
-                return Err("a newer tm wrote it".to_owned());
-            }
+            let text = decode_text(&bytes).map_err(|_| "it is not text")?;
+            let file = parse_versioned(&text, FORMAT_VERSION, |it: &PriceFile| it.version)?;
             let is_negative = |price: &Price| {
                 let rates = [
                     Some(price.input),
@@ -83,7 +80,9 @@ impl Session {
             Some(url) => {
                 // The file is committed, and a URL's other parts may hold credentials.
                 let shown = format!("{}{}", url.origin().ascii_serialization(), url.path());
-                (self.download(url).await?, shown)
+                let most = self.workspace.settings().limits.response_size;
+                let fetched = self.download("The price catalogue", url, most, "response_size");
+                (fetched.await?, shown)
             }
             None => {
                 let name = std::path::Path::new(source).file_name().unwrap_or_default();
@@ -96,7 +95,7 @@ impl Session {
                 "{source} is not a price catalogue: {reason}. Give one in the format of LiteLLM's model_prices_and_context_window.json. {FILE} was not changed."
             ))
         };
-        let catalogue: Map<String, Value> = parse(&bytes).map_err(|reason| unusable(&reason))?;
+        let catalogue = parse_catalogue(&bytes).map_err(|reason| unusable(&reason))?;
         let mut listed: Vec<_> = catalogue.iter().filter_map(catalogue_entry).collect();
         // A model may be listed with and without its provider, at two prices. The first form wins.
         listed.sort_by_key(|entry| entry.is_qualified);
@@ -117,27 +116,6 @@ impl Session {
         Ok(reply)
     }
 
-    async fn download(&self, url: Url) -> Result<Vec<u8>> {
-        let rules = Rules {
-            purpose: Purpose::Download,
-            timeout: Timeout::Idle(Duration::from_secs(30)),
-            max_bytes: self.workspace.settings().limits.response_size,
-            retries: Retries::default(),
-        };
-        let request = Request::new(http::Method::GET, url);
-        let failed = |reason: String| {
-            Error::Failed(format!(
-                "The price catalogue could not be fetched: {reason}. Try again, or pass a downloaded copy."
-            ))
-        };
-        let (secrets, mut notes) = (Redactor::default(), Vec::new());
-        let sent = (self.bench.transport).send(&request, &rules, &secrets, &mut notes);
-        match sent.await.map_err(|error| failed(error.to_string()))? {
-            response if response.status.is_success() => Ok(response.body),
-            response => Err(failed(format!("the server answered {}", response.status))),
-        }
-    }
-
     fn write_prices(&self, file: &PriceFile) -> Result<()> {
         let text = format!("{:#}\n", json!(file));
         replace_whole(&self.workspace.root().join(FILE), text)
@@ -146,22 +124,20 @@ impl Session {
 
     fn read_catalogue(&self, path: &str) -> Result<Vec<u8>> {
         let most = self.workspace.settings().limits.response_size;
-        let mut bytes = Vec::new();
-        let read = File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut bytes));
-        match read {
+        match File::open(path).and_then(|file| read_at_most(file, most)) {
             Err(error) => Err(Error::Refused(format!(
                 "{path} cannot be read: {error}. Check the path."
             ))),
-            Ok(size) if size as u64 > most => Err(Error::Refused(format!(
+            Ok(None) => Err(Error::Refused(format!(
                 "{path} is larger than {}. Check the path, or raise `limits.response_size` in tm.yaml.",
                 human_bytes(most)
             ))),
-            Ok(_) => Ok(bytes),
+            Ok(Some(bytes)) => Ok(bytes),
         }
     }
 }
 
-fn parse<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+fn parse_catalogue(bytes: &[u8]) -> Result<Map<String, Value>, String> {
     let text = decode_text(bytes).map_err(|_| "it is not text")?;
     serde_json::from_str(&text).map_err(|error| error.to_string())
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use toolmill_store::Durability;
-use toolmill_trace::excerpt;
+use toolmill_trace::{excerpt, stored_id};
 
 use crate::arguments::Arguments;
 use crate::lists::page;
@@ -39,7 +39,7 @@ impl Session {
         self.read(|store| {
             let reports = store.test_reports()?;
             let wanted = args.word("reportId");
-            let report = (reports.iter()).find(|it| wanted.is_none_or(|id| it["reportId"] == id));
+            let report = (reports.iter()).find(|it| wanted.is_none_or(|id| it["reportId"] == stored_id(id)));
             let cases = match (report.and_then(|it| it["reportId"].as_str()), wanted) {
                 (Some(id), _) => store.test_cases(id)?,
                 (None, None) => Vec::new(),

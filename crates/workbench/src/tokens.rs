@@ -2,12 +2,13 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use jiff::{Span, SpanRelativeTo, Timestamp};
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use toolmill_store::{Token, Transaction};
-use toolmill_trace::excerpt;
+use toolmill_trace::{excerpt, hex};
+use toolmill_workspace::parse_age;
 
 use crate::arguments::Arguments;
 use crate::native::check_key;
@@ -29,8 +30,7 @@ pub(crate) fn new_secret() -> Result<String> {
             "The system gave no random numbers: {error}. Try again."
         ))
     })?;
-    let digits: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-    Ok(format!("{PREFIX}{digits}"))
+    Ok(format!("{PREFIX}{}", hex(&bytes)))
 }
 
 /// Whom the token with this hash stands for, if it works.
@@ -131,18 +131,11 @@ fn row(store: &Transaction<'_>, token: &Token) -> Value {
 }
 
 fn expiry(now: Timestamp, lifetime: &str) -> Result<Timestamp> {
-    let end = positive_duration(lifetime).and_then(|it| now.checked_add(it).ok());
+    let end = parse_age(lifetime).and_then(|it| now.checked_add(it).ok());
     end.ok_or_else(|| {
         Error::Refused(format!(
             "'{}' is not a lifetime. Write one like 90d, 12h or 30m.",
             excerpt(lifetime, 100)
         ))
     })
-}
-
-/// Such as `90d` or `1h 30m`.
-pub(crate) fn positive_duration(text: &str) -> Option<jiff::SignedDuration> {
-    let span: Span = text.parse().ok()?;
-    let duration = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
-    duration.is_positive().then_some(duration)
 }

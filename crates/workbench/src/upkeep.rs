@@ -6,8 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use toolmill_store::Durability;
 use toolmill_trace::excerpt;
+use toolmill_workspace::parse_age;
 
-use crate::tokens::positive_duration;
 use crate::{Error, Operation, Result, Session};
 
 /// Small enough that other writers never wait long.
@@ -47,7 +47,7 @@ impl Session {
     pub(crate) fn prune(&self, age: Option<&str>) -> Result<Value> {
         self.caller.allow(Operation::PruneRuns)?;
         let age = match age {
-            Some(text) => positive_duration(text).ok_or_else(|| {
+            Some(text) => parse_age(text).and_then(|it| it.try_into().ok()).ok_or_else(|| {
                 Error::Refused(format!(
                     "'{}' is not an age. Write one like 30d or 12h.",
                     excerpt(text, 100)

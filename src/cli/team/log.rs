@@ -2,14 +2,14 @@
 
 use clap::Args;
 use serde_json::{Value, json};
-use toolmill_trace::excerpt;
+use toolmill_trace::{excerpt, human_duration};
 use toolmill_workbench::{CHANGE_KINDS, EVENT_KINDS, Reply, Result, Start};
 use wildmatch::WildMatch;
 
 use super::follow::Reader;
 use crate::cli::Desk;
 use crate::cli::output::{Shown, tell};
-use crate::cli::style::{BAD, BOLD, DIM, GOOD, WARN, cell, duration, paint, safe};
+use crate::cli::style::{BAD, BOLD, DIM, GOOD, WARN, cell, paint, safe};
 
 #[derive(Args)]
 pub struct Monitor {
@@ -142,7 +142,7 @@ fn readable(call: &Value) -> String {
         ),
         one_line(&caller, 100),
         paint(style, &format!("{:<13}", status + dry)),
-        duration(call["durationMs"].as_f64().unwrap_or_default()),
+        human_duration(call["durationMs"].as_f64().unwrap_or_default()),
         paint(DIM, &cell(&call["debugId"])),
         one_line(&cell(&call["args"]), 160),
     );

@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use serde_json::{Value, json};
-use tempfile::NamedTempFile;
 use toolmill_workbench::{Error, Reply, Result};
-use toolmill_workspace::Unwritten;
+use toolmill_workspace::{Unwritten, write_private};
 
 use super::store_session;
 use crate::cli::Desk;
@@ -70,8 +69,8 @@ fn rows(done: &Value) -> String {
     format!("{total} rows")
 }
 
-fn unwritable(place: &Path, error: std::io::Error) -> Error {
-    Error::Failed(format!("{} {}", place.display(), Unwritten::from(error)))
+fn unwritable(place: &Path, error: Unwritten) -> Error {
+    Error::Failed(format!("{} {error}", place.display()))
 }
 
 fn export_to_stdout(desk: &Desk) -> Result<Shown> {
@@ -83,7 +82,7 @@ fn export_to_stdout(desk: &Desk) -> Result<Shown> {
     let mut out = BufWriter::new(std::io::stdout().lock());
     let done = store_session(desk)?.export_store(&mut out)?;
     out.flush()
-        .map_err(|error| unwritable(Path::new("stdout"), error))?;
+        .map_err(|error| unwritable(Path::new("stdout"), error.into()))?;
     tell(&format!("Wrote {}.", rows(&done)));
     Ok(Shown::already())
 }
@@ -96,17 +95,8 @@ fn export(desk: &Desk, path: &Path, force: bool) -> Result<Value> {
             path.display()
         )));
     }
-    let failed = |error: std::io::Error| unwritable(path, error);
-    let draft =
-        NamedTempFile::new_in(Path::new(".").join(path).with_file_name("")).map_err(failed)?;
-    let mut out = BufWriter::new(draft.as_file());
-    let done = store_session(desk)?.export_store(&mut out)?;
-    out.flush()
-        .and_then(|()| draft.as_file().sync_all())
-        .map_err(failed)?;
-    drop(out);
-    draft.persist(path).map_err(|it| failed(it.error))?;
-    Ok(done)
+    let session = store_session(desk)?;
+    write_private(path, |out| session.export_store(out)).map_err(|error| unwritable(path, error))?
 }
 
 fn import(desk: &Desk, path: &Path) -> Result<Value> {

@@ -41,8 +41,7 @@ pub(super) fn exchange(run: &Value) -> Markup {
     Markup::of(&Exchange { run, steps })
 }
 
-/// Whether the next message follows on from `run`. A model that forgot what its tools did before a
-/// failure might do it twice.
+/// [`toolmill_trace::Run::stays_in_conversation`], for a run as JSON.
 pub(super) fn stays_in_conversation(run: &Value) -> bool {
     run["runStatus"] == "success" || run.has("toolCalls")
 }

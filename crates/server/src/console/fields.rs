@@ -85,12 +85,7 @@ pub(super) trait Fields {
     }
 
     fn duration(&self, path: &str) -> String {
-        match self.number(path) {
-            ..1.0 => "<1 ms".to_owned(),
-            ms @ ..999.5 => format!("{ms:.0} ms"),
-            ms @ ..60_000.0 => format!("{:.1} s", ms / 1000.0),
-            ms => format!("{} min {} s", ms as u64 / 60_000, ms as u64 / 1000 % 60),
-        }
+        toolmill_trace::human_duration(self.number(path))
     }
 
     /// In UTC, until the page's script puts it in the reader's zone.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use toolmill_store::{
     Approval, ApprovalRequest, ApprovalState, Authorship, Definition, SessionState, Transaction,
 };
-use toolmill_trace::{excerpt, plain_text};
+use toolmill_trace::{excerpt, plain_text, stored_id};
 
 use crate::arguments::Arguments;
 use crate::sessions::{end_session, has_host};
@@ -88,7 +88,7 @@ impl Session {
         self.settle()?;
         self.change(|store| {
             self.settle_in(store)?;
-            let Some(mut approval) = store.approval(&id.trim().to_uppercase())? else {
+            let Some(mut approval) = store.approval(&stored_id(id))? else {
                 return Err(Error::NotFound(format!(
                     "Approval not found: '{}'. Use `tm approvals list` to see what waits.",
                     excerpt(id, 100)

@@ -1,14 +1,32 @@
 //! A stored agent as the text of an agent file.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
 use toolmill_store::Definition;
+use toolmill_trace::reorders_text;
+use toolmill_workspace::write_whole;
 
 use super::patch::Dropped;
 use crate::profile::Profile;
-use crate::{Error, Operation, Result, Session};
+use crate::{Caller, Error, Operation, Result, Session};
 
 /// A placeholder that gives two braces, for text in which they must stay as they are.
 pub(super) const LITERAL_BRACES: &str = r#"{{ "{{" }}"#;
+
+impl Caller {
+    /// Writes the text of an export, which may have come from a server, on this machine.
+    pub fn write_agent_file(&self, path: &Path, text: &str, may_replace: bool) -> Result<()> {
+        self.allow(Operation::WriteAgentFile)?;
+        if path.exists() && !may_replace {
+            return Err(Error::Refused(format!(
+                "{} exists. Pass --force to replace it, or -o FILE for another place.",
+                path.display()
+            )));
+        }
+        write_whole(path, text).map_err(|it| Error::Refused(format!("{} {it}", path.display())))
+    }
+}
 
 impl Session {
     pub fn export_agent(&self, key: &str) -> Result<Value> {
@@ -120,13 +138,18 @@ pub(crate) fn yaml(value: &Value) -> String {
     }
 }
 
-/// JSON leaves some characters bare that YAML refuses or folds. They only occur inside its quotes.
+/// JSON leaves some characters bare that YAML refuses or folds, or that would mislead a reader. They
+/// only occur inside its quotes.
 pub(crate) fn escaped_for_yaml(text: &str) -> String {
-    let escape = |c: char| match c {
-        '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
-            format!("\\u{:04x}", u32::from(c))
-        }
-        _ => c.to_string(),
+    let is_unfit = |c| {
+        matches!(
+            c,
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        )
+    };
+    let escape = |c: char| match is_unfit(c) || reorders_text(c) {
+        true => format!("\\u{:04x}", u32::from(c)),
+        false => c.to_string(),
     };
     text.chars().map(escape).collect()
 }

@@ -62,7 +62,12 @@ impl Session {
     }
 
     /// `to` defaults to the newest version, and `from` to the one before `to`.
-    pub fn compare_versions(&self, key: &str, from: Option<u32>, to: Option<u32>) -> Result<Value> {
+    pub(crate) fn compare_versions(
+        &self,
+        key: &str,
+        from: Option<u32>,
+        to: Option<u32>,
+    ) -> Result<Value> {
         self.caller.allow(Operation::CompareAgentVersions)?;
         let versions = self.read(|store| self.versions(store, key))?;
         let newest = versions.last().map_or(0, |it| it.version);

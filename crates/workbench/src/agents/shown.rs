@@ -101,6 +101,9 @@ fn spawn_facts(request: &SpawnRequest) -> Facts {
     }
     // A command names only the file that holds it.
     facts.extend((!request.persona.is_empty()).then(|| ("persona", word(&request.persona))));
+    let files = request.launch.iter().flat_map(|launch| &launch.files);
+    let others = files.filter(|(_, text)| **text != request.persona);
+    facts.extend(others.map(|(name, text)| ("file", format!("{} {}", word(name), word(text)))));
     facts.extend(request.prompt.iter().map(|it| ("prompt", word(it))));
     let lasting = "approving also lets later runs of this agent use its options, variables and account, until they change";
     facts.extend(

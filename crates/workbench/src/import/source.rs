@@ -1,14 +1,11 @@
 //! An OpenAPI document from a file or a URL, within `limits.openapi_size`.
 
-use std::io::Read;
 use std::path::Path;
-use std::time::Duration;
 
 use serde_json::Value;
 use toolmill_import::openapi::Document;
-use toolmill_trace::{Redactor, human_bytes};
-use toolmill_transport::{Purpose, Request, Retries, Rules, Timeout};
-use toolmill_workspace::{LoadError, decode_text, parse_data};
+use toolmill_trace::human_bytes;
+use toolmill_workspace::{LoadError, decode_text, parse_data, read_input};
 use url::Url;
 
 use crate::{Error, Result, Session};
@@ -21,7 +18,10 @@ impl Session {
         let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
         let shown = without_credentials(source);
         let bytes = match &url {
-            Some(url) => self.fetch_document(url.clone(), limit).await?,
+            Some(url) => {
+                self.download("The document", url.clone(), limit, "openapi_size")
+                    .await?
+            }
             None => read_within(Path::new(source), limit, limit)
                 .map_err(|reason| Error::Refused(format!("{shown} {reason}.")))?,
         };
@@ -50,33 +50,6 @@ impl Session {
         let document = Document::new(root, &name, &mut read).map_err(|reason| unusable(&reason))?;
         Ok((document, url))
     }
-
-    async fn fetch_document(&self, url: Url, limit: u64) -> Result<Vec<u8>> {
-        let rules = Rules {
-            purpose: Purpose::Download,
-            timeout: Timeout::Idle(Duration::from_secs(30)),
-            max_bytes: limit,
-            retries: Retries::default(),
-        };
-        let secrets = Redactor::default();
-        url.query_pairs().for_each(|(_, value)| secrets.add(&value));
-        secrets.add(url.password().unwrap_or_default());
-        let failed = |reason: String| {
-            let reason = secrets
-                .redacted(&reason)
-                .replace("response_size", "openapi_size");
-            Error::Failed(format!(
-                "The document could not be fetched: {}. Check the URL, or pass a downloaded copy.",
-                reason.trim_end_matches('.')
-            ))
-        };
-        let (request, mut notes) = (Request::new(http::Method::GET, url), Vec::new());
-        let sent = (self.bench.transport).send(&request, &rules, &secrets, &mut notes);
-        match sent.await.map_err(|error| failed(error.to_string()))? {
-            response if response.status.is_success() => Ok(response.body),
-            response => Err(failed(format!("the server answered {}", response.status))),
-        }
-    }
 }
 
 /// A URL without its login and its query. Other text stays as it is.
@@ -90,20 +63,13 @@ pub(super) fn without_credentials(text: &str) -> String {
 }
 
 fn read_within(path: &Path, left: u64, limit: u64) -> Result<Vec<u8>, String> {
-    let mut bytes = Vec::new();
-    let mut read =
-        |source: &mut dyn Read| source.take(left.saturating_add(1)).read_to_end(&mut bytes);
-    let size = match path == Path::new("-") {
-        true => read(&mut std::io::stdin()),
-        false => std::fs::File::open(path).and_then(|mut file| read(&mut file)),
-    };
-    match size {
+    match read_input(path, left) {
         Err(error) => Err(format!("cannot be read: {error}. Check the path")),
-        Ok(size) if size as u64 > left => Err(format!(
+        Ok(None) => Err(format!(
             "makes the document larger than {}. Raise `limits.openapi_size` in tm.yaml",
             human_bytes(limit)
         )),
-        Ok(_) => Ok(bytes),
+        Ok(Some(bytes)) => Ok(bytes),
     }
 }
 

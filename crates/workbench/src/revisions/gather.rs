@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use toolmill_store::Files;
 use toolmill_tool::{protect_settings, protect_tool};
 use toolmill_trace::{Redactor, excerpt, human_bytes};
-use toolmill_workspace::{LoadError, Problem, Workspace};
+use toolmill_workspace::{DATA_EXTENSIONS, LoadError, Problem, Workspace};
 
 use crate::arguments::Arguments;
 use crate::{Error, Result};
@@ -38,9 +38,25 @@ impl Gatherer {
 
     /// A number that changes when one of the files does.
     pub fn stamp(&self) -> u64 {
+        self.stamp_of(|_| true)
+    }
+
+    /// As [`Self::stamp`], without a report or a log that lies among the tests.
+    pub fn test_stamp(&self) -> u64 {
+        let is_test_file = |path: &str| {
+            let extension = Path::new(path).extension().unwrap_or_default();
+            (DATA_EXTENSIONS.iter()).any(|known| extension.eq_ignore_ascii_case(known))
+        };
+        self.stamp_of(|path| {
+            !path.starts_with("tests/") || is_test_file(path) || self.named.contains(path)
+        })
+    }
+
+    fn stamp_of(&self, counts: impl Fn(&str) -> bool) -> u64 {
         let mut hasher = DefaultHasher::new();
         // What .env holds decides whether the others hold a secret.
-        for path in self.paths().into_iter().chain([".env".to_owned()]) {
+        let paths = self.paths().into_iter().chain([".env".to_owned()]);
+        for path in paths.filter(|path| counts(path)) {
             let file = self.root.join(&path).metadata().ok();
             (path, file.map(|it| (it.len(), it.modified().ok()))).hash(&mut hasher);
         }
@@ -100,6 +116,14 @@ impl Gatherer {
     }
 }
 
+/// Without a parser of URLs, which would refuse one that lists several hosts.
+fn has_password(database_url: &str) -> bool {
+    let login = database_url
+        .split_once("://")
+        .and_then(|(_, rest)| rest.rsplit_once('@'));
+    login.is_some_and(|(login, _)| login.contains(':')) || database_url.contains("password=")
+}
+
 /// Those of every environment, whichever one is applied.
 fn secret_names(settings: &str) -> impl Iterator<Item = &str> {
     let is_past_name = |c: char| !c.is_ascii_alphanumeric() && c != '_';
@@ -120,6 +144,13 @@ pub(super) fn refuse_secrets(workspace: &Workspace, files: &Files) -> Result<()>
     }
     if let Ok(token) = std::env::var("TM_TOKEN") {
         redactor.add(token.trim());
+    }
+    // As a whole, since its password may be a word such as "postgres".
+    if let Some(url) = std::env::var("TM_DATABASE_URL")
+        .ok()
+        .filter(|it| has_password(it))
+    {
+        redactor.add(&url);
     }
     let problems = files.iter().filter_map(|(path, content)| {
         let text = text_of(content);

@@ -91,7 +91,11 @@ impl Session {
     }
 
     /// Serves an earlier revision again, as a new release; by default, the one before the current.
-    pub fn roll_back_revision(&self, to: Option<&str>, reason: Option<&str>) -> Result<Value> {
+    pub(crate) fn roll_back_revision(
+        &self,
+        to: Option<&str>,
+        reason: Option<&str>,
+    ) -> Result<Value> {
         self.caller.allow(Operation::RollBackRevision)?;
         let (target, files) = self.read(|store| {
             let target = find(store.releases(u32::MAX)?, to)?;

@@ -284,7 +284,7 @@ impl Session {
 
     pub fn inspect(&self, debug_id: &str) -> Result<Run> {
         self.caller.allow(Operation::InspectAgentDebug)?;
-        let run = self.read(|store| Ok(store.run(&debug_id.trim().to_uppercase())?))?;
+        let run = self.read(|store| Ok(store.run(&toolmill_trace::stored_id(debug_id))?))?;
         let is_visible =
             |run: &Run| (self.bound_user()).is_none_or(|id| id == run.user_id.as_deref());
         run.filter(is_visible).ok_or_else(|| {

@@ -4,17 +4,18 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use toolmill_store::SessionInput;
-use toolmill_trace::{Event, HANDLER, Status, excerpt};
+use toolmill_trace::{Event, HANDLER, excerpt, reorders_text};
 
-use super::Terminal;
-use crate::{Result, RunOptions, Session};
+use super::{ChatLine, Terminal};
+use crate::{RunOptions, Session};
 
 const INTERRUPT: char = '\x03';
 const END_OF_INPUT: char = '\x04';
 
 /// A model's words stay words.
 fn write(terminal: &Terminal, text: &str) {
-    let plain = text.replace(|c: char| c.is_control() && !"\n\t".contains(c), "");
+    let is_control = |c: char| reorders_text(c) || (c.is_control() && !"\n\t".contains(c));
+    let plain = text.replace(is_control, "");
     terminal.show(plain.replace('\n', "\r\n").as_bytes());
 }
 
@@ -127,7 +128,7 @@ impl Session {
         first: Option<String>,
         mut options: RunOptions,
         terminal: &Arc<Terminal>,
-    ) -> Result<Option<String>> {
+    ) -> Option<String> {
         let shown = terminal.clone();
         let session = self
             .clone()
@@ -135,16 +136,20 @@ impl Session {
         let waiting = first.into_iter().map(SessionInput::Line).collect();
         let mut keyboard = Keyboard { terminal, waiting };
         let (mut history, mut last) = (Vec::new(), None);
-        write_line(
-            terminal,
-            2,
-            "Ctrl-C stops an answer, and /exit ends the session.",
-        );
+        write_line(terminal, 2, ChatLine::HELP);
         while let Some(Some(message)) = self.cancel.run_until_cancelled(keyboard.message()).await {
-            match message.trim() {
-                "" => continue,
-                "/exit" | "/quit" => break,
-                _ => {}
+            match ChatLine::of(&message) {
+                ChatLine::Blank => continue,
+                ChatLine::Exit => break,
+                ChatLine::Help => {
+                    write_line(terminal, 2, ChatLine::HELP);
+                    continue;
+                }
+                ChatLine::New => {
+                    (history, options.previous) = (Vec::new(), None);
+                    continue;
+                }
+                ChatLine::Message => {}
             }
             let cancel = self.cancel.child_token();
             let session = session.clone().cancelled_by(cancel.clone());
@@ -157,7 +162,14 @@ impl Session {
                     running.await
                 }
             };
-            let run = run?.finished.run;
+            let run = match run {
+                Ok(run) => run.finished.run,
+                // The store may be back, or the agent mended, by the next message.
+                Err(error) => {
+                    write_line(terminal, 31, &error.to_string());
+                    continue;
+                }
+            };
             if let Some(error) = &run.error {
                 write_line(terminal, 31, error);
             }
@@ -170,10 +182,10 @@ impl Session {
                 ),
             );
             last = Some(run.debug_id.clone());
-            if run.run_status == Status::Success || !run.tool_calls.is_empty() {
+            if run.stays_in_conversation() {
                 (history, options.previous) = (run.history, Some(run.debug_id));
             }
         }
-        Ok(last)
+        last
     }
 }

@@ -226,7 +226,7 @@ impl Session {
         if request.launch.is_none() {
             let last = self
                 .chat(key, request.prompt.clone(), options, &hosted.terminal)
-                .await?;
+                .await;
             return Ok((last, None));
         }
         if !self.would_start_the_same(&hosted.id, key, request)? {

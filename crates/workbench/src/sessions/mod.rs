@@ -1,6 +1,7 @@
 //! Live sessions of agents: asking for one, and reading, typing into and stopping it from anywhere.
 
 mod chat;
+mod chat_line;
 mod host;
 mod settle;
 mod spawn;
@@ -12,8 +13,9 @@ use serde_json::{Value, json};
 use toolmill_store::{
     ApprovalState, Durability, SessionInput, SessionState, StoredSession, Transaction,
 };
-use toolmill_trace::{excerpt, plain_text};
+use toolmill_trace::{excerpt, plain_text, stored_id};
 
+pub use chat_line::ChatLine;
 pub(crate) use settle::{end_session, has_host};
 pub use spawn::Opening;
 pub(crate) use terminal::Terminal;
@@ -36,7 +38,7 @@ fn seconds(args: &Arguments, name: &str, usual: u32) -> Duration {
 impl Session {
     fn own_session(&self, store: &Transaction<'_>, args: &Arguments) -> Result<StoredSession> {
         let id = args.required("sessionId");
-        let session = store.session(&id.trim().to_uppercase())?.ok_or_else(|| {
+        let session = store.session(&stored_id(id))?.ok_or_else(|| {
             Error::NotFound(format!(
                 "Session not found: '{}'. Use list_sessions, or `tm sessions`, to get its id.",
                 excerpt(id, 100)

@@ -37,6 +37,8 @@ pub(crate) fn end_session(
     actor: &str,
 ) -> Result<()> {
     (session.state, session.ended_at) = (state, Some(store.now));
+    // Its screen is pruned by this time.
+    session.seen_at = Some(store.now);
     store.put_session(session, actor)?;
     // Another agent may have been given the key since.
     let is_its_own = |it: &StoredAgent| session.is_throwaway && it.created_at == session.created_at;

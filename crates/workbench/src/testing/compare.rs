@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use toolmill_store::{Approval, ApprovalRequest, ApprovalState, Definition};
 use toolmill_suite::{CaseReport, chance_of_difference, wilson_interval};
-use toolmill_trace::{add_costs, excerpt};
+use toolmill_trace::{add_costs, excerpt, stored_id};
 use toolmill_workspace::Subject;
 
 use super::{Mode, Planned, TestOptions};
@@ -55,7 +55,7 @@ impl Session {
             if self.preset(store, name).is_ok() {
                 return Ok(Variant::Preset(name.to_owned()));
             }
-            match store.approval(&name.to_uppercase())?.filter(|it| it.state == ApprovalState::Pending) {
+            match store.approval(&stored_id(name))?.filter(|it| it.state == ApprovalState::Pending) {
                 Some(Approval { agent_id, request: ApprovalRequest::Prompt { proposed, .. }, .. }) => {
                     Ok(Variant::Prompt { agent: agent_id, text: proposed })
                 }

@@ -62,7 +62,11 @@ impl Session {
             observer: None,
             ..self.clone()
         };
-        for (tape, has_passed) in recording.into_tapes().ok()?.into_iter().zip(passed) {
+        let tapes = match recording.into_tapes() {
+            Ok(tapes) => tapes,
+            Err(reason) => return Some(format!("Its recording could not be read back: {reason}.")),
+        };
+        for (tape, has_passed) in tapes.into_iter().zip(passed) {
             let take = quiet.take(case, Some(tape), dry_run).await;
             if take.has_missed || (*has_passed && !take.has_passed_itself) {
                 return Some(take.failures.join("\n"));

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use toolmill_suite::{Recording, Shelf, slug};
-use toolmill_trace::{Run, RunKind, Status, excerpt, without_origins};
+use toolmill_trace::{Run, RunKind, Status, excerpt, stored_id, without_origins};
 use toolmill_workspace::write_whole;
 
 use super::{Mode, TestOptions};
@@ -74,7 +74,7 @@ impl Session {
         } = self.draft_test(debug_id, name)?;
         let path = Shelf::recordings(&self.workspace).path(&format!("{stem}/{CASE}"));
         Ok(json!({
-            "debugId": debug_id.trim().to_uppercase(),
+            "debugId": stored_id(debug_id),
             "files": [{"path": file, "text": text}, {"path": path, "text": format!("{:#}\n", json!(recording))}],
             "command": format!("tm test {file} --replay --update"),
         }))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
-use toolmill_suite::{Observed, explain_miss, unmet};
+use toolmill_suite::{Observed, explain_miss, is_expected_error, unmet};
 use toolmill_trace::{Clip, Rig, Run, Stage, excerpt};
 use toolmill_workspace::{Case, Subject};
 
@@ -43,10 +43,7 @@ impl Session {
         let started = session.run_subject(case, options.clone(), &mut own).await;
         let nested = rig.take_runs();
         let observed = Observed::of(&own, &nested);
-        let wanted = case.expect.error.as_ref();
-        let is_expected = |error: &String| {
-            wanted.is_some_and(|part| error.to_lowercase().contains(&part.to_lowercase()))
-        };
+        let is_expected = |error: &String| is_expected_error(case, error);
         let mut take = Take {
             is_complete: started.is_ok() && observed.error.as_ref().is_none_or(is_expected),
             debug_id: own.last().map(|run| run.debug_id.clone()),

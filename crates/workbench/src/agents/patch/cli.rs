@@ -8,14 +8,14 @@ use toolmill_trace::plain_text;
 use toolmill_workspace::{Provider, ProviderKind};
 
 use super::Patcher;
-use crate::Result;
+use crate::{Caller, Result};
 
 const NUL: &str = "No program can be given a NUL character.";
 
 /// They say who a process is and what it may open, so tm alone sets them.
 fn is_reserved(name: &str) -> bool {
     let name = name.to_uppercase();
-    name.starts_with("TM_") || name == "AGENTSROOM_AGENT_ID"
+    name.starts_with("TM_") || Caller::AGENT_VARIABLES.contains(&name.as_str())
 }
 
 /// The fields of `agent` that are set and cannot reach `provider`, each with the reason.

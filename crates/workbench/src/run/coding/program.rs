@@ -19,15 +19,14 @@ use crate::profile::Profile;
 use crate::run::Frame;
 use crate::run::equipment::Toolset;
 use crate::sessions::Terminal;
-use crate::{Error, Result};
+use crate::{Caller, Error, Result};
 
 /// They would let the program act as the person or the server that started it.
-const WITHHELD: [&str; 5] = [
+const WITHHELD: [&str; 4] = [
     "TM_TOKEN",
     "TM_DATABASE_URL",
     "TM_SERVER",
     "TM_AGENT_SOCKET",
-    "AGENTSROOM_AGENT_ID",
 ];
 
 /// Where a CLI runs.
@@ -90,12 +89,14 @@ impl Frame {
         let scratch = std::path::Path::new(&plan.shown.scratch);
         plan.launch.prepare(scratch).map_err(failed)?;
         let listener = UnixListener::bind(scratch.join(SOCKET_FILE)).map_err(failed)?;
+        // The plan names the agent anew.
+        let withheld = [&WITHHELD[..], &Caller::AGENT_VARIABLES].concat();
         let program = Program {
             supervisor: &session.bench.worker,
             command: &plan.command,
             folder: session.workspace.home(),
             variables: &plan.launch.env,
-            withheld: &WITHHELD,
+            withheld: &withheld,
         };
         let mut watch = Watch {
             running: program.start(wiring).map_err(|error| match error.kind() {
