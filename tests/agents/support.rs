@@ -1,4 +1,5 @@
 use serde_json::Value;
+pub use toolmill_testkit::column;
 use toolmill_testkit::{Mcp, Project, Server, model};
 
 /// Two tools, a skill, a code agent, a second model API with an account, and the CLI `codex`.
@@ -39,15 +40,6 @@ pub fn person(project: &Project) -> Mcp {
 
 pub fn agent(project: &Project, key: &str) -> Mcp {
     Mcp::start(project.command(&["mcp"]).env("TM_AGENT_ID", key))
-}
-
-/// One field of each item.
-pub fn column(list: &Value, field: &str) -> Value {
-    list.as_array()
-        .unwrap()
-        .iter()
-        .map(|item| item[field].clone())
-        .collect()
 }
 
 /// The body of the model's latest request.

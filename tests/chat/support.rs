@@ -2,6 +2,7 @@ use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
 use serde_json::{Value, json};
+pub use toolmill_testkit::column;
 use toolmill_testkit::{Output, Project, Response, Server, model};
 
 pub const ECHO: &str = "description: Repeat a word
@@ -86,14 +87,6 @@ pub fn last_trace(project: &Project, agent: &str) -> Value {
 #[track_caller]
 pub fn usage(project: &Project, by: &str) -> Value {
     project.json(0, &["usage", "--by", by])["rows"].take()
-}
-
-/// One field of each item, by its JSON pointer without the first slash.
-#[track_caller]
-pub fn column(list: &Value, field: &str) -> Value {
-    let items = list.as_array().unwrap().iter();
-    let found = items.map(|item| item.pointer(&format!("/{field}")));
-    found.map(|it| it.cloned().unwrap_or_default()).collect()
 }
 
 /// The messages of the model's latest request.

@@ -2,6 +2,7 @@ use std::sync::Mutex;
 use std::sync::mpsc::{Sender, channel};
 
 use serde_json::{Value, json};
+pub use toolmill_testkit::column;
 use toolmill_testkit::{Mcp, Project, Request, Response, Server, model};
 
 pub const NEWEST: &str = "2026-07-28";
@@ -100,12 +101,6 @@ pub fn answer_to(mcp: &mut Mcp, id: u64) -> Value {
 
 pub fn tool_names(mcp: &mut Mcp) -> Value {
     column(&result(mcp, "tools/list", json!({}))["tools"], "name")
-}
-
-/// One field of each item.
-pub fn column(list: &Value, field: &str) -> Value {
-    let items = list.as_array().unwrap().iter();
-    items.map(|item| item[field].clone()).collect()
 }
 
 /// Asserts that `actual` has each field of `expected`.

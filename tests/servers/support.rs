@@ -1,7 +1,6 @@
-use std::process::{Command, Stdio};
-
 use serde_json::{Value, json};
 use toolmill_testkit::{Mcp, Project, assert_has, wait_until};
+pub use toolmill_testkit::{is_running, signal};
 
 /// The variable `KEY` of every workspace here.
 pub const KEY: &str = "k3y-0123456789";
@@ -45,21 +44,6 @@ pub fn called(project: &Project) -> Vec<String> {
     requests
         .filter_map(|it| Some(it["params"]["name"].as_str()?.to_owned()))
         .collect()
-}
-
-/// A zombie is not: in a container nothing may be there to reap it.
-pub fn is_running(id: &str) -> bool {
-    if cfg!(target_os = "linux") {
-        let state = std::fs::read_to_string(format!("/proc/{id}/stat"));
-        return state.is_ok_and(|it| !it.contains(") Z "));
-    }
-    signal("0", id)
-}
-
-pub fn signal(name: &str, id: &str) -> bool {
-    let mut kill = Command::new("/bin/sh");
-    kill.args(["-c", "kill -s $0 $1", name, id]);
-    kill.stderr(Stdio::null()).status().unwrap().success()
 }
 
 #[track_caller]

@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
 
-use rustix::process::{Pid, test_kill_process};
 use serde_json::{Value, json};
-use toolmill_testkit::{Mcp, Project, wait_until};
+pub use toolmill_testkit::column;
+use toolmill_testkit::{Mcp, Project, is_running, wait_until};
 
 /// `shell` takes only a prompt, and `full` all that a CLI can. `claude` is the built-in provider.
 /// `providers` comes last, so that a test can append more of them.
@@ -168,27 +168,18 @@ pub fn ended(mcp: &mut Mcp, id: &str) -> Value {
     session
 }
 
-/// One field of each item.
-pub fn column(list: &Value, field: &str) -> Value {
-    let items = list.as_array().unwrap().iter();
-    items.map(|item| item[field].clone()).collect()
-}
-
 /// The processes of the stand-in's `brood`.
-pub struct Brood(Vec<Pid>);
+pub struct Brood(Vec<String>);
 
 impl Brood {
     pub fn of(project: &Project) -> Self {
         wait_until("the brood is there", || project.path("pids").exists());
         let ids = project.read("pids");
-        let ids = ids
-            .lines()
-            .map(|it| Pid::from_raw(it.parse().unwrap()).unwrap());
-        Self(ids.collect())
+        Self(ids.lines().map(str::to_owned).collect())
     }
 
     pub fn alive(&self) -> usize {
-        (self.0.iter().filter(|id| test_kill_process(**id).is_ok())).count()
+        self.0.iter().filter(|id| is_running(id)).count()
     }
 }
 

@@ -4,7 +4,8 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde_json::{Value, json};
-use toolmill_testkit::{Output, Project, Request, Response, Server, model};
+pub use toolmill_testkit::column;
+use toolmill_testkit::{Output, Project, Request, Response, Server, model, signal};
 
 pub const TOKEN: &str = "billing-token-123456";
 pub const MODEL_KEY: &str = "model-key-123456";
@@ -231,12 +232,6 @@ pub fn with(mut case: Value, key: &str, value: impl Into<Value>) -> Value {
     case
 }
 
-/// One field of each item.
-pub fn column(list: &Value, field: &str) -> Value {
-    let items = list.as_array().unwrap().iter();
-    items.map(|item| item[field].clone()).collect()
-}
-
 pub fn failures(report: &Value) -> String {
     let cases = report["cases"].as_array().unwrap().iter();
     let all = cases.flat_map(|case| case["failures"].as_array().unwrap());
@@ -267,9 +262,5 @@ pub fn files_in(root: &Path) -> BTreeMap<String, String> {
 
 /// As Ctrl-C does.
 pub fn interrupt(child: &std::process::Child) {
-    let mut kill = std::process::Command::new("/bin/sh");
-    let status = kill
-        .args(["-c", &format!("kill -INT {}", child.id())])
-        .status();
-    assert!(status.unwrap().success());
+    assert!(signal("INT", &child.id().to_string()));
 }

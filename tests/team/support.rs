@@ -1,6 +1,7 @@
 use std::sync::{Arc, OnceLock};
 
 use serde_json::{Value, json};
+pub use toolmill_testkit::column;
 use toolmill_testkit::{Client, Project, Response, Served, Server, model, wait_until};
 
 pub const NOTHING: &Value = &Value::Null;
@@ -109,12 +110,6 @@ pub fn echo(client: &Client, text: &str) {
 
 pub fn call(tool: &str, args: Value) -> Value {
     json!({"name": tool, "arguments": args})
-}
-
-/// One field of each item.
-pub fn column(list: &Value, field: &str) -> Value {
-    let items = list.as_array().unwrap().iter();
-    items.map(|item| item[field].clone()).collect()
 }
 
 /// Those of the stored runs, the newest first.

@@ -10,6 +10,7 @@ pub mod awkward;
 mod http;
 mod mcp;
 pub mod model;
+mod process;
 mod project;
 mod property;
 mod running;
@@ -20,12 +21,11 @@ use std::time::{Duration, Instant};
 
 pub use http::{Answer, Client, Event, Events, Pending};
 pub use mcp::Mcp;
+pub use process::{is_running, signal};
 pub use project::{Output, Project};
 pub use property::for_all;
 pub use proptest;
-pub use running::Running;
-#[cfg(unix)]
-pub use running::terminate;
+pub use running::{Running, terminate};
 pub use served::Served;
 pub use server::{Request, Response, Server};
 
@@ -56,6 +56,14 @@ pub fn assert_fits(value: &serde_json::Value, schema: &serde_json::Value, what: 
     if let Err(error) = jsonschema::validate(schema, value) {
         panic!("{what}: {error}, in:\n{value:#}");
     }
+}
+
+/// One field of each item, by its JSON pointer without the first slash.
+#[track_caller]
+pub fn column(list: &serde_json::Value, field: &str) -> serde_json::Value {
+    let items = list.as_array().unwrap().iter();
+    let found = items.map(|item| item.pointer(&format!("/{field}")));
+    found.map(|it| it.cloned().unwrap_or_default()).collect()
 }
 
 pub trait Text {

@@ -24,7 +24,6 @@ fn lines(pipe: impl Read + Send + 'static) -> Receiver<String> {
 }
 
 /// Sends SIGTERM.
-#[cfg(unix)]
 pub fn terminate(child: &Child) {
     use rustix::process::{Pid, Signal, kill_process};
     kill_process(Pid::from_child(child), Signal::TERM).unwrap();
@@ -71,7 +70,6 @@ impl Running {
         panic!("expected {part:?} after:\n{}", self.told);
     }
 
-    #[cfg(unix)]
     pub fn terminate(&self) {
         terminate(&self.child);
     }
@@ -92,7 +90,6 @@ impl Running {
         }
     }
 
-    #[cfg(unix)]
     pub fn stop(&mut self) -> Output {
         self.terminate();
         self.output()

@@ -12,19 +12,6 @@ const BASICS: &[&str] = &[
     "HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ",
     "USER",
 ];
-const BASICS_OF_WINDOWS: &[&str] = &[
-    "APPDATA",
-    "COMSPEC",
-    "LOCALAPPDATA",
-    "PATHEXT",
-    "PROGRAMFILES",
-    "SYSTEMDRIVE",
-    "SYSTEMROOT",
-    "TEMP",
-    "TMP",
-    "USERNAME",
-    "USERPROFILE",
-];
 
 /// Counts servers within servers: an entry that runs `tm mcp --tools` here would never end.
 const DEPTH: &str = "TM_MCP_DEPTH";
@@ -49,12 +36,15 @@ impl Process {
             true => program.folder.join(&program.command),
             false => program.command.clone().into(),
         });
-        let basics = (BASICS.iter()).chain(BASICS_OF_WINDOWS.iter().filter(|_| cfg!(windows)));
         command
             .args(&program.args)
             .current_dir(&program.folder)
             .env_clear()
-            .envs(basics.filter_map(|name| Some((name, env::var_os(name)?))))
+            .envs(
+                BASICS
+                    .iter()
+                    .filter_map(|name| Some((name, env::var_os(name)?))),
+            )
             .envs(program.env.iter().cloned())
             .env(DEPTH, (depth + 1).to_string())
             .stdin(Stdio::piped())
@@ -66,19 +56,16 @@ impl Process {
     }
 
     pub fn ask_to_end(&self) {
-        #[cfg(unix)]
         self.signal(rustix::process::Signal::TERM);
     }
 
     pub async fn kill(mut self) {
-        #[cfg(unix)]
         self.signal(rustix::process::Signal::KILL);
         for process in self.guard.iter_mut().chain([&mut self.child]) {
             let _ = process.kill().await;
         }
     }
 
-    #[cfg(unix)]
     fn signal(&self, signal: rustix::process::Signal) {
         let leader = self.guard.as_ref().unwrap_or(&self.child).id();
         if let Some(group) = leader.and_then(|id| rustix::process::Pid::from_raw(id as i32)) {
@@ -88,7 +75,6 @@ impl Process {
 }
 
 /// Puts `server` in a group of its own, which also keeps the terminal's Ctrl-C from it.
-#[cfg(unix)]
 fn guard(server: &mut Command) -> Option<Child> {
     const SCRIPT: &str = "trap '' HUP INT TERM; read -r _; kill -s TERM 0; sleep 2; kill -s KILL 0";
     let guard = Command::new("/bin/sh")
@@ -104,9 +90,4 @@ fn guard(server: &mut Command) -> Option<Child> {
         .ok();
     server.process_group(guard.as_ref().and_then(Child::id).unwrap_or(0) as i32);
     guard
-}
-
-#[cfg(not(unix))]
-fn guard(_: &mut Command) -> Option<Child> {
-    None
 }
