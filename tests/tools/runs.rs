@@ -87,3 +87,13 @@ fn a_store_that_cannot_be_written_costs_only_the_trace() {
     assert_eq!(output.json()["result"], json!({"ok": true}));
     assert_has(&output.stderr, &["not stored"]);
 }
+
+#[test]
+fn a_long_log_does_not_outlast_the_next_command() {
+    let large = Response::json(200, json!("x".repeat(2_000_000)));
+    let rig = Rig::replying([large, ok()], GET);
+    rig.run(0, &[]);
+    rig.run(0, &[]);
+    let log = rig.project.path(".tm/store.db-wal").metadata();
+    assert_eq!(log.map_or(0, |it| it.len()), 0);
+}

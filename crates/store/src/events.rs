@@ -58,6 +58,15 @@ impl Transaction<'_> {
         self.number(&sql, &values(count.into(), 0, kinds))
     }
 
+    /// Whether an earlier transaction has added it. This one's own events are left to wait for its
+    /// commit, since to take their lock before that of a later row could deadlock.
+    pub fn has_recent_event(&self, kind: &str, details: &Value) -> Result<bool> {
+        let sql = "SELECT count(*) AS number
+                   FROM (SELECT details FROM events WHERE kind = ?1 ORDER BY id DESC LIMIT 5000) AS recent
+                   WHERE details = ?2";
+        Ok(self.number::<i64>(sql, params![kind, Json(details)])? > 0)
+    }
+
     /// Its cursor, or 0 if there is none.
     pub fn newest_event(&self, kind: &str) -> Result<i64> {
         self.sql.settle_events()?;

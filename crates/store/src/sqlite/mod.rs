@@ -1,5 +1,6 @@
 //! The store as a file in the workspace.
 
+mod checkpoint;
 mod open;
 mod statements;
 
@@ -11,6 +12,7 @@ use rusqlite::Connection;
 use tokio::sync::watch;
 
 use crate::{Durability, Error, Result, Transaction};
+use checkpoint::Checkpoints;
 use statements::Statements;
 
 const POLL: Duration = Duration::from_millis(50);
@@ -19,7 +21,8 @@ pub(crate) struct Database {
     file: PathBuf,
     /// Apart, so that a write that waits for another process holds up no read.
     reader: Slot,
-    writer: Slot,
+    writer: Arc<Slot>,
+    checkpoints: Checkpoints,
     changes: OnceLock<Arc<watch::Sender<()>>>,
 }
 
@@ -31,7 +34,8 @@ impl Database {
         Self {
             file,
             reader: Slot::default(),
-            writer: Slot::default(),
+            writer: Arc::default(),
+            checkpoints: Checkpoints::default(),
             changes: OnceLock::new(),
         }
     }
@@ -78,7 +82,9 @@ impl Database {
             };
             (connection.pragma_update(None, "synchronous", level)).map_err(Error::from)?;
             let changes = self.changes.get().map(Arc::as_ref);
-            transact(connection, "BEGIN IMMEDIATE", changes, work)
+            let outcome = transact(connection, "BEGIN IMMEDIATE", changes, work)?;
+            (self.checkpoints).start_if_due(connection, &self.file, &self.writer);
+            Ok(outcome)
         })
     }
 

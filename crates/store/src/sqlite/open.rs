@@ -1,12 +1,14 @@
 //! Opens the database and brings its format up to date.
 
 use std::fs;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
+use super::checkpoint::OVERLONG_LOG;
 use crate::format::{self, MIGRATIONS};
 use crate::{Error, Result};
 
@@ -26,6 +28,7 @@ pub(super) fn file(path: &Path) -> Result<Connection> {
         use_log(&connection)?;
         migrate(&mut connection)?;
     }
+    connection.pragma_update(None, "wal_autocheckpoint", OVERLONG_LOG)?;
     // A checkpoint waits for the disk, which would be most of a short command's time.
     let log = fs::metadata(path.with_extension("db-wal"));
     let is_short = log.map_or(0, |log| log.len()) < LONGEST_LOG;
@@ -33,18 +36,17 @@ pub(super) fn file(path: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
+/// Makes no file, since the store may have been removed meanwhile.
+pub(super) fn existing(path: &Path) -> Result<Connection> {
+    let flags = OpenFlags::default() - OpenFlags::SQLITE_OPEN_CREATE;
+    Ok(Connection::open_with_flags(path, flags)?)
+}
+
 /// The device and the inode.
 pub(super) type Identity = (u64, u64);
 
 pub(super) fn identity(path: &Path) -> Option<Identity> {
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::MetadataExt;
-        fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
-    }
-    // Elsewhere an open file cannot be replaced.
-    #[cfg(not(unix))]
-    path.exists().then_some((0, 0))
+    fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }
 
 pub(super) fn empty() -> Result<Connection> {
@@ -67,8 +69,7 @@ fn make_folder(file: &Path) -> std::io::Result<()> {
     }
     let mut builder = fs::DirBuilder::new();
     // Traces hold what APIs and users said.
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.mode(0o700);
     builder.recursive(true).create(file.with_file_name(""))?;
     fs::write(ignore, "*\n")
 }

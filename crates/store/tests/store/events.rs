@@ -40,6 +40,8 @@ fn events_are_read_by_cursor_and_kind(make: Make) {
         assert_eq!(last(2, &["notice", "tool"]), "23");
         assert_eq!(last(9, &["run"]), "14");
         assert_eq!(it.cursor_before_last(0, &["tool"])?, all[4].cursor);
+        assert!(it.has_recent_event("tool", &json!({"n": 2}))?);
+        assert!(!it.has_recent_event("tool", &json!({"n": 1}))?);
         Ok(())
     });
 }

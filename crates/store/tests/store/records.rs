@@ -158,6 +158,18 @@ fn runs_are_filtered_and_paged(make: Make) {
         ids(|it| (it.name, it.status) = (Some("other"), Some("success"))),
         ""
     );
+    assert_eq!(
+        ids(|it| (it.name, it.status) = (Some("other"), Some("error"))),
+        "b"
+    );
+    assert_eq!(
+        ids(|it| (it.user, it.status) = (Some(None), Some("error"))),
+        "b"
+    );
+    assert_eq!(
+        ids(|it| (it.user, it.name) = (Some(Some(AWKWARD)), Some("getInvoice"))),
+        "a"
+    );
     assert_eq!(json!(read(&store, |it| it.run("a"))), json!(runs[0]));
     assert!(read(&store, |it| Ok(it.has_run("a")? && !it.has_run("z")?)));
 }

@@ -1,5 +1,7 @@
 //! What only the file has.
 
+use std::time::{Duration, Instant};
+
 use serde_json::json;
 use toolmill_store::*;
 
@@ -66,4 +68,32 @@ fn following_makes_no_file_and_sees_one_come() {
     wait_for(&mut changes);
     append(&follower, |it| it.add_event("tool", "ann", &json!({})));
     assert!(changes.has_changed().unwrap());
+}
+
+#[test]
+fn a_long_log_is_moved_into_the_file_beside_the_writes() {
+    const MEGABYTE: u64 = 1_000_000;
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::of_workspace(folder.path());
+    let size = |name| folder.path().join(name).metadata().unwrap().len();
+    // Long enough for the store's own thread, and too short for SQLite to step in.
+    let details = json!({"text": "x".repeat(5 * MEGABYTE as usize)});
+    append(&store, |it| it.add_event("tool", "ann", &details));
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while size(".tm/store.db") < 5 * MEGABYTE {
+        assert!(Instant::now() < deadline, "the log was not moved");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    for _ in 0..9 {
+        append(&store, |it| it.add_event("tool", "ann", &details));
+    }
+    let events = read(&Store::of_workspace(folder.path()), |it| {
+        it.events(0, &[], 99)
+    });
+    assert_eq!(events.len(), 10);
+    assert!(
+        events
+            .iter()
+            .all(|it| Some(&it.details) == details.as_object())
+    );
 }

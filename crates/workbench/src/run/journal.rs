@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use toolmill_store::Transaction;
 use toolmill_trace::{Run, RunKind, Status, ToolCall, excerpt};
 
 use super::Frame;
@@ -28,12 +27,6 @@ fn short_error(error: Option<&String>) -> Option<String> {
     error.map(|text| excerpt(text, LONGEST_VALUE))
 }
 
-fn is_logged(store: &Transaction<'_>, call: &Value) -> toolmill_store::Result<bool> {
-    const RECENT: u32 = 5000;
-    let recent = store.events(store.cursor_before_last(RECENT, &[])?, &["tool"], RECENT)?;
-    Ok((recent.iter()).any(|event| Some(&event.details) == call.as_object()))
-}
-
 impl Frame {
     /// An agent's run may be long, so its calls are logged as they end. A tool's go with its run.
     pub(super) fn log_call(&self, index: usize) {
@@ -44,7 +37,7 @@ impl Frame {
         let actor = self.session.caller.name();
         let bench = &self.session.bench;
         bench.keep("A tool call was not logged.", &self.losses, move |store| {
-            if store.is_repeat && is_logged(store, &call)? {
+            if store.is_repeat && store.has_recent_event("tool", &call)? {
                 return Ok(());
             }
             store.add_event("tool", &actor, &call)
