@@ -21,9 +21,13 @@ fn unknown_tool(name: &str) -> ErrorData {
 
 impl Server {
     pub(crate) fn session(&self) -> Result<Session> {
-        let open = || self.bench.session(self.caller.clone());
-        let session = self.session.clone().map_or_else(open, Ok)?;
-        Ok(served(session, self.stop.clone()))
+        match &self.session {
+            Some(session) => Ok(Session::clone(session)),
+            None => Ok(served(
+                self.bench.session(self.caller.clone())?,
+                self.stop.clone(),
+            )),
+        }
     }
 
     pub(crate) async fn call(
@@ -35,12 +39,12 @@ impl Server {
         let session = self.session().map(|session| session.cancelled_by(cancel));
         match self.offer {
             Offer::Workbench if workbench_tools().iter().any(|tool| tool.name == name) => {
-                let reply = async { session?.call(name, args).await };
+                let reply = Box::pin(async { session?.call(name, args).await });
                 Ok(structured(reply.await.unwrap_or_else(Reply::from)))
             }
             Offer::WorkspaceTools { dry_run } => {
                 if let Ok(session) = &session
-                    && session.lacks_tool(name).await
+                    && session.lacks_tool(name)
                 {
                     return Err(unknown_tool(name));
                 }

@@ -95,6 +95,7 @@ impl Server {
     }
 }
 
+// The SDK makes one future of all these for each request, and moves it often. So the large are boxed.
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         let tools = ServerCapabilities::builder().enable_tools();
@@ -116,7 +117,7 @@ impl ServerHandler for Server {
             Offer::Workbench => workbench_tools().to_vec(),
             Offer::WorkspaceTools { .. } => {
                 self.note_listing();
-                let offers = async { self.session()?.workspace_tools().await };
+                let offers = Box::pin(async { self.session()?.workspace_tools().await });
                 (offers.await)
                     .map_err(|error| ErrorData::internal_error(error.to_string(), None))?
             }
@@ -132,7 +133,7 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         if self.can_ask(&request, &context) {
-            return Ok(self.spawn_and_ask(request, context).await);
+            return Ok(Box::pin(self.spawn_and_ask(request, context)).await);
         }
         let args = request.arguments.unwrap_or_default();
         let server = self.clone();

@@ -34,7 +34,7 @@ struct Server {
     bench: Workbench,
     caller: Caller,
     /// Over HTTP a server lives for one request, whose session is open already.
-    session: Option<Session>,
+    session: Option<Arc<Session>>,
     offer: Offer,
     calls: TaskTracker,
     stop: CancellationToken,

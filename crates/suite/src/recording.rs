@@ -78,4 +78,7 @@ fn tidy(mut clips: Vec<Clip>) -> Vec<Clip> {
     });
     clips.dedup_by(|a, b| a.track.is_lasting() && a == b);
     pack(&clips)
+        .into_iter()
+        .map(std::borrow::Cow::into_owned)
+        .collect()
 }

@@ -1,5 +1,7 @@
 //! All that a run read from outside, so that it can be run again with no outside at all.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value, json};
 
@@ -87,25 +89,26 @@ impl Clip {
 }
 
 /// Each model request repeats the conversation so far. This leaves only what is new.
-pub fn pack(clips: &[Clip]) -> Vec<Clip> {
-    let packed = |(index, clip): (usize, &Clip)| {
+pub fn pack(clips: &[Clip]) -> Vec<Cow<'_, Clip>> {
+    let packed = |index: usize| {
+        let clip = &clips[index];
         let Some(earlier) = clips[..index]
             .iter()
             .rposition(|it| it.is_continued_by(clip))
         else {
-            return clip.clone();
+            return Cow::Borrowed(clip);
         };
         let added = &clip.messages()[clips[earlier].messages().len()..];
-        Clip {
+        Cow::Owned(Clip {
             continues: Some(earlier),
             ..Clip::new(
                 clip.track,
                 json!({"messages": added}),
                 clip.response.clone(),
             )
-        }
+        })
     };
-    clips.iter().enumerate().map(packed).collect()
+    (0..clips.len()).map(packed).collect()
 }
 
 /// `None` if a clip continues one that is not before it.

@@ -20,6 +20,7 @@ mod native;
 mod policy;
 mod prices;
 mod profile;
+mod recent;
 mod reply;
 mod revisions;
 mod roles;
@@ -37,6 +38,7 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -71,13 +73,19 @@ pub type RunWatcher = Arc<dyn Fn(&toolmill_trace::Run) + Send + Sync>;
 
 /// What outlives an operation: connections, MCP servers, workers and the loaded model. Cheap to clone.
 #[derive(Clone)]
-pub struct Workbench {
+pub struct Workbench(Arc<Parts>);
+
+/// Behind one counter, since every request clones the workbench many times.
+#[derive(Clone)]
+pub struct Parts {
     root: PathBuf,
     environment: Option<String>,
     store: Arc<Store>,
     backlog: Arc<backlog::Backlog>,
     /// Present where definitions come from the store's current revision, and not from the files.
     served: Option<Arc<revisions::Served>>,
+    /// By the hash of a token.
+    last_caller: Arc<recent::Recent<String, Option<Caller>>>,
     run_watcher: Option<RunWatcher>,
     exporter: Option<Exporter>,
     /// Becomes a script worker, a supervisor or an agent's MCP server, by its arguments.
@@ -95,15 +103,24 @@ pub struct Workbench {
     native_agents: Arc<BTreeMap<String, Arc<NativeAgent>>>,
 }
 
+impl std::ops::Deref for Workbench {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
 impl Workbench {
     /// `worker` is a program that becomes a script worker when given [`WORKER_ARGUMENT`].
     pub fn new(root: &Path, environment: Option<String>, worker: PathBuf) -> Self {
-        Self {
+        Self(Arc::new(Parts {
             root: root.to_owned(),
             environment,
             store: Arc::new(Store::of_workspace(root)),
             backlog: Arc::default(),
             served: None,
+            last_caller: Arc::default(),
             run_watcher: None,
             exporter: None,
             engine: Engine::new(worker.clone(), vec![WORKER_ARGUMENT.to_owned()]),
@@ -116,7 +133,12 @@ impl Workbench {
             local: Arc::default(),
             native_tools: Arc::default(),
             native_agents: Arc::default(),
-        }
+        }))
+    }
+
+    /// A change is not seen by the clones that were made before it.
+    fn parts_mut(&mut self) -> &mut Parts {
+        Arc::make_mut(&mut self.0)
     }
 
     /// With the store that `database_url`, or else TM_DATABASE_URL, names, and the traces that the
@@ -124,11 +146,11 @@ impl Workbench {
     pub fn configured(mut self, database_url: Option<&str>, warn: &dyn Fn(&str)) -> Result<Self> {
         let inherited = std::env::var("TM_DATABASE_URL").ok();
         if let Some(url) = database_url.or(inherited.as_deref().filter(|it| !it.is_empty())) {
-            self.store = Arc::new(Store::postgres(url)?);
+            self.parts_mut().store = Arc::new(Store::postgres(url)?);
         }
         // These variables are often set for other programs, so a bad one stops nothing.
         match Exporter::from_environment(self.transport.clone()) {
-            Ok(exporter) => self.exporter = exporter,
+            Ok(exporter) => self.parts_mut().exporter = exporter,
             Err(reason) => warn(&format!("No traces are sent. {reason}")),
         }
         Ok(self)
@@ -136,24 +158,19 @@ impl Workbench {
 
     /// Sessions get the store's current revision in place of the files.
     pub fn on_revisions(mut self) -> Self {
-        self.served
-            .get_or_insert_with(|| Arc::new(revisions::Served::new()));
+        (self.parts_mut().served).get_or_insert_with(|| Arc::new(revisions::Served::new()));
         self
     }
 
-    pub fn with_run_watcher(self, watcher: RunWatcher) -> Self {
-        Self {
-            run_watcher: Some(watcher),
-            ..self
-        }
+    pub fn with_run_watcher(mut self, watcher: RunWatcher) -> Self {
+        self.parts_mut().run_watcher = Some(watcher);
+        self
     }
 
     /// For a workspace whose API this process serves, which no proxy could reach.
-    pub fn with_loopback_unproxied(self) -> Self {
-        Self {
-            transport: self.transport.with_loopback_unproxied(),
-            ..self
-        }
+    pub fn with_loopback_unproxied(mut self) -> Self {
+        self.parts_mut().transport = self.transport.clone().with_loopback_unproxied();
+        self
     }
 
     /// A number that changes when the tools that `caller` is offered may have.
@@ -161,7 +178,10 @@ impl Workbench {
         let mut hasher = DefaultHasher::new();
         self.transport.mcp_changes().hash(&mut hasher);
         match &self.served {
-            Some(served) => self.current_revision(served)?.id.hash(&mut hasher),
+            Some(served) => self
+                .current_revision(served, Instant::now())?
+                .id
+                .hash(&mut hasher),
             None => toolmill_workspace::Workspace::tools_stamp(&self.root).hash(&mut hasher),
         }
         if !caller.agents().is_empty() {

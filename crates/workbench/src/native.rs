@@ -40,7 +40,7 @@ impl Workbench {
         if session.tool_names().any(|known| known == name) {
             return Err(taken("tool", name));
         }
-        Arc::make_mut(&mut self.native_tools).insert(name.to_owned(), Arc::new(tool));
+        Arc::make_mut(&mut self.parts_mut().native_tools).insert(name.to_owned(), Arc::new(tool));
         Ok(())
     }
 
@@ -49,7 +49,7 @@ impl Workbench {
         if (self.session(Caller::person(Role::Admin))?).has_code_agent(key) {
             return Err(taken("code agent", key));
         }
-        Arc::make_mut(&mut self.native_agents).insert(key.to_owned(), Arc::new(agent));
+        Arc::make_mut(&mut self.parts_mut().native_agents).insert(key.to_owned(), Arc::new(agent));
         Ok(())
     }
 }

@@ -1,4 +1,5 @@
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
@@ -39,8 +40,11 @@ pub struct Session {
 
 impl Workbench {
     /// For a caller whose bounds are known already.
-    pub(crate) fn session_of(&self, caller: Caller) -> Result<Session> {
-        let revision = self.served.as_ref().map(|it| self.current_revision(it));
+    pub(crate) fn session_of(&self, caller: Caller, arrived: Instant) -> Result<Session> {
+        let revision = self
+            .served
+            .as_ref()
+            .map(|it| self.current_revision(it, arrived));
         let revision = revision.transpose()?;
         let workspace = match &revision {
             Some(revision) => revision.workspace.clone(),
@@ -65,7 +69,12 @@ impl Workbench {
     }
 
     pub fn session(&self, caller: Caller) -> Result<Session> {
-        let mut session = self.session_of(caller)?;
+        self.session_since(caller, Instant::now())
+    }
+
+    /// For a request that came at `arrived`, which may share its look at the store with others.
+    pub fn session_since(&self, caller: Caller, arrived: Instant) -> Result<Session> {
+        let mut session = self.session_of(caller, arrived)?;
         if let Some(key) = session.caller.agents().last() {
             let tools = match session.read(|store| session.profile(store, key)) {
                 Ok(profile) if profile.definition.is_active => profile.tool_patterns(),

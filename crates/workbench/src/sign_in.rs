@@ -82,7 +82,7 @@ impl Workbench {
 
     /// The browser acts as the token, for no longer than the token works.
     pub fn sign_in_by_token(&self, token: &str) -> Result<SignedIn> {
-        self.authenticate(token)?;
+        self.authenticate(token, std::time::Instant::now())?;
         self.write(Durability::PowerLoss, |store| {
             begin(store, hash(token), false)
         })

@@ -49,9 +49,10 @@ pub(crate) fn caller_of(store: &Transaction<'_>, hash: &str) -> Result<Option<Ca
 }
 
 impl Workbench {
-    /// The store is asked each time, so a revocation holds at once on every replica.
-    pub fn authenticate(&self, secret: &str) -> Result<Caller> {
-        let caller = self.read(|store| caller_of(store, &hash(secret)))?;
+    /// The store is asked after `arrived`, so a revocation holds at once on every replica.
+    pub fn authenticate(&self, secret: &str, arrived: std::time::Instant) -> Result<Caller> {
+        let look_up = |hash: &String| self.read(|store| caller_of(store, hash));
+        let caller = self.last_caller.since(arrived, hash(secret), look_up)?;
         caller.ok_or(Error::Unauthenticated(
             "The token is unknown, expired or revoked. An admin makes a new one with `tm token create`.",
         ))

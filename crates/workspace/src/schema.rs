@@ -54,11 +54,13 @@ fn settings_schema() -> Value {
     if let Some(schema) = schema.as_object_mut() {
         schema.shift_remove("required");
     }
-    let layer = json!({
+    // Put in afterwards, since `json!` copies what it is given, and slowly.
+    let mut layer = json!({
         "type": ["object", "null"],
-        "properties": schema["properties"],
+        "properties": null,
         "additionalProperties": false,
     });
+    layer["properties"] = schema["properties"].clone();
     schema["properties"]["version"] = json!({
         "description": "The version of the file format.",
         "type": "integer",
@@ -68,7 +70,7 @@ fn settings_schema() -> Value {
     schema["properties"]["environments"] = json!({
         "description": "`--env NAME` lays one of these over the other keys: maps merge, lists replace, null removes.",
         "type": "object",
-        "additionalProperties": layer,
     });
+    schema["properties"]["environments"]["additionalProperties"] = layer;
     schema
 }

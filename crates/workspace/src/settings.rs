@@ -314,10 +314,14 @@ impl Settings {
         found: Option<T>,
         known: Vec<&str>,
     ) -> Result<T, LoadError> {
-        let section = format!("{}s", kind.to_lowercase());
-        self.usable_with(Some(&child(&format!("/{section}"), name)))?;
-        let help = format!("Add it under `{section}` in tm.yaml.");
-        found.ok_or_else(|| LoadError::not_found(kind, name, known, &help))
+        let section = || format!("{}s", kind.to_lowercase());
+        if self.reader.has_errors("") {
+            self.usable_with(Some(&child(&format!("/{}", section()), name)))?;
+        }
+        found.ok_or_else(|| {
+            let help = format!("Add it under `{}` in tm.yaml.", section());
+            LoadError::not_found(kind, name, known, &help)
+        })
     }
 
     pub fn service(&self, name: &str) -> Result<Arc<Service>, LoadError> {

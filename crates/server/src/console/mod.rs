@@ -76,7 +76,7 @@ pub(crate) fn routes(app: &Arc<App>) -> Router<Arc<App>> {
 /// A browser that has not signed in is sent to do so, and comes back.
 async fn admit(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
     let is_page = !request.uri().path().starts_with(OWN);
-    match app.visitor(&request, true) {
+    match app.visitor(&request, true, std::time::Instant::now()) {
         Ok(visitor) => next.run(admitted(request, app, visitor)).await,
         Err(refusal) if !is_page || bearer(request.headers()).is_some() => refusal.into_response(),
         Err(refusal) if refusal.status() == StatusCode::UNAUTHORIZED => {

@@ -36,7 +36,7 @@ pub(super) async fn enter(
 ) -> Result<Response, Refusal> {
     // Another site could else sign the browser in as someone of its choosing.
     app.check_same_origin(&headers)?;
-    let body = read_body(body, LARGEST_REQUEST, "server_request_size").await?;
+    let body = read_body(body, LARGEST_REQUEST, None).await?;
     let given = Value::from(body_arguments(&body)?);
     let entered = match given.has("code") {
         true => app.bench.sign_in_by_link(given.text("code")),

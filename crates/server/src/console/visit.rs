@@ -61,7 +61,9 @@ impl Visit {
     /// The arguments of a request that starts a run.
     pub async fn arguments(&self, body: Body) -> Result<Map<String, Value>, Refusal> {
         let most = self.session.workspace().settings().limits;
-        body_arguments(&read_body(body, most.server_request_size, "server_request_size").await?)
+        body_arguments(
+            &read_body(body, most.server_request_size, Some("server_request_size")).await?,
+        )
     }
 
     pub fn given(&self, name: &str) -> Option<&str> {

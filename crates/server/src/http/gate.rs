@@ -29,12 +29,17 @@ pub(crate) struct Visitor {
     pub token: Arc<str>,
     /// Whether `token` is the secret of a browser's cookie.
     pub has_cookie: bool,
+    /// When its request came.
+    arrived: Instant,
 }
 
 pub(super) async fn admit(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
     // The console uses the REST API, and nothing else that is behind this gate.
     let takes_cookie = request.uri().path().starts_with(API);
-    let mut response = match app.visitor(&request, takes_cookie) {
+    // The requests that are ready get here first, and can then share a look at the store.
+    let arrived = Instant::now();
+    tokio::task::yield_now().await;
+    let mut response = match app.visitor(&request, takes_cookie, arrived) {
         Ok(visitor) => next.run(admitted(request, app, visitor)).await,
         Err(refusal) => refusal.into_response(),
     };
@@ -92,6 +97,7 @@ impl App {
         &self,
         request: &Request,
         takes_cookie: bool,
+        arrived: Instant,
     ) -> Result<Visitor, Refusal> {
         let headers = request.headers();
         if let Some(objection) = self.options.hosts.objection(headers) {
@@ -106,7 +112,7 @@ impl App {
             "A token is required. Send it as `Authorization: Bearer TOKEN`; `tm token create` makes one.",
         );
         for secret in secrets {
-            match self.caller_of(secret, has_cookie) {
+            match self.caller_of(secret, has_cookie, arrived) {
                 Ok(caller) => {
                     if has_cookie && !is_harmless(request) {
                         self.check_same_origin(headers)?;
@@ -116,6 +122,7 @@ impl App {
                         caller,
                         token,
                         has_cookie,
+                        arrived,
                     });
                 }
                 Err(error @ Error::Unauthenticated(_)) => failure = error,
@@ -125,16 +132,16 @@ impl App {
         Err(failure.into())
     }
 
-    fn caller_of(&self, secret: &str, is_cookie: bool) -> Result<Caller, Error> {
+    fn caller_of(&self, secret: &str, is_cookie: bool, arrived: Instant) -> Result<Caller, Error> {
         match is_cookie {
             true => self.bench.authenticate_browser(secret),
-            false => self.bench.authenticate(secret),
+            false => self.bench.authenticate(secret, arrived),
         }
     }
 
     /// Fails if the visitor's token or sign-in has stopped working since.
     pub(crate) fn identify(&self, visitor: &Visitor) -> Result<Caller, Error> {
-        self.caller_of(&visitor.token, visitor.has_cookie)
+        self.caller_of(&visitor.token, visitor.has_cookie, Instant::now())
     }
 
     pub(crate) fn check_same_origin(&self, headers: &HeaderMap) -> Result<(), Refusal> {
@@ -145,9 +152,11 @@ impl App {
         Err(Refusal::new(StatusCode::FORBIDDEN, text))
     }
 
-    /// On the revision that is current now, which its runs keep to their end.
+    /// On the revision that was current once the request had come, which its runs keep to their end.
     pub(crate) fn session(&self, visitor: &Visitor) -> Result<Session, Error> {
-        let session = self.bench.session(visitor.caller.clone())?;
+        let session = self
+            .bench
+            .session_since(visitor.caller.clone(), visitor.arrived)?;
         Ok(crate::calls::served(session, self.options.abort.clone()))
     }
 
@@ -189,8 +198,12 @@ fn verdict(error: &(dyn std::error::Error + 'static)) -> Option<Refusal> {
     })
 }
 
-/// `setting` is the entry of `limits` that `most` comes from.
-pub(crate) async fn read_body(body: Body, most: u64, setting: &str) -> Result<Bytes, Refusal> {
+/// `setting` is the entry of `limits` that `most` comes from, if any.
+pub(crate) async fn read_body(
+    body: Body,
+    most: u64,
+    setting: Option<&str>,
+) -> Result<Bytes, Refusal> {
     let (mut chunks, mut bytes, mut size) = (body.into_data_stream(), Vec::new(), 0);
     loop {
         match tokio::time::timeout(LONGEST_PAUSE_IN_A_BODY, chunks.next()).await {
@@ -203,8 +216,11 @@ pub(crate) async fn read_body(body: Body, most: u64, setting: &str) -> Result<By
                 }
             }
             _ if size > most => {
+                let or_else = setting.map_or(String::new(), |name| {
+                    format!(", or raise `limits.{name}` in tm.yaml and sync that change first")
+                });
                 let text = format!(
-                    "The request is larger than {}. Send less, or raise `limits.{setting}` in tm.yaml and sync that change first.",
+                    "The request is larger than {}. Send less{or_else}.",
                     human_bytes(most)
                 );
                 return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, text));

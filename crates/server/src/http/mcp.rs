@@ -55,9 +55,9 @@ async fn message(
     request: Request,
 ) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
-    let (offer, session) = (offer(&head.uri)?, app.session(&visitor)?);
+    let (offer, session) = (offer(&head.uri)?, Arc::new(app.session(&visitor)?));
     let most = session.workspace().settings().limits.server_request_size;
-    let body = read_body(body, most, "server_request_size").await?;
+    let body = read_body(body, most, Some("server_request_size")).await?;
     // The SDK is given what was read here, so that a repeated key cannot mean two things.
     let (message, body) = match serde_json::from_slice::<Value>(&body) {
         Ok(message) => {
@@ -117,7 +117,7 @@ async fn message(
     Ok(response)
 }
 
-fn server(app: &App, visitor: &Visitor, offer: Offer, session: Option<Session>) -> Server {
+fn server(app: &App, visitor: &Visitor, offer: Offer, session: Option<Arc<Session>>) -> Server {
     Server {
         bench: app.bench.clone(),
         caller: visitor.caller.clone(),

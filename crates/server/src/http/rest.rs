@@ -45,7 +45,7 @@ async fn answer(
         _ => (limits.server_request_size, "server_request_size"),
     };
     let (head, body) = request.into_parts();
-    let mut args = body_arguments(&read_body(body, most, setting).await?)?;
+    let mut args = body_arguments(&read_body(body, most, Some(setting)).await?)?;
     for (name, value) in url_arguments(endpoint, &head.uri) {
         add(&mut args, name, value)?;
     }

@@ -1,13 +1,14 @@
 //! The revision that a server answers from.
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use toolmill_store::{Files, Release};
 use toolmill_workspace::Workspace;
 
 use super::unpacked::Unpacked;
 use crate::prices::Prices;
+use crate::recent::Recent;
 use crate::{Result, Workbench, blocking};
 
 /// A revision's definitions. Its files stay for as long as a session holds this.
@@ -21,8 +22,11 @@ pub(crate) struct Revision {
     variables_changed: Option<SystemTime>,
 }
 
-/// The newest revision that this process has opened.
-pub(crate) struct Served(Mutex<Option<Opened>>);
+pub(crate) struct Served {
+    /// The newest revision that this process has opened.
+    opened: Mutex<Option<Opened>>,
+    current: Recent<(), Revision>,
+}
 
 struct Opened {
     /// The id of the newest revision that was tried. If it did not open, `revision` is an older one.
@@ -39,7 +43,10 @@ impl Opened {
 impl Served {
     pub fn new() -> Self {
         toolmill_terminal::Scratch::sweep();
-        Self(Mutex::default())
+        Self {
+            opened: Mutex::default(),
+            current: Recent::default(),
+        }
     }
 }
 
@@ -64,11 +71,15 @@ impl Workbench {
         self.root.join(".env").metadata().ok()?.modified().ok()
     }
 
-    /// The store is asked each time, so a revision holds on every replica once it is acknowledged.
-    pub(crate) fn current_revision(&self, served: &Served) -> Result<Revision> {
+    /// The store is asked after `arrived`, so a revision holds on every replica once it is acknowledged.
+    pub(crate) fn current_revision(&self, served: &Served, arrived: Instant) -> Result<Revision> {
+        (served.current).since(arrived, (), |()| self.newest_revision(served))
+    }
+
+    fn newest_revision(&self, served: &Served) -> Result<Revision> {
         let newest = || self.read(|store| Ok(store.releases(1)?.pop()));
         let seen = newest()?;
-        let mut slot = served.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = served.opened.lock().unwrap_or_else(PoisonError::into_inner);
         let opened = match &mut *slot {
             Some(opened) if opened.is_for(seen.as_ref()) => opened,
             _ => {
@@ -113,9 +124,8 @@ impl Workbench {
     }
 
     fn without_environment(&self) -> Self {
-        Self {
-            environment: None,
-            ..self.clone()
-        }
+        let mut bench = self.clone();
+        bench.parts_mut().environment = None;
+        bench
     }
 }

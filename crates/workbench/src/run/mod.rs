@@ -53,7 +53,7 @@ pub struct Finished {
 #[derive(Clone)]
 pub(crate) struct Frame {
     /// Of whoever started the run.
-    session: Session,
+    session: Arc<Session>,
     tracer: Arc<Tracer>,
     transport: Transport,
     run_id: String,
@@ -122,7 +122,7 @@ impl Frame {
 
     /// For what the run's own logic starts.
     fn inner_session(&self) -> Session {
-        let mut session = self.session.clone();
+        let mut session = Session::clone(&self.session);
         if let Some(agent) = &self.agent {
             session.caller = session.caller.through(&agent.key);
         }
@@ -235,7 +235,7 @@ impl Session {
         run.revision = self.revision_id().map(str::to_owned);
         run.replayed = self.rig.as_ref().is_some_and(|rig| rig.is_replay());
         Ok(Frame {
-            session: self.clone(),
+            session: Arc::new(self.clone()),
             transport: self
                 .bench
                 .transport

@@ -210,7 +210,7 @@ impl Session {
     }
 
     /// False for a tool of a server that is not running, since only that can tell.
-    pub async fn lacks_tool(&self, name: &str) -> bool {
+    pub fn lacks_tool(&self, name: &str) -> bool {
         match self.server_for(name) {
             Some(_) => self.unserved(name).is_some(),
             None => !self.tool_names().any(|known| known == name),

@@ -109,7 +109,7 @@ impl Workbench {
         }
         let caller =
             Caller::deserialize(&request.caller).map_err(|it| Error::Failed(it.to_string()))?;
-        let session = self.session_of(caller)?;
+        let session = self.session_of(caller, std::time::Instant::now())?;
         if is_adopted && !session.would_start_the_same(id, &approval.agent_id, &request)? {
             return Ok(Wait::NoMore);
         }
