@@ -157,10 +157,10 @@ fn data_that_cannot_be_trusted_is_refused() {
 }
 
 #[test]
-fn a_row_that_is_read_in_any_way_needs_data() {
+fn a_row_that_is_read_without_data_is_pointed_out() {
     let shop = Shop::new();
-    for id in ["{{ row.id }}", "{{ row['an id'] }}"] {
+    for (id, code) in [("{{ row.id }}", 2), ("{{ row['an id'] }}", 0)] {
         shop.case(json!({"tool": "get", "args": {"id": id}, "expect": {"error": false}}));
-        assert_has(&shop.json(2, &["test"]), &["and no `data`"]);
+        assert_has(&shop.json(code, &["check"]), &["and no `data`"]);
     }
 }

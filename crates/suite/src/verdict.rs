@@ -29,7 +29,7 @@ pub fn unmet(case: &Case, seen: &Observed) -> Vec<String> {
         _ => {}
     }
     if let Some(calls) = &expect.calls {
-        failures.extend(in_order("calls", calls, &seen.calls, |_| rule));
+        failures.extend(in_order("calls", &calls.values(), &seen.calls, |_| rule));
     }
     for pattern in &expect.not_called {
         let made = seen
@@ -53,7 +53,12 @@ pub fn unmet(case: &Case, seen: &Observed) -> Vec<String> {
                 rule
             }
         };
-        failures.extend(in_order("requests", requests, &seen.requests, by_field));
+        failures.extend(in_order(
+            "requests",
+            &requests.values(),
+            &seen.requests,
+            by_field,
+        ));
     }
     failures.extend(unmet_by_text(expect, &seen.text(), &seen.result));
     failures.extend(unmet_by_result(expect, seen, rule));

@@ -18,14 +18,14 @@ use tokio::task::JoinSet;
 use toolmill_store::Durability;
 use toolmill_suite::{CaseReport, Shelf, file_key};
 use toolmill_trace::{Event, Run, elapsed_ms, excerpt};
-use toolmill_workspace::{Case, Expect, LoadError, Names, Problem, Subject};
+use toolmill_workspace::{Case, LoadError, Names, Problem, Subject};
 
 pub(crate) use compare::Variant;
 
 use crate::{Error, Operation, Outcome, Reply, Result, Session, catalogue};
 
 /// Replays take so little time that a transaction for each would be most of it.
-const RUNS_STORED_AT_ONCE: usize = 250;
+const RUNS_STORED_AT_ONCE: usize = 100;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
@@ -178,7 +178,7 @@ impl Session {
             },
             user: None,
             mocks: Default::default(),
-            expect: Expect::default(),
+            expect: Box::default(),
             repeat: 1,
             min_pass: 1,
             is_textual: false,
@@ -288,7 +288,8 @@ impl Session {
         let (total, options) = (cases.len(), Arc::new(options));
         let mut waiting = cases.into_iter().enumerate();
         let mut running = JoinSet::new();
-        let (mut reports, mut exercised, mut unstored) = (Vec::new(), BTreeSet::new(), Vec::new());
+        let mut reports = Vec::with_capacity(total);
+        let (mut exercised, mut unstored) = (BTreeSet::new(), Vec::new());
         loop {
             let room = if self.cancel.is_cancelled() {
                 0
@@ -314,7 +315,7 @@ impl Session {
         }
         self.store_runs(&mut unstored, warnings);
         self.tell_progress(total, total);
-        reports.sort_by_key(|(index, _)| *index);
+        reports.sort_unstable_by_key(|(index, _)| *index);
         Ok((
             reports.into_iter().map(|(_, report)| report).collect(),
             exercised,
@@ -336,7 +337,7 @@ impl Session {
         if runs.is_empty() {
             return;
         }
-        let stored = (self.bench.store).write(Durability::Crash, |store| {
+        let stored = self.write(Durability::Crash, |store| {
             runs.iter().try_for_each(|run| store.add_run(run))
         });
         if let Err(error) = stored {

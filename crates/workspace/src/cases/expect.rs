@@ -1,6 +1,7 @@
 //! What a case expects, checked so that no expectation can pass by being misspelt or empty.
 
 use regex::Regex;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Names;
@@ -12,9 +13,9 @@ use crate::reader::Reader;
 #[derive(Debug, Default)]
 pub struct Expect {
     /// Each is a subset of `{tool, args, status}`.
-    pub calls: Option<Vec<Value>>,
+    pub calls: Option<Subsets>,
     pub not_called: Vec<String>,
-    pub requests: Option<Vec<Value>>,
+    pub requests: Option<Subsets>,
     pub contains: Vec<String>,
     pub not_contains: Vec<String>,
     pub matches: Vec<Regex>,
@@ -28,6 +29,26 @@ pub struct Expect {
     pub max_cost: Option<f64>,
     pub judge: Option<String>,
     pub judge_preset: Option<String>,
+}
+
+/// A list of objects. It is kept as JSON text, in a tenth of the room, since a suite may have
+/// thousands of cases.
+#[derive(Debug)]
+pub struct Subsets(Box<str>);
+
+impl FromIterator<Value> for Subsets {
+    fn from_iter<Items: IntoIterator<Item = Value>>(items: Items) -> Self {
+        Self(Value::from_iter(items).to_string().into())
+    }
+}
+
+impl Subsets {
+    pub fn values(&self) -> Vec<Value> {
+        let mut parser = serde_json::Deserializer::from_str(&self.0);
+        // With that, what was written above always parses.
+        parser.disable_recursion_limit();
+        Vec::deserialize(&mut parser).unwrap_or_default()
+    }
 }
 
 impl Expect {

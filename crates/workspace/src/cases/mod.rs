@@ -33,7 +33,8 @@ pub struct Case {
     pub user: Option<String>,
     /// By tool, each as `{status, headers, body}` or `{error}`.
     pub mocks: IndexMap<String, Vec<Value>>,
-    pub expect: Expect,
+    /// Boxed, since a suite holds thousands of cases and frees each as it ends.
+    pub expect: Box<Expect>,
     pub repeat: u32,
     pub min_pass: u32,
     /// Whether its values came from CSV, where a number cannot be told from text.
@@ -172,11 +173,10 @@ impl Names<'_> {
 
 fn mentions_row(value: &Value) -> bool {
     match value {
-        Value::String(text) => {
-            // Such a start counts even if the rest does not parse.
-            let starts_with_row = |rest: &str| rest.trim_start().starts_with("row.");
-            text.split("{{").skip(1).any(starts_with_row) || !rows::columns_read(value).is_empty()
-        }
+        Value::String(text) => text
+            .split("{{")
+            .skip(1)
+            .any(|rest| rest.trim_start().starts_with("row.")),
         Value::Array(items) => items.iter().any(mentions_row),
         Value::Object(fields) => fields.values().any(mentions_row),
         _ => false,
@@ -204,17 +204,21 @@ impl Reading<'_> {
             .max(from);
         let passed = self.reader.source.text.get(from..start).unwrap_or_default();
         self.position = (start, line + passed.matches('\n').count());
+        let (name, message, help) = (
+            format!("{at}/name"),
+            "the case has {{ row... }} and no `data`",
+            "Add `data: FILE`, whose rows fill it in, or `data: null` if it is text.",
+        );
         match written["data"].as_str() {
-            None if mentions_row(&written) && !self.reader.mentions(&format!("{at}/data")) => {
-                let help =
-                    "Add `data: FILE`, whose rows fill it in, or `data: null` if it is text.";
-                self.reader.key_error(
-                    &format!("{at}/name"),
-                    "the case has {{ row... }} and no `data`",
-                    help,
-                );
+            None if self.reader.mentions(&format!("{at}/data")) => self.case(at, written, false),
+            None if mentions_row(&written) => self.reader.key_error(&name, message, help),
+            None => {
+                // Such as `row['id']`, which is more likely to be meant as text.
+                if !rows::columns_read(&written).is_empty() {
+                    self.reader.warn(&name, message, help);
+                }
+                self.case(at, written, false);
             }
-            None => self.case(at, written, false),
             Some(path) => {
                 if let Err(reason) = self.rows(at, path, &written) {
                     let help =
@@ -237,9 +241,9 @@ impl Reading<'_> {
         } else {
             root.join(path)
         };
-        let table = Table::read(&found, written)?;
-        for (index, row) in table.rows.iter().enumerate() {
-            let scope = Map::from_iter([("row".to_owned(), row.clone().into())]);
+        let mut table = Table::read(&found, written)?;
+        for (index, row) in std::mem::take(&mut table.rows).into_iter().enumerate() {
+            let scope = Map::from_iter([("row".to_owned(), row.into())]);
             let filled = table
                 .fill(written, &scope)
                 .map_err(|reason| format!("in row {}, {reason}", index + 1))?;
@@ -312,7 +316,7 @@ impl Reading<'_> {
             subject,
             user,
             mocks,
-            expect,
+            expect: Box::new(expect),
             repeat,
             min_pass,
             is_textual,
