@@ -113,7 +113,7 @@ fn json_that_would_fill_memory_is_refused_within_the_size_limit() {
     let dense = format!("{{\"result\": [{}0]}}\n", "0,".repeat(4 << 20));
     let api = Server::replying([Response::new(200, dense.as_str())]);
     let project = workspace(&api.url, "request_timeout: 1h", "1h").with("message", &dense);
-    for command in [TOOL, MCP, "test-tool local__t"] {
+    for command in [TOOL, MODEL, MCP, "test-tool local__t"] {
         let error = &capped(&project, 1, &words(command))["error"];
         assert_has(error, &["4194304 JSON values", "limits.response_size"]);
     }

@@ -1,4 +1,7 @@
 use std::net::Shutdown;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use serde_json::json;
 use toolmill_testkit::{Response, Server, assert_has};
@@ -89,6 +92,29 @@ fn a_stalled_response_times_out_by_the_nearest_setting() {
         let reply = rig.fails(&[], 1, "api_call", &["timed out", limit, "`timeout`"]);
         assert_eq!(reply["request"]["method"], "GET");
         assert_eq!(reply["response"], json!(null));
+    }
+}
+
+#[test]
+fn a_read_is_sent_once_more_if_its_connection_closes_unanswered() {
+    for (request, hang_ups, code, connections) in [
+        ("", 1, 0, 2),
+        ("", 9, 1, 2),
+        ("retries: 0", 1, 1, 1),
+        ("method: POST", 1, 1, 1),
+    ] {
+        let count = Arc::new(AtomicUsize::new(0));
+        let counted = count.clone();
+        let hangs_up = move |stream: std::net::TcpStream| {
+            if stream.peek(&mut [0]).unwrap() > 0 && counted.fetch_add(1, SeqCst) < hang_ups {
+                stream.shutdown(Shutdown::Write).unwrap();
+            }
+            stream
+        };
+        let tool = format!("request: {{service: api, {request}}}");
+        let rig = Rig::over(Server::start_over(hangs_up, |_| ok()), &tool);
+        rig.run(code, &[]);
+        assert_eq!(count.load(SeqCst), connections, "{tool}");
     }
 }
 

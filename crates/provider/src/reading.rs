@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 use toolmill_trace::Usage;
-use toolmill_transport::Incoming;
+use toolmill_transport::{Incoming, check_density};
 
 use crate::codec::{self, Decoder, Draft};
 use crate::failure::Failure;
@@ -27,6 +27,8 @@ pub(crate) struct Reading<'a> {
     spent: Usage,
     has_spoken: bool,
     has_events: bool,
+    /// The limit on the reply's size, which bounds its JSON values too.
+    max_bytes: u64,
 }
 
 #[derive(Default)]
@@ -53,6 +55,7 @@ impl<'a> Reading<'a> {
             spent,
             has_spoken: false,
             has_events: false,
+            max_bytes: u64::MAX,
         }
     }
 
@@ -73,6 +76,7 @@ impl<'a> Reading<'a> {
     }
 
     pub async fn read(&mut self, mut incoming: Incoming) -> Result<(), Failure> {
+        self.max_bytes = incoming.max_bytes();
         let mut body = Body::default();
         while let Some(chunk) = incoming.chunk().await? {
             self.take(&mut body, &chunk)?;
@@ -129,6 +133,7 @@ impl<'a> Reading<'a> {
 
     fn read_json(&mut self, body: &[u8]) -> Result<(), Failure> {
         let body = body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body);
+        check_density(body, self.max_bytes)?;
         match serde_json::from_slice(body) {
             // Gemini streams a list where a proxy drops `alt=sse`.
             Ok(Value::Array(events)) => {
@@ -178,6 +183,7 @@ impl<'a> Reading<'a> {
             return self.draft.stop.map(drop).ok_or_else(Failure::unfinished);
         }
         self.has_events = true;
+        check_density(data.as_bytes(), self.max_bytes)?;
         let event = serde_json::from_str::<Value>(data);
         if name == "error" {
             return Err(Failure::reported(&event.unwrap_or_else(|_| data.into())));

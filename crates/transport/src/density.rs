@@ -8,7 +8,7 @@ const BYTES_FOR_A_VALUE: u64 = 8;
 const ALWAYS_ALLOWED: u64 = 4 << 20;
 
 /// Looks only at a list or an object at the start of `bytes`, since nothing else is parsed.
-pub(crate) fn check(bytes: &[u8], max_bytes: u64) -> Result<(), Error> {
+pub fn check(bytes: &[u8], max_bytes: u64) -> Result<(), Error> {
     let limit = (max_bytes / BYTES_FOR_A_VALUE).max(ALWAYS_ALLOWED);
     match bytes.len() as u64 > limit && count(bytes) > limit {
         true => Err(Error::TooManyValues { limit }),

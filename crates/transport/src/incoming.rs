@@ -39,6 +39,10 @@ impl Incoming {
         self.response.headers()
     }
 
+    pub fn max_bytes(&self) -> u64 {
+        self.max_bytes
+    }
+
     /// The next piece of the body, decompressed; `None` at its end.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
         let url = self.response.url().clone();

@@ -21,6 +21,7 @@ use toolmill_trace::Redactor;
 use url::{Host, Url};
 
 pub use body::{Decoded, decode_body};
+pub use density::check as check_density;
 pub use error::Error;
 pub use incoming::{Incoming, Response};
 pub use request::{Effect, Fence, Purpose, Request, Rules, Timeout};
@@ -87,6 +88,14 @@ impl Transport {
         loop {
             let outcome = match self.open(request, rules, secrets, notes).await {
                 Ok(incoming) => incoming.read_to_end().await,
+                // A server may close an idle connection just as it is used again.
+                Err(Error::Broken { .. })
+                    if attempt == 0 && retry::is_unruled_read(request, rules) =>
+                {
+                    notes.push("retried after the connection closed without an answer".to_owned());
+                    attempt += 1;
+                    continue;
+                }
                 Err(error) => Err(error),
             };
             let Some(wait) = retry::next_wait(request, rules, &outcome, attempt, notes) else {

@@ -15,6 +15,12 @@ pub struct Retries {
     pub idempotent: bool,
 }
 
+/// Whether it is a tool's read, and the user has chosen no number of retries.
+pub(crate) fn is_unruled_read(request: &Request, rules: &Rules) -> bool {
+    rules.retries.most.is_none()
+        && matches!(rules.purpose, Purpose::Tool(effect) if effect.is_read(&request.method))
+}
+
 /// How long to wait before sending `request` again, or `None` to keep `outcome`.
 pub(crate) fn next_wait(
     request: &Request,
