@@ -197,3 +197,21 @@ fn the_echo_of_any_credential_header_that_sign_adds_is_hidden() {
     );
     rig.never_shows(0, &[], &["proxy-12345678", "1099511627776"]);
 }
+
+#[test]
+fn links_to_the_origin_of_a_secret_token_url_stay_whole() {
+    let api = Server::start(|it| match it.target.as_str() {
+        "/token" => token(1, 3600),
+        _ => Response::json(
+            200,
+            json!(format!("http://{}/1.pdf", it.header("host").unwrap())),
+        ),
+    });
+    let url = api.url.clone();
+    let rig = Rig::over(api, GET)
+        .variable("ISSUER", &format!("{url}/token"))
+        .service(
+            "auth: {oauth2: {token_url: '{{ secrets.ISSUER }}', client_id: app, client_secret: x}}",
+        );
+    assert_eq!(rig.result(&[]), format!("{url}/1.pdf"));
+}

@@ -214,14 +214,16 @@ impl Address {
             ));
         }
         let url = url.ok_or_else(|| format!("Its `{key}` is not an http or https URL. Check it in tm.yaml, and the values in it."))?;
-        let (text, redactor) = (&self.text.real, scope.redactor);
-        // Errors name the origin, which a secret may have supplied.
-        let host = &url[Position::BeforeHost..Position::AfterPort];
-        if redactor.finds(text) && !redactor.redacted(text).contains(host) {
-            redactor.add(&url.origin().ascii_serialization());
-        }
-        url.password().inspect(|password| redactor.add(password));
+        url.password().inspect(|password| scope.protect(password));
         Ok(url)
+    }
+
+    /// The origin of `url`, which this was parsed as, if a secret supplied it. Errors name origins.
+    pub(crate) fn secret_origin(&self, url: &Url, scope: &Scope<'_>) -> Option<String> {
+        let (text, redactor) = (&self.text.real, scope.redactor);
+        let host = &url[Position::BeforeHost..Position::AfterPort];
+        (redactor.finds(text) && !redactor.redacted(text).contains(host))
+            .then(|| url.origin().ascii_serialization())
     }
 
     pub(crate) fn parse(&self, scope: &Scope<'_>) -> Result<Url, String> {

@@ -24,6 +24,8 @@ use crate::{Context, Scope};
 pub(crate) struct Grant {
     service: String,
     url: Url,
+    /// Hidden in errors alone, since the API may share it, and its links must stay whole.
+    secret_origin: Option<String>,
     client_id: String,
     client_secret: String,
     fields: Vec<(String, String)>,
@@ -94,11 +96,13 @@ impl Grant {
         let params = pairs(&scope.fill_map(&settings.params)?.real);
         fields.retain(|(key, _)| params.iter().all(|(given, _)| given != key));
         fields.extend(params);
-        let url = Address::of(&settings.token_url, scope)?
+        let address = Address::of(&settings.token_url, scope)?;
+        let url = address
             .fixed_url("token_url", fence, scope)
             .map_err(|reason| format!("The service `{}` cannot be used. {reason}", service.name))?;
         Ok(Self {
             service: service.name.clone(),
+            secret_origin: address.secret_origin(&url, scope),
             url,
             client_id: scope.credential(&settings.client_id, "")?.real,
             client_secret: scope.credential(&settings.client_secret, "")?.real,
@@ -192,7 +196,10 @@ impl Grant {
             .transport
             .send(&request, &rules, redactor, &mut Vec::new())
             .await
-            .map_err(|error| error.to_string())
+            .map_err(|error| match &self.secret_origin {
+                Some(origin) => error.to_string().replace(origin, REDACTED),
+                None => error.to_string(),
+            })
     }
 }
 

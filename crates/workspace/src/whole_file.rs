@@ -22,7 +22,7 @@ enum Place {
     Empty,
     /// A pipe, a device or a link that leads nowhere, which is written through and not replaced.
     Special,
-    /// A writable file, at the end of any links.
+    /// A file, at the end of any links.
     File(PathBuf, Box<Metadata>),
 }
 
@@ -32,12 +32,13 @@ impl Place {
             return Ok(Self::Empty);
         }
         // Such as /dev/stdout, which stands for an open file.
-        let is_special = path.starts_with("/dev") || path.starts_with("/proc");
+        let is_special = (path.starts_with("/dev") && !path.starts_with("/dev/shm"))
+            || path.starts_with("/proc");
         let target = path.canonicalize().ok();
         let Some(target) = target.filter(|it| it.is_file() && !is_special) else {
             return Ok(Self::Special);
         };
-        let before = File::options().write(true).open(&target)?.metadata()?;
+        let before = target.metadata()?;
         Ok(Self::File(target, Box::new(before)))
     }
 }
@@ -51,6 +52,7 @@ pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<(), Unwritt
         Place::Special => return Ok(fs::write(path, content)?),
         Place::File(target, before) => (target, before),
     };
+    File::options().write(true).open(&target)?;
     match replace(&target, content, Some(&before)) {
         // A file may be writable although its folder is not, or be mounted into a container.
         Err(error)
@@ -68,7 +70,8 @@ pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<(), Unwritt
 }
 
 /// As [`write_whole`], for what `fill` writes bit by bit. Only its owner may read a new file. It makes
-/// no folder, and never writes a file in place, so a failure of `fill` leaves what was there.
+/// no folder, and never writes a file in place, so a failure of `fill` leaves what was there. A
+/// read-only file is replaced too.
 pub fn write_private<T, E>(
     path: &Path,
     fill: impl FnOnce(&mut dyn Write) -> Result<T, E>,

@@ -52,7 +52,9 @@ fn access(server: &McpServer, context: Context<'_>) -> Result<Access, String> {
             }))
         }
         McpAccess::Url { url, headers } => {
-            let url = Address::of(url, &scope)?.fixed_url("url", None, &scope)?;
+            let address = Address::of(url, &scope)?;
+            let url = address.fixed_url("url", None, &scope)?;
+            (address.secret_origin(&url, &scope)).inspect(|origin| scope.protect(origin));
             let headers = texts(headers, &scope)?.into_iter();
             let headers = headers.map(|(name, text)| header(&name, text.trim(), &scope));
             Ok(Access::Remote {
@@ -98,6 +100,10 @@ fn header(name: &str, text: &str, scope: &Scope<'_>) -> Result<(HeaderName, Head
         ));
     };
     scope.redactor.add_header(name.as_str(), text);
+    // A server may echo one cookie of several.
+    if name == http::header::COOKIE {
+        text.split(';').for_each(|cookie| scope.protect(cookie));
+    }
     value.set_sensitive(true);
     Ok((name, value))
 }
