@@ -64,7 +64,9 @@ pub enum Command {
     },
 }
 
+// Only the command that is given has its arguments built.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum InWorkspace {
     /// Check every definition
     Check,

@@ -14,6 +14,7 @@ use super::input::read_text;
 use super::output::{Shown, tell};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Import {
     /// Write a service and a tool for each operation of a Swagger 2.0 or OpenAPI 3 document
     Openapi(Openapi),

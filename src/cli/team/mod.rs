@@ -17,6 +17,7 @@ use super::Desk;
 use super::output::Shown;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Team {
     /// Serve MCP and the REST API over HTTP
     Serve(serve::Serve),

@@ -1,10 +1,8 @@
 //! What the operating system can do about a worker's memory.
 
-#[cfg(unix)]
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Runs `work` with the process's data limited to `bytes`; past that, an allocation aborts it.
-#[cfg(unix)]
 pub(super) fn limited_to<T>(bytes: u64, work: impl FnOnce() -> T) -> T {
     let before = getrlimit(Resource::Data);
     let current = Some(
@@ -19,14 +17,8 @@ pub(super) fn limited_to<T>(bytes: u64, work: impl FnOnce() -> T) -> T {
     result
 }
 
-#[cfg(not(unix))]
-pub(super) fn limited_to<T>(_bytes: u64, work: impl FnOnce() -> T) -> T {
-    work()
-}
-
 /// Aborting is an expected end for a worker, and its memory may hold secrets.
 pub(super) fn forbid_core_dumps() {
-    #[cfg(unix)]
     let _ = setrlimit(
         Resource::Core,
         Rlimit {

@@ -13,13 +13,7 @@ use super::protocol::{self, EXIT_OUT_OF_TIME, Order, Report};
 use crate::{Limits, ScriptError};
 
 /// What it takes to load a program and tell local time. No secret may reach a worker this way.
-const INHERITED_VARIABLES: &[&str] = &[
-    "TZ",
-    "TZDIR",
-    "LD_LIBRARY_PATH",
-    "DYLD_LIBRARY_PATH",
-    "SYSTEMROOT",
-];
+const INHERITED_VARIABLES: &[&str] = &["TZ", "TZDIR", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"];
 const MAX_LAST_WORDS: u64 = 4096;
 const TIME_TO_EXIT: Duration = Duration::from_secs(5);
 
@@ -42,15 +36,14 @@ impl Worker {
                     .iter()
                     .filter_map(|name| Some((name, env::var_os(name)?))),
             )
+            // Memory that an allocator has set aside beforehand would escape the limit on a job's.
+            .env("MIMALLOC_DISALLOW_ARENA_ALLOC", "1")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true);
         // Ctrl-C is for the parent, which would otherwise report it as a dead worker.
-        #[cfg(unix)]
         command.process_group(0);
-        #[cfg(windows)]
-        command.creation_flags(CREATE_NEW_PROCESS_GROUP);
 
         let unstarted = |error| {
             ScriptError::Worker(format!("could not start ({}): {error}", program.display()))
@@ -121,6 +114,3 @@ impl Worker {
         }
     }
 }
-
-#[cfg(windows)]
-const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;

@@ -108,7 +108,13 @@ fn run_jq(filter: &str, inputs: &str, limits: Limits) -> Result<String, ScriptEr
     let stack = jq::stack_size(filter)? + JQ_RECURSION_STACK;
     let overhead =
         (RESTING_MEMORY + stack).saturating_add(inputs.len().saturating_mul(MEMORY_PER_INPUT_BYTE));
-    let outcome = memory::limited_to(limits.memory.saturating_add(overhead as u64), || {
+    // An allocator rounds sizes up, and holds whole pages for each size.
+    let slack = limits.memory / 4 + 16 * MIB as u64;
+    let most = limits
+        .memory
+        .saturating_add(slack)
+        .saturating_add(overhead as u64);
+    let outcome = memory::limited_to(most, || {
         on_thread(stack, || jq::run_unbounded(filter, inputs))
     });
     outcome.map_err(|reason| match reason.contains("capacity overflow") {
