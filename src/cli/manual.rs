@@ -62,5 +62,27 @@ fn page(command: &clap::Command) -> Result<String> {
         .manual("Toolmill manual");
     man.render(&mut roff)
         .map_err(|error| Error::Failed(format!("The man page cannot be made: {error}.")))?;
-    Ok(String::from_utf8_lossy(&roff).into_owned())
+    Ok(with_usage(&String::from_utf8_lossy(&roff), command) + &see_also(command))
+}
+
+/// The library's synopsis lists the options without their values, so that of `--help` replaces it.
+fn with_usage(page: &str, command: &clap::Command) -> String {
+    let usage = command.clone().render_usage().to_string();
+    let lines = usage.trim_start_matches("Usage:").lines();
+    let forms: Vec<_> = lines.map(|it| it.trim().replace('-', "\\-")).collect();
+    let section = |text: &str| match text.starts_with("SYNOPSIS\n") {
+        true => format!("SYNOPSIS\n{}", forms.join("\n.br\n")),
+        false => text.to_owned(),
+    };
+    Vec::from_iter(page.split("\n.SH ").map(section)).join("\n.SH ")
+}
+
+fn see_also(command: &clap::Command) -> String {
+    let text = match command.get_name() {
+        name if name != "tm" => "\\fBtm\\fR(1)",
+        _ => {
+            "The manual, which a release has in share/doc/toolmill. Its docs/configuration.md lists the settings and the environment variables."
+        }
+    };
+    format!(".SH \"SEE ALSO\"\n{text}\n")
 }

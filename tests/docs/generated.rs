@@ -20,7 +20,11 @@ fn each_command_has_a_man_page() {
     assert_eq!(project.read("man/man1/tm.1"), first);
     assert_has(
         &project.read("man/man1/tm-agents-save.1"),
-        &["tm agents save", "\\-\\-expected\\-version"],
+        &[
+            "SYNOPSIS\ntm agents save [OPTIONS]",
+            "\\-\\-expected\\-version",
+            "SEE ALSO",
+        ],
     );
     let shown = project.tm(&["man", "man/man1/tm.1"]);
     assert_ne!(shown.code, Some(0));
