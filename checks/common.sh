@@ -60,26 +60,49 @@ install_npm_packages() {
   fi
 }
 
+# Node looks for packages beside a script, so the check's scripts run from a folder that links to them.
+install_scripts() {
+  local folder=$1
+  install_npm_packages
+  mkdir "$folder"
+  cp "$here"/*.js "$here/package.json" "$folder"
+  ln -s "$(packages_folder)/node_modules" "$folder"
+}
+
+install_conda() {
+  local prefix=$1 package=$2
+  if [[ ! -e $prefix/installed ]]; then
+    rm -rf "$prefix"
+    micromamba create --quiet --yes --root-prefix "$cache/mamba" --prefix "$prefix" \
+      --override-channels --channel conda-forge "$package"
+    touch "$prefix/installed"
+  fi
+}
+
 # Puts Node.js 22 first on the PATH, for packages that refuse an older one.
 use_node_22() {
   local version=22.22.3 prefix
   prefix=$(realpath -m "$CHECKS_CACHE/nodejs-$version")
-  if [[ ! -e $prefix/installed ]]; then
-    rm -rf "$prefix"
-    micromamba create --quiet --yes --root-prefix "$cache/mamba" --prefix "$prefix" \
-      --override-channels --channel conda-forge "nodejs=$version"
-    touch "$prefix/installed"
-  fi
+  install_conda "$prefix" "nodejs=$version"
   PATH=$prefix/bin:$PATH
   clean_env+=(PATH="$PATH")
 }
 
-# Runs a command in a new network namespace, which has only loopback.
-with_only_loopback() {
+# Runs a command in a new network namespace, where not even loopback is up.
+offline() {
   local isolate=(unshare --net)
   ((EUID == 0)) || isolate+=(--map-current-user --keep-caps)
-  "${isolate[@]}" sh -c 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"' sh "$@"
+  "${isolate[@]}" "$@"
 }
+
+with_only_loopback() {
+  offline sh -c 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"' sh "$@"
+}
+
+# These two are run in the folder that `install_scripts` made.
+eslint() { "${clean_env[@]}" node_modules/.bin/eslint --max-warnings 0 "$@"; }
+tsc() { "${clean_env[@]}" node_modules/.bin/tsc --allowJs --checkJs --strict --noEmit --target es2023 "$@"; }
+for_node=(--module nodenext --types node --skipLibCheck)
 
 # Lints files with the ruff and mypy of an environment that has what they import.
 lint_python() {

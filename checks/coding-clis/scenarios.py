@@ -1,13 +1,14 @@
 """What must hold for every CLI. Arguments: tm, the folder of programs, a scratch folder, a CLI."""
 
 import json
+import subprocess
 import sys
 import time
 from pathlib import Path
 
 from bench import FILE_TEXT, Bench
 from mock_model import ANSWER, CACHED, COMPLETION, PROMPT, THINKING, Call, Request
-from users import CLIS, OWN_RULE, Cli
+from users import CLIS, OWN_RULE, Cli, plant
 
 # Each of these means something to one of the CLIs, or to a shell.
 SYNTAX = '@private.txt {file:private.txt} {env:HOME} $HOME ${HOME} !`id` "quoted" \\ é'
@@ -115,6 +116,31 @@ def opens_in_an_approved_session(bench: Bench, cli: Cli) -> None:
     assert bench.tm("sessions", "stop", session)["state"] == "exited"
 
 
+def takes_the_printed_settings(bench: Bench, cli: Cli) -> None:
+    """The user starts the CLI themselves, with what `tm mcp --print-config` gave."""
+    home = bench.root / "configured"
+    plant(home, bench.model.url, "own-login-key")
+    snippet = bench.tm("mcp", "--tools", "--print-config", cli.name)["snippet"]
+    settings = home / cli.settings_file
+    if settings.suffix == ".toml":
+        settings.write_text(settings.read_text() + snippet)
+    else:
+        lines = [it for it in settings.read_text().splitlines() if not it.strip().startswith("//")]
+        settings.write_text(json.dumps(json.loads("".join(lines)) | json.loads(snippet)))
+    bench.model.play()
+    done = subprocess.run(
+        cli.headless,
+        cwd=home,
+        env={**bench.env, "HOME": str(home)},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        timeout=180,
+        check=False,
+    )
+    assert done.returncode == 0, done
+    assert any("Look an invoice up" in json.dumps(it.body) for it in bench.model.requests), done
+
+
 def check_real(bench: Bench, cli: Cli) -> None:
     gateway = {"base_url": bench.model.url + cli.base_path, "api_key": "{{ secrets.GATEWAY_KEY }}"}
     second = {"config_dir": str(bench.root / "second" / cli.login_folder)}
@@ -126,6 +152,7 @@ def check_real(bench: Bench, cli: Cli) -> None:
         reports_a_refusal,
         takes_approved_options_and_long_texts,
         opens_in_an_approved_session,
+        takes_the_printed_settings,
     ):
         scenario(bench, cli)
         bench.assert_untouched()

@@ -26,6 +26,10 @@ class Cli:
     shell_tool: str
     shell_argument: str
     allow_writes: str
+    # Below the user's home folder.
+    settings_file: str
+    # How the user asks it one question.
+    headless: list[str]
 
     def shell(self, command: str) -> Call:
         return Call(self.shell_tool, {self.shell_argument: command}, is_ours=False)
@@ -41,6 +45,8 @@ CLIS = [
         shell_tool="exec_command",
         shell_argument="cmd",
         allow_writes="--sandbox=workspace-write",
+        settings_file=".codex/config.toml",
+        headless=["codex", "exec", "--skip-git-repo-check", "--model=mock-1", "Hello"],
     ),
     Cli(
         name="gemini-cli",
@@ -51,6 +57,8 @@ CLIS = [
         shell_tool="run_shell_command",
         shell_argument="command",
         allow_writes="--yolo",
+        settings_file=".gemini/settings.json",
+        headless=["gemini", "--skip-trust", "--yolo", "--model=mock-1", "--prompt=Hello"],
     ),
     Cli(
         name="opencode",
@@ -61,6 +69,8 @@ CLIS = [
         shell_tool="bash",
         shell_argument="command",
         allow_writes="--auto",
+        settings_file=".config/opencode/opencode.json",
+        headless=["opencode", "run", "--model=own/mock-1", "Hello"],
     ),
 ]
 

@@ -37,12 +37,3 @@ start_mock() {
   cp -r checks/mcp/workspace "$1"
   echo "MOCK_URL=$address" >"$1/.env"
 }
-
-# Node looks for packages beside a script, so scripts run from a folder that links to them.
-install_packages() {
-  local scripts=$1
-  install_npm_packages
-  mkdir "$scripts"
-  cp "$here"/*.js "$here/package.json" "$scripts"
-  ln -s "$(packages_folder)/node_modules" "$scripts"
-}

@@ -12,14 +12,7 @@ postgres_cache=$(realpath -m "$CHECKS_CACHE/postgres")
 postgres_prefix=$postgres_cache/postgresql-$postgres_version
 postgres_folder=
 
-install_postgres() {
-  if [[ ! -e $postgres_prefix/installed ]]; then
-    rm -rf "$postgres_prefix"
-    micromamba create --quiet --yes --root-prefix "$postgres_cache/mamba" --prefix "$postgres_prefix" \
-      --override-channels --channel conda-forge "postgresql=$postgres_version"
-    touch "$postgres_prefix/installed"
-  fi
-}
+install_postgres() { install_conda "$postgres_prefix" "postgresql=$postgres_version"; }
 
 make_postgres_certificate() {
   local name=$1
