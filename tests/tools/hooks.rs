@@ -184,3 +184,15 @@ fn a_caller_outlives_a_runaway_that_it_called() {
         .settings("limits: {script_time: 1h, script_memory: 16MiB}");
     assert_eq!(rig.result(&[]), "alive");
 }
+
+#[test]
+fn earlier_filters_leave_a_worker_its_memory() {
+    let code = "let sum = 0; for (let n = 0; n < 100; n++) sum += await ctx.call('counts', {}); return sum";
+    let rig = Rig::new(&handler(code))
+        .tool(
+            "counts",
+            &format!("{GET}\nmapping: '[range(9) | {{n: \"n\\(.)\"}}] | length'"),
+        )
+        .settings("limits: {script_time: 1h, script_memory: 8MiB}");
+    assert_eq!(rig.result(&[]), 900);
+}

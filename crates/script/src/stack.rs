@@ -4,25 +4,56 @@
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::thread;
+use std::sync::mpsc::{self, Sender};
+use std::thread::{self, JoinHandle};
+
+use crate::limits::MIB;
 
 /// For `work` that cannot need more than `bytes` of stack. The error says why it panicked.
 pub(crate) fn with_stack<T>(bytes: usize, work: impl FnOnce() -> T) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(|| stacker::maybe_grow(bytes, bytes, work))).map_err(reason)
 }
 
-/// For `work` that may overflow: only on a thread's own stack is that told apart from a crash.
-pub(crate) fn on_thread<T: Send>(
-    bytes: usize,
-    work: impl FnOnce() -> T + Send,
-) -> Result<T, String> {
-    thread::scope(|scope| {
-        let thread = thread::Builder::new()
-            .stack_size(bytes)
-            .spawn_scoped(scope, work);
-        let thread = thread.map_err(|error| format!("could not start a thread: {error}"))?;
-        thread.join().map_err(reason)
-    })
+type Job = Box<dyn FnOnce() + Send>;
+
+/// For work that may overflow: only on a thread's own stack is that told apart from a crash. The
+/// thread is kept between jobs, since the allocator loses some pages with each that ends.
+#[derive(Default)]
+pub(crate) struct DeepThread {
+    pub stack: usize,
+    running: Option<(Sender<Job>, JoinHandle<()>)>,
+}
+
+impl DeepThread {
+    /// Has it run on a stack of at least `bytes` from now on.
+    pub fn reserve(&mut self, bytes: usize) -> Result<(), String> {
+        // So that it is replaced only a few times.
+        const STEP: usize = 16 * MIB;
+        if bytes <= self.stack {
+            return Ok(());
+        }
+        if let Some((jobs, thread)) = std::mem::take(self).running {
+            drop(jobs);
+            thread.join().map_err(reason)?;
+        }
+        let (stack, (jobs, queue)) = (bytes.next_multiple_of(STEP), mpsc::channel::<Job>());
+        let thread = (thread::Builder::new().stack_size(stack))
+            .spawn(move || queue.into_iter().for_each(|job| job()))
+            .map_err(|error| format!("could not start a thread: {error}"))?;
+        (self.stack, self.running) = (stack, Some((jobs, thread)));
+        Ok(())
+    }
+
+    pub fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, String> {
+        let (done, outcome) = mpsc::channel();
+        let job = move || drop(done.send(catch_unwind(AssertUnwindSafe(work))));
+        let sent = (self.running.as_ref()).and_then(|(jobs, _)| jobs.send(Box::new(job)).ok());
+        let outcome = sent.and_then(|()| outcome.recv().ok());
+        outcome.ok_or("its thread is not running")?.map_err(reason)
+    }
 }
 
 fn reason(panic: Box<dyn Any + Send>) -> String {

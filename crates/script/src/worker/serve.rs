@@ -11,7 +11,7 @@ use super::link::{Event, Link};
 use super::memory;
 use super::protocol::{self, EXIT_OUT_OF_TIME, Order, Report};
 use crate::limits::MIB;
-use crate::stack::on_thread;
+use crate::stack::DeepThread;
 use crate::{Limits, ScriptError, jq, js};
 
 /// How long a job past its deadline has to stop by itself.
@@ -80,11 +80,12 @@ fn read_orders(orders: &Sender<(Order, String)>) {
 }
 
 fn run_jobs(link: &Rc<Link>) {
+    let mut jq_thread = DeepThread::default();
     while let Some((order, payload)) = link.next_order() {
         let outcome = match order {
             Order::Jq { filter, limits } => {
                 link.allow(Some(limits.compute));
-                run_jq(&filter, &payload, limits).map(Some)
+                run_jq(&mut jq_thread, filter, payload, limits).map(Some)
             }
             Order::Hook {
                 body,
@@ -104,10 +105,16 @@ fn run_jobs(link: &Rc<Link>) {
     }
 }
 
-fn run_jq(filter: &str, inputs: &str, limits: Limits) -> Result<String, ScriptError> {
-    let stack = jq::stack_size(filter)? + JQ_RECURSION_STACK;
-    let overhead =
-        (RESTING_MEMORY + stack).saturating_add(inputs.len().saturating_mul(MEMORY_PER_INPUT_BYTE));
+fn run_jq(
+    thread: &mut DeepThread,
+    filter: String,
+    inputs: String,
+    limits: Limits,
+) -> Result<String, ScriptError> {
+    let stack = jq::stack_size(&filter)? + JQ_RECURSION_STACK;
+    thread.reserve(stack).map_err(ScriptError::Worker)?;
+    let overhead = (RESTING_MEMORY + thread.stack)
+        .saturating_add(inputs.len().saturating_mul(MEMORY_PER_INPUT_BYTE));
     // An allocator rounds sizes up, and holds whole pages for each size.
     let slack = limits.memory / 4 + 16 * MIB as u64;
     let most = limits
@@ -115,7 +122,7 @@ fn run_jq(filter: &str, inputs: &str, limits: Limits) -> Result<String, ScriptEr
         .saturating_add(slack)
         .saturating_add(overhead as u64);
     let outcome = memory::limited_to(most, || {
-        on_thread(stack, || jq::run_unbounded(filter, inputs))
+        thread.run(move || jq::run_unbounded(&filter, &inputs))
     });
     outcome.map_err(|reason| match reason.contains("capacity overflow") {
         true => ScriptError::MemoryLimit(limits.memory),
