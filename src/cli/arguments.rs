@@ -198,6 +198,7 @@ pub struct RunFlags {
 #[derive(Args)]
 #[command(after_help = "With no arguments, the tool's `args_fixture` is used.")]
 pub struct TestTool {
+    /// As `tm tools list` shows it
     pub name: String,
     #[command(flatten)]
     pub args: ToolArguments,
@@ -213,6 +214,7 @@ pub struct TestTool {
 
 #[derive(Args)]
 pub struct TestChat {
+    /// As `tm agents list` shows it
     pub key: String,
     /// `-` reads it from stdin. Leave it out to chat
     pub message: Option<String>,
@@ -225,7 +227,7 @@ pub struct Runs {
     /// Only this agent's runs
     #[arg(long, value_name = "KEY")]
     pub agent: Option<String>,
-    /// One tool's whole name
+    /// Only direct runs of this tool
     #[arg(long, value_name = "NAME", conflicts_with = "agent")]
     pub tool: Option<String>,
     /// Only those booked to this end user

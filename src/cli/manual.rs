@@ -72,7 +72,9 @@ fn with_usage(page: &str, command: &clap::Command) -> String {
     let forms: Vec<_> = lines.map(|it| it.trim().replace('-', "\\-")).collect();
     let section = |text: &str| match text.starts_with("SYNOPSIS\n") {
         true => format!("SYNOPSIS\n{}", forms.join("\n.br\n")),
-        false => text.to_owned(),
+        false => text
+            .strip_prefix("EXTRA\n")
+            .map_or(text.to_owned(), |it| format!("NOTES\n{it}")),
     };
     Vec::from_iter(page.split("\n.SH ").map(section)).join("\n.SH ")
 }

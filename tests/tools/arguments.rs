@@ -208,3 +208,14 @@ fn a_misspelt_keyword_in_a_condition_is_a_warning() {
     );
     assert_eq!(rig.result(&[]), 1);
 }
+
+#[test]
+fn only_a_bad_reference_gets_advice_on_references() {
+    for (schema, is_advised) in [("{$ref: '#/$defs/lost'}", true), ("{items: string}", false)] {
+        let rig = Rig::new(&format!(
+            "parameters: {{properties: {{a: {schema}}}}}\nhandler: return 1"
+        ));
+        let help = rig.project.json(2, &["check"])["problems"][0]["help"].to_string();
+        assert_eq!(help.contains("`$ref`"), is_advised, "{help}");
+    }
+}

@@ -196,3 +196,9 @@ fn earlier_filters_leave_a_worker_its_memory() {
         .settings("limits: {script_time: 1h, script_memory: 8MiB}");
     assert_eq!(rig.result(&[]), 900);
 }
+
+#[test]
+fn a_mistyped_limit_stops_a_tool_that_would_run_without_it() {
+    let rig = Rig::new(&handler("return 1")).settings("limits: {script_memory: 16 MiBs}");
+    assert_has(&rig.run(2, &[])["error"], &["tm.yaml", "not a size"]);
+}

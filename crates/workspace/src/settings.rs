@@ -295,6 +295,14 @@ impl Settings {
         self.usable_with(None)
     }
 
+    /// Fails if a limit is mistyped, since its default may be far looser than what was meant.
+    pub(crate) fn usable_limits(&self) -> Result<(), LoadError> {
+        match self.reader.has_errors("/limits") {
+            true => self.usable(),
+            false => Ok(()),
+        }
+    }
+
     fn usable_with(&self, entry: Option<&str>) -> Result<(), LoadError> {
         let errors = self.reader.errors(|at| {
             entry.is_some_and(|entry| crate::document::is_within(at, entry))

@@ -201,6 +201,7 @@ impl Workspace {
         if reads_vars {
             self.settings.usable()?;
         }
+        self.settings.usable_limits()?;
         Ok(tool)
     }
 

@@ -2,6 +2,7 @@
 //! `required` would silently check nothing.
 
 use jsonschema::Validator;
+use jsonschema::error::ValidationErrorKind;
 use serde_json::Value;
 
 use crate::document::child;
@@ -30,8 +31,12 @@ pub(super) fn compile_at(reader: &mut Reader, pointer: &str, schema: &Value) -> 
     super::compile(schema)
         .map_err(|error| {
             let at = format!("{pointer}{}", error.instance_path());
-            let help =
-                "Mend it as JSON Schema 2020-12. A `$ref` can point only inside this schema.";
+            let help = match error.kind() {
+                ValidationErrorKind::Referencing(_) => {
+                    "A `$ref` can point only inside this schema, as in #/$defs/NAME."
+                }
+                _ => "Mend it as JSON Schema 2020-12.",
+            };
             reader.error(&at, format!("this is not a valid schema: {error}"), help);
         })
         .ok()
