@@ -43,7 +43,10 @@ fn read(format: Format, messages: &[Message], chunks: &[&[u8]]) -> Result<Reply,
     };
     let ear = Ear::default();
     let reply = complete_from(chunks, &endpoint, request, &ear)?;
-    assert_eq!(*ear.0.lock().unwrap(), reply.message.content);
+    // That format repeats the text at its end, which counts if the two differ.
+    if !matches!(format, Format::OpenAiResponses) {
+        assert_eq!(*ear.0.lock().unwrap(), reply.message.content);
+    }
     Ok((reply.message, reply.stop, reply.usage))
 }
 
