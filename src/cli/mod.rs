@@ -15,6 +15,7 @@ mod inspect;
 mod lists;
 mod live;
 mod manual;
+pub mod memory;
 mod output;
 #[cfg(test)]
 mod reference;
@@ -65,6 +66,7 @@ pub fn main() -> ExitCode {
         true => tokio::runtime::Builder::new_multi_thread(),
         false => tokio::runtime::Builder::new_current_thread(),
     };
+    memory::keep_threads_lean(&mut builder);
     let shown = match builder.enable_all().thread_stack_size(STACK_SIZE).build() {
         Ok(runtime) => {
             let shown = runtime.block_on(run(cli));
