@@ -107,10 +107,10 @@ fn a_user_is_one_segment_of_a_providers_url_and_never_its_host() {
     let model = Server::replying([says("Hello")]);
     let ask_at = |base_url: &str, user: &str, code| {
         let settings = model::settings(&model).replace(&format!("{}/v1", model.url), base_url);
-        let project = workspace_with(&settings).with(".env", "PREFIX=api/v1");
+        let project = workspace_with(&settings).with(".env", "PREFIX=api/v1\nSCHEME=http");
         project.json(code, &["test-chat", "clerk", "Hi", "--user", user])
     };
-    let chosen = format!("http://{{{{ user.id }}}}:{}/v1", model.port);
+    let chosen = format!("{{{{ env.SCHEME }}}}://{{{{ user.id }}}}:{}/v1", model.port);
     assert_has(
         &ask_at(&chosen, "127.0.0.1", 2)["error"],
         &["in the host of its `base_url`"],
@@ -125,6 +125,51 @@ fn a_user_is_one_segment_of_a_providers_url_and_never_its_host() {
         model.requests()[0].target,
         "/..%2Fa/api/v1/chat/completions"
     );
+}
+
+#[test]
+fn check_finds_a_user_in_a_host_that_gets_credentials() {
+    let entries = [
+        "providers: {p: {kind: openai-chat, base_url: 'URL'}}",
+        "providers: {codex: {base_url: 'URL'}}",
+        "mcp_servers: {s: {url: 'URL'}}",
+    ];
+    for entry in entries {
+        let check = |url, code| {
+            let project =
+                Project::new(&entry.replace("URL", url)).with(".env", "BASE=http://127.0.0.1/v1/");
+            project.json(code, &["check"])
+        };
+        for url in [
+            "http://{{ user.id }}.localhost/v1",
+            "http://127.0.0.1{{ user.id }}",
+            "{{ user.id }}",
+        ] {
+            assert_has(&check(url, 2), &["`user.id` is in the host"]);
+        }
+        for url in [
+            "http://127.0.0.1/{{ user.id }}",
+            "http://127.0.0.1?u={{ user.id }}",
+            "{{ env.BASE }}{{ user.id }}",
+        ] {
+            check(url, 0);
+        }
+    }
+}
+
+#[test]
+fn a_providers_url_that_is_a_secret_is_not_named_in_an_error() {
+    let model = Server::replying([Response::new(200, "").then_stall()]);
+    let url = format!("{}/v1", model.url);
+    let settings = model::settings(&model)
+        .replace(&url, "{{ secrets.GATEWAY }}")
+        .replace("retries: 0", "retries: 0, timeout: 50ms");
+    let project = workspace_with(&settings).with(".env", format!("GATEWAY={url}"));
+    let reply = ask(&project, 1);
+    assert_has(&reply["error"], &["[redacted]"]);
+    for text in [reply.to_string(), project.stored_text()] {
+        assert!(!text.contains(&model.url), "{text}");
+    }
 }
 
 #[test]

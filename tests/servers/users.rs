@@ -31,7 +31,11 @@ fn an_id_is_one_segment_of_a_url_and_never_its_host() {
     let project_at = |url: &str| project_with(&format!("{{url: '{url}'}}"), "");
     let project = project_at(&format!("{}/u/{{{{ user.id }}}}/mcp", server.url));
     fails(&project, 2, &["s__t", "--user=.."], &["segment"]);
-    let chosen = project_at(&format!("http://{{{{ user.id }}}}:{}/mcp", server.port));
+    let chosen = format!(
+        "{{{{ env.SCHEME }}}}://{{{{ user.id }}}}:{}/mcp",
+        server.port
+    );
+    let chosen = project_at(&chosen).with(".env", "SCHEME=http");
     fails(&chosen, 2, &["s__t", "--user=127.0.0.1"], &["in the host"]);
     assert!(server.requests().is_empty());
     fails(&project, 1, &["s__t", "--user=../admin?"], &["403"]);

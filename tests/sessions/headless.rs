@@ -102,6 +102,33 @@ fn claude_is_found_on_the_path_and_gets_its_documented_flags() {
 }
 
 #[test]
+fn a_user_is_one_segment_of_a_clis_gateway_and_never_its_host() {
+    let given_to_cli = |base_url: &str, user: &str, code| {
+        let (project, _api) = with_claude("");
+        let gateway = format!("./bin/claude, base_url: '{base_url}'");
+        project.write(
+            "tm.yaml",
+            project.read("tm.yaml").replace("./bin/claude", &gateway),
+        );
+        project.write(".env", "SCHEME=http");
+        project.json(code, &["test-chat", "clerk", "Hi", "--user", user]);
+        (starts(&project).first()).map(|it| it.variables["ANTHROPIC_BASE_URL"].clone())
+    };
+    assert_eq!(
+        given_to_cli("{{ env.SCHEME }}://{{ user.id }}:1", "127.0.0.1", 2),
+        None
+    );
+    assert_eq!(
+        given_to_cli("http://127.0.0.1:1/{{ user.id }}", "../a", 0).unwrap(),
+        "http://127.0.0.1:1/..%2Fa"
+    );
+    assert_eq!(
+        given_to_cli("http://127.0.0.1:1", "a", 0).unwrap(),
+        "http://127.0.0.1:1"
+    );
+}
+
+#[test]
 fn a_spent_budget_starts_nothing() {
     let (project, _api) =
         with_claude("budgets: [{scope: workspace, period: month, tokens: 100}]\n");

@@ -137,7 +137,9 @@ fn an_age_is_spelt_the_same_in_a_flag_and_in_the_settings() {
             project.json(0, &["store", "prune"])
         );
     }
-    // Minutes to the flag, as ever, and too like months to be left in a file.
-    Project::new("").json(0, &["store", "prune", "--older-than", "6m"]);
-    Project::new("limits: {run_retention: 6m}").json(2, &["check"]);
+    // Too like months.
+    for age in ["6m", "6M", "6 m"] {
+        Project::new("").json(2, &["store", "prune", "--older-than", age]);
+        Project::new(&format!("limits: {{run_retention: {age}}}")).json(2, &["check"]);
+    }
 }

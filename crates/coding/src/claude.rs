@@ -21,7 +21,7 @@ const OUR_PREFIX: &str = "mcp__tm__";
 fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
     let brief = draft.brief;
     draft.set("CLAUDE_CONFIG_DIR", draft.account_folder()?);
-    draft.set("ANTHROPIC_BASE_URL", draft.base_url()?);
+    draft.set("ANTHROPIC_BASE_URL", brief.base_url);
     draft.set("ANTHROPIC_API_KEY", brief.api_key);
     draft.set("MCP_TOOL_TIMEOUT", Some((TOOL_SECONDS * 1000).to_string()));
     if brief.is_headless {

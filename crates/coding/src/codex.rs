@@ -40,9 +40,8 @@ fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
     if let Some(effort) = brief.effort {
         configure(draft, "model_reasoning_effort", &effort.into());
     }
-    let base_url = draft.base_url()?;
-    if base_url.is_some() || brief.api_key.is_some() {
-        let base_url = base_url.as_deref().unwrap_or("https://api.openai.com/v1");
+    if brief.base_url.is_some() || brief.api_key.is_some() {
+        let base_url = brief.base_url.unwrap_or("https://api.openai.com/v1");
         let mut provider = json!({"name": "tm", "base_url": base_url, "wire_api": "responses"});
         if brief.api_key.is_some() {
             provider["env_key"] = "CODEX_API_KEY".into();

@@ -83,10 +83,6 @@ impl<'a> Draft<'a> {
         self.path(name)
     }
 
-    pub fn base_url(&self) -> Result<Option<String>, String> {
-        (self.brief.provider.base_url.as_ref().map(self.brief.render)).transpose()
-    }
-
     /// The chosen account's `config_dir`.
     pub fn account_folder(&self) -> Result<Option<String>, String> {
         let Some(id) = self.brief.account else {

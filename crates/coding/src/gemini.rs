@@ -42,7 +42,7 @@ fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
     });
     draft.set("GEMINI_CLI_HOME", Some(draft.path(home::HOME)?));
     draft.set("GEMINI_API_KEY", brief.api_key);
-    draft.set("GOOGLE_GEMINI_BASE_URL", draft.base_url()?);
+    draft.set("GOOGLE_GEMINI_BASE_URL", brief.base_url);
     draft.launch.expects_tools = true;
     // It starts no MCP server in a folder that is not trusted.
     draft.args(["--skip-trust"]);

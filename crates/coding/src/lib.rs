@@ -39,6 +39,8 @@ pub struct Brief<'a> {
     pub provider: &'a Provider,
     /// Fills in the placeholders of tm.yaml.
     pub render: &'a dyn Fn(&Template) -> Result<String, String>,
+    /// The provider's, with its placeholders filled in.
+    pub base_url: Option<&'a str>,
     /// The account's key, else the provider's.
     pub api_key: Option<&'a str>,
     /// A key of the provider's `accounts`.

@@ -83,7 +83,7 @@ fn forget_last_effort(draft: &mut Draft<'_>) -> Result<(), String> {
 fn choose_model(draft: &mut Draft<'_>, config: &mut Value) -> Result<Option<String>, String> {
     let brief = draft.brief;
     let name = &brief.provider.name;
-    let model = match (draft.base_url()?, brief.model) {
+    let model = match (brief.base_url, brief.model) {
         (Some(url), Some(model)) => {
             let variants: Value = (ADAPTER.efforts.iter())
                 .map(|effort| (*effort, json!({"reasoningEffort": effort})))

@@ -29,7 +29,7 @@ use toolmill_transport::Transport;
 use toolmill_workspace::Workspace;
 
 pub use oauth::Tokens;
-pub use scope::{Scope, protect_settings, protect_tool};
+pub use scope::{ProviderUrl, Scope, protect_settings, protect_tool};
 pub use served::{Listing, ServedTool};
 
 /// What the calls of one run share.

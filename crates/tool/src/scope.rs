@@ -37,6 +37,14 @@ fn protect<'a>(workspace: &Workspace, redactor: &Redactor, names: impl Iterator<
     }
 }
 
+pub struct ProviderUrl {
+    pub url: Url,
+    /// Without the slash that parsing adds to a bare origin, since a CLI appends its own path.
+    pub text: String,
+    /// The origin, if a secret supplied it.
+    pub secret_origin: Option<String>,
+}
+
 /// The values that placeholders may read.
 pub struct Scope<'a> {
     workspace: &'a Workspace,
@@ -196,8 +204,14 @@ impl<'a> Scope<'a> {
     }
 
     /// A provider's `base_url`, whose host no caller may choose.
-    pub fn provider_url(&self, template: &Template) -> Result<Url, String> {
-        Address::as_written(template, self)?.fixed_url("base_url", None, self)
+    pub fn provider_url(&self, template: &Template) -> Result<ProviderUrl, String> {
+        let address = Address::as_written(template, self)?;
+        let url = address.fixed_url("base_url", None, self)?;
+        Ok(ProviderUrl {
+            secret_origin: address.secret_origin(&url, self),
+            text: address.text.real,
+            url,
+        })
     }
 
     /// `value` with its placeholders filled in, secrets included. `None` if it is absent.

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use toolmill_provider::{DEFAULT_LOCAL_MODEL, Endpoint, Format, Sampling};
 use toolmill_script::{Reference, Template};
 use toolmill_store::{Definition, Transaction};
-use toolmill_tool::Scope;
+use toolmill_tool::{ProviderUrl, Scope};
 use toolmill_trace::{Redactor, excerpt, plain_text};
 use toolmill_workspace::{LoadError, Preset, Provider, ProviderKind, did_you_mean};
 
@@ -124,6 +124,16 @@ impl Model {
         Ok(key)
     }
 
+    /// Follows [`Self::credentials`], which looks up what it reads.
+    pub fn base_url(&self, scope: &Scope<'_>) -> Result<Option<ProviderUrl>, String> {
+        let Provider { name, base_url, .. } = &*self.provider;
+        (base_url
+            .as_ref()
+            .map(|it| scope.provider_url(it))
+            .transpose())
+        .map_err(|reason| format!("The provider '{name}' cannot be used. {reason}"))
+    }
+
     pub fn key_template(&self) -> Result<Option<&Template>, String> {
         let provider = &self.provider;
         let Some(id) = &self.account else {
@@ -220,19 +230,20 @@ impl Session {
         redactor: &Redactor,
     ) -> Result<Option<Endpoint>, String> {
         let provider = &model.provider;
-        let name = &provider.name;
-        let (Some(format), Some(base_url)) = (format_of(provider), &provider.base_url) else {
+        let Some(format) = format_of(provider) else {
             return Ok(None);
         };
         let mut scope = Scope::new(&self.workspace, user, redactor);
         let api_key = model.credentials(&mut scope, redactor)?;
-        let base_url = (scope.provider_url(base_url))
-            .map_err(|reason| format!("The provider '{name}' cannot be used. {reason}"))?;
+        let Some(base_url) = model.base_url(&scope)? else {
+            return Ok(None);
+        };
         let limits = self.workspace.settings().limits;
         Ok(Some(Endpoint {
-            name: name.clone(),
+            name: provider.name.clone(),
             format,
-            base_url,
+            base_url: base_url.url,
+            secret_origin: base_url.secret_origin,
             api_key,
             key_variable: model
                 .key_reads()?

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use toolmill_store::Durability;
 use toolmill_trace::excerpt;
-use toolmill_workspace::parse_age;
+use toolmill_workspace::parse_retention;
 
 use crate::{Error, Operation, Result, Session};
 
@@ -47,9 +47,9 @@ impl Session {
     pub(crate) fn prune(&self, age: Option<&str>) -> Result<Value> {
         self.caller.allow(Operation::PruneRuns)?;
         let age = match age {
-            Some(text) => parse_age(text).and_then(|it| it.try_into().ok()).ok_or_else(|| {
+            Some(text) => parse_retention(text).and_then(|it| it.try_into().ok()).ok_or_else(|| {
                 Error::Refused(format!(
-                    "'{}' is not an age. Write one like 30d or 12h.",
+                    "'{}' is not an age. Write one like 90min, 12h or 30d.",
                     excerpt(text, 100)
                 ))
             })?,

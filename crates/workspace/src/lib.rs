@@ -40,7 +40,7 @@ pub use files::{DATA_EXTENSIONS, decode_text, read_at_most, read_input};
 pub use foreign::{locate, parse_data};
 pub use front_matter::split_front_matter;
 pub use hook::Hook;
-pub use limits::{Limits, parse_age};
+pub use limits::{Limits, parse_age, parse_retention};
 pub use mcp_server::*;
 pub use models::{
     Account, Budget, BudgetScope, Period, Preset, Price, Provider, ProviderKind, built_in_key_names,

@@ -205,11 +205,14 @@ pub fn parse_age(text: &str) -> Option<Duration> {
     })
 }
 
+/// An age past which runs are deleted. `6m` is none: meant as months, it would delete nearly all.
+pub fn parse_retention(text: &str) -> Option<Duration> {
+    let in_minutes = Amount(text.into()).in_units(&[("m", 1.0)], f64::MAX);
+    parse_age(text).filter(|_| in_minutes.is_none())
+}
+
 fn age(reader: &mut Reader, pointer: &str, amount: Option<Amount>) -> Option<Duration> {
-    let amount = amount?;
-    // Runs would go with nobody watching, if 6m was meant as months.
-    let is_ambiguous = amount.in_units(&[("m", 1.0)], f64::MAX).is_some();
-    let age = parse_age(&toolmill_trace::plain_text(&amount.0)).filter(|_| !is_ambiguous);
+    let age = parse_retention(&toolmill_trace::plain_text(&amount?.0));
     if age.is_none() {
         reader.error(
             pointer,

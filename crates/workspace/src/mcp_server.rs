@@ -129,7 +129,7 @@ impl McpServerFile {
         let access = match self.url {
             Some(url) => {
                 let headers = placeholders.headers(reader, &child(at, "headers"), self.headers);
-                let url = placeholders.url(reader, &child(at, "url"), &url);
+                let url = placeholders.fixed_url(reader, &child(at, "url"), &url);
                 url.map(|url| McpAccess::Url { url, headers })
             }
             None => {

@@ -177,7 +177,7 @@ impl ProviderFile {
         }
         let mut placeholders = Placeholders::over(SETTINGS_ROOTS);
         let base_url = (self.base_url)
-            .and_then(|url| placeholders.url(reader, &format!("{at}/base_url"), &url));
+            .and_then(|url| placeholders.fixed_url(reader, &format!("{at}/base_url"), &url));
         let headers = placeholders.headers(reader, &format!("{at}/headers"), self.headers);
         let program = CliFile {
             known,

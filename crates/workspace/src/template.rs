@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use serde_json::Value;
-use toolmill_script::{Expression, Reference, Template};
+use toolmill_script::{Expression, Part, Reference, Template};
 
 use crate::document::child;
 use crate::dotenv::RESERVED;
@@ -235,6 +235,37 @@ impl Placeholders {
         }
         self.text(reader, pointer, text)
     }
+
+    /// Like `url`, for one whose host no caller may choose.
+    pub(crate) fn fixed_url(
+        &mut self,
+        reader: &mut Reader,
+        pointer: &str,
+        text: &str,
+    ) -> Option<Template> {
+        let template = self.url(reader, pointer, text)?;
+        if let Some(expression) = user_in_host(&template) {
+            reader.report_at(
+                pointer,
+                reader.fragment_span(pointer, expression.source()),
+                "`user.id` is in the host, so a caller would choose where the credentials go",
+                "Put it in the path, the query or a header.",
+            );
+        }
+        Some(template)
+    }
+}
+
+/// Only the first placeholder is judged: a variable may end the host, and that is known at a call.
+fn user_in_host(url: &Template) -> Option<&Expression> {
+    let (before, first) = match url.parts() {
+        [Part::Text(before), Part::Expression(first), ..] => (before.as_str(), first),
+        [Part::Expression(first), ..] => ("", first),
+        _ => return None,
+    };
+    let (_, after_scheme) = before.split_once("://").unwrap_or_default();
+    let reads_user = first.references().iter().any(|read| read.root == "user");
+    (reads_user && !after_scheme.contains(['/', '?', '#'])).then_some(first)
 }
 
 pub(crate) fn reserved_objection(name: &str) -> Option<(String, String)> {

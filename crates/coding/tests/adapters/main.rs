@@ -62,8 +62,10 @@ impl Fixture {
         provider: &str,
         adjust: impl for<'a> FnOnce(Brief<'a>) -> Brief<'a>,
     ) -> Result<Launch, String> {
+        let provider = self.provider(provider);
         toolmill_coding::launch(&adjust(Brief {
-            provider: &self.provider(provider),
+            provider: &provider,
+            base_url: provider.base_url.as_ref().map(|it| it.source()),
             render: &|template| Ok(template.source().to_owned()),
             api_key: None,
             account: None,

@@ -145,10 +145,12 @@ impl Session {
         let api_key = model
             .credentials(&mut scope, secrets)
             .map_err(Error::Refused)?;
+        let base_url = model.base_url(&scope).map_err(Error::Refused)?;
         let scratch = Scratch::path_for(occasion.id);
         let brief = Brief {
             provider,
             render: &|template| scope.render(template),
+            base_url: base_url.as_ref().map(|it| it.text.as_str()),
             api_key: api_key.as_deref(),
             account: model.account.as_deref(),
             persona: occasion.persona,
