@@ -97,6 +97,7 @@ test("an edit outlasts a slow save, a dropped field, another button and the end 
   const editor = await newPage(browser, scene.url);
   await editor.goto("/agents/odd/settings");
   await signIn(editor, await scene.token("admin"));
+  await editor.locator("tm-agent-form:defined").waitFor();
   const [options, variables] = [editor.getByLabel("Options"), editor.getByLabel("Variables")];
   await options.fill(`${await options.inputValue()}\n--more`);
   await variables.fill(`${await variables.inputValue()}\nTM_TOKEN=mine`);
@@ -164,6 +165,30 @@ test("a tool's form starts as a dry-run of its fixture, and sends only what was 
   await press(page, "Run");
   await sees(page, ".outcome", "Response in");
   assert.deepEqual(mock.posted, ['{"id":"INV-2026-002","account":9007199254740993,"urgent":false}']);
+});
+
+test("what is typed and submitted before the scripts have loaded is neither lost nor put into an address", async () => {
+  const slow = await page.context().newPage();
+  /** @type {(path: string, field: string, text: string, button: string) => Promise<void>} */
+  async function typeEarly(path, field, text, button) {
+    let release = () => {};
+    const held = new Promise((resolve) => (release = () => resolve(null)));
+    await slow.route("**/app.js", (route) => held.then(() => route.continue()), { times: 1 });
+    await slow.goto(path, { waitUntil: "commit" });
+    await slow.getByRole("textbox", { name: field }).fill(text);
+    await press(slow, button);
+    release();
+    await slow.waitForLoadState();
+    assert.equal(slow.url(), scene.url + path);
+    await press(slow, button);
+  }
+  await typeEarly("/agents/dormant/settings", "Description", "Typed early", "Save");
+  await sees(slow, ".report", "Saved as version 5: description.");
+  await typeEarly("/tools/sendInvoice", "account", "4711", "Run");
+  await sees(slow, ".outcome .wire", "4711");
+  await typeEarly("/agents/dormant", "Message", "Typed early", "Send");
+  await sees(slow, ".exchange:has(.meta)", "Typed early");
+  await slow.close();
 });
 
 test("a chat streams, shows its agent at work, opens its tool calls and goes on after a reload", async () => {

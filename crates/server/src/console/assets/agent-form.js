@@ -1,7 +1,7 @@
 /** Sends what was changed in an agent's form to `agents_save`. */
 
 import { rest } from "./api.js";
-import { all, make, one, toast, words } from "./dom.js";
+import { all, asServed, make, one, toast, words } from "./dom.js";
 import { go } from "./navigation.js";
 
 /** A report has only the start of such a text, so if it is dropped it stays in the form. */
@@ -74,7 +74,8 @@ export class AgentForm extends HTMLElement {
   #loaded = new Map();
 
   connectedCallback() {
-    this.#loaded = this.#values();
+    this.#loaded = this.#values(asServed(one("form", HTMLFormElement, this)));
+    this.#markEdits();
     const [picker, color] = [one("[type=color]", HTMLInputElement, this), this.#input("customColor")];
     const answerer = one("[name=answerer]", HTMLSelectElement, this);
     this.addEventListener("input", ({ target }) => {
@@ -82,7 +83,7 @@ export class AgentForm extends HTMLElement {
       if (target === color && /^#[0-9a-f]{6}$/i.test(color.value)) picker.value = color.value;
       // A model belongs to its provider.
       if (target === answerer) this.#input("model").value = "";
-      this.toggleAttribute("data-unsaved", this.#edited().length > 0);
+      this.#markEdits();
     });
     this.addEventListener("submit", (event) => {
       event.preventDefault();
@@ -95,13 +96,18 @@ export class AgentForm extends HTMLElement {
     return one(`[name=${name}]`, HTMLInputElement, this);
   }
 
-  #values() {
-    const controls = /** @type {HTMLInputElement[]} */ (all("fieldset [name]", this));
+  /** @param {HTMLElement} root */
+  #values(root = this) {
+    const controls = /** @type {HTMLInputElement[]} */ (all("fieldset [name]", root));
     return new Map(controls.map((it) => [it.name, it.type === "checkbox" ? it.checked : it.value]));
   }
 
   #edited() {
     return [...this.#values()].filter(([name, value]) => value !== this.#loaded.get(name));
+  }
+
+  #markEdits() {
+    this.toggleAttribute("data-unsaved", this.#edited().length > 0);
   }
 
   /** @returns {Record<string, unknown>} */

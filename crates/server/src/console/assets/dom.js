@@ -54,6 +54,16 @@ export function parse(html) {
   return template.content;
 }
 
+/**
+ * A copy with the values that the server sent. A form takes input before its script has loaded.
+ * @param {HTMLFormElement} form
+ */
+export function asServed(form) {
+  const copy = /** @type {HTMLFormElement} */ (form.cloneNode(true));
+  copy.reset();
+  return copy;
+}
+
 /** What leaving the page would lose. Its `data-unsaved` may be the question to ask first. */
 export const unsaved = () => all("[data-unsaved]").at(0);
 

@@ -1,7 +1,7 @@
 /** Runs a tool with the fields that its fixture or its user filled in, and no others. */
 
 import { send } from "./api.js";
-import { all, make, one, parse, within, words } from "./dom.js";
+import { all, asServed, make, one, parse, within, words } from "./dom.js";
 
 /** @param {Element} field */
 const controlOf = (field) => /** @type {HTMLTextAreaElement} */ (one("textarea, select", HTMLElement, field));
@@ -21,13 +21,19 @@ function checkedJson(text, name, wanted) {
   }
 }
 
+/** @param {HTMLElement | null} field */
+function noteEdit(field) {
+  // Only a string can be empty and still be there.
+  field?.toggleAttribute("data-given", field.dataset.control === "string" || controlOf(field).value.trim() !== "");
+}
+
 export class ToolForm extends HTMLElement {
   connectedCallback() {
-    this.addEventListener("input", (event) => {
-      const field = within(event, "[data-argument]");
-      // Only a string can be empty and still be there.
-      field?.toggleAttribute("data-given", field.dataset.control === "string" || controlOf(field).value.trim() !== "");
-    });
+    const served = all("[data-argument]", asServed(one("form", HTMLFormElement, this)));
+    for (const [index, field] of all("[data-argument]", this).entries()) {
+      if (controlOf(field).value !== controlOf(served[index]).value) noteEdit(field);
+    }
+    this.addEventListener("input", (event) => noteEdit(within(event, "[data-argument]")));
     this.addEventListener("click", (event) => {
       const field = within(event, ".omit")?.parentElement;
       if (!field) return;
