@@ -169,21 +169,28 @@ test("a tool's form starts as a dry-run of its fixture, and sends only what was 
 
 test("what is typed and submitted before the scripts have loaded is neither lost nor put into an address", async () => {
   const slow = await page.context().newPage();
-  /** @type {(path: string, field: string, text: string, button: string) => Promise<void>} */
-  async function typeEarly(path, field, text, button) {
+  /** @type {(path: string, field: string, text: string, button: string, more?: () => Promise<unknown>) => Promise<void>} */
+  async function typeEarly(path, field, text, button, more) {
     let release = () => {};
     const held = new Promise((resolve) => (release = () => resolve(null)));
     await slow.route("**/app.js", (route) => held.then(() => route.continue()), { times: 1 });
     await slow.goto(path, { waitUntil: "commit" });
     await slow.getByRole("textbox", { name: field }).fill(text);
+    await more?.();
     await press(slow, button);
     release();
     await slow.waitForLoadState();
     assert.equal(slow.url(), scene.url + path);
     await press(slow, button);
   }
-  await typeEarly("/agents/dormant/settings", "Description", "Typed early", "Save");
-  await sees(slow, ".report", "Saved as version 5: description.");
+  await scene.mcp("agents_save", { name: "Early", provider: "gateway", model: "large-2" });
+  await typeEarly("/agents/early/settings", "Description", "Typed early", "Save", async () => {
+    await slow.getByLabel("Preset or provider").selectOption("provider:shell");
+    await slow.getByLabel("Pick a colour").fill("#0f766e");
+  });
+  await sees(slow, ".report", "Saved as version 2");
+  const { description, provider, model, customColor } = (await scene.mcp("get_agent", { agentKey: "early" })).agent;
+  assert.deepEqual([description, provider, model, customColor], ["Typed early", "shell", null, "#0f766e"]);
   await typeEarly("/tools/sendInvoice", "account", "4711", "Run");
   await sees(slow, ".outcome .wire", "4711");
   await typeEarly("/agents/dormant", "Message", "Typed early", "Send");

@@ -112,8 +112,13 @@ fn a_user_is_one_segment_of_a_clis_gateway_and_never_its_host() {
         );
         project.write(".env", "SCHEME=http");
         project.json(code, &["test-chat", "clerk", "Hi", "--user", user]);
-        (starts(&project).first()).map(|it| it.variables["ANTHROPIC_BASE_URL"].clone())
+        assert_eq!(starts(&project).is_empty(), code != 0);
+        (starts(&project).pop()).and_then(|mut it| it.variables.remove("ANTHROPIC_BASE_URL"))
     };
+    assert_eq!(
+        given_to_cli(r#"{{ env.UNSET | default("") }}"#, "a", 0),
+        None
+    );
     assert_eq!(
         given_to_cli("{{ env.SCHEME }}://{{ user.id }}:1", "127.0.0.1", 2),
         None

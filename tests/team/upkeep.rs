@@ -140,6 +140,10 @@ fn an_age_is_spelt_the_same_in_a_flag_and_in_the_settings() {
     // Too like months.
     for age in ["6m", "6M", "6 m"] {
         Project::new("").json(2, &["store", "prune", "--older-than", age]);
-        Project::new(&format!("limits: {{run_retention: {age}}}")).json(2, &["check"]);
+        let project = Project::new(&format!("limits: {{run_retention: {age}}}"));
+        assert_has(
+            &project.json(2, &["store", "prune"])["error"],
+            &["tm.yaml", "not an age"],
+        );
     }
 }

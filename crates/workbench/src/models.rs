@@ -126,7 +126,17 @@ impl Model {
 
     /// Follows [`Self::credentials`], which looks up what it reads.
     pub fn base_url(&self, scope: &Scope<'_>) -> Result<Option<ProviderUrl>, String> {
-        let Provider { name, base_url, .. } = &*self.provider;
+        let Provider {
+            name,
+            base_url,
+            kind,
+            ..
+        } = &*self.provider;
+        // A CLI has an address of its own, so an empty one means no gateway.
+        let is_empty = |url: &Template| scope.render(url).is_ok_and(|it| it.trim().is_empty());
+        if *kind == ProviderKind::Cli && base_url.as_ref().is_some_and(is_empty) {
+            return Ok(None);
+        }
         (base_url
             .as_ref()
             .map(|it| scope.provider_url(it))

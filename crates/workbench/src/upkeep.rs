@@ -46,10 +46,13 @@ impl Session {
     /// Deletes the runs that are past `age`, or else past the workspace's setting.
     pub(crate) fn prune(&self, age: Option<&str>) -> Result<Value> {
         self.caller.allow(Operation::PruneRuns)?;
+        if age.is_none() {
+            self.workspace.settings().usable()?;
+        }
         let age = match age {
             Some(text) => parse_retention(text).and_then(|it| it.try_into().ok()).ok_or_else(|| {
                 Error::Refused(format!(
-                    "'{}' is not an age. Write one like 90min, 12h or 30d.",
+                    "'{}' is not an age. Write one like 90min, 12h or 30d: a bare `m` could mean minutes or months.",
                     excerpt(text, 100)
                 ))
             })?,

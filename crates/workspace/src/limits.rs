@@ -217,7 +217,7 @@ fn age(reader: &mut Reader, pointer: &str, amount: Option<Amount>) -> Option<Dur
         reader.error(
             pointer,
             "this is not an age",
-            "Write one like 90min, 12h or 30d.",
+            "Write one like 90min, 12h or 30d: a bare `m` could mean minutes or months.",
         );
     }
     age

@@ -75,9 +75,12 @@ export class AgentForm extends HTMLElement {
 
   connectedCallback() {
     this.#loaded = this.#values(asServed(one("form", HTMLFormElement, this)));
-    this.#markEdits();
     const [picker, color] = [one("[type=color]", HTMLInputElement, this), this.#input("customColor")];
     const answerer = one("[name=answerer]", HTMLSelectElement, this);
+    const early = new Map(this.#edited());
+    if (picker.value !== picker.defaultValue.toLowerCase() && !early.has("customColor")) color.value = picker.value;
+    if (early.has("answerer") && !early.has("model")) this.#input("model").value = "";
+    this.#markEdits();
     this.addEventListener("input", ({ target }) => {
       if (target === picker) color.value = picker.value;
       if (target === color && /^#[0-9a-f]{6}$/i.test(color.value)) picker.value = color.value;
