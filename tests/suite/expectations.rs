@@ -91,7 +91,7 @@ fn a_tool_error_fails_a_case_that_does_not_expect_it() {
     let rows = json!([
         [{"error": true}, ""],
         [{"error": "No such invoice"}, ""],
-        [{"error": "503"}, r#"error: expected "503" in: GET"#],
+        [{"error": "answered 503"}, r#"error: expected "answered 503" in: GET"#],
         [{"error": false}, "The run failed: GET"],
         [{"not_contains": "paid"}, "answered 404"],
     ]);

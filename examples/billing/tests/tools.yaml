@@ -6,7 +6,7 @@ cases:
   - name: an unknown invoice is an error
     tool: getInvoice
     args: {id: INV-0}
-    expect: {error: "404"}
+    expect: {error: answered 404}
 
   - name: orders of one customer
     tool: listOrders
