@@ -10,9 +10,7 @@ use super::signals::interruption;
 
 /// The schema of the server's tool `name`.
 pub async fn parameters(desk: &Desk, name: &str) -> Result<Parameters> {
-    let is_only_here = |root| {
-        Workspace::open(root, None).is_ok_and(|it| it.tool_names().any(|known| known == name))
-    };
+    let is_only_here = |root| Workspace::open(root, None).is_ok_and(|it| it.has_tool(name));
     let mut listed = match desk.call("list_tools", json!({"name": name})).await {
         Err(Error::NotFound(_)) if desk.root().is_ok_and(is_only_here) => {
             return Err(Error::NotFound(format!(

@@ -37,7 +37,7 @@ impl Workbench {
             )));
         }
         let session = self.session(Caller::person(Role::Admin))?;
-        if session.tool_names().any(|known| known == name) {
+        if session.has_tool(name) {
             return Err(taken("tool", name));
         }
         Arc::make_mut(&mut self.parts_mut().native_tools).insert(name.to_owned(), Arc::new(tool));

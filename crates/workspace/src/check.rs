@@ -94,9 +94,9 @@ impl Workspace {
         draft: impl Fn(&Self, &str, &str) -> Result<Draft<T>, Problem>,
         examine: impl Fn(&T, &mut Reader),
     ) -> usize {
-        let index = shelf.index(self.root());
-        problems.extend(index.problems.iter().cloned());
-        for (name, paths) in &index.paths {
+        let listing = shelf.listing(self.root());
+        problems.extend(listing.problems.iter().cloned());
+        for (name, paths) in listing.index() {
             problems.extend(shelf.clash(name, paths));
             for path in paths {
                 match draft(self, name, path) {
@@ -109,7 +109,7 @@ impl Workspace {
                 }
             }
         }
-        index.paths.len()
+        listing.index().len()
     }
 
     /// A variable may well be unset where the check runs, so that is only a warning.

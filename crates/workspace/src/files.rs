@@ -1,6 +1,5 @@
 //! All that this crate reads from disk.
 
-use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
@@ -92,59 +91,6 @@ pub fn decode_text(bytes: &[u8]) -> Result<String, usize> {
     }
     let at = text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER));
     Err(text[..at.unwrap_or(0)].matches('\n').count() + 1)
-}
-
-/// The files below a folder, by the name that each defines.
-#[derive(Debug, Default)]
-pub(crate) struct Index {
-    pub paths: BTreeMap<String, Vec<String>>,
-    /// Folders and links that could not be read.
-    pub problems: Vec<Problem>,
-}
-
-impl Index {
-    /// Indexes the files with one of `extensions` by their stem.
-    pub(crate) fn by_stem(root: &Path, folder: &str, extensions: &[&str]) -> Self {
-        Self::build(root, folder, |path| {
-            let extension = path.extension()?.to_str()?;
-            let wanted = extensions
-                .iter()
-                .any(|known| known.eq_ignore_ascii_case(extension));
-            path.file_stem().filter(|_| wanted)
-        })
-    }
-
-    pub(crate) fn build(
-        root: &Path,
-        folder: &str,
-        name_of: impl Fn(&Path) -> Option<&std::ffi::OsStr>,
-    ) -> Self {
-        let mut index = Self::default();
-        for entry in walk(&root.join(folder)) {
-            match entry {
-                Ok(entry) if entry.file_type().is_dir() => {}
-                Ok(entry) => {
-                    if let Some(name) = name_of(entry.path()) {
-                        let paths = index.paths.entry(name.to_string_lossy().into_owned());
-                        paths.or_default().push(relative(root, entry.path()));
-                    }
-                }
-                Err(error) if error.depth() == 0 && !root.join(folder).exists() => {}
-                Err(error) => index.problems.push(Problem::in_file(
-                    &error
-                        .path()
-                        .map_or(folder.to_owned(), |path| relative(root, path)),
-                    match error.io_error() {
-                        Some(cause) => format!("it cannot be read: {cause}"),
-                        None => "it is a link that leads back to itself".to_owned(),
-                    },
-                    "Mend or remove it.",
-                )),
-            }
-        }
-        index.paths.values_mut().for_each(|paths| paths.sort());
-        index
-    }
 }
 
 /// Everything below `folder` but hidden files, such as editors' swap files, and installed packages.

@@ -40,7 +40,7 @@ impl Workspace {
 
     /// From the root, whether or not the file can be read.
     pub fn tool_file(&self, name: &str) -> Option<&str> {
-        let paths = self.tools.index(self.root()).paths.get(name)?;
+        let paths = self.tools.listing(self.root()).index().get(name)?;
         paths.first().map(String::as_str)
     }
 }

@@ -13,6 +13,7 @@ mod foreign;
 mod front_matter;
 mod hook;
 mod limits;
+mod listing;
 mod mcp_server;
 mod models;
 mod paging;

@@ -5,8 +5,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use crate::files::{DATA_EXTENSIONS, Index, Source, walk};
+use crate::files::{Source, walk};
 use crate::hook::HookFiles;
+use crate::listing::{Listing, NameOf, data_file_stem};
 use crate::reader::Reader;
 use crate::settings::settings_files;
 use crate::template::Use;
@@ -28,8 +29,9 @@ pub struct Workspace {
 pub(crate) struct Shelf<T> {
     kind: &'static str,
     advice: &'static str,
-    build_index: fn(&Path) -> Index,
-    index: OnceLock<Index>,
+    folder: &'static str,
+    name_of: NameOf,
+    listing: OnceLock<Listing>,
     loaded: Mutex<HashMap<String, Result<Arc<T>, LoadError>>>,
 }
 
@@ -37,22 +39,29 @@ pub(crate) struct Shelf<T> {
 pub(crate) type Draft<T> = (T, Reader, Vec<Use>);
 
 impl<T> Shelf<T> {
-    fn new(kind: &'static str, advice: &'static str, build_index: fn(&Path) -> Index) -> Self {
+    fn new(
+        kind: &'static str,
+        advice: &'static str,
+        folder: &'static str,
+        name_of: NameOf,
+    ) -> Self {
         Self {
             kind,
             advice,
-            build_index,
-            index: OnceLock::new(),
+            folder,
+            name_of,
+            listing: OnceLock::new(),
             loaded: Mutex::default(),
         }
     }
 
-    pub(crate) fn index(&self, root: &Path) -> &Index {
-        self.index.get_or_init(|| (self.build_index)(root))
+    pub(crate) fn listing(&self, root: &Path) -> &Listing {
+        self.listing
+            .get_or_init(|| Listing::read(root, self.folder, self.name_of))
     }
 
     fn names(&self, root: &Path) -> impl Iterator<Item = &str> + use<'_, T> {
-        self.index(root).paths.keys().map(String::as_str)
+        self.listing(root).index().keys().map(String::as_str)
     }
 
     pub(crate) fn clash(&self, name: &str, paths: &[String]) -> Option<Problem> {
@@ -72,7 +81,11 @@ impl<T> Shelf<T> {
         name: &str,
         read: impl FnOnce(&str) -> Result<Draft<T>, Problem>,
     ) -> Result<Arc<T>, LoadError> {
-        let Some(paths) = self.index(root).paths.get(name) else {
+        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = loaded.get(name) {
+            return known.clone();
+        }
+        let Some(paths) = self.listing(root).paths_of(name) else {
             return Err(LoadError::not_found(
                 self.kind,
                 name,
@@ -81,7 +94,7 @@ impl<T> Shelf<T> {
             ));
         };
         let load = || {
-            if let Some(problem) = self.clash(name, paths) {
+            if let Some(problem) = self.clash(name, &paths) {
                 return Err(problem.into());
             }
             let (definition, reader, _) = read(&paths[0])?;
@@ -90,7 +103,6 @@ impl<T> Shelf<T> {
                 errors => Err(LoadError::Broken(errors)),
             }
         };
-        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         loaded.entry(name.to_owned()).or_insert_with(load).clone()
     }
 }
@@ -126,22 +138,23 @@ impl Workspace {
             tools: Shelf::new(
                 "Tool",
                 "Each file under tools/ is one; `tm tools list` or list_tools names them.",
-                |root| Index::by_stem(root, "tools", &DATA_EXTENSIONS),
+                "tools",
+                data_file_stem,
             ),
             agents: Shelf::new(
                 "Agent",
                 "Each Markdown file under agents/ is one.",
-                |root| Index::build(root, "agents", agent_file_stem),
+                "agents",
+                agent_file_stem,
             ),
             skills: Shelf::new(
                 "Skill",
                 "Each folder under skills/ with a SKILL.md is one.",
-                |root| {
-                    Index::build(root, "skills", |path| {
-                        path.parent()?
-                            .file_name()
-                            .filter(|_| path.ends_with("SKILL.md"))
-                    })
+                "skills",
+                |path| {
+                    path.parent()?
+                        .file_name()
+                        .filter(|_| path.ends_with("SKILL.md"))
                 },
             ),
         })
@@ -171,6 +184,11 @@ impl Workspace {
     /// In order, broken ones included.
     pub fn tool_names(&self) -> impl Iterator<Item = &str> {
         self.tools.names(&self.root)
+    }
+
+    /// Whether a file defines it, broken or not.
+    pub fn has_tool(&self, name: &str) -> bool {
+        self.tools.listing(&self.root).paths_of(name).is_some()
     }
 
     pub fn agent_keys(&self) -> impl Iterator<Item = &str> {

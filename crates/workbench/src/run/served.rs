@@ -63,7 +63,7 @@ impl Session {
 
     /// The server to ask for `name`. A file of that name takes the place of the server's tool.
     pub(crate) fn server_for<'a>(&self, name: &'a str) -> Option<&'a str> {
-        (self.server_of(name)).filter(|_| !self.tool_names().any(|own| own == name))
+        (self.server_of(name)).filter(|_| !self.has_tool(name))
     }
 
     /// For a look at a server outside any run. Its trace is not kept.

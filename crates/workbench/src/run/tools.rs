@@ -209,11 +209,16 @@ impl Session {
             .chain(native.keys().map(String::as_str))
     }
 
+    /// Whether [`Self::tool_names`] has it.
+    pub(crate) fn has_tool(&self, name: &str) -> bool {
+        self.bench.native_tools.contains_key(name) || self.workspace.has_tool(name)
+    }
+
     /// False for a tool of a server that is not running, since only that can tell.
     pub fn lacks_tool(&self, name: &str) -> bool {
         match self.server_for(name) {
             Some(_) => self.unserved(name).is_some(),
-            None => !self.tool_names().any(|known| known == name),
+            None => !self.has_tool(name),
         }
     }
 

@@ -17,7 +17,8 @@ pub use expect::Expect;
 pub(crate) use format::TestFile;
 
 use crate::document::child;
-use crate::files::{DATA_EXTENSIONS, Index, Source};
+use crate::files::Source;
+use crate::listing::{Listing, data_file_stem};
 use crate::reader::Reader;
 use crate::{FileKind, Problem, Workspace, did_you_mean, matches_tool, server_of, yaml};
 use format::{CaseFile, Mock, Mocks, Text, Texts};
@@ -116,12 +117,12 @@ impl Names<'_> {
 
     /// Every case, by file and line. They are fit to run only if no problem is an error.
     pub fn cases(&self) -> (Vec<Case>, Vec<Problem>) {
-        let index = Index::by_stem(self.workspace.root(), "tests", &DATA_EXTENSIONS);
-        let mut paths: Vec<_> = index.paths.into_values().flatten().collect();
+        let listing = Listing::read(self.workspace.root(), "tests", data_file_stem);
+        let mut paths: Vec<_> = listing.definitions().map(|(_, path)| path).collect();
         paths.sort();
-        let (mut cases, mut problems) = (Vec::new(), index.problems);
+        let (mut cases, mut problems) = (Vec::new(), listing.problems.clone());
         for path in paths {
-            match self.read_file(&path, &mut cases) {
+            match self.read_file(path, &mut cases) {
                 Ok(reader) => problems.extend(reader.problems().cloned()),
                 Err(problem) => problems.push(problem),
             }
@@ -383,7 +384,7 @@ impl Reading<'_> {
     fn mocks(&mut self, at: &str, tool: &str, Mocks(written): Mocks) -> Vec<Value> {
         let workspace = self.names.workspace;
         let is_served = server_of(tool, &workspace.settings().mcp_server_names()).is_some();
-        if !is_served && !workspace.tool_names().any(|name| name == tool) {
+        if !is_served && !workspace.has_tool(tool) {
             let help = did_you_mean(tool, workspace.tool_names())
                 .unwrap_or_else(|| "Name a file under tools/.".to_owned());
             self.reader

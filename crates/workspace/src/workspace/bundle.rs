@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
-use crate::files::{DATA_EXTENSIONS, Index, relative, walk};
+use crate::files::{relative, walk};
+use crate::listing::{Listing, data_file_stem};
 use crate::settings::settings_files;
 use crate::{Hook, Workspace, yaml};
 
@@ -58,17 +59,17 @@ impl Workspace {
     pub fn named_paths(&self) -> BTreeSet<String> {
         let root = self.root();
         let mut paths = Vec::new();
-        for (name, path) in self.tools.index(root).files() {
+        for (name, path) in self.tools.listing(root).definitions() {
             if let Ok((tool, ..)) = self.draft_tool(name, path) {
                 paths.extend(tool.hooks().map(Hook::path));
             }
         }
-        for (key, path) in self.agents.index(root).files() {
+        for (key, path) in self.agents.listing(root).definitions() {
             if let Ok((agent, ..)) = self.draft_agent(key, path) {
                 paths.extend(agent.handler.iter().map(Hook::path));
             }
         }
-        for (_, path) in Index::by_stem(root, "tests", &DATA_EXTENSIONS).files() {
+        for (_, path) in Listing::read(root, "tests", data_file_stem).definitions() {
             paths.extend(self.data_paths(path));
         }
         let inside = paths.iter().filter_map(|path| resolved(path));
@@ -90,13 +91,6 @@ impl Workspace {
             ]
         };
         named.flat_map(places).collect()
-    }
-}
-
-impl Index {
-    fn files(&self) -> impl Iterator<Item = (&str, &str)> {
-        (self.paths.iter())
-            .flat_map(|(name, paths)| paths.iter().map(move |path| (&**name, &**path)))
     }
 }
 
