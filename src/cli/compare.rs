@@ -1,13 +1,13 @@
 //! `tm compare`.
 
 use serde_json::Value;
-use toolmill_trace::human_duration;
+use toolmill_trace::{counted, human_duration};
 use toolmill_workbench::{Reply, Result, TestOptions};
 
 use super::Desk;
 use super::live::{self, View};
 use super::output::Shown;
-use super::style::{BOLD, cell, cost, items, paint, table};
+use super::style::{BOLD, WARN, cell, cost, items, paint, table};
 use super::test_arguments::Compare;
 
 pub async fn run(desk: &Desk, compare: Compare) -> Result<Shown> {
@@ -30,10 +30,9 @@ fn render(report: &Value, [a, b]: [&str; 2]) -> String {
     let cases = table(["CASE", a, b, "A FAILURE"], &report["cases"], "", |case| {
         let [first, second] =
             [0, 1].map(|side| format!("{}/{}", case["passes"][side], case["runs"]));
-        // The first line of a repeated case's failures is only their count.
         let failure = items(&case["failures"])
             .iter()
-            .find_map(|side| items(side).last());
+            .find_map(|side| items(side).first());
         [
             cell(&case["name"]),
             first,
@@ -72,11 +71,23 @@ fn render(report: &Value, [a, b]: [&str; 2]) -> String {
         p if p < 0.001 => "p < 0.001".to_owned(),
         p => format!("p = {p:.3}"),
     };
+    let sides_with_outages = items(&report["sides"])
+        .iter()
+        .filter(|side| side["outages"] != 0);
+    let outages: String = sides_with_outages
+        .map(|side| {
+            let count = counted(number(&side["outages"]) as usize, "outage");
+            let (name, first) = (cell(&side["name"]), cell(&side["firstOutage"]));
+            let line = format!("{name} had {count}. Such a run is left out, with its partner on the other side. The first: {first}");
+            paint(WARN, &line) + "\n"
+        })
+        .collect();
     let verdict = match report["better"].as_str() {
+        None if report["sides"][0]["runs"] == 0 => "Nothing could be compared.".to_owned(),
         Some(better) => format!("{better} passes these cases more often ({chance})."),
         None => format!(
             "Any difference in the pass rate could be chance ({chance}). More cases or repeats would tell more."
         ),
     };
-    format!("{cases}\n{sides}\n{}\n", paint(BOLD, &verdict))
+    format!("{cases}\n{sides}\n{outages}{}\n", paint(BOLD, &verdict))
 }

@@ -1,7 +1,7 @@
 //! `tm test-tool` and `tm call`.
 
-use serde_json::json;
-use toolmill_trace::Run;
+use serde_json::{Value, json};
+use toolmill_trace::{Run, blank_references, plain_text};
 use toolmill_workbench::{Error, Reply, Result, workbench_tools};
 use toolmill_workspace::{Parameters, did_you_mean};
 
@@ -29,15 +29,20 @@ pub async fn test(desk: &Desk, test: TestTool) -> Result<Shown> {
     if test.mask {
         run.mask();
     }
-    let reply = run.reply(test.verbose);
-    if desk.json {
-        return Ok(Shown::json(reply));
-    }
     let most = session.workspace().settings().limits.tool_result_size;
-    Ok(Shown::text(
-        reply,
-        render(&run.finished.run, test.verbose, Some(most)),
-    ))
+    let text = || render(&run.finished.run, test.verbose, Some(most));
+    Ok(shown(desk, run.reply(test.verbose), text))
+}
+
+/// Without references, which would make the output differ from run to run.
+fn shown(desk: &Desk, mut reply: Reply, text: impl FnOnce() -> String) -> Shown {
+    blank_references(&mut reply.body);
+    if desk.json {
+        return Shown::json(reply);
+    }
+    let mut text = Value::from(text());
+    blank_references(&mut text);
+    Shown::text(reply, plain_text(&text).into_owned())
 }
 
 async fn test_remotely(desk: &Desk, test: TestTool) -> Result<Shown> {
@@ -54,10 +59,7 @@ async fn test_remotely(desk: &Desk, test: TestTool) -> Result<Shown> {
     if let Some(fields) = reply.body.as_object_mut().filter(|_| !test.verbose) {
         fields.shift_remove("debugId");
     }
-    if desk.json {
-        return Ok(Shown::json(reply));
-    }
-    Ok(Shown::text(reply, render(&run, test.verbose, None)))
+    Ok(shown(desk, reply, || render(&run, test.verbose, None)))
 }
 
 /// `most_shown` is how much of a result a model gets.

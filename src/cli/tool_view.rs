@@ -181,5 +181,18 @@ pub fn result(call: &ToolCall, verbose: bool, most_shown: Option<u64>) -> String
             format!("A model sees only the first {most} of its {all}. Narrow it with `mapping`.");
         text += &indent(&paint(WARN, &note), 4);
     }
+    let is_told = |notice: &String| {
+        call.stages
+            .iter()
+            .any(|stage| stage.note.as_ref() == Some(notice))
+    };
+    for notice in call
+        .incomplete
+        .iter()
+        .chain(&call.warning)
+        .filter(|notice| !is_told(notice))
+    {
+        text += &indent(&paint(WARN, notice), 4);
+    }
     text
 }

@@ -131,7 +131,7 @@ pub async fn prices(desk: &Desk, Prices::Import { source }: Prices) -> Result<Sh
     );
     if done["tiered"] != 0 {
         text += &format!(
-            "{} of them charge another rate for long prompts. Only the base rate was imported.\n",
+            "{} of them charge another rate for long prompts, which was imported too.\n",
             done["tiered"]
         );
     }

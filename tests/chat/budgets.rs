@@ -132,26 +132,42 @@ fn a_budget_stops_a_run_between_calls_and_a_hook_too() {
 }
 
 #[test]
-fn processes_overshoot_by_one_call_each_and_none_is_lost() {
-    const PROCESSES: usize = 6;
+fn processes_together_overshoot_by_one_call_at_most() {
+    let model = Server::start(|_| {
+        // So that the calls would overlap, if nothing kept them apart.
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        echo_call()
+    });
+    let project = budgeted(&model, "scope: workspace, period: day, tokens: 20");
+    std::thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| assert_has(&ask(&project, 1)["error"], &["30 of 20 tokens"]));
+        }
+    });
+    assert_eq!(model.requests().len(), 2);
+}
+
+#[test]
+fn calls_overlap_while_the_budget_has_room_for_all() {
+    const PROCESSES: usize = 4;
     let meeting = Meeting::default();
     let model = Server::start(move |_| {
         if meeting.wait_for(PROCESSES) {
-            echo_call()
+            says("A")
         } else {
             outage()
         }
     });
-    let project = budgeted(&model, "scope: workspace, period: day, tokens: 1");
+    let project = budgeted(&model, "scope: workspace, period: day, tokens: 20000");
     std::thread::scope(|scope| {
         for _ in 0..PROCESSES {
-            scope.spawn(|| assert_has(&ask(&project, 1)["error"], &["is spent"]));
+            scope.spawn(|| ask(&project, 0));
         }
     });
-    assert_eq!(model.requests().len(), PROCESSES);
-    assert_has(
-        &ask(&project, 1)["error"],
-        &[&format!("{} of 1 tokens", PROCESSES * 15)],
+    let count = |row: &rusqlite::Row<'_>| row.get::<_, i64>(0);
+    assert_eq!(
+        database(&project).query_row("SELECT count(*) FROM reservations", [], count),
+        Ok(0)
     );
 }
 

@@ -105,7 +105,7 @@ fn a_stream_that_fails_after_text_fails_the_run() {
         let model = Server::replying([stream(&events)]);
         let shown = retrying(&model).tm(&["test-chat", "clerk", "Hi"]).exits(1);
         assert_eq!(shown.stdout, "Half\n");
-        assert_has(&shown.stderr, &[said, "not counted"]);
+        assert_has(&shown.stderr, &[said, "budgets count an estimate"]);
         assert_eq!(model.requests().len(), 1);
     }
 }

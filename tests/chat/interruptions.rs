@@ -69,7 +69,7 @@ fn endless() -> Response {
 
 #[test]
 fn text_shows_before_the_stream_ends_and_a_signal_keeps_it_and_its_tokens() {
-    for signal in ["INT", "TERM"] {
+    for signal in ["INT", "TERM", "HUP"] {
         let model = Server::replying([echo_call(), endless()]);
         let project = workspace_with(&model::settings(&model).replace(", stream: false", ""));
         let mut tm = Running::start(&project, &["test-chat", "clerk", "Hi"]);
@@ -184,4 +184,74 @@ fn a_chat_follows_edits_to_the_files() {
         column(&last_messages(&model), "content"),
         json!(["Be brief.", "Q1", "A", "Q2"])
     );
+}
+
+fn with_budget(model: &Server, tokens: u32) -> Project {
+    workspace(
+        model,
+        &format!("budgets: [{{scope: workspace, period: day, tokens: {tokens}}}]"),
+    )
+}
+
+#[test]
+fn a_call_cancelled_in_its_reasoning_or_in_a_tool_call_counts_against_the_budget() {
+    let words = "many words ".repeat(300);
+    let call = json!([{"index": 0, "id": "c", "function": {"name": "echo", "arguments": words}}]);
+    for written in [
+        json!({"reasoning_content": words}),
+        json!({"tool_calls": call}),
+    ] {
+        let event = json!({"choices": [{"index": 0, "delta": written}]});
+        let model = Server::replying([stream(&[event, delta("Seen")]).then_stall()]);
+        let project = with_budget(&model, 500);
+        let mut tm = Running::start(&project, &["test-chat", "clerk", "Hi"]);
+        wait_for(&project, "stdout", "Seen");
+        assert_eq!(tm.end_by("INT"), Some(1));
+        assert_has(&ask(&project, 1)["error"], &["is spent"]);
+    }
+}
+
+#[test]
+fn a_call_cancelled_before_any_reply_counts_its_prompt() {
+    let model = Server::replying([Response::new(200, "").then_stall()]);
+    let project = with_budget(&model, 5);
+    let mut tm = Running::start(&project, &["test-chat", "clerk", "Hi"]);
+    wait_until("the model is called", || !model.requests().is_empty());
+    assert_eq!(tm.end_by("TERM"), Some(1));
+    assert_has(&ask(&project, 1)["error"], &["is spent"]);
+}
+
+#[test]
+fn the_call_of_a_killed_process_counts_as_its_estimate() {
+    let model = Server::replying([endless()]);
+    let project = with_budget(&model, 500);
+    let mut tm = Running::start(&project, &["test-chat", "clerk", "Hi"]);
+    wait_for(&project, "stdout", "Once upon");
+    assert_eq!(tm.end_by("KILL"), None);
+    let lapsed = database(&project).execute("UPDATE reservations SET expires_at = 0", []);
+    assert_eq!(lapsed, Ok(3));
+    assert_has(&ask(&project, 1)["error"], &["is spent"]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn under_nohup_a_hangup_ends_nothing() {
+    let (project, _model) = setup([says("A1"), says("A2")]);
+    let mut command = Command::new("/usr/bin/nohup");
+    command
+        .args([env!("CARGO_BIN_EXE_tm"), "test-chat", "clerk"])
+        .current_dir(project.root())
+        .env_clear();
+    let file = |name| File::create(project.path(name)).unwrap();
+    command
+        .stdin(Stdio::piped())
+        .stdout(file("stdout"))
+        .stderr(file("stderr"));
+    let mut tm = Running(command.spawn().unwrap());
+    tm.type_in("Q1\n");
+    wait_for(&project, "stderr", "debugId");
+    assert!(toolmill_testkit::signal("HUP", &tm.0.id().to_string()));
+    tm.type_in("Q2\n/exit\n");
+    assert!(tm.0.wait().unwrap().success());
+    assert_eq!(project.read("stdout"), "A1\nA2\n");
 }

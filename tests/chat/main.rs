@@ -12,6 +12,7 @@ mod handlers;
 mod interruptions;
 mod ledger;
 mod prices;
+mod reasoning;
 mod secrets;
 mod support;
 mod tool_calls;

@@ -37,13 +37,13 @@ fn an_import_keeps_the_priced_chat_models_of_built_in_providers() {
     assert_eq!([&reply["imported"], &reply["tiered"]], [3, 1]);
     let file: Value = serde_json::from_str(&project.read("prices.json")).unwrap();
     let expected = json!({
-        "anthropic/fable-1": {"input": 0.3, "output": 2.5, "cache_read": 0.03, "cache_write": 0.375},
+        "anthropic/fable-1": {"input": 0.3, "output": 2.5, "cache_read": 0.03, "cache_write": 0.375, "tiers": [{"above": 200_000, "input": 0.6}]},
         "gemini/twice-1": {"input": 1.0, "output": 2.5},
         "openrouter/acme/small-1": {"input": 1.0, "output": 2.5},
     });
     assert_eq!(file["prices"], expected);
     let shown = project.tm(&["prices", "import", "catalogue.json"]).exits(0);
-    assert_has(&shown.stdout, &["3 models", "1 of them", "base rate"]);
+    assert_has(&shown.stdout, &["3 models", "1 of them", "long prompts"]);
 }
 
 #[test]
@@ -186,5 +186,58 @@ fn a_failed_download_is_told_in_whole_sentences() {
     assert_has(
         &reply["error"],
         &["`limits.response_size` in tm.yaml. Check the URL"],
+    );
+}
+
+#[test]
+fn a_long_prompt_is_booked_and_budgeted_at_its_tier() {
+    let using = |prompt: u64| {
+        let choice =
+            json!({"message": {"role": "assistant", "content": "A"}, "finish_reason": "stop"});
+        Response::json(
+            200,
+            json!({"choices": [choice], "usage": {"prompt_tokens": prompt, "completion_tokens": 1000}}),
+        )
+    };
+    let suffixed = json!({
+        "input_cost_per_token": 1e-6, "output_cost_per_token": 2e-6,
+        "input_cost_per_token_above_32k_tokens": 2e-6,
+        "input_cost_per_token_above_128k_tokens": 5e-6, "output_cost_per_token_above_128k_tokens": 1e-5,
+    });
+    let range = |from, to, input, output| json!({"range": [from, to], "input_cost_per_token": input, "output_cost_per_token": output});
+    let ranged = json!({"tiered_pricing": [
+        range(0, 32_000, 1e-6, 2e-6), range(32_000, 128_000, 2e-6, 2e-6), range(128_000, 256_000, 5e-6, 1e-5),
+    ]});
+    for mut entry in [suffixed, ranged] {
+        let model = Server::replying([32_000, 32_001, 150_000].map(using));
+        let project = workspace_with(&format!(
+            "providers: {{openrouter: {{base_url: '{}', api_key: k}}}}\npresets: {{default: {{provider: openrouter, model: long-1}}}}\nbudgets: [{{scope: workspace, period: day, usd: 0.5}}]",
+            model.url
+        ));
+        (entry["litellm_provider"], entry["mode"]) = (json!("openrouter"), json!("chat"));
+        project.write("catalogue.json", json!({"long-1": entry}).to_string());
+        project.json(0, &["prices", "import", "catalogue.json"]);
+        let costs = [0; 3].map(|_| ask(&project, 0)["cost"].as_f64().unwrap());
+        assert_eq!(costs, [0.034, 0.066_002, 0.76]);
+        assert_has(&ask(&project, 1)["error"], &["is spent"]);
+    }
+}
+
+#[test]
+fn a_tier_can_be_written_by_hand_and_must_say_where_it_starts() {
+    let model = Server::replying([says("A")]);
+    let priced = |tier| {
+        workspace(
+            &model,
+            &format!("prices: {{small-1: {{input: 0, output: 0, tiers: [{{{tier}}}]}}}}"),
+        )
+    };
+    assert_eq!(
+        ask(&priced("above: 9, input: 1000"), 0)["cost"].as_f64(),
+        Some(0.01)
+    );
+    assert_has(
+        &ask(&priced("input: 1000"), 2)["error"],
+        &["`above` is missing"],
     );
 }

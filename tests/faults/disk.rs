@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 
-use toolmill_testkit::{Output, Project, assert_has};
+use serde_json::json;
+use toolmill_testkit::{Output, Project, Served, Server, assert_has, model};
 
 use crate::support::*;
 
@@ -155,4 +156,66 @@ fn a_mounted_disk_that_is_read_only_loses_nothing() {
         disk.mount("-o remount,bind,rw");
         output
     });
+}
+
+#[test]
+#[ignore = "needs a mount namespace; see checks/disk/run"]
+fn a_mounted_disk_that_is_full_stops_spending_and_fails_the_health_check() {
+    let mut disk = Mounted::new();
+    let server = Server::replying([model::says("A")]);
+    let budget = "budgets: [{scope: workspace, period: day, tokens: 150}]";
+    disk.0.write("tm.yaml", model::settings(&server) + budget);
+    disk.0.write("agents/a.md", "Answer.");
+    let mut served = Served::start(std::mem::replace(&mut disk.0, Project::empty()));
+    let ask = || {
+        served
+            .admin
+            .ask("POST /api/v1/agents/a/runs", &json!({"input": "Hi"}))
+            .json()
+    };
+    assert_eq!(ask()["status"], "success");
+    let filler = served.project.path("filler");
+    std::fs::write(&filler, vec![0; 4 << 20]).unwrap_err();
+    let replies = [0; 30].map(|_| ask());
+    assert_has(&replies[29]["error"], &[FREE_SPACE]);
+    assert!(server.requests().len() <= 2, "{}", server.requests().len());
+    served.stranger().get("/healthz").is(503);
+    std::fs::remove_file(&filler).unwrap();
+    served.stranger().get("/healthz").is(200);
+    served.process.kill();
+    disk.0 = served.project;
+}
+
+#[test]
+fn a_store_that_refuses_writes_stops_spending_and_fails_the_health_check() {
+    let server = Server::replying([model::says("A")]);
+    let budget = "budgets: [{scope: workspace, period: day, tokens: 100000}]";
+    let served = Served::start(
+        Project::new(&(model::settings(&server) + budget)).with("agents/a.md", "Answer."),
+    );
+    let store = rusqlite::Connection::open(served.project.path(".tm/store.db")).unwrap();
+    let tables = ["ledger", "runs", "work"];
+    for table in tables {
+        let refusal = format!(
+            "CREATE TRIGGER no_{table} BEFORE INSERT ON {table} BEGIN SELECT RAISE(FAIL, 'no room'); END"
+        );
+        store.execute_batch(&refusal).unwrap();
+    }
+    let ask = || {
+        served
+            .admin
+            .ask("POST /api/v1/agents/a/runs", &json!({"input": "Hi"}))
+            .json()
+    };
+    assert_eq!(ask()["stored"], false);
+    assert_has(&ask()["error"], &["no room"]);
+    assert_eq!(server.requests().len(), 1);
+    served.stranger().get("/healthz").is(503);
+    for table in tables {
+        store
+            .execute_batch(&format!("DROP TRIGGER no_{table}"))
+            .unwrap();
+    }
+    served.stranger().get("/healthz").is(200);
+    assert_eq!(ask()["status"], "success");
 }

@@ -9,5 +9,6 @@ mod lifetime;
 mod listing;
 mod recordings;
 mod remote;
+mod restarts;
 mod support;
 mod users;

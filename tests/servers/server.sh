@@ -33,6 +33,7 @@ while read -r line; do
     *'"cursor":"more"'*)
       answer "{\"tools\":[$grown$odd_tool,{\"name\":\"write\"},{\"name\":\"crash\"},{\"name\":\"hang\"}]}" ;;
     *'"tools/list"'*)
+      rm refuse-list 2>/dev/null && refuse Busy && continue
       answer "{\"nextCursor\":\"more\",\"tools\":[$(reads env fail grow image noisy pid ping spawn 'a b/c')$echo_tool]}" ;;
     *'"text":"canned"'*) answer "$(cat canned)" ;;
     *'"text":"deaf"'*) exec yes '{"jsonrpc":"2.0","id":"p","method":"ping"}' ;;

@@ -65,3 +65,17 @@ fn the_longest_idle_process_makes_room_and_busy_ones_do_not() {
     assert_has(&error, &["`max_processes`"]);
     assert_eq!(starts(&project).len(), 5);
 }
+
+#[test]
+fn users_never_share_the_browser() {
+    let browser = format!("  browser: {}\n", entry("old", ""));
+    let agent = "---\ntools: ['browser__*']\nhandler: return ctx.call('browser__pid')\n---\n";
+    let project = project_with(&entry("old", ""), &browser).with("agents/a.md", agent);
+    let mut client = workbench(&project);
+    let [ann, bob, again] = ["ann", "bob", "ann"].map(|user| {
+        let run = json!({"agentKey": "a", "input": "Go", "userId": user});
+        client.ok("run_agent_test", run)["answer"].take()
+    });
+    assert_eq!(ann, again);
+    assert_ne!(ann, bob);
+}

@@ -9,6 +9,7 @@ mod headless;
 mod hosting;
 mod leftovers;
 mod requests;
+mod started_by_agents;
 mod support;
 mod terminals;
 mod tty;

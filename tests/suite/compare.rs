@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use toolmill_testkit::{Mcp, Server, assert_has, model};
+use toolmill_testkit::{Mcp, Response, Server, assert_has, model};
 
 use crate::support::{Shop, asks, billing, column};
 
@@ -32,7 +32,7 @@ fn two_agents_run_live_on_the_same_cases() {
     assert_eq!(report["better"], "keen");
     assert_eq!(report["couldBeChance"], false);
     assert!(near(&report["pValue"], 2.0 / 252.0), "{report}");
-    assert!(near(&report["sides"][1]["interval"][0], 0.5655), "{report}");
+    assert!(near(&report["sides"][1]["interval"][0], 0.2065), "{report}");
     assert_eq!(shop.traffic(), [0, 11]);
     assert_eq!(shop.recording(), recording);
     let shown = shop.tm(&["compare", "keen", "clerk"]).exits(0).stdout;
@@ -40,7 +40,7 @@ fn two_agents_run_live_on_the_same_cases() {
         &shown,
         &[
             "5/5 100%",
-            "57% to 100%",
+            "21% to 100%",
             "TOKENS/RUN",
             "TIME/RUN",
             r#"expected "yes""#,
@@ -112,4 +112,73 @@ fn nothing_to_compare_is_an_error() {
         &["No agent case"],
     );
     assert_eq!(shop.traffic(), [0, 0]);
+}
+
+#[test]
+fn a_budget_that_runs_out_makes_no_winner_of_equal_sides() {
+    let shop = shop();
+    shop.edit(
+        "tm.yaml",
+        "  large:",
+        "  twin: {provider: mock, model: large-1, stream: false}\n  large:",
+    );
+    shop.append(
+        "tm.yaml",
+        "budgets: [{scope: workspace, period: day, tokens: 300}]\n",
+    );
+    let arguments = ["compare", "large", "twin", "--repeat", "20", "--jobs", "1"];
+    let report = shop.json(0, &arguments);
+    assert_eq!(report["better"], Value::Null);
+    for (field, count) in [("runs", 10), ("passes", 10), ("outages", 10)] {
+        assert_eq!(column(&report["sides"], field), json!([count, count]));
+    }
+    let shown = shop.tm(&arguments).exits(0).stdout;
+    assert_has(
+        &shown,
+        &[
+            "twin had 20 outages",
+            "is spent",
+            "Nothing could be compared",
+        ],
+    );
+}
+
+#[test]
+fn the_sides_take_turns_and_a_providers_outage_is_no_failure() {
+    let model = Server::start(
+        |request| match request.json()["messages"][0]["content"].as_str() {
+            Some("Agree.") => Response::json(503, json!({})),
+            _ => model::says("yes"),
+        },
+    );
+    let shop = Shop::of(Server::start(billing), model);
+    shop.write("agents/keen.md", "Agree.");
+    shop.case(asks("well?", json!({"contains": "yes"})));
+    let report = shop.json(0, &["compare", "clerk", "keen", "--jobs", "1"]);
+    assert_eq!(column(&report["sides"], "outages"), json!([0, 5]));
+    assert_eq!(report["better"], Value::Null);
+    let requests = shop.model.requests();
+    let is_keen = requests
+        .iter()
+        .map(|request| request.text().contains("Agree."));
+    assert_eq!(Vec::from_iter(is_keen.take(4)), [false, true, true, false]);
+}
+
+#[test]
+fn repeats_do_not_narrow_the_interval_and_cases_do() {
+    let shop = shop();
+    let lower_bound = |repeat| {
+        shop.json(0, &["compare", "clerk", "keen", "--repeat", repeat])["sides"][1]["interval"][0]
+            .take()
+    };
+    assert_eq!(lower_bound("1"), lower_bound("9"));
+    let case = |number: u32| {
+        crate::support::with(
+            asks("well?", json!({"contains": "yes"})),
+            "name",
+            format!("c{number}"),
+        )
+    };
+    shop.cases((0..5).map(case).collect());
+    assert!(near(&lower_bound("1"), 0.5655));
 }

@@ -2,10 +2,12 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod compare;
+mod credentials;
 mod data;
 mod drift;
 mod example;
 mod expectations;
+mod false_passes;
 mod files;
 mod misses;
 mod properties;

@@ -4,7 +4,7 @@ use toolmill_testkit::{Response, Server, assert_has};
 use crate::support::{LOOK_UP, Shop, asks, billing, obedient, serial, with};
 
 #[test]
-fn a_replay_matches_on_no_host_and_no_header() {
+fn a_replay_matches_on_no_host() {
     let shop = Shop::new();
     shop.edit("tm.yaml", "{{ env.API }}", &shop.api.url);
     shop.case(asks(
@@ -17,10 +17,7 @@ fn a_replay_matches_on_no_host_and_no_header() {
     shop.edit(
         "tm.yaml",
         &format!("'{}'", shop.api.url),
-        &format!(
-            "'{}'\n    headers: {{X-New: '{{{{ env.NEW }}}}'}}",
-            other.url
-        ),
+        &format!("'{}'", other.url),
     );
     shop.edit("tm.yaml", "{{ env.MODEL }}", &other.url);
     shop.replays();

@@ -153,8 +153,11 @@ impl Ids {
     }
 
     fn fill(&self, args: &Value) -> Value {
-        let text =
-            (self.0.iter()).fold(args.to_string(), |text, (name, id)| text.replace(name, id));
+        let text = self
+            .0
+            .iter()
+            .rev()
+            .fold(args.to_string(), |text, (name, id)| text.replace(name, id));
         serde_json::from_str(&text).unwrap()
     }
 }

@@ -3,11 +3,13 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod access;
+mod agent_tokens;
 mod gate;
 mod lifetime;
 mod log;
 mod relay;
 mod remote;
+mod restarts;
 mod revisions;
 mod support;
 mod sync;

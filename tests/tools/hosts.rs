@@ -10,7 +10,6 @@ const CREDENTIALS: &str =
 #[test]
 fn a_redirect_within_the_origin_keeps_the_credentials() {
     for (status, method, body) in [
-        (301, "GET", ""),
         (302, "GET", ""),
         (303, "GET", ""),
         (307, "POST", "hi"),

@@ -4,12 +4,15 @@
 mod arguments;
 mod auth;
 mod check;
+mod credentials;
 mod curl;
 mod dry_run;
+mod embedded_errors;
 mod fields;
 mod files;
 mod hooks;
 mod hosts;
+mod lost_writes;
 mod mistakes;
 mod network;
 mod output;

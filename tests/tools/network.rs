@@ -113,6 +113,18 @@ mod https {
     }
 
     #[test]
+    fn a_certificate_error_names_no_host_of_a_secret_url() {
+        let rig = secure("other.test").tool("t", "request: {url: '{{ secrets.URL }}/hook'}");
+        let refused = run_with(&rig, &[("SSL_CERT_FILE", "ca.pem")]).exits(1);
+        assert_has(&refused.json()["error"], &["certificate"]);
+        let all = refused.stdout + &rig.project.stored_text();
+        assert!(
+            !all.contains("127.0.0.1") && !all.contains("other.test"),
+            "{all}"
+        );
+    }
+
+    #[test]
     fn plain_http_needs_no_roots_and_https_says_that_it_does() {
         let variables = [("SSL_CERT_FILE", "missing.pem")];
         run_with(&Rig::new(GET), &variables).exits(0);

@@ -81,3 +81,75 @@ fn brackets_after_items_are_named_and_show_has_the_settings() {
     let shown = rig.project.tm(&["tools", "show", "t"]).exits(0).stdout;
     assert_has(&shown, &["paginate\n", ".data[]", "max_pages"]);
 }
+
+#[test]
+fn a_misspelt_next_is_noticed_without_a_total() {
+    for page in [
+        json!({"data": [1], "next_cursor": "abc"}),
+        json!({"data": [1], "meta": {"after": "abc"}}),
+        json!({"data": [1], "has_more": true}),
+    ] {
+        let rig = paged(
+            "style: cursor, items: .data, next: .nxt_cursor",
+            json!([page]),
+        );
+        assert_has(
+            &rig.run(0, &[])["incomplete"],
+            &["there is more", "`paginate.next`"],
+        );
+    }
+    let last = json!([{"data": [1], "prev_cursor": "abc", "next_sync_token": "def"}]);
+    let reply = paged("style: cursor, items: .data, next: .next_cursor", last).run(0, &[]);
+    assert_eq!(reply["incomplete"], Value::Null);
+}
+
+#[test]
+fn a_later_page_that_complains_is_not_the_end_of_the_list() {
+    let with_second = |second: Value| {
+        paged(
+            "style: cursor, items: .data, next: .next",
+            json!([{"data": [1], "next": "a"}, second]),
+        )
+    };
+    let refused = with_second(json!({"ok": false, "error": "ratelimited"}));
+    refused.fails(&[], 1, "api_call", &["Page 2 failed", "ratelimited"]);
+    let reply = with_second(json!({"message": "Slow down"})).run(0, &[]);
+    assert_has(&reply["incomplete"], &["no list on page 2"]);
+}
+
+#[test]
+fn one_page_of_a_tool_without_paginate_is_marked() {
+    let linked = Response::json(200, json!([1, 2])).header("link", "</?page=2>; rel=\"next\"");
+    let counted = Response::json(200, json!({"data": [1, 2], "total_count": 75}));
+    let flagged = Response::json(200, json!({"data": [1, 2], "has_more": true}));
+    for response in [linked, counted, flagged] {
+        let tool = format!("{GET}\nmapping: '.data? // .'");
+        let rig = Rig::replying([response], &tool);
+        assert_has(
+            &rig.run(0, &[])["incomplete"],
+            &["this is one page", "`paginate`"],
+        );
+        let rig = rig.tool("t", &format!("{tool}\npaginate: {{style: none}}"));
+        assert_eq!(rig.run(0, &[])["incomplete"], Value::Null);
+    }
+}
+
+#[test]
+fn a_result_that_shows_its_cursor_needs_no_notice_and_nor_does_a_record() {
+    for (body, mapping) in [
+        (
+            json!({"data": [1], "next_page_token": "abcd"}),
+            "{data, cursor: .next_page_token}",
+        ),
+        (
+            json!({"id": 1, "items": [1], "total": 90, "limit": 500, "next": "x"}),
+            ".items",
+        ),
+    ] {
+        let rig = Rig::replying(
+            [Response::json(200, body)],
+            &format!("{GET}\nmapping: '{mapping}'"),
+        );
+        assert_eq!(rig.run(0, &[])["incomplete"], Value::Null);
+    }
+}

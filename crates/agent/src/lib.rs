@@ -5,7 +5,9 @@
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
-use toolmill_trace::{CallRequest, Event, Message, Role, Tracer, head, human_bytes, plain_text};
+use toolmill_trace::{
+    CallRequest, Event, FieldRules, Message, Role, Tracer, head, human_bytes, plain_text,
+};
 
 const CALLS_AT_ONCE: usize = 16;
 
@@ -50,6 +52,13 @@ impl Conversation<'_> {
                 while let Some(result) = results.next().await {
                     self.add(&mut history, result);
                 }
+            } else {
+                for call in calls {
+                    let arguments = call.arguments.into();
+                    self.tracer
+                        .redactor()
+                        .learn(&arguments, &FieldRules::default());
+                }
             }
         }
         Err(format!(
@@ -63,15 +72,20 @@ impl Conversation<'_> {
         let is_error = outcome.is_err();
         // Not every wire format can mark a result as an error, so the text says it too.
         let mut result = outcome.unwrap_or_else(|error| json!({"error": error}));
-        self.tracer.redactor().json(&mut result);
+        if self.tracer.is_strict() {
+            self.tracer.redactor().json(&mut result);
+        } else {
+            self.tracer.redactor().configured().json(&mut result);
+        }
         let text = plain_text(&result);
         let text = cut(&text, self.result_size).unwrap_or_else(|| text.into_owned());
         Message::tool_result(call, text, is_error)
     }
 
     /// A model's own words are redacted too: its server may echo a key, and a fallback is another's.
+    /// A credential that the user or the model wrote stays in the conversation, and is hidden in the trace.
     fn add(&self, history: &mut Vec<Message>, mut message: Message) {
-        message.redact(self.tracer.redactor());
+        message.redact(&self.tracer.redactor().configured());
         self.tracer.emit(Event::Message(message.clone()));
         history.push(message);
     }

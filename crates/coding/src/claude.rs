@@ -4,17 +4,43 @@ use serde_json::{Value, json};
 use toolmill_trace::Usage;
 
 use crate::draft::{Draft, TOOL_SECONDS};
+use crate::inherited::IsSet;
 use crate::output::{Transcript, count, sum, text};
-use crate::{Adapter, inert};
+use crate::{Adapter, Brief, Needs, inert};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
     provider: "claude",
     program: "claude",
     package: "@anthropic-ai/claude-code",
     efforts: &["low", "medium", "high", "xhigh", "max", "ultracode"],
+    needs: Needs {
+        settings: "CLAUDE_* ANTHROPIC_* DISABLE_*",
+        logins,
+    },
     compose,
     read,
 };
+
+/// A cloud's credentials go only to a CLI that was told to find its model there.
+fn logins(_: &Brief<'_>, is_set: IsSet<'_>) -> String {
+    let mut names = "ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN ANTHROPIC_CUSTOM_HEADERS \
+        CLAUDE_CODE_OAUTH_TOKEN CLAUDE_CODE_CLIENT_KEY_PASSPHRASE"
+        .to_owned();
+    for (switch, needed) in [
+        ("CLAUDE_CODE_USE_BEDROCK", " AWS_*"),
+        (
+            "CLAUDE_CODE_USE_VERTEX",
+            " CLOUD_ML_REGION VERTEX_REGION_* GCLOUD_PROJECT GOOGLE_CLOUD_PROJECT GOOGLE_APPLICATION_CREDENTIALS",
+        ),
+        (
+            "CLAUDE_CODE_USE_FOUNDRY",
+            " ANTHROPIC_FOUNDRY_API_KEY AZURE_CLIENT_ID AZURE_CLIENT_SECRET AZURE_TENANT_ID",
+        ),
+    ] {
+        names.extend(is_set(switch).then_some(needed));
+    }
+    names
+}
 
 const OUR_PREFIX: &str = "mcp__tm__";
 

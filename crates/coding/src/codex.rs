@@ -3,15 +3,19 @@
 use serde_json::{Value, json};
 use toolmill_trace::Usage;
 
-use crate::Adapter;
 use crate::draft::{Draft, LONGEST_ARGUMENT, TOOL_SECONDS};
 use crate::output::{Transcript, count, text};
+use crate::{Adapter, Needs};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
     provider: "codex",
     program: "codex",
     package: "@openai/codex",
     efforts: &["low", "medium", "high", "xhigh", "max", "ultra"],
+    needs: Needs {
+        settings: "CODEX_* OPENAI_*",
+        logins: |_, _| "CODEX_API_KEY CODEX_ACCESS_TOKEN OPENAI_API_KEY".to_owned(),
+    },
     compose,
     read,
 };

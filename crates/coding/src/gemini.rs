@@ -10,13 +10,20 @@ use toolmill_trace::Usage;
 pub(crate) use self::home::Home;
 use crate::draft::{Draft, TOOL_SECONDS};
 use crate::output::{Transcript, count, text};
-use crate::{Adapter, inert};
+use crate::{Adapter, Needs, inert};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
     provider: "gemini-cli",
     program: "gemini",
     package: "@google/gemini-cli",
     efforts: &["minimal", "low", "medium", "high", "xhigh"],
+    needs: Needs {
+        settings: "GEMINI_* GOOGLE_GEMINI_* GOOGLE_GENAI_* GOOGLE_VERTEX_* GOOGLE_CLOUD_*",
+        logins: |_, _| {
+            "GEMINI_API_KEY GOOGLE_API_KEY GOOGLE_APPLICATION_CREDENTIALS GOOGLE_CLOUD_ACCESS_TOKEN"
+                .to_owned()
+        },
+    },
     compose,
     read,
 };

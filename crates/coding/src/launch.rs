@@ -1,6 +1,7 @@
 //! A command that is ready to start, and the files that it needs.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -10,6 +11,8 @@ use crate::gemini;
 pub struct Launch {
     pub program: String,
     pub args: Vec<String>,
+    /// The few variables of this process that it gets.
+    pub inherited: BTreeMap<String, OsString>,
     /// Added to the inherited variables. A provider's key is here and nowhere else.
     pub env: BTreeMap<String, String>,
     /// What we add, by path below the scratch folder. Never the user's own configuration.

@@ -9,6 +9,7 @@ mod described;
 mod draft;
 mod gemini;
 mod inert;
+mod inherited;
 mod launch;
 mod opencode;
 mod output;
@@ -21,6 +22,7 @@ use toolmill_script::Template;
 use toolmill_workspace::Provider;
 
 use crate::draft::Draft;
+use crate::inherited::Needs;
 pub use crate::launch::Launch;
 use crate::output::Transcript;
 pub use crate::output::{Ending, Output, OwnCall};
@@ -77,6 +79,7 @@ struct Adapter {
     program: &'static str,
     package: &'static str,
     efforts: &'static [&'static str],
+    needs: Needs,
     compose: fn(&mut Draft<'_>) -> Result<(), String>,
     read: fn(&mut Transcript, &Value),
 }
@@ -100,7 +103,14 @@ pub fn launch(brief: &Brief<'_>) -> Result<Launch, String> {
         Some(adapter) => (adapter.compose)(&mut draft)?,
         None => described::compose(&mut draft)?,
     }
+    let needs = adapter.map(|adapter| &adapter.needs);
+    draft.launch.inherited = inherited::variables(brief, needs, &draft.launch.env);
     draft.finish()
+}
+
+/// Whether the calls that the provider's program makes with its own tools go unreported.
+pub fn hides_calls(provider: &Provider) -> bool {
+    provider.cli.is_some() && adapter(provider).is_none()
 }
 
 pub fn abilities(provider: &Provider) -> Abilities {

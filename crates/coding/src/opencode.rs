@@ -4,17 +4,42 @@ use serde_json::{Value, json};
 use toolmill_trace::Usage;
 
 use crate::draft::{Draft, TOOL_SECONDS};
+use crate::inherited::IsSet;
 use crate::output::{Transcript, count, sum, text};
-use crate::{Adapter, inert, merge};
+use crate::{Adapter, Brief, Needs, inert, merge};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
     provider: "opencode",
     program: "opencode",
     package: "opencode-ai",
     efforts: &["minimal", "low", "medium", "high", "xhigh", "max"],
+    needs: Needs {
+        settings: "OPENCODE_*",
+        logins,
+    },
     compose,
     read,
 };
+
+/// The key of its model's provider. With no model it picks one by the keys that it finds.
+fn logins(brief: &Brief<'_>, _: IsSet<'_>) -> String {
+    const KEYS: [(&str, &str); 9] = [
+        ("anthropic/", "ANTHROPIC_API_KEY"),
+        ("deepseek/", "DEEPSEEK_API_KEY"),
+        ("google/", "GEMINI_API_KEY GOOGLE_GENERATIVE_AI_API_KEY"),
+        ("groq/", "GROQ_API_KEY"),
+        ("mistral/", "MISTRAL_API_KEY"),
+        ("openai/", "OPENAI_API_KEY"),
+        ("opencode/", "OPENCODE_API_KEY"),
+        ("openrouter/", "OPENROUTER_API_KEY"),
+        ("xai/", "XAI_API_KEY"),
+    ];
+    let is_used = |provider: &str| {
+        brief.base_url.is_none() && brief.model.is_none_or(|model| model.starts_with(provider))
+    };
+    let used = KEYS.iter().filter(|(provider, _)| is_used(provider));
+    used.map(|(_, names)| *names).collect::<Vec<_>>().join(" ")
+}
 
 /// Unlike OPENCODE_CONFIG, this wins over the project's files.
 const CONFIG: &str = "OPENCODE_CONFIG_CONTENT";

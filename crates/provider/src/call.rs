@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use toolmill_trace::{Redactor, Usage, excerpt};
-use toolmill_transport::{Request, Transport, backoff};
+use toolmill_transport::{Error, Request, Transport, backoff};
 
 use crate::codec::{self, Prompt};
 use crate::failure::Failure;
@@ -128,6 +128,10 @@ impl Call<'_> {
             .open(request, &rules, self.secrets, &mut notes)
             .await;
         notes.iter().for_each(|note| self.note(note));
+        // The provider may have done the work, and will then charge for it.
+        if matches!(opened, Err(Error::Timeout { .. } | Error::Broken { .. })) {
+            self.listener.progress(0);
+        }
         let incoming = opened?;
         if incoming.status().is_success() {
             return reading.read(incoming).await;

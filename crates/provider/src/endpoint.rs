@@ -18,8 +18,6 @@ pub struct Endpoint {
     pub format: Format,
     /// What `/responses`, `/chat/completions`, `/messages` or `/models/...` is appended to.
     pub base_url: Url,
-    /// Hidden in errors alone, since an API may share it, and its links must stay whole.
-    pub secret_origin: Option<String>,
     pub api_key: Option<String>,
     /// The variable to name when the key is rejected.
     pub key_variable: Option<String>,

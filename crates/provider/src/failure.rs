@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 use serde_json::Value;
-use toolmill_trace::{REDACTED, Redactor, excerpt};
+use toolmill_trace::{Redactor, excerpt};
 use toolmill_transport::{Error, retry_after};
 
 use crate::Endpoint;
@@ -177,11 +177,7 @@ impl Failure {
         if let Some(wait) = self.asked_wait.filter(|wait| !wait.is_zero()) {
             message += &format!(". It asks to wait {wait:?}");
         }
-        let message = secrets.redacted(&format!("{message}. {advice}"));
-        match &endpoint.secret_origin {
-            Some(origin) => message.replace(origin, REDACTED),
-            None => message,
-        }
+        secrets.redacted(&format!("{message}. {advice}"))
     }
 
     /// What the provider did, and what the user can do.

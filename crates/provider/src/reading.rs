@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
-use toolmill_trace::Usage;
+use toolmill_trace::{Usage, estimate_tokens};
 use toolmill_transport::{Incoming, check_density};
 
 use crate::codec::{self, Decoder, Draft};
@@ -77,6 +77,7 @@ impl<'a> Reading<'a> {
 
     pub async fn read(&mut self, mut incoming: Incoming) -> Result<(), Failure> {
         self.max_bytes = incoming.max_bytes();
+        self.listener.progress(0);
         let mut body = Body::default();
         while let Some(chunk) = incoming.chunk().await? {
             self.take(&mut body, &chunk)?;
@@ -189,7 +190,10 @@ impl<'a> Reading<'a> {
             return Err(Failure::reported(&event.unwrap_or_else(|_| data.into())));
         }
         match event {
-            Ok(event) => self.decode(&event, false)?,
+            Ok(event) => {
+                self.listener.progress(streamed_tokens(&event));
+                self.decode(&event, false)?;
+            }
             Err(error) if error.is_eof() || DONE.starts_with(data) => {
                 return Err(Failure::unfinished());
             }
@@ -227,5 +231,38 @@ impl<'a> Reading<'a> {
             self.has_spoken = true;
             self.listener.text(&text);
         }
+    }
+}
+
+/// Roughly how much a model wrote for one event of any format, be it text, reasoning or a call.
+fn streamed_tokens(event: &Value) -> u64 {
+    const WRITTEN: [&str; 8] = [
+        "content",
+        "reasoning",
+        "reasoning_content",
+        "arguments",
+        "delta",
+        "text",
+        "thinking",
+        "partial_json",
+    ];
+    fn inside(value: &Value, is_written: bool) -> u64 {
+        match value {
+            Value::String(text) if is_written => estimate_tokens(text),
+            Value::Array(items) => items.iter().map(|item| inside(item, false)).sum(),
+            Value::Object(fields) => fields
+                .iter()
+                .map(|(key, item)| match key.as_str() {
+                    "args" => estimate_tokens(&item.to_string()),
+                    key => inside(item, WRITTEN.contains(&key)),
+                })
+                .sum(),
+            _ => 0,
+        }
+    }
+    // The other events of the Responses API repeat what its deltas said.
+    match event["type"].as_str() {
+        Some(kind) if kind.starts_with("response.") && !kind.ends_with(".delta") => 0,
+        _ => inside(event, false),
     }
 }

@@ -51,6 +51,9 @@ pub trait Listener: Send + Sync {
     fn note(&self, note: String);
     /// All the tokens that the provider has reported for this call, failed attempts included.
     fn usage(&self, so_far: Usage);
+    /// The provider has begun to answer, or has sent `tokens` more of text, reasoning or calls.
+    /// The count is an estimate, for a call that ends before its usage is reported.
+    fn progress(&self, _tokens: u64) {}
 }
 
 /// A model call that gave no reply.

@@ -6,7 +6,7 @@ use rmcp::ErrorData;
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
-use toolmill_trace::{Event, excerpt, plain_text, take_media, with_notice};
+use toolmill_trace::{Event, REFERENCE_HINT, excerpt, plain_text, take_media, text_has_reference};
 use toolmill_workbench::{Outcome, Reply, Result, RunOptions, Session, cut, workbench_tools};
 
 use crate::{Offer, Server};
@@ -106,11 +106,15 @@ async fn workspace_tool(
     let mut result = run
         .tool_calls
         .first_mut()
-        .map(|call| with_notice(call.result.take(), call.incomplete.take()))
+        .map(|call| {
+            let result = call.result.take();
+            call.with_notices(result)
+        })
         .unwrap_or_default();
     let media = take_media(&mut result);
     let text = plain_text(&result).into_owned();
     let most = session.workspace().settings().limits.tool_result_size;
+    let hint = text_has_reference(&text).then(|| ContentBlock::text(REFERENCE_HINT));
     let mut answer = match cut(&text, most) {
         None if result.is_object() && media.is_empty() => CallToolResult::structured(result),
         start => CallToolResult::success(vec![ContentBlock::text(start.unwrap_or(text))]),
@@ -130,5 +134,6 @@ async fn workspace_tool(
                 }
             }
         }));
+    answer.content.extend(hint);
     Ok(answer)
 }

@@ -28,6 +28,8 @@ pub struct Booking<'a> {
     pub spenders: &'a [Spender<'a>],
     /// What it counts as for them: `usage` and `cost`, or an estimate if the provider reported none.
     pub counted: Spent,
+    /// The reservation that it replaces.
+    pub reservation: Option<&'a str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +41,7 @@ pub enum Spender<'a> {
 }
 
 impl<'a> Spender<'a> {
-    fn columns(self) -> (&'static str, &'a str) {
+    pub(crate) fn columns(self) -> (&'static str, &'a str) {
         match self {
             Self::Workspace => ("workspace", ""),
             Self::User(id) => ("user", id.unwrap_or_default()),
@@ -93,6 +95,9 @@ impl Transaction<'_> {
         if self.is_repeat && self.was_booked(booking)? {
             return Ok(());
         }
+        booking
+            .reservation
+            .map_or(Ok(()), |call| self.end_reservation(call))?;
         let (day, usage) = (self.today().to_string(), booking.usage);
         self.put(
             "INSERT INTO ledger (at, day, run_id, root_id, user_id, agent, provider, model,
@@ -118,19 +123,30 @@ impl Transaction<'_> {
                 booking.price.as_ref().map(Json),
             ],
         )?;
-        let (tokens, usd) = (Count(booking.counted.tokens), booking.counted.usd);
+        // The workspace's row first, or two transactions could each hold one that the other waits for.
+        let mut spenders: Vec<_> = booking.spenders.iter().map(|who| who.columns()).collect();
+        spenders.sort_unstable_by(|a, b| b.cmp(a));
+        for spender in spenders {
+            self.add_spend(spender, &day, booking.counted)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn add_spend(
+        &self,
+        (scope, id): (&str, &str),
+        day: &str,
+        spent: Spent,
+    ) -> Result<()> {
         let sql = format!(
             "INSERT INTO spend VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (scope, id, day) DO UPDATE
              SET tokens = spend.tokens + ?4, usd = {}",
             self.rounded("spend.usd + ?5")
         );
-        // The workspace's row first, or two transactions could each hold one that the other waits for.
-        let mut spenders: Vec<_> = booking.spenders.iter().map(|who| who.columns()).collect();
-        spenders.sort_unstable_by(|a, b| b.cmp(a));
-        for (scope, id) in spenders {
-            self.put(&sql, params![scope, id, day, tokens, usd])?;
-        }
-        Ok(())
+        self.put(
+            &sql,
+            params![scope, id, day, Count(spent.tokens), spent.usd],
+        )
     }
 
     pub fn spent(&self, spender: Spender<'_>, since: Date) -> Result<Spent> {

@@ -12,6 +12,7 @@ mod ledger;
 mod notes;
 mod postgres;
 mod presets;
+mod reservations;
 mod revisions;
 mod runs;
 mod sessions;

@@ -75,6 +75,30 @@ impl Transaction<'_> {
         self.add_release("restored", revision.to_owned(), by)
     }
 
+    /// Notes that the store's own folder holds `revision`, and that this has been published.
+    pub fn note_folder_published(&self, revision: &str) -> Result<()> {
+        self.put("DELETE FROM published_folder", &[])?;
+        let sql = "INSERT INTO published_folder SELECT ?1, coalesce(max(number), 0) FROM releases";
+        self.put(sql, params![revision])
+    }
+
+    /// The revision that was noted last.
+    pub fn published_folder(&self) -> Result<Option<String>> {
+        let sql = "SELECT revision FROM published_folder";
+        Ok(self.rows(sql, &[], |row| row.get("revision"))?.pop())
+    }
+
+    /// Whether a folder that holds `revision` has nothing new: it is as it was last noted, or
+    /// the same files were released since.
+    pub fn is_folder_published(&self, revision: &str) -> Result<bool> {
+        let sql = "SELECT count(*) AS number FROM (
+                       SELECT revision FROM published_folder
+                       UNION ALL SELECT revision FROM releases
+                       WHERE number > (SELECT coalesce(max(number), 0) FROM published_folder)
+                   ) AS known WHERE revision = ?1";
+        Ok(self.number::<i64>(sql, params![revision])? > 0)
+    }
+
     /// The newest first, which is the one being served.
     pub fn releases(&self, limit: u32) -> Result<Vec<Release>> {
         let sql = "SELECT * FROM releases ORDER BY number DESC LIMIT ?1";

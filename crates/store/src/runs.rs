@@ -32,6 +32,8 @@ pub struct RunFilter<'a> {
     pub status: Option<&'a str>,
     /// `Some(None)` asks for the runs that have no user.
     pub user: Option<Option<&'a str>>,
+    /// An agent's key.
+    pub started_by: Option<&'a str>,
     pub limit: u32,
     pub offset: u32,
 }
@@ -39,7 +41,7 @@ pub struct RunFilter<'a> {
 impl Transaction<'_> {
     pub fn add_run(&self, run: &Run) -> Result<()> {
         self.put(
-            "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)",
+            "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)",
             params![
                 run.debug_id,
                 run.created_at,
@@ -55,6 +57,7 @@ impl Transaction<'_> {
                 Json(run),
                 // The tape of a replay is its recording.
                 Json(pack(if run.replayed { &[] } else { &run.tape })),
+                run.started_by,
             ],
         )
     }
@@ -98,6 +101,7 @@ impl Transaction<'_> {
             ("name", &filter.name),
             (status, &filter.status),
             ("user_id", &user),
+            ("started_by", &filter.started_by),
         ] {
             if wanted.is_some() {
                 values.push(wanted.to_cell()?);

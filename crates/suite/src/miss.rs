@@ -1,7 +1,7 @@
 //! Why a replay found no answer to a request.
 
 use serde_json::Value;
-use toolmill_trace::{Clip, Track, plain_text};
+use toolmill_trace::{Clip, Track, blank_references, plain_text};
 
 use crate::diff::{Difference, Rule, brief, describe, differences};
 
@@ -26,12 +26,28 @@ pub fn explain_miss(missed: &Clip, recorded: &[(Clip, bool)]) -> String {
     let alike = recorded
         .iter()
         .filter(|(clip, _)| clip.track == missed.track);
-    let compared =
-        alike.map(|(clip, is_used)| (*is_used, differences(&clip.request, request, Rule::Equal)));
+    let [with_headers, without] =
+        [&missed.headers, &Value::Null].map(|headers| whole(request, headers));
+    let pairs: Vec<_> = alike
+        .map(|(clip, is_used)| {
+            let asked = if clip.headers.is_null() {
+                &without
+            } else {
+                &with_headers
+            };
+            (*is_used, whole(&clip.request, &clip.headers), asked)
+        })
+        .collect();
+    let compared = pairs
+        .iter()
+        .map(|(is_used, recorded, asked)| (*is_used, differences(recorded, asked, Rule::Equal)));
     match compared.min_by_key(|(is_used, found)| (*is_used, found.len())) {
         None => format!("The recording lacks {what}, and has none of its kind."),
         Some((true, found)) if found.is_empty() => {
             format!("The run made {what} more often than the recording has it.")
+        }
+        Some((false, found)) if found.is_empty() => {
+            format!("The recording lacks {what}. It has one that differs only in a hidden value.")
         }
         Some((_, found)) => {
             let cause = found
@@ -46,6 +62,16 @@ pub fn explain_miss(missed: &Clip, recorded: &[(Clip, bool)]) -> String {
     }
 }
 
+/// A request with its headers, and without the ids of references, which differ in every run.
+fn whole(request: &Value, headers: &Value) -> Value {
+    let mut whole = request.clone();
+    if whole.is_object() && !headers.is_null() {
+        whole["headers"] = headers.clone();
+    }
+    blank_references(&mut whole);
+    whole
+}
+
 /// What a person is likely to have edited.
 fn cause(missed: &Clip, first: &Difference<'_>) -> Option<String> {
     let mut steps = first
@@ -56,6 +82,9 @@ fn cause(missed: &Clip, first: &Difference<'_>) -> Option<String> {
     let item = steps.next().and_then(|index| index.parse().ok());
     let item = item.map_or(&Value::Null, |index: usize| &missed.request[field][index]);
     let cause = match (missed.track, field, item["role"].as_str()) {
+        (Track::Http, "headers", _) => {
+            "The request's headers changed: look at `headers`, `cookies` and `sign`, and at its service's `auth`".to_owned()
+        }
         (Track::Http, ..) => {
             "The tool's request changed: look at its `request`, its hooks and its arguments"
                 .to_owned()

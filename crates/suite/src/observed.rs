@@ -2,10 +2,13 @@
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use toolmill_trace::{Clip, Run, RunKind, Usage, add_costs, mask, plain_text, without_origins};
+use toolmill_trace::{
+    Clip, Redactor, Run, RunKind, Usage, add_costs, blank_references, mask, plain_text,
+    split_reasoning, without_origins,
+};
 
 /// Its JSON is what an expectation's jq filter sees.
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Observed {
     /// To the last message.
     pub answer: Option<String>,
@@ -25,7 +28,48 @@ pub struct Observed {
     pub has_uncounted_call: bool,
 }
 
+/// What happened, as expectations see it.
+pub struct Views {
+    /// With `[redacted]` for each secret. Only this is quoted in a failure.
+    pub shown: Observed,
+    /// With the learned secrets that the run knows, which a case may spell out.
+    pub real: Observed,
+}
+
 impl Observed {
+    pub fn views(&self, redactor: &Redactor) -> Views {
+        let mut seen = self.clone();
+        // An old recording has the answer as the model wrote it.
+        if let Some(answer) = &mut seen.answer {
+            *answer = split_reasoning(answer).1.to_owned();
+            seen.result = serde_json::from_str(answer).unwrap_or_default();
+        }
+        Views {
+            shown: seen.blanked(),
+            real: seen.restored(redactor),
+        }
+    }
+
+    pub fn blanked(&self) -> Self {
+        self.changed(blank_references)
+    }
+
+    pub fn restored(&self, redactor: &Redactor) -> Self {
+        self.changed(|value| drop(redactor.restore(value)))
+    }
+
+    fn changed(&self, change: impl Fn(&mut Value)) -> Self {
+        let mut seen = self.clone();
+        for text in seen.answer.iter_mut().chain(&mut seen.error) {
+            let mut value = Value::from(std::mem::take(text));
+            change(&mut value);
+            *text = plain_text(&value).into_owned();
+        }
+        let lists = seen.calls.iter_mut().chain(&mut seen.requests);
+        lists.chain([&mut seen.result]).for_each(change);
+        seen
+    }
+
     /// `own` are the case's runs, one for each message, and `nested` those that they started.
     pub fn of(own: &[Run], nested: &[Run]) -> Self {
         let mut seen = Self {

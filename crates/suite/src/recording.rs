@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use toolmill_trace::{Clip, Track, pack, unpack};
+use toolmill_trace::{Clip, Tape, Track, blank_references, number_references, pack, unpack};
 
 use crate::files::parse_versioned;
 
@@ -16,13 +16,20 @@ pub struct Recording {
     case: String,
     /// A replay holds back the same requests as the recorded run did.
     pub dry_run: bool,
+    /// See [`Tape::is_strict`].
+    #[serde(default)]
+    strict: bool,
     /// One for each repeat.
     takes: Vec<Vec<Clip>>,
 }
 
 impl Recording {
     pub fn new(case: &str, dry_run: bool, tapes: impl IntoIterator<Item = Vec<Clip>>) -> Self {
+        let tapes: Vec<_> = tapes.into_iter().collect();
+        // A stored run may come from a tm that taped no headers.
+        let is_old = |clip: &Clip| clip.track == Track::Http && clip.headers.is_null();
         Self {
+            strict: !tapes.iter().flatten().any(is_old),
             version: FORMAT_VERSION,
             case: case.to_owned(),
             dry_run,
@@ -35,13 +42,15 @@ impl Recording {
         parse_versioned(text, FORMAT_VERSION, |recording: &Self| recording.version)
     }
 
-    pub fn into_tapes(self) -> Result<Vec<Vec<Clip>>, String> {
+    pub fn into_tapes(self) -> Result<Vec<Tape>, String> {
         for (take, clips) in self.takes.iter().enumerate() {
             if let Some(at) = clips.iter().position(|clip| !has_response(clip)) {
                 return Err(format!("the response of .takes[{take}][{at}] is malformed"));
             }
         }
-        let tapes = self.takes.into_iter().map(unpack).collect::<Option<_>>();
+        let is_strict = self.strict;
+        let tape = |take| unpack(take).map(|clips| Tape { clips, is_strict });
+        let tapes = self.takes.into_iter().map(tape).collect::<Option<_>>();
         tapes.ok_or_else(|| "a `continues` names no earlier model call".to_owned())
     }
 }
@@ -74,8 +83,11 @@ fn tidy(mut clips: Vec<Clip>) -> Vec<Clip> {
     clips.retain(|clip| !clip.is_made_up());
     clips.sort_by_cached_key(|clip| {
         let turn = clip.request["messages"].as_array().map(Vec::len);
-        (clip.track, turn, clip.request.to_string())
+        let mut request = clip.request.clone();
+        blank_references(&mut request);
+        (clip.track, turn, request.to_string())
     });
+    number_references(clips.iter_mut().flat_map(Clip::values_mut));
     clips.dedup_by(|a, b| a.track.is_lasting() && a == b);
     pack(&clips)
         .into_iter()

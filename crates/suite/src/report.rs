@@ -27,9 +27,6 @@ pub struct CaseReport {
     pub source: Source,
     pub runs: u32,
     pub passes: u32,
-    /// How many of the runs got under way.
-    #[serde(skip)]
-    pub started: u32,
     /// Over all its runs, without the judge's.
     pub tokens: u64,
     pub cost: Option<f64>,

@@ -1,12 +1,16 @@
 //! How far pass rates can be trusted.
 
-/// Wilson's 95% score interval, which unlike the normal one holds for few runs and rates near 0 or 1.
-pub fn wilson_interval(passes: u32, runs: u32) -> [f64; 2] {
+/// A 95% interval for the mean of the cases' pass `rates`.
+///
+/// The repeats of one case are not independent, so each case counts once. This is Wilson's score
+/// interval, which holds for few cases and for rates near 0 or 1. It takes each rate to vary as
+/// much as a single pass or fail would, and so errs on the wide side.
+pub fn interval_over_cases(rates: &[f64]) -> [f64; 2] {
     const Z: f64 = 1.959_964;
-    if runs == 0 {
+    if rates.is_empty() {
         return [0.0, 1.0];
     }
-    let (passes, runs) = (f64::from(passes), f64::from(runs));
+    let (passes, runs) = (rates.iter().sum::<f64>(), rates.len() as f64);
     let centre = passes + Z * Z / 2.0;
     let reach = Z * (passes * (runs - passes) / runs + Z * Z / 4.0).sqrt();
     [centre - reach, centre + reach].map(|bound| (bound / (runs + Z * Z)).clamp(0.0, 1.0))
@@ -58,9 +62,9 @@ mod tests {
     #[test]
     fn intervals_match_the_formula_worked_by_hand() {
         let rounded =
-            |passes, runs| wilson_interval(passes, runs).map(|it| (it * 1e4).round() / 1e4);
-        assert_eq!(rounded(8, 10), [0.4902, 0.9433]);
-        assert_eq!(rounded(0, 10), [0.0, 0.2775]);
+            |rate| interval_over_cases(&[rate; 10]).map(|bound| (bound * 1e4).round() / 1e4);
+        assert_eq!(rounded(0.8), [0.4902, 0.9433]);
+        assert_eq!(rounded(0.0), [0.0, 0.2775]);
     }
 
     #[test]

@@ -1,19 +1,26 @@
 //! The expectations that need nothing but what was observed.
 
+use std::borrow::Cow;
+
 use serde_json::Value;
 use toolmill_trace::plain_text;
 use toolmill_workspace::{Case, Expect, matches_tool};
 
-use crate::Observed;
 use crate::diff::{Rule, brief, describe, differences};
+use crate::phrase::has_phrase;
+use crate::{Observed, Views};
 
 /// A sentence for each expectation that `seen` misses, leaving out `jq`, `judge` and `snapshot`.
-pub fn unmet(case: &Case, seen: &Observed) -> Vec<String> {
-    let expect = &case.expect;
+pub fn unmet(case: &Case, views: &Views) -> Vec<String> {
+    let (expect, seen) = (&case.expect, &views.shown);
     let rule = if case.is_textual {
         Rule::TextualSubset
     } else {
         Rule::Subset
+    };
+    // A case may have a secret's value or its mark.
+    let in_both = |check: &dyn Fn(&Observed) -> Option<String>| {
+        check(seen).filter(|_| check(&views.real).is_some())
     };
     let mut failures = Vec::new();
     match (&expect.error, &seen.error) {
@@ -23,13 +30,15 @@ pub fn unmet(case: &Case, seen: &Observed) -> Vec<String> {
             "error: expected the run to fail, and it gave {}",
             brief(&seen.text().into())
         )),
-        (Some(part), Some(error)) if !is_expected_error(case, error) => {
+        (Some(part), Some(error)) if !is_expected_error(case, views) => {
             failures.push(format!("error: expected {part:?} in: {error}"))
         }
         _ => {}
     }
-    if let Some(calls) = &expect.calls {
-        failures.extend(in_order("calls", &calls.values(), &seen.calls, |_| rule));
+    if let Some(calls) = expect.calls.as_ref().map(|calls| calls.values()) {
+        failures.extend(in_both(&|seen| {
+            in_order("calls", &calls, &seen.calls, |_| rule)
+        }));
     }
     for pattern in &expect.not_called {
         let made = seen
@@ -44,7 +53,7 @@ pub fn unmet(case: &Case, seen: &Observed) -> Vec<String> {
             )
         }));
     }
-    if let Some(requests) = &expect.requests {
+    if let Some(requests) = expect.requests.as_ref().map(|requests| requests.values()) {
         // A query has only text, so `limit: 5` must match it.
         let by_field = |field: &str| {
             if field == "query" {
@@ -53,78 +62,75 @@ pub fn unmet(case: &Case, seen: &Observed) -> Vec<String> {
                 rule
             }
         };
-        failures.extend(in_order(
-            "requests",
-            &requests.values(),
-            &seen.requests,
-            by_field,
-        ));
+        failures.extend(in_both(&|seen| {
+            in_order("requests", &requests, &seen.requests, by_field)
+        }));
     }
-    failures.extend(unmet_by_text(expect, &seen.text(), &seen.result));
-    failures.extend(unmet_by_result(expect, seen, rule));
+    failures.extend(unmet_by_text(expect, views));
+    failures.extend(in_both(&|seen| {
+        unmet_result(expect.result.as_ref()?, seen, rule)
+    }));
+    failures.extend(in_both(&|seen| {
+        let reason = expect.schema.as_ref()?.objection(&result_of(seen))?;
+        Some(format!("schema: {reason}"))
+    }));
     failures.extend(unmet_ceilings(expect, seen));
     failures
 }
 
-/// Whether `case` expects its run to fail with `error`.
-pub fn is_expected_error(case: &Case, error: &str) -> bool {
-    (case.expect.error.as_ref()).is_some_and(|part| has(error, part))
-}
-
-fn has(text: &str, part: &str) -> bool {
-    text.to_lowercase().contains(&part.to_lowercase())
+/// Whether the run failed as `case` expects it to.
+pub fn is_expected_error(case: &Case, views: &Views) -> bool {
+    let mut errors = views.shown.error.iter().chain(&views.real.error);
+    let expected = case.expect.error.as_ref();
+    expected.is_some_and(|part| errors.any(|error| has_phrase(error, part)))
 }
 
 /// JSON escapes quotes and line breaks, so the strings of a result are searched as they are too.
 fn has_inside(value: &Value, part: &str) -> bool {
     match value {
-        Value::String(text) => has(text, part),
+        Value::String(text) => has_phrase(text, part),
         Value::Array(items) => items.iter().any(|item| has_inside(item, part)),
         Value::Object(fields) => fields.values().any(|field| has_inside(field, part)),
         _ => false,
     }
 }
 
-fn unmet_by_text(expect: &Expect, text: &str, result: &Value) -> Vec<String> {
-    let is_found = |part: &&String| has(text, part) || has_inside(result, part);
-    let shown = || brief(&text.into());
+fn unmet_by_text(expect: &Expect, views: &Views) -> Vec<String> {
+    let both = [&views.shown, &views.real].map(|seen| (seen.text(), &seen.result));
+    let is_found = |part: &&String| {
+        both.iter()
+            .any(|(text, result)| has_phrase(text, part) || has_inside(result, part))
+    };
+    let shown = || brief(&both[0].0.as_str().into());
     let missing = expect.contains.iter().filter(|part| !is_found(part));
     let present = expect.not_contains.iter().filter(is_found);
     let unmatched = expect
         .matches
         .iter()
-        .filter(|pattern| !pattern.is_match(text));
+        .filter(|pattern| !both.iter().any(|(text, _)| pattern.is_match(text)));
     (missing.map(|part| format!("contains: expected {part:?} in {}", shown())))
         .chain(present.map(|part| format!("not_contains: found {part:?} in {}", shown())))
         .chain(unmatched.map(|pattern| format!("matches: /{pattern}/ is not found in {}", shown())))
         .collect()
 }
 
-fn unmet_by_result(expect: &Expect, seen: &Observed, rule: Rule) -> Vec<String> {
-    let mut failures = Vec::new();
-    if expect.result.is_none() && expect.schema.is_none() {
-        return failures;
+/// The result, or else an answer that is not JSON.
+fn result_of(seen: &Observed) -> Cow<'_, Value> {
+    match &seen.answer {
+        Some(answer) if seen.result.is_null() => Cow::Owned(answer.as_str().into()),
+        _ => Cow::Borrowed(&seen.result),
     }
-    let as_text = seen
-        .answer
-        .as_ref()
-        .filter(|_| seen.result.is_null())
-        .map(|it| Value::from(it.as_str()));
-    let result = as_text.as_ref().unwrap_or(&seen.result);
-    let found = expect
-        .result
-        .iter()
-        .flat_map(|it| differences(it, result, rule))
-        .collect::<Vec<_>>();
-    if !found.is_empty() {
-        failures.push(format!(
+}
+
+fn unmet_result(expected: &Value, seen: &Observed, rule: Rule) -> Option<String> {
+    let result = result_of(seen);
+    let found = differences(expected, &result, rule);
+    (!found.is_empty()).then(|| {
+        format!(
             "result: it differs{}",
             describe(&found, ["expected", "saw"])
-        ));
-    }
-    let objection = expect.schema.as_ref().and_then(|it| it.objection(result));
-    failures.extend(objection.map(|reason| format!("schema: {reason}")));
-    failures
+        )
+    })
 }
 
 fn unmet_ceilings(expect: &Expect, seen: &Observed) -> Vec<String> {

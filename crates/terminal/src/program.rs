@@ -1,6 +1,7 @@
 //! Starts a program under a supervisor.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -17,10 +18,10 @@ pub struct Program<'a> {
     /// The program, then its arguments. No shell reads them.
     pub command: &'a [String],
     pub folder: &'a Path,
-    /// Added to the variables of this process.
+    /// Those of this process that it gets.
+    pub inherited: &'a BTreeMap<String, OsString>,
+    /// Added to them.
     pub variables: &'a BTreeMap<String, String>,
-    /// Taken out of them.
-    pub withheld: &'a [&'a str],
 }
 
 pub enum Wiring {
@@ -37,6 +38,7 @@ pub struct Running(Child);
 impl Program<'_> {
     pub fn start(&self, wiring: Wiring) -> io::Result<Running> {
         let mut command = Command::new(self.supervisor);
+        command.env_clear().envs(self.inherited);
         command
             .arg(SUPERVISOR_ARGUMENT)
             .arg(std::process::id().to_string());
@@ -50,9 +52,6 @@ impl Program<'_> {
                 .stdout(end.try_clone()?)
                 .stderr(end),
         };
-        for name in self.withheld {
-            command.env_remove(name);
-        }
         command.args(self.command).current_dir(self.folder);
         // Some programs trust it over their real folder.
         command.env("PWD", self.folder).envs(self.variables);

@@ -8,7 +8,7 @@ use toolmill_script::{Expression, Part, Template};
 use toolmill_trace::{excerpt, plain_text};
 use toolmill_transport::Fence;
 use toolmill_workspace::{PathStyle, Styles};
-use url::{Position, Url};
+use url::Url;
 use wildmatch::WildMatch;
 
 use crate::Scope;
@@ -216,14 +216,6 @@ impl Address {
         let url = url.ok_or_else(|| format!("Its `{key}` is not an http or https URL. Check it in tm.yaml, and the values in it."))?;
         url.password().inspect(|password| scope.protect(password));
         Ok(url)
-    }
-
-    /// The origin of `url`, which this was parsed as, if a secret supplied it. Errors name origins.
-    pub(crate) fn secret_origin(&self, url: &Url, scope: &Scope<'_>) -> Option<String> {
-        let (text, redactor) = (&self.text.real, scope.redactor);
-        let host = &url[Position::BeforeHost..Position::AfterPort];
-        (redactor.finds(text) && !redactor.redacted(text).contains(host))
-            .then(|| url.origin().ascii_serialization())
     }
 
     pub(crate) fn parse(&self, scope: &Scope<'_>) -> Result<Url, String> {

@@ -1,14 +1,15 @@
-//! The stage that builds a tool's request, sends it and judges the status.
+//! The stage that builds a tool's request, sends it and judges the response.
 
 use futures_util::future::BoxFuture;
 use http::StatusCode;
 use serde_json::{Map, Value, json};
-use toolmill_trace::{Stage, excerpt, plain_text};
+use toolmill_trace::{Remark, Stage, excerpt, plain_text};
 use toolmill_transport::Effect;
-use toolmill_workspace::{DeclaredEffect, Hook, RequestTemplate, Service, Tool};
+use toolmill_workspace::{DeclaredEffect, ErrorRule, Hook, RequestTemplate, Service, Tool};
 
 use crate::auth::authorize;
 use crate::draft::Draft;
+use crate::embedded_error::EmbeddedError;
 use crate::exchange::{Answer, Sending};
 use crate::hooks::Hooks;
 use crate::oauth::drop_if_refused;
@@ -57,10 +58,72 @@ impl ApiCall<'_> {
             answer = self.attempt(args, turn).await?.0;
         }
         let status = answer.response.status;
-        if (200..300).contains(&status) || self.template.ok_status.contains(&status) {
-            return Ok(answer);
+        if (200..300).contains(&status) {
+            self.refuse_embedded_error(&answer, args).await?;
+        } else if !self.template.ok_status.contains(&status) {
+            return Err(Fault::Failed(self.refusal(&answer)));
         }
-        Err(Fault::Failed(self.refusal(&answer)))
+        if status < 400 {
+            answer.note_write(self.hooks.call);
+        }
+        Ok(answer)
+    }
+
+    /// Fails if the body of a 2xx says that the request failed.
+    async fn refuse_embedded_error(&self, answer: &Answer, args: &Value) -> Result<(), Fault> {
+        let (response, call) = (&answer.response, self.hooks.call);
+        let of_service = self.service.map(|service| &service.error_when);
+        let found = match self.template.error_when.as_ref().or(of_service) {
+            _ if response.stubbed && self.tool.dry_run_response.is_none() => None,
+            Some(ErrorRule::Never) => None,
+            Some(ErrorRule::Filter(filter)) => {
+                let limits = call.context.workspace.settings().limits.script;
+                let verdict = call.context.engine.jq(
+                    filter,
+                    &response.body,
+                    Some(response.status),
+                    args,
+                    limits,
+                );
+                match verdict.await {
+                    Ok(Value::Null | Value::Bool(false)) => None,
+                    Ok(Value::Bool(true)) => Some(EmbeddedError::Whole(response.body.clone())),
+                    Ok(said) => Some(EmbeddedError::Whole(said)),
+                    Err(error) => {
+                        answer.note_write(call);
+                        return Err(Fault::Failed(format!(
+                            "`error_when` for {} failed: {error}. Compare the filter with the response.",
+                            self.tool.file
+                        )));
+                    }
+                }
+            }
+            _ if !call.context.tracer.is_strict() => None,
+            _ => EmbeddedError::in_body(&response.body),
+        };
+        match found {
+            Some(EmbeddedError::Whole(said)) => Err(Fault::Failed(format!(
+                "{} answered {} with an error: {}. Check the arguments. If such a response is a success, set `error_when` in the tool's request.",
+                answer.asked,
+                response.status,
+                self.quoted(said, 2000)
+            ))),
+            Some(EmbeddedError::Partial(said)) => {
+                let said = self.quoted(said, 500);
+                let notice = format!(
+                    "The result may be incomplete, since the API also reported errors: {said}."
+                );
+                call.remark(Remark::Incomplete, notice);
+                Ok(())
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Redacted before it is cut, since half a secret would not be recognised.
+    fn quoted(&self, mut said: Value, max_bytes: usize) -> String {
+        self.context().tracer.redactor().json(&mut said);
+        excerpt(&plain_text(&said), max_bytes)
     }
 
     /// The answer, and whether it refuses an OAuth2 token that a new one could replace.
@@ -162,9 +225,10 @@ impl ApiCall<'_> {
         let mut message = format!("{} answered {status}", answer.asked);
         message.extend(reason.map(|reason| format!(" {reason}")));
         if !answer.response.body.is_null() {
-            let mut body = answer.response.body.clone();
-            self.hooks.call.context.tracer.redactor().json(&mut body);
-            message.push_str(&format!(": {}", excerpt(&plain_text(&body), 2000)));
+            message.push_str(&format!(
+                ": {}",
+                self.quoted(answer.response.body.clone(), 2000)
+            ));
         }
         message.push_str(match status {
             _ if answer.response.stubbed => " (the tool's `dry_run_response`).",

@@ -2,12 +2,13 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use toolmill_trace::STAND_IN;
 use toolmill_workspace::{Auth, Service};
 
 use crate::draft::Draft;
 use crate::marks::Pair;
 use crate::oauth::{Grant, Token};
-use crate::taping::STAND_IN;
+use crate::taping::written_auth;
 use crate::{Context, Fault, Scope};
 
 /// Sets `Authorization`, unless the request has its own. Gives the OAuth2 token, if one was used.
@@ -24,6 +25,7 @@ pub(crate) async fn authorize(
     else {
         return Ok(None);
     };
+    draft.tape_header("authorization", written_auth(auth));
     let variable = |suffix: &str| format!("{}_{suffix}", service.name.to_uppercase());
     let credential = |template, suffix: &str| {
         scope

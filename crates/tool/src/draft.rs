@@ -16,6 +16,7 @@ use crate::body::{
     Payload, fields, query_string, refuse_added_keys, refuse_chosen_keys, sparing_files, styled,
 };
 use crate::marks::Pair;
+use crate::taping::written_header;
 
 pub(crate) struct Draft {
     pub method: Method,
@@ -24,6 +25,8 @@ pub(crate) struct Draft {
     pub query_style: Styles,
     pub headers: Vec<(String, Pair<String>)>,
     cookies: Vec<(String, Pair<String>)>,
+    /// What a recording matches on besides the address and the body, by lower-case name.
+    taped_headers: Map<String, Value>,
     /// Whether its service's credentials are left out.
     pub is_anonymous: bool,
     pub body: Option<Pair<Payload>>,
@@ -42,6 +45,7 @@ impl Draft {
             query_style: Styles::default(),
             headers: Vec::new(),
             cookies: Vec::new(),
+            taped_headers: Map::new(),
             is_anonymous: false,
             body: None,
             basic: None,
@@ -83,8 +87,11 @@ impl Draft {
                 refuse_chosen_keys(&draft.query.real, &fixed)?;
             }
         }
-        draft.add_headers(scope.fill_headers(&template.headers)?, scope);
-        draft.add_cookies(scope.fill_headers(&template.cookies)?);
+        draft.add_headers(&template.headers, scope)?;
+        draft.add_cookies(&template.cookies, scope)?;
+        if template.sign.is_some() {
+            draft.tape_header("(sign)", REDACTED.to_owned());
+        }
         if let Some(body) = &template.body
             && let Some(filled) = scope.fill(body.content())?
         {
@@ -133,27 +140,52 @@ impl Draft {
             .any(|(known, _)| known.eq_ignore_ascii_case(name))
     }
 
-    /// Adds those that it does not have yet. Null leaves a header out, and a list is joined.
-    pub(crate) fn add_headers(&mut self, headers: Pair<Map<String, Value>>, scope: &Scope<'_>) {
-        let text = |value: Value| match &value {
+    fn add_headers<'t>(
+        &mut self,
+        headers: impl IntoIterator<Item = (&'t String, &'t Templated)>,
+        scope: &Scope<'_>,
+    ) -> Result<(), String> {
+        for (name, value) in headers {
+            if let Some(written) = written_header(value, scope) {
+                self.tape_header(name, written);
+            }
+            if let Some(filled) = scope.fill_header(value)? {
+                self.add_header(name, filled, scope);
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds it unless it has it already. Null leaves a header out, and a list is joined.
+    pub(crate) fn add_header(&mut self, name: &str, value: Pair<Value>, scope: &Scope<'_>) {
+        if value.real.is_null() || self.has_header(name) {
+            return;
+        }
+        let mut value = value.map(|value| match &value {
             Value::Array(items) => items.iter().map(plain_text).collect::<Vec<_>>().join(", "),
             one => plain_text(one).into_owned(),
-        };
-        for ((name, real), marked) in headers.real.into_iter().zip(headers.marked.into_values()) {
-            if real.is_null() || self.has_header(&name) {
-                continue;
-            }
-            let mut value = Pair { real, marked }.map(text);
-            if is_credential_header(&name) && !scope.marks.is_in(&value.marked) {
-                scope.redactor.add_header(&name, &value.real);
-                let (scheme, credential) = split_scheme(&value.real);
-                value.marked = format!(
-                    "{scheme}{}",
-                    scope.marks.mark(credential, &name.to_uppercase())
-                );
-            }
-            self.headers.push((name, value));
+        });
+        if is_credential_header(name) && !scope.marks.is_in(&value.marked) {
+            scope.redactor.add_header(name, &value.real);
+            let (scheme, credential) = split_scheme(&value.real);
+            let mark = scope.marks.mark(credential, &name.to_uppercase());
+            value.marked = format!("{scheme}{mark}");
         }
+        self.tape_header(name, scope.marks.shown(&value.marked));
+        self.headers.push((name.to_owned(), value));
+    }
+
+    /// Says what a recording has for a header, unless that was said already.
+    pub(crate) fn tape_header(&mut self, name: &str, text: String) {
+        self.taped_headers
+            .entry(name.to_lowercase())
+            .or_insert(text.into());
+    }
+
+    pub(crate) fn taped_headers(&self) -> Value {
+        let mut headers = self.taped_headers.clone();
+        headers.sort_keys();
+        headers.into()
     }
 
     pub(crate) fn replace_header(&mut self, name: &str, value: Pair<String>) {
@@ -187,12 +219,8 @@ impl Draft {
                 self.query.marked.insert(key, marked);
             }
         }
-        self.add_headers(
-            scope.fill_headers(service.headers.iter().filter(is_sent))?,
-            scope,
-        );
-        self.add_cookies(scope.fill_headers(service.cookies.iter().filter(is_sent))?);
-        Ok(())
+        self.add_headers(service.headers.iter().filter(is_sent), scope)?;
+        self.add_cookies(service.cookies.iter().filter(is_sent), scope)
     }
 
     pub(crate) fn full_address(&self) -> Address {

@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 use http::{HeaderMap, Method};
 use serde_json::{Map, Value, json};
 use toolmill_trace::{
-    Clip, Event, Exchange, REDACTED, Redactor, ShownResponse, Stage, Track, elapsed_ms,
+    Clip, Event, Exchange, REDACTED, Redactor, Remark, ShownResponse, Stage, Track, elapsed_ms,
 };
 use toolmill_transport::{Effect, Error, Purpose, Request, Retries, Rules, Timeout, decode_body};
-use toolmill_workspace::{PageStep, Service, Stub, Tool};
+use toolmill_workspace::{Service, Stub, Tool};
 
 use crate::draft::Draft;
+use crate::more::paging_headers;
 use crate::taping::{played_response, request_key, taped_response};
 use crate::{Call, Fault, Scope, curl, dry_run_stub};
 
@@ -36,9 +37,22 @@ pub(crate) struct Answer {
     /// The method and URL that it answers, fit to show.
     pub asked: String,
     pub url: url::Url,
+    /// Whether it answers a write that went out.
+    is_of_write: bool,
 }
 
+const REDIRECTED_WRITE: &str = "The POST was answered with a redirect (302), and this is the response of the address that it led to. The write may not have been carried out: check before you rely on it, or repeat it.";
+const REDIRECTED_READ: &str = "The POST was answered with a redirect (302), and this is the response of the address that it led to, which did not get the request's body.";
+
 impl Answer {
+    /// Tells the call that its write was accepted, so that a later failure can say so.
+    pub(crate) fn note_write(&self, call: Call<'_>) {
+        if self.is_of_write {
+            let write = format!("{} answered {}", self.asked, self.response.status);
+            call.context.tracer.remark(call.index, Remark::Write, write);
+        }
+    }
+
     pub(crate) fn to_value(&self) -> Value {
         let ShownResponse {
             status,
@@ -63,12 +77,15 @@ impl Sending<'_> {
     ) -> Result<Answer, Fault> {
         let (request, shown) = draft.finish(scope).map_err(Fault::Input)?;
         let (tracer, transport) = (call.context.tracer, call.context.transport);
+        call.learn(&json!([shown.url, shown.headers, shown.body]));
+        scope.protect_sent_variables();
         let asked = format!(
             "{} {}",
             shown.method,
             toolmill_trace::excerpt(&tracer.redactor().redacted(&shown.url), 300)
         );
-        let key = request_key(self.service, draft, &shown, scope);
+        let key = request_key(self.service, draft, &shown, scope, tracer);
+        let headers = draft.taped_headers();
         let opened = Exchange {
             stage: self.stage,
             from_hook: self.from_hook,
@@ -79,7 +96,7 @@ impl Sending<'_> {
             duration_ms: 0.0,
         };
         let exchange = tracer.start_request(call.index, opened);
-        let (started, mut notes) = (Instant::now(), Vec::new());
+        let (started, mut notes, mut warning) = (Instant::now(), Vec::new(), None);
         let rules = self.rules(call);
         let mocked = self.tool.filter(|_| !self.from_hook);
         let mock = mocked.and_then(|tool| tracer.rig()?.next_mock(&tool.name));
@@ -88,15 +105,26 @@ impl Sending<'_> {
             played_response(mock)
         } else if transport.holds_back(&request, &rules) {
             Ok(self.stubbed(&mut notes))
-        } else if let Some(played) = tracer.play(Track::Http, &key) {
+        } else if let Some(played) = tracer.play_http(&key, &headers) {
             notes.push("not sent: the response is from the test's recording".to_owned());
-            played.and_then(|it| played_response(&it))
+            played.and_then(|taped| {
+                warning = taped["warning"].as_str().map(str::to_owned);
+                played_response(&taped)
+            })
         } else {
-            let hides_origin = origin_is_secret(draft, scope);
-            self.send_live(&request, hides_origin, call, &mut notes)
+            self.send_live(&request, call, &mut notes, &mut warning)
                 .await
         };
-        tracer.tape([self.clip(key, &outcome, mock.is_some(), &request.method, call)]);
+        outcome
+            .iter()
+            .for_each(|response| call.learn_from_response(response));
+        let mut clip = self.clip(key, &outcome, mock.is_some(), &request.method, call);
+        clip.headers = headers;
+        if let Some(warning) = warning {
+            clip.response["warning"] = warning.as_str().into();
+            call.remark(Remark::Warning, warning);
+        }
+        tracer.tape([clip]);
         let mut response = outcome.as_ref().ok().cloned();
         if let Some(cookies) = response
             .as_mut()
@@ -112,8 +140,10 @@ impl Sending<'_> {
             notes,
             duration_ms,
         });
+        let response = outcome.map_err(Fault::Failed)?;
         Ok(Answer {
-            response: outcome.map_err(Fault::Failed)?,
+            is_of_write: !response.stubbed && !self.effect.is_read(&request.method),
+            response,
             asked,
             url: request.url,
         })
@@ -122,9 +152,9 @@ impl Sending<'_> {
     async fn send_live(
         &self,
         request: &Request,
-        hides_origin: bool,
         call: Call<'_>,
         notes: &mut Vec<String>,
+        warning: &mut Option<String>,
     ) -> Result<ShownResponse, String> {
         let (redactor, transport) = (call.context.tracer.redactor(), call.context.transport);
         let sent = transport
@@ -132,9 +162,6 @@ impl Sending<'_> {
             .await;
         let response = sent.map_err(|error| {
             let mut message = error.to_string();
-            if hides_origin {
-                message = message.replace(&request.url.origin().ascii_serialization(), REDACTED);
-            }
             // Whoever reads this, a model included, might otherwise just write again.
             let may_have_arrived = matches!(
                 error,
@@ -150,6 +177,17 @@ impl Sending<'_> {
         })?;
         if transport.is_dry_run() && !Effect::ByMethod.is_read(&request.method) {
             notes.push("sent in a dry run, because the tool says `effect: read`".to_owned());
+        }
+        if response.is_in_doubt {
+            let is_read = self.effect.is_read(&request.method);
+            *warning = Some(
+                if is_read {
+                    REDIRECTED_READ
+                } else {
+                    REDIRECTED_WRITE
+                }
+                .to_owned(),
+            );
         }
         let body = decode_body(&response.headers, &response.body);
         notes.extend(body.note);
@@ -171,11 +209,12 @@ impl Sending<'_> {
         call: Call<'_>,
     ) -> Clip {
         let mut response = taped_response(outcome, self.keeps_headers);
-        let paging = self.tool.and_then(|tool| tool.paginate.as_ref());
-        if paging.is_some_and(|it| matches!(it.step, PageStep::LinkHeader))
-            && let Some(link) = outcome.as_ref().ok().and_then(|it| it.headers.get("link"))
+        for (name, value) in outcome
+            .iter()
+            .filter(|_| !self.from_hook)
+            .flat_map(paging_headers)
         {
-            response["headers"]["link"] = link.clone();
+            response["headers"][name] = value.clone();
         }
         if is_mock {
             response["stubbed"] = true.into();
@@ -229,12 +268,6 @@ impl Sending<'_> {
         notes.push(note);
         response
     }
-}
-
-/// Errors name the origin, which a secret may have supplied.
-fn origin_is_secret(draft: &Draft, scope: &Scope<'_>) -> bool {
-    let origin: String = draft.address.text.marked.split('/').take(3).collect();
-    scope.marks.is_in(&origin)
 }
 
 fn header_map(headers: &HeaderMap) -> Map<String, Value> {

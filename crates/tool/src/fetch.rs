@@ -2,6 +2,7 @@
 
 use http::Method;
 use serde_json::Value;
+use toolmill_trace::REDACTED;
 use toolmill_transport::Effect;
 use toolmill_workspace::{Body, DeclaredEffect, Hook, Service};
 
@@ -95,6 +96,9 @@ impl Hooks<'_> {
                 .map_err(Fault::into_message)?;
             let was_stale = drop_if_refused(token, answer.response.status).await;
             if is_second_try || !was_stale || !sending.may_repeat(&draft.method) {
+                if answer.response.status < 400 {
+                    answer.note_write(self.call);
+                }
                 return Ok(answer.to_value());
             }
             is_second_try = true;
@@ -158,14 +162,13 @@ impl Hooks<'_> {
             draft.confine(allowed, scope)?;
         }
         draft.set_query(pair(&options["query"]))?;
-        let headers = pair(&options["headers"]);
-        draft.add_headers(
-            Pair {
-                real: fields(headers.real, "headers")?,
-                marked: fields(headers.marked, "headers")?,
-            },
-            scope,
-        );
+        for (name, value) in fields(options["headers"].clone(), "headers")? {
+            // A hook that has a secret may derive a header from it, which a replay cannot repeat.
+            if !self.secrets.is_empty() && !value.is_null() {
+                draft.tape_header(&name, REDACTED.to_owned());
+            }
+            draft.add_header(&name, pair(&value), scope);
+        }
         if let Some(body) = body {
             draft.set_body(body)?;
         }

@@ -73,7 +73,7 @@ impl Hooks<'_> {
             .draws
             .into_inner()
             .unwrap_or_else(PoisonError::into_inner);
-        // `sign` makes only headers, which no recording holds.
+        // A replay does not run `sign`.
         if !draws.is_empty() && name != "sign" {
             context
                 .tracer

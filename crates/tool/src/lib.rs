@@ -9,10 +9,12 @@ mod auth;
 mod body;
 mod curl;
 mod draft;
+mod embedded_error;
 mod exchange;
 mod fetch;
 mod hooks;
 mod marks;
+mod more;
 mod oauth;
 mod paging;
 mod pipeline;
@@ -24,9 +26,9 @@ mod turn;
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 use toolmill_script::Engine;
-use toolmill_trace::{Failure, Tracer};
+use toolmill_trace::{Failure, FieldRules, Tracer};
 use toolmill_transport::Transport;
-use toolmill_workspace::Workspace;
+use toolmill_workspace::{Parameters, Workspace};
 
 pub use oauth::Tokens;
 pub use scope::{ProviderUrl, Scope, protect_settings, protect_tool};
@@ -41,6 +43,20 @@ pub struct Context<'a> {
     pub tokens: &'a Tokens,
     pub tracer: &'a Tracer,
     pub user: Option<&'a str>,
+    /// Those of the running tool, of the tools that called it, and of tm.yaml.
+    pub fields: &'a FieldRules,
+}
+
+impl Context<'_> {
+    /// Learns the credentials among a call's arguments, also those that only its schema calls so.
+    pub fn learn_arguments(&self, args: &Value, parameters: Option<&Parameters>) {
+        let passwords = parameters.map(Parameters::passwords);
+        let fields = self
+            .fields
+            .clone()
+            .over(passwords.unwrap_or(&FieldRules::default()));
+        self.tracer.redactor().learn(args, &fields);
+    }
 }
 
 /// What a hook's `ctx.call`, `ctx.ask` and `ctx.agent` do. An `Err` is thrown in the hook.

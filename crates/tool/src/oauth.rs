@@ -24,8 +24,6 @@ use crate::{Context, Scope};
 pub(crate) struct Grant {
     service: String,
     url: Url,
-    /// Hidden in errors alone, since the API may share it, and its links must stay whole.
-    secret_origin: Option<String>,
     client_id: String,
     client_secret: String,
     fields: Vec<(String, String)>,
@@ -102,7 +100,6 @@ impl Grant {
             .map_err(|reason| format!("The service `{}` cannot be used. {reason}", service.name))?;
         Ok(Self {
             service: service.name.clone(),
-            secret_origin: address.secret_origin(&url, scope),
             url,
             client_id: scope.credential(&settings.client_id, "")?.real,
             client_secret: scope.credential(&settings.client_secret, "")?.real,
@@ -196,10 +193,7 @@ impl Grant {
             .transport
             .send(&request, &rules, redactor, &mut Vec::new())
             .await
-            .map_err(|error| match &self.secret_origin {
-                Some(origin) => error.to_string().replace(origin, REDACTED),
-                None => error.to_string(),
-            })
+            .map_err(|error| error.to_string())
     }
 }
 

@@ -9,6 +9,7 @@ use toolmill_workspace::{PageStep, Paging};
 use crate::Fault;
 use crate::api_call::ApiCall;
 use crate::exchange::Answer;
+use crate::more::{More, longest_list};
 use crate::turn::{Turn, next_link, sent_as};
 
 pub(crate) struct Pager<'a> {
@@ -27,6 +28,7 @@ pub(crate) struct Pager<'a> {
     /// Where the page before began in `items`.
     last_start: usize,
     cursors: HashSet<String>,
+    first_fields: HashSet<String>,
 }
 
 enum Next<'a> {
@@ -50,6 +52,7 @@ impl<'a> Pager<'a> {
             items: Vec::new(),
             last_start: 0,
             cursors: HashSet::new(),
+            first_fields: HashSet::new(),
         }
     }
 
@@ -141,7 +144,12 @@ impl<'a> Pager<'a> {
     }
 
     async fn add(&mut self, page: &Answer) -> Result<Next<'a>, String> {
-        let items = self.items_of(page).await?;
+        let Some(items) = self.items_of(page).await? else {
+            return Ok(Next::Early(format!(
+                "`paginate.items` finds no list on page {}, which holds something else. Compare it with the response",
+                self.pages + 1
+            )));
+        };
         if !items.is_empty() && items == self.items[self.last_start..] {
             let reason = "the API sent the same page again; check `paginate` in the tool's file";
             return Ok(Next::Early(reason.to_owned()));
@@ -172,14 +180,39 @@ impl<'a> Pager<'a> {
         )))
     }
 
-    async fn items_of(&self, page: &Answer) -> Result<Vec<Value>, String> {
+    /// Whether a page without a list has more than the frame that the first page had around one.
+    fn holds_something_else(&self, body: &Value) -> bool {
+        let fields = body.as_object().into_iter().flatten();
+        let mut filled = fields
+            .filter(|(_, value)| !value.is_null())
+            .map(|(name, _)| name);
+        let is_complaint = |name: &String| {
+            ["error", "message", "detail", "warning"]
+                .iter()
+                .any(|word| name.to_lowercase().contains(word))
+        };
+        let has_complaint =
+            filled.any(|name| is_complaint(name) && !self.first_fields.contains(name));
+        has_complaint || (self.pages == 0 && longest_list(body) > Some(0))
+    }
+
+    /// `None` if the page has no list and does not look like an empty page.
+    async fn items_of(&mut self, page: &Answer) -> Result<Option<Vec<Value>>, String> {
+        if self.pages == 0 {
+            let fields = page.response.body.as_object().into_iter().flatten();
+            self.first_fields = fields.map(|(name, _)| name.clone()).collect();
+        }
         let fields = page.response.body.as_object().into_iter().flatten();
         let mut lists = fields.filter(|(_, it)| it.as_array().is_some_and(|it| !it.is_empty()));
         let list = lists.next().map(|(name, _)| name);
         match self.read("items", &self.paging.items, page).await? {
-            Value::Array(items) => Ok(items),
+            Value::Array(items) => Ok(Some(items)),
             // Some APIs leave an empty list out. Beside another list, it is more likely misspelt.
-            Value::Null if list.is_none() || self.pages > 0 => Ok(Vec::new()),
+            Value::Null if list.is_none() || self.pages > 0 => {
+                let is_doubtful =
+                    self.is_strict() && self.holds_something_else(&page.response.body);
+                Ok((!is_doubtful).then(Vec::new))
+            }
             _ if let Some(advice) = self.paging.advice_on_items() => Err(format!(
                 "`paginate.items` in {} finds no list on page {}. {advice}",
                 self.api.tool.file,
@@ -250,7 +283,34 @@ impl<'a> Pager<'a> {
             None if is_promised => {
                 Next::Early("the API says that it has more, and not where. Check `paginate`".to_owned())
             }
-            None => Next::End,
+            // With a `total`, the shortfall is told as that.
+            None if is_empty || self.total > 0 || !self.is_strict() => Next::End,
+            None => self.unfollowed(page).map_or(Next::End, |more| {
+                Next::Early(format!("`paginate` finds no next page, although {more}. Check `paginate.next`"))
+            }),
+        })
+    }
+
+    fn is_strict(&self) -> bool {
+        self.api.context().tracer.is_strict()
+    }
+
+    /// What points to a further page, on one that `paginate` takes for the last.
+    fn unfollowed(&self, page: &Answer) -> Option<More> {
+        let reached = if self.starts_midway {
+            u64::MAX
+        } else {
+            self.reached()
+        };
+        More::of(&page.response, Some(reached)).or_else(|| {
+            // A filter that led on from an earlier page, or whose field is there, is spelt right.
+            let (body, next) = (&page.response.body, self.paging.next()?);
+            let is_path = next
+                .trim()
+                .chars()
+                .all(|c| c.is_alphanumeric() || "._".contains(c));
+            let is_absent = is_path && body.pointer(&next.trim().replace('.', "/")).is_none();
+            More::meant_by(self.paging.next_field()?, body).filter(|_| self.pages == 1 && is_absent)
         })
     }
 

@@ -4,12 +4,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::{Map, Value, json};
-use toolmill_trace::{Event, Failure, Stage, StageRecord, Status, elapsed_ms};
+use toolmill_trace::{
+    Event, Failure, Remark, ShownResponse, Stage, StageRecord, Status, elapsed_ms,
+};
 use toolmill_workspace::{Hook, Parameters, Service, Tool};
 
 use crate::api_call::ApiCall;
 use crate::exchange::Answer;
 use crate::hooks::Hooks;
+use crate::more::More;
 use crate::{Call, Fault, Halt, Scope};
 
 impl Call<'_> {
@@ -35,7 +38,7 @@ impl Call<'_> {
             };
             args = self.end_stage(Stage::Preprocess, started, changed, shown)?;
         }
-        let (mut result, mut response) = (Value::Null, Value::Null);
+        let (mut result, mut response, mut more) = (Value::Null, Value::Null, None);
         if let Some(template) = &tool.request {
             scope.set_args(args.clone());
             let api = ApiCall {
@@ -48,6 +51,9 @@ impl Call<'_> {
             let answer = self.api_call(&api, &args).await?;
             if tool.postprocess.is_some() || tool.handler.is_some() {
                 response = answer.to_value();
+            }
+            if tool.paginate.is_none() && !tool.wants_one_page && self.context.tracer.is_strict() {
+                more = More::of(&answer.response, None);
             }
             result = self.mapping(tool, answer, &args).await?;
         }
@@ -66,7 +72,38 @@ impl Call<'_> {
             };
             result = self.stage(stage, work).await?;
         }
+        if let Some(more) = more.filter(|more| !more.shows_in(&result)) {
+            let notice = format!(
+                "The list may be incomplete: this is one page, and {more}. Narrow the request, or add `paginate` to the tool's file."
+            );
+            self.remark(Remark::Incomplete, notice);
+        }
         Ok(result)
+    }
+
+    /// Learns the credentials in `value`, before anything shows it.
+    pub(crate) fn learn(self, value: &Value) {
+        self.context
+            .tracer
+            .redactor()
+            .learn(value, self.context.fields);
+    }
+
+    pub(crate) fn learn_from_response(self, response: &ShownResponse) {
+        self.learn(&response.headers.clone().into());
+        if response.status < 400 {
+            return self.learn(&response.body);
+        }
+        let redactor = self.context.tracer.redactor();
+        redactor.learn_from_error(&response.body, self.context.fields);
+    }
+
+    /// Adds `text` to the call's result, and tells whoever watches the run.
+    pub(crate) fn remark(self, kind: Remark, text: String) {
+        let tracer = self.context.tracer;
+        let tool = tracer.with_call(self.index, |call| call.tool.clone());
+        tracer.emit(Event::Notice(format!("{tool}: {text}")));
+        tracer.remark(self.index, kind, text);
     }
 
     /// The first stage, which tools that are written in Rust pass too.
@@ -76,9 +113,14 @@ impl Call<'_> {
         args: Map<String, Value>,
     ) -> Result<Value, Halt> {
         let started = Instant::now();
-        let prepared = parameters
-            .prepare(args)
+        let prepared = if self.context.tracer.is_replay() {
+            parameters.prepare_replayed(args)
+        } else {
+            parameters.prepare(args)
+        };
+        let prepared = prepared
             .map(Value::Object)
+            .inspect(|args| self.context.learn_arguments(args, Some(parameters)))
             .map_err(|objections| Fault::Input(objections.join(" ")));
         self.end_stage(Stage::Arguments, started, prepared, Value::clone)
     }
@@ -99,8 +141,7 @@ impl Call<'_> {
         match api.run_all(args).await {
             Ok((answer, Some(notice))) => {
                 self.pass_with_note(Stage::ApiCall, started, shown(&answer), &notice);
-                let notice = format!("{}: {notice}", api.tool.name);
-                self.context.tracer.emit(Event::Notice(notice));
+                self.remark(Remark::Incomplete, notice);
                 Ok(answer)
             }
             other => self.end_stage(Stage::ApiCall, started, other.map(|it| it.0), shown),
@@ -139,6 +180,7 @@ impl Call<'_> {
             note: None,
             duration_ms: elapsed_ms(started),
         };
+        self.learn(&record.output);
         self.context.tracer.emit(Event::StageFinished {
             call: self.index,
             record,

@@ -2,7 +2,10 @@
 
 use serde_json::{Map, Value, json};
 use toolmill_script::{Expression, Part, Reference, Template};
-use toolmill_trace::{Clip, REDACTED, Redactor, Tracer, Track, plain_text};
+use toolmill_trace::{
+    Clip, FieldRules, REDACTED, Redactor, STAND_IN, Tracer, Track, is_credential_variable,
+    plain_text,
+};
 use toolmill_workspace::{
     RequestTemplate, Service, Templated, Tool, Workspace, built_in_key_names, did_you_mean,
 };
@@ -11,24 +14,36 @@ use url::Url;
 use crate::Context;
 use crate::address::Address;
 use crate::marks::{Marks, Pair, Secret};
-use crate::taping::{STAND_IN, shaping_reads, without_login};
+use crate::taping::{shaping_reads, without_login};
 
 /// Makes the secrets of tm.yaml and of the built-in providers known to `redactor`, since one API may echo another's.
 pub fn protect_settings(workspace: &Workspace, redactor: &Redactor) {
-    protect(workspace, redactor, workspace.settings().secret_names());
+    let settings = workspace.settings();
+    protect_reads(workspace, redactor, settings.references(), &settings.fields);
     protect(workspace, redactor, built_in_key_names());
 }
 
 /// Makes a tool's secrets known to `redactor`, before anything about its call is shown.
 pub fn protect_tool(workspace: &Workspace, tool: &Tool, redactor: &Redactor) {
-    let read = tool
-        .references
-        .iter()
-        .filter(|reference| reference.root == "secrets");
-    let names = read
-        .filter_map(|reference| reference.name.as_ref())
-        .chain(&tool.secrets);
-    protect(workspace, redactor, names.map(String::as_str));
+    let fields = tool.fields.clone().over(&workspace.settings().fields);
+    protect_reads(workspace, redactor, tool.references.iter(), &fields);
+    protect(workspace, redactor, tool.secrets.iter().map(String::as_str));
+}
+
+fn protect_reads<'a>(
+    workspace: &Workspace,
+    redactor: &Redactor,
+    reads: impl Iterator<Item = &'a Reference>,
+    fields: &FieldRules,
+) {
+    for read in reads.filter(|read| is_variable(read)) {
+        let Some(name) = &read.name else { continue };
+        if let Some(value) = workspace.variables().get(name)
+            && (read.root == "secrets" || is_credential_variable(name, &value, fields))
+        {
+            redactor.add(&value);
+        }
+    }
 }
 
 fn protect<'a>(workspace: &Workspace, redactor: &Redactor, names: impl Iterator<Item = &'a str>) {
@@ -37,18 +52,21 @@ fn protect<'a>(workspace: &Workspace, redactor: &Redactor, names: impl Iterator<
     }
 }
 
+pub(crate) fn is_variable(read: &Reference) -> bool {
+    matches!(read.root.as_str(), "env" | "secrets")
+}
+
 pub struct ProviderUrl {
     pub url: Url,
     /// Without the slash that parsing adds to a bare origin, since a CLI appends its own path.
     pub text: String,
-    /// The origin, if a secret supplied it.
-    pub secret_origin: Option<String>,
 }
 
 /// The values that placeholders may read.
 pub struct Scope<'a> {
     workspace: &'a Workspace,
     pub(crate) redactor: &'a Redactor,
+    fields: &'a FieldRules,
     values: Map<String, Value>,
     pub(crate) marks: Marks,
     /// The secrets that hooks were given, and may have put into the arguments.
@@ -70,6 +88,7 @@ impl<'a> Scope<'a> {
         Self {
             workspace,
             redactor,
+            fields: &workspace.settings().fields,
             values: values
                 .into_iter()
                 .map(|(root, value)| (root.to_owned(), value))
@@ -86,6 +105,7 @@ impl<'a> Scope<'a> {
         let replay = Some(context.tracer).filter(|tracer| tracer.is_replay());
         Self {
             replay,
+            fields: context.fields,
             is_answered: is_mocked || replay.is_some(),
             ..Self::new(context.workspace, context.user, context.tracer.redactor())
         }
@@ -98,10 +118,7 @@ impl<'a> Scope<'a> {
         request: Option<&RequestTemplate>,
     ) -> Vec<Clip> {
         let clip = |read: &Reference| {
-            let name = read
-                .name
-                .as_ref()
-                .filter(|_| matches!(read.root.as_str(), "env" | "secrets"))?;
+            let name = read.name.as_ref().filter(|_| is_variable(read))?;
             let value = self.values[&read.root].get(name)?;
             let is_secret = self.values["secrets"].get(name).is_some();
             let value = if is_secret {
@@ -153,16 +170,35 @@ impl<'a> Scope<'a> {
             None => variables.get(name),
         };
         let was_secret = self.replay.is_some() && found.as_deref() == Some(REDACTED);
+        // A replay keeps to its recording, in which a secret is marked as one.
+        let is_credential = self.replay.is_none()
+            && found
+                .as_ref()
+                .is_some_and(|value| is_credential_variable(name, value, self.fields));
         let value = match found {
             Some(value) if !was_secret => value,
             _ if was_secret || (self.is_answered && !optional) => STAND_IN.to_owned(),
             _ => return Err(unset()),
         };
-        if root == "secrets" || was_secret {
+        if root == "secrets" || was_secret || is_credential {
             self.redactor.add(&value);
+            self.values["secrets"][name] = value.as_str().into();
         }
         self.values[root][name] = value.as_str().into();
         Ok(value)
+    }
+
+    /// Makes a configured secret of each variable that a request has sent as a credential.
+    pub(crate) fn protect_sent_variables(&self) {
+        let values = self.values["env"]
+            .as_object()
+            .into_iter()
+            .flat_map(Map::values);
+        for value in values.filter_map(Value::as_str) {
+            if self.replay.is_none() && self.redactor.has_learned(value) {
+                self.redactor.add(value);
+            }
+        }
     }
 
     fn find_var(&self, name: &str) -> Result<(), String> {
@@ -208,7 +244,6 @@ impl<'a> Scope<'a> {
         let address = Address::as_written(template, self)?;
         let url = address.fixed_url("base_url", None, self)?;
         Ok(ProviderUrl {
-            secret_origin: address.secret_origin(&url, self),
             text: address.text.real,
             url,
         })
@@ -258,13 +293,10 @@ impl<'a> Scope<'a> {
         }))
     }
 
-    /// A replay or a mock reads no header, and its stand-ins may not suit their expressions.
-    pub(crate) fn fill_headers<'t>(
-        &self,
-        headers: impl IntoIterator<Item = (&'t String, &'t Templated)>,
-    ) -> Result<Pair<Map<String, Value>>, String> {
-        match self.fill_map(headers) {
-            Err(_) if self.is_answered => Ok(Pair::default()),
+    /// A replay or a mock does without a header whose expression does not suit the stand-ins.
+    pub(crate) fn fill_header(&self, value: &Templated) -> Result<Option<Pair<Value>>, String> {
+        match self.fill(value) {
+            Err(_) if self.is_answered => Ok(None),
             filled => filled,
         }
     }
@@ -331,7 +363,7 @@ impl<'a> Scope<'a> {
             return Ok(None);
         };
         let secret = (expression.references().iter())
-            .filter(|reference| reference.root == "secrets")
+            .filter(|reference| is_variable(reference))
             .filter_map(|reference| reference.name.as_deref())
             .find(|name| self.values["secrets"].get(name).is_some());
         let marked = match secret {
@@ -356,7 +388,7 @@ impl<'a> Scope<'a> {
         let variable = (template.sole_expression())
             .filter(|expression| expression.is_plain_path())
             .and_then(|expression| expression.references().first())
-            .filter(|reference| matches!(reference.root.as_str(), "env" | "secrets"))
+            .filter(|reference| is_variable(reference))
             .and_then(|reference| reference.name.as_deref());
         Ok(self.marks.pair(value, variable.unwrap_or(otherwise_named)))
     }

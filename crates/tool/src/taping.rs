@@ -1,19 +1,20 @@
-//! A tool's requests and variables as clips of a tape. Nothing here depends on a host or a header.
+//! A tool's requests and variables as clips of a tape. Nothing here depends on a host or a credential.
 
+use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
-use toolmill_script::{Reference, Template};
-use toolmill_trace::{REDACTED, ShownRequest, ShownResponse, plain_text};
-use toolmill_workspace::{Body, Hook, RequestTemplate, Service, Target, Templated};
+use toolmill_script::{Part, Reference, Template};
+use toolmill_trace::{
+    REDACTED, Redactor, ShownRequest, ShownResponse, Tracer, plain_text, text_has_reference,
+};
+use toolmill_workspace::{Auth, Body, Hook, RequestTemplate, Service, Target, Templated};
 
 use crate::Scope;
 use crate::address::Address;
 use crate::draft::Draft;
+use crate::scope::is_variable;
 
-/// Stands for a variable that a replay or a mock does without. It must also pass for a base URL.
-pub(crate) const STAND_IN: &str = "http://stand-in.invalid";
-
-/// What shapes a request's address, query and body. Headers and `auth` are left out: no recording
-/// matches on them, and they are where credentials go.
+/// What shapes a request's address, query and body. Headers and `auth` are left out: they are where
+/// credentials go, so a recording has their placeholders in the place of their values.
 pub(crate) fn shaping_reads<'a>(
     service: Option<&'a Service>,
     request: Option<&'a RequestTemplate>,
@@ -48,6 +49,7 @@ pub(crate) fn request_key(
     draft: &Draft,
     shown: &ShownRequest,
     scope: &Scope<'_>,
+    tracer: &Tracer,
 ) -> Value {
     // As written rather than normalised, so that the base URL is a prefix whatever it is.
     let written = |address: Address| {
@@ -78,13 +80,72 @@ pub(crate) fn request_key(
     let mut key = Map::new();
     key.extend(service.map(|it| ("service".to_owned(), it.name.as_str().into())));
     key.insert("method".to_owned(), shown.method.as_str().into());
-    key.insert(
-        "path".to_owned(),
-        if path.is_empty() { "/" } else { path }.into(),
-    );
+    let path = match path {
+        "" => "/".to_owned(),
+        _ if tracer.is_strict() => with_references(path, tracer.redactor()),
+        _ => path.to_owned(),
+    };
+    key.insert("path".to_owned(), path.into());
     key.extend((!fields.is_empty()).then(|| ("query".to_owned(), fields.into())));
     key.extend((!shown.body.is_null()).then(|| ("body".to_owned(), shown.body.clone())));
     key.into()
+}
+
+/// `path` with each hidden value as the reference that it has in a body, whatever its escapes.
+fn with_references(path: &str, redactor: &Redactor) -> String {
+    let segments = path.split('/').map(|segment| {
+        let shown = redactor.redacted(&percent_decode_str(segment).decode_utf8_lossy());
+        if text_has_reference(&shown) {
+            shown
+        } else {
+            segment.to_owned()
+        }
+    });
+    segments.collect::<Vec<_>>().join("/")
+}
+
+/// A header as a recording has it, if its value cannot be known in a replay.
+pub(crate) fn written_header(value: &Templated, scope: &Scope<'_>) -> Option<String> {
+    let Templated::Text(template) = value else {
+        return None;
+    };
+    let reads = || {
+        template
+            .expressions()
+            .flat_map(|expression| expression.references())
+    };
+    // A hook that has a secret may derive an argument from it.
+    let may_be_derived = !scope.with_hooks.is_empty() && reads().any(|read| read.root == "args");
+    (may_be_derived || reads().any(is_variable)).then(|| written(template))
+}
+
+/// What a recording has in the place of the header that `auth` makes.
+pub(crate) fn written_auth(auth: &Auth) -> String {
+    let credential = |template: &Template| match template.sole_expression() {
+        Some(_) => written(template),
+        None => REDACTED.to_owned(),
+    };
+    match auth {
+        Auth::Bearer(token) => format!("Bearer {}", credential(token)),
+        Auth::Basic { username, password } => {
+            format!("Basic {}:{}", credential(username), credential(password))
+        }
+        Auth::OAuth2(grant) => {
+            let [id, secret] = [&grant.client_id, &grant.client_secret].map(credential);
+            format!("OAuth2 {id}:{secret} {}", grant.scopes.join(" "))
+                .trim_end()
+                .to_owned()
+        }
+    }
+}
+
+/// The template's text, with one spacing for its placeholders.
+fn written(template: &Template) -> String {
+    let parts = template.parts().iter().map(|part| match part {
+        Part::Text(text) => text.clone(),
+        Part::Expression(expression) => format!("{{{{ {} }}}}", expression.source().trim()),
+    });
+    parts.collect()
 }
 
 /// Headers change with every response, so they are kept only where a hook may read them.

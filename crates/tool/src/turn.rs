@@ -1,7 +1,7 @@
 //! What changes in a tool's request from one page to the next.
 
 use serde_json::{Map, Value};
-use toolmill_trace::{REDACTED, excerpt, plain_text};
+use toolmill_trace::{REDACTED, STAND_IN, excerpt, plain_text};
 use toolmill_workspace::{PageParam, Service};
 use url::{Position, Url};
 
@@ -9,7 +9,6 @@ use crate::Scope;
 use crate::body::Payload;
 use crate::draft::Draft;
 use crate::marks::Pair;
-use crate::taping::STAND_IN;
 
 pub(crate) enum Turn<'a> {
     Set(&'a PageParam, Value),

@@ -42,6 +42,12 @@ pub enum Event {
         call: usize,
         line: String,
     },
+    /// It holds for the calls whose hooks made this one too.
+    Remarked {
+        call: usize,
+        kind: Remark,
+        text: String,
+    },
     ToolFinished {
         call: usize,
         tool: String,
@@ -58,4 +64,14 @@ pub enum Event {
     },
     /// Something a person should know now, which is not part of the trace.
     Notice(String),
+}
+
+/// Something that a tool's result does not show, and that its reader must know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remark {
+    /// The result may lack a part of what was asked for.
+    Incomplete,
+    Warning,
+    /// A write was accepted, which matters if the call then fails.
+    Write,
 }

@@ -24,7 +24,8 @@ pub fn split_scheme(value: &str) -> (&str, &str) {
 impl Redactor {
     /// Learns the secret in a header, if it is one that holds a credential.
     pub fn add_header(&self, name: &str, value: &str) {
-        if !is_credential_header(name) {
+        // What a login handed out stays a value that a model can pass on.
+        if !is_credential_header(name) || self.has_learned(split_scheme(value).1) {
             return;
         }
         self.add(split_scheme(value).1);

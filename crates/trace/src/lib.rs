@@ -3,11 +3,13 @@
 //! A run emits [`Event`]s through a [`Tracer`], which redacts them, shows them to an observer and
 //! folds them into the [`Run`] that is stored.
 
+mod credentials;
 mod event;
 mod http;
 mod mask;
 mod media;
 mod message;
+mod reasoning;
 mod record;
 mod redact;
 mod rig;
@@ -17,19 +19,26 @@ mod text;
 mod tracer;
 mod usage;
 
-pub use event::{Event, HANDLER};
+pub use credentials::{
+    FieldRules, is_credential_variable, is_cursor_name, plain_name, vendor_keys,
+};
+pub use event::{Event, HANDLER, Remark};
 pub use http::{is_credential_header, method_reads, split_scheme};
 pub use mask::{MASK, mask};
 pub use media::{Media, take_media};
 pub use message::{CallRequest, Message, Native, Role, Stop};
+pub use reasoning::{AnswerFilter, split_reasoning};
 pub use record::{
     Exchange, Failure, MCP_CALL, NestedRun, Run, RunKind, ShownRequest, ShownResponse, Stage,
     StageRecord, Status, ToolCall, Turn,
 };
-pub use redact::{REDACTED, Redactor};
+pub use redact::references::{
+    REFERENCE_HINT, Vault, blank_references, has_reference, number_references, text_has_reference,
+};
+pub use redact::{REDACTED, Redactor, STAND_IN};
 pub use rig::Rig;
 pub use schema::referred_schema;
-pub use tape::{Clip, Track, is_same, is_same_number, pack, unpack, without_origins};
+pub use tape::{Clip, Tape, Track, is_same, is_same_number, pack, unpack, without_origins};
 pub use text::{
     FREE_SPACE, counted, excerpt, head, hex, human_bytes, human_duration, name_digest, plain_text,
     reorders_text, space_advice, stored_id,
@@ -42,10 +51,8 @@ pub fn elapsed_ms(start: std::time::Instant) -> f64 {
     start.elapsed().as_micros() as f64 / 1000.0
 }
 
-/// A result as a model gets it. The notice comes first, since a long result is cut.
-pub fn with_notice(result: serde_json::Value, incomplete: Option<String>) -> serde_json::Value {
-    match incomplete {
-        Some(notice) => serde_json::json!({"incomplete": notice, "result": result}),
-        None => result,
-    }
-}
+/// The variables that any program needs to run at all. A child inherits no others unasked.
+pub const BASIC_VARIABLES: [&str; 11] = [
+    "HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ",
+    "USER",
+];

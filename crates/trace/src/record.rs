@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{CallRequest, Clip, Message, Stop, Usage};
+use crate::{CallRequest, Clip, Message, Remark, Stop, Usage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -68,6 +68,9 @@ pub struct Run {
     /// The run that started this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent_id: Option<String>,
+    /// The key of the agent that asked for it. Absent where a person or a hook did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started_by: Option<String>,
     /// The run whose conversation this one continues.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous_id: Option<String>,
@@ -107,6 +110,7 @@ impl Run {
             tool_calls: Vec::new(),
             handler: None,
             parent_id: None,
+            started_by: None,
             previous_id: None,
             revision: None,
             tape: Vec::new(),
@@ -116,6 +120,13 @@ impl Run {
             error: None,
             duration_ms: 0.0,
         }
+    }
+
+    /// The writes that its tools and its handler made.
+    pub fn writes(&self) -> impl Iterator<Item = &String> {
+        let calls = self.tool_calls.iter().chain(&self.handler);
+        let outermost = calls.filter(|call| call.parent.is_none());
+        outermost.flat_map(|call| &call.writes)
     }
 
     /// Whether a chat's next message follows on from it. A model that forgot what its tools did
@@ -163,6 +174,9 @@ pub struct Turn {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub question: Option<String>,
     pub text: String,
+    /// What the model wrote in a block such as `<think>`, which is no part of `text`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reasoning: String,
     pub tool_calls: Vec<CallRequest>,
     pub stop: Option<Stop>,
     pub usage: Usage,
@@ -192,9 +206,15 @@ pub struct ToolCall {
     pub exchanges: Vec<Exchange>,
     pub logs: Vec<String>,
     pub result: Value,
-    /// Why the result may lack items: the note of its `api_call`, or of a call that its hooks made.
+    /// Why the result, or that of a call that its hooks made, may be only a part.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub incomplete: Option<String>,
+    /// Why the result may not be what it seems.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+    /// The accepted writes of this call and of those that its hooks made, in words.
+    #[serde(skip)]
+    pub writes: Vec<String>,
     pub error: Option<String>,
     /// The stage that failed.
     pub stage: Option<Stage>,
@@ -214,10 +234,46 @@ impl ToolCall {
             logs: Vec::new(),
             result: Value::Null,
             incomplete: None,
+            warning: None,
+            writes: Vec::new(),
             error: None,
             stage: None,
             duration_ms: 0.0,
         }
+    }
+
+    pub(crate) fn add_remark(&mut self, kind: Remark, text: &str) {
+        // A hook may call a thousand tools, each with something to say.
+        const LONGEST: usize = 2000;
+        let said = match kind {
+            Remark::Incomplete => &mut self.incomplete,
+            Remark::Warning => &mut self.warning,
+            Remark::Write => return self.writes.push(text.to_owned()),
+        };
+        match said {
+            None => *said = Some(text.to_owned()),
+            Some(said) if said.contains(text) || said.len() > LONGEST => {}
+            Some(said) => said.extend([" ", text]),
+        }
+    }
+
+    /// Its `incomplete` and its `warning`, where it has them.
+    pub fn notices(&self) -> Map<String, Value> {
+        let both = [("incomplete", &self.incomplete), ("warning", &self.warning)];
+        let present = both
+            .into_iter()
+            .filter_map(|(key, text)| Some((key.to_owned(), Value::from(text.as_deref()?))));
+        present.collect()
+    }
+
+    /// `result` as a model gets it. Notices come first, since a long result is cut.
+    pub fn with_notices(&self, result: Value) -> Value {
+        let mut notices = self.notices();
+        if notices.is_empty() {
+            return result;
+        }
+        notices.insert("result".to_owned(), result);
+        notices.into()
     }
 
     /// Its arguments, its result, each stage's output and each body.

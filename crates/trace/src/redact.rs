@@ -1,82 +1,186 @@
+//! Takes secrets out of text.
+//!
+//! A configured secret comes from the workspace, and shows as `[redacted]`. A learned one was met
+//! in a run's data, and shows as a reference that a later call can pass on.
+
 mod escaping;
+mod index;
 mod records;
+pub(crate) mod references;
+mod restore;
 
-use std::sync::{PoisonError, RwLock};
+use std::hash::Hash;
+use std::ops::Range;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD_NO_PAD;
 use serde_json::{Map, Value};
 
-use escaping::{Escaping, LONGEST_ESCAPE};
+use crate::credentials::{self, FieldRules, Found, is_opaque, is_random, vendor_keys};
+use index::{Index, Reach};
+use references::{OPENING, References, Vault, change_keys};
 
 pub const REDACTED: &str = "[redacted]";
 
-/// A shorter secret would match ordinary text, so it is hidden only where it is inserted.
-const SHORTEST_SEARCHED: usize = 8;
+/// Stands for a variable that a replay or a mock does without. It must also pass for a base URL.
+pub const STAND_IN: &str = "http://stand-in.invalid";
 
-/// The secrets that a run has read, and their removal from text.
-#[derive(Debug, Default)]
+/// A shorter secret would be found inside ordinary words.
+const SHORTEST_INSIDE_WORDS: usize = 8;
+
+/// People and mocks use these as credentials, and schemas and messages are full of them.
+const COMMON_WORDS: &str = "password passwd secret string example required default bearer oauth2 \
+    redacted true false null";
+
+/// The secrets that a run has met. Its clones share them.
+#[derive(Clone, Debug, Default)]
 pub struct Redactor {
-    spellings: RwLock<Vec<String>>,
+    shared: Arc<Shared>,
+    shows_learned: bool,
+}
+
+#[derive(Debug, Default)]
+struct Shared {
+    known: RwLock<Known>,
+    references: References,
+}
+
+#[derive(Debug, Default)]
+struct Known {
+    configured: Index,
+    learned: Index,
+    /// The hosts of secret URLs, with their ports. An API may share one, so its data keeps them.
+    hosts: Vec<String>,
+    /// A number that grows with each new secret.
+    generation: usize,
 }
 
 impl Redactor {
+    /// A redactor whose references also work in the later runs of the same `owner`.
+    pub fn with_vault(vault: Arc<Vault>, owner: impl Hash) -> Self {
+        let shared = Shared {
+            known: RwLock::default(),
+            references: References::in_vault(vault, owner),
+        };
+        Self {
+            shared: Arc::new(shared),
+            shows_learned: false,
+        }
+    }
+
+    /// A view that hides only configured secrets, for text whose reader wrote the learned ones.
+    pub fn configured(&self) -> Self {
+        Self {
+            shows_learned: true,
+            ..self.clone()
+        }
+    }
+
+    /// Adds a configured secret. Of a URL, the host and the parts that look like keys count too.
     pub fn add(&self, secret: &str) {
         let secret = secret.trim();
-        if secret.chars().count() < SHORTEST_SEARCHED {
+        let reach = match secret.chars().count() {
+            // In a replay, a reference stands where the secret did.
+            _ if secret.contains(OPENING) => return,
+            SHORTEST_INSIDE_WORDS.. => Reach::Anywhere,
+            _ if is_opaque(secret) => Reach::Word,
+            _ => return,
+        };
+        let mut known = self.write();
+        if !known.configured.add(secret, reach, "") {
             return;
         }
-        let mut known = self
-            .spellings
-            .write()
-            .unwrap_or_else(PoisonError::into_inner);
-        if known.iter().any(|spelling| spelling == secret) {
+        known.generation += 1;
+        let Some((scheme, rest)) = secret.split_once("://") else {
             return;
-        }
-        for spelling in spellings(secret) {
-            if !known.contains(&spelling) {
-                known.push(spelling);
+        };
+        let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        let (login, host) = authority.rsplit_once('@').unwrap_or(("", authority));
+        let usual_port = if scheme == "https" { ":443" } else { ":80" };
+        let host = host.strip_suffix(usual_port).unwrap_or(host);
+        known.hosts.push(host.to_lowercase());
+        drop(known);
+        let password = login.split_once(':').map(|(_, password)| password);
+        let keys = path
+            .split(['/', '?', '&', '='])
+            .filter(|part| is_random(part));
+        keys.chain(password.filter(|password| is_opaque(password)))
+            .for_each(|part| self.add(part));
+    }
+
+    /// Learns the credentials in `value`, and the fields that `rules` ask to hide.
+    pub fn learn(&self, value: &Value, rules: &FieldRules) {
+        self.hide(credentials::find(value, rules, false));
+    }
+
+    /// As [`Self::learn`], for a reply that complains, and may do so of a field called `password`.
+    pub fn learn_from_error(&self, value: &Value, rules: &FieldRules) {
+        self.hide(credentials::find(value, rules, true));
+    }
+
+    /// Learns only what is unmistakable, for text that may well hold examples.
+    pub fn learn_vendor_keys(&self, text: &str) {
+        self.hide(vendor_keys(text).map(|key| Found {
+            field: String::new(),
+            value: key.to_owned(),
+            is_declared: false,
+        }));
+    }
+
+    fn hide(&self, found: impl IntoIterator<Item = Found>) {
+        for found in found {
+            let is_marked = ["[redacted", "%5Bredacted", "[hidden]", STAND_IN]
+                .iter()
+                .any(|mark| found.value.contains(mark));
+            if !found.value.is_empty() && !is_marked {
+                let mut known = self.write();
+                let is_new = known
+                    .learned
+                    .add(&found.value, reach_of(&found), &found.field);
+                known.generation += usize::from(is_new);
             }
         }
     }
 
-    /// A number that grows with each new secret.
-    pub(crate) fn generation(&self) -> usize {
-        self.with_spellings(<[String]>::len)
+    pub fn has_learned(&self, secret: &str) -> bool {
+        self.read().learned.has(secret.trim())
     }
 
-    /// Whether `text` holds a secret.
+    pub(crate) fn generation(&self) -> usize {
+        self.read().generation
+    }
+
+    /// Whether `text` holds a configured secret.
     pub fn finds(&self, text: &str) -> bool {
-        self.with_spellings(|known| !occurrences(known, text).is_empty())
+        let known = self.read();
+        !known.configured.occurrences(text, Reach::Word).is_empty()
+    }
+
+    /// Whether a secret supplied `host`, which has its port unless that is the usual one.
+    pub fn is_secret_host(&self, host: &str) -> bool {
+        self.finds(host) || self.read().hosts.iter().any(|known| known == host)
+    }
+
+    /// Makes a secret of each secret URL's host that `text` names, for a program that may print it.
+    pub fn add_hosts_in(&self, text: &str) {
+        let (hosts, text) = (self.read().hosts.clone(), text.to_lowercase());
+        for host in hosts.iter().filter(|host| text.contains(*host)) {
+            self.add(host);
+            host.rsplit_once(':').inspect(|(name, _)| self.add(name));
+        }
     }
 
     /// How much of `text`, the start of a stream, can be shown now. The rest may begin a secret.
     pub fn settled_length(&self, text: &str) -> usize {
-        self.with_spellings(|known| {
-            let longest = known.iter().map(String::len).max().unwrap_or(0);
-            let begins_one = |&at: &usize| {
-                text.get(at..).is_some_and(|tail| {
-                    known.iter().any(|spelling| {
-                        let (secret, tail) = (spelling.as_bytes(), tail.as_bytes());
-                        let is_open =
-                            |it: Escaping| it.fit(secret, tail).is_open && it.may_change(secret);
-                        (secret.len() > tail.len() && secret.starts_with(tail))
-                            || Escaping::ALL.into_iter().any(is_open)
-                    })
-                })
-            };
-            let earliest = text.len().saturating_sub(longest * LONGEST_ESCAPE);
-            let cut = (earliest..text.len()).find(begins_one);
-            // From the last, since the start of one secret may lie inside another.
-            let whole = occurrences(known, text).into_iter().rev();
-            whole.fold(cut.unwrap_or(text.len()), |cut, (start, end)| {
-                if cut < end { cut.min(start) } else { cut }
-            })
-        })
+        let known = self.read();
+        let open = [&known.configured, &known.learned].map(|index| index.open_start(text));
+        let cut = open.into_iter().flatten().min().unwrap_or(text.len());
+        let spans = self.spans(&known, text, Reach::Field);
+        let around = spans.iter().find(|(span, _)| span.contains(&cut));
+        around.map_or(cut, |(span, _)| span.start)
     }
 
     pub fn text(&self, text: &mut String) {
-        self.with_spellings(|known| redact_text(known, text));
+        self.redact_text(&self.read(), text, Reach::Field);
     }
 
     pub fn redacted(&self, text: &str) -> String {
@@ -92,134 +196,137 @@ impl Redactor {
     }
 
     pub fn json(&self, value: &mut Value) {
-        self.with_spellings(|known| {
-            if !known.is_empty() {
-                redact_json(known, value);
-            }
-        });
+        let known = self.read();
+        if known.generation > 0 {
+            self.redact_json(&known, "", value);
+        }
     }
 
     pub fn object(&self, object: &mut Map<String, Value>) {
-        self.with_spellings(|known| redact_object(known, object));
+        self.redact_object(&self.read(), object);
     }
 
-    fn with_spellings<T>(&self, work: impl FnOnce(&[String]) -> T) -> T {
-        work(
-            &self
-                .spellings
-                .read()
-                .unwrap_or_else(PoisonError::into_inner),
-        )
-    }
-}
-
-/// The forms in which an API may echo `secret`, each of which may be escaped once more.
-fn spellings(secret: &str) -> Vec<String> {
-    let quoted = Value::from(secret).to_string();
-    let in_json = &quoted[1..quoted.len() - 1];
-    let in_html = secret
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;");
-    let mut all = vec![
-        secret.to_owned(),
-        in_json.to_owned(),
-        in_json.replace('/', "\\/"),
-        in_html,
-        secret.replace(' ', "+"),
-    ];
-    // Inside longer base64, the secret starts at one of three alignments. The characters at its
-    // edges also depend on its neighbours, so they are left out.
-    for shift in 0..3_usize {
-        let shifted = [&[0, 0][..shift], secret.as_bytes()].concat();
-        let encoded = STANDARD_NO_PAD.encode(&shifted);
-        let core = &encoded[(shift * 8).div_ceil(6)..shifted.len() * 8 / 6];
-        all.push(core.replace('+', "-").replace('/', "_"));
-        all.push(core.to_owned());
-    }
-    all
-}
-
-/// Where secrets lie in `text`, as byte ranges in order of their start.
-fn occurrences(known: &[String], text: &str) -> Vec<(usize, usize)> {
-    let mut found = Vec::new();
-    if text.len() < SHORTEST_SEARCHED {
-        return found;
-    }
-    let bytes = text.as_bytes();
-    let in_text = Escaping::ALL.map(|it| bytes.contains(&it.opener()).then_some(it));
-    for spelling in known.iter().filter(|it| it.len() <= text.len()) {
-        // `contains` needs no set-up, and nearly always settles it.
-        if text.contains(spelling.as_str()) {
-            let matches = text.match_indices(spelling.as_str());
-            found.extend(matches.map(|(start, hit)| (start, start + hit.len())));
+    /// The secrets of `text` in order, each with whether it is configured. Those that overlap
+    /// become one, so that no tail of the longer shows.
+    fn spans(&self, known: &Known, text: &str, least: Reach) -> Vec<(Range<usize>, bool)> {
+        let configured = known.configured.occurrences(text, least).into_iter();
+        let mut found: Vec<_> = configured.map(|range| (range, true)).collect();
+        if !self.shows_learned {
+            let learned = known.learned.occurrences(text, least).into_iter();
+            let is_an_id = |at: usize| text.as_bytes()[..at].ends_with(OPENING.as_bytes());
+            let outside_references = learned.filter(|range| !is_an_id(range.start));
+            found.extend(outside_references.map(|range| (range, false)));
         }
-        let secret = spelling.as_bytes();
-        for escaping in in_text
-            .into_iter()
-            .flatten()
-            .filter(|it| it.may_change(secret))
-        {
-            let openers = [secret[0], escaping.opener()];
-            let starts = (0..bytes.len()).filter(|&at| openers.contains(&bytes[at]));
-            found.extend(starts.filter_map(|start| {
-                Some((start, start + escaping.fit(secret, &bytes[start..]).length?))
-            }));
+        found.sort_unstable_by_key(|(range, _)| range.start);
+        let mut spans: Vec<(Range<usize>, bool)> = Vec::new();
+        for (range, is_configured) in found {
+            let range = text.floor_char_boundary(range.start)..text.ceil_char_boundary(range.end);
+            match spans.last_mut().filter(|(last, _)| range.start < last.end) {
+                Some(last) => {
+                    *last = (
+                        last.0.start..last.0.end.max(range.end),
+                        last.1 || is_configured,
+                    )
+                }
+                None => spans.push((range, is_configured)),
+            }
+        }
+        spans
+    }
+
+    fn redact_text(&self, known: &Known, text: &mut String, least: Reach) {
+        let spans = self.spans(known, text, least);
+        if spans.is_empty() {
+            return;
+        }
+        let (mut clean, mut copied) = (String::with_capacity(text.len()), 0);
+        for (span, is_configured) in spans {
+            clean.push_str(&text[copied..span.start]);
+            copied = span.end;
+            if is_configured {
+                clean.push_str(REDACTED);
+            } else {
+                clean.push_str(&self.shared.references.refer_to(text[span].into()));
+            }
+        }
+        *text = clean + &text[copied..];
+    }
+
+    fn redact_json(&self, known: &Known, field: &str, value: &mut Value) {
+        let is_in_its_field =
+            |text: &str| !self.shows_learned && known.learned.has_in_field(text, field);
+        let is_configured = match value {
+            Value::String(text) => {
+                self.redact_text(known, text, Reach::Field);
+                is_in_its_field(text.trim()).then_some(false)
+            }
+            Value::Number(number) => {
+                let spans = self.spans(known, number.as_str(), Reach::Word);
+                let found = spans.iter().map(|(_, is_configured)| *is_configured).max();
+                found.or(is_in_its_field(number.as_str()).then_some(false))
+            }
+            Value::Bool(flag) => {
+                is_in_its_field(if *flag { "true" } else { "false" }).then_some(false)
+            }
+            Value::Array(items) => {
+                return items
+                    .iter_mut()
+                    .for_each(|item| self.redact_json(known, field, item));
+            }
+            Value::Object(object) => return self.redact_object(known, object),
+            Value::Null => None,
+        };
+        match is_configured {
+            Some(true) => *value = REDACTED.into(),
+            Some(false) => *value = self.shared.references.refer_to(value.take()).into(),
+            None => {}
         }
     }
-    found.sort_unstable();
-    found
-}
 
-fn redact_text(known: &[String], text: &mut String) {
-    let found = occurrences(known, text);
-    if found.is_empty() {
-        return;
-    }
-    let mut clean = String::with_capacity(text.len());
-    let mut copied = 0;
-    for (start, end) in found {
-        // Overlapping secrets become one mark, so that no tail of the longer one shows.
-        if start >= copied {
-            clean.push_str(&text[copied..text.floor_char_boundary(start)]);
-            clean.push_str(REDACTED);
+    fn redact_object(&self, known: &Known, object: &mut Map<String, Value>) {
+        for (field, item) in object.iter_mut() {
+            self.redact_json(known, field, item);
         }
-        copied = copied.max(text.ceil_char_boundary(end));
-    }
-    clean.push_str(&text[copied..]);
-    *text = clean;
-}
-
-fn redact_json(known: &[String], value: &mut Value) {
-    match value {
-        Value::String(text) => redact_text(known, text),
-        Value::Number(number) if !occurrences(known, number.as_str()).is_empty() => {
-            *value = REDACTED.into();
+        // A key that merely equals a short secret is part of the data's shape.
+        let has_secret = |key: &String| !self.spans(known, key, Reach::Anywhere).is_empty();
+        if object.keys().any(has_secret) {
+            change_keys(object, |key| self.redact_text(known, key, Reach::Anywhere));
         }
-        Value::Array(items) => items.iter_mut().for_each(|item| redact_json(known, item)),
-        Value::Object(object) => redact_object(known, object),
-        _ => {}
+    }
+
+    fn read(&self) -> RwLockReadGuard<'_, Known> {
+        let known = self.shared.known.read();
+        known.unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> RwLockWriteGuard<'_, Known> {
+        let known = self.shared.known.write();
+        known.unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn redact_object(known: &[String], object: &mut Map<String, Value>) {
-    object
-        .values_mut()
-        .for_each(|item| redact_json(known, item));
-    if object.keys().any(|key| !occurrences(known, key).is_empty()) {
-        *object = std::mem::take(object)
-            .into_iter()
-            .map(|(mut key, item)| {
-                redact_text(known, &mut key);
-                (key, item)
-            })
-            .collect();
+/// How far a learned value can be searched for without hiding ordinary text that equals it.
+fn reach_of(found: &Found) -> Reach {
+    let value = found.value.as_str();
+    let is_common = COMMON_WORDS
+        .split(' ')
+        .any(|word| value.eq_ignore_ascii_case(word));
+    let is_word = value.chars().all(char::is_alphabetic);
+    let is_number = value.parse::<f64>().is_ok();
+    match value.chars().count() {
+        _ if is_common => Reach::Field,
+        16.. => Reach::Anywhere,
+        SHORTEST_INSIDE_WORDS.. if !is_word && !is_number => Reach::Anywhere,
+        6.. => Reach::Word,
+        4.. if found.is_declared || !(is_word || is_number) => Reach::Word,
+        3 if found.is_declared && !is_number => Reach::Word,
+        _ => Reach::Field,
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use base64::Engine;
     use base64::engine::general_purpose::STANDARD;
     use serde_json::json;
 
@@ -280,5 +387,51 @@ mod tests {
         let mut value = json!({"12345678": [12345678, 7]});
         knowing(&["12345678"]).json(&mut value);
         assert_eq!(value, json!({"[redacted]": ["[redacted]", 7]}));
+    }
+
+    fn having_learned(value: &Value) -> Redactor {
+        let redactor = Redactor::default();
+        redactor.learn(value, &FieldRules::default());
+        redactor
+    }
+
+    #[test]
+    fn a_reference_gives_back_exactly_what_it_replaced() {
+        let real = json!({"password": 48213, "api_key": "k/e y-123", "link": "/?q=k%2Fe%20y-123"});
+        let (redactor, mut value) = (having_learned(&real), real.clone());
+        redactor.json(&mut value);
+        assert!(!value.to_string().contains(['4', '1']), "{value}");
+        assert_eq!(redactor.restore(&mut value), None);
+        assert_eq!(value, real);
+    }
+
+    #[test]
+    fn a_password_that_is_a_short_word_is_hidden_only_as_the_password() {
+        let mut value = json!({"password": "admin", "role": "admin", "text": "password=admin"});
+        having_learned(&value).json(&mut value);
+        references::blank_references(&mut value);
+        let hidden = json!({"password": REDACTED, "role": "admin", "text": "password=[redacted]"});
+        assert_eq!(value, hidden);
+    }
+
+    #[test]
+    fn a_configured_secret_gets_no_reference() {
+        let mut value = json!({"api_key": "s3cret-value"});
+        let redactor = having_learned(&value);
+        redactor.add("s3cret-value");
+        redactor.json(&mut value);
+        assert_eq!(value, json!({"api_key": REDACTED}));
+    }
+
+    #[test]
+    fn a_reference_works_only_for_its_owner() {
+        let vault = Arc::new(Vault::default());
+        let [first, later, stranger] =
+            ["ada", "ada", "eve"].map(|owner| Redactor::with_vault(vault.clone(), owner));
+        first.learn(&json!({"secret": "s3cret-value"}), &FieldRules::default());
+        let reference = first.redacted("s3cret-value");
+        assert_eq!(stranger.restored(reference.clone()), reference);
+        assert_eq!(later.restored(reference.clone()), "s3cret-value");
+        assert_eq!(later.redacted("s3cret-value"), reference);
     }
 }

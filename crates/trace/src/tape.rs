@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value, json};
 
-use crate::{REDACTED, plain_text};
+use crate::plain_text;
+use crate::redact::references::marks;
 
 /// In the order in which a recording lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -50,7 +51,19 @@ pub struct Clip {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub continues: Option<usize>,
     pub request: Value,
+    /// The headers of an HTTP request. A clip without them matches any.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub headers: Value,
     pub response: Value,
+}
+
+/// One recorded run, ready to play.
+#[derive(Clone, Debug)]
+pub struct Tape {
+    pub clips: Vec<Clip>,
+    /// False if it was recorded by a tm that took a 2xx at its word, and showed models the
+    /// credentials in a result. Its replay must do the same, or the model's requests would differ.
+    pub is_strict: bool,
 }
 
 impl Clip {
@@ -60,8 +73,19 @@ impl Clip {
             by: Value::Null,
             continues: None,
             request,
+            headers: Value::Null,
             response,
         }
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
+        [
+            &mut self.by,
+            &mut self.request,
+            &mut self.headers,
+            &mut self.response,
+        ]
+        .into_iter()
     }
 
     /// A stub or a mock, which a replay makes anew.
@@ -127,43 +151,67 @@ pub fn unpack(mut clips: Vec<Clip>) -> Option<Vec<Clip>> {
 
 /// Equality in which 1.0 is 1, since formatters and JavaScript write one for the other.
 ///
-/// With `through_redaction`, `[redacted]` in `recorded` stands for any text: the recorded run may
-/// have known as a secret what a replay, which has none, takes for plain data.
+/// With `through_redaction`, `[redacted]` or a reference in `recorded` stands for any text: the
+/// recorded run may have known as a secret what a replay, which has none, takes for plain data.
 pub fn is_same(recorded: &Value, asked: &Value, through_redaction: bool) -> bool {
-    let same = |a, b| is_same(a, b, through_redaction);
+    fits(recorded, asked, &mut |_, _| through_redaction)
+}
+
+/// As [`is_same`], where `may_cover` says whether a mark of `recorded` can stand for a value.
+pub(crate) fn fits(
+    recorded: &Value,
+    asked: &Value,
+    may_cover: &mut impl FnMut(&str, Value) -> bool,
+) -> bool {
     match (recorded, asked) {
         (Value::Object(a), Value::Object(b)) => {
             // Keys are nearly always in the same order, which saves hashing them.
             let has_match = |((key, own), (beside, other)): ((&String, _), (&String, _))| {
-                (if key == beside {
+                let other = if key == beside {
                     Some(other)
                 } else {
                     b.get(key)
-                })
-                .is_some_and(|other| same(own, other))
+                };
+                other.is_some_and(|other| fits(own, other, may_cover))
             };
             a.len() == b.len() && a.iter().zip(b).all(has_match)
         }
         (Value::Array(a), Value::Array(b)) => {
-            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b))
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| fits(a, b, may_cover))
         }
         (Value::Number(a), Value::Number(b)) => is_same_number(a, b),
-        (Value::String(a), Value::String(_) | Value::Number(_))
-            if through_redaction && a.contains(REDACTED) =>
+        _ if recorded == asked => true,
+        (Value::String(a), Value::Number(_) | Value::Bool(_))
+            if marks(a).next() == Some(0..a.len()) =>
         {
-            fits_redacted(a, &plain_text(asked))
+            may_cover(a, asked.clone())
         }
-        _ => recorded == asked,
+        (Value::String(a), Value::String(_) | Value::Number(_)) => {
+            let text = plain_text(asked);
+            covered_parts(a, &text).is_some_and(|parts| {
+                parts
+                    .into_iter()
+                    .all(|(mark, part)| may_cover(mark, part.into()))
+            })
+        }
+        _ => false,
     }
 }
 
-fn fits_redacted(redacted: &str, text: &str) -> bool {
-    let mut parts = redacted.split(REDACTED).collect::<Vec<_>>().into_iter();
-    let inner = text.strip_prefix(parts.next().unwrap_or_default());
-    let inner = inner.and_then(|rest| rest.strip_suffix(parts.next_back().unwrap_or_default()));
-    let rest =
-        inner.and_then(|inner| parts.try_fold(inner, |rest, part| Some(rest.split_once(part)?.1)));
-    rest.is_some_and(|last_secret| !last_secret.is_empty())
+/// Each mark of `redacted` with the part of `text` that it stands for, if all else is equal.
+fn covered_parts<'a>(redacted: &'a str, text: &'a str) -> Option<Vec<(&'a str, &'a str)>> {
+    let marks: Vec<_> = marks(redacted).collect();
+    let last = marks.last()?;
+    let inner = text.strip_prefix(&redacted[..marks[0].start])?;
+    let mut rest = inner.strip_suffix(&redacted[last.end..])?;
+    let mut parts = Vec::new();
+    for pair in marks.windows(2) {
+        let part;
+        (part, rest) = rest.split_once(&redacted[pair[0].end..pair[1].start])?;
+        parts.push((&redacted[pair[0].clone()], part));
+    }
+    parts.push((&redacted[last.clone()], rest));
+    (!rest.is_empty()).then_some(parts)
 }
 
 /// 1.0 is 1, but two long integers that round to one double are not each other.

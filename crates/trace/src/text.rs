@@ -2,9 +2,14 @@
 
 use std::io::{self, ErrorKind};
 
+use crate::redact::references::without_cut_reference;
+
 /// The longest start of `text` within `max_bytes`. Redact first: half a secret is not recognised.
 pub fn head(text: &str, max_bytes: usize) -> &str {
-    &text[..text.floor_char_boundary(max_bytes)]
+    if text.len() <= max_bytes {
+        return text;
+    }
+    without_cut_reference(&text[..text.floor_char_boundary(max_bytes)])
 }
 
 /// `text` on one line and within about `max_bytes`, for an error message.

@@ -4,8 +4,8 @@ use std::time::Instant;
 use serde_json::Value;
 
 use crate::{
-    Clip, Event, Exchange, HANDLER, Redactor, Rig, Run, Stage, Status, ToolCall, Track, add_costs,
-    elapsed_ms,
+    Clip, Event, Exchange, HANDLER, Redactor, Remark, Rig, Run, Stage, Status, ToolCall, Track,
+    add_costs, elapsed_ms,
 };
 
 /// A live reader of a run's events.
@@ -15,7 +15,7 @@ pub type Observer = Arc<dyn Fn(&Event) + Send + Sync>;
 pub struct Tracer {
     run: Mutex<Run>,
     started: Instant,
-    redactor: Arc<Redactor>,
+    redactor: Redactor,
     observer: Option<Observer>,
     rig: Option<Arc<Rig>>,
     /// What the redactor knew when it was first used.
@@ -23,19 +23,25 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    pub fn new(run: Run, observer: Option<Observer>) -> Self {
+    pub fn new(run: Run, observer: Option<Observer>, redactor: Redactor) -> Self {
         Self {
             run: Mutex::new(run),
             started: Instant::now(),
-            redactor: Arc::default(),
+            redactor,
             observer,
             rig: None,
             first_generation: OnceLock::new(),
         }
     }
 
+    /// The runs of a test share the secrets of its rig.
     pub fn with_rig(self, rig: Option<Arc<Rig>>) -> Self {
-        Self { rig, ..self }
+        let shared = rig.as_ref().map(|rig| rig.redactor.clone());
+        Self {
+            redactor: shared.unwrap_or(self.redactor),
+            rig,
+            ..self
+        }
     }
 
     /// Present in a test.
@@ -45,6 +51,11 @@ impl Tracer {
 
     pub fn is_replay(&self) -> bool {
         self.rig().is_some_and(Rig::is_replay)
+    }
+
+    /// False in the replay of a recording that is not [strict](crate::Tape::is_strict).
+    pub fn is_strict(&self) -> bool {
+        self.rig().is_none_or(Rig::is_strict)
     }
 
     /// Clips are redacted when the run ends, by which time all its secrets are known.
@@ -60,23 +71,32 @@ impl Tracer {
         }
     }
 
-    /// Why the result of the model's latest call `call_id` may lack items.
-    pub fn incompleteness(&self, call_id: &str) -> Option<String> {
+    /// `result` with the notices of the model's latest call `call_id`.
+    pub fn with_notices(&self, call_id: &str, result: Value) -> Value {
         let run = self.lock();
-        let call = (run.tool_calls.iter()).rfind(|it| it.call_id.as_deref() == Some(call_id));
-        call?.incomplete.clone()
+        let mut calls = run.tool_calls.iter();
+        match calls.rfind(|call| call.call_id.as_deref() == Some(call_id)) {
+            Some(call) => call.with_notices(result),
+            None => result,
+        }
     }
 
     /// In a replay, the recorded response. An error fails the test, whatever the run makes of it.
     pub fn play(&self, track: Track, request: &Value) -> Option<Result<Value, String>> {
         let rig = self.rig().filter(|rig| rig.is_replay())?;
-        Some(rig.play(track, request, &self.redactor))
+        Some(rig.play(track, [request, &Value::Null]))
+    }
+
+    /// As [`Self::play`], for an HTTP request.
+    pub fn play_http(&self, request: &Value, headers: &Value) -> Option<Result<Value, String>> {
+        let rig = self.rig().filter(|rig| rig.is_replay())?;
+        Some(rig.play(Track::Http, [request, headers]))
     }
 
     /// As [`Self::play`], for what a recording may lack.
     pub fn recall(&self, track: Track, request: &Value) -> Option<Value> {
         let rig = self.rig().filter(|rig| rig.is_replay())?;
-        rig.recall(track, request, &self.redactor)
+        rig.recall(track, [request, &Value::Null])
     }
 
     /// The arguments of the tool call `call`, as the trace has them.
@@ -100,10 +120,7 @@ impl Tracer {
                 }
             })
         });
-        Self {
-            redactor: self.redactor.clone(),
-            ..Self::new(run, observer)
-        }
+        Self::new(run, observer, self.redactor.clone())
     }
 
     pub fn redactor(&self) -> &Redactor {
@@ -112,6 +129,15 @@ impl Tracer {
 
     pub fn emit(&self, event: Event) {
         self.emit_with(|_| event);
+    }
+
+    pub fn remark(&self, call: usize, kind: Remark, text: String) {
+        self.emit(Event::Remarked { call, kind, text });
+    }
+
+    /// The writes of all its calls so far.
+    pub fn writes(&self) -> Vec<String> {
+        self.lock().writes().cloned().collect()
     }
 
     /// Opens a tool call and returns its index.
@@ -166,9 +192,6 @@ impl Tracer {
             Status::Success => run.answer = text,
             Status::Error | Status::Cancelled => run.error = text,
         }
-        for text in [&mut run.input, &mut run.answer, &mut run.error] {
-            text.iter_mut().for_each(|text| self.redactor.text(text));
-        }
         if self
             .first_generation
             .get()
@@ -176,11 +199,15 @@ impl Tracer {
         {
             // An API may have echoed a secret before the run came to know it as one.
             run.redact(&self.redactor);
+        } else {
+            let unseen = [&mut run.input, &mut run.answer, &mut run.error];
+            unseen
+                .into_iter()
+                .flatten()
+                .for_each(|text| self.redactor.text(text));
         }
         for clip in &mut run.tape {
-            for part in [&mut clip.by, &mut clip.request, &mut clip.response] {
-                self.redactor.json(part);
-            }
+            clip.redact(&self.redactor);
         }
         run
     }
@@ -225,14 +252,15 @@ fn record(run: &mut Run, event: Event) {
             parent,
             ..ToolCall::new(tool, args)
         }),
-        Event::StageFinished { call, record } => {
-            // What a hook makes of a list that was cut short may be short too.
-            let mut affected = Some(call).filter(|_| record.stage == Stage::ApiCall);
-            while let (Some(index), Some(note)) = (affected, &record.note) {
+        Event::Remarked { call, kind, text } => {
+            let mut affected = Some(call);
+            while let Some(index) = affected {
                 let call = call_of(run, index);
-                call.incomplete = Some(note.clone());
+                call.add_remark(kind, &text);
                 affected = call.parent;
             }
+        }
+        Event::StageFinished { call, record } => {
             let call = call_of(run, call);
             if record.stage == Stage::Arguments && record.status == Status::Success {
                 call.args = record.output.clone();

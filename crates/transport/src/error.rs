@@ -1,7 +1,9 @@
 use std::time::Duration;
 
-use toolmill_trace::human_bytes;
-use url::Url;
+use toolmill_trace::{REDACTED, Redactor, human_bytes};
+use url::{Position, Url};
+
+use crate::Request;
 
 /// Messages name an origin at most, since a path or a query may hold a secret.
 #[derive(Debug, thiserror::Error)]
@@ -27,20 +29,29 @@ pub enum Error {
     TooManyValues { limit: u64 },
     #[error("A redirect was not followed: {0}. Check the URL.")]
     Redirect(String),
+    #[error(
+        "The POST was answered with a redirect ({status}) to {target}, so it was not carried out. {} Use that address in place of the present one.",
+        if *.is_write { "The write was lost." } else { "Following it would drop the body." }
+    )]
+    Moved {
+        status: u16,
+        target: String,
+        is_write: bool,
+    },
     #[error("The HTTP client could not start: {0}.")]
     Setup(String),
 }
 
 impl Error {
-    pub(crate) fn from_client(url: &Url, error: reqwest::Error) -> Self {
-        let origin = origin_of(url);
+    pub(crate) fn from_client(url: &Url, naming: Naming, error: reqwest::Error) -> Self {
+        let origin = naming.origin(url);
         let never_connected = error.is_connect();
         let error = error.without_url();
         let mut cause: &dyn std::error::Error = &error;
         while let Some(deeper) = cause.source() {
             cause = deeper;
         }
-        let reason = cause.to_string();
+        let reason = naming.reason(url, cause.to_string());
         if never_connected {
             Self::Connect { origin, reason }
         } else {
@@ -58,8 +69,46 @@ impl Error {
     }
 }
 
-pub(crate) fn origin_of(url: &Url) -> String {
-    url.origin().ascii_serialization()
+/// Whether errors and notes may say where a request went.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Naming {
+    Open,
+    /// A secret supplied its host. Where it is redirected to would give that away too.
+    Hidden,
+}
+
+impl Naming {
+    pub fn of(request: &Request, secrets: &Redactor) -> Self {
+        let host = &request.url[Position::BeforeHost..Position::AfterPort];
+        let is_part = |secret: &String| host.contains(&secret.to_lowercase());
+        // A secret that is only a part of the host may be too short for the redactor.
+        let has_part = request
+            .secrets
+            .iter()
+            .filter(|secret| secret.len() > 3)
+            .any(is_part);
+        if has_part || secrets.is_secret_host(host) {
+            Self::Hidden
+        } else {
+            Self::Open
+        }
+    }
+
+    pub fn origin(self, url: &Url) -> String {
+        match self {
+            Self::Open => url.origin().ascii_serialization(),
+            Self::Hidden => REDACTED.to_owned(),
+        }
+    }
+
+    fn reason(self, url: &Url, reason: String) -> String {
+        match (self, reason.split_once(" for name ")) {
+            (Self::Open, _) => reason,
+            // The rest lists the names in the certificate.
+            (Self::Hidden, Some((start, _))) => format!("{start} for the host's name"),
+            (Self::Hidden, None) => reason.replace(url.host_str().unwrap_or(REDACTED), REDACTED),
+        }
+    }
 }
 
 fn is_about_certificate(reason: &str) -> bool {

@@ -3,7 +3,7 @@ use http::{HeaderMap, StatusCode};
 use tokio::time::Instant;
 use url::Url;
 
-use crate::error::origin_of;
+use crate::error::Naming;
 use crate::{Error, Timeout};
 
 #[derive(Debug)]
@@ -11,6 +11,8 @@ pub struct Response {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
+    /// Whether it answers a GET that a 302 made of a POST, which the server may not have carried out.
+    pub is_in_doubt: bool,
 }
 
 /// A response whose body is still arriving, under the request's limits.
@@ -19,6 +21,7 @@ pub struct Incoming {
     clock: Clock,
     max_bytes: u64,
     received: u64,
+    pub(crate) is_in_doubt: bool,
 }
 
 impl Incoming {
@@ -28,6 +31,7 @@ impl Incoming {
             clock,
             max_bytes,
             received: 0,
+            is_in_doubt: false,
         }
     }
 
@@ -65,6 +69,7 @@ impl Incoming {
             status: self.status(),
             headers: std::mem::take(self.response.headers_mut()),
             body,
+            is_in_doubt: self.is_in_doubt,
         })
     }
 }
@@ -72,13 +77,15 @@ impl Incoming {
 #[derive(Clone, Copy)]
 pub(crate) struct Clock {
     timeout: Timeout,
+    naming: Naming,
     started: Instant,
 }
 
 impl Clock {
-    pub(crate) fn start(timeout: Timeout) -> Self {
+    pub(crate) fn start(timeout: Timeout, naming: Naming) -> Self {
         Self {
             timeout,
+            naming,
             started: Instant::now(),
         }
     }
@@ -96,10 +103,10 @@ impl Clock {
         if !left.is_zero()
             && let Ok(outcome) = tokio::time::timeout(left, step).await
         {
-            return outcome.map_err(|error| Error::from_client(url, error));
+            return outcome.map_err(|error| Error::from_client(url, self.naming, error));
         }
         Err(Error::Timeout {
-            origin: origin_of(url),
+            origin: self.naming.origin(url),
             limit: self.timeout.duration(),
         })
     }

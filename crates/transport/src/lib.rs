@@ -124,8 +124,14 @@ impl Transport {
         if self.offline {
             return Err(Error::Offline);
         }
-        let clock = incoming::Clock::start(rules.timeout);
-        let mut hop = request.clone();
+        let naming = error::Naming::of(request, secrets);
+        let clock = incoming::Clock::start(rules.timeout, naming);
+        let redirects = redirect::Redirects {
+            secrets,
+            naming,
+            purpose: rules.purpose,
+        };
+        let (mut hop, mut is_in_doubt) = (request.clone(), false);
         for _ in 0..=redirect::MOST_HOPS {
             let mut builder = self
                 .client(&hop.url)?
@@ -138,10 +144,14 @@ impl Transport {
                 builder = builder.header(http::header::CONTENT_LENGTH, 0);
             }
             let response = clock.wait_for(&hop.url, builder.send()).await?;
-            match redirect::follow(&hop, response.status(), response.headers(), secrets, notes)? {
-                Some(next) => hop = next,
-                None => return Ok(Incoming::new(response, clock, rules.max_bytes)),
-            }
+            let status = response.status();
+            let Some(next) = redirects.follow(&hop, status, response.headers(), notes)? else {
+                let mut incoming = Incoming::new(response, clock, rules.max_bytes);
+                incoming.is_in_doubt = is_in_doubt;
+                return Ok(incoming);
+            };
+            is_in_doubt |= status == http::StatusCode::FOUND && next.method != hop.method;
+            hop = next;
         }
         Err(Error::Redirect(format!(
             "there were more than {} of them, which looks like a loop",

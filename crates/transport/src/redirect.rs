@@ -4,9 +4,10 @@
 use http::header::{self, HeaderName};
 use http::{HeaderMap, Method, StatusCode};
 use toolmill_trace::Redactor;
+use url::Url;
 
-use crate::error::origin_of;
-use crate::{Error, Request};
+use crate::error::Naming;
+use crate::{Error, Purpose, Request};
 
 pub(crate) const MOST_HOPS: usize = 10;
 
@@ -29,39 +30,72 @@ fn holds(text: &str, secret: &str) -> bool {
         || decoded.any(|(key, value)| format!("{key}={value}").contains(secret))
 }
 
-/// The next request, if the response to `sent` is a redirect.
-pub(crate) fn follow(
-    sent: &Request,
-    status: StatusCode,
-    headers: &HeaderMap,
-    secrets: &Redactor,
-    notes: &mut Vec<String>,
-) -> Result<Option<Request>, Error> {
-    let code = status.as_u16();
-    let (301..=303 | 307 | 308, Some(location)) = (code, headers.get(header::LOCATION)) else {
-        return Ok(None);
-    };
-    let mut next = sent.clone();
-    next.url = (sent.url)
-        .join(&String::from_utf8_lossy(location.as_bytes()))
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https"))
-        .ok_or_else(|| Error::Redirect("its target is not an http or https URL".to_owned()))?;
+/// Whether two URLs differ only as the spellings of one address do: in the scheme, the host, the
+/// case or a final slash.
+fn is_respelling(sent: &Url, next: &Url) -> bool {
+    let path = |url: &Url| url.path().trim_end_matches('/').to_lowercase();
+    let is_itself = sent.origin() == next.origin() && sent.path() == next.path();
+    path(sent) == path(next) && !is_itself
+}
 
-    let becomes_get = match code {
-        301 | 302 => sent.method == Method::POST,
-        303 => sent.method != Method::HEAD,
-        _ => false,
-    };
-    if becomes_get {
-        next.method = Method::GET;
-        next.body.clear();
-        next.headers.remove(header::CONTENT_TYPE);
+/// What holds for all the redirects of one request.
+pub(crate) struct Redirects<'a> {
+    pub secrets: &'a Redactor,
+    pub naming: Naming,
+    pub purpose: Purpose,
+}
+
+impl Redirects<'_> {
+    /// The next request, if the response to `sent` is a redirect.
+    pub fn follow(
+        &self,
+        sent: &Request,
+        status: StatusCode,
+        headers: &HeaderMap,
+        notes: &mut Vec<String>,
+    ) -> Result<Option<Request>, Error> {
+        let code = status.as_u16();
+        let (301..=303 | 307 | 308, Some(location)) = (code, headers.get(header::LOCATION)) else {
+            return Ok(None);
+        };
+        let mut next = sent.clone();
+        next.url = (sent.url)
+            .join(&String::from_utf8_lossy(location.as_bytes()))
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+            .ok_or_else(|| Error::Redirect("its target is not an http or https URL".to_owned()))?;
+        let origin = self.naming.origin(&next.url);
+        let may_show_path = sent.secrets.is_empty() && self.naming == Naming::Open;
+        let path = if may_show_path { next.url.path() } else { "" }.to_owned();
+
+        let is_post = sent.method == Method::POST;
+        // A 302 elsewhere is also how old servers point to what a POST has made.
+        if is_post && (code == 301 || (code == 302 && is_respelling(&sent.url, &next.url))) {
+            return Err(Error::Moved {
+                status: code,
+                target: self.secrets.redacted(&format!("{origin}{path}")),
+                is_write: !self.purpose.is_sent_in_dry_run(&sent.method),
+            });
+        }
+        if (is_post && code == 302) || (code == 303 && sent.method != Method::HEAD) {
+            next.method = Method::GET;
+            next.body.clear();
+            next.headers.remove(header::CONTENT_TYPE);
+        }
+
+        let mut note = format!("redirected ({code}) to {} {origin}", next.method);
+        if next.url.origin() == sent.url.origin() {
+            note.push_str(&path);
+        } else {
+            self.leave_origin(sent, &mut next, &origin)?;
+            note.push_str(", another origin, without credentials or custom headers");
+        }
+        notes.push(note);
+        Ok(Some(next))
     }
 
-    let origin = origin_of(&next.url);
-    let mut note = format!("redirected ({code}) to {} {origin}", next.method);
-    if next.url.origin() != sent.url.origin() {
+    /// Takes from `next` what only the origin of `sent` may see.
+    fn leave_origin(&self, sent: &Request, next: &mut Request, origin: &str) -> Result<(), Error> {
         if sent.fence.as_ref().is_some_and(|it| !it.allows(&next.url)) {
             return Err(Error::Redirect(format!(
                 "{origin} is not in the tool's `allow_hosts`"
@@ -70,9 +104,13 @@ pub(crate) fn follow(
         let after_host = &next.url[url::Position::BeforePath..];
         let body = String::from_utf8_lossy(&next.body);
         let carries_secret = |text: &str| {
-            secrets.finds(text) || sent.secrets.iter().any(|secret| holds(text, secret))
+            self.secrets.finds(text) || sent.secrets.iter().any(|secret| holds(text, secret))
         };
-        if carries_secret(after_host) || carries_secret(&body) || secrets.finds(next.url.as_str()) {
+        if carries_secret(after_host)
+            || carries_secret(&body)
+            || self.secrets.redacted(&body) != body
+            || self.secrets.finds(next.url.as_str())
+        {
             return Err(Error::Redirect(format!(
                 "it would take a secret to another origin, {origin}"
             )));
@@ -81,10 +119,6 @@ pub(crate) fn follow(
             .filter(|(name, value)| HARMLESS_HEADERS.contains(name) && !value.is_sensitive())
             .map(|(name, value)| (name.clone(), value.clone()))
             .collect();
-        note.push_str(", another origin, without credentials or custom headers");
-    } else if sent.secrets.is_empty() {
-        note.push_str(next.url.path());
+        Ok(())
     }
-    notes.push(note);
-    Ok(Some(next))
 }

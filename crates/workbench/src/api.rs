@@ -154,7 +154,7 @@ impl Session {
                 let how = Publication {
                     reason,
                     dry_run: args.flag("dryRun"),
-                    only_as_first: false,
+                    is_at_start: false,
                 };
                 crate::blocking(|| self.publish(&files_of(&args)?, how))?
             }

@@ -185,6 +185,7 @@ impl Workbench {
             if may_be_one {
                 self.write_or_lose(std::slice::from_ref(entry), is_repeat);
             } else {
+                self.note_lost_write();
                 locked(&entry.losses.0).push(format!("{} {error}", entry.if_lost));
             }
         }

@@ -246,11 +246,15 @@ impl Session {
             run.mask();
         }
         let id = json!({"debugId": run.finished.run.debug_id});
-        Ok(with_trace(
+        let mut reply = with_trace(
             run.reply(args.flag("verbose")).with(id),
             &run.finished,
             args,
-        ))
+        );
+        if args.flag("mask") {
+            toolmill_trace::blank_references(&mut reply.body);
+        }
+        Ok(reply)
     }
 }
 

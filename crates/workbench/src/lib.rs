@@ -38,6 +38,7 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use tokio_util::sync::CancellationToken;
@@ -46,6 +47,7 @@ use toolmill_script::Engine;
 use toolmill_store::Store;
 use toolmill_telemetry::Exporter;
 use toolmill_tool::Tokens;
+use toolmill_trace::Vault;
 use toolmill_transport::Transport;
 
 pub use agents::spelt_out;
@@ -97,6 +99,10 @@ pub struct Parts {
     engine: Engine,
     transport: Transport,
     tokens: Arc<Tokens>,
+    /// The values behind the references that models have been shown.
+    vault: Arc<Vault>,
+    /// Whether the store has lost a write, and has not been seen to take one since.
+    is_store_failing: Arc<AtomicBool>,
     #[cfg(feature = "local-model")]
     local: Arc<toolmill_local::LocalModels>,
     native_tools: Arc<BTreeMap<String, Arc<NativeTool>>>,
@@ -129,6 +135,8 @@ impl Workbench {
             closing: CancellationToken::new(),
             transport: Transport::default(),
             tokens: Arc::default(),
+            vault: Arc::default(),
+            is_store_failing: Arc::default(),
             #[cfg(feature = "local-model")]
             local: Arc::default(),
             native_tools: Arc::default(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use toolmill_store::{RunFilter, Transaction};
-use toolmill_workspace::Price;
+use toolmill_workspace::{Price, PriceTier};
 
 use crate::activity::agent_states;
 use crate::arguments::Arguments;
@@ -63,12 +63,16 @@ impl KnownModel {
 
     fn row(self) -> Value {
         let price = self.price.map(|price| {
-            json!({
+            let mut shown = json!({
                 "input": price.input,
                 "output": price.output,
                 "cacheRead": price.cache_read,
                 "cacheWrite": price.cache_write,
-            })
+            });
+            if !price.tiers.is_empty() {
+                shown["tiers"] = price.tiers.iter().map(tier_row).collect();
+            }
+            shown
         });
         json!({"provider": self.provider, "model": self.name, "price": price, "presets": self.presets})
     }
@@ -257,6 +261,7 @@ impl Session {
             name,
             status: args.word("status"),
             user: self.bound_user().or(user.as_deref().map(Some)),
+            started_by: self.caller.sees_only_runs_of(),
             // One more tells whether there is another page.
             limit: limit + 1,
             offset,
@@ -266,6 +271,16 @@ impl Session {
         runs.truncate(limit as usize);
         Ok(json!({"count": runs.len(), "nextOffset": next, "runs": runs}))
     }
+}
+
+fn tier_row(tier: &PriceTier) -> Value {
+    json!({
+        "above": tier.above,
+        "input": tier.input,
+        "output": tier.output,
+        "cacheRead": tier.cache_read,
+        "cacheWrite": tier.cache_write,
+    })
 }
 
 fn role_row(role: &roles::Template) -> Value {

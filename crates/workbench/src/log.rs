@@ -72,6 +72,17 @@ impl Workbench {
                 EVENT_KINDS.join(", ")
             )));
         }
+        // A follower's caller comes without the tool list of its agent.
+        let caller = match caller.agents() {
+            [_, ..] if caller.asking_agent().is_none() => &self.session(caller.clone())?.caller,
+            _ => caller,
+        };
+        let is_visible = |event: &StoredEvent| {
+            let is_own = event.actor == caller.name() && !event.details.contains_key("byHook");
+            is_own
+                || caller.sees_only_runs_of().is_none()
+                || !["tool", "run"].contains(&&*event.kind)
+        };
         self.read(|store| {
             let after = match start {
                 // A cursor from before the store was replaced would hide all that follows.
@@ -82,7 +93,7 @@ impl Workbench {
             Ok(LogPage {
                 cursor: events.last().map_or(after, |event| event.cursor),
                 has_more: events.len() == PAGE as usize,
-                events: events.into_iter().map(shown).collect(),
+                events: events.into_iter().filter(is_visible).map(shown).collect(),
             })
         })
     }

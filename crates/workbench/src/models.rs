@@ -253,7 +253,6 @@ impl Session {
             name: provider.name.clone(),
             format,
             base_url: base_url.url,
-            secret_origin: base_url.secret_origin,
             api_key,
             key_variable: model
                 .key_reads()?

@@ -197,6 +197,29 @@ impl Caller {
         self.bounded_by(tools)
     }
 
+    /// For an agent that a hook starts. A hook is trusted code, so no caller's list bounds that agent.
+    pub(crate) fn unbounded(self) -> Self {
+        Self {
+            bounds: Vec::new(),
+            confines: Vec::new(),
+            ..self
+        }
+    }
+
+    /// The agent that makes the call. `None` for a person, and for a hook.
+    pub(crate) fn asking_agent(&self) -> Option<&str> {
+        let agent = self.agents.last().filter(|_| !self.bounds.is_empty());
+        agent.map(String::as_str)
+    }
+
+    /// The agent whose own runs are all that the caller may see. A trace holds the results of tools
+    /// that its reader may lack.
+    pub(crate) fn sees_only_runs_of(&self) -> Option<&str> {
+        let sees_all =
+            self.asking_agent().is_some() && self.may_call("tm__inspect_agent_debug").is_ok();
+        self.agents.last().map(String::as_str).filter(|_| !sees_all)
+    }
+
     pub(crate) fn role(&self) -> Role {
         self.role
     }

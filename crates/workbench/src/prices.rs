@@ -1,6 +1,6 @@
 //! What models cost: tm.yaml's prices, then those imported into prices.json.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::ErrorKind;
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use toolmill_suite::parse_versioned;
 use toolmill_trace::human_bytes;
-use toolmill_workspace::{Price, decode_text, read_at_most, replace_whole};
+use toolmill_workspace::{Price, PriceTier, decode_text, read_at_most, replace_whole};
 use url::Url;
 
 use crate::{Error, Operation, Result, Session};
@@ -40,16 +40,7 @@ impl Session {
             };
             let text = decode_text(&bytes).map_err(|_| "it is not text")?;
             let file = parse_versioned(&text, FORMAT_VERSION, |it: &PriceFile| it.version)?;
-            let is_negative = |price: &Price| {
-                let rates = [
-                    Some(price.input),
-                    Some(price.output),
-                    price.cache_read,
-                    price.cache_write,
-                ];
-                rates.into_iter().flatten().any(|usd| usd < 0.0)
-            };
-            match file.prices.iter().find(|(_, price)| is_negative(price)) {
+            match file.prices.iter().find(|(_, price)| price.is_negative()) {
                 Some((model, _)) => Err(format!("the price of {model} is below zero")),
                 None => Ok(file.prices),
             }
@@ -67,8 +58,8 @@ impl Session {
         let qualified = format!("{}/{model}", provider.unwrap_or_default());
         let own = self.workspace.settings().prices();
         match own.get(&qualified).or_else(|| own.get(model)) {
-            Some(price) => Ok(Some(*price)),
-            None => Ok(self.imported_prices()?.get(&qualified).copied()),
+            Some(price) => Ok(Some(price.clone())),
+            None => Ok(self.imported_prices()?.get(&qualified).cloned()),
         }
     }
 
@@ -100,8 +91,12 @@ impl Session {
         // A model may be listed with and without its provider, at two prices. The first form wins.
         listed.sort_by_key(|entry| entry.is_qualified);
         let listed: BTreeMap<_, _> = listed.iter().map(|it| (&it.key, it)).collect();
-        let prices: Prices = (listed.values().map(|it| (it.key.clone(), it.price))).collect();
-        let tiered = listed.values().filter(|entry| entry.is_tiered).count();
+        let prices: Prices =
+            (listed.values().map(|it| (it.key.clone(), it.price.clone()))).collect();
+        let tiered = prices
+            .values()
+            .filter(|price| !price.tiers.is_empty())
+            .count();
         if prices.is_empty() {
             return Err(unusable("it prices no model of a built-in provider"));
         }
@@ -146,8 +141,6 @@ struct Entry {
     key: String,
     price: Price,
     is_qualified: bool,
-    /// Long prompts have another price, which is not imported.
-    is_tiered: bool,
 }
 
 fn catalogue_entry((name, entry): (&String, &Value)) -> Option<Entry> {
@@ -156,24 +149,71 @@ fn catalogue_entry((name, entry): (&String, &Value)) -> Option<Entry> {
     if !is_built_in || !matches!(entry["mode"].as_str()?, "chat" | "responses") {
         return None;
     }
-    let per_million = |field: &str| {
-        let per_token = entry[field]
-            .as_f64()
-            .filter(|usd| (0.0..=1.0).contains(usd))?;
-        Some((per_token * 1e15).round() / 1e9)
-    };
-    let price = Price {
-        input: per_million("input_cost_per_token")?,
-        output: per_million("output_cost_per_token")?,
-        cache_read: per_million("cache_read_input_token_cost"),
-        cache_write: per_million("cache_creation_input_token_cost"),
-    };
+    let mut tiers = tiers(entry);
+    let mut base = rates(entry, "", 0);
+    // A catalogue that lists ranges has the usual price as the first of them.
+    if let Some(first) = tiers.first().filter(|tier| tier.above == 0) {
+        base = *first;
+        tiers.remove(0);
+    }
     let bare = name.strip_prefix(&format!("{provider}/"));
-    let mut fields = entry.as_object()?.keys();
     Some(Entry {
         key: format!("{provider}/{}", bare.unwrap_or(name)),
-        price,
+        price: Price {
+            input: base.input?,
+            output: base.output?,
+            cache_read: base.cache_read,
+            cache_write: base.cache_write,
+            tiers,
+        },
         is_qualified: bare.is_some(),
-        is_tiered: fields.any(|field| field.starts_with("input_cost_per_token_above_")),
     })
+}
+
+/// The prices of `entry` whose fields end in `suffix`.
+fn rates(entry: &Value, suffix: &str, above: u64) -> PriceTier {
+    let per_million = |field: &str| {
+        let per_token = entry[format!("{field}{suffix}")].as_f64();
+        let per_token = per_token.filter(|usd| (0.0..=1.0).contains(usd))?;
+        Some((per_token * 1e15).round() / 1e9)
+    };
+    PriceTier {
+        above,
+        input: per_million("input_cost_per_token"),
+        output: per_million("output_cost_per_token"),
+        cache_read: per_million("cache_read_input_token_cost"),
+        cache_write: per_million("cache_creation_input_token_cost"),
+    }
+}
+
+/// From fields such as `input_cost_per_token_above_200k_tokens`, or from `tiered_pricing`.
+fn tiers(entry: &Value) -> Vec<PriceTier> {
+    let fields = entry.as_object().into_iter().flat_map(Map::keys);
+    let thousands = fields.filter_map(|field| {
+        field
+            .rsplit_once("_above_")?
+            .1
+            .strip_suffix("k_tokens")?
+            .parse()
+            .ok()
+    });
+    let thousands: BTreeSet<u32> = thousands.collect();
+    let suffixed = thousands.into_iter().map(|count| {
+        rates(
+            entry,
+            &format!("_above_{count}k_tokens"),
+            u64::from(count) * 1000,
+        )
+    });
+    let ranges = entry["tiered_pricing"].as_array().into_iter().flatten();
+    let ranged =
+        ranges.filter_map(|range| Some(rates(range, "", range["range"][0].as_f64()? as u64)));
+    let has_rate = |tier: &PriceTier| {
+        [tier.input, tier.output, tier.cache_read, tier.cache_write]
+            .iter()
+            .any(Option::is_some)
+    };
+    let mut tiers: Vec<_> = suffixed.chain(ranged).filter(has_rate).collect();
+    tiers.sort_by_key(|tier| tier.above);
+    tiers
 }

@@ -37,7 +37,11 @@ impl Session {
 
     pub(crate) fn test_results(&self, args: &Arguments) -> Result<Value> {
         self.read(|store| {
-            let reports = store.test_reports()?;
+            let mut reports = store.test_reports()?;
+            // A failure quotes what a run said.
+            if self.caller.sees_only_runs_of().is_some() {
+                reports.retain(|report| report["author"] == self.caller.name());
+            }
             let wanted = args.word("reportId");
             let report = (reports.iter()).find(|it| wanted.is_none_or(|id| it["reportId"] == stored_id(id)));
             let cases = match (report.and_then(|it| it["reportId"].as_str()), wanted) {

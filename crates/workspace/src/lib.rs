@@ -8,6 +8,7 @@ mod cases;
 mod check;
 mod document;
 mod dotenv;
+mod error_rule;
 mod files;
 mod foreign;
 mod front_matter;
@@ -18,6 +19,7 @@ mod mcp_server;
 mod models;
 mod paging;
 mod parameters;
+mod price;
 mod problem;
 mod reader;
 mod request;
@@ -37,6 +39,7 @@ pub use agent::{Agent, ModelChoice, agent_file_stem, is_agent_key, matches_tool}
 pub use cases::{Case, Expect, Names, Subject};
 pub use check::{Checked, Finding};
 pub use dotenv::Variables;
+pub use error_rule::ErrorRule;
 pub use files::{DATA_EXTENSIONS, decode_text, read_at_most, read_input};
 pub use foreign::{locate, parse_data};
 pub use front_matter::split_front_matter;
@@ -44,10 +47,11 @@ pub use hook::Hook;
 pub use limits::{Limits, parse_age, parse_retention};
 pub use mcp_server::*;
 pub use models::{
-    Account, Budget, BudgetScope, Period, Preset, Price, Provider, ProviderKind, built_in_key_names,
+    Account, Budget, BudgetScope, Period, Preset, Provider, ProviderKind, built_in_key_names,
 };
 pub use paging::*;
 pub use parameters::{Given, OutputSchema, Parameters};
+pub use price::{Price, PriceTier};
 pub use problem::{LoadError, Problem, Severity, did_you_mean};
 pub use request::{Body, METHODS, RequestTemplate, Target};
 pub use schema::FileKind;

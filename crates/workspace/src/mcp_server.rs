@@ -67,7 +67,7 @@ pub(crate) struct McpServerFile {
     start_timeout: Option<Amount>,
     /// How long it is kept while nothing uses it. Default: 10m.
     idle_timeout: Option<Amount>,
-    /// How many run at once, if the entry reads `user.id`. Default: 16.
+    /// How many run at once, if each user has one. Default: 16.
     #[schemars(range(min = 1))]
     max_processes: Option<u32>,
 }

@@ -1,4 +1,4 @@
-//! The parts of tm.yaml about models: providers, presets, prices and budgets.
+//! The parts of tm.yaml about models: providers, presets and budgets.
 
 mod cli;
 
@@ -8,7 +8,6 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolmill_script::{Reference, Template};
-use toolmill_trace::Usage;
 
 use self::cli::{Cli, CliFile, CliInputs, KnownCli};
 use crate::Templated;
@@ -120,7 +119,7 @@ pub(crate) struct ProviderFile {
     /// For a coding CLI: more arguments for runs without a terminal.
     #[serde(default)]
     headless_args: Vec<String>,
-    /// For a coding CLI: variables, besides those that it inherits.
+    /// For a coding CLI: variables, besides the basic ones and those that it logs in with.
     #[serde(default)]
     env: IndexMap<String, String>,
     takes: Option<CliInputs<Vec<String>>>,
@@ -246,39 +245,6 @@ pub struct Preset {
     pub stream: Option<bool>,
     /// The preset that takes over when this one's call fails.
     pub fallback: Option<String>,
-}
-
-/// USD per million tokens.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[schemars(deny_unknown_fields)]
-pub struct Price {
-    #[serde(default)]
-    #[schemars(range(min = 0))]
-    pub input: f64,
-    #[serde(default)]
-    #[schemars(range(min = 0))]
-    pub output: f64,
-    /// For input read from the provider's cache. Default: as `input`.
-    #[schemars(range(min = 0))]
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cache_read: Option<f64>,
-    /// For input written to the provider's cache. Default: as `input`.
-    #[schemars(range(min = 0))]
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cache_write: Option<f64>,
-}
-
-impl Price {
-    /// In USD. Cached tokens are part of the prompt, so each token is paid for once.
-    pub fn of(&self, usage: &Usage) -> f64 {
-        let cached = usage.cached_tokens.min(usage.prompt_tokens);
-        let written = usage.cache_write_tokens.min(usage.prompt_tokens - cached);
-        let micro_usd = (usage.prompt_tokens - cached - written) as f64 * self.input
-            + cached as f64 * self.cache_read.unwrap_or(self.input)
-            + written as f64 * self.cache_write.unwrap_or(self.input)
-            + usage.completion_tokens as f64 * self.output;
-        (micro_usd * 1e6).round() / 1e12
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -24,12 +24,11 @@ pub struct Paging {
 impl Paging {
     /// With the keys of a tool's file, and the defaults filled in.
     pub fn settings(&self) -> Value {
-        let (style, next, start) = match &self.step {
-            PageStep::LinkHeader => ("link", None, None),
-            PageStep::Url(next) => ("link", Some(next), None),
-            PageStep::Cursor { next, .. } => ("cursor", Some(next), None),
-            PageStep::Page { start, .. } => ("page", None, Some(start)),
-            PageStep::Offset { start, .. } => ("offset", None, Some(start)),
+        let (style, start) = match &self.step {
+            PageStep::LinkHeader | PageStep::Url(_) => ("link", None),
+            PageStep::Cursor { .. } => ("cursor", None),
+            PageStep::Page { start, .. } => ("page", Some(start)),
+            PageStep::Offset { start, .. } => ("offset", Some(start)),
         };
         let param = self.param().map(|param| match param {
             PageParam::Query(name) => (name.clone(), "query"),
@@ -39,7 +38,7 @@ impl Paging {
         let all = [
             ("style", json!(style)),
             ("items", json!(self.items)),
-            ("next", json!(next)),
+            ("next", json!(self.next())),
             ("param", json!(param)),
             ("in", json!(place)),
             ("start", json!(start)),
@@ -58,6 +57,33 @@ impl Paging {
             | PageStep::Page { param, .. }
             | PageStep::Offset { param, .. } => Some(param),
         }
+    }
+
+    /// The jq filter for the next cursor or link.
+    pub fn next(&self) -> Option<&str> {
+        match &self.step {
+            PageStep::Url(next) | PageStep::Cursor { next, .. } => Some(next),
+            PageStep::LinkHeader | PageStep::Page { .. } | PageStep::Offset { .. } => None,
+        }
+    }
+
+    /// The name of the field that `next` reads.
+    pub fn next_field(&self) -> Option<&str> {
+        let mut words = self
+            .next()?
+            .rsplit(|c: char| !c.is_alphanumeric() && c != '_');
+        words.find(|word| !word.is_empty())
+    }
+
+    /// The fields that carry its cursor, in a response and in a request.
+    pub(crate) fn cursor_fields(&self) -> impl Iterator<Item = &str> {
+        let sent = self.param().and_then(|param| match param {
+            PageParam::Query(name) => Some(name),
+            PageParam::Body(path) => path.last(),
+        });
+        sent.map(String::as_str)
+            .into_iter()
+            .chain(self.next_field())
     }
 
     pub(crate) fn check_with(&self, request: Option<&RequestTemplate>, reader: &mut Reader) {
@@ -123,6 +149,7 @@ enum Style {
     Cursor,
     Page,
     Offset,
+    None,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
@@ -135,7 +162,7 @@ enum Place {
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct PagingFile {
-    /// link follows the Link header, or the URL at `next`. The others send `param`.
+    /// link follows the Link header, or the URL at `next`. cursor, page and offset send `param`. none: one page is meant.
     style: Option<Style>,
     /// jq: where a page has its list. Default: the body is the list.
     items: Option<String>,
@@ -161,6 +188,10 @@ pub(crate) struct PagingFile {
 }
 
 impl PagingFile {
+    pub(crate) fn wants_one_page(&self) -> bool {
+        self.style == Some(Style::None)
+    }
+
     pub(crate) fn check(self, reader: &mut Reader) -> Option<Paging> {
         const AT: &str = "/paginate";
         for (key, filter) in [
@@ -171,7 +202,7 @@ impl PagingFile {
         ] {
             (filter.iter()).for_each(|it| check_jq(reader, &format!("{AT}/{key}"), it));
         }
-        let help = "Use `link`, `cursor`, `page` or `offset`.";
+        let help = "Use `link`, `cursor`, `page`, `offset` or `none`.";
         let style = reader.require(AT, "style", self.style, help)?;
         let is_counted = matches!(style, Style::Page | Style::Offset);
         for (key, is_idle) in [
@@ -193,6 +224,7 @@ impl PagingFile {
             }
         };
         let step = match style {
+            Style::None => return None,
             Style::Link => self.next.map_or(PageStep::LinkHeader, PageStep::Url),
             Style::Cursor => {
                 let help = "Say where a page has the next cursor, such as `.next_cursor`.";

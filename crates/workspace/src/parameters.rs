@@ -5,9 +5,11 @@ mod given;
 mod keywords;
 mod typing;
 
+use std::sync::OnceLock;
+
 use jsonschema::{ValidationError, Validator};
 use serde_json::{Map, Value, json};
-use toolmill_trace::referred_schema;
+use toolmill_trace::{FieldRules, referred_schema};
 
 use crate::document::child;
 use crate::problem::{did_you_mean, quoted_list};
@@ -20,6 +22,7 @@ pub struct Parameters {
     schema: Value,
     /// Absent only where nothing is declared or the schema was refused.
     validator: Option<Validator>,
+    passwords: OnceLock<FieldRules>,
 }
 
 impl Default for Parameters {
@@ -27,6 +30,7 @@ impl Default for Parameters {
         Self {
             schema: json!({"type": "object", "properties": {}}),
             validator: None,
+            passwords: OnceLock::new(),
         }
     }
 }
@@ -52,6 +56,7 @@ impl Parameters {
         Ok(Self {
             schema,
             validator: Some(validator),
+            passwords: OnceLock::new(),
         })
     }
 
@@ -66,7 +71,11 @@ impl Parameters {
             reader.error("/parameters/type", "arguments are always an object", help);
         }
         let validator = keywords::compile_at(reader, AT, &schema);
-        let parameters = Self { schema, validator };
+        let parameters = Self {
+            schema,
+            validator,
+            passwords: OnceLock::new(),
+        };
         let required = parameters.schema["required"]
             .as_array()
             .into_iter()
@@ -91,6 +100,28 @@ impl Parameters {
     /// What models and MCP clients are given.
     pub fn schema(&self) -> &Value {
         &self.schema
+    }
+
+    /// Hides the fields, at any depth, that have `format: password`.
+    pub fn passwords(&self) -> &FieldRules {
+        self.passwords.get_or_init(|| {
+            let is_password = |schema: &Value| {
+                let parts = self.gather(schema, &["allOf", "anyOf", "oneOf", "items"]);
+                parts.iter().any(|part| part["format"] == "password")
+            };
+            let (mut names, mut unseen) = (Vec::new(), vec![&self.schema]);
+            while let Some(part) = unseen.pop() {
+                let properties = part["properties"].as_object().into_iter().flatten();
+                names.extend(
+                    properties
+                        .filter(|(_, schema)| is_password(schema))
+                        .map(|(name, _)| name),
+                );
+                unseen.extend(part.as_object().into_iter().flat_map(Map::values));
+                unseen.extend(part.as_array().into_iter().flatten());
+            }
+            FieldRules::redacting(&names)
+        })
     }
 
     /// Whether arguments that are not declared by name may pass.
@@ -151,13 +182,33 @@ impl Parameters {
 
     /// The arguments with defaults filled in, or one sentence for each thing that is wrong.
     pub fn prepare(&self, args: Map<String, Value>) -> Result<Map<String, Value>, Vec<String>> {
-        self.examine(args)
-            .map_err(|objections| objections.into_iter().map(|(text, _)| text).collect())
+        self.examine(args).map_err(sentences)
+    }
+
+    /// As [`Self::prepare`], for a replay, where the mark of a hidden value stands for one that fitted.
+    pub fn prepare_replayed(
+        &self,
+        args: Map<String, Value>,
+    ) -> Result<Map<String, Value>, Vec<String>> {
+        let is_hidden = |value: &Value| {
+            value
+                .as_str()
+                .is_some_and(|text| text.contains("[redacted"))
+        };
+        self.examine_except(args, is_hidden).map_err(sentences)
     }
 
     pub(crate) fn examine(
         &self,
         args: Map<String, Value>,
+    ) -> Result<Map<String, Value>, Vec<Objection>> {
+        self.examine_except(args, |_| false)
+    }
+
+    fn examine_except(
+        &self,
+        args: Map<String, Value>,
+        is_exempt: impl Fn(&Value) -> bool,
     ) -> Result<Map<String, Value>, Vec<Objection>> {
         const MOST_OBJECTIONS: usize = 10;
         let mut objections = self.undeclared(&args);
@@ -168,7 +219,10 @@ impl Parameters {
             if !validator.is_valid(&args) {
                 drop_refused_nulls(validator, &mut args);
                 self.fill_defaults(&self.schema, &mut args, false, 0);
-                let errors = validator.iter_errors(&args).take(MOST_OBJECTIONS);
+                let errors = validator.iter_errors(&args);
+                let errors = errors
+                    .filter(|error| !is_exempt(error.instance()))
+                    .take(MOST_OBJECTIONS);
                 let said_already = !objections.is_empty();
                 objections.extend(
                     errors.filter_map(|error| explain::argument_error(&error, said_already)),
@@ -235,6 +289,10 @@ impl Parameters {
             }
         }
     }
+}
+
+fn sentences(objections: Vec<Objection>) -> Vec<String> {
+    objections.into_iter().map(|(text, _)| text).collect()
 }
 
 fn complete(written: Map<String, Value>) -> Value {

@@ -9,12 +9,13 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use toolmill_script::Template;
 
+use crate::error_rule::ErrorRuleFile;
 use crate::hook::{HookFile, HookFiles};
 use crate::limits::{Amount, duration};
 use crate::reader::Reader;
 use crate::style::StylesFile;
 use crate::template::Placeholders;
-use crate::{Hook, PathStyle, Styles, Templated};
+use crate::{ErrorRule, Hook, PathStyle, Styles, Templated};
 
 #[derive(Debug)]
 pub struct RequestTemplate {
@@ -33,6 +34,7 @@ pub struct RequestTemplate {
     /// Whether its service's credentials are left out.
     pub is_anonymous: bool,
     pub ok_status: Vec<u16>,
+    pub error_when: Option<ErrorRule>,
     pub timeout: Option<Duration>,
     pub retries: Option<u32>,
     pub sign: Option<Hook>,
@@ -126,6 +128,8 @@ pub(crate) struct RequestFile {
     /// Statuses that count as success besides 2xx.
     #[serde(default)]
     ok_status: Vec<StatusCode>,
+    /// jq over a 2xx body: true or a message if it is an error. false: never. Overrides the service's.
+    error_when: Option<ErrorRuleFile>,
     /// Overrides the service's.
     timeout: Option<Amount>,
     /// Overrides the service's.
@@ -230,6 +234,7 @@ impl RequestFile {
             StylesFile::of_fields(self.form_style, reader, "/request/form_style", in_form);
         let timeout = duration(reader, "/request/timeout", self.timeout);
         let sign = hooks.read(reader, "/request/sign", self.sign, &["request", "args"]);
+        let error_when = self.error_when.map(|rule| rule.check(reader, AT));
         Some(RequestTemplate {
             service: self.service,
             method,
@@ -243,6 +248,7 @@ impl RequestFile {
             form_style,
             is_anonymous: self.auth == Some(false),
             ok_status: self.ok_status.iter().map(|status| status.0).collect(),
+            error_when,
             timeout,
             retries: self.retries,
             sign,

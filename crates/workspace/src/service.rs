@@ -6,10 +6,11 @@ use serde::Deserialize;
 use serde_json::Value;
 use toolmill_script::{Reference, Template};
 
-use crate::Templated;
+use crate::error_rule::ErrorRuleFile;
 use crate::limits::{Amount, duration};
 use crate::reader::Reader;
 use crate::template::{Placeholders, SETTINGS_ROOTS, Use};
+use crate::{ErrorRule, Templated};
 
 /// An API that tools share.
 #[derive(Debug)]
@@ -22,6 +23,7 @@ pub struct Service {
     pub cookies: IndexMap<String, Templated>,
     pub timeout: Option<Duration>,
     pub retries: Option<u32>,
+    pub error_when: ErrorRule,
     /// All that its placeholders read.
     pub references: Vec<Reference>,
 }
@@ -75,6 +77,8 @@ pub(crate) struct ServiceFile {
     /// How often a read is sent again after a passing failure. Unset: twice, and only on Retry-After.
     #[schemars(range(max = 10))]
     retries: Option<u32>,
+    /// jq over a 2xx body: true or a message if it is an error. false: never. Unset: the usual conventions.
+    error_when: Option<ErrorRuleFile>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -148,6 +152,7 @@ impl ServiceFile {
         let query = placeholders.map(reader, &format!("{at}/query"), self.query);
         let cookies = placeholders.cookies(reader, &format!("{at}/cookies"), self.cookies);
         let timeout = duration(reader, &format!("{at}/timeout"), self.timeout);
+        let error_when = self.error_when.map(|rule| rule.check(reader, at));
         let references = placeholders.references();
         uses.append(&mut placeholders.uses);
         Some(Service {
@@ -159,6 +164,7 @@ impl ServiceFile {
             cookies,
             timeout,
             retries: self.retries,
+            error_when: error_when.unwrap_or_default(),
             references,
         })
     }

@@ -7,6 +7,8 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use toolmill_script::Reference;
+use toolmill_trace::FieldRules;
 
 use crate::document::{Document, child};
 use crate::files::{DATA_EXTENSIONS, Source};
@@ -46,6 +48,10 @@ pub(crate) struct SettingsFile {
     budgets: Vec<Budget>,
     /// Other MCP servers, whose tools appear as <server>__<tool>.
     mcp_servers: IndexMap<String, McpServerFile>,
+    /// Field names, at any depth, whose values are hidden like credentials, such as personal data.
+    redact: Vec<String>,
+    /// Names of fields and variables whose values are shown although they look like credentials.
+    reveal: Vec<String>,
     limits: LimitsFile,
 }
 
@@ -62,6 +68,9 @@ pub struct Settings {
     prices: IndexMap<String, Price>,
     budgets: Vec<Budget>,
     mcp_servers: IndexMap<String, Option<Arc<McpServer>>>,
+    pub fields: FieldRules,
+    /// Whether the file seems to have a `redact` list that could not be read.
+    has_lost_redact: bool,
     pub limits: Limits,
 }
 
@@ -99,10 +108,17 @@ impl Settings {
             }
         }
         let (mut reader, file) = Reader::read(source, document, FileKind::Settings.schema());
+        let mut has_lost_redact = reader.has_errors("/redact")
+            || reader
+                .problems()
+                .any(|problem| problem.help.contains("mean `redact`"));
         if let Some(problem) = unreadable {
+            let text = std::fs::read_to_string(root.join(&problem.file));
+            has_lost_redact = text.is_ok_and(|text| text.contains("redact"));
             reader.report("", problem);
         }
         let mut settings = Self::from_file(reader, file, environments);
+        settings.has_lost_redact = has_lost_redact;
         settings.check_presets();
         settings.check_money();
         Ok(settings)
@@ -165,6 +181,8 @@ impl Settings {
             prices: file.prices,
             budgets: file.budgets,
             mcp_servers,
+            fields: FieldRules::new(&file.redact, &file.reveal),
+            has_lost_redact: false,
         }
     }
 
@@ -253,7 +271,15 @@ impl Settings {
                 || reader.mentions(&format!("{parent}/<<"));
             reader.require(parent, key, (given || aliased).then_some(()), help);
         };
-        for model in self.prices.keys() {
+        for (model, price) in &self.prices {
+            for index in 0..price.tiers.len() {
+                let at = format!("{}/tiers/{index}", child("/prices", model));
+                insist(
+                    &at,
+                    "above",
+                    "Give the prompt's tokens above which it applies.",
+                );
+            }
             for key in ["input", "output"] {
                 insist(
                     &child("/prices", model),
@@ -295,12 +321,12 @@ impl Settings {
         self.usable_with(None)
     }
 
-    /// Fails if a limit is mistyped, since its default may be far looser than what was meant.
-    pub(crate) fn usable_limits(&self) -> Result<(), LoadError> {
-        match self.reader.has_errors("/limits") {
-            true => self.usable(),
-            false => Ok(()),
+    /// Fails if a limit or `redact` is mistyped, since the default may be far looser than what was meant.
+    pub(crate) fn usable_guards(&self) -> Result<(), LoadError> {
+        if self.has_lost_redact || self.reader.has_errors("/limits") {
+            return self.usable();
         }
+        Ok(())
     }
 
     fn usable_with(&self, entry: Option<&str>) -> Result<(), LoadError> {
@@ -371,13 +397,15 @@ impl Settings {
             .chain(self.presets.keys().map(String::as_str))
     }
 
+    /// All that the file's placeholders read.
+    pub fn references(&self) -> impl Iterator<Item = &Reference> {
+        self.uses.iter().map(|used| &used.reference)
+    }
+
     /// The variables that the file reads through `secrets`.
     pub fn secret_names(&self) -> impl Iterator<Item = &str> {
-        let secret = self
-            .uses
-            .iter()
-            .filter(|used| used.reference.root == "secrets");
-        secret.filter_map(|used| used.reference.name.as_deref())
+        let secret = self.references().filter(|read| read.root == "secrets");
+        secret.filter_map(|read| read.name.as_deref())
     }
 
     pub fn vars(&self) -> &Map<String, Value> {

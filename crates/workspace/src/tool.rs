@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toolmill_script::Reference;
-use toolmill_trace::method_reads;
+use toolmill_trace::{FieldRules, method_reads};
 
 use crate::document::Document;
 use crate::files::Source;
@@ -27,11 +27,14 @@ pub struct Tool {
     pub preprocess: Option<Hook>,
     pub request: Option<RequestTemplate>,
     pub paginate: Option<Paging>,
+    /// Whether it says that further pages are not wanted.
+    pub wants_one_page: bool,
     pub mapping: Option<String>,
     pub postprocess: Option<Hook>,
     pub handler: Option<Hook>,
     pub dry_run_response: Option<Stub>,
     pub volatile: Vec<String>,
+    pub fields: FieldRules,
     pub effect: Option<DeclaredEffect>,
     pub idempotent: bool,
     /// The variables that its hooks may read.
@@ -82,6 +85,12 @@ pub(crate) struct ToolFile {
     /// Field names, at any depth, whose values change from run to run.
     #[serde(default)]
     volatile: Vec<String>,
+    /// Field names, at any depth, whose values are hidden like credentials, such as personal data.
+    #[serde(default)]
+    redact: Vec<String>,
+    /// Field names, at any depth, whose values are shown although they look like credentials.
+    #[serde(default)]
+    reveal: Vec<String>,
     /// Only needed where the method misleads: a POST that reads, or a GET that writes.
     effect: Option<DeclaredEffect>,
     /// Whether sending the write twice does no harm, which lets it be retried.
@@ -132,6 +141,13 @@ impl Tool {
                 "Add a `request`, a `handler`, or both.",
             );
         }
+        let wants_one_page = file
+            .paginate
+            .as_ref()
+            .is_some_and(PagingFile::wants_one_page);
+        let paginate = file.paginate.and_then(|paging| paging.check(&mut reader));
+        let cursors = paginate.iter().flat_map(Paging::cursor_fields);
+        let fields = FieldRules::new(&file.redact, &file.reveal).with_cursors(cursors);
         let tool = Self {
             name: name.to_owned(),
             file: reader.source.path.clone(),
@@ -142,7 +158,8 @@ impl Tool {
             request: file
                 .request
                 .and_then(|request| request.check(&mut reader, &mut placeholders, hooks)),
-            paginate: file.paginate.and_then(|paging| paging.check(&mut reader)),
+            paginate,
+            wants_one_page,
             mapping: file.mapping,
             postprocess: hooks.read(&mut reader, "/postprocess", file.postprocess, RESULT_INPUTS),
             handler: hooks.read(&mut reader, "/handler", file.handler, RESULT_INPUTS),
@@ -152,6 +169,7 @@ impl Tool {
                 body: stub.body.unwrap_or_default(),
             }),
             volatile: file.volatile,
+            fields,
             effect: file.effect,
             idempotent: file.idempotent,
             secrets: file.secrets,

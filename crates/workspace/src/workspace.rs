@@ -219,7 +219,7 @@ impl Workspace {
         if reads_vars {
             self.settings.usable()?;
         }
-        self.settings.usable_limits()?;
+        self.settings.usable_guards()?;
         Ok(tool)
     }
 

@@ -209,6 +209,11 @@ fn counts(changes: &Value) -> String {
     parts.join(", ")
 }
 
+/// Whether the files differ from the revision that was current.
+pub fn has_changes(outcome: &Value) -> bool {
+    !counts(&outcome["changes"]).is_empty()
+}
+
 /// What came of publishing, on one line.
 pub fn summary(outcome: &Value) -> String {
     let (release, counts) = (&outcome["release"], counts(&outcome["changes"]));

@@ -13,7 +13,7 @@ use toolmill_workbench::{
     Caller, Error, Gatherer, LINK_MINUTES, Operation, Publication, Reply, Result, Role, Workbench,
 };
 
-use super::revisions::summary;
+use super::revisions::{has_changes, summary};
 use crate::cli::Desk;
 use crate::cli::output::{Shown, print, tell, tell_error, warn};
 use crate::cli::signals::interruption;
@@ -89,7 +89,7 @@ async fn bind(address: &str) -> std::io::Result<(TcpListener, SocketAddr)> {
     Ok((listener, address))
 }
 
-/// A replica's checkout may be older than what the team has published since.
+/// The folder may be older than what the team has published or rolled back to since.
 fn publish_own_files(desk: &Desk) -> Result<()> {
     desk.bench.check_store()?;
     let Ok(root) = desk.root() else {
@@ -104,14 +104,13 @@ fn publish_own_files(desk: &Desk) -> Result<()> {
     let session = super::store_session(desk)?;
     let current = session.revisions(1)?["revisions"].take();
     let (has_revision, current) = (!current[0].is_null(), &current[0]);
-    let only_as_first = desk.bench.is_store_shared();
-    if only_as_first && has_revision {
+    if desk.bench.is_store_shared() && has_revision {
         return Ok(());
     }
     let how = Publication {
         reason: Some(AT_START),
         dry_run: false,
-        only_as_first,
+        is_at_start: true,
     };
     let published = Gatherer::new(root).read().and_then(|files| {
         (!files.is_empty())
@@ -120,6 +119,12 @@ fn publish_own_files(desk: &Desk) -> Result<()> {
     });
     match published {
         Ok(None) => {}
+        Ok(Some(outcome)) if outcome["published"] == false && has_changes(&outcome) => {
+            tell(&format!(
+                "Serving revision {}, which was released after this folder's files. `tm sync` publishes them again.",
+                outcome["release"]["number"]
+            ))
+        }
         Ok(Some(outcome)) => {
             tell(&summary(&outcome));
             if outcome["published"] == true && has_revision && current["reason"] != AT_START {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 use toolmill_local::{LocalModels, Settings};
 use toolmill_provider::{ModelError, ModelReply, ModelRequest, Sampling, ToolSpec};
-use toolmill_trace::{Event, Message, Run, RunKind, Tracer};
+use toolmill_trace::{Event, Message, Redactor, Run, RunKind, Tracer};
 use toolmill_transport::Transport;
 
 pub struct Caller {
@@ -35,6 +35,7 @@ impl Caller {
             tracer: Tracer::new(
                 Run::new(String::new(), RunKind::Agent, "test"),
                 Some(observer),
+                Redactor::default(),
             ),
             events,
         }

@@ -1,7 +1,7 @@
 //! Anthropic Messages.
 
 use serde_json::{Map, Value, json};
-use toolmill_trace::{Message, Role, Stop};
+use toolmill_trace::{Message, Role, Stop, has_reference};
 
 use super::{
     Decoder, Draft, Prompt, add_turn, append, arguments_text, compact, list, non_empty, number,
@@ -104,6 +104,8 @@ fn assistant(prompt: &Prompt<'_>, message: &Message) -> Vec<Value> {
     }));
     // Models write blank text blocks that the API then refuses to take back.
     blocks.retain(|block| block["type"] != "text" || !text(&block["text"]).trim().is_empty());
+    // A thought that a secret was taken out of no longer fits its signature.
+    blocks.retain(|block| !has_reference(&block["thinking"]));
     blocks
 }
 

@@ -127,7 +127,6 @@ impl Client {
                 name: "acme".to_owned(),
                 format,
                 base_url: "unset:".parse().unwrap(),
-                secret_origin: None,
                 api_key: Some(KEY.to_owned()),
                 key_variable: Some("ACME_API_KEY".to_owned()),
                 headers: HeaderMap::new(),

@@ -103,7 +103,7 @@ async fn health(State(app): State<Arc<App>>) -> Response {
         Ok(()) => response::of_reply(Reply::success(json!({}))),
         Err(_) => response::refusal(
             StatusCode::SERVICE_UNAVAILABLE,
-            "The store cannot be reached. Check the database.",
+            "The store cannot be reached, or cannot be written. Check the database and its disk.",
         ),
     }
 }

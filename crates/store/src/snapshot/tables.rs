@@ -27,7 +27,7 @@ const fn numbered(name: &'static str) -> Table {
     }
 }
 
-pub(super) const TABLES: [Table; 19] = [
+pub(super) const TABLES: [Table; 21] = [
     keyed("agents", "key"),
     keyed("agent_versions", "key, version"),
     keyed("presets", "key"),
@@ -43,7 +43,9 @@ pub(super) const TABLES: [Table; 19] = [
     keyed("contents", "hash"),
     keyed("revisions", "id"),
     keyed("releases", "number"),
+    keyed("published_folder", "revision"),
     numbered("ledger"),
+    keyed("reservations", "call, scope, id"),
     keyed("spend", "scope, id, day"),
     keyed("runs", "id"),
     numbered("events"),

@@ -51,6 +51,7 @@ pub fn files(files: &[(&str, &[u8])]) -> Files {
 
 pub fn booking<'a>(user: &'a str, cost: Option<f64>, spenders: &'a [Spender<'a>]) -> Booking<'a> {
     Booking {
+        reservation: None,
         run_id: "run",
         root_id: "root",
         user: Some(user),
@@ -140,6 +141,13 @@ pub fn fill(store: &Transaction<'_>) -> Result<()> {
     };
     store.add_sign_in("code", &link)?;
     store.show_work("w1", "helper", Timestamp::MAX)?;
+    store.reserve(
+        "c1",
+        &[Spender::Workspace],
+        Spent::default(),
+        Timestamp::MAX,
+    )?;
+    store.note_folder_published("r")?;
     store.add_test_report("t1", &json!({"filter": AWKWARD}), &[AWKWARD])?;
     store.add_run(&run("r1", 1))
 }

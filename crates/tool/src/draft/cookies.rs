@@ -1,29 +1,46 @@
 //! A request's cookies, as one header.
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use serde_json::{Map, Value};
+use serde_json::Value;
 use toolmill_trace::plain_text;
+use toolmill_workspace::Templated;
 
 use super::Draft;
+use crate::Scope;
 use crate::marks::Pair;
+use crate::taping::written_header;
 
 /// What RFC 6265 keeps out of a value. All else stays, since a session's id must arrive unchanged.
 const FORBIDDEN: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b',').add(b';').add(b'\\');
 
 impl Draft {
     /// Adds those that it does not have yet. Null leaves a cookie out, and a list is joined.
-    pub(super) fn add_cookies(&mut self, cookies: Pair<Map<String, Value>>) {
+    pub(super) fn add_cookies<'t>(
+        &mut self,
+        cookies: impl IntoIterator<Item = (&'t String, &'t Templated)>,
+        scope: &Scope<'_>,
+    ) -> Result<(), String> {
         let escaped =
             |value: &Value| utf8_percent_encode(&plain_text(value), FORBIDDEN).to_string();
         let text = |value: Value| match &value {
             Value::Array(items) => items.iter().map(escaped).collect::<Vec<_>>().join(","),
             one => escaped(one),
         };
-        for ((name, real), marked) in cookies.real.into_iter().zip(cookies.marked.into_values()) {
-            if !real.is_null() && self.cookies.iter().all(|(known, _)| *known != name) {
-                self.cookies.push((name, Pair { real, marked }.map(text)));
+        for (name, value) in cookies {
+            let filled = scope
+                .fill_header(value)?
+                .filter(|filled| !filled.real.is_null());
+            let filled = filled.map(|filled| filled.map(text));
+            let shown = || Some(scope.marks.shown(&filled.as_ref()?.marked));
+            if let Some(taped) = written_header(value, scope).or_else(shown) {
+                self.tape_header(&format!("cookie {name}"), taped);
+            }
+            if self.cookies.iter().all(|(known, _)| known != name) {
+                self.cookies
+                    .extend(filled.map(|filled| (name.clone(), filled)));
             }
         }
+        Ok(())
     }
 
     /// The headers, with the cookies after whatever a `Cookie` header holds.

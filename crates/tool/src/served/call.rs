@@ -5,7 +5,7 @@ use std::time::Instant;
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value, json};
 use toolmill_trace::{
-    Clip, Event, Exchange, MCP_CALL, ShownRequest, ShownResponse, Stage, Track, elapsed_ms,
+    Clip, Event, Exchange, MCP_CALL, Remark, ShownRequest, ShownResponse, Stage, Track, elapsed_ms,
     excerpt, plain_text, take_media,
 };
 
@@ -68,7 +68,7 @@ impl<'a> Call<'a> {
         let exchange = tracer.start_request(self.index, opened);
         let key =
             json!({"service": tool.server, "method": MCP_CALL, "path": own_name, "body": args});
-        let (started, mut notes) = (Instant::now(), Vec::new());
+        let (started, mut notes, mut warning) = (Instant::now(), Vec::new(), None);
         let mock = tracer.rig().and_then(|rig| rig.next_mock(&tool.name));
         let outcome = if let Some(mock) = &mock {
             notes.push("not sent: the response is the test's mock".to_owned());
@@ -84,11 +84,28 @@ impl<'a> Call<'a> {
             })
         } else if let Some(played) = tracer.play(Track::Mcp, &key) {
             notes.push("not sent: the response is from the test's recording".to_owned());
-            played.and_then(|it| played_response(&it))
+            played.and_then(|taped| {
+                warning = taped["warning"].as_str().map(str::to_owned);
+                played_response(&taped)
+            })
         } else {
-            self.call_live(tool, &args, &mut notes).await
+            self.call_live(tool, &args, &mut notes, &mut warning).await
         };
         let mut taped = taped_response(&outcome, false);
+        if let Ok(response) = &outcome {
+            self.learn_from_response(response);
+            if !tool.is_read_only() && !response.stubbed && response.status < 300 {
+                tracer.remark(
+                    self.index,
+                    Remark::Write,
+                    format!("{} succeeded", tool.name),
+                );
+            }
+        }
+        if let Some(warning) = warning {
+            taped["warning"] = warning.as_str().into();
+            self.remark(Remark::Warning, warning);
+        }
         if mock.is_some() {
             taped["stubbed"] = true.into();
         }
@@ -111,11 +128,21 @@ impl<'a> Call<'a> {
         tool: &ServedTool,
         args: &Value,
         notes: &mut Vec<String>,
+        warning: &mut Option<String>,
     ) -> Result<ShownResponse, String> {
         let (secrets, transport) = (self.context.tracer.redactor(), self.context.transport);
         let client = tool.client.as_ref();
         let client = client.ok_or_else(|| toolmill_transport::Error::Offline.to_string())?;
-        let answer = (transport.call_mcp_tool(client, &tool.listed, args, secrets, notes)).await?;
+        let called = transport
+            .call_mcp_tool(client, &tool.listed, args, secrets, notes)
+            .await?;
+        *warning = called.was_restarted.then(|| {
+            format!(
+                "The MCP server `{}` was restarted before this call, so it has lost what earlier calls left in its memory.",
+                tool.server
+            )
+        });
+        let answer = called.result?;
         if answer["resultType"]
             .as_str()
             .is_some_and(|it| it != "complete")

@@ -14,10 +14,12 @@ pub(super) fn of(server: &McpServer, context: Context<'_>) -> Result<Launch, Str
     let limits = context.workspace.settings().limits;
     let access = access(server, context)
         .map_err(|reason| format!("The MCP server `{}` cannot be used. {reason}", server.name))?;
-    let reads_user = server.references.iter().any(|read| read.root == "user");
+    // A browser holds its user's logins.
+    let is_per_user =
+        server.name == "browser" || server.references.iter().any(|read| read.root == "user");
     Ok(Launch {
         name: server.name.clone(),
-        user: context.user.filter(|_| reads_user).map(str::to_owned),
+        user: context.user.filter(|_| is_per_user).map(str::to_owned),
         access,
         timeout: server.timeout.unwrap_or(limits.request_timeout),
         start_timeout: server.start_timeout,
@@ -54,7 +56,8 @@ fn access(server: &McpServer, context: Context<'_>) -> Result<Access, String> {
         McpAccess::Url { url, headers } => {
             let address = Address::of(url, &scope)?;
             let url = address.fixed_url("url", None, &scope)?;
-            (address.secret_origin(&url, &scope)).inspect(|origin| scope.protect(origin));
+            // A server's own errors may name its host.
+            redactor.add_hosts_in(url.as_str());
             let headers = texts(headers, &scope)?.into_iter();
             let headers = headers.map(|(name, text)| header(&name, text.trim(), &scope));
             Ok(Access::Remote {

@@ -121,7 +121,7 @@ fn essentials(tools: &[Value], redactor: &Redactor) -> Value {
         Value::from_iter(fields.filter_map(|field| Some((field, tool.get(field)?.clone()))))
     };
     let mut listed = tools.iter().map(essential).collect();
-    redactor.json(&mut listed);
+    redactor.configured().json(&mut listed);
     listed
 }
 

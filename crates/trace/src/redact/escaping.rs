@@ -1,34 +1,35 @@
-//! A secret of which any part may be escaped. Encoders differ in what they escape and how, so no
-//! list of spellings could cover them.
+//! Text with its escapes undone. Encoders differ in what they escape and how, so no list of
+//! spellings could cover them.
 
 /// That of a surrogate pair in JSON.
 pub(super) const LONGEST_ESCAPE: usize = 12;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(super) enum Escaping {
     Url,
     Json,
     Html,
 }
 
-/// How a secret fits the start of a text.
-#[derive(Default)]
-pub(super) struct Fit {
-    pub length: Option<usize>,
-    /// Whether more text could change the answer.
-    pub is_open: bool,
+/// A text without one kind of escape, and the way back to its own offsets.
+pub(super) struct Unescaped {
+    pub bytes: Vec<u8>,
+    /// Where each escape ends, here and in the text.
+    ends: Vec<(usize, usize)>,
+}
+
+impl Unescaped {
+    pub fn offset_in_text(&self, at: usize) -> usize {
+        let passed = self.ends.partition_point(|(end, _)| *end <= at);
+        let (end, end_in_text) = self.ends[..passed].last().copied().unwrap_or_default();
+        end_in_text + (at - end)
+    }
 }
 
 impl Escaping {
     pub(super) const ALL: [Self; 3] = [Self::Url, Self::Json, Self::Html];
 
-    /// Most secrets are letters and digits, which saves looking for them in most ways.
-    pub(super) fn may_change(self, secret: &[u8]) -> bool {
-        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
-        self == Self::Url || !secret.iter().all(is_plain)
-    }
-
-    pub(super) fn opener(self) -> u8 {
+    fn opener(self) -> u8 {
         match self {
             Self::Url => b'%',
             Self::Json => b'\\',
@@ -36,32 +37,38 @@ impl Escaping {
         }
     }
 
-    pub(super) fn fit(self, mut secret: &[u8], text: &[u8]) -> Fit {
-        let (mut fit, mut at) = (Fit::default(), 0);
-        while let Some(next) = secret.first() {
-            let rest = &text[at..];
-            let Some(first) = rest.first() else {
-                fit.is_open = true;
-                return fit;
-            };
-            if *first == self.opener() {
-                let rest = &rest[..rest.len().min(LONGEST_ESCAPE)];
-                match self.unescape(rest, &mut [0; 4]) {
-                    Some((bytes, length)) if secret.starts_with(bytes) => {
-                        (secret, at) = (&secret[bytes.len()..], at + length);
-                        continue;
-                    }
-                    Some(_) => {}
-                    None => fit.is_open |= may_be_cut_short(rest),
-                }
-            }
-            if first != next {
-                return fit;
-            }
-            (secret, at) = (&secret[1..], at + 1);
+    /// `None` if `text` has no such escape.
+    pub(super) fn undo(self, text: &[u8]) -> Option<Unescaped> {
+        if !text.contains(&self.opener()) {
+            return None;
         }
-        fit.length = Some(at);
-        fit
+        let (mut bytes, mut ends, mut at) = (Vec::with_capacity(text.len()), Vec::new(), 0);
+        while let Some(&byte) = text.get(at) {
+            let (start, mut buffer) = (&text[at..text.len().min(at + LONGEST_ESCAPE)], [0; 4]);
+            if byte == self.opener()
+                && let Some((meant, length)) = self.unescape(start, &mut buffer)
+            {
+                bytes.extend_from_slice(meant);
+                at += length;
+                ends.push((bytes.len(), at));
+            } else {
+                bytes.push(byte);
+                at += 1;
+            }
+        }
+        (!ends.is_empty()).then_some(Unescaped { bytes, ends })
+    }
+
+    /// Where an escape starts that the end of `text` may have cut short.
+    pub(super) fn unfinished_escape(self, text: &[u8]) -> Option<usize> {
+        let is_inside = |byte: &u8| byte.is_ascii_alphanumeric() || b"#\\".contains(byte);
+        let last_whole = self.undo(text).and_then(|view| Some(view.ends.last()?.1));
+        let from = text
+            .len()
+            .saturating_sub(LONGEST_ESCAPE - 1)
+            .max(last_whole.unwrap_or(0));
+        (from..text.len())
+            .find(|&at| text[at] == self.opener() && text[at + 1..].iter().all(is_inside))
     }
 
     /// The bytes that the escape at the start of `text` stands for, and its length.
@@ -76,11 +83,6 @@ impl Escaping {
         };
         Some((character.encode_utf8(buffer).as_bytes(), length))
     }
-}
-
-fn may_be_cut_short(escape: &[u8]) -> bool {
-    let is_inside = |byte: &u8| byte.is_ascii_alphanumeric() || b"#\\".contains(byte);
-    escape.len() < LONGEST_ESCAPE && escape[1..].iter().all(is_inside)
 }
 
 fn number(digits: &[u8], radix: u32) -> Option<u32> {

@@ -1,25 +1,49 @@
 //! Which fields of an event or a trace may hold a secret. Each is listed once, with its type.
 
+use serde_json::Value;
+
 use crate::{
-    CallRequest, Event, Exchange, Message, Redactor, Run, ShownResponse, StageRecord, ToolCall,
-    Turn,
+    CallRequest, Clip, Event, Exchange, Message, REDACTED, Redactor, Role, Run, ShownResponse,
+    StageRecord, ToolCall, Track, Turn, plain_text,
 };
 
 impl Redactor {
     fn texts<'a>(&self, texts: impl IntoIterator<Item = &'a mut String>) {
         texts.into_iter().for_each(|text| self.text(text));
     }
+
+    /// Text that is JSON must stay JSON, also where the secret is a number.
+    fn json_text(&self, text: &mut String) {
+        if self.generation() == 0 {
+            return;
+        }
+        match serde_json::from_str::<Value>(text) {
+            Ok(parsed) => {
+                let redacted = self.redacted_json(&parsed);
+                if redacted != parsed {
+                    *text = redacted.to_string();
+                }
+            }
+            Err(_) => self.text(text),
+        }
+    }
 }
 
 impl CallRequest {
     fn redact(&mut self, redactor: &Redactor) {
-        redactor.texts([&mut self.name, &mut self.arguments]);
+        redactor.text(&mut self.name);
+        redactor.json_text(&mut self.arguments);
     }
 }
 
 impl Message {
     pub fn redact(&mut self, redactor: &Redactor) {
-        redactor.text(&mut self.content);
+        match self.role {
+            Role::Tool if self.content.starts_with(['{', '[']) => {
+                redactor.json_text(&mut self.content)
+            }
+            _ => redactor.text(&mut self.content),
+        }
         redactor.texts(&mut self.tool);
         self.tool_calls
             .iter_mut()
@@ -32,7 +56,7 @@ impl Message {
 
 impl Turn {
     fn redact(&mut self, redactor: &Redactor) {
-        redactor.text(&mut self.text);
+        redactor.texts([&mut self.text, &mut self.reasoning]);
         redactor.texts(self.question.iter_mut().chain(&mut self.error));
         redactor.texts(&mut self.notes);
         self.tool_calls
@@ -66,20 +90,41 @@ impl Exchange {
 }
 
 impl ToolCall {
-    fn redact(&mut self, redactor: &Redactor) {
+    pub fn redact(&mut self, redactor: &Redactor) {
         redactor.text(&mut self.tool);
         redactor.json(&mut self.args);
         redactor.json(&mut self.result);
         redactor.texts(self.incomplete.iter_mut().chain(&mut self.error));
-        redactor.texts(&mut self.logs);
+        redactor.texts(&mut self.warning);
+        redactor.texts(self.logs.iter_mut().chain(&mut self.writes));
         self.stages.iter_mut().for_each(|it| it.redact(redactor));
         self.exchanges.iter_mut().for_each(|it| it.redact(redactor));
     }
 }
 
+impl Clip {
+    pub fn redact(&mut self, redactor: &Redactor) {
+        // A variable stands in no field, beside which a short secret would be found.
+        if self.track == Track::Variable && redactor.has_learned(&plain_text(&self.response)) {
+            self.response = REDACTED.into();
+        }
+        // A replay compiles the schemas of a list, which a learned word would break.
+        let redactor = match self.track {
+            Track::ToolList => &redactor.configured(),
+            _ => redactor,
+        };
+        self.values_mut().for_each(|part| redactor.json(part));
+    }
+}
+
 impl Run {
-    /// All that was recorded while it ran.
-    pub(crate) fn redact(&mut self, redactor: &Redactor) {
+    /// Redacts all of it but its tape.
+    pub fn redact(&mut self, redactor: &Redactor) {
+        redactor.texts(
+            [&mut self.input, &mut self.answer, &mut self.error]
+                .into_iter()
+                .flatten(),
+        );
         redactor.texts(&mut self.system_prompt);
         self.preset_config
             .iter_mut()
@@ -118,6 +163,7 @@ impl Event {
             Self::NestedRunFinished(_) => {}
             Self::Text(line)
             | Self::Log { line, .. }
+            | Self::Remarked { text: line, .. }
             | Self::Notice(line)
             | Self::Progress { task: line, .. } => redactor.text(line),
         }

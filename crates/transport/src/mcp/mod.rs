@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 pub(crate) use pool::Pool;
-pub use pool::{Client, is_read_only};
+pub use pool::{Called, Client, is_read_only};
 
 const MODERN: &str = "2026-07-28";
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 use toolmill_trace::Redactor;
 
-use super::server::{Server, stop_all};
+use super::server::{Running, Server, stop_all};
 use super::{Access, Launch, Trouble, lock};
 use crate::{Error, Transport};
 
@@ -19,11 +19,23 @@ pub(crate) struct Pool {
 }
 
 /// A hold on a server, which is not idle while there is one.
-pub struct Client(Arc<Server>);
+pub struct Client {
+    server: Arc<Server>,
+    /// The start of the server that took this client's last call, or else anyone's.
+    last_called: AtomicU64,
+}
+
+/// What came of a call.
+pub struct Called {
+    /// The protocol's result.
+    pub result: Result<Value, String>,
+    /// Whether the server started anew since the last call, and so has lost its state.
+    pub was_restarted: bool,
+}
 
 impl Drop for Client {
     fn drop(&mut self) {
-        *lock(&self.0.released) = Instant::now();
+        *lock(&self.server.released) = Instant::now();
     }
 }
 
@@ -35,7 +47,7 @@ impl Transport {
         }
         let mut servers = lock(&self.mcp.servers);
         if let Some(server) = servers.get(&launch) {
-            return Ok(Client(server.clone()));
+            return Ok(Client::new(server.clone()));
         }
         // The entry was edited, and the old server may hold a port or a lock that the new one needs.
         let is_replaced = |old: &Launch, server: &mut Arc<Server>| {
@@ -54,7 +66,7 @@ impl Transport {
         let server = Arc::new(Server::new(launch.clone(), transport, changes, replaced));
         servers.insert(launch.clone(), server.clone());
         tokio::spawn(stop_when_idle(Arc::downgrade(&self.mcp), launch));
-        Ok(Client(server))
+        Ok(Client::new(server))
     }
 
     /// Its tools, if it is running and they are known.
@@ -63,25 +75,30 @@ impl Transport {
         server.known_tools()
     }
 
-    /// Calls `tool`, which is as the server listed it, at most once. Gives the protocol's result.
+    /// Calls `tool`, which is as the server listed it, at most once.
     pub async fn call_mcp_tool(
         &self,
-        Client(server): &Client,
+        client: &Client,
         tool: &Value,
         args: &Value,
         secrets: &Redactor,
         notes: &mut Vec<String>,
-    ) -> Result<Value, String> {
+    ) -> Result<Called, String> {
         if self.offline {
             return Err(Error::Offline.to_string());
         }
         if self.holds_back_mcp_tool(tool) {
             return Err(Error::HeldBack.to_string());
         }
-        let connection = server.ready(secrets).await?.connection;
+        let server = &client.server;
+        let Running {
+            connection, start, ..
+        } = server.ready(secrets).await?;
+        server.last_called.store(start, Ordering::Relaxed);
+        let before = client.last_called.swap(start, Ordering::Relaxed);
         let limit = server.launch.timeout;
         let result = timeout(limit, connection.call(tool, args, secrets)).await;
-        match result.unwrap_or(Err(Trouble::Silent(limit))) {
+        let result = match result.unwrap_or(Err(Trouble::Silent(limit))) {
             Ok(result) => {
                 notes.extend(connection.take_noise(secrets));
                 Ok(result)
@@ -94,7 +111,11 @@ impl Transport {
                 }
                 Err(server.error(&text, Some(&connection), secrets))
             }
-        }
+        };
+        Ok(Called {
+            result,
+            was_restarted: before != 0 && before != start,
+        })
     }
 
     /// Whether this is a dry run that would not call `tool`.
@@ -161,8 +182,16 @@ async fn stop_when_idle(pool: Weak<Pool>, launch: Launch) -> Option<()> {
 }
 
 impl Client {
+    fn new(server: Arc<Server>) -> Self {
+        let last_called = server.last_called.load(Ordering::Relaxed).into();
+        Self {
+            server,
+            last_called,
+        }
+    }
+
     /// Its tools, as it lists them.
     pub async fn tools(&self, secrets: &Redactor) -> Result<Arc<Vec<Value>>, String> {
-        Ok(self.0.ready(secrets).await?.tools)
+        Ok(self.server.ready(secrets).await?.tools)
     }
 }

@@ -4,14 +4,9 @@ use std::process::Stdio;
 use std::{env, io};
 
 use tokio::process::{Child, Command};
+use toolmill_trace::BASIC_VARIABLES;
 
 use super::Program;
-
-/// What a program needs to run at all. Anything else its entry must name.
-const BASICS: &[&str] = &[
-    "HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ",
-    "USER",
-];
 
 /// Counts servers within servers: an entry that runs `tm mcp --tools` here would never end.
 const DEPTH: &str = "TM_MCP_DEPTH";
@@ -41,7 +36,7 @@ impl Process {
             .current_dir(&program.folder)
             .env_clear()
             .envs(
-                BASICS
+                BASIC_VARIABLES
                     .iter()
                     .filter_map(|name| Some((name, env::var_os(name)?))),
             )

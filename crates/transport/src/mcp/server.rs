@@ -44,18 +44,23 @@ pub(super) struct Server {
     pub released: Mutex<Instant>,
     /// Those of its entry's earlier settings, or of idle users, which go before it starts.
     replaced: Mutex<Vec<Arc<Self>>>,
+    /// The start that took the last call, or 0 before any.
+    pub last_called: AtomicU64,
 }
 
 #[derive(Default)]
 struct State {
     running: Option<Running>,
     failure: Option<(Instant, String)>,
+    starts: u64,
 }
 
 #[derive(Clone)]
 pub(super) struct Running {
     pub connection: Arc<Connection>,
     pub tools: Arc<Vec<Value>>,
+    /// Which start of the server this is, from 1.
+    pub start: u64,
     expires: Instant,
     /// The count of changes when the tools were asked for.
     listed_at: u64,
@@ -95,6 +100,7 @@ impl Server {
             state: Default::default(),
             released: Mutex::new(Instant::now()),
             replaced: Mutex::new(replaced),
+            last_called: AtomicU64::new(0),
         }
     }
 
@@ -123,12 +129,15 @@ impl Server {
                 return Ok(known.clone());
             }
             let listing = self.list(known.connection.clone(), secrets);
-            running = timeout(self.launch.timeout, listing)
-                .await
-                .ok()
-                .and_then(Result::ok);
+            // A restart loses the server's state, so a list that fails is no reason for one.
+            running = match timeout(self.launch.timeout, listing).await {
+                Ok(Ok(listed)) => Some(listed),
+                Ok(Err(Trouble::Ended(_))) => None,
+                Err(_) if is_in_doubt => None,
+                _ => Some(known.clone()).filter(|known| known.connection.is_open()),
+            };
         }
-        let running = match running {
+        let mut running = match running {
             Some(running) => running,
             None => {
                 // With calls still under way, it goes when the last of them ends.
@@ -137,6 +146,7 @@ impl Server {
                 {
                     old.close().await;
                 }
+                state.starts += 1;
                 let started = self.start(secrets).await;
                 started
                     .inspect_err(|error| state.failure = Some((Instant::now(), error.clone())))?
@@ -145,6 +155,7 @@ impl Server {
         if before.is_some_and(|it| it.listed_at == running.listed_at && it.tools != running.tools) {
             self.changes.all.fetch_add(1, Ordering::Relaxed);
         }
+        running.start = state.starts;
         Ok(state.running.insert(running).clone())
     }
 
@@ -190,6 +201,7 @@ impl Server {
         Ok(Running {
             connection,
             tools: Arc::new(tools),
+            start: 0,
             expires: Instant::now() + life,
             listed_at,
         })

@@ -122,7 +122,7 @@ fn launch_facts(values: &LaunchValues) -> Facts {
     facts.extend(values.account.iter().map(|it| ("account", word(it))));
     facts.push((
         "note",
-        "approving lets every run of this agent use them, until they change".to_owned(),
+        "approving lets other agents start this one's program, and every run use these settings, until they change".to_owned(),
     ));
     facts
 }

@@ -9,7 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use toolmill_store::Files;
 use toolmill_tool::{protect_settings, protect_tool};
-use toolmill_trace::{Redactor, excerpt, human_bytes};
+use toolmill_trace::{Redactor, excerpt, human_bytes, vendor_keys};
 use toolmill_workspace::{DATA_EXTENSIONS, LoadError, Problem, Workspace};
 
 use crate::arguments::Arguments;
@@ -154,6 +154,9 @@ pub(super) fn refuse_secrets(workspace: &Workspace, files: &Files) -> Result<()>
     }
     let problems = files.iter().filter_map(|(path, content)| {
         let text = text_of(content);
+        // Documentation spells its sample keys with this word.
+        let pasted = vendor_keys(&text).filter(|key| !key.to_lowercase().contains("example"));
+        pasted.for_each(|key| redactor.add(key));
         let redacted = redactor.redacted(&text);
         let same = (text.lines().zip(redacted.lines())).take_while(|(a, b)| a == b);
         let is_here = |name: &&str| {

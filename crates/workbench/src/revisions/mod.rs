@@ -5,7 +5,7 @@ mod served;
 mod unpacked;
 
 use serde_json::{Value, json};
-use toolmill_store::{Authorship, Files, Manifest, Release, Transaction, manifest_of};
+use toolmill_store::{Authorship, Files, Manifest, Release, Transaction, manifest_of, revision_id};
 use toolmill_trace::excerpt;
 use toolmill_workspace::{LoadError, Problem};
 
@@ -21,8 +21,9 @@ pub struct Publication<'a> {
     pub reason: Option<&'a str>,
     /// Checks and compares, and publishes nothing.
     pub dry_run: bool,
-    /// Publishes nothing if there is a revision already.
-    pub only_as_first: bool,
+    /// For a server's own folder as it starts, which must not undo what was released since. That
+    /// is published only if it has changed, or to a shared store only as the first revision.
+    pub is_at_start: bool,
 }
 
 impl Session {
@@ -30,13 +31,21 @@ impl Session {
         self.caller.allow(Operation::PublishRevision)?;
         let warnings = self.check_files(files)?;
         let manifest = manifest_of(files);
+        let (id, is_shared) = (revision_id(&manifest), self.bench.is_store_shared());
+        let is_own_folder = !is_shared
+            && !how.dry_run
+            && (how.is_at_start
+                || Gatherer::new(&self.bench.root)
+                    .read()
+                    .is_ok_and(|own| own == *files));
         let publish = |store: &Transaction<'_>| {
             let current = store.releases(1)?.pop();
             let changes = changes(store, current.as_ref(), &manifest)?;
+            let is_stale = how.is_at_start && (is_shared || store.is_folder_published(&id)?);
             let is_due = !how.dry_run
-                && (current.as_ref()).is_none_or(|it| {
-                    !how.only_as_first && it.revision != toolmill_store::revision_id(&manifest)
-                });
+                && current
+                    .as_ref()
+                    .is_none_or(|current| !is_stale && current.revision != id);
             let by = Authorship {
                 author: &self.caller.name(),
                 reason: how.reason,
@@ -45,6 +54,11 @@ impl Session {
                 true => Some(store.publish(files, by)?),
                 false => current,
             };
+            // A folder that stands still must not lose sight of what is released meanwhile.
+            let is_unchanged = is_stale && store.published_folder()?.as_ref() == Some(&id);
+            if is_own_folder && !is_unchanged {
+                store.note_folder_published(&id)?;
+            }
             Ok(json!({"published": is_due, "release": release, "changes": changes}))
         };
         let outcome = match how.dry_run {

@@ -10,7 +10,7 @@ use toolmill_provider::ToolSpec;
 use toolmill_tool::{Call, Fault};
 use toolmill_trace::{
     CallRequest, Event, Failure, HANDLER, Message, Run, RunKind, Stage, elapsed_ms, excerpt,
-    plain_text, take_media, with_notice,
+    plain_text, take_media,
 };
 use toolmill_workspace::{OutputSchema, ProviderKind};
 
@@ -65,6 +65,11 @@ impl Session {
             finished: finished.await?,
             name: agent.definition.name.clone(),
             source: agent.source(),
+            withheld: agent
+                .tool_patterns()
+                .into_iter()
+                .filter(|pattern| !self.caller.may_grant(pattern))
+                .collect(),
             is_structured: output_schema(&agent).is_some(),
         })
     }
@@ -116,6 +121,7 @@ impl Frame {
             // This makes its key a known secret before anything is traced. A call reports any error.
             let _ = session.endpoint(model, self.user.as_deref(), self.tracer.redactor());
         }
+        self.tracer.redactor().learn(&input.into(), &self.fields);
         let briefing = Arc::new(Briefing {
             tools: self.toolset(agent).await.map_err(fault)?,
             system: self.system_prompt(agent).map_err(fault)?,
@@ -166,7 +172,9 @@ impl Frame {
             return Box::pin(self.converse_with_cli(agent, model, briefing, input, history)).await;
         }
         // What would keep every call from starting is found first, so that it is told as that.
-        self.prepare_call(model).map_err(fault)?;
+        self.prepare_call(model)
+            .inspect_err(|error| self.note_outage(&error.to_string()))
+            .map_err(fault)?;
         let limits = self.session.workspace.settings().limits;
         let tools = briefing.tools.0.iter();
         let surroundings = Surroundings {
@@ -194,7 +202,10 @@ impl Frame {
     ) -> Result<String, String> {
         self.tracer.emit(Event::Message(Message::user(input)));
         let started = Instant::now();
-        let answer = work.await;
+        let mut answer = work.await;
+        if let Err(error) = &mut answer {
+            self.tell_of_writes(&self.tracer.writes(), error);
+        }
         self.tracer.emit(Event::ToolFinished {
             call: HANDLER,
             tool: agent.key.clone(),
@@ -296,6 +307,9 @@ impl Frame {
             Ok(args) => (tool, Value::Object(args)),
             Err(reason) => {
                 let advice = format!("{reason}. Call the tool again with one JSON object.");
+                self.tracer
+                    .redactor()
+                    .learn(&call.arguments.as_str().into(), &self.fields);
                 let written = self.tracer.redactor().redacted(&call.arguments);
                 (tool.and(Err(advice)), excerpt(&written, 2000).into())
             }
@@ -310,7 +324,7 @@ impl Frame {
         Box::pin(async move {
             let mut result = running.await.map_err(|halt| halt.failure.message)?;
             take_media(&mut result);
-            Ok(with_notice(result, self.tracer.incompleteness(&call.id)))
+            Ok(self.tracer.with_notices(&call.id, result))
         })
     }
 }

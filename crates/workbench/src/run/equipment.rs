@@ -98,7 +98,11 @@ impl Frame {
         ];
         let sections = sections.into_iter().flatten();
         let prompt: Vec<_> = sections.filter(|text| !text.is_empty()).collect();
-        Ok(self.tracer.redactor().redacted(&prompt.join("\n\n")))
+        Ok(self
+            .tracer
+            .redactor()
+            .configured()
+            .redacted(&prompt.join("\n\n")))
     }
 
     fn expand(&self, template: &Template) -> Result<String> {
@@ -244,7 +248,7 @@ impl Frame {
             Some(_) => session.caller.bounded_by(agent.tool_patterns()),
             None => session.caller.confined_to(agent.tool_patterns()),
         };
-        self.tracer.redactor().json(&mut args);
+        self.tracer.redactor().configured().json(&mut args);
         let args = args.as_object().cloned().unwrap_or_default();
         let reply = session.call(name, args).await?;
         match reply.outcome {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 use toolmill_tool::Reach;
-use toolmill_trace::{HANDLER, Message};
+use toolmill_trace::{HANDLER, Message, Remark};
 
 use super::Frame;
 use super::agent::Briefing;
@@ -94,15 +94,23 @@ impl Handle {
             output_schema: None,
             audience: Audience::Hook(self.tool_call()),
         };
-        Ok(frame.ask_model(&model, &question).await?.content)
+        let answer = frame.ask_model(&model, &question).await?.content;
+        Ok(frame.tracer.redactor().restored(answer))
     }
 
     pub async fn agent(&self, key: &str, text: &str) -> Result<String, String> {
-        let session = self.frame.inner_session();
-        let started = session.start_agent(key, text, Vec::new(), RunOptions::default());
+        let (mut session, tracer) = (self.frame.inner_session(), &self.frame.tracer);
+        session.caller = session.caller.unbounded();
+        let text = tracer.redactor().redacted(text);
+        let started = session.start_agent(key, &text, Vec::new(), RunOptions::default());
         let finished = started.await.map_err(|error| error.to_string())?.finished;
+        for write in finished.run.writes() {
+            tracer.remark(self.index, Remark::Write, write.clone());
+        }
         match finished.outcome {
-            Outcome::Success => Ok(finished.run.answer.unwrap_or_default()),
+            Outcome::Success => Ok(tracer
+                .redactor()
+                .restored(finished.run.answer.unwrap_or_default())),
             Outcome::Failed | Outcome::Unstarted => Err(format!(
                 "The agent '{key}' failed: {}",
                 finished.run.error.unwrap_or_default()

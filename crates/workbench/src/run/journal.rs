@@ -12,8 +12,7 @@ use crate::backlog::Ticket;
 /// The log is for watching; the trace has the whole.
 const LONGEST_VALUE: usize = 2000;
 
-fn shortened(args: &Value) -> Value {
-    let mut args = args.clone();
+fn shortened(mut args: Value) -> Value {
     // As given to agents_save by an agent.
     let variables = args.get_mut("envVars").and_then(Value::as_object_mut);
     (variables.into_iter().flatten()).for_each(|(_, value)| *value = HIDDEN.into());
@@ -45,8 +44,20 @@ impl Frame {
         bench.settle_soon();
     }
 
+    /// The agent that is named as the actor of such a run did not start it, and may not read it.
+    fn with_origin(&self, mut details: Value) -> Value {
+        let caller = &self.session.caller;
+        if !caller.agents().is_empty() && caller.asking_agent().is_none() {
+            details["byHook"] = true.into();
+        }
+        details
+    }
+
     fn call_details(&self, call: &ToolCall) -> Value {
-        json!({
+        // Its request may have shown an argument to be a credential.
+        let mut args = call.args.clone();
+        self.tracer.redactor().json(&mut args);
+        self.with_origin(json!({
             "tool": excerpt(&call.tool, 200),
             "status": call.status,
             "debugId": self.run_id,
@@ -54,9 +65,9 @@ impl Frame {
             "userId": self.user,
             "dryRun": self.transport.is_dry_run(),
             "durationMs": call.duration_ms,
-            "args": shortened(&call.args),
+            "args": shortened(args),
             "error": short_error(call.error.as_ref()),
-        })
+        }))
     }
 
     pub(super) fn keep_run(&self, run: Arc<Run>) -> Ticket {
@@ -96,7 +107,7 @@ impl Frame {
             "cost": run.cost,
             "error": short_error(run.error.as_ref()),
         });
-        events.push(("run", details));
+        events.push(("run", self.with_origin(details)));
         events
     }
 }

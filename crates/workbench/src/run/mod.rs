@@ -7,6 +7,7 @@ mod handle;
 mod journal;
 mod model_call;
 mod open;
+mod open_turn;
 mod report;
 mod served;
 mod taping;
@@ -18,7 +19,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 use toolmill_tool::{Context, Fault, protect_settings};
-use toolmill_trace::{Event, Run, RunKind, Status, Tracer, excerpt, plain_text};
+use toolmill_trace::{
+    Event, FieldRules, Redactor, Run, RunKind, Status, Tracer, excerpt, plain_text,
+};
 use toolmill_transport::Transport;
 
 pub use coding::{AGENT_SOCKET, ask_host};
@@ -68,6 +71,10 @@ pub(crate) struct Frame {
     /// Those of the outermost run.
     losses: Arc<Losses>,
     agent: Option<Arc<Profile>>,
+    /// The fields to hide or to show: those of the running tools, then those of tm.yaml.
+    fields: Arc<FieldRules>,
+    /// Whether an agent, as opposed to a person or their code alone, chose to get here.
+    is_led_by_agent: bool,
     /// Present while a coding CLI answers for the agent.
     coding: Option<Arc<coding::Coding>>,
 }
@@ -81,6 +88,7 @@ impl Frame {
             tokens: &self.session.bench.tokens,
             tracer: &self.tracer,
             user: self.user.as_deref(),
+            fields: &self.fields,
         }
     }
 
@@ -232,6 +240,7 @@ impl Session {
         };
         run.dry_run = options.dry_run || parent.is_some_and(|it| it.transport.is_dry_run());
         run.previous_id = options.previous;
+        run.started_by = self.caller.asking_agent().map(str::to_owned);
         run.revision = self.revision_id().map(str::to_owned);
         run.replayed = self.rig.as_ref().is_some_and(|rig| rig.is_replay());
         Ok(Frame {
@@ -255,15 +264,22 @@ impl Session {
             nested_calls: parent.map(|it| it.nested_calls.clone()).unwrap_or_default(),
             losses: parent.map(|it| it.losses.clone()).unwrap_or_default(),
             agent,
+            fields: Arc::new(self.workspace.settings().fields.clone()),
+            is_led_by_agent: self.caller.asking_agent().is_some()
+                || parent.is_some_and(|parent| parent.is_led_by_agent),
             coding: None,
-            tracer: Arc::new(
-                match parent {
-                    Some(parent) => parent.tracer.nested(run),
-                    None => Tracer::new(run, self.observer.clone()),
-                }
-                .with_rig(self.rig.clone()),
-            ),
+            tracer: Arc::new(self.tracer(run).with_rig(self.rig.clone())),
         })
+    }
+
+    fn tracer(&self, run: Run) -> Tracer {
+        if let Some(parent) = &self.parent {
+            return parent.tracer.nested(run);
+        }
+        // Whoever else reads a reference in a trace cannot use it.
+        let owner = (self.caller.name(), &run.user_id);
+        let redactor = Redactor::with_vault(self.bench.vault.clone(), owner);
+        Tracer::new(run, self.observer.clone(), redactor)
     }
 
     /// The trace, with each value cut to what a model is shown of a tool's result.
@@ -285,11 +301,18 @@ impl Session {
     pub fn inspect(&self, debug_id: &str) -> Result<Run> {
         self.caller.allow(Operation::InspectAgentDebug)?;
         let run = self.read(|store| Ok(store.run(&toolmill_trace::stored_id(debug_id))?))?;
-        let is_visible =
-            |run: &Run| (self.bound_user()).is_none_or(|id| id == run.user_id.as_deref());
+        let starter = self.caller.sees_only_runs_of();
+        let is_visible = |run: &Run| {
+            self.bound_user()
+                .is_none_or(|id| id == run.user_id.as_deref())
+                && starter.is_none_or(|key| run.started_by.as_deref() == Some(key))
+        };
         run.filter(is_visible).ok_or_else(|| {
+            let limit = starter.map_or("", |_| {
+                " An agent sees only the runs that it started, unless its tool list has tm__inspect_agent_debug."
+            });
             Error::NotFound(format!(
-                "Run not found: '{}'. Use list_runs, or `tm runs`, to get the debugId of a stored run.",
+                "Run not found: '{}'. Use list_runs, or `tm runs`, to get the debugId of a stored run.{limit}",
                 excerpt(debug_id, 100)
             ))
         })

@@ -1,22 +1,24 @@
 //! One call to a model: budgets before it, the ledger and the trace after it, however it ends.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
-
 use serde_json::{Value, json};
 use toolmill_provider::{Endpoint, Listener, ModelError, ModelReply, ModelRequest, ToolSpec};
-use toolmill_store::{Booking, Durability, Spender, Spent};
+use toolmill_store::{Spender, Spent};
 use toolmill_trace::{
-    Clip, Event, Message, Stop, Track, Turn, Usage, elapsed_ms, estimate_tokens, excerpt,
+    Clip, Message, REFERENCE_HINT, Track, Usage, estimate_tokens, excerpt, text_has_reference,
 };
 use toolmill_workspace::{Price, ProviderKind};
 
 use super::Frame;
 use super::coding::Coding;
+use super::open_turn::OpenTurn;
 use super::taping::{played_reply, taped_reply, taped_request};
+use crate::budgets::Reservation;
 use crate::models::Model;
 use crate::reply::merged;
 use crate::{Error, Result};
+
+/// What a budget sets aside for the reply of a preset that has no `max_output_tokens`.
+const USUAL_REPLY_TOKENS: u32 = 4096;
 
 pub(super) struct Question<'a> {
     pub system: &'a str,
@@ -24,6 +26,26 @@ pub(super) struct Question<'a> {
     pub tools: &'a [ToolSpec],
     pub output_schema: Option<&'a Value>,
     pub audience: Audience,
+}
+
+impl Question<'_> {
+    pub fn estimated_tokens(&self) -> u64 {
+        let tools = self.tools.iter().map(|tool| {
+            estimate_tokens(&tool.description) + estimate_tokens(&tool.parameters.to_string())
+        });
+        let texts = self.messages.iter().flat_map(|message| {
+            let calls = message
+                .tool_calls
+                .iter()
+                .map(|call| call.arguments.as_str());
+            calls.chain([message.content.as_str()])
+        });
+        texts
+            .chain([self.system])
+            .map(estimate_tokens)
+            .chain(tools)
+            .sum()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,7 +74,8 @@ impl Frame {
         let mut tried = Vec::new();
         let mut failures = String::new();
         loop {
-            let reply = self.call_model(&model, question).await;
+            let mut has_replied = false;
+            let reply = self.call_model(&model, question, &mut has_replied).await;
             // An answer's booking shares the commit of its run. Any other is on disk before more happens.
             let is_answer = |it: &Message| it.tool_calls.is_empty();
             let ends_run =
@@ -68,6 +91,9 @@ impl Frame {
             tried.extend(model.preset_key);
             let fallback = model.preset.fallback;
             let Some(next) = fallback.filter(|key| error.transient && !tried.contains(key)) else {
+                if !has_replied {
+                    self.note_outage(&failures);
+                }
                 return Err(failures);
             };
             self.notice(format!(
@@ -78,6 +104,11 @@ impl Frame {
             model = (session.read(|store| session.model_of_preset(store, &next)))
                 .map_err(|error| format!("{failures}{error}"))?;
         }
+    }
+
+    /// Tells a test that a model gave no reply at all, which says nothing of its quality.
+    pub(super) fn note_outage(&self, reason: &str) {
+        self.tracer.rig().inspect(|rig| rig.note_outage(reason));
     }
 
     /// Fails if the call may not or cannot be made.
@@ -99,15 +130,11 @@ impl Frame {
         let endpoint = endpoint.map_err(Error::Refused)?;
         let unpriced = price.is_none().then_some(model.name.as_str());
         session.check_budgets(&self.spenders(), unpriced)?;
-        if !session.workspace.settings().budgets().is_empty() {
-            // Calls that cannot be booked would never use a budget up.
-            session.write(Durability::Crash, |_| Ok::<_, Error>(()))?;
-        }
         Ok(Prepared { endpoint, price })
     }
 
     /// An agent pays for the agents that it runs, or it could spend through them without limit.
-    fn spenders(&self) -> Vec<Spender<'_>> {
+    pub(super) fn spenders(&self) -> Vec<Spender<'_>> {
         let mut spenders = vec![Spender::Workspace, Spender::User(self.user.as_deref())];
         let own = self.agent.as_ref().map(|agent| &agent.key);
         for key in self.session.caller.agents().iter().chain(own) {
@@ -122,6 +149,7 @@ impl Frame {
         &self,
         model: &Model,
         question: &Question<'_>,
+        has_replied: &mut bool,
     ) -> Result<Message, ModelError> {
         let is_cli = model.provider.kind == ProviderKind::Cli;
         let coding =
@@ -132,9 +160,15 @@ impl Frame {
                 model.provider.name
             )));
         }
-        let prepared = self.prepare_call(model);
-        let Prepared { endpoint, price } =
-            prepared.map_err(|it| ModelError::new(it.to_string()))?;
+        let refusal = |error: Error| ModelError::new(error.to_string());
+        let Prepared {
+            endpoint,
+            mut price,
+        } = self.prepare_call(model).map_err(refusal)?;
+        if is_cli {
+            // A CLI reports the sum of many calls, which says nothing of any one prompt's length.
+            price = price.map(|price| price.at(0));
+        }
         let request = ModelRequest {
             model: &model.name,
             system: question.system,
@@ -142,28 +176,97 @@ impl Frame {
             tools: question.tools,
             sampling: &model.sampling(question.output_schema.cloned()),
         };
-        let turn = OpenTurn::new(self, model, price, question);
-        if let Some(coding) = coding {
-            return self
-                .call_cli(coding, &model.provider.name, request, turn)
-                .await;
-        }
-        let key = taped_request(&model.provider.name, request);
-        let reply = match (self.tracer.play(Track::Model, &key), &endpoint) {
-            (Some(played), _) => played
-                .map_err(ModelError::new)
-                .and_then(|it| played_reply(&it)),
-            (None, Some(endpoint)) => {
-                let secrets = self.tracer.redactor();
-                toolmill_provider::complete(endpoint, request, &self.transport, secrets, &turn)
+        // A terminal waits for its person, and would keep other calls waiting with it.
+        let reservation =
+            if self.tracer.is_replay() || coding.is_some_and(|coding| coding.settings.is_none()) {
+                None
+            } else {
+                self.reserve(question, request, price.as_ref())
                     .await
+                    .map_err(refusal)?
+            };
+        let mut turn = OpenTurn::new(self, model, price, question);
+        turn.reservation = reservation
+            .as_ref()
+            .map(|reservation| reservation.id.clone());
+        let provider = &model.provider.name;
+        let call = async {
+            match coding {
+                Some(coding) => self.call_cli(coding, provider, request, &mut turn).await,
+                None => {
+                    self.call_api(endpoint.as_ref(), provider, request, &turn)
+                        .await
+                }
             }
-            (None, None) => self.call_local(request, &turn).await,
         };
-        if !self.tracer.is_replay() {
-            (self.tracer).tape([Clip::new(Track::Model, key, taped_reply(&reply))]);
-        }
+        let reply = match &reservation {
+            Some(reservation) => tokio::select! {
+                reply = call => reply,
+                never = reservation.keep_up() => match never {},
+            },
+            None => call.await,
+        };
+        *has_replied = reply.is_ok();
         turn.close(reply)
+    }
+
+    async fn reserve(
+        &self,
+        question: &Question<'_>,
+        request: ModelRequest<'_>,
+        price: Option<&Price>,
+    ) -> Result<Option<Reservation>> {
+        if self.session.workspace.settings().budgets().is_empty() {
+            return Ok(None);
+        }
+        let longest_reply = request
+            .sampling
+            .max_output_tokens
+            .unwrap_or(USUAL_REPLY_TOKENS);
+        let usage = Usage::new(question.estimated_tokens(), longest_reply.into());
+        let estimate = Spent {
+            tokens: usage.total_tokens,
+            usd: price.map_or(0.0, |price| price.of(&usage)),
+        };
+        self.session.reserve(&self.spenders(), estimate).await
+    }
+
+    /// With no `endpoint`, it is the embedded model.
+    async fn call_api(
+        &self,
+        endpoint: Option<&Endpoint>,
+        provider: &str,
+        mut request: ModelRequest<'_>,
+        turn: &OpenTurn<'_>,
+    ) -> Result<ModelReply, ModelError> {
+        let key = taped_request(provider, request);
+        if let Some(played) = self.tracer.play(Track::Model, &key) {
+            return played
+                .map_err(ModelError::new)
+                .and_then(|taped| played_reply(&taped));
+        }
+        // The hint is in no recording, so that its wording is free to change.
+        let hinted;
+        if !request.tools.is_empty()
+            && request
+                .messages
+                .iter()
+                .any(|message| text_has_reference(&message.content))
+        {
+            hinted = format!("{}\n\n{REFERENCE_HINT}", request.system);
+            request.system = hinted.trim_start();
+        }
+        let mut reply = match endpoint {
+            Some(endpoint) => {
+                let secrets = self.tracer.redactor();
+                toolmill_provider::complete(endpoint, request, &self.transport, secrets, turn).await
+            }
+            None => self.call_local(request, turn).await,
+        };
+        turn.set_reasoning_aside(&mut reply);
+        self.tracer
+            .tape([Clip::new(Track::Model, key, taped_reply(&reply))]);
+        reply
     }
 
     async fn call_cli(
@@ -171,8 +274,8 @@ impl Frame {
         coding: &Coding,
         provider: &str,
         request: ModelRequest<'_>,
-        mut turn: OpenTurn<'_>,
-    ) -> Result<Message, ModelError> {
+        turn: &mut OpenTurn<'_>,
+    ) -> Result<ModelReply, ModelError> {
         let key = (coding.settings.clone())
             .map(|cli| merged([taped_request(provider, request), json!({"cli": cli})]));
         let (reply, said) = match key
@@ -181,7 +284,12 @@ impl Frame {
         {
             Some(Ok(played)) => (played_reply(&played), played["cli"].clone()),
             Some(Err(miss)) => (Err(ModelError::new(miss)), Value::Null),
-            None => coding.step(request.messages).await,
+            None => {
+                turn.progress(0);
+                let (mut reply, said) = coding.step(request.messages).await;
+                turn.set_reasoning_aside(&mut reply);
+                (reply, said)
+            }
         };
         if let Some(key) = key.filter(|_| !self.tracer.is_replay()) {
             let mut taped = taped_reply(&reply);
@@ -191,17 +299,16 @@ impl Frame {
             self.tracer.tape([Clip::new(Track::Model, key, taped)]);
         }
         if let Some(name) = said["model"].as_str().filter(|_| request.model == provider) {
-            turn.progress().turn.model = excerpt(name, 200);
-            turn.price = turn
-                .price
-                .or(self.session.price(Some(provider), name).ok().flatten());
+            turn.set_model(excerpt(name, 200));
+            let of_model = || Some(self.session.price(Some(provider), name).ok()??.at(0));
+            turn.price = turn.price.take().or_else(of_model);
         }
         turn.stated_cost = said["cost"].as_f64();
         if let Ok(reply) = &reply {
             turn.is_step = !reply.message.tool_calls.is_empty();
             turn.text(&reply.message.content);
         }
-        turn.close(reply)
+        reply
     }
 
     #[cfg(feature = "local-model")]
@@ -224,222 +331,5 @@ impl Frame {
         Err(ModelError::new(
             "This tm was built without the embedded model. Name another provider in `presets.default` of tm.yaml, or build with the feature `local-model`.",
         ))
-    }
-}
-
-/// A call under way. It is booked and traced when dropped, so a cancelled one is too.
-struct OpenTurn<'a> {
-    frame: &'a Frame,
-    price: Option<Price>,
-    question: &'a Question<'a>,
-    is_shown: bool,
-    /// A CLI's call of a tool. Its tokens are reported with its answer, so it books nothing.
-    is_step: bool,
-    /// What a CLI says that it cost, which holds if the model has no price.
-    stated_cost: Option<f64>,
-    started: Instant,
-    progress: Mutex<Progress>,
-}
-
-struct Progress {
-    turn: Turn,
-    /// Text that is held back because it may be the start of a secret.
-    unshown: String,
-}
-
-impl<'a> OpenTurn<'a> {
-    fn new(
-        frame: &'a Frame,
-        model: &Model,
-        price: Option<Price>,
-        question: &'a Question<'a>,
-    ) -> Self {
-        let mut turn = Turn {
-            provider: model.provider.name.clone(),
-            model: model.name.clone(),
-            error: Some("The call was cancelled.".to_owned()),
-            ..Turn::default()
-        };
-        if let Audience::Hook(call) = question.audience {
-            turn.asked_by = call;
-            turn.question = question.messages.last().map(|it| it.content.clone());
-        }
-        Self {
-            frame,
-            price,
-            question,
-            is_shown: question.audience == Audience::User && question.output_schema.is_none(),
-            is_step: false,
-            stated_cost: None,
-            started: Instant::now(),
-            progress: Mutex::new(Progress {
-                turn,
-                unshown: String::new(),
-            }),
-        }
-    }
-
-    fn progress(&self) -> MutexGuard<'_, Progress> {
-        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn close(self, reply: Result<ModelReply, ModelError>) -> Result<Message, ModelError> {
-        let turn = &mut self.progress().turn;
-        let outcome = match reply {
-            Ok(reply) => {
-                (turn.usage, turn.stop) = (reply.usage, Some(reply.stop));
-                turn.text.clone_from(&reply.message.content);
-                turn.tool_calls.clone_from(&reply.message.tool_calls);
-                let said = self.frame.tracer.redactor().redacted(&turn.text);
-                match unfinished(reply.stop, &said) {
-                    Some(reason) => Err(ModelError::new(reason)),
-                    None => Ok(reply.message),
-                }
-            }
-            Err(error) => {
-                turn.usage = error.usage;
-                Err(error)
-            }
-        };
-        turn.error = outcome.as_ref().err().map(|error| error.message.clone());
-        outcome
-    }
-
-    /// Or a server that reports no tokens would never use a budget up.
-    fn estimate(&self, turn: &Turn) -> Usage {
-        let question = self.question;
-        let tools = question.tools.iter().map(|it| {
-            estimate_tokens(&it.description) + estimate_tokens(&it.parameters.to_string())
-        });
-        let texts = question
-            .messages
-            .iter()
-            .map(|it| it.content.as_str())
-            .chain([question.system]);
-        let written = turn
-            .tool_calls
-            .iter()
-            .map(|call| call.arguments.as_str())
-            .chain([turn.text.as_str()]);
-        Usage::new(
-            texts.map(estimate_tokens).chain(tools).sum(),
-            written.map(estimate_tokens).sum(),
-        )
-    }
-
-    fn book(&self, turn: &Turn, is_unreported: bool) {
-        let frame = self.frame;
-        let counted = if is_unreported {
-            self.estimate(turn)
-        } else {
-            turn.usage
-        };
-        let counted = Spent {
-            tokens: counted.total_tokens,
-            usd: (self.price.map(|price| price.of(&counted)).or(turn.cost)).unwrap_or(0.0),
-        };
-        let (payer, price) = (frame.clone(), self.price);
-        let (provider, model) = (turn.provider.clone(), turn.model.clone());
-        let (usage, cost, bench) = (turn.usage, turn.cost, &frame.session.bench);
-        let ticket = bench.keep(
-            "A model call was not booked.",
-            &frame.losses,
-            move |store| {
-                store.book(&Booking {
-                    run_id: &payer.run_id,
-                    root_id: &payer.root_id,
-                    user: payer.user.as_deref(),
-                    agent: payer.agent.as_ref().map(|agent| agent.key.as_str()),
-                    provider: &provider,
-                    model: &model,
-                    usage,
-                    cost,
-                    price: price.map(|price| json!(price)),
-                    spenders: &payer.spenders(),
-                    counted,
-                })
-            },
-        );
-        // The next check of a budget, in any process, must see it.
-        match frame.session.workspace.settings().budgets() {
-            [] => bench.settle_soon(),
-            _ => bench.settle_now(ticket),
-        }
-    }
-}
-
-/// Why a turn that ended with `stop` is no answer.
-fn unfinished(stop: Stop, said: &str) -> Option<String> {
-    let (what, advice) = match stop {
-        Stop::Complete => return None,
-        Stop::Length => (
-            "The answer was cut off at the model's length limit",
-            "Raise the preset's `max_output_tokens`, or ask for less.",
-        ),
-        Stop::Refusal => (
-            "The model refused to answer",
-            "Change the request or the prompt.",
-        ),
-        Stop::Safety => (
-            "The provider's safety filter stopped the answer",
-            "Change the request or the prompt.",
-        ),
-    };
-    Some(match excerpt(said, 300) {
-        said if said.is_empty() => format!("{what}. {advice}"),
-        said => format!("{what}: \"{said}\". {advice}"),
-    })
-}
-
-impl Listener for OpenTurn<'_> {
-    fn text(&self, delta: &str) {
-        let Progress { turn, unshown } = &mut *self.progress();
-        turn.text.push_str(delta);
-        if !self.is_shown {
-            return;
-        }
-        unshown.push_str(delta);
-        let tracer = &self.frame.tracer;
-        let settled = tracer.redactor().settled_length(unshown);
-        if settled > 0 {
-            tracer.emit(Event::Text(unshown.drain(..settled).collect()));
-        }
-    }
-
-    fn note(&self, note: String) {
-        self.frame.notice(note.clone());
-        self.progress().turn.notes.push(note);
-    }
-
-    fn usage(&self, so_far: Usage) {
-        self.progress().turn.usage = so_far;
-    }
-}
-
-impl Drop for OpenTurn<'_> {
-    fn drop(&mut self) {
-        let Progress { turn, unshown } = &mut *self.progress();
-        if !unshown.is_empty() {
-            self.frame.tracer.emit(Event::Text(std::mem::take(unshown)));
-        }
-        let mut turn = std::mem::take(turn);
-        let has_written = turn.stop.is_some() || !turn.text.is_empty();
-        let is_unreported = has_written && !self.is_step && turn.usage.total_tokens == 0;
-        if is_unreported && turn.stop.is_none() {
-            let note = "the call ended before its tokens were reported, so they are not counted";
-            self.frame.notice(note.to_owned());
-            turn.notes.push(note.to_owned());
-        }
-        turn.cost = self
-            .price
-            .filter(|_| !is_unreported)
-            .map(|price| price.of(&turn.usage))
-            .or(self.stated_cost)
-            .or(self.is_step.then_some(0.0));
-        turn.duration_ms = elapsed_ms(self.started);
-        if !self.frame.tracer.is_replay() && !self.is_step {
-            self.book(&turn, is_unreported);
-        }
-        self.frame.tracer.emit(Event::TurnFinished(turn));
     }
 }

@@ -72,8 +72,8 @@ impl ToolRun {
             fields["note"] =
                 format!("{who} says `effect: read`, so a dry run sends its POST.").into();
         }
-        if let Some(notice) = call.and_then(|call| call.incomplete.as_ref()) {
-            fields["incomplete"] = json!(notice);
+        for (key, notice) in call.iter().flat_map(|call| call.notices()) {
+            fields[key] = notice;
         }
         if let Some(error) = &run.error {
             fields["error"] = json!(error);
@@ -156,6 +156,8 @@ pub struct AgentRun {
     pub(super) name: String,
     pub(super) source: &'static str,
     pub(super) is_structured: bool,
+    /// The entries of its tool list that go beyond the list of the agent that ran it.
+    pub(super) withheld: Vec<String>,
 }
 
 impl AgentRun {
@@ -180,8 +182,8 @@ impl AgentRun {
             {
                 shown["stubbed"] = true.into();
             }
-            if let Some(notice) = &call.incomplete {
-                shown["incomplete"] = json!(notice);
+            for (key, notice) in call.notices() {
+                shown[key] = notice;
             }
             if let Some(error) = &call.error {
                 shown["error"] = json!(error);
@@ -201,6 +203,12 @@ impl AgentRun {
             "cost": run.cost,
             "toolCalls": calls.collect::<Value>(),
         });
+        if !self.withheld.is_empty() {
+            fields["warnings"] = json!([format!(
+                "It ran without those of its tools that the calling agent lacks, from: {}.",
+                excerpt(&self.withheld.join(", "), 1000)
+            )]);
+        }
         if let Some(answer) = run.answer.as_ref().filter(|_| self.is_structured) {
             fields["output"] = serde_json::from_str(answer).unwrap_or_default();
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use toolmill_tool::{Context, Fault, Listing, protect_settings};
-use toolmill_trace::{RunKind, Tracer, excerpt};
+use toolmill_trace::{Redactor, RunKind, Tracer, excerpt};
 use toolmill_workspace::{LoadError, did_you_mean, matches_tool};
 
 use super::{Callable, Frame, new_run};
@@ -68,7 +68,8 @@ impl Session {
 
     /// For a look at a server outside any run. Its trace is not kept.
     fn side_tracer(&self) -> Tracer {
-        let tracer = Tracer::new(new_run(RunKind::Tool, ""), None).with_rig(self.rig.clone());
+        let tracer = Tracer::new(new_run(RunKind::Tool, ""), None, Redactor::default())
+            .with_rig(self.rig.clone());
         protect_settings(&self.workspace, tracer.redactor());
         tracer
     }
@@ -81,6 +82,7 @@ impl Session {
             tokens: &self.bench.tokens,
             tracer,
             user: user.or(self.bound_user().flatten()),
+            fields: &self.workspace.settings().fields,
         }
     }
 

@@ -7,12 +7,19 @@ use futures_util::future::BoxFuture;
 use serde_json::{Map, Value, json};
 use toolmill_provider::ToolSpec;
 use toolmill_tool::{Call, Fault, Halt, ServedTool, dry_run_stub, protect_tool};
-use toolmill_trace::{Clip, Event, Failure, RunKind, Stage, Track, elapsed_ms};
+use toolmill_trace::{Clip, Event, Failure, FieldRules, Remark, RunKind, Stage, Track, elapsed_ms};
 use toolmill_workspace::{DeclaredEffect, Parameters, Tool};
 
+use super::coding::OWN_TOOL;
 use super::equipment::BuiltIn;
 use super::{Frame, Handle, ToolRun, new_run};
+use crate::catalogue::PREFIX;
 use crate::{Error, NativeTool, Operation, Result, RunOptions, Session, ToolOffer};
+
+/// The field of an agent that holds variables for its CLI.
+const ENV_VARS: &str = "envVars";
+
+const WENT_OUT: &str = "The write went out before this failure, and may have taken effect";
 
 #[derive(Clone)]
 pub(crate) enum Callable {
@@ -130,18 +137,30 @@ impl Frame {
         request: ToolRequest<'a>,
     ) -> BoxFuture<'a, Result<Value, Halt>> {
         let work = Box::pin(async move {
-            if let Ok(Callable::File(tool)) = &request.tool {
-                protect_tool(&self.session.workspace, tool, self.tracer.redactor());
-            }
-            let (name, args) = (request.name, request.args);
+            let frame = self.for_call(&request);
+            let ToolRequest {
+                name,
+                mut tool,
+                mut args,
+                ..
+            } = request;
             let started = Instant::now();
+            if let Some(reference) = frame.admit(name, tool.as_ref().ok(), &mut args) {
+                tool = tool.and(Err(refusal(format!(
+                    "The value behind {reference} is not known here: it is kept only in memory, for the caller and the user that got it. Call the tool that gave it again."
+                ))));
+            }
             let index =
                 (self.tracer).start_tool(name, args.clone(), request.call_id, request.parent);
-            let outcome = match (request.tool, args) {
-                (Ok(tool), Value::Object(args)) => self.run_stages(index, name, &tool, args).await,
+            let mut outcome = match (tool, args) {
+                (Ok(tool), Value::Object(args)) => frame.run_stages(index, name, &tool, args).await,
                 (Ok(_), _) => Err(refusal("Pass the arguments as an object.".into())),
                 (Err(halt), _) => Err(halt),
             };
+            if let Err(halt) = &mut outcome {
+                let writes = self.tracer.with_call(index, |call| call.writes.clone());
+                self.tell_of_writes(&writes, &mut halt.failure.message);
+            }
             self.tracer.emit(Event::ToolFinished {
                 call: index,
                 tool: name.to_owned(),
@@ -152,6 +171,55 @@ impl Frame {
             outcome
         });
         super::with_room(self.depth, work)
+    }
+
+    fn for_call(&self, request: &ToolRequest<'_>) -> Self {
+        let own = match &request.tool {
+            Ok(Callable::File(tool)) => tool.fields.clone(),
+            _ if request.name.starts_with(PREFIX) => FieldRules::redacting(&[ENV_VARS]),
+            _ => FieldRules::default(),
+        };
+        Self {
+            fields: Arc::new(own.over(&self.fields)),
+            is_led_by_agent: self.is_led_by_agent || request.call_id.is_some(),
+            ..self.clone()
+        }
+    }
+
+    /// Gives `args` the values behind their references, and learns their secrets. Returns a
+    /// reference that stands for nothing.
+    fn admit(&self, name: &str, tool: Option<&Callable>, args: &mut Value) -> Option<String> {
+        let redactor = self.tracer.redactor();
+        if let Some(file) = tool.and_then(Callable::file) {
+            protect_tool(&self.session.workspace, file, redactor);
+        }
+        let unknown = match tool {
+            // What these are given is stored as it is, or goes on to a run that knows the references.
+            Some(Callable::BuiltIn(_)) => args
+                .get_mut(ENV_VARS)
+                .and_then(|values| redactor.restore(values)),
+            // A CLI has made this call already.
+            _ if name.contains(OWN_TOOL) => None,
+            _ => redactor.restore(args),
+        };
+        self.context()
+            .learn_arguments(args, tool.map(Callable::parameters));
+        unknown.filter(|_| !self.tracer.is_replay())
+    }
+
+    /// Adds to an error that `writes` went out before it. Its reader would otherwise repeat them.
+    pub(super) fn tell_of_writes(&self, writes: &[String], error: &mut String) {
+        const MOST_NAMED: usize = 5;
+        let is_told = error.contains(WENT_OUT) && writes.iter().all(|write| error.contains(write));
+        if writes.is_empty() || is_told || !self.tracer.is_strict() {
+            return;
+        }
+        let mut named = writes[..writes.len().min(MOST_NAMED)].join("; ");
+        if writes.len() > MOST_NAMED {
+            named += &format!("; and {} more", writes.len() - MOST_NAMED);
+        }
+        let stop = if error.ends_with('.') { "" } else { "." };
+        *error += &format!("{stop} {WENT_OUT}: {named}. Do not repeat it without checking.");
     }
 
     async fn run_stages<'a>(
@@ -191,10 +259,14 @@ impl Frame {
                 ),
             };
             (self.tracer).tape([Clip::new(Track::Tool, key, taped.clone())]);
-            match taped["error"].as_str() {
-                Some(error) => Err(Fault::Failed(error.to_owned())),
-                None => Ok(taped["result"].clone()),
+            if let Some(error) = taped["error"].as_str() {
+                return Err(Fault::Failed(error.to_owned()));
             }
+            if !tool.is_read_only() {
+                self.tracer
+                    .remark(index, Remark::Write, format!("{name} succeeded"));
+            }
+            Ok(taped["result"].clone())
         };
         call.stage(Stage::Handler, work).await
     }

@@ -28,7 +28,7 @@ pub enum Opening {
 
 impl Session {
     /// `None` unless a coding CLI answers for the agent.
-    pub(super) fn cli_of(&self, store: &Transaction<'_>, agent: &Profile) -> Result<Option<Model>> {
+    pub(crate) fn cli_of(&self, store: &Transaction<'_>, agent: &Profile) -> Result<Option<Model>> {
         if agent.has_handler() {
             return Ok(None);
         }
@@ -190,7 +190,7 @@ impl Session {
         Ok(match self.agent_and_cli(key)? {
             (_, None) => Opening::Chat,
             (agent, Some(model)) => Opening::Cli(
-                self.missing_consent(&agent, &model)?
+                self.missing_consent(&agent, &model, false)?
                     .map(|it| self.shown_approval(&it)),
             ),
         })

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use toolmill_suite::{CaseReport, Recording, Shelf, Source};
-use toolmill_trace::{Clip, Run, add_costs, elapsed_ms};
+use toolmill_trace::{Run, Tape, add_costs, elapsed_ms};
 use toolmill_workspace::Case;
 
 use super::snapshot::SnapshotCheck;
@@ -24,7 +24,7 @@ pub(super) struct Ended {
 /// A recording, ready to play.
 struct Replay {
     dry_run: bool,
-    tapes: Vec<Vec<Clip>>,
+    tapes: Vec<Tape>,
     /// If not, the tapes are empty, which is enough for a case that needs nothing from outside.
     exists: bool,
 }
@@ -104,7 +104,13 @@ impl Session {
             )),
             None if mode == Mode::Replay => Ok(Some(Replay {
                 dry_run: true,
-                tapes: vec![Vec::new(); wanted],
+                tapes: vec![
+                    Tape {
+                        clips: Vec::new(),
+                        is_strict: true
+                    };
+                    wanted
+                ],
                 exists: false,
             })),
             found => Ok(found),
@@ -180,7 +186,6 @@ impl Session {
 
 fn count(report: &mut CaseReport, take: &Take) {
     report.runs += 1;
-    report.started += u32::from(take.has_started);
     report.passes += u32::from(take.failures.is_empty());
     report.tokens = report
         .tokens

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use toolmill_suite::{Recording, Shelf, drift};
-use toolmill_trace::{Clip, Rig, plain_text};
+use toolmill_trace::{Clip, Rig, has_reference, plain_text};
 
 use super::{Planned, TestOptions};
 use crate::{Error, Operation, Outcome, Reply, Result, RunOptions, Session};
@@ -50,7 +50,7 @@ impl Session {
         Ok(Reply::new(Outcome::Failed, fields))
     }
 
-    /// Each once, however many recordings have it. Also the reads of agents' handlers, which no tool sends.
+    /// Each once, however many recordings have it. Also the reads that cannot be sent again.
     fn recorded_calls(&self, cases: &[Planned]) -> Result<(Vec<RecordedCall>, BTreeSet<String>)> {
         let (mut calls, mut skipped) = (BTreeMap::new(), BTreeSet::new());
         for Planned { case, key } in cases {
@@ -64,11 +64,16 @@ impl Session {
                     && clip.by["read"] == true
                     && clip.response.get("status").is_some()
             };
-            for clip in tapes.into_iter().flatten().flatten() {
+            for clip in tapes.into_iter().flatten().flat_map(|tape| tape.clips) {
                 if clip.by.is_null() && clip.request["method"] == "GET" {
                     skipped.insert(route(&clip));
                 }
                 if !is_read(&clip) || !clip.by["tool"].is_string() {
+                    continue;
+                }
+                // The value that it was called with is not in the recording.
+                if has_reference(&clip.by["args"]) {
+                    skipped.insert(route(&clip));
                     continue;
                 }
                 let call = calls

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use toolmill_suite::Observed;
-use toolmill_trace::{Run, excerpt, plain_text};
+use toolmill_trace::{Run, excerpt, plain_text, split_reasoning};
 use toolmill_workspace::{Case, Subject};
 
 use crate::models::DEFAULT_PRESET;
@@ -41,7 +41,7 @@ impl Session {
             .ok_or_else(|| run.error.clone().unwrap_or_default());
         runs.push(run);
         let reply = reply.map_err(|error| format!("judge: {error}"))?;
-        match verdict(&reply) {
+        match verdict(split_reasoning(&reply).1) {
             Some((true, _)) => Ok(None),
             Some((false, reason)) => Ok(Some(format!(
                 "judge: {reason}\n  rubric: {}",
@@ -64,9 +64,10 @@ fn verdict(reply: &str) -> Option<(bool, String)> {
         .trim();
     if reply.starts_with('{') {
         let object: Value = serde_json::from_str(reply).ok()?;
+        let reason = plain_text(&object["reason"]);
         return Some((
-            object["pass"].as_bool()?,
-            excerpt(&plain_text(&object["reason"]), 500),
+            object["pass"].as_bool()? && !takes_back(&reason),
+            excerpt(&reason, 500),
         ));
     }
     let is_between = |c: char| !c.is_alphanumeric();
@@ -81,11 +82,33 @@ fn verdict(reply: &str) -> Option<(bool, String)> {
     let is_on_same_line = !rest[..rest.len() - reason.len()].contains('\n');
     let is_label = is_on_same_line && ["no", "false", "fail", "or"].contains(&next.as_str());
     let has_passed = match word.to_uppercase().as_str() {
-        "PASS" if !is_label => true,
+        "PASS" if !is_label => !takes_back(reason),
         "FAIL" => false,
         _ => return None,
     };
     Some((has_passed, excerpt(reason, 500)))
+}
+
+/// Whether what follows a PASS comes to the other verdict after all.
+fn takes_back(reason: &str) -> bool {
+    const LEADS: &str = "verdict answer grade result actually so is be say a final";
+    let is_in = |list: &str, word: &str| {
+        list.split(' ')
+            .any(|known| word.eq_ignore_ascii_case(known))
+    };
+    reason.split(['\n', '.', '!']).any(|sentence| {
+        let words: Vec<_> = sentence
+            .split(|c: char| !c.is_alphanumeric())
+            .filter(|word| !word.is_empty())
+            .collect();
+        let is_denied = words.iter().any(|word| is_in("not no never t", word));
+        let ends_so = match words[..] {
+            [only] => is_in("fail failed fails", only),
+            [.., lead, last] => is_in(LEADS, lead) && is_in("fail", last) && !is_denied,
+            [] => false,
+        };
+        ends_so || words.contains(&"FAIL")
+    })
 }
 
 #[cfg(test)]
@@ -105,6 +128,16 @@ mod tests {
             ("Pass/Fail: FAIL. It is wrong.", None),
             ("**Pass:** No", None),
             ("Passable", None),
+            ("PASS\nWait, the total is wrong.\nFAIL", Some(false)),
+            (
+                "PASS\nOn reflection it is wrong. Final verdict: **Fail**",
+                Some(false),
+            ),
+            ("FAIL\nOr rather PASS", Some(false)),
+            (
+                "PASS\nIt says that the payment failed, and does not fail.",
+                Some(true),
+            ),
         ] {
             assert_eq!(verdict(reply).map(|it| it.0), expected, "{reply}");
         }

@@ -15,6 +15,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
+use toolmill_coding::hides_calls;
 use toolmill_store::Durability;
 use toolmill_suite::{CaseReport, Shelf, file_key};
 use toolmill_trace::{Event, Run, elapsed_ms, excerpt};
@@ -128,7 +129,32 @@ impl Session {
             other_tools: &other_tools,
             other_agents: &other_agents,
         };
-        Ok(names.cases())
+        let (cases, mut problems) = names.cases();
+        problems.extend(self.blind_cases(&cases));
+        Ok((cases, problems))
+    }
+
+    /// A problem for each case that expects no call of an agent whose calls cannot be seen.
+    fn blind_cases(&self, cases: &[Case]) -> Vec<Problem> {
+        let is_unseen = |key: &str| {
+            let cli = self.read(|store| self.cli_of(store, &self.profile(store, key)?));
+            cli.is_ok_and(|cli| cli.is_some_and(|model| hides_calls(&model.provider)))
+        };
+        let mut known = HashMap::new();
+        let problems = cases.iter().filter_map(|case| {
+            let (Subject::Agent { key, .. }, Some(expectation)) = (&case.subject, case.expect.key_against_calls()) else {
+                return None;
+            };
+            known.entry(key).or_insert_with(|| is_unseen(key)).then(|| Problem {
+                line: case.line,
+                ..Problem::in_file(
+                    &case.file,
+                    format!("`{expectation}` in the case '{}' could never fail: '{key}' is a `kind: cli` program, whose calls cannot be seen", case.name),
+                    "Remove it, and check the answer instead.",
+                )
+            })
+        });
+        problems.collect()
     }
 
     fn all_cases(&self, with_fixtures: bool) -> Result<Vec<Planned>> {

@@ -1,7 +1,7 @@
 //! Whether a case's live runs become its recording.
 
 use toolmill_suite::{CaseReport, Recording, Shelf, Source};
-use toolmill_trace::Clip;
+use toolmill_trace::{Clip, has_reference};
 use toolmill_workspace::Case;
 
 use super::Planned;
@@ -36,11 +36,17 @@ impl Session {
             return report.failures.push(format!("A request got no response, so it was not recorded.{kept} Try again when the API is up."));
         }
         let passed: Vec<_> = takes.iter().map(|take| take.has_passed_itself).collect();
+        let mut clips = takes.iter().flat_map(|take| &take.tape);
+        let advice = if clips.any(|clip| has_reference(&clip.response)) {
+            "\nA recording does not hold credentials, or fields under `redact`. If a hook or an expectation needs such a value, and it is safe to commit, name its field under `reveal`."
+        } else {
+            ""
+        };
         let recording =
             Recording::new(&case.name, dry_run, takes.into_iter().map(|take| take.tape));
         if let Some(reason) = self.replay_fault(case, recording.clone(), &passed).await {
             report.failures.push(format!(
-                "It ran live, and does not replay, so it was not recorded.{kept} {reason}"
+                "It ran live, and does not replay, so it was not recorded.{kept} {reason}{advice}"
             ));
             return;
         }

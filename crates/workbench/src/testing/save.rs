@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 use toolmill_suite::{Recording, Shelf, slug};
-use toolmill_trace::{Run, RunKind, Status, excerpt, stored_id, without_origins};
+use toolmill_trace::{
+    Run, RunKind, Status, blank_references, excerpt, plain_text, stored_id, without_origins,
+};
 use toolmill_workspace::write_whole;
 
 use super::{Mode, TestOptions};
@@ -117,7 +119,7 @@ impl Session {
         Ok(Draft {
             file: format!("tests/{stem}.yaml"),
             stem,
-            text: test_file(&runs, last),
+            text: without_references(test_file(&runs, last)),
             recording: Recording::new(CASE, last.dry_run, [tape.concat()]),
         })
     }
@@ -130,6 +132,12 @@ impl Session {
         }
         Ok(runs)
     }
+}
+
+fn without_references(text: String) -> String {
+    let mut text = Value::from(text);
+    blank_references(&mut text);
+    plain_text(&text).into_owned()
 }
 
 fn test_file(runs: &[Run], last: &Run) -> String {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 use toolmill_suite::{CaseReport, Shelf, Snapshot, describe_differences, varying_fields};
-use toolmill_trace::{RunKind, is_same};
+use toolmill_trace::{Redactor, RunKind, blank_references, is_same};
 use toolmill_workspace::Subject;
 
 use super::take::Take;
@@ -18,6 +18,8 @@ pub(super) struct SnapshotCheck<'a> {
     /// With `--update`: what the first run gave, which the later ones must give too.
     candidate: Option<Value>,
     advice: Option<String>,
+    /// That of the last run.
+    redactor: Redactor,
 }
 
 impl<'a> SnapshotCheck<'a> {
@@ -28,6 +30,7 @@ impl<'a> SnapshotCheck<'a> {
             options,
             candidate: None,
             advice: None,
+            redactor: Redactor::default(),
         }
     }
 
@@ -39,9 +42,22 @@ impl<'a> SnapshotCheck<'a> {
         (self.shelf()).read(&self.planned.key, |text| Ok(Snapshot::parse(text)?.value))
     }
 
+    /// An older snapshot may hold credentials that a run now hides.
+    fn hidden(&self, mut snapshot: Value) -> Value {
+        self.redactor.json(&mut snapshot);
+        blank_references(&mut snapshot);
+        snapshot
+    }
+
+    fn holds_secret(&self) -> bool {
+        self.kept()
+            .is_ok_and(|kept| kept.is_some_and(|kept| self.hidden(kept.clone()) != kept))
+    }
+
     /// `tools` are those that `take` called. `may_rerun` says that a second live run does no harm.
     pub async fn check(&mut self, take: &mut Take, tools: &BTreeSet<String>, may_rerun: bool) {
         let case = &self.planned.case;
+        self.redactor = take.redactor.clone();
         let files = tools
             .iter()
             .filter_map(|name| self.session.workspace.tool(name).ok());
@@ -77,16 +93,18 @@ impl<'a> SnapshotCheck<'a> {
     }
 
     fn fault(&self, now: &Value) -> Option<String> {
-        Some(match self.kept() {
-            Ok(Some(kept)) if is_same(&kept, now, true) => return None,
-            Ok(Some(kept)) => {
-                let lines = describe_differences(&kept, now)?;
-                let path = self.shelf().path_to_read(&self.planned.key);
-                format!("it differs from {path}{lines}\nIf that is intended")
-            }
-            Ok(None) => "there is none yet. To write it".to_owned(),
-            Err(reason) => format!("{reason} To write it anew"),
-        })
+        Some(
+            match self.kept().map(|kept| kept.map(|kept| self.hidden(kept))) {
+                Ok(Some(kept)) if is_same(&kept, now, true) => return None,
+                Ok(Some(kept)) => {
+                    let lines = describe_differences(&kept, now)?;
+                    let path = self.shelf().path_to_read(&self.planned.key);
+                    format!("it differs from {path}{lines}\nIf that is intended")
+                }
+                Ok(None) => "there is none yet. To write it".to_owned(),
+                Err(reason) => format!("{reason} To write it anew"),
+            },
+        )
     }
 
     /// A live result must reach the recording too, or the next replay would disagree with it.
@@ -105,7 +123,8 @@ impl<'a> SnapshotCheck<'a> {
             .candidate
             .take()
             .filter(|_| may_write && report.has_passed());
-        if let Some(value) = candidate.filter(|it| self.fault(it).is_some()) {
+        if let Some(value) = candidate.filter(|it| self.fault(it).is_some() || self.holds_secret())
+        {
             match self.shelf().write(key, &Snapshot::new(&case.name, value)) {
                 Ok(()) => report
                     .notes

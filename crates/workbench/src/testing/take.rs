@@ -3,21 +3,26 @@
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
-use toolmill_suite::{Observed, explain_miss, is_expected_error, unmet};
-use toolmill_trace::{Clip, Rig, Run, Stage, excerpt};
+use toolmill_coding::hides_calls;
+use toolmill_suite::{Observed, Views, explain_miss, is_expected_error, unmet};
+use toolmill_trace::{Clip, REDACTED, Redactor, Rig, Run, Stage, Tape, excerpt};
 use toolmill_workspace::{Case, Subject};
 
 use crate::{Error, Finished, Outcome, Result, RunOptions, Session};
 
 #[derive(Default)]
 pub(super) struct Take {
+    /// With `[redacted]` for each secret.
     pub observed: Observed,
+    pub redactor: Redactor,
     /// All but the snapshot's.
     pub failures: Vec<String>,
     /// Whether it ran to its end, so that its tape is whole and its expectations were looked at.
     pub is_complete: bool,
     pub has_started: bool,
     pub has_missed: bool,
+    /// Why a model or the judge gave no reply.
+    pub outage: Option<String>,
     /// Before its snapshot was looked at.
     pub has_passed_itself: bool,
     pub debug_id: Option<String>,
@@ -28,7 +33,7 @@ pub(super) struct Take {
 
 impl Session {
     /// With a `tape` it is a replay.
-    pub(super) async fn take(&self, case: &Case, tape: Option<Vec<Clip>>, dry_run: bool) -> Take {
+    pub(super) async fn take(&self, case: &Case, tape: Option<Tape>, dry_run: bool) -> Take {
         let rig = Arc::new(Rig::new(tape, &case.mocks));
         let session = Self {
             rig: Some(rig.clone()),
@@ -41,21 +46,34 @@ impl Session {
         };
         let mut own = Vec::new();
         let started = session.run_subject(case, options.clone(), &mut own).await;
-        let nested = rig.take_runs();
+        let mut nested = rig.take_runs();
+        if own.len() + nested.len() > 1 {
+            // A later run may have shown that an earlier one held a secret.
+            for run in own.iter_mut().chain(&mut nested) {
+                run.redact(&rig.redactor);
+                run.tape
+                    .iter_mut()
+                    .for_each(|clip| clip.redact(&rig.redactor));
+            }
+        }
         let observed = Observed::of(&own, &nested);
-        let is_expected = |error: &String| is_expected_error(case, error);
+        let views = observed.views(&rig.redactor);
         let mut take = Take {
-            is_complete: started.is_ok() && observed.error.as_ref().is_none_or(is_expected),
+            is_complete: started.is_ok()
+                && (observed.error.is_none() || is_expected_error(case, &views)),
             debug_id: own.last().map(|run| run.debug_id.clone()),
             has_started: started.is_ok(),
             failures: started
-                .map_or_else(|error| vec![error.to_string()], |()| unmet(case, &observed)),
-            observed,
+                .map_or_else(|error| vec![error.to_string()], |()| unmet(case, &views)),
+            observed: observed.blanked(),
+            redactor: rig.redactor.clone(),
             ..Take::default()
         };
-        if take.is_complete && rig.miss().is_none() {
+        take.failures
+            .extend(self.unseen_calls(case, own.iter().chain(&nested)));
+        if take.is_complete && !rig.has_missed() {
             take.failures
-                .extend(session.unmet_filters(case, &take.observed).await);
+                .extend(session.unmet_filters(case, &views).await);
             // A grade costs tokens, and could not save a run that has failed already.
             if let Some(rubric) = case
                 .expect
@@ -63,30 +81,58 @@ impl Session {
                 .as_ref()
                 .filter(|_| take.failures.is_empty())
             {
+                // An old recording has the judge's question with its credentials.
+                let graded = if rig.is_replay() {
+                    observed.restored(&rig.redactor)
+                } else {
+                    observed
+                };
                 let grade = session
-                    .judge(case, rubric, &take.observed, options, &mut own)
+                    .judge(case, rubric, &graded, options, &mut own)
                     .await;
                 take.is_complete = grade.is_ok();
+                take.outage = grade.as_ref().err().cloned();
                 take.failures.extend(grade.unwrap_or_else(Some));
             }
         }
         // A tool's error can be caught by a hook or passed to a model, so the rig is asked.
         if let Some((missed, recorded)) = rig.miss() {
-            take.failures = vec![explain_miss(missed, &recorded)];
+            take.failures = vec![explain_miss(&missed, &recorded)];
             (take.is_complete, take.has_missed) = (false, true);
         }
         if self.cancel.is_cancelled() {
             (take.failures, take.is_complete) = (vec!["It was cancelled.".to_owned()], false);
         }
+        // They are stored, and may quote what the case expected.
+        take.failures
+            .iter_mut()
+            .for_each(|failure| rig.redactor.text(failure));
         if !rig.is_replay() {
             take.tape = own
                 .iter()
                 .flat_map(|run| run.tape.iter().cloned())
                 .collect();
         }
+        take.outage = take.outage.or_else(|| rig.outage().cloned());
         take.has_passed_itself = take.failures.is_empty();
         take.runs = own.into_iter().chain(nested).collect();
         take
+    }
+
+    /// Why the case cannot tell that a call was not made, if a program that reports none took part.
+    fn unseen_calls<'a>(&self, case: &Case, runs: impl Iterator<Item = &'a Run>) -> Option<String> {
+        let key = case.expect.key_against_calls()?;
+        let settings = self.workspace.settings();
+        let mut turns = runs.flat_map(|run| &run.turns);
+        let unseen = turns.find(|turn| {
+            settings
+                .provider(&turn.provider)
+                .is_ok_and(|provider| hides_calls(&provider))
+        })?;
+        Some(format!(
+            "{key}: this cannot be checked, since the program of '{}' does not report its calls.",
+            unseen.provider
+        ))
     }
 
     /// Adds each run to `runs`. A conversation ends at the first that fails.
@@ -143,25 +189,41 @@ impl Session {
         Ok(args.iter().map(typed).collect())
     }
 
-    async fn unmet_filters(&self, case: &Case, observed: &Observed) -> Vec<String> {
+    async fn unmet_filters(&self, case: &Case, views: &Views) -> Vec<String> {
         let limits = self.workspace.settings().limits.script;
+        let run = async |filter: &str, seen: &Observed| match self
+            .bench
+            .engine
+            .jq(filter, &json!(seen), None, &Value::Null, limits)
+            .await
+        {
+            Ok(Value::Bool(true)) => None,
+            Ok(other) => Some(format!("gave {}", excerpt(&other.to_string(), 200))),
+            Err(error) => Some(format!("failed: {error}")),
+        };
         let mut failures = Vec::new();
         for filter in &case.expect.jq {
-            let gave =
-                match (self
-                    .bench
-                    .engine
-                    .jq(filter, &json!(observed), None, &Value::Null, limits))
-                .await
-                {
-                    Ok(Value::Bool(true)) => continue,
-                    Ok(other) => format!("gave {}", excerpt(&other.to_string(), 200)),
-                    Err(error) => format!("failed: {error}"),
-                };
+            let asks_for_mark = filter.contains(REDACTED);
+            if run(
+                filter,
+                if asks_for_mark {
+                    &views.shown
+                } else {
+                    &views.real
+                },
+            )
+            .await
+            .is_none()
+            {
+                continue;
+            }
+            // What it made of the real values may hold a part of a secret.
+            let gave = run(filter, &views.shown).await;
             failures.push(format!(
-                "jq: expected `{}` to give true, and it {gave}\n  the run gave: {}",
+                "jq: expected `{}` to give true, and it {}\n  the run gave: {}",
                 excerpt(filter, 200),
-                excerpt(&observed.text(), 200)
+                gave.as_deref().unwrap_or("did not for the hidden values"),
+                excerpt(&views.shown.text(), 200)
             ));
         }
         failures

@@ -52,6 +52,19 @@ impl Subsets {
 }
 
 impl Expect {
+    /// The expectation, if any, that passes when no call is seen.
+    pub fn key_against_calls(&self) -> Option<&'static str> {
+        let wants_none =
+            |list: &Option<Subsets>| list.as_ref().is_some_and(|list| &*list.0 == "[]");
+        let keys = [
+            ("not_called", !self.not_called.is_empty()),
+            ("calls", wants_none(&self.calls)),
+            ("requests", wants_none(&self.requests)),
+        ];
+        keys.into_iter()
+            .find_map(|(key, is_set)| is_set.then_some(key))
+    }
+
     fn is_empty(&self) -> bool {
         let texts = [
             &self.not_called,

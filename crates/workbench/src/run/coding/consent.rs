@@ -1,5 +1,5 @@
-//! Options, variables and accounts that came through the API reach a program only once a person
-//! has approved them.
+//! What came through the API reaches a program only once a person has approved it: a stored
+//! agent's options, variables and account, and its very start if another agent asks for that.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -19,13 +19,17 @@ pub(crate) fn digest(value: &impl Serialize) -> String {
     URL_SAFE_NO_PAD.encode(Sha256::digest(json!(value).to_string()))
 }
 
-/// Of the values that need consent, for this very agent and provider. `None` if it has none.
+/// A digest of what a person approves: this very agent, its provider and its values. `None` for a
+/// code agent, which needs no consent.
 pub(crate) fn fingerprint(agent: &Profile, provider: &str) -> Option<String> {
     let stored = agent.stored()?;
     let it = &stored.definition;
     let values = (&it.cli_options, &it.env_vars, &it.account_profile_id);
-    (!it.cli_options.is_empty() || it.env_vars.is_some() || it.account_profile_id.is_some())
-        .then(|| digest(&(&stored.key, stored.created_at, provider, values)))
+    Some(digest(&(&stored.key, stored.created_at, provider, values)))
+}
+
+fn has_values(agent: &Definition) -> bool {
+    !agent.cli_options.is_empty() || agent.env_vars.is_some() || agent.account_profile_id.is_some()
 }
 
 /// Since when the agent has had its values. An approval from before that is of values that were
@@ -46,7 +50,11 @@ impl Session {
         &self,
         agent: &Profile,
         model: &Model,
+        is_led_by_agent: bool,
     ) -> Result<Option<Approval>> {
+        if !is_led_by_agent && !has_values(&agent.definition) {
+            return Ok(None);
+        }
         let Some((stored, wanted)) = agent.stored().zip(fingerprint(agent, &model.provider.name))
         else {
             return Ok(None);
@@ -87,13 +95,27 @@ impl Session {
         })
     }
 
-    pub(super) fn require_consent(&self, agent: &Profile, model: &Model) -> Result<()> {
-        match self.missing_consent(agent, model)? {
-            None => Ok(()),
-            Some(Approval { id, .. }) => Err(Error::Refused(format!(
-                "The agent '{}' has cliOptions, envVars or an account that no person has approved, so nothing was started. A person sees them with `tm approvals list` and allows them with `tm approvals approve {id}`; then run it again.",
-                agent.key
-            ))),
-        }
+    pub(super) fn require_consent(
+        &self,
+        agent: &Profile,
+        model: &Model,
+        is_led_by_agent: bool,
+    ) -> Result<()> {
+        let Some(Approval { id, .. }) = self.missing_consent(agent, model, is_led_by_agent)? else {
+            return Ok(());
+        };
+        let (key, provider) = (&agent.key, &model.provider.name);
+        let reason = if has_values(&agent.definition) {
+            format!(
+                "The agent '{key}' has cliOptions, envVars or an account that no person has approved"
+            )
+        } else {
+            format!(
+                "The agent '{key}' runs the program of '{provider}', and no person has approved that an agent starts it"
+            )
+        };
+        Err(Error::Refused(format!(
+            "{reason}, so nothing was started. A person sees the request with `tm approvals list` and allows it with `tm approvals approve {id}`; then run it again."
+        )))
     }
 }

@@ -41,7 +41,7 @@ use crate::profile::Profile;
 const USUAL_STEPS: u32 = 200;
 
 /// Between a provider's name and that of a CLI's own tool. No tool of ours can have it.
-const OWN_TOOL: char = ':';
+pub(super) const OWN_TOOL: char = ':';
 
 enum Happening {
     /// A call to one of our tools, which waits for its result.
@@ -159,6 +159,7 @@ impl Frame {
         let prompt = self
             .tracer
             .redactor()
+            .configured()
             .redacted(&with_transcript(&history, input));
         let _started = match self.tracer.is_replay() {
             true => None,

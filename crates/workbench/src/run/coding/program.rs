@@ -9,6 +9,7 @@ use tokio_util::task::TaskTracker;
 use toolmill_coding::Output;
 use toolmill_store::SpawnRequest;
 use toolmill_terminal::{Program, Pty, Scratch, Wiring};
+use toolmill_trace::is_credential_variable;
 
 use super::Happening;
 use super::plan::{Occasion, Plan};
@@ -19,15 +20,7 @@ use crate::profile::Profile;
 use crate::run::Frame;
 use crate::run::equipment::Toolset;
 use crate::sessions::Terminal;
-use crate::{Caller, Error, Result};
-
-/// They would let the program act as the person or the server that started it.
-const WITHHELD: [&str; 4] = [
-    "TM_TOKEN",
-    "TM_DATABASE_URL",
-    "TM_SERVER",
-    "TM_AGENT_SOCKET",
-];
+use crate::{Error, Result};
 
 /// Where a CLI runs.
 #[derive(Clone, Default)]
@@ -89,14 +82,12 @@ impl Frame {
         let scratch = std::path::Path::new(&plan.shown.scratch);
         plan.launch.prepare(scratch).map_err(failed)?;
         let listener = UnixListener::bind(scratch.join(SOCKET_FILE)).map_err(failed)?;
-        // The plan names the agent anew.
-        let withheld = [&WITHHELD[..], &Caller::AGENT_VARIABLES].concat();
         let program = Program {
             supervisor: &session.bench.worker,
             command: &plan.command,
             folder: session.workspace.home(),
             variables: &plan.launch.env,
-            withheld: &withheld,
+            inherited: &plan.launch.inherited,
         };
         let mut watch = Watch {
             running: program.start(wiring).map_err(|error| match error.kind() {
@@ -196,8 +187,19 @@ impl Frame {
         if hosted.is_some_and(|it| it.approved.launch.as_ref() != Some(&plan.shown)) {
             return Err(Error::command_changed());
         }
-        session.require_consent(agent, model)?;
+        // A session has an approval of its own.
+        session.require_consent(agent, model, self.is_led_by_agent && hosted.is_none())?;
         (agent.definition.env_vars.iter().flatten()).for_each(|(_, value)| secrets.add(value));
+        // The program may print any of this.
+        for (name, value) in &plan.launch.inherited {
+            let value = value.to_string_lossy();
+            if is_credential_variable(name, &value, &self.fields) {
+                secrets.add(&value);
+            }
+        }
+        for text in plan.command.iter().chain(plan.launch.env.values()) {
+            secrets.add_hosts_in(text);
+        }
         Ok(plan)
     }
 }

@@ -1,0 +1,70 @@
+//! The variables of this process that a CLI gets. Its model can read them all, so they are few.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use toolmill_trace::{BASIC_VARIABLES, FieldRules, is_credential_variable};
+
+use crate::Brief;
+
+/// The terminal, the user's folders, and the way out to the network. A final `*` matches any rest.
+const COMMON: &str = "LANGUAGE LC_* COLORTERM NO_COLOR FORCE_COLOR TERM_PROGRAM TERM_PROGRAM_VERSION \
+    TERMINFO EDITOR VISUAL XDG_* DO_NOT_TRACK TM_ENV HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY \
+    http_proxy https_proxy all_proxy no_proxy SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS \
+    REQUESTS_CA_BUNDLE CURL_CA_BUNDLE";
+/// How a built-in CLI reaches the system's keyring, and opens a browser to log in.
+const DESKTOP: &str = "DBUS_SESSION_BUS_ADDRESS DISPLAY WAYLAND_DISPLAY BROWSER";
+
+/// What one built-in CLI reads.
+pub(crate) struct Needs {
+    /// Its own settings. A credential among them is left out.
+    pub settings: &'static str,
+    /// What it logs in with, unless tm.yaml gives it a key.
+    pub logins: fn(&Brief<'_>, IsSet<'_>) -> String,
+}
+
+/// Whether the variable of this name is on for the CLI.
+pub(crate) type IsSet<'a> = &'a dyn Fn(&str) -> bool;
+
+fn is_listed(patterns: &str, name: &str) -> bool {
+    patterns
+        .split(' ')
+        .any(|pattern| match pattern.strip_suffix('*') {
+            Some(start) => name.starts_with(start),
+            None => name == pattern,
+        })
+}
+
+/// `own` are the variables that the launch sets itself.
+pub(crate) fn variables(
+    brief: &Brief<'_>,
+    needs: Option<&Needs>,
+    own: &BTreeMap<String, String>,
+) -> BTreeMap<String, OsString> {
+    let is_set = |name: &str| {
+        let value = own.get(name).cloned().or_else(|| std::env::var(name).ok());
+        value.is_some_and(|value| !["", "0", "false"].contains(&value.as_str()))
+    };
+    let logins = needs.filter(|_| brief.api_key.is_none());
+    let logins = logins
+        .map(|needs| (needs.logins)(brief, &is_set))
+        .unwrap_or_default();
+    let cli = brief.provider.cli.as_ref();
+    let account = cli.and_then(|cli| cli.account_variable.as_deref());
+    let is_inherited = |name: &str, value: &OsString| {
+        let is_setting = |needs: &Needs| {
+            is_listed(needs.settings, name)
+                && !is_credential_variable(name, &value.to_string_lossy(), &FieldRules::default())
+        };
+        BASIC_VARIABLES.contains(&name)
+            || is_listed(COMMON, name)
+            || is_listed(&logins, name)
+            || account == Some(name)
+            || needs.is_some_and(|needs| is_listed(DESKTOP, name) || is_setting(needs))
+    };
+    let named =
+        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+    named
+        .filter(|(name, value)| is_inherited(name, value))
+        .collect()
+}

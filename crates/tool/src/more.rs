@@ -1,0 +1,177 @@
+//! The signs by which a response says that it is one page of a longer list.
+
+use std::fmt;
+
+use serde_json::{Map, Value};
+use toolmill_trace::{ShownResponse, excerpt, is_cursor_name, plain_name, plain_text};
+use toolmill_workspace::did_you_mean;
+
+use crate::turn::next_link;
+
+const FLAGS: &str = "hasmore hasnext hasnextpage hasmoreresults hasmoreitems more istruncated";
+const CURSORS: &str = "next nextcursor nextpagetoken nexttoken nextpage nexturl nextlink nextpageurl \
+    nextpageuri nextoffset odatanextlink nextrecordsurl continuationtoken nextcontinuationtoken";
+const TOTALS: &str =
+    "totalcount totalresults totalitems totalelements totalrecords totalentries totalsize";
+/// Beside one of these, a bare `total` counts items and not money.
+const PAGE_SIZES: &str = "page perpage pagesize limit offset skip startat maxresults";
+
+/// Paging is described near the top of a body.
+const DEEPEST: usize = 5;
+
+/// What says that more follows.
+pub(crate) struct More {
+    /// As a message names it.
+    source: String,
+    /// The cursor, which tells a reader as much as a notice would.
+    cursor: Option<String>,
+}
+
+impl fmt::Display for More {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} says that there is more", self.source)
+    }
+}
+
+/// The headers that [`More::of`] and paging read, which a recording must therefore keep.
+pub(crate) fn paging_headers(response: &ShownResponse) -> impl Iterator<Item = (&String, &Value)> {
+    response
+        .headers
+        .iter()
+        .filter(|(name, value)| match name.as_str() {
+            "link" => value.as_str().and_then(next_link).is_some(),
+            name => ["x-next-page", "x-total-count"].contains(&name),
+        })
+}
+
+fn is_in(list: &str, name: &str) -> bool {
+    let name = plain_name(name);
+    list.split(' ').any(|known| known == name)
+}
+
+/// The objects of `body` that lie in no list, the outermost first.
+fn objects(body: &Value) -> Vec<&Map<String, Value>> {
+    let (mut all, mut level_start) = (Vec::from_iter(body.as_object()), 0);
+    for _ in 1..DEEPEST {
+        let level = all[level_start..].iter().flat_map(|object| object.values());
+        let inner: Vec<_> = level.filter_map(Value::as_object).collect();
+        level_start = all.len();
+        all.extend(inner);
+    }
+    all
+}
+
+/// The length of the longest list in `body`, if it has any.
+pub(crate) fn longest_list(body: &Value) -> Option<usize> {
+    let values = objects(body)
+        .into_iter()
+        .flat_map(Map::values)
+        .chain([body]);
+    values.filter_map(Value::as_array).map(Vec::len).max()
+}
+
+fn leads_on(value: &Value) -> bool {
+    let target = if value.is_object() {
+        value.get("href").or(value.get("after"))
+    } else {
+        Some(value)
+    };
+    target.is_some_and(|target| {
+        (target.is_string() || target.is_number())
+            && !["", "0", "-1"].contains(&&*plain_text(target))
+    })
+}
+
+fn says_last(body: &Value) -> bool {
+    let fields = objects(body).into_iter().flatten();
+    let mut flags = fields
+        .filter(|(name, value)| value.is_boolean() && is_in(FLAGS, name))
+        .peekable();
+    flags.peek().is_some() && flags.all(|(_, value)| *value == false)
+}
+
+impl More {
+    /// `reached` is how many items there are so far, if not just those of this response.
+    pub fn of(response: &ShownResponse, reached: Option<u64>) -> Option<Self> {
+        let length = longest_list(&response.body).map(|length| reached.unwrap_or(length as u64));
+        let header = paging_headers(response).find(|(name, value)| match name.as_str() {
+            "link" => true,
+            "x-next-page" => leads_on(value),
+            _ => length.is_some_and(|length| exceeds(value, length)),
+        });
+        match header {
+            Some((name, value)) => Some(Self {
+                source: format!("the response's `{name}` header"),
+                cursor: value.as_str().and_then(next_link).map(str::to_owned),
+            }),
+            None => Self::in_body(&response.body, length?),
+        }
+    }
+
+    fn in_body(body: &Value, length: u64) -> Option<Self> {
+        if says_last(body) {
+            return None;
+        }
+        objects(body).into_iter().find_map(|object| {
+            // A record's `next` or `total` is about that record.
+            let is_record = object.contains_key("id") || body.get("id").is_some();
+            let is_paged = || object.keys().any(|name| is_in(PAGE_SIZES, name));
+            let (name, value) = object.iter().find(|(name, value)| {
+                let is_total = is_in(TOTALS, name) || (*name == "total" && is_paged());
+                (**value == true && is_in(FLAGS, name))
+                    || (**value == false && is_in("islast islastpage", name))
+                    || (!is_record && is_in(CURSORS, name) && leads_on(value))
+                    || (!is_record && is_total && exceeds(value, length))
+            })?;
+            Some(Self::field(name, value))
+        })
+    }
+
+    /// A field that a `paginate.next` which reads the absent field `wanted` probably meant.
+    pub fn meant_by(wanted: &str, body: &Value) -> Option<Self> {
+        let mut fields = objects(body).into_iter().flatten();
+        let (name, value) = fields.find(|(name, value)| {
+            let mentions = |parts: &str| {
+                parts
+                    .split(' ')
+                    .any(|part| name.to_lowercase().contains(part))
+            };
+            let is_cursor =
+                is_cursor_name(name) && mentions("next cursor token after continu scroll marker");
+            // A short name is like too many others.
+            let is_alike = wanted.len() > 5 && did_you_mean(wanted, [name.as_str()]).is_some();
+            (is_cursor || is_alike)
+                && !mentions("prev sync start")
+                && value.is_string()
+                && leads_on(value)
+        })?;
+        (!says_last(body)).then(|| Self::field(name, value))
+    }
+
+    fn field(name: &str, value: &Value) -> Self {
+        Self {
+            source: format!("the response's `{}`", excerpt(name, 100)),
+            cursor: value
+                .as_str()
+                .filter(|text| text.len() > 3)
+                .map(str::to_owned),
+        }
+    }
+
+    /// Whether the tool's `result` says so itself, as that of a tool whose caller turns the pages.
+    pub fn shows_in(&self, result: &Value) -> bool {
+        let length = longest_list(result).unwrap_or_default() as u64;
+        let mut values = objects(result).into_iter().flat_map(Map::values);
+        Self::in_body(result, length).is_some()
+            || self
+                .cursor
+                .as_ref()
+                .is_some_and(|cursor| values.any(|value| value == cursor))
+    }
+}
+
+fn exceeds(total: &Value, length: u64) -> bool {
+    plain_text(total)
+        .parse()
+        .is_ok_and(|total: u64| total > length)
+}

@@ -1,0 +1,299 @@
+//! A model call under way: what is shown of it, and what is booked however it ends.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use serde_json::json;
+use toolmill_provider::{Listener, ModelError, ModelReply};
+use toolmill_store::{Booking, Durability, Spent};
+use toolmill_trace::{
+    AnswerFilter, Event, Message, Stop, Turn, Usage, elapsed_ms, estimate_tokens, excerpt,
+    split_reasoning,
+};
+use toolmill_workspace::Price;
+
+use super::Frame;
+use super::model_call::{Audience, Question};
+use crate::models::Model;
+
+/// A call under way. It is booked and traced when dropped, so a cancelled one is too.
+pub(super) struct OpenTurn<'a> {
+    frame: &'a Frame,
+    pub price: Option<Price>,
+    /// The id of what was set aside for it in the budgets.
+    pub reservation: Option<String>,
+    question: &'a Question<'a>,
+    is_shown: bool,
+    /// A CLI's call of a tool. Its tokens are reported with its answer, so it books nothing.
+    pub is_step: bool,
+    /// What a CLI says that it cost, which holds if the model has no price.
+    pub stated_cost: Option<f64>,
+    started: Instant,
+    progress: Mutex<Progress>,
+}
+
+struct Progress {
+    turn: Turn,
+    /// Text that is held back because it may be the start of a secret.
+    unshown: String,
+    answer_filter: AnswerFilter,
+    /// Roughly how many tokens the model has sent. `None` until the provider is known to be at work.
+    streamed: Option<u64>,
+    is_closed: bool,
+}
+
+impl<'a> OpenTurn<'a> {
+    pub fn new(
+        frame: &'a Frame,
+        model: &Model,
+        price: Option<Price>,
+        question: &'a Question<'a>,
+    ) -> Self {
+        let mut turn = Turn {
+            provider: model.provider.name.clone(),
+            model: model.name.clone(),
+            error: Some("The call was cancelled.".to_owned()),
+            ..Turn::default()
+        };
+        if let Audience::Hook(call) = question.audience {
+            turn.asked_by = call;
+            turn.question = question.messages.last().map(|it| it.content.clone());
+        }
+        Self {
+            frame,
+            price,
+            reservation: None,
+            question,
+            is_shown: question.audience == Audience::User && question.output_schema.is_none(),
+            is_step: false,
+            stated_cost: None,
+            started: Instant::now(),
+            progress: Mutex::new(Progress {
+                turn,
+                unshown: String::new(),
+                answer_filter: AnswerFilter::default(),
+                streamed: None,
+                is_closed: false,
+            }),
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn set_model(&self, name: String) {
+        self.state().turn.model = name;
+    }
+
+    /// Moves reasoning that the model wrote into its text out of the reply, and into the trace.
+    pub fn set_reasoning_aside(&self, reply: &mut Result<ModelReply, ModelError>) {
+        let Ok(ModelReply { message, .. }) = reply else {
+            return;
+        };
+        let (reasoning, answer) = split_reasoning(&message.content);
+        self.state().turn.reasoning = reasoning.to_owned();
+        message.content = answer.to_owned();
+    }
+
+    pub fn close(self, reply: Result<ModelReply, ModelError>) -> Result<Message, ModelError> {
+        let Progress {
+            turn, is_closed, ..
+        } = &mut *self.state();
+        *is_closed = true;
+        let outcome = match reply {
+            Ok(reply) => {
+                (turn.usage, turn.stop) = (reply.usage, Some(reply.stop));
+                turn.text.clone_from(&reply.message.content);
+                turn.tool_calls.clone_from(&reply.message.tool_calls);
+                self.frame.tracer.redactor().learn_vendor_keys(&turn.text);
+                let said = self.frame.tracer.redactor().redacted(&turn.text);
+                match unfinished(reply.stop, &said) {
+                    Some(reason) => Err(ModelError::new(reason)),
+                    None => Ok(reply.message),
+                }
+            }
+            Err(error) => {
+                turn.usage = error.usage;
+                Err(error)
+            }
+        };
+        turn.error = outcome.as_ref().err().map(|error| error.message.clone());
+        outcome
+    }
+
+    /// The reported tokens, with an estimate for those that the provider did not get to report.
+    /// Otherwise such calls would never use a budget up.
+    fn estimate(&self, turn: &Turn, streamed: u64) -> Usage {
+        let calls = turn.tool_calls.iter().map(|call| &call.arguments);
+        let written = calls
+            .chain([&turn.text, &turn.reasoning])
+            .map(|text| estimate_tokens(text));
+        let prompt = match turn.usage.prompt_tokens {
+            0 => self.question.estimated_tokens(),
+            reported => reported,
+        };
+        let completion = turn
+            .usage
+            .completion_tokens
+            .max(streamed)
+            .max(written.sum());
+        Usage {
+            cached_tokens: turn.usage.cached_tokens,
+            cache_write_tokens: turn.usage.cache_write_tokens,
+            ..Usage::new(prompt, completion)
+        }
+    }
+
+    /// `counted` is what budgets count.
+    fn book(&self, turn: &Turn, counted: Usage) {
+        let frame = self.frame;
+        let price = self
+            .price
+            .as_ref()
+            .map(|price| price.at(counted.prompt_tokens));
+        let counted = Spent {
+            tokens: counted.total_tokens,
+            usd: price
+                .as_ref()
+                .map(|price| price.of(&counted))
+                .or(turn.cost)
+                .unwrap_or(0.0),
+        };
+        let (payer, reservation) = (frame.clone(), self.reservation.clone());
+        let (provider, model) = (turn.provider.clone(), turn.model.clone());
+        let (usage, cost, bench) = (turn.usage, turn.cost, &frame.session.bench);
+        let ticket = bench.keep(
+            "A model call was not booked.",
+            &frame.losses,
+            move |store| {
+                store.book(&Booking {
+                    run_id: &payer.run_id,
+                    root_id: &payer.root_id,
+                    user: payer.user.as_deref(),
+                    agent: payer.agent.as_ref().map(|agent| agent.key.as_str()),
+                    provider: &provider,
+                    model: &model,
+                    usage,
+                    cost,
+                    price: price.as_ref().map(|price| json!(price)),
+                    spenders: &payer.spenders(),
+                    counted,
+                    reservation: reservation.as_deref(),
+                })
+            },
+        );
+        // The next check of a budget, in any process, must see it.
+        match frame.session.workspace.settings().budgets() {
+            [] => bench.settle_soon(),
+            _ => bench.settle_now(ticket),
+        }
+    }
+}
+
+/// Why a turn that ended with `stop` is no answer.
+fn unfinished(stop: Stop, said: &str) -> Option<String> {
+    let (what, advice) = match stop {
+        Stop::Complete => return None,
+        Stop::Length => (
+            "The answer was cut off at the model's length limit",
+            "Raise the preset's `max_output_tokens`, or ask for less.",
+        ),
+        Stop::Refusal => (
+            "The model refused to answer",
+            "Change the request or the prompt.",
+        ),
+        Stop::Safety => (
+            "The provider's safety filter stopped the answer",
+            "Change the request or the prompt.",
+        ),
+    };
+    Some(match excerpt(said, 300) {
+        said if said.is_empty() => format!("{what}. {advice}"),
+        said => format!("{what}: \"{said}\". {advice}"),
+    })
+}
+
+impl Listener for OpenTurn<'_> {
+    fn text(&self, delta: &str) {
+        let Progress {
+            turn,
+            unshown,
+            answer_filter,
+            ..
+        } = &mut *self.state();
+        turn.text.push_str(delta);
+        if !self.is_shown {
+            return;
+        }
+        unshown.push_str(&answer_filter.push(delta));
+        let tracer = &self.frame.tracer;
+        let settled = tracer.redactor().settled_length(unshown);
+        if settled > 0 {
+            tracer.emit(Event::Text(unshown.drain(..settled).collect()));
+        }
+    }
+
+    fn note(&self, note: String) {
+        self.frame.notice(note.clone());
+        self.state().turn.notes.push(note);
+    }
+
+    fn usage(&self, so_far: Usage) {
+        self.state().turn.usage = so_far;
+    }
+
+    fn progress(&self, tokens: u64) {
+        *self.state().streamed.get_or_insert(0) += tokens;
+    }
+}
+
+impl Drop for OpenTurn<'_> {
+    fn drop(&mut self) {
+        let (frame, state) = (self.frame, &mut *self.state());
+        let unshown = std::mem::take(&mut state.unshown) + &state.answer_filter.finish();
+        if !unshown.is_empty() {
+            frame.tracer.emit(Event::Text(unshown));
+        }
+        let mut turn = std::mem::take(&mut state.turn);
+        // A call that was cancelled, or that broke off, may still be charged for.
+        let is_cut_short = turn.stop.is_none()
+            && (!state.is_closed || state.streamed.is_some() || !turn.text.is_empty());
+        if turn.stop.is_none() {
+            let (reasoning, answer) = split_reasoning(&turn.text);
+            (turn.reasoning, turn.text) = (reasoning.to_owned(), answer.to_owned());
+        }
+        let is_unreported =
+            (is_cut_short || turn.stop.is_some()) && !self.is_step && turn.usage.total_tokens == 0;
+        if is_unreported && is_cut_short {
+            let note =
+                "the call ended before its tokens were reported, so budgets count an estimate";
+            turn.notes.push(note.to_owned());
+            if !turn.text.is_empty() {
+                frame.notice(note.to_owned());
+            }
+        }
+        let price = self.price.as_ref().filter(|_| !is_unreported);
+        let cost = price
+            .map(|price| price.of(&turn.usage))
+            .or(self.stated_cost);
+        turn.cost = cost.or(self.is_step.then_some(0.0));
+        turn.duration_ms = elapsed_ms(self.started);
+        if self.is_step {
+            if let Some(id) = &self.reservation {
+                // If this fails, the reservation lapses.
+                let _ = frame
+                    .session
+                    .write(Durability::Crash, |store| store.end_reservation(id));
+            }
+        } else if !frame.tracer.is_replay() {
+            let counted = if is_unreported || is_cut_short {
+                self.estimate(&turn, state.streamed.unwrap_or(0))
+            } else {
+                turn.usage
+            };
+            self.book(&turn, counted);
+        }
+        frame.tracer.emit(Event::TurnFinished(turn));
+    }
+}
