@@ -1,4 +1,4 @@
-//! What earlier releases wrote must open in this one. tests/fixtures/write.py wrote each fixture.
+//! What earlier releases wrote must open in this one. The scripts in tests/fixtures wrote each fixture.
 //! When a test here fails, mend the code and leave the fixture alone.
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use toolmill_testkit::Project;
 
-const RELEASES: [&str; 2] = ["0.1.0", "0.1.0-store-5"];
+const RELEASES: [&str; 3] = ["0.1.0", "0.1.0-store-5", "0.1.0-store-6"];
 
 fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
@@ -77,6 +77,22 @@ fn a_workspace_replays_its_tests() {
         let price = &project.json(0, &["models", "large-1"])["models"][0]["price"];
         assert_eq!(price["output"].as_f64(), Some(15.0));
     }
+}
+
+#[test]
+fn recordings_with_credentials_and_unnoticed_errors_replay_as_they_were_made() {
+    let project = workspace("0.1.0-recordings");
+    for variables in [
+        "",
+        "SHOP_API_KEY=made-up-key-1",
+        "SHOP_API_KEY=another-key-2",
+    ] {
+        project.write(".env", variables);
+        assert_eq!(project.json(0, &["test", "--replay"])["passed"], 7);
+    }
+    assert!(!project.stored_text().contains("up-token-1"));
+    project.json(0, &["test", "--replay", "--update"]);
+    assert!(!project.read("snapshots/old/logs-in.json").contains("made"));
 }
 
 #[test]
