@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use toolmill_trace::{counted, human_duration};
-use toolmill_workbench::{Reply, Result, TestOptions};
+use toolmill_workbench::{Outcome, Reply, Result, TestOptions};
 
 use super::Desk;
 use super::live::{self, View};
@@ -21,7 +21,12 @@ pub async fn run(desk: &Desk, compare: Compare) -> Result<Shown> {
         .compare([&compare.a, &compare.b], options, compare.repeat)
         .await?;
     let text = render(&report, [&compare.a, &compare.b]);
-    Ok(Shown::text(Reply::success(report), text))
+    let outcome = if report["sides"][0]["runs"] == 0 {
+        Outcome::Failed
+    } else {
+        Outcome::Success
+    };
+    Ok(Shown::text(Reply::new(outcome, report), text))
 }
 
 fn render(report: &Value, [a, b]: [&str; 2]) -> String {
@@ -86,7 +91,7 @@ fn render(report: &Value, [a, b]: [&str; 2]) -> String {
         None if report["sides"][0]["runs"] == 0 => "Nothing could be compared.".to_owned(),
         Some(better) => format!("{better} passes these cases more often ({chance})."),
         None => format!(
-            "Any difference in the pass rate could be chance ({chance}). More cases or repeats would tell more."
+            "Any difference in the pass rate could be chance ({chance}). More cases would tell more."
         ),
     };
     format!("{cases}\n{sides}\n{outages}{}\n", paint(BOLD, &verdict))

@@ -299,3 +299,16 @@ fn what_a_cli_cannot_take_is_dropped_and_reported() {
         "On stdin"
     );
 }
+
+#[test]
+fn a_run_that_ends_during_a_tool_call_counts_against_a_budget() {
+    let (project, _api) = with_claude("budgets: [{scope: workspace, period: day, tokens: 5}]");
+    let agent = project.read("agents/clerk.md");
+    project.write(
+        "agents/clerk.md",
+        agent.replacen("---\n", "---\nmax_turns: 1\n", 1),
+    );
+    let ask = ["test-chat", "clerk", "Is inv-1 paid?"];
+    project.json(1, &ask);
+    assert_has(&project.json(1, &ask)["error"], &["is spent"]);
+}

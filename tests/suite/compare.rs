@@ -132,7 +132,7 @@ fn a_budget_that_runs_out_makes_no_winner_of_equal_sides() {
     for (field, count) in [("runs", 10), ("passes", 10), ("outages", 10)] {
         assert_eq!(column(&report["sides"], field), json!([count, count]));
     }
-    let shown = shop.tm(&arguments).exits(0).stdout;
+    let shown = shop.tm(&arguments).exits(1).stdout;
     assert_has(
         &shown,
         &[
@@ -154,7 +154,7 @@ fn the_sides_take_turns_and_a_providers_outage_is_no_failure() {
     let shop = Shop::of(Server::start(billing), model);
     shop.write("agents/keen.md", "Agree.");
     shop.case(asks("well?", json!({"contains": "yes"})));
-    let report = shop.json(0, &["compare", "clerk", "keen", "--jobs", "1"]);
+    let report = shop.json(1, &["compare", "clerk", "keen", "--jobs", "1"]);
     assert_eq!(column(&report["sides"], "outages"), json!([0, 5]));
     assert_eq!(report["better"], Value::Null);
     let requests = shop.model.requests();

@@ -235,3 +235,80 @@ fn a_pasted_key_is_not_published() {
     assert_has(&refused["error"], &["agents/clerk.md", "secret"]);
     assert!(!refused.to_string().contains(&key));
 }
+
+#[test]
+fn a_replay_notices_when_a_hidden_argument_is_sent_in_another_place() {
+    let shop = shop();
+    let tool = |body: &str| {
+        format!(
+            "description: Change\neffect: read\nparameters: {{properties: {{user: {{}}, password: {{}}, old_password: {{}}}}}}\nrequest: {{service: billing, method: POST, path: /login, json: {body}}}"
+        )
+    };
+    let body = |new: &str, old: &str| {
+        tool(&format!(
+            "{{password: '{{{{ args.{new} }}}}', old_password: '{{{{ args.{old} }}}}'}}"
+        ))
+    };
+    shop.write("tools/change.yaml", body("password", "old_password"));
+    let args = json!({"user": "ada", "password": "new-1234", "old_password": "old-5678"});
+    shop.case(json!({"tool": "change", "args": args, "expect": {"error": false}}));
+    shop.round_trip();
+    for (new, old) in [("old_password", "password"), ("user", "old_password")] {
+        shop.write("tools/change.yaml", body(new, old));
+        assert_has(&shop.fails(&["--replay"]), &["POST /login"]);
+    }
+}
+
+#[test]
+fn a_case_that_fails_live_for_a_hidden_value_cannot_pass_in_a_replay() {
+    let shop = shop();
+    let expect = json!({"not_contains": "ak-0f1e"});
+    shop.case(json!({"tool": "login", "args": {"phrase": PASSWORD}, "expect": expect}));
+    assert_has(&shop.fails(&["--record"]), &["its replay would pass"]);
+    shop.fails(&[]);
+}
+
+#[test]
+fn a_hidden_value_in_a_snapshot_does_not_match_whatever_comes_live() {
+    let reply = |status| {
+        Response::json(
+            200,
+            json!({"address": {"check": "verified"}, "status": status}),
+        )
+    };
+    let api = Server::replying([reply("verified"), reply("verified"), reply("blocked")]);
+    let shop = Shop::of(api, Server::start(obedient));
+    shop.append("tm.yaml", "redact: [address]\n");
+    shop.case(json!({"tool": "get", "expect": {"snapshot": true}}));
+    shop.passes(&["--live", "--update"]);
+    assert_has(&shop.fails(&["--live"]), &["blocked"]);
+}
+
+#[test]
+fn a_reference_is_not_stored_in_the_place_of_its_value() {
+    let model = Server::start(|request| {
+        let body = request.json();
+        match body["messages"].as_array().unwrap().last().unwrap()["content"].as_str() {
+            Some("Go") => model::calls(&[("login", json!({"phrase": PASSWORD}))]),
+            Some(result) if result.contains("api_key") => {
+                let key = &serde_json::from_str::<Value>(result).unwrap()["api_key"];
+                let agent = json!({"name": "New", "customSystemPrompt": key});
+                model::calls(&[("tm__agents_save", agent)])
+            }
+            said => model::says(said.unwrap()),
+        }
+    });
+    let login = shop().read("tools/login.yaml");
+    let shop = Shop::of(Server::start(api), model);
+    shop.append(".env", &format!("MY_API_KEY={IN_ENV}\n"));
+    shop.write("tools/login.yaml", login);
+    shop.write(
+        "agents/clerk.md",
+        "---\ntools: [login, tm__agents_save]\n---\n",
+    );
+    let run = shop.json(0, &["test-chat", "clerk", "Go"]);
+    assert_has(
+        &run["toolCalls"][1]["error"],
+        &["`customSystemPrompt`", "cannot be stored"],
+    );
+}

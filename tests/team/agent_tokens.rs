@@ -1,7 +1,7 @@
 //! What a token that is bound to an agent sees, and what its hooks may do.
 
 use serde_json::{Value, json};
-use toolmill_testkit::{Client, Served, assert_has};
+use toolmill_testkit::{Client, Output, Served, assert_has};
 
 use crate::support::*;
 
@@ -113,4 +113,22 @@ fn a_reference_works_only_for_the_token_and_the_user_that_got_it() {
     ] {
         assert_has(&refused["error"], &["is not known here"]);
     }
+}
+
+#[test]
+fn the_steps_of_an_agent_that_a_hook_starts_are_shown_only_to_a_person() {
+    let (served, _outside) = serve_agents();
+    let project = &served.project;
+    project.write(
+        "tools/askOps.yaml",
+        "description: Ask\nhandler: await ctx.agent('clerk', 'look'); return 'done'",
+    );
+    project.write(
+        "agents/web.md",
+        "---\ntools: [askOps]\nhandler: return ctx.call('askOps', {})\n---\n",
+    );
+    let mut command = project.command(&["test-chat", "web", "Hi"]);
+    assert_has(&Output::of(&mut command, "").exits(0).stderr, &["looked"]);
+    let shown = Output::of(command.env("TM_AGENT_ID", "web"), "").exits(0);
+    assert!(!shown.stderr.contains("looked"), "{}", shown.stderr);
 }

@@ -153,3 +153,32 @@ fn a_result_that_shows_its_cursor_needs_no_notice_and_nor_does_a_record() {
         assert_eq!(rig.run(0, &[])["incomplete"], Value::Null);
     }
 }
+
+#[test]
+fn page_numbers_and_vendors_spellings_say_that_there_is_more() {
+    for (sign, has_more) in [
+        (json!({"page": 1, "total_pages": 5}), true),
+        (json!({"meta": {"current_page": 1, "last_page": 4}}), true),
+        (json!({"LastEvaluatedKey": {"id": {"S": "a"}}}), true),
+        (json!({"offset": "itr123/rec456"}), true),
+        (json!({"hits": {"total": {"value": 99}, "hits": [1]}}), true),
+        (
+            json!({"link": [{"relation": "next", "url": "/more"}]}),
+            true,
+        ),
+        (json!({"page": 5, "total_pages": 5}), false),
+        (json!({"page": 0, "total_pages": 1}), false),
+    ] {
+        let mut body = sign.clone();
+        body["data"] = json!([1]);
+        let rig = Rig::replying(
+            [Response::json(200, body)],
+            &format!("{GET}\nmapping: .data"),
+        );
+        assert_eq!(
+            rig.run(0, &[]).get("incomplete").is_some(),
+            has_more,
+            "{sign}"
+        );
+    }
+}

@@ -70,8 +70,12 @@ fn a_short_secret_is_hidden_only_where_it_was_inserted() {
 
 #[test]
 fn env_is_not_secret() {
-    let rig = Rig::new("request: {service: api, headers: {X-Key: '{{ env.KEY }}'}}");
-    assert_eq!(rig.run(0, &[])["request"]["headers"]["X-Key"], KEY);
+    let rig = Rig::new("request: {service: api, headers: {X-Build: '{{ env.BUILD }}'}}")
+        .variable("BUILD", "b1d-0123456789");
+    assert_eq!(
+        rig.run(0, &[])["request"]["headers"]["X-Build"],
+        "b1d-0123456789"
+    );
 }
 
 #[test]

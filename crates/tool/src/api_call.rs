@@ -101,9 +101,16 @@ impl ApiCall<'_> {
             _ if !call.context.tracer.is_strict() => None,
             _ => EmbeddedError::in_body(&response.body),
         };
+        // An error with a `path` arose while a GraphQL mutation was being carried out.
+        let has_begun = response.body["errors"][0]["path"].is_array();
+        let advice = if answer.is_of_write && has_begun {
+            "The write may have been carried out: check before you repeat it"
+        } else {
+            "Check the arguments"
+        };
         match found {
             Some(EmbeddedError::Whole(said)) => Err(Fault::Failed(format!(
-                "{} answered {} with an error: {}. Check the arguments. If such a response is a success, set `error_when` in the tool's request.",
+                "{} answered {} with an error: {}. {advice}. If such a response is a success, set `error_when` in the tool's request.",
                 answer.asked,
                 response.status,
                 self.quoted(said, 2000)

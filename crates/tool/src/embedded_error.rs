@@ -4,7 +4,7 @@
 //! an error by its id, or by fields that no error has.
 
 use serde_json::{Map, Value};
-use toolmill_trace::plain_name;
+use toolmill_trace::is_listed;
 
 const ERROR_FIELDS: &str =
     "error errors errormessage errormessages errormsg errmsg errorcode errcode";
@@ -12,7 +12,7 @@ const EXPLANATIONS: &str = "message messages msg reason detail details descripti
 /// What an API puts around any response.
 const ENVELOPE: &str = "status statuscode ok success meta metadata extensions timestamp time \
     version apiversion requestid traceid correlationid path warning warnings errordescription \
-    errortype type documentationurl";
+    errortype erroruri errorid logid retryafter type documentationurl";
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum EmbeddedError {
@@ -22,18 +22,15 @@ pub(crate) enum EmbeddedError {
     Partial(Value),
 }
 
-fn is_in(list: &str, name: &str) -> bool {
-    let name = plain_name(name);
-    list.split(' ').any(|known| known == name)
-}
-
 /// Whether it says anything. A code of 0 and a message of "ok" are how some APIs say success.
 fn is_filled(value: &Value) -> bool {
     match value {
         Value::Null => false,
         Value::Bool(flag) => *flag,
         Value::Number(number) => number.as_f64() != Some(0.0),
-        Value::String(text) => !text.is_empty() && !is_in("0 ok success none noerror false", text),
+        Value::String(text) => {
+            !text.is_empty() && !is_listed("0 ok success none noerror false", text)
+        }
         Value::Array(items) => !items.is_empty(),
         Value::Object(fields) => fields.values().any(is_filled),
     }
@@ -41,41 +38,76 @@ fn is_filled(value: &Value) -> bool {
 
 impl EmbeddedError {
     pub fn in_body(body: &Value) -> Option<Self> {
-        let fields = body.as_object()?;
+        match body {
+            Value::Object(fields) => Self::in_object(body, fields),
+            // A batch of GraphQL queries, all of which failed.
+            Value::Array(replies) => {
+                let has_failed = |reply: &Value| {
+                    let found = reply.as_object().and_then(Self::of_graphql);
+                    matches!(found, Some(Self::Whole(_)))
+                };
+                (!replies.is_empty() && replies.iter().all(has_failed))
+                    .then(|| Self::Whole(body.clone()))
+            }
+            Value::String(xml) if xml.contains(":Envelope") && xml.contains(":Fault>") => {
+                Some(Self::Whole(body.clone()))
+            }
+            _ => None,
+        }
+    }
+
+    fn in_object(body: &Value, fields: &Map<String, Value>) -> Option<Self> {
         let whole = || Self::Whole(body.clone());
         if fields.contains_key("jsonrpc") {
             return is_filled(&body["error"]).then(|| Self::Whole(body["error"].clone()));
         }
-        let is_id = |name: &String| {
-            (name == "id" || name.ends_with("_id") || name.ends_with("Id"))
-                && !is_in(ENVELOPE, name)
-        };
         if let Some(found) = Self::of_graphql(fields) {
             return Some(found);
         }
-        if fields.keys().any(is_id) {
+        let any = |test: &dyn Fn(&str, &Value) -> bool| {
+            fields.iter().any(|(name, value)| test(name, value))
+        };
+        let is_explained = any(&|name, value| is_listed(EXPLANATIONS, name) && is_filled(value));
+        // A bare number under `errors` is a count, and under `error` it may be a margin.
+        let has_error = any(&|name, value| {
+            let is_figure = value.is_number() && is_listed("error errors", name) && !is_explained;
+            is_listed(ERROR_FIELDS, name) && is_filled(value) && !is_figure
+        });
+        let is_denied = any(&|name, value| {
+            is_listed("ok success", name) && (*value == false || value == "false")
+        });
+        if is_denied && has_error {
+            return Some(whole());
+        }
+        let is_id = |name: &str| name == "id" || name.ends_with("_id") || name.ends_with("Id");
+        if any(&|name, _| is_id(name) && !is_listed(ENVELOPE, name)) {
             return None;
         }
-        let has = |list: &str| {
-            fields
-                .iter()
-                .any(|(name, value)| is_in(list, name) && is_filled(value))
+        let says = |words: &str, name: &str, value: &Value| {
+            is_listed("status stat result", name)
+                && value.as_str().is_some_and(|word| is_listed(words, word))
         };
-        let has_data = fields.iter().any(|(name, value)| {
+        let has_data = any(&|name, value| {
             let is_known = [ERROR_FIELDS, EXPLANATIONS, ENVELOPE]
                 .iter()
-                .any(|list| is_in(list, name));
-            !is_known && (is_filled(value) || value.is_boolean())
+                .any(|list| is_listed(list, name));
+            !is_known
+                && !says("error fail", name, value)
+                && (is_filled(value) || value.is_boolean())
         });
-        let says_failure = fields.iter().any(|(name, value)| match value {
-            Value::Bool(false) => is_in("ok success", name),
-            Value::String(word) if is_in("ok success", name) => word == "false",
-            Value::String(word) => is_in("status stat result", name) && is_in("error fail", word),
-            _ => false,
+        let has_failing_code = any(&|name, value| {
+            let is_failing = value
+                .as_u64()
+                .is_some_and(|code| (400..600).contains(&code));
+            (is_failing && is_listed("code status statuscode", name))
+                || says("failed failure", name, value)
         });
+        let says_failure = is_denied || any(&|name, value| says("error fail", name, value));
         // JSend gives the reasons for a `fail` under `data`.
-        let is_explained = has(ERROR_FIELDS) || has(EXPLANATIONS) || body["status"] == "fail";
-        ((says_failure && (is_explained || !has_data)) || (has(ERROR_FIELDS) && !has_data))
+        let is_jsend = body["status"] == "fail" && fields.contains_key("data");
+        let has_message = any(&|name, value| is_listed(EXPLANATIONS, name) && value.is_string());
+        ((says_failure && (has_error || is_explained || is_jsend || !has_data))
+            || (!has_data && (has_error || (has_failing_code && has_message))))
             .then(whole)
     }
 
@@ -130,6 +162,16 @@ mod tests {
             json!({"jsonrpc": "2.0", "id": 1, "error": {"code": -32601}}),
             json!({"errcode": 40013, "errmsg": "invalid appid"}),
             json!({"error_message": "denied", "results": [], "status": "REQUEST_DENIED"}),
+            json!({"error": "bad_code", "error_description": "no", "error_uri": "https://a.example"}),
+            json!({"error": "quota exceeded", "retry_after": 30}),
+            json!({"error": 10, "message": "Invalid key"}),
+            json!({"status": "failed", "message": "no"}),
+            json!({"code": 401, "message": "Unauthorized"}),
+            json!({"result": "error", "error-type": "invalid-key"}),
+            json!({"success": false, "error": "Insufficient funds", "account_id": "a1"}),
+            json!({"errcode": 40013, "errmsg": "invalid appid", "log_id": "x"}),
+            json!([{"data": null, "errors": [{"message": "denied"}]}]),
+            json!("<s:Envelope><s:Body><s:Fault>no</s:Fault></s:Body></s:Envelope>"),
         ] {
             assert!(
                 matches!(EmbeddedError::in_body(&body), Some(EmbeddedError::Whole(_))),
@@ -149,6 +191,10 @@ mod tests {
             json!({"valid": false, "errors": ["too short"]}),
             json!({"errcode": 0, "errmsg": "ok"}),
             json!([{"error": "a row"}]),
+            json!({"errors": 3, "warnings": 1}),
+            json!({"error": 0.02}),
+            json!({"number": 12, "status": "fail", "url": "x"}),
+            json!({"status": "failed"}),
         ] {
             assert_eq!(EmbeddedError::in_body(&body), None, "{body}");
         }

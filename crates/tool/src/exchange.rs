@@ -38,7 +38,7 @@ pub(crate) struct Answer {
     pub asked: String,
     pub url: url::Url,
     /// Whether it answers a write that went out.
-    is_of_write: bool,
+    pub is_of_write: bool,
 }
 
 const REDIRECTED_WRITE: &str = "The POST was answered with a redirect (302), and this is the response of the address that it led to. The write may not have been carried out: check before you rely on it, or repeat it.";
@@ -105,7 +105,7 @@ impl Sending<'_> {
             played_response(mock)
         } else if transport.holds_back(&request, &rules) {
             Ok(self.stubbed(&mut notes))
-        } else if let Some(played) = tracer.play_http(&key, &headers) {
+        } else if let Some(played) = tracer.play_request(Track::Http, &key, &headers, call.index) {
             notes.push("not sent: the response is from the test's recording".to_owned());
             played.and_then(|taped| {
                 warning = taped["warning"].as_str().map(str::to_owned);

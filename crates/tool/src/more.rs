@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde_json::{Map, Value};
-use toolmill_trace::{ShownResponse, excerpt, is_cursor_name, plain_name, plain_text};
+use toolmill_trace::{ShownResponse, excerpt, is_cursor_name, is_listed, plain_text};
 use toolmill_workspace::did_you_mean;
 
 use crate::turn::next_link;
@@ -15,6 +15,8 @@ const TOTALS: &str =
     "totalcount totalresults totalitems totalelements totalrecords totalentries totalsize";
 /// Beside one of these, a bare `total` counts items and not money.
 const PAGE_SIZES: &str = "page perpage pagesize limit offset skip startat maxresults";
+const PAGE_NUMBERS: &str = "page currentpage pagenumber";
+const PAGE_COUNTS: &str = "totalpages lastpage pages pagecount";
 
 /// Paging is described near the top of a body.
 const DEEPEST: usize = 5;
@@ -42,11 +44,6 @@ pub(crate) fn paging_headers(response: &ShownResponse) -> impl Iterator<Item = (
             "link" => value.as_str().and_then(next_link).is_some(),
             name => ["x-next-page", "x-total-count"].contains(&name),
         })
-}
-
-fn is_in(list: &str, name: &str) -> bool {
-    let name = plain_name(name);
-    list.split(' ').any(|known| known == name)
 }
 
 /// The objects of `body` that lie in no list, the outermost first.
@@ -85,7 +82,7 @@ fn leads_on(value: &Value) -> bool {
 fn says_last(body: &Value) -> bool {
     let fields = objects(body).into_iter().flatten();
     let mut flags = fields
-        .filter(|(name, value)| value.is_boolean() && is_in(FLAGS, name))
+        .filter(|(name, value)| value.is_boolean() && is_listed(FLAGS, name))
         .peekable();
     flags.peek().is_some() && flags.all(|(_, value)| *value == false)
 }
@@ -112,15 +109,34 @@ impl More {
         if says_last(body) {
             return None;
         }
+        // FHIR lists its links.
+        let mut links = body["link"].as_array().into_iter().flatten();
+        if let Some(next) = links.find(|link| link["relation"] == "next") {
+            return Some(Self::field("link", &next["url"]));
+        }
         objects(body).into_iter().find_map(|object| {
             // A record's `next` or `total` is about that record.
             let is_record = object.contains_key("id") || body.get("id").is_some();
-            let is_paged = || object.keys().any(|name| is_in(PAGE_SIZES, name));
+            let is_paged = || object.keys().any(|name| is_listed(PAGE_SIZES, name));
+            let page = object
+                .iter()
+                .find(|(name, _)| is_listed(PAGE_NUMBERS, name));
+            let page = page.and_then(|(_, number)| number.as_u64());
             let (name, value) = object.iter().find(|(name, value)| {
-                let is_total = is_in(TOTALS, name) || (*name == "total" && is_paged());
-                (**value == true && is_in(FLAGS, name))
-                    || (**value == false && is_in("islast islastpage", name))
-                    || (!is_record && is_in(CURSORS, name) && leads_on(value))
+                let is_total = is_listed(TOTALS, name) || (*name == "total" && is_paged());
+                // The spellings of DynamoDB, Airtable and Elasticsearch.
+                let is_vendors = match name.as_str() {
+                    "LastEvaluatedKey" => value.is_object(),
+                    "offset" => value.as_str().is_some_and(|text| text.starts_with("itr")),
+                    "total" => object.contains_key("hits") && exceeds(&value["value"], length),
+                    _ => false,
+                };
+                is_vendors
+                    || (is_listed(PAGE_COUNTS, name)
+                        && page.is_some_and(|page| exceeds(value, page.max(1))))
+                    || (**value == true && is_listed(FLAGS, name))
+                    || (**value == false && is_listed("islast islastpage", name))
+                    || (!is_record && is_listed(CURSORS, name) && leads_on(value))
                     || (!is_record && is_total && exceeds(value, length))
             })?;
             Some(Self::field(name, value))

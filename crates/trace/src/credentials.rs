@@ -6,10 +6,10 @@ mod shapes;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use crate::head;
+use crate::{head, split_scheme};
 pub use names::FieldRules;
 use names::{Hint, Rule};
-pub use names::{is_cursor_name, plain_name};
+pub use names::{is_cursor_name, is_listed, plain_name};
 pub use shapes::vendor_keys;
 pub(crate) use shapes::{is_opaque, is_random, shaped_credentials};
 
@@ -22,15 +22,18 @@ pub(crate) struct Found {
     pub value: String,
     /// Whether a `redact` list or a schema asked for it, so that it need not look like a secret.
     pub is_declared: bool,
+    /// Whether its field's name leaves room for doubt, as `token` does.
+    pub is_vague: bool,
 }
 
 /// Where in a document a value stands.
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct Position<'a> {
     /// The key that holds it.
     field: &'a str,
     /// What it is called: its key, or the `name` beside a `value`.
     name: &'a str,
+    hint: Hint,
     /// That of the nearest field around it that has one.
     rule: Option<Rule>,
     /// In an error, `password` more often holds a complaint than a password.
@@ -40,9 +43,14 @@ struct Place<'a> {
 /// Whether the variable `name` holds a credential as a whole.
 pub fn is_credential_variable(name: &str, value: &str, rules: &FieldRules) -> bool {
     let value = value.trim();
+    // Data is full of keys that open nothing, and the environment is not.
+    let hint = match names::hint(name) {
+        Hint::Possible => Hint::Indirect,
+        other => other,
+    };
     match rules.of(name) {
         Some(rule) => rule == Rule::Redact,
-        None => fits(names::hint(name), value, false) || shaped_credentials(value) == [value],
+        None => fits(hint, value, false) || shaped_credentials(value) == [value],
     }
 }
 
@@ -51,9 +59,10 @@ pub(crate) fn find(value: &Value, rules: &FieldRules, is_error: bool) -> Vec<Fou
         rules,
         found: Vec::new(),
     };
-    let whole = Place {
+    let whole = Position {
         field: "",
         name: "",
+        hint: Hint::None,
         rule: None,
         is_doubtful: is_error,
     };
@@ -66,9 +75,22 @@ fn fits(hint: Hint, value: &str, is_doubtful: bool) -> bool {
         && match hint {
             Hint::Certain if !is_doubtful => true,
             Hint::Certain | Hint::Likely => is_opaque(value),
+            Hint::Indirect => shapes::is_generated(value),
             Hint::Possible => is_random(value),
             Hint::Cursor | Hint::None => false,
         }
+}
+
+/// Whether `text` starts as an `Authorization` header does, with `credential` after its scheme.
+fn follows_scheme(text: &str, credential: &str) -> bool {
+    let scheme = split_scheme(text).0;
+    let is_known = is_listed("basic bearer token apikey bot", scheme);
+    // A short login in base64 may have no digit.
+    let is_mixed_case = credential.chars().skip(1).any(char::is_uppercase);
+    !scheme.is_empty()
+        && !shapes::is_placeholder(credential)
+        && (shapes::is_generated(credential)
+            || (is_known && !credential.contains(' ') && (is_opaque(credential) || is_mixed_case)))
 }
 
 /// The name that stands before the separator at `at`, and a little of what leads up to it.
@@ -85,24 +107,26 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn keep(&mut self, place: Place<'_>, value: &str) {
+    fn keep(&mut self, position: Position<'_>, value: &str) {
         self.found.push(Found {
-            field: place.field.to_owned(),
+            field: position.field.to_owned(),
             value: value.to_owned(),
-            is_declared: place.rule == Some(Rule::Redact),
+            is_declared: position.rule == Some(Rule::Redact),
+            is_vague: position.hint == Hint::Likely,
         });
     }
 
-    fn inside<'p>(&self, outer: Place<'_>, field: &'p str, name: &'p str) -> Place<'p> {
-        Place {
+    fn inside<'p>(&self, outer: Position<'_>, field: &'p str, name: &'p str) -> Position<'p> {
+        Position {
             field,
             name,
+            hint: self.rules.hint_within(outer.name, name),
             rule: self.rules.of(name).or(outer.rule),
             is_doubtful: outer.is_doubtful || matches!(field, "error" | "errors"),
         }
     }
 
-    fn visit(&mut self, value: &Value, place: Place<'_>) {
+    fn visit(&mut self, value: &Value, position: Position<'_>) {
         match value {
             Value::Object(fields) => {
                 let label = ["name", "Name", "key", "Key"]
@@ -110,75 +134,100 @@ impl Search<'_> {
                     .find_map(|key| fields.get(key)?.as_str());
                 for (field, item) in fields {
                     let name = match field.as_str() {
-                        "value" | "Value" => label.unwrap_or(place.name),
+                        "value" | "Value" => label.unwrap_or(position.name),
                         own => own,
                     };
-                    let mut inner = self.inside(place, field, name);
+                    let mut inner = self.inside(position, field, name);
                     inner.rule = self.rules.of(field).or(inner.rule);
                     self.visit(item, inner);
                 }
             }
-            Value::Array(items) => items.iter().for_each(|item| self.visit(item, place)),
-            Value::String(text) => self.text(text, place),
-            Value::Number(_) | Value::Bool(_) if place.rule == Some(Rule::Redact) => {
-                self.keep(place, &value.to_string());
+            Value::Array(items) => {
+                if let [Value::String(name), Value::String(value)] = &items[..]
+                    && shapes::is_generated(split_scheme(value).1)
+                {
+                    self.text(value, self.inside(position, position.field, name));
+                }
+                // A list under `password` says what is wrong with one.
+                let is_singular = !position.name.ends_with('s');
+                for item in items {
+                    let is_doubtful = position.is_doubtful || (is_singular && item.is_string());
+                    self.visit(
+                        item,
+                        Position {
+                            is_doubtful,
+                            ..position
+                        },
+                    );
+                }
+            }
+            Value::String(text) => self.text(text, position),
+            Value::Number(_) | Value::Bool(_) if position.rule == Some(Rule::Redact) => {
+                self.keep(position, &value.to_string());
             }
             // Under a plural such as `api_keys`, a number is a count.
             Value::Number(number)
-                if place.rule.is_none()
+                if position.rule.is_none()
                     && number.as_str().len() >= 4
-                    && !place.name.ends_with('s')
-                    && self.rules.hint(place.name) == Hint::Certain =>
+                    && !position.name.ends_with('s')
+                    && position.hint == Hint::Certain =>
             {
-                self.keep(place, number.as_str());
+                self.keep(position, number.as_str());
             }
             _ => {}
         }
     }
 
-    fn text(&mut self, text: &str, place: Place<'_>) {
-        let hint = self.rules.hint(place.name);
-        let is_hidden = match place.rule {
-            Some(Rule::Reveal) => return,
-            Some(Rule::Redact) => true,
-            None => fits(hint, text.trim(), place.is_doubtful),
-        };
-        if is_hidden {
-            self.keep(place, text.trim());
+    fn text(&mut self, text: &str, position: Position<'_>) {
+        let (hint, whole) = (position.hint, text.trim());
+        match (position.rule, split_scheme(whole).1) {
+            (Some(Rule::Reveal), _) => return,
+            (Some(Rule::Redact), _) => self.keep(position, whole),
+            (None, _) if fits(hint, whole, position.is_doubtful) => self.keep(position, whole),
+            (None, after_scheme) if hint == Hint::Likely && follows_scheme(whole, after_scheme) => {
+                self.keep(position, after_scheme);
+            }
+            (None, _) => {}
         }
-        let unnamed = Place {
+        let unnamed = Position {
             name: "",
+            hint: Hint::None,
             rule: None,
-            ..place
+            ..position
         };
         if text.starts_with(['{', '['])
             && let Ok(inner) = serde_json::from_str(text)
         {
             return self.visit(&inner, unnamed);
         }
-        // A cursor is often a JWT.
         for credential in shaped_credentials(text) {
             let start = credential.as_ptr().addr() - text.as_ptr().addr();
             let label = text[..start]
                 .strip_suffix('=')
                 .map_or("", |before| label_before(text, before.len()).1);
+            // A cursor is often a JWT.
             let is_cursor = [hint, self.rules.hint(label)].contains(&Hint::Cursor);
             if !is_cursor && self.rules.of(label) != Some(Rule::Reveal) {
                 self.keep(unnamed, credential);
             }
         }
+        let mut taken_up_to = 0;
         for (at, _) in text.match_indices(['=', ':', '>']) {
-            self.labelled(text, at, unnamed);
+            if at >= taken_up_to {
+                taken_up_to = at + self.labelled(text, at, unnamed).unwrap_or(0);
+            }
         }
     }
 
     /// What follows the separator at `at`, in a query, a form, XML, a settings file or a log.
-    fn labelled(&mut self, text: &str, at: usize, outer: Place<'_>) {
+    /// Gives its length, if it is hidden.
+    fn labelled(&mut self, text: &str, at: usize, outer: Position<'_>) -> Option<usize> {
         let (lead, name) = label_before(text, at);
-        let (place, hint) = (self.inside(outer, name, name), self.rules.hint(name));
-        let is_declared = place.rule == Some(Rule::Redact);
-        if !is_declared && (place.rule.is_some() || matches!(hint, Hint::None | Hint::Cursor)) {
-            return;
+        let position = self.inside(outer, name, name);
+        let hint = position.hint;
+        let is_declared = position.rule == Some(Rule::Redact);
+        if !is_declared && (position.rule.is_some() || matches!(hint, Hint::None | Hint::Cursor)) {
+            return None;
         }
         let rest = head(&text[at + 1..], LONGEST_LABELLED);
         let start = rest.trim_start_matches([' ', '\\']);
@@ -186,10 +235,10 @@ impl Search<'_> {
             let end = text.find(|c| ends.contains(c)).unwrap_or(text.len());
             text[..end].trim_end_matches('\\').trim().to_owned()
         };
-        const WORD_ENDS: &str = " \t\r\n&;,\"'<>})";
+        const WORD_ENDS: &str = " \t\r\n&;,|\"'<>})";
         let (value, is_prose) = match (&text[at..=at], start.get(..1)) {
             (">", _) if lead.ends_with(['<', ':']) => (until(rest, "<"), false),
-            (">", _) => return,
+            (">", _) => return None,
             (_, Some(quote @ ("\"" | "'"))) => (until(&start[1..], quote), false),
             ("=", _) if start.len() == rest.len() => {
                 let written = until(start, WORD_ENDS);
@@ -197,13 +246,26 @@ impl Search<'_> {
                 (decoded.into_owned(), false)
             }
             _ if is_declared => (until(start, "\r\n,}"), false),
-            _ => (until(start, WORD_ENDS), true),
+            _ => {
+                let after_scheme = until(split_scheme(start).1, WORD_ENDS);
+                if hint == Hint::Likely && follows_scheme(start, &after_scheme) {
+                    (after_scheme, false)
+                } else {
+                    (until(start, WORD_ENDS), true)
+                }
+            }
         };
         // Source code has such labels too, before a call or another name.
         let is_code = is_prose && (value.contains('(') || !value.contains(char::is_numeric));
-        if is_declared || (!is_code && fits(hint, &value, is_prose || place.is_doubtful)) {
-            self.keep(place, &value);
+        let after_scheme = split_scheme(&value).1;
+        if is_declared || (!is_code && fits(hint, &value, is_prose || position.is_doubtful)) {
+            self.keep(position, &value);
+        } else if hint == Hint::Likely && follows_scheme(&value, after_scheme) {
+            self.keep(position, after_scheme);
+        } else {
+            return None;
         }
+        Some(value.len())
     }
 }
 
@@ -253,9 +315,50 @@ mod tests {
             "password": "********",
             "pwd": "/home/ada",
             "errors": {"password": ["is too short"]},
+            "totp": "disabled",
+            "require_password": "sometimes",
+            "form": {"password": ["is too short"]},
+            "pagination": {"token": "CiAKGjBpNDd2Nmp2Zml2cXRwYjBpOXA"},
+            "api_key_id": "key_0123456789ab",
+            "secrets": {"name": "db-prod-2026-01", "rotated": "2026-01-02T03:04:05Z"},
+            "required": ["api_key", "username"],
+            "example": "Send ?api_key=YOUR_KEY_HERE, or Authorization: Basic login",
             "help": "Password: must be long. In code, password = read_password()",
         });
         assert_eq!(found(&ordinary), Vec::<String>::new());
+    }
+
+    #[test]
+    fn a_generated_value_is_found_under_a_name_that_is_less_direct() {
+        const VALUE: &str = "9f8e7d6c5b4a39281706f5e4";
+        for holder in [
+            json!({"api_key_live": VALUE}),
+            json!({"accessTokenV2": VALUE}),
+            json!({"tokens": {"access": VALUE}}),
+            json!({"secrets": {"DB": VALUE}}),
+            json!({"X-Session-Id": VALUE}),
+            json!({"recovery_codes": [VALUE]}),
+            json!([["X-Api-Key", VALUE]]),
+            json!({"Authorization": format!("Basic {VALUE}")}),
+            json!({"X-Auth": format!("Token {VALUE}")}),
+            json!(format!("> authorization: bearer {VALUE}\n> Accept: */*")),
+            json!(format!("-H 'Authorization: ApiKey {VALUE}'")),
+            json!(format!("https://b.example/f?X-Amz-Signature={VALUE}")),
+        ] {
+            assert_eq!(found(&holder), [VALUE], "{holder}");
+        }
+        for value in ["/AbCdEf0123456789xyzQ+w==", "<Xy7!kq9>"] {
+            assert_eq!(found(&json!({"token": value})), [value]);
+        }
+    }
+
+    #[test]
+    fn a_variable_is_a_credential_whatever_follows_the_telling_word() {
+        let is_one = |name, value| is_credential_variable(name, value, &FieldRules::default());
+        for name in ["API_KEY_PROD", "GITHUB_TOKEN_RO", "OPENWEATHER_KEY"] {
+            assert!(is_one(name, "abcdef0123456789"), "{name}");
+        }
+        assert!(!is_one("PROJECT_KEY", "PROJ-1234") && !is_one("TOKEN_URL", "auth1.example.com"));
     }
 
     #[test]

@@ -20,7 +20,7 @@ mod tracer;
 mod usage;
 
 pub use credentials::{
-    FieldRules, is_credential_variable, is_cursor_name, plain_name, vendor_keys,
+    FieldRules, is_credential_variable, is_cursor_name, is_listed, plain_name, vendor_keys,
 };
 pub use event::{Event, HANDLER, Remark};
 pub use http::{is_credential_header, method_reads, split_scheme};

@@ -1,13 +1,19 @@
 //! Reasoning that a model writes into its text, as open models do behind many servers.
 
 /// What opens a block, and what closes it.
-const TAGS: [(&str, &str); 6] = [
+const TAGS: [(&str, &str); 9] = [
     ("<think>", "</think>"),
+    ("<THINK>", "</THINK>"),
     ("<thinking>", "</thinking>"),
     ("<thought>", "</thought>"),
     ("<reasoning>", "</reasoning>"),
     ("[THINK]", "[/THINK]"),
     ("◁think▷", "◁/think▷"),
+    (
+        "<|channel|>analysis<|message|>",
+        "<|channel|>final<|message|>",
+    ),
+    ("<|channel>thought", "<channel|>"),
 ];
 
 /// The reasoning at the start of `text`, and the answer that follows it.
@@ -15,7 +21,7 @@ const TAGS: [(&str, &str); 6] = [
 /// A block that never ends leaves no answer. A tag further on is part of the answer, which may
 /// well be about such tags.
 pub fn split_reasoning(text: &str) -> (&str, &str) {
-    let mut answer = text;
+    let mut answer = after_unopened_block(text).map_or(text, str::trim_start);
     while let Some(rest) = after_block(answer) {
         answer = rest.trim_start();
     }
@@ -24,14 +30,22 @@ pub fn split_reasoning(text: &str) -> (&str, &str) {
 
 fn after_block(text: &str) -> Option<&str> {
     let start = text.trim_start();
-    if let Some((_, close)) = TAGS.iter().find(|(open, _)| start.starts_with(open)) {
-        return Some(start.split_once(close).map_or("", |(_, rest)| rest));
-    }
-    // Some chat templates put the opening tag into the prompt.
+    let (_, close) = TAGS.iter().find(|(open, _)| start.starts_with(open))?;
+    Some(start.split_once(close).map_or("", |(_, rest)| rest))
+}
+
+/// Some chat templates put the opening tag into the prompt. A closing tag within a sentence, in
+/// code or in JSON is only being spoken of.
+fn after_unopened_block(text: &str) -> Option<&str> {
     let (open, close) = TAGS[0];
     let (before, rest) = text.split_once(close)?;
-    let is_quoted = before.ends_with(['`', '"', '\'']) && rest.starts_with(['`', '"', '\'']);
-    (!before.contains(open) && !is_quoted).then_some(rest)
+    let ends_thought = before
+        .trim_end_matches(' ')
+        .ends_with(['\n', '.', '?', '!'])
+        || rest.starts_with("\n\n");
+    let is_quoted = before.matches('`').count() % 2 == 1
+        || serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+    (ends_thought && !is_quoted && !before.contains(open)).then_some(rest)
 }
 
 /// Lets a stream's answer through, and holds back a block of reasoning at its start.
@@ -80,7 +94,15 @@ mod tests {
                 "Write <think>a</think> first.",
                 "Write <think>a</think> first.",
             ),
+            ("Paid? No.</think>Overdue.", "Overdue."),
+            ("<think>a</think>Strip it.</think>", "Strip it.</think>"),
             ("End it with `</think>`.", "End it with `</think>`."),
+            ("Cut at </think> here.", "Cut at </think> here."),
+            (r#"{"a": "x.</think>y"}"#, r#"{"a": "x.</think>y"}"#),
+            (
+                "<|channel|>analysis<|message|>Paid?<|end|><|channel|>final<|message|>No.",
+                "No.",
+            ),
             (" <b>Overdue</b>", " <b>Overdue</b>"),
         ] {
             assert_eq!(split_reasoning(text).1, answer, "{text}");

@@ -123,6 +123,7 @@ impl Redactor {
             field: String::new(),
             value: key.to_owned(),
             is_declared: false,
+            is_vague: false,
         }));
     }
 
@@ -313,9 +314,12 @@ fn reach_of(found: &Found) -> Reach {
         .any(|word| value.eq_ignore_ascii_case(word));
     let is_word = value.chars().all(char::is_alphabetic);
     let is_number = value.parse::<f64>().is_ok();
+    let is_phrase = value.chars().all(|c| c.is_lowercase() || "_-".contains(c));
     match value.chars().count() {
         _ if is_common => Reach::Field,
         16.. => Reach::Anywhere,
+        // Such as `authorization: pending_review`.
+        _ if is_phrase && found.is_vague && !found.is_declared => Reach::Field,
         SHORTEST_INSIDE_WORDS.. if !is_word && !is_number => Reach::Anywhere,
         6.. => Reach::Word,
         4.. if found.is_declared || !(is_word || is_number) => Reach::Word,

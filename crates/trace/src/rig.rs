@@ -89,7 +89,8 @@ impl Rig {
     }
 
     /// An exact match comes first. Most requests hold no secret, and need no copy.
-    pub(crate) fn recall(&self, track: Track, asked: Asked<'_>) -> Option<Value> {
+    /// `args` are those of the tool call that asks, or null.
+    pub(crate) fn recall(&self, track: Track, asked: Asked<'_>, args: &Value) -> Option<Value> {
         let is_equal = |recorded: Asked<'_>, asked: Asked<'_>| {
             compared(recorded, asked).all(|(recorded, asked)| is_same(recorded, asked, false))
         };
@@ -103,8 +104,11 @@ impl Rig {
                 is_equal(recorded(clip).each_ref(), asked.each_ref())
             })
             .or_else(|| {
+                let mut args = args.clone();
+                self.redactor.restore(&mut args);
                 self.find(track, |clip| {
-                    self.covers(recorded(clip).each_ref(), asked.each_ref())
+                    let stated = meanings_in(&clip.by["args"], &args);
+                    self.covers(recorded(clip).each_ref(), asked.each_ref(), &stated)
                 })
             })
         })?;
@@ -133,8 +137,9 @@ impl Rig {
 
     /// Whether the marks of `recorded` can stand for what `asked` has in their places. If so, the
     /// replay knows from then on what those references mean, such as a password in a test's input.
-    fn covers(&self, recorded: Asked<'_>, asked: Asked<'_>) -> bool {
-        let mut meanings = Vec::new();
+    /// `stated` is what the call's arguments say of that.
+    fn covers(&self, recorded: Asked<'_>, asked: Asked<'_>, stated: &[(String, Value)]) -> bool {
+        let mut meanings: Vec<(String, Value)> = Vec::new();
         let mut may_cover = |mark: &str, value: Value| {
             if !is_numbered(mark) || value == mark {
                 return true;
@@ -144,7 +149,11 @@ impl Rig {
             if text.contains("%5Bredacted") || text.contains("[redacted") {
                 return !came_in_a_response || !has_reference(&value);
             }
-            let is_possible = !came_in_a_response || self.redactor.has_learned(&text);
+            let mut known = stated.iter().chain(&meanings);
+            let has_other_meaning =
+                known.any(|(reference, meant)| reference == mark && plain_text(meant) != text);
+            let is_possible =
+                !has_other_meaning && (!came_in_a_response || self.redactor.has_learned(&text));
             meanings.push((mark.to_owned(), value));
             is_possible
         };
@@ -157,8 +166,17 @@ impl Rig {
     }
 
     /// After one miss nothing more is played, since all that follows is a consequence of it.
-    pub(crate) fn play(&self, track: Track, asked: Asked<'_>) -> Result<Value, String> {
-        let found = self.miss.get().is_none().then(|| self.recall(track, asked));
+    pub(crate) fn play(
+        &self,
+        track: Track,
+        asked: Asked<'_>,
+        args: &Value,
+    ) -> Result<Value, String> {
+        let found = self
+            .miss
+            .get()
+            .is_none()
+            .then(|| self.recall(track, asked, args));
         found.flatten().ok_or_else(|| {
             self.miss.get_or_init(|| Clip {
                 headers: asked[1].clone(),
@@ -194,6 +212,18 @@ impl Rig {
     pub fn take_runs(&self) -> Vec<Run> {
         std::mem::take(&mut lock(&self.runs))
     }
+}
+
+/// What each reference in a call's `recorded` arguments stands for in its present `args`.
+fn meanings_in(recorded: &Value, args: &Value) -> Vec<(String, Value)> {
+    let mut meanings = Vec::new();
+    fits(recorded, args, &mut |mark, value| {
+        if is_numbered(mark) && !has_reference(&value) {
+            meanings.push((mark.to_owned(), value));
+        }
+        true
+    });
+    meanings
 }
 
 /// The parts to compare. Headers count only where they were recorded.

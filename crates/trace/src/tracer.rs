@@ -84,19 +84,25 @@ impl Tracer {
     /// In a replay, the recorded response. An error fails the test, whatever the run makes of it.
     pub fn play(&self, track: Track, request: &Value) -> Option<Result<Value, String>> {
         let rig = self.rig().filter(|rig| rig.is_replay())?;
-        Some(rig.play(track, [request, &Value::Null]))
+        Some(rig.play(track, [request, &Value::Null], &Value::Null))
     }
 
-    /// As [`Self::play`], for an HTTP request.
-    pub fn play_http(&self, request: &Value, headers: &Value) -> Option<Result<Value, String>> {
+    /// As [`Self::play`], for a request of the tool call `call`.
+    pub fn play_request(
+        &self,
+        track: Track,
+        request: &Value,
+        headers: &Value,
+        call: usize,
+    ) -> Option<Result<Value, String>> {
         let rig = self.rig().filter(|rig| rig.is_replay())?;
-        Some(rig.play(Track::Http, [request, headers]))
+        Some(rig.play(track, [request, headers], &self.args_of(call)))
     }
 
     /// As [`Self::play`], for what a recording may lack.
     pub fn recall(&self, track: Track, request: &Value) -> Option<Value> {
         let rig = self.rig().filter(|rig| rig.is_replay())?;
-        rig.recall(track, [request, &Value::Null])
+        rig.recall(track, [request, &Value::Null], &Value::Null)
     }
 
     /// The arguments of the tool call `call`, as the trace has them.
@@ -121,6 +127,14 @@ impl Tracer {
             })
         });
         Self::new(run, observer, self.redactor.clone())
+    }
+
+    /// This tracer, with no one to tell of its events.
+    pub fn unobserved(self) -> Self {
+        Self {
+            observer: None,
+            ..self
+        }
     }
 
     pub fn redactor(&self) -> &Redactor {

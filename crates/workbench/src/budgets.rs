@@ -110,7 +110,7 @@ pub(crate) struct Reservation {
 
 impl Reservation {
     /// Renews it for as long as this is polled.
-    pub async fn keep_up(&self) -> Infallible {
+    pub async fn renew_forever(&self) -> Infallible {
         loop {
             tokio::time::sleep(BETWEEN_RENEWALS).await;
             // If this keeps failing, the reservation lapses and counts as spent.

@@ -25,6 +25,8 @@ pub struct Session {
     pub(crate) revision: Option<Revision>,
     pub(crate) caller: Caller,
     pub(crate) observer: Option<Observer>,
+    /// Whether its runs are kept from the observer of the run that they are part of.
+    pub(crate) is_unobserved: bool,
     pub(crate) start_watcher: Option<StartWatcher>,
     pub(crate) cancel: CancellationToken,
     pub(crate) imported_prices: Arc<OnceLock<Result<Prices, String>>>,
@@ -55,6 +57,7 @@ impl Workbench {
             caller: caller.among_servers(workspace.settings().mcp_server_names()),
             workspace,
             observer: None,
+            is_unobserved: false,
             start_watcher: None,
             cancel: CancellationToken::new(),
             imported_prices: (revision.as_ref())

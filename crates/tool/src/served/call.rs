@@ -82,7 +82,8 @@ impl<'a> Call<'a> {
                 stubbed: true,
                 ..response(200, dry_run_stub())
             })
-        } else if let Some(played) = tracer.play(Track::Mcp, &key) {
+        } else if let Some(played) = tracer.play_request(Track::Mcp, &key, &Value::Null, self.index)
+        {
             notes.push("not sent: the response is from the test's recording".to_owned());
             played.and_then(|taped| {
                 warning = taped["warning"].as_str().map(str::to_owned);

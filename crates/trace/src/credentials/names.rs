@@ -4,7 +4,7 @@
 const CERTAIN: &str = "password passwd passphrase passcode secret apikey privatekey secretkey \
     accesskey signingkey encryptionkey masterkey subscriptionkey authkey accesstoken refreshtoken \
     authtoken apitoken bearertoken sessiontoken securitytoken privatetoken secrettoken csrftoken \
-    xsrftoken";
+    xsrftoken recoverycode backupcode amzsignature googsignature";
 /// As [`CERTAIN`], but too short to be told from the end of another word.
 const CERTAIN_WORDS: &str = "otp totp cvv cvc jwt";
 /// These also name ordinary things, such as a coin, a word or a working directory.
@@ -17,12 +17,21 @@ const CURSOR_WORDS: &str = "page paging pagination next prev previous cursor con
 /// These make a `key` or a `token` an ordinary value.
 const HARMLESS_WORDS: &str = "idempotency public publishable partition sort primary foreign cache \
     object row dedup";
+/// A name that ends in one of these says something about a credential, and does not hold one.
+const DESCRIBING_WORDS: &str = "id uuid type kind name user username login email account owner \
+    label title description url uri link endpoint host path file arn address count at date time \
+    expires expiry created updated version scope prefix suffix hint fingerprint algorithm alg \
+    method mode policy status error";
+/// Under one of these, `token` is a cursor.
+const PAGING_FIELDS: &str = "page paging pagination pageinfo cursor cursors next";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Hint {
     Certain,
     /// A credential if the value is no plain word or number.
     Likely,
+    /// A credential if the value mixes letters and digits, as under `api_key_live`.
+    Indirect,
     /// A credential if the value is long and random.
     Possible,
     /// It leads to another page, and may look like a credential.
@@ -81,6 +90,20 @@ impl FieldRules {
         found.map(|(_, rule)| *rule)
     }
 
+    /// The hint of the field `name` in an object that is itself called `parent`.
+    pub(super) fn hint_within(&self, parent: &str, name: &str) -> Hint {
+        match self.hint(name) {
+            Hint::Likely if name == "token" && is_listed(PAGING_FIELDS, parent) => Hint::Cursor,
+            Hint::None | Hint::Possible
+                if matches!(hint(parent), Hint::Certain | Hint::Likely)
+                    && !describes(&words(name)) =>
+            {
+                Hint::Indirect
+            }
+            own => own,
+        }
+    }
+
     pub(super) fn hint(&self, name: &str) -> Hint {
         match hint(name) {
             Hint::Certain => Hint::Certain,
@@ -96,6 +119,12 @@ impl FieldRules {
 pub fn plain_name(name: &str) -> String {
     let kept = name.chars().filter(|c| c.is_alphanumeric());
     kept.flat_map(char::to_lowercase).collect()
+}
+
+/// Whether `name`, in any spelling, is among the plain names that spaces separate in `list`.
+pub fn is_listed(list: &str, name: &str) -> bool {
+    let name = plain_name(name);
+    list.split(' ').any(|known| known == name)
 }
 
 /// Whether a field of this name usually leads to another page.
@@ -115,39 +144,84 @@ fn words(name: &str) -> Vec<String> {
 
 pub(super) fn hint(name: &str) -> Hint {
     // Every field of every response comes here, and nearly all leave at once.
-    const STEMS: [&str; 24] = [
-        "pa", "pwd", "secret", "key", "token", "auth", "bearer", "cred", "cookie", "otp", "cv",
-        "jwt", "next", "prev", "cursor", "continu", "sync", "delta", "resume", "scroll", "marker",
-        "offset", "after", "before",
+    const STEMS: [&str; 27] = [
+        "pa",
+        "pwd",
+        "secret",
+        "key",
+        "token",
+        "auth",
+        "bearer",
+        "cred",
+        "cookie",
+        "otp",
+        "cv",
+        "jwt",
+        "next",
+        "prev",
+        "cursor",
+        "continu",
+        "sync",
+        "delta",
+        "resume",
+        "scroll",
+        "marker",
+        "offset",
+        "after",
+        "before",
+        "code",
+        "signature",
+        "sess",
     ];
     let lower = head_in_lower_case(name);
     if !STEMS.iter().any(|stem| lower.contains(stem)) {
         return Hint::None;
     }
-    let is_in = |list: &str, word: &str| list.split(' ').any(|known| known == word);
     let mut words = words(name);
-    while words.len() > 1 && words.pop_if(|word| is_in(SUFFIXES, word)).is_some() {}
-    let Some(last) = words.last().filter(|_| !is_in("is has", &words[0])) else {
+    while words.len() > 1 && words.pop_if(|word| is_listed(SUFFIXES, word)).is_some() {}
+    let starts_as_one =
+        |length: usize| matches!(hint_of(&words[..length]), Hint::Certain | Hint::Likely);
+    match hint_of(&words) {
+        Hint::None if !describes(&words) && (1..words.len().min(8)).any(starts_as_one) => {
+            Hint::Indirect
+        }
+        whole => whole,
+    }
+}
+
+fn singular(word: &str) -> &str {
+    let stem = word.strip_suffix('s');
+    stem.filter(|stem| !stem.ends_with('s')).unwrap_or(word)
+}
+
+fn describes(words: &[String]) -> bool {
+    words.last().is_some_and(|last| {
+        is_listed(DESCRIBING_WORDS, last) || is_listed(DESCRIBING_WORDS, singular(last))
+    })
+}
+
+/// What the end of a name says.
+fn hint_of(words: &[String]) -> Hint {
+    let Some(last) = words.last() else {
         return Hint::None;
     };
-    let singular = |word: &str| match word.strip_suffix('s') {
-        Some(stem) if !stem.ends_with('s') => stem.to_owned(),
-        _ => word.to_owned(),
-    };
-    let (last, whole) = (singular(last), singular(&words.concat()));
-    let has_word_of = |list: &str| words.iter().any(|word| is_in(list, word));
-    if CERTAIN.split(' ').any(|ending| whole.ends_with(ending))
-        || is_in(CERTAIN_WORDS, &last)
+    let joined = words.concat();
+    let (last, whole) = (singular(last), singular(&joined));
+    let has_word_of = |list: &str| words.iter().any(|word| is_listed(list, word));
+    if is_listed("is has require requires", &words[0]) {
+        Hint::None
+    } else if CERTAIN.split(' ').any(|ending| whole.ends_with(ending))
+        || is_listed(CERTAIN_WORDS, last)
         || whole == "idtoken"
     {
         Hint::Certain
-    } else if has_word_of(CURSOR_WORDS) || is_in("pagetoken nexttoken nextpagetoken", &whole) {
+    } else if has_word_of(CURSOR_WORDS) || is_listed("pagetoken nexttoken nextpagetoken", whole) {
         Hint::Cursor
     } else if has_word_of(HARMLESS_WORDS) {
         Hint::None
-    } else if is_in(LIKELY_WORDS, &last) || last.ends_with("token") {
+    } else if is_listed(LIKELY_WORDS, last) || last.ends_with("token") {
         Hint::Likely
-    } else if last == "key" {
+    } else if last == "key" || whole.ends_with("sessionid") || whole.ends_with("sessid") {
         Hint::Possible
     } else {
         Hint::None

@@ -71,13 +71,25 @@ pub(crate) fn shaped_credentials(text: &str) -> Vec<&str> {
 /// Whether `value` is no word, number, sentence, path or address.
 pub(crate) fn is_opaque(value: &str) -> bool {
     let has = |test: fn(char) -> bool| value.contains(test);
-    let is_place = value.starts_with('/')
+    // One value in 64 that is written in base64 starts with a slash.
+    let is_base64 = value.contains(['+', '=']) || value.split('/').any(is_random);
+    let is_place = (value.starts_with('/') && !is_base64)
         || value.contains("://")
         || (value.starts_with("0x") && value.len() == 42);
     let is_mixed = has(char::is_alphabetic)
         && ((value.len() >= 6 && has(char::is_numeric))
             || (value.len() >= 8 && has(|c| !c.is_alphabetic())));
     (is_mixed || value.len() >= 16) && !has(char::is_whitespace) && !is_place
+}
+
+/// Whether `value` mixes letters and digits, and is too long for a code and no date.
+pub(super) fn is_generated(value: &str) -> bool {
+    value.len() >= 12
+        && is_opaque(value)
+        && value.contains(char::is_numeric)
+        && value.contains(char::is_alphabetic)
+        && value.parse::<jiff::civil::DateTime>().is_err()
+        && value.parse::<jiff::Timestamp>().is_err()
 }
 
 /// Whether `value` has a long run of letters and digits, as only generated text does.
@@ -89,16 +101,22 @@ pub(crate) fn is_random(value: &str) -> bool {
         && value.split(['_', '-']).any(is_run)
 }
 
-/// Whether `value` only stands where a credential would.
+/// Whether `value` only stands where a credential would, or says how things stand with one.
 pub(super) fn is_placeholder(value: &str) -> bool {
-    let is_nothing = ["true", "false", "null", "none", "undefined"]
-        .iter()
+    const STATES: &str = "true false null none undefined yes no on off enabled disabled always \
+        never required optional missing invalid expired bearer basic oauth2";
+    let is_nothing = STATES
+        .split(' ')
         .any(|word| value.eq_ignore_ascii_case(word));
-    let is_enclosed = [("{{", "}}"), ("${", "}"), ("<", ">")]
-        .iter()
-        .any(|(start, end)| value.starts_with(start) && value.ends_with(end));
+    let is_between = |start, end| value.starts_with(start) && value.ends_with(end);
+    let is_enclosed = is_between("{{", "}}")
+        || is_between("${", "}")
+        || (is_between("<", ">") && !value.contains(char::is_numeric));
+    let is_prompt = value.get(..5).is_some_and(|start| {
+        start.eq_ignore_ascii_case("your_") || start.eq_ignore_ascii_case("your-")
+    });
     let is_variable = value.strip_prefix('$').is_some_and(|name| {
         name.contains('_') && name.chars().all(|c| c.is_ascii_uppercase() || c == '_')
     });
-    is_nothing || is_enclosed || is_variable || value.chars().all(|c| "*•".contains(c))
+    is_nothing || is_enclosed || is_prompt || is_variable || value.chars().all(|c| "*•".contains(c))
 }

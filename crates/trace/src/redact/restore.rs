@@ -36,6 +36,7 @@ impl Redactor {
             field: field.to_owned(),
             value: plain_text(value).into_owned(),
             is_declared: true,
+            is_vague: false,
         }]);
     }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use toolmill_script::Template;
 use toolmill_store::{Definition, Notebook};
 use toolmill_tool::{Listing, Scope, protect_tool};
-use toolmill_trace::{Clip, Track, excerpt, plain_text};
+use toolmill_trace::{Clip, Track, excerpt, has_reference, plain_text};
 use toolmill_workspace::{Parameters, grants_tool};
 
 use super::served::served_tool;
@@ -49,7 +49,26 @@ impl BuiltIn {
         matches!(self.job, Job::LoadSkill)
     }
 
+    /// Whether its arguments are stored, and so would outlive the value behind a reference.
+    fn stores_arguments(&self) -> bool {
+        match self.job {
+            Job::Remember => true,
+            Job::LoadSkill => false,
+            Job::Workbench(name) => {
+                name == "agents_save" || name.starts_with("create_") || name.starts_with("update_")
+            }
+        }
+    }
+
     pub(super) async fn run(&self, frame: &Frame, args: Value) -> Result<Value, String> {
+        let mut stored = args.as_object().into_iter().flatten();
+        if let Some((name, _)) =
+            stored.find(|(_, value)| self.stores_arguments() && has_reference(value))
+        {
+            return Err(format!(
+                "`{name}` holds a [redacted:...] reference to a credential, which cannot be stored. Leave it out, or ask a person to make the change."
+            ));
+        }
         let Some(agent) = &frame.agent else {
             return Err("Only an agent can call this tool.".to_owned());
         };

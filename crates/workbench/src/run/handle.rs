@@ -101,6 +101,12 @@ impl Handle {
     pub async fn agent(&self, key: &str, text: &str) -> Result<String, String> {
         let (mut session, tracer) = (self.frame.inner_session(), &self.frame.tracer);
         session.caller = session.caller.unbounded();
+        // The agent keeps tools that the caller may lack, and so must not see the results of.
+        let mut outermost = &self.frame.session;
+        while let Some(parent) = &outermost.parent {
+            outermost = &parent.session;
+        }
+        session.is_unobserved = outermost.caller.sees_only_runs_of().is_some();
         let text = tracer.redactor().redacted(text);
         let started = session.start_agent(key, &text, Vec::new(), RunOptions::default());
         let finished = started.await.map_err(|error| error.to_string())?.finished;

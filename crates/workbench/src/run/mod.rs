@@ -274,7 +274,12 @@ impl Session {
 
     fn tracer(&self, run: Run) -> Tracer {
         if let Some(parent) = &self.parent {
-            return parent.tracer.nested(run);
+            let nested = parent.tracer.nested(run);
+            return if self.is_unobserved {
+                nested.unobserved()
+            } else {
+                nested
+            };
         }
         // Whoever else reads a reference in a trace cannot use it.
         let owner = (self.caller.name(), &run.user_id);

@@ -202,7 +202,7 @@ impl Frame {
         let reply = match &reservation {
             Some(reservation) => tokio::select! {
                 reply = call => reply,
-                never = reservation.keep_up() => match never {},
+                never = reservation.renew_forever() => match never {},
             },
             None => call.await,
         };

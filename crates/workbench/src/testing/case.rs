@@ -135,7 +135,10 @@ impl Session {
             Source::Live
         };
         let mut tapes = replay.map(|it| it.tapes.into_iter());
-        let (mut takes, mut snapshot) = (Vec::new(), SnapshotCheck::new(self, planned, options));
+        let (mut takes, mut snapshot) = (
+            Vec::new(),
+            SnapshotCheck::new(self, planned, options, tapes.is_some()),
+        );
         while report.runs < case.repeat
             && !takes
                 .last()

@@ -301,7 +301,7 @@ fn summary(name: &str, cases: &[Vec<Pair>], side: usize) -> Value {
         .map(|(runs, passes)| f64::from(passes[side]) / f64::from(runs))
         .collect();
     let runs = trials().count();
-    let mean = |total: f64| total / runs.max(1) as f64;
+    let mean = |total: f64| if runs == 0 { 0.0 } else { total / runs as f64 };
     let all_outages = || cases.iter().flat_map(|pairs| outages(pairs, side));
     json!({
         "name": name,

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use toolmill_suite::Observed;
-use toolmill_trace::{Run, excerpt, plain_text, split_reasoning};
+use toolmill_trace::{Run, excerpt, is_listed, plain_text, split_reasoning};
 use toolmill_workspace::{Case, Subject};
 
 use crate::models::DEFAULT_PRESET;
@@ -91,20 +91,24 @@ fn verdict(reply: &str) -> Option<(bool, String)> {
 
 /// Whether what follows a PASS comes to the other verdict after all.
 fn takes_back(reason: &str) -> bool {
-    const LEADS: &str = "verdict answer grade result actually so is be say a final";
-    let is_in = |list: &str, word: &str| {
-        list.split(' ')
-            .any(|known| word.eq_ignore_ascii_case(known))
-    };
+    const LEADS: &str = "verdict answer grade result actually so is be say a final should must";
     reason.split(['\n', '.', '!']).any(|sentence| {
         let words: Vec<_> = sentence
             .split(|c: char| !c.is_alphanumeric())
             .filter(|word| !word.is_empty())
             .collect();
-        let is_denied = words.iter().any(|word| is_in("not no never t", word));
+        let mut ending = words.iter().rev().take(4);
+        let is_denied = ending.any(|word| is_listed("not never t", word));
         let ends_so = match words[..] {
-            [only] => is_in("fail failed fails", only),
-            [.., lead, last] => is_in(LEADS, lead) && is_in("fail", last) && !is_denied,
+            [only] => is_listed("fail failed fails", only),
+            [lead, last] if is_listed("hmm wait no actually", lead) => {
+                is_listed("fail failed fails", last)
+            }
+            [.., lead, last] if is_listed("pass", last) => is_listed("not t cannot", lead),
+            [.., lead, last] if is_listed("fails", last) => {
+                is_listed("it this answer output", lead)
+            }
+            [.., lead, last] => is_listed(LEADS, lead) && is_listed("fail", last) && !is_denied,
             [] => false,
         };
         ends_so || words.contains(&"FAIL")
@@ -133,6 +137,18 @@ mod tests {
                 "PASS\nOn reflection it is wrong. Final verdict: **Fail**",
                 Some(false),
             ),
+            (
+                "PASS\nIt is not right, so the verdict is Fail.",
+                Some(false),
+            ),
+            ("PASS\nHmm. No, this should fail.", Some(false)),
+            ("PASS\nActually: NOT PASS", Some(false)),
+            ("PASS\nHmm, FAILED", Some(false)),
+            (
+                "PASS. It does not meet the rubric, so it fails.",
+                Some(false),
+            ),
+            ("PASS\nThis is not a fail.", Some(true)),
             ("FAIL\nOr rather PASS", Some(false)),
             (
                 "PASS\nIt says that the payment failed, and does not fail.",

@@ -74,6 +74,9 @@ impl Session {
         };
         for (tape, has_passed) in tapes.into_iter().zip(passed) {
             let take = quiet.take(case, Some(tape), dry_run).await;
+            if take.has_passed_itself && !has_passed {
+                return Some("It failed live, and its replay would pass.".to_owned());
+            }
             if take.has_missed || (*has_passed && !take.has_passed_itself) {
                 return Some(take.failures.join("\n"));
             }

@@ -20,10 +20,17 @@ pub(super) struct SnapshotCheck<'a> {
     advice: Option<String>,
     /// That of the last run.
     redactor: Redactor,
+    /// A replay knows no secrets, so there a snapshot's `[redacted]` stands for any value.
+    is_replay: bool,
 }
 
 impl<'a> SnapshotCheck<'a> {
-    pub fn new(session: &'a Session, planned: &'a Planned, options: &'a TestOptions) -> Self {
+    pub fn new(
+        session: &'a Session,
+        planned: &'a Planned,
+        options: &'a TestOptions,
+        is_replay: bool,
+    ) -> Self {
         Self {
             session,
             planned,
@@ -31,6 +38,7 @@ impl<'a> SnapshotCheck<'a> {
             candidate: None,
             advice: None,
             redactor: Redactor::default(),
+            is_replay,
         }
     }
 
@@ -95,7 +103,7 @@ impl<'a> SnapshotCheck<'a> {
     fn fault(&self, now: &Value) -> Option<String> {
         Some(
             match self.kept().map(|kept| kept.map(|kept| self.hidden(kept))) {
-                Ok(Some(kept)) if is_same(&kept, now, true) => return None,
+                Ok(Some(kept)) if is_same(&kept, now, self.is_replay) => return None,
                 Ok(Some(kept)) => {
                     let lines = describe_differences(&kept, now)?;
                     let path = self.shelf().path_to_read(&self.planned.key);

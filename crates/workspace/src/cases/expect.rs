@@ -60,6 +60,7 @@ impl Expect {
             ("not_called", !self.not_called.is_empty()),
             ("calls", wants_none(&self.calls)),
             ("requests", wants_none(&self.requests)),
+            ("jq", self.jq.iter().any(|filter| filter.contains(".calls"))),
         ];
         keys.into_iter()
             .find_map(|(key, is_set)| is_set.then_some(key))

@@ -31,6 +31,7 @@ pub use socket::{AGENT_SOCKET, ask_host};
 use super::agent::Briefing;
 use super::equipment::Toolset;
 use super::model_call::{Audience, Question};
+use super::open_turn::OpenTurn;
 use super::{Callable, Frame, fault};
 use crate::NativeTool;
 use crate::catalogue::{self, PREFIX};
@@ -177,6 +178,7 @@ impl Frame {
             system: &briefing.system,
             specs: taped.map(|(name, tool)| tool.spec(name)).collect(),
             tools: &tools,
+            unreported: Mutex::default(),
         };
         let conversation = Conversation {
             world: &world,
@@ -242,9 +244,47 @@ struct CliWorld<'a> {
     system: &'a str,
     specs: Vec<ToolSpec>,
     tools: &'a Toolset,
+    /// The conversation, while the CLI waits for a tool. It reports its tokens only with its answer.
+    unreported: Mutex<Option<Vec<Message>>>,
+}
+
+impl Drop for CliWorld<'_> {
+    /// Books a run that ends during a tool call as a call that was cut short.
+    fn drop(&mut self) {
+        let Some(history) = self.set_unreported(None) else {
+            return;
+        };
+        let (session, model) = (&self.frame.session, self.model);
+        let price = session.price(Some(&model.provider.name), &model.name);
+        let price = price.ok().flatten().map(|price| price.at(0));
+        drop(OpenTurn::new(
+            self.frame,
+            model,
+            price,
+            &self.question(&history),
+        ));
+    }
 }
 
 impl CliWorld<'_> {
+    fn question<'a>(&'a self, history: &'a [Message]) -> Question<'a> {
+        Question {
+            system: self.system,
+            messages: history,
+            tools: &self.specs,
+            output_schema: None,
+            audience: Audience::User,
+        }
+    }
+
+    fn set_unreported(&self, history: Option<Vec<Message>>) -> Option<Vec<Message>> {
+        let mut unreported = self
+            .unreported
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        std::mem::replace(&mut unreported, history)
+    }
+
     /// A session may last for days, and deleting or deactivating its agent must hold within it.
     fn still_active(&self) -> Result<(), String> {
         let frame = self.frame;
@@ -270,14 +310,13 @@ impl CliWorld<'_> {
 impl World for CliWorld<'_> {
     fn model<'a>(&'a self, history: &'a [Message]) -> BoxFuture<'a, Result<Message, String>> {
         Box::pin(async move {
-            let question = Question {
-                system: self.system,
-                messages: history,
-                tools: &self.specs,
-                output_schema: None,
-                audience: Audience::User,
-            };
-            self.frame.ask_model(self.model, &question).await
+            self.set_unreported(None);
+            let reply = self
+                .frame
+                .ask_model(self.model, &self.question(history))
+                .await?;
+            self.set_unreported((!reply.tool_calls.is_empty()).then(|| history.to_vec()));
+            Ok(reply)
         })
     }
 
