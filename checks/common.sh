@@ -11,11 +11,15 @@ mkdir -p "$cache"
 
 scratch=$(mktemp -d)
 server=
-finish() {
+stop_server() {
   if [[ $server ]]; then
     kill "$server" 2>/dev/null || true
     wait "$server" || true
+    server=
   fi
+}
+finish() {
+  stop_server
   rm -rf "$scratch"
 }
 trap finish EXIT
@@ -130,7 +134,7 @@ ignored_tests() {
 start_server() {
   local pattern=$1 log=$scratch/server.log deadline=$((SECONDS + 120))
   shift
-  touch "$log"
+  : >"$log"
   "${clean_env[@]}" "$@" >"$log" 2>&1 &
   server=$!
   until address=$(grep -oP "$pattern" "$log"); do

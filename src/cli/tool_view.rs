@@ -194,5 +194,14 @@ pub fn result(call: &ToolCall, verbose: bool, most_shown: Option<u64>) -> String
     {
         text += &indent(&paint(WARN, notice), 4);
     }
+    if let Some(said) = &call.text {
+        text += &indent(
+            &format!(
+                "The server also says: {}",
+                toolmill_trace::excerpt(said, 2000)
+            ),
+            4,
+        );
+    }
     text
 }

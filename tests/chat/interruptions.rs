@@ -255,3 +255,17 @@ fn under_nohup_a_hangup_ends_nothing() {
     assert!(tm.0.wait().unwrap().success());
     assert_eq!(project.read("stdout"), "A1\nA2\n");
 }
+
+#[test]
+fn a_run_cancelled_in_its_first_call_does_not_say_that_its_model_has_no_price() {
+    let model = Server::replying([Response::new(200, "").then_stall()]);
+    let project = workspace(&model, "prices: {small-1: {input: 1, output: 2}}\n");
+    let mut tm = Running::start(&project, &["test-chat", "clerk", "Hi"]);
+    wait_until("the model is called", || !model.requests().is_empty());
+    assert_eq!(tm.end_by("INT"), Some(1));
+    let shown = view(&project, &last_trace(&project, "clerk"));
+    assert!(
+        shown.contains("estimate") && !shown.contains("no price"),
+        "{shown}"
+    );
+}

@@ -8,9 +8,11 @@ mod demo;
 mod failures;
 mod formats;
 mod handlers;
+mod hosted_models;
 #[cfg(unix)]
 mod interruptions;
 mod ledger;
+mod ollama;
 mod prices;
 mod reasoning;
 mod secrets;
@@ -18,3 +20,4 @@ mod support;
 mod tool_calls;
 mod traces;
 mod unreported;
+mod user_files;

@@ -207,3 +207,19 @@ fn a_command_is_read_with_any_line_ends() {
         assert_eq!(rig.sent("t", json!({})).method, "DELETE", "{end:?}");
     }
 }
+
+#[test]
+fn the_tool_sends_what_firefox_and_curl_would() {
+    let (rig, _) = import(
+        r#"curl URL/a -H 'Content-Type: application/json' --data-raw $'{"a":"caf\xe9 \u20ac","b":"\xc3\xa9"}'"#,
+    );
+    assert_eq!(replayed(&rig).json(), json!({"a": "café €", "b": "é"}));
+    for data in [r#"{"a":1}"#, "plain", "a=1"] {
+        let sent = replayed(&import(&format!("curl URL/a -d '{data}'")).0);
+        assert_eq!(
+            sent.header("content-type"),
+            Some("application/x-www-form-urlencoded")
+        );
+        assert_eq!(sent.text(), data);
+    }
+}

@@ -6,6 +6,7 @@ mod again;
 mod bad_input;
 mod curl;
 mod requests;
+mod responses;
 mod schemas;
 mod services;
 mod support;

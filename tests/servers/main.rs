@@ -10,5 +10,6 @@ mod listing;
 mod recordings;
 mod remote;
 mod restarts;
+mod rounds;
 mod support;
 mod users;

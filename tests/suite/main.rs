@@ -11,6 +11,7 @@ mod false_passes;
 mod files;
 mod misses;
 mod properties;
+mod real_inputs;
 mod recording;
 mod replay;
 mod reports;

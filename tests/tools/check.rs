@@ -15,7 +15,7 @@ const BAD_TOOLS: &[(&str, usize, &str, &str)] = &[
         "handler: return 1\nzzz: 1",
         3,
         "unknown key `zzz`",
-        "nearest valid key",
+        "The keys here are",
     ),
     ("request: {service: apj}", 2, "no service `apj`", "`api`"),
     (

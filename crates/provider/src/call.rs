@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
 use toolmill_trace::{Redactor, Usage, excerpt};
 use toolmill_transport::{Error, Request, Transport, backoff};
 
@@ -10,7 +9,7 @@ use crate::codec::{self, Prompt};
 use crate::failure::Failure;
 use crate::reading::Reading;
 use crate::toolbox::Toolbox;
-use crate::{Endpoint, Listener, ModelError, ModelReply, ModelRequest};
+use crate::{Endpoint, Format, Listener, ModelError, ModelReply, ModelRequest, ollama, schema};
 
 /// Past this, failing serves a user better than waiting, and lets a fallback take over.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -35,7 +34,7 @@ pub async fn complete(
         secrets,
         listener,
     };
-    call.run(&prompt(endpoint, request)).await
+    call.run(&mut prompt(endpoint, request)).await
 }
 
 /// What [`complete`] makes of a successful response that arrives as `chunks`. With no socket in
@@ -63,12 +62,15 @@ pub fn complete_from(
 }
 
 fn prompt<'a>(endpoint: &'a Endpoint, request: ModelRequest<'a>) -> Prompt<'a> {
+    let output_schema = request.sampling.output_schema.as_ref();
     Prompt {
         request,
         toolbox: Toolbox::new(endpoint.format, request.tools),
         format: endpoint.format,
         provider: &endpoint.name,
         stream: endpoint.stream,
+        describes_schema: endpoint.format == Format::Anthropic
+            && output_schema.is_some_and(schema::is_beyond_anthropic),
     }
 }
 
@@ -80,7 +82,7 @@ struct Call<'a> {
 }
 
 impl Call<'_> {
-    async fn run(&self, prompt: &Prompt<'_>) -> Result<ModelReply, ModelError> {
+    async fn run(&self, prompt: &mut Prompt<'_>) -> Result<ModelReply, ModelError> {
         let mut request = self.endpoint.request(prompt.request.model)?;
         let mut body = codec::encode(prompt);
         let most = self.endpoint.retries;
@@ -93,10 +95,13 @@ impl Call<'_> {
             spent = reading.usage();
             let has_spoken = reading.has_spoken();
             let failure = match outcome {
-                Ok(()) => return Ok(self.reply(prompt, reading)),
+                Ok(()) => return self.checked_reply(prompt, reading).await,
                 Err(failure) => failure,
             };
-            if self.mend(&mut body, &failure) {
+            let complaint = failure.complaint();
+            if let Some(change) = complaint.and_then(|words| codec::mend(prompt, &mut body, words))
+            {
+                self.note(&change);
                 continue;
             }
             // A second attempt would repeat text that the user has already seen.
@@ -146,11 +151,27 @@ impl Call<'_> {
         ))
     }
 
-    /// Whether `body` lost something that the server rejected. Each thing goes once, which bounds it.
-    fn mend(&self, body: &mut Value, failure: &Failure) -> bool {
-        let change = (failure.complaint())
-            .and_then(|complaint| codec::mend(self.endpoint.format, body, complaint));
-        change.inspect(|change| self.note(change)).is_some()
+    /// The reply, unless the model was given only a part of the conversation.
+    async fn checked_reply(
+        &self,
+        prompt: &Prompt<'_>,
+        reading: Reading<'_>,
+    ) -> Result<ModelReply, ModelError> {
+        let draft = reading.draft();
+        if draft.is_from_ollama || self.endpoint.base_url.port() == Some(ollama::PORT) {
+            let server = ollama::Server {
+                endpoint: self.endpoint,
+                transport: self.transport,
+                secrets: self.secrets,
+            };
+            if let Some(message) = Box::pin(server.overflow(prompt, draft.usage)).await {
+                return Err(ModelError {
+                    usage: reading.usage(),
+                    ..ModelError::new(message)
+                });
+            }
+        }
+        Ok(self.reply(prompt, reading))
     }
 
     fn reply(&self, prompt: &Prompt<'_>, reading: Reading<'_>) -> ModelReply {

@@ -6,7 +6,10 @@
 mod anthropic;
 mod chat;
 mod gemini;
+mod mending;
 mod responses;
+
+use std::borrow::Cow;
 
 use serde_json::{Map, Value, json};
 use toolmill_trace::{CallRequest, Message, Native, Stop, Usage};
@@ -14,6 +17,7 @@ use toolmill_trace::{CallRequest, Message, Native, Stop, Usage};
 use crate::failure::Failure;
 use crate::toolbox::{Offered, SentCall, Toolbox};
 use crate::{Format, ModelRequest};
+pub(crate) use mending::mend;
 
 /// All that a request body is made from.
 pub(crate) struct Prompt<'a> {
@@ -22,6 +26,8 @@ pub(crate) struct Prompt<'a> {
     pub format: Format,
     pub provider: &'a str,
     pub stream: bool,
+    /// Whether the answer's schema goes into the system prompt, since it cannot be enforced.
+    pub describes_schema: bool,
 }
 
 /// Reads one reply into a [`Draft`]. A reply that never sets `Draft::stop` is unfinished.
@@ -49,6 +55,7 @@ pub(crate) struct Draft {
     pub stop: Option<Stop>,
     /// The stream's last event has come.
     pub is_closed: bool,
+    pub is_from_ollama: bool,
     pub notes: Vec<String>,
 }
 
@@ -70,19 +77,43 @@ pub(crate) fn decoder(format: Format) -> Box<dyn Decoder> {
     }
 }
 
-/// Takes out of `body` something that only some servers or models refuse, if `complaint` names it,
-/// and says what changed.
-pub(crate) fn mend(format: Format, body: &mut Value, complaint: &str) -> Option<&'static str> {
-    let body = body.as_object_mut()?;
-    match format {
-        Format::OpenAiChat => chat::mend(body, complaint),
-        Format::OpenAiResponses => responses::mend(body, complaint),
-        Format::Anthropic => anthropic::mend(body, complaint),
-        Format::Gemini => gemini::mend(body, complaint),
-    }
-}
-
 impl Prompt<'_> {
+    fn system(&self) -> Cow<'_, str> {
+        let system = self.request.system;
+        match &self.request.sampling.output_schema {
+            Some(schema) if self.describes_schema => {
+                let rule = "Give your final answer as bare JSON that fits this JSON Schema";
+                format!("{system}\n\n{rule}: {schema}")
+                    .trim_start()
+                    .to_owned()
+                    .into()
+            }
+            _ => system.into(),
+        }
+    }
+
+    /// The schema that the provider is asked to enforce.
+    fn output_schema(&self) -> Option<&Value> {
+        let schema = self.request.sampling.output_schema.as_ref();
+        schema.filter(|_| !self.describes_schema)
+    }
+
+    /// Asks Anthropic to cache the `messages` of `body`. It looks back only twenty blocks from a
+    /// mark, so the place where the call before ended is marked too.
+    fn mark_conversation(&self, body: &mut Value) {
+        // Writing to the cache costs extra, and nothing follows a single question with no tools.
+        if self.request.tools.is_empty() && self.request.messages.len() < 2 {
+            return;
+        }
+        let Some(Value::Array(messages)) = body.get_mut("messages") else {
+            return;
+        };
+        let between_replies = messages.rsplit_mut(|message| message["role"] == "assistant");
+        for last in between_replies.filter_map(<[Value]>::last_mut).take(2) {
+            mark_for_cache(&mut last["content"]);
+        }
+    }
+
     /// What `message` keeps for this provider. Another would refuse it, even in the same format.
     fn native<'m>(&self, message: &'m Message) -> Option<&'m Value> {
         let native = message.native.as_ref()?;
@@ -173,6 +204,16 @@ impl Draft {
             });
         }
         (message, stop)
+    }
+}
+
+/// Puts Anthropic's cache mark on the last of `blocks`. Text becomes one block for that.
+fn mark_for_cache(blocks: &mut Value) {
+    if !text(blocks).is_empty() {
+        *blocks = json!([{"type": "text", "text": blocks}]);
+    }
+    if let Some(last) = blocks.as_array_mut().and_then(|blocks| blocks.last_mut()) {
+        set(last, "cache_control", json!({"type": "ephemeral"}));
     }
 }
 

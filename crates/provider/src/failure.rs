@@ -13,11 +13,15 @@ use crate::Endpoint;
 const QUOTED_BYTES: usize = 600;
 
 /// Marks of a limit that no short wait lifts. Gemini names its daily quotas `...PerDay...`.
-const QUOTA_MARKS: [&str; 7] = [
+const QUOTA_MARKS: [&str; 11] = [
     "insufficient_quota",
-    "enforced_spend_limit_reached",
+    "spend_limit",
+    "usage_limit",
+    "API usage limits",
     "billing_error",
     "billing_hard_limit_reached",
+    "billing_not_active",
+    "credit_balance_exhausted",
     "credit balance is too low",
     "PerDay",
     "-per-day",

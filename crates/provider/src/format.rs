@@ -19,6 +19,11 @@ impl Format {
         }
     }
 
+    /// How many tools the format's own provider takes in one request, where that is limited.
+    pub fn most_tools(self) -> Option<usize> {
+        (self == Self::OpenAiChat).then_some(128)
+    }
+
     /// The format's `kind` in tm.yaml.
     pub(crate) fn kind(self) -> &'static str {
         match self {

@@ -71,6 +71,10 @@ impl<'a> Reading<'a> {
         self.has_spoken
     }
 
+    pub fn draft(&self) -> &Draft {
+        &self.draft
+    }
+
     pub fn into_draft(self) -> Draft {
         self.draft
     }

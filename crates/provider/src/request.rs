@@ -23,6 +23,8 @@ pub struct Sampling {
     pub reasoning_effort: Option<String>,
     /// A JSON Schema that the final answer must fit.
     pub output_schema: Option<Value>,
+    /// Whether to leave out the marks that ask a provider to cache the prompt.
+    pub skips_cache: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -35,17 +35,22 @@ const ENFORCEABLE: [&str; 13] = [
     "description",
 ];
 
-/// A tool's schema as `format` takes it, and what was lost on the way.
-pub(crate) fn for_tool(format: Format, parameters: &Value) -> (Schema, Vec<String>) {
+/// `schema` with no references, and those that had to be left out.
+fn inlined(root: &Value) -> (Schema, Vec<String>) {
     let mut inliner = Inliner {
-        root: parameters,
+        root,
         open: vec!["#".to_owned()],
         inlined: 0,
         losses: Vec::new(),
     };
-    let mut schema = parameters.as_object().cloned().unwrap_or_default();
+    let mut schema = root.as_object().cloned().unwrap_or_default();
     inliner.inline(&mut schema, 0);
-    let mut losses = inliner.losses;
+    (schema, inliner.losses)
+}
+
+/// A tool's schema as `format` takes it, and what was lost on the way.
+pub(crate) fn for_tool(format: Format, parameters: &Value) -> (Schema, Vec<String>) {
+    let (mut schema, mut losses) = inlined(parameters);
     flatten(&mut schema, &mut losses);
     schema.insert("type".to_owned(), "object".into());
     schema.entry("properties").or_insert_with(|| json!({}));
@@ -90,10 +95,54 @@ pub(crate) fn is_strict(schema: &Value) -> bool {
     strict
 }
 
+/// Whether Anthropic would refuse `schema` for an answer, or enforce a narrower one. It takes no
+/// recursion, and only objects whose keys are all named.
+pub(crate) fn is_beyond_anthropic(schema: &Value) -> bool {
+    let (mut root, losses) = inlined(schema);
+    let mut has_open_map = false;
+    walk(&mut root, &mut |schema| {
+        let others = schema.get("additionalProperties");
+        let is_named = schema.contains_key("properties")
+            || COMBINATORS.iter().any(|key| schema.contains_key(*key));
+        has_open_map |= others.is_some_and(Value::is_object)
+            || schema.contains_key("patternProperties")
+            || (has_type(schema, "object") && !is_named && others != Some(&Value::Bool(false)));
+    });
+    has_open_map || !losses.is_empty()
+}
+
+/// Anthropic refuses `enum` beside a list of types, so each type gets a choice of its own.
+fn split_enum_by_type(schema: &mut Schema) {
+    let (Some(Value::Array(types)), Some(Value::Array(values))) =
+        (schema.get("type"), schema.get("enum"))
+    else {
+        return;
+    };
+    let choices = types.iter().filter_map(|name| {
+        let is_of_type = |value: &&Value| match name.as_str().unwrap_or_default() {
+            "string" => value.is_string(),
+            "integer" => value.is_i64(),
+            "number" => value.is_number(),
+            "boolean" => value.is_boolean(),
+            "null" => value.is_null(),
+            _ => false,
+        };
+        match Vec::from_iter(values.iter().filter(is_of_type))[..] {
+            [] => None,
+            [Value::Null] => Some(json!({"type": name})),
+            ref own => Some(json!({"type": name, "enum": own})),
+        }
+    });
+    let choices: Value = choices.collect();
+    schema.retain(|key, _| key != "type" && key != "enum");
+    schema.insert("anyOf".to_owned(), choices);
+}
+
 /// An answer's schema as Anthropic takes it: objects closed, and other rules put into words.
 pub(crate) fn for_anthropic_answer(schema: &Value) -> Value {
     let mut root = schema.as_object().cloned().unwrap_or_default();
     walk(&mut root, &mut |schema| {
+        split_enum_by_type(schema);
         if let Some(choices) = schema.shift_remove("oneOf") {
             schema.entry("anyOf").or_insert(choices);
         }

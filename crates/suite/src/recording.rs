@@ -1,8 +1,8 @@
 //! A case's recording, as it is committed.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use toolmill_trace::{Clip, Tape, Track, blank_references, number_references, pack, unpack};
+use serde_json::{Value, json};
+use toolmill_trace::{Clip, Tape, Track, blank_references, mask, number_references, pack, unpack};
 
 use crate::files::parse_versioned;
 
@@ -35,6 +35,50 @@ impl Recording {
             dry_run,
             takes: tapes.into_iter().map(tidy).collect(),
         }
+    }
+
+    /// Whether it has the same responses as `other`, but for the fields `volatile`. It says nothing
+    /// of the requests, which only a replay can compare.
+    pub fn answers_like(&self, other: &Self, volatile: &[String]) -> bool {
+        (self.dry_run, self.strict) == (other.dry_run, other.strict)
+            && self.hidden_values() == other.hidden_values()
+            && self.lasting_responses(volatile) == other.lasting_responses(volatile)
+    }
+
+    fn hidden_values(&self) -> usize {
+        json!(self.takes).to_string().matches("[redacted").count()
+    }
+
+    fn lasting_responses(&self, volatile: &[String]) -> Vec<Vec<(Track, String)>> {
+        let headers: Vec<_> = volatile
+            .iter()
+            .map(|name| name.to_lowercase())
+            .chain(["date".to_owned()])
+            .collect();
+        let lasting = |clip: &Clip| {
+            let mut response = clip.response.clone();
+            mask(&mut response, volatile);
+            response
+                .get_mut("headers")
+                .into_iter()
+                .for_each(|own| mask(own, &headers));
+            if clip.track == Track::Model {
+                // Another value in a prompt may be another number of tokens.
+                mask(&mut response, &["usage".to_owned()]);
+            }
+            blank_references(&mut response);
+            (clip.track, response.to_string())
+        };
+        let of_take = |clips: &Vec<Clip>| {
+            let mut responses: Vec<_> = clips
+                .iter()
+                .filter(|clip| clip.track != Track::Chance)
+                .map(lasting)
+                .collect();
+            responses.sort();
+            responses
+        };
+        self.takes.iter().map(of_take).collect()
     }
 
     /// The error says what is wrong, without a full stop.

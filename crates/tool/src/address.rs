@@ -173,9 +173,13 @@ impl Address {
                 one => encode(&plain_text(one)),
             }),
         };
-        if zone == Zone::Path && ["", ".", ".."].contains(&text.real.as_str()) {
+        let climbs = text
+            .real
+            .split('/')
+            .any(|segment| matches!(segment, "." | ".."));
+        if zone == Zone::Path && (climbs || text.real.trim_matches('/').is_empty()) {
             return refused(&format!(
-                "is \"{}\", which cannot be a segment of a URL's path. Pass another value.",
+                "is \"{}\", and a segment of a URL's path cannot be empty, `.` or `..`. Pass another value.",
                 text.real
             ));
         }
@@ -232,9 +236,12 @@ fn is_from_caller(expression: &Expression) -> bool {
 
 /// The argument `name` as RFC 6570 expands it.
 fn in_style(name: &str, value: &Value, style: PathStyle) -> String {
-    let (PathStyle::Simple { explode }
-    | PathStyle::Label { explode }
-    | PathStyle::Matrix { explode }) = style;
+    let explode = match style {
+        PathStyle::Simple { explode }
+        | PathStyle::Label { explode }
+        | PathStyle::Matrix { explode } => explode,
+        PathStyle::Segments => false,
+    };
     let text = |value: &Value| encode(&plain_text(value));
     let between = if explode { '=' } else { ',' };
     let items: Vec<_> = match value {
@@ -246,6 +253,14 @@ fn in_style(name: &str, value: &Value, style: PathStyle) -> String {
     };
     let prefix = match style {
         PathStyle::Simple { .. } => return items.join(","),
+        // A percent sign was escaped too, so each of these was a slash.
+        PathStyle::Segments => {
+            return items
+                .join("/")
+                .replace("%2F", "/")
+                .trim_start_matches('/')
+                .to_owned();
+        }
         PathStyle::Label { .. } => ".".to_owned(),
         PathStyle::Matrix { .. } if explode && value.is_object() => ";".to_owned(),
         PathStyle::Matrix { .. } => format!(";{}=", encode(name)),

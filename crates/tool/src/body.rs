@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use toolmill_trace::plain_text;
 use toolmill_workspace::{Body, FieldStyle, Styles, Templated};
 
-pub(crate) use fields::{Field, pairs, query_string, styled, url_encoded};
+pub(crate) use fields::{Field, pairs, query_string, settle_empty_values, styled, url_encoded};
 pub(crate) use fixed::{refuse_added_keys, refuse_chosen_keys};
 
 const BYTES_TYPE: &str = "application/octet-stream";

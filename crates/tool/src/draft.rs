@@ -13,7 +13,8 @@ use toolmill_workspace::{Body, RequestTemplate, Service, Styles, Target, Templat
 use crate::Scope;
 use crate::address::{Address, AllowedHosts, append_query};
 use crate::body::{
-    Payload, fields, query_string, refuse_added_keys, refuse_chosen_keys, sparing_files, styled,
+    Payload, fields, query_string, refuse_added_keys, refuse_chosen_keys, settle_empty_values,
+    sparing_files, styled,
 };
 use crate::marks::Pair;
 use crate::taping::written_header;
@@ -93,9 +94,14 @@ impl Draft {
             draft.tape_header("(sign)", REDACTED.to_owned());
         }
         if let Some(body) = &template.body
-            && let Some(filled) = scope.fill(body.content())?
+            && let Some(mut filled) = scope.fill(body.content())?
         {
             let styles = sparing_files(&template.form_style, body);
+            if matches!(body, Body::Form(_) | Body::Multipart(_)) && scope.is_strict() {
+                let both = [&mut filled.real, &mut filled.marked].into_iter();
+                both.filter_map(Value::as_object_mut)
+                    .for_each(|form| settle_empty_values(form, &styles));
+            }
             draft.set_styled_body(filled.map(|value| body.with(value)), &styles)?;
         }
         Ok(draft)

@@ -5,14 +5,15 @@ use std::time::{Duration, Instant};
 use http::{HeaderMap, Method};
 use serde_json::{Map, Value, json};
 use toolmill_trace::{
-    Clip, Event, Exchange, REDACTED, Redactor, Remark, ShownResponse, Stage, Track, elapsed_ms,
+    Clip, Event, Exchange, REDACTED, Redactor, Remark, ShownResponse, Stage, Track, cookie_value,
+    elapsed_ms,
 };
 use toolmill_transport::{Effect, Error, Purpose, Request, Retries, Rules, Timeout, decode_body};
 use toolmill_workspace::{Service, Stub, Tool};
 
 use crate::draft::Draft;
 use crate::more::paging_headers;
-use crate::taping::{played_response, request_key, taped_response};
+use crate::taping::{hide_cookies, played_response, request_key, taped_response};
 use crate::{Call, Fault, Scope, curl, dry_run_stub};
 
 /// How a request is to be sent. What is `None` is left to its service, then to the limits.
@@ -102,9 +103,10 @@ impl Sending<'_> {
         let mock = mocked.and_then(|tool| tracer.rig()?.next_mock(&tool.name));
         let outcome = if let Some(mock) = &mock {
             notes.push("not sent: the response is the test's mock".to_owned());
-            played_response(mock)
+            call.filled(mock, scope.args())
+                .and_then(|mock| played_response(&mock))
         } else if transport.holds_back(&request, &rules) {
-            Ok(self.stubbed(&mut notes))
+            self.stubbed(call, scope.args(), &mut notes)
         } else if let Some(played) = tracer.play_request(Track::Http, &key, &headers, call.index) {
             notes.push("not sent: the response is from the test's recording".to_owned());
             played.and_then(|taped| {
@@ -168,6 +170,7 @@ impl Sending<'_> {
                 Error::Timeout { .. }
                     | Error::TooLarge { .. }
                     | Error::TooManyValues { .. }
+                    | Error::Encoding(_)
                     | Error::Redirect(_)
             );
             if may_have_arrived && !self.effect.is_read(&request.method) {
@@ -192,9 +195,14 @@ impl Sending<'_> {
         let body = decode_body(&response.headers, &response.body);
         notes.extend(body.note);
         protect_cookies(&response.headers, self.keeps_headers, redactor);
+        let mut headers = header_map(&response.headers);
+        if !self.keeps_headers {
+            // No hook asks for them, though one may pass the whole response on.
+            hide_cookies(&mut headers);
+        }
         Ok(ShownResponse {
             status: response.status.as_u16(),
-            headers: header_map(&response.headers),
+            headers,
             body: body.value,
             stubbed: false,
         })
@@ -223,8 +231,15 @@ impl Sending<'_> {
             let args = call.context.tracer.args_of(call.index);
             json!({"tool": tool.name, "args": args, "read": self.effect.is_read(method)})
         });
+        let reaches_hook =
+            self.from_hook || self.tool.is_some_and(|tool| tool.hooks().next().is_some());
+        let spare = outcome
+            .as_ref()
+            .ok()
+            .filter(|_| reaches_hook && !self.keeps_headers);
         Clip {
             by: by.unwrap_or_default(),
+            spare_headers: spare.map(|response| response.headers.clone()),
             ..Clip::new(Track::Http, key, response)
         }
     }
@@ -247,26 +262,36 @@ impl Sending<'_> {
         }
     }
 
-    fn stubbed(&self, notes: &mut Vec<String>) -> ShownResponse {
-        let mut response = ShownResponse {
-            status: 200,
-            headers: Map::new(),
-            body: dry_run_stub(),
-            stubbed: true,
-        };
+    fn stubbed(
+        &self,
+        call: Call<'_>,
+        args: &Value,
+        notes: &mut Vec<String>,
+    ) -> Result<ShownResponse, String> {
         let mut note = "not sent, because this is a dry run".to_owned();
-        if let Some(stub) = self.stub {
-            note.push_str("; the response is the tool's `dry_run_response`");
-            response.status = stub.status;
-            response.body = stub.body.clone();
-            response.headers = stub
-                .headers
-                .iter()
-                .map(|(name, value)| (name.to_lowercase(), value.as_str().into()))
-                .collect();
-        }
+        let response = match self.stub {
+            Some(Stub {
+                status,
+                headers,
+                body,
+            }) => {
+                note.push_str("; the response is the tool's `dry_run_response`");
+                let headers: Value = headers
+                    .iter()
+                    .map(|(name, value)| (name.to_lowercase(), value.as_str()))
+                    .collect();
+                call.filled(
+                    &json!({"status": status, "headers": headers, "body": body}),
+                    args,
+                )?
+            }
+            None => json!({"body": dry_run_stub()}),
+        };
         notes.push(note);
-        response
+        Ok(ShownResponse {
+            stubbed: true,
+            ..played_response(&response)?
+        })
     }
 }
 
@@ -278,30 +303,23 @@ fn header_map(headers: &HeaderMap) -> Map<String, Value> {
             .map(|value| String::from_utf8_lossy(value.as_bytes()));
         values.collect::<Vec<_>>().join(", ")
     };
-    headers
+    let named = headers
         .keys()
-        .map(|name| (name.to_string(), joined(name).into()))
-        .collect()
+        .map(|name| (name.to_string(), joined(name).into()));
+    let mut map: Map<_, _> = named.collect();
+    // As in a recording, so that a hook makes the same text of them in a replay.
+    map.sort_keys();
+    map
 }
 
-/// Hides cookies that look like credentials wherever they turn up. A value such as
-/// `region=eu-west-1` is left alone, or it would vanish from the API's ordinary data, unless a hook
-/// could pass it on.
+/// Hides the cookies that look like credentials, and all of them if a hook could pass them on.
 fn protect_cookies(headers: &HeaderMap, reach_a_hook: bool, redactor: &Redactor) {
-    const TELLING: [&str; 6] = ["sess", "sid", "token", "auth", "secret", "httponly"];
-    for cookie in headers
-        .get_all(http::header::SET_COOKIE)
-        .iter()
-        .filter_map(|value| value.to_str().ok())
-    {
-        let value = cookie
-            .split(';')
-            .next()
-            .and_then(|pair| pair.split_once('='))
-            .map_or("", |(_, value)| value);
-        let lowered = cookie.to_lowercase();
-        if reach_a_hook || value.len() >= 16 || TELLING.iter().any(|word| lowered.contains(word)) {
-            redactor.add(value.trim_matches('"'));
+    let cookies = headers.get_all(http::header::SET_COOKIE).iter();
+    for cookie in cookies.filter_map(|value| value.to_str().ok()) {
+        if reach_a_hook {
+            redactor.add(cookie_value(cookie));
+        } else {
+            redactor.add_cookie(cookie);
         }
     }
 }

@@ -4,11 +4,11 @@ use http::Method;
 use serde_json::Value;
 use toolmill_trace::REDACTED;
 use toolmill_transport::Effect;
-use toolmill_workspace::{Body, DeclaredEffect, Hook, Service};
+use toolmill_workspace::{Body, DeclaredEffect, Hook, Service, Styles};
 
 use crate::address::Address;
 use crate::auth::authorize;
-use crate::body::fields;
+use crate::body::{fields, settle_empty_values};
 use crate::draft::Draft;
 use crate::exchange::Sending;
 use crate::hooks::Hooks;
@@ -169,7 +169,14 @@ impl Hooks<'_> {
             }
             draft.add_header(&name, pair(&value), scope);
         }
-        if let Some(body) = body {
+        if let Some(mut body) = body {
+            for body in [&mut body.real, &mut body.marked] {
+                if let Body::Form(Value::Object(form)) = body
+                    && scope.is_strict()
+                {
+                    settle_empty_values(form, &Styles::default());
+                }
+            }
             draft.set_body(body)?;
         }
         Ok(draft)

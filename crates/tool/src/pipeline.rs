@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use toolmill_trace::{
     Event, Failure, Remark, ShownResponse, Stage, StageRecord, Status, elapsed_ms,
 };
-use toolmill_workspace::{Hook, Parameters, Service, Tool};
+use toolmill_workspace::{Hook, Parameters, Service, Tool, fill_arguments};
 
 use crate::api_call::ApiCall;
 use crate::exchange::Answer;
@@ -96,6 +96,15 @@ impl Call<'_> {
         }
         let redactor = self.context.tracer.redactor();
         redactor.learn_from_error(&response.body, self.context.fields);
+    }
+
+    /// A mock or a stub, with its placeholders over `args` filled in.
+    pub(crate) fn filled(self, response: &Value, args: &Value) -> Result<Value, String> {
+        if self.context.tracer.is_strict() {
+            fill_arguments(response, args)
+        } else {
+            Ok(response.clone())
+        }
     }
 
     /// Adds `text` to the call's result, and tells whoever watches the run.

@@ -230,6 +230,15 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// Null for the request of a hook.
+    pub(crate) fn args(&self) -> &Value {
+        self.values.get("args").unwrap_or(&Value::Null)
+    }
+
+    pub(crate) fn is_strict(&self) -> bool {
+        self.replay.is_none_or(Tracer::is_strict)
+    }
+
     pub(crate) fn set_args(&mut self, args: Value) {
         self.values.insert("args".to_owned(), args);
     }

@@ -160,9 +160,7 @@ pub(crate) fn taped_response(
     let mut taped = json!({"status": response.status});
     if keeps_headers {
         let mut headers = response.headers.clone();
-        if let Some(cookies) = headers.get_mut("set-cookie") {
-            *cookies = cookie_names(&plain_text(cookies)).into();
-        }
+        hide_cookies(&mut headers);
         headers.sort_keys();
         taped["headers"] = headers.into();
     }
@@ -173,19 +171,22 @@ pub(crate) fn taped_response(
     taped
 }
 
-/// The names stay, so that a hook that picks a cookie out still runs in a replay.
-fn cookie_names(cookies: &str) -> String {
-    let pairs = cookies
-        .split(", ")
-        .filter_map(|it| it.split(';').next()?.split_once('='));
-    let is_name = |name: &str| {
-        name.chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+/// Takes the values out of `Set-Cookie`. The names and the attributes stay, so that a hook that
+/// picks a cookie out, or passes the header on, does the same in a replay.
+pub(crate) fn hide_cookies(headers: &mut Map<String, Value>) {
+    let Some(cookies) = headers.get_mut("set-cookie") else {
+        return;
     };
-    let named = pairs
-        .filter(|(name, _)| is_name(name))
-        .map(|(name, _)| format!("{name}={REDACTED};"));
-    named.collect::<Vec<_>>().join(", ")
+    let text = plain_text(cookies);
+    // A comma also stands in a date, and what follows that one has no value before its semicolon.
+    let hidden = text.split(", ").map(|cookie| {
+        let (pair, attributes) = cookie.split_at(cookie.find(';').unwrap_or(cookie.len()));
+        match pair.split_once('=') {
+            Some((name, _)) => format!("{name}={REDACTED}{attributes}"),
+            None => cookie.to_owned(),
+        }
+    });
+    *cookies = hidden.collect::<Vec<_>>().join(", ").into();
 }
 
 /// The reverse of [`taped_response`], which also reads mocks.

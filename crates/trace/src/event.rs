@@ -72,6 +72,8 @@ pub enum Remark {
     /// The result may lack a part of what was asked for.
     Incomplete,
     Warning,
+    /// What an MCP server said beside a structured result.
+    Text,
     /// A write was accepted, which matters if the call then fails.
     Write,
 }

@@ -21,7 +21,26 @@ pub fn split_scheme(value: &str) -> (&str, &str) {
     value.split_at(scheme.map_or(0, |word| word.len() + 1))
 }
 
+/// The value of a cookie that is written as in `Set-Cookie`.
+pub fn cookie_value(cookie: &str) -> &str {
+    let pair = cookie
+        .split(';')
+        .next()
+        .and_then(|pair| pair.split_once('='));
+    pair.map_or("", |(_, value)| value.trim_matches('"'))
+}
+
 impl Redactor {
+    /// Learns a cookie that looks like a credential. One such as `region=eu-west-1` is left alone,
+    /// or its value would vanish from the API's ordinary data.
+    pub fn add_cookie(&self, cookie: &str) {
+        const TELLING: [&str; 6] = ["sess", "sid", "token", "auth", "secret", "httponly"];
+        let (value, lowered) = (cookie_value(cookie), cookie.to_lowercase());
+        if value.len() >= 16 || TELLING.iter().any(|word| lowered.contains(word)) {
+            self.add(value);
+        }
+    }
+
     /// Learns the secret in a header, if it is one that holds a credential.
     pub fn add_header(&self, name: &str, value: &str) {
         // What a login handed out stays a value that a model can pass on.

@@ -4,6 +4,7 @@
 //! folds them into the [`Run`] that is stored.
 
 mod credentials;
+mod encoding;
 mod event;
 mod http;
 mod mask;
@@ -22,10 +23,11 @@ mod usage;
 pub use credentials::{
     FieldRules, is_credential_variable, is_cursor_name, is_listed, plain_name, vendor_keys,
 };
+pub use encoding::{DecodedText, decode, is_charset};
 pub use event::{Event, HANDLER, Remark};
-pub use http::{is_credential_header, method_reads, split_scheme};
+pub use http::{cookie_value, is_credential_header, method_reads, split_scheme};
 pub use mask::{MASK, mask};
-pub use media::{Media, take_media};
+pub use media::{Media, take_mcp_media, take_media};
 pub use message::{CallRequest, Message, Native, Role, Stop};
 pub use reasoning::{AnswerFilter, split_reasoning};
 pub use record::{

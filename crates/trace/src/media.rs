@@ -1,4 +1,4 @@
-//! Images and other bytes in the result of an MCP server's tool.
+//! Images and other bytes in the result of a tool.
 
 use serde_json::Value;
 
@@ -9,9 +9,20 @@ pub struct Media {
 
 /// Takes the bytes out of `value`, and leaves a note: as text they cost a model much and tell it nothing.
 pub fn take_media(value: &mut Value) -> Vec<Media> {
-    let is_media = matches!(value["type"].as_str(), Some("image" | "audio" | "resource"))
+    take(value, true)
+}
+
+/// As [`take_media`], but leaves the bodies of HTTP responses, as older recordings have them.
+pub fn take_mcp_media(value: &mut Value) -> Vec<Media> {
+    take(value, false)
+}
+
+fn take(value: &mut Value, takes_bodies: bool) -> Vec<Media> {
+    let is_block = matches!(value["type"].as_str(), Some("image" | "audio" | "resource"));
+    let is_media = (is_block || (takes_bodies && value["size"].is_number()))
         && value["contentType"].is_string()
         && value["base64"].is_string();
+    let inside = |item| take(item, takes_bodies);
     match value {
         Value::Object(fields) if is_media => {
             let Some(Value::String(base64)) = fields.shift_remove("base64") else {
@@ -24,8 +35,8 @@ pub fn take_media(value: &mut Value) -> Vec<Media> {
                 base64,
             }]
         }
-        Value::Object(fields) => fields.values_mut().flat_map(take_media).collect(),
-        Value::Array(items) => items.iter_mut().flat_map(take_media).collect(),
+        Value::Object(fields) => fields.values_mut().flat_map(inside).collect(),
+        Value::Array(items) => items.iter_mut().flat_map(inside).collect(),
         _ => Vec::new(),
     }
 }

@@ -212,6 +212,9 @@ pub struct ToolCall {
     /// Why the result may not be what it seems.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
+    /// What an MCP server said beside its structured result, if that is something else.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
     /// The accepted writes of this call and of those that its hooks made, in words.
     #[serde(skip)]
     pub writes: Vec<String>,
@@ -235,6 +238,7 @@ impl ToolCall {
             result: Value::Null,
             incomplete: None,
             warning: None,
+            text: None,
             writes: Vec::new(),
             error: None,
             stage: None,
@@ -248,6 +252,7 @@ impl ToolCall {
         let said = match kind {
             Remark::Incomplete => &mut self.incomplete,
             Remark::Warning => &mut self.warning,
+            Remark::Text => &mut self.text,
             Remark::Write => return self.writes.push(text.to_owned()),
         };
         match said {
@@ -257,10 +262,14 @@ impl ToolCall {
         }
     }
 
-    /// Its `incomplete` and its `warning`, where it has them.
+    /// Its `incomplete`, its `warning` and its `text`, where it has them.
     pub fn notices(&self) -> Map<String, Value> {
-        let both = [("incomplete", &self.incomplete), ("warning", &self.warning)];
-        let present = both
+        let all = [
+            ("incomplete", &self.incomplete),
+            ("warning", &self.warning),
+            ("text", &self.text),
+        ];
+        let present = all
             .into_iter()
             .filter_map(|(key, text)| Some((key.to_owned(), Value::from(text.as_deref()?))));
         present.collect()

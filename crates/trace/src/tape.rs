@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Number, Value, json};
+use serde_json::{Map, Number, Value, json};
 
-use crate::plain_text;
 use crate::redact::references::marks;
+use crate::{Run, plain_text};
 
 /// In the order in which a recording lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -55,14 +55,17 @@ pub struct Clip {
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub headers: Value,
     pub response: Value,
+    /// Response headers that no hook names. They are taped only if the run turns out to pass them on.
+    #[serde(skip)]
+    pub spare_headers: Option<Map<String, Value>>,
 }
 
 /// One recorded run, ready to play.
 #[derive(Clone, Debug)]
 pub struct Tape {
     pub clips: Vec<Clip>,
-    /// False if it was recorded by a tm that took a 2xx at its word, and showed models the
-    /// credentials in a result. Its replay must do the same, or the model's requests would differ.
+    /// False if it was recorded by a tm that took a 2xx at its word, showed models credentials and
+    /// base64, and filled in no mock. Its replay must do the same, or its requests would differ.
     pub is_strict: bool,
 }
 
@@ -75,6 +78,7 @@ impl Clip {
             request,
             headers: Value::Null,
             response,
+            spare_headers: None,
         }
     }
 
@@ -109,6 +113,40 @@ impl Clip {
             && own
                 .iter()
                 .all(|(key, value)| key == "messages" || other.get(key) == Some(value))
+    }
+}
+
+/// Tapes the spare headers if a hook passed a whole response on, to a result, a request or a model.
+pub(crate) fn settle_spare_headers(run: &mut Run) {
+    fn has_headers(value: &Value) -> bool {
+        match value {
+            Value::String(text) => text.contains("headers"),
+            Value::Array(items) => items.iter().any(has_headers),
+            Value::Object(fields) => {
+                fields.contains_key("headers") || fields.values().any(has_headers)
+            }
+            _ => false,
+        }
+    }
+    if run.tape.iter().all(|clip| clip.spare_headers.is_none()) {
+        return;
+    }
+    let calls = || run.tool_calls.iter().chain(&run.handler);
+    let mut errors = calls().filter_map(|call| call.error.as_ref());
+    // A model's request holds prompts too, and only its messages can hold a response.
+    let requests = run
+        .tape
+        .iter()
+        .map(|clip| clip.request.get("messages").unwrap_or(&clip.request));
+    let are_needed = calls()
+        .map(|call| &call.result)
+        .chain(requests)
+        .any(has_headers)
+        || errors.any(|error| error.contains("headers"));
+    for clip in &mut run.tape {
+        if let Some(headers) = clip.spare_headers.take().filter(|_| are_needed) {
+            clip.response["headers"] = headers.into();
+        }
     }
 }
 

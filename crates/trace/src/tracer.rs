@@ -220,6 +220,7 @@ impl Tracer {
                 .flatten()
                 .for_each(|text| self.redactor.text(text));
         }
+        crate::tape::settle_spare_headers(&mut run);
         for clip in &mut run.tape {
             clip.redact(&self.redactor);
         }
@@ -271,7 +272,7 @@ fn record(run: &mut Run, event: Event) {
             while let Some(index) = affected {
                 let call = call_of(run, index);
                 call.add_remark(kind, &text);
-                affected = call.parent;
+                affected = call.parent.filter(|_| !matches!(kind, Remark::Text));
             }
         }
         Event::StageFinished { call, record } => {

@@ -2,9 +2,9 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use http::HeaderMap;
 use serde_json::{Value, json};
+use toolmill_trace::{DecodedText, decode, is_charset};
 
 pub struct Decoded {
     pub value: Value,
@@ -12,13 +12,10 @@ pub struct Decoded {
     pub note: Option<String>,
 }
 
-/// JSON is parsed, other text is a string, nothing is null, and anything else is described with
+/// JSON is parsed, JSON lines are a list, other text is a string, nothing is null, and anything else is described with
 /// its bytes in base64. Servers often mislabel JSON, so an object or a list counts under any type.
 pub fn decode_body(headers: &HeaderMap, bytes: &[u8]) -> Decoded {
     let plain = |value| Decoded { value, note: None };
-    if bytes.is_empty() {
-        return plain(Value::Null);
-    }
     let content_type = (headers.get(http::header::CONTENT_TYPE))
         .map(|value| String::from_utf8_lossy(value.as_bytes()))
         .unwrap_or_default();
@@ -27,17 +24,41 @@ pub fn decode_body(headers: &HeaderMap, bytes: &[u8]) -> Decoded {
     let media_type = parameters.next().unwrap_or_default();
     let declared = parameters
         .find_map(|parameter| parameter.strip_prefix("charset="))
-        .and_then(|label| Encoding::for_label(label.trim_matches(['"', '\'']).as_bytes()));
-    let says_json = media_type.ends_with("/json") || media_type.ends_with("+json");
-    let says_text = says_json || is_textual(media_type);
-
-    let (mut text, _, malformed) = declared.unwrap_or(UTF_8).decode(bytes);
-    if malformed && declared.is_none() && says_text {
-        // What browsers assume of text that is not UTF-8 and names no charset.
-        text = WINDOWS_1252.decode(bytes).0;
+        .map(|label| label.trim_matches(['"', '\'']))
+        .filter(|label| is_charset(label));
+    let says_lines = [
+        "ndjson",
+        "jsonl",
+        "jsonlines",
+        "json-seq",
+        "ldjson",
+        "stream+json",
+    ]
+    .iter()
+    .any(|ending| media_type.ends_with(ending));
+    if bytes.is_empty() && !says_lines {
+        return plain(Value::Null);
     }
+    let says_json = media_type.ends_with("/json") || media_type.ends_with("+json");
+    let says_text = says_json || says_lines || is_textual(media_type);
+
+    let DecodedText { text, is_certain } = decode(bytes, declared);
     let mut note = None;
-    if says_json || text.trim_start().starts_with(['{', '[']) {
+    if says_lines {
+        // RFC 7464 puts a record separator before each value.
+        let lines = text.replace('\u{1e}', "");
+        match serde_json::Deserializer::from_str(&lines)
+            .into_iter::<Value>()
+            .collect()
+        {
+            Ok(list) => return plain(list),
+            Err(error) => {
+                note = Some(format!(
+                    "the body is kept as text: a line is not valid JSON ({error})"
+                ))
+            }
+        }
+    } else if says_json || text.trim_start().starts_with(['{', '[']) {
         match serde_json::from_str(&text) {
             Ok(value) => return plain(value),
             Err(_) if text.trim().is_empty() => return plain(Value::Null),
@@ -49,7 +70,7 @@ pub fn decode_body(headers: &HeaderMap, bytes: &[u8]) -> Decoded {
             Err(_) => {}
         }
     }
-    let reads_as_text = !malformed && !text.contains('\0');
+    let reads_as_text = is_certain && !text.contains('\0');
     if says_text || (reads_as_text && (declared.is_some() || media_type.is_empty())) {
         return Decoded {
             value: text.into_owned().into(),
@@ -64,11 +85,9 @@ pub fn decode_body(headers: &HeaderMap, bytes: &[u8]) -> Decoded {
 }
 
 fn is_textual(media_type: &str) -> bool {
-    const SUBTYPES: [&str; 9] = [
+    const SUBTYPES: [&str; 7] = [
         "xml",
         "yaml",
-        "ndjson",
-        "jsonl",
         "javascript",
         "csv",
         "graphql",

@@ -27,6 +27,10 @@ pub enum Error {
         "The response holds more than {limit} JSON values. Ask the API for less, or raise `limits.response_size` in tm.yaml, which allows one for every 8 bytes."
     )]
     TooManyValues { limit: u64 },
+    #[error(
+        "The response has the Content-Encoding `{0}`, and tm decodes only gzip, deflate, br and zstd. Ask for another with the header Accept-Encoding."
+    )]
+    Encoding(String),
     #[error("A redirect was not followed: {0}. Check the URL.")]
     Redirect(String),
     #[error(

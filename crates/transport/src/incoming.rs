@@ -1,6 +1,8 @@
 use bytes::Bytes;
+use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, StatusCode};
 use tokio::time::Instant;
+use toolmill_trace::{excerpt, is_charset};
 use url::Url;
 
 use crate::error::Naming;
@@ -51,6 +53,12 @@ impl Incoming {
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
         let url = self.response.url().clone();
         let chunk = self.clock.wait_for(&url, self.response.chunk()).await?;
+        if chunk.is_some()
+            && self.received == 0
+            && let Some(encoding) = undecoded(self.headers())
+        {
+            return Err(Error::Encoding(encoding));
+        }
         self.received += chunk.as_ref().map_or(0, |chunk| chunk.len() as u64);
         if self.received > self.max_bytes {
             return Err(Error::TooLarge {
@@ -72,6 +80,16 @@ impl Incoming {
             is_in_doubt: self.is_in_doubt,
         })
     }
+}
+
+/// The compression that the body still has. The client removes the header of one that it undoes.
+fn undecoded(headers: &HeaderMap) -> Option<String> {
+    let stated = String::from_utf8_lossy(headers.get(CONTENT_ENCODING)?.as_bytes());
+    let name = stated.trim().to_ascii_lowercase();
+    // Some servers put a charset here, or a word for no compression.
+    let is_plain = ["", "identity", "none", "binary", "8bit", "7bit"].contains(&name.as_str())
+        || is_charset(&name);
+    (!is_plain).then(|| excerpt(&name, 40))
 }
 
 #[derive(Clone, Copy)]

@@ -6,6 +6,7 @@
 #![expect(clippy::disallowed_types, reason = "this crate owns the HTTP client")]
 
 mod body;
+mod cookies;
 mod density;
 mod error;
 mod incoming;
@@ -132,11 +133,14 @@ impl Transport {
             purpose: rules.purpose,
         };
         let (mut hop, mut is_in_doubt) = (request.clone(), false);
+        let mut cookies = cookies::Cookies::default();
         for _ in 0..=redirect::MOST_HOPS {
             let mut builder = self
                 .client(&hop.url)?
                 .request(hop.method.clone(), hop.url.clone());
-            builder = builder.headers(hop.headers.clone());
+            let mut headers = hop.headers.clone();
+            cookies.add_to(&mut headers, &hop.url, secrets);
+            builder = builder.headers(headers);
             if !hop.body.is_empty() {
                 builder = builder.body(hop.body.clone());
             } else if hop.expects_body() {
@@ -151,6 +155,7 @@ impl Transport {
                 return Ok(incoming);
             };
             is_in_doubt |= status == http::StatusCode::FOUND && next.method != hop.method;
+            cookies.store(&hop.url, response.headers());
             hop = next;
         }
         Err(Error::Redirect(format!(

@@ -177,6 +177,24 @@ impl Session {
             return;
         };
         let is_given = |name: &&str| agent.tools.iter().any(|it| matches_tool(it, name));
+        let granted = catalogue::prefixed_names().filter(|name| {
+            agent.tools.iter().any(|pattern| {
+                pattern.starts_with(catalogue::PREFIX) && matches_tool(pattern, name)
+            })
+        });
+        let built_in = usize::from(agent.memory) + usize::from(!agent.skills.is_empty());
+        let count = self.tool_names().filter(is_given).count() + granted.count() + built_in;
+        if let Some(most) = format
+            .most_tools()
+            .filter(|most| count > *most && agent.handler.is_none())
+        {
+            let message = format!(
+                "the agent has {count} tools, and OpenAI takes at most {most} in the Chat Completions format of the provider `{}`",
+                provider.name
+            );
+            let help = "List fewer, or use a provider of `kind: openai`, which has no such limit.";
+            findings.push(finding("tools", false, message, help.to_owned()));
+        }
         for name in self.tool_names().filter(is_given) {
             let Ok(tool) = self.tool(name) else { continue };
             for help in tool_warnings(format, &tool.spec(name)) {

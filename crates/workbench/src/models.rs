@@ -79,6 +79,7 @@ impl Model {
             max_output_tokens: self.preset.max_output_tokens,
             reasoning_effort: self.preset.reasoning_effort.clone(),
             output_schema,
+            skips_cache: self.preset.prompt_cache == Some(false),
         }
     }
 

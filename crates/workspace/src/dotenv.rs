@@ -60,9 +60,14 @@ impl Variables {
     /// What to do about a variable that is not set.
     pub fn advice(&self, name: &str) -> String {
         let advice = format!("Add {name}=... to .env, or export it.");
-        match self.problems.first() {
-            Some(problem) => format!("{advice} Note {problem}"),
-            None => advice,
+        let own = self
+            .problems
+            .iter()
+            .find(|problem| problem.message.contains(&format!("`{name}`")));
+        match (own, self.problems.first()) {
+            (Some(problem), _) => problem.to_string(),
+            (None, Some(problem)) => format!("{advice} Note {problem}"),
+            (None, None) => advice,
         }
     }
 
@@ -70,17 +75,40 @@ impl Variables {
         let mut variables = Self::default();
         let (mut rest, mut line) = (text, 1);
         while !rest.is_empty() {
-            let after = match entry(rest) {
-                Ok((pair, after)) => {
+            let (problem, after) = match entry(rest) {
+                Ok(Entry {
+                    pair: Some((name, _)),
+                    is_quoted: false,
+                    after,
+                }) if continues_value(after) => {
+                    // A part of a key must not be sent as the whole, nor an earlier value in its place.
+                    variables.from_file.remove(&name);
+                    let message = format!(
+                        "this line is not NAME=value, and may be more of the value of `{name}`"
+                    );
+                    let help =
+                        "Put a value of several lines in double quotes. A comment starts with #.";
+                    let mut after = after;
+                    while continues_value(after) {
+                        after = split_line(after).1;
+                    }
+                    (
+                        Some((line + 1, Problem::in_file(FILE, message, help))),
+                        after,
+                    )
+                }
+                Ok(Entry { pair, after, .. }) => {
                     variables.from_file.extend(pair);
-                    after
+                    (None, after)
                 }
-                Err((message, help)) => {
-                    let problem = Problem::in_file(FILE, message, help);
-                    variables.problems.push(Problem { line, ..problem });
-                    split_line(rest).1
-                }
+                Err((message, help)) => (
+                    Some((line, Problem::in_file(FILE, message, help))),
+                    split_line(rest).1,
+                ),
             };
+            variables
+                .problems
+                .extend(problem.map(|(line, problem)| Problem { line, ..problem }));
             line += rest[..rest.len() - after.len()].matches('\n').count();
             rest = after;
         }
@@ -88,33 +116,68 @@ impl Variables {
     }
 }
 
+/// Whether the line at the start of `text` looks like more of a value, and not like an entry.
+fn continues_value(text: &str) -> bool {
+    match entry(text) {
+        // The padding of base64 makes its last line look like a name with no value.
+        Ok(Entry {
+            pair: Some((name, value)),
+            is_quoted: false,
+            ..
+        }) => {
+            value == "="
+                || (value.is_empty()
+                    && !name.contains('_')
+                    && name.contains(char::is_lowercase)
+                    && name.contains(char::is_uppercase))
+        }
+        Ok(_) => false,
+        Err(fault) => {
+            fault == NOT_AN_ENTRY
+                && !["export ", "//", ";", "```"]
+                    .iter()
+                    .any(|start| text.starts_with(start))
+        }
+    }
+}
+
 fn split_line(text: &str) -> (&str, &str) {
     text.split_once('\n').unwrap_or((text, ""))
 }
 
-type Entry<'a> = (Option<(String, String)>, &'a str);
+const NOT_AN_ENTRY: (&str, &str) = (
+    "this line is not NAME=value",
+    "Write NAME=value, or start a comment with #.",
+);
 
-/// The entry, comment or blank line at the start of `text`, and what follows it.
+struct Entry<'a> {
+    /// `None` for a comment or a blank line.
+    pair: Option<(String, String)>,
+    is_quoted: bool,
+    after: &'a str,
+}
+
+/// The entry, comment or blank line at the start of `text`.
 fn entry(text: &str) -> Result<Entry<'_>, (&'static str, &'static str)> {
     let (line, next_lines) = split_line(text);
     if line.trim().is_empty() || line.trim_start().starts_with('#') {
-        return Ok((None, next_lines));
+        return Ok(Entry {
+            pair: None,
+            is_quoted: false,
+            after: next_lines,
+        });
     }
-    let not_an_entry = (
-        "this line is not NAME=value",
-        "Write NAME=value, or start a comment with #.",
-    );
-    let (name, unquoted) = line.split_once('=').ok_or(not_an_entry)?;
+    let (name, unquoted) = line.split_once('=').ok_or(NOT_AN_ENTRY)?;
     let value = text[name.len() + 1..].trim_start_matches([' ', '\t']);
     let name = match name.split_whitespace().collect::<Vec<_>>()[..] {
         [name] | ["export", name] => name,
-        _ => return Err(not_an_entry),
+        _ => return Err(NOT_AN_ENTRY),
     };
     if !name
         .chars()
         .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
     {
-        return Err(not_an_entry);
+        return Err(NOT_AN_ENTRY);
     }
     let Some(quote @ ('"' | '\'')) = value.chars().next() else {
         let comment = unquoted
@@ -123,7 +186,13 @@ fn entry(text: &str) -> Result<Entry<'_>, (&'static str, &'static str)> {
             .chain(unquoted.find("\t#"))
             .min();
         let value = unquoted[..comment.unwrap_or(unquoted.len())].trim();
-        return Ok((Some((name.to_owned(), value.to_owned())), next_lines));
+        let pem = pem_block(text[line.len() - unquoted.len()..].trim_start_matches([' ', '\t']));
+        let (value, after) = pem.unwrap_or((value, next_lines));
+        return Ok(Entry {
+            pair: Some((name.to_owned(), value.to_owned())),
+            is_quoted: false,
+            after,
+        });
     };
     let badly_quoted = (
         "this value's quotes do not match",
@@ -134,7 +203,25 @@ fn entry(text: &str) -> Result<Entry<'_>, (&'static str, &'static str)> {
     if !trailing.trim().is_empty() && !trailing.trim_start().starts_with('#') {
         return Err(badly_quoted);
     }
-    Ok((Some((name.to_owned(), value)), next_lines))
+    Ok(Entry {
+        pair: Some((name.to_owned(), value)),
+        is_quoted: true,
+        after: next_lines,
+    })
+}
+
+/// The keys or certificates that `text` starts with, if they span lines, and what follows them.
+fn pem_block(text: &str) -> Option<(&str, &str)> {
+    let mut rest = text;
+    while rest.starts_with("-----BEGIN ") && !split_line(rest).0.contains("-----END ") {
+        let (block, end) = rest.split_once("\n-----END ")?;
+        // Otherwise this one was never ended, and the end is that of a later variable.
+        if block.matches("-----BEGIN ").count() > 1 {
+            return None;
+        }
+        rest = split_line(end).1;
+    }
+    (rest.len() < text.len()).then(|| (text[..text.len() - rest.len()].trim_end(), rest))
 }
 
 /// The value up to the closing `quote`, and what follows that.
@@ -180,6 +267,26 @@ mod tests {
             "",
         ];
         assert_eq!(values, expected);
+    }
+
+    #[test]
+    fn a_value_of_several_lines_is_whole_or_an_error() {
+        let pem = "-----BEGIN KEY-----\nMIIB+x/\nQUJD==\n-----END KEY-----";
+        let variables = Variables::parse(&format!("A={pem}\nB={pem}\n{pem}\nC=3\nD=\n"));
+        assert_eq!(variables.problems, []);
+        assert_eq!(variables.from_file["A"], pem);
+        assert_eq!(variables.from_file["B"], format!("{pem}\n{pem}"));
+        for value in [
+            "{\n  \"a\": 1\n}",
+            "TUlJQg\nQUJDRA==",
+            "TUlJQg\nQUjDRAa=",
+            "-----BEGIN KEY-----\nMIIB",
+            "a \\\n b",
+        ] {
+            let variables = Variables::parse(&format!("A=old\nA={value}\nC=3\n"));
+            assert_eq!(Vec::from_iter(variables.names_in_file()), ["C"], "{value}");
+            assert!(variables.advice("A").starts_with(".env:3: "));
+        }
     }
 
     #[test]

@@ -3,8 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
-use toolmill_trace::human_bytes;
+use toolmill_trace::{DecodedText, decode, human_bytes};
 use walkdir::WalkDir;
 
 use crate::Problem;
@@ -77,20 +76,17 @@ pub fn read_input(path: &Path, most: u64) -> std::io::Result<Option<Vec<u8>>> {
     }
 }
 
-/// Text saved as UTF-8 or UTF-16, with or without a byte-order mark; or the first line that is not.
+/// The text of a file that must not be guessed at; or its first line that is in no known encoding.
 pub fn decode_text(bytes: &[u8]) -> Result<String, usize> {
-    let encoding = match (Encoding::for_bom(bytes), bytes) {
-        (Some((encoding, _)), _) => encoding,
-        (None, [1..=127, 0, _, 0, ..]) => UTF_16LE,
-        (None, [0, 1..=127, 0, _, ..]) => UTF_16BE,
-        _ => encoding_rs::UTF_8,
-    };
-    let (text, malformed) = encoding.decode_with_bom_removal(bytes);
-    if !malformed && !text.contains('\0') {
+    let DecodedText { text, is_certain } = decode(bytes, None);
+    if is_certain && !text.contains('\0') {
         return Ok(text.into_owned());
     }
-    let at = text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER));
-    Err(text[..at.unwrap_or(0)].matches('\n').count() + 1)
+    let at = str::from_utf8(bytes).map_or_else(
+        |error| error.valid_up_to(),
+        |_| text.find('\0').unwrap_or(0),
+    );
+    Err(bytes.iter().take(at).filter(|byte| **byte == b'\n').count() + 1)
 }
 
 /// Everything below `folder` but hidden files, such as editors' swap files, and installed packages.

@@ -3,12 +3,17 @@
 use std::ops::Range;
 
 use serde_json::Value;
+use toolmill_trace::is_listed;
 
 use crate::document::{Document, Place};
 use crate::files::Source;
 use crate::{Problem, yaml};
 
 pub(crate) const BODY: &str = "/~body";
+
+/// Only these are read as text when they are not YAML. A guess at `tools` could grant the wrong ones.
+const PROSE_KEYS: &str =
+    "name description argumenthint whentouse title summary examples compatibility license author";
 
 /// The byte ranges of the front matter and of the text after it.
 fn front_matter_ranges(source: &Source) -> Result<(Range<usize>, Range<usize>), Problem> {
@@ -46,11 +51,67 @@ pub(crate) fn parse_markdown(source: &Source) -> Result<(Document, String), Prob
     Ok((document, text))
 }
 
+/// As [`parse_markdown`], for a file that was written for a coding CLI. Those read a value that is
+/// not YAML as text, up to the next key. `source` then gets quotes around that value.
+pub(crate) fn parse_foreign_markdown(source: &mut Source) -> Result<(Document, String), Problem> {
+    parse_markdown(source).or_else(|problem| {
+        let (front, _) = front_matter_ranges(source)?;
+        let quoted: String = entries(&source.text[front.clone()])
+            .into_iter()
+            .map(quoted_if_not_yaml)
+            .collect();
+        source.text.replace_range(front, &quoted);
+        parse_markdown(source).or(Err(problem))
+    })
+}
+
+/// The lines of each top-level key. A description often holds dialogues, whose lines look like keys.
+fn entries(front: &str) -> Vec<String> {
+    let mut entries: Vec<String> = Vec::new();
+    let mut open_examples = 0_usize;
+    for line in front.split_inclusive('\n') {
+        let key = line.split_once(':').map_or("", |(key, _)| key);
+        let is_key = key.starts_with(|c: char| c.is_ascii_lowercase())
+            && key
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+            && !["user", "assistant", "http", "https"].contains(&key);
+        match entries.last_mut() {
+            Some(last) if !is_key || open_examples > 0 => last.push_str(line),
+            _ => entries.push(line.to_owned()),
+        }
+        // An example that starts on a line of its own may end lines later.
+        if line.trim_start().starts_with("<example>") {
+            open_examples += 1;
+        }
+        open_examples = open_examples.saturating_sub(line.matches("</example>").count());
+    }
+    entries
+}
+
+/// `entry` with as many lines, so that later problems keep their numbers.
+fn quoted_if_not_yaml(entry: String) -> String {
+    let alone = Source {
+        path: String::new(),
+        text: entry,
+    };
+    let parsed = yaml::parse(&alone, 0..alone.text.len());
+    let is_yaml =
+        parsed.is_ok_and(|document| document.value.as_object().is_none_or(|map| map.len() == 1));
+    match alone.text.split_once(':') {
+        Some((key, value)) if !is_yaml && is_listed(PROSE_KEYS, key) => {
+            let breaks = "\n".repeat(value.matches('\n').count());
+            format!("{key}: {}{breaks}", Value::from(value.trim()))
+        }
+        _ => alone.text,
+    }
+}
+
 /// The front matter and the text of a Markdown file from anywhere; `path` only names it in problems.
 pub fn split_front_matter(path: &str, text: &str) -> Result<(Value, String), Problem> {
-    let source = Source {
+    let mut source = Source {
         path: path.to_owned(),
         text: text.replace("\r\n", "\n").replace('\r', "\n"),
     };
-    parse_markdown(&source).map(|(document, body)| (document.value, body))
+    parse_foreign_markdown(&mut source).map(|(document, body)| (document.value, body))
 }

@@ -243,6 +243,8 @@ pub struct Preset {
     pub reasoning_effort: Option<String>,
     /// Whether the answer arrives piece by piece. Default: true.
     pub stream: Option<bool>,
+    /// Whether to ask the provider to cache the prompt, where it must be asked. Default: true.
+    pub prompt_cache: Option<bool>,
     /// The preset that takes over when this one's call fails.
     pub fallback: Option<String>,
 }

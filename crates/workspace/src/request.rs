@@ -96,7 +96,7 @@ pub(crate) struct RequestFile {
     /// Default: GET.
     #[schemars(extend("examples" = ["GET", "POST", "PUT", "PATCH", "DELETE"]))]
     method: Option<String>,
-    /// Appended to the service's base URL. A placeholder fills at most one segment.
+    /// Appended to the service's base URL. A placeholder fills one segment, unless its `path_style` is segments.
     path: Option<String>,
     /// An absolute URL, instead of `path`.
     url: Option<String>,
@@ -119,7 +119,7 @@ pub(crate) struct RequestFile {
     text: Option<String>,
     /// A body of bytes, written in base64.
     base64: Option<String>,
-    /// simple, label or matrix, each also with `*`: one for the whole path, or one for each argument.
+    /// simple, label or matrix, each also with `*`, or segments, which keeps slashes: one for the whole path, or one for each argument.
     path_style: Option<StylesFile>,
     /// repeat, comma, space, pipe, tab, brackets, spread or json: one for all keys, or one for each.
     query_style: Option<StylesFile>,

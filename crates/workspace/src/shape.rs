@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use crate::document::{child, dotted};
-use crate::problem::{did_you_mean, nearest, quoted_list};
+use crate::problem::{did_you_mean, quoted_list};
 use crate::reader::Reader;
 
 /// Reports and removes what does not fit. Returns whether `value` itself may stay.
@@ -87,13 +87,8 @@ fn report_unknown_key(reader: &mut Reader, pointer: &str, key: &str, schema: &Va
     } else {
         key
     };
-    let help = did_you_mean(meant, valid()).unwrap_or_else(|| {
-        let (closest, _) = nearest(key, valid()).unwrap_or_default();
-        format!(
-            "The nearest valid key is `{closest}`; all are {}.",
-            quoted_list(valid())
-        )
-    });
+    let help = did_you_mean(meant, valid())
+        .unwrap_or_else(|| format!("The keys here are {}.", quoted_list(valid())));
     reader.key_error(pointer, format!("unknown key `{key}`"), help);
 }
 
@@ -137,7 +132,23 @@ fn report_type(reader: &mut Reader, pointer: &str, value: &Value, types: &[&str]
     };
     let unquoted = value.as_str().and_then(|text| text.parse::<Value>().ok());
     let fits_unquoted = unquoted.is_some_and(|it| types.iter().any(|name| has_type(&it, name)));
-    let help = if types.contains(&"string") && (value.is_object() || value.is_array()) {
+    // YAML makes a map of `- Note: call back` and of `{name}`.
+    let is_misread_text = |(key, item): (&String, &Value)| {
+        item.is_null() || key.contains(' ') || key.starts_with(char::is_uppercase)
+    };
+    let is_meant_as_map = value
+        .as_object()
+        .is_some_and(|map| !map.iter().any(is_misread_text));
+    let help = if types.contains(&"string") && is_meant_as_map {
+        let list = if types.contains(&"array") {
+            ", or a list of texts"
+        } else {
+            ""
+        };
+        format!(
+            "Write the text itself, with no keys{list}. JSON that is meant as text goes below a `|`."
+        )
+    } else if types.contains(&"string") && (value.is_object() || value.is_array()) {
         "Put text that starts with `{` or `[`, or that contains `: `, in quotes.".to_owned()
     } else if fits_unquoted {
         "Remove the quotes.".to_owned()

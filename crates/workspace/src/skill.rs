@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::Problem;
 use crate::files::{Source, relative, walk};
-use crate::front_matter::parse_markdown;
+use crate::front_matter::parse_foreign_markdown;
 use crate::reader::Reader;
 
 #[derive(Debug)]
@@ -28,11 +28,11 @@ struct SkillFile {
 impl Skill {
     pub(crate) fn read(
         id: &str,
-        source: Source,
+        mut source: Source,
         root: &Path,
         max_bytes: u64,
     ) -> Result<(Self, Reader), Problem> {
-        let (document, body) = parse_markdown(&source)?;
+        let (document, body) = parse_foreign_markdown(&mut source)?;
         let folder = root.join(&source.path).with_file_name("");
         // Other programs read the same files and add keys of their own, so none is unknown.
         let schema = json!({
@@ -52,10 +52,10 @@ impl Skill {
             .require("", "description", file.description, help)
             .unwrap_or_default();
         if description.chars().count() > 1024 {
-            reader.error(
+            reader.warn(
                 "/description",
                 "the description is longer than 1,024 characters",
-                "Move detail into the body.",
+                "It is sent with every call, and some programs refuse it. Move detail into the body.",
             );
         }
         let skill = Self {

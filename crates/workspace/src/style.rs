@@ -37,18 +37,27 @@ const FIELD_STYLES: [(&str, FieldStyle); 8] = [
 /// As in RFC 6570, where a `*` explodes the value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PathStyle {
-    Simple { explode: bool },
-    Label { explode: bool },
-    Matrix { explode: bool },
+    Simple {
+        explode: bool,
+    },
+    Label {
+        explode: bool,
+    },
+    Matrix {
+        explode: bool,
+    },
+    /// Its slashes are kept.
+    Segments,
 }
 
-const PATH_STYLES: [(&str, PathStyle); 6] = [
+const PATH_STYLES: [(&str, PathStyle); 7] = [
     ("simple", PathStyle::Simple { explode: false }),
     ("simple*", PathStyle::Simple { explode: true }),
     ("label", PathStyle::Label { explode: false }),
     ("label*", PathStyle::Label { explode: true }),
     ("matrix", PathStyle::Matrix { explode: false }),
     ("matrix*", PathStyle::Matrix { explode: true }),
+    ("segments", PathStyle::Segments),
 ];
 
 /// One style for every name, or one for each.

@@ -4,8 +4,9 @@ use indexmap::IndexMap;
 use serde_json::Value;
 use toolmill_script::{Expression, Part, Reference, Template};
 
-use crate::document::child;
+use crate::document::{child, is_within};
 use crate::dotenv::RESERVED;
+use crate::filling::template_over_arguments;
 use crate::problem::{did_you_mean, quoted_list};
 use crate::reader::Reader;
 
@@ -152,7 +153,37 @@ impl Placeholders {
                 Templated::List(items.map(parse).collect())
             }
             Value::Object(map) => Templated::Map(self.map(reader, pointer, map)),
+            // Outside JSON a number is only text, which must not be respelt: `1e3` is not `1e+3`.
+            Value::Number(number) if !is_within(pointer, "/request/json") => {
+                let typed = reader
+                    .written(pointer)
+                    .filter(|typed| !typed.starts_with('*') && *typed != number.as_str());
+                Templated::Literal(typed.map_or(Value::Number(number), Value::from))
+            }
             literal => Templated::Literal(literal),
+        }
+    }
+
+    /// Notes the arguments that a stub reads. Its other braces are text.
+    pub(crate) fn note_arguments(&mut self, reader: &mut Reader, pointer: &str, value: &Value) {
+        match value {
+            Value::String(text) if text.contains("{{") => {
+                let template = template_over_arguments(text);
+                for expression in template.iter().flat_map(Template::expressions) {
+                    self.note(reader, pointer, expression);
+                }
+            }
+            Value::Array(items) => {
+                for (index, item) in items.iter().enumerate() {
+                    self.note_arguments(reader, &format!("{pointer}/{index}"), item);
+                }
+            }
+            Value::Object(map) => {
+                for (key, item) in map {
+                    self.note_arguments(reader, &child(pointer, key), item);
+                }
+            }
+            _ => {}
         }
     }
 

@@ -80,7 +80,7 @@ pub(crate) struct ToolFile {
     postprocess: Option<HookFile>,
     /// As `postprocess`, and last. With no `request`, it is the whole tool.
     handler: Option<HookFile>,
-    /// The response that a dry run uses in place of a request that it holds back.
+    /// The response that a dry run uses in place of a request that it holds back. It may read {{ args.NAME }}.
     dry_run_response: Option<StubFile>,
     /// Field names, at any depth, whose values change from run to run.
     #[serde(default)]
@@ -176,6 +176,9 @@ impl Tool {
             allow_hosts: file.allow_hosts,
             references: placeholders.references(),
         };
+        if let Some(stub) = &tool.dry_run_response {
+            placeholders.note_arguments(&mut reader, "/dry_run_response/body", &stub.body);
+        }
         tool.check_whole(&mut reader);
         tool.check_argument_names(&mut reader, &placeholders.uses);
         (tool, reader, placeholders.uses)

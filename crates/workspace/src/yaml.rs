@@ -1,5 +1,6 @@
 //! YAML, and JSON as a part of it, read from parser events so that positions and digits survive.
 
+mod mistakes;
 mod unprintable;
 
 use std::collections::HashMap;
@@ -9,16 +10,15 @@ use granit_parser::{Event, Parser, ScalarStyle, Span, StrInput};
 use serde_json::{Map, Number, Value};
 
 use crate::Problem;
-use crate::document::{Document, Place, child};
+use crate::document::{Document, Place, child, is_within};
 use crate::files::Source;
+use mistakes::{QUOTE_PLACEHOLDER, is_cut_by_comment, is_hash, stray_text, syntax_help};
 
 const DEEPEST: usize = 128;
 /// What aliases may add to a file, in bytes. A few lines of aliases can otherwise fill all memory.
 const ALIAS_BUDGET: usize = 16 << 20;
 /// Each place is stored under its whole path, so long keys multiply with the values below them.
 const PATH_BYTES_FOR_A_BYTE: usize = 32;
-const QUOTE_PLACEHOLDER: &str =
-    "Put a value that starts with a placeholder in quotes: \"{{ args.id }}\".";
 
 /// Parses the bytes `range` of `source`. An empty text is null.
 pub(crate) fn parse(source: &Source, range: Range<usize>) -> Result<Document, Problem> {
@@ -187,7 +187,9 @@ impl<'a> Builder<'a> {
                         let help = "Write a number or null, or put text in quotes.";
                         return Err(self.problem(span, &message, help));
                     }
-                    ScalarStyle::Plain { .. } if !tagged_text => plain_scalar(&value),
+                    ScalarStyle::Plain { .. } if !tagged_text => {
+                        self.plain(&value, &span, &pointer)?
+                    }
                     _ => value.into_owned().into(),
                 }
             }
@@ -223,6 +225,27 @@ impl<'a> Builder<'a> {
             places.insert(pointer, Place { key, value: span });
         }
         Ok(value)
+    }
+
+    /// A value without quotes. An imported document is read as any YAML parser would.
+    fn plain(&self, text: &str, span: &Range<usize>, pointer: &str) -> Result<Value, Problem> {
+        let value = plain_scalar(text);
+        if self.places.is_none() || self.source.path.ends_with(".json") {
+            return Ok(value);
+        }
+        let rest = self.source.text.get(span.end..).unwrap_or_default();
+        let is_text = value.is_string() || span.is_empty();
+        if is_cut_by_comment(pointer, is_text, rest) {
+            let message = "YAML reads the rest of this line, from the `#`, as a comment";
+            let help = "Put the value in quotes. If it is a comment, put a space after the `#`.";
+            let mark = span.end + rest.find('#').unwrap_or(0);
+            return Err(self.problem(mark..mark + 1, message, help));
+        }
+        Ok(if is_hash(text) && !is_within(pointer, "/request/json") {
+            text.into()
+        } else {
+            value
+        })
     }
 
     /// Python writes these into JSON, and YAML would take them for text. An import passes over them.
@@ -329,45 +352,5 @@ fn plain_scalar(text: &str) -> Value {
             };
             number.map_or_else(|_| text.into(), Value::Number)
         }
-    }
-}
-
-/// What copying from a web page, a chat or an editor's JSON leaves at the start of `line`.
-fn stray_text(line: &str) -> Option<(&'static str, &'static str)> {
-    const NO_BREAK: char = '\u{a0}';
-    let text = line.trim_start_matches([' ', '-']);
-    let (key, value) = text.split_once(':').unwrap_or((text, ""));
-    if text.starts_with('#') {
-        None
-    } else if key.starts_with(NO_BREAK) || key.ends_with(NO_BREAK) || value.starts_with(NO_BREAK) {
-        Some((
-            "this line has a no-break space (U+00A0) where a space should be",
-            "Replace it with an ordinary space.",
-        ))
-    } else if line.starts_with("```") {
-        Some((
-            "this line is a Markdown code fence",
-            "Remove it, and its pair.",
-        ))
-    } else if line.starts_with("//") || line.starts_with("/*") {
-        Some((
-            "this kind of comment is not allowed here",
-            "Remove it, or start it with `#` in YAML.",
-        ))
-    } else {
-        None
-    }
-}
-
-fn syntax_help(line: &str) -> &'static str {
-    let indent = &line[..line.len() - line.trim_start().len()];
-    if indent.contains('\t') {
-        "Indent with spaces, not tabs."
-    } else if line.contains(": {{") || line.contains("- {{") {
-        QUOTE_PLACEHOLDER
-    } else if line.matches(": ").count() > 1 {
-        "Put a value that contains `: ` in quotes, or write it below a `|`."
-    } else {
-        "Check the indentation, quotes and brackets on this line and the one before."
     }
 }

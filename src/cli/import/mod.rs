@@ -33,10 +33,10 @@ pub struct Openapi {
     /// Use this instead of all the document's servers
     #[arg(long, value_name = "URL")]
     base_url: Option<String>,
-    /// Only operations whose id, tool name or path matches; may be repeated
+    /// Only operations whose id, tool name or path matches, such as getPet,add*; may be repeated
     #[arg(long, value_name = "GLOB")]
     only: Vec<String>,
-    /// Only operations with this tag; may be repeated
+    /// Only operations with one of these tags, such as pets,store; may be repeated
     #[arg(long)]
     tag: Vec<String>,
     /// Only operations with these methods, such as get,head

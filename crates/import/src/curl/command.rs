@@ -208,13 +208,24 @@ impl Options {
         }
         self.query.splice(0..0, url.query().map(str::to_owned));
         url.set_query(Some(&self.query.join("&")));
-        if self.is_json
-            && !self
-                .headers
-                .iter()
-                .any(|(name, _)| name.eq_ignore_ascii_case("content-type"))
-        {
+        let has_type = self
+            .headers
+            .iter()
+            .any(|(name, _)| name.eq_ignore_ascii_case("content-type"));
+        if !has_type && self.is_json {
             self.header("Content-Type", "application/json");
+        } else if !has_type && (!self.data.is_empty() || (self.has_file && !self.is_upload)) {
+            const FORM: &str = "application/x-www-form-urlencoded";
+            self.header("Content-Type", FORM);
+            if self
+                .data
+                .first()
+                .is_some_and(|data| data.starts_with(['{', '[', '<']))
+            {
+                self.notes.push(format!(
+                    "The command names no Content-Type, so the tool sends {FORM}, as curl does."
+                ));
+            }
         }
         let content = match (self.data.is_empty(), self.has_file, self.parts.is_empty()) {
             (true, false, true) => Content::Nothing,

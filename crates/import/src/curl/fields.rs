@@ -21,6 +21,14 @@ pub(super) struct Fields<'a> {
 impl Fields<'_> {
     /// Of a query or a form. A key that is repeated is a list.
     pub(super) fn encoded(&mut self, text: &str, place: &str) -> Result<Value, String> {
+        if percent_encoding::percent_decode_str(text)
+            .decode_utf8()
+            .is_err()
+        {
+            return Err(format!(
+                "The {place} has an escape such as %E9 that is not UTF-8, and a tool sends only that. Write the character itself."
+            ));
+        }
         let pairs = url::form_urlencoded::parse(text.as_bytes());
         let fields = gathered(pairs.map(|(name, value)| (name.into_owned(), value.into_owned())));
         self.map(fields, place)
@@ -120,7 +128,7 @@ impl Fields<'_> {
         content: Content,
         content_type: &str,
     ) -> Result<Option<(&'static str, Value)>, String> {
-        let is_form = content_type.is_empty() || content_type.contains("x-www-form-urlencoded");
+        let is_form = content_type.contains("x-www-form-urlencoded");
         Ok(Some(match content {
             Content::Nothing => return Ok(None),
             Content::Data(text) if text.is_empty() => return Ok(None),

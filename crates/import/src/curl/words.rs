@@ -137,7 +137,11 @@ fn ansi(input: &mut Input<'_>, word: &mut String) -> Result<(), String> {
         };
         bytes.extend(c.encode_utf8(&mut [0; 4]).as_bytes());
     }
-    word.push_str(&String::from_utf8_lossy(&bytes));
+    // Firefox writes a character below U+0100 as one `\x`, and sent it in UTF-8.
+    for chunk in bytes.utf8_chunks() {
+        word.push_str(chunk.valid());
+        word.extend(chunk.invalid().iter().copied().map(char::from));
+    }
     Ok(())
 }
 

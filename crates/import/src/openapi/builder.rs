@@ -7,7 +7,7 @@ use super::combine::drop_read_only;
 use super::document::{entries, is_true, list, text};
 use super::schema::{Converter, Schema, get, may_be};
 use super::security::Security;
-use super::{Operation, budget, examples};
+use super::{Operation, budget, examples, paging, stub};
 use crate::arguments::{Arguments, present};
 use crate::{ToolFile, placeholders, prose, stamp, yaml};
 
@@ -77,19 +77,26 @@ impl<'a> Builder<'a> {
         let own = self.credentials.iter().map(|(variable, _)| variable);
         let usual: Vec<_> = self.security.variables.keys().chain(own).collect();
         rename(&usual, &mut self.request);
+        let (document, is_read) = (
+            self.converter.document,
+            toolmill_trace::method_reads(&operation.method),
+        );
+        let stub = (!is_read).then(|| stub::response(document, operation, &self.arguments));
         budget::fit(&mut self.arguments.properties);
         let schema = self.arguments.schema();
         let compiled = schema.clone().map(Parameters::new).transpose();
         let compiled = compiled.map_err(|error| format!("its schema is not valid: {error}"))?;
         let fixture = compiled.and_then(|it| examples::fixture(&self.arguments, &it));
         let needed_arguments = fixture.is_none().then(|| self.arguments.required.clone());
-        let is_read = toolmill_trace::method_reads(&operation.method);
-        let stub = (!is_read).then(|| examples::response(self.converter.document, operation.value));
         let file = present([
             ("description", self.description().into()),
             ("parameters", schema.into()),
             ("args_fixture", fixture.into()),
             ("request", self.ordered_request(service, path)),
+            (
+                "paginate",
+                paging::paginate(document, operation, &parameters).into(),
+            ),
             ("dry_run_response", stub.flatten().into()),
         ]);
         Ok(ToolFile {

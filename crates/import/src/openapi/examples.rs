@@ -1,13 +1,13 @@
-//! `args_fixture` and `dry_run_response`, from what a document shows. Nothing is made up.
+//! The examples that a document shows, of arguments and of responses. Nothing is made up.
 
 use serde_json::{Map, Value, json};
 use toolmill_trace::plain_text;
 use toolmill_workspace::Parameters;
 
 use super::document::{Document, entries, list, size};
-use super::media::is_json;
 use super::schema::{Schema, get};
-use crate::arguments::{Arguments, present};
+use super::shape::{json_entry, schema_of};
+use crate::arguments::Arguments;
 
 const LARGEST: usize = 2500;
 /// A stub beyond this loses its deeper levels.
@@ -111,27 +111,12 @@ pub(super) fn fixture(arguments: &Arguments, parameters: &Parameters) -> Option<
     found.values().any(is_telling).then(|| found.into())
 }
 
-/// From the first success that an operation lists.
-pub(super) fn response(document: &Document, operation: &Value) -> Option<Value> {
-    let successes = entries(&operation["responses"]).filter(|(code, _)| code.starts_with('2'));
-    let (code, response) = successes.min_by_key(|(code, _)| *code)?;
-    let status = code
-        .parse()
-        .ok()
-        .filter(|it| (200..300).contains(it))
-        .unwrap_or(200);
-    if status == 204 {
-        return Some(json!({"status": 204}));
-    }
-    let response = document.resolve(response).ok()?;
-    let json_of = |key: &str| {
-        entries(&response[key])
-            .find(|(kind, _)| is_json(kind) || *kind == "*/*")
-            .map(|(_, it)| it)
-    };
-    let (example, schema) = match json_of("content") {
-        Some(media) => (stated(document, media), &media["schema"]),
-        None => (json_of("examples"), &response["schema"]),
+/// The example of a response, kept brief.
+pub(super) fn of_response(document: &Document, response: &Value) -> Option<Value> {
+    let schema = schema_of(response);
+    let example = match json_entry(&response["content"]) {
+        Some(media) => stated(document, media),
+        None => json_entry(&response["examples"]),
     };
     let mut steps = 400;
     let body = example
@@ -144,7 +129,7 @@ pub(super) fn response(document: &Document, operation: &Value) -> Option<Value> 
             prune(&mut body, levels);
         }
     }
-    (size(&body) <= LARGEST).then(|| present([("status", status.into()), ("body", body)]))
+    (size(&body) <= LARGEST).then_some(body)
 }
 
 /// A schema's example, or the examples of its fields put together.

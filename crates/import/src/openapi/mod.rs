@@ -9,10 +9,13 @@ mod examples;
 mod keywords;
 mod media;
 mod operation;
+mod paging;
 mod parameters;
 mod schema;
 mod security;
 mod servers;
+mod shape;
+mod stub;
 mod uploads;
 mod variables;
 

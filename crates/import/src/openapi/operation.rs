@@ -107,6 +107,17 @@ impl<'a> Operation<'a> {
         }
     }
 
+    /// The first success that it lists, with its status.
+    pub(super) fn success(&self, document: &'a Document) -> Option<(u16, &'a Value)> {
+        let successes = entries(&self.value["responses"]).filter(|(code, _)| code.starts_with('2'));
+        let (code, response) = successes.min_by_key(|(code, _)| *code)?;
+        let status = code
+            .parse()
+            .ok()
+            .filter(|status| (200..300).contains(status));
+        Some((status.unwrap_or(200), document.resolve(response).ok()?))
+    }
+
     /// The media types of its successes.
     pub(super) fn response_types(&self, document: &'a Document) -> Vec<&'a str> {
         let produces = self
@@ -149,9 +160,13 @@ impl Selection {
     /// Whether it passes the globs, the tags and the methods.
     pub(super) fn verdicts(&self, operation: &Operation<'_>) -> [bool; 3] {
         let matches = |patterns: &[String], texts: &[&str]| {
-            let mut globs = patterns
+            // A comma separates entries, unless it is a part of a tag or a path.
+            let entries = patterns
                 .iter()
-                .map(|it| WildMatch::new_case_insensitive(it));
+                .flat_map(|list| list.split(',').map(str::trim).chain([list.as_str()]));
+            let mut globs = entries
+                .filter(|entry| !entry.is_empty())
+                .map(WildMatch::new_case_insensitive);
             patterns.is_empty() || globs.any(|glob| texts.iter().any(|it| glob.matches(it)))
         };
         let (id, stem, label) = (operation.id(), operation.stem(), operation.label());

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::builder::{Builder, Input};
 use super::document::{entries, is_true, list, text};
 use super::examples;
-use super::schema::may_be;
+use super::schema::{Schema, get, may_be};
 use crate::placeholders::{access, argument, in_url, key, token};
 
 /// The request sets these itself.
@@ -98,11 +98,7 @@ impl<'a> Builder<'a> {
             path += &known[name];
             rest = after;
         }
-        let is_placed = |name: &str| {
-            known
-                .keys()
-                .any(|it| *it == name || it.trim_matches(['+', '*']) == name)
-        };
+        let is_placed = |name: &str| known.keys().any(|it| *it == name || bare_name(it) == name);
         if let Some(name) = declared.iter().find(|name| !is_placed(name)) {
             self.notes.push(format!(
                 "{} declares the path parameter {}, which its path does not hold, so the tool does without it.",
@@ -115,17 +111,26 @@ impl<'a> Builder<'a> {
 
     fn path_argument(&mut self, name: &str, parameters: &[&'a Value]) -> Result<String, String> {
         self.converter.document.spend(parameters.len());
-        let bare = name.trim_matches(['+', '*']);
+        let bare = bare_name(name);
+        let is_greedy = bare != name && !name.ends_with("=*");
         let is_it = |it: &&&Value| it["in"] == "path" && (it["name"] == name || it["name"] == bare);
         let Some(parameter) = parameters.iter().find(is_it) else {
             let name = self
                 .arguments
                 .add(bare, "path", json!({"type": "string"}), true);
+            if is_greedy {
+                self.request["path_style"][&name] = "segments".into();
+            }
             return Ok(argument(&name));
         };
         let input = self.input(parameter)?;
         let is_object = may_be(&input.schema, "object");
+        let has_slashes = is_greedy || says_slashes(parameter, &input.schema);
         let name = self.argument(input);
+        if has_slashes {
+            self.request["path_style"][&name] = "segments".into();
+            return Ok(argument(&name));
+        }
         if parameter.get("content").is_some() {
             return Ok(format!("{{{{ {} | tojson }}}}", access(&name)));
         }
@@ -214,6 +219,37 @@ impl<'a> Builder<'a> {
             _ => "spread",
         }
     }
+}
+
+/// A variable of a path without what lets it span segments: `{+a}`, `{a+}`, `{a*}` or `{a=b/*}`.
+fn bare_name(variable: &str) -> &str {
+    variable
+        .split('=')
+        .next()
+        .unwrap_or(variable)
+        .trim_matches(['+', '*'])
+}
+
+/// Whether the document says that a path parameter spans segments.
+fn says_slashes(parameter: &Value, schema: &Schema) -> bool {
+    let flags = ["x-multi-segment", "x-ms-skip-url-encoding", "allowReserved"];
+    let pattern = text(get(schema, "pattern"));
+    // A slash in brackets is more often forbidden than required, and Amazon wants those of an ARN escaped.
+    let mut outside_brackets = pattern
+        .split('[')
+        .enumerate()
+        .map(|(index, part)| match index {
+            0 => part,
+            _ => part.split_once(']').map_or("", |(_, after)| after),
+        });
+    // Some documents put a pattern between slashes, as JavaScript does.
+    let is_literal = pattern.starts_with('/') && pattern.ends_with('/');
+    flags
+        .iter()
+        .any(|flag| is_true(&parameter[flag]) || is_true(get(schema, flag)))
+        || (outside_brackets.any(|part| part.contains('/'))
+            && !pattern.contains("arn:")
+            && !is_literal)
 }
 
 /// So that spaces show.

@@ -1,18 +1,18 @@
 //! Anthropic Messages.
 
+mod thinking;
+
 use serde_json::{Map, Value, json};
 use toolmill_trace::{Message, Role, Stop, has_reference};
 
 use super::{
-    Decoder, Draft, Prompt, add_turn, append, arguments_text, compact, list, non_empty, number,
-    set, text,
+    Decoder, Draft, Prompt, add_turn, append, arguments_text, compact, list, mark_for_cache,
+    non_empty, number, set, text,
 };
 use crate::failure::Failure;
 use crate::names::Alphabet;
 use crate::schema;
-
-/// The format requires a limit, and thinking counts against it.
-const DEFAULT_MAX_TOKENS: u32 = 16_384;
+use thinking::Thinking;
 
 pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
     let request = prompt.request;
@@ -35,10 +35,11 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
         }
         json!({"role": role, "content": blocks})
     });
-    compact(json!({
+    let thinking = Thinking::of(request);
+    let mut body = compact(json!({
         "model": request.model,
-        "max_tokens": sampling.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS),
-        "system": non_empty(request.system),
+        "max_tokens": thinking.max_tokens,
+        "system": non_empty(&prompt.system()),
         "messages": messages.collect::<Value>(),
         "tools": prompt.tools(|tool| json!({
             "name": tool.name,
@@ -47,21 +48,33 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
         })),
         "temperature": sampling.temperature,
         "top_p": sampling.top_p,
+        "thinking": thinking.setting,
         "output_config": compact(json!({
-            "effort": sampling.reasoning_effort,
-            "format": sampling.output_schema.as_ref().map(|schema| json!({
+            "effort": thinking.effort,
+            "format": prompt.output_schema().map(|schema| json!({
                 "type": "json_schema",
                 "schema": schema::for_anthropic_answer(schema),
             })),
         })),
         "stream": prompt.stream,
-    }))
+    }));
+    if !sampling.skips_cache {
+        // The tools come before the system prompt, so one mark covers both.
+        let shared = if body["system"].is_null() {
+            "tools"
+        } else {
+            "system"
+        };
+        body.get_mut(shared).into_iter().for_each(mark_for_cache);
+        prompt.mark_conversation(&mut body);
+    }
+    body
 }
 
 /// A signature covers the system prompt and the tools, so editing an agent would end its chats.
 pub(super) fn mend(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
     if !complaint.contains("signature") || !complaint.contains("thinking") {
-        return None;
+        return thinking::mend(body, complaint);
     }
     let is_thinking =
         |block: &Value| matches!(text(&block["type"]), "thinking" | "redacted_thinking");

@@ -4,22 +4,24 @@ use serde_json::{Map, Value, json};
 use toolmill_trace::{Message, Role, Stop};
 
 use super::{
-    Decoder, Draft, Prompt, append, arguments_text, compact, list, non_empty, number, set, text,
+    Decoder, Draft, Prompt, append, arguments_text, compact, list, mark_for_cache, non_empty,
+    number, set, text,
 };
 use crate::failure::Failure;
+use crate::family::version;
 use crate::schema;
 
 pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
     let request = prompt.request;
     let sampling = request.sampling;
     let system =
-        non_empty(request.system).map(|system| json!({"role": "system", "content": system}));
+        non_empty(&prompt.system()).map(|system| json!({"role": "system", "content": system}));
     let conversation = request.messages.iter().map(|message| match message.role {
         Role::User => json!({"role": "user", "content": message.content}),
         Role::Assistant => assistant(prompt, message),
         Role::Tool => json!({"role": "tool", "tool_call_id": message.tool_call_id, "content": message.content}),
     });
-    compact(json!({
+    let mut body = compact(json!({
         "model": request.model,
         "messages": system.into_iter().chain(conversation).collect::<Value>(),
         "tools": prompt.tools(|tool| json!({
@@ -31,13 +33,24 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
         // Some compatible servers ignore the newer name in silence; OpenAI refuses this one aloud.
         "max_tokens": sampling.max_output_tokens,
         "reasoning_effort": sampling.reasoning_effort,
-        "response_format": sampling.output_schema.as_ref().map(|schema| json!({
+        "response_format": prompt.output_schema().map(|schema| json!({
             "type": "json_schema",
             "json_schema": {"name": "answer", "schema": schema, "strict": schema::is_strict(schema)},
         })),
         "stream": prompt.stream,
         "stream_options": prompt.stream.then(|| json!({"include_usage": true})),
-    }))
+    }));
+    // Other models cache unasked. OpenRouter and other gateways pass these marks on to Anthropic.
+    if !sampling.skips_cache && version(request.model, "claude-").is_some() {
+        let system = body
+            .pointer_mut("/messages/0")
+            .filter(|first| first["role"] == "system");
+        system
+            .into_iter()
+            .for_each(|system| mark_for_cache(&mut system["content"]));
+        prompt.mark_conversation(&mut body);
+    }
+    body
 }
 
 pub(super) fn mend(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
@@ -172,6 +185,7 @@ impl Reply {
             count(usage, draft);
         }
         self.has_choice |= message.is_object();
+        draft.is_from_ollama |= reply["system_fingerprint"] == "fp_ollama";
         draft.write(text(&message["content"]));
         for part in list(&message["content"]) {
             self.read_part(part, draft);

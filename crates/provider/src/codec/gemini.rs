@@ -1,6 +1,6 @@
 //! Gemini generateContent.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use toolmill_trace::{Message, Role, Stop};
 
 use super::{
@@ -24,7 +24,7 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
         })
     });
     compact(json!({
-        "systemInstruction": non_empty(request.system).map(|system| json!({"parts": [{"text": system}]})),
+        "systemInstruction": non_empty(&prompt.system()).map(|system| json!({"parts": [{"text": system}]})),
         "contents": contents(prompt),
         "tools": declarations.map(|all| json!([{"functionDeclarations": all}])),
         "generationConfig": compact(json!({
@@ -32,31 +32,10 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
             "topP": sampling.top_p,
             "maxOutputTokens": sampling.max_output_tokens,
             "thinkingConfig": sampling.reasoning_effort.as_deref().map(|effort| thinking(request.model, effort)),
-            "responseMimeType": sampling.output_schema.as_ref().map(|_| "application/json"),
-            "responseJsonSchema": sampling.output_schema,
+            "responseMimeType": prompt.output_schema().map(|_| "application/json"),
+            "responseJsonSchema": prompt.output_schema(),
         })),
     }))
-}
-
-/// Some models take either tools or a schema for the answer. They are told of the schema in words.
-pub(super) fn mend(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
-    if !complaint.contains("Function calling with a response mime type") {
-        return None;
-    }
-    let config = body.get_mut("generationConfig")?.as_object_mut()?;
-    let schema = config.shift_remove("responseJsonSchema")?;
-    config.shift_remove("responseMimeType");
-    let rule = format!("Give your final answer as bare JSON that fits this JSON Schema: {schema}");
-    let system = body
-        .entry("systemInstruction")
-        .or_insert_with(|| json!({"parts": []}));
-    system
-        .get_mut("parts")?
-        .as_array_mut()?
-        .push(json!({"text": rule}));
-    Some(
-        "sent again with `output_schema` in the prompt, since this model cannot enforce it beside tools",
-    )
 }
 
 /// Gemini 2 takes a number of tokens, and later models a level.

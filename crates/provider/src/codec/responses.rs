@@ -5,7 +5,11 @@ use toolmill_trace::{Message, Role, Stop};
 
 use super::{Decoder, Draft, Prompt, arguments_text, compact, list, non_empty, number, set, text};
 use crate::failure::Failure;
+use crate::family::{Version, version};
 use crate::schema;
+
+/// From this GPT on, a prefix is cached only up to a breakpoint, which `instructions` cannot hold.
+const FIRST_WITH_BREAKPOINTS: Version = (5, 6);
 
 pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
     let request = prompt.request;
@@ -22,10 +26,19 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
                 "output": message.content,
             })],
         });
+    let system = prompt.system();
+    // A name with no number, such as gpt-oss, is an open model on some other server.
+    let has_breakpoints = version(request.model, "gpt-")
+        .is_some_and(|version| version >= FIRST_WITH_BREAKPOINTS && version.0 < 20);
+    let leading = non_empty(&system).filter(|_| has_breakpoints).map(|system| {
+        let breakpoint = (!sampling.skips_cache).then(|| json!({"mode": "explicit"}));
+        let part = json!({"type": "input_text", "text": system, "prompt_cache_breakpoint": breakpoint});
+        json!({"role": "system", "content": [compact(part)]})
+    });
     compact(json!({
         "model": request.model,
-        "instructions": non_empty(request.system),
-        "input": input.collect::<Value>(),
+        "instructions": non_empty(&system).filter(|_| !has_breakpoints),
+        "input": leading.into_iter().chain(input).collect::<Value>(),
         "tools": prompt.tools(|tool| json!({
             "type": "function",
             "name": tool.name,
@@ -38,7 +51,7 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
         "top_p": sampling.top_p,
         "max_output_tokens": sampling.max_output_tokens,
         "reasoning": compact(json!({"effort": sampling.reasoning_effort})),
-        "text": sampling.output_schema.as_ref().map(|schema| json!({"format": {
+        "text": prompt.output_schema().map(|schema| json!({"format": {
             "type": "json_schema",
             "name": "answer",
             "schema": schema,
@@ -110,12 +123,17 @@ fn assistant(prompt: &Prompt<'_>, message: &Message) -> Vec<Value> {
 pub(super) struct Reply {
     /// Finished items with their positions, since they may finish out of order.
     items: Vec<(u64, Value)>,
+    /// Whether the message that is being streamed is commentary.
+    is_commenting: bool,
 }
 
 impl Decoder for Reply {
     fn event(&mut self, event: &Value, draft: &mut Draft) -> Result<(), Failure> {
         match text(&event["type"]) {
-            "response.output_text.delta" => draft.write(text(&event["delta"])),
+            "response.output_item.added" => self.is_commenting = is_commentary(&event["item"]),
+            "response.output_text.delta" if !self.is_commenting => {
+                draft.write(text(&event["delta"]))
+            }
             "response.output_item.done" => {
                 self.items
                     .push((number(&event["output_index"]), event["item"].clone()));
@@ -146,12 +164,18 @@ impl Decoder for Reply {
         let items: Vec<Value> = self.items.drain(..).map(|(_, item)| item).collect();
         let mut answer = String::new();
         let mut is_plain = true;
+        // Commentary says what the model is about to do, so it is the text only of a turn with no answer.
+        let has_answer = items
+            .iter()
+            .any(|item| item["type"] == "message" && !is_commentary(item));
         for item in &items {
             match text(&item["type"]) {
                 "message" => {
                     is_plain &= item["phase"].is_null();
                     for part in list(&item["content"]) {
-                        answer.push_str(text(&part["text"]));
+                        if !(has_answer && is_commentary(item)) {
+                            answer.push_str(text(&part["text"]));
+                        }
                         draft.refuse(text(&part["refusal"]));
                     }
                 }
@@ -172,6 +196,10 @@ impl Decoder for Reply {
         draft.native = (!is_plain).then(|| items.into());
         Ok(())
     }
+}
+
+fn is_commentary(item: &Value) -> bool {
+    item["phase"] == "commentary"
 }
 
 impl Reply {

@@ -22,6 +22,7 @@ async fn history(client: &mut Client) -> Vec<Value> {
 async fn a_turn_goes_back_unchanged_and_each_call_gets_its_own_result() {
     let turn = Turn::full();
     for mut client in clients() {
+        client.sampling.skips_cache = true;
         let first = client.receive(&turn).await;
         client.go_on(first.reply(), &["Snow", "Error: no such city"]);
         let given = turn.written(client.format()).0;

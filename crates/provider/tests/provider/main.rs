@@ -11,6 +11,7 @@ mod failures;
 mod history;
 mod llama_server;
 mod mock;
+mod ollama;
 mod properties;
 mod recordings;
 mod replies;

@@ -111,7 +111,8 @@ async fn every_setting_has_its_place() {
         (
             Format::Anthropic,
             json!({
-                "system": "Be brief.",
+                "system": [{"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}],
+                "thinking": {"type": "adaptive"},
                 "tools": [{"name": "weather", "description": description, "input_schema": schema}],
                 "temperature": 0.0, "top_p": 0.5, "max_tokens": 64,
                 "output_config": {"effort": "low", "format": {"type": "json_schema", "schema": schema}},
@@ -136,6 +137,7 @@ async fn every_setting_has_its_place() {
         client.system = "Be brief.";
         client.tools = vec![tool("weather", schema.clone())];
         client.sampling = Sampling {
+            skips_cache: false,
             temperature: Some(0.0),
             top_p: Some(0.5),
             max_output_tokens: Some(64),

@@ -267,7 +267,7 @@ async fn gemini_is_told_the_schema_in_words_where_it_cannot_combine_it_with_tool
         client.tools = vec![tool("weather", city_schema())];
         client.sampling.output_schema = Some(json!({"type": "array"}));
         let body = resent(&mut client, complaint).await;
-        assert_eq!(body["generationConfig"], json!({}));
+        assert_eq!(body.get("generationConfig"), None);
         let parts = body["systemInstruction"]["parts"].as_array().unwrap();
         let told: String = parts
             .iter()

@@ -23,6 +23,7 @@ async fn requests_of_a_tool_conversation_are_written_for_the_sdks() {
         client.system = "Be brief.";
         client.tools = vec![tool("weather", city_schema()), tool("clock.now", json!({}))];
         client.sampling = Sampling {
+            skips_cache: false,
             temperature: sampling,
             top_p: sampling,
             max_output_tokens: Some(2048),
@@ -59,7 +60,13 @@ async fn requests_of_a_tool_conversation_are_written_for_the_sdks() {
             client.sampling.reasoning_effort = Some((*level).to_owned());
             keep(&format!("effort {level}"), client.sent().await);
         }
+        client.model = match format {
+            Format::Anthropic => "claude-haiku-4-5",
+            Format::OpenAiResponses => "gpt-6.2-sol",
+            Format::OpenAiChat | Format::Gemini => continue,
+        };
+        keep(client.model, client.sent().await);
     }
-    assert_eq!(requests.len(), 72);
+    assert_eq!(requests.len(), 76);
     std::fs::write(file, json!(requests).to_string()).unwrap();
 }

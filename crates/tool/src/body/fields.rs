@@ -109,3 +109,29 @@ pub(crate) fn url_encoded(pairs: &[(String, String)]) -> String {
     let fields: Vec<_> = fields.map(|(key, text)| Field::single(key, text)).collect();
     query_string(&fields)
 }
+
+/// Makes the fields of a form what is sent of them, so that a trace shows no more than that.
+///
+/// An empty list becomes `key=` in the styles that can say it. An empty map never does, since some
+/// APIs would take that as an order to delete all that the field holds.
+pub(crate) fn settle_empty_values(fields: &mut Map<String, Value>, styles: &Styles) {
+    fn is_sent(value: &mut Value, style: FieldStyle) -> bool {
+        match (value, style) {
+            (Value::Null, _) => false,
+            (_, FieldStyle::Json) => true,
+            (list @ Value::Array(_), FieldStyle::Joined(_) | FieldStyle::Brackets) => {
+                if list.as_array().is_some_and(Vec::is_empty) {
+                    *list = "".into();
+                }
+                true
+            }
+            (Value::Array(items), _) => !items.is_empty(),
+            (Value::Object(map), _) => {
+                map.retain(|_, item| is_sent(item, style));
+                !map.is_empty()
+            }
+            _ => true,
+        }
+    }
+    fields.retain(|key, value| is_sent(value, styles.of(key).unwrap_or_default()));
+}

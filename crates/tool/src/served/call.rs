@@ -16,6 +16,13 @@ use crate::{Call, Fault, Halt, dry_run_stub};
 /// The status of a result with `isError`. With one, mocks and expectations read as for any tool.
 const TOOL_ERROR: u16 = 500;
 
+/// What a reader is told beside a call's result.
+#[derive(Default)]
+struct Beside {
+    warning: Option<String>,
+    text: Option<String>,
+}
+
 impl<'a> Call<'a> {
     /// As [`Self::run`], for a tool of an MCP server. Boxed, or every nested call would have its
     /// room on the stack.
@@ -68,11 +75,12 @@ impl<'a> Call<'a> {
         let exchange = tracer.start_request(self.index, opened);
         let key =
             json!({"service": tool.server, "method": MCP_CALL, "path": own_name, "body": args});
-        let (started, mut notes, mut warning) = (Instant::now(), Vec::new(), None);
+        let (started, mut notes, mut beside) = (Instant::now(), Vec::new(), Beside::default());
         let mock = tracer.rig().and_then(|rig| rig.next_mock(&tool.name));
         let outcome = if let Some(mock) = &mock {
             notes.push("not sent: the response is the test's mock".to_owned());
-            played_response(mock)
+            self.filled(mock, &args)
+                .and_then(|mock| played_response(&mock))
         } else if transport.holds_back_mcp_tool(&tool.listed) {
             notes.push(
                 "not sent, because this is a dry run and the tool does not say `readOnlyHint`"
@@ -86,11 +94,12 @@ impl<'a> Call<'a> {
         {
             notes.push("not sent: the response is from the test's recording".to_owned());
             played.and_then(|taped| {
-                warning = taped["warning"].as_str().map(str::to_owned);
+                beside.warning = taped["warning"].as_str().map(str::to_owned);
+                beside.text = taped["text"].as_str().map(str::to_owned);
                 played_response(&taped)
             })
         } else {
-            self.call_live(tool, &args, &mut notes, &mut warning).await
+            self.call_live(tool, &args, &mut notes, &mut beside).await
         };
         let mut taped = taped_response(&outcome, false);
         if let Ok(response) = &outcome {
@@ -103,7 +112,12 @@ impl<'a> Call<'a> {
                 );
             }
         }
-        if let Some(warning) = warning {
+        if let Some(text) = beside.text {
+            taped["text"] = text.as_str().into();
+            self.learn(&taped["text"]);
+            tracer.remark(self.index, Remark::Text, text);
+        }
+        if let Some(warning) = beside.warning {
             taped["warning"] = warning.as_str().into();
             self.remark(Remark::Warning, warning);
         }
@@ -129,7 +143,7 @@ impl<'a> Call<'a> {
         tool: &ServedTool,
         args: &Value,
         notes: &mut Vec<String>,
-        warning: &mut Option<String>,
+        beside: &mut Beside,
     ) -> Result<ShownResponse, String> {
         let (secrets, transport) = (self.context.tracer.redactor(), self.context.transport);
         let client = tool.client.as_ref();
@@ -137,7 +151,7 @@ impl<'a> Call<'a> {
         let called = transport
             .call_mcp_tool(client, &tool.listed, args, secrets, notes)
             .await?;
-        *warning = called.was_restarted.then(|| {
+        beside.warning = called.was_restarted.then(|| {
             format!(
                 "The MCP server `{}` was restarted before this call, so it has lost what earlier calls left in its memory.",
                 tool.server
@@ -163,7 +177,9 @@ impl<'a> Call<'a> {
                 tool.name
             ));
         };
-        Ok(response(status, content::result_of(answer)))
+        let result;
+        (result, beside.text) = content::result_of(answer);
+        Ok(response(status, result))
     }
 }
 

@@ -1,23 +1,53 @@
 //! The protocol's result of a call, as a tool's result.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
+use toolmill_trace::is_same;
 
 /// The structured content, else the text. With images or resources, the list of all the parts.
-pub(super) fn result_of(mut answer: Value) -> Value {
+///
+/// The second value is text that says something else than the structured content beside it.
+pub(super) fn result_of(mut answer: Value) -> (Value, Option<String>) {
     let blocks = answer["content"].as_array().into_iter().flatten();
-    let parts: Vec<_> = blocks.map(part).collect();
-    // Structured content may repeat an image's bytes, in a shape that nothing could recognise.
+    let mut parts: Vec<_> = blocks.map(part).collect();
+    let structured = answer["structuredContent"].take();
     let Some(texts) = parts.iter().map(Value::as_str).collect::<Option<Vec<_>>>() else {
-        return parts.into();
-    };
-    let has_failed = answer["isError"] == true;
-    match answer["structuredContent"].take() {
-        Value::Null if texts.is_empty() => Value::Null,
-        structured if structured.is_null() || (has_failed && !texts.is_empty()) => {
-            texts.join("\n").into()
+        // Structured content may repeat an image's bytes, in a shape that nothing could recognise.
+        let has_bytes = parts.iter().any(|part| part["base64"].is_string());
+        let texts: Vec<_> = parts.iter().filter_map(Value::as_str).collect();
+        if !structured.is_null() && !has_bytes && !repeats(&structured, &texts) {
+            parts.push(structured);
         }
-        structured => structured,
+        return (parts.into(), None);
+    };
+    let text = texts.join("\n");
+    if texts.is_empty() {
+        (structured, None)
+    } else if structured.is_null() || answer["isError"] == true {
+        (text.into(), None)
+    } else {
+        let is_news = !text.trim().is_empty() && !repeats(&structured, &texts);
+        (structured, is_news.then_some(text))
     }
+}
+
+/// Whether `texts` are `structured` written out, as the protocol advises. Some SDKs put a value
+/// under one key to make an object of it, and give each item of a list a text of its own.
+fn repeats(structured: &Value, texts: &[&str]) -> bool {
+    let spells = |value: &Value, text: &str| {
+        value == text || serde_json::from_str(text).is_ok_and(|read| is_same(value, &read, false))
+    };
+    let only = structured.as_object().filter(|fields| fields.len() == 1);
+    let mut values = only.into_iter().flat_map(Map::values).chain([structured]);
+    values.any(|value| {
+        let items = value.as_array().filter(|items| items.len() == texts.len());
+        spells(value, &texts.join("\n"))
+            || items.is_some_and(|items| {
+                items
+                    .iter()
+                    .zip(texts)
+                    .all(|(item, text)| spells(item, text))
+            })
+    })
 }
 
 fn part(block: &Value) -> Value {

@@ -95,7 +95,7 @@ impl ToolCall {
         redactor.json(&mut self.args);
         redactor.json(&mut self.result);
         redactor.texts(self.incomplete.iter_mut().chain(&mut self.error));
-        redactor.texts(&mut self.warning);
+        redactor.texts(self.warning.iter_mut().chain(&mut self.text));
         redactor.texts(self.logs.iter_mut().chain(&mut self.writes));
         self.stages.iter_mut().for_each(|it| it.redact(redactor));
         self.exchanges.iter_mut().for_each(|it| it.redact(redactor));

@@ -21,6 +21,11 @@ const USUAL_LIFE: Duration = Duration::from_secs(30);
 const SHORTEST_LIFE: Duration = Duration::from_secs(2);
 const LONGEST_LIFE: Duration = Duration::from_secs(300);
 
+/// How often a call is sent again for a server that is not ready to answer it, and how soon.
+const MOST_ROUNDS: u32 = 30;
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
 #[derive(Clone)]
 enum Wire {
     Pipe(Arc<Pipe>),
@@ -137,7 +142,33 @@ impl Connection {
         args: &Value,
         secrets: &Redactor,
     ) -> Result<Value, Trouble> {
-        let params = json!({"name": tool["name"], "arguments": args});
+        let mut params = json!({"name": tool["name"], "arguments": args});
+        for round in 1..=MOST_ROUNDS {
+            let mut result = self.call_once(tool, params.clone(), secrets).await?;
+            let asks = result["inputRequests"]
+                .as_object()
+                .is_some_and(|requests| !requests.is_empty());
+            // With only a state, the server asks for nothing but the same call again.
+            if result["resultType"] != "input_required"
+                || asks
+                || !result["requestState"].is_string()
+            {
+                return Ok(result);
+            }
+            params["requestState"] = result["requestState"].take();
+            tokio::time::sleep((FIRST_PAUSE * round).min(LONGEST_PAUSE)).await;
+        }
+        Err(Trouble::Failed(format!(
+            "asked {MOST_ROUNDS} times for the call to be sent again, and gave no result."
+        )))
+    }
+
+    async fn call_once(
+        &self,
+        tool: &Value,
+        params: Value,
+        secrets: &Redactor,
+    ) -> Result<Value, Trouble> {
         let (id, message) = self.message(self.version, "tools/call", params);
         let mut pending = Pending {
             connection: self,
@@ -160,22 +191,36 @@ impl Connection {
         secrets: &Redactor,
     ) -> Result<(Vec<Value>, Duration), Trouble> {
         let (mut tools, mut cursors, mut size) = (Vec::new(), HashSet::new(), 0);
-        let mut params = json!({});
+        let (mut params, mut names, mut life) = (json!({}), HashSet::new(), USUAL_LIFE);
         loop {
-            let mut page = (self.request(self.version, "tools/list", params, secrets)).await?;
+            // An empty cursor is a cursor, though some servers send it to say that the list has ended.
+            let may_be_past_end = params["cursor"] == "";
+            let mut page = match self
+                .request(self.version, "tools/list", params, secrets)
+                .await
+            {
+                Err(Trouble::Refused(_)) if may_be_past_end => break,
+                page => page?,
+            };
             size += page.to_string().len() as u64;
             let Value::Array(listed) = page["tools"].take() else {
                 return Err(Trouble::Failed(
                     "sent a tool list with no `tools`.".to_owned(),
                 ));
             };
-            tools.extend(listed.into_iter().filter(|it| it["name"].is_string()));
-            let Some(cursor) = page["nextCursor"].as_str().filter(|it| !it.is_empty()) else {
-                let life = page["ttlMs"].as_u64().map(Duration::from_millis);
-                let life = life.unwrap_or(USUAL_LIFE);
-                return Ok((tools, life.clamp(SHORTEST_LIFE, LONGEST_LIFE)));
+            let before = tools.len();
+            tools.extend(listed.into_iter().filter(|tool| {
+                let name = tool["name"].as_str();
+                name.is_some_and(|name| names.insert(name.to_owned()) || !may_be_past_end)
+            }));
+            life = page["ttlMs"]
+                .as_u64()
+                .map_or(USUAL_LIFE, Duration::from_millis);
+            let is_past_end = may_be_past_end && tools.len() == before;
+            let Some(cursor) = page["nextCursor"].as_str().filter(|_| !is_past_end) else {
+                break;
             };
-            if !cursors.insert(cursor.to_owned()) || size > max_bytes {
+            if (!cursors.insert(cursor.to_owned()) && !cursor.is_empty()) || size > max_bytes {
                 return Err(Trouble::Failed(format!(
                     "has a tool list that does not end: it repeats a cursor, or is over {}.",
                     human_bytes(max_bytes)
@@ -183,6 +228,7 @@ impl Connection {
             }
             params = json!({"cursor": cursor});
         }
+        Ok((tools, life.clamp(SHORTEST_LIFE, LONGEST_LIFE)))
     }
 
     /// Asks to be told when the tool list changes.

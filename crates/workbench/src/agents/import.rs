@@ -97,24 +97,8 @@ fn is_claude_model(name: &str) -> bool {
     matches!(name, "sonnet" | "opus" | "haiku") || name.starts_with("claude-")
 }
 
-/// Files written for Claude Code often have a description with `: ` in it, which YAML refuses.
-fn with_quoted_description(text: &str) -> String {
-    let line = text
-        .lines()
-        .find(|line| line.starts_with("description:"))
-        .unwrap_or_default();
-    let Some((key, value)) = line.split_once(':') else {
-        return text.to_owned();
-    };
-    text.replacen(line, &format!("{key}: {}", json!(value.trim())), 1)
-}
-
 fn translate(path: &str, stem: &str, text: &str) -> Result<Translation> {
-    let (front, body) = split_front_matter(path, text)
-        .or_else(|problem| {
-            split_front_matter(path, &with_quoted_description(text)).or(Err(problem))
-        })
-        .map_err(LoadError::from)?;
+    let (front, body) = split_front_matter(path, text).map_err(LoadError::from)?;
     let front = match front {
         Value::Object(front) => Arguments(front),
         Value::Null if !body.is_empty() => Arguments::default(),

@@ -10,7 +10,7 @@ use toolmill_provider::ToolSpec;
 use toolmill_tool::{Call, Fault};
 use toolmill_trace::{
     CallRequest, Event, Failure, HANDLER, Message, Run, RunKind, Stage, elapsed_ms, excerpt,
-    plain_text, take_media,
+    plain_text, take_mcp_media, take_media,
 };
 use toolmill_workspace::{OutputSchema, ProviderKind};
 
@@ -323,7 +323,11 @@ impl Frame {
         });
         Box::pin(async move {
             let mut result = running.await.map_err(|halt| halt.failure.message)?;
-            take_media(&mut result);
+            if self.tracer.is_strict() {
+                take_media(&mut result);
+            } else {
+                take_mcp_media(&mut result);
+            }
             Ok(self.tracer.with_notices(&call.id, result))
         })
     }

@@ -273,7 +273,11 @@ impl Drop for OpenTurn<'_> {
                 frame.notice(note.to_owned());
             }
         }
-        let price = self.price.as_ref().filter(|_| !is_unreported);
+        // A call that was cut short costs what its reported tokens do, even if that is nothing.
+        let price = self
+            .price
+            .as_ref()
+            .filter(|_| !is_unreported || is_cut_short);
         let cost = price
             .map(|price| price.of(&turn.usage))
             .or(self.stated_cost);

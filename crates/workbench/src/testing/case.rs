@@ -179,7 +179,9 @@ impl Session {
             unused.map(|tool| format!("The mock of {tool} was not used, since nothing called it.")),
         );
         if options.mode == Mode::Record {
-            self.write_recording(planned, dry_run, takes, report).await;
+            let volatile = self.volatile_fields(&ended.tools);
+            self.write_recording(planned, dry_run, takes, &volatile, report)
+                .await;
         }
         // A new snapshot beside an old recording would fail the next replay.
         let is_in_step = options.mode != Mode::Record || report.source == Source::Recorded;

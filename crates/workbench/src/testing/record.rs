@@ -5,6 +5,7 @@ use toolmill_trace::{Clip, has_reference};
 use toolmill_workspace::Case;
 
 use super::Planned;
+use super::snapshot::kind_of;
 use super::take::Take;
 use crate::Session;
 
@@ -14,7 +15,8 @@ impl Session {
         &self,
         Planned { case, key }: &Planned,
         dry_run: bool,
-        takes: Vec<Take>,
+        mut takes: Vec<Take>,
+        volatile: &[String],
         report: &mut CaseReport,
     ) {
         let shelf = Shelf::recordings(&self.workspace);
@@ -42,8 +44,17 @@ impl Session {
         } else {
             ""
         };
-        let recording =
-            Recording::new(&case.name, dry_run, takes.into_iter().map(|take| take.tape));
+        let tapes = takes.iter_mut().map(|take| std::mem::take(&mut take.tape));
+        let recording = Recording::new(&case.name, dry_run, tapes);
+        if !is_first
+            && !volatile.is_empty()
+            && let Ok(Some(earlier)) = shelf.read(key, Recording::parse)
+            && earlier.answers_like(&recording, volatile)
+            && self.replays_like(case, earlier, &takes, volatile).await
+        {
+            report.source = Source::Recorded;
+            return;
+        }
         if let Some(reason) = self.replay_fault(case, recording.clone(), &passed).await {
             report.failures.push(format!(
                 "It ran live, and does not replay, so it was not recorded.{kept} {reason}{advice}"
@@ -56,6 +67,37 @@ impl Session {
         }
     }
 
+    /// Whether `recording` still gives what the `live` runs gave, but for the fields `volatile`.
+    async fn replays_like(
+        &self,
+        case: &Case,
+        recording: Recording,
+        live: &[Take],
+        volatile: &[String],
+    ) -> bool {
+        let dry_run = recording.dry_run;
+        let Ok(tapes) = recording.into_tapes() else {
+            return false;
+        };
+        let lasting = |take: &Take| take.observed.snapshot(kind_of(case), volatile);
+        for (tape, live) in tapes.into_iter().zip(live) {
+            let played = self.quiet().take(case, Some(tape), dry_run).await;
+            let has_same_outcome =
+                !played.has_missed && played.has_passed_itself == live.has_passed_itself;
+            if !has_same_outcome || (case.expect.snapshot && lasting(&played) != lasting(live)) {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn quiet(&self) -> Self {
+        Self {
+            observer: None,
+            ..self.clone()
+        }
+    }
+
     /// Better found now than in CI. `passed` says which of the live runs did.
     async fn replay_fault(
         &self,
@@ -64,16 +106,12 @@ impl Session {
         passed: &[bool],
     ) -> Option<String> {
         let dry_run = recording.dry_run;
-        let quiet = Self {
-            observer: None,
-            ..self.clone()
-        };
         let tapes = match recording.into_tapes() {
             Ok(tapes) => tapes,
             Err(reason) => return Some(format!("Its recording could not be read back: {reason}.")),
         };
         for (tape, has_passed) in tapes.into_iter().zip(passed) {
-            let take = quiet.take(case, Some(tape), dry_run).await;
+            let take = self.quiet().take(case, Some(tape), dry_run).await;
             if take.has_passed_itself && !has_passed {
                 return Some("It failed live, and its replay would pass.".to_owned());
             }

@@ -5,11 +5,27 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use toolmill_suite::{CaseReport, Shelf, Snapshot, describe_differences, varying_fields};
 use toolmill_trace::{Redactor, RunKind, blank_references, is_same};
-use toolmill_workspace::Subject;
+use toolmill_workspace::{Case, Subject};
 
 use super::take::Take;
 use super::{Mode, Planned, TestOptions};
 use crate::Session;
+
+pub(super) fn kind_of(case: &Case) -> RunKind {
+    match case.subject {
+        Subject::Tool { .. } => RunKind::Tool,
+        Subject::Agent { .. } => RunKind::Agent,
+    }
+}
+
+impl Session {
+    pub(super) fn volatile_fields(&self, tools: &BTreeSet<String>) -> Vec<String> {
+        let files = tools
+            .iter()
+            .filter_map(|name| self.workspace.tool(name).ok());
+        files.flat_map(|tool| tool.volatile.clone()).collect()
+    }
+}
 
 pub(super) struct SnapshotCheck<'a> {
     session: &'a Session,
@@ -66,14 +82,7 @@ impl<'a> SnapshotCheck<'a> {
     pub async fn check(&mut self, take: &mut Take, tools: &BTreeSet<String>, may_rerun: bool) {
         let case = &self.planned.case;
         self.redactor = take.redactor.clone();
-        let files = tools
-            .iter()
-            .filter_map(|name| self.session.workspace.tool(name).ok());
-        let volatile: Vec<_> = files.flat_map(|tool| tool.volatile.clone()).collect();
-        let kind = match case.subject {
-            Subject::Tool { .. } => RunKind::Tool,
-            Subject::Agent { .. } => RunKind::Agent,
-        };
+        let (volatile, kind) = (self.session.volatile_fields(tools), kind_of(case));
         let now = take.observed.snapshot(kind, &volatile);
         let fault = self.fault(&now);
         let is_free = take.observed.model_calls == 0 && case.expect.judge.is_none();

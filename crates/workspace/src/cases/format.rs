@@ -48,7 +48,8 @@ impl Texts {
     pub fn list(texts: Option<Self>) -> Vec<String> {
         match texts {
             Some(Self(Value::Array(items))) => {
-                items.iter().map(|it| plain_text(it).into_owned()).collect()
+                let present = items.iter().filter(|item| !item.is_null());
+                present.map(|item| plain_text(item).into_owned()).collect()
             }
             Some(Self(one)) => vec![plain_text(&one).into_owned()],
             None => Vec::new(),
@@ -69,7 +70,7 @@ pub(crate) struct CaseFile {
     pub args: Option<Map<String, Value>>,
     /// The end user that the run is booked to.
     pub user: Option<Text>,
-    /// By tool: what replaces the response to its request, or a list of those, the last of which repeats.
+    /// By tool: what replaces the response to its request, or a list of those, the last of which repeats. It may read {{ args.NAME }}.
     #[serde(default)]
     pub mocks: IndexMap<String, Mocks>,
     pub expect: Option<ExpectFile>,

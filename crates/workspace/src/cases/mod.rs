@@ -244,11 +244,9 @@ impl Reading<'_> {
         };
         let mut table = Table::read(&found, written)?;
         for (index, row) in std::mem::take(&mut table.rows).into_iter().enumerate() {
-            let scope = Map::from_iter([("row".to_owned(), row.into())]);
-            let filled = table
-                .fill(written, &scope)
+            let mut filled = table
+                .fill(written, row)
                 .map_err(|reason| format!("in row {}, {reason}", index + 1))?;
-            let mut filled = filled.unwrap_or_default();
             let given = filled.get("name");
             let name = given.map_or("row".into(), plain_text).into_owned();
             let is_own =

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use serde_json::{Map, Value};
-use toolmill_script::{Part, Template};
-use toolmill_trace::{excerpt, human_bytes, plain_text};
+use toolmill_script::{Reference, Template};
+use toolmill_trace::{decode, excerpt, human_bytes};
 
 use super::sheet;
+use crate::filling::{evaluate, fill_strings, fill_template};
 use crate::{decode_text, read_at_most};
 
 const LARGEST: u64 = 64 << 20;
@@ -34,13 +35,12 @@ impl Table {
         let bytes = (std::fs::File::open(path).and_then(|file| read_at_most(file, LARGEST)))
             .map_err(|error| error.to_string())?
             .ok_or_else(|| format!("it is larger than {}", human_bytes(LARGEST)))?;
-        let text = match decode_text(&bytes) {
-            Ok(text) => text,
-            // What Excel writes as plain "CSV" in western locales.
-            Err(_) if is_csv && !bytes.contains(&0) => {
-                encoding_rs::WINDOWS_1252.decode(&bytes).0.into_owned()
-            }
-            Err(line) => return Err(format!("line {line} is not UTF-8 or UTF-16 text")),
+        // Spreadsheets save plain "CSV" in the code page of their locale.
+        let text = if is_csv && !bytes.contains(&0) {
+            decode(&bytes, None).text.into_owned()
+        } else {
+            decode_text(&bytes)
+                .map_err(|line| format!("line {line} is not UTF-8 or UTF-16 text"))?
         };
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let table = if is_csv {
@@ -67,65 +67,58 @@ impl Table {
         })
     }
 
-    /// `value` with the placeholders of its strings filled in. `None` if it is one, and has no value.
-    pub fn fill(&self, value: &Value, scope: &Map<String, Value>) -> Result<Option<Value>, String> {
-        Ok(Some(match value {
-            Value::String(text) if text.contains("{{") => return self.fill_text(text, scope),
-            Value::Array(items) => {
-                let filled = items
-                    .iter()
-                    .filter_map(|item| self.fill(item, scope).transpose());
-                filled.collect::<Result<_, _>>()?
-            }
-            Value::Object(map) => {
-                let entry = |(key, item): (&String, _)| {
-                    self.fill(item, scope)
-                        .map(|it| Some((key.clone(), it?)))
-                        .transpose()
-                };
-                map.iter().filter_map(entry).collect::<Result<_, _>>()?
-            }
-            other => other.clone(),
-        }))
+    /// `case` with the placeholders of its strings filled in from `row`.
+    pub fn fill(&self, case: &Value, row: Map<String, Value>) -> Result<Value, String> {
+        let mut present = row.clone();
+        present.retain(|_, cell| !cell.is_null());
+        let [whole, present] =
+            [row, present].map(|row| Map::from_iter([("row".to_owned(), row.into())]));
+        let fill = |text: &str, may_read_args: bool| {
+            let template = Template::parse(text)
+                .map_err(|error| format!("bad placeholder: {}", error.message))?;
+            fill_template(&template, |expression| {
+                let reads = expression.references();
+                if may_read_args
+                    && !reads.is_empty()
+                    && reads.iter().all(|read| read.root == "args")
+                {
+                    // It is filled in when the tool is called.
+                    return Ok(Some(format!("{{{{ {} }}}}", expression.source()).into()));
+                }
+                reads.iter().try_for_each(|read| self.check(read))?;
+                // A null counts as a missing key, unless it is passed on as it is.
+                evaluate(
+                    expression,
+                    if expression.is_plain_path() {
+                        &whole
+                    } else {
+                        &present
+                    },
+                )
+            })
+        };
+        let mut filled = Map::new();
+        for (key, value) in case.as_object().into_iter().flatten() {
+            let value = fill_strings(value, &|text| fill(text, key == "mocks"))?;
+            filled.extend(value.map(|value| (key.clone(), value)));
+        }
+        Ok(filled.into())
     }
 
-    fn fill_text(&self, text: &str, scope: &Map<String, Value>) -> Result<Option<Value>, String> {
-        let template =
-            Template::parse(text).map_err(|error| format!("bad placeholder: {}", error.message))?;
-        for read in template.expressions().flat_map(|it| it.references()) {
-            let columns = || self.columns.iter().map(String::as_str);
-            match read.name.as_deref() {
-                _ if read.root != "row" => {
-                    return Err(format!(
-                        "a placeholder here reads `row`, not `{}`",
-                        read.root
-                    ));
-                }
-                Some(name) if !columns().any(|known| known == name) => {
-                    let named: Vec<_> = columns().filter(|it| !it.is_empty()).collect();
-                    let named = excerpt(&named.join("`, `"), 300);
-                    return Err(format!("the data has no column `{name}`, only `{named}`"));
-                }
-                _ => {}
+    fn check(&self, read: &Reference) -> Result<(), String> {
+        let columns = || self.columns.iter().map(String::as_str);
+        match read.name.as_deref() {
+            _ if read.root != "row" => Err(format!(
+                "a placeholder here reads `row`, not `{}`",
+                read.root
+            )),
+            Some(name) if !columns().any(|known| known == name) => {
+                let named: Vec<_> = columns().filter(|column| !column.is_empty()).collect();
+                let named = excerpt(&named.join("`, `"), 300);
+                Err(format!("the data has no column `{name}`, only `{named}`"))
             }
+            _ => Ok(()),
         }
-        let evaluate = |it: &toolmill_script::Expression| {
-            it.evaluate(scope)
-                .map_err(|error| format!("`{}` failed: {error}", it.source()))
-        };
-        if let Some(expression) = template.sole_expression() {
-            return evaluate(expression);
-        }
-        let mut filled = String::new();
-        for part in template.parts() {
-            match part {
-                Part::Text(written) => filled.push_str(written),
-                Part::Expression(expression) => {
-                    filled.extend(evaluate(expression)?.as_ref().map(plain_text))
-                }
-            }
-        }
-        Ok(Some(filled.into()))
     }
 }
 

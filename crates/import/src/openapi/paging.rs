@@ -1,0 +1,172 @@
+//! `paginate`, where a document shows how an operation pages.
+
+use serde_json::{Value, json};
+use toolmill_trace::{is_listed, plain_name};
+
+use super::Operation;
+use super::document::{Document, entries, text};
+use super::shape::{Shape, schema_of};
+use crate::arguments::present;
+
+const LISTS: &str = "data items results value values records entries content";
+const CURSOR_PARAMETERS: &str = "cursor pagetoken nexttoken nextpagetoken marker after continuationtoken \
+    paginationtoken startcursor pagecursor nextcursor startingafter";
+const NEXT_CURSORS: &str = "nextcursor nextpagetoken nexttoken nextmarker nextcontinuationtoken \
+    continuationtoken endcursor aftercursor";
+const NEXT_LINKS: &str = "nextlink odatanextlink nexturl nextpageurl nextpageuri";
+const FLAGS: &str = "hasmore hasnext hasnextpage";
+const TOTALS: &str =
+    "total totalcount totalitems totalelements totalresults totalentries totalrecords";
+
+/// A field of a response that lies in no list.
+struct Field<'a> {
+    name: &'a str,
+    /// The jq filter that reads it.
+    filter: String,
+    shape: Shape<'a>,
+}
+
+/// The fields of `body` and of its objects, the outer ones first.
+fn fields<'a>(body: &Shape<'a>) -> Vec<Field<'a>> {
+    let below = |outer: &str, shape: &Shape<'a>| -> Vec<_> {
+        let field = |(name, shape): (&'a str, _)| {
+            let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+                && !name.starts_with(|c: char| c.is_ascii_digit());
+            let key = if is_plain {
+                name.to_owned()
+            } else {
+                json!(name).to_string()
+            };
+            Field {
+                name,
+                filter: format!("{outer}.{key}"),
+                shape,
+            }
+        };
+        shape.properties().into_iter().map(field).collect()
+    };
+    let mut all = below("", body);
+    let inner: Vec<_> = all
+        .iter()
+        .flat_map(|field| below(&field.filter, &field.shape))
+        .collect();
+    all.extend(inner);
+    all
+}
+
+/// The list that a page is about, unless that is in doubt.
+fn list_in<'f, 'a>(fields: &'f [Field<'a>]) -> Option<&'f Field<'a>> {
+    let is_list = |field: &&Field<'_>| {
+        field.shape.kind() == "array"
+            && !is_listed("errors warnings messages links order", field.name)
+    };
+    let is_outer = |field: &&Field<'_>| !field.filter[1..].contains('.');
+    // Paging would throw away the other fields of a single record.
+    if fields
+        .iter()
+        .filter(is_outer)
+        .any(|field| field.name == "id")
+    {
+        return None;
+    }
+    let mut lists: Vec<_> = fields.iter().filter(is_list).collect();
+    if lists.iter().any(is_outer) {
+        lists.retain(is_outer);
+    }
+    match lists[..] {
+        [only] => Some(only),
+        _ => lists.into_iter().find(|field| is_listed(LISTS, field.name)),
+    }
+}
+
+pub(super) fn paginate(
+    document: &Document,
+    operation: &Operation<'_>,
+    parameters: &[&Value],
+) -> Option<Value> {
+    let (_, response) = operation
+        .success(document)
+        .filter(|_| operation.method == "GET")?;
+    let body = Shape::new(document, schema_of(response));
+    let fields = fields(&body);
+    let (items, list) = match body.kind() {
+        "array" => (None, &body),
+        _ => list_in(&fields).map(|field| (Some(field.filter.as_str()), &field.shape))?,
+    };
+    let field = |names: &str, kind: &str| {
+        let is_it = |field: &&Field<'_>| is_listed(names, field.name) && field.shape.kind() == kind;
+        fields.iter().find(is_it)
+    };
+    let parameter = |names: &str| {
+        let mut in_query = parameters
+            .iter()
+            .filter(|parameter| parameter["in"] == "query");
+        let found = in_query.find(|parameter| is_listed(names, text(&parameter["name"])))?;
+        Some((
+            text(&found["name"]),
+            Shape::new(document, found.get("schema").unwrap_or(found)),
+        ))
+    };
+    let filter = |field: Option<&Field<'_>>| Value::from(field.map(|field| field.filter.as_str()));
+    let has_more = field(FLAGS, "boolean");
+    let paging = |style: &str, next: Value, param: Option<&str>| {
+        present([
+            ("style", style.into()),
+            ("items", items.into()),
+            ("next", next),
+            ("param", param.into()),
+            ("has_more", filter(has_more)),
+        ])
+    };
+    let cursor = parameter(CURSOR_PARAMETERS);
+    let counter = [
+        ("page", "page pagenumber pageno"),
+        ("offset", "offset skip startat"),
+    ]
+    .into_iter()
+    .find_map(|(style, names)| Some((style, parameter(names)?)))
+    .filter(|(_, (_, shape))| matches!(shape.kind(), "integer" | "number"));
+
+    let has_link_header =
+        entries(&response["headers"]).any(|(name, _)| name.eq_ignore_ascii_case("link"));
+    let bare_next = field("next", "string");
+    let is_address = |field: &&Field<'_>| {
+        matches!(
+            text(field.shape.get("format")),
+            "uri" | "url" | "uri-reference"
+        ) || field.filter.contains("links.")
+    };
+    let link = field(NEXT_LINKS, "string").or(bare_next.filter(is_address));
+    if link.is_some() || has_link_header {
+        return Some(paging("link", filter(link), None));
+    }
+    if let Some((name, _)) = cursor {
+        // Stripe's cursor is the id of a page's last item.
+        let is_by_id = plain_name(name) == "startingafter"
+            && has_more.is_some()
+            && list.items().properties().contains_key("id");
+        let next = match field(NEXT_CURSORS, "string") {
+            Some(next) => Some(next.filter.clone()),
+            None => items
+                .filter(|_| is_by_id)
+                .map(|items| format!("{items}[-1].id")),
+        };
+        if next.is_some() {
+            return Some(paging("cursor", next.into(), Some(name)));
+        }
+    }
+    let (style, (name, shape)) = counter?;
+    let mut paging = paging(style, Value::Null, Some(name));
+    let first = [shape.get("default"), shape.get("minimum")]
+        .into_iter()
+        .find_map(Value::as_u64);
+    // A minimum of 0 often only says that the number is unsigned.
+    let counts_from_zero = style == "page" && *shape.get("default") == 0;
+    if counts_from_zero || (style == "offset" && first == Some(1)) {
+        paging["start"] = first.into();
+    }
+    if let Some(total) = field(TOTALS, "integer") {
+        paging["total"] = total.filter.as_str().into();
+    }
+    Some(paging)
+}

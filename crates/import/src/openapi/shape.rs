@@ -1,0 +1,104 @@
+//! A response's schema, one level at a time. Real ones are far too large to write out.
+
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use super::document::{Document, entries, is_true, list, text};
+use super::media::is_json;
+
+/// How many schemas may be merged into one.
+const MOST_PARTS: usize = 32;
+
+/// A schema with its references followed, its `allOf` merged, and the first of its choices taken.
+pub(super) struct Shape<'a> {
+    document: &'a Document,
+    parts: Vec<&'a Value>,
+}
+
+/// The entry for JSON in a map of media types.
+pub(super) fn json_entry(by_type: &Value) -> Option<&Value> {
+    let mut offered = entries(by_type);
+    offered
+        .find(|(kind, _)| is_json(kind) || *kind == "*/*")
+        .map(|(_, entry)| entry)
+}
+
+/// The schema of a response's JSON.
+pub(super) fn schema_of(response: &Value) -> &Value {
+    &json_entry(&response["content"]).unwrap_or(response)["schema"]
+}
+
+impl<'a> Shape<'a> {
+    pub fn new(document: &'a Document, schema: &'a Value) -> Self {
+        let (mut parts, mut waiting) = (Vec::new(), vec![schema]);
+        while let Some(part) = waiting.pop().filter(|_| parts.len() < MOST_PARTS) {
+            parts.push(part);
+            let mut choices = list(&part["oneOf"]).iter().chain(list(&part["anyOf"]));
+            waiting.extend(choices.find(|choice| choice["type"] != "null"));
+            waiting.extend(list(&part["allOf"]).iter().take(MOST_PARTS).rev());
+            waiting.extend(document.target(part).ok().flatten());
+        }
+        document.spend(parts.len());
+        Self { document, parts }
+    }
+
+    /// The first value that a part gives for `keyword`.
+    pub fn get(&self, keyword: &str) -> &'a Value {
+        let mut given = self.parts.iter().filter_map(|part| part.get(keyword));
+        given.next().unwrap_or(&Value::Null)
+    }
+
+    /// Its type besides null, or nothing if it takes any.
+    pub fn kind(&self) -> &'a str {
+        match self.get("type") {
+            Value::String(only) => only,
+            Value::Array(names) => names
+                .iter()
+                .map(text)
+                .find(|name| *name != "null")
+                .unwrap_or("null"),
+            _ if self.get("properties").is_object() => "object",
+            _ if self.get("items").is_object() => "array",
+            _ => "",
+        }
+    }
+
+    pub fn is_nullable(&self) -> bool {
+        let mut choices = list(self.get("oneOf"))
+            .iter()
+            .chain(list(self.get("anyOf")));
+        is_true(self.get("nullable"))
+            || is_true(self.get("x-nullable"))
+            || list(self.get("type")).contains(&"null".into())
+            || choices.any(|choice| choice["type"] == "null")
+    }
+
+    /// Whether only one of its choices is described.
+    pub fn has_choices(&self) -> bool {
+        list(self.get("oneOf")).len() + list(self.get("anyOf")).len() > 1
+    }
+
+    pub fn items(&self) -> Self {
+        Self::new(self.document, self.get("items"))
+    }
+
+    /// Those that a response can have.
+    pub fn properties(&self) -> IndexMap<&'a str, Self> {
+        let mut all = IndexMap::new();
+        for (name, schema) in self
+            .parts
+            .iter()
+            .flat_map(|part| entries(&part["properties"]))
+        {
+            all.entry(name.as_str())
+                .or_insert_with(|| Self::new(self.document, schema));
+        }
+        all.retain(|_, shape| !is_true(shape.get("writeOnly")));
+        all
+    }
+
+    pub fn requires(&self, name: &str) -> bool {
+        let mut required = self.parts.iter().flat_map(|part| list(&part["required"]));
+        required.any(|known| known == name)
+    }
+}

@@ -1,0 +1,270 @@
+//! `dry_run_response`: a response that fits its schema and echoes the arguments, so that a dry run
+//! can go on to its next step.
+
+use serde_json::{Map, Value, json};
+use toolmill_trace::is_listed;
+
+use super::document::{Document, entries, list, size, text};
+use super::shape::{Shape, schema_of};
+use super::{Operation, examples};
+use crate::arguments::{Arguments, present};
+use crate::placeholders::access;
+
+/// A model reads the stub, so a larger one costs more than it tells.
+const LARGEST: usize = 12_000;
+const DEEPEST: usize = 8;
+const MOST_VALUES: usize = 2000;
+/// What a later step may need of a record.
+const IDS: &str = "id uuid sid key number ts";
+
+pub(super) fn response(
+    document: &Document,
+    operation: &Operation<'_>,
+    arguments: &Arguments,
+) -> Option<Value> {
+    let (status, response) = operation.success(document)?;
+    if status == 204 {
+        return Some(json!({"status": 204}));
+    }
+    let shape = Shape::new(document, schema_of(response));
+    let example = examples::of_response(document, response);
+    let mut body = example.clone().unwrap_or_default();
+    if !shape.kind().is_empty() {
+        let mut maker = Maker {
+            values_left: MOST_VALUES,
+        };
+        maker.conform(&mut body, &shape, 0);
+        maker.echo(&mut body, &shape, &sources(operation, arguments), 0);
+    }
+    let body = Some(body)
+        .filter(|body| size(body) <= LARGEST)
+        .or(example)
+        .unwrap_or_default();
+    Some(present([("status", status.into()), ("body", body)]))
+        .filter(|stub| stub.get("body").is_some())
+}
+
+/// An argument, or a field of one, that a response may repeat.
+struct Source<'a> {
+    field: &'a str,
+    expression: String,
+    schema: &'a Value,
+    is_required: bool,
+}
+
+fn sources<'a>(operation: &Operation<'_>, arguments: &'a Arguments) -> Vec<Source<'a>> {
+    let own = arguments.properties.iter().map(|(name, schema)| Source {
+        field: name,
+        expression: access(name),
+        schema,
+        is_required: arguments.required.contains(name),
+    });
+    let mut all: Vec<_> = own.collect();
+    // A path that ends in a variable names the record that comes back.
+    let last = operation
+        .path
+        .strip_suffix('}')
+        .and_then(|path| path.rsplit_once('{'));
+    let named = last.and_then(|(_, name)| {
+        all.iter()
+            .find(|source| source.field == name && name.to_lowercase().ends_with("id"))
+    });
+    all.extend(named.map(|source| Source {
+        field: "id",
+        expression: source.expression.clone(),
+        ..*source
+    }));
+    // Some APIs wrap the fields of a request in one object.
+    let mut objects = all
+        .iter()
+        .filter(|source| source.schema["properties"].is_object());
+    if let (Some(wrapper), None) = (objects.next(), objects.next())
+        && (wrapper.is_required || wrapper.field == "body")
+    {
+        let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let fields = entries(&wrapper.schema["properties"]).filter(|(name, _)| is_plain(name));
+        let inner: Vec<_> = fields
+            .map(|(name, schema)| Source {
+                field: name,
+                expression: format!("{}['{name}']", wrapper.expression),
+                schema,
+                is_required: wrapper.is_required
+                    && list(&wrapper.schema["required"]).contains(&json!(name)),
+            })
+            .collect();
+        all.extend(inner);
+    }
+    all
+}
+
+impl Source<'_> {
+    fn suits(&self, shape: &Shape<'_>) -> bool {
+        let kind =
+            |schema: &Value| text(schema["type"].get(0).unwrap_or(&schema["type"])).to_owned();
+        let is_alike = |own: &str, wanted: &str| {
+            (own == wanted || (own, wanted) == ("integer", "number"))
+                && !["", "object", "array"].contains(&own)
+        };
+        let is_file = self.schema.get("contentEncoding").is_some();
+        let own = kind(self.schema);
+        !is_file
+            && (is_alike(&own, shape.kind())
+                || (own == "array" && is_alike(&kind(&self.schema["items"]), shape.items().kind())))
+    }
+
+    /// `otherwise` is what the field holds if the argument is absent. With none, it is left out.
+    fn placeholder(&self, otherwise: Option<&Value>) -> Option<String> {
+        let default = match otherwise.filter(|_| !self.is_required) {
+            None => String::new(),
+            Some(Value::Null) => " | default(none)".to_owned(),
+            Some(value) => format!(" | default({value})"),
+        };
+        (!default.contains(['{', '}', '\\']))
+            .then(|| format!("{{{{ {}{default} }}}}", self.expression))
+    }
+}
+
+struct Maker {
+    values_left: usize,
+}
+
+impl Maker {
+    /// Mends what does not fit `shape`, and adds what it requires.
+    fn conform(&mut self, value: &mut Value, shape: &Shape<'_>, depth: usize) {
+        if self.values_left == 0 || depth > DEEPEST {
+            return;
+        }
+        self.values_left -= 1;
+        // An example may be of another choice than the first.
+        let is_given = !value.is_null();
+        if (!is_given && depth > 0 && shape.is_nullable())
+            || (is_given && depth > 0 && shape.has_choices() && !value.is_object())
+        {
+            return;
+        }
+        if !fits(value, shape) {
+            *value = sample(shape);
+        }
+        match value {
+            Value::Object(fields) => {
+                for (name, inner) in shape.properties() {
+                    if shape.requires(name) || fields.contains_key(name) {
+                        self.conform(fields.entry(name).or_insert(Value::Null), &inner, depth + 1);
+                    }
+                }
+            }
+            Value::Array(items) => {
+                let least = shape.get("minItems").as_u64().unwrap_or(0).min(10) as usize;
+                items.resize(items.len().max(least), Value::Null);
+                let inner = shape.items();
+                items
+                    .iter_mut()
+                    .for_each(|item| self.conform(item, &inner, depth + 1));
+            }
+            _ => {}
+        }
+    }
+
+    /// Gives the record in `value` an id, and the arguments' values.
+    fn echo(&mut self, value: &mut Value, shape: &Shape<'_>, sources: &[Source<'_>], depth: usize) {
+        let (Value::Object(fields), properties) = (value, shape.properties()) else {
+            return;
+        };
+        let has_id = properties.keys().any(|name| is_listed(IDS, name));
+        let mut objects = properties.iter().filter(|(name, inner)| {
+            inner.kind() == "object" && !is_listed("meta metadata links error", name)
+        });
+        // Some APIs wrap the record in one object.
+        if let (Some((name, inner)), None) = (objects.next(), objects.next())
+            && !has_id
+            && depth < 2
+        {
+            let record = fields.entry(*name).or_insert(Value::Null);
+            self.conform(record, inner, 0);
+            self.echo(record, inner, sources, depth + 1);
+        }
+        for (name, inner) in &properties {
+            if is_listed(IDS, name) && inner.kind() != "object" {
+                self.conform(fields.entry(*name).or_insert(Value::Null), inner, 0);
+            }
+            let source = sources
+                .iter()
+                .find(|source| source.field == *name && source.suits(inner));
+            if let Some(placeholder) =
+                source.and_then(|source| source.placeholder(fields.get(*name)))
+            {
+                fields.insert((*name).to_owned(), placeholder.into());
+            }
+        }
+    }
+}
+
+fn fits(value: &Value, shape: &Shape<'_>) -> bool {
+    let choices = list(shape.get("enum"));
+    let has_type = match shape.kind() {
+        "object" => value.is_object(),
+        "array" => value.is_array(),
+        "string" => value.is_string(),
+        "integer" => value.is_i64() || value.is_u64(),
+        "number" => value.is_number(),
+        "boolean" => value.is_boolean(),
+        _ => !value.is_null(),
+    };
+    has_type && (choices.is_empty() || choices.contains(value))
+}
+
+/// The value that the schema shows, or else the plainest of its type.
+fn sample(shape: &Shape<'_>) -> Value {
+    let shown = [
+        shape.get("const"),
+        shape.get("example"),
+        shape.get("default"),
+        &shape.get("enum")[0],
+    ];
+    if let Some(value) = shown
+        .into_iter()
+        .find(|value| fits(value, shape) && size(value) <= 200)
+    {
+        return value.clone();
+    }
+    let bound = |keyword| shape.get(keyword).as_i64();
+    match shape.kind() {
+        "object" => Map::new().into(),
+        "array" => json!([]),
+        "boolean" => true.into(),
+        "integer" | "number" => {
+            let least =
+                bound("minimum").or(bound("exclusiveMinimum").map(|limit| limit.saturating_add(1)));
+            least
+                .unwrap_or(1)
+                .max(1)
+                .min(bound("maximum").unwrap_or(i64::MAX))
+                .into()
+        }
+        "null" => Value::Null,
+        _ => match text(shape.get("format")) {
+            "date-time" => "2000-01-01T00:00:00Z".into(),
+            "date" => "2000-01-01".into(),
+            "uuid" => "00000000-0000-4000-8000-000000000000".into(),
+            "email" => "dry-run@example.com".into(),
+            "uri" | "url" => "https://example.com/dry-run".into(),
+            _ if text(shape.get("pattern")).contains("[0-9]")
+                || text(shape.get("pattern")).contains("\\d") =>
+            {
+                "1".into()
+            }
+            _ => {
+                let length = bound("minLength")
+                    .unwrap_or(0)
+                    .max(7)
+                    .min(bound("maxLength").unwrap_or(200).min(200));
+                "dry-run"
+                    .chars()
+                    .cycle()
+                    .take(length.max(0) as usize)
+                    .collect::<String>()
+                    .into()
+            }
+        },
+    }
+}

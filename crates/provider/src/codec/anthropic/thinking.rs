@@ -1,0 +1,101 @@
+//! How each generation of Claude is asked to think, and how long it may write.
+
+use serde_json::{Map, Value, json};
+
+use crate::ModelRequest;
+use crate::codec::text;
+use crate::family::version;
+
+/// The format requires a limit. This one suits a model whose own maximum is not known.
+const USUAL_LIMIT: u32 = 16_384;
+const SMALLEST_BUDGET: u32 = 1024;
+
+/// The fields of a request that follow from its reasoning effort.
+pub(super) struct Thinking<'a> {
+    pub max_tokens: u32,
+    pub setting: Option<Value>,
+    pub effort: Option<&'a str>,
+}
+
+impl<'a> Thinking<'a> {
+    pub fn of(request: ModelRequest<'a>) -> Self {
+        let claude = version(request.model, "claude-");
+        let asked = request.sampling.reasoning_effort.as_deref();
+        // Thinking counts against the limit, and the newest models think unasked.
+        let usual = match claude {
+            Some(version) if version >= (4, 6) => 128_000,
+            Some((4, 5)) => 64_000,
+            _ if asked.is_some() => 32_000,
+            _ => USUAL_LIMIT,
+        };
+        let max_tokens = request.sampling.max_output_tokens.unwrap_or(usual);
+        let takes_budget = claude.is_some_and(|version| version < (4, 6));
+        let effort = match (claude, asked) {
+            (Some((4, 6)), Some("xhigh")) => Some("max"),
+            _ if !takes_budget => asked,
+            // Of the models that take a budget, only Opus 4.5 also takes an effort.
+            (Some((4, 5)), _) if request.model.contains("opus") => asked.map(|level| {
+                if matches!(level, "xhigh" | "max") {
+                    "high"
+                } else {
+                    level
+                }
+            }),
+            _ => None,
+        };
+        let setting = asked.map(|level| {
+            if takes_budget {
+                with_budget(level, max_tokens)
+            } else {
+                json!({"type": "adaptive"})
+            }
+        });
+        Self {
+            max_tokens,
+            setting,
+            effort,
+        }
+    }
+}
+
+/// At least half of the limit is left for the answer.
+fn with_budget(effort: &str, max_tokens: u32) -> Value {
+    let wanted = match effort {
+        "low" => 2048,
+        "medium" => 8192,
+        "high" => 16_384,
+        _ => 32_000,
+    };
+    let budget = wanted.min(max_tokens / 2).max(SMALLEST_BUDGET);
+    json!({"type": "enabled", "budget_tokens": budget})
+}
+
+/// A gateway's name for a model need not tell its generation, which a refusal then does.
+pub(super) fn mend(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
+    let limit = u32::try_from(body.get("max_tokens")?.as_u64()?).ok()?;
+    if let Some(most) = stated_maximum(complaint).filter(|most| *most < limit) {
+        body.insert("max_tokens".to_owned(), most.into());
+        return Some("sent again with the largest `max_tokens` that this model takes");
+    }
+    let is_adaptive = body.get("thinking")?["type"] == "adaptive";
+    if is_adaptive && (complaint.contains("adaptive") || complaint.contains("effort parameter")) {
+        let config = body.get_mut("output_config")?.as_object_mut()?;
+        let effort = config.shift_remove("effort")?;
+        body.retain(|_, value| !value.as_object().is_some_and(Map::is_empty));
+        body.insert("thinking".to_owned(), with_budget(text(&effort), limit));
+        return Some("sent again with a budget for thinking, since this model takes no effort");
+    }
+    // A turn that another provider began has no thinking to go on from.
+    (complaint.contains("redacted_thinking") && complaint.contains("but found"))
+        .then(|| body.shift_remove("thinking"))
+        .map(|_| "sent again without thinking, since this turn began without any")
+}
+
+/// The second number of `max_tokens: 128000 > 64000, which is the maximum allowed`.
+fn stated_maximum(complaint: &str) -> Option<u32> {
+    let (_, rest) = complaint.split_once("max_tokens: ")?.1.split_once(" > ")?;
+    rest.split(|c: char| !c.is_ascii_digit())
+        .next()?
+        .parse()
+        .ok()
+}
