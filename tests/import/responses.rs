@@ -99,12 +99,13 @@ fn an_imported_list_fetches_all_its_pages() {
 fn a_dry_run_gives_a_record_that_fits_its_schema_and_echoes_the_arguments() {
     let record = json!({
         "type": "object",
-        "required": ["title", "state", "created", "author", "labels"],
+        "required": ["title", "state", "created", "author", "labels", "code"],
         "properties": {
             "id": {"type": "integer", "readOnly": true},
             "title": {"type": "string", "example": "Found a bug"},
             "state": {"type": "string", "enum": ["open", "closed"], "example": "OPEN"},
             "note": {"type": "string"},
+            "code": {"type": "string", "pattern": "^(AC|SM)[0-9a-f]{4}\\.\\d+$"},
             "created": {"type": "string", "format": "date-time"},
             "author": {"type": "object", "required": ["login"], "properties": {"login": {"type": "string", "minLength": 9}}},
             "labels": {"type": "array", "items": {"type": "object"}},

@@ -140,7 +140,9 @@ pub(super) fn paginate(
     if link.is_some() || has_link_header {
         return Some(paging("link", filter(link), None));
     }
-    if let Some((name, _)) = cursor {
+    let total = field(TOTALS, "integer");
+    // An API that offers both may give cursors only when it is asked to.
+    if let Some((name, _)) = cursor.filter(|_| counter.is_none() || total.is_none()) {
         // Stripe's cursor is the id of a page's last item.
         let is_by_id = plain_name(name) == "startingafter"
             && has_more.is_some()
@@ -165,7 +167,7 @@ pub(super) fn paginate(
     if counts_from_zero || (style == "offset" && first == Some(1)) {
         paging["start"] = first.into();
     }
-    if let Some(total) = field(TOTALS, "integer") {
+    if let Some(total) = total {
         paging["total"] = total.filter.as_str().into();
     }
     Some(paging)

@@ -30,7 +30,11 @@ pub(super) fn schema_of(response: &Value) -> &Value {
 
 impl<'a> Shape<'a> {
     pub fn new(document: &'a Document, schema: &'a Value) -> Self {
-        let (mut parts, mut waiting) = (Vec::new(), vec![schema]);
+        Self::of_all(document, vec![schema])
+    }
+
+    fn of_all(document: &'a Document, mut waiting: Vec<&'a Value>) -> Self {
+        let mut parts = Vec::new();
         while let Some(part) = waiting.pop().filter(|_| parts.len() < MOST_PARTS) {
             parts.push(part);
             let mut choices = list(&part["oneOf"]).iter().chain(list(&part["anyOf"]));
@@ -84,17 +88,23 @@ impl<'a> Shape<'a> {
 
     /// Those that a response can have.
     pub fn properties(&self) -> IndexMap<&'a str, Self> {
-        let mut all = IndexMap::new();
+        let mut all: IndexMap<_, Vec<_>> = IndexMap::new();
         for (name, schema) in self
             .parts
             .iter()
             .flat_map(|part| entries(&part["properties"]))
         {
-            all.entry(name.as_str())
-                .or_insert_with(|| Self::new(self.document, schema));
+            all.entry(name.as_str()).or_default().insert(0, schema);
         }
-        all.retain(|_, shape| !is_true(shape.get("writeOnly")));
-        all
+        for name in self.parts.iter().flat_map(|part| list(&part["required"])) {
+            all.entry(text(name)).or_default();
+        }
+        let shapes = all
+            .into_iter()
+            .map(|(name, schemas)| (name, Self::of_all(self.document, schemas)));
+        shapes
+            .filter(|(_, shape)| !is_true(shape.get("writeOnly")))
+            .collect()
     }
 
     pub fn requires(&self, name: &str) -> bool {

@@ -1,8 +1,9 @@
 //! `dry_run_response`: a response that fits its schema and echoes the arguments, so that a dry run
 //! can go on to its next step.
 
+use regex_syntax::hir::{Class, Hir, HirKind};
 use serde_json::{Map, Value, json};
-use toolmill_trace::is_listed;
+use toolmill_trace::{is_listed, plain_name};
 
 use super::document::{Document, entries, list, size, text};
 use super::shape::{Shape, schema_of};
@@ -184,12 +185,15 @@ impl Maker {
             self.echo(record, inner, sources, depth + 1);
         }
         for (name, inner) in &properties {
+            if is_listed("ok success", name) && inner.kind() == "boolean" {
+                fields.insert((*name).to_owned(), true.into());
+            }
             if is_listed(IDS, name) && inner.kind() != "object" {
                 self.conform(fields.entry(*name).or_insert(Value::Null), inner, 0);
             }
             let source = sources
                 .iter()
-                .find(|source| source.field == *name && source.suits(inner));
+                .find(|source| plain_name(source.field) == plain_name(name) && source.suits(inner));
             if let Some(placeholder) =
                 source.and_then(|source| source.placeholder(fields.get(*name)))
             {
@@ -231,7 +235,7 @@ fn sample(shape: &Shape<'_>) -> Value {
     match shape.kind() {
         "object" => Map::new().into(),
         "array" => json!([]),
-        "boolean" => true.into(),
+        "boolean" => false.into(),
         "integer" | "number" => {
             let least =
                 bound("minimum").or(bound("exclusiveMinimum").map(|limit| limit.saturating_add(1)));
@@ -248,11 +252,7 @@ fn sample(shape: &Shape<'_>) -> Value {
             "uuid" => "00000000-0000-4000-8000-000000000000".into(),
             "email" => "dry-run@example.com".into(),
             "uri" | "url" => "https://example.com/dry-run".into(),
-            _ if text(shape.get("pattern")).contains("[0-9]")
-                || text(shape.get("pattern")).contains("\\d") =>
-            {
-                "1".into()
-            }
+            _ if let Some(text) = matching(text(shape.get("pattern"))) => text.into(),
             _ => {
                 let length = bound("minLength")
                     .unwrap_or(0)
@@ -267,4 +267,36 @@ fn sample(shape: &Shape<'_>) -> Value {
             }
         },
     }
+}
+
+/// A short text that `pattern` matches.
+fn matching(pattern: &str) -> Option<String> {
+    const LONGEST: usize = 200;
+    fn spell(part: &Hir) -> Option<String> {
+        let text = match part.kind() {
+            HirKind::Empty | HirKind::Look(_) => String::new(),
+            HirKind::Literal(literal) => String::from_utf8(literal.0.to_vec()).ok()?,
+            HirKind::Class(Class::Unicode(class)) => {
+                let has = |wanted: &char| {
+                    class
+                        .iter()
+                        .any(|range| (range.start()..=range.end()).contains(wanted))
+                };
+                let plain = ['1', 'a', 'A'].into_iter().find(has);
+                plain
+                    .or(class.iter().next().map(|range| range.start()))?
+                    .into()
+            }
+            HirKind::Class(Class::Bytes(_)) => return None,
+            HirKind::Repetition(repeated) => {
+                let count = repeated.min.max(1) as usize;
+                spell(&repeated.sub)?.repeat(Some(count).filter(|count| *count <= LONGEST)?)
+            }
+            HirKind::Capture(group) => spell(&group.sub)?,
+            HirKind::Concat(parts) => parts.iter().map(spell).collect::<Option<_>>()?,
+            HirKind::Alternation(choices) => spell(choices.first()?)?,
+        };
+        (text.len() <= LONGEST).then_some(text)
+    }
+    spell(&regex_syntax::parse(pattern).ok()?).filter(|text| !text.is_empty())
 }
