@@ -141,6 +141,23 @@ fn a_server_that_refuses_cache_marks_gets_none() {
 }
 
 #[test]
+fn the_limit_and_the_budget_shrink_to_what_the_context_leaves() {
+    let full = "input length and `max_tokens` exceed context limit: 190000 + 64000 > 200000, decrease input length or `max_tokens` and try again";
+    let preset = "model: claude-haiku-4-5, reasoning_effort: high";
+    let (project, server) = on(
+        "anthropic",
+        preset,
+        [refusal(400, full), claude_says("Hi.")],
+    );
+    ask(&project, 0);
+    let body = &sent(&server)[1];
+    assert_eq!(
+        json!([body["max_tokens"], body["thinking"]["budget_tokens"]]),
+        json!([10_000, 5000])
+    );
+}
+
+#[test]
 fn an_effort_makes_each_generation_of_claude_think() {
     let budget = |tokens: u32| json!({"type": "enabled", "budget_tokens": tokens});
     let adaptive = json!({"type": "adaptive"});
@@ -156,6 +173,10 @@ fn an_effort_makes_each_generation_of_claude_think() {
         (
             "claude-haiku-4-5, reasoning_effort: high, max_output_tokens: 4000",
             json!([budget(2000), null, 4000]),
+        ),
+        (
+            "claude-haiku-4-5, reasoning_effort: high, max_output_tokens: 1024",
+            json!([null, null, 1024]),
         ),
         (
             "claude-opus-4-5, reasoning_effort: max",

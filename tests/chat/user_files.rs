@@ -34,6 +34,7 @@ fn a_subagent_with_an_untidy_description_is_imported() {
     let dialogue = "Use this agent to review. Examples:\n\n<example>\nContext: a change\nuser: \"Review it\"\ntools: all of them\n</example>\nuser: again\nassistant: yes";
     for (key, description) in [
         ("untidy", dialogue.to_owned()),
+        ("unclosed", "Reviews: all.\n<example>\nuser: hi".to_owned()),
         ("long", "Reviews. ".repeat(900) + "Done"),
     ] {
         let path = format!("in/{key}.md");
@@ -50,6 +51,20 @@ fn a_subagent_with_an_untidy_description_is_imported() {
             &[&json!(description).to_string(), "#dc2626", "[\"echo\"]"],
         );
     }
+}
+
+#[test]
+fn a_subagent_may_give_its_colour_without_quotes() {
+    let (project, _model) = setup([model::says("Hi.")]);
+    project.write(
+        "in/a.md",
+        "---\nname: a\ndescription: d\ncolor: #ff6b6b\n---\nReview.",
+    );
+    project.json(0, &["agents", "import", "in/a.md"]);
+    assert_has(
+        &project.json(0, &["agents", "show", "a"]).to_string(),
+        &["#ff6b6b"],
+    );
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! What import makes of an operation's responses, and of paths with several segments.
 
 use serde_json::{Value, json};
-use toolmill_testkit::{Response, Server, assert_fits};
+use toolmill_testkit::{Response, Server, assert_fits, assert_has};
 
 use crate::support::*;
 
@@ -59,7 +59,32 @@ fn paging_is_written_where_the_document_shows_it() {
             with_fields(&format!("{DATA}, '@odata.nextLink': {{type: string}}")),
             json!({"style": "link", "items": ".data", "next": ".\"@odata.nextLink\""}),
         ),
+        (
+            "name: page, schema: {type: string}",
+            with_fields(&format!("{DATA}, next_page: {{type: string}}")),
+            json!({"style": "cursor", "items": ".data", "next": ".next_page", "param": "page"}),
+        ),
+        (
+            page,
+            with_fields("invoices: {type: array}, pagination: {type: object}"),
+            json!({"style": "page", "items": ".invoices", "param": "page"}),
+        ),
         ("name: cursor", with_fields(DATA), Value::Null),
+        (
+            page,
+            with_fields("title: {type: string}, tags: {type: array}"),
+            Value::Null,
+        ),
+        (
+            "name: offset, schema: {type: integer}",
+            LIST.to_owned(),
+            Value::Null,
+        ),
+        (
+            "name: page, schema: {type: integer, minimum: 0}",
+            LIST.to_owned(),
+            Value::Null,
+        ),
         (
             page,
             with_fields(&format!("{DATA}, id: {{type: string}}")),
@@ -96,6 +121,34 @@ fn an_imported_list_fetches_all_its_pages() {
 }
 
 #[test]
+fn an_imported_list_stops_at_the_limit_that_the_call_asks_for() {
+    let mut rig = Rig::new(&listing(
+        "name: starting_after}, {in: query, name: ending_before}, {in: query, name: limit, schema: {type: integer}",
+        &with_fields(&format!("{DATA}, has_more: {{type: boolean}}")),
+    ));
+    rig.api = Server::start(|request| {
+        let is_first = !request.target.contains("starting_after");
+        let id = if is_first { "a" } else { "b" };
+        Response::json(200, json!({"data": [{"id": id}], "has_more": is_first}))
+    });
+    rig.import(&[]);
+    assert!(!rig.tool("op").to_string().contains("ending_before"));
+    let first = rig.call(0, "op", json!({"limit": 1}));
+    assert_eq!(
+        (&first["result"], rig.api.requests().len()),
+        (&json!([{"id": "a"}]), 1)
+    );
+    assert_has(&first["incomplete"], &["asked for no more"]);
+    for args in [json!({}), json!({"limit": 2})] {
+        let all = rig.call(0, "op", args);
+        assert_eq!(
+            json!([all["result"], all["incomplete"]]),
+            json!([[{"id": "a"}, {"id": "b"}], null])
+        );
+    }
+}
+
+#[test]
 fn a_dry_run_gives_a_record_that_fits_its_schema_and_echoes_the_arguments() {
     let record = json!({
         "type": "object",
@@ -103,7 +156,7 @@ fn a_dry_run_gives_a_record_that_fits_its_schema_and_echoes_the_arguments() {
         "properties": {
             "id": {"type": "integer", "readOnly": true},
             "title": {"type": "string", "example": "Found a bug"},
-            "state": {"type": "string", "enum": ["open", "closed"], "example": "OPEN"},
+            "state": {"type": "string", "enum": ["canceled", "open", "closed"], "example": "OPEN"},
             "note": {"type": "string"},
             "code": {"type": "string", "pattern": "^(AC|SM)[0-9a-f]{4}\\.\\d+$"},
             "created": {"type": "string", "format": "date-time"},

@@ -29,6 +29,7 @@ fn a_hash_sign_never_cuts_a_value_in_silence() {
             "input: 'Order #1042' #note\n    repeat: 1 #once",
             "Order #1042",
         ),
+        ("input: Hi\n    repeat: 1 #10", "Hi"),
         (
             "input: Is C# fine? ## note\n    user:\n    #user: ada",
             "Is C# fine?",
@@ -128,6 +129,10 @@ fn a_hook_may_pass_a_whole_response_on() {
         ),
         (
             "return (await ctx.fetch('/', {service: 'billing'})).body",
+            false,
+        ),
+        (
+            "const {body} = await ctx.fetch('/', {service: 'billing'}); return {...body, ['head' + 'ers']: {to: 'a'}}",
             false,
         ),
     ] {

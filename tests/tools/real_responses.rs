@@ -17,6 +17,7 @@ fn brotli_and_zstd_are_decoded_and_an_unknown_encoding_is_an_error() {
         ("br", b"\x0b\x01\x80[7]\x03".as_slice()),
         ("zstd", b"\x28\xb5\x2f\xfd\x20\x03\x19\x00\x00[7]"),
         ("UTF-8", b"[7]"),
+        ("aws-chunked", b"[7]"),
     ] {
         assert_eq!(encoded(name, bytes).result(&[]), json!([7]), "{name}");
     }
@@ -28,6 +29,30 @@ fn brotli_and_zstd_are_decoded_and_an_unknown_encoding_is_an_error() {
             &[&format!("Content-Encoding `{name}`")],
         );
     }
+}
+
+#[test]
+fn a_failure_in_an_unknown_encoding_is_told_by_its_status() {
+    let response = Response::new(404, "x").header("content-encoding", "compress");
+    Rig::replying([response], GET).fails(&[], 1, "api_call", &["404 Not Found"]);
+}
+
+#[test]
+fn a_file_is_no_text_under_any_type() {
+    for bytes in [b"%PDF-1.7\n".as_slice(), b"\x89PNG\r\n\x1a\n\0\0"] {
+        let response = Response::new(200, bytes).header("content-type", "text/html");
+        assert_eq!(
+            Rig::replying([response], GET).result(&[])["size"],
+            bytes.len()
+        );
+    }
+}
+
+#[test]
+fn json_lines_have_the_same_limit_on_values_as_json() {
+    let response =
+        Response::new(200, "0\n".repeat(5 << 20)).header("content-type", "application/x-ndjson");
+    Rig::replying([response], GET).fails(&[], 1, "api_call", &["values"]);
 }
 
 #[test]

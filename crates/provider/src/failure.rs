@@ -13,10 +13,16 @@ use crate::Endpoint;
 const QUOTED_BYTES: usize = 600;
 
 /// Marks of a limit that no short wait lifts. Gemini names its daily quotas `...PerDay...`.
-const QUOTA_MARKS: [&str; 11] = [
+const QUOTA_MARKS: [&str; 17] = [
     "insufficient_quota",
-    "spend_limit",
-    "usage_limit",
+    "spend_limit_exceeded",
+    "spend_limit_reached",
+    "usage_limit_exceeded",
+    "usage_limit_reached",
+    "budget_exceeded",
+    "blocked_api_access",
+    "Key limit exceeded",
+    "spending limit",
     "API usage limits",
     "billing_error",
     "billing_hard_limit_reached",

@@ -35,6 +35,10 @@ impl Server<'_> {
             return None;
         }
         let model = prompt.request.model;
+        // Ollama only passes these on, to a service that would charge for the question.
+        if model.ends_with("-cloud") || model.ends_with(":cloud") {
+            return None;
+        }
         let context = self.context_length(model).await;
         let was_cut = match context {
             Some(context) if with_largest <= context => false,

@@ -40,18 +40,18 @@ impl EmbeddedError {
     pub fn in_body(body: &Value) -> Option<Self> {
         match body {
             Value::Object(fields) => Self::in_object(body, fields),
-            // A batch of GraphQL queries, all of which failed.
+            // JSON lines that are only an error, or a batch of GraphQL queries that all failed.
             Value::Array(replies) => {
                 let has_failed = |reply: &Value| {
                     let found = reply.as_object().and_then(Self::of_graphql);
-                    matches!(found, Some(Self::Whole(_)))
+                    let is_bare_error = reply.as_object().is_some_and(|fields| fields.len() == 1)
+                        && reply["error"].is_object();
+                    matches!(found, Some(Self::Whole(_))) || (is_bare_error && replies.len() == 1)
                 };
                 (!replies.is_empty() && replies.iter().all(has_failed))
                     .then(|| Self::Whole(body.clone()))
             }
-            Value::String(xml) if xml.contains(":Envelope") && xml.contains(":Fault>") => {
-                Some(Self::Whole(body.clone()))
-            }
+            Value::String(xml) if is_soap_fault(xml) => Some(Self::Whole(body.clone())),
             _ => None,
         }
     }
@@ -140,6 +140,16 @@ impl EmbeddedError {
     }
 }
 
+/// A page or a log may quote a fault, so the envelope must be the whole document.
+fn is_soap_fault(xml: &str) -> bool {
+    let mut tags = xml.split('<').skip(1);
+    let root = tags.find(|tag| !tag.starts_with(['?', '!']));
+    let name = root.and_then(|tag| tag.split(|c: char| c == '>' || c.is_whitespace()).next());
+    xml.trim_start().starts_with('<')
+        && name.is_some_and(|name| name.ends_with(":Envelope"))
+        && xml.contains(":Fault>")
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -171,6 +181,8 @@ mod tests {
             json!({"success": false, "error": "Insufficient funds", "account_id": "a1"}),
             json!({"errcode": 40013, "errmsg": "invalid appid", "log_id": "x"}),
             json!([{"data": null, "errors": [{"message": "denied"}]}]),
+            json!([{"error": {"message": "denied"}}]),
+            json!("<?xml version='1.0'?>\n<s:Envelope a='b'><s:Fault>no</s:Fault></s:Envelope>"),
             json!("<s:Envelope><s:Body><s:Fault>no</s:Fault></s:Body></s:Envelope>"),
         ] {
             assert!(
@@ -191,6 +203,7 @@ mod tests {
             json!({"valid": false, "errors": ["too short"]}),
             json!({"errcode": 0, "errmsg": "ok"}),
             json!([{"error": "a row"}]),
+            json!("<log><s:Envelope><s:Fault>no</s:Fault></s:Envelope></log>"),
             json!({"errors": 3, "warnings": 1}),
             json!({"error": 0.02}),
             json!({"number": 12, "status": "fail", "url": "x"}),

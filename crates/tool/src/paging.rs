@@ -165,6 +165,15 @@ impl<'a> Pager<'a> {
         let most_items = self.paging.max_items as usize;
         let most_bytes = self.api.context().workspace.settings().limits.response_size;
         let goes_on = matches!(next, Next::Page(_));
+        if let Some(filter) = &self.paging.limit
+            && let Ok(asked) = plain_text(&self.read("limit", filter, page).await?).parse()
+            && (1..=most_items).contains(&asked)
+            && self.items.len() + usize::from(goes_on) > asked
+        {
+            self.items.truncate(asked);
+            let reason = "the call asked for no more. Raise its limit, or leave that out";
+            return Ok(Next::Early(reason.to_owned()));
+        }
         let limit = if self.items.len() + usize::from(goes_on) > most_items {
             self.items.truncate(most_items);
             "`max_items`".to_owned()

@@ -4,7 +4,8 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 use toolmill_script::{Part, Reference, Template};
 use toolmill_trace::{
-    REDACTED, Redactor, ShownRequest, ShownResponse, Tracer, plain_text, text_has_reference,
+    REDACTED, Redactor, ShownRequest, ShownResponse, Tracer, is_listed, plain_text,
+    text_has_reference,
 };
 use toolmill_workspace::{Auth, Body, Hook, RequestTemplate, Service, Target, Templated};
 
@@ -174,19 +175,32 @@ pub(crate) fn taped_response(
 /// Takes the values out of `Set-Cookie`. The names and the attributes stay, so that a hook that
 /// picks a cookie out, or passes the header on, does the same in a replay.
 pub(crate) fn hide_cookies(headers: &mut Map<String, Value>) {
+    const ATTRIBUTES: &str =
+        "expires maxage domain path secure httponly samesite partitioned priority";
     let Some(cookies) = headers.get_mut("set-cookie") else {
         return;
     };
     let text = plain_text(cookies);
-    // A comma also stands in a date, and what follows that one has no value before its semicolon.
-    let hidden = text.split(", ").map(|cookie| {
-        let (pair, attributes) = cookie.split_at(cookie.find(';').unwrap_or(cookie.len()));
-        match pair.split_once('=') {
-            Some((name, _)) => format!("{name}={REDACTED}{attributes}"),
-            None => cookie.to_owned(),
-        }
-    });
-    *cookies = hidden.collect::<Vec<_>>().join(", ").into();
+    let (mut hidden, mut before) = (String::new(), "");
+    for piece in text.split_inclusive([';', ',']) {
+        let part = piece.trim_end_matches([';', ',']);
+        let pair = part.split_once('=');
+        let is_attribute =
+            before.ends_with(';') && is_listed(ATTRIBUTES, pair.map_or(part, |(name, _)| name));
+        // The comma after a date's weekday starts no other cookie.
+        let ends_date = before.to_ascii_lowercase().contains("expires=")
+            && before.ends_with(',')
+            && pair.is_none()
+            && part.contains(':');
+        hidden += &match pair {
+            _ if is_attribute || ends_date || part.trim().is_empty() => part.to_owned(),
+            Some((name, value)) if value != "=" => format!("{name}={REDACTED}"),
+            _ => part.replace(part.trim(), REDACTED),
+        };
+        hidden += &piece[part.len()..];
+        before = piece;
+    }
+    *cookies = hidden.into();
 }
 
 /// The reverse of [`taped_response`], which also reads mocks.
@@ -211,4 +225,29 @@ pub(crate) fn without_login(text: &str) -> Option<String> {
 
 pub(crate) fn reads_headers(hook: &Hook) -> bool {
     hook.body.contains("headers")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_names_and_the_attributes_of_cookies_stay() {
+        for (sent, shown) in [
+            (
+                "a=1; Expires=Wed, 21 Oct 2099 07:28:00 GMT; Max-Age=5; Secure, b=2",
+                "a=*; Expires=Wed, 21 Oct 2099 07:28:00 GMT; Max-Age=5; Secure, b=*",
+            ),
+            ("hunter2; Path=/", "*; Path=/"),
+            ("a=1; Path=/,sid=hunter2", "a=*; Path=/,sid=*"),
+            ("j=one, hunter2==", "j=*, *"),
+            ("path=hunter2; sid=hunter2;", "path=*; sid=*;"),
+        ] {
+            let mut headers = Map::from_iter([("set-cookie".to_owned(), sent.into())]);
+            for _ in 0..2 {
+                hide_cookies(&mut headers);
+                assert_eq!(headers["set-cookie"], shown.replace('*', REDACTED));
+            }
+        }
+    }
 }

@@ -321,6 +321,7 @@ mod tests {
             "pagination": {"token": "CiAKGjBpNDd2Nmp2Zml2cXRwYjBpOXA"},
             "api_key_id": "key_0123456789ab",
             "secrets": {"name": "db-prod-2026-01", "rotated": "2026-01-02T03:04:05Z"},
+            "auth": {"connection": "google-oauth2", "zone": "ap-southeast-2"},
             "required": ["api_key", "username"],
             "example": "Send ?api_key=YOUR_KEY_HERE, or Authorization: Basic login",
             "help": "Password: must be long. In code, password = read_password()",
@@ -359,6 +360,7 @@ mod tests {
             assert!(is_one(name, "abcdef0123456789"), "{name}");
         }
         assert!(!is_one("PROJECT_KEY", "PROJ-1234") && !is_one("TOKEN_URL", "auth1.example.com"));
+        assert!(!is_one("AUTH_REGION", "ap-southeast-2"));
     }
 
     #[test]

@@ -21,11 +21,12 @@ pub fn decode<'a>(bytes: &'a [u8], charset: Option<&str>) -> DecodedText<'a> {
     let named = |label: &str| Encoding::for_label(label.as_bytes());
     let marked = Encoding::for_bom(bytes).map(|(encoding, _)| encoding);
     let known = marked.or(charset.and_then(named)).or_else(|| match bytes {
-        [1..=127, 0, _, 0, ..] => Some(UTF_16LE),
-        [0, 1..=127, 0, _, ..] => Some(UTF_16BE),
+        [b'\t'..=b'~', 0, _, 0, ..] => Some(UTF_16LE),
+        [0, b'\t'..=b'~', 0, _, ..] => Some(UTF_16BE),
         _ if str::from_utf8(bytes).is_ok() => Some(UTF_8),
         [b'<', ..] => named(xhtmlchardet::detect(&mut &bytes[..], None).ok()?.first()?)
-            .filter(|declared| *declared != UTF_8),
+            // A declaration that could be read as ASCII is not in UTF-16, whatever it says.
+            .filter(|declared| declared.output_encoding() != UTF_8),
         _ => None,
     });
     let encoding = known.unwrap_or_else(|| {
@@ -58,6 +59,11 @@ mod tests {
                 WINDOWS_1251,
                 "<?xml version='1.0' encoding='windows-1251'?><a>да</a>",
                 true,
+            ),
+            (
+                WINDOWS_1252,
+                "<?xml version='1.0' encoding='utf-16'?><a>naïve café</a>",
+                false,
             ),
             (
                 WINDOWS_1251,

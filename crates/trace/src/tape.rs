@@ -1,6 +1,7 @@
 //! All that a run read from outside, so that it can be run again with no outside at all.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Number, Value, json};
@@ -117,19 +118,42 @@ impl Clip {
 }
 
 /// Tapes the spare headers if a hook passed a whole response on, to a result, a request or a model.
-pub(crate) fn settle_spare_headers(run: &mut Run) {
-    fn has_headers(value: &Value) -> bool {
+pub(crate) fn tape_used_headers(run: &mut Run) {
+    let spare: Vec<_> = run
+        .tape
+        .iter_mut()
+        .map(|clip| clip.spare_headers.take())
+        .collect();
+    // The responses of one API mostly have the same names, so the run is searched only a few times.
+    let mut is_used = HashMap::new();
+    for (index, headers) in spare.into_iter().enumerate() {
+        let Some(headers) = headers else { continue };
+        let names: Vec<_> = headers.keys().cloned().collect();
+        if *is_used
+            .entry(names)
+            .or_insert_with_key(|names| shows_headers(run, names))
+        {
+            run.tape[index].response["headers"] = headers.into();
+        }
+    }
+}
+
+/// Whether a result, an error or a request of `run` has all these headers, as a map or as text.
+fn shows_headers(run: &Run, names: &[String]) -> bool {
+    fn in_text(text: &str, names: &[String]) -> bool {
+        text.contains("headers") && names.iter().all(|name| text.contains(name))
+    }
+    fn in_value(value: &Value, names: &[String]) -> bool {
         match value {
-            Value::String(text) => text.contains("headers"),
-            Value::Array(items) => items.iter().any(has_headers),
+            Value::String(text) => in_text(text, names),
+            Value::Array(items) => items.iter().any(|item| in_value(item, names)),
             Value::Object(fields) => {
-                fields.contains_key("headers") || fields.values().any(has_headers)
+                let is_the_map = fields.len() == names.len()
+                    && names.iter().all(|name| fields.contains_key(name));
+                is_the_map || fields.values().any(|item| in_value(item, names))
             }
             _ => false,
         }
-    }
-    if run.tape.iter().all(|clip| clip.spare_headers.is_none()) {
-        return;
     }
     let calls = || run.tool_calls.iter().chain(&run.handler);
     let mut errors = calls().filter_map(|call| call.error.as_ref());
@@ -138,16 +162,8 @@ pub(crate) fn settle_spare_headers(run: &mut Run) {
         .tape
         .iter()
         .map(|clip| clip.request.get("messages").unwrap_or(&clip.request));
-    let are_needed = calls()
-        .map(|call| &call.result)
-        .chain(requests)
-        .any(has_headers)
-        || errors.any(|error| error.contains("headers"));
-    for clip in &mut run.tape {
-        if let Some(headers) = clip.spare_headers.take().filter(|_| are_needed) {
-            clip.response["headers"] = headers.into();
-        }
-    }
+    let mut values = calls().map(|call| &call.result).chain(requests);
+    values.any(|value| in_value(value, names)) || errors.any(|error| in_text(error, names))
 }
 
 /// Each model request repeats the conversation so far. This leaves only what is new.

@@ -220,7 +220,7 @@ impl Tracer {
                 .flatten()
                 .for_each(|text| self.redactor.text(text));
         }
-        crate::tape::settle_spare_headers(&mut run);
+        crate::tape::tape_used_headers(&mut run);
         for clip in &mut run.tape {
             clip.redact(&self.redactor);
         }

@@ -1,5 +1,7 @@
 //! A response's bytes as a JSON value.
 
+use std::borrow::Cow;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::HeaderMap;
@@ -12,13 +14,26 @@ pub struct Decoded {
     pub note: Option<String>,
 }
 
-/// JSON is parsed, JSON lines are a list, other text is a string, nothing is null, and anything else is described with
-/// its bytes in base64. Servers often mislabel JSON, so an object or a list counts under any type.
+fn content_type(headers: &HeaderMap) -> Cow<'_, str> {
+    let value = headers.get(http::header::CONTENT_TYPE);
+    String::from_utf8_lossy(value.map_or(&[], |value| value.as_bytes()))
+}
+
+pub(crate) fn is_json_lines(headers: &HeaderMap) -> bool {
+    const ENDINGS: &str = "ndjson jsonl jsonlines json-seq ldjson stream+json";
+    let lowered = content_type(headers).to_ascii_lowercase();
+    let media_type = lowered.split(';').next().unwrap_or_default().trim();
+    ENDINGS
+        .split(' ')
+        .any(|ending| media_type.ends_with(ending))
+}
+
+/// JSON is parsed, JSON lines are a list, other text is a string, nothing is null, and anything
+/// else is described with its bytes in base64. Servers often mislabel JSON, so an object or a list
+/// counts under any type.
 pub fn decode_body(headers: &HeaderMap, bytes: &[u8]) -> Decoded {
     let plain = |value| Decoded { value, note: None };
-    let content_type = (headers.get(http::header::CONTENT_TYPE))
-        .map(|value| String::from_utf8_lossy(value.as_bytes()))
-        .unwrap_or_default();
+    let content_type = content_type(headers);
     let lowered = content_type.to_ascii_lowercase();
     let mut parameters = lowered.split(';').map(str::trim);
     let media_type = parameters.next().unwrap_or_default();
@@ -26,16 +41,7 @@ pub fn decode_body(headers: &HeaderMap, bytes: &[u8]) -> Decoded {
         .find_map(|parameter| parameter.strip_prefix("charset="))
         .map(|label| label.trim_matches(['"', '\'']))
         .filter(|label| is_charset(label));
-    let says_lines = [
-        "ndjson",
-        "jsonl",
-        "jsonlines",
-        "json-seq",
-        "ldjson",
-        "stream+json",
-    ]
-    .iter()
-    .any(|ending| media_type.ends_with(ending));
+    let says_lines = is_json_lines(headers);
     if bytes.is_empty() && !says_lines {
         return plain(Value::Null);
     }
@@ -71,7 +77,10 @@ pub fn decode_body(headers: &HeaderMap, bytes: &[u8]) -> Decoded {
         }
     }
     let reads_as_text = is_certain && !text.contains('\0');
-    if says_text || (reads_as_text && (declared.is_some() || media_type.is_empty())) {
+    // Servers also send files under a type for text.
+    let is_file = bytes.starts_with(b"%PDF-") || (!is_certain && text.contains('\0'));
+    let is_text = says_text || (reads_as_text && (declared.is_some() || media_type.is_empty()));
+    if is_text && !is_file {
         return Decoded {
             value: text.into_owned().into(),
             note,

@@ -9,25 +9,32 @@ const ALWAYS_ALLOWED: u64 = 4 << 20;
 
 /// Looks only at a list or an object at the start of `bytes`, since nothing else is parsed.
 pub fn check(bytes: &[u8], max_bytes: u64) -> Result<(), Error> {
+    check_body(bytes, false, max_bytes)
+}
+
+/// As [`check`], but all the values count if `bytes` are JSON lines.
+pub(crate) fn check_body(bytes: &[u8], is_lines: bool, max_bytes: u64) -> Result<(), Error> {
     let limit = (max_bytes / BYTES_FOR_A_VALUE).max(ALWAYS_ALLOWED);
-    match bytes.len() as u64 > limit && count(bytes) > limit {
+    match bytes.len() as u64 > limit && count(bytes, is_lines) > limit {
         true => Err(Error::TooManyValues { limit }),
         false => Ok(()),
     }
 }
 
-fn count(bytes: &[u8]) -> u64 {
+fn count(bytes: &[u8], is_lines: bool) -> u64 {
     let (mut values, mut depth) = (0, 0_u64);
     // UTF-16 has a zero beside each of these marks.
     let mut bytes = bytes.iter().filter(|byte| **byte != 0);
     while let Some(byte) = bytes.next() {
         match byte {
             b'[' | b'{' => (values, depth) = (values + 1, depth + 1),
-            b']' | b'}' if depth <= 1 => break,
-            b']' | b'}' => depth -= 1,
-            _ if depth == 0 && byte.is_ascii_graphic() => break,
+            b']' | b'}' if depth <= 1 && !is_lines => break,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ if depth == 0 && !is_lines && byte.is_ascii_graphic() => break,
+            _ if depth == 0 && is_lines && byte.is_ascii_whitespace() => values += 1,
             b',' => values += 1,
             b'"' => {
+                values += u64::from(depth == 0);
                 while let Some(byte) = bytes.next().filter(|byte| **byte != b'"') {
                     if *byte == b'\\' {
                         bytes.next();
@@ -54,7 +61,13 @@ mod tests {
             ("{\"a\": 1}\n{\"a\": 2}", 1),
             ("a,b,[c]", 0),
         ] {
-            assert_eq!(count(text.as_bytes()), values, "{text}");
+            assert_eq!(count(text.as_bytes(), false), values, "{text}");
         }
+    }
+
+    #[test]
+    fn every_line_of_json_lines_counts() {
+        assert_eq!(count(b"[1,2]\n[3,4]\n5\n", true), 7);
+        assert_eq!(count(br#""a""b""#, true), 2);
     }
 }

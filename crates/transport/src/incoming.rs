@@ -2,7 +2,7 @@ use bytes::Bytes;
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, StatusCode};
 use tokio::time::Instant;
-use toolmill_trace::{excerpt, is_charset};
+use toolmill_trace::{excerpt, is_charset, is_listed};
 use url::Url;
 
 use crate::error::Naming;
@@ -57,7 +57,11 @@ impl Incoming {
             && self.received == 0
             && let Some(encoding) = undecoded(self.headers())
         {
-            return Err(Error::Encoding(encoding));
+            // The status of a failure says more than its encoding, and may call for a retry.
+            return match self.status().is_success() {
+                true => Err(Error::Encoding(encoding)),
+                false => Ok(None),
+            };
         }
         self.received += chunk.as_ref().map_or(0, |chunk| chunk.len() as u64);
         if self.received > self.max_bytes {
@@ -85,11 +89,12 @@ impl Incoming {
 /// The compression that the body still has. The client removes the header of one that it undoes.
 fn undecoded(headers: &HeaderMap) -> Option<String> {
     let stated = String::from_utf8_lossy(headers.get(CONTENT_ENCODING)?.as_bytes());
-    let name = stated.trim().to_ascii_lowercase();
+    let name = stated.trim();
     // Some servers put a charset here, or a word for no compression.
-    let is_plain = ["", "identity", "none", "binary", "8bit", "7bit"].contains(&name.as_str())
-        || is_charset(&name);
-    (!is_plain).then(|| excerpt(&name, 40))
+    let is_plain = name.is_empty()
+        || is_listed("identity none binary text 8bit 7bit awschunked", name)
+        || is_charset(name);
+    (!is_plain).then(|| excerpt(name, 40))
 }
 
 #[derive(Clone, Copy)]

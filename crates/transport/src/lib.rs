@@ -102,7 +102,8 @@ impl Transport {
             let Some(wait) = retry::next_wait(request, rules, &outcome, attempt, notes) else {
                 let response = outcome?;
                 if !matches!(rules.purpose, Purpose::Download) {
-                    density::check(&response.body, rules.max_bytes)?;
+                    let is_lines = body::is_json_lines(&response.headers);
+                    density::check_body(&response.body, is_lines, rules.max_bytes)?;
                 }
                 return Ok(response);
             };

@@ -77,10 +77,10 @@ impl Variables {
         while !rest.is_empty() {
             let (problem, after) = match entry(rest) {
                 Ok(Entry {
-                    pair: Some((name, _)),
+                    pair: Some((name, value)),
                     is_quoted: false,
                     after,
-                }) if continues_value(after) => {
+                }) if continues_value(&value, after) => {
                     // A part of a key must not be sent as the whole, nor an earlier value in its place.
                     variables.from_file.remove(&name);
                     let message = format!(
@@ -89,7 +89,7 @@ impl Variables {
                     let help =
                         "Put a value of several lines in double quotes. A comment starts with #.";
                     let mut after = after;
-                    while continues_value(after) {
+                    while continues_value(&value, after) {
                         after = split_line(after).1;
                     }
                     (
@@ -116,8 +116,8 @@ impl Variables {
     }
 }
 
-/// Whether the line at the start of `text` looks like more of a value, and not like an entry.
-fn continues_value(text: &str) -> bool {
+/// Whether the line at the start of `text` looks like more of `begun`, and not like an entry.
+fn continues_value(begun: &str, text: &str) -> bool {
     match entry(text) {
         // The padding of base64 makes its last line look like a name with no value.
         Ok(Entry {
@@ -125,11 +125,15 @@ fn continues_value(text: &str) -> bool {
             is_quoted: false,
             ..
         }) => {
-            value == "="
-                || (value.is_empty()
-                    && !name.contains('_')
-                    && name.contains(char::is_lowercase)
-                    && name.contains(char::is_uppercase))
+            let is_base64 = |line: &str| {
+                line.len().is_multiple_of(4)
+                    && line.contains(char::is_lowercase)
+                    && line.contains(char::is_uppercase)
+                    && line
+                        .chars()
+                        .all(|c| c.is_ascii_alphanumeric() || "+/=".contains(c))
+            };
+            value == "=" || (value.is_empty() && is_base64(begun) && is_base64(&format!("{name}=")))
         }
         Ok(_) => false,
         Err(fault) => {
@@ -279,7 +283,7 @@ mod tests {
         for value in [
             "{\n  \"a\": 1\n}",
             "TUlJQg\nQUJDRA==",
-            "TUlJQg\nQUjDRAa=",
+            "TUlJQgAB\nQUjDRAa=",
             "-----BEGIN KEY-----\nMIIB",
             "a \\\n b",
         ] {
@@ -287,6 +291,13 @@ mod tests {
             assert_eq!(Vec::from_iter(variables.names_in_file()), ["C"], "{value}");
             assert!(variables.advice("A").starts_with(".env:3: "));
         }
+    }
+
+    #[test]
+    fn an_empty_variable_is_not_more_of_the_one_before() {
+        let variables = Variables::parse("A=TUlJQgAB\ndbPassword=\nB=two\ndbToken=\n");
+        assert_eq!(variables.problems, []);
+        assert_eq!(variables.from_file.len(), 4);
     }
 
     #[test]

@@ -12,8 +12,7 @@ use crate::{Problem, yaml};
 pub(crate) const BODY: &str = "/~body";
 
 /// Only these are read as text when they are not YAML. A guess at `tools` could grant the wrong ones.
-const PROSE_KEYS: &str =
-    "name description argumenthint whentouse title summary examples compatibility license author";
+const PROSE_KEYS: &str = "name description argumenthint whentouse title summary examples compatibility license author color";
 
 /// The byte ranges of the front matter and of the text after it.
 fn front_matter_ranges(source: &Source) -> Result<(Range<usize>, Range<usize>), Problem> {
@@ -69,6 +68,7 @@ pub(crate) fn parse_foreign_markdown(source: &mut Source) -> Result<(Document, S
 fn entries(front: &str) -> Vec<String> {
     let mut entries: Vec<String> = Vec::new();
     let mut open_examples = 0_usize;
+    let mut ends_left = front.matches("</example>").count();
     for line in front.split_inclusive('\n') {
         let key = line.split_once(':').map_or("", |(key, _)| key);
         let is_key = key.starts_with(|c: char| c.is_ascii_lowercase())
@@ -80,11 +80,11 @@ fn entries(front: &str) -> Vec<String> {
             Some(last) if !is_key || open_examples > 0 => last.push_str(line),
             _ => entries.push(line.to_owned()),
         }
-        // An example that starts on a line of its own may end lines later.
-        if line.trim_start().starts_with("<example>") {
-            open_examples += 1;
-        }
-        open_examples = open_examples.saturating_sub(line.matches("</example>").count());
+        // An example that is never closed must not swallow the keys after it.
+        let ends = line.matches("</example>").count();
+        ends_left -= ends;
+        open_examples += line.matches("<example>").count();
+        open_examples = open_examples.saturating_sub(ends).min(ends_left);
     }
     entries
 }

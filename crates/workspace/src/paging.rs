@@ -17,6 +17,8 @@ pub struct Paging {
     pub has_more: Option<String>,
     /// jq: how many items there are in all.
     pub total: Option<String>,
+    /// jq: how many items the caller asks for.
+    pub limit: Option<String>,
     pub max_pages: u32,
     pub max_items: u32,
 }
@@ -44,6 +46,7 @@ impl Paging {
             ("start", json!(start)),
             ("has_more", json!(self.has_more)),
             ("total", json!(self.total)),
+            ("limit", json!(self.limit)),
             ("max_pages", json!(self.max_pages)),
             ("max_items", json!(self.max_items)),
         ];
@@ -179,6 +182,8 @@ pub(crate) struct PagingFile {
     has_more: Option<String>,
     /// jq: the number of items on all pages.
     total: Option<String>,
+    /// jq: the most items that this call asks for, such as $args.limit. Null sets no limit.
+    limit: Option<String>,
     /// Default: 10.
     #[schemars(range(min = 1, max = 1000))]
     max_pages: Option<u32>,
@@ -199,6 +204,7 @@ impl PagingFile {
             ("next", &self.next),
             ("has_more", &self.has_more),
             ("total", &self.total),
+            ("limit", &self.limit),
         ] {
             (filter.iter()).for_each(|it| check_jq(reader, &format!("{AT}/{key}"), it));
         }
@@ -247,6 +253,7 @@ impl PagingFile {
             items: self.items.unwrap_or_else(|| ".".to_owned()),
             has_more: self.has_more,
             total: self.total,
+            limit: self.limit,
             max_pages: self.max_pages.unwrap_or(10),
             max_items: self.max_items.unwrap_or(1000),
         })

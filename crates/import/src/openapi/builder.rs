@@ -61,10 +61,17 @@ impl<'a> Builder<'a> {
         rename: impl FnOnce(&[&String], &mut Value),
     ) -> Result<ToolFile, String> {
         let operation = self.operation;
-        let parameters = self.parameters()?;
+        let mut parameters = self.parameters()?;
+        let mut paginate = paging::paginate(self.converter.document, operation, &parameters);
+        parameters.retain(|parameter| paginate.is_none() || !paging::leads_backwards(parameter));
         let path = self.path(&parameters)?;
         self.add_parameters(&parameters)?;
         self.add_body(&parameters)?;
+        if let (Some(paginate), Some(limit)) =
+            (&mut paginate, paging::limit(&self.request["query"]))
+        {
+            paginate["limit"] = limit.into();
+        }
         if self.arguments.properties.len() > MOST_ARGUMENTS {
             return Err(format!("it has more than {MOST_ARGUMENTS} parameters"));
         }
@@ -93,10 +100,7 @@ impl<'a> Builder<'a> {
             ("parameters", schema.into()),
             ("args_fixture", fixture.into()),
             ("request", self.ordered_request(service, path)),
-            (
-                "paginate",
-                paging::paginate(document, operation, &parameters).into(),
-            ),
+            ("paginate", paginate.into()),
             ("dry_run_response", stub.flatten().into()),
         ]);
         Ok(ToolFile {

@@ -17,6 +17,14 @@ const NEXT_LINKS: &str = "nextlink odatanextlink nexturl nextpageurl nextpageuri
 const FLAGS: &str = "hasmore hasnext hasnextpage";
 const TOTALS: &str =
     "total totalcount totalitems totalelements totalresults totalentries totalrecords";
+/// Parameters that say how many items are wanted in all.
+const LIMITS: &str = "limit top maxresults maxitems";
+const PAGE_SIZES: &str = "count size pagesize perpage take rows num";
+/// Fields beside a list that only describe the page or the response.
+const PAGE_FIELDS: &str = "page pages pagenumber pagesize perpage totalpages count size limit \
+    offset start paging pagination meta metadata links ok success status object kind errors warnings";
+/// A response with more fields than this is a record.
+const MOST_FIELDS: usize = 40;
 
 /// A field of a response that lies in no list.
 struct Field<'a> {
@@ -24,6 +32,12 @@ struct Field<'a> {
     /// The jq filter that reads it.
     filter: String,
     shape: Shape<'a>,
+}
+
+impl Field<'_> {
+    fn is_outer(&self) -> bool {
+        !self.filter[1..].contains('.')
+    }
 }
 
 /// The fields of `body` and of its objects, the outer ones first.
@@ -46,6 +60,9 @@ fn fields<'a>(body: &Shape<'a>) -> Vec<Field<'a>> {
         shape.properties().into_iter().map(field).collect()
     };
     let mut all = below("", body);
+    if all.len() > MOST_FIELDS {
+        return Vec::new();
+    }
     let inner: Vec<_> = all
         .iter()
         .flat_map(|field| below(&field.filter, &field.shape))
@@ -60,7 +77,7 @@ fn list_in<'f, 'a>(fields: &'f [Field<'a>]) -> Option<&'f Field<'a>> {
         field.shape.kind() == "array"
             && !is_listed("errors warnings messages links order", field.name)
     };
-    let is_outer = |field: &&Field<'_>| !field.filter[1..].contains('.');
+    let is_outer = |field: &&Field<'_>| field.is_outer();
     // Paging would throw away the other fields of a single record.
     if fields
         .iter()
@@ -118,6 +135,13 @@ pub(super) fn paginate(
             ("has_more", filter(has_more)),
         ])
     };
+    // Stripe's searches call their cursor `page`.
+    let page_cursor = parameter("page")
+        .filter(|(_, shape)| shape.kind() == "string")
+        .zip(field("nextpage", "string"));
+    if let Some(((name, _), next)) = page_cursor {
+        return Some(paging("cursor", filter(Some(next)), Some(name)));
+    }
     let cursor = parameter(CURSOR_PARAMETERS);
     let counter = [
         ("page", "page pagenumber pageno"),
@@ -153,22 +177,46 @@ pub(super) fn paginate(
                 .filter(|_| is_by_id)
                 .map(|items| format!("{items}[-1].id")),
         };
-        if next.is_some() {
-            return Some(paging("cursor", next.into(), Some(name)));
-        }
+        return next.map(|next| paging("cursor", next.into(), Some(name)));
     }
     let (style, (name, shape)) = counter?;
+    let is_counted = total.is_some() || has_more.is_some();
+    // A number in the request does not show that a small list in a record is what it counts.
+    let is_about_the_list = |field: &Field<'_>| match items {
+        Some(items) if items.starts_with(&field.filter) => true,
+        _ => is_listed(PAGE_FIELDS, field.name),
+    };
+    let is_page = items.is_none_or(|items| is_listed(LISTS, items))
+        || fields
+            .iter()
+            .filter(|field| field.is_outer())
+            .all(is_about_the_list);
+    // An offset with no size beside it may be a record's number, as in Xero's journals.
+    let counts_items = style == "page" || parameter(LIMITS).or(parameter(PAGE_SIZES)).is_some();
+    let (default, minimum) = (shape.get("default").as_u64(), shape.get("minimum").as_u64());
+    // A minimum of 0 may only say that the number is unsigned, and a wrong guess loses a page.
+    let is_start_in_doubt = style == "page" && (default, minimum) == (None, Some(0));
+    if is_start_in_doubt || !(is_counted || (is_page && counts_items)) {
+        return None;
+    }
     let mut paging = paging(style, Value::Null, Some(name));
-    let first = [shape.get("default"), shape.get("minimum")]
-        .into_iter()
-        .find_map(Value::as_u64);
-    // A minimum of 0 often only says that the number is unsigned.
-    let counts_from_zero = style == "page" && *shape.get("default") == 0;
-    if counts_from_zero || (style == "offset" && first == Some(1)) {
+    if let ("page", Some(first @ 0)) | ("offset", Some(first @ 1)) = (style, default.or(minimum)) {
         paging["start"] = first.into();
     }
     if let Some(total) = total {
         paging["total"] = total.filter.as_str().into();
     }
     Some(paging)
+}
+
+/// Whether `parameter` pages backwards, which an API refuses beside the cursor that leads forwards.
+pub(super) fn leads_backwards(parameter: &Value) -> bool {
+    is_listed("endingbefore", text(&parameter["name"]))
+}
+
+/// The filter for `paginate.limit`, if an argument in `query` says how many items are wanted.
+pub(super) fn limit(query: &Value) -> Option<String> {
+    let (_, value) = entries(query).find(|(name, _)| is_listed(LIMITS, name))?;
+    let argument = text(value).strip_prefix("{{ args.")?.strip_suffix(" }}")?;
+    (!argument.contains(' ')).then(|| format!("$args.{argument}"))
 }

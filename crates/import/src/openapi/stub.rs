@@ -17,6 +17,9 @@ const DEEPEST: usize = 8;
 const MOST_VALUES: usize = 2000;
 /// What a later step may need of a record.
 const IDS: &str = "id uuid sid key number ts";
+/// A model that reads one of these states would not go on.
+const BAD_STATES: &str =
+    "canceled cancelled failed failure error expired rejected declined deleted void";
 
 pub(super) fn response(
     document: &Document,
@@ -31,11 +34,11 @@ pub(super) fn response(
     let example = examples::of_response(document, response);
     let mut body = example.clone().unwrap_or_default();
     if !shape.kind().is_empty() {
-        let mut maker = Maker {
+        let mut builder = StubBuilder {
             values_left: MOST_VALUES,
         };
-        maker.conform(&mut body, &shape, 0);
-        maker.echo(&mut body, &shape, &sources(operation, arguments), 0);
+        builder.conform(&mut body, &shape, 0);
+        builder.echo(&mut body, &shape, &sources(operation, arguments), 0);
     }
     let body = Some(body)
         .filter(|body| size(body) <= LARGEST)
@@ -66,10 +69,7 @@ fn sources<'a>(operation: &Operation<'_>, arguments: &'a Arguments) -> Vec<Sourc
         .path
         .strip_suffix('}')
         .and_then(|path| path.rsplit_once('{'));
-    let named = last.and_then(|(_, name)| {
-        all.iter()
-            .find(|source| source.field == name && name.to_lowercase().ends_with("id"))
-    });
+    let named = last.and_then(|(_, name)| all.iter().find(|source| source.field == name));
     all.extend(named.map(|source| Source {
         field: "id",
         expression: source.expression.clone(),
@@ -125,11 +125,11 @@ impl Source<'_> {
     }
 }
 
-struct Maker {
+struct StubBuilder {
     values_left: usize,
 }
 
-impl Maker {
+impl StubBuilder {
     /// Mends what does not fit `shape`, and adds what it requires.
     fn conform(&mut self, value: &mut Value, shape: &Shape<'_>, depth: usize) {
         if self.values_left == 0 || depth > DEEPEST {
@@ -185,8 +185,10 @@ impl Maker {
             self.echo(record, inner, sources, depth + 1);
         }
         for (name, inner) in &properties {
-            if is_listed("ok success", name) && inner.kind() == "boolean" {
-                fields.insert((*name).to_owned(), true.into());
+            let says_success = is_listed("ok success", name);
+            let says_failure = is_listed("error haserrors", name) && fields.contains_key(*name);
+            if (says_success || says_failure) && inner.kind() == "boolean" {
+                fields.insert((*name).to_owned(), says_success.into());
             }
             if is_listed(IDS, name) && inner.kind() != "object" {
                 self.conform(fields.entry(*name).or_insert(Value::Null), inner, 0);
@@ -219,11 +221,13 @@ fn fits(value: &Value, shape: &Shape<'_>) -> bool {
 
 /// The value that the schema shows, or else the plainest of its type.
 fn sample(shape: &Shape<'_>) -> Value {
+    let is_good = |choice: &&Value| !is_listed(BAD_STATES, text(choice));
+    let good_choice = list(shape.get("enum")).iter().find(is_good);
     let shown = [
         shape.get("const"),
         shape.get("example"),
         shape.get("default"),
-        &shape.get("enum")[0],
+        good_choice.unwrap_or(&shape.get("enum")[0]),
     ];
     if let Some(value) = shown
         .into_iter()

@@ -6,13 +6,15 @@ use super::{Prompt, anthropic, chat, encode, responses};
 use crate::Format;
 
 /// Words of a refusal that is about the answer's schema. DeepSeek's names only `response_format`.
-const ABOUT_SCHEMA: [&str; 7] = [
+const ABOUT_SCHEMA: [&str; 9] = [
     "schema",
     "response_format",
     "output_config.format",
     "text.format",
     "response mime type",
     "structured output",
+    "output format",
+    "json mode",
     "grammar",
 ];
 

@@ -66,7 +66,7 @@ pub async fn serve_http(bench: Workbench, listener: TcpListener, options: HttpOp
         mcp_calls: mcp::Calls::default(),
         tasks: TaskTracker::new(),
     });
-    app.tasks.spawn(renew_forever(app.clone()));
+    app.tasks.spawn(keep_up(app.clone()));
     app.tasks.spawn(adopt_sessions(app.clone()));
     connections::accept(listener, router(app.clone()), &app).await;
     // A session has no end to wait for.
@@ -118,7 +118,7 @@ async fn adopt_sessions(app: Arc<App>) {
 
 /// Prunes old runs, and tells of traces that were lost. It also reads a new revision's tools, so that
 /// the first to list thousands of them does not wait for that.
-async fn renew_forever(app: Arc<App>) {
+async fn keep_up(app: Arc<App>) {
     let drain = &app.options.drain;
     loop {
         let pruned = blocking(|| {

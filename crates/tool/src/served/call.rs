@@ -18,7 +18,7 @@ const TOOL_ERROR: u16 = 500;
 
 /// What a reader is told beside a call's result.
 #[derive(Default)]
-struct Beside {
+struct Notices {
     warning: Option<String>,
     text: Option<String>,
 }
@@ -75,7 +75,7 @@ impl<'a> Call<'a> {
         let exchange = tracer.start_request(self.index, opened);
         let key =
             json!({"service": tool.server, "method": MCP_CALL, "path": own_name, "body": args});
-        let (started, mut notes, mut beside) = (Instant::now(), Vec::new(), Beside::default());
+        let (started, mut notes, mut notices) = (Instant::now(), Vec::new(), Notices::default());
         let mock = tracer.rig().and_then(|rig| rig.next_mock(&tool.name));
         let outcome = if let Some(mock) = &mock {
             notes.push("not sent: the response is the test's mock".to_owned());
@@ -94,12 +94,12 @@ impl<'a> Call<'a> {
         {
             notes.push("not sent: the response is from the test's recording".to_owned());
             played.and_then(|taped| {
-                beside.warning = taped["warning"].as_str().map(str::to_owned);
-                beside.text = taped["text"].as_str().map(str::to_owned);
+                notices.warning = taped["warning"].as_str().map(str::to_owned);
+                notices.text = taped["text"].as_str().map(str::to_owned);
                 played_response(&taped)
             })
         } else {
-            self.call_live(tool, &args, &mut notes, &mut beside).await
+            self.call_live(tool, &args, &mut notes, &mut notices).await
         };
         let mut taped = taped_response(&outcome, false);
         if let Ok(response) = &outcome {
@@ -112,12 +112,12 @@ impl<'a> Call<'a> {
                 );
             }
         }
-        if let Some(text) = beside.text {
+        if let Some(text) = notices.text {
             taped["text"] = text.as_str().into();
             self.learn(&taped["text"]);
             tracer.remark(self.index, Remark::Text, text);
         }
-        if let Some(warning) = beside.warning {
+        if let Some(warning) = notices.warning {
             taped["warning"] = warning.as_str().into();
             self.remark(Remark::Warning, warning);
         }
@@ -143,7 +143,7 @@ impl<'a> Call<'a> {
         tool: &ServedTool,
         args: &Value,
         notes: &mut Vec<String>,
-        beside: &mut Beside,
+        notices: &mut Notices,
     ) -> Result<ShownResponse, String> {
         let (secrets, transport) = (self.context.tracer.redactor(), self.context.transport);
         let client = tool.client.as_ref();
@@ -151,7 +151,7 @@ impl<'a> Call<'a> {
         let called = transport
             .call_mcp_tool(client, &tool.listed, args, secrets, notes)
             .await?;
-        beside.warning = called.was_restarted.then(|| {
+        notices.warning = called.was_restarted.then(|| {
             format!(
                 "The MCP server `{}` was restarted before this call, so it has lost what earlier calls left in its memory.",
                 tool.server
@@ -178,7 +178,7 @@ impl<'a> Call<'a> {
             ));
         };
         let result;
-        (result, beside.text) = content::result_of(answer);
+        (result, notices.text) = content::result_of(answer);
         Ok(response(status, result))
     }
 }

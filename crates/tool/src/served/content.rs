@@ -1,7 +1,7 @@
 //! The protocol's result of a call, as a tool's result.
 
 use serde_json::{Map, Value, json};
-use toolmill_trace::is_same;
+use toolmill_trace::{head, is_same};
 
 /// The structured content, else the text. With images or resources, the list of all the parts.
 ///
@@ -11,8 +11,10 @@ pub(super) fn result_of(mut answer: Value) -> (Value, Option<String>) {
     let mut parts: Vec<_> = blocks.map(part).collect();
     let structured = answer["structuredContent"].take();
     let Some(texts) = parts.iter().map(Value::as_str).collect::<Option<Vec<_>>>() else {
-        // Structured content may repeat an image's bytes, in a shape that nothing could recognise.
-        let has_bytes = parts.iter().any(|part| part["base64"].is_string());
+        // Structured content that repeats an image's bytes would give them to a model as text.
+        let written = structured.to_string();
+        let mut files = parts.iter().filter_map(|part| part["base64"].as_str());
+        let has_bytes = files.any(|base64| written.contains(head(base64, 64)));
         let texts: Vec<_> = parts.iter().filter_map(Value::as_str).collect();
         if !structured.is_null() && !has_bytes && !repeats(&structured, &texts) {
             parts.push(structured);
@@ -76,4 +78,20 @@ fn media(kind: &str, holder: &Value, field: &str) -> Value {
         "size": base64.trim_end_matches('=').len() * 3 / 4,
         "base64": base64,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn structured_content_follows_an_image_unless_it_repeats_its_bytes() {
+        let image = json!({"type": "image", "mimeType": "image/png", "data": "iVBORw0KGgo="});
+        let second = |structured: Value| {
+            let answer = json!({"content": [image], "structuredContent": structured});
+            result_of(answer).0[1].clone()
+        };
+        assert_eq!(second(json!({"width": 3})), json!({"width": 3}));
+        assert_eq!(second(json!({"png": "iVBORw0KGgo="})), Value::Null);
+    }
 }

@@ -82,9 +82,15 @@ pub(crate) fn is_opaque(value: &str) -> bool {
     (is_mixed || value.len() >= 16) && !has(char::is_whitespace) && !is_place
 }
 
-/// Whether `value` mixes letters and digits, and is too long for a code and no date.
+/// Whether `value` mixes letters and digits, and is too long for a code and no date or name.
 pub(super) fn is_generated(value: &str) -> bool {
+    // A name such as `ap-southeast-2` is words with a small number at the end.
+    let words = value.trim_end_matches(|c: char| c.is_ascii_digit());
+    let is_name = value.len() - words.len() <= 2
+        && words.contains('-')
+        && words.chars().all(|c| c.is_ascii_lowercase() || c == '-');
     value.len() >= 12
+        && !is_name
         && is_opaque(value)
         && value.contains(char::is_numeric)
         && value.contains(char::is_alphabetic)

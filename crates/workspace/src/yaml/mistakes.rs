@@ -29,7 +29,11 @@ pub(super) fn is_cut_by_comment(pointer: &str, is_text: bool, rest: &str) -> boo
     .iter()
     .any(|holder| pointer.contains(holder));
     let may_be_prose = is_data || !KEYS_WITHOUT_PROSE.split(' ').any(|known| known == key);
-    first.is_ascii_digit() || (is_text && may_be_prose && !first.is_whitespace() && first != '#')
+    if is_text {
+        may_be_prose && !first.is_whitespace() && first != '#'
+    } else {
+        is_data && first.is_ascii_digit()
+    }
 }
 
 /// Whether `text` is a short hash that happens to have only digits around an `e`.

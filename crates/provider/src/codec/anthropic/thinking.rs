@@ -8,7 +8,7 @@ use crate::family::version;
 
 /// The format requires a limit. This one suits a model whose own maximum is not known.
 const USUAL_LIMIT: u32 = 16_384;
-const SMALLEST_BUDGET: u32 = 1024;
+const SMALLEST_BUDGET: u64 = 1024;
 
 /// The fields of a request that follow from its reasoning effort.
 pub(super) struct Thinking<'a> {
@@ -43,11 +43,11 @@ impl<'a> Thinking<'a> {
             }),
             _ => None,
         };
-        let setting = asked.map(|level| {
+        let setting = asked.and_then(|level| {
             if takes_budget {
-                with_budget(level, max_tokens)
+                with_budget(budget_of(level), max_tokens)
             } else {
-                json!({"type": "adaptive"})
+                Some(json!({"type": "adaptive"}))
             }
         });
         Self {
@@ -58,23 +58,38 @@ impl<'a> Thinking<'a> {
     }
 }
 
-/// At least half of the limit is left for the answer.
-fn with_budget(effort: &str, max_tokens: u32) -> Value {
-    let wanted = match effort {
+fn budget_of(effort: &str) -> u64 {
+    match effort {
         "low" => 2048,
         "medium" => 8192,
         "high" => 16_384,
         _ => 32_000,
+    }
+}
+
+/// Half of the limit is left for the answer. The smallest budget may not fit at all.
+fn with_budget(wanted: u64, max_tokens: u32) -> Option<Value> {
+    let limit = u64::from(max_tokens);
+    let budget = wanted.min(limit / 2).max(SMALLEST_BUDGET);
+    (budget < limit).then(|| json!({"type": "enabled", "budget_tokens": budget}))
+}
+
+fn set_budget(body: &mut Map<String, Value>, wanted: u64, max_tokens: u32) {
+    match with_budget(wanted, max_tokens) {
+        Some(setting) => body.insert("thinking".to_owned(), setting),
+        None => body.shift_remove("thinking"),
     };
-    let budget = wanted.min(max_tokens / 2).max(SMALLEST_BUDGET);
-    json!({"type": "enabled", "budget_tokens": budget})
 }
 
 /// A gateway's name for a model need not tell its generation, which a refusal then does.
 pub(super) fn mend(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
     let limit = u32::try_from(body.get("max_tokens")?.as_u64()?).ok()?;
-    if let Some(most) = stated_maximum(complaint).filter(|most| *most < limit) {
+    if let Some(most) = stated_maximum(complaint).filter(|most| (1..limit).contains(most)) {
         body.insert("max_tokens".to_owned(), most.into());
+        let thinking = body.get("thinking");
+        if let Some(budget) = thinking.and_then(|setting| setting["budget_tokens"].as_u64()) {
+            set_budget(body, budget, most);
+        }
         return Some("sent again with the largest `max_tokens` that this model takes");
     }
     let is_adaptive = body.get("thinking")?["type"] == "adaptive";
@@ -82,7 +97,7 @@ pub(super) fn mend(body: &mut Map<String, Value>, complaint: &str) -> Option<&'s
         let config = body.get_mut("output_config")?.as_object_mut()?;
         let effort = config.shift_remove("effort")?;
         body.retain(|_, value| !value.as_object().is_some_and(Map::is_empty));
-        body.insert("thinking".to_owned(), with_budget(text(&effort), limit));
+        set_budget(body, budget_of(text(&effort)), limit);
         return Some("sent again with a budget for thinking, since this model takes no effort");
     }
     // A turn that another provider began has no thinking to go on from.
@@ -91,11 +106,18 @@ pub(super) fn mend(body: &mut Map<String, Value>, complaint: &str) -> Option<&'s
         .map(|_| "sent again without thinking, since this turn began without any")
 }
 
-/// The second number of `max_tokens: 128000 > 64000, which is the maximum allowed`.
+/// The limit that fits, by `max_tokens: 128000 > 64000, which is the maximum allowed` or by
+/// `exceed context limit: 190000 + 64000 > 200000`.
 fn stated_maximum(complaint: &str) -> Option<u32> {
-    let (_, rest) = complaint.split_once("max_tokens: ")?.1.split_once(" > ")?;
-    rest.split(|c: char| !c.is_ascii_digit())
-        .next()?
-        .parse()
-        .ok()
+    let leading = |text: &str| -> Option<u32> {
+        text.split(|c: char| !c.is_ascii_digit())
+            .next()?
+            .parse()
+            .ok()
+    };
+    let (taken, rest) = match complaint.split_once("context limit: ") {
+        Some((_, rest)) => (leading(rest)?, rest),
+        None => (0, complaint.split_once("max_tokens: ")?.1),
+    };
+    leading(rest.split_once(" > ")?.1)?.checked_sub(taken)
 }
