@@ -5,6 +5,7 @@ use std::io::Write;
 use std::process::{Child, Command, Stdio};
 
 use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
 use toolmill_testkit::model::{self, calls, says};
 use toolmill_testkit::{Project, Response, Server, assert_has, wait_until};
 
@@ -69,6 +70,9 @@ fn endless() -> Response {
 
 #[test]
 fn text_shows_before_the_stream_ends_and_a_signal_keeps_it_and_its_tokens() {
+    // Under nohup, tm would inherit that hangups are ignored. A handler here gives it the default.
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let _hangups = runtime.block_on(async { signal(SignalKind::hangup()).unwrap() });
     for signal in ["INT", "TERM", "HUP"] {
         let model = Server::replying([echo_call(), endless()]);
         let project = workspace_with(&model::settings(&model).replace(", stream: false", ""));
