@@ -1,7 +1,7 @@
 //! `tm test-tool` and `tm call`.
 
-use serde_json::{Value, json};
-use toolmill_trace::{Run, blank_references, plain_text};
+use serde_json::json;
+use toolmill_trace::{Run, blank_references, without_references};
 use toolmill_workbench::{Error, Reply, Result, workbench_tools};
 use toolmill_workspace::{Parameters, did_you_mean};
 
@@ -40,9 +40,7 @@ fn shown(desk: &Desk, mut reply: Reply, text: impl FnOnce() -> String) -> Shown 
     if desk.json {
         return Shown::json(reply);
     }
-    let mut text = Value::from(text());
-    blank_references(&mut text);
-    Shown::text(reply, plain_text(&text).into_owned())
+    Shown::text(reply, without_references(text()))
 }
 
 async fn test_remotely(desk: &Desk, test: TestTool) -> Result<Shown> {

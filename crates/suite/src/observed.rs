@@ -45,29 +45,28 @@ impl Observed {
             seen.result = serde_json::from_str(answer).unwrap_or_default();
         }
         Views {
-            shown: seen.blanked(),
+            shown: seen.clone().blanked(),
             real: seen.restored(redactor),
         }
     }
 
-    pub fn blanked(&self) -> Self {
+    pub fn blanked(self) -> Self {
         self.changed(blank_references)
     }
 
-    pub fn restored(&self, redactor: &Redactor) -> Self {
+    pub fn restored(self, redactor: &Redactor) -> Self {
         self.changed(|value| drop(redactor.restore(value)))
     }
 
-    fn changed(&self, change: impl Fn(&mut Value)) -> Self {
-        let mut seen = self.clone();
-        for text in seen.answer.iter_mut().chain(&mut seen.error) {
+    fn changed(mut self, change: impl Fn(&mut Value)) -> Self {
+        for text in self.answer.iter_mut().chain(&mut self.error) {
             let mut value = Value::from(std::mem::take(text));
             change(&mut value);
             *text = plain_text(&value).into_owned();
         }
-        let lists = seen.calls.iter_mut().chain(&mut seen.requests);
-        lists.chain([&mut seen.result]).for_each(change);
-        seen
+        let lists = self.calls.iter_mut().chain(&mut self.requests);
+        lists.chain([&mut self.result]).for_each(change);
+        self
     }
 
     /// `own` are the case's runs, one for each message, and `nested` those that they started.

@@ -103,8 +103,7 @@ impl Sending<'_> {
         let mock = mocked.and_then(|tool| tracer.rig()?.next_mock(&tool.name));
         let outcome = if let Some(mock) = &mock {
             notes.push("not sent: the response is the test's mock".to_owned());
-            call.filled(mock, scope.args())
-                .and_then(|mock| played_response(&mock))
+            call.mocked_response(mock, scope.args())
         } else if transport.holds_back(&request, &rules) {
             self.stubbed(call, scope.args(), &mut notes)
         } else if let Some(played) = tracer.play_request(Track::Http, &key, &headers, call.index) {
@@ -280,17 +279,17 @@ impl Sending<'_> {
                     .iter()
                     .map(|(name, value)| (name.to_lowercase(), value.as_str()))
                     .collect();
-                call.filled(
+                call.mocked_response(
                     &json!({"status": status, "headers": headers, "body": body}),
                     args,
                 )?
             }
-            None => json!({"body": dry_run_stub()}),
+            None => played_response(&json!({"body": dry_run_stub()}))?,
         };
         notes.push(note);
         Ok(ShownResponse {
             stubbed: true,
-            ..played_response(&response)?
+            ..response
         })
     }
 }

@@ -13,6 +13,7 @@ use crate::api_call::ApiCall;
 use crate::exchange::Answer;
 use crate::hooks::Hooks;
 use crate::more::More;
+use crate::taping::played_response;
 use crate::{Call, Fault, Halt, Scope};
 
 impl Call<'_> {
@@ -98,12 +99,16 @@ impl Call<'_> {
         redactor.learn_from_error(&response.body, self.context.fields);
     }
 
-    /// A mock or a stub, with its placeholders over `args` filled in.
-    pub(crate) fn filled(self, response: &Value, args: &Value) -> Result<Value, String> {
+    /// The response that a mock or a stub stands for, with its placeholders over `args` filled in.
+    pub(crate) fn mocked_response(
+        self,
+        mock: &Value,
+        args: &Value,
+    ) -> Result<ShownResponse, String> {
         if self.context.tracer.is_strict() {
-            fill_arguments(response, args)
+            played_response(&fill_arguments(mock, args)?)
         } else {
-            Ok(response.clone())
+            played_response(mock)
         }
     }
 

@@ -36,6 +36,7 @@ pub use record::{
 };
 pub use redact::references::{
     REFERENCE_HINT, Vault, blank_references, has_reference, number_references, text_has_reference,
+    without_references,
 };
 pub use redact::{REDACTED, Redactor, STAND_IN};
 pub use rig::Rig;

@@ -208,11 +208,7 @@ fn tiers(entry: &Value) -> Vec<PriceTier> {
     let ranges = entry["tiered_pricing"].as_array().into_iter().flatten();
     let ranged =
         ranges.filter_map(|range| Some(rates(range, "", range["range"][0].as_f64()? as u64)));
-    let has_rate = |tier: &PriceTier| {
-        [tier.input, tier.output, tier.cache_read, tier.cache_write]
-            .iter()
-            .any(Option::is_some)
-    };
+    let has_rate = |tier: &PriceTier| tier.rates().iter().any(Option::is_some);
     let mut tiers: Vec<_> = suffixed.chain(ranged).filter(has_rate).collect();
     tiers.sort_by_key(|tier| tier.above);
     tiers

@@ -48,6 +48,12 @@ pub struct PriceTier {
     pub cache_write: Option<f64>,
 }
 
+impl PriceTier {
+    pub fn rates(&self) -> [Option<f64>; 4] {
+        [self.input, self.output, self.cache_read, self.cache_write]
+    }
+}
+
 impl Price {
     /// The price without tiers that holds for a prompt of this length.
     pub fn at(&self, prompt_tokens: u64) -> Self {
@@ -89,9 +95,7 @@ impl Price {
             self.cache_read,
             self.cache_write,
         ];
-        let of_tiers = self.tiers.iter();
-        let of_tiers =
-            of_tiers.flat_map(|tier| [tier.input, tier.output, tier.cache_read, tier.cache_write]);
+        let of_tiers = self.tiers.iter().flat_map(PriceTier::rates);
         of_tiers.chain(own).flatten().any(|usd| usd < 0.0)
     }
 }

@@ -79,8 +79,7 @@ impl<'a> Call<'a> {
         let mock = tracer.rig().and_then(|rig| rig.next_mock(&tool.name));
         let outcome = if let Some(mock) = &mock {
             notes.push("not sent: the response is the test's mock".to_owned());
-            self.filled(mock, &args)
-                .and_then(|mock| played_response(&mock))
+            self.mocked_response(mock, &args)
         } else if transport.holds_back_mcp_tool(&tool.listed) {
             notes.push(
                 "not sent, because this is a dry run and the tool does not say `readOnlyHint`"

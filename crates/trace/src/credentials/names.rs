@@ -173,7 +173,7 @@ pub(super) fn hint(name: &str) -> Hint {
         "signature",
         "sess",
     ];
-    let lower = head_in_lower_case(name);
+    let lower = crate::head(name, 200).to_ascii_lowercase();
     if !STEMS.iter().any(|stem| lower.contains(stem)) {
         return Hint::None;
     }
@@ -226,8 +226,4 @@ fn hint_of(words: &[String]) -> Hint {
     } else {
         Hint::None
     }
-}
-
-fn head_in_lower_case(name: &str) -> String {
-    crate::head(name, 200).to_ascii_lowercase()
 }

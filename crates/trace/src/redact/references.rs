@@ -178,6 +178,12 @@ pub fn blank_references(value: &mut Value) {
     replace_references(value, &mut |_| Some(REDACTED.to_owned()));
 }
 
+/// As [`blank_references`], for text.
+pub fn without_references(mut text: String) -> String {
+    replace_in(&mut text, |_| Some(REDACTED.to_owned()));
+    text
+}
+
 /// Numbers the references of `values` in their order.
 pub fn number_references<'a>(values: impl IntoIterator<Item = &'a mut Value>) {
     let mut numbers = HashMap::new();

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use toolmill_suite::{Recording, Shelf, slug};
 use toolmill_trace::{
-    Run, RunKind, Status, blank_references, excerpt, plain_text, stored_id, without_origins,
+    Run, RunKind, Status, excerpt, stored_id, without_origins, without_references,
 };
 use toolmill_workspace::write_whole;
 
@@ -132,12 +132,6 @@ impl Session {
         }
         Ok(runs)
     }
-}
-
-fn without_references(text: String) -> String {
-    let mut text = Value::from(text);
-    blank_references(&mut text);
-    plain_text(&text).into_owned()
 }
 
 fn test_file(runs: &[Run], last: &Run) -> String {

@@ -65,7 +65,7 @@ impl Session {
             has_started: started.is_ok(),
             failures: started
                 .map_or_else(|error| vec![error.to_string()], |()| unmet(case, &views)),
-            observed: observed.blanked(),
+            observed: observed.clone().blanked(),
             redactor: rig.redactor.clone(),
             ..Take::default()
         };
@@ -204,17 +204,12 @@ impl Session {
         let mut failures = Vec::new();
         for filter in &case.expect.jq {
             let asks_for_mark = filter.contains(REDACTED);
-            if run(
-                filter,
-                if asks_for_mark {
-                    &views.shown
-                } else {
-                    &views.real
-                },
-            )
-            .await
-            .is_none()
-            {
+            let seen = if asks_for_mark {
+                &views.shown
+            } else {
+                &views.real
+            };
+            if run(filter, seen).await.is_none() {
                 continue;
             }
             // What it made of the real values may hold a part of a secret.
