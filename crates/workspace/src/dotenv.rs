@@ -125,15 +125,18 @@ fn continues_value(begun: &str, text: &str) -> bool {
             is_quoted: false,
             ..
         }) => {
-            let is_base64 = |line: &str| {
-                line.len().is_multiple_of(4)
-                    && line.contains(char::is_lowercase)
+            let is_generated = |line: &str| {
+                line.contains(char::is_lowercase)
                     && line.contains(char::is_uppercase)
                     && line
                         .chars()
                         .all(|c| c.is_ascii_alphanumeric() || "+/=".contains(c))
             };
-            value == "=" || (value.is_empty() && is_base64(begun) && is_base64(&format!("{name}=")))
+            // A line may be wrapped anywhere, so only the whole has a length that tells.
+            let is_base64 = (begun.len() + name.len() + 1).is_multiple_of(4)
+                && is_generated(begun)
+                && is_generated(&name);
+            value == "=" || (value.is_empty() && is_base64)
         }
         Ok(_) => false,
         Err(fault) => {
@@ -284,6 +287,7 @@ mod tests {
             "{\n  \"a\": 1\n}",
             "TUlJQg\nQUJDRA==",
             "TUlJQgAB\nQUjDRAa=",
+            "TUlJQg\nABQUjDRAa=",
             "-----BEGIN KEY-----\nMIIB",
             "a \\\n b",
         ] {
@@ -295,9 +299,10 @@ mod tests {
 
     #[test]
     fn an_empty_variable_is_not_more_of_the_one_before() {
-        let variables = Variables::parse("A=TUlJQgAB\ndbPassword=\nB=two\ndbToken=\n");
+        let variables =
+            Variables::parse("A=TUlJQgAB\ndbPassword=\nB=two\ndbToken=\nC=8080\ndbLogin=\n");
         assert_eq!(variables.problems, []);
-        assert_eq!(variables.from_file.len(), 4);
+        assert_eq!(variables.from_file.len(), 6);
     }
 
     #[test]
