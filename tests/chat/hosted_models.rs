@@ -297,6 +297,11 @@ fn a_spend_limit_leads_to_the_fallback_at_once() {
         coded("project_spend_limit_exceeded"),
         coded("organization_usage_limit_exceeded"),
         coded("credit_balance_exhausted"),
+        coded("usage_limit_reached"),
+        coded("budget_exceeded"),
+        coded("blocked_api_access"),
+        refusal(403, "Key limit exceeded"),
+        refusal(429, "Your team has reached its monthly spending limit."),
     ] {
         let (project, server) = on(
             "openai-chat",
@@ -312,6 +317,20 @@ fn a_spend_limit_leads_to_the_fallback_at_once() {
             &["used up"],
         );
         assert_eq!(column(&json!(sent(&server)), "model"), json!(["m", "n"]));
+    }
+}
+
+#[test]
+fn a_schema_is_put_in_the_prompt_however_its_refusal_is_worded() {
+    for complaint in [
+        "This model does not support output format.",
+        "JSON mode cannot be combined with tools.",
+    ] {
+        let replies = [refusal(400, complaint), model::says("{}")];
+        let (project, server) = on("openai-chat", "model: m", replies);
+        with_schema(&project, &json!({"type": "object"}));
+        ask(&project, 0);
+        assert_eq!(sent(&server)[1].get("response_format"), None);
     }
 }
 

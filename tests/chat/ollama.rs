@@ -1,7 +1,7 @@
 //! A conversation that Ollama cuts. `checks/providers/run` tries the real server.
 
 use serde_json::json;
-use toolmill_testkit::{Response, Server, assert_has};
+use toolmill_testkit::{Response, Server, assert_has, model};
 
 use crate::support::*;
 
@@ -41,4 +41,15 @@ fn an_answer_to_a_cut_conversation_fails_the_run() {
         }
         assert_eq!(run["usage"]["prompt_tokens"], prompt_tokens);
     }
+}
+
+#[test]
+fn a_model_in_ollamas_cloud_is_asked_only_once() {
+    let choice = json!({"message": {"content": "Hi."}, "finish_reason": "stop"});
+    let usage = json!({"prompt_tokens": 4096, "completion_tokens": 2});
+    let reply = json!({"system_fingerprint": "fp_ollama", "choices": [choice], "usage": usage});
+    let server = Server::replying([Response::json(200, reply)]);
+    let settings = model::settings(&server).replace("small-1", "big-cloud");
+    ask(&workspace_with(&settings), 0);
+    assert_eq!(server.requests().len(), 1);
 }

@@ -201,6 +201,18 @@ fn a_dry_run_gives_a_record_that_fits_its_schema_and_echoes_the_arguments() {
 }
 
 #[test]
+fn a_stub_has_the_id_that_ends_the_path_and_no_error() {
+    let fields = with_fields("id: {type: string}, error: {type: boolean, example: true}");
+    let rig = Rig::imported(&document(&format!(
+        "paths:\n  /x/{{customer}}:\n    post: {{operationId: op, responses: {{'200': {{{fields}}}}}}}"
+    )));
+    let run = rig
+        .project
+        .json(0, &["test-tool", "shop_op", "--dry-run", "customer=c7"]);
+    assert_eq!(run["result"], json!({"id": "c7", "error": false}));
+}
+
+#[test]
 fn slashes_are_kept_where_the_document_says_that_a_value_has_them() {
     for (variable, keys, target) in [
         ("name", "x-multi-segment: true", "/v1/p/a%20b"),
