@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
-use toolmill_trace::{Clip, Run, RunKind, Status, pack, unpack};
+use toolmill_trace::{Run, RunKind, Status, Step, pack, unpack};
 
 use crate::columns::{Count, Json, ToCell, Word, params};
 use crate::transaction::Dialect;
@@ -71,7 +71,7 @@ impl Transaction<'_> {
     }
 
     /// What the run read from outside, which [`Self::run`] leaves out.
-    pub fn tape(&self, debug_id: &str) -> Result<Vec<Clip>> {
+    pub fn tape(&self, debug_id: &str) -> Result<Vec<Step>> {
         let sql = "SELECT tape FROM runs WHERE id = ?1";
         let mut found = self.rows(sql, params![debug_id], |row| {
             Ok(row.get::<Json<_>>("tape")?.0)

@@ -1,27 +1,27 @@
 //! Why a replay found no answer to a request.
 
 use serde_json::Value;
-use toolmill_trace::{Clip, Track, blank_references, plain_text};
+use toolmill_trace::{Step, StepKind, blank_references, plain_text};
 
 use crate::diff::{Difference, Rule, brief, describe, differences};
 
 /// `recorded` are the recording's clips, each with whether the run had used it.
-pub fn explain_miss(missed: &Clip, recorded: &[(Clip, bool)]) -> String {
+pub fn explain_miss(missed: &Step, recorded: &[(Step, bool)]) -> String {
     let request = &missed.request;
     let word = |field: &str| plain_text(&request[field]);
     let what = match missed.track {
-        Track::Http => format!("the request {} {}", word("method"), word("path")),
-        Track::Mcp => format!(
+        StepKind::Http => format!("the request {} {}", word("method"), word("path")),
+        StepKind::Mcp => format!(
             "this call to {} of the MCP server {}",
             word("path"),
             word("service")
         ),
-        Track::ToolList => {
+        StepKind::ToolList => {
             return format!("The recording lacks the tools of the MCP server {request}.");
         }
-        Track::Model => format!("this call to the model {}", word("model")),
-        Track::Tool => format!("this call to {}", word("tool")),
-        Track::Variable | Track::Notes | Track::Chance => brief(request),
+        StepKind::Model => format!("this call to the model {}", word("model")),
+        StepKind::Tool => format!("this call to {}", word("tool")),
+        StepKind::Variable | StepKind::Notes | StepKind::ClockAndRandom => brief(request),
     };
     let alike = recorded
         .iter()
@@ -73,7 +73,7 @@ fn whole(request: &Value, headers: &Value) -> Value {
 }
 
 /// What a person is likely to have edited.
-fn cause(missed: &Clip, first: &Difference<'_>) -> Option<String> {
+fn cause(missed: &Step, first: &Difference<'_>) -> Option<String> {
     let mut steps = first
         .path
         .split(['.', '[', ']'])
@@ -82,27 +82,27 @@ fn cause(missed: &Clip, first: &Difference<'_>) -> Option<String> {
     let item = steps.next().and_then(|index| index.parse().ok());
     let item = item.map_or(&Value::Null, |index: usize| &missed.request[field][index]);
     let cause = match (missed.track, field, item["role"].as_str()) {
-        (Track::Http, "headers", _) => {
+        (StepKind::Http, "headers", _) => {
             "The request's headers changed: look at `headers`, `cookies` and `sign`, and at its service's `auth`".to_owned()
         }
-        (Track::Http, ..) => {
+        (StepKind::Http, ..) => {
             "The tool's request changed: look at its `request`, its hooks and its arguments"
                 .to_owned()
         }
-        (Track::Mcp, "body", _) => "The call's arguments changed".to_owned(),
-        (Track::Model, "system", _) => "The agent's prompt changed".to_owned(),
-        (Track::Model, "tools", _) => match item["name"].as_str() {
+        (StepKind::Mcp, "body", _) => "The call's arguments changed".to_owned(),
+        (StepKind::Model, "system", _) => "The agent's prompt changed".to_owned(),
+        (StepKind::Model, "tools", _) => match item["name"].as_str() {
             Some(name) => format!("The agent's tool list, or the definition of {name}, changed"),
             None => "The agent's tool list changed".to_owned(),
         },
-        (Track::Model, "messages", Some("tool")) => {
+        (StepKind::Model, "messages", Some("tool")) => {
             format!(
                 "The result of {} changed: look at its mapping, its hooks and its mocks",
                 plain_text(&item["tool"])
             )
         }
-        (Track::Model, "messages", _) => "The input changed".to_owned(),
-        (Track::Model, ..) => "The agent's model or its settings changed".to_owned(),
+        (StepKind::Model, "messages", _) => "The input changed".to_owned(),
+        (StepKind::Model, ..) => "The agent's model or its settings changed".to_owned(),
         _ => return None,
     };
     Some(format!(" {cause}."))

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 use toolmill_trace::{
-    Clip, Redactor, Run, RunKind, Usage, add_costs, blank_references, mask, plain_text,
+    Redactor, Run, RunKind, Step, Usage, add_costs, blank_references, mask, plain_text,
     split_reasoning, without_origins,
 };
 
@@ -172,7 +172,7 @@ impl Observed {
     }
 }
 
-fn request(clip: &Clip) -> Value {
+fn request(clip: &Step) -> Value {
     let mut request = json!({"tool": clip.by["tool"]});
     for (key, value) in clip.request.as_object().into_iter().flatten() {
         request[key] = value.clone();

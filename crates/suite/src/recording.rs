@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use toolmill_trace::{Clip, Tape, Track, blank_references, mask, number_references, pack, unpack};
+use toolmill_trace::{
+    Journal, Step, StepKind, blank_references, mask, number_references, pack, unpack,
+};
 
 use crate::files::parse_versioned;
 
@@ -16,18 +18,18 @@ pub struct Recording {
     case: String,
     /// A replay holds back the same requests as the recorded run did.
     pub dry_run: bool,
-    /// See [`Tape::is_strict`].
+    /// See [`Journal::is_strict`].
     #[serde(default)]
     strict: bool,
     /// One for each repeat.
-    takes: Vec<Vec<Clip>>,
+    takes: Vec<Vec<Step>>,
 }
 
 impl Recording {
-    pub fn new(case: &str, dry_run: bool, tapes: impl IntoIterator<Item = Vec<Clip>>) -> Self {
+    pub fn new(case: &str, dry_run: bool, tapes: impl IntoIterator<Item = Vec<Step>>) -> Self {
         let tapes: Vec<_> = tapes.into_iter().collect();
         // A stored run may come from a tm that taped no headers.
-        let is_old = |clip: &Clip| clip.track == Track::Http && clip.headers.is_null();
+        let is_old = |clip: &Step| clip.track == StepKind::Http && clip.headers.is_null();
         Self {
             strict: !tapes.iter().flatten().any(is_old),
             version: FORMAT_VERSION,
@@ -49,30 +51,30 @@ impl Recording {
         json!(self.takes).to_string().matches("[redacted").count()
     }
 
-    fn lasting_responses(&self, volatile: &[String]) -> Vec<Vec<(Track, String)>> {
+    fn lasting_responses(&self, volatile: &[String]) -> Vec<Vec<(StepKind, String)>> {
         let headers: Vec<_> = volatile
             .iter()
             .map(|name| name.to_lowercase())
             .chain(["date".to_owned()])
             .collect();
-        let lasting = |clip: &Clip| {
+        let lasting = |clip: &Step| {
             let mut response = clip.response.clone();
             mask(&mut response, volatile);
             response
                 .get_mut("headers")
                 .into_iter()
                 .for_each(|own| mask(own, &headers));
-            if clip.track == Track::Model {
+            if clip.track == StepKind::Model {
                 // Another value in a prompt may be another number of tokens.
                 mask(&mut response, &["usage".to_owned()]);
             }
             blank_references(&mut response);
             (clip.track, response.to_string())
         };
-        let of_take = |clips: &Vec<Clip>| {
+        let of_take = |clips: &Vec<Step>| {
             let mut responses: Vec<_> = clips
                 .iter()
-                .filter(|clip| clip.track != Track::Chance)
+                .filter(|clip| clip.track != StepKind::ClockAndRandom)
                 .map(lasting)
                 .collect();
             responses.sort();
@@ -86,14 +88,14 @@ impl Recording {
         parse_versioned(text, FORMAT_VERSION, |recording: &Self| recording.version)
     }
 
-    pub fn into_tapes(self) -> Result<Vec<Tape>, String> {
+    pub fn into_tapes(self) -> Result<Vec<Journal>, String> {
         for (take, clips) in self.takes.iter().enumerate() {
             if let Some(at) = clips.iter().position(|clip| !has_response(clip)) {
                 return Err(format!("the response of .takes[{take}][{at}] is malformed"));
             }
         }
         let is_strict = self.strict;
-        let tape = |take| unpack(take).map(|clips| Tape { clips, is_strict });
+        let tape = |take| unpack(take).map(|clips| Journal { clips, is_strict });
         let tapes = self.takes.into_iter().map(tape).collect::<Option<_>>();
         tapes.ok_or_else(|| "a `continues` names no earlier model call".to_owned())
     }
@@ -101,20 +103,20 @@ impl Recording {
 
 /// A replay would take whatever is missing for an empty success.
 fn has_response(
-    Clip {
+    Step {
         track, response, ..
-    }: &Clip,
+    }: &Step,
 ) -> bool {
     let has_failed = response["error"].is_string();
     match track {
-        Track::Variable => response.is_string(),
-        Track::Notes | Track::ToolList => response.is_array(),
-        Track::Chance => response.is_object(),
-        Track::Http | Track::Mcp => {
+        StepKind::Variable => response.is_string(),
+        StepKind::Notes | StepKind::ToolList => response.is_array(),
+        StepKind::ClockAndRandom => response.is_object(),
+        StepKind::Http | StepKind::Mcp => {
             has_failed || (response["status"].as_u64()).is_some_and(|it| (100..1000).contains(&it))
         }
-        Track::Tool => has_failed || response.get("result").is_some(),
-        Track::Model => {
+        StepKind::Tool => has_failed || response.get("result").is_some(),
+        StepKind::Model => {
             response.is_object()
                 && response.get("text").is_none_or(Value::is_string)
                 && response.get("calls").is_none_or(Value::is_array)
@@ -123,7 +125,7 @@ fn has_response(
 }
 
 /// In an order that does not depend on which of two parallel calls ended first.
-fn tidy(mut clips: Vec<Clip>) -> Vec<Clip> {
+fn tidy(mut clips: Vec<Step>) -> Vec<Step> {
     clips.retain(|clip| !clip.is_made_up());
     clips.sort_by_cached_key(|clip| {
         let turn = clip.request["messages"].as_array().map(Vec::len);
@@ -131,7 +133,7 @@ fn tidy(mut clips: Vec<Clip>) -> Vec<Clip> {
         blank_references(&mut request);
         (clip.track, turn, request.to_string())
     });
-    number_references(clips.iter_mut().flat_map(Clip::values_mut));
+    number_references(clips.iter_mut().flat_map(Step::values_mut));
     clips.dedup_by(|a, b| a.track.is_lasting() && a == b);
     pack(&clips)
         .into_iter()

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use http::{HeaderMap, Method};
 use serde_json::{Map, Value, json};
 use toolmill_trace::{
-    Clip, Event, Exchange, REDACTED, Redactor, Remark, ShownResponse, Stage, Track, cookie_value,
-    elapsed_ms,
+    Event, Exchange, REDACTED, Redactor, Remark, ShownResponse, Stage, Step, StepKind,
+    cookie_value, elapsed_ms,
 };
 use toolmill_transport::{Effect, Error, Purpose, Request, Retries, Rules, Timeout, decode_body};
 use toolmill_workspace::{Service, Stub, Tool};
@@ -106,7 +106,8 @@ impl Sending<'_> {
             call.mocked_response(mock, scope.args())
         } else if transport.holds_back(&request, &rules) {
             self.stubbed(call, scope.args(), &mut notes)
-        } else if let Some(played) = tracer.play_request(Track::Http, &key, &headers, call.index) {
+        } else if let Some(played) = tracer.play_request(StepKind::Http, &key, &headers, call.index)
+        {
             notes.push("not sent: the response is from the test's recording".to_owned());
             played.and_then(|taped| {
                 warning = taped["warning"].as_str().map(str::to_owned);
@@ -214,7 +215,7 @@ impl Sending<'_> {
         is_mock: bool,
         method: &Method,
         call: Call<'_>,
-    ) -> Clip {
+    ) -> Step {
         let mut response = taped_response(outcome, self.keeps_headers);
         for (name, value) in outcome
             .iter()
@@ -236,10 +237,10 @@ impl Sending<'_> {
             .as_ref()
             .ok()
             .filter(|_| reaches_hook && !self.keeps_headers);
-        Clip {
+        Step {
             by: by.unwrap_or_default(),
             spare_headers: spare.map(|response| response.headers.clone()),
-            ..Clip::new(Track::Http, key, response)
+            ..Step::new(StepKind::Http, key, response)
         }
     }
 

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value, json};
 use toolmill_script::{Host, HostCall, ScriptError};
-use toolmill_trace::{Clip, Event, Stage, Track};
+use toolmill_trace::{Event, Stage, Step, StepKind};
 use toolmill_workspace::{Hook, Tool};
 
 use crate::Call;
@@ -53,7 +53,8 @@ impl Hooks<'_> {
         };
         let key = json!({"tool": self.tool.map(|tool| &tool.name), "hook": name, "input": input});
         data.extend(
-            (context.tracer.recall(Track::Chance, &key)).map(|draws| ("draws".to_owned(), draws)),
+            (context.tracer.recall(StepKind::ClockAndRandom, &key))
+                .map(|draws| ("draws".to_owned(), draws)),
         );
         let script = toolmill_script::Hook {
             body: &hook.body,
@@ -77,7 +78,7 @@ impl Hooks<'_> {
         if !draws.is_empty() && name != "sign" {
             context
                 .tracer
-                .tape([Clip::new(Track::Chance, key, draws.into())]);
+                .tape([Step::new(StepKind::ClockAndRandom, key, draws.into())]);
         }
         outcome.map_err(|error| match error {
             ScriptError::Failed { message, line } => {

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 use toolmill_script::{Expression, Part, Reference, Template};
 use toolmill_trace::{
-    Clip, FieldRules, REDACTED, Redactor, STAND_IN, Tracer, Track, is_credential_variable,
+    FieldRules, REDACTED, Redactor, STAND_IN, Step, StepKind, Tracer, is_credential_variable,
     plain_text,
 };
 use toolmill_workspace::{
@@ -116,7 +116,7 @@ impl<'a> Scope<'a> {
         &self,
         service: Option<&Service>,
         request: Option<&RequestTemplate>,
-    ) -> Vec<Clip> {
+    ) -> Vec<Step> {
         let clip = |read: &Reference| {
             let name = read.name.as_ref().filter(|_| is_variable(read))?;
             let value = self.values[&read.root].get(name)?;
@@ -126,7 +126,7 @@ impl<'a> Scope<'a> {
             } else {
                 (value.as_str().and_then(without_login)).map_or_else(|| value.clone(), Value::from)
             };
-            Some(Clip::new(Track::Variable, json!(name), value))
+            Some(Step::new(StepKind::Variable, json!(name), value))
         };
         shaping_reads(service, request)
             .into_iter()
@@ -165,7 +165,7 @@ impl<'a> Scope<'a> {
         let variables = self.workspace.variables();
         let unset = || format!("The variable {name} is not set. {}", variables.advice(name));
         let found = match self.replay {
-            Some(tracer) => (tracer.recall(Track::Variable, &name.into()))
+            Some(tracer) => (tracer.recall(StepKind::Variable, &name.into()))
                 .map(|it| plain_text(&it).into_owned()),
             None => variables.get(name),
         };

@@ -39,9 +39,9 @@ pub use redact::references::{
     without_references,
 };
 pub use redact::{REDACTED, Redactor, STAND_IN};
-pub use rig::Rig;
+pub use rig::TestDoubles;
 pub use schema::referred_schema;
-pub use tape::{Clip, Tape, Track, is_same, is_same_number, pack, unpack, without_origins};
+pub use tape::{Journal, Step, StepKind, is_same, is_same_number, pack, unpack, without_origins};
 pub use text::{
     FREE_SPACE, counted, excerpt, head, hex, human_bytes, human_duration, name_digest, plain_text,
     reorders_text, space_advice, stored_id,

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{CallRequest, Clip, Message, Remark, Stop, Usage};
+use crate::{CallRequest, Message, Remark, Step, Stop, Usage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -87,7 +87,7 @@ pub struct Run {
     pub duration_ms: f64,
     /// Nested runs included. It is stored beside the trace, which it mostly repeats.
     #[serde(skip)]
-    pub tape: Vec<Clip>,
+    pub tape: Vec<Step>,
 }
 
 impl Run {

@@ -7,23 +7,23 @@ use serde_json::Value;
 
 use crate::redact::references::{is_numbered, replace_references};
 use crate::tape::fits;
-use crate::{Clip, Redactor, Run, Tape, Track, has_reference, is_same, plain_text};
+use crate::{Journal, Redactor, Run, Step, StepKind, has_reference, is_same, plain_text};
 
 /// A request and its headers.
 type Asked<'a> = [&'a Value; 2];
 
 /// What a test puts in the place of the outside, for one run of one case.
 #[derive(Default)]
-pub struct Rig {
+pub struct TestDoubles {
     /// Present in a replay, each with whether it was used.
-    clips: Option<Mutex<Vec<(Clip, bool)>>>,
+    clips: Option<Mutex<Vec<(Step, bool)>>>,
     /// Each tool's responses, the next one last.
     mocks: Mutex<HashMap<String, Vec<Value>>>,
     is_lenient: bool,
     pub forbids_models: bool,
     /// Shared by the case's runs, since a later one may learn that an earlier one held a secret.
     pub redactor: Redactor,
-    miss: OnceLock<Clip>,
+    miss: OnceLock<Step>,
     outage: OnceLock<String>,
     runs: Mutex<Vec<Run>>,
 }
@@ -32,16 +32,16 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Rig {
+impl TestDoubles {
     /// With a `tape` it is a replay. A mock has the shape of an HTTP clip's response.
     pub fn new<'a>(
-        tape: Option<Tape>,
+        tape: Option<Journal>,
         mocks: impl IntoIterator<Item = (&'a String, &'a Vec<Value>)>,
     ) -> Self {
         let reversed = |(tool, mocks): (&String, &Vec<Value>)| {
             (tool.clone(), mocks.iter().rev().cloned().collect())
         };
-        let unused = |tape: Tape| tape.clips.into_iter().map(|clip| (clip, false)).collect();
+        let unused = |tape: Journal| tape.clips.into_iter().map(|clip| (clip, false)).collect();
         Self {
             is_lenient: tape.as_ref().is_some_and(|tape| !tape.is_strict),
             clips: tape.map(unused).map(Mutex::new),
@@ -80,7 +80,7 @@ impl Rig {
     }
 
     /// An exchange is used up, so that a request made once too often is noticed.
-    fn find(&self, track: Track, is_match: impl Fn(&Clip) -> bool) -> Option<Value> {
+    fn find(&self, track: StepKind, is_match: impl Fn(&Step) -> bool) -> Option<Value> {
         let mut clips = lock(self.clips.as_ref()?);
         let mut unused = clips.iter_mut().filter(|(_, is_used)| !is_used);
         let (clip, is_used) = unused.find(|(clip, _)| clip.track == track && is_match(clip))?;
@@ -90,7 +90,7 @@ impl Rig {
 
     /// An exact match comes first. Most requests hold no secret, and need no copy.
     /// `args` are those of the tool call that asks, or null.
-    pub(crate) fn recall(&self, track: Track, asked: Asked<'_>, args: &Value) -> Option<Value> {
+    pub(crate) fn recall(&self, track: StepKind, asked: Asked<'_>, args: &Value) -> Option<Value> {
         let is_equal = |recorded: Asked<'_>, asked: Asked<'_>| {
             compared(recorded, asked).all(|(recorded, asked)| is_same(recorded, asked, false))
         };
@@ -99,7 +99,7 @@ impl Rig {
         });
         let mut response = exact.or_else(|| {
             let asked = self.comparable(asked);
-            let recorded = |clip: &Clip| self.comparable([&clip.request, &clip.headers]);
+            let recorded = |clip: &Step| self.comparable([&clip.request, &clip.headers]);
             self.find(track, |clip| {
                 is_equal(recorded(clip).each_ref(), asked.each_ref())
             })
@@ -168,7 +168,7 @@ impl Rig {
     /// After one miss nothing more is played, since all that follows is a consequence of it.
     pub(crate) fn play(
         &self,
-        track: Track,
+        track: StepKind,
         asked: Asked<'_>,
         args: &Value,
     ) -> Result<Value, String> {
@@ -178,9 +178,9 @@ impl Rig {
             .is_none()
             .then(|| self.recall(track, asked, args));
         found.flatten().ok_or_else(|| {
-            self.miss.get_or_init(|| Clip {
+            self.miss.get_or_init(|| Step {
                 headers: asked[1].clone(),
-                ..Clip::new(track, asked[0].clone(), Value::Null)
+                ..Step::new(track, asked[0].clone(), Value::Null)
             });
             "The recording has no such request.".to_owned()
         })
@@ -191,7 +191,7 @@ impl Rig {
     }
 
     /// The first request that the recording lacked, and its clips with whether each was used.
-    pub fn miss(&self) -> Option<(Clip, Vec<(Clip, bool)>)> {
+    pub fn miss(&self) -> Option<(Step, Vec<(Step, bool)>)> {
         let (mut missed, mut recorded) =
             (self.miss.get()?.clone(), lock(self.clips.as_ref()?).clone());
         for clip in recorded

@@ -12,14 +12,15 @@ use crate::{Run, plain_text};
 /// In the order in which a recording lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Track {
+pub enum StepKind {
     Variable,
     Notes,
     /// The tools of an MCP server.
     #[serde(rename = "mcp-tools")]
     ToolList,
     /// A hook's clock and random numbers.
-    Chance,
+    #[serde(rename = "chance")]
+    ClockAndRandom,
     Http,
     /// A call to a tool of an MCP server, in the shape of an HTTP exchange.
     Mcp,
@@ -28,7 +29,7 @@ pub enum Track {
     Model,
 }
 
-impl Track {
+impl StepKind {
     /// Whether its clips are a tool's requests, which a mock or a dry run may answer.
     pub fn is_request(self) -> bool {
         matches!(self, Self::Http | Self::Mcp)
@@ -42,9 +43,9 @@ impl Track {
 
 /// One question to the outside, and its answer. Its JSON is stored and committed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Clip {
+pub struct Step {
     #[serde(rename = "kind")]
-    pub track: Track,
+    pub track: StepKind,
     /// The tool call that sent an HTTP request. It is not matched.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub by: Value,
@@ -63,15 +64,15 @@ pub struct Clip {
 
 /// One recorded run, ready to play.
 #[derive(Clone, Debug)]
-pub struct Tape {
-    pub clips: Vec<Clip>,
+pub struct Journal {
+    pub clips: Vec<Step>,
     /// False if it was recorded by a tm that took a 2xx at its word, showed models credentials and
     /// base64, and filled in no mock. Its replay must do the same, or its requests would differ.
     pub is_strict: bool,
 }
 
-impl Clip {
-    pub fn new(track: Track, request: Value, response: Value) -> Self {
+impl Step {
+    pub fn new(track: StepKind, request: Value, response: Value) -> Self {
         Self {
             track,
             by: Value::Null,
@@ -108,7 +109,7 @@ impl Clip {
         let (Some(own), Some(other)) = (self.request.as_object(), later.request.as_object()) else {
             return false;
         };
-        (self.track, later.track, own.len()) == (Track::Model, Track::Model, other.len())
+        (self.track, later.track, own.len()) == (StepKind::Model, StepKind::Model, other.len())
             && self.messages().len() < later.messages().len()
             && later.messages().starts_with(self.messages())
             && own
@@ -167,7 +168,7 @@ fn shows_headers(run: &Run, names: &[String]) -> bool {
 }
 
 /// Each model request repeats the conversation so far. This leaves only what is new.
-pub fn pack(clips: &[Clip]) -> Vec<Cow<'_, Clip>> {
+pub fn pack(clips: &[Step]) -> Vec<Cow<'_, Step>> {
     let packed = |index: usize| {
         let clip = &clips[index];
         let Some(earlier) = clips[..index]
@@ -177,9 +178,9 @@ pub fn pack(clips: &[Clip]) -> Vec<Cow<'_, Clip>> {
             return Cow::Borrowed(clip);
         };
         let added = &clip.messages()[clips[earlier].messages().len()..];
-        Cow::Owned(Clip {
+        Cow::Owned(Step {
             continues: Some(earlier),
-            ..Clip::new(
+            ..Step::new(
                 clip.track,
                 json!({"messages": added}),
                 clip.response.clone(),
@@ -190,7 +191,7 @@ pub fn pack(clips: &[Clip]) -> Vec<Cow<'_, Clip>> {
 }
 
 /// `None` if a clip continues one that is not before it.
-pub fn unpack(mut clips: Vec<Clip>) -> Option<Vec<Clip>> {
+pub fn unpack(mut clips: Vec<Step>) -> Option<Vec<Step>> {
     for index in 0..clips.len() {
         let (before, rest) = clips.split_at_mut(index);
         let clip = &mut rest[0];

@@ -4,8 +4,8 @@ use std::time::Instant;
 use serde_json::Value;
 
 use crate::{
-    Clip, Event, Exchange, HANDLER, Redactor, Remark, Rig, Run, Stage, Status, ToolCall, Track,
-    add_costs, elapsed_ms,
+    Event, Exchange, HANDLER, Redactor, Remark, Run, Stage, Status, Step, StepKind, TestDoubles,
+    ToolCall, add_costs, elapsed_ms,
 };
 
 /// A live reader of a run's events.
@@ -17,7 +17,7 @@ pub struct Tracer {
     started: Instant,
     redactor: Redactor,
     observer: Option<Observer>,
-    rig: Option<Arc<Rig>>,
+    rig: Option<Arc<TestDoubles>>,
     /// What the redactor knew when it was first used.
     first_generation: OnceLock<usize>,
 }
@@ -35,7 +35,7 @@ impl Tracer {
     }
 
     /// The runs of a test share the secrets of its rig.
-    pub fn with_rig(self, rig: Option<Arc<Rig>>) -> Self {
+    pub fn with_rig(self, rig: Option<Arc<TestDoubles>>) -> Self {
         let shared = rig.as_ref().map(|rig| rig.redactor.clone());
         Self {
             redactor: shared.unwrap_or(self.redactor),
@@ -45,26 +45,26 @@ impl Tracer {
     }
 
     /// Present in a test.
-    pub fn rig(&self) -> Option<&Rig> {
+    pub fn rig(&self) -> Option<&TestDoubles> {
         self.rig.as_deref()
     }
 
     pub fn is_replay(&self) -> bool {
-        self.rig().is_some_and(Rig::is_replay)
+        self.rig().is_some_and(TestDoubles::is_replay)
     }
 
-    /// False in the replay of a recording that is not [strict](crate::Tape::is_strict).
+    /// False in the replay of a recording that is not [strict](crate::Journal::is_strict).
     pub fn is_strict(&self) -> bool {
-        self.rig().is_none_or(Rig::is_strict)
+        self.rig().is_none_or(TestDoubles::is_strict)
     }
 
     /// Clips are redacted when the run ends, by which time all its secrets are known.
-    pub fn tape(&self, clips: impl IntoIterator<Item = Clip>) {
+    pub fn tape(&self, clips: impl IntoIterator<Item = Step>) {
         self.lock().tape.extend(clips);
     }
 
     /// For what is large, and read again and again.
-    pub fn tape_once(&self, clip: Clip) {
+    pub fn tape_once(&self, clip: Step) {
         let tape = &mut self.lock().tape;
         if !tape.contains(&clip) {
             tape.push(clip);
@@ -82,7 +82,7 @@ impl Tracer {
     }
 
     /// In a replay, the recorded response. An error fails the test, whatever the run makes of it.
-    pub fn play(&self, track: Track, request: &Value) -> Option<Result<Value, String>> {
+    pub fn play(&self, track: StepKind, request: &Value) -> Option<Result<Value, String>> {
         let rig = self.rig().filter(|rig| rig.is_replay())?;
         Some(rig.play(track, [request, &Value::Null], &Value::Null))
     }
@@ -90,7 +90,7 @@ impl Tracer {
     /// As [`Self::play`], for a request of the tool call `call`.
     pub fn play_request(
         &self,
-        track: Track,
+        track: StepKind,
         request: &Value,
         headers: &Value,
         call: usize,
@@ -100,7 +100,7 @@ impl Tracer {
     }
 
     /// As [`Self::play`], for what a recording may lack.
-    pub fn recall(&self, track: Track, request: &Value) -> Option<Value> {
+    pub fn recall(&self, track: StepKind, request: &Value) -> Option<Value> {
         let rig = self.rig().filter(|rig| rig.is_replay())?;
         rig.recall(track, [request, &Value::Null], &Value::Null)
     }

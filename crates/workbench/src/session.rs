@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 use toolmill_store::{Durability, Transaction};
 use toolmill_tool::protect_settings;
-use toolmill_trace::{Observer, Redactor, Rig};
+use toolmill_trace::{Observer, Redactor, TestDoubles};
 use toolmill_workspace::Workspace;
 
 use crate::prices::Prices;
@@ -33,7 +33,7 @@ pub struct Session {
     /// The run from within which the operation is asked for.
     pub(crate) parent: Option<Arc<Frame>>,
     /// What a test puts in the place of the outside.
-    pub(crate) rig: Option<Arc<Rig>>,
+    pub(crate) rig: Option<Arc<TestDoubles>>,
     /// What a comparison changes about the agent that it runs, and not about those that that one runs.
     pub(crate) variant: Option<Arc<Variant>>,
     /// Where the agent that it runs has its CLI. Those that that one runs are headless.

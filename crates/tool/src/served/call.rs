@@ -5,8 +5,8 @@ use std::time::Instant;
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value, json};
 use toolmill_trace::{
-    Clip, Event, Exchange, MCP_CALL, Remark, ShownRequest, ShownResponse, Stage, Track, elapsed_ms,
-    excerpt, plain_text, take_media,
+    Event, Exchange, MCP_CALL, Remark, ShownRequest, ShownResponse, Stage, Step, StepKind,
+    elapsed_ms, excerpt, plain_text, take_media,
 };
 
 use super::{ServedTool, content};
@@ -89,7 +89,8 @@ impl<'a> Call<'a> {
                 stubbed: true,
                 ..response(200, dry_run_stub())
             })
-        } else if let Some(played) = tracer.play_request(Track::Mcp, &key, &Value::Null, self.index)
+        } else if let Some(played) =
+            tracer.play_request(StepKind::Mcp, &key, &Value::Null, self.index)
         {
             notes.push("not sent: the response is from the test's recording".to_owned());
             played.and_then(|taped| {
@@ -123,9 +124,9 @@ impl<'a> Call<'a> {
         if mock.is_some() {
             taped["stubbed"] = true.into();
         }
-        tracer.tape([Clip {
+        tracer.tape([Step {
             by: json!({"tool": tool.name, "args": args, "read": tool.is_read_only()}),
-            ..Clip::new(Track::Mcp, key, taped)
+            ..Step::new(StepKind::Mcp, key, taped)
         }]);
         tracer.emit(Event::RequestFinished {
             call: self.index,

@@ -7,7 +7,7 @@ mod launch;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
-use toolmill_trace::{Clip, Redactor, Track, name_digest, plain_text};
+use toolmill_trace::{Redactor, Step, StepKind, name_digest, plain_text};
 use toolmill_transport::mcp::{Client, is_read_only};
 use toolmill_workspace::{McpServer, Parameters, is_tool_name};
 
@@ -38,7 +38,7 @@ impl Listing {
     /// Starts `server` if need be. A replay has the list on its tape, and reads no variable.
     pub async fn of(server: &McpServer, context: Context<'_>) -> Result<Self, Fault> {
         let (tracer, key) = (context.tracer, json!(server.name));
-        let (listed, client) = match tracer.play(Track::ToolList, &key) {
+        let (listed, client) = match tracer.play(StepKind::ToolList, &key) {
             Some(played) => (played.map_err(Fault::Failed)?, None),
             None => {
                 let launch = launch::of(server, context).map_err(Fault::Input)?;
@@ -55,7 +55,7 @@ impl Listing {
             }
         };
         let listing = Self::new(server, &listed, client);
-        tracer.tape_once(Clip::new(Track::ToolList, key, listed));
+        tracer.tape_once(Step::new(StepKind::ToolList, key, listed));
         Ok(listing)
     }
 

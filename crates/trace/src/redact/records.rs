@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use crate::{
-    CallRequest, Clip, Event, Exchange, Message, REDACTED, Redactor, Role, Run, ShownResponse,
-    StageRecord, ToolCall, Track, Turn, plain_text,
+    CallRequest, Event, Exchange, Message, REDACTED, Redactor, Role, Run, ShownResponse,
+    StageRecord, Step, StepKind, ToolCall, Turn, plain_text,
 };
 
 impl Redactor {
@@ -102,15 +102,15 @@ impl ToolCall {
     }
 }
 
-impl Clip {
+impl Step {
     pub fn redact(&mut self, redactor: &Redactor) {
         // A variable stands in no field, beside which a short secret would be found.
-        if self.track == Track::Variable && redactor.has_learned(&plain_text(&self.response)) {
+        if self.track == StepKind::Variable && redactor.has_learned(&plain_text(&self.response)) {
             self.response = REDACTED.into();
         }
         // A replay compiles the schemas of a list, which a learned word would break.
         let redactor = match self.track {
-            Track::ToolList => &redactor.configured(),
+            StepKind::ToolList => &redactor.configured(),
             _ => redactor,
         };
         self.values_mut().for_each(|part| redactor.json(part));

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use toolmill_provider::{Endpoint, Listener, ModelError, ModelReply, ModelRequest, ToolSpec};
 use toolmill_store::{Spender, Spent};
 use toolmill_trace::{
-    Clip, Message, REFERENCE_HINT, Track, Usage, estimate_tokens, excerpt, text_has_reference,
+    Message, REFERENCE_HINT, Step, StepKind, Usage, estimate_tokens, excerpt, text_has_reference,
 };
 use toolmill_workspace::{Price, ProviderKind};
 
@@ -240,7 +240,7 @@ impl Frame {
         turn: &OpenTurn<'_>,
     ) -> Result<ModelReply, ModelError> {
         let key = taped_request(provider, request);
-        if let Some(played) = self.tracer.play(Track::Model, &key) {
+        if let Some(played) = self.tracer.play(StepKind::Model, &key) {
             return played
                 .map_err(ModelError::new)
                 .and_then(|taped| played_reply(&taped));
@@ -265,7 +265,7 @@ impl Frame {
         };
         turn.set_reasoning_aside(&mut reply);
         self.tracer
-            .tape([Clip::new(Track::Model, key, taped_reply(&reply))]);
+            .tape([Step::new(StepKind::Model, key, taped_reply(&reply))]);
         reply
     }
 
@@ -280,7 +280,7 @@ impl Frame {
             .map(|cli| merged([taped_request(provider, request), json!({"cli": cli})]));
         let (reply, said) = match key
             .as_ref()
-            .and_then(|key| self.tracer.play(Track::Model, key))
+            .and_then(|key| self.tracer.play(StepKind::Model, key))
         {
             Some(Ok(played)) => (played_reply(&played), played["cli"].clone()),
             Some(Err(miss)) => (Err(ModelError::new(miss)), Value::Null),
@@ -296,7 +296,7 @@ impl Frame {
             if !said.is_null() {
                 taped["cli"] = said.clone();
             }
-            self.tracer.tape([Clip::new(Track::Model, key, taped)]);
+            self.tracer.tape([Step::new(StepKind::Model, key, taped)]);
         }
         if let Some(name) = said["model"].as_str().filter(|_| request.model == provider) {
             turn.set_model(excerpt(name, 200));

@@ -7,7 +7,9 @@ use futures_util::future::BoxFuture;
 use serde_json::{Map, Value, json};
 use toolmill_provider::ToolSpec;
 use toolmill_tool::{Call, Fault, Halt, ServedTool, dry_run_stub, protect_tool};
-use toolmill_trace::{Clip, Event, Failure, FieldRules, Remark, RunKind, Stage, Track, elapsed_ms};
+use toolmill_trace::{
+    Event, Failure, FieldRules, Remark, RunKind, Stage, Step, StepKind, elapsed_ms,
+};
 use toolmill_workspace::{DeclaredEffect, Parameters, Tool};
 
 use super::coding::OWN_TOOL;
@@ -251,14 +253,14 @@ impl Frame {
                 return logic(args).await.map_err(Fault::Failed);
             }
             let key = json!({"tool": name, "args": args});
-            let taped = match self.tracer.play(Track::Tool, &key) {
+            let taped = match self.tracer.play(StepKind::Tool, &key) {
                 Some(played) => played.map_err(Fault::Failed)?,
                 None => (logic(args).await).map_or_else(
                     |error| json!({"error": error}),
                     |result| json!({"result": result}),
                 ),
             };
-            (self.tracer).tape([Clip::new(Track::Tool, key, taped.clone())]);
+            (self.tracer).tape([Step::new(StepKind::Tool, key, taped.clone())]);
             if let Some(error) = taped["error"].as_str() {
                 return Err(Fault::Failed(error.to_owned()));
             }

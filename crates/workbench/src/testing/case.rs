@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use toolmill_suite::{CaseReport, Recording, Shelf, Source};
-use toolmill_trace::{Run, Tape, add_costs, elapsed_ms};
+use toolmill_trace::{Journal, Run, add_costs, elapsed_ms};
 use toolmill_workspace::Case;
 
 use super::snapshot::SnapshotCheck;
@@ -24,7 +24,7 @@ pub(super) struct Ended {
 /// A recording, ready to play.
 struct Replay {
     dry_run: bool,
-    tapes: Vec<Tape>,
+    tapes: Vec<Journal>,
     /// If not, the tapes are empty, which is enough for a case that needs nothing from outside.
     exists: bool,
 }
@@ -105,7 +105,7 @@ impl Session {
             None if mode == Mode::Replay => Ok(Some(Replay {
                 dry_run: true,
                 tapes: vec![
-                    Tape {
+                    Journal {
                         clips: Vec::new(),
                         is_strict: true
                     };

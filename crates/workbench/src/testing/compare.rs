@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use toolmill_store::{Approval, ApprovalRequest, ApprovalState, Definition};
 use toolmill_suite::{chance_of_difference, interval_over_cases};
-use toolmill_trace::{Clip, Track, add_costs, elapsed_ms, excerpt, plain_text, stored_id};
+use toolmill_trace::{Step, StepKind, add_costs, elapsed_ms, excerpt, plain_text, stored_id};
 use toolmill_workspace::{Case, Subject};
 
 use super::{Planned, TestOptions};
@@ -218,8 +218,8 @@ struct Trial {
 
 type Pair = [Trial; 2];
 
-fn api_outage(clip: &Clip) -> Option<String> {
-    if clip.track != Track::Http || clip.is_made_up() {
+fn api_outage(clip: &Step) -> Option<String> {
+    if clip.track != StepKind::Http || clip.is_made_up() {
         return None;
     }
     match clip.response["status"].as_u64() {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use toolmill_suite::{Recording, Shelf, drift};
-use toolmill_trace::{Clip, Rig, has_reference, plain_text};
+use toolmill_trace::{Step, TestDoubles, has_reference, plain_text};
 
 use super::{Planned, TestOptions};
 use crate::{Error, Operation, Outcome, Reply, Result, RunOptions, Session};
@@ -15,10 +15,10 @@ use crate::{Error, Operation, Outcome, Reply, Result, RunOptions, Session};
 struct RecordedCall {
     by: Value,
     user: Option<String>,
-    clips: Vec<Clip>,
+    clips: Vec<Step>,
 }
 
-fn route(clip: &Clip) -> String {
+fn route(clip: &Step) -> String {
     format!(
         "{} {}",
         plain_text(&clip.request["method"]),
@@ -59,7 +59,7 @@ impl Session {
             let tapes = tapes.map_err(|reason| {
                 Error::Refused(format!("{reason} Record it again with `tm test --record`."))
             })?;
-            let is_read = |clip: &Clip| {
+            let is_read = |clip: &Step| {
                 clip.track.is_request()
                     && clip.by["read"] == true
                     && clip.response.get("status").is_some()
@@ -92,7 +92,7 @@ impl Session {
     }
 
     async fn drift_of(&self, call: &RecordedCall) -> Vec<Value> {
-        let mut rig = Rig::default();
+        let mut rig = TestDoubles::default();
         rig.forbids_models = true;
         let session = Self {
             rig: Some(Arc::new(rig)),
@@ -119,7 +119,7 @@ impl Session {
             tape.iter()
                 .filter(|clip| clip.track.is_request() && !clip.is_made_up())
         };
-        let report = |recorded: &Clip| {
+        let report = |recorded: &Step| {
             // A query or a body may hold today's date.
             let exact = sent().find(|live| live.request == recorded.request);
             let live = exact.or_else(|| sent().find(|live| route(live) == route(recorded)));

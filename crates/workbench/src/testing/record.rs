@@ -1,7 +1,7 @@
 //! Whether a case's live runs become its recording.
 
 use toolmill_suite::{CaseReport, Recording, Shelf, Source};
-use toolmill_trace::{Clip, has_reference};
+use toolmill_trace::{Step, has_reference};
 use toolmill_workspace::Case;
 
 use super::Planned;
@@ -125,7 +125,7 @@ impl Session {
 
 /// Unless the case names the error that it wants, a request with no response was an accident.
 fn has_outage(case: &Case, takes: &[Take]) -> bool {
-    let is_unanswered = |clip: &Clip| {
+    let is_unanswered = |clip: &Step| {
         clip.track.is_request() && !clip.is_made_up() && clip.response.get("error").is_some()
     };
     case.expect.error.as_ref().is_none_or(String::is_empty)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 use toolmill_coding::hides_calls;
 use toolmill_suite::{Observed, Views, explain_miss, is_expected_error, unmet};
-use toolmill_trace::{Clip, REDACTED, Redactor, Rig, Run, Stage, Tape, excerpt};
+use toolmill_trace::{Journal, REDACTED, Redactor, Run, Stage, Step, TestDoubles, excerpt};
 use toolmill_workspace::{Case, Subject};
 
 use crate::{Error, Finished, Outcome, Result, RunOptions, Session};
@@ -26,15 +26,15 @@ pub(super) struct Take {
     /// Before its snapshot was looked at.
     pub has_passed_itself: bool,
     pub debug_id: Option<String>,
-    pub tape: Vec<Clip>,
+    pub tape: Vec<Step>,
     /// The case's own, nested ones and the judge's.
     pub runs: Vec<Run>,
 }
 
 impl Session {
     /// With a `tape` it is a replay.
-    pub(super) async fn take(&self, case: &Case, tape: Option<Tape>, dry_run: bool) -> Take {
-        let rig = Arc::new(Rig::new(tape, &case.mocks));
+    pub(super) async fn take(&self, case: &Case, tape: Option<Journal>, dry_run: bool) -> Take {
+        let rig = Arc::new(TestDoubles::new(tape, &case.mocks));
         let session = Self {
             rig: Some(rig.clone()),
             ..self.clone()
