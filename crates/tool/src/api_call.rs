@@ -16,7 +16,7 @@ use crate::oauth::drop_if_refused;
 use crate::paging::Pager;
 use crate::taping::reads_headers;
 use crate::turn::Turn;
-use crate::{Context, Fault, Scope};
+use crate::{Context, Scope, StageError};
 
 pub(crate) struct ApiCall<'a> {
     pub tool: &'a Tool,
@@ -31,7 +31,7 @@ impl ApiCall<'_> {
     pub fn run_all<'a>(
         &'a self,
         args: &'a Value,
-    ) -> BoxFuture<'a, Result<(Answer, Option<String>), Fault>> {
+    ) -> BoxFuture<'a, Result<(Answer, Option<String>), StageError>> {
         match &self.tool.paginate {
             Some(paging) => Box::pin(Pager::new(self, paging, args).run()),
             None => Box::pin(async move { Ok((self.run(args, None).await?, None)) }),
@@ -43,16 +43,16 @@ impl ApiCall<'_> {
     }
 
     /// The request with what its service adds, except `auth`.
-    pub fn draft(&self) -> Result<Draft, Fault> {
+    pub fn draft(&self) -> Result<Draft, StageError> {
         let mut draft = Draft::of_tool(self.tool, self.template, self.service, self.scope)
-            .map_err(Fault::Input)?;
+            .map_err(StageError::Input)?;
         if let Some(service) = self.service {
-            (draft.add_service(service, self.scope)).map_err(Fault::Input)?;
+            (draft.add_service(service, self.scope)).map_err(StageError::Input)?;
         }
         Ok(draft)
     }
 
-    pub async fn run(&self, args: &Value, turn: Option<&Turn<'_>>) -> Result<Answer, Fault> {
+    pub async fn run(&self, args: &Value, turn: Option<&Turn<'_>>) -> Result<Answer, StageError> {
         let (mut answer, token_was_stale) = self.attempt(args, turn).await?;
         if token_was_stale && self.sending().may_repeat(&self.template.method) {
             answer = self.attempt(args, turn).await?.0;
@@ -61,7 +61,7 @@ impl ApiCall<'_> {
         if (200..300).contains(&status) {
             self.refuse_embedded_error(&answer, args).await?;
         } else if !self.template.ok_status.contains(&status) {
-            return Err(Fault::Failed(self.refusal(&answer)));
+            return Err(StageError::Failed(self.refusal(&answer)));
         }
         if status < 400 {
             answer.note_write(self.hooks.call);
@@ -70,7 +70,7 @@ impl ApiCall<'_> {
     }
 
     /// Fails if the body of a 2xx says that the request failed.
-    async fn refuse_embedded_error(&self, answer: &Answer, args: &Value) -> Result<(), Fault> {
+    async fn refuse_embedded_error(&self, answer: &Answer, args: &Value) -> Result<(), StageError> {
         let (response, call) = (&answer.response, self.hooks.call);
         let of_service = self.service.map(|service| &service.error_when);
         let found = match self.template.error_when.as_ref().or(of_service) {
@@ -91,7 +91,7 @@ impl ApiCall<'_> {
                     Ok(said) => Some(EmbeddedError::Whole(said)),
                     Err(error) => {
                         answer.note_write(call);
-                        return Err(Fault::Failed(format!(
+                        return Err(StageError::Failed(format!(
                             "`error_when` for {} failed: {error}. Compare the filter with the response.",
                             self.tool.file
                         )));
@@ -109,7 +109,7 @@ impl ApiCall<'_> {
             "Check the arguments"
         };
         match found {
-            Some(EmbeddedError::Whole(said)) => Err(Fault::Failed(format!(
+            Some(EmbeddedError::Whole(said)) => Err(StageError::Failed(format!(
                 "{} answered {} with an error: {}. {advice}. If such a response is a success, set `error_when` in the tool's request.",
                 answer.asked,
                 response.status,
@@ -138,11 +138,11 @@ impl ApiCall<'_> {
         &self,
         args: &Value,
         turn: Option<&Turn<'_>>,
-    ) -> Result<(Answer, bool), Fault> {
+    ) -> Result<(Answer, bool), StageError> {
         let call = self.hooks.call;
         let mut draft = self.draft()?;
         if let Some(turn) = turn {
-            (turn.apply(&mut draft, self.service, self.scope)).map_err(Fault::Input)?;
+            (turn.apply(&mut draft, self.service, self.scope)).map_err(StageError::Input)?;
         }
         let mut token = None;
         if let Some(service) = self.service {
@@ -181,8 +181,8 @@ impl ApiCall<'_> {
         }
     }
 
-    async fn sign(&self, draft: &mut Draft, hook: &Hook, args: &Value) -> Result<(), Fault> {
-        let (request, _) = draft.finish(self.scope).map_err(Fault::Input)?;
+    async fn sign(&self, draft: &mut Draft, hook: &Hook, args: &Value) -> Result<(), StageError> {
+        let (request, _) = draft.finish(self.scope).map_err(StageError::Input)?;
         let headers = request
             .headers
             .iter()
@@ -198,12 +198,12 @@ impl ApiCall<'_> {
             .hooks
             .run("sign", hook, &[&finished, args])
             .await
-            .map_err(Fault::Failed)?
+            .map_err(StageError::Failed)?
         {
             None | Some(Value::Null) => Map::new(),
             Some(Value::Object(headers)) => headers,
             Some(_) => {
-                return Err(Fault::Failed(format!(
+                return Err(StageError::Failed(format!(
                     "`sign` at {} must return an object of headers.",
                     hook.place(None)
                 )));

@@ -9,7 +9,7 @@ use crate::draft::Draft;
 use crate::marks::Pair;
 use crate::oauth::{Grant, Token};
 use crate::taping::written_auth;
-use crate::{Context, Fault, Scope};
+use crate::{Context, Scope, StageError};
 
 /// Sets `Authorization`, unless the request has its own. Gives the OAuth2 token, if one was used.
 pub(crate) async fn authorize(
@@ -17,7 +17,7 @@ pub(crate) async fn authorize(
     service: &Service,
     scope: &Scope<'_>,
     context: Context<'_>,
-) -> Result<Option<Token>, Fault> {
+) -> Result<Option<Token>, StageError> {
     let Some(auth) = service
         .auth
         .as_ref()
@@ -30,7 +30,7 @@ pub(crate) async fn authorize(
     let credential = |template, suffix: &str| {
         scope
             .credential(template, &variable(suffix))
-            .map_err(Fault::Input)
+            .map_err(StageError::Input)
     };
     match auth {
         Auth::Bearer(token) => set(draft, "Bearer", &credential(token, "TOKEN")?),
@@ -39,7 +39,7 @@ pub(crate) async fn authorize(
             // With no password, the user name is the key.
             let mut both = match password.real.is_empty() {
                 true => credential(username, "USERNAME")?,
-                false => scope.text(username).map_err(Fault::Input)?,
+                false => scope.text(username).map_err(StageError::Input)?,
             };
             both.push_plain(":");
             if !password.real.is_empty() {
@@ -62,12 +62,12 @@ pub(crate) async fn authorize(
         }
         Auth::OAuth2(settings) => {
             let grant = Grant::new(service, settings, draft.fence.as_deref(), scope)
-                .map_err(Fault::Input)?;
+                .map_err(StageError::Input)?;
             let token = context
                 .tokens
                 .get(grant, context)
                 .await
-                .map_err(Fault::Failed)?;
+                .map_err(StageError::Failed)?;
             set(
                 draft,
                 "Bearer",

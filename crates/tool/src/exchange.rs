@@ -14,7 +14,7 @@ use toolmill_workspace::{Service, Stub, Tool};
 use crate::draft::Draft;
 use crate::more::paging_headers;
 use crate::taping::{hide_cookies, played_response, request_key, taped_response};
-use crate::{Call, Fault, Scope, curl, dry_run_stub};
+use crate::{Call, Scope, StageError, curl, dry_run_stub};
 
 /// How a request is to be sent. What is `None` is left to its service, then to the limits.
 pub(crate) struct Sending<'a> {
@@ -75,8 +75,8 @@ impl Sending<'_> {
         draft: &Draft,
         scope: &Scope<'_>,
         call: Call<'_>,
-    ) -> Result<Answer, Fault> {
-        let (request, shown) = draft.finish(scope).map_err(Fault::Input)?;
+    ) -> Result<Answer, StageError> {
+        let (request, shown) = draft.finish(scope).map_err(StageError::Input)?;
         let (tracer, transport) = (call.context.tracer, call.context.transport);
         call.learn(&json!([shown.url, shown.headers, shown.body]));
         scope.protect_sent_variables();
@@ -142,7 +142,7 @@ impl Sending<'_> {
             notes,
             duration_ms,
         });
-        let response = outcome.map_err(Fault::Failed)?;
+        let response = outcome.map_err(StageError::Failed)?;
         Ok(Answer {
             is_of_write: !response.stubbed && !self.effect.is_read(&request.method),
             response,

@@ -15,7 +15,7 @@ use crate::hooks::Hooks;
 use crate::marks::Pair;
 use crate::oauth::drop_if_refused;
 use crate::taping::reads_headers;
-use crate::{Fault, Scope};
+use crate::{Scope, StageError};
 
 type BodyKind = fn(Value) -> Body<Value>;
 
@@ -88,12 +88,12 @@ impl Hooks<'_> {
                 draft.add_service(service, &scope)?;
                 token = authorize(&mut draft, service, &scope, context)
                     .await
-                    .map_err(Fault::into_message)?;
+                    .map_err(StageError::into_message)?;
             }
             let answer = sending
                 .send(&draft, &scope, self.call)
                 .await
-                .map_err(Fault::into_message)?;
+                .map_err(StageError::into_message)?;
             let was_stale = drop_if_refused(token, answer.response.status).await;
             if is_second_try || !was_stale || !sending.may_repeat(&draft.method) {
                 if answer.response.status < 400 {

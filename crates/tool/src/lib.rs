@@ -76,7 +76,7 @@ pub struct Call<'a> {
 
 /// Why a call ended without a result.
 #[derive(Debug)]
-pub struct Halt {
+pub struct ToolError {
     pub failure: Failure,
     /// Whether its input or its settings kept it from starting, as opposed to it failing.
     pub unstarted: bool,
@@ -84,12 +84,12 @@ pub struct Halt {
 
 /// What went wrong within a stage.
 #[derive(Debug)]
-pub enum Fault {
+pub enum StageError {
     Input(String),
     Failed(String),
 }
 
-impl Fault {
+impl StageError {
     pub fn into_message(self) -> String {
         let (Self::Input(message) | Self::Failed(message)) = self;
         message

@@ -6,7 +6,7 @@ use serde_json::Value;
 use toolmill_trace::{counted, human_bytes, plain_text};
 use toolmill_workspace::{PageStep, Paging};
 
-use crate::Fault;
+use crate::StageError;
 use crate::api_call::ApiCall;
 use crate::exchange::Answer;
 use crate::more::{More, longest_list};
@@ -57,7 +57,7 @@ impl<'a> Pager<'a> {
     }
 
     /// The last page's answer with all the items as its body, and a notice if those may not be all.
-    pub async fn run(mut self) -> Result<(Answer, Option<String>), Fault> {
+    pub async fn run(mut self) -> Result<(Answer, Option<String>), StageError> {
         let first = self.first_turn()?;
         let mut answer = self.api.run(self.args, first.as_ref()).await?;
         let is_bare_stub = answer.response.stubbed && self.api.tool.dry_run_response.is_none();
@@ -65,7 +65,7 @@ impl<'a> Pager<'a> {
             return Ok((answer, None));
         }
         let early = loop {
-            let turn = match self.add(&answer).await.map_err(Fault::Failed)? {
+            let turn = match self.add(&answer).await.map_err(StageError::Failed)? {
                 Next::Page(turn) => turn,
                 Next::End => break None,
                 Next::Early(reason) => break Some(reason),
@@ -73,7 +73,7 @@ impl<'a> Pager<'a> {
             let page = self.api.run(self.args, Some(&turn)).await;
             let page = page.map_err(|fault| {
                 let (number, reason) = (self.pages + 1, fault.into_message());
-                Fault::Failed(format!(
+                StageError::Failed(format!(
                     "Page {number} failed, so there is no list. {reason}"
                 ))
             })?;
@@ -96,7 +96,7 @@ impl<'a> Pager<'a> {
     }
 
     /// Counting goes on from the number that the request sends, if it sends one.
-    fn first_turn(&mut self) -> Result<Option<Turn<'a>>, Fault> {
+    fn first_turn(&mut self) -> Result<Option<Turn<'a>>, StageError> {
         let Some(param) = self.paging.param() else {
             return Ok(None);
         };

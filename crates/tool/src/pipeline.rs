@@ -14,11 +14,11 @@ use crate::exchange::Answer;
 use crate::hooks::Hooks;
 use crate::more::More;
 use crate::taping::played_response;
-use crate::{Call, Fault, Halt, Scope};
+use crate::{Call, Scope, StageError, ToolError};
 
 impl Call<'_> {
     /// Runs `tool`. The result is real: redact it before it goes anywhere but to a hook.
-    pub async fn run(self, tool: &Tool, args: Map<String, Value>) -> Result<Value, Halt> {
+    pub async fn run(self, tool: &Tool, args: Map<String, Value>) -> Result<Value, ToolError> {
         let mut args = self.arguments(&tool.parameters, args)?;
         let (mut scope, service) = self.placeholders(tool)?;
         let secrets = scope.with_hooks.clone();
@@ -68,7 +68,7 @@ impl Call<'_> {
                     .run(stage.as_str(), hook, &[&result, &args, &response])
                     .await;
                 Ok(returned
-                    .map_err(Fault::Failed)?
+                    .map_err(StageError::Failed)?
                     .unwrap_or_else(|| result.clone()))
             };
             result = self.stage(stage, work).await?;
@@ -125,7 +125,7 @@ impl Call<'_> {
         self,
         parameters: &Parameters,
         args: Map<String, Value>,
-    ) -> Result<Value, Halt> {
+    ) -> Result<Value, ToolError> {
         let started = Instant::now();
         let prepared = if self.context.tracer.is_replay() {
             parameters.prepare_replayed(args)
@@ -135,7 +135,7 @@ impl Call<'_> {
         let prepared = prepared
             .map(Value::Object)
             .inspect(|args| self.context.learn_arguments(args, Some(parameters)))
-            .map_err(|objections| Fault::Input(objections.join(" ")));
+            .map_err(|objections| StageError::Input(objections.join(" ")));
         self.end_stage(Stage::Arguments, started, prepared, Value::clone)
     }
 
@@ -143,13 +143,13 @@ impl Call<'_> {
     pub async fn stage(
         self,
         stage: Stage,
-        work: impl Future<Output = Result<Value, Fault>>,
-    ) -> Result<Value, Halt> {
+        work: impl Future<Output = Result<Value, StageError>>,
+    ) -> Result<Value, ToolError> {
         let started = Instant::now();
         self.end_stage(stage, started, work.await, Value::clone)
     }
 
-    async fn api_call(self, api: &ApiCall<'_>, args: &Value) -> Result<Answer, Halt> {
+    async fn api_call(self, api: &ApiCall<'_>, args: &Value) -> Result<Answer, ToolError> {
         let started = Instant::now();
         let shown = |answer: &Answer| json!({"status": answer.response.status});
         match api.run_all(args).await {
@@ -180,9 +180,9 @@ impl Call<'_> {
         self,
         stage: Stage,
         started: Instant,
-        outcome: Result<T, Fault>,
+        outcome: Result<T, StageError>,
         shown: impl Fn(&T) -> Value,
-    ) -> Result<T, Halt> {
+    ) -> Result<T, ToolError> {
         let record = StageRecord {
             stage,
             status: if outcome.is_ok() {
@@ -199,8 +199,8 @@ impl Call<'_> {
             call: self.index,
             record,
         });
-        outcome.map_err(|fault| Halt {
-            unstarted: matches!(fault, Fault::Input(_)),
+        outcome.map_err(|fault| ToolError {
+            unstarted: matches!(fault, StageError::Input(_)),
             failure: Failure {
                 stage,
                 message: fault.into_message(),
@@ -208,7 +208,7 @@ impl Call<'_> {
         })
     }
 
-    async fn mapping(self, tool: &Tool, answer: Answer, args: &Value) -> Result<Value, Halt> {
+    async fn mapping(self, tool: &Tool, answer: Answer, args: &Value) -> Result<Value, ToolError> {
         let response = answer.response;
         let Some(filter) = &tool.mapping else {
             return Ok(response.body);
@@ -226,7 +226,7 @@ impl Call<'_> {
                 .jq(filter, &response.body, Some(response.status), args, limits)
                 .await;
             mapped.map_err(|error| {
-                Fault::Failed(format!(
+                StageError::Failed(format!(
                     "`mapping` in {} failed: {error}. The request itself succeeded; compare the filter with the response.",
                     tool.file
                 ))
@@ -237,7 +237,7 @@ impl Call<'_> {
 }
 
 impl<'a> Call<'a> {
-    fn placeholders(self, tool: &Tool) -> Result<(Scope<'a>, Option<Arc<Service>>), Halt> {
+    fn placeholders(self, tool: &Tool) -> Result<(Scope<'a>, Option<Arc<Service>>), ToolError> {
         let context = self.context;
         let is_mocked = context
             .tracer
@@ -274,7 +274,7 @@ impl<'a> Call<'a> {
             (context.tracer).tape(scope.variable_clips(service.as_deref(), tool.request.as_ref()));
             Ok(service)
         };
-        let service = look_up().map_err(Fault::Input);
+        let service = look_up().map_err(StageError::Input);
         names.extend(tool.secrets.iter().map(|name| format!("secrets.{name}")));
         names.sort();
         names.dedup();
@@ -283,15 +283,15 @@ impl<'a> Call<'a> {
     }
 }
 
-async fn preprocess(hooks: Hooks<'_>, hook: &Hook, args: Value) -> Result<Value, Fault> {
+async fn preprocess(hooks: Hooks<'_>, hook: &Hook, args: Value) -> Result<Value, StageError> {
     match hooks
         .run("preprocess", hook, &[&args])
         .await
-        .map_err(Fault::Failed)?
+        .map_err(StageError::Failed)?
     {
         None => Ok(args),
         Some(changed @ Value::Object(_)) => Ok(changed),
-        Some(_) => Err(Fault::Failed(format!(
+        Some(_) => Err(StageError::Failed(format!(
             "`preprocess` at {} must return an object of arguments, such as `{{...args}}`, or nothing.",
             hook.place(None)
         ))),

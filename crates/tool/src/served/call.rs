@@ -11,7 +11,7 @@ use toolmill_trace::{
 
 use super::{ServedTool, content};
 use crate::taping::{played_response, taped_response};
-use crate::{Call, Fault, Halt, dry_run_stub};
+use crate::{Call, StageError, ToolError, dry_run_stub};
 
 /// The status of a result with `isError`. With one, mocks and expectations read as for any tool.
 const TOOL_ERROR: u16 = 500;
@@ -30,7 +30,7 @@ impl<'a> Call<'a> {
         self,
         tool: &'a ServedTool,
         args: Map<String, Value>,
-    ) -> BoxFuture<'a, Result<Value, Halt>> {
+    ) -> BoxFuture<'a, Result<Value, ToolError>> {
         Box::pin(self.served_stages(tool, args))
     }
 
@@ -38,7 +38,7 @@ impl<'a> Call<'a> {
         self,
         tool: &ServedTool,
         args: Map<String, Value>,
-    ) -> Result<Value, Halt> {
+    ) -> Result<Value, ToolError> {
         let args = self.arguments(&tool.parameters, args)?;
         let started = Instant::now();
         let answer = self.exchange(tool, args).await.and_then(|mut response| {
@@ -51,7 +51,7 @@ impl<'a> Call<'a> {
             Err(format!("{} reported an error: {said}", tool.name))
         });
         let shown = |response: &ShownResponse| json!({"status": response.status});
-        let answer = answer.map_err(Fault::Failed);
+        let answer = answer.map_err(StageError::Failed);
         Ok(self.end_stage(Stage::ApiCall, started, answer, shown)?.body)
     }
 

@@ -11,7 +11,7 @@ use toolmill_trace::{Redactor, Step, StepKind, name_digest, plain_text};
 use toolmill_transport::mcp::{Client, is_read_only};
 use toolmill_workspace::{McpServer, Parameters, is_tool_name};
 
-use crate::{Context, Fault};
+use crate::{Context, StageError};
 
 /// A server's tools at one moment.
 pub struct Listing {
@@ -36,18 +36,18 @@ pub struct ServedTool {
 
 impl Listing {
     /// Starts `server` if need be. A replay has the list on its tape, and reads no variable.
-    pub async fn of(server: &McpServer, context: Context<'_>) -> Result<Self, Fault> {
+    pub async fn of(server: &McpServer, context: Context<'_>) -> Result<Self, StageError> {
         let (tracer, key) = (context.tracer, json!(server.name));
         let (listed, client) = match tracer.play(StepKind::ToolList, &key) {
-            Some(played) => (played.map_err(Fault::Failed)?, None),
+            Some(played) => (played.map_err(StageError::Failed)?, None),
             None => {
-                let launch = launch::of(server, context).map_err(Fault::Input)?;
+                let launch = launch::of(server, context).map_err(StageError::Input)?;
                 let client = context
                     .transport
                     .mcp_client(launch)
-                    .map_err(Fault::Failed)?;
+                    .map_err(StageError::Failed)?;
                 let tools = client.tools(tracer.redactor()).await;
-                let tools = tools.map_err(Fault::Failed)?;
+                let tools = tools.map_err(StageError::Failed)?;
                 (
                     essentials(&tools, tracer.redactor()),
                     Some(Arc::new(client)),

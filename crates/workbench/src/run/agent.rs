@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use serde_json::Value;
 use toolmill_agent::{Conversation, World};
 use toolmill_provider::ToolSpec;
-use toolmill_tool::{Call, Fault};
+use toolmill_tool::{Call, StageError};
 use toolmill_trace::{
     CallRequest, Event, Failure, HANDLER, Message, Run, RunKind, Stage, elapsed_ms, excerpt,
     plain_text, take_mcp_media, take_media,
@@ -97,7 +97,7 @@ impl Session {
                     audience: Audience::User,
                 };
                 let reply = frame.ask_model(&model, &question).await;
-                Ok(Some(reply.map_err(Fault::Failed)?.content))
+                Ok(Some(reply.map_err(StageError::Failed)?.content))
             })
         });
         Ok(finished.await?.run)
@@ -114,7 +114,7 @@ impl Frame {
         agent: &Profile,
         input: &str,
         history: Vec<Message>,
-    ) -> Result<String, Fault> {
+    ) -> Result<String, StageError> {
         let session = &self.session;
         let model = session.read(|store| session.model_of(store, &agent.definition));
         if let Some(model) = model.as_ref().ok().filter(|_| !self.tracer.is_replay()) {
@@ -135,7 +135,7 @@ impl Frame {
             Some(work) => self
                 .handled(agent, input, work)
                 .await
-                .map_err(Fault::Failed)?,
+                .map_err(StageError::Failed)?,
             None => {
                 let model = model.map_err(fault)?;
                 self.converse(agent, &model, &briefing, input, history)
@@ -143,7 +143,7 @@ impl Frame {
             }
         };
         let answer = match output_schema(agent) {
-            Some(schema) => structured(&answer, schema).map_err(Fault::Failed)?,
+            Some(schema) => structured(&answer, schema).map_err(StageError::Failed)?,
             None => answer,
         };
         if !is_streamed {
@@ -160,11 +160,11 @@ impl Frame {
         briefing: &Briefing,
         input: &str,
         history: Vec<Message>,
-    ) -> Result<String, Fault> {
+    ) -> Result<String, StageError> {
         let is_cli = model.provider.kind == ProviderKind::Cli;
         let is_interactive = is_cli && !matches!(self.session.venue, Venue::Headless);
         if input.trim().is_empty() && !is_interactive {
-            return Err(Fault::Input(
+            return Err(StageError::Input(
                 "The message is empty. Pass some text for the agent to answer.".to_owned(),
             ));
         }
@@ -191,7 +191,7 @@ impl Frame {
             max_turns: agent.definition.max_turns.unwrap_or(limits.max_turns),
             result_size: limits.tool_result_size,
         };
-        conversation.answer(input).await.map_err(Fault::Failed)
+        conversation.answer(input).await.map_err(StageError::Failed)
     }
 
     async fn handled(

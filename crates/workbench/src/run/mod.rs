@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
-use toolmill_tool::{Context, Fault, protect_settings};
+use toolmill_tool::{Context, StageError, protect_settings};
 use toolmill_trace::{
     Event, FieldRules, Redactor, Run, RunKind, Status, Tracer, excerpt, plain_text,
 };
@@ -169,7 +169,7 @@ impl Session {
         run: Run,
         options: RunOptions,
         agent: Option<Arc<Profile>>,
-        work: impl FnOnce(Frame) -> BoxFuture<'static, Result<Option<String>, Fault>>,
+        work: impl FnOnce(Frame) -> BoxFuture<'static, Result<Option<String>, StageError>>,
     ) -> Result<Finished> {
         // Any other trouble with the store costs the trace, which is no reason to withhold a result.
         if self.rig.is_none()
@@ -201,8 +201,8 @@ impl Session {
         };
         let (status, outcome, text) = match ending {
             Some(Ok(answer)) => (Status::Success, Outcome::Success, answer),
-            Some(Err(Fault::Input(error))) => (Status::Error, Outcome::Unstarted, Some(error)),
-            Some(Err(Fault::Failed(error))) => (Status::Error, Outcome::Failed, Some(error)),
+            Some(Err(StageError::Input(error))) => (Status::Error, Outcome::Unstarted, Some(error)),
+            Some(Err(StageError::Failed(error))) => (Status::Error, Outcome::Failed, Some(error)),
             None => (Status::Cancelled, Outcome::Failed, Some(CANCELLED.into())),
         };
         let (run, is_stored) = open.close(status, text).await;
@@ -325,9 +325,9 @@ impl Session {
 }
 
 /// An operation's error as the end of a run.
-fn fault(error: Error) -> Fault {
+fn fault(error: Error) -> StageError {
     match error.outcome() {
-        Outcome::Unstarted => Fault::Input(error.to_string()),
-        Outcome::Success | Outcome::Failed => Fault::Failed(error.to_string()),
+        Outcome::Unstarted => StageError::Input(error.to_string()),
+        Outcome::Success | Outcome::Failed => StageError::Failed(error.to_string()),
     }
 }

@@ -5,7 +5,7 @@ mod tool_list;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use toolmill_tool::{Context, Fault, Listing, protect_settings};
+use toolmill_tool::{Context, Listing, StageError, protect_settings};
 use toolmill_trace::{Redactor, RunKind, Tracer, excerpt};
 use toolmill_workspace::{LoadError, did_you_mean, matches_tool};
 
@@ -35,8 +35,8 @@ fn listing<'a>(server: &'a str, context: Context<'a>) -> BoxFuture<'a, Result<Li
         Listing::of(&server, context)
             .await
             .map_err(|fault| match fault {
-                Fault::Input(message) => Error::Refused(message),
-                Fault::Failed(message) => Error::Failed(message),
+                StageError::Input(message) => Error::Refused(message),
+                StageError::Failed(message) => Error::Failed(message),
             })
     })
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value, json};
 use toolmill_provider::ToolSpec;
-use toolmill_tool::{Call, Fault, Halt, ServedTool, dry_run_stub, protect_tool};
+use toolmill_tool::{Call, ServedTool, StageError, ToolError, dry_run_stub, protect_tool};
 use toolmill_trace::{
     Event, Failure, FieldRules, Remark, RunKind, Stage, Step, StepKind, elapsed_ms,
 };
@@ -104,7 +104,7 @@ impl Callable {
 pub(super) struct ToolRequest<'a> {
     pub name: &'a str,
     /// Or why it may not be called.
-    pub tool: Result<Callable, Halt>,
+    pub tool: Result<Callable, ToolError>,
     /// An object, or else the text that should have been one.
     pub args: Value,
     pub call_id: Option<&'a str>,
@@ -112,12 +112,12 @@ pub(super) struct ToolRequest<'a> {
 }
 
 /// For a call that may not be made as it was asked for.
-pub(super) fn refusal(message: String) -> Halt {
+pub(super) fn refusal(message: String) -> ToolError {
     halt(Stage::Arguments, message, true)
 }
 
 /// For a tool that could not be looked up. Only a server fails, or lacks a variable, that early.
-pub(super) fn unfound(error: Error) -> Halt {
+pub(super) fn unfound(error: Error) -> ToolError {
     match error {
         Error::Failed(message) => halt(Stage::ApiCall, message, false),
         Error::Refused(message) => halt(Stage::Placeholders, message, true),
@@ -125,8 +125,8 @@ pub(super) fn unfound(error: Error) -> Halt {
     }
 }
 
-fn halt(stage: Stage, message: String, unstarted: bool) -> Halt {
-    Halt {
+fn halt(stage: Stage, message: String, unstarted: bool) -> ToolError {
+    ToolError {
         failure: Failure { stage, message },
         unstarted,
     }
@@ -137,7 +137,7 @@ impl Frame {
     pub(super) fn run_tool<'a>(
         &'a self,
         request: ToolRequest<'a>,
-    ) -> BoxFuture<'a, Result<Value, Halt>> {
+    ) -> BoxFuture<'a, Result<Value, ToolError>> {
         let work = Box::pin(async move {
             let frame = self.for_call(&request);
             let ToolRequest {
@@ -230,7 +230,7 @@ impl Frame {
         name: &str,
         tool: &'a Callable,
         args: Map<String, Value>,
-    ) -> Result<Value, Halt> {
+    ) -> Result<Value, ToolError> {
         let handle = Handle::of_tool(self.clone(), index);
         let call = Call {
             context: self.context(),
@@ -250,11 +250,11 @@ impl Frame {
                 return Ok(dry_run_stub());
             }
             if matches!(tool, Callable::BuiltIn(it) if it.reads_only_files()) {
-                return logic(args).await.map_err(Fault::Failed);
+                return logic(args).await.map_err(StageError::Failed);
             }
             let key = json!({"tool": name, "args": args});
             let taped = match self.tracer.play(StepKind::Tool, &key) {
-                Some(played) => played.map_err(Fault::Failed)?,
+                Some(played) => played.map_err(StageError::Failed)?,
                 None => (logic(args).await).map_or_else(
                     |error| json!({"error": error}),
                     |result| json!({"result": result}),
@@ -262,7 +262,7 @@ impl Frame {
             };
             (self.tracer).tape([Step::new(StepKind::Tool, key, taped.clone())]);
             if let Some(error) = taped["error"].as_str() {
-                return Err(Fault::Failed(error.to_owned()));
+                return Err(StageError::Failed(error.to_owned()));
             }
             if !tool.is_read_only() {
                 self.tracer
@@ -353,8 +353,8 @@ impl Session {
                 };
                 match frame.run_tool(request).await {
                     Ok(_) => Ok(None),
-                    Err(halt) if halt.unstarted => Err(Fault::Input(halt.failure.message)),
-                    Err(halt) => Err(Fault::Failed(halt.failure.message)),
+                    Err(halt) if halt.unstarted => Err(StageError::Input(halt.failure.message)),
+                    Err(halt) => Err(StageError::Failed(halt.failure.message)),
                 }
             })
         });

@@ -19,7 +19,7 @@ use tokio::sync::{mpsc, oneshot};
 use toolmill_agent::{Conversation, World};
 use toolmill_coding::{Ending, OwnCall};
 use toolmill_provider::{ModelError, ModelReply, ToolSpec};
-use toolmill_tool::Fault;
+use toolmill_tool::StageError;
 use toolmill_trace::{CallRequest, Message, Role, Stop, Usage};
 use toolmill_workspace::Parameters;
 
@@ -136,7 +136,7 @@ impl Frame {
         briefing: &Briefing,
         input: &str,
         history: Vec<Message>,
-    ) -> Result<String, Fault> {
+    ) -> Result<String, StageError> {
         let (session, definition) = (&self.session, &agent.definition);
         let is_headless = matches!(session.venue, Venue::Headless);
         let (sender, happenings) = mpsc::unbounded_channel();
@@ -190,7 +190,7 @@ impl Frame {
             },
             result_size: session.workspace.settings().limits.tool_result_size,
         };
-        conversation.answer(input).await.map_err(Fault::Failed)
+        conversation.answer(input).await.map_err(StageError::Failed)
     }
 
     /// Its own, and those that `tm mcp` would give it.
