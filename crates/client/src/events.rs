@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use http::Method;
 use http::header::CONTENT_TYPE;
 use sse_core::{SseDecoder, SseEvent};
-use toolmill_transport::Incoming;
+use toolmill_transport::StreamingResponse;
 use toolmill_workbench::{Error, Result};
 
 use crate::{LONGEST_SILENCE, Remote, unreachable};
@@ -17,14 +17,14 @@ pub struct Message {
 }
 
 pub struct Events {
-    incoming: Incoming,
+    incoming: StreamingResponse,
     decoder: SseDecoder,
     decoded: VecDeque<Message>,
 }
 
 impl Events {
     /// Gives `incoming` back if it is not a stream.
-    pub fn of(incoming: Incoming) -> Result<Self, Box<Incoming>> {
+    pub fn of(incoming: StreamingResponse) -> Result<Self, Box<StreamingResponse>> {
         let kind = incoming.headers().get(CONTENT_TYPE);
         if !kind.is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream")) {
             return Err(Box::new(incoming));

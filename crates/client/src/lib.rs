@@ -9,7 +9,7 @@ use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, Method};
 use serde_json::{Map, Value};
 use toolmill_trace::{Redactor, excerpt, plain_text};
-use toolmill_transport::{Incoming, Purpose, Request, Retries, Rules, Timeout, Transport};
+use toolmill_transport::{Purpose, Request, Retries, Rules, StreamingResponse, Timeout, Transport};
 use toolmill_workbench::{Endpoint, Error, Reply, Result};
 use url::Url;
 
@@ -89,7 +89,7 @@ impl Remote {
     }
 
     /// `patience` is the longest that the server may say nothing.
-    pub async fn open(&self, request: &Request, patience: Duration) -> Result<Incoming> {
+    pub async fn open(&self, request: &Request, patience: Duration) -> Result<StreamingResponse> {
         let rules = Rules {
             purpose: Purpose::Download,
             timeout: Timeout::Idle(patience),

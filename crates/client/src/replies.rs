@@ -3,14 +3,14 @@
 use http::StatusCode;
 use serde::Deserialize;
 use serde_json::Value;
-use toolmill_transport::Incoming;
+use toolmill_transport::StreamingResponse;
 use toolmill_workbench::{Error, Outcome, Reply, Result};
 use toolmill_workspace::{LoadError, Problem};
 
 use crate::{Remote, unreachable};
 
 impl Remote {
-    pub async fn reply(&self, incoming: Incoming) -> Result<Reply> {
+    pub async fn reply(&self, incoming: StreamingResponse) -> Result<Reply> {
         let response = incoming.read_to_end().await.map_err(unreachable)?;
         let Some(mut body) = parse(&response.body) else {
             return Err(Error::Failed(format!(

@@ -6,7 +6,7 @@ use toolmill_trace::Usage;
 use crate::draft::{Draft, TOOL_SECONDS};
 use crate::inherited::IsSet;
 use crate::output::{Transcript, count, sum, text};
-use crate::{Adapter, Brief, Needs, inert};
+use crate::{Adapter, LaunchRequest, Needs, inert};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
     provider: "claude",
@@ -22,7 +22,7 @@ pub(crate) const ADAPTER: Adapter = Adapter {
 };
 
 /// A cloud's credentials go only to a CLI that was told to find its model there.
-fn logins(_: &Brief<'_>, is_set: IsSet<'_>) -> String {
+fn logins(_: &LaunchRequest<'_>, is_set: IsSet<'_>) -> String {
     let mut names = "ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN ANTHROPIC_CUSTOM_HEADERS \
         CLAUDE_CODE_OAUTH_TOKEN CLAUDE_CODE_CLIENT_KEY_PASSPHRASE"
         .to_owned();

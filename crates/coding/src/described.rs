@@ -5,15 +5,15 @@ use toolmill_script::{Part, Template};
 use toolmill_workspace::Provider;
 
 use crate::draft::Draft;
-use crate::{Abilities, inert};
+use crate::{Capabilities, inert};
 
 const EFFORTS: &[&str] = &["minimal", "low", "medium", "high", "xhigh", "max"];
 
-pub(crate) fn abilities(provider: &Provider) -> Abilities {
+pub(crate) fn capabilities(provider: &Provider) -> Capabilities {
     let cli = provider.cli.as_ref();
     let takes = cli.map(|it| &it.takes);
     let has_effort = takes.is_some_and(|it| it.effort.is_some());
-    Abilities {
+    Capabilities {
         persona: takes.is_some_and(|it| it.persona.is_some() || it.persona_file.is_some()),
         model: takes.is_some_and(|it| it.model.is_some()),
         efforts: if has_effort { EFFORTS } else { &[] },

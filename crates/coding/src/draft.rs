@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::{Brief, Launch, inert};
+use crate::{Launch, LaunchRequest, inert};
 
 /// Linux refuses a longer argument or variable.
 pub(crate) const LONGEST_ARGUMENT: usize = 128 * 1024 - 1;
@@ -12,12 +12,12 @@ pub(crate) const LONGEST_ARGUMENT: usize = 128 * 1024 - 1;
 pub(crate) const TOOL_SECONDS: u64 = 24 * 60 * 60;
 
 pub(crate) struct Draft<'a> {
-    pub brief: &'a Brief<'a>,
+    pub brief: &'a LaunchRequest<'a>,
     pub launch: Launch,
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(brief: &'a Brief<'a>, usual_program: Option<&str>) -> Result<Self, String> {
+    pub fn new(brief: &'a LaunchRequest<'a>, usual_program: Option<&str>) -> Result<Self, String> {
         let name = &brief.provider.name;
         let cli = (brief.provider.cli.as_ref())
             .ok_or_else(|| format!("The provider '{name}' is not a coding CLI."))?;

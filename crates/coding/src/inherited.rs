@@ -5,7 +5,7 @@ use std::ffi::OsString;
 
 use toolmill_trace::{BASIC_VARIABLES, FieldRules, is_credential_variable};
 
-use crate::Brief;
+use crate::LaunchRequest;
 
 /// The terminal, the user's folders, and the way out to the network. A final `*` matches any rest.
 const COMMON: &str = "LANGUAGE LC_* COLORTERM NO_COLOR FORCE_COLOR TERM_PROGRAM TERM_PROGRAM_VERSION \
@@ -20,7 +20,7 @@ pub(crate) struct Needs {
     /// Its own settings. A credential among them is left out.
     pub settings: &'static str,
     /// What it logs in with, unless tm.yaml gives it a key.
-    pub logins: fn(&Brief<'_>, IsSet<'_>) -> String,
+    pub logins: fn(&LaunchRequest<'_>, IsSet<'_>) -> String,
 }
 
 /// Whether the variable of this name is on for the CLI.
@@ -37,7 +37,7 @@ fn is_listed(patterns: &str, name: &str) -> bool {
 
 /// `own` are the variables that the launch sets itself.
 pub(crate) fn variables(
-    brief: &Brief<'_>,
+    brief: &LaunchRequest<'_>,
     needs: Option<&Needs>,
     own: &BTreeMap<String, String>,
 ) -> BTreeMap<String, OsString> {

@@ -1,7 +1,7 @@
 //! Internal to Toolmill: how to start each coding CLI as an agent, and read its output.
 //!
-//! Nothing here starts a process. An adapter turns a [`Brief`] into a [`Launch`], and the events
-//! of a headless run into an [`Ending`].
+//! Nothing here starts a process. An adapter turns a [`LaunchRequest`] into a [`Launch`], and the events
+//! of a headless run into an [`CliOutcome`].
 
 mod claude;
 mod codex;
@@ -25,7 +25,7 @@ use crate::draft::Draft;
 use crate::inherited::Needs;
 pub use crate::launch::Launch;
 use crate::output::Transcript;
-pub use crate::output::{Ending, Output, OwnCall};
+pub use crate::output::{BuiltinCall, CliOutcome, OutputParser};
 
 /// Our MCP server on stdio, which the CLI knows as `tm`. All of it is written to [`Launch::files`].
 #[derive(Clone, Debug)]
@@ -37,7 +37,7 @@ pub struct ToolServer {
 
 /// What one start of an agent asks of its CLI.
 #[derive(Clone, Copy)]
-pub struct Brief<'a> {
+pub struct LaunchRequest<'a> {
     pub provider: &'a Provider,
     /// Fills in the placeholders of tm.yaml.
     pub render: &'a dyn Fn(&Template) -> Result<String, String>,
@@ -65,7 +65,7 @@ pub struct Brief<'a> {
 
 /// Which of an agent's fields reach a provider's program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Abilities {
+pub struct Capabilities {
     pub persona: bool,
     pub model: bool,
     pub efforts: &'static [&'static str],
@@ -96,7 +96,7 @@ fn adapter(provider: &Provider) -> Option<&'static Adapter> {
 }
 
 /// The same brief gives the same launch. Nothing is written.
-pub fn launch(brief: &Brief<'_>) -> Result<Launch, String> {
+pub fn launch(brief: &LaunchRequest<'_>) -> Result<Launch, String> {
     let adapter = adapter(brief.provider);
     let mut draft = Draft::new(brief, adapter.map(|it| it.program))?;
     match adapter {
@@ -113,16 +113,16 @@ pub fn hides_calls(provider: &Provider) -> bool {
     provider.cli.is_some() && adapter(provider).is_none()
 }
 
-pub fn abilities(provider: &Provider) -> Abilities {
+pub fn capabilities(provider: &Provider) -> Capabilities {
     match adapter(provider) {
-        Some(adapter) => Abilities {
+        Some(adapter) => Capabilities {
             persona: true,
             model: true,
             efforts: adapter.efforts,
             tools: true,
             account: true,
         },
-        None => described::abilities(provider),
+        None => described::capabilities(provider),
     }
 }
 

@@ -6,7 +6,7 @@ use toolmill_trace::Usage;
 use crate::draft::{Draft, TOOL_SECONDS};
 use crate::inherited::IsSet;
 use crate::output::{Transcript, count, sum, text};
-use crate::{Adapter, Brief, Needs, inert, merge};
+use crate::{Adapter, LaunchRequest, Needs, inert, merge};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
     provider: "opencode",
@@ -22,7 +22,7 @@ pub(crate) const ADAPTER: Adapter = Adapter {
 };
 
 /// The key of its model's provider. With no model it picks one by the keys that it finds.
-fn logins(brief: &Brief<'_>, _: IsSet<'_>) -> String {
+fn logins(brief: &LaunchRequest<'_>, _: IsSet<'_>) -> String {
     const KEYS: [(&str, &str); 9] = [
         ("anthropic/", "ANTHROPIC_API_KEY"),
         ("deepseek/", "DEEPSEEK_API_KEY"),

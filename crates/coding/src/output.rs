@@ -8,14 +8,14 @@ use toolmill_workspace::Provider;
 
 /// A finished call of one of the CLI's own tools.
 #[derive(Clone, Debug, PartialEq)]
-pub struct OwnCall {
+pub struct BuiltinCall {
     pub name: String,
     pub args: Map<String, Value>,
     pub result: Result<Value, String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Ending {
+pub struct CliOutcome {
     /// An error says what happened and what to do.
     pub answer: Result<String, String>,
     pub usage: Usage,
@@ -34,14 +34,14 @@ pub(crate) struct Transcript {
     pub usage: Usage,
     pub model: Option<String>,
     pub cost: Option<f64>,
-    calls: Vec<OwnCall>,
+    calls: Vec<BuiltinCall>,
     /// The name and arguments of each call that awaits its result, by id.
     pub started: HashMap<String, (String, Value)>,
 }
 
 impl Transcript {
     pub fn call(&mut self, name: &str, args: &Value, result: Result<Value, String>) {
-        self.calls.push(OwnCall {
+        self.calls.push(BuiltinCall {
             name: name.to_owned(),
             args: args.as_object().cloned().unwrap_or_default(),
             result,
@@ -62,14 +62,14 @@ pub(crate) fn sum<const N: usize>(values: [&Value; N]) -> u64 {
 }
 
 /// Reads a headless run's stdout, line by line.
-pub struct Output {
+pub struct OutputParser {
     provider: String,
     /// `None` if the output is the answer itself.
     read: Option<fn(&mut Transcript, &Value)>,
     transcript: Transcript,
 }
 
-impl Output {
+impl OutputParser {
     pub fn new(provider: &Provider) -> Self {
         Self {
             provider: provider.name.clone(),
@@ -79,7 +79,7 @@ impl Output {
     }
 
     /// Takes a line, with or without its end. Gives the calls that it reports as finished.
-    pub fn line(&mut self, line: &str) -> Vec<OwnCall> {
+    pub fn line(&mut self, line: &str) -> Vec<BuiltinCall> {
         match self.read {
             Some(read) => {
                 if let Ok(event) = serde_json::from_str(line) {
@@ -92,11 +92,11 @@ impl Output {
     }
 
     /// `exit_code` is `None` after a signal.
-    pub fn finish(self, exit_code: Option<i32>, stderr_tail: &str) -> Ending {
+    pub fn finish(self, exit_code: Option<i32>, stderr_tail: &str) -> CliOutcome {
         let stderr = anstream::adapter::strip_str(stderr_tail).to_string();
         let failure = self.failure(exit_code, stderr.trim());
         let it = self.transcript;
-        Ending {
+        CliOutcome {
             answer: failure.map_or_else(|| Ok(it.answer.trim_end().to_owned()), Err),
             usage: it.usage,
             model: it.model,

@@ -7,7 +7,7 @@ use http::{StatusCode, header};
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
 use toolmill_trace::{Event, Tracer, hex, human_bytes};
-use toolmill_transport::Incoming;
+use toolmill_transport::StreamingResponse;
 
 use crate::Result;
 use crate::cache::disk_failure;
@@ -155,7 +155,7 @@ impl<'a> Download<'a> {
 }
 
 /// Where in the file a response's body starts.
-fn first_byte(incoming: &Incoming) -> Option<u64> {
+fn first_byte(incoming: &StreamingResponse) -> Option<u64> {
     if incoming.status() == StatusCode::OK {
         return Some(0);
     }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use toolmill_provider::ModelError;
 use toolmill_trace::Tracer;
 use toolmill_transport::{
-    self as transport, Incoming, Purpose, Request, Rules, Timeout, Transport,
+    self as transport, Purpose, Request, Rules, StreamingResponse, Timeout, Transport,
 };
 use url::Url;
 
@@ -147,7 +147,11 @@ impl<'a> Hub<'a> {
     }
 
     /// Asks for `file` from `offset` on. The hub may send it whole all the same.
-    pub async fn open_file(&self, file: &RemoteFile, offset: u64) -> Result<Incoming, Setback> {
+    pub async fn open_file(
+        &self,
+        file: &RemoteFile,
+        offset: u64,
+    ) -> Result<StreamingResponse, Setback> {
         let Repo {
             owner,
             name,
@@ -181,7 +185,7 @@ impl<'a> Hub<'a> {
         request
     }
 
-    async fn open(&self, request: &Request, max_bytes: u64) -> Result<Incoming, Setback> {
+    async fn open(&self, request: &Request, max_bytes: u64) -> Result<StreamingResponse, Setback> {
         let rules = Rules {
             purpose: Purpose::Download,
             timeout: Timeout::Idle(IDLE_LIMIT),

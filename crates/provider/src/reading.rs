@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 use toolmill_trace::{Usage, estimate_tokens};
-use toolmill_transport::{Incoming, check_density};
+use toolmill_transport::{StreamingResponse, check_density};
 
 use crate::codec::{self, Decoder, Draft};
 use crate::failure::Failure;
@@ -79,7 +79,7 @@ impl<'a> Reading<'a> {
         self.draft
     }
 
-    pub async fn read(&mut self, mut incoming: Incoming) -> Result<(), Failure> {
+    pub async fn read(&mut self, mut incoming: StreamingResponse) -> Result<(), Failure> {
         self.max_bytes = incoming.max_bytes();
         self.listener.progress(0);
         let mut body = Body::default();

@@ -11,7 +11,7 @@ use crate::transaction::Dialect;
 use crate::{Result, Transaction};
 
 #[derive(Debug)]
-pub struct Booking<'a> {
+pub struct LedgerEntry<'a> {
     pub run_id: &'a str,
     /// The outermost run.
     pub root_id: &'a str,
@@ -84,14 +84,14 @@ impl Transaction<'_> {
     }
 
     /// It reads the day's whole ledger, which is too rare to be worth an index.
-    fn was_booked(&self, booking: &Booking<'_>) -> Result<bool> {
+    fn was_booked(&self, booking: &LedgerEntry<'_>) -> Result<bool> {
         let sql =
             "SELECT count(*) AS number FROM ledger WHERE day = ?1 AND run_id = ?2 AND at = ?3";
         let day = self.today().to_string();
         Ok(self.number::<i64>(sql, params![day, booking.run_id, self.now])? > 0)
     }
 
-    pub fn book(&self, booking: &Booking<'_>) -> Result<()> {
+    pub fn book(&self, booking: &LedgerEntry<'_>) -> Result<()> {
         if self.is_repeat && self.was_booked(booking)? {
             return Ok(());
         }

@@ -36,7 +36,7 @@ pub use approvals::{
 };
 pub use error::{Error, Result};
 pub use events::StoredEvent;
-pub use ledger::{Booking, Grouping, Spender, Spent, UsageRow};
+pub use ledger::{Grouping, LedgerEntry, Spender, Spent, UsageRow};
 pub use notes::{Note, Notebook};
 pub use presets::StoredPreset;
 pub use revisions::{Files, Manifest, Release, manifest_of, revision_id};

@@ -13,7 +13,9 @@ use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, mpsc::UnboundedReceiver, oneshot};
 use tokio::time::{Instant, timeout_at};
 use toolmill_trace::{Redactor, excerpt};
-use toolmill_transport::{Effect, Fence, Purpose, Request, Retries, Rules, Timeout, Transport};
+use toolmill_transport::{
+    Effect, HostAllowlist, Purpose, Request, Retries, Rules, Timeout, Transport,
+};
 use url::{Origin, Url};
 
 use crate::Losses;
@@ -40,7 +42,7 @@ pub(crate) struct Sender {
 #[derive(Debug)]
 struct SameOrigin(Origin);
 
-impl Fence for SameOrigin {
+impl HostAllowlist for SameOrigin {
     fn allows(&self, url: &Url) -> bool {
         url.origin() == self.0
     }
@@ -166,7 +168,7 @@ impl Sender {
             .headers
             .insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
         request.body = body.into();
-        request.fence = Some(Arc::new(SameOrigin(settings.endpoint.origin())));
+        request.allowlist = Some(Arc::new(SameOrigin(settings.endpoint.origin())));
         Ok(request)
     }
 }

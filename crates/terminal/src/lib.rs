@@ -6,8 +6,8 @@ mod scratch;
 mod screen;
 mod supervisor;
 
-pub use program::{Program, Running, Wiring};
+pub use program::{Program, RunningProgram, StdioMode};
 pub use pty::Pty;
-pub use scratch::Scratch;
+pub use scratch::ScratchDir;
 pub use screen::{Screen, Size};
 pub use supervisor::{SUPERVISOR_ARGUMENT, supervisor_main};

@@ -24,7 +24,7 @@ pub struct Program<'a> {
     pub variables: &'a BTreeMap<String, String>,
 }
 
-pub enum Wiring {
+pub enum StdioMode {
     Pipes,
     /// The terminal of this process.
     Here,
@@ -33,21 +33,21 @@ pub enum Wiring {
 }
 
 /// Dropping it ends the program too, without waiting for that.
-pub struct Running(Child);
+pub struct RunningProgram(Child);
 
 impl Program<'_> {
-    pub fn start(&self, wiring: Wiring) -> io::Result<Running> {
+    pub fn start(&self, wiring: StdioMode) -> io::Result<RunningProgram> {
         let mut command = Command::new(self.supervisor);
         command.env_clear().envs(self.inherited);
         command
             .arg(SUPERVISOR_ARGUMENT)
             .arg(std::process::id().to_string());
         match wiring {
-            Wiring::Here => command.arg("here"),
-            Wiring::Pipes => (command.arg("pipes").stdin(Stdio::piped()))
+            StdioMode::Here => command.arg("here"),
+            StdioMode::Pipes => (command.arg("pipes").stdin(Stdio::piped()))
                 .stdout(Stdio::piped())
                 .stderr(Stdio::piped()),
-            Wiring::Pty(end) => (command.arg("pty").env("TERM", "xterm-256color"))
+            StdioMode::Pty(end) => (command.arg("pty").env("TERM", "xterm-256color"))
                 .stdin(end.try_clone()?)
                 .stdout(end.try_clone()?)
                 .stderr(end),
@@ -55,12 +55,12 @@ impl Program<'_> {
         command.args(self.command).current_dir(self.folder);
         // Some programs trust it over their real folder.
         command.env("PWD", self.folder).envs(self.variables);
-        command.spawn().map(Running)
+        command.spawn().map(RunningProgram)
     }
 }
 
-impl Running {
-    /// Present once, for [`Wiring::Pipes`].
+impl RunningProgram {
+    /// Present once, for [`StdioMode::Pipes`].
     pub fn pipes(&mut self) -> Option<(ChildStdin, ChildStdout, ChildStderr)> {
         let child = &mut self.0;
         Some((
@@ -88,7 +88,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningProgram {
     fn drop(&mut self) {
         self.ask_to_end();
     }

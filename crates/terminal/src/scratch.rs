@@ -9,13 +9,13 @@ use std::time::Duration;
 const PREFIX: &str = "tm-scratch-";
 
 /// The folder goes when this does.
-pub struct Scratch {
+pub struct ScratchDir {
     path: PathBuf,
     /// It also keeps the system's cleaner of temporary files away.
     _lock: File,
 }
 
-impl Scratch {
+impl ScratchDir {
     /// Where the folder for `id` will be.
     pub fn path_for(id: &str) -> PathBuf {
         let path = std::env::temp_dir().join(format!("{PREFIX}{id}"));
@@ -77,7 +77,7 @@ fn is_locked(folder: &Path) -> Option<bool> {
     }
 }
 
-impl Drop for Scratch {
+impl Drop for ScratchDir {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.path);
     }

@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use toolmill_script::{Expression, Part, Template};
 use toolmill_trace::{excerpt, plain_text};
-use toolmill_transport::Fence;
+use toolmill_transport::HostAllowlist;
 use toolmill_workspace::{PathStyle, Styles};
 use url::Url;
 use wildmatch::WildMatch;
@@ -201,18 +201,18 @@ impl Address {
         url.filter(|url| matches!(url.scheme(), "http" | "https"))
     }
 
-    /// The setting `key`, to which credentials go. A caller chooses its host only within `fence`.
+    /// The setting `key`, to which credentials go. A caller chooses its host only within `allowlist`.
     pub(crate) fn fixed_url(
         &self,
         key: &str,
-        fence: Option<&dyn Fence>,
+        allowlist: Option<&dyn HostAllowlist>,
         scope: &Scope<'_>,
     ) -> Result<Url, String> {
         let url = self.http_url();
-        let is_fenced = fence
+        let is_allowed = allowlist
             .zip(url.as_ref())
-            .is_some_and(|(fence, url)| fence.allows(url));
-        if self.host_is_chosen && !is_fenced {
+            .is_some_and(|(allowlist, url)| allowlist.allows(url));
+        if self.host_is_chosen && !is_allowed {
             return Err(format!(
                 "`user.id` is in the host of its `{key}`, so a caller would choose where its credentials go. Put it in the path, the query or a header."
             ));
@@ -285,8 +285,8 @@ pub(crate) fn append_query(url: &mut String, query: &str) {
 pub(crate) struct AllowedHosts(Vec<String>);
 
 impl AllowedHosts {
-    /// Refuses `url` if it is outside `patterns`, and gives the fence for its redirects.
-    pub(crate) fn admit(url: &Url, patterns: &[String]) -> Result<Arc<dyn Fence>, String> {
+    /// Refuses `url` if it is outside `patterns`, and gives the allowlist for its redirects.
+    pub(crate) fn admit(url: &Url, patterns: &[String]) -> Result<Arc<dyn HostAllowlist>, String> {
         let hosts = Self(patterns.to_vec());
         if hosts.allows(url) {
             return Ok(Arc::new(hosts));
@@ -302,7 +302,7 @@ impl AllowedHosts {
     }
 }
 
-impl Fence for AllowedHosts {
+impl HostAllowlist for AllowedHosts {
     fn allows(&self, url: &Url) -> bool {
         self.0.iter().any(|pattern| {
             let pattern = WildMatch::new_case_insensitive(pattern);

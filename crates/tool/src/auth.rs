@@ -61,7 +61,7 @@ pub(crate) async fn authorize(
             set(draft, "Bearer", &token);
         }
         Auth::OAuth2(settings) => {
-            let grant = Grant::new(service, settings, draft.fence.as_deref(), scope)
+            let grant = Grant::new(service, settings, draft.allowlist.as_deref(), scope)
                 .map_err(StageError::Input)?;
             let token = context
                 .tokens

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use http::{HeaderName, HeaderValue, Method};
 use serde_json::{Map, Value};
 use toolmill_trace::{REDACTED, ShownRequest, is_credential_header, plain_text, split_scheme};
-use toolmill_transport::{Fence, Request};
+use toolmill_transport::{HostAllowlist, Request};
 use toolmill_workspace::{Body, RequestTemplate, Service, Styles, Target, Templated, Tool};
 
 use crate::Scope;
@@ -34,7 +34,7 @@ pub(crate) struct Draft {
     /// The marked `user:password` behind a Basic `Authorization` header, for curl.
     pub basic: Option<String>,
     /// Set where `allow_hosts` applies, so that an open redirect is no way around it.
-    pub fence: Option<Arc<dyn Fence>>,
+    pub allowlist: Option<Arc<dyn HostAllowlist>>,
 }
 
 impl Draft {
@@ -50,7 +50,7 @@ impl Draft {
             is_anonymous: false,
             body: None,
             basic: None,
-            fence: None,
+            allowlist: None,
         }
     }
 
@@ -116,7 +116,7 @@ impl Draft {
     }
 
     pub(crate) fn confine(&mut self, hosts: &[String], scope: &Scope<'_>) -> Result<(), String> {
-        self.fence = Some(AllowedHosts::admit(&self.address.parse(scope)?, hosts)?);
+        self.allowlist = Some(AllowedHosts::admit(&self.address.parse(scope)?, hosts)?);
         Ok(())
     }
 
@@ -245,7 +245,7 @@ impl Draft {
         let address = self.full_address();
         let mut request = Request::new(self.method.clone(), address.parse(scope)?);
         request.url.set_fragment(None);
-        request.fence = self.fence.clone();
+        request.allowlist = self.allowlist.clone();
         let mut shown = ShownRequest {
             method: self.method.to_string(),
             url: shown_url(&request, &address.text.marked, scope),

@@ -11,7 +11,9 @@ use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, Method};
 use serde_json::Value;
 use toolmill_trace::{REDACTED, excerpt, plain_text};
-use toolmill_transport::{Fence, Purpose, Request, Response, Retries, Rules, Timeout, decode_body};
+use toolmill_transport::{
+    HostAllowlist, Purpose, Request, Response, Retries, Rules, Timeout, decode_body,
+};
 use toolmill_workspace::{ClientAuth, OAuth2, Service};
 use url::Url;
 
@@ -80,11 +82,11 @@ impl Tokens {
 }
 
 impl Grant {
-    /// `fence` is the tool's `allow_hosts`, where they confine its request.
+    /// `allowlist` is the tool's `allow_hosts`, where they confine its request.
     pub(crate) fn new(
         service: &Service,
         settings: &OAuth2,
-        fence: Option<&dyn Fence>,
+        allowlist: Option<&dyn HostAllowlist>,
         scope: &Scope<'_>,
     ) -> Result<Self, String> {
         let mut fields = vec![("grant_type".to_owned(), "client_credentials".to_owned())];
@@ -96,7 +98,7 @@ impl Grant {
         fields.extend(params);
         let address = Address::of(&settings.token_url, scope)?;
         let url = address
-            .fixed_url("token_url", fence, scope)
+            .fixed_url("token_url", allowlist, scope)
             .map_err(|reason| format!("The service `{}` cannot be used. {reason}", service.name))?;
         Ok(Self {
             service: service.name.clone(),

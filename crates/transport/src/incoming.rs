@@ -18,7 +18,7 @@ pub struct Response {
 }
 
 /// A response whose body is still arriving, under the request's limits.
-pub struct Incoming {
+pub struct StreamingResponse {
     response: reqwest::Response,
     clock: Clock,
     max_bytes: u64,
@@ -26,7 +26,7 @@ pub struct Incoming {
     pub(crate) is_in_doubt: bool,
 }
 
-impl Incoming {
+impl StreamingResponse {
     pub(crate) fn new(response: reqwest::Response, clock: Clock, max_bytes: u64) -> Self {
         Self {
             response,

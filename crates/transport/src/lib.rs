@@ -24,8 +24,8 @@ use url::{Host, Url};
 pub use body::{Decoded, decode_body};
 pub use density::check as check_density;
 pub use error::Error;
-pub use incoming::{Incoming, Response};
-pub use request::{Effect, Fence, Purpose, Request, Rules, Timeout};
+pub use incoming::{Response, StreamingResponse};
+pub use request::{Effect, HostAllowlist, Purpose, Request, Rules, Timeout};
 pub use retry::{Retries, backoff, retry_after};
 
 const USER_AGENT: &str = concat!("toolmill/", env!("CARGO_PKG_VERSION"));
@@ -119,7 +119,7 @@ impl Transport {
         rules: &Rules,
         secrets: &Redactor,
         notes: &mut Vec<String>,
-    ) -> Result<Incoming, Error> {
+    ) -> Result<StreamingResponse, Error> {
         if self.holds_back(request, rules) {
             return Err(Error::HeldBack);
         }
@@ -151,7 +151,7 @@ impl Transport {
             let response = clock.wait_for(&hop.url, builder.send()).await?;
             let status = response.status();
             let Some(next) = redirects.follow(&hop, status, response.headers(), notes)? else {
-                let mut incoming = Incoming::new(response, clock, rules.max_bytes);
+                let mut incoming = StreamingResponse::new(response, clock, rules.max_bytes);
                 incoming.is_in_doubt = is_in_doubt;
                 return Ok(incoming);
             };

@@ -96,7 +96,11 @@ impl Redirects<'_> {
 
     /// Takes from `next` what only the origin of `sent` may see.
     fn leave_origin(&self, sent: &Request, next: &mut Request, origin: &str) -> Result<(), Error> {
-        if sent.fence.as_ref().is_some_and(|it| !it.allows(&next.url)) {
+        if sent
+            .allowlist
+            .as_ref()
+            .is_some_and(|it| !it.allows(&next.url))
+        {
             return Err(Error::Redirect(format!(
                 "{origin} is not in the tool's `allow_hosts`"
             )));

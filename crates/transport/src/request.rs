@@ -16,11 +16,11 @@ pub struct Request {
     /// Secrets in the URL or the body, however short, which no redirect may take to another origin.
     pub secrets: Vec<String>,
     /// Where a redirect may lead. Without one, anywhere.
-    pub fence: Option<Arc<dyn Fence>>,
+    pub allowlist: Option<Arc<dyn HostAllowlist>>,
 }
 
 /// The hosts that a request is confined to.
-pub trait Fence: std::fmt::Debug + Send + Sync {
+pub trait HostAllowlist: std::fmt::Debug + Send + Sync {
     fn allows(&self, url: &Url) -> bool;
 }
 
@@ -32,7 +32,7 @@ impl Request {
             headers: HeaderMap::new(),
             body: Bytes::new(),
             secrets: Vec::new(),
-            fence: None,
+            allowlist: None,
         }
     }
 

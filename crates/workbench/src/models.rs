@@ -37,7 +37,7 @@ pub(crate) fn format_of(provider: &Provider) -> Option<Format> {
 
 pub(crate) fn effort_levels(provider: &Provider) -> &'static [&'static str] {
     match provider.kind {
-        ProviderKind::Cli => toolmill_coding::abilities(provider).efforts,
+        ProviderKind::Cli => toolmill_coding::capabilities(provider).efforts,
         _ => format_of(provider).map_or(&[], Format::effort_levels),
     }
 }

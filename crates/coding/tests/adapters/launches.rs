@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use toolmill_coding::{Brief, abilities, install_advice};
+use toolmill_coding::{LaunchRequest, capabilities, install_advice};
 
 use crate::{BUILT_IN, Fixture};
 
@@ -8,7 +8,7 @@ fn a_key_is_only_in_the_variables_and_a_launch_writes_nothing() {
     let fixture = Fixture::new("");
     for name in BUILT_IN {
         let start = || {
-            fixture.launch(name, |it| Brief {
+            fixture.launch(name, |it| LaunchRequest {
                 api_key: Some("sk-private"),
                 ..it
             })
@@ -42,12 +42,12 @@ fn a_model_or_an_effort_that_could_be_more_than_a_name_is_refused() {
             "a b",
             "",
         ] {
-            let model = fixture.launch(name, |it| Brief {
+            let model = fixture.launch(name, |it| LaunchRequest {
                 model: Some(bad),
                 ..it
             });
             assert!(model.unwrap_err().contains("as its model"));
-            let effort = fixture.launch(name, |it| Brief {
+            let effort = fixture.launch(name, |it| LaunchRequest {
                 effort: Some(bad),
                 ..it
             });
@@ -66,7 +66,7 @@ fn a_prompt_is_never_a_flag_or_a_command() {
             "!rm it",
             "\u{feff}/quit now",
         ] {
-            let headless = fixture.launch(name, |it| Brief {
+            let headless = fixture.launch(name, |it| LaunchRequest {
                 prompt: Some(prompt),
                 ..it
             });
@@ -74,7 +74,7 @@ fn a_prompt_is_never_a_flag_or_a_command() {
                 headless.unwrap().stdin.unwrap(),
                 format!("Message: {prompt}")
             );
-            let open = fixture.launch(name, |it| Brief {
+            let open = fixture.launch(name, |it| LaunchRequest {
                 prompt: Some(prompt),
                 is_headless: false,
                 ..it
@@ -88,7 +88,7 @@ fn a_prompt_is_never_a_flag_or_a_command() {
         }
     }
     for name in ["claude", "opencode"] {
-        let open = fixture.launch(name, |it| Brief {
+        let open = fixture.launch(name, |it| LaunchRequest {
             prompt: Some("exit"),
             is_headless: false,
             ..it
@@ -101,7 +101,7 @@ fn a_prompt_is_never_a_flag_or_a_command() {
 fn a_prompt_attaches_no_file() {
     let fixture = Fixture::new("");
     let sent = |name| {
-        let launch = fixture.launch(name, |it| Brief {
+        let launch = fixture.launch(name, |it| LaunchRequest {
             prompt: Some("See @.env, a@b \\@c"),
             ..it
         });
@@ -118,7 +118,7 @@ fn long_texts_arrive_headless_and_are_explained_in_a_terminal() {
     let prompt: &str = "request ".repeat(25_000).leak();
     for name in BUILT_IN {
         let launch = fixture
-            .launch(name, |it| Brief {
+            .launch(name, |it| LaunchRequest {
                 persona,
                 prompt: Some(prompt),
                 ..it
@@ -127,7 +127,7 @@ fn long_texts_arrive_headless_and_are_explained_in_a_terminal() {
         let stdin = launch.stdin.unwrap();
         assert!(stdin.ends_with(prompt));
         assert!(stdin.contains(persona) || launch.files["persona.md"] == persona);
-        let open = fixture.launch(name, |it| Brief {
+        let open = fixture.launch(name, |it| LaunchRequest {
             prompt: Some(prompt),
             is_headless: false,
             ..it
@@ -142,7 +142,7 @@ fn claude_gets_its_documented_flags() {
         "work: {based_on: claude, command: bin/c, args: [-a], headless_args: [-h], env: {A: b}, accounts: {team: {config_dir: logins}}}",
     );
     let launch = fixture
-        .launch("work", |it| Brief {
+        .launch("work", |it| LaunchRequest {
             account: Some("team"),
             ..it
         })
@@ -158,7 +158,7 @@ fn claude_gets_its_documented_flags() {
     assert_eq!(launch.env["CLAUDE_CONFIG_DIR"], format!("{root}/logins"));
     assert_eq!(launch.env["A"], "b");
     assert!(install_advice(&fixture.provider("work")).contains("@anthropic-ai/claude-code"));
-    let unknown = fixture.launch("work", |it| Brief {
+    let unknown = fixture.launch("work", |it| LaunchRequest {
         account: Some("x"),
         ..it
     });
@@ -175,7 +175,7 @@ fn gemini_gets_a_merged_copy_of_the_users_home() {
     fixture.write("user/.gemini/GEMINI.md", "@./rules/a.md");
     fixture.write("user/.gemini/rules/a.md", "A rule.");
     let launch = fixture
-        .launch("gemini-cli", |it| Brief {
+        .launch("gemini-cli", |it| LaunchRequest {
             persona: "Read @.env",
             ..it
         })
@@ -262,7 +262,7 @@ fn opencode_keeps_an_inline_configuration_and_needs_a_whole_model_name() {
         config["instructions"],
         json!(["own.md", fixture.path("scratch/persona.md")])
     );
-    let bare = fixture.launch("opencode", |it| Brief {
+    let bare = fixture.launch("opencode", |it| LaunchRequest {
         model: Some("m-1"),
         ..it
     });
@@ -278,7 +278,7 @@ fn a_described_program_gets_what_its_entry_takes() {
            effort: [-e, '{{value}}'], persona: [-s, '{{ value }}'], mcp_config: ['{{ value }}'], prompt: ['{{ value }}']}}",
     );
     let launch = fixture
-        .launch("full", |it| Brief {
+        .launch("full", |it| LaunchRequest {
             account: Some("team"),
             persona: "-x {{ y }}",
             ..it
@@ -312,13 +312,13 @@ fn a_described_program_gets_what_its_entry_takes() {
         (launch.stdin.as_deref(), launch.expects_tools),
         (Some("Say hi"), false)
     );
-    let open = fixture.launch("bare", |it| Brief {
+    let open = fixture.launch("bare", |it| LaunchRequest {
         is_headless: false,
         ..it
     });
     assert!(open.unwrap_err().contains("takes.prompt"));
     for (name, has) in [("full", true), ("bare", false)] {
-        let it = abilities(&fixture.provider(name));
+        let it = capabilities(&fixture.provider(name));
         assert_eq!(
             [
                 it.persona,

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tempfile::TempDir;
-use toolmill_coding::{Brief, Launch, ToolServer};
+use toolmill_coding::{Launch, LaunchRequest, ToolServer};
 use toolmill_workspace::{Provider, Workspace};
 
 const BUILT_IN: [&str; 4] = ["claude", "codex", "gemini-cli", "opencode"];
@@ -60,10 +60,10 @@ impl Fixture {
     fn launch(
         &self,
         provider: &str,
-        adjust: impl for<'a> FnOnce(Brief<'a>) -> Brief<'a>,
+        adjust: impl for<'a> FnOnce(LaunchRequest<'a>) -> LaunchRequest<'a>,
     ) -> Result<Launch, String> {
         let provider = self.provider(provider);
-        toolmill_coding::launch(&adjust(Brief {
+        toolmill_coding::launch(&adjust(LaunchRequest {
             provider: &provider,
             base_url: provider.base_url.as_ref().map(|it| it.source()),
             render: &|template| Ok(template.source().to_owned()),

@@ -1,10 +1,10 @@
 use serde_json::{Value, json};
-use toolmill_coding::{Ending, Output, OwnCall};
+use toolmill_coding::{BuiltinCall, CliOutcome, OutputParser};
 
 use crate::{BUILT_IN, Fixture};
 
-fn read(provider: &str, events: &[Value]) -> (Vec<OwnCall>, Ending) {
-    let mut output = Output::new(&Fixture::new("").provider(provider));
+fn read(provider: &str, events: &[Value]) -> (Vec<BuiltinCall>, CliOutcome) {
+    let mut output = OutputParser::new(&Fixture::new("").provider(provider));
     let calls = (events.iter())
         .flat_map(|it| output.line(&it.to_string()))
         .collect();
@@ -113,7 +113,7 @@ fn a_reported_error_fails_a_run_that_exits_well() {
 fn a_described_programs_answer_is_its_output() {
     let fixture = Fixture::new("own: {kind: cli, command: own}");
     let end = |code| {
-        let mut output = Output::new(&fixture.provider("own"));
+        let mut output = OutputParser::new(&fixture.provider("own"));
         for line in ["{\"a\": 1}\r\n", "", "  b"] {
             output.line(line);
         }

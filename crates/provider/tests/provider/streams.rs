@@ -11,7 +11,7 @@ use crate::client::{Client, Ear, FORMATS, assert_has, clients};
 use crate::mock::{Answer, Ending, Mock};
 use crate::wire::{Turn, USAGE, sse};
 
-/// Every byte-by-byte test rests on this: a decoder is fed what `Incoming::chunk` gives.
+/// Every byte-by-byte test rests on this: a decoder is fed what `StreamingResponse::chunk` gives.
 #[tokio::test]
 async fn a_bytewise_answer_is_read_one_byte_at_a_time() {
     let body = Turn::full().body(Format::Anthropic, true);

@@ -49,8 +49,12 @@ pub fn files(files: &[(&str, &[u8])]) -> Files {
     .collect()
 }
 
-pub fn booking<'a>(user: &'a str, cost: Option<f64>, spenders: &'a [Spender<'a>]) -> Booking<'a> {
-    Booking {
+pub fn booking<'a>(
+    user: &'a str,
+    cost: Option<f64>,
+    spenders: &'a [Spender<'a>],
+) -> LedgerEntry<'a> {
+    LedgerEntry {
         reservation: None,
         run_id: "run",
         root_id: "root",

@@ -4,20 +4,20 @@ use http::{HeaderName, HeaderValue};
 use serde_json::Value;
 use toolmill_script::{Expression, Template};
 use toolmill_trace::plain_text;
-use toolmill_transport::mcp::{Access, Launch, Program};
+use toolmill_transport::mcp::{Endpoint, Program, ServerConfig};
 use toolmill_workspace::{McpAccess, McpServer, Templated};
 
 use crate::address::Address;
 use crate::{Context, Scope};
 
-pub(super) fn of(server: &McpServer, context: Context<'_>) -> Result<Launch, String> {
+pub(super) fn of(server: &McpServer, context: Context<'_>) -> Result<ServerConfig, String> {
     let limits = context.workspace.settings().limits;
     let access = access(server, context)
         .map_err(|reason| format!("The MCP server `{}` cannot be used. {reason}", server.name))?;
     // A browser holds its user's logins.
     let is_per_user =
         server.name == "browser" || server.references.iter().any(|read| read.root == "user");
-    Ok(Launch {
+    Ok(ServerConfig {
         name: server.name.clone(),
         user: context.user.filter(|_| is_per_user).map(str::to_owned),
         access,
@@ -29,7 +29,7 @@ pub(super) fn of(server: &McpServer, context: Context<'_>) -> Result<Launch, Str
     })
 }
 
-fn access(server: &McpServer, context: Context<'_>) -> Result<Access, String> {
+fn access(server: &McpServer, context: Context<'_>) -> Result<Endpoint, String> {
     let redactor = context.tracer.redactor();
     let mut scope = Scope::new(context.workspace, context.user, redactor);
     scope.look_up(&server.references)?;
@@ -46,7 +46,7 @@ fn access(server: &McpServer, context: Context<'_>) -> Result<Access, String> {
             // The one place that says where servers run.
             let mut folder = context.workspace.home().to_owned();
             folder.extend(cwd.as_ref().map(|it| scope.render(it)).transpose()?);
-            Ok(Access::Program(Program {
+            Ok(Endpoint::Program(Program {
                 command: scope.render(command)?,
                 args: (args.iter().map(|it| scope.render(it))).collect::<Result<_, _>>()?,
                 env: texts(env, &scope)?,
@@ -60,7 +60,7 @@ fn access(server: &McpServer, context: Context<'_>) -> Result<Access, String> {
             redactor.add_hosts_in(url.as_str());
             let headers = texts(headers, &scope)?.into_iter();
             let headers = headers.map(|(name, text)| header(&name, text.trim(), &scope));
-            Ok(Access::Remote {
+            Ok(Endpoint::Remote {
                 url,
                 headers: headers.collect::<Result<_, _>>()?,
             })

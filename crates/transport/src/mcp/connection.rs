@@ -13,7 +13,7 @@ use super::handshake::client_info;
 use super::remote::Remote;
 use super::server::Changes;
 use super::stdio::Pipe;
-use super::{Access, Launch, MODERN, Trouble, lock};
+use super::{Endpoint, MODERN, ServerConfig, Trouble, lock};
 use crate::Transport;
 
 /// How long a tool list is trusted, unless its server says. Not every one announces changes.
@@ -72,11 +72,15 @@ impl Drop for Pending<'_> {
 }
 
 impl Connection {
-    pub fn open(launch: &Launch, transport: &Transport, changes: Changes) -> Result<Self, Trouble> {
+    pub fn open(
+        launch: &ServerConfig,
+        transport: &Transport,
+        changes: Changes,
+    ) -> Result<Self, Trouble> {
         let most = launch.max_bytes;
         let wire = match &launch.access {
-            Access::Program(program) => Wire::Pipe(Arc::new(Pipe::open(program, most, changes)?)),
-            Access::Remote { url, headers } => {
+            Endpoint::Program(program) => Wire::Pipe(Arc::new(Pipe::open(program, most, changes)?)),
+            Endpoint::Remote { url, headers } => {
                 let (url, headers) = (url.clone(), headers.iter().cloned().collect());
                 let remote = Remote::new(transport.clone(), url, headers, most, changes);
                 Wire::Remote(Box::new(remote))

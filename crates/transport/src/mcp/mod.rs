@@ -21,17 +21,17 @@ use serde_json::{Value, json};
 use url::Url;
 
 pub(crate) use pool::Pool;
-pub use pool::{Called, Client, is_read_only};
+pub use pool::{CallOutcome, Client, is_read_only};
 
 const MODERN: &str = "2026-07-28";
 
 /// An entry of tm.yaml with its placeholders filled in. Equal ones share a server.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Launch {
+pub struct ServerConfig {
     pub name: String,
     /// The end user, if the entry depends on who that is.
     pub user: Option<String>,
-    pub access: Access,
+    pub access: Endpoint,
     pub timeout: Duration,
     pub start_timeout: Duration,
     pub idle_timeout: Duration,
@@ -42,7 +42,7 @@ pub struct Launch {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Access {
+pub enum Endpoint {
     Program(Program),
     Remote {
         url: Url,

@@ -9,12 +9,12 @@ use tokio::time::{Instant, sleep, timeout};
 use toolmill_trace::Redactor;
 
 use super::server::{Running, Server, stop_all};
-use super::{Access, Launch, Trouble, lock};
+use super::{Endpoint, ServerConfig, Trouble, lock};
 use crate::{Error, Transport};
 
 #[derive(Default)]
 pub(crate) struct Pool {
-    servers: Mutex<HashMap<Launch, Arc<Server>>>,
+    servers: Mutex<HashMap<ServerConfig, Arc<Server>>>,
     changes: Arc<AtomicU64>,
 }
 
@@ -26,7 +26,7 @@ pub struct Client {
 }
 
 /// What came of a call.
-pub struct Called {
+pub struct CallOutcome {
     /// The protocol's result.
     pub result: Result<Value, String>,
     /// Whether the server started anew since the last call, and so has lost its state.
@@ -41,7 +41,7 @@ impl Drop for Client {
 
 impl Transport {
     /// Starts nothing yet.
-    pub fn mcp_client(&self, launch: Launch) -> Result<Client, String> {
+    pub fn mcp_client(&self, launch: ServerConfig) -> Result<Client, String> {
         if self.offline {
             return Err(Error::Offline.to_string());
         }
@@ -50,11 +50,11 @@ impl Transport {
             return Ok(Client::new(server.clone()));
         }
         // The entry was edited, and the old server may hold a port or a lock that the new one needs.
-        let is_replaced = |old: &Launch, server: &mut Arc<Server>| {
+        let is_replaced = |old: &ServerConfig, server: &mut Arc<Server>| {
             (&old.name, &old.user) == (&launch.name, &launch.user) && Arc::strong_count(server) == 1
         };
         let mut replaced: Vec<_> = servers.extract_if(is_replaced).map(|it| it.1).collect();
-        if launch.user.is_some() && matches!(launch.access, Access::Program(_)) {
+        if launch.user.is_some() && matches!(launch.access, Endpoint::Program(_)) {
             replaced.extend(make_room(&mut servers, &launch)?);
         }
         // Without the pool, which would otherwise own itself.
@@ -70,7 +70,7 @@ impl Transport {
     }
 
     /// Its tools, if it is running and they are known.
-    pub fn known_mcp_tools(&self, launch: &Launch) -> Option<Arc<Vec<Value>>> {
+    pub fn known_mcp_tools(&self, launch: &ServerConfig) -> Option<Arc<Vec<Value>>> {
         let server = lock(&self.mcp.servers).get(launch)?.clone();
         server.known_tools()
     }
@@ -83,7 +83,7 @@ impl Transport {
         args: &Value,
         secrets: &Redactor,
         notes: &mut Vec<String>,
-    ) -> Result<Called, String> {
+    ) -> Result<CallOutcome, String> {
         if self.offline {
             return Err(Error::Offline.to_string());
         }
@@ -112,7 +112,7 @@ impl Transport {
                 Err(server.error(&text, Some(&connection), secrets))
             }
         };
-        Ok(Called {
+        Ok(CallOutcome {
             result,
             was_restarted: before != 0 && before != start,
         })
@@ -142,8 +142,8 @@ pub fn is_read_only(tool: &Value) -> bool {
 
 /// Takes out the entry's longest idle servers, so that one more is within its limit.
 fn make_room(
-    servers: &mut HashMap<Launch, Arc<Server>>,
-    launch: &Launch,
+    servers: &mut HashMap<ServerConfig, Arc<Server>>,
+    launch: &ServerConfig,
 ) -> Result<Vec<Arc<Server>>, String> {
     let own = || servers.values().filter(|it| it.launch.name == launch.name);
     let excess = (own().count() + 1).saturating_sub(launch.max_processes);
@@ -162,7 +162,7 @@ fn make_room(
     Ok(oldest.filter_map(|(_, it)| servers.remove(it)).collect())
 }
 
-async fn stop_when_idle(pool: Weak<Pool>, launch: Launch) -> Option<()> {
+async fn stop_when_idle(pool: Weak<Pool>, launch: ServerConfig) -> Option<()> {
     let mut wait = launch.idle_timeout;
     let idle = loop {
         sleep(wait).await;

@@ -14,7 +14,9 @@ use url::Url;
 
 use super::server::Changes;
 use super::{MODERN, Trouble, attend, headers, result_of};
-use crate::{Error, Incoming, Purpose, Request, Retries, Rules, Timeout, Transport, density};
+use crate::{
+    Error, Purpose, Request, Retries, Rules, StreamingResponse, Timeout, Transport, density,
+};
 
 const SESSION: &str = "mcp-session-id";
 /// Callers set the time that matters. This is for the stream of changes.
@@ -87,7 +89,11 @@ impl Remote {
         request
     }
 
-    async fn open(&self, request: &Request, secrets: &Redactor) -> Result<Incoming, Error> {
+    async fn open(
+        &self,
+        request: &Request,
+        secrets: &Redactor,
+    ) -> Result<StreamingResponse, Error> {
         let rules = Rules {
             purpose: Purpose::Mcp,
             timeout: Timeout::Idle(LONGEST_SILENCE),
@@ -156,7 +162,7 @@ impl Remote {
     /// Reads a stream up to the response to `id`.
     async fn follow(
         &self,
-        mut incoming: Incoming,
+        mut incoming: StreamingResponse,
         id: Option<&Value>,
         version: Option<&'static str>,
     ) -> Result<Value, Trouble> {
@@ -204,7 +210,7 @@ impl Remote {
     }
 }
 
-fn is_stream(incoming: &Incoming) -> bool {
+fn is_stream(incoming: &StreamingResponse) -> bool {
     let kind = incoming.headers().get(CONTENT_TYPE);
     kind.is_some_and(|it| (it.as_bytes().to_ascii_lowercase()).starts_with(b"text/event-stream"))
 }

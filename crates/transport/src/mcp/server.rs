@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use toolmill_trace::{Redactor, head};
 
 use super::connection::Connection;
-use super::{Launch, Trouble, lock};
+use super::{ServerConfig, Trouble, lock};
 use crate::Transport;
 
 /// Callers who waited for a start that failed share its error, instead of each trying in turn.
@@ -35,7 +35,7 @@ impl Changes {
 }
 
 pub(super) struct Server {
-    pub launch: Launch,
+    pub launch: ServerConfig,
     transport: Transport,
     changes: Changes,
     /// Held while it starts or lists, so that concurrent callers do either once.
@@ -85,7 +85,7 @@ pub(super) async fn stop_all(servers: impl IntoIterator<Item = Arc<Server>>) {
 
 impl Server {
     pub fn new(
-        launch: Launch,
+        launch: ServerConfig,
         transport: Transport,
         all_changes: Arc<AtomicU64>,
         replaced: Vec<Arc<Self>>,

@@ -42,7 +42,7 @@ impl Opened {
 
 impl Served {
     pub fn new() -> Self {
-        toolmill_terminal::Scratch::sweep();
+        toolmill_terminal::ScratchDir::sweep();
         Self {
             opened: Mutex::default(),
             current: Recent::default(),

@@ -5,14 +5,14 @@ use std::io;
 use std::path::Path;
 
 use toolmill_store::Files;
-use toolmill_terminal::Scratch;
+use toolmill_terminal::ScratchDir;
 use toolmill_trace::excerpt;
 use toolmill_workspace::Workspace;
 
 use crate::{Error, Result};
 
 /// The folder goes when this does.
-pub(crate) struct Unpacked(Scratch);
+pub(crate) struct Unpacked(ScratchDir);
 
 impl Unpacked {
     pub fn new(files: &Files) -> Result<Self> {
@@ -36,7 +36,7 @@ impl Unpacked {
     }
 
     fn write(files: &Files) -> io::Result<Self> {
-        let folder = Scratch::create(&ulid::Ulid::generate().to_string())?;
+        let folder = ScratchDir::create(&ulid::Ulid::generate().to_string())?;
         for (path, content) in files {
             let path = folder.path().join(path);
             fs::create_dir_all(path.with_file_name(""))?;

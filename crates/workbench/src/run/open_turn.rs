@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde_json::json;
 use toolmill_provider::{Listener, ModelError, ModelReply};
-use toolmill_store::{Booking, Durability, Spent};
+use toolmill_store::{Durability, LedgerEntry, Spent};
 use toolmill_trace::{
     AnswerFilter, Event, Message, Stop, Turn, Usage, elapsed_ms, estimate_tokens, excerpt,
     split_reasoning,
@@ -167,7 +167,7 @@ impl<'a> OpenTurn<'a> {
             "A model call was not booked.",
             &frame.losses,
             move |store| {
-                store.book(&Booking {
+                store.book(&LedgerEntry {
                     run_id: &payer.run_id,
                     root_id: &payer.root_id,
                     user: payer.user.as_deref(),

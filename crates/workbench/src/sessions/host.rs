@@ -10,7 +10,7 @@ use toolmill_store::{
     ApprovalRequest, ApprovalState, Durability, SessionInput, SessionState, SpawnRequest,
     StoredSession,
 };
-use toolmill_terminal::Scratch;
+use toolmill_terminal::ScratchDir;
 use toolmill_tool::protect_settings;
 use toolmill_trace::Redactor;
 
@@ -38,7 +38,7 @@ impl Workbench {
         let bench = self.clone();
         self.programs.spawn(async move {
             // From now on, so that this process's death is seen at once on its machine.
-            let scratch = Scratch::create(&id);
+            let scratch = ScratchDir::create(&id);
             if is_adopted && scratch.is_err() {
                 return;
             }
@@ -82,7 +82,7 @@ impl Workbench {
             Ok(orphans)
         })?;
         for id in orphans {
-            Scratch::clear(&id);
+            ScratchDir::clear(&id);
             self.host_when_approved(id, true);
         }
         Ok(())
@@ -154,7 +154,7 @@ impl Session {
         self,
         mut stored: StoredSession,
         request: SpawnRequest,
-        scratch: std::io::Result<Scratch>,
+        scratch: std::io::Result<ScratchDir>,
     ) {
         let (id, key) = (stored.session_id.clone(), stored.agent_id.clone());
         let secrets = Redactor::default();

@@ -6,7 +6,7 @@ use toolmill_store::{
     Approval, ApprovalRequest, ApprovalState, Authorship, SessionState, StoredAgent, StoredSession,
     Transaction,
 };
-use toolmill_terminal::Scratch;
+use toolmill_terminal::ScratchDir;
 
 use crate::run::{digest, fingerprint};
 use crate::{Result, Session};
@@ -19,7 +19,7 @@ const TM: &str = "tm";
 /// On the host's machine its lock tells, so a host that has only slept is not taken for dead.
 pub(crate) fn has_host(session: &StoredSession, now: Timestamp) -> bool {
     session.seen_at.is_some_and(|seen| {
-        Scratch::has_owner(&session.session_id)
+        ScratchDir::has_owner(&session.session_id)
             .unwrap_or_else(|| now.duration_since(seen) < LONGEST_SILENCE)
     })
 }
@@ -62,7 +62,7 @@ impl Session {
             return Ok(());
         }
         self.change(|store| self.settle_in(store))?;
-        (due.sessions.iter()).for_each(|it| Scratch::clear(&it.session_id));
+        (due.sessions.iter()).for_each(|it| ScratchDir::clear(&it.session_id));
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use toolmill_store::{
     AgentKind, Approval, ApprovalRequest, SessionState, SpawnRequest, StoredSession, Transaction,
 };
-use toolmill_terminal::Scratch;
+use toolmill_terminal::ScratchDir;
 use toolmill_trace::Redactor;
 use toolmill_workspace::ProviderKind;
 
@@ -217,7 +217,7 @@ impl Session {
             user,
         };
         let plan = self.plan(&agent, &model, occasion, &Redactor::default())?;
-        let written = Scratch::create(&id)
+        let written = ScratchDir::create(&id)
             .and_then(|scratch| plan.launch.prepare(scratch.path()).map(|()| scratch.keep()));
         written.map_err(|error| {
             Error::Failed(format!(

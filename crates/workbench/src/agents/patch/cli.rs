@@ -23,7 +23,7 @@ pub(crate) fn lacking(provider: &Provider, agent: &Definition) -> Vec<(&'static 
     if provider.kind != ProviderKind::Cli {
         return Vec::new();
     }
-    let can = toolmill_coding::abilities(provider);
+    let can = toolmill_coding::capabilities(provider);
     let groups = [
         (
             can.persona,

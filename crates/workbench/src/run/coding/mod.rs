@@ -17,7 +17,7 @@ use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use toolmill_agent::{Conversation, World};
-use toolmill_coding::{Ending, OwnCall};
+use toolmill_coding::{BuiltinCall, CliOutcome};
 use toolmill_provider::{ModelError, ModelReply, ToolSpec};
 use toolmill_tool::StageError;
 use toolmill_trace::{CallRequest, Message, Role, Stop, Usage};
@@ -47,8 +47,8 @@ pub(super) const OWN_TOOL: char = ':';
 enum Happening {
     /// A call to one of our tools, which waits for its result.
     Call(CallRequest, oneshot::Sender<Message>),
-    OwnCall(OwnCall),
-    End(Ending),
+    BuiltinCall(BuiltinCall),
+    End(CliOutcome),
 }
 
 /// A CLI at work, or nothing in a replay.
@@ -87,7 +87,7 @@ impl Coding {
                 self.open().caller = Some(caller);
                 call
             }
-            Some(Happening::OwnCall(call)) => {
+            Some(Happening::BuiltinCall(call)) => {
                 self.open().own_result = Some(call.result);
                 CallRequest {
                     id: String::new(),
@@ -95,7 +95,7 @@ impl Coding {
                     arguments: Value::Object(call.args).to_string(),
                 }
             }
-            Some(Happening::End(Ending {
+            Some(Happening::End(CliOutcome {
                 answer,
                 usage,
                 model,

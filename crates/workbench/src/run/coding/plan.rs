@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use toolmill_coding::{Brief, Launch, ToolServer, install_advice};
+use toolmill_coding::{Launch, LaunchRequest, ToolServer, install_advice};
 use toolmill_store::ShownCommand;
-use toolmill_terminal::Scratch;
+use toolmill_terminal::ScratchDir;
 use toolmill_tool::{Scope, protect_settings};
 use toolmill_trace::{Redactor, RunKind};
 
@@ -122,7 +122,7 @@ impl Session {
             command: command.iter().map(|part| own.redacted(part)).collect(),
             variables: redacted(&launch.env),
             folder: text(home),
-            scratch: text(&Scratch::path_for(occasion.id)),
+            scratch: text(&ScratchDir::path_for(occasion.id)),
             files: redacted(&launch.files),
         };
         Ok(Plan {
@@ -146,8 +146,8 @@ impl Session {
             .credentials(&mut scope, secrets)
             .map_err(Error::Refused)?;
         let base_url = model.base_url(&scope).map_err(Error::Refused)?;
-        let scratch = Scratch::path_for(occasion.id);
-        let brief = Brief {
+        let scratch = ScratchDir::path_for(occasion.id);
+        let brief = LaunchRequest {
             provider,
             render: &|template| scope.render(template),
             base_url: base_url.as_ref().map(|it| it.text.as_str()),

@@ -6,9 +6,9 @@ use tokio::net::UnixListener;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
-use toolmill_coding::Output;
+use toolmill_coding::OutputParser;
 use toolmill_store::SpawnRequest;
-use toolmill_terminal::{Program, Pty, Scratch, Wiring};
+use toolmill_terminal::{Program, Pty, ScratchDir, StdioMode};
 use toolmill_trace::is_credential_variable;
 
 use super::Happening;
@@ -37,7 +37,7 @@ pub(crate) struct Hosted {
     pub id: String,
     pub approved: SpawnRequest,
     pub terminal: Arc<Terminal>,
-    pub _scratch: Scratch,
+    pub _scratch: ScratchDir,
     /// Empty once the program, and all that it started, has gone.
     pub programs: TaskTracker,
     pub exit_code: OnceLock<i32>,
@@ -66,16 +66,20 @@ impl Frame {
         let (own_scratch, pty, wiring) = match &venue {
             Venue::Session(hosted) => {
                 let (pty, end) = Pty::open(hosted.terminal.size()).map_err(failed)?;
-                (None, Some(pty), Wiring::Pty(end))
+                (None, Some(pty), StdioMode::Pty(end))
             }
             other => {
-                Scratch::sweep();
-                let scratch = Scratch::create(&self.run_id).map_err(failed)?;
+                ScratchDir::sweep();
+                let scratch = ScratchDir::create(&self.run_id).map_err(failed)?;
                 let is_here = matches!(other, Venue::Here);
                 (
                     Some(scratch),
                     None,
-                    if is_here { Wiring::Here } else { Wiring::Pipes },
+                    if is_here {
+                        StdioMode::Here
+                    } else {
+                        StdioMode::Pipes
+                    },
                 )
             }
         };
@@ -104,7 +108,7 @@ impl Frame {
         let limits = session.workspace.settings().limits;
         let (time, output) = (
             model.provider.timeout.unwrap_or(limits.model_timeout),
-            Output::new(&model.provider),
+            OutputParser::new(&model.provider),
         );
         let stop = CancellationToken::new();
         let guard = stop.clone().drop_guard();

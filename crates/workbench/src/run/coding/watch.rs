@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
-use toolmill_coding::{Ending, Output};
-use toolmill_terminal::{Pty, Running};
+use toolmill_coding::{CliOutcome, OutputParser};
+use toolmill_terminal::{Pty, RunningProgram};
 use toolmill_trace::{Tracer, Usage, human_bytes};
 
 use super::{Happening, Hosted};
@@ -20,7 +20,7 @@ const LAST_WORDS: Duration = Duration::from_secs(5);
 /// All that following a program needs.
 pub(super) struct Watch {
     pub name: String,
-    pub running: Running,
+    pub running: RunningProgram,
     pub happenings: UnboundedSender<Happening>,
     pub tracer: Arc<Tracer>,
 }
@@ -38,8 +38,8 @@ async fn with_output<T>(program: impl Future<Output = T>, output: impl Future<Ou
     }
 }
 
-fn without_usage(answer: Result<String, String>) -> Ending {
-    Ending {
+fn without_usage(answer: Result<String, String>) -> CliOutcome {
+    CliOutcome {
         answer,
         usage: Usage::default(),
         model: None,
@@ -56,11 +56,11 @@ async fn keep_tail(mut stream: impl AsyncRead + Unpin, kept: &mut Vec<u8>) {
 impl Watch {
     pub async fn headless(
         &mut self,
-        mut output: Output,
+        mut output: OutputParser,
         input: Option<String>,
         time: Duration,
         most: u64,
-    ) -> Ending {
+    ) -> CliOutcome {
         let Some((mut stdin, stdout, stderr)) = self.running.pipes() else {
             return without_usage(Err("The CLI has no pipes.".to_owned()));
         };
@@ -75,7 +75,7 @@ impl Watch {
             {
                 let text = String::from_utf8_lossy(&line);
                 for call in output.line(text.trim_end_matches(['\n', '\r'])) {
-                    let _ = happenings.send(Happening::OwnCall(call));
+                    let _ = happenings.send(Happening::BuiltinCall(call));
                 }
                 line.clear();
             }
@@ -123,7 +123,7 @@ impl Watch {
         ending
     }
 
-    pub async fn on_terminal(&mut self, hosted: &Hosted, pty: &Pty) -> Ending {
+    pub async fn on_terminal(&mut self, hosted: &Hosted, pty: &Pty) -> CliOutcome {
         hosted.terminal.keep_secrets_of(self.tracer.clone());
         let code = with_output(self.running.wait(), hosted.terminal.connect(pty)).await;
         if let Some(code) = code {
@@ -132,7 +132,7 @@ impl Watch {
         self.interactive_ending(code)
     }
 
-    pub fn interactive_ending(&self, code: Option<i32>) -> Ending {
+    pub fn interactive_ending(&self, code: Option<i32>) -> CliOutcome {
         without_usage(match code {
             Some(0) => Ok(String::new()),
             Some(code) => Err(format!(
@@ -143,7 +143,7 @@ impl Watch {
         })
     }
 
-    pub fn end(&self, mut ending: Ending, has_dropped_tools: bool) {
+    pub fn end(&self, mut ending: CliOutcome, has_dropped_tools: bool) {
         if has_dropped_tools && ending.answer.is_ok() {
             ending.answer = Err(format!(
                 "The CLI '{}' ended well, but never asked tm's MCP server for its tools, so the agent ran without them. Check its options and its own settings for one that turns MCP servers off.",
