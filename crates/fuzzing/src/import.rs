@@ -1,7 +1,7 @@
 //! OpenAPI documents and curl commands. Whatever import writes, the workspace must be able to read.
 
 use tempfile::TempDir;
-use toolmill_import::{InUse, Plan, Settings, curl, openapi};
+use toolmill_import::{Plan, Settings, VariablesInUse, curl, openapi};
 use toolmill_workspace::{Variables, Workspace, decode_text, is_tool_name, parse_data};
 
 pub(crate) fn check_openapi(input: &[u8]) -> bool {
@@ -21,9 +21,9 @@ pub(crate) fn check_curl(input: &[u8]) -> bool {
     })
 }
 
-fn check(import: impl Fn(&Settings, &InUse<'_>) -> Option<Plan>) -> bool {
+fn check(import: impl Fn(&Settings, &VariablesInUse<'_>) -> Option<Plan>) -> bool {
     let mut settings = Settings::read("tm.yaml", String::new()).unwrap();
-    let in_use = InUse {
+    let in_use = VariablesInUse {
         variables: &Variables::default(),
         readings: Vec::new(),
     };

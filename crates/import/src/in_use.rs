@@ -2,20 +2,23 @@
 
 use toolmill_workspace::Variables;
 
-pub struct InUse<'a> {
+pub struct VariablesInUse<'a> {
     pub variables: &'a Variables,
-    pub readings: Vec<Reading>,
+    pub readings: Vec<VariableUse>,
 }
 
 /// A variable that something reads. With no service and no tool, that is a provider or a server.
-pub struct Reading {
+pub struct VariableUse {
     pub variable: String,
     pub service: Option<String>,
     pub tool: Option<String>,
 }
 
-impl InUse<'_> {
-    pub(crate) fn readers<'a>(&'a self, variable: &'a str) -> impl Iterator<Item = &'a Reading> {
+impl VariablesInUse<'_> {
+    pub(crate) fn readers<'a>(
+        &'a self,
+        variable: &'a str,
+    ) -> impl Iterator<Item = &'a VariableUse> {
         self.readings
             .iter()
             .filter(move |it| it.variable == variable)

@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-pub use in_use::{InUse, Reading};
+pub use in_use::{VariableUse, VariablesInUse};
 pub use settings::Settings;
 
 /// What an import would add to a workspace.

@@ -3,7 +3,7 @@
 use toolmill_provider::tool_warnings;
 use toolmill_store::{Spender, Store};
 use toolmill_workspace::{
-    Agent, BudgetScope, Checked, Finding, Problem, did_you_mean, matches_tool,
+    Agent, BudgetScope, CheckReport, Finding, Problem, did_you_mean, matches_tool,
 };
 
 use crate::agents::{color_objection, lacking};
@@ -22,7 +22,7 @@ fn finding(key: &'static str, is_error: bool, message: String, help: String) -> 
 }
 
 impl Session {
-    pub fn check(&self) -> Result<Checked> {
+    pub fn check(&self) -> Result<CheckReport> {
         self.caller.allow(Operation::Check)?;
         let registered = self.bench.native_tools.keys().cloned();
         let other_tools: Vec<_> = catalogue::prefixed_names().chain(registered).collect();

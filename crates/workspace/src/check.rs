@@ -9,7 +9,7 @@ use crate::template::Use;
 use crate::workspace::{Draft, Shelf};
 use crate::{Agent, LoadError, Problem, Settings, Target, Tool, Workspace, grants_tool, server_of};
 
-pub struct Checked {
+pub struct CheckReport {
     /// By file and line.
     pub problems: Vec<Problem>,
     pub tools: usize,
@@ -32,7 +32,7 @@ impl Workspace {
         &self,
         other_tools: &[String],
         examine: impl Fn(&Agent) -> Vec<Finding>,
-    ) -> Checked {
+    ) -> CheckReport {
         let mut problems = self.variables().problems.clone();
         self.check_settings(&mut problems);
         let tools = self.check_shelf(
@@ -68,7 +68,7 @@ impl Workspace {
         let skills = self.check_shelf(&self.skills, &mut problems, Self::draft_skill, |_, _| {});
         problems.sort();
         problems.dedup();
-        Checked {
+        CheckReport {
             problems,
             tools,
             agents,

@@ -37,8 +37,8 @@ mod workspace;
 mod yaml;
 
 pub use agent::{Agent, ModelChoice, agent_file_stem, is_agent_key, matches_tool};
-pub use cases::{Case, Expect, Names, Subject};
-pub use check::{Checked, Finding};
+pub use cases::{Case, Expect, KnownNames, Subject};
+pub use check::{CheckReport, Finding};
 pub use dotenv::Variables;
 pub use error_rule::ErrorRule;
 pub use files::{DATA_EXTENSIONS, decode_text, read_at_most, read_input};
@@ -63,5 +63,5 @@ pub use skill::Skill;
 pub use style::{FieldStyle, PathStyle, Styles};
 pub use template::Templated;
 pub use tool::{DeclaredEffect, Stub, Tool, is_tool_name};
-pub use whole_file::{Unwritten, replace_whole, write_private, write_whole};
+pub use whole_file::{WriteError, replace_whole, write_private, write_whole};
 pub use workspace::Workspace;

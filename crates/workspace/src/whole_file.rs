@@ -11,7 +11,7 @@ use toolmill_trace::space_advice;
 /// Reads on from a file's name.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot be written: {0}. {advice}", advice = advice(.0))]
-pub struct Unwritten(#[from] io::Error);
+pub struct WriteError(#[from] io::Error);
 
 fn advice(error: &io::Error) -> &'static str {
     space_advice(error).unwrap_or("Check the path, and that its folder is writable.")
@@ -45,7 +45,7 @@ impl Place {
 
 /// For a file that a person may own and edit. It makes the folders that it needs. A link, the owner
 /// and the permissions stay, and a read-only file is refused.
-pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<(), Unwritten> {
+pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<(), WriteError> {
     let content = content.as_ref();
     let (target, before) = match Place::at(path)? {
         Place::Empty => return replace_whole(path, content),
@@ -75,7 +75,7 @@ pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<(), Unwritt
 pub fn write_private<T, E>(
     path: &Path,
     fill: impl FnOnce(&mut dyn Write) -> Result<T, E>,
-) -> Result<Result<T, E>, Unwritten> {
+) -> Result<Result<T, E>, WriteError> {
     const PRIVATE: u32 = 0o600;
     let pour = |file: &File| {
         let mut out = BufWriter::new(file);
@@ -107,7 +107,7 @@ pub fn write_private<T, E>(
 }
 
 /// For a file that tm makes. A link in its place is replaced, since a checkout's may lead anywhere.
-pub fn replace_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<(), Unwritten> {
+pub fn replace_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<(), WriteError> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     Ok(replace(path, content.as_ref(), None)?)
 }

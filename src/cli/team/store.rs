@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::Subcommand;
 use serde_json::{Value, json};
 use toolmill_workbench::{Error, Reply, Result};
-use toolmill_workspace::{Unwritten, write_private};
+use toolmill_workspace::{WriteError, write_private};
 
 use super::store_session;
 use crate::cli::Desk;
@@ -69,7 +69,7 @@ fn rows(done: &Value) -> String {
     format!("{total} rows")
 }
 
-fn unwritable(place: &Path, error: Unwritten) -> Error {
+fn unwritable(place: &Path, error: WriteError) -> Error {
     Error::Failed(format!("{} {error}", place.display()))
 }
 

@@ -13,7 +13,7 @@ use url::Url;
 
 use crate::arguments::{Arguments, present};
 use crate::placeholders::literal;
-use crate::{InUse, Plan, Settings, ToolFile, names, yaml};
+use crate::{Plan, Settings, ToolFile, VariablesInUse, names, yaml};
 use fields::Fields;
 use headers::Headers;
 use secrets::Secrets;
@@ -30,7 +30,7 @@ pub fn plan(
     words: &[String],
     options: &Options,
     settings: &Settings,
-    in_use: &InUse<'_>,
+    in_use: &VariablesInUse<'_>,
 ) -> Result<Plan, String> {
     // The tool's name comes last, and says which variables an earlier import gave this very tool.
     let draft = plan_as("", words, options, settings, in_use)?;
@@ -43,7 +43,7 @@ fn plan_as(
     words: &[String],
     options: &Options,
     settings: &Settings,
-    in_use: &InUse<'_>,
+    in_use: &VariablesInUse<'_>,
 ) -> Result<Plan, String> {
     let command = command::read(words)?;
     let (service, prefix) = choose_service(&command.url, options, settings)?;

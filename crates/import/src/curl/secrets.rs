@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::credentials::is_named_as_one;
 use crate::in_use::note_on_own;
-use crate::{InUse, Reading, names, placeholders};
+use crate::{VariableUse, VariablesInUse, names, placeholders};
 
 pub(super) const PATH_KEY: &str = "PATH_KEY";
 
@@ -13,7 +13,7 @@ pub(super) struct Secrets<'a> {
     pub tool: &'a str,
     /// Whether the person named the service, and so its variables.
     pub is_chosen: bool,
-    pub in_use: &'a InUse<'a>,
+    pub in_use: &'a VariablesInUse<'a>,
     pub notes: Vec<String>,
     pub variables: BTreeMap<String, String>,
     /// The variable of each value, so that two never share one.
@@ -59,8 +59,8 @@ impl Secrets<'_> {
         let readers = || self.in_use.readers(variable);
         // Two webhooks may differ in nothing but their keys.
         let is_another_key = what == PATH_KEY && held.is_some();
-        let is_this_tool = |it: &Reading| it.tool.as_deref() == Some(self.tool);
-        let is_beside = |it: &Reading| it.service.as_deref() == Some(self.service);
+        let is_this_tool = |it: &VariableUse| it.tool.as_deref() == Some(self.tool);
+        let is_beside = |it: &VariableUse| it.service.as_deref() == Some(self.service);
         held.as_deref() == Some(value)
             || self.in_use.is_free(variable)
             || (!is_another_key && readers().any(is_this_tool))

@@ -26,7 +26,7 @@ use serde_json::{Value, json};
 use toolmill_trace::excerpt;
 use url::Url;
 
-use crate::{InUse, Plan, Settings, Skipped, names, placeholders, stamp};
+use crate::{Plan, Settings, Skipped, VariablesInUse, names, placeholders, stamp};
 use builder::Builder;
 use document::text;
 pub use document::{Document, ReadFile};
@@ -51,7 +51,7 @@ pub fn plan(
     origin: Option<&Url>,
     options: &Options,
     settings: &Settings,
-    in_use: &InUse<'_>,
+    in_use: &VariablesInUse<'_>,
 ) -> Result<(Plan, HashMap<String, String>), String> {
     let service = match &options.service {
         Some(name) => names::service(name)?,

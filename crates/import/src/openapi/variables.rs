@@ -8,13 +8,13 @@ use url::Url;
 
 use super::document::text;
 use crate::in_use::note_on_own;
-use crate::{InUse, Plan, Settings, names};
+use crate::{Plan, Settings, VariablesInUse, names};
 
 /// How far the numbered names are searched for one that an earlier import gave.
 const MOST_NUMBERED: usize = 64;
 
 pub(super) struct Naming<'a> {
-    in_use: &'a InUse<'a>,
+    in_use: &'a VariablesInUse<'a>,
     settings: &'a Settings,
     /// The main service, whose name begins the usual names.
     service: &'a str,
@@ -45,7 +45,7 @@ impl Destination {
 impl<'a> Naming<'a> {
     /// `entry` is the main service as the document has it.
     pub(super) fn new(
-        in_use: &'a InUse<'a>,
+        in_use: &'a VariablesInUse<'a>,
         settings: &'a Settings,
         options: &super::Options,
         service: &'a str,

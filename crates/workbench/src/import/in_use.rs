@@ -1,14 +1,14 @@
 //! Finds what reads each variable of a workspace.
 
-use toolmill_import::{InUse, Reading, Settings};
+use toolmill_import::{Settings, VariableUse, VariablesInUse};
 use toolmill_workspace::{Workspace, built_in_key_names};
 
 use super::files::text_of;
 
-pub(super) fn of<'a>(workspace: &'a Workspace, settings: &Settings) -> InUse<'a> {
+pub(super) fn of<'a>(workspace: &'a Workspace, settings: &Settings) -> VariablesInUse<'a> {
     let mut readings = Vec::new();
     let mut add = |variable: &str, service: Option<&str>, tool: Option<&str>| {
-        readings.push(Reading {
+        readings.push(VariableUse {
             variable: variable.to_owned(),
             service: service.map(str::to_owned),
             tool: tool.map(str::to_owned),
@@ -40,7 +40,7 @@ pub(super) fn of<'a>(workspace: &'a Workspace, settings: &Settings) -> InUse<'a>
     for tool in &tools {
         (tool.secrets.iter()).for_each(|it| add(it, None, Some(&tool.name)));
     }
-    InUse {
+    VariablesInUse {
         variables: workspace.variables(),
         readings,
     }

@@ -19,7 +19,7 @@ use toolmill_coding::hides_calls;
 use toolmill_store::Durability;
 use toolmill_suite::{CaseReport, Shelf, file_key};
 use toolmill_trace::{Event, Run, elapsed_ms, excerpt};
-use toolmill_workspace::{Case, LoadError, Names, Problem, Subject};
+use toolmill_workspace::{Case, KnownNames, LoadError, Problem, Subject};
 
 pub(crate) use compare::Variant;
 
@@ -124,7 +124,7 @@ impl Session {
         let other_agents: Vec<_> = stored
             .chain(self.bench.native_agents.keys().cloned())
             .collect();
-        let names = Names {
+        let names = KnownNames {
             workspace: &self.workspace,
             other_tools: &other_tools,
             other_agents: &other_agents,

@@ -4,7 +4,7 @@ use regex::Regex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Names;
+use super::KnownNames;
 use super::format::{CallFile, ExpectFile, Text, Texts};
 use crate::OutputSchema;
 use crate::hook::check_jq;
@@ -90,7 +90,7 @@ impl ExpectFile {
         self,
         reader: &mut Reader,
         at: &str,
-        names: &Names<'_>,
+        names: &KnownNames<'_>,
         case: &str,
     ) -> Expect {
         let mut texts = |key: &str, texts: Option<Texts>| {
@@ -183,7 +183,7 @@ impl ExpectFile {
 }
 
 impl CallFile {
-    fn check(self, reader: &mut Reader, at: &str, names: &Names<'_>) -> Value {
+    fn check(self, reader: &mut Reader, at: &str, names: &KnownNames<'_>) -> Value {
         let tool = reader.require(at, "tool", self.tool, "Name the tool that is called.");
         let tool = tool.map(Text::into_string);
         tool.iter()

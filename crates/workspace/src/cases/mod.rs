@@ -63,13 +63,13 @@ impl Subject {
 }
 
 /// What cases may name, besides the workspace's files.
-pub struct Names<'a> {
+pub struct KnownNames<'a> {
     pub workspace: &'a Workspace,
     pub other_tools: &'a [String],
     pub other_agents: &'a [String],
 }
 
-impl Names<'_> {
+impl KnownNames<'_> {
     fn check_tool(&self, reader: &mut Reader, at: &str, pattern: &str) {
         let known = || {
             self.workspace
@@ -185,7 +185,7 @@ fn mentions_row(value: &Value) -> bool {
 }
 
 struct Reading<'a> {
-    names: &'a Names<'a>,
+    names: &'a KnownNames<'a>,
     reader: Reader,
     defaults: TestFile,
     file: Arc<str>,
