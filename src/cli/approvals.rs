@@ -47,7 +47,7 @@ pub fn render(approval: &Value) -> String {
     let [id, state, title, author, reason] =
         ["id", "state", "title", "author", "reason"].map(field);
     // On one line, a reason cannot pose as part of the diff.
-    let because = Some(toolmill_trace::excerpt(&reason, usize::MAX)).filter(|it| !it.is_empty());
+    let because = Some(toolmill_text::excerpt(&reason, usize::MAX)).filter(|it| !it.is_empty());
     let because = because.map(|it| format!(": {it}")).unwrap_or_default();
     let (verb, body) = match approval["kind"].as_str() {
         Some("prompt") => ("proposed", diff(&field("current"), &field("proposed"))),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use serde_json::json;
-use toolmill_trace::counted;
+use toolmill_text::counted;
 use toolmill_workbench::{Outcome, Reply, Result};
 use toolmill_workspace::{Problem, Workspace};
 

@@ -1,7 +1,7 @@
 //! `tm compare`.
 
 use serde_json::Value;
-use toolmill_trace::{counted, human_duration};
+use toolmill_text::{counted, human_duration};
 use toolmill_workbench::{Outcome, Reply, Result, TestOptions};
 
 use super::Desk;

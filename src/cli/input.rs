@@ -5,7 +5,7 @@ use std::path::Path;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value};
-use toolmill_trace::human_bytes;
+use toolmill_text::human_bytes;
 use toolmill_workbench::{Error, Result};
 use toolmill_workspace::{Given, Parameters, decode_text, read_input};
 

@@ -1,7 +1,8 @@
 //! `tm inspect`.
 
 use serde_json::json;
-use toolmill_trace::{Role, Run, RunKind, Status, Turn, excerpt, human_duration};
+use toolmill_text::{excerpt, human_duration};
+use toolmill_trace::{Role, Run, RunKind, Status, Turn};
 use toolmill_workbench::Result;
 
 use super::output::Shown;
@@ -44,7 +45,7 @@ fn render(run: &Run, verbose: bool) -> String {
     facts.extend(
         run.revision
             .iter()
-            .map(|id| format!("revision {}", toolmill_trace::head(id, 12))),
+            .map(|id| format!("revision {}", toolmill_text::head(id, 12))),
     );
     facts.extend(run.parent_id.iter().map(|id| format!("started by {id}")));
     let title = paint(BOLD, &format!("{} {}", run.kind.as_str(), run.name));

@@ -1,7 +1,7 @@
 //! The plain listings: runs, roles and models.
 
 use serde_json::{Value, json};
-use toolmill_trace::human_duration;
+use toolmill_text::human_duration;
 use toolmill_workbench::{Reply, Result};
 
 use super::Desk;
@@ -16,7 +16,7 @@ async fn all(desk: &Desk, tool: &str, search: Search) -> Result<Reply> {
 
 /// A timestamp to the second.
 pub fn time(value: &Value) -> String {
-    toolmill_trace::head(&cell(value), 19).replace('T', " ")
+    toolmill_text::head(&cell(value), 19).replace('T', " ")
 }
 
 /// An item's description, or why it is broken.

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
-use toolmill_trace::{Event, HANDLER, Run, excerpt, human_duration, plain_text};
+use toolmill_text::{excerpt, human_duration, plain_text};
+use toolmill_trace::{Event, HANDLER, Run};
 use toolmill_workbench::Session;
 
 use super::interruption;

@@ -3,7 +3,8 @@
 use anstyle::{AnsiColor, Style};
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
-use toolmill_trace::{Run, excerpt, head, human_duration, plain_text, reorders_text};
+use toolmill_text::{excerpt, head, human_duration, plain_text, reorders_text};
+use toolmill_trace::Run;
 use unicode_width::UnicodeWidthStr;
 
 pub const BOLD: Style = Style::new().bold();
@@ -61,7 +62,7 @@ pub fn shortened(text: &str, most_lines: Option<usize>) -> String {
     if start.len() == text.len() {
         return safe(text);
     }
-    let rest = toolmill_trace::human_bytes((text.len() - start.len()) as u64);
+    let rest = toolmill_text::human_bytes((text.len() - start.len()) as u64);
     format!(
         "{}\n{}",
         safe(start.trim_end()),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use toolmill_suite::{CaseReport, Source, junit};
-use toolmill_trace::{elapsed_ms, human_duration};
+use toolmill_text::{elapsed_ms, human_duration};
 use toolmill_workbench::{Gatherer, Mode, Reply, Result, SuiteReport, TestOptions};
 
 use super::live::{self, View};
@@ -125,7 +125,7 @@ pub fn render(report: &SuiteReport, milliseconds: f64) -> String {
         .as_ref()
         .filter(|it| !it.is_empty())
     {
-        let names = toolmill_trace::excerpt(&tools.join(", "), 400);
+        let names = toolmill_text::excerpt(&tools.join(", "), 400);
         text += &(paint(WARN, &format!("No case calls: {names}")) + "\n");
     }
     let failed = report.failed();

@@ -1,7 +1,8 @@
 //! `tm test-tool` and `tm call`.
 
 use serde_json::json;
-use toolmill_trace::{Run, blank_references, without_references};
+use toolmill_secrets::{blank_references, without_references};
+use toolmill_trace::Run;
 use toolmill_workbench::{Error, Reply, Result, workbench_tools};
 use toolmill_workspace::{Parameters, did_you_mean};
 

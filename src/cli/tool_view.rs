@@ -1,9 +1,9 @@
 //! A tool call for people: each stage with its time, what it sent and what it gave.
 
 use serde_json::{Map, Value};
+use toolmill_text::{human_bytes, human_duration, plain_text};
 use toolmill_trace::{
-    Exchange, MCP_CALL, Run, Stage, StageRecord, Status, ToolCall, estimate_tokens, human_bytes,
-    human_duration, plain_text, take_media,
+    Exchange, MCP_CALL, Run, Stage, StageRecord, Status, ToolCall, estimate_tokens, take_media,
 };
 
 use super::style::{BAD, BOLD, DIM, GOOD, WARN, cell, indent, paint, pretty, safe, shortened};
@@ -198,7 +198,7 @@ pub fn result(call: &ToolCall, verbose: bool, most_shown: Option<u64>) -> String
         text += &indent(
             &format!(
                 "The server also says: {}",
-                toolmill_trace::excerpt(said, 2000)
+                toolmill_text::excerpt(said, 2000)
             ),
             4,
         );

@@ -5,9 +5,9 @@
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
-use toolmill_trace::{
-    CallRequest, Event, FieldRules, Message, Role, Tracer, head, human_bytes, plain_text,
-};
+use toolmill_secrets::FieldRules;
+use toolmill_text::{head, human_bytes, plain_text};
+use toolmill_trace::{CallRequest, Event, Message, Role, Tracer};
 
 const CALLS_AT_ONCE: usize = 16;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use toolmill_trace::{BASIC_VARIABLES, FieldRules, is_credential_variable};
+use toolmill_secrets::{BASIC_VARIABLES, FieldRules, is_credential_variable};
 
 use crate::LaunchRequest;
 

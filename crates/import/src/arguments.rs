@@ -1,7 +1,7 @@
 //! A tool's `parameters`, as they are collected.
 
 use serde_json::{Map, Value};
-use toolmill_trace::head;
+use toolmill_text::head;
 
 use crate::names;
 

@@ -2,7 +2,7 @@
 
 use heck::{ToShoutySnakeCase, ToSnakeCase};
 use sha2::{Digest, Sha256};
-use toolmill_trace::{excerpt, head, hex};
+use toolmill_text::{excerpt, head, hex};
 
 pub(crate) const LONGEST: usize = 64;
 const LONGEST_SERVICE: usize = 32;

@@ -43,7 +43,7 @@ pub(crate) fn key(name: &str) -> Result<String, String> {
     match name.contains("{{") || name.len() > 256 {
         true => Err(format!(
             "the field name {} is too long, or would read as a placeholder",
-            Value::from(toolmill_trace::excerpt(name, 60))
+            Value::from(toolmill_text::excerpt(name, 60))
         )),
         false => Ok(name.to_owned()),
     }
@@ -55,7 +55,7 @@ pub(crate) fn token(name: &str) -> Result<String, String> {
         Ok(_) => key(name),
         Err(_) => Err(format!(
             "{} cannot be the name of a header or a cookie",
-            Value::from(toolmill_trace::excerpt(name, 60))
+            Value::from(toolmill_text::excerpt(name, 60))
         )),
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use toolmill_trace::head;
+use toolmill_text::head;
 
 /// Only known tags go, since `Bearer <token>` is text.
 static MARKUP: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {

@@ -14,7 +14,7 @@ fn fingerprint(operation: &str, text: &str) -> String {
 }
 
 pub(crate) fn operation(method: &str, path: &str) -> String {
-    let path = in_url(toolmill_trace::head(path, 200));
+    let path = in_url(toolmill_text::head(path, 200));
     let path = path
         .replace("%7B", "{")
         .replace("%7D", "}")

@@ -137,7 +137,7 @@ fn needs_escape(c: char) -> bool {
     c.is_control()
         || (c.is_whitespace() && c != ' ')
         || matches!(c, '\u{feff}' | '\u{fffe}' | '\u{ffff}')
-        || toolmill_trace::reorders_text(c)
+        || toolmill_text::reorders_text(c)
 }
 
 fn can_fold(text: &str) -> bool {

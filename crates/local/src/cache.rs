@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use toolmill_provider::ModelError;
-use toolmill_trace::{Event, Tracer, human_bytes};
+use toolmill_text::human_bytes;
+use toolmill_trace::{Event, Tracer};
 use toolmill_transport::Transport;
 
 use crate::config::Blueprint;

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use http::{StatusCode, header};
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
-use toolmill_trace::{Event, Tracer, hex, human_bytes};
+use toolmill_text::{hex, human_bytes};
+use toolmill_trace::{Event, Tracer};
 use toolmill_transport::StreamingResponse;
 
 use crate::Result;

@@ -7,7 +7,8 @@
 use std::borrow::Cow;
 
 use toolmill_provider::ToolSpec;
-use toolmill_trace::{CallRequest, plain_text};
+use toolmill_text::plain_text;
+use toolmill_trace::CallRequest;
 
 pub struct Example {
     pub request: String,

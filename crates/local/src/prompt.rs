@@ -5,7 +5,8 @@
 
 use serde_json::{Value, json};
 use toolmill_provider::ToolSpec;
-use toolmill_trace::{CallRequest, Message, Role, head};
+use toolmill_text::head;
+use toolmill_trace::{CallRequest, Message, Role};
 
 use crate::calls::OPENING;
 use crate::examples::examples;

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use candle_core::quantized::QTensor;
 use candle_core::{DType, Tensor};
-use toolmill_trace::{Event, human_bytes};
+use toolmill_text::human_bytes;
+use toolmill_trace::Event;
 
 use crate::Result;
 use crate::cache::disk_failure;

@@ -1,7 +1,8 @@
 //! One reply: tool calls if the model chooses any, and otherwise words.
 
 use toolmill_provider::{ModelError, ModelReply, ModelRequest, Sampling, ToolSpec};
-use toolmill_trace::{CallRequest, Event, Message, Role, Stop, Usage, human_bytes};
+use toolmill_text::human_bytes;
+use toolmill_trace::{CallRequest, Event, Message, Role, Stop, Usage};
 
 use crate::Result;
 use crate::calls::{self, Halt};

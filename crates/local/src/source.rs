@@ -6,7 +6,7 @@ use std::time::UNIX_EPOCH;
 
 use sha2::{Digest, Sha256};
 use toolmill_provider::ModelError;
-use toolmill_trace::{excerpt, hex};
+use toolmill_text::{excerpt, hex};
 
 use crate::{DEFAULT_MODEL, Result};
 

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use toolmill_trace::{Redactor, Usage, excerpt};
+use toolmill_secrets::Redactor;
+use toolmill_text::excerpt;
+use toolmill_trace::Usage;
 use toolmill_transport::{Error, Request, Transport, backoff};
 
 use crate::codec::{self, Prompt};

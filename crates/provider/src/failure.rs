@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 use serde_json::Value;
-use toolmill_trace::{Redactor, excerpt};
+use toolmill_secrets::Redactor;
+use toolmill_text::excerpt;
 use toolmill_transport::{Error, retry_after};
 
 use crate::Endpoint;

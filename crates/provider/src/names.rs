@@ -78,7 +78,7 @@ impl Alphabet {
     }
 
     fn with_digest(self, spelled: &str, name: &str) -> String {
-        let suffix = format!("_{:08x}", toolmill_trace::name_digest(name));
-        toolmill_trace::head(spelled, self.longest - suffix.len()).to_owned() + &suffix
+        let suffix = format!("_{:08x}", toolmill_text::name_digest(name));
+        toolmill_text::head(spelled, self.longest - suffix.len()).to_owned() + &suffix
     }
 }

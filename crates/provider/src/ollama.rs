@@ -5,7 +5,8 @@
 
 use http::Method;
 use serde_json::{Value, json};
-use toolmill_trace::{Message, Redactor, Usage};
+use toolmill_secrets::Redactor;
+use toolmill_trace::{Message, Usage};
 use toolmill_transport::Transport;
 
 use crate::Endpoint;

@@ -4,7 +4,7 @@
 //! loosened here, but never tightened.
 
 use serde_json::{Map, Value, json};
-use toolmill_trace::referred_schema;
+use toolmill_text::referred_schema;
 
 use crate::Format;
 

@@ -6,7 +6,9 @@ use rmcp::ErrorData;
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
-use toolmill_trace::{Event, REFERENCE_HINT, excerpt, plain_text, take_media, text_has_reference};
+use toolmill_secrets::{REFERENCE_HINT, text_has_reference};
+use toolmill_text::{excerpt, plain_text};
+use toolmill_trace::{Event, take_media};
 use toolmill_workbench::{Outcome, Reply, Result, RunOptions, Session, cut, workbench_tools};
 
 use crate::{Offer, Server};

@@ -7,7 +7,7 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use serde_json::{Value, json};
-use toolmill_trace::plain_text;
+use toolmill_text::plain_text;
 use toolmill_workbench::{Error, Operation, Reply, Result, Session, endpoint};
 
 use crate::calls::structured;

@@ -168,7 +168,7 @@ impl<T: Serialize> ToCell for Word<T> {
     const TYPE: Type = Type::Text;
     fn to_cell(&self) -> Result<Cell<'_>> {
         let word = serde_json::to_value(&self.0).map_err(unwritable)?;
-        let word = toolmill_trace::plain_text(&word).to_string();
+        let word = toolmill_text::plain_text(&word).to_string();
         Ok(Cell::Text(word.into()))
     }
 }

@@ -2,7 +2,7 @@
 
 use rusqlite::ErrorCode;
 use tokio_postgres::error::SqlState;
-use toolmill_trace::{FREE_SPACE, space_advice};
+use toolmill_text::{FREE_SPACE, space_advice};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -40,7 +40,7 @@ pub use ledger::{Grouping, LedgerEntry, Spender, Spent, UsageRow};
 pub use notes::{Note, Notebook};
 pub use presets::StoredPreset;
 pub use revisions::{Files, Manifest, Release, manifest_of, revision_id};
-pub use runs::{RunFilter, RunSummary};
+pub use runs::{RunFilter, RunSummary, stored_id};
 pub use sessions::{SessionInput, SessionState, StoredScreen, StoredSession};
 pub use sign_ins::SignIn;
 pub use tokens::Token;

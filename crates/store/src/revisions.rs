@@ -40,7 +40,7 @@ pub fn revision_id(manifest: &Manifest) -> String {
 }
 
 fn sha256(bytes: &[u8]) -> String {
-    toolmill_trace::hex(&Sha256::digest(bytes))
+    toolmill_text::hex(&Sha256::digest(bytes))
 }
 
 impl Transaction<'_> {

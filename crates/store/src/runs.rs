@@ -38,6 +38,11 @@ pub struct RunFilter<'a> {
     pub offset: u32,
 }
 
+/// A ULID as it is stored, however it was typed or pasted.
+pub fn stored_id(typed: &str) -> String {
+    typed.trim().to_uppercase()
+}
+
 impl Transaction<'_> {
     pub fn add_run(&self, run: &Run) -> Result<()> {
         self.put(

@@ -30,8 +30,8 @@ pub fn file_key(case: &Case) -> String {
     if (1..=LONGEST).contains(&name.len()) && name.replace('-', " ") == case.name {
         return format!("{folder}/{name}");
     }
-    let mark = toolmill_trace::hex(&Sha256::digest(&case.name)[..4]);
-    format!("{folder}/{}_{mark}", toolmill_trace::head(&name, LONGEST))
+    let mark = toolmill_text::hex(&Sha256::digest(&case.name)[..4]);
+    format!("{folder}/{}_{mark}", toolmill_text::head(&name, LONGEST))
 }
 
 /// The folder recordings/ or snapshots/.

@@ -3,6 +3,7 @@
 mod diff;
 mod drift;
 mod files;
+mod mask;
 mod miss;
 mod observed;
 mod phrase;
@@ -15,6 +16,7 @@ mod verdict;
 pub use diff::{describe_differences, varying_fields};
 pub use drift::{Drift, drift};
 pub use files::{Shelf, file_key, parse_versioned, slug};
+pub use mask::{MASK, mask};
 pub use miss::explain_miss;
 pub use observed::{Observed, Views};
 pub use recording::Recording;

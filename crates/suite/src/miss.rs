@@ -1,7 +1,9 @@
 //! Why a replay found no answer to a request.
 
 use serde_json::Value;
-use toolmill_trace::{Step, StepKind, blank_references, plain_text};
+use toolmill_secrets::blank_references;
+use toolmill_text::plain_text;
+use toolmill_trace::{Step, StepKind};
 
 use crate::diff::{Difference, Rule, brief, describe, differences};
 

@@ -1,11 +1,11 @@
 //! What happened in one run of a case.
 
+use crate::mask;
 use serde::Serialize;
 use serde_json::{Value, json};
-use toolmill_trace::{
-    Redactor, Run, RunKind, Step, Usage, add_costs, blank_references, mask, plain_text,
-    split_reasoning, without_origins,
-};
+use toolmill_secrets::{Redactor, blank_references};
+use toolmill_text::plain_text;
+use toolmill_trace::{Run, RunKind, Step, Usage, add_costs, split_reasoning, without_origins};
 
 /// Its JSON is what an expectation's jq filter sees.
 #[derive(Clone, Debug, Default, Serialize)]

@@ -1,10 +1,10 @@
 //! A case's recording, as it is committed.
 
+use crate::mask;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use toolmill_trace::{
-    Journal, Step, StepKind, blank_references, mask, number_references, pack, unpack,
-};
+use toolmill_secrets::{blank_references, number_references};
+use toolmill_trace::{Journal, Step, StepKind, pack, unpack};
 
 use crate::files::parse_versioned;
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use serde_json::Value;
-use toolmill_trace::plain_text;
+use toolmill_text::plain_text;
 use toolmill_workspace::{Case, Expect, matches_tool};
 
 use crate::diff::{Rule, brief, describe, differences};

@@ -12,7 +12,8 @@ use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span};
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, mpsc::UnboundedReceiver, oneshot};
 use tokio::time::{Instant, timeout_at};
-use toolmill_trace::{Redactor, excerpt};
+use toolmill_secrets::Redactor;
+use toolmill_text::excerpt;
 use toolmill_transport::{
     Effect, HostAllowlist, Purpose, Request, Retries, Rules, Timeout, Transport,
 };
@@ -189,7 +190,7 @@ fn rejected(protocol: Protocol, body: &[u8]) -> Option<(usize, String)> {
         Protocol::Json => {
             let answer: serde_json::Value = serde_json::from_slice(body).ok()?;
             let partial = &answer["partialSuccess"];
-            let count = toolmill_trace::plain_text(&partial["rejectedSpans"])
+            let count = toolmill_text::plain_text(&partial["rejectedSpans"])
                 .parse()
                 .ok()?;
             Some((

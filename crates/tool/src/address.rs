@@ -5,7 +5,7 @@ use std::sync::Arc;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use toolmill_script::{Expression, Part, Template};
-use toolmill_trace::{excerpt, plain_text};
+use toolmill_text::{excerpt, plain_text};
 use toolmill_transport::HostAllowlist;
 use toolmill_workspace::{PathStyle, Styles};
 use url::Url;

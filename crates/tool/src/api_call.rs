@@ -3,7 +3,8 @@
 use futures_util::future::BoxFuture;
 use http::StatusCode;
 use serde_json::{Map, Value, json};
-use toolmill_trace::{Remark, Stage, excerpt, plain_text};
+use toolmill_text::{excerpt, plain_text};
+use toolmill_trace::{Remark, Stage};
 use toolmill_transport::Effect;
 use toolmill_workspace::{DeclaredEffect, ErrorRule, Hook, RequestTemplate, Service, Tool};
 

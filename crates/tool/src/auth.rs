@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use toolmill_trace::STAND_IN;
+use toolmill_secrets::STAND_IN;
 use toolmill_workspace::{Auth, Service};
 
 use crate::draft::Draft;

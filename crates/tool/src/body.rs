@@ -6,7 +6,7 @@ mod fixed;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
 use serde_json::{Map, Value, json};
-use toolmill_trace::plain_text;
+use toolmill_text::plain_text;
 use toolmill_workspace::{Body, FieldStyle, Styles, Templated};
 
 pub(crate) use fields::{Field, pairs, query_string, settle_empty_values, styled, url_encoded};

@@ -233,5 +233,5 @@ fn literal(text: &str) -> String {
 
 /// Whether a terminal shows it as it is, so that it survives being copied from there.
 fn is_printable(c: char) -> bool {
-    !c.is_control() && !toolmill_trace::reorders_text(c)
+    !c.is_control() && !toolmill_text::reorders_text(c)
 }

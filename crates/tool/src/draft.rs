@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue, Method};
 use serde_json::{Map, Value};
-use toolmill_trace::{REDACTED, ShownRequest, is_credential_header, plain_text, split_scheme};
+use toolmill_secrets::{REDACTED, is_credential_header, split_scheme};
+use toolmill_text::plain_text;
+use toolmill_trace::ShownRequest;
 use toolmill_transport::{HostAllowlist, Request};
 use toolmill_workspace::{Body, RequestTemplate, Service, Styles, Target, Templated, Tool};
 

@@ -4,7 +4,7 @@
 //! an error by its id, or by fields that no error has.
 
 use serde_json::{Map, Value};
-use toolmill_trace::is_listed;
+use toolmill_text::is_listed;
 
 const ERROR_FIELDS: &str =
     "error errors errormessage errormessages errormsg errmsg errorcode errcode";

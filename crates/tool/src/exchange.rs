@@ -4,10 +4,9 @@ use std::time::{Duration, Instant};
 
 use http::{HeaderMap, Method};
 use serde_json::{Map, Value, json};
-use toolmill_trace::{
-    Event, Exchange, REDACTED, Redactor, Remark, ShownResponse, Stage, Step, StepKind,
-    cookie_value, elapsed_ms,
-};
+use toolmill_secrets::{REDACTED, Redactor, cookie_value};
+use toolmill_text::elapsed_ms;
+use toolmill_trace::{Event, Exchange, Remark, ShownResponse, Stage, Step, StepKind};
 use toolmill_transport::{Effect, Error, Purpose, Request, Retries, Rules, Timeout, decode_body};
 use toolmill_workspace::{Service, Stub, Tool};
 
@@ -83,7 +82,7 @@ impl Sending<'_> {
         let asked = format!(
             "{} {}",
             shown.method,
-            toolmill_trace::excerpt(&tracer.redactor().redacted(&shown.url), 300)
+            toolmill_text::excerpt(&tracer.redactor().redacted(&shown.url), 300)
         );
         let key = request_key(self.service, draft, &shown, scope, tracer);
         let headers = draft.taped_headers();

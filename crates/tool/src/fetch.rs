@@ -2,7 +2,7 @@
 
 use http::Method;
 use serde_json::Value;
-use toolmill_trace::REDACTED;
+use toolmill_secrets::REDACTED;
 use toolmill_transport::Effect;
 use toolmill_workspace::{Body, DeclaredEffect, Hook, Service, Styles};
 

@@ -26,7 +26,8 @@ mod turn;
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 use toolmill_script::Engine;
-use toolmill_trace::{Failure, FieldRules, Tracer};
+use toolmill_secrets::FieldRules;
+use toolmill_trace::{Failure, Tracer};
 use toolmill_transport::Transport;
 use toolmill_workspace::{Parameters, Workspace};
 

@@ -7,7 +7,8 @@
 use std::sync::{Mutex, PoisonError};
 
 use serde_json::Value;
-use toolmill_trace::{REDACTED, plain_text};
+use toolmill_secrets::REDACTED;
+use toolmill_text::plain_text;
 
 /// Something as it is sent, and with marks in the place of its secrets.
 #[derive(Clone, Debug, Default)]

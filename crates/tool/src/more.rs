@@ -3,7 +3,9 @@
 use std::fmt;
 
 use serde_json::{Map, Value};
-use toolmill_trace::{ShownResponse, excerpt, is_cursor_name, is_listed, plain_text};
+use toolmill_secrets::is_cursor_name;
+use toolmill_text::{excerpt, is_listed, plain_text};
+use toolmill_trace::ShownResponse;
 use toolmill_workspace::did_you_mean;
 
 use crate::turn::next_link;

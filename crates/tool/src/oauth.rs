@@ -10,7 +10,8 @@ use base64::engine::general_purpose::STANDARD;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, Method};
 use serde_json::Value;
-use toolmill_trace::{REDACTED, excerpt, plain_text};
+use toolmill_secrets::REDACTED;
+use toolmill_text::{excerpt, plain_text};
 use toolmill_transport::{
     HostAllowlist, Purpose, Request, Response, Retries, Rules, Timeout, decode_body,
 };

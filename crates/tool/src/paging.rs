@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use serde_json::Value;
-use toolmill_trace::{counted, human_bytes, plain_text};
+use toolmill_text::{counted, human_bytes, plain_text};
 use toolmill_workspace::{PageStep, Paging};
 
 use crate::StageError;
@@ -231,7 +231,7 @@ impl<'a> Pager<'a> {
                 "`paginate.items` in {} finds no list on page {}. Say where the list is, such as `.{}`.",
                 self.api.tool.file,
                 self.pages + 1,
-                toolmill_trace::excerpt(list.map_or("data", String::as_str), 100)
+                toolmill_text::excerpt(list.map_or("data", String::as_str), 100)
             )),
         }
     }

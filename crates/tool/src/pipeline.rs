@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::{Map, Value, json};
-use toolmill_trace::{
-    Event, Failure, Remark, ShownResponse, Stage, StageRecord, Status, elapsed_ms,
-};
+use toolmill_text::elapsed_ms;
+use toolmill_trace::{Event, Failure, Remark, ShownResponse, Stage, StageRecord, Status};
 use toolmill_workspace::{Hook, Parameters, Service, Tool, fill_arguments};
 
 use crate::api_call::ApiCall;

@@ -2,10 +2,9 @@
 
 use serde_json::{Map, Value, json};
 use toolmill_script::{Expression, Part, Reference, Template};
-use toolmill_trace::{
-    FieldRules, REDACTED, Redactor, STAND_IN, Step, StepKind, Tracer, is_credential_variable,
-    plain_text,
-};
+use toolmill_secrets::{FieldRules, REDACTED, Redactor, STAND_IN, is_credential_variable};
+use toolmill_text::plain_text;
+use toolmill_trace::{Step, StepKind, Tracer};
 use toolmill_workspace::{
     RequestTemplate, Service, Templated, Tool, Workspace, built_in_key_names, did_you_mean,
 };
@@ -408,6 +407,6 @@ impl<'a> Scope<'a> {
 
     /// The start of marked text, for an error message.
     pub(crate) fn shown_excerpt(&self, marked: &str) -> String {
-        toolmill_trace::excerpt(&self.redactor.redacted(&self.marks.shown(marked)), 300)
+        toolmill_text::excerpt(&self.redactor.redacted(&self.marks.shown(marked)), 300)
     }
 }

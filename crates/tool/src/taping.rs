@@ -3,10 +3,9 @@
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 use toolmill_script::{Part, Reference, Template};
-use toolmill_trace::{
-    REDACTED, Redactor, ShownRequest, ShownResponse, Tracer, is_listed, plain_text,
-    text_has_reference,
-};
+use toolmill_secrets::{REDACTED, Redactor, text_has_reference};
+use toolmill_text::{is_listed, plain_text};
+use toolmill_trace::{ShownRequest, ShownResponse, Tracer};
 use toolmill_workspace::{Auth, Body, Hook, RequestTemplate, Service, Target, Templated};
 
 use crate::Scope;

@@ -1,7 +1,8 @@
 //! What changes in a tool's request from one page to the next.
 
 use serde_json::{Map, Value};
-use toolmill_trace::{REDACTED, STAND_IN, excerpt, plain_text};
+use toolmill_secrets::{REDACTED, STAND_IN};
+use toolmill_text::{excerpt, plain_text};
 use toolmill_workspace::{PageParam, Service};
 use url::{Position, Url};
 

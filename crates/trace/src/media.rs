@@ -1,6 +1,7 @@
 //! Images and other bytes in the result of a tool.
 
 use serde_json::Value;
+use toolmill_text::plain_text;
 
 pub struct Media {
     pub content_type: String,
@@ -29,7 +30,7 @@ fn take(value: &mut Value, takes_bodies: bool) -> Vec<Media> {
                 return Vec::new();
             };
             fields.insert("note".to_owned(), "The bytes are not shown as text.".into());
-            let content_type = crate::plain_text(&fields["contentType"]).into_owned();
+            let content_type = plain_text(&fields["contentType"]).into_owned();
             vec![Media {
                 content_type,
                 base64,

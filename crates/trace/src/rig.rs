@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use serde_json::Value;
+use toolmill_secrets::{Redactor, has_reference, is_numbered_reference, replace_references};
+use toolmill_text::plain_text;
 
-use crate::redact::references::{is_numbered, replace_references};
 use crate::tape::fits;
-use crate::{Journal, Redactor, Run, Step, StepKind, has_reference, is_same, plain_text};
+use crate::{Journal, Run, Step, StepKind, is_same};
 
 /// A request and its headers.
 type Asked<'a> = [&'a Value; 2];
@@ -141,7 +142,7 @@ impl TestDoubles {
     fn covers(&self, recorded: Asked<'_>, asked: Asked<'_>, stated: &[(String, Value)]) -> bool {
         let mut meanings: Vec<(String, Value)> = Vec::new();
         let mut may_cover = |mark: &str, value: Value| {
-            if !is_numbered(mark) || value == mark {
+            if !is_numbered_reference(mark) || value == mark {
                 return true;
             }
             let text = plain_text(&value);
@@ -218,7 +219,7 @@ impl TestDoubles {
 fn meanings_in(recorded: &Value, args: &Value) -> Vec<(String, Value)> {
     let mut meanings = Vec::new();
     fits(recorded, args, &mut |mark, value| {
-        if is_numbered(mark) && !has_reference(&value) {
+        if is_numbered_reference(mark) && !has_reference(&value) {
             meanings.push((mark.to_owned(), value));
         }
         true

@@ -5,9 +5,10 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Number, Value, json};
+use toolmill_secrets::redacted_ranges;
+use toolmill_text::plain_text;
 
-use crate::redact::references::marks;
-use crate::{Run, plain_text};
+use crate::Run;
 
 /// In the order in which a recording lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -237,7 +238,7 @@ pub(crate) fn fits(
         (Value::Number(a), Value::Number(b)) => is_same_number(a, b),
         _ if recorded == asked => true,
         (Value::String(a), Value::Number(_) | Value::Bool(_))
-            if marks(a).next() == Some(0..a.len()) =>
+            if redacted_ranges(a).next() == Some(0..a.len()) =>
         {
             may_cover(a, asked.clone())
         }
@@ -255,7 +256,7 @@ pub(crate) fn fits(
 
 /// Each mark of `redacted` with the part of `text` that it stands for, if all else is equal.
 fn covered_parts<'a>(redacted: &'a str, text: &'a str) -> Option<Vec<(&'a str, &'a str)>> {
-    let marks: Vec<_> = marks(redacted).collect();
+    let marks: Vec<_> = redacted_ranges(redacted).collect();
     let last = marks.last()?;
     let inner = text.strip_prefix(&redacted[..marks[0].start])?;
     let mut rest = inner.strip_suffix(&redacted[last.end..])?;

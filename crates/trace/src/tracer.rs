@@ -2,10 +2,12 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
 use serde_json::Value;
+use toolmill_secrets::Redactor;
+use toolmill_text::elapsed_ms;
 
 use crate::{
-    Event, Exchange, HANDLER, Redactor, Remark, Run, Stage, Status, Step, StepKind, TestDoubles,
-    ToolCall, add_costs, elapsed_ms,
+    Event, Exchange, HANDLER, Remark, Run, Stage, Status, Step, StepKind, TestDoubles, ToolCall,
+    add_costs,
 };
 
 /// A live reader of a run's events.

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::HeaderMap;
 use serde_json::{Value, json};
-use toolmill_trace::{DecodedText, decode, is_charset};
+use toolmill_text::{DecodedText, decode, is_charset};
 
 pub struct Decoded {
     pub value: Value,

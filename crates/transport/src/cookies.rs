@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use http::header::{COOKIE, SET_COOKIE};
 use http::{HeaderMap, HeaderValue};
 use reqwest::cookie::{CookieStore, Jar};
-use toolmill_trace::Redactor;
+use toolmill_secrets::Redactor;
 use url::{Origin, Url};
 
 #[derive(Default)]

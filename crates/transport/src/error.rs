@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use toolmill_trace::{REDACTED, Redactor, human_bytes};
+use toolmill_secrets::{REDACTED, Redactor};
+use toolmill_text::human_bytes;
 use url::{Position, Url};
 
 use crate::Request;

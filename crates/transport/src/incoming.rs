@@ -2,7 +2,7 @@ use bytes::Bytes;
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, StatusCode};
 use tokio::time::Instant;
-use toolmill_trace::{excerpt, is_charset, is_listed};
+use toolmill_text::{excerpt, is_charset, is_listed};
 use url::Url;
 
 use crate::error::Naming;

@@ -18,7 +18,7 @@ mod tls;
 
 use std::sync::{Arc, OnceLock};
 
-use toolmill_trace::Redactor;
+use toolmill_secrets::Redactor;
 use url::{Host, Url};
 
 pub use body::{Decoded, decode_body};

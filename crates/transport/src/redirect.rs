@@ -3,7 +3,7 @@
 
 use http::header::{self, HeaderName};
 use http::{HeaderMap, Method, StatusCode};
-use toolmill_trace::Redactor;
+use toolmill_secrets::Redactor;
 use url::Url;
 
 use crate::error::Naming;

@@ -90,7 +90,7 @@ pub enum Effect {
 
 impl Effect {
     pub fn is_read(self, method: &Method) -> bool {
-        let safe = toolmill_trace::method_reads(method.as_str());
+        let safe = toolmill_text::method_reads(method.as_str());
         match self {
             Self::ByMethod => safe,
             Self::Read => safe || method == Method::POST,

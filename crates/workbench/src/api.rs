@@ -8,7 +8,7 @@ use jiff::civil::Date;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use toolmill_store::Grouping;
-use toolmill_trace::excerpt;
+use toolmill_text::excerpt;
 use toolmill_workspace::Parameters;
 
 use crate::arguments::Arguments;

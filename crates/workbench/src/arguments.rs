@@ -1,7 +1,7 @@
 //! The arguments of a workbench tool, once they have passed its schema.
 
 use serde_json::{Map, Value};
-use toolmill_trace::plain_text;
+use toolmill_text::plain_text;
 
 use crate::{Error, Result};
 

@@ -252,7 +252,7 @@ impl Session {
             args,
         );
         if args.flag("mask") {
-            toolmill_trace::blank_references(&mut reply.body);
+            toolmill_secrets::blank_references(&mut reply.body);
         }
         Ok(reply)
     }

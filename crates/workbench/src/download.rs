@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use toolmill_trace::Redactor;
+use toolmill_secrets::Redactor;
 use toolmill_transport::{Purpose, Request, Retries, Rules, Timeout};
 use url::Url;
 

@@ -44,10 +44,10 @@ use std::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use toolmill_script::Engine;
+use toolmill_secrets::Vault;
 use toolmill_store::Store;
 use toolmill_telemetry::Exporter;
 use toolmill_tool::Tokens;
-use toolmill_trace::Vault;
 use toolmill_transport::Transport;
 
 pub use agents::spelt_out;

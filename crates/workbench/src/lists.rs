@@ -223,7 +223,7 @@ impl Session {
     /// A template is part of the program, so its persona is no secret.
     pub(crate) fn role(&self, id: &str) -> Result<Value> {
         let role = roles::find(id).ok_or_else(|| {
-            let id = toolmill_trace::excerpt(id, 100);
+            let id = toolmill_text::excerpt(id, 100);
             crate::Error::NotFound(format!("There is no role '{id}'. {}", roles::advice(&id)))
         })?;
         let persona = json!({"persona": roles::persona(id)?});

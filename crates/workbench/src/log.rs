@@ -68,7 +68,7 @@ impl Workbench {
         if let Some(unknown) = kinds.iter().find(|kind| !EVENT_KINDS.contains(kind)) {
             return Err(Error::Refused(format!(
                 "The log has no events of the kind '{}'. It has: {}.",
-                toolmill_trace::excerpt(unknown, 100),
+                toolmill_text::excerpt(unknown, 100),
                 EVENT_KINDS.join(", ")
             )));
         }

@@ -7,9 +7,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use toolmill_provider::{DEFAULT_LOCAL_MODEL, Endpoint, Format, Sampling};
 use toolmill_script::{Reference, Template};
+use toolmill_secrets::Redactor;
 use toolmill_store::{Definition, Transaction};
+use toolmill_text::{excerpt, plain_text};
 use toolmill_tool::{ProviderUrl, Scope};
-use toolmill_trace::{Redactor, excerpt, plain_text};
 use toolmill_workspace::{LoadError, Preset, Provider, ProviderKind, did_you_mean};
 
 use crate::{Error, Result, Session};

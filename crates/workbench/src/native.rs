@@ -67,6 +67,6 @@ pub(crate) fn check_key(key: &str) -> Result<()> {
     }
     Err(Error::Refused(format!(
         "'{}' cannot be a key. Use 1 to 64 lower-case letters, digits, `_` and `-`.",
-        toolmill_trace::excerpt(key, 100)
+        toolmill_text::excerpt(key, 100)
     )))
 }

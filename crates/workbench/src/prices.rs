@@ -7,7 +7,7 @@ use std::io::ErrorKind;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use toolmill_suite::parse_versioned;
-use toolmill_trace::human_bytes;
+use toolmill_text::human_bytes;
 use toolmill_workspace::{Price, PriceTier, decode_text, read_at_most, replace_whole};
 use url::Url;
 

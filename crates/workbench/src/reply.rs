@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use toolmill_store::Error as StoreError;
-use toolmill_trace::excerpt;
+use toolmill_text::excerpt;
 use toolmill_workspace::{LoadError, Problem};
 
 use crate::Role;

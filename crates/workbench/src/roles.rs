@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use toolmill_store::Definition;
-use toolmill_trace::plain_text;
+use toolmill_text::plain_text;
 use toolmill_workspace::{did_you_mean, split_front_matter};
 
 use crate::{Error, Result};

@@ -3,9 +3,10 @@ use std::time::Instant;
 
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
+use toolmill_secrets::Redactor;
 use toolmill_store::{Durability, Transaction};
 use toolmill_tool::protect_settings;
-use toolmill_trace::{Observer, Redactor, TestDoubles};
+use toolmill_trace::{Observer, TestDoubles};
 use toolmill_workspace::Workspace;
 
 use crate::prices::Prices;

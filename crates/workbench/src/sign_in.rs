@@ -67,7 +67,7 @@ impl Workbench {
             let id = ulid::Ulid::generate().to_string().to_lowercase();
             let token = Token {
                 name: format!("console-{}", &id[18..]),
-                role: toolmill_trace::plain_text(&json!(Role::Admin)).into_owned(),
+                role: toolmill_text::plain_text(&json!(Role::Admin)).into_owned(),
                 agent: None,
                 created_at: store.now,
                 created_by: Caller::person(Role::Admin).name(),

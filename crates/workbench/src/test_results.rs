@@ -1,8 +1,8 @@
 //! The results of the latest runs of the tests, from any process.
 
 use serde_json::{Value, json};
-use toolmill_store::Durability;
-use toolmill_trace::{excerpt, stored_id};
+use toolmill_store::{Durability, stored_id};
+use toolmill_text::excerpt;
 
 use crate::arguments::Arguments;
 use crate::lists::page;

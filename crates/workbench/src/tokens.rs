@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use toolmill_store::{Token, Transaction};
-use toolmill_trace::{excerpt, hex};
+use toolmill_text::{excerpt, hex};
 use toolmill_workspace::parse_age;
 
 use crate::arguments::Arguments;

@@ -5,7 +5,7 @@ use std::io::{BufRead, Write};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use toolmill_store::Durability;
-use toolmill_trace::excerpt;
+use toolmill_text::excerpt;
 use toolmill_workspace::parse_retention;
 
 use crate::{Error, Operation, Result, Session};

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use toolmill_trace::{DecodedText, decode, human_bytes};
+use toolmill_text::{DecodedText, decode, human_bytes};
 use walkdir::WalkDir;
 
 use crate::Problem;

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 use toolmill_script::{Expression, Part, Template};
-use toolmill_trace::plain_text;
+use toolmill_text::plain_text;
 
 /// A filled-in value. `None` is a string that was one placeholder, and has no value.
 pub(crate) type Filled = Result<Option<Value>, String>;

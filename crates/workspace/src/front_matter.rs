@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use serde_json::Value;
-use toolmill_trace::is_listed;
+use toolmill_text::is_listed;
 
 use crate::document::{Document, Place};
 use crate::files::Source;

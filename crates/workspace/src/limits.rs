@@ -157,7 +157,7 @@ impl LimitsFile {
 impl Amount {
     /// The amount in the first of `units`, if it is above zero and at most `most`.
     fn in_units(&self, units: &[(&str, f64)], most: f64) -> Option<f64> {
-        let text = toolmill_trace::plain_text(&self.0).to_ascii_lowercase();
+        let text = toolmill_text::plain_text(&self.0).to_ascii_lowercase();
         let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
         let (_, scale) = units.iter().find(|(name, _)| *name == unit.trim())?;
         let amount = number.trim().parse::<f64>().ok()? * scale;
@@ -212,7 +212,7 @@ pub fn parse_retention(text: &str) -> Option<Duration> {
 }
 
 fn age(reader: &mut Reader, pointer: &str, amount: Option<Amount>) -> Option<Duration> {
-    let age = parse_retention(&toolmill_trace::plain_text(&amount?.0));
+    let age = parse_retention(&toolmill_text::plain_text(&amount?.0));
     if age.is_none() {
         reader.error(
             pointer,

@@ -9,7 +9,8 @@ use std::sync::OnceLock;
 
 use jsonschema::{ValidationError, Validator};
 use serde_json::{Map, Value, json};
-use toolmill_trace::{FieldRules, referred_schema};
+use toolmill_secrets::FieldRules;
+use toolmill_text::referred_schema;
 
 use crate::document::child;
 use crate::problem::{did_you_mean, quoted_list};

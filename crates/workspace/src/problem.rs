@@ -2,7 +2,7 @@ use std::fmt;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use toolmill_trace::REDACTED;
+use toolmill_secrets::REDACTED;
 
 use crate::files::Source;
 
@@ -156,7 +156,7 @@ impl LoadError {
         otherwise: &str,
     ) -> Self {
         let hint = did_you_mean(name, known).unwrap_or_else(|| otherwise.to_owned());
-        let name = toolmill_trace::excerpt(name, 100);
+        let name = toolmill_text::excerpt(name, 100);
         Self::NotFound(format!("{kind} not found: '{name}'. {hint}"))
     }
 }
@@ -173,7 +173,7 @@ pub(crate) fn nearest<'a>(
     candidates: impl IntoIterator<Item = &'a str>,
 ) -> Option<(&'a str, f64)> {
     let plain = |text: &str| {
-        toolmill_trace::head(text, 128)
+        toolmill_text::head(text, 128)
             .to_lowercase()
             .replace(['_', '-'], "")
     };

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toolmill_script::Reference;
-use toolmill_trace::FieldRules;
+use toolmill_secrets::FieldRules;
 
 use crate::document::{Document, child};
 use crate::files::{DATA_EXTENSIONS, Source};

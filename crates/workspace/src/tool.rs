@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toolmill_script::Reference;
-use toolmill_trace::{FieldRules, method_reads};
+use toolmill_secrets::FieldRules;
+use toolmill_text::method_reads;
 
 use crate::document::Document;
 use crate::files::Source;

@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
-use toolmill_trace::space_advice;
+use toolmill_text::space_advice;
 
 /// Reads on from a file's name.
 #[derive(Debug, thiserror::Error)]

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use toolmill_trace::{Run, Status, elapsed_ms};
+use toolmill_text::elapsed_ms;
+use toolmill_trace::{Run, Status};
 use toolmill_workbench::{Error, Mode, Outcome, Reply, Result, RunOptions, TestOptions};
 
 use super::arguments::Demo;

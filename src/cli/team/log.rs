@@ -2,7 +2,7 @@
 
 use clap::Args;
 use serde_json::{Value, json};
-use toolmill_trace::{excerpt, human_duration};
+use toolmill_text::{excerpt, human_duration};
 use toolmill_workbench::{CHANGE_KINDS, EVENT_KINDS, Reply, Result, Start};
 use wildmatch::WildMatch;
 

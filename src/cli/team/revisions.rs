@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
-use toolmill_trace::head;
+use toolmill_text::head;
 use toolmill_workbench::{
     Caller, Gatherer, Operation, Outcome, Reply, Result, Role, files_as_arguments,
 };

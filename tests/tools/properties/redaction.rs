@@ -3,11 +3,11 @@
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use serde_json::json;
+use toolmill_secrets::Redactor;
 use toolmill_testkit::proptest::collection::vec;
 use toolmill_testkit::proptest::prelude::*;
 use toolmill_testkit::proptest::sample::select;
 use toolmill_testkit::{Response, assert_has, awkward, for_all};
-use toolmill_trace::Redactor;
 
 use crate::support::Rig;
 

@@ -178,7 +178,7 @@ impl Options {
                 let name = name
                     .split(|c: char| !c.is_ascii_alphanumeric() && c != '-')
                     .next();
-                let name = toolmill_trace::head(name.unwrap_or_default(), 24);
+                let name = toolmill_text::head(name.unwrap_or_default(), 24);
                 return Err(format!(
                     "Import does not know the curl option {name}. Remove it."
                 ));

@@ -1,7 +1,7 @@
 //! A command's query and body as arguments, with its values as their fixture.
 
 use serde_json::{Map, Value, json};
-use toolmill_trace::plain_text;
+use toolmill_text::plain_text;
 
 use super::command::{Content, Part};
 use super::credentials;

@@ -119,7 +119,7 @@ fn plan_as(
         text: yaml::file(&file)
             .map_err(|reason| format!("The command cannot be imported: {reason}. Shorten it."))?,
         operation,
-        is_read: toolmill_trace::method_reads(&command.method),
+        is_read: toolmill_text::method_reads(&command.method),
         needed_arguments: if lacking {
             arguments.required
         } else {

@@ -75,7 +75,7 @@ impl<'a> Builder<'a> {
             Encoding::Bytes if is_structured && body.media_type.starts_with("multipart/") => {
                 return Err(format!(
                     "tm cannot build a body of {}",
-                    toolmill_trace::excerpt(body.media_type, 60)
+                    toolmill_text::excerpt(body.media_type, 60)
                 ));
             }
             Encoding::Json | Encoding::Text if get(&schema, "format") == "binary" => {

@@ -4,7 +4,7 @@ use std::collections::{BinaryHeap, HashSet};
 
 use indexmap::IndexSet;
 use serde_json::{Map, Value};
-use toolmill_trace::plain_text;
+use toolmill_text::plain_text;
 
 use super::combine::children;
 use super::document::{entries, list, size, text};

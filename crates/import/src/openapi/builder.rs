@@ -86,7 +86,7 @@ impl<'a> Builder<'a> {
         rename(&usual, &mut self.request);
         let (document, is_read) = (
             self.converter.document,
-            toolmill_trace::method_reads(&operation.method),
+            toolmill_text::method_reads(&operation.method),
         );
         let stub = (!is_read).then(|| stub::response(document, operation, &self.arguments));
         budget::fit(&mut self.arguments.properties);

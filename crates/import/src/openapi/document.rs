@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
-use toolmill_trace::{excerpt, plain_text};
+use toolmill_text::{excerpt, plain_text};
 
 /// Holds, in the place of a `$ref`, why it leads nowhere. Only an operation that needs it fails.
 const BROKEN: &str = "$broken";

@@ -1,7 +1,7 @@
 //! The examples that a document shows, of arguments and of responses. Nothing is made up.
 
 use serde_json::{Map, Value, json};
-use toolmill_trace::plain_text;
+use toolmill_text::plain_text;
 use toolmill_workspace::Parameters;
 
 use super::document::{Document, entries, list, size};

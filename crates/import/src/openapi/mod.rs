@@ -23,7 +23,7 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
-use toolmill_trace::excerpt;
+use toolmill_text::excerpt;
 use url::Url;
 
 use crate::{Plan, Settings, Skipped, VariablesInUse, names, placeholders, stamp};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde_json::Value;
-use toolmill_trace::{excerpt, plain_text};
+use toolmill_text::{excerpt, plain_text};
 use wildmatch::WildMatch;
 
 use super::document::{Document, entries, list, text};

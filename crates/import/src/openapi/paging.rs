@@ -1,7 +1,7 @@
 //! `paginate`, where a document shows how an operation pages.
 
 use serde_json::{Value, json};
-use toolmill_trace::{is_listed, plain_name};
+use toolmill_text::{is_listed, plain_name};
 
 use super::Operation;
 use super::document::{Document, entries, text};

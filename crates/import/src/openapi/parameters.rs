@@ -254,7 +254,7 @@ fn says_slashes(parameter: &Value, schema: &Schema) -> bool {
 
 /// So that spaces show.
 fn quoted(text: &str) -> Value {
-    toolmill_trace::head(text, 40).into()
+    toolmill_text::head(text, 40).into()
 }
 
 /// `/invites/:token` as `/invites/{token}`, if that is declared: in `/jobs/1:cancel` it is text.

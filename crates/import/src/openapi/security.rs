@@ -66,7 +66,7 @@ impl<'a> Security<'a> {
         };
         for (name, scheme) in written {
             let Some(kind) = kind(scheme, base) else {
-                notes.push(format!("tm cannot do the security scheme `{}`. Add what it needs to the service, or to a tool's `sign` hook.", toolmill_trace::excerpt(name, 60)));
+                notes.push(format!("tm cannot do the security scheme `{}`. Add what it needs to the service, or to a tool's `sign` hook.", toolmill_text::excerpt(name, 60)));
                 continue;
             };
             let what = match kind {
@@ -249,7 +249,7 @@ impl<'a> Security<'a> {
             return Some(scheme.variable.clone());
         }
         let plain = name.to_lowercase().replace(['-', '_'], "");
-        let description = toolmill_trace::head(description, 40).to_lowercase();
+        let description = toolmill_text::head(description, 40).to_lowercase();
         let what = match (place, plain.as_str()) {
             ("headers", "authorization") => "AUTHORIZATION",
             ("headers" | "query", "apikey" | "xapikey") => "API_KEY",

@@ -1,7 +1,7 @@
 //! Where an operation is sent.
 
 use serde_json::Value;
-use toolmill_trace::plain_text;
+use toolmill_text::plain_text;
 use url::Url;
 
 use super::Operation;
@@ -74,7 +74,7 @@ impl Server {
         };
         match crate::names::snake(&word.unwrap_or_default()) {
             word if word.is_empty() => "root".to_owned(),
-            word => toolmill_trace::head(&word, 20)
+            word => toolmill_text::head(&word, 20)
                 .trim_end_matches('_')
                 .to_owned(),
         }
@@ -92,7 +92,7 @@ fn usable(mut url: Url) -> Option<Url> {
 
 fn with_defaults(server: &Value) -> String {
     const LONGEST: usize = 2048;
-    let mut url = toolmill_trace::head(text(&server["url"]).trim(), LONGEST).to_owned();
+    let mut url = toolmill_text::head(text(&server["url"]).trim(), LONGEST).to_owned();
     for (name, variable) in entries(&server["variables"]).take(32) {
         let value = variable
             .get("default")

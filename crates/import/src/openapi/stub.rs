@@ -3,7 +3,7 @@
 
 use regex_syntax::hir::{Class, Hir, HirKind};
 use serde_json::{Map, Value, json};
-use toolmill_trace::{is_listed, plain_name};
+use toolmill_text::{is_listed, plain_name};
 
 use super::document::{Document, entries, list, size, text};
 use super::shape::{Shape, schema_of};

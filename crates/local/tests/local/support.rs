@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 use toolmill_local::{LocalModels, Settings};
 use toolmill_provider::{ModelError, ModelReply, ModelRequest, Sampling, ToolSpec};
-use toolmill_trace::{Event, Message, Redactor, Run, RunKind, Tracer};
+use toolmill_secrets::Redactor;
+use toolmill_trace::{Event, Message, Run, RunKind, Tracer};
 use toolmill_transport::Transport;
 
 pub struct Caller {

@@ -3,7 +3,8 @@
 mod thinking;
 
 use serde_json::{Map, Value, json};
-use toolmill_trace::{Message, Role, Stop, has_reference};
+use toolmill_secrets::has_reference;
+use toolmill_trace::{Message, Role, Stop};
 
 use super::{
     Decoder, Draft, Prompt, add_turn, append, arguments_text, compact, list, mark_for_cache,

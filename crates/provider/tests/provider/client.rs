@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use toolmill_provider::{
     Endpoint, Format, Listener, ModelError, ModelReply, ModelRequest, Sampling, ToolSpec, complete,
 };
-use toolmill_trace::{CallRequest, Message, Redactor, Usage};
+use toolmill_secrets::Redactor;
+use toolmill_trace::{CallRequest, Message, Usage};
 use toolmill_transport::Transport;
 
 use crate::mock::{Answer, Mock, Received};

@@ -30,7 +30,7 @@ async fn a_rejected_key_names_its_variable_and_is_not_shown() {
         let expected = format!(
             "Provider 'acme' rejected the key (HTTP {status}): Wrong key {}. \
              Set ACME_API_KEY to a valid key, in .env or the environment.",
-            toolmill_trace::REDACTED
+            toolmill_secrets::REDACTED
         );
         assert_eq!(outcome.error().message, expected);
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use toolmill_provider::Format;
-use toolmill_trace::Redactor;
+use toolmill_secrets::Redactor;
 use toolmill_transport::{Purpose, Request, Retries, Rules, Timeout, Transport};
 
 use crate::client::{Client, Ear, FORMATS, assert_has, clients};

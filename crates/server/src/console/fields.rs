@@ -1,7 +1,7 @@
 //! How templates read replies, and how numbers are written.
 
 use serde_json::Value;
-use toolmill_trace::{excerpt, plain_text};
+use toolmill_text::{excerpt, plain_text};
 pub(super) use toolmill_workbench::spelt_out;
 
 use super::avatar::Avatar;
@@ -85,7 +85,7 @@ pub(super) trait Fields {
     }
 
     fn duration(&self, path: &str) -> String {
-        toolmill_trace::human_duration(self.number(path))
+        toolmill_text::human_duration(self.number(path))
     }
 
     /// In UTC, until the page's script puts it in the reader's zone.

@@ -5,7 +5,7 @@ use std::fmt;
 use askama::Template;
 use askama::filters::{Html, HtmlSafe, escape};
 use serde_json::Value;
-use toolmill_trace::{head, human_bytes};
+use toolmill_text::{head, human_bytes};
 
 /// A page stays quick, and the run's JSON has the whole.
 const LONGEST_VALUE: usize = 64 << 10;

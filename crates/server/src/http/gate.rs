@@ -11,7 +11,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
-use toolmill_trace::human_bytes;
+use toolmill_text::human_bytes;
 use toolmill_workbench::{Caller, Error, Session};
 
 use super::response::{NO_STORE, Refusal};

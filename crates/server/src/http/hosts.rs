@@ -2,7 +2,7 @@
 
 use axum::http::HeaderMap;
 use axum::http::header::{HOST, ORIGIN};
-use toolmill_trace::excerpt;
+use toolmill_text::excerpt;
 use url::{Host, Url};
 
 /// The names under which the server may be reached, besides `localhost` and bare addresses.

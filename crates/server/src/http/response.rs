@@ -5,7 +5,7 @@ use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
-use toolmill_trace::excerpt;
+use toolmill_text::excerpt;
 use toolmill_workbench::{Error, Outcome, Reply};
 use toolmill_workspace::LoadError;
 

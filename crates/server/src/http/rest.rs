@@ -9,7 +9,7 @@ use axum::routing::{MethodFilter, on};
 use axum::{Extension, Router};
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
-use toolmill_trace::excerpt;
+use toolmill_text::excerpt;
 use toolmill_workbench::{Endpoint, Operation, endpoints};
 
 use super::gate::{Visitor, read_body};

@@ -1,7 +1,7 @@
 //! The fields of a query or a form, with lists and maps spelt in their styles.
 
 use serde_json::{Map, Value};
-use toolmill_trace::plain_text;
+use toolmill_text::plain_text;
 use toolmill_workspace::{FieldStyle, Styles};
 
 use crate::address::encode;

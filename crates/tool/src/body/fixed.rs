@@ -1,7 +1,7 @@
 //! Keeps an object's keys from repeating those that a request has, since an API may believe either.
 
 use serde_json::{Map, Value};
-use toolmill_trace::excerpt;
+use toolmill_text::excerpt;
 use toolmill_workspace::{FieldStyle, Styles};
 
 use super::fields::spell;

@@ -2,7 +2,7 @@
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::Value;
-use toolmill_trace::plain_text;
+use toolmill_text::plain_text;
 use toolmill_workspace::Templated;
 
 use super::Draft;

@@ -4,9 +4,10 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value, json};
+use toolmill_text::{elapsed_ms, excerpt, plain_text};
 use toolmill_trace::{
     Event, Exchange, MCP_CALL, Remark, ShownRequest, ShownResponse, Stage, Step, StepKind,
-    elapsed_ms, excerpt, plain_text, take_media,
+    take_media,
 };
 
 use super::{ServedTool, content};

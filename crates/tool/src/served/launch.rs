@@ -3,7 +3,7 @@
 use http::{HeaderName, HeaderValue};
 use serde_json::Value;
 use toolmill_script::{Expression, Template};
-use toolmill_trace::plain_text;
+use toolmill_text::plain_text;
 use toolmill_transport::mcp::{Endpoint, Program, ServerConfig};
 use toolmill_workspace::{McpAccess, McpServer, Templated};
 

@@ -7,7 +7,9 @@ mod launch;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
-use toolmill_trace::{Redactor, Step, StepKind, name_digest, plain_text};
+use toolmill_secrets::Redactor;
+use toolmill_text::{name_digest, plain_text};
+use toolmill_trace::{Step, StepKind};
 use toolmill_transport::mcp::{Client, is_read_only};
 use toolmill_workspace::{McpServer, Parameters, is_tool_name};
 
@@ -173,7 +175,7 @@ fn parameters(schema: &Value) -> (Parameters, Option<String>) {
     });
     let warning = format!(
         "Its schema does not compile ({}), so only a part of it is offered and checked.",
-        toolmill_trace::excerpt(&reason, 200)
+        toolmill_text::excerpt(&reason, 200)
     );
     (Parameters::new(loose).unwrap_or_default(), Some(warning))
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
-use toolmill_trace::{Redactor, human_bytes};
+use toolmill_secrets::Redactor;
+use toolmill_text::human_bytes;
 
 use super::handshake::client_info;
 use super::remote::Remote;

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
-use toolmill_trace::{Redactor, excerpt};
+use toolmill_secrets::Redactor;
+use toolmill_text::excerpt;
 
 use super::connection::Connection;
 use super::{MODERN, Trouble};

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
-use toolmill_trace::plain_text;
+use toolmill_text::plain_text;
 
 /// `schema` is that of the tool, if `message` calls one.
 pub(super) fn mirror(message: &Value, schema: &Value, headers: &mut HeaderMap) {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
-use toolmill_trace::Redactor;
+use toolmill_secrets::Redactor;
 
 use super::server::{Running, Server, stop_all};
 use super::{Endpoint, ServerConfig, Trouble, lock};

@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::{env, io};
 
 use tokio::process::{Child, Command};
-use toolmill_trace::BASIC_VARIABLES;
+use toolmill_secrets::BASIC_VARIABLES;
 
 use super::Program;
 

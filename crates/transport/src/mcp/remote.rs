@@ -9,7 +9,8 @@ use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method};
 use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
-use toolmill_trace::{Redactor, excerpt};
+use toolmill_secrets::Redactor;
+use toolmill_text::excerpt;
 use url::Url;
 
 use super::server::Changes;

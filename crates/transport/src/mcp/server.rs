@@ -7,7 +7,8 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
-use toolmill_trace::{Redactor, head};
+use toolmill_secrets::Redactor;
+use toolmill_text::head;
 
 use super::connection::Connection;
 use super::{ServerConfig, Trouble, lock};

@@ -11,7 +11,8 @@ use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
-use toolmill_trace::{Redactor, human_bytes};
+use toolmill_secrets::Redactor;
+use toolmill_text::human_bytes;
 
 use super::process::Process;
 use super::server::Changes;

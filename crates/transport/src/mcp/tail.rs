@@ -1,6 +1,6 @@
 //! The end of what a server printed besides its messages.
 
-use toolmill_trace::Redactor;
+use toolmill_secrets::Redactor;
 
 /// Far more than is shown, so that a secret is whole when it is looked for.
 const KEPT: usize = 32 << 10;

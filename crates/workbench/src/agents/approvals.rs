@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 use toolmill_store::{
     Approval, ApprovalRequest, ApprovalState, Authorship, Definition, SessionState, Transaction,
+    stored_id,
 };
-use toolmill_trace::{excerpt, plain_text, stored_id};
+use toolmill_text::{excerpt, plain_text};
 
 use crate::arguments::Arguments;
 use crate::sessions::{end_session, has_host};

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use toolmill_store::Definition;
-use toolmill_trace::reorders_text;
+use toolmill_text::reorders_text;
 use toolmill_workspace::write_whole;
 
 use super::patch::Dropped;

@@ -1,7 +1,7 @@
 //! An agent file, ours or one of `.claude/agents`, as a saved agent.
 
 use serde_json::{Map, Value, json};
-use toolmill_trace::{human_bytes, plain_text};
+use toolmill_text::{human_bytes, plain_text};
 use toolmill_workspace::{LoadError, is_agent_key, matches_tool, split_front_matter};
 
 use super::export::LITERAL_BRACES;

@@ -5,7 +5,7 @@ mod cli;
 use serde::Serialize;
 use serde_json::{Value, json};
 use toolmill_store::{Definition, Transaction};
-use toolmill_trace::excerpt;
+use toolmill_text::excerpt;
 use toolmill_workspace::{LoadError, Provider, ProviderKind, did_you_mean, matches_tool};
 
 use crate::arguments::Arguments;

@@ -88,7 +88,7 @@ impl Session {
         let stem = if stem.is_empty() { "agent" } else { &stem };
         let mut suffix = String::new();
         for number in 2_u64.. {
-            let start = toolmill_trace::head(stem, 64 - suffix.len()).trim_end_matches('_');
+            let start = toolmill_text::head(stem, 64 - suffix.len()).trim_end_matches('_');
             let key = format!("{start}{suffix}");
             if !self.is_taken(store, &key)? {
                 return Ok(key);

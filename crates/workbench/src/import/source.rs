@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 use toolmill_import::openapi::Document;
-use toolmill_trace::human_bytes;
+use toolmill_text::human_bytes;
 use toolmill_workspace::{LoadError, decode_text, parse_data, read_input};
 use url::Url;
 

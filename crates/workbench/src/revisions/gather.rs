@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
+use toolmill_secrets::{Redactor, vendor_keys};
 use toolmill_store::Files;
+use toolmill_text::{excerpt, human_bytes};
 use toolmill_tool::{protect_settings, protect_tool};
-use toolmill_trace::{Redactor, excerpt, human_bytes, vendor_keys};
 use toolmill_workspace::{DATA_EXTENSIONS, LoadError, Problem, Workspace};
 
 use crate::arguments::Arguments;

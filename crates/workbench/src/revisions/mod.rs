@@ -6,7 +6,7 @@ mod unpacked;
 
 use serde_json::{Value, json};
 use toolmill_store::{Authorship, Files, Manifest, Release, Transaction, manifest_of, revision_id};
-use toolmill_trace::excerpt;
+use toolmill_text::excerpt;
 use toolmill_workspace::{LoadError, Problem};
 
 pub(crate) use gather::files_of;

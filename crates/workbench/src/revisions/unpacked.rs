@@ -6,7 +6,7 @@ use std::path::Path;
 
 use toolmill_store::Files;
 use toolmill_terminal::ScratchDir;
-use toolmill_trace::excerpt;
+use toolmill_text::excerpt;
 use toolmill_workspace::Workspace;
 
 use crate::{Error, Result};

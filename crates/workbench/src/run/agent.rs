@@ -7,10 +7,10 @@ use futures_util::future::BoxFuture;
 use serde_json::Value;
 use toolmill_agent::{Conversation, World};
 use toolmill_provider::ToolSpec;
+use toolmill_text::{elapsed_ms, excerpt, plain_text};
 use toolmill_tool::{Call, StageError};
 use toolmill_trace::{
-    CallRequest, Event, Failure, HANDLER, Message, Run, RunKind, Stage, elapsed_ms, excerpt,
-    plain_text, take_mcp_media, take_media,
+    CallRequest, Event, Failure, HANDLER, Message, Run, RunKind, Stage, take_mcp_media, take_media,
 };
 use toolmill_workspace::{OutputSchema, ProviderKind};
 

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 use toolmill_script::Template;
+use toolmill_secrets::has_reference;
 use toolmill_store::{Definition, Notebook};
+use toolmill_text::{excerpt, plain_text};
 use toolmill_tool::{Listing, Scope, protect_tool};
-use toolmill_trace::{Step, StepKind, excerpt, has_reference, plain_text};
+use toolmill_trace::{Step, StepKind};
 use toolmill_workspace::{Parameters, grants_tool};
 
 use super::served::served_tool;

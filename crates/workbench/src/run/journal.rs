@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use toolmill_trace::{Run, RunKind, Status, ToolCall, excerpt};
+use toolmill_text::excerpt;
+use toolmill_trace::{Run, RunKind, Status, ToolCall};
 
 use super::Frame;
 use crate::agents::HIDDEN;

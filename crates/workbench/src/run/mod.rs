@@ -18,10 +18,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
+use toolmill_secrets::{FieldRules, Redactor};
+use toolmill_text::{excerpt, plain_text};
 use toolmill_tool::{Context, StageError, protect_settings};
-use toolmill_trace::{
-    Event, FieldRules, Redactor, Run, RunKind, Status, Tracer, excerpt, plain_text,
-};
+use toolmill_trace::{Event, Run, RunKind, Status, Tracer};
 use toolmill_transport::Transport;
 
 pub use coding::{AGENT_SOCKET, ask_host};
@@ -305,7 +305,7 @@ impl Session {
 
     pub fn inspect(&self, debug_id: &str) -> Result<Run> {
         self.caller.allow(Operation::InspectAgentDebug)?;
-        let run = self.read(|store| Ok(store.run(&toolmill_trace::stored_id(debug_id))?))?;
+        let run = self.read(|store| Ok(store.run(&toolmill_store::stored_id(debug_id))?))?;
         let starter = self.caller.sees_only_runs_of();
         let is_visible = |run: &Run| {
             self.bound_user()

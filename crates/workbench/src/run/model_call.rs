@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 use toolmill_provider::{Endpoint, Listener, ModelError, ModelReply, ModelRequest, ToolSpec};
+use toolmill_secrets::{REFERENCE_HINT, text_has_reference};
 use toolmill_store::{Spender, Spent};
-use toolmill_trace::{
-    Message, REFERENCE_HINT, Step, StepKind, Usage, estimate_tokens, excerpt, text_has_reference,
-};
+use toolmill_text::excerpt;
+use toolmill_trace::{Message, Step, StepKind, Usage, estimate_tokens};
 use toolmill_workspace::{Price, ProviderKind};
 
 use super::Frame;

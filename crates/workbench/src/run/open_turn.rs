@@ -6,9 +6,9 @@ use std::time::Instant;
 use serde_json::json;
 use toolmill_provider::{Listener, ModelError, ModelReply};
 use toolmill_store::{Durability, LedgerEntry, Spent};
+use toolmill_text::{elapsed_ms, excerpt};
 use toolmill_trace::{
-    AnswerFilter, Event, Message, Stop, Turn, Usage, elapsed_ms, estimate_tokens, excerpt,
-    split_reasoning,
+    AnswerFilter, Event, Message, Stop, Turn, Usage, estimate_tokens, split_reasoning,
 };
 use toolmill_workspace::Price;
 

@@ -1,7 +1,9 @@
 //! A finished run as the object that `--json` prints and MCP returns.
 
 use serde_json::{Map, Value, json};
-use toolmill_trace::{Exchange, MASK, ToolCall, excerpt, mask, plain_text};
+use toolmill_suite::{MASK, mask};
+use toolmill_text::{excerpt, plain_text};
+use toolmill_trace::{Exchange, ToolCall};
 
 use crate::{Finished, Reply};
 

@@ -5,8 +5,10 @@ mod tool_list;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use toolmill_secrets::Redactor;
+use toolmill_text::excerpt;
 use toolmill_tool::{Context, Listing, StageError, protect_settings};
-use toolmill_trace::{Redactor, RunKind, Tracer, excerpt};
+use toolmill_trace::{RunKind, Tracer};
 use toolmill_workspace::{LoadError, did_you_mean, matches_tool};
 
 use super::{Callable, Frame, new_run};

@@ -8,7 +8,8 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use toolmill_provider::{ModelError, ModelReply, ModelRequest};
-use toolmill_trace::{CallRequest, Message, Role, Stop, Usage, plain_text, without_origins};
+use toolmill_text::plain_text;
+use toolmill_trace::{CallRequest, Message, Role, Stop, Usage, without_origins};
 
 fn without_blanks<const N: usize>(fields: [(&str, Value); N]) -> Value {
     let is_blank = |value: &Value| match value {

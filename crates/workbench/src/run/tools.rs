@@ -6,10 +6,10 @@ use std::time::Instant;
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value, json};
 use toolmill_provider::ToolSpec;
+use toolmill_secrets::FieldRules;
+use toolmill_text::elapsed_ms;
 use toolmill_tool::{Call, ServedTool, StageError, ToolError, dry_run_stub, protect_tool};
-use toolmill_trace::{
-    Event, Failure, FieldRules, Remark, RunKind, Stage, Step, StepKind, elapsed_ms,
-};
+use toolmill_trace::{Event, Failure, Remark, RunKind, Stage, Step, StepKind};
 use toolmill_workspace::{DeclaredEffect, Parameters, Tool};
 
 use super::coding::OWN_TOOL;

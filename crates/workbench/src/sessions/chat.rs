@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use toolmill_store::SessionInput;
-use toolmill_trace::{Event, HANDLER, excerpt, reorders_text};
+use toolmill_text::{excerpt, reorders_text};
+use toolmill_trace::{Event, HANDLER};
 
 use super::{ChatLine, Terminal};
 use crate::{RunOptions, Session};

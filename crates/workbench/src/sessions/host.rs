@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use toolmill_secrets::Redactor;
 use toolmill_store::{
     ApprovalRequest, ApprovalState, Durability, SessionInput, SessionState, SpawnRequest,
     StoredSession,
 };
 use toolmill_terminal::ScratchDir;
 use toolmill_tool::protect_settings;
-use toolmill_trace::Redactor;
 
 use super::Terminal;
 use super::settle::{end_session, has_host};

@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use toolmill_store::{
-    ApprovalState, Durability, SessionInput, SessionState, StoredSession, Transaction,
+    ApprovalState, Durability, SessionInput, SessionState, StoredSession, Transaction, stored_id,
 };
-use toolmill_trace::{excerpt, plain_text, stored_id};
+use toolmill_text::{excerpt, plain_text};
 
 pub use chat_line::ChatLine;
 pub(crate) use settle::{end_session, has_host};

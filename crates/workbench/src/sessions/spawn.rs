@@ -2,11 +2,11 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use toolmill_secrets::Redactor;
 use toolmill_store::{
     AgentKind, Approval, ApprovalRequest, SessionState, SpawnRequest, StoredSession, Transaction,
 };
 use toolmill_terminal::ScratchDir;
-use toolmill_trace::Redactor;
 use toolmill_workspace::ProviderKind;
 
 use super::settle::agent_digest;

@@ -5,9 +5,10 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::mpsc;
+use toolmill_secrets::Redactor;
 use toolmill_store::{SessionInput, StoredScreen};
 use toolmill_terminal::{Pty, Screen, Size};
-use toolmill_trace::{Redactor, Tracer};
+use toolmill_trace::Tracer;
 
 const TEXT_KEPT: usize = 128 << 10;
 

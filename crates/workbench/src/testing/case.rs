@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use toolmill_suite::{CaseReport, Recording, Shelf, Source};
-use toolmill_trace::{Journal, Run, add_costs, elapsed_ms};
+use toolmill_text::elapsed_ms;
+use toolmill_trace::{Journal, Run, add_costs};
 use toolmill_workspace::Case;
 
 use super::snapshot::SnapshotCheck;

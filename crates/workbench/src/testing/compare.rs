@@ -5,9 +5,10 @@ use std::time::Instant;
 
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
-use toolmill_store::{Approval, ApprovalRequest, ApprovalState, Definition};
+use toolmill_store::{Approval, ApprovalRequest, ApprovalState, Definition, stored_id};
 use toolmill_suite::{chance_of_difference, interval_over_cases};
-use toolmill_trace::{Step, StepKind, add_costs, elapsed_ms, excerpt, plain_text, stored_id};
+use toolmill_text::{elapsed_ms, excerpt, plain_text};
+use toolmill_trace::{Step, StepKind, add_costs};
 use toolmill_workspace::{Case, Subject};
 
 use super::{Planned, TestOptions};

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
+use toolmill_secrets::has_reference;
 use toolmill_suite::{Recording, Shelf, drift};
-use toolmill_trace::{Step, TestDoubles, has_reference, plain_text};
+use toolmill_text::plain_text;
+use toolmill_trace::{Step, TestDoubles};
 
 use super::{Planned, TestOptions};
 use crate::{Error, Operation, Outcome, Reply, Result, RunOptions, Session};

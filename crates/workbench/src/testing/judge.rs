@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 use toolmill_suite::Observed;
-use toolmill_trace::{Run, excerpt, is_listed, plain_text, split_reasoning};
+use toolmill_text::{excerpt, is_listed, plain_text};
+use toolmill_trace::{Run, split_reasoning};
 use toolmill_workspace::{Case, Subject};
 
 use crate::models::DEFAULT_PRESET;

@@ -18,7 +18,8 @@ use tokio::task::JoinSet;
 use toolmill_coding::hides_calls;
 use toolmill_store::Durability;
 use toolmill_suite::{CaseReport, Shelf, file_key};
-use toolmill_trace::{Event, Run, elapsed_ms, excerpt};
+use toolmill_text::{elapsed_ms, excerpt};
+use toolmill_trace::{Event, Run};
 use toolmill_workspace::{Case, KnownNames, LoadError, Problem, Subject};
 
 pub(crate) use compare::Variant;

@@ -1,7 +1,8 @@
 //! Whether a case's live runs become its recording.
 
+use toolmill_secrets::has_reference;
 use toolmill_suite::{CaseReport, Recording, Shelf, Source};
-use toolmill_trace::{Step, has_reference};
+use toolmill_trace::Step;
 use toolmill_workspace::Case;
 
 use super::Planned;

@@ -1,10 +1,11 @@
 //! A stored run as a case with its recording: `tm inspect --save-test`, and `export_test`.
 
 use serde_json::{Value, json};
+use toolmill_secrets::without_references;
+use toolmill_store::stored_id;
 use toolmill_suite::{Recording, Shelf, slug};
-use toolmill_trace::{
-    Run, RunKind, Status, excerpt, stored_id, without_origins, without_references,
-};
+use toolmill_text::excerpt;
+use toolmill_trace::{Run, RunKind, Status, without_origins};
 use toolmill_workspace::write_whole;
 
 use super::{Mode, TestOptions};

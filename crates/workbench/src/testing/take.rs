@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 use toolmill_coding::hides_calls;
+use toolmill_secrets::{REDACTED, Redactor};
 use toolmill_suite::{Observed, Views, explain_miss, is_expected_error, unmet};
-use toolmill_trace::{Journal, REDACTED, Redactor, Run, Stage, Step, TestDoubles, excerpt};
+use toolmill_text::excerpt;
+use toolmill_trace::{Journal, Run, Stage, Step, TestDoubles};
 use toolmill_workspace::{Case, Subject};
 
 use crate::{Error, Finished, Outcome, Result, RunOptions, Session};

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use toolmill_trace::plain_text;
+use toolmill_text::plain_text;
 
 use crate::request::even_null;
 

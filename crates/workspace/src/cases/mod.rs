@@ -11,7 +11,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use toolmill_trace::plain_text;
+use toolmill_text::plain_text;
 
 pub use expect::Expect;
 pub(crate) use format::TestFile;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 use toolmill_script::{Reference, Template};
-use toolmill_trace::{decode, excerpt, human_bytes};
+use toolmill_text::{decode, excerpt, human_bytes};
 
 use super::sheet;
 use crate::filling::{evaluate, fill_strings, fill_template};

@@ -23,7 +23,7 @@ pub(super) fn argument_error(
         ValidationErrorKind::Required { property } => {
             let name = dotted(&format!(
                 "{pointer}/{}",
-                toolmill_trace::plain_text(property)
+                toolmill_text::plain_text(property)
             ));
             format!("The required argument `{name}` is missing.")
         }

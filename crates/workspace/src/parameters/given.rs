@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Map, Value};
-use toolmill_trace::excerpt;
+use toolmill_text::excerpt;
 
 use super::Parameters;
 

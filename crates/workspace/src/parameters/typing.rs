@@ -82,7 +82,7 @@ impl Parameters {
         });
         if let Some(choice) = choices
             .into_iter()
-            .find(|choice| toolmill_trace::plain_text(choice) == text)
+            .find(|choice| toolmill_text::plain_text(choice) == text)
         {
             return choice.clone();
         }

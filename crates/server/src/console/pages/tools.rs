@@ -4,7 +4,7 @@ use askama::Template;
 use axum::body::Body;
 use axum::response::Response;
 use serde_json::{Value, json};
-use toolmill_trace::plain_text;
+use toolmill_text::plain_text;
 use toolmill_workbench::{Error, Operation, Result};
 
 use crate::console::fields::Fields;

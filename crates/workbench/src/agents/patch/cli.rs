@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use toolmill_store::Definition;
-use toolmill_trace::plain_text;
+use toolmill_text::plain_text;
 use toolmill_workspace::{Provider, ProviderKind};
 
 use super::Patcher;

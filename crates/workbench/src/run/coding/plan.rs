@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use toolmill_coding::{Launch, LaunchRequest, ToolServer, install_advice};
+use toolmill_secrets::Redactor;
 use toolmill_store::ShownCommand;
 use toolmill_terminal::ScratchDir;
 use toolmill_tool::{Scope, protect_settings};
-use toolmill_trace::{Redactor, RunKind};
+use toolmill_trace::RunKind;
 
 use super::socket::{AGENT_SOCKET, SOCKET_FILE};
 use crate::models::Model;

@@ -7,9 +7,9 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 use toolmill_coding::OutputParser;
+use toolmill_secrets::is_credential_variable;
 use toolmill_store::SpawnRequest;
 use toolmill_terminal::{Program, Pty, ScratchDir, StdioMode};
-use toolmill_trace::is_credential_variable;
 
 use super::Happening;
 use super::plan::{Occasion, Plan};

@@ -13,7 +13,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
-use toolmill_trace::{CallRequest, excerpt};
+use toolmill_text::excerpt;
+use toolmill_trace::CallRequest;
 
 use super::{Happening, offered_names};
 use crate::ToolOffer;

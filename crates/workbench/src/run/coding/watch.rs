@@ -8,7 +8,8 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 use toolmill_coding::{CliOutcome, OutputParser};
 use toolmill_terminal::{Pty, RunningProgram};
-use toolmill_trace::{Tracer, Usage, human_bytes};
+use toolmill_text::human_bytes;
+use toolmill_trace::{Tracer, Usage};
 
 use super::{Happening, Hosted};
 

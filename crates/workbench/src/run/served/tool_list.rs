@@ -116,15 +116,15 @@ fn sends(tool: &Tool) -> Option<Value> {
     });
     fields.extend(request.query.as_ref().map(|it| ("query", written(it))));
     let headers = request.headers.iter().map(|(name, value)| {
-        let is_credential = toolmill_trace::is_credential_header(name);
+        let is_credential = toolmill_secrets::is_credential_header(name);
         match value {
-            Templated::Literal(_) if is_credential => (name, toolmill_trace::REDACTED.into()),
+            Templated::Literal(_) if is_credential => (name, toolmill_secrets::REDACTED.into()),
             value => (name, written(value)),
         }
     });
     fields.extend((!request.headers.is_empty()).then(|| ("headers", headers.collect())));
     let cookies = request.cookies.iter().map(|(name, value)| match value {
-        Templated::Literal(_) => (name, toolmill_trace::REDACTED.into()),
+        Templated::Literal(_) => (name, toolmill_secrets::REDACTED.into()),
         value => (name, written(value)),
     });
     fields.extend((!request.cookies.is_empty()).then(|| ("cookies", cookies.collect())));

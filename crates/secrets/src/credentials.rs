@@ -5,11 +5,11 @@ mod shapes;
 
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
+use toolmill_text::{head, is_listed};
 
-use crate::{head, split_scheme};
-pub use names::FieldRules;
+use crate::split_scheme;
+pub use names::{FieldRules, is_cursor_name};
 use names::{Hint, Rule};
-pub use names::{is_cursor_name, is_listed, plain_name};
 pub use shapes::vendor_keys;
 pub(crate) use shapes::{is_opaque, is_random, shaped_credentials};
 
@@ -107,7 +107,7 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn keep(&mut self, position: Position<'_>, value: &str) {
+    fn add(&mut self, position: Position<'_>, value: &str) {
         self.found.push(Found {
             field: position.field.to_owned(),
             value: value.to_owned(),
@@ -163,7 +163,7 @@ impl Search<'_> {
             }
             Value::String(text) => self.text(text, position),
             Value::Number(_) | Value::Bool(_) if position.rule == Some(Rule::Redact) => {
-                self.keep(position, &value.to_string());
+                self.add(position, &value.to_string());
             }
             // Under a plural such as `api_keys`, a number is a count.
             Value::Number(number)
@@ -172,7 +172,7 @@ impl Search<'_> {
                     && !position.name.ends_with('s')
                     && position.hint == Hint::Certain =>
             {
-                self.keep(position, number.as_str());
+                self.add(position, number.as_str());
             }
             _ => {}
         }
@@ -182,10 +182,10 @@ impl Search<'_> {
         let (hint, whole) = (position.hint, text.trim());
         match (position.rule, split_scheme(whole).1) {
             (Some(Rule::Reveal), _) => return,
-            (Some(Rule::Redact), _) => self.keep(position, whole),
-            (None, _) if fits(hint, whole, position.is_doubtful) => self.keep(position, whole),
+            (Some(Rule::Redact), _) => self.add(position, whole),
+            (None, _) if fits(hint, whole, position.is_doubtful) => self.add(position, whole),
             (None, after_scheme) if hint == Hint::Likely && follows_scheme(whole, after_scheme) => {
-                self.keep(position, after_scheme);
+                self.add(position, after_scheme);
             }
             (None, _) => {}
         }
@@ -208,7 +208,7 @@ impl Search<'_> {
             // A cursor is often a JWT.
             let is_cursor = [hint, self.rules.hint(label)].contains(&Hint::Cursor);
             if !is_cursor && self.rules.of(label) != Some(Rule::Reveal) {
-                self.keep(unnamed, credential);
+                self.add(unnamed, credential);
             }
         }
         let mut taken_up_to = 0;
@@ -259,9 +259,9 @@ impl Search<'_> {
         let is_code = is_prose && (value.contains('(') || !value.contains(char::is_numeric));
         let after_scheme = split_scheme(&value).1;
         if is_declared || (!is_code && fits(hint, &value, is_prose || position.is_doubtful)) {
-            self.keep(position, &value);
+            self.add(position, &value);
         } else if hint == Hint::Likely && follows_scheme(&value, after_scheme) {
-            self.keep(position, after_scheme);
+            self.add(position, after_scheme);
         } else {
             return None;
         }

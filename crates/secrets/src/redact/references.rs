@@ -10,14 +10,12 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use serde_json::{Map, Value};
+use toolmill_text::{REFERENCE_ID_LENGTH, REFERENCE_PREFIX};
 
 use crate::REDACTED;
 
 /// What a model is told once it has been shown a reference.
 pub const REFERENCE_HINT: &str = "Text of the form [redacted:...] stands for a real value that is hidden from you. To use that value, pass the text unchanged as a tool's argument, and the tool gets the real one.";
-
-pub(crate) const OPENING: &str = "[redacted:";
-const ID_LENGTH: usize = 8;
 
 /// A vault forgets a value once this many bytes of others have come twice over.
 const GENERATION_BYTES: usize = 4 << 20;
@@ -87,8 +85,8 @@ impl References {
         let mut digest = HASHER.hash_one((self.owner, value.to_string()));
         loop {
             let letter = |place| char::from(b'a' + (digest / 26_u64.pow(place) % 26) as u8);
-            let id: String = (0..ID_LENGTH as u32).map(letter).collect();
-            let reference = format!("{OPENING}{id}]");
+            let id: String = (0..REFERENCE_ID_LENGTH as u32).map(letter).collect();
+            let reference = format!("{REFERENCE_PREFIX}{id}]");
             if self.value_of(&reference).is_none_or(|held| held == value) {
                 if let Some(vault) = &self.vault {
                     vault.put(self.owner, &reference, &value);
@@ -105,29 +103,32 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Where `text` has `[redacted]` or a reference.
-pub(crate) fn marks(text: &str) -> impl Iterator<Item = Range<usize>> {
+/// The ranges where `text` has `[redacted]` or a reference.
+pub fn redacted_ranges(text: &str) -> impl Iterator<Item = Range<usize>> {
     text.match_indices("[redacted").filter_map(|(start, _)| {
         let rest = &text[start..];
         if rest.starts_with(REDACTED) {
             return Some(start..start + REDACTED.len());
         }
-        let (id, after) = rest.strip_prefix(OPENING)?.split_at_checked(ID_LENGTH)?;
+        let (id, after) = rest
+            .strip_prefix(REFERENCE_PREFIX)?
+            .split_at_checked(REFERENCE_ID_LENGTH)?;
         let is_id = id.bytes().all(|byte| byte.is_ascii_lowercase())
             || id.bytes().all(|byte| byte.is_ascii_digit());
-        (is_id && after.starts_with(']')).then(|| start..start + OPENING.len() + ID_LENGTH + 1)
+        (is_id && after.starts_with(']'))
+            .then(|| start..start + REFERENCE_PREFIX.len() + REFERENCE_ID_LENGTH + 1)
     })
 }
 
 /// Whether `mark` is a reference of a recording.
-pub(crate) fn is_numbered(mark: &str) -> bool {
+pub fn is_numbered_reference(mark: &str) -> bool {
     mark.contains(|c: char| c.is_ascii_digit())
 }
 
 /// Replaces each reference in `text` for which `replacement` has something.
 pub(super) fn replace_in(text: &mut String, mut replacement: impl FnMut(&str) -> Option<String>) {
     let (mut changed, mut copied) = (String::new(), 0);
-    for mark in marks(text).filter(|mark| mark.len() > REDACTED.len()) {
+    for mark in redacted_ranges(text).filter(|mark| mark.len() > REDACTED.len()) {
         if let Some(new) = replacement(&text[mark.clone()]) {
             changed.extend([&text[copied..mark.start], &new]);
             copied = mark.end;
@@ -149,11 +150,8 @@ pub(super) fn change_keys(object: &mut Map<String, Value>, mut change: impl FnMu
     }
 }
 
-/// As [`replace_in`], for every string and key of `value`.
-pub(crate) fn replace_references(
-    value: &mut Value,
-    replacement: &mut impl FnMut(&str) -> Option<String>,
-) {
+/// Replaces each reference, in the strings and keys of `value`, for which `replacement` has one.
+pub fn replace_references(value: &mut Value, replacement: &mut impl FnMut(&str) -> Option<String>) {
     match value {
         Value::String(text) => replace_in(text, replacement),
         Value::Array(items) => {
@@ -165,7 +163,7 @@ pub(crate) fn replace_references(
             for item in object.values_mut() {
                 replace_references(item, replacement);
             }
-            if object.keys().any(|key| key.contains(OPENING)) {
+            if object.keys().any(|key| key.contains(REFERENCE_PREFIX)) {
                 change_keys(object, |key| replace_in(key, &mut *replacement));
             }
         }
@@ -190,7 +188,7 @@ pub fn number_references<'a>(values: impl IntoIterator<Item = &'a mut Value>) {
     let mut numbered = |reference: &str| {
         let next = numbers.len() + 1;
         let number = numbers.entry(reference.to_owned()).or_insert(next);
-        Some(format!("{OPENING}{number:0ID_LENGTH$}]"))
+        Some(format!("{REFERENCE_PREFIX}{number:0ID_LENGTH$}]"))
     };
     for value in values {
         replace_references(value, &mut numbered);
@@ -198,7 +196,7 @@ pub fn number_references<'a>(values: impl IntoIterator<Item = &'a mut Value>) {
 }
 
 pub fn text_has_reference(text: &str) -> bool {
-    marks(text).any(|mark| mark.len() > REDACTED.len())
+    redacted_ranges(text).any(|mark| mark.len() > REDACTED.len())
 }
 
 pub fn has_reference(value: &Value) -> bool {
@@ -207,13 +205,5 @@ pub fn has_reference(value: &Value) -> bool {
         Value::Array(items) => items.iter().any(has_reference),
         Value::Object(object) => object.values().any(has_reference),
         _ => false,
-    }
-}
-
-/// `start`, a text that was cut, without the part of a reference that it may end in.
-pub(crate) fn without_cut_reference(start: &str) -> &str {
-    match start.rsplit_once(OPENING) {
-        Some((before, id)) if id.len() <= ID_LENGTH && !id.contains(']') => before,
-        _ => start,
     }
 }

@@ -1,13 +1,8 @@
-//! What a method or a header means, to those who define, import and send requests.
+//! Credentials in HTTP headers and cookies.
 
 use crate::Redactor;
 
-/// Whether a request with this method only reads, unless its tool says otherwise.
-pub fn method_reads(method: &str) -> bool {
-    matches!(method, "GET" | "HEAD" | "OPTIONS")
-}
-
-/// Whether it holds a credential, wherever its value came from.
+/// Whether the header `name` holds a credential, wherever its value came from.
 pub fn is_credential_header(name: &str) -> bool {
     ["authorization", "proxy-authorization", "cookie"]
         .iter()

@@ -1,15 +1,29 @@
-//! Small pieces of text that every crate spells alike.
+//! Internal to Toolmill: small rules of text, JSON and HTTP that many crates share.
+
+mod encoding;
+mod json;
 
 use std::io::{self, ErrorKind};
 
-use crate::redact::references::without_cut_reference;
+pub use encoding::{DecodedText, decode, is_charset};
+pub use json::{plain_text, referred_schema};
+
+/// The start of a reference to a secret, such as `[redacted:kqzvtmah]`, which [`head`] never splits.
+pub const REFERENCE_PREFIX: &str = "[redacted:";
+
+/// The length of the id that follows [`REFERENCE_PREFIX`].
+pub const REFERENCE_ID_LENGTH: usize = 8;
 
 /// The longest start of `text` within `max_bytes`. Redact first: half a secret is not recognised.
 pub fn head(text: &str, max_bytes: usize) -> &str {
     if text.len() <= max_bytes {
         return text;
     }
-    without_cut_reference(&text[..text.floor_char_boundary(max_bytes)])
+    let start = &text[..text.floor_char_boundary(max_bytes)];
+    match start.rsplit_once(REFERENCE_PREFIX) {
+        Some((before, id)) if id.len() <= REFERENCE_ID_LENGTH && !id.contains(']') => before,
+        _ => start,
+    }
 }
 
 /// `text` on one line and within about `max_bytes`, for an error message.
@@ -33,14 +47,6 @@ pub fn human_bytes(bytes: u64) -> String {
     }
 }
 
-/// A value as text: a string without its quotes, anything else as JSON.
-pub fn plain_text(value: &serde_json::Value) -> std::borrow::Cow<'_, str> {
-    match value {
-        serde_json::Value::String(text) => text.as_str().into(),
-        other => other.to_string().into(),
-    }
-}
-
 /// A time such as `0.4 ms`, `2.5 s` or `3 min 20 s`.
 pub fn human_duration(milliseconds: f64) -> String {
     match milliseconds {
@@ -54,32 +60,51 @@ pub fn human_duration(milliseconds: f64) -> String {
     }
 }
 
-/// As in "1 page" and "2 pages".
+/// A count with its noun, as in "1 page" and "2 pages".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// `bytes` as lower-case hexadecimal digits.
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// FNV-1a, because recordings hold it and std's hashers may change between releases.
+/// A stable hash of `name`. It is FNV-1a, because recordings hold it and std's hashers may change between releases.
 pub fn name_digest(name: &str) -> u32 {
     name.bytes().fold(0x811c_9dc5, |digest, byte| {
         (digest ^ u32::from(byte)).wrapping_mul(0x0100_0193)
     })
 }
 
-/// A ULID as it is stored, however it was typed or pasted.
-pub fn stored_id(typed: &str) -> String {
-    typed.trim().to_uppercase()
-}
-
-/// Whether it changes the order in which the characters after it are shown.
+/// Whether `c` changes the order in which the characters after it are shown.
 pub fn reorders_text(c: char) -> bool {
     matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// `name` in lower case and without punctuation, so that `api_key` equals `apiKey`.
+pub fn plain_name(name: &str) -> String {
+    let kept = name.chars().filter(|c| c.is_alphanumeric());
+    kept.flat_map(char::to_lowercase).collect()
+}
+
+/// Whether `name`, in any spelling, is among the plain names that spaces separate in `list`.
+pub fn is_listed(list: &str, name: &str) -> bool {
+    let name = plain_name(name);
+    list.split(' ').any(|known| known == name)
+}
+
+/// Whether a request with this method only reads, unless its tool says otherwise.
+pub fn method_reads(method: &str) -> bool {
+    matches!(method, "GET" | "HEAD" | "OPTIONS")
+}
+
+/// The time since `start` in milliseconds, to the microsecond.
+pub fn elapsed_ms(start: std::time::Instant) -> f64 {
+    start.elapsed().as_micros() as f64 / 1000.0
+}
+
+/// The advice for a full disk.
 pub const FREE_SPACE: &str = "Free some space on the disk, and try again.";
 
 /// What to do about a failed write, if it failed for want of space.

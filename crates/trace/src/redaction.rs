@@ -1,33 +1,12 @@
 //! Which fields of an event or a trace may hold a secret. Each is listed once, with its type.
 
-use serde_json::Value;
+use toolmill_secrets::{REDACTED, Redactor};
+use toolmill_text::plain_text;
 
 use crate::{
-    CallRequest, Event, Exchange, Message, REDACTED, Redactor, Role, Run, ShownResponse,
-    StageRecord, Step, StepKind, ToolCall, Turn, plain_text,
+    CallRequest, Event, Exchange, Message, Role, Run, ShownResponse, StageRecord, Step, StepKind,
+    ToolCall, Turn,
 };
-
-impl Redactor {
-    fn texts<'a>(&self, texts: impl IntoIterator<Item = &'a mut String>) {
-        texts.into_iter().for_each(|text| self.text(text));
-    }
-
-    /// Text that is JSON must stay JSON, also where the secret is a number.
-    fn json_text(&self, text: &mut String) {
-        if self.generation() == 0 {
-            return;
-        }
-        match serde_json::from_str::<Value>(text) {
-            Ok(parsed) => {
-                let redacted = self.redacted_json(&parsed);
-                if redacted != parsed {
-                    *text = redacted.to_string();
-                }
-            }
-            Err(_) => self.text(text),
-        }
-    }
-}
 
 impl CallRequest {
     fn redact(&mut self, redactor: &Redactor) {

@@ -1,11 +1,11 @@
 //! Turns references back into the values that they stand for.
 
 use serde_json::Value;
+use toolmill_text::{REFERENCE_PREFIX, plain_text};
 
-use super::references::{self, OPENING, change_keys, is_numbered, replace_in};
+use super::references::{self, change_keys, is_numbered_reference, replace_in};
 use super::{REDACTED, Redactor};
 use crate::credentials::Found;
-use crate::plain_text;
 
 impl Redactor {
     /// Puts back the values behind references. Gives the first one that this process does not know.
@@ -22,12 +22,13 @@ impl Redactor {
     }
 
     /// Says what a recording's `reference` stands for in this replay.
-    pub(crate) fn bind(&self, reference: &str, value: Value) {
+    pub fn bind(&self, reference: &str, value: Value) {
         self.hide_restored("", &value);
         self.shared.references.bind(reference, value);
     }
 
-    pub(crate) fn value_of(&self, reference: &str) -> Option<Value> {
+    /// The value behind `reference`, if this process knows it.
+    pub fn value_of(&self, reference: &str) -> Option<Value> {
         self.shared.references.value_of(reference)
     }
 
@@ -45,14 +46,16 @@ impl Redactor {
             let held = self.value_of(reference);
             match &held {
                 Some(held) => self.hide_restored(field, held),
-                None if is_numbered(reference) => {}
+                None if is_numbered_reference(reference) => {}
                 None => drop(unknown.get_or_insert_with(|| reference.to_owned())),
             }
             held
         };
         match value {
             // A number comes back as a number.
-            Value::String(text) if references::marks(text).next() == Some(0..text.len()) => {
+            Value::String(text)
+                if references::redacted_ranges(text).next() == Some(0..text.len()) =>
+            {
                 if let Some(held) = (text != REDACTED).then(|| look_up(text)).flatten() {
                     *value = held;
                 }
@@ -66,7 +69,7 @@ impl Redactor {
                 }
             }
             Value::Object(object) => {
-                if object.keys().any(|key| key.contains(OPENING)) {
+                if object.keys().any(|key| key.contains(REFERENCE_PREFIX)) {
                     change_keys(object, |key| {
                         replace_in(key, |mark| Some(plain_text(&look_up(mark)?).into_owned()));
                     });

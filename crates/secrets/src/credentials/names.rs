@@ -1,5 +1,7 @@
 //! What the name of a field, a header or a variable says of its value.
 
+use toolmill_text::{head, is_listed, plain_name};
+
 /// Each ends a name whose value is a credential, whatever it looks like.
 const CERTAIN: &str = "password passwd passphrase passcode secret apikey privatekey secretkey \
     accesskey signingkey encryptionkey masterkey subscriptionkey authkey accesstoken refreshtoken \
@@ -115,18 +117,6 @@ impl FieldRules {
     }
 }
 
-/// A name in lower case and without separators, so that `first_name` is `firstName`.
-pub fn plain_name(name: &str) -> String {
-    let kept = name.chars().filter(|c| c.is_alphanumeric());
-    kept.flat_map(char::to_lowercase).collect()
-}
-
-/// Whether `name`, in any spelling, is among the plain names that spaces separate in `list`.
-pub fn is_listed(list: &str, name: &str) -> bool {
-    let name = plain_name(name);
-    list.split(' ').any(|known| known == name)
-}
-
 /// Whether a field of this name usually leads to another page.
 pub fn is_cursor_name(name: &str) -> bool {
     hint(name) == Hint::Cursor
@@ -173,7 +163,7 @@ pub(super) fn hint(name: &str) -> Hint {
         "signature",
         "sess",
     ];
-    let lower = crate::head(name, 200).to_ascii_lowercase();
+    let lower = head(name, 200).to_ascii_lowercase();
     if !STEMS.iter().any(|stem| lower.contains(stem)) {
         return Hint::None;
     }

@@ -5,7 +5,6 @@
 
 mod escaping;
 mod index;
-mod records;
 pub(crate) mod references;
 mod restore;
 
@@ -14,10 +13,11 @@ use std::ops::Range;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use serde_json::{Map, Value};
+use toolmill_text::REFERENCE_PREFIX;
 
 use crate::credentials::{self, FieldRules, Found, is_opaque, is_random, vendor_keys};
 use index::{Index, Reach};
-use references::{OPENING, References, Vault, change_keys};
+use references::{References, Vault, change_keys};
 
 pub const REDACTED: &str = "[redacted]";
 
@@ -80,7 +80,7 @@ impl Redactor {
         let secret = secret.trim();
         let reach = match secret.chars().count() {
             // In a replay, a reference stands where the secret did.
-            _ if secret.contains(OPENING) => return,
+            _ if secret.contains(REFERENCE_PREFIX) => return,
             SHORTEST_INSIDE_WORDS.. => Reach::Anywhere,
             _ if is_opaque(secret) => Reach::Word,
             _ => return,
@@ -146,7 +146,8 @@ impl Redactor {
         self.read().learned.has(secret.trim())
     }
 
-    pub(crate) fn generation(&self) -> usize {
+    /// A number that grows with each new secret.
+    pub fn generation(&self) -> usize {
         self.read().generation
     }
 
@@ -190,7 +191,7 @@ impl Redactor {
         copy
     }
 
-    pub(crate) fn redacted_json(&self, value: &Value) -> Value {
+    fn redacted_json(&self, value: &Value) -> Value {
         let mut copy = value.clone();
         self.json(&mut copy);
         copy
@@ -200,6 +201,27 @@ impl Redactor {
         let known = self.read();
         if known.generation > 0 {
             self.redact_json(&known, "", value);
+        }
+    }
+
+    /// Redacts each of `texts` in place.
+    pub fn texts<'a>(&self, texts: impl IntoIterator<Item = &'a mut String>) {
+        texts.into_iter().for_each(|text| self.text(text));
+    }
+
+    /// Redacts text that may be JSON, which must stay JSON, also where the secret is a number.
+    pub fn json_text(&self, text: &mut String) {
+        if self.generation() == 0 {
+            return;
+        }
+        match serde_json::from_str::<Value>(text) {
+            Ok(parsed) => {
+                let redacted = self.redacted_json(&parsed);
+                if redacted != parsed {
+                    *text = redacted.to_string();
+                }
+            }
+            Err(_) => self.text(text),
         }
     }
 
@@ -214,7 +236,7 @@ impl Redactor {
         let mut found: Vec<_> = configured.map(|range| (range, true)).collect();
         if !self.shows_learned {
             let learned = known.learned.occurrences(text, least).into_iter();
-            let is_an_id = |at: usize| text.as_bytes()[..at].ends_with(OPENING.as_bytes());
+            let is_an_id = |at: usize| text.as_bytes()[..at].ends_with(REFERENCE_PREFIX.as_bytes());
             let outside_references = learned.filter(|range| !is_an_id(range.start));
             found.extend(outside_references.map(|range| (range, false)));
         }
