@@ -1,18 +1,18 @@
 //! Internal to Toolmill: the model-and-tool loop.
 //!
-//! It knows no provider, tool or permission: a [`World`] supplies those.
+//! It knows no provider, tool or permission: a [`AgentHost`] supplies those.
 
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
-use toolmill_secrets::FieldRules;
+use toolmill_secrets::{FieldRules, Redactor};
 use toolmill_text::{head, human_bytes, plain_text};
 use toolmill_trace::{CallRequest, Event, Message, Role, Tracer};
 
 const CALLS_AT_ONCE: usize = 16;
 
 /// What an agent can reach.
-pub trait World: Sync {
+pub trait AgentHost: Sync {
     /// The model's next turn. One that was cut off or refused is an error.
     fn model<'a>(&'a self, history: &'a [Message]) -> BoxFuture<'a, Result<Message, String>>;
     /// An error goes back to the model.
@@ -20,13 +20,15 @@ pub trait World: Sync {
 }
 
 pub struct Conversation<'a> {
-    pub world: &'a dyn World,
+    pub host: &'a dyn AgentHost,
     pub tracer: &'a Tracer,
     /// The earlier exchanges, which the trace has already.
     pub history: Vec<Message>,
     pub max_turns: u32,
     /// How many bytes of one tool result the model is shown.
     pub result_size: u64,
+    /// Hides secrets in the tool results that the model is shown.
+    pub result_redactor: Redactor,
 }
 
 impl Conversation<'_> {
@@ -38,7 +40,7 @@ impl Conversation<'_> {
         }
         self.add(&mut history, Message::user(input));
         for turn in 1..=self.max_turns {
-            let mut message = self.world.model(&history).await?;
+            let mut message = self.host.model(&history).await?;
             name_calls(&mut message.tool_calls, history.len());
             let (text, calls) = (message.content.clone(), message.tool_calls.clone());
             self.add(&mut history, message);
@@ -68,17 +70,13 @@ impl Conversation<'_> {
     }
 
     async fn result_of(&self, call: &CallRequest) -> Message {
-        let outcome = self.world.tool(call).await;
+        let outcome = self.host.tool(call).await;
         let is_error = outcome.is_err();
         // Not every wire format can mark a result as an error, so the text says it too.
         let mut result = outcome.unwrap_or_else(|error| json!({"error": error}));
-        if self.tracer.is_strict() {
-            self.tracer.redactor().json(&mut result);
-        } else {
-            self.tracer.redactor().configured().json(&mut result);
-        }
+        self.result_redactor.json(&mut result);
         let text = plain_text(&result);
-        let text = cut(&text, self.result_size).unwrap_or_else(|| text.into_owned());
+        let text = truncate_result(&text, self.result_size).unwrap_or_else(|| text.into_owned());
         Message::tool_result(call, text, is_error)
     }
 
@@ -109,7 +107,7 @@ fn loose_ends(history: &[Message]) -> Vec<Message> {
 }
 
 /// The start of a tool's result with a notice, if the whole is more than a model is shown.
-pub fn cut(text: &str, max_bytes: u64) -> Option<String> {
+pub fn truncate_result(text: &str, max_bytes: u64) -> Option<String> {
     (text.len() as u64 > max_bytes).then(|| {
         format!(
             "{}\n[Cut: the result has {}, and only the first {} are shown. Ask for less, if the tool allows it.]",

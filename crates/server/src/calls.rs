@@ -9,7 +9,9 @@ use tokio_util::sync::CancellationToken;
 use toolmill_secrets::{REFERENCE_HINT, text_has_reference};
 use toolmill_text::{excerpt, plain_text};
 use toolmill_trace::{Event, take_media};
-use toolmill_workbench::{Outcome, Reply, Result, RunOptions, Session, cut, workbench_tools};
+use toolmill_workbench::{
+    Outcome, Reply, Result, RunOptions, Session, truncate_result, workbench_tools,
+};
 
 use crate::{Offer, Server};
 
@@ -117,7 +119,7 @@ async fn workspace_tool(
     let text = plain_text(&result).into_owned();
     let most = session.workspace().settings().limits.tool_result_size;
     let hint = text_has_reference(&text).then(|| ContentBlock::text(REFERENCE_HINT));
-    let mut answer = match cut(&text, most) {
+    let mut answer = match truncate_result(&text, most) {
         None if result.is_object() && media.is_empty() => CallToolResult::structured(result),
         start => CallToolResult::success(vec![ContentBlock::text(start.unwrap_or(text))]),
     };

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
-use toolmill_trace::{Run, RunKind, Status, Step, pack, unpack};
+use toolmill_trace::{Run, RunKind, Status, Step, pack_steps, unpack_steps};
 
 use crate::columns::{Count, Json, ToCell, Word, params};
 use crate::transaction::Dialect;
@@ -60,8 +60,8 @@ impl Transaction<'_> {
                 run.cost,
                 run.duration_ms,
                 Json(run),
-                // The tape of a replay is its recording.
-                Json(pack(if run.replayed { &[] } else { &run.tape })),
+                // The steps of a replay are its recording.
+                Json(pack_steps(if run.replayed { &[] } else { &run.steps })),
                 run.started_by,
             ],
         )
@@ -76,12 +76,12 @@ impl Transaction<'_> {
     }
 
     /// What the run read from outside, which [`Self::run`] leaves out.
-    pub fn tape(&self, debug_id: &str) -> Result<Vec<Step>> {
+    pub fn steps(&self, debug_id: &str) -> Result<Vec<Step>> {
         let sql = "SELECT tape FROM runs WHERE id = ?1";
         let mut found = self.rows(sql, params![debug_id], |row| {
             Ok(row.get::<Json<_>>("tape")?.0)
         })?;
-        Ok(found.pop().and_then(unpack).unwrap_or_default())
+        Ok(found.pop().and_then(unpack_steps).unwrap_or_default())
     }
 
     pub fn has_run(&self, debug_id: &str) -> Result<bool> {

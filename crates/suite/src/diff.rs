@@ -1,8 +1,8 @@
 //! Where two JSON values differ.
 
 use serde_json::Value;
+use toolmill_replay::is_same_number;
 use toolmill_text::head;
-use toolmill_trace::is_same_number;
 
 const MOST_SHOWN: usize = 8;
 

@@ -49,7 +49,7 @@ fn lacking<'a>(own: &'a Shape, other: &'a Shape) -> impl Iterator<Item = &'a Str
     })
 }
 
-/// Both are responses of HTTP clips.
+/// Both are responses of HTTP steps.
 pub fn drift(recorded: &Value, live: &Value) -> Drift {
     let mut drift = Drift::default();
     if let Some(error) = live["error"].as_str() {

@@ -7,11 +7,11 @@ use toolmill_trace::{Step, StepKind};
 
 use crate::diff::{Difference, Rule, brief, describe, differences};
 
-/// `recorded` are the recording's clips, each with whether the run had used it.
+/// `recorded` are the recording's steps, each with whether the run had used it.
 pub fn explain_miss(missed: &Step, recorded: &[(Step, bool)]) -> String {
     let request = &missed.request;
     let word = |field: &str| plain_text(&request[field]);
-    let what = match missed.track {
+    let what = match missed.kind {
         StepKind::Http => format!("the request {} {}", word("method"), word("path")),
         StepKind::Mcp => format!(
             "this call to {} of the MCP server {}",
@@ -25,19 +25,17 @@ pub fn explain_miss(missed: &Step, recorded: &[(Step, bool)]) -> String {
         StepKind::Tool => format!("this call to {}", word("tool")),
         StepKind::Variable | StepKind::Notes | StepKind::ClockAndRandom => brief(request),
     };
-    let alike = recorded
-        .iter()
-        .filter(|(clip, _)| clip.track == missed.track);
+    let alike = recorded.iter().filter(|(step, _)| step.kind == missed.kind);
     let [with_headers, without] =
         [&missed.headers, &Value::Null].map(|headers| whole(request, headers));
     let pairs: Vec<_> = alike
-        .map(|(clip, is_used)| {
-            let asked = if clip.headers.is_null() {
+        .map(|(step, is_used)| {
+            let asked = if step.headers.is_null() {
                 &without
             } else {
                 &with_headers
             };
-            (*is_used, whole(&clip.request, &clip.headers), asked)
+            (*is_used, whole(&step.request, &step.headers), asked)
         })
         .collect();
     let compared = pairs
@@ -83,7 +81,7 @@ fn cause(missed: &Step, first: &Difference<'_>) -> Option<String> {
     let field = steps.next()?;
     let item = steps.next().and_then(|index| index.parse().ok());
     let item = item.map_or(&Value::Null, |index: usize| &missed.request[field][index]);
-    let cause = match (missed.track, field, item["role"].as_str()) {
+    let cause = match (missed.kind, field, item["role"].as_str()) {
         (StepKind::Http, "headers", _) => {
             "The request's headers changed: look at `headers`, `cookies` and `sign`, and at its service's `auth`".to_owned()
         }

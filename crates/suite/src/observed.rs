@@ -3,9 +3,10 @@
 use crate::mask;
 use serde::Serialize;
 use serde_json::{Value, json};
+use toolmill_replay::without_origins;
 use toolmill_secrets::{Redactor, blank_references};
 use toolmill_text::plain_text;
-use toolmill_trace::{Run, RunKind, Step, Usage, add_costs, split_reasoning, without_origins};
+use toolmill_trace::{Run, RunKind, Step, Usage, add_costs, split_reasoning};
 
 /// Its JSON is what an expectation's jq filter sees.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -80,7 +81,7 @@ impl Observed {
             seen.cost = add_costs(seen.cost, run.cost);
             // A tool's own run is not one of its calls.
             seen.add_calls(run, usize::from(run.kind == RunKind::Tool), nested);
-            let sent = run.tape.iter().filter(|clip| clip.track.is_request());
+            let sent = run.steps.iter().filter(|step| step.kind.is_request());
             seen.requests.extend(sent.map(request));
         }
         for turn in own.iter().chain(nested).flat_map(|run| &run.turns) {
@@ -172,15 +173,15 @@ impl Observed {
     }
 }
 
-fn request(clip: &Step) -> Value {
-    let mut request = json!({"tool": clip.by["tool"]});
-    for (key, value) in clip.request.as_object().into_iter().flatten() {
+fn request(step: &Step) -> Value {
+    let mut request = json!({"tool": step.by["tool"]});
+    for (key, value) in step.request.as_object().into_iter().flatten() {
         request[key] = value.clone();
     }
-    request["stubbed"] = clip.is_made_up().into();
-    if clip.response.get("status").is_some() {
+    request["stubbed"] = step.is_made_up().into();
+    if step.response.get("status").is_some() {
         request["response"] =
-            json!({"status": clip.response["status"], "body": clip.response["body"]});
+            json!({"status": step.response["status"], "body": step.response["body"]});
     }
     request
 }

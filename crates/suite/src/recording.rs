@@ -3,8 +3,9 @@
 use crate::mask;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use toolmill_replay::{Edition, Journal};
 use toolmill_secrets::{blank_references, number_references};
-use toolmill_trace::{Journal, Step, StepKind, pack, unpack};
+use toolmill_trace::{Step, StepKind, pack_steps, unpack_steps};
 
 use crate::files::parse_versioned;
 
@@ -18,7 +19,7 @@ pub struct Recording {
     case: String,
     /// A replay holds back the same requests as the recorded run did.
     pub dry_run: bool,
-    /// See [`Journal::is_strict`].
+    /// Whether its [`Edition`] is the strict one.
     #[serde(default)]
     strict: bool,
     /// One for each repeat.
@@ -26,16 +27,16 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub fn new(case: &str, dry_run: bool, tapes: impl IntoIterator<Item = Vec<Step>>) -> Self {
-        let tapes: Vec<_> = tapes.into_iter().collect();
-        // A stored run may come from a tm that taped no headers.
-        let is_old = |clip: &Step| clip.track == StepKind::Http && clip.headers.is_null();
+    pub fn new(case: &str, dry_run: bool, journals: impl IntoIterator<Item = Vec<Step>>) -> Self {
+        let journals: Vec<_> = journals.into_iter().collect();
+        // A stored run may come from a tm that recorded no headers.
+        let is_old = |step: &Step| step.kind == StepKind::Http && step.headers.is_null();
         Self {
-            strict: !tapes.iter().flatten().any(is_old),
+            strict: !journals.iter().flatten().any(is_old),
             version: FORMAT_VERSION,
             case: case.to_owned(),
             dry_run,
-            takes: tapes.into_iter().map(tidy).collect(),
+            takes: journals.into_iter().map(tidy).collect(),
         }
     }
 
@@ -57,24 +58,24 @@ impl Recording {
             .map(|name| name.to_lowercase())
             .chain(["date".to_owned()])
             .collect();
-        let lasting = |clip: &Step| {
-            let mut response = clip.response.clone();
+        let lasting = |step: &Step| {
+            let mut response = step.response.clone();
             mask(&mut response, volatile);
             response
                 .get_mut("headers")
                 .into_iter()
                 .for_each(|own| mask(own, &headers));
-            if clip.track == StepKind::Model {
+            if step.kind == StepKind::Model {
                 // Another value in a prompt may be another number of tokens.
                 mask(&mut response, &["usage".to_owned()]);
             }
             blank_references(&mut response);
-            (clip.track, response.to_string())
+            (step.kind, response.to_string())
         };
-        let of_take = |clips: &Vec<Step>| {
-            let mut responses: Vec<_> = clips
+        let of_take = |steps: &Vec<Step>| {
+            let mut responses: Vec<_> = steps
                 .iter()
-                .filter(|clip| clip.track != StepKind::ClockAndRandom)
+                .filter(|step| step.kind != StepKind::ClockAndRandom)
                 .map(lasting)
                 .collect();
             responses.sort();
@@ -88,27 +89,27 @@ impl Recording {
         parse_versioned(text, FORMAT_VERSION, |recording: &Self| recording.version)
     }
 
-    pub fn into_tapes(self) -> Result<Vec<Journal>, String> {
-        for (take, clips) in self.takes.iter().enumerate() {
-            if let Some(at) = clips.iter().position(|clip| !has_response(clip)) {
+    pub fn into_journals(self) -> Result<Vec<Journal>, String> {
+        for (take, steps) in self.takes.iter().enumerate() {
+            if let Some(at) = steps.iter().position(|step| !has_response(step)) {
                 return Err(format!("the response of .takes[{take}][{at}] is malformed"));
             }
         }
-        let is_strict = self.strict;
-        let tape = |take| unpack(take).map(|clips| Journal { clips, is_strict });
-        let tapes = self.takes.into_iter().map(tape).collect::<Option<_>>();
-        tapes.ok_or_else(|| "a `continues` names no earlier model call".to_owned())
+        let edition = if self.strict {
+            Edition::Strict
+        } else {
+            Edition::Lenient
+        };
+        let journal = |take| unpack_steps(take).map(|steps| Journal { steps, edition });
+        let journals = self.takes.into_iter().map(journal).collect::<Option<_>>();
+        journals.ok_or_else(|| "a `continues` names no earlier model call".to_owned())
     }
 }
 
 /// A replay would take whatever is missing for an empty success.
-fn has_response(
-    Step {
-        track, response, ..
-    }: &Step,
-) -> bool {
+fn has_response(Step { kind, response, .. }: &Step) -> bool {
     let has_failed = response["error"].is_string();
-    match track {
+    match kind {
         StepKind::Variable => response.is_string(),
         StepKind::Notes | StepKind::ToolList => response.is_array(),
         StepKind::ClockAndRandom => response.is_object(),
@@ -125,17 +126,17 @@ fn has_response(
 }
 
 /// In an order that does not depend on which of two parallel calls ended first.
-fn tidy(mut clips: Vec<Step>) -> Vec<Step> {
-    clips.retain(|clip| !clip.is_made_up());
-    clips.sort_by_cached_key(|clip| {
-        let turn = clip.request["messages"].as_array().map(Vec::len);
-        let mut request = clip.request.clone();
+fn tidy(mut steps: Vec<Step>) -> Vec<Step> {
+    steps.retain(|step| !step.is_made_up());
+    steps.sort_by_cached_key(|step| {
+        let turn = step.request["messages"].as_array().map(Vec::len);
+        let mut request = step.request.clone();
         blank_references(&mut request);
-        (clip.track, turn, request.to_string())
+        (step.kind, turn, request.to_string())
     });
-    number_references(clips.iter_mut().flat_map(Step::values_mut));
-    clips.dedup_by(|a, b| a.track.is_lasting() && a == b);
-    pack(&clips)
+    number_references(steps.iter_mut().flat_map(Step::values_mut));
+    steps.dedup_by(|a, b| a.kind.is_lasting() && a == b);
+    pack_steps(&steps)
         .into_iter()
         .map(std::borrow::Cow::into_owned)
         .collect()

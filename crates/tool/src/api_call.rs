@@ -3,6 +3,7 @@
 use futures_util::future::BoxFuture;
 use http::StatusCode;
 use serde_json::{Map, Value, json};
+use toolmill_replay::Behavior;
 use toolmill_text::{excerpt, plain_text};
 use toolmill_trace::{Remark, Stage};
 use toolmill_transport::Effect;
@@ -11,11 +12,11 @@ use toolmill_workspace::{DeclaredEffect, ErrorRule, Hook, RequestTemplate, Servi
 use crate::auth::authorize;
 use crate::draft::Draft;
 use crate::embedded_error::EmbeddedError;
-use crate::exchange::{Answer, Sending};
 use crate::hooks::Hooks;
 use crate::oauth::drop_if_refused;
 use crate::paging::Pager;
-use crate::taping::reads_headers;
+use crate::recording::reads_headers;
+use crate::send::{Answer, Sending};
 use crate::turn::Turn;
 use crate::{Context, Scope, StageError};
 
@@ -99,7 +100,7 @@ impl ApiCall<'_> {
                     }
                 }
             }
-            _ if !call.context.tracer.is_strict() => None,
+            _ if !self.scope.has(Behavior::DetectEmbeddedErrors) => None,
             _ => EmbeddedError::in_body(&response.body),
         };
         // An error with a `path` arose while a GraphQL mutation was being carried out.

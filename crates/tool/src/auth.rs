@@ -8,7 +8,7 @@ use toolmill_workspace::{Auth, Service};
 use crate::draft::Draft;
 use crate::marks::Pair;
 use crate::oauth::{Grant, Token};
-use crate::taping::written_auth;
+use crate::recording::written_auth;
 use crate::{Context, Scope, StageError};
 
 /// Sets `Authorization`, unless the request has its own. Gives the OAuth2 token, if one was used.
@@ -25,7 +25,7 @@ pub(crate) async fn authorize(
     else {
         return Ok(None);
     };
-    draft.tape_header("authorization", written_auth(auth));
+    draft.record_header("authorization", written_auth(auth));
     let variable = |suffix: &str| format!("{}_{suffix}", service.name.to_uppercase());
     let credential = |template, suffix: &str| {
         scope

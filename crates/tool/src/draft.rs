@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue, Method};
 use serde_json::{Map, Value};
+use toolmill_replay::Behavior;
 use toolmill_secrets::{REDACTED, is_credential_header, split_scheme};
 use toolmill_text::plain_text;
 use toolmill_trace::ShownRequest;
@@ -19,7 +20,7 @@ use crate::body::{
     sparing_files, styled,
 };
 use crate::marks::Pair;
-use crate::taping::written_header;
+use crate::recording::written_header;
 
 pub(crate) struct Draft {
     pub method: Method,
@@ -29,7 +30,7 @@ pub(crate) struct Draft {
     pub headers: Vec<(String, Pair<String>)>,
     cookies: Vec<(String, Pair<String>)>,
     /// What a recording matches on besides the address and the body, by lower-case name.
-    taped_headers: Map<String, Value>,
+    recorded_headers: Map<String, Value>,
     /// Whether its service's credentials are left out.
     pub is_anonymous: bool,
     pub body: Option<Pair<Payload>>,
@@ -48,7 +49,7 @@ impl Draft {
             query_style: Styles::default(),
             headers: Vec::new(),
             cookies: Vec::new(),
-            taped_headers: Map::new(),
+            recorded_headers: Map::new(),
             is_anonymous: false,
             body: None,
             basic: None,
@@ -93,13 +94,15 @@ impl Draft {
         draft.add_headers(&template.headers, scope)?;
         draft.add_cookies(&template.cookies, scope)?;
         if template.sign.is_some() {
-            draft.tape_header("(sign)", REDACTED.to_owned());
+            draft.record_header("(sign)", REDACTED.to_owned());
         }
         if let Some(body) = &template.body
             && let Some(mut filled) = scope.fill(body.content())?
         {
             let styles = sparing_files(&template.form_style, body);
-            if matches!(body, Body::Form(_) | Body::Multipart(_)) && scope.is_strict() {
+            if matches!(body, Body::Form(_) | Body::Multipart(_))
+                && scope.has(Behavior::NormalizeEmptyFormValues)
+            {
                 let both = [&mut filled.real, &mut filled.marked].into_iter();
                 both.filter_map(Value::as_object_mut)
                     .for_each(|form| settle_empty_values(form, &styles));
@@ -155,7 +158,7 @@ impl Draft {
     ) -> Result<(), String> {
         for (name, value) in headers {
             if let Some(written) = written_header(value, scope) {
-                self.tape_header(name, written);
+                self.record_header(name, written);
             }
             if let Some(filled) = scope.fill_header(value)? {
                 self.add_header(name, filled, scope);
@@ -179,19 +182,19 @@ impl Draft {
             let mark = scope.marks.mark(credential, &name.to_uppercase());
             value.marked = format!("{scheme}{mark}");
         }
-        self.tape_header(name, scope.marks.shown(&value.marked));
+        self.record_header(name, scope.marks.shown(&value.marked));
         self.headers.push((name.to_owned(), value));
     }
 
     /// Says what a recording has for a header, unless that was said already.
-    pub(crate) fn tape_header(&mut self, name: &str, text: String) {
-        self.taped_headers
+    pub(crate) fn record_header(&mut self, name: &str, text: String) {
+        self.recorded_headers
             .entry(name.to_lowercase())
             .or_insert(text.into());
     }
 
-    pub(crate) fn taped_headers(&self) -> Value {
-        let mut headers = self.taped_headers.clone();
+    pub(crate) fn recorded_headers(&self) -> Value {
+        let mut headers = self.recorded_headers.clone();
         headers.sort_keys();
         headers.into()
     }

@@ -2,6 +2,7 @@
 
 use http::Method;
 use serde_json::Value;
+use toolmill_replay::Behavior;
 use toolmill_secrets::REDACTED;
 use toolmill_transport::Effect;
 use toolmill_workspace::{Body, DeclaredEffect, Hook, Service, Styles};
@@ -10,11 +11,11 @@ use crate::address::Address;
 use crate::auth::authorize;
 use crate::body::{fields, settle_empty_values};
 use crate::draft::Draft;
-use crate::exchange::Sending;
 use crate::hooks::Hooks;
 use crate::marks::Pair;
 use crate::oauth::drop_if_refused;
-use crate::taping::reads_headers;
+use crate::recording::reads_headers;
+use crate::send::Sending;
 use crate::{Scope, StageError};
 
 type BodyKind = fn(Value) -> Body<Value>;
@@ -67,7 +68,9 @@ impl Hooks<'_> {
         let service = service.as_deref();
         let mut scope = Scope::of_request(context, false);
         scope.look_up(service.iter().flat_map(|service| &service.references))?;
-        context.tracer.tape(scope.variable_clips(service, None));
+        context
+            .tracer
+            .record_steps(scope.variable_steps(service, None));
         let sending = Sending {
             stage: self.stage,
             from_hook: true,
@@ -165,14 +168,14 @@ impl Hooks<'_> {
         for (name, value) in fields(options["headers"].clone(), "headers")? {
             // A hook that has a secret may derive a header from it, which a replay cannot repeat.
             if !self.secrets.is_empty() && !value.is_null() {
-                draft.tape_header(&name, REDACTED.to_owned());
+                draft.record_header(&name, REDACTED.to_owned());
             }
             draft.add_header(&name, pair(&value), scope);
         }
         if let Some(mut body) = body {
             for body in [&mut body.real, &mut body.marked] {
                 if let Body::Form(Value::Object(form)) = body
-                    && scope.is_strict()
+                    && scope.has(Behavior::NormalizeEmptyFormValues)
                 {
                     settle_empty_values(form, &Styles::default());
                 }

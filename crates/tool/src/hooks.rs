@@ -53,7 +53,9 @@ impl Hooks<'_> {
         };
         let key = json!({"tool": self.tool.map(|tool| &tool.name), "hook": name, "input": input});
         data.extend(
-            (context.tracer.recall(StepKind::ClockAndRandom, &key))
+            context
+                .seam()
+                .recall(StepKind::ClockAndRandom, &key)
                 .map(|draws| ("draws".to_owned(), draws)),
         );
         let script = toolmill_script::Hook {
@@ -78,7 +80,7 @@ impl Hooks<'_> {
         if !draws.is_empty() && name != "sign" {
             context
                 .tracer
-                .tape([Step::new(StepKind::ClockAndRandom, key, draws.into())]);
+                .record_steps([Step::new(StepKind::ClockAndRandom, key, draws.into())]);
         }
         outcome.map_err(|error| match error {
             ScriptError::Failed { message, line } => {
@@ -106,14 +108,14 @@ impl Host for Running<'_> {
     }
 
     fn call<'a>(&'a self, request: HostCall) -> BoxFuture<'a, Result<Value, String>> {
-        let reach = self.hooks.call.reach;
+        let nested = self.hooks.call.nested;
         match request {
             HostCall::Fetch { target, options } => {
                 async move { self.hooks.fetch(self.hook, &target, &options).await }.boxed()
             }
-            HostCall::Tool { name, args } => reach.tool(name, args),
-            HostCall::Ask { text, options } => reach.ask(text, options),
-            HostCall::Agent { key, text } => reach.agent(key, text),
+            HostCall::Tool { name, args } => nested.tool(name, args),
+            HostCall::Ask { text, options } => nested.ask(text, options),
+            HostCall::Agent { key, text } => nested.agent(key, text),
         }
     }
 

@@ -18,22 +18,24 @@ mod more;
 mod oauth;
 mod paging;
 mod pipeline;
+mod recording;
 mod scope;
+mod send;
 mod served;
-mod taping;
 mod turn;
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
+use toolmill_replay::{Seam, TestDoubles};
 use toolmill_script::Engine;
 use toolmill_secrets::FieldRules;
 use toolmill_trace::{Failure, Tracer};
 use toolmill_transport::Transport;
 use toolmill_workspace::{Parameters, Workspace};
 
-pub use oauth::Tokens;
+pub use oauth::OAuthTokens;
 pub use scope::{ProviderUrl, Scope, protect_settings, protect_tool};
-pub use served::{Listing, ServedTool};
+pub use served::{McpTool, McpToolList};
 
 /// What the calls of one run share.
 #[derive(Clone, Copy)]
@@ -41,14 +43,24 @@ pub struct Context<'a> {
     pub workspace: &'a Workspace,
     pub transport: &'a Transport,
     pub engine: &'a Engine,
-    pub tokens: &'a Tokens,
+    pub tokens: &'a OAuthTokens,
     pub tracer: &'a Tracer,
+    /// Present in a test.
+    pub doubles: Option<&'a TestDoubles>,
     pub user: Option<&'a str>,
     /// Those of the running tool, of the tools that called it, and of tm.yaml.
     pub fields: &'a FieldRules,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    /// The run's way to the outside.
+    pub fn seam(&self) -> Seam<'a> {
+        Seam {
+            tracer: self.tracer,
+            doubles: self.doubles,
+        }
+    }
+
     /// Learns the credentials among a call's arguments, also those that only its schema calls so.
     pub fn learn_arguments(&self, args: &Value, parameters: Option<&Parameters>) {
         let passwords = parameters.map(Parameters::passwords);
@@ -61,7 +73,7 @@ impl Context<'_> {
 }
 
 /// What a hook's `ctx.call`, `ctx.ask` and `ctx.agent` do. An `Err` is thrown in the hook.
-pub trait Reach: Send + Sync {
+pub trait NestedCalls: Send + Sync {
     fn tool(&self, name: String, args: Value) -> BoxFuture<'_, Result<Value, String>>;
     fn ask(&self, text: String, options: Value) -> BoxFuture<'_, Result<Value, String>>;
     fn agent(&self, key: String, text: String) -> BoxFuture<'_, Result<Value, String>>;
@@ -72,7 +84,7 @@ pub trait Reach: Send + Sync {
 pub struct Call<'a> {
     pub context: Context<'a>,
     pub index: usize,
-    pub reach: &'a dyn Reach,
+    pub nested: &'a dyn NestedCalls,
 }
 
 /// Why a call ended without a result.

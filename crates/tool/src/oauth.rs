@@ -38,7 +38,7 @@ pub(crate) struct Grant {
 type Slot = Arc<tokio::sync::Mutex<Option<(String, Instant)>>>;
 
 #[derive(Default)]
-pub struct Tokens(Mutex<HashMap<Grant, Slot>>);
+pub struct OAuthTokens(Mutex<HashMap<Grant, Slot>>);
 
 pub(crate) struct Token {
     pub value: String,
@@ -57,7 +57,7 @@ pub(crate) async fn drop_if_refused(token: Option<Token>, status: u16) -> bool {
     token.was_kept
 }
 
-impl Tokens {
+impl OAuthTokens {
     pub(crate) async fn get(&self, grant: Grant, context: Context<'_>) -> Result<Token, String> {
         let slot = self
             .0

@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 
 use serde_json::Value;
+use toolmill_replay::Behavior;
 use toolmill_text::{counted, human_bytes, plain_text};
 use toolmill_workspace::{PageStep, Paging};
 
 use crate::StageError;
 use crate::api_call::ApiCall;
-use crate::exchange::Answer;
 use crate::more::{More, longest_list};
+use crate::send::Answer;
 use crate::turn::{Turn, next_link, sent_as};
 
 pub(crate) struct Pager<'a> {
@@ -71,8 +72,8 @@ impl<'a> Pager<'a> {
                 Next::Early(reason) => break Some(reason),
             };
             let page = self.api.run(self.args, Some(&turn)).await;
-            let page = page.map_err(|fault| {
-                let (number, reason) = (self.pages + 1, fault.into_message());
+            let page = page.map_err(|error| {
+                let (number, reason) = (self.pages + 1, error.into_message());
                 StageError::Failed(format!(
                     "Page {number} failed, so there is no list. {reason}"
                 ))
@@ -218,8 +219,8 @@ impl<'a> Pager<'a> {
             Value::Array(items) => Ok(Some(items)),
             // Some APIs leave an empty list out. Beside another list, it is more likely misspelt.
             Value::Null if list.is_none() || self.pages > 0 => {
-                let is_doubtful =
-                    self.is_strict() && self.holds_something_else(&page.response.body);
+                let is_doubtful = self.notices_incomplete_lists()
+                    && self.holds_something_else(&page.response.body);
                 Ok((!is_doubtful).then(Vec::new))
             }
             _ if let Some(advice) = self.paging.advice_on_items() => Err(format!(
@@ -293,15 +294,15 @@ impl<'a> Pager<'a> {
                 Next::Early("the API says that it has more, and not where. Check `paginate`".to_owned())
             }
             // With a `total`, the shortfall is told as that.
-            None if is_empty || self.total > 0 || !self.is_strict() => Next::End,
+            None if is_empty || self.total > 0 || !self.notices_incomplete_lists() => Next::End,
             None => self.unfollowed(page).map_or(Next::End, |more| {
                 Next::Early(format!("`paginate` finds no next page, although {more}. Check `paginate.next`"))
             }),
         })
     }
 
-    fn is_strict(&self) -> bool {
-        self.api.context().tracer.is_strict()
+    fn notices_incomplete_lists(&self) -> bool {
+        self.api.scope.has(Behavior::NoticeIncompleteLists)
     }
 
     /// What points to a further page, on one that `paginate` takes for the last.

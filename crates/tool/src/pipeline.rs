@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::{Map, Value, json};
+use toolmill_replay::Behavior;
 use toolmill_text::elapsed_ms;
-use toolmill_trace::{Event, Failure, Remark, ShownResponse, Stage, StageRecord, Status};
-use toolmill_workspace::{Hook, Parameters, Service, Tool, fill_arguments};
+use toolmill_trace::{Event, Failure, Remark, Stage, StageRecord, Status};
+use toolmill_workspace::{Hook, Parameters, Service, Tool};
 
 use crate::api_call::ApiCall;
-use crate::exchange::Answer;
 use crate::hooks::Hooks;
 use crate::more::More;
-use crate::taping::played_response;
+use crate::send::Answer;
 use crate::{Call, Scope, StageError, ToolError};
 
 impl Call<'_> {
@@ -52,7 +52,10 @@ impl Call<'_> {
             if tool.postprocess.is_some() || tool.handler.is_some() {
                 response = answer.to_value();
             }
-            if tool.paginate.is_none() && !tool.wants_one_page && self.context.tracer.is_strict() {
+            if tool.paginate.is_none()
+                && !tool.wants_one_page
+                && self.context.seam().has(Behavior::NoticeIncompleteLists)
+            {
                 more = More::of(&answer.response, None);
             }
             result = self.mapping(tool, answer, &args).await?;
@@ -89,28 +92,6 @@ impl Call<'_> {
             .learn(value, self.context.fields);
     }
 
-    pub(crate) fn learn_from_response(self, response: &ShownResponse) {
-        self.learn(&response.headers.clone().into());
-        if response.status < 400 {
-            return self.learn(&response.body);
-        }
-        let redactor = self.context.tracer.redactor();
-        redactor.learn_from_error(&response.body, self.context.fields);
-    }
-
-    /// The response that a mock or a stub stands for, with its placeholders over `args` filled in.
-    pub(crate) fn mocked_response(
-        self,
-        mock: &Value,
-        args: &Value,
-    ) -> Result<ShownResponse, String> {
-        if self.context.tracer.is_strict() {
-            played_response(&fill_arguments(mock, args)?)
-        } else {
-            played_response(mock)
-        }
-    }
-
     /// Adds `text` to the call's result, and tells whoever watches the run.
     pub(crate) fn remark(self, kind: Remark, text: String) {
         let tracer = self.context.tracer;
@@ -126,7 +107,7 @@ impl Call<'_> {
         args: Map<String, Value>,
     ) -> Result<Value, ToolError> {
         let started = Instant::now();
-        let prepared = if self.context.tracer.is_replay() {
+        let prepared = if self.context.seam().is_replay() {
             parameters.prepare_replayed(args)
         } else {
             parameters.prepare(args)
@@ -198,11 +179,11 @@ impl Call<'_> {
             call: self.index,
             record,
         });
-        outcome.map_err(|fault| ToolError {
-            unstarted: matches!(fault, StageError::Input(_)),
+        outcome.map_err(|error| ToolError {
+            unstarted: matches!(error, StageError::Input(_)),
             failure: Failure {
                 stage,
-                message: fault.into_message(),
+                message: error.into_message(),
             },
         })
     }
@@ -238,10 +219,7 @@ impl Call<'_> {
 impl<'a> Call<'a> {
     fn placeholders(self, tool: &Tool) -> Result<(Scope<'a>, Option<Arc<Service>>), ToolError> {
         let context = self.context;
-        let is_mocked = context
-            .tracer
-            .rig()
-            .is_some_and(|rig| rig.is_mocked(&tool.name));
+        let is_mocked = context.seam().is_mocked(&tool.name);
         let mut scope = Scope::of_request(context, is_mocked);
         if tool.request.is_none() && tool.secrets.is_empty() {
             return Ok((scope, None));
@@ -270,7 +248,9 @@ impl<'a> Call<'a> {
             );
             scope.look_up(references())?;
             scope.look_up_for_hooks(&tool.secrets)?;
-            (context.tracer).tape(scope.variable_clips(service.as_deref(), tool.request.as_ref()));
+            context
+                .tracer
+                .record_steps(scope.variable_steps(service.as_deref(), tool.request.as_ref()));
             Ok(service)
         };
         let service = look_up().map_err(StageError::Input);

@@ -1,10 +1,11 @@
 //! Looks up what placeholders read, and fills them in.
 
 use serde_json::{Map, Value, json};
+use toolmill_replay::{Behavior, Seam};
 use toolmill_script::{Expression, Part, Reference, Template};
 use toolmill_secrets::{FieldRules, REDACTED, Redactor, STAND_IN, is_credential_variable};
 use toolmill_text::plain_text;
-use toolmill_trace::{Step, StepKind, Tracer};
+use toolmill_trace::{Step, StepKind};
 use toolmill_workspace::{
     RequestTemplate, Service, Templated, Tool, Workspace, built_in_key_names, did_you_mean,
 };
@@ -13,7 +14,7 @@ use url::Url;
 use crate::Context;
 use crate::address::Address;
 use crate::marks::{Marks, Pair, Secret};
-use crate::taping::{shaping_reads, without_login};
+use crate::recording::{shaping_reads, without_login};
 
 /// Makes the secrets of tm.yaml and of the built-in providers known to `redactor`, since one API may echo another's.
 pub fn protect_settings(workspace: &Workspace, redactor: &Redactor) {
@@ -71,7 +72,7 @@ pub struct Scope<'a> {
     /// The secrets that hooks were given, and may have put into the arguments.
     pub(crate) with_hooks: Vec<Secret>,
     /// Present in a replay, whose variables are the recorded ones.
-    replay: Option<&'a Tracer>,
+    replay: Option<Seam<'a>>,
     /// Whether a replay or a mock answers the request, which then needs no credentials.
     pub(crate) is_answered: bool,
 }
@@ -101,7 +102,7 @@ impl<'a> Scope<'a> {
 
     /// For a request of a tool or of a hook.
     pub(crate) fn of_request(context: Context<'a>, is_mocked: bool) -> Self {
-        let replay = Some(context.tracer).filter(|tracer| tracer.is_replay());
+        let replay = Some(context.seam()).filter(|seam| seam.is_replay());
         Self {
             replay,
             fields: context.fields,
@@ -111,12 +112,12 @@ impl<'a> Scope<'a> {
     }
 
     /// The variables that were looked up and that a replay needs, a secret only as being set.
-    pub(crate) fn variable_clips(
+    pub(crate) fn variable_steps(
         &self,
         service: Option<&Service>,
         request: Option<&RequestTemplate>,
     ) -> Vec<Step> {
-        let clip = |read: &Reference| {
+        let step = |read: &Reference| {
             let name = read.name.as_ref().filter(|_| is_variable(read))?;
             let value = self.values[&read.root].get(name)?;
             let is_secret = self.values["secrets"].get(name).is_some();
@@ -129,7 +130,7 @@ impl<'a> Scope<'a> {
         };
         shaping_reads(service, request)
             .into_iter()
-            .filter_map(clip)
+            .filter_map(step)
             .collect()
     }
 
@@ -164,7 +165,8 @@ impl<'a> Scope<'a> {
         let variables = self.workspace.variables();
         let unset = || format!("The variable {name} is not set. {}", variables.advice(name));
         let found = match self.replay {
-            Some(tracer) => (tracer.recall(StepKind::Variable, &name.into()))
+            Some(seam) => seam
+                .recall(StepKind::Variable, &name.into())
                 .map(|it| plain_text(&it).into_owned()),
             None => variables.get(name),
         };
@@ -234,8 +236,9 @@ impl<'a> Scope<'a> {
         self.values.get("args").unwrap_or(&Value::Null)
     }
 
-    pub(crate) fn is_strict(&self) -> bool {
-        self.replay.is_none_or(Tracer::is_strict)
+    /// See [`Seam::has`].
+    pub(crate) fn has(&self, behavior: Behavior) -> bool {
+        self.replay.is_none_or(|seam| seam.has(behavior))
     }
 
     pub(crate) fn set_args(&mut self, args: Value) {

@@ -9,8 +9,7 @@ mod message;
 mod reasoning;
 mod record;
 mod redaction;
-mod rig;
-mod tape;
+mod step;
 mod tracer;
 mod usage;
 
@@ -22,7 +21,6 @@ pub use record::{
     Exchange, Failure, MCP_CALL, NestedRun, Run, RunKind, ShownRequest, ShownResponse, Stage,
     StageRecord, Status, ToolCall, Turn,
 };
-pub use rig::TestDoubles;
-pub use tape::{Journal, Step, StepKind, is_same, is_same_number, pack, unpack, without_origins};
+pub use step::{Step, StepKind, pack_steps, unpack_steps};
 pub use tracer::{Observer, Tracer};
 pub use usage::{Usage, add_costs, estimate_tokens};

@@ -87,7 +87,7 @@ pub struct Run {
     pub duration_ms: f64,
     /// Nested runs included. It is stored beside the trace, which it mostly repeats.
     #[serde(skip)]
-    pub tape: Vec<Step>,
+    pub steps: Vec<Step>,
 }
 
 impl Run {
@@ -113,7 +113,7 @@ impl Run {
             started_by: None,
             previous_id: None,
             revision: None,
-            tape: Vec::new(),
+            steps: Vec::new(),
             nested_runs: Vec::new(),
             usage: Usage::default(),
             cost: Some(0.0),
@@ -369,6 +369,22 @@ pub struct Exchange {
     pub duration_ms: f64,
 }
 
+impl Exchange {
+    /// An exchange whose request is about to leave.
+    pub fn new(stage: Stage, from_hook: bool, request: ShownRequest, curl: String) -> Self {
+        Self {
+            stage,
+            from_hook,
+            request,
+            response: None,
+            curl,
+            notes: Vec::new(),
+            duration_ms: 0.0,
+        }
+    }
+}
+
+/// A request as a trace shows it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ShownRequest {
     pub method: String,

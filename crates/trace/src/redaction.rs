@@ -84,11 +84,11 @@ impl ToolCall {
 impl Step {
     pub fn redact(&mut self, redactor: &Redactor) {
         // A variable stands in no field, beside which a short secret would be found.
-        if self.track == StepKind::Variable && redactor.has_learned(&plain_text(&self.response)) {
+        if self.kind == StepKind::Variable && redactor.has_learned(&plain_text(&self.response)) {
             self.response = REDACTED.into();
         }
         // A replay compiles the schemas of a list, which a learned word would break.
-        let redactor = match self.track {
+        let redactor = match self.kind {
             StepKind::ToolList => &redactor.configured(),
             _ => redactor,
         };
@@ -97,7 +97,7 @@ impl Step {
 }
 
 impl Run {
-    /// Redacts all of it but its tape.
+    /// Redacts all of it but its steps.
     pub fn redact(&mut self, redactor: &Redactor) {
         redactor.texts(
             [&mut self.input, &mut self.answer, &mut self.error]

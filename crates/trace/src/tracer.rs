@@ -5,10 +5,7 @@ use serde_json::Value;
 use toolmill_secrets::Redactor;
 use toolmill_text::elapsed_ms;
 
-use crate::{
-    Event, Exchange, HANDLER, Remark, Run, Stage, Status, Step, StepKind, TestDoubles, ToolCall,
-    add_costs,
-};
+use crate::{Event, Exchange, HANDLER, Remark, Run, Stage, Status, Step, ToolCall, add_costs};
 
 /// A live reader of a run's events.
 pub type Observer = Arc<dyn Fn(&Event) + Send + Sync>;
@@ -19,7 +16,6 @@ pub struct Tracer {
     started: Instant,
     redactor: Redactor,
     observer: Option<Observer>,
-    rig: Option<Arc<TestDoubles>>,
     /// What the redactor knew when it was first used.
     first_generation: OnceLock<usize>,
 }
@@ -31,45 +27,25 @@ impl Tracer {
             started: Instant::now(),
             redactor,
             observer,
-            rig: None,
             first_generation: OnceLock::new(),
         }
     }
 
-    /// The runs of a test share the secrets of its rig.
-    pub fn with_rig(self, rig: Option<Arc<TestDoubles>>) -> Self {
-        let shared = rig.as_ref().map(|rig| rig.redactor.clone());
-        Self {
-            redactor: shared.unwrap_or(self.redactor),
-            rig,
-            ..self
-        }
+    /// This tracer with another redactor, such as the one that the runs of a test share.
+    pub fn with_redactor(self, redactor: Redactor) -> Self {
+        Self { redactor, ..self }
     }
 
-    /// Present in a test.
-    pub fn rig(&self) -> Option<&TestDoubles> {
-        self.rig.as_deref()
+    /// Adds `steps` to the run. They are redacted when the run ends, by which time all its secrets are known.
+    pub fn record_steps(&self, steps: impl IntoIterator<Item = Step>) {
+        self.lock().steps.extend(steps);
     }
 
-    pub fn is_replay(&self) -> bool {
-        self.rig().is_some_and(TestDoubles::is_replay)
-    }
-
-    /// False in the replay of a recording that is not [strict](crate::Journal::is_strict).
-    pub fn is_strict(&self) -> bool {
-        self.rig().is_none_or(TestDoubles::is_strict)
-    }
-
-    /// Clips are redacted when the run ends, by which time all its secrets are known.
-    pub fn tape(&self, clips: impl IntoIterator<Item = Step>) {
-        self.lock().tape.extend(clips);
-    }
-
-    /// For what is large, and read again and again.
-    pub fn tape_once(&self, clip: Step) {
-        let tape = &mut self.lock().tape;
-        if !tape.contains(&clip) {
-            tape.push(clip);
+    /// Adds `step` unless the run has it already, for what is large and read again and again.
+    pub fn record_step_once(&self, step: Step) {
+        let steps = &mut self.lock().steps;
+        if !steps.contains(&step) {
+            steps.push(step);
         }
     }
 
@@ -81,30 +57,6 @@ impl Tracer {
             Some(call) => call.with_notices(result),
             None => result,
         }
-    }
-
-    /// In a replay, the recorded response. An error fails the test, whatever the run makes of it.
-    pub fn play(&self, track: StepKind, request: &Value) -> Option<Result<Value, String>> {
-        let rig = self.rig().filter(|rig| rig.is_replay())?;
-        Some(rig.play(track, [request, &Value::Null], &Value::Null))
-    }
-
-    /// As [`Self::play`], for a request of the tool call `call`.
-    pub fn play_request(
-        &self,
-        track: StepKind,
-        request: &Value,
-        headers: &Value,
-        call: usize,
-    ) -> Option<Result<Value, String>> {
-        let rig = self.rig().filter(|rig| rig.is_replay())?;
-        Some(rig.play(track, [request, headers], &self.args_of(call)))
-    }
-
-    /// As [`Self::play`], for what a recording may lack.
-    pub fn recall(&self, track: StepKind, request: &Value) -> Option<Value> {
-        let rig = self.rig().filter(|rig| rig.is_replay())?;
-        rig.recall(track, [request, &Value::Null], &Value::Null)
     }
 
     /// The arguments of the tool call `call`, as the trace has them.
@@ -222,9 +174,9 @@ impl Tracer {
                 .flatten()
                 .for_each(|text| self.redactor.text(text));
         }
-        crate::tape::tape_used_headers(&mut run);
-        for clip in &mut run.tape {
-            clip.redact(&self.redactor);
+        crate::step::record_used_headers(&mut run);
+        for step in &mut run.steps {
+            step.redact(&self.redactor);
         }
         run
     }
@@ -246,11 +198,11 @@ impl Tracer {
         if let Some(observer) = &self.observer {
             observer(&event);
         }
-        record(&mut run, event);
+        apply(&mut run, event);
     }
 }
 
-fn record(run: &mut Run, event: Event) {
+fn apply(run: &mut Run, event: Event) {
     match event {
         Event::Message(message) => run.history.push(message),
         Event::TurnFinished(turn) => {

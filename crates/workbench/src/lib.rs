@@ -47,7 +47,7 @@ use toolmill_script::Engine;
 use toolmill_secrets::Vault;
 use toolmill_store::Store;
 use toolmill_telemetry::Exporter;
-use toolmill_tool::Tokens;
+use toolmill_tool::OAuthTokens;
 use toolmill_transport::Transport;
 
 pub use agents::spelt_out;
@@ -64,7 +64,7 @@ pub use session::Session;
 pub use sessions::{ChatLine, Opening};
 pub use sign_in::{LINK_MINUTES, SignedIn};
 pub use testing::{Mode, SuiteReport, TestOptions};
-pub use toolmill_agent::cut;
+pub use toolmill_agent::truncate_result;
 pub use toolmill_store::{Grouping, blocking};
 
 /// The argument with which a program becomes a worker for hooks and filters.
@@ -98,7 +98,7 @@ pub struct Parts {
     closing: CancellationToken,
     engine: Engine,
     transport: Transport,
-    tokens: Arc<Tokens>,
+    tokens: Arc<OAuthTokens>,
     /// The values behind the references that models have been shown.
     vault: Arc<Vault>,
     /// Whether the store has lost a write, and has not been seen to take one since.

@@ -3,10 +3,11 @@ use std::time::Instant;
 
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
+use toolmill_replay::TestDoubles;
 use toolmill_secrets::Redactor;
 use toolmill_store::{Durability, Transaction};
 use toolmill_tool::protect_settings;
-use toolmill_trace::{Observer, TestDoubles};
+use toolmill_trace::Observer;
 use toolmill_workspace::Workspace;
 
 use crate::prices::Prices;
@@ -34,7 +35,7 @@ pub struct Session {
     /// The run from within which the operation is asked for.
     pub(crate) parent: Option<Arc<Frame>>,
     /// What a test puts in the place of the outside.
-    pub(crate) rig: Option<Arc<TestDoubles>>,
+    pub(crate) doubles: Option<Arc<TestDoubles>>,
     /// What a comparison changes about the agent that it runs, and not about those that that one runs.
     pub(crate) variant: Option<Arc<Variant>>,
     /// Where the agent that it runs has its CLI. Those that that one runs are headless.
@@ -66,7 +67,7 @@ impl Workbench {
                 .unwrap_or_default(),
             revision,
             parent: None,
-            rig: None,
+            doubles: None,
             variant: None,
             venue: Venue::Headless,
         })

@@ -188,7 +188,7 @@ pub fn number_references<'a>(values: impl IntoIterator<Item = &'a mut Value>) {
     let mut numbered = |reference: &str| {
         let next = numbers.len() + 1;
         let number = numbers.entry(reference.to_owned()).or_insert(next);
-        Some(format!("{REFERENCE_PREFIX}{number:0ID_LENGTH$}]"))
+        Some(format!("{REFERENCE_PREFIX}{number:0REFERENCE_ID_LENGTH$}]"))
     };
     for value in values {
         replace_references(value, &mut numbered);

@@ -8,7 +8,7 @@ use toolmill_workspace::Templated;
 use super::Draft;
 use crate::Scope;
 use crate::marks::Pair;
-use crate::taping::written_header;
+use crate::recording::written_header;
 
 /// What RFC 6265 keeps out of a value. All else stays, since a session's id must arrive unchanged.
 const FORBIDDEN: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b',').add(b';').add(b'\\');
@@ -32,8 +32,8 @@ impl Draft {
                 .filter(|filled| !filled.real.is_null());
             let filled = filled.map(|filled| filled.map(text));
             let shown = || Some(scope.marks.shown(&filled.as_ref()?.marked));
-            if let Some(taped) = written_header(value, scope).or_else(shown) {
-                self.tape_header(&format!("cookie {name}"), taped);
+            if let Some(recorded) = written_header(value, scope).or_else(shown) {
+                self.record_header(&format!("cookie {name}"), recorded);
             }
             if self.cookies.iter().all(|(known, _)| known != name) {
                 self.cookies

@@ -1,8 +1,8 @@
 //! The protocol's result of a call, as a tool's result.
 
 use serde_json::{Map, Value, json};
+use toolmill_replay::is_same;
 use toolmill_text::head;
-use toolmill_trace::is_same;
 
 /// The structured content, else the text. With images or resources, the list of all the parts.
 ///

@@ -7,16 +7,17 @@ mod launch;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
+use toolmill_replay::Effect;
 use toolmill_secrets::Redactor;
 use toolmill_text::{name_digest, plain_text};
-use toolmill_trace::{Step, StepKind};
+use toolmill_trace::StepKind;
 use toolmill_transport::mcp::{Client, is_read_only};
 use toolmill_workspace::{McpServer, Parameters, is_tool_name};
 
 use crate::{Context, StageError};
 
 /// A server's tools at one moment.
-pub struct Listing {
+pub struct McpToolList {
     server: String,
     /// Each with the name that it has here.
     tools: Vec<(String, Value)>,
@@ -24,7 +25,7 @@ pub struct Listing {
     client: Option<Arc<Client>>,
 }
 
-pub struct ServedTool {
+pub struct McpTool {
     pub name: String,
     pub server: String,
     /// As its server lists it.
@@ -36,29 +37,33 @@ pub struct ServedTool {
     client: Option<Arc<Client>>,
 }
 
-impl Listing {
-    /// Starts `server` if need be. A replay has the list on its tape, and reads no variable.
+impl McpToolList {
+    /// Lists the tools of `server`, and starts it if need be. A replay starts nothing.
     pub async fn of(server: &McpServer, context: Context<'_>) -> Result<Self, StageError> {
-        let (tracer, key) = (context.tracer, json!(server.name));
-        let (listed, client) = match tracer.play(StepKind::ToolList, &key) {
-            Some(played) => (played.map_err(StageError::Failed)?, None),
-            None => {
-                let launch = launch::of(server, context).map_err(StageError::Input)?;
-                let client = context
-                    .transport
-                    .mcp_client(launch)
-                    .map_err(StageError::Failed)?;
-                let tools = client.tools(tracer.redactor()).await;
-                let tools = tools.map_err(StageError::Failed)?;
-                (
-                    essentials(&tools, tracer.redactor()),
-                    Some(Arc::new(client)),
-                )
-            }
+        let live = || async {
+            let launch = launch::of(server, context).map_err(StageError::Input)?;
+            let client = context
+                .transport
+                .mcp_client(launch)
+                .map_err(StageError::Failed)?;
+            let redactor = context.tracer.redactor();
+            let tools = client.tools(redactor).await.map_err(StageError::Failed)?;
+            Ok((essentials(&tools, redactor), Some(Arc::new(client))))
         };
-        let listing = Self::new(server, &listed, client);
-        tracer.tape_once(Step::new(StepKind::ToolList, key, listed));
-        Ok(listing)
+        let decode = |listed: Value, _| match listed["error"].as_str() {
+            Some(error) => Err(StageError::Failed(error.to_owned())),
+            None => Ok((listed, None)),
+        };
+        let effect = Effect::new(StepKind::ToolList, json!(server.name));
+        let answer = context
+            .seam()
+            .answer(effect, live, decode, |outcome, step| {
+                if let Ok((listed, _)) = outcome {
+                    step.response = listed.clone();
+                }
+            });
+        let (listed, client) = answer.await.0?;
+        Ok(Self::new(server, &listed, client))
     }
 
     /// The list of a server that is running already. Starts nothing.
@@ -89,11 +94,11 @@ impl Listing {
         self.tools.iter().map(|(name, _)| name.as_str())
     }
 
-    pub fn tool(&self, name: &str) -> Option<ServedTool> {
+    pub fn tool(&self, name: &str) -> Option<McpTool> {
         let (_, listed) = self.tools.iter().find(|(known, _)| known == name)?;
         let (parameters, warning) = parameters(&listed["inputSchema"]);
         let description = listed["description"].as_str().or(listed["title"].as_str());
-        Some(ServedTool {
+        Some(McpTool {
             name: name.to_owned(),
             server: self.server.clone(),
             listed: listed.clone(),
@@ -105,7 +110,7 @@ impl Listing {
     }
 }
 
-impl ServedTool {
+impl McpTool {
     pub fn is_read_only(&self) -> bool {
         is_read_only(&self.listed)
     }

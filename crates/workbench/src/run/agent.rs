@@ -5,8 +5,9 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
-use toolmill_agent::{Conversation, World};
+use toolmill_agent::{AgentHost, Conversation};
 use toolmill_provider::ToolSpec;
+use toolmill_replay::Behavior;
 use toolmill_text::{elapsed_ms, excerpt, plain_text};
 use toolmill_tool::{Call, StageError};
 use toolmill_trace::{
@@ -17,7 +18,7 @@ use toolmill_workspace::{OutputSchema, ProviderKind};
 use super::equipment::Toolset;
 use super::model_call::{Audience, Question};
 use super::tools::{ToolRequest, refusal};
-use super::{AgentRun, Callable, Frame, Handle, Venue, fault, new_run};
+use super::{AgentRun, Callable, Frame, Handle, Venue, new_run, stage_error};
 use crate::models::Model;
 use crate::profile::{Origin, Profile};
 use crate::{Operation, Result, RunOptions, Session};
@@ -117,14 +118,14 @@ impl Frame {
     ) -> Result<String, StageError> {
         let session = &self.session;
         let model = session.read(|store| session.model_of(store, &agent.definition));
-        if let Some(model) = model.as_ref().ok().filter(|_| !self.tracer.is_replay()) {
+        if let Some(model) = model.as_ref().ok().filter(|_| !self.seam().is_replay()) {
             // This makes its key a known secret before anything is traced. A call reports any error.
             let _ = session.endpoint(model, self.user.as_deref(), self.tracer.redactor());
         }
         self.tracer.redactor().learn(&input.into(), &self.fields);
         let briefing = Arc::new(Briefing {
-            tools: self.toolset(agent).await.map_err(fault)?,
-            system: self.system_prompt(agent).map_err(fault)?,
+            tools: self.toolset(agent).await.map_err(stage_error)?,
+            system: self.system_prompt(agent).map_err(stage_error)?,
         });
         let described = model.as_ref().map(Model::describe).unwrap_or_default();
         self.tracer.set_agent(&briefing.system, described);
@@ -137,7 +138,7 @@ impl Frame {
                 .await
                 .map_err(StageError::Failed)?,
             None => {
-                let model = model.map_err(fault)?;
+                let model = model.map_err(stage_error)?;
                 self.converse(agent, &model, &briefing, input, history)
                     .await?
             }
@@ -174,7 +175,7 @@ impl Frame {
         // What would keep every call from starting is found first, so that it is told as that.
         self.prepare_call(model)
             .inspect_err(|error| self.note_outage(&error.to_string()))
-            .map_err(fault)?;
+            .map_err(stage_error)?;
         let limits = self.session.workspace.settings().limits;
         let tools = briefing.tools.0.iter();
         let surroundings = Surroundings {
@@ -185,11 +186,12 @@ impl Frame {
             output_schema: output_schema(agent).map(|it| &it.schema),
         };
         let conversation = Conversation {
-            world: &surroundings,
+            host: &surroundings,
             tracer: &self.tracer,
             history,
             max_turns: agent.definition.max_turns.unwrap_or(limits.max_turns),
             result_size: limits.tool_result_size,
+            result_redactor: self.seam().redactor_for_models(),
         };
         conversation.answer(input).await.map_err(StageError::Failed)
     }
@@ -238,7 +240,7 @@ fn handler<'a>(
     let call = Call {
         context: frame.context(),
         index: HANDLER,
-        reach: handle,
+        nested: handle,
     };
     Some(Box::pin(async move {
         match call.agent_handler(hook, input).await? {
@@ -276,7 +278,7 @@ struct Surroundings<'a> {
     output_schema: Option<&'a Value>,
 }
 
-impl World for Surroundings<'_> {
+impl AgentHost for Surroundings<'_> {
     fn model<'a>(&'a self, history: &'a [Message]) -> BoxFuture<'a, Result<Message, String>> {
         Box::pin(async move {
             let question = Question {
@@ -322,8 +324,8 @@ impl Frame {
             parent: None,
         });
         Box::pin(async move {
-            let mut result = running.await.map_err(|halt| halt.failure.message)?;
-            if self.tracer.is_strict() {
+            let mut result = running.await.map_err(|error| error.failure.message)?;
+            if self.seam().has(Behavior::HideBinaryBodiesFromModels) {
                 take_media(&mut result);
             } else {
                 take_mcp_media(&mut result);

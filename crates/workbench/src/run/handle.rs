@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
-use toolmill_tool::Reach;
+use toolmill_tool::NestedCalls;
 use toolmill_trace::{HANDLER, Message, Remark};
 
 use super::Frame;
@@ -75,7 +75,7 @@ impl Handle {
             call_id: None,
             parent: self.tool_call(),
         };
-        (frame.run_tool(request).await).map_err(|halt| halt.failure.message)
+        (frame.run_tool(request).await).map_err(|error| error.failure.message)
     }
 
     /// A handler asks its agent's model, under its prompt; a tool asks the default preset.
@@ -125,7 +125,7 @@ impl Handle {
     }
 }
 
-impl Reach for Handle {
+impl NestedCalls for Handle {
     fn tool(&self, name: String, args: Value) -> BoxFuture<'_, Result<Value, String>> {
         Box::pin(async move { self.call(&name, args).await })
     }

@@ -30,7 +30,7 @@ fn short_error(error: Option<&String>) -> Option<String> {
 impl Frame {
     /// An agent's run may be long, so its calls are logged as they end. A tool's go with its run.
     pub(super) fn log_call(&self, index: usize) {
-        if self.agent.is_none() || self.tracer.is_replay() {
+        if self.agent.is_none() || self.seam().is_replay() {
             return;
         }
         let call = self.tracer.with_call(index, |call| self.call_details(call));

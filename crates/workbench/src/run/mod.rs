@@ -6,11 +6,11 @@ mod equipment;
 mod handle;
 mod journal;
 mod model_call;
+mod model_steps;
 mod open;
 mod open_turn;
 mod report;
 mod served;
-mod taping;
 mod tools;
 
 use std::sync::Arc;
@@ -18,6 +18,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
+use toolmill_replay::Seam;
 use toolmill_secrets::{FieldRules, Redactor};
 use toolmill_text::{excerpt, plain_text};
 use toolmill_tool::{Context, StageError, protect_settings};
@@ -80,6 +81,10 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
+    fn seam(&self) -> Seam<'_> {
+        self.context().seam()
+    }
+
     fn context(&self) -> Context<'_> {
         Context {
             workspace: &self.session.workspace,
@@ -87,6 +92,7 @@ impl Frame {
             engine: &self.session.bench.engine,
             tokens: &self.session.bench.tokens,
             tracer: &self.tracer,
+            doubles: self.session.doubles.as_deref(),
             user: self.user.as_deref(),
             fields: &self.fields,
         }
@@ -172,7 +178,7 @@ impl Session {
         work: impl FnOnce(Frame) -> BoxFuture<'static, Result<Option<String>, StageError>>,
     ) -> Result<Finished> {
         // Any other trouble with the store costs the trace, which is no reason to withhold a result.
-        if self.rig.is_none()
+        if self.doubles.is_none()
             && self.parent.is_none()
             && self.revision.is_none()
             && let Err(newer @ toolmill_store::Error::Newer { .. }) =
@@ -186,7 +192,7 @@ impl Session {
         if let (Some(watcher), None) = (&self.start_watcher, &self.parent) {
             watcher(&frame.run_id);
         }
-        let shown = frame.agent.clone().filter(|_| !frame.tracer.is_replay());
+        let shown = frame.agent.clone().filter(|_| !frame.seam().is_replay());
         let work = with_room(frame.depth, work(frame));
         let work = async {
             match shown {
@@ -242,7 +248,10 @@ impl Session {
         run.previous_id = options.previous;
         run.started_by = self.caller.asking_agent().map(str::to_owned);
         run.revision = self.revision_id().map(str::to_owned);
-        run.replayed = self.rig.as_ref().is_some_and(|rig| rig.is_replay());
+        run.replayed = self
+            .doubles
+            .as_ref()
+            .is_some_and(|doubles| doubles.is_replay());
         Ok(Frame {
             session: Arc::new(self.clone()),
             transport: self
@@ -268,8 +277,16 @@ impl Session {
             is_led_by_agent: self.caller.asking_agent().is_some()
                 || parent.is_some_and(|parent| parent.is_led_by_agent),
             coding: None,
-            tracer: Arc::new(self.tracer(run).with_rig(self.rig.clone())),
+            tracer: Arc::new(self.share_secrets(self.tracer(run))),
         })
+    }
+
+    /// In a test, `tracer` with the redactor that all the runs of the case share.
+    fn share_secrets(&self, tracer: Tracer) -> Tracer {
+        match &self.doubles {
+            Some(doubles) => tracer.with_redactor(doubles.redactor.clone()),
+            None => tracer,
+        }
     }
 
     fn tracer(&self, run: Run) -> Tracer {
@@ -293,7 +310,7 @@ impl Session {
         let most = self.workspace.settings().limits.tool_result_size;
         let shorten = |value: &mut Value| {
             toolmill_trace::take_media(value);
-            if let Some(start) = toolmill_agent::cut(&plain_text(value), most) {
+            if let Some(start) = toolmill_agent::truncate_result(&plain_text(value), most) {
                 *value = start.into();
             }
         };
@@ -325,7 +342,7 @@ impl Session {
 }
 
 /// An operation's error as the end of a run.
-fn fault(error: Error) -> StageError {
+fn stage_error(error: Error) -> StageError {
     match error.outcome() {
         Outcome::Unstarted => StageError::Input(error.to_string()),
         Outcome::Success | Outcome::Failed => StageError::Failed(error.to_string()),

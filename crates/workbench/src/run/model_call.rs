@@ -2,16 +2,17 @@
 
 use serde_json::{Value, json};
 use toolmill_provider::{Endpoint, Listener, ModelError, ModelReply, ModelRequest, ToolSpec};
+use toolmill_replay::Effect;
 use toolmill_secrets::{REFERENCE_HINT, text_has_reference};
 use toolmill_store::{Spender, Spent};
 use toolmill_text::excerpt;
-use toolmill_trace::{Message, Step, StepKind, Usage, estimate_tokens};
+use toolmill_trace::{Message, StepKind, Usage, estimate_tokens};
 use toolmill_workspace::{Price, ProviderKind};
 
 use super::Frame;
 use super::coding::Coding;
+use super::model_steps::{decode_reply, encode_reply, encode_request};
 use super::open_turn::OpenTurn;
-use super::taping::{played_reply, taped_reply, taped_request};
 use crate::budgets::Reservation;
 use crate::models::Model;
 use crate::reply::merged;
@@ -80,7 +81,7 @@ impl Frame {
             let is_answer = |it: &Message| it.tool_calls.is_empty();
             let ends_run =
                 question.audience == Audience::User && reply.as_ref().is_ok_and(is_answer);
-            if !ends_run && !self.tracer.is_replay() {
+            if !ends_run && !self.seam().is_replay() {
                 session.bench.settle_all().await;
             }
             let error = match reply {
@@ -108,20 +109,26 @@ impl Frame {
 
     /// Tells a test that a model gave no reply at all, which says nothing of its quality.
     pub(super) fn note_outage(&self, reason: &str) {
-        self.tracer.rig().inspect(|rig| rig.note_outage(reason));
+        self.seam()
+            .doubles
+            .inspect(|doubles| doubles.note_outage(reason));
     }
 
     /// Fails if the call may not or cannot be made.
     pub(super) fn prepare_call(&self, model: &Model) -> Result<Prepared> {
         let session = &self.session;
         let price = session.price(Some(&model.provider.name), &model.name)?;
-        if self.tracer.is_replay() {
+        if self.seam().is_replay() {
             return Ok(Prepared {
                 endpoint: None,
                 price,
             });
         }
-        if self.tracer.rig().is_some_and(|rig| rig.forbids_models) {
+        if self
+            .seam()
+            .doubles
+            .is_some_and(|doubles| doubles.forbids_models)
+        {
             return Err(Error::Refused(
                 "A check for drift calls no model.".to_owned(),
             ));
@@ -178,7 +185,7 @@ impl Frame {
         };
         // A terminal waits for its person, and would keep other calls waiting with it.
         let reservation =
-            if self.tracer.is_replay() || coding.is_some_and(|coding| coding.settings.is_none()) {
+            if self.seam().is_replay() || coding.is_some_and(|coding| coding.settings.is_none()) {
                 None
             } else {
                 self.reserve(question, request, price.as_ref())
@@ -236,15 +243,25 @@ impl Frame {
         &self,
         endpoint: Option<&Endpoint>,
         provider: &str,
+        request: ModelRequest<'_>,
+        turn: &OpenTurn<'_>,
+    ) -> Result<ModelReply, ModelError> {
+        let effect = Effect::new(StepKind::Model, encode_request(provider, request));
+        let answer = self.seam().answer(
+            effect,
+            || self.call_api_live(endpoint, request, turn),
+            |response, _| decode_reply(&response),
+            |reply, step| step.response = encode_reply(reply),
+        );
+        answer.await.0
+    }
+
+    async fn call_api_live(
+        &self,
+        endpoint: Option<&Endpoint>,
         mut request: ModelRequest<'_>,
         turn: &OpenTurn<'_>,
     ) -> Result<ModelReply, ModelError> {
-        let key = taped_request(provider, request);
-        if let Some(played) = self.tracer.play(StepKind::Model, &key) {
-            return played
-                .map_err(ModelError::new)
-                .and_then(|taped| played_reply(&taped));
-        }
         // The hint is in no recording, so that its wording is free to change.
         let hinted;
         if !request.tools.is_empty()
@@ -264,8 +281,7 @@ impl Frame {
             None => self.call_local(request, turn).await,
         };
         turn.set_reasoning_aside(&mut reply);
-        self.tracer
-            .tape([Step::new(StepKind::Model, key, taped_reply(&reply))]);
+
         reply
     }
 
@@ -276,28 +292,31 @@ impl Frame {
         request: ModelRequest<'_>,
         turn: &mut OpenTurn<'_>,
     ) -> Result<ModelReply, ModelError> {
-        let key = (coding.settings.clone())
-            .map(|cli| merged([taped_request(provider, request), json!({"cli": cli})]));
-        let (reply, said) = match key
-            .as_ref()
-            .and_then(|key| self.tracer.play(StepKind::Model, key))
-        {
-            Some(Ok(played)) => (played_reply(&played), played["cli"].clone()),
-            Some(Err(miss)) => (Err(ModelError::new(miss)), Value::Null),
-            None => {
-                turn.progress(0);
-                let (mut reply, said) = coding.step(request.messages).await;
-                turn.set_reasoning_aside(&mut reply);
-                (reply, said)
+        let live = || async {
+            turn.progress(0);
+            let (mut reply, said) = coding.step(request.messages).await;
+            turn.set_reasoning_aside(&mut reply);
+            (reply, said)
+        };
+        let (reply, said) = match &coding.settings {
+            // A person at a terminal cannot be replayed.
+            None => live().await,
+            Some(cli) => {
+                let key = merged([encode_request(provider, request), json!({"cli": cli})]);
+                let answer = self.seam().answer(
+                    Effect::new(StepKind::Model, key),
+                    live,
+                    |response, _| (decode_reply(&response), response["cli"].clone()),
+                    |(reply, said), step| {
+                        step.response = encode_reply(reply);
+                        if !said.is_null() {
+                            step.response["cli"] = said.clone();
+                        }
+                    },
+                );
+                answer.await.0
             }
         };
-        if let Some(key) = key.filter(|_| !self.tracer.is_replay()) {
-            let mut taped = taped_reply(&reply);
-            if !said.is_null() {
-                taped["cli"] = said.clone();
-            }
-            self.tracer.tape([Step::new(StepKind::Model, key, taped)]);
-        }
         if let Some(name) = said["model"].as_str().filter(|_| request.model == provider) {
             turn.set_model(excerpt(name, 200));
             let of_model = || Some(self.session.price(Some(provider), name).ok()??.at(0));

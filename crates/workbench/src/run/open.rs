@@ -38,14 +38,14 @@ impl OpenRun {
         self.has_ended = true;
         let run = Arc::new(self.frame.tracer.finish(status, text));
         // A suite stores its replays itself, in batches.
-        if !self.frame.tracer.is_replay() {
+        if !self.frame.seam().is_replay() {
             self.ticket = Some(self.frame.keep_run(run.clone()));
         }
         if let Some(parent) = &self.frame.session.parent {
             parent.tracer.emit(Event::NestedRunFinished((&*run).into()));
-            parent.tracer.tape(run.tape.iter().cloned());
-            if let Some(rig) = parent.tracer.rig() {
-                rig.keep(Run::clone(&run));
+            parent.tracer.record_steps(run.steps.iter().cloned());
+            if let Some(doubles) = parent.seam().doubles {
+                doubles.add_nested_run(Run::clone(&run));
             }
         }
         run

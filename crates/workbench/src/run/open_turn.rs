@@ -290,7 +290,7 @@ impl Drop for OpenTurn<'_> {
                     .session
                     .write(Durability::Crash, |store| store.end_reservation(id));
             }
-        } else if !frame.tracer.is_replay() {
+        } else if !frame.seam().is_replay() {
             let counted = if is_unreported || is_cut_short {
                 self.estimate(&turn, state.streamed.unwrap_or(0))
             } else {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use toolmill_secrets::Redactor;
 use toolmill_text::excerpt;
-use toolmill_tool::{Context, Listing, StageError, protect_settings};
+use toolmill_tool::{Context, McpToolList, StageError, protect_settings};
 use toolmill_trace::{RunKind, Tracer};
 use toolmill_workspace::{LoadError, did_you_mean, matches_tool};
 
@@ -15,14 +15,14 @@ use super::{Callable, Frame, new_run};
 use crate::{Error, Operation, Result, Session};
 
 /// The tool `name` of `listing`, or an error that helps to find it.
-pub(crate) fn served_tool(listing: &Listing, name: &str) -> Result<Callable> {
+pub(crate) fn served_tool(listing: &McpToolList, name: &str) -> Result<Callable> {
     let tool = listing
         .tool(name)
         .ok_or_else(|| not_listed(listing, name))?;
     Ok(Callable::Served(Arc::new(tool)))
 }
 
-fn not_listed(listing: &Listing, name: &str) -> Error {
+fn not_listed(listing: &McpToolList, name: &str) -> Error {
     let hint = did_you_mean(name, listing.names()).unwrap_or_else(|| {
         let names: Vec<_> = listing.names().collect();
         format!("Its server has: {}.", excerpt(&names.join(", "), 1000))
@@ -31,12 +31,12 @@ fn not_listed(listing: &Listing, name: &str) -> Error {
 }
 
 /// Boxed, or every nested call would have room on the stack for starting a server.
-fn listing<'a>(server: &'a str, context: Context<'a>) -> BoxFuture<'a, Result<Listing>> {
+fn listing<'a>(server: &'a str, context: Context<'a>) -> BoxFuture<'a, Result<McpToolList>> {
     Box::pin(async move {
         let server = context.workspace.settings().mcp_server(server)?;
-        Listing::of(&server, context)
+        McpToolList::of(&server, context)
             .await
-            .map_err(|fault| match fault {
+            .map_err(|error| match error {
                 StageError::Input(message) => Error::Refused(message),
                 StageError::Failed(message) => Error::Failed(message),
             })
@@ -44,8 +44,8 @@ fn listing<'a>(server: &'a str, context: Context<'a>) -> BoxFuture<'a, Result<Li
 }
 
 impl Frame {
-    /// Starts `server` if need be, and puts its list on the run's tape.
-    pub(super) async fn listing(&self, server: &str) -> Result<Listing> {
+    /// Starts `server` if need be, and records its list.
+    pub(super) async fn listing(&self, server: &str) -> Result<McpToolList> {
         listing(server, self.context()).await
     }
 
@@ -70,8 +70,8 @@ impl Session {
 
     /// For a look at a server outside any run. Its trace is not kept.
     fn side_tracer(&self) -> Tracer {
-        let tracer = Tracer::new(new_run(RunKind::Tool, ""), None, Redactor::default())
-            .with_rig(self.rig.clone());
+        let tracer = Tracer::new(new_run(RunKind::Tool, ""), None, Redactor::default());
+        let tracer = self.share_secrets(tracer);
         protect_settings(&self.workspace, tracer.redactor());
         tracer
     }
@@ -83,12 +83,13 @@ impl Session {
             engine: &self.bench.engine,
             tokens: &self.bench.tokens,
             tracer,
+            doubles: self.doubles.as_deref(),
             user: user.or(self.bound_user().flatten()),
             fields: &self.workspace.settings().fields,
         }
     }
 
-    pub(crate) async fn listing(&self, server: &str, user: Option<&str>) -> Result<Listing> {
+    pub(crate) async fn listing(&self, server: &str, user: Option<&str>) -> Result<McpToolList> {
         match listing(server, self.side_context(&self.side_tracer(), user)).await {
             // What a server printed may come from anyone's call.
             Err(Error::Failed(_)) if self.caller.allow(Operation::TestTool).is_err() => {
@@ -132,7 +133,7 @@ impl Session {
     pub(crate) fn unserved(&self, pattern: &str) -> Option<Error> {
         let settings = self.workspace.settings();
         let server = settings.mcp_server(self.server_of(pattern)?).ok()?;
-        let listing = Listing::known(&server, self.side_context(&self.side_tracer(), None))?;
+        let listing = McpToolList::known(&server, self.side_context(&self.side_tracer(), None))?;
         let mut names = listing.names().chain(self.tool_names());
         (!names.any(|name| matches_tool(pattern, name))).then(|| not_listed(&listing, pattern))
     }

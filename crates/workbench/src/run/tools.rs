@@ -6,9 +6,10 @@ use std::time::Instant;
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value, json};
 use toolmill_provider::ToolSpec;
+use toolmill_replay::{Behavior, Effect, Origin};
 use toolmill_secrets::FieldRules;
 use toolmill_text::elapsed_ms;
-use toolmill_tool::{Call, ServedTool, StageError, ToolError, dry_run_stub, protect_tool};
+use toolmill_tool::{Call, McpTool, StageError, ToolError, dry_run_stub, protect_tool};
 use toolmill_trace::{Event, Failure, Remark, RunKind, Stage, Step, StepKind};
 use toolmill_workspace::{DeclaredEffect, Parameters, Tool};
 
@@ -28,7 +29,7 @@ pub(crate) enum Callable {
     File(Arc<Tool>),
     Native(Arc<NativeTool>),
     BuiltIn(Arc<BuiltIn>),
-    Served(Arc<ServedTool>),
+    Served(Arc<McpTool>),
 }
 
 impl Callable {
@@ -113,23 +114,37 @@ pub(super) struct ToolRequest<'a> {
 
 /// For a call that may not be made as it was asked for.
 pub(super) fn refusal(message: String) -> ToolError {
-    halt(Stage::Arguments, message, true)
+    tool_error(Stage::Arguments, message, true)
 }
 
 /// For a tool that could not be looked up. Only a server fails, or lacks a variable, that early.
 pub(super) fn unfound(error: Error) -> ToolError {
     match error {
-        Error::Failed(message) => halt(Stage::ApiCall, message, false),
-        Error::Refused(message) => halt(Stage::Placeholders, message, true),
+        Error::Failed(message) => tool_error(Stage::ApiCall, message, false),
+        Error::Refused(message) => tool_error(Stage::Placeholders, message, true),
         other => refusal(other.to_string()),
     }
 }
 
-fn halt(stage: Stage, message: String, unstarted: bool) -> ToolError {
+fn tool_error(stage: Stage, message: String, unstarted: bool) -> ToolError {
     ToolError {
         failure: Failure { stage, message },
         unstarted,
     }
+}
+
+fn decode_result(response: Value, _: Origin) -> Result<Value, String> {
+    match response["error"].as_str() {
+        Some(error) => Err(error.to_owned()),
+        None => Ok(response["result"].clone()),
+    }
+}
+
+fn encode_result(result: &Result<Value, String>, step: &mut Step) {
+    step.response = match result {
+        Ok(result) => json!({"result": result}),
+        Err(error) => json!({"error": error}),
+    };
 }
 
 impl Frame {
@@ -157,16 +172,16 @@ impl Frame {
             let mut outcome = match (tool, args) {
                 (Ok(tool), Value::Object(args)) => frame.run_stages(index, name, &tool, args).await,
                 (Ok(_), _) => Err(refusal("Pass the arguments as an object.".into())),
-                (Err(halt), _) => Err(halt),
+                (Err(error), _) => Err(error),
             };
-            if let Err(halt) = &mut outcome {
+            if let Err(error) = &mut outcome {
                 let writes = self.tracer.with_call(index, |call| call.writes.clone());
-                self.tell_of_writes(&writes, &mut halt.failure.message);
+                self.tell_of_writes(&writes, &mut error.failure.message);
             }
             self.tracer.emit(Event::ToolFinished {
                 call: index,
                 tool: name.to_owned(),
-                outcome: (outcome.as_ref().cloned()).map_err(|halt| halt.failure.clone()),
+                outcome: (outcome.as_ref().cloned()).map_err(|error| error.failure.clone()),
                 duration_ms: elapsed_ms(started),
             });
             self.log_call(index);
@@ -206,14 +221,14 @@ impl Frame {
         };
         self.context()
             .learn_arguments(args, tool.map(Callable::parameters));
-        unknown.filter(|_| !self.tracer.is_replay())
+        unknown.filter(|_| !self.seam().is_replay())
     }
 
     /// Adds to an error that `writes` went out before it. Its reader would otherwise repeat them.
     pub(super) fn tell_of_writes(&self, writes: &[String], error: &mut String) {
         const MOST_NAMED: usize = 5;
         let is_told = error.contains(WENT_OUT) && writes.iter().all(|write| error.contains(write));
-        if writes.is_empty() || is_told || !self.tracer.is_strict() {
+        if writes.is_empty() || is_told || !self.seam().has(Behavior::ReportWritesInErrors) {
             return;
         }
         let mut named = writes[..writes.len().min(MOST_NAMED)].join("; ");
@@ -235,40 +250,37 @@ impl Frame {
         let call = Call {
             context: self.context(),
             index,
-            reach: &handle,
+            nested: &handle,
         };
         let logic: &(dyn Fn(Value) -> BoxFuture<'a, Result<Value, String>> + Sync) = match tool {
             Callable::File(tool) => return call.run(tool, args).await,
-            Callable::Served(tool) => return call.run_served(tool, args).await,
+            Callable::Served(tool) => return call.run_mcp(tool, args).await,
             Callable::Native(tool) => &|args| (tool.run)(args, handle.clone()),
             Callable::BuiltIn(tool) => &|args| Box::pin(tool.run(self, args)),
         };
         let args = call.arguments(tool.parameters(), args)?;
         let work = async {
-            // Only a file's requests pass through the transport, which holds back single writes.
-            if self.transport.is_dry_run() && !tool.is_read_only() {
-                return Ok(dry_run_stub());
-            }
-            if matches!(tool, Callable::BuiltIn(it) if it.reads_only_files()) {
+            if matches!(tool, Callable::BuiltIn(built_in) if built_in.reads_only_files()) {
                 return logic(args).await.map_err(StageError::Failed);
             }
-            let key = json!({"tool": name, "args": args});
-            let taped = match self.tracer.play(StepKind::Tool, &key) {
-                Some(played) => played.map_err(StageError::Failed)?,
-                None => (logic(args).await).map_or_else(
-                    |error| json!({"error": error}),
-                    |result| json!({"result": result}),
-                ),
+            // Only a file's requests pass through the transport, which holds back single writes.
+            let is_held_back = self.transport.is_dry_run() && !tool.is_read_only();
+            let effect = Effect {
+                tool: Some(name),
+                args: &args,
+                stub: is_held_back.then(|| json!({"result": dry_run_stub()})),
+                ..Effect::new(StepKind::Tool, json!({"tool": name, "args": args}))
             };
-            (self.tracer).tape([Step::new(StepKind::Tool, key, taped.clone())]);
-            if let Some(error) = taped["error"].as_str() {
-                return Err(StageError::Failed(error.to_owned()));
-            }
-            if !tool.is_read_only() {
+            let live = || logic(args.clone());
+            let (result, origin) = self
+                .seam()
+                .answer(effect, live, decode_result, encode_result)
+                .await;
+            if result.is_ok() && !tool.is_read_only() && origin != Origin::Stub {
                 self.tracer
                     .remark(index, Remark::Write, format!("{name} succeeded"));
             }
-            Ok(taped["result"].clone())
+            result.map_err(StageError::Failed)
         };
         call.stage(Stage::Handler, work).await
     }
@@ -330,7 +342,7 @@ impl Session {
         options: RunOptions,
     ) -> Result<ToolRun> {
         self.caller.allow(Operation::TestTool)?;
-        // A server's tool is looked up within the run, whose tape must have the server's list.
+        // A server's tool is looked up within the run, whose steps must have the server's list.
         let own = match self.server_for(name) {
             Some(server) => self.workspace.settings().mcp_server(server).map(|_| None)?,
             None => Some(self.tool(name)?),
@@ -353,8 +365,8 @@ impl Session {
                 };
                 match frame.run_tool(request).await {
                     Ok(_) => Ok(None),
-                    Err(halt) if halt.unstarted => Err(StageError::Input(halt.failure.message)),
-                    Err(halt) => Err(StageError::Failed(halt.failure.message)),
+                    Err(error) if error.unstarted => Err(StageError::Input(error.failure.message)),
+                    Err(error) => Err(StageError::Failed(error.failure.message)),
                 }
             })
         });

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
+use toolmill_replay::Journal;
 use toolmill_suite::{CaseReport, Recording, Shelf, Source};
 use toolmill_text::elapsed_ms;
-use toolmill_trace::{Journal, Run, add_costs};
+use toolmill_trace::{Run, add_costs};
 use toolmill_workspace::Case;
 
 use super::snapshot::SnapshotCheck;
@@ -25,8 +26,8 @@ pub(super) struct Ended {
 /// A recording, ready to play.
 struct Replay {
     dry_run: bool,
-    tapes: Vec<Journal>,
-    /// If not, the tapes are empty, which is enough for a case that needs nothing from outside.
+    journals: Vec<Journal>,
+    /// If not, the journals are empty, which is enough for a case that needs nothing from outside.
     exists: bool,
 }
 
@@ -93,25 +94,19 @@ impl Session {
             let recording = Recording::parse(text)?;
             Ok(Replay {
                 dry_run: recording.dry_run,
-                tapes: recording.into_tapes()?,
+                journals: recording.into_journals()?,
                 exists: true,
             })
         })?;
         let wanted = case.repeat as usize;
         match found {
-            Some(Replay { tapes, .. }) if tapes.len() < wanted => Err(format!(
+            Some(Replay { journals, .. }) if journals.len() < wanted => Err(format!(
                 "The recording has {} of the case's {wanted} repeats.",
-                tapes.len()
+                journals.len()
             )),
             None if mode == Mode::Replay => Ok(Some(Replay {
                 dry_run: true,
-                tapes: vec![
-                    Journal {
-                        clips: Vec::new(),
-                        is_strict: true
-                    };
-                    wanted
-                ],
+                journals: vec![Journal::default(); wanted],
                 exists: false,
             })),
             found => Ok(found),
@@ -135,10 +130,10 @@ impl Session {
         } else {
             Source::Live
         };
-        let mut tapes = replay.map(|it| it.tapes.into_iter());
+        let mut journals = replay.map(|it| it.journals.into_iter());
         let (mut takes, mut snapshot) = (
             Vec::new(),
-            SnapshotCheck::new(self, planned, options, tapes.is_some()),
+            SnapshotCheck::new(self, planned, options, journals.is_some()),
         );
         while report.runs < case.repeat
             && !takes
@@ -146,19 +141,19 @@ impl Session {
                 .is_some_and(|it: &Take| it.has_missed || self.cancel.is_cancelled())
         {
             let mut take = self
-                .take(case, tapes.as_mut().and_then(Iterator::next), dry_run)
+                .take(case, journals.as_mut().and_then(Iterator::next), dry_run)
                 .await;
             let calls = take.runs.iter().flat_map(|run| &run.tool_calls);
             let tools: BTreeSet<_> = calls.map(|call| call.tool.clone()).collect();
             if case.expect.snapshot && take.is_complete {
-                let may_rerun = tapes.is_none() && dry_run && takes.is_empty();
+                let may_rerun = journals.is_none() && dry_run && takes.is_empty();
                 snapshot.check(&mut take, &tools, may_rerun).await;
             }
             ended.tools.extend(tools);
             let runs = std::mem::take(&mut take.runs);
             ended
                 .unstored
-                .extend(runs.into_iter().filter(|_| tapes.is_some()));
+                .extend(runs.into_iter().filter(|_| journals.is_some()));
             count(report, &take);
             takes.push(take);
         }

@@ -191,7 +191,7 @@ impl Session {
             .outage
             .clone()
             .or_else(unstarted)
-            .or_else(|| take.tape.iter().find_map(api_outage));
+            .or_else(|| take.steps.iter().find_map(api_outage));
         Trial {
             outage: outage.filter(|_| !take.failures.is_empty()),
             has_started: take.has_started,
@@ -219,14 +219,14 @@ struct Trial {
 
 type Pair = [Trial; 2];
 
-fn api_outage(clip: &Step) -> Option<String> {
-    if clip.track != StepKind::Http || clip.is_made_up() {
+fn api_outage(step: &Step) -> Option<String> {
+    if step.kind != StepKind::Http || step.is_made_up() {
         return None;
     }
-    match clip.response["status"].as_u64() {
+    match step.response["status"].as_u64() {
         Some(status @ (429 | 502..=504)) => Some(format!("An API answered {status}.")),
         Some(_) => None,
-        None => Some(plain_text(&clip.response["error"]).into_owned()),
+        None => Some(plain_text(&step.response["error"]).into_owned()),
     }
 }
 

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
+use toolmill_replay::TestDoubles;
 use toolmill_secrets::has_reference;
 use toolmill_suite::{Recording, Shelf, drift};
 use toolmill_text::plain_text;
-use toolmill_trace::{Step, TestDoubles};
+use toolmill_trace::Step;
 
 use super::{Planned, TestOptions};
 use crate::{Error, Operation, Outcome, Reply, Result, RunOptions, Session};
@@ -17,14 +18,14 @@ use crate::{Error, Operation, Outcome, Reply, Result, RunOptions, Session};
 struct RecordedCall {
     by: Value,
     user: Option<String>,
-    clips: Vec<Step>,
+    steps: Vec<Step>,
 }
 
-fn route(clip: &Step) -> String {
+fn route(step: &Step) -> String {
     format!(
         "{} {}",
-        plain_text(&clip.request["method"]),
-        plain_text(&clip.request["path"])
+        plain_text(&step.request["method"]),
+        plain_text(&step.request["path"])
     )
 }
 
@@ -56,37 +57,41 @@ impl Session {
     fn recorded_calls(&self, cases: &[Planned]) -> Result<(Vec<RecordedCall>, BTreeSet<String>)> {
         let (mut calls, mut skipped) = (BTreeMap::new(), BTreeSet::new());
         for Planned { case, key } in cases {
-            let tapes = Shelf::recordings(&self.workspace)
-                .read(key, |text| Recording::parse(text)?.into_tapes());
-            let tapes = tapes.map_err(|reason| {
+            let journals = Shelf::recordings(&self.workspace)
+                .read(key, |text| Recording::parse(text)?.into_journals());
+            let journals = journals.map_err(|reason| {
                 Error::Refused(format!("{reason} Record it again with `tm test --record`."))
             })?;
-            let is_read = |clip: &Step| {
-                clip.track.is_request()
-                    && clip.by["read"] == true
-                    && clip.response.get("status").is_some()
+            let is_read = |step: &Step| {
+                step.kind.is_request()
+                    && step.by["read"] == true
+                    && step.response.get("status").is_some()
             };
-            for clip in tapes.into_iter().flatten().flat_map(|tape| tape.clips) {
-                if clip.by.is_null() && clip.request["method"] == "GET" {
-                    skipped.insert(route(&clip));
+            for step in journals
+                .into_iter()
+                .flatten()
+                .flat_map(|journal| journal.steps)
+            {
+                if step.by.is_null() && step.request["method"] == "GET" {
+                    skipped.insert(route(&step));
                 }
-                if !is_read(&clip) || !clip.by["tool"].is_string() {
+                if !is_read(&step) || !step.by["tool"].is_string() {
                     continue;
                 }
                 // The value that it was called with is not in the recording.
-                if has_reference(&clip.by["args"]) {
-                    skipped.insert(route(&clip));
+                if has_reference(&step.by["args"]) {
+                    skipped.insert(route(&step));
                     continue;
                 }
                 let call = calls
-                    .entry((clip.by.to_string(), case.user.clone()))
+                    .entry((step.by.to_string(), case.user.clone()))
                     .or_insert_with(|| RecordedCall {
-                        by: clip.by.clone(),
+                        by: step.by.clone(),
                         user: case.user.clone(),
-                        clips: Vec::new(),
+                        steps: Vec::new(),
                     });
-                if !call.clips.iter().any(|known| known.request == clip.request) {
-                    call.clips.push(clip);
+                if !call.steps.iter().any(|known| known.request == step.request) {
+                    call.steps.push(step);
                 }
             }
         }
@@ -94,10 +99,10 @@ impl Session {
     }
 
     async fn drift_of(&self, call: &RecordedCall) -> Vec<Value> {
-        let mut rig = TestDoubles::default();
-        rig.forbids_models = true;
+        let mut doubles = TestDoubles::default();
+        doubles.forbids_models = true;
         let session = Self {
-            rig: Some(Arc::new(rig)),
+            doubles: Some(Arc::new(doubles)),
             ..self.clone()
         };
         let options = RunOptions {
@@ -109,17 +114,18 @@ impl Session {
             plain_text(&call.by["tool"]),
             call.by["args"].as_object().cloned(),
         );
-        let (tape, error, debug_id) = match session.test_tool(&tool, args, options).await {
+        let (steps, error, debug_id) = match session.test_tool(&tool, args, options).await {
             Ok(ended) => (
-                ended.finished.run.tape,
+                ended.finished.run.steps,
                 ended.finished.run.error,
                 Some(ended.finished.run.debug_id),
             ),
             Err(error) => (Vec::new(), Some(error.to_string()), None),
         };
         let sent = || {
-            tape.iter()
-                .filter(|clip| clip.track.is_request() && !clip.is_made_up())
+            steps
+                .iter()
+                .filter(|step| step.kind.is_request() && !step.is_made_up())
         };
         let report = |recorded: &Step| {
             // A query or a body may hold today's date.
@@ -148,6 +154,6 @@ impl Session {
                 (json!(status), json!(changes), json!(additions));
             read
         };
-        call.clips.iter().map(report).collect()
+        call.steps.iter().map(report).collect()
     }
 }

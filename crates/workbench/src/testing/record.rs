@@ -39,14 +39,14 @@ impl Session {
             return report.failures.push(format!("A request got no response, so it was not recorded.{kept} Try again when the API is up."));
         }
         let passed: Vec<_> = takes.iter().map(|take| take.has_passed_itself).collect();
-        let mut clips = takes.iter().flat_map(|take| &take.tape);
-        let advice = if clips.any(|clip| has_reference(&clip.response)) {
+        let mut steps = takes.iter().flat_map(|take| &take.steps);
+        let advice = if steps.any(|step| has_reference(&step.response)) {
             "\nA recording does not hold credentials, or fields under `redact`. If a hook or an expectation needs such a value, and it is safe to commit, name its field under `reveal`."
         } else {
             ""
         };
-        let tapes = takes.iter_mut().map(|take| std::mem::take(&mut take.tape));
-        let recording = Recording::new(&case.name, dry_run, tapes);
+        let journals = takes.iter_mut().map(|take| std::mem::take(&mut take.steps));
+        let recording = Recording::new(&case.name, dry_run, journals);
         if !is_first
             && !volatile.is_empty()
             && let Ok(Some(earlier)) = shelf.read(key, Recording::parse)
@@ -77,12 +77,12 @@ impl Session {
         volatile: &[String],
     ) -> bool {
         let dry_run = recording.dry_run;
-        let Ok(tapes) = recording.into_tapes() else {
+        let Ok(journals) = recording.into_journals() else {
             return false;
         };
         let lasting = |take: &Take| take.observed.snapshot(kind_of(case), volatile);
-        for (tape, live) in tapes.into_iter().zip(live) {
-            let played = self.quiet().take(case, Some(tape), dry_run).await;
+        for (journal, live) in journals.into_iter().zip(live) {
+            let played = self.quiet().take(case, Some(journal), dry_run).await;
             let has_same_outcome =
                 !played.has_missed && played.has_passed_itself == live.has_passed_itself;
             if !has_same_outcome || (case.expect.snapshot && lasting(&played) != lasting(live)) {
@@ -107,12 +107,12 @@ impl Session {
         passed: &[bool],
     ) -> Option<String> {
         let dry_run = recording.dry_run;
-        let tapes = match recording.into_tapes() {
-            Ok(tapes) => tapes,
+        let journals = match recording.into_journals() {
+            Ok(journals) => journals,
             Err(reason) => return Some(format!("Its recording could not be read back: {reason}.")),
         };
-        for (tape, has_passed) in tapes.into_iter().zip(passed) {
-            let take = self.quiet().take(case, Some(tape), dry_run).await;
+        for (journal, has_passed) in journals.into_iter().zip(passed) {
+            let take = self.quiet().take(case, Some(journal), dry_run).await;
             if take.has_passed_itself && !has_passed {
                 return Some("It failed live, and its replay would pass.".to_owned());
             }
@@ -126,9 +126,9 @@ impl Session {
 
 /// Unless the case names the error that it wants, a request with no response was an accident.
 fn has_outage(case: &Case, takes: &[Take]) -> bool {
-    let is_unanswered = |clip: &Step| {
-        clip.track.is_request() && !clip.is_made_up() && clip.response.get("error").is_some()
+    let is_unanswered = |step: &Step| {
+        step.kind.is_request() && !step.is_made_up() && step.response.get("error").is_some()
     };
     case.expect.error.as_ref().is_none_or(String::is_empty)
-        && takes.iter().flat_map(|take| &take.tape).any(is_unanswered)
+        && takes.iter().flat_map(|take| &take.steps).any(is_unanswered)
 }

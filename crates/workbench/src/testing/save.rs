@@ -1,11 +1,12 @@
 //! A stored run as a case with its recording: `tm inspect --save-test`, and `export_test`.
 
 use serde_json::{Value, json};
+use toolmill_replay::without_origins;
 use toolmill_secrets::without_references;
 use toolmill_store::stored_id;
 use toolmill_suite::{Recording, Shelf, slug};
 use toolmill_text::excerpt;
-use toolmill_trace::{Run, RunKind, Status, without_origins};
+use toolmill_trace::{Run, RunKind, Status};
 use toolmill_workspace::write_whole;
 
 use super::{Mode, TestOptions};
@@ -111,17 +112,17 @@ impl Session {
                 "A test's name needs 1 to 100 letters or digits. Pass another.".to_owned(),
             ));
         }
-        let tape = self.read(|store| {
+        let steps = self.read(|store| {
             Ok(runs
                 .iter()
-                .map(|run| store.tape(&run.debug_id))
+                .map(|run| store.steps(&run.debug_id))
                 .collect::<Result<Vec<_>, _>>()?)
         })?;
         Ok(Draft {
             file: format!("tests/{stem}.yaml"),
             stem,
             text: without_references(test_file(&runs, last)),
-            recording: Recording::new(CASE, last.dry_run, [tape.concat()]),
+            recording: Recording::new(CASE, last.dry_run, [steps.concat()]),
         })
     }
 

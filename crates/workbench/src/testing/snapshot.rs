@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
+use toolmill_replay::is_same;
 use toolmill_secrets::{Redactor, blank_references};
 use toolmill_suite::{CaseReport, Shelf, Snapshot, describe_differences, varying_fields};
-use toolmill_trace::{RunKind, is_same};
+use toolmill_trace::RunKind;
 use toolmill_workspace::{Case, Subject};
 
 use super::take::Take;

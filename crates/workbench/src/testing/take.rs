@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 use toolmill_coding::hides_calls;
+use toolmill_replay::{Journal, TestDoubles};
 use toolmill_secrets::{REDACTED, Redactor};
 use toolmill_suite::{Observed, Views, explain_miss, is_expected_error, unmet};
 use toolmill_text::excerpt;
-use toolmill_trace::{Journal, Run, Stage, Step, TestDoubles};
+use toolmill_trace::{Run, Stage, Step};
 use toolmill_workspace::{Case, Subject};
 
 use crate::{Error, Finished, Outcome, Result, RunOptions, Session};
@@ -19,7 +20,7 @@ pub(super) struct Take {
     pub redactor: Redactor,
     /// All but the snapshot's.
     pub failures: Vec<String>,
-    /// Whether it ran to its end, so that its tape is whole and its expectations were looked at.
+    /// Whether it ran to its end, so that its steps are complete and its expectations were looked at.
     pub is_complete: bool,
     pub has_started: bool,
     pub has_missed: bool,
@@ -28,17 +29,17 @@ pub(super) struct Take {
     /// Before its snapshot was looked at.
     pub has_passed_itself: bool,
     pub debug_id: Option<String>,
-    pub tape: Vec<Step>,
+    pub steps: Vec<Step>,
     /// The case's own, nested ones and the judge's.
     pub runs: Vec<Run>,
 }
 
 impl Session {
-    /// With a `tape` it is a replay.
-    pub(super) async fn take(&self, case: &Case, tape: Option<Journal>, dry_run: bool) -> Take {
-        let rig = Arc::new(TestDoubles::new(tape, &case.mocks));
+    /// With a `journal` it is a replay.
+    pub(super) async fn take(&self, case: &Case, journal: Option<Journal>, dry_run: bool) -> Take {
+        let doubles = Arc::new(TestDoubles::new(journal, &case.mocks));
         let session = Self {
-            rig: Some(rig.clone()),
+            doubles: Some(doubles.clone()),
             ..self.clone()
         };
         let options = RunOptions {
@@ -48,18 +49,18 @@ impl Session {
         };
         let mut own = Vec::new();
         let started = session.run_subject(case, options.clone(), &mut own).await;
-        let mut nested = rig.take_runs();
+        let mut nested = doubles.take_nested_runs();
         if own.len() + nested.len() > 1 {
             // A later run may have shown that an earlier one held a secret.
             for run in own.iter_mut().chain(&mut nested) {
-                run.redact(&rig.redactor);
-                run.tape
+                run.redact(&doubles.redactor);
+                run.steps
                     .iter_mut()
-                    .for_each(|clip| clip.redact(&rig.redactor));
+                    .for_each(|step| step.redact(&doubles.redactor));
             }
         }
         let observed = Observed::of(&own, &nested);
-        let views = observed.views(&rig.redactor);
+        let views = observed.views(&doubles.redactor);
         let mut take = Take {
             is_complete: started.is_ok()
                 && (observed.error.is_none() || is_expected_error(case, &views)),
@@ -68,12 +69,12 @@ impl Session {
             failures: started
                 .map_or_else(|error| vec![error.to_string()], |()| unmet(case, &views)),
             observed: observed.clone().blanked(),
-            redactor: rig.redactor.clone(),
+            redactor: doubles.redactor.clone(),
             ..Take::default()
         };
         take.failures
             .extend(self.unseen_calls(case, own.iter().chain(&nested)));
-        if take.is_complete && !rig.has_missed() {
+        if take.is_complete && !doubles.has_missed() {
             take.failures
                 .extend(session.unmet_filters(case, &views).await);
             // A grade costs tokens, and could not save a run that has failed already.
@@ -84,8 +85,8 @@ impl Session {
                 .filter(|_| take.failures.is_empty())
             {
                 // An old recording has the judge's question with its credentials.
-                let graded = if rig.is_replay() {
-                    observed.restored(&rig.redactor)
+                let graded = if doubles.is_replay() {
+                    observed.restored(&doubles.redactor)
                 } else {
                     observed
                 };
@@ -97,8 +98,8 @@ impl Session {
                 take.failures.extend(grade.unwrap_or_else(Some));
             }
         }
-        // A tool's error can be caught by a hook or passed to a model, so the rig is asked.
-        if let Some((missed, recorded)) = rig.miss() {
+        // A tool's error can be caught by a hook or passed to a model, so the doubles are asked.
+        if let Some((missed, recorded)) = doubles.miss() {
             take.failures = vec![explain_miss(&missed, &recorded)];
             (take.is_complete, take.has_missed) = (false, true);
         }
@@ -108,14 +109,14 @@ impl Session {
         // They are stored, and may quote what the case expected.
         take.failures
             .iter_mut()
-            .for_each(|failure| rig.redactor.text(failure));
-        if !rig.is_replay() {
-            take.tape = own
+            .for_each(|failure| doubles.redactor.text(failure));
+        if !doubles.is_replay() {
+            take.steps = own
                 .iter()
-                .flat_map(|run| run.tape.iter().cloned())
+                .flat_map(|run| run.steps.iter().cloned())
                 .collect();
         }
-        take.outage = take.outage.or_else(|| rig.outage().cloned());
+        take.outage = take.outage.or_else(|| doubles.outage().cloned());
         take.has_passed_itself = take.failures.is_empty();
         take.runs = own.into_iter().chain(nested).collect();
         take

@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
-use toolmill_agent::{Conversation, World};
+use toolmill_agent::{AgentHost, Conversation};
 use toolmill_coding::{BuiltinCall, CliOutcome};
 use toolmill_provider::{ModelError, ModelReply, ToolSpec};
 use toolmill_tool::StageError;
@@ -32,7 +32,7 @@ use super::agent::Briefing;
 use super::equipment::Toolset;
 use super::model_call::{Audience, Question};
 use super::open_turn::OpenTurn;
-use super::{Callable, Frame, fault};
+use super::{Callable, Frame, stage_error};
 use crate::NativeTool;
 use crate::catalogue::{self, PREFIX};
 use crate::models::Model;
@@ -54,7 +54,7 @@ enum Happening {
 /// A CLI at work, or nothing in a replay.
 pub(super) struct Coding {
     provider: String,
-    /// What a recording must match besides the conversation. `None` if the run is not taped.
+    /// What a recording must match besides the conversation. `None` if the run is not recorded.
     pub settings: Option<Value>,
     happenings: tokio::sync::Mutex<mpsc::UnboundedReceiver<Happening>>,
     open: Mutex<Open>,
@@ -155,33 +155,33 @@ impl Frame {
             coding: Some(coding.clone()),
             ..self.clone()
         };
-        frame.prepare_call(model).map_err(fault)?;
-        let tools = self.tools_for_cli(&briefing.tools).map_err(fault)?;
+        frame.prepare_call(model).map_err(stage_error)?;
+        let tools = self.tools_for_cli(&briefing.tools).map_err(stage_error)?;
         let prompt = self
             .tracer
             .redactor()
             .configured()
             .redacted(&with_transcript(&history, input));
-        let _started = match self.tracer.is_replay() {
+        let _started = match self.seam().is_replay() {
             true => None,
             false => Some(
                 (self.start_cli(agent, model, &briefing.system, &prompt, &tools, sender))
-                    .map_err(fault)?,
+                    .map_err(stage_error)?,
             ),
         };
         // The workbench's tools are left out, so that a newer tm does not outdate a recording.
-        let taped = (tools.0.iter()).filter(|(name, _)| !name.starts_with(PREFIX));
+        let recorded = (tools.0.iter()).filter(|(name, _)| !name.starts_with(PREFIX));
         let world = CliWorld {
             frame,
             coding: &coding,
             model,
             system: &briefing.system,
-            specs: taped.map(|(name, tool)| tool.spec(name)).collect(),
+            specs: recorded.map(|(name, tool)| tool.spec(name)).collect(),
             tools: &tools,
             unreported: Mutex::default(),
         };
         let conversation = Conversation {
-            world: &world,
+            host: &world,
             tracer: &self.tracer,
             history,
             max_turns: match is_headless {
@@ -189,6 +189,7 @@ impl Frame {
                 false => u32::MAX,
             },
             result_size: session.workspace.settings().limits.tool_result_size,
+            result_redactor: self.seam().redactor_for_models(),
         };
         conversation.answer(input).await.map_err(StageError::Failed)
     }
@@ -292,7 +293,7 @@ impl CliWorld<'_> {
             .agent
             .as_ref()
             .and_then(|it| it.stored())
-            .filter(|_| !frame.tracer.is_replay())
+            .filter(|_| !frame.seam().is_replay())
         else {
             return Ok(());
         };
@@ -307,7 +308,7 @@ impl CliWorld<'_> {
     }
 }
 
-impl World for CliWorld<'_> {
+impl AgentHost for CliWorld<'_> {
     fn model<'a>(&'a self, history: &'a [Message]) -> BoxFuture<'a, Result<Message, String>> {
         Box::pin(async move {
             self.set_unreported(None);

@@ -1,4 +1,4 @@
-//! Listing tools, ours and those of MCP servers.
+//! McpToolList tools, ours and those of MCP servers.
 
 use serde_json::{Value, json};
 use toolmill_trace::{Event, MCP_CALL, estimate_tokens};

@@ -1,11 +1,12 @@
-//! A tool's requests and variables as clips of a tape. Nothing here depends on a host or a credential.
+//! A tool's requests and variables as steps. Nothing here depends on a host or a credential.
 
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
+use toolmill_replay::Behavior;
 use toolmill_script::{Part, Reference, Template};
 use toolmill_secrets::{REDACTED, Redactor, text_has_reference};
 use toolmill_text::{is_listed, plain_text};
-use toolmill_trace::{ShownRequest, ShownResponse, Tracer};
+use toolmill_trace::{ShownRequest, ShownResponse};
 use toolmill_workspace::{Auth, Body, Hook, RequestTemplate, Service, Target, Templated};
 
 use crate::Scope;
@@ -49,7 +50,6 @@ pub(crate) fn request_key(
     draft: &Draft,
     shown: &ShownRequest,
     scope: &Scope<'_>,
-    tracer: &Tracer,
 ) -> Value {
     // As written rather than normalised, so that the base URL is a prefix whatever it is.
     let written = |address: Address| {
@@ -82,7 +82,7 @@ pub(crate) fn request_key(
     key.insert("method".to_owned(), shown.method.as_str().into());
     let path = match path {
         "" => "/".to_owned(),
-        _ if tracer.is_strict() => with_references(path, tracer.redactor()),
+        _ if scope.has(Behavior::ReferenceSecretsInPaths) => with_references(path, scope.redactor),
         _ => path.to_owned(),
     };
     key.insert("path".to_owned(), path.into());
@@ -148,27 +148,20 @@ fn written(template: &Template) -> String {
     parts.collect()
 }
 
-/// Headers change with every response, so they are kept only where a hook may read them.
-pub(crate) fn taped_response(
-    outcome: &Result<ShownResponse, String>,
-    keeps_headers: bool,
-) -> Value {
-    let response = match outcome {
-        Ok(response) => response,
-        Err(error) => return json!({"error": error}),
-    };
-    let mut taped = json!({"status": response.status});
+/// `response` as a step has it. Headers change every time, so they are kept only for a hook to read.
+pub(crate) fn recorded_response(response: &ShownResponse, keeps_headers: bool) -> Value {
+    let mut recorded = json!({"status": response.status});
     if keeps_headers {
         let mut headers = response.headers.clone();
         hide_cookies(&mut headers);
         headers.sort_keys();
-        taped["headers"] = headers.into();
+        recorded["headers"] = headers.into();
     }
-    taped["body"] = response.body.clone();
+    recorded["body"] = response.body.clone();
     if response.stubbed {
-        taped["stubbed"] = true.into();
+        recorded["stubbed"] = true.into();
     }
-    taped
+    recorded
 }
 
 /// Takes the values out of `Set-Cookie`. The names and the attributes stay, so that a hook that
@@ -200,19 +193,6 @@ pub(crate) fn hide_cookies(headers: &mut Map<String, Value>) {
         before = piece;
     }
     *cookies = hidden.into();
-}
-
-/// The reverse of [`taped_response`], which also reads mocks.
-pub(crate) fn played_response(taped: &Value) -> Result<ShownResponse, String> {
-    if let Some(error) = taped["error"].as_str() {
-        return Err(error.to_owned());
-    }
-    Ok(ShownResponse {
-        status: (taped["status"].as_u64().and_then(|it| it.try_into().ok())).unwrap_or(200),
-        headers: taped["headers"].as_object().cloned().unwrap_or_default(),
-        body: taped["body"].clone(),
-        stubbed: false,
-    })
 }
 
 /// A URL's user and password only make a header, which no replay needs.

@@ -6,9 +6,10 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use serde_json::Value;
 use toolmill_secrets::{Redactor, has_reference, is_numbered_reference, replace_references};
 use toolmill_text::plain_text;
+use toolmill_trace::{Run, Step, StepKind};
 
-use crate::tape::fits;
-use crate::{Journal, Run, Step, StepKind, is_same};
+use crate::matching::is_same_with;
+use crate::{Edition, Effect, Journal, is_same};
 
 /// A request and its headers.
 type Asked<'a> = [&'a Value; 2];
@@ -16,17 +17,18 @@ type Asked<'a> = [&'a Value; 2];
 /// What a test puts in the place of the outside, for one run of one case.
 #[derive(Default)]
 pub struct TestDoubles {
-    /// Present in a replay, each with whether it was used.
-    clips: Option<Mutex<Vec<(Step, bool)>>>,
+    /// The recording's steps, each with whether it was used. Present in a replay.
+    steps: Option<Mutex<Vec<(Step, bool)>>>,
     /// Each tool's responses, the next one last.
     mocks: Mutex<HashMap<String, Vec<Value>>>,
-    is_lenient: bool,
+    edition: Edition,
+    /// Whether a call to a model is refused, as in a check for drift.
     pub forbids_models: bool,
     /// Shared by the case's runs, since a later one may learn that an earlier one held a secret.
     pub redactor: Redactor,
     miss: OnceLock<Step>,
     outage: OnceLock<String>,
-    runs: Mutex<Vec<Run>>,
+    nested_runs: Mutex<Vec<Run>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -34,25 +36,35 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl TestDoubles {
-    /// With a `tape` it is a replay. A mock has the shape of an HTTP clip's response.
+    /// The doubles of a test, which is a replay if it has a `journal`. A mock has the shape of an
+    /// HTTP step's response.
     pub fn new<'a>(
-        tape: Option<Journal>,
+        journal: Option<Journal>,
         mocks: impl IntoIterator<Item = (&'a String, &'a Vec<Value>)>,
     ) -> Self {
         let reversed = |(tool, mocks): (&String, &Vec<Value>)| {
             (tool.clone(), mocks.iter().rev().cloned().collect())
         };
-        let unused = |tape: Journal| tape.clips.into_iter().map(|clip| (clip, false)).collect();
+        let unused = |journal: Journal| {
+            journal
+                .steps
+                .into_iter()
+                .map(|step| (step, false))
+                .collect()
+        };
         Self {
-            is_lenient: tape.as_ref().is_some_and(|tape| !tape.is_strict),
-            clips: tape.map(unused).map(Mutex::new),
+            edition: journal
+                .as_ref()
+                .map(|journal| journal.edition)
+                .unwrap_or_default(),
+            steps: journal.map(unused).map(Mutex::new),
             mocks: Mutex::new(mocks.into_iter().map(reversed).collect()),
             ..Self::default()
         }
     }
 
     pub fn is_replay(&self) -> bool {
-        self.clips.is_some()
+        self.steps.is_some()
     }
 
     /// Notes that something other than the case's subject failed, such as a budget or a provider.
@@ -64,52 +76,64 @@ impl TestDoubles {
         self.outage.get()
     }
 
-    pub(crate) fn is_strict(&self) -> bool {
-        !self.is_lenient
+    pub(crate) fn edition(&self) -> Edition {
+        self.edition
     }
 
-    pub fn is_mocked(&self, tool: &str) -> bool {
+    /// Whether a model call of the recording offered the tool `name`. `None` outside a replay.
+    pub fn recording_offers_tool(&self, name: &str) -> Option<bool> {
+        let steps = lock(self.steps.as_ref()?);
+        let mut offered = steps
+            .iter()
+            .filter(|(step, _)| step.kind == StepKind::Model)
+            .filter_map(|(step, _)| step.request["tools"].as_array())
+            .flatten();
+        Some(offered.any(|tool| tool["name"] == name))
+    }
+
+    pub(crate) fn is_mocked(&self, tool: &str) -> bool {
         lock(&self.mocks).contains_key(tool)
     }
 
-    /// The last of a sequence repeats.
-    pub fn next_mock(&self, tool: &str) -> Option<Value> {
+    /// The test's own response to `effect`, if it has one. The last mock of a sequence repeats.
+    pub(crate) fn mock(&self, effect: &Effect<'_>) -> Option<Value> {
+        let tool = effect.tool.filter(|_| effect.step.kind.is_request())?;
         match lock(&self.mocks).get_mut(tool)? {
             last if last.len() == 1 => last.first().cloned(),
             several => several.pop(),
         }
     }
 
-    /// An exchange is used up, so that a request made once too often is noticed.
-    fn find(&self, track: StepKind, is_match: impl Fn(&Step) -> bool) -> Option<Value> {
-        let mut clips = lock(self.clips.as_ref()?);
-        let mut unused = clips.iter_mut().filter(|(_, is_used)| !is_used);
-        let (clip, is_used) = unused.find(|(clip, _)| clip.track == track && is_match(clip))?;
-        *is_used = !track.is_lasting();
-        Some(clip.response.clone())
+    /// The response of the first unused step that matches. The step is used up,
+    /// so that a request made once too often is noticed.
+    fn find(&self, kind: StepKind, is_match: impl Fn(&Step) -> bool) -> Option<Value> {
+        let mut steps = lock(self.steps.as_ref()?);
+        let mut unused = steps.iter_mut().filter(|(_, is_used)| !is_used);
+        let (step, is_used) = unused.find(|(step, _)| step.kind == kind && is_match(step))?;
+        *is_used = !kind.is_lasting();
+        Some(step.response.clone())
     }
 
-    /// An exact match comes first. Most requests hold no secret, and need no copy.
+    /// The recorded response to `asked`. An exact match comes first.
+    /// Most requests hold no secret, and need no copy.
     /// `args` are those of the tool call that asks, or null.
-    pub(crate) fn recall(&self, track: StepKind, asked: Asked<'_>, args: &Value) -> Option<Value> {
+    pub(crate) fn recall(&self, kind: StepKind, asked: Asked<'_>, args: &Value) -> Option<Value> {
         let is_equal = |recorded: Asked<'_>, asked: Asked<'_>| {
             compared(recorded, asked).all(|(recorded, asked)| is_same(recorded, asked, false))
         };
-        let exact = self.find(track, |clip| {
-            is_equal([&clip.request, &clip.headers], asked)
-        });
+        let exact = self.find(kind, |step| is_equal([&step.request, &step.headers], asked));
         let mut response = exact.or_else(|| {
             let asked = self.comparable(asked);
-            let recorded = |clip: &Step| self.comparable([&clip.request, &clip.headers]);
-            self.find(track, |clip| {
-                is_equal(recorded(clip).each_ref(), asked.each_ref())
+            let recorded = |step: &Step| self.comparable([&step.request, &step.headers]);
+            self.find(kind, |step| {
+                is_equal(recorded(step).each_ref(), asked.each_ref())
             })
             .or_else(|| {
                 let mut args = args.clone();
                 self.redactor.restore(&mut args);
-                self.find(track, |clip| {
-                    let stated = meanings_in(&clip.by["args"], &args);
-                    self.covers(recorded(clip).each_ref(), asked.each_ref(), &stated)
+                self.find(kind, |step| {
+                    let stated = meanings_in(&step.by["args"], &args);
+                    self.covers(recorded(step).each_ref(), asked.each_ref(), &stated)
                 })
             })
         })?;
@@ -126,7 +150,7 @@ impl TestDoubles {
         Some(response)
     }
 
-    /// With learned secrets as their values, and configured ones hidden.
+    /// `parts` with learned secrets as their values, and configured ones hidden.
     fn comparable(&self, parts: Asked<'_>) -> [Value; 2] {
         parts.map(|part| {
             let mut part = part.clone();
@@ -159,66 +183,58 @@ impl TestDoubles {
             is_possible
         };
         let is_covered = compared(recorded, asked)
-            .all(|(recorded, asked)| fits(recorded, asked, &mut may_cover));
+            .all(|(recorded, asked)| is_same_with(recorded, asked, &mut may_cover));
         for (reference, value) in meanings.into_iter().filter(|_| is_covered) {
             self.redactor.bind(&reference, value);
         }
         is_covered
     }
 
-    /// After one miss nothing more is played, since all that follows is a consequence of it.
-    pub(crate) fn play(
-        &self,
-        track: StepKind,
-        asked: Asked<'_>,
-        args: &Value,
-    ) -> Result<Value, String> {
-        let found = self
-            .miss
-            .get()
-            .is_none()
-            .then(|| self.recall(track, asked, args));
-        found.flatten().ok_or_else(|| {
-            self.miss.get_or_init(|| Step {
-                headers: asked[1].clone(),
-                ..Step::new(track, asked[0].clone(), Value::Null)
-            });
-            "The recording has no such request.".to_owned()
-        })
+    /// The recorded response to `asked`. A miss fails the test, whatever the run makes of the error.
+    pub(crate) fn play(&self, asked: &Step, args: &Value) -> Result<Value, String> {
+        // After one miss nothing more is played, since all that follows is a consequence of it.
+        if !self.has_missed()
+            && let Some(response) = self.recall(asked.kind, [&asked.request, &asked.headers], args)
+        {
+            return Ok(response);
+        }
+        self.miss.get_or_init(|| asked.clone());
+        Err("The recording has no such request.".to_owned())
     }
 
     pub fn has_missed(&self) -> bool {
         self.miss.get().is_some()
     }
 
-    /// The first request that the recording lacked, and its clips with whether each was used.
+    /// The first request that the recording lacked, and its steps with whether each was used.
     pub fn miss(&self) -> Option<(Step, Vec<(Step, bool)>)> {
-        let (mut missed, mut recorded) =
-            (self.miss.get()?.clone(), lock(self.clips.as_ref()?).clone());
-        for clip in recorded
+        let mut missed = self.miss.get()?.clone();
+        let mut recorded = lock(self.steps.as_ref()?).clone();
+        for step in recorded
             .iter_mut()
-            .map(|(clip, _)| clip)
+            .map(|(step, _)| step)
             .chain([&mut missed])
         {
-            clip.redact(&self.redactor);
+            step.redact(&self.redactor);
         }
         Some((missed, recorded))
     }
 
-    pub fn keep(&self, run: Run) {
-        lock(&self.runs).push(run);
+    /// Adds a run that another run of the case started.
+    pub fn add_nested_run(&self, run: Run) {
+        lock(&self.nested_runs).push(run);
     }
 
-    /// The runs that have ended since the last call, nested ones before their parents.
-    pub fn take_runs(&self) -> Vec<Run> {
-        std::mem::take(&mut lock(&self.runs))
+    /// The nested runs that have ended since the last call, each before its parent.
+    pub fn take_nested_runs(&self) -> Vec<Run> {
+        std::mem::take(&mut lock(&self.nested_runs))
     }
 }
 
 /// What each reference in a call's `recorded` arguments stands for in its present `args`.
 fn meanings_in(recorded: &Value, args: &Value) -> Vec<(String, Value)> {
     let mut meanings = Vec::new();
-    fits(recorded, args, &mut |mark, value| {
+    is_same_with(recorded, args, &mut |mark, value| {
         if is_numbered_reference(mark) && !has_reference(&value) {
             meanings.push((mark.to_owned(), value));
         }

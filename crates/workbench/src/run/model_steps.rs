@@ -1,4 +1,4 @@
-//! Model calls as clips of a tape.
+//! Model calls as steps.
 //!
 //! They are kept in no provider's format, and without ids or signatures. So a recording reads the
 //! same for every provider, changes only when the conversation does, and outlives a codec's changes.
@@ -8,8 +8,9 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use toolmill_provider::{ModelError, ModelReply, ModelRequest};
+use toolmill_replay::without_origins;
 use toolmill_text::plain_text;
-use toolmill_trace::{CallRequest, Message, Role, Stop, Usage, without_origins};
+use toolmill_trace::{CallRequest, Message, Role, Stop, Usage};
 
 fn without_blanks<const N: usize>(fields: [(&str, Value); N]) -> Value {
     let is_blank = |value: &Value| match value {
@@ -56,14 +57,14 @@ fn message(message: &Message) -> Value {
 /// Equal calls of one turn run together, and a replay cannot tell which of them got which answer.
 /// So their results are sorted.
 fn messages(messages: &[Message]) -> Value {
-    let mut taped: Vec<_> = messages.iter().map(message).collect();
+    let mut recorded: Vec<_> = messages.iter().map(message).collect();
     for (at, asking) in messages.iter().enumerate() {
         if asking.tool_calls.len() < 2 {
             continue;
         }
         let mut twins = HashMap::<_, Vec<_>>::new();
         let results = (at + 1..messages.len()).take_while(|it| messages[*it].role == Role::Tool);
-        for (call, place) in taped[at]["calls"]
+        for (call, place) in recorded[at]["calls"]
             .as_array()
             .into_iter()
             .flatten()
@@ -72,17 +73,17 @@ fn messages(messages: &[Message]) -> Value {
             twins.entry(call.to_string()).or_default().push(place);
         }
         for places in twins.into_values().filter(|it| it.len() > 1) {
-            let mut results: Vec<_> = places.iter().map(|it| taped[*it].take()).collect();
+            let mut results: Vec<_> = places.iter().map(|it| recorded[*it].take()).collect();
             results.sort_by_cached_key(Value::to_string);
             for (place, result) in places.into_iter().zip(results) {
-                taped[place] = result;
+                recorded[place] = result;
             }
         }
     }
-    taped.into()
+    recorded.into()
 }
 
-pub(super) fn taped_request(provider: &str, request: ModelRequest<'_>) -> Value {
+pub(super) fn encode_request(provider: &str, request: ModelRequest<'_>) -> Value {
     let sampling = request.sampling;
     let tools = request.tools.iter();
     let tools = tools.map(|it| {
@@ -106,7 +107,7 @@ pub(super) fn taped_request(provider: &str, request: ModelRequest<'_>) -> Value 
     ])
 }
 
-pub(super) fn taped_reply(reply: &Result<ModelReply, ModelError>) -> Value {
+pub(super) fn encode_reply(reply: &Result<ModelReply, ModelError>) -> Value {
     match reply {
         Ok(reply) => without_blanks([
             ("text", json!(reply.message.content)),
@@ -123,17 +124,17 @@ pub(super) fn taped_reply(reply: &Result<ModelReply, ModelError>) -> Value {
     }
 }
 
-pub(super) fn played_reply(taped: &Value) -> Result<ModelReply, ModelError> {
-    let usage = Usage::deserialize(&taped["usage"]).unwrap_or_default();
-    if let Some(message) = taped["error"].as_str() {
-        let transient = taped["transient"] == true;
+pub(super) fn decode_reply(recorded: &Value) -> Result<ModelReply, ModelError> {
+    let usage = Usage::deserialize(&recorded["usage"]).unwrap_or_default();
+    if let Some(message) = recorded["error"].as_str() {
+        let transient = recorded["transient"] == true;
         return Err(ModelError {
             usage,
             transient,
             ..ModelError::new(message)
         });
     }
-    let calls = taped["calls"]
+    let calls = recorded["calls"]
         .as_array()
         .into_iter()
         .flatten()
@@ -143,8 +144,11 @@ pub(super) fn played_reply(taped: &Value) -> Result<ModelReply, ModelError> {
             arguments: plain_text(&call["args"]).into_owned(),
         });
     Ok(ModelReply {
-        message: Message::assistant(taped["text"].as_str().unwrap_or_default(), calls.collect()),
-        stop: Stop::deserialize(&taped["stop"]).unwrap_or(Stop::Complete),
+        message: Message::assistant(
+            recorded["text"].as_str().unwrap_or_default(),
+            calls.collect(),
+        ),
+        stop: Stop::deserialize(&recorded["stop"]).unwrap_or(Stop::Complete),
         usage,
     })
 }

@@ -1,0 +1,266 @@
+//! Sends a finished HTTP request through the seam.
+
+use std::time::Duration;
+
+use http::{HeaderMap, Method};
+use serde_json::{Map, Value, json};
+use toolmill_secrets::{Redactor, cookie_value};
+use toolmill_trace::{Exchange, Remark, ShownResponse, Stage, Step, StepKind};
+use toolmill_transport::{Effect, Error, Purpose, Request, Retries, Rules, Timeout, decode_body};
+use toolmill_workspace::{Service, Stub, Tool};
+
+use crate::draft::Draft;
+use crate::exchange::Reply;
+use crate::more::paging_headers;
+use crate::recording::{hide_cookies, recorded_response, request_key};
+use crate::{Call, Scope, StageError, curl, dry_run_stub};
+
+/// How a request is to be sent. What is `None` is left to its service, then to the limits.
+pub(crate) struct Sending<'a> {
+    pub stage: Stage,
+    pub from_hook: bool,
+    /// `None` for an agent's handler.
+    pub tool: Option<&'a Tool>,
+    /// Whether the response's headers are recorded.
+    pub keeps_headers: bool,
+    pub service: Option<&'a Service>,
+    pub effect: Effect,
+    pub idempotent: bool,
+    pub timeout: Option<Duration>,
+    pub retries: Option<u32>,
+    pub stub: Option<&'a Stub>,
+}
+
+/// A response as hooks see it, cookies and echoed secrets included.
+pub(crate) struct Answer {
+    pub response: ShownResponse,
+    /// The method and URL that it answers, fit to show.
+    pub asked: String,
+    pub url: url::Url,
+    /// Whether it answers a write that went out.
+    pub is_of_write: bool,
+}
+
+const REDIRECTED_WRITE: &str = "The POST was answered with a redirect (302), and this is the response of the address that it led to. The write may not have been carried out: check before you rely on it, or repeat it.";
+const REDIRECTED_READ: &str = "The POST was answered with a redirect (302), and this is the response of the address that it led to, which did not get the request's body.";
+
+impl Answer {
+    /// Tells the call that its write was accepted, so that a later failure can say so.
+    pub(crate) fn note_write(&self, call: Call<'_>) {
+        if self.is_of_write {
+            let write = format!("{} answered {}", self.asked, self.response.status);
+            call.context.tracer.remark(call.index, Remark::Write, write);
+        }
+    }
+
+    pub(crate) fn to_value(&self) -> Value {
+        let ShownResponse {
+            status,
+            headers,
+            body,
+            stubbed,
+        } = &self.response;
+        json!({"status": status, "headers": headers, "body": body, "stubbed": stubbed})
+    }
+}
+
+impl Sending<'_> {
+    pub(crate) fn may_repeat(&self, method: &Method) -> bool {
+        self.idempotent || self.effect.is_read(method)
+    }
+
+    pub(crate) async fn send(
+        &self,
+        draft: &Draft,
+        scope: &Scope<'_>,
+        call: Call<'_>,
+    ) -> Result<Answer, StageError> {
+        let (request, shown) = draft.finish(scope).map_err(StageError::Input)?;
+        let (tracer, transport) = (call.context.tracer, call.context.transport);
+        call.learn(&json!([shown.url, shown.headers, shown.body]));
+        scope.protect_sent_variables();
+        let asked = format!(
+            "{} {}",
+            shown.method,
+            toolmill_text::excerpt(&tracer.redactor().redacted(&shown.url), 300)
+        );
+        let is_read = self.effect.is_read(&request.method);
+        let by = self.tool.map(
+            |tool| json!({"tool": tool.name, "args": tracer.args_of(call.index), "read": is_read}),
+        );
+        let key = request_key(self.service, draft, &shown, scope);
+        let is_held_back = transport.holds_back(&request, &self.rules(call));
+        let effect = toolmill_replay::Effect {
+            step: Step {
+                by: by.unwrap_or_default(),
+                headers: draft.recorded_headers(),
+                ..Step::new(StepKind::Http, key, Value::Null)
+            },
+            call: Some(call.index),
+            tool: self
+                .tool
+                .filter(|_| !self.from_hook)
+                .map(|tool| tool.name.as_str()),
+            args: scope.args(),
+            stub: is_held_back.then(|| self.stub_response()),
+        };
+        let stub_note = match self.stub {
+            Some(_) => {
+                "not sent, because this is a dry run; the response is the tool's `dry_run_response`"
+            }
+            None => "not sent, because this is a dry run",
+        };
+        let opened = Exchange::new(
+            self.stage,
+            self.from_hook,
+            shown,
+            curl::command(draft, &scope.marks),
+        );
+        let live = || self.send_live(&request, call);
+        let write = |response: &ShownResponse, step: &mut Step| self.write_response(response, step);
+        let response = call
+            .exchange(opened, effect, stub_note, live, write)
+            .await
+            .map_err(StageError::Failed)?;
+        Ok(Answer {
+            is_of_write: !response.stubbed && !is_read,
+            response,
+            asked,
+            url: request.url,
+        })
+    }
+
+    async fn send_live(&self, request: &Request, call: Call<'_>) -> Reply {
+        let redactor = call.context.tracer.redactor();
+        let transport = call.context.transport;
+        let is_read = self.effect.is_read(&request.method);
+        let mut notes = Vec::new();
+        let sent = transport
+            .send(request, &self.rules(call), redactor, &mut notes)
+            .await;
+        let is_in_doubt = sent.as_ref().is_ok_and(|response| response.is_in_doubt);
+        let warning = if is_read {
+            REDIRECTED_READ
+        } else {
+            REDIRECTED_WRITE
+        };
+        let response = sent
+            .map_err(|error| describe_error(&error, is_read))
+            .map(|response| {
+                if transport.is_dry_run() && !Effect::ByMethod.is_read(&request.method) {
+                    notes
+                        .push("sent in a dry run, because the tool says `effect: read`".to_owned());
+                }
+                let body = decode_body(&response.headers, &response.body);
+                notes.extend(body.note);
+                protect_cookies(&response.headers, self.keeps_headers, redactor);
+                let mut headers = header_map(&response.headers);
+                if !self.keeps_headers {
+                    // No hook asks for them, though one may pass the whole response on.
+                    hide_cookies(&mut headers);
+                }
+                ShownResponse {
+                    status: response.status.as_u16(),
+                    headers,
+                    body: body.value,
+                    stubbed: false,
+                }
+            });
+        Reply {
+            response,
+            notes,
+            warning: is_in_doubt.then(|| warning.to_owned()),
+            text: None,
+        }
+    }
+
+    fn write_response(&self, response: &ShownResponse, step: &mut Step) {
+        step.response = recorded_response(response, self.keeps_headers);
+        if !self.from_hook {
+            for (name, value) in paging_headers(response) {
+                step.response["headers"][name] = value.clone();
+            }
+        }
+        let reaches_hook =
+            self.from_hook || self.tool.is_some_and(|tool| tool.hooks().next().is_some());
+        if reaches_hook && !self.keeps_headers {
+            step.spare_headers = Some(response.headers.clone());
+        }
+    }
+
+    fn rules(&self, call: Call<'_>) -> Rules {
+        let limits = call.context.workspace.settings().limits;
+        let timeout = self
+            .timeout
+            .or(self.service.and_then(|service| service.timeout));
+        Rules {
+            purpose: Purpose::Tool(self.effect),
+            timeout: Timeout::Total(timeout.unwrap_or(limits.request_timeout)),
+            max_bytes: limits.response_size,
+            retries: Retries {
+                most: self
+                    .retries
+                    .or(self.service.and_then(|service| service.retries)),
+                idempotent: self.idempotent,
+            },
+        }
+    }
+
+    /// What a dry run answers, in the form of a step's response.
+    fn stub_response(&self) -> Value {
+        let Some(stub) = self.stub else {
+            return json!({"body": dry_run_stub()});
+        };
+        let headers = stub.headers.iter();
+        let headers: Value = headers
+            .map(|(name, value)| (name.to_lowercase(), value.as_str()))
+            .collect();
+        json!({"status": stub.status, "headers": headers, "body": stub.body})
+    }
+}
+
+fn describe_error(error: &Error, is_read: bool) -> String {
+    let may_have_arrived = matches!(
+        error,
+        Error::Timeout { .. }
+            | Error::TooLarge { .. }
+            | Error::TooManyValues { .. }
+            | Error::Encoding(_)
+            | Error::Redirect(_)
+    );
+    // Whoever reads this, a model included, might otherwise just write again.
+    if may_have_arrived && !is_read {
+        format!("{error} The request may have taken effect.")
+    } else {
+        error.to_string()
+    }
+}
+
+fn header_map(headers: &HeaderMap) -> Map<String, Value> {
+    let joined = |name| {
+        let values = headers
+            .get_all(name)
+            .iter()
+            .map(|value| String::from_utf8_lossy(value.as_bytes()));
+        values.collect::<Vec<_>>().join(", ")
+    };
+    let named = headers
+        .keys()
+        .map(|name| (name.to_string(), joined(name).into()));
+    let mut map: Map<_, _> = named.collect();
+    // As in a recording, so that a hook makes the same text of them in a replay.
+    map.sort_keys();
+    map
+}
+
+/// Hides the cookies that look like credentials, and all of them if a hook could pass them on.
+fn protect_cookies(headers: &HeaderMap, reach_a_hook: bool, redactor: &Redactor) {
+    let cookies = headers.get_all(http::header::SET_COOKIE).iter();
+    for cookie in cookies.filter_map(|value| value.to_str().ok()) {
+        if reach_a_hook {
+            redactor.add(cookie_value(cookie));
+        } else {
+            redactor.add_cookie(cookie);
+        }
+    }
+}
