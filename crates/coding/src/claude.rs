@@ -3,17 +3,17 @@
 use serde_json::{Value, json};
 use toolmill_trace::Usage;
 
-use crate::draft::{Draft, TOOL_SECONDS};
+use crate::builder::{LaunchBuilder, TOOL_SECONDS};
 use crate::inherited::IsSet;
 use crate::output::{Transcript, count, sum, text};
-use crate::{Adapter, LaunchRequest, Needs, inert};
+use crate::{Adapter, EnvPatterns, LaunchRequest, escape};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
     provider: "claude",
     program: "claude",
     package: "@anthropic-ai/claude-code",
     efforts: &["low", "medium", "high", "xhigh", "max", "ultracode"],
-    needs: Needs {
+    env_patterns: EnvPatterns {
         settings: "CLAUDE_* ANTHROPIC_* DISABLE_*",
         logins,
     },
@@ -44,33 +44,33 @@ fn logins(_: &LaunchRequest<'_>, is_set: IsSet<'_>) -> String {
 
 const OUR_PREFIX: &str = "mcp__tm__";
 
-fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
-    let brief = draft.brief;
-    draft.set("CLAUDE_CONFIG_DIR", draft.account_folder()?);
-    draft.set("ANTHROPIC_BASE_URL", brief.base_url);
-    draft.set("ANTHROPIC_API_KEY", brief.api_key);
-    draft.set("MCP_TOOL_TIMEOUT", Some((TOOL_SECONDS * 1000).to_string()));
-    if brief.is_headless {
-        draft.args(["--print", "--output-format=stream-json", "--verbose"]);
+fn compose(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
+    let request = builder.request;
+    builder.set("CLAUDE_CONFIG_DIR", builder.account_folder()?);
+    builder.set("ANTHROPIC_BASE_URL", request.base_url);
+    builder.set("ANTHROPIC_API_KEY", request.api_key);
+    builder.set("MCP_TOOL_TIMEOUT", Some((TOOL_SECONDS * 1000).to_string()));
+    if request.is_headless {
+        builder.args(["--print", "--output-format=stream-json", "--verbose"]);
     }
-    draft.flag("--model", brief.model);
-    draft.flag("--effort", brief.effort);
-    if !brief.persona.is_empty() {
-        let persona = draft.file("persona.md", brief.persona)?;
-        draft.flag("--append-system-prompt-file", Some(&persona));
+    builder.flag("--model", request.model);
+    builder.flag("--effort", request.effort);
+    if !request.persona.is_empty() {
+        let persona = builder.file("persona.md", request.persona)?;
+        builder.flag("--append-system-prompt-file", Some(&persona));
     }
-    let servers = json!({"mcpServers": {"tm": draft.server_entry()}});
-    let servers = draft.file("mcp.json", format!("{servers:#}\n"))?;
-    draft.flag("--mcp-config", Some(&servers));
-    draft.flag("--allowedTools", Some("mcp__tm"));
-    draft.launch.expects_tools = true;
-    draft.users_args()?;
-    match draft
+    let servers = json!({"mcpServers": {"tm": builder.server_entry()}});
+    let servers = builder.file("mcp.json", format!("{servers:#}\n"))?;
+    builder.flag("--mcp-config", Some(&servers));
+    builder.flag("--allowedTools", Some("mcp__tm"));
+    builder.launch.expects_tools = true;
+    builder.users_args()?;
+    match builder
         .prompt()
-        .map(|text| inert::without_mentions(&text, inert::is_in_word))
+        .map(|text| escape::without_mentions(&text, escape::is_in_word))
     {
-        prompt if brief.is_headless => draft.launch.stdin = prompt,
-        Some(prompt) => draft.args(["--", &inert::never_one_word(prompt)]),
+        prompt if request.is_headless => builder.launch.stdin = prompt,
+        Some(prompt) => builder.args(["--", &escape::never_one_word(prompt)]),
         None => {}
     }
     Ok(())

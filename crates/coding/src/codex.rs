@@ -3,16 +3,16 @@
 use serde_json::{Value, json};
 use toolmill_trace::Usage;
 
-use crate::draft::{Draft, LONGEST_ARGUMENT, TOOL_SECONDS};
+use crate::builder::{LONGEST_ARGUMENT, LaunchBuilder, TOOL_SECONDS};
 use crate::output::{Transcript, count, text};
-use crate::{Adapter, Needs};
+use crate::{Adapter, EnvPatterns};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
     provider: "codex",
     program: "codex",
     package: "@openai/codex",
     efforts: &["low", "medium", "high", "xhigh", "max", "ultra"],
-    needs: Needs {
+    env_patterns: EnvPatterns {
         settings: "CODEX_* OPENAI_*",
         logins: |_, _| "CODEX_API_KEY CODEX_ACCESS_TOKEN OPENAI_API_KEY".to_owned(),
     },
@@ -24,58 +24,58 @@ const PERSONA_KEY: &str = "developer_instructions";
 
 /// All goes by `-c`: a profile must lie in the user's folder, and another folder loses a login that
 /// is kept in the system's keyring.
-fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
-    let brief = draft.brief;
-    draft.set("CODEX_HOME", draft.account_folder()?);
-    if brief.is_headless {
-        draft.args(["exec", "--json", "--skip-git-repo-check", "--ephemeral"]);
+fn compose(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
+    let request = builder.request;
+    builder.set("CODEX_HOME", builder.account_folder()?);
+    if request.is_headless {
+        builder.args(["exec", "--json", "--skip-git-repo-check", "--ephemeral"]);
     } else {
         // A shared server would outlive the session, and has other variables.
-        draft.args(["--no-daemon"]);
+        builder.args(["--no-daemon"]);
     }
-    draft.flag("--model", brief.model);
-    let mut server = draft.server_entry();
+    builder.flag("--model", request.model);
+    let mut server = builder.server_entry();
     server["enabled"] = true.into();
     server["required"] = true.into();
     server["default_tools_approval_mode"] = "approve".into();
     server["tool_timeout_sec"] = TOOL_SECONDS.into();
-    configure(draft, "mcp_servers.tm", &server);
-    draft.launch.expects_tools = true;
-    if let Some(effort) = brief.effort {
-        configure(draft, "model_reasoning_effort", &effort.into());
+    configure(builder, "mcp_servers.tm", &server);
+    builder.launch.expects_tools = true;
+    if let Some(effort) = request.effort {
+        configure(builder, "model_reasoning_effort", &effort.into());
     }
-    if brief.base_url.is_some() || brief.api_key.is_some() {
-        let base_url = brief.base_url.unwrap_or("https://api.openai.com/v1");
+    if request.base_url.is_some() || request.api_key.is_some() {
+        let base_url = request.base_url.unwrap_or("https://api.openai.com/v1");
         let mut provider = json!({"name": "tm", "base_url": base_url, "wire_api": "responses"});
-        if brief.api_key.is_some() {
+        if request.api_key.is_some() {
             provider["env_key"] = "CODEX_API_KEY".into();
-            draft.set("CODEX_API_KEY", brief.api_key);
+            builder.set("CODEX_API_KEY", request.api_key);
         }
-        configure(draft, "model_providers.tm", &provider);
-        configure(draft, "model_provider", &"tm".into());
+        configure(builder, "model_providers.tm", &provider);
+        configure(builder, "model_provider", &"tm".into());
     }
-    let mut prompt = draft.prompt();
-    let persona = Value::from(brief.persona);
-    if brief.is_headless && toml(&persona).len() + PERSONA_KEY.len() >= LONGEST_ARGUMENT {
+    let mut prompt = builder.prompt();
+    let persona = Value::from(request.persona);
+    if request.is_headless && toml(&persona).len() + PERSONA_KEY.len() >= LONGEST_ARGUMENT {
         // The only file that Codex takes would replace its own prompt.
-        let (persona, request) = (brief.persona, prompt.unwrap_or_default());
+        let (persona, message) = (request.persona, prompt.unwrap_or_default());
         prompt = Some(format!(
-            "<instructions>\n{persona}\n</instructions>\n\n{request}"
+            "<instructions>\n{persona}\n</instructions>\n\n{message}"
         ));
-    } else if !brief.persona.is_empty() {
-        configure(draft, PERSONA_KEY, &persona);
+    } else if !request.persona.is_empty() {
+        configure(builder, PERSONA_KEY, &persona);
     }
-    draft.users_args()?;
+    builder.users_args()?;
     match prompt {
-        prompt if brief.is_headless => draft.launch.stdin = prompt,
-        Some(prompt) => draft.args(["--", &prompt]),
+        prompt if request.is_headless => builder.launch.stdin = prompt,
+        Some(prompt) => builder.args(["--", &prompt]),
         None => {}
     }
     Ok(())
 }
 
-fn configure(draft: &mut Draft<'_>, key: &str, value: &Value) {
-    draft.args(["-c", &format!("{key}={}", toml(value))]);
+fn configure(builder: &mut LaunchBuilder<'_>, key: &str, value: &Value) {
+    builder.args(["-c", &format!("{key}={}", toml(value))]);
 }
 
 /// `value` on one line. TOML's strings are JSON's, except that DEL must be escaped.

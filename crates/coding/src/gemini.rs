@@ -8,16 +8,16 @@ use serde_json::{Value, json};
 use toolmill_trace::Usage;
 
 pub(crate) use self::home::Home;
-use crate::draft::{Draft, TOOL_SECONDS};
+use crate::builder::{LaunchBuilder, TOOL_SECONDS};
 use crate::output::{Transcript, count, text};
-use crate::{Adapter, Needs, inert};
+use crate::{Adapter, EnvPatterns, escape};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
     provider: "gemini-cli",
     program: "gemini",
     package: "@google/gemini-cli",
     efforts: &["minimal", "low", "medium", "high", "xhigh"],
-    needs: Needs {
+    env_patterns: EnvPatterns {
         settings: "GEMINI_* GOOGLE_GEMINI_* GOOGLE_GENAI_* GOOGLE_VERTEX_* GOOGLE_CLOUD_*",
         logins: |_, _| {
             "GEMINI_API_KEY GOOGLE_API_KEY GOOGLE_APPLICATION_CREDENTIALS GOOGLE_CLOUD_ACCESS_TOKEN"
@@ -28,47 +28,47 @@ pub(crate) const ADAPTER: Adapter = Adapter {
     read,
 };
 
-fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
-    let brief = draft.brief;
-    let mut server = draft.server_entry();
+fn compose(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
+    let request = builder.request;
+    let mut server = builder.server_entry();
     server["trust"] = true.into();
     server["timeout"] = (TOOL_SECONDS * 1000).into();
     let mut settings = json!({"mcpServers": {"tm": server}});
-    if brief.api_key.is_some() {
+    if request.api_key.is_some() {
         settings["security"]["auth"]["selectedType"] = "gemini-api-key".into();
     }
-    if let Some(effort) = brief.effort {
+    if let Some(effort) = request.effort {
         settings["modelConfigs"]["customOverrides"] = effort_overrides(effort);
     }
-    draft.file(home::SETTINGS, format!("{settings:#}\n"))?;
-    let persona = inert::without_mentions(brief.persona, inert::is_in_word);
-    draft.file(home::PERSONA, persona)?;
-    draft.launch.gemini_home = Some(Home {
-        users: users_home(draft)?,
-        workspace: brief.home.to_owned(),
+    builder.file(home::SETTINGS, format!("{settings:#}\n"))?;
+    let persona = escape::without_mentions(request.persona, escape::is_in_word);
+    builder.file(home::PERSONA, persona)?;
+    builder.launch.gemini_home = Some(Home {
+        users: users_home(builder)?,
+        workspace: request.home.to_owned(),
     });
-    draft.set("GEMINI_CLI_HOME", Some(draft.path(home::HOME)?));
-    draft.set("GEMINI_API_KEY", brief.api_key);
-    draft.set("GOOGLE_GEMINI_BASE_URL", brief.base_url);
-    draft.launch.expects_tools = true;
+    builder.set("GEMINI_CLI_HOME", Some(builder.path(home::HOME)?));
+    builder.set("GEMINI_API_KEY", request.api_key);
+    builder.set("GOOGLE_GEMINI_BASE_URL", request.base_url);
+    builder.launch.expects_tools = true;
     // It starts no MCP server in a folder that is not trusted.
-    draft.args(["--skip-trust"]);
-    draft.flag("--model", brief.model);
-    let prompt = (draft.prompt()).map(|text| inert::without_mentions(&text, |_| false));
-    if brief.is_headless {
-        draft.args(["--output-format=stream-json"]);
-        draft.launch.stdin = prompt;
+    builder.args(["--skip-trust"]);
+    builder.flag("--model", request.model);
+    let prompt = (builder.prompt()).map(|text| escape::without_mentions(&text, |_| false));
+    if request.is_headless {
+        builder.args(["--output-format=stream-json"]);
+        builder.launch.stdin = prompt;
     } else {
-        draft.flag("--prompt-interactive", prompt.as_deref());
+        builder.flag("--prompt-interactive", prompt.as_deref());
     }
-    draft.users_args()
+    builder.users_args()
 }
 
 /// Where it would look for `.gemini` without us.
-fn users_home(draft: &Draft<'_>) -> Result<PathBuf, String> {
-    (draft.account_folder()?.map(PathBuf::from))
-        .or_else(|| draft.folder_in("GEMINI_CLI_HOME"))
-        .or_else(|| draft.folder_in("HOME"))
+fn users_home(builder: &LaunchBuilder<'_>) -> Result<PathBuf, String> {
+    (builder.account_folder()?.map(PathBuf::from))
+        .or_else(|| builder.folder_in("GEMINI_CLI_HOME"))
+        .or_else(|| builder.folder_in("HOME"))
         .ok_or_else(|| "Gemini CLI's login cannot be found. Set HOME.".to_owned())
 }
 

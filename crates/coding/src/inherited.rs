@@ -16,7 +16,7 @@ const COMMON: &str = "LANGUAGE LC_* COLORTERM NO_COLOR FORCE_COLOR TERM_PROGRAM 
 const DESKTOP: &str = "DBUS_SESSION_BUS_ADDRESS DISPLAY WAYLAND_DISPLAY BROWSER";
 
 /// What one built-in CLI reads.
-pub(crate) struct Needs {
+pub(crate) struct EnvPatterns {
     /// Its own settings. A credential among them is left out.
     pub settings: &'static str,
     /// What it logs in with, unless tm.yaml gives it a key.
@@ -37,30 +37,31 @@ fn is_listed(patterns: &str, name: &str) -> bool {
 
 /// `own` are the variables that the launch sets itself.
 pub(crate) fn variables(
-    brief: &LaunchRequest<'_>,
-    needs: Option<&Needs>,
+    request: &LaunchRequest<'_>,
+    env_patterns: Option<&EnvPatterns>,
     own: &BTreeMap<String, String>,
 ) -> BTreeMap<String, OsString> {
     let is_set = |name: &str| {
         let value = own.get(name).cloned().or_else(|| std::env::var(name).ok());
         value.is_some_and(|value| !["", "0", "false"].contains(&value.as_str()))
     };
-    let logins = needs.filter(|_| brief.api_key.is_none());
+    let logins = env_patterns.filter(|_| request.api_key.is_none());
     let logins = logins
-        .map(|needs| (needs.logins)(brief, &is_set))
+        .map(|env_patterns| (env_patterns.logins)(request, &is_set))
         .unwrap_or_default();
-    let cli = brief.provider.cli.as_ref();
+    let cli = request.provider.cli.as_ref();
     let account = cli.and_then(|cli| cli.account_variable.as_deref());
     let is_inherited = |name: &str, value: &OsString| {
-        let is_setting = |needs: &Needs| {
-            is_listed(needs.settings, name)
+        let is_setting = |env_patterns: &EnvPatterns| {
+            is_listed(env_patterns.settings, name)
                 && !is_credential_variable(name, &value.to_string_lossy(), &FieldRules::default())
         };
         BASIC_VARIABLES.contains(&name)
             || is_listed(COMMON, name)
             || is_listed(&logins, name)
             || account == Some(name)
-            || needs.is_some_and(|needs| is_listed(DESKTOP, name) || is_setting(needs))
+            || env_patterns
+                .is_some_and(|env_patterns| is_listed(DESKTOP, name) || is_setting(env_patterns))
     };
     let named =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));

@@ -3,12 +3,12 @@
 //! Nothing here starts a process. An adapter turns a [`LaunchRequest`] into a [`Launch`], and the events
 //! of a headless run into an [`CliOutcome`].
 
+mod builder;
 mod claude;
 mod codex;
-mod described;
-mod draft;
+mod custom;
+mod escape;
 mod gemini;
-mod inert;
 mod inherited;
 mod launch;
 mod opencode;
@@ -21,8 +21,8 @@ use serde_json::Value;
 use toolmill_script::Template;
 use toolmill_workspace::Provider;
 
-use crate::draft::Draft;
-use crate::inherited::Needs;
+use crate::builder::LaunchBuilder;
+use crate::inherited::EnvPatterns;
 pub use crate::launch::Launch;
 use crate::output::Transcript;
 pub use crate::output::{BuiltinCall, CliOutcome, OutputParser};
@@ -79,8 +79,8 @@ struct Adapter {
     program: &'static str,
     package: &'static str,
     efforts: &'static [&'static str],
-    needs: Needs,
-    compose: fn(&mut Draft<'_>) -> Result<(), String>,
+    env_patterns: EnvPatterns,
+    compose: fn(&mut LaunchBuilder<'_>) -> Result<(), String>,
     read: fn(&mut Transcript, &Value),
 }
 
@@ -95,17 +95,17 @@ fn adapter(provider: &Provider) -> Option<&'static Adapter> {
     all.into_iter().find(|adapter| adapter.provider == name)
 }
 
-/// The same brief gives the same launch. Nothing is written.
-pub fn launch(brief: &LaunchRequest<'_>) -> Result<Launch, String> {
-    let adapter = adapter(brief.provider);
-    let mut draft = Draft::new(brief, adapter.map(|it| it.program))?;
+/// The same request gives the same launch. Nothing is written.
+pub fn launch(request: &LaunchRequest<'_>) -> Result<Launch, String> {
+    let adapter = adapter(request.provider);
+    let mut builder = LaunchBuilder::new(request, adapter.map(|it| it.program))?;
     match adapter {
-        Some(adapter) => (adapter.compose)(&mut draft)?,
-        None => described::compose(&mut draft)?,
+        Some(adapter) => (adapter.compose)(&mut builder)?,
+        None => custom::compose(&mut builder)?,
     }
-    let needs = adapter.map(|adapter| &adapter.needs);
-    draft.launch.inherited = inherited::variables(brief, needs, &draft.launch.env);
-    draft.finish()
+    let env_patterns = adapter.map(|adapter| &adapter.env_patterns);
+    builder.launch.inherited = inherited::variables(request, env_patterns, &builder.launch.env);
+    builder.finish()
 }
 
 /// Whether the calls that the provider's program makes with its own tools go unreported.
@@ -122,7 +122,7 @@ pub fn capabilities(provider: &Provider) -> Capabilities {
             tools: true,
             account: true,
         },
-        None => described::capabilities(provider),
+        None => custom::capabilities(provider),
     }
 }
 

@@ -3,17 +3,17 @@
 use serde_json::{Value, json};
 use toolmill_trace::Usage;
 
-use crate::draft::{Draft, TOOL_SECONDS};
+use crate::builder::{LaunchBuilder, TOOL_SECONDS};
 use crate::inherited::IsSet;
 use crate::output::{Transcript, count, sum, text};
-use crate::{Adapter, LaunchRequest, Needs, inert, merge};
+use crate::{Adapter, EnvPatterns, LaunchRequest, escape, merge};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
     provider: "opencode",
     program: "opencode",
     package: "opencode-ai",
     efforts: &["minimal", "low", "medium", "high", "xhigh", "max"],
-    needs: Needs {
+    env_patterns: EnvPatterns {
         settings: "OPENCODE_*",
         logins,
     },
@@ -22,7 +22,7 @@ pub(crate) const ADAPTER: Adapter = Adapter {
 };
 
 /// The key of its model's provider. With no model it picks one by the keys that it finds.
-fn logins(brief: &LaunchRequest<'_>, _: IsSet<'_>) -> String {
+fn logins(request: &LaunchRequest<'_>, _: IsSet<'_>) -> String {
     const KEYS: [(&str, &str); 9] = [
         ("anthropic/", "ANTHROPIC_API_KEY"),
         ("deepseek/", "DEEPSEEK_API_KEY"),
@@ -35,7 +35,10 @@ fn logins(brief: &LaunchRequest<'_>, _: IsSet<'_>) -> String {
         ("xai/", "XAI_API_KEY"),
     ];
     let is_used = |provider: &str| {
-        brief.base_url.is_none() && brief.model.is_none_or(|model| model.starts_with(provider))
+        request.base_url.is_none()
+            && request
+                .model
+                .is_none_or(|model| model.starts_with(provider))
     };
     let used = KEYS.iter().filter(|(provider, _)| is_used(provider));
     used.map(|(_, names)| *names).collect::<Vec<_>>().join(" ")
@@ -45,11 +48,11 @@ fn logins(brief: &LaunchRequest<'_>, _: IsSet<'_>) -> String {
 const CONFIG: &str = "OPENCODE_CONFIG_CONTENT";
 const KEY: &str = "TOOLMILL_PROVIDER_KEY";
 
-fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
-    let (brief, server) = (draft.brief, draft.brief.server);
+fn compose(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
+    let (request, server) = (builder.request, builder.request.server);
     let command: Vec<_> = [&server.command].into_iter().chain(&server.args).collect();
     let mut config = json!({
-        "instructions": [draft.file("persona.md", brief.persona)?],
+        "instructions": [builder.file("persona.md", request.persona)?],
         "mcp": {"tm": {
             "type": "local",
             "enabled": true,
@@ -59,56 +62,59 @@ fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
         }},
         "permission": {"tm_*": "allow"},
     });
-    let model = choose_model(draft, &mut config)?;
-    if brief.is_headless {
+    let model = choose_model(builder, &mut config)?;
+    if request.is_headless {
         // Without a title it spends a model call on one, and does not report it.
-        draft.args(["run", "--format=json", "--title=Toolmill"]);
+        builder.args(["run", "--format=json", "--title=Toolmill"]);
         // Otherwise a command that needs permission ends the run with no answer.
         config["experimental"]["continue_loop_on_deny"] = true.into();
-        draft.flag("--variant", brief.effort);
-        draft.launch.stdin = draft.prompt();
+        builder.flag("--variant", request.effort);
+        builder.launch.stdin = builder.prompt();
     } else {
         // An agent of our own would lose the permissions that the user gave to these.
         for agent in ["build", "plan"] {
-            for (key, value) in [("model", model.as_deref()), ("variant", brief.effort)] {
+            for (key, value) in [("model", model.as_deref()), ("variant", request.effort)] {
                 if let Some(value) = value {
                     config["agent"][agent][key] = value.into();
                 }
             }
         }
-        if model.is_some() && brief.effort.is_some() {
-            forget_last_effort(draft)?;
+        if model.is_some() && request.effort.is_some() {
+            forget_last_effort(builder)?;
         }
         // The space closes the file picker that a last word with `@` opens.
-        let prompt = draft.prompt().map(|it| inert::never_one_word(it) + " ");
-        draft.flag("--prompt", prompt.as_deref());
+        let prompt = builder.prompt().map(|it| escape::never_one_word(it) + " ");
+        builder.flag("--prompt", prompt.as_deref());
     }
-    draft.flag("--model", model.as_deref());
-    set_config(draft, config)?;
-    draft.set("XDG_DATA_HOME", draft.account_folder()?);
+    builder.flag("--model", model.as_deref());
+    set_config(builder, config)?;
+    builder.set("XDG_DATA_HOME", builder.account_folder()?);
     // It believes this variable rather than its working folder.
-    draft.set("PWD", brief.home.to_str());
-    draft.launch.expects_tools = true;
-    draft.users_args()
+    builder.set("PWD", request.home.to_str());
+    builder.launch.expects_tools = true;
+    builder.users_args()
 }
 
 /// The terminal interface prefers the effort that the user last picked, so it gets a fresh state
 /// with only their display settings.
-fn forget_last_effort(draft: &mut Draft<'_>) -> Result<(), String> {
-    let usual = || Some(draft.folder_in("HOME")?.join(".local/state"));
-    if let Some(state) = draft.folder_in("XDG_STATE_HOME").or_else(usual) {
+fn forget_last_effort(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
+    let usual = || Some(builder.folder_in("HOME")?.join(".local/state"));
+    if let Some(state) = builder.folder_in("XDG_STATE_HOME").or_else(usual) {
         let display = state.join("opencode/kv.json");
-        (draft.launch.links).insert("state/opencode/kv.json".to_owned(), display);
+        (builder.launch.links).insert("state/opencode/kv.json".to_owned(), display);
     }
-    draft.set("XDG_STATE_HOME", Some(draft.path("state")?));
+    builder.set("XDG_STATE_HOME", Some(builder.path("state")?));
     Ok(())
 }
 
 /// Gives the model as `provider/model`, and sets that provider up if tm.yaml has a URL or a key.
-fn choose_model(draft: &mut Draft<'_>, config: &mut Value) -> Result<Option<String>, String> {
-    let brief = draft.brief;
-    let name = &brief.provider.name;
-    let model = match (brief.base_url, brief.model) {
+fn choose_model(
+    builder: &mut LaunchBuilder<'_>,
+    config: &mut Value,
+) -> Result<Option<String>, String> {
+    let request = builder.request;
+    let name = &request.provider.name;
+    let model = match (request.base_url, request.model) {
         (Some(url), Some(model)) => {
             let variants: Value = (ADAPTER.efforts.iter())
                 .map(|effort| (*effort, json!({"reasoningEffort": effort})))
@@ -121,7 +127,7 @@ fn choose_model(draft: &mut Draft<'_>, config: &mut Value) -> Result<Option<Stri
             format!("tm/{model}")
         }
         (None, Some(model)) => model.to_owned(),
-        (None, None) if brief.api_key.is_none() => return Ok(None),
+        (None, None) if request.api_key.is_none() => return Ok(None),
         (_, None) => {
             return Err(format!(
                 "The provider '{name}' has a `base_url` or an `api_key`, so it needs a model. Set the agent's `model`."
@@ -131,16 +137,16 @@ fn choose_model(draft: &mut Draft<'_>, config: &mut Value) -> Result<Option<Stri
     let (provider, _) = model.split_once('/').ok_or_else(|| {
         format!("The provider '{name}' needs the model '{model}' as provider/model. `opencode models` lists them.")
     })?;
-    if brief.api_key.is_some() {
+    if request.api_key.is_some() {
         config["provider"][provider]["options"]["apiKey"] = format!("{{env:{KEY}}}").into();
-        draft.set(KEY, brief.api_key);
+        builder.set(KEY, request.api_key);
     }
     Ok(Some(model))
 }
 
 /// Adds `ours` to the configuration that tm.yaml or the agent has in the same variable.
-fn set_config(draft: &mut Draft<'_>, ours: Value) -> Result<(), String> {
-    let theirs = draft.launch.env.get(CONFIG).map_or("{}", String::as_str);
+fn set_config(builder: &mut LaunchBuilder<'_>, ours: Value) -> Result<(), String> {
+    let theirs = builder.launch.env.get(CONFIG).map_or("{}", String::as_str);
     let mut config = Value::Object(
         serde_json::from_str(theirs)
             .map_err(|error| format!("{CONFIG} is not a JSON object: {error}. Correct it."))?,
@@ -149,7 +155,7 @@ fn set_config(draft: &mut Draft<'_>, ours: Value) -> Result<(), String> {
         servers.remove("tm");
     }
     merge(&mut config, ours);
-    draft.set(CONFIG, Some(config.to_string()));
+    builder.set(CONFIG, Some(config.to_string()));
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::columns::{Json, Row, Word, params, unwritable};
+use crate::columns::{Json, Row, VariantName, params, unwritable};
 use crate::{Result, Transaction};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -129,7 +129,7 @@ pub struct AgentVersion {
 fn read_agent(row: &Row<'_>) -> Result<StoredAgent> {
     Ok(StoredAgent {
         key: row.get("key")?,
-        kind: row.get::<Word<_>>("kind")?.0,
+        kind: row.get::<VariantName<_>>("kind")?.0,
         owner: row.get("owner")?,
         version: row.get("version")?,
         created_at: row.get("created_at")?,
@@ -173,7 +173,7 @@ impl Transaction<'_> {
             "INSERT INTO agents VALUES (?1, ?2, ?3, ?4, ?5, ?5, ?6, ?7)",
             params![
                 key,
-                Word(kind),
+                VariantName(kind),
                 agent.owner,
                 agent.version,
                 self.now,
@@ -248,7 +248,7 @@ impl Transaction<'_> {
                 at: row.get("at")?,
                 author: row.get("author")?,
                 reason: row.get("reason")?,
-                kind: row.get::<Word<_>>("kind")?.0,
+                kind: row.get::<VariantName<_>>("kind")?.0,
                 definition: (row.get::<Option<Json<_>>>("definition")?).map(|json| json.0),
             })
         })
@@ -271,7 +271,7 @@ impl Transaction<'_> {
                 self.now,
                 by.author,
                 by.reason,
-                Word(kind),
+                VariantName(kind),
                 after.map(Json)
             ],
         )?;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::columns::{Json, Row, Word, params};
+use crate::columns::{Json, Row, VariantName, params};
 use crate::{Result, Transaction};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,7 +100,7 @@ fn read_approval(row: &Row<'_>) -> Result<Approval> {
     Ok(Approval {
         id: row.get("id")?,
         agent_id: row.get("agent")?,
-        state: row.get::<Word<_>>("state")?.0,
+        state: row.get::<VariantName<_>>("state")?.0,
         created_at: row.get("created_at")?,
         author: row.get("author")?,
         reason: row.get("reason")?,
@@ -118,7 +118,7 @@ impl Transaction<'_> {
             params![
                 approval.id,
                 approval.agent_id,
-                Word(approval.state),
+                VariantName(approval.state),
                 approval.created_at,
                 approval.author,
                 approval.reason,
@@ -139,7 +139,7 @@ impl Transaction<'_> {
     pub fn approvals(&self, state: Option<ApprovalState>) -> Result<Vec<Approval>> {
         let sql = "SELECT * FROM approvals WHERE ?1 IS NULL OR state = ?1
                    ORDER BY created_at, id";
-        self.rows(sql, params![state.map(Word)], read_approval)
+        self.rows(sql, params![state.map(VariantName)], read_approval)
     }
 
     pub fn approvals_of(&self, agent: &str) -> Result<Vec<Approval>> {

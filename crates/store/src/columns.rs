@@ -162,9 +162,9 @@ impl<T: DeserializeOwned> FromCell for Json<T> {
 }
 
 /// An enum as its variant's serialised name.
-pub(crate) struct Word<T>(pub T);
+pub(crate) struct VariantName<T>(pub T);
 
-impl<T: Serialize> ToCell for Word<T> {
+impl<T: Serialize> ToCell for VariantName<T> {
     const TYPE: Type = Type::Text;
     fn to_cell(&self) -> Result<Cell<'_>> {
         let word = serde_json::to_value(&self.0).map_err(unwritable)?;
@@ -173,7 +173,7 @@ impl<T: Serialize> ToCell for Word<T> {
     }
 }
 
-impl<T: DeserializeOwned> FromCell for Word<T> {
+impl<T: DeserializeOwned> FromCell for VariantName<T> {
     fn from_cell(cell: &Cell<'_>) -> Read<Self> {
         let word: Result<_, serde::de::value::Error> =
             T::deserialize(text_of(cell)?.into_deserializer());

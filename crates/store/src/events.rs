@@ -33,7 +33,7 @@ impl Transaction<'_> {
 
     /// The oldest first. No kinds means all. No later commit adds an event before one of these.
     pub fn events(&self, after: i64, kinds: &[&str], limit: u32) -> Result<Vec<StoredEvent>> {
-        self.sql.settle_events()?;
+        self.sql.flush_events()?;
         let ids = first_ids(kinds, "id > ?2", "ASC");
         let sql = format!("SELECT * FROM events WHERE id IN ({ids}) ORDER BY id");
         self.rows(&sql, &values(limit.into(), after, kinds), |row| {
@@ -49,7 +49,7 @@ impl Transaction<'_> {
 
     /// The `after` that yields the last `count` events. For 0, it is the newest cursor.
     pub fn cursor_before_last(&self, count: u32, kinds: &[&str]) -> Result<i64> {
-        self.sql.settle_events()?;
+        self.sql.flush_events()?;
         if count == 0 {
             return self.number("SELECT coalesce(max(id), 0) AS number FROM events", &[]);
         }
@@ -69,13 +69,13 @@ impl Transaction<'_> {
 
     /// Its cursor, or 0 if there is none.
     pub fn newest_event(&self, kind: &str) -> Result<i64> {
-        self.sql.settle_events()?;
+        self.sql.flush_events()?;
         let sql = "SELECT coalesce(max(id), 0) AS number FROM events WHERE kind = ?1";
         self.number(sql, params![kind])
     }
 
     pub(crate) fn prune_events(&self, before: Timestamp, most: u32) -> Result<usize> {
-        self.sql.settle_events()?;
+        self.sql.flush_events()?;
         // Ids grow with time, so only the lowest need a look.
         let ids = first_ids(&PRUNED_KINDS, "TRUE", "ASC");
         let sql = format!("DELETE FROM events WHERE id IN ({ids}) AND at < ?2");

@@ -84,21 +84,21 @@ impl Transaction<'_> {
     }
 
     /// It reads the day's whole ledger, which is too rare to be worth an index.
-    fn was_booked(&self, booking: &LedgerEntry<'_>) -> Result<bool> {
+    fn was_booked(&self, entry: &LedgerEntry<'_>) -> Result<bool> {
         let sql =
             "SELECT count(*) AS number FROM ledger WHERE day = ?1 AND run_id = ?2 AND at = ?3";
         let day = self.today().to_string();
-        Ok(self.number::<i64>(sql, params![day, booking.run_id, self.now])? > 0)
+        Ok(self.number::<i64>(sql, params![day, entry.run_id, self.now])? > 0)
     }
 
-    pub fn book(&self, booking: &LedgerEntry<'_>) -> Result<()> {
-        if self.is_repeat && self.was_booked(booking)? {
+    pub fn book(&self, entry: &LedgerEntry<'_>) -> Result<()> {
+        if self.is_repeat && self.was_booked(entry)? {
             return Ok(());
         }
         booking
             .reservation
             .map_or(Ok(()), |call| self.end_reservation(call))?;
-        let (day, usage) = (self.today().to_string(), booking.usage);
+        let (day, usage) = (self.today().to_string(), entry.usage);
         self.put(
             "INSERT INTO ledger (at, day, run_id, root_id, user_id, agent, provider, model,
                  prompt_tokens, completion_tokens, total_tokens, cached_tokens, cache_write_tokens,
@@ -107,27 +107,27 @@ impl Transaction<'_> {
             params![
                 self.now,
                 day,
-                booking.run_id,
-                booking.root_id,
-                booking.user,
-                booking.agent,
-                booking.provider,
-                booking.model,
+                entry.run_id,
+                entry.root_id,
+                entry.user,
+                entry.agent,
+                entry.provider,
+                entry.model,
                 Count(usage.prompt_tokens),
                 Count(usage.completion_tokens),
                 Count(usage.total_tokens),
                 Count(usage.cached_tokens),
                 Count(usage.cache_write_tokens),
                 Count(usage.thinking_tokens),
-                booking.cost,
-                booking.price.as_ref().map(Json),
+                entry.cost,
+                entry.price.as_ref().map(Json),
             ],
         )?;
         // The workspace's row first, or two transactions could each hold one that the other waits for.
-        let mut spenders: Vec<_> = booking.spenders.iter().map(|who| who.columns()).collect();
+        let mut spenders: Vec<_> = entry.spenders.iter().map(|who| who.columns()).collect();
         spenders.sort_unstable_by(|a, b| b.cmp(a));
         for spender in spenders {
-            self.add_spend(spender, &day, booking.counted)?;
+            self.add_spend(spender, &day, entry.counted)?;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use toolmill_trace::{Run, RunKind, Status, Step, pack_steps, unpack_steps};
 
-use crate::columns::{Count, Json, ToCell, Word, params};
+use crate::columns::{Count, Json, ToCell, VariantName, params};
 use crate::transaction::Dialect;
 use crate::{Result, Transaction};
 
@@ -50,9 +50,9 @@ impl Transaction<'_> {
             params![
                 run.debug_id,
                 run.created_at,
-                Word(run.kind),
+                VariantName(run.kind),
                 run.name,
-                Word(run.run_status),
+                VariantName(run.run_status),
                 run.user_id,
                 run.parent_id,
                 run.dry_run,
@@ -129,9 +129,9 @@ impl Transaction<'_> {
             Ok(RunSummary {
                 debug_id: row.get("id")?,
                 created_at: row.get("created_at")?,
-                kind: row.get::<Word<_>>("kind")?.0,
+                kind: row.get::<VariantName<_>>("kind")?.0,
                 name: row.get("name")?,
-                status: row.get::<Word<_>>("status")?.0,
+                status: row.get::<VariantName<_>>("status")?.0,
                 user_id: row.get("user_id")?,
                 parent_id: row.get("parent_id")?,
                 dry_run: row.get("dry_run")?,

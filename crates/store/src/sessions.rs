@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::columns::{Json, Row, Word, params};
+use crate::columns::{Json, Row, VariantName, params};
 use crate::{AgentKind, Result, Transaction};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,7 +87,7 @@ impl Transaction<'_> {
              SET state = ?2, seen_at = ?4, details = ?5",
             params![
                 id,
-                Word(session.state),
+                VariantName(session.state),
                 session.created_at,
                 session.seen_at,
                 Json(session)

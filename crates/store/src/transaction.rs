@@ -27,7 +27,7 @@ pub(crate) trait Sql {
     fn put_event(&self, sql: &str, params: &[Cell<'_>]) -> Result<()>;
 
     /// Lets later statements see this transaction's events, which may else wait for its commit.
-    fn settle_events(&self) -> Result<()> {
+    fn flush_events(&self) -> Result<()> {
         Ok(())
     }
 

@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 use toolmill_trace::{CallRequest, Message, Role, Run, Stop, Turn};
 
 /// Of one text. Collectors refuse large requests, and the stored trace has the rest.
-const MOST_CHARACTERS: usize = 16_384;
+const MAX_CHARACTERS: usize = 16_384;
 
 pub(crate) fn bounded(text: &str) -> String {
-    match text.char_indices().nth(MOST_CHARACTERS) {
+    match text.char_indices().nth(MAX_CHARACTERS) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
     }

@@ -10,7 +10,7 @@ use toolmill_trace::{Run, RunKind, Status, ToolCall, Turn};
 use crate::content;
 
 /// Makes spans that have no ids and no times yet.
-pub(crate) struct Describer<'a> {
+pub(crate) struct SpanBuilder<'a> {
     run: &'a Run,
     captures_content: bool,
 }
@@ -69,7 +69,7 @@ fn tool(name: &str) -> Span {
     span
 }
 
-impl<'a> Describer<'a> {
+impl<'a> SpanBuilder<'a> {
     pub fn new(run: &'a Run, captures_content: bool) -> Self {
         Self {
             run,

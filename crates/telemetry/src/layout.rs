@@ -7,13 +7,13 @@ use opentelemetry_proto::tonic::trace::v1::Span;
 use sha2::{Digest, Sha256};
 use toolmill_trace::{Run, RunKind, Status};
 
-use crate::conventions::Describer;
+use crate::conventions::SpanBuilder;
 
 /// Nanoseconds since 1970.
 type Time = u64;
 
 /// A span that others lie within.
-struct Parent {
+struct ParentSpan {
     id: Vec<u8>,
     start: Time,
     end: Time,
@@ -21,7 +21,7 @@ struct Parent {
 
 struct Layout<'a> {
     run: &'a Run,
-    describer: Describer<'a>,
+    builder: SpanBuilder<'a>,
     trace_id: Vec<u8>,
     spans: Vec<Span>,
 }
@@ -43,12 +43,12 @@ fn after(start: Time, duration_ms: f64) -> Time {
 
 pub(crate) fn spans_of(run: &Run, root_id: &str, captures_content: bool) -> Vec<Span> {
     let start = run.created_at.as_nanosecond().try_into().unwrap_or(0);
-    let own = Parent {
+    let own = ParentSpan {
         id: id_of(&run.debug_id, 8),
         start,
         end: after(start, run.duration_ms),
     };
-    let describer = Describer::new(run, captures_content);
+    let builder = SpanBuilder::new(run, captures_content);
     let trace_id = id_of(root_id, 16);
     let first = Span {
         trace_id: trace_id.clone(),
@@ -60,11 +60,11 @@ pub(crate) fn spans_of(run: &Run, root_id: &str, captures_content: bool) -> Vec<
             .unwrap_or_default(),
         start_time_unix_nano: start,
         end_time_unix_nano: own.end,
-        ..describer.run()
+        ..builder.run()
     };
     let mut layout = Layout {
         run,
-        describer,
+        builder,
         trace_id,
         spans: vec![first],
     };
@@ -77,7 +77,7 @@ pub(crate) fn spans_of(run: &Run, root_id: &str, captures_content: bool) -> Vec<
 }
 
 impl Layout<'_> {
-    fn conversation(&mut self, parent: &Parent) {
+    fn conversation(&mut self, parent: &ParentSpan) {
         let (run, mut now) = (self.run, parent.start);
         let is_own = |maker: Option<usize>| maker.is_none_or(|call| call >= run.tool_calls.len());
         let own = (0..run.tool_calls.len()).filter(|&call| is_own(run.tool_calls[call].parent));
@@ -102,7 +102,7 @@ impl Layout<'_> {
     }
 
     /// What the hooks of a tool call asked and called.
-    fn hooks_of(&mut self, call: usize, parent: &Parent) {
+    fn hooks_of(&mut self, call: usize, parent: &ParentSpan) {
         let (run, mut now) = (self.run, parent.start);
         for inner in call + 1..run.tool_calls.len() {
             if run.tool_calls[inner].parent == Some(call) {
@@ -117,27 +117,33 @@ impl Layout<'_> {
     }
 
     /// Returns when it ended.
-    fn turn(&mut self, index: usize, parent: &Parent, start: Time) -> Time {
+    fn turn(&mut self, index: usize, parent: &ParentSpan, start: Time) -> Time {
         let duration_ms = self.run.turns[index].duration_ms;
-        self.place(self.describer.turn(index), parent, start, duration_ms)
+        self.place(self.builder.turn(index), parent, start, duration_ms)
             .end
     }
 
     /// Returns when it ended.
-    fn call(&mut self, index: usize, parent: &Parent, start: Time) -> Time {
+    fn call(&mut self, index: usize, parent: &ParentSpan, start: Time) -> Time {
         let call = &self.run.tool_calls[index];
         let duration_ms = match call.status {
             // It has no duration, and lasted until the end.
             Status::Cancelled => parent.end.saturating_sub(start) as f64 / 1e6,
             _ => call.duration_ms,
         };
-        let own = self.place(self.describer.call(call), parent, start, duration_ms);
+        let own = self.place(self.builder.call(call), parent, start, duration_ms);
         self.hooks_of(index, &own);
         own.end
     }
 
     /// What would end after its parent ran beside something else, so it moves earlier.
-    fn place(&mut self, span: Span, parent: &Parent, start: Time, duration_ms: f64) -> Parent {
+    fn place(
+        &mut self,
+        span: Span,
+        parent: &ParentSpan,
+        start: Time,
+        duration_ms: f64,
+    ) -> ParentSpan {
         let length = after(0, duration_ms);
         let end = start.saturating_add(length).min(parent.end);
         let start = end.saturating_sub(length).max(parent.start);
@@ -150,6 +156,6 @@ impl Layout<'_> {
             end_time_unix_nano: end,
             ..span
         });
-        Parent { id, start, end }
+        ParentSpan { id, start, end }
     }
 }

@@ -25,7 +25,7 @@ pub struct Exporter {
     settings: Arc<Settings>,
     jobs: mpsc::UnboundedSender<Job>,
     room: Arc<Semaphore>,
-    losses: Arc<Losses>,
+    lost: Arc<LostSpans>,
 }
 
 impl Exporter {
@@ -43,8 +43,8 @@ impl Exporter {
             return Ok(None);
         };
         let (jobs, queue) = mpsc::unbounded_channel();
-        let losses = Arc::<Losses>::default();
-        Sender::new(settings.clone(), &transport, losses.clone())
+        let lost = Arc::<LostSpans>::default();
+        Sender::new(settings.clone(), &transport, lost.clone())
             .start(queue)
             .map_err(|error| format!("The sender of traces could not start: {error}."))?;
         let room = Arc::new(Semaphore::new(QUEUE_BYTES));
@@ -52,7 +52,7 @@ impl Exporter {
             settings,
             jobs,
             room,
-            losses,
+            lost,
         }))
     }
 
@@ -69,7 +69,7 @@ impl Exporter {
         let is_queued = (self.room.clone().try_acquire_many_owned(wanted))
             .is_ok_and(|room| self.jobs.send(Job::Send(spans, room)).is_ok());
         if !is_queued {
-            self.losses.add(count, "The queue was full.".to_owned());
+            self.lost.add(count, "The queue was full.".to_owned());
         }
     }
 
@@ -80,7 +80,7 @@ impl Exporter {
         let is_flushed = self.jobs.send(Job::Flush(done)).is_ok()
             && matches!(tokio::time::timeout(limit, is_done).await, Ok(Ok(())));
         let origin = self.settings.endpoint.origin().ascii_serialization();
-        match self.losses.take() {
+        match self.lost.take() {
             (0, _) if is_flushed => Ok(()),
             (0, _) => Err(format!(
                 "Traces were not all sent to {origin} within {limit:?}. Check the collector, or raise OTEL_EXPORTER_OTLP_TIMEOUT."
@@ -93,12 +93,12 @@ impl Exporter {
 
 /// How many spans were lost, and the latest reason.
 #[derive(Default)]
-struct Losses(Mutex<(usize, String)>);
+struct LostSpans(Mutex<(usize, String)>);
 
-impl Losses {
+impl LostSpans {
     fn add(&self, spans: usize, reason: String) {
-        let mut losses = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        *losses = (losses.0.saturating_add(spans), reason);
+        let mut lost = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        *lost = (lost.0.saturating_add(spans), reason);
     }
 
     fn take(&self) -> (usize, String) {

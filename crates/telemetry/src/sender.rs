@@ -19,7 +19,7 @@ use toolmill_transport::{
 };
 use url::{Origin, Url};
 
-use crate::Losses;
+use crate::LostSpans;
 use crate::conventions::text;
 use crate::settings::{Protocol, Settings};
 
@@ -36,7 +36,7 @@ pub(crate) enum Job {
 pub(crate) struct Sender {
     settings: Arc<Settings>,
     transport: Transport,
-    losses: Arc<Losses>,
+    lost: Arc<LostSpans>,
 }
 
 /// The headers hold the collector's key.
@@ -50,11 +50,11 @@ impl HostAllowlist for SameOrigin {
 }
 
 impl Sender {
-    pub fn new(settings: Arc<Settings>, transport: &Transport, losses: Arc<Losses>) -> Self {
+    pub fn new(settings: Arc<Settings>, transport: &Transport, lost: Arc<LostSpans>) -> Self {
         Self {
             settings,
             transport: transport.with_dry_run(false),
-            losses,
+            lost,
         }
     }
 
@@ -91,7 +91,7 @@ impl Sender {
         if count > 0
             && let Err(reason) = self.send(batch, retries).await
         {
-            self.losses.add(count, reason);
+            self.lost.add(count, reason);
         }
         drop(held);
         if let Some(Job::Flush(done)) = job {
@@ -122,7 +122,7 @@ impl Sender {
             ));
         }
         if let Some((count @ 1.., why)) = rejected(self.settings.protocol, &response.body) {
-            self.losses.add(
+            self.lost.add(
                 count,
                 format!("It rejected them: {:?}.", excerpt(&why, 200)),
             );

@@ -36,13 +36,13 @@ pub enum StdioMode {
 pub struct RunningProgram(Child);
 
 impl Program<'_> {
-    pub fn start(&self, wiring: StdioMode) -> io::Result<RunningProgram> {
+    pub fn start(&self, stdio: StdioMode) -> io::Result<RunningProgram> {
         let mut command = Command::new(self.supervisor);
         command.env_clear().envs(self.inherited);
         command
             .arg(SUPERVISOR_ARGUMENT)
             .arg(std::process::id().to_string());
-        match wiring {
+        match stdio {
             StdioMode::Here => command.arg("here"),
             StdioMode::Pipes => (command.arg("pipes").stdin(Stdio::piped()))
                 .stdout(Stdio::piped())

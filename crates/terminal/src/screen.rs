@@ -36,9 +36,9 @@ impl Default for Size {
 
 /// What a terminal answers by itself. Some programs wait for that before they draw anything.
 #[derive(Default)]
-struct Answers(String);
+struct QueryReplies(String);
 
-impl Callbacks for Answers {
+impl Callbacks for QueryReplies {
     fn unhandled_csi(
         &mut self,
         screen: &mut vt100::Screen,
@@ -65,7 +65,7 @@ impl Callbacks for Answers {
     }
 }
 
-pub struct Screen(Parser<Answers>);
+pub struct Screen(Parser<QueryReplies>);
 
 impl Screen {
     pub fn new(Size(rows, columns): Size) -> Self {
@@ -73,7 +73,7 @@ impl Screen {
             rows,
             columns,
             LINES_KEPT,
-            Answers::default(),
+            QueryReplies::default(),
         ))
     }
 

@@ -11,12 +11,12 @@ use std::time::{Duration, Instant};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// The first argument of a supervisor. Then come its parent's id, a wiring and the command.
+/// The first argument of a supervisor. Then come its parent's id, a stdio and the command.
 pub const SUPERVISOR_ARGUMENT: &str = "__supervise";
 
 /// Between asking processes to end and killing them.
 const GRACE: Duration = Duration::from_secs(2);
-const LOOK: Duration = Duration::from_millis(100);
+const POLL: Duration = Duration::from_millis(100);
 
 /// Gives the program's exit code, as a shell would.
 pub fn supervisor_main(arguments: &[OsString]) -> i32 {
@@ -32,16 +32,16 @@ pub fn supervisor_main(arguments: &[OsString]) -> i32 {
 }
 
 async fn supervise(arguments: &[OsString]) -> io::Result<i32> {
-    let [parent, wiring, program, arguments @ ..] = arguments else {
+    let [parent, stdio, program, arguments @ ..] = arguments else {
         return Err(io::Error::other("no command was given"));
     };
     let parent = parent
         .to_str()
         .and_then(|id| Pid::from_raw(id.parse().ok()?));
-    if wiring != "here" {
+    if stdio != "here" {
         process::setsid()?;
     }
-    if wiring == "pty" {
+    if stdio == "pty" {
         process::ioctl_tiocsctty(io::stdin())?;
     }
     #[cfg(target_os = "linux")]
@@ -57,26 +57,26 @@ async fn supervise(arguments: &[OsString]) -> io::Result<i32> {
     );
     let mut child_changed = signal(SignalKind::child())?;
     let child = Pid::from_child(&Command::new(program).args(arguments).spawn()?);
-    let mut family = Family { child, code: None };
-    while family.reap() && family.code.is_none() && process::getppid() == parent {
+    let mut tree = ProcessTree { child, code: None };
+    while tree.reap() && tree.code.is_none() && process::getppid() == parent {
         tokio::select! {
             _ = asked.recv() => break,
             _ = hung_up.recv() => break,
             _ = child_changed.recv() => {}
-            () = tokio::time::sleep(LOOK) => {}
+            () = tokio::time::sleep(POLL) => {}
         }
     }
-    family.end();
-    Ok(family.code.unwrap_or(1))
+    tree.end();
+    Ok(tree.code.unwrap_or(1))
 }
 
 /// The program, and all that descends from it.
-struct Family {
+struct ProcessTree {
     child: Pid,
     code: Option<i32>,
 }
 
-impl Family {
+impl ProcessTree {
     /// Whether any process is left.
     fn reap(&mut self) -> bool {
         loop {

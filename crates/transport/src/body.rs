@@ -8,7 +8,7 @@ use http::HeaderMap;
 use serde_json::{Value, json};
 use toolmill_text::{DecodedText, decode, is_charset};
 
-pub struct Decoded {
+pub struct DecodedBody {
     pub value: Value,
     /// Why a body that calls itself JSON is given as text.
     pub note: Option<String>,
@@ -31,8 +31,8 @@ pub(crate) fn is_json_lines(headers: &HeaderMap) -> bool {
 /// JSON is parsed, JSON lines are a list, other text is a string, nothing is null, and anything
 /// else is described with its bytes in base64. Servers often mislabel JSON, so an object or a list
 /// counts under any type.
-pub fn decode_body(headers: &HeaderMap, bytes: &[u8]) -> Decoded {
-    let plain = |value| Decoded { value, note: None };
+pub fn decode_body(headers: &HeaderMap, bytes: &[u8]) -> DecodedBody {
+    let plain = |value| DecodedBody { value, note: None };
     let content_type = content_type(headers);
     let lowered = content_type.to_ascii_lowercase();
     let mut parameters = lowered.split(';').map(str::trim);
@@ -81,7 +81,7 @@ pub fn decode_body(headers: &HeaderMap, bytes: &[u8]) -> Decoded {
     let is_file = bytes.starts_with(b"%PDF-") || (!is_certain && text.contains('\0'));
     let is_text = says_text || (reads_as_text && (declared.is_some() || media_type.is_empty()));
     if is_text && !is_file {
-        return Decoded {
+        return DecodedBody {
             value: text.into_owned().into(),
             note,
         };

@@ -48,15 +48,19 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn from_client(url: &Url, naming: Naming, error: reqwest::Error) -> Self {
-        let origin = naming.origin(url);
+    pub(crate) fn from_client(
+        url: &Url,
+        visibility: HostVisibility,
+        error: reqwest::Error,
+    ) -> Self {
+        let origin = visibility.origin(url);
         let never_connected = error.is_connect();
         let error = error.without_url();
         let mut cause: &dyn std::error::Error = &error;
         while let Some(deeper) = cause.source() {
             cause = deeper;
         }
-        let reason = naming.reason(url, cause.to_string());
+        let reason = visibility.reason(url, cause.to_string());
         if never_connected {
             Self::Connect { origin, reason }
         } else {
@@ -76,13 +80,13 @@ impl Error {
 
 /// Whether errors and notes may say where a request went.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Naming {
-    Open,
+pub(crate) enum HostVisibility {
+    Shown,
     /// A secret supplied its host. Where it is redirected to would give that away too.
     Hidden,
 }
 
-impl Naming {
+impl HostVisibility {
     pub fn of(request: &Request, secrets: &Redactor) -> Self {
         let host = &request.url[Position::BeforeHost..Position::AfterPort];
         let is_part = |secret: &String| host.contains(&secret.to_lowercase());
@@ -95,20 +99,20 @@ impl Naming {
         if has_part || secrets.is_secret_host(host) {
             Self::Hidden
         } else {
-            Self::Open
+            Self::Shown
         }
     }
 
     pub fn origin(self, url: &Url) -> String {
         match self {
-            Self::Open => url.origin().ascii_serialization(),
+            Self::Shown => url.origin().ascii_serialization(),
             Self::Hidden => REDACTED.to_owned(),
         }
     }
 
     fn reason(self, url: &Url, reason: String) -> String {
         match (self, reason.split_once(" for name ")) {
-            (Self::Open, _) => reason,
+            (Self::Shown, _) => reason,
             // The rest lists the names in the certificate.
             (Self::Hidden, Some((start, _))) => format!("{start} for the host's name"),
             (Self::Hidden, None) => reason.replace(url.host_str().unwrap_or(REDACTED), REDACTED),

@@ -9,10 +9,10 @@ mod body;
 mod cookies;
 mod density;
 mod error;
-mod incoming;
 pub mod mcp;
 mod redirect;
 mod request;
+mod response;
 mod retry;
 mod tls;
 
@@ -21,11 +21,11 @@ use std::sync::{Arc, OnceLock};
 use toolmill_secrets::Redactor;
 use url::{Host, Url};
 
-pub use body::{Decoded, decode_body};
+pub use body::{DecodedBody, decode_body};
 pub use density::check as check_density;
 pub use error::Error;
-pub use incoming::{Response, StreamingResponse};
 pub use request::{Effect, HostAllowlist, Purpose, Request, Rules, Timeout};
+pub use response::{Response, StreamingResponse};
 pub use retry::{Retries, backoff, retry_after};
 
 const USER_AGENT: &str = concat!("toolmill/", env!("CARGO_PKG_VERSION"));
@@ -91,7 +91,7 @@ impl Transport {
                 Ok(incoming) => incoming.read_to_end().await,
                 // A server may close an idle connection just as it is used again.
                 Err(Error::Broken { .. })
-                    if attempt == 0 && retry::is_unruled_read(request, rules) =>
+                    if attempt == 0 && retry::is_read_with_default_retries(request, rules) =>
                 {
                     notes.push("retried after the connection closed without an answer".to_owned());
                     attempt += 1;
@@ -126,16 +126,16 @@ impl Transport {
         if self.offline {
             return Err(Error::Offline);
         }
-        let naming = error::Naming::of(request, secrets);
-        let clock = incoming::Clock::start(rules.timeout, naming);
+        let visibility = error::HostVisibility::of(request, secrets);
+        let timer = response::Timer::start(rules.timeout, visibility);
         let redirects = redirect::Redirects {
             secrets,
-            naming,
+            visibility,
             purpose: rules.purpose,
         };
         let (mut hop, mut is_in_doubt) = (request.clone(), false);
         let mut cookies = cookies::Cookies::default();
-        for _ in 0..=redirect::MOST_HOPS {
+        for _ in 0..=redirect::MAX_HOPS {
             let mut builder = self
                 .client(&hop.url)?
                 .request(hop.method.clone(), hop.url.clone());
@@ -148,10 +148,10 @@ impl Transport {
                 // Some servers answer 411 to a POST that does not state its length.
                 builder = builder.header(http::header::CONTENT_LENGTH, 0);
             }
-            let response = clock.wait_for(&hop.url, builder.send()).await?;
+            let response = timer.wait_for(&hop.url, builder.send()).await?;
             let status = response.status();
             let Some(next) = redirects.follow(&hop, status, response.headers(), notes)? else {
-                let mut incoming = StreamingResponse::new(response, clock, rules.max_bytes);
+                let mut incoming = StreamingResponse::new(response, timer, rules.max_bytes);
                 incoming.is_in_doubt = is_in_doubt;
                 return Ok(incoming);
             };
@@ -161,7 +161,7 @@ impl Transport {
         }
         Err(Error::Redirect(format!(
             "there were more than {} of them, which looks like a loop",
-            redirect::MOST_HOPS
+            redirect::MAX_HOPS
         )))
     }
 

@@ -6,10 +6,10 @@ use http::{HeaderMap, Method, StatusCode};
 use toolmill_secrets::Redactor;
 use url::Url;
 
-use crate::error::Naming;
+use crate::error::HostVisibility;
 use crate::{Error, Purpose, Request};
 
-pub(crate) const MOST_HOPS: usize = 10;
+pub(crate) const MAX_HOPS: usize = 10;
 
 /// All that another origin gets to see.
 const HARMLESS_HEADERS: [HeaderName; 6] = [
@@ -41,7 +41,7 @@ fn is_respelling(sent: &Url, next: &Url) -> bool {
 /// What holds for all the redirects of one request.
 pub(crate) struct Redirects<'a> {
     pub secrets: &'a Redactor,
-    pub naming: Naming,
+    pub visibility: HostVisibility,
     pub purpose: Purpose,
 }
 
@@ -64,8 +64,8 @@ impl Redirects<'_> {
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"))
             .ok_or_else(|| Error::Redirect("its target is not an http or https URL".to_owned()))?;
-        let origin = self.naming.origin(&next.url);
-        let may_show_path = sent.secrets.is_empty() && self.naming == Naming::Open;
+        let origin = self.visibility.origin(&next.url);
+        let may_show_path = sent.secrets.is_empty() && self.visibility == HostVisibility::Shown;
         let path = if may_show_path { next.url.path() } else { "" }.to_owned();
 
         let is_post = sent.method == Method::POST;

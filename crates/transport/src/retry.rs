@@ -5,7 +5,7 @@ use http::HeaderMap;
 use crate::{Error, Purpose, Request, Response, Rules};
 
 /// Retries for a server that sends `Retry-After`, where the user chose no number.
-const WHEN_ASKED: u32 = 2;
+const DEFAULT_RETRIES: u32 = 2;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Retries {
@@ -16,7 +16,7 @@ pub struct Retries {
 }
 
 /// Whether it is a tool's read, and the user has chosen no number of retries.
-pub(crate) fn is_unruled_read(request: &Request, rules: &Rules) -> bool {
+pub(crate) fn is_read_with_default_retries(request: &Request, rules: &Rules) -> bool {
     rules.retries.most.is_none()
         && matches!(rules.purpose, Purpose::Tool(effect) if effect.is_read(&request.method))
 }
@@ -38,7 +38,7 @@ pub(crate) fn next_wait(
         Err(error) if error.is_transient() => ("a connection failure".into(), None),
         _ => return None,
     };
-    if (most.is_none() && asked.is_none()) || attempt >= most.unwrap_or(WHEN_ASKED) {
+    if (most.is_none() && asked.is_none()) || attempt >= most.unwrap_or(DEFAULT_RETRIES) {
         return None;
     }
     let is_write =

@@ -23,7 +23,7 @@ const SILENCE: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Patience {
+pub(super) enum WaitPolicy {
     /// The server can answer at once, so silence means a dead connection.
     Brief,
     /// For as long as the server answers new connections.
@@ -63,8 +63,8 @@ impl Connection {
     }
 
     /// Runs statements that have no parameters. Gives the first value of the last row, if any.
-    pub fn script(&self, sql: &str, patience: Patience) -> Result<Option<String>> {
-        let messages = self.wait_with(patience, self.client().simple_query(sql))?;
+    pub fn script(&self, sql: &str, policy: WaitPolicy) -> Result<Option<String>> {
+        let messages = self.wait_with(policy, self.client().simple_query(sql))?;
         Ok(messages.iter().rev().find_map(|message| match message {
             SimpleQueryMessage::Row(row) => row.try_get(0).ok()?.map(str::to_owned),
             _ => None,
@@ -90,12 +90,12 @@ impl Connection {
         &self,
         request: impl Future<Output = Result<T, tokio_postgres::Error>>,
     ) -> Result<T> {
-        self.wait_with(Patience::Long, request)
+        self.wait_with(WaitPolicy::Long, request)
     }
 
     fn wait_with<T>(
         &self,
-        patience: Patience,
+        policy: WaitPolicy,
         request: impl Future<Output = Result<T, tokio_postgres::Error>>,
     ) -> Result<T> {
         self.check_unspoilt()?;
@@ -113,7 +113,7 @@ impl Connection {
             }
             verdict.map_err(|error| self.spoil(error))?;
             let waited = started.elapsed();
-            verdict = if patience == Patience::Brief || waited > LONGEST_WAIT {
+            verdict = if policy == WaitPolicy::Brief || waited > LONGEST_WAIT {
                 Err((self.server).unreachable(format!("it did not answer within {waited:.0?}")))
             } else {
                 self.server.check_answers()

@@ -4,7 +4,7 @@ use std::sync::Weak;
 use std::thread::sleep;
 use std::time::Duration;
 
-use super::connection::{Connection, Patience};
+use super::connection::{Connection, WaitPolicy};
 use super::{Database, LISTEN, schema};
 use crate::Result;
 
@@ -29,11 +29,11 @@ fn listen(database: &Weak<Database>) -> Result<()> {
     };
     let connection = Connection::open(&server, Some(changes.clone()))?;
     schema::set_up(&connection)?;
-    connection.script(LISTEN, Patience::Long)?;
+    connection.script(LISTEN, WaitPolicy::Long)?;
     let mut seen = None;
     while database.strong_count() > 0 {
         let newest =
-            connection.script("SELECT coalesce(max(id), 0) FROM events", Patience::Brief)?;
+            connection.script("SELECT coalesce(max(id), 0) FROM events", WaitPolicy::Brief)?;
         if newest != seen {
             seen = newest;
             changes.send_replace(());

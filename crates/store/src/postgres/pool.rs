@@ -3,7 +3,7 @@
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::connection::{Connection, Patience};
+use super::connection::{Connection, WaitPolicy};
 use super::schema;
 use super::server::Server;
 use crate::{Error, Result};
@@ -63,7 +63,7 @@ impl Pool {
     pub fn begin(&self, server: &Arc<Server>, begin: &str) -> Result<Lease<'_>> {
         let (permit, idle) = self.take(server)?;
         if let Some(connection) = idle {
-            match schema::version_after(&connection, begin, Patience::Brief) {
+            match schema::version_after(&connection, begin, WaitPolicy::Brief) {
                 Ok(_) => return Ok(Lease { connection, permit }),
                 Err(newer @ Error::Newer { .. }) => return Err(newer),
                 // What ended one has most likely ended them all.
@@ -72,7 +72,7 @@ impl Pool {
         }
         let opened = Connection::open(server, None).and_then(|connection| {
             schema::set_up(&connection)?;
-            schema::version_after(&connection, begin, Patience::Long)?;
+            schema::version_after(&connection, begin, WaitPolicy::Long)?;
             Ok(connection)
         });
         if let Err(Error::Unreachable { reason, .. }) = &opened {

@@ -1,7 +1,7 @@
 //! Readies a new connection, and brings the database's format up to date.
 
 use super::LOCK_WRITERS;
-use super::connection::{Connection, Patience};
+use super::connection::{Connection, WaitPolicy};
 use crate::format::{self, FORMAT, MIGRATIONS};
 use crate::{Error, Result};
 
@@ -16,13 +16,13 @@ const SET_UP: &str = "SELECT set_config('synchronous_commit', 'on', false)
         ELSE 'known' END";
 
 pub(super) fn set_up(connection: &Connection) -> Result<()> {
-    let version = match connection.script(SET_UP, Patience::Long)?.as_deref() {
+    let version = match connection.script(SET_UP, WaitPolicy::Long)?.as_deref() {
         Some("encoding") => {
             let reason = "the database cannot hold all text; create it with ENCODING 'UTF8'";
             return Err(connection.server.unusable(reason));
         }
         Some("new") => 0,
-        _ => version_after(connection, "", Patience::Long)?,
+        _ => version_after(connection, "", WaitPolicy::Long)?,
     };
     if version < MIGRATIONS.len() {
         migrate(connection)?;
@@ -34,9 +34,9 @@ pub(super) fn set_up(connection: &Connection) -> Result<()> {
 pub(super) fn version_after(
     connection: &Connection,
     script: &str,
-    patience: Patience,
+    policy: WaitPolicy,
 ) -> Result<usize> {
-    let found = connection.script(&format!("{script}; {VERSION}"), patience)?;
+    let found = connection.script(&format!("{script}; {VERSION}"), policy)?;
     let found = found.and_then(|text| text.parse().ok());
     format::known(found.ok_or_else(|| Error::Value("store_format has no version".to_owned()))?)
 }
@@ -50,11 +50,11 @@ fn migrate(connection: &Connection) -> Result<()> {
          INSERT INTO store_format SELECT 0 WHERE NOT EXISTS (SELECT FROM store_format)"
     );
     // Another replica may have got there first.
-    let done = version_after(connection, &begin, Patience::Long)?;
+    let done = version_after(connection, &begin, WaitPolicy::Long)?;
     let steps: String = (MIGRATIONS[done..]
         .iter()
         .map(|step| format::for_postgres(step)))
     .collect();
     let finish = format!("{steps} UPDATE store_format SET version = {FORMAT}; COMMIT");
-    connection.script(&finish, Patience::Long).map(drop)
+    connection.script(&finish, WaitPolicy::Long).map(drop)
 }

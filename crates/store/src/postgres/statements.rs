@@ -7,15 +7,15 @@ use futures_util::{FutureExt, TryStreamExt};
 use tokio_postgres::Statement;
 
 use super::cells::{Parameter, cells_of, type_of};
-use super::connection::{Connection, Patience};
+use super::connection::{Connection, WaitPolicy};
 use super::pool::Lease;
 use super::{LOCK_EVENTS, LOCK_WRITERS, schema};
 use crate::columns::{Cell, Row};
 use crate::transaction::{Dialect, Sql, Visit};
 use crate::{Error, Result};
 
-const MOST_WAITING: usize = 500;
-const MOST_WAITING_BYTES: usize = 4 << 20;
+const MAX_WAITING: usize = 500;
+const MAX_WAITING_BYTES: usize = 4 << 20;
 
 struct Request {
     statement: Statement,
@@ -23,7 +23,7 @@ struct Request {
 }
 
 #[derive(Default)]
-struct Waiting {
+struct Batch {
     writes: Vec<Request>,
     bytes: usize,
     /// They go last, since their lock holds up every other writer of events until the commit.
@@ -35,7 +35,7 @@ struct Waiting {
 /// Rolls back when dropped, unless it has committed.
 pub(super) struct Statements<'a> {
     lease: Option<Lease<'a>>,
-    waiting: RefCell<Waiting>,
+    waiting: RefCell<Batch>,
 }
 
 impl<'a> Statements<'a> {
@@ -48,7 +48,7 @@ impl<'a> Statements<'a> {
 
     /// Returns whether it added events.
     pub fn commit(self) -> Result<bool> {
-        self.settle_events()?;
+        self.flush_events()?;
         self.put("COMMIT", &[])?;
         self.send()?;
         let mut waiting = self.waiting.borrow_mut();
@@ -115,7 +115,7 @@ impl Sql for Statements<'_> {
         let mut waiting = self.waiting.borrow_mut();
         waiting.bytes += request.parameters.iter().map(Parameter::len).sum::<usize>();
         waiting.writes.push(request);
-        let is_full = waiting.writes.len() >= MOST_WAITING || waiting.bytes >= MOST_WAITING_BYTES;
+        let is_full = waiting.writes.len() >= MAX_WAITING || waiting.bytes >= MAX_WAITING_BYTES;
         drop(waiting);
         if is_full {
             self.send()?;
@@ -129,7 +129,7 @@ impl Sql for Statements<'_> {
         Ok(())
     }
 
-    fn settle_events(&self) -> Result<()> {
+    fn flush_events(&self) -> Result<()> {
         if self.waiting.borrow().events.is_empty() {
             return Ok(());
         }
@@ -167,7 +167,7 @@ impl Sql for Statements<'_> {
 
     fn exclude_writers(&self) -> Result<()> {
         // The lock may have been held by a newer tm that was migrating.
-        schema::version_after(self.connection()?, LOCK_WRITERS, Patience::Long).map(drop)
+        schema::version_after(self.connection()?, LOCK_WRITERS, WaitPolicy::Long).map(drop)
     }
 }
 

@@ -13,12 +13,12 @@ use crate::format::FORMAT;
 use crate::transaction::Dialect;
 use crate::{Durability, Error, Result, Store, Transaction};
 
-struct Reader<'a> {
+struct ExportReader<'a> {
     input: &'a mut dyn BufRead,
     line: u64,
 }
 
-impl Reader<'_> {
+impl ExportReader<'_> {
     fn next(&mut self, longest: u64) -> Result<Option<String>> {
         self.line += 1;
         let mut text = String::new();
@@ -56,14 +56,14 @@ impl Reader<'_> {
     }
 }
 
-struct Target {
+struct TableImport {
     name: &'static str,
     columns: Vec<Column>,
     insert: String,
     rows: u64,
 }
 
-impl Target {
+impl TableImport {
     fn new(table: &Table, sqlite: &Transaction<'_>) -> Result<Self> {
         let columns = table.columns(sqlite)?;
         let places: Vec<_> = (1..=columns.len())
@@ -112,10 +112,10 @@ fn cell_of(value: Value, column: &Column) -> Option<Cell<'static>> {
 impl Store {
     /// All or nothing, and only into an empty store. Returns how many rows each table got.
     pub fn import(&self, input: &mut dyn BufRead) -> Result<BTreeMap<String, u64>> {
-        let mut reader = Reader { input, line: 0 };
+        let mut reader = ExportReader { input, line: 0 };
         reader.header()?;
         let mut targets: Vec<_> = Self::read_empty(|sqlite| {
-            (TABLES.iter().map(|table| Target::new(table, sqlite))).collect::<Result<_>>()
+            (TABLES.iter().map(|table| TableImport::new(table, sqlite))).collect::<Result<_>>()
         })?;
         let imported = self.write(Durability::PowerLoss, |store| {
             claim_empty(store)?;
@@ -130,7 +130,7 @@ impl Store {
                 store.put(&target.insert, &cells)?;
                 target.rows += 1;
             };
-            for Target { name, rows, .. } in &targets {
+            for TableImport { name, rows, .. } in &targets {
                 let expected = expected.get(*name).unwrap_or(&0);
                 if expected != rows {
                     let why =

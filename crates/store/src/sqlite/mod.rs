@@ -114,15 +114,15 @@ pub(crate) fn read_empty<T, E: From<Error>>(
 }
 
 /// Rolls back what was not committed. Unlike rusqlite's own, its statements are compiled only once.
-struct Open<'a>(&'a Connection);
+struct RollbackGuard<'a>(&'a Connection);
 
-impl Open<'_> {
+impl RollbackGuard<'_> {
     fn run(&self, sql: &str) -> Result<()> {
         Ok(self.0.prepare_cached(sql)?.execute([]).map(drop)?)
     }
 }
 
-impl Drop for Open<'_> {
+impl Drop for RollbackGuard<'_> {
     fn drop(&mut self) {
         if !self.0.is_autocommit() {
             let _ = self.run("ROLLBACK");
@@ -136,7 +136,7 @@ fn transact<T, E: From<Error>>(
     changes: Option<&watch::Sender<()>>,
     work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
 ) -> Result<T, E> {
-    let open = Open(connection);
+    let open = RollbackGuard(connection);
     open.run(begin)?;
     // A newer tm may have migrated the store since this process opened it.
     open::format_version(connection)?;

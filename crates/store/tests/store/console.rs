@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use toolmill_store::*;
 
-use crate::place::{Make, change};
+use crate::database::{Make, change};
 use crate::samples::*;
 
 on_both!(
@@ -14,8 +14,8 @@ on_both!(
 );
 
 fn a_sign_in_is_taken_once_and_not_after_it_expires(make: Make) {
-    let place = make();
-    change(&place.open(), |store| {
+    let database = make();
+    change(&database.open(), |store| {
         let live = SignIn {
             token_hash: Some("hash".to_owned()),
             owns_token: true,
@@ -43,8 +43,8 @@ fn a_sign_in_is_taken_once_and_not_after_it_expires(make: Make) {
 }
 
 fn work_shows_until_it_ends_or_lapses(make: Make) {
-    let place = make();
-    change(&place.open(), |store| {
+    let database = make();
+    change(&database.open(), |store| {
         store.show_work("a", "renewed", second(1))?;
         store.show_work("a", "renewed", Timestamp::MAX)?;
         store.show_work("b", "killed", second(1))?;
@@ -56,8 +56,8 @@ fn work_shows_until_it_ends_or_lapses(make: Make) {
 }
 
 fn the_newest_reports_events_and_spenders_are_found(make: Make) {
-    let place = make();
-    change(&place.open(), |store| {
+    let database = make();
+    change(&database.open(), |store| {
         fill(store)?;
         store.add_test_report("t2", &json!({}), &[1])?;
         assert_eq!(store.newest_test_report()?.as_deref(), Some("t2"));

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use toolmill_store::*;
 
-use crate::place::{Make, append, change, read, wait_for};
+use crate::database::{Make, append, change, read, wait_for};
 use crate::samples::*;
 
 on_both!(
@@ -15,8 +15,8 @@ on_both!(
 );
 
 fn events_are_read_by_cursor_and_kind(make: Make) {
-    let place = make();
-    let store = place.open();
+    let database = make();
+    let store = database.open();
     assert_eq!(read(&store, |it| it.cursor_before_last(5, &[])), 0);
     for (number, kind) in ["tool", "run", "tool", "notice", "run"].iter().enumerate() {
         append(&store, |it| {
@@ -47,12 +47,12 @@ fn events_are_read_by_cursor_and_kind(make: Make) {
 }
 
 fn each_change_is_on_record_without_its_values(make: Make) {
-    let place = make();
+    let database = make();
     let by = Authorship {
         author: "ann",
         reason: Some("why"),
     };
-    let (revision, events) = change(&place.open(), |it| {
+    let (revision, events) = change(&database.open(), |it| {
         let agent = it.create_agent("a", AgentKind::Saved, None, named("Private"), by)?;
         it.put_approval(&proposal("p1", "a"))?;
         let prompted = Definition {
@@ -92,8 +92,8 @@ fn each_change_is_on_record_without_its_values(make: Make) {
 }
 
 fn pruning_keeps_the_record_and_the_ledger(make: Make) {
-    let place = make();
-    let store = place.open();
+    let database = make();
+    let store = database.open();
     append(&store, |it| {
         it.book(&booking("ann", None, &[]))?;
         (1..=4).try_for_each(|at| it.add_run(&run(&at.to_string(), at)))?;
@@ -112,12 +112,12 @@ fn pruning_keeps_the_record_and_the_ledger(make: Make) {
 }
 
 fn a_follower_misses_nothing_of_many_writers(make: Make) {
-    let place = make();
-    let follower = place.open();
+    let database = make();
+    let follower = database.open();
     let mut changes = follower.changes();
     let mut seen: Vec<StoredEvent> = Vec::new();
     std::thread::scope(|scope| {
-        for store in [(); 8].map(|()| place.open()) {
+        for store in [(); 8].map(|()| database.open()) {
             let add = |it: &Transaction<'_>| it.add_event("tool", "ann", &json!({}));
             scope.spawn(move || (0..50).for_each(|_| append(&store, add)));
         }

@@ -5,21 +5,21 @@
 macro_rules! on_both {
     ($($test:ident),* $(,)?) => {
         mod sqlite {
-            $(#[test] fn $test() { super::$test(crate::place::Place::sqlite) })*
+            $(#[test] fn $test() { super::$test(crate::database::TestDatabase::sqlite) })*
         }
         mod postgres {
             $(
                 #[test]
                 #[ignore = "needs PostgreSQL: run checks/postgres/run"]
-                fn $test() { super::$test(crate::place::Place::postgres) }
+                fn $test() { super::$test(crate::database::TestDatabase::postgres) }
             )*
         }
     };
 }
 
 mod console;
+mod database;
 mod events;
-mod place;
 mod postgres;
 mod records;
 mod relay;

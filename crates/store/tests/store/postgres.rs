@@ -7,18 +7,18 @@ use serde_json::json;
 use toolmill_store::*;
 use toolmill_testkit::{assert_has, wait_until};
 
-use crate::place::{Place, append, change, read, runtime, setting, sql, wait_for};
+use crate::database::{TestDatabase, append, change, read, runtime, setting, sql, wait_for};
 use crate::relay::Relay;
 use crate::samples::*;
 use crate::snapshot::exported;
 
 /// One value about each of the store's connections.
-pub fn sessions(place: &Place, what: &str) -> Vec<String> {
+pub fn sessions(database: &TestDatabase, what: &str) -> Vec<String> {
     let statement = format!(
         "SELECT {what} FROM pg_stat_activity JOIN pg_stat_ssl USING (pid)
          WHERE datname = current_database() AND application_name = 'toolmill'"
     );
-    sql(&place.url(), &statement)
+    sql(&database.url(), &statement)
 }
 
 fn note(store: &Store, actor: &str) {
@@ -28,39 +28,39 @@ fn note(store: &Store, actor: &str) {
 #[test]
 #[ignore = "needs PostgreSQL: run checks/postgres/run"]
 fn replicas_that_start_together_migrate_once() {
-    for place in [(); 5].map(|()| Place::postgres()) {
+    for database in [(); 5].map(|()| TestDatabase::postgres()) {
         let start = Barrier::new(8);
         thread::scope(|scope| {
             for _ in 0..8 {
                 scope.spawn(|| {
                     start.wait();
-                    note(&place.open(), "ann");
+                    note(&database.open(), "ann");
                 });
             }
         });
         let migrations = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/migrations"));
         let newest = migrations.unwrap().count().to_string();
         assert_eq!(
-            sql(&place.url(), "SELECT version FROM store_format"),
+            sql(&database.url(), "SELECT version FROM store_format"),
             [newest]
         );
-        assert_eq!(read(&place.open(), |it| it.events(0, &[], 99)).len(), 8);
+        assert_eq!(read(&database.open(), |it| it.events(0, &[], 99)).len(), 8);
     }
 }
 
 #[test]
 #[ignore = "needs PostgreSQL: run checks/postgres/run"]
 fn a_newer_format_is_refused_also_on_an_open_connection() {
-    let place = Place::postgres();
-    let running = place.open();
+    let database = TestDatabase::postgres();
+    let running = database.open();
     running.check_format().unwrap();
-    sql(&place.url(), "UPDATE store_format SET version = 99");
-    for store in [running, place.open()] {
+    sql(&database.url(), "UPDATE store_format SET version = 99");
+    for store in [running, database.open()] {
         let outcome = store.write(Durability::Crash, |it| it.add_run(&run("r", 1)));
         assert!(matches!(outcome, Err(Error::Newer { found: 99, .. })));
     }
     assert_eq!(
-        sql(&place.url(), "SELECT version FROM store_format"),
+        sql(&database.url(), "SELECT version FROM store_format"),
         ["99"]
     );
 }
@@ -68,12 +68,12 @@ fn a_newer_format_is_refused_also_on_an_open_connection() {
 #[test]
 #[ignore = "needs PostgreSQL: run checks/postgres/run"]
 fn a_late_commit_is_not_skipped() {
-    let place = Place::postgres();
-    let store = place.open();
+    let database = TestDatabase::postgres();
+    let store = database.open();
     store.check_format().unwrap();
     // The event of "late" gets its id, and then stops short of its commit until the gate opens.
     sql(
-        &place.url(),
+        &database.url(),
         "CREATE SEQUENCE gate;
          CREATE FUNCTION linger() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
              WHILE pg_sequence_last_value('gate') IS NULL LOOP PERFORM pg_sleep(0.05); END LOOP;
@@ -82,7 +82,11 @@ fn a_late_commit_is_not_skipped() {
          CREATE TRIGGER linger AFTER INSERT ON events
              FOR EACH ROW WHEN (NEW.actor = 'late') EXECUTE FUNCTION linger()",
     );
-    let is_waiting_for = |what: &str| sessions(&place, "wait_event").iter().any(|it| it == what);
+    let is_waiting_for = |what: &str| {
+        sessions(&database, "wait_event")
+            .iter()
+            .any(|it| it == what)
+    };
     let mut seen = thread::scope(|scope| {
         scope.spawn(|| note(&store, "late"));
         wait_until("the late writer", || is_waiting_for("PgSleep"));
@@ -91,7 +95,7 @@ fn a_late_commit_is_not_skipped() {
             prompt.is_finished() || is_waiting_for("advisory")
         });
         let seen = read(&store, |it| it.events(0, &[], 9));
-        sql(&place.url(), "SELECT nextval('gate')");
+        sql(&database.url(), "SELECT nextval('gate')");
         seen
     });
     let after = seen.last().map_or(0, |event| event.cursor);
@@ -105,8 +109,8 @@ fn a_late_commit_is_not_skipped() {
 #[test]
 #[ignore = "needs PostgreSQL: run checks/postgres/run"]
 fn an_open_change_holds_up_no_run_and_no_event() {
-    let place = Place::postgres();
-    let store = place.open();
+    let database = TestDatabase::postgres();
+    let store = database.open();
     change(&store, |it| {
         it.create_agent("a", AgentKind::Saved, None, named("A"), ANN)?;
         assert!(it.agent("a")?.is_some());
@@ -124,8 +128,8 @@ fn an_open_change_holds_up_no_run_and_no_event() {
 #[test]
 #[ignore = "needs PostgreSQL: run checks/postgres/run"]
 fn a_failure_that_the_caller_ignores_is_not_acknowledged() {
-    let place = Place::postgres();
-    let outcome = place.open().write(Durability::Crash, |it| {
+    let database = TestDatabase::postgres();
+    let outcome = database.open().write(Durability::Crash, |it| {
         it.add_run(&run("same", 1))?;
         it.add_run(&run("same", 1))?;
         assert!(it.has_run("same").is_err());
@@ -137,15 +141,15 @@ fn a_failure_that_the_caller_ignores_is_not_acknowledged() {
 #[test]
 #[ignore = "needs PostgreSQL: run checks/postgres/run"]
 fn the_pool_is_bounded_and_dead_connections_go_unnoticed() {
-    let place = Place::postgres();
-    let relay = Relay::before(&place.url());
+    let database = TestDatabase::postgres();
+    let relay = Relay::before(&database.url());
     let store = Store::postgres(&format!("{}?pool_size=2", relay.url)).unwrap();
     thread::scope(|scope| {
         for _ in 0..16 {
             scope.spawn(|| note(&store, "ann"));
         }
     });
-    assert!(sessions(&place, "pg_terminate_backend(pid, 9000)").len() <= 2);
+    assert!(sessions(&database, "pg_terminate_backend(pid, 9000)").len() <= 2);
     note(&store, "ann");
     relay.forget_connections();
     note(&store, "ann");
@@ -155,8 +159,8 @@ fn the_pool_is_bounded_and_dead_connections_go_unnoticed() {
 #[test]
 #[ignore = "needs PostgreSQL: run checks/postgres/run"]
 fn a_frozen_server_is_an_error_until_it_is_back() {
-    let place = Place::postgres();
-    let relay = Relay::before(&place.url());
+    let database = TestDatabase::postgres();
+    let relay = Relay::before(&database.url());
     let store = Store::postgres(&format!("{}?pool_size=2", relay.url)).unwrap();
     let mut changes = store.changes();
     wait_for(&mut changes);
@@ -193,9 +197,9 @@ fn it_works_in_any_runtime_and_while_one_shuts_down() {
             note(&self.0, "drop");
         }
     }
-    let place = Place::postgres();
+    let database = TestDatabase::postgres();
     for runtime in [runtime(), tokio::runtime::Runtime::new().unwrap()] {
-        let (done, cancelled) = (NoteOnDrop(place.open()), NoteOnDrop(place.open()));
+        let (done, cancelled) = (NoteOnDrop(database.open()), NoteOnDrop(database.open()));
         runtime.spawn(async move {
             std::future::pending::<()>().await;
             drop(cancelled);
@@ -204,9 +208,9 @@ fn it_works_in_any_runtime_and_while_one_shuts_down() {
         let task =
             runtime.spawn(async move { (0..200).for_each(|_| done.0.check_format().unwrap()) });
         runtime.block_on(task).unwrap();
-        runtime.block_on(async { note(&place.open(), "main") });
+        runtime.block_on(async { note(&database.open(), "main") });
     }
-    assert_eq!(read(&place.open(), |it| it.events(0, &[], 9)).len(), 6);
+    assert_eq!(read(&database.open(), |it| it.events(0, &[], 9)).len(), 6);
 }
 
 #[test]
@@ -227,7 +231,7 @@ fn the_owner_of_a_database_needs_no_other_rights() {
     sql(&server, "CREATE ROLE plain LOGIN PASSWORD 'a@b/c?%'");
     sql(&server, "CREATE DATABASE plain OWNER plain");
     let url = format!("{server}?dbname=plain&user=plain&password=a%40b%2Fc%3F%25");
-    let (source, store) = (Place::sqlite(), Store::postgres(&url).unwrap());
+    let (source, store) = (TestDatabase::sqlite(), Store::postgres(&url).unwrap());
     change(&source.open(), fill);
     let file = exported(&source.open());
     store.import(&mut file.as_bytes()).unwrap();

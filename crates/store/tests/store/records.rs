@@ -5,7 +5,7 @@ use serde_json::json;
 use toolmill_store::*;
 use toolmill_trace::Status;
 
-use crate::place::{Make, append, change, read};
+use crate::database::{Make, append, change, read};
 use crate::samples::*;
 
 on_both!(
@@ -21,8 +21,8 @@ on_both!(
 );
 
 fn agents_keep_their_versions(make: Make) {
-    let place = make();
-    let store = place.open();
+    let database = make();
+    let store = database.open();
     change(&store, |it| {
         let first = it.create_agent("a", AgentKind::Saved, None, named("One"), ANN)?;
         assert_eq!(it.change_agent(&first, named("One"), ANN)?.version, 1);
@@ -53,8 +53,8 @@ fn agents_keep_their_versions(make: Make) {
 }
 
 fn what_expired_is_passed_over_and_purged(make: Make) {
-    let place = make();
-    change(&place.open(), |it| {
+    let database = make();
+    change(&database.open(), |it| {
         it.create_agent(
             "old",
             AgentKind::Sandbox,
@@ -77,8 +77,8 @@ fn what_expired_is_passed_over_and_purged(make: Make) {
 }
 
 fn text_is_kept_found_and_ordered_by_its_bytes(make: Make) {
-    let place = make();
-    let store = place.open();
+    let database = make();
+    let store = database.open();
     let mut keys = [
         "b", "a\u{1}", "B", "a_b", "a\0", "a", "ab", "a-b", "é", "a\0\0", "a\u{2}", AWKWARD,
     ];
@@ -105,8 +105,8 @@ fn text_is_kept_found_and_ordered_by_its_bytes(make: Make) {
 }
 
 fn notebooks_keep_the_newest_of_each_user(make: Make) {
-    let place = make();
-    change(&place.open(), |it| {
+    let database = make();
+    change(&database.open(), |it| {
         let (theirs, nobodys) = (notebook(Some(Some(AWKWARD))), notebook(Some(None)));
         let texts = |book| Vec::from_iter(it.notes(book).unwrap().into_iter().map(|it| it.text));
         it.add_note(nobodys, "shared", 2)?;
@@ -124,8 +124,8 @@ fn notebooks_keep_the_newest_of_each_user(make: Make) {
 }
 
 fn runs_are_filtered_and_paged(make: Make) {
-    let place = make();
-    let store = place.open();
+    let database = make();
+    let store = database.open();
     let mut runs = [run("a", 1), run("b", 2), run("c", 2)];
     (runs[0].user_id, runs[0].dry_run) = (Some(AWKWARD.to_owned()), true);
     (runs[1].name, runs[1].run_status) = ("other".to_owned(), Status::Error);
@@ -175,8 +175,8 @@ fn runs_are_filtered_and_paged(make: Make) {
 }
 
 fn sums_are_exact(make: Make) {
-    let place = make();
-    change(&place.open(), |it| {
+    let database = make();
+    change(&database.open(), |it| {
         for _ in 0..1000 {
             it.book(&booking("ann", Some(1.1), &[Spender::Workspace]))?;
         }
@@ -204,8 +204,8 @@ fn sums_are_exact(make: Make) {
 }
 
 fn a_failed_write_leaves_nothing(make: Make) {
-    let place = make();
-    let store = place.open();
+    let database = make();
+    let store = database.open();
     let refused = store.write(Durability::PowerLoss, |it| {
         fill(it).and(Err::<(), _>(Error::Busy))
     });
@@ -223,23 +223,23 @@ fn a_failed_write_leaves_nothing(make: Make) {
 }
 
 fn changes_take_turns_among_processes(make: Make) {
-    let place = make();
+    let database = make();
     let count_up = |it: &Transaction<'_>| match it.agent("count")? {
         Some(agent) => it.change_agent(&agent, named(&format!("{}x", agent.definition.name)), ANN),
         None => it.create_agent("count", AgentKind::Saved, None, named("x"), ANN),
     };
     std::thread::scope(|scope| {
-        for store in [(); 6].map(|()| place.open()) {
+        for store in [(); 6].map(|()| database.open()) {
             scope.spawn(move || (0..10).for_each(|_| drop(change(&store, count_up))));
         }
     });
-    let agent = read(&place.open(), |it| it.agent("count")).unwrap();
+    let agent = read(&database.open(), |it| it.agent("count")).unwrap();
     assert_eq!((agent.version, agent.definition.name.len()), (60, 60));
 }
 
 fn bookings_in_any_order_all_count(make: Make) {
-    let place = make();
-    let store = &place.open();
+    let database = make();
+    let store = &database.open();
     std::thread::scope(|scope| {
         for turn in 0..24 {
             let mut spenders = [Spender::Workspace, Spender::Agent("a"), Spender::Agent("b")];

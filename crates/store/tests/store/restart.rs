@@ -8,7 +8,7 @@ use serde_json::json;
 use toolmill_store::*;
 use toolmill_testkit::{assert_has, wait_until};
 
-use crate::place::{Place, read, setting, wait_for};
+use crate::database::{TestDatabase, read, setting, wait_for};
 use crate::samples::run;
 
 fn control(args: &[&str]) {
@@ -33,8 +33,8 @@ impl Drop for Stop<'_> {
 #[test]
 #[ignore = "needs PostgreSQL: run checks/postgres/run"]
 fn a_crash_of_the_server_loses_nothing_acknowledged() {
-    let place = Place::postgres();
-    let (store, follower) = (place.open(), place.open());
+    let database = TestDatabase::postgres();
+    let (store, follower) = (database.open(), database.open());
     let mut changes = follower.changes();
     let (acknowledged, is_over) = (Mutex::new(Vec::new()), AtomicBool::new(false));
     let write = |writer| {
@@ -86,9 +86,9 @@ fn a_crash_of_the_server_loses_nothing_acknowledged() {
 #[test]
 #[ignore = "needs PostgreSQL: run checks/postgres/run"]
 fn servers_with_no_tls_or_a_self_signed_certificate() {
-    let (place, folder) = (Place::postgres(), setting("FOLDER"));
+    let (database, folder) = (TestDatabase::postgres(), setting("FOLDER"));
     let check = |query: &str| {
-        let store = Store::postgres(&format!("{}?{query}", place.url())).unwrap();
+        let store = Store::postgres(&format!("{}?{query}", database.url())).unwrap();
         store.check_format().map_err(|error| error.to_string())
     };
     let restart_with = |options: &str| {

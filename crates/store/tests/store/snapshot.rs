@@ -5,7 +5,7 @@ use std::io::Write;
 use serde_json::json;
 use toolmill_store::*;
 
-use crate::place::{Make, Place, append, change, read};
+use crate::database::{Make, TestDatabase, append, change, read};
 use crate::samples::*;
 
 on_both!(
@@ -22,13 +22,16 @@ pub fn exported(store: &Store) -> String {
 }
 
 fn sample() -> String {
-    let place = Place::sqlite();
-    change(&place.open(), fill);
-    exported(&place.open())
+    let database = TestDatabase::sqlite();
+    change(&database.open(), fill);
+    exported(&database.open())
 }
 
 fn a_store_moves_whole_to_and_from_sqlite(make: Make) {
-    for (from, to) in [(make(), Place::sqlite()), (Place::sqlite(), make())] {
+    for (from, to) in [
+        (make(), TestDatabase::sqlite()),
+        (TestDatabase::sqlite(), make()),
+    ] {
         let (source, target) = (from.open(), to.open());
         change(&source, fill);
         let mut file = Vec::new();
@@ -53,8 +56,8 @@ fn a_store_moves_whole_to_and_from_sqlite(make: Make) {
 }
 
 fn a_bad_file_imports_nothing(make: Make) {
-    let (place, file) = (make(), sample());
-    let store = place.open();
+    let (database, file) = (make(), sample());
+    let store = database.open();
     let empty = exported(&store);
     let lines: Vec<_> = file.split_inclusive('\n').collect();
     let mut bad = vec![
@@ -97,8 +100,8 @@ fn a_bad_file_imports_nothing(make: Make) {
 }
 
 fn only_an_empty_store_takes_an_import(make: Make) {
-    let place = make();
-    let store = place.open();
+    let database = make();
+    let store = database.open();
     append(&store, |it| it.add_run(&run("mine", 1)));
     let before = exported(&store);
     assert!(matches!(
@@ -121,13 +124,13 @@ fn an_export_is_of_one_instant(make: Make) {
             Ok(())
         }
     }
-    let place = make();
-    let store = place.open();
+    let database = make();
+    let store = database.open();
     change(&store, |it| {
         it.publish(&files(&[("large", &[0; 1 << 20])]), ANN)
     });
     assert_eq!(
-        store.export(&mut Meddler(place.open(), 0)).unwrap()["runs"],
+        store.export(&mut Meddler(database.open(), 0)).unwrap()["runs"],
         0
     );
     assert!(read(&store, |it| it.has_run("2")));

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use toolmill_store::*;
 
-use crate::place::{append, read, wait_for};
+use crate::database::{append, read, wait_for};
 use crate::samples::*;
 
 #[test]

@@ -2,7 +2,7 @@
 
 use toolmill_store::*;
 
-use crate::place::{Make, change, read};
+use crate::database::{Make, change, read};
 use crate::samples::*;
 
 on_both!(
@@ -11,8 +11,8 @@ on_both!(
 );
 
 fn a_revoked_token_stays_on_record(make: Make) {
-    let place = make();
-    change(&place.open(), |it| {
+    let database = make();
+    change(&database.open(), |it| {
         let expired = Token {
             expires_at: Some(second(2)),
             ..token("old")
@@ -33,8 +33,8 @@ fn a_revoked_token_stays_on_record(make: Make) {
 }
 
 fn revisions_share_their_files_and_can_come_back(make: Make) {
-    let place = make();
-    let store = place.open();
+    let database = make();
+    let store = database.open();
     let old = files(&[("a", b"\0\xff"), (AWKWARD, b"\0\xff"), ("empty", b"")]);
     let new = files(&[("a", b"\0\xff"), ("b", b"new")]);
     let first = change(&store, |it| it.publish(&old, ANN));

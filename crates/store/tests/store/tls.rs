@@ -3,7 +3,7 @@
 use toolmill_store::Store;
 use toolmill_testkit::assert_has;
 
-use crate::place::{Place, setting};
+use crate::database::{TestDatabase, setting};
 use crate::postgres::sessions;
 
 #[test]
@@ -57,7 +57,7 @@ fn each_sslmode_accepts_what_it_should() {
         ),
     ];
     for (host, query, expected) in cases {
-        let place = Place::postgres();
+        let database = TestDatabase::postgres();
         // The name is only checked: the socket goes to the server's own address.
         let pinned = if host == "localhost" {
             "hostaddr=127.0.0.1"
@@ -67,12 +67,12 @@ fn each_sslmode_accepts_what_it_should() {
         let query = query.replace("DIR", &folder);
         let url = format!(
             "{}?{query}&{pinned}",
-            place.url().replace("127.0.0.1", host)
+            database.url().replace("127.0.0.1", host)
         );
         let store = Store::postgres(&url).unwrap();
         match (store.check_format(), expected) {
             (Ok(()), Ok(is_encrypted)) => {
-                assert_eq!(sessions(&place, "ssl"), [is_encrypted], "{query}")
+                assert_eq!(sessions(&database, "ssl"), [is_encrypted], "{query}")
             }
             (Err(error), Err(reason)) => {
                 assert_has(&error.to_string(), &[reason]);

@@ -12,18 +12,18 @@ use toolmill_text::human_bytes;
 
 use super::handshake::client_info;
 use super::remote::Remote;
-use super::server::Changes;
+use super::server::ChangeCounter;
 use super::stdio::Pipe;
-use super::{Endpoint, MODERN, ServerConfig, Trouble, lock};
+use super::{Endpoint, McpError, STATELESS_VERSION, ServerConfig, lock};
 use crate::Transport;
 
 /// How long a tool list is trusted, unless its server says. Not every one announces changes.
-const USUAL_LIFE: Duration = Duration::from_secs(30);
-const SHORTEST_LIFE: Duration = Duration::from_secs(2);
-const LONGEST_LIFE: Duration = Duration::from_secs(300);
+const DEFAULT_TTL: Duration = Duration::from_secs(30);
+const MIN_TTL: Duration = Duration::from_secs(2);
+const MAX_TTL: Duration = Duration::from_secs(300);
 
 /// How often a call is sent again for a server that is not ready to answer it, and how soon.
-const MOST_ROUNDS: u32 = 30;
+const MAX_ROUNDS: u32 = 30;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
@@ -44,12 +44,12 @@ pub(super) struct Connection {
 }
 
 /// Tells the server when a call is given up, by a timeout or by dropping its future.
-struct Pending<'a> {
+struct CancelOnDrop<'a> {
     connection: &'a Connection,
     id: Option<u64>,
 }
 
-impl Drop for Pending<'_> {
+impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
         let Some(id) = self.id else { return };
         let Connection { wire, version, .. } = self.connection;
@@ -64,7 +64,7 @@ impl Drop for Pending<'_> {
         ) {
             (Wire::Pipe(pipe), ..) => pipe.send(notice),
             // There, closing the stream says it.
-            (_, Some(MODERN), _) | (.., Err(_)) => {}
+            (_, Some(STATELESS_VERSION), _) | (.., Err(_)) => {}
             (Wire::Remote(remote), version, Ok(runtime)) => {
                 runtime.spawn(async move { remote.send(&notice, version).await });
             }
@@ -74,12 +74,12 @@ impl Drop for Pending<'_> {
 
 impl Connection {
     pub fn open(
-        launch: &ServerConfig,
+        config: &ServerConfig,
         transport: &Transport,
-        changes: Changes,
-    ) -> Result<Self, Trouble> {
-        let most = launch.max_bytes;
-        let wire = match &launch.access {
+        changes: ChangeCounter,
+    ) -> Result<Self, McpError> {
+        let most = config.max_bytes;
+        let wire = match &config.access {
             Endpoint::Program(program) => Wire::Pipe(Arc::new(Pipe::open(program, most, changes)?)),
             Endpoint::Remote { url, headers } => {
                 let (url, headers) = (url.clone(), headers.iter().cloned().collect());
@@ -104,9 +104,9 @@ impl Connection {
     }
 
     fn message(&self, version: Option<&str>, method: &str, mut params: Value) -> (u64, Value) {
-        if version == Some(MODERN) {
+        if version == Some(STATELESS_VERSION) {
             params["_meta"] = json!({
-                "io.modelcontextprotocol/protocolVersion": MODERN,
+                "io.modelcontextprotocol/protocolVersion": STATELESS_VERSION,
                 "io.modelcontextprotocol/clientCapabilities": {},
                 "io.modelcontextprotocol/clientInfo": client_info(),
             });
@@ -122,7 +122,7 @@ impl Connection {
         method: &str,
         params: Value,
         secrets: &Redactor,
-    ) -> Result<Value, Trouble> {
+    ) -> Result<Value, McpError> {
         let (id, message) = self.message(version, method, params);
         match &self.wire {
             Wire::Pipe(pipe) => pipe.request(id, message).await,
@@ -146,9 +146,9 @@ impl Connection {
         tool: &Value,
         args: &Value,
         secrets: &Redactor,
-    ) -> Result<Value, Trouble> {
+    ) -> Result<Value, McpError> {
         let mut params = json!({"name": tool["name"], "arguments": args});
-        for round in 1..=MOST_ROUNDS {
+        for round in 1..=MAX_ROUNDS {
             let mut result = self.call_once(tool, params.clone(), secrets).await?;
             let asks = result["inputRequests"]
                 .as_object()
@@ -163,8 +163,8 @@ impl Connection {
             params["requestState"] = result["requestState"].take();
             tokio::time::sleep((FIRST_PAUSE * round).min(LONGEST_PAUSE)).await;
         }
-        Err(Trouble::Failed(format!(
-            "asked {MOST_ROUNDS} times for the call to be sent again, and gave no result."
+        Err(McpError::Failed(format!(
+            "asked {MAX_ROUNDS} times for the call to be sent again, and gave no result."
         )))
     }
 
@@ -173,9 +173,9 @@ impl Connection {
         tool: &Value,
         params: Value,
         secrets: &Redactor,
-    ) -> Result<Value, Trouble> {
+    ) -> Result<Value, McpError> {
         let (id, message) = self.message(self.version, "tools/call", params);
-        let mut pending = Pending {
+        let mut pending = CancelOnDrop {
             connection: self,
             id: Some(id),
         };
@@ -194,9 +194,9 @@ impl Connection {
         &self,
         max_bytes: u64,
         secrets: &Redactor,
-    ) -> Result<(Vec<Value>, Duration), Trouble> {
+    ) -> Result<(Vec<Value>, Duration), McpError> {
         let (mut tools, mut cursors, mut size) = (Vec::new(), HashSet::new(), 0);
-        let (mut params, mut names, mut life) = (json!({}), HashSet::new(), USUAL_LIFE);
+        let (mut params, mut names, mut life) = (json!({}), HashSet::new(), DEFAULT_TTL);
         loop {
             // An empty cursor is a cursor, though some servers send it to say that the list has ended.
             let may_be_past_end = params["cursor"] == "";
@@ -204,12 +204,12 @@ impl Connection {
                 .request(self.version, "tools/list", params, secrets)
                 .await
             {
-                Err(Trouble::Refused(_)) if may_be_past_end => break,
+                Err(McpError::Refused(_)) if may_be_past_end => break,
                 page => page?,
             };
             size += page.to_string().len() as u64;
             let Value::Array(listed) = page["tools"].take() else {
-                return Err(Trouble::Failed(
+                return Err(McpError::Failed(
                     "sent a tool list with no `tools`.".to_owned(),
                 ));
             };
@@ -220,20 +220,20 @@ impl Connection {
             }));
             life = page["ttlMs"]
                 .as_u64()
-                .map_or(USUAL_LIFE, Duration::from_millis);
+                .map_or(DEFAULT_TTL, Duration::from_millis);
             let is_past_end = may_be_past_end && tools.len() == before;
             let Some(cursor) = page["nextCursor"].as_str().filter(|_| !is_past_end) else {
                 break;
             };
             if (!cursors.insert(cursor.to_owned()) && !cursor.is_empty()) || size > max_bytes {
-                return Err(Trouble::Failed(format!(
+                return Err(McpError::Failed(format!(
                     "has a tool list that does not end: it repeats a cursor, or is over {}.",
                     human_bytes(max_bytes)
                 )));
             }
             params = json!({"cursor": cursor});
         }
-        Ok((tools, life.clamp(SHORTEST_LIFE, LONGEST_LIFE)))
+        Ok((tools, life.clamp(MIN_TTL, MAX_TTL)))
     }
 
     /// Asks to be told when the tool list changes.
@@ -242,12 +242,12 @@ impl Connection {
         let filter = json!({"notifications": {"toolsListChanged": true}});
         let (_, message) = self.message(version, "subscriptions/listen", filter);
         match self.wire.clone() {
-            Wire::Pipe(pipe) if version == Some(MODERN) => pipe.send(message),
+            Wire::Pipe(pipe) if version == Some(STATELESS_VERSION) => pipe.send(message),
             Wire::Pipe(_) => {}
             Wire::Remote(remote) => drop(lock(&self.listener).spawn(async move {
                 let secrets = Redactor::default();
                 match version {
-                    Some(MODERN) => drop(
+                    Some(STATELESS_VERSION) => drop(
                         remote
                             .request(&message, version, &Value::Null, &secrets)
                             .await,
@@ -269,7 +269,7 @@ impl Connection {
     }
 
     /// What to add to an error.
-    pub fn last_words(&self, secrets: &Redactor) -> String {
+    pub fn recent_output(&self, secrets: &Redactor) -> String {
         let stderr = match &self.wire {
             Wire::Pipe(pipe) => pipe.stderr(secrets),
             Wire::Remote(_) => None,

@@ -9,29 +9,29 @@ use toolmill_secrets::Redactor;
 use toolmill_text::excerpt;
 
 use super::connection::Connection;
-use super::{MODERN, Trouble};
+use super::{McpError, STATELESS_VERSION};
 
 /// The newest first.
-const WITH_HANDSHAKE: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
+const HANDSHAKE_VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
 
 /// After this the handshake goes out too. Silence may be an old server's way, or a slow start.
-const PATIENCE: Duration = Duration::from_secs(1);
+const DISCOVERY_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) fn client_info() -> Value {
     json!({"name": "toolmill", "version": env!("CARGO_PKG_VERSION")})
 }
 
 /// A revision, and the result that has the server's capabilities.
-type Agreed = (&'static str, Value);
+type Negotiated = (&'static str, Value);
 
 impl Connection {
-    pub async fn greet(&mut self, may_discover: bool, secrets: &Redactor) -> Result<(), Trouble> {
+    pub async fn greet(&mut self, may_discover: bool, secrets: &Redactor) -> Result<(), McpError> {
         let (version, greeting) = match may_discover {
             true => self.negotiate(secrets).await?,
             false => self.initialize(secrets).await?,
         };
         self.version = Some(version);
-        if version != MODERN {
+        if version != STATELESS_VERSION {
             self.notify("notifications/initialized").await;
         }
         if greeting["capabilities"]["tools"]["listChanged"] == true {
@@ -40,48 +40,56 @@ impl Connection {
         Ok(())
     }
 
-    async fn negotiate(&self, secrets: &Redactor) -> Result<Agreed, Trouble> {
+    async fn negotiate(&self, secrets: &Redactor) -> Result<Negotiated, McpError> {
         let mut discovery = pin!(self.discover(secrets));
         let mut handshake = pin!(self.initialize(secrets));
         tokio::select! {
             found = &mut discovery => return match found {
-                Err(Trouble::Refused(_)) => handshake.await,
+                Err(McpError::Refused(_)) => handshake.await,
                 found => found,
             },
-            () = sleep(PATIENCE) => {}
+            () = sleep(DISCOVERY_WAIT) => {}
         }
         // A server that speaks both keeps to the handshake once it has had one, so that wins.
         tokio::select! {
             shaken = &mut handshake => match shaken {
-                Err(refusal @ Trouble::Refused(_)) => discovery.await.or(Err(refusal)),
+                Err(refusal @ McpError::Refused(_)) => discovery.await.or(Err(refusal)),
                 shaken => shaken,
             },
             found = &mut discovery => match found {
-                Ok(found) => Ok(timeout(PATIENCE, handshake).await.ok().and_then(Result::ok).unwrap_or(found)),
+                Ok(found) => Ok(timeout(DISCOVERY_WAIT, handshake).await.ok().and_then(Result::ok).unwrap_or(found)),
                 Err(_) => handshake.await,
             },
         }
     }
 
-    async fn discover(&self, secrets: &Redactor) -> Result<Agreed, Trouble> {
-        let found = (self.request(Some(MODERN), "server/discover", json!({}), secrets)).await?;
+    async fn discover(&self, secrets: &Redactor) -> Result<Negotiated, McpError> {
+        let found = (self.request(
+            Some(STATELESS_VERSION),
+            "server/discover",
+            json!({}),
+            secrets,
+        ))
+        .await?;
         let versions = found["supportedVersions"].as_array();
-        match versions.is_some_and(|all| all.iter().any(|it| it == MODERN)) {
-            true => Ok((MODERN, found)),
-            false => Err(Trouble::Refused(format!("does not speak {MODERN}."))),
+        match versions.is_some_and(|all| all.iter().any(|it| it == STATELESS_VERSION)) {
+            true => Ok((STATELESS_VERSION, found)),
+            false => Err(McpError::Refused(format!(
+                "does not speak {STATELESS_VERSION}."
+            ))),
         }
     }
 
-    async fn initialize(&self, secrets: &Redactor) -> Result<Agreed, Trouble> {
-        let hello = json!({"protocolVersion": WITH_HANDSHAKE[0], "capabilities": {}, "clientInfo": client_info()});
+    async fn initialize(&self, secrets: &Redactor) -> Result<Negotiated, McpError> {
+        let hello = json!({"protocolVersion": HANDSHAKE_VERSIONS[0], "capabilities": {}, "clientInfo": client_info()});
         let greeting = self.request(None, "initialize", hello, secrets).await?;
         let offered = &greeting["protocolVersion"];
-        match WITH_HANDSHAKE.into_iter().find(|it| offered == it) {
+        match HANDSHAKE_VERSIONS.into_iter().find(|it| offered == it) {
             Some(version) => Ok((version, greeting)),
-            None => Err(Trouble::Failed(format!(
-                "speaks the revision {}, and tm speaks {MODERN}, {}. Install another version of it.",
+            None => Err(McpError::Failed(format!(
+                "speaks the revision {}, and tm speaks {STATELESS_VERSION}, {}. Install another version of it.",
                 excerpt(&offered.to_string(), 50),
-                WITH_HANDSHAKE.join(", ")
+                HANDSHAKE_VERSIONS.join(", ")
             ))),
         }
     }

@@ -23,7 +23,7 @@ use url::Url;
 pub(crate) use pool::Pool;
 pub use pool::{CallOutcome, Client, is_read_only};
 
-const MODERN: &str = "2026-07-28";
+const STATELESS_VERSION: &str = "2026-07-28";
 
 /// An entry of tm.yaml with its placeholders filled in. Equal ones share a server.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -60,7 +60,7 @@ pub struct Program {
 
 /// Why a request has no result. Each text continues "The MCP server `name` ".
 #[derive(Debug)]
-enum Trouble {
+enum McpError {
     /// It answered with an error.
     Refused(String),
     /// It has exited, or has forgotten the session.
@@ -70,7 +70,7 @@ enum Trouble {
     Silent(Duration),
 }
 
-impl Trouble {
+impl McpError {
     fn of_error(error: &Value) -> Self {
         let message = error["message"].as_str().unwrap_or("no message");
         Self::Refused(format!(
@@ -90,23 +90,23 @@ impl Trouble {
     }
 }
 
-fn result_of(mut response: Value) -> Result<Value, Trouble> {
+fn result_of(mut response: Value) -> Result<Value, McpError> {
     if let Some(reason) = response[message::UNREADABLE].as_str() {
-        return Err(Trouble::Failed(format!(
+        return Err(McpError::Failed(format!(
             "sent an answer that cannot be read as JSON: {reason}. Report that to its makers."
         )));
     }
     match response["result"].take() {
         result if result.is_object() => Ok(result),
-        _ if response["error"].is_object() => Err(Trouble::of_error(&response["error"])),
-        _ => Err(Trouble::Failed(
+        _ if response["error"].is_object() => Err(McpError::of_error(&response["error"])),
+        _ => Err(McpError::Failed(
             "answered with neither a result nor an error. Report that to its makers.".to_owned(),
         )),
     }
 }
 
 /// Deals with a message that a server sent unasked, and gives the answer if one is due.
-fn attend(message: &Value, changes: &server::Changes) -> Option<Value> {
+fn handle_unsolicited(message: &Value, changes: &server::ChangeCounter) -> Option<Value> {
     if message["method"] == "notifications/tools/list_changed" {
         changes.note();
     }

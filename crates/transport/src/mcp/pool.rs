@@ -8,8 +8,8 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 use toolmill_secrets::Redactor;
 
-use super::server::{Running, Server, stop_all};
-use super::{Endpoint, ServerConfig, Trouble, lock};
+use super::server::{RunningServer, Server, stop_all};
+use super::{Endpoint, McpError, ServerConfig, lock};
 use crate::{Error, Transport};
 
 #[derive(Default)]
@@ -41,21 +41,21 @@ impl Drop for Client {
 
 impl Transport {
     /// Starts nothing yet.
-    pub fn mcp_client(&self, launch: ServerConfig) -> Result<Client, String> {
+    pub fn mcp_client(&self, config: ServerConfig) -> Result<Client, String> {
         if self.offline {
             return Err(Error::Offline.to_string());
         }
         let mut servers = lock(&self.mcp.servers);
-        if let Some(server) = servers.get(&launch) {
+        if let Some(server) = servers.get(&config) {
             return Ok(Client::new(server.clone()));
         }
         // The entry was edited, and the old server may hold a port or a lock that the new one needs.
         let is_replaced = |old: &ServerConfig, server: &mut Arc<Server>| {
-            (&old.name, &old.user) == (&launch.name, &launch.user) && Arc::strong_count(server) == 1
+            (&old.name, &old.user) == (&config.name, &config.user) && Arc::strong_count(server) == 1
         };
         let mut replaced: Vec<_> = servers.extract_if(is_replaced).map(|it| it.1).collect();
-        if launch.user.is_some() && matches!(launch.access, Endpoint::Program(_)) {
-            replaced.extend(make_room(&mut servers, &launch)?);
+        if config.user.is_some() && matches!(config.access, Endpoint::Program(_)) {
+            replaced.extend(make_room(&mut servers, &config)?);
         }
         // Without the pool, which would otherwise own itself.
         let transport = Self {
@@ -63,15 +63,15 @@ impl Transport {
             ..self.clone()
         };
         let changes = self.mcp.changes.clone();
-        let server = Arc::new(Server::new(launch.clone(), transport, changes, replaced));
-        servers.insert(launch.clone(), server.clone());
-        tokio::spawn(stop_when_idle(Arc::downgrade(&self.mcp), launch));
+        let server = Arc::new(Server::new(config.clone(), transport, changes, replaced));
+        servers.insert(config.clone(), server.clone());
+        tokio::spawn(stop_when_idle(Arc::downgrade(&self.mcp), config));
         Ok(Client::new(server))
     }
 
     /// Its tools, if it is running and they are known.
-    pub fn known_mcp_tools(&self, launch: &ServerConfig) -> Option<Arc<Vec<Value>>> {
-        let server = lock(&self.mcp.servers).get(launch)?.clone();
+    pub fn known_mcp_tools(&self, config: &ServerConfig) -> Option<Arc<Vec<Value>>> {
+        let server = lock(&self.mcp.servers).get(config)?.clone();
         server.known_tools()
     }
 
@@ -91,21 +91,21 @@ impl Transport {
             return Err(Error::HeldBack.to_string());
         }
         let server = &client.server;
-        let Running {
+        let RunningServer {
             connection, start, ..
         } = server.ready(secrets).await?;
         server.last_called.store(start, Ordering::Relaxed);
         let before = client.last_called.swap(start, Ordering::Relaxed);
-        let limit = server.launch.timeout;
+        let limit = server.config.timeout;
         let result = timeout(limit, connection.call(tool, args, secrets)).await;
-        let result = match result.unwrap_or(Err(Trouble::Silent(limit))) {
+        let result = match result.unwrap_or(Err(McpError::Silent(limit))) {
             Ok(result) => {
                 notes.extend(connection.take_noise(secrets));
                 Ok(result)
             }
-            Err(Trouble::Refused(text)) => Err(server.error(&text, None, secrets)),
-            Err(trouble) => {
-                let mut text = trouble.text("timeout");
+            Err(McpError::Refused(text)) => Err(server.error(&text, None, secrets)),
+            Err(failure) => {
+                let mut text = failure.text("timeout");
                 if !is_read_only(tool) && !text.contains("may have taken effect") {
                     text.push_str(" The call may have taken effect, and was not sent again.");
                 }
@@ -143,18 +143,18 @@ pub fn is_read_only(tool: &Value) -> bool {
 /// Takes out the entry's longest idle servers, so that one more is within its limit.
 fn make_room(
     servers: &mut HashMap<ServerConfig, Arc<Server>>,
-    launch: &ServerConfig,
+    config: &ServerConfig,
 ) -> Result<Vec<Arc<Server>>, String> {
-    let own = || servers.values().filter(|it| it.launch.name == launch.name);
-    let excess = (own().count() + 1).saturating_sub(launch.max_processes);
+    let own = || servers.values().filter(|it| it.config.name == config.name);
+    let excess = (own().count() + 1).saturating_sub(config.max_processes);
     let idle = own().filter(|it| Arc::strong_count(it) == 1);
     let mut idle: Vec<_> = idle
-        .map(|it| (*lock(&it.released), it.launch.clone()))
+        .map(|it| (*lock(&it.released), it.config.clone()))
         .collect();
     if idle.len() < excess {
         return Err(format!(
             "The MCP server `{}` runs once for each user, and all {} that it may have are in use. Try again later, or raise its `max_processes` in tm.yaml.",
-            launch.name, launch.max_processes
+            config.name, config.max_processes
         ));
     }
     idle.sort_by_key(|(released, _)| *released);
@@ -162,19 +162,19 @@ fn make_room(
     Ok(oldest.filter_map(|(_, it)| servers.remove(it)).collect())
 }
 
-async fn stop_when_idle(pool: Weak<Pool>, launch: ServerConfig) -> Option<()> {
-    let mut wait = launch.idle_timeout;
+async fn stop_when_idle(pool: Weak<Pool>, config: ServerConfig) -> Option<()> {
+    let mut wait = config.idle_timeout;
     let idle = loop {
         sleep(wait).await;
         let pool = pool.upgrade()?;
         let mut servers = lock(&pool.servers);
-        let server = servers.get(&launch)?;
+        let server = servers.get(&config)?;
         wait = match Arc::strong_count(server) {
-            1 => (launch.idle_timeout).saturating_sub(lock(&server.released).elapsed()),
-            _ => launch.idle_timeout,
+            1 => (config.idle_timeout).saturating_sub(lock(&server.released).elapsed()),
+            _ => config.idle_timeout,
         };
         if wait.is_zero() {
-            break servers.remove(&launch);
+            break servers.remove(&config);
         }
     };
     stop_all(idle).await;

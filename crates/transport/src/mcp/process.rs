@@ -10,7 +10,7 @@ use super::Program;
 
 /// Counts servers within servers: an entry that runs `tm mcp --tools` here would never end.
 const DEPTH: &str = "TM_MCP_DEPTH";
-const MOST_DEPTH: u32 = 3;
+const MAX_DEPTH: u32 = 3;
 
 pub(super) struct Process {
     pub child: Child,
@@ -23,7 +23,7 @@ impl Process {
     pub fn start(program: &Program) -> io::Result<Self> {
         let depth = env::var(DEPTH).ok().and_then(|it| it.parse().ok());
         let depth: u32 = depth.unwrap_or(0);
-        if depth >= MOST_DEPTH {
+        if depth >= MAX_DEPTH {
             return Err(io::Error::other("it seems to start itself over and over"));
         }
         // Platforms differ on where a relative path starts once the folder is changed.

@@ -13,8 +13,8 @@ use toolmill_secrets::Redactor;
 use toolmill_text::excerpt;
 use url::Url;
 
-use super::server::Changes;
-use super::{MODERN, Trouble, attend, headers, result_of};
+use super::server::ChangeCounter;
+use super::{McpError, STATELESS_VERSION, handle_unsolicited, headers, result_of};
 use crate::{
     Error, Purpose, Request, Retries, Rules, StreamingResponse, Timeout, Transport, density,
 };
@@ -22,7 +22,7 @@ use crate::{
 const SESSION: &str = "mcp-session-id";
 /// Callers set the time that matters. This is for the stream of changes.
 const LONGEST_SILENCE: Duration = Duration::from_secs(24 * 3600);
-const TIME_TO_TELL: Duration = Duration::from_secs(2);
+const NOTIFY_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub(super) struct Remote {
@@ -30,12 +30,12 @@ pub(super) struct Remote {
     url: Url,
     headers: HeaderMap,
     max_bytes: u64,
-    changes: Changes,
+    changes: ChangeCounter,
     session: Arc<OnceLock<HeaderValue>>,
     is_forgotten: Arc<AtomicBool>,
 }
 
-impl From<Error> for Trouble {
+impl From<Error> for McpError {
     fn from(error: Error) -> Self {
         Self::Failed(format!("gave no answer. {error}"))
     }
@@ -47,7 +47,7 @@ impl Remote {
         url: Url,
         headers: HeaderMap,
         max_bytes: u64,
-        changes: Changes,
+        changes: ChangeCounter,
     ) -> Self {
         Self {
             transport,
@@ -83,7 +83,7 @@ impl Remote {
         let mut request = self.request_for(Method::POST, version);
         let json = HeaderValue::from_static("application/json");
         request.headers.insert(CONTENT_TYPE, json);
-        if version == Some(MODERN) {
+        if version == Some(STATELESS_VERSION) {
             headers::mirror(message, schema, &mut request.headers);
         }
         request.body = message.to_string().into();
@@ -108,12 +108,14 @@ impl Remote {
     }
 
     /// For what needs no answer. Should it be lost, the next request says why.
-    async fn tell(&self, request: Request) {
-        let _ = tokio::time::timeout(TIME_TO_TELL, self.open(&request, &Redactor::default())).await;
+    async fn send_unanswered(&self, request: Request) {
+        let _ =
+            tokio::time::timeout(NOTIFY_TIMEOUT, self.open(&request, &Redactor::default())).await;
     }
 
     pub async fn send(&self, message: &Value, version: Option<&'static str>) {
-        self.tell(self.post(message, version, &Value::Null)).await;
+        self.send_unanswered(self.post(message, version, &Value::Null))
+            .await;
     }
 
     pub async fn request(
@@ -122,7 +124,7 @@ impl Remote {
         version: Option<&'static str>,
         schema: &Value,
         secrets: &Redactor,
-    ) -> Result<Value, Trouble> {
+    ) -> Result<Value, McpError> {
         let request = self.post(message, version, schema);
         let incoming = self.open(&request, secrets).await?;
         let status = incoming.status();
@@ -144,17 +146,17 @@ impl Remote {
         let said = || excerpt(&secrets.redacted(&String::from_utf8_lossy(&body)), 500);
         let answered = |advice: &str| format!("answered {status} '{}'. {advice}", said());
         Err(match status.as_u16() {
-            401 | 403 => Trouble::Failed(answered("Check its `headers` in tm.yaml.")),
+            401 | 403 => McpError::Failed(answered("Check its `headers` in tm.yaml.")),
             // The specification says 404, and the official examples answer 400.
             400 | 404 if self.session.get().is_some() => {
                 self.is_forgotten.store(true, Ordering::Relaxed);
-                Trouble::Ended(answered(
+                McpError::Ended(answered(
                     "It has ended the session; the next call opens one.",
                 ))
             }
             _ if response.get("jsonrpc").is_some() => return result_of(response),
-            429 | 500.. => Trouble::Refused(answered("Try again later.")),
-            _ => Trouble::Refused(answered(
+            429 | 500.. => McpError::Refused(answered("Try again later.")),
+            _ => McpError::Refused(answered(
                 "Check that its `url` is a streamable HTTP endpoint, which often ends in /mcp.",
             )),
         })
@@ -166,7 +168,7 @@ impl Remote {
         mut incoming: StreamingResponse,
         id: Option<&Value>,
         version: Option<&'static str>,
-    ) -> Result<Value, Trouble> {
+    ) -> Result<Value, McpError> {
         // The transport bounds the whole body.
         let mut parser = SseDecoder::with_limit(NonZeroUsize::MAX);
         let mut is_over = false;
@@ -184,12 +186,12 @@ impl Remote {
                 if message.get("method").is_none() && id.is_some() && message.get("id") == id {
                     return result_of(message);
                 }
-                if let Some(answer) = attend(&message, &self.changes) {
+                if let Some(answer) = handle_unsolicited(&message, &self.changes) {
                     self.send(&answer, version).await;
                 }
             }
         }
-        Err(Trouble::Failed(
+        Err(McpError::Failed(
             "closed its stream before it answered.".to_owned(),
         ))
     }
@@ -206,7 +208,8 @@ impl Remote {
 
     pub async fn close(&self, version: Option<&'static str>) {
         if self.session.get().is_some() && !self.is_forgotten.swap(true, Ordering::Relaxed) {
-            self.tell(self.request_for(Method::DELETE, version)).await;
+            self.send_unanswered(self.request_for(Method::DELETE, version))
+                .await;
         }
     }
 }

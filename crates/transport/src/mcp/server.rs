@@ -11,20 +11,20 @@ use toolmill_secrets::Redactor;
 use toolmill_text::head;
 
 use super::connection::Connection;
-use super::{ServerConfig, Trouble, lock};
+use super::{McpError, ServerConfig, lock};
 use crate::Transport;
 
 /// Callers who waited for a start that failed share its error, instead of each trying in turn.
-const FAILURE_LIFE: Duration = Duration::from_millis(250);
+const FAILURE_TTL: Duration = Duration::from_millis(250);
 
 /// Counts the changes to one server's tools, and to any server's.
 #[derive(Clone)]
-pub(super) struct Changes {
+pub(super) struct ChangeCounter {
     own: Arc<AtomicU64>,
     all: Arc<AtomicU64>,
 }
 
-impl Changes {
+impl ChangeCounter {
     pub fn note(&self) {
         self.own.fetch_add(1, Ordering::Relaxed);
         self.all.fetch_add(1, Ordering::Relaxed);
@@ -36,9 +36,9 @@ impl Changes {
 }
 
 pub(super) struct Server {
-    pub launch: ServerConfig,
+    pub config: ServerConfig,
     transport: Transport,
-    changes: Changes,
+    changes: ChangeCounter,
     /// Held while it starts or lists, so that concurrent callers do either once.
     state: tokio::sync::Mutex<State>,
     /// When a hold on it last ended.
@@ -51,13 +51,13 @@ pub(super) struct Server {
 
 #[derive(Default)]
 struct State {
-    running: Option<Running>,
+    running: Option<RunningServer>,
     failure: Option<(Instant, String)>,
     starts: u64,
 }
 
 #[derive(Clone)]
-pub(super) struct Running {
+pub(super) struct RunningServer {
     pub connection: Arc<Connection>,
     pub tools: Arc<Vec<Value>>,
     /// Which start of the server this is, from 1.
@@ -86,15 +86,15 @@ pub(super) async fn stop_all(servers: impl IntoIterator<Item = Arc<Server>>) {
 
 impl Server {
     pub fn new(
-        launch: ServerConfig,
+        config: ServerConfig,
         transport: Transport,
         all_changes: Arc<AtomicU64>,
         replaced: Vec<Arc<Self>>,
     ) -> Self {
         Self {
-            launch,
+            config,
             transport,
-            changes: Changes {
+            changes: ChangeCounter {
                 own: Arc::default(),
                 all: all_changes,
             },
@@ -110,15 +110,14 @@ impl Server {
         (running.listed_at == self.changes.count()).then_some(running.tools)
     }
 
-    fn is_current(&self, running: &Running) -> bool {
+    fn is_current(&self, running: &RunningServer) -> bool {
         running.listed_at == self.changes.count() && running.expires > Instant::now()
     }
 
     /// A server that is alive, with a current tool list.
-    pub async fn ready(&self, secrets: &Redactor) -> Result<Running, String> {
+    pub async fn ready(&self, secrets: &Redactor) -> Result<RunningServer, String> {
         let mut state = self.state.lock().await;
-        if let Some((_, error)) =
-            (state.failure.as_ref()).filter(|it| it.0.elapsed() < FAILURE_LIFE)
+        if let Some((_, error)) = (state.failure.as_ref()).filter(|it| it.0.elapsed() < FAILURE_TTL)
         {
             return Err(error.clone());
         }
@@ -131,9 +130,9 @@ impl Server {
             }
             let listing = self.list(known.connection.clone(), secrets);
             // A restart loses the server's state, so a list that fails is no reason for one.
-            running = match timeout(self.launch.timeout, listing).await {
+            running = match timeout(self.config.timeout, listing).await {
                 Ok(Ok(listed)) => Some(listed),
-                Ok(Err(Trouble::Ended(_))) => None,
+                Ok(Err(McpError::Ended(_))) => None,
                 Err(_) if is_in_doubt => None,
                 _ => Some(known.clone()).filter(|known| known.connection.is_open()),
             };
@@ -160,33 +159,33 @@ impl Server {
         Ok(state.running.insert(running).clone())
     }
 
-    async fn start(&self, secrets: &Redactor) -> Result<Running, String> {
+    async fn start(&self, secrets: &Redactor) -> Result<RunningServer, String> {
         let replaced = std::mem::take(&mut *lock(&self.replaced));
         stop_all(replaced).await;
-        let limit = self.launch.start_timeout;
-        let (deadline, silent) = (Instant::now() + limit, || Trouble::Silent(limit));
+        let limit = self.config.start_timeout;
+        let (deadline, silent) = (Instant::now() + limit, || McpError::Silent(limit));
         let mut may_discover = true;
-        let (connection, trouble) = loop {
+        let (connection, failure) = loop {
             let mut connection =
-                Connection::open(&self.launch, &self.transport, self.changes.clone())
-                    .map_err(|trouble| self.error(&trouble.text("start_timeout"), None, secrets))?;
+                Connection::open(&self.config, &self.transport, self.changes.clone())
+                    .map_err(|failure| self.error(&failure.text("start_timeout"), None, secrets))?;
             let greeted = timeout_at(deadline, connection.greet(may_discover, secrets)).await;
             let connection = Arc::new(connection);
             match greeted.unwrap_or(Err(silent())) {
                 // Some old servers exit at any first message but the handshake.
-                Err(Trouble::Ended(_)) if may_discover => connection.close().await,
-                Err(trouble) => break (connection, trouble),
+                Err(McpError::Ended(_)) if may_discover => connection.close().await,
+                Err(failure) => break (connection, failure),
                 Ok(()) => {
                     match timeout_at(deadline, self.list(connection.clone(), secrets)).await {
                         Ok(Ok(running)) => return Ok(running),
-                        Ok(Err(trouble)) => break (connection, trouble),
+                        Ok(Err(failure)) => break (connection, failure),
                         Err(_) => break (connection, silent()),
                     }
                 }
             }
             may_discover = false;
         };
-        let error = self.error(&trouble.text("start_timeout"), Some(&connection), secrets);
+        let error = self.error(&failure.text("start_timeout"), Some(&connection), secrets);
         connection.close().await;
         Err(error)
     }
@@ -195,11 +194,11 @@ impl Server {
         &self,
         connection: Arc<Connection>,
         secrets: &Redactor,
-    ) -> Result<Running, Trouble> {
+    ) -> Result<RunningServer, McpError> {
         let listed_at = self.changes.count();
-        let (tools, life) = connection.list(self.launch.max_bytes, secrets).await?;
+        let (tools, life) = connection.list(self.config.max_bytes, secrets).await?;
         connection.is_in_doubt.store(false, Ordering::Relaxed);
-        Ok(Running {
+        Ok(RunningServer {
             connection,
             tools: Arc::new(tools),
             start: 0,
@@ -209,10 +208,13 @@ impl Server {
     }
 
     pub fn error(&self, text: &str, connection: Option<&Connection>, secrets: &Redactor) -> String {
-        let last_words = connection
-            .map(|it| it.last_words(secrets))
+        let recent_output = connection
+            .map(|it| it.recent_output(secrets))
             .unwrap_or_default();
-        let (name, text) = (&self.launch.name, secrets.redacted(text));
-        format!("The MCP server `{name}` {}{last_words}", head(&text, 4000))
+        let (name, text) = (&self.config.name, secrets.redacted(text));
+        format!(
+            "The MCP server `{name}` {}{recent_output}",
+            head(&text, 4000)
+        )
     }
 }

@@ -15,60 +15,64 @@ use toolmill_secrets::Redactor;
 use toolmill_text::human_bytes;
 
 use super::process::Process;
-use super::server::Changes;
-use super::tail::Tail;
-use super::{Program, Trouble, attend, lock, message, result_of};
+use super::server::ChangeCounter;
+use super::tail::OutputTail;
+use super::{McpError, Program, handle_unsolicited, lock, message, result_of};
 
 /// For a server to end by itself once its stdin is closed, and then once it has been told to.
-const TIME_TO_LEAVE: Duration = Duration::from_millis(500);
-const TIME_TO_OBEY: Duration = Duration::from_secs(2);
+const EXIT_GRACE: Duration = Duration::from_millis(500);
+const TERM_GRACE: Duration = Duration::from_secs(2);
 /// For what is still in a pipe that a grandchild keeps open.
-const TIME_TO_DRAIN: Duration = Duration::from_millis(200);
-const MOST_STRAY_LINES: u32 = 10_000;
+const DRAIN_TIME: Duration = Duration::from_millis(200);
+const MAX_STRAY_LINES: u32 = 10_000;
 /// Of answers to a server's own requests that it has yet to read.
-const MOST_UNREAD_BYTES: usize = 1 << 20;
+const MAX_UNREAD_BYTES: usize = 1 << 20;
 
-/// A line to write. An answer holds its share of [`MOST_UNREAD_BYTES`] until then.
+/// A line to write. An answer holds its share of [`MAX_UNREAD_BYTES`] until then.
 type Line = (String, Option<OwnedSemaphorePermit>);
 
 pub(super) struct Pipe {
     outgoing: mpsc::UnboundedSender<Line>,
-    shared: Arc<Shared>,
+    shared: Arc<PipeState>,
     /// Dropping the sender stops the program.
     supervisor: Mutex<Option<(oneshot::Sender<()>, JoinHandle<()>)>>,
 }
 
 #[derive(Default)]
-struct Shared {
+struct PipeState {
     /// By request id. `None` once the program has ended.
     waiting: Mutex<Option<HashMap<u64, oneshot::Sender<Value>>>>,
     ending: OnceLock<String>,
-    stderr: Mutex<Tail>,
-    noise: Mutex<Tail>,
+    stderr: Mutex<OutputTail>,
+    noise: Mutex<OutputTail>,
 }
 
 impl Pipe {
-    pub fn open(program: &Program, max_bytes: u64, changes: Changes) -> Result<Self, Trouble> {
+    pub fn open(
+        program: &Program,
+        max_bytes: u64,
+        changes: ChangeCounter,
+    ) -> Result<Self, McpError> {
         if !program.folder.is_dir() {
-            return Err(Trouble::Failed(
+            return Err(McpError::Failed(
                 "could not be started: its `cwd` is not a folder. Create it, or correct `cwd` in tm.yaml, which starts from the workspace's root.".to_owned(),
             ));
         }
         let process = Process::start(program).map_err(|error| {
-            Trouble::Failed(format!(
+            McpError::Failed(format!(
                 "could not be started: {error}. Check its `command` in tm.yaml, which is one program on the PATH; what follows that goes in `args`."
             ))
         })?;
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(PipeState {
             waiting: Mutex::new(Some(HashMap::new())),
-            ..Shared::default()
+            ..PipeState::default()
         });
         let (outgoing, queue) = mpsc::unbounded_channel();
         let (stop, stopped) = oneshot::channel();
         let supervisor = Supervisor {
             shared: shared.clone(),
             answers: outgoing.clone(),
-            room: Arc::new(Semaphore::new(MOST_UNREAD_BYTES)),
+            room: Arc::new(Semaphore::new(MAX_UNREAD_BYTES)),
             max_bytes,
             changes,
         };
@@ -90,7 +94,7 @@ impl Pipe {
         let _ = self.outgoing.send((format!("{message}\n"), None));
     }
 
-    pub async fn request(&self, id: u64, message: Value) -> Result<Value, Trouble> {
+    pub async fn request(&self, id: u64, message: Value) -> Result<Value, McpError> {
         let (sender, response) = oneshot::channel();
         lock(&self.shared.waiting).as_mut().map(move |waiting| {
             waiting.retain(|_, abandoned| !abandoned.is_closed());
@@ -99,7 +103,7 @@ impl Pipe {
         self.send(message);
         result_of(response.await.map_err(|_| {
             let ending = self.shared.ending.get().cloned();
-            Trouble::Ended(ending.unwrap_or_else(|| "was stopped.".to_owned()))
+            McpError::Ended(ending.unwrap_or_else(|| "was stopped.".to_owned()))
         })?)
     }
 
@@ -121,11 +125,11 @@ impl Pipe {
 }
 
 struct Supervisor {
-    shared: Arc<Shared>,
+    shared: Arc<PipeState>,
     answers: mpsc::UnboundedSender<Line>,
     room: Arc<Semaphore>,
     max_bytes: u64,
-    changes: Changes,
+    changes: ChangeCounter,
 }
 
 /// Also when the runtime drops the task, so that nobody waits for ever.
@@ -149,16 +153,16 @@ impl Supervisor {
         let fault = tokio::select! {
             fault = self.read(&mut stdout) => fault,
             () = write(stdin, queue) => None,
-            () = async { drop(child.wait().await); sleep(TIME_TO_DRAIN).await } => None,
+            () = async { drop(child.wait().await); sleep(DRAIN_TIME).await } => None,
             _ = stopped => Some("was stopped.".to_owned()),
         };
-        let status = timeout(TIME_TO_LEAVE, child.wait()).await;
+        let status = timeout(EXIT_GRACE, child.wait()).await;
         let ending = fault.unwrap_or_else(|| match status {
             Ok(Ok(status)) => format!("ended ({status})."),
             _ => "closed its stdout.".to_owned(),
         });
         process.ask_to_end();
-        let _ = timeout(TIME_TO_DRAIN, stderr).await;
+        let _ = timeout(DRAIN_TIME, stderr).await;
         self.shared.ending.get_or_init(|| ending);
         drop(self);
         // A launcher such as npx may go before the server, which has the same stdout.
@@ -166,7 +170,7 @@ impl Supervisor {
             let _ = tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await;
             process.child.wait().await
         };
-        let _ = timeout(TIME_TO_OBEY, gone).await;
+        let _ = timeout(TERM_GRACE, gone).await;
         process.kill().await;
         Some(())
     }
@@ -174,7 +178,7 @@ impl Supervisor {
     /// Until the output ends, or until the fault that it gives.
     async fn read(&self, stdout: &mut BufReader<ChildStdout>) -> Option<String> {
         let mut stray_lines = 0;
-        while stray_lines < MOST_STRAY_LINES {
+        while stray_lines < MAX_STRAY_LINES {
             let (mut line, mut limited) = (Vec::new(), stdout.take(self.max_bytes + 1));
             let size = limited.read_until(b'\n', &mut line).await.ok();
             if size.filter(|size| *size > 0)? as u64 > self.max_bytes {
@@ -196,7 +200,7 @@ impl Supervisor {
                     lock(&self.shared.noise).push(&line[..start]);
                     if message.get("method").is_none() {
                         self.deliver(message);
-                    } else if let Some(answer) = attend(&message, &self.changes)
+                    } else if let Some(answer) = handle_unsolicited(&message, &self.changes)
                         && !self.queue(&answer)
                     {
                         return Some("sends requests without reading the answers, and was stopped. Report that to its makers.".to_owned());
@@ -239,7 +243,7 @@ async fn write(mut stdin: ChildStdin, mut queue: mpsc::UnboundedReceiver<Line>) 
     pending().await
 }
 
-async fn keep_stderr(mut stderr: ChildStderr, shared: Arc<Shared>) {
+async fn keep_stderr(mut stderr: ChildStderr, shared: Arc<PipeState>) {
     let mut buffer = vec![0; 8192];
     while let Ok(size @ 1..) = stderr.read(&mut buffer).await {
         lock(&shared.stderr).push(&buffer[..size]);

@@ -7,9 +7,9 @@ const KEPT: usize = 32 << 10;
 const SHOWN: usize = 1500;
 
 #[derive(Default)]
-pub(super) struct Tail(Vec<u8>);
+pub(super) struct OutputTail(Vec<u8>);
 
-impl Tail {
+impl OutputTail {
     pub fn push(&mut self, bytes: &[u8]) {
         self.0.extend_from_slice(bytes);
         if self.0.len() > 2 * KEPT {

@@ -4,8 +4,8 @@ use serde_json::json;
 use toolmill_script::{Part, Template};
 use toolmill_workspace::Provider;
 
-use crate::draft::Draft;
-use crate::{Capabilities, inert};
+use crate::builder::LaunchBuilder;
+use crate::{Capabilities, escape};
 
 const EFFORTS: &[&str] = &["minimal", "low", "medium", "high", "xhigh", "max"];
 
@@ -22,64 +22,64 @@ pub(crate) fn capabilities(provider: &Provider) -> Capabilities {
     }
 }
 
-pub(crate) fn compose(draft: &mut Draft<'_>) -> Result<(), String> {
-    let brief = draft.brief;
-    let Some(cli) = &brief.provider.cli else {
+pub(crate) fn compose(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
+    let request = builder.request;
+    let Some(cli) = &request.provider.cli else {
         return Ok(());
     };
     let takes = &cli.takes;
     if let Some(variable) = &cli.account_variable {
-        draft.set(variable, draft.account_folder()?);
+        builder.set(variable, builder.account_folder()?);
     }
-    draft.users_args()?;
-    pass(draft, &takes.model, brief.model);
-    pass(draft, &takes.effort, brief.effort);
-    let persona = Some(brief.persona).filter(|it| !it.is_empty());
-    let as_argument = persona.map(|text| inert::labelled("Persona", text));
-    pass(draft, &takes.persona, as_argument.as_deref());
-    pass_file(draft, &takes.persona_file, "persona.md", persona)?;
+    builder.users_args()?;
+    pass(builder, &takes.model, request.model);
+    pass(builder, &takes.effort, request.effort);
+    let persona = Some(request.persona).filter(|it| !it.is_empty());
+    let as_argument = persona.map(|text| escape::labelled("Persona", text));
+    pass(builder, &takes.persona, as_argument.as_deref());
+    pass_file(builder, &takes.persona_file, "persona.md", persona)?;
     let servers = format!(
         "{:#}\n",
-        json!({"mcpServers": {"tm": draft.server_entry()}})
+        json!({"mcpServers": {"tm": builder.server_entry()}})
     );
-    pass_file(draft, &takes.mcp_config, "mcp.json", Some(&servers))?;
-    draft.launch.expects_tools = takes.mcp_config.is_some();
+    pass_file(builder, &takes.mcp_config, "mcp.json", Some(&servers))?;
+    builder.launch.expects_tools = takes.mcp_config.is_some();
 
-    let prompt = draft.prompt();
-    pass(draft, &takes.prompt, prompt.as_deref());
-    pass_file(draft, &takes.prompt_file, "prompt.md", prompt.as_deref())?;
+    let prompt = builder.prompt();
+    pass(builder, &takes.prompt, prompt.as_deref());
+    pass_file(builder, &takes.prompt_file, "prompt.md", prompt.as_deref())?;
     if takes.prompt.is_none() && takes.prompt_file.is_none() && prompt.is_some() {
-        if !brief.is_headless {
+        if !request.is_headless {
             return Err(format!(
                 "The provider '{}' cannot open with a prompt. Leave the prompt out, or add `takes.prompt` to its entry in tm.yaml.",
-                brief.provider.name
+                request.provider.name
             ));
         }
-        draft.launch.stdin = prompt;
+        builder.launch.stdin = prompt;
     }
     Ok(())
 }
 
-fn pass(draft: &mut Draft<'_>, arguments: &Option<Vec<Template>>, value: Option<&str>) {
+fn pass(builder: &mut LaunchBuilder<'_>, arguments: &Option<Vec<Template>>, value: Option<&str>) {
     let Some(value) = value else { return };
     for argument in arguments.iter().flatten() {
         let parts = argument.parts().iter().map(|part| match part {
             Part::Text(text) => text.as_str(),
             Part::Expression(_) => value,
         });
-        draft.launch.args.push(parts.collect());
+        builder.launch.args.push(parts.collect());
     }
 }
 
 fn pass_file(
-    draft: &mut Draft<'_>,
+    builder: &mut LaunchBuilder<'_>,
     arguments: &Option<Vec<Template>>,
     name: &str,
     text: Option<&str>,
 ) -> Result<(), String> {
     if let (Some(_), Some(text)) = (arguments, text) {
-        let path = draft.file(name, text)?;
-        pass(draft, arguments, Some(&path));
+        let path = builder.file(name, text)?;
+        pass(builder, arguments, Some(&path));
     }
     Ok(())
 }

@@ -7,16 +7,16 @@ use tempfile::TempDir;
 use tokio::sync::watch::Receiver;
 use toolmill_store::{Durability, Result, Store, Transaction};
 
-pub type Make = fn() -> Place;
+pub type Make = fn() -> TestDatabase;
 
 /// Where a store is. Each `open` stands for another process.
-pub enum Place {
+pub enum TestDatabase {
     Folder(TempDir),
     /// The name of a database on the server of `TM_TEST_POSTGRES_URL`.
     Database(String),
 }
 
-impl Place {
+impl TestDatabase {
     pub fn sqlite() -> Self {
         Self::Folder(tempfile::tempdir().unwrap())
     }

@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use toolmill_text::{excerpt, is_charset, is_listed};
 use url::Url;
 
-use crate::error::Naming;
+use crate::error::HostVisibility;
 use crate::{Error, Timeout};
 
 #[derive(Debug)]
@@ -20,17 +20,17 @@ pub struct Response {
 /// A response whose body is still arriving, under the request's limits.
 pub struct StreamingResponse {
     response: reqwest::Response,
-    clock: Clock,
+    timer: Timer,
     max_bytes: u64,
     received: u64,
     pub(crate) is_in_doubt: bool,
 }
 
 impl StreamingResponse {
-    pub(crate) fn new(response: reqwest::Response, clock: Clock, max_bytes: u64) -> Self {
+    pub(crate) fn new(response: reqwest::Response, timer: Timer, max_bytes: u64) -> Self {
         Self {
             response,
-            clock,
+            timer,
             max_bytes,
             received: 0,
             is_in_doubt: false,
@@ -52,7 +52,7 @@ impl StreamingResponse {
     /// The next piece of the body, decompressed; `None` at its end.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
         let url = self.response.url().clone();
-        let chunk = self.clock.wait_for(&url, self.response.chunk()).await?;
+        let chunk = self.timer.wait_for(&url, self.response.chunk()).await?;
         if chunk.is_some()
             && self.received == 0
             && let Some(encoding) = undecoded(self.headers())
@@ -98,17 +98,17 @@ fn undecoded(headers: &HeaderMap) -> Option<String> {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Clock {
+pub(crate) struct Timer {
     timeout: Timeout,
-    naming: Naming,
+    visibility: HostVisibility,
     started: Instant,
 }
 
-impl Clock {
-    pub(crate) fn start(timeout: Timeout, naming: Naming) -> Self {
+impl Timer {
+    pub(crate) fn start(timeout: Timeout, visibility: HostVisibility) -> Self {
         Self {
             timeout,
-            naming,
+            visibility,
             started: Instant::now(),
         }
     }
@@ -126,10 +126,10 @@ impl Clock {
         if !left.is_zero()
             && let Ok(outcome) = tokio::time::timeout(left, step).await
         {
-            return outcome.map_err(|error| Error::from_client(url, self.naming, error));
+            return outcome.map_err(|error| Error::from_client(url, self.visibility, error));
         }
         Err(Error::Timeout {
-            origin: self.naming.origin(url),
+            origin: self.visibility.origin(url),
             limit: self.timeout.duration(),
         })
     }

@@ -4,28 +4,31 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::{Launch, LaunchRequest, inert};
+use crate::{Launch, LaunchRequest, escape};
 
 /// Linux refuses a longer argument or variable.
 pub(crate) const LONGEST_ARGUMENT: usize = 128 * 1024 - 1;
 /// For one call of our tools, which may run other agents or wait for a person.
 pub(crate) const TOOL_SECONDS: u64 = 24 * 60 * 60;
 
-pub(crate) struct Draft<'a> {
-    pub brief: &'a LaunchRequest<'a>,
+pub(crate) struct LaunchBuilder<'a> {
+    pub request: &'a LaunchRequest<'a>,
     pub launch: Launch,
 }
 
-impl<'a> Draft<'a> {
-    pub fn new(brief: &'a LaunchRequest<'a>, usual_program: Option<&str>) -> Result<Self, String> {
-        let name = &brief.provider.name;
-        let cli = (brief.provider.cli.as_ref())
+impl<'a> LaunchBuilder<'a> {
+    pub fn new(
+        request: &'a LaunchRequest<'a>,
+        usual_program: Option<&str>,
+    ) -> Result<Self, String> {
+        let name = &request.provider.name;
+        let cli = (request.provider.cli.as_ref())
             .ok_or_else(|| format!("The provider '{name}' is not a coding CLI."))?;
-        for (what, name) in [("model", brief.model), ("effort", brief.effort)] {
-            name.map_or(Ok(()), |name| inert::check_name(what, name))?;
+        for (what, name) in [("model", request.model), ("effort", request.effort)] {
+            name.map_or(Ok(()), |name| escape::check_name(what, name))?;
         }
-        let program = match cli.command.as_ref().map(brief.render).transpose()? {
-            Some(path) if path.contains('/') => text_of(&resolve(brief.home, &path))?,
+        let program = match cli.command.as_ref().map(request.render).transpose()? {
+            Some(path) if path.contains('/') => text_of(&resolve(request.home, &path))?,
             Some(name) => name,
             None => usual_program.unwrap_or_default().to_owned(),
         };
@@ -34,10 +37,10 @@ impl<'a> Draft<'a> {
             ..Launch::default()
         };
         for (name, value) in &cli.env {
-            launch.env.insert(name.clone(), (brief.render)(value)?);
+            launch.env.insert(name.clone(), (request.render)(value)?);
         }
-        launch.env.extend(brief.variables.clone());
-        Ok(Self { brief, launch })
+        launch.env.extend(request.variables.clone());
+        Ok(Self { request, launch })
     }
 
     pub fn args<S: Into<String>>(&mut self, args: impl IntoIterator<Item = S>) {
@@ -51,13 +54,13 @@ impl<'a> Draft<'a> {
 
     /// Adds the arguments of tm.yaml, then the agent's.
     pub fn users_args(&mut self) -> Result<(), String> {
-        if let Some(cli) = &self.brief.provider.cli {
-            let headless = (cli.headless_args.iter()).filter(|_| self.brief.is_headless);
+        if let Some(cli) = &self.request.provider.cli {
+            let headless = (cli.headless_args.iter()).filter(|_| self.request.is_headless);
             for argument in cli.args.iter().chain(headless) {
-                self.launch.args.push((self.brief.render)(argument)?);
+                self.launch.args.push((self.request.render)(argument)?);
             }
         }
-        self.args(self.brief.options);
+        self.args(self.request.options);
         Ok(())
     }
 
@@ -69,12 +72,12 @@ impl<'a> Draft<'a> {
     pub fn folder_in(&self, variable: &str) -> Option<PathBuf> {
         let given = self.launch.env.get(variable).map(Into::into);
         let value = given.or_else(|| std::env::var_os(variable))?;
-        (!value.is_empty()).then(|| self.brief.home.join(value))
+        (!value.is_empty()).then(|| self.request.home.join(value))
     }
 
     /// The whole path of `name` in the scratch folder.
     pub fn path(&self, name: &str) -> Result<String, String> {
-        text_of(&self.brief.scratch.join(name))
+        text_of(&self.request.scratch.join(name))
     }
 
     /// Adds a file, and gives its whole path.
@@ -85,10 +88,10 @@ impl<'a> Draft<'a> {
 
     /// The chosen account's `config_dir`.
     pub fn account_folder(&self) -> Result<Option<String>, String> {
-        let Some(id) = self.brief.account else {
+        let Some(id) = self.request.account else {
             return Ok(None);
         };
-        let provider = self.brief.provider;
+        let provider = self.request.provider;
         let account = provider.accounts.get(id).ok_or_else(|| {
             let name = &provider.name;
             format!(
@@ -96,24 +99,24 @@ impl<'a> Draft<'a> {
             )
         })?;
         let folder = account.config_dir.as_ref();
-        (folder.map(|path| text_of(&resolve(self.brief.home, path)))).transpose()
+        (folder.map(|path| text_of(&resolve(self.request.home, path)))).transpose()
     }
 
     /// The prompt, in a form that is no flag and no command.
     pub fn prompt(&self) -> Option<String> {
-        let prompt = self.brief.prompt.filter(|it| !it.trim().is_empty());
-        prompt.map(|text| inert::labelled("Message", text))
+        let prompt = self.request.prompt.filter(|it| !it.trim().is_empty());
+        prompt.map(|text| escape::labelled("Message", text))
     }
 
     /// Our server as an entry of `mcpServers`.
     pub fn server_entry(&self) -> Value {
-        let server = self.brief.server;
+        let server = self.request.server;
         json!({"command": server.command, "args": server.args, "env": server.env})
     }
 
     pub fn finish(self) -> Result<Launch, String> {
         let Launch { args, env, .. } = &self.launch;
-        let name = &self.brief.provider.name;
+        let name = &self.request.provider.name;
         let variables = env.iter().map(|(name, value)| format!("{name}={value}"));
         for text in args.iter().cloned().chain(variables) {
             if text.contains('\0') {
