@@ -10,6 +10,7 @@ mod events;
 mod format;
 mod ledger;
 mod notes;
+mod pool;
 mod postgres;
 mod presets;
 mod reservations;
@@ -45,6 +46,8 @@ pub use sessions::{SessionInput, SessionState, StoredScreen, StoredSession};
 pub use sign_ins::SignIn;
 pub use tokens::Token;
 pub use transaction::Transaction;
+
+use pool::Lane;
 
 /// What a commit must survive.
 #[derive(Clone, Copy, Debug)]
@@ -84,7 +87,7 @@ impl Store {
     pub fn check_format(&self) -> Result<()> {
         match &self.0 {
             Backend::Sqlite(database) => database.check_format(),
-            Backend::Postgres(database) => database.check_format(),
+            Backend::Postgres(_) => self.lookup(|_| Ok(())),
         }
     }
 
@@ -96,14 +99,29 @@ impl Store {
         }
     }
 
-    /// Sees the store at one instant. A store that does not exist yet reads as an empty one.
+    /// Reads the store as it is at one instant. A store that does not exist yet reads as empty.
+    ///
+    /// `work` may be slow, and holds up no other task. It must start no other transaction.
     pub fn read<T, E: From<Error>>(
         &self,
         work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
+        blocking(|| match &self.0 {
+            Backend::Sqlite(database) => database.query(work),
+            Backend::Postgres(database) => database.read(Lane::Query, work),
+        })
+    }
+
+    /// Reads a few rows by key. It sees what [`Self::read`] would, but never queues behind one.
+    ///
+    /// `work` must be quick, since on SQLite it usually runs on the caller's async thread.
+    pub fn lookup<T, E: From<Error>>(
+        &self,
+        work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
         match &self.0 {
-            Backend::Sqlite(database) => database.read(work),
-            Backend::Postgres(database) => database.read(work),
+            Backend::Sqlite(database) => database.lookup(work),
+            Backend::Postgres(database) => blocking(|| database.read(Lane::Priority, work)),
         }
     }
 
@@ -120,17 +138,22 @@ impl Store {
         durability: Durability,
         work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
-        match &self.0 {
+        blocking(|| match &self.0 {
             Backend::Sqlite(database) => database.write(durability, work),
             Backend::Postgres(database) => database.write(durability, work),
-        }
+        })
     }
 }
 
-/// For what may wait, such as a slow database, and must not stall the other tasks of a server.
+/// Runs `work`, which may wait, without stalling the other tasks of a multi-threaded runtime.
 pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
-    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
-        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
-        _ => work(),
+    // Outside a task this is no worker thread. It may be in a `LocalSet`, where tokio would panic.
+    let is_worker = tokio::task::try_id().is_some()
+        && Handle::try_current()
+            .is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::MultiThread);
+    if is_worker {
+        tokio::task::block_in_place(work)
+    } else {
+        work()
     }
 }

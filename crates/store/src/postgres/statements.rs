@@ -8,9 +8,9 @@ use tokio_postgres::Statement;
 
 use super::cells::{Parameter, cells_of, type_of};
 use super::connection::{Connection, WaitPolicy};
-use super::pool::Lease;
 use super::{LOCK_EVENTS, LOCK_WRITERS, schema};
 use crate::columns::{Cell, Row};
+use crate::pool::Lease;
 use crate::transaction::{Dialect, Sql, Visit};
 use crate::{Error, Result};
 
@@ -34,14 +34,15 @@ struct Batch {
 
 /// Rolls back when dropped, unless it has committed.
 pub(super) struct Statements<'a> {
-    lease: Option<Lease<'a>>,
+    lease: Lease<'a, Connection>,
     waiting: RefCell<Batch>,
 }
 
 impl<'a> Statements<'a> {
-    pub fn new(lease: Lease<'a>) -> Self {
+    pub fn new(mut lease: Lease<'a, Connection>, connection: Connection) -> Self {
+        lease.connection = Some(connection);
         Self {
-            lease: Some(lease),
+            lease,
             waiting: RefCell::default(),
         }
     }
@@ -57,10 +58,10 @@ impl<'a> Statements<'a> {
     }
 
     fn connection(&self) -> Result<&Connection> {
-        let lease =
-            (self.lease.as_ref()).ok_or_else(|| Error::Value("no transaction".to_owned()))?;
-        lease.connection.check_unspoilt()?;
-        Ok(&lease.connection)
+        let connection = self.lease.connection.as_ref();
+        let connection = connection.ok_or_else(|| Error::Value("no transaction".to_owned()))?;
+        connection.check_unspoilt()?;
+        Ok(connection)
     }
 
     fn request(&self, sql: &str, params: &[Cell<'_>]) -> Result<Request> {
@@ -173,11 +174,12 @@ impl Sql for Statements<'_> {
 
 impl Drop for Statements<'_> {
     fn drop(&mut self) {
-        if let Some(lease) = self.lease.take() {
-            if !self.waiting.get_mut().is_committed {
-                lease.connection.roll_back();
-            }
-            lease.give_back();
+        let connection = &mut self.lease.connection;
+        if let Some(connection) = connection
+            && !self.waiting.get_mut().is_committed
+        {
+            connection.roll_back();
         }
+        connection.take_if(|connection| !connection.is_usable());
     }
 }

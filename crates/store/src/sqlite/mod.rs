@@ -5,47 +5,63 @@ mod open;
 mod statements;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use parking_lot::{Mutex, RwLock};
 use rusqlite::Connection;
 use tokio::sync::watch;
 
-use crate::{Durability, Error, Result, Transaction};
+use crate::pool::{Lane, Lease, Pool};
+use crate::{Durability, Error, Result, Transaction, blocking};
 use checkpoint::Checkpoints;
 use statements::Statements;
 
 const POLL: Duration = Duration::from_millis(50);
 
+/// The most connections that read, and the most of them that slow reads may hold.
+const READERS: usize = 8;
+const MAX_QUERIES: usize = 4;
+
 pub(crate) struct Database {
     file: PathBuf,
-    /// Apart, so that a write that waits for another process holds up no read.
-    reader: Slot,
-    writer: Arc<Slot>,
+    readers: Pool<OpenFile>,
+    locks: Arc<Locks>,
     checkpoints: Checkpoints,
     changes: OnceLock<Arc<watch::Sender<()>>>,
 }
 
+/// What a checkpoint locks, to have the log to itself.
+#[derive(Default)]
+struct Locks {
+    writer: Mutex<Option<OpenFile>>,
+    /// Shared by the queries under way.
+    queries: RwLock<()>,
+}
+
 /// A connection, with the identity of the file that it opened.
-type Slot = Mutex<Option<(Connection, Option<open::Identity>)>>;
+type OpenFile = (Connection, Option<open::Identity>);
 
 impl Database {
     pub fn new(file: PathBuf) -> Self {
         Self {
             file,
-            reader: Slot::default(),
-            writer: Arc::default(),
+            readers: Pool::new(READERS, MAX_QUERIES),
+            locks: Arc::default(),
             checkpoints: Checkpoints::default(),
             changes: OnceLock::new(),
         }
     }
 
     pub fn check_format(&self) -> Result<()> {
-        let is_free = self.writer.try_lock().is_ok();
-        self.with_connection(
-            if is_free { &self.writer } else { &self.reader },
-            |_| Ok(()),
-        )
+        // A short command needs the writer anyway, and perhaps no reader.
+        match self.locks.writer.try_lock() {
+            Some(mut writer) => self.connect(&mut writer).map(drop),
+            None => {
+                let mut lease = self.reader(Lane::Priority)?;
+                self.connect(&mut lease.connection).map(drop)
+            }
+        }
     }
 
     pub fn changes(&self) -> watch::Receiver<()> {
@@ -58,16 +74,40 @@ impl Database {
         sender.subscribe()
     }
 
-    pub fn read<T, E: From<Error>>(
+    pub fn query<T, E: From<Error>>(
         &self,
+        work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let lease = self.reader(Lane::Query)?;
+        let _under_way = self.locks.queries.read();
+        self.read(lease, work)
+    }
+
+    pub fn lookup<T, E: From<Error>>(
+        &self,
+        work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        // To hand this thread's tasks to another thread would take longer than the lookup does.
+        match self.readers.take_idle() {
+            Some(lease) => self.read(lease, work),
+            None => blocking(|| self.read(self.reader(Lane::Priority)?, work)),
+        }
+    }
+
+    fn reader(&self, lane: Lane) -> Result<Lease<'_, OpenFile>> {
+        let lease = self.readers.take(lane, Duration::MAX);
+        lease.map_err(|_| Error::Busy)
+    }
+
+    fn read<T, E: From<Error>>(
+        &self,
+        mut lease: Lease<'_, OpenFile>,
         work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
         if !self.file.exists() {
             return read_empty(work);
         }
-        self.with_connection(&self.reader, |connection| {
-            transact(connection, "BEGIN", None, work)
-        })
+        transact(self.connect(&mut lease.connection)?, "BEGIN", None, work)
     }
 
     pub fn write<T, E: From<Error>>(
@@ -75,35 +115,32 @@ impl Database {
         durability: Durability,
         work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.with_connection(&self.writer, |connection| {
-            let level = match durability {
-                Durability::Crash => "NORMAL",
-                Durability::PowerLoss => "FULL",
-            };
-            (connection.pragma_update(None, "synchronous", level)).map_err(Error::from)?;
-            let changes = self.changes.get().map(Arc::as_ref);
-            let outcome = transact(connection, "BEGIN IMMEDIATE", changes, work)?;
-            (self.checkpoints).start_if_due(connection, &self.file, &self.writer);
-            Ok(outcome)
-        })
+        let mut writer = self.locks.writer.lock();
+        let connection = self.connect(&mut writer)?;
+        let level = match durability {
+            Durability::Crash => "NORMAL",
+            Durability::PowerLoss => "FULL",
+        };
+        connection
+            .pragma_update(None, "synchronous", level)
+            .map_err(Error::from)?;
+        let changes = self.changes.get().map(Arc::as_ref);
+        let outcome = transact(connection, "BEGIN IMMEDIATE", changes, work)?;
+        self.checkpoints
+            .start_if_due(connection, &self.file, &self.locks);
+        Ok(outcome)
     }
 
-    fn with_connection<T, E: From<Error>>(
-        &self,
-        slot: &Slot,
-        work: impl FnOnce(&mut Connection) -> Result<T, E>,
-    ) -> Result<T, E> {
-        let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+    /// Returns the connection in `slot`, after opening one if there is none to the present file.
+    fn connect<'a>(&self, slot: &'a mut Option<OpenFile>) -> Result<&'a Connection> {
         // Someone may have removed .tm under a running server, and another process made it anew.
         let current = open::identity(&self.file);
-        let opened = match slot
-            .take()
-            .filter(|(_, file)| current.is_some() && *file == current)
-        {
+        let is_current = |(_, file): &OpenFile| current.is_some() && *file == current;
+        let opened = match slot.take().filter(is_current) {
             Some(opened) => opened,
             None => (open::file(&self.file)?, open::identity(&self.file)),
         };
-        work(&mut slot.insert(opened).0)
+        Ok(&slot.insert(opened).0)
     }
 }
 
@@ -124,8 +161,10 @@ impl RollbackGuard<'_> {
 
 impl Drop for RollbackGuard<'_> {
     fn drop(&mut self) {
-        if !self.0.is_autocommit() {
-            let _ = self.run("ROLLBACK");
+        if !self.0.is_autocommit()
+            && let Err(error) = self.run("ROLLBACK")
+        {
+            tracing::error!(%error, "A transaction of the store was not rolled back.");
         }
     }
 }
@@ -155,7 +194,7 @@ fn poll(file: &Path, changes: &Weak<watch::Sender<()>>) {
     let mut seen = None;
     while let Some(changes) = changes.upgrade() {
         let newest = open::identity(file).map(|identity| {
-            let cursor = database.read(|store| store.cursor_before_last(0, &[]));
+            let cursor = database.lookup(|store| store.cursor_before_last(0, &[]));
             (identity, cursor.ok())
         });
         if std::mem::replace(&mut seen, newest) != newest {
