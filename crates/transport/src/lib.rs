@@ -14,7 +14,7 @@ mod redirect;
 mod request;
 mod response;
 mod retry;
-mod tls;
+pub mod tls;
 
 use std::sync::{Arc, OnceLock};
 
@@ -191,7 +191,7 @@ fn build_client(without_proxy: bool) -> Result<reqwest::Client, String> {
     let mut builder = reqwest::Client::builder()
         .user_agent(USER_AGENT)
         .redirect(reqwest::redirect::Policy::none())
-        .tls_backend_preconfigured(tls::config().map_err(|error| error.to_string())?);
+        .tls_backend_preconfigured(tls::config(&tls::Trust::System, &["h2", "http/1.1"])?);
     if without_proxy {
         builder = builder.no_proxy();
     }

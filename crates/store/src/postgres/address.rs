@@ -6,9 +6,9 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
+use toolmill_transport::tls::Trust;
 
 use super::server::reason_of;
-use super::tls::Trust;
 
 const POOL_SIZE: usize = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);

@@ -7,7 +7,6 @@ mod listener;
 mod schema;
 mod server;
 mod statements;
-mod tls;
 
 use std::sync::{Arc, Once};
 use std::time::Duration;

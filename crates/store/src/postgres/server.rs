@@ -11,9 +11,10 @@ use tokio::task::AbortHandle;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{AsyncMessage, Client};
+use tokio_postgres_rustls::MakeRustlsConnect;
+use toolmill_transport::tls;
 
 use super::address::Address;
-use super::tls;
 use crate::{Error, Result};
 
 pub(super) struct Server {
@@ -49,7 +50,9 @@ impl Server {
 
     /// Notifications mark `changes`.
     pub fn dial(&self, changes: Option<watch::Sender<()>>) -> Result<Link> {
-        let tls = tls::connector(&self.address.trust).map_err(|error| self.unusable(error))?;
+        // It is made for each connection, so that a renewed file of roots needs no restart.
+        let tls = tls::config(&self.address.trust, &["postgresql"]);
+        let tls = MakeRustlsConnect::new(tls.map_err(|error| self.unusable(error))?);
         let mut config = self.address.config.clone();
         let connect = async move {
             let mut outcome = config.connect(tls.clone()).await;
