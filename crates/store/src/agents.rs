@@ -51,14 +51,14 @@ pub struct Definition {
     pub is_active: bool,
     /// Fields that a later tm added, which a change by this one must keep.
     #[serde(flatten)]
-    pub unknown: serde_json::Map<String, serde_json::Value>,
+    pub unknown: serde_json::Map<String, Value>,
 }
 
 impl Definition {
     /// The role of an agent that has only its own persona.
     pub const NO_ROLE: &str = "custom";
 
-    /// The names of the fields that differ.
+    /// Returns the names of the fields that differ.
     fn changed_from(&self, before: &Self) -> Result<Vec<String>> {
         let before = serde_json::to_value(before).map_err(unwritable)?;
         let after = serde_json::to_value(self).map_err(unwritable)?;
@@ -96,6 +96,7 @@ impl Default for Definition {
     }
 }
 
+/// An agent that was saved in the store, at its present version.
 #[derive(Clone, Debug)]
 pub struct StoredAgent {
     pub key: String,
@@ -115,6 +116,7 @@ pub struct Authorship<'a> {
     pub reason: Option<&'a str>,
 }
 
+/// One version in an agent's history.
 #[derive(Clone, Debug)]
 pub struct AgentVersion {
     pub version: u32,
@@ -129,20 +131,20 @@ pub struct AgentVersion {
 fn read_agent(row: &Row<'_>) -> Result<StoredAgent> {
     Ok(StoredAgent {
         key: row.get("key")?,
-        kind: row.get::<VariantName<_>>("kind")?.0,
+        kind: row.variant("kind")?,
         owner: row.get("owner")?,
         version: row.get("version")?,
         created_at: row.get("created_at")?,
         updated_at: row.get("updated_at")?,
         expires_at: row.get("expires_at")?,
-        definition: row.get::<Json<_>>("definition")?.0,
+        definition: row.json("definition")?,
     })
 }
 
 impl Transaction<'_> {
     pub fn agent(&self, key: &str) -> Result<Option<StoredAgent>> {
         let sql = "SELECT * FROM agents WHERE key = ?1 AND (expires_at IS NULL OR expires_at > ?2)";
-        Ok(self.rows(sql, params![key, self.now], read_agent)?.pop())
+        self.row(sql, params![key, self.now], read_agent)
     }
 
     pub fn agents(&self) -> Result<Vec<StoredAgent>> {
@@ -150,7 +152,7 @@ impl Transaction<'_> {
         self.rows(sql, params![self.now], read_agent)
     }
 
-    /// The author owns the new agent. Its version follows those that the key had before.
+    /// Creates an agent, which its author owns. Its version follows those that the key had before.
     pub fn create_agent(
         &self,
         key: &str,
@@ -184,7 +186,7 @@ impl Transaction<'_> {
         Ok(agent)
     }
 
-    /// A definition that is no different makes no version. A new prompt ends proposals for the old.
+    /// Saves a new version, unless nothing differs. A new prompt lapses the agent's pending approvals.
     pub fn change_agent(
         &self,
         agent: &StoredAgent,
@@ -197,13 +199,8 @@ impl Transaction<'_> {
         if definition.custom_system_prompt != agent.definition.custom_system_prompt {
             self.lapse_approvals(&agent.key, by.author)?;
         }
-        let version = self.add_version(
-            &agent.key,
-            agent.kind,
-            Some(&agent.definition),
-            Some(&definition),
-            by,
-        )?;
+        let before = Some(&agent.definition);
+        let version = self.add_version(&agent.key, agent.kind, before, Some(&definition), by)?;
         self.put(
             "UPDATE agents SET version = ?1, updated_at = ?2, definition = ?3 WHERE key = ?4",
             params![version, self.now, Json(&definition), agent.key],
@@ -216,14 +213,14 @@ impl Transaction<'_> {
         })
     }
 
-    /// Its versions, runs and notes stay.
+    /// Deletes an agent. Its versions, runs and notes stay.
     pub fn delete_agent(&self, agent: &StoredAgent, by: Authorship<'_>) -> Result<()> {
         self.add_version(&agent.key, agent.kind, Some(&agent.definition), None, by)?;
         self.put("DELETE FROM agents WHERE key = ?1", params![&agent.key])?;
         self.lapse_approvals(&agent.key, by.author)
     }
 
-    /// Reads pass over expired agents and presets; this frees their keys.
+    /// Deletes expired agents and presets. Reads already pass over them, but this frees their keys.
     pub fn purge_expired(&self) -> Result<()> {
         let by = Authorship {
             author: "tm",
@@ -233,13 +230,11 @@ impl Transaction<'_> {
         for agent in self.rows(sql, params![self.now], read_agent)? {
             self.delete_agent(&agent, by)?;
         }
-        self.put(
-            "DELETE FROM presets WHERE expires_at <= ?1",
-            params![self.now],
-        )
+        let sql = "DELETE FROM presets WHERE expires_at <= ?1";
+        self.put(sql, params![self.now])
     }
 
-    /// The oldest first.
+    /// Lists an agent's versions, the oldest first.
     pub fn agent_versions(&self, key: &str) -> Result<Vec<AgentVersion>> {
         let sql = "SELECT * FROM agent_versions WHERE key = ?1 ORDER BY version";
         self.rows(sql, params![key], |row| {
@@ -248,8 +243,8 @@ impl Transaction<'_> {
                 at: row.get("at")?,
                 author: row.get("author")?,
                 reason: row.get("reason")?,
-                kind: row.get::<VariantName<_>>("kind")?.0,
-                definition: (row.get::<Option<Json<_>>>("definition")?).map(|json| json.0),
+                kind: row.variant("kind")?,
+                definition: row.get::<Option<_>>("definition")?.map(|Json(value)| value),
             })
         })
     }
@@ -262,10 +257,10 @@ impl Transaction<'_> {
         after: Option<&Definition>,
         by: Authorship<'_>,
     ) -> Result<u32> {
-        let version = self.number(
+        let version = self.scalar(
             "INSERT INTO agent_versions
              SELECT ?1, coalesce(max(version), 0) + 1, ?2, ?3, ?4, ?5, ?6
-             FROM agent_versions WHERE key = ?1 RETURNING version AS number",
+             FROM agent_versions WHERE key = ?1 RETURNING version",
             params![
                 key,
                 self.now,

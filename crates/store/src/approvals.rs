@@ -1,4 +1,4 @@
-//! What waits for a person's decision.
+//! Requests that a person must approve or reject.
 
 use std::collections::BTreeMap;
 
@@ -21,6 +21,7 @@ pub enum ApprovalState {
     Expired,
 }
 
+/// What a person is asked to approve.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum ApprovalRequest {
@@ -33,7 +34,7 @@ pub enum ApprovalRequest {
 }
 
 impl ApprovalRequest {
-    /// Of the settings for a CLI that approving it allows.
+    /// Returns the fingerprint of the CLI settings that approving it allows.
     pub fn fingerprint(&self) -> Option<&String> {
         match self {
             Self::Prompt { .. } => None,
@@ -43,17 +44,18 @@ impl ApprovalRequest {
     }
 }
 
+/// A request to start a session.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SpawnRequest {
-    /// `None` for tm's own chat.
+    /// The command that it would start, or `None` for tm's own chat.
     pub launch: Option<ShownCommand>,
     pub prompt: Option<String>,
     pub persona: String,
     pub user_id: Option<String>,
     /// Whose rights the session has.
     pub caller: serde_json::Value,
-    /// Of the stored agent as it was. `None` for a code agent.
+    /// A digest of the stored agent as it was, or `None` for a code agent.
     pub agent_digest: Option<String>,
     pub fingerprint: Option<String>,
     pub expires_at: Timestamp,
@@ -71,6 +73,7 @@ pub struct ShownCommand {
     pub files: BTreeMap<String, String>,
 }
 
+/// An agent's settings for its coding CLI, as they are put to a person.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LaunchValues {
@@ -82,6 +85,7 @@ pub struct LaunchValues {
     pub expires_at: Timestamp,
 }
 
+/// A request for approval, with what became of it.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Approval {
@@ -100,12 +104,12 @@ fn read_approval(row: &Row<'_>) -> Result<Approval> {
     Ok(Approval {
         id: row.get("id")?,
         agent_id: row.get("agent")?,
-        state: row.get::<VariantName<_>>("state")?.0,
+        state: row.variant("state")?,
         created_at: row.get("created_at")?,
         author: row.get("author")?,
         reason: row.get("reason")?,
         decided_by: row.get("decided_by")?,
-        request: row.get::<Json<_>>("request")?.0,
+        request: row.json("request")?,
     })
 }
 
@@ -132,10 +136,10 @@ impl Transaction<'_> {
 
     pub fn approval(&self, id: &str) -> Result<Option<Approval>> {
         let sql = "SELECT * FROM approvals WHERE id = ?1";
-        Ok(self.rows(sql, params![id], read_approval)?.pop())
+        self.row(sql, params![id], read_approval)
     }
 
-    /// The oldest first.
+    /// Lists the approvals in `state`, or all of them, the oldest first.
     pub fn approvals(&self, state: Option<ApprovalState>) -> Result<Vec<Approval>> {
         let sql = "SELECT * FROM approvals WHERE ?1 IS NULL OR state = ?1
                    ORDER BY created_at, id";
@@ -152,8 +156,10 @@ impl Transaction<'_> {
                    RETURNING id";
         let mut lapsed: Vec<String> = self.rows(sql, params![agent], |row| row.get("id"))?;
         lapsed.sort();
-        (lapsed.iter())
-            .try_for_each(|id| self.announce_approval(id, agent, ApprovalState::Lapsed, actor))
+        for id in &lapsed {
+            self.announce_approval(id, agent, ApprovalState::Lapsed, actor)?;
+        }
+        Ok(())
     }
 
     fn announce_approval(

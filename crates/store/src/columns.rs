@@ -1,6 +1,7 @@
 //! How Rust values are kept in columns, whichever database holds them.
 
 use std::borrow::Cow;
+use std::iter::zip;
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -18,7 +19,7 @@ pub(crate) enum Type {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Cell<'a> {
-    /// PostgreSQL needs the type of a parameter that is null.
+    /// A null with its column's type, which PostgreSQL needs for a parameter.
     Null(Type),
     Integer(i64),
     Real(f64),
@@ -53,9 +54,17 @@ pub(crate) struct Row<'a> {
 
 impl Row<'_> {
     pub fn get<T: FromCell>(&self, name: &str) -> Result<T> {
-        let found = (self.names.iter().zip(&self.cells)).find(|(known, _)| *known == name);
+        let found = zip(self.names, &self.cells).find(|(known, _)| *known == name);
         let read = found.map_or(Err("it is missing".into()), |(_, cell)| T::from_cell(cell));
         read.map_err(|reason| Error::Value(format!("column {name}: {reason}")))
+    }
+
+    pub fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        self.get(name).map(|Json(value)| value)
+    }
+
+    pub fn variant<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        self.get(name).map(|VariantName(value)| value)
     }
 }
 

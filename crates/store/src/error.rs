@@ -49,7 +49,8 @@ fn file_advice(error: &std::io::Error) -> &'static str {
     space_advice(error).unwrap_or("Check that the place is writable.")
 }
 
-/// Only a damaged store may be given up, and its newest part is in the files beside it.
+/// Says what to do. Only a damaged store may be given up, and its newest part is in the files beside
+/// it.
 fn sqlite_advice(error: &rusqlite::Error) -> &'static str {
     match error.sqlite_error_code() {
         Some(ErrorCode::DiskFull) => FREE_SPACE,

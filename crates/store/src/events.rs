@@ -6,9 +6,10 @@ use serde_json::{Map, Value};
 use crate::columns::{Cell, Json, params};
 use crate::{Error, Result, Transaction};
 
-/// The other kinds are the record of who changed what.
+/// The kinds of event that expire. The others are the record of who changed what.
 const PRUNED_KINDS: [&str; 3] = ["tool", "run", "notice"];
 
+/// One entry of the log.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StoredEvent {
     pub cursor: i64,
@@ -19,7 +20,7 @@ pub struct StoredEvent {
 }
 
 impl Transaction<'_> {
-    /// `details` is an object.
+    /// Appends an event. `details` must be an object.
     pub fn add_event(&self, kind: &str, actor: &str, details: &Value) -> Result<()> {
         if !details.is_object() {
             let problem = format!("the details of a {kind} event are not an object");
@@ -31,7 +32,8 @@ impl Transaction<'_> {
         )
     }
 
-    /// The oldest first. No kinds means all. No later commit adds an event before one of these.
+    /// Lists the events after a cursor, the oldest first. With no `kinds`, it lists every kind. No
+    /// later commit adds an event before one of these.
     pub fn events(&self, after: i64, kinds: &[&str], limit: u32) -> Result<Vec<StoredEvent>> {
         self.sql.flush_events()?;
         let ids = first_ids(kinds, "id > ?2", "ASC");
@@ -42,36 +44,36 @@ impl Transaction<'_> {
                 at: row.get("at")?,
                 kind: row.get("kind")?,
                 actor: row.get("actor")?,
-                details: row.get::<Json<_>>("details")?.0,
+                details: row.json("details")?,
             })
         })
     }
 
-    /// The `after` that yields the last `count` events. For 0, it is the newest cursor.
+    /// Returns the cursor that the last `count` events follow. For 0, it is the newest cursor.
     pub fn cursor_before_last(&self, count: u32, kinds: &[&str]) -> Result<i64> {
         self.sql.flush_events()?;
         if count == 0 {
-            return self.number("SELECT coalesce(max(id), 0) AS number FROM events", &[]);
+            return self.scalar("SELECT coalesce(max(id), 0) FROM events", &[]);
         }
         let ids = first_ids(kinds, "id > ?2", "DESC");
-        let sql = format!("SELECT coalesce(min(id) - 1, 0) AS number FROM ({ids}) AS newest");
-        self.number(&sql, &values(count.into(), 0, kinds))
+        let sql = format!("SELECT coalesce(min(id) - 1, 0) FROM ({ids}) AS newest");
+        self.scalar(&sql, &values(count.into(), 0, kinds))
     }
 
-    /// Whether an earlier transaction has added it. This one's own events are left to wait for its
-    /// commit, since to take their lock before that of a later row could deadlock.
+    /// Whether an earlier transaction has added this event. This one's own events are left to wait for
+    /// its commit, since to take their lock before that of a later row could deadlock.
     pub fn has_recent_event(&self, kind: &str, details: &Value) -> Result<bool> {
-        let sql = "SELECT count(*) AS number
+        let sql = "SELECT count(*)
                    FROM (SELECT details FROM events WHERE kind = ?1 ORDER BY id DESC LIMIT 5000) AS recent
                    WHERE details = ?2";
-        Ok(self.number::<i64>(sql, params![kind, Json(details)])? > 0)
+        self.scalar(sql, params![kind, Json(details)])
     }
 
-    /// Its cursor, or 0 if there is none.
+    /// Returns the cursor of the newest event of a kind, or 0 if there is none.
     pub fn newest_event(&self, kind: &str) -> Result<i64> {
         self.sql.flush_events()?;
-        let sql = "SELECT coalesce(max(id), 0) AS number FROM events WHERE kind = ?1";
-        self.number(sql, params![kind])
+        let sql = "SELECT coalesce(max(id), 0) FROM events WHERE kind = ?1";
+        self.scalar(sql, params![kind])
     }
 
     pub(crate) fn prune_events(&self, before: Timestamp, most: u32) -> Result<usize> {
@@ -102,9 +104,6 @@ fn first_ids(kinds: &[&str], condition: &str, direction: &str) -> String {
 
 fn values<'a>(limit: i64, bound: i64, kinds: &[&'a str]) -> Vec<Cell<'a>> {
     let kinds = kinds.iter().map(|&kind| Cell::Text(kind.into()));
-    [limit, bound]
-        .map(Cell::Integer)
-        .into_iter()
-        .chain(kinds)
-        .collect()
+    let numbers = [limit, bound].map(Cell::Integer);
+    numbers.into_iter().chain(kinds).collect()
 }

@@ -2,7 +2,8 @@
 
 use crate::{Error, Result};
 
-/// Only ever append to these. They are written for SQLite, and [`for_postgres`] must cope with them.
+/// The steps from an empty store to the present format. Only ever append to them. They are written for
+/// SQLite, and [`for_postgres`] must cope with them.
 pub(crate) const MIGRATIONS: &[&str] = &[
     include_str!("migrations/0001.sql"),
     include_str!("migrations/0002.sql"),
@@ -12,7 +13,7 @@ pub(crate) const MIGRATIONS: &[&str] = &[
     include_str!("migrations/0006.sql"),
 ];
 
-/// A store's version is the number of migrations that ran.
+/// The present format's version, which is the number of migrations.
 pub(crate) const FORMAT: u32 = MIGRATIONS.len() as u32;
 
 /// Fails for a format that this program does not know.
@@ -41,7 +42,9 @@ pub(crate) fn for_postgres(migration: &str) -> String {
         (", WITHOUT ROWID", ""),
         (" STRICT", ""),
     ];
-    (spellings.iter()).fold(migration.to_owned(), |sql, (from, to)| {
-        sql.replace(from, to)
-    })
+    let mut sql = migration.to_owned();
+    for (sqlite, postgres) in spellings {
+        sql = sql.replace(sqlite, postgres);
+    }
+    sql
 }

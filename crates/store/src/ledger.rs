@@ -6,10 +6,11 @@ use serde::Serialize;
 use serde_json::Value;
 use toolmill_trace::{Usage, add_costs};
 
-use crate::columns::{Count, Json, params};
+use crate::columns::{Count, Json, Row, params};
 use crate::transaction::Dialect;
 use crate::{Result, Transaction};
 
+/// One model call, to be booked in the ledger.
 #[derive(Debug)]
 pub struct LedgerEntry<'a> {
     pub run_id: &'a str,
@@ -32,10 +33,11 @@ pub struct LedgerEntry<'a> {
     pub reservation: Option<&'a str>,
 }
 
+/// Someone whose budget a call counts against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spender<'a> {
     Workspace,
-    /// Runs with no user count as one more user.
+    /// An end user. Runs with no user count as one more.
     User(Option<&'a str>),
     Agent(&'a str),
 }
@@ -72,33 +74,41 @@ pub struct UsageRow {
     pub calls: u64,
     pub usage: Usage,
     pub cost: Option<f64>,
-    /// That of the calls that have one.
+    /// The cost of those calls that have one.
     #[serde(rename = "knownCost")]
     pub known_cost: Option<f64>,
 }
 
+pub(crate) fn read_spent(row: &Row<'_>) -> Result<Spent> {
+    Ok(Spent {
+        tokens: row.get("tokens")?,
+        usd: row.get("usd")?,
+    })
+}
+
 impl Transaction<'_> {
-    /// In UTC.
+    /// Returns the transaction's date, in UTC.
     pub fn today(&self) -> Date {
         TimeZone::UTC.to_datetime(self.now).date()
     }
 
-    /// It reads the day's whole ledger, which is too rare to be worth an index.
+    /// Whether the entry is in the ledger. It reads the whole day, but too rarely to be worth an index.
     fn was_booked(&self, entry: &LedgerEntry<'_>) -> Result<bool> {
-        let sql =
-            "SELECT count(*) AS number FROM ledger WHERE day = ?1 AND run_id = ?2 AND at = ?3";
+        let sql = "SELECT count(*) FROM ledger WHERE day = ?1 AND run_id = ?2 AND at = ?3";
         let day = self.today().to_string();
-        Ok(self.number::<i64>(sql, params![day, entry.run_id, self.now])? > 0)
+        self.scalar(sql, params![day, entry.run_id, self.now])
     }
 
+    /// Adds a call to the ledger and to the sums of its spenders, and ends its reservation.
     pub fn book(&self, entry: &LedgerEntry<'_>) -> Result<()> {
         if self.is_repeat && self.was_booked(entry)? {
             return Ok(());
         }
-        booking
-            .reservation
-            .map_or(Ok(()), |call| self.end_reservation(call))?;
-        let (day, usage) = (self.today().to_string(), entry.usage);
+        if let Some(call) = entry.reservation {
+            self.end_reservation(call)?;
+        }
+        let day = self.today().to_string();
+        let usage = entry.usage;
         self.put(
             "INSERT INTO ledger (at, day, run_id, root_id, user_id, agent, provider, model,
                  prompt_tokens, completion_tokens, total_tokens, cached_tokens, cache_write_tokens,
@@ -143,10 +153,8 @@ impl Transaction<'_> {
              SET tokens = spend.tokens + ?4, usd = {}",
             self.rounded("spend.usd + ?5")
         );
-        self.put(
-            &sql,
-            params![scope, id, day, Count(spent.tokens), spent.usd],
-        )
+        let tokens = Count(spent.tokens);
+        self.put(&sql, params![scope, id, day, tokens, spent.usd])
     }
 
     pub fn spent(&self, spender: Spender<'_>, since: Date) -> Result<Spent> {
@@ -156,16 +164,11 @@ impl Transaction<'_> {
              WHERE scope = ?1 AND id = ?2 AND day >= ?3",
             self.rounded(&format!("coalesce({}, 0)", self.exact_sum("usd")))
         );
-        let mut sums = self.rows(&sql, params![scope, id, since.to_string()], |row| {
-            Ok(Spent {
-                tokens: row.get("tokens")?,
-                usd: row.get("usd")?,
-            })
-        })?;
-        Ok(sums.pop().unwrap_or_default())
+        let sums = self.row(&sql, params![scope, id, since.to_string()], read_spent)?;
+        Ok(sums.unwrap_or_default())
     }
 
-    /// Each user or agent that has spent since a day, the most tokens first. `scope` is `user` or
+    /// Lists each user or agent that has spent since a day, the most tokens first. `scope` is `user` or
     /// `agent`, and the id is empty for runs with no user.
     pub fn spenders(&self, scope: &str, since: Date) -> Result<Vec<(String, Spent)>> {
         let sql = format!(
@@ -174,12 +177,11 @@ impl Transaction<'_> {
             self.rounded(&self.exact_sum("usd"))
         );
         self.rows(&sql, params![scope, since.to_string()], |row| {
-            let (tokens, usd) = (row.get("tokens")?, row.get("usd")?);
-            Ok((row.get("id")?, Spent { tokens, usd }))
+            Ok((row.get("id")?, read_spent(row)?))
         })
     }
 
-    /// The ledger between two days, both included.
+    /// Sums the ledger between two days, both included.
     pub fn usage(
         &self,
         by: Grouping,
@@ -193,16 +195,9 @@ impl Transaction<'_> {
             Grouping::Model => ("model", "root_id"),
             Grouping::Day => ("day", "root_id"),
         };
-        let sums = [
-            "prompt",
-            "completion",
-            "total",
-            "cached",
-            "cache_write",
-            "thinking",
-        ]
-        .map(|kind| format!("CAST(sum({kind}_tokens) AS BIGINT) AS {kind}"))
-        .join(", ");
+        let kinds = "prompt completion total cached cache_write thinking";
+        let sum = |kind| format!("CAST(sum({kind}_tokens) AS BIGINT) AS {kind}");
+        let sums = kinds.split(' ').map(sum).collect::<Vec<_>>().join(", ");
         let sql = format!(
             "SELECT {key} AS key, count(DISTINCT {run}) AS runs, count(*) AS calls, {sums},
                     count(cost) AS priced, {} AS cost
@@ -211,10 +206,11 @@ impl Transaction<'_> {
             self.rounded(&self.exact_sum("cost"))
         );
         // Always two bounds, so that an index can serve them.
-        let [since, until] =
-            [since.unwrap_or(Date::MIN), until.unwrap_or(Date::MAX)].map(|day| day.to_string());
+        let since = since.unwrap_or(Date::MIN).to_string();
+        let until = until.unwrap_or(Date::MAX).to_string();
         self.rows(&sql, params![since, until], |row| {
-            let (calls, priced): (u64, u64) = (row.get("calls")?, row.get("priced")?);
+            let calls: u64 = row.get("calls")?;
+            let priced: u64 = row.get("priced")?;
             let known_cost = add_costs(row.get("cost")?, Some(0.0));
             Ok(UsageRow {
                 key: row.get("key")?,
@@ -234,7 +230,7 @@ impl Transaction<'_> {
         })
     }
 
-    /// SQLite makes up for the error of adding doubles, and PostgreSQL does not.
+    /// Returns SQL for a sum. SQLite makes up for the error of adding doubles, and PostgreSQL does not.
     fn exact_sum(&self, column: &str) -> String {
         match self.sql.dialect() {
             Dialect::Sqlite => format!("sum({column})"),

@@ -52,9 +52,11 @@ use pool::Lane;
 /// What a commit must survive.
 #[derive(Clone, Copy, Debug)]
 pub enum Durability {
-    /// The end of the process. For writes that only add: on PostgreSQL they run side by side.
+    /// It survives the end of the process. For writes that only add: on PostgreSQL they run side by
+    /// side.
     Crash,
-    /// One at a time among all processes, so what one reads is still true when it commits.
+    /// It survives a power cut. Such writes take turns among all processes, so what one reads is still
+    /// true when it commits.
     PowerLoss,
 }
 
@@ -72,7 +74,7 @@ impl Store {
         Self(Backend::Sqlite(Box::new(sqlite::Database::new(file))))
     }
 
-    /// Only parses the URL. It connects, and makes its tables, on first use.
+    /// Makes a store in PostgreSQL from its URL. It connects, and makes its tables, on first use.
     pub fn postgres(url: &str) -> Result<Self> {
         let database = postgres::Database::new(url)?;
         Ok(Self(Backend::Postgres(Arc::new(database))))
@@ -91,7 +93,7 @@ impl Store {
         }
     }
 
-    /// Marked changed when any process may have added events, and after a reconnection.
+    /// Returns a channel that wakes when any process may have added events, and after a reconnection.
     pub fn changes(&self) -> watch::Receiver<()> {
         match &self.0 {
             Backend::Sqlite(database) => database.changes(),

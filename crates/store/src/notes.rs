@@ -11,7 +11,7 @@ use crate::{Result, Transaction};
 pub struct Notebook<'a> {
     pub source: &'a str,
     pub agent: &'a str,
-    /// One end user's pages, `Some(None)` being those of runs with no user; else everyone's.
+    /// The end user whose notes are meant. `Some(None)` is runs with no user, and `None` is everyone.
     pub user: Option<Option<&'a str>>,
 }
 
@@ -41,7 +41,7 @@ impl Notebook<'_> {
 }
 
 impl Transaction<'_> {
-    /// The oldest first.
+    /// Lists a notebook's notes, the oldest first.
     pub fn notes(&self, notebook: Notebook<'_>) -> Result<Vec<Note>> {
         let sql = format!("SELECT * FROM notes WHERE {IN_NOTEBOOK} ORDER BY id LIMIT ?5");
         self.rows(&sql, &notebook.with(&i64::MAX)?, |row| {
@@ -54,18 +54,14 @@ impl Transaction<'_> {
         })
     }
 
-    /// Keeps the newest `most` notes, and each text once.
+    /// Adds a note. The notebook keeps its newest `most` notes, and each text once.
     pub fn add_note(&self, notebook: Notebook<'_>, text: &str, most: u32) -> Result<()> {
         let same = format!("DELETE FROM notes WHERE {IN_NOTEBOOK} AND text = ?5");
         self.put(&same, &notebook.with(&text)?)?;
-        let Notebook {
-            source,
-            agent,
-            user,
-        } = notebook;
+        let user = notebook.user.flatten();
         self.put(
             "INSERT INTO notes (source, agent, user_id, at, text) VALUES (?1, ?2, ?3, ?4, ?5)",
-            params![source, agent, user.flatten(), self.now, text],
+            params![notebook.source, notebook.agent, user, self.now, text],
         )?;
         let oldest = format!(
             "DELETE FROM notes WHERE {IN_NOTEBOOK} AND id <=

@@ -6,13 +6,14 @@ use serde_json::Value;
 use crate::columns::{Json, params};
 use crate::{Result, Transaction};
 
+/// A model preset that was saved in the store, until it expires.
 #[derive(Clone, Debug)]
 pub struct StoredPreset {
     pub key: String,
     pub name: String,
     pub owner: String,
     pub expires_at: Timestamp,
-    /// In the shape of a preset of tm.yaml.
+    /// The settings, in the shape of a preset of tm.yaml.
     pub definition: Value,
 }
 
@@ -34,7 +35,7 @@ impl Transaction<'_> {
                 name: row.get("name")?,
                 owner: row.get("owner")?,
                 expires_at: row.get("expires_at")?,
-                definition: row.get::<Json<_>>("definition")?.0,
+                definition: row.json("definition")?,
             })
         })
     }

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use crate::columns::{Count, params};
+use crate::ledger::read_spent;
 use crate::{Result, Spender, Spent, Transaction};
 
 impl Transaction<'_> {
@@ -14,8 +15,7 @@ impl Transaction<'_> {
         let mut lapsed = self.rows(sql, params![self.now], |row| {
             let key: (String, String, String) =
                 (row.get("scope")?, row.get("id")?, row.get("day")?);
-            let (tokens, usd) = (row.get("tokens")?, row.get("usd")?);
-            Ok((key, Spent { tokens, usd }))
+            Ok((key, read_spent(row)?))
         })?;
         // In the order in which a booking takes these rows.
         lapsed.sort_by(|a, b| b.0.cmp(&a.0));
@@ -33,18 +33,12 @@ impl Transaction<'_> {
         until: Timestamp,
     ) -> Result<()> {
         let day = self.today().to_string();
+        let tokens = Count(estimate.tokens);
+        let sql = "INSERT INTO reservations VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)";
         for (scope, id) in spenders.iter().map(|spender| spender.columns()) {
             self.put(
-                "INSERT INTO reservations VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
-                params![
-                    call,
-                    scope,
-                    id,
-                    day,
-                    Count(estimate.tokens),
-                    estimate.usd,
-                    until
-                ],
+                sql,
+                params![call, scope, id, day, tokens, estimate.usd, until],
             )?;
         }
         Ok(())
@@ -63,10 +57,7 @@ impl Transaction<'_> {
         let (scope, id) = spender.columns();
         let sql = "SELECT CAST(coalesce(sum(tokens), 0) AS BIGINT) AS tokens, coalesce(sum(usd), 0.0) AS usd
                    FROM reservations WHERE scope = ?1 AND id = ?2";
-        let mut sums = self.rows(sql, params![scope, id], |row| {
-            let (tokens, usd) = (row.get("tokens")?, row.get("usd")?);
-            Ok(Spent { tokens, usd })
-        })?;
-        Ok(sums.pop().unwrap_or_default())
+        let sums = self.row(sql, params![scope, id], read_spent)?;
+        Ok(sums.unwrap_or_default())
     }
 }

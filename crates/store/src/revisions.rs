@@ -7,14 +7,14 @@ use serde::Serialize;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::columns::{Json, params};
+use crate::columns::{Json, Row, params};
 use crate::transaction::Dialect;
 use crate::{Authorship, Error, Result, Transaction};
 
-/// From path to content.
+/// A workspace's files, from path to content.
 pub type Files = BTreeMap<String, Vec<u8>>;
 
-/// From path to the SHA-256 of the content, in hexadecimal.
+/// A revision's files, from path to the SHA-256 of the content in hexadecimal.
 pub type Manifest = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -28,13 +28,11 @@ pub struct Release {
 }
 
 pub fn manifest_of(files: &Files) -> Manifest {
-    (files
-        .iter()
-        .map(|(path, content)| (path.clone(), sha256(content))))
-    .collect()
+    let hashes = files.values().map(|content| sha256(content));
+    files.keys().cloned().zip(hashes).collect()
 }
 
-/// The SHA-256 of the manifest as compact JSON.
+/// Returns a revision's id, which is the SHA-256 of its manifest as compact JSON.
 pub fn revision_id(manifest: &Manifest) -> String {
     sha256(json!(manifest).to_string().as_bytes())
 }
@@ -48,13 +46,7 @@ impl Transaction<'_> {
     pub fn publish(&self, files: &Files, by: Authorship<'_>) -> Result<Release> {
         let manifest = manifest_of(files);
         let revision = revision_id(&manifest);
-        let sql = format!(
-            "SELECT hash FROM contents WHERE hash IN ({})",
-            self.hashes_in()
-        );
-        let mut known: Vec<String> = self.rows(&sql, params![Json(hashes(&manifest))], |row| {
-            row.get("hash")
-        })?;
+        let mut known: Vec<String> = self.contents("hash", &manifest, |row| row.get("hash"))?;
         known.sort_unstable();
         for (hash, content) in manifest.values().zip(files.values()) {
             if known.binary_search(hash).is_err() {
@@ -82,24 +74,24 @@ impl Transaction<'_> {
         self.put(sql, params![revision])
     }
 
-    /// The revision that was noted last.
+    /// Returns the revision that [`Self::note_folder_published`] noted last.
     pub fn published_folder(&self) -> Result<Option<String>> {
         let sql = "SELECT revision FROM published_folder";
-        Ok(self.rows(sql, &[], |row| row.get("revision"))?.pop())
+        self.row(sql, &[], |row| row.get("revision"))
     }
 
     /// Whether a folder that holds `revision` has nothing new: it is as it was last noted, or
     /// the same files were released since.
     pub fn is_folder_published(&self, revision: &str) -> Result<bool> {
-        let sql = "SELECT count(*) AS number FROM (
+        let sql = "SELECT count(*) FROM (
                        SELECT revision FROM published_folder
                        UNION ALL SELECT revision FROM releases
                        WHERE number > (SELECT coalesce(max(number), 0) FROM published_folder)
                    ) AS known WHERE revision = ?1";
-        Ok(self.number::<i64>(sql, params![revision])? > 0)
+        self.scalar(sql, params![revision])
     }
 
-    /// The newest first, which is the one being served.
+    /// Lists the releases, the newest first. The newest is the one being served.
     pub fn releases(&self, limit: u32) -> Result<Vec<Release>> {
         let sql = "SELECT * FROM releases ORDER BY number DESC LIMIT ?1";
         self.rows(sql, params![limit], |row| {
@@ -115,21 +107,14 @@ impl Transaction<'_> {
 
     pub fn manifest(&self, revision: &str) -> Result<Option<Manifest>> {
         let sql = "SELECT manifest FROM revisions WHERE id = ?1";
-        let found = self
-            .rows(sql, params![revision], |row| row.get("manifest"))?
-            .pop();
-        Ok(found.map(|Json(manifest)| manifest))
+        self.row(sql, params![revision], |row| row.json("manifest"))
     }
 
     pub fn revision_files(&self, revision: &str) -> Result<Option<Files>> {
         let Some(manifest) = self.manifest(revision)? else {
             return Ok(None);
         };
-        let sql = format!(
-            "SELECT * FROM contents WHERE hash IN ({})",
-            self.hashes_in()
-        );
-        let contents = self.rows(&sql, params![Json(hashes(&manifest))], |row| {
+        let contents = self.contents("*", &manifest, |row| {
             Ok((row.get("hash")?, row.get("content")?))
         })?;
         let contents: BTreeMap<String, Vec<u8>> = contents.into_iter().collect();
@@ -137,23 +122,27 @@ impl Transaction<'_> {
             Some(content) => Ok((path, content.clone())),
             None => Err(Error::Value(format!("revision {revision} has lost {path}"))),
         };
-        manifest
-            .into_iter()
-            .map(file)
-            .collect::<Result<_>>()
-            .map(Some)
+        let files: Result<_> = manifest.into_iter().map(file).collect();
+        files.map(Some)
     }
 
-    /// Selects the items of `?1`, a JSON list.
-    fn hashes_in(&self) -> &'static str {
-        match self.sql.dialect() {
+    /// Reads `columns` of the stored contents that `manifest` names.
+    fn contents<T>(
+        &self,
+        columns: &str,
+        manifest: &Manifest,
+        read: impl FnMut(&Row<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let hashes = match self.sql.dialect() {
             Dialect::Sqlite => "SELECT value FROM json_each(?1)",
             Dialect::Postgres => "SELECT json_array_elements_text(?1::json)",
-        }
+        };
+        let sql = format!("SELECT {columns} FROM contents WHERE hash IN ({hashes})");
+        self.rows(&sql, params![Json(Vec::from_iter(manifest.values()))], read)
     }
 
     fn add_release(&self, action: &str, revision: String, by: Authorship<'_>) -> Result<Release> {
-        let number = self.number(
+        let number = self.scalar(
             "INSERT INTO releases SELECT coalesce(max(number), 0) + 1, ?1, ?2, ?3, ?4 FROM releases
              RETURNING number",
             params![revision, self.now, by.author, by.reason],
@@ -169,8 +158,4 @@ impl Transaction<'_> {
             reason: by.reason.map(str::to_owned),
         })
     }
-}
-
-fn hashes(manifest: &Manifest) -> Vec<&String> {
-    manifest.values().collect()
 }

@@ -25,6 +25,7 @@ pub struct RunSummary {
     pub duration_ms: f64,
 }
 
+/// The runs to list. A field that is `None` matches every run.
 #[derive(Debug, Default)]
 pub struct RunFilter<'a> {
     pub kind: Option<&'a str>,
@@ -32,7 +33,7 @@ pub struct RunFilter<'a> {
     pub status: Option<&'a str>,
     /// `Some(None)` asks for the runs that have no user.
     pub user: Option<Option<&'a str>>,
-    /// An agent's key.
+    /// The key of the agent that started them.
     pub started_by: Option<&'a str>,
     pub limit: u32,
     pub offset: u32,
@@ -69,27 +70,22 @@ impl Transaction<'_> {
 
     pub fn run(&self, debug_id: &str) -> Result<Option<Run>> {
         let sql = "SELECT trace FROM runs WHERE id = ?1";
-        let mut found = self.rows(sql, params![debug_id], |row| {
-            Ok(row.get::<Json<_>>("trace")?.0)
-        })?;
-        Ok(found.pop())
+        self.row(sql, params![debug_id], |row| row.json("trace"))
     }
 
     /// What the run read from outside, which [`Self::run`] leaves out.
     pub fn steps(&self, debug_id: &str) -> Result<Vec<Step>> {
         let sql = "SELECT tape FROM runs WHERE id = ?1";
-        let mut found = self.rows(sql, params![debug_id], |row| {
-            Ok(row.get::<Json<_>>("tape")?.0)
-        })?;
-        Ok(found.pop().and_then(unpack_steps).unwrap_or_default())
+        let packed = self.row(sql, params![debug_id], |row| row.json("tape"))?;
+        Ok(packed.and_then(unpack_steps).unwrap_or_default())
     }
 
     pub fn has_run(&self, debug_id: &str) -> Result<bool> {
-        let sql = "SELECT count(*) AS number FROM runs WHERE id = ?1";
-        self.number(sql, params![debug_id])
+        let sql = "SELECT count(*) FROM runs WHERE id = ?1";
+        self.scalar(sql, params![debug_id])
     }
 
-    /// The newest first.
+    /// Lists the runs that match, the newest first.
     pub fn runs(&self, filter: &RunFilter<'_>) -> Result<Vec<RunSummary>> {
         // Only the conditions that apply are written, so that an index can serve them.
         let mut conditions = String::new();
@@ -114,7 +110,7 @@ impl Transaction<'_> {
             }
         }
         // A partial index is used only if the query repeats its condition.
-        if filter.status.is_some_and(|it| it != "success") {
+        if filter.status.is_some_and(|status| status != "success") {
             conditions += " AND status <> 'success'";
         }
         if filter.user == Some(None) {
@@ -129,9 +125,9 @@ impl Transaction<'_> {
             Ok(RunSummary {
                 debug_id: row.get("id")?,
                 created_at: row.get("created_at")?,
-                kind: row.get::<VariantName<_>>("kind")?.0,
+                kind: row.variant("kind")?,
                 name: row.get("name")?,
-                status: row.get::<VariantName<_>>("status")?.0,
+                status: row.variant("status")?,
                 user_id: row.get("user_id")?,
                 parent_id: row.get("parent_id")?,
                 dry_run: row.get("dry_run")?,

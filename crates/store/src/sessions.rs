@@ -49,37 +49,39 @@ pub struct StoredSession {
     pub seen_at: Option<Timestamp>,
 }
 
+/// What a session's terminal shows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StoredScreen {
     pub rows: u16,
     pub columns: u16,
     /// Escape sequences that draw it.
     pub picture: String,
-    /// With the lines that have scrolled away.
+    /// Its text, with the lines that have scrolled away.
     pub text: String,
 }
 
+/// Something that a viewer sends to a session.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SessionInput {
-    /// As a keyboard sends them.
+    /// Keystrokes, as a keyboard sends them.
     Keys(String),
     /// A message, then Enter.
     Line(String),
     Size(u32, u32),
-    /// By whom.
+    /// A request to stop, with the name of who made it.
     Stop(String),
 }
 
 fn read_session(row: &Row<'_>) -> Result<StoredSession> {
     Ok(StoredSession {
         seen_at: row.get("seen_at")?,
-        ..row.get::<Json<_>>("details")?.0
+        ..row.json("details")?
     })
 }
 
 impl Transaction<'_> {
-    /// For a new session, or a new state. One that has ended takes no more input.
+    /// Stores a new session, or a new state of one. A session that has ended takes no more input.
     pub fn put_session(&self, session: &StoredSession, actor: &str) -> Result<()> {
         let id = &session.session_id;
         self.put(
@@ -108,29 +110,27 @@ impl Transaction<'_> {
 
     pub fn session(&self, id: &str) -> Result<Option<StoredSession>> {
         let sql = "SELECT * FROM sessions WHERE id = ?1";
-        Ok(self.rows(sql, params![id], read_session)?.pop())
+        self.row(sql, params![id], read_session)
     }
 
-    /// The newest first.
+    /// Lists the pending and running sessions, the newest first.
     pub fn live_sessions(&self) -> Result<Vec<StoredSession>> {
         let sql =
             "SELECT * FROM sessions WHERE state IN ('pending', 'running') ORDER BY created_at DESC";
         self.rows(sql, &[], read_session)
     }
 
-    /// The newest first.
+    /// Lists the sessions that have ended, the newest first.
     pub fn ended_sessions(&self, limit: u32) -> Result<Vec<StoredSession>> {
         let sql = "SELECT * FROM sessions WHERE state IN ('rejected', 'exited')
                    ORDER BY created_at DESC LIMIT ?1";
         self.rows(sql, params![limit], read_session)
     }
 
-    /// With `None`, a host says that it is leaving.
+    /// Records that a session's host is alive, or with `None` that it is leaving.
     pub fn touch_session(&self, id: &str, seen_at: Option<Timestamp>) -> Result<()> {
-        self.put(
-            "UPDATE sessions SET seen_at = ?2 WHERE id = ?1",
-            params![id, seen_at],
-        )
+        let sql = "UPDATE sessions SET seen_at = ?2 WHERE id = ?1";
+        self.put(sql, params![id, seen_at])
     }
 
     pub fn put_screen(&self, session: &str, screen: &StoredScreen) -> Result<()> {
@@ -141,18 +141,16 @@ impl Transaction<'_> {
         )
     }
 
-    /// It grows with each change, from 0.
+    /// Returns a number that grows with each change to the screen, from 0.
     pub fn screen_version(&self, session: &str) -> Result<i64> {
-        let sql = "SELECT coalesce(max(version), 0) AS number FROM screens WHERE session = ?1";
-        self.number(sql, params![session])
+        let sql = "SELECT coalesce(max(version), 0) FROM screens WHERE session = ?1";
+        self.scalar(sql, params![session])
     }
 
     pub fn screen(&self, session: &str) -> Result<StoredScreen> {
         let sql = "SELECT details FROM screens WHERE session = ?1";
-        let mut found = self.rows(sql, params![session], |row| {
-            Ok(row.get::<Json<_>>("details")?.0)
-        })?;
-        Ok(found.pop().unwrap_or_default())
+        let found = self.row(sql, params![session], |row| row.json("details"))?;
+        Ok(found.unwrap_or_default())
     }
 
     pub fn add_input(&self, session: &str, input: &SessionInput) -> Result<()> {
@@ -161,21 +159,22 @@ impl Transaction<'_> {
     }
 
     pub fn inputs_waiting(&self, session: &str) -> Result<i64> {
-        let sql = "SELECT count(*) AS number FROM inputs WHERE session = ?1";
-        self.number(sql, params![session])
+        let sql = "SELECT count(*) FROM inputs WHERE session = ?1";
+        self.scalar(sql, params![session])
     }
 
-    /// The oldest first. They are not kept, since one may be a password.
+    /// Removes and returns the waiting input, the oldest first. None is kept, since it may be a
+    /// password.
     pub fn take_inputs(&self, session: &str) -> Result<Vec<SessionInput>> {
         let sql = "DELETE FROM inputs WHERE session = ?1 RETURNING id, details";
         let mut inputs: Vec<(i64, SessionInput)> = self.rows(sql, params![session], |row| {
-            Ok((row.get("id")?, row.get::<Json<_>>("details")?.0))
+            Ok((row.get("id")?, row.json("details")?))
         })?;
         inputs.sort_by_key(|(id, _)| *id);
         Ok(inputs.into_iter().map(|(_, input)| input).collect())
     }
 
-    /// A screen holds what a run said, so it is kept for as long as runs are.
+    /// Deletes old screens. A screen holds what a run said, so it is kept for as long as runs are.
     pub(crate) fn prune_screens(&self, before: Timestamp, most: u32) -> Result<usize> {
         let sql = "DELETE FROM screens WHERE session IN
                    (SELECT id FROM sessions JOIN screens ON session = id

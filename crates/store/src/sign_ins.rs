@@ -5,9 +5,10 @@ use jiff::Timestamp;
 use crate::columns::{Row, params};
 use crate::{Result, Transaction};
 
+/// A browser that is signed in, or a link that would sign one in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SignIn {
-    /// `None` for a link.
+    /// The hash of the token that the browser acts with, or `None` for a link.
     pub token_hash: Option<String>,
     /// Whether the token was made for it.
     pub owns_token: bool,
@@ -23,12 +24,10 @@ fn read_sign_in(row: &Row<'_>) -> Result<SignIn> {
 }
 
 impl Transaction<'_> {
-    /// Also drops those that have expired.
+    /// Stores a sign-in, and deletes those that have expired.
     pub fn add_sign_in(&self, hash: &str, sign_in: &SignIn) -> Result<()> {
-        self.put(
-            "DELETE FROM sign_ins WHERE expires_at <= ?1",
-            params![self.now],
-        )?;
+        let sql = "DELETE FROM sign_ins WHERE expires_at <= ?1";
+        self.put(sql, params![self.now])?;
         self.put(
             "INSERT INTO sign_ins VALUES (?1, ?2, ?3, ?4)",
             params![
@@ -40,15 +39,15 @@ impl Transaction<'_> {
         )
     }
 
-    /// Unless it has expired.
+    /// Finds a sign-in, unless it has expired.
     pub fn sign_in(&self, hash: &str) -> Result<Option<SignIn>> {
         let sql = "SELECT * FROM sign_ins WHERE hash = ?1 AND expires_at > ?2";
-        Ok(self.rows(sql, params![hash, self.now], read_sign_in)?.pop())
+        self.row(sql, params![hash, self.now], read_sign_in)
     }
 
-    /// Of all who try, one gets it.
+    /// Removes and returns a sign-in. If several requests race, only one gets it.
     pub fn take_sign_in(&self, hash: &str) -> Result<Option<SignIn>> {
         let sql = "DELETE FROM sign_ins WHERE hash = ?1 AND expires_at > ?2 RETURNING *";
-        Ok(self.rows(sql, params![hash, self.now], read_sign_in)?.pop())
+        self.row(sql, params![hash, self.now], read_sign_in)
     }
 }

@@ -11,7 +11,7 @@ const KEPT: u32 = 20;
 const NEWEST_FIRST: &str = "FROM test_reports ORDER BY created_at DESC, id DESC";
 
 impl Transaction<'_> {
-    /// Only the latest few are kept.
+    /// Stores a report, and deletes all but the latest few.
     pub fn add_test_report(&self, id: &str, summary: &Value, cases: &impl Serialize) -> Result<()> {
         self.put(
             "INSERT INTO test_reports VALUES (?1, ?2, ?3, ?4)",
@@ -22,32 +22,27 @@ impl Transaction<'_> {
         self.put(&sql, params![KEPT])
     }
 
-    /// Their summaries, the newest first.
+    /// Lists the reports' summaries, the newest first.
     pub fn test_reports(&self) -> Result<Vec<Value>> {
-        self.rows(&format!("SELECT summary {NEWEST_FIRST}"), &[], |row| {
-            Ok(row.get::<Json<_>>("summary")?.0)
-        })
+        let sql = format!("SELECT summary {NEWEST_FIRST}");
+        self.rows(&sql, &[], |row| row.json("summary"))
     }
 
-    /// Its id.
+    /// Returns the id of the newest report.
     pub fn newest_test_report(&self) -> Result<Option<String>> {
         let sql = format!("SELECT id {NEWEST_FIRST} LIMIT 1");
-        Ok(self.rows(&sql, &[], |row| row.get("id"))?.pop())
+        self.row(&sql, &[], |row| row.get("id"))
     }
 
     pub fn test_cases(&self, report: &str) -> Result<Vec<Value>> {
         let sql = "SELECT cases FROM test_reports WHERE id = ?1";
-        let mut found = self.rows(sql, params![report], |row| {
-            Ok(row.get::<Json<_>>("cases")?.0)
-        })?;
-        Ok(found.pop().unwrap_or_default())
+        let cases = self.row(sql, params![report], |row| row.json("cases"))?;
+        Ok(cases.unwrap_or_default())
     }
 
-    /// A failure quotes what a run said, so it is kept no longer than runs are.
+    /// Deletes old reports. A failure quotes what a run said, so it is kept no longer than runs are.
     pub(crate) fn prune_test_reports(&self, before: Timestamp) -> Result<()> {
-        self.put(
-            "DELETE FROM test_reports WHERE created_at < ?1",
-            params![before],
-        )
+        let sql = "DELETE FROM test_reports WHERE created_at < ?1";
+        self.put(sql, params![before])
     }
 }

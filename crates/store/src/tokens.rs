@@ -38,7 +38,8 @@ fn read_token(row: &Row<'_>) -> Result<Token> {
 }
 
 impl Transaction<'_> {
-    /// The caller has checked that no live token has the name. Earlier ones of that name stay.
+    /// Stores a token. The caller has checked that no live one has its name. Earlier ones stay on
+    /// record.
     pub fn create_token(&self, token: &Token, hash: &str) -> Result<()> {
         self.put(
             "INSERT INTO tokens VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
@@ -56,19 +57,19 @@ impl Transaction<'_> {
         self.announce_token("created", token, &token.created_by)
     }
 
-    /// Live or not.
+    /// Finds a token, live or not.
     pub fn token_by_hash(&self, hash: &str) -> Result<Option<Token>> {
         let sql = "SELECT * FROM tokens WHERE hash = ?1";
-        Ok(self.rows(sql, params![hash], read_token)?.pop())
+        self.row(sql, params![hash], read_token)
     }
 
-    /// Live or not, by name and then the oldest first.
+    /// Lists all tokens, live or not, by name and then the oldest first.
     pub fn tokens(&self) -> Result<Vec<Token>> {
         let sql = "SELECT * FROM tokens ORDER BY name, created_at, hash";
         self.rows(sql, &[], read_token)
     }
 
-    /// Returns whether a live token had the name.
+    /// Revokes the live token of this name, and returns whether there was one.
     pub fn revoke_token(&self, name: &str, actor: &str) -> Result<bool> {
         let sql = "UPDATE tokens SET revoked_at = ?2
                    WHERE name = ?1 AND revoked_at IS NULL AND (expires_at IS NULL OR expires_at > ?2)

@@ -17,13 +17,13 @@ pub(crate) type Visit<'a> = &'a mut dyn FnMut(&Row<'_>) -> Result<()>;
 pub(crate) trait Sql {
     fn dialect(&self) -> Dialect;
 
-    /// Returns how many rows it changed.
+    /// Runs a statement now, and returns how many rows it changed.
     fn execute(&self, sql: &str, params: &[Cell<'_>]) -> Result<usize>;
 
-    /// May wait to be sent with the next statement or the commit, which then reports its failure.
+    /// Runs a statement, perhaps only with the next one or the commit, which then reports its failure.
     fn put(&self, sql: &str, params: &[Cell<'_>]) -> Result<()>;
 
-    /// Like `put`, and the row's id is higher than that of any event that commits earlier.
+    /// Inserts like `put`, with an id higher than that of any event that commits earlier.
     fn put_event(&self, sql: &str, params: &[Cell<'_>]) -> Result<()>;
 
     /// Lets later statements see this transaction's events, which may else wait for its commit.
@@ -31,13 +31,14 @@ pub(crate) trait Sql {
         Ok(())
     }
 
-    /// Holds only a few rows in memory at a time.
+    /// Visits each row of a query, holding only a few in memory at a time.
     fn each_row(&self, sql: &str, params: &[Cell<'_>], visit: Visit<'_>) -> Result<()>;
 
     /// Takes the lock that a `PowerLoss` write has from its start.
     fn exclude_writers(&self) -> Result<()>;
 }
 
+/// An open transaction, whose methods are all that can be read from or written to the store.
 pub struct Transaction<'a> {
     pub(crate) sql: &'a dyn Sql,
     /// One instant for all that the transaction stamps or finds expired.
@@ -51,8 +52,8 @@ impl<'a> Transaction<'a> {
         Self::at(sql, Timestamp::now(), false)
     }
 
-    /// This transaction, for writing down what happened at `instant`. A repeat is another try after
-    /// a commit that was not confirmed. It skips a booking that the earlier try has made.
+    /// Returns this transaction with its clock set to `instant`. A repeat is another try after a commit
+    /// that was not confirmed, and skips a ledger entry that the earlier try has made.
     pub fn as_of(&self, instant: Timestamp, is_repeat: bool) -> Self {
         Self::at(self.sql, instant, is_repeat)
     }
@@ -89,9 +90,19 @@ impl<'a> Transaction<'a> {
         Ok(rows)
     }
 
-    /// The column `number` of a statement that gives one row.
-    pub(crate) fn number<T: FromCell>(&self, sql: &str, params: &[Cell<'_>]) -> Result<T> {
-        let found = self.rows(sql, params, |row| row.get("number"))?.pop();
+    /// Reads the row of a statement that gives at most one.
+    pub(crate) fn row<T>(
+        &self,
+        sql: &str,
+        params: &[Cell<'_>],
+        read: impl FnMut(&Row<'_>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        Ok(self.rows(sql, params, read)?.pop())
+    }
+
+    /// Reads the first column of a statement that gives exactly one row.
+    pub(crate) fn scalar<T: FromCell>(&self, sql: &str, params: &[Cell<'_>]) -> Result<T> {
+        let found = self.row(sql, params, |row| row.get(&row.names[0]))?;
         found.ok_or_else(|| Error::Value("a row is missing".to_owned()))
     }
 }

@@ -6,7 +6,7 @@ use crate::columns::params;
 use crate::{Result, Transaction};
 
 impl Transaction<'_> {
-    /// For new work, or to renew it.
+    /// Marks an agent as busy until a time, or renews the mark.
     pub fn show_work(&self, id: &str, agent: &str, until: Timestamp) -> Result<()> {
         self.put(
             "INSERT INTO work VALUES (?1, ?2, ?3) ON CONFLICT (id) DO UPDATE SET expires_at = ?3",
@@ -14,7 +14,7 @@ impl Transaction<'_> {
         )
     }
 
-    /// Also drops what killed processes left.
+    /// Removes a mark, and the expired ones that killed processes left.
     pub fn end_work(&self, id: &str) -> Result<()> {
         let sql = "DELETE FROM work WHERE id = ?1 OR expires_at <= ?2";
         self.put(sql, params![id, self.now])

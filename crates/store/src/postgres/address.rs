@@ -17,7 +17,7 @@ pub(super) struct Address {
     pub config: Config,
     pub trust: Trust,
     pub pool_size: usize,
-    /// For all hosts together.
+    /// The time limit for all hosts together.
     pub connect_timeout: Duration,
     /// Hosts and ports, for messages.
     pub name: String,
@@ -25,16 +25,22 @@ pub(super) struct Address {
 
 pub(super) fn parse(url: &str) -> Result<Address, String> {
     let url = url.trim();
-    let rest = (url.strip_prefix("postgres://"))
+    let rest = url
+        .strip_prefix("postgres://")
         .or_else(|| url.strip_prefix("postgresql://"))
         .ok_or("it must look like postgres://USER:PASSWORD@HOST:5432/DATABASE")?;
-    if (rest.rsplit_once('@')).is_some_and(|(before, _)| before.contains(['@', '/', '?'])) {
+    if let Some((login, _)) = rest.rsplit_once('@')
+        && login.contains(['@', '/', '?'])
+    {
         return Err(
             "in a password or a parameter, write @ as %40, / as %2F and ? as %3F".to_owned(),
         );
     }
     let (base, query) = url.split_once('?').unwrap_or((url, ""));
-    let (mut mode, mut root, mut pool_size, mut others) = (None, None, POOL_SIZE, Vec::new());
+    let mut mode = None;
+    let mut root = None;
+    let mut pool_size = POOL_SIZE;
+    let mut others = Vec::new();
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
         let (key, value) = pair.split_once('=').ok_or("a parameter has no value")?;
         let value = percent_decode_str(value).decode_utf8_lossy();
@@ -48,8 +54,8 @@ pub(super) fn parse(url: &str) -> Result<Address, String> {
             _ => others.push(pair),
         }
     }
-    let mut config: Config =
-        (format!("{base}?{}", others.join("&")).parse()).map_err(|error| reason_of(&error))?;
+    let url = format!("{base}?{}", others.join("&"));
+    let mut config: Config = url.parse().map_err(|error| reason_of(&error))?;
     let (mode, trust) = security(mode.as_deref(), root.as_deref())?;
     let hosts = config.get_hosts();
     if hosts.is_empty() {

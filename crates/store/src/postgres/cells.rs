@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use bytes::BytesMut;
 use tokio_postgres::Row;
-use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
 use crate::columns::{self, Cell};
 use crate::{Error, Result};
@@ -66,18 +66,19 @@ impl ToSql for Parameter {
 pub(super) fn cells_of(row: &Row) -> Result<Vec<Cell<'_>>> {
     let cell = |(index, column): (usize, &tokio_postgres::Column)| {
         let value = match *column.type_() {
-            Type::INT8 => row.try_get::<_, Option<_>>(index)?.map(Cell::Integer),
-            Type::FLOAT8 => row.try_get::<_, Option<_>>(index)?.map(Cell::Real),
-            Type::BYTEA => {
-                (row.try_get::<_, Option<&[u8]>>(index)?).map(|it| Cell::Bytes(it.into()))
-            }
-            _ => (row.try_get::<_, Option<_>>(index)?).map(|text| Cell::Text(unescape(text))),
+            Type::INT8 => column_of(row, index)?.map(Cell::Integer),
+            Type::FLOAT8 => column_of(row, index)?.map(Cell::Real),
+            Type::BYTEA => column_of::<&[u8]>(row, index)?.map(|bytes| Cell::Bytes(bytes.into())),
+            _ => column_of(row, index)?.map(|text| Cell::Text(unescape(text))),
         };
         Ok(value.unwrap_or(Cell::Null(columns::Type::Text)))
     };
-    let cells: Result<_, tokio_postgres::Error> =
-        row.columns().iter().enumerate().map(cell).collect();
-    cells.map_err(|error| Error::Value(error.to_string()))
+    row.columns().iter().enumerate().map(cell).collect()
+}
+
+fn column_of<'a, T: FromSql<'a>>(row: &'a Row, index: usize) -> Result<Option<T>> {
+    row.try_get(index)
+        .map_err(|error| Error::Value(error.to_string()))
 }
 
 fn escape(text: &str) -> String {

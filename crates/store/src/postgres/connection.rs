@@ -16,12 +16,13 @@ use tokio_postgres::{Client, SimpleQueryMessage, Statement};
 use super::server::{Link, Server};
 use crate::{Error, Result};
 
-/// After this much silence, the connection or the server is in doubt.
+/// The silence after which the connection or the server is in doubt.
 const SILENCE: Duration = Duration::from_secs(2);
 
-/// For one statement, on a server that answers others.
+/// The time limit for one statement, on a server that answers others.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
+/// How long to wait for the answer to a statement.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum WaitPolicy {
     /// The server can answer at once, so silence means a dead connection.
@@ -55,7 +56,7 @@ impl Connection {
         !self.is_spoilt.get() && !self.client().is_closed()
     }
 
-    /// Ends it, so that the server rolls back and nothing later is taken for a success.
+    /// Closes the connection, so that the server rolls back and nothing later is taken for a success.
     pub fn spoil(&self, error: Error) -> Error {
         self.is_spoilt.set(true);
         self.link.close();
@@ -71,7 +72,7 @@ impl Connection {
         }))
     }
 
-    /// Does not wait for the answer.
+    /// Sends a rollback, without waiting for the answer.
     pub fn roll_back(&self) {
         self.client().batch_execute("ROLLBACK").now_or_never();
     }
@@ -80,9 +81,11 @@ impl Connection {
         if let Some(known) = self.statements.borrow().get(sql) {
             return Ok(known.clone());
         }
-        let (text, types) = (sql.replace('?', "$"), Vec::from_iter(types));
+        let text = sql.replace('?', "$");
+        let types = Vec::from_iter(types);
         let statement = self.wait(self.client().prepare_typed(&text, &types))?;
-        (self.statements.borrow_mut()).insert(sql.to_owned(), statement.clone());
+        let mut known = self.statements.borrow_mut();
+        known.insert(sql.to_owned(), statement.clone());
         Ok(statement)
     }
 
@@ -99,7 +102,8 @@ impl Connection {
         request: impl Future<Output = Result<T, tokio_postgres::Error>>,
     ) -> Result<T> {
         self.check_unspoilt()?;
-        let (mut request, started) = (pin!(request), Instant::now());
+        let mut request = pin!(request);
+        let started = Instant::now();
         let mut verdict = Ok(());
         loop {
             // An answer that came while the server was being asked still counts.
@@ -114,7 +118,8 @@ impl Connection {
             verdict.map_err(|error| self.spoil(error))?;
             let waited = started.elapsed();
             verdict = if policy == WaitPolicy::Brief || waited > LONGEST_WAIT {
-                Err((self.server).unreachable(format!("it did not answer within {waited:.0?}")))
+                let reason = format!("it did not answer within {waited:.0?}");
+                Err(self.server.unreachable(reason))
             } else {
                 self.server.check_answers()
             };
@@ -123,7 +128,8 @@ impl Connection {
 
     pub fn check_unspoilt(&self) -> Result<()> {
         if self.is_spoilt.get() {
-            return Err((self.server).unreachable("an earlier statement of the transaction failed"));
+            let reason = "an earlier statement of the transaction failed";
+            return Err(self.server.unreachable(reason));
         }
         Ok(())
     }
@@ -137,7 +143,8 @@ impl Wake for Unpark {
     }
 }
 
-/// Tokio's own panics inside a runtime. A client's futures only wait on channels, and need none.
+/// Waits up to `limit` for a future. Tokio's `block_on` panics inside a runtime, and a client's futures
+/// only wait on channels, so they need none.
 fn block_on<F: Future>(mut future: Pin<&mut F>, limit: Duration) -> Option<F::Output> {
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
     let started = Instant::now();

@@ -7,7 +7,7 @@ use crate::{Error, Result};
 
 const VERSION: &str = "SELECT version FROM store_format";
 
-/// What is acknowledged must be on disk, whatever the server's default. Stricter settings stay.
+/// Readies a session. What is acknowledged must be on disk, whatever the server's default.
 const SET_UP: &str = "SELECT set_config('synchronous_commit', 'on', false)
         WHERE current_setting('synchronous_commit') = 'off';
     SELECT CASE
@@ -51,10 +51,7 @@ fn migrate(connection: &Connection) -> Result<()> {
     );
     // Another replica may have got there first.
     let done = version_after(connection, &begin, WaitPolicy::Long)?;
-    let steps: String = (MIGRATIONS[done..]
-        .iter()
-        .map(|step| format::for_postgres(step)))
-    .collect();
+    let steps = format::for_postgres(&MIGRATIONS[done..].concat());
     let finish = format!("{steps} UPDATE store_format SET version = {FORMAT}; COMMIT");
     connection.script(&finish, WaitPolicy::Long).map(drop)
 }

@@ -22,7 +22,7 @@ pub(super) struct Server {
     runtime: OnceLock<io::Result<Runtime>>,
 }
 
-/// Closes its socket when dropped, though the server may still owe it answers.
+/// A client with its socket. Dropping it closes that, though the server may still owe it answers.
 pub(super) struct Link {
     pub client: Client,
     socket: AbortHandle,
@@ -48,7 +48,7 @@ impl Server {
         }
     }
 
-    /// Notifications mark `changes`.
+    /// Opens a connection, whose notifications mark `changes`.
     pub fn dial(&self, changes: Option<watch::Sender<()>>) -> Result<Link> {
         // It is made for each connection, so that a renewed file of roots needs no restart.
         let tls = tls::config(&self.address.trust, &["postgresql"]);
@@ -59,11 +59,8 @@ impl Server {
             if config.get_ssl_mode() == SslMode::Prefer
                 && outcome.as_ref().is_err_and(may_work_without_tls)
             {
-                outcome = config
-                    .ssl_mode(SslMode::Disable)
-                    .connect(tls)
-                    .await
-                    .or(outcome);
+                config.ssl_mode(SslMode::Disable);
+                outcome = config.connect(tls).await.or(outcome);
             }
             let (client, mut socket) = outcome?;
             let task = tokio::spawn(async move {
@@ -79,9 +76,8 @@ impl Server {
             })
         };
         let (sender, receiver) = mpsc::channel();
-        let task = self
-            .runtime()?
-            .spawn(async move { sender.send(connect.await) });
+        let runtime = self.runtime()?;
+        let task = runtime.spawn(async move { sender.send(connect.await) });
         let limit = self.address.connect_timeout;
         let outcome = receiver.recv_timeout(limit).map_err(|_| {
             task.abort();
@@ -90,7 +86,7 @@ impl Server {
         outcome.map_err(|error| self.error(&error))
     }
 
-    /// A refusal, such as for too many connections, is an answer too.
+    /// Fails unless the server answers a new connection. A refusal, as for too many, is an answer too.
     pub fn check_answers(&self) -> Result<()> {
         match self.dial(None) {
             Err(Error::Unreachable { reason, .. }) if reason.ends_with(TOO_MANY) => Ok(()),
@@ -102,13 +98,11 @@ impl Server {
     fn runtime(&self) -> Result<&Runtime> {
         let start = || {
             let mut builder = Builder::new_multi_thread();
-            builder
-                .worker_threads(1)
-                .thread_name("postgres")
-                .enable_all()
-                .build()
+            builder.worker_threads(1).thread_name("postgres");
+            builder.enable_all().build()
         };
-        (self.runtime.get_or_init(start).as_ref()).map_err(|error| self.unusable(error))
+        let runtime = self.runtime.get_or_init(start);
+        runtime.as_ref().map_err(|error| self.unusable(error))
     }
 
     pub fn error(&self, error: &tokio_postgres::Error) -> Error {
@@ -159,7 +153,7 @@ impl Drop for Server {
     }
 }
 
-/// Without the server's details, which may quote a row.
+/// Describes an error without the server's details, which may quote a row.
 pub(super) fn reason_of(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
         (Some(refusal), _) => refusal.message().to_owned(),
@@ -168,7 +162,7 @@ pub(super) fn reason_of(error: &tokio_postgres::Error) -> String {
     }
 }
 
-/// rustls reports what it dislikes as `InvalidData`.
+/// Returns the kind of the I/O error behind `error`. rustls reports what it dislikes as `InvalidData`.
 fn io_kind(error: &tokio_postgres::Error) -> Option<io::ErrorKind> {
     Some(error.source()?.downcast_ref::<io::Error>()?.kind())
 }

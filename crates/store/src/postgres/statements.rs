@@ -22,17 +22,18 @@ struct Request {
     parameters: Vec<Parameter>,
 }
 
+/// The writes that have not been sent yet.
 #[derive(Default)]
 struct Batch {
     writes: Vec<Request>,
     bytes: usize,
-    /// They go last, since their lock holds up every other writer of events until the commit.
+    /// Events go last, since their lock holds up every other writer of events until the commit.
     events: Vec<Request>,
     has_events: bool,
     is_committed: bool,
 }
 
-/// Rolls back when dropped, unless it has committed.
+/// An open transaction, which rolls back when it is dropped without a commit.
 pub(super) struct Statements<'a> {
     lease: Lease<'a, Connection>,
     waiting: RefCell<Batch>,
@@ -47,7 +48,7 @@ impl<'a> Statements<'a> {
         }
     }
 
-    /// Returns whether it added events.
+    /// Commits, and returns whether the transaction added events.
     pub fn commit(self) -> Result<bool> {
         self.flush_events()?;
         self.put("COMMIT", &[])?;
@@ -81,12 +82,9 @@ impl<'a> Statements<'a> {
             std::mem::take(&mut waiting.writes)
         };
         let mut answers = Vec::new();
-        for Request {
-            statement,
-            parameters,
-        } in &requests
-        {
-            let mut answer = Box::pin(connection.client().execute_raw(statement, parameters));
+        let client = connection.client();
+        for request in &requests {
+            let mut answer = Box::pin(client.execute_raw(&request.statement, &request.parameters));
             // The first poll sends it. After one that cannot be sent, no COMMIT must follow.
             match answer.as_mut().now_or_never() {
                 Some(early) => {
@@ -96,7 +94,9 @@ impl<'a> Statements<'a> {
                 None => answers.push(answer.right_future()),
             }
         }
-        (answers.into_iter()).try_fold(0, |_, answer| connection.wait(answer))
+        answers
+            .into_iter()
+            .try_fold(0, |_, answer| connection.wait(answer))
     }
 }
 
@@ -143,24 +143,18 @@ impl Sql for Statements<'_> {
     }
 
     fn each_row(&self, sql: &str, params: &[Cell<'_>], visit: Visit<'_>) -> Result<()> {
-        let Request {
-            statement,
-            parameters,
-        } = self.request(sql, params)?;
+        let request = self.request(sql, params)?;
         self.send()?;
         let connection = self.connection()?;
-        let names: Vec<_> = (statement.columns().iter().map(|it| it.name().to_owned())).collect();
-        let mut rows =
-            pin!(connection.wait(connection.client().query_raw(&statement, &parameters))?);
+        let columns = request.statement.columns().iter();
+        let names = &Vec::from_iter(columns.map(|column| column.name().to_owned()));
+        let client = connection.client();
+        let rows = client.query_raw(&request.statement, &request.parameters);
+        let mut rows = pin!(connection.wait(rows)?);
         while let Some(row) = connection.wait(rows.try_next())? {
             // The rest of the rows would stand in the way of the connection's next user.
             cells_of(&row)
-                .and_then(|cells| {
-                    visit(&Row {
-                        names: &names,
-                        cells,
-                    })
-                })
+                .and_then(|cells| visit(&Row { names, cells }))
                 .map_err(|error| connection.spoil(error))?;
         }
         Ok(())

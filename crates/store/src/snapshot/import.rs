@@ -42,10 +42,10 @@ impl ExportReader<'_> {
     fn entry(&mut self) -> Result<Line> {
         const CUT: &str = "the file is cut short, for its end marker is missing";
         let text = self.next(u64::MAX)?.ok_or_else(|| self.problem(CUT))?;
-        serde_json::from_str(&text).map_err(|error| match error.is_eof() {
-            true => self.problem(CUT),
-            false => self.problem(error),
-        })
+        match serde_json::from_str(&text) {
+            Err(error) if error.is_eof() => Err(self.problem(CUT)),
+            line => line.map_err(|error| self.problem(error)),
+        }
     }
 
     fn problem(&self, problem: impl ToString) -> Error {
@@ -66,9 +66,7 @@ struct TableImport {
 impl TableImport {
     fn new(table: &Table, sqlite: &Transaction<'_>) -> Result<Self> {
         let columns = table.columns(sqlite)?;
-        let places: Vec<_> = (1..=columns.len())
-            .map(|number| format!("?{number}"))
-            .collect();
+        let places: Vec<_> = (1..=columns.len()).map(|n| format!("?{n}")).collect();
         Ok(Self {
             name: table.name,
             insert: format!("INSERT INTO {} VALUES ({})", table.name, places.join(", ")),
@@ -79,13 +77,10 @@ impl TableImport {
 
     fn cells(&self, mut values: Map<String, Value>) -> Result<Vec<Cell<'static>>, String> {
         let cell = |column: &Column| {
-            let value = values.swap_remove(&column.name).unwrap_or_default();
-            cell_of(value, column).ok_or_else(|| {
-                format!(
-                    "{}.{} is missing or has the wrong type",
-                    self.name, column.name
-                )
-            })
+            let name = &column.name;
+            let value = values.swap_remove(name).unwrap_or_default();
+            cell_of(value, column)
+                .ok_or_else(|| format!("{}.{name} is missing or has the wrong type", self.name))
         };
         let cells = self.columns.iter().map(cell).collect::<Result<_, _>>()?;
         match values.keys().next() {
@@ -110,12 +105,13 @@ fn cell_of(value: Value, column: &Column) -> Option<Cell<'static>> {
 }
 
 impl Store {
-    /// All or nothing, and only into an empty store. Returns how many rows each table got.
+    /// Fills an empty store from an export, wholly or not at all. Returns how many rows each table got.
     pub fn import(&self, input: &mut dyn BufRead) -> Result<BTreeMap<String, u64>> {
         let mut reader = ExportReader { input, line: 0 };
         reader.header()?;
         let mut targets: Vec<_> = Self::read_empty(|sqlite| {
-            (TABLES.iter().map(|table| TableImport::new(table, sqlite))).collect::<Result<_>>()
+            let targets = TABLES.iter().map(|table| TableImport::new(table, sqlite));
+            targets.collect::<Result<_>>()
         })?;
         let imported = self.write(Durability::PowerLoss, |store| {
             claim_empty(store)?;
@@ -124,8 +120,9 @@ impl Store {
                     Line::Row { table, values } => (table, values),
                     Line::End { rows, last_ids } => break (rows, last_ids),
                 };
-                let target = (targets.iter_mut().find(|target| target.name == table))
-                    .ok_or_else(|| reader.problem(format!("there is no table '{table}'")))?;
+                let target = targets.iter_mut().find(|target| target.name == table);
+                let target =
+                    target.ok_or_else(|| reader.problem(format!("there is no table '{table}'")))?;
                 let cells = target.cells(values).map_err(|why| reader.problem(why))?;
                 store.put(&target.insert, &cells)?;
                 target.rows += 1;
@@ -146,15 +143,15 @@ impl Store {
             for table in TABLES.iter().filter(|table| table.is_numbered) {
                 table.continue_after(store, last_ids.get(table.name).copied().unwrap_or(0))?;
             }
-            Ok((targets
-                .iter()
-                .map(|target| (target.name.to_owned(), target.rows)))
-            .collect())
+            let count = |target: &TableImport| (target.name.to_owned(), target.rows);
+            Ok(targets.iter().map(count).collect())
         });
-        imported.map_err(|error| match error.is_duplicate() {
-            true => reader.problem("a row at or before this line has the key of an earlier one"),
-            false => error,
-        })
+        if imported.as_ref().is_err_and(Error::is_duplicate) {
+            return Err(
+                reader.problem("a row at or before this line has the key of an earlier one")
+            );
+        }
+        imported
     }
 }
 
@@ -169,8 +166,8 @@ fn claim_empty(store: &Transaction<'_>) -> Result<()> {
             // Runs and events are written without the writers' lock.
             store.put(&format!("LOCK TABLE {name} IN EXCLUSIVE MODE"), &[])?;
         }
-        let sql = format!("SELECT count(*) AS number FROM (SELECT 1 FROM {name} LIMIT 1) AS first");
-        if store.number(&sql, &[])? {
+        let sql = format!("SELECT count(*) FROM (SELECT 1 FROM {name} LIMIT 1) AS first");
+        if store.scalar(&sql, &[])? {
             return Err(Error::NotEmpty(name));
         }
     }

@@ -20,7 +20,7 @@ const NAME: &str = "toolmill-store";
 #[derive(Serialize, Deserialize)]
 struct Header {
     format: String,
-    /// That of the store, whose tables the rows follow.
+    /// The store's format version, whose tables the rows follow.
     version: u32,
 }
 
@@ -42,41 +42,31 @@ impl Store {
     pub fn export(&self, out: &mut dyn Write) -> Result<BTreeMap<String, u64>> {
         let mut out = BufWriter::new(out);
         self.read(|store| {
-            let format = NAME.to_owned();
-            write_line(
-                &mut out,
-                &Header {
-                    format,
-                    version: FORMAT,
-                },
-            )?;
-            let (mut rows, mut last_ids) = (BTreeMap::new(), BTreeMap::new());
+            let header = Header {
+                format: NAME.to_owned(),
+                version: FORMAT,
+            };
+            write_line(&mut out, &header)?;
+            let mut counts = BTreeMap::new();
+            let mut last_ids = BTreeMap::new();
             for table in &TABLES {
-                let count = rows.entry(table.name.to_owned()).or_default();
+                let count = counts.entry(table.name.to_owned()).or_default();
                 let sql = format!("SELECT * FROM {} ORDER BY {}", table.name, table.order);
                 store.sql.each_row(&sql, &[], &mut |row| {
                     *count += 1;
-                    let values = row
-                        .names
-                        .iter()
-                        .cloned()
-                        .zip(row.cells.iter().map(value_of));
-                    let (table, values) = (table.name.to_owned(), values.collect());
+                    let table = table.name.to_owned();
+                    let values = row.cells.iter().map(value_of);
+                    let values = row.names.iter().cloned().zip(values).collect();
                     write_line(&mut out, &Line::Row { table, values })
                 })?;
                 if table.is_numbered {
                     last_ids.insert(table.name.to_owned(), table.last_id(store)?);
                 }
             }
-            write_line(
-                &mut out,
-                &Line::End {
-                    rows: rows.clone(),
-                    last_ids,
-                },
-            )?;
+            let rows = counts.clone();
+            write_line(&mut out, &Line::End { rows, last_ids })?;
             out.flush().map_err(Error::Export)?;
-            Ok(rows)
+            Ok(counts)
         })
     }
 }

@@ -58,7 +58,7 @@ pub(super) struct Column {
 }
 
 impl Table {
-    /// As the migrations make them.
+    /// Lists the table's columns, as the migrations make them.
     pub fn columns(&self, sqlite: &Transaction<'_>) -> Result<Vec<Column>> {
         let sql = "SELECT * FROM pragma_table_info(?1)";
         sqlite.rows(sql, params![self.name], |row| {
@@ -84,11 +84,11 @@ impl Table {
             }
         };
         let sql = format!(
-            "SELECT coalesce(max(id), 0) AS number
+            "SELECT coalesce(max(id), 0)
              FROM (SELECT max(id) AS id FROM {} UNION ALL {remembered}) AS ids",
             self.name
         );
-        store.number(&sql, params![self.name])
+        store.scalar(&sql, params![self.name])
     }
 
     /// Makes new ids higher than `id`, and than any that the table has had.
@@ -99,10 +99,8 @@ impl Table {
         }
         let sql = match store.sql.dialect() {
             Dialect::Sqlite => {
-                store.put(
-                    "DELETE FROM sqlite_sequence WHERE name = ?1",
-                    params![self.name],
-                )?;
+                let forget = "DELETE FROM sqlite_sequence WHERE name = ?1";
+                store.put(forget, params![self.name])?;
                 "INSERT INTO sqlite_sequence VALUES (?1, ?2)"
             }
             Dialect::Postgres => "SELECT setval(pg_get_serial_sequence(?1, 'id'), ?2)",

@@ -33,7 +33,8 @@ impl Checkpoints {
             && checkpoint(writer, "PRAGMA wal_checkpoint(NOOP)")
                 .is_ok_and(|log| log.unmoved >= LONG_LOG || log.is_held_back())
         {
-            let (file, locks) = (file.to_owned(), locks.clone());
+            let file = file.to_owned();
+            let locks = locks.clone();
             let work = move || {
                 if let Err(error) = move_log(&file, &locks) {
                     tracing::warn!(%error, "The store's write-ahead log was not checkpointed.");

@@ -67,7 +67,8 @@ impl Database {
     pub fn changes(&self) -> watch::Receiver<()> {
         let sender = self.changes.get_or_init(|| {
             let sender = Arc::new(watch::Sender::new(()));
-            let (file, weak) = (self.file.clone(), Arc::downgrade(&sender));
+            let file = self.file.clone();
+            let weak = Arc::downgrade(&sender);
             std::thread::spawn(move || poll(&file, &weak));
             sender
         });
@@ -179,10 +180,13 @@ fn transact<T, E: From<Error>>(
     open.run(begin)?;
     // A newer tm may have migrated the store since this process opened it.
     open::format_version(connection)?;
-    let statements = Statements::new(connection);
+    let statements = Statements {
+        connection,
+        has_events: false.into(),
+    };
     let outcome = work(&Transaction::new(&statements))?;
     open.run("COMMIT")?;
-    if let Some(changes) = changes.filter(|_| statements.has_events()) {
+    if let Some(changes) = changes.filter(|_| statements.has_events.get()) {
         changes.send_replace(());
     }
     Ok(outcome)

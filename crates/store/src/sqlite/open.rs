@@ -14,7 +14,8 @@ use crate::{Error, Result};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
-/// Each process that opens the store reads the log, so it is kept short.
+/// The size from which a connection moves the log as it closes. Each process that opens the store reads
+/// the log, so it is kept short.
 const LONGEST_LOG: u64 = 256 << 10;
 
 pub(super) fn file(path: &Path) -> Result<Connection> {
@@ -36,7 +37,7 @@ pub(super) fn file(path: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
-/// Makes no file, since the store may have been removed meanwhile.
+/// Opens the file without creating it, since the store may have been removed meanwhile.
 pub(super) fn existing(path: &Path) -> Result<Connection> {
     let flags = OpenFlags::default() - OpenFlags::SQLITE_OPEN_CREATE;
     Ok(Connection::open_with_flags(path, flags)?)
@@ -74,7 +75,7 @@ fn make_folder(file: &Path) -> std::io::Result<()> {
     fs::write(ignore, "*\n")
 }
 
-/// SQLite does not wait for the lock that this change needs, whatever the busy timeout.
+/// Switches to a write-ahead log. SQLite does not wait for that lock, whatever the busy timeout.
 fn use_log(connection: &Connection) -> Result<()> {
     let started = Instant::now();
     loop {

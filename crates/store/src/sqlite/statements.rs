@@ -8,21 +8,8 @@ use crate::columns::{Cell, Row, Type};
 use crate::transaction::{Dialect, Sql, Visit};
 
 pub(super) struct Statements<'a> {
-    connection: &'a Connection,
-    has_events: std::cell::Cell<bool>,
-}
-
-impl<'a> Statements<'a> {
-    pub fn new(connection: &'a Connection) -> Self {
-        Self {
-            connection,
-            has_events: false.into(),
-        }
-    }
-
-    pub fn has_events(&self) -> bool {
-        self.has_events.get()
-    }
+    pub connection: &'a Connection,
+    pub has_events: std::cell::Cell<bool>,
 }
 
 impl Sql for Statements<'_> {
@@ -31,7 +18,8 @@ impl Sql for Statements<'_> {
     }
 
     fn execute(&self, sql: &str, params: &[Cell<'_>]) -> Result<usize> {
-        Ok((self.connection.prepare_cached(sql)?).execute(params_from_iter(params))?)
+        let mut statement = self.connection.prepare_cached(sql)?;
+        Ok(statement.execute(params_from_iter(params))?)
     }
 
     fn put(&self, sql: &str, params: &[Cell<'_>]) -> Result<()> {
@@ -45,7 +33,7 @@ impl Sql for Statements<'_> {
 
     fn each_row(&self, sql: &str, params: &[Cell<'_>], visit: Visit<'_>) -> Result<()> {
         let mut statement = self.connection.prepare_cached(sql)?;
-        let names: Vec<_> = (statement.column_names().map(str::to_owned)).collect();
+        let names: Vec<_> = statement.column_names().map(str::to_owned).collect();
         let mut rows = statement.query(params_from_iter(params))?;
         while let Some(row) = rows.next()? {
             let cells = (0..names.len()).map(|index| row.get_ref(index).map(cell_of));
