@@ -1,4 +1,4 @@
-//! A launch in the making, with the steps that adapters share.
+//! Builds a launch, with the steps that adapters share.
 
 use std::path::{Path, PathBuf};
 
@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use crate::{Launch, LaunchRequest, escape};
 
-/// Linux refuses a longer argument or variable.
+/// The longest argument or variable that Linux takes.
 pub(crate) const LONGEST_ARGUMENT: usize = 128 * 1024 - 1;
-/// For one call of our tools, which may run other agents or wait for a person.
+/// The time limit for one call of our tools, which may run other agents or wait for a person.
 pub(crate) const TOOL_SECONDS: u64 = 24 * 60 * 60;
 
 pub(crate) struct LaunchBuilder<'a> {
@@ -22,8 +22,8 @@ impl<'a> LaunchBuilder<'a> {
         usual_program: Option<&str>,
     ) -> Result<Self, String> {
         let name = &request.provider.name;
-        let cli = (request.provider.cli.as_ref())
-            .ok_or_else(|| format!("The provider '{name}' is not a coding CLI."))?;
+        let cli = request.provider.cli.as_ref();
+        let cli = cli.ok_or_else(|| format!("The provider '{name}' is not a coding CLI."))?;
         for (what, name) in [("model", request.model), ("effort", request.effort)] {
             name.map_or(Ok(()), |name| escape::check_name(what, name))?;
         }
@@ -55,7 +55,8 @@ impl<'a> LaunchBuilder<'a> {
     /// Adds the arguments of tm.yaml, then the agent's.
     pub fn users_args(&mut self) -> Result<(), String> {
         if let Some(cli) = &self.request.provider.cli {
-            let headless = (cli.headless_args.iter()).filter(|_| self.request.is_headless);
+            let is_headless = self.request.is_headless;
+            let headless = cli.headless_args.iter().filter(|_| is_headless);
             for argument in cli.args.iter().chain(headless) {
                 self.launch.args.push((self.request.render)(argument)?);
             }
@@ -65,7 +66,9 @@ impl<'a> LaunchBuilder<'a> {
     }
 
     pub fn set(&mut self, name: &str, value: Option<impl Into<String>>) {
-        (self.launch.env).extend(value.map(|value| (name.to_owned(), value.into())));
+        if let Some(value) = value {
+            self.launch.env.insert(name.to_owned(), value.into());
+        }
     }
 
     /// The folder that a variable would name for the program, if we did not set it.
@@ -99,12 +102,13 @@ impl<'a> LaunchBuilder<'a> {
             )
         })?;
         let folder = account.config_dir.as_ref();
-        (folder.map(|path| text_of(&resolve(self.request.home, path)))).transpose()
+        let folder = folder.map(|path| resolve(self.request.home, path));
+        folder.as_deref().map(text_of).transpose()
     }
 
     /// The prompt, in a form that is no flag and no command.
     pub fn prompt(&self) -> Option<String> {
-        let prompt = self.request.prompt.filter(|it| !it.trim().is_empty());
+        let prompt = self.request.prompt.filter(|text| !text.trim().is_empty());
         prompt.map(|text| escape::labelled("Message", text))
     }
 
@@ -112,6 +116,11 @@ impl<'a> LaunchBuilder<'a> {
     pub fn server_entry(&self) -> Value {
         let server = self.request.server;
         json!({"command": server.command, "args": server.args, "env": server.env})
+    }
+
+    /// The text of a file that lists only our server.
+    pub fn mcp_config(&self) -> String {
+        format!("{:#}\n", json!({"mcpServers": {"tm": self.server_entry()}}))
     }
 
     pub fn finish(self) -> Result<Launch, String> {

@@ -1,6 +1,6 @@
 //! Claude Code, written from its documentation.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use toolmill_trace::Usage;
 
 use crate::builder::{LaunchBuilder, TOOL_SECONDS};
@@ -21,7 +21,7 @@ pub(crate) const ADAPTER: Adapter = Adapter {
     read,
 };
 
-/// A cloud's credentials go only to a CLI that was told to find its model there.
+/// Names its login variables. A cloud's go only to a CLI that was told to find its model there.
 fn logins(_: &LaunchRequest<'_>, is_set: IsSet<'_>) -> String {
     let mut names = "ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN ANTHROPIC_CUSTOM_HEADERS \
         CLAUDE_CODE_OAUTH_TOKEN CLAUDE_CODE_CLIENT_KEY_PASSPHRASE"
@@ -59,16 +59,13 @@ fn compose(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
         let persona = builder.file("persona.md", request.persona)?;
         builder.flag("--append-system-prompt-file", Some(&persona));
     }
-    let servers = json!({"mcpServers": {"tm": builder.server_entry()}});
-    let servers = builder.file("mcp.json", format!("{servers:#}\n"))?;
+    let servers = builder.file("mcp.json", builder.mcp_config())?;
     builder.flag("--mcp-config", Some(&servers));
     builder.flag("--allowedTools", Some("mcp__tm"));
     builder.launch.expects_tools = true;
     builder.users_args()?;
-    match builder
-        .prompt()
-        .map(|text| escape::without_mentions(&text, escape::is_in_word))
-    {
+    let prompt = builder.prompt();
+    match prompt.map(|text| escape::without_mentions(&text, escape::is_in_word)) {
         prompt if request.is_headless => builder.launch.stdin = prompt,
         Some(prompt) => builder.args(["--", &escape::never_one_word(prompt)]),
         None => {}
@@ -94,8 +91,7 @@ fn read(transcript: &mut Transcript, event: &Value) {
 fn read_block(transcript: &mut Transcript, block: &Value) {
     let name = text(&block["name"]);
     if block["type"] == "tool_use" && !name.starts_with(OUR_PREFIX) {
-        let call = (name.to_owned(), block["input"].clone());
-        transcript.started.insert(text(&block["id"]).into(), call);
+        transcript.start_call(&block["id"], &block["name"], &block["input"]);
     } else if let Some((name, args)) = transcript.started.remove(text(&block["tool_use_id"])) {
         let content = &block["content"];
         let result = match content.as_str() {
@@ -111,7 +107,7 @@ fn read_result(transcript: &mut Transcript, event: &Value) {
     transcript.answer = text(&event["result"]).to_owned();
     if event["is_error"] == true || event["subtype"] != "success" {
         let reasons = [&event["result"], &event["errors"][0], &event["subtype"]].map(text);
-        let reason = reasons.into_iter().find(|it| !it.is_empty());
+        let reason = reasons.into_iter().find(|reason| !reason.is_empty());
         transcript.error = Some(reason.unwrap_or_default().to_owned());
     }
     let denials = event["permission_denials"].as_array().into_iter().flatten();

@@ -22,8 +22,8 @@ pub(crate) const ADAPTER: Adapter = Adapter {
 
 const PERSONA_KEY: &str = "developer_instructions";
 
-/// All goes by `-c`: a profile must lie in the user's folder, and another folder loses a login that
-/// is kept in the system's keyring.
+/// Passes every setting by `-c`. A profile must lie in the user's folder, and another folder loses a
+/// login that is kept in the system's keyring.
 fn compose(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
     let request = builder.request;
     builder.set("CODEX_HOME", builder.account_folder()?);
@@ -58,7 +58,8 @@ fn compose(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
     let persona = Value::from(request.persona);
     if request.is_headless && toml(&persona).len() + PERSONA_KEY.len() >= LONGEST_ARGUMENT {
         // The only file that Codex takes would replace its own prompt.
-        let (persona, message) = (request.persona, prompt.unwrap_or_default());
+        let persona = request.persona;
+        let message = prompt.unwrap_or_default();
         prompt = Some(format!(
             "<instructions>\n{persona}\n</instructions>\n\n{message}"
         ));
@@ -84,10 +85,8 @@ fn toml(value: &Value) -> String {
         Value::Object(map) => {
             let entry =
                 |(key, value): (&String, _)| format!("{} = {}", toml(&json!(key)), toml(value));
-            format!(
-                "{{{}}}",
-                map.iter().map(entry).collect::<Vec<_>>().join(", ")
-            )
+            let entries: Vec<_> = map.iter().map(entry).collect();
+            format!("{{{}}}", entries.join(", "))
         }
         other => other.to_string().replace('\u{7f}', "\\u007f"),
     }
@@ -134,22 +133,16 @@ fn read_item(transcript: &mut Transcript, item: &Value) {
         "command_execution" => {
             let result =
                 json!({"exitCode": item["exit_code"], "output": item["aggregated_output"]});
-            transcript.call(
-                "shell",
-                &json!({"command": item["command"]}),
-                outcome(result),
-            );
+            let args = json!({"command": item["command"]});
+            transcript.call("shell", &args, outcome(result));
         }
         "file_change" => {
             let args = json!({"changes": item["changes"]});
             transcript.call("apply_patch", &args, outcome(item["status"].clone()));
         }
         "web_search" => {
-            transcript.call(
-                "web_search",
-                &json!({"query": item["query"]}),
-                Ok(Value::Null),
-            );
+            let args = json!({"query": item["query"]});
+            transcript.call("web_search", &args, Ok(Value::Null));
         }
         _ => {}
     }

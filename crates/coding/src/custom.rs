@@ -1,6 +1,5 @@
 //! A program that tm.yaml describes with `kind: cli`.
 
-use serde_json::json;
 use toolmill_script::{Part, Template};
 use toolmill_workspace::Provider;
 
@@ -11,14 +10,14 @@ const EFFORTS: &[&str] = &["minimal", "low", "medium", "high", "xhigh", "max"];
 
 pub(crate) fn capabilities(provider: &Provider) -> Capabilities {
     let cli = provider.cli.as_ref();
-    let takes = cli.map(|it| &it.takes);
-    let has_effort = takes.is_some_and(|it| it.effort.is_some());
+    let takes = cli.map(|cli| &cli.takes);
+    let has_effort = takes.is_some_and(|takes| takes.effort.is_some());
     Capabilities {
-        persona: takes.is_some_and(|it| it.persona.is_some() || it.persona_file.is_some()),
-        model: takes.is_some_and(|it| it.model.is_some()),
+        persona: takes.is_some_and(|takes| takes.persona.is_some() || takes.persona_file.is_some()),
+        model: takes.is_some_and(|takes| takes.model.is_some()),
         efforts: if has_effort { EFFORTS } else { &[] },
-        tools: takes.is_some_and(|it| it.mcp_config.is_some()),
-        account: cli.is_some_and(|it| it.account_variable.is_some()),
+        tools: takes.is_some_and(|takes| takes.mcp_config.is_some()),
+        account: cli.is_some_and(|cli| cli.account_variable.is_some()),
     }
 }
 
@@ -34,14 +33,11 @@ pub(crate) fn compose(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
     builder.users_args()?;
     pass(builder, &takes.model, request.model);
     pass(builder, &takes.effort, request.effort);
-    let persona = Some(request.persona).filter(|it| !it.is_empty());
+    let persona = Some(request.persona).filter(|text| !text.is_empty());
     let as_argument = persona.map(|text| escape::labelled("Persona", text));
     pass(builder, &takes.persona, as_argument.as_deref());
     pass_file(builder, &takes.persona_file, "persona.md", persona)?;
-    let servers = format!(
-        "{:#}\n",
-        json!({"mcpServers": {"tm": builder.server_entry()}})
-    );
+    let servers = builder.mcp_config();
     pass_file(builder, &takes.mcp_config, "mcp.json", Some(&servers))?;
     builder.launch.expects_tools = takes.mcp_config.is_some();
 

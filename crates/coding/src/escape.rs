@@ -1,6 +1,6 @@
 //! Keeps a caller's text from being read as anything but text.
 
-/// A model or an effort, which a CLI reads from its flags or its configuration.
+/// Checks the name of a model or an effort, which a CLI reads from its flags or its configuration.
 pub(crate) fn check_name(what: &str, name: &str) -> Result<(), String> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-:/@[]+".contains(c);
     let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
@@ -25,7 +25,7 @@ pub(crate) fn labelled(label: &str, text: &str) -> String {
     }
 }
 
-/// One word could be a command, such as `exit`, or a subcommand.
+/// Labels a prompt of one word, which could be a command such as `exit`, or a subcommand.
 pub(crate) fn never_one_word(prompt: String) -> String {
     match prompt.split_whitespace().nth(1) {
         Some(_) => prompt,
@@ -38,7 +38,7 @@ pub(crate) fn never_one_word(prompt: String) -> String {
 pub(crate) fn without_mentions(text: &str, is_safe_after: fn(char) -> bool) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
-        if c == '@' && !escaped.ends_with(|it| it == '\\' || is_safe_after(it)) {
+        if c == '@' && !escaped.ends_with(|last| last == '\\' || is_safe_after(last)) {
             escaped.push('\\');
         }
         escaped.push(c);
@@ -46,7 +46,7 @@ pub(crate) fn without_mentions(text: &str, is_safe_after: fn(char) -> bool) -> S
     escaped
 }
 
-/// The test for CLIs that leave an email address alone.
+/// Whether an `@` after `c` is inside a word, as in an email address, which some CLIs leave alone.
 pub(crate) fn is_in_word(c: char) -> bool {
     c.is_ascii_alphanumeric()
 }

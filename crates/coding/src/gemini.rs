@@ -54,7 +54,8 @@ fn compose(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
     // It starts no MCP server in a folder that is not trusted.
     builder.args(["--skip-trust"]);
     builder.flag("--model", request.model);
-    let prompt = (builder.prompt()).map(|text| escape::without_mentions(&text, |_| false));
+    let prompt = builder.prompt();
+    let prompt = prompt.map(|text| escape::without_mentions(&text, |_| false));
     if request.is_headless {
         builder.args(["--output-format=stream-json"]);
         builder.launch.stdin = prompt;
@@ -66,13 +67,15 @@ fn compose(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
 
 /// Where it would look for `.gemini` without us.
 fn users_home(builder: &LaunchBuilder<'_>) -> Result<PathBuf, String> {
-    (builder.account_folder()?.map(PathBuf::from))
+    let account = builder.account_folder()?.map(PathBuf::from);
+    account
         .or_else(|| builder.folder_in("GEMINI_CLI_HOME"))
         .or_else(|| builder.folder_in("HOME"))
         .ok_or_else(|| "Gemini CLI's login cannot be found. Set HOME.".to_owned())
 }
 
-/// Every chat model's settings extend `chat-base`, so this also holds when the CLI picks the model.
+/// Returns the settings for an effort. Every chat model's settings extend `chat-base`, so they also
+/// hold when the CLI picks the model.
 fn effort_overrides(effort: &str) -> Value {
     let budget = match effort {
         "minimal" => 512,
@@ -84,13 +87,9 @@ fn effort_overrides(effort: &str) -> Value {
         let config = json!({"generateContentConfig": {"thinkingConfig": thinking}});
         json!({"match": {"model": family}, "modelConfig": config})
     };
-    json!([
-        set("chat-base", json!({"thinkingLevel": effort.to_uppercase()})),
-        set(
-            "chat-base-2.5",
-            json!({"thinkingLevel": null, "thinkingBudget": budget})
-        ),
-    ])
+    let by_level = json!({"thinkingLevel": effort.to_uppercase()});
+    let by_budget = json!({"thinkingLevel": null, "thinkingBudget": budget});
+    json!([set("chat-base", by_level), set("chat-base-2.5", by_budget)])
 }
 
 fn read(transcript: &mut Transcript, event: &Value) {
@@ -99,13 +98,7 @@ fn read(transcript: &mut Transcript, event: &Value) {
         "tool_use" => {
             // What it said before a call is not its answer.
             transcript.answer.clear();
-            let call = (
-                text(&event["tool_name"]).into(),
-                event["parameters"].clone(),
-            );
-            transcript
-                .started
-                .insert(text(&event["tool_id"]).into(), call);
+            transcript.start_call(&event["tool_id"], &event["tool_name"], &event["parameters"]);
         }
         "tool_result" => read_tool_result(transcript, event),
         "error" if event["severity"] == "error" => {
@@ -140,14 +133,11 @@ fn read_tool_result(transcript: &mut Transcript, event: &Value) {
 }
 
 fn read_stats(transcript: &mut Transcript, stats: &Value) {
-    let (prompt, visible) = (
-        count(&stats["input_tokens"]),
-        count(&stats["output_tokens"]),
-    );
+    let prompt = count(&stats["input_tokens"]);
+    let visible = count(&stats["output_tokens"]);
     // Thinking shows only in the total.
-    let completion = count(&stats["total_tokens"])
-        .saturating_sub(prompt)
-        .max(visible);
+    let total = count(&stats["total_tokens"]);
+    let completion = total.saturating_sub(prompt).max(visible);
     transcript.usage = Usage {
         cached_tokens: count(&stats["cached"]),
         thinking_tokens: completion - visible,

@@ -15,7 +15,7 @@ const COMMON: &str = "LANGUAGE LC_* COLORTERM NO_COLOR FORCE_COLOR TERM_PROGRAM 
 /// How a built-in CLI reaches the system's keyring, and opens a browser to log in.
 const DESKTOP: &str = "DBUS_SESSION_BUS_ADDRESS DISPLAY WAYLAND_DISPLAY BROWSER";
 
-/// What one built-in CLI reads.
+/// The variables that one built-in CLI reads.
 pub(crate) struct EnvPatterns {
     /// Its own settings. A credential among them is left out.
     pub settings: &'static str,
@@ -27,45 +27,42 @@ pub(crate) struct EnvPatterns {
 pub(crate) type IsSet<'a> = &'a dyn Fn(&str) -> bool;
 
 fn is_listed(patterns: &str, name: &str) -> bool {
-    patterns
-        .split(' ')
-        .any(|pattern| match pattern.strip_suffix('*') {
-            Some(start) => name.starts_with(start),
-            None => name == pattern,
-        })
+    let matches = |pattern: &str| match pattern.strip_suffix('*') {
+        Some(start) => name.starts_with(start),
+        None => name == pattern,
+    };
+    patterns.split(' ').any(matches)
 }
 
-/// `own` are the variables that the launch sets itself.
+/// Selects the variables that the CLI inherits. `own` are those that the launch sets itself.
 pub(crate) fn variables(
     request: &LaunchRequest<'_>,
-    env_patterns: Option<&EnvPatterns>,
+    patterns: Option<&EnvPatterns>,
     own: &BTreeMap<String, String>,
 ) -> BTreeMap<String, OsString> {
     let is_set = |name: &str| {
         let value = own.get(name).cloned().or_else(|| std::env::var(name).ok());
         value.is_some_and(|value| !["", "0", "false"].contains(&value.as_str()))
     };
-    let logins = env_patterns.filter(|_| request.api_key.is_none());
-    let logins = logins
-        .map(|env_patterns| (env_patterns.logins)(request, &is_set))
-        .unwrap_or_default();
+    let logins = match patterns {
+        Some(patterns) if request.api_key.is_none() => (patterns.logins)(request, &is_set),
+        _ => String::new(),
+    };
     let cli = request.provider.cli.as_ref();
     let account = cli.and_then(|cli| cli.account_variable.as_deref());
     let is_inherited = |name: &str, value: &OsString| {
-        let is_setting = |env_patterns: &EnvPatterns| {
-            is_listed(env_patterns.settings, name)
+        let is_setting = |patterns: &EnvPatterns| {
+            is_listed(patterns.settings, name)
                 && !is_credential_variable(name, &value.to_string_lossy(), &FieldRules::default())
         };
         BASIC_VARIABLES.contains(&name)
             || is_listed(COMMON, name)
             || is_listed(&logins, name)
             || account == Some(name)
-            || env_patterns
-                .is_some_and(|env_patterns| is_listed(DESKTOP, name) || is_setting(env_patterns))
+            || patterns.is_some_and(|patterns| is_listed(DESKTOP, name) || is_setting(patterns))
     };
-    let named =
-        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
-    named
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value)))
         .filter(|(name, value)| is_inherited(name, value))
         .collect()
 }

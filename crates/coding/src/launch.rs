@@ -7,13 +7,14 @@ use std::{fs, io};
 
 use crate::gemini;
 
+/// A command that is ready to start, with its variables and files.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Launch {
     pub program: String,
     pub args: Vec<String>,
     /// The few variables of this process that it gets.
     pub inherited: BTreeMap<String, OsString>,
-    /// Added to the inherited variables. A provider's key is here and nowhere else.
+    /// The variables that are added to those. A provider's key is here and nowhere else.
     pub env: BTreeMap<String, String>,
     /// What we add, by path below the scratch folder. Never the user's own configuration.
     pub files: BTreeMap<String, String>,
@@ -36,6 +37,9 @@ impl Launch {
             fs::create_dir_all(link.parent().unwrap_or(scratch))?;
             std::os::unix::fs::symlink(source, link)?;
         }
-        (self.gemini_home.as_ref()).map_or(Ok(()), |home| home.build(scratch))
+        match &self.gemini_home {
+            Some(home) => home.build(scratch),
+            None => Ok(()),
+        }
     }
 }

@@ -41,9 +41,9 @@ pub struct LaunchRequest<'a> {
     pub provider: &'a Provider,
     /// Fills in the placeholders of tm.yaml.
     pub render: &'a dyn Fn(&Template) -> Result<String, String>,
-    /// The provider's, with its placeholders filled in.
+    /// The provider's base URL, with its placeholders filled in.
     pub base_url: Option<&'a str>,
-    /// The account's key, else the provider's.
+    /// The account's API key, or else the provider's.
     pub api_key: Option<&'a str>,
     /// A key of the provider's `accounts`.
     pub account: Option<&'a str>,
@@ -95,10 +95,10 @@ fn adapter(provider: &Provider) -> Option<&'static Adapter> {
     all.into_iter().find(|adapter| adapter.provider == name)
 }
 
-/// The same request gives the same launch. Nothing is written.
+/// Works out the command for a request. The same request gives the same launch, and nothing is written.
 pub fn launch(request: &LaunchRequest<'_>) -> Result<Launch, String> {
     let adapter = adapter(request.provider);
-    let mut builder = LaunchBuilder::new(request, adapter.map(|it| it.program))?;
+    let mut builder = LaunchBuilder::new(request, adapter.map(|adapter| adapter.program))?;
     match adapter {
         Some(adapter) => (adapter.compose)(&mut builder)?,
         None => custom::compose(&mut builder)?,

@@ -21,7 +21,7 @@ pub(crate) const ADAPTER: Adapter = Adapter {
     read,
 };
 
-/// The key of its model's provider. With no model it picks one by the keys that it finds.
+/// Names the key of its model's provider. With no model, it picks one by the keys that it finds.
 fn logins(request: &LaunchRequest<'_>, _: IsSet<'_>) -> String {
     const KEYS: [(&str, &str); 9] = [
         ("anthropic/", "ANTHROPIC_API_KEY"),
@@ -44,12 +44,13 @@ fn logins(request: &LaunchRequest<'_>, _: IsSet<'_>) -> String {
     used.map(|(_, names)| *names).collect::<Vec<_>>().join(" ")
 }
 
-/// Unlike OPENCODE_CONFIG, this wins over the project's files.
+/// The variable that carries our settings. Unlike OPENCODE_CONFIG, it wins over the project's files.
 const CONFIG: &str = "OPENCODE_CONFIG_CONTENT";
 const KEY: &str = "TOOLMILL_PROVIDER_KEY";
 
 fn compose(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
-    let (request, server) = (builder.request, builder.request.server);
+    let request = builder.request;
+    let server = request.server;
     let command: Vec<_> = [&server.command].into_iter().chain(&server.args).collect();
     let mut config = json!({
         "instructions": [builder.file("persona.md", request.persona)?],
@@ -83,8 +84,8 @@ fn compose(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
             forget_last_effort(builder)?;
         }
         // The space closes the file picker that a last word with `@` opens.
-        let prompt = builder.prompt().map(|it| escape::never_one_word(it) + " ");
-        builder.flag("--prompt", prompt.as_deref());
+        let prompt = builder.prompt().map(escape::never_one_word);
+        builder.flag("--prompt", prompt.map(|text| text + " ").as_deref());
     }
     builder.flag("--model", model.as_deref());
     set_config(builder, config)?;
@@ -95,13 +96,14 @@ fn compose(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
     builder.users_args()
 }
 
-/// The terminal interface prefers the effort that the user last picked, so it gets a fresh state
-/// with only their display settings.
+/// Gives the CLI a fresh state with only the user's display settings, since its terminal interface
+/// prefers the effort that they last picked.
 fn forget_last_effort(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
     let usual = || Some(builder.folder_in("HOME")?.join(".local/state"));
     if let Some(state) = builder.folder_in("XDG_STATE_HOME").or_else(usual) {
         let display = state.join("opencode/kv.json");
-        (builder.launch.links).insert("state/opencode/kv.json".to_owned(), display);
+        let link = "state/opencode/kv.json".to_owned();
+        builder.launch.links.insert(link, display);
     }
     builder.set("XDG_STATE_HOME", Some(builder.path("state")?));
     Ok(())
@@ -116,9 +118,8 @@ fn choose_model(
     let name = &request.provider.name;
     let model = match (request.base_url, request.model) {
         (Some(url), Some(model)) => {
-            let variants: Value = (ADAPTER.efforts.iter())
-                .map(|effort| (*effort, json!({"reasoningEffort": effort})))
-                .collect();
+            let variant = |effort: &&str| (effort.to_string(), json!({"reasoningEffort": effort}));
+            let variants: Value = ADAPTER.efforts.iter().map(variant).collect();
             config["provider"]["tm"] = json!({
                 "npm": "@ai-sdk/openai-compatible",
                 "options": {"baseURL": url},
@@ -197,12 +198,8 @@ fn read(transcript: &mut Transcript, event: &Value) {
 fn read_call(transcript: &mut Transcript, name: &str, state: &Value) {
     let error = state["error"].as_str().map(str::to_owned);
     let is_denial = |error: &str| {
-        [
-            "The user rejected permission",
-            "The user has specified a rule",
-        ]
-        .iter()
-        .any(|start| error.starts_with(start))
+        error.starts_with("The user rejected permission")
+            || error.starts_with("The user has specified a rule")
     };
     match (name.strip_prefix("tm_"), error) {
         (Some(tool), Some(error)) if is_denial(&error) => {

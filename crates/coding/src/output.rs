@@ -14,13 +14,14 @@ pub struct BuiltinCall {
     pub result: Result<Value, String>,
 }
 
+/// How a run of a CLI ended.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CliOutcome {
-    /// An error says what happened and what to do.
+    /// The answer, or an error that says what happened and what to do.
     pub answer: Result<String, String>,
     pub usage: Usage,
     pub model: Option<String>,
-    /// In USD, where the CLI reports it.
+    /// The cost in USD, where the CLI reports it.
     pub cost: Option<f64>,
 }
 
@@ -40,6 +41,11 @@ pub(crate) struct Transcript {
 }
 
 impl Transcript {
+    /// Notes a call whose result is yet to come.
+    pub fn start_call(&mut self, id: &Value, name: &Value, args: &Value) {
+        let call = (text(name).to_owned(), args.clone());
+        self.started.insert(text(id).to_owned(), call);
+    }
     pub fn call(&mut self, name: &str, args: &Value, result: Result<Value, String>) {
         self.calls.push(BuiltinCall {
             name: name.to_owned(),
@@ -64,7 +70,7 @@ pub(crate) fn sum<const N: usize>(values: [&Value; N]) -> u64 {
 /// Reads a headless run's stdout, line by line.
 pub struct OutputParser {
     provider: String,
-    /// `None` if the output is the answer itself.
+    /// The adapter's reader of events, or `None` if the output is the answer itself.
     read: Option<fn(&mut Transcript, &Value)>,
     transcript: Transcript,
 }
@@ -86,28 +92,32 @@ impl OutputParser {
                     read(&mut self.transcript, &event);
                 }
             }
-            None => (self.transcript.answer).extend([line.trim_end_matches(['\r', '\n']), "\n"]),
+            None => {
+                let line = line.trim_end_matches(['\r', '\n']);
+                self.transcript.answer.extend([line, "\n"]);
+            }
         }
         std::mem::take(&mut self.transcript.calls)
     }
 
-    /// `exit_code` is `None` after a signal.
+    /// Returns the outcome, once the program has exited. `exit_code` is `None` after a signal.
     pub fn finish(self, exit_code: Option<i32>, stderr_tail: &str) -> CliOutcome {
         let stderr = anstream::adapter::strip_str(stderr_tail).to_string();
         let failure = self.failure(exit_code, stderr.trim());
-        let it = self.transcript;
+        let transcript = self.transcript;
         CliOutcome {
-            answer: failure.map_or_else(|| Ok(it.answer.trim_end().to_owned()), Err),
-            usage: it.usage,
-            model: it.model,
-            cost: it.cost,
+            answer: failure.map_or_else(|| Ok(transcript.answer.trim_end().to_owned()), Err),
+            usage: transcript.usage,
+            model: transcript.model,
+            cost: transcript.cost,
         }
     }
 
     fn failure(&self, exit_code: Option<i32>, stderr: &str) -> Option<String> {
-        let it = &self.transcript;
+        let transcript = &self.transcript;
+        let answer = transcript.answer.trim_end();
         let name = &self.provider;
-        let what = match (exit_code, &it.error, &it.withheld) {
+        let what = match (exit_code, &transcript.error, &transcript.withheld) {
             (None, ..) => "was ended by a signal".to_owned(),
             (Some(code), ..) if code != 0 => format!("exited with code {code}"),
             (_, Some(_), _) => "reported an error".to_owned(),
@@ -117,25 +127,16 @@ impl OutputParser {
                     why.trim_end_matches('.')
                 ));
             }
-            _ if it.answer.trim().is_empty() => "ended without an answer".to_owned(),
+            _ if answer.is_empty() => "ended without an answer".to_owned(),
             _ => return None,
         };
         // Some programs tell of a failure on stdout.
-        let stdout = it
-            .answer
-            .trim_end()
-            .lines()
-            .last()
-            .filter(|_| self.read.is_none() && stderr.is_empty());
+        let may_be_on_stdout = self.read.is_none() && stderr.is_empty();
+        let stdout = answer.lines().last().filter(|_| may_be_on_stdout);
         let stdout = stdout.map(|line| anstream::adapter::strip_str(line).to_string());
         let stdout = stdout.filter(|line| line.len() <= 2000);
-        let said = match it
-            .error
-            .as_deref()
-            .or(stdout.as_deref())
-            .unwrap_or(stderr)
-            .trim_end_matches('.')
-        {
+        let said = transcript.error.as_deref().or(stdout.as_deref());
+        let said = match said.unwrap_or(stderr).trim_end_matches('.') {
             "" => String::new(),
             said => format!(": {said}"),
         };

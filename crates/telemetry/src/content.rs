@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use toolmill_trace::{CallRequest, Message, Role, Run, Stop, Turn};
 
-/// Of one text. Collectors refuse large requests, and the stored trace has the rest.
+/// The limit on one text. Collectors refuse large requests, and the stored trace has the rest.
 const MAX_CHARACTERS: usize = 16_384;
 
 pub(crate) fn bounded(text: &str) -> String {

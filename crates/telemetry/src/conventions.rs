@@ -45,11 +45,17 @@ fn any_value(value: Value) -> Option<AnyValue> {
     Some(AnyValue { value: Some(value) })
 }
 
-/// A null leaves the attribute out.
-fn set(span: &mut Span, key: &str, value: impl Into<Value>) {
-    let value = any_value(value.into());
-    span.attributes
-        .extend(value.map(|value| attribute(key, Some(value))));
+trait SetAttribute {
+    /// Adds an attribute, unless its value is null.
+    fn set(&mut self, key: &str, value: impl Into<Value>);
+}
+
+impl SetAttribute for Span {
+    fn set(&mut self, key: &str, value: impl Into<Value>) {
+        if let Some(value) = any_value(value.into()) {
+            self.attributes.push(attribute(key, Some(value)));
+        }
+    }
 }
 
 fn operation(name: &str, target: &str, kind: SpanKind) -> Span {
@@ -58,14 +64,14 @@ fn operation(name: &str, target: &str, kind: SpanKind) -> Span {
         kind: kind.into(),
         ..Span::default()
     };
-    set(&mut span, "gen_ai.operation.name", name);
+    span.set("gen_ai.operation.name", name);
     span
 }
 
 fn tool(name: &str) -> Span {
     let mut span = operation("execute_tool", name, SpanKind::Internal);
-    set(&mut span, "gen_ai.tool.name", name);
-    set(&mut span, "gen_ai.tool.type", "function");
+    span.set("gen_ai.tool.name", name);
+    span.set("gen_ai.tool.type", "function");
     span
 }
 
@@ -84,9 +90,9 @@ impl<'a> SpanBuilder<'a> {
             (RunKind::Tool, Some(call)) => self.call(call),
             (RunKind::Tool, None) => tool(&run.name),
         };
-        set(&mut span, "toolmill.debug_id", run.debug_id.as_str());
-        set(&mut span, "toolmill.dry_run", run.dry_run);
-        set(&mut span, "user.id", run.user_id.as_deref());
+        span.set("toolmill.debug_id", run.debug_id.as_str());
+        span.set("toolmill.dry_run", run.dry_run);
+        span.set("user.id", run.user_id.as_deref());
         if span.status.is_none() {
             self.end(&mut span, run.run_status, None, run.error.as_deref());
         }
@@ -96,24 +102,14 @@ impl<'a> SpanBuilder<'a> {
     fn agent(&self) -> Span {
         let run = self.run;
         let mut span = operation("invoke_agent", &run.name, SpanKind::Internal);
-        set(&mut span, "gen_ai.agent.id", run.name.as_str());
-        set(&mut span, "gen_ai.agent.name", run.name.as_str());
+        span.set("gen_ai.agent.id", run.name.as_str());
+        span.set("gen_ai.agent.name", run.name.as_str());
         if self.captures_content {
-            set(
-                &mut span,
-                "gen_ai.system_instructions",
-                content::instructions(run),
-            );
-            set(
-                &mut span,
-                "gen_ai.input.messages",
-                run.input.as_deref().map(content::question),
-            );
-            set(
-                &mut span,
-                "gen_ai.output.messages",
-                run.answer.as_deref().map(content::answer),
-            );
+            let question = run.input.as_deref().map(content::question);
+            let answer = run.answer.as_deref().map(content::answer);
+            span.set("gen_ai.system_instructions", content::instructions(run));
+            span.set("gen_ai.input.messages", question);
+            span.set("gen_ai.output.messages", answer);
         }
         span
     }
@@ -125,23 +121,16 @@ impl<'a> SpanBuilder<'a> {
             "gemini" => "gcp.gemini",
             other => other,
         };
-        set(&mut span, "gen_ai.provider.name", provider);
-        set(&mut span, "gen_ai.request.model", turn.model.as_str());
+        span.set("gen_ai.provider.name", provider);
+        span.set("gen_ai.request.model", turn.model.as_str());
         if let Some(preset) = self.preset_of(turn) {
-            set(
-                &mut span,
-                "gen_ai.request.max_tokens",
-                preset["maxOutputTokens"].as_i64(),
-            );
-            set(
-                &mut span,
-                "gen_ai.request.temperature",
-                preset["temperature"].as_f64(),
-            );
-            set(&mut span, "gen_ai.request.top_p", preset["topP"].as_f64());
+            let max_tokens = preset["maxOutputTokens"].as_i64();
+            span.set("gen_ai.request.max_tokens", max_tokens);
+            span.set("gen_ai.request.temperature", preset["temperature"].as_f64());
+            span.set("gen_ai.request.top_p", preset["topP"].as_f64());
         }
         let reasons = content::finish_reason(turn).map(|reason| json!([reason]));
-        set(&mut span, "gen_ai.response.finish_reasons", reasons);
+        span.set("gen_ai.response.finish_reasons", reasons);
         let usage = turn.usage;
         for (name, count) in [
             ("input_tokens", usage.prompt_tokens),
@@ -152,16 +141,12 @@ impl<'a> SpanBuilder<'a> {
         ] {
             // A provider that reports nothing leaves 0.
             let count = i64::try_from(count).ok().filter(|count| *count > 0);
-            set(&mut span, &format!("gen_ai.usage.{name}"), count);
+            span.set(&format!("gen_ai.usage.{name}"), count);
         }
-        set(&mut span, "toolmill.cost_usd", turn.cost);
+        span.set("toolmill.cost_usd", turn.cost);
         if self.captures_content {
-            set(
-                &mut span,
-                "gen_ai.input.messages",
-                content::input(self.run, index),
-            );
-            set(&mut span, "gen_ai.output.messages", content::output(turn));
+            span.set("gen_ai.input.messages", content::input(self.run, index));
+            span.set("gen_ai.output.messages", content::output(turn));
         }
         if turn.error.is_some() {
             self.end(&mut span, Status::Error, None, turn.error.as_deref());
@@ -169,9 +154,10 @@ impl<'a> SpanBuilder<'a> {
         span
     }
 
-    /// The run records the settings of its own model, not those of a fallback or of a hook's.
+    /// Returns a turn's settings. A run records those of its own model, not of a fallback's or a
+    /// hook's.
     fn preset_of(&self, turn: &Turn) -> Option<&Value> {
-        (self.run.preset_config.as_ref()).filter(|preset| {
+        self.run.preset_config.as_ref().filter(|preset| {
             turn.question.is_none()
                 && preset["provider"] == turn.provider
                 && preset["model"] == turn.model
@@ -180,15 +166,11 @@ impl<'a> SpanBuilder<'a> {
 
     pub fn call(&self, call: &ToolCall) -> Span {
         let mut span = tool(&call.tool);
-        set(&mut span, "gen_ai.tool.call.id", call.call_id.as_deref());
+        span.set("gen_ai.tool.call.id", call.call_id.as_deref());
         if self.captures_content {
-            set(
-                &mut span,
-                "gen_ai.tool.call.arguments",
-                content::json(&call.args),
-            );
+            span.set("gen_ai.tool.call.arguments", content::json(&call.args));
             let result = (call.status == Status::Success).then(|| content::json(&call.result));
-            set(&mut span, "gen_ai.tool.call.result", result);
+            span.set("gen_ai.tool.call.result", result);
         }
         let stage = call.stage.map(|stage| stage.as_str());
         self.end(&mut span, call.status, stage, call.error.as_deref());
@@ -201,14 +183,12 @@ impl<'a> SpanBuilder<'a> {
             Status::Cancelled => "cancelled",
             Status::Error => stage.unwrap_or("_OTHER"),
         };
-        set(span, "error.type", kind);
+        span.set("error.type", kind);
         // An error may quote arguments and responses.
-        let message = error
-            .filter(|_| self.captures_content)
-            .map(content::bounded);
+        let message = error.filter(|_| self.captures_content);
         span.status = Some(otlp::Status {
             code: StatusCode::Error.into(),
-            message: message.unwrap_or_default(),
+            message: message.map(content::bounded).unwrap_or_default(),
         });
     }
 }

@@ -26,14 +26,15 @@ struct Layout<'a> {
     spans: Vec<Span>,
 }
 
-/// Ids come from those of the runs, so a nested run can name a parent that has not ended yet.
+/// Derives an id from a run's, so that a nested run can name a parent that has not ended yet.
 fn id_of(name: &str, length: usize) -> Vec<u8> {
     Sha256::digest(name).into_iter().take(length).collect()
 }
 
-/// The same for all runs of a trace.
+/// Whether a trace is sent. The answer is the same for all its runs.
 pub(crate) fn is_sampled(root_id: &str, share: f64) -> bool {
-    let draw = (id_of(root_id, 4).iter()).fold(0.0, |draw, byte| (draw + f64::from(*byte)) / 256.0);
+    let bytes = id_of(root_id, 4).into_iter();
+    let draw = bytes.fold(0.0, |draw, byte| (draw + f64::from(byte)) / 256.0);
     draw < share
 }
 
@@ -50,14 +51,11 @@ pub(crate) fn spans_of(run: &Run, root_id: &str, captures_content: bool) -> Vec<
     };
     let builder = SpanBuilder::new(run, captures_content);
     let trace_id = id_of(root_id, 16);
+    let parent_id = run.parent_id.as_ref().map(|id| id_of(id, 8));
     let first = Span {
         trace_id: trace_id.clone(),
         span_id: own.id.clone(),
-        parent_span_id: run
-            .parent_id
-            .as_ref()
-            .map(|id| id_of(id, 8))
-            .unwrap_or_default(),
+        parent_span_id: parent_id.unwrap_or_default(),
         start_time_unix_nano: start,
         end_time_unix_nano: own.end,
         ..builder.run()
@@ -78,18 +76,15 @@ pub(crate) fn spans_of(run: &Run, root_id: &str, captures_content: bool) -> Vec<
 
 impl Layout<'_> {
     fn conversation(&mut self, parent: &ParentSpan) {
-        let (run, mut now) = (self.run, parent.start);
+        let run = self.run;
+        let mut now = parent.start;
         let is_own = |maker: Option<usize>| maker.is_none_or(|call| call >= run.tool_calls.len());
         let own = (0..run.tool_calls.len()).filter(|&call| is_own(run.tool_calls[call].parent));
         let (by_model, by_handler): (Vec<_>, Vec<_>) =
             own.partition(|&call| run.tool_calls[call].call_id.is_some());
         let mut by_model = by_model.into_iter();
-        for (index, turn) in run
-            .turns
-            .iter()
-            .enumerate()
-            .filter(|(_, it)| is_own(it.asked_by))
-        {
+        let turns = run.turns.iter().enumerate();
+        for (index, turn) in turns.filter(|(_, turn)| is_own(turn.asked_by)) {
             let start = self.turn(index, parent, now);
             let calls = by_model.by_ref().take(turn.tool_calls.len());
             now = calls
@@ -101,9 +96,10 @@ impl Layout<'_> {
         }
     }
 
-    /// What the hooks of a tool call asked and called.
+    /// Places the model calls and tool calls that the hooks of a tool call made.
     fn hooks_of(&mut self, call: usize, parent: &ParentSpan) {
-        let (run, mut now) = (self.run, parent.start);
+        let run = self.run;
+        let mut now = parent.start;
         for inner in call + 1..run.tool_calls.len() {
             if run.tool_calls[inner].parent == Some(call) {
                 now = self.call(inner, parent, now);
@@ -116,14 +112,14 @@ impl Layout<'_> {
         }
     }
 
-    /// Returns when it ended.
+    /// Places a model call, and returns when it ended.
     fn turn(&mut self, index: usize, parent: &ParentSpan, start: Time) -> Time {
         let duration_ms = self.run.turns[index].duration_ms;
         self.place(self.builder.turn(index), parent, start, duration_ms)
             .end
     }
 
-    /// Returns when it ended.
+    /// Places a tool call, and returns when it ended.
     fn call(&mut self, index: usize, parent: &ParentSpan, start: Time) -> Time {
         let call = &self.run.tool_calls[index];
         let duration_ms = match call.status {
@@ -136,7 +132,7 @@ impl Layout<'_> {
         own.end
     }
 
-    /// What would end after its parent ran beside something else, so it moves earlier.
+    /// Adds a span. One that would end after its parent ran beside something else, so it moves earlier.
     fn place(
         &mut self,
         span: Span,

@@ -16,10 +16,11 @@ use toolmill_transport::Transport;
 use sender::{Job, Sender};
 use settings::Settings;
 
-/// Of spans that wait or are being sent.
+/// The limit on the spans that wait or are being sent.
 const QUEUE_BYTES: usize = 32 << 20;
 
-/// Cheap to clone. When the last clone is dropped, what waits is sent if the process lives that long.
+/// Sends finished runs to a collector. Clones are cheap. When the last is dropped, what waits is sent
+/// if the process lives that long.
 #[derive(Clone)]
 pub struct Exporter {
     settings: Arc<Settings>,
@@ -29,7 +30,7 @@ pub struct Exporter {
 }
 
 impl Exporter {
-    /// `None` unless the standard `OTEL_*` variables ask for traces.
+    /// Starts an exporter, if the standard `OTEL_*` variables ask for traces.
     pub fn from_environment(transport: Transport) -> Result<Option<Self>, String> {
         let variable = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
         Self::from_variables(&variable, transport)
@@ -44,7 +45,12 @@ impl Exporter {
         };
         let (jobs, queue) = mpsc::unbounded_channel();
         let lost = Arc::<LostSpans>::default();
-        Sender::new(settings.clone(), &transport, lost.clone())
+        let sender = Sender {
+            settings: settings.clone(),
+            transport: transport.with_dry_run(false),
+            lost: lost.clone(),
+        };
+        sender
             .start(queue)
             .map_err(|error| format!("The sender of traces could not start: {error}."))?;
         let room = Arc::new(Semaphore::new(QUEUE_BYTES));
@@ -66,8 +72,8 @@ impl Exporter {
         let bytes: usize = spans.iter().map(Message::encoded_len).sum();
         let wanted = u32::try_from(bytes).unwrap_or(u32::MAX);
         let count = spans.len();
-        let is_queued = (self.room.clone().try_acquire_many_owned(wanted))
-            .is_ok_and(|room| self.jobs.send(Job::Send(spans, room)).is_ok());
+        let room = self.room.clone().try_acquire_many_owned(wanted);
+        let is_queued = room.is_ok_and(|room| self.jobs.send(Job::Send(spans, room)).is_ok());
         if !is_queued {
             self.lost.add(count, "The queue was full.".to_owned());
         }

@@ -13,7 +13,7 @@ use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, mpsc::UnboundedReceiver, oneshot};
 use tokio::time::{Instant, timeout_at};
 use toolmill_secrets::Redactor;
-use toolmill_text::excerpt;
+use toolmill_text::{excerpt, plain_text};
 use toolmill_transport::{
     Effect, HostAllowlist, Purpose, Request, Retries, Rules, Timeout, Transport,
 };
@@ -28,18 +28,18 @@ const BATCH_BYTES: usize = 1 << 20;
 const RETRIES: u32 = 4;
 
 pub(crate) enum Job {
-    /// With the room that they take in the queue.
+    /// Spans to send, with the room that they take in the queue.
     Send(Vec<Span>, OwnedSemaphorePermit),
     Flush(oneshot::Sender<()>),
 }
 
 pub(crate) struct Sender {
-    settings: Arc<Settings>,
-    transport: Transport,
-    lost: Arc<LostSpans>,
+    pub settings: Arc<Settings>,
+    pub transport: Transport,
+    pub lost: Arc<LostSpans>,
 }
 
-/// The headers hold the collector's key.
+/// Confines redirects to the collector's origin, since the headers hold its key.
 #[derive(Debug)]
 struct SameOrigin(Origin);
 
@@ -50,14 +50,6 @@ impl HostAllowlist for SameOrigin {
 }
 
 impl Sender {
-    pub fn new(settings: Arc<Settings>, transport: &Transport, lost: Arc<LostSpans>) -> Self {
-        Self {
-            settings,
-            transport: transport.with_dry_run(false),
-            lost,
-        }
-    }
-
     pub fn start(self, mut queue: UnboundedReceiver<Job>) -> std::io::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
@@ -73,16 +65,19 @@ impl Sender {
 
     async fn gather_and_send(&self, first: Job, queue: &mut UnboundedReceiver<Job>) {
         let deadline = Instant::now() + self.settings.delay;
-        let (mut batch, mut bytes, mut held) = (Vec::new(), 0, Vec::new());
+        let mut batch = Vec::new();
+        let mut bytes = 0;
+        let mut held = Vec::new();
         let mut job = Some(first);
         while let Some(Job::Send(spans, room)) = job {
             batch.extend(spans);
             bytes += room.num_permits();
             held.push(room);
             let is_full = batch.len() >= BATCH_SPANS || bytes >= BATCH_BYTES;
-            job = match is_full {
-                true => None,
-                false => timeout_at(deadline, queue.recv()).await.ok().flatten(),
+            job = if is_full {
+                None
+            } else {
+                timeout_at(deadline, queue.recv()).await.ok().flatten()
             };
         }
         let count = batch.len();
@@ -109,11 +104,10 @@ impl Sender {
                 idempotent: true,
             },
         };
-        let (request, secrets) = (self.request(spans)?, Redactor::default());
-        let response = self
-            .transport
-            .send(&request, &rules, &secrets, &mut Vec::new())
-            .await;
+        let request = self.request(spans)?;
+        let secrets = Redactor::default();
+        let notes = &mut Vec::new();
+        let response = self.transport.send(&request, &rules, &secrets, notes).await;
         let response = response.map_err(|error| error.to_string())?;
         if !response.status.is_success() {
             return Err(format!(
@@ -122,10 +116,8 @@ impl Sender {
             ));
         }
         if let Some((count @ 1.., why)) = rejected(self.settings.protocol, &response.body) {
-            self.lost.add(
-                count,
-                format!("It rejected them: {:?}.", excerpt(&why, 200)),
-            );
+            let reason = format!("It rejected them: {:?}.", excerpt(&why, 200));
+            self.lost.add(count, reason);
         }
         Ok(())
     }
@@ -137,11 +129,8 @@ impl Sender {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             ..InstrumentationScope::default()
         };
-        let attributes = (settings
-            .resource
-            .iter()
-            .map(|(key, value)| text(key, value)))
-        .collect();
+        let resource = settings.resource.iter();
+        let attributes = resource.map(|(key, value)| text(key, value)).collect();
         let message = ExportTraceServiceRequest {
             resource_spans: vec![ResourceSpans {
                 resource: Some(Resource {
@@ -165,41 +154,30 @@ impl Sender {
         };
         let mut request = Request::new(http::Method::POST, settings.endpoint.clone());
         request.headers = settings.headers.clone();
-        request
-            .headers
-            .insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+        let media_type = HeaderValue::from_static(media_type);
+        request.headers.insert(CONTENT_TYPE, media_type);
         request.body = body.into();
         request.allowlist = Some(Arc::new(SameOrigin(settings.endpoint.origin())));
         Ok(request)
     }
 }
 
-/// A collector may take only part of a batch.
+/// Returns how many spans of a batch the collector rejected, and why.
 fn rejected(protocol: Protocol, body: &[u8]) -> Option<(usize, String)> {
     match protocol {
         Protocol::Protobuf => {
-            let partial = ExportTraceServiceResponse::decode(body)
-                .ok()?
-                .partial_success?;
-            Some((
-                partial.rejected_spans.try_into().ok()?,
-                partial.error_message,
-            ))
+            let answer = ExportTraceServiceResponse::decode(body).ok()?;
+            let partial = answer.partial_success?;
+            let count = partial.rejected_spans.try_into().ok()?;
+            Some((count, partial.error_message))
         }
         // The count comes as a string or as a number.
         Protocol::Json => {
             let answer: serde_json::Value = serde_json::from_slice(body).ok()?;
             let partial = &answer["partialSuccess"];
-            let count = toolmill_text::plain_text(&partial["rejectedSpans"])
-                .parse()
-                .ok()?;
-            Some((
-                count,
-                partial["errorMessage"]
-                    .as_str()
-                    .unwrap_or_default()
-                    .to_owned(),
-            ))
+            let count = plain_text(&partial["rejectedSpans"]).parse().ok()?;
+            let reason = partial["errorMessage"].as_str().unwrap_or_default();
+            Some((count, reason.to_owned()))
         }
     }
 }

@@ -13,6 +13,20 @@ pub(crate) enum Protocol {
     Json,
 }
 
+const PROTOCOLS: &[(&str, Protocol)] = &[
+    ("http/protobuf", Protocol::Protobuf),
+    ("http/json", Protocol::Json),
+];
+
+const CAPTURE_MODES: &[(&str, bool)] = &[
+    ("true", true),
+    ("false", false),
+    ("span_only", true),
+    ("span_and_event", true),
+    ("event_only", false),
+    ("no_content", false),
+];
+
 pub(crate) struct Settings {
     pub endpoint: Url,
     pub headers: HeaderMap,
@@ -33,7 +47,7 @@ struct Variable {
 struct Variables<'a>(&'a dyn Fn(&str) -> Option<String>);
 
 impl Variables<'_> {
-    /// An empty one counts as unset.
+    /// Reads a variable. An empty one counts as unset.
     fn get(&self, name: &str) -> Option<Variable> {
         let value = self.0(name)?.trim().to_owned();
         (!value.is_empty()).then(|| Variable {
@@ -42,9 +56,9 @@ impl Variables<'_> {
         })
     }
 
-    /// The one for traces wins over the one for all signals.
+    /// Reads an exporter's variable. The one for traces wins over the one for all signals.
     fn otlp(&self, suffix: &str) -> Option<Variable> {
-        (self.get(&format!("OTEL_EXPORTER_OTLP_TRACES_{suffix}")))
+        self.get(&format!("OTEL_EXPORTER_OTLP_TRACES_{suffix}"))
             .or_else(|| self.get(&format!("OTEL_EXPORTER_OTLP_{suffix}")))
     }
 }
@@ -55,17 +69,13 @@ impl Variable {
     }
 
     fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, String> {
-        let found = choices
-            .iter()
-            .find(|(word, _)| word.eq_ignore_ascii_case(&self.value));
-        found.map(|(_, choice)| *choice).ok_or_else(|| {
-            let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
-            self.must_be(&format!(
-                "one of {}, and is '{}'",
-                words.join(", "),
-                self.value
-            ))
-        })
+        for (word, choice) in choices {
+            if word.eq_ignore_ascii_case(&self.value) {
+                return Ok(*choice);
+            }
+        }
+        let words = Vec::from_iter(choices.iter().map(|(word, _)| *word)).join(", ");
+        Err(self.must_be(&format!("one of {words}, and is '{}'", self.value)))
     }
 
     fn duration(self) -> Result<Duration, String> {
@@ -76,12 +86,8 @@ impl Variable {
 
     fn pairs(&self) -> Result<Vec<(String, String)>, String> {
         let decode = |text: &str| {
-            Some(
-                percent_decode_str(text.trim())
-                    .decode_utf8()
-                    .ok()?
-                    .into_owned(),
-            )
+            let decoded = percent_decode_str(text.trim()).decode_utf8().ok()?;
+            Some(decoded.into_owned())
         };
         let pair = |item: &str| {
             let (key, value) = item.split_once('=')?;
@@ -99,64 +105,38 @@ impl Settings {
         if !is_wanted(&variables)? {
             return Ok(None);
         }
-        let protocol = (variables.otlp("PROTOCOL")).map(|it| {
-            it.choice(&[
-                ("http/protobuf", Protocol::Protobuf),
-                ("http/json", Protocol::Json),
-            ])
-        });
-        let timeout = variables
-            .otlp("TIMEOUT")
-            .map(Variable::duration)
-            .transpose()?;
-        let delay = variables
-            .get("OTEL_BSP_SCHEDULE_DELAY")
-            .map(Variable::duration);
-        let capture = variables
-            .get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
-            .map(|it| {
-                it.choice(&[
-                    ("true", true),
-                    ("false", false),
-                    ("span_only", true),
-                    ("span_and_event", true),
-                    ("event_only", false),
-                    ("no_content", false),
-                ])
-            });
+        let protocol = variables.otlp("PROTOCOL");
+        let timeout = variables.otlp("TIMEOUT").map(Variable::duration);
+        let timeout = timeout.transpose()?;
+        let delay = variables.get("OTEL_BSP_SCHEDULE_DELAY");
+        let capture = variables.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT");
         Ok(Some(Self {
             endpoint: endpoint(&variables)?,
             headers: headers(&variables)?,
-            protocol: protocol.unwrap_or(Ok(Protocol::Protobuf))?,
+            protocol: protocol.map_or(Ok(Protocol::Protobuf), |word| word.choice(PROTOCOLS))?,
             timeout: match timeout {
                 None => Duration::from_secs(10),
                 // The standard's "no limit". A command must still end.
                 Some(Duration::ZERO) => Duration::from_secs(600),
                 Some(timeout) => timeout,
             },
-            delay: delay.unwrap_or(Ok(Duration::from_secs(5)))?,
+            delay: delay.map_or(Ok(Duration::from_secs(5)), Variable::duration)?,
             resource: resource(&variables)?,
             sampled_share: sampled_share(&variables)?,
-            captures_content: capture.unwrap_or(Ok(false))?,
+            captures_content: capture.map_or(Ok(false), |word| word.choice(CAPTURE_MODES))?,
         }))
     }
 }
 
 fn is_wanted(variables: &Variables<'_>) -> Result<bool, String> {
     let disabled = variables.get("OTEL_SDK_DISABLED");
-    if disabled.is_some_and(|it| it.value.eq_ignore_ascii_case("true")) {
+    if disabled.is_some_and(|flag| flag.value.eq_ignore_ascii_case("true")) {
         return Ok(false);
     }
+    let is_otlp = |name: &str| name.trim().eq_ignore_ascii_case("otlp");
     match variables.get("OTEL_TRACES_EXPORTER") {
         None => Ok(variables.otlp("ENDPOINT").is_some()),
-        Some(list)
-            if list
-                .value
-                .split(',')
-                .any(|it| it.trim().eq_ignore_ascii_case("otlp")) =>
-        {
-            Ok(true)
-        }
+        Some(list) if list.value.split(',').any(is_otlp) => Ok(true),
         Some(other) => other.choice(&[("otlp", true), ("none", false)]),
     }
 }
@@ -166,7 +146,8 @@ fn endpoint(variables: &Variables<'_>) -> Result<Url, String> {
         name: "OTEL_EXPORTER_OTLP_ENDPOINT".to_owned(),
         value: "http://localhost:4318".to_owned(),
     });
-    let mut url = (Url::parse(&variable.value).ok())
+    let mut url = Url::parse(&variable.value)
+        .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https"))
         .ok_or_else(|| variable.must_be("a URL that starts with http:// or https://"))?;
     if !variable.name.contains("TRACES") {
@@ -180,10 +161,8 @@ fn headers(variables: &Variables<'_>) -> Result<HeaderMap, String> {
         return Ok(HeaderMap::new());
     };
     let header = |(name, value): (String, String)| {
-        Some((
-            HeaderName::try_from(name).ok()?,
-            HeaderValue::try_from(value).ok()?,
-        ))
+        let name = HeaderName::try_from(name).ok();
+        name.zip(HeaderValue::try_from(value).ok())
     };
     let headers: Option<_> = variable.pairs()?.into_iter().map(header).collect();
     headers.ok_or_else(|| variable.must_be("made of names and values that HTTP allows in a header"))
@@ -218,9 +197,10 @@ fn sampled_share(variables: &Variables<'_>) -> Result<f64, String> {
         ("parentbased_traceidratio", None),
     ])?;
     match (fixed, variables.get("OTEL_TRACES_SAMPLER_ARG")) {
-        (None, Some(share)) => (share.value.parse().ok())
-            .filter(|share| (0.0..=1.0).contains(share))
-            .ok_or_else(|| share.must_be("a number from 0 to 1")),
+        (None, Some(share)) => match share.value.parse() {
+            Ok(share @ 0.0..=1.0) => Ok(share),
+            _ => Err(share.must_be("a number from 0 to 1")),
+        },
         _ => Ok(fixed.unwrap_or(1.0)),
     }
 }
@@ -232,11 +212,11 @@ mod tests {
     fn read(line: &str) -> Result<Option<Settings>, String> {
         let set: BTreeMap<_, _> = line
             .split(' ')
-            .filter_map(|it| it.split_once('='))
+            .filter_map(|pair| pair.split_once('='))
             .collect();
         Settings::read(&|name| {
             set.get(name.strip_prefix("OTEL_")?)
-                .map(|it| it.to_string())
+                .map(|value| value.to_string())
         })
     }
 
@@ -268,7 +248,7 @@ mod tests {
         ] {
             let settings = read(&line).unwrap();
             assert_eq!(
-                settings.as_ref().map(|it| it.endpoint.as_str()),
+                settings.as_ref().map(|settings| settings.endpoint.as_str()),
                 expected,
                 "{line}"
             );

@@ -12,18 +12,20 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
 use crate::SUPERVISOR_ARGUMENT;
 
+/// A program to start under a supervisor.
 pub struct Program<'a> {
     /// An executable that becomes a supervisor when given [`SUPERVISOR_ARGUMENT`].
     pub supervisor: &'a Path,
     /// The program, then its arguments. No shell reads them.
     pub command: &'a [String],
     pub folder: &'a Path,
-    /// Those of this process that it gets.
+    /// The variables of this process that it gets.
     pub inherited: &'a BTreeMap<String, OsString>,
-    /// Added to them.
+    /// The variables that are added to those.
     pub variables: &'a BTreeMap<String, String>,
 }
 
+/// What a program's stdin, stdout and stderr are connected to.
 pub enum StdioMode {
     Pipes,
     /// The terminal of this process.
@@ -32,22 +34,24 @@ pub enum StdioMode {
     Pty(OwnedFd),
 }
 
-/// Dropping it ends the program too, without waiting for that.
+/// A started program. Dropping this ends the program too, without waiting for that.
 pub struct RunningProgram(Child);
 
 impl Program<'_> {
     pub fn start(&self, stdio: StdioMode) -> io::Result<RunningProgram> {
         let mut command = Command::new(self.supervisor);
         command.env_clear().envs(self.inherited);
-        command
-            .arg(SUPERVISOR_ARGUMENT)
-            .arg(std::process::id().to_string());
+        command.args([SUPERVISOR_ARGUMENT, &std::process::id().to_string()]);
         match stdio {
             StdioMode::Here => command.arg("here"),
-            StdioMode::Pipes => (command.arg("pipes").stdin(Stdio::piped()))
+            StdioMode::Pipes => command
+                .arg("pipes")
+                .stdin(Stdio::piped())
                 .stdout(Stdio::piped())
                 .stderr(Stdio::piped()),
-            StdioMode::Pty(end) => (command.arg("pty").env("TERM", "xterm-256color"))
+            StdioMode::Pty(end) => command
+                .arg("pty")
+                .env("TERM", "xterm-256color")
                 .stdin(end.try_clone()?)
                 .stdout(end.try_clone()?)
                 .stderr(end),
@@ -60,7 +64,7 @@ impl Program<'_> {
 }
 
 impl RunningProgram {
-    /// Present once, for [`StdioMode::Pipes`].
+    /// Takes the pipes of a program that was started with [`StdioMode::Pipes`].
     pub fn pipes(&mut self) -> Option<(ChildStdin, ChildStdout, ChildStderr)> {
         let child = &mut self.0;
         Some((
@@ -70,7 +74,7 @@ impl RunningProgram {
         ))
     }
 
-    /// The exit code, once the program and all that it started have gone.
+    /// Waits until the program and all that it started have gone, and returns its exit code.
     pub async fn wait(&mut self) -> Option<i32> {
         self.0.wait().await.ok()?.code()
     }

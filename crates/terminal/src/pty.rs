@@ -11,10 +11,11 @@ use tokio::io::unix::AsyncFd;
 
 use crate::Size;
 
+/// Our end of a pseudo-terminal.
 pub struct Pty(AsyncFd<OwnedFd>);
 
 impl Pty {
-    /// Also gives the program's end.
+    /// Opens a pseudo-terminal. Returns our end, and the program's.
     pub fn open(size: Size) -> io::Result<(Self, OwnedFd)> {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY;
         // Set at once where that is possible, since another thread may be starting a process.
@@ -46,15 +47,15 @@ impl Pty {
         let _ = tcsetwinsize(&self.0, size);
     }
 
-    /// 0 once the other end is closed.
+    /// Reads the program's output. Returns 0 once the other end is closed.
     pub async fn read(&self, buffer: &mut [u8]) -> usize {
         // A program that never stops writing must not keep this thread from its other tasks.
         tokio::task::yield_now().await;
         let read = |end: &OwnedFd| Ok(rustix::io::read(end, &mut *buffer)?);
-        (self.0.async_io(Interest::READABLE, read).await).unwrap_or(0)
+        self.0.async_io(Interest::READABLE, read).await.unwrap_or(0)
     }
 
-    /// What a program that has gone does not take is dropped.
+    /// Writes to the program. If it has gone, the rest is dropped.
     pub async fn write(&self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             let Ok(mut ready) = self.0.writable().await else {

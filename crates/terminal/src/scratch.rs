@@ -8,10 +8,11 @@ use std::time::Duration;
 
 const PREFIX: &str = "tm-scratch-";
 
-/// The folder goes when this does.
+/// A private temporary folder, which is removed when this is dropped.
 pub struct ScratchDir {
     path: PathBuf,
-    /// It also keeps the system's cleaner of temporary files away.
+    /// A lock that shows the owner to be alive. It also keeps the system's cleaner of temporary files
+    /// away.
     _lock: File,
 }
 
@@ -22,7 +23,7 @@ impl ScratchDir {
         std::path::absolute(&path).unwrap_or(path)
     }
 
-    /// Fails if the folder exists, since then it is someone else's.
+    /// Creates the folder for `id`. Fails if it exists, since then it is someone else's.
     pub fn create(id: &str) -> io::Result<Self> {
         let path = Self::path_for(id);
         DirBuilder::new().mode(0o700).create(&path)?;
@@ -48,7 +49,7 @@ impl ScratchDir {
     /// Removes the folder for `id`, if its owner has gone.
     pub fn clear(id: &str) {
         if Self::has_owner(id) == Some(false) {
-            let _ = fs::remove_dir_all(Self::path_for(id));
+            remove(&Self::path_for(id));
         }
     }
 
@@ -63,9 +64,17 @@ impl ScratchDir {
                 Some(folder.modified().ok()?.elapsed().ok()? > Duration::from_secs(24 * 3600))
             };
             if is_ours && is_old() == Some(true) && is_locked(&entry.path()) == Some(false) {
-                let _ = fs::remove_dir_all(entry.path());
+                remove(&entry.path());
             }
         }
+    }
+}
+
+fn remove(folder: &Path) {
+    if let Err(error) = fs::remove_dir_all(folder)
+        && error.kind() != io::ErrorKind::NotFound
+    {
+        tracing::warn!(%error, ?folder, "A temporary folder was not removed.");
     }
 }
 
@@ -79,6 +88,6 @@ fn is_locked(folder: &Path) -> Option<bool> {
 
 impl Drop for ScratchDir {
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.path);
+        remove(&self.path);
     }
 }

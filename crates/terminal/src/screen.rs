@@ -7,11 +7,12 @@ use vt100::{Callbacks, Parser};
 
 const LINES_KEPT: usize = 2000;
 
+/// A terminal's rows and columns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Size(NonZeroU16, NonZeroU16);
 
 impl Size {
-    /// Brought within what any real terminal has.
+    /// Makes a size, clamped to what real terminals have.
     pub fn new(rows: u32, columns: u32) -> Self {
         let within = |count: u32, most| {
             NonZeroU16::new(count.clamp(4, most) as u16).unwrap_or(NonZeroU16::MIN)
@@ -48,7 +49,11 @@ impl Callbacks for QueryReplies {
         action: char,
     ) {
         let (row, column) = screen.cursor_position();
-        match (mark, numbers.first().and_then(|it| it.first()), action) {
+        match (
+            mark,
+            numbers.first().and_then(|parts| parts.first()),
+            action,
+        ) {
             (None, Some(6), 'n') => self.0 += &format!("\x1b[{};{}R", row + 1, column + 1),
             (None, Some(5), 'n') => self.0 += "\x1b[0n",
             (None, _, 'c') => self.0 += "\x1b[?62;22c",
@@ -65,19 +70,16 @@ impl Callbacks for QueryReplies {
     }
 }
 
+/// A terminal emulator's screen, with its scrollback.
 pub struct Screen(Parser<QueryReplies>);
 
 impl Screen {
     pub fn new(Size(rows, columns): Size) -> Self {
-        Self(Parser::new_with_callbacks(
-            rows,
-            columns,
-            LINES_KEPT,
-            QueryReplies::default(),
-        ))
+        let parser = Parser::new_with_callbacks(rows, columns, LINES_KEPT, QueryReplies::default());
+        Self(parser)
     }
 
-    /// From a [`Self::picture`].
+    /// Rebuilds a screen from a [`Self::picture`].
     pub fn of_picture(size: Size, picture: &str) -> Self {
         let mut screen = Self::new(size);
         screen.show(picture.as_bytes());
@@ -95,10 +97,10 @@ impl Screen {
         Size(rows, columns)
     }
 
-    /// Wraps its lines anew, where a plain resize would cut or split them. `redact` sees them first.
+    /// Resizes and wraps the lines anew, where a plain resize would cut them. `redact` sees them first.
     pub fn resize(&mut self, size: Size, redact: impl Fn(&str) -> String) {
         let text = self.text();
-        let redacted = Some(redact(&text)).filter(|it| *it != text);
+        let redacted = Some(redact(&text)).filter(|redacted| *redacted != text);
         // A program that has the whole screen draws it again.
         if self.cells().alternate_screen() {
             self.0.screen_mut().set_size(size.0, size.1);
@@ -120,15 +122,13 @@ impl Screen {
             Some(above) => format!("\x1b[{above}A"),
             None => "\r\n".repeat((row - last).into()),
         };
-        if column < size.columns() && !row.checked_sub(1).is_some_and(|it| old.row_wrapped(it)) {
+        let is_continuation = row > 0 && old.row_wrapped(row - 1);
+        if column < size.columns() && !is_continuation {
             drawing += &format!("\x1b[{}G", column + 1);
         }
-        let cursor = if old.hide_cursor() { "\x1b[?25l" } else { "" };
-        drawing.extend([
-            cursor,
-            &old.attributes_formatted(),
-            &old.input_mode_formatted(),
-        ]);
+        drawing += if old.hide_cursor() { "\x1b[?25l" } else { "" };
+        drawing += &old.attributes_formatted();
+        drawing += &old.input_mode_formatted();
         *self = Self::of_picture(size, &drawing);
     }
 
@@ -148,7 +148,8 @@ impl Screen {
     }
 
     fn scrolled_away(&mut self) -> String {
-        let (mut text, mut back) = (String::new(), self.cells().scrollback_len());
+        let mut text = String::new();
+        let mut back = self.cells().scrollback_len();
         while back > 0 {
             self.0.screen_mut().set_scrollback(back);
             let count = back.min(self.size().rows().into());
@@ -161,9 +162,12 @@ impl Screen {
 
     fn top_rows(&self, count: usize) -> String {
         let rows = (0..).zip(self.cells().rows(0, self.size().columns()).take(count));
-        let ended = rows.map(|(row, line)| match self.cells().row_wrapped(row) {
-            true => line,
-            false => format!("{}\n", line.trim_end()),
+        let ended = rows.map(|(row, line)| {
+            if self.cells().row_wrapped(row) {
+                line
+            } else {
+                format!("{}\n", line.trim_end())
+            }
         });
         ended.collect()
     }

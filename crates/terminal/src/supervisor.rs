@@ -11,20 +11,20 @@ use std::time::{Duration, Instant};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// The first argument of a supervisor. Then come its parent's id, a stdio and the command.
+/// The first argument of a supervisor. Then come its parent's id, its stdio mode and the command.
 pub const SUPERVISOR_ARGUMENT: &str = "__supervise";
 
-/// Between asking processes to end and killing them.
+/// The time between asking processes to end and killing them.
 const GRACE: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(100);
 
-/// Gives the program's exit code, as a shell would.
+/// Runs as a supervisor, and returns the program's exit code as a shell would.
 pub fn supervisor_main(arguments: &[OsString]) -> i32 {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
     runtime
-        .and_then(|it| it.block_on(supervise(arguments)))
+        .and_then(|runtime| runtime.block_on(supervise(arguments)))
         .unwrap_or_else(|error| {
             let _ = writeln!(io::stderr(), "tm could not start the program: {error}");
             127
@@ -35,9 +35,7 @@ async fn supervise(arguments: &[OsString]) -> io::Result<i32> {
     let [parent, stdio, program, arguments @ ..] = arguments else {
         return Err(io::Error::other("no command was given"));
     };
-    let parent = parent
-        .to_str()
-        .and_then(|id| Pid::from_raw(id.parse().ok()?));
+    let parent = parent.to_str().and_then(parse_pid);
     if stdio != "here" {
         process::setsid()?;
     }
@@ -47,14 +45,10 @@ async fn supervise(arguments: &[OsString]) -> io::Result<i32> {
     #[cfg(target_os = "linux")]
     process::set_child_subreaper(Some(process::getpid()))?;
     // The terminal sends these two to the program as well, and they are its business.
-    let _heard = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::quit())?,
-    );
-    let (mut asked, mut hung_up) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::hangup())?,
-    );
+    let _interrupt = signal(SignalKind::interrupt())?;
+    let _quit = signal(SignalKind::quit())?;
+    let mut asked = signal(SignalKind::terminate())?;
+    let mut hung_up = signal(SignalKind::hangup())?;
     let mut child_changed = signal(SignalKind::child())?;
     let child = Pid::from_child(&Command::new(program).args(arguments).spawn()?);
     let mut tree = ProcessTree { child, code: None };
@@ -77,14 +71,13 @@ struct ProcessTree {
 }
 
 impl ProcessTree {
-    /// Whether any process is left.
+    /// Collects the processes that have exited, and returns whether any is left.
     fn reap(&mut self) -> bool {
         loop {
             match process::wait(WaitOptions::NOHANG) {
                 Ok(Some((id, status))) if id == self.child => {
-                    self.code = status
-                        .exit_status()
-                        .or(status.terminating_signal().map(|it| 128 + it));
+                    let killed = status.terminating_signal().map(|signal| 128 + signal);
+                    self.code = status.exit_status().or(killed);
                 }
                 Ok(Some(_)) => {}
                 outcome => return outcome.is_ok(),
@@ -100,7 +93,7 @@ impl ProcessTree {
         }
     }
 
-    /// It gives up on a process that it may not kill, such as one that sudo started.
+    /// Ends every process. It gives up on one that it may not kill, such as one that sudo started.
     fn end(&mut self) {
         let started = Instant::now();
         if self.reap() {
@@ -115,25 +108,27 @@ impl ProcessTree {
     }
 }
 
-/// Empty where there is no /proc.
+fn parse_pid(text: &str) -> Option<Pid> {
+    Pid::from_raw(text.parse().ok()?)
+}
+
+/// Lists this process's descendants. It finds none where there is no /proc.
 fn descendants() -> Vec<Pid> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let with_parent = |entry: std::fs::DirEntry| {
-        let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let id = parse_pid(entry.file_name().to_str()?)?;
         let status = std::fs::read(entry.path().join("stat")).ok()?;
         // The name before it may hold spaces and brackets.
         let status = String::from_utf8_lossy(&status);
         let parent = status.rsplit_once(')')?.1.split_whitespace().nth(1)?;
-        Some((id, Pid::from_raw(parent.parse().ok()?)?))
+        Some((id, parse_pid(parent)?))
     };
     let mut others: Vec<_> = entries.filter_map(with_parent).collect();
-    let (mut found, mut next) = (vec![process::getpid()], 0);
+    let mut found = vec![process::getpid()];
+    let mut next = 0;
     while let Some(&ancestor) = found.get(next) {
-        found.extend(
-            others
-                .extract_if(.., |(_, parent)| *parent == ancestor)
-                .map(|(id, _)| id),
-        );
+        let children = others.extract_if(.., |(_, parent)| *parent == ancestor);
+        found.extend(children.map(|(id, _)| id));
         next += 1;
     }
     found.split_off(1)

@@ -8,6 +8,7 @@ use http::HeaderMap;
 use serde_json::{Value, json};
 use toolmill_text::{DecodedText, decode, is_charset};
 
+/// A response's body as a JSON value.
 pub struct DecodedBody {
     pub value: Value,
     /// Why a body that calls itself JSON is given as text.
@@ -23,9 +24,8 @@ pub(crate) fn is_json_lines(headers: &HeaderMap) -> bool {
     const ENDINGS: &str = "ndjson jsonl jsonlines json-seq ldjson stream+json";
     let lowered = content_type(headers).to_ascii_lowercase();
     let media_type = lowered.split(';').next().unwrap_or_default().trim();
-    ENDINGS
-        .split(' ')
-        .any(|ending| media_type.ends_with(ending))
+    let mut endings = ENDINGS.split(' ');
+    endings.any(|ending| media_type.ends_with(ending))
 }
 
 /// JSON is parsed, JSON lines are a list, other text is a string, nothing is null, and anything
@@ -49,31 +49,20 @@ pub fn decode_body(headers: &HeaderMap, bytes: &[u8]) -> DecodedBody {
     let says_text = says_json || says_lines || is_textual(media_type);
 
     let DecodedText { text, is_certain } = decode(bytes, declared);
-    let mut note = None;
+    let mut problem = None;
     if says_lines {
         // RFC 7464 puts a record separator before each value.
         let lines = text.replace('\u{1e}', "");
-        match serde_json::Deserializer::from_str(&lines)
-            .into_iter::<Value>()
-            .collect()
-        {
+        let values = serde_json::Deserializer::from_str(&lines).into_iter::<Value>();
+        match values.collect() {
             Ok(list) => return plain(list),
-            Err(error) => {
-                note = Some(format!(
-                    "the body is kept as text: a line is not valid JSON ({error})"
-                ))
-            }
+            Err(error) => problem = Some(format!("a line is not valid JSON ({error})")),
         }
     } else if says_json || text.trim_start().starts_with(['{', '[']) {
         match serde_json::from_str(&text) {
             Ok(value) => return plain(value),
             Err(_) if text.trim().is_empty() => return plain(Value::Null),
-            Err(error) if says_json => {
-                note = Some(format!(
-                    "the body is kept as text: it is not valid JSON ({error})"
-                ));
-            }
-            Err(_) => {}
+            Err(error) => problem = says_json.then(|| format!("it is not valid JSON ({error})")),
         }
     }
     let reads_as_text = is_certain && !text.contains('\0');
@@ -83,7 +72,7 @@ pub fn decode_body(headers: &HeaderMap, bytes: &[u8]) -> DecodedBody {
     if is_text && !is_file {
         return DecodedBody {
             value: text.into_owned().into(),
-            note,
+            note: problem.map(|problem| format!("the body is kept as text: {problem}")),
         };
     }
     plain(json!({
@@ -94,18 +83,7 @@ pub fn decode_body(headers: &HeaderMap, bytes: &[u8]) -> DecodedBody {
 }
 
 fn is_textual(media_type: &str) -> bool {
-    const SUBTYPES: [&str; 7] = [
-        "xml",
-        "yaml",
-        "javascript",
-        "csv",
-        "graphql",
-        "toml",
-        "urlencoded",
-    ];
-    let last_word = media_type
-        .rsplit(['/', '+', '-'])
-        .next()
-        .unwrap_or_default();
-    media_type.starts_with("text/") || SUBTYPES.contains(&last_word)
+    const SUBTYPES: &str = "xml yaml javascript csv graphql toml urlencoded";
+    let last_word = media_type.rsplit(['/', '+', '-']).next();
+    media_type.starts_with("text/") || SUBTYPES.split(' ').any(|word| Some(word) == last_word)
 }

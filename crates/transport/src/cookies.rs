@@ -24,11 +24,10 @@ impl Cookies {
         stored.iter().for_each(|cookie| secrets.add_cookie(cookie));
         let name = |cookie: &str| cookie.split('=').next().map(str::to_owned);
         let own = headers.get(COOKIE).and_then(|own| own.to_str().ok());
-        let own = own
-            .into_iter()
-            .flat_map(|own| own.split(';'))
-            .map(str::trim);
-        let kept = own.filter(|own| !stored.iter().any(|new| name(new) == name(own)));
+        let own = own.into_iter().flat_map(|own| own.split(';'));
+        let kept = own
+            .map(str::trim)
+            .filter(|own| !stored.iter().any(|new| name(new) == name(own)));
         let all: Vec<_> = kept.chain(stored.iter().copied()).collect();
         let mut value = HeaderValue::try_from(all.join("; ")).ok()?;
         value.set_sensitive(true);

@@ -2,12 +2,14 @@
 
 use crate::Error;
 
-/// Fewer than ordinary lists of records take, so those meet only the size limit.
+/// The bytes of the size limit that allow one value. Ordinary lists of records take more, so they meet
+/// only the size limit.
 const BYTES_FOR_A_VALUE: u64 = 8;
 /// What the default size limit allows. A lower one bounds memory well enough by itself.
 const ALWAYS_ALLOWED: u64 = 4 << 20;
 
-/// Looks only at a list or an object at the start of `bytes`, since nothing else is parsed.
+/// Fails for too many values. It looks only at a list or an object at the start of `bytes`, since
+/// nothing else is parsed.
 pub fn check(bytes: &[u8], max_bytes: u64) -> Result<(), Error> {
     check_body(bytes, false, max_bytes)
 }
@@ -15,14 +17,15 @@ pub fn check(bytes: &[u8], max_bytes: u64) -> Result<(), Error> {
 /// As [`check`], but all the values count if `bytes` are JSON lines.
 pub(crate) fn check_body(bytes: &[u8], is_lines: bool, max_bytes: u64) -> Result<(), Error> {
     let limit = (max_bytes / BYTES_FOR_A_VALUE).max(ALWAYS_ALLOWED);
-    match bytes.len() as u64 > limit && count(bytes, is_lines) > limit {
-        true => Err(Error::TooManyValues { limit }),
-        false => Ok(()),
+    if bytes.len() as u64 > limit && count(bytes, is_lines) > limit {
+        return Err(Error::TooManyValues { limit });
     }
+    Ok(())
 }
 
 fn count(bytes: &[u8], is_lines: bool) -> u64 {
-    let (mut values, mut depth) = (0, 0_u64);
+    let mut values = 0;
+    let mut depth = 0_u64;
     // UTF-16 has a zero beside each of these marks.
     let mut bytes = bytes.iter().filter(|byte| **byte != 0);
     while let Some(byte) = bytes.next() {

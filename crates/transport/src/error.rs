@@ -1,3 +1,5 @@
+//! Why a request failed, in words that give no secret away.
+
 use std::time::Duration;
 
 use toolmill_secrets::{REDACTED, Redactor};
@@ -6,7 +8,7 @@ use url::{Position, Url};
 
 use crate::Request;
 
-/// Messages name an origin at most, since a path or a query may hold a secret.
+/// A failed request. Its message names an origin at most, since a path or a query may hold a secret.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("The request was held back, because this is a dry run.")]
@@ -89,14 +91,9 @@ pub(crate) enum HostVisibility {
 impl HostVisibility {
     pub fn of(request: &Request, secrets: &Redactor) -> Self {
         let host = &request.url[Position::BeforeHost..Position::AfterPort];
-        let is_part = |secret: &String| host.contains(&secret.to_lowercase());
         // A secret that is only a part of the host may be too short for the redactor.
-        let has_part = request
-            .secrets
-            .iter()
-            .filter(|secret| secret.len() > 3)
-            .any(is_part);
-        if has_part || secrets.is_secret_host(host) {
+        let is_part = |secret: &String| secret.len() > 3 && host.contains(&secret.to_lowercase());
+        if request.secrets.iter().any(is_part) || secrets.is_secret_host(host) {
             Self::Hidden
         } else {
             Self::Shown
@@ -125,12 +122,10 @@ fn is_about_certificate(reason: &str) -> bool {
 }
 
 fn connect_advice(reason: &str) -> &'static str {
+    let is_set = |name: &str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     let proxied = ["HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY"]
         .iter()
-        .any(|name| {
-            let is_set = |name: &str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-            is_set(name) || is_set(&name.to_lowercase())
-        });
+        .any(|name| is_set(name) || is_set(&name.to_lowercase()));
     if is_about_certificate(reason) {
         "To trust a private authority, add it to the system's roots or name it in SSL_CERT_FILE."
     } else if proxied {

@@ -30,7 +30,8 @@ pub use retry::{Retries, backoff, retry_after};
 
 const USER_AGENT: &str = concat!("toolmill/", env!("CARGO_PKG_VERSION"));
 
-/// Cheap to clone; clones share their connections and their MCP servers.
+/// Sends HTTP requests and calls MCP servers. Clones are cheap, and share their connections and
+/// servers.
 #[derive(Clone, Default)]
 pub struct Transport {
     clients: Arc<Clients>,
@@ -47,7 +48,7 @@ struct Clients {
 }
 
 impl Transport {
-    /// The same connections, holding back writes or not.
+    /// Returns a transport on the same connections that holds back writes, or does not.
     pub fn with_dry_run(&self, dry_run: bool) -> Self {
         Self {
             dry_run,
@@ -55,7 +56,7 @@ impl Transport {
         }
     }
 
-    /// For a replay. Its requests are answered above this layer; this makes sure that none slips by.
+    /// Refuses every request, for a replay. Those are answered above this layer, and none may slip by.
     pub fn with_offline(self, offline: bool) -> Self {
         Self { offline, ..self }
     }
@@ -65,7 +66,7 @@ impl Transport {
         self.dry_run && !rules.purpose.is_sent_in_dry_run(&request.method)
     }
 
-    /// For a server that this process started, which no proxy could reach.
+    /// Skips the proxy for loopback, where it could not reach a server that this process started.
     pub fn with_loopback_unproxied(self) -> Self {
         Self {
             loopback_without_proxy: true,
@@ -133,14 +134,14 @@ impl Transport {
             visibility,
             purpose: rules.purpose,
         };
-        let (mut hop, mut is_in_doubt) = (request.clone(), false);
+        let mut hop = request.clone();
+        let mut is_in_doubt = false;
         let mut cookies = cookies::Cookies::default();
         for _ in 0..=redirect::MAX_HOPS {
-            let mut builder = self
-                .client(&hop.url)?
-                .request(hop.method.clone(), hop.url.clone());
             let mut headers = hop.headers.clone();
             cookies.add_to(&mut headers, &hop.url, secrets);
+            let client = self.client(&hop.url)?;
+            let mut builder = client.request(hop.method.clone(), hop.url.clone());
             builder = builder.headers(headers);
             if !hop.body.is_empty() {
                 builder = builder.body(hop.body.clone());
@@ -151,9 +152,13 @@ impl Transport {
             let response = timer.wait_for(&hop.url, builder.send()).await?;
             let status = response.status();
             let Some(next) = redirects.follow(&hop, status, response.headers(), notes)? else {
-                let mut incoming = StreamingResponse::new(response, timer, rules.max_bytes);
-                incoming.is_in_doubt = is_in_doubt;
-                return Ok(incoming);
+                return Ok(StreamingResponse {
+                    response,
+                    timer,
+                    max_bytes: rules.max_bytes,
+                    received: 0,
+                    is_in_doubt,
+                });
             };
             is_in_doubt |= status == http::StatusCode::FOUND && next.method != hop.method;
             cookies.store(&hop.url, response.headers());

@@ -11,7 +11,7 @@ use crate::{Error, Purpose, Request};
 
 pub(crate) const MAX_HOPS: usize = 10;
 
-/// All that another origin gets to see.
+/// The only headers that another origin gets to see.
 const HARMLESS_HEADERS: [HeaderName; 6] = [
     header::ACCEPT,
     header::ACCEPT_ENCODING,
@@ -46,7 +46,7 @@ pub(crate) struct Redirects<'a> {
 }
 
 impl Redirects<'_> {
-    /// The next request, if the response to `sent` is a redirect.
+    /// Returns the next request, if the response to `sent` is a redirect.
     pub fn follow(
         &self,
         sent: &Request,
@@ -59,8 +59,8 @@ impl Redirects<'_> {
             return Ok(None);
         };
         let mut next = sent.clone();
-        next.url = (sent.url)
-            .join(&String::from_utf8_lossy(location.as_bytes()))
+        let target = sent.url.join(&String::from_utf8_lossy(location.as_bytes()));
+        next.url = target
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"))
             .ok_or_else(|| Error::Redirect("its target is not an http or https URL".to_owned()))?;
@@ -96,10 +96,8 @@ impl Redirects<'_> {
 
     /// Takes from `next` what only the origin of `sent` may see.
     fn leave_origin(&self, sent: &Request, next: &mut Request, origin: &str) -> Result<(), Error> {
-        if sent
-            .allowlist
-            .as_ref()
-            .is_some_and(|it| !it.allows(&next.url))
+        if let Some(allowlist) = &sent.allowlist
+            && !allowlist.allows(&next.url)
         {
             return Err(Error::Redirect(format!(
                 "{origin} is not in the tool's `allow_hosts`"
@@ -119,7 +117,8 @@ impl Redirects<'_> {
                 "it would take a secret to another origin, {origin}"
             )));
         }
-        next.headers = (next.headers.iter())
+        let headers = next.headers.iter();
+        next.headers = headers
             .filter(|(name, value)| HARMLESS_HEADERS.contains(name) && !value.is_sensitive())
             .map(|(name, value)| (name.clone(), value.clone()))
             .collect();

@@ -1,3 +1,5 @@
+//! A request, and the rules that it is sent under.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -53,9 +55,9 @@ pub struct Rules {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Timeout {
-    /// For one attempt, from connecting to the body's last byte.
+    /// A limit on one attempt, from connecting to the body's last byte.
     Total(Duration),
-    /// For each wait, so that a long download may take as long as it keeps moving.
+    /// A limit on each wait, so that a long download may take as long as it keeps moving.
     Idle(Duration),
 }
 
@@ -66,6 +68,7 @@ impl Timeout {
     }
 }
 
+/// What a request is for, which decides whether a dry run sends it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// A request of a tool or of its hooks.
@@ -78,7 +81,7 @@ pub enum Purpose {
     Mcp,
 }
 
-/// What a tool says of its requests.
+/// Whether a tool's requests read or write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
     ByMethod,

@@ -1,3 +1,5 @@
+//! Responses, read under their limits of size and time.
+
 use bytes::Bytes;
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, StatusCode};
@@ -8,6 +10,7 @@ use url::Url;
 use crate::error::HostVisibility;
 use crate::{Error, Timeout};
 
+/// A response that has been read to its end.
 #[derive(Debug)]
 pub struct Response {
     pub status: StatusCode,
@@ -19,24 +22,14 @@ pub struct Response {
 
 /// A response whose body is still arriving, under the request's limits.
 pub struct StreamingResponse {
-    response: reqwest::Response,
-    timer: Timer,
-    max_bytes: u64,
-    received: u64,
+    pub(crate) response: reqwest::Response,
+    pub(crate) timer: Timer,
+    pub(crate) max_bytes: u64,
+    pub(crate) received: u64,
     pub(crate) is_in_doubt: bool,
 }
 
 impl StreamingResponse {
-    pub(crate) fn new(response: reqwest::Response, timer: Timer, max_bytes: u64) -> Self {
-        Self {
-            response,
-            timer,
-            max_bytes,
-            received: 0,
-            is_in_doubt: false,
-        }
-    }
-
     pub fn status(&self) -> StatusCode {
         self.response.status()
     }
@@ -49,7 +42,7 @@ impl StreamingResponse {
         self.max_bytes
     }
 
-    /// The next piece of the body, decompressed; `None` at its end.
+    /// Reads the next piece of the body, decompressed. Returns `None` at its end.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
         let url = self.response.url().clone();
         let chunk = self.timer.wait_for(&url, self.response.chunk()).await?;
@@ -58,10 +51,10 @@ impl StreamingResponse {
             && let Some(encoding) = undecoded(self.headers())
         {
             // The status of a failure says more than its encoding, and may call for a retry.
-            return match self.status().is_success() {
-                true => Err(Error::Encoding(encoding)),
-                false => Ok(None),
-            };
+            if !self.status().is_success() {
+                return Ok(None);
+            }
+            return Err(Error::Encoding(encoding));
         }
         self.received += chunk.as_ref().map_or(0, |chunk| chunk.len() as u64);
         if self.received > self.max_bytes {
@@ -86,7 +79,7 @@ impl StreamingResponse {
     }
 }
 
-/// The compression that the body still has. The client removes the header of one that it undoes.
+/// Names the compression that the body still has. The client removes the header of one that it undoes.
 fn undecoded(headers: &HeaderMap) -> Option<String> {
     let stated = String::from_utf8_lossy(headers.get(CONTENT_ENCODING)?.as_bytes());
     let name = stated.trim();
@@ -97,6 +90,7 @@ fn undecoded(headers: &HeaderMap) -> Option<String> {
     (!is_plain).then(|| excerpt(name, 40))
 }
 
+/// Enforces a request's timeout on each of its waits.
 #[derive(Clone, Copy)]
 pub(crate) struct Timer {
     timeout: Timeout,

@@ -1,3 +1,5 @@
+//! When a request is sent again, and after how long.
+
 use std::time::Duration;
 
 use http::HeaderMap;
@@ -7,9 +9,10 @@ use crate::{Error, Purpose, Request, Response, Rules};
 /// Retries for a server that sends `Retry-After`, where the user chose no number.
 const DEFAULT_RETRIES: u32 = 2;
 
+/// A request's retry policy.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Retries {
-    /// With a number, every passing failure is retried. Without, only where the server asks.
+    /// The most retries after any passing failure. With `None`, it retries only where the server asks.
     pub most: Option<u32>,
     /// Whether a write may be sent again.
     pub idempotent: bool,
@@ -34,7 +37,7 @@ pub(crate) fn next_wait(
         Ok(response) if matches!(response.status.as_u16(), 408 | 429 | 500 | 502..=504) => {
             (response.status.to_string(), retry_after(&response.headers))
         }
-        Err(error @ Error::Timeout { .. }) if error.is_transient() => ("a timeout".into(), None),
+        Err(Error::Timeout { .. }) => ("a timeout".into(), None),
         Err(error) if error.is_transient() => ("a connection failure".into(), None),
         _ => return None,
     };

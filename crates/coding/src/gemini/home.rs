@@ -14,7 +14,7 @@ use crate::merge;
 pub(super) const HOME: &str = "gemini-home";
 pub(super) const SETTINGS: &str = "gemini-settings.json";
 pub(super) const PERSONA: &str = "persona.md";
-/// Leads back to the user's home, so that an agent does not inherit its starter's persona.
+/// A link back to the user's home, so that an agent does not inherit its starter's persona.
 const ORIGIN: &str = ".tm-origin";
 const IMPORT_DEPTH: usize = 5;
 
@@ -30,7 +30,8 @@ impl Home {
         let users = fs::read_link(self.users.join(ORIGIN)).unwrap_or_else(|_| self.users.clone());
         self.check_workspace()?;
         let home = scratch.join(HOME);
-        let (from, to) = (users.join(".gemini"), home.join(".gemini"));
+        let from = users.join(".gemini");
+        let to = home.join(".gemini");
         fs::create_dir_all(&to)?;
         symlink(&users, home.join(ORIGIN))?;
         for name in [".agents", ".env"] {
@@ -50,31 +51,27 @@ impl Home {
         let rules = read(&from.join("GEMINI.md"))?;
         let persona = read(&scratch.join(PERSONA))?;
         fs::write(to.join("GEMINI.md"), format!("{rules}\n\n{persona}"))?;
-        mirror(
-            &from,
-            &to,
-            &|folder| rules.contains(&format!("{folder}/")),
-            IMPORT_DEPTH,
-        )
+        let is_imported = |folder: &str| rules.contains(&format!("{folder}/"));
+        mirror(&from, &to, &is_imported, IMPORT_DEPTH)
     }
 
-    /// It reads only the nearest `.env`, so the workspace's would hide the one with the user's key.
+    /// Whether the workspace's `.env` would hide the one with the user's key. The CLI reads only the
+    /// nearest.
     fn hides_login(&self) -> bool {
         let is_login = |line: &str| {
             let name = line.trim_start().trim_start_matches("export ");
-            ["GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_CLOUD_PROJECT"]
-                .iter()
-                .any(|it| name.starts_with(it))
+            let logins = ["GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_CLOUD_PROJECT"];
+            logins.iter().any(|login| name.starts_with(login))
         };
         fs::read_to_string(self.workspace.join(".env"))
             .is_ok_and(|text| !text.lines().any(is_login))
     }
 
-    /// A project's server wins over ours, and would not act as this agent.
+    /// Fails if the project has its own server `tm`, which would win over ours and not act as this
+    /// agent.
     fn check_workspace(&self) -> io::Result<()> {
         let path = self.workspace.join(".gemini/settings.json");
-        let has_rival = read_settings(&path).is_ok_and(|it| it["mcpServers"].get("tm").is_some());
-        if has_rival {
+        if read_settings(&path).is_ok_and(|settings| settings["mcpServers"].get("tm").is_some()) {
             return Err(io::Error::other(format!(
                 "{} has an MCP server named `tm`, which would replace the agent's own. Rename it.",
                 path.display()
@@ -97,7 +94,8 @@ fn mirror(
     };
     for entry in entries {
         let name = entry?.file_name();
-        let (source, target) = (from.join(&name), to.join(&name));
+        let source = from.join(&name);
+        let target = to.join(&name);
         let name = name.to_string_lossy();
         if target.exists() || name.ends_with(".lock") {
             continue;
@@ -114,7 +112,7 @@ fn mirror(
     Ok(())
 }
 
-/// A missing file is empty.
+/// Reads a file. A missing one is empty.
 fn read(path: &Path) -> io::Result<String> {
     match fs::read(path) {
         Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
@@ -123,7 +121,7 @@ fn read(path: &Path) -> io::Result<String> {
     }
 }
 
-/// Always an object, with `mcpServers`.
+/// Reads a settings file. The result is always an object, with `mcpServers`.
 fn read_settings(path: &Path) -> io::Result<Value> {
     let mut text = read(path)?;
     json_strip_comments::strip(&mut text).map_err(|error| about(path, &error))?;
@@ -136,8 +134,6 @@ fn read_settings(path: &Path) -> io::Result<Value> {
 }
 
 fn about(path: &Path, error: &dyn std::error::Error) -> io::Error {
-    io::Error::other(format!(
-        "{} cannot be read: {error}. Correct it.",
-        path.display()
-    ))
+    let path = path.display();
+    io::Error::other(format!("{path} cannot be read: {error}. Correct it."))
 }

@@ -1,10 +1,11 @@
 //! Requests to one server, on either wire and in any revision.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use toolmill_secrets::Redactor;
@@ -14,7 +15,7 @@ use super::handshake::client_info;
 use super::remote::Remote;
 use super::server::ChangeCounter;
 use super::stdio::Pipe;
-use super::{Endpoint, McpError, STATELESS_VERSION, ServerConfig, lock};
+use super::{Endpoint, McpError, STATELESS_VERSION, ServerConfig};
 use crate::Transport;
 
 /// How long a tool list is trusted, unless its server says. Not every one announces changes.
@@ -35,7 +36,7 @@ enum Wire {
 
 pub(super) struct Connection {
     wire: Wire,
-    /// Once it is agreed.
+    /// The revision of the protocol, once it is agreed.
     pub version: Option<&'static str>,
     last_id: AtomicU64,
     /// Set when a call was left unanswered, so that the server is looked at before the next.
@@ -53,20 +54,18 @@ impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
         let Some(id) = self.id else { return };
         let Connection { wire, version, .. } = self.connection;
-        (self.connection.is_in_doubt).store(true, Ordering::Relaxed);
+        self.connection.is_in_doubt.store(true, Ordering::Relaxed);
         let params = json!({"requestId": id});
         let notice =
             json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params});
-        match (
-            wire.clone(),
-            *version,
-            tokio::runtime::Handle::try_current(),
-        ) {
-            (Wire::Pipe(pipe), ..) => pipe.send(notice),
-            // There, closing the stream says it.
-            (_, Some(STATELESS_VERSION), _) | (.., Err(_)) => {}
-            (Wire::Remote(remote), version, Ok(runtime)) => {
-                runtime.spawn(async move { remote.send(&notice, version).await });
+        match (wire.clone(), *version) {
+            (Wire::Pipe(pipe), _) => pipe.send(notice),
+            // In this revision, closing the stream says it.
+            (_, Some(STATELESS_VERSION)) => {}
+            (Wire::Remote(remote), version) => {
+                if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+                    runtime.spawn(async move { remote.send(&notice, version).await });
+                }
             }
         }
     }
@@ -82,8 +81,8 @@ impl Connection {
         let wire = match &config.access {
             Endpoint::Program(program) => Wire::Pipe(Arc::new(Pipe::open(program, most, changes)?)),
             Endpoint::Remote { url, headers } => {
-                let (url, headers) = (url.clone(), headers.iter().cloned().collect());
-                let remote = Remote::new(transport.clone(), url, headers, most, changes);
+                let headers = headers.iter().cloned().collect();
+                let remote = Remote::new(transport.clone(), url.clone(), headers, most, changes);
                 Wire::Remote(Box::new(remote))
             }
         };
@@ -127,7 +126,8 @@ impl Connection {
         match &self.wire {
             Wire::Pipe(pipe) => pipe.request(id, message).await,
             Wire::Remote(remote) => {
-                (remote.request(&message, version, &Value::Null, secrets)).await
+                let schema = &Value::Null;
+                remote.request(&message, version, schema, secrets).await
             }
         }
     }
@@ -140,7 +140,7 @@ impl Connection {
         }
     }
 
-    /// `tool` is as the server listed it.
+    /// Calls `tool`, which is as the server listed it.
     pub async fn call(
         &self,
         tool: &Value,
@@ -150,14 +150,12 @@ impl Connection {
         let mut params = json!({"name": tool["name"], "arguments": args});
         for round in 1..=MAX_ROUNDS {
             let mut result = self.call_once(tool, params.clone(), secrets).await?;
-            let asks = result["inputRequests"]
-                .as_object()
-                .is_some_and(|requests| !requests.is_empty());
+            let requests = result["inputRequests"].as_object();
             // With only a state, the server asks for nothing but the same call again.
-            if result["resultType"] != "input_required"
-                || asks
-                || !result["requestState"].is_string()
-            {
+            let wants_repeat = result["resultType"] == "input_required"
+                && requests.is_none_or(|requests| requests.is_empty())
+                && result["requestState"].is_string();
+            if !wants_repeat {
                 return Ok(result);
             }
             params["requestState"] = result["requestState"].take();
@@ -174,7 +172,8 @@ impl Connection {
         params: Value,
         secrets: &Redactor,
     ) -> Result<Value, McpError> {
-        let (id, message) = self.message(self.version, "tools/call", params);
+        let version = self.version;
+        let (id, message) = self.message(version, "tools/call", params);
         let mut pending = CancelOnDrop {
             connection: self,
             id: Some(id),
@@ -182,28 +181,31 @@ impl Connection {
         let result = match &self.wire {
             Wire::Pipe(pipe) => pipe.request(id, message).await,
             Wire::Remote(remote) => {
-                (remote.request(&message, self.version, &tool["inputSchema"], secrets)).await
+                let schema = &tool["inputSchema"];
+                remote.request(&message, version, schema, secrets).await
             }
         };
         pending.id = None;
         result
     }
 
-    /// Every page of the tool list, and how long that holds.
+    /// Reads every page of the tool list. Returns the tools, and how long the list holds.
     pub async fn list(
         &self,
         max_bytes: u64,
         secrets: &Redactor,
     ) -> Result<(Vec<Value>, Duration), McpError> {
-        let (mut tools, mut cursors, mut size) = (Vec::new(), HashSet::new(), 0);
-        let (mut params, mut names, mut life) = (json!({}), HashSet::new(), DEFAULT_TTL);
+        let mut tools = Vec::new();
+        let mut names = HashSet::new();
+        let mut cursors = HashSet::new();
+        let mut size = 0;
+        let mut params = json!({});
+        let mut life = DEFAULT_TTL;
         loop {
             // An empty cursor is a cursor, though some servers send it to say that the list has ended.
             let may_be_past_end = params["cursor"] == "";
-            let mut page = match self
-                .request(self.version, "tools/list", params, secrets)
-                .await
-            {
+            let page = self.request(self.version, "tools/list", params, secrets);
+            let mut page = match page.await {
                 Err(McpError::Refused(_)) if may_be_past_end => break,
                 page => page?,
             };
@@ -218,9 +220,8 @@ impl Connection {
                 let name = tool["name"].as_str();
                 name.is_some_and(|name| names.insert(name.to_owned()) || !may_be_past_end)
             }));
-            life = page["ttlMs"]
-                .as_u64()
-                .map_or(DEFAULT_TTL, Duration::from_millis);
+            let ttl = page["ttlMs"].as_u64();
+            life = ttl.map_or(DEFAULT_TTL, Duration::from_millis);
             let is_past_end = may_be_past_end && tools.len() == before;
             let Some(cursor) = page["nextCursor"].as_str().filter(|_| !is_past_end) else {
                 break;
@@ -244,17 +245,19 @@ impl Connection {
         match self.wire.clone() {
             Wire::Pipe(pipe) if version == Some(STATELESS_VERSION) => pipe.send(message),
             Wire::Pipe(_) => {}
-            Wire::Remote(remote) => drop(lock(&self.listener).spawn(async move {
-                let secrets = Redactor::default();
-                match version {
-                    Some(STATELESS_VERSION) => drop(
-                        remote
-                            .request(&message, version, &Value::Null, &secrets)
-                            .await,
-                    ),
-                    _ => remote.listen(version).await,
-                }
-            })),
+            Wire::Remote(remote) => {
+                self.listener.lock().spawn(async move {
+                    if version == Some(STATELESS_VERSION) {
+                        // Without this stream, a change is noticed when the tool list expires.
+                        let secrets = &Redactor::default();
+                        let _ = remote
+                            .request(&message, version, &Value::Null, secrets)
+                            .await;
+                    } else {
+                        remote.listen(version).await;
+                    }
+                });
+            }
         }
     }
 
@@ -268,7 +271,7 @@ impl Connection {
         ))
     }
 
-    /// What to add to an error.
+    /// Returns what the server printed lately, to add to an error.
     pub fn recent_output(&self, secrets: &Redactor) -> String {
         let stderr = match &self.wire {
             Wire::Pipe(pipe) => pipe.stderr(secrets),
@@ -280,7 +283,7 @@ impl Connection {
     }
 
     pub async fn close(&self) {
-        lock(&self.listener).abort_all();
+        self.listener.lock().abort_all();
         match &self.wire {
             Wire::Pipe(pipe) => pipe.close().await,
             Wire::Remote(remote) => remote.close(self.version).await,

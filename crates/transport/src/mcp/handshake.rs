@@ -11,10 +11,11 @@ use toolmill_text::excerpt;
 use super::connection::Connection;
 use super::{McpError, STATELESS_VERSION};
 
-/// The newest first.
+/// The revisions that begin with a handshake, the newest first.
 const HANDSHAKE_VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
 
-/// After this the handshake goes out too. Silence may be an old server's way, or a slow start.
+/// The wait after which the handshake goes out too. Silence may be an old server's way, or a slow
+/// start.
 const DISCOVERY_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) fn client_info() -> Value {
@@ -26,9 +27,10 @@ type Negotiated = (&'static str, Value);
 
 impl Connection {
     pub async fn greet(&mut self, may_discover: bool, secrets: &Redactor) -> Result<(), McpError> {
-        let (version, greeting) = match may_discover {
-            true => self.negotiate(secrets).await?,
-            false => self.initialize(secrets).await?,
+        let (version, greeting) = if may_discover {
+            self.negotiate(secrets).await?
+        } else {
+            self.initialize(secrets).await?
         };
         self.version = Some(version);
         if version != STATELESS_VERSION {
@@ -64,27 +66,24 @@ impl Connection {
     }
 
     async fn discover(&self, secrets: &Redactor) -> Result<Negotiated, McpError> {
-        let found = (self.request(
-            Some(STATELESS_VERSION),
-            "server/discover",
-            json!({}),
-            secrets,
-        ))
-        .await?;
-        let versions = found["supportedVersions"].as_array();
-        match versions.is_some_and(|all| all.iter().any(|it| it == STATELESS_VERSION)) {
-            true => Ok((STATELESS_VERSION, found)),
-            false => Err(McpError::Refused(format!(
-                "does not speak {STATELESS_VERSION}."
-            ))),
+        let version = STATELESS_VERSION;
+        let discovery = self.request(Some(version), "server/discover", json!({}), secrets);
+        let found = discovery.await?;
+        let offered = found["supportedVersions"].as_array();
+        if !offered.is_some_and(|offered| offered.contains(&version.into())) {
+            return Err(McpError::Refused(format!("does not speak {version}.")));
         }
+        Ok((version, found))
     }
 
     async fn initialize(&self, secrets: &Redactor) -> Result<Negotiated, McpError> {
         let hello = json!({"protocolVersion": HANDSHAKE_VERSIONS[0], "capabilities": {}, "clientInfo": client_info()});
         let greeting = self.request(None, "initialize", hello, secrets).await?;
         let offered = &greeting["protocolVersion"];
-        match HANDSHAKE_VERSIONS.into_iter().find(|it| offered == it) {
+        match HANDSHAKE_VERSIONS
+            .into_iter()
+            .find(|known| offered == known)
+        {
             Some(version) => Ok((version, greeting)),
             None => Err(McpError::Failed(format!(
                 "speaks the revision {}, and tm speaks {STATELESS_VERSION}, {}. Install another version of it.",

@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 use toolmill_text::plain_text;
 
-/// `schema` is that of the tool, if `message` calls one.
+/// Adds the headers for `message`. `schema` is that of the tool, if it calls one.
 pub(super) fn mirror(message: &Value, schema: &Value, headers: &mut HeaderMap) {
     let params = &message["params"];
     add("mcp-method", &message["method"], headers);

@@ -2,26 +2,24 @@
 
 use serde_json::{Value, json};
 
-/// In the stand-in for a response that could not be read, the reason.
+/// The key that holds the reason, in the stand-in for a response that could not be read.
 pub(super) const UNREADABLE: &str = "toolmill/unreadable";
 
-/// A broken response whose id can be found gives a stand-in, so that its call fails at once.
+/// Parses a message. A broken response with a readable id gives a stand-in, so its call fails at once.
 pub(super) fn read(bytes: &[u8]) -> Option<Value> {
     if let Ok(message) = serde_json::from_slice(bytes) {
         return Some(message);
     }
     let text = without_lone_surrogates(&String::from_utf8_lossy(bytes));
-    serde_json::from_str(&text).map_or_else(
-        |error| {
-            Some(
-                json!({"jsonrpc": "2.0", "id": response_id(&text)?, UNREADABLE: error.to_string()}),
-            )
-        },
-        Some,
-    )
+    let error = match serde_json::from_str(&text) {
+        Ok(message) => return Some(message),
+        Err(error) => error.to_string(),
+    };
+    Some(json!({"jsonrpc": "2.0", "id": response_id(&text)?, UNREADABLE: error}))
 }
 
-/// JavaScript writes one wherever it cuts a text inside an emoji, and no Rust string can hold it.
+/// Replaces lone surrogates, which JavaScript writes where it cuts an emoji and no Rust string can
+/// hold.
 fn without_lone_surrogates(mut rest: &str) -> String {
     let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
     let mut mended = String::with_capacity(rest.len());
@@ -40,10 +38,14 @@ fn without_lone_surrogates(mut rest: &str) -> String {
     mended + rest
 }
 
-/// Looks only at the keys of the outermost object, since a result has ids of its own.
+/// Finds the id of a broken response. Only the outermost object counts, since a result has its own ids.
 fn response_id(text: &str) -> Option<u64> {
-    let (mut depth, mut opened, mut is_escaped) = (0_i64, None, false);
-    let (mut id, mut is_rpc, mut is_response) = (None, false, false);
+    let mut depth = 0_i64;
+    let mut opened = None;
+    let mut is_escaped = false;
+    let mut id = None;
+    let mut is_rpc = false;
+    let mut is_response = false;
     for (at, c) in text.char_indices() {
         match (opened, c) {
             (Some(_), _) if is_escaped => is_escaped = false,

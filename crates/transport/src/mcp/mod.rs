@@ -23,6 +23,7 @@ use url::Url;
 pub(crate) use pool::Pool;
 pub use pool::{CallOutcome, Client, is_read_only};
 
+/// The newest revision of the protocol, which has no handshake and no sessions.
 const STATELESS_VERSION: &str = "2026-07-28";
 
 /// An entry of tm.yaml with its placeholders filled in. Equal ones share a server.
@@ -35,12 +36,13 @@ pub struct ServerConfig {
     pub timeout: Duration,
     pub start_timeout: Duration,
     pub idle_timeout: Duration,
-    /// For all users of the entry together.
+    /// The most processes for all users of the entry together.
     pub max_processes: usize,
     /// The largest message that is read.
     pub max_bytes: u64,
 }
 
+/// Where a server is: a program on stdio, or a URL.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Endpoint {
     Program(Program),
@@ -73,13 +75,11 @@ enum McpError {
 impl McpError {
     fn of_error(error: &Value) -> Self {
         let message = error["message"].as_str().unwrap_or("no message");
-        Self::Refused(format!(
-            "answered with the error {}: {message}.",
-            error["code"]
-        ))
+        let code = &error["code"];
+        Self::Refused(format!("answered with the error {code}: {message}."))
     }
 
-    /// `setting` is the time limit that applied.
+    /// Returns the error's text. `setting` names the time limit that applied.
     fn text(self, setting: &str) -> String {
         match self {
             Self::Refused(text) | Self::Ended(text) | Self::Failed(text) => text,
@@ -118,8 +118,4 @@ fn handle_unsolicited(message: &Value, changes: &server::ChangeCounter) -> Optio
             json!({"jsonrpc": "2.0", "id": id, "error": error})
         }
     })
-}
-
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    (mutex.lock()).unwrap_or_else(std::sync::PoisonError::into_inner)
 }

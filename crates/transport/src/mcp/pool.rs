@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 use toolmill_secrets::Redactor;
 
-use super::server::{RunningServer, Server, stop_all};
-use super::{Endpoint, McpError, ServerConfig, lock};
+use super::server::{Server, stop_all};
+use super::{Endpoint, McpError, ServerConfig};
 use crate::{Error, Transport};
 
 #[derive(Default)]
@@ -25,7 +26,7 @@ pub struct Client {
     last_called: AtomicU64,
 }
 
-/// What came of a call.
+/// The outcome of a call to a server's tool.
 pub struct CallOutcome {
     /// The protocol's result.
     pub result: Result<Value, String>,
@@ -35,17 +36,17 @@ pub struct CallOutcome {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        *lock(&self.server.released) = Instant::now();
+        *self.server.released.lock() = Instant::now();
     }
 }
 
 impl Transport {
-    /// Starts nothing yet.
+    /// Returns a client of the server that `config` describes, which starts on first use.
     pub fn mcp_client(&self, config: ServerConfig) -> Result<Client, String> {
         if self.offline {
             return Err(Error::Offline.to_string());
         }
-        let mut servers = lock(&self.mcp.servers);
+        let mut servers = self.mcp.servers.lock();
         if let Some(server) = servers.get(&config) {
             return Ok(Client::new(server.clone()));
         }
@@ -53,7 +54,8 @@ impl Transport {
         let is_replaced = |old: &ServerConfig, server: &mut Arc<Server>| {
             (&old.name, &old.user) == (&config.name, &config.user) && Arc::strong_count(server) == 1
         };
-        let mut replaced: Vec<_> = servers.extract_if(is_replaced).map(|it| it.1).collect();
+        let replaced = servers.extract_if(is_replaced).map(|(_, server)| server);
+        let mut replaced: Vec<_> = replaced.collect();
         if config.user.is_some() && matches!(config.access, Endpoint::Program(_)) {
             replaced.extend(make_room(&mut servers, &config)?);
         }
@@ -69,9 +71,9 @@ impl Transport {
         Ok(Client::new(server))
     }
 
-    /// Its tools, if it is running and they are known.
+    /// Returns a server's tools, if it is running and they are known.
     pub fn known_mcp_tools(&self, config: &ServerConfig) -> Option<Arc<Vec<Value>>> {
-        let server = lock(&self.mcp.servers).get(config)?.clone();
+        let server = self.mcp.servers.lock().get(config)?.clone();
         server.known_tools()
     }
 
@@ -91,9 +93,9 @@ impl Transport {
             return Err(Error::HeldBack.to_string());
         }
         let server = &client.server;
-        let RunningServer {
-            connection, start, ..
-        } = server.ready(secrets).await?;
+        let running = server.ready(secrets).await?;
+        let connection = running.connection;
+        let start = running.start;
         server.last_called.store(start, Ordering::Relaxed);
         let before = client.last_called.swap(start, Ordering::Relaxed);
         let limit = server.config.timeout;
@@ -125,7 +127,7 @@ impl Transport {
 
     /// Stops the MCP servers that were started. One that is used afterwards starts again.
     pub async fn close(&self) {
-        let servers = std::mem::take(&mut *lock(&self.mcp.servers));
+        let servers = std::mem::take(&mut *self.mcp.servers.lock());
         stop_all(servers.into_values()).await;
     }
 
@@ -135,7 +137,7 @@ impl Transport {
     }
 }
 
-/// Of a tool as its server listed it.
+/// Whether a tool, as its server listed it, says that it only reads.
 pub fn is_read_only(tool: &Value) -> bool {
     tool["annotations"]["readOnlyHint"] == true
 }
@@ -145,21 +147,22 @@ fn make_room(
     servers: &mut HashMap<ServerConfig, Arc<Server>>,
     config: &ServerConfig,
 ) -> Result<Vec<Arc<Server>>, String> {
-    let own = || servers.values().filter(|it| it.config.name == config.name);
-    let excess = (own().count() + 1).saturating_sub(config.max_processes);
-    let idle = own().filter(|it| Arc::strong_count(it) == 1);
-    let mut idle: Vec<_> = idle
-        .map(|it| (*lock(&it.released), it.config.clone()))
-        .collect();
-    if idle.len() < excess {
+    let mut own: Vec<_> = servers.values().collect();
+    own.retain(|server| server.config.name == config.name);
+    let excess = (own.len() + 1).saturating_sub(config.max_processes);
+    own.retain(|server| Arc::strong_count(server) == 1);
+    if own.len() < excess {
         return Err(format!(
             "The MCP server `{}` runs once for each user, and all {} that it may have are in use. Try again later, or raise its `max_processes` in tm.yaml.",
             config.name, config.max_processes
         ));
     }
-    idle.sort_by_key(|(released, _)| *released);
-    let oldest = idle.iter().take(excess);
-    Ok(oldest.filter_map(|(_, it)| servers.remove(it)).collect())
+    own.sort_by_cached_key(|server| *server.released.lock());
+    let oldest: Vec<_> = own.into_iter().take(excess).cloned().collect();
+    for server in &oldest {
+        servers.remove(&server.config);
+    }
+    Ok(oldest)
 }
 
 async fn stop_when_idle(pool: Weak<Pool>, config: ServerConfig) -> Option<()> {
@@ -167,10 +170,12 @@ async fn stop_when_idle(pool: Weak<Pool>, config: ServerConfig) -> Option<()> {
     let idle = loop {
         sleep(wait).await;
         let pool = pool.upgrade()?;
-        let mut servers = lock(&pool.servers);
+        let mut servers = pool.servers.lock();
         let server = servers.get(&config)?;
         wait = match Arc::strong_count(server) {
-            1 => (config.idle_timeout).saturating_sub(lock(&server.released).elapsed()),
+            1 => config
+                .idle_timeout
+                .saturating_sub(server.released.lock().elapsed()),
             _ => config.idle_timeout,
         };
         if wait.is_zero() {
@@ -190,7 +195,7 @@ impl Client {
         }
     }
 
-    /// Its tools, as it lists them.
+    /// Lists the server's tools, starting it if need be.
     pub async fn tools(&self, secrets: &Redactor) -> Result<Arc<Vec<Value>>, String> {
         Ok(self.server.ready(secrets).await?.tools)
     }

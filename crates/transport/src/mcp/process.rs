@@ -3,6 +3,7 @@
 use std::process::Stdio;
 use std::{env, io};
 
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 use toolmill_secrets::BASIC_VARIABLES;
 
@@ -21,25 +22,23 @@ pub(super) struct Process {
 
 impl Process {
     pub fn start(program: &Program) -> io::Result<Self> {
-        let depth = env::var(DEPTH).ok().and_then(|it| it.parse().ok());
+        let depth = env::var(DEPTH).ok().and_then(|text| text.parse().ok());
         let depth: u32 = depth.unwrap_or(0);
         if depth >= MAX_DEPTH {
             return Err(io::Error::other("it seems to start itself over and over"));
         }
         // Platforms differ on where a relative path starts once the folder is changed.
-        let mut command = Command::new(match program.command.contains(std::path::is_separator) {
-            true => program.folder.join(&program.command),
-            false => program.command.clone().into(),
-        });
+        let mut command = if program.command.contains(std::path::is_separator) {
+            Command::new(program.folder.join(&program.command))
+        } else {
+            Command::new(&program.command)
+        };
+        let inherit = |name| Some((name, env::var_os(name)?));
         command
             .args(&program.args)
             .current_dir(&program.folder)
             .env_clear()
-            .envs(
-                BASIC_VARIABLES
-                    .iter()
-                    .filter_map(|name| Some((name, env::var_os(name)?))),
-            )
+            .envs(BASIC_VARIABLES.iter().filter_map(inherit))
             .envs(program.env.iter().cloned())
             .env(DEPTH, (depth + 1).to_string())
             .stdin(Stdio::piped())
@@ -51,20 +50,20 @@ impl Process {
     }
 
     pub fn ask_to_end(&self) {
-        self.signal(rustix::process::Signal::TERM);
+        self.signal(Signal::TERM);
     }
 
     pub async fn kill(mut self) {
-        self.signal(rustix::process::Signal::KILL);
+        self.signal(Signal::KILL);
         for process in self.guard.iter_mut().chain([&mut self.child]) {
             let _ = process.kill().await;
         }
     }
 
-    fn signal(&self, signal: rustix::process::Signal) {
+    fn signal(&self, signal: Signal) {
         let leader = self.guard.as_ref().unwrap_or(&self.child).id();
-        if let Some(group) = leader.and_then(|id| rustix::process::Pid::from_raw(id as i32)) {
-            let _ = rustix::process::kill_process_group(group, signal);
+        if let Some(group) = leader.and_then(|id| Pid::from_raw(id as i32)) {
+            let _ = kill_process_group(group, signal);
         }
     }
 }
@@ -82,6 +81,7 @@ fn guard(server: &mut Command) -> Option<Child> {
         .stderr(Stdio::null())
         .process_group(0)
         .spawn()
+        .inspect_err(|error| tracing::warn!(%error, "An MCP server has no guard process."))
         .ok();
     server.process_group(guard.as_ref().and_then(Child::id).unwrap_or(0) as i32);
     guard

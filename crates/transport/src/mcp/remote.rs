@@ -20,10 +20,11 @@ use crate::{
 };
 
 const SESSION: &str = "mcp-session-id";
-/// Callers set the time that matters. This is for the stream of changes.
+/// The time limit for the stream of changes. Callers set shorter ones for their requests.
 const LONGEST_SILENCE: Duration = Duration::from_secs(24 * 3600);
 const NOTIFY_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// A server at a URL, with its session if it has one.
 #[derive(Clone)]
 pub(super) struct Remote {
     transport: Transport,
@@ -64,7 +65,7 @@ impl Remote {
         !self.is_forgotten.load(Ordering::Relaxed)
     }
 
-    /// `version` is absent only for `initialize`.
+    /// Builds a request with the protocol's headers. `version` is absent only for `initialize`.
     fn request_for(&self, method: Method, version: Option<&'static str>) -> Request {
         let mut request = Request::new(method, self.url.clone());
         request.headers = self.headers.clone();
@@ -101,13 +102,11 @@ impl Remote {
             max_bytes: self.max_bytes,
             retries: Retries::default(),
         };
-        (self
-            .transport
-            .open(request, &rules, secrets, &mut Vec::new()))
-        .await
+        let notes = &mut Vec::new();
+        self.transport.open(request, &rules, secrets, notes).await
     }
 
-    /// For what needs no answer. Should it be lost, the next request says why.
+    /// Sends what needs no answer. Should it be lost, the next request says why.
     async fn send_unanswered(&self, request: Request) {
         let _ =
             tokio::time::timeout(NOTIFY_TIMEOUT, self.open(&request, &Redactor::default())).await;
@@ -129,10 +128,8 @@ impl Remote {
         let incoming = self.open(&request, secrets).await?;
         let status = incoming.status();
         if status.is_success() {
-            if let Some(session) = incoming
-                .headers()
-                .get(SESSION)
-                .filter(|_| version.is_none())
+            if version.is_none()
+                && let Some(session) = incoming.headers().get(SESSION)
             {
                 self.session.get_or_init(|| session.clone());
             }
@@ -196,7 +193,7 @@ impl Remote {
         ))
     }
 
-    /// Where the handshake revisions announce changes. A server need not have it.
+    /// Follows the stream on which the handshake revisions announce changes. A server need not have it.
     pub async fn listen(&self, version: Option<&'static str>) {
         let request = self.request_for(Method::GET, version);
         if let Ok(incoming) = self.open(&request, &Redactor::default()).await
@@ -216,5 +213,6 @@ impl Remote {
 
 fn is_stream(incoming: &StreamingResponse) -> bool {
     let kind = incoming.headers().get(CONTENT_TYPE);
-    kind.is_some_and(|it| (it.as_bytes().to_ascii_lowercase()).starts_with(b"text/event-stream"))
+    let kind = kind.map(|kind| kind.as_bytes().to_ascii_lowercase());
+    kind.is_some_and(|kind| kind.starts_with(b"text/event-stream"))
 }

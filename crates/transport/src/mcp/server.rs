@@ -1,9 +1,10 @@
 //! One server's life: its start, its tool list, and its next start if it dies or hangs.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -11,10 +12,10 @@ use toolmill_secrets::Redactor;
 use toolmill_text::head;
 
 use super::connection::Connection;
-use super::{McpError, ServerConfig, lock};
+use super::{McpError, ServerConfig};
 use crate::Transport;
 
-/// Callers who waited for a start that failed share its error, instead of each trying in turn.
+/// How long callers who waited for a start that failed share its error, instead of each trying in turn.
 const FAILURE_TTL: Duration = Duration::from_millis(250);
 
 /// Counts the changes to one server's tools, and to any server's.
@@ -43,7 +44,8 @@ pub(super) struct Server {
     state: tokio::sync::Mutex<State>,
     /// When a hold on it last ended.
     pub released: Mutex<Instant>,
-    /// Those of its entry's earlier settings, or of idle users, which go before it starts.
+    /// The servers to stop before this one starts: those of its entry's earlier settings, or of idle
+    /// users.
     replaced: Mutex<Vec<Arc<Self>>>,
     /// The start that took the last call, or 0 before any.
     pub last_called: AtomicU64,
@@ -70,18 +72,14 @@ pub(super) struct RunningServer {
 pub(super) async fn stop_all(servers: impl IntoIterator<Item = Arc<Server>>) {
     let stop = |server: Arc<Server>| async move {
         // One that is still starting is stopped when whoever starts it lets go.
-        let running = server
-            .state
-            .try_lock()
-            .ok()
-            .and_then(|mut it| it.running.take());
+        let state = server.state.try_lock().ok();
+        let running = state.and_then(|mut state| state.running.take());
         if let Some(running) = running {
             running.connection.close().await;
         }
     };
-    JoinSet::from_iter(servers.into_iter().map(stop))
-        .join_all()
-        .await;
+    let stops = JoinSet::from_iter(servers.into_iter().map(stop));
+    stops.join_all().await;
 }
 
 impl Server {
@@ -114,16 +112,19 @@ impl Server {
         running.listed_at == self.changes.count() && running.expires > Instant::now()
     }
 
-    /// A server that is alive, with a current tool list.
+    /// Returns the server alive and with a current tool list, starting it if need be.
     pub async fn ready(&self, secrets: &Redactor) -> Result<RunningServer, String> {
         let mut state = self.state.lock().await;
-        if let Some((_, error)) = (state.failure.as_ref()).filter(|it| it.0.elapsed() < FAILURE_TTL)
+        if let Some((at, error)) = &state.failure
+            && at.elapsed() < FAILURE_TTL
         {
             return Err(error.clone());
         }
         let before = state.running.clone();
         let mut running = None;
-        if let Some(known) = before.as_ref().filter(|it| it.connection.is_open()) {
+        if let Some(known) = &before
+            && known.connection.is_open()
+        {
             let is_in_doubt = known.connection.is_in_doubt.load(Ordering::Relaxed);
             if !is_in_doubt && self.is_current(known) {
                 return Ok(known.clone());
@@ -134,17 +135,24 @@ impl Server {
                 Ok(Ok(listed)) => Some(listed),
                 Ok(Err(McpError::Ended(_))) => None,
                 Err(_) if is_in_doubt => None,
-                _ => Some(known.clone()).filter(|known| known.connection.is_open()),
+                _ => {
+                    tracing::warn!(
+                        server = self.config.name,
+                        "An MCP server did not list its tools."
+                    );
+                    known.connection.is_open().then(|| known.clone())
+                }
             };
         }
         let mut running = match running {
             Some(running) => running,
             None => {
-                // With calls still under way, it goes when the last of them ends.
-                if let Some(old) = state.running.take().map(|it| it.connection)
-                    && Arc::strong_count(&old) <= 2
-                {
-                    old.close().await;
+                if let Some(old) = state.running.take() {
+                    tracing::warn!(server = self.config.name, "Restarting an MCP server.");
+                    // With calls still under way, it goes when the last of them ends.
+                    if Arc::strong_count(&old.connection) <= 2 {
+                        old.connection.close().await;
+                    }
                 }
                 state.starts += 1;
                 let started = self.start(secrets).await;
@@ -152,7 +160,9 @@ impl Server {
                     .inspect_err(|error| state.failure = Some((Instant::now(), error.clone())))?
             }
         };
-        if before.is_some_and(|it| it.listed_at == running.listed_at && it.tools != running.tools) {
+        if before
+            .is_some_and(|old| old.listed_at == running.listed_at && old.tools != running.tools)
+        {
             self.changes.all.fetch_add(1, Ordering::Relaxed);
         }
         running.start = state.starts;
@@ -160,10 +170,10 @@ impl Server {
     }
 
     async fn start(&self, secrets: &Redactor) -> Result<RunningServer, String> {
-        let replaced = std::mem::take(&mut *lock(&self.replaced));
+        let replaced = std::mem::take(&mut *self.replaced.lock());
         stop_all(replaced).await;
         let limit = self.config.start_timeout;
-        let (deadline, silent) = (Instant::now() + limit, || McpError::Silent(limit));
+        let deadline = Instant::now() + limit;
         let mut may_discover = true;
         let (connection, failure) = loop {
             let mut connection =
@@ -171,7 +181,7 @@ impl Server {
                     .map_err(|failure| self.error(&failure.text("start_timeout"), None, secrets))?;
             let greeted = timeout_at(deadline, connection.greet(may_discover, secrets)).await;
             let connection = Arc::new(connection);
-            match greeted.unwrap_or(Err(silent())) {
+            match greeted.unwrap_or(Err(McpError::Silent(limit))) {
                 // Some old servers exit at any first message but the handshake.
                 Err(McpError::Ended(_)) if may_discover => connection.close().await,
                 Err(failure) => break (connection, failure),
@@ -179,7 +189,7 @@ impl Server {
                     match timeout_at(deadline, self.list(connection.clone(), secrets)).await {
                         Ok(Ok(running)) => return Ok(running),
                         Ok(Err(failure)) => break (connection, failure),
-                        Err(_) => break (connection, silent()),
+                        Err(_) => break (connection, McpError::Silent(limit)),
                     }
                 }
             }
@@ -208,13 +218,9 @@ impl Server {
     }
 
     pub fn error(&self, text: &str, connection: Option<&Connection>, secrets: &Redactor) -> String {
-        let recent_output = connection
-            .map(|it| it.recent_output(secrets))
-            .unwrap_or_default();
-        let (name, text) = (&self.config.name, secrets.redacted(text));
-        format!(
-            "The MCP server `{name}` {}{recent_output}",
-            head(&text, 4000)
-        )
+        let output = connection.map(|connection| connection.recent_output(secrets));
+        let text = secrets.redacted(text);
+        let text = format!("{}{}", head(&text, 4000), output.unwrap_or_default());
+        format!("The MCP server `{}` {text}", self.config.name)
     }
 }

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::future::pending;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
@@ -17,30 +18,33 @@ use toolmill_text::human_bytes;
 use super::process::Process;
 use super::server::ChangeCounter;
 use super::tail::OutputTail;
-use super::{McpError, Program, handle_unsolicited, lock, message, result_of};
+use super::{McpError, Program, handle_unsolicited, message, result_of};
 
-/// For a server to end by itself once its stdin is closed, and then once it has been told to.
+/// The time for a server to end by itself once its stdin is closed, and then once it has been told to.
 const EXIT_GRACE: Duration = Duration::from_millis(500);
 const TERM_GRACE: Duration = Duration::from_secs(2);
-/// For what is still in a pipe that a grandchild keeps open.
+/// The time to read what is still in a pipe that a grandchild keeps open.
 const DRAIN_TIME: Duration = Duration::from_millis(200);
 const MAX_STRAY_LINES: u32 = 10_000;
-/// Of answers to a server's own requests that it has yet to read.
+/// The limit on answers to a server's own requests that it has yet to read.
 const MAX_UNREAD_BYTES: usize = 1 << 20;
 
 /// A line to write. An answer holds its share of [`MAX_UNREAD_BYTES`] until then.
 type Line = (String, Option<OwnedSemaphorePermit>);
 
+type SupervisorTask = JoinHandle<Option<()>>;
+
+/// The stdin and stdout of a running server.
 pub(super) struct Pipe {
     outgoing: mpsc::UnboundedSender<Line>,
     shared: Arc<PipeState>,
     /// Dropping the sender stops the program.
-    supervisor: Mutex<Option<(oneshot::Sender<()>, JoinHandle<()>)>>,
+    supervisor: Mutex<Option<(oneshot::Sender<()>, SupervisorTask)>>,
 }
 
 #[derive(Default)]
 struct PipeState {
-    /// By request id. `None` once the program has ended.
+    /// The requests that await an answer, by id. It is `None` once the program has ended.
     waiting: Mutex<Option<HashMap<u64, oneshot::Sender<Value>>>>,
     ending: OnceLock<String>,
     stderr: Mutex<OutputTail>,
@@ -76,9 +80,7 @@ impl Pipe {
             max_bytes,
             changes,
         };
-        let task = tokio::spawn(async move {
-            supervisor.run(process, queue, stopped).await;
-        });
+        let task = tokio::spawn(supervisor.run(process, queue, stopped));
         Ok(Self {
             outgoing,
             shared,
@@ -96,7 +98,7 @@ impl Pipe {
 
     pub async fn request(&self, id: u64, message: Value) -> Result<Value, McpError> {
         let (sender, response) = oneshot::channel();
-        lock(&self.shared.waiting).as_mut().map(move |waiting| {
+        self.shared.waiting.lock().as_mut().map(move |waiting| {
             waiting.retain(|_, abandoned| !abandoned.is_closed());
             waiting.insert(id, sender)
         });
@@ -108,16 +110,16 @@ impl Pipe {
     }
 
     pub fn stderr(&self, secrets: &Redactor) -> Option<String> {
-        lock(&self.shared.stderr).shown(secrets)
+        self.shared.stderr.lock().shown(secrets)
     }
 
-    /// What it printed on stdout that is no message, since this was last asked.
+    /// Takes what the server has printed on stdout that is no message.
     pub fn take_noise(&self, secrets: &Redactor) -> Option<String> {
-        std::mem::take(&mut *lock(&self.shared.noise)).shown(secrets)
+        std::mem::take(&mut *self.shared.noise.lock()).shown(secrets)
     }
 
     pub async fn close(&self) {
-        let task = lock(&self.supervisor).take().map(|(_, task)| task);
+        let task = self.supervisor.lock().take().map(|(_, task)| task);
         if let Some(task) = task {
             let _ = task.await;
         }
@@ -132,10 +134,10 @@ struct Supervisor {
     changes: ChangeCounter,
 }
 
-/// Also when the runtime drops the task, so that nobody waits for ever.
+/// Fails the waiting requests, also when the runtime drops the task, so that nobody waits for ever.
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        lock(&self.shared.waiting).take();
+        self.shared.waiting.lock().take();
     }
 }
 
@@ -147,7 +149,8 @@ impl Supervisor {
         stopped: oneshot::Receiver<()>,
     ) -> Option<()> {
         let child = &mut process.child;
-        let (stdin, mut stdout) = (child.stdin.take()?, BufReader::new(child.stdout.take()?));
+        let stdin = child.stdin.take()?;
+        let mut stdout = BufReader::new(child.stdout.take()?);
         let stderr = tokio::spawn(keep_stderr(child.stderr.take()?, self.shared.clone()));
         // Leaving this closes the program's stdin.
         let fault = tokio::select! {
@@ -175,11 +178,12 @@ impl Supervisor {
         Some(())
     }
 
-    /// Until the output ends, or until the fault that it gives.
+    /// Reads messages until the output ends, or until a fault, which it returns.
     async fn read(&self, stdout: &mut BufReader<ChildStdout>) -> Option<String> {
         let mut stray_lines = 0;
         while stray_lines < MAX_STRAY_LINES {
-            let (mut line, mut limited) = (Vec::new(), stdout.take(self.max_bytes + 1));
+            let mut line = Vec::new();
+            let mut limited = stdout.take(self.max_bytes + 1);
             let size = limited.read_until(b'\n', &mut line).await.ok();
             if size.filter(|size| *size > 0)? as u64 > self.max_bytes {
                 return Some(format!(
@@ -192,46 +196,47 @@ impl Supervisor {
             if let Err(error) = crate::density::check(&line[start..], self.max_bytes) {
                 return Some(format!("was stopped. {error}"));
             }
-            let message = message::read(&line[start..]);
             // After other text, a broken message is more likely a log's excerpt of one.
-            let message = message.filter(|it| start == 0 || it.get(message::UNREADABLE).is_none());
-            match message.filter(|it: &Value| it.get("jsonrpc").is_some()) {
-                Some(message) => {
-                    lock(&self.shared.noise).push(&line[..start]);
-                    if message.get("method").is_none() {
-                        self.deliver(message);
-                    } else if let Some(answer) = handle_unsolicited(&message, &self.changes)
-                        && !self.queue(&answer)
-                    {
-                        return Some("sends requests without reading the answers, and was stopped. Report that to its makers.".to_owned());
-                    }
-                    stray_lines = 0;
-                }
-                None => {
-                    lock(&self.shared.noise).push(&line);
-                    stray_lines += 1;
-                }
+            let message = message::read(&line[start..])
+                .filter(|message| start == 0 || message.get(message::UNREADABLE).is_none())
+                .filter(|message| message.get("jsonrpc").is_some());
+            let Some(message) = message else {
+                self.shared.noise.lock().push(&line);
+                stray_lines += 1;
+                continue;
+            };
+            stray_lines = 0;
+            self.shared.noise.lock().push(&line[..start]);
+            if message.get("method").is_none() {
+                self.deliver(message);
+            } else if let Some(answer) = handle_unsolicited(&message, &self.changes)
+                && !self.queue(&answer)
+            {
+                return Some("sends requests without reading the answers, and was stopped. Report that to its makers.".to_owned());
             }
         }
         Some("floods its stdout with text that is not MCP, and was stopped. Check its `command` and `args`.".to_owned())
     }
 
-    /// Whether there was room for it.
+    /// Queues an answer to the server, and returns whether there was room for it.
     fn queue(&self, answer: &Value) -> bool {
         let line = format!("{answer}\n");
         let size = u32::try_from(line.len()).unwrap_or(u32::MAX);
-        let share = self.room.clone().try_acquire_many_owned(size);
-        (share.map(|share| drop(self.answers.send((line, Some(share)))))).is_ok()
+        let Ok(share) = self.room.clone().try_acquire_many_owned(size) else {
+            return false;
+        };
+        let _ = self.answers.send((line, Some(share)));
+        true
     }
 
     fn deliver(&self, message: Value) -> Option<()> {
         let id = message["id"].as_u64()?;
-        let waiter = lock(&self.shared.waiting).as_mut()?.remove(&id)?;
+        let waiter = self.shared.waiting.lock().as_mut()?.remove(&id)?;
         waiter.send(message).ok()
     }
 }
 
-/// A task's work rather than each caller's, so that a cancelled call never leaves half a line.
+/// Writes the queued lines. One task does that, so that a cancelled call never leaves half a line.
 async fn write(mut stdin: ChildStdin, mut queue: mpsc::UnboundedReceiver<Line>) {
     while let Some((line, _share)) = queue.recv().await {
         if stdin.write_all(line.as_bytes()).await.is_err() {
@@ -246,6 +251,6 @@ async fn write(mut stdin: ChildStdin, mut queue: mpsc::UnboundedReceiver<Line>) 
 async fn keep_stderr(mut stderr: ChildStderr, shared: Arc<PipeState>) {
     let mut buffer = vec![0; 8192];
     while let Ok(size @ 1..) = stderr.read(&mut buffer).await {
-        lock(&shared.stderr).push(&buffer[..size]);
+        shared.stderr.lock().push(&buffer[..size]);
     }
 }

@@ -2,7 +2,7 @@
 
 use toolmill_secrets::Redactor;
 
-/// Far more than is shown, so that a secret is whole when it is looked for.
+/// The bytes kept, which are far more than is shown, so that a secret is whole when it is looked for.
 const KEPT: usize = 32 << 10;
 const SHOWN: usize = 1500;
 
@@ -17,7 +17,7 @@ impl OutputTail {
         }
     }
 
-    /// `None` if it printed nothing.
+    /// Returns the redacted end of the output, or `None` if there was none.
     pub fn shown(&self, secrets: &Redactor) -> Option<String> {
         let text = secrets.redacted(&String::from_utf8_lossy(&self.0));
         let text = text.trim();
