@@ -1,8 +1,12 @@
+# shellcheck disable=SC2034,SC2154 # It shares variables with the check that sources it.
 # What the checks share. Each sources this from the repository's root, and ends with `run_steps`.
+# Its first step is `install`, which needs no Rust build. With `--install`, that is the only one.
 set -euo pipefail
+source checks/need.sh
 
 : "${CHECKS_CACHE:?set it to a folder outside the checkout, for programs and models}"
 
+first_argument=${1-}
 check=$(basename "$(dirname "$(realpath "$0")")")
 here=$PWD/checks/$check
 cache=$(realpath -m "$CHECKS_CACHE/$check")
@@ -37,15 +41,20 @@ done
 
 digest() { cat "$@" | sha256sum | cut -c1-12; }
 
-# The folder of the Python environment for a requirements file.
-venv_of() { echo "$cache/venv-$(digest "$1" <(python3 --version))"; }
+# The interpreter itself, since a version manager's shim does not work in `clean_env`.
+find_python() { need python3 && python3 -c 'import sys; print(sys.executable)'; }
 
+# The folder of the Python environment for a requirements file of any check.
+venv_of() { realpath -m "$CHECKS_CACHE/python/venv-$(digest "$1" <(python3 --version))"; }
+
+# Takes a requirements file, and options for pip.
 install_venv() {
   local requirements=$1 venv
   venv=$(venv_of "$requirements")
   if [[ ! -e $venv/installed ]]; then
+    need python3
     python3 -m venv --clear "$venv"
-    "$venv/bin/pip" install --quiet --only-binary :all: --no-deps --requirement "$requirements"
+    "$venv/bin/pip" install --quiet --only-binary :all: --no-deps --requirement "$requirements" "${@:2}"
     touch "$venv/installed"
   fi
 }
@@ -57,6 +66,7 @@ install_npm_packages() {
   local packages
   packages=$(packages_folder)
   if [[ ! -e $packages/installed ]]; then
+    need node npm
     mkdir -p "$packages"
     cp "$here"/package{,-lock}.json "$packages"
     (cd "$packages" && npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel error)
@@ -76,9 +86,12 @@ install_scripts() {
 install_conda() {
   local prefix=$1 package=$2
   if [[ ! -e $prefix/installed ]]; then
+    need micromamba
     rm -rf "$prefix"
-    micromamba create --quiet --yes --root-prefix "$cache/mamba" --prefix "$prefix" \
-      --override-channels --channel conda-forge "$package"
+    # With --quiet, it would not say why it failed.
+    micromamba create --yes --root-prefix "$cache/mamba" --prefix "$prefix" \
+      --override-channels --channel conda-forge "$package" >"$scratch/conda.log" 2>&1 ||
+      { cat "$scratch/conda.log" >&2 && return 1; }
     touch "$prefix/installed"
   fi
 }
@@ -101,20 +114,6 @@ offline() {
 
 with_only_loopback() {
   offline sh -c 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"' sh "$@"
-}
-
-# These two are run in the folder that `install_scripts` made.
-eslint() { "${clean_env[@]}" node_modules/.bin/eslint --max-warnings 0 "$@"; }
-tsc() { "${clean_env[@]}" node_modules/.bin/tsc --allowJs --checkJs --strict --noEmit --target es2023 "$@"; }
-for_node=(--module nodenext --types node --skipLibCheck)
-
-# Lints files with the ruff and mypy of an environment that has what they import.
-lint_python() {
-  local venv=$1
-  shift
-  "${clean_env[@]}" "$venv/bin/ruff" check --no-cache "$@"
-  "${clean_env[@]}" "$venv/bin/ruff" format --no-cache --check "$@"
-  "${clean_env[@]}" "$venv/bin/mypy" --strict --cache-dir "$venv/mypy-cache" "$@"
 }
 
 # Every target, since that gives the features of the test build, and so nothing is compiled twice.
@@ -149,6 +148,7 @@ start_server() {
 
 run_steps() {
   local step began
+  [[ $first_argument != --install ]] || set -- install
   for step in "$@"; do
     began=$SECONDS
     "$step"

@@ -1,3 +1,4 @@
+# shellcheck disable=SC2034,SC2154 # It shares variables with the check that sources it.
 # `tm serve` for a check, sourced after checks/common.sh.
 # The servers end with the check. A check that sets its own EXIT trap calls `stop_servers` in it.
 

@@ -1,3 +1,4 @@
+# shellcheck disable=SC2034,SC2154 # It shares variables with the check that sources it.
 # PostgreSQL for a check, sourced after checks/common.sh. It needs micromamba, openssl and python3.
 #
 # `install_postgres`, then `start_postgres [SETTING]...`, which sets:
@@ -12,7 +13,10 @@ postgres_cache=$(realpath -m "$CHECKS_CACHE/postgres")
 postgres_prefix=$postgres_cache/postgresql-$postgres_version
 postgres_folder=
 
-install_postgres() { install_conda "$postgres_prefix" "postgresql=$postgres_version"; }
+install_postgres() {
+  need openssl python3 setpriv
+  install_conda "$postgres_prefix" "postgresql=$postgres_version"
+}
 
 make_postgres_certificate() {
   local name=$1
