@@ -15,10 +15,11 @@ const CALLS_AT_ONCE: usize = 16;
 pub trait AgentHost: Sync {
     /// The model's next turn. One that was cut off or refused is an error.
     fn model<'a>(&'a self, history: &'a [Message]) -> BoxFuture<'a, Result<Message, String>>;
-    /// An error goes back to the model.
+    /// Runs a tool. An error goes back to the model.
     fn tool<'a>(&'a self, call: &'a CallRequest) -> BoxFuture<'a, Result<Value, String>>;
 }
 
+/// One exchange of an agent with its user.
 pub struct Conversation<'a> {
     pub host: &'a dyn AgentHost,
     pub tracer: &'a Tracer,
@@ -35,14 +36,15 @@ impl Conversation<'_> {
     /// Lets the model call tools until it answers `input` in words.
     pub async fn answer(mut self, input: &str) -> Result<String, String> {
         let mut history = std::mem::take(&mut self.history);
-        for message in loose_ends(&history) {
+        for message in closing_messages(&history) {
             self.add(&mut history, message);
         }
         self.add(&mut history, Message::user(input));
         for turn in 1..=self.max_turns {
             let mut message = self.host.model(&history).await?;
             name_calls(&mut message.tool_calls, history.len());
-            let (text, calls) = (message.content.clone(), message.tool_calls.clone());
+            let text = message.content.clone();
+            let calls = message.tool_calls.clone();
             self.add(&mut history, message);
             if calls.is_empty() {
                 return Ok(text);
@@ -80,6 +82,8 @@ impl Conversation<'_> {
         Message::tool_result(call, text, is_error)
     }
 
+    /// Adds `message` to the conversation and the trace.
+    ///
     /// A model's own words are redacted too: its server may echo a key, and a fallback is another's.
     /// A credential that the user or the model wrote stays in the conversation, and is hidden in the trace.
     fn add(&self, history: &mut Vec<Message>, mut message: Message) {
@@ -90,7 +94,7 @@ impl Conversation<'_> {
 }
 
 /// What ends an exchange that stopped among its tool calls. Providers refuse a call with no result.
-fn loose_ends(history: &[Message]) -> Vec<Message> {
+fn closing_messages(history: &[Message]) -> Vec<Message> {
     let mut newest_first = history.iter().rev().enumerate();
     let last_turn = newest_first.find(|(_, message)| message.role == Role::Assistant);
     let Some((answered, turn)) = last_turn.filter(|(_, turn)| !turn.tool_calls.is_empty()) else {
@@ -118,7 +122,7 @@ pub fn truncate_result(text: &str, max_bytes: u64) -> Option<String> {
     })
 }
 
-/// Results are matched to calls by id, which some servers leave out or repeat.
+/// Gives each call an id of its own, since some servers leave ids out or repeat them.
 fn name_calls(calls: &mut [CallRequest], position: usize) {
     for index in 0..calls.len() {
         let id = &calls[index].id;

@@ -34,9 +34,9 @@ struct Position<'a> {
     /// What it is called: its key, or the `name` beside a `value`.
     name: &'a str,
     hint: Hint,
-    /// That of the nearest field around it that has one.
+    /// The rule of the nearest field around it that has one.
     rule: Option<Rule>,
-    /// In an error, `password` more often holds a complaint than a password.
+    /// Whether it is in an error, where `password` more often holds a complaint than a password.
     is_doubtful: bool,
 }
 
@@ -179,7 +179,8 @@ impl Search<'_> {
     }
 
     fn text(&mut self, text: &str, position: Position<'_>) {
-        let (hint, whole) = (position.hint, text.trim());
+        let hint = position.hint;
+        let whole = text.trim();
         match (position.rule, split_scheme(whole).1) {
             (Some(Rule::Reveal), _) => return,
             (Some(Rule::Redact), _) => self.add(position, whole),

@@ -24,10 +24,10 @@ pub const REDACTED: &str = "[redacted]";
 /// Stands for a variable that a replay or a mock does without. It must also pass for a base URL.
 pub const STAND_IN: &str = "http://stand-in.invalid";
 
-/// A shorter secret would be found inside ordinary words.
+/// The shortest secret to search for inside words. A shorter one would be found in ordinary ones.
 const SHORTEST_INSIDE_WORDS: usize = 8;
 
-/// People and mocks use these as credentials, and schemas and messages are full of them.
+/// Words that people and mocks use as credentials, and that schemas and messages are full of.
 const COMMON_WORDS: &str = "password passwd secret string example required default bearer oauth2 \
     redacted true false null";
 
@@ -164,7 +164,8 @@ impl Redactor {
 
     /// Makes a secret of each secret URL's host that `text` names, for a program that may print it.
     pub fn add_hosts_in(&self, text: &str) {
-        let (hosts, text) = (self.read().hosts.clone(), text.to_lowercase());
+        let hosts = self.read().hosts.clone();
+        let text = text.to_lowercase();
         for host in hosts.iter().filter(|host| text.contains(*host)) {
             self.add(host);
             host.rsplit_once(':').inspect(|(name, _)| self.add(name));
@@ -191,12 +192,6 @@ impl Redactor {
         copy
     }
 
-    fn redacted_json(&self, value: &Value) -> Value {
-        let mut copy = value.clone();
-        self.json(&mut copy);
-        copy
-    }
-
     pub fn json(&self, value: &mut Value) {
         let known = self.read();
         if known.generation > 0 {
@@ -216,7 +211,8 @@ impl Redactor {
         }
         match serde_json::from_str::<Value>(text) {
             Ok(parsed) => {
-                let redacted = self.redacted_json(&parsed);
+                let mut redacted = parsed.clone();
+                self.json(&mut redacted);
                 if redacted != parsed {
                     *text = redacted.to_string();
                 }
@@ -245,11 +241,9 @@ impl Redactor {
         for (range, is_configured) in found {
             let range = text.floor_char_boundary(range.start)..text.ceil_char_boundary(range.end);
             match spans.last_mut().filter(|(last, _)| range.start < last.end) {
-                Some(last) => {
-                    *last = (
-                        last.0.start..last.0.end.max(range.end),
-                        last.1 || is_configured,
-                    )
+                Some((last, was_configured)) => {
+                    last.end = last.end.max(range.end);
+                    *was_configured |= is_configured;
                 }
                 None => spans.push((range, is_configured)),
             }
@@ -262,7 +256,8 @@ impl Redactor {
         if spans.is_empty() {
             return;
         }
-        let (mut clean, mut copied) = (String::with_capacity(text.len()), 0);
+        let mut clean = String::with_capacity(text.len());
+        let mut copied = 0;
         for (span, is_configured) in spans {
             clean.push_str(&text[copied..span.start]);
             copied = span.end;

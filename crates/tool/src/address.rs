@@ -25,12 +25,13 @@ pub(crate) fn encode(text: &str) -> String {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Zone {
+enum UrlPart {
     Host,
     Path,
     Query,
 }
 
+/// A URL while it is being put together.
 #[derive(Default)]
 pub(crate) struct Address {
     pub text: Pair<String>,
@@ -59,10 +60,7 @@ impl Address {
         for part in template.parts() {
             match part {
                 Part::Expression(expression) if !is_from_caller(expression) => {
-                    let value = scope.required(expression)?;
-                    address
-                        .text
-                        .push(&value.map(|it| plain_text(&it).into_owned()));
+                    address.text.push(&scope.required(expression)?.into_text());
                 }
                 part => address.extend(std::slice::from_ref(part), &Styles::default(), scope)?,
             }
@@ -114,15 +112,15 @@ impl Address {
         self
     }
 
-    fn zone(&self) -> Zone {
+    fn current_part(&self) -> UrlPart {
         let text = &self.text.real;
         let after_scheme = text.split_once("://").map_or("", |(_, rest)| rest);
         if after_scheme.contains(['?', '#']) {
-            Zone::Query
+            UrlPart::Query
         } else if after_scheme.contains('/') {
-            Zone::Path
+            UrlPart::Path
         } else {
-            Zone::Host
+            UrlPart::Host
         }
     }
 
@@ -150,40 +148,31 @@ impl Address {
         styles: &Styles<PathStyle>,
     ) -> Result<(), String> {
         let refused = |what: &str| Err(format!("`{{{{ {} }}}}` {what}", expression.source()));
-        let zone = self.zone();
-        let argument = expression
-            .references()
-            .iter()
-            .find(|read| read.root == "args");
+        let part = self.current_part();
+        let mut reads = expression.references().iter();
+        let argument = reads.find(|read| read.root == "args");
         let argument = argument.and_then(|read| read.name.as_deref());
-        let text = match zone {
-            Zone::Path
+        let text = match part {
+            UrlPart::Path
                 if let Some(name) = argument
                     && let Some(style) = styles.of(name) =>
             {
                 value.map(|value| in_style(name, &value, style))
             }
-            Zone::Host => value.map(|value| plain_text(&value).trim().to_owned()),
-            Zone::Path | Zone::Query => value.map(|value| match &value {
-                Value::Array(items) => items
-                    .iter()
-                    .map(|item| encode(&plain_text(item)))
-                    .collect::<Vec<_>>()
-                    .join(","),
-                one => encode(&plain_text(one)),
-            }),
+            UrlPart::Host => value.map(|value| plain_text(&value).trim().to_owned()),
+            UrlPart::Path | UrlPart::Query => value.joined(",", encode),
         };
         let climbs = text
             .real
             .split('/')
             .any(|segment| matches!(segment, "." | ".."));
-        if zone == Zone::Path && (climbs || text.real.trim_matches('/').is_empty()) {
+        if part == UrlPart::Path && (climbs || text.real.trim_matches('/').is_empty()) {
             return refused(&format!(
                 "is \"{}\", and a segment of a URL's path cannot be empty, `.` or `..`. Pass another value.",
                 text.real
             ));
         }
-        if zone == Zone::Host && is_from_caller(expression) {
+        if part == UrlPart::Host && is_from_caller(expression) {
             self.host_is_chosen = true;
             let fits_a_host = |c: char| c.is_alphanumeric() || "-._:[]".contains(c);
             if !self.text.real.is_empty() && !text.real.chars().all(fits_a_host) {
@@ -218,7 +207,8 @@ impl Address {
             ));
         }
         let url = url.ok_or_else(|| format!("Its `{key}` is not an http or https URL. Check it in tm.yaml, and the values in it."))?;
-        url.password().inspect(|password| scope.protect(password));
+        url.password()
+            .inspect(|password| scope.redactor.add(password));
         Ok(url)
     }
 
@@ -231,7 +221,10 @@ impl Address {
 }
 
 fn is_from_caller(expression: &Expression) -> bool {
-    (expression.references().iter()).any(|read| matches!(read.root.as_str(), "args" | "user"))
+    expression
+        .references()
+        .iter()
+        .any(|read| matches!(read.root.as_str(), "args" | "user"))
 }
 
 /// The argument `name` as RFC 6570 expands it.
@@ -246,7 +239,8 @@ fn in_style(name: &str, value: &Value, style: PathStyle) -> String {
     let between = if explode { '=' } else { ',' };
     let items: Vec<_> = match value {
         Value::Array(items) => items.iter().map(text).collect(),
-        Value::Object(map) => (map.iter())
+        Value::Object(map) => map
+            .iter()
             .map(|(key, item)| format!("{}{between}{}", encode(key), text(item)))
             .collect(),
         one => vec![text(one)],

@@ -10,16 +10,17 @@ use toolmill_transport::Effect;
 use toolmill_workspace::{DeclaredEffect, ErrorRule, Hook, RequestTemplate, Service, Tool};
 
 use crate::auth::authorize;
-use crate::draft::Draft;
+use crate::builder::RequestBuilder;
 use crate::embedded_error::EmbeddedError;
 use crate::hooks::Hooks;
+use crate::next_page::PageChange;
 use crate::oauth::drop_if_refused;
 use crate::paging::Pager;
 use crate::recording::reads_headers;
-use crate::send::{Answer, Sending};
-use crate::turn::Turn;
-use crate::{Context, Scope, StageError};
+use crate::send::{Answer, SendOptions};
+use crate::{Scope, StageError};
 
+/// A tool's own request, with all that sending it needs.
 pub(crate) struct ApiCall<'a> {
     pub tool: &'a Tool,
     pub template: &'a RequestTemplate,
@@ -29,7 +30,7 @@ pub(crate) struct ApiCall<'a> {
 }
 
 impl ApiCall<'_> {
-    /// With a notice, if paging stopped early.
+    /// Sends the request, or one for each page. Gives a notice too, if paging stopped early.
     pub fn run_all<'a>(
         &'a self,
         args: &'a Value,
@@ -40,24 +41,27 @@ impl ApiCall<'_> {
         }
     }
 
-    pub fn context(&self) -> Context<'_> {
-        self.hooks.call.context
-    }
-
     /// The request with what its service adds, except `auth`.
-    pub fn draft(&self) -> Result<Draft, StageError> {
-        let mut draft = Draft::of_tool(self.tool, self.template, self.service, self.scope)
-            .map_err(StageError::Input)?;
+    pub fn builder(&self) -> Result<RequestBuilder, StageError> {
+        let mut builder =
+            RequestBuilder::of_tool(self.tool, self.template, self.service, self.scope)
+                .map_err(StageError::Input)?;
         if let Some(service) = self.service {
-            (draft.add_service(service, self.scope)).map_err(StageError::Input)?;
+            builder
+                .add_service(service, self.scope)
+                .map_err(StageError::Input)?;
         }
-        Ok(draft)
+        Ok(builder)
     }
 
-    pub async fn run(&self, args: &Value, turn: Option<&Turn<'_>>) -> Result<Answer, StageError> {
-        let (mut answer, token_was_stale) = self.attempt(args, turn).await?;
-        if token_was_stale && self.sending().may_repeat(&self.template.method) {
-            answer = self.attempt(args, turn).await?.0;
+    pub async fn run(
+        &self,
+        args: &Value,
+        change: Option<&PageChange<'_>>,
+    ) -> Result<Answer, StageError> {
+        let (mut answer, token_was_stale) = self.attempt(args, change).await?;
+        if token_was_stale && self.send_options().may_repeat(&self.template.method) {
+            answer = self.attempt(args, change).await?.0;
         }
         let status = answer.response.status;
         if (200..300).contains(&status) {
@@ -73,33 +77,24 @@ impl ApiCall<'_> {
 
     /// Fails if the body of a 2xx says that the request failed.
     async fn refuse_embedded_error(&self, answer: &Answer, args: &Value) -> Result<(), StageError> {
-        let (response, call) = (&answer.response, self.hooks.call);
+        let response = &answer.response;
+        let call = self.hooks.call;
         let of_service = self.service.map(|service| &service.error_when);
         let found = match self.template.error_when.as_ref().or(of_service) {
             _ if response.stubbed && self.tool.dry_run_response.is_none() => None,
             Some(ErrorRule::Never) => None,
-            Some(ErrorRule::Filter(filter)) => {
-                let limits = call.context.workspace.settings().limits.script;
-                let verdict = call.context.engine.jq(
-                    filter,
-                    &response.body,
-                    Some(response.status),
-                    args,
-                    limits,
-                );
-                match verdict.await {
-                    Ok(Value::Null | Value::Bool(false)) => None,
-                    Ok(Value::Bool(true)) => Some(EmbeddedError::Whole(response.body.clone())),
-                    Ok(said) => Some(EmbeddedError::Whole(said)),
-                    Err(error) => {
-                        answer.note_write(call);
-                        return Err(StageError::Failed(format!(
-                            "`error_when` for {} failed: {error}. Compare the filter with the response.",
-                            self.tool.file
-                        )));
-                    }
+            Some(ErrorRule::Filter(filter)) => match call.jq(filter, response, args).await {
+                Ok(Value::Null | Value::Bool(false)) => None,
+                Ok(Value::Bool(true)) => Some(EmbeddedError::Whole(response.body.clone())),
+                Ok(said) => Some(EmbeddedError::Whole(said)),
+                Err(error) => {
+                    answer.note_write(call);
+                    return Err(StageError::Failed(format!(
+                        "`error_when` for {} failed: {error}. Compare the filter with the response.",
+                        self.tool.file
+                    )));
                 }
-            }
+            },
             _ if !self.scope.has(Behavior::DetectEmbeddedErrors) => None,
             _ => EmbeddedError::in_body(&response.body),
         };
@@ -129,9 +124,10 @@ impl ApiCall<'_> {
         }
     }
 
-    /// Redacted before it is cut, since half a secret would not be recognised.
+    /// The start of what the API `said`. It is redacted before it is cut,
+    /// since half a secret would not be recognised.
     fn quoted(&self, mut said: Value, max_bytes: usize) -> String {
-        self.context().tracer.redactor().json(&mut said);
+        self.scope.redactor.json(&mut said);
         excerpt(&plain_text(&said), max_bytes)
     }
 
@@ -139,33 +135,29 @@ impl ApiCall<'_> {
     async fn attempt(
         &self,
         args: &Value,
-        turn: Option<&Turn<'_>>,
+        change: Option<&PageChange<'_>>,
     ) -> Result<(Answer, bool), StageError> {
         let call = self.hooks.call;
-        let mut draft = self.draft()?;
-        if let Some(turn) = turn {
-            (turn.apply(&mut draft, self.service, self.scope)).map_err(StageError::Input)?;
+        let mut builder = self.builder()?;
+        if let Some(change) = change {
+            change
+                .apply(&mut builder, self.service, self.scope)
+                .map_err(StageError::Input)?;
         }
-        let mut token = None;
-        if let Some(service) = self.service {
-            token = authorize(&mut draft, service, self.scope, call.context).await?;
-        }
+        let token = authorize(&mut builder, self.service, self.scope, call.context).await?;
         // A replay or a mock needs no signature, and may lack the secret for one.
-        if let Some(hook) = self
-            .template
-            .sign
-            .as_ref()
-            .filter(|_| !self.scope.is_answered)
+        if let Some(hook) = &self.template.sign
+            && !self.scope.is_answered
         {
-            self.sign(&mut draft, hook, args).await?;
+            self.sign(&mut builder, hook, args).await?;
         }
-        let answer = self.sending().send(&draft, self.scope, call).await?;
+        let answer = self.send_options().send(&builder, self.scope, call).await?;
         let was_stale = drop_if_refused(token, answer.response.status).await;
         Ok((answer, was_stale))
     }
 
-    fn sending(&self) -> Sending<'_> {
-        Sending {
+    fn send_options(&self) -> SendOptions<'_> {
+        SendOptions {
             stage: Stage::ApiCall,
             from_hook: false,
             tool: Some(self.tool),
@@ -183,8 +175,13 @@ impl ApiCall<'_> {
         }
     }
 
-    async fn sign(&self, draft: &mut Draft, hook: &Hook, args: &Value) -> Result<(), StageError> {
-        let (request, _) = draft.finish(self.scope).map_err(StageError::Input)?;
+    async fn sign(
+        &self,
+        builder: &mut RequestBuilder,
+        hook: &Hook,
+        args: &Value,
+    ) -> Result<(), StageError> {
+        let (request, _) = builder.finish(self.scope).map_err(StageError::Input)?;
         let headers = request
             .headers
             .iter()
@@ -196,12 +193,7 @@ impl ApiCall<'_> {
             "headers": headers.collect::<Value>(),
             "body": std::str::from_utf8(&request.body).map_or_else(|_| json!(request.body[..]), Value::from),
         });
-        let added = match self
-            .hooks
-            .run("sign", hook, &[&finished, args])
-            .await
-            .map_err(StageError::Failed)?
-        {
+        let added = match self.hooks.run("sign", hook, &[&finished, args]).await? {
             None | Some(Value::Null) => Map::new(),
             Some(Value::Object(headers)) => headers,
             Some(_) => {
@@ -214,18 +206,14 @@ impl ApiCall<'_> {
         // A signature is a credential, and usually differs from run to run.
         for (name, value) in added.iter().filter(|(_, value)| !value.is_null()) {
             let variable = format!("SIGNED_{}", name.to_uppercase());
-            self.scope.redactor.add_header(name, &plain_text(value));
-            draft.replace_header(
-                name,
-                self.scope
-                    .marks
-                    .pair(plain_text(value).into_owned(), &variable),
-            );
+            let value = plain_text(value).into_owned();
+            self.scope.redactor.add_header(name, &value);
+            builder.replace_header(name, self.scope.marks.pair(value, &variable));
         }
         Ok(())
     }
 
-    /// A model reads this too, so it holds what the API said.
+    /// The error for a failing status. A model reads it too, so it holds what the API said.
     fn refusal(&self, answer: &Answer) -> String {
         let status = answer.response.status;
         let reason = StatusCode::from_u16(status)
@@ -234,10 +222,8 @@ impl ApiCall<'_> {
         let mut message = format!("{} answered {status}", answer.asked);
         message.extend(reason.map(|reason| format!(" {reason}")));
         if !answer.response.body.is_null() {
-            message.push_str(&format!(
-                ": {}",
-                self.quoted(answer.response.body.clone(), 2000)
-            ));
+            message += ": ";
+            message += &self.quoted(answer.response.body.clone(), 2000);
         }
         message.push_str(match status {
             _ if answer.response.stubbed => " (the tool's `dry_run_response`).",

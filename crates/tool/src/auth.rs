@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use toolmill_secrets::STAND_IN;
 use toolmill_workspace::{Auth, Service};
 
-use crate::draft::Draft;
+use crate::builder::RequestBuilder;
 use crate::marks::Pair;
 use crate::oauth::{Grant, Token};
 use crate::recording::written_auth;
@@ -13,76 +13,63 @@ use crate::{Context, Scope, StageError};
 
 /// Sets `Authorization`, unless the request has its own. Gives the OAuth2 token, if one was used.
 pub(crate) async fn authorize(
-    draft: &mut Draft,
-    service: &Service,
+    builder: &mut RequestBuilder,
+    service: Option<&Service>,
     scope: &Scope<'_>,
     context: Context<'_>,
 ) -> Result<Option<Token>, StageError> {
-    let Some(auth) = service
-        .auth
-        .as_ref()
-        .filter(|_| !draft.is_anonymous && !draft.has_header("authorization"))
+    let Some(
+        service @ Service {
+            auth: Some(auth), ..
+        },
+    ) = service
     else {
         return Ok(None);
     };
-    draft.record_header("authorization", written_auth(auth));
+    if builder.is_anonymous || builder.has_header("authorization") {
+        return Ok(None);
+    }
+    builder.record_header("authorization", written_auth(auth));
     let variable = |suffix: &str| format!("{}_{suffix}", service.name.to_uppercase());
+    let marked = |value, suffix| scope.marks.pair(value, &variable(suffix));
     let credential = |template, suffix: &str| {
         scope
             .credential(template, &variable(suffix))
             .map_err(StageError::Input)
     };
-    match auth {
-        Auth::Bearer(token) => set(draft, "Bearer", &credential(token, "TOKEN")?),
+    let mut token = None;
+    let (scheme, credential) = match auth {
+        Auth::Bearer(token) => ("Bearer ", credential(token, "TOKEN")?),
         Auth::Basic { username, password } => {
             let password = credential(password, "PASSWORD")?;
             // With no password, the user name is the key.
-            let mut both = match password.real.is_empty() {
-                true => credential(username, "USERNAME")?,
-                false => scope.text(username).map_err(StageError::Input)?,
+            let mut login = if password.real.is_empty() {
+                credential(username, "USERNAME")?
+            } else {
+                scope.text(username).map_err(StageError::Input)?
             };
-            both.push_plain(":");
+            login.push_plain(":");
             if !password.real.is_empty() {
-                both.push(&password);
+                login.push(&password);
             }
-            let encoded = STANDARD.encode(&both.real);
-            scope.protect(&encoded);
-            set(
-                draft,
-                "Basic",
-                &scope.marks.pair(encoded, &variable("BASIC")),
-            );
-            draft.basic = Some(both.marked);
+            let encoded = STANDARD.encode(&login.real);
+            scope.redactor.add(&encoded);
+            builder.basic = Some(login.marked);
+            ("Basic ", marked(encoded, "BASIC"))
         }
         Auth::OAuth2(_) if scope.is_answered => {
-            let token = scope
-                .marks
-                .pair(STAND_IN.to_owned(), &variable("ACCESS_TOKEN"));
-            set(draft, "Bearer", &token);
+            ("Bearer ", marked(STAND_IN.to_owned(), "ACCESS_TOKEN"))
         }
         Auth::OAuth2(settings) => {
-            let grant = Grant::new(service, settings, draft.allowlist.as_deref(), scope)
+            let grant = Grant::new(service, settings, builder.allowlist.as_deref(), scope)
                 .map_err(StageError::Input)?;
-            let token = context
-                .tokens
-                .get(grant, context)
-                .await
-                .map_err(StageError::Failed)?;
-            set(
-                draft,
-                "Bearer",
-                &scope
-                    .marks
-                    .pair(token.value.clone(), &variable("ACCESS_TOKEN")),
-            );
-            return Ok(Some(token));
+            let fetched = context.tokens.get(grant, context).await;
+            let token = token.insert(fetched.map_err(StageError::Failed)?);
+            ("Bearer ", marked(token.value.clone(), "ACCESS_TOKEN"))
         }
-    }
-    Ok(None)
-}
-
-fn set(draft: &mut Draft, scheme: &str, credential: &Pair<String>) {
-    let mut value = Pair::plain(format!("{scheme} "));
-    value.push(credential);
-    draft.replace_header("Authorization", value);
+    };
+    let mut value = Pair::plain(scheme.to_owned());
+    value.push(&credential);
+    builder.headers.push(("Authorization".to_owned(), value));
+    Ok(token)
 }

@@ -9,12 +9,14 @@ use serde_json::{Map, Value, json};
 use toolmill_text::plain_text;
 use toolmill_workspace::{Body, FieldStyle, Styles, Templated};
 
-pub(crate) use fields::{Field, pairs, query_string, settle_empty_values, styled, url_encoded};
+pub(crate) use fields::{Field, normalize_empty_values, pairs, query_string, styled, url_encoded};
 pub(crate) use fixed::{refuse_added_keys, refuse_chosen_keys};
 
+pub(crate) const JSON_TYPE: &str = "application/json";
+pub(crate) const FORM_TYPE: &str = "application/x-www-form-urlencoded";
 const BYTES_TYPE: &str = "application/octet-stream";
 
-/// Either alphabet, with or without padding and line breaks.
+/// Decodes base64 in either alphabet, with or without padding and line breaks.
 fn decode(encoded: &str) -> Option<Vec<u8>> {
     let standard = encoded
         .replace(char::is_whitespace, "")
@@ -36,6 +38,15 @@ pub(crate) fn fields(value: Value, what: &str) -> Result<Map<String, Value>, Str
         _ => Err(format!(
             "`{what}` must be a map of names to values. Pass an object."
         )),
+    }
+}
+
+/// Adds a field whose name may come again, and then holds a list.
+pub(crate) fn add_repeatable(fields: &mut Map<String, Value>, name: &str, value: Value) {
+    match fields.get_mut(name) {
+        None => drop(fields.insert(name.to_owned(), value)),
+        Some(Value::Array(several)) => several.push(value),
+        Some(first) => *first = json!([first.take(), value]),
     }
 }
 
@@ -79,16 +90,17 @@ impl Payload {
                 let all = fields(value, "multipart")?;
                 refuse_added_keys(&all, styles, &[])?;
                 for (name, value) in all {
-                    if let Some(style) = styles.of(&name).filter(|it| *it != FieldStyle::Repeat)
+                    if let Some(style) = styles
+                        .of(&name)
+                        .filter(|style| *style != FieldStyle::Repeat)
                         && (styles.is_named(&name) || !is_file(&value))
                     {
                         parts.extend(Part::in_style(name, &value, style));
                         continue;
                     }
-                    let values = if let Value::Array(several) = value {
-                        several
-                    } else {
-                        vec![value]
+                    let values = match value {
+                        Value::Array(several) => several,
+                        one => vec![one],
                     };
                     for value in values {
                         parts.extend(Part::new(&name, value)?);
@@ -102,11 +114,8 @@ impl Payload {
     /// Its content type and its bytes.
     pub(crate) fn encode(&self) -> Result<(String, Vec<u8>), String> {
         let (content_type, text) = match self {
-            Self::Json(value) => ("application/json", value.to_string()),
-            Self::Form(fields, styles) => (
-                "application/x-www-form-urlencoded",
-                query_string(&styled(fields, styles)),
-            ),
+            Self::Json(value) => (JSON_TYPE, value.to_string()),
+            Self::Form(fields, styles) => (FORM_TYPE, query_string(&styled(fields, styles))),
             Self::Text(text) => ("text/plain; charset=utf-8", text.clone()),
             Self::Multipart(parts) => return multipart(parts),
             Self::Base64(encoded) => {
@@ -119,7 +128,7 @@ impl Payload {
         Ok((content_type.to_owned(), text.into_bytes()))
     }
 
-    /// As traces show it.
+    /// The body as traces show it.
     pub(crate) fn to_value(&self) -> Value {
         match self {
             Self::Json(value) => value.clone(),
@@ -133,11 +142,7 @@ impl Payload {
             Self::Multipart(parts) => {
                 let mut shown = Map::new();
                 for part in parts {
-                    match shown.get_mut(&part.name) {
-                        None => drop(shown.insert(part.name.clone(), part.to_value())),
-                        Some(Value::Array(several)) => several.push(part.to_value()),
-                        Some(first) => *first = json!([first.take(), part.to_value()]),
-                    }
+                    add_repeatable(&mut shown, &part.name, part.to_value());
                 }
                 Value::Object(shown)
             }
@@ -158,7 +163,7 @@ pub(crate) fn sparing_files(styles: &Styles, body: &Body) -> Styles {
     }
     let mut styles = styles.clone();
     if let Body::Multipart(Templated::Map(parts)) = body {
-        for (name, _) in parts.iter().filter(|(_, it)| is_written_as_file(it)) {
+        for (name, _) in parts.iter().filter(|(_, part)| is_written_as_file(part)) {
             styles.set(name, FieldStyle::Repeat);
         }
     }
@@ -189,7 +194,7 @@ impl Part {
             content: Content::Text(field.value()),
             name: field.key,
             filename: None,
-            content_type: (style == FieldStyle::Json).then(|| "application/json".to_owned()),
+            content_type: (style == FieldStyle::Json).then(|| JSON_TYPE.to_owned()),
         })
     }
 
@@ -225,11 +230,10 @@ impl Part {
                 ));
             }
         };
-        (part.filename, part.content_type) = (text("filename"), text("content_type"));
-        if part
-            .content_type
-            .as_ref()
-            .is_some_and(|text| text.contains(char::is_control))
+        part.filename = text("filename");
+        part.content_type = text("content_type");
+        if let Some(content_type) = &part.content_type
+            && content_type.contains(char::is_control)
         {
             return Err(format!(
                 "The `content_type` of the part `{name}` holds a line break or a control character. Remove it."
@@ -307,15 +311,12 @@ fn multipart(parts: &[Part]) -> Result<(String, Vec<u8>), String> {
             "--{boundary}\r\nContent-Disposition: form-data; name=\"{}\"",
             quoted(&part.name)
         );
-        head.extend(
-            part.filename
-                .as_ref()
-                .map(|filename| format!("; filename=\"{}\"", quoted(filename))),
-        );
-        head.extend(
-            part.effective_type()
-                .map(|content_type| format!("\r\nContent-Type: {content_type}")),
-        );
+        if let Some(filename) = &part.filename {
+            head += &format!("; filename=\"{}\"", quoted(filename));
+        }
+        if let Some(content_type) = part.effective_type() {
+            head += &format!("\r\nContent-Type: {content_type}");
+        }
         body.extend([head.as_bytes(), b"\r\n\r\n", &content, b"\r\n"].concat());
     }
     body.extend(format!("--{boundary}--\r\n").into_bytes());

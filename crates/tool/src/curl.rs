@@ -4,25 +4,25 @@ use http::Method;
 
 use crate::address::{append_query, encode};
 use crate::body::{Content, Field, Part, Payload, query_string, standard_base64, styled};
-use crate::draft::Draft;
+use crate::builder::RequestBuilder;
 use crate::marks::{Marks, Piece};
 
-pub(crate) fn command(draft: &Draft, marks: &Marks) -> String {
+pub(crate) fn command(builder: &RequestBuilder, marks: &Marks) -> String {
     let mut line = Line {
         marks,
         before: String::new(),
         text: "curl".to_owned(),
         files: 0,
     };
-    match (&draft.method, &draft.body) {
+    match (&builder.method, &builder.body) {
         (&Method::GET, None) => {}
         (&Method::HEAD, _) => line.text.push_str(" --head"),
         (method, _) => line.option("-X", method.as_str()),
     }
-    line.url(draft);
-    let payload = draft.body.as_ref().map(|body| &body.marked);
-    for (name, value) in &draft.all_headers() {
-        match &draft.basic {
+    line.url(builder);
+    let payload = builder.body.as_ref().map(|body| &body.marked);
+    for (name, value) in &builder.all_headers() {
+        match &builder.basic {
             Some(both) if name == "Authorization" => line.option("-u", both),
             _ if name.eq_ignore_ascii_case("content-type")
                 && matches!(payload, Some(Payload::Multipart(_))) => {}
@@ -31,20 +31,20 @@ pub(crate) fn command(draft: &Draft, marks: &Marks) -> String {
         }
     }
     let mut raw = |content_type: &str, text: &str| {
-        if !draft.has_header("content-type") {
+        if !builder.has_header("content-type") {
             line.option("-H", &format!("Content-Type: {content_type}"));
         }
         line.option("--data-raw", text);
     };
     match payload {
-        None if [Method::POST, Method::PUT, Method::PATCH].contains(&draft.method) => {
+        None if [Method::POST, Method::PUT, Method::PATCH].contains(&builder.method) => {
             line.option("-H", "Content-Length: 0");
         }
         None => {}
         Some(Payload::Json(value)) => raw("application/json", &value.to_string()),
         Some(Payload::Text(text)) => raw("text/plain; charset=utf-8", text),
         Some(Payload::Base64(encoded)) => {
-            if !draft.has_header("content-type") {
+            if !builder.has_header("content-type") {
                 line.option("-H", "Content-Type: application/octet-stream");
             }
             line.option("--data-binary", "@");
@@ -56,6 +56,7 @@ pub(crate) fn command(draft: &Draft, marks: &Marks) -> String {
     line.before + &line.text
 }
 
+/// A command line while it is being written.
 struct Line<'a> {
     marks: &'a Marks,
     /// Commands that decode the bytes of a body.
@@ -65,50 +66,45 @@ struct Line<'a> {
 }
 
 impl Line<'_> {
-    /// The shell inserts a secret as it is, so curl has to encode one that needs it.
+    /// Whether `marked` has a secret that curl must encode, since the shell inserts it as it is.
     fn needs_encoding(&self, marked: &str) -> bool {
         let secrets = self.marks.secrets_in(marked);
-        secrets.iter().any(|it| encode(&it.value) != it.value)
+        secrets
+            .iter()
+            .any(|secret| encode(&secret.value) != secret.value)
     }
 
     fn form(&mut self, fields: &[Field]) {
-        if !fields.iter().any(|it| self.needs_encoding(&it.value())) {
+        if !fields
+            .iter()
+            .any(|field| self.needs_encoding(&field.value()))
+        {
             return self.option("--data-raw", &query_string(fields));
         }
         for field in fields {
-            self.option(
-                "--data-urlencode",
-                &format!("{}={}", encode(&field.key), field.value()),
-            );
+            self.field("--data-urlencode", field);
         }
     }
 
-    fn url(&mut self, draft: &Draft) {
-        let (apart, inline): (Vec<_>, Vec<_>) = styled(&draft.query.marked, &draft.query_style)
+    fn url(&mut self, builder: &RequestBuilder) {
+        let (apart, inline): (Vec<_>, Vec<_>) = styled(&builder.query.marked, &builder.query_style)
             .into_iter()
-            .partition(|it| self.needs_encoding(&it.value()));
-        let mut url = draft.address.text.marked.replace(' ', "%20");
+            .partition(|field| self.needs_encoding(&field.value()));
+        let mut url = builder.address.text.marked.replace(' ', "%20");
         append_query(&mut url, &query_string(&inline));
         if let Ok(parsed) = url::Url::parse(&url)
-            && let Some(password) = parsed
-                .password()
-                .filter(|password| !self.marks.is_in(password))
+            && let Some(password) = parsed.password()
+            && !self.marks.is_in(password)
         {
-            url = url.replacen(
-                &format!(":{password}@"),
-                &format!(":{}@", self.marks.mark(password, "URL_PASSWORD")),
-                1,
-            );
+            let mark = self.marks.mark(password, "URL_PASSWORD");
+            url = url.replacen(&format!(":{password}@"), &format!(":{mark}@"), 1);
         }
         if url.contains(['[', '{']) {
             self.text.push_str(" --globoff");
         }
         self.word(&url);
         for field in apart {
-            self.option(
-                "--url-query",
-                &format!("{}={}", encode(&field.key), field.value()),
-            );
+            self.field("--url-query", &field);
         }
     }
 
@@ -116,15 +112,12 @@ impl Line<'_> {
         let quoted =
             |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
         let mut details = String::new();
-        details.extend(
-            part.filename
-                .as_ref()
-                .map(|filename| format!(";filename={}", quoted(filename))),
-        );
-        details.extend(
-            part.effective_type()
-                .map(|content_type| format!(";type={content_type}")),
-        );
+        if let Some(filename) = &part.filename {
+            details += &format!(";filename={}", quoted(filename));
+        }
+        if let Some(content_type) = part.effective_type() {
+            details += &format!(";type={content_type}");
+        }
         match &part.content {
             Content::Text(text) if details.is_empty() => {
                 self.option("--form-string", &format!("{}={text}", part.name))
@@ -133,14 +126,8 @@ impl Line<'_> {
                 self.option("-F", &format!("{}={}{details}", part.name, quoted(text)))
             }
             Content::Base64(encoded) => {
-                self.option(
-                    "-F",
-                    &format!(
-                        "{}={}",
-                        part.name,
-                        if part.filename.is_some() { '@' } else { '<' }
-                    ),
-                );
+                let sign = if part.filename.is_some() { '@' } else { '<' };
+                self.option("-F", &format!("{}={sign}", part.name));
                 self.file(encoded);
                 self.text.push_str(&self.quoted(&details));
             }
@@ -149,9 +136,10 @@ impl Line<'_> {
 
     /// Names a file with the bytes of `encoded`. The first is stdin, which leaves nothing behind.
     fn file(&mut self, encoded: &str) {
-        let standard = match self.marks.is_in(encoded) {
-            true => encoded.to_owned(),
-            false => standard_base64(encoded),
+        let standard = if self.marks.is_in(encoded) {
+            encoded.to_owned()
+        } else {
+            standard_base64(encoded)
         };
         let decode = format!("printf %s {} | base64 -d", self.quoted(&standard));
         self.files += 1;
@@ -164,6 +152,11 @@ impl Line<'_> {
             self.before.insert_str(0, &write);
             self.text.push_str(&format!("\"${name}\""));
         }
+    }
+
+    /// A field whose value curl encodes.
+    fn field(&mut self, flag: &str, field: &Field) {
+        self.option(flag, &format!("{}={}", encode(&field.key), field.value()));
     }
 
     fn option(&mut self, flag: &str, marked: &str) {

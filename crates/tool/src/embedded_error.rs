@@ -16,7 +16,7 @@ const ENVELOPE: &str = "status statuscode ok success meta metadata extensions ti
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum EmbeddedError {
-    /// What the API said.
+    /// The request failed, and this is what the API said.
     Whole(Value),
     /// There is some data beside these errors.
     Partial(Value),
@@ -140,7 +140,7 @@ impl EmbeddedError {
     }
 }
 
-/// A page or a log may quote a fault, so the envelope must be the whole document.
+/// Whether `xml` as a whole is a SOAP fault. A page or a log may merely quote one.
 fn is_soap_fault(xml: &str) -> bool {
     let mut tags = xml.split('<').skip(1);
     let root = tags.find(|tag| !tag.starts_with(['?', '!']));

@@ -114,7 +114,7 @@ impl Call<'_> {
         if response.status < 400 {
             return self.learn(&response.body);
         }
-        let redactor = self.context.tracer.redactor();
+        let redactor = self.context.redactor();
         redactor.learn_from_error(&response.body, self.context.fields);
     }
 }

@@ -1,7 +1,7 @@
-//! `ctx.fetch`.
+//! A hook's `ctx.fetch`.
 
 use http::Method;
-use serde_json::Value;
+use serde_json::{Value, json};
 use toolmill_replay::Behavior;
 use toolmill_secrets::REDACTED;
 use toolmill_transport::Effect;
@@ -9,14 +9,14 @@ use toolmill_workspace::{Body, DeclaredEffect, Hook, Service, Styles};
 
 use crate::address::Address;
 use crate::auth::authorize;
-use crate::body::{fields, settle_empty_values};
-use crate::draft::Draft;
+use crate::body::{fields, normalize_empty_values};
+use crate::builder::RequestBuilder;
 use crate::hooks::Hooks;
 use crate::marks::Pair;
 use crate::oauth::drop_if_refused;
 use crate::recording::reads_headers;
-use crate::send::Sending;
-use crate::{Scope, StageError};
+use crate::send::SendOptions;
+use crate::{Scope, StageError, service_name};
 
 type BodyKind = fn(Value) -> Body<Value>;
 
@@ -38,10 +38,8 @@ impl Hooks<'_> {
         let context = self.call.context;
         let is_known =
             |key: &str| OTHER_OPTIONS.contains(&key) || BODIES.iter().any(|(name, _)| *name == key);
-        if let Some(key) = options
-            .as_object()
-            .and_then(|options| options.keys().find(|key| !is_known(key)))
-        {
+        let mut given = options.as_object().into_iter().flatten();
+        if let Some((key, _)) = given.find(|(key, _)| !is_known(key)) {
             return Err(format!(
                 "ctx.fetch has no option `{key}`. It takes service, method, query, headers, and one of json, form, multipart and text."
             ));
@@ -49,29 +47,13 @@ impl Hooks<'_> {
         let is_url = ["http://", "https://"]
             .iter()
             .any(|scheme| target.to_ascii_lowercase().starts_with(scheme));
-        let own_service = self
-            .tool
-            .and_then(|tool| tool.request.as_ref()?.service.as_deref());
-        let service = match options["service"]
-            .as_str()
-            .or(own_service.filter(|_| !is_url))
-        {
-            Some(name) => Some(
-                context
-                    .workspace
-                    .settings()
-                    .service(name)
-                    .map_err(|error| error.to_string())?,
-            ),
-            None => None,
-        };
+        let own_service = self.tool.and_then(service_name).filter(|_| !is_url);
+        let service = context.service(options["service"].as_str().or(own_service))?;
         let service = service.as_deref();
         let mut scope = Scope::of_request(context, false);
         scope.look_up(service.iter().flat_map(|service| &service.references))?;
-        context
-            .tracer
-            .record_steps(scope.variable_steps(service, None));
-        let sending = Sending {
+        scope.record_variables(context.tracer, service, None);
+        let send_options = SendOptions {
             stage: self.stage,
             from_hook: true,
             tool: self.tool,
@@ -85,30 +67,29 @@ impl Hooks<'_> {
         };
         let mut is_second_try = false;
         loop {
-            let mut draft = self.draft(target, is_url, options, service, &scope)?;
-            let mut token = None;
+            let mut builder = self.builder(target, is_url, options, service, &scope)?;
             if let Some(service) = service {
-                draft.add_service(service, &scope)?;
-                token = authorize(&mut draft, service, &scope, context)
-                    .await
-                    .map_err(StageError::into_message)?;
+                builder.add_service(service, &scope)?;
             }
-            let answer = sending
-                .send(&draft, &scope, self.call)
+            let token = authorize(&mut builder, service, &scope, context).await;
+            let token = token.map_err(StageError::into_message)?;
+            let answer = send_options
+                .send(&builder, &scope, self.call)
                 .await
                 .map_err(StageError::into_message)?;
             let was_stale = drop_if_refused(token, answer.response.status).await;
-            if is_second_try || !was_stale || !sending.may_repeat(&draft.method) {
+            if is_second_try || !was_stale || !send_options.may_repeat(&builder.method) {
                 if answer.response.status < 400 {
                     answer.note_write(self.call);
                 }
-                return Ok(answer.to_value());
+                return Ok(json!(answer.response));
             }
             is_second_try = true;
         }
     }
 
-    /// `effect: read` vouches for the tool's own request, or for its handler if it has no other.
+    /// The effect of a hook's request. `effect: read` vouches only
+    /// for the tool's own request, or for its handler if it has no other.
     fn effect(&self) -> Effect {
         match self.tool.map(|tool| (tool.effect, tool.request.is_none())) {
             Some((Some(DeclaredEffect::Write), _)) => Effect::Write,
@@ -117,19 +98,19 @@ impl Hooks<'_> {
         }
     }
 
-    fn draft(
+    fn builder(
         &self,
         target: &str,
         is_url: bool,
         options: &Value,
         service: Option<&Service>,
         scope: &Scope<'_>,
-    ) -> Result<Draft, String> {
+    ) -> Result<RequestBuilder, String> {
         let pair = |value: &Value| Pair {
             real: value.clone(),
             marked: scope.marks.mark_found(value, self.secrets),
         };
-        let text = pair(&target.into()).map(|text| text.as_str().unwrap_or_default().to_owned());
+        let text = pair(&target.into()).into_text();
         let address = match service {
             Some(service) if !is_url => Address::of(&service.base_url, scope)?.below_text(&text),
             None if !is_url => {
@@ -154,34 +135,34 @@ impl Hooks<'_> {
         let method = match &options["method"] {
             Value::Null if body.is_some() => Method::POST,
             Value::Null => Method::GET,
-            given => (given
+            given => given
                 .as_str()
-                .and_then(|name| name.to_ascii_uppercase().parse().ok()))
-            .ok_or_else(|| format!("{given} is not an HTTP method."))?,
+                .and_then(|name| name.to_ascii_uppercase().parse().ok())
+                .ok_or_else(|| format!("{given} is not an HTTP method."))?,
         };
-        let mut draft = Draft::new(method, address);
+        let mut builder = RequestBuilder::new(method, address);
         let allowed = self.tool.map_or(&[][..], |tool| &tool.allow_hosts);
-        if draft.address.host_is_chosen || (service.is_none() && !allowed.is_empty()) {
-            draft.confine(allowed, scope)?;
+        if builder.address.host_is_chosen || (service.is_none() && !allowed.is_empty()) {
+            builder.confine(allowed, scope)?;
         }
-        draft.set_query(pair(&options["query"]))?;
+        builder.set_query(pair(&options["query"]))?;
         for (name, value) in fields(options["headers"].clone(), "headers")? {
             // A hook that has a secret may derive a header from it, which a replay cannot repeat.
             if !self.secrets.is_empty() && !value.is_null() {
-                draft.record_header(&name, REDACTED.to_owned());
+                builder.record_header(&name, REDACTED.to_owned());
             }
-            draft.add_header(&name, pair(&value), scope);
+            builder.add_header(&name, pair(&value), scope);
         }
         if let Some(mut body) = body {
             for body in [&mut body.real, &mut body.marked] {
                 if let Body::Form(Value::Object(form)) = body
                     && scope.has(Behavior::NormalizeEmptyFormValues)
                 {
-                    settle_empty_values(form, &Styles::default());
+                    normalize_empty_values(form, &Styles::default());
                 }
             }
-            draft.set_body(body)?;
+            builder.set_body(body, &Styles::default())?;
         }
-        Ok(draft)
+        Ok(builder)
     }
 }

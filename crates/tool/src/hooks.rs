@@ -9,9 +9,10 @@ use toolmill_script::{Host, HostCall, ScriptError};
 use toolmill_trace::{Event, Stage, Step, StepKind};
 use toolmill_workspace::{Hook, Tool};
 
-use crate::Call;
 use crate::marks::Secret;
+use crate::{Call, StageError};
 
+/// What the hooks of one stage run with.
 pub(crate) struct Hooks<'a> {
     pub call: Call<'a>,
     /// `None` for an agent's handler.
@@ -21,49 +22,40 @@ pub(crate) struct Hooks<'a> {
 }
 
 impl Hooks<'_> {
-    /// `values` are the hook's parameters, in order. `None` means that it returned nothing.
+    /// Runs `hook`. `values` are the hook's parameters, in order. `None` if it returns nothing.
     pub(crate) async fn run(
         &self,
         name: &str,
         hook: &Hook,
         values: &[&Value],
-    ) -> Result<Option<Value>, String> {
+    ) -> Result<Option<Value>, StageError> {
         let context = self.call.context;
         let settings = context.workspace.settings();
-        let secrets = self
-            .secrets
-            .iter()
-            .map(|secret| (secret.variable.as_str(), secret.value.as_str()));
+        let secrets = self.secrets.iter();
+        let secrets = secrets.map(|secret| (&secret.variable, secret.value.as_str()));
         let mut data = Map::from_iter([
             ("vars".to_owned(), Value::Object(settings.vars().clone())),
             ("user".to_owned(), json!({"id": context.user})),
             ("dryRun".to_owned(), context.transport.is_dry_run().into()),
             ("secrets".to_owned(), secrets.collect()),
         ]);
-        let inputs: Vec<_> = hook
-            .parameters
-            .iter()
-            .copied()
-            .zip(values.iter().copied())
-            .collect();
+        let names = hook.parameters.iter().copied();
+        let inputs: Vec<_> = names.zip(values.iter().copied()).collect();
         // Arguments as they were given, since `preprocess` may have added a secret to them.
         let input = match self.tool {
             Some(_) => context.tracer.args_of(self.call.index),
             None => json!(values.first()),
         };
         let key = json!({"tool": self.tool.map(|tool| &tool.name), "hook": name, "input": input});
-        data.extend(
-            context
-                .seam()
-                .recall(StepKind::ClockAndRandom, &key)
-                .map(|draws| ("draws".to_owned(), draws)),
-        );
+        if let Some(draws) = context.seam().recall(StepKind::ClockAndRandom, &key) {
+            data.insert("draws".to_owned(), draws);
+        }
         let script = toolmill_script::Hook {
             body: &hook.body,
             inputs: &inputs,
             context: &data,
         };
-        let host = Running {
+        let host = RunningHook {
             hooks: self,
             hook,
             draws: Mutex::default(),
@@ -82,24 +74,25 @@ impl Hooks<'_> {
                 .tracer
                 .record_steps([Step::new(StepKind::ClockAndRandom, key, draws.into())]);
         }
-        outcome.map_err(|error| match error {
-            ScriptError::Failed { message, line } => {
-                format!("`{name}` failed at {}: {message}", hook.place(line))
-            }
-            other => format!("`{name}` failed at {}: {other}.", hook.place(None)),
+        outcome.map_err(|error| {
+            let (line, reason) = match error {
+                ScriptError::Failed { message, line } => (line, message),
+                other => (None, format!("{other}.")),
+            };
+            StageError::Failed(format!("`{name}` failed at {}: {reason}", hook.place(line)))
         })
     }
 }
 
 /// One hook while it runs.
-struct Running<'a> {
+struct RunningHook<'a> {
     hooks: &'a Hooks<'a>,
     hook: &'a Hook,
-    /// By source, what it has read of the clock and of chance.
+    /// The times and random numbers that it has read, by source.
     draws: Mutex<Map<String, Value>>,
 }
 
-impl Host for Running<'_> {
+impl Host for RunningHook<'_> {
     fn draw(&self, source: String, value: Value) {
         let mut draws = self.draws.lock().unwrap_or_else(PoisonError::into_inner);
         if let Value::Array(values) = draws.entry(source).or_insert_with(|| json!([])) {
@@ -137,6 +130,7 @@ impl Call<'_> {
             secrets: &[],
             stage: Stage::Handler,
         };
-        hooks.run("handler", hook, &[&input.into()]).await
+        let returned = hooks.run("handler", hook, &[&input.into()]).await;
+        returned.map_err(StageError::into_message)
     }
 }

@@ -7,14 +7,15 @@ mod address;
 mod api_call;
 mod auth;
 mod body;
+mod builder;
 mod curl;
-mod draft;
 mod embedded_error;
 mod exchange;
 mod fetch;
 mod hooks;
 mod marks;
 mod more;
+mod next_page;
 mod oauth;
 mod paging;
 mod pipeline;
@@ -22,16 +23,17 @@ mod recording;
 mod scope;
 mod send;
 mod served;
-mod turn;
+
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 use toolmill_replay::{Seam, TestDoubles};
 use toolmill_script::Engine;
-use toolmill_secrets::FieldRules;
+use toolmill_secrets::{FieldRules, Redactor};
 use toolmill_trace::{Failure, Tracer};
 use toolmill_transport::Transport;
-use toolmill_workspace::{Parameters, Workspace};
+use toolmill_workspace::{Parameters, Service, Tool, Workspace};
 
 pub use oauth::OAuthTokens;
 pub use scope::{ProviderUrl, Scope, protect_settings, protect_tool};
@@ -48,7 +50,7 @@ pub struct Context<'a> {
     /// Present in a test.
     pub doubles: Option<&'a TestDoubles>,
     pub user: Option<&'a str>,
-    /// Those of the running tool, of the tools that called it, and of tm.yaml.
+    /// The fields to hide or to show: those of the running tool, of its callers and of tm.yaml.
     pub fields: &'a FieldRules,
 }
 
@@ -61,6 +63,16 @@ impl<'a> Context<'a> {
         }
     }
 
+    pub(crate) fn redactor(&self) -> &'a Redactor {
+        self.tracer.redactor()
+    }
+
+    /// The service of tm.yaml that `name` names, if there is a name.
+    pub(crate) fn service(&self, name: Option<&str>) -> Result<Option<Arc<Service>>, String> {
+        let found = name.map(|name| self.workspace.settings().service(name));
+        found.transpose().map_err(|error| error.to_string())
+    }
+
     /// Learns the credentials among a call's arguments, also those that only its schema calls so.
     pub fn learn_arguments(&self, args: &Value, parameters: Option<&Parameters>) {
         let passwords = parameters.map(Parameters::passwords);
@@ -68,7 +80,7 @@ impl<'a> Context<'a> {
             .fields
             .clone()
             .over(passwords.unwrap_or(&FieldRules::default()));
-        self.tracer.redactor().learn(args, &fields);
+        self.redactor().learn(args, &fields);
     }
 }
 
@@ -79,7 +91,7 @@ pub trait NestedCalls: Send + Sync {
     fn agent(&self, key: String, text: String) -> BoxFuture<'_, Result<Value, String>>;
 }
 
-/// One call that the tracer has opened.
+/// One tool call that the tracer has opened.
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
     pub context: Context<'a>,
@@ -112,4 +124,8 @@ impl StageError {
 /// The body that stands in for whatever a dry run holds back.
 pub fn dry_run_stub() -> Value {
     serde_json::json!({"dry_run": true})
+}
+
+fn service_name(tool: &Tool) -> Option<&str> {
+    tool.request.as_ref()?.service.as_deref()
 }

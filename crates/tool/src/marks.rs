@@ -36,6 +36,21 @@ impl<T> Pair<T> {
     }
 }
 
+impl Pair<Value> {
+    pub(crate) fn into_text(self) -> Pair<String> {
+        self.map(|value| plain_text(&value).into_owned())
+    }
+
+    /// As text in which each value is `spelt`, and the items of a list are joined by `separator`.
+    pub(crate) fn joined(self, separator: &str, spelt: impl Fn(&str) -> String) -> Pair<String> {
+        let text = |value: &Value| spelt(&plain_text(value));
+        self.map(|value| match &value {
+            Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(separator),
+            one => text(one),
+        })
+    }
+}
+
 impl Pair<String> {
     pub(crate) fn push(&mut self, other: &Self) {
         self.real.push_str(&other.real);
@@ -60,15 +75,16 @@ pub(crate) enum Piece<'a> {
     Secret(Secret),
 }
 
+/// The secrets of one request, each with its mark.
 pub(crate) struct Marks {
-    fence: String,
+    delimiter: String,
     secrets: Mutex<Vec<Secret>>,
 }
 
 impl Marks {
     pub(crate) fn new() -> Self {
         Self {
-            fence: format!("tm{:016x}z", getrandom::u64().unwrap_or(u64::MAX / 3)),
+            delimiter: format!("tm{:016x}z", getrandom::u64().unwrap_or(u64::MAX / 3)),
             secrets: Mutex::default(),
         }
     }
@@ -84,7 +100,7 @@ impl Marks {
             variable,
             value: value.to_owned(),
         });
-        format!("{0}{1}{0}", self.fence, secrets.len() - 1)
+        format!("{0}{1}{0}", self.delimiter, secrets.len() - 1)
     }
 
     pub(crate) fn pair(&self, value: String, name: &str) -> Pair<String> {
@@ -130,7 +146,11 @@ impl Marks {
                 .and_then(|index| secrets.get(index).cloned())
                 .map_or(Piece::Plain(text), Piece::Secret)
         };
-        marked.split(&self.fence).enumerate().map(piece).collect()
+        marked
+            .split(&self.delimiter)
+            .enumerate()
+            .map(piece)
+            .collect()
     }
 
     pub(crate) fn secrets_in(&self, marked: &str) -> Vec<Secret> {
@@ -142,7 +162,7 @@ impl Marks {
     }
 
     pub(crate) fn is_in(&self, marked: &str) -> bool {
-        marked.contains(&self.fence)
+        marked.contains(&self.delimiter)
     }
 
     pub(crate) fn shown(&self, marked: &str) -> String {
@@ -164,11 +184,10 @@ impl Marks {
 fn map_leaves(value: &Value, change: &impl Fn(&Value) -> Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(|item| map_leaves(item, change)).collect(),
-        Value::Object(map) => Value::Object(
-            map.iter()
-                .map(|(key, item)| (key.clone(), map_leaves(item, change)))
-                .collect(),
-        ),
+        Value::Object(map) => map
+            .iter()
+            .map(|(key, item)| (key, map_leaves(item, change)))
+            .collect(),
         leaf => change(leaf),
     }
 }

@@ -8,7 +8,7 @@ use toolmill_text::{excerpt, is_listed, plain_text};
 use toolmill_trace::ShownResponse;
 use toolmill_workspace::did_you_mean;
 
-use crate::turn::next_link;
+use crate::next_page::next_link;
 
 const FLAGS: &str = "hasmore hasnext hasnextpage hasmoreresults hasmoreitems more istruncated";
 const CURSORS: &str = "next nextcursor nextpagetoken nexttoken nextpage nexturl nextlink nextpageurl \
@@ -23,21 +23,21 @@ const PAGE_COUNTS: &str = "totalpages lastpage pages pagecount";
 /// Paging is described near the top of a body.
 const DEEPEST: usize = 5;
 
-/// What says that more follows.
-pub(crate) struct More {
-    /// As a message names it.
+/// A sign that more pages follow.
+pub(crate) struct MorePages {
+    /// Where it stands, in the words of a message.
     source: String,
     /// The cursor, which tells a reader as much as a notice would.
     cursor: Option<String>,
 }
 
-impl fmt::Display for More {
+impl fmt::Display for MorePages {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{} says that there is more", self.source)
     }
 }
 
-/// The headers that [`More::of`] and paging read, which a recording must therefore keep.
+/// The headers that [`MorePages::of`] and paging read, which a recording must therefore keep.
 pub(crate) fn paging_headers(response: &ShownResponse) -> impl Iterator<Item = (&String, &Value)> {
     response
         .headers
@@ -50,7 +50,8 @@ pub(crate) fn paging_headers(response: &ShownResponse) -> impl Iterator<Item = (
 
 /// The objects of `body` that lie in no list, the outermost first.
 fn objects(body: &Value) -> Vec<&Map<String, Value>> {
-    let (mut all, mut level_start) = (Vec::from_iter(body.as_object()), 0);
+    let mut all = Vec::from_iter(body.as_object());
+    let mut level_start = 0;
     for _ in 1..DEEPEST {
         let level = all[level_start..].iter().flat_map(|object| object.values());
         let inner: Vec<_> = level.filter_map(Value::as_object).collect();
@@ -89,8 +90,8 @@ fn says_last(body: &Value) -> bool {
     flags.peek().is_some() && flags.all(|(_, value)| *value == false)
 }
 
-impl More {
-    /// `reached` is how many items there are so far, if not just those of this response.
+impl MorePages {
+    /// The sign in `response`, if any. `reached` counts the items so far, if not just this response's.
     pub fn of(response: &ShownResponse, reached: Option<u64>) -> Option<Self> {
         let length = longest_list(&response.body).map(|length| reached.unwrap_or(length as u64));
         let header = paging_headers(response).find(|(name, value)| match name.as_str() {

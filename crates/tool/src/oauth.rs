@@ -19,10 +19,10 @@ use toolmill_workspace::{ClientAuth, OAuth2, Service};
 use url::Url;
 
 use crate::address::{Address, encode};
-use crate::body::{pairs, url_encoded};
+use crate::body::{FORM_TYPE, JSON_TYPE, pairs, url_encoded};
 use crate::{Context, Scope};
 
-/// All that decides which token is given.
+/// A request for a token: all that decides which token is given.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Grant {
     service: String,
@@ -35,15 +35,17 @@ pub(crate) struct Grant {
     timeout: Option<Duration>,
 }
 
+/// A cached token, and until when it may be used.
 type Slot = Arc<tokio::sync::Mutex<Option<(String, Instant)>>>;
 
+/// The cache of access tokens.
 #[derive(Default)]
 pub struct OAuthTokens(Mutex<HashMap<Grant, Slot>>);
 
 pub(crate) struct Token {
     pub value: String,
     /// Whether an earlier call fetched it, so that it may have been revoked since.
-    was_kept: bool,
+    was_cached: bool,
     slot: Slot,
 }
 
@@ -52,9 +54,9 @@ pub(crate) async fn drop_if_refused(token: Option<Token>, status: u16) -> bool {
     let Some(token) = token.filter(|_| status == 401) else {
         return false;
     };
-    let mut kept = token.slot.lock().await;
-    kept.take_if(|(value, _)| *value == token.value);
-    token.was_kept
+    let mut cached = token.slot.lock().await;
+    cached.take_if(|(value, _)| *value == token.value);
+    token.was_cached
 }
 
 impl OAuthTokens {
@@ -67,23 +69,24 @@ impl OAuthTokens {
             .or_default()
             .clone();
         // Held across the request, so that parallel calls share one token.
-        let mut kept = slot.lock().await;
-        let (value, was_kept) = match kept.as_ref().filter(|(_, until)| Instant::now() < *until) {
+        let mut cached = slot.lock().await;
+        let (value, was_cached) = match cached.as_ref().filter(|(_, until)| Instant::now() < *until)
+        {
             Some((value, _)) => (value.clone(), true),
-            None => (kept.insert(grant.fetch(context).await?).0.clone(), false),
+            None => (cached.insert(grant.fetch(context).await?).0.clone(), false),
         };
-        drop(kept);
-        context.tracer.redactor().add(&value);
+        drop(cached);
+        context.redactor().add(&value);
         Ok(Token {
             value,
-            was_kept,
+            was_cached,
             slot,
         })
     }
 }
 
 impl Grant {
-    /// `allowlist` is the tool's `allow_hosts`, where they confine its request.
+    /// The grant of `service`. `allowlist` is the tool's `allow_hosts`, where they confine its request.
     pub(crate) fn new(
         service: &Service,
         settings: &OAuth2,
@@ -133,15 +136,10 @@ impl Grant {
             let body = decode_body(&response.headers, &response.body).value;
             if response.status.is_success() {
                 let missing = || failed("The reply has no `access_token`. Check `token_url`.");
-                return Ok((
-                    body["access_token"]
-                        .as_str()
-                        .ok_or_else(missing)?
-                        .to_owned(),
-                    usable_until(&body),
-                ));
+                let token = body["access_token"].as_str().ok_or_else(missing)?;
+                return Ok((token.to_owned(), usable_until(&body)));
             }
-            let mut said = context.tracer.redactor().redacted(&plain_text(&body));
+            let mut said = context.redactor().redacted(&plain_text(&body));
             if !self.client_secret.is_empty() {
                 said = said.replace(&self.client_secret, REDACTED);
             }
@@ -160,13 +158,10 @@ impl Grant {
     async fn send(&self, in_header: bool, context: Context<'_>) -> Result<Response, String> {
         let mut request = Request::new(Method::POST, self.url.clone());
         let mut fields = self.fields.clone();
-        let redactor = context.tracer.redactor();
+        let redactor = context.redactor();
         if in_header {
-            let encoded = STANDARD.encode(format!(
-                "{}:{}",
-                encode(&self.client_id),
-                encode(&self.client_secret)
-            ));
+            let login = [encode(&self.client_id), encode(&self.client_secret)];
+            let encoded = STANDARD.encode(login.join(":"));
             redactor.add(&encoded);
             let mut value = HeaderValue::try_from(format!("Basic {encoded}"))
                 .map_err(|error| error.to_string())?;
@@ -177,13 +172,11 @@ impl Grant {
             fields.push(("client_secret".to_owned(), self.client_secret.clone()));
             request.secrets.push(encode(&self.client_secret));
         }
-        request
-            .headers
-            .insert(ACCEPT, HeaderValue::from_static("application/json"));
-        request.headers.insert(
-            CONTENT_TYPE,
-            HeaderValue::from_static("application/x-www-form-urlencoded"),
-        );
+        for (name, value) in [(ACCEPT, JSON_TYPE), (CONTENT_TYPE, FORM_TYPE)] {
+            request
+                .headers
+                .insert(name, HeaderValue::from_static(value));
+        }
         request.body = url_encoded(&fields).into();
         let limits = context.workspace.settings().limits;
         let rules = Rules {

@@ -9,10 +9,11 @@ use toolmill_workspace::{PageStep, Paging};
 
 use crate::StageError;
 use crate::api_call::ApiCall;
-use crate::more::{More, longest_list};
+use crate::more::{MorePages, longest_list};
+use crate::next_page::{PageChange, next_link, sent_as};
 use crate::send::Answer;
-use crate::turn::{Turn, next_link, sent_as};
 
+/// Collects the items of a list's pages.
 pub(crate) struct Pager<'a> {
     api: &'a ApiCall<'a>,
     paging: &'a Paging,
@@ -21,7 +22,7 @@ pub(crate) struct Pager<'a> {
     start: u64,
     /// Whether the request itself skips items, so that `total` cannot be compared with the list.
     starts_midway: bool,
-    /// The largest that a page stated.
+    /// The largest total that a page stated.
     total: u64,
     pages: u32,
     bytes: u64,
@@ -33,9 +34,9 @@ pub(crate) struct Pager<'a> {
 }
 
 enum Next<'a> {
-    Page(Turn<'a>),
+    Page(PageChange<'a>),
     End,
-    /// Why it stopped although more may follow.
+    /// Paging stops for this reason, although more may follow.
     Early(String),
 }
 
@@ -59,21 +60,22 @@ impl<'a> Pager<'a> {
 
     /// The last page's answer with all the items as its body, and a notice if those may not be all.
     pub async fn run(mut self) -> Result<(Answer, Option<String>), StageError> {
-        let first = self.first_turn()?;
+        let first = self.first_change()?;
         let mut answer = self.api.run(self.args, first.as_ref()).await?;
         let is_bare_stub = answer.response.stubbed && self.api.tool.dry_run_response.is_none();
         if is_bare_stub || answer.response.status >= 300 {
             return Ok((answer, None));
         }
         let early = loop {
-            let turn = match self.add(&answer).await.map_err(StageError::Failed)? {
-                Next::Page(turn) => turn,
+            let change = match self.add(&answer).await.map_err(StageError::Failed)? {
+                Next::Page(change) => change,
                 Next::End => break None,
                 Next::Early(reason) => break Some(reason),
             };
-            let page = self.api.run(self.args, Some(&turn)).await;
+            let page = self.api.run(self.args, Some(&change)).await;
             let page = page.map_err(|error| {
-                let (number, reason) = (self.pages + 1, error.into_message());
+                let number = self.pages + 1;
+                let reason = error.into_message();
                 StageError::Failed(format!(
                     "Page {number} failed, so there is no list. {reason}"
                 ))
@@ -96,22 +98,24 @@ impl<'a> Pager<'a> {
         Ok((answer, notice))
     }
 
-    /// Counting goes on from the number that the request sends, if it sends one.
-    fn first_turn(&mut self) -> Result<Option<Turn<'a>>, StageError> {
+    /// What to change for the first page. Counting goes on from a number that the request sends.
+    fn first_change(&mut self) -> Result<Option<PageChange<'a>>, StageError> {
         let Some(param) = self.paging.param() else {
             return Ok(None);
         };
-        let sent = sent_as(&self.api.draft()?, param);
+        let sent = sent_as(&self.api.builder()?, param);
         let (PageStep::Page { start, .. } | PageStep::Offset { start, .. }) = self.paging.step
         else {
             self.starts_midway = sent.is_some();
             return Ok(None);
         };
-        let sent = sent.and_then(|it| it.parse().ok());
+        let sent = sent.and_then(|number| number.parse().ok());
         self.start = sent.unwrap_or(start);
         let is_page = matches!(self.paging.step, PageStep::Page { .. });
         self.starts_midway = is_page && self.start > start.min(1);
-        Ok(sent.is_none().then(|| Turn::Set(param, self.start.into())))
+        Ok(sent
+            .is_none()
+            .then(|| PageChange::Set(param, self.start.into())))
     }
 
     /// How many of `total` the list has come to. With `start: 1`, offsets count from one.
@@ -124,7 +128,7 @@ impl<'a> Pager<'a> {
         skipped.saturating_add(self.items.len() as u64)
     }
 
-    /// For a list that seemed to end, if `total` says otherwise.
+    /// Why a list that seemed to end may be incomplete, if `total` says that it is.
     fn shortfall(&self) -> Option<String> {
         let cause = match self.paging.step {
             PageStep::Page { .. } if self.start == 1 => {
@@ -159,12 +163,14 @@ impl<'a> Pager<'a> {
         self.bytes += page.response.body.to_string().len() as u64;
         self.last_start = self.items.len();
         self.items.extend(items);
-        let next = match page.response.stubbed {
-            true => Next::End,
-            false => self.next(page).await?,
+        let next = if page.response.stubbed {
+            Next::End
+        } else {
+            self.next(page).await?
         };
         let most_items = self.paging.max_items as usize;
-        let most_bytes = self.api.context().workspace.settings().limits.response_size;
+        let settings = self.api.hooks.call.context.workspace.settings();
+        let most_bytes = settings.limits.response_size;
         let goes_on = matches!(next, Next::Page(_));
         if let Some(filter) = &self.paging.limit
             && let Ok(asked) = plain_text(&self.read("limit", filter, page).await?).parse()
@@ -206,14 +212,15 @@ impl<'a> Pager<'a> {
         has_complaint || (self.pages == 0 && longest_list(body) > Some(0))
     }
 
-    /// `None` if the page has no list and does not look like an empty page.
+    /// The page's items. `None` if it has no list and does not look like an empty page.
     async fn items_of(&mut self, page: &Answer) -> Result<Option<Vec<Value>>, String> {
         if self.pages == 0 {
             let fields = page.response.body.as_object().into_iter().flatten();
             self.first_fields = fields.map(|(name, _)| name.clone()).collect();
         }
         let fields = page.response.body.as_object().into_iter().flatten();
-        let mut lists = fields.filter(|(_, it)| it.as_array().is_some_and(|it| !it.is_empty()));
+        let mut lists =
+            fields.filter(|(_, value)| value.as_array().is_some_and(|items| !items.is_empty()));
         let list = lists.next().map(|(name, _)| name);
         match self.read("items", &self.paging.items, page).await? {
             Value::Array(items) => Ok(Some(items)),
@@ -223,17 +230,18 @@ impl<'a> Pager<'a> {
                     && self.holds_something_else(&page.response.body);
                 Ok((!is_doubtful).then(Vec::new))
             }
-            _ if let Some(advice) = self.paging.advice_on_items() => Err(format!(
-                "`paginate.items` in {} finds no list on page {}. {advice}",
-                self.api.tool.file,
-                self.pages + 1
-            )),
-            _ => Err(format!(
-                "`paginate.items` in {} finds no list on page {}. Say where the list is, such as `.{}`.",
-                self.api.tool.file,
-                self.pages + 1,
-                toolmill_text::excerpt(list.map_or("data", String::as_str), 100)
-            )),
+            _ => {
+                let list = toolmill_text::excerpt(list.map_or("data", String::as_str), 100);
+                let usual = format!("Say where the list is, such as `.{list}`.");
+                Err(format!(
+                    "`paginate.items` in {} finds no list on page {}. {}",
+                    self.api.tool.file,
+                    self.pages + 1,
+                    self.paging
+                        .advice_on_items()
+                        .map_or(usual, |advice| advice.to_string())
+                ))
+            }
         }
     }
 
@@ -249,7 +257,8 @@ impl<'a> Pager<'a> {
                 return Ok(Next::End);
             }
         }
-        let (mut is_promised, mut is_unsaid) = (false, false);
+        let mut is_promised = false;
+        let mut is_unsaid = false;
         if let Some(filter) = &paging.has_more {
             // A filter that gave a value on an earlier page, or whose field is there, is spelt right.
             let field = page.response.body.pointer(&filter.trim().replace('.', "/"));
@@ -259,36 +268,40 @@ impl<'a> Pager<'a> {
                 _ => is_promised = true,
             }
         }
-        let follow = |link: &str| Turn::Follow {
+        let follow = |link: &str| PageChange::Follow {
             link: link.to_owned(),
             from: page.url.clone(),
         };
         let is_empty = self.last_start == self.items.len();
-        let turn = match &paging.step {
+        let change = match &paging.step {
             PageStep::Page { .. } | PageStep::Offset { .. } if is_empty => None,
-            PageStep::Page { param, .. } => Some(Turn::Set(param, after(self.pages.into()).into())),
-            PageStep::Offset { param, .. } => Some(Turn::Set(param, after(count).into())),
+            PageStep::Page { param, .. } => {
+                Some(PageChange::Set(param, after(self.pages.into()).into()))
+            }
+            PageStep::Offset { param, .. } => Some(PageChange::Set(param, after(count).into())),
             PageStep::LinkHeader => {
                 let header = page.response.headers.get("link").and_then(Value::as_str);
                 header.and_then(next_link).map(follow)
             }
             PageStep::Url(next) => {
-                (self.cursor(next, page).await?).map(|it| follow(&plain_text(&it)))
+                let link = self.cursor(next, page).await?;
+                link.map(|link| follow(&plain_text(&link)))
             }
             PageStep::Cursor { next, param } => {
-                (self.cursor(next, page).await?).map(|it| Turn::Set(param, it))
+                let cursor = self.cursor(next, page).await?;
+                cursor.map(|cursor| PageChange::Set(param, cursor))
             }
         };
-        let cursor = match &turn {
-            Some(Turn::Set(_, value)) => value.to_string(),
-            Some(Turn::Follow { link, .. }) => link.clone(),
+        let cursor = match &change {
+            Some(PageChange::Set(_, value)) => value.to_string(),
+            Some(PageChange::Follow { link, .. }) => link.clone(),
             None => String::new(),
         };
-        Ok(match turn {
+        Ok(match change {
             Some(_) if is_unsaid => Next::Early(
                 "`paginate.has_more` finds nothing in the response, and another page may follow. Check its spelling".to_owned(),
             ),
-            Some(turn) if self.cursors.insert(cursor) => Next::Page(turn),
+            Some(change) if self.cursors.insert(cursor) => Next::Page(change),
             Some(_) => Next::Early("the API repeated a cursor or a link".to_owned()),
             None if is_promised => {
                 Next::Early("the API says that it has more, and not where. Check `paginate`".to_owned())
@@ -306,39 +319,32 @@ impl<'a> Pager<'a> {
     }
 
     /// What points to a further page, on one that `paginate` takes for the last.
-    fn unfollowed(&self, page: &Answer) -> Option<More> {
+    fn unfollowed(&self, page: &Answer) -> Option<MorePages> {
         let reached = if self.starts_midway {
             u64::MAX
         } else {
             self.reached()
         };
-        More::of(&page.response, Some(reached)).or_else(|| {
+        MorePages::of(&page.response, Some(reached)).or_else(|| {
             // A filter that led on from an earlier page, or whose field is there, is spelt right.
-            let (body, next) = (&page.response.body, self.paging.next()?);
+            let body = &page.response.body;
+            let next = self.paging.next()?.trim();
             let is_path = next
-                .trim()
                 .chars()
                 .all(|c| c.is_alphanumeric() || "._".contains(c));
-            let is_absent = is_path && body.pointer(&next.trim().replace('.', "/")).is_none();
-            More::meant_by(self.paging.next_field()?, body).filter(|_| self.pages == 1 && is_absent)
+            let is_absent = is_path && body.pointer(&next.replace('.', "/")).is_none();
+            MorePages::meant_by(self.paging.next_field()?, body)
+                .filter(|_| self.pages == 1 && is_absent)
         })
     }
 
     async fn cursor(&self, filter: &str, page: &Answer) -> Result<Option<Value>, String> {
         let cursor = self.read("next", filter, page).await?;
-        Ok(Some(cursor).filter(|it| !it.is_null() && *it != false && *it != ""))
+        Ok((!cursor.is_null() && cursor != false && cursor != "").then_some(cursor))
     }
 
     async fn read(&self, key: &str, filter: &str, page: &Answer) -> Result<Value, String> {
-        let (context, response) = (self.api.context(), &page.response);
-        let limits = context.workspace.settings().limits.script;
-        let read = (context.engine).jq(
-            filter,
-            &response.body,
-            Some(response.status),
-            self.args,
-            limits,
-        );
+        let read = self.api.hooks.call.jq(filter, &page.response, self.args);
         read.await.map_err(|error| {
             format!(
                 "`paginate.{key}` in {} failed: {error}. Compare the filter with the response.",

@@ -5,17 +5,18 @@ use std::time::Instant;
 
 use serde_json::{Map, Value, json};
 use toolmill_replay::Behavior;
+use toolmill_script::ScriptError;
 use toolmill_text::elapsed_ms;
-use toolmill_trace::{Event, Failure, Remark, Stage, StageRecord, Status};
+use toolmill_trace::{Event, Failure, Remark, ShownResponse, Stage, StageRecord, Status};
 use toolmill_workspace::{Hook, Parameters, Service, Tool};
 
 use crate::api_call::ApiCall;
 use crate::hooks::Hooks;
-use crate::more::More;
+use crate::more::MorePages;
 use crate::send::Answer;
-use crate::{Call, Scope, StageError, ToolError};
+use crate::{Call, Scope, StageError, ToolError, service_name};
 
-impl Call<'_> {
+impl<'a> Call<'a> {
     /// Runs `tool`. The result is real: redact it before it goes anywhere but to a hook.
     pub async fn run(self, tool: &Tool, args: Map<String, Value>) -> Result<Value, ToolError> {
         let mut args = self.arguments(&tool.parameters, args)?;
@@ -31,14 +32,13 @@ impl Call<'_> {
             let started = Instant::now();
             let changed = preprocess(hooks(Stage::Preprocess), hook, args).await;
             // Even a secret too short to search for is hidden where the hook put it.
-            let shown = |args: &Value| {
-                scope
-                    .marks
-                    .shown_value(&scope.marks.mark_found(args, &secrets))
-            };
+            let marks = &scope.marks;
+            let shown = |args: &Value| marks.shown_value(&marks.mark_found(args, &secrets));
             args = self.end_stage(Stage::Preprocess, started, changed, shown)?;
         }
-        let (mut result, mut response, mut more) = (Value::Null, Value::Null, None);
+        let mut result = Value::Null;
+        let mut response = Value::Null;
+        let mut more = None;
         if let Some(template) = &tool.request {
             scope.set_args(args.clone());
             let api = ApiCall {
@@ -50,13 +50,13 @@ impl Call<'_> {
             };
             let answer = self.api_call(&api, &args).await?;
             if tool.postprocess.is_some() || tool.handler.is_some() {
-                response = answer.to_value();
+                response = json!(answer.response);
             }
             if tool.paginate.is_none()
                 && !tool.wants_one_page
                 && self.context.seam().has(Behavior::NoticeIncompleteLists)
             {
-                more = More::of(&answer.response, None);
+                more = MorePages::of(&answer.response, None);
             }
             result = self.mapping(tool, answer, &args).await?;
         }
@@ -66,12 +66,9 @@ impl Call<'_> {
         ] {
             let Some(hook) = hook else { continue };
             let work = async {
-                let returned = hooks(stage)
-                    .run(stage.as_str(), hook, &[&result, &args, &response])
-                    .await;
-                Ok(returned
-                    .map_err(StageError::Failed)?
-                    .unwrap_or_else(|| result.clone()))
+                let inputs = [&result, &args, &response];
+                let returned = hooks(stage).run(stage.as_str(), hook, &inputs).await?;
+                Ok(returned.unwrap_or_else(|| result.clone()))
             };
             result = self.stage(stage, work).await?;
         }
@@ -86,10 +83,7 @@ impl Call<'_> {
 
     /// Learns the credentials in `value`, before anything shows it.
     pub(crate) fn learn(self, value: &Value) {
-        self.context
-            .tracer
-            .redactor()
-            .learn(value, self.context.fields);
+        self.context.redactor().learn(value, self.context.fields);
     }
 
     /// Adds `text` to the call's result, and tells whoever watches the run.
@@ -100,7 +94,7 @@ impl Call<'_> {
         tracer.remark(self.index, kind, text);
     }
 
-    /// The first stage, which tools that are written in Rust pass too.
+    /// Checks `args` and fills in defaults: the first stage, which tools that are written in Rust pass too.
     pub fn arguments(
         self,
         parameters: &Parameters,
@@ -114,8 +108,13 @@ impl Call<'_> {
         };
         let prepared = prepared
             .map(Value::Object)
-            .inspect(|args| self.context.learn_arguments(args, Some(parameters)))
             .map_err(|objections| StageError::Input(objections.join(" ")));
+        // The end of the stage finds every credential but those that only the schema calls so.
+        if let Ok(args) = &prepared
+            && !parameters.passwords().is_empty()
+        {
+            self.context.learn_arguments(args, Some(parameters));
+        }
         self.end_stage(Stage::Arguments, started, prepared, Value::clone)
     }
 
@@ -134,28 +133,41 @@ impl Call<'_> {
         let shown = |answer: &Answer| json!({"status": answer.response.status});
         match api.run_all(args).await {
             Ok((answer, Some(notice))) => {
-                self.pass_with_note(Stage::ApiCall, started, shown(&answer), &notice);
+                self.trace_stage(Stage::ApiCall, started, Some(shown(&answer)), Some(&notice));
                 self.remark(Remark::Incomplete, notice);
                 Ok(answer)
             }
-            other => self.end_stage(Stage::ApiCall, started, other.map(|it| it.0), shown),
+            other => self.end_stage(
+                Stage::ApiCall,
+                started,
+                other.map(|(answer, _)| answer),
+                shown,
+            ),
         }
     }
 
-    fn pass_with_note(self, stage: Stage, started: Instant, output: Value, note: &str) {
+    /// Tells the trace of a stage that has ended, with an `output` if it succeeded.
+    fn trace_stage(
+        self,
+        stage: Stage,
+        started: Instant,
+        output: Option<Value>,
+        note: Option<&str>,
+    ) {
         let record = StageRecord {
             stage,
-            status: Status::Success,
-            output,
-            note: Some(note.to_owned()),
+            status: output.as_ref().map_or(Status::Error, |_| Status::Success),
+            output: output.unwrap_or_default(),
+            note: note.map(str::to_owned),
             duration_ms: elapsed_ms(started),
         };
-        self.context.tracer.emit(Event::StageFinished {
-            call: self.index,
-            record,
-        });
+        let call = self.index;
+        self.context
+            .tracer
+            .emit(Event::StageFinished { call, record });
     }
 
+    /// Ends `stage` with `outcome`, of which the trace has what `shown` gives.
     pub(crate) fn end_stage<T>(
         self,
         stage: Stage,
@@ -163,22 +175,10 @@ impl Call<'_> {
         outcome: Result<T, StageError>,
         shown: impl Fn(&T) -> Value,
     ) -> Result<T, ToolError> {
-        let record = StageRecord {
-            stage,
-            status: if outcome.is_ok() {
-                Status::Success
-            } else {
-                Status::Error
-            },
-            output: outcome.as_ref().map(shown).unwrap_or_default(),
-            note: None,
-            duration_ms: elapsed_ms(started),
-        };
-        self.learn(&record.output);
-        self.context.tracer.emit(Event::StageFinished {
-            call: self.index,
-            record,
-        });
+        // A mapping or a hook may give a value the name that shows it to be a credential.
+        let output = outcome.as_ref().ok().map(shown);
+        output.as_ref().inspect(|output| self.learn(output));
+        self.trace_stage(stage, started, output, None);
         outcome.map_err(|error| ToolError {
             unstarted: matches!(error, StageError::Input(_)),
             failure: Failure {
@@ -188,6 +188,21 @@ impl Call<'_> {
         })
     }
 
+    /// Runs the jq `filter` over the body of `response`.
+    pub(crate) async fn jq(
+        self,
+        filter: &str,
+        response: &ShownResponse,
+        args: &Value,
+    ) -> Result<Value, ScriptError> {
+        let limits = self.context.workspace.settings().limits.script;
+        let engine = self.context.engine;
+        let status = Some(response.status);
+        engine
+            .jq(filter, &response.body, status, args, limits)
+            .await
+    }
+
     async fn mapping(self, tool: &Tool, answer: Answer, args: &Value) -> Result<Value, ToolError> {
         let response = answer.response;
         let Some(filter) = &tool.mapping else {
@@ -195,16 +210,12 @@ impl Call<'_> {
         };
         if response.stubbed && tool.dry_run_response.is_none() {
             let note = "skipped: add a `dry_run_response` to try it in a dry run";
-            self.pass_with_note(Stage::Mapping, Instant::now(), response.body.clone(), note);
+            let output = Some(response.body.clone());
+            self.trace_stage(Stage::Mapping, Instant::now(), output, Some(note));
             return Ok(response.body);
         }
-        let limits = self.context.workspace.settings().limits.script;
         let work = async {
-            let mapped = self
-                .context
-                .engine
-                .jq(filter, &response.body, Some(response.status), args, limits)
-                .await;
+            let mapped = self.jq(filter, &response, args).await;
             mapped.map_err(|error| {
                 StageError::Failed(format!(
                     "`mapping` in {} failed: {error}. The request itself succeeded; compare the filter with the response.",
@@ -214,9 +225,8 @@ impl Call<'_> {
         };
         self.stage(Stage::Mapping, work).await
     }
-}
 
-impl<'a> Call<'a> {
+    /// Looks up the service and the variables that `tool` reads.
     fn placeholders(self, tool: &Tool) -> Result<(Scope<'a>, Option<Arc<Service>>), ToolError> {
         let context = self.context;
         let is_mocked = context.seam().is_mocked(&tool.name);
@@ -227,30 +237,18 @@ impl<'a> Call<'a> {
         let started = Instant::now();
         let mut names = Vec::new();
         let mut look_up = || {
-            let name = tool
-                .request
-                .as_ref()
-                .and_then(|request| request.service.as_ref());
-            let service = name
-                .map(|name| context.workspace.settings().service(name))
-                .transpose()
-                .map_err(|error| error.to_string())?;
-            let references = || {
-                service
-                    .iter()
-                    .flat_map(|service| &service.references)
-                    .chain(&tool.references)
-            };
-            let settings =
-                references().filter(|read| !matches!(read.root.as_str(), "args" | "user"));
+            let service = context.service(service_name(tool))?;
+            let of_service = service.iter().flat_map(|service| &service.references);
+            let references = of_service.chain(&tool.references);
+            let settings = references
+                .clone()
+                .filter(|read| !matches!(read.root.as_str(), "args" | "user"));
             names.extend(
                 settings.filter_map(|read| Some(format!("{}.{}", read.root, read.name.as_ref()?))),
             );
-            scope.look_up(references())?;
+            scope.look_up(references)?;
             scope.look_up_for_hooks(&tool.secrets)?;
-            context
-                .tracer
-                .record_steps(scope.variable_steps(service.as_deref(), tool.request.as_ref()));
+            scope.record_variables(context.tracer, service.as_deref(), tool.request.as_ref());
             Ok(service)
         };
         let service = look_up().map_err(StageError::Input);
@@ -263,11 +261,7 @@ impl<'a> Call<'a> {
 }
 
 async fn preprocess(hooks: Hooks<'_>, hook: &Hook, args: Value) -> Result<Value, StageError> {
-    match hooks
-        .run("preprocess", hook, &[&args])
-        .await
-        .map_err(StageError::Failed)?
-    {
+    match hooks.run("preprocess", hook, &[&args]).await? {
         None => Ok(args),
         Some(changed @ Value::Object(_)) => Ok(changed),
         Some(_) => Err(StageError::Failed(format!(

@@ -11,10 +11,11 @@ use toolmill_workspace::{Auth, Body, Hook, RequestTemplate, Service, Target, Tem
 
 use crate::Scope;
 use crate::address::Address;
-use crate::draft::Draft;
+use crate::body::add_repeatable;
+use crate::builder::RequestBuilder;
 use crate::scope::is_variable;
 
-/// What shapes a request's address, query and body. Headers and `auth` are left out: they are where
+/// The reads that shape a request's address, query and body. Headers and `auth` are left out: they are where
 /// credentials go, so a recording has their placeholders in the place of their values.
 pub(crate) fn shaping_reads<'a>(
     service: Option<&'a Service>,
@@ -41,13 +42,15 @@ pub(crate) fn shaping_reads<'a>(
         }
     }
     let expressions = templates.into_iter().flat_map(Template::expressions);
-    expressions.flat_map(|it| it.references()).collect()
+    expressions
+        .flat_map(|expression| expression.references())
+        .collect()
 }
 
 /// What a recording matches a request on.
 pub(crate) fn request_key(
     service: Option<&Service>,
-    draft: &Draft,
+    builder: &RequestBuilder,
     shown: &ShownRequest,
     scope: &Scope<'_>,
 ) -> Value {
@@ -58,9 +61,9 @@ pub(crate) fn request_key(
             .shown(&address.text.marked)
             .replace("%5Bredacted%5D", REDACTED)
     };
-    let url = written(draft.full_address());
+    let url = written(builder.full_address());
     let base = service
-        .and_then(|it| Address::of(&it.base_url, scope).ok())
+        .and_then(|service| Address::of(&service.base_url, scope).ok())
         .map(written);
     let (address, query) = url.split_once('?').unwrap_or((&url, ""));
     let base = base.as_ref().and_then(|base| base.split('?').next());
@@ -71,14 +74,10 @@ pub(crate) fn request_key(
     });
     let mut fields = Map::new();
     for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
-        match fields.get_mut(name.as_ref()) {
-            None => drop(fields.insert(name.into_owned(), value.into())),
-            Some(Value::Array(list)) => list.push(value.into()),
-            Some(first) => *first = json!([first, value]),
-        }
+        add_repeatable(&mut fields, &name, value.into());
     }
     let mut key = Map::new();
-    key.extend(service.map(|it| ("service".to_owned(), it.name.as_str().into())));
+    key.extend(service.map(|service| ("service".to_owned(), service.name.as_str().into())));
     key.insert("method".to_owned(), shown.method.as_str().into());
     let path = match path {
         "" => "/".to_owned(),
@@ -173,7 +172,8 @@ pub(crate) fn hide_cookies(headers: &mut Map<String, Value>) {
         return;
     };
     let text = plain_text(cookies);
-    let (mut hidden, mut before) = (String::new(), "");
+    let mut hidden = String::new();
+    let mut before = "";
     for piece in text.split_inclusive([';', ',']) {
         let part = piece.trim_end_matches([';', ',']);
         let pair = part.split_once('=');
@@ -195,7 +195,7 @@ pub(crate) fn hide_cookies(headers: &mut Map<String, Value>) {
     *cookies = hidden.into();
 }
 
-/// A URL's user and password only make a header, which no replay needs.
+/// The URL `text` without its user and password, which only make a header that no replay needs.
 pub(crate) fn without_login(text: &str) -> Option<String> {
     let (scheme, rest) = text.split_once("://")?;
     let at = rest.split(['/', '?', '#']).next()?.rfind('@')?;

@@ -5,7 +5,7 @@ use toolmill_replay::{Behavior, Seam};
 use toolmill_script::{Expression, Part, Reference, Template};
 use toolmill_secrets::{FieldRules, REDACTED, Redactor, STAND_IN, is_credential_variable};
 use toolmill_text::plain_text;
-use toolmill_trace::{Step, StepKind};
+use toolmill_trace::{Step, StepKind, Tracer};
 use toolmill_workspace::{
     RequestTemplate, Service, Templated, Tool, Workspace, built_in_key_names, did_you_mean,
 };
@@ -52,10 +52,18 @@ fn protect<'a>(workspace: &Workspace, redactor: &Redactor, names: impl Iterator<
     }
 }
 
+fn fail_if_any(objections: &[String]) -> Result<(), String> {
+    match objections {
+        [] => Ok(()),
+        _ => Err(objections.join(" ")),
+    }
+}
+
 pub(crate) fn is_variable(read: &Reference) -> bool {
     matches!(read.root.as_str(), "env" | "secrets")
 }
 
+/// A provider's `base_url`, with its placeholders filled in.
 pub struct ProviderUrl {
     pub url: Url,
     /// Without the slash that parsing adds to a bare origin, since a CLI appends its own path.
@@ -79,20 +87,20 @@ pub struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub fn new(workspace: &'a Workspace, user: Option<&str>, redactor: &'a Redactor) -> Self {
-        let values = [
-            ("vars", Value::Object(workspace.settings().vars().clone())),
-            ("user", json!({"id": user})),
-            ("env", json!({})),
-            ("secrets", json!({})),
-        ];
+        let values = Map::from_iter([
+            (
+                "vars".to_owned(),
+                workspace.settings().vars().clone().into(),
+            ),
+            ("user".to_owned(), json!({"id": user})),
+            ("env".to_owned(), json!({})),
+            ("secrets".to_owned(), json!({})),
+        ]);
         Self {
             workspace,
             redactor,
             fields: &workspace.settings().fields,
-            values: values
-                .into_iter()
-                .map(|(root, value)| (root.to_owned(), value))
-                .collect(),
+            values,
             marks: Marks::new(),
             with_hooks: Vec::new(),
             replay: None,
@@ -100,7 +108,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// For a request of a tool or of a hook.
+    /// The scope for a request of a tool or of a hook.
     pub(crate) fn of_request(context: Context<'a>, is_mocked: bool) -> Self {
         let replay = Some(context.seam()).filter(|seam| seam.is_replay());
         Self {
@@ -111,12 +119,13 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// The variables that were looked up and that a replay needs, a secret only as being set.
-    pub(crate) fn variable_steps(
+    /// Records the variables that a replay needs to build the request, a secret only as being set.
+    pub(crate) fn record_variables(
         &self,
+        tracer: &Tracer,
         service: Option<&Service>,
         request: Option<&RequestTemplate>,
-    ) -> Vec<Step> {
+    ) {
         let step = |read: &Reference| {
             let name = read.name.as_ref().filter(|_| is_variable(read))?;
             let value = self.values[&read.root].get(name)?;
@@ -124,14 +133,12 @@ impl<'a> Scope<'a> {
             let value = if is_secret {
                 REDACTED.into()
             } else {
-                (value.as_str().and_then(without_login)).map_or_else(|| value.clone(), Value::from)
+                let public = value.as_str().and_then(without_login);
+                public.map_or_else(|| value.clone(), Value::from)
             };
             Some(Step::new(StepKind::Variable, json!(name), value))
         };
-        shaping_reads(service, request)
-            .into_iter()
-            .filter_map(step)
-            .collect()
+        tracer.record_steps(shaping_reads(service, request).into_iter().filter_map(step));
     }
 
     /// Reads the variables that `references` name. The error names each one that is missing.
@@ -140,25 +147,16 @@ impl<'a> Scope<'a> {
         references: impl IntoIterator<Item = &'r Reference>,
     ) -> Result<(), String> {
         let mut missing = Vec::new();
-        for Reference {
-            root,
-            name,
-            optional,
-        } in references
-        {
-            let Some(name) = name else { continue };
-            let objection = match root.as_str() {
-                "env" | "secrets" => self.read_variable(root, name, *optional).err(),
+        for read in references {
+            let Some(name) = &read.name else { continue };
+            let objection = match read.root.as_str() {
+                "env" | "secrets" => self.read_variable(&read.root, name, read.optional).err(),
                 "vars" => self.find_var(name).err(),
                 _ => None,
             };
-            missing.extend(objection.filter(|text| !optional && !missing.contains(text)));
+            missing.extend(objection.filter(|text| !read.optional && !missing.contains(text)));
         }
-        if missing.is_empty() {
-            Ok(())
-        } else {
-            Err(missing.join(" "))
-        }
+        fail_if_any(&missing)
     }
 
     fn read_variable(&mut self, root: &str, name: &str, optional: bool) -> Result<String, String> {
@@ -167,7 +165,7 @@ impl<'a> Scope<'a> {
         let found = match self.replay {
             Some(seam) => seam
                 .recall(StepKind::Variable, &name.into())
-                .map(|it| plain_text(&it).into_owned()),
+                .map(|value| plain_text(&value).into_owned()),
             None => variables.get(name),
         };
         let was_secret = self.replay.is_some() && found.as_deref() == Some(REDACTED);
@@ -224,19 +222,15 @@ impl<'a> Scope<'a> {
                 Err(objection) => missing.push(objection),
             }
         }
-        if missing.is_empty() {
-            Ok(())
-        } else {
-            Err(missing.join(" "))
-        }
+        fail_if_any(&missing)
     }
 
-    /// Null for the request of a hook.
+    /// The call's arguments. Null for the request of a hook.
     pub(crate) fn args(&self) -> &Value {
         self.values.get("args").unwrap_or(&Value::Null)
     }
 
-    /// See [`Seam::has`].
+    /// Whether the run has `behavior`. See [`Seam::has`].
     pub(crate) fn has(&self, behavior: Behavior) -> bool {
         self.replay.is_none_or(|seam| seam.has(behavior))
     }
@@ -270,19 +264,13 @@ impl<'a> Scope<'a> {
         for part in template.parts() {
             match part {
                 Part::Text(written) => text.push_plain(written),
-                Part::Expression(expression) => {
-                    text.push(
-                        &self
-                            .required(expression)?
-                            .map(|value| plain_text(&value).into_owned()),
-                    );
-                }
+                Part::Expression(expression) => text.push(&self.required(expression)?.into_text()),
             }
         }
         Ok(text)
     }
 
-    /// `None` for a string that is just a placeholder, and that placeholder has no value.
+    /// `value` with its placeholders filled in. `None` if it is one placeholder, which has no value.
     pub(crate) fn fill(&self, value: &Templated) -> Result<Option<Pair<Value>>, String> {
         Ok(Some(match value {
             Templated::Literal(literal) => Pair::plain(literal.clone()),
@@ -304,7 +292,7 @@ impl<'a> Scope<'a> {
         }))
     }
 
-    /// A replay or a mock does without a header whose expression does not suit the stand-ins.
+    /// As [`Self::fill`], but a replay or a mock does without a header that its stand-ins break.
     pub(crate) fn fill_header(&self, value: &Templated) -> Result<Option<Pair<Value>>, String> {
         match self.fill(value) {
             Err(_) if self.is_answered => Ok(None),
@@ -328,26 +316,27 @@ impl<'a> Scope<'a> {
 
     /// The value of a placeholder that is part of a longer string, where nothing cannot stand.
     pub(crate) fn required(&self, expression: &Expression) -> Result<Pair<Value>, String> {
-        self.evaluate(expression)?
+        if let Some(value) = self
+            .evaluate(expression)?
             .filter(|value| !value.real.is_null())
-            .ok_or_else(|| {
-                let source = expression.source();
-                let reads_user = expression
-                    .references()
-                    .iter()
-                    .any(|reference| reference.root == "user");
-                let advice = match self.absent_argument(expression) {
-                    Some(name) => format!("Pass the argument `{name}`, or give it a default."),
-                    None if reads_user => {
-                        "Name the user (--user, or userId), or use `default(\"guest\", true)`."
-                            .to_owned()
-                    }
-                    None => "Supply it, or give it a `default`.".to_owned(),
-                };
-                format!(
-                    "`{{{{ {source} }}}}` has no value, and the text around it needs one. {advice}"
-                )
-            })
+        {
+            return Ok(value);
+        }
+        let advice = match self.absent_argument(expression) {
+            Some(name) => &format!("Pass the argument `{name}`, or give it a default."),
+            None if expression
+                .references()
+                .iter()
+                .any(|read| read.root == "user") =>
+            {
+                "Name the user (--user, or userId), or use `default(\"guest\", true)`."
+            }
+            None => "Supply it, or give it a `default`.",
+        };
+        let source = expression.source();
+        Err(format!(
+            "`{{{{ {source} }}}}` has no value, and the text around it needs one. {advice}"
+        ))
     }
 
     fn absent_argument<'e>(&self, expression: &'e Expression) -> Option<&'e str> {
@@ -373,7 +362,9 @@ impl<'a> Scope<'a> {
         let Some(real) = expression.evaluate(&self.values).map_err(failed)? else {
             return Ok(None);
         };
-        let secret = (expression.references().iter())
+        let secret = expression
+            .references()
+            .iter()
             .filter(|reference| is_variable(reference))
             .filter_map(|reference| reference.name.as_deref())
             .find(|name| self.values["secrets"].get(name).is_some());
@@ -396,16 +387,13 @@ impl<'a> Scope<'a> {
     ) -> Result<Pair<String>, String> {
         let value = self.render(template)?.trim().to_owned();
         self.redactor.add(&value);
-        let variable = (template.sole_expression())
+        let variable = template
+            .sole_expression()
             .filter(|expression| expression.is_plain_path())
             .and_then(|expression| expression.references().first())
             .filter(|reference| is_variable(reference))
             .and_then(|reference| reference.name.as_deref());
         Ok(self.marks.pair(value, variable.unwrap_or(otherwise_named)))
-    }
-
-    pub(crate) fn protect(&self, secret: &str) {
-        self.redactor.add(secret);
     }
 
     /// The start of marked text, for an error message.

@@ -9,14 +9,14 @@ use toolmill_trace::{Exchange, Remark, ShownResponse, Stage, Step, StepKind};
 use toolmill_transport::{Effect, Error, Purpose, Request, Retries, Rules, Timeout, decode_body};
 use toolmill_workspace::{Service, Stub, Tool};
 
-use crate::draft::Draft;
+use crate::builder::RequestBuilder;
 use crate::exchange::Reply;
 use crate::more::paging_headers;
 use crate::recording::{hide_cookies, recorded_response, request_key};
 use crate::{Call, Scope, StageError, curl, dry_run_stub};
 
 /// How a request is to be sent. What is `None` is left to its service, then to the limits.
-pub(crate) struct Sending<'a> {
+pub(crate) struct SendOptions<'a> {
     pub stage: Stage,
     pub from_hook: bool,
     /// `None` for an agent's handler.
@@ -52,48 +52,38 @@ impl Answer {
             call.context.tracer.remark(call.index, Remark::Write, write);
         }
     }
-
-    pub(crate) fn to_value(&self) -> Value {
-        let ShownResponse {
-            status,
-            headers,
-            body,
-            stubbed,
-        } = &self.response;
-        json!({"status": status, "headers": headers, "body": body, "stubbed": stubbed})
-    }
 }
 
-impl Sending<'_> {
+impl SendOptions<'_> {
     pub(crate) fn may_repeat(&self, method: &Method) -> bool {
         self.idempotent || self.effect.is_read(method)
     }
 
     pub(crate) async fn send(
         &self,
-        draft: &Draft,
+        builder: &RequestBuilder,
         scope: &Scope<'_>,
         call: Call<'_>,
     ) -> Result<Answer, StageError> {
-        let (request, shown) = draft.finish(scope).map_err(StageError::Input)?;
-        let (tracer, transport) = (call.context.tracer, call.context.transport);
+        let (request, shown) = builder.finish(scope).map_err(StageError::Input)?;
+        let tracer = call.context.tracer;
         call.learn(&json!([shown.url, shown.headers, shown.body]));
         scope.protect_sent_variables();
-        let asked = format!(
-            "{} {}",
-            shown.method,
-            toolmill_text::excerpt(&tracer.redactor().redacted(&shown.url), 300)
-        );
+        let url = toolmill_text::excerpt(&scope.redactor.redacted(&shown.url), 300);
+        let asked = format!("{} {url}", shown.method);
         let is_read = self.effect.is_read(&request.method);
         let by = self.tool.map(
             |tool| json!({"tool": tool.name, "args": tracer.args_of(call.index), "read": is_read}),
         );
-        let key = request_key(self.service, draft, &shown, scope);
-        let is_held_back = transport.holds_back(&request, &self.rules(call));
+        let key = request_key(self.service, builder, &shown, scope);
+        let is_held_back = call
+            .context
+            .transport
+            .holds_back(&request, &self.rules(call));
         let effect = toolmill_replay::Effect {
             step: Step {
                 by: by.unwrap_or_default(),
-                headers: draft.recorded_headers(),
+                headers: builder.recorded_headers(),
                 ..Step::new(StepKind::Http, key, Value::Null)
             },
             call: Some(call.index),
@@ -110,12 +100,8 @@ impl Sending<'_> {
             }
             None => "not sent, because this is a dry run",
         };
-        let opened = Exchange::new(
-            self.stage,
-            self.from_hook,
-            shown,
-            curl::command(draft, &scope.marks),
-        );
+        let curl = curl::command(builder, &scope.marks);
+        let opened = Exchange::new(self.stage, self.from_hook, shown, curl);
         let live = || self.send_live(&request, call);
         let write = |response: &ShownResponse, step: &mut Step| self.write_response(response, step);
         let response = call
@@ -131,7 +117,7 @@ impl Sending<'_> {
     }
 
     async fn send_live(&self, request: &Request, call: Call<'_>) -> Reply {
-        let redactor = call.context.tracer.redactor();
+        let redactor = call.context.redactor();
         let transport = call.context.transport;
         let is_read = self.effect.is_read(&request.method);
         let mut notes = Vec::new();
@@ -190,17 +176,13 @@ impl Sending<'_> {
 
     fn rules(&self, call: Call<'_>) -> Rules {
         let limits = call.context.workspace.settings().limits;
-        let timeout = self
-            .timeout
-            .or(self.service.and_then(|service| service.timeout));
+        let timeout = self.timeout.or_else(|| self.service?.timeout);
         Rules {
             purpose: Purpose::Tool(self.effect),
             timeout: Timeout::Total(timeout.unwrap_or(limits.request_timeout)),
             max_bytes: limits.response_size,
             retries: Retries {
-                most: self
-                    .retries
-                    .or(self.service.and_then(|service| service.retries)),
+                most: self.retries.or_else(|| self.service?.retries),
                 idempotent: self.idempotent,
             },
         }

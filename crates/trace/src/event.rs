@@ -25,7 +25,7 @@ pub enum Event {
         call: usize,
         record: StageRecord,
     },
-    /// Emitted before the request leaves, so that a cancelled run still shows it.
+    /// A request is about to leave. It is emitted first, so that a cancelled run still shows it.
     RequestStarted {
         call: usize,
         exchange: Exchange,
@@ -42,7 +42,7 @@ pub enum Event {
         call: usize,
         line: String,
     },
-    /// It holds for the calls whose hooks made this one too.
+    /// A remark on a call, which holds for the calls whose hooks made it too.
     Remarked {
         call: usize,
         kind: Remark,

@@ -3,15 +3,16 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
+    #[default]
     User,
     Assistant,
     Tool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Message {
     pub role: Role,
@@ -45,7 +46,7 @@ pub struct CallRequest {
     /// Empty where the provider gave none; the agent loop then makes one up.
     pub id: String,
     pub name: String,
-    /// As the model wrote them, which need not be valid JSON.
+    /// The arguments as the model wrote them, which need not be valid JSON.
     pub arguments: String,
 }
 
@@ -80,11 +81,7 @@ impl Message {
         Self {
             role,
             content,
-            tool_calls: Vec::new(),
-            tool_call_id: None,
-            tool: None,
-            is_error: false,
-            native: None,
+            ..Self::default()
         }
     }
 

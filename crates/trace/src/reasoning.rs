@@ -34,8 +34,8 @@ fn after_block(text: &str) -> Option<&str> {
     Some(start.split_once(close).map_or("", |(_, rest)| rest))
 }
 
-/// Some chat templates put the opening tag into the prompt. A closing tag within a sentence, in
-/// code or in JSON is only being spoken of.
+/// What follows a block whose opening tag a chat template put into the prompt. A closing tag
+/// within a sentence, in code or in JSON is only being spoken of.
 fn after_unopened_block(text: &str) -> Option<&str> {
     let (open, close) = TAGS[0];
     let (before, rest) = text.split_once(close)?;

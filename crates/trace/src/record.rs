@@ -5,9 +5,10 @@ use serde_json::{Map, Value};
 
 use crate::{CallRequest, Message, Remark, Step, Stop, Usage};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RunKind {
+    #[default]
     Tool,
     Agent,
 }
@@ -21,12 +22,13 @@ impl RunKind {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Success,
     Error,
     /// Stopped before it ended. Whatever has started holds this status until it ends.
+    #[default]
     Cancelled,
 }
 
@@ -40,7 +42,8 @@ impl Status {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// One run of a tool or an agent, as it is stored.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Run {
     pub debug_id: String,
@@ -79,13 +82,13 @@ pub struct Run {
     pub revision: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nested_runs: Vec<NestedRun>,
-    /// Nested runs included.
+    /// The tokens used, nested runs included.
     pub usage: Usage,
-    /// In USD; unknown as soon as one model call has no price.
+    /// The cost in USD, unknown as soon as one model call has no price.
     pub cost: Option<f64>,
     pub error: Option<String>,
     pub duration_ms: f64,
-    /// Nested runs included. It is stored beside the trace, which it mostly repeats.
+    /// Its steps and those of nested runs. They are stored beside the trace, which they mostly repeat.
     #[serde(skip)]
     pub steps: Vec<Step>,
 }
@@ -97,28 +100,8 @@ impl Run {
             created_at: jiff::Timestamp::now(),
             kind,
             name: name.to_owned(),
-            run_status: Status::Cancelled,
-            dry_run: false,
-            replayed: false,
-            user_id: None,
-            input: None,
-            answer: None,
-            system_prompt: None,
-            preset_config: None,
-            history: Vec::new(),
-            turns: Vec::new(),
-            tool_calls: Vec::new(),
-            handler: None,
-            parent_id: None,
-            started_by: None,
-            previous_id: None,
-            revision: None,
-            steps: Vec::new(),
-            nested_runs: Vec::new(),
-            usage: Usage::default(),
             cost: Some(0.0),
-            error: None,
-            duration_ms: 0.0,
+            ..Self::default()
         }
     }
 
@@ -181,7 +164,7 @@ pub struct Turn {
     pub stop: Option<Stop>,
     pub usage: Usage,
     pub cost: Option<f64>,
-    /// Retries and the like.
+    /// Notes on retries and the like.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
     pub error: Option<String>,
@@ -189,7 +172,7 @@ pub struct Turn {
 }
 
 /// One pass of a tool through the pipeline.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ToolCall {
     pub tool: String,
@@ -199,7 +182,7 @@ pub struct ToolCall {
     /// The index of the tool call whose hook made this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<usize>,
-    /// With defaults filled in, as they were before `preprocess`.
+    /// The arguments with defaults filled in, as they were before `preprocess`.
     pub args: Value,
     pub status: Status,
     pub stages: Vec<StageRecord>,
@@ -228,21 +211,8 @@ impl ToolCall {
     pub(crate) fn new(tool: String, args: Value) -> Self {
         Self {
             tool,
-            call_id: None,
-            parent: None,
             args,
-            status: Status::Cancelled,
-            stages: Vec::new(),
-            exchanges: Vec::new(),
-            logs: Vec::new(),
-            result: Value::Null,
-            incomplete: None,
-            warning: None,
-            text: None,
-            writes: Vec::new(),
-            error: None,
-            stage: None,
-            duration_ms: 0.0,
+            ..Self::default()
         }
     }
 
@@ -289,7 +259,10 @@ impl ToolCall {
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
         let outputs = self.stages.iter_mut().map(|stage| &mut stage.output);
         let bodies = self.exchanges.iter_mut().flat_map(|exchange| {
-            let response = exchange.response.as_mut().map(|it| &mut it.body);
+            let response = exchange
+                .response
+                .as_mut()
+                .map(|response| &mut response.body);
             [&mut exchange.request.body].into_iter().chain(response)
         });
         [&mut self.args, &mut self.result]
@@ -335,9 +308,9 @@ impl Stage {
 pub struct StageRecord {
     pub stage: Stage,
     pub status: Status,
-    /// For `api_call` only the status: the exchange holds the body.
+    /// What the stage gave. For `api_call` only the status: the exchange holds the body.
     pub output: Value,
-    /// For `api_call`, that paging stopped early.
+    /// Something about the stage, such as that paging stopped early.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
     pub duration_ms: f64,
@@ -358,7 +331,7 @@ pub const MCP_CALL: &str = "tools/call";
 #[serde(rename_all = "camelCase")]
 pub struct Exchange {
     pub stage: Stage,
-    /// Made by `ctx.fetch`.
+    /// Whether `ctx.fetch` made it.
     pub from_hook: bool,
     pub request: ShownRequest,
     pub response: Option<ShownResponse>,

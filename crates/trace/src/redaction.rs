@@ -26,7 +26,7 @@ impl Message {
         redactor.texts(&mut self.tool);
         self.tool_calls
             .iter_mut()
-            .for_each(|it| it.redact(redactor));
+            .for_each(|call| call.redact(redactor));
         if let Some(native) = &mut self.native {
             redactor.json(&mut native.value);
         }
@@ -40,7 +40,7 @@ impl Turn {
         redactor.texts(&mut self.notes);
         self.tool_calls
             .iter_mut()
-            .for_each(|it| it.redact(redactor));
+            .for_each(|call| call.redact(redactor));
     }
 }
 
@@ -64,7 +64,9 @@ impl Exchange {
         redactor.object(&mut self.request.headers);
         redactor.json(&mut self.request.body);
         redactor.texts(&mut self.notes);
-        self.response.iter_mut().for_each(|it| it.redact(redactor));
+        self.response
+            .iter_mut()
+            .for_each(|response| response.redact(redactor));
     }
 }
 
@@ -76,8 +78,12 @@ impl ToolCall {
         redactor.texts(self.incomplete.iter_mut().chain(&mut self.error));
         redactor.texts(self.warning.iter_mut().chain(&mut self.text));
         redactor.texts(self.logs.iter_mut().chain(&mut self.writes));
-        self.stages.iter_mut().for_each(|it| it.redact(redactor));
-        self.exchanges.iter_mut().for_each(|it| it.redact(redactor));
+        self.stages
+            .iter_mut()
+            .for_each(|stage| stage.redact(redactor));
+        self.exchanges
+            .iter_mut()
+            .for_each(|exchange| exchange.redact(redactor));
     }
 }
 
@@ -99,19 +105,17 @@ impl Step {
 impl Run {
     /// Redacts all of it but its steps.
     pub fn redact(&mut self, redactor: &Redactor) {
-        redactor.texts(
-            [&mut self.input, &mut self.answer, &mut self.error]
-                .into_iter()
-                .flatten(),
-        );
-        redactor.texts(&mut self.system_prompt);
+        redactor.texts(self.input.iter_mut().chain(&mut self.system_prompt));
+        redactor.texts(self.answer.iter_mut().chain(&mut self.error));
         self.preset_config
             .iter_mut()
-            .for_each(|it| redactor.json(it));
-        self.history.iter_mut().for_each(|it| it.redact(redactor));
-        self.turns.iter_mut().for_each(|it| it.redact(redactor));
+            .for_each(|config| redactor.json(config));
+        self.history
+            .iter_mut()
+            .for_each(|message| message.redact(redactor));
+        self.turns.iter_mut().for_each(|turn| turn.redact(redactor));
         let calls = self.tool_calls.iter_mut().chain(&mut self.handler);
-        calls.for_each(|it| it.redact(redactor));
+        calls.for_each(|call| call.redact(redactor));
     }
 }
 
@@ -129,7 +133,9 @@ impl Event {
             Self::RequestFinished {
                 response, notes, ..
             } => {
-                response.iter_mut().for_each(|it| it.redact(redactor));
+                response
+                    .iter_mut()
+                    .for_each(|response| response.redact(redactor));
                 redactor.texts(notes);
             }
             Self::ToolFinished { tool, outcome, .. } => {

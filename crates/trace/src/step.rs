@@ -162,7 +162,7 @@ pub fn pack_steps(steps: &[Step]) -> Vec<Cow<'_, Step>> {
         let step = &steps[index];
         let Some(earlier) = steps[..index]
             .iter()
-            .rposition(|it| it.is_continued_by(step))
+            .rposition(|earlier| earlier.is_continued_by(step))
         else {
             return Cow::Borrowed(step);
         };
@@ -182,7 +182,8 @@ pub fn unpack_steps(mut steps: Vec<Step>) -> Option<Vec<Step>> {
         let step = &mut rest[0];
         if let Some(earlier) = step.continues.take() {
             let mut whole = before.get(earlier)?.request.clone();
-            (whole.get_mut("messages")?.as_array_mut()?).extend_from_slice(step.messages());
+            let messages = whole.get_mut("messages")?.as_array_mut()?;
+            messages.extend_from_slice(step.messages());
             step.request = whole;
         }
     }

@@ -16,7 +16,7 @@ pub struct Tracer {
     started: Instant,
     redactor: Redactor,
     observer: Option<Observer>,
-    /// What the redactor knew when it was first used.
+    /// The redactor's generation when it was first used.
     first_generation: OnceLock<usize>,
 }
 
@@ -169,10 +169,7 @@ impl Tracer {
             run.redact(&self.redactor);
         } else {
             let unseen = [&mut run.input, &mut run.answer, &mut run.error];
-            unseen
-                .into_iter()
-                .flatten()
-                .for_each(|text| self.redactor.text(text));
+            self.redactor.texts(unseen.into_iter().flatten());
         }
         crate::step::record_used_headers(&mut run);
         for step in &mut run.steps {
@@ -259,7 +256,10 @@ fn apply(run: &mut Run, event: Event) {
             let call = call_of(run, call);
             call.duration_ms = duration_ms;
             match outcome {
-                Ok(result) => (call.status, call.result) = (Status::Success, result),
+                Ok(result) => {
+                    call.status = Status::Success;
+                    call.result = result;
+                }
                 Err(failure) => {
                     call.status = Status::Error;
                     call.stage = Some(failure.stage);
@@ -278,9 +278,9 @@ fn apply(run: &mut Run, event: Event) {
 
 fn call_of(run: &mut Run, call: usize) -> &mut ToolCall {
     match call {
-        HANDLER => {
-            (run.handler).get_or_insert_with(|| ToolCall::new(run.name.clone(), Value::Null))
-        }
+        HANDLER => run
+            .handler
+            .get_or_insert_with(|| ToolCall::new(run.name.clone(), Value::Null)),
         index => &mut run.tool_calls[index],
     }
 }

@@ -47,7 +47,7 @@ impl std::ops::AddAssign for Usage {
     }
 }
 
-/// Unknown if either is. Rounded to a picodollar, to hide the noise of binary fractions.
+/// The sum of two costs, if both are known. Rounding to a picodollar hides binary noise.
 pub fn add_costs(sum: Option<f64>, cost: Option<f64>) -> Option<f64> {
     Some(((sum? + cost?) * 1e12).round() / 1e12)
 }

@@ -83,6 +83,10 @@ impl FieldRules {
         self
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.rules.is_empty() && self.cursors.is_empty()
+    }
+
     pub(super) fn of(&self, name: &str) -> Option<Rule> {
         if self.rules.is_empty() || name.is_empty() {
             return None;

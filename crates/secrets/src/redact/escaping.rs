@@ -1,7 +1,7 @@
 //! Text with its escapes undone. Encoders differ in what they escape and how, so no list of
 //! spellings could cover them.
 
-/// That of a surrogate pair in JSON.
+/// The length of the longest escape, a surrogate pair in JSON.
 pub(super) const LONGEST_ESCAPE: usize = 12;
 
 #[derive(Clone, Copy)]
@@ -37,14 +37,17 @@ impl Escaping {
         }
     }
 
-    /// `None` if `text` has no such escape.
+    /// `text` without this kind of escape. `None` if it has none.
     pub(super) fn undo(self, text: &[u8]) -> Option<Unescaped> {
         if !text.contains(&self.opener()) {
             return None;
         }
-        let (mut bytes, mut ends, mut at) = (Vec::with_capacity(text.len()), Vec::new(), 0);
+        let mut bytes = Vec::with_capacity(text.len());
+        let mut ends = Vec::new();
+        let mut at = 0;
         while let Some(&byte) = text.get(at) {
-            let (start, mut buffer) = (&text[at..text.len().min(at + LONGEST_ESCAPE)], [0; 4]);
+            let start = &text[at..text.len().min(at + LONGEST_ESCAPE)];
+            let mut buffer = [0; 4];
             if byte == self.opener()
                 && let Some((meant, length)) = self.unescape(start, &mut buffer)
             {
@@ -87,7 +90,8 @@ impl Escaping {
 
 fn number(digits: &[u8], radix: u32) -> Option<u32> {
     digits.iter().try_fold(0_u32, |sum, &digit| {
-        (sum.checked_mul(radix)?).checked_add(char::from(digit).to_digit(radix)?)
+        sum.checked_mul(radix)?
+            .checked_add(char::from(digit).to_digit(radix)?)
     })
 }
 

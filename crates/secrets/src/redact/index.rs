@@ -46,7 +46,7 @@ impl Index {
         entry.is_some_and(|entry| entry.fields.iter().any(|known| known == field))
     }
 
-    /// Adds a secret that is not empty, and says whether that is news.
+    /// Adds a secret that is not empty, and says whether it is new.
     pub fn add(&mut self, secret: &str, reach: Reach, field: &str) -> bool {
         let known = self.spellings.get(secret.as_bytes());
         if known.is_some_and(|entry| entry.reach >= reach)
@@ -93,7 +93,8 @@ impl Index {
         starts.filter_map(move |at| self.longest_at(text, at, least))
     }
 
-    /// Each step goes to the nearest spelling before the text, which shares the most with it.
+    /// The longest secret at `at`. Each round tries the nearest spelling before the text,
+    /// which shares the most with it.
     fn longest_at(&self, text: &[u8], at: usize, least: Reach) -> Option<Range<usize>> {
         let mut start = &text[at..];
         while !start.is_empty() {

@@ -26,7 +26,7 @@ pub struct Vault(Mutex<Generations>);
 
 #[derive(Debug, Default)]
 struct Generations {
-    /// By owner and reference.
+    /// The values by owner and reference.
     recent: HashMap<(u64, String), Value>,
     older: HashMap<(u64, String), Value>,
     recent_bytes: usize,
@@ -34,7 +34,8 @@ struct Generations {
 
 impl Vault {
     fn get(&self, owner: u64, reference: &str) -> Option<Value> {
-        let (held, key) = (lock(&self.0), (owner, reference.to_owned()));
+        let held = lock(&self.0);
+        let key = (owner, reference.to_owned());
         held.recent.get(&key).or(held.older.get(&key)).cloned()
     }
 
@@ -127,7 +128,8 @@ pub fn is_numbered_reference(mark: &str) -> bool {
 
 /// Replaces each reference in `text` for which `replacement` has something.
 pub(super) fn replace_in(text: &mut String, mut replacement: impl FnMut(&str) -> Option<String>) {
-    let (mut changed, mut copied) = (String::new(), 0);
+    let mut changed = String::new();
+    let mut copied = 0;
     for mark in redacted_ranges(text).filter(|mark| mark.len() > REDACTED.len()) {
         if let Some(new) = replacement(&text[mark.clone()]) {
             changed.extend([&text[copied..mark.start], &new]);

@@ -45,7 +45,7 @@ pub(crate) fn styled(fields: &Map<String, Value>, styles: &Styles) -> Vec<Field>
     all
 }
 
-/// Null is left out.
+/// Adds to `all` the fields that spell `value` in `style`. Null is left out.
 pub(super) fn spell(key: String, value: &Value, style: FieldStyle, all: &mut Vec<Field>) {
     let text = |value: &Value| plain_text(value).into_owned();
     let mut join = |key, separator, items: Vec<String>| {
@@ -97,7 +97,7 @@ pub(crate) fn query_string(fields: &[Field]) -> String {
     encoded.join("&")
 }
 
-/// A list repeats its key, a map nests in brackets, and null is left out.
+/// `fields` as pairs: a list repeats its key, a map nests in brackets, and null is left out.
 pub(crate) fn pairs(fields: &Map<String, Value>) -> Vec<(String, String)> {
     let all = styled(fields, &Styles::default()).into_iter();
     all.map(|field| (field.key.clone(), field.value()))
@@ -114,7 +114,7 @@ pub(crate) fn url_encoded(pairs: &[(String, String)]) -> String {
 ///
 /// An empty list becomes `key=` in the styles that can say it. An empty map never does, since some
 /// APIs would take that as an order to delete all that the field holds.
-pub(crate) fn settle_empty_values(fields: &mut Map<String, Value>, styles: &Styles) {
+pub(crate) fn normalize_empty_values(fields: &mut Map<String, Value>, styles: &Styles) {
     fn is_sent(value: &mut Value, style: FieldStyle) -> bool {
         match (value, style) {
             (Value::Null, _) => false,

@@ -6,7 +6,7 @@ use toolmill_workspace::{FieldStyle, Styles};
 
 use super::fields::spell;
 
-/// `fixed` are the keys that the request has outside `fields`.
+/// Refuses a list or a map in `fields` that spells another field, or one of the `fixed` keys.
 pub(crate) fn refuse_added_keys(
     fields: &Map<String, Value>,
     styles: &Styles,
@@ -14,19 +14,27 @@ pub(crate) fn refuse_added_keys(
 ) -> Result<(), String> {
     let style = |name: &str| styles.of(name).unwrap_or_default();
     let is_spread = |name: &str| style(name) == FieldStyle::Spread;
-    let sent =
-        (fields.iter()).filter(|(name, it)| !(it.is_null() || (it.is_object() && is_spread(name))));
+    let sent = fields
+        .iter()
+        .filter(|(name, value)| !(value.is_null() || (value.is_object() && is_spread(name))));
     let taken: Vec<_> = sent.map(|(name, _)| name).chain(fixed).collect();
     for (name, value) in fields
         .iter()
-        .filter(|(_, it)| it.is_object() || it.is_array())
+        .filter(|(_, value)| value.is_object() || value.is_array())
     {
         let mut spelt = Vec::new();
         spell(name.clone(), value, style(name), &mut spelt);
-        for key in spelt.iter().map(|it| &it.key).filter(|key| *key != name) {
-            let clashes = |other: &&&String| match is_spread(name) {
-                true => overlap(key, other),
-                false => is_within(key, other) && !is_within(name, other),
+        for key in spelt
+            .iter()
+            .map(|field| &field.key)
+            .filter(|key| *key != name)
+        {
+            let clashes = |other: &&&String| {
+                if is_spread(name) {
+                    overlap(key, other)
+                } else {
+                    is_within(key, other) && !is_within(name, other)
+                }
             };
             if let Some(other) = taken.iter().find(clashes) {
                 return Err(refusal(name, other));
@@ -36,14 +44,18 @@ pub(crate) fn refuse_added_keys(
     Ok(())
 }
 
-/// For a query that is one argument, all of whose keys are the caller's.
+/// Refuses the `fixed` keys in a query that is one argument, all of whose keys are the caller's.
 pub(crate) fn refuse_chosen_keys(
     query: &Map<String, Value>,
     fixed: &[String],
 ) -> Result<(), String> {
-    let is_chosen =
-        |other: &&String| (query.iter()).any(|(key, it)| !it.is_null() && overlap(key, other));
-    (fixed.iter().find(is_chosen)).map_or(Ok(()), |other| Err(refusal("query", other)))
+    let is_chosen = |other: &&String| {
+        query
+            .iter()
+            .any(|(key, value)| !value.is_null() && overlap(key, other))
+    };
+    let chosen = fixed.iter().find(is_chosen);
+    chosen.map_or(Ok(()), |other| Err(refusal("query", other)))
 }
 
 fn refusal(name: &str, key: &str) -> String {
@@ -58,7 +70,7 @@ fn overlap(one: &str, other: &str) -> bool {
     is_within(one, other) || is_within(other, one)
 }
 
-/// `a` and `a[b]` are within `a`. Some servers ignore capitals.
+/// Whether `key` is within `outer`, as `a` and `a[b]` are in `a`. Some servers ignore capitals.
 fn is_within(key: &str, outer: &str) -> bool {
     key.split_at_checked(outer.len())
         .is_some_and(|(start, rest)| {

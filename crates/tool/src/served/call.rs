@@ -44,7 +44,7 @@ impl<'a> Call<'a> {
                 return Ok(response);
             }
             take_media(&mut response.body);
-            self.context.tracer.redactor().json(&mut response.body);
+            self.context.redactor().json(&mut response.body);
             let said = excerpt(&plain_text(&response.body), 4000);
             Err(format!("{} reported an error: {said}", tool.name))
         });
@@ -97,7 +97,7 @@ impl<'a> Call<'a> {
         let called = match &tool.client {
             Some(client) => {
                 let transport = self.context.transport;
-                let redactor = self.context.tracer.redactor();
+                let redactor = self.context.redactor();
                 transport
                     .call_mcp_tool(client, &tool.listed, args, redactor, &mut notes)
                     .await

@@ -28,8 +28,8 @@ pub(super) fn result_of(mut answer: Value) -> (Value, Option<String>) {
     } else if structured.is_null() || answer["isError"] == true {
         (text.into(), None)
     } else {
-        let is_news = !text.trim().is_empty() && !repeats(&structured, &texts);
-        (structured, is_news.then_some(text))
+        let adds_something = !text.trim().is_empty() && !repeats(&structured, &texts);
+        (structured, adds_something.then_some(text))
     }
 }
 
@@ -70,7 +70,7 @@ fn part(block: &Value) -> Value {
     }
 }
 
-/// In the shape that `take_media` knows.
+/// An image or other bytes, in the shape that `take_media` knows.
 fn media(kind: &str, holder: &Value, field: &str) -> Value {
     let base64 = holder[field].as_str().unwrap_or_default();
     json!({

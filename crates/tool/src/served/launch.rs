@@ -30,7 +30,7 @@ pub(super) fn of(server: &McpServer, context: Context<'_>) -> Result<ServerConfi
 }
 
 fn access(server: &McpServer, context: Context<'_>) -> Result<Endpoint, String> {
-    let redactor = context.tracer.redactor();
+    let redactor = context.redactor();
     let mut scope = Scope::new(context.workspace, context.user, redactor);
     scope.look_up(&server.references)?;
     match &server.access {
@@ -45,10 +45,13 @@ fn access(server: &McpServer, context: Context<'_>) -> Result<Endpoint, String> 
             }
             // The one place that says where servers run.
             let mut folder = context.workspace.home().to_owned();
-            folder.extend(cwd.as_ref().map(|it| scope.render(it)).transpose()?);
+            folder.extend(cwd.as_ref().map(|cwd| scope.render(cwd)).transpose()?);
             Ok(Endpoint::Program(Program {
                 command: scope.render(command)?,
-                args: (args.iter().map(|it| scope.render(it))).collect::<Result<_, _>>()?,
+                args: args
+                    .iter()
+                    .map(|arg| scope.render(arg))
+                    .collect::<Result<_, _>>()?,
                 env: texts(env, &scope)?,
                 folder,
             }))
@@ -83,7 +86,7 @@ fn stays_in_place(id: &str) -> Result<(), String> {
     Ok(())
 }
 
-/// One with no value is left out.
+/// `entries` filled in, as text. One with no value is left out.
 fn texts<'a>(
     entries: impl IntoIterator<Item = (&'a String, &'a Templated)>,
     scope: &Scope<'_>,
@@ -105,7 +108,8 @@ fn header(name: &str, text: &str, scope: &Scope<'_>) -> Result<(HeaderName, Head
     scope.redactor.add_header(name.as_str(), text);
     // A server may echo one cookie of several.
     if name == http::header::COOKIE {
-        text.split(';').for_each(|cookie| scope.protect(cookie));
+        text.split(';')
+            .for_each(|cookie| scope.redactor.add(cookie));
     }
     value.set_sensitive(true);
     Ok((name, value))

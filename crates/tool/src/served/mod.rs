@@ -19,16 +19,17 @@ use crate::{Context, StageError};
 /// A server's tools at one moment.
 pub struct McpToolList {
     server: String,
-    /// Each with the name that it has here.
+    /// The listed tools, each with the name that it has here.
     tools: Vec<(String, Value)>,
     /// Absent in a replay.
     client: Option<Arc<Client>>,
 }
 
+/// One tool of an MCP server.
 pub struct McpTool {
     pub name: String,
     pub server: String,
-    /// As its server lists it.
+    /// The tool as its server lists it.
     pub listed: Value,
     pub description: String,
     pub parameters: Parameters,
@@ -46,7 +47,7 @@ impl McpToolList {
                 .transport
                 .mcp_client(launch)
                 .map_err(StageError::Failed)?;
-            let redactor = context.tracer.redactor();
+            let redactor = context.redactor();
             let tools = client.tools(redactor).await.map_err(StageError::Failed)?;
             Ok((essentials(&tools, redactor), Some(Arc::new(client))))
         };
@@ -70,7 +71,7 @@ impl McpToolList {
     pub fn known(server: &McpServer, context: Context<'_>) -> Option<Self> {
         let launch = launch::of(server, context).ok()?;
         let tools = context.transport.known_mcp_tools(&launch)?;
-        let listed = essentials(&tools, context.tracer.redactor());
+        let listed = essentials(&tools, context.redactor());
         Some(Self::new(server, &listed, None))
     }
 
@@ -121,7 +122,7 @@ impl McpTool {
     }
 }
 
-/// Without icons, output schemas and the like, which would only swell recordings.
+/// `tools` without icons, output schemas and the like, which would only swell recordings.
 fn essentials(tools: &[Value], redactor: &Redactor) -> Value {
     let essential = |tool: &Value| {
         let fields = ["name", "title", "description", "inputSchema", "annotations"].into_iter();
@@ -142,7 +143,7 @@ fn portable(name: &str) -> String {
     format!("{spelled:.55}_{digest:08x}")
 }
 
-/// A schema that does not compile keeps the properties that do. The server checks the rest.
+/// The parameters of `schema`, with a warning if only some of its properties compile.
 fn parameters(schema: &Value) -> (Parameters, Option<String>) {
     let mut schema = Value::Object(schema.as_object().cloned().unwrap_or_default());
     schema["type"] = "object".into();

@@ -8,41 +8,42 @@ use url::{Position, Url};
 
 use crate::Scope;
 use crate::body::Payload;
-use crate::draft::Draft;
+use crate::builder::RequestBuilder;
 use crate::marks::Pair;
 
-pub(crate) enum Turn<'a> {
+/// How the request for a page differs from the first.
+pub(crate) enum PageChange<'a> {
     Set(&'a PageParam, Value),
-    /// Absolute, or relative to the page before.
+    /// A link to follow, absolute or relative to the page before.
     Follow {
         link: String,
         from: Url,
     },
 }
 
-impl Turn<'_> {
-    /// `draft` is the first page's request, with what its service adds.
+impl PageChange<'_> {
+    /// Changes `builder`, which is the first page's request, with what its service adds.
     pub(crate) fn apply(
         &self,
-        draft: &mut Draft,
+        builder: &mut RequestBuilder,
         service: Option<&Service>,
         scope: &Scope<'_>,
     ) -> Result<(), String> {
         match self {
             Self::Set(PageParam::Query(name), value) => {
-                leave_out(&mut draft.address.text, |key| key == name);
-                draft.query.real.insert(name.clone(), value.clone());
-                draft.query.marked.insert(name.clone(), value.clone());
+                leave_out(&mut builder.address.text, |key| key == name);
+                builder.query.real.insert(name.clone(), value.clone());
+                builder.query.marked.insert(name.clone(), value.clone());
                 Ok(())
             }
             Self::Set(PageParam::Body(path), value) => {
-                let body = draft.body.as_mut();
+                let body = builder.body.as_mut();
                 let is_set = body.is_some_and(|body| {
                     [&mut body.real, &mut body.marked]
                         .into_iter()
                         .all(|payload| {
                             fields(payload)
-                                .and_then(|it| set(it, path, value))
+                                .and_then(|fields| set(fields, path, value))
                                 .is_some()
                         })
                 });
@@ -50,26 +51,26 @@ impl Turn<'_> {
                     "`paginate` says `in: body`, and the request has no `json` or `form` object that could hold `param`. Add one, or use `in: query`.".to_owned()
                 })
             }
-            Self::Follow { link, from } => follow(draft, link, from, service, scope),
+            Self::Follow { link, from } => follow(builder, link, from, service, scope),
         }
     }
 }
 
-/// What `draft` sends as `param`, if anything.
-pub(crate) fn sent_as(draft: &Draft, param: &PageParam) -> Option<String> {
+/// What `builder` sends as `param`, if anything.
+pub(crate) fn sent_as(builder: &RequestBuilder, param: &PageParam) -> Option<String> {
     let text = match param {
         PageParam::Query(name) => {
-            let url = Url::parse(&draft.full_address().text.real).ok()?;
+            let url = Url::parse(&builder.full_address().text.real).ok()?;
             let (_, value) = url.query_pairs().find(|(key, _)| key == name)?;
             value.into_owned()
         }
         PageParam::Body(path) => {
-            let body = draft.body.as_ref()?.real.to_value();
+            let body = builder.body.as_ref()?.real.to_value();
             let value = path.iter().fold(&body, |value, key| &value[key]);
-            plain_text(Some(value).filter(|it| !it.is_null())?).into_owned()
+            plain_text(Some(value).filter(|value| !value.is_null())?).into_owned()
         }
     };
-    Some(text).filter(|it| !it.is_empty())
+    Some(text).filter(|text| !text.is_empty())
 }
 
 fn fields(payload: &mut Payload) -> Option<&mut Map<String, Value>> {
@@ -106,13 +107,13 @@ fn leave_out(url: &mut Pair<String>, is_unwanted: impl Fn(&str) -> bool) {
 }
 
 fn follow(
-    draft: &mut Draft,
+    builder: &mut RequestBuilder,
     link: &str,
     from: &Url,
     service: Option<&Service>,
     scope: &Scope<'_>,
 ) -> Result<(), String> {
-    let own = draft.address.parse(scope)?;
+    let own = builder.address.parse(scope)?;
     // In a recording, that is what is left of a base URL that a secret supplied.
     let link = match link.strip_prefix(REDACTED).filter(|_| scope.is_answered) {
         Some(rest) => format!("{STAND_IN}{rest}"),
@@ -134,19 +135,21 @@ fn follow(
         &own[..Position::BeforePath],
         &next[Position::BeforePath..Position::AfterQuery]
     );
-    let secrets = scope.marks.secrets_in(&draft.address.text.marked);
+    let secrets = scope.marks.secrets_in(&builder.address.text.marked);
     let marked = scope.marks.mark_found(&real.as_str().into(), &secrets);
     let marked = plain_text(&marked).into_owned();
-    draft.address.text = Pair { real, marked };
+    builder.address.text = Pair { real, marked };
     // The link has the query. Only credentials, and what the service always sends, are added to it.
     let is_linked = |key: &str| next.query_pairs().any(|(linked, _)| linked == key);
-    let query = &mut draft.query;
+    let query = &mut builder.query;
     query.marked.retain(|key, value| {
         scope.marks.is_in(&value.to_string())
-            || (service.is_some_and(|it| it.query.contains_key(key)) && !is_linked(key))
+            || (service.is_some_and(|service| service.query.contains_key(key)) && !is_linked(key))
     });
     query.real.retain(|key, _| query.marked.contains_key(key));
-    leave_out(&mut draft.address.text, |key| query.real.contains_key(key));
+    leave_out(&mut builder.address.text, |key| {
+        query.real.contains_key(key)
+    });
     Ok(())
 }
 
@@ -162,11 +165,12 @@ pub(crate) fn next_link(mut header: &str) -> Option<&str> {
         let end = rest.find(|c| outside_quotes(c, ','));
         let parameters;
         (parameters, header) = rest.split_at(end.unwrap_or(rest.len()));
-        let mut relations = (parameters.split(|c| outside_quotes(c, ';')))
+        let mut relations = parameters
+            .split(|c| outside_quotes(c, ';'))
             .filter_map(|parameter| parameter.split_once('='))
             .filter(|(name, _)| name.trim().eq_ignore_ascii_case("rel"))
             .flat_map(|(_, value)| value.split(['"', ' ']));
-        if relations.any(|it| it.eq_ignore_ascii_case("next")) {
+        if relations.any(|relation| relation.eq_ignore_ascii_case("next")) {
             return Some(target);
         }
     }

@@ -1,11 +1,9 @@
 //! A request's cookies, as one header.
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use serde_json::Value;
-use toolmill_text::plain_text;
 use toolmill_workspace::Templated;
 
-use super::Draft;
+use super::RequestBuilder;
 use crate::Scope;
 use crate::marks::Pair;
 use crate::recording::written_header;
@@ -13,24 +11,19 @@ use crate::recording::written_header;
 /// What RFC 6265 keeps out of a value. All else stays, since a session's id must arrive unchanged.
 const FORBIDDEN: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b',').add(b';').add(b'\\');
 
-impl Draft {
-    /// Adds those that it does not have yet. Null leaves a cookie out, and a list is joined.
+impl RequestBuilder {
+    /// Adds the cookies that the request lacks. Null leaves a cookie out, and a list is joined.
     pub(super) fn add_cookies<'t>(
         &mut self,
         cookies: impl IntoIterator<Item = (&'t String, &'t Templated)>,
         scope: &Scope<'_>,
     ) -> Result<(), String> {
-        let escaped =
-            |value: &Value| utf8_percent_encode(&plain_text(value), FORBIDDEN).to_string();
-        let text = |value: Value| match &value {
-            Value::Array(items) => items.iter().map(escaped).collect::<Vec<_>>().join(","),
-            one => escaped(one),
-        };
+        let escaped = |text: &str| utf8_percent_encode(text, FORBIDDEN).to_string();
         for (name, value) in cookies {
             let filled = scope
                 .fill_header(value)?
                 .filter(|filled| !filled.real.is_null());
-            let filled = filled.map(|filled| filled.map(text));
+            let filled = filled.map(|filled| filled.joined(",", escaped));
             let shown = || Some(scope.marks.shown(&filled.as_ref()?.marked));
             if let Some(recorded) = written_header(value, scope).or_else(shown) {
                 self.record_header(&format!("cookie {name}"), recorded);

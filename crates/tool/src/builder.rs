@@ -8,7 +8,6 @@ use http::{HeaderName, HeaderValue, Method};
 use serde_json::{Map, Value};
 use toolmill_replay::Behavior;
 use toolmill_secrets::{REDACTED, is_credential_header, split_scheme};
-use toolmill_text::plain_text;
 use toolmill_trace::ShownRequest;
 use toolmill_transport::{HostAllowlist, Request};
 use toolmill_workspace::{Body, RequestTemplate, Service, Styles, Target, Templated, Tool};
@@ -16,13 +15,15 @@ use toolmill_workspace::{Body, RequestTemplate, Service, Styles, Target, Templat
 use crate::Scope;
 use crate::address::{Address, AllowedHosts, append_query};
 use crate::body::{
-    Payload, fields, query_string, refuse_added_keys, refuse_chosen_keys, settle_empty_values,
+    Payload, fields, normalize_empty_values, query_string, refuse_added_keys, refuse_chosen_keys,
     sparing_files, styled,
 };
 use crate::marks::Pair;
 use crate::recording::written_header;
 
-pub(crate) struct Draft {
+/// A request with its placeholders filled in, to which its service and its credentials are added.
+#[derive(Default)]
+pub(crate) struct RequestBuilder {
     pub method: Method,
     pub address: Address,
     pub query: Pair<Map<String, Value>>,
@@ -36,24 +37,16 @@ pub(crate) struct Draft {
     pub body: Option<Pair<Payload>>,
     /// The marked `user:password` behind a Basic `Authorization` header, for curl.
     pub basic: Option<String>,
-    /// Set where `allow_hosts` applies, so that an open redirect is no way around it.
+    /// The hosts that `allow_hosts` permits, so that an open redirect is no way around it.
     pub allowlist: Option<Arc<dyn HostAllowlist>>,
 }
 
-impl Draft {
+impl RequestBuilder {
     pub(crate) fn new(method: Method, address: Address) -> Self {
         Self {
             method,
             address,
-            query: Pair::default(),
-            query_style: Styles::default(),
-            headers: Vec::new(),
-            cookies: Vec::new(),
-            recorded_headers: Map::new(),
-            is_anonymous: false,
-            body: None,
-            basic: None,
-            allowlist: None,
+            ..Self::default()
         }
     }
 
@@ -74,27 +67,29 @@ impl Draft {
         };
         // Its service holds such a URL to its own origin, which is no limit if a caller chose that too.
         let is_pinned = match (&template.target, service) {
-            (Target::Url(_), Some(it)) => !Address::of(&it.base_url, scope)?.host_is_chosen,
+            (Target::Url(_), Some(service)) => {
+                !Address::of(&service.base_url, scope)?.host_is_chosen
+            }
             _ => false,
         };
-        let mut draft = Self::new(template.method.clone(), address);
-        draft.query_style = template.query_style.clone();
-        draft.is_anonymous = template.is_anonymous;
-        if draft.address.host_is_chosen && !is_pinned {
-            draft.confine(&tool.allow_hosts, scope)?;
+        let mut builder = Self::new(template.method.clone(), address);
+        builder.query_style = template.query_style.clone();
+        builder.is_anonymous = template.is_anonymous;
+        if builder.address.host_is_chosen && !is_pinned {
+            builder.confine(&tool.allow_hosts, scope)?;
         }
         if let Some(query) = &template.query {
-            draft.set_query(scope.fill(query)?.unwrap_or_default())?;
-            let fixed = draft.fixed_keys(service);
-            refuse_added_keys(&draft.query.real, &draft.query_style, &fixed)?;
+            builder.set_query(scope.fill(query)?.unwrap_or_default())?;
+            let fixed = builder.fixed_keys(service);
+            refuse_added_keys(&builder.query.real, &builder.query_style, &fixed)?;
             if matches!(query, Templated::Text(_)) {
-                refuse_chosen_keys(&draft.query.real, &fixed)?;
+                refuse_chosen_keys(&builder.query.real, &fixed)?;
             }
         }
-        draft.add_headers(&template.headers, scope)?;
-        draft.add_cookies(&template.cookies, scope)?;
+        builder.add_headers(&template.headers, scope)?;
+        builder.add_cookies(&template.cookies, scope)?;
         if template.sign.is_some() {
-            draft.record_header("(sign)", REDACTED.to_owned());
+            builder.record_header("(sign)", REDACTED.to_owned());
         }
         if let Some(body) = &template.body
             && let Some(mut filled) = scope.fill(body.content())?
@@ -105,18 +100,21 @@ impl Draft {
             {
                 let both = [&mut filled.real, &mut filled.marked].into_iter();
                 both.filter_map(Value::as_object_mut)
-                    .for_each(|form| settle_empty_values(form, &styles));
+                    .for_each(|form| normalize_empty_values(form, &styles));
             }
-            draft.set_styled_body(filled.map(|value| body.with(value)), &styles)?;
+            builder.set_body(filled.map(|value| body.with(value)), &styles)?;
         }
-        Ok(draft)
+        Ok(builder)
     }
 
     /// The query keys that its URL and its service have.
     fn fixed_keys(&self, service: Option<&Service>) -> Vec<String> {
         let (_, written) = self.address.text.real.split_once('?').unwrap_or_default();
-        let written = url::form_urlencoded::parse(written.as_bytes()).map(|it| it.0.into_owned());
-        let shared = service.into_iter().flat_map(|it| it.query.keys().cloned());
+        let written =
+            url::form_urlencoded::parse(written.as_bytes()).map(|(key, _)| key.into_owned());
+        let shared = service
+            .into_iter()
+            .flat_map(|service| service.query.keys().cloned());
         written.chain(shared).collect()
     }
 
@@ -133,11 +131,11 @@ impl Draft {
         Ok(())
     }
 
-    pub(crate) fn set_body(&mut self, body: Pair<Body<Value>>) -> Result<(), String> {
-        self.set_styled_body(body, &Styles::default())
-    }
-
-    fn set_styled_body(&mut self, body: Pair<Body<Value>>, styles: &Styles) -> Result<(), String> {
+    pub(crate) fn set_body(
+        &mut self,
+        body: Pair<Body<Value>>,
+        styles: &Styles,
+    ) -> Result<(), String> {
         self.body = Some(Pair {
             real: Payload::new(body.real, styles)?,
             marked: Payload::new(body.marked, styles)?,
@@ -167,15 +165,12 @@ impl Draft {
         Ok(())
     }
 
-    /// Adds it unless it has it already. Null leaves a header out, and a list is joined.
+    /// Adds a header, unless the request has it. Null leaves a header out, and a list is joined.
     pub(crate) fn add_header(&mut self, name: &str, value: Pair<Value>, scope: &Scope<'_>) {
         if value.real.is_null() || self.has_header(name) {
             return;
         }
-        let mut value = value.map(|value| match &value {
-            Value::Array(items) => items.iter().map(plain_text).collect::<Vec<_>>().join(", "),
-            one => plain_text(one).into_owned(),
-        });
+        let mut value = value.joined(", ", str::to_owned);
         if is_credential_header(name) && !scope.marks.is_in(&value.marked) {
             scope.redactor.add_header(name, &value.real);
             let (scheme, credential) = split_scheme(&value.real);
@@ -305,7 +300,7 @@ fn shown_url(request: &Request, marked: &str, scope: &Scope<'_>) -> String {
     };
     match url.password() {
         Some(password) => {
-            scope.protect(password);
+            scope.redactor.add(password);
             shown.replacen(&format!(":{password}@"), &format!(":{REDACTED}@"), 1)
         }
         None => shown,
