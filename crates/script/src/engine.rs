@@ -1,11 +1,11 @@
 //! Runs scripts, and keeps a few workers warm between them.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde_json::Value;
 
+use crate::error::leaves_worker_healthy;
 use crate::hook::Calls;
 use crate::worker::{Order, Report, Worker};
 use crate::{Hook, Host, Limits, ScriptError, jq, json};
@@ -49,15 +49,12 @@ impl Engine {
             filter: filter.to_owned(),
             limits,
         };
-        let mut worker = self
-            .assign(&order, jq::encode_inputs(input, status, args))
-            .await?;
-        match worker.receive().await {
-            Some((report, payload)) => self
-                .finish(worker, report, &payload)
-                .map(Option::unwrap_or_default),
-            None => Err(worker.cause_of_death(limits).await),
-        }
+        let inputs = jq::encode_inputs(input, status, args);
+        let mut worker = self.assign(&order, inputs).await?;
+        let Some((report, payload)) = worker.receive().await else {
+            return Err(worker.cause_of_death(limits).await);
+        };
+        Ok(self.finish(worker, report, &payload)?.unwrap_or_default())
     }
 
     /// `None` means that the hook returned nothing. Dropping the future kills the hook.
@@ -116,12 +113,7 @@ impl Engine {
             }
         };
         let mut idle = self.idle();
-        if idle.len() < MAX_IDLE_WORKERS
-            && outcome
-                .as_ref()
-                .err()
-                .is_none_or(ScriptError::leaves_worker_healthy)
-        {
+        if idle.len() < MAX_IDLE_WORKERS && leaves_worker_healthy(&outcome) {
             idle.push(worker);
         }
         outcome
@@ -133,14 +125,6 @@ impl Engine {
 
     fn idle(&self) -> MutexGuard<'_, Vec<Worker>> {
         self.0.idle.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl fmt::Debug for Engine {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Engine")
-            .field("program", &self.0.program)
-            .finish_non_exhaustive()
     }
 }
 

@@ -73,11 +73,11 @@ impl ScriptError {
             line: None,
         }
     }
+}
 
-    /// Whether the worker that reported this is fit for another job.
-    pub(crate) fn leaves_worker_healthy(&self) -> bool {
-        matches!(self, Self::Failed { .. })
-    }
+/// Whether the worker whose job ended with `outcome` is fit for another.
+pub(crate) fn leaves_worker_healthy<T>(outcome: &Result<T, ScriptError>) -> bool {
+    matches!(outcome, Ok(_) | Err(ScriptError::Failed { .. }))
 }
 
 impl From<SyntaxError> for ScriptError {

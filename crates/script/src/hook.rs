@@ -41,39 +41,24 @@ pub enum HostCall {
 
 impl Hook<'_> {
     pub(crate) fn encode(&self, limits: Limits) -> (Order, String) {
-        let parameters = self
-            .inputs
-            .iter()
-            .map(|(name, _)| *name)
-            .chain(["ctx"])
-            .map(str::to_owned)
-            .collect();
+        let names = self.inputs.iter().map(|(name, _)| *name).chain(["ctx"]);
         let mut payload = format!("[{}", Value::Object(self.context.clone()));
         for (_, value) in self.inputs {
-            payload.push(',');
-            payload.push_str(&value.to_string());
+            payload += &format!(",{value}");
         }
-        payload.push(']');
-        (
-            Order::Hook {
-                body: self.body.to_owned(),
-                parameters,
-                limits,
-            },
-            payload,
-        )
+        let order = Order::Hook {
+            body: self.body.to_owned(),
+            parameters: names.map(str::to_owned).collect(),
+            limits,
+        };
+        (order, payload + "]")
     }
 }
 
 impl HostCall {
     fn decode(kind: &str, arguments: &str) -> Result<Self, String> {
         let mut arguments = json::parse(arguments).map_err(|error| error.to_string())?;
-        let mut take = |index| {
-            arguments
-                .get_mut(index)
-                .map(Value::take)
-                .unwrap_or_default()
-        };
+        let mut take = |index| arguments.get_mut(index).map_or(Value::Null, Value::take);
         let second = match take(1) {
             Value::Null => Value::Object(Map::new()),
             given => given,
@@ -132,15 +117,11 @@ impl<'a> Calls<'a> {
             )));
         }
         self.queued.push_back((id, kind, arguments));
-        let queued_bytes: usize = self
-            .queued
-            .iter()
-            .map(|(.., arguments)| arguments.len())
-            .sum();
-        match queued_bytes as u64 > self.limits.memory {
-            true => Err(ScriptError::MemoryLimit(self.limits.memory)),
-            false => Ok(()),
+        let sizes = self.queued.iter().map(|(.., arguments)| arguments.len());
+        if sizes.sum::<usize>() as u64 > self.limits.memory {
+            return Err(ScriptError::MemoryLimit(self.limits.memory));
         }
+        Ok(())
     }
 
     /// The next answer, as a message for the worker; `None` when no call is open. Safe to cancel.

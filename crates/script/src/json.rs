@@ -9,10 +9,8 @@ use crate::ScriptError;
 use crate::limits::{MAX_VALUE_BYTES, MAX_VALUE_DEPTH, MIB};
 
 pub(crate) fn too_large() -> String {
-    format!(
-        "the value is larger than {} MiB as JSON: pass on less data",
-        MAX_VALUE_BYTES / MIB
-    )
+    let most = MAX_VALUE_BYTES / MIB;
+    format!("the value is larger than {most} MiB as JSON: pass on less data")
 }
 
 pub(crate) fn too_deep() -> String {
@@ -55,8 +53,6 @@ fn make_readable(text: &str) -> Result<Cow<'_, str>, ScriptError> {
 }
 
 fn is_surrogate_escape(escape: &str) -> bool {
-    let unit = escape
-        .strip_prefix('u')
-        .and_then(|hex| u16::from_str_radix(hex, 16).ok());
-    matches!(unit, Some(0xd800..=0xdfff))
+    let digits = escape.strip_prefix('u').unwrap_or_default();
+    matches!(u16::from_str_radix(digits, 16), Ok(0xd800..=0xdfff))
 }

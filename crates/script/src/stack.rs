@@ -36,8 +36,10 @@ impl DeepThread {
             drop(jobs);
             thread.join().map_err(reason)?;
         }
-        let (stack, (jobs, queue)) = (bytes.next_multiple_of(STEP), mpsc::channel::<Job>());
-        let thread = (thread::Builder::new().stack_size(stack))
+        let stack = bytes.next_multiple_of(STEP);
+        let (jobs, queue) = mpsc::channel::<Job>();
+        let thread = thread::Builder::new()
+            .stack_size(stack)
             .spawn(move || queue.into_iter().for_each(|job| job()))
             .map_err(|error| format!("could not start a thread: {error}"))?;
         (self.stack, self.running) = (stack, Some((jobs, thread)));
@@ -50,9 +52,10 @@ impl DeepThread {
     ) -> Result<T, String> {
         let (done, outcome) = mpsc::channel();
         let job = move || drop(done.send(catch_unwind(AssertUnwindSafe(work))));
-        let sent = (self.running.as_ref()).and_then(|(jobs, _)| jobs.send(Box::new(job)).ok());
-        let outcome = sent.and_then(|()| outcome.recv().ok());
-        outcome.ok_or("its thread is not running")?.map_err(reason)
+        const STOPPED: &str = "its thread is not running";
+        let (jobs, _) = self.running.as_ref().ok_or(STOPPED)?;
+        jobs.send(Box::new(job)).map_err(|_| STOPPED)?;
+        outcome.recv().map_err(|_| STOPPED)?.map_err(reason)
     }
 }
 

@@ -11,6 +11,7 @@ use jaq_core::path::Part;
 use serde_json::Value;
 
 use super::Tree;
+use super::syntax::is_literal;
 use crate::limits::MAX_VALUE_DEPTH;
 
 const VALUE_WEIGHT: f64 = 16.0;
@@ -59,13 +60,7 @@ impl Flow {
 
     /// Every output of one term with every output of another, as operators pair them.
     fn paired(self, other: Self) -> Self {
-        let repeats = |flow: Self| {
-            if flow.fans_out {
-                flow.count.max(1.0)
-            } else {
-                1.0
-            }
-        };
+        let repeats = |flow: Self| f64::max(if flow.fans_out { flow.count } else { 1.0 }, 1.0);
         Self {
             count: (self.count * repeats(other)).max(other.count * repeats(self)),
             size: self.size * repeats(other) + other.size * repeats(self),
@@ -83,14 +78,12 @@ impl Flow {
 
     /// For each input, the outputs of one term or of the other.
     fn or(self, other: Self) -> Self {
-        match self.fans_out || other.fans_out {
-            true => self.followed_by(other),
-            false => Self {
-                count: self.count.max(other.count),
-                size: self.size + other.size,
-                fans_out: false,
-            },
+        let mut either = self.followed_by(other);
+        if !self.fans_out && !other.fans_out {
+            either.count = self.count.max(other.count);
+            either.fans_out = false;
         }
+        either
     }
 }
 
@@ -103,16 +96,12 @@ pub(super) fn is_plain(tree: &Tree<'_>, input: &Value, args: &Value) -> bool {
         work: 0.0,
         terms: 0,
     };
-    estimate
-        .term(
-            tree,
-            Flow {
-                count: 1.0,
-                size,
-                fans_out: false,
-            },
-        )
-        .is_some()
+    let flow = Flow {
+        count: 1.0,
+        size,
+        fans_out: false,
+    };
+    estimate.term(tree, flow).is_some()
 }
 
 /// `None` as soon as the value proves too large.
@@ -124,9 +113,10 @@ fn weight(value: &Value, depth: usize) -> Option<f64> {
         _ if depth > MAX_VALUE_DEPTH => return None,
         Value::Null | Value::Bool(_) => 0.0,
         // Converting an integer takes time that is quadratic in its digits.
-        Value::Number(number) => (number.as_str().len() as f64 / 4.0)
-            .powi(2)
-            .max(number.as_str().len() as f64),
+        Value::Number(number) => {
+            let digits = number.as_str().len() as f64;
+            digits.max(digits * digits / 16.0)
+        }
         Value::String(text) => text.len() as f64,
         Value::Array(items) => items.iter().map(|item| (0.0, item)).try_fold(0.0, add)?,
         Value::Object(fields) => fields
@@ -145,18 +135,13 @@ struct Estimate<'s> {
 }
 
 impl<'s> Estimate<'s> {
-    fn term(&mut self, term: &Tree<'s>, input: Flow) -> Option<Flow> {
+    fn term(&mut self, term: &Tree<'s>, mut input: Flow) -> Option<Flow> {
         self.terms += 1;
         if self.terms > MAX_TERMS {
             return None;
         }
-        let output = self.outputs(
-            term,
-            Flow {
-                fans_out: false,
-                ..input
-            },
-        )?;
+        input.fans_out = false;
+        let output = self.outputs(term, input)?;
         self.work += input.count * VALUE_WEIGHT + output.size;
         (self.work <= BUDGET).then_some(output)
     }
@@ -166,12 +151,11 @@ impl<'s> Estimate<'s> {
         match term {
             Term::Id => Some(input),
             Term::Num(digits) => Some(input.each(VALUE_WEIGHT + digits.len() as f64)),
-            Term::Var(name) => self
-                .variables
-                .iter()
-                .rfind(|(known, _)| known == name)
-                .map(|(_, size)| input.each(*size)),
-            Term::Str(format, parts) => self.string(*format, parts, input),
+            Term::Var(name) => {
+                let (_, size) = self.variables.iter().rfind(|(known, _)| known == name)?;
+                Some(input.each(*size))
+            }
+            Term::Str(None, parts) => self.string(parts, input),
             Term::Arr(None) => Some(scalar),
             Term::Arr(Some(items)) => Some(Flow {
                 size: self.term(items, input)?.size + scalar.size,
@@ -214,24 +198,16 @@ impl<'s> Estimate<'s> {
         self.term(term, input).filter(|output| !output.fans_out)
     }
 
-    fn string(
-        &mut self,
-        format: Option<&str>,
-        parts: &[StrPart<&'s str, Tree<'s>>],
-        input: Flow,
-    ) -> Option<Flow> {
-        if format.is_some() {
-            return None;
+    fn string(&mut self, parts: &[StrPart<&'s str, Tree<'s>>], input: Flow) -> Option<Flow> {
+        let mut text = input.each(VALUE_WEIGHT);
+        for part in parts {
+            text = text.paired(match part {
+                StrPart::Str(literal) => input.each(literal.len() as f64),
+                StrPart::Char(letter) => input.each(letter.len_utf8() as f64),
+                StrPart::Term(inner) => self.term(inner, input)?.grown(ESCAPING),
+            });
         }
-        parts
-            .iter()
-            .try_fold(input.each(VALUE_WEIGHT), |text, part| {
-                Some(text.paired(match part {
-                    StrPart::Str(literal) => input.each(literal.len() as f64),
-                    StrPart::Char(letter) => input.each(letter.len_utf8() as f64),
-                    StrPart::Term(inner) => self.term(inner, input)?.grown(ESCAPING),
-                }))
-            })
+        Some(text)
     }
 
     fn step(&mut self, part: &Part<Tree<'s>>, input: Flow, indexed: Flow) -> Option<Flow> {
@@ -240,11 +216,9 @@ impl<'s> Estimate<'s> {
             // Indexing by a list is a search, so a computed index could be slow.
             Part::Index(index @ (Term::Str(..) | Term::Num(_) | Term::Neg(_))) => {
                 let key = self.single(index, input)?;
-                self.work += if indexed.fans_out {
-                    indexed.count * key.size / input.count.max(1.0)
-                } else {
-                    0.0
-                };
+                if indexed.fans_out {
+                    self.work += indexed.count * key.size / input.count.max(1.0);
+                }
                 Some(indexed)
             }
             Part::Index(_) => None,
@@ -267,11 +241,9 @@ impl<'s> Estimate<'s> {
         let first = self.term(left, input)?;
         match operator {
             BinaryOp::Pipe(None) => {
-                let second = self.term(right, first)?;
-                Some(Flow {
-                    fans_out: first.fans_out || second.fans_out,
-                    ..second
-                })
+                let mut second = self.term(right, first)?;
+                second.fans_out |= first.fans_out;
+                Some(second)
             }
             BinaryOp::Pipe(Some(Pattern::Var(name))) if !first.fans_out => {
                 self.variables.push((name, first.size));
@@ -340,16 +312,12 @@ impl<'s> Estimate<'s> {
             ("split", [separator]) => self
                 .single(separator, input)
                 .map(|_| input.grown(SPLITTING)),
-            ("join", [Term::Str(None, separator)])
-                if separator
-                    .iter()
-                    .all(|part| !matches!(part, StrPart::Term(_))) =>
-            {
+            ("join", [Term::Str(None, separator)]) if is_literal(separator) => {
                 let one = Flow {
                     count: 1.0,
                     ..input
                 };
-                Some(input.grown(1.0 + self.string(None, separator, one)?.size / VALUE_WEIGHT))
+                Some(input.grown(1.0 + self.string(separator, one)?.size / VALUE_WEIGHT))
             }
             _ => None,
         }

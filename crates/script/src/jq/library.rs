@@ -66,28 +66,23 @@ pub(super) fn compile<'s>(
 
     let unexplained = || SyntaxError::new("the filter cannot be compiled");
     let arena = Arena::default();
-    let modules = Loader::new(definitions)
-        .load(
-            &arena,
-            File {
-                code: ENTRY,
-                path: (),
-            },
-        )
-        .map_err(|_| unexplained())?;
-    let standard = jaq_core::funs()
-        .chain(jaq_std::funs())
-        .chain(jaq_json::funs());
-    Compiler::default()
+    let entry = File {
+        code: ENTRY,
+        path: (),
+    };
+    let modules = Loader::new(definitions).load(&arena, entry);
+    let modules = modules.map_err(|_| unexplained())?;
+    let standard = jaq_core::funs().chain(jaq_std::funs());
+    let standard = standard.chain(jaq_json::funs());
+    let compiler = Compiler::default()
         .with_funs(natives::all().chain(standard.filter(|(name, ..)| !WITHHELD.contains(name))))
-        .with_global_vars(["$status", "$args"])
-        .compile(modules)
-        .map_err(
-            |errors| match errors.iter().flat_map(|(_, errors)| errors).next() {
-                Some((name, kind)) => syntax::error_at(explain(name, kind), filter, name),
-                None => unexplained(),
-            },
-        )
+        .with_global_vars(["$status", "$args"]);
+    compiler.compile(modules).map_err(|errors| {
+        let mut errors = errors.iter().flat_map(|(_, errors)| errors);
+        let located =
+            |(name, kind): &(&str, _)| syntax::error_at(explain(name, kind), filter, name);
+        errors.next().map_or_else(unexplained, located)
+    })
 }
 
 /// A definition can call only earlier ones, so one pass from the end finds them all.

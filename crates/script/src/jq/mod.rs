@@ -64,11 +64,8 @@ pub(crate) fn run_if_plain(
             .then(|| run_tree(filter, tree, &encode_inputs(input, status, args)))
             .transpose()
     });
-    result
-        .map_err(ScriptError::failed)??
-        .as_deref()
-        .map(json::parse)
-        .transpose()
+    let text = result.map_err(ScriptError::failed)??;
+    text.as_deref().map(json::parse).transpose()
 }
 
 /// Runs any filter, with no limit on its time, memory or stack. Gives JSON text.

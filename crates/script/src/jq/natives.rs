@@ -16,11 +16,7 @@ pub(super) fn all() -> impl Iterator<Item = Fun<Data>> {
         }),
         ("tonumber", v(0), |call| bome(to_number(call.1))),
         ("join", v(1), |call| unary(call, join)),
-        ("@csv", v(0), |call| {
-            bome(row(call.1, ",", |cell| {
-                format!("\"{}\"", cell.replace('"', "\"\""))
-            }))
-        }),
+        ("@csv", v(0), |call| bome(row(call.1, ",", quote_csv))),
         ("@tsv", v(0), |call| bome(row(call.1, "\t", escape_tsv))),
         ("delpaths", v(1), |call| unary(call, delete_paths)),
         ("_create_path", v(1), |call| unary(call, create_path)),
@@ -37,21 +33,21 @@ fn text(value: &Val) -> Result<String, Error> {
 
 /// jaq parses the string as any JSON, which could nest without bound.
 fn to_number(value: Val) -> ValR {
-    let number = match &value {
-        Val::Num(number) => Some(number.clone()),
-        Val::TStr(bytes) => str::from_utf8(bytes).ok().map(str::trim).and_then(|text| {
-            text.parse::<f64>()
-                .ok()
-                .filter(|_| text.contains(|letter: char| letter.is_ascii_digit()))?;
-            Some(
-                Num::from_str_radix(text, 10).unwrap_or_else(|| Num::Dec(Rc::new(text.to_owned()))),
-            )
-        }),
-        _ => None,
-    };
-    number
-        .map(Val::Num)
-        .ok_or_else(|| Error::typ(value, "number"))
+    let is_number =
+        |text: &str| text.parse::<f64>().is_ok() && text.contains(|c: char| c.is_ascii_digit());
+    match &value {
+        Val::Num(_) => Ok(value),
+        Val::TStr(bytes)
+            if let Ok(text) = str::from_utf8(bytes).map(str::trim)
+                && is_number(text) =>
+        {
+            let decimal = || Num::Dec(Rc::new(text.to_owned()));
+            Ok(Val::Num(
+                Num::from_str_radix(text, 10).unwrap_or_else(decimal),
+            ))
+        }
+        _ => Err(Error::typ(value, "number")),
+    }
 }
 
 fn join(items: Val, separator: Val) -> ValR {
@@ -74,6 +70,10 @@ fn row(items: Val, separator: &str, quote: fn(String) -> String) -> ValR {
     Ok(cells.collect::<Result<Vec<_>, _>>()?.join(separator).into())
 }
 
+fn quote_csv(cell: String) -> String {
+    format!("\"{}\"", cell.replace('"', "\"\""))
+}
+
 fn escape_tsv(cell: String) -> String {
     cell.replace('\\', "\\\\")
         .replace('\t', "\\t")
@@ -91,9 +91,8 @@ fn steps(path: &Val) -> Result<&[Val], Error> {
 /// Where an index falls in a list, counting from the end when it is negative.
 fn position(index: &Num, length: usize) -> Option<usize> {
     let index = index.as_isize()?;
-    usize::try_from(index)
-        .ok()
-        .or_else(|| length.checked_add_signed(index))
+    let start = if index < 0 { length } else { 0 };
+    start.checked_add_signed(index)
 }
 
 /// Adds the objects and lists that a path needs. What stands in its way is left to fail later.
@@ -126,10 +125,8 @@ fn create_path(mut whole: Val, path: Val) -> ValR {
 /// Unlike jaq's, this keeps the order of keys, and reads every index before any item moves.
 fn delete_paths(mut whole: Val, paths: Val) -> ValR {
     let paths = paths.values().collect::<Result<Vec<_>, _>>()?;
-    delete(
-        &mut whole,
-        paths.iter().map(steps).collect::<Result<_, _>>()?,
-    )?;
+    let paths = paths.iter().map(steps).collect::<Result<_, _>>()?;
+    delete(&mut whole, paths)?;
     Ok(whole)
 }
 
@@ -173,10 +170,9 @@ fn keys_at(value: &Val, step: &Val) -> Result<Vec<Val>, Error> {
     Ok(match (value, step) {
         (Val::Null, _) => Vec::new(),
         (Val::Obj(_), _) => vec![step.clone()],
-        (Val::Arr(items), Val::Num(index)) => position(index, items.len())
-            .map(Val::from)
-            .into_iter()
-            .collect(),
+        (Val::Arr(items), Val::Num(index)) => {
+            Vec::from_iter(position(index, items.len()).map(Val::from))
+        }
         (Val::Arr(items), Val::Obj(_)) => {
             let positions: Val = (0..items.len()).map(Val::from).collect();
             positions.index(step)?.values().collect::<Result<_, _>>()?

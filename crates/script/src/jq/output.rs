@@ -59,10 +59,9 @@ fn write(value: &Val, depth: usize, out: &mut String) -> Result<(), String> {
             out.push('{');
             for (index, (key, item)) in fields.iter().enumerate() {
                 if !matches!(key, Val::TStr(_) | Val::BStr(_)) {
-                    return Err(
-                        "an object's keys must be strings: convert the key with `tostring`"
-                            .to_owned(),
-                    );
+                    let message =
+                        "an object's keys must be strings: convert the key with `tostring`";
+                    return Err(message.to_owned());
                 }
                 out.push_str(if index > 0 { "," } else { "" });
                 write(key, depth, out)?;
@@ -72,10 +71,10 @@ fn write(value: &Val, depth: usize, out: &mut String) -> Result<(), String> {
             out.push('}');
         }
     }
-    match out.len() > MAX_VALUE_BYTES {
-        true => Err(too_large()),
-        false => Ok(()),
+    if out.len() > MAX_VALUE_BYTES {
+        return Err(too_large());
     }
+    Ok(())
 }
 
 fn number_text(number: &Num) -> String {
@@ -90,10 +89,10 @@ fn number_text(number: &Num) -> String {
 }
 
 fn double_text(double: f64) -> String {
-    match double.fract() == 0.0 && double.abs() < LARGEST_PLAIN_DOUBLE {
-        true => (double as i64).to_string(),
-        false => Value::from(double).to_string(),
+    if double.fract() == 0.0 && double.abs() < LARGEST_PLAIN_DOUBLE {
+        return (double as i64).to_string();
     }
+    Value::from(double).to_string()
 }
 
 /// A value is quoted whole or only named: a secret that was cut short could not be redacted.

@@ -12,9 +12,8 @@ use crate::SyntaxError;
 
 pub(super) fn parse(filter: &str) -> Result<Tree<'_>, SyntaxError> {
     let expected = |what: &str, found: Option<&str>| {
-        let place = found
-            .filter(|text| !text.is_empty())
-            .unwrap_or(&filter[filter.trim_end().len()..]);
+        let end = &filter[filter.trim_end().len()..];
+        let place = found.filter(|text| !text.is_empty()).unwrap_or(end);
         let message = match place.split_whitespace().next() {
             Some(word) => format!("expected {what}, found `{word}`"),
             None => format!("expected {what}, but the filter ends"),
@@ -22,23 +21,23 @@ pub(super) fn parse(filter: &str) -> Result<Tree<'_>, SyntaxError> {
         error_at(message, filter, place)
     };
     let unreadable = || SyntaxError::new("the filter cannot be parsed");
-    let tokens = Lexer::new(filter).lex().map_err(|errors| {
-        errors.first().map_or_else(unreadable, |(what, found)| {
-            expected(what.as_str(), Some(found))
-        })
+    let tokens = Lexer::new(filter).lex();
+    let tokens = tokens.map_err(|errors| match errors.first() {
+        Some((what, found)) => expected(what.as_str(), Some(found)),
+        None => unreadable(),
     })?;
-    Parser::new(&tokens)
-        .parse(|parser| parser.term())
-        .map_err(|errors| {
-            errors.first().map_or_else(unreadable, |(what, found)| {
-                let what = match what.as_str() {
-                    "nothing" => "an operator or the end",
-                    "term" => "an expression",
-                    other => other,
-                };
-                expected(what, found.map(|token| token.0))
-            })
-        })
+    let tree = Parser::new(&tokens).parse(|parser| parser.term());
+    tree.map_err(|errors| {
+        let Some((what, found)) = errors.first() else {
+            return unreadable();
+        };
+        let what = match what.as_str() {
+            "nothing" => "an operator or the end",
+            "term" => "an expression",
+            other => other,
+        };
+        expected(what, found.map(|token| token.0))
+    })
 }
 
 /// jaq reports a position as a slice of the source.
@@ -54,9 +53,7 @@ pub(super) fn follow_jq(tree: &mut Tree<'_>) {
     visit(tree, &mut |term| {
         *term = match mem::take(term) {
             // jaq would interpolate `4 / 2` as `2.0`.
-            Term::Str(None, parts) if parts.iter().any(|part| matches!(part, StrPart::Term(_))) => {
-                Term::Str(Some("@text"), parts)
-            }
+            Term::Str(None, parts) if !is_literal(&parts) => Term::Str(Some("@text"), parts),
             // jaq would refuse `.a.b = 1` where `.a` is missing.
             Term::BinOp(path, BinaryOp::Assign, value)
                 if matches!(*path, Term::Path(..) | Term::BinOp(_, BinaryOp::Comma, _)) =>
@@ -69,11 +66,8 @@ pub(super) fn follow_jq(tree: &mut Tree<'_>) {
                 value,
             ) if is_fixed_path(&path) => {
                 let create = Term::Call("_create", vec![(*path).clone()]);
-                Term::BinOp(
-                    create.into(),
-                    BinaryOp::Pipe(None),
-                    Term::BinOp(path, update, value).into(),
-                )
+                let update = Term::BinOp(path, update, value);
+                Term::BinOp(create.into(), BinaryOp::Pipe(None), update.into())
             }
             // jaq would refuse `.text[:80]` where `.text` is null.
             Term::Path(start, mut path)
@@ -91,6 +85,11 @@ pub(super) fn follow_jq(tree: &mut Tree<'_>) {
             other => other,
         };
     });
+}
+
+/// Whether a string has no interpolation.
+pub(super) fn is_literal(parts: &[StrPart<&str, Tree<'_>>]) -> bool {
+    !parts.iter().any(|part| matches!(part, StrPart::Term(_)))
 }
 
 /// Bounds that do not read the input mean the same after a pipe.
@@ -112,9 +111,7 @@ fn is_fixed_path(term: &Tree<'_>) -> bool {
     };
     matches!(**start, Term::Id)
         && path.0.iter().all(|(part, _)| match part {
-            Part::Index(Term::Str(None, text)) => {
-                !text.iter().any(|part| matches!(part, StrPart::Term(_)))
-            }
+            Part::Index(Term::Str(None, text)) => is_literal(text),
             Part::Index(Term::Num(_) | Term::Var(_)) | Part::Range(None, None) => true,
             _ => false,
         })
@@ -174,19 +171,15 @@ fn children<'t, 's>(term: &'t mut Tree<'s>) -> Vec<&'t mut Tree<'s>> {
             found.extend(handler.as_deref_mut());
         }
         Term::IfThenElse(branches, otherwise) => {
-            found.extend(
-                branches
-                    .iter_mut()
-                    .flat_map(|(condition, then)| [condition, then]),
-            );
+            for (condition, then) in branches {
+                found.extend([condition, then]);
+            }
             found.extend(otherwise.as_deref_mut());
         }
         Term::Def(definitions, rest) => {
-            found.extend(
-                definitions
-                    .iter_mut()
-                    .map(|definition| &mut definition.body),
-            );
+            for definition in definitions {
+                found.push(&mut definition.body);
+            }
             found.push(rest);
         }
         Term::Path(start, path) => {

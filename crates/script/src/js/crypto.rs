@@ -40,15 +40,11 @@ fn digest<'js>(
 }
 
 fn hash_or_hmac<H: EagerHash>(key: Option<&[u8]>, data: &[u8]) -> Option<Vec<u8>> {
-    Some(match key {
-        Some(key) => Hmac::<H>::new_from_slice(key)
-            .ok()?
-            .chain_update(data)
-            .finalize()
-            .into_bytes()
-            .to_vec(),
-        None => H::digest(data).to_vec(),
-    })
+    let Some(key) = key else {
+        return Some(H::digest(data).to_vec());
+    };
+    let hmac = Hmac::<H>::new_from_slice(key).ok()?.chain_update(data);
+    Some(hmac.finalize().into_bytes().to_vec())
 }
 
 fn encode<'js>(ctx: Ctx<'js>, data: Value<'js>, encoding: String) -> Result<Value<'js>> {
@@ -71,10 +67,8 @@ fn encoded<'js>(ctx: &Ctx<'js>, bytes: &[u8], encoding: &str) -> Result<Value<'j
 
 /// Accepts either alphabet, with or without padding and line breaks.
 fn from_base64<'js>(ctx: Ctx<'js>, text: Opt<Value<'js>>) -> Result<String> {
-    let text = bytes(
-        &text.0.unwrap_or_else(|| Value::new_undefined(ctx.clone())),
-        "text",
-    )?;
+    let text = text.0.unwrap_or_else(|| Value::new_undefined(ctx.clone()));
+    let text = bytes(&text, "text")?;
     let standard = text.into_iter().filter_map(|byte| match byte {
         b'-' => Some(b'+'),
         b'_' => Some(b'/'),
@@ -94,15 +88,8 @@ fn random_uuid(ctx: Ctx<'_>) -> Result<String> {
     // RFC 9562: version 4, variant 10.
     bytes[6] = bytes[6] & 0x0f | 0x40;
     bytes[8] = bytes[8] & 0x3f | 0x80;
-    Ok([
-        &bytes[..4],
-        &bytes[4..6],
-        &bytes[6..8],
-        &bytes[8..10],
-        &bytes[10..],
-    ]
-    .map(hex)
-    .join("-"))
+    let groups = [0..4, 4..6, 6..8, 8..10, 10..16];
+    Ok(groups.map(|group| hex(&bytes[group])).join("-"))
 }
 
 fn bytes(value: &Value<'_>, role: &str) -> Result<Vec<u8>> {
@@ -120,10 +107,9 @@ fn bytes(value: &Value<'_>, role: &str) -> Result<Vec<u8>> {
         return Err(Exception::throw_type(value.ctx(), &message));
     };
     // Borrowing the buffer would be faster, but takes `unsafe`.
-    let length: u32 = array.as_object().get("length")?;
-    (0..length)
-        .map(|index| array.as_object().get(index))
-        .collect()
+    let array = array.as_object();
+    let length: u32 = array.get("length")?;
+    (0..length).map(|index| array.get(index)).collect()
 }
 
 fn hex(bytes: &[u8]) -> String {

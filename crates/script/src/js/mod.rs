@@ -28,10 +28,9 @@ pub fn check_js(body: &str, parameters: &[&str]) -> Result<(), SyntaxError> {
         context.with(|ctx| {
             // The leading `throw` ends each script before anything else in it runs. A body with
             // a stray `}` can fit one wrapper, but nothing may follow both kinds of function.
-            let as_method = format!(
-                "throw 0; ({}) => ({{ async hook() {{\n{body}\n}} }})",
-                parameters.join(", ")
-            );
+            let parameters = parameters.join(", ");
+            let as_method =
+                format!("throw 0; ({parameters}) => ({{ async hook() {{\n{body}\n}} }})");
             let as_declaration = format!("throw 0; async function hook() {{\n{body}\n}}");
             for script in [as_declaration, as_method] {
                 let stopped = evaluate::<()>(&ctx, script, HOOK_FILE).is_err();
@@ -49,10 +48,8 @@ pub fn check_js(body: &str, parameters: &[&str]) -> Result<(), SyntaxError> {
 /// The parameters live in an outer function, so that a body may declare its own `response`.
 /// As in every wrapper, the body starts on the second line.
 fn wrap(body: &str, parameters: &[String]) -> String {
-    format!(
-        "({}) => async function () {{\n{body}\n}}",
-        parameters.join(", ")
-    )
+    let parameters = parameters.join(", ");
+    format!("({parameters}) => async function () {{\n{body}\n}}")
 }
 
 fn new_context() -> rquickjs::Result<(Runtime, Context)> {

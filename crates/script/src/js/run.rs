@@ -9,6 +9,7 @@ use rquickjs::{Ctx, Exception, Function, Object, Runtime, Value};
 
 use super::thrown::Thrown;
 use super::{HOOK_FILE, crypto, evaluate, new_context, wrap};
+use crate::error::leaves_worker_healthy;
 use crate::json::too_large;
 use crate::limits::{MAX_LOG_BYTES, MAX_LOG_LINES, MAX_VALUE_BYTES};
 use crate::worker::{Link, Report, memory};
@@ -56,18 +57,13 @@ pub(crate) fn run(
 
     let outcome = context.with(|ctx| match job.event_loop(&ctx, parameters, inputs) {
         _ if link.is_out_of_time() => Err(ScriptError::TimeLimit(limits.compute)),
-        Ok(()) => job
-            .outcome
-            .take()
-            .unwrap_or_else(|| Err(job.unexplained(NEVER_SETTLES))),
+        Ok(()) if let Some(outcome) = job.outcome.take() => outcome,
+        Ok(()) => Err(job.unexplained(NEVER_SETTLES)),
         Err(rquickjs::Error::Exception) => Err(job.failure(&ctx.catch())),
         Err(rquickjs::Error::Allocation) => Err(ScriptError::MemoryLimit(limits.memory)),
         Err(other) => Err(ScriptError::failed(other.to_string())),
     });
-    if outcome
-        .as_ref()
-        .is_err_and(|error| !error.leaves_worker_healthy())
-    {
+    if !leaves_worker_healthy(&outcome) {
         // The worker is about to be killed, and freeing a runtime in this state can abort it.
         mem::forget((runtime, context));
         return outcome;
@@ -83,11 +79,8 @@ pub(crate) fn run(
 impl Job {
     fn watch(self: &Rc<Self>, runtime: &Runtime) {
         // To QuickJS, a limit of zero means none.
-        runtime.set_memory_limit(
-            usize::try_from(self.limits.memory)
-                .unwrap_or(usize::MAX)
-                .max(1),
-        );
+        let memory = usize::try_from(self.limits.memory).unwrap_or(usize::MAX);
+        runtime.set_memory_limit(memory.max(1));
         let link = self.link.clone();
         runtime.set_interrupt_handler(Some(Box::new(move || link.is_out_of_time())));
         let job = self.clone();
@@ -105,11 +98,8 @@ impl Job {
         inputs: String,
     ) -> rquickjs::Result<()> {
         // The enclosing function keeps the prelude's names out of the hook's sight.
-        let start: Function<'js> = evaluate(
-            ctx,
-            format!("(() => {{{PRELUDE}\nreturn start}})()"),
-            "<prelude>",
-        )?;
+        let prelude = format!("(() => {{{PRELUDE}\nreturn start}})()");
+        let start: Function<'js> = evaluate(ctx, prelude, "<prelude>")?;
         let hook: Value<'js> = evaluate(ctx, wrap(&self.body, parameters), HOOK_FILE)?;
         let answer: Function<'js> = start.call((self.native(ctx)?, hook, inputs))?;
         loop {
@@ -122,11 +112,11 @@ impl Job {
             if self.unanswered.get() == 0 || out_of_memory || self.link.is_out_of_time() {
                 return Ok(());
             }
-            let Some(reply) = self.link.wait_for_reply() else {
+            let Some((id, reply)) = self.link.wait_for_reply() else {
                 return Ok(());
             };
             self.unanswered.set(self.unanswered.get() - 1);
-            answer.call::<_, ()>((reply.id, reply.ok, reply.text))?;
+            answer.call::<_, ()>((id, reply.is_ok(), reply.unwrap_or_else(|message| message)))?;
         }
     }
 
@@ -181,14 +171,14 @@ impl Job {
 
     /// With no room left even for an error, QuickJS throws null or drops a promise's reaction.
     fn unexplained(&self, otherwise: &str) -> ScriptError {
-        match memory::has_come_near(self.limits.memory) {
-            true => ScriptError::MemoryLimit(self.limits.memory),
-            false => ScriptError::failed(otherwise),
+        if memory::has_come_near(self.limits.memory) {
+            return ScriptError::MemoryLimit(self.limits.memory);
         }
+        ScriptError::failed(otherwise)
     }
 
     /// A line is dropped, never cut: half a secret could not be redacted.
-    fn log(&self, line: String) {
+    fn log(&self, mut line: String) {
         let is_full =
             || self.logged_lines.get() > MAX_LOG_LINES || self.logged_bytes.get() > MAX_LOG_BYTES;
         if is_full() {
@@ -196,12 +186,11 @@ impl Job {
         }
         self.logged_lines.set(self.logged_lines.get() + 1);
         self.logged_bytes.set(self.logged_bytes.get() + line.len());
-        let line = match is_full() {
-            true => format!(
+        if is_full() {
+            line = format!(
                 "the rest of this hook's log is dropped: the limit is {MAX_LOG_LINES} lines or 1 MiB"
-            ),
-            false => line,
-        };
+            );
+        }
         self.link.send(&Report::Log(line), "");
     }
 
@@ -209,20 +198,14 @@ impl Job {
         let mut hasher = DefaultHasher::new();
         promise.hash(&mut hasher);
         let identity = hasher.finish();
+        let size = |(_, reason): &(u64, String)| reason.len() + 64;
         if is_handled {
             // An address can be reused, so the latest entry is the one meant.
             let mut unhandled = self.unhandled.borrow_mut();
             if let Some(index) = unhandled.iter().rposition(|(known, _)| *known == identity) {
                 unhandled.remove(index);
             }
-        } else if self
-            .unhandled
-            .borrow()
-            .iter()
-            .map(|(_, reason)| reason.len() + 64)
-            .sum::<usize>()
-            < MAX_LOG_BYTES
-        {
+        } else if self.unhandled.borrow().iter().map(size).sum::<usize>() < MAX_LOG_BYTES {
             let reason = Thrown::read(reason).message;
             self.unhandled.borrow_mut().push((identity, reason));
         }

@@ -1,6 +1,6 @@
 //! Turns whatever JavaScript threw into a message, and a place in the hook's body.
 
-use rquickjs::{Object, Value};
+use rquickjs::{Ctx, Object, Value};
 
 use super::HOOK_FILE;
 use crate::limits::MAX_LOG_BYTES;
@@ -15,17 +15,12 @@ pub(super) struct Thrown {
 impl Thrown {
     pub fn read(value: &Value<'_>) -> Self {
         let error = value.as_object().filter(|_| value.is_error());
-        let message = error.map_or_else(|| describe_value(value), describe_error);
-        Self {
-            message: match message.len() > MAX_LOG_BYTES {
-                true => "the hook threw an error too long to show".to_owned(),
-                false => message,
-            },
-            position: error
-                .and_then(|error| text_field(error, "stack"))
-                .as_deref()
-                .and_then(position),
+        let mut message = error.map_or_else(|| describe_value(value), describe_error);
+        if message.len() > MAX_LOG_BYTES {
+            message = "the hook threw an error too long to show".to_owned();
         }
+        let position = error.and_then(|error| position(&text_field(error, "stack")?));
+        Self { message, position }
     }
 
     pub fn is_out_of_memory(&self) -> bool {
@@ -56,20 +51,15 @@ impl Thrown {
         let mut lines = body.split_inclusive('\n');
         let start: usize = lines.by_ref().take(line - 1).map(str::len).sum();
         let width = lines.next().map_or(0, |text| text.trim_end().len());
-        SyntaxError::at(
-            self.message,
-            body,
-            start + column.saturating_sub(1).min(width),
-        )
+        let offset = start + column.saturating_sub(1).min(width);
+        SyntaxError::at(self.message, body, offset)
     }
 }
 
 fn describe_error(error: &Object<'_>) -> String {
     let name = text_field(error, "name").unwrap_or_else(|| "Error".to_owned());
-    match (
-        name.as_str(),
-        text_field(error, "message").unwrap_or_default().as_str(),
-    ) {
+    let message = text_field(error, "message").unwrap_or_default();
+    match (name.as_str(), message.as_str()) {
         (_, "") => format!("the hook threw {name}, with no message"),
         ("Error", message) => message.to_owned(),
         ("RangeError", "Maximum call stack size exceeded") => {
@@ -88,35 +78,27 @@ fn describe_value(value: &Value<'_>) -> String {
     if let Some(text) = value.as_string() {
         return text.to_string_lossy().unwrap_or_default();
     }
-    let json = value
-        .ctx()
-        .json_stringify(value.clone())
-        .inspect_err(|_| drop(value.ctx().catch()));
-    let shown = json
-        .ok()
-        .flatten()
-        .and_then(|json| json.to_string_lossy().ok());
-    format!(
-        "the hook threw {}",
-        shown.as_deref().unwrap_or(value.type_name())
-    )
+    let json = caught(value.ctx(), value.ctx().json_stringify(value.clone()));
+    let json = json.flatten().and_then(|json| json.to_string_lossy().ok());
+    let shown = json.as_deref().unwrap_or(value.type_name());
+    format!("the hook threw {shown}")
+}
+
+/// The value of `result`. If JavaScript threw instead, the exception is cleared.
+fn caught<T>(ctx: &Ctx<'_>, result: rquickjs::Result<T>) -> Option<T> {
+    result.inspect_err(|_| drop(ctx.catch())).ok()
 }
 
 fn text_field(object: &Object<'_>, name: &str) -> Option<String> {
     // The field may be a getter that throws.
-    let field: Value<'_> = object
-        .get(name)
-        .inspect_err(|_| drop(object.ctx().catch()))
-        .ok()?;
+    let field: Value<'_> = caught(object.ctx(), object.get(name))?;
     field.as_string()?.to_string_lossy().ok()
 }
 
 /// Reads the innermost `<hook>:line:column` of a stack trace.
 fn position(stack: &str) -> Option<(usize, usize)> {
     let (_, place) = stack.split_once(HOOK_FILE)?;
-    let mut numbers = place
-        .strip_prefix(':')?
-        .split([':', ')', '\n'])
-        .map(|number| number.parse().ok());
+    let parts = place.strip_prefix(':')?.split([':', ')', '\n']);
+    let mut numbers = parts.map(|number| number.parse().ok());
     Some((numbers.next()??, numbers.next().flatten().unwrap_or(1)))
 }

@@ -56,7 +56,8 @@ pub(super) fn from_number(number: &Number) -> Value {
     let text = number.as_str();
     let prints_the_same =
         |float: &f64| Number::from_f64(*float).is_some_and(|same| same.as_str() == text);
-    (text.parse::<i64>().map(Value::from).ok())
+    let small = text.parse::<i64>().map(Value::from).ok();
+    small
         .or_else(|| text.parse::<i128>().map(Value::from).ok())
         .or_else(|| text.parse().ok().filter(prints_the_same).map(Value::from))
         .unwrap_or_else(|| Value::from_object(Exact(number.clone())))
@@ -69,11 +70,10 @@ pub(super) fn from_json(json: &Json) -> Value {
         Json::Number(number) => from_number(number),
         Json::String(text) => Value::from(text.as_str()),
         Json::Array(items) => Value::from(items.iter().map(from_json).collect::<Vec<_>>()),
-        Json::Object(fields) => Value::from_pairs(
-            fields
-                .iter()
-                .map(|(key, value)| (key.as_str(), from_json(value))),
-        ),
+        Json::Object(fields) => {
+            let keys = fields.keys().map(String::as_str);
+            Value::from_pairs(keys.zip(fields.values().map(from_json)))
+        }
     }
 }
 
@@ -97,10 +97,8 @@ fn rebuild_at(depth: usize, state: &State, value: &Value, leaf: Leaf) -> Result<
     state.consume_fuel((FUEL_PER_VALUE + bytes / BYTES_PER_FUEL) as u64)?;
     match value.kind() {
         ValueKind::Seq | ValueKind::Iterable => {
-            let items = value
-                .try_iter()?
-                .checked()
-                .map(|item| rebuild_at(depth + 1, state, &item?, leaf));
+            let items = value.try_iter()?.checked();
+            let items = items.map(|item| rebuild_at(depth + 1, state, &item?, leaf));
             Ok(Value::from(items.collect::<Result<Vec<_>, _>>()?))
         }
         ValueKind::Map => {
@@ -125,13 +123,13 @@ pub(super) fn to_json(value: &Value) -> Result<Json, Error> {
         ValueKind::Bool => Ok(Json::Bool(value.is_true())),
         ValueKind::String => Ok(Json::String(value.to_string())),
         ValueKind::Number => {
-            let number = match value.is_integer() {
-                true => value.to_string().parse().ok(),
-                false => Number::from_f64(f64::try_from(value.clone())?),
+            let number = if value.is_integer() {
+                value.to_string().parse().ok()
+            } else {
+                Number::from_f64(f64::try_from(value.clone())?)
             };
-            number
-                .map(Json::Number)
-                .ok_or_else(|| invalid("the result is not a finite number"))
+            let number = number.ok_or_else(|| invalid("the result is not a finite number"));
+            number.map(Json::Number)
         }
         ValueKind::Seq => value.try_iter()?.map(|item| to_json(&item)).collect(),
         ValueKind::Map => {

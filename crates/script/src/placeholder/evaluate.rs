@@ -55,10 +55,8 @@ pub(super) fn run(
     let result = ENVIRONMENT
         .compile_expression(&program.code)?
         .eval(Value::from_pairs(variables))?;
-    match result.is_undefined() {
-        true => Ok(None),
-        false => to_json(&result).map(Some),
-    }
+    let is_defined = !result.is_undefined();
+    is_defined.then(|| to_json(&result)).transpose()
 }
 
 /// Converts only what the expression names, since another argument may be a whole file.
@@ -72,18 +70,11 @@ fn variables<'r>(
             continue;
         };
         variables.entry(root.as_str()).or_insert_with(|| {
-            let uses = references
-                .iter()
-                .filter(|reference| reference.root == *root);
-            match uses
-                .map(|reference| reference.name.as_deref())
-                .collect::<Option<Vec<_>>>()
-            {
-                Some(names) => Value::from_pairs(
-                    names
-                        .into_iter()
-                        .filter_map(|name| Some((name, from_json(whole.get(name)?)))),
-                ),
+            let uses = references.iter().filter(|used| used.root == *root);
+            let names: Option<Vec<_>> = uses.map(|used| used.name.as_deref()).collect();
+            let field = |name| Some((name, from_json(whole.get(name)?)));
+            match names {
+                Some(names) => Value::from_pairs(names.into_iter().filter_map(field)),
                 None => from_json(whole),
             }
         });
@@ -103,12 +94,12 @@ pub(super) fn describe(error: &Error) -> String {
 }
 
 fn defined(value: &Value, name: &str) -> Result<Value, Error> {
-    match value.is_undefined() {
-        true => Err(invalid(format!(
-            "{name} is undefined: give it a value, or follow it with `| default(...)`"
-        ))),
-        false => Ok(value.clone()),
+    if !value.is_undefined() {
+        return Ok(value.clone());
     }
+    let message =
+        format!("{name} is undefined: give it a value, or follow it with `| default(...)`");
+    Err(invalid(message))
 }
 
 fn number(value: &Value) -> Value {
@@ -152,16 +143,11 @@ fn tojson(
         return Ok(json.to_string());
     };
 
-    let width = indent
-        .as_usize()
-        .filter(|_| indent.is_number())
-        .unwrap_or(2);
-    let spaces = " ".repeat(width.min(MAX_INDENT));
+    let width = indent.as_usize().filter(|_| indent.is_number());
+    let spaces = " ".repeat(width.unwrap_or(2).min(MAX_INDENT));
+    let formatter = PrettyFormatter::with_indent(spaces.as_bytes());
     let mut text = Vec::new();
-    json.serialize(&mut Serializer::with_formatter(
-        &mut text,
-        PrettyFormatter::with_indent(spaces.as_bytes()),
-    ))
-    .map_err(|error| invalid(error.to_string()))?;
+    json.serialize(&mut Serializer::with_formatter(&mut text, formatter))
+        .map_err(|error| invalid(error.to_string()))?;
     Ok(String::from_utf8_lossy(&text).into_owned())
 }

@@ -119,10 +119,7 @@ impl Path {
         for (position, step) in self.steps.iter().enumerate() {
             value = match (step, value) {
                 (Step::Index(index), Value::String(text)) if position + 1 == self.steps.len() => {
-                    return text
-                        .chars()
-                        .nth(*index)
-                        .map(|letter| letter.to_string().into());
+                    return Some(text.chars().nth(*index)?.to_string().into());
                 }
                 (Step::Index(index), _) => value.get(index)?,
                 (Step::Key(key), _) => value.get(key)?,

@@ -149,10 +149,8 @@ impl Lowering<'_> {
             Takes::Printable => "|_numbers|_words",
         };
         let name = Path::of(tree).map_or_else(|| "a value".to_owned(), |path| format!("`{path}`"));
-        Ok(format!(
-            "{code}|_defined({}){conversion}",
-            self.constant(name.into())
-        ))
+        let name = self.constant(name.into());
+        Ok(format!("{code}|_defined({name}){conversion}"))
     }
 
     fn node(&mut self, tree: &Expr<'_>) -> Result<String, String> {
@@ -160,16 +158,15 @@ impl Lowering<'_> {
             Expr::Var(variable) if variable.id == NULL => "none".to_owned(),
             Expr::Var(variable) => variable.id.to_owned(),
             Expr::Const(literal) => self.literal(literal),
-            Expr::GetAttr(access) => format!(
-                "({}).{}",
-                self.operand(&access.expr, Takes::Anything)?,
-                access.name
-            ),
-            Expr::GetItem(access) => format!(
-                "({})[{}]",
-                self.operand(&access.expr, Takes::Anything)?,
-                self.operand(&access.subscript_expr, Takes::Defined)?
-            ),
+            Expr::GetAttr(access) => {
+                let object = self.operand(&access.expr, Takes::Anything)?;
+                format!("({object}).{}", access.name)
+            }
+            Expr::GetItem(access) => {
+                let object = self.operand(&access.expr, Takes::Anything)?;
+                let key = self.operand(&access.subscript_expr, Takes::Defined)?;
+                format!("({object})[{key}]")
+            }
             Expr::Slice(slice) => self.slice(slice)?,
             Expr::UnaryOp(unary) => match unary.op {
                 UnaryOpKind::Not => {
@@ -179,11 +176,8 @@ impl Lowering<'_> {
             },
             Expr::BinOp(binary) => {
                 let (symbol, takes) = binary_operator(binary.op);
-                format!(
-                    "({} {symbol} {})",
-                    self.operand(&binary.left, takes)?,
-                    self.operand(&binary.right, takes)?
-                )
+                let left = self.operand(&binary.left, takes)?;
+                format!("({left} {symbol} {})", self.operand(&binary.right, takes)?)
             }
             Expr::Compare(chain) => self.comparisons(chain)?,
             Expr::IfExpr(choice) => self.choice(choice)?,
@@ -204,9 +198,8 @@ impl Lowering<'_> {
     /// A number is read again from the source, because the parser has already rounded it.
     fn literal(&mut self, literal: &Spanned<ast::Const>) -> String {
         let span = literal.span();
-        let written = self
-            .source
-            .get(span.start_offset as usize..span.end_offset as usize);
+        let range = span.start_offset as usize..span.end_offset as usize;
+        let written = self.source.get(range);
         self.constant(match written.and_then(|text| text.parse().ok()) {
             Some(number) if literal.value.is_number() => convert::from_number(&number),
             _ => literal.value.clone(),
@@ -246,13 +239,11 @@ impl Lowering<'_> {
     fn choice(&mut self, choice: &ast::IfExpr<'_>) -> Result<String, String> {
         let chosen = self.operand(&choice.true_expr, Takes::Anything)?;
         let condition = self.operand(&choice.test_expr, Takes::Anything)?;
-        Ok(match &choice.false_expr {
-            Some(otherwise) => format!(
-                "({chosen} if {condition} else {})",
-                self.operand(otherwise, Takes::Anything)?
-            ),
-            None => format!("({chosen} if {condition})"),
-        })
+        let Some(otherwise) = &choice.false_expr else {
+            return Ok(format!("({chosen} if {condition})"));
+        };
+        let otherwise = self.operand(otherwise, Takes::Anything)?;
+        Ok(format!("({chosen} if {condition} else {otherwise})"))
     }
 
     fn filter(&mut self, filter: &ast::Filter<'_>) -> Result<String, String> {
@@ -264,41 +255,36 @@ impl Lowering<'_> {
             ));
         };
         let input = self.operand(input, input_takes)?;
-        Ok(format!(
-            "{input}|{name}({})",
-            self.arguments(&filter.args, arguments_take)?
-        ))
+        let arguments = self.arguments(&filter.args, arguments_take)?;
+        Ok(format!("{input}|{name}({arguments})"))
     }
 
     fn test(&mut self, test: &ast::Test<'_>) -> Result<String, String> {
         let name = test.name;
         if !TESTS.contains(&name) {
-            return Err(format!(
-                "unknown test `{name}`: the tests are {}",
-                TESTS.join(", ")
-            ));
+            let known = TESTS.join(", ");
+            return Err(format!("unknown test `{name}`: the tests are {known}"));
         }
         let tested = self.operand(&test.expr, Takes::Anything)?;
-        Ok(format!(
-            "({tested}|_numbers is {name}({}))",
-            self.arguments(&test.args, Takes::Numbers)?
-        ))
+        let arguments = self.arguments(&test.args, Takes::Numbers)?;
+        Ok(format!("({tested}|_numbers is {name}({arguments}))"))
     }
 
     fn call(&mut self, call: &ast::Call<'_>) -> Result<String, String> {
-        match &call.expr {
-            Expr::Var(function) if FUNCTIONS.contains(&function.id) => Ok(format!(
-                "{}({})",
-                function.id,
-                self.arguments(&call.args, Takes::Defined)?
-            )),
-            Expr::Var(function) => Err(format!(
-                "unknown function `{}`: the functions are {}",
-                function.id,
-                FUNCTIONS.join(" and ")
-            )),
-            _ => Err("values have no methods: use a filter, as in `args.name | upper`".to_owned()),
+        let Expr::Var(function) = &call.expr else {
+            return Err(
+                "values have no methods: use a filter, as in `args.name | upper`".to_owned(),
+            );
+        };
+        let name = function.id;
+        if !FUNCTIONS.contains(&name) {
+            let known = FUNCTIONS.join(" and ");
+            return Err(format!(
+                "unknown function `{name}`: the functions are {known}"
+            ));
         }
+        let arguments = self.arguments(&call.args, Takes::Defined)?;
+        Ok(format!("{name}({arguments})"))
     }
 
     fn arguments(&mut self, arguments: &[CallArg<'_>], takes: Takes) -> Result<String, String> {
@@ -322,11 +308,8 @@ impl Lowering<'_> {
     fn map(&mut self, map: &ast::Map<'_>) -> Result<String, String> {
         let mut entries = Vec::new();
         for (key, value) in map.keys.iter().zip(&map.values) {
-            entries.push(format!(
-                "{}: {}",
-                self.operand(key, Takes::Defined)?,
-                self.operand(value, Takes::Anything)?
-            ));
+            let key = self.operand(key, Takes::Defined)?;
+            entries.push(format!("{key}: {}", self.operand(value, Takes::Anything)?));
         }
         Ok(format!("{{ {} }}", entries.join(", ")))
     }

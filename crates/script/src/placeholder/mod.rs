@@ -75,6 +75,11 @@ impl Template {
             Part::Text(_) => None,
         })
     }
+
+    /// The names that its placeholders read.
+    pub fn references(&self) -> impl Iterator<Item = &Reference> {
+        self.expressions().flat_map(Expression::references)
+    }
 }
 
 /// Finds the first `}}` that is neither quoted nor the end of a map literal.

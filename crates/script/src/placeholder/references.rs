@@ -52,9 +52,7 @@ fn collect(tree: &Expr<'_>, guarded: bool) -> Vec<Reference> {
             (inner, key) => [collect(inner, guarded), collect(key, false)].concat(),
         },
         Expr::Slice(slice) => {
-            let bounds = [&slice.start, &slice.stop, &slice.step]
-                .into_iter()
-                .flatten();
+            let bounds = slice.start.iter().chain(&slice.stop).chain(&slice.step);
             all([&slice.expr].into_iter().chain(bounds), false)
         }
         Expr::UnaryOp(unary) => collect(&unary.expr, matches!(unary.op, UnaryOpKind::Not)),
@@ -66,12 +64,10 @@ fn collect(tree: &Expr<'_>, guarded: bool) -> Vec<Reference> {
             }
             _ => all([&binary.left, &binary.right], false),
         },
-        Expr::Compare(chain) => all(
-            [&chain.expr]
-                .into_iter()
-                .chain(chain.ops.iter().map(|op| &op.expr)),
-            false,
-        ),
+        Expr::Compare(chain) => {
+            let rest = chain.ops.iter().map(|link| &link.expr);
+            all([&chain.expr].into_iter().chain(rest), false)
+        }
         Expr::IfExpr(choice) => {
             let condition = collect(&choice.test_expr, true);
             let chosen = behind(&condition, collect(&choice.true_expr, guarded));
@@ -80,11 +76,8 @@ fn collect(tree: &Expr<'_>, guarded: bool) -> Vec<Reference> {
         }
         Expr::Filter(filter) => {
             let is_default = matches!(filter.name, "default" | "d");
-            [
-                all(&filter.expr, is_default),
-                all(values(&filter.args), is_default && guarded),
-            ]
-            .concat()
+            let arguments = all(values(&filter.args), is_default && guarded);
+            [all(&filter.expr, is_default), arguments].concat()
         }
         Expr::Test(test) => [collect(&test.expr, true), all(values(&test.args), false)].concat(),
         Expr::Call(call) => all(values(&call.args), false),
@@ -95,18 +88,15 @@ fn collect(tree: &Expr<'_>, guarded: bool) -> Vec<Reference> {
 }
 
 fn all<'t, 's: 't>(trees: impl IntoIterator<Item = &'t Expr<'s>>, guarded: bool) -> Vec<Reference> {
-    trees
-        .into_iter()
-        .flat_map(|tree| collect(tree, guarded))
-        .collect()
+    let of_tree = |tree| collect(tree, guarded);
+    trees.into_iter().flat_map(of_tree).collect()
 }
 
 /// In `env.X if env.X is defined`, the condition guards the other use too.
 fn behind(condition: &[Reference], mut uses: Vec<Reference>) -> Vec<Reference> {
     for used in &mut uses {
-        used.optional |= condition
-            .iter()
-            .any(|tested| tested.optional && tested.names_same(used));
+        let guards = |tested: &Reference| tested.optional && tested.names_same(used);
+        used.optional |= condition.iter().any(guards);
     }
     uses
 }

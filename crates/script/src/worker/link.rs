@@ -14,13 +14,6 @@ pub(super) enum Event {
     Finished,
 }
 
-pub(crate) struct Reply {
-    pub id: u32,
-    pub ok: bool,
-    /// A JSON list holding the answer, or else the error's message.
-    pub text: String,
-}
-
 pub(crate) struct Link {
     orders: Receiver<(Order, String)>,
     events: Sender<Event>,
@@ -49,9 +42,7 @@ impl Link {
     }
 
     pub fn is_out_of_time(&self) -> bool {
-        self.deadline
-            .get()
-            .is_some_and(|deadline| Instant::now() >= deadline)
+        matches!(self.deadline.get(), Some(deadline) if Instant::now() >= deadline)
     }
 
     /// Writing can block on a busy parent, which is not the script's doing.
@@ -67,15 +58,12 @@ impl Link {
         }
     }
 
-    /// `None` when the parent is gone.
-    pub fn wait_for_reply(&self) -> Option<Reply> {
+    /// Waits for the answer to a host call: its id, and a JSON list that holds its value or else an
+    /// error's message. `None` means that the parent is gone.
+    pub fn wait_for_reply(&self) -> Option<(u32, Result<String, String>)> {
         match self.off_the_clock(|| self.next_order())? {
-            (Order::Resolve { id }, text) => Some(Reply { id, ok: true, text }),
-            (Order::Reject { id, message }, _) => Some(Reply {
-                id,
-                ok: false,
-                text: message,
-            }),
+            (Order::Resolve { id }, json) => Some((id, Ok(json))),
+            (Order::Reject { id, message }, _) => Some((id, Err(message))),
             _ => None,
         }
     }

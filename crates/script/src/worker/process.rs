@@ -27,15 +27,12 @@ pub(crate) struct Worker {
 
 impl Worker {
     pub fn start(program: &Path, args: &[String]) -> Result<Self, ScriptError> {
+        let inherited = |name| Some((name, env::var_os(name)?));
         let mut command = Command::new(program);
         command
             .args(args)
             .env_clear()
-            .envs(
-                INHERITED_VARIABLES
-                    .iter()
-                    .filter_map(|name| Some((name, env::var_os(name)?))),
-            )
+            .envs(INHERITED_VARIABLES.iter().filter_map(inherited))
             // Memory that an allocator has set aside beforehand would escape the limit on a job's.
             .env("MIMALLOC_DISALLOW_ARENA_ALLOC", "1")
             .stdin(Stdio::piped())
@@ -65,19 +62,16 @@ impl Worker {
     }
 
     pub async fn send(&mut self, order: &Order, payload: &str) -> io::Result<()> {
-        self.input
-            .write_all(&protocol::encode(order, payload)?)
-            .await?;
+        let line = protocol::encode(order, payload)?;
+        self.input.write_all(&line).await?;
         self.input.flush().await
     }
 
     /// Safe to cancel. `None` means that the worker is lost: ask [`Worker::cause_of_death`].
     pub async fn receive(&mut self) -> Option<(Report, String)> {
-        self.output
-            .read_until(b'\n', &mut self.partial_line)
-            .await
-            .ok()?;
-        protocol::decode(mem::take(&mut self.partial_line))
+        let line = &mut self.partial_line;
+        self.output.read_until(b'\n', line).await.ok()?;
+        protocol::decode(mem::take(line))
     }
 
     pub async fn cause_of_death(mut self, limits: Limits) -> ScriptError {
@@ -85,10 +79,8 @@ impl Worker {
         let mut last_words = Vec::new();
         let exit = timeout(TIME_TO_EXIT, async {
             if let Some(errors) = self.child.stderr.take() {
-                let _ = errors
-                    .take(MAX_LAST_WORDS)
-                    .read_to_end(&mut last_words)
-                    .await;
+                let mut errors = errors.take(MAX_LAST_WORDS);
+                let _ = errors.read_to_end(&mut last_words).await;
             }
             self.child.wait().await
         });
@@ -106,11 +98,8 @@ impl Worker {
                 "too much recursion or nesting: look for a function that calls itself without end",
             )
         } else {
-            ScriptError::Worker(
-                format!("ended unexpectedly ({status}) {}", last_words.trim())
-                    .trim_end()
-                    .to_owned(),
-            )
+            let message = format!("ended unexpectedly ({status}) {}", last_words.trim());
+            ScriptError::Worker(message.trim_end().to_owned())
         }
     }
 }

@@ -48,13 +48,8 @@ pub fn worker_main() -> ExitCode {
 fn supervise(events: &Receiver<Event>) -> ExitCode {
     let mut deadline: Option<Instant> = None;
     loop {
-        let event = match deadline {
-            Some(due) => events.recv_timeout(
-                due.saturating_duration_since(Instant::now())
-                    .saturating_add(GRACE),
-            ),
-            None => events.recv().map_err(RecvTimeoutError::from),
-        };
+        let left = deadline.map(|due| due.saturating_duration_since(Instant::now()));
+        let event = events.recv_timeout(left.unwrap_or(Duration::MAX).saturating_add(GRACE));
         match event {
             Ok(Event::Deadline(next)) => deadline = next,
             Ok(Event::Finished) | Err(RecvTimeoutError::Disconnected) => return ExitCode::SUCCESS,
@@ -67,16 +62,11 @@ fn supervise(events: &Receiver<Event>) -> ExitCode {
 /// Reading never pauses, so the parent's writes cannot block and its death is seen at once.
 fn read_orders(orders: &Sender<(Order, String)>) {
     let mut input = io::stdin().lock();
-    loop {
-        let mut line = Vec::new();
-        let order = input
-            .read_until(b'\n', &mut line)
-            .ok()
-            .and_then(|_| protocol::decode(line));
-        if order.is_none_or(|order| orders.send(order).is_err()) {
-            return;
-        }
-    }
+    let mut line = Vec::new();
+    while input.read_until(b'\n', &mut line).is_ok()
+        && let Some(order) = protocol::decode(std::mem::take(&mut line))
+        && orders.send(order).is_ok()
+    {}
 }
 
 fn run_jobs(link: &Rc<Link>) {
@@ -117,10 +107,8 @@ fn run_jq(
         .saturating_add(inputs.len().saturating_mul(MEMORY_PER_INPUT_BYTE));
     // An allocator rounds sizes up, and holds whole pages for each size.
     let slack = limits.memory / 4 + 16 * MIB as u64;
-    let most = limits
-        .memory
-        .saturating_add(slack)
-        .saturating_add(overhead as u64);
+    let most = limits.memory.saturating_add(slack);
+    let most = most.saturating_add(overhead as u64);
     let outcome = memory::limited_to(most, || {
         thread.run(move || jq::run_unbounded(&filter, &inputs))
     });
