@@ -15,8 +15,8 @@ use crate::front_matter::{BODY, parse_markdown};
 use crate::hook::{HookFile, HookFiles};
 use crate::reader::Reader;
 use crate::service::Words;
-use crate::template::{PROMPT_ROOTS, Placeholders, Use};
-use crate::{FileKind, Hook, OutputSchema, Problem};
+use crate::template::PROMPT_ROOTS;
+use crate::{FileKind, Hook, OutputSchema, Problem, is_made_of};
 
 #[derive(Clone, Debug)]
 pub struct Agent {
@@ -94,10 +94,7 @@ pub fn agent_file_stem(path: &Path) -> Option<&OsStr> {
 }
 
 pub fn is_agent_key(key: &str) -> bool {
-    (1..=64).contains(&key.len())
-        && key
-            .bytes()
-            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-'))
+    (1..=64).contains(&key.len()) && is_made_of(key, "_-") && !key.contains(char::is_uppercase)
 }
 
 /// Whether the name or glob `pattern` covers the tool `name`. The workbench's own tools are
@@ -115,28 +112,21 @@ impl Agent {
         key: &str,
         source: Source,
         hooks: HookFiles<'_>,
-    ) -> Result<(Self, Reader, Vec<Use>), Problem> {
+    ) -> Result<(Self, Reader), Problem> {
         let (document, body) = parse_markdown(&source)?;
         let (mut reader, file): (_, AgentFile) =
             Reader::read(source, document, FileKind::Agent.schema());
         if !is_agent_key(key) {
             let help = "Rename the file: up to 64 lower-case letters, digits, `_` and `-`.";
-            let problem = Problem::in_file(
-                &reader.source.path,
-                format!("`{key}` cannot be an agent's key"),
-                help,
-            );
-            reader.report("", problem);
+            let message = format!("`{key}` cannot be an agent's key");
+            reader.report("", Problem::in_file(&reader.source.path, message, help));
         }
         if file.preset.is_some() && file.provider.is_some() {
             let help = "Keep `preset`, or `provider` with `model`.";
-            reader.key_error(
-                "/provider",
-                "the agent names both a preset and a provider",
-                help,
-            );
+            let message = "the agent names both a preset and a provider";
+            reader.key_error("/provider", message, help);
         }
-        let mut placeholders = Placeholders::over(PROMPT_ROOTS);
+        reader.roots = PROMPT_ROOTS;
         let agent = Self {
             key: key.to_owned(),
             file: reader.source.path.clone(),
@@ -159,8 +149,8 @@ impl Agent {
                 .map(Arc::new),
             handler: hooks.read(&mut reader, "/handler", file.handler, &["input"]),
             color: file.color,
-            prompt: placeholders.text(&mut reader, BODY, &body),
+            prompt: reader.template(BODY, &body),
         };
-        Ok((agent, reader, placeholders.uses))
+        Ok((agent, reader))
     }
 }

@@ -18,11 +18,6 @@ pub(crate) struct Document {
     pub places: HashMap<String, Place>,
 }
 
-/// The JSON pointer to `key` inside `parent`.
-pub(crate) fn child(parent: &str, key: &str) -> String {
-    format!("{parent}/{}", key.replace('~', "~0").replace('/', "~1"))
-}
-
 /// Whether `pointer` is `ancestor` or lies inside it.
 pub(crate) fn is_within(pointer: &str, ancestor: &str) -> bool {
     (pointer.strip_prefix(ancestor)).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))

@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use crate::Problem;
 use crate::files::Source;
+use crate::{Problem, is_made_of};
 
 const FILE: &str = ".env";
 
@@ -40,9 +40,8 @@ impl Variables {
         if RESERVED.contains(&name) {
             return None;
         }
-        std::env::var(name)
-            .ok()
-            .or_else(|| self.from_file.get(name).cloned())
+        let from_file = || self.from_file.get(name).cloned();
+        std::env::var(name).ok().or_else(from_file)
     }
 
     pub fn names_in_file(&self) -> impl Iterator<Item = &str> {
@@ -54,16 +53,15 @@ impl Variables {
     pub fn ignored_in(root: &Path) -> Vec<&'static str> {
         let file = Self::load(root, crate::Limits::default().file_size).from_file;
         let is_ignored = |name: &&str| file.contains_key(*name) && std::env::var_os(name).is_none();
-        (["TM_SERVER"].into_iter().chain(RESERVED).filter(is_ignored)).collect()
+        let own = ["TM_SERVER"].into_iter().chain(RESERVED);
+        own.filter(is_ignored).collect()
     }
 
     /// What to do about a variable that is not set.
     pub fn advice(&self, name: &str) -> String {
         let advice = format!("Add {name}=... to .env, or export it.");
-        let own = self
-            .problems
-            .iter()
-            .find(|problem| problem.message.contains(&format!("`{name}`")));
+        let is_about_it = |problem: &&Problem| problem.message.contains(&format!("`{name}`"));
+        let own = self.problems.iter().find(is_about_it);
         match (own, self.problems.first()) {
             (Some(problem), _) => problem.to_string(),
             (None, Some(problem)) => format!("{advice} Note {problem}"),
@@ -75,44 +73,40 @@ impl Variables {
         let mut variables = Self::default();
         let (mut rest, mut line) = (text, 1);
         while !rest.is_empty() {
-            let (problem, after) = match entry(rest) {
-                Ok(Entry {
-                    pair: Some((name, value)),
-                    is_quoted: false,
-                    after,
-                }) if continues_value(&value, after) => {
-                    // A part of a key must not be sent as the whole, nor an earlier value in its place.
-                    variables.from_file.remove(&name);
-                    let message = format!(
-                        "this line is not NAME=value, and may be more of the value of `{name}`"
-                    );
-                    let help =
-                        "Put a value of several lines in double quotes. A comment starts with #.";
-                    let mut after = after;
-                    while continues_value(&value, after) {
-                        after = split_line(after).1;
-                    }
-                    (
-                        Some((line + 1, Problem::in_file(FILE, message, help))),
-                        after,
-                    )
-                }
-                Ok(Entry { pair, after, .. }) => {
-                    variables.from_file.extend(pair);
-                    (None, after)
-                }
-                Err((message, help)) => (
-                    Some((line, Problem::in_file(FILE, message, help))),
-                    split_line(rest).1,
-                ),
-            };
-            variables
-                .problems
-                .extend(problem.map(|(line, problem)| Problem { line, ..problem }));
+            let mut after = split_line(rest).1;
+            match entry(rest) {
+                Ok(None) => {}
+                Ok(Some(found)) => after = variables.add(found, line),
+                Err((message, help)) => variables.report(line, message, help),
+            }
             line += rest[..rest.len() - after.len()].matches('\n').count();
             rest = after;
         }
         variables
+    }
+
+    /// Adds the entry that starts on `line`, and returns the text after it.
+    fn add<'a>(&mut self, entry: Entry<'a>, line: usize) -> &'a str {
+        let (name, mut after) = (entry.name, entry.after);
+        if entry.is_quoted || !continues_value(&entry.value, after) {
+            self.from_file.insert(name.to_owned(), entry.value);
+            return after;
+        }
+        // A part of a key must not be sent as the whole, nor an earlier value in its place.
+        self.from_file.remove(name);
+        let message =
+            format!("this line is not NAME=value, and may be more of the value of `{name}`");
+        let help = "Put a value of several lines in double quotes. A comment starts with #.";
+        self.report(line + 1, &message, help);
+        while continues_value(&entry.value, after) {
+            after = split_line(after).1;
+        }
+        after
+    }
+
+    fn report(&mut self, line: usize, message: &str, help: &str) {
+        let problem = Problem::in_file(FILE, message, help);
+        self.problems.push(Problem { line, ..problem });
     }
 }
 
@@ -120,30 +114,22 @@ impl Variables {
 fn continues_value(begun: &str, text: &str) -> bool {
     match entry(text) {
         // The padding of base64 makes its last line look like a name with no value.
-        Ok(Entry {
-            pair: Some((name, value)),
-            is_quoted: false,
-            ..
-        }) => {
+        Ok(Some(next)) if !next.is_quoted => {
             let is_generated = |line: &str| {
                 line.contains(char::is_lowercase)
                     && line.contains(char::is_uppercase)
-                    && line
-                        .chars()
-                        .all(|c| c.is_ascii_alphanumeric() || "+/=".contains(c))
+                    && is_made_of(line, "+/=")
             };
             // A line may be wrapped anywhere, so only the whole has a length that tells.
-            let is_base64 = (begun.len() + name.len() + 1).is_multiple_of(4)
+            let is_base64 = (begun.len() + next.name.len() + 1).is_multiple_of(4)
                 && is_generated(begun)
-                && is_generated(&name);
-            value == "=" || (value.is_empty() && is_base64)
+                && is_generated(next.name);
+            next.value == "=" || (next.value.is_empty() && is_base64)
         }
         Ok(_) => false,
         Err(fault) => {
-            fault == NOT_AN_ENTRY
-                && !["export ", "//", ";", "```"]
-                    .iter()
-                    .any(|start| text.starts_with(start))
+            let not_values = ["export ", "//", ";", "```"];
+            fault == NOT_AN_ENTRY && !not_values.iter().any(|start| text.starts_with(start))
         }
     }
 }
@@ -158,21 +144,17 @@ const NOT_AN_ENTRY: (&str, &str) = (
 );
 
 struct Entry<'a> {
-    /// `None` for a comment or a blank line.
-    pair: Option<(String, String)>,
+    name: &'a str,
+    value: String,
     is_quoted: bool,
     after: &'a str,
 }
 
-/// The entry, comment or blank line at the start of `text`.
-fn entry(text: &str) -> Result<Entry<'_>, (&'static str, &'static str)> {
+/// The entry at the start of `text`, or `None` for a comment or a blank line.
+fn entry(text: &str) -> Result<Option<Entry<'_>>, (&'static str, &'static str)> {
     let (line, next_lines) = split_line(text);
     if line.trim().is_empty() || line.trim_start().starts_with('#') {
-        return Ok(Entry {
-            pair: None,
-            is_quoted: false,
-            after: next_lines,
-        });
+        return Ok(None);
     }
     let (name, unquoted) = line.split_once('=').ok_or(NOT_AN_ENTRY)?;
     let value = text[name.len() + 1..].trim_start_matches([' ', '\t']);
@@ -180,26 +162,21 @@ fn entry(text: &str) -> Result<Entry<'_>, (&'static str, &'static str)> {
         [name] | ["export", name] => name,
         _ => return Err(NOT_AN_ENTRY),
     };
-    if !name
-        .chars()
-        .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
-    {
+    if !is_made_of(name, "_.-") {
         return Err(NOT_AN_ENTRY);
     }
     let Some(quote @ ('"' | '\'')) = value.chars().next() else {
-        let comment = unquoted
-            .find(" #")
-            .into_iter()
-            .chain(unquoted.find("\t#"))
-            .min();
+        let marks = [unquoted.find(" #"), unquoted.find("\t#")];
+        let comment = marks.into_iter().flatten().min();
         let value = unquoted[..comment.unwrap_or(unquoted.len())].trim();
         let pem = pem_block(text[line.len() - unquoted.len()..].trim_start_matches([' ', '\t']));
         let (value, after) = pem.unwrap_or((value, next_lines));
-        return Ok(Entry {
-            pair: Some((name.to_owned(), value.to_owned())),
+        return Ok(Some(Entry {
+            name,
+            value: value.to_owned(),
             is_quoted: false,
             after,
-        });
+        }));
     };
     let badly_quoted = (
         "this value's quotes do not match",
@@ -210,11 +187,12 @@ fn entry(text: &str) -> Result<Entry<'_>, (&'static str, &'static str)> {
     if !trailing.trim().is_empty() && !trailing.trim_start().starts_with('#') {
         return Err(badly_quoted);
     }
-    Ok(Entry {
-        pair: Some((name.to_owned(), value)),
+    Ok(Some(Entry {
+        name,
+        value,
         is_quoted: true,
         after: next_lines,
-    })
+    }))
 }
 
 /// The keys or certificates that `text` starts with, if they span lines, and what follows them.

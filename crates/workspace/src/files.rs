@@ -6,7 +6,8 @@ use std::path::Path;
 use toolmill_text::{DecodedText, decode, human_bytes};
 use walkdir::WalkDir;
 
-use crate::Problem;
+use crate::document::Document;
+use crate::{Problem, yaml};
 
 pub const DATA_EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
@@ -19,6 +20,18 @@ pub(crate) struct Source {
 }
 
 impl Source {
+    pub(crate) fn new(path: &str, text: impl Into<String>) -> Self {
+        Self {
+            path: path.to_owned(),
+            text: text.into(),
+        }
+    }
+
+    /// Parses the whole text as YAML or JSON.
+    pub(crate) fn parse(&self) -> Result<Document, Problem> {
+        yaml::parse(self, 0..self.text.len())
+    }
+
     pub(crate) fn read(root: &Path, path: &str, max_bytes: u64) -> Result<Self, Problem> {
         let unreadable = |reason: &dyn std::fmt::Display| {
             let message = format!("the file cannot be read: {reason}");
@@ -26,11 +39,8 @@ impl Source {
         };
         let full = root.join(path);
         // Opening a pipe or a device could wait for ever.
-        if !full
-            .metadata()
-            .map_err(|error| unreadable(&error))?
-            .is_file()
-        {
+        let metadata = full.metadata().map_err(|error| unreadable(&error))?;
+        if !metadata.is_file() {
             return Err(unreadable(&"it is not a regular file"));
         }
         let read = std::fs::File::open(full).and_then(|file| read_at_most(file, max_bytes));
@@ -41,22 +51,19 @@ impl Source {
                 "Make it smaller, or raise `limits.file_size` in tm.yaml.",
             ));
         };
-        let mut text = decode_text(&bytes).map_err(|line| Problem {
-            line,
-            ..Problem::in_file(
-                path,
-                "the file is not UTF-8 or UTF-16 text",
-                "Save it as UTF-8.",
-            )
+        let text = decode_text(&bytes).map_err(|line| {
+            let message = "the file is not UTF-8 or UTF-16 text";
+            Problem {
+                line,
+                ..Problem::in_file(path, message, "Save it as UTF-8.")
+            }
         })?;
-        if text.contains('\r') {
-            text = text.replace("\r\n", "\n").replace('\r', "\n");
-        }
-        Ok(Self {
-            path: path.to_owned(),
-            text,
-        })
+        Ok(Self::new(path, unix_line_ends(&text)))
     }
+}
+
+pub(crate) fn unix_line_ends(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// All of `source`, or `None` if it has more than `most` bytes.

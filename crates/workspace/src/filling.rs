@@ -12,10 +12,11 @@ pub(crate) fn fill_strings(value: &Value, fill: &impl Fn(&str) -> Filled) -> Fil
     Ok(Some(match value {
         Value::String(text) if text.contains("{{") => return fill(text),
         Value::Array(items) => {
-            let filled = items
+            let fill_item = |item| fill_strings(item, fill).transpose();
+            items
                 .iter()
-                .filter_map(|item| fill_strings(item, fill).transpose());
-            filled.collect::<Result<_, _>>()?
+                .filter_map(fill_item)
+                .collect::<Result<_, _>>()?
         }
         Value::Object(map) => {
             let mut filled = Map::new();
@@ -58,12 +59,8 @@ pub(crate) fn evaluate(expression: &Expression, scope: &Map<String, Value>) -> F
 /// placeholders of some other program.
 pub(crate) fn template_over_arguments(text: &str) -> Option<Template> {
     let template = Template::parse(text).ok()?;
-    let mut reads = template
-        .expressions()
-        .flat_map(Expression::references)
-        .peekable();
-    let is_ours = reads.peek().is_some() && reads.all(|read| read.root == "args");
-    drop(reads);
+    let is_ours = template.references().next().is_some()
+        && template.references().all(|read| read.root == "args");
     is_ours.then_some(template)
 }
 

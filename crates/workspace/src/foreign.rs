@@ -8,25 +8,15 @@ use crate::files::Source;
 use crate::settings::settings_files;
 use crate::{Problem, Workspace, yaml};
 
-fn source(name: &str, text: &str) -> Source {
-    Source {
-        path: name.to_owned(),
-        text: text.to_owned(),
-    }
-}
-
 /// JSON or YAML, read as definitions are and within the same bounds. `name` is for problems.
 pub fn parse_data(name: &str, text: &str) -> Result<Value, Problem> {
     // Much faster, and the other reader explains what this one refuses.
-    match serde_json::from_str(text) {
-        Ok(value) => Ok(value),
-        Err(_) => yaml::parse_value(&source(name, text)),
-    }
+    serde_json::from_str(text).or_else(|_| yaml::parse_value(&Source::new(name, text)))
 }
 
 /// The bytes of the key and the value at `pointer`. Of a map or a list, only its opening.
 pub fn locate(text: &str, pointer: &str) -> Option<(Option<Range<usize>>, Range<usize>)> {
-    let mut document = yaml::parse(&source("", text), 0..text.len()).ok()?;
+    let mut document = Source::new("", text).parse().ok()?;
     let place = document.places.remove(pointer)?;
     Some((place.key, place.value))
 }

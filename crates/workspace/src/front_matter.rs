@@ -6,8 +6,8 @@ use serde_json::Value;
 use toolmill_text::is_listed;
 
 use crate::document::{Document, Place};
-use crate::files::Source;
-use crate::{Problem, yaml};
+use crate::files::{Source, unix_line_ends};
+use crate::{Problem, is_made_of, yaml};
 
 pub(crate) const BODY: &str = "/~body";
 
@@ -40,13 +40,11 @@ pub(crate) fn parse_markdown(source: &Source) -> Result<(Document, String), Prob
     let (front, body) = front_matter_ranges(source)?;
     let mut document = yaml::parse(source, front)?;
     let text = source.text[body.clone()].trim().to_owned();
-    document.places.insert(
-        BODY.to_owned(),
-        Place {
-            key: None,
-            value: body,
-        },
-    );
+    let place = Place {
+        key: None,
+        value: body,
+    };
+    document.places.insert(BODY.to_owned(), place);
     Ok((document, text))
 }
 
@@ -72,9 +70,7 @@ fn entries(front: &str) -> Vec<String> {
     for line in front.split_inclusive('\n') {
         let key = line.split_once(':').map_or("", |(key, _)| key);
         let is_key = key.starts_with(|c: char| c.is_ascii_lowercase())
-            && key
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+            && is_made_of(key, "_-")
             && !["user", "assistant", "http", "https"].contains(&key);
         match entries.last_mut() {
             Some(last) if !is_key || open_examples > 0 => last.push_str(line),
@@ -91,13 +87,9 @@ fn entries(front: &str) -> Vec<String> {
 
 /// `entry` with as many lines, so that later problems keep their numbers.
 fn quoted_if_not_yaml(entry: String) -> String {
-    let alone = Source {
-        path: String::new(),
-        text: entry,
-    };
-    let parsed = yaml::parse(&alone, 0..alone.text.len());
-    let is_yaml =
-        parsed.is_ok_and(|document| document.value.as_object().is_none_or(|map| map.len() == 1));
+    let alone = Source::new("", entry);
+    let has_one_key = |value: &Value| value.as_object().is_none_or(|map| map.len() == 1);
+    let is_yaml = alone.parse().is_ok_and(|parsed| has_one_key(&parsed.value));
     match alone.text.split_once(':') {
         Some((key, value)) if !is_yaml && is_listed(PROSE_KEYS, key) => {
             let breaks = "\n".repeat(value.matches('\n').count());
@@ -109,9 +101,6 @@ fn quoted_if_not_yaml(entry: String) -> String {
 
 /// The front matter and the text of a Markdown file from anywhere; `path` only names it in problems.
 pub fn split_front_matter(path: &str, text: &str) -> Result<(Value, String), Problem> {
-    let mut source = Source {
-        path: path.to_owned(),
-        text: text.replace("\r\n", "\n").replace('\r', "\n"),
-    };
+    let mut source = Source::new(path, unix_line_ends(text));
     parse_foreign_markdown(&mut source).map(|(document, body)| (document.value, body))
 }

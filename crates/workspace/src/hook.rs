@@ -30,11 +30,8 @@ impl Hook {
 
     /// `file:line` for a line of the body.
     pub fn place(&self, line: Option<usize>) -> String {
-        format!(
-            "{}:{}",
-            self.file,
-            self.first_line + line.unwrap_or(1).saturating_sub(1)
-        )
+        let line = self.first_line + line.unwrap_or(1).saturating_sub(1);
+        format!("{}:{line}", self.file)
     }
 }
 
@@ -64,8 +61,7 @@ impl HookFiles<'_> {
         parameters: &'static [&'static str],
     ) -> Option<Hook> {
         let with_ctx = [parameters, &["ctx"]].concat();
-        let describe =
-            |error: &SyntaxError| format!("this JavaScript does not parse: {}", error.message);
+        let describe = |error: &SyntaxError| format!("this JavaScript does not parse: {error}");
         match hook?.0 {
             Value::String(body) => {
                 if let Err(error) = toolmill_script::check_js(&body, &with_ctx) {
@@ -73,21 +69,14 @@ impl HookFiles<'_> {
                 }
                 if body.trim().ends_with(".js") && !body.trim().contains(char::is_whitespace) {
                     let help = format!("Write {{file: {}}}.", body.trim());
-                    reader.error(
-                        pointer,
-                        "this is a path, and a hook's text is its code",
-                        help,
-                    );
+                    let message = "this is a path, and a hook's text is its code";
+                    reader.error(pointer, message, help);
                 }
                 warn_of_bare_function(reader, pointer, &body);
-                let first_code = body
-                    .lines()
-                    .position(|line| !line.trim().is_empty())
-                    .unwrap_or(0);
-                let span = reader.fragment_span(
-                    pointer,
-                    body.lines().nth(first_code).unwrap_or_default().trim(),
-                );
+                let mut lines = body.lines().map(str::trim).enumerate();
+                let (first_code, code) =
+                    lines.find(|(_, line)| !line.is_empty()).unwrap_or_default();
+                let span = reader.fragment_span(pointer, code);
                 let line = reader.source.text[..span.start].matches('\n').count() + 1;
                 Some(Hook {
                     parameters,
@@ -100,10 +89,8 @@ impl HookFiles<'_> {
                 let source = self.source(reader, pointer, reference["file"].as_str())?;
                 if let Err(error) = toolmill_script::check_js(&source.text, &with_ctx) {
                     let span = line_span(&source.text, error.line.unwrap_or(1));
-                    reader.report(
-                        pointer,
-                        Problem::at(&source, span, describe(&error), JS_HELP),
-                    );
+                    let problem = Problem::at(&source, span, describe(&error), JS_HELP);
+                    reader.report(pointer, problem);
                 }
                 warn_of_bare_function(reader, pointer, &source.text);
                 Some(Hook {
@@ -117,12 +104,8 @@ impl HookFiles<'_> {
     }
 
     fn source(self, reader: &mut Reader, pointer: &str, path: Option<&str>) -> Option<Source> {
-        let path = reader.require(
-            pointer,
-            "file",
-            path,
-            "Write {file: handlers/name.js}, or the code as text.",
-        )?;
+        let help = "Write {file: handlers/name.js}, or the code as text.";
+        let path = reader.require(pointer, "file", path, help)?;
         let at = format!("{pointer}/file");
         let help = "Give a path from the workspace's root, such as handlers/audit.js.";
         let inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
@@ -148,20 +131,15 @@ fn warn_of_bare_function(reader: &mut Reader, pointer: &str, body: &str) {
         depth == 0 && !matches!(c, '}' | ')')
     });
     let outermost: String = outermost.collect();
-    let words: Vec<_> = outermost
-        .split_whitespace()
-        .skip_while(|word| *word == "async")
-        .collect();
+    let words = outermost.split_whitespace();
+    let words: Vec<_> = words.skip_while(|word| *word == "async").collect();
     if matches!(
         words[..],
         ["function"] | ["function", _] | ["=>", ..] | [_, "=>", ..]
     ) && words[0] != "return"
     {
-        reader.warn(
-            pointer,
-            "this hook defines a function and never calls it",
-            JS_HELP,
-        );
+        let message = "this hook defines a function and never calls it";
+        reader.warn(pointer, message, JS_HELP);
     }
 }
 

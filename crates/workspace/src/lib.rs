@@ -14,10 +14,12 @@ mod filling;
 mod foreign;
 mod front_matter;
 mod hook;
+pub mod json;
 mod limits;
 mod listing;
 mod mcp_server;
 mod models;
+mod names;
 mod paging;
 mod parameters;
 mod price;
@@ -51,6 +53,7 @@ pub use mcp_server::*;
 pub use models::{
     Account, Budget, BudgetScope, Period, Preset, Provider, ProviderKind, built_in_key_names,
 };
+pub use names::is_made_of;
 pub use paging::*;
 pub use parameters::{Given, OutputSchema, Parameters};
 pub use price::{Price, PriceTier};

@@ -4,13 +4,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::Problem;
 use crate::files::{DATA_EXTENSIONS, relative, walk};
-
-/// Enough for a command that runs one tool, and together cheaper than the index.
-const SCANS_BEFORE_INDEXING: usize = 8;
 
 /// The name that a file defines, if it is a definition.
 pub(crate) type NameOf = fn(&Path) -> Option<&OsStr>;
@@ -20,8 +16,9 @@ type Index = BTreeMap<String, Vec<String>>;
 
 pub(crate) fn data_file_stem(path: &Path) -> Option<&OsStr> {
     let extension = path.extension()?;
-    let is_data = (DATA_EXTENSIONS.iter()).any(|known| extension.eq_ignore_ascii_case(known));
-    path.file_stem().filter(|_| is_data)
+    let is_it = |known: &&str| extension.eq_ignore_ascii_case(known);
+    path.file_stem()
+        .filter(|_| DATA_EXTENSIONS.iter().any(is_it))
 }
 
 /// The files that were below a folder when it was read.
@@ -29,7 +26,6 @@ pub(crate) struct Listing {
     root: PathBuf,
     name_of: NameOf,
     files: Vec<PathBuf>,
-    scans: AtomicUsize,
     index: OnceLock<Index>,
     /// Folders and links that could not be read.
     pub problems: Vec<Problem>,
@@ -43,23 +39,21 @@ impl Listing {
                 Ok(entry) if entry.file_type().is_dir() => {}
                 Ok(entry) => files.push(entry.into_path()),
                 Err(error) if error.depth() == 0 && !root.join(folder).exists() => {}
-                Err(error) => problems.push(Problem::in_file(
-                    &error
-                        .path()
-                        .map_or(folder.to_owned(), |path| relative(root, path)),
-                    match error.io_error() {
+                Err(error) => {
+                    let path = error.path().map(|path| relative(root, path));
+                    let message = match error.io_error() {
                         Some(cause) => format!("it cannot be read: {cause}"),
                         None => "it is a link that leads back to itself".to_owned(),
-                    },
-                    "Mend or remove it.",
-                )),
+                    };
+                    let path = path.as_deref().unwrap_or(folder);
+                    problems.push(Problem::in_file(path, message, "Mend or remove it."));
+                }
             }
         }
         Self {
             root: root.to_owned(),
             name_of,
             files,
-            scans: AtomicUsize::new(0),
             index: OnceLock::new(),
             problems,
         }
@@ -75,15 +69,15 @@ impl Listing {
             .flat_map(|(name, paths)| paths.iter().map(move |path| (&**name, &**path)))
     }
 
-    /// The first few calls scan, since an index of thousands of files would slow a short command.
+    /// The files that define `name`. It builds no index, which for thousands of files would slow a
+    /// short command.
     pub(crate) fn paths_of(&self, name: &str) -> Option<Vec<String>> {
-        if self.index.get().is_some()
-            || self.scans.fetch_add(1, Ordering::Relaxed) >= SCANS_BEFORE_INDEXING
-        {
-            return self.index().get(name).cloned();
+        if let Some(index) = self.index.get() {
+            return index.get(name).cloned();
         }
-        let candidates = (self.files.iter()).filter(|path| path.to_string_lossy().contains(name));
-        self.index_of(candidates).remove(name)
+        let may_define = |path: &&PathBuf| path.to_string_lossy().contains(name);
+        self.index_of(self.files.iter().filter(may_define))
+            .remove(name)
     }
 
     fn index_of<'a>(&self, files: impl Iterator<Item = &'a PathBuf>) -> Index {
@@ -104,7 +98,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_scan_finds_what_the_index_does_and_gives_way_to_it() {
+    fn a_scan_finds_what_the_index_does() {
         let root = tempfile::tempdir().unwrap();
         std::fs::create_dir_all(root.path().join("tools/get")).unwrap();
         for file in [
@@ -117,12 +111,11 @@ mod tests {
             std::fs::write(root.path().join("tools").join(file), "").unwrap();
         }
         let listing = Listing::read(root.path(), "tools", data_file_stem);
-        for round in 0..SCANS_BEFORE_INDEXING {
+        for _ in ["scanned", "indexed"] {
             let found = listing.paths_of("get").unwrap();
             assert_eq!(found, ["tools/get.yaml", "tools/get/get.JSON"]);
             assert_eq!(listing.paths_of("tools"), None);
-            let is_indexed = listing.index.get().is_some();
-            assert_eq!(is_indexed, round * 2 >= SCANS_BEFORE_INDEXING);
+            listing.index();
         }
     }
 }

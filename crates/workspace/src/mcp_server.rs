@@ -5,13 +5,13 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use toolmill_script::{Expression, Reference, Template};
+use toolmill_script::{Reference, Template};
 
-use crate::document::child;
+use crate::json::child;
 use crate::limits::{Amount, duration};
 use crate::reader::Reader;
-use crate::template::{Placeholders, SETTINGS_ROOTS, Use, reserved_objection};
-use crate::{Templated, matches_tool};
+use crate::template::reserved_objection;
+use crate::{Templated, is_made_of, matches_tool};
 
 #[derive(Debug)]
 pub struct McpServer {
@@ -85,84 +85,46 @@ pub fn grants_tool(pattern: &str, name: &str, servers: &[String]) -> bool {
 }
 
 fn is_server_name(name: &str) -> bool {
-    let is_safe = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
     (1..=32).contains(&name.len())
-        && name.chars().all(is_safe)
+        && is_made_of(name, "_-")
         && !format!("{name}_").contains("__")
         && name != "tm"
 }
 
 impl McpServerFile {
-    pub(crate) fn check(
-        self,
-        reader: &mut Reader,
-        at: &str,
-        name: &str,
-        uses: &mut Vec<Use>,
-    ) -> Option<McpServer> {
+    pub(crate) fn check(self, reader: &mut Reader, at: &str, name: &str) -> Option<McpServer> {
         if !is_server_name(name) {
             let help = "Use up to 32 letters, digits, `-` and single `_`, not ending in `_`, and not `tm`.";
             reader.key_error(at, format!("`{name}` cannot be a server's name"), help);
         }
-        let (own, foreign) = match self.url {
-            Some(_) => (
-                "url",
-                &["command", "args", "env", "cwd", "max_processes"][..],
-            ),
-            None => ("command", &["headers"][..]),
-        };
-        let is_given = |key: &&&str| match **key {
-            "command" => self.command.is_some(),
-            "args" => !self.args.is_empty(),
-            "env" => !self.env.is_empty(),
-            "cwd" => self.cwd.is_some(),
-            "max_processes" => self.max_processes.is_some(),
-            _ => !self.headers.is_empty(),
-        };
-        for key in foreign.iter().filter(is_given) {
-            let help = "Write {command, args, env, cwd} or {url, headers}. In an environment, remove a key with null.";
-            let message = format!("`{key}` does not go with `{own}`");
-            reader.key_error(&child(at, key), message, help);
+        let help = "Write {command, args, env, cwd} or {url, headers}. In an environment, remove a key with null.";
+        if self.url.is_some() {
+            let of_command = [
+                ("command", self.command.is_some()),
+                ("args", !self.args.is_empty()),
+                ("env", !self.env.is_empty()),
+                ("cwd", self.cwd.is_some()),
+                ("max_processes", self.max_processes.is_some()),
+            ];
+            reader.refuse(at, &of_command, "does not go with `url`", help);
+        } else {
+            let of_url = [("headers", !self.headers.is_empty())];
+            reader.refuse(at, &of_url, "does not go with `command`", help);
         }
         self.check_copied(reader, at);
-        let mut placeholders = Placeholders::over(SETTINGS_ROOTS);
-        let access = match self.url {
+        let first_use = reader.uses.len();
+        let access = match &self.url {
             Some(url) => {
-                let headers = placeholders.headers(reader, &child(at, "headers"), self.headers);
-                let url = placeholders.fixed_url(reader, &child(at, "url"), &url);
+                let headers = reader.http_fields(&child(at, "headers"), "header", &self.headers);
+                let url = reader.fixed_url(&child(at, "url"), url);
                 url.map(|url| McpAccess::Url { url, headers })
             }
-            None => {
-                let env = variables(reader, &child(at, "env"), self.env, &mut placeholders);
-                let help = "Add the program to start, or a `url`.";
-                let command = self.command.filter(|it| !it.trim().is_empty());
-                let command = reader.require(at, "command", command, help);
-                let mut text =
-                    |key: &str, text: &str| placeholders.text(reader, &format!("{at}/{key}"), text);
-                let args = (self.args.iter().enumerate())
-                    .filter_map(|(index, arg)| text(&format!("args/{index}"), arg))
-                    .collect();
-                let cwd = self.cwd.and_then(|cwd| text("cwd", &cwd));
-                let command = command.and_then(|command| text("command", &command));
-                let expressions = command.iter().flat_map(Template::expressions);
-                if (expressions.flat_map(Expression::references)).any(|it| it.root == "user") {
-                    let message = "`command` cannot read `user`: a caller would choose the program";
-                    reader.error(&child(at, "command"), message, "Pass the id in `env`.");
-                }
-                command.map(|command| McpAccess::Command {
-                    command,
-                    args,
-                    env,
-                    cwd,
-                })
-            }
+            None => self.check_command(reader, at),
         };
         let mut time = |key, amount| duration(reader, &child(at, key), amount);
         let timeout = time("timeout", self.timeout);
         let start_timeout = time("start_timeout", self.start_timeout);
         let idle_timeout = time("idle_timeout", self.idle_timeout);
-        let references = placeholders.references();
-        uses.append(&mut placeholders.uses);
         Some(McpServer {
             name: name.to_owned(),
             access: access?,
@@ -170,7 +132,28 @@ impl McpServerFile {
             start_timeout: start_timeout.or(timeout).unwrap_or(Duration::from_secs(60)),
             idle_timeout: idle_timeout.unwrap_or(Duration::from_secs(600)),
             max_processes: self.max_processes.unwrap_or(16) as usize,
-            references,
+            references: reader.references_since(first_use),
+        })
+    }
+
+    fn check_command(&self, reader: &mut Reader, at: &str) -> Option<McpAccess> {
+        let env = variables(reader, &child(at, "env"), self.env.clone());
+        let help = "Add the program to start, or a `url`.";
+        let command = self.command.as_ref().filter(|text| !text.trim().is_empty());
+        let command = reader.require(at, "command", command, help);
+        let args = reader.templates(&child(at, "args"), &self.args);
+        let cwd = self.cwd.as_ref();
+        let cwd = cwd.and_then(|cwd| reader.template(&child(at, "cwd"), cwd));
+        let command = reader.template(&child(at, "command"), command?)?;
+        if command.references().any(|read| read.root == "user") {
+            let message = "`command` cannot read `user`: a caller would choose the program";
+            reader.error(&child(at, "command"), message, "Pass the id in `env`.");
+        }
+        Some(McpAccess::Command {
+            command,
+            args,
+            env,
+            cwd,
         })
     }
 
@@ -220,12 +203,9 @@ impl McpServerFile {
 fn shell_variable(text: &str) -> Option<&str> {
     text.split("${").skip(1).find_map(|rest| {
         let (inside, _) = rest.split_once('}')?;
-        let inside = inside
-            .trim_start_matches("env:")
-            .trim_start_matches("input:");
-        let name = inside.split(':').next()?;
-        let is_part = |c: char| c.is_ascii_alphanumeric() || c == '_';
-        (!name.is_empty() && name.chars().all(is_part)).then_some(name)
+        let inside = inside.trim_start_matches("env:");
+        let name = inside.trim_start_matches("input:").split(':').next()?;
+        (!name.is_empty() && is_made_of(name, "_")).then_some(name)
     })
 }
 
@@ -233,7 +213,6 @@ fn variables(
     reader: &mut Reader,
     at: &str,
     written: IndexMap<String, String>,
-    placeholders: &mut Placeholders,
 ) -> IndexMap<String, Templated> {
     for name in written.keys() {
         if name.is_empty() || name.contains(['=', '\0']) {
@@ -245,5 +224,5 @@ fn variables(
         }
     }
     let entries = written.into_iter().map(|(name, text)| (name, text.into()));
-    placeholders.map(reader, at, entries)
+    reader.templated_map(at, entries)
 }

@@ -9,12 +9,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolmill_script::{Reference, Template};
 
-use self::cli::{Cli, CliFile, CliInputs, KnownCli};
+use self::cli::{Cli, CliInputs, KnownCli};
 use crate::Templated;
-use crate::document::child;
+use crate::json::child;
 use crate::limits::{Amount, duration};
 use crate::reader::Reader;
-use crate::template::{Placeholders, SETTINGS_ROOTS, Use};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -138,7 +137,8 @@ struct AccountFile {
 
 /// The variables that hold the built-in providers' keys.
 pub fn built_in_key_names() -> impl Iterator<Item = &'static str> {
-    (BUILT_IN.iter()).filter_map(|(.., key)| key.strip_prefix("{{ secrets.")?.strip_suffix(" }}"))
+    let keys = BUILT_IN.iter().map(|(.., key)| key);
+    keys.filter_map(|key| key.strip_prefix("{{ secrets.")?.strip_suffix(" }}"))
 }
 
 pub(crate) fn built_in_providers() -> impl Iterator<Item = &'static str> {
@@ -146,13 +146,7 @@ pub(crate) fn built_in_providers() -> impl Iterator<Item = &'static str> {
 }
 
 impl ProviderFile {
-    pub(crate) fn check(
-        mut self,
-        reader: &mut Reader,
-        at: &str,
-        name: &str,
-        uses: &mut Vec<Use>,
-    ) -> Option<Provider> {
+    pub(crate) fn check(mut self, reader: &mut Reader, at: &str, name: &str) -> Option<Provider> {
         let built_in = BUILT_IN.iter().find(|(known, ..)| *known == name);
         let restated = self.kind.is_some() && self.base_url.is_some();
         if let Some(&(_, kind, base_url, api_key)) = built_in.filter(|_| !restated) {
@@ -172,43 +166,28 @@ impl ProviderFile {
         let is_cli = kind == Some(ProviderKind::Cli);
         let known = self.based_on.or(KnownCli::named(name).filter(|_| is_cli));
         if is_cli {
-            cli::refuse_unused(&self, reader, at, known);
+            self.refuse_api_keys(reader, at, known);
         }
-        let mut placeholders = Placeholders::over(SETTINGS_ROOTS);
-        let base_url = (self.base_url)
-            .and_then(|url| placeholders.fixed_url(reader, &format!("{at}/base_url"), &url));
-        let headers = placeholders.headers(reader, &format!("{at}/headers"), self.headers);
-        let program = CliFile {
-            known,
-            command: self.command,
-            args: self.args,
-            headless_args: self.headless_args,
-            env: self.env,
-            takes: self.takes,
-            account_variable: self.account_variable,
-        };
+        let first_use = reader.uses.len();
+        let base_url = self.base_url.as_ref();
+        let base_url = base_url.and_then(|url| reader.fixed_url(&child(at, "base_url"), url));
+        let headers = reader.http_fields(&child(at, "headers"), "header", &self.headers);
         if kind.is_some() && !is_cli {
-            program.refuse(reader, at);
+            self.refuse_cli_keys(reader, at);
         }
-        let cli = is_cli.then(|| program.check(reader, at, &mut placeholders));
-        let references = placeholders.references();
-        let mut key = |parent: &str, key: Option<String>| {
-            placeholders.text(reader, &format!("{parent}/api_key"), &key?)
-        };
+        let cli = is_cli.then(|| self.check_cli(reader, at, known)).flatten();
+        let references = reader.references_since(first_use);
+        let mut key =
+            |parent: &str, key: Option<String>| reader.template(&child(parent, "api_key"), &key?);
         let api_key = key(at, self.api_key);
-        let accounts = (self.accounts.into_iter())
-            .map(|(id, account)| {
-                let api_key = key(&child(&format!("{at}/accounts"), &id), account.api_key);
-                (
-                    id,
-                    Account {
-                        api_key,
-                        config_dir: account.config_dir,
-                    },
-                )
-            })
-            .collect();
-        uses.append(&mut placeholders.uses);
+        let mut accounts = IndexMap::new();
+        for (id, written) in self.accounts {
+            let account = Account {
+                api_key: key(&child(&child(at, "accounts"), &id), written.api_key),
+                config_dir: written.config_dir,
+            };
+            accounts.insert(id, account);
+        }
         Some(Provider {
             name: name.to_owned(),
             timeout: duration(reader, &format!("{at}/timeout"), self.timeout),
@@ -218,7 +197,7 @@ impl ProviderFile {
             headers,
             retries: self.retries.unwrap_or(3),
             accounts,
-            cli: cli.map_or(Some(None), |checked| checked.map(Some))?,
+            cli: if is_cli { Some(cli?) } else { None },
             references,
         })
     }

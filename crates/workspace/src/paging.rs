@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::hook::check_jq;
 use crate::reader::Reader;
-use crate::{Body, RequestTemplate};
+use crate::{Body, RequestTemplate, json};
 
 #[derive(Debug)]
 pub struct Paging {
@@ -37,20 +37,19 @@ impl Paging {
             PageParam::Body(path) => (path.join("."), "body"),
         });
         let (param, place) = param.unzip();
-        let all = [
-            ("style", json!(style)),
-            ("items", json!(self.items)),
-            ("next", json!(self.next())),
-            ("param", json!(param)),
-            ("in", json!(place)),
-            ("start", json!(start)),
-            ("has_more", json!(self.has_more)),
-            ("total", json!(self.total)),
-            ("limit", json!(self.limit)),
-            ("max_pages", json!(self.max_pages)),
-            ("max_items", json!(self.max_items)),
-        ];
-        all.into_iter().filter(|(_, it)| !it.is_null()).collect()
+        json::without_nulls(json!({
+            "style": style,
+            "items": self.items,
+            "next": self.next(),
+            "param": param,
+            "in": place,
+            "start": start,
+            "has_more": self.has_more,
+            "total": self.total,
+            "limit": self.limit,
+            "max_pages": self.max_pages,
+            "max_items": self.max_items,
+        }))
     }
 
     pub fn param(&self) -> Option<&PageParam> {
@@ -72,21 +71,19 @@ impl Paging {
 
     /// The name of the field that `next` reads.
     pub fn next_field(&self) -> Option<&str> {
-        let mut words = self
-            .next()?
-            .rsplit(|c: char| !c.is_alphanumeric() && c != '_');
-        words.find(|word| !word.is_empty())
+        let is_separator = |c: char| !c.is_alphanumeric() && c != '_';
+        self.next()?
+            .rsplit(is_separator)
+            .find(|word| !word.is_empty())
     }
 
     /// The fields that carry its cursor, in a response and in a request.
     pub(crate) fn cursor_fields(&self) -> impl Iterator<Item = &str> {
         let sent = self.param().and_then(|param| match param {
-            PageParam::Query(name) => Some(name),
-            PageParam::Body(path) => path.last(),
+            PageParam::Query(name) => Some(name.as_str()),
+            PageParam::Body(path) => path.last().map(String::as_str),
         });
-        sent.map(String::as_str)
-            .into_iter()
-            .chain(self.next_field())
+        sent.into_iter().chain(self.next_field())
     }
 
     pub(crate) fn check_with(&self, request: Option<&RequestTemplate>, reader: &mut Reader) {
@@ -102,18 +99,15 @@ impl Paging {
             reader.error("/paginate/in", message, "Add one, or use `in: query`.");
         }
         if let Some(help) = self.advice_on_items() {
-            reader.warn(
-                "/paginate/items",
-                "`items` fails on a page of one item",
-                help,
-            );
+            let message = "`items` fails on a page of one item";
+            reader.warn("/paginate/items", message, help);
         }
     }
 
     /// What to do if `items` gives the items one by one, which looks like a list only with two or more.
     pub fn advice_on_items(&self) -> Option<&'static str> {
-        (self.items.trim_end().trim_end_matches('?').ends_with("[]"))
-            .then_some("Remove the `[]` at its end: `items` is the list itself.")
+        let is_spread = self.items.trim_end().trim_end_matches('?').ends_with("[]");
+        is_spread.then_some("Remove the `[]` at its end: `items` is the list itself.")
     }
 }
 
@@ -206,7 +200,9 @@ impl PagingFile {
             ("total", &self.total),
             ("limit", &self.limit),
         ] {
-            (filter.iter()).for_each(|it| check_jq(reader, &format!("{AT}/{key}"), it));
+            if let Some(filter) = filter {
+                check_jq(reader, &format!("{AT}/{key}"), filter);
+            }
         }
         let help = "Use `link`, `cursor`, `page`, `offset` or `none`.";
         let style = reader.require(AT, "style", self.style, help)?;

@@ -12,8 +12,8 @@ use serde_json::{Map, Value, json};
 use toolmill_secrets::FieldRules;
 use toolmill_text::referred_schema;
 
-use crate::document::child;
-use crate::problem::{did_you_mean, quoted_list};
+use crate::json::{self, child, entries, list};
+use crate::problem::{quoted_list, suggest};
 use crate::reader::Reader;
 
 pub use given::Given;
@@ -28,11 +28,7 @@ pub struct Parameters {
 
 impl Default for Parameters {
     fn default() -> Self {
-        Self {
-            schema: json!({"type": "object", "properties": {}}),
-            validator: None,
-            passwords: OnceLock::new(),
-        }
+        Self::with_validator(complete(Map::new()), None)
     }
 }
 
@@ -47,6 +43,14 @@ pub(crate) fn compile(schema: &Value) -> Result<Validator, ValidationError<'stat
 }
 
 impl Parameters {
+    fn with_validator(schema: Value, validator: Option<Validator>) -> Self {
+        Self {
+            schema,
+            validator,
+            passwords: OnceLock::new(),
+        }
+    }
+
     /// For a schema that comes from a program rather than a file.
     pub fn new(schema: Value) -> Result<Self, String> {
         let Value::Object(written) = schema else {
@@ -54,11 +58,7 @@ impl Parameters {
         };
         let schema = complete(written);
         let validator = compile(&schema).map_err(|error| error.to_string())?;
-        Ok(Self {
-            schema,
-            validator: Some(validator),
-            passwords: OnceLock::new(),
-        })
+        Ok(Self::with_validator(schema, Some(validator)))
     }
 
     pub(crate) fn read(reader: &mut Reader, written: Map<String, Value>) -> Self {
@@ -72,27 +72,14 @@ impl Parameters {
             reader.error("/parameters/type", "arguments are always an object", help);
         }
         let validator = keywords::compile_at(reader, AT, &schema);
-        let parameters = Self {
-            schema,
-            validator,
-            passwords: OnceLock::new(),
-        };
-        let required = parameters.schema["required"]
-            .as_array()
-            .into_iter()
-            .flatten();
+        let parameters = Self::with_validator(schema, validator);
+        let required = list(&parameters.schema["required"]).iter();
         for (index, name) in required.filter_map(Value::as_str).enumerate() {
-            if !parameters.is_open()
-                && parameters.property(name).is_none()
-                && !reader.has_errors(AT)
-            {
-                let help = did_you_mean(name, parameters.names())
-                    .unwrap_or_else(|| "Declare it under `properties`.".to_owned());
-                reader.error(
-                    &format!("{AT}/required/{index}"),
-                    format!("`{name}` is required and not declared"),
-                    help,
-                );
+            let is_declared = parameters.is_open() || parameters.property(name).is_some();
+            if !is_declared && !reader.has_errors(AT) {
+                let message = format!("`{name}` is required and not declared");
+                let help = suggest(name, parameters.names(), "Declare it under `properties`.");
+                reader.error(&format!("{AT}/required/{index}"), message, help);
             }
         }
         parameters
@@ -112,14 +99,10 @@ impl Parameters {
             };
             let (mut names, mut unseen) = (Vec::new(), vec![&self.schema]);
             while let Some(part) = unseen.pop() {
-                let properties = part["properties"].as_object().into_iter().flatten();
-                names.extend(
-                    properties
-                        .filter(|(_, schema)| is_password(schema))
-                        .map(|(name, _)| name),
-                );
-                unseen.extend(part.as_object().into_iter().flat_map(Map::values));
-                unseen.extend(part.as_array().into_iter().flatten());
+                let passwords =
+                    entries(&part["properties"]).filter(|(_, inner)| is_password(inner));
+                names.extend(passwords.map(|(name, _)| name));
+                unseen.extend(entries(part).map(|(_, inner)| inner).chain(list(part)));
             }
             FieldRules::redacting(&names)
         })
@@ -140,9 +123,8 @@ impl Parameters {
     }
 
     fn property(&self, name: &str) -> Option<&Value> {
-        self.properties(&self.schema)
-            .find(|(known, _)| *known == name)
-            .map(|(_, schema)| schema)
+        let mut properties = self.properties(&self.schema);
+        properties.find_map(|(known, schema)| (known == name).then_some(schema))
     }
 
     fn properties<'a>(
@@ -150,9 +132,7 @@ impl Parameters {
         schema: &'a Value,
     ) -> impl Iterator<Item = (&'a String, &'a Value)> {
         let branches = self.branches(schema).into_iter();
-        branches
-            .filter_map(|branch| branch["properties"].as_object())
-            .flatten()
+        branches.flat_map(|branch| entries(&branch["properties"]))
     }
 
     /// `schema`, and every schema that may describe the same value.
@@ -165,13 +145,13 @@ impl Parameters {
         let mut next = 0;
         while let Some(&branch) = found.get(next) {
             next += 1;
-            let referred =
-                (branch["$ref"].as_str()).and_then(|to| referred_schema(&self.schema, to));
-            let combined = keywords.iter().flat_map(|keyword| match &branch[*keyword] {
-                Value::Array(several) => several.as_slice(),
-                one @ Value::Object(_) => std::slice::from_ref(one),
-                _ => &[],
-            });
+            let target = branch["$ref"].as_str();
+            let referred = target.and_then(|target| referred_schema(&self.schema, target));
+            let parts = |keyword: &&str| json::one_or_many(&branch[*keyword]);
+            let combined = keywords
+                .iter()
+                .flat_map(parts)
+                .filter(|part| part.is_object());
             for inner in referred.into_iter().chain(combined) {
                 if !found.iter().any(|seen| std::ptr::eq(*seen, inner)) {
                     found.push(inner);
@@ -191,11 +171,7 @@ impl Parameters {
         &self,
         args: Map<String, Value>,
     ) -> Result<Map<String, Value>, Vec<String>> {
-        let is_hidden = |value: &Value| {
-            value
-                .as_str()
-                .is_some_and(|text| text.contains("[redacted"))
-        };
+        let is_hidden = |value: &Value| json::text(value).contains("[redacted");
         self.examine_except(args, is_hidden).map_err(sentences)
     }
 
@@ -221,13 +197,10 @@ impl Parameters {
                 drop_refused_nulls(validator, &mut args);
                 self.fill_defaults(&self.schema, &mut args, false, 0);
                 let errors = validator.iter_errors(&args);
-                let errors = errors
-                    .filter(|error| !is_exempt(error.instance()))
-                    .take(MOST_OBJECTIONS);
+                let errors = errors.filter(|error| !is_exempt(error.instance()));
                 let said_already = !objections.is_empty();
-                objections.extend(
-                    errors.filter_map(|error| explain::argument_error(&error, said_already)),
-                );
+                let explained = |error| explain::argument_error(&error, said_already);
+                objections.extend(errors.take(MOST_OBJECTIONS).filter_map(explained));
             }
         }
         objections.truncate(MOST_OBJECTIONS);
@@ -243,16 +216,13 @@ impl Parameters {
         }
         let unknown = args.keys().filter(|name| self.property(name).is_none());
         let object = |name: &String| {
-            let hint = did_you_mean(name, self.names()).unwrap_or_else(|| {
-                match quoted_list(self.names()) {
-                    known if known.is_empty() => "This tool takes none.".to_owned(),
-                    known => format!("This tool takes {known}."),
-                }
-            });
-            (
-                format!("Unknown argument `{name}`. {hint}"),
-                child("", name),
-            )
+            let takes = match quoted_list(self.names()) {
+                known if known.is_empty() => "This tool takes none.".to_owned(),
+                known => format!("This tool takes {known}."),
+            };
+            let hint = suggest(name, self.names(), &takes);
+            let message = format!("Unknown argument `{name}`. {hint}");
+            (message, child("", name))
         };
         unknown.take(10).map(object).collect()
     }
@@ -266,16 +236,14 @@ impl Parameters {
         for branch in self.gather(schema, &["allOf"]) {
             match value {
                 Value::Object(map) => {
-                    for (name, inner) in branch["properties"].as_object().into_iter().flatten() {
-                        let default = || {
-                            self.gather(inner, &["allOf"])
-                                .into_iter()
-                                .find_map(|rule| rule.get("default"))
-                        };
+                    for (name, inner) in entries(&branch["properties"]) {
                         if let Some(given) = map.get_mut(name) {
                             self.fill_defaults(inner, given, with_null, depth + 1);
-                        } else if let Some(default) =
-                            default().filter(|value| with_null || !value.is_null())
+                            continue;
+                        }
+                        let rules = self.gather(inner, &["allOf"]);
+                        let default = rules.iter().find_map(|rule| rule.get("default"));
+                        if let Some(default) = default.filter(|value| with_null || !value.is_null())
                         {
                             map.insert(name.clone(), default.clone());
                         }

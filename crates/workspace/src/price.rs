@@ -57,11 +57,8 @@ impl PriceTier {
 impl Price {
     /// The price without tiers that holds for a prompt of this length.
     pub fn at(&self, prompt_tokens: u64) -> Self {
-        let mut reached: Vec<_> = self
-            .tiers
-            .iter()
-            .filter(|tier| prompt_tokens > tier.above)
-            .collect();
+        let mut reached = self.tiers.clone();
+        reached.retain(|tier| prompt_tokens > tier.above);
         reached.sort_by_key(|tier| tier.above);
         let base = Self {
             tiers: Vec::new(),
@@ -89,13 +86,9 @@ impl Price {
     }
 
     pub fn is_negative(&self) -> bool {
-        let own = [
-            Some(self.input),
-            Some(self.output),
-            self.cache_read,
-            self.cache_write,
-        ];
         let of_tiers = self.tiers.iter().flat_map(PriceTier::rates);
-        of_tiers.chain(own).flatten().any(|usd| usd < 0.0)
+        let optional = of_tiers.chain([self.cache_read, self.cache_write]);
+        let mut rates = optional.flatten().chain([self.input, self.output]);
+        rates.any(|usd| usd < 0.0)
     }
 }

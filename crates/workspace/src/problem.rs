@@ -127,14 +127,8 @@ fn credentials(line: &str) -> Vec<Range<usize>> {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            file,
-            line,
-            message,
-            help,
-            ..
-        } = self;
-        write!(f, "{file}:{line}: {message}. {help}")
+        write!(f, "{}:{}: ", self.file, self.line)?;
+        write!(f, "{}. {}", self.message, self.help)
     }
 }
 
@@ -155,7 +149,7 @@ impl LoadError {
         known: impl IntoIterator<Item = &'a str>,
         otherwise: &str,
     ) -> Self {
-        let hint = did_you_mean(name, known).unwrap_or_else(|| otherwise.to_owned());
+        let hint = suggest(name, known, otherwise);
         let name = toolmill_text::excerpt(name, 100);
         Self::NotFound(format!("{kind} not found: '{name}'. {hint}"))
     }
@@ -185,7 +179,8 @@ pub(crate) fn nearest<'a>(
             && (word.contains(&candidate) || candidate.contains(&word));
         if contained { edits.max(0.6) } else { edits }
     };
-    (candidates.into_iter())
+    candidates
+        .into_iter()
         .map(|candidate| (candidate, likeness(candidate)))
         .reduce(|best, next| if next.1 > best.1 { next } else { best })
 }
@@ -197,6 +192,15 @@ pub fn did_you_mean<'a>(
 ) -> Option<String> {
     let (candidate, likeness) = nearest(word, candidates)?;
     (likeness >= 0.5).then(|| format!("Did you mean `{candidate}`?"))
+}
+
+/// The advice for an unknown `word`: the closest of `candidates`, or else `otherwise`.
+pub(crate) fn suggest<'a>(
+    word: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+    otherwise: &str,
+) -> String {
+    did_you_mean(word, candidates).unwrap_or_else(|| otherwise.to_owned())
 }
 
 /// Names in backticks, separated by commas.

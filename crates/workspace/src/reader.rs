@@ -8,6 +8,9 @@ use serde_json::Value;
 
 use crate::document::{Document, Place, is_within};
 use crate::files::Source;
+use crate::json::child;
+use crate::problem::suggest;
+use crate::template::Use;
 use crate::{Problem, shape};
 
 #[derive(Debug)]
@@ -16,6 +19,10 @@ pub(crate) struct Reader {
     places: HashMap<String, Place>,
     /// Each with the pointer to the value that it is about.
     found: Vec<(String, Problem)>,
+    /// The names that a placeholder may start with in this file, such as `args`.
+    pub roots: &'static [&'static str],
+    /// What the placeholders that were parsed so far read.
+    pub uses: Vec<Use>,
 }
 
 impl Reader {
@@ -31,6 +38,8 @@ impl Reader {
             source,
             places: document.places,
             found: Vec::new(),
+            roots: &[],
+            uses: Vec::new(),
         };
         if value.is_null() || !shape::conform(&mut reader, "", &mut value, schema) {
             return (reader, T::default());
@@ -50,9 +59,8 @@ impl Reader {
 
     /// The value at `pointer` as it was typed.
     pub(crate) fn written(&self, pointer: &str) -> Option<&str> {
-        self.source
-            .text
-            .get(self.places.get(pointer)?.value.clone())
+        let place = self.places.get(pointer)?;
+        self.source.text.get(place.value.clone())
     }
 
     /// The place of `pointer`, or of the nearest value around it that has one.
@@ -66,10 +74,8 @@ impl Reader {
     }
 
     pub(crate) fn key_span(&self, pointer: &str) -> Range<usize> {
-        let place = self.place(pointer);
-        place.map_or(0..0, |place| {
-            place.key.clone().unwrap_or(place.value.clone())
-        })
+        let span = |place: &Place| place.key.as_ref().unwrap_or(&place.value).clone();
+        self.place(pointer).map_or(0..0, span)
     }
 
     /// A scalar's own span; for a map or a list, whose span is only its opening, its key's.
@@ -146,6 +152,25 @@ impl Reader {
         self.report(pointer, problem.warning());
     }
 
+    /// Reports that there is no `kind` called `name`, and suggests the closest of `known`.
+    pub(crate) fn unknown<'a>(
+        &mut self,
+        pointer: &str,
+        (kind, name): (&str, &str),
+        known: impl IntoIterator<Item = &'a str>,
+        otherwise: &str,
+    ) {
+        let help = suggest(name, known, otherwise);
+        self.error(pointer, format!("there is no {kind} `{name}`"), help);
+    }
+
+    /// Reports each key of `parent` that is marked as present, with `reason` after its name.
+    pub(crate) fn refuse(&mut self, parent: &str, keys: &[(&str, bool)], reason: &str, help: &str) {
+        for (key, _) in keys.iter().filter(|(_, is_present)| *is_present) {
+            self.key_error(&child(parent, key), format!("`{key}` {reason}"), help);
+        }
+    }
+
     /// `value`, or an error that `key` is missing from `parent` unless something there was refused.
     pub(crate) fn require<T>(
         &mut self,
@@ -155,10 +180,9 @@ impl Reader {
         help: &str,
     ) -> Option<T> {
         let refused_key = self.found.iter().any(|(at, problem)| {
+            let around = at.rsplit_once('/').map(|(around, _)| around);
             problem.is_error()
-                && at
-                    .rsplit_once('/')
-                    .is_some_and(|(around, _)| around == parent)
+                && around == Some(parent)
                 && (at.ends_with(key) || problem.help.starts_with(&format!("Did you mean `{key}`")))
         });
         if value.is_none() && !refused_key {
@@ -168,13 +192,15 @@ impl Reader {
     }
 
     pub(crate) fn has_errors(&self, within: &str) -> bool {
-        (self.found.iter()).any(|(at, problem)| problem.is_error() && is_within(at, within))
+        let mut errors = self.found.iter().filter(|(_, problem)| problem.is_error());
+        errors.any(|(at, _)| is_within(at, within))
     }
 
     /// The errors about values whose pointers `select` accepts.
     pub(crate) fn errors(&self, select: impl Fn(&str) -> bool) -> Vec<Problem> {
-        let chosen = (self.found.iter()).filter(|(at, problem)| problem.is_error() && select(at));
+        let chosen = self.found.iter().filter(|(at, _)| select(at));
         let mut errors: Vec<_> = chosen.map(|(_, problem)| problem.clone()).collect();
+        errors.retain(Problem::is_error);
         errors.sort();
         errors
     }

@@ -12,9 +12,9 @@ use toolmill_script::Template;
 use crate::error_rule::ErrorRuleFile;
 use crate::hook::{HookFile, HookFiles};
 use crate::limits::{Amount, duration};
+use crate::problem::suggest;
 use crate::reader::Reader;
-use crate::style::StylesFile;
-use crate::template::Placeholders;
+use crate::style::{FIELD_STYLES, PATH_STYLES, StylesFile, check_styles};
 use crate::{ErrorRule, Hook, PathStyle, Styles, Templated};
 
 #[derive(Debug)]
@@ -150,42 +150,26 @@ impl RequestFile {
     pub(crate) fn check(
         self,
         reader: &mut Reader,
-        placeholders: &mut Placeholders,
         hooks: HookFiles<'_>,
     ) -> Option<RequestTemplate> {
         let method = method(reader, self.method.as_deref());
         for (key, text) in [("path", &self.path), ("url", &self.url)] {
             if let Some(name) = text.as_deref().and_then(single_braces) {
                 let help = format!("For the argument, write {{{{ args.{name} }}}}.");
-                reader.warn(
-                    &format!("{AT}/{key}"),
-                    format!("`{{{name}}}` is sent as it is"),
-                    help,
-                );
+                let message = format!("`{{{name}}}` is sent as it is");
+                reader.warn(&format!("{AT}/{key}"), message, help);
             }
         }
-        let target = target(
-            reader,
-            placeholders,
-            self.service.is_some(),
-            self.path,
-            self.url,
-        );
-        let in_path = placeholders
-            .uses
-            .iter()
-            .filter_map(|used| used.reference.name.as_deref());
-        let path_style = StylesFile::of_path(
-            self.path_style,
-            reader,
-            "/request/path_style",
-            Some(in_path.collect()),
-        );
-        let headers = placeholders.headers(reader, "/request/headers", self.headers);
-        let cookies = placeholders.cookies(reader, "/request/cookies", self.cookies);
+        let target = target(reader, self.service.is_some(), self.path, self.url);
+        let in_target = reader.references_since(0);
+        let names = in_target.iter().filter_map(|read| read.name.as_deref());
+        let names = Some(names.collect());
+        let path_style = check_styles(reader, "path_style", self.path_style, names, &PATH_STYLES);
+        let headers = reader.http_fields("/request/headers", "header", &self.headers);
+        let cookies = reader.http_fields("/request/cookies", "cookie", &self.cookies);
         let mut parse = |key: &str, value: Option<Value>, is_fields: bool| {
             let at = format!("{AT}/{key}");
-            let parsed = placeholders.value(reader, &at, value?);
+            let parsed = reader.templated(&at, value?);
             let is_map = match &parsed {
                 Templated::Text(template) => template.sole_expression().is_some(),
                 Templated::Literal(value) => !value.is_string(),
@@ -193,11 +177,8 @@ impl RequestFile {
             };
             if is_fields && !is_map {
                 let help = "Write a map, such as {limit: \"{{ args.limit }}\"}.";
-                reader.error(
-                    &at,
-                    format!("`{key}` should be a map, or one placeholder that gives one"),
-                    help,
-                );
+                let message = format!("`{key}` should be a map, or one placeholder that gives one");
+                reader.error(&at, message, help);
             }
             Some(parsed)
         };
@@ -217,21 +198,22 @@ impl RequestFile {
         }
         if body.is_some() && self.method.is_none() {
             let help = "Add `method: POST`, or `method: GET` if that is meant.";
-            reader.warn(
-                AT,
-                "the request has a body and no `method`, so it is a GET",
-                help,
-            );
+            let message = "the request has a body and no `method`, so it is a GET";
+            reader.warn(AT, message, help);
         }
-        let in_query = query.as_ref().map_or(Some(Vec::new()), Templated::keys);
-        let query_style =
-            StylesFile::of_fields(self.query_style, reader, "/request/query_style", in_query);
-        let in_form = match &body {
+        let names = query.as_ref().map_or(Some(Vec::new()), Templated::keys);
+        let query_style = check_styles(
+            reader,
+            "query_style",
+            self.query_style,
+            names,
+            &FIELD_STYLES,
+        );
+        let names = match &body {
             Some(Body::Form(fields) | Body::Multipart(fields)) => fields.keys(),
             _ => Some(Vec::new()),
         };
-        let form_style =
-            StylesFile::of_fields(self.form_style, reader, "/request/form_style", in_form);
+        let form_style = check_styles(reader, "form_style", self.form_style, names, &FIELD_STYLES);
         let timeout = duration(reader, "/request/timeout", self.timeout);
         let sign = hooks.read(reader, "/request/sign", self.sign, &["request", "args"]);
         let error_when = self.error_when.map(|rule| rule.check(reader, AT));
@@ -258,14 +240,11 @@ impl RequestFile {
 
 /// The first `{name}`, which is how OpenAPI writes a parameter.
 fn single_braces(text: &str) -> Option<&str> {
-    let inside = text
-        .split('{')
-        .skip(1)
-        .filter_map(|rest| rest.split_once('}'));
-    let mut single = inside
-        .filter(|(_, after)| !after.starts_with('}'))
-        .map(|(name, _)| name);
-    single.find(|name| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_'))
+    text.split('{').skip(1).find_map(|rest| {
+        let (name, after) = rest.split_once('}')?;
+        let is_name = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+        (is_name && !after.starts_with('}')).then_some(name)
+    })
 }
 
 /// Besides the usual ones, those of WebDAV and of caches.
@@ -292,24 +271,17 @@ pub const METHODS: [&str; 18] = [
 
 fn method(reader: &mut Reader, written: Option<&str>) -> Method {
     let name = written.unwrap_or("GET").to_ascii_uppercase();
-    let method = Method::from_bytes(name.as_bytes())
-        .ok()
-        .filter(|_| METHODS.contains(&name.as_str()));
-    method.unwrap_or_else(|| {
-        let help = crate::did_you_mean(&name, METHODS)
-            .unwrap_or_else(|| "Use GET, POST, PUT, PATCH or DELETE.".to_owned());
-        reader.error(
-            "/request/method",
-            format!("`{name}` is not an HTTP method"),
-            help,
-        );
-        Method::GET
-    })
+    if !METHODS.contains(&name.as_str()) {
+        let message = format!("`{name}` is not an HTTP method");
+        let help = suggest(&name, METHODS, "Use GET, POST, PUT, PATCH or DELETE.");
+        reader.error("/request/method", message, help);
+        return Method::GET;
+    }
+    name.parse().unwrap_or_default()
 }
 
 fn target(
     reader: &mut Reader,
-    placeholders: &mut Placeholders,
     has_service: bool,
     path: Option<String>,
     url: Option<String>,
@@ -317,29 +289,21 @@ fn target(
     match (path, url) {
         (Some(_), Some(_)) => {
             let help = "Keep `path` with a `service`, or `url` alone.";
-            reader.key_error(
-                "/request/url",
-                "the request has both `path` and `url`",
-                help,
-            );
+            let message = "the request has both `path` and `url`";
+            reader.key_error("/request/url", message, help);
             None
         }
-        (None, Some(url)) => placeholders
-            .url(reader, "/request/url", &url)
-            .map(Target::Url),
+        (None, Some(url)) => reader.url("/request/url", &url).map(Target::Url),
         (path, None) => {
             let help = "Name a service of tm.yaml, or give an absolute `url` instead of `path`.";
             reader.require(AT, "service", has_service.then_some(()), help);
             let path = path.unwrap_or_default();
             if path.starts_with("http://") || path.starts_with("https://") {
-                reader.error(
-                    "/request/path",
-                    "`path` holds a whole URL",
-                    "Write it as `url`.",
-                );
+                let help = "Write it as `url`.";
+                reader.error("/request/path", "`path` holds a whole URL", help);
             }
-            placeholders
-                .text(reader, "/request/path", path.trim())
+            reader
+                .template("/request/path", path.trim())
                 .map(Target::Path)
         }
     }

@@ -38,10 +38,8 @@ impl FileKind {
 pub(crate) fn generate<T: JsonSchema>(title: &str) -> Value {
     let mut settings = SchemaSettings::draft07();
     settings.inline_subschemas = true;
-    let mut schema = settings
-        .into_generator()
-        .into_root_schema_for::<T>()
-        .to_value();
+    let generator = settings.into_generator();
+    let mut schema = generator.into_root_schema_for::<T>().to_value();
     schema["title"] = title.into();
     schema["properties"]["$schema"] =
         json!({"type": "string", "description": "Where an editor finds this schema."});

@@ -7,9 +7,9 @@ use serde_json::Value;
 use toolmill_script::{Reference, Template};
 
 use crate::error_rule::ErrorRuleFile;
+use crate::json::{self, child};
 use crate::limits::{Amount, duration};
 use crate::reader::Reader;
-use crate::template::{Placeholders, SETTINGS_ROOTS, Use};
 use crate::{ErrorRule, Templated};
 
 /// An API that tools share.
@@ -122,39 +122,29 @@ pub(crate) struct Words(Value);
 impl Words {
     pub(crate) fn list(words: Option<Self>) -> Vec<String> {
         let words: Vec<&str> = match &words {
-            Some(Self(Value::Array(items))) => items.iter().filter_map(Value::as_str).collect(),
             Some(Self(Value::String(text))) => text.split([',', ' ', '\n']).collect(),
-            _ => Vec::new(),
+            Some(Self(list)) => json::texts(list).collect(),
+            None => Vec::new(),
         };
-        words
-            .into_iter()
-            .filter(|word| !word.is_empty())
-            .map(str::to_owned)
-            .collect()
+        let words = words.into_iter().filter(|word| !word.is_empty());
+        words.map(str::to_owned).collect()
     }
 }
 
 impl ServiceFile {
-    pub(crate) fn check(
-        self,
-        reader: &mut Reader,
-        at: &str,
-        name: &str,
-        uses: &mut Vec<Use>,
-    ) -> Option<Service> {
-        let mut placeholders = Placeholders::over(SETTINGS_ROOTS);
+    pub(crate) fn check(self, reader: &mut Reader, at: &str, name: &str) -> Option<Service> {
+        let first_use = reader.uses.len();
         let help = "Add the URL that this service's paths start from.";
-        let base_url = (reader.require(at, "base_url", self.base_url, help))
-            .and_then(|url| placeholders.url(reader, &format!("{at}/base_url"), &url));
-        let auth = (self.auth)
-            .and_then(|auth| auth.check(reader, &format!("{at}/auth"), &mut placeholders));
-        let headers = placeholders.headers(reader, &format!("{at}/headers"), self.headers);
-        let query = placeholders.map(reader, &format!("{at}/query"), self.query);
-        let cookies = placeholders.cookies(reader, &format!("{at}/cookies"), self.cookies);
-        let timeout = duration(reader, &format!("{at}/timeout"), self.timeout);
+        let base_url = reader.require(at, "base_url", self.base_url, help);
+        let base_url = base_url.and_then(|url| reader.url(&child(at, "base_url"), &url));
+        let auth = self
+            .auth
+            .and_then(|auth| auth.check(reader, &child(at, "auth")));
+        let headers = reader.http_fields(&child(at, "headers"), "header", &self.headers);
+        let query = reader.templated_map(&child(at, "query"), self.query);
+        let cookies = reader.http_fields(&child(at, "cookies"), "cookie", &self.cookies);
+        let timeout = duration(reader, &child(at, "timeout"), self.timeout);
         let error_when = self.error_when.map(|rule| rule.check(reader, at));
-        let references = placeholders.references();
-        uses.append(&mut placeholders.uses);
         Some(Service {
             name: name.to_owned(),
             base_url: base_url?,
@@ -165,24 +155,20 @@ impl ServiceFile {
             timeout,
             retries: self.retries,
             error_when: error_when.unwrap_or_default(),
-            references,
+            references: reader.references_since(first_use),
         })
     }
 }
 
 impl AuthFile {
-    fn check(self, reader: &mut Reader, at: &str, placeholders: &mut Placeholders) -> Option<Auth> {
+    fn check(self, reader: &mut Reader, at: &str) -> Option<Auth> {
         let mut required = |parent: &str, key: &str, text: Option<String>| {
-            let text = reader.require(
-                parent,
-                key,
-                text,
-                "Add it, as a placeholder if it is secret.",
-            )?;
+            let help = "Add it, as a placeholder if it is secret.";
+            let text = reader.require(parent, key, text, help)?;
             let at = format!("{parent}/{key}");
             match key {
-                "token_url" => placeholders.url(reader, &at, &text),
-                _ => placeholders.text(reader, &at, &text),
+                "token_url" => reader.url(&at, &text),
+                _ => reader.template(&at, &text),
             }
         };
         match (self.bearer, self.basic, self.oauth2) {
@@ -201,7 +187,7 @@ impl AuthFile {
                 let token_url = required(&at, "token_url", oauth2.token_url);
                 let client_id = required(&at, "client_id", oauth2.client_id);
                 let client_secret = required(&at, "client_secret", oauth2.client_secret);
-                let params = placeholders.map(reader, &format!("{at}/params"), oauth2.params);
+                let params = reader.templated_map(&format!("{at}/params"), oauth2.params);
                 Some(Auth::OAuth2(Box::new(OAuth2 {
                     token_url: token_url?,
                     client_id: client_id?,
@@ -214,11 +200,8 @@ impl AuthFile {
             _ if reader.has_errors(at) => None,
             _ => {
                 let help = "Keep one. In an environment, remove the other with null.";
-                reader.key_error(
-                    at,
-                    "`auth` takes exactly one of `bearer`, `basic` and `oauth2`",
-                    help,
-                );
+                let message = "`auth` takes exactly one of `bearer`, `basic` and `oauth2`";
+                reader.key_error(at, message, help);
                 None
             }
         }

@@ -10,18 +10,19 @@ use serde_json::{Map, Value};
 use toolmill_script::Reference;
 use toolmill_secrets::FieldRules;
 
-use crate::document::{Document, child};
+use crate::document::{Document, is_within};
 use crate::files::{DATA_EXTENSIONS, Source};
+use crate::json::{child, entries};
 use crate::limits::LimitsFile;
 use crate::mcp_server::McpServerFile;
 use crate::models::{ProviderFile, built_in_providers};
-use crate::problem::{did_you_mean, quoted_list};
+use crate::problem::{quoted_list, suggest};
 use crate::reader::Reader;
 use crate::service::ServiceFile;
-use crate::template::Use;
+use crate::template::SETTINGS_ROOTS;
 use crate::{
     Budget, BudgetScope, FileKind, Limits, LoadError, McpServer, Preset, Price, Problem, Provider,
-    ProviderKind, Service, yaml,
+    ProviderKind, Service,
 };
 
 pub(crate) const FORMAT_VERSION: u64 = 1;
@@ -58,43 +59,47 @@ pub(crate) struct SettingsFile {
 /// tm.yaml with one environment laid over it. A broken part fails only when it is asked for.
 pub struct Settings {
     pub(crate) reader: Reader,
-    pub(crate) uses: Vec<Use>,
     /// Each environment's name, with the names of its `vars`.
     pub(crate) environments: IndexMap<String, Vec<String>>,
     vars: Map<String, Value>,
-    services: IndexMap<String, Option<Arc<Service>>>,
-    providers: IndexMap<String, Option<Arc<Provider>>>,
+    services: Section<Service>,
+    providers: Section<Provider>,
     presets: IndexMap<String, Preset>,
     prices: IndexMap<String, Price>,
     budgets: Vec<Budget>,
-    mcp_servers: IndexMap<String, Option<Arc<McpServer>>>,
+    mcp_servers: Section<McpServer>,
     pub fields: FieldRules,
     /// Whether the file seems to have a `redact` list that could not be read.
     has_lost_redact: bool,
     pub limits: Limits,
 }
 
+/// The entries of a section of tm.yaml, by name. A broken one is `None`.
+type Section<T> = IndexMap<String, Option<Arc<T>>>;
+
 /// The settings files in `folder`; more than one is an error.
 pub fn settings_files(folder: &Path) -> Vec<String> {
-    let names = DATA_EXTENSIONS
-        .iter()
-        .map(|extension| format!("tm.{extension}"));
-    names.filter(|name| folder.join(name).exists()).collect()
+    let mut names = Vec::from(DATA_EXTENSIONS.map(|extension| format!("tm.{extension}")));
+    names.retain(|name| folder.join(name).exists());
+    names
 }
 
 impl Settings {
     pub(crate) fn load(root: &Path, environment: Option<&str>) -> Result<Self, LoadError> {
         let (source, mut document, unreadable) = match read_document(root) {
             Ok((source, document)) => (source, document, None),
-            Err(problem) => (no_file(), Document::default(), Some(problem)),
+            Err(problem) => (
+                Source::new("tm.yaml", ""),
+                Document::default(),
+                Some(problem),
+            ),
         };
         let mut layers = take_environments(&mut document);
-        let environments = (layers.iter())
-            .map(|(name, layer)| {
-                let vars = layer["vars"].as_object().into_iter().flat_map(Map::keys);
-                (name.clone(), vars.cloned().collect())
-            })
-            .collect();
+        let environments = layers.iter().map(|(name, layer)| {
+            let vars = entries(&layer["vars"]).map(|(name, _)| name.clone());
+            (name.clone(), vars.collect())
+        });
+        let environments = environments.collect();
         if let Some(name) = environment {
             match (layers.remove(name), &unreadable) {
                 (Some(Value::Null), _) => {}
@@ -107,83 +112,40 @@ impl Settings {
                 }
             }
         }
-        let (mut reader, file) = Reader::read(source, document, FileKind::Settings.schema());
-        let mut has_lost_redact = reader.has_errors("/redact")
-            || reader
-                .problems()
-                .any(|problem| problem.help.contains("mean `redact`"));
+        let (mut reader, file): (_, SettingsFile) =
+            Reader::read(source, document, FileKind::Settings.schema());
+        let is_misspelt = |problem: &Problem| problem.help.contains("mean `redact`");
+        let mut has_lost_redact =
+            reader.has_errors("/redact") || reader.problems().any(is_misspelt);
         if let Some(problem) = unreadable {
             let text = std::fs::read_to_string(root.join(&problem.file));
             has_lost_redact = text.is_ok_and(|text| text.contains("redact"));
             reader.report("", problem);
         }
-        let mut settings = Self::from_file(reader, file, environments);
-        settings.has_lost_redact = has_lost_redact;
-        settings.check_presets();
-        settings.check_money();
-        Ok(settings)
-    }
-
-    fn from_file(
-        mut reader: Reader,
-        file: SettingsFile,
-        environments: IndexMap<String, Vec<String>>,
-    ) -> Self {
-        let mut uses = Vec::new();
-        let services = (file.services.into_iter())
-            .map(|(name, service)| {
-                let service =
-                    service.check(&mut reader, &child("/services", &name), &name, &mut uses);
-                (name, service.map(Arc::new))
-            })
-            .collect();
-        let mut providers = IndexMap::new();
-        for (name, provider) in file.providers {
-            let provider =
-                provider.check(&mut reader, &child("/providers", &name), &name, &mut uses);
-            providers.insert(name, provider.map(Arc::new));
-        }
-        for name in built_in_providers() {
-            providers.entry(name.to_owned()).or_insert_with(|| {
-                ProviderFile::default()
-                    .check(&mut reader, "", name, &mut Vec::new())
-                    .map(Arc::new)
-            });
-        }
-        for (name, _) in file
-            .vars
-            .iter()
-            .filter(|(_, value)| value.to_string().contains("{{"))
-        {
-            let help = "Vars are plain values. Write the placeholder where the value is used.";
-            reader.warn(
-                &child("/vars", name),
-                "a placeholder in `vars` is not expanded",
-                help,
-            );
-        }
-        let mcp_servers = (file.mcp_servers.into_iter())
-            .map(|(name, server)| {
-                let at = child("/mcp_servers", &name);
-                let server = server.check(&mut reader, &at, &name, &mut uses);
-                (name, server.map(Arc::new))
-            })
-            .collect();
-        Self {
+        warn_of_placeholders(&mut reader, &file.vars);
+        reader.roots = SETTINGS_ROOTS;
+        let mut settings = Self {
+            services: check_section(&mut reader, "/services", file.services, ServiceFile::check),
+            providers: check_providers(&mut reader, file.providers),
+            mcp_servers: check_section(
+                &mut reader,
+                "/mcp_servers",
+                file.mcp_servers,
+                McpServerFile::check,
+            ),
             limits: file.limits.check(&mut reader),
             reader,
-            uses,
             environments,
             vars: file.vars,
-            services,
-            providers,
             presets: file.presets,
             prices: file.prices,
             budgets: file.budgets,
-            mcp_servers,
             fields: FieldRules::new(&file.redact, &file.reveal),
-            has_lost_redact: false,
-        }
+            has_lost_redact,
+        };
+        settings.check_presets();
+        settings.check_money();
+        Ok(settings)
     }
 
     fn check_presets(&mut self) {
@@ -205,18 +167,16 @@ impl Settings {
             {
                 self.reader.error(&format!("{at}/{key}"), message, help);
             }
-            if let Some(fallback) = preset
-                .fallback
-                .as_ref()
-                .filter(|key| !self.presets.contains_key(*key))
+            if let Some(fallback) = &preset.fallback
+                && !self.presets.contains_key(fallback)
             {
-                let help = did_you_mean(fallback, self.preset_names())
-                    .unwrap_or_else(|| "Name another entry of `presets`.".to_owned());
-                self.reader.error(
-                    &format!("{at}/fallback"),
-                    format!("there is no preset `{fallback}`"),
-                    help,
+                let message = format!("there is no preset `{fallback}`");
+                let help = suggest(
+                    fallback,
+                    self.preset_names(),
+                    "Name another entry of `presets`.",
                 );
+                self.reader.error(&format!("{at}/fallback"), message, help);
             }
         }
     }
@@ -228,22 +188,13 @@ impl Settings {
         model: Option<&str>,
     ) -> Option<(&'static str, String, String)> {
         let Some(found) = self.providers.get(provider) else {
-            let help = did_you_mean(provider, self.provider_names()).unwrap_or_else(|| {
-                format!(
-                    "Add it under `providers` in tm.yaml, or use one of {}.",
-                    quoted_list(self.provider_names())
-                )
-            });
-            return Some((
-                "provider",
-                format!("there is no provider `{provider}`"),
-                help,
-            ));
+            let known = quoted_list(self.provider_names());
+            let help = format!("Add it under `providers` in tm.yaml, or use one of {known}.");
+            let help = suggest(provider, self.provider_names(), &help);
+            let message = format!("there is no provider `{provider}`");
+            return Some(("provider", message, help));
         };
-        let has_default = matches!(
-            found.as_ref()?.kind,
-            ProviderKind::Local | ProviderKind::Cli
-        );
+        let has_default = [ProviderKind::Local, ProviderKind::Cli].contains(&found.as_ref()?.kind);
         let (message, help) = match model {
             None if !has_default => (
                 "`model` is missing",
@@ -260,54 +211,23 @@ impl Settings {
 
     fn check_money(&mut self) {
         let reader = &mut self.reader;
-        let mut insist = |parent: &str, key: &str, help: &str| {
-            let given = reader
-                .written(&format!("{parent}/{key}"))
-                .is_some_and(|text| !["", "~", "null"].contains(&text));
-            // A value that came through an alias has no place of its own.
-            let aliased = reader
-                .written(parent)
-                .is_some_and(|text| text.starts_with('*'))
-                || reader.mentions(&format!("{parent}/<<"));
-            reader.require(parent, key, (given || aliased).then_some(()), help);
-        };
         for (model, price) in &self.prices {
+            let at = child("/prices", model);
             for index in 0..price.tiers.len() {
-                let at = format!("{}/tiers/{index}", child("/prices", model));
-                insist(
-                    &at,
-                    "above",
-                    "Give the prompt's tokens above which it applies.",
-                );
+                let help = "Give the prompt's tokens above which it applies.";
+                require_written(reader, &format!("{at}/tiers/{index}"), "above", help);
             }
             for key in ["input", "output"] {
-                insist(
-                    &child("/prices", model),
-                    key,
-                    "Give it in USD per million tokens.",
-                );
+                require_written(reader, &at, key, "Give it in USD per million tokens.");
             }
-        }
-        for index in 0..self.budgets.len() {
-            insist(
-                &format!("/budgets/{index}"),
-                "scope",
-                "Use `workspace`, `user` or `agent`.",
-            );
-            insist(
-                &format!("/budgets/{index}"),
-                "period",
-                "Use `day` or `month`.",
-            );
         }
         for (index, budget) in self.budgets.iter().enumerate() {
             let at = format!("/budgets/{index}");
+            require_written(reader, &at, "scope", "Use `workspace`, `user` or `agent`.");
+            require_written(reader, &at, "period", "Use `day` or `month`.");
             if budget.tokens.is_none() && budget.usd.is_none() && !reader.has_errors(&at) {
-                reader.error(
-                    &at,
-                    "this budget sets no limit",
-                    "Add `tokens`, `usd` or both.",
-                );
+                let help = "Add `tokens`, `usd` or both.";
+                reader.error(&at, "this budget sets no limit", help);
             }
             if budget.id.is_some() && budget.scope == BudgetScope::Workspace {
                 let help = "Remove it, or use the scope `user` or `agent`.";
@@ -331,7 +251,7 @@ impl Settings {
 
     fn usable_with(&self, entry: Option<&str>) -> Result<(), LoadError> {
         let errors = self.reader.errors(|at| {
-            entry.is_some_and(|entry| crate::document::is_within(at, entry))
+            entry.is_some_and(|entry| is_within(at, entry))
                 || !SECTIONS.iter().any(|section| at.starts_with(section))
         });
         if errors.is_empty() {
@@ -341,31 +261,36 @@ impl Settings {
         }
     }
 
-    fn entry<T>(
+    /// The entry `name` of a section, unless it or the rest of the file is broken.
+    fn entry<'a, T>(
         &self,
-        kind: &str,
+        (kind, section): (&str, &str),
         name: &str,
         found: Option<T>,
-        known: Vec<&str>,
+        known: impl Iterator<Item = &'a str>,
     ) -> Result<T, LoadError> {
-        let section = || format!("{}s", kind.to_lowercase());
         if self.reader.has_errors("") {
-            self.usable_with(Some(&child(&format!("/{}", section()), name)))?;
+            self.usable_with(Some(&child(&format!("/{section}"), name)))?;
         }
         found.ok_or_else(|| {
-            let help = format!("Add it under `{}` in tm.yaml.", section());
+            let help = format!("Add it under `{section}` in tm.yaml.");
             LoadError::not_found(kind, name, known, &help)
         })
     }
 
     pub fn service(&self, name: &str) -> Result<Arc<Service>, LoadError> {
         let found = self.services.get(name).cloned().flatten();
-        self.entry("Service", name, found, self.service_names().collect())
+        self.entry(("Service", "services"), name, found, self.service_names())
     }
 
     pub fn provider(&self, name: &str) -> Result<Arc<Provider>, LoadError> {
         let found = self.providers.get(name).cloned().flatten();
-        self.entry("Provider", name, found, self.provider_names().collect())
+        self.entry(
+            ("Provider", "providers"),
+            name,
+            found,
+            self.provider_names(),
+        )
     }
 
     /// Without an entry of that name, `default` is the local model.
@@ -374,12 +299,9 @@ impl Settings {
             provider: "local".to_owned(),
             ..Preset::default()
         };
-        let found = self
-            .presets
-            .get(name)
-            .cloned()
-            .or_else(|| (name == "default").then(local));
-        self.entry("Preset", name, found, self.preset_names().collect())
+        let found = self.presets.get(name).cloned();
+        let found = found.or_else(|| (name == "default").then(local));
+        self.entry(("Preset", "presets"), name, found, self.preset_names())
     }
 
     pub(crate) fn service_names(&self) -> impl Iterator<Item = &str> {
@@ -392,14 +314,13 @@ impl Settings {
 
     pub fn preset_names(&self) -> impl Iterator<Item = &str> {
         let implied = (!self.presets.contains_key("default")).then_some("default");
-        implied
-            .into_iter()
-            .chain(self.presets.keys().map(String::as_str))
+        let written = self.presets.keys().map(String::as_str);
+        implied.into_iter().chain(written)
     }
 
     /// All that the file's placeholders read.
     pub fn references(&self) -> impl Iterator<Item = &Reference> {
-        self.uses.iter().map(|used| &used.reference)
+        self.reader.uses.iter().map(|used| &used.reference)
     }
 
     /// The variables that the file reads through `secrets`.
@@ -431,29 +352,61 @@ impl Settings {
     }
 
     pub fn mcp_server(&self, name: &str) -> Result<Arc<McpServer>, LoadError> {
-        self.usable_with(Some(&child("/mcp_servers", name)))?;
-        self.mcp_servers
-            .get(name)
-            .cloned()
-            .flatten()
-            .ok_or_else(|| {
-                let known = self.mcp_servers.keys().map(String::as_str);
-                let help = "Add it under `mcp_servers` in tm.yaml.";
-                LoadError::not_found("MCP server", name, known, help)
-            })
+        let found = self.mcp_servers.get(name).cloned().flatten();
+        let known = self.mcp_servers.keys().map(String::as_str);
+        self.entry(("MCP server", "mcp_servers"), name, found, known)
     }
 }
 
-fn no_file() -> Source {
-    Source {
-        path: "tm.yaml".to_owned(),
-        text: String::new(),
+fn check_section<File, T>(
+    reader: &mut Reader,
+    at: &str,
+    written: IndexMap<String, File>,
+    check: fn(File, &mut Reader, &str, &str) -> Option<T>,
+) -> Section<T> {
+    let entry = |(name, file): (String, File)| {
+        let checked = check(file, reader, &child(at, &name), &name);
+        (name, checked.map(Arc::new))
+    };
+    written.into_iter().map(entry).collect()
+}
+
+/// The file's providers, and then the built-in ones that it does not adjust.
+fn check_providers(
+    reader: &mut Reader,
+    written: IndexMap<String, ProviderFile>,
+) -> Section<Provider> {
+    let mut providers = check_section(reader, "/providers", written, ProviderFile::check);
+    for name in built_in_providers() {
+        let check = |reader: &mut Reader| ProviderFile::default().check(reader, "", name);
+        let built_in = || reader.apart(SETTINGS_ROOTS, check).map(Arc::new);
+        providers.entry(name.to_owned()).or_insert_with(built_in);
     }
+    providers
+}
+
+fn warn_of_placeholders(reader: &mut Reader, vars: &Map<String, Value>) {
+    for (name, value) in vars {
+        if value.to_string().contains("{{") {
+            let message = "a placeholder in `vars` is not expanded";
+            let help = "Vars are plain values. Write the placeholder where the value is used.";
+            reader.warn(&child("/vars", name), message, help);
+        }
+    }
+}
+
+/// Reports `key` as missing from `parent` unless the file has it, although its type has a default.
+fn require_written(reader: &mut Reader, parent: &str, key: &str, help: &str) {
+    let written = |pointer: &str| reader.written(pointer).unwrap_or_default();
+    let is_given = !["", "~", "null"].contains(&written(&child(parent, key)));
+    // A value that came through an alias has no place of its own.
+    let is_aliased = written(parent).starts_with('*') || reader.mentions(&child(parent, "<<"));
+    reader.require(parent, key, (is_given || is_aliased).then_some(()), help);
 }
 
 fn read_document(root: &Path) -> Result<(Source, Document), Problem> {
     let source = match &settings_files(root)[..] {
-        [] => no_file(),
+        [] => Source::new("tm.yaml", ""),
         [only] => Source::read(root, only, Limits::default().file_size).map_err(|mut it| {
             // The setting is in this very file.
             if it.help.contains("limits.file_size") {
@@ -466,15 +419,11 @@ fn read_document(root: &Path) -> Result<(Source, Document), Problem> {
             return Err(Problem::in_file(second, message, "Keep one of them."));
         }
     };
-    let document = yaml::parse(&source, 0..source.text.len())?;
-    if let Some(version) = document.value["version"]
-        .as_u64()
-        .filter(|&version| version > FORMAT_VERSION)
-    {
-        let span = document
-            .places
-            .get("/version")
-            .map_or(0..0, |place| place.value.clone());
+    let document = source.parse()?;
+    let version = document.value["version"].as_u64().unwrap_or_default();
+    if version > FORMAT_VERSION {
+        let place = document.places.get("/version");
+        let span = place.map_or(0..0, |place| place.value.clone());
         let message = format!(
             "this workspace has format version {version}, and this tm reads up to {FORMAT_VERSION}"
         );

@@ -2,8 +2,9 @@
 
 use serde_json::{Map, Value};
 
-use crate::document::{child, dotted};
-use crate::problem::{did_you_mean, quoted_list};
+use crate::document::dotted;
+use crate::json::{child, entries, texts};
+use crate::problem::{quoted_list, suggest};
 use crate::reader::Reader;
 
 /// Reports and removes what does not fit. Returns whether `value` itself may stay.
@@ -13,11 +14,10 @@ pub(crate) fn conform(
     value: &mut Value,
     schema: &Value,
 ) -> bool {
-    let types: Vec<&str> = match &schema["type"] {
-        Value::String(only) => vec![only],
-        Value::Array(several) => several.iter().filter_map(Value::as_str).collect(),
-        _ => return true,
-    };
+    let types: Vec<_> = texts(&schema["type"]).collect();
+    if types.is_empty() {
+        return true;
+    }
     if !types.iter().any(|name| has_type(value, name)) {
         if !(types.contains(&"string") && (value.is_number() || value.is_boolean())) {
             report_type(reader, pointer, value, &types);
@@ -30,13 +30,9 @@ pub(crate) fn conform(
         Value::Array(items) => {
             let mut index = 0;
             items.retain_mut(|item| {
+                let at = format!("{pointer}/{index}");
                 index += 1;
-                conform(
-                    reader,
-                    &format!("{pointer}/{}", index - 1),
-                    item,
-                    &schema["items"],
-                )
+                conform(reader, &at, item, &schema["items"])
             });
         }
         Value::String(text) => return is_listed(reader, pointer, text, schema),
@@ -48,19 +44,17 @@ pub(crate) fn conform(
 
 /// A number or a boolean as the text that was typed, so that `1e3` does not become `1e+3`.
 fn as_typed(reader: &Reader, pointer: &str, value: &Value) -> String {
-    let typed = reader
-        .written(pointer)
-        .filter(|text| !text.starts_with('*'));
-    typed.map_or_else(|| value.to_string(), str::to_owned)
+    match reader.written(pointer) {
+        Some(typed) if !typed.starts_with('*') => typed.to_owned(),
+        _ => value.to_string(),
+    }
 }
 
 fn conform_map(reader: &mut Reader, pointer: &str, map: &mut Map<String, Value>, schema: &Value) {
     map.retain(|key, value| {
         let at = child(pointer, key);
-        let inner = match (
-            schema["properties"].get(key),
-            &schema["additionalProperties"],
-        ) {
+        let others = &schema["additionalProperties"];
+        let inner = match (schema["properties"].get(key), others) {
             (Some(inner), _) | (None, inner @ Value::Object(_)) => inner,
             (None, Value::Bool(false)) => {
                 report_unknown_key(reader, &at, key, schema);
@@ -75,20 +69,10 @@ fn conform_map(reader: &mut Reader, pointer: &str, map: &mut Map<String, Value>,
 }
 
 fn report_unknown_key(reader: &mut Reader, pointer: &str, key: &str, schema: &Value) {
-    let valid = || {
-        schema["properties"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(key, _)| key.as_str())
-    };
-    let meant = if key == "body" && valid().any(|it| it == "json") {
-        "json"
-    } else {
-        key
-    };
-    let help = did_you_mean(meant, valid())
-        .unwrap_or_else(|| format!("The keys here are {}.", quoted_list(valid())));
+    let valid = || entries(&schema["properties"]).map(|(key, _)| key.as_str());
+    let means_json = key == "body" && valid().any(|known| known == "json");
+    let all_keys = format!("The keys here are {}.", quoted_list(valid()));
+    let help = suggest(if means_json { "json" } else { key }, valid(), &all_keys);
     reader.key_error(pointer, format!("unknown key `{key}`"), help);
 }
 
@@ -105,18 +89,16 @@ fn has_type(value: &Value, name: &str) -> bool {
 }
 
 fn report_type(reader: &mut Reader, pointer: &str, value: &Value, types: &[&str]) {
-    let wanted: Vec<_> = (types.iter())
-        .filter_map(|name| match *name {
-            "object" => Some("a map of keys"),
-            "array" => Some("a list"),
-            "string" => Some("text"),
-            "boolean" => Some("true or false"),
-            "number" => Some("a number"),
-            "integer" => Some("a whole number"),
-            _ => None,
-        })
-        .collect();
-    let wanted = wanted.join(" or ");
+    let in_words = |name: &&str| match *name {
+        "object" => Some("a map of keys"),
+        "array" => Some("a list"),
+        "string" => Some("text"),
+        "boolean" => Some("true or false"),
+        "number" => Some("a number"),
+        "integer" => Some("a whole number"),
+        _ => None,
+    };
+    let wanted = Vec::from_iter(types.iter().filter_map(in_words)).join(" or ");
     let seen = match value {
         Value::Object(_) => "a map",
         Value::Array(_) => "a list",
@@ -136,11 +118,10 @@ fn report_type(reader: &mut Reader, pointer: &str, value: &Value, types: &[&str]
     let is_misread_text = |(key, item): (&String, &Value)| {
         item.is_null() || key.contains(' ') || key.starts_with(char::is_uppercase)
     };
-    let is_meant_as_map = value
-        .as_object()
-        .is_some_and(|map| !map.iter().any(is_misread_text));
+    let is_meant_as_map = value.is_object() && !entries(value).any(is_misread_text);
+    let takes_list = types.contains(&"array");
     let help = if types.contains(&"string") && is_meant_as_map {
-        let list = if types.contains(&"array") {
+        let list = if takes_list {
             ", or a list of texts"
         } else {
             ""
@@ -152,50 +133,36 @@ fn report_type(reader: &mut Reader, pointer: &str, value: &Value, types: &[&str]
         "Put text that starts with `{` or `[`, or that contains `: `, in quotes.".to_owned()
     } else if fits_unquoted {
         "Remove the quotes.".to_owned()
-    } else if types.contains(&"array") {
+    } else if takes_list {
         "Write a list, such as [a, b].".to_owned()
     } else {
         format!("Write {wanted} here.")
     };
-    reader.error(
-        pointer,
-        format!("{subject} should be {wanted}, not {seen}"),
-        help,
-    );
+    let message = format!("{subject} should be {wanted}, not {seen}");
+    reader.error(pointer, message, help);
 }
 
 fn is_listed(reader: &mut Reader, pointer: &str, text: &str, schema: &Value) -> bool {
-    let Some(choices) = schema["enum"].as_array() else {
-        return true;
-    };
-    let choices = || choices.iter().filter_map(Value::as_str);
-    if choices().any(|choice| choice == text) {
+    let choices = || texts(&schema["enum"]);
+    if !schema["enum"].is_array() || choices().any(|choice| choice == text) {
         return true;
     }
     let message = format!("`{}` cannot be `{text}`", dotted(pointer));
-    reader.error(
-        pointer,
-        message,
-        format!("Use one of {}.", quoted_list(choices())),
-    );
+    let help = format!("Use one of {}.", quoted_list(choices()));
+    reader.error(pointer, message, help);
     false
 }
 
 fn is_in_range(reader: &mut Reader, pointer: &str, value: &Value, schema: &Value) -> bool {
     let number = value.as_f64().unwrap_or_default();
     let widest = (schema["format"] == "uint32").then_some(f64::from(u32::MAX));
-    let help = match (
-        schema["minimum"].as_f64(),
-        schema["maximum"].as_f64().or(widest),
-    ) {
+    let most = schema["maximum"].as_f64().or(widest);
+    let help = match (schema["minimum"].as_f64(), most) {
         (Some(least), _) if number < least => format!("Use {least} or more."),
         (_, Some(most)) if number > most => format!("Use {most} or less."),
         _ => return true,
     };
-    reader.error(
-        pointer,
-        format!("`{}` is out of range", dotted(pointer)),
-        help,
-    );
+    let message = format!("`{}` is out of range", dotted(pointer));
+    reader.error(pointer, message, help);
     false
 }

@@ -73,10 +73,8 @@ impl Skill {
         let Ok(folder) = self.folder.canonicalize() else {
             return Vec::new();
         };
-        let inside = |path: &Path| {
-            path.canonicalize()
-                .is_ok_and(|real| real.starts_with(&folder))
-        };
+        let is_inside = |real: PathBuf| real.starts_with(&folder);
+        let inside = |path: &Path| path.canonicalize().is_ok_and(is_inside);
         let mut files: Vec<_> = (walk(&folder).flatten().take(1000))
             .filter(|entry| entry.file_type().is_file() && inside(entry.path()))
             .map(|entry| relative(&folder, entry.path()))
@@ -90,14 +88,10 @@ impl Skill {
     pub fn read_file(&self, path: &str) -> Result<String, String> {
         let files = self.files();
         if !files.iter().any(|known| known == path) {
-            return Err(format!(
-                "The skill has no file '{path}'. It has: {}.",
-                files.join(", ")
-            ));
+            let files = files.join(", ");
+            return Err(format!("The skill has no file '{path}'. It has: {files}."));
         }
         let source = Source::read(&self.folder, path, self.max_bytes);
-        source
-            .map(|source| source.text)
-            .map_err(|problem| problem.to_string())
+        Ok(source.map_err(|problem| problem.to_string())?.text)
     }
 }

@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::document::child;
-use crate::problem::{did_you_mean, quoted_list};
+use crate::json::child;
+use crate::problem::{quoted_list, suggest};
 use crate::reader::Reader;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub enum FieldStyle {
     Json,
 }
 
-const FIELD_STYLES: [(&str, FieldStyle); 8] = [
+pub(crate) const FIELD_STYLES: [(&str, FieldStyle); 8] = [
     ("repeat", FieldStyle::Repeat),
     ("comma", FieldStyle::Joined(',')),
     ("space", FieldStyle::Joined(' ')),
@@ -50,7 +50,7 @@ pub enum PathStyle {
     Segments,
 }
 
-const PATH_STYLES: [(&str, PathStyle); 7] = [
+pub(crate) const PATH_STYLES: [(&str, PathStyle); 7] = [
     ("simple", PathStyle::Simple { explode: false }),
     ("simple*", PathStyle::Simple { explode: true }),
     ("label", PathStyle::Label { explode: false }),
@@ -94,60 +94,41 @@ impl<S: Copy> Styles<S> {
 #[schemars(description = "", extend("type" = ["object", "string"], "additionalProperties" = {"type": "string"}))]
 pub(crate) struct StylesFile(Value);
 
-impl StylesFile {
-    /// `names` are those that can have a style, where the file shows them.
-    pub(crate) fn of_fields(
-        file: Option<Self>,
-        reader: &mut Reader,
-        at: &str,
-        names: Option<Vec<&str>>,
-    ) -> Styles {
-        Self::check(file, reader, at, names, &FIELD_STYLES)
-    }
-
-    pub(crate) fn of_path(
-        file: Option<Self>,
-        reader: &mut Reader,
-        at: &str,
-        names: Option<Vec<&str>>,
-    ) -> Styles<PathStyle> {
-        Self::check(file, reader, at, names, &PATH_STYLES)
-    }
-
-    fn check<S: Copy>(
-        file: Option<Self>,
-        reader: &mut Reader,
-        at: &str,
-        names: Option<Vec<&str>>,
-        known: &[(&str, S)],
-    ) -> Styles<S> {
-        let read = |reader: &mut Reader, at: &str, word: &Value| {
-            let found = known.iter().find(|(name, _)| word == name);
-            if found.is_none() {
-                let all = quoted_list(known.iter().map(|(name, _)| *name));
-                let message = format!("{word} is not a style");
-                reader.error(at, message, format!("Use one of {all}."));
-            }
-            found.map(|(_, style)| *style)
-        };
-        let mut styles = Styles::default();
-        match file.map(|file| file.0) {
-            None => {}
-            Some(Value::Object(named)) => {
-                for (name, word) in named {
-                    let at = child(at, &name);
-                    if let Some(names) = names.as_ref().filter(|it| !it.contains(&name.as_str())) {
-                        let help = did_you_mean(&name, names.iter().copied())
-                            .unwrap_or_else(|| "Remove it.".to_owned());
-                        let message = format!("there is no `{name}` for this style to apply to");
-                        reader.warn(&at, message, help);
-                    }
-                    let style = read(reader, &at, &word);
-                    styles.named.extend(style.map(|style| (name, style)));
-                }
-            }
-            Some(word) => styles.all = read(reader, at, &word),
+/// Reads the styles under the request's `key`. `names` are those that can have a style, where the
+/// file shows them.
+pub(crate) fn check_styles<S: Copy>(
+    reader: &mut Reader,
+    key: &str,
+    file: Option<StylesFile>,
+    names: Option<Vec<&str>>,
+    known: &[(&str, S)],
+) -> Styles<S> {
+    let at = &child("/request", key);
+    let read = |reader: &mut Reader, at: &str, word: &Value| {
+        let found = known.iter().find(|(name, _)| word == name);
+        if found.is_none() {
+            let all = quoted_list(known.iter().map(|(name, _)| *name));
+            let message = format!("{word} is not a style");
+            reader.error(at, message, format!("Use one of {all}."));
         }
-        styles
+        found.map(|(_, style)| *style)
+    };
+    let mut styles = Styles::default();
+    match file.map(|file| file.0) {
+        None => {}
+        Some(Value::Object(named)) => {
+            for (name, word) in named {
+                let at = child(at, &name);
+                if let Some(names) = names.as_ref().filter(|it| !it.contains(&name.as_str())) {
+                    let help = suggest(&name, names.iter().copied(), "Remove it.");
+                    let message = format!("there is no `{name}` for this style to apply to");
+                    reader.warn(&at, message, help);
+                }
+                let style = read(reader, &at, &word);
+                styles.named.extend(style.map(|style| (name, style)));
+            }
+        }
+        Some(word) => styles.all = read(reader, at, &word),
     }
+    styles
 }

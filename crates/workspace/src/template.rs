@@ -4,9 +4,10 @@ use indexmap::IndexMap;
 use serde_json::Value;
 use toolmill_script::{Expression, Part, Reference, Template};
 
-use crate::document::{child, is_within};
+use crate::document::is_within;
 use crate::dotenv::RESERVED;
 use crate::filling::template_over_arguments;
+use crate::json::child;
 use crate::problem::{did_you_mean, quoted_list};
 use crate::reader::Reader;
 
@@ -29,9 +30,7 @@ impl Templated {
     pub fn reads_secrets(&self) -> bool {
         match self {
             Self::Literal(_) => false,
-            Self::Text(template) => (template.expressions())
-                .flat_map(Expression::references)
-                .any(|reference| reference.root == "secrets"),
+            Self::Text(template) => template.references().any(|read| read.root == "secrets"),
             Self::List(items) => items.iter().any(Self::reads_secrets),
             Self::Map(entries) => entries.values().any(Self::reads_secrets),
         }
@@ -53,61 +52,57 @@ pub(crate) struct Use {
     pub span: std::ops::Range<usize>,
 }
 
-/// Parses the placeholders of one definition, and notes what they read.
-pub(crate) struct Placeholders {
-    roots: &'static [&'static str],
-    pub uses: Vec<Use>,
-}
-
-impl Placeholders {
-    pub(crate) fn over(roots: &'static [&'static str]) -> Self {
-        Self {
-            roots,
-            uses: Vec::new(),
-        }
+impl Reader {
+    /// What the placeholders read that were parsed since `uses` had the length `first`.
+    pub(crate) fn references_since(&self, first: usize) -> Vec<Reference> {
+        let uses = self.uses.iter().skip(first);
+        uses.map(|used| used.reference.clone()).collect()
     }
 
-    pub(crate) fn references(&self) -> Vec<Reference> {
-        self.uses
-            .iter()
-            .map(|used| used.reference.clone())
-            .collect()
-    }
-
-    pub(crate) fn text(
+    /// Runs `read` with other `roots`, and does not count its placeholders among the file's `uses`.
+    pub(crate) fn apart<T>(
         &mut self,
-        reader: &mut Reader,
-        pointer: &str,
-        text: &str,
-    ) -> Option<Template> {
-        let template = Template::parse(text)
-            .map_err(|error| {
-                let from = error
-                    .offset
-                    .and_then(|at| text.get(at..))
-                    .unwrap_or_default();
-                let span = reader.fragment_span(pointer, from.lines().next().unwrap_or_default());
+        roots: &'static [&'static str],
+        read: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let own_roots = std::mem::replace(&mut self.roots, roots);
+        let own_uses = std::mem::take(&mut self.uses);
+        let result = read(self);
+        (self.roots, self.uses) = (own_roots, own_uses);
+        result
+    }
+
+    /// Parses the placeholders in `text`, which was written at `pointer`, and notes what they read.
+    pub(crate) fn template(&mut self, pointer: &str, text: &str) -> Option<Template> {
+        let template = match Template::parse(text) {
+            Ok(template) => template,
+            Err(error) => {
+                let from = error.offset.and_then(|at| text.get(at..)?.lines().next());
+                let span = self.fragment_span(pointer, from.unwrap_or_default());
                 let help =
                     "Write a placeholder as {{ expression }}, and literal braces as {{ '{{' }}.";
-                reader.report_at(
-                    pointer,
-                    span,
-                    format!("bad placeholder: {}", error.message),
-                    help,
-                );
-            })
-            .ok()?;
+                self.report_at(pointer, span, format!("bad placeholder: {error}"), help);
+                return None;
+            }
+        };
         for expression in template.expressions() {
-            self.note(reader, pointer, expression);
+            self.note(pointer, expression);
         }
         Some(template)
     }
 
-    fn note(&mut self, reader: &mut Reader, pointer: &str, expression: &Expression) {
-        let span = reader.fragment_span(pointer, expression.source());
+    /// As [`Self::template`], for each text of a list.
+    pub(crate) fn templates(&mut self, pointer: &str, texts: &[String]) -> Vec<Template> {
+        let parse =
+            |(index, text): (_, &String)| self.template(&format!("{pointer}/{index}"), text);
+        texts.iter().enumerate().filter_map(parse).collect()
+    }
+
+    fn note(&mut self, pointer: &str, expression: &Expression) {
+        let span = self.fragment_span(pointer, expression.source());
         for reference in expression.references() {
             match self.objection(reference) {
-                Some((message, help)) => reader.report_at(pointer, span.clone(), message, help),
+                Some((message, help)) => self.report_at(pointer, span.clone(), message, help),
                 None => self.uses.push(Use {
                     reference: reference.clone(),
                     span: span.clone(),
@@ -141,21 +136,21 @@ impl Placeholders {
         }
     }
 
-    pub(crate) fn value(&mut self, reader: &mut Reader, pointer: &str, value: Value) -> Templated {
+    pub(crate) fn templated(&mut self, pointer: &str, value: Value) -> Templated {
         match value {
             Value::String(text) if text.contains("{{") => {
-                let template = self.text(reader, pointer, &text);
+                let template = self.template(pointer, &text);
                 template.map_or(Templated::Literal(Value::Null), Templated::Text)
             }
             Value::Array(items) => {
                 let items = items.into_iter().enumerate();
-                let parse = |(index, item)| self.value(reader, &format!("{pointer}/{index}"), item);
+                let parse = |(index, item)| self.templated(&format!("{pointer}/{index}"), item);
                 Templated::List(items.map(parse).collect())
             }
-            Value::Object(map) => Templated::Map(self.map(reader, pointer, map)),
+            Value::Object(map) => Templated::Map(self.templated_map(pointer, map)),
             // Outside JSON a number is only text, which must not be respelt: `1e3` is not `1e+3`.
             Value::Number(number) if !is_within(pointer, "/request/json") => {
-                let typed = reader
+                let typed = self
                     .written(pointer)
                     .filter(|typed| !typed.starts_with('*') && *typed != number.as_str());
                 Templated::Literal(typed.map_or(Value::Number(number), Value::from))
@@ -165,31 +160,30 @@ impl Placeholders {
     }
 
     /// Notes the arguments that a stub reads. Its other braces are text.
-    pub(crate) fn note_arguments(&mut self, reader: &mut Reader, pointer: &str, value: &Value) {
+    pub(crate) fn note_arguments(&mut self, pointer: &str, value: &Value) {
         match value {
             Value::String(text) if text.contains("{{") => {
                 let template = template_over_arguments(text);
                 for expression in template.iter().flat_map(Template::expressions) {
-                    self.note(reader, pointer, expression);
+                    self.note(pointer, expression);
                 }
             }
             Value::Array(items) => {
                 for (index, item) in items.iter().enumerate() {
-                    self.note_arguments(reader, &format!("{pointer}/{index}"), item);
+                    self.note_arguments(&format!("{pointer}/{index}"), item);
                 }
             }
             Value::Object(map) => {
                 for (key, item) in map {
-                    self.note_arguments(reader, &child(pointer, key), item);
+                    self.note_arguments(&child(pointer, key), item);
                 }
             }
             _ => {}
         }
     }
 
-    pub(crate) fn map(
+    pub(crate) fn templated_map(
         &mut self,
-        reader: &mut Reader,
         pointer: &str,
         entries: impl IntoIterator<Item = (String, Value)>,
     ) -> IndexMap<String, Templated> {
@@ -197,88 +191,52 @@ impl Placeholders {
             let at = child(pointer, &key);
             if key.contains("{{") {
                 let help = "Build such a map in `preprocess`, and insert it with one placeholder.";
-                reader.key_error(&at, "a key cannot hold a placeholder", help);
+                self.key_error(&at, "a key cannot hold a placeholder", help);
             }
-            let value = self.value(reader, &at, value);
+            let value = self.templated(&at, value);
             (key, value)
         };
         entries.into_iter().map(parse).collect()
     }
 
-    pub(crate) fn headers(
+    /// Parses a map of headers or cookies, as `kind` says. Both have the same rule for their names.
+    pub(crate) fn http_fields(
         &mut self,
-        reader: &mut Reader,
         pointer: &str,
-        headers: IndexMap<String, String>,
-    ) -> IndexMap<String, Templated> {
-        self.by_token(reader, pointer, headers, "header")
-    }
-
-    pub(crate) fn cookies(
-        &mut self,
-        reader: &mut Reader,
-        pointer: &str,
-        cookies: IndexMap<String, String>,
-    ) -> IndexMap<String, Templated> {
-        self.by_token(reader, pointer, cookies, "cookie")
-    }
-
-    /// Headers and cookies have the same rule for their names.
-    fn by_token(
-        &mut self,
-        reader: &mut Reader,
-        pointer: &str,
-        entries: IndexMap<String, String>,
         kind: &str,
+        entries: &IndexMap<String, String>,
     ) -> IndexMap<String, Templated> {
         for name in entries.keys() {
             if http::HeaderName::from_bytes(name.as_bytes()).is_err() {
+                let message = format!("`{name}` is not a {kind} name");
                 let help = "Use letters, digits and hyphens, with no space or colon.";
-                reader.key_error(
-                    &child(pointer, name),
-                    format!("`{name}` is not a {kind} name"),
-                    help,
-                );
+                self.key_error(&child(pointer, name), message, help);
             }
         }
-        self.map(
-            reader,
-            pointer,
-            entries.into_iter().map(|(name, text)| (name, text.into())),
-        )
+        let as_value = |(name, text): (&String, &String)| (name.clone(), text.as_str().into());
+        self.templated_map(pointer, entries.iter().map(as_value))
     }
 
-    /// Like `text`, for the start of a URL.
-    pub(crate) fn url(
-        &mut self,
-        reader: &mut Reader,
-        pointer: &str,
-        text: &str,
-    ) -> Option<Template> {
+    /// As [`Self::template`], for the start of a URL.
+    pub(crate) fn url(&mut self, pointer: &str, text: &str) -> Option<Template> {
         let text = text.trim();
         let lowered = text.to_ascii_lowercase();
-        let starts_well = ["http://", "https://", "{{"]
-            .iter()
-            .any(|start| lowered.starts_with(start));
+        let starts = ["http://", "https://", "{{"];
+        let starts_well = starts.iter().any(|start| lowered.starts_with(start));
         if !starts_well || (!text.contains("{{") && url::Url::parse(text).is_err()) {
             let help = "Write a whole URL, such as https://api.example.com/v1.";
-            reader.error(pointer, "this is not an http or https URL", help);
+            self.error(pointer, "this is not an http or https URL", help);
         }
-        self.text(reader, pointer, text)
+        self.template(pointer, text)
     }
 
     /// Like `url`, for one whose host no caller may choose.
-    pub(crate) fn fixed_url(
-        &mut self,
-        reader: &mut Reader,
-        pointer: &str,
-        text: &str,
-    ) -> Option<Template> {
-        let template = self.url(reader, pointer, text)?;
-        if let Some(expression) = user_in_host(&template) {
-            reader.report_at(
+    pub(crate) fn fixed_url(&mut self, pointer: &str, text: &str) -> Option<Template> {
+        let template = self.url(pointer, text)?;
+        if let Some(expression) = placeholder_in_host(&template, "user") {
+            self.report_at(
                 pointer,
-                reader.fragment_span(pointer, expression.source()),
+                self.fragment_span(pointer, expression.source()),
                 "`user.id` is in the host, so a caller would choose where the credentials go",
                 "Put it in the path, the query or a header.",
             );
@@ -287,24 +245,22 @@ impl Placeholders {
     }
 }
 
-/// Only the first placeholder is judged: a variable may end the host, and that is known at a call.
-fn user_in_host(url: &Template) -> Option<&Expression> {
+/// The placeholder that lies in the host of `url` and reads `root`, if there is one.
+///
+/// Only the first is judged: a variable may end the host, and that is known only at a call.
+pub(crate) fn placeholder_in_host<'a>(url: &'a Template, root: &str) -> Option<&'a Expression> {
     let (before, first) = match url.parts() {
         [Part::Text(before), Part::Expression(first), ..] => (before.as_str(), first),
         [Part::Expression(first), ..] => ("", first),
         _ => return None,
     };
     let (_, after_scheme) = before.split_once("://").unwrap_or_default();
-    let reads_user = first.references().iter().any(|read| read.root == "user");
-    (reads_user && !after_scheme.contains(['/', '?', '#'])).then_some(first)
+    let reads_root = first.references().iter().any(|read| read.root == root);
+    (reads_root && !after_scheme.contains(['/', '?', '#'])).then_some(first)
 }
 
 pub(crate) fn reserved_objection(name: &str) -> Option<(String, String)> {
-    RESERVED.contains(&name).then(|| {
-        let message = format!("{name} is Toolmill's own credential, which no definition may read");
-        (
-            message,
-            "Give the service a variable of its own.".to_owned(),
-        )
-    })
+    let message = format!("{name} is Toolmill's own credential, which no definition may read");
+    let help = "Give the service a variable of its own.".to_owned();
+    RESERVED.contains(&name).then_some((message, help))
 }

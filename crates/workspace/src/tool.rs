@@ -11,11 +11,11 @@ use crate::document::Document;
 use crate::files::Source;
 use crate::hook::{HookFile, HookFiles, check_jq};
 use crate::paging::PagingFile;
-use crate::problem::{did_you_mean, quoted_list};
+use crate::problem::{quoted_list, suggest};
 use crate::reader::Reader;
 use crate::request::{RequestFile, StatusCode, even_null};
-use crate::template::{Placeholders, REQUEST_ROOTS, Use, reserved_objection};
-use crate::{FileKind, Hook, Paging, Parameters, RequestTemplate};
+use crate::template::{REQUEST_ROOTS, reserved_objection};
+use crate::{FileKind, Hook, Paging, Parameters, Problem, RequestTemplate, is_made_of};
 
 #[derive(Debug, Default)]
 pub struct Tool {
@@ -117,8 +117,7 @@ struct StubFile {
 }
 
 pub fn is_tool_name(name: &str) -> bool {
-    let is_safe = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-    (1..=64).contains(&name.len()) && name.chars().all(is_safe) && !name.starts_with("tm__")
+    (1..=64).contains(&name.len()) && is_made_of(name, "_-.") && !name.starts_with("tm__")
 }
 
 const RESULT_INPUTS: &[&str] = &["result", "args", "response"];
@@ -130,22 +129,16 @@ impl Tool {
         source: Source,
         document: Document,
         hooks: HookFiles<'_>,
-    ) -> (Self, Reader, Vec<Use>) {
+    ) -> (Self, Reader) {
         let (mut reader, file): (_, ToolFile) =
             Reader::read(source, document, FileKind::Tool.schema());
-        let mut placeholders = Placeholders::over(REQUEST_ROOTS);
+        reader.roots = REQUEST_ROOTS;
         let acts = file.request.is_some() || file.handler.is_some();
         if !acts && !reader.has_errors("") {
-            reader.error(
-                "",
-                "the tool does nothing",
-                "Add a `request`, a `handler`, or both.",
-            );
+            let help = "Add a `request`, a `handler`, or both.";
+            reader.error("", "the tool does nothing", help);
         }
-        let wants_one_page = file
-            .paginate
-            .as_ref()
-            .is_some_and(PagingFile::wants_one_page);
+        let wants_one_page = file.paginate.iter().any(PagingFile::wants_one_page);
         let paginate = file.paginate.and_then(|paging| paging.check(&mut reader));
         let cursors = paginate.iter().flat_map(Paging::cursor_fields);
         let fields = FieldRules::new(&file.redact, &file.reveal).with_cursors(cursors);
@@ -158,7 +151,7 @@ impl Tool {
             preprocess: hooks.read(&mut reader, "/preprocess", file.preprocess, &["args"]),
             request: file
                 .request
-                .and_then(|request| request.check(&mut reader, &mut placeholders, hooks)),
+                .and_then(|request| request.check(&mut reader, hooks)),
             paginate,
             wants_one_page,
             mapping: file.mapping,
@@ -175,14 +168,14 @@ impl Tool {
             idempotent: file.idempotent,
             secrets: file.secrets,
             allow_hosts: file.allow_hosts,
-            references: placeholders.references(),
+            references: reader.references_since(0),
         };
         if let Some(stub) = &tool.dry_run_response {
-            placeholders.note_arguments(&mut reader, "/dry_run_response/body", &stub.body);
+            reader.note_arguments("/dry_run_response/body", &stub.body);
         }
         tool.check_whole(&mut reader);
-        tool.check_argument_names(&mut reader, &placeholders.uses);
-        (tool, reader, placeholders.uses)
+        tool.check_argument_names(&mut reader);
+        (tool, reader)
     }
 
     /// Whether calling it changes nothing, as far as its definition can tell.
@@ -205,38 +198,20 @@ impl Tool {
     }
 
     pub fn hooks(&self) -> impl Iterator<Item = &Hook> {
-        let sign = self
-            .request
-            .as_ref()
-            .and_then(|request| request.sign.as_ref());
-        [
-            self.preprocess.as_ref(),
-            sign,
-            self.postprocess.as_ref(),
-            self.handler.as_ref(),
-        ]
-        .into_iter()
-        .flatten()
+        let sign = self.request.iter().flat_map(|request| &request.sign);
+        let before = self.preprocess.iter().chain(sign);
+        before.chain(&self.postprocess).chain(&self.handler)
     }
 
     fn check_whole(&self, reader: &mut Reader) {
         if !is_tool_name(&self.name) {
             let help = "Rename the file: up to 64 letters, digits, `_`, `-` and `.`, not starting with `tm__`.";
-            reader.report(
-                "",
-                crate::Problem::in_file(
-                    &self.file,
-                    format!("`{}` cannot be a tool's name", self.name),
-                    help,
-                ),
-            );
+            let message = format!("`{}` cannot be a tool's name", self.name);
+            reader.report("", Problem::in_file(&self.file, message, help));
         }
         if self.description.is_empty() && !reader.has_errors("") {
-            reader.warn(
-                "",
-                "the tool has no `description`",
-                "Add one: a model chooses tools by it.",
-            );
+            let help = "Add one: a model chooses tools by it.";
+            reader.warn("", "the tool has no `description`", help);
         }
         if let Some(filter) = &self.mapping {
             check_jq(reader, "/mapping", filter);
@@ -248,91 +223,64 @@ impl Tool {
         if let Some(paging) = &self.paginate {
             paging.check_with(self.request.as_ref(), reader);
         }
-        if let Some(request) = self.request.as_ref().filter(|_| self.paginate.is_some())
-            && !method_reads(request.method.as_str())
+        if let Some(RequestTemplate { method, .. }) = &self.request
             && !self.is_read_only()
         {
-            let message = format!(
-                "`paginate` sends this {} once for each page",
-                request.method
-            );
-            reader.warn(
-                "/paginate",
-                message,
-                "If it only reads, say `effect: read`.",
-            );
+            if self.paginate.is_some() && !method_reads(method.as_str()) {
+                let message = format!("`paginate` sends this {method} once for each page");
+                let help = "If it only reads, say `effect: read`.";
+                reader.warn("/paginate", message, help);
+            }
+            if self.effect == Some(DeclaredEffect::Read) {
+                let message = format!("`effect: read` does not make a {method} a read");
+                let help = "It applies to POST only, so a dry run still holds this request back.";
+                reader.warn("/effect", message, help);
+            }
         }
         for (index, name) in self.secrets.iter().enumerate() {
             if let Some((message, help)) = reserved_objection(name) {
                 reader.error(&format!("/secrets/{index}"), message, help);
             }
         }
-        for (index, _) in self
-            .allow_hosts
-            .iter()
-            .enumerate()
-            .filter(|(_, host)| host.contains('/'))
-        {
-            let help = "Write a host, with a port if needed: api.example.com, \"*.example.com\", localhost:8080.";
-            reader.error(&format!("/allow_hosts/{index}"), "this is not a host", help);
-        }
-        if let Some(request) = self
-            .request
-            .as_ref()
-            .filter(|_| self.effect == Some(DeclaredEffect::Read) && !self.is_read_only())
-        {
-            let message = format!("`effect: read` does not make a {} a read", request.method);
-            reader.warn(
-                "/effect",
-                message,
-                "It applies to POST only, so a dry run still holds this request back.",
-            );
+        for (index, host) in self.allow_hosts.iter().enumerate() {
+            if host.contains('/') {
+                let help = "Write a host, with a port if needed: api.example.com, \"*.example.com\", localhost:8080.";
+                reader.error(&format!("/allow_hosts/{index}"), "this is not a host", help);
+            }
         }
     }
 
-    fn check_argument_names(&self, reader: &mut Reader, uses: &[Use]) {
+    fn check_argument_names(&self, reader: &mut Reader) {
         if self.parameters.is_open() || reader.has_errors("/parameters") {
             return;
         }
-        for used in uses.iter().filter(|used| used.reference.root == "args") {
-            let Some(name) = used.reference.name.as_deref() else {
+        let hook = self.preprocess.as_ref().map_or("", |hook| &hook.body);
+        for used in reader.uses.clone() {
+            let Some(name) = used
+                .reference
+                .name
+                .filter(|_| used.reference.root == "args")
+            else {
                 continue;
             };
-            let made_by_hook = self
-                .preprocess
-                .as_ref()
-                .is_some_and(|hook| hook.body.contains(name));
+            let made_by_hook = self.preprocess.is_some() && hook.contains(&name);
             if made_by_hook || self.parameters.names().any(|known| known == name) {
                 continue;
             }
-            let help = did_you_mean(name, self.parameters.names()).unwrap_or_else(|| {
-                match quoted_list(self.parameters.names()) {
-                    known if known.is_empty() => {
-                        "Declare it under `parameters.properties`.".to_owned()
-                    }
-                    known => {
-                        format!("Declare it under `parameters.properties`, or use one of {known}.")
-                    }
+            let declare = match quoted_list(self.parameters.names()) {
+                known if known.is_empty() => "Declare it under `parameters.properties`.".to_owned(),
+                known => {
+                    format!("Declare it under `parameters.properties`, or use one of {known}.")
                 }
-            });
-            let problem = reader.problem(
-                used.span.clone(),
-                format!("`args.{name}` names no parameter"),
-                help,
-            );
+            };
+            let help = suggest(&name, self.parameters.names(), &declare);
+            let message = format!("`args.{name}` names no parameter");
+            let mut problem = reader.problem(used.span, message, help);
             // A hook that reaches out may return names that its text does not show.
-            let uncertain = self
-                .preprocess
-                .as_ref()
-                .is_some_and(|hook| hook.body.contains("ctx") || hook.body.contains("JSON.parse"));
-            reader.report(
-                "/request",
-                if uncertain {
-                    problem.warning()
-                } else {
-                    problem
-                },
-            );
+            if hook.contains("ctx") || hook.contains("JSON.parse") {
+                problem = problem.warning();
+            }
+            reader.report("/request", problem);
         }
     }
 }

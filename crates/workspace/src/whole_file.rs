@@ -1,7 +1,8 @@
 //! Writes a user's file so that a failure, such as a full disk, leaves what was there.
 
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
@@ -56,12 +57,7 @@ pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<(), WriteEr
     match replace(&target, content, Some(&before)) {
         // A file may be writable although its folder is not, or be mounted into a container.
         Err(error)
-            if matches!(
-                error.kind(),
-                ErrorKind::PermissionDenied
-                    | ErrorKind::ReadOnlyFilesystem
-                    | ErrorKind::ResourceBusy
-            ) =>
+            if [PermissionDenied, ReadOnlyFilesystem, ResourceBusy].contains(&error.kind()) =>
         {
             Ok(fs::write(target, content)?)
         }
@@ -88,12 +84,8 @@ pub fn write_private<T, E>(
         Place::Empty => (path.to_owned(), None),
         Place::Special => {
             let mut options = File::options();
-            options
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(PRIVATE);
-            return Ok(pour(&options.open(path)?)?);
+            options.write(true).create(true).truncate(true);
+            return Ok(pour(&options.mode(PRIVATE).open(path)?)?);
         }
         Place::File(target, before) => (target, Some(before)),
     };

@@ -1,17 +1,17 @@
 mod bundle;
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use crate::files::{Source, walk};
 use crate::hook::HookFiles;
-use crate::listing::{Listing, NameOf, data_file_stem};
+use crate::listing::{Listing, data_file_stem};
 use crate::reader::Reader;
 use crate::settings::settings_files;
-use crate::template::Use;
-use crate::{Agent, LoadError, Problem, Settings, Skill, Tool, Variables, agent_file_stem, yaml};
+use crate::{Agent, LoadError, Problem, Settings, Skill, Tool, Variables, agent_file_stem};
 
 /// A workspace's files. Each is read once, on first use; open the workspace again to see edits.
 pub struct Workspace {
@@ -25,31 +25,84 @@ pub struct Workspace {
     pub(crate) skills: Shelf<Skill>,
 }
 
-/// The definitions of one kind.
+/// A kind of thing that a workspace defines with one file each: a tool, an agent or a skill.
+pub(crate) trait Definition: Sized {
+    const KIND: &str;
+    const FOLDER: &str;
+    /// What to do about a name that no file defines.
+    const ADVICE: &str;
+
+    /// The name that the file at `path` defines, if it is a definition.
+    fn name_of(path: &Path) -> Option<&OsStr>;
+
+    /// Reads as much of the file as it can. The result is usable only if the reader has no errors.
+    fn load(workspace: &Workspace, name: &str, path: &str) -> Result<(Self, Reader), Problem>;
+}
+
+impl Definition for Tool {
+    const KIND: &str = "Tool";
+    const FOLDER: &str = "tools";
+    const ADVICE: &str = "Each file under tools/ is one; `tm tools list` or list_tools names them.";
+
+    fn name_of(path: &Path) -> Option<&OsStr> {
+        data_file_stem(path)
+    }
+
+    fn load(workspace: &Workspace, name: &str, path: &str) -> Result<(Self, Reader), Problem> {
+        let source = workspace.source(path)?;
+        let document = source.parse()?;
+        let service = document.value["request"]["service"].clone();
+        let (tool, mut reader) = Tool::read(name, source, document, workspace.hook_files());
+        if let Some(service) = service.as_str()
+            && let Err(LoadError::NotFound(_)) = workspace.settings.service(service)
+        {
+            let known = workspace.settings.service_names();
+            let help = "Add it under `services` in tm.yaml.";
+            reader.unknown("/request/service", ("service", service), known, help);
+        }
+        Ok((tool, reader))
+    }
+}
+
+impl Definition for Agent {
+    const KIND: &str = "Agent";
+    const FOLDER: &str = "agents";
+    const ADVICE: &str = "Each Markdown file under agents/ is one.";
+
+    fn name_of(path: &Path) -> Option<&OsStr> {
+        agent_file_stem(path)
+    }
+
+    fn load(workspace: &Workspace, key: &str, path: &str) -> Result<(Self, Reader), Problem> {
+        Agent::read(key, workspace.source(path)?, workspace.hook_files())
+    }
+}
+
+impl Definition for Skill {
+    const KIND: &str = "Skill";
+    const FOLDER: &str = "skills";
+    const ADVICE: &str = "Each folder under skills/ with a SKILL.md is one.";
+
+    fn name_of(path: &Path) -> Option<&OsStr> {
+        let folder = path.parent()?.file_name();
+        folder.filter(|_| path.ends_with("SKILL.md"))
+    }
+
+    fn load(workspace: &Workspace, id: &str, path: &str) -> Result<(Self, Reader), Problem> {
+        let max_bytes = workspace.settings.limits.file_size;
+        Skill::read(id, workspace.source(path)?, &workspace.root, max_bytes)
+    }
+}
+
+/// The definitions of one kind, listed and read on first use.
 pub(crate) struct Shelf<T> {
-    kind: &'static str,
-    advice: &'static str,
-    folder: &'static str,
-    name_of: NameOf,
     listing: OnceLock<Listing>,
     loaded: Mutex<HashMap<String, Result<Arc<T>, LoadError>>>,
 }
 
-/// A definition as far as it could be read, with its problems and what its placeholders read.
-pub(crate) type Draft<T> = (T, Reader, Vec<Use>);
-
-impl<T> Shelf<T> {
-    fn new(
-        kind: &'static str,
-        advice: &'static str,
-        folder: &'static str,
-        name_of: NameOf,
-    ) -> Self {
+impl<T: Definition> Shelf<T> {
+    fn new() -> Self {
         Self {
-            kind,
-            advice,
-            folder,
-            name_of,
             listing: OnceLock::new(),
             loaded: Mutex::default(),
         }
@@ -57,7 +110,7 @@ impl<T> Shelf<T> {
 
     pub(crate) fn listing(&self, root: &Path) -> &Listing {
         self.listing
-            .get_or_init(|| Listing::read(root, self.folder, self.name_of))
+            .get_or_init(|| Listing::read(root, T::FOLDER, T::name_of))
     }
 
     fn names(&self, root: &Path) -> impl Iterator<Item = &str> + use<'_, T> {
@@ -65,39 +118,27 @@ impl<T> Shelf<T> {
     }
 
     pub(crate) fn clash(&self, name: &str, paths: &[String]) -> Option<Problem> {
-        let message = format!(
-            "{} define the same {}, `{name}`",
-            paths.join(" and "),
-            self.kind.to_lowercase()
-        );
-        paths
-            .get(1)
-            .map(|second| Problem::in_file(second, message, "Rename or remove one of them."))
+        let second = paths.get(1)?;
+        let kind = T::KIND.to_lowercase();
+        let message = format!("{} define the same {kind}, `{name}`", paths.join(" and "));
+        let help = "Rename or remove one of them.";
+        Some(Problem::in_file(second, message, help))
     }
 
-    fn get(
-        &self,
-        root: &Path,
-        name: &str,
-        read: impl FnOnce(&str) -> Result<Draft<T>, Problem>,
-    ) -> Result<Arc<T>, LoadError> {
+    fn get(&self, workspace: &Workspace, name: &str) -> Result<Arc<T>, LoadError> {
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = loaded.get(name) {
             return known.clone();
         }
-        let Some(paths) = self.listing(root).paths_of(name) else {
-            return Err(LoadError::not_found(
-                self.kind,
-                name,
-                self.names(root),
-                self.advice,
-            ));
+        let Some(paths) = self.listing(&workspace.root).paths_of(name) else {
+            let known = self.names(&workspace.root);
+            return Err(LoadError::not_found(T::KIND, name, known, T::ADVICE));
         };
         let load = || {
             if let Some(problem) = self.clash(name, &paths) {
                 return Err(problem.into());
             }
-            let (definition, reader, _) = read(&paths[0])?;
+            let (definition, reader) = T::load(workspace, name, &paths[0])?;
             match reader.errors(|_| true) {
                 errors if errors.is_empty() => Ok(Arc::new(definition)),
                 errors => Err(LoadError::Broken(errors)),
@@ -110,12 +151,10 @@ impl<T> Shelf<T> {
 impl Workspace {
     /// The nearest folder with a tm.yaml, from `start` upward; else `start`, if it has definitions.
     pub fn find_root(start: &Path) -> Option<PathBuf> {
-        let has_definitions = || {
-            ["tools", "agents", ".tm"]
-                .iter()
-                .any(|folder| start.join(folder).is_dir())
-        };
-        (start.ancestors())
+        let is_here = |folder: &&str| start.join(folder).is_dir();
+        let has_definitions = || ["tools", "agents", ".tm"].iter().any(is_here);
+        start
+            .ancestors()
             .find(|folder| !settings_files(folder).is_empty())
             .or_else(|| has_definitions().then_some(start))
             .map(Path::to_owned)
@@ -135,28 +174,9 @@ impl Workspace {
             environment: environment.map(str::to_owned),
             variables: Variables::load(home, settings.limits.file_size),
             settings,
-            tools: Shelf::new(
-                "Tool",
-                "Each file under tools/ is one; `tm tools list` or list_tools names them.",
-                "tools",
-                data_file_stem,
-            ),
-            agents: Shelf::new(
-                "Agent",
-                "Each Markdown file under agents/ is one.",
-                "agents",
-                agent_file_stem,
-            ),
-            skills: Shelf::new(
-                "Skill",
-                "Each folder under skills/ with a SKILL.md is one.",
-                "skills",
-                |path| {
-                    path.parent()?
-                        .file_name()
-                        .filter(|_| path.ends_with("SKILL.md"))
-                },
-            ),
+            tools: Shelf::new(),
+            agents: Shelf::new(),
+            skills: Shelf::new(),
         })
     }
 
@@ -201,20 +221,13 @@ impl Workspace {
 
     /// Also fails if a part of tm.yaml that the tool needs is broken.
     pub fn tool(&self, name: &str) -> Result<Arc<Tool>, LoadError> {
-        let tool = self
-            .tools
-            .get(&self.root, name, |path| self.draft_tool(name, path))?;
-        if let Some(service) = tool
-            .request
-            .as_ref()
-            .and_then(|request| request.service.as_ref())
+        let tool = self.tools.get(self, name)?;
+        if let Some(request) = &tool.request
+            && let Some(service) = &request.service
         {
             self.settings.service(service)?;
         }
-        let reads_vars = tool
-            .references
-            .iter()
-            .any(|reference| reference.root == "vars")
+        let reads_vars = tool.references.iter().any(|read| read.root == "vars")
             || tool.hooks().any(|hook| hook.body.contains("vars"));
         if reads_vars {
             self.settings.usable()?;
@@ -224,16 +237,14 @@ impl Workspace {
     }
 
     pub fn agent(&self, key: &str) -> Result<Arc<Agent>, LoadError> {
-        self.agents
-            .get(&self.root, key, |path| self.draft_agent(key, path))
+        self.agents.get(self, key)
     }
 
     pub fn skill(&self, id: &str) -> Result<Arc<Skill>, LoadError> {
-        self.skills
-            .get(&self.root, id, |path| self.draft_skill(id, path))
+        self.skills.get(self, id)
     }
 
-    fn source(&self, path: &str) -> Result<Source, Problem> {
+    pub(crate) fn source(&self, path: &str) -> Result<Source, Problem> {
         Source::read(&self.root, path, self.settings.limits.file_size)
     }
 
@@ -244,55 +255,20 @@ impl Workspace {
         }
     }
 
-    pub(crate) fn draft_tool(&self, name: &str, path: &str) -> Result<Draft<Tool>, Problem> {
-        let source = self.source(path)?;
-        let document = yaml::parse(&source, 0..source.text.len())?;
-        let service = document.value["request"]["service"]
-            .as_str()
-            .map(str::to_owned);
-        let (tool, mut reader, uses) = Tool::read(name, source, document, self.hook_files());
-        if let Some(service) = service
-            && let Err(LoadError::NotFound(_)) = self.settings.service(&service)
-        {
-            let help = crate::did_you_mean(&service, self.settings.service_names())
-                .unwrap_or_else(|| "Add it under `services` in tm.yaml.".to_owned());
-            reader.error(
-                "/request/service",
-                format!("there is no service `{service}`"),
-                help,
-            );
-        }
-        Ok((tool, reader, uses))
-    }
-
-    pub(crate) fn draft_agent(&self, key: &str, path: &str) -> Result<Draft<Agent>, Problem> {
-        Agent::read(key, self.source(path)?, self.hook_files())
-    }
-
-    pub(crate) fn draft_skill(&self, id: &str, path: &str) -> Result<Draft<Skill>, Problem> {
-        let max_bytes = self.settings.limits.file_size;
-        let (skill, reader) = Skill::read(id, self.source(path)?, &self.root, max_bytes)?;
-        Ok((skill, reader, Vec::new()))
-    }
-
     /// A number that changes when tm.yaml or a file under tools/ does.
     pub fn tools_stamp(root: &Path) -> u64 {
         let settings = settings_files(root).into_iter().map(|name| root.join(name));
-        let tools = walk(&root.join("tools"))
-            .flatten()
-            .filter(|entry| entry.file_type().is_file());
-        let stamps = settings
-            .chain(tools.map(walkdir::DirEntry::into_path))
-            .map(|path| {
-                let mut hasher = DefaultHasher::new();
-                let metadata = path.metadata().ok();
-                (
-                    metadata.map(|file| (file.len(), file.modified().ok())),
-                    path,
-                )
-                    .hash(&mut hasher);
-                hasher.finish()
-            });
+        let entries = walk(&root.join("tools")).flatten();
+        let files = entries.filter(|entry| entry.file_type().is_file());
+        let tools = files.map(walkdir::DirEntry::into_path);
+        let stamps = settings.chain(tools).map(|path| {
+            let version = path
+                .metadata()
+                .map(|file| (file.len(), file.modified().ok()));
+            let mut hasher = DefaultHasher::new();
+            (version.ok(), path).hash(&mut hasher);
+            hasher.finish()
+        });
         stamps.fold(0, u64::wrapping_add)
     }
 }

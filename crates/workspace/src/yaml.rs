@@ -10,8 +10,9 @@ use granit_parser::{Event, Parser, ScalarStyle, Span, StrInput};
 use serde_json::{Map, Number, Value};
 
 use crate::Problem;
-use crate::document::{Document, Place, child, is_within};
+use crate::document::{Document, Place, is_within};
 use crate::files::Source;
+use crate::json::{child, entries};
 use mistakes::{QUOTE_PLACEHOLDER, is_cut_by_comment, is_hash, stray_text, syntax_help};
 
 const DEEPEST: usize = 128;
@@ -99,10 +100,8 @@ impl<'a> Builder<'a> {
             && !matches!(style, ScalarStyle::DoubleQuoted { .. })
             && let Some((at, c)) = self.escapes.first_in(&self.source.text, span)
         {
-            let message = format!(
-                "this text has the invisible character U+{:04X}",
-                u32::from(c)
-            );
+            let code = u32::from(c);
+            let message = format!("this text has the invisible character U+{code:04X}");
             let help = "Remove it, or put the text in double quotes.";
             return Err(self.problem(at..at, &message, help));
         }
@@ -144,11 +143,7 @@ impl<'a> Builder<'a> {
                 break;
             }
         }
-        let format = if self.source.path.ends_with(".json") {
-            "JSON"
-        } else {
-            "YAML"
-        };
+        let format = if self.is_json() { "JSON" } else { "YAML" };
         let mut problem =
             self.problem(at..at, &format!("this is not valid {format}: {reason}"), "");
         problem.help = syntax_help(problem.source.as_deref().unwrap_or("")).to_owned();
@@ -230,7 +225,7 @@ impl<'a> Builder<'a> {
     /// A value without quotes. An imported document is read as any YAML parser would.
     fn plain(&self, text: &str, span: &Range<usize>, pointer: &str) -> Result<Value, Problem> {
         let value = plain_scalar(text);
-        if self.places.is_none() || self.source.path.ends_with(".json") {
+        if self.places.is_none() || self.is_json() {
             return Ok(value);
         }
         let rest = self.source.text.get(span.end..).unwrap_or_default();
@@ -241,18 +236,17 @@ impl<'a> Builder<'a> {
             let mark = span.end + rest.find('#').unwrap_or(0);
             return Err(self.problem(mark..mark + 1, message, help));
         }
-        Ok(if is_hash(text) && !is_within(pointer, "/request/json") {
-            text.into()
-        } else {
-            value
-        })
+        let stays_text = is_hash(text) && !is_within(pointer, "/request/json");
+        Ok(if stays_text { text.into() } else { value })
     }
 
     /// Python writes these into JSON, and YAML would take them for text. An import passes over them.
     fn is_false_number(&self, text: &str) -> bool {
-        matches!(text, "NaN" | "Infinity" | "-Infinity")
-            && self.source.path.ends_with(".json")
-            && self.places.is_some()
+        matches!(text, "NaN" | "Infinity" | "-Infinity") && self.is_json() && self.places.is_some()
+    }
+
+    fn is_json(&self) -> bool {
+        self.source.path.ends_with(".json")
     }
 
     fn mapping(&mut self, pointer: &str, depth: usize) -> Result<Map<String, Value>, Problem> {
@@ -293,10 +287,8 @@ impl<'a> Builder<'a> {
                 layer => merged.push(layer),
             }
         }
-        for layer in merged {
-            for (key, value) in layer.as_object().into_iter().flatten() {
-                map.entry(key).or_insert_with(|| value.clone());
-            }
+        for (key, value) in merged.iter().flat_map(entries) {
+            map.entry(key).or_insert_with(|| value.clone());
         }
         Ok(map)
     }

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::KnownNames;
 use super::format::{CallFile, ExpectFile, Text, Texts};
-use crate::OutputSchema;
 use crate::hook::check_jq;
 use crate::reader::Reader;
+use crate::{OutputSchema, json};
 
 #[derive(Debug, Default)]
 pub struct Expect {
@@ -104,18 +104,18 @@ impl ExpectFile {
             }
             list
         };
-        let (contains, not_contains) = (
-            texts("contains", self.contains),
-            texts("not_contains", self.not_contains),
-        );
-        let (not_called, jq) = (texts("not_called", self.not_called), texts("jq", self.jq));
+        let contains = texts("contains", self.contains);
+        let not_contains = texts("not_contains", self.not_contains);
+        let not_called = texts("not_called", self.not_called);
+        let jq = texts("jq", self.jq);
         let judge = texts("judge", self.judge.map(Texts::from)).pop();
         let patterns = texts("matches", self.matches);
-        not_called
-            .iter()
-            .for_each(|it| names.check_tool(reader, &format!("{at}/not_called"), it));
-        jq.iter()
-            .for_each(|filter| check_jq(reader, &format!("{at}/jq"), filter));
+        for pattern in &not_called {
+            names.check_tool(reader, &format!("{at}/not_called"), pattern);
+        }
+        for filter in &jq {
+            check_jq(reader, &format!("{at}/jq"), filter);
+        }
         if self.schema.as_ref().is_some_and(|it| it.is_empty()) {
             let help = "Describe the result, or remove the key.";
             reader.error(
@@ -125,16 +125,11 @@ impl ExpectFile {
             );
         }
         // A cell of a CSV file is always text.
-        let error = self.error.map(|it| {
-            it.as_str()
-                .and_then(|text| text.to_lowercase().parse().ok())
-                .map_or(it, Value::Bool)
+        let error = self.error.map(|cell| {
+            let flag = json::text(&cell).to_lowercase().parse();
+            flag.map_or(cell, Value::Bool)
         });
-        if error
-            .as_ref()
-            .and_then(Value::as_str)
-            .is_some_and(|text| text.trim().is_empty())
-        {
+        if matches!(&error, Some(Value::String(text)) if text.trim().is_empty()) {
             reader.error(
                 &format!("{at}/error"),
                 "`error` has an empty text",
@@ -161,7 +156,7 @@ impl ExpectFile {
                 .map(Box::new),
             error: error
                 .filter(|_| !only_succeeds)
-                .map(|it| it.as_str().unwrap_or_default().to_owned()),
+                .map(|it| json::text(&it).to_owned()),
             judge,
             result: self.result,
             snapshot: self.snapshot,
@@ -186,24 +181,14 @@ impl CallFile {
     fn check(self, reader: &mut Reader, at: &str, names: &KnownNames<'_>) -> Value {
         let tool = reader.require(at, "tool", self.tool, "Name the tool that is called.");
         let tool = tool.map(Text::into_string);
-        tool.iter()
-            .for_each(|name| names.check_tool(reader, &format!("{at}/tool"), name));
-        if tool.as_ref().is_some_and(|name| name.contains(['*', '?'])) {
-            reader.error(
-                &format!("{at}/tool"),
-                "a call names one tool",
-                "Globs are for `not_called`.",
-            );
+        if let Some(name) = &tool {
+            let at = format!("{at}/tool");
+            names.check_tool(reader, &at, name);
+            if name.contains(['*', '?']) {
+                reader.error(&at, "a call names one tool", "Globs are for `not_called`.");
+            }
         }
-        let parts = [
-            ("tool", json!(tool)),
-            ("args", json!(self.args)),
-            ("status", json!(self.status)),
-        ];
-        parts
-            .into_iter()
-            .filter(|(_, value)| !value.is_null())
-            .collect()
+        json::without_nulls(json!({"tool": tool, "args": self.args, "status": self.status}))
     }
 }
 
@@ -217,11 +202,8 @@ fn with_upper_case_method(mut request: Value) -> Value {
 fn compile(reader: &mut Reader, at: &str, pattern: &str) -> Option<Regex> {
     let report = |error: regex::Error| {
         let text = error.to_string();
-        let reason = text
-            .lines()
-            .last()
-            .unwrap_or_default()
-            .trim_start_matches("error: ");
+        let last_line = text.lines().last().unwrap_or_default();
+        let reason = last_line.trim_start_matches("error: ");
         reader.error(
             at,
             format!("bad regular expression: {reason}"),

@@ -16,11 +16,11 @@ use toolmill_text::plain_text;
 pub use expect::Expect;
 pub(crate) use format::TestFile;
 
-use crate::document::child;
-use crate::files::Source;
+use crate::json::{self, child};
 use crate::listing::{Listing, data_file_stem};
+use crate::problem::suggest;
 use crate::reader::Reader;
-use crate::{FileKind, Problem, Workspace, did_you_mean, matches_tool, server_of, yaml};
+use crate::{FileKind, Problem, ProviderKind, Workspace, matches_tool, server_of};
 use format::{CaseFile, Mock, Mocks, Text, Texts};
 use rows::Table;
 
@@ -71,47 +71,31 @@ pub struct KnownNames<'a> {
 
 impl KnownNames<'_> {
     fn check_tool(&self, reader: &mut Reader, at: &str, pattern: &str) {
-        let known = || {
-            self.workspace
-                .tool_names()
-                .chain(self.other_tools.iter().map(String::as_str))
-        };
+        let others = || self.other_tools.iter().map(String::as_str);
+        let known = || self.workspace.tool_names().chain(others());
+        let settings = self.workspace.settings();
         // Only a running server can say which tools it has, and a glob may mean any server's.
-        let servers = self.workspace.settings().mcp_server_names();
+        let servers = settings.mcp_server_names();
         let may_be_served = server_of(pattern, &servers).is_some()
             || (pattern.starts_with('*') && !servers.is_empty());
-        let is_cli = |name| {
-            (self.workspace.settings().provider(name))
-                .is_ok_and(|it| it.kind == crate::ProviderKind::Cli)
-        };
-        let is_own_tool_of_cli = pattern
-            .split_once(':')
-            .is_some_and(|(name, _)| is_cli(name));
+        let prefix = pattern.split_once(':').map(|(prefix, _)| prefix);
+        let provider = prefix.and_then(|name| settings.provider(name).ok());
+        let is_own_tool_of_cli = provider.is_some_and(|found| found.kind == ProviderKind::Cli);
         if !may_be_served
             && !is_own_tool_of_cli
             && !known().any(|name| name == pattern || matches_tool(pattern, name))
         {
-            let help = did_you_mean(pattern, known())
-                .unwrap_or_else(|| "`tm tools list` names them.".to_owned());
-            reader.report_at(
-                at,
-                reader.fragment_span(at, pattern),
-                format!("there is no tool `{pattern}`"),
-                help,
-            );
+            let span = reader.fragment_span(at, pattern);
+            let help = suggest(pattern, known(), "`tm tools list` names them.");
+            reader.report_at(at, span, format!("there is no tool `{pattern}`"), help);
         }
     }
 
     fn check_agent(&self, reader: &mut Reader, at: &str, key: &str) {
-        let known = || {
-            self.workspace
-                .agent_keys()
-                .chain(self.other_agents.iter().map(String::as_str))
-        };
+        let others = || self.other_agents.iter().map(String::as_str);
+        let known = || self.workspace.agent_keys().chain(others());
         if !known().any(|name| name == key) {
-            let help = did_you_mean(key, known())
-                .unwrap_or_else(|| "`tm agents list` names them.".to_owned());
-            reader.error(at, format!("there is no agent `{key}`"), help);
+            reader.unknown(at, ("agent", key), known(), "`tm agents list` names them.");
         }
     }
 
@@ -133,12 +117,8 @@ impl KnownNames<'_> {
     }
 
     fn read_file(&self, path: &str, cases: &mut Vec<Case>) -> Result<Reader, Problem> {
-        let source = Source::read(
-            self.workspace.root(),
-            path,
-            self.workspace.settings().limits.file_size,
-        )?;
-        let document = yaml::parse(&source, 0..source.text.len())?;
+        let source = self.workspace.source(path)?;
+        let document = source.parse()?;
         let (mut reader, mut file): (_, TestFile) =
             Reader::read(source, document, FileKind::Test.schema());
         if file.cases.is_empty() && !reader.has_errors("") {
@@ -173,15 +153,9 @@ impl KnownNames<'_> {
 }
 
 fn mentions_row(value: &Value) -> bool {
-    match value {
-        Value::String(text) => text
-            .split("{{")
-            .skip(1)
-            .any(|rest| rest.trim_start().starts_with("row.")),
-        Value::Array(items) => items.iter().any(mentions_row),
-        Value::Object(fields) => fields.values().any(mentions_row),
-        _ => false,
-    }
+    let texts = json::all_texts(value);
+    let mut placeholders = texts.iter().flat_map(|text| text.split("{{").skip(1));
+    placeholders.any(|rest| rest.trim_start().starts_with("row."))
 }
 
 struct Reading<'a> {
@@ -198,18 +172,12 @@ struct Reading<'a> {
 impl Reading<'_> {
     fn entry(&mut self, at: &str, written: Value) {
         let (from, line) = self.position;
-        let start = self
-            .reader
-            .value_span(&format!("{at}/name"))
-            .start
-            .max(from);
+        let name = format!("{at}/name");
+        let start = self.reader.value_span(&name).start.max(from);
         let passed = self.reader.source.text.get(from..start).unwrap_or_default();
         self.position = (start, line + passed.matches('\n').count());
-        let (name, message, help) = (
-            format!("{at}/name"),
-            "the case has {{ row... }} and no `data`",
-            "Add `data: FILE`, whose rows fill it in, or `data: null` if it is text.",
-        );
+        let message = "the case has {{ row... }} and no `data`";
+        let help = "Add `data: FILE`, whose rows fill it in, or `data: null` if it is text.";
         match written["data"].as_str() {
             None if self.reader.mentions(&format!("{at}/data")) => self.case(at, written, false),
             None if mentions_row(&written) => self.reader.key_error(&name, message, help),
@@ -224,11 +192,8 @@ impl Reading<'_> {
                 if let Err(reason) = self.rows(at, path, &written) {
                     let help =
                         "Correct the data or the case. The path starts at this file's folder.";
-                    self.reader.error(
-                        &format!("{at}/data"),
-                        format!("{path} cannot be used: {reason}"),
-                        help,
-                    );
+                    let message = format!("{path} cannot be used: {reason}");
+                    self.reader.error(&format!("{at}/data"), message, help);
                 }
             }
         }
@@ -264,11 +229,8 @@ impl Reading<'_> {
         let mut case: CaseFile = match serde_json::from_value(written) {
             Ok(case) => case,
             Err(error) => {
-                return reader.error(
-                    at,
-                    format!("the case cannot be read: {error}"),
-                    "Compare it with `tm schema test`.",
-                );
+                let message = format!("the case cannot be read: {error}");
+                return reader.error(at, message, "Compare it with `tm schema test`.");
             }
         };
         let name = reader.require(at, "name", case.name.take(), "Give each case a name.");
@@ -282,12 +244,8 @@ impl Reading<'_> {
                 "Rename one: recordings are found by name.",
             );
         }
-        let expect = (case.expect.take().unwrap_or_default()).check(
-            reader,
-            &format!("{at}/expect"),
-            self.names,
-            &name,
-        );
+        let written = case.expect.take().unwrap_or_default();
+        let expect = written.check(reader, &format!("{at}/expect"), self.names, &name);
         let repeat = case.repeat.unwrap_or(1);
         let min_pass = case.min_pass.unwrap_or(repeat);
         if min_pass > repeat {
@@ -297,21 +255,19 @@ impl Reading<'_> {
                 "Lower it, or raise `repeat`.",
             );
         }
-        let mocks = std::mem::take(&mut case.mocks)
-            .into_iter()
-            .map(|(tool, mocks)| {
-                let mocks = self.mocks(&child(&format!("{at}/mocks"), &tool), &tool, mocks);
-                (tool, mocks)
-            });
-        let (mocks, user) = (mocks.collect(), case.user.take().map(Text::into_string));
+        let mut mocks = IndexMap::new();
+        for (tool, written) in &case.mocks {
+            let at = child(&format!("{at}/mocks"), tool);
+            mocks.insert(tool.clone(), self.mocks(&at, tool, written));
+        }
+        let user = case.user.take().map(Text::into_string);
         let Some(subject) = self.subject(at, &name, case) else {
             return;
         };
-        let (file, line) = (self.file.clone(), self.position.1);
         self.cases.push(Case {
             name,
-            file,
-            line,
+            file: self.file.clone(),
+            line: self.position.1,
             subject,
             user,
             mocks,
@@ -324,10 +280,8 @@ impl Reading<'_> {
 
     fn subject(&mut self, at: &str, name: &str, case: CaseFile) -> Option<Subject> {
         let reader = &mut self.reader;
-        let (place, agent, tool) = match (
-            case.agent.map(Text::into_string),
-            case.tool.map(Text::into_string),
-        ) {
+        let agent = case.agent.map(Text::into_string);
+        let (place, agent, tool) = match (agent, case.tool.map(Text::into_string)) {
             (None, None) => ("", self.defaults.agent.clone(), self.defaults.tool.clone()),
             (agent, tool) => (at, agent, tool),
         };
@@ -336,12 +290,8 @@ impl Reading<'_> {
                 self.names
                     .check_agent(reader, &format!("{place}/agent"), &key);
                 let inputs = Some(Texts::list(case.input)).filter(|it| !it.is_empty());
-                let inputs = reader.require(
-                    at,
-                    "input",
-                    inputs,
-                    &format!("Give '{name}' the user's message, or a list of them."),
-                )?;
+                let help = format!("Give '{name}' the user's message, or a list of them.");
+                let inputs = reader.require(at, "input", inputs, &help)?;
                 return Some(Subject::Agent { key, inputs });
             }
             (None, Some(name)) if case.input.is_none() => {
@@ -379,12 +329,11 @@ impl Reading<'_> {
         None
     }
 
-    fn mocks(&mut self, at: &str, tool: &str, Mocks(written): Mocks) -> Vec<Value> {
+    fn mocks(&mut self, at: &str, tool: &str, Mocks(written): &Mocks) -> Vec<Value> {
         let workspace = self.names.workspace;
         let is_served = server_of(tool, &workspace.settings().mcp_server_names()).is_some();
         if !is_served && !workspace.has_tool(tool) {
-            let help = did_you_mean(tool, workspace.tool_names())
-                .unwrap_or_else(|| "Name a file under tools/.".to_owned());
+            let help = suggest(tool, workspace.tool_names(), "Name a file under tools/.");
             self.reader
                 .key_error(at, format!("there is no tool `{tool}`"), help);
         } else if workspace.tool(tool).is_ok_and(|it| it.request.is_none()) {
@@ -394,12 +343,8 @@ impl Reading<'_> {
                 "Remove the mock.",
             );
         }
-        let list = if written.is_array() {
-            written
-        } else {
-            json!([written])
-        };
-        let mocks = Vec::<Mock>::deserialize(list).unwrap_or_default();
+        let mocks = json::one_or_many(written).iter().map(Mock::deserialize);
+        let mocks: Vec<_> = mocks.collect::<Result<_, _>>().unwrap_or_default();
         if mocks.is_empty() {
             self.reader.key_error(
                 at,
@@ -411,11 +356,8 @@ impl Reading<'_> {
             if mock.timeout {
                 return json!({"error": "The request timed out. Check the server, or raise `timeout`."});
             }
-            let headers: Value = mock
-                .headers
-                .into_iter()
-                .map(|(name, value)| (name.to_lowercase(), value))
-                .collect();
+            let lower_case = |(name, value): (String, String)| (name.to_lowercase(), value);
+            let headers: Value = mock.headers.into_iter().map(lower_case).collect();
             json!({"status": mock.status.unwrap_or(200), "headers": headers, "body": mock.body})
         };
         mocks.into_iter().map(response).collect()

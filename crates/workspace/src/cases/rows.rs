@@ -7,8 +7,9 @@ use toolmill_script::{Reference, Template};
 use toolmill_text::{decode, excerpt, human_bytes};
 
 use super::sheet;
+use crate::files::unix_line_ends;
 use crate::filling::{evaluate, fill_strings, fill_template};
-use crate::{decode_text, read_at_most};
+use crate::{decode_text, json, read_at_most};
 
 const LARGEST: u64 = 64 << 20;
 
@@ -32,7 +33,8 @@ impl Table {
         if !path.is_file() {
             return Err("there is no such file".to_owned());
         }
-        let bytes = (std::fs::File::open(path).and_then(|file| read_at_most(file, LARGEST)))
+        let bytes = std::fs::File::open(path)
+            .and_then(|file| read_at_most(file, LARGEST))
             .map_err(|error| error.to_string())?
             .ok_or_else(|| format!("it is larger than {}", human_bytes(LARGEST)))?;
         // Spreadsheets save plain "CSV" in the code page of their locale.
@@ -42,7 +44,7 @@ impl Table {
             decode_text(&bytes)
                 .map_err(|line| format!("line {line} is not UTF-8 or UTF-16 text"))?
         };
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let text = unix_line_ends(&text);
         let table = if is_csv {
             sheet::read(&text, &columns_read(case))?
         } else {
@@ -55,9 +57,8 @@ impl Table {
     }
 
     fn json_lines(text: &str) -> Result<Self, String> {
-        let rows: Result<Vec<Map<_, _>>, _> = serde_json::Deserializer::from_str(text)
-            .into_iter()
-            .collect();
+        let lines = serde_json::Deserializer::from_str(text).into_iter();
+        let rows: Result<Vec<Map<_, _>>, _> = lines.collect();
         let rows = rows.map_err(|error| format!("each line must be a JSON object: {error}"))?;
         let columns: indexmap::IndexSet<_> = rows.iter().flat_map(Map::keys).cloned().collect();
         Ok(Self {
@@ -74,8 +75,8 @@ impl Table {
         let [whole, present] =
             [row, present].map(|row| Map::from_iter([("row".to_owned(), row.into())]));
         let fill = |text: &str, may_read_args: bool| {
-            let template = Template::parse(text)
-                .map_err(|error| format!("bad placeholder: {}", error.message))?;
+            let template =
+                Template::parse(text).map_err(|error| format!("bad placeholder: {error}"))?;
             fill_template(&template, |expression| {
                 let reads = expression.references();
                 if may_read_args
@@ -87,18 +88,12 @@ impl Table {
                 }
                 reads.iter().try_for_each(|read| self.check(read))?;
                 // A null counts as a missing key, unless it is passed on as it is.
-                evaluate(
-                    expression,
-                    if expression.is_plain_path() {
-                        &whole
-                    } else {
-                        &present
-                    },
-                )
+                let is_passed_on = expression.is_plain_path();
+                evaluate(expression, if is_passed_on { &whole } else { &present })
             })
         };
         let mut filled = Map::new();
-        for (key, value) in case.as_object().into_iter().flatten() {
+        for (key, value) in json::entries(case) {
             let value = fill_strings(value, &|text| fill(text, key == "mocks"))?;
             filled.extend(value.map(|value| (key.clone(), value)));
         }
@@ -124,18 +119,9 @@ impl Table {
 
 /// The columns that the placeholders in `value` read. `fill` reports those that do not parse.
 pub(super) fn columns_read(value: &Value) -> Vec<String> {
-    match value {
-        Value::String(text) if text.contains("{{") => {
-            let template = Template::parse(text).ok();
-            let expressions = template.iter().flat_map(Template::expressions);
-            let reads = expressions.flat_map(|it| it.references());
-            reads
-                .filter(|read| read.root == "row")
-                .filter_map(|read| read.name.clone())
-                .collect()
-        }
-        Value::Array(items) => items.iter().flat_map(columns_read).collect(),
-        Value::Object(map) => map.values().flat_map(columns_read).collect(),
-        _ => Vec::new(),
-    }
+    let texts = json::all_texts(value).into_iter();
+    let templates: Vec<_> = texts.flat_map(Template::parse).collect();
+    let reads = templates.iter().flat_map(Template::references);
+    let of_row = reads.filter(|read| read.root == "row");
+    of_row.filter_map(|read| read.name.clone()).collect()
 }

@@ -18,21 +18,16 @@ pub(super) fn read(text: &str, wanted: &[String]) -> Result<Table, String> {
     };
     let delimiter_of = |line: &str| declared.unwrap_or_else(|| commonest_separator(line));
     let is_header = |(_, line): &(usize, &str)| {
-        let cells = || {
-            line.split(delimiter_of(line))
-                .map(|it| it.trim().trim_matches('"'))
-        };
-        (wanted.iter()).all(|name| cells().any(|cell| is_alike(cell, name)))
+        let cells = line.split(delimiter_of(line));
+        let cells = cells.map(|cell| cell.trim().trim_matches('"'));
+        let is_named = |name: &String| cells.clone().any(|cell| is_alike(cell, name));
+        wanted.iter().all(is_named)
     };
-    let lines = || {
-        let all = text
-            .lines()
-            .enumerate()
-            .skip(usize::from(declared.is_some()));
-        all.filter(|(_, line)| !line.trim().is_empty())
-            .take(LONGEST_TITLE)
-    };
-    let (above, header) = (lines().find(is_header).or_else(|| lines().next())).unwrap_or_default();
+    let lines = text.lines().enumerate().skip(declared.is_some().into());
+    let lines = lines.filter(|(_, line)| !line.trim().is_empty());
+    let top: Vec<_> = lines.take(LONGEST_TITLE).collect();
+    let found = top.iter().copied().find(is_header);
+    let (above, header) = found.or(top.first().copied()).unwrap_or_default();
     let delimiter = delimiter_of(header);
     let is_spaced = header.contains(&format!("{delimiter} "));
     let body = text.splitn(above + 1, '\n').last().unwrap_or_default();
@@ -68,11 +63,8 @@ fn checked(text: &str, delimiter: char, is_spaced: bool, above: usize) -> Result
             ('"', Some(_)) if chars.next_if_eq(&'"').is_some() => kept.push('"'),
             ('"', Some(from)) => {
                 // Then this one opens a cell of a later row.
-                if from < line
-                    && chars
-                        .peek()
-                        .is_some_and(|it| ![delimiter, '\n'].contains(it))
-                {
+                let is_inside_cell = |next: &char| ![delimiter, '\n'].contains(next);
+                if from < line && chars.peek().is_some_and(is_inside_cell) {
                     return unclosed(from);
                 }
                 opened = None;

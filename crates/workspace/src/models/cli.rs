@@ -6,9 +6,9 @@ use serde::Deserialize;
 use toolmill_script::Template;
 
 use super::ProviderFile;
-use crate::document::child;
+use crate::json::child;
 use crate::reader::Reader;
-use crate::template::{Placeholders, reserved_objection};
+use crate::template::reserved_objection;
 
 /// The programs that Toolmill knows how to drive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -50,7 +50,7 @@ pub struct Cli {
 }
 
 /// The arguments that carry each input to the program, with {{ value }} where it goes.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields, rename = "CliInputs")]
 pub struct CliInputs<T> {
     pub model: Option<T>,
@@ -67,25 +67,8 @@ pub struct CliInputs<T> {
     pub prompt_file: Option<T>,
 }
 
-impl<T> Default for CliInputs<T> {
-    fn default() -> Self {
-        Self {
-            model: None,
-            effort: None,
-            persona: None,
-            persona_file: None,
-            mcp_config: None,
-            prompt: None,
-            prompt_file: None,
-        }
-    }
-}
-
 fn check_carriers(reader: &mut Reader, at: &str, written: &[String]) -> Vec<Template> {
-    let mut placeholders = Placeholders::over(&["value"]);
-    let arguments: Vec<_> = (written.iter().enumerate())
-        .filter_map(|(index, text)| placeholders.text(reader, &format!("{at}/{index}"), text))
-        .collect();
+    let arguments = reader.apart(&["value"], |reader| reader.templates(at, written));
     let expressions = || arguments.iter().flat_map(Template::expressions);
     let is_sound =
         expressions().count() > 0 && expressions().all(|it| it.source().trim() == "value");
@@ -102,14 +85,9 @@ impl CliInputs<Vec<String>> {
             ("persona", &self.persona, &self.persona_file),
             ("prompt", &self.prompt, &self.prompt_file),
         ] {
-            if text.is_some() && file.is_some() {
-                let message = format!("`{key}` does not go with `{key}_file`");
-                reader.key_error(
-                    &child(at, key),
-                    message,
-                    "Keep one. A file may be any size.",
-                );
-            }
+            let both = [(key, text.is_some() && file.is_some())];
+            let reason = format!("does not go with `{key}_file`");
+            reader.refuse(at, &both, &reason, "Keep one. A file may be any size.");
         }
         let mut check = |key, written: Option<Vec<String>>| {
             Some(check_carriers(reader, &child(at, key), &written?))
@@ -126,22 +104,11 @@ impl CliInputs<Vec<String>> {
     }
 }
 
-/// What a provider's entry says about its program.
-pub(super) struct CliFile {
-    pub known: Option<KnownCli>,
-    pub command: Option<String>,
-    pub args: Vec<String>,
-    pub headless_args: Vec<String>,
-    pub env: IndexMap<String, String>,
-    pub takes: Option<CliInputs<Vec<String>>>,
-    pub account_variable: Option<String>,
-}
-
-impl CliFile {
-    /// Reports the keys that a model API has no use for.
-    pub(super) fn refuse(&self, reader: &mut Reader, at: &str) {
-        let given = [
-            ("based_on", self.known.is_some()),
+impl ProviderFile {
+    /// Reports the keys of a coding CLI in the entry of a model API.
+    pub(super) fn refuse_cli_keys(&self, reader: &mut Reader, at: &str) {
+        let keys = [
+            ("based_on", self.based_on.is_some()),
             ("command", self.command.is_some()),
             ("args", !self.args.is_empty()),
             ("headless_args", !self.headless_args.is_empty()),
@@ -149,101 +116,70 @@ impl CliFile {
             ("takes", self.takes.is_some()),
             ("account_variable", self.account_variable.is_some()),
         ];
-        for (key, _) in given.iter().filter(|(_, is_given)| *is_given) {
-            let message = format!("`{key}` is only for a coding CLI");
-            reader.key_error(&child(at, key), message, "Remove it, or set `kind: cli`.");
+        let help = "Remove it, or set `kind: cli`.";
+        reader.refuse(at, &keys, "is only for a coding CLI", help);
+    }
+
+    /// Reports the keys of a model API that would silently do nothing in the entry of a CLI.
+    pub(super) fn refuse_api_keys(&self, reader: &mut Reader, at: &str, known: Option<KnownCli>) {
+        let headers = [("headers", !self.headers.is_empty())];
+        let help = "Remove it. Set headers in the program's own configuration, or through `env`.";
+        reader.refuse(at, &headers, "does not reach a coding CLI", help);
+        if known.is_some() {
+            return;
+        }
+        let reason = "does not reach this program";
+        let help = "Put it under `env`, in the variable that the program reads.";
+        reader.refuse(at, &[("base_url", self.base_url.is_some())], reason, help);
+        reader.refuse(at, &[("api_key", self.api_key.is_some())], reason, help);
+        for (id, account) in &self.accounts {
+            let at = child(&child(at, "accounts"), id);
+            reader.refuse(&at, &[("api_key", account.api_key.is_some())], reason, help);
+            if account.config_dir.is_some() && self.account_variable.is_none() {
+                let message = "`config_dir` needs the provider's `account_variable`";
+                let help = "Name the variable from which the program takes this folder.";
+                reader.key_error(&child(&at, "config_dir"), message, help);
+            }
         }
     }
 
-    pub(super) fn check(
-        self,
+    pub(super) fn check_cli(
+        &self,
         reader: &mut Reader,
         at: &str,
-        placeholders: &mut Placeholders,
+        known: Option<KnownCli>,
     ) -> Option<Cli> {
-        let mut command = self.command.filter(|it| !it.trim().is_empty());
-        if self.known.is_none() {
+        let command = self.command.as_ref().filter(|text| !text.trim().is_empty());
+        if known.is_none() {
             let help = "Add the program to start, or `based_on` with claude, codex, gemini-cli or opencode.";
-            command = reader.require(at, "command", command, help);
-        }
-        for (key, is_given) in [
-            ("takes", self.takes.is_some()),
-            ("account_variable", self.account_variable.is_some()),
-        ] {
-            if is_given && self.known.is_some() {
-                let message = format!("`{key}` does not go with a built-in CLI");
-                let help = "Remove it. `args` and `env` add to what the program is given.";
-                reader.key_error(&child(at, key), message, help);
-            }
+            reader.require(at, "command", command, help);
+        } else {
+            let keys = [
+                ("takes", self.takes.is_some()),
+                ("account_variable", self.account_variable.is_some()),
+            ];
+            let help = "Remove it. `args` and `env` add to what the program is given.";
+            reader.refuse(at, &keys, "does not go with a built-in CLI", help);
         }
         if let Some(name) = &self.account_variable {
             check_variable(reader, &child(at, "account_variable"), name);
         }
-        let env = (self.env.into_iter())
-            .filter_map(|(name, text)| {
-                let at = child(&child(at, "env"), &name);
-                check_variable(reader, &at, &name);
-                Some((name, placeholders.text(reader, &at, &text)?))
-            })
-            .collect();
-        let mut text =
-            |key: &str, text: &str| placeholders.text(reader, &format!("{at}/{key}"), text);
-        let mut list = |key: &str, written: &[String]| {
-            (written.iter().enumerate())
-                .filter_map(|(index, arg)| text(&format!("{key}/{index}"), arg))
-                .collect()
+        let env = self.env.iter().filter_map(|(name, text)| {
+            let at = child(&child(at, "env"), name);
+            check_variable(reader, &at, name);
+            Some((name.clone(), reader.template(&at, text)?))
+        });
+        let takes = self.takes.clone().unwrap_or_default();
+        let cli = Cli {
+            based_on: known.map(KnownCli::name),
+            env: env.collect(),
+            args: reader.templates(&child(at, "args"), &self.args),
+            headless_args: reader.templates(&child(at, "headless_args"), &self.headless_args),
+            command: command.and_then(|text| reader.template(&child(at, "command"), text)),
+            takes: takes.check(reader, &child(at, "takes")),
+            account_variable: self.account_variable.clone(),
         };
-        let args = list("args", &self.args);
-        let headless_args = list("headless_args", &self.headless_args);
-        let command = command.and_then(|command| text("command", &command));
-        let takes = (self.takes.unwrap_or_default()).check(reader, &child(at, "takes"));
-        (self.known.is_some() || command.is_some()).then_some(Cli {
-            based_on: self.known.map(KnownCli::name),
-            command,
-            args,
-            headless_args,
-            env,
-            takes,
-            account_variable: self.account_variable,
-        })
-    }
-}
-
-/// Reports the keys of a CLI's entry that would silently do nothing.
-pub(super) fn refuse_unused(
-    file: &ProviderFile,
-    reader: &mut Reader,
-    at: &str,
-    known: Option<KnownCli>,
-) {
-    if !file.headers.is_empty() {
-        let help = "Remove it. Set headers in the program's own configuration, or through `env`.";
-        reader.key_error(
-            &child(at, "headers"),
-            "`headers` does not reach a coding CLI",
-            help,
-        );
-    }
-    if known.is_some() {
-        return;
-    }
-    let mut unused = vec![
-        (at.to_owned(), "base_url", file.base_url.is_some()),
-        (at.to_owned(), "api_key", file.api_key.is_some()),
-    ];
-    for (id, account) in &file.accounts {
-        let at = child(&child(at, "accounts"), id);
-        if account.config_dir.is_some() && file.account_variable.is_none() {
-            let message = "`config_dir` needs the provider's `account_variable`";
-            let help = "Name the variable from which the program takes this folder.";
-            reader.key_error(&child(&at, "config_dir"), message, help);
-        }
-        unused.push((at, "api_key", account.api_key.is_some()));
-    }
-    for (at, key, _) in unused.iter().filter(|(.., is_given)| *is_given) {
-        let message = format!("`{key}` does not reach this program");
-        let help = "Put it under `env`, in the variable that the program reads.";
-        reader.key_error(&child(at, key), message, help);
+        (known.is_some() || cli.command.is_some()).then_some(cli)
     }
 }
 

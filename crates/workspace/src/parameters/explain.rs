@@ -21,10 +21,7 @@ pub(super) fn argument_error(
             return None;
         }
         ValidationErrorKind::Required { property } => {
-            let name = dotted(&format!(
-                "{pointer}/{}",
-                toolmill_text::plain_text(property)
-            ));
+            let name = dotted(&format!("{pointer}/{}", crate::json::text(property)));
             format!("The required argument `{name}` is missing.")
         }
         _ if pointer.is_empty() => format!("Invalid arguments: {}.", reason(error)),

@@ -5,8 +5,8 @@ use jsonschema::Validator;
 use jsonschema::error::ValidationErrorKind;
 use serde_json::Value;
 
-use crate::document::child;
-use crate::problem::nearest;
+use crate::json::{TYPES, child, entries};
+use crate::problem::{nearest, quoted_list, suggest};
 use crate::reader::Reader;
 
 const KEYWORDS: &str = "$anchor $comment $defs $dynamicAnchor $dynamicRef $id $ref $schema \
@@ -17,10 +17,6 @@ const KEYWORDS: &str = "$anchor $comment $defs $dynamicAnchor $dynamicRef $id $r
     maxProperties maximum minContains minItems minLength minProperties minimum multipleOf not \
     oneOf pattern patternProperties prefixItems properties propertyNames readOnly required then \
     title type unevaluatedItems unevaluatedProperties uniqueItems writeOnly xml";
-
-const TYPES: [&str; 7] = [
-    "string", "integer", "number", "boolean", "array", "object", "null",
-];
 
 /// Compiles the schema that was written at `pointer`, reporting what is wrong with it.
 pub(super) fn compile_at(reader: &mut Reader, pointer: &str, schema: &Value) -> Option<Validator> {
@@ -53,8 +49,8 @@ enum Part {
 impl Part {
     fn inner(self) -> Self {
         match self {
-            Self::Root | Self::Inner => Self::Inner,
-            Self::Advised => Self::Advised,
+            Self::Root => Self::Inner,
+            other => other,
         }
     }
 
@@ -67,7 +63,7 @@ impl Part {
 }
 
 fn inspect(reader: &mut Reader, pointer: &str, schema: &Value, part: Part) {
-    for (keyword, value) in schema.as_object().into_iter().flatten() {
+    for (keyword, value) in entries(schema) {
         let at = child(pointer, keyword);
         match (keyword.as_str(), value) {
             ("properties" | "$defs" | "definitions", Value::Object(named)) => {
@@ -108,15 +104,9 @@ fn inspect(reader: &mut Reader, pointer: &str, schema: &Value, part: Part) {
                 part.error(reader, &at, message.into(), help.into());
             }
             ("type", Value::String(name)) if !TYPES.contains(&name.as_str()) => {
-                let help = crate::did_you_mean(name, TYPES).unwrap_or_else(|| {
-                    format!("Use one of {}.", crate::problem::quoted_list(TYPES))
-                });
-                part.error(
-                    reader,
-                    &at,
-                    format!("`{name}` is not a JSON Schema type"),
-                    help,
-                );
+                let message = format!("`{name}` is not a JSON Schema type");
+                let help = suggest(name, TYPES, &format!("Use one of {}.", quoted_list(TYPES)));
+                part.error(reader, &at, message, help);
             }
             ("type", Value::Array(names)) if names.contains(&Value::Null) => {
                 let help = "Put \"null\" in quotes.";

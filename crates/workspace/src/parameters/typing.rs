@@ -3,15 +3,14 @@
 use serde_json::Value;
 
 use super::Parameters;
+use crate::json::{list, texts};
 
 impl Parameters {
     /// `text` as the argument `name`. Text that fits no declared type stays text, so that the
     /// `arguments` stage refuses it with the same words as for a model.
     pub fn typed(&self, name: &str, text: &str) -> Value {
-        let schema = self
-            .property(name)
-            .unwrap_or(&self.schema["additionalProperties"]);
-        self.typed_by(schema, text, true)
+        let others = &self.schema["additionalProperties"];
+        self.typed_by(self.property(name).unwrap_or(others), text, true)
     }
 
     /// Whether the argument `name` is a list, so that giving it twice adds to it.
@@ -61,30 +60,17 @@ impl Parameters {
     }
 
     fn types<'a>(&'a self, schema: &'a Value) -> Vec<&'a str> {
-        let names = self
-            .branches(schema)
-            .into_iter()
-            .flat_map(|branch| match &branch["type"] {
-                Value::Array(several) => several.as_slice(),
-                one => std::slice::from_ref(one),
-            });
-        names.filter_map(Value::as_str).collect()
+        let branches = self.branches(schema).into_iter();
+        branches.flat_map(|branch| texts(&branch["type"])).collect()
     }
 
     fn typed_by(&self, schema: &Value, text: &str, may_be_list: bool) -> Value {
         let branches = self.branches(schema);
-        let choices = branches.iter().flat_map(|branch| {
-            branch["enum"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .chain(branch.get("const"))
-        });
-        if let Some(choice) = choices
-            .into_iter()
-            .find(|choice| toolmill_text::plain_text(choice) == text)
-        {
-            return choice.clone();
+        for branch in &branches {
+            let mut choices = list(&branch["enum"]).iter().chain(branch.get("const"));
+            if let Some(choice) = choices.find(|choice| toolmill_text::plain_text(choice) == text) {
+                return choice.clone();
+            }
         }
         let types = self.types(schema);
         let wants = |name: &str| types.contains(&name);
@@ -110,10 +96,8 @@ impl Parameters {
         }
         // Text that opens like JSON and does not parse is a mistake, not a list of one.
         if wants("array") && may_be_list && !text.starts_with('[') {
-            let items = branches
-                .iter()
-                .find_map(|branch| branch.get("items"))
-                .unwrap_or(&Value::Null);
+            let items = branches.iter().find_map(|branch| branch.get("items"));
+            let items = items.unwrap_or(&Value::Null);
             let item = (!text.is_empty()).then(|| self.typed_by(items, text, false));
             return Value::Array(item.into_iter().collect());
         }
@@ -131,13 +115,7 @@ fn loose_number(text: &str) -> Option<Value> {
         return None;
     }
     let digits = digits.trim_start_matches('0');
-    let zero = if digits.is_empty() || digits.starts_with('.') {
-        "0"
-    } else {
-        ""
-    };
-    format!("{sign}{zero}{digits}")
-        .parse()
-        .ok()
-        .map(Value::Number)
+    let needs_zero = digits.is_empty() || digits.starts_with('.');
+    let zero = if needs_zero { "0" } else { "" };
+    serde_json::from_str(&format!("{sign}{zero}{digits}")).ok()
 }

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
+use super::Definition;
 use crate::files::{relative, walk};
 use crate::listing::{Listing, data_file_stem};
 use crate::settings::settings_files;
-use crate::{Hook, Workspace, yaml};
+use crate::{Agent, Hook, Tool, Workspace, json};
 
 const FOLDERS: [&str; 6] = [
     "tools",
@@ -32,8 +33,8 @@ impl Workspace {
         if path.len() > 1024 || parts.iter().any(|part| part.len() > 255) {
             return Some("its path is too long");
         }
-        (parts.into_iter().any(Self::is_private))
-            .then_some(".env, .git and .tm are never published")
+        let is_private = parts.into_iter().any(Self::is_private);
+        is_private.then_some(".env, .git and .tm are never published")
     }
 
     /// Whether a file or folder of this name is never published.
@@ -47,7 +48,10 @@ impl Workspace {
         let below = FOLDERS.iter().flat_map(|folder| walk(&root.join(folder)));
         // What cannot be listed stays in, so that reading it fails and a revision never lacks it unseen.
         let files = below.filter_map(|entry| match entry {
-            Ok(entry) => (entry.file_type().is_file()).then(|| relative(root, entry.path())),
+            Ok(entry) => entry
+                .file_type()
+                .is_file()
+                .then(|| relative(root, entry.path())),
             Err(error) if error.depth() == 0 && !error.path()?.exists() => None,
             Err(error) => Some(relative(root, error.path()?)),
         });
@@ -60,12 +64,12 @@ impl Workspace {
         let root = self.root();
         let mut paths = Vec::new();
         for (name, path) in self.tools.listing(root).definitions() {
-            if let Ok((tool, ..)) = self.draft_tool(name, path) {
+            if let Ok((tool, ..)) = Tool::load(self, name, path) {
                 paths.extend(tool.hooks().map(Hook::path));
             }
         }
         for (key, path) in self.agents.listing(root).definitions() {
-            if let Ok((agent, ..)) = self.draft_agent(key, path) {
+            if let Ok((agent, ..)) = Agent::load(self, key, path) {
                 paths.extend(agent.handler.iter().map(Hook::path));
             }
         }
@@ -78,18 +82,13 @@ impl Workspace {
 
     /// Both places where a test file's `data` is looked for.
     fn data_paths(&self, test_file: &str) -> Vec<PathBuf> {
-        let source = self.source(test_file);
-        let Ok(document) = source.and_then(|it| yaml::parse(&it, 0..it.text.len())) else {
+        let Ok(document) = self.source(test_file).and_then(|source| source.parse()) else {
             return Vec::new();
         };
-        let cases = document.value["cases"].as_array().into_iter().flatten();
+        let cases = json::list(&document.value["cases"]).iter();
         let named = cases.filter_map(|case| case["data"].as_str());
-        let places = |path: &str| {
-            [
-                Path::new(test_file).with_file_name("").join(path),
-                path.into(),
-            ]
-        };
+        let folder = Path::new(test_file).with_file_name("");
+        let places = |path: &str| [folder.join(path), path.into()];
         named.flat_map(places).collect()
     }
 }

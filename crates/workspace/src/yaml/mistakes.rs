@@ -7,27 +7,22 @@ pub(super) const QUOTE_PLACEHOLDER: &str =
 const KEYS_WITHOUT_PROSE: &str = "method service path url base_url provider model preset fallback \
     kind type format agent tool tools role style effect timeout scope period mapping reasoning_effort";
 
+/// The values below these keys are data, which may be any text.
+const KEYS_OF_DATA: &str = "args args_fixture query json form vars body";
+
 /// Whether `rest`, which follows a value without quotes on its line, is more likely a part of that
 /// value than a comment, as in `order #1042`.
 pub(super) fn is_cut_by_comment(pointer: &str, is_text: bool, rest: &str) -> bool {
-    let comment = rest
-        .trim_start_matches([' ', '\t', ':', '-'])
-        .strip_prefix('#');
-    let Some(first) = comment.and_then(|comment| comment.chars().next()) else {
+    let comment = rest.trim_start_matches([' ', '\t', ':', '-']);
+    let Some(first) = comment
+        .strip_prefix('#')
+        .and_then(|text| text.chars().next())
+    else {
         return false;
     };
     let key = pointer.rsplit('/').next().unwrap_or_default();
-    let is_data = [
-        "/args/",
-        "/args_fixture/",
-        "/query/",
-        "/json/",
-        "/form/",
-        "/vars/",
-        "/body/",
-    ]
-    .iter()
-    .any(|holder| pointer.contains(holder));
+    let holds_value = |holder| pointer.contains(&format!("/{holder}/"));
+    let is_data = KEYS_OF_DATA.split(' ').any(holds_value);
     let may_be_prose = is_data || !KEYS_WITHOUT_PROSE.split(' ').any(|known| known == key);
     if is_text {
         may_be_prose && !first.is_whitespace() && first != '#'
