@@ -1,7 +1,9 @@
 //! A tool's `parameters`, as they are collected.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use toolmill_text::head;
+
+use toolmill_workspace::is_made_of;
 
 use crate::names;
 
@@ -21,14 +23,11 @@ impl Arguments {
         schema: Value,
         is_required: bool,
     ) -> String {
-        let spelt = (wanted.replace("<=", "_lte").replace(">=", "_gte"))
-            .replace('<', "_lt")
-            .replace('>', "_gt");
-        let is_safe = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-        let safe = match spelt.chars().all(is_safe) {
-            true => spelt,
-            false => names::safe(&spelt, "-."),
-        };
+        let spelt = wanted.replace("<=", "_lte").replace(">=", "_gte");
+        let mut safe = spelt.replace('<', "_lt").replace('>', "_gt");
+        if !is_made_of(&safe, "_-.") {
+            safe = names::safe(&safe, "-.");
+        }
         // A leading `-` would make it a flag of `tm test-tool`.
         let safe = match safe.trim_start_matches('-') {
             "" => place,
@@ -39,24 +38,25 @@ impl Arguments {
             name = format!("{place}_{}", head(safe, 48));
         }
         while self.properties.contains_key(&name) {
-            let start = head(&name, 56).to_owned();
-            name = format!(
-                "{start}_{}",
-                names::digest(&format!("{name}{}", self.properties.len()), 4)
-            );
+            let digest = names::digest(&format!("{name}{}", self.properties.len()), 4);
+            name = format!("{}_{digest}", head(&name, 56));
         }
         self.properties.insert(name.clone(), schema);
         self.required.extend(is_required.then(|| name.clone()));
         name
     }
 
+    /// Adds a required argument that is any text, and returns its name.
+    pub(crate) fn add_text(&mut self, wanted: &str, place: &str) -> String {
+        self.add(wanted, place, json!({"type": "string"}), true)
+    }
+
     pub(crate) fn schema(&self) -> Option<Value> {
-        let mut schema = Map::new();
-        schema.insert("properties".to_owned(), self.properties.clone().into());
+        let mut schema = json!({"properties": self.properties});
         if !self.required.is_empty() {
-            schema.insert("required".to_owned(), self.required.clone().into());
+            schema["required"] = json!(self.required);
         }
-        (!self.properties.is_empty()).then(|| schema.into())
+        (!self.properties.is_empty()).then_some(schema)
     }
 }
 

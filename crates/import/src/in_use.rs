@@ -15,13 +15,9 @@ pub struct VariableUse {
 }
 
 impl VariablesInUse<'_> {
-    pub(crate) fn readers<'a>(
-        &'a self,
-        variable: &'a str,
-    ) -> impl Iterator<Item = &'a VariableUse> {
-        self.readings
-            .iter()
-            .filter(move |it| it.variable == variable)
+    pub(crate) fn readers(&self, variable: &str) -> impl Iterator<Item = &VariableUse> {
+        let readings = self.readings.iter();
+        readings.filter(move |reading| reading.variable == variable)
     }
 
     pub(crate) fn is_free(&self, variable: &str) -> bool {

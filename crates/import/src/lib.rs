@@ -53,7 +53,5 @@ pub struct Skipped {
 
 /// Whether `text`, which import wrote, reads the variable `name`.
 pub fn reads_variable(text: &str, name: &str) -> bool {
-    [format!("secrets.{name} "), format!("env.{name} ")]
-        .iter()
-        .any(|read| text.contains(read))
+    text.contains(&format!("secrets.{name} ")) || text.contains(&format!("env.{name} "))
 }

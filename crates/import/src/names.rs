@@ -7,6 +7,11 @@ use toolmill_text::{excerpt, head, hex};
 pub(crate) const LONGEST: usize = 64;
 const LONGEST_SERVICE: usize = 32;
 
+/// Whether `word` is among those that spaces separate in `list`.
+pub(crate) fn is_among(list: &str, word: &str) -> bool {
+    list.split(' ').any(|known| known == word)
+}
+
 pub(crate) fn digest(text: &str, digits: usize) -> String {
     head(&hex(&Sha256::digest(text)), digits).to_owned()
 }
@@ -47,8 +52,7 @@ pub(crate) fn service_from_title(title: &str) -> String {
     let title = safe(title.split('(').next().unwrap_or_default(), "").to_lowercase();
     let words = title.split('_').filter(|word| {
         let number = word.strip_prefix('v').unwrap_or(word);
-        !FILLERS.split(' ').any(|filler| filler == *word)
-            && !number.chars().all(|c| c.is_ascii_digit())
+        !is_among(FILLERS, word) && !number.chars().all(|c| c.is_ascii_digit())
     });
     let name = words.take(2).collect::<Vec<_>>().join("_");
     let name = head(&name, 24).trim_end_matches('_');
@@ -61,18 +65,17 @@ pub(crate) fn service_from_title(title: &str) -> String {
 
 /// It names a folder and begins the names of tools and variables, where `tm` is reserved.
 pub(crate) fn service(name: &str) -> Result<String, String> {
-    let is_safe = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
     let is_fit = name.len() <= LONGEST_SERVICE
         && name.starts_with(|c: char| c.is_ascii_alphabetic())
         && name.ends_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(is_safe)
+        && toolmill_workspace::is_made_of(name, "_-")
         && !name.contains("__")
         && !["tm", "tm_database", "node_modules"].contains(&name.to_lowercase().as_str());
-    match is_fit {
-        true => Ok(name.to_owned()),
-        false => Err(format!(
-            "'{}' cannot name a service. Give --service up to {LONGEST_SERVICE} letters, digits, `_` and `-`, starting with a letter; `tm` is reserved.",
-            excerpt(name, 60)
-        )),
+    if is_fit {
+        return Ok(name.to_owned());
     }
+    let name = excerpt(name, 60);
+    Err(format!(
+        "'{name}' cannot name a service. Give --service up to {LONGEST_SERVICE} letters, digits, `_` and `-`, starting with a letter; `tm` is reserved."
+    ))
 }

@@ -1,6 +1,8 @@
 //! Placeholders, and text that must not become one.
 
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::Value;
+use toolmill_text::excerpt;
 
 pub(crate) fn secret(variable: &str) -> String {
     format!("{{{{ secrets.{variable} }}}}")
@@ -22,42 +24,36 @@ pub(crate) fn argument(name: &str) -> String {
 
 /// A template that gives exactly `text`.
 pub(crate) fn literal(text: &str) -> String {
-    match text.contains("{{") {
-        true => text.replace('{', "{{ '{' }}"),
-        false => text.to_owned(),
+    if !text.contains("{{") {
+        return text.to_owned();
     }
+    text.replace('{', "{{ '{' }}")
 }
 
 /// For a URL's path or query, where an escape means the same as a brace.
 pub(crate) fn in_url(text: &str) -> String {
-    const ESCAPED: &percent_encoding::AsciiSet = &percent_encoding::CONTROLS
-        .add(b'{')
-        .add(b'}')
-        .add(b' ')
-        .add(b'\\');
-    percent_encoding::utf8_percent_encode(text, ESCAPED).to_string()
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'{').add(b'}').add(b' ').add(b'\\');
+    utf8_percent_encode(text, ESCAPED).to_string()
 }
 
 /// A tool file's maps take no key with braces, and there is no way to quote them.
 pub(crate) fn key(name: &str) -> Result<String, String> {
-    match name.contains("{{") || name.len() > 256 {
-        true => Err(format!(
-            "the field name {} is too long, or would read as a placeholder",
-            Value::from(toolmill_text::excerpt(name, 60))
-        )),
-        false => Ok(name.to_owned()),
+    if !name.contains("{{") && name.len() <= 256 {
+        return Ok(name.to_owned());
     }
+    let name = Value::from(excerpt(name, 60));
+    Err(format!(
+        "the field name {name} is too long, or would read as a placeholder"
+    ))
 }
 
 /// The name of a header or of a cookie.
 pub(crate) fn token(name: &str) -> Result<String, String> {
-    match http::HeaderName::from_bytes(name.as_bytes()) {
-        Ok(_) => key(name),
-        Err(_) => Err(format!(
-            "{} cannot be the name of a header or a cookie",
-            Value::from(toolmill_text::excerpt(name, 60))
-        )),
+    if http::HeaderName::from_bytes(name.as_bytes()).is_ok() {
+        return key(name);
     }
+    let name = Value::from(excerpt(name, 60));
+    Err(format!("{name} cannot be the name of a header or a cookie"))
 }
 
 /// The user's own `--base-url`, which may hold placeholders but no credentials.

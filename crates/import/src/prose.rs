@@ -24,10 +24,8 @@ static MARKUP: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         (r"(?m)^#+ .*$", ""),
         (r"\. See [a-z ]{0,40}(below|above)[a-z ]{0,30}\.", "."),
     ];
-    let rules = rules.into_iter();
-    rules
-        .filter_map(|(pattern, with)| Some((Regex::new(pattern).ok()?, with)))
-        .collect()
+    let compile = |(pattern, with)| Some((Regex::new(pattern).ok()?, with));
+    rules.into_iter().filter_map(compile).collect()
 });
 
 /// The first paragraph, in whole sentences within `most` bytes where that can be.
@@ -84,9 +82,6 @@ pub(crate) fn first_sentence(text: &str) -> &str {
 /// Each start of `text` that is whole sentences, and is followed by more.
 fn sentence_ends(text: &str) -> impl Iterator<Item = &str> {
     let ends = text.match_indices(". ").map(|(at, _)| &text[..=at]);
-    ends.filter(|start| {
-        !["e.g.", "i.e.", " vs."]
-            .iter()
-            .any(|it| start.ends_with(it))
-    })
+    let abbreviations = ["e.g.", "i.e.", " vs."];
+    ends.filter(move |start| !abbreviations.iter().any(|short| start.ends_with(short)))
 }

@@ -1,6 +1,7 @@
 //! Adds services to tm.yaml as text, so that its comments and layout stay.
 
 use serde_json::{Map, Value, json};
+use toolmill_workspace::json::{child, entries};
 use toolmill_workspace::{Problem, locate, parse_data};
 
 use crate::yaml;
@@ -29,7 +30,7 @@ impl Settings {
     }
 
     pub fn services(&self) -> impl Iterator<Item = (&String, &Value)> {
-        self.value["services"].as_object().into_iter().flatten()
+        entries(&self.value["services"])
     }
 
     /// The edit counts only if the file then reads as before, plus the service.
@@ -49,7 +50,7 @@ impl Settings {
         Err(format!(
             "The service cannot be added to {} without disturbing it, so nothing was written. Put this under `services`, then import again:\n{}",
             self.file,
-            yaml::block(&entry, 2, 2).trim_end()
+            yaml::block(&entry.into(), 2, 2).trim_end()
         ))
     }
 
@@ -80,33 +81,25 @@ impl Settings {
         let Some(first) = first else {
             // `services:`, `services: {}` or `services: null`, perhaps with a comment after it.
             let colon = key.end + text[key.end..].find(':')? + 1;
-            let end = text[colon..]
-                .find(['\r', '\n'])
-                .map_or(text.len(), |at| colon + at);
-            let comment = text[colon..end]
-                .find(" #")
-                .map_or("", |at| &text[colon + at..end]);
+            let rest = text[colon..].split(['\r', '\n']).next()?;
+            let end = colon + rest.len();
+            let comment = rest.find(" #").map_or("", |at| &rest[at..]);
             let lines = self.lines(entry, own + 2, 2);
             return Some(self.spliced(colon..end, &format!("{comment}\n{}", lines.trim_end())));
         };
-        let pointer = format!("/services/{}", first.replace('~', "~0").replace('/', "~1"));
+        let pointer = child("/services", first);
         let indent = self.indent_at(locate(text, &pointer)?.0?.start);
         let end = self.end_of_block(key.start, own);
-        let line_break = if text[..end].ends_with('\n') {
-            ""
-        } else {
-            "\n"
-        };
+        let ends_line = text[..end].ends_with('\n');
+        let line_break = if ends_line { "" } else { "\n" };
         let lines = self.lines(entry, indent, indent.saturating_sub(own).max(1));
         Some(self.spliced(end..end, &format!("{line_break}{lines}")))
     }
 
     fn lines(&self, entry: &Map<String, Value>, indent: usize, step: usize) -> String {
         let service = |(name, service): (&String, &Value)| {
-            let fields = service
-                .as_object()
-                .map(|it| yaml::block(it, indent + step, step));
-            format!("{:indent$}{name}:\n{}", "", fields.unwrap_or_default())
+            let fields = yaml::block(service, indent + step, step);
+            format!("{:indent$}{name}:\n{fields}", "")
         };
         entry.iter().map(service).collect()
     }
@@ -128,13 +121,9 @@ impl Settings {
 
     /// As the first entry of the map that opens at `open`, where no comma has to be found.
     fn in_braces(&self, open: usize, entry: &Map<String, Value>) -> String {
-        let rest = &self.text[open + 1..];
-        let next = self.text.len() - rest.trim_start().len();
-        let comma = if rest.trim_start().starts_with('}') {
-            ""
-        } else {
-            ","
-        };
+        let rest = self.text[open + 1..].trim_start();
+        let next = self.text.len() - rest.len();
+        let comma = if rest.starts_with('}') { "" } else { "," };
         let inserted = if self.text[open..next].contains('\n') {
             let line_start = self.text[..next].rfind('\n').map_or(0, |at| at + 1);
             let margin = &self.text[line_start..next];
@@ -172,10 +161,8 @@ impl Settings {
 
     fn spliced(&self, range: std::ops::Range<usize>, with: &str) -> String {
         let mut text = self.text.clone();
-        match text.contains("\r\n") {
-            true => text.replace_range(range, &with.replace('\n', "\r\n")),
-            false => text.replace_range(range, with),
-        }
+        let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
+        text.replace_range(range, &with.replace('\n', line_end));
         text
     }
 }

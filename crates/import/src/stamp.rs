@@ -15,11 +15,8 @@ fn fingerprint(operation: &str, text: &str) -> String {
 
 pub(crate) fn operation(method: &str, path: &str) -> String {
     let path = in_url(toolmill_text::head(path, 200));
-    let path = path
-        .replace("%7B", "{")
-        .replace("%7D", "}")
-        .replace("{{", "%7B%7B");
-    format!("{method} {path}")
+    let path = path.replace("%7B", "{").replace("%7D", "}");
+    format!("{method} {}", path.replace("{{", "%7B%7B"))
 }
 
 pub(crate) fn stamped(method: &str, path: &str, text: &str) -> String {

@@ -1,18 +1,18 @@
 //! YAML as a person would write it: short things on one line, long text folded.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
+use toolmill_workspace::json::{entries, list};
 
 const WIDTH: usize = 100;
 
 /// A whole file. It is read back, so that a fault here cannot write one that means something else.
 pub(crate) fn file(value: &Value) -> Result<String, String> {
     let mut text = String::new();
-    for (key, item) in value.as_object().into_iter().flatten() {
-        match item {
-            Value::Object(map) if ["parameters", "request"].contains(&key.as_str()) => {
-                text += &format!("{key}:\n{}", block(map, 2, 2));
-            }
-            _ => Writer { step: 2 }.entry(&mut text, key, item, 0),
+    for (key, item) in entries(value) {
+        if item.is_object() && ["parameters", "request"].contains(&key.as_str()) {
+            text += &format!("{key}:\n{}", block(item, 2, 2));
+        } else {
+            Writer { step: 2 }.entry(&mut text, key, item, 0);
         }
     }
     match toolmill_workspace::parse_data("", &text) {
@@ -23,7 +23,7 @@ pub(crate) fn file(value: &Value) -> Result<String, String> {
 }
 
 /// One entry a line, at `indent`, and `step` further in for each level.
-pub(crate) fn block(map: &Map<String, Value>, indent: usize, step: usize) -> String {
+pub(crate) fn block(map: &Value, indent: usize, step: usize) -> String {
     let mut text = String::new();
     Writer { step }.entries(&mut text, map, indent);
     text
@@ -34,8 +34,8 @@ struct Writer {
 }
 
 impl Writer {
-    fn entries(&self, text: &mut String, map: &Map<String, Value>, indent: usize) {
-        for (key, value) in map {
+    fn entries(&self, text: &mut String, map: &Value, indent: usize) {
+        for (key, value) in entries(map) {
             self.entry(text, key, value, indent);
         }
     }
@@ -45,8 +45,7 @@ impl Writer {
         text.push_str(&head);
         let room = WIDTH.saturating_sub(head.len() + 1);
         let inner = indent + self.step;
-        let is_a_list_of_fields =
-            key == "properties" && value.as_object().is_some_and(|it| !it.is_empty());
+        let is_a_list_of_fields = key == "properties" && entries(value).next().is_some();
         match value {
             Value::String(long) if long.len() > room && can_fold(long) => {
                 text.push_str(" >-\n");
@@ -69,7 +68,7 @@ impl Writer {
             other => !other.is_object() && !other.is_array(),
         };
         match value {
-            Value::Object(map) => self.entries(text, map, indent),
+            Value::Object(_) => self.entries(text, value, indent),
             Value::Array(items) if items.iter().all(is_word) => {
                 let words = items.iter().enumerate().map(|(index, item)| {
                     let open = if index == 0 { "[" } else { "" };
@@ -79,7 +78,7 @@ impl Writer {
                 wrap(text, words, indent);
             }
             _ => {
-                for item in value.as_array().into_iter().flatten() {
+                for item in list(value) {
                     *text += &format!("{:indent$}- ", "");
                     let mut lines = String::new();
                     match flow(item, WIDTH.saturating_sub(indent + 2)) {
@@ -106,22 +105,18 @@ fn wrap(text: &mut String, words: impl Iterator<Item = String>, indent: usize) {
     *text += &format!("{:indent$}{line}\n", "");
 }
 
-/// Of a list, or with their keys of a map.
-type Items<'a> = Box<dyn Iterator<Item = (Option<&'a String>, &'a Value)> + 'a>;
-
 /// On one line, unless it is a map or a list that needs more than `room`.
 fn flow(value: &Value, room: usize) -> Option<String> {
-    let (brackets, items): (_, Items<'_>) = match value {
+    let brackets = match value {
         Value::String(text) => return Some(scalar(text, true)),
-        Value::Array(items) => (['[', ']'], Box::new(items.iter().map(|it| (None, it)))),
-        Value::Object(map) => (
-            ['{', '}'],
-            Box::new(map.iter().map(|(key, it)| (Some(key), it))),
-        ),
+        Value::Array(_) => ['[', ']'],
+        Value::Object(_) => ['{', '}'],
         other => return Some(other.to_string()),
     };
+    let items = list(value).iter().map(|item| (None, item));
+    let fields = entries(value).map(|(key, item)| (Some(key), item));
     let mut line = String::from(brackets[0]);
-    for (index, (key, item)) in items.enumerate() {
+    for (index, (key, item)) in items.chain(fields).enumerate() {
         line += if index == 0 { "" } else { ", " };
         line.extend(key.map(|key| scalar(key, true) + ": "));
         line += &flow(item, room.checked_sub(line.len())?)?;

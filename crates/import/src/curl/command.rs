@@ -4,6 +4,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
 use super::words::{CURLY, CURLY_QUOTES};
+use crate::names::is_among;
 
 /// Options that say nothing about the request itself.
 const IGNORED: &str = "-s -S -v -i -L -f -g -N -O -J -4 -6 -# -q --silent --show-error --verbose \
@@ -16,6 +17,9 @@ const IGNORED_WITH_VALUE: &str = "-o -w -m -c -D --output --write-out --max-time
 const LOST: &str = "-k -n --insecure --netrc --digest --ntlm --negotiate --anyauth";
 const LOST_WITH_VALUE: &str =
     "-x -U -E --proxy --proxy-user --cert --key --cacert --capath --resolve --aws-sigv4";
+
+const NO_COLON: &str = "A header has no colon. Write it as -H 'Name: value'.";
+const MIXED_BODIES: &str = "The command mixes kinds of body. Keep one of -d, -d @FILE and -F.";
 
 pub(super) struct Command {
     pub method: String,
@@ -37,11 +41,12 @@ pub(super) enum Content {
 
 pub(super) enum Part {
     Text(String, String),
-    File {
-        name: String,
-        filename: String,
-        content_type: Option<String>,
-    },
+    File(String, FilePart),
+}
+
+pub(super) struct FilePart {
+    pub filename: String,
+    pub content_type: Option<String>,
 }
 
 #[derive(Default)]
@@ -66,10 +71,9 @@ pub(super) fn read(words: &[String]) -> Result<Command, String> {
     };
     let mut words = words.iter().peekable();
     if words.next_if(is_curl).is_none() {
-        return Err(
-            "That is not a curl command. Pass one that starts with `curl`, in quotes or on stdin."
-                .to_owned(),
-        );
+        let message =
+            "That is not a curl command. Pass one that starts with `curl`, in quotes or on stdin.";
+        return Err(message.to_owned());
     }
     let mut options = Options::default();
     while let Some(word) = words.next() {
@@ -104,7 +108,7 @@ impl Options {
         name: &str,
         value: impl FnOnce() -> Option<&'a str>,
     ) -> Result<(), String> {
-        let is_in = |list: &str| list.split(' ').any(|known| known == name);
+        let is_in = |list: &str| is_among(list, name);
         let value = || {
             value()
                 .ok_or_else(|| format!("The option {name} has no value. Copy the whole command."))
@@ -134,11 +138,7 @@ impl Options {
                     (Some((_, removed)), _) if removed.trim().is_empty() => {}
                     (Some((name, text)), _) => self.header(name, text),
                     (None, Some(empty)) => self.header(empty, ""),
-                    (None, None) => {
-                        return Err(
-                            "A header has no colon. Write it as -H 'Name: value'.".to_owned()
-                        );
-                    }
+                    (None, None) => return Err(NO_COLON.to_owned()),
                 },
             },
             "-d" | "--data" | "--data-ascii" | "--data-binary" | "--data-raw" | "--json" => {
@@ -155,12 +155,11 @@ impl Options {
                     return reads_a_file();
                 }
                 let encoded = format!("{key}={}", utf8_percent_encode(text, NON_ALPHANUMERIC));
-                let fields = if name == "--url-query" {
-                    &mut self.query
-                } else {
-                    &mut self.data
-                };
-                fields.push(encoded.trim_start_matches('=').to_owned());
+                let encoded = encoded.trim_start_matches('=').to_owned();
+                match name {
+                    "--url-query" => self.query.push(encoded),
+                    _ => self.data.push(encoded),
+                }
             }
             "-F" | "--form" | "--form-string" => {
                 self.parts.push(part(value()?, name == "--form-string")?)
@@ -175,9 +174,8 @@ impl Options {
                 self.notes.push(format!("The tool does without {name}."));
             }
             _ => {
-                let name = name
-                    .split(|c: char| !c.is_ascii_alphanumeric() && c != '-')
-                    .next();
+                let is_foreign = |c: char| !c.is_ascii_alphanumeric() && c != '-';
+                let name = name.split(is_foreign).next();
                 let name = toolmill_text::head(name.unwrap_or_default(), 24);
                 return Err(format!(
                     "Import does not know the curl option {name}. Remove it."
@@ -208,20 +206,14 @@ impl Options {
         }
         self.query.splice(0..0, url.query().map(str::to_owned));
         url.set_query(Some(&self.query.join("&")));
-        let has_type = self
-            .headers
-            .iter()
-            .any(|(name, _)| name.eq_ignore_ascii_case("content-type"));
+        let has_type = has_header(&self.headers, "content-type");
         if !has_type && self.is_json {
             self.header("Content-Type", "application/json");
         } else if !has_type && (!self.data.is_empty() || (self.has_file && !self.is_upload)) {
             const FORM: &str = "application/x-www-form-urlencoded";
             self.header("Content-Type", FORM);
-            if self
-                .data
-                .first()
-                .is_some_and(|data| data.starts_with(['{', '[', '<']))
-            {
+            let is_markup = |data: &String| data.starts_with(['{', '[', '<']);
+            if self.data.first().is_some_and(is_markup) {
                 self.notes.push(format!(
                     "The command names no Content-Type, so the tool sends {FORM}, as curl does."
                 ));
@@ -234,11 +226,7 @@ impl Options {
             }
             (true, true, true) => Content::File,
             (true, false, false) => Content::Parts(self.parts),
-            _ => {
-                return Err(
-                    "The command mixes kinds of body. Keep one of -d, -d @FILE and -F.".to_owned(),
-                );
-            }
+            _ => return Err(MIXED_BODIES.to_owned()),
         };
         let implied = match content {
             Content::Nothing => "GET",
@@ -247,10 +235,9 @@ impl Options {
         };
         let method = self.method.unwrap_or_else(|| implied.to_owned());
         if !toolmill_workspace::METHODS.contains(&method.as_str()) {
-            return Err(
-                "The value of -X is not an HTTP method. Use GET, POST, PUT, PATCH or DELETE."
-                    .to_owned(),
-            );
+            let message =
+                "The value of -X is not an HTTP method. Use GET, POST, PUT, PATCH or DELETE.";
+            return Err(message.to_owned());
         }
         Ok(Command {
             method,
@@ -263,31 +250,34 @@ impl Options {
     }
 }
 
+pub(super) fn has_header(headers: &[(String, String)], wanted: &str) -> bool {
+    let mut names = headers.iter().map(|(name, _)| name);
+    names.any(|name| name.eq_ignore_ascii_case(wanted))
+}
+
 fn part(written: &str, is_literal: bool) -> Result<Part, String> {
-    let (name, value) = written
-        .split_once('=')
-        .ok_or("A form part has no name. Write it as -F name=value.")?;
+    const NO_NAME: &str = "A form part has no name. Write it as -F name=value.";
+    let (name, value) = written.split_once('=').ok_or(NO_NAME)?;
     let unquoted = |text: &str| {
         let inside = text.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
         inside.map_or_else(|| text.to_owned(), |it| it.replace("\\\"", "\""))
     };
-    let Some(file) = value.strip_prefix(['@', '<']).filter(|_| !is_literal) else {
-        let text = match is_literal {
-            true => value.to_owned(),
-            false => unquoted(value.split(";type=").next().unwrap_or(value)),
-        };
+    if is_literal {
+        return Ok(Part::Text(name.to_owned(), value.to_owned()));
+    }
+    let Some(file) = value.strip_prefix(['@', '<']) else {
+        let text = unquoted(value.split(";type=").next().unwrap_or(value));
         return Ok(Part::Text(name.to_owned(), text));
     };
     let detail = |key: &str| {
         file.split(';')
-            .find_map(|it| it.trim().strip_prefix(key))
-            .map(unquoted)
+            .find_map(|part| part.trim().strip_prefix(key))
     };
     let path = unquoted(file.split(';').next().unwrap_or(file));
     let own_name = path.rsplit(['/', '\\']).next().unwrap_or_default();
-    Ok(Part::File {
-        name: name.to_owned(),
-        filename: detail("filename=").unwrap_or_else(|| own_name.to_owned()),
-        content_type: detail("type="),
-    })
+    let file = FilePart {
+        filename: detail("filename=").map_or_else(|| own_name.to_owned(), unquoted),
+        content_type: detail("type=").map(unquoted),
+    };
+    Ok(Part::File(name.to_owned(), file))
 }

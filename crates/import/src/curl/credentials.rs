@@ -2,8 +2,9 @@
 //! than a key in git.
 
 use serde_json::Value;
+use toolmill_workspace::is_made_of;
 
-use crate::names;
+use crate::names::{self, is_among};
 
 const WORDS: &str = "apikey auth authentication authorization bearer cookie credential credentials \
     csrf cvc cvv hmac jwt key otp pass passcode passphrase pin pw pwd session sessionid sid sig \
@@ -41,17 +42,11 @@ const PREFIXES: [&str; 16] = [
 
 pub(super) fn is_named_as_one(name: &str) -> bool {
     let snake = names::snake(name);
-    let has = |list: &str| {
-        snake
-            .split('_')
-            .any(|word| list.split(' ').any(|known| known == word))
-    };
-    let ends_so = snake
-        .split('_')
-        .any(|word| ENDINGS.iter().any(|it| word.ends_with(it)));
-    let is_about_one = ["_type", "_name", "_url", "_uri", "_method"]
-        .iter()
-        .any(|it| snake.ends_with(it));
+    let has = |list: &str| snake.split('_').any(|word| is_among(list, word));
+    let has_ending = |word: &str| ENDINGS.iter().any(|ending| word.ends_with(ending));
+    let ends_so = snake.split('_').any(has_ending);
+    let last_word = snake.rsplit_once('_').map_or("", |(_, last)| last);
+    let is_about_one = is_among("type name url uri method", last_word);
     let is_harmless = has(HARMLESS) && !has("api secret password auth session access private");
     (has(WORDS) || ends_so) && !is_about_one && !is_harmless
 }
@@ -93,21 +88,14 @@ pub(super) fn is_long_hex(text: &str) -> bool {
 pub(super) fn is_random_value(name: &str, text: &str) -> bool {
     const ORDINARY: &str = "after before commit cursor guid hash id ids ref sha since uuid";
     let name = names::snake(name);
-    let is_ordinary = |word: &str| {
-        ORDINARY
-            .split(' ')
-            .chain(HARMLESS.split(' '))
-            .any(|it| it == word)
-    };
+    let is_ordinary = |word: &str| is_among(ORDINARY, word) || is_among(HARMLESS, word);
     // A `+` that was not escaped has become a space.
     let is_padded = text.ends_with('=');
-    let is_part =
-        |c: char| c.is_ascii_alphanumeric() || "+/=_-.~".contains(c) || (c == ' ' && is_padded);
-    let is_unbroken = text.len() >= 32
-        && text.chars().all(|c| c.is_ascii_alphanumeric())
-        && text.contains(|c: char| c.is_ascii_digit());
+    let punctuation = if is_padded { "+/=_-.~ " } else { "+/=_-.~" };
+    let is_unbroken =
+        text.len() >= 32 && is_made_of(text, "") && text.contains(|c: char| c.is_ascii_digit());
     !name.split('_').any(is_ordinary)
-        && text.chars().all(is_part)
+        && is_made_of(text, punctuation)
         && (is_path_segment(text)
             || is_unbroken
             || is_long_hex(text)

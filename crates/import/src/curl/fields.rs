@@ -1,9 +1,12 @@
 //! A command's query and body as arguments, with its values as their fixture.
 
+use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 use toolmill_text::plain_text;
 
-use super::command::{Content, Part};
+use toolmill_workspace::json::texts;
+
+use super::command::{Content, FilePart, Part};
 use super::credentials;
 use super::secrets::Secrets;
 use crate::arguments::Arguments;
@@ -21,10 +24,7 @@ pub(super) struct Fields<'a> {
 impl Fields<'_> {
     /// Of a query or a form. A key that is repeated is a list.
     pub(super) fn encoded(&mut self, text: &str, place: &str) -> Result<Value, String> {
-        if percent_encoding::percent_decode_str(text)
-            .decode_utf8()
-            .is_err()
-        {
+        if percent_decode_str(text).decode_utf8().is_err() {
             return Err(format!(
                 "The {place} has an escape such as %E9 that is not UTF-8, and a tool sends only that. Write the character itself."
             ));
@@ -35,27 +35,20 @@ impl Fields<'_> {
     }
 
     fn map(&mut self, fields: Map<String, Value>, place: &str) -> Result<Value, String> {
-        let field = |(name, value): (String, Value)| {
+        let mut templates = Map::new();
+        for (name, value) in fields {
             let name = key(&name).map_err(|_| ODD_NAME)?;
             if self.arguments.properties.len() + self.secrets.variables.len() > MOST_FIELDS {
                 return Err(format!(
                     "The command has more than {MOST_FIELDS} fields. Shorten it."
                 ));
             }
-            let texts = value
-                .as_array()
-                .map_or(std::slice::from_ref(&value), Vec::as_slice);
-            let mut texts = texts.iter().filter_map(Value::as_str);
-            let is_secret =
-                place == "query" && texts.any(|it| credentials::is_random_value(&name, it));
+            let is_random = |text| credentials::is_random_value(&name, text);
+            let is_secret = place == "query" && texts(&value).any(is_random);
             let template = self.field(&name, value, place, is_secret)?;
-            Ok((name, template))
-        };
-        fields
-            .into_iter()
-            .map(field)
-            .collect::<Result<Map<_, _>, _>>()
-            .map(Value::Object)
+            templates.insert(name, template);
+        }
+        Ok(templates.into())
     }
 
     /// A value with a credential somewhere inside it is taken apart.
@@ -70,24 +63,17 @@ impl Fields<'_> {
             return Ok(self.argument(name, place, value, false).into());
         }
         Ok(match value {
-            Value::Object(fields) => {
+            Value::Object(mut fields) => {
                 let is_secret = is_secret || credentials::is_named_as_one(name);
-                let field = |(inner, value): (String, Value)| {
-                    let inner = key(&inner).map_err(|_| ODD_NAME)?;
-                    let template = self.field(&inner, value, place, is_secret)?;
-                    Ok::<_, String>((inner, template))
-                };
-                fields
-                    .into_iter()
-                    .map(field)
-                    .collect::<Result<Map<_, _>, _>>()?
-                    .into()
+                for (inner, value) in &mut fields {
+                    key(inner).map_err(|_| ODD_NAME)?;
+                    *value = self.field(inner, value.take(), place, is_secret)?;
+                }
+                fields.into()
             }
             Value::Array(items) => {
-                let items = items
-                    .into_iter()
-                    .map(|item| self.field(name, item, place, is_secret));
-                items.collect::<Result<_, _>>()?
+                let template = |item| self.field(name, item, place, is_secret);
+                items.into_iter().map(template).collect::<Result<_, _>>()?
             }
             plain @ (Value::Null | Value::Bool(_)) => plain,
             secret => {
@@ -106,9 +92,8 @@ impl Fields<'_> {
         value: Value,
         is_required: bool,
     ) -> String {
-        let name = self
-            .arguments
-            .add(name, place, shape(&value, 3), is_required);
+        let schema = shape(&value, 3);
+        let name = self.arguments.add(name, place, schema, is_required);
         self.arguments.examples.insert(name.clone(), value);
         argument(&name)
     }
@@ -148,13 +133,9 @@ impl Fields<'_> {
                     ("form", self.encoded(&text, "body")?)
                 }
                 _ if credentials::is_in_text(&text) => {
-                    self.notes.push(
-                        "The body seems to hold a credential, so it is not in the fixture."
-                            .to_owned(),
-                    );
-                    let name =
-                        self.arguments
-                            .add("body", "request", json!({"type": "string"}), true);
+                    let note = "The body seems to hold a credential, so it is not in the fixture.";
+                    self.notes.push(note.to_owned());
+                    let name = self.arguments.add_text("body", "request");
                     ("text", argument(&name).into())
                 }
                 _ => (
@@ -168,19 +149,14 @@ impl Fields<'_> {
     fn parts(&mut self, parts: Vec<Part>) -> Result<Value, String> {
         let texts = parts.iter().filter_map(|part| match part {
             Part::Text(name, text) => Some((name.clone(), text.clone())),
-            Part::File { .. } => None,
+            Part::File(..) => None,
         });
         let mut all = self.map(gathered(texts), "body")?;
         for part in parts {
-            if let Part::File {
-                name,
-                filename,
-                content_type,
-            } = part
-            {
+            if let Part::File(name, upload) = part {
                 let name = key(&name).map_err(|_| ODD_NAME)?;
-                let mut file = json!({"filename": literal(&filename)});
-                if let Some(content_type) = content_type {
+                let mut file = json!({"filename": literal(&upload.filename)});
+                if let Some(content_type) = upload.content_type {
                     file["content_type"] = literal(&content_type).into();
                 }
                 file["base64"] = self.bytes(&name).into();
@@ -220,20 +196,16 @@ fn copied_parts(text: &str) -> Vec<Part> {
         let (head, content) = section.split_once("\r\n\r\n")?;
         let quoted = |key: &str| Some(head.split_once(key)?.1.split('"').next()?.to_owned());
         let name = quoted("; name=\"")?;
-        let content_type = head
-            .lines()
-            .find_map(|it| it.strip_prefix("Content-Type: "));
-        Some(match quoted("; filename=\"") {
-            Some(filename) => Part::File {
-                name,
-                filename,
-                content_type: content_type.map(str::to_owned),
-            },
-            None => Part::Text(
-                name,
-                content.strip_suffix("\r\n").unwrap_or(content).to_owned(),
-            ),
-        })
+        let Some(filename) = quoted("; filename=\"") else {
+            let text = content.strip_suffix("\r\n").unwrap_or(content);
+            return Some(Part::Text(name, text.to_owned()));
+        };
+        let type_of = |line: &str| line.strip_prefix("Content-Type: ").map(str::to_owned);
+        let file = FilePart {
+            filename,
+            content_type: head.lines().find_map(type_of),
+        };
+        Some(Part::File(name, file))
     };
     text.split(boundary).filter_map(part).collect()
 }
@@ -257,10 +229,8 @@ fn shape(value: &Value, levels: usize) -> Value {
         }
         Value::Object(fields) if levels == 0 || fields.is_empty() => json!({"type": "object"}),
         Value::Object(fields) => {
-            let shapes = fields
-                .iter()
-                .map(|(name, it)| (name.clone(), shape(it, levels - 1)));
-            json!({"type": "object", "properties": shapes.collect::<Map<_, _>>()})
+            let field = |(name, inner)| (name, shape(inner, levels - 1));
+            json!({"type": "object", "properties": fields.iter().map(field).collect::<Value>()})
         }
     }
 }

@@ -2,11 +2,13 @@
 
 use serde_json::{Map, Value, json};
 
-use super::command::Command;
+use toolmill_workspace::json::{entries, text};
+
+use super::command::{Command, has_header};
 use super::credentials;
 use super::secrets::Secrets;
-use crate::arguments::present;
-use crate::placeholders::{literal, token};
+use crate::names::is_among;
+use crate::placeholders::{literal, secret, token};
 
 /// What a client sets for itself.
 const OWN_HEADERS: &str =
@@ -32,12 +34,12 @@ impl Headers {
         existing: Option<&Value>,
     ) -> Result<Self, String> {
         let mut headers = Self::default();
-        let is_browser = (command.headers.iter()).any(|(name, value)| {
+        let is_browser = command.headers.iter().any(|(name, value)| {
             name.to_lowercase().starts_with("sec-") || value.starts_with("Mozilla/")
         });
         for (name, value) in &command.headers {
             let lowered = name.to_lowercase();
-            let is_in = |list: &str| list.split(' ').any(|known| known == lowered);
+            let is_in = |list: &str| is_among(list, &lowered);
             let is_noise = is_browser && (is_in(BROWSER_HEADERS) || lowered.starts_with("sec-"));
             if is_in(OWN_HEADERS) || is_noise || (lowered == "accept" && value == "*/*") {
                 continue;
@@ -55,14 +57,9 @@ impl Headers {
         let url = &command.url;
         let in_url = (!url.username().is_empty() || url.password().is_some())
             .then(|| format!("{}:{}", url.username(), url.password().unwrap_or_default()));
-        let has_own = command
-            .headers
-            .iter()
-            .any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
-        if let Some(login) =
-            command.login.clone().or(in_url).filter(|_| {
-                !has_own && !is_supplied(existing, "Authorization", "Basic login", secrets)
-            })
+        if let Some(login) = command.login.clone().or(in_url)
+            && !has_header(&command.headers, "authorization")
+            && !is_supplied(existing, "Authorization", "Basic login", secrets)
         {
             headers.add_login(&login, secrets, existing.is_none());
         }
@@ -76,20 +73,14 @@ impl Headers {
         secrets: &mut Secrets<'_>,
         is_new: bool,
     ) {
-        const SCHEMES: [&str; 8] = [
-            "bearer", "basic", "token", "bot", "apikey", "api-key", "key", "oauth",
-        ];
+        const SCHEMES: &str = "bearer basic token bot apikey api-key key oauth";
         let split = value.split_once(' ').filter(|(scheme, _)| {
-            name.eq_ignore_ascii_case("authorization")
-                && SCHEMES.contains(&scheme.to_lowercase().as_str())
+            name.eq_ignore_ascii_case("authorization") && is_among(SCHEMES, &scheme.to_lowercase())
         });
         let template = match split {
             Some((scheme, token)) => {
-                let token = secrets.placeholder(
-                    "TOKEN",
-                    &format!("what follows `{scheme}` in the header {name}"),
-                    token.trim(),
-                );
+                let holds = format!("what follows `{scheme}` in the header {name}");
+                let token = secrets.placeholder("TOKEN", &holds, token.trim());
                 if is_new && scheme.eq_ignore_ascii_case("bearer") {
                     self.auth = json!({"bearer": token});
                     return;
@@ -98,32 +89,27 @@ impl Headers {
             }
             None => secrets.placeholder(&name, &format!("the value of the header {name}"), value),
         };
-        let place = if is_new {
-            &mut self.shared
+        if is_new {
+            self.shared.insert(name, template.into());
         } else {
-            &mut self.own
-        };
-        place.insert(name, template.into());
+            self.own.insert(name, template.into());
+        }
     }
 
     /// The user name is a secret too: many APIs take their key there.
     fn add_login(&mut self, login: &str, secrets: &mut Secrets<'_>, is_new: bool) {
-        let user = login.split(':').next().unwrap_or_default();
+        // A password that curl would ask for has no value, and so shares its variable with nothing.
+        let (user, password) = login.split_once(':').unwrap_or((login, "\0"));
         let user = secrets.variable("USERNAME", "the user name, or the key in its place", user);
-        let password = match login.split_once(':') {
-            Some((_, "")) => None,
-            given => {
-                Some(secrets.variable("PASSWORD", "the password", given.map_or("\0", |it| it.1)))
-            }
-        };
+        let password =
+            (!password.is_empty()).then(|| secrets.variable("PASSWORD", "the password", password));
         if is_new {
-            let [username, password] =
-                [Some(user), password].map(|it| it.as_deref().map(crate::placeholders::secret));
-            self.auth = json!({"basic": present([("username", username.into()), ("password", password.into())])});
+            self.auth = json!({"basic": {"username": secret(&user)}});
+            if let Some(password) = password {
+                self.auth["basic"]["password"] = secret(&password).into();
+            }
         } else {
-            let password = password
-                .map(|it| format!("~ secrets.{it} "))
-                .unwrap_or_default();
+            let password = password.map_or(String::new(), |name| format!("~ secrets.{name} "));
             let template =
                 format!("Basic {{{{ ( secrets.{user} ~ ':' {password}) | b64encode }}}}");
             self.own.insert("Authorization".to_owned(), template.into());
@@ -143,11 +129,10 @@ fn is_supplied(
         let word = text.split_once(' ').map(|(word, _)| word.to_lowercase());
         word.filter(|it| it.chars().all(|c| c.is_ascii_alphabetic() || c == '-'))
     };
-    let mut headers = service["headers"].as_object().into_iter().flatten();
-    let header = headers.find(|(known, _)| known.eq_ignore_ascii_case(name));
+    let header = entries(&service["headers"]).find(|(known, _)| known.eq_ignore_ascii_case(name));
     let is_supplied = match (header, &service["auth"]) {
         _ if !name.eq_ignore_ascii_case("authorization") => header.is_some(),
-        (Some((_, sent)), _) => scheme(sent.as_str().unwrap_or_default()) == scheme(value),
+        (Some((_, sent)), _) => scheme(text(sent)) == scheme(value),
         (None, auth) if auth.get("basic").is_some() => scheme(value).as_deref() == Some("basic"),
         (None, auth) => auth.is_object() && scheme(value).as_deref() == Some("bearer"),
     };

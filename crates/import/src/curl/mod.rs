@@ -9,6 +9,7 @@ mod secrets;
 mod words;
 
 use serde_json::Value;
+use toolmill_workspace::json::text;
 use url::Url;
 
 use crate::arguments::{Arguments, present};
@@ -74,10 +75,8 @@ fn plan_as(
         _ => true,
     };
     if !is_implied && !content_type.is_empty() {
-        headers.own.insert(
-            "Content-Type".to_owned(),
-            literal(&headers.content_type).into(),
-        );
+        let value = literal(&headers.content_type);
+        headers.own.insert("Content-Type".to_owned(), value.into());
     }
     let mut request = present([
         ("service", service.as_str().into()),
@@ -100,17 +99,15 @@ fn plan_as(
         mut notes,
     } = fields;
     notes.extend(secrets.notes);
-    let lacking = arguments
-        .required
-        .iter()
-        .any(|it| !arguments.examples.contains_key(it));
+    let has_example = |name: &String| arguments.examples.contains_key(name);
+    let is_whole = arguments.required.iter().all(has_example);
     let description = options.description.as_ref().unwrap_or(&operation);
     let file = present([
         ("description", description.as_str().into()),
         ("parameters", arguments.schema().into()),
         (
             "args_fixture",
-            (!lacking).then_some(arguments.examples).into(),
+            is_whole.then_some(arguments.examples).into(),
         ),
         ("request", request),
     ]);
@@ -120,17 +117,11 @@ fn plan_as(
             .map_err(|reason| format!("The command cannot be imported: {reason}. Shorten it."))?,
         operation,
         is_read: toolmill_text::method_reads(&command.method),
-        needed_arguments: if lacking {
-            arguments.required
-        } else {
-            Vec::new()
-        },
+        needed_arguments: if is_whole { vec![] } else { arguments.required },
     };
+    let base_url = command.url.origin().ascii_serialization();
     let entry = present([
-        (
-            "base_url",
-            command.url.origin().ascii_serialization().into(),
-        ),
+        ("base_url", base_url.into()),
         ("auth", headers.auth),
         ("headers", headers.shared.into()),
     ]);
@@ -157,12 +148,11 @@ fn choose_service(
         (base.origin() == url.origin() && (rest.is_empty() || rest.starts_with('/')))
             .then_some(path.len())
     };
-    let serving = settings
-        .services()
-        .filter(|(name, _)| match &options.service {
-            Some(wanted) => wanted == *name,
-            None => names::service(name).is_ok(),
-        });
+    let may_serve = |name: &String| match &options.service {
+        Some(wanted) => wanted == name,
+        None => names::service(name).is_ok(),
+    };
+    let serving = settings.services().filter(|(name, _)| may_serve(name));
     let serving = serving.filter_map(|(name, service)| Some((name, prefix(service)?)));
     if let Some((name, prefix)) = serving.max_by_key(|(_, prefix)| *prefix) {
         return Ok((names::service(name)?, prefix));
@@ -176,11 +166,7 @@ fn choose_service(
             names::service_from_title(own.unwrap_or(last))
         }
     };
-    let is_a_placeholder = |it: &Value| {
-        it["base_url"]
-            .as_str()
-            .is_some_and(|url| url.contains("{{"))
-    };
+    let is_a_placeholder = |service: &Value| text(&service["base_url"]).contains("{{");
     match settings.service(&name) {
         Some(known) if options.service.is_none() || !is_a_placeholder(known) => Err(format!(
             "The service `{name}` exists, and the command's URL is not below its `base_url`. Name another with --service."

@@ -1,7 +1,6 @@
 //! A command's path, with its ids and blanks as arguments and its keys as secrets.
 
 use percent_encoding::percent_decode_str;
-use serde_json::json;
 
 use super::credentials;
 use super::fields::Fields;
@@ -49,10 +48,8 @@ impl Fields<'_> {
 
     /// `segment` as a template, if it has blanks for the reader of an API's manual to fill in.
     fn with_blanks(&mut self, segment: &str) -> Option<String> {
-        let escapes = [("%7B", "{"), ("%7D", "}"), ("%3C", "<"), ("%3E", ">")];
-        let segment = (escapes.iter()).fold(segment.to_owned(), |text, (from, to)| {
-            text.replace(from, to)
-        });
+        let segment = segment.replace("%7B", "{").replace("%7D", "}");
+        let segment = segment.replace("%3C", "<").replace("%3E", ">");
         let (mut template, mut done) = (String::new(), 0);
         for (at, _) in segment.char_indices() {
             let Some((name, length)) = blank(&segment[at..], at == 0).filter(|_| at >= done) else {
@@ -63,26 +60,20 @@ impl Fields<'_> {
             let written = &segment[at..done];
             template += &if credentials::is_named_as_one(name) {
                 self.secrets.placeholder(name, HOLDS, written)
+            } else if name.contains(char::is_lowercase) {
+                argument(&self.arguments.add_text(name, "path"))
             } else {
-                let name = match name.contains(char::is_lowercase) {
-                    true => name.to_owned(),
-                    false => name.to_lowercase(),
-                };
-                argument(
-                    &self
-                        .arguments
-                        .add(&name, "path", json!({"type": "string"}), true),
-                )
+                argument(&self.arguments.add_text(&name.to_lowercase(), "path"))
             };
         }
         (done > 0).then(|| template + &self.text_or_key(&segment[done..]))
     }
 
     fn text_or_key(&mut self, text: &str) -> String {
-        match credentials::is_path_segment(text) {
-            true => self.secrets.placeholder(PATH_KEY, HOLDS, text),
-            false => in_url(text),
+        if credentials::is_path_segment(text) {
+            return self.secrets.placeholder(PATH_KEY, HOLDS, text);
         }
+        in_url(text)
     }
 }
 

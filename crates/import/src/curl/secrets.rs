@@ -46,11 +46,11 @@ impl Secrets<'_> {
         let all = [usual.clone()].into_iter().chain(numbered);
         let mut unused = all.filter(|it| !self.variables.contains_key(it)).peekable();
         let first = unused.peek().cloned().unwrap_or_default();
-        let own = unused
-            .find(|it| self.suits(it, what, value))
-            .unwrap_or_default();
-        self.notes
-            .extend((own != first).then(|| note_on_own("The tool", &own, &first)));
+        let own = unused.find(|name| self.suits(name, what, value));
+        let own = own.unwrap_or_default();
+        if own != first {
+            self.notes.push(note_on_own("The tool", &own, &first));
+        }
         own
     }
 
@@ -74,6 +74,7 @@ fn named_variable(value: &str) -> Option<&str> {
     let is_variable = (name.contains('_') || is_named_as_one(name))
         && !name.starts_with("TM_")
         && name.starts_with(|c: char| c.is_ascii_uppercase())
-        && (name.chars()).all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
+        && toolmill_workspace::is_made_of(name, "_")
+        && !name.contains(char::is_lowercase);
     is_variable.then_some(name)
 }

@@ -14,17 +14,14 @@ pub(super) const CURLY: &str = "The command has curly quotes, as editors and web
 
 /// Those of the first command, so that a trailing `| jq` does no harm.
 pub fn split(command: &str) -> Result<Vec<String>, String> {
-    let command = match command.contains('\n') {
-        true => command.replace("\r\n", "\n"),
-        false => command.replace('\r', "\n"),
-    };
-    let command = if command.contains(" ^\"") || command.contains(" ^\n") {
-        without_carets(&command)
-    } else {
-        command
-    };
+    let has_newlines = command.contains('\n');
+    let mut command = command.replace(if has_newlines { "\r\n" } else { "\r" }, "\n");
+    if command.contains(" ^\"") || command.contains(" ^\n") {
+        command = without_carets(&command);
+    }
     let mut input = command.trim().trim_start_matches("$ ").chars().peekable();
     let (mut words, mut word) = (Vec::new(), None::<String>);
+    let awaits_value = |word: &String| word.starts_with('-') || word.ends_with('=');
     while let Some(c) = input.next() {
         match c {
             '\\' => match input.next() {
@@ -42,11 +39,7 @@ pub fn split(command: &str) -> Result<Vec<String>, String> {
             '$' if input.peek() == Some(&'(') => return Err(SUBSTITUTION.to_owned()),
             '#' if word.is_none() => while input.next_if(|c| *c != '\n').is_some() {},
             '>' if word.as_deref() == Some("2") => return Ok(words),
-            _ if CURLY_QUOTES.contains(&c)
-                && word
-                    .as_ref()
-                    .is_none_or(|it| it.starts_with('-') || it.ends_with('=')) =>
-            {
+            _ if CURLY_QUOTES.contains(&c) && word.as_ref().is_none_or(awaits_value) => {
                 return Err(CURLY.to_owned());
             }
             '|' | ';' => break,

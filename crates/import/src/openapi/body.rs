@@ -6,7 +6,7 @@ use super::budget::note;
 use super::builder::{Builder, Input};
 use super::document::{entries, is_true, list, text};
 use super::examples;
-use super::media::{Encoding, FORM, MULTIPART, essence, is_json};
+use super::media::{Encoding, essence, is_json};
 use super::schema::{Schema, get, may_be, types};
 use super::uploads::{bytes, gather_fields, is_binary};
 use crate::placeholders::{argument, key, literal};
@@ -21,42 +21,32 @@ struct Body<'a> {
 impl<'a> Builder<'a> {
     pub(super) fn add_body(&mut self, parameters: &[&'a Value]) -> Result<(), String> {
         let document = self.converter.document;
-        let operation = self.operation.value;
-        let consumes = operation
-            .get("consumes")
-            .unwrap_or(&document.root()["consumes"]);
+        let consumes = self.operation.inherited(document, "consumes");
         let consumes = || list(consumes).iter().map(text);
         let preference = |kind: &str| (Encoding::of(kind), essence(kind) != "application/json");
         if let Some(written) = parameters.iter().find(|it| it["in"] == "body") {
-            let media_type = consumes()
-                .min_by_key(|it| preference(it))
-                .unwrap_or("application/json");
+            let media_type = consumes().min_by_key(|kind| preference(kind));
             return self.add_content(&Body {
                 written,
-                media_type,
+                media_type: media_type.unwrap_or("application/json"),
                 media: written,
             });
         }
-        let fields: Vec<_> = parameters
-            .iter()
-            .filter(|it| it["in"] == "formData")
-            .collect();
+        let fields = || parameters.iter().filter(|field| field["in"] == "formData");
         let offers = |encoding| consumes().any(|it| Encoding::of(it) == encoding);
-        let is_multipart = fields.iter().any(|it| it["type"] == "file")
+        let is_multipart = fields().any(|it| it["type"] == "file")
             || (offers(Encoding::Multipart) && !offers(Encoding::Form));
-        for field in fields {
-            let encoding = if is_multipart {
-                Encoding::Multipart
-            } else {
-                Encoding::Form
-            };
-            let input = Input {
-                place: "body",
-                ..self.input(field)?
-            };
+        let encoding = if is_multipart {
+            Encoding::Multipart
+        } else {
+            Encoding::Form
+        };
+        for field in fields() {
+            let mut input = self.input(field)?;
+            input.place = "body";
             self.add_field(encoding, input, self.field_style(field), "")?;
         }
-        let written = document.resolve(&operation["requestBody"])?;
+        let written = document.resolve(&self.operation.value["requestBody"])?;
         match entries(&written["content"]).min_by_key(|(kind, _)| preference(kind)) {
             Some((media_type, media)) => self.add_content(&Body {
                 written,
@@ -73,10 +63,8 @@ impl<'a> Builder<'a> {
         let encoding = match Encoding::of(body.media_type) {
             Encoding::Bytes if body.media_type.contains('*') && is_structured => Encoding::Json,
             Encoding::Bytes if is_structured && body.media_type.starts_with("multipart/") => {
-                return Err(format!(
-                    "tm cannot build a body of {}",
-                    toolmill_text::excerpt(body.media_type, 60)
-                ));
+                let media_type = toolmill_text::excerpt(body.media_type, 60);
+                return Err(format!("tm cannot build a body of {media_type}"));
             }
             Encoding::Json | Encoding::Text if get(&schema, "format") == "binary" => {
                 Encoding::Bytes
@@ -86,21 +74,19 @@ impl<'a> Builder<'a> {
         if encoding == Encoding::Multipart {
             gather_fields(&mut schema);
         }
-        let example = examples::stated(self.converter.document, body.media)
-            .or(schema.get("example"))
-            .cloned();
-        let example = example.map(|it| examples::coerced(it, get(&schema, "type")));
+        let example =
+            examples::stated(self.converter.document, body.media).or(schema.get("example"));
+        let example = example.map(|value| examples::coerced(value.clone(), get(&schema, "type")));
         let has_fields = entries(get(&schema, "properties")).next().is_some();
         let is_closed = get(&schema, "additionalProperties") == false;
         let is_open = schema.contains_key("additionalProperties") && !is_closed;
         // Most documents forget `required: true` on a body, so only `false` is believed.
         let is_optional = body.written["required"] == false;
         let is_all_or_nothing = is_optional && schema.contains_key("required");
+        let is_object_or_null = |name: &&str| ["object", "null"].contains(name);
         let is_plain = !is_open
             && !schema.contains_key("anyOf")
-            && types(&schema)
-                .iter()
-                .all(|it| ["object", "null"].contains(it))
+            && types(&schema).iter().all(is_object_or_null)
             && !is_all_or_nothing
             && entries(get(&schema, "properties")).all(|(name, _)| key(name).is_ok());
         let is_by_field =
@@ -113,10 +99,7 @@ impl<'a> Builder<'a> {
             }
             self.request["json"] = json!({});
         } else {
-            let described = self.converter.description(body.written);
-            if !described.is_empty() {
-                schema.insert("description".to_owned(), described.into());
-            }
+            self.converter.describe(&mut schema, body.written);
             self.add_whole(body, encoding, schema, example);
         }
         self.set_content_type(body.media_type, encoding);
@@ -133,6 +116,7 @@ impl<'a> Builder<'a> {
         let Some(Value::Object(mut fields)) = schema.shift_remove("properties") else {
             return Ok(());
         };
+        let example = example.unwrap_or_default();
         let required = list(get(&schema, "required"));
         for name in required.iter().map(text) {
             fields.entry(name).or_insert_with(|| json!({}));
@@ -143,11 +127,7 @@ impl<'a> Builder<'a> {
                 place: "body",
                 schema: inner.as_object().cloned().unwrap_or_default(),
                 is_required: required.iter().any(|it| it == name),
-                example: example
-                    .as_ref()
-                    .and_then(|it| it.get(name))
-                    .filter(|it| !it.is_null())
-                    .cloned(),
+                example: example.get(name).filter(|value| !value.is_null()).cloned(),
             };
             let written = &body.media["encoding"][name];
             let style = self.style_in_form(written, &input.schema);
@@ -216,10 +196,8 @@ impl<'a> Builder<'a> {
             Encoding::Text if !may_be(&schema, "string") => {
                 schema.retain(|key, _| key == "description");
                 schema.insert("type".to_owned(), "string".into());
-                note(
-                    &mut schema,
-                    &format!("The body, as {}.", essence(body.media_type)),
-                );
+                let media_type = essence(body.media_type);
+                note(&mut schema, &format!("The body, as {media_type}."));
             }
             Encoding::Form | Encoding::Multipart => {
                 schema.insert("type".to_owned(), "object".into());
@@ -242,25 +220,19 @@ impl<'a> Builder<'a> {
     }
 
     fn set_content_type(&mut self, media_type: &str, encoding: Encoding) {
-        let is_implied = [
-            "application/json",
-            FORM,
-            MULTIPART,
-            "text/plain",
-            "application/octet-stream",
-        ]
-        .contains(&media_type);
+        let defaults = ["application/json", "text/plain", "application/octet-stream"];
+        let is_implied = defaults.contains(&media_type);
         let value = match encoding {
             Encoding::Form | Encoding::Multipart => return,
             Encoding::Json if media_type.contains('*') => return,
             _ if is_implied && Encoding::of(media_type) == encoding => return,
             _ if media_type.contains('*') => {
                 let schema = json!({"type": "string", "description": format!("The body's media type, within {}.", essence(media_type))});
-                argument(
-                    &self
-                        .arguments
-                        .add("content_type", "header", schema, media_type != "*/*"),
-                )
+                let is_required = media_type != "*/*";
+                let name = self
+                    .arguments
+                    .add("content_type", "header", schema, is_required);
+                argument(&name)
             }
             _ => literal(media_type),
         };

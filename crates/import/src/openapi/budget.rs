@@ -8,7 +8,7 @@ use toolmill_text::plain_text;
 
 use super::combine::children;
 use super::document::{entries, list, size, text};
-use super::schema::{Schema, get};
+use super::schema::{Schema, description, get, set};
 use crate::prose;
 
 /// For a tool's arguments as JSON: about 2,000 tokens.
@@ -30,17 +30,13 @@ pub(super) fn tidy(schema: &mut Schema) {
     }
     // tm would send a `default`, and so reset a field that an update meant to leave alone.
     if let Some(default) = schema.shift_remove("default").filter(|it| size(it) < 60)
-        && !text(get(schema, "description"))
-            .to_lowercase()
-            .contains("default")
+        && !description(schema).to_lowercase().contains("default")
         && !plain_text(&default).is_empty()
     {
         note(schema, &format!("Default: {}.", plain_text(&default)));
     }
     if schema.shift_remove("deprecated").is_some()
-        && !text(get(schema, "description"))
-            .to_lowercase()
-            .contains("deprecated")
+        && !description(schema).to_lowercase().contains("deprecated")
     {
         note(schema, "Deprecated.");
     }
@@ -78,8 +74,8 @@ fn sort_keywords(schema: &mut Schema) {
 }
 
 pub(super) fn note(schema: &mut Schema, sentence: &str) {
-    let description = prose::joined(text(get(schema, "description")), sentence);
-    schema.insert("description".to_owned(), description.into());
+    let longer = prose::joined(description(schema), sentence);
+    set(schema, "description", longer);
 }
 
 /// Shrinks the largest argument, again and again, so that small ones keep all their detail.
@@ -114,11 +110,8 @@ fn shrink(schema: &mut Schema) -> bool {
         }
     }
     // Hundreds of choices, which no depth bounds.
-    let is_wide = |key: &str| size(get(schema, key)) > BYTES / 2;
-    match ["anyOf", "items", "required"]
-        .into_iter()
-        .find(|key| is_wide(key))
-    {
+    let is_wide = |key: &&str| size(get(schema, key)) > BYTES / 2;
+    match ["anyOf", "items", "required"].into_iter().find(is_wide) {
         Some(key) => schema.shift_remove(key).is_some(),
         None => reword(schema, 0, 0, prose::first_sentence),
     }
@@ -154,7 +147,8 @@ fn deepest_to_cut(schema: &mut Schema, keep: Keep) -> Option<usize> {
     let below = children(schema)
         .into_iter()
         .filter_map(|(inner, is_deeper)| {
-            Some(deepest_to_cut(inner, keep)? + usize::from(is_deeper))
+            let level = deepest_to_cut(inner, keep)?;
+            Some(level + usize::from(is_deeper))
         });
     below.max().or(has_own.then_some(0))
 }
@@ -164,7 +158,7 @@ const FIELDS: &str = "Fields: ";
 /// Changes the descriptions from the level `from` down, but not the lists of fields in them.
 fn reword(schema: &mut Schema, level: usize, from: usize, change: fn(&str) -> &str) -> bool {
     let mut changed = false;
-    let before = text(get(schema, "description"));
+    let before = description(schema);
     let (words, fields) = before.split_at(before.rfind(FIELDS).unwrap_or(before.len()));
     let after = prose::joined(change(words.trim_end()), fields);
     if level >= from && after.len() < before.len() {
@@ -202,13 +196,11 @@ fn name_fields(schema: &mut Schema, keep: Keep) {
     let Some(Value::Object(mut fields)) = schema.shift_remove("properties") else {
         return;
     };
-    let (count, names) = (
-        fields.len(),
-        fields.keys().cloned().collect::<Vec<_>>().join(", "),
-    );
+    let count = fields.len();
+    let names = fields.keys().cloned().collect::<Vec<_>>().join(", ");
     let is_kept = keep.test(schema);
     fields.retain(|name, field| is_kept(name, field));
-    if fields.len() < count && !text(get(schema, "description")).contains(FIELDS) {
+    if fields.len() < count && !description(schema).contains(FIELDS) {
         note(schema, &prose::shortened(&format!("{FIELDS}{names}."), 240));
     }
     if !fields.is_empty() {

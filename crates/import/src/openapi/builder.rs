@@ -5,7 +5,7 @@ use toolmill_workspace::Parameters;
 
 use super::combine::drop_read_only;
 use super::document::{entries, is_true, list, text};
-use super::schema::{Converter, Schema, get, may_be};
+use super::schema::{Converter, Schema, description, get, may_be};
 use super::security::Security;
 use super::{Operation, budget, examples, paging, stub};
 use crate::arguments::{Arguments, present};
@@ -67,8 +67,8 @@ impl<'a> Builder<'a> {
         let path = self.path(&parameters)?;
         self.add_parameters(&parameters)?;
         self.add_body(&parameters)?;
-        if let (Some(paginate), Some(limit)) =
-            (&mut paginate, paging::limit(&self.request["query"]))
+        if let Some(paginate) = &mut paginate
+            && let Some(limit) = paging::limit(&self.request["query"])
         {
             paginate["limit"] = limit.into();
         }
@@ -84,10 +84,8 @@ impl<'a> Builder<'a> {
         let own = self.credentials.iter().map(|(variable, _)| variable);
         let usual: Vec<_> = self.security.variables.keys().chain(own).collect();
         rename(&usual, &mut self.request);
-        let (document, is_read) = (
-            self.converter.document,
-            toolmill_text::method_reads(&operation.method),
-        );
+        let document = self.converter.document;
+        let is_read = toolmill_text::method_reads(&operation.method);
         let stub = (!is_read).then(|| stub::response(document, operation, &self.arguments));
         budget::fit(&mut self.arguments.properties);
         let schema = self.arguments.schema();
@@ -120,14 +118,9 @@ impl<'a> Builder<'a> {
 
     /// Gives the argument's name.
     pub(super) fn argument(&mut self, input: Input<'_>) -> String {
-        let Input {
-            name,
-            place,
-            mut schema,
-            is_required,
-            example,
-        } = input;
-        let mut example = example.or_else(|| examples::of_schema(&schema).filter(|_| is_required));
+        let (mut schema, is_required) = (input.schema, input.is_required);
+        let of_schema = || examples::of_schema(&schema).filter(|_| is_required);
+        let mut example = input.example.or_else(of_schema);
         if let Some(example) = &mut example {
             *example = examples::coerced(example.take(), get(&schema, "type"));
             examples::writable(example, &schema);
@@ -139,14 +132,11 @@ impl<'a> Builder<'a> {
         };
         let fits = |value: &Value| {
             let alone = Parameters::new(json!({"properties": {"it": schema}}));
-            alone.is_ok_and(|it| {
-                it.prepare(Map::from_iter([("it".to_owned(), value.clone())]))
-                    .is_ok()
-            })
+            let args = Map::from_iter([("it".to_owned(), value.clone())]);
+            alone.is_ok_and(|parameters| parameters.prepare(args).is_ok())
         };
-        let fixed = only
-            .filter(|it| is_required && !it.is_null() && fits(it))
-            .cloned();
+        let fixed = only.filter(|value| is_required && !value.is_null() && fits(value));
+        let fixed = fixed.cloned();
         if fixed.is_some() {
             schema.shift_remove("default");
         }
@@ -154,10 +144,10 @@ impl<'a> Builder<'a> {
         let is_required = is_required && fixed.is_none();
         let example = example.filter(|it| Some(it) != fixed.as_ref());
         schema.extend(fixed.map(|value| ("default".to_owned(), value)));
-        let name = self.arguments.add(name, place, schema.into(), is_required);
-        self.arguments
-            .examples
-            .extend(example.map(|it| (name.clone(), it)));
+        let arguments = &mut self.arguments;
+        let name = arguments.add(input.name, input.place, schema.into(), is_required);
+        let example = example.map(|value| (name.clone(), value));
+        arguments.examples.extend(example);
         name
     }
 
@@ -167,14 +157,16 @@ impl<'a> Builder<'a> {
         if self.security.fills(operation, key, input.name) {
             return true;
         }
-        let description = text(get(&input.schema, "description"));
+        let description = description(&input.schema);
         let Some(variable) = self.security.credential(key, input.name, description) else {
             return false;
         };
-        let value = match input.is_required {
-            true => placeholders::secret(&variable),
-            false if self.security.has_credentials(operation) => return true,
-            false => format!("{{{{ secrets.{variable} | default(none) }}}}"),
+        let value = if input.is_required {
+            placeholders::secret(&variable)
+        } else if self.security.has_credentials(operation) {
+            return true;
+        } else {
+            format!("{{{{ secrets.{variable} | default(none) }}}}")
         };
         self.request[key][input.name] = value.into();
         self.credentials.push((variable, input.name.to_owned()));
@@ -199,12 +191,10 @@ impl<'a> Builder<'a> {
         }
         let keys = "path_style query query_style headers cookies json form multipart form_style text base64";
         for key in keys.split(' ') {
-            let written = self.request[key].take();
-            let value = if key.ends_with("_style") && key != "path_style" {
-                brief(written)
-            } else {
-                written
-            };
+            let mut value = self.request[key].take();
+            if matches!(key, "query_style" | "form_style") {
+                value = brief(value);
+            }
             if !value.is_null() {
                 request[key] = value;
             }
@@ -215,27 +205,18 @@ impl<'a> Builder<'a> {
     /// The media type to ask for, unless it is the JSON that the service asks for.
     fn accepted(&self) -> Option<&'a str> {
         let offered = self.operation.response_types(self.converter.document);
-        let has_json = offered.iter().any(|it| it.starts_with("application/json"));
-        let first = offered
-            .iter()
-            .find(|it| super::media::is_json(it))
-            .or(offered.first());
-        let is_sendable = |it: &&str| it.is_ascii() && !it.contains(char::is_control);
-        first
-            .copied()
-            .filter(is_sendable)
-            .filter(|it| !has_json && *it != "*/*")
+        let has_json = self.operation.answers_in_json(self.converter.document);
+        let json = offered.iter().find(|kind| super::media::is_json(kind));
+        let first = *json.or(offered.first())?;
+        let is_sendable = first.is_ascii() && !first.contains(char::is_control);
+        (is_sendable && !has_json && first != "*/*").then_some(first)
     }
 
     fn description(&self) -> String {
         let Operation { value, item, .. } = self.operation;
-        let read = |key: &str| {
-            prose::summary(
-                text(value.get(key).unwrap_or(&item[key])),
-                DESCRIPTION_BYTES,
-            )
-        };
-        let (summary, details) = (read("summary"), read("description"));
+        let written = |key: &str| text(value.get(key).unwrap_or(&item[key]));
+        let summary = prose::summary(written("summary"), DESCRIPTION_BYTES);
+        let details = prose::summary(written("description"), DESCRIPTION_BYTES);
         let lowered = details.to_lowercase();
         let mut words = summary.split(|c: char| !c.is_alphanumeric());
         let is_repeated = words.all(|word| lowered.contains(&word.to_lowercase()));

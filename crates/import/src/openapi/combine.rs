@@ -1,10 +1,10 @@
 //! `allOf`, `oneOf`, `anyOf` and `nullable`, folded into one schema where that says the same.
 
 use indexmap::IndexSet;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::document::list;
-use super::schema::{Schema, get, types};
+use super::document::{list, text};
+use super::schema::{Schema, get, set, types};
 
 /// Adds what `base` says and `schema` does not. Where they differ, one rule of the two is enough.
 pub(super) fn merge(schema: &mut Schema, mut base: Schema) {
@@ -90,13 +90,9 @@ pub(super) fn allow_null(schema: &mut Schema) {
         names.push("null".into());
         schema.insert("type".to_owned(), names.into());
     }
-    let additions = [
-        ("enum", Value::Null),
-        ("anyOf", serde_json::json!({"type": "null"})),
-    ];
-    for (key, null) in additions {
-        if let Some(Value::Array(items)) =
-            schema.get_mut(key).filter(|it| !list(it).contains(&null))
+    for (key, null) in [("enum", Value::Null), ("anyOf", json!({"type": "null"}))] {
+        if let Some(Value::Array(items)) = schema.get_mut(key)
+            && !items.contains(&null)
         {
             items.push(null);
         }
@@ -112,26 +108,17 @@ pub(super) fn drop_read_only(schema: &mut Schema, mut dropped: IndexSet<String>)
             !is_read_only
         });
     }
-    let required = list(get(schema, "required"))
-        .iter()
-        .filter_map(Value::as_str);
-    let required: IndexSet<_> = required
-        .filter(|name| !dropped.contains(*name))
-        .map(str::to_owned)
-        .collect();
-    match required.is_empty() {
-        true => drop(schema.shift_remove("required")),
-        false => drop(schema.insert("required".to_owned(), required.into_iter().collect())),
+    let names = list(get(schema, "required")).iter().map(text);
+    let required: IndexSet<_> = names.filter(|name| !dropped.contains(*name)).collect();
+    if required.is_empty() {
+        schema.shift_remove("required");
+    } else {
+        let required = Value::from_iter(required);
+        set(schema, "required", required);
     }
     for (inner, is_deeper) in children(schema) {
-        drop_read_only(
-            inner,
-            if is_deeper {
-                IndexSet::new()
-            } else {
-                dropped.clone()
-            },
-        );
+        let inherited = (!is_deeper).then(|| dropped.clone());
+        drop_read_only(inner, inherited.unwrap_or_default());
     }
 }
 
@@ -146,12 +133,8 @@ pub(super) fn children(schema: &mut Schema) -> Vec<(&mut Schema, bool)> {
             ("items", inner) => (vec![inner], false),
             _ => continue,
         };
-        all.extend(
-            values
-                .into_iter()
-                .filter_map(Value::as_object_mut)
-                .map(|it| (it, is_deeper)),
-        );
+        let schemas = values.into_iter().filter_map(Value::as_object_mut);
+        all.extend(schemas.map(|inner| (inner, is_deeper)));
     }
     all
 }

@@ -1,11 +1,15 @@
 //! A document together with the files that it refers to, and the following of `$ref`.
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::collections::HashMap;
 
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use toolmill_text::{excerpt, plain_text};
+
+use toolmill_workspace::json::child;
+pub(super) use toolmill_workspace::json::{entries, list, text};
 
 /// Holds, in the place of a `$ref`, why it leads nowhere. Only an operation that needs it fails.
 const BROKEN: &str = "$broken";
@@ -44,14 +48,12 @@ impl Document {
             let (path, mut file) = (path.clone(), file.take());
             let mut ids = HashMap::new();
             collect_ids(&file, &mut format!("/{next}"), &mut ids);
-            linker.link(
-                &mut file,
-                &Origin {
-                    index: next,
-                    path: &path,
-                    ids: &ids,
-                },
-            );
+            let origin = Origin {
+                index: next,
+                path,
+                ids,
+            };
+            linker.link(&mut file, &origin);
             linker.files[next].1 = file;
             next += 1;
         }
@@ -79,9 +81,8 @@ impl Document {
         };
         let found = self.files.pointer(pointer).map(Some);
         found.ok_or_else(|| {
-            let written = pointer
-                .trim_start_matches('/')
-                .trim_start_matches(|c: char| c.is_ascii_digit());
+            let written = pointer.trim_start_matches('/');
+            let written = written.trim_start_matches(|c: char| c.is_ascii_digit());
             format!("the $ref to #{} leads nowhere", excerpt(written, 200))
         })
     }
@@ -109,34 +110,27 @@ impl Document {
 /// JSON Schema's `$id` and `$anchor`, as a `$ref` spells them, with their pointers.
 fn collect_ids(value: &Value, pointer: &mut String, ids: &mut HashMap<String, String>) {
     let length = pointer.len();
-    match value {
-        Value::Object(map) => {
-            for (key, item) in map {
-                match (key.as_str(), item) {
-                    ("$id", Value::String(id)) if length < 1024 => {
-                        drop(ids.insert(id.clone(), pointer.clone()))
-                    }
-                    ("$anchor", Value::String(name)) if length < 1024 => {
-                        drop(ids.insert(format!("#{name}"), pointer.clone()))
-                    }
-                    (_, Value::Object(_) | Value::Array(_)) => {
-                        pointer.push('/');
-                        pointer.push_str(&key.replace('~', "~0").replace('/', "~1"));
-                        collect_ids(item, pointer, ids);
-                        pointer.truncate(length);
-                    }
-                    _ => {}
-                }
+    let fields = entries(value).map(|(key, item)| (Cow::from(key), item));
+    let objects = list(value)
+        .iter()
+        .enumerate()
+        .filter(|(_, item)| item.is_object());
+    let objects = objects.map(|(index, item)| (index.to_string().into(), item));
+    for (key, item) in fields.chain(objects) {
+        match (&*key, item) {
+            ("$id", Value::String(id)) if length < 1024 => {
+                ids.insert(id.clone(), pointer.clone());
             }
-        }
-        Value::Array(items) => {
-            for (index, item) in items.iter().enumerate().filter(|(_, it)| it.is_object()) {
-                pointer.push_str(&format!("/{index}"));
+            ("$anchor", Value::String(name)) if length < 1024 => {
+                ids.insert(format!("#{name}"), pointer.clone());
+            }
+            (_, Value::Object(_) | Value::Array(_)) => {
+                pointer.push_str(&child("", &key));
                 collect_ids(item, pointer, ids);
                 pointer.truncate(length);
             }
+            _ => {}
         }
-        _ => {}
     }
 }
 
@@ -147,14 +141,14 @@ struct Linker<'a, 'r> {
 }
 
 /// The file that a `$ref` stands in.
-struct Origin<'a> {
+struct Origin {
     index: usize,
-    path: &'a str,
-    ids: &'a HashMap<String, String>,
+    path: String,
+    ids: HashMap<String, String>,
 }
 
 impl Linker<'_, '_> {
-    fn link(&mut self, value: &mut Value, origin: &Origin<'_>) {
+    fn link(&mut self, value: &mut Value, origin: &Origin) {
         match value {
             Value::Array(items) => items.iter_mut().for_each(|item| self.link(item, origin)),
             Value::Object(map) => {
@@ -173,20 +167,18 @@ impl Linker<'_, '_> {
         }
     }
 
-    fn pointer(&mut self, written: &str, origin: &Origin<'_>) -> Result<String, String> {
+    fn pointer(&mut self, written: &str, origin: &Origin) -> Result<String, String> {
         let (file, fragment) = written.split_once('#').unwrap_or((written, ""));
         let [path, fragment] =
             [file, fragment].map(|it| percent_decode_str(it).decode_utf8_lossy());
         if !fragment.is_empty() && !fragment.starts_with('/') {
             let anchor = origin.ids.get(&format!("#{fragment}"));
-            return anchor
-                .cloned()
-                .ok_or_else(|| "names no anchor of its file".to_owned());
+            return Ok(anchor.ok_or("names no anchor of its file")?.clone());
         }
         let start = match origin.ids.get(file) {
             _ if file.is_empty() => format!("/{}", origin.index),
             Some(pointer) => pointer.clone(),
-            None => format!("/{}", self.file(beside(origin.path, &path)?)?),
+            None => format!("/{}", self.file(beside(&origin.path, &path)?)?),
         };
         Ok(start + &fragment)
     }
@@ -222,18 +214,6 @@ fn beside(origin: &str, written: &str) -> Result<String, String> {
     Ok(parts.join("/"))
 }
 
-pub(super) fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-pub(super) fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> + Clone {
-    value.as_object().into_iter().flatten()
-}
-
-pub(super) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
 /// Also the quoted `"true"` that some generators write.
 pub(super) fn is_true(value: &Value) -> bool {
     value == true || value == "true"
@@ -245,12 +225,9 @@ pub(super) fn size(value: &Value) -> usize {
         Value::String(text) => text.len() + 2,
         Value::Number(number) => number.as_str().len(),
         Value::Array(items) => 2 + items.iter().map(|item| size(item) + 1).sum::<usize>(),
-        Value::Object(map) => {
-            2 + map
-                .iter()
-                .map(|(key, item)| key.len() + 4 + size(item))
-                .sum::<usize>()
-        }
+        Value::Object(map) => map
+            .iter()
+            .fold(2, |sum, (key, item)| sum + key.len() + 4 + size(item)),
         _ => 5,
     }
 }

@@ -4,8 +4,8 @@ use serde_json::{Map, Value, json};
 use toolmill_text::plain_text;
 use toolmill_workspace::Parameters;
 
-use super::document::{Document, entries, list, size};
-use super::schema::{Schema, get};
+use super::document::{Document, entries, list, size, text};
+use super::schema::{Schema, choices, get};
 use super::shape::{json_entry, schema_of};
 use crate::arguments::Arguments;
 
@@ -33,10 +33,8 @@ pub(super) fn stated<'a>(document: &'a Document, holder: &'a Value) -> Option<&'
         let (_, first) = entries(&holder["examples"]).next()?;
         document.resolve(first).ok()?.get("value")
     };
-    let found = holder
-        .get("example")
-        .or(holder.get("x-example"))
-        .or_else(named)?;
+    let given = holder.get("example").or(holder.get("x-example"));
+    let found = given.or_else(named)?;
     document.spend(size(found) / 64);
     (!found.is_null()).then_some(found)
 }
@@ -56,34 +54,28 @@ pub(super) fn of_schema(schema: &Schema) -> Option<Value> {
         let empty = (!schema.contains_key("minItems")).then(|| json!([]));
         return inner(items).map(|item| json!([item])).or(empty);
     }
-    let names = list(get(schema, "required"))
-        .iter()
-        .filter_map(Value::as_str);
+    let names = list(get(schema, "required")).iter().map(text);
     let fields =
         names.map(|name| Some((name.to_owned(), inner(&get(schema, "properties")[name])?)));
     let fields: Map<_, _> = fields.collect::<Option<_>>()?;
-    match fields.is_empty() {
-        true => list(get(schema, "anyOf")).iter().find_map(inner),
-        false => Some(fields.into()),
+    if fields.is_empty() {
+        return choices(schema).find_map(of_schema);
     }
+    Some(fields.into())
 }
 
 /// Leaves out the fields that `schema` lacks, which are the read-only ones.
 pub(super) fn writable(value: &mut Value, schema: &Schema) {
     match (value, get(schema, "properties"), get(schema, "items")) {
         (Value::Object(fields), Value::Object(known), _) => {
-            fields.retain(
-                |name, field| match known.get(name).and_then(Value::as_object) {
-                    Some(inner) => {
-                        writable(field, inner);
-                        true
-                    }
-                    None => {
-                        get(schema, "additionalProperties").is_object()
-                            || get(schema, "additionalProperties") == true
-                    }
-                },
-            );
+            let others = get(schema, "additionalProperties");
+            let is_open = others.is_object() || others == true;
+            fields.retain(|name, _| is_open || known.get(name).is_some_and(Value::is_object));
+            for (name, field) in fields {
+                if let Some(Value::Object(inner)) = known.get(name) {
+                    writable(field, inner);
+                }
+            }
         }
         (Value::Array(items), _, Value::Object(inner)) => {
             items.iter_mut().for_each(|it| writable(it, inner))
@@ -94,19 +86,14 @@ pub(super) fn writable(value: &mut Value, schema: &Schema) {
 
 /// The examples that `parameters` accepts, if they make a whole call.
 pub(super) fn fixture(arguments: &Arguments, parameters: &Parameters) -> Option<Value> {
-    let is_required = |name: &String| arguments.required.contains(name);
-    let examples = || {
-        arguments
-            .examples
-            .iter()
-            .map(|(name, value)| (name.clone(), value.clone()))
-    };
-    let required: Map<_, _> = examples().filter(|(name, _)| is_required(name)).collect();
+    let mut required = arguments.examples.clone();
+    required.retain(|name, _| arguments.required.contains(name));
     let fits = |args: &Map<String, Value>| {
         args.values().map(size).sum::<usize>() <= LARGEST
             && parameters.prepare(args.clone()).is_ok()
     };
-    let found = [examples().collect(), required].into_iter().find(fits)?;
+    let candidates = [arguments.examples.clone(), required];
+    let found = candidates.into_iter().find(fits)?;
     let is_telling = |value: &Value| value.as_array().is_none_or(|it| !it.is_empty());
     found.values().any(is_telling).then(|| found.into())
 }
@@ -119,9 +106,8 @@ pub(super) fn of_response(document: &Document, response: &Value) -> Option<Value
         None => json_entry(&response["examples"]),
     };
     let mut steps = 400;
-    let body = example
-        .cloned()
-        .or_else(|| assembled(document, schema, 3, &mut steps))?;
+    let of_fields = || assembled(document, schema, 3, &mut steps);
+    let body = example.cloned().or_else(of_fields)?;
     let mut body = coerced(body, &"object".into());
     document.spend(400 - steps + size(&body) / 64);
     for levels in (1..=5).rev() {
@@ -146,12 +132,8 @@ fn assembled(
         return (size(example) <= 16 * LARGEST).then(|| coerced(example.clone(), &schema["type"]));
     }
     if schema["items"].is_object() {
-        return Some(json!([assembled(
-            document,
-            &schema["items"],
-            levels.checked_sub(1)?,
-            steps
-        )?]));
+        let item = assembled(document, &schema["items"], levels.checked_sub(1)?, steps)?;
+        return Some(json!([item]));
     }
     let mut fields = Map::new();
     let choices = list(&schema["oneOf"]).iter().chain(list(&schema["anyOf"]));

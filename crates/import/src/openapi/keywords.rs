@@ -2,33 +2,28 @@
 
 use serde_json::Value;
 
+use toolmill_workspace::json::{TYPES, one_or_many};
+
 use super::document::{is_true, list, size, text};
 use super::examples::coerced;
-use super::schema::{BYTES_A_STEP, Schema, Walk};
-
-const TYPES: [&str; 7] = [
-    "string", "integer", "number", "boolean", "array", "object", "null",
-];
+use super::schema::{BYTES_A_STEP, Schema, Walk, set};
 
 impl<'a> Walk<'a> {
     pub(super) fn own_keywords(&mut self, written: &'a Value) -> Schema {
         let mut schema = Schema::new();
-        let mut set = |key: &str, value: Value| drop(schema.insert(key.to_owned(), value));
-        let names = match &written["type"] {
-            Value::Array(several) => several.as_slice(),
-            one @ Value::String(_) => std::slice::from_ref(one),
-            _ => &[],
-        };
-        let is_named = |known: &&str| {
-            names
-                .iter()
-                .any(|it| it.as_str().unwrap_or("null").eq_ignore_ascii_case(known))
-        };
+        let names = written
+            .get("type")
+            .filter(|kind| kind.is_array() || kind.is_string());
+        let names = names.map_or(&[][..], one_or_many).iter();
+        // YAML reads the name `null` as a null.
+        let names = names.map(|name| name.as_str().unwrap_or("null"));
+        let is_named = |known: &&str| names.clone().any(|name| name.eq_ignore_ascii_case(known));
+        let media_type = text(&written["contentMediaType"]);
+        let is_media =
+            media_type.starts_with("application/octet") || media_type.starts_with("image/");
         let is_file = written["type"] == "file"
             || written["format"] == "binary"
-            || (text(&written["contentMediaType"]).starts_with("application/octet")
-                || text(&written["contentMediaType"]).starts_with("image/"))
-                && written.get("contentEncoding").is_none();
+            || (is_media && written.get("contentEncoding").is_none());
         let kind = match TYPES.into_iter().filter(is_named).collect::<Vec<_>>()[..] {
             [] if is_file => "string".into(),
             [] => Value::Null,
@@ -36,69 +31,56 @@ impl<'a> Walk<'a> {
             ref several => several.into(),
         };
         if !kind.is_null() {
-            set("type", kind.clone());
+            set(&mut schema, "type", kind.clone());
         }
         match text(&written["format"]) {
-            _ if is_file => set("format", "binary".into()),
+            _ if is_file => set(&mut schema, "format", "binary"),
             format if format == "byte" || written["contentEncoding"] == "base64" => {
-                set("contentEncoding", "base64".into())
+                set(&mut schema, "contentEncoding", "base64")
             }
             "" | "int32" | "int64" | "float" | "double" | "password" | "string" => {}
-            format if format.len() < 32 => set("format", format.into()),
+            format if format.len() < 32 => set(&mut schema, "format", format),
             _ => {}
         }
-        let description = self.converter.description(written);
-        if !description.is_empty() {
-            set("description", description.into());
-        }
-        let values = written
-            .get("const")
-            .map_or(list(&written["enum"]), std::slice::from_ref);
+        self.converter.describe(&mut schema, written);
+        let only = written.get("const").map(std::slice::from_ref);
+        let values = only.unwrap_or(list(&written["enum"]));
         if !values.is_empty() {
             self.steps += values.iter().map(size).sum::<usize>() / BYTES_A_STEP;
             // Some documents put a list's choices on the list.
             let is_misplaced = kind == "array" && !values.iter().any(Value::is_array);
             if !is_misplaced {
-                set(
-                    "enum",
-                    values.iter().map(|it| coerced(it.clone(), &kind)).collect(),
-                );
+                let values = values.iter().map(|value| coerced(value.clone(), &kind));
+                set(&mut schema, "enum", Value::from_iter(values));
             }
         }
-        bounds(written)
-            .into_iter()
-            .for_each(|(key, value)| set(key, value));
-        if let Some(pattern) = written["pattern"]
-            .as_str()
-            .filter(|it| self.converter.compiles(it))
+        add_bounds(&mut schema, written);
+        if let Some(pattern) = written["pattern"].as_str()
+            && self.converter.compiles(pattern)
         {
-            set("pattern", pattern.into());
+            set(&mut schema, "pattern", pattern);
         }
-        for flag in ["readOnly", "deprecated", "uniqueItems"]
-            .into_iter()
-            .filter(|it| is_true(&written[*it]))
-        {
-            set(flag, true.into());
+        for flag in ["readOnly", "deprecated", "uniqueItems"] {
+            if is_true(&written[flag]) {
+                set(&mut schema, flag, true);
+            }
         }
-        let example = written
-            .get("example")
-            .or(written.get("x-example"))
-            .or(written["examples"].get(0));
+        let example = written.get("example").or(written.get("x-example"));
+        let example = example.or(written["examples"].get(0));
         for (key, value) in [("default", written.get("default")), ("example", example)] {
-            let Some(value) = value.filter(|it| !it.is_null()) else {
-                continue;
-            };
-            self.steps += size(value) / BYTES_A_STEP;
-            set(key, coerced(value.clone(), &kind));
+            if let Some(value) = value.filter(|value| !value.is_null()) {
+                self.steps += size(value) / BYTES_A_STEP;
+                set(&mut schema, key, coerced(value.clone(), &kind));
+            }
         }
         schema
     }
 }
 
-/// Those that tell a model something. A bound of thousands of characters, or a type's own, does not.
-fn bounds(written: &Value) -> Vec<(&'static str, Value)> {
+/// Copies the bounds that tell a model something. One of thousands, or a type's own, does not.
+fn add_bounds(schema: &mut Schema, written: &Value) {
     let number = |key: &str| coerced(written[key].clone(), &"number".into());
-    let mut found = Vec::new();
+    let is_telling = |bound: f64| bound.abs() < f64::from(i32::MAX);
     for (key, exclusive) in [
         ("minimum", "exclusiveMinimum"),
         ("maximum", "exclusiveMaximum"),
@@ -108,16 +90,13 @@ fn bounds(written: &Value) -> Vec<(&'static str, Value)> {
             value @ Value::Number(_) => (exclusive, value),
             _ => (key, number(key)),
         };
-        let is_telling = value
-            .as_f64()
-            .is_some_and(|it| it.abs() < f64::from(i32::MAX));
-        found.extend(is_telling.then_some((key, value)));
+        if value.as_f64().is_some_and(is_telling) {
+            set(schema, key, value);
+        }
     }
     for key in ["minLength", "maxLength", "minItems", "maxItems"] {
-        let is_telling = number(key)
-            .as_u64()
-            .is_some_and(|it| (1..5000).contains(&it));
-        found.extend(is_telling.then(|| (key, number(key))));
+        if let Some(1..5000) = number(key).as_u64() {
+            set(schema, key, number(key));
+        }
     }
-    found
 }

@@ -1,15 +1,8 @@
 //! Media types, and the key of a request that sends each.
 
-pub(super) const FORM: &str = "application/x-www-form-urlencoded";
-pub(super) const MULTIPART: &str = "multipart/form-data";
-
 pub(super) fn essence(media_type: &str) -> String {
-    media_type
-        .split(';')
-        .next()
-        .unwrap_or_default()
-        .trim()
-        .to_lowercase()
+    let without_parameters = media_type.split(';').next().unwrap_or_default();
+    without_parameters.trim().to_lowercase()
 }
 
 pub(super) fn is_json(media_type: &str) -> bool {
@@ -41,8 +34,8 @@ impl Encoding {
         ];
         match essence(media_type).as_str() {
             _ if is_json(media_type) => Self::Json,
-            FORM => Self::Form,
-            MULTIPART => Self::Multipart,
+            "application/x-www-form-urlencoded" => Self::Form,
+            "multipart/form-data" => Self::Multipart,
             kind if kind.starts_with("text/") || TEXTS.iter().any(|it| kind.ends_with(it)) => {
                 Self::Text
             }

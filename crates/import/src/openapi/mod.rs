@@ -62,30 +62,19 @@ pub fn plan(
         ..Plan::default()
     };
     let operations = Operation::all(document, &service, &mut plan.skipped);
-    let selected: Vec<_> = operations
-        .iter()
-        .filter(|it| options.selection.has(it))
-        .collect();
+    let is_selected = |operation: &&Operation<'_>| options.selection.has(operation);
+    let selected: Vec<_> = operations.iter().filter(is_selected).collect();
     if selected.is_empty() && (plan.skipped.is_empty() || !options.selection.is_everything()) {
         return Err(nothing_selected(&operations, &options.selection));
     }
     let routes = Routes::new(document, &operations, origin, options, settings, &service)?;
     let base = Url::parse(&routes.base_url).ok();
-    let security = Security::new(
-        document,
-        &operations,
-        &service,
-        base.as_ref(),
-        &mut plan.notes,
-    );
+    let mut security = Security::new(document, &service, base.as_ref(), &mut plan.notes);
+    security.choose(&operations);
     plan.variables.clone_from(&security.variables);
     let mut shared = json!({"base_url": routes.base_url});
     security.add_to_service(&mut shared);
-    let has_json = |it: &Operation<'_>| {
-        it.response_types(document)
-            .iter()
-            .any(|it| it.starts_with("application/json"))
-    };
+    let has_json = |operation: &Operation<'_>| operation.answers_in_json(document);
     if operations.iter().any(has_json) {
         shared["headers"]["Accept"] = "application/json".into();
     }
@@ -99,11 +88,12 @@ pub fn plan(
         let (name, base_url) = routes.service(&Server::of(document, Some(operation), origin));
         shared["base_url"] = base_url.into();
         let mut builder = Builder::new(&converter, &security, operation);
-        let built = match taken.insert(operation.name.to_lowercase()) {
-            true => builder.build(&operation.name, &name, |usual, request| {
+        let built = if taken.insert(operation.name.to_lowercase()) {
+            builder.build(&operation.name, &name, |usual, request| {
                 naming.apply(&name, &shared, usual, request)
-            }),
-            false => Err(format!("another operation has the name {}", operation.name)),
+            })
+        } else {
+            Err(format!("another operation has the name {}", operation.name))
         };
         match built {
             Ok(tool) => {
@@ -111,18 +101,15 @@ pub fn plan(
                 plan.tools.push(tool);
             }
             Err(reason) => {
-                plan.skipped.push(Skipped {
-                    operation: operation.label(),
-                    reason,
-                });
+                let operation = operation.label();
+                plan.skipped.push(Skipped { operation, reason });
                 continue;
             }
         }
         plan.notes.append(&mut builder.notes);
         for (variable, parameter) in builder.credentials {
-            plan.variables
-                .entry(variable)
-                .or_insert_with(|| format!("the value of `{parameter}`"));
+            let holds = format!("the value of `{parameter}`");
+            plan.variables.entry(variable).or_insert(holds);
         }
         let holds = "the API's address, such as https://api.example.com";
         plan.variables
@@ -194,19 +181,14 @@ impl<'a> Routes<'a> {
     ) -> Result<Self, String> {
         let mut uses: IndexMap<Server, usize> = IndexMap::new();
         for operation in operations {
-            *uses
-                .entry(Server::of(document, Some(operation), origin))
-                .or_default() += 1;
+            let server = Server::of(document, Some(operation), origin);
+            *uses.entry(server).or_default() += 1;
         }
         let stated = Server::of(document, None, origin);
-        let most_used = uses
-            .iter()
-            .rev()
-            .max_by_key(|(_, count)| **count)
-            .map(|(it, _)| it);
-        let main = most_used
-            .filter(|_| !uses.contains_key(&stated))
-            .unwrap_or(&stated);
+        let main = match uses.iter().rev().max_by_key(|(_, count)| **count) {
+            Some((most_used, _)) if !uses.contains_key(&stated) => most_used,
+            _ => &stated,
+        };
         let own = main.base_url(&names::variable(service, "URL"));
         let mut routes = Self {
             service,
@@ -215,7 +197,9 @@ impl<'a> Routes<'a> {
         };
         if let Some(given) = &options.base_url {
             routes.base_url = placeholders::base_url(given)?;
-        } else if uses.len() > Self::MOST_SERVERS {
+            return Ok(routes);
+        }
+        if uses.len() > Self::MOST_SERVERS {
             return Err(format!(
                 "The document names more than {} servers. Give one with --base-url.",
                 Self::MOST_SERVERS
@@ -224,10 +208,7 @@ impl<'a> Routes<'a> {
         // Whoever points the service at a mock or a sandbox does not want some tools to miss it.
         let is_elsewhere = |it: &Value| text(&it["base_url"]).trim_end_matches('/') != own;
         let is_redirected = settings.service(service).is_some_and(is_elsewhere);
-        for server in uses
-            .keys()
-            .filter(|it| *it != main && options.base_url.is_none())
-        {
+        for server in uses.keys().filter(|server| *server != main) {
             let mut name = format!("{service}_{}", server.label(main));
             if routes.others.values().any(|taken| *taken == name) {
                 name = format!("{name}_{}", names::digest(&server.base_url(""), 4));

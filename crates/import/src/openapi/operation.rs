@@ -32,10 +32,10 @@ impl<'a> Operation<'a> {
         skipped: &mut Vec<Skipped>,
     ) -> Vec<Self> {
         let mut all = Vec::new();
-        let paths = document
-            .resolve(&document.root()["paths"])
-            .unwrap_or(&Value::Null);
-        for (path, item) in entries(paths).filter(|(path, _)| !path.starts_with("x-")) {
+        let paths = document.resolve(&document.root()["paths"]);
+        for (path, item) in
+            entries(paths.unwrap_or(&Value::Null)).filter(|(path, _)| !path.starts_with("x-"))
+        {
             let mut skip = |method: &str, reason| {
                 let operation = format!("{method} {}", excerpt(path, 200));
                 skipped.push(Skipped { operation, reason });
@@ -47,10 +47,8 @@ impl<'a> Operation<'a> {
                     continue;
                 }
             };
-            for (method, value) in METHODS
-                .iter()
-                .filter_map(|it| Some((it.to_uppercase(), item.get(it)?)))
-            {
+            let written = |method: &&str| Some((method.to_uppercase(), item.get(method)?));
+            for (method, value) in METHODS.iter().filter_map(written) {
                 match document.resolve(value) {
                     Ok(value) if value.is_object() => all.push(Self {
                         method,
@@ -70,10 +68,8 @@ impl<'a> Operation<'a> {
             *uses.entry(operation.stem().to_lowercase()).or_default() += 1;
         }
         for operation in &mut all {
-            let (stem, identity) = (
-                operation.stem(),
-                format!("{} {}", operation.method, operation.path),
-            );
+            let stem = operation.stem();
+            let identity = format!("{} {}", operation.method, operation.path);
             operation.name = names::tool(service, &stem, &identity, uses[&stem.to_lowercase()] > 1);
         }
         all
@@ -85,13 +81,12 @@ impl<'a> Operation<'a> {
     }
 
     fn stem(&self) -> String {
-        match names::safe(&self.id(), "-") {
-            none if none.is_empty() => names::safe(
-                &format!("{} {}", self.method.to_lowercase(), self.path),
-                "-",
-            ),
-            id => id,
+        let id = names::safe(&self.id(), "-");
+        if !id.is_empty() {
+            return id;
         }
+        let route = format!("{} {}", self.method.to_lowercase(), self.path);
+        names::safe(&route, "-")
     }
 
     pub(super) fn label(&self) -> String {
@@ -111,28 +106,28 @@ impl<'a> Operation<'a> {
     pub(super) fn success(&self, document: &'a Document) -> Option<(u16, &'a Value)> {
         let successes = entries(&self.value["responses"]).filter(|(code, _)| code.starts_with('2'));
         let (code, response) = successes.min_by_key(|(code, _)| *code)?;
-        let status = code
-            .parse()
-            .ok()
-            .filter(|status| (200..300).contains(status));
+        let status = code.parse().ok().filter(|code| (200..300).contains(code));
         Some((status.unwrap_or(200), document.resolve(response).ok()?))
     }
 
     /// The media types of its successes.
     pub(super) fn response_types(&self, document: &'a Document) -> Vec<&'a str> {
-        let produces = self
-            .value
-            .get("produces")
-            .unwrap_or(&document.root()["produces"]);
+        let produces = list(self.inherited(document, "produces")).iter().map(text);
         let successes = entries(&self.value["responses"]).filter(|(code, _)| code.starts_with('2'));
         let successes = successes.filter_map(|(_, it)| document.resolve(it).ok());
-        let offered = successes
-            .flat_map(|it| entries(&it["content"]))
-            .map(|(kind, _)| kind.as_str());
-        offered
-            .chain(list(produces).iter().map(text))
-            .take(32)
-            .collect()
+        let offered = successes.flat_map(|response| entries(&response["content"]));
+        let offered = offered.map(|(kind, _)| kind.as_str());
+        offered.chain(produces).take(32).collect()
+    }
+
+    pub(super) fn answers_in_json(&self, document: &'a Document) -> bool {
+        let is_json = |kind: &str| kind.starts_with("application/json");
+        self.response_types(document).into_iter().any(is_json)
+    }
+
+    /// The operation's value for `key`, or else the document's.
+    pub(super) fn inherited(&self, document: &'a Document, key: &str) -> &'a Value {
+        self.value.get(key).unwrap_or(&document.root()[key])
     }
 
     pub(super) fn tags(&self) -> impl Iterator<Item = &'a str> + use<'a> {
@@ -161,28 +156,19 @@ impl Selection {
     pub(super) fn verdicts(&self, operation: &Operation<'_>) -> [bool; 3] {
         let matches = |patterns: &[String], texts: &[&str]| {
             // A comma separates entries, unless it is a part of a tag or a path.
-            let entries = patterns
+            let parts = patterns
                 .iter()
-                .flat_map(|list| list.split(',').map(str::trim).chain([list.as_str()]));
-            let mut globs = entries
-                .filter(|entry| !entry.is_empty())
-                .map(WildMatch::new_case_insensitive);
+                .flat_map(|list| list.split(',').map(str::trim));
+            let entries = parts.chain(patterns.iter().map(String::as_str));
+            let entries = entries.filter(|entry| !entry.is_empty());
+            let mut globs = entries.map(WildMatch::new_case_insensitive);
             patterns.is_empty() || globs.any(|glob| texts.iter().any(|it| glob.matches(it)))
         };
         let (id, stem, label) = (operation.id(), operation.stem(), operation.label());
-        let bare_path = operation.path.trim_start_matches('/');
+        let (name, path) = (&operation.name, operation.path);
+        let spellings = [name, &id, &stem, path, path.trim_start_matches('/'), &label];
         [
-            matches(
-                &self.globs,
-                &[
-                    &operation.name,
-                    &id,
-                    &stem,
-                    operation.path,
-                    bare_path,
-                    &label,
-                ],
-            ),
+            matches(&self.globs, &spellings),
             matches(&self.tags, &operation.tags().collect::<Vec<_>>()),
             matches(&self.methods, &[&operation.method]),
         ]

@@ -3,6 +3,8 @@
 use serde_json::{Value, json};
 use toolmill_text::{is_listed, plain_name};
 
+use toolmill_workspace::is_made_of;
+
 use super::Operation;
 use super::document::{Document, entries, text};
 use super::shape::{Shape, schema_of};
@@ -44,16 +46,15 @@ impl Field<'_> {
 fn fields<'a>(body: &Shape<'a>) -> Vec<Field<'a>> {
     let below = |outer: &str, shape: &Shape<'a>| -> Vec<_> {
         let field = |(name, shape): (&'a str, _)| {
-            let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-                && !name.starts_with(|c: char| c.is_ascii_digit());
-            let key = if is_plain {
-                name.to_owned()
+            let is_plain = is_made_of(name, "_") && !name.starts_with(|c: char| c.is_ascii_digit());
+            let filter = if is_plain {
+                format!("{outer}.{name}")
             } else {
-                json!(name).to_string()
+                format!("{outer}.{}", json!(name))
             };
             Field {
                 name,
-                filter: format!("{outer}.{key}"),
+                filter,
                 shape,
             }
         };
@@ -63,11 +64,9 @@ fn fields<'a>(body: &Shape<'a>) -> Vec<Field<'a>> {
     if all.len() > MOST_FIELDS {
         return Vec::new();
     }
-    let inner: Vec<_> = all
-        .iter()
-        .flat_map(|field| below(&field.filter, &field.shape))
-        .collect();
-    all.extend(inner);
+    for index in 0..all.len() {
+        all.extend(below(&all[index].filter, &all[index].shape));
+    }
     all
 }
 
@@ -79,11 +78,7 @@ fn list_in<'f, 'a>(fields: &'f [Field<'a>]) -> Option<&'f Field<'a>> {
     };
     let is_outer = |field: &&Field<'_>| field.is_outer();
     // Paging would throw away the other fields of a single record.
-    if fields
-        .iter()
-        .filter(is_outer)
-        .any(|field| field.name == "id")
-    {
+    if fields.iter().any(|field| field.filter == ".id") {
         return None;
     }
     let mut lists: Vec<_> = fields.iter().filter(is_list).collect();
@@ -101,9 +96,8 @@ pub(super) fn paginate(
     operation: &Operation<'_>,
     parameters: &[&Value],
 ) -> Option<Value> {
-    let (_, response) = operation
-        .success(document)
-        .filter(|_| operation.method == "GET")?;
+    let success = operation.success(document);
+    let (_, response) = success.filter(|_| operation.method == "GET")?;
     let body = Shape::new(document, schema_of(response));
     let fields = fields(&body);
     let (items, list) = match body.kind() {
@@ -115,14 +109,10 @@ pub(super) fn paginate(
         fields.iter().find(is_it)
     };
     let parameter = |names: &str| {
-        let mut in_query = parameters
-            .iter()
-            .filter(|parameter| parameter["in"] == "query");
-        let found = in_query.find(|parameter| is_listed(names, text(&parameter["name"])))?;
-        Some((
-            text(&found["name"]),
-            Shape::new(document, found.get("schema").unwrap_or(found)),
-        ))
+        let mut in_query = parameters.iter().filter(|given| given["in"] == "query");
+        let found = in_query.find(|given| is_listed(names, text(&given["name"])))?;
+        let shape = Shape::new(document, found.get("schema").unwrap_or(found));
+        Some((text(&found["name"]), shape))
     };
     let filter = |field: Option<&Field<'_>>| Value::from(field.map(|field| field.filter.as_str()));
     let has_more = field(FLAGS, "boolean");
@@ -136,29 +126,24 @@ pub(super) fn paginate(
         ])
     };
     // Stripe's searches call their cursor `page`.
-    let page_cursor = parameter("page")
-        .filter(|(_, shape)| shape.kind() == "string")
-        .zip(field("nextpage", "string"));
-    if let Some(((name, _), next)) = page_cursor {
+    if let Some((name, shape)) = parameter("page")
+        && shape.kind() == "string"
+        && let Some(next) = field("nextpage", "string")
+    {
         return Some(paging("cursor", filter(Some(next)), Some(name)));
     }
     let cursor = parameter(CURSOR_PARAMETERS);
-    let counter = [
-        ("page", "page pagenumber pageno"),
-        ("offset", "offset skip startat"),
-    ]
-    .into_iter()
-    .find_map(|(style, names)| Some((style, parameter(names)?)))
-    .filter(|(_, (_, shape))| matches!(shape.kind(), "integer" | "number"));
+    let by_page = parameter("page pagenumber pageno").map(|found| ("page", found));
+    let by_offset = || parameter("offset skip startat").map(|found| ("offset", found));
+    let counter = by_page.or_else(by_offset);
+    let counter = counter.filter(|(_, (_, shape))| matches!(shape.kind(), "integer" | "number"));
 
     let has_link_header =
         entries(&response["headers"]).any(|(name, _)| name.eq_ignore_ascii_case("link"));
     let bare_next = field("next", "string");
     let is_address = |field: &&Field<'_>| {
-        matches!(
-            text(field.shape.get("format")),
-            "uri" | "url" | "uri-reference"
-        ) || field.filter.contains("links.")
+        let format = text(field.shape.get("format"));
+        matches!(format, "uri" | "url" | "uri-reference") || field.filter.contains("links.")
     };
     let link = field(NEXT_LINKS, "string").or(bare_next.filter(is_address));
     if link.is_some() || has_link_header {
@@ -172,12 +157,11 @@ pub(super) fn paginate(
             && has_more.is_some()
             && list.items().properties().contains_key("id");
         let next = match field(NEXT_CURSORS, "string") {
-            Some(next) => Some(next.filter.clone()),
-            None => items
-                .filter(|_| is_by_id)
-                .map(|items| format!("{items}[-1].id")),
+            Some(next) => next.filter.clone(),
+            None if is_by_id => format!("{}[-1].id", items?),
+            None => return None,
         };
-        return next.map(|next| paging("cursor", next.into(), Some(name)));
+        return Some(paging("cursor", next.into(), Some(name)));
     }
     let (style, (name, shape)) = counter?;
     let is_counted = total.is_some() || has_more.is_some();
@@ -186,11 +170,8 @@ pub(super) fn paginate(
         Some(items) if items.starts_with(&field.filter) => true,
         _ => is_listed(PAGE_FIELDS, field.name),
     };
-    let is_page = items.is_none_or(|items| is_listed(LISTS, items))
-        || fields
-            .iter()
-            .filter(|field| field.is_outer())
-            .all(is_about_the_list);
+    let mut outer = fields.iter().filter(|field| field.is_outer());
+    let is_page = items.is_none_or(|items| is_listed(LISTS, items)) || outer.all(is_about_the_list);
     // An offset with no size beside it may be a record's number, as in Xero's journals.
     let counts_items = style == "page" || parameter(LIMITS).or(parameter(PAGE_SIZES)).is_some();
     let (default, minimum) = (shape.get("default").as_u64(), shape.get("minimum").as_u64());

@@ -3,22 +3,17 @@
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::builder::{Builder, Input};
 use super::document::{entries, is_true, list, text};
 use super::examples;
 use super::schema::{Schema, get, may_be};
+use crate::names::is_among;
 use crate::placeholders::{access, argument, in_url, key, token};
 
 /// The request sets these itself.
-const OWN_HEADERS: [&str; 5] = [
-    "accept",
-    "content-type",
-    "content-length",
-    "host",
-    "transfer-encoding",
-];
+const OWN_HEADERS: &str = "accept content-type content-length host transfer-encoding";
 
 impl<'a> Builder<'a> {
     /// Those of the path item and of the operation, whose own entry wins.
@@ -43,24 +38,18 @@ impl<'a> Builder<'a> {
     }
 
     pub(super) fn input(&self, parameter: &'a Value) -> Result<Input<'a>, String> {
-        let media = entries(&parameter["content"]).next().map(|(_, it)| it);
+        let media = entries(&parameter["content"]).next();
+        let holder = media.map_or(parameter, |(_, media)| media);
         // Swagger 2.0 has a schema's keywords on the parameter itself.
-        let written = media
-            .unwrap_or(parameter)
-            .get("schema")
-            .unwrap_or(parameter);
-        let mut schema = self.schema(written)?;
-        let description = self.converter.description(parameter);
-        if !description.is_empty() {
-            schema.insert("description".to_owned(), description.into());
-        }
+        let mut schema = self.schema(holder.get("schema").unwrap_or(parameter))?;
+        self.converter.describe(&mut schema, parameter);
         if is_true(&parameter["deprecated"]) {
             schema.insert("deprecated".to_owned(), true.into());
         }
         let place = text(&parameter["in"]);
         let is_required = place == "path" || is_true(&parameter["required"]);
         // An optional one's example, such as a cursor or an ETag, would spoil a real call.
-        let example = examples::stated(self.converter.document, media.unwrap_or(parameter));
+        let example = examples::stated(self.converter.document, holder);
         Ok(Input {
             name: text(&parameter["name"]),
             place,
@@ -75,9 +64,8 @@ impl<'a> Builder<'a> {
         let declared = parameters.iter().filter(|it| it["in"] == "path");
         let declared: Vec<_> = declared.map(|it| text(&it["name"])).collect();
         let written = self.operation.path.split('#').next().unwrap_or_default();
-        self.converter
-            .document
-            .spend(declared.len() * written.len() / 64);
+        let steps = declared.len() * written.len() / 64;
+        self.converter.document.spend(steps);
         let written = with_braces(written, &declared);
         let mut rest = written.as_str();
         let mut path = if rest.starts_with('/') { "" } else { "/" }.to_owned();
@@ -115,9 +103,7 @@ impl<'a> Builder<'a> {
         let is_greedy = bare != name && !name.ends_with("=*");
         let is_it = |it: &&&Value| it["in"] == "path" && (it["name"] == name || it["name"] == bare);
         let Some(parameter) = parameters.iter().find(is_it) else {
-            let name = self
-                .arguments
-                .add(bare, "path", json!({"type": "string"}), true);
+            let name = self.arguments.add_text(bare, "path");
             if is_greedy {
                 self.request["path_style"][&name] = "segments".into();
             }
@@ -139,11 +125,8 @@ impl<'a> Builder<'a> {
             _ if is_object => "simple",
             _ => return Ok(joined(&name, parameter).unwrap_or_else(|| argument(&name))),
         };
-        let star = if is_true(&parameter["explode"]) {
-            "*"
-        } else {
-            ""
-        };
+        let explodes = is_true(&parameter["explode"]);
+        let star = if explodes { "*" } else { "" };
         self.request["path_style"][&name] = format!("{style}{star}").into();
         Ok(argument(&name))
     }
@@ -152,16 +135,14 @@ impl<'a> Builder<'a> {
         for parameter in parameters {
             let name = text(&parameter["name"]);
             let (section, wire_name) = match text(&parameter["in"]) {
-                "header" if OWN_HEADERS.iter().any(|it| it.eq_ignore_ascii_case(name)) => continue,
+                "header" if is_among(OWN_HEADERS, &name.to_ascii_lowercase()) => continue,
                 "query" => ("query", key(name)?),
                 "header" => ("headers", token(name)?),
                 "cookie" => ("cookies", token(name)?),
                 "path" | "body" | "formData" => continue,
                 other => {
-                    return Err(format!(
-                        "import does not know parameters `in: {}`",
-                        quoted(other)
-                    ));
+                    let other = quoted(other);
+                    return Err(format!("import does not know parameters `in: {other}`"));
                 }
             };
             let input = self.input(parameter)?;
@@ -172,30 +153,25 @@ impl<'a> Builder<'a> {
             let name = self.argument(input);
             let is_json =
                 entries(&parameter["content"]).any(|(kind, _)| super::media::is_json(kind));
-            let filters = match section {
-                "query" => {
-                    let style = if is_json {
-                        "json"
-                    } else {
-                        self.field_style(parameter)
-                    };
-                    self.set_style("query_style", &wire_name, style, &schema);
-                    ""
-                }
+            let filters = match (section, text(get(&schema, "type"))) {
+                ("query", _) => "",
                 _ if is_json => " | tojson",
-                _ if schema.get("type").is_some_and(|it| it == "object") => {
-                    match is_true(&parameter["explode"]) {
-                        true => " | items | map('map', 'string') | map('join', '=') | join(',')",
-                        false => " | items | map('map', 'string') | map('join', ',') | join(',')",
-                    }
+                (_, "object") if is_true(&parameter["explode"]) => {
+                    " | items | map('map', 'string') | map('join', '=') | join(',')"
                 }
-                "headers" if schema.get("type").is_some_and(|it| it == "array") => " | join(',')",
+                (_, "object") => " | items | map('map', 'string') | map('join', ',') | join(',')",
+                ("headers", "array") => " | join(',')",
                 _ => "",
             };
-            let value = joined(&name, parameter).filter(|_| section != "query");
-            self.request[section][wire_name] = value
-                .unwrap_or_else(|| format!("{{{{ {}{filters} }}}}", access(&name)))
-                .into();
+            let mut value = format!("{{{{ {}{filters} }}}}", access(&name));
+            if section == "query" {
+                let style = self.field_style(parameter);
+                let style = if is_json { "json" } else { style };
+                self.set_style("query_style", &wire_name, style, &schema);
+            } else if let Some(joined) = joined(&name, parameter) {
+                value = joined;
+            }
+            self.request[section][wire_name] = value.into();
         }
         Ok(())
     }
@@ -223,11 +199,8 @@ impl<'a> Builder<'a> {
 
 /// A variable of a path without what lets it span segments: `{+a}`, `{a+}`, `{a*}` or `{a=b/*}`.
 fn bare_name(variable: &str) -> &str {
-    variable
-        .split('=')
-        .next()
-        .unwrap_or(variable)
-        .trim_matches(['+', '*'])
+    let name = variable.split('=').next().unwrap_or(variable);
+    name.trim_matches(['+', '*'])
 }
 
 /// Whether the document says that a path parameter spans segments.
@@ -235,21 +208,16 @@ fn says_slashes(parameter: &Value, schema: &Schema) -> bool {
     let flags = ["x-multi-segment", "x-ms-skip-url-encoding", "allowReserved"];
     let pattern = text(get(schema, "pattern"));
     // A slash in brackets is more often forbidden than required, and Amazon wants those of an ARN escaped.
-    let mut outside_brackets = pattern
-        .split('[')
-        .enumerate()
-        .map(|(index, part)| match index {
-            0 => part,
-            _ => part.split_once(']').map_or("", |(_, after)| after),
-        });
+    let (start, rest) = pattern.split_once('[').unwrap_or((pattern, ""));
+    let after_brackets = |part: &str| {
+        part.split_once(']')
+            .is_some_and(|(_, after)| after.contains('/'))
+    };
+    let has_slash = start.contains('/') || rest.split('[').any(after_brackets);
     // Some documents put a pattern between slashes, as JavaScript does.
     let is_literal = pattern.starts_with('/') && pattern.ends_with('/');
-    flags
-        .iter()
-        .any(|flag| is_true(&parameter[flag]) || is_true(get(schema, flag)))
-        || (outside_brackets.any(|part| part.contains('/'))
-            && !pattern.contains("arn:")
-            && !is_literal)
+    let is_set = |flag: &&str| is_true(&parameter[flag]) || is_true(get(schema, flag));
+    flags.iter().any(is_set) || (has_slash && !pattern.contains("arn:") && !is_literal)
 }
 
 /// So that spaces show.
@@ -264,9 +232,8 @@ fn with_braces(path: &str, declared: &[&str]) -> String {
     let is_part = |c: char| c.is_alphanumeric() || c == '_';
     for piece in pieces {
         let fits = |name: &&&str| {
-            piece
-                .strip_prefix(**name)
-                .is_some_and(|rest| !rest.starts_with(is_part))
+            let rest = piece.strip_prefix(**name);
+            rest.is_some_and(|rest| !rest.starts_with(is_part))
                 && !path.contains(&format!("{{{name}}}"))
         };
         braced += &match declared.iter().filter(fits).max_by_key(|it| it.len()) {

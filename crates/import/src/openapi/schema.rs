@@ -10,6 +10,8 @@ use serde_json::{Map, Value, json};
 use toolmill_workspace::Parameters;
 
 use super::combine::{allow_null, choose, merge};
+use toolmill_workspace::json::texts;
+
 use super::document::{Document, entries, is_true, list, size, text};
 use crate::prose;
 
@@ -67,11 +69,15 @@ impl<'a> Converter<'a> {
         Err("its schema's references multiply, or nest, beyond what import expands".to_owned())
     }
 
-    pub(super) fn description(&self, holder: &'a Value) -> String {
+    /// Gives `schema` the description of `holder`, if that has one.
+    pub(super) fn describe(&self, schema: &mut Schema, holder: &'a Value) {
         let written = text(&holder["description"]);
         let mut known = self.descriptions.borrow_mut();
         let summary = || prose::summary(written, DESCRIPTION_BYTES);
-        known.entry(written).or_insert_with(summary).clone()
+        let description = known.entry(written).or_insert_with(summary);
+        if !description.is_empty() {
+            set(schema, "description", description.as_str());
+        }
     }
 
     pub(super) fn compiles(&self, pattern: &str) -> bool {
@@ -139,10 +145,8 @@ impl<'a> Walk<'a> {
         written: &'a Value,
         depth: usize,
     ) -> Result<(), Stop> {
-        let required = list(&written["required"])
-            .iter()
-            .filter(|it| it.is_string());
-        let mut required: Vec<_> = required.cloned().collect();
+        let mut required = list(&written["required"]).to_vec();
+        required.retain(Value::is_string);
         let mut properties = Map::new();
         for (name, inner) in entries(&written["properties"]).filter(|(_, it)| *it != false) {
             self.steps += 1 + name.len() / BYTES_A_STEP;
@@ -158,10 +162,9 @@ impl<'a> Walk<'a> {
             };
             properties.insert(name.clone(), inner.into());
         }
-        self.steps += required
-            .iter()
-            .map(|it| 1 + size(it) / BYTES_A_STEP)
-            .sum::<usize>();
+        for name in &required {
+            self.steps += 1 + size(name) / BYTES_A_STEP;
+        }
         if !properties.is_empty() {
             schema.entry("type").or_insert_with(|| "object".into());
             schema.insert("properties".to_owned(), properties.into());
@@ -172,10 +175,7 @@ impl<'a> Walk<'a> {
         if written["items"].is_object() && written.get("prefixItems").is_none() {
             schema.entry("type").or_insert_with(|| "array".into());
             // A list is no level of its own; `open` bounds a list of itself.
-            schema.insert(
-                "items".to_owned(),
-                self.schema(&written["items"], depth)?.into(),
-            );
+            set(schema, "items", self.schema(&written["items"], depth)?);
         }
         let others = match &written["additionalProperties"] {
             _ if written.get("patternProperties").is_some() => true.into(),
@@ -193,17 +193,25 @@ pub(super) fn get<'a>(schema: &'a Schema, key: &str) -> &'a Value {
     schema.get(key).unwrap_or(&Value::Null)
 }
 
-pub(super) fn types(schema: &Schema) -> Vec<&str> {
-    match get(schema, "type") {
-        Value::String(only) => vec![only],
-        several => list(several).iter().map(text).collect(),
-    }
+pub(super) fn set(schema: &mut Schema, key: &str, value: impl Into<Value>) {
+    schema.insert(key.to_owned(), value.into());
 }
 
-/// Whether a value of it may be of the type `name`.
+pub(super) fn types(schema: &Schema) -> Vec<&str> {
+    texts(get(schema, "type")).collect()
+}
+
+pub(super) fn description(schema: &Schema) -> &str {
+    text(get(schema, "description"))
+}
+
+/// The alternatives under `anyOf`.
+pub(super) fn choices(schema: &Schema) -> impl Iterator<Item = &Schema> {
+    let choices = list(get(schema, "anyOf")).iter();
+    choices.filter_map(Value::as_object)
+}
+
+/// Whether a value of `schema` may be of the type `name`.
 pub(super) fn may_be(schema: &Schema, name: &str) -> bool {
-    let mut choices = list(get(schema, "anyOf"))
-        .iter()
-        .filter_map(Value::as_object);
-    types(schema).contains(&name) || choices.any(|choice| may_be(choice, name))
+    types(schema).contains(&name) || choices(schema).any(|choice| may_be(choice, name))
 }

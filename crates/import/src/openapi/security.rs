@@ -28,6 +28,12 @@ struct Scheme {
     variable: String,
 }
 
+impl Scheme {
+    fn is_key_at(&self, place: &str, name: &str) -> bool {
+        matches!(&self.kind, Kind::Key(at, known, _) if *at == place && known.eq_ignore_ascii_case(name))
+    }
+}
+
 pub(super) struct Security<'a> {
     service: &'a str,
     default: &'a Value,
@@ -41,7 +47,6 @@ pub(super) struct Security<'a> {
 impl<'a> Security<'a> {
     pub(super) fn new(
         document: &'a Document,
-        operations: &[Operation<'a>],
         service: &'a str,
         base: Option<&Url>,
         notes: &mut Vec<String>,
@@ -49,13 +54,10 @@ impl<'a> Security<'a> {
         let root = document.root();
         let written = entries(&root["components"]["securitySchemes"])
             .chain(entries(&root["securityDefinitions"]));
-        let written: Vec<_> = written
-            .map(|(name, it)| (name, document.resolve(it).unwrap_or(it)))
-            .collect();
-        let keys = written
-            .iter()
-            .filter(|(_, it)| it["type"] == "apiKey")
-            .count();
+        let written =
+            written.map(|(name, scheme)| (name, document.resolve(scheme).unwrap_or(scheme)));
+        let types = written.clone().map(|(_, scheme)| &scheme["type"]);
+        let keys = types.filter(|kind| *kind == "apiKey").count();
         let mut security = Self {
             service,
             default: &root["security"],
@@ -78,38 +80,33 @@ impl<'a> Security<'a> {
             security.describe(&kind, &variable);
             security.schemes.insert(name, Scheme { kind, variable });
         }
-        security.choose(operations);
         security
     }
 
     fn describe(&mut self, kind: &Kind, own: &str) {
-        let mut add = |name: &str, holds: &str| {
-            drop(self.variables.insert(name.to_owned(), holds.to_owned()))
-        };
-        match kind {
+        let mut add = |name: String, holds: &str| self.variables.insert(name, holds.to_owned());
+        let named = |what| variable(self.service, what);
+        let holds = match kind {
             Kind::Basic => {
-                add(&variable(self.service, "USERNAME"), "the user name");
-                add(&variable(self.service, "PASSWORD"), "the password");
+                add(named("USERNAME"), "the user name");
+                add(named("PASSWORD"), "the password");
+                return;
             }
             Kind::Key(_, name, prefix) if prefix.is_empty() => {
-                add(own, &format!("the whole value of `{name}`"))
+                format!("the whole value of `{name}`")
             }
-            Kind::Key(_, name, prefix) => add(own, &format!("what follows `{prefix}` in {name}")),
-            Kind::Bearer | Kind::Client(_) => {
-                add(own, "a bearer token");
-                add(
-                    &variable(self.service, "CLIENT_ID"),
-                    "the OAuth2 client's id",
-                );
-                add(
-                    &variable(self.service, "CLIENT_SECRET"),
-                    "the OAuth2 client's secret",
-                );
-            }
+            Kind::Key(_, name, prefix) => format!("what follows `{prefix}` in {name}"),
+            Kind::Bearer | Kind::Client(_) => "a bearer token".to_owned(),
+        };
+        add(own.to_owned(), &holds);
+        if matches!(kind, Kind::Bearer | Kind::Client(_)) {
+            add(named("CLIENT_ID"), "the OAuth2 client's id");
+            add(named("CLIENT_SECRET"), "the OAuth2 client's secret");
         }
     }
 
-    fn choose(&mut self, operations: &[Operation<'a>]) {
+    /// Picks the schemes that the service sends, and gathers the scopes that they need.
+    pub(super) fn choose(&mut self, operations: &[Operation<'a>]) {
         let mut votes: IndexMap<Vec<&str>, usize> = IndexMap::new();
         for names in operations.iter().flat_map(|it| self.alternatives(it.value)) {
             *votes.entry(names).or_default() += 1;
@@ -118,51 +115,48 @@ impl<'a> Security<'a> {
         if votes.is_empty() && self.schemes.len() == 1 {
             votes.insert(self.schemes.keys().copied().collect(), 1);
         }
-        let kinds = |names: &[&str]| {
-            names
-                .iter()
-                .map(|it| self.schemes[*it].kind.clone())
-                .collect::<Vec<_>>()
+        let rank = |(names, count): &(Vec<&str>, usize)| {
+            let kinds = names.iter().map(|name| self.schemes[name].kind.clone());
+            (std::cmp::Reverse(*count), Vec::from_iter(kinds))
         };
-        let best = votes
-            .into_iter()
-            .min_by_key(|(names, count)| (std::cmp::Reverse(*count), kinds(names)));
-        self.chosen = best.map(|(names, _)| names).unwrap_or_default();
-        let asked = operations
-            .iter()
-            .flat_map(|it| list(self.requirements(it.value)).iter().take(16));
-        let asked = asked
-            .flat_map(entries)
-            .filter(|(name, _)| self.chosen.contains(&name.as_str()));
-        self.scopes = asked
-            .flat_map(|(_, scopes)| list(scopes))
-            .map(text)
-            .collect();
+        (self.chosen, _) = votes.into_iter().min_by_key(rank).unwrap_or_default();
+        for operation in operations {
+            for (name, scopes) in self.requirements(operation.value).flat_map(entries) {
+                if self.chosen.contains(&name.as_str()) {
+                    self.scopes.extend(list(scopes).iter().map(text));
+                }
+            }
+        }
     }
 
-    fn requirements(&self, operation: &'a Value) -> &'a Value {
-        operation.get("security").unwrap_or(self.default)
+    fn requirements(&self, operation: &'a Value) -> impl Iterator<Item = &'a Value> + use<'a> {
+        let written = operation.get("security").unwrap_or(self.default);
+        list(written).iter().take(16)
     }
 
     /// Each set of schemes that would do, and that tm can send.
     fn alternatives(&self, operation: &'a Value) -> Vec<Vec<&'a str>> {
-        let all = list(self.requirements(operation)).iter().take(16);
-        all.map(|it| {
-            entries(it)
-                .take(16)
-                .map(|(name, _)| name.as_str())
-                .collect::<Vec<_>>()
-        })
-        .filter(|names| !names.is_empty() && names.iter().all(|it| self.schemes.contains_key(it)))
-        .collect()
+        let names = |set| Vec::from_iter(entries(set).take(16).map(|(name, _)| name.as_str()));
+        let mut sets: Vec<_> = self.requirements(operation).map(names).collect();
+        sets.retain(|set| {
+            !set.is_empty() && set.iter().all(|name| self.schemes.contains_key(name))
+        });
+        sets
     }
 
-    fn needed(&self, operation: &'a Value) -> Vec<&'a str> {
-        let mut alternatives = self.alternatives(operation);
-        match alternatives.is_empty() || alternatives.contains(&self.chosen) {
-            true => self.chosen.clone(),
-            false => alternatives.swap_remove(0),
-        }
+    /// The schemes that an operation is called with.
+    fn needed(&self, operation: &'a Value) -> Vec<&Scheme> {
+        let alternatives = self.alternatives(operation);
+        let own = alternatives
+            .first()
+            .filter(|_| !alternatives.contains(&self.chosen));
+        let names = own.unwrap_or(&self.chosen).iter();
+        names.map(|name| &self.schemes[name]).collect()
+    }
+
+    /// The schemes that the service sends with every request.
+    fn sent(&self) -> impl Iterator<Item = &Scheme> {
+        self.chosen.iter().map(|name| &self.schemes[name])
     }
 
     pub(super) fn is_public(&self, operation: &Value) -> bool {
@@ -172,7 +166,7 @@ impl<'a> Security<'a> {
 
     pub(super) fn add_to_service(&self, service: &mut Value) {
         let read = |what| secret(&variable(self.service, what));
-        for scheme in self.chosen.iter().map(|name| &self.schemes[name]) {
+        for scheme in self.sent() {
             match &scheme.kind {
                 Kind::Bearer => service["auth"] = json!({"bearer": secret(&scheme.variable)}),
                 Kind::Basic => {
@@ -194,15 +188,8 @@ impl<'a> Security<'a> {
 
     /// What an operation needs besides what its service sends: the place, the name and the value.
     pub(super) fn extras(&self, operation: &'a Value) -> Vec<(&'static str, String, String)> {
-        let needed = self
-            .needed(operation)
-            .into_iter()
-            .map(|name| &self.schemes[name]);
-        let is_sent = |scheme: &Scheme| {
-            self.chosen
-                .iter()
-                .any(|it| self.schemes[it].kind == scheme.kind)
-        };
+        let needed = self.needed(operation).into_iter();
+        let is_sent = |scheme: &Scheme| self.sent().any(|sent| sent.kind == scheme.kind);
         let extra = |scheme: &Scheme| {
             let own = secret(&scheme.variable);
             let authorization = match &scheme.kind {
@@ -225,15 +212,10 @@ impl<'a> Security<'a> {
 
     /// Whether the operation's credentials already fill this header, query key or cookie.
     pub(super) fn fills(&self, operation: &'a Value, place: &str, name: &str) -> bool {
-        let mut needed = self
-            .needed(operation)
-            .into_iter()
-            .chain(self.chosen.iter().copied());
+        let mut needed = self.needed(operation).into_iter().chain(self.sent());
         !self.is_public(operation)
-            && needed.any(|scheme| match &self.schemes[scheme].kind {
-                Kind::Key(known_place, known, _) => {
-                    *known_place == place && known.eq_ignore_ascii_case(name)
-                }
+            && needed.any(|scheme| match scheme.kind {
+                Kind::Key(..) => scheme.is_key_at(place, name),
                 _ => place == "headers" && name.eq_ignore_ascii_case("authorization"),
             })
     }
@@ -244,7 +226,7 @@ impl<'a> Security<'a> {
 
     /// The variable for a parameter that is really a credential, which no model should supply.
     pub(super) fn credential(&self, place: &str, name: &str, description: &str) -> Option<String> {
-        let is_this = |it: &&Scheme| matches!(&it.kind, Kind::Key(known_place, known, _) if *known_place == place && known.eq_ignore_ascii_case(name));
+        let is_this = |scheme: &&Scheme| scheme.is_key_at(place, name);
         if let Some(scheme) = self.schemes.values().find(is_this) {
             return Some(scheme.variable.clone());
         }
@@ -265,37 +247,26 @@ impl<'a> Security<'a> {
 
 fn kind(scheme: &Value, base: Option<&Url>) -> Option<Kind> {
     let name = text(&scheme["name"]);
-    let token_url = match scheme["flow"] == "application" {
-        true => &scheme["tokenUrl"],
-        false => &scheme["flows"]["clientCredentials"]["tokenUrl"],
+    let token_url = match text(&scheme["flow"]) {
+        "application" => scheme["tokenUrl"].as_str(),
+        _ => scheme["flows"]["clientCredentials"]["tokenUrl"].as_str(),
     };
-    let token_url = token_url
-        .as_str()
-        .and_then(|it| Url::options().base_url(base).parse(it).ok());
+    let token_url = token_url.and_then(|url| Url::options().base_url(base).parse(url).ok());
+    let token_url = token_url.filter(|url| ["http", "https"].contains(&url.scheme()));
     let word = text(&scheme["scheme"]);
-    Some(
-        match (text(&scheme["type"]), word.to_lowercase().as_str()) {
-            ("basic", _) | ("http", "basic") => Kind::Basic,
-            ("oauth2", _)
-                if let Some(url) =
-                    token_url.filter(|it| ["http", "https"].contains(&it.scheme())) =>
-            {
-                Kind::Client(url.into())
-            }
-            ("oauth2" | "openIdConnect", _) | ("http", "bearer") => Kind::Bearer,
-            ("http", "digest" | "negotiate" | "ntlm") => return None,
-            ("http", _) => Kind::Key(
-                "headers",
-                "Authorization".to_owned(),
-                token(word).ok()? + " ",
-            ),
-            ("apiKey", _) => match text(&scheme["in"]) {
-                "header" => Kind::Key("headers", token(name).ok()?, String::new()),
-                "cookie" => Kind::Key("cookies", token(name).ok()?, String::new()),
-                "query" => Kind::Key("query", key(name).ok()?, String::new()),
-                _ => return None,
-            },
+    let kind = match (text(&scheme["type"]), word.to_lowercase().as_str()) {
+        ("basic", _) | ("http", "basic") => Kind::Basic,
+        ("oauth2", _) if let Some(url) = token_url => Kind::Client(url.into()),
+        ("oauth2" | "openIdConnect", _) | ("http", "bearer") => Kind::Bearer,
+        ("http", "digest" | "negotiate" | "ntlm") => return None,
+        ("http", _) => Kind::Key("headers", "Authorization".into(), token(word).ok()? + " "),
+        ("apiKey", _) => match text(&scheme["in"]) {
+            "header" => Kind::Key("headers", token(name).ok()?, String::new()),
+            "cookie" => Kind::Key("cookies", token(name).ok()?, String::new()),
+            "query" => Kind::Key("query", key(name).ok()?, String::new()),
             _ => return None,
         },
-    )
+        _ => return None,
+    };
+    Some(kind)
 }

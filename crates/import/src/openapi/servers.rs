@@ -1,7 +1,7 @@
 //! Where an operation is sent.
 
 use serde_json::Value;
-use toolmill_text::plain_text;
+use toolmill_text::{head, plain_text};
 use url::Url;
 
 use super::Operation;
@@ -30,19 +30,12 @@ impl Server {
             let server = holders.chain([root]).find_map(|it| it["servers"].get(0));
             server.map_or_else(|| "/".to_owned(), with_defaults)
         };
-        match Url::options()
-            .base_url(origin)
-            .parse(&written)
-            .ok()
-            .and_then(usable)
-        {
+        let parsed = Url::options().base_url(origin).parse(&written);
+        let is_path =
+            written.starts_with('/') && !written.starts_with("//") && !written.contains('{');
+        match parsed.ok().and_then(usable) {
             Some(url) if !written.contains(['{', '}']) => Self::Known(url),
-            _ if written.starts_with('/')
-                && !written.starts_with("//")
-                && !written.contains('{') =>
-            {
-                Self::Unknown(in_url(written.trim_end_matches('/')))
-            }
+            _ if is_path => Self::Unknown(in_url(written.trim_end_matches('/'))),
             _ => Self::Unknown(String::new()),
         }
     }
@@ -74,9 +67,7 @@ impl Server {
         };
         match crate::names::snake(&word.unwrap_or_default()) {
             word if word.is_empty() => "root".to_owned(),
-            word => toolmill_text::head(&word, 20)
-                .trim_end_matches('_')
-                .to_owned(),
+            word => head(&word, 20).trim_end_matches('_').to_owned(),
         }
     }
 }
@@ -92,12 +83,10 @@ fn usable(mut url: Url) -> Option<Url> {
 
 fn with_defaults(server: &Value) -> String {
     const LONGEST: usize = 2048;
-    let mut url = toolmill_text::head(text(&server["url"]).trim(), LONGEST).to_owned();
+    let mut url = head(text(&server["url"]).trim(), LONGEST).to_owned();
     for (name, variable) in entries(&server["variables"]).take(32) {
-        let value = variable
-            .get("default")
-            .or(variable["enum"].get(0))
-            .map(plain_text);
+        let value = variable.get("default").or(variable["enum"].get(0));
+        let value = value.map(plain_text);
         if let Some(value) = value.filter(|it| !it.contains('{') && it.len() < LONGEST) {
             url = url.replace(&format!("{{{name}}}"), &value);
         }

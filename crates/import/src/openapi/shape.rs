@@ -3,6 +3,8 @@
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use toolmill_workspace::json::texts;
+
 use super::document::{Document, entries, is_true, list, text};
 use super::media::is_json;
 
@@ -17,10 +19,8 @@ pub(super) struct Shape<'a> {
 
 /// The entry for JSON in a map of media types.
 pub(super) fn json_entry(by_type: &Value) -> Option<&Value> {
-    let mut offered = entries(by_type);
-    offered
-        .find(|(kind, _)| is_json(kind) || *kind == "*/*")
-        .map(|(_, entry)| entry)
+    let found = entries(by_type).find(|(kind, _)| is_json(kind) || *kind == "*/*");
+    found.map(|(_, entry)| entry)
 }
 
 /// The schema of a response's JSON.
@@ -56,11 +56,7 @@ impl<'a> Shape<'a> {
     pub fn kind(&self) -> &'a str {
         match self.get("type") {
             Value::String(only) => only,
-            Value::Array(names) => names
-                .iter()
-                .map(text)
-                .find(|name| *name != "null")
-                .unwrap_or("null"),
+            names @ Value::Array(_) => texts(names).find(|name| *name != "null").unwrap_or("null"),
             _ if self.get("properties").is_object() => "object",
             _ if self.get("items").is_object() => "array",
             _ => "",
@@ -68,18 +64,20 @@ impl<'a> Shape<'a> {
     }
 
     pub fn is_nullable(&self) -> bool {
-        let mut choices = list(self.get("oneOf"))
-            .iter()
-            .chain(list(self.get("anyOf")));
         is_true(self.get("nullable"))
             || is_true(self.get("x-nullable"))
             || list(self.get("type")).contains(&"null".into())
-            || choices.any(|choice| choice["type"] == "null")
+            || self.choices().any(|choice| choice["type"] == "null")
     }
 
     /// Whether only one of its choices is described.
     pub fn has_choices(&self) -> bool {
-        list(self.get("oneOf")).len() + list(self.get("anyOf")).len() > 1
+        self.choices().nth(1).is_some()
+    }
+
+    fn choices(&self) -> impl Iterator<Item = &'a Value> {
+        let [one_of, any_of] = ["oneOf", "anyOf"].map(|key| list(self.get(key)));
+        one_of.iter().chain(any_of)
     }
 
     pub fn items(&self) -> Self {
@@ -89,22 +87,17 @@ impl<'a> Shape<'a> {
     /// Those that a response can have.
     pub fn properties(&self) -> IndexMap<&'a str, Self> {
         let mut all: IndexMap<_, Vec<_>> = IndexMap::new();
-        for (name, schema) in self
-            .parts
-            .iter()
-            .flat_map(|part| entries(&part["properties"]))
-        {
+        let parts = self.parts.iter();
+        for (name, schema) in parts.flat_map(|part| entries(&part["properties"])) {
             all.entry(name.as_str()).or_default().insert(0, schema);
         }
         for name in self.parts.iter().flat_map(|part| list(&part["required"])) {
             all.entry(text(name)).or_default();
         }
-        let shapes = all
-            .into_iter()
-            .map(|(name, schemas)| (name, Self::of_all(self.document, schemas)));
+        let shape = |(name, schemas)| (name, Self::of_all(self.document, schemas));
+        let mut shapes: IndexMap<_, _> = all.into_iter().map(shape).collect();
+        shapes.retain(|_, shape| !is_true(shape.get("writeOnly")));
         shapes
-            .filter(|(_, shape)| !is_true(shape.get("writeOnly")))
-            .collect()
     }
 
     pub fn requires(&self, name: &str) -> bool {

@@ -5,6 +5,8 @@ use regex_syntax::hir::{Class, Hir, HirKind};
 use serde_json::{Map, Value, json};
 use toolmill_text::{is_listed, plain_name};
 
+use toolmill_workspace::is_made_of;
+
 use super::document::{Document, entries, list, size, text};
 use super::shape::{Shape, schema_of};
 use super::{Operation, examples};
@@ -40,12 +42,11 @@ pub(super) fn response(
         builder.conform(&mut body, &shape, 0);
         builder.echo(&mut body, &shape, &sources(operation, arguments), 0);
     }
-    let body = Some(body)
-        .filter(|body| size(body) <= LARGEST)
-        .or(example)
-        .unwrap_or_default();
-    Some(present([("status", status.into()), ("body", body)]))
-        .filter(|stub| stub.get("body").is_some())
+    if size(&body) > LARGEST {
+        body = example?;
+    }
+    let stub = present([("status", status.into()), ("body", body)]);
+    stub.get("body").is_some().then_some(stub)
 }
 
 /// An argument, or a field of one, that a response may repeat.
@@ -65,10 +66,8 @@ fn sources<'a>(operation: &Operation<'_>, arguments: &'a Arguments) -> Vec<Sourc
     });
     let mut all: Vec<_> = own.collect();
     // A path that ends in a variable names the record that comes back.
-    let last = operation
-        .path
-        .strip_suffix('}')
-        .and_then(|path| path.rsplit_once('{'));
+    let unclosed = operation.path.strip_suffix('}');
+    let last = unclosed.and_then(|path| path.rsplit_once('{'));
     let named = last.and_then(|(_, name)| all.iter().find(|source| source.field == name));
     all.extend(named.map(|source| Source {
         field: "id",
@@ -76,14 +75,13 @@ fn sources<'a>(operation: &Operation<'_>, arguments: &'a Arguments) -> Vec<Sourc
         ..*source
     }));
     // Some APIs wrap the fields of a request in one object.
-    let mut objects = all
-        .iter()
-        .filter(|source| source.schema["properties"].is_object());
+    let is_object = |source: &&Source<'_>| source.schema["properties"].is_object();
+    let mut objects = all.iter().filter(is_object);
     if let (Some(wrapper), None) = (objects.next(), objects.next())
         && (wrapper.is_required || wrapper.field == "body")
     {
-        let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        let fields = entries(&wrapper.schema["properties"]).filter(|(name, _)| is_plain(name));
+        let fields = entries(&wrapper.schema["properties"]);
+        let fields = fields.filter(|(name, _)| is_made_of(name, "_"));
         let inner: Vec<_> = fields
             .map(|(name, schema)| Source {
                 field: name,
@@ -158,9 +156,9 @@ impl StubBuilder {
                 let least = shape.get("minItems").as_u64().unwrap_or(0).min(10) as usize;
                 items.resize(items.len().max(least), Value::Null);
                 let inner = shape.items();
-                items
-                    .iter_mut()
-                    .for_each(|item| self.conform(item, &inner, depth + 1));
+                for item in items {
+                    self.conform(item, &inner, depth + 1);
+                }
             }
             _ => {}
         }
@@ -193,11 +191,12 @@ impl StubBuilder {
             if is_listed(IDS, name) && inner.kind() != "object" {
                 self.conform(fields.entry(*name).or_insert(Value::Null), inner, 0);
             }
-            let source = sources
+            let is_same = |source: &&Source<'_>| plain_name(source.field) == plain_name(name);
+            if let Some(source) = sources
                 .iter()
-                .find(|source| plain_name(source.field) == plain_name(name) && source.suits(inner));
-            if let Some(placeholder) =
-                source.and_then(|source| source.placeholder(fields.get(*name)))
+                .filter(is_same)
+                .find(|source| source.suits(inner))
+                && let Some(placeholder) = source.placeholder(fields.get(*name))
             {
                 fields.insert((*name).to_owned(), placeholder.into());
             }
@@ -229,10 +228,8 @@ fn sample(shape: &Shape<'_>) -> Value {
         shape.get("default"),
         good_choice.unwrap_or(&shape.get("enum")[0]),
     ];
-    if let Some(value) = shown
-        .into_iter()
-        .find(|value| fits(value, shape) && size(value) <= 200)
-    {
+    let is_usable = |value: &&Value| fits(value, shape) && size(value) <= 200;
+    if let Some(value) = shown.into_iter().find(is_usable) {
         return value.clone();
     }
     let bound = |keyword| shape.get(keyword).as_i64();
@@ -243,11 +240,8 @@ fn sample(shape: &Shape<'_>) -> Value {
         "integer" | "number" => {
             let least =
                 bound("minimum").or(bound("exclusiveMinimum").map(|limit| limit.saturating_add(1)));
-            least
-                .unwrap_or(1)
-                .max(1)
-                .min(bound("maximum").unwrap_or(i64::MAX))
-                .into()
+            let most = bound("maximum").unwrap_or(i64::MAX);
+            least.unwrap_or(1).max(1).min(most).into()
         }
         "null" => Value::Null,
         _ => match text(shape.get("format")) {
@@ -258,16 +252,9 @@ fn sample(shape: &Shape<'_>) -> Value {
             "uri" | "url" => "https://example.com/dry-run".into(),
             _ if let Some(text) = matching(text(shape.get("pattern"))) => text.into(),
             _ => {
-                let length = bound("minLength")
-                    .unwrap_or(0)
-                    .max(7)
-                    .min(bound("maxLength").unwrap_or(200).min(200));
-                "dry-run"
-                    .chars()
-                    .cycle()
-                    .take(length.max(0) as usize)
-                    .collect::<String>()
-                    .into()
+                let most = bound("maxLength").unwrap_or(200).clamp(0, 200);
+                let length = bound("minLength").unwrap_or(0).max(7).min(most);
+                String::from_iter("dry-run".chars().cycle().take(length as usize)).into()
             }
         },
     }
@@ -281,15 +268,10 @@ fn matching(pattern: &str) -> Option<String> {
             HirKind::Empty | HirKind::Look(_) => String::new(),
             HirKind::Literal(literal) => String::from_utf8(literal.0.to_vec()).ok()?,
             HirKind::Class(Class::Unicode(class)) => {
-                let has = |wanted: &char| {
-                    class
-                        .iter()
-                        .any(|range| (range.start()..=range.end()).contains(wanted))
-                };
+                let ranges = || class.iter().map(|range| range.start()..=range.end());
+                let has = |wanted: &char| ranges().any(|range| range.contains(wanted));
                 let plain = ['1', 'a', 'A'].into_iter().find(has);
-                plain
-                    .or(class.iter().next().map(|range| range.start()))?
-                    .into()
+                plain.or(ranges().flatten().next())?.into()
             }
             HirKind::Class(Class::Bytes(_)) => return None,
             HirKind::Repetition(repeated) => {

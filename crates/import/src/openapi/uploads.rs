@@ -6,18 +6,15 @@ use serde_json::{Value, json};
 use super::budget::note;
 use super::builder::{Builder, Input};
 use super::combine::{choose, merge};
-use super::document::{entries, list, text};
-use super::schema::{Schema, get};
+use super::document::{entries, list};
+use super::schema::{Schema, choices, description, get, set};
 use crate::placeholders::{access, argument, literal};
-use crate::prose;
 
 impl Builder<'_> {
-    pub(super) fn file(&mut self, input: Input<'_>, content_type: &str) -> Value {
-        let name = self.argument(Input {
-            schema: bytes(&input.schema),
-            example: None,
-            ..input
-        });
+    pub(super) fn file(&mut self, mut input: Input<'_>, content_type: &str) -> Value {
+        input.schema = bytes(&input.schema);
+        input.example = None;
+        let name = self.argument(input);
         let schema = json!({"type": "string", "description": format!("The file name of `{name}`, with its extension.")});
         let filename = self
             .arguments
@@ -40,51 +37,34 @@ impl Builder<'_> {
             "additionalProperties": false,
         });
         input.schema.shift_remove("example");
-        argument(&self.argument(Input {
-            example: None,
-            ..input
-        }))
-        .into()
+        input.example = None;
+        argument(&self.argument(input)).into()
     }
 }
 
 /// Whether it, or one of its choices, is a file.
 pub(super) fn is_binary(schema: &Schema) -> bool {
-    let mut choices = list(get(schema, "anyOf"))
-        .iter()
-        .filter_map(Value::as_object);
-    get(schema, "format") == "binary" || choices.any(is_binary)
+    get(schema, "format") == "binary" || choices(schema).any(is_binary)
 }
 
 /// Makes the fields of a body's choices its own, since only a field can become a file. One is
 /// required if every choice requires it.
 pub(super) fn gather_fields(schema: &mut Schema) {
-    let choices = list(get(schema, "anyOf"))
-        .iter()
-        .filter_map(Value::as_object);
-    let mut choices: Vec<_> = choices
-        .filter(|it| get(it, "type") != "null")
-        .cloned()
-        .collect();
+    let mut choices: Vec<_> = choices(schema).cloned().collect();
+    choices.retain(|choice| get(choice, "type") != "null");
     choices.iter_mut().for_each(gather_fields);
     let mut variants: IndexMap<&String, Vec<Schema>> = IndexMap::new();
     for (name, field) in choices.iter().flat_map(|it| entries(get(it, "properties"))) {
-        variants
-            .entry(name)
-            .or_default()
-            .extend(field.as_object().cloned());
+        let known = variants.entry(name).or_default();
+        known.extend(field.as_object().cloned());
     }
     if variants.is_empty() {
         return;
     }
-    let is_required = |name: &&&String| {
-        (choices.iter()).all(|choice| list(get(choice, "required")).iter().any(|it| it == **name))
-    };
-    let required: Value = variants
-        .keys()
-        .filter(is_required)
-        .map(|it| it.as_str())
-        .collect();
+    let requires = |choice, name: &str| list(get(choice, "required")).contains(&name.into());
+    let is_required = |name: &&str| choices.iter().all(|choice| requires(choice, name));
+    let names = variants.keys().map(|name| name.as_str());
+    let required: Value = names.filter(is_required).collect();
     let fields = variants.into_iter().map(|(name, variants)| {
         let mut field = Schema::new();
         choose(&mut field, variants);
@@ -100,13 +80,10 @@ pub(super) fn gather_fields(schema: &mut Schema) {
 
 /// Bytes, which JSON carries as base64, with the description of `schema`.
 pub(super) fn bytes(schema: &Schema) -> Schema {
-    let mut bytes = Schema::from_iter([
-        ("type".to_owned(), "string".into()),
-        ("contentEncoding".to_owned(), "base64".into()),
-    ]);
-    note(
-        &mut bytes,
-        &prose::joined(text(get(schema, "description")), "In base64."),
-    );
+    let mut bytes = Schema::new();
+    set(&mut bytes, "type", "string");
+    set(&mut bytes, "contentEncoding", "base64");
+    note(&mut bytes, description(schema));
+    note(&mut bytes, "In base64.");
     bytes
 }

@@ -86,7 +86,9 @@ impl<'a> Naming<'a> {
                 }
             }
             Value::Object(fields) => {
-                (fields.values_mut()).for_each(|it| self.apply(name, entry, usual, it));
+                for field in fields.values_mut() {
+                    self.apply(name, entry, usual, field);
+                }
             }
             _ => {}
         }
@@ -105,11 +107,12 @@ impl<'a> Naming<'a> {
         let others = [format!("{stem}{what}")].into_iter().chain(numbered);
         let mut others = others.filter(|it| !all.contains(&it));
         let goes_there = |variable: &String| {
-            let services = (self.in_use.readers(variable)).filter_map(|it| it.service.as_ref());
-            let mut entries = services.filter_map(|it| self.settings.service(it));
+            let readers = self.in_use.readers(variable);
+            let mut entries =
+                readers.filter_map(|used| self.settings.service(used.service.as_ref()?));
             entries.any(|it| Destination::of(it) == key.0)
         };
-        let mut earlier = (others.clone().take(MOST_NUMBERED)).chain([usual.to_owned()]);
+        let mut earlier = others.clone().take(MOST_NUMBERED).chain([usual.to_owned()]);
         let own = match earlier.find(goes_there) {
             Some(earlier) => earlier,
             None if is_main && (self.is_chosen || self.in_use.is_free(usual)) => usual.to_owned(),
@@ -118,7 +121,8 @@ impl<'a> Naming<'a> {
                     self.in_use.is_free(it) && !self.given.values().any(|given| given == it)
                 };
                 let own = others.find(is_free).unwrap_or_default();
-                (self.notes).push(note_on_own(&format!("The service `{name}`"), &own, usual));
+                let reader = format!("The service `{name}`");
+                self.notes.push(note_on_own(&reader, &own, usual));
                 own
             }
         };
