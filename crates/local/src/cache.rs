@@ -31,10 +31,8 @@ pub struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     pub fn new(source: &'a Source, settings: &'a Settings, tracer: &'a Tracer) -> Self {
-        let folder = settings
-            .cache_dir
-            .join("models")
-            .join(source.cache_folder());
+        let models = settings.cache_dir.join("models");
+        let folder = models.join(source.cache_folder());
         Self {
             source,
             settings,
@@ -67,10 +65,8 @@ impl<'a> Entry<'a> {
             Condition::Sound => return Ok(()),
             Condition::Missing => {}
             Condition::Damaged => {
-                self.notice(format!(
-                    "{} is damaged, and has to be made again.",
-                    self.file.display()
-                ));
+                let file = self.file.display();
+                self.notice(format!("{file} is damaged, and has to be made again."));
             }
         }
         let downloads = self.folder.join("download");
@@ -81,11 +77,9 @@ impl<'a> Entry<'a> {
             }
             Source::Folder { path, .. } => path.clone(),
         };
-        let (name, folder, file) = (
-            self.source.to_string(),
-            self.folder.clone(),
-            self.file.clone(),
-        );
+        let name = self.source.to_string();
+        let folder = self.folder.clone();
+        let file = self.file.clone();
         worker::run(self.tracer, &|_| {}, move |reporter| {
             // A cancelled thread outlives this future, so it is the one to hold the lock.
             let _lock = lock;
@@ -152,10 +146,8 @@ impl<'a> Entry<'a> {
     }
 
     fn announce(&self, hub: &Hub, files: &[RemoteFile]) {
-        let size = files
-            .iter()
-            .map(|file| file.size)
-            .fold(0, u64::saturating_add);
+        let sizes = files.iter().map(|file| file.size);
+        let size = sizes.fold(0, u64::saturating_add);
         self.notice(format!(
             "Downloading the model {} ({}) from {} to {}. This happens once.",
             self.source,
@@ -182,11 +174,7 @@ impl<'a> Entry<'a> {
 fn remove_other_versions(folder: &Path, current: &Path) -> io::Result<()> {
     for entry in folder.read_dir()? {
         let path = entry?.path();
-        if path != current
-            && path
-                .extension()
-                .is_some_and(|extension| extension == "gguf")
-        {
+        if path != current && path.extension() == Some("gguf".as_ref()) {
             fs::remove_file(path)?;
         }
     }

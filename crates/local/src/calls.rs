@@ -90,9 +90,7 @@ impl<'a> Reader<'a> {
     }
 
     fn value(&mut self, schema: &Value) -> Result<(), Halt> {
-        let listed = schema["enum"]
-            .as_array()
-            .filter(|values| !values.is_empty());
+        let listed = schema["enum"].as_array().filter(|all| !all.is_empty());
         if let Some(choices) = listed.and_then(|all| all.iter().map(Value::as_str).collect()) {
             return self.string_among(choices).map(drop);
         }

@@ -93,37 +93,34 @@ impl Config {
 
     fn check_sizes(&self) -> Result<(), String> {
         let heads = self.num_attention_heads;
-        let multiples = [
-            (self.hidden_size, BLOCK, "`hidden_size`", "32"),
-            (self.intermediate_size, BLOCK, "`intermediate_size`", "32"),
-            (
-                self.hidden_size,
-                heads.saturating_mul(2),
-                "`hidden_size`",
-                "twice `num_attention_heads`",
-            ),
-            (
-                heads,
-                self.key_value_heads(),
-                "`num_attention_heads`",
-                "`num_key_value_heads`",
-            ),
-        ];
-        for (size, factor, size_name, factor_name) in multiples {
-            if size == 0 || !size.is_multiple_of(factor) {
-                return Err(format!(
-                    "its {size_name} is not a positive multiple of {factor_name}"
-                ));
+        let check = |name: &str, size: u32, factor: u32, factor_name: &str| {
+            if size > 0 && size.is_multiple_of(factor) {
+                return Ok(());
             }
-        }
-        Ok(())
+            Err(format!(
+                "its `{name}` is not a positive multiple of {factor_name}"
+            ))
+        };
+        let (hidden, twice_heads) = (self.hidden_size, heads.saturating_mul(2));
+        check("hidden_size", hidden, BLOCK, "32")?;
+        check("intermediate_size", self.intermediate_size, BLOCK, "32")?;
+        check(
+            "hidden_size",
+            hidden,
+            twice_heads,
+            "twice `num_attention_heads`",
+        )?;
+        check(
+            "num_attention_heads",
+            heads,
+            self.key_value_heads(),
+            "`num_key_value_heads`",
+        )
     }
 
     fn unsupported_feature(&self) -> Option<&'static str> {
-        let rope_type = self
-            .rope_parameters
-            .as_ref()
-            .and_then(|rope| rope.rope_type.as_deref());
+        let rope = self.rope_parameters.as_ref();
+        let rope_type = rope.and_then(|rope| rope.rope_type.as_deref());
         if self.rope_scaling.is_some() || rope_type.is_some_and(|kind| kind != "default") {
             Some("RoPE scaling")
         } else if self.attention_bias || self.mlp_bias {
@@ -146,10 +143,8 @@ impl Config {
     }
 
     pub fn rope_base(&self) -> f32 {
-        let nested = self
-            .rope_parameters
-            .as_ref()
-            .and_then(|rope| rope.rope_theta);
+        let rope = self.rope_parameters.as_ref();
+        let nested = rope.and_then(|rope| rope.rope_theta);
         self.rope_theta.or(nested).unwrap_or(10_000.0)
     }
 }

@@ -115,12 +115,8 @@ impl<'a> Download<'a> {
         }
         let on_disk = |error| Setback::Lasting(disk_failure(&self.part, &error));
         let mut options = tokio::fs::OpenOptions::new();
-        let mut part = options
-            .create(true)
-            .append(true)
-            .open(&self.part)
-            .await
-            .map_err(on_disk)?;
+        let part = options.create(true).append(true).open(&self.part).await;
+        let mut part = part.map_err(on_disk)?;
         let ending = loop {
             let chunk = match incoming.chunk().await {
                 Ok(Some(chunk)) => chunk,
@@ -160,17 +156,9 @@ fn first_byte(incoming: &StreamingResponse) -> Option<u64> {
     if incoming.status() == StatusCode::OK {
         return Some(0);
     }
-    let range = incoming
-        .headers()
-        .get(header::CONTENT_RANGE)?
-        .to_str()
-        .ok()?;
-    range
-        .strip_prefix("bytes ")?
-        .split_once('-')?
-        .0
-        .parse()
-        .ok()
+    let range = incoming.headers().get(header::CONTENT_RANGE)?;
+    let range = range.to_str().ok()?.strip_prefix("bytes ")?;
+    range.split_once('-')?.0.parse().ok()
 }
 
 fn sha256_of(path: &Path, mut progress: Progress, reporter: &Reporter) -> Result<String> {

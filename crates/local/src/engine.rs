@@ -119,12 +119,10 @@ impl Engine {
     }
 
     fn remember(&mut self, state: State) {
-        let own_starts = self
-            .remembered
-            .iter()
-            .position(|old| state.tokens.starts_with(&old.tokens));
-        self.remembered
-            .insert(own_starts.unwrap_or(self.remembered.len()), state);
+        let is_own_start = |old: &State| state.tokens.starts_with(&old.tokens);
+        let place = self.remembered.iter().position(is_own_start);
+        let place = place.unwrap_or(self.remembered.len());
+        self.remembered.insert(place, state);
         let tokens =
             |states: &[State]| states.iter().map(|state| state.tokens.len()).sum::<usize>();
         while self.remembered.len() > MOST_REMEMBERED_STARTS
@@ -157,21 +155,22 @@ impl Generation {
         }
         let mut token = self.sampler.sample(&scores).map_err(failure)?;
         if !allows(token)? {
-            let ranked = scores
-                .arg_sort_last_dim(false)
-                .and_then(|order| order.to_vec1::<u32>());
-            let mut ranked = ranked.map_err(failure)?.into_iter();
-            token = loop {
-                match ranked.next() {
-                    Some(candidate) if allows(candidate)? => break candidate,
-                    Some(_) => {}
-                    None => return Err(failure("none of its tokens can continue the tool call")),
-                }
-            };
+            token = likeliest(&scores, allows)?;
         }
         self.unread = vec![token];
         Ok(token)
     }
+}
+
+/// The token with the highest score among those that `allows` accepts.
+fn likeliest(scores: &Tensor, mut allows: impl FnMut(u32) -> Result<bool>) -> Result<u32> {
+    let ranked = scores.arg_sort_last_dim(false).map_err(failure)?;
+    for token in ranked.to_vec1().map_err(failure)? {
+        if allows(token)? {
+            return Ok(token);
+        }
+    }
+    Err(failure("none of its tokens can continue the tool call"))
 }
 
 pub fn failure(cause: impl std::fmt::Display) -> ModelError {

@@ -91,12 +91,12 @@ fn words_of(name: &str) -> Vec<String> {
         if after_lower_case && letter.is_uppercase() {
             spaced.push(' ');
         }
-        spaced.push(if letter.is_alphanumeric() {
-            letter
-        } else {
-            ' '
-        });
+        spaced.push(letter);
         after_lower_case = letter.is_lowercase();
     }
-    spaced.split_whitespace().map(str::to_lowercase).collect()
+    let words = spaced.split(|c: char| !c.is_alphanumeric());
+    words
+        .filter(|word| !word.is_empty())
+        .map(str::to_lowercase)
+        .collect()
 }

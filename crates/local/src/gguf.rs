@@ -109,11 +109,9 @@ impl Writer {
         for tensor in tensors {
             self.text(&tensor.name)?;
             self.word(tensor.shape.len() as u32)?;
-            tensor
-                .shape
-                .iter()
-                .rev()
-                .try_for_each(|&side| self.length(side))?;
+            for side in tensor.shape.iter().rev() {
+                self.length(*side)?;
+            }
             self.word(tensor.precision.code())?;
             self.bytes(&offset.to_le_bytes())?;
             offset += tensor.size().next_multiple_of(ALIGNMENT);

@@ -59,19 +59,16 @@ impl<'a> Hub<'a> {
         tracer: &'a Tracer,
     ) -> Result<Self> {
         let base = Url::parse(&settings.hub).ok();
-        let base = base
-            .filter(|url| matches!(url.scheme(), "http" | "https"))
-            .ok_or_else(|| {
-                ModelError::new("HF_ENDPOINT is not an http or https URL. Correct it, or unset it.")
-            })?;
+        let Some(base) = base.filter(|url| matches!(url.scheme(), "http" | "https")) else {
+            let message = "HF_ENDPOINT is not an http or https URL. Correct it, or unset it.";
+            return Err(ModelError::new(message));
+        };
         let mut authorization = None;
         if let Some(token) = &settings.token {
             tracer.redactor().add(token);
-            let mut value = HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| {
-                ModelError::new(
-                    "HF_TOKEN holds a character that no token has. Correct it, or unset it.",
-                )
-            })?;
+            let message = "HF_TOKEN holds a character that no token has. Correct it, or unset it.";
+            let value = HeaderValue::try_from(format!("Bearer {token}"));
+            let mut value = value.map_err(|_| ModelError::new(message))?;
             value.set_sensitive(true);
             authorization = Some(value);
         }
@@ -106,38 +103,35 @@ impl<'a> Hub<'a> {
         if weights.is_empty() {
             return Err(lacks(".safetensors file"));
         }
-        let wanted = [CONFIG_FILE, TOKENIZER_FILE]
-            .map(str::to_owned)
-            .into_iter()
-            .chain(weights);
-        wanted
-            .map(|name| {
-                let listed = listing.iter().find(|file| file.path == name);
-                let listed = listed.ok_or_else(|| lacks(&name))?;
-                // A gated repository shows asterisks in place of checksums.
-                let sha256 = (listed.lfs.as_ref().map(|large| large.oid.to_lowercase()))
-                    .filter(|oid| oid.len() == 64 && oid.bytes().all(|b| b.is_ascii_hexdigit()));
-                Ok(RemoteFile {
-                    name,
-                    size: listed.size,
-                    sha256,
-                })
-            })
-            .collect()
+        let mut files = Vec::new();
+        let described_by = [CONFIG_FILE, TOKENIZER_FILE].map(str::to_owned);
+        for name in described_by.into_iter().chain(weights) {
+            let listed = listing.iter().find(|file| file.path == name);
+            let listed = listed.ok_or_else(|| lacks(&name))?;
+            let oid = listed.lfs.as_ref().map(|large| large.oid.to_lowercase());
+            // A gated repository shows asterisks in place of checksums.
+            let is_hex = |oid: &String| oid.bytes().all(|byte| byte.is_ascii_hexdigit());
+            let sha256 = oid.filter(|oid| oid.len() == 64 && is_hex(oid));
+            let size = listed.size;
+            files.push(RemoteFile { name, size, sha256 });
+        }
+        Ok(files)
     }
 
     async fn listing(&self) -> Result<Vec<Listed>, Setback> {
-        let Repo {
-            owner,
-            name,
-            revision,
-        } = self.repo;
-        let request = self.request(&["api", "models", owner, name, "tree", revision]);
+        let repo = self.repo;
+        let path = [
+            "api",
+            "models",
+            &repo.owner,
+            &repo.name,
+            "tree",
+            &repo.revision,
+        ];
+        let request = self.request(&path);
         let incoming = self.open(&request, LONGEST_LISTING).await?;
-        let response = incoming
-            .read_to_end()
-            .await
-            .map_err(|error| self.setback(&error))?;
+        let response = incoming.read_to_end().await;
+        let response = response.map_err(|error| self.setback(&error))?;
         serde_json::from_slice(&response.body).map_err(|_| {
             Setback::Lasting(self.failure(&format!(
                 "{} did not answer with a list of files. Check HF_ENDPOINT.",
@@ -152,17 +146,18 @@ impl<'a> Hub<'a> {
         file: &RemoteFile,
         offset: u64,
     ) -> Result<StreamingResponse, Setback> {
-        let Repo {
-            owner,
-            name,
-            revision,
-        } = self.repo;
-        let mut request = self.request(&[owner, name, "resolve", revision, &file.name]);
+        let repo = self.repo;
+        let path = [
+            &repo.owner,
+            &repo.name,
+            "resolve",
+            &repo.revision,
+            &file.name,
+        ];
+        let mut request = self.request(&path);
         // Offsets count the bytes of the file itself.
-        (request.headers).insert(
-            header::ACCEPT_ENCODING,
-            HeaderValue::from_static("identity"),
-        );
+        let identity = HeaderValue::from_static("identity");
+        request.headers.insert(header::ACCEPT_ENCODING, identity);
         if offset > 0
             && let Ok(range) = HeaderValue::try_from(format!("bytes={offset}-"))
         {
@@ -177,10 +172,8 @@ impl<'a> Hub<'a> {
             segments.pop_if_empty().extend(path);
         }
         let mut request = Request::new(Method::GET, url);
-        if let Some(authorization) = &self.authorization {
-            request
-                .headers
-                .insert(header::AUTHORIZATION, authorization.clone());
+        if let Some(value) = self.authorization.clone() {
+            request.headers.insert(header::AUTHORIZATION, value);
         }
         request
     }
@@ -192,7 +185,8 @@ impl<'a> Hub<'a> {
             max_bytes,
             retries: transport::Retries::default(),
         };
-        let incoming = (self.transport)
+        let incoming = self
+            .transport
             .open(request, &rules, self.tracer.redactor(), &mut Vec::new())
             .await
             .map_err(|error| self.setback(&error))?;
@@ -208,9 +202,8 @@ impl<'a> Hub<'a> {
             404 => "Check the name and the revision; if you meant a folder, it does not exist.",
             _ => "Check HF_ENDPOINT, or try again later.",
         };
-        Err(Setback::Lasting(
-            self.failure(&format!("{answered}. {advice}")),
-        ))
+        let error = self.failure(&format!("{answered}. {advice}"));
+        Err(Setback::Lasting(error))
     }
 
     pub fn setback(&self, error: &transport::Error) -> Setback {

@@ -99,10 +99,8 @@ impl Conversation<'_> {
         let system = Some(self.system.trim()).filter(|system| !system.is_empty());
         prompt.say(Speaker::System, system.unwrap_or(DEFAULT_SYSTEM));
         if let Some(schema) = self.output_schema {
-            let rule = format!(
-                "Reply with only JSON that fits this schema: {}",
-                spaced(schema)
-            );
+            let schema = spaced(schema);
+            let rule = format!("Reply with only JSON that fits this schema: {schema}");
             prompt.say(Speaker::System, &rule);
         }
         for exchange in self.messages.chunk_by(|_, next| next.role != Role::User) {
@@ -143,7 +141,8 @@ impl Conversation<'_> {
     fn result(&self, message: &Message) -> String {
         let tool = message.tool.as_deref().unwrap_or("a tool");
         let shown = head(&message.content, self.result_limit);
-        let cut = if shown.len() < message.content.len() {
+        let is_cut = shown.len() < message.content.len();
+        let cut = if is_cut {
             "… (the rest is cut off)"
         } else {
             ""
@@ -189,17 +188,13 @@ fn markup(calls: &[CallRequest]) -> String {
 fn spaced(value: &Value) -> String {
     match value {
         Value::Array(items) => {
-            format!(
-                "[{}]",
-                items.iter().map(spaced).collect::<Vec<_>>().join(", ")
-            )
+            let items: Vec<_> = items.iter().map(spaced).collect();
+            format!("[{}]", items.join(", "))
         }
         Value::Object(members) => {
             let member = |(key, item)| format!("{}: {}", json!(key), spaced(item));
-            format!(
-                "{{{}}}",
-                members.iter().map(member).collect::<Vec<_>>().join(", ")
-            )
+            let members: Vec<_> = members.iter().map(member).collect();
+            format!("{{{}}}", members.join(", "))
         }
         scalar => scalar.to_string(),
     }

@@ -29,10 +29,7 @@ pub fn quantise(name: &str, folder: &Path, destination: &Path, reporter: &Report
     let conversions = Weights::open(folder)
         .and_then(|weights| plan(&blueprint.config, &weights))
         .map_err(|reason| unusable(name, &reason))?;
-    let declared: Vec<_> = conversions
-        .iter()
-        .map(|conversion| &conversion.to)
-        .collect();
+    let declared: Vec<_> = conversions.iter().map(|planned| &planned.to).collect();
     let total = declared.iter().map(|tensor| tensor.size()).sum();
     reporter.emit(Event::Notice(format!(
         "Quantising {name} to {} ({}).",
@@ -43,9 +40,8 @@ pub fn quantise(name: &str, folder: &Path, destination: &Path, reporter: &Report
     let on_disk = |error| disk_failure(destination, &error);
     let unreadable = |error| unusable(name, &format!("its weights cannot be converted ({error})"));
     let mut writer = Writer::beside(destination).map_err(on_disk)?;
-    writer
-        .header(&metadata(&blueprint), &declared)
-        .map_err(on_disk)?;
+    let metadata = metadata(&blueprint);
+    writer.header(&metadata, &declared).map_err(on_disk)?;
     let head_size = blueprint.config.head_size() as usize;
     let step = head_size * HEADS_AT_ONCE;
     let mut progress = Progress::of_bytes("Quantising the model".to_owned(), total);
@@ -54,9 +50,8 @@ pub fn quantise(name: &str, folder: &Path, destination: &Path, reporter: &Report
         writer.align().map_err(on_disk)?;
         for start in (0..from.rows).step_by(step) {
             reporter.check_wanted()?;
-            let mut rows = from
-                .read_rows(start..from.rows.min(start + step))
-                .and_then(finite);
+            let end = from.rows.min(start + step);
+            let mut rows = from.read_rows(start..end).and_then(finite);
             if *rotary {
                 rows = rows.and_then(|rows| interleave(&rows, head_size));
             }
@@ -129,11 +124,8 @@ fn plan(config: &Config, weights: &Weights) -> Result<Vec<Conversion>, String> {
     ];
     for layer in 0..config.num_hidden_layers {
         for (from, to, shape) in in_each_layer {
-            add(
-                &format!("model.layers.{layer}.{from}"),
-                &format!("blk.{layer}.{to}"),
-                shape,
-            )?;
+            let from = format!("model.layers.{layer}.{from}");
+            add(&from, &format!("blk.{layer}.{to}"), shape)?;
         }
     }
     Ok(conversions)
@@ -142,22 +134,16 @@ fn plan(config: &Config, weights: &Weights) -> Result<Vec<Conversion>, String> {
 fn metadata(blueprint: &Blueprint) -> [(&'static str, Metadata<'_>); 10] {
     use Metadata::{Count, Float, Text};
     let config = &blueprint.config;
+    let heads = Count(config.num_attention_heads);
+    let key_value_heads = Count(config.key_value_heads());
+    let epsilon = Float(config.rms_norm_eps);
     [
         ("general.architecture", Text("llama")),
         ("llama.block_count", Count(config.num_hidden_layers)),
         ("llama.embedding_length", Count(config.hidden_size)),
-        (
-            "llama.attention.head_count",
-            Count(config.num_attention_heads),
-        ),
-        (
-            "llama.attention.head_count_kv",
-            Count(config.key_value_heads()),
-        ),
-        (
-            "llama.attention.layer_norm_rms_epsilon",
-            Float(config.rms_norm_eps),
-        ),
+        ("llama.attention.head_count", heads),
+        ("llama.attention.head_count_kv", key_value_heads),
+        ("llama.attention.layer_norm_rms_epsilon", epsilon),
         ("llama.rope.dimension_count", Count(config.head_size())),
         ("llama.rope.freq_base", Float(config.rope_base())),
         (gguf::CONTEXT_KEY, Count(config.max_position_embeddings)),

@@ -67,10 +67,8 @@ struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     fn message(&mut self) -> Result<(Message, Stop)> {
-        let Question {
-            messages, tools, ..
-        } = self.question;
-        if !tools.is_empty() && messages.last().is_some_and(|last| last.role == Role::User) {
+        let last = self.question.messages.last();
+        if !self.question.tools.is_empty() && last.is_some_and(|last| last.role == Role::User) {
             match self.calls()? {
                 None => return Ok((Message::assistant("", Vec::new()), Stop::Length)),
                 Some(calls) if calls.is_empty() => {}
@@ -126,10 +124,8 @@ impl<'a> Writer<'a> {
             }
             written.push(token);
             // A character that spans tokens is held back until it is whole.
-            self.show(
-                text.trim_end_matches(char::REPLACEMENT_CHARACTER),
-                &mut shown,
-            );
+            let whole = text.trim_end_matches(char::REPLACEMENT_CHARACTER);
+            self.show(whole, &mut shown);
         }
         self.show(&text, &mut shown);
         Ok((text, stop))
@@ -150,41 +146,30 @@ impl<'a> Writer<'a> {
     /// Reads a prompt, and returns how many tokens may follow it.
     fn start(&mut self, build: fn(&Conversation<'a>) -> Prompt) -> Result<(Generation, usize)> {
         let prompt = self.fit(build)?;
-        let generation = self
-            .engine
-            .start(&prompt, &self.question.sampling, self.reporter)?;
+        let sampling = &self.question.sampling;
+        let generation = self.engine.start(&prompt, sampling, self.reporter)?;
         self.usage += Usage {
             cached_tokens: generation.cached_tokens as u64,
             ..Usage::new(prompt.tokens.len() as u64, 0)
         };
-        Ok((
-            generation,
-            self.tokens_left
-                .min(self.engine.context - prompt.tokens.len()),
-        ))
+        let room = self.engine.context - prompt.tokens.len();
+        Ok((generation, room.min(self.tokens_left)))
     }
 
     /// The prompt, with tool results cut as far as it takes to leave room for a reply.
     fn fit(&self, build: fn(&Conversation<'a>) -> Prompt) -> Result<Encoded> {
-        let Question {
-            system,
-            messages,
-            tools,
-            ..
-        } = self.question;
+        let messages = &self.question.messages;
         let context = self.engine.context;
         let budget = context - self.tokens_left.min(context / 8);
         let results = messages.iter().filter(|message| message.role == Role::Tool);
-        let longest_result = results
-            .map(|result| result.content.len())
-            .max()
-            .unwrap_or(0);
+        let sizes = results.map(|result| result.content.len());
+        let longest_result = sizes.max().unwrap_or(0);
         let mut result_limit = longest_result.min(context * LONGEST_TOKEN / 4);
         loop {
             let prompt = build(&Conversation {
-                system,
+                system: &self.question.system,
                 messages,
-                tools,
+                tools: &self.question.tools,
                 output_schema: self.question.sampling.output_schema.as_ref(),
                 result_limit,
             });

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read};
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use candle_core::{DType, Device, Tensor};
@@ -60,10 +61,8 @@ impl Weights {
     }
 
     pub fn find(&self, name: &str, shape: &[usize]) -> Result<Stored, String> {
-        let located = self
-            .0
-            .get(name)
-            .ok_or_else(|| format!("its weights lack {name}"))?;
+        let located = self.0.get(name);
+        let located = located.ok_or_else(|| format!("its weights lack {name}"))?;
         let entry = Entry::deserialize(&located.entry)
             .map_err(|error| format!("the header of {name} is not valid ({error})"))?;
         let dtype = match entry.dtype.as_str() {
@@ -79,9 +78,8 @@ impl Weights {
             ));
         }
         let (from, to) = entry.data_offsets;
-        let size = (shape.iter()).try_fold(dtype.size_in_bytes() as u64, |size, &side| {
-            size.checked_mul(side as u64)
-        });
+        let mut sides = shape.iter().map(|&side| side as u64);
+        let size = sides.try_fold(dtype.size_in_bytes() as u64, u64::checked_mul);
         let fits = to <= located.data.end - located.data.start;
         if !fits || size.is_none() || to.checked_sub(from) != size {
             return Err(format!("its weights are cut short or damaged at {name}"));
@@ -100,17 +98,10 @@ impl Stored {
     pub fn read_rows(&self, rows: Range<usize>) -> candle_core::Result<Tensor> {
         let row_bytes = self.columns * self.dtype.size_in_bytes();
         let mut bytes = vec![0; rows.len() * row_bytes];
-        let mut file = File::open(&self.file)?;
-        file.seek(SeekFrom::Start(
-            self.start + rows.start as u64 * row_bytes as u64,
-        ))?;
-        file.read_exact(&mut bytes)?;
-        Tensor::from_raw_buffer(
-            &bytes,
-            self.dtype,
-            &[rows.len(), self.columns],
-            &Device::Cpu,
-        )
+        let offset = self.start + rows.start as u64 * row_bytes as u64;
+        File::open(&self.file)?.read_exact_at(&mut bytes, offset)?;
+        let shape = [rows.len(), self.columns];
+        Tensor::from_raw_buffer(&bytes, self.dtype, &shape, &Device::Cpu)
     }
 }
 

@@ -128,19 +128,11 @@ impl Source {
         let stamp = |name: &String| {
             let metadata = path.join(name).metadata().ok()?;
             let modified = metadata.modified().ok()?.duration_since(UNIX_EPOCH).ok()?;
-            Some(format!(
-                "{name} {} {}\n",
-                metadata.len(),
-                modified.as_nanos()
-            ))
+            let (size, nanos) = (metadata.len(), modified.as_nanos());
+            Some(format!("{name} {size} {nanos}\n"))
         };
-        let fingerprint = short_hash(
-            names
-                .iter()
-                .filter_map(stamp)
-                .collect::<String>()
-                .as_bytes(),
-        );
+        let stamps: String = names.iter().filter_map(stamp).collect();
+        let fingerprint = short_hash(stamps.as_bytes());
         Ok(Self::Folder { path, fingerprint })
     }
 
@@ -182,13 +174,11 @@ impl Repo {
             Some((id, revision)) => (id, Some(revision)),
             None => (model, None),
         };
-        let pinned = (PINNED.iter()).find(|known| {
+        let pinned = PINNED.iter().find(|known| {
             known.alias.eq_ignore_ascii_case(id) || known.id.eq_ignore_ascii_case(id)
         });
         let (owner, name) = pinned.map_or(id, |pinned| pinned.id).split_once('/')?;
-        let revision = revision
-            .or(pinned.map(|pinned| pinned.revision))
-            .unwrap_or("main");
+        let revision = revision.unwrap_or(pinned.map_or("main", |pinned| pinned.revision));
         let mut parts = [owner, name].into_iter().chain(revision.split('/'));
         parts.all(is_plain_name).then(|| Self {
             owner: owner.to_owned(),
@@ -203,8 +193,8 @@ impl Repo {
 
     /// The files of a model whose checksums are built in, so that no hub has to be trusted.
     pub fn pinned_files(&self) -> Option<Vec<RemoteFile>> {
-        let pinned = (PINNED.iter())
-            .find(|pinned| pinned.id == self.id() && pinned.revision == self.revision)?;
+        let is_this = |pinned: &&Pinned| pinned.id == self.id() && pinned.revision == self.revision;
+        let pinned = PINNED.iter().find(is_this)?;
         let files = [
             (CONFIG_FILE, pinned.config),
             (TOKENIZER_FILE, SMOLLM2_TOKENIZER),
@@ -223,7 +213,7 @@ impl Repo {
 pub fn is_plain_name(name: &str) -> bool {
     name.len() <= 96
         && name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && (name.bytes()).all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+        && !name.contains(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c))
 }
 
 /// The weights among a model's files. Some models hold a second copy in another layout.

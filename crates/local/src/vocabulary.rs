@@ -96,12 +96,8 @@ impl Vocabulary {
     }
 
     fn append(&self, text: &str, tokens: &mut Vec<u32>) -> Result<()> {
-        tokens.extend(
-            self.tokenizer
-                .encode_fast(text, false)
-                .map_err(failure)?
-                .get_ids(),
-        );
+        let encoding = self.tokenizer.encode_fast(text, false).map_err(failure)?;
+        tokens.extend(encoding.get_ids());
         Ok(())
     }
 }

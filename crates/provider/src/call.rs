@@ -76,10 +76,10 @@ fn prompt<'a>(endpoint: &'a Endpoint, request: ModelRequest<'a>) -> Prompt<'a> {
     }
 }
 
-struct Call<'a> {
-    endpoint: &'a Endpoint,
-    transport: &'a Transport,
-    secrets: &'a Redactor,
+pub(crate) struct Call<'a> {
+    pub endpoint: &'a Endpoint,
+    pub transport: &'a Transport,
+    pub secrets: &'a Redactor,
     listener: &'a dyn Listener,
 }
 
@@ -95,7 +95,7 @@ impl Call<'_> {
             let mut reading = Reading::new(prompt.format, self.listener, spent);
             let outcome = self.attempt(&request, &mut reading).await;
             spent = reading.usage();
-            let has_spoken = reading.has_spoken();
+            let has_spoken = reading.has_spoken;
             let failure = match outcome {
                 Ok(()) => return self.checked_reply(prompt, reading).await,
                 Err(failure) => failure,
@@ -108,8 +108,7 @@ impl Call<'_> {
             }
             // A second attempt would repeat text that the user has already seen.
             let may_retry = failure.is_worth_retrying() && !has_spoken && retries < most;
-            let too_long = (failure.asked_wait)
-                .is_some_and(|wait| wait > LONGEST_WAIT.min(self.endpoint.timeout));
+            let too_long = failure.asked_wait > Some(LONGEST_WAIT.min(self.endpoint.timeout));
             if !may_retry || too_long {
                 return Err(ModelError {
                     message: failure.explain(self.endpoint, retries, self.secrets),
@@ -119,9 +118,9 @@ impl Call<'_> {
             }
             let wait = failure.asked_wait.unwrap_or_else(|| backoff(retries));
             retries += 1;
+            let cause = failure.cause();
             self.note(&format!(
-                "retry {retries} of {most} after {}, waiting {wait:?}",
-                failure.cause()
+                "retry {retries} of {most} after {cause}, waiting {wait:?}"
             ));
             tokio::time::sleep(wait).await;
         }
@@ -130,10 +129,10 @@ impl Call<'_> {
     async fn attempt(&self, request: &Request, reading: &mut Reading<'_>) -> Result<(), Failure> {
         let mut notes = Vec::new();
         let rules = self.endpoint.rules();
-        let opened = self
+        let opening = self
             .transport
-            .open(request, &rules, self.secrets, &mut notes)
-            .await;
+            .open(request, &rules, self.secrets, &mut notes);
+        let opened = opening.await;
         notes.iter().for_each(|note| self.note(note));
         // The provider may have done the work, and will then charge for it.
         if matches!(opened, Err(Error::Timeout { .. } | Error::Broken { .. })) {
@@ -146,11 +145,8 @@ impl Call<'_> {
         let (status, headers) = (incoming.status(), incoming.headers().clone());
         // The status says more than a failure to read the page that explains it.
         let body = incoming.read_to_end().await.map(|response| response.body);
-        Err(Failure::from_response(
-            status,
-            &headers,
-            &body.unwrap_or_default(),
-        ))
+        let body = body.unwrap_or_default();
+        Err(Failure::from_response(status, &headers, &body))
     }
 
     /// The reply, unless the model was given only a part of the conversation.
@@ -159,26 +155,20 @@ impl Call<'_> {
         prompt: &Prompt<'_>,
         reading: Reading<'_>,
     ) -> Result<ModelReply, ModelError> {
-        let draft = reading.draft();
-        if draft.is_from_ollama || self.endpoint.base_url.port() == Some(ollama::PORT) {
-            let server = ollama::Server {
-                endpoint: self.endpoint,
-                transport: self.transport,
-                secrets: self.secrets,
-            };
-            if let Some(message) = Box::pin(server.overflow(prompt, draft.usage)).await {
-                return Err(ModelError {
-                    usage: reading.usage(),
-                    ..ModelError::new(message)
-                });
-            }
+        let draft = &reading.draft;
+        let is_ollama = draft.is_from_ollama || self.endpoint.base_url.port() == Some(ollama::PORT);
+        if is_ollama && let Some(message) = Box::pin(self.overflow(prompt, draft.usage)).await {
+            return Err(ModelError {
+                usage: reading.usage(),
+                ..ModelError::new(message)
+            });
         }
         Ok(self.reply(prompt, reading))
     }
 
     fn reply(&self, prompt: &Prompt<'_>, reading: Reading<'_>) -> ModelReply {
         let usage = reading.usage();
-        let mut draft = reading.into_draft();
+        let mut draft = reading.draft;
         draft.notice_cut_off(prompt);
         draft.notes.iter().for_each(|note| self.note(note));
         if draft.usage.total_tokens == 0 {

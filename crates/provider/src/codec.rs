@@ -83,10 +83,8 @@ impl Prompt<'_> {
         match &self.request.sampling.output_schema {
             Some(schema) if self.describes_schema => {
                 let rule = "Give your final answer as bare JSON that fits this JSON Schema";
-                format!("{system}\n\n{rule}: {schema}")
-                    .trim_start()
-                    .to_owned()
-                    .into()
+                let both = format!("{system}\n\n{rule}: {schema}");
+                both.trim_start().to_owned().into()
             }
             _ => system.into(),
         }
@@ -122,10 +120,28 @@ impl Prompt<'_> {
     }
 
     fn calls<'m>(&self, message: &'m Message) -> impl Iterator<Item = SentCall<'m>> {
-        message
-            .tool_calls
-            .iter()
-            .map(|call| self.toolbox.send(call))
+        let calls = message.tool_calls.iter();
+        calls.map(|call| self.toolbox.send(call))
+    }
+
+    /// Writes the calls of `message` into `parts`, with `fill`. Each takes the next part that
+    /// `is_call` accepts, or else a new one at the end.
+    fn write_calls(
+        &self,
+        message: &Message,
+        parts: &mut Vec<Value>,
+        is_call: fn(&Value) -> bool,
+        fill: fn(&mut Value, SentCall<'_>),
+    ) {
+        let mut calls = self.calls(message);
+        parts.retain_mut(|part| {
+            !is_call(part) || calls.next().map(|call| fill(part, call)).is_some()
+        });
+        for call in calls {
+            let mut part = json!({});
+            fill(&mut part, call);
+            parts.push(part);
+        }
     }
 
     fn tools(&self, declare: impl Fn(&Offered<'_>) -> Value) -> Option<Vec<Value>> {
@@ -156,10 +172,8 @@ impl Draft {
     /// Ends the turn for any but the usual reason, which `Stop` alone would not convey.
     fn stop_because(&mut self, stop: Stop, reason: &str, explanation: &Value) {
         self.stop = Some(stop);
-        self.notes.push(format!(
-            "the model stopped for {}",
-            with_explanation(reason, explanation)
-        ));
+        let reason = with_explanation(reason, explanation);
+        self.notes.push(format!("the model stopped for {reason}"));
     }
 
     fn refuse(&mut self, refusal: &str) {
@@ -195,9 +209,8 @@ impl Draft {
         let mut message = Message::assistant(self.text, Vec::new());
         // Half a call must not run, and half a thinking block has no signature to go back with.
         if stop == Stop::Complete {
-            message.tool_calls = (self.calls.into_iter())
-                .map(|call| prompt.toolbox.receive(call))
-                .collect();
+            let calls = self.calls.into_iter();
+            message.tool_calls = calls.map(|call| prompt.toolbox.receive(call)).collect();
             message.native = self.native.map(|turn| Native {
                 format: prompt.format.kind().to_owned(),
                 value: json!({"provider": prompt.provider, "turn": turn}),

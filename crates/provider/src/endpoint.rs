@@ -61,7 +61,8 @@ impl Endpoint {
 
     /// Pasted keys often end in a line break.
     pub(crate) fn key(&self) -> Option<&str> {
-        (self.api_key.as_deref().map(str::trim)).filter(|key| !key.is_empty())
+        let key = self.api_key.as_deref()?.trim();
+        (!key.is_empty()).then_some(key)
     }
 
     /// What to do about a key that is missing or wrong.
@@ -98,19 +99,15 @@ impl Endpoint {
             )));
         };
         path.pop_if_empty();
+        let model = model.strip_prefix("models/").unwrap_or(model);
         match self.format {
             Format::OpenAiChat => path.extend(["chat", "completions"]),
             Format::OpenAiResponses => path.push("responses"),
             Format::Anthropic => path.push("messages"),
-            Format::Gemini => {
-                let model = model.strip_prefix("models/").unwrap_or(model);
-                let action = if self.stream {
-                    "streamGenerateContent"
-                } else {
-                    "generateContent"
-                };
-                path.push("models").push(&format!("{model}:{action}"))
+            Format::Gemini if self.stream => {
+                path.extend(["models", &format!("{model}:streamGenerateContent")])
             }
+            Format::Gemini => path.extend(["models", &format!("{model}:generateContent")]),
         };
         drop(path);
         if self.format == Format::Gemini && self.stream {

@@ -101,12 +101,11 @@ impl Failure {
         let body =
             serde_json::from_slice(body).unwrap_or_else(|_| String::from_utf8_lossy(body).into());
         let failure = Self::from_body(Some(status.as_u16().into()), &body);
+        let should_retry = headers.get("x-should-retry");
         Self {
             status: Some(status),
             asked_wait: retry_after(headers).or(failure.asked_wait),
-            is_final: headers
-                .get("x-should-retry")
-                .is_some_and(|value| value == "false"),
+            is_final: should_retry.is_some_and(|value| value == "false"),
             ..failure
         }
     }
@@ -148,12 +147,9 @@ impl Failure {
     pub fn is_transient(&self) -> bool {
         match &self.kind {
             Kind::Transport(error) => error.is_transient(),
-            Kind::Quota | Kind::RateLimit | Kind::Outage | Kind::Abandoned | Kind::Unfinished => {
-                true
-            }
-            Kind::BadKey | Kind::Forbidden | Kind::NotFound | Kind::Rejected | Kind::Unreadable => {
-                false
-            }
+            Kind::Quota | Kind::RateLimit | Kind::Outage => true,
+            Kind::Abandoned | Kind::Unfinished => true,
+            _ => false,
         }
     }
 
@@ -194,30 +190,25 @@ impl Failure {
     /// What the provider did, and what the user can do.
     fn wording(&self, endpoint: &Endpoint) -> (&'static str, String) {
         let later = || "Try again later, or give the preset a `fallback`.".to_owned();
-        let address = || {
-            format!(
-                "its `base_url` (most end in /v1) and that it speaks `kind: {}`.",
-                endpoint.format.kind()
-            )
-        };
+        let kind = endpoint.format.kind();
+        let address =
+            format!("its `base_url` (most end in /v1) and that it speaks `kind: {kind}`.");
+        let key_advice = endpoint.key_advice();
         match &self.kind {
             Kind::Transport(Error::Broken { origin, reason }) => (
                 "broke off",
                 format!("The connection to {origin} failed: {reason}. {}", later()),
             ),
             Kind::Transport(error) => ("gave no reply", error.to_string()),
-            Kind::BadKey if endpoint.key().is_none() => ("needs a key", endpoint.key_advice()),
-            Kind::BadKey => ("rejected the key", endpoint.key_advice()),
+            Kind::BadKey if endpoint.key().is_none() => ("needs a key", key_advice),
+            Kind::BadKey => ("rejected the key", key_advice),
             Kind::Forbidden => (
                 "denied access",
-                format!(
-                    "The key must be allowed to use this model. {}",
-                    endpoint.key_advice()
-                ),
+                format!("The key must be allowed to use this model. {key_advice}"),
             ),
             Kind::NotFound => (
                 "has no such model or path",
-                format!("Check the model's name, {}", address()),
+                format!("Check the model's name, {address}"),
             ),
             Kind::Rejected => (
                 "refused the request",
@@ -234,7 +225,7 @@ impl Failure {
             Kind::Unfinished => ("stopped before its reply was complete", later()),
             Kind::Unreadable => (
                 "sent something that is not a model's reply",
-                format!("Check {}", address()),
+                format!("Check {address}"),
             ),
         }
     }
@@ -250,9 +241,8 @@ fn error_of(body: &Value) -> &Value {
 }
 
 fn words_of(error: &Value) -> String {
-    let words = [error, &error["message"], &error["error"], &error["detail"]]
-        .into_iter()
-        .find_map(Value::as_str);
+    let places = [error, &error["message"], &error["error"], &error["detail"]];
+    let words = places.into_iter().find_map(Value::as_str);
     match (words, error["metadata"]["raw"].as_str()) {
         // OpenRouter's own message says only that the provider behind it failed.
         (Some(words), Some(upstream)) => format!("{words}: {upstream}"),
@@ -285,9 +275,7 @@ fn implied_status(error: &Value) -> Option<u64> {
 
 /// Gemini gives its wait in the body, as `48s`.
 fn retry_delay(error: &Value) -> Option<Duration> {
-    let details = error["details"].as_array()?;
-    let delay = details
-        .iter()
-        .find_map(|detail| detail["retryDelay"].as_str())?;
+    let mut details = error["details"].as_array()?.iter();
+    let delay = details.find_map(|detail| detail["retryDelay"].as_str())?;
     Duration::try_from_secs_f64(delay.strip_suffix('s')?.parse().ok()?).ok()
 }

@@ -11,10 +11,8 @@ pub(crate) fn version(model: &str, family: &str) -> Option<Version> {
     let (_, rest) = model.split_once(family)?;
     // A date is no part of a version.
     let number = |part: &str| part.parse::<u32>().ok().filter(|_| part.len() <= 2);
-    let mut numbers = rest
-        .split(['-', '.', '@', ':'])
-        .map(number)
-        .skip_while(Option::is_none);
+    let parts = rest.split(['-', '.', '@', ':']);
+    let mut numbers = parts.map(number).skip_while(Option::is_none);
     Some(match numbers.next().flatten() {
         Some(major) => (major, numbers.next().flatten().unwrap_or(0)),
         None => (u32::MAX, 0),

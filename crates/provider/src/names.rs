@@ -65,10 +65,7 @@ impl Alphabet {
 
     fn respell(self, name: &str) -> String {
         let allowed = |c: char| c.is_ascii_alphanumeric() || self.punctuation.contains(c);
-        let mut spelled: String = name
-            .chars()
-            .map(|c| if allowed(c) { c } else { '_' })
-            .collect();
+        let mut spelled = name.replace(|c| !allowed(c), "_");
         let starts_well = spelled
             .starts_with(|c: char| !self.starts_with_letter || c.is_ascii_alphabetic() || c == '_');
         if !starts_well {

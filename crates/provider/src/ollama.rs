@@ -5,11 +5,9 @@
 
 use http::Method;
 use serde_json::{Value, json};
-use toolmill_secrets::Redactor;
 use toolmill_trace::{Message, Usage};
-use toolmill_transport::Transport;
 
-use crate::Endpoint;
+use crate::call::Call;
 use crate::codec::Prompt;
 
 pub(crate) const PORT: u16 = 11434;
@@ -19,13 +17,7 @@ const SMALLEST_CONTEXT: u64 = 512;
 /// The tokens that a chat template may put around one message.
 const FRAMING: u64 = 64;
 
-pub(crate) struct Server<'a> {
-    pub endpoint: &'a Endpoint,
-    pub transport: &'a Transport,
-    pub secrets: &'a Redactor,
-}
-
-impl Server<'_> {
+impl Call<'_> {
     /// The error, if the call that took `usage` did not fit the model's context.
     pub async fn overflow(&self, prompt: &Prompt<'_>, usage: Usage) -> Option<String> {
         // Ollama cuts no more than it must, and a token has at least one byte. So nothing was cut
@@ -53,9 +45,7 @@ impl Server<'_> {
                 }
             },
         };
-        let size = context
-            .map(|tokens| format!(" of {tokens} tokens"))
-            .unwrap_or_default();
+        let size = context.map_or(String::new(), |tokens| format!(" of {tokens} tokens"));
         was_cut.then(|| format!(
             "The conversation does not fit the context window{size} that Ollama gives '{model}', so Ollama dropped a part of it and the answer cannot be trusted. Start Ollama with a larger OLLAMA_CONTEXT_LENGTH, such as 32768, or shorten the tools' results with `mapping`."
         ))
@@ -69,9 +59,8 @@ impl Server<'_> {
                 || name.eq_ignore_ascii_case(&format!("{model}:latest"))
         };
         let entry = loaded["models"].as_array()?.iter().find(is_it)?;
-        entry["context_length"]
-            .as_u64()
-            .filter(|tokens| *tokens > 0)
+        let length = entry["context_length"].as_u64();
+        length.filter(|tokens| *tokens > 0)
     }
 
     /// Whether the conversation is refused as too long when it may not be cut. If it fits, it is in
@@ -117,30 +106,24 @@ impl Server<'_> {
     async fn ask(&self, route: &str, body: Option<Value>) -> Option<Value> {
         let mut request = self.endpoint.request("").ok()?;
         request.url = self.endpoint.base_url.clone();
-        request
-            .url
-            .path_segments_mut()
-            .ok()?
-            .pop_if_empty()
-            .pop()
-            .extend(["api", route]);
+        let mut path = request.url.path_segments_mut().ok()?;
+        path.pop_if_empty().pop().extend(["api", route]);
+        drop(path);
         match body {
             Some(body) => request.body = body.to_string().into(),
             None => request.method = Method::GET,
         }
         let rules = self.endpoint.rules();
-        let response = self
+        let mut notes = Vec::new();
+        let sending = self
             .transport
-            .send(&request, &rules, self.secrets, &mut Vec::new())
-            .await;
-        serde_json::from_slice(&response.ok()?.body).ok()
+            .send(&request, &rules, self.secrets, &mut notes);
+        serde_json::from_slice(&sending.await.ok()?.body).ok()
     }
 }
 
 fn bytes_of(message: &Message) -> u64 {
-    let calls = message
-        .tool_calls
-        .iter()
-        .map(|call| call.name.len() + call.arguments.len());
-    (message.content.len() + calls.sum::<usize>()) as u64
+    let calls = message.tool_calls.iter();
+    let of_calls = calls.map(|call| call.name.len() + call.arguments.len());
+    (message.content.len() + of_calls.sum::<usize>()) as u64
 }

@@ -21,11 +21,12 @@ const CLOSING_TIME: Duration = Duration::from_millis(200);
 /// One attempt's reply.
 pub(crate) struct Reading<'a> {
     decoder: Box<dyn Decoder>,
-    draft: Draft,
+    pub draft: Draft,
     listener: &'a dyn Listener,
     /// What earlier attempts used.
     spent: Usage,
-    has_spoken: bool,
+    /// Whether the listener has been given text.
+    pub has_spoken: bool,
     has_events: bool,
     /// The limit on the reply's size, which bounds its JSON values too.
     max_bytes: u64,
@@ -66,19 +67,6 @@ impl<'a> Reading<'a> {
         usage
     }
 
-    /// Whether the listener has been given text.
-    pub fn has_spoken(&self) -> bool {
-        self.has_spoken
-    }
-
-    pub fn draft(&self) -> &Draft {
-        &self.draft
-    }
-
-    pub fn into_draft(self) -> Draft {
-        self.draft
-    }
-
     pub async fn read(&mut self, mut incoming: StreamingResponse) -> Result<(), Failure> {
         self.max_bytes = incoming.max_bytes();
         self.listener.progress(0);
@@ -96,7 +84,9 @@ impl<'a> Reading<'a> {
     /// As [`Self::read`], for bytes that have arrived already.
     pub fn read_chunks(&mut self, chunks: &[&[u8]]) -> Result<(), Failure> {
         let mut body = Body::default();
-        (chunks.iter()).try_for_each(|chunk| self.take(&mut body, chunk))?;
+        for chunk in chunks {
+            self.take(&mut body, chunk)?;
+        }
         self.end(body)
     }
 
@@ -142,7 +132,9 @@ impl<'a> Reading<'a> {
         match serde_json::from_slice(body) {
             // Gemini streams a list where a proxy drops `alt=sse`.
             Ok(Value::Array(events)) => {
-                (events.iter()).try_for_each(|event| self.decode(event, false))?;
+                for event in &events {
+                    self.decode(event, false)?;
+                }
             }
             Ok(reply) => self.decode(&reply, true)?,
             Err(error) if error.is_eof() => return Err(Failure::unfinished()),
@@ -158,7 +150,8 @@ impl<'a> Reading<'a> {
         // Some servers leave out the blank line after their last event.
         self.feed(parser, b"\n\n")?;
         let began_as_stream = [":", "event:", "data:"].iter().any(|field| {
-            (field.bytes().zip(start.trim_ascii_start())).all(|(expected, &byte)| expected == byte)
+            let mut pairs = field.bytes().zip(start.trim_ascii_start());
+            pairs.all(|(expected, &byte)| expected == byte)
         });
         match self.draft.stop {
             Some(_) => Ok(()),

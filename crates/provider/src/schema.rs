@@ -76,20 +76,17 @@ pub(crate) fn is_strict(schema: &Value) -> bool {
     root.remove("$schema");
     walk(&mut root, &mut |schema| {
         strict &= schema.keys().all(|key| ENFORCEABLE.contains(&key.as_str()));
-        strict &= ["type", "anyOf", "$ref"]
-            .iter()
-            .any(|key| schema.contains_key(*key));
+        strict &= has_any(schema, &["type", "anyOf", "$ref"]);
         strict &= !schema.contains_key("$ref") || schema.len() == 1;
         strict &= !has_type(schema, "array") || schema.get("items").is_some_and(Value::is_object);
         if has_type(schema, "object") {
             let required = required(schema);
             let properties = schema.get("properties").and_then(Value::as_object);
             strict &= schema.get("additionalProperties") == Some(&Value::Bool(false));
-            strict &= properties.is_some_and(|all| {
-                all.iter().all(|(key, property)| {
-                    property.is_object() && required.iter().any(|name| name == key)
-                })
-            });
+            let is_required = |(name, property): (&String, &Value)| {
+                property.is_object() && required.iter().any(|listed| listed == name)
+            };
+            strict &= properties.is_some_and(|all| all.iter().all(is_required));
         }
     });
     strict
@@ -102,8 +99,7 @@ pub(crate) fn is_beyond_anthropic(schema: &Value) -> bool {
     let mut has_open_map = false;
     walk(&mut root, &mut |schema| {
         let others = schema.get("additionalProperties");
-        let is_named = schema.contains_key("properties")
-            || COMBINATORS.iter().any(|key| schema.contains_key(*key));
+        let is_named = schema.contains_key("properties") || has_any(schema, &COMBINATORS);
         has_open_map |= others.is_some_and(Value::is_object)
             || schema.contains_key("patternProperties")
             || (has_type(schema, "object") && !is_named && others != Some(&Value::Bool(false)));
@@ -152,12 +148,8 @@ pub(crate) fn for_anthropic_answer(schema: &Value) -> Value {
         *schema = kept;
         worded.retain(|key, _| !BOOKKEEPING.contains(&key.as_str()));
         if !worded.is_empty() {
-            let description = schema.get("description").and_then(Value::as_str);
-            let description = format!(
-                "{} {}",
-                description.unwrap_or_default(),
-                Value::from(worded)
-            );
+            let before = schema.get("description").and_then(Value::as_str);
+            let description = format!("{} {}", before.unwrap_or_default(), Value::from(worded));
             schema.insert("description".to_owned(), description.trim().into());
         }
         if has_type(schema, "object") || schema.contains_key("properties") {
@@ -224,15 +216,15 @@ fn flatten(schema: &mut Schema, losses: &mut Vec<String>) {
         let Some(Value::Array(branches)) = schema.shift_remove(keyword) else {
             continue;
         };
-        let mut branches: Vec<Schema> =
-            (branches.iter().filter_map(Value::as_object).cloned()).collect();
-        branches
-            .iter_mut()
-            .for_each(|branch| flatten(branch, losses));
+        let branches = branches.iter().filter_map(Value::as_object);
+        let mut branches: Vec<Schema> = branches.cloned().collect();
+        for branch in &mut branches {
+            flatten(branch, losses);
+        }
         if keyword == "allOf" {
-            branches
-                .into_iter()
-                .for_each(|branch| merge(schema, branch));
+            for branch in branches {
+                merge(schema, branch);
+            }
         } else {
             losses.push(format!(
                 "`{keyword}` at the top of the schema becomes one object with the properties of every choice"
@@ -249,12 +241,8 @@ fn union(choices: &[Schema]) -> Schema {
     for choice in choices {
         let required = required(choice);
         common.retain(|name| required.contains(name));
-        for (name, property) in choice
-            .get("properties")
-            .and_then(Value::as_object)
-            .into_iter()
-            .flatten()
-        {
+        let properties = choice.get("properties").and_then(Value::as_object);
+        for (name, property) in properties.into_iter().flatten() {
             if let Value::Array(known) = variants.entry(name).or_insert_with(|| json!([]))
                 && !known.contains(property)
             {
@@ -295,11 +283,12 @@ fn merge(schema: &mut Schema, other: Schema) {
 }
 
 fn required(schema: &Schema) -> Vec<Value> {
-    schema
-        .get("required")
-        .and_then(Value::as_array)
-        .cloned()
-        .unwrap_or_default()
+    let names = schema.get("required").and_then(Value::as_array);
+    names.cloned().unwrap_or_default()
+}
+
+fn has_any(schema: &Schema, keywords: &[&str]) -> bool {
+    keywords.iter().any(|keyword| schema.contains_key(*keyword))
 }
 
 fn has_type(schema: &Schema, name: &str) -> bool {

@@ -88,9 +88,8 @@ impl<'a> Toolbox<'a> {
     /// Providers refuse a history with malformed arguments, so those go back as `{}`.
     pub fn send<'c>(&self, call: &'c CallRequest) -> SentCall<'c> {
         let written = serde_json::from_str::<Map<String, Value>>(&call.arguments).ok();
-        let renamed = self
-            .find(&call.name)
-            .map_or(&[][..], |offered| &offered.renamed);
+        let offered = self.find(&call.name);
+        let renamed = offered.map_or(&[][..], |offered| &offered.renamed);
         let is_verbatim = written.is_some() && renamed.is_empty();
         let pairs = renamed.iter().map(|(own, seen)| (own, seen));
         let arguments = Value::from(rename_keys(written.unwrap_or_default(), pairs));
@@ -135,10 +134,8 @@ fn rename_arguments(
 ) -> Option<Vec<(String, String)>> {
     let properties = schema.get_mut("properties")?.as_object_mut()?;
     let names: Vec<&str> = properties.keys().map(String::as_str).collect();
-    let renamed: Vec<(String, String)> = (names.iter().map(|&name| name.to_owned()))
-        .zip(alphabet.fit_all(&names))
-        .filter(|(own, seen)| own != seen)
-        .collect();
+    let pairs = properties.keys().cloned().zip(alphabet.fit_all(&names));
+    let renamed: Vec<_> = pairs.filter(|(own, seen)| own != seen).collect();
     let pairs = renamed.iter().map(|(own, seen)| (own, seen));
     *properties = rename_keys(std::mem::take(properties), pairs);
     if let Some(Value::Array(required)) = schema.get_mut("required") {

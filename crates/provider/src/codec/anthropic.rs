@@ -20,15 +20,12 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
     let sampling = request.sampling;
     let mut turns = Vec::new();
     for message in request.messages {
-        match message.role {
-            Role::User => add_turn(
-                &mut turns,
-                "user",
-                vec![json!({"type": "text", "text": message.content})],
-            ),
-            Role::Assistant => add_turn(&mut turns, "assistant", assistant(prompt, message)),
-            Role::Tool => add_turn(&mut turns, "user", vec![result(message)]),
-        }
+        let (role, blocks) = match message.role {
+            Role::User => ("user", vec![text_block(message)]),
+            Role::Assistant => ("assistant", assistant(prompt, message)),
+            Role::Tool => ("user", vec![result(message)]),
+        };
+        add_turn(&mut turns, role, blocks);
     }
     let messages = turns.into_iter().map(|(role, mut blocks)| {
         if role == "user" {
@@ -61,11 +58,8 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
     }));
     if !sampling.skips_cache {
         // The tools come before the system prompt, so one mark covers both.
-        let shared = if body["system"].is_null() {
-            "tools"
-        } else {
-            "system"
-        };
+        let has_system = !body["system"].is_null();
+        let shared = if has_system { "system" } else { "tools" };
         body.get_mut(shared).into_iter().for_each(mark_for_cache);
         prompt.mark_conversation(&mut body);
     }
@@ -91,31 +85,23 @@ pub(super) fn mend(body: &mut Map<String, Value>, complaint: &str) -> Option<&'s
     had_thinking.then_some("sent again without the earlier thinking, whose signature was refused")
 }
 
+fn text_block(message: &Message) -> Value {
+    json!({"type": "text", "text": message.content})
+}
+
 fn assistant(prompt: &Prompt<'_>, message: &Message) -> Vec<Value> {
-    let mut calls = prompt.calls(message);
-    let mut next_call = |mut block: Value| {
-        let call = calls.next()?;
+    let mut blocks = match prompt.native(message) {
+        Some(native) => list(native).to_vec(),
+        None => vec![text_block(message)],
+    };
+    let is_call = |block: &Value| block["type"] == "tool_use";
+    prompt.write_calls(message, &mut blocks, is_call, |block, call| {
+        set(block, "type", "tool_use");
         // Other providers' ids may hold characters that are refused here.
-        set(&mut block, "id", Alphabet::PLAIN.fit(call.id));
-        set(&mut block, "name", call.name);
-        set(&mut block, "input", call.arguments);
-        Some(block)
-    };
-    let mut blocks: Vec<Value> = match prompt.native(message) {
-        Some(native) => (list(native).iter().cloned())
-            .filter_map(|block| {
-                if block["type"] == "tool_use" {
-                    next_call(block)
-                } else {
-                    Some(block)
-                }
-            })
-            .collect(),
-        None => vec![json!({"type": "text", "text": message.content})],
-    };
-    blocks.extend(std::iter::from_fn(|| {
-        next_call(json!({"type": "tool_use"}))
-    }));
+        set(block, "id", Alphabet::PLAIN.fit(call.id));
+        set(block, "name", call.name);
+        set(block, "input", call.arguments);
+    });
     // Models write blank text blocks that the API then refuses to take back.
     blocks.retain(|block| block["type"] != "text" || !text(&block["text"]).trim().is_empty());
     // A thought that a secret was taken out of no longer fits its signature.
@@ -178,12 +164,8 @@ impl Decoder for Reply {
 
     fn finish(&mut self, draft: &mut Draft) -> Result<(), Failure> {
         let mut blocks = Vec::new();
-        for Block {
-            mut value,
-            streamed_input,
-            ..
-        } in self.blocks.drain(..)
-        {
+        for block in self.blocks.drain(..) {
+            let (mut value, streamed_input) = (block.value, block.streamed_input);
             if value["type"] == "tool_use" {
                 let arguments = match streamed_input.trim() {
                     "" => arguments_text(&value["input"]),
@@ -215,12 +197,7 @@ impl Reply {
 
     fn extend(&mut self, index: Option<u64>, delta: &Value, draft: &mut Draft) {
         draft.write(text(&delta["text"]));
-        let Some(block) = self
-            .blocks
-            .iter_mut()
-            .rev()
-            .find(|block| block.index == index)
-        else {
+        let Some(block) = self.blocks.iter_mut().rfind(|block| block.index == index) else {
             return;
         };
         block.streamed_input.push_str(text(&delta["partial_json"]));
@@ -232,25 +209,17 @@ impl Reply {
     }
 
     fn count(&mut self, usage: &Value, draft: &mut Draft) {
-        let stated = usage
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(_, value)| !value.is_null());
-        self.usage
-            .extend(stated.map(|(key, value)| (key.clone(), value.clone())));
+        let mut stated = usage.as_object().cloned().unwrap_or_default();
+        stated.retain(|_, count| !count.is_null());
+        self.usage.extend(stated);
         let field = |key: &str| self.usage.get(key).unwrap_or(&Value::Null);
         let cached = number(field("cache_read_input_tokens"));
         let written = number(field("cache_creation_input_tokens"));
-        let prompt = number(field("input_tokens"))
-            .saturating_add(cached)
-            .saturating_add(written);
+        let uncached = number(field("input_tokens"));
+        let prompt = uncached.saturating_add(cached).saturating_add(written);
+        let completion = number(field("output_tokens"));
         let thinking = number(&field("output_tokens_details")["thinking_tokens"]);
-        draft.count(
-            prompt,
-            number(field("output_tokens")),
-            [cached, written, thinking],
-        );
+        draft.count(prompt, completion, [cached, written, thinking]);
     }
 }
 
@@ -265,9 +234,8 @@ fn read_stop(message: &Value, draft: &mut Draft) -> Result<(), Failure> {
         }
         reason @ "refusal" => draft.stop_because(Stop::Refusal, reason, explanation),
         "schema_enforcement_failed" => {
-            return Err(Failure::abandoned(
-                "the answer could not be held to its schema",
-            ));
+            let reason = "the answer could not be held to its schema";
+            return Err(Failure::abandoned(reason));
         }
         reason => draft.stop_because(Stop::Complete, reason, explanation),
     }

@@ -42,12 +42,11 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
     }));
     // Other models cache unasked. OpenRouter and other gateways pass these marks on to Anthropic.
     if !sampling.skips_cache && version(request.model, "claude-").is_some() {
-        let system = body
-            .pointer_mut("/messages/0")
-            .filter(|first| first["role"] == "system");
-        system
-            .into_iter()
-            .for_each(|system| mark_for_cache(&mut system["content"]));
+        if let Some(first) = body.pointer_mut("/messages/0")
+            && first["role"] == "system"
+        {
+            mark_for_cache(&mut first["content"]);
+        }
         prompt.mark_conversation(&mut body);
     }
     body
@@ -68,16 +67,15 @@ pub(super) fn mend(body: &mut Map<String, Value>, complaint: &str) -> Option<&'s
 
 fn assistant(prompt: &Prompt<'_>, message: &Message) -> Value {
     let native = prompt.native(message).unwrap_or(&Value::Null);
-    let calls: Vec<Value> = (prompt.calls(message).enumerate())
-        .map(|(index, call)| {
-            compact(json!({
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": call.arguments_text},
-                "extra_content": native["calls"][index],
-            }))
-        })
-        .collect();
+    let mut calls = Vec::new();
+    for (index, call) in prompt.calls(message).enumerate() {
+        calls.push(compact(json!({
+            "id": call.id,
+            "type": "function",
+            "function": {"name": call.name, "arguments": call.arguments_text},
+            "extra_content": native["calls"][index],
+        })));
+    }
     let content = match (list(&native["parts"]), non_empty(&message.content)) {
         ([], None) if !calls.is_empty() => Value::Null,
         ([], _) => message.content.as_str().into(),
@@ -137,9 +135,9 @@ impl Decoder for Reply {
 
     fn whole(&mut self, reply: &Value, draft: &mut Draft) -> Result<(), Failure> {
         let message = &reply["choices"][0]["message"];
-        list(&message["tool_calls"])
-            .iter()
-            .for_each(|call| self.begin_call(call));
+        for call in list(&message["tool_calls"]) {
+            self.begin_call(call);
+        }
         self.read(reply, message, draft)?;
         self.done(draft);
         Ok(())
@@ -178,10 +176,8 @@ impl Decoder for Reply {
 impl Reply {
     /// All but the calls. `message` is a whole one, or a stream's next piece of one.
     fn read(&mut self, reply: &Value, message: &Value, draft: &mut Draft) -> Result<(), Failure> {
-        if let Some(usage) = [&reply["usage"], &reply["x_groq"]["usage"]]
-            .into_iter()
-            .find(|usage| usage.is_object())
-        {
+        let places = [&reply["usage"], &reply["x_groq"]["usage"]];
+        if let Some(usage) = places.into_iter().find(|usage| usage.is_object()) {
             count(usage, draft);
         }
         self.has_choice |= message.is_object();
@@ -199,9 +195,9 @@ impl Reply {
                 kept.get_or_insert_default().push_str(piece);
             }
         }
-        list(&message["reasoning_details"])
-            .iter()
-            .for_each(|detail| self.read_detail(detail));
+        for detail in list(&message["reasoning_details"]) {
+            self.read_detail(detail);
+        }
         if message["extra_content"].is_object() {
             self.extra_content = message["extra_content"].clone();
         }
@@ -216,9 +212,8 @@ impl Reply {
             "length" | "model_length" | "max_tokens" => draft.stop = Some(Stop::Length),
             "content_filter" => draft.stop = Some(Stop::Safety),
             reason @ ("error" | "abort" | "insufficient_system_resource") => {
-                return Err(Failure::abandoned(format!(
-                    "the finish reason is `{reason}`"
-                )));
+                let reason = format!("the finish reason is `{reason}`");
+                return Err(Failure::abandoned(reason));
             }
             reason => draft.stop_because(Stop::Complete, reason, &Value::Null),
         }
@@ -226,10 +221,8 @@ impl Reply {
     }
 
     fn read_part(&mut self, part: &Value, draft: &mut Draft) {
-        let earlier = self
-            .parts
-            .last_mut()
-            .and_then(|last| last.get_mut("thinking"));
+        let last = self.parts.last_mut();
+        let earlier = last.and_then(|last| last.get_mut("thinking"));
         match (text(&part["type"]), earlier) {
             ("text", _) => draft.write(text(&part["text"])),
             ("refusal", _) => self.refusal.push_str(text(&part["refusal"])),
@@ -273,9 +266,9 @@ impl Reply {
         let index = fragment["index"].as_u64();
         let id = non_empty(text(&fragment["id"]));
         let at_index = |call: &Call| index.is_none() || call.index == index;
-        let position = (self.calls.iter())
-            .rposition(|call| at_index(call) && id.is_some_and(|id| call.id == id))
-            .or_else(|| self.calls.iter().rposition(at_index))?;
+        let has_id = |call: &Call| at_index(call) && id.is_some_and(|id| call.id == id);
+        let position = self.calls.iter().rposition(has_id);
+        let position = position.or_else(|| self.calls.iter().rposition(at_index))?;
         let call = self.calls.get_mut(position)?;
         let function = &fragment["function"];
         let is_another = match (text(&fragment["id"]), text(&call.id)) {
@@ -293,13 +286,11 @@ impl Reply {
 impl Call {
     fn extend(&mut self, fragment: &Value) {
         let function = &fragment["function"];
-        for (kept, given) in [
-            (&mut self.id, &fragment["id"]),
-            (&mut self.name, &function["name"]),
-        ] {
-            if text(kept).is_empty() {
-                kept.clone_from(given);
-            }
+        if text(&self.id).is_empty() {
+            self.id = fragment["id"].clone();
+        }
+        if text(&self.name).is_empty() {
+            self.name = function["name"].clone();
         }
         self.arguments
             .push_str(&arguments_text(&function["arguments"]));
@@ -318,9 +309,6 @@ fn count(usage: &Value, draft: &mut Draft) {
         number(&usage["completion_tokens_details"]["reasoning_tokens"]).max(completion - stated);
     let cache = &usage["prompt_tokens_details"];
     let cached = number(&cache["cached_tokens"]).max(number(&usage["prompt_cache_hit_tokens"]));
-    draft.count(
-        prompt,
-        completion,
-        [cached, number(&cache["cache_write_tokens"]), thinking],
-    );
+    let written = number(&cache["cache_write_tokens"]);
+    draft.count(prompt, completion, [cached, written, thinking]);
 }

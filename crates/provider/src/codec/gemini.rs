@@ -61,10 +61,8 @@ fn contents(prompt: &Prompt<'_>) -> Value {
             Role::User => add_turn(&mut turns, "user", vec![json!({"text": message.content})]),
             Role::Assistant => {
                 let parts = model_parts(prompt, message);
-                given_ids = parts
-                    .iter()
-                    .map(|part| part["functionCall"]["id"].clone())
-                    .collect();
+                let ids = parts.iter().map(|part| &part["functionCall"]["id"]);
+                given_ids = ids.cloned().collect();
                 add_turn(&mut turns, "model", parts);
             }
             Role::Tool => {
@@ -75,48 +73,32 @@ fn contents(prompt: &Prompt<'_>) -> Value {
                     // As text, because Gemini reads every JSON number as a double.
                     "response": {outcome: message.content},
                 }));
-                add_turn(
-                    &mut turns,
-                    "user",
-                    vec![json!({"functionResponse": response})],
-                );
+                let part = json!({"functionResponse": response});
+                add_turn(&mut turns, "user", vec![part]);
             }
         }
     }
-    turns
-        .into_iter()
-        .map(|(role, parts)| json!({"role": role, "parts": parts}))
-        .collect()
+    let content = |(role, parts)| json!({"role": role, "parts": parts});
+    turns.into_iter().map(content).collect()
 }
 
 fn model_parts(prompt: &Prompt<'_>, message: &Message) -> Vec<Value> {
-    let mut calls = prompt.calls(message);
-    let mut next_call = |mut part: Value| {
-        let call = calls.next()?;
+    let mut parts = match prompt.native(message) {
+        Some(native) => list(native).to_vec(),
+        None => {
+            let answer = non_empty(&message.content).map(|text| json!({"text": text}));
+            let first_call = json!({"thoughtSignature": FOREIGN_SIGNATURE, "functionCall": {}});
+            answer.into_iter().chain([first_call]).collect()
+        }
+    };
+    let is_call = |part: &Value| part["functionCall"].is_object();
+    prompt.write_calls(message, &mut parts, is_call, |part, call| {
         let mut function = json!({"name": call.name, "args": call.arguments});
         if !text(&part["functionCall"]["id"]).is_empty() {
             set(&mut function, "id", call.id);
         }
-        set(&mut part, "functionCall", function);
-        Some(part)
-    };
-    let mut parts: Vec<Value> = match prompt.native(message) {
-        Some(native) => (list(native).iter().cloned())
-            .filter_map(|part| {
-                if part["functionCall"].is_object() {
-                    next_call(part)
-                } else {
-                    Some(part)
-                }
-            })
-            .collect(),
-        None => {
-            let answer = non_empty(&message.content).map(|text| json!({"text": text}));
-            let first_call = next_call(json!({"thoughtSignature": FOREIGN_SIGNATURE}));
-            answer.into_iter().chain(first_call).collect()
-        }
-    };
-    parts.extend(std::iter::from_fn(|| next_call(json!({}))));
+        set(part, "functionCall", function);
+    });
     parts
 }
 
@@ -165,12 +147,8 @@ impl Decoder for Reply {
     }
 
     fn finish(&mut self, draft: &mut Draft) -> Result<(), Failure> {
-        for call in self
-            .parts
-            .iter()
-            .map(|part| &part["functionCall"])
-            .filter(|call| call.is_object())
-        {
+        let calls = self.parts.iter().map(|part| &part["functionCall"]);
+        for call in calls.filter(|call| call.is_object()) {
             draft.call(&call["id"], &call["name"], arguments_text(&call["args"]));
         }
         if !self.parts.iter().all(is_unsigned_text) {
@@ -205,10 +183,7 @@ fn count(usage: &Value, draft: &mut Draft) {
     let thinking = field("thoughtsTokenCount");
     let completion = field("candidatesTokenCount").saturating_add(thinking);
     if prompt > 0 || completion > 0 {
-        draft.count(
-            prompt,
-            completion,
-            [field("cachedContentTokenCount"), 0, thinking],
-        );
+        let cached = field("cachedContentTokenCount");
+        draft.count(prompt, completion, [cached, 0, thinking]);
     }
 }

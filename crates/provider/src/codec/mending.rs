@@ -75,9 +75,8 @@ fn remove_marks(value: &mut Value, mark: &str) -> bool {
 /// `top_p` goes first, since some models refuse only the two together.
 fn remove_sampling(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
     // A value that is out of range is the user's to correct.
-    let is_about_range = ["range", "between", "less than", "greater than", "maximum"]
-        .iter()
-        .any(|words| complaint.contains(words));
+    let of_ranges = ["range", "between", "less than", "greater than", "maximum"];
+    let is_about_range = of_ranges.iter().any(|words| complaint.contains(words));
     if is_about_range && !complaint.contains("thinking") {
         return None;
     }

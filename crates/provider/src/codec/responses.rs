@@ -14,18 +14,16 @@ const FIRST_WITH_BREAKPOINTS: Version = (5, 6);
 pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
     let request = prompt.request;
     let sampling = request.sampling;
-    let input = request
-        .messages
-        .iter()
-        .flat_map(|message| match message.role {
-            Role::User => vec![json!({"role": "user", "content": message.content})],
-            Role::Assistant => assistant(prompt, message),
-            Role::Tool => vec![json!({
-                "type": "function_call_output",
-                "call_id": message.tool_call_id,
-                "output": message.content,
-            })],
-        });
+    let items = |message: &Message| match message.role {
+        Role::User => vec![json!({"role": "user", "content": message.content})],
+        Role::Assistant => assistant(prompt, message),
+        Role::Tool => vec![json!({
+            "type": "function_call_output",
+            "call_id": message.tool_call_id,
+            "output": message.content,
+        })],
+    };
+    let input = request.messages.iter().flat_map(items);
     let system = prompt.system();
     // A name with no number, such as gpt-oss, is an open model on some other server.
     let has_breakpoints = version(request.model, "gpt-")
@@ -65,12 +63,8 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
 
 pub(super) fn mend(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
     let complaint = complaint.to_lowercase();
-    let names_it = [
-        "encrypted content is not supported",
-        "reasoning.encrypted_content",
-    ]
-    .iter()
-    .any(|words| complaint.contains(words));
+    let names_it = complaint.contains("encrypted content is not supported")
+        || complaint.contains("reasoning.encrypted_content");
     if names_it && body.shift_remove("include").is_some() {
         return Some("sent again without asking for encrypted reasoning, which this model lacks");
     }
@@ -89,31 +83,20 @@ pub(super) fn mend(body: &mut Map<String, Value>, complaint: &str) -> Option<&'s
 }
 
 fn assistant(prompt: &Prompt<'_>, message: &Message) -> Vec<Value> {
-    let mut calls = prompt.calls(message);
-    let mut next_call = |mut item: Value| {
-        let call = calls.next()?;
-        set(&mut item, "call_id", call.id);
-        set(&mut item, "name", call.name);
-        set(&mut item, "arguments", call.arguments_text);
-        Some(item)
+    let mut items = match (prompt.native(message), non_empty(&message.content)) {
+        (Some(native), _) => list(native).to_vec(),
+        (None, Some(text)) => {
+            vec![json!({"type": "message", "role": "assistant", "content": text})]
+        }
+        (None, None) => Vec::new(),
     };
-    let mut items: Vec<Value> = match prompt.native(message) {
-        Some(native) => (list(native).iter().cloned())
-            .filter_map(|item| {
-                if item["type"] == "function_call" {
-                    next_call(item)
-                } else {
-                    Some(item)
-                }
-            })
-            .collect(),
-        None => (non_empty(&message.content).into_iter())
-            .map(|text| json!({"type": "message", "role": "assistant", "content": text}))
-            .collect(),
-    };
-    items.extend(std::iter::from_fn(|| {
-        next_call(json!({"type": "function_call"}))
-    }));
+    let is_call = |item: &Value| item["type"] == "function_call";
+    prompt.write_calls(message, &mut items, is_call, |item, call| {
+        set(item, "type", "function_call");
+        set(item, "call_id", call.id);
+        set(item, "name", call.name);
+        set(item, "arguments", call.arguments_text);
+    });
     // Reasoning is refused without the item that it led to.
     while items.pop_if(|item| item["type"] == "reasoning").is_some() {}
     items
@@ -140,9 +123,8 @@ impl Decoder for Reply {
             }
             kind @ ("response.completed" | "response.incomplete" | "response.failed") => {
                 let response = &event["response"];
-                let status = response["status"]
-                    .as_str()
-                    .or(kind.strip_prefix("response."));
+                let status = response["status"].as_str();
+                let status = status.or(kind.strip_prefix("response."));
                 draft.is_closed = true;
                 return self.end(response, status.unwrap_or_default(), draft);
             }
@@ -152,11 +134,11 @@ impl Decoder for Reply {
     }
 
     fn whole(&mut self, reply: &Value, draft: &mut Draft) -> Result<(), Failure> {
-        match reply["status"].as_str() {
-            Some(status) if reply["output"].is_array() => self.end(reply, status, draft),
-            None if reply["output"].is_array() => self.end(reply, "completed", draft),
-            _ => Ok(()),
+        if !reply["output"].is_array() {
+            return Ok(());
         }
+        let status = reply["status"].as_str().unwrap_or("completed");
+        self.end(reply, status, draft)
     }
 
     fn finish(&mut self, draft: &mut Draft) -> Result<(), Failure> {
@@ -165,9 +147,8 @@ impl Decoder for Reply {
         let mut answer = String::new();
         let mut is_plain = true;
         // Commentary says what the model is about to do, so it is the text only of a turn with no answer.
-        let has_answer = items
-            .iter()
-            .any(|item| item["type"] == "message" && !is_commentary(item));
+        let is_answer = |item: &Value| item["type"] == "message" && !is_commentary(item);
+        let has_answer = items.iter().any(is_answer);
         for item in &items {
             match text(&item["type"]) {
                 "message" => {
@@ -179,11 +160,10 @@ impl Decoder for Reply {
                         draft.refuse(text(&part["refusal"]));
                     }
                 }
-                "function_call" => draft.call(
-                    &item["call_id"],
-                    &item["name"],
-                    arguments_text(&item["arguments"]),
-                ),
+                "function_call" => {
+                    let arguments = arguments_text(&item["arguments"]);
+                    draft.call(&item["call_id"], &item["name"], arguments);
+                }
                 _ => is_plain = false,
             }
         }
@@ -206,17 +186,12 @@ impl Reply {
     fn end(&mut self, response: &Value, status: &str, draft: &mut Draft) -> Result<(), Failure> {
         let usage = &response["usage"];
         let cache = &usage["input_tokens_details"];
-        let thinking = &usage["output_tokens_details"]["reasoning_tokens"];
-        draft.count(
-            number(&usage["input_tokens"]),
-            number(&usage["output_tokens"]),
-            [
-                &cache["cached_tokens"],
-                &cache["cache_write_tokens"],
-                thinking,
-            ]
-            .map(number),
-        );
+        let prompt = number(&usage["input_tokens"]);
+        let completion = number(&usage["output_tokens"]);
+        let cached = number(&cache["cached_tokens"]);
+        let written = number(&cache["cache_write_tokens"]);
+        let thinking = number(&usage["output_tokens_details"]["reasoning_tokens"]);
+        draft.count(prompt, completion, [cached, written, thinking]);
         let output = list(&response["output"]);
         if output.len() > self.items.len() {
             self.items = (0..).zip(output.iter().cloned()).collect();

@@ -30,26 +30,19 @@ impl<'a> Thinking<'a> {
         };
         let max_tokens = request.sampling.max_output_tokens.unwrap_or(usual);
         let takes_budget = claude.is_some_and(|version| version < (4, 6));
+        let is_opus = request.model.contains("opus");
         let effort = match (claude, asked) {
             (Some((4, 6)), Some("xhigh")) => Some("max"),
             _ if !takes_budget => asked,
             // Of the models that take a budget, only Opus 4.5 also takes an effort.
-            (Some((4, 5)), _) if request.model.contains("opus") => asked.map(|level| {
-                if matches!(level, "xhigh" | "max") {
-                    "high"
-                } else {
-                    level
-                }
-            }),
+            (Some((4, 5)), Some("xhigh" | "max")) if is_opus => Some("high"),
+            (Some((4, 5)), _) if is_opus => asked,
             _ => None,
         };
-        let setting = asked.and_then(|level| {
-            if takes_budget {
-                with_budget(budget_of(level), max_tokens)
-            } else {
-                Some(json!({"type": "adaptive"}))
-            }
-        });
+        let setting = match asked {
+            Some(level) if takes_budget => with_budget(budget_of(level), max_tokens),
+            _ => asked.map(|_| json!({"type": "adaptive"})),
+        };
         Self {
             max_tokens,
             setting,
@@ -110,10 +103,8 @@ pub(super) fn mend(body: &mut Map<String, Value>, complaint: &str) -> Option<&'s
 /// `exceed context limit: 190000 + 64000 > 200000`.
 fn stated_maximum(complaint: &str) -> Option<u32> {
     let leading = |text: &str| -> Option<u32> {
-        text.split(|c: char| !c.is_ascii_digit())
-            .next()?
-            .parse()
-            .ok()
+        let digits = text.split(|c: char| !c.is_ascii_digit()).next()?;
+        digits.parse().ok()
     };
     let (taken, rest) = match complaint.split_once("context limit: ") {
         Some((_, rest)) => (leading(rest)?, rest),
