@@ -63,5 +63,8 @@ impl Arguments {
 /// An object of those entries that say something.
 pub(crate) fn present<const N: usize>(entries: [(&str, Value); N]) -> Value {
     let is_said = |value: &Value| !value.is_null() && !value.as_object().is_some_and(Map::is_empty);
-    entries.into_iter().filter(|(_, it)| is_said(it)).collect()
+    entries
+        .into_iter()
+        .filter(|(_, value)| is_said(value))
+        .collect()
 }

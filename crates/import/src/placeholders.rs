@@ -12,9 +12,10 @@ pub(crate) fn secret(variable: &str) -> String {
 pub(crate) fn access(name: &str) -> String {
     let is_identifier =
         !name.contains(['-', '.']) && !name.starts_with(|c: char| c.is_ascii_digit());
-    match is_identifier {
-        true => format!("args.{name}"),
-        false => format!("args['{name}']"),
+    if is_identifier {
+        format!("args.{name}")
+    } else {
+        format!("args['{name}']")
     }
 }
 

@@ -41,7 +41,7 @@ impl Settings {
             let mut expected = self.value.clone();
             expected["services"][name] = service.clone();
             let reads_right =
-                |text: &String| parse_data(&self.file, text).is_ok_and(|it| it == expected);
+                |text: &String| parse_data(&self.file, text).is_ok_and(|read| read == expected);
             if let Some(text) = self.edited(&entry).filter(reads_right) {
                 (self.text, self.value) = (text, expected);
                 return Ok(());
@@ -70,7 +70,7 @@ impl Settings {
         let first = self.services().next().map(|(name, _)| name);
         let is_flow = text[value.start..].starts_with('{');
         let root_is_flow =
-            locate(text, "").is_some_and(|(_, it)| text[it.start..].starts_with('{'));
+            locate(text, "").is_some_and(|(_, root)| text[root.start..].starts_with('{'));
         if is_flow && (first.is_some() || root_is_flow) {
             return Some(self.in_braces(value.start, entry));
         }
@@ -143,7 +143,8 @@ impl Settings {
         let mut at = key + lines.next().map_or(0, str::len);
         let mut end = at;
         for line in lines {
-            let (start, content) = (at, line.trim());
+            let start = at;
+            let content = line.trim();
             at += line.len();
             if !content.is_empty() && self.indent_at(start) > indent {
                 end = at;

@@ -146,7 +146,9 @@ fn can_fold(text: &str) -> bool {
 fn scalar(text: &str, in_flow: bool) -> String {
     const KEYWORDS: [&str; 9] = ["true", "false", "null", "yes", "no", "on", "off", "y", "n"];
     let is_bare = text.starts_with(|c: char| c.is_alphabetic() || "/_$".contains(c))
-        && !KEYWORDS.iter().any(|it| it.eq_ignore_ascii_case(text))
+        && !KEYWORDS
+            .iter()
+            .any(|keyword| keyword.eq_ignore_ascii_case(text))
         && !text.starts_with("//")
         && !text.starts_with("/*")
         && !text.ends_with([' ', ':'])
@@ -162,9 +164,10 @@ fn scalar(text: &str, in_flow: bool) -> String {
     }
     let mut quoted = String::new();
     for c in Value::from(text).to_string().chars() {
-        match needs_escape(c) {
-            true => quoted += &format!("\\u{:04x}", u32::from(c)),
-            false => quoted.push(c),
+        if needs_escape(c) {
+            quoted += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            quoted.push(c);
         }
     }
     quoted

@@ -137,7 +137,8 @@ impl<'a> Entry<'a> {
             Download::new(&hub, file, into, self.tracer).run().await?;
             if file.name == TOKENIZER_FILE {
                 // Refuse a model that cannot run before spending gigabytes on its weights.
-                let (name, folder) = (repo.id(), into.to_owned());
+                let name = repo.id();
+                let folder = into.to_owned();
                 let check = move |_: &_| Blueprint::read(&name, &folder).map(drop);
                 worker::run(self.tracer, &|_| {}, check).await?;
             }

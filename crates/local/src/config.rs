@@ -101,7 +101,8 @@ impl Config {
                 "its `{name}` is not a positive multiple of {factor_name}"
             ))
         };
-        let (hidden, twice_heads) = (self.hidden_size, heads.saturating_mul(2));
+        let hidden = self.hidden_size;
+        let twice_heads = heads.saturating_mul(2);
         check("hidden_size", hidden, BLOCK, "32")?;
         check("intermediate_size", self.intermediate_size, BLOCK, "32")?;
         check(

@@ -88,7 +88,8 @@ impl<'a> Download<'a> {
         }
         let task = format!("Downloading {}", self.file.name);
         let mut progress = Progress::of_bytes(task, self.file.size);
-        let (mut failures, mut resumptions) = (0, 0);
+        let mut failures = 0;
+        let mut resumptions = 0;
         while let Err(setback) = self.attempt(&mut progress).await {
             if self.bytes_held() > furthest && resumptions < MOST_RESUMPTIONS {
                 furthest = self.bytes_held();
@@ -164,7 +165,9 @@ fn first_byte(incoming: &StreamingResponse) -> Option<u64> {
 fn sha256_of(path: &Path, mut progress: Progress, reporter: &Reporter) -> Result<String> {
     let on_disk = |error| disk_failure(path, &error);
     let mut file = std::fs::File::open(path).map_err(on_disk)?;
-    let (mut hasher, mut buffer, mut done) = (Sha256::new(), vec![0; 1 << 20], 0);
+    let mut hasher = Sha256::new();
+    let mut buffer = vec![0; 1 << 20];
+    let mut done = 0;
     loop {
         reporter.check_wanted()?;
         let count = file.read(&mut buffer).map_err(on_disk)?;

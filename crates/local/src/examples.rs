@@ -70,7 +70,8 @@ fn examples_of(tool: &ToolSpec) -> Option<Vec<Example>> {
 fn reading(words: &[String]) -> Option<(Kind, String)> {
     let mut verbs = words.iter().enumerate();
     let (index, kind) = verbs.find_map(|(index, word)| Some((index, kind_of(word)?)))?;
-    let (before, after) = (&words[..index], &words[index + 1..]);
+    let before = &words[..index];
+    let after = &words[index + 1..];
     let subject = [after, before].into_iter().find(|side| !side.is_empty())?;
     Some((kind, subject.join(" ")))
 }

@@ -106,7 +106,9 @@ impl<'a> Writer<'a> {
     fn words(&mut self) -> Result<(String, Stop)> {
         let has_tools = !self.question.tools.is_empty();
         let (mut generation, room) = self.start(Conversation::for_words)?;
-        let (mut written, mut text, mut shown) = (Vec::new(), String::new(), 0);
+        let mut written = Vec::new();
+        let mut text = String::new();
+        let mut shown = 0;
         let mut stop = Stop::Length;
         while written.len() < room {
             let vocabulary = &self.engine.vocabulary;

@@ -53,7 +53,8 @@ impl Weights {
             let (entries, data) = read_header(&file)
                 .map_err(|error| format!("{name} is not a safetensors file ({error})"))?;
             for (tensor, entry) in entries {
-                let (file, data) = (file.clone(), data.clone());
+                let file = file.clone();
+                let data = data.clone();
                 tensors.insert(tensor, Located { file, data, entry });
             }
         }

@@ -128,7 +128,8 @@ impl Source {
         let stamp = |name: &String| {
             let metadata = path.join(name).metadata().ok()?;
             let modified = metadata.modified().ok()?.duration_since(UNIX_EPOCH).ok()?;
-            let (size, nanos) = (metadata.len(), modified.as_nanos());
+            let size = metadata.len();
+            let nanos = modified.as_nanos();
             Some(format!("{name} {size} {nanos}\n"))
         };
         let stamps: String = names.iter().filter_map(stamp).collect();

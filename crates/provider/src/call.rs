@@ -142,7 +142,8 @@ impl Call<'_> {
         if incoming.status().is_success() {
             return reading.read(incoming).await;
         }
-        let (status, headers) = (incoming.status(), incoming.headers().clone());
+        let status = incoming.status();
+        let headers = incoming.headers().clone();
         // The status says more than a failure to read the page that explains it.
         let body = incoming.read_to_end().await.map(|response| response.body);
         let body = body.unwrap_or_default();

@@ -30,7 +30,9 @@ pub(crate) fn parse(text: &str) -> Result<Value, ScriptError> {
 fn make_readable(text: &str) -> Result<Cow<'_, str>, ScriptError> {
     let bytes = text.as_bytes();
     let mut readable = Cow::Borrowed(text);
-    let (mut at, mut depth, mut in_string) = (0, 0usize, false);
+    let mut at = 0;
+    let mut depth = 0usize;
+    let mut in_string = false;
     while let Some(byte) = bytes.get(at) {
         match byte {
             b'"' => in_string = !in_string,

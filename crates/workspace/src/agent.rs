@@ -144,7 +144,8 @@ impl Agent {
             skills: Words::list(file.skills),
             memory: file.memory,
             max_turns: file.max_turns,
-            output_schema: (file.output_schema)
+            output_schema: file
+                .output_schema
                 .and_then(|schema| OutputSchema::read(&mut reader, "/output_schema", schema))
                 .map(Arc::new),
             handler: hooks.read(&mut reader, "/handler", file.handler, &["input"]),

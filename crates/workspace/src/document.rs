@@ -20,7 +20,9 @@ pub(crate) struct Document {
 
 /// Whether `pointer` is `ancestor` or lies inside it.
 pub(crate) fn is_within(pointer: &str, ancestor: &str) -> bool {
-    (pointer.strip_prefix(ancestor)).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    pointer
+        .strip_prefix(ancestor)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 /// A pointer as people write it: `/request/query/a` is `request.query.a`.
@@ -33,7 +35,9 @@ impl Document {
     /// Lays `layer`, which was written at `pointer`, over the top level: maps merge, all else replaces.
     pub(crate) fn overlay(&mut self, pointer: &str, layer: Value) {
         merge(&mut self.value, layer);
-        let moved: Vec<_> = (self.places.iter())
+        let moved: Vec<_> = self
+            .places
+            .iter()
             .filter(|(at, _)| *at != pointer && is_within(at, pointer))
             .map(|(at, place)| (at[pointer.len()..].to_owned(), place.clone()))
             .collect();

@@ -71,7 +71,8 @@ impl Variables {
 
     fn parse(text: &str) -> Self {
         let mut variables = Self::default();
-        let (mut rest, mut line) = (text, 1);
+        let mut rest = text;
+        let mut line = 1;
         while !rest.is_empty() {
             let mut after = split_line(rest).1;
             match entry(rest) {
@@ -87,7 +88,8 @@ impl Variables {
 
     /// Adds the entry that starts on `line`, and returns the text after it.
     fn add<'a>(&mut self, entry: Entry<'a>, line: usize) -> &'a str {
-        let (name, mut after) = (entry.name, entry.after);
+        let name = entry.name;
+        let mut after = entry.after;
         if entry.is_quoted || !continues_value(&entry.value, after) {
             self.from_file.insert(name.to_owned(), entry.value);
             return after;

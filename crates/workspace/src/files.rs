@@ -77,10 +77,10 @@ pub fn read_at_most(source: impl Read, most: u64) -> std::io::Result<Option<Vec<
 
 /// As [`read_at_most`], for a path from a command line, where `-` is stdin.
 pub fn read_input(path: &Path, most: u64) -> std::io::Result<Option<Vec<u8>>> {
-    match path == Path::new("-") {
-        true => read_at_most(std::io::stdin(), most),
-        false => read_at_most(std::fs::File::open(path)?, most),
+    if path == Path::new("-") {
+        return read_at_most(std::io::stdin(), most);
     }
+    read_at_most(std::fs::File::open(path)?, most)
 }
 
 /// The text of a file that must not be guessed at; or its first line that is in no known encoding.

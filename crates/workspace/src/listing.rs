@@ -16,9 +16,9 @@ type Index = BTreeMap<String, Vec<String>>;
 
 pub(crate) fn data_file_stem(path: &Path) -> Option<&OsStr> {
     let extension = path.extension()?;
-    let is_it = |known: &&str| extension.eq_ignore_ascii_case(known);
+    let is_known = |known: &&str| extension.eq_ignore_ascii_case(known);
     path.file_stem()
-        .filter(|_| DATA_EXTENSIONS.iter().any(is_it))
+        .filter(|_| DATA_EXTENSIONS.iter().any(is_known))
 }
 
 /// The files that were below a folder when it was read.
@@ -33,7 +33,8 @@ pub(crate) struct Listing {
 
 impl Listing {
     pub(crate) fn read(root: &Path, folder: &str, name_of: NameOf) -> Self {
-        let (mut files, mut problems) = (Vec::new(), Vec::new());
+        let mut files = Vec::new();
+        let mut problems = Vec::new();
         for entry in walk(&root.join(folder)) {
             match entry {
                 Ok(entry) if entry.file_type().is_dir() => {}
@@ -65,7 +66,8 @@ impl Listing {
 
     /// Each definition's name and path.
     pub(crate) fn definitions(&self) -> impl Iterator<Item = (&str, &str)> {
-        (self.index().iter())
+        self.index()
+            .iter()
             .flat_map(|(name, paths)| paths.iter().map(move |path| (&**name, &**path)))
     }
 

@@ -75,7 +75,10 @@ pub(crate) struct McpServerFile {
 /// Which of `servers` the tool name or glob `name` spells out.
 pub fn server_of<'a>(name: &'a str, servers: &[String]) -> Option<&'a str> {
     let (server, _) = name.split_once("__")?;
-    servers.iter().any(|it| it == server).then_some(server)
+    servers
+        .iter()
+        .any(|known| known == server)
+        .then_some(server)
 }
 
 /// As [`matches_tool`], for a list that grants tools. Adding a server must not arm every agent that

@@ -92,7 +92,8 @@ impl Paging {
             reader.key_error("/paginate", message, "Add a `request`, or remove it.");
         }
         if matches!(self.param(), Some(PageParam::Body(_)))
-            && request.is_some_and(|it| !matches!(it.body, Some(Body::Json(_) | Body::Form(_))))
+            && request
+                .is_some_and(|request| !matches!(request.body, Some(Body::Json(_) | Body::Form(_))))
             && !reader.has_errors("/request")
         {
             let message = "the request has no `json` or `form` body to hold `param`";

@@ -97,7 +97,8 @@ impl Parameters {
                 let parts = self.gather(schema, &["allOf", "anyOf", "oneOf", "items"]);
                 parts.iter().any(|part| part["format"] == "password")
             };
-            let (mut names, mut unseen) = (Vec::new(), vec![&self.schema]);
+            let mut names = Vec::new();
+            let mut unseen = vec![&self.schema];
             while let Some(part) = unseen.pop() {
                 let passwords =
                     entries(&part["properties"]).filter(|(_, inner)| is_password(inner));

@@ -117,7 +117,8 @@ fn credentials(line: &str) -> Vec<Range<usize>> {
             Some('{') | None => continue,
             Some(_) => value.find([',', '}']),
         };
-        let (start, length) = (line.len() - value.len(), length.unwrap_or(value.len()));
+        let start = line.len() - value.len();
+        let length = length.unwrap_or(value.len());
         if !value[..length].contains("{{") {
             found.push(start..start + length);
         }

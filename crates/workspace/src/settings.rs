@@ -407,13 +407,15 @@ fn require_written(reader: &mut Reader, parent: &str, key: &str, help: &str) {
 fn read_document(root: &Path) -> Result<(Source, Document), Problem> {
     let source = match &settings_files(root)[..] {
         [] => Source::new("tm.yaml", ""),
-        [only] => Source::read(root, only, Limits::default().file_size).map_err(|mut it| {
-            // The setting is in this very file.
-            if it.help.contains("limits.file_size") {
-                it.help = "Make it smaller.".to_owned();
-            }
-            it
-        })?,
+        [only] => {
+            Source::read(root, only, Limits::default().file_size).map_err(|mut problem| {
+                // The setting is in this very file.
+                if problem.help.contains("limits.file_size") {
+                    problem.help = "Make it smaller.".to_owned();
+                }
+                problem
+            })?
+        }
         [first, second, ..] => {
             let message = format!("{first} and {second} both hold the settings");
             return Err(Problem::in_file(second, message, "Keep one of them."));

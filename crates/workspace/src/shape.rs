@@ -113,7 +113,7 @@ fn report_type(reader: &mut Reader, pointer: &str, value: &Value, types: &[&str]
         _ => format!("`{}`", dotted(pointer)),
     };
     let unquoted = value.as_str().and_then(|text| text.parse::<Value>().ok());
-    let fits_unquoted = unquoted.is_some_and(|it| types.iter().any(|name| has_type(&it, name)));
+    let fits_unquoted = unquoted.is_some_and(|bare| types.iter().any(|name| has_type(&bare, name)));
     // YAML makes a map of `- Note: call back` and of `{name}`.
     let is_misread_text = |(key, item): (&String, &Value)| {
         item.is_null() || key.contains(' ') || key.starts_with(char::is_uppercase)

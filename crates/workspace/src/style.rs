@@ -119,7 +119,10 @@ pub(crate) fn check_styles<S: Copy>(
         Some(Value::Object(named)) => {
             for (name, word) in named {
                 let at = child(at, &name);
-                if let Some(names) = names.as_ref().filter(|it| !it.contains(&name.as_str())) {
+                if let Some(names) = names
+                    .as_ref()
+                    .filter(|known| !known.contains(&name.as_str()))
+                {
                     let help = suggest(&name, names.iter().copied(), "Remove it.");
                     let message = format!("there is no `{name}` for this style to apply to");
                     reader.warn(&at, message, help);

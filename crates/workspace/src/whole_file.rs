@@ -36,7 +36,7 @@ impl Place {
         let is_special = (path.starts_with("/dev") && !path.starts_with("/dev/shm"))
             || path.starts_with("/proc");
         let target = path.canonicalize().ok();
-        let Some(target) = target.filter(|it| it.is_file() && !is_special) else {
+        let Some(target) = target.filter(|real| real.is_file() && !is_special) else {
             return Ok(Self::Special);
         };
         let before = target.metadata()?;
@@ -105,7 +105,7 @@ pub fn replace_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<(), Write
 }
 
 fn replace(path: &Path, content: &[u8], before: Option<&Metadata>) -> io::Result<()> {
-    let mut draft = draft_beside(path, before.map_or(0o666, |it| it.mode() & 0o777))?;
+    let mut draft = draft_beside(path, before.map_or(0o666, |before| before.mode() & 0o777))?;
     draft.as_file_mut().write_all(content)?;
     put_in_place(draft, path, before)
 }
@@ -136,7 +136,8 @@ mod tests {
     #[test]
     fn a_persons_link_and_mode_stay_and_a_link_in_the_place_of_ours_goes() {
         let folder = tempfile::tempdir().unwrap();
-        let (link, target) = (folder.path().join("link"), folder.path().join("target"));
+        let link = folder.path().join("link");
+        let target = folder.path().join("target");
         symlink(&target, &link).unwrap();
         write_whole(&link, "through a dangling link").unwrap();
         fs::set_permissions(&target, Permissions::from_mode(0o660)).unwrap();

@@ -80,7 +80,7 @@ pub(super) fn read(words: &[String]) -> Result<Command, String> {
         if word.starts_with("--") {
             let (name, attached) = word
                 .split_once('=')
-                .map_or((word.as_str(), None), |(name, it)| (name, Some(it)));
+                .map_or((word.as_str(), None), |(name, value)| (name, Some(value)));
             options.apply(name, || {
                 attached.or_else(|| words.next().map(String::as_str))
             })?;
@@ -259,8 +259,10 @@ fn part(written: &str, is_literal: bool) -> Result<Part, String> {
     const NO_NAME: &str = "A form part has no name. Write it as -F name=value.";
     let (name, value) = written.split_once('=').ok_or(NO_NAME)?;
     let unquoted = |text: &str| {
-        let inside = text.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
-        inside.map_or_else(|| text.to_owned(), |it| it.replace("\\\"", "\""))
+        let inside = text
+            .strip_prefix('"')
+            .and_then(|rest| rest.strip_suffix('"'));
+        inside.map_or_else(|| text.to_owned(), |inside| inside.replace("\\\"", "\""))
     };
     if is_literal {
         return Ok(Part::Text(name.to_owned(), value.to_owned()));

@@ -54,12 +54,13 @@ pub(super) fn is_named_as_one(name: &str) -> bool {
 /// A key by its spelling, or text with a field such as `password=` inside it.
 pub(super) fn is_in_text(text: &str) -> bool {
     let is_part = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-    let is_key = |word: &str| word.len() >= 20 && PREFIXES.iter().any(|it| word.starts_with(it));
+    let is_key =
+        |word: &str| word.len() >= 20 && PREFIXES.iter().any(|prefix| word.starts_with(prefix));
     let labels = text.match_indices(['=', ':', '>']).map(|(at, _)| {
         let before = text[..at].trim_end_matches(['"', '\'', '\\', ' ']);
         before.rsplit(|c| !is_part(c)).next().unwrap_or_default()
     });
-    let has_login = |it: &str| url::Url::parse(it).is_ok_and(|url| url.password().is_some());
+    let has_login = |text: &str| url::Url::parse(text).is_ok_and(|url| url.password().is_some());
     text.split(|c| !is_part(c)).any(is_key)
         || text.starts_with("Bearer ")
         || text.contains("PRIVATE KEY")
@@ -110,8 +111,8 @@ pub(super) fn is_path_segment(segment: &str) -> bool {
     let is_random =
         is_mixed && capitals >= 4 && (has(u8::is_ascii_digit) || capitals * 3 > segment.len());
     // `cus_...` and its kind are ids.
-    let is_id = segment
-        .split_once('_')
-        .is_some_and(|(kind, _)| kind.len() <= 5 && kind.bytes().all(|it| it.is_ascii_lowercase()));
+    let is_id = segment.split_once('_').is_some_and(|(kind, _)| {
+        kind.len() <= 5 && kind.bytes().all(|byte| byte.is_ascii_lowercase())
+    });
     (segment.len() >= 24 && is_random && !is_id) || is_in_text(segment)
 }

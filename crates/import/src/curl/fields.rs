@@ -222,7 +222,10 @@ fn shape(value: &Value, levels: usize) -> Value {
         Value::String(_) => json!({"type": "string"}),
         Value::Array(items) => {
             let mut shapes = items.iter().map(|item| shape(item, levels));
-            match shapes.next().filter(|first| shapes.all(|it| it == *first)) {
+            match shapes
+                .next()
+                .filter(|first| shapes.all(|other| other == *first))
+            {
                 Some(items) => json!({"type": "array", "items": items}),
                 None => json!({"type": "array"}),
             }

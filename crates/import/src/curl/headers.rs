@@ -127,7 +127,7 @@ fn is_supplied(
     let Some(service) = service else { return false };
     let scheme = |text: &str| {
         let word = text.split_once(' ').map(|(word, _)| word.to_lowercase());
-        word.filter(|it| it.chars().all(|c| c.is_ascii_alphabetic() || c == '-'))
+        word.filter(|word| word.chars().all(|c| c.is_ascii_alphabetic() || c == '-'))
     };
     let header = entries(&service["headers"]).find(|(known, _)| known.eq_ignore_ascii_case(name));
     let is_supplied = match (header, &service["auth"]) {

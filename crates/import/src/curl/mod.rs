@@ -35,7 +35,7 @@ pub fn plan(
 ) -> Result<Plan, String> {
     // The tool's name comes last, and says which variables an earlier import gave this very tool.
     let draft = plan_as("", words, options, settings, in_use)?;
-    let name = draft.tools.first().map_or("", |it| &it.name);
+    let name = draft.tools.first().map_or("", |tool| &tool.name);
     plan_as(name, words, options, settings, in_use)
 }
 
@@ -162,7 +162,8 @@ fn choose_service(
         None => {
             let mut labels = url.domain().unwrap_or("local").rsplit('.');
             let last = labels.next().unwrap_or_default();
-            let own = labels.find(|it| !["co", "com", "org", "gov", "ac", "net"].contains(it));
+            let own =
+                labels.find(|label| !["co", "com", "org", "gov", "ac", "net"].contains(label));
             names::service_from_title(own.unwrap_or(last))
         }
     };
@@ -186,7 +187,7 @@ fn tool_name(
         Some(name) if toolmill_workspace::is_tool_name(name) && !name.starts_with('.') => Ok(name.clone()),
         Some(_) => Err("--name takes up to 64 letters, digits, `_`, `-` and `.`, not starting with `.` or `tm__`.".to_owned()),
         None => {
-            let telling = words.iter().map(String::as_str).filter(|it| path::is_telling(it));
+            let telling = words.iter().map(String::as_str).filter(|word| path::is_telling(word));
             let method = method.to_lowercase();
             let stem: Vec<_> = [method.as_str()].into_iter().chain(telling).collect();
             Ok(names::tool(service, &stem.join("_"), operation, false))

@@ -13,7 +13,8 @@ const HOLDS: &str = "the key in the URL's path";
 impl Fields<'_> {
     /// The template, and the words of the path for a name.
     pub(super) fn path(&mut self, path: &str) -> (String, Vec<String>) {
-        let (mut segments, mut words) = (Vec::new(), Vec::<String>::new());
+        let mut segments = Vec::new();
+        let mut words = Vec::<String>::new();
         for segment in path.split('/') {
             let text = percent_decode_str(segment).decode_utf8_lossy();
             let is_hex = credentials::is_long_hex(&text);
@@ -24,7 +25,7 @@ impl Fields<'_> {
             let previous = words.last().map(String::as_str);
             // An id follows the name of what it identifies.
             let is_hex_key =
-                is_hex && previous.is_none_or(|it| !is_telling(it) || it.contains("hook"));
+                is_hex && previous.is_none_or(|word| !is_telling(word) || word.contains("hook"));
             let is_key = is_hex_key
                 || credentials::is_path_segment(&text)
                 || (text.len() >= 16 && previous.is_some_and(credentials::is_named_as_one));
@@ -39,7 +40,7 @@ impl Fields<'_> {
                 }));
                 self.argument(&name, "path", text.as_ref().into(), true)
             } else {
-                words.extend(Some(names::snake(&text)).filter(|it| !it.is_empty()));
+                words.extend(Some(names::snake(&text)).filter(|word| !word.is_empty()));
                 in_url(segment)
             });
         }
@@ -50,7 +51,8 @@ impl Fields<'_> {
     fn with_blanks(&mut self, segment: &str) -> Option<String> {
         let segment = segment.replace("%7B", "{").replace("%7D", "}");
         let segment = segment.replace("%3C", "<").replace("%3E", ">");
-        let (mut template, mut done) = (String::new(), 0);
+        let mut template = String::new();
+        let mut done = 0;
         for (at, _) in segment.char_indices() {
             let Some((name, length)) = blank(&segment[at..], at == 0).filter(|_| at >= done) else {
                 continue;

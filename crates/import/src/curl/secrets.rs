@@ -44,7 +44,9 @@ impl Secrets<'_> {
         let usual = names::variable(self.service, plain.unwrap_or(what));
         let numbered = (2..).map(|number| format!("{usual}_{number}"));
         let all = [usual.clone()].into_iter().chain(numbered);
-        let mut unused = all.filter(|it| !self.variables.contains_key(it)).peekable();
+        let mut unused = all
+            .filter(|name| !self.variables.contains_key(name))
+            .peekable();
         let first = unused.peek().cloned().unwrap_or_default();
         let own = unused.find(|name| self.suits(name, what, value));
         let own = own.unwrap_or_default();
@@ -59,8 +61,8 @@ impl Secrets<'_> {
         let readers = || self.in_use.readers(variable);
         // Two webhooks may differ in nothing but their keys.
         let is_another_key = what == PATH_KEY && held.is_some();
-        let is_this_tool = |it: &VariableUse| it.tool.as_deref() == Some(self.tool);
-        let is_beside = |it: &VariableUse| it.service.as_deref() == Some(self.service);
+        let is_this_tool = |used: &VariableUse| used.tool.as_deref() == Some(self.tool);
+        let is_beside = |used: &VariableUse| used.service.as_deref() == Some(self.service);
         held.as_deref() == Some(value)
             || self.in_use.is_free(variable)
             || (!is_another_key && readers().any(is_this_tool))

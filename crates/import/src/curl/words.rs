@@ -20,7 +20,8 @@ pub fn split(command: &str) -> Result<Vec<String>, String> {
         command = without_carets(&command);
     }
     let mut input = command.trim().trim_start_matches("$ ").chars().peekable();
-    let (mut words, mut word) = (Vec::new(), None::<String>);
+    let mut words = Vec::new();
+    let mut word = None::<String>;
     let awaits_value = |word: &String| word.starts_with('-') || word.ends_with('=');
     while let Some(c) = input.next() {
         match c {
@@ -54,7 +55,8 @@ pub fn split(command: &str) -> Result<Vec<String>, String> {
 
 /// What browsers copy for cmd.exe, where `^` escapes any character.
 fn without_carets(command: &str) -> String {
-    let (mut input, mut plain) = (command.chars(), String::new());
+    let mut input = command.chars();
+    let mut plain = String::new();
     while let Some(c) = input.next() {
         match c {
             '^' => plain.extend(input.next().filter(|next| *next != '\n')),
@@ -93,7 +95,8 @@ fn ansi(input: &mut Input<'_>, word: &mut String) -> Result<(), String> {
         let digits = std::iter::from_fn(|| input.next_if(|c| c.is_digit(radix))?.to_digit(radix));
         digits.take(most).fold(0, |sum, digit| sum * radix + digit)
     };
-    let (mut bytes, mut high) = (Vec::new(), None);
+    let mut bytes = Vec::new();
+    let mut high = None;
     loop {
         let c = match input.next().ok_or(UNCLOSED)? {
             '\'' => break,

@@ -24,7 +24,10 @@ impl<'a> Builder<'a> {
         let consumes = self.operation.inherited(document, "consumes");
         let consumes = || list(consumes).iter().map(text);
         let preference = |kind: &str| (Encoding::of(kind), essence(kind) != "application/json");
-        if let Some(written) = parameters.iter().find(|it| it["in"] == "body") {
+        if let Some(written) = parameters
+            .iter()
+            .find(|parameter| parameter["in"] == "body")
+        {
             let media_type = consumes().min_by_key(|kind| preference(kind));
             return self.add_content(&Body {
                 written,
@@ -33,8 +36,8 @@ impl<'a> Builder<'a> {
             });
         }
         let fields = || parameters.iter().filter(|field| field["in"] == "formData");
-        let offers = |encoding| consumes().any(|it| Encoding::of(it) == encoding);
-        let is_multipart = fields().any(|it| it["type"] == "file")
+        let offers = |encoding| consumes().any(|kind| Encoding::of(kind) == encoding);
+        let is_multipart = fields().any(|field| field["type"] == "file")
             || (offers(Encoding::Multipart) && !offers(Encoding::Form));
         let encoding = if is_multipart {
             Encoding::Multipart
@@ -126,7 +129,7 @@ impl<'a> Builder<'a> {
                 name,
                 place: "body",
                 schema: inner.as_object().cloned().unwrap_or_default(),
-                is_required: required.iter().any(|it| it == name),
+                is_required: required.iter().any(|listed| listed == name),
                 example: example.get(name).filter(|value| !value.is_null()).cloned(),
             };
             let written = &body.media["encoding"][name];
@@ -139,7 +142,8 @@ impl<'a> Builder<'a> {
     /// With no style given, OpenAPI sends an object as JSON.
     fn style_in_form(&self, encoding: &Value, schema: &Schema) -> &'static str {
         let items = get(schema, "items").as_object();
-        let has_objects = may_be(schema, "object") || items.is_some_and(|it| may_be(it, "object"));
+        let has_objects =
+            may_be(schema, "object") || items.is_some_and(|inner| may_be(inner, "object"));
         match encoding.get("style").or(encoding.get("explode")) {
             Some(_) => self.field_style(encoding),
             None if has_objects => "json",
@@ -155,13 +159,14 @@ impl<'a> Builder<'a> {
         style: &str,
         content_type: &str,
     ) -> Result<(), String> {
-        let (section, name) = (encoding.key(), key(input.name)?);
+        let section = encoding.key();
+        let name = key(input.name)?;
         if self.is_credential(section, &input) {
             return Ok(());
         }
         let schema = &input.schema;
         // Some documents do not say that their `file` is one.
-        let is_named_so = name == "file" && types(schema).iter().all(|it| *it == "string");
+        let is_named_so = name == "file" && types(schema).iter().all(|name| *name == "string");
         let is_file = is_named_so || is_binary(schema);
         let value = if encoding == Encoding::Multipart && is_file {
             self.file(input, content_type)

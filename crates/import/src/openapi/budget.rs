@@ -29,7 +29,9 @@ pub(super) fn tidy(schema: &mut Schema) {
         tidy(inner);
     }
     // tm would send a `default`, and so reset a field that an update meant to leave alone.
-    if let Some(default) = schema.shift_remove("default").filter(|it| size(it) < 60)
+    if let Some(default) = schema
+        .shift_remove("default")
+        .filter(|value| size(value) < 60)
         && !description(schema).to_lowercase().contains("default")
         && !plain_text(&default).is_empty()
     {
@@ -43,12 +45,16 @@ pub(super) fn tidy(schema: &mut Schema) {
     if size(get(schema, "enum")) > LONGEST_ENUM {
         let values = schema.shift_remove("enum").unwrap_or_default();
         let values = list(&values);
-        let some: Vec<_> = values.iter().filter(|it| size(it) < 60).take(3).collect();
+        let some: Vec<_> = values
+            .iter()
+            .filter(|value| size(value) < 60)
+            .take(3)
+            .collect();
         note(schema, &format!("One of {} values.", values.len()));
         schema.insert("examples".to_owned(), some.into_iter().cloned().collect());
     }
-    let is_all_unknown =
-        entries(get(schema, "properties")).all(|(_, it)| it.as_object().is_some_and(Map::is_empty));
+    let is_all_unknown = entries(get(schema, "properties"))
+        .all(|(_, field)| field.as_object().is_some_and(Map::is_empty));
     if is_all_unknown && schema.contains_key("properties") {
         name_fields(schema, Keep::Nothing);
     }
@@ -65,8 +71,12 @@ pub(super) fn tidy(schema: &mut Schema) {
 
 fn sort_keywords(schema: &mut Schema) {
     let rank = |key: &str| {
-        let late = LAST.iter().position(|it| *it == key).map(|at| 10 + at);
-        ORDER.iter().position(|it| *it == key).or(late).unwrap_or(9)
+        let late = LAST.iter().position(|last| *last == key).map(|at| 10 + at);
+        ORDER
+            .iter()
+            .position(|early| *early == key)
+            .or(late)
+            .unwrap_or(9)
     };
     let mut sorted: Vec<_> = std::mem::take(schema).into_iter().collect();
     sorted.sort_by_key(|(key, _)| rank(key));
@@ -81,7 +91,11 @@ pub(super) fn note(schema: &mut Schema, sentence: &str) {
 /// Shrinks the largest argument, again and again, so that small ones keep all their detail.
 pub(super) fn fit(arguments: &mut Map<String, Value>) {
     let mut arguments: Vec<_> = arguments.values_mut().collect();
-    let mut largest: BinaryHeap<_> = arguments.iter().map(|it| size(it)).zip(0..).collect();
+    let mut largest: BinaryHeap<_> = arguments
+        .iter()
+        .map(|argument| size(argument))
+        .zip(0..)
+        .collect();
     let mut total: usize = largest.iter().map(|(bytes, _)| bytes).sum();
     while total > BYTES
         && let Some((before, index)) = largest.pop()
@@ -129,11 +143,11 @@ enum Keep {
 impl Keep {
     fn test(self, schema: &Schema) -> impl Fn(&str, &Value) -> bool + use<> {
         let required = list(get(schema, "required")).iter();
-        let required: HashSet<_> = required.map(|it| text(it).to_owned()).collect();
+        let required: HashSet<_> = required.map(|name| text(name).to_owned()).collect();
         move |name, field| match self {
             Self::Required => required.contains(name),
             Self::RequiredScalars => {
-                required.contains(name) && LAST.iter().all(|it| field.get(it).is_none())
+                required.contains(name) && LAST.iter().all(|keyword| field.get(keyword).is_none())
             }
             Self::Nothing => false,
         }
@@ -163,10 +177,11 @@ fn reword(schema: &mut Schema, level: usize, from: usize, change: fn(&str) -> &s
     let after = prose::joined(change(words.trim_end()), fields);
     if level >= from && after.len() < before.len() {
         changed = true;
-        match after.is_empty() {
-            true => schema.shift_remove("description"),
-            false => schema.insert("description".to_owned(), after.into()),
-        };
+        if after.is_empty() {
+            schema.shift_remove("description");
+        } else {
+            set(schema, "description", after);
+        }
     }
     for (inner, is_deeper) in children(schema) {
         changed |= reword(inner, level + usize::from(is_deeper), from, change);

@@ -91,7 +91,8 @@ impl<'a> Builder<'a> {
         let schema = self.arguments.schema();
         let compiled = schema.clone().map(Parameters::new).transpose();
         let compiled = compiled.map_err(|error| format!("its schema is not valid: {error}"))?;
-        let fixture = compiled.and_then(|it| examples::fixture(&self.arguments, &it));
+        let fixture =
+            compiled.and_then(|parameters| examples::fixture(&self.arguments, &parameters));
         let needed_arguments = fixture.is_none().then(|| self.arguments.required.clone());
         let file = present([
             ("description", self.description().into()),
@@ -118,7 +119,8 @@ impl<'a> Builder<'a> {
 
     /// Gives the argument's name.
     pub(super) fn argument(&mut self, input: Input<'_>) -> String {
-        let (mut schema, is_required) = (input.schema, input.is_required);
+        let mut schema = input.schema;
+        let is_required = input.is_required;
         let of_schema = || examples::of_schema(&schema).filter(|_| is_required);
         let mut example = input.example.or_else(of_schema);
         if let Some(example) = &mut example {
@@ -142,7 +144,7 @@ impl<'a> Builder<'a> {
         }
         budget::tidy(&mut schema);
         let is_required = is_required && fixed.is_none();
-        let example = example.filter(|it| Some(it) != fixed.as_ref());
+        let example = example.filter(|value| Some(value) != fixed.as_ref());
         schema.extend(fixed.map(|value| ("default".to_owned(), value)));
         let arguments = &mut self.arguments;
         let name = arguments.add(input.name, input.place, schema.into(), is_required);
@@ -234,13 +236,15 @@ impl<'a> Builder<'a> {
 fn brief(styles: Value) -> Value {
     let first = entries(&styles).next().map(|(_, style)| style);
     // One word would also apply to plain values, which only `json` changes.
-    if let Some(only) = first.filter(|first| entries(&styles).all(|(_, it)| it == *first))
+    if let Some(only) = first.filter(|first| entries(&styles).all(|(_, style)| style == *first))
         && only != "json"
         && only != "repeat"
     {
         return only.clone();
     }
     let special = entries(&styles).filter(|(_, style)| *style != "repeat");
-    let special: Map<_, _> = special.map(|(key, it)| (key.clone(), it.clone())).collect();
+    let special: Map<_, _> = special
+        .map(|(key, style)| (key.clone(), style.clone()))
+        .collect();
     (!special.is_empty()).then_some(special).into()
 }

@@ -49,31 +49,42 @@ pub(super) fn choose(schema: &mut Schema, choices: Vec<Schema>) {
     if flat.is_empty() || flat.iter().any(Schema::is_empty) {
         return;
     }
-    let (nulls, mut others): (Vec<_>, Vec<_>) =
-        flat.into_iter().partition(|it| get(it, "type") == "null");
+    let (nulls, mut others): (Vec<_>, Vec<_>) = flat
+        .into_iter()
+        .partition(|choice| get(choice, "type") == "null");
     let says_only =
         |choice: &Schema, keys: &[&str]| choice.keys().all(|key| keys.contains(&key.as_str()));
     let is_listed = |choice: &Schema| {
         choice.contains_key("enum") && says_only(choice, &["enum", "type", "description"])
     };
     // "Any text, or the empty text" is any text.
-    let unbounded = others.iter().filter(|it| says_only(it, &["type"]));
-    let unbounded: IndexSet<_> = unbounded.map(|it| get(it, "type").clone()).collect();
-    others.retain(|it| it.len() == 1 || !is_listed(it) || !unbounded.contains(get(it, "type")));
+    let unbounded = others.iter().filter(|choice| says_only(choice, &["type"]));
+    let unbounded: IndexSet<_> = unbounded
+        .map(|choice| get(choice, "type").clone())
+        .collect();
+    others.retain(|choice| {
+        choice.len() == 1 || !is_listed(choice) || !unbounded.contains(get(choice, "type"))
+    });
     let mut one = Schema::new();
     if others.len() == 1 {
         one = others.remove(0);
     } else if others.is_empty() {
         one.insert("type".to_owned(), "null".into());
     } else if others.iter().all(is_listed) {
-        let values: IndexSet<_> = others.iter().flat_map(|it| list(get(it, "enum"))).collect();
+        let values: IndexSet<_> = others
+            .iter()
+            .flat_map(|choice| list(get(choice, "enum")))
+            .collect();
         one.insert("enum".to_owned(), values.into_iter().cloned().collect());
-    } else if others.iter().all(|it| says_only(it, &["type"])) {
+    } else if others.iter().all(|choice| says_only(choice, &["type"])) {
         let names: IndexSet<_> = others.iter().flat_map(types).collect();
         one.insert("type".to_owned(), names.into_iter().collect());
     } else {
         // A choice may name fields that its siblings' schema does not close over.
-        if others.iter().any(|it| it.contains_key("properties")) {
+        if others
+            .iter()
+            .any(|choice| choice.contains_key("properties"))
+        {
             schema.retain(|key, value| key != "additionalProperties" || *value != false);
         }
         one.insert("anyOf".to_owned(), others.into());

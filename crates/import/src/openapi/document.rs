@@ -45,7 +45,8 @@ impl Document {
         };
         let mut next = 0;
         while let Some((path, file)) = linker.files.get_mut(next) {
-            let (path, mut file) = (path.clone(), file.take());
+            let path = path.clone();
+            let mut file = file.take();
             let mut ids = HashMap::new();
             collect_ids(&file, &mut format!("/{next}"), &mut ids);
             let origin = Origin {
@@ -170,7 +171,7 @@ impl Linker<'_, '_> {
     fn pointer(&mut self, written: &str, origin: &Origin) -> Result<String, String> {
         let (file, fragment) = written.split_once('#').unwrap_or((written, ""));
         let [path, fragment] =
-            [file, fragment].map(|it| percent_decode_str(it).decode_utf8_lossy());
+            [file, fragment].map(|part| percent_decode_str(part).decode_utf8_lossy());
         if !fragment.is_empty() && !fragment.starts_with('/') {
             let anchor = origin.ids.get(&format!("#{fragment}"));
             return Ok(anchor.ok_or("names no anchor of its file")?.clone());

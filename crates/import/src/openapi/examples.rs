@@ -46,7 +46,7 @@ pub(super) fn of_schema(schema: &Schema) -> Option<Value> {
         get(schema, "default"),
         &get(schema, "enum")[0],
     ];
-    if let Some(value) = given.into_iter().find(|it| !it.is_null()) {
+    if let Some(value) = given.into_iter().find(|value| !value.is_null()) {
         return Some(value.clone());
     }
     let inner = |value: &Value| of_schema(value.as_object()?);
@@ -78,7 +78,7 @@ pub(super) fn writable(value: &mut Value, schema: &Schema) {
             }
         }
         (Value::Array(items), _, Value::Object(inner)) => {
-            items.iter_mut().for_each(|it| writable(it, inner))
+            items.iter_mut().for_each(|item| writable(item, inner))
         }
         _ => {}
     }
@@ -94,7 +94,7 @@ pub(super) fn fixture(arguments: &Arguments, parameters: &Parameters) -> Option<
     };
     let candidates = [arguments.examples.clone(), required];
     let found = candidates.into_iter().find(fits)?;
-    let is_telling = |value: &Value| value.as_array().is_none_or(|it| !it.is_empty());
+    let is_telling = |value: &Value| value.as_array().is_none_or(|items| !items.is_empty());
     found.values().any(is_telling).then(|| found.into())
 }
 
@@ -144,9 +144,11 @@ fn assembled(
             None => {}
         }
     }
-    let properties = entries(&schema["properties"]).filter(|(_, it)| it["writeOnly"] != true);
+    let properties = entries(&schema["properties"]).filter(|(_, field)| field["writeOnly"] != true);
     for (name, inner) in properties.take(if levels == 0 { 0 } else { *steps }) {
-        fields.extend(assembled(document, inner, levels - 1, steps).map(|it| (name.clone(), it)));
+        fields.extend(
+            assembled(document, inner, levels - 1, steps).map(|value| (name.clone(), value)),
+        );
     }
     (!fields.is_empty()).then(|| fields.into())
 }
@@ -159,7 +161,9 @@ fn prune(value: &mut Value, levels: usize) {
             items.iter_mut().for_each(|item| prune(item, levels));
         }
         Value::Object(fields) if levels == 0 => fields.clear(),
-        Value::Object(fields) => fields.values_mut().for_each(|it| prune(it, levels - 1)),
+        Value::Object(fields) => fields
+            .values_mut()
+            .for_each(|field| prune(field, levels - 1)),
         _ => {}
     }
 }

@@ -36,7 +36,9 @@ impl Encoding {
             _ if is_json(media_type) => Self::Json,
             "application/x-www-form-urlencoded" => Self::Form,
             "multipart/form-data" => Self::Multipart,
-            kind if kind.starts_with("text/") || TEXTS.iter().any(|it| kind.ends_with(it)) => {
+            kind if kind.starts_with("text/")
+                || TEXTS.iter().any(|ending| kind.ends_with(ending)) =>
+            {
                 Self::Text
             }
             _ => Self::Bytes,

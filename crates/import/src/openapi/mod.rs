@@ -125,7 +125,12 @@ pub fn plan(
     }
     plan.services.sort_keys();
     naming.report(&mut plan);
-    let stamped = |it: Operation<'_>| (it.name, stamp::operation(&it.method, it.path));
+    let stamped = |operation: Operation<'_>| {
+        (
+            operation.name,
+            stamp::operation(&operation.method, operation.path),
+        )
+    };
     Ok((plan, operations.into_iter().map(stamped).collect()))
 }
 
@@ -143,14 +148,21 @@ fn nothing_selected(operations: &[Operation<'_>], selection: &Selection) -> Stri
         first.name,
         excerpt(first.path, 100)
     );
-    let methods: IndexSet<_> = operations.iter().map(|it| it.method.as_str()).collect();
+    let methods: IndexSet<_> = operations
+        .iter()
+        .map(|operation| operation.method.as_str())
+        .collect();
     let by_method = format!("Its methods are: {}.", Vec::from_iter(methods).join(", "));
     let advice = [
         by_glob,
         format!("No operation has that --tag. {tags}"),
         by_method,
     ];
-    let matches_none = |at: &usize| !operations.iter().any(|it| selection.verdicts(it)[*at]);
+    let matches_none = |at: &usize| {
+        !operations
+            .iter()
+            .any(|operation| selection.verdicts(operation)[*at])
+    };
     let advice = match (0..advice.len()).find(matches_none) {
         Some(at) => &advice[at],
         None => "Each option matches some, and an operation must match them all. Leave one out.",
@@ -206,7 +218,7 @@ impl<'a> Routes<'a> {
             ));
         }
         // Whoever points the service at a mock or a sandbox does not want some tools to miss it.
-        let is_elsewhere = |it: &Value| text(&it["base_url"]).trim_end_matches('/') != own;
+        let is_elsewhere = |entry: &Value| text(&entry["base_url"]).trim_end_matches('/') != own;
         let is_redirected = settings.service(service).is_some_and(is_elsewhere);
         for server in uses.keys().filter(|server| *server != main) {
             let mut name = format!("{service}_{}", server.label(main));

@@ -76,8 +76,8 @@ impl<'a> Operation<'a> {
     }
 
     fn id(&self) -> String {
-        let id = self.value.get("operationId").filter(|it| !it.is_null());
-        id.map(|it| plain_text(it).into_owned()).unwrap_or_default()
+        let id = self.value.get("operationId").filter(|id| !id.is_null());
+        id.map(|id| plain_text(id).into_owned()).unwrap_or_default()
     }
 
     fn stem(&self) -> String {
@@ -114,7 +114,7 @@ impl<'a> Operation<'a> {
     pub(super) fn response_types(&self, document: &'a Document) -> Vec<&'a str> {
         let produces = list(self.inherited(document, "produces")).iter().map(text);
         let successes = entries(&self.value["responses"]).filter(|(code, _)| code.starts_with('2'));
-        let successes = successes.filter_map(|(_, it)| document.resolve(it).ok());
+        let successes = successes.filter_map(|(_, response)| document.resolve(response).ok());
         let offered = successes.flat_map(|response| entries(&response["content"]));
         let offered = offered.map(|(kind, _)| kind.as_str());
         offered.chain(produces).take(32).collect()
@@ -162,10 +162,13 @@ impl Selection {
             let entries = parts.chain(patterns.iter().map(String::as_str));
             let entries = entries.filter(|entry| !entry.is_empty());
             let mut globs = entries.map(WildMatch::new_case_insensitive);
-            patterns.is_empty() || globs.any(|glob| texts.iter().any(|it| glob.matches(it)))
+            patterns.is_empty() || globs.any(|glob| texts.iter().any(|text| glob.matches(text)))
         };
-        let (id, stem, label) = (operation.id(), operation.stem(), operation.label());
-        let (name, path) = (&operation.name, operation.path);
+        let id = operation.id();
+        let stem = operation.stem();
+        let label = operation.label();
+        let name = &operation.name;
+        let path = operation.path;
         let spellings = [name, &id, &stem, path, path.trim_start_matches('/'), &label];
         [
             matches(&self.globs, &spellings),

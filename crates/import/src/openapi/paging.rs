@@ -174,7 +174,8 @@ pub(super) fn paginate(
     let is_page = items.is_none_or(|items| is_listed(LISTS, items)) || outer.all(is_about_the_list);
     // An offset with no size beside it may be a record's number, as in Xero's journals.
     let counts_items = style == "page" || parameter(LIMITS).or(parameter(PAGE_SIZES)).is_some();
-    let (default, minimum) = (shape.get("default").as_u64(), shape.get("minimum").as_u64());
+    let default = shape.get("default").as_u64();
+    let minimum = shape.get("minimum").as_u64();
     // A minimum of 0 may only say that the number is unsigned, and a wrong guess loses a page.
     let is_start_in_doubt = style == "page" && (default, minimum) == (None, Some(0));
     if is_start_in_doubt || !(is_counted || (is_page && counts_items)) {

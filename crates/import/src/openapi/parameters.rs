@@ -20,10 +20,14 @@ impl<'a> Builder<'a> {
     pub(super) fn parameters(&self) -> Result<Vec<&'a Value>, String> {
         let holders = [self.operation.item, self.operation.value];
         let mut merged = IndexMap::new();
-        for written in holders.into_iter().flat_map(|it| list(&it["parameters"])) {
+        for written in holders
+            .into_iter()
+            .flat_map(|holder| list(&holder["parameters"]))
+        {
             self.converter.document.spend(1);
             let parameter = self.converter.document.resolve(written)?;
-            let (place, name) = (text(&parameter["in"]), text(&parameter["name"]));
+            let place = text(&parameter["in"]);
+            let name = text(&parameter["name"]);
             if place.is_empty() || (name.is_empty() && place != "body") {
                 return Err("one of its parameters has no `name` or no `in`".to_owned());
             }
@@ -61,8 +65,8 @@ impl<'a> Builder<'a> {
 
     /// The path as a template. What follows a `#` only tells two operations apart.
     pub(super) fn path(&mut self, parameters: &[&'a Value]) -> Result<String, String> {
-        let declared = parameters.iter().filter(|it| it["in"] == "path");
-        let declared: Vec<_> = declared.map(|it| text(&it["name"])).collect();
+        let declared = parameters.iter().filter(|given| given["in"] == "path");
+        let declared: Vec<_> = declared.map(|given| text(&given["name"])).collect();
         let written = self.operation.path.split('#').next().unwrap_or_default();
         let steps = declared.len() * written.len() / 64;
         self.converter.document.spend(steps);
@@ -86,7 +90,11 @@ impl<'a> Builder<'a> {
             path += &known[name];
             rest = after;
         }
-        let is_placed = |name: &str| known.keys().any(|it| *it == name || bare_name(it) == name);
+        let is_placed = |name: &str| {
+            known
+                .keys()
+                .any(|placed| *placed == name || bare_name(placed) == name)
+        };
         if let Some(name) = declared.iter().find(|name| !is_placed(name)) {
             self.notes.push(format!(
                 "{} declares the path parameter {}, which its path does not hold, so the tool does without it.",
@@ -101,8 +109,10 @@ impl<'a> Builder<'a> {
         self.converter.document.spend(parameters.len());
         let bare = bare_name(name);
         let is_greedy = bare != name && !name.ends_with("=*");
-        let is_it = |it: &&&Value| it["in"] == "path" && (it["name"] == name || it["name"] == bare);
-        let Some(parameter) = parameters.iter().find(is_it) else {
+        let is_named = |given: &&&Value| {
+            given["in"] == "path" && (given["name"] == name || given["name"] == bare)
+        };
+        let Some(parameter) = parameters.iter().find(is_named) else {
             let name = self.arguments.add_text(bare, "path");
             if is_greedy {
                 self.request["path_style"][&name] = "segments".into();
@@ -236,7 +246,7 @@ fn with_braces(path: &str, declared: &[&str]) -> String {
             rest.is_some_and(|rest| !rest.starts_with(is_part))
                 && !path.contains(&format!("{{{name}}}"))
         };
-        braced += &match declared.iter().filter(fits).max_by_key(|it| it.len()) {
+        braced += &match declared.iter().filter(fits).max_by_key(|name| name.len()) {
             Some(name) => format!("{{{name}}}{}", &piece[name.len()..]),
             None => format!(":{piece}"),
         };

@@ -104,7 +104,10 @@ impl<'a> Walk<'a> {
             return Err(Stop::TooLarge);
         }
         // Once more inside itself, so that a model sees the shape of a tree's branches.
-        let seen = self.open.iter().filter(|it| std::ptr::eq(**it, written));
+        let seen = self
+            .open
+            .iter()
+            .filter(|open| std::ptr::eq(**open, written));
         let depth = match seen.count() {
             0 => depth,
             1 => 0,
@@ -120,8 +123,8 @@ impl<'a> Walk<'a> {
         }
         for keyword in ["oneOf", "anyOf"] {
             // A parent that lists its children, each of which extends it, has nothing to add.
-            let resolved = |it| self.converter.document.resolve(it).unwrap_or(it);
-            let is_open = |it: &Value| self.open.iter().any(|open| std::ptr::eq(*open, it));
+            let resolved = |part| self.converter.document.resolve(part).unwrap_or(part);
+            let is_open = |part: &Value| self.open.iter().any(|open| std::ptr::eq(*open, part));
             if depth > 0
                 && written["discriminator"].is_object()
                 && list(&written[keyword]).iter().map(resolved).any(is_open)
@@ -129,7 +132,7 @@ impl<'a> Walk<'a> {
                 continue;
             }
             let choices = list(&written[keyword]).iter();
-            let choices: Result<_, _> = choices.map(|it| self.schema(it, depth)).collect();
+            let choices: Result<_, _> = choices.map(|choice| self.schema(choice, depth)).collect();
             choose(&mut schema, choices?);
         }
         self.open.pop();
@@ -148,7 +151,7 @@ impl<'a> Walk<'a> {
         let mut required = list(&written["required"]).to_vec();
         required.retain(Value::is_string);
         let mut properties = Map::new();
-        for (name, inner) in entries(&written["properties"]).filter(|(_, it)| *it != false) {
+        for (name, inner) in entries(&written["properties"]).filter(|(_, field)| *field != false) {
             self.steps += 1 + name.len() / BYTES_A_STEP;
             // The JSON Schema of draft 3, which many documents still write.
             required.extend((inner["required"] == true).then(|| name.as_str().into()));

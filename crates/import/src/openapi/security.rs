@@ -108,7 +108,10 @@ impl<'a> Security<'a> {
     /// Picks the schemes that the service sends, and gathers the scopes that they need.
     pub(super) fn choose(&mut self, operations: &[Operation<'a>]) {
         let mut votes: IndexMap<Vec<&str>, usize> = IndexMap::new();
-        for names in operations.iter().flat_map(|it| self.alternatives(it.value)) {
+        for names in operations
+            .iter()
+            .flat_map(|operation| self.alternatives(operation.value))
+        {
             *votes.entry(names).or_default() += 1;
         }
         // Many documents define their one scheme and never say where it applies.
@@ -160,7 +163,7 @@ impl<'a> Security<'a> {
     }
 
     pub(super) fn is_public(&self, operation: &Value) -> bool {
-        let is_waived = |it: &Vec<Value>| it.iter().all(|it| entries(it).next().is_none());
+        let is_waived = |sets: &Vec<Value>| sets.iter().all(|set| entries(set).next().is_none());
         !self.chosen.is_empty() && operation["security"].as_array().is_some_and(is_waived)
     }
 
@@ -199,7 +202,7 @@ impl<'a> Security<'a> {
                 Kind::Bearer | Kind::Client(_) => format!("Bearer {own}"),
                 Kind::Basic => {
                     let [user, password] =
-                        ["USERNAME", "PASSWORD"].map(|it| variable(self.service, it));
+                        ["USERNAME", "PASSWORD"].map(|what| variable(self.service, what));
                     format!(
                         "Basic {{{{ ( secrets.{user} ~ ':' ~ secrets.{password} ) | b64encode }}}}"
                     )
@@ -207,7 +210,10 @@ impl<'a> Security<'a> {
             };
             ("headers", "Authorization".to_owned(), authorization)
         };
-        needed.filter(|it| !is_sent(it)).map(extra).collect()
+        needed
+            .filter(|scheme| !is_sent(scheme))
+            .map(extra)
+            .collect()
     }
 
     /// Whether the operation's credentials already fill this header, query key or cookie.

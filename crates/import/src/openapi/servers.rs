@@ -26,8 +26,12 @@ impl Server {
         let written = if document.is_swagger() {
             swagger_url(root, origin)
         } else {
-            let holders = operation.into_iter().flat_map(|it| [it.value, it.item]);
-            let server = holders.chain([root]).find_map(|it| it["servers"].get(0));
+            let holders = operation
+                .into_iter()
+                .flat_map(|operation| [operation.value, operation.item]);
+            let server = holders
+                .chain([root])
+                .find_map(|holder| holder["servers"].get(0));
             server.map_or_else(|| "/".to_owned(), with_defaults)
         };
         let parsed = Url::options().base_url(origin).parse(&written);
@@ -87,7 +91,7 @@ fn with_defaults(server: &Value) -> String {
     for (name, variable) in entries(&server["variables"]).take(32) {
         let value = variable.get("default").or(variable["enum"].get(0));
         let value = value.map(plain_text);
-        if let Some(value) = value.filter(|it| !it.contains('{') && it.len() < LONGEST) {
+        if let Some(value) = value.filter(|value| !value.contains('{') && value.len() < LONGEST) {
             url = url.replace(&format!("{{{name}}}"), &value);
         }
     }
@@ -98,7 +102,7 @@ fn swagger_url(root: &Value, origin: Option<&Url>) -> String {
     let path = format!("/{}", text(&root["basePath"]).trim_start_matches('/'));
     let scheme = match list(&root["schemes"]) {
         [] => origin.map_or("https", Url::scheme),
-        schemes if schemes.iter().any(|it| it == "https") => "https",
+        schemes if schemes.iter().any(|name| name == "https") => "https",
         _ => "http",
     };
     match text(&root["host"]) {

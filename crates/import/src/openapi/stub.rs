@@ -166,9 +166,10 @@ impl StubBuilder {
 
     /// Gives the record in `value` an id, and the arguments' values.
     fn echo(&mut self, value: &mut Value, shape: &Shape<'_>, sources: &[Source<'_>], depth: usize) {
-        let (Value::Object(fields), properties) = (value, shape.properties()) else {
+        let Value::Object(fields) = value else {
             return;
         };
+        let properties = shape.properties();
         let has_id = properties.keys().any(|name| is_listed(IDS, name));
         let mut objects = properties.iter().filter(|(name, inner)| {
             inner.kind() == "object" && !is_listed("meta metadata links error", name)

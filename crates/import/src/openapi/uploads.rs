@@ -54,7 +54,10 @@ pub(super) fn gather_fields(schema: &mut Schema) {
     choices.retain(|choice| get(choice, "type") != "null");
     choices.iter_mut().for_each(gather_fields);
     let mut variants: IndexMap<&String, Vec<Schema>> = IndexMap::new();
-    for (name, field) in choices.iter().flat_map(|it| entries(get(it, "properties"))) {
+    for (name, field) in choices
+        .iter()
+        .flat_map(|choice| entries(get(choice, "properties")))
+    {
         let known = variants.entry(name).or_default();
         known.extend(field.as_object().cloned());
     }

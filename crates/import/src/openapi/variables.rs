@@ -105,20 +105,20 @@ impl<'a> Naming<'a> {
         let what = usual.get(self.service.len() + 1..).unwrap_or(usual);
         let numbered = (2..).map(|number| format!("{stem}{number}_{what}"));
         let others = [format!("{stem}{what}")].into_iter().chain(numbered);
-        let mut others = others.filter(|it| !all.contains(&it));
+        let mut others = others.filter(|name| !all.contains(&name));
         let goes_there = |variable: &String| {
             let readers = self.in_use.readers(variable);
             let mut entries =
                 readers.filter_map(|used| self.settings.service(used.service.as_ref()?));
-            entries.any(|it| Destination::of(it) == key.0)
+            entries.any(|service| Destination::of(service) == key.0)
         };
         let mut earlier = others.clone().take(MOST_NUMBERED).chain([usual.to_owned()]);
         let own = match earlier.find(goes_there) {
             Some(earlier) => earlier,
             None if is_main && (self.is_chosen || self.in_use.is_free(usual)) => usual.to_owned(),
             None => {
-                let is_free = |it: &String| {
-                    self.in_use.is_free(it) && !self.given.values().any(|given| given == it)
+                let is_free = |name: &String| {
+                    self.in_use.is_free(name) && !self.given.values().any(|given| given == name)
                 };
                 let own = others.find(is_free).unwrap_or_default();
                 let reader = format!("The service `{name}`");

@@ -79,7 +79,7 @@ impl Caller {
         };
         async move {
             let transport = Transport::default().with_loopback_unproxied();
-            (self.models)
+            self.models
                 .complete(request, &self.base, &transport, &self.tracer, on_text)
                 .await
         }

@@ -165,7 +165,8 @@ impl Decoder for Reply {
     fn finish(&mut self, draft: &mut Draft) -> Result<(), Failure> {
         let mut blocks = Vec::new();
         for block in self.blocks.drain(..) {
-            let (mut value, streamed_input) = (block.value, block.streamed_input);
+            let mut value = block.value;
+            let streamed_input = block.streamed_input;
             if value["type"] == "tool_use" {
                 let arguments = match streamed_input.trim() {
                     "" => arguments_text(&value["input"]),

@@ -85,8 +85,11 @@ impl Template {
 /// Finds the first `}}` that is neither quoted nor the end of a map literal.
 fn expression_length(text: &str) -> Result<usize, String> {
     let bytes = text.as_bytes();
-    let (mut maps, mut brackets, mut tokens) = (0usize, 0usize, 0);
-    let (mut at, mut quote) = (0, None);
+    let mut maps = 0usize;
+    let mut brackets = 0usize;
+    let mut tokens = 0;
+    let mut at = 0;
+    let mut quote = None;
     while let Some(&byte) = bytes.get(at) {
         if let Some(closing) = quote {
             match byte {

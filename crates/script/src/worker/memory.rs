@@ -15,8 +15,11 @@ pub(super) fn limited_to<T>(bytes: u64, work: impl FnOnce() -> T) -> T {
 
 /// Aborting is an expected end for a worker, and its memory may hold secrets.
 pub(super) fn forbid_core_dumps() {
-    let (current, maximum) = (Some(0), Some(0));
-    let _ = setrlimit(Resource::Core, Rlimit { current, maximum });
+    let none = Rlimit {
+        current: Some(0),
+        maximum: Some(0),
+    };
+    let _ = setrlimit(Resource::Core, none);
 }
 
 /// Whether this process has ever held three quarters of `limit`. Only Linux tells.

@@ -112,8 +112,11 @@ fn run_jq(
     let outcome = memory::limited_to(most, || {
         thread.run(move || jq::run_unbounded(&filter, &inputs))
     });
-    outcome.map_err(|reason| match reason.contains("capacity overflow") {
-        true => ScriptError::MemoryLimit(limits.memory),
-        false => ScriptError::Worker(format!("failed inside jq: {reason}")),
+    outcome.map_err(|reason| {
+        if reason.contains("capacity overflow") {
+            ScriptError::MemoryLimit(limits.memory)
+        } else {
+            ScriptError::Worker(format!("failed inside jq: {reason}"))
+        }
     })?
 }

@@ -76,10 +76,15 @@ impl Expect {
         texts.iter().all(|list| list.is_empty())
             && self.matches.is_empty()
             && !self.snapshot
-            && [&self.calls, &self.requests].iter().all(|it| it.is_none())
-            && [&self.error, &self.judge].iter().all(|it| it.is_none())
+            && [&self.calls, &self.requests]
+                .iter()
+                .all(|list| list.is_none())
+            && [&self.error, &self.judge].iter().all(|text| text.is_none())
             && (self.max_tokens, self.max_cost) == (None, None)
-            && self.result.as_ref().is_none_or(|it| *it == json!({}))
+            && self
+                .result
+                .as_ref()
+                .is_none_or(|result| *result == json!({}))
             && self.schema.is_none()
     }
 }
@@ -116,7 +121,7 @@ impl ExpectFile {
         for filter in &jq {
             check_jq(reader, &format!("{at}/jq"), filter);
         }
-        if self.schema.as_ref().is_some_and(|it| it.is_empty()) {
+        if self.schema.as_ref().is_some_and(|schema| schema.is_empty()) {
             let help = "Describe the result, or remove the key.";
             reader.error(
                 &format!("{at}/schema"),
@@ -149,14 +154,15 @@ impl ExpectFile {
                 .map(|all| all.into_iter().map(with_upper_case_method).collect()),
             matches: patterns
                 .iter()
-                .filter_map(|it| compile(reader, &format!("{at}/matches"), it))
+                .filter_map(|pattern| compile(reader, &format!("{at}/matches"), pattern))
                 .collect(),
-            schema: (self.schema)
-                .and_then(|it| OutputSchema::read(reader, &format!("{at}/schema"), it))
+            schema: self
+                .schema
+                .and_then(|schema| OutputSchema::read(reader, &format!("{at}/schema"), schema))
                 .map(Box::new),
             error: error
                 .filter(|_| !only_succeeds)
-                .map(|it| json::text(&it).to_owned()),
+                .map(|error| json::text(&error).to_owned()),
             judge,
             result: self.result,
             snapshot: self.snapshot,

@@ -104,7 +104,8 @@ impl KnownNames<'_> {
         let listing = Listing::read(self.workspace.root(), "tests", data_file_stem);
         let mut paths: Vec<_> = listing.definitions().map(|(_, path)| path).collect();
         paths.sort();
-        let (mut cases, mut problems) = (Vec::new(), listing.problems.clone());
+        let mut cases = Vec::new();
+        let mut problems = listing.problems.clone();
         for path in paths {
             match self.read_file(path, &mut cases) {
                 Ok(reader) => problems.extend(reader.problems().cloned()),
@@ -215,7 +216,7 @@ impl Reading<'_> {
             let given = filled.get("name");
             let name = given.map_or("row".into(), plain_text).into_owned();
             let is_own =
-                given.is_some_and(|it| *it != written["name"]) && !self.taken.contains(&name);
+                given.is_some_and(|given| *given != written["name"]) && !self.taken.contains(&name);
             if written["name"].is_string() && !is_own {
                 filled["name"] = format!("{name} #{}", index + 1).into();
             }
@@ -289,7 +290,7 @@ impl Reading<'_> {
             (Some(key), None) if case.args.is_none() => {
                 self.names
                     .check_agent(reader, &format!("{place}/agent"), &key);
-                let inputs = Some(Texts::list(case.input)).filter(|it| !it.is_empty());
+                let inputs = Some(Texts::list(case.input)).filter(|inputs| !inputs.is_empty());
                 let help = format!("Give '{name}' the user's message, or a list of them.");
                 let inputs = reader.require(at, "input", inputs, &help)?;
                 return Some(Subject::Agent { key, inputs });
@@ -336,7 +337,10 @@ impl Reading<'_> {
             let help = suggest(tool, workspace.tool_names(), "Name a file under tools/.");
             self.reader
                 .key_error(at, format!("there is no tool `{tool}`"), help);
-        } else if workspace.tool(tool).is_ok_and(|it| it.request.is_none()) {
+        } else if workspace
+            .tool(tool)
+            .is_ok_and(|found| found.request.is_none())
+        {
             self.reader.key_error(
                 at,
                 format!("`{tool}` has no `request` whose response a mock could replace"),

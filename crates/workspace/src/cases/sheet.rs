@@ -45,7 +45,7 @@ fn commonest_separator(header: &str) -> char {
     let unquoted: String = header.split('"').step_by(2).collect();
     let counted = ['\t', ';', ','].into_iter();
     counted
-        .max_by_key(|it| unquoted.matches(*it).count())
+        .max_by_key(|separator| unquoted.matches(*separator).count())
         .unwrap_or(',')
 }
 
@@ -54,7 +54,9 @@ fn commonest_separator(header: &str) -> char {
 fn checked(text: &str, delimiter: char, is_spaced: bool, above: usize) -> Result<String, String> {
     let unclosed = |line| Err(format!("a quote on line {line} is never closed"));
     let mut kept = String::with_capacity(text.len());
-    let (mut line, mut opened, mut starts_cell) = (above + 1, None, true);
+    let mut line = above + 1;
+    let mut opened = None;
+    let mut starts_cell = true;
     let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
         match (c, opened) {
@@ -88,7 +90,7 @@ fn table(mut reader: csv::Reader<&[u8]>, wanted: &[String], above: usize) -> Res
     }
     for name in wanted {
         if !columns.contains(name)
-            && let Some(column) = columns.iter_mut().find(|it| is_alike(it, name))
+            && let Some(column) = columns.iter_mut().find(|known| is_alike(known, name))
         {
             column.clone_from(name);
         }
@@ -96,7 +98,11 @@ fn table(mut reader: csv::Reader<&[u8]>, wanted: &[String], above: usize) -> Res
     let mut rows = Vec::new();
     for record in reader.records() {
         let record = record.map_err(|error| error.to_string())?;
-        if record.iter().skip(columns.len()).any(|it| !it.is_empty()) {
+        if record
+            .iter()
+            .skip(columns.len())
+            .any(|cell| !cell.is_empty())
+        {
             let line = above as u64 + record.position().map_or(0, csv::Position::line);
             return Err(format!(
                 "line {line} has more cells than the header; quote a cell that holds the separator"

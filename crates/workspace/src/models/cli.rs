@@ -71,7 +71,7 @@ fn check_carriers(reader: &mut Reader, at: &str, written: &[String]) -> Vec<Temp
     let arguments = reader.apart(&["value"], |reader| reader.templates(at, written));
     let expressions = || arguments.iter().flat_map(Template::expressions);
     let is_sound =
-        expressions().count() > 0 && expressions().all(|it| it.source().trim() == "value");
+        expressions().count() > 0 && expressions().all(|part| part.source().trim() == "value");
     if !is_sound && !reader.has_errors(at) {
         let message = "these arguments need {{ value }}, and no other placeholder";
         reader.key_error(at, message, r#"Write them as [--flag, "{{ value }}"]."#);

@@ -28,7 +28,8 @@ impl<'a> Given<'a> {
                 excerpt(word, 100)
             ));
         };
-        let (name, text) = (&word[..at], &word[at + 1..]);
+        let name = &word[..at];
+        let text = &word[at + 1..];
         if separator == '@' {
             return Ok((name, Self::File(Path::new(text))));
         }

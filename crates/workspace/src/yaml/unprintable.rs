@@ -11,7 +11,9 @@ fn is_unprintable(c: char) -> bool {
 pub(super) struct Escapes(Vec<(usize, usize)>);
 
 pub(super) fn escape(text: &str) -> (Cow<'_, str>, Escapes) {
-    let (mut escaped, mut escapes, mut copied) = (String::new(), Vec::new(), 0);
+    let mut escaped = String::new();
+    let mut escapes = Vec::new();
+    let mut copied = 0;
     for (at, c) in text.char_indices().filter(|(_, c)| is_unprintable(*c)) {
         // After a backslash it is a mistake, which one more backslash would hide.
         if (at - text[..at].trim_end_matches('\\').len()).is_multiple_of(2) {
