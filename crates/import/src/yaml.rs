@@ -12,7 +12,7 @@ pub(crate) fn file(value: &Value) -> Result<String, String> {
         if item.is_object() && ["parameters", "request"].contains(&key.as_str()) {
             text += &format!("{key}:\n{}", block(item, 2, 2));
         } else {
-            Writer { step: 2 }.entry(&mut text, key, item, 0);
+            YamlWriter { step: 2 }.entry(&mut text, key, item, 0);
         }
     }
     match toolmill_workspace::parse_data("", &text) {
@@ -25,15 +25,15 @@ pub(crate) fn file(value: &Value) -> Result<String, String> {
 /// One entry a line, at `indent`, and `step` further in for each level.
 pub(crate) fn block(map: &Value, indent: usize, step: usize) -> String {
     let mut text = String::new();
-    Writer { step }.entries(&mut text, map, indent);
+    YamlWriter { step }.entries(&mut text, map, indent);
     text
 }
 
-struct Writer {
+struct YamlWriter {
     step: usize,
 }
 
-impl Writer {
+impl YamlWriter {
     fn entries(&self, text: &mut String, map: &Value, indent: usize) {
         for (key, value) in entries(map) {
             self.entry(text, key, value, indent);

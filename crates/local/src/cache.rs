@@ -10,10 +10,10 @@ use toolmill_text::human_bytes;
 use toolmill_trace::{Event, Tracer};
 use toolmill_transport::Transport;
 
-use crate::config::Blueprint;
+use crate::config::ModelSpec;
 use crate::download::Download;
 use crate::engine::Engine;
-use crate::gguf::{self, Condition};
+use crate::gguf::{self, Integrity};
 use crate::hub::{Hub, OTHER_WAYS};
 use crate::quantise::quantise;
 use crate::source::{RemoteFile, Repo, Source, TOKENIZER_FILE};
@@ -21,7 +21,7 @@ use crate::{Result, Settings, worker};
 
 const LOCK_POLL: Duration = Duration::from_millis(200);
 
-pub struct Entry<'a> {
+pub struct CacheEntry<'a> {
     source: &'a Source,
     settings: &'a Settings,
     tracer: &'a Tracer,
@@ -29,7 +29,7 @@ pub struct Entry<'a> {
     file: PathBuf,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> CacheEntry<'a> {
     pub fn new(source: &'a Source, settings: &'a Settings, tracer: &'a Tracer) -> Self {
         let models = settings.cache_dir.join("models");
         let folder = models.join(source.cache_folder());
@@ -44,27 +44,27 @@ impl<'a> Entry<'a> {
 
     pub async fn load(&self, transport: &Transport) -> Result<Engine> {
         // A finished file is only ever renamed into place, so reading it takes no lock.
-        if self.condition().await? != Condition::Sound {
+        if self.integrity().await? != Integrity::Intact {
             self.build(transport).await?;
         }
         let file = self.file.clone();
         worker::run(self.tracer, &|_| {}, move |_| Engine::load(&file)).await
     }
 
-    async fn condition(&self) -> Result<Condition> {
+    async fn integrity(&self) -> Result<Integrity> {
         let file = self.file.clone();
         worker::run(self.tracer, &|_| {}, move |_| {
-            gguf::condition(&file).map_err(|error| disk_failure(&file, &error))
+            gguf::integrity(&file).map_err(|error| disk_failure(&file, &error))
         })
         .await
     }
 
     async fn build(&self, transport: &Transport) -> Result<()> {
         let lock = self.lock().await?;
-        match self.condition().await? {
-            Condition::Sound => return Ok(()),
-            Condition::Missing => {}
-            Condition::Damaged => {
+        match self.integrity().await? {
+            Integrity::Intact => return Ok(()),
+            Integrity::Missing => {}
+            Integrity::Damaged => {
                 let file = self.file.display();
                 self.notice(format!("{file} is damaged, and has to be made again."));
             }
@@ -139,7 +139,7 @@ impl<'a> Entry<'a> {
                 // Refuse a model that cannot run before spending gigabytes on its weights.
                 let name = repo.id();
                 let folder = into.to_owned();
-                let check = move |_: &_| Blueprint::read(&name, &folder).map(drop);
+                let check = move |_: &_| ModelSpec::read(&name, &folder).map(drop);
                 worker::run(self.tracer, &|_| {}, check).await?;
             }
         }

@@ -16,14 +16,14 @@ const MOST_CALLS: usize = 4;
 const MOST_SPACES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Halt {
+pub enum ParseError {
     /// More text could complete the list.
     Unfinished,
     Invalid,
 }
 
 /// The calls in `text`, which follows [`OPENING`]. Whatever comes after the list is ignored.
-pub fn read(text: &str, tools: &[ToolSpec]) -> Result<Vec<CallRequest>, Halt> {
+pub fn read(text: &str, tools: &[ToolSpec]) -> Result<Vec<CallRequest>, ParseError> {
     let mut reader = Reader { rest: text };
     let mut calls = Vec::new();
     reader.expect(&[">", "["])?;
@@ -48,7 +48,7 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn call(&mut self, tools: &[ToolSpec]) -> Result<CallRequest, Halt> {
+    fn call(&mut self, tools: &[ToolSpec]) -> Result<CallRequest, ParseError> {
         self.expect(&["{", "\"name\"", ":"])?;
         let name = self.string_among(tools.iter().map(|tool| tool.name.as_str()).collect())?;
         let tool = tools.iter().find(|tool| tool.name == name);
@@ -65,9 +65,9 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn arguments(&mut self, schema: &Value) -> Result<(), Halt> {
+    fn arguments(&mut self, schema: &Value) -> Result<(), ParseError> {
         if self.peek()? != '{' {
-            return Err(Halt::Invalid);
+            return Err(ParseError::Invalid);
         }
         let Some(properties) = schema["properties"].as_object() else {
             return self.any_value();
@@ -76,7 +76,7 @@ impl<'a> Reader<'a> {
         self.expect(&["{"])?;
         while !self.skip("}")? {
             if unused.is_empty() {
-                return Err(Halt::Invalid);
+                return Err(ParseError::Invalid);
             }
             if unused.len() < properties.len() {
                 self.expect(&[","])?;
@@ -89,7 +89,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn value(&mut self, schema: &Value) -> Result<(), Halt> {
+    fn value(&mut self, schema: &Value) -> Result<(), ParseError> {
         let listed = schema["enum"].as_array().filter(|all| !all.is_empty());
         if let Some(choices) = listed.and_then(|all| all.iter().map(Value::as_str).collect()) {
             return self.string_among(choices).map(drop);
@@ -106,12 +106,12 @@ impl<'a> Reader<'a> {
         if suits {
             self.any_value()
         } else {
-            Err(Halt::Invalid)
+            Err(ParseError::Invalid)
         }
     }
 
     /// Finds where a value ends, without judging what is inside it.
-    fn any_value(&mut self) -> Result<(), Halt> {
+    fn any_value(&mut self) -> Result<(), ParseError> {
         let mut depth = 0_usize;
         loop {
             match self.peek()? {
@@ -119,7 +119,7 @@ impl<'a> Reader<'a> {
                 mark @ ('{' | '[' | '}' | ']' | ',' | ':') => {
                     depth = match mark {
                         '{' | '[' => depth + 1,
-                        _ if depth == 0 => return Err(Halt::Invalid),
+                        _ if depth == 0 => return Err(ParseError::Invalid),
                         '}' | ']' => depth - 1,
                         _ => depth,
                     };
@@ -133,11 +133,11 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn bare_word(&mut self) -> Result<(), Halt> {
+    fn bare_word(&mut self) -> Result<(), ParseError> {
         let is_outside = |letter: char| !letter.is_ascii_alphanumeric() && !"+-.".contains(letter);
         match self.rest.find(is_outside) {
-            None => Err(Halt::Unfinished),
-            Some(0) => Err(Halt::Invalid),
+            None => Err(ParseError::Unfinished),
+            Some(0) => Err(ParseError::Invalid),
             Some(length) => {
                 self.rest = &self.rest[length..];
                 Ok(())
@@ -146,12 +146,12 @@ impl<'a> Reader<'a> {
     }
 
     /// A string's contents, with its escapes as they were written.
-    fn string(&mut self) -> Result<&'a str, Halt> {
+    fn string(&mut self) -> Result<&'a str, ParseError> {
         self.expect(&["\""])?;
         let mut escaped = false;
         for (index, letter) in self.rest.char_indices() {
             if letter < ' ' {
-                return Err(Halt::Invalid);
+                return Err(ParseError::Invalid);
             }
             if letter == '"' && !escaped {
                 let contents = &self.rest[..index];
@@ -160,10 +160,10 @@ impl<'a> Reader<'a> {
             }
             escaped = letter == '\\' && !escaped;
         }
-        Err(Halt::Unfinished)
+        Err(ParseError::Unfinished)
     }
 
-    fn string_among(&mut self, choices: Vec<&str>) -> Result<&'a str, Halt> {
+    fn string_among(&mut self, choices: Vec<&str>) -> Result<&'a str, ParseError> {
         // Escapes and characters that span tokens cannot be matched while they are half written.
         let is_plain = |byte: u8| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\');
         if !choices.iter().all(|choice| choice.bytes().all(is_plain)) {
@@ -176,41 +176,41 @@ impl<'a> Reader<'a> {
                 Ok(chosen)
             }
             None if choices.iter().any(|choice| choice.starts_with(self.rest)) => {
-                Err(Halt::Unfinished)
+                Err(ParseError::Unfinished)
             }
-            _ => Err(Halt::Invalid),
+            _ => Err(ParseError::Invalid),
         }
     }
 
-    fn expect(&mut self, pieces: &[&str]) -> Result<(), Halt> {
+    fn expect(&mut self, pieces: &[&str]) -> Result<(), ParseError> {
         for piece in pieces {
             if !self.skip(piece)? {
-                return Err(Halt::Invalid);
+                return Err(ParseError::Invalid);
             }
         }
         Ok(())
     }
 
     /// Moves past `piece` if it comes next.
-    fn skip(&mut self, piece: &str) -> Result<bool, Halt> {
+    fn skip(&mut self, piece: &str) -> Result<bool, ParseError> {
         self.peek()?;
         match self.rest.strip_prefix(piece) {
             Some(rest) => {
                 self.rest = rest;
                 Ok(true)
             }
-            None if piece.starts_with(self.rest) => Err(Halt::Unfinished),
+            None if piece.starts_with(self.rest) => Err(ParseError::Unfinished),
             None => Ok(false),
         }
     }
 
     /// Moves past white space to the next character.
-    fn peek(&mut self) -> Result<char, Halt> {
+    fn peek(&mut self) -> Result<char, ParseError> {
         let rest = self.rest.trim_start_matches([' ', '\n']);
         if self.rest.len() - rest.len() > MOST_SPACES {
-            return Err(Halt::Invalid);
+            return Err(ParseError::Invalid);
         }
         self.rest = rest;
-        rest.chars().next().ok_or(Halt::Unfinished)
+        rest.chars().next().ok_or(ParseError::Unfinished)
     }
 }

@@ -14,7 +14,7 @@ use crate::vocabulary::Vocabulary;
 pub const BLOCK: u32 = 32;
 
 /// All of a model but its weights.
-pub struct Blueprint {
+pub struct ModelSpec {
     pub config: Config,
     pub tokenizer_json: String,
 }
@@ -49,7 +49,7 @@ struct Rope {
     rope_type: Option<String>,
 }
 
-impl Blueprint {
+impl ModelSpec {
     /// Reads the model in `folder`, which errors call `name`.
     pub fn read(name: &str, folder: &Path) -> Result<Self> {
         Self::checked(folder).map_err(|reason| unusable(name, &reason))

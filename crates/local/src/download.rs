@@ -12,7 +12,7 @@ use toolmill_transport::StreamingResponse;
 
 use crate::Result;
 use crate::cache::disk_failure;
-use crate::hub::{Hub, Setback};
+use crate::hub::{DownloadError, Hub};
 use crate::source::RemoteFile;
 use crate::worker::{self, Progress, Reporter};
 
@@ -90,31 +90,31 @@ impl<'a> Download<'a> {
         let mut progress = Progress::of_bytes(task, self.file.size);
         let mut failures = 0;
         let mut resumptions = 0;
-        while let Err(setback) = self.attempt(&mut progress).await {
+        while let Err(error) = self.attempt(&mut progress).await {
             if self.bytes_held() > furthest && resumptions < MOST_RESUMPTIONS {
                 furthest = self.bytes_held();
                 resumptions += 1;
                 failures = 0;
             }
-            self.hub.wait_out(setback, &mut failures).await?;
+            self.hub.wait_to_retry(error, &mut failures).await?;
         }
         Ok(())
     }
 
-    async fn attempt(&self, progress: &mut Progress) -> Result<(), Setback> {
+    async fn attempt(&self, progress: &mut Progress) -> Result<(), DownloadError> {
         let RemoteFile { name, size, .. } = self.file;
         let mut held = self.bytes_held();
         let mut incoming = self.hub.open_file(self.file, held).await?;
         if first_byte(&incoming) != Some(held) {
-            self.discard().map_err(Setback::Lasting)?;
+            self.discard().map_err(DownloadError::Permanent)?;
             held = 0;
             if first_byte(&incoming) != Some(0) {
-                return Err(Setback::Passing(format!(
+                return Err(DownloadError::Transient(format!(
                     "the wrong part of {name} was sent"
                 )));
             }
         }
-        let on_disk = |error| Setback::Lasting(disk_failure(&self.part, &error));
+        let on_disk = |error| DownloadError::Permanent(disk_failure(&self.part, &error));
         let mut options = tokio::fs::OpenOptions::new();
         let part = options.create(true).append(true).open(&self.part).await;
         let mut part = part.map_err(on_disk)?;
@@ -122,12 +122,12 @@ impl<'a> Download<'a> {
             let chunk = match incoming.chunk().await {
                 Ok(Some(chunk)) => chunk,
                 _ if held == *size => break Ok(()),
-                Ok(None) => break Err(Setback::Passing(format!("{name} ended early"))),
-                Err(error) => break Err(self.hub.setback(&error)),
+                Ok(None) => break Err(DownloadError::Transient(format!("{name} ended early"))),
+                Err(error) => break Err(self.hub.download_error(&error)),
             };
             held += chunk.len() as u64;
             if held > *size {
-                break Err(Setback::Lasting(self.hub.failure(&format!(
+                break Err(DownloadError::Permanent(self.hub.failure(&format!(
                     "{name} is longer than the {size} bytes expected. Check any mirror or proxy."
                 ))));
             }
@@ -169,7 +169,7 @@ fn sha256_of(path: &Path, mut progress: Progress, reporter: &Reporter) -> Result
     let mut buffer = vec![0; 1 << 20];
     let mut done = 0;
     loop {
-        reporter.check_wanted()?;
+        reporter.check_cancelled()?;
         let count = file.read(&mut buffer).map_err(on_disk)?;
         if count == 0 {
             return Ok(hex(&hasher.finalize()));

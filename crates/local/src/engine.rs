@@ -90,7 +90,7 @@ impl Engine {
                 continue;
             };
             for chunk in unread.chunks(CHUNK) {
-                reporter.check_wanted()?;
+                reporter.check_cancelled()?;
                 state.read(chunk)?;
                 if to_read > LONG_READ {
                     let done = state.tokens.len() - cached_tokens;

@@ -44,13 +44,13 @@ impl Precision {
     }
 }
 
-pub struct Declared {
+pub struct TensorInfo {
     pub name: String,
     pub shape: Vec<usize>,
     pub precision: Precision,
 }
 
-impl Declared {
+impl TensorInfo {
     pub fn size(&self) -> u64 {
         let dtype = self.precision.dtype();
         let elements: u64 = self.shape.iter().map(|&side| side as u64).product();
@@ -58,40 +58,40 @@ impl Declared {
     }
 }
 
-/// Nothing appears at the destination until [`Writer::finish`].
-pub struct Writer {
+/// Nothing appears at the destination until [`GgufWriter::finish`].
+pub struct GgufWriter {
     output: BufWriter<File>,
     checksum: crc32fast::Hasher,
     written: u64,
-    draft: Draft,
+    part: PartFile,
 }
 
 /// A file that is deleted unless it has been renamed.
-struct Draft(PathBuf);
+struct PartFile(PathBuf);
 
-impl Drop for Draft {
+impl Drop for PartFile {
     fn drop(&mut self) {
         std::fs::remove_file(&self.0).ok();
     }
 }
 
-impl Writer {
+impl GgufWriter {
     /// The caller holds the folder's lock, so one name for the draft is enough.
     pub fn beside(destination: &Path) -> io::Result<Self> {
-        let draft = Draft(destination.with_file_name("quantising.part"));
+        let part = PartFile(destination.with_file_name("quantising.part"));
         Ok(Self {
-            output: BufWriter::new(File::create(&draft.0)?),
+            output: BufWriter::new(File::create(&part.0)?),
             checksum: crc32fast::Hasher::new(),
             written: 0,
-            draft,
+            part,
         })
     }
 
-    /// The tensors' data must follow in the same order, each after an [`Writer::align`].
+    /// The tensors' data must follow in the same order, each after an [`GgufWriter::align`].
     pub fn header(
         &mut self,
         metadata: &[(&str, Metadata)],
-        tensors: &[&Declared],
+        tensors: &[&TensorInfo],
     ) -> io::Result<()> {
         self.bytes(b"GGUF")?;
         self.word(VERSION)?;
@@ -134,7 +134,7 @@ impl Writer {
         self.output
             .write_all(&self.checksum.finalize().to_le_bytes())?;
         self.output.into_inner()?.sync_all()?;
-        std::fs::rename(&self.draft.0, destination)
+        std::fs::rename(&self.part.0, destination)
     }
 
     fn word(&mut self, word: u32) -> io::Result<()> {
@@ -152,21 +152,21 @@ impl Writer {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Condition {
+pub enum Integrity {
     Missing,
     Damaged,
-    Sound,
+    Intact,
 }
 
 /// Damaged weights would load and then write nonsense, so every byte is checked.
-pub fn condition(path: &Path) -> io::Result<Condition> {
+pub fn integrity(path: &Path) -> io::Result<Integrity> {
     let file = match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Condition::Missing),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Integrity::Missing),
         opened => opened?,
     };
     let size = file.metadata()?.len();
     if size <= CHECKSUM_BYTES {
-        return Ok(Condition::Damaged);
+        return Ok(Integrity::Damaged);
     }
     let mut body = BufReader::with_capacity(1 << 18, file).take(size - CHECKSUM_BYTES);
     let mut checksum = crc32fast::Hasher::new();
@@ -178,8 +178,8 @@ pub fn condition(path: &Path) -> io::Result<Condition> {
     let mut stored = [0; CHECKSUM_BYTES as usize];
     body.into_inner().read_exact(&mut stored)?;
     Ok(if checksum.finalize().to_le_bytes() == stored {
-        Condition::Sound
+        Integrity::Intact
     } else {
-        Condition::Damaged
+        Integrity::Damaged
     })
 }

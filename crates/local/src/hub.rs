@@ -32,14 +32,14 @@ pub struct Hub<'a> {
 }
 
 /// Why one attempt failed.
-pub enum Setback {
+pub enum DownloadError {
     /// The same request may work in a moment.
-    Passing(String),
-    Lasting(ModelError),
+    Transient(String),
+    Permanent(ModelError),
 }
 
 #[derive(Deserialize)]
-struct Listed {
+struct ListedFile {
     path: String,
     #[serde(default)]
     size: u64,
@@ -94,7 +94,7 @@ impl<'a> Hub<'a> {
         let listing = loop {
             match self.listing().await {
                 Ok(listing) => break listing,
-                Err(setback) => self.wait_out(setback, &mut failures).await?,
+                Err(error) => self.wait_to_retry(error, &mut failures).await?,
             }
         };
         let names = listing.iter().map(|file| file.path.clone());
@@ -118,7 +118,7 @@ impl<'a> Hub<'a> {
         Ok(files)
     }
 
-    async fn listing(&self) -> Result<Vec<Listed>, Setback> {
+    async fn listing(&self) -> Result<Vec<ListedFile>, DownloadError> {
         let repo = self.repo;
         let path = [
             "api",
@@ -131,9 +131,9 @@ impl<'a> Hub<'a> {
         let request = self.request(&path);
         let incoming = self.open(&request, LONGEST_LISTING).await?;
         let response = incoming.read_to_end().await;
-        let response = response.map_err(|error| self.setback(&error))?;
+        let response = response.map_err(|error| self.download_error(&error))?;
         serde_json::from_slice(&response.body).map_err(|_| {
-            Setback::Lasting(self.failure(&format!(
+            DownloadError::Permanent(self.failure(&format!(
                 "{} did not answer with a list of files. Check HF_ENDPOINT.",
                 self.origin()
             )))
@@ -145,7 +145,7 @@ impl<'a> Hub<'a> {
         &self,
         file: &RemoteFile,
         offset: u64,
-    ) -> Result<StreamingResponse, Setback> {
+    ) -> Result<StreamingResponse, DownloadError> {
         let repo = self.repo;
         let path = [
             &repo.owner,
@@ -178,7 +178,11 @@ impl<'a> Hub<'a> {
         request
     }
 
-    async fn open(&self, request: &Request, max_bytes: u64) -> Result<StreamingResponse, Setback> {
+    async fn open(
+        &self,
+        request: &Request,
+        max_bytes: u64,
+    ) -> Result<StreamingResponse, DownloadError> {
         let rules = Rules {
             purpose: Purpose::Download,
             timeout: Timeout::Idle(IDLE_LIMIT),
@@ -189,12 +193,12 @@ impl<'a> Hub<'a> {
             .transport
             .open(request, &rules, self.tracer.redactor(), &mut Vec::new())
             .await
-            .map_err(|error| self.setback(&error))?;
+            .map_err(|error| self.download_error(&error))?;
         let status = incoming.status();
         let answered = format!("{} answered {status}", self.origin());
         let advice = match status.as_u16() {
             200..=299 | 416 => return Ok(incoming),
-            408 | 429 | 500..=599 => return Err(Setback::Passing(answered)),
+            408 | 429 | 500..=599 => return Err(DownloadError::Transient(answered)),
             // The hub does not tell a private repository from one that does not exist.
             401 | 403 => {
                 "Check the name. For a private or gated model, set HF_TOKEN to a token with access."
@@ -203,14 +207,14 @@ impl<'a> Hub<'a> {
             _ => "Check HF_ENDPOINT, or try again later.",
         };
         let error = self.failure(&format!("{answered}. {advice}"));
-        Err(Setback::Lasting(error))
+        Err(DownloadError::Permanent(error))
     }
 
-    pub fn setback(&self, error: &transport::Error) -> Setback {
+    pub fn download_error(&self, error: &transport::Error) -> DownloadError {
         // The transport's own advice names settings of tools, which do not apply here.
-        Setback::Passing(match error {
+        DownloadError::Transient(match error {
             _ if !error.is_transient() => {
-                return Setback::Lasting(self.failure(&error.to_string()));
+                return DownloadError::Permanent(self.failure(&error.to_string()));
             }
             transport::Error::Connect { origin, reason } => {
                 format!("{origin} cannot be reached ({reason})")
@@ -223,14 +227,14 @@ impl<'a> Hub<'a> {
     }
 
     /// Waits before another attempt, or gives up.
-    pub async fn wait_out(&self, setback: Setback, failures: &mut u32) -> Result<()> {
+    pub async fn wait_to_retry(&self, error: DownloadError, failures: &mut u32) -> Result<()> {
         *failures += 1;
-        match setback {
-            Setback::Lasting(error) => Err(error),
-            Setback::Passing(cause) if *failures >= MOST_ATTEMPTS => Err(self.failure(&format!(
+        match error {
+            DownloadError::Permanent(error) => Err(error),
+            DownloadError::Transient(cause) if *failures >= MOST_ATTEMPTS => Err(self.failure(&format!(
                 "{cause}. Check the network and try again; the download resumes where it stopped."
             ))),
-            Setback::Passing(_) => {
+            DownloadError::Transient(_) => {
                 tokio::time::sleep(transport::backoff(*failures - 1)).await;
                 Ok(())
             }

@@ -32,9 +32,9 @@ use toolmill_transport::Transport;
 pub use settings::Settings;
 pub use toolmill_provider::DEFAULT_LOCAL_MODEL as DEFAULT_MODEL;
 
-use crate::cache::Entry;
+use crate::cache::CacheEntry;
 use crate::engine::Engine;
-use crate::reply::Question;
+use crate::reply::OwnedRequest;
 use crate::source::Source;
 
 type Result<T, E = ModelError> = std::result::Result<T, E>;
@@ -75,16 +75,16 @@ impl LocalModels {
             Some((_, engine)) => engine,
             None => {
                 let settings = self.settings.clone().map_or_else(Settings::from_env, Ok)?;
-                Entry::new(&source, &settings, tracer)
+                CacheEntry::new(&source, &settings, tracer)
                     .load(transport)
                     .await?
             }
         };
-        let question = Question::from(request);
+        let owned = OwnedRequest::from(request);
         // The thread owns the lock, so the next call also waits for a cancelled one to stop.
         worker::run(tracer, on_text, move |reporter| {
             let (_, engine) = slot.insert((source, engine));
-            question.reply(engine, reporter)
+            owned.reply(engine, reporter)
         })
         .await
     }

@@ -22,14 +22,14 @@ pub enum Speaker {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Turn {
+pub struct PromptTurn {
     pub speaker: Speaker,
     pub text: String,
 }
 
 #[derive(Clone, Debug)]
 pub struct Prompt {
-    pub turns: Vec<Turn>,
+    pub turns: Vec<PromptTurn>,
     /// How many of the first turns are the same in each of an agent's conversations.
     pub preamble_turns: usize,
     /// How the model's turn is begun for it.
@@ -53,7 +53,7 @@ impl Prompt {
         match self.turns.last_mut() {
             _ if text.is_empty() => {}
             Some(last) if last.speaker == speaker => last.text.extend(["\n\n", text]),
-            _ => self.turns.push(Turn {
+            _ => self.turns.push(PromptTurn {
                 speaker,
                 text: text.to_owned(),
             }),

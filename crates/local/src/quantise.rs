@@ -9,25 +9,25 @@ use toolmill_trace::Event;
 
 use crate::Result;
 use crate::cache::disk_failure;
-use crate::config::{Blueprint, Config, unusable};
-use crate::gguf::{self, Declared, Metadata, Precision, Writer};
-use crate::safetensors::{Stored, Weights};
+use crate::config::{Config, ModelSpec, unusable};
+use crate::gguf::{self, GgufWriter, Metadata, Precision, TensorInfo};
+use crate::safetensors::{StoredTensor, Weights};
 use crate::worker::{Progress, Reporter};
 
 /// Rows are converted in whole heads, since the rotary layout is changed within each head.
 const HEADS_AT_ONCE: usize = 8;
 
 struct Conversion {
-    from: Stored,
-    to: Declared,
+    from: StoredTensor,
+    to: TensorInfo,
     rotary: bool,
 }
 
 /// Converts the model in `folder`, which errors call `name`.
 pub fn quantise(name: &str, folder: &Path, destination: &Path, reporter: &Reporter) -> Result<()> {
-    let blueprint = Blueprint::read(name, folder)?;
+    let spec = ModelSpec::read(name, folder)?;
     let conversions = Weights::open(folder)
-        .and_then(|weights| plan(&blueprint.config, &weights))
+        .and_then(|weights| plan(&spec.config, &weights))
         .map_err(|reason| unusable(name, &reason))?;
     let declared: Vec<_> = conversions.iter().map(|planned| &planned.to).collect();
     let total = declared.iter().map(|tensor| tensor.size()).sum();
@@ -39,17 +39,17 @@ pub fn quantise(name: &str, folder: &Path, destination: &Path, reporter: &Report
 
     let on_disk = |error| disk_failure(destination, &error);
     let unreadable = |error| unusable(name, &format!("its weights cannot be converted ({error})"));
-    let mut writer = Writer::beside(destination).map_err(on_disk)?;
-    let metadata = metadata(&blueprint);
+    let mut writer = GgufWriter::beside(destination).map_err(on_disk)?;
+    let metadata = metadata(&spec);
     writer.header(&metadata, &declared).map_err(on_disk)?;
-    let head_size = blueprint.config.head_size() as usize;
+    let head_size = spec.config.head_size() as usize;
     let step = head_size * HEADS_AT_ONCE;
     let mut progress = Progress::of_bytes("Quantising the model".to_owned(), total);
     let mut done = 0;
     for Conversion { from, to, rotary } in &conversions {
         writer.align().map_err(on_disk)?;
         for start in (0..from.rows).step_by(step) {
-            reporter.check_wanted()?;
+            reporter.check_cancelled()?;
             let end = from.rows.min(start + step);
             let mut rows = from.read_rows(start..end).and_then(finite);
             if *rotary {
@@ -94,7 +94,7 @@ fn plan(config: &Config, weights: &Weights) -> Result<Vec<Conversion>, String> {
     let mut add = |from: &str, to: &str, shape: &[usize]| {
         conversions.push(Conversion {
             from: weights.find(&format!("{from}.weight"), shape)?,
-            to: Declared {
+            to: TensorInfo {
                 name: format!("{to}.weight"),
                 shape: shape.to_vec(),
                 precision: match shape {
@@ -131,9 +131,9 @@ fn plan(config: &Config, weights: &Weights) -> Result<Vec<Conversion>, String> {
     Ok(conversions)
 }
 
-fn metadata(blueprint: &Blueprint) -> [(&'static str, Metadata<'_>); 10] {
+fn metadata(spec: &ModelSpec) -> [(&'static str, Metadata<'_>); 10] {
     use Metadata::{Count, Float, Text};
-    let config = &blueprint.config;
+    let config = &spec.config;
     let heads = Count(config.num_attention_heads);
     let key_value_heads = Count(config.key_value_heads());
     let epsilon = Float(config.rms_norm_eps);
@@ -147,6 +147,6 @@ fn metadata(blueprint: &Blueprint) -> [(&'static str, Metadata<'_>); 10] {
         ("llama.rope.dimension_count", Count(config.head_size())),
         ("llama.rope.freq_base", Float(config.rope_base())),
         (gguf::CONTEXT_KEY, Count(config.max_position_embeddings)),
-        (gguf::TOKENIZER_KEY, Text(&blueprint.tokenizer_json)),
+        (gguf::TOKENIZER_KEY, Text(&spec.tokenizer_json)),
     ]
 }

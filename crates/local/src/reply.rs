@@ -5,7 +5,7 @@ use toolmill_text::human_bytes;
 use toolmill_trace::{CallRequest, Event, Message, Role, Stop, Usage};
 
 use crate::Result;
-use crate::calls::{self, Halt};
+use crate::calls::{self, ParseError};
 use crate::engine::{Engine, Generation};
 use crate::prompt::{Conversation, Prompt};
 use crate::vocabulary::Encoded;
@@ -18,14 +18,14 @@ const SHORTEST_RESULT: usize = 128;
 const LONGEST_TOKEN: usize = 32;
 
 /// A request that a thread can own.
-pub struct Question {
+pub struct OwnedRequest {
     system: String,
     messages: Vec<Message>,
     tools: Vec<ToolSpec>,
     sampling: Sampling,
 }
 
-impl From<ModelRequest<'_>> for Question {
+impl From<ModelRequest<'_>> for OwnedRequest {
     fn from(request: ModelRequest<'_>) -> Self {
         Self {
             system: request.system.to_owned(),
@@ -36,11 +36,11 @@ impl From<ModelRequest<'_>> for Question {
     }
 }
 
-impl Question {
+impl OwnedRequest {
     pub fn reply(&self, engine: &mut Engine, reporter: &Reporter) -> Result<ModelReply> {
         let asked = self.sampling.max_output_tokens;
-        let mut writer = Writer {
-            question: self,
+        let mut writer = ReplyWriter {
+            request: self,
             engine,
             reporter,
             usage: Usage::default(),
@@ -57,18 +57,18 @@ impl Question {
     }
 }
 
-struct Writer<'a> {
-    question: &'a Question,
+struct ReplyWriter<'a> {
+    request: &'a OwnedRequest,
     engine: &'a mut Engine,
     reporter: &'a Reporter,
     usage: Usage,
     tokens_left: usize,
 }
 
-impl<'a> Writer<'a> {
+impl<'a> ReplyWriter<'a> {
     fn message(&mut self) -> Result<(Message, Stop)> {
-        let last = self.question.messages.last();
-        if !self.question.tools.is_empty() && last.is_some_and(|last| last.role == Role::User) {
+        let last = self.request.messages.last();
+        if !self.request.tools.is_empty() && last.is_some_and(|last| last.role == Role::User) {
             match self.calls()? {
                 None => return Ok((Message::assistant("", Vec::new()), Stop::Length)),
                 Some(calls) if calls.is_empty() => {}
@@ -81,22 +81,22 @@ impl<'a> Writer<'a> {
 
     /// `None` if the list was cut off, since half of a call must not run.
     fn calls(&mut self) -> Result<Option<Vec<CallRequest>>> {
-        let tools = &self.question.tools;
+        let tools = &self.request.tools;
         let (mut generation, room) = self.start(Conversation::for_calls)?;
         let mut written = Vec::new();
         while written.len() < room {
             let vocabulary = &self.engine.vocabulary;
-            let mut reading = Err(Halt::Invalid);
+            let mut parsed = Err(ParseError::Invalid);
             written.push(generation.next_token(|token| {
-                self.reporter.check_wanted()?;
+                self.reporter.check_cancelled()?;
                 if vocabulary.is_text(token) {
                     let text = vocabulary.decode(&[&written[..], &[token]].concat())?;
-                    reading = calls::read(&text, tools);
+                    parsed = calls::read(&text, tools);
                 }
-                Ok(reading != Err(Halt::Invalid))
+                Ok(parsed != Err(ParseError::Invalid))
             })?);
             self.count_token();
-            if let Ok(calls) = reading {
+            if let Ok(calls) = parsed {
                 return Ok(Some(calls));
             }
         }
@@ -104,7 +104,7 @@ impl<'a> Writer<'a> {
     }
 
     fn words(&mut self) -> Result<(String, Stop)> {
-        let has_tools = !self.question.tools.is_empty();
+        let has_tools = !self.request.tools.is_empty();
         let (mut generation, room) = self.start(Conversation::for_words)?;
         let mut written = Vec::new();
         let mut text = String::new();
@@ -113,7 +113,7 @@ impl<'a> Writer<'a> {
         while written.len() < room {
             let vocabulary = &self.engine.vocabulary;
             let token = generation.next_token(|token| {
-                self.reporter.check_wanted()?;
+                self.reporter.check_cancelled()?;
                 text = vocabulary.decode(&[&written[..], &[token]].concat())?;
                 // A call that is written here would never run, yet would read as if it had.
                 Ok(!has_tools || !text.contains("<tool_"))
@@ -148,7 +148,7 @@ impl<'a> Writer<'a> {
     /// Reads a prompt, and returns how many tokens may follow it.
     fn start(&mut self, build: fn(&Conversation<'a>) -> Prompt) -> Result<(Generation, usize)> {
         let prompt = self.fit(build)?;
-        let sampling = &self.question.sampling;
+        let sampling = &self.request.sampling;
         let generation = self.engine.start(&prompt, sampling, self.reporter)?;
         self.usage += Usage {
             cached_tokens: generation.cached_tokens as u64,
@@ -160,7 +160,7 @@ impl<'a> Writer<'a> {
 
     /// The prompt, with tool results cut as far as it takes to leave room for a reply.
     fn fit(&self, build: fn(&Conversation<'a>) -> Prompt) -> Result<Encoded> {
-        let messages = &self.question.messages;
+        let messages = &self.request.messages;
         let context = self.engine.context;
         let budget = context - self.tokens_left.min(context / 8);
         let results = messages.iter().filter(|message| message.role == Role::Tool);
@@ -169,10 +169,10 @@ impl<'a> Writer<'a> {
         let mut result_limit = longest_result.min(context * LONGEST_TOKEN / 4);
         loop {
             let prompt = build(&Conversation {
-                system: &self.question.system,
+                system: &self.request.system,
                 messages,
-                tools: &self.question.tools,
-                output_schema: self.question.sampling.output_schema.as_ref(),
+                tools: &self.request.tools,
+                output_schema: self.request.sampling.output_schema.as_ref(),
                 result_limit,
             });
             let bytes: usize = prompt.turns.iter().map(|turn| turn.text.len()).sum();

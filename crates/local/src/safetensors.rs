@@ -16,9 +16,9 @@ use crate::source::weights_in;
 /// The format's own limit.
 const LONGEST_HEADER: u64 = 100_000_000;
 
-pub struct Weights(HashMap<String, Located>);
+pub struct Weights(HashMap<String, TensorLocation>);
 
-struct Located {
+struct TensorLocation {
     file: PathBuf,
     /// The bytes of the file that follow its header.
     data: Range<u64>,
@@ -33,7 +33,7 @@ struct Entry {
 }
 
 /// A tensor that is known to lie within its file. A vector counts as one row.
-pub struct Stored {
+pub struct StoredTensor {
     file: PathBuf,
     start: u64,
     dtype: DType,
@@ -55,13 +55,13 @@ impl Weights {
             for (tensor, entry) in entries {
                 let file = file.clone();
                 let data = data.clone();
-                tensors.insert(tensor, Located { file, data, entry });
+                tensors.insert(tensor, TensorLocation { file, data, entry });
             }
         }
         Ok(Self(tensors))
     }
 
-    pub fn find(&self, name: &str, shape: &[usize]) -> Result<Stored, String> {
+    pub fn find(&self, name: &str, shape: &[usize]) -> Result<StoredTensor, String> {
         let located = self.0.get(name);
         let located = located.ok_or_else(|| format!("its weights lack {name}"))?;
         let entry = Entry::deserialize(&located.entry)
@@ -85,7 +85,7 @@ impl Weights {
         if !fits || size.is_none() || to.checked_sub(from) != size {
             return Err(format!("its weights are cut short or damaged at {name}"));
         }
-        Ok(Stored {
+        Ok(StoredTensor {
             file: located.file.clone(),
             start: located.data.start + from,
             dtype,
@@ -95,7 +95,7 @@ impl Weights {
     }
 }
 
-impl Stored {
+impl StoredTensor {
     pub fn read_rows(&self, rows: Range<usize>) -> candle_core::Result<Tensor> {
         let row_bytes = self.columns * self.dtype.size_in_bytes();
         let mut bytes = vec![0; rows.len() * row_bytes];

@@ -23,7 +23,7 @@ impl Reporter {
     }
 
     /// Fails once the caller's future has been dropped.
-    pub fn check_wanted(&self) -> Result<()> {
+    pub fn check_cancelled(&self) -> Result<()> {
         if self.0.is_closed() {
             return Err(ModelError::new("The call was cancelled."));
         }

@@ -9,7 +9,7 @@ use toolmill_transport::{Error, Request, Transport, backoff};
 
 use crate::codec::{self, Prompt};
 use crate::failure::Failure;
-use crate::reading::Reading;
+use crate::reply_reader::ReplyReader;
 use crate::toolbox::Toolbox;
 use crate::{Endpoint, Format, Listener, ModelError, ModelReply, ModelRequest, ollama, schema};
 
@@ -30,7 +30,7 @@ pub async fn complete(
     if let Some(key) = endpoint.key() {
         secrets.add(key);
     }
-    let call = Call {
+    let call = ModelCall {
         endpoint,
         transport,
         secrets,
@@ -47,7 +47,7 @@ pub fn complete_from(
     request: ModelRequest<'_>,
     listener: &dyn Listener,
 ) -> Result<ModelReply, String> {
-    let call = Call {
+    let call = ModelCall {
         endpoint,
         transport: &Transport::default(),
         secrets: &Redactor::default(),
@@ -56,9 +56,9 @@ pub fn complete_from(
     let prompt = prompt(endpoint, request);
     // An earlier reply in `request` is a server's data too.
     codec::encode(&prompt);
-    let mut reading = Reading::new(endpoint.format, listener, Usage::default());
-    match reading.read_chunks(chunks) {
-        Ok(()) => Ok(call.reply(&prompt, reading)),
+    let mut reader = ReplyReader::new(endpoint.format, listener, Usage::default());
+    match reader.read_chunks(chunks) {
+        Ok(()) => Ok(call.reply(&prompt, reader)),
         Err(failure) => Err(failure.explain(endpoint, 0, call.secrets)),
     }
 }
@@ -76,14 +76,14 @@ fn prompt<'a>(endpoint: &'a Endpoint, request: ModelRequest<'a>) -> Prompt<'a> {
     }
 }
 
-pub(crate) struct Call<'a> {
+pub(crate) struct ModelCall<'a> {
     pub endpoint: &'a Endpoint,
     pub transport: &'a Transport,
     pub secrets: &'a Redactor,
     listener: &'a dyn Listener,
 }
 
-impl Call<'_> {
+impl ModelCall<'_> {
     async fn run(&self, prompt: &mut Prompt<'_>) -> Result<ModelReply, ModelError> {
         let mut request = self.endpoint.request(prompt.request.model)?;
         let mut body = codec::encode(prompt);
@@ -92,22 +92,23 @@ impl Call<'_> {
         let mut spent = Usage::default();
         loop {
             request.body = body.to_string().into();
-            let mut reading = Reading::new(prompt.format, self.listener, spent);
-            let outcome = self.attempt(&request, &mut reading).await;
-            spent = reading.usage();
-            let has_spoken = reading.has_spoken;
+            let mut reader = ReplyReader::new(prompt.format, self.listener, spent);
+            let outcome = self.attempt(&request, &mut reader).await;
+            spent = reader.usage();
+            let has_sent_text = reader.has_sent_text;
             let failure = match outcome {
-                Ok(()) => return self.checked_reply(prompt, reading).await,
+                Ok(()) => return self.checked_reply(prompt, reader).await,
                 Err(failure) => failure,
             };
             let complaint = failure.complaint();
-            if let Some(change) = complaint.and_then(|words| codec::mend(prompt, &mut body, words))
+            if let Some(change) =
+                complaint.and_then(|words| codec::work_around(prompt, &mut body, words))
             {
                 self.note(&change);
                 continue;
             }
             // A second attempt would repeat text that the user has already seen.
-            let may_retry = failure.is_worth_retrying() && !has_spoken && retries < most;
+            let may_retry = failure.is_worth_retrying() && !has_sent_text && retries < most;
             let too_long = failure.asked_wait > Some(LONGEST_WAIT.min(self.endpoint.timeout));
             if !may_retry || too_long {
                 return Err(ModelError {
@@ -126,7 +127,11 @@ impl Call<'_> {
         }
     }
 
-    async fn attempt(&self, request: &Request, reading: &mut Reading<'_>) -> Result<(), Failure> {
+    async fn attempt(
+        &self,
+        request: &Request,
+        reader: &mut ReplyReader<'_>,
+    ) -> Result<(), Failure> {
         let mut notes = Vec::new();
         let rules = self.endpoint.rules();
         let opening = self
@@ -140,7 +145,7 @@ impl Call<'_> {
         }
         let incoming = opened?;
         if incoming.status().is_success() {
-            return reading.read(incoming).await;
+            return reader.read(incoming).await;
         }
         let status = incoming.status();
         let headers = incoming.headers().clone();
@@ -154,28 +159,28 @@ impl Call<'_> {
     async fn checked_reply(
         &self,
         prompt: &Prompt<'_>,
-        reading: Reading<'_>,
+        reader: ReplyReader<'_>,
     ) -> Result<ModelReply, ModelError> {
-        let draft = &reading.draft;
-        let is_ollama = draft.is_from_ollama || self.endpoint.base_url.port() == Some(ollama::PORT);
-        if is_ollama && let Some(message) = Box::pin(self.overflow(prompt, draft.usage)).await {
+        let turn = &reader.turn;
+        let is_ollama = turn.is_from_ollama || self.endpoint.base_url.port() == Some(ollama::PORT);
+        if is_ollama && let Some(message) = Box::pin(self.overflow(prompt, turn.usage)).await {
             return Err(ModelError {
-                usage: reading.usage(),
+                usage: reader.usage(),
                 ..ModelError::new(message)
             });
         }
-        Ok(self.reply(prompt, reading))
+        Ok(self.reply(prompt, reader))
     }
 
-    fn reply(&self, prompt: &Prompt<'_>, reading: Reading<'_>) -> ModelReply {
-        let usage = reading.usage();
-        let mut draft = reading.draft;
-        draft.notice_cut_off(prompt);
-        draft.notes.iter().for_each(|note| self.note(note));
-        if draft.usage.total_tokens == 0 {
+    fn reply(&self, prompt: &Prompt<'_>, reader: ReplyReader<'_>) -> ModelReply {
+        let usage = reader.usage();
+        let mut turn = reader.turn;
+        turn.notice_cut_off(prompt);
+        turn.notes.iter().for_each(|note| self.note(note));
+        if turn.usage.total_tokens == 0 {
             self.note("the provider reported no token counts for this call");
         }
-        let (message, stop) = draft.into_turn(prompt);
+        let (message, stop) = turn.into_turn(prompt);
         ModelReply {
             message,
             stop,

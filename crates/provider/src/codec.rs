@@ -5,8 +5,8 @@
 
 mod anthropic;
 mod chat;
+mod fallbacks;
 mod gemini;
-mod mending;
 mod responses;
 
 use std::borrow::Cow;
@@ -15,9 +15,9 @@ use serde_json::{Map, Value, json};
 use toolmill_trace::{CallRequest, Message, Native, Stop, Usage};
 
 use crate::failure::Failure;
-use crate::toolbox::{Offered, SentCall, Toolbox};
+use crate::toolbox::{OfferedTool, SentCall, Toolbox};
 use crate::{Format, ModelRequest};
-pub(crate) use mending::mend;
+pub(crate) use fallbacks::work_around;
 
 /// All that a request body is made from.
 pub(crate) struct Prompt<'a> {
@@ -30,25 +30,25 @@ pub(crate) struct Prompt<'a> {
     pub describes_schema: bool,
 }
 
-/// Reads one reply into a [`Draft`]. A reply that never sets `Draft::stop` is unfinished.
+/// Reads one reply into a [`PartialTurn`]. A reply that never sets `PartialTurn::stop` is unfinished.
 pub(crate) trait Decoder: Send {
-    fn event(&mut self, event: &Value, draft: &mut Draft) -> Result<(), Failure>;
+    fn event(&mut self, event: &Value, turn: &mut PartialTurn) -> Result<(), Failure>;
 
     /// A reply that came in one piece.
-    fn whole(&mut self, reply: &Value, draft: &mut Draft) -> Result<(), Failure>;
+    fn whole(&mut self, reply: &Value, turn: &mut PartialTurn) -> Result<(), Failure>;
 
     /// The stream said `[DONE]`.
-    fn done(&mut self, _draft: &mut Draft) {}
+    fn done(&mut self, _draft: &mut PartialTurn) {}
 
     /// Hands over the calls, and what must go back unchanged.
-    fn finish(&mut self, draft: &mut Draft) -> Result<(), Failure>;
+    fn finish(&mut self, turn: &mut PartialTurn) -> Result<(), Failure>;
 }
 
 /// A turn as far as it has arrived.
 #[derive(Default)]
-pub(crate) struct Draft {
+pub(crate) struct PartialTurn {
     text: String,
-    unspoken: String,
+    unsent: String,
     calls: Vec<CallRequest>,
     native: Option<Value>,
     pub usage: Usage,
@@ -70,10 +70,10 @@ pub(crate) fn encode(prompt: &Prompt<'_>) -> Value {
 
 pub(crate) fn decoder(format: Format) -> Box<dyn Decoder> {
     match format {
-        Format::OpenAiChat => Box::<chat::Reply>::default(),
-        Format::OpenAiResponses => Box::<responses::Reply>::default(),
-        Format::Anthropic => Box::<anthropic::Reply>::default(),
-        Format::Gemini => Box::<gemini::Reply>::default(),
+        Format::OpenAiChat => Box::<chat::ChatDecoder>::default(),
+        Format::OpenAiResponses => Box::<responses::ResponsesDecoder>::default(),
+        Format::Anthropic => Box::<anthropic::AnthropicDecoder>::default(),
+        Format::Gemini => Box::<gemini::GeminiDecoder>::default(),
     }
 }
 
@@ -144,21 +144,21 @@ impl Prompt<'_> {
         }
     }
 
-    fn tools(&self, declare: impl Fn(&Offered<'_>) -> Value) -> Option<Vec<Value>> {
+    fn tools(&self, declare: impl Fn(&OfferedTool<'_>) -> Value) -> Option<Vec<Value>> {
         let tools = &self.toolbox.tools;
         (!tools.is_empty()).then(|| tools.iter().map(declare).collect())
     }
 }
 
-impl Draft {
+impl PartialTurn {
     fn write(&mut self, text: &str) {
         self.text.push_str(text);
-        self.unspoken.push_str(text);
+        self.unsent.push_str(text);
     }
 
     /// The text that was written since the last time.
-    pub fn take_unspoken(&mut self) -> String {
-        std::mem::take(&mut self.unspoken)
+    pub fn take_unsent(&mut self) -> String {
+        std::mem::take(&mut self.unsent)
     }
 
     fn call(&mut self, id: &Value, name: &Value, arguments: String) {

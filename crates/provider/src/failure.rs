@@ -36,7 +36,7 @@ const QUOTA_MARKS: [&str; 17] = [
 
 #[derive(Debug)]
 pub(crate) struct Failure {
-    kind: Kind,
+    kind: FailureKind,
     /// The HTTP status, unless the failure came after a successful one.
     status: Option<StatusCode>,
     /// The provider's own words, neither redacted nor cut yet.
@@ -48,7 +48,7 @@ pub(crate) struct Failure {
 }
 
 #[derive(Debug)]
-enum Kind {
+enum FailureKind {
     Transport(Error),
     BadKey,
     Forbidden,
@@ -65,12 +65,12 @@ enum Kind {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self::new(Kind::Transport(error), String::new())
+        Self::new(FailureKind::Transport(error), String::new())
     }
 }
 
 impl Failure {
-    fn new(kind: Kind, detail: String) -> Self {
+    fn new(kind: FailureKind, detail: String) -> Self {
         Self {
             kind,
             status: None,
@@ -81,15 +81,18 @@ impl Failure {
     }
 
     pub fn unfinished() -> Self {
-        Self::new(Kind::Unfinished, String::new())
+        Self::new(FailureKind::Unfinished, String::new())
     }
 
     pub fn unreadable(body: &[u8]) -> Self {
-        Self::new(Kind::Unreadable, String::from_utf8_lossy(body).into_owned())
+        Self::new(
+            FailureKind::Unreadable,
+            String::from_utf8_lossy(body).into_owned(),
+        )
     }
 
     pub fn abandoned(reason: impl Into<String>) -> Self {
-        Self::new(Kind::Abandoned, reason.into())
+        Self::new(FailureKind::Abandoned, reason.into())
     }
 
     /// An error inside a response whose status was a success.
@@ -114,18 +117,18 @@ impl Failure {
         let error = error_of(body);
         let text = error.to_string();
         let kind = match status {
-            Some(401) => Kind::BadKey,
-            Some(400) if text.contains("API_KEY_INVALID") => Kind::BadKey,
-            Some(402) => Kind::Quota,
+            Some(401) => FailureKind::BadKey,
+            Some(400) if text.contains("API_KEY_INVALID") => FailureKind::BadKey,
+            Some(402) => FailureKind::Quota,
             None | Some(400 | 403 | 429) if QUOTA_MARKS.iter().any(|mark| text.contains(mark)) => {
-                Kind::Quota
+                FailureKind::Quota
             }
-            Some(403) => Kind::Forbidden,
-            Some(404 | 405) => Kind::NotFound,
-            Some(429) => Kind::RateLimit,
-            Some(408 | 500..) => Kind::Outage,
-            Some(_) => Kind::Rejected,
-            None => Kind::Abandoned,
+            Some(403) => FailureKind::Forbidden,
+            Some(404 | 405) => FailureKind::NotFound,
+            Some(429) => FailureKind::RateLimit,
+            Some(408 | 500..) => FailureKind::Outage,
+            Some(_) => FailureKind::Rejected,
+            None => FailureKind::Abandoned,
         };
         Self {
             asked_wait: retry_delay(error),
@@ -136,9 +139,9 @@ impl Failure {
     pub fn is_worth_retrying(&self) -> bool {
         let may_pass = match &self.kind {
             // The user has waited as long as they chose to, and the provider may bill each attempt.
-            Kind::Transport(Error::Timeout { .. }) => false,
-            Kind::Transport(error) => error.is_transient(),
-            Kind::RateLimit | Kind::Outage | Kind::Unfinished => true,
+            FailureKind::Transport(Error::Timeout { .. }) => false,
+            FailureKind::Transport(error) => error.is_transient(),
+            FailureKind::RateLimit | FailureKind::Outage | FailureKind::Unfinished => true,
             _ => false,
         };
         may_pass && !self.is_final
@@ -146,24 +149,25 @@ impl Failure {
 
     pub fn is_transient(&self) -> bool {
         match &self.kind {
-            Kind::Transport(error) => error.is_transient(),
-            Kind::Quota | Kind::RateLimit | Kind::Outage => true,
-            Kind::Abandoned | Kind::Unfinished => true,
+            FailureKind::Transport(error) => error.is_transient(),
+            FailureKind::Quota | FailureKind::RateLimit | FailureKind::Outage => true,
+            FailureKind::Abandoned | FailureKind::Unfinished => true,
             _ => false,
         }
     }
 
     /// What a server said of a request that it would not start on.
     pub fn complaint(&self) -> Option<&str> {
-        (matches!(self.kind, Kind::Rejected) && self.status.is_some()).then_some(&self.detail)
+        (matches!(self.kind, FailureKind::Rejected) && self.status.is_some())
+            .then_some(&self.detail)
     }
 
     /// A few words for the note on a retry.
     pub fn cause(&self) -> String {
         match (&self.kind, self.status) {
             (_, Some(status)) => format!("HTTP {}", status.as_u16()),
-            (Kind::Transport(_), _) => "a connection failure".to_owned(),
-            (Kind::Unfinished, _) => "a reply that broke off".to_owned(),
+            (FailureKind::Transport(_), _) => "a connection failure".to_owned(),
+            (FailureKind::Unfinished, _) => "a reply that broke off".to_owned(),
             _ => format!("an error in the reply ({})", self.detail),
         }
     }
@@ -195,35 +199,35 @@ impl Failure {
             format!("its `base_url` (most end in /v1) and that it speaks `kind: {kind}`.");
         let key_advice = endpoint.key_advice();
         match &self.kind {
-            Kind::Transport(Error::Broken { origin, reason }) => (
+            FailureKind::Transport(Error::Broken { origin, reason }) => (
                 "broke off",
                 format!("The connection to {origin} failed: {reason}. {}", later()),
             ),
-            Kind::Transport(error) => ("gave no reply", error.to_string()),
-            Kind::BadKey if endpoint.key().is_none() => ("needs a key", key_advice),
-            Kind::BadKey => ("rejected the key", key_advice),
-            Kind::Forbidden => (
+            FailureKind::Transport(error) => ("gave no reply", error.to_string()),
+            FailureKind::BadKey if endpoint.key().is_none() => ("needs a key", key_advice),
+            FailureKind::BadKey => ("rejected the key", key_advice),
+            FailureKind::Forbidden => (
                 "denied access",
                 format!("The key must be allowed to use this model. {key_advice}"),
             ),
-            Kind::NotFound => (
+            FailureKind::NotFound => (
                 "has no such model or path",
                 format!("Check the model's name, {address}"),
             ),
-            Kind::Rejected => (
+            FailureKind::Rejected => (
                 "refused the request",
                 "Check the model's settings, the agent's tools and the conversation's length."
                     .to_owned(),
             ),
-            Kind::Quota => (
+            FailureKind::Quota => (
                 "says that the quota or credit is used up",
                 "Raise it with the provider, or use another preset.".to_owned(),
             ),
-            Kind::RateLimit => ("is limiting the rate of requests", later()),
-            Kind::Outage => ("is failing or overloaded", later()),
-            Kind::Abandoned => ("gave up on its reply", later()),
-            Kind::Unfinished => ("stopped before its reply was complete", later()),
-            Kind::Unreadable => (
+            FailureKind::RateLimit => ("is limiting the rate of requests", later()),
+            FailureKind::Outage => ("is failing or overloaded", later()),
+            FailureKind::Abandoned => ("gave up on its reply", later()),
+            FailureKind::Unfinished => ("stopped before its reply was complete", later()),
+            FailureKind::Unreadable => (
                 "sent something that is not a model's reply",
                 format!("Check {address}"),
             ),

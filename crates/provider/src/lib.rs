@@ -11,7 +11,7 @@ mod family;
 mod format;
 mod names;
 mod ollama;
-mod reading;
+mod reply_reader;
 mod request;
 mod schema;
 mod toolbox;

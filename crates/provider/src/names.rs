@@ -5,14 +5,14 @@ use std::collections::HashSet;
 use crate::Format;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Alphabet {
+pub(crate) struct NameRules {
     /// Allowed besides ASCII letters and digits.
     punctuation: &'static str,
     longest: usize,
     starts_with_letter: bool,
 }
 
-impl Alphabet {
+impl NameRules {
     pub const PLAIN: Self = Self {
         punctuation: "_-",
         longest: 64,

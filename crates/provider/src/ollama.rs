@@ -7,7 +7,7 @@ use http::Method;
 use serde_json::{Value, json};
 use toolmill_trace::{Message, Usage};
 
-use crate::call::Call;
+use crate::call::ModelCall;
 use crate::codec::Prompt;
 
 pub(crate) const PORT: u16 = 11434;
@@ -17,7 +17,7 @@ const SMALLEST_CONTEXT: u64 = 512;
 /// The tokens that a chat template may put around one message.
 const FRAMING: u64 = 64;
 
-impl Call<'_> {
+impl ModelCall<'_> {
     /// The error, if the call that took `usage` did not fit the model's context.
     pub async fn overflow(&self, prompt: &Prompt<'_>, usage: Usage) -> Option<String> {
         // Ollama cuts no more than it must, and a token has at least one byte. So nothing was cut

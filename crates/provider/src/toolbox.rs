@@ -3,15 +3,15 @@
 use serde_json::{Map, Value};
 use toolmill_trace::CallRequest;
 
-use crate::names::Alphabet;
+use crate::names::NameRules;
 use crate::{Format, ToolSpec, schema};
 
 pub(crate) struct Toolbox<'a> {
     format: Format,
-    pub tools: Vec<Offered<'a>>,
+    pub tools: Vec<OfferedTool<'a>>,
 }
 
-pub(crate) struct Offered<'a> {
+pub(crate) struct OfferedTool<'a> {
     pub spec: &'a ToolSpec,
     /// The name that the model sees.
     pub name: String,
@@ -59,10 +59,10 @@ impl<'a> Toolbox<'a> {
         let names: Vec<&str> = specs.iter().map(|spec| spec.name.as_str()).collect();
         let offer = |(spec, name): (&'a ToolSpec, String)| {
             let (mut schema, losses) = schema::for_tool(format, &spec.parameters);
-            let renamed = Alphabet::for_arguments(format)
+            let renamed = NameRules::for_arguments(format)
                 .and_then(|alphabet| rename_arguments(&mut schema, alphabet))
                 .unwrap_or_default();
-            Offered {
+            OfferedTool {
                 spec,
                 name,
                 schema: schema.into(),
@@ -70,7 +70,7 @@ impl<'a> Toolbox<'a> {
                 losses,
             }
         };
-        let fitted = Alphabet::for_tools(format).fit_all(&names);
+        let fitted = NameRules::for_tools(format).fit_all(&names);
         Self {
             format,
             tools: specs.iter().zip(fitted).map(offer).collect(),
@@ -81,7 +81,7 @@ impl<'a> Toolbox<'a> {
     pub fn name_of(&self, tool: &str) -> String {
         match self.find(tool) {
             Some(offered) => offered.name.clone(),
-            None => Alphabet::for_tools(self.format).fit(tool),
+            None => NameRules::for_tools(self.format).fit(tool),
         }
     }
 
@@ -123,14 +123,14 @@ impl<'a> Toolbox<'a> {
         call
     }
 
-    fn find(&self, tool: &str) -> Option<&Offered<'a>> {
+    fn find(&self, tool: &str) -> Option<&OfferedTool<'a>> {
         self.tools.iter().find(|offered| offered.spec.name == tool)
     }
 }
 
 fn rename_arguments(
     schema: &mut Map<String, Value>,
-    alphabet: Alphabet,
+    alphabet: NameRules,
 ) -> Option<Vec<(String, String)>> {
     let properties = schema.get_mut("properties")?.as_object_mut()?;
     let names: Vec<&str> = properties.keys().map(String::as_str).collect();

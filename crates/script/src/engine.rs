@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use serde_json::Value;
 
 use crate::error::leaves_worker_healthy;
-use crate::hook::Calls;
-use crate::worker::{Order, Report, Worker};
+use crate::hook::HostCalls;
+use crate::worker::{ParentMessage, Worker, WorkerMessage};
 use crate::{Hook, Host, Limits, ScriptError, jq, json};
 
 /// Busy workers have no bound: a hook may be waiting for another, so a queue could deadlock.
@@ -45,7 +45,7 @@ impl Engine {
         if let Some(result) = jq::run_if_plain(filter, input, status, args)? {
             return Ok(result);
         }
-        let order = Order::Jq {
+        let order = ParentMessage::Jq {
             filter: filter.to_owned(),
             limits,
         };
@@ -66,7 +66,7 @@ impl Engine {
     ) -> Result<Option<Value>, ScriptError> {
         let (order, payload) = hook.encode(limits);
         let mut worker = self.assign(&order, payload).await?;
-        let mut calls = Calls::new(host, limits);
+        let mut calls = HostCalls::new(host, limits);
         loop {
             tokio::select! {
                 // Answers first, so that calls start in a repeatable order.
@@ -76,9 +76,9 @@ impl Engine {
                     let _ = worker.send(&answer, &payload).await;
                 }
                 message = worker.receive() => match message {
-                    Some((Report::Call { id, kind }, arguments)) => calls.add(id, kind, arguments)?,
-                    Some((Report::Log(line), _)) => host.log(line),
-                    Some((Report::Draw(source), value)) => host.draw(source, json::parse(&value)?),
+                    Some((WorkerMessage::Call { id, kind }, arguments)) => calls.add(id, kind, arguments)?,
+                    Some((WorkerMessage::Log(line), _)) => host.log(line),
+                    Some((WorkerMessage::Draw(source), value)) => host.draw(source, json::parse(&value)?),
                     Some((report, payload)) => return self.finish(worker, report, &payload),
                     None => return Err(worker.cause_of_death(limits).await),
                 },
@@ -86,7 +86,7 @@ impl Engine {
         }
     }
 
-    async fn assign(&self, order: &Order, payload: String) -> Result<Worker, ScriptError> {
+    async fn assign(&self, order: &ParentMessage, payload: String) -> Result<Worker, ScriptError> {
         while let Some(mut worker) = self.take_idle() {
             if worker.is_alive() && worker.send(order, &payload).await.is_ok() {
                 return Ok(worker);
@@ -101,14 +101,14 @@ impl Engine {
     fn finish(
         &self,
         worker: Worker,
-        report: Report,
+        report: WorkerMessage,
         payload: &str,
     ) -> Result<Option<Value>, ScriptError> {
         let outcome = match report {
-            Report::Done if payload.is_empty() => Ok(None),
-            Report::Done => json::parse(payload).map(Some),
-            Report::Failed(error) => Err(error),
-            Report::Call { .. } | Report::Log(_) | Report::Draw(_) => {
+            WorkerMessage::Done if payload.is_empty() => Ok(None),
+            WorkerMessage::Done => json::parse(payload).map(Some),
+            WorkerMessage::Failed(error) => Err(error),
+            WorkerMessage::Call { .. } | WorkerMessage::Log(_) | WorkerMessage::Draw(_) => {
                 Err(ScriptError::Worker("answered out of turn".to_owned()))
             }
         };

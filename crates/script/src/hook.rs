@@ -8,7 +8,7 @@ use futures_util::{FutureExt, StreamExt};
 use serde_json::{Map, Value};
 
 use crate::limits::{MAX_HOST_CALLS, MAX_HOST_CALLS_IN_FLIGHT};
-use crate::worker::Order;
+use crate::worker::ParentMessage;
 use crate::{Limits, ScriptError, json};
 
 #[derive(Clone, Copy)]
@@ -40,13 +40,13 @@ pub enum HostCall {
 }
 
 impl Hook<'_> {
-    pub(crate) fn encode(&self, limits: Limits) -> (Order, String) {
+    pub(crate) fn encode(&self, limits: Limits) -> (ParentMessage, String) {
         let names = self.inputs.iter().map(|(name, _)| *name).chain(["ctx"]);
         let mut payload = format!("[{}", Value::Object(self.context.clone()));
         for (_, value) in self.inputs {
             payload += &format!(",{value}");
         }
-        let order = Order::Hook {
+        let order = ParentMessage::Hook {
             body: self.body.to_owned(),
             parameters: names.map(str::to_owned).collect(),
             limits,
@@ -87,7 +87,7 @@ impl HostCall {
 }
 
 /// The host calls of one hook: a few at a time, the rest in a queue.
-pub(crate) struct Calls<'a> {
+pub(crate) struct HostCalls<'a> {
     host: &'a dyn Host,
     limits: Limits,
     running: FuturesUnordered<BoxFuture<'a, (u32, Result<Value, String>)>>,
@@ -96,7 +96,7 @@ pub(crate) struct Calls<'a> {
     total: usize,
 }
 
-impl<'a> Calls<'a> {
+impl<'a> HostCalls<'a> {
     pub fn new(host: &'a dyn Host, limits: Limits) -> Self {
         Self {
             host,
@@ -125,7 +125,7 @@ impl<'a> Calls<'a> {
     }
 
     /// The next answer, as a message for the worker; `None` when no call is open. Safe to cancel.
-    pub async fn next_answer(&mut self) -> Option<(Order, String)> {
+    pub async fn next_answer(&mut self) -> Option<(ParentMessage, String)> {
         while self.running.len() < MAX_HOST_CALLS_IN_FLIGHT
             && let Some((id, kind, arguments)) = self.queued.pop_front()
         {
@@ -135,8 +135,8 @@ impl<'a> Calls<'a> {
                 .push(answer.map(move |answer| (id, answer)).boxed());
         }
         Some(match self.running.next().await? {
-            (id, Ok(value)) => (Order::Resolve { id }, format!("[{value}]")),
-            (id, Err(message)) => (Order::Reject { id, message }, String::new()),
+            (id, Ok(value)) => (ParentMessage::Resolve { id }, format!("[{value}]")),
+            (id, Err(message)) => (ParentMessage::Reject { id, message }, String::new()),
         })
     }
 }

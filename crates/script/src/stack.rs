@@ -19,12 +19,12 @@ type Job = Box<dyn FnOnce() + Send>;
 /// For work that may overflow: only on a thread's own stack is that told apart from a crash. The
 /// thread is kept between jobs, since the allocator loses some pages with each that ends.
 #[derive(Default)]
-pub(crate) struct DeepThread {
+pub(crate) struct LargeStackThread {
     pub stack: usize,
     running: Option<(Sender<Job>, JoinHandle<()>)>,
 }
 
-impl DeepThread {
+impl LargeStackThread {
     /// Has it run on a stack of at least `bytes` from now on.
     pub fn reserve(&mut self, bytes: usize) -> Result<(), String> {
         // So that it is replaced only a few times.

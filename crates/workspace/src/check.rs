@@ -3,8 +3,8 @@
 use crate::json::child;
 use crate::problem::suggest;
 use crate::reader::Reader;
-use crate::template::{Use, placeholder_in_host};
-use crate::workspace::{Definition, Shelf};
+use crate::template::{PlaceholderUse, placeholder_in_host};
+use crate::workspace::{Definition, Definitions};
 use crate::{Agent, LoadError, Problem, Settings, Target, Tool, Workspace, grants_tool, server_of};
 
 pub struct CheckReport {
@@ -33,12 +33,12 @@ impl Workspace {
     ) -> CheckReport {
         let mut problems = self.variables().problems.clone();
         self.check_settings(&mut problems);
-        let tools = self.check_shelf(&self.tools, &mut problems, |tool, reader| {
+        let tools = self.check_definitions(&self.tools, &mut problems, |tool, reader| {
             self.check_tool(tool, reader);
         });
-        let agents = self.check_shelf(&self.agents, &mut problems, |agent, reader| {
+        let agents = self.check_definitions(&self.agents, &mut problems, |agent, reader| {
             self.check_model(agent, reader);
-            self.check_equipment(agent, reader, other_tools);
+            self.check_tools_and_skills(agent, reader, other_tools);
             for finding in examine(agent) {
                 if finding.is_error {
                     reader.error(&child("", finding.key), finding.message, finding.help);
@@ -47,7 +47,7 @@ impl Workspace {
                 }
             }
         });
-        let skills = self.check_shelf(&self.skills, &mut problems, |_, _| {});
+        let skills = self.check_definitions(&self.skills, &mut problems, |_, _| {});
         problems.sort();
         problems.dedup();
         CheckReport {
@@ -69,16 +69,16 @@ impl Workspace {
         }
     }
 
-    fn check_shelf<T: Definition>(
+    fn check_definitions<T: Definition>(
         &self,
-        shelf: &Shelf<T>,
+        definitions: &Definitions<T>,
         problems: &mut Vec<Problem>,
         examine: impl Fn(&T, &mut Reader),
     ) -> usize {
-        let listing = shelf.listing(self.root());
+        let listing = definitions.listing(self.root());
         problems.extend(listing.problems.iter().cloned());
         for (name, paths) in listing.index() {
-            problems.extend(shelf.clash(name, paths));
+            problems.extend(definitions.clash(name, paths));
             for path in paths {
                 match T::load(self, name, path) {
                     Ok((definition, mut reader)) => {
@@ -98,7 +98,7 @@ impl Workspace {
         let settings = self.settings();
         let of_environments = || settings.environments.values().flatten();
         let vars = || settings.vars().keys().chain(of_environments());
-        let problem = |Use { reference, span }: &Use| {
+        let problem = |PlaceholderUse { reference, span }: &PlaceholderUse| {
             let name = reference.name.as_deref().filter(|_| !reference.optional)?;
             match reference.root.as_str() {
                 "vars" if settings.usable().is_ok() && !vars().any(|known| known == name) => {
@@ -187,7 +187,7 @@ impl Workspace {
         }
     }
 
-    fn check_equipment(&self, agent: &Agent, reader: &mut Reader, other_tools: &[String]) {
+    fn check_tools_and_skills(&self, agent: &Agent, reader: &mut Reader, other_tools: &[String]) {
         let others = || other_tools.iter().map(String::as_str);
         let tools = || self.tool_names().chain(others());
         let servers = self.settings().mcp_server_names();

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 /// Where a value, and the key that holds it, lie in a file, as byte ranges.
 #[derive(Clone, Debug)]
-pub(crate) struct Place {
+pub(crate) struct Location {
     pub key: Option<Range<usize>>,
     pub value: Range<usize>,
 }
@@ -15,7 +15,7 @@ pub(crate) struct Place {
 pub(crate) struct Document {
     pub value: Value,
     /// By JSON pointer.
-    pub places: HashMap<String, Place>,
+    pub locations: HashMap<String, Location>,
 }
 
 /// Whether `pointer` is `ancestor` or lies inside it.
@@ -36,12 +36,12 @@ impl Document {
     pub(crate) fn overlay(&mut self, pointer: &str, layer: Value) {
         merge(&mut self.value, layer);
         let moved: Vec<_> = self
-            .places
+            .locations
             .iter()
             .filter(|(at, _)| *at != pointer && is_within(at, pointer))
             .map(|(at, place)| (at[pointer.len()..].to_owned(), place.clone()))
             .collect();
-        self.places.extend(moved);
+        self.locations.extend(moved);
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde_json::Value;
 use toolmill_text::is_listed;
 
-use crate::document::{Document, Place};
+use crate::document::{Document, Location};
 use crate::files::{Source, unix_line_ends};
 use crate::{Problem, is_made_of, yaml};
 
@@ -40,11 +40,11 @@ pub(crate) fn parse_markdown(source: &Source) -> Result<(Document, String), Prob
     let (front, body) = front_matter_ranges(source)?;
     let mut document = yaml::parse(source, front)?;
     let text = source.text[body.clone()].trim().to_owned();
-    let place = Place {
+    let place = Location {
         key: None,
         value: body,
     };
-    document.places.insert(BODY.to_owned(), place);
+    document.locations.insert(BODY.to_owned(), place);
     Ok((document, text))
 }
 

@@ -4,6 +4,7 @@
 //! one tool does not pay for the others.
 
 mod agent;
+mod atomic_write;
 mod cases;
 mod check;
 mod document;
@@ -11,7 +12,7 @@ mod dotenv;
 mod error_rule;
 mod files;
 mod filling;
-mod foreign;
+mod for_import;
 mod front_matter;
 mod hook;
 pub mod json;
@@ -34,18 +35,18 @@ mod skill;
 mod style;
 mod template;
 mod tool;
-mod whole_file;
 mod workspace;
 mod yaml;
 
 pub use agent::{Agent, ModelChoice, agent_file_stem, is_agent_key, matches_tool};
+pub use atomic_write::{WriteError, replace_whole, write_private, write_whole};
 pub use cases::{Case, Expect, KnownNames, Subject};
 pub use check::{CheckReport, Finding};
 pub use dotenv::Variables;
 pub use error_rule::ErrorRule;
 pub use files::{DATA_EXTENSIONS, decode_text, read_at_most, read_input};
 pub use filling::fill_arguments;
-pub use foreign::{locate, parse_data};
+pub use for_import::{locate, parse_data};
 pub use front_matter::split_front_matter;
 pub use hook::Hook;
 pub use limits::{Limits, parse_age, parse_retention};
@@ -66,5 +67,4 @@ pub use skill::Skill;
 pub use style::{FieldStyle, PathStyle, Styles};
 pub use template::Templated;
 pub use tool::{DeclaredEffect, Stub, Tool, is_tool_name};
-pub use whole_file::{WriteError, replace_whole, write_private, write_whole};
 pub use workspace::Workspace;

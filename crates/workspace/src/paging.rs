@@ -142,7 +142,7 @@ pub enum PageParam {
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Style {
+enum PagingStyle {
     Link,
     Cursor,
     Page,
@@ -152,7 +152,7 @@ enum Style {
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Place {
+enum ParamLocation {
     Query,
     Body,
 }
@@ -161,7 +161,7 @@ enum Place {
 #[schemars(deny_unknown_fields)]
 pub(crate) struct PagingFile {
     /// link follows the Link header, or the URL at `next`. cursor, page and offset send `param`. none: one page is meant.
-    style: Option<Style>,
+    style: Option<PagingStyle>,
     /// jq: where a page has its list. Default: the body is the list.
     items: Option<String>,
     /// jq: the next cursor, or for link the next URL.
@@ -170,7 +170,7 @@ pub(crate) struct PagingFile {
     param: Option<String>,
     /// Where `param` goes. In the body it may be dotted: variables.after. Default: query.
     #[serde(rename = "in")]
-    place: Option<Place>,
+    place: Option<ParamLocation>,
     /// The first page's number (default: 1) or offset (default: 0), if the request sends none.
     start: Option<u32>,
     /// jq: false on the last page.
@@ -189,7 +189,7 @@ pub(crate) struct PagingFile {
 
 impl PagingFile {
     pub(crate) fn wants_one_page(&self) -> bool {
-        self.style == Some(Style::None)
+        self.style == Some(PagingStyle::None)
     }
 
     pub(crate) fn check(self, reader: &mut Reader) -> Option<Paging> {
@@ -207,12 +207,12 @@ impl PagingFile {
         }
         let help = "Use `link`, `cursor`, `page`, `offset` or `none`.";
         let style = reader.require(AT, "style", self.style, help)?;
-        let is_counted = matches!(style, Style::Page | Style::Offset);
+        let is_counted = matches!(style, PagingStyle::Page | PagingStyle::Offset);
         for (key, is_idle) in [
             ("next", self.next.is_some() && is_counted),
             ("start", self.start.is_some() && !is_counted),
-            ("param", self.param.is_some() && style == Style::Link),
-            ("in", self.place.is_some() && style == Style::Link),
+            ("param", self.param.is_some() && style == PagingStyle::Link),
+            ("in", self.place.is_some() && style == PagingStyle::Link),
         ] {
             if is_idle {
                 let message = format!("this `style` has no use for `{key}`");
@@ -222,25 +222,27 @@ impl PagingFile {
         let param = |usual: &str| {
             let name = self.param.as_deref().unwrap_or(usual);
             match self.place {
-                Some(Place::Body) => PageParam::Body(name.split('.').map(Into::into).collect()),
-                Some(Place::Query) | None => PageParam::Query(name.to_owned()),
+                Some(ParamLocation::Body) => {
+                    PageParam::Body(name.split('.').map(Into::into).collect())
+                }
+                Some(ParamLocation::Query) | None => PageParam::Query(name.to_owned()),
             }
         };
         let step = match style {
-            Style::None => return None,
-            Style::Link => self.next.map_or(PageStep::LinkHeader, PageStep::Url),
-            Style::Cursor => {
+            PagingStyle::None => return None,
+            PagingStyle::Link => self.next.map_or(PageStep::LinkHeader, PageStep::Url),
+            PagingStyle::Cursor => {
                 let help = "Say where a page has the next cursor, such as `.next_cursor`.";
                 PageStep::Cursor {
                     param: param("cursor"),
                     next: reader.require(AT, "next", self.next, help)?,
                 }
             }
-            Style::Page => PageStep::Page {
+            PagingStyle::Page => PageStep::Page {
                 param: param("page"),
                 start: self.start.unwrap_or(1).into(),
             },
-            Style::Offset => PageStep::Offset {
+            PagingStyle::Offset => PageStep::Offset {
                 param: param("offset"),
                 start: self.start.unwrap_or(0).into(),
             },

@@ -33,7 +33,7 @@ impl Default for Parameters {
 }
 
 /// Why a value does not fit, and the JSON pointer to the part at fault.
-pub(crate) type Objection = (String, String);
+pub(crate) type ArgumentError = (String, String);
 
 pub(crate) fn compile(schema: &Value) -> Result<Validator, ValidationError<'static>> {
     jsonschema::options()
@@ -179,7 +179,7 @@ impl Parameters {
     pub(crate) fn examine(
         &self,
         args: Map<String, Value>,
-    ) -> Result<Map<String, Value>, Vec<Objection>> {
+    ) -> Result<Map<String, Value>, Vec<ArgumentError>> {
         self.examine_except(args, |_| false)
     }
 
@@ -187,7 +187,7 @@ impl Parameters {
         &self,
         args: Map<String, Value>,
         is_exempt: impl Fn(&Value) -> bool,
-    ) -> Result<Map<String, Value>, Vec<Objection>> {
+    ) -> Result<Map<String, Value>, Vec<ArgumentError>> {
         const MOST_OBJECTIONS: usize = 10;
         let mut objections = self.undeclared(&args);
         let mut args = Value::Object(args);
@@ -211,7 +211,7 @@ impl Parameters {
         }
     }
 
-    fn undeclared(&self, args: &Map<String, Value>) -> Vec<Objection> {
+    fn undeclared(&self, args: &Map<String, Value>) -> Vec<ArgumentError> {
         if self.is_open() {
             return Vec::new();
         }
@@ -261,7 +261,7 @@ impl Parameters {
     }
 }
 
-fn sentences(objections: Vec<Objection>) -> Vec<String> {
+fn sentences(objections: Vec<ArgumentError>) -> Vec<String> {
     objections.into_iter().map(|(text, _)| text).collect()
 }
 

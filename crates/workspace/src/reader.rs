@@ -6,23 +6,23 @@ use std::ops::Range;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::document::{Document, Place, is_within};
+use crate::document::{Document, Location, is_within};
 use crate::files::Source;
 use crate::json::child;
 use crate::problem::suggest;
-use crate::template::Use;
+use crate::template::PlaceholderUse;
 use crate::{Problem, shape};
 
 #[derive(Debug)]
 pub(crate) struct Reader {
     pub source: Source,
-    places: HashMap<String, Place>,
+    locations: HashMap<String, Location>,
     /// Each with the pointer to the value that it is about.
     found: Vec<(String, Problem)>,
     /// The names that a placeholder may start with in this file, such as `args`.
     pub roots: &'static [&'static str],
     /// What the placeholders that were parsed so far read.
-    pub uses: Vec<Use>,
+    pub uses: Vec<PlaceholderUse>,
 }
 
 impl Reader {
@@ -36,7 +36,7 @@ impl Reader {
         let mut value = document.value;
         let mut reader = Self {
             source,
-            places: document.places,
+            locations: document.locations,
             found: Vec::new(),
             roots: &[],
             uses: Vec::new(),
@@ -54,34 +54,34 @@ impl Reader {
 
     /// Whether the file has this key, even with a value that was refused.
     pub(crate) fn mentions(&self, pointer: &str) -> bool {
-        self.places.contains_key(pointer)
+        self.locations.contains_key(pointer)
     }
 
     /// The value at `pointer` as it was typed.
     pub(crate) fn written(&self, pointer: &str) -> Option<&str> {
-        let place = self.places.get(pointer)?;
-        self.source.text.get(place.value.clone())
+        let location = self.locations.get(pointer)?;
+        self.source.text.get(location.value.clone())
     }
 
     /// The place of `pointer`, or of the nearest value around it that has one.
-    fn place(&self, mut pointer: &str) -> Option<&Place> {
+    fn location(&self, mut pointer: &str) -> Option<&Location> {
         loop {
-            if let Some(place) = self.places.get(pointer) {
-                return Some(place);
+            if let Some(location) = self.locations.get(pointer) {
+                return Some(location);
             }
             pointer = pointer.rsplit_once('/')?.0;
         }
     }
 
     pub(crate) fn key_span(&self, pointer: &str) -> Range<usize> {
-        let span = |place: &Place| place.key.as_ref().unwrap_or(&place.value).clone();
-        self.place(pointer).map_or(0..0, span)
+        let span = |location: &Location| location.key.as_ref().unwrap_or(&location.value).clone();
+        self.location(pointer).map_or(0..0, span)
     }
 
     /// A scalar's own span; for a map or a list, whose span is only its opening, its key's.
     pub(crate) fn value_span(&self, pointer: &str) -> Range<usize> {
-        match self.place(pointer) {
-            Some(place) if place.value.len() > 1 => place.value.clone(),
+        match self.location(pointer) {
+            Some(location) if location.value.len() > 1 => location.value.clone(),
             _ => self.key_span(pointer),
         }
     }

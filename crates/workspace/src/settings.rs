@@ -424,7 +424,7 @@ fn read_document(root: &Path) -> Result<(Source, Document), Problem> {
     let document = source.parse()?;
     let version = document.value["version"].as_u64().unwrap_or_default();
     if version > FORMAT_VERSION {
-        let place = document.places.get("/version");
+        let place = document.locations.get("/version");
         let span = place.map_or(0..0, |place| place.value.clone());
         let message = format!(
             "this workspace has format version {version}, and this tm reads up to {FORMAT_VERSION}"

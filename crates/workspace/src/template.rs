@@ -47,7 +47,7 @@ impl Templated {
 
 /// A name that a placeholder reads, and where in its file.
 #[derive(Clone, Debug)]
-pub(crate) struct Use {
+pub(crate) struct PlaceholderUse {
     pub reference: Reference,
     pub span: std::ops::Range<usize>,
 }
@@ -103,7 +103,7 @@ impl Reader {
         for reference in expression.references() {
             match self.objection(reference) {
                 Some((message, help)) => self.report_at(pointer, span.clone(), message, help),
-                None => self.uses.push(Use {
+                None => self.uses.push(PlaceholderUse {
                     reference: reference.clone(),
                     span: span.clone(),
                 }),

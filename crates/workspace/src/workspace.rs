@@ -20,9 +20,9 @@ pub struct Workspace {
     pub(crate) environment: Option<String>,
     settings: Settings,
     variables: Variables,
-    pub(crate) tools: Shelf<Tool>,
-    pub(crate) agents: Shelf<Agent>,
-    pub(crate) skills: Shelf<Skill>,
+    pub(crate) tools: Definitions<Tool>,
+    pub(crate) agents: Definitions<Agent>,
+    pub(crate) skills: Definitions<Skill>,
 }
 
 /// A kind of thing that a workspace defines with one file each: a tool, an agent or a skill.
@@ -95,12 +95,12 @@ impl Definition for Skill {
 }
 
 /// The definitions of one kind, listed and read on first use.
-pub(crate) struct Shelf<T> {
+pub(crate) struct Definitions<T> {
     listing: OnceLock<Listing>,
     loaded: Mutex<HashMap<String, Result<Arc<T>, LoadError>>>,
 }
 
-impl<T: Definition> Shelf<T> {
+impl<T: Definition> Definitions<T> {
     fn new() -> Self {
         Self {
             listing: OnceLock::new(),
@@ -174,9 +174,9 @@ impl Workspace {
             environment: environment.map(str::to_owned),
             variables: Variables::load(home, settings.limits.file_size),
             settings,
-            tools: Shelf::new(),
-            agents: Shelf::new(),
-            skills: Shelf::new(),
+            tools: Definitions::new(),
+            agents: Definitions::new(),
+            skills: Definitions::new(),
         })
     }
 

@@ -10,7 +10,7 @@ use granit_parser::{Event, Parser, ScalarStyle, Span, StrInput};
 use serde_json::{Map, Number, Value};
 
 use crate::Problem;
-use crate::document::{Document, Place, is_within};
+use crate::document::{Document, Location, is_within};
 use crate::files::Source;
 use crate::json::{child, entries};
 use mistakes::{QUOTE_PLACEHOLDER, is_cut_by_comment, is_hash, stray_text, syntax_help};
@@ -34,15 +34,15 @@ pub(crate) fn parse_value(source: &Source) -> Result<Value, Problem> {
 fn build(
     source: &Source,
     range: Range<usize>,
-    places: Option<HashMap<String, Place>>,
+    locations: Option<HashMap<String, Location>>,
 ) -> Result<Document, Problem> {
     let (text, escapes) = unprintable::escape(&source.text[range.clone()]);
-    let mut builder = Builder {
+    let mut builder = DocumentBuilder {
         source,
         offset: range.start,
         escapes,
         parser: Parser::new_from_str(&text),
-        places,
+        locations,
         anchors: HashMap::new(),
         aliased: 0,
         path_bytes: 0,
@@ -63,24 +63,24 @@ fn build(
     }
     Ok(Document {
         value: root.unwrap_or_default(),
-        places: builder.places.unwrap_or_default(),
+        locations: builder.locations.unwrap_or_default(),
     })
 }
 
-struct Builder<'a> {
+struct DocumentBuilder<'a> {
     source: &'a Source,
     offset: usize,
     escapes: unprintable::Escapes,
     parser: Parser<'a, StrInput<'a>>,
-    places: Option<HashMap<String, Place>>,
+    locations: Option<HashMap<String, Location>>,
     anchors: HashMap<usize, Value>,
     aliased: usize,
     path_bytes: usize,
 }
 
-type Located<'a> = (Event<'a>, Range<usize>);
+type SpannedEvent<'a> = (Event<'a>, Range<usize>);
 
-impl<'a> Builder<'a> {
+impl<'a> DocumentBuilder<'a> {
     fn problem(&self, span: Range<usize>, message: &str, help: &str) -> Problem {
         Problem::at(self.source, span, message, help)
     }
@@ -108,7 +108,7 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    fn next(&mut self) -> Result<Option<Located<'a>>, Problem> {
+    fn next(&mut self) -> Result<Option<SpannedEvent<'a>>, Problem> {
         loop {
             match self.parser.next_event() {
                 None => return Ok(None),
@@ -151,7 +151,7 @@ impl<'a> Builder<'a> {
     }
 
     /// The next item of a list or a map, or `None` at its end.
-    fn next_item(&mut self) -> Result<Option<Located<'a>>, Problem> {
+    fn next_item(&mut self) -> Result<Option<SpannedEvent<'a>>, Problem> {
         Ok(self.next()?.filter(|(event, _)| event.is_node()))
     }
 
@@ -211,13 +211,13 @@ impl<'a> Builder<'a> {
             self.charge(&value, &span, depth)?;
             self.anchors.insert(anchor, value.clone());
         }
-        self.path_bytes += self.places.as_ref().map_or(0, |_| pointer.len());
+        self.path_bytes += self.locations.as_ref().map_or(0, |_| pointer.len());
         if self.path_bytes > ALIAS_BUDGET + self.source.text.len() * PATH_BYTES_FOR_A_BYTE {
             let message = "too many values stand below very long keys";
             return Err(self.problem(span, message, "Shorten the keys above this value."));
         }
-        if let Some(places) = &mut self.places {
-            places.insert(pointer, Place { key, value: span });
+        if let Some(locations) = &mut self.locations {
+            locations.insert(pointer, Location { key, value: span });
         }
         Ok(value)
     }
@@ -225,7 +225,7 @@ impl<'a> Builder<'a> {
     /// A value without quotes. An imported document is read as any YAML parser would.
     fn plain(&self, text: &str, span: &Range<usize>, pointer: &str) -> Result<Value, Problem> {
         let value = plain_scalar(text);
-        if self.places.is_none() || self.is_json() {
+        if self.locations.is_none() || self.is_json() {
             return Ok(value);
         }
         let rest = self.source.text.get(span.end..).unwrap_or_default();
@@ -242,7 +242,9 @@ impl<'a> Builder<'a> {
 
     /// Python writes these into JSON, and YAML would take them for text. An import passes over them.
     fn is_false_number(&self, text: &str) -> bool {
-        matches!(text, "NaN" | "Infinity" | "-Infinity") && self.is_json() && self.places.is_some()
+        matches!(text, "NaN" | "Infinity" | "-Infinity")
+            && self.is_json()
+            && self.locations.is_some()
     }
 
     fn is_json(&self) -> bool {
@@ -272,7 +274,7 @@ impl<'a> Builder<'a> {
                 let message = format!("the key `{key}` appears twice");
                 return Err(self.problem(key_span, &message, "Remove or rename one of them."));
             }
-            let at = match self.places {
+            let at = match self.locations {
                 Some(_) => child(pointer, &key),
                 None => String::new(),
             };

@@ -36,10 +36,10 @@ pub(super) enum Content {
     Data(String),
     /// A whole body from a file, which is never read.
     File,
-    Parts(Vec<Part>),
+    Parts(Vec<FormPart>),
 }
 
-pub(super) enum Part {
+pub(super) enum FormPart {
     Text(String, String),
     File(String, FilePart),
 }
@@ -50,14 +50,14 @@ pub(super) struct FilePart {
 }
 
 #[derive(Default)]
-struct Options {
+struct ParsedOptions {
     method: Option<String>,
     urls: Vec<String>,
     headers: Vec<(String, String)>,
     login: Option<String>,
     data: Vec<String>,
     query: Vec<String>,
-    parts: Vec<Part>,
+    parts: Vec<FormPart>,
     has_file: bool,
     is_upload: bool,
     is_get: bool,
@@ -75,7 +75,7 @@ pub(super) fn read(words: &[String]) -> Result<Command, String> {
             "That is not a curl command. Pass one that starts with `curl`, in quotes or on stdin.";
         return Err(message.to_owned());
     }
-    let mut options = Options::default();
+    let mut options = ParsedOptions::default();
     while let Some(word) = words.next() {
         if word.starts_with("--") {
             let (name, attached) = word
@@ -102,7 +102,7 @@ pub(super) fn read(words: &[String]) -> Result<Command, String> {
     options.finish()
 }
 
-impl Options {
+impl ParsedOptions {
     fn apply<'a>(
         &mut self,
         name: &str,
@@ -255,7 +255,7 @@ pub(super) fn has_header(headers: &[(String, String)], wanted: &str) -> bool {
     names.any(|name| name.eq_ignore_ascii_case(wanted))
 }
 
-fn part(written: &str, is_literal: bool) -> Result<Part, String> {
+fn part(written: &str, is_literal: bool) -> Result<FormPart, String> {
     const NO_NAME: &str = "A form part has no name. Write it as -F name=value.";
     let (name, value) = written.split_once('=').ok_or(NO_NAME)?;
     let unquoted = |text: &str| {
@@ -265,11 +265,11 @@ fn part(written: &str, is_literal: bool) -> Result<Part, String> {
         inside.map_or_else(|| text.to_owned(), |inside| inside.replace("\\\"", "\""))
     };
     if is_literal {
-        return Ok(Part::Text(name.to_owned(), value.to_owned()));
+        return Ok(FormPart::Text(name.to_owned(), value.to_owned()));
     }
     let Some(file) = value.strip_prefix(['@', '<']) else {
         let text = unquoted(value.split(";type=").next().unwrap_or(value));
-        return Ok(Part::Text(name.to_owned(), text));
+        return Ok(FormPart::Text(name.to_owned(), text));
     };
     let detail = |key: &str| {
         file.split(';')
@@ -281,5 +281,5 @@ fn part(written: &str, is_literal: bool) -> Result<Part, String> {
         filename: detail("filename=").map_or_else(|| own_name.to_owned(), unquoted),
         content_type: detail("type=").map(unquoted),
     };
-    Ok(Part::File(name.to_owned(), file))
+    Ok(FormPart::File(name.to_owned(), file))
 }

@@ -6,7 +6,7 @@ use toolmill_text::plain_text;
 
 use toolmill_workspace::json::texts;
 
-use super::command::{Content, FilePart, Part};
+use super::command::{Content, FilePart, FormPart};
 use super::credentials;
 use super::secrets::Secrets;
 use crate::arguments::Arguments;
@@ -146,14 +146,14 @@ impl Fields<'_> {
         }))
     }
 
-    fn parts(&mut self, parts: Vec<Part>) -> Result<Value, String> {
+    fn parts(&mut self, parts: Vec<FormPart>) -> Result<Value, String> {
         let texts = parts.iter().filter_map(|part| match part {
-            Part::Text(name, text) => Some((name.clone(), text.clone())),
-            Part::File(..) => None,
+            FormPart::Text(name, text) => Some((name.clone(), text.clone())),
+            FormPart::File(..) => None,
         });
         let mut all = self.map(gathered(texts), "body")?;
         for part in parts {
-            if let Part::File(name, upload) = part {
+            if let FormPart::File(name, upload) = part {
                 let name = key(&name).map_err(|_| ODD_NAME)?;
                 let mut file = json!({"filename": literal(&upload.filename)});
                 if let Some(content_type) = upload.content_type {
@@ -190,7 +190,7 @@ fn gathered(pairs: impl Iterator<Item = (String, String)>) -> Map<String, Value>
 }
 
 /// A multipart body as browsers copy it: written out, and without its files' bytes.
-fn copied_parts(text: &str) -> Vec<Part> {
+fn copied_parts(text: &str) -> Vec<FormPart> {
     let boundary = text.lines().next().unwrap_or("--");
     let part = |section: &str| {
         let (head, content) = section.split_once("\r\n\r\n")?;
@@ -198,14 +198,14 @@ fn copied_parts(text: &str) -> Vec<Part> {
         let name = quoted("; name=\"")?;
         let Some(filename) = quoted("; filename=\"") else {
             let text = content.strip_suffix("\r\n").unwrap_or(content);
-            return Some(Part::Text(name, text.to_owned()));
+            return Some(FormPart::Text(name, text.to_owned()));
         };
         let type_of = |line: &str| line.strip_prefix("Content-Type: ").map(str::to_owned);
         let file = FilePart {
             filename,
             content_type: head.lines().find_map(type_of),
         };
-        Some(Part::File(name, file))
+        Some(FormPart::File(name, file))
     };
     text.split(boundary).filter_map(part).collect()
 }

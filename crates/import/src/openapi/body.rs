@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::budget::note;
-use super::builder::{Builder, Input};
+use super::builder::{PendingArgument, ToolBuilder};
 use super::document::{entries, is_true, list, text};
 use super::examples;
 use super::media::{Encoding, essence, is_json};
@@ -18,7 +18,7 @@ struct Body<'a> {
     media: &'a Value,
 }
 
-impl<'a> Builder<'a> {
+impl<'a> ToolBuilder<'a> {
     pub(super) fn add_body(&mut self, parameters: &[&'a Value]) -> Result<(), String> {
         let document = self.converter.document;
         let consumes = self.operation.inherited(document, "consumes");
@@ -125,7 +125,7 @@ impl<'a> Builder<'a> {
             fields.entry(name).or_insert_with(|| json!({}));
         }
         for (name, inner) in &fields {
-            let input = Input {
+            let input = PendingArgument {
                 name,
                 place: "body",
                 schema: inner.as_object().cloned().unwrap_or_default(),
@@ -155,7 +155,7 @@ impl<'a> Builder<'a> {
     fn add_field(
         &mut self,
         encoding: Encoding,
-        input: Input<'_>,
+        input: PendingArgument<'_>,
         style: &str,
         content_type: &str,
     ) -> Result<(), String> {
@@ -214,7 +214,7 @@ impl<'a> Builder<'a> {
             }
             _ => {}
         }
-        let name = self.argument(Input {
+        let name = self.argument(PendingArgument {
             name: "body",
             place: "request",
             schema,

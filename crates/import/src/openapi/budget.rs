@@ -56,7 +56,7 @@ pub(super) fn tidy(schema: &mut Schema) {
     let is_all_unknown = entries(get(schema, "properties"))
         .all(|(_, field)| field.as_object().is_some_and(Map::is_empty));
     if is_all_unknown && schema.contains_key("properties") {
-        name_fields(schema, Keep::Nothing);
+        name_fields(schema, KeptFields::Nothing);
     }
     schema.retain(|key, value| match key.as_str() {
         "example" | "readOnly" => false,
@@ -116,8 +116,8 @@ fn shrink(schema: &mut Schema) -> bool {
     }
     // Required fields go last, since no call can be made without them.
     let is_huge = schema.values().map(size).sum::<usize>() > BYTES / 2;
-    let stages = [Keep::Required, Keep::RequiredScalars].into_iter();
-    for keep in stages.chain(is_huge.then_some(Keep::Nothing)) {
+    let stages = [KeptFields::Required, KeptFields::RequiredScalars].into_iter();
+    for keep in stages.chain(is_huge.then_some(KeptFields::Nothing)) {
         if let Some(level) = deepest_to_cut(schema, keep) {
             cut(schema, level, keep);
             return true;
@@ -133,14 +133,14 @@ fn shrink(schema: &mut Schema) -> bool {
 
 /// The fields that an object keeps when it is cut.
 #[derive(Clone, Copy)]
-enum Keep {
+enum KeptFields {
     Required,
     /// Such as the `type` that tells choices apart.
     RequiredScalars,
     Nothing,
 }
 
-impl Keep {
+impl KeptFields {
     fn test(self, schema: &Schema) -> impl Fn(&str, &Value) -> bool + use<> {
         let required = list(get(schema, "required")).iter();
         let required: HashSet<_> = required.map(|name| text(name).to_owned()).collect();
@@ -154,7 +154,7 @@ impl Keep {
     }
 }
 
-fn deepest_to_cut(schema: &mut Schema, keep: Keep) -> Option<usize> {
+fn deepest_to_cut(schema: &mut Schema, keep: KeptFields) -> Option<usize> {
     let is_kept = keep.test(schema);
     let has_own = get(schema, "additionalProperties").is_object()
         || entries(get(schema, "properties")).any(|(name, field)| !is_kept(name, field));
@@ -190,7 +190,7 @@ fn reword(schema: &mut Schema, level: usize, from: usize, change: fn(&str) -> &s
 }
 
 /// Takes away the fields of the objects that lie `level` deep.
-fn cut(schema: &mut Schema, level: usize, keep: Keep) {
+fn cut(schema: &mut Schema, level: usize, keep: KeptFields) {
     if level == 0 {
         name_fields(schema, keep);
     }
@@ -206,7 +206,7 @@ fn cut(schema: &mut Schema, level: usize, keep: Keep) {
 }
 
 /// Puts the names of its fields in the place of their schemas.
-fn name_fields(schema: &mut Schema, keep: Keep) {
+fn name_fields(schema: &mut Schema, keep: KeptFields) {
     schema.shift_remove("additionalProperties");
     let Some(Value::Object(mut fields)) = schema.shift_remove("properties") else {
         return;

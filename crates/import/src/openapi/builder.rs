@@ -5,7 +5,7 @@ use toolmill_workspace::Parameters;
 
 use super::combine::drop_read_only;
 use super::document::{entries, is_true, list, text};
-use super::schema::{Converter, Schema, description, get, may_be};
+use super::schema::{Schema, SchemaConverter, description, get, may_be};
 use super::security::Security;
 use super::{Operation, budget, examples, paging, stub};
 use crate::arguments::{Arguments, present};
@@ -15,8 +15,8 @@ const DESCRIPTION_BYTES: usize = 400;
 /// Well within `limits.file_size`, and beyond any use to a model.
 const MOST_ARGUMENTS: usize = 2000;
 
-pub(super) struct Builder<'a> {
-    pub converter: &'a Converter<'a>,
+pub(super) struct ToolBuilder<'a> {
+    pub converter: &'a SchemaConverter<'a>,
     pub security: &'a Security<'a>,
     pub operation: &'a Operation<'a>,
     pub arguments: Arguments,
@@ -28,7 +28,7 @@ pub(super) struct Builder<'a> {
 }
 
 /// A parameter, or a field of a body, on its way to being an argument.
-pub(super) struct Input<'a> {
+pub(super) struct PendingArgument<'a> {
     pub name: &'a str,
     pub place: &'a str,
     pub schema: Schema,
@@ -36,9 +36,9 @@ pub(super) struct Input<'a> {
     pub example: Option<Value>,
 }
 
-impl<'a> Builder<'a> {
+impl<'a> ToolBuilder<'a> {
     pub(super) fn new(
-        converter: &'a Converter<'a>,
+        converter: &'a SchemaConverter<'a>,
         security: &'a Security<'a>,
         operation: &'a Operation<'a>,
     ) -> Self {
@@ -118,7 +118,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Gives the argument's name.
-    pub(super) fn argument(&mut self, input: Input<'_>) -> String {
+    pub(super) fn argument(&mut self, input: PendingArgument<'_>) -> String {
         let mut schema = input.schema;
         let is_required = input.is_required;
         let of_schema = || examples::of_schema(&schema).filter(|_| is_required);
@@ -154,7 +154,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Whether the field `name` under `key` is a credential, and so is settled with no argument.
-    pub(super) fn is_credential(&mut self, key: &str, input: &Input<'_>) -> bool {
+    pub(super) fn is_credential(&mut self, key: &str, input: &PendingArgument<'_>) -> bool {
         let operation = self.operation.value;
         if self.security.fills(operation, key, input.name) {
             return true;

@@ -49,7 +49,7 @@ impl Document {
             let mut file = file.take();
             let mut ids = HashMap::new();
             collect_ids(&file, &mut format!("/{next}"), &mut ids);
-            let origin = Origin {
+            let origin = RefOrigin {
                 index: next,
                 path,
                 ids,
@@ -142,14 +142,14 @@ struct Linker<'a, 'r> {
 }
 
 /// The file that a `$ref` stands in.
-struct Origin {
+struct RefOrigin {
     index: usize,
     path: String,
     ids: HashMap<String, String>,
 }
 
 impl Linker<'_, '_> {
-    fn link(&mut self, value: &mut Value, origin: &Origin) {
+    fn link(&mut self, value: &mut Value, origin: &RefOrigin) {
         match value {
             Value::Array(items) => items.iter_mut().for_each(|item| self.link(item, origin)),
             Value::Object(map) => {
@@ -168,7 +168,7 @@ impl Linker<'_, '_> {
         }
     }
 
-    fn pointer(&mut self, written: &str, origin: &Origin) -> Result<String, String> {
+    fn pointer(&mut self, written: &str, origin: &RefOrigin) -> Result<String, String> {
         let (file, fragment) = written.split_once('#').unwrap_or((written, ""));
         let [path, fragment] =
             [file, fragment].map(|part| percent_decode_str(part).decode_utf8_lossy());

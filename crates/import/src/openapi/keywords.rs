@@ -6,9 +6,9 @@ use toolmill_workspace::json::{TYPES, one_or_many};
 
 use super::document::{is_true, list, size, text};
 use super::examples::coerced;
-use super::schema::{BYTES_A_STEP, Schema, Walk, set};
+use super::schema::{BYTES_A_STEP, Schema, SchemaWalk, set};
 
-impl<'a> Walk<'a> {
+impl<'a> SchemaWalk<'a> {
     pub(super) fn own_keywords(&mut self, written: &'a Value) -> Schema {
         let mut schema = Schema::new();
         let names = written

@@ -27,15 +27,15 @@ use toolmill_text::excerpt;
 use url::Url;
 
 use crate::{Plan, Settings, Skipped, VariablesInUse, names, placeholders, stamp};
-use builder::Builder;
+use builder::ToolBuilder;
 use document::text;
 pub use document::{Document, ReadFile};
 use operation::Operation;
 pub use operation::Selection;
-use schema::Converter;
+use schema::SchemaConverter;
 use security::Security;
 use servers::Server;
-use variables::Naming;
+use variables::VariableNamer;
 
 #[derive(Default)]
 pub struct Options {
@@ -67,7 +67,7 @@ pub fn plan(
     if selected.is_empty() && (plan.skipped.is_empty() || !options.selection.is_everything()) {
         return Err(nothing_selected(&operations, &options.selection));
     }
-    let routes = Routes::new(document, &operations, origin, options, settings, &service)?;
+    let routes = ServiceMap::new(document, &operations, origin, options, settings, &service)?;
     let base = Url::parse(&routes.base_url).ok();
     let mut security = Security::new(document, &service, base.as_ref(), &mut plan.notes);
     security.choose(&operations);
@@ -78,8 +78,8 @@ pub fn plan(
     if operations.iter().any(has_json) {
         shared["headers"]["Accept"] = "application/json".into();
     }
-    let converter = Converter::new(document);
-    let mut naming = Naming::new(in_use, settings, options, &service, &shared);
+    let converter = SchemaConverter::new(document);
+    let mut naming = VariableNamer::new(in_use, settings, options, &service, &shared);
     let mut taken = HashSet::new();
     for operation in selected {
         if document.is_spent() {
@@ -87,7 +87,7 @@ pub fn plan(
         }
         let (name, base_url) = routes.service(&Server::of(document, Some(operation), origin));
         shared["base_url"] = base_url.into();
-        let mut builder = Builder::new(&converter, &security, operation);
+        let mut builder = ToolBuilder::new(&converter, &security, operation);
         let built = if taken.insert(operation.name.to_lowercase()) {
             builder.build(&operation.name, &name, |usual, request| {
                 naming.apply(&name, &shared, usual, request)
@@ -174,13 +174,13 @@ fn nothing_selected(operations: &[Operation<'_>], selection: &Selection) -> Stri
 }
 
 /// The service of each server. Credentials go only to a service's origin, so each has its own.
-struct Routes<'a> {
+struct ServiceMap<'a> {
     service: &'a str,
     base_url: String,
     others: IndexMap<Server, String>,
 }
 
-impl<'a> Routes<'a> {
+impl<'a> ServiceMap<'a> {
     const MOST_SERVERS: usize = 50;
 
     fn new(

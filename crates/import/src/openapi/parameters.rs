@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::builder::{Builder, Input};
+use super::builder::{PendingArgument, ToolBuilder};
 use super::document::{entries, is_true, list, text};
 use super::examples;
 use super::schema::{Schema, get, may_be};
@@ -15,7 +15,7 @@ use crate::placeholders::{access, argument, in_url, key, token};
 /// The request sets these itself.
 const OWN_HEADERS: &str = "accept content-type content-length host transfer-encoding";
 
-impl<'a> Builder<'a> {
+impl<'a> ToolBuilder<'a> {
     /// Those of the path item and of the operation, whose own entry wins.
     pub(super) fn parameters(&self) -> Result<Vec<&'a Value>, String> {
         let holders = [self.operation.item, self.operation.value];
@@ -41,7 +41,7 @@ impl<'a> Builder<'a> {
         Ok(merged.into_values().collect())
     }
 
-    pub(super) fn input(&self, parameter: &'a Value) -> Result<Input<'a>, String> {
+    pub(super) fn input(&self, parameter: &'a Value) -> Result<PendingArgument<'a>, String> {
         let media = entries(&parameter["content"]).next();
         let holder = media.map_or(parameter, |(_, media)| media);
         // Swagger 2.0 has a schema's keywords on the parameter itself.
@@ -54,7 +54,7 @@ impl<'a> Builder<'a> {
         let is_required = place == "path" || is_true(&parameter["required"]);
         // An optional one's example, such as a cursor or an ETag, would spoil a real call.
         let example = examples::stated(self.converter.document, holder);
-        Ok(Input {
+        Ok(PendingArgument {
             name: text(&parameter["name"]),
             place,
             schema,

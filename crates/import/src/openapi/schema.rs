@@ -25,7 +25,7 @@ pub(super) const BYTES_A_STEP: usize = 256;
 const MOST_OPEN: usize = 64;
 const DESCRIPTION_BYTES: usize = 200;
 
-pub(super) struct Converter<'a> {
+pub(super) struct SchemaConverter<'a> {
     pub document: &'a Document,
     /// Whether the validator can compile each.
     patterns: RefCell<HashMap<String, bool>>,
@@ -33,12 +33,12 @@ pub(super) struct Converter<'a> {
     descriptions: RefCell<HashMap<*const str, String>>,
 }
 
-enum Stop {
+enum ConvertError {
     TooLarge,
     Broken(String),
 }
 
-impl<'a> Converter<'a> {
+impl<'a> SchemaConverter<'a> {
     pub(super) fn new(document: &'a Document) -> Self {
         Self {
             document,
@@ -53,7 +53,7 @@ impl<'a> Converter<'a> {
             if self.document.is_spent() {
                 break;
             }
-            let mut walk = Walk {
+            let mut walk = SchemaWalk {
                 converter: self,
                 open: Vec::new(),
                 steps: 0,
@@ -62,8 +62,8 @@ impl<'a> Converter<'a> {
             self.document.spend(walk.steps);
             match converted {
                 Ok(schema) => return Ok(schema),
-                Err(Stop::Broken(reason)) => return Err(reason),
-                Err(Stop::TooLarge) => {}
+                Err(ConvertError::Broken(reason)) => return Err(reason),
+                Err(ConvertError::TooLarge) => {}
             }
         }
         Err("its schema's references multiply, or nest, beyond what import expands".to_owned())
@@ -90,18 +90,18 @@ impl<'a> Converter<'a> {
     }
 }
 
-pub(super) struct Walk<'a> {
-    pub converter: &'a Converter<'a>,
+pub(super) struct SchemaWalk<'a> {
+    pub converter: &'a SchemaConverter<'a>,
     /// The schemas that are being converted; meeting one again means that it contains itself.
     open: Vec<&'a Value>,
     pub steps: usize,
 }
 
-impl<'a> Walk<'a> {
-    fn schema(&mut self, written: &'a Value, depth: usize) -> Result<Schema, Stop> {
+impl<'a> SchemaWalk<'a> {
+    fn schema(&mut self, written: &'a Value, depth: usize) -> Result<Schema, ConvertError> {
         self.steps += 1;
         if self.steps > STEPS || self.open.len() > MOST_OPEN {
-            return Err(Stop::TooLarge);
+            return Err(ConvertError::TooLarge);
         }
         // Once more inside itself, so that a model sees the shape of a tree's branches.
         let seen = self
@@ -117,7 +117,7 @@ impl<'a> Walk<'a> {
         self.open.push(written);
         self.children(&mut schema, written, depth)?;
         let target = self.converter.document.target(written);
-        let bases = target.map_err(Stop::Broken)?.into_iter();
+        let bases = target.map_err(ConvertError::Broken)?.into_iter();
         for base in bases.chain(list(&written["allOf"])) {
             merge(&mut schema, self.schema(base, depth)?);
         }
@@ -147,7 +147,7 @@ impl<'a> Walk<'a> {
         schema: &mut Schema,
         written: &'a Value,
         depth: usize,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), ConvertError> {
         let mut required = list(&written["required"]).to_vec();
         required.retain(Value::is_string);
         let mut properties = Map::new();

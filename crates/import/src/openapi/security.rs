@@ -13,7 +13,7 @@ use crate::placeholders::{key, literal, secret, token};
 
 /// In the order of preference.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
+enum SchemeKind {
     Bearer,
     /// The client credentials grant, with its token URL.
     Client(String),
@@ -23,14 +23,14 @@ enum Kind {
 }
 
 struct Scheme {
-    kind: Kind,
+    kind: SchemeKind,
     /// For a token or a key.
     variable: String,
 }
 
 impl Scheme {
     fn is_key_at(&self, place: &str, name: &str) -> bool {
-        matches!(&self.kind, Kind::Key(at, known, _) if *at == place && known.eq_ignore_ascii_case(name))
+        matches!(&self.kind, SchemeKind::Key(at, known, _) if *at == place && known.eq_ignore_ascii_case(name))
     }
 }
 
@@ -72,8 +72,8 @@ impl<'a> Security<'a> {
                 continue;
             };
             let what = match kind {
-                Kind::Key(..) if keys > 1 => name,
-                Kind::Key(..) => "API_KEY",
+                SchemeKind::Key(..) if keys > 1 => name,
+                SchemeKind::Key(..) => "API_KEY",
                 _ => "TOKEN",
             };
             let variable = variable(service, what);
@@ -83,23 +83,23 @@ impl<'a> Security<'a> {
         security
     }
 
-    fn describe(&mut self, kind: &Kind, own: &str) {
+    fn describe(&mut self, kind: &SchemeKind, own: &str) {
         let mut add = |name: String, holds: &str| self.variables.insert(name, holds.to_owned());
         let named = |what| variable(self.service, what);
         let holds = match kind {
-            Kind::Basic => {
+            SchemeKind::Basic => {
                 add(named("USERNAME"), "the user name");
                 add(named("PASSWORD"), "the password");
                 return;
             }
-            Kind::Key(_, name, prefix) if prefix.is_empty() => {
+            SchemeKind::Key(_, name, prefix) if prefix.is_empty() => {
                 format!("the whole value of `{name}`")
             }
-            Kind::Key(_, name, prefix) => format!("what follows `{prefix}` in {name}"),
-            Kind::Bearer | Kind::Client(_) => "a bearer token".to_owned(),
+            SchemeKind::Key(_, name, prefix) => format!("what follows `{prefix}` in {name}"),
+            SchemeKind::Bearer | SchemeKind::Client(_) => "a bearer token".to_owned(),
         };
         add(own.to_owned(), &holds);
-        if matches!(kind, Kind::Bearer | Kind::Client(_)) {
+        if matches!(kind, SchemeKind::Bearer | SchemeKind::Client(_)) {
             add(named("CLIENT_ID"), "the OAuth2 client's id");
             add(named("CLIENT_SECRET"), "the OAuth2 client's secret");
         }
@@ -171,18 +171,18 @@ impl<'a> Security<'a> {
         let read = |what| secret(&variable(self.service, what));
         for scheme in self.sent() {
             match &scheme.kind {
-                Kind::Bearer => service["auth"] = json!({"bearer": secret(&scheme.variable)}),
-                Kind::Basic => {
+                SchemeKind::Bearer => service["auth"] = json!({"bearer": secret(&scheme.variable)}),
+                SchemeKind::Basic => {
                     service["auth"] = json!({"basic": {"username": read("USERNAME"), "password": read("PASSWORD")}})
                 }
-                Kind::Client(url) => {
+                SchemeKind::Client(url) => {
                     let mut grant = json!({"token_url": literal(url), "client_id": read("CLIENT_ID"), "client_secret": read("CLIENT_SECRET")});
                     if !self.scopes.is_empty() {
                         grant["scopes"] = self.scopes.iter().copied().collect();
                     }
                     service["auth"] = json!({"oauth2": grant});
                 }
-                Kind::Key(place, name, prefix) => {
+                SchemeKind::Key(place, name, prefix) => {
                     service[*place][name] = format!("{prefix}{}", secret(&scheme.variable)).into()
                 }
             }
@@ -196,11 +196,11 @@ impl<'a> Security<'a> {
         let extra = |scheme: &Scheme| {
             let own = secret(&scheme.variable);
             let authorization = match &scheme.kind {
-                Kind::Key(place, name, prefix) => {
+                SchemeKind::Key(place, name, prefix) => {
                     return (*place, name.clone(), format!("{prefix}{own}"));
                 }
-                Kind::Bearer | Kind::Client(_) => format!("Bearer {own}"),
-                Kind::Basic => {
+                SchemeKind::Bearer | SchemeKind::Client(_) => format!("Bearer {own}"),
+                SchemeKind::Basic => {
                     let [user, password] =
                         ["USERNAME", "PASSWORD"].map(|what| variable(self.service, what));
                     format!(
@@ -221,7 +221,7 @@ impl<'a> Security<'a> {
         let mut needed = self.needed(operation).into_iter().chain(self.sent());
         !self.is_public(operation)
             && needed.any(|scheme| match scheme.kind {
-                Kind::Key(..) => scheme.is_key_at(place, name),
+                SchemeKind::Key(..) => scheme.is_key_at(place, name),
                 _ => place == "headers" && name.eq_ignore_ascii_case("authorization"),
             })
     }
@@ -251,7 +251,7 @@ impl<'a> Security<'a> {
     }
 }
 
-fn kind(scheme: &Value, base: Option<&Url>) -> Option<Kind> {
+fn kind(scheme: &Value, base: Option<&Url>) -> Option<SchemeKind> {
     let name = text(&scheme["name"]);
     let token_url = match text(&scheme["flow"]) {
         "application" => scheme["tokenUrl"].as_str(),
@@ -261,15 +261,15 @@ fn kind(scheme: &Value, base: Option<&Url>) -> Option<Kind> {
     let token_url = token_url.filter(|url| ["http", "https"].contains(&url.scheme()));
     let word = text(&scheme["scheme"]);
     let kind = match (text(&scheme["type"]), word.to_lowercase().as_str()) {
-        ("basic", _) | ("http", "basic") => Kind::Basic,
-        ("oauth2", _) if let Some(url) = token_url => Kind::Client(url.into()),
-        ("oauth2" | "openIdConnect", _) | ("http", "bearer") => Kind::Bearer,
+        ("basic", _) | ("http", "basic") => SchemeKind::Basic,
+        ("oauth2", _) if let Some(url) = token_url => SchemeKind::Client(url.into()),
+        ("oauth2" | "openIdConnect", _) | ("http", "bearer") => SchemeKind::Bearer,
         ("http", "digest" | "negotiate" | "ntlm") => return None,
-        ("http", _) => Kind::Key("headers", "Authorization".into(), token(word).ok()? + " "),
+        ("http", _) => SchemeKind::Key("headers", "Authorization".into(), token(word).ok()? + " "),
         ("apiKey", _) => match text(&scheme["in"]) {
-            "header" => Kind::Key("headers", token(name).ok()?, String::new()),
-            "cookie" => Kind::Key("cookies", token(name).ok()?, String::new()),
-            "query" => Kind::Key("query", key(name).ok()?, String::new()),
+            "header" => SchemeKind::Key("headers", token(name).ok()?, String::new()),
+            "cookie" => SchemeKind::Key("cookies", token(name).ok()?, String::new()),
+            "query" => SchemeKind::Key("query", key(name).ok()?, String::new()),
             _ => return None,
         },
         _ => return None,

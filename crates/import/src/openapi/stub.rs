@@ -50,32 +50,35 @@ pub(super) fn response(
 }
 
 /// An argument, or a field of one, that a response may repeat.
-struct Source<'a> {
+struct EchoSource<'a> {
     field: &'a str,
     expression: String,
     schema: &'a Value,
     is_required: bool,
 }
 
-fn sources<'a>(operation: &Operation<'_>, arguments: &'a Arguments) -> Vec<Source<'a>> {
-    let own = arguments.properties.iter().map(|(name, schema)| Source {
-        field: name,
-        expression: access(name),
-        schema,
-        is_required: arguments.required.contains(name),
-    });
+fn sources<'a>(operation: &Operation<'_>, arguments: &'a Arguments) -> Vec<EchoSource<'a>> {
+    let own = arguments
+        .properties
+        .iter()
+        .map(|(name, schema)| EchoSource {
+            field: name,
+            expression: access(name),
+            schema,
+            is_required: arguments.required.contains(name),
+        });
     let mut all: Vec<_> = own.collect();
     // A path that ends in a variable names the record that comes back.
     let unclosed = operation.path.strip_suffix('}');
     let last = unclosed.and_then(|path| path.rsplit_once('{'));
     let named = last.and_then(|(_, name)| all.iter().find(|source| source.field == name));
-    all.extend(named.map(|source| Source {
+    all.extend(named.map(|source| EchoSource {
         field: "id",
         expression: source.expression.clone(),
         ..*source
     }));
     // Some APIs wrap the fields of a request in one object.
-    let is_object = |source: &&Source<'_>| source.schema["properties"].is_object();
+    let is_object = |source: &&EchoSource<'_>| source.schema["properties"].is_object();
     let mut objects = all.iter().filter(is_object);
     if let (Some(wrapper), None) = (objects.next(), objects.next())
         && (wrapper.is_required || wrapper.field == "body")
@@ -83,7 +86,7 @@ fn sources<'a>(operation: &Operation<'_>, arguments: &'a Arguments) -> Vec<Sourc
         let fields = entries(&wrapper.schema["properties"]);
         let fields = fields.filter(|(name, _)| is_made_of(name, "_"));
         let inner: Vec<_> = fields
-            .map(|(name, schema)| Source {
+            .map(|(name, schema)| EchoSource {
                 field: name,
                 expression: format!("{}['{name}']", wrapper.expression),
                 schema,
@@ -96,7 +99,7 @@ fn sources<'a>(operation: &Operation<'_>, arguments: &'a Arguments) -> Vec<Sourc
     all
 }
 
-impl Source<'_> {
+impl EchoSource<'_> {
     fn suits(&self, shape: &Shape<'_>) -> bool {
         let kind =
             |schema: &Value| text(schema["type"].get(0).unwrap_or(&schema["type"])).to_owned();
@@ -165,7 +168,13 @@ impl StubBuilder {
     }
 
     /// Gives the record in `value` an id, and the arguments' values.
-    fn echo(&mut self, value: &mut Value, shape: &Shape<'_>, sources: &[Source<'_>], depth: usize) {
+    fn echo(
+        &mut self,
+        value: &mut Value,
+        shape: &Shape<'_>,
+        sources: &[EchoSource<'_>],
+        depth: usize,
+    ) {
         let Value::Object(fields) = value else {
             return;
         };
@@ -192,7 +201,7 @@ impl StubBuilder {
             if is_listed(IDS, name) && inner.kind() != "object" {
                 self.conform(fields.entry(*name).or_insert(Value::Null), inner, 0);
             }
-            let is_same = |source: &&Source<'_>| plain_name(source.field) == plain_name(name);
+            let is_same = |source: &&EchoSource<'_>| plain_name(source.field) == plain_name(name);
             if let Some(source) = sources
                 .iter()
                 .filter(is_same)

@@ -4,14 +4,14 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use super::budget::note;
-use super::builder::{Builder, Input};
+use super::builder::{PendingArgument, ToolBuilder};
 use super::combine::{choose, merge};
 use super::document::{entries, list};
 use super::schema::{Schema, choices, description, get, set};
 use crate::placeholders::{access, argument, literal};
 
-impl Builder<'_> {
-    pub(super) fn file(&mut self, mut input: Input<'_>, content_type: &str) -> Value {
+impl ToolBuilder<'_> {
+    pub(super) fn file(&mut self, mut input: PendingArgument<'_>, content_type: &str) -> Value {
         input.schema = bytes(&input.schema);
         input.example = None;
         let name = self.argument(input);
@@ -29,7 +29,7 @@ impl Builder<'_> {
         part
     }
 
-    pub(super) fn files(&mut self, mut input: Input<'_>) -> Value {
+    pub(super) fn files(&mut self, mut input: PendingArgument<'_>) -> Value {
         input.schema["items"] = json!({
             "type": "object",
             "properties": {"filename": {"type": "string"}, "content_type": {"type": "string"}, "base64": bytes(&Schema::new())},

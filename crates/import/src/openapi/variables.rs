@@ -13,7 +13,7 @@ use crate::{Plan, Settings, VariablesInUse, names};
 /// How far the numbered names are searched for one that an earlier import gave.
 const MOST_NUMBERED: usize = 64;
 
-pub(super) struct Naming<'a> {
+pub(super) struct VariableNamer<'a> {
     in_use: &'a VariablesInUse<'a>,
     settings: &'a Settings,
     /// The main service, whose name begins the usual names.
@@ -42,7 +42,7 @@ impl Destination {
     }
 }
 
-impl<'a> Naming<'a> {
+impl<'a> VariableNamer<'a> {
     /// `entry` is the main service as the document has it.
     pub(super) fn new(
         in_use: &'a VariablesInUse<'a>,

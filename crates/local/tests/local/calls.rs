@@ -1,6 +1,6 @@
 //! Reading the calls that a model writes.
 
-use toolmill_local::calls::{Halt, read};
+use toolmill_local::calls::{ParseError, read};
 
 use crate::support::support_tools;
 
@@ -40,7 +40,7 @@ fn every_start_of_a_list_is_unfinished() {
     for (end, _) in text.char_indices() {
         assert_eq!(
             read(&text[..end], &support_tools()),
-            Err(Halt::Unfinished),
+            Err(ParseError::Unfinished),
             "{end}"
         );
     }
@@ -60,7 +60,11 @@ fn what_the_schemas_rule_out_is_invalid_at_once() {
         r#">[{"name": "sendInvoice", "arguments": {"id": "1", "i"#,
         r#">[{"name": "listOrders", "arguments": {"status": "p"#,
     ] {
-        assert_eq!(read(start, &support_tools()), Err(Halt::Invalid), "{start}");
+        assert_eq!(
+            read(start, &support_tools()),
+            Err(ParseError::Invalid),
+            "{start}"
+        );
     }
 }
 

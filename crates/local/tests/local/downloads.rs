@@ -5,7 +5,7 @@ use std::fs;
 use axum::http::StatusCode;
 use toolmill_trace::Event;
 
-use crate::mock_hub::{Fault, MockHub};
+use crate::mock_hub::{HubFault, MockHub};
 use crate::support::assert_has;
 
 const PART: &str = "download/model.safetensors.part";
@@ -88,14 +88,14 @@ async fn a_whole_part_is_only_verified() {
 
 #[tokio::test]
 async fn resumes_after_each_dropped_connection() {
-    let hub = MockHub::start(&[Fault::DropAfter(1000); 4]).await;
+    let hub = MockHub::start(&[HubFault::DropAfter(1000); 4]).await;
     hub.caller().ask("Hello").await.unwrap();
     assert_eq!(hub.served().offsets, [0, 1000, 2000, 3000, 4000]);
 }
 
 #[tokio::test]
 async fn takes_the_whole_file_from_a_hub_that_ignores_range() {
-    let hub = MockHub::start(&[Fault::IgnoreRange]).await;
+    let hub = MockHub::start(&[HubFault::IgnoreRange]).await;
     leave_part(&hub, &weights(&hub)[..1000]);
     hub.caller().ask("Hello").await.unwrap();
     assert_eq!(hub.served().offsets, [1000]);
@@ -103,7 +103,7 @@ async fn takes_the_whole_file_from_a_hub_that_ignores_range() {
 
 #[tokio::test]
 async fn starts_again_when_the_range_is_refused() {
-    let hub = MockHub::start(&[Fault::Status(StatusCode::RANGE_NOT_SATISFIABLE)]).await;
+    let hub = MockHub::start(&[HubFault::Status(StatusCode::RANGE_NOT_SATISFIABLE)]).await;
     leave_part(&hub, &weights(&hub)[..1000]);
     hub.caller().ask("Hello").await.unwrap();
     assert_eq!(hub.served().offsets, [1000, 0]);
@@ -119,7 +119,7 @@ async fn starts_again_when_the_old_part_was_wrong() {
 
 #[tokio::test]
 async fn wrong_bytes_are_refused_and_the_next_run_works() {
-    let hub = MockHub::start(&[Fault::FlipByte, Fault::ExtraByte]).await;
+    let hub = MockHub::start(&[HubFault::FlipByte, HubFault::ExtraByte]).await;
     assert_has(
         &hub.caller().refusal().await,
         &["wrong checksum", "Try again"],
@@ -131,7 +131,7 @@ async fn wrong_bytes_are_refused_and_the_next_run_works() {
 
 #[tokio::test]
 async fn gives_up_on_a_hub_that_keeps_failing() {
-    let hub = MockHub::start(&[Fault::Status(StatusCode::BAD_GATEWAY); 9]).await;
+    let hub = MockHub::start(&[HubFault::Status(StatusCode::BAD_GATEWAY); 9]).await;
     assert_has(
         &hub.caller().refusal().await,
         &["502", "try again", "a folder"],
@@ -141,7 +141,7 @@ async fn gives_up_on_a_hub_that_keeps_failing() {
 
 #[tokio::test]
 async fn a_forbidden_model_points_to_the_token() {
-    let hub = MockHub::start(&[Fault::Status(StatusCode::FORBIDDEN)]).await;
+    let hub = MockHub::start(&[HubFault::Status(StatusCode::FORBIDDEN)]).await;
     assert_has(&hub.caller().refusal().await, &["403", "HF_TOKEN"]);
 }
 

@@ -21,7 +21,7 @@ use crate::tiny_model;
 
 /// What goes wrong with one request for the weights.
 #[derive(Clone, Copy)]
-pub enum Fault {
+pub enum HubFault {
     Status(StatusCode),
     DropAfter(usize),
     IgnoreRange,
@@ -32,7 +32,7 @@ pub enum Fault {
 #[derive(Default)]
 pub struct Served {
     folder: PathBuf,
-    pub faults: VecDeque<Fault>,
+    pub faults: VecDeque<HubFault>,
     /// Where each request for the weights asked to start.
     pub offsets: Vec<usize>,
     pub authorization: Option<String>,
@@ -47,7 +47,7 @@ pub struct MockHub {
 }
 
 impl MockHub {
-    pub async fn start(faults: &[Fault]) -> Self {
+    pub async fn start(faults: &[HubFault]) -> Self {
         let root = TempDir::new().unwrap();
         let folder = root.path().join("served");
         tiny_model::write(&folder, 1);
@@ -139,15 +139,15 @@ async fn file(
     served.offsets.push(offset);
     let fault = served.faults.pop_front();
     match fault {
-        Some(Fault::Status(status)) => return status.into_response(),
-        Some(Fault::IgnoreRange) => return bytes.into_response(),
-        Some(Fault::FlipByte) => bytes[size - 1] ^= 1,
-        Some(Fault::ExtraByte) => bytes.push(0),
-        Some(Fault::DropAfter(_)) | None => {}
+        Some(HubFault::Status(status)) => return status.into_response(),
+        Some(HubFault::IgnoreRange) => return bytes.into_response(),
+        Some(HubFault::FlipByte) => bytes[size - 1] ^= 1,
+        Some(HubFault::ExtraByte) => bytes.push(0),
+        Some(HubFault::DropAfter(_)) | None => {}
     }
     let rest = bytes.split_off(offset);
     let body = match fault {
-        Some(Fault::DropAfter(count)) => {
+        Some(HubFault::DropAfter(count)) => {
             let failure = stream::once(async {
                 // Lets the server flush what came before.
                 tokio::task::yield_now().await;

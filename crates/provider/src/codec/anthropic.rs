@@ -7,11 +7,11 @@ use toolmill_secrets::has_reference;
 use toolmill_trace::{Message, Role, Stop};
 
 use super::{
-    Decoder, Draft, Prompt, add_turn, append, arguments_text, compact, list, mark_for_cache,
+    Decoder, PartialTurn, Prompt, add_turn, append, arguments_text, compact, list, mark_for_cache,
     non_empty, number, set, text,
 };
 use crate::failure::Failure;
-use crate::names::Alphabet;
+use crate::names::NameRules;
 use crate::schema;
 use thinking::Thinking;
 
@@ -67,9 +67,9 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
 }
 
 /// A signature covers the system prompt and the tools, so editing an agent would end its chats.
-pub(super) fn mend(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
+pub(super) fn work_around(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
     if !complaint.contains("signature") || !complaint.contains("thinking") {
-        return thinking::mend(body, complaint);
+        return thinking::work_around(body, complaint);
     }
     let is_thinking =
         |block: &Value| matches!(text(&block["type"]), "thinking" | "redacted_thinking");
@@ -98,7 +98,7 @@ fn assistant(prompt: &Prompt<'_>, message: &Message) -> Vec<Value> {
     prompt.write_calls(message, &mut blocks, is_call, |block, call| {
         set(block, "type", "tool_use");
         // Other providers' ids may hold characters that are refused here.
-        set(block, "id", Alphabet::PLAIN.fit(call.id));
+        set(block, "id", NameRules::PLAIN.fit(call.id));
         set(block, "name", call.name);
         set(block, "input", call.arguments);
     });
@@ -112,14 +112,14 @@ fn assistant(prompt: &Prompt<'_>, message: &Message) -> Vec<Value> {
 fn result(message: &Message) -> Value {
     compact(json!({
         "type": "tool_result",
-        "tool_use_id": Alphabet::PLAIN.fit(message.tool_call_id.as_deref().unwrap_or_default()),
+        "tool_use_id": NameRules::PLAIN.fit(message.tool_call_id.as_deref().unwrap_or_default()),
         "content": message.content,
         "is_error": message.is_error.then_some(true),
     }))
 }
 
 #[derive(Default)]
-pub(super) struct Reply {
+pub(super) struct AnthropicDecoder {
     blocks: Vec<Block>,
     /// Each event restates some of the counts as running totals.
     usage: Map<String, Value>,
@@ -131,38 +131,38 @@ struct Block {
     streamed_input: String,
 }
 
-impl Decoder for Reply {
-    fn event(&mut self, event: &Value, draft: &mut Draft) -> Result<(), Failure> {
+impl Decoder for AnthropicDecoder {
+    fn event(&mut self, event: &Value, turn: &mut PartialTurn) -> Result<(), Failure> {
         let index = event["index"].as_u64();
         match text(&event["type"]) {
-            "message_start" => self.count(&event["message"]["usage"], draft),
-            "content_block_start" => self.begin(index, &event["content_block"], draft),
-            "content_block_delta" => self.extend(index, &event["delta"], draft),
+            "message_start" => self.count(&event["message"]["usage"], turn),
+            "content_block_start" => self.begin(index, &event["content_block"], turn),
+            "content_block_delta" => self.extend(index, &event["delta"], turn),
             "message_delta" => {
-                self.count(&event["usage"], draft);
-                read_stop(&event["delta"], draft)?;
+                self.count(&event["usage"], turn);
+                read_stop(&event["delta"], turn)?;
             }
             "message_stop" => {
-                draft.stop.get_or_insert(Stop::Complete);
-                draft.is_closed = true;
+                turn.stop.get_or_insert(Stop::Complete);
+                turn.is_closed = true;
             }
             _ => {}
         }
         Ok(())
     }
 
-    fn whole(&mut self, reply: &Value, draft: &mut Draft) -> Result<(), Failure> {
-        self.count(&reply["usage"], draft);
+    fn whole(&mut self, reply: &Value, turn: &mut PartialTurn) -> Result<(), Failure> {
+        self.count(&reply["usage"], turn);
         if let Some(blocks) = reply["content"].as_array() {
             blocks
                 .iter()
-                .for_each(|block| self.begin(None, block, draft));
-            draft.stop = Some(Stop::Complete);
+                .for_each(|block| self.begin(None, block, turn));
+            turn.stop = Some(Stop::Complete);
         }
-        read_stop(reply, draft)
+        read_stop(reply, turn)
     }
 
-    fn finish(&mut self, draft: &mut Draft) -> Result<(), Failure> {
+    fn finish(&mut self, turn: &mut PartialTurn) -> Result<(), Failure> {
         let mut blocks = Vec::new();
         for block in self.blocks.drain(..) {
             let mut value = block.value;
@@ -172,22 +172,22 @@ impl Decoder for Reply {
                     "" => arguments_text(&value["input"]),
                     _ => streamed_input,
                 };
-                draft.call(&value["id"], &value["name"], arguments);
+                turn.call(&value["id"], &value["name"], arguments);
             } else if let Ok(input) = serde_json::from_str::<Value>(&streamed_input) {
                 set(&mut value, "input", input);
             }
             blocks.push(value);
         }
         let is_plain = |block: &Value| matches!(text(&block["type"]), "text" | "tool_use");
-        draft.native = (!blocks.iter().all(is_plain)).then(|| blocks.into());
+        turn.native = (!blocks.iter().all(is_plain)).then(|| blocks.into());
         Ok(())
     }
 }
 
-impl Reply {
-    fn begin(&mut self, index: Option<u64>, block: &Value, draft: &mut Draft) {
+impl AnthropicDecoder {
+    fn begin(&mut self, index: Option<u64>, block: &Value, turn: &mut PartialTurn) {
         if block["type"] == "text" {
-            draft.write(text(&block["text"]));
+            turn.write(text(&block["text"]));
         }
         self.blocks.push(Block {
             index,
@@ -196,8 +196,8 @@ impl Reply {
         });
     }
 
-    fn extend(&mut self, index: Option<u64>, delta: &Value, draft: &mut Draft) {
-        draft.write(text(&delta["text"]));
+    fn extend(&mut self, index: Option<u64>, delta: &Value, turn: &mut PartialTurn) {
+        turn.write(text(&delta["text"]));
         let Some(block) = self.blocks.iter_mut().rfind(|block| block.index == index) else {
             return;
         };
@@ -209,7 +209,7 @@ impl Reply {
         }
     }
 
-    fn count(&mut self, usage: &Value, draft: &mut Draft) {
+    fn count(&mut self, usage: &Value, turn: &mut PartialTurn) {
         let mut stated = usage.as_object().cloned().unwrap_or_default();
         stated.retain(|_, count| !count.is_null());
         self.usage.extend(stated);
@@ -220,25 +220,25 @@ impl Reply {
         let prompt = uncached.saturating_add(cached).saturating_add(written);
         let completion = number(field("output_tokens"));
         let thinking = number(&field("output_tokens_details")["thinking_tokens"]);
-        draft.count(prompt, completion, [cached, written, thinking]);
+        turn.count(prompt, completion, [cached, written, thinking]);
     }
 }
 
-fn read_stop(message: &Value, draft: &mut Draft) -> Result<(), Failure> {
+fn read_stop(message: &Value, turn: &mut PartialTurn) -> Result<(), Failure> {
     let explanation = &message["stop_details"]["explanation"];
     match text(&message["stop_reason"]) {
         "" => {}
-        "end_turn" | "tool_use" | "stop_sequence" => draft.stop = Some(Stop::Complete),
-        "max_tokens" => draft.stop = Some(Stop::Length),
+        "end_turn" | "tool_use" | "stop_sequence" => turn.stop = Some(Stop::Complete),
+        "max_tokens" => turn.stop = Some(Stop::Length),
         reason @ ("model_context_window_exceeded" | "pause_turn") => {
-            draft.stop_because(Stop::Length, reason, explanation);
+            turn.stop_because(Stop::Length, reason, explanation);
         }
-        reason @ "refusal" => draft.stop_because(Stop::Refusal, reason, explanation),
+        reason @ "refusal" => turn.stop_because(Stop::Refusal, reason, explanation),
         "schema_enforcement_failed" => {
             let reason = "the answer could not be held to its schema";
             return Err(Failure::abandoned(reason));
         }
-        reason => draft.stop_because(Stop::Complete, reason, explanation),
+        reason => turn.stop_because(Stop::Complete, reason, explanation),
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 use toolmill_trace::{Message, Role, Stop};
 
 use super::{
-    Decoder, Draft, Prompt, append, arguments_text, compact, list, mark_for_cache, non_empty,
+    Decoder, PartialTurn, Prompt, append, arguments_text, compact, list, mark_for_cache, non_empty,
     number, set, text,
 };
 use crate::failure::Failure;
@@ -52,7 +52,7 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
     body
 }
 
-pub(super) fn mend(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
+pub(super) fn work_around(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
     if complaint.contains("max_completion_tokens")
         && let Some(limit) = body.shift_remove("max_tokens")
     {
@@ -95,9 +95,9 @@ fn assistant(prompt: &Prompt<'_>, message: &Message) -> Value {
 }
 
 #[derive(Default)]
-pub(super) struct Reply {
+pub(super) struct ChatDecoder {
     has_choice: bool,
-    calls: Vec<Call>,
+    calls: Vec<PartialCall>,
     refusal: String,
     // Reasoning goes back under the name that it came with, which differs from server to server.
     reasoning: Option<String>,
@@ -110,7 +110,7 @@ pub(super) struct Reply {
 }
 
 #[derive(Default)]
-struct Call {
+struct PartialCall {
     index: Option<u64>,
     id: Value,
     name: Value,
@@ -118,11 +118,11 @@ struct Call {
     extra_content: Value,
 }
 
-impl Decoder for Reply {
-    fn event(&mut self, event: &Value, draft: &mut Draft) -> Result<(), Failure> {
+impl Decoder for ChatDecoder {
+    fn event(&mut self, event: &Value, turn: &mut PartialTurn) -> Result<(), Failure> {
         let choice = &event["choices"][0];
         if choice["message"].is_object() && choice["delta"].is_null() {
-            return self.whole(event, draft);
+            return self.whole(event, turn);
         }
         for fragment in list(&choice["delta"]["tool_calls"]) {
             match self.continued_by(fragment) {
@@ -130,31 +130,31 @@ impl Decoder for Reply {
                 None => self.begin_call(fragment),
             }
         }
-        self.read(event, &choice["delta"], draft)
+        self.read(event, &choice["delta"], turn)
     }
 
-    fn whole(&mut self, reply: &Value, draft: &mut Draft) -> Result<(), Failure> {
+    fn whole(&mut self, reply: &Value, turn: &mut PartialTurn) -> Result<(), Failure> {
         let message = &reply["choices"][0]["message"];
         for call in list(&message["tool_calls"]) {
             self.begin_call(call);
         }
-        self.read(reply, message, draft)?;
-        self.done(draft);
+        self.read(reply, message, turn)?;
+        self.done(turn);
         Ok(())
     }
 
     /// Some servers never give a finish reason.
-    fn done(&mut self, draft: &mut Draft) {
+    fn done(&mut self, turn: &mut PartialTurn) {
         if self.has_choice {
-            draft.stop.get_or_insert(Stop::Complete);
+            turn.stop.get_or_insert(Stop::Complete);
         }
     }
 
-    fn finish(&mut self, draft: &mut Draft) -> Result<(), Failure> {
-        draft.refuse(&self.refusal);
+    fn finish(&mut self, turn: &mut PartialTurn) -> Result<(), Failure> {
+        turn.refuse(&self.refusal);
         let mut extras = Vec::new();
         for call in self.calls.drain(..) {
-            draft.call(&call.id, &call.name, call.arguments);
+            turn.call(&call.id, &call.name, call.arguments);
             extras.push(call.extra_content);
         }
         let has_details = !self.reasoning_details.is_empty();
@@ -168,23 +168,28 @@ impl Decoder for Reply {
             "parts": (!self.parts.is_empty()).then_some(&self.parts),
             "calls": extras.iter().any(|extra| !extra.is_null()).then_some(&extras),
         }));
-        draft.native = (native != json!({})).then_some(native);
+        turn.native = (native != json!({})).then_some(native);
         Ok(())
     }
 }
 
-impl Reply {
+impl ChatDecoder {
     /// All but the calls. `message` is a whole one, or a stream's next piece of one.
-    fn read(&mut self, reply: &Value, message: &Value, draft: &mut Draft) -> Result<(), Failure> {
+    fn read(
+        &mut self,
+        reply: &Value,
+        message: &Value,
+        turn: &mut PartialTurn,
+    ) -> Result<(), Failure> {
         let places = [&reply["usage"], &reply["x_groq"]["usage"]];
         if let Some(usage) = places.into_iter().find(|usage| usage.is_object()) {
-            count(usage, draft);
+            count(usage, turn);
         }
         self.has_choice |= message.is_object();
-        draft.is_from_ollama |= reply["system_fingerprint"] == "fp_ollama";
-        draft.write(text(&message["content"]));
+        turn.is_from_ollama |= reply["system_fingerprint"] == "fp_ollama";
+        turn.write(text(&message["content"]));
         for part in list(&message["content"]) {
-            self.read_part(part, draft);
+            self.read_part(part, turn);
         }
         self.refusal.push_str(text(&message["refusal"]));
         for (key, kept) in [
@@ -208,23 +213,23 @@ impl Reply {
         }
         match text(&choice["finish_reason"]) {
             "" => {}
-            "stop" | "tool_calls" | "function_call" => draft.stop = Some(Stop::Complete),
-            "length" | "model_length" | "max_tokens" => draft.stop = Some(Stop::Length),
-            "content_filter" => draft.stop = Some(Stop::Safety),
+            "stop" | "tool_calls" | "function_call" => turn.stop = Some(Stop::Complete),
+            "length" | "model_length" | "max_tokens" => turn.stop = Some(Stop::Length),
+            "content_filter" => turn.stop = Some(Stop::Safety),
             reason @ ("error" | "abort" | "insufficient_system_resource") => {
                 let reason = format!("the finish reason is `{reason}`");
                 return Err(Failure::abandoned(reason));
             }
-            reason => draft.stop_because(Stop::Complete, reason, &Value::Null),
+            reason => turn.stop_because(Stop::Complete, reason, &Value::Null),
         }
         Ok(())
     }
 
-    fn read_part(&mut self, part: &Value, draft: &mut Draft) {
+    fn read_part(&mut self, part: &Value, turn: &mut PartialTurn) {
         let last = self.parts.last_mut();
         let earlier = last.and_then(|last| last.get_mut("thinking"));
         match (text(&part["type"]), earlier) {
-            ("text", _) => draft.write(text(&part["text"])),
+            ("text", _) => turn.write(text(&part["text"])),
             ("refusal", _) => self.refusal.push_str(text(&part["refusal"])),
             ("thinking", Some(Value::Array(thoughts))) => {
                 thoughts.extend_from_slice(list(&part["thinking"]))
@@ -253,20 +258,20 @@ impl Reply {
     }
 
     fn begin_call(&mut self, fragment: &Value) {
-        let mut call = Call {
+        let mut call = PartialCall {
             index: fragment["index"].as_u64(),
-            ..Call::default()
+            ..PartialCall::default()
         };
         call.extend(fragment);
         self.calls.push(call);
     }
 
     /// The index alone does not tell: some servers leave it out, or give every call index 0.
-    fn continued_by(&mut self, fragment: &Value) -> Option<&mut Call> {
+    fn continued_by(&mut self, fragment: &Value) -> Option<&mut PartialCall> {
         let index = fragment["index"].as_u64();
         let id = non_empty(text(&fragment["id"]));
-        let at_index = |call: &Call| index.is_none() || call.index == index;
-        let has_id = |call: &Call| at_index(call) && id.is_some_and(|id| call.id == id);
+        let at_index = |call: &PartialCall| index.is_none() || call.index == index;
+        let has_id = |call: &PartialCall| at_index(call) && id.is_some_and(|id| call.id == id);
         let position = self.calls.iter().rposition(has_id);
         let position = position.or_else(|| self.calls.iter().rposition(at_index))?;
         let call = self.calls.get_mut(position)?;
@@ -283,7 +288,7 @@ impl Reply {
     }
 }
 
-impl Call {
+impl PartialCall {
     fn extend(&mut self, fragment: &Value) {
         let function = &fragment["function"];
         if text(&self.id).is_empty() {
@@ -300,7 +305,7 @@ impl Call {
     }
 }
 
-fn count(usage: &Value, draft: &mut Draft) {
+fn count(usage: &Value, turn: &mut PartialTurn) {
     let prompt = number(&usage["prompt_tokens"]);
     let stated = number(&usage["completion_tokens"]);
     // Gemini and xAI count reasoning in the total only.
@@ -310,5 +315,5 @@ fn count(usage: &Value, draft: &mut Draft) {
     let cache = &usage["prompt_tokens_details"];
     let cached = number(&cache["cached_tokens"]).max(number(&usage["prompt_cache_hit_tokens"]));
     let written = number(&cache["cache_write_tokens"]);
-    draft.count(prompt, completion, [cached, written, thinking]);
+    turn.count(prompt, completion, [cached, written, thinking]);
 }

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use toolmill_trace::{Message, Role, Stop};
 
 use super::{
-    Decoder, Draft, Prompt, add_turn, append, arguments_text, compact, list, non_empty, number,
-    set, text, with_explanation,
+    Decoder, PartialTurn, Prompt, add_turn, append, arguments_text, compact, list, non_empty,
+    number, set, text, with_explanation,
 };
 use crate::failure::Failure;
 
@@ -103,32 +103,32 @@ fn model_parts(prompt: &Prompt<'_>, message: &Message) -> Vec<Value> {
 }
 
 #[derive(Default)]
-pub(super) struct Reply {
+pub(super) struct GeminiDecoder {
     parts: Vec<Value>,
 }
 
-impl Decoder for Reply {
-    fn event(&mut self, event: &Value, draft: &mut Draft) -> Result<(), Failure> {
-        count(&event["usageMetadata"], draft);
+impl Decoder for GeminiDecoder {
+    fn event(&mut self, event: &Value, turn: &mut PartialTurn) -> Result<(), Failure> {
+        count(&event["usageMetadata"], turn);
         let feedback = &event["promptFeedback"];
         if let Some(reason) = feedback["blockReason"].as_str() {
-            draft.stop_because(Stop::Safety, reason, &feedback["blockReasonMessage"]);
+            turn.stop_because(Stop::Safety, reason, &feedback["blockReasonMessage"]);
         }
         let candidate = &event["candidates"][0];
         for part in list(&candidate["content"]["parts"]) {
             if part["thought"] != true {
-                draft.write(text(&part["text"]));
+                turn.write(text(&part["text"]));
             }
             self.keep(part);
         }
         let explanation = &candidate["finishMessage"];
         match text(&candidate["finishReason"]) {
             "" | "FINISH_REASON_UNSPECIFIED" => {}
-            "STOP" => draft.stop = Some(Stop::Complete),
-            "MAX_TOKENS" | "CONTINUATION" => draft.stop = Some(Stop::Length),
+            "STOP" => turn.stop = Some(Stop::Complete),
+            "MAX_TOKENS" | "CONTINUATION" => turn.stop = Some(Stop::Length),
             reason @ ("SAFETY" | "RECITATION" | "BLOCKLIST" | "PROHIBITED_CONTENT" | "SPII"
             | "MODEL_ARMOR" | "IMAGE_SAFETY") => {
-                draft.stop_because(Stop::Safety, reason, explanation)
+                turn.stop_because(Stop::Safety, reason, explanation)
             }
             reason => {
                 let reason = with_explanation(reason, explanation);
@@ -138,27 +138,27 @@ impl Decoder for Reply {
         Ok(())
     }
 
-    fn whole(&mut self, reply: &Value, draft: &mut Draft) -> Result<(), Failure> {
-        self.event(reply, draft)?;
+    fn whole(&mut self, reply: &Value, turn: &mut PartialTurn) -> Result<(), Failure> {
+        self.event(reply, turn)?;
         if reply["candidates"][0]["content"].is_object() {
-            draft.stop.get_or_insert(Stop::Complete);
+            turn.stop.get_or_insert(Stop::Complete);
         }
         Ok(())
     }
 
-    fn finish(&mut self, draft: &mut Draft) -> Result<(), Failure> {
+    fn finish(&mut self, turn: &mut PartialTurn) -> Result<(), Failure> {
         let calls = self.parts.iter().map(|part| &part["functionCall"]);
         for call in calls.filter(|call| call.is_object()) {
-            draft.call(&call["id"], &call["name"], arguments_text(&call["args"]));
+            turn.call(&call["id"], &call["name"], arguments_text(&call["args"]));
         }
         if !self.parts.iter().all(is_unsigned_text) {
-            draft.native = Some(std::mem::take(&mut self.parts).into());
+            turn.native = Some(std::mem::take(&mut self.parts).into());
         }
         Ok(())
     }
 }
 
-impl Reply {
+impl GeminiDecoder {
     /// Joins a stream's pieces of text. A signature must go back on the very part that it came with.
     fn keep(&mut self, part: &Value) {
         match self.parts.last_mut() {
@@ -177,13 +177,13 @@ fn is_unsigned_text(part: &Value) -> bool {
 }
 
 /// Every event restates the totals, and the prompt's may shrink, so the last one counts.
-fn count(usage: &Value, draft: &mut Draft) {
+fn count(usage: &Value, turn: &mut PartialTurn) {
     let field = |key: &str| number(&usage[key]);
     let prompt = field("promptTokenCount").saturating_add(field("toolUsePromptTokenCount"));
     let thinking = field("thoughtsTokenCount");
     let completion = field("candidatesTokenCount").saturating_add(thinking);
     if prompt > 0 || completion > 0 {
         let cached = field("cachedContentTokenCount");
-        draft.count(prompt, completion, [cached, 0, thinking]);
+        turn.count(prompt, completion, [cached, 0, thinking]);
     }
 }

@@ -3,7 +3,9 @@
 use serde_json::{Map, Value, json};
 use toolmill_trace::{Message, Role, Stop};
 
-use super::{Decoder, Draft, Prompt, arguments_text, compact, list, non_empty, number, set, text};
+use super::{
+    Decoder, PartialTurn, Prompt, arguments_text, compact, list, non_empty, number, set, text,
+};
 use crate::failure::Failure;
 use crate::family::{Version, version};
 use crate::schema;
@@ -61,7 +63,7 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
     }))
 }
 
-pub(super) fn mend(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
+pub(super) fn work_around(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
     let complaint = complaint.to_lowercase();
     let names_it = complaint.contains("encrypted content is not supported")
         || complaint.contains("reasoning.encrypted_content");
@@ -103,19 +105,19 @@ fn assistant(prompt: &Prompt<'_>, message: &Message) -> Vec<Value> {
 }
 
 #[derive(Default)]
-pub(super) struct Reply {
+pub(super) struct ResponsesDecoder {
     /// Finished items with their positions, since they may finish out of order.
     items: Vec<(u64, Value)>,
     /// Whether the message that is being streamed is commentary.
     is_commenting: bool,
 }
 
-impl Decoder for Reply {
-    fn event(&mut self, event: &Value, draft: &mut Draft) -> Result<(), Failure> {
+impl Decoder for ResponsesDecoder {
+    fn event(&mut self, event: &Value, turn: &mut PartialTurn) -> Result<(), Failure> {
         match text(&event["type"]) {
             "response.output_item.added" => self.is_commenting = is_commentary(&event["item"]),
             "response.output_text.delta" if !self.is_commenting => {
-                draft.write(text(&event["delta"]))
+                turn.write(text(&event["delta"]))
             }
             "response.output_item.done" => {
                 self.items
@@ -125,23 +127,23 @@ impl Decoder for Reply {
                 let response = &event["response"];
                 let status = response["status"].as_str();
                 let status = status.or(kind.strip_prefix("response."));
-                draft.is_closed = true;
-                return self.end(response, status.unwrap_or_default(), draft);
+                turn.is_closed = true;
+                return self.end(response, status.unwrap_or_default(), turn);
             }
             _ => {}
         }
         Ok(())
     }
 
-    fn whole(&mut self, reply: &Value, draft: &mut Draft) -> Result<(), Failure> {
+    fn whole(&mut self, reply: &Value, turn: &mut PartialTurn) -> Result<(), Failure> {
         if !reply["output"].is_array() {
             return Ok(());
         }
         let status = reply["status"].as_str().unwrap_or("completed");
-        self.end(reply, status, draft)
+        self.end(reply, status, turn)
     }
 
-    fn finish(&mut self, draft: &mut Draft) -> Result<(), Failure> {
+    fn finish(&mut self, turn: &mut PartialTurn) -> Result<(), Failure> {
         self.items.sort_by_key(|(position, _)| *position);
         let items: Vec<Value> = self.items.drain(..).map(|(_, item)| item).collect();
         let mut answer = String::new();
@@ -157,23 +159,23 @@ impl Decoder for Reply {
                         if !(has_answer && is_commentary(item)) {
                             answer.push_str(text(&part["text"]));
                         }
-                        draft.refuse(text(&part["refusal"]));
+                        turn.refuse(text(&part["refusal"]));
                     }
                 }
                 "function_call" => {
                     let arguments = arguments_text(&item["arguments"]);
-                    draft.call(&item["call_id"], &item["name"], arguments);
+                    turn.call(&item["call_id"], &item["name"], arguments);
                 }
                 _ => is_plain = false,
             }
         }
         // Some servers send only deltas, and some only items.
-        match answer.strip_prefix(&draft.text) {
-            Some(rest) => draft.write(rest),
+        match answer.strip_prefix(&turn.text) {
+            Some(rest) => turn.write(rest),
             None if answer.is_empty() => {}
-            None => draft.text = answer,
+            None => turn.text = answer,
         }
-        draft.native = (!is_plain).then(|| items.into());
+        turn.native = (!is_plain).then(|| items.into());
         Ok(())
     }
 }
@@ -182,8 +184,13 @@ fn is_commentary(item: &Value) -> bool {
     item["phase"] == "commentary"
 }
 
-impl Reply {
-    fn end(&mut self, response: &Value, status: &str, draft: &mut Draft) -> Result<(), Failure> {
+impl ResponsesDecoder {
+    fn end(
+        &mut self,
+        response: &Value,
+        status: &str,
+        turn: &mut PartialTurn,
+    ) -> Result<(), Failure> {
         let usage = &response["usage"];
         let cache = &usage["input_tokens_details"];
         let prompt = number(&usage["input_tokens"]);
@@ -191,17 +198,17 @@ impl Reply {
         let cached = number(&cache["cached_tokens"]);
         let written = number(&cache["cache_write_tokens"]);
         let thinking = number(&usage["output_tokens_details"]["reasoning_tokens"]);
-        draft.count(prompt, completion, [cached, written, thinking]);
+        turn.count(prompt, completion, [cached, written, thinking]);
         let output = list(&response["output"]);
         if output.len() > self.items.len() {
             self.items = (0..).zip(output.iter().cloned()).collect();
         }
         match (status, text(&response["incomplete_details"]["reason"])) {
             _ if response["error"].is_object() => return Err(Failure::reported(response)),
-            ("completed", _) => draft.stop = Some(Stop::Complete),
-            ("incomplete", "content_filter") => draft.stop = Some(Stop::Safety),
-            ("incomplete", "max_output_tokens" | "") => draft.stop = Some(Stop::Length),
-            ("incomplete", reason) => draft.stop_because(Stop::Length, reason, &Value::Null),
+            ("completed", _) => turn.stop = Some(Stop::Complete),
+            ("incomplete", "content_filter") => turn.stop = Some(Stop::Safety),
+            ("incomplete", "max_output_tokens" | "") => turn.stop = Some(Stop::Length),
+            ("incomplete", reason) => turn.stop_because(Stop::Length, reason, &Value::Null),
             _ => return Err(Failure::abandoned(format!("the status is `{status}`"))),
         }
         Ok(())

@@ -13,7 +13,7 @@ use toolmill_trace::{CallRequest, Message, Usage};
 use toolmill_transport::Transport;
 
 use crate::mock::{Answer, Mock, Received};
-use crate::wire::Turn;
+use crate::wire::WireTurn;
 
 pub const KEY: &str = "sk-test-0123456789abcdef";
 
@@ -150,7 +150,7 @@ impl Client {
         self.endpoint.format
     }
 
-    pub fn answer(&self, turn: &Turn) -> Answer {
+    pub fn answer(&self, turn: &WireTurn) -> Answer {
         Answer::ok(turn.body(self.format(), self.endpoint.stream))
     }
 
@@ -186,13 +186,13 @@ impl Client {
         outcome
     }
 
-    pub async fn receive(&mut self, turn: &Turn<'_>) -> Outcome {
+    pub async fn receive(&mut self, turn: &WireTurn<'_>) -> Outcome {
         self.ask([self.answer(turn)]).await
     }
 
     /// The body of the next request.
     pub async fn sent(&mut self) -> Value {
-        self.receive(&Turn::text("Fine."))
+        self.receive(&WireTurn::text("Fine."))
             .await
             .requests
             .remove(0)

@@ -5,7 +5,7 @@ use toolmill_provider::Format;
 
 use crate::client::{Client, FORMATS, KEY, assert_has};
 use crate::mock::{Answer, Ending, Mock};
-use crate::wire::{Turn, sse};
+use crate::wire::{WireTurn, sse};
 
 #[tokio::test]
 async fn a_rejected_key_names_its_variable_and_is_not_shown() {
@@ -59,7 +59,7 @@ async fn a_missing_key_names_where_to_set_it() {
 async fn a_key_with_a_line_break_inside_is_not_sent() {
     let mut client = Client::new(Format::Anthropic);
     client.endpoint.api_key = Some(format!("{KEY}\nmore"));
-    let outcome = client.receive(&Turn::text("Hi")).await;
+    let outcome = client.receive(&WireTurn::text("Hi")).await;
     assert_has(&outcome.error().message, "holds a line break");
     assert!(!outcome.error().message.contains(KEY));
     assert_eq!(outcome.requests.len(), 0);
@@ -98,7 +98,7 @@ async fn secrets_reach_no_error_and_no_note() {
 async fn the_key_does_not_follow_a_redirect_to_another_origin() {
     for format in FORMATS {
         let mut client = Client::new(format);
-        let other = Mock::start([client.answer(&Turn::text("Hi"))]);
+        let other = Mock::start([client.answer(&WireTurn::text("Hi"))]);
         let outcome = client
             .ask([Answer::new(307, "").header("location", other.url.as_str())])
             .await;
@@ -120,7 +120,7 @@ async fn a_wrong_address_or_format_is_told_as_such() {
         for answer in [
             Answer::new(404, "404 page not found"),
             Answer::ok("<html>Sign in</html>"),
-            Answer::ok(Turn::text("Hi").body(other, false)),
+            Answer::ok(WireTurn::text("Hi").body(other, false)),
             Answer::ok(format!("{}{}", "[".repeat(100_000), "]".repeat(100_000))),
         ] {
             let outcome = Client::new(format).ask([answer]).await;
@@ -134,6 +134,6 @@ async fn a_wrong_address_or_format_is_told_as_such() {
 async fn a_reply_over_the_size_limit_is_refused() {
     let mut client = Client::new(Format::OpenAiChat);
     client.endpoint.max_bytes = 100;
-    let outcome = client.receive(&Turn::full()).await;
+    let outcome = client.receive(&WireTurn::full()).await;
     assert_has(&outcome.error().message, "`limits.response_size`");
 }

@@ -6,7 +6,7 @@ use toolmill_trace::Message;
 
 use crate::client::{Client, FORMATS, assert_has, call, clients};
 use crate::mock::Answer;
-use crate::wire::{SIGNATURE, THOUGHT, Turn, chat_stream, sse};
+use crate::wire::{SIGNATURE, THOUGHT, WireTurn, chat_stream, sse};
 
 /// What the next request holds after the first question.
 async fn history(client: &mut Client) -> Vec<Value> {
@@ -20,7 +20,7 @@ async fn history(client: &mut Client) -> Vec<Value> {
 
 #[tokio::test]
 async fn a_turn_goes_back_unchanged_and_each_call_gets_its_own_result() {
-    let turn = Turn::full();
+    let turn = WireTurn::full();
     for mut client in clients() {
         client.sampling.skips_cache = true;
         let first = client.receive(&turn).await;
@@ -59,7 +59,7 @@ async fn a_turn_goes_back_unchanged_and_each_call_gets_its_own_result() {
 #[tokio::test]
 async fn reasoning_goes_to_no_other_provider_but_text_and_calls_do() {
     for from in FORMATS {
-        let first = Client::new(from).receive(&Turn::full()).await;
+        let first = Client::new(from).receive(&WireTurn::full()).await;
         for to in FORMATS {
             let mut client = Client::new(to);
             if to == from {
@@ -71,7 +71,7 @@ async fn reasoning_goes_to_no_other_provider_but_text_and_calls_do() {
                 !sent.contains(SIGNATURE) && !sent.contains(THOUGHT),
                 "{sent}"
             );
-            for kept in [Turn::full().text, "Tromsø", "東京", "Snow", "Rain"] {
+            for kept in [WireTurn::full().text, "Tromsø", "東京", "Snow", "Rain"] {
                 assert_has(&sent, kept);
             }
             let stand_ins = sent.matches("skip_thought_signature_validator").count();
@@ -105,9 +105,9 @@ async fn malformed_arguments_are_handed_over_as_written_and_resent_as_valid_json
     ] {
         let mut client = Client::new(format);
         let first = client
-            .receive(&Turn {
+            .receive(&WireTurn {
                 thinks: true,
-                ..Turn::call("weather", broken)
+                ..WireTurn::call("weather", broken)
             })
             .await;
         assert_eq!(
@@ -125,7 +125,7 @@ async fn malformed_arguments_are_handed_over_as_written_and_resent_as_valid_json
 async fn long_numbers_keep_every_digit() {
     let arguments = r#"{"id":123456789012345678901234567890}"#;
     for mut client in clients() {
-        let first = client.receive(&Turn::call("order", arguments)).await;
+        let first = client.receive(&WireTurn::call("order", arguments)).await;
         assert_eq!(first.reply().message.tool_calls[0].arguments, arguments);
         client.go_on(first.reply(), &["Found"]);
         assert_has(

@@ -11,7 +11,7 @@ use toolmill_trace::CallRequest;
 
 use crate::client::{Client, FORMATS, Outcome, call};
 use crate::mock::Answer;
-use crate::wire::{Turn, USAGE};
+use crate::wire::{USAGE, WireTurn};
 
 #[derive(Debug)]
 struct Sent {
@@ -45,7 +45,7 @@ fn sent() -> impl Strategy<Value = Sent> {
 impl Sent {
     fn body(&self) -> Vec<u8> {
         let calls = self.arguments.iter().enumerate();
-        let turn = Turn {
+        let turn = WireTurn {
             text: &self.text,
             calls: calls
                 .map(|(index, it)| call(&format!("c{index}"), "weather", &it.to_string()))

@@ -6,11 +6,11 @@ use toolmill_trace::{Stop, Usage};
 
 use crate::client::{Client, assert_has, call, clients};
 use crate::mock::Answer;
-use crate::wire::{Turn, USAGE, chat_stream, sse};
+use crate::wire::{USAGE, WireTurn, chat_stream, sse};
 
 #[tokio::test]
 async fn text_calls_and_tokens_are_read_whole_and_byte_by_byte() {
-    let turn = Turn::full();
+    let turn = WireTurn::full();
     for mut client in clients() {
         for bytewise in [false, true] {
             let outcome = client.ask([client.answer(&turn).bytewise(bytewise)]).await;
@@ -36,7 +36,7 @@ async fn text_calls_and_tokens_are_read_whole_and_byte_by_byte() {
 #[tokio::test]
 async fn a_call_with_no_arguments_gets_an_empty_object() {
     for mut client in clients() {
-        let outcome = client.receive(&Turn::call("now", "")).await;
+        let outcome = client.receive(&WireTurn::call("now", "")).await;
         assert_eq!(outcome.reply().message.tool_calls[0].arguments, "{}");
     }
 }
@@ -58,7 +58,7 @@ async fn tokens_written_to_the_cache_are_counted_once() {
             json!({"input_tokens": 25, "cache_read_input_tokens": 60, "cache_creation_input_tokens": 15, "output_tokens": 30}),
         ),
     ] {
-        let mut body = Turn::text("Hi").written(format).0;
+        let mut body = WireTurn::text("Hi").written(format).0;
         body["usage"] = usage;
         let outcome = Client::new(format).ask([Answer::json(200, body)]).await;
         let expected = Usage {
@@ -178,7 +178,7 @@ async fn values_of_the_wrong_type_cause_no_panic() {
     }
 
     for mut client in clients() {
-        let (whole, events) = Turn::full().written(client.format());
+        let (whole, events) = WireTurn::full().written(client.format());
         let original = if client.endpoint.stream {
             events.into()
         } else {

@@ -5,7 +5,7 @@ use toolmill_provider::{Format, Sampling};
 
 use crate::client::{Client, KEY, city_schema, clients, tool};
 use crate::mock::Mock;
-use crate::wire::Turn;
+use crate::wire::WireTurn;
 
 #[tokio::test]
 async fn each_format_has_its_path_and_key_header() {
@@ -22,7 +22,11 @@ async fn each_format_has_its_path_and_key_header() {
             (Format::Gemini, false) => ("models/m1:generateContent", "x-goog-api-key", ""),
         };
         client.endpoint.api_key = Some(format!("{KEY}\n"));
-        let request = client.receive(&Turn::text("Hi")).await.requests.remove(0);
+        let request = client
+            .receive(&WireTurn::text("Hi"))
+            .await
+            .requests
+            .remove(0);
         assert_eq!(request.target, format!("/v1/{target}"));
         assert_eq!(request.header(header), [format!("{scheme}{KEY}")]);
         assert_eq!(request.header("content-type"), ["application/json"]);
@@ -34,7 +38,7 @@ async fn each_format_has_its_path_and_key_header() {
 #[tokio::test]
 async fn the_base_url_keeps_its_query_and_custom_headers_win() {
     let mut client = Client::new(Format::Gemini);
-    let mock = Mock::start([client.answer(&Turn::text("Hi"))]);
+    let mock = Mock::start([client.answer(&WireTurn::text("Hi"))]);
     client.endpoint.base_url = format!("{}/?tenant=7", mock.url).parse().unwrap();
     client
         .endpoint

@@ -7,7 +7,7 @@ use toolmill_provider::Format;
 
 use crate::client::{Client, FORMATS, Outcome, assert_has, city_schema, tool};
 use crate::mock::{Answer, Ending};
-use crate::wire::{SIGNATURE, Turn, USAGE, sse};
+use crate::wire::{SIGNATURE, USAGE, WireTurn, sse};
 
 fn busy(status: u16) -> Answer {
     Answer::json(status, json!({"error": {"message": "Busy"}})).header("retry-after", "0")
@@ -22,7 +22,7 @@ async fn after(format: Format, failure: Answer) -> Outcome {
     let mut client = Client::new(format);
     client.endpoint.retries = 3;
     client
-        .ask([failure, client.answer(&Turn::text("Sunny."))])
+        .ask([failure, client.answer(&WireTurn::text("Sunny."))])
         .await
 }
 
@@ -167,7 +167,7 @@ async fn a_bad_key_or_request_is_not_retried() {
 
 #[tokio::test]
 async fn a_stream_that_fails_before_any_text_is_retried_and_its_calls_dropped() {
-    let begun = Turn::call("send_mail", "{}").unfinished(Format::Anthropic);
+    let begun = WireTurn::call("send_mail", "{}").unfinished(Format::Anthropic);
     let overload = sse(&[json!({"type": "error", "error": {"type": "overloaded_error"}})]);
     for failure in [
         Answer::ok(begun.clone()),
@@ -185,7 +185,11 @@ async fn a_stream_that_fails_before_any_text_is_retried_and_its_calls_dropped() 
 #[tokio::test]
 async fn a_stream_that_fails_after_text_is_not_retried() {
     for format in FORMATS {
-        let outcome = after(format, Answer::ok(Turn::text("Rainy.").unfinished(format))).await;
+        let outcome = after(
+            format,
+            Answer::ok(WireTurn::text("Rainy.").unfinished(format)),
+        )
+        .await;
         assert!(outcome.error().transient);
         assert_eq!(outcome.heard.pieces.concat(), "Rainy.");
         assert_eq!(outcome.requests.len(), 1);
@@ -246,13 +250,13 @@ async fn reasoning_that_its_provider_no_longer_accepts_is_left_out() {
         ),
     ] {
         let mut client = Client::new(format);
-        let first = client.receive(&Turn::full()).await;
+        let first = client.receive(&WireTurn::full()).await;
         client.go_on(first.reply(), &["Snow", "Rain"]);
         let body = resent(&mut client, complaint).await.to_string();
         for gone in [SIGNATURE, "thinking", "rs_1", "msg_1", "fc_c1"] {
             assert!(!body.contains(gone), "{gone} is in {body}");
         }
-        for kept in [Turn::full().text, "Tromsø", "Rain"] {
+        for kept in [WireTurn::full().text, "Tromsø", "Rain"] {
             assert_has(&body, kept);
         }
     }

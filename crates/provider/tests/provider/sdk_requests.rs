@@ -5,7 +5,7 @@ use toolmill_provider::{Format, Sampling};
 use toolmill_trace::Message;
 
 use crate::client::{Client, city_schema, clients, tool};
-use crate::wire::Turn;
+use crate::wire::WireTurn;
 
 #[tokio::test]
 #[ignore = "writes to the file $TM_PROVIDER_REQUESTS"]
@@ -31,9 +31,9 @@ async fn requests_of_a_tool_conversation_are_written_for_the_sdks() {
             output_schema: Some(city_schema()),
         };
         // OpenAI's own Chat replies hold no reasoning, so its SDK has no field to return it in.
-        let turn = Turn {
+        let turn = WireTurn {
             thinks: format != Format::OpenAiChat,
-            ..Turn::full()
+            ..WireTurn::full()
         };
         let first = client.receive(&turn).await;
         keep("first turn", first.requests[0].body.clone());
@@ -47,7 +47,7 @@ async fn requests_of_a_tool_conversation_are_written_for_the_sdks() {
         };
         client.messages.truncate(1);
         client.go_on(
-            Client::new(other).receive(&Turn::full()).await.reply(),
+            Client::new(other).receive(&WireTurn::full()).await.reply(),
             &["Snow", "Rain"],
         );
         client.messages.extend([

@@ -6,7 +6,7 @@ use toolmill_trace::Stop;
 
 use crate::client::{Client, assert_has, clients};
 use crate::mock::Answer;
-use crate::wire::{Turn, USAGE, chat_stream};
+use crate::wire::{USAGE, WireTurn, chat_stream};
 
 #[tokio::test]
 async fn a_turn_that_was_stopped_keeps_its_text_and_tokens_but_no_calls() {
@@ -27,9 +27,9 @@ async fn a_turn_that_was_stopped_keeps_its_text_and_tokens_but_no_calls() {
     for mut client in clients() {
         let format = client.format();
         for &(_, reason, stop) in cases.iter().filter(|case| case.0 == format) {
-            let turn = Turn {
+            let turn = WireTurn {
                 reason: Some(reason),
-                ..Turn::full()
+                ..WireTurn::full()
             };
             let outcome = client.receive(&turn).await;
             let reply = outcome.reply();
@@ -59,9 +59,9 @@ async fn a_turn_that_the_provider_gave_up_on_is_an_error_with_its_tokens() {
         let mut client = Client::new(format);
         client.endpoint.stream = false;
         let outcome = client
-            .receive(&Turn {
+            .receive(&WireTurn {
                 reason: Some(reason),
-                ..Turn::full()
+                ..WireTurn::full()
             })
             .await;
         assert_has(&outcome.error().message, words);
@@ -72,9 +72,9 @@ async fn a_turn_that_the_provider_gave_up_on_is_an_error_with_its_tokens() {
 #[tokio::test]
 async fn an_unknown_reason_is_noted() {
     for format in [OpenAiChat, Anthropic] {
-        let turn = Turn {
+        let turn = WireTurn {
             reason: Some("eos"),
-            ..Turn::text("Hi")
+            ..WireTurn::text("Hi")
         };
         let outcome = Client::new(format).receive(&turn).await;
         assert_eq!(outcome.reply().stop, Stop::Complete);
@@ -116,7 +116,7 @@ async fn a_response_that_used_up_its_limit_was_cut_off() {
         let mut client = Client::new(OpenAiResponses);
         client.sampling.max_output_tokens = Some(limit);
         assert_eq!(
-            client.receive(&Turn::full()).await.reply().stop,
+            client.receive(&WireTurn::full()).await.reply().stop,
             stop,
             "{limit}"
         );

@@ -9,12 +9,12 @@ use toolmill_transport::{Purpose, Request, Retries, Rules, Timeout, Transport};
 
 use crate::client::{Client, Ear, FORMATS, assert_has, clients};
 use crate::mock::{Answer, Ending, Mock};
-use crate::wire::{Turn, USAGE, sse};
+use crate::wire::{USAGE, WireTurn, sse};
 
 /// Every byte-by-byte test rests on this: a decoder is fed what `StreamingResponse::chunk` gives.
 #[tokio::test]
 async fn a_bytewise_answer_is_read_one_byte_at_a_time() {
-    let body = Turn::full().body(Format::Anthropic, true);
+    let body = WireTurn::full().body(Format::Anthropic, true);
     let mock = Mock::start([Answer::ok(body.clone()).bytewise(true)]);
     let rules = Rules {
         purpose: Purpose::Model,
@@ -36,7 +36,7 @@ async fn a_bytewise_answer_is_read_one_byte_at_a_time() {
 
 #[tokio::test]
 async fn servers_may_frame_a_reply_loosely() {
-    let turn = Turn::full();
+    let turn = WireTurn::full();
     for format in FORMATS {
         let (stream, whole) = (turn.body(format, true), turn.body(format, false));
         for (case, body) in [
@@ -64,7 +64,7 @@ async fn servers_may_frame_a_reply_loosely() {
 
 #[tokio::test]
 async fn gemini_events_may_come_as_a_list() {
-    let events = Turn::text("Sunny.").written(Format::Gemini).1;
+    let events = WireTurn::text("Sunny.").written(Format::Gemini).1;
     let outcome = Client::new(Format::Gemini)
         .ask([Answer::json(200, events.into())])
         .await;
@@ -74,7 +74,7 @@ async fn gemini_events_may_come_as_a_list() {
 #[tokio::test]
 async fn an_empty_error_field_is_no_error() {
     for empty in [json!(null), json!(""), json!({})] {
-        let mut body = Turn::text("Sunny.").written(Format::OpenAiChat).0;
+        let mut body = WireTurn::text("Sunny.").written(Format::OpenAiChat).0;
         body["error"] = empty;
         let outcome = Client::new(Format::OpenAiChat)
             .ask([Answer::json(200, body)])
@@ -85,9 +85,9 @@ async fn an_empty_error_field_is_no_error() {
 
 #[tokio::test]
 async fn a_reply_cut_at_any_byte_fails_unless_its_turn_was_finished() {
-    let turn = Turn {
+    let turn = WireTurn {
         text: "é",
-        ..Turn::call("f", r#"{"a":1}"#)
+        ..WireTurn::call("f", r#"{"a":1}"#)
     };
     for mut client in clients() {
         let format = client.format();
@@ -118,7 +118,7 @@ async fn a_reply_cut_at_any_byte_fails_unless_its_turn_was_finished() {
 #[tokio::test]
 async fn a_connection_that_breaks_fails_the_call() {
     for format in FORMATS {
-        let answer = Answer::ok(Turn::full().unfinished(format)).ending(Ending::Broken);
+        let answer = Answer::ok(WireTurn::full().unfinished(format)).ending(Ending::Broken);
         let outcome = Client::new(format).ask([answer]).await;
         assert_has(&outcome.error().message, "broke off");
         assert!(outcome.error().transient);
@@ -161,7 +161,7 @@ async fn an_error_event_after_status_200_fails_the_call_and_keeps_its_tokens() {
             100,
         ),
     ] {
-        let body = Turn::full().unfinished(format) + &sse(&[event]) + "data: [DONE]\n\n";
+        let body = WireTurn::full().unfinished(format) + &sse(&[event]) + "data: [DONE]\n\n";
         let outcome = Client::new(format).ask([Answer::ok(body)]).await;
         let error = outcome.error();
         assert_has(&error.message, "is failing or overloaded: It fell over");
@@ -171,7 +171,7 @@ async fn an_error_event_after_status_200_fails_the_call_and_keeps_its_tokens() {
 
 #[tokio::test]
 async fn text_and_tokens_are_heard_before_a_call_is_cancelled() {
-    let stream = Turn::text("Sunny.").unfinished(Format::Anthropic);
+    let stream = WireTurn::text("Sunny.").unfinished(Format::Anthropic);
     let mock = Mock::start([Answer::ok(stream).ending(Ending::Stalled)]);
     let mut client = Client::new(Format::Anthropic);
     client.endpoint.base_url = mock.url.clone();
@@ -195,7 +195,9 @@ async fn a_finished_stream_need_not_be_closed() {
         Format::Anthropic,
     ] {
         let mut client = Client::new(format);
-        let answer = client.answer(&Turn::text("Sunny.")).ending(Ending::Stalled);
+        let answer = client
+            .answer(&WireTurn::text("Sunny."))
+            .ending(Ending::Stalled);
         assert_eq!(client.ask([answer]).await.reply().usage, USAGE);
     }
 }

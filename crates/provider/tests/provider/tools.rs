@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use toolmill_provider::{Format, tool_warnings};
 
 use crate::client::{Client, FORMATS, assert_has, city_schema, tool};
-use crate::wire::Turn;
+use crate::wire::WireTurn;
 
 /// The name and schema of each tool, as the model sees them.
 async fn offered(client: &mut Client) -> Vec<(String, Value)> {
@@ -87,7 +87,7 @@ async fn odd_names_become_distinct_ones_that_lead_back_to_their_tools() {
                 .all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c));
             assert!(fits && seen.len() <= longest, "{seen}");
             client.messages.truncate(1);
-            let first = client.receive(&Turn::call(seen, "{}")).await;
+            let first = client.receive(&WireTurn::call(seen, "{}")).await;
             assert_eq!(first.reply().message.tool_calls[0].name, *own);
             client.go_on(first.reply(), &["Done"]);
             let mentions = client
@@ -129,7 +129,7 @@ async fn anthropic_sees_argument_names_that_it_accepts() {
     let mut client = Client::new(Format::Anthropic);
     client.tools = vec![tool("t", schema("page[size]"))];
     let first = client
-        .receive(&Turn::call("t", r#"{"page_size_":5}"#))
+        .receive(&WireTurn::call("t", r#"{"page_size_":5}"#))
         .await;
     assert_eq!(
         first.reply().message.tool_calls[0].arguments,

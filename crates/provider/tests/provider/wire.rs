@@ -20,7 +20,7 @@ pub const USAGE: Usage = Usage {
 };
 
 #[derive(Default)]
-pub struct Turn<'a> {
+pub struct WireTurn<'a> {
     pub text: &'a str,
     pub calls: Vec<CallRequest>,
     pub thinks: bool,
@@ -55,7 +55,7 @@ fn object(call: &CallRequest) -> Value {
     call.parsed_arguments().unwrap_or_default().into()
 }
 
-impl<'a> Turn<'a> {
+impl<'a> WireTurn<'a> {
     pub fn text(text: &'a str) -> Self {
         Self {
             text,

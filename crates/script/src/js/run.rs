@@ -12,7 +12,7 @@ use super::{HOOK_FILE, crypto, evaluate, new_context, wrap};
 use crate::error::leaves_worker_healthy;
 use crate::json::too_large;
 use crate::limits::{MAX_LOG_BYTES, MAX_LOG_LINES, MAX_VALUE_BYTES};
-use crate::worker::{Link, Report, memory};
+use crate::worker::{ParentLink, WorkerMessage, memory};
 use crate::{Limits, ScriptError};
 
 const PRELUDE: &str = include_str!("prelude.js");
@@ -22,8 +22,8 @@ const NEVER_SETTLES: &str = "the hook waits for a promise that nothing will ever
 type Outcome = Result<Option<String>, ScriptError>;
 
 /// What the event loop shares with the functions that JavaScript calls.
-struct Job {
-    link: Rc<Link>,
+struct HookJob {
+    link: Rc<ParentLink>,
     body: String,
     limits: Limits,
     outcome: RefCell<Option<Outcome>>,
@@ -35,7 +35,7 @@ struct Job {
 }
 
 pub(crate) fn run(
-    link: &Rc<Link>,
+    link: &Rc<ParentLink>,
     body: String,
     parameters: &[String],
     inputs: String,
@@ -43,7 +43,7 @@ pub(crate) fn run(
 ) -> Outcome {
     let (runtime, context) = new_context()
         .map_err(|error| ScriptError::Worker(format!("could not start JavaScript: {error}")))?;
-    let job = Rc::new(Job {
+    let job = Rc::new(HookJob {
         link: link.clone(),
         body,
         limits,
@@ -76,7 +76,7 @@ pub(crate) fn run(
     outcome
 }
 
-impl Job {
+impl HookJob {
     fn watch(self: &Rc<Self>, runtime: &Runtime) {
         // To QuickJS, a limit of zero means none.
         let memory = usize::try_from(self.limits.memory).unwrap_or(usize::MAX);
@@ -128,7 +128,7 @@ impl Job {
         let job = self.clone();
         let request = move |ctx: Ctx<'js>, id: u32, kind: String, json: rquickjs::String<'js>| {
             job.link
-                .send(&Report::Call { id, kind }, &bounded(&ctx, &json)?);
+                .send(&WorkerMessage::Call { id, kind }, &bounded(&ctx, &json)?);
             job.unanswered.set(job.unanswered.get() + 1);
             rquickjs::Result::Ok(())
         };
@@ -140,7 +140,8 @@ impl Job {
         native.set("log", Function::new(ctx.clone(), log)?)?;
 
         let link = self.link.clone();
-        let draw = move |source: String, json: String| link.send(&Report::Draw(source), &json);
+        let draw =
+            move |source: String, json: String| link.send(&WorkerMessage::Draw(source), &json);
         native.set("draw", Function::new(ctx.clone(), draw)?)?;
 
         let job = self.clone();
@@ -191,7 +192,7 @@ impl Job {
                 "the rest of this hook's log is dropped: the limit is {MAX_LOG_LINES} lines or 1 MiB"
             );
         }
-        self.link.send(&Report::Log(line), "");
+        self.link.send(&WorkerMessage::Log(line), "");
     }
 
     fn track_rejection(&self, promise: &Value<'_>, reason: &Value<'_>, is_handled: bool) {

@@ -16,9 +16,9 @@ const FUEL_PER_VALUE: usize = 4;
 
 /// A number that would print differently as a MiniJinja number: `10.50`, or a huge integer.
 #[derive(Debug)]
-pub(super) struct Exact(Number);
+pub(super) struct ExactNumber(Number);
 
-impl Exact {
+impl ExactNumber {
     pub fn is_integer(&self) -> bool {
         !self.0.as_str().contains(['.', 'e', 'E'])
     }
@@ -28,7 +28,7 @@ impl Exact {
     }
 }
 
-impl Object for Exact {
+impl Object for ExactNumber {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
         ObjectRepr::Plain
     }
@@ -60,7 +60,7 @@ pub(super) fn from_number(number: &Number) -> Value {
     small
         .or_else(|| text.parse::<i128>().map(Value::from).ok())
         .or_else(|| text.parse().ok().filter(prints_the_same).map(Value::from))
-        .unwrap_or_else(|| Value::from_object(Exact(number.clone())))
+        .unwrap_or_else(|| Value::from_object(ExactNumber(number.clone())))
 }
 
 pub(super) fn from_json(json: &Json) -> Value {
@@ -90,7 +90,7 @@ fn rebuild_at(depth: usize, state: &State, value: &Value, leaf: Leaf) -> Result<
     if depth > MAX_DEPTH {
         return Err(invalid("the value is nested too deeply"));
     }
-    let bytes = match value.downcast_object_ref::<Exact>() {
+    let bytes = match value.downcast_object_ref::<ExactNumber>() {
         Some(exact) => exact.0.as_str().len(),
         None => value.as_str().map_or(0, str::len),
     };
@@ -115,7 +115,7 @@ fn rebuild_at(depth: usize, state: &State, value: &Value, leaf: Leaf) -> Result<
 
 /// Takes what [`rebuild`] gave, whose size is known to be bounded.
 pub(super) fn to_json(value: &Value) -> Result<Json, Error> {
-    if let Some(exact) = value.downcast_object_ref::<Exact>() {
+    if let Some(exact) = value.downcast_object_ref::<ExactNumber>() {
         return Ok(Json::Number(exact.0.clone()));
     }
     match value.kind() {

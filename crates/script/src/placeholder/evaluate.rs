@@ -11,7 +11,7 @@ use serde_json::ser::{PrettyFormatter, Serializer};
 use serde_json::{Map, Value as Json};
 
 use super::Reference;
-use super::convert::{Exact, Leaf, from_json, invalid, rebuild, to_json, to_text};
+use super::convert::{ExactNumber, Leaf, from_json, invalid, rebuild, to_json, to_text};
 use super::lower::{CONSTANTS, Program};
 
 /// One unit pays for an instruction or for 64 bytes: enough to encode a large upload.
@@ -103,7 +103,7 @@ fn defined(value: &Value, name: &str) -> Result<Value, Error> {
 }
 
 fn number(value: &Value) -> Value {
-    match value.downcast_object_ref::<Exact>() {
+    match value.downcast_object_ref::<ExactNumber>() {
         Some(exact) if !exact.is_integer() => Value::from(exact.approximate()),
         _ => value.clone(),
     }
@@ -111,7 +111,7 @@ fn number(value: &Value) -> Value {
 
 fn magnitude(value: &Value) -> Value {
     value
-        .downcast_object_ref::<Exact>()
+        .downcast_object_ref::<ExactNumber>()
         .map_or_else(|| value.clone(), |exact| exact.approximate().into())
 }
 

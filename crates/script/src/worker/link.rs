@@ -5,23 +5,26 @@ use std::io::{self, Write};
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
-use super::protocol::{self, Order, Report};
+use super::protocol::{self, ParentMessage, WorkerMessage};
 
 /// What the worker's main thread is told, so that it can end the process.
-pub(super) enum Event {
+pub(super) enum SupervisorEvent {
     /// When the running job's time is up; `None` while nothing is computing.
     Deadline(Option<Instant>),
     Finished,
 }
 
-pub(crate) struct Link {
-    orders: Receiver<(Order, String)>,
-    events: Sender<Event>,
+pub(crate) struct ParentLink {
+    orders: Receiver<(ParentMessage, String)>,
+    events: Sender<SupervisorEvent>,
     deadline: Cell<Option<Instant>>,
 }
 
-impl Link {
-    pub(super) fn new(orders: Receiver<(Order, String)>, events: Sender<Event>) -> Self {
+impl ParentLink {
+    pub(super) fn new(
+        orders: Receiver<(ParentMessage, String)>,
+        events: Sender<SupervisorEvent>,
+    ) -> Self {
         Self {
             orders,
             events,
@@ -29,7 +32,7 @@ impl Link {
         }
     }
 
-    pub(super) fn next_order(&self) -> Option<(Order, String)> {
+    pub(super) fn next_message(&self) -> Option<(ParentMessage, String)> {
         self.orders.recv().ok()
     }
 
@@ -38,7 +41,7 @@ impl Link {
         let deadline = time.and_then(|time| Instant::now().checked_add(time));
         self.deadline.set(deadline);
         // Nobody listens only once the process is ending.
-        let _ = self.events.send(Event::Deadline(deadline));
+        let _ = self.events.send(SupervisorEvent::Deadline(deadline));
     }
 
     pub fn is_out_of_time(&self) -> bool {
@@ -46,7 +49,7 @@ impl Link {
     }
 
     /// Writing can block on a busy parent, which is not the script's doing.
-    pub fn send(&self, report: &Report, payload: &str) {
+    pub fn send(&self, report: &WorkerMessage, payload: &str) {
         let written = protocol::encode(report, payload).and_then(|line| {
             self.off_the_clock(|| {
                 let mut out = io::stdout().lock();
@@ -54,16 +57,16 @@ impl Link {
             })
         });
         if written.is_err() {
-            let _ = self.events.send(Event::Finished);
+            let _ = self.events.send(SupervisorEvent::Finished);
         }
     }
 
     /// Waits for the answer to a host call: its id, and a JSON list that holds its value or else an
     /// error's message. `None` means that the parent is gone.
     pub fn wait_for_reply(&self) -> Option<(u32, Result<String, String>)> {
-        match self.off_the_clock(|| self.next_order())? {
-            (Order::Resolve { id }, json) => Some((id, Ok(json))),
-            (Order::Reject { id, message }, _) => Some((id, Err(message))),
+        match self.off_the_clock(|| self.next_message())? {
+            (ParentMessage::Resolve { id }, json) => Some((id, Ok(json))),
+            (ParentMessage::Reject { id, message }, _) => Some((id, Err(message))),
             _ => None,
         }
     }
@@ -80,9 +83,9 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for ParentLink {
     /// Were the job thread to panic, the parent must see an exit rather than silence.
     fn drop(&mut self) {
-        let _ = self.events.send(Event::Finished);
+        let _ = self.events.send(SupervisorEvent::Finished);
     }
 }

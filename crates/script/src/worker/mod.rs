@@ -6,7 +6,7 @@ mod process;
 mod protocol;
 mod serve;
 
-pub(crate) use link::Link;
+pub(crate) use link::ParentLink;
 pub(crate) use process::Worker;
-pub(crate) use protocol::{Order, Report};
+pub(crate) use protocol::{ParentMessage, WorkerMessage};
 pub use serve::worker_main;

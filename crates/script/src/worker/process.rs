@@ -9,12 +9,12 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
-use super::protocol::{self, EXIT_OUT_OF_TIME, Order, Report};
+use super::protocol::{self, EXIT_OUT_OF_TIME, ParentMessage, WorkerMessage};
 use crate::{Limits, ScriptError};
 
 /// What it takes to load a program and tell local time. No secret may reach a worker this way.
 const INHERITED_VARIABLES: &[&str] = &["TZ", "TZDIR", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"];
-const MAX_LAST_WORDS: u64 = 4096;
+const MAX_STDERR_BYTES: u64 = 4096;
 const TIME_TO_EXIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Worker {
@@ -61,14 +61,14 @@ impl Worker {
         matches!(self.child.try_wait(), Ok(None))
     }
 
-    pub async fn send(&mut self, order: &Order, payload: &str) -> io::Result<()> {
+    pub async fn send(&mut self, order: &ParentMessage, payload: &str) -> io::Result<()> {
         let line = protocol::encode(order, payload)?;
         self.input.write_all(&line).await?;
         self.input.flush().await
     }
 
     /// Safe to cancel. `None` means that the worker is lost: ask [`Worker::cause_of_death`].
-    pub async fn receive(&mut self) -> Option<(Report, String)> {
+    pub async fn receive(&mut self) -> Option<(WorkerMessage, String)> {
         let line = &mut self.partial_line;
         self.output.read_until(b'\n', line).await.ok()?;
         protocol::decode(mem::take(line))
@@ -76,11 +76,11 @@ impl Worker {
 
     pub async fn cause_of_death(mut self, limits: Limits) -> ScriptError {
         drop(self.input);
-        let mut last_words = Vec::new();
+        let mut stderr = Vec::new();
         let exit = timeout(TIME_TO_EXIT, async {
             if let Some(errors) = self.child.stderr.take() {
-                let mut errors = errors.take(MAX_LAST_WORDS);
-                let _ = errors.read_to_end(&mut last_words).await;
+                let mut errors = errors.take(MAX_STDERR_BYTES);
+                let _ = errors.read_to_end(&mut stderr).await;
             }
             self.child.wait().await
         });
@@ -88,17 +88,17 @@ impl Worker {
             return ScriptError::Worker("stopped answering".to_owned());
         };
         // Rust's runtime says these things just before it aborts.
-        let last_words = String::from_utf8_lossy(&last_words);
+        let stderr = String::from_utf8_lossy(&stderr);
         if status.code() == Some(EXIT_OUT_OF_TIME.into()) {
             ScriptError::TimeLimit(limits.compute)
-        } else if last_words.contains("memory allocation of") {
+        } else if stderr.contains("memory allocation of") {
             ScriptError::MemoryLimit(limits.memory)
-        } else if last_words.contains("overflowed its stack") {
+        } else if stderr.contains("overflowed its stack") {
             ScriptError::failed(
                 "too much recursion or nesting: look for a function that calls itself without end",
             )
         } else {
-            let message = format!("ended unexpectedly ({status}) {}", last_words.trim());
+            let message = format!("ended unexpectedly ({status}) {}", stderr.trim());
             ScriptError::Worker(message.trim_end().to_owned())
         }
     }

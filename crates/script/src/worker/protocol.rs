@@ -15,7 +15,7 @@ pub(super) const EXIT_OUT_OF_TIME: u8 = 124;
 
 /// From the parent.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Order {
+pub(crate) enum ParentMessage {
     /// The payload is `[input, $status, $args]`.
     Jq {
         filter: String,
@@ -39,7 +39,7 @@ pub(crate) enum Order {
 
 /// From the worker.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Report {
+pub(crate) enum WorkerMessage {
     /// The payload lists the two arguments of the `ctx` function named by `kind`.
     Call {
         id: u32,

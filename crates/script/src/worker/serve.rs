@@ -7,11 +7,11 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::link::{Event, Link};
+use super::link::{ParentLink, SupervisorEvent};
 use super::memory;
-use super::protocol::{self, EXIT_OUT_OF_TIME, Order, Report};
+use super::protocol::{self, EXIT_OUT_OF_TIME, ParentMessage, WorkerMessage};
 use crate::limits::MIB;
-use crate::stack::DeepThread;
+use crate::stack::LargeStackThread;
 use crate::{Limits, ScriptError, jq, js};
 
 /// How long a job past its deadline has to stop by itself.
@@ -32,12 +32,12 @@ pub fn worker_main() -> ExitCode {
     let (event_sender, events) = mpsc::channel();
     let reader_events = event_sender.clone();
     let reader = thread::Builder::new().spawn(move || {
-        read_orders(&order_sender);
-        let _ = reader_events.send(Event::Finished);
+        read_messages(&order_sender);
+        let _ = reader_events.send(SupervisorEvent::Finished);
     });
     let runner = thread::Builder::new()
         .stack_size(js::THREAD_STACK)
-        .spawn(move || run_jobs(&Rc::new(Link::new(orders, event_sender))));
+        .spawn(move || run_jobs(&Rc::new(ParentLink::new(orders, event_sender))));
     match (reader, runner) {
         (Ok(_), Ok(_)) => supervise(&events),
         _ => ExitCode::FAILURE,
@@ -45,14 +45,16 @@ pub fn worker_main() -> ExitCode {
 }
 
 /// The deadline is kept here and not by the parent, whose own delays must not count.
-fn supervise(events: &Receiver<Event>) -> ExitCode {
+fn supervise(events: &Receiver<SupervisorEvent>) -> ExitCode {
     let mut deadline: Option<Instant> = None;
     loop {
         let left = deadline.map(|due| due.saturating_duration_since(Instant::now()));
         let event = events.recv_timeout(left.unwrap_or(Duration::MAX).saturating_add(GRACE));
         match event {
-            Ok(Event::Deadline(next)) => deadline = next,
-            Ok(Event::Finished) | Err(RecvTimeoutError::Disconnected) => return ExitCode::SUCCESS,
+            Ok(SupervisorEvent::Deadline(next)) => deadline = next,
+            Ok(SupervisorEvent::Finished) | Err(RecvTimeoutError::Disconnected) => {
+                return ExitCode::SUCCESS;
+            }
             // The parent reads this code, and a caller cannot take a number out of an `ExitCode`.
             Err(RecvTimeoutError::Timeout) => std::process::exit(EXIT_OUT_OF_TIME.into()),
         }
@@ -60,7 +62,7 @@ fn supervise(events: &Receiver<Event>) -> ExitCode {
 }
 
 /// Reading never pauses, so the parent's writes cannot block and its death is seen at once.
-fn read_orders(orders: &Sender<(Order, String)>) {
+fn read_messages(orders: &Sender<(ParentMessage, String)>) {
     let mut input = io::stdin().lock();
     let mut line = Vec::new();
     while input.read_until(b'\n', &mut line).is_ok()
@@ -69,15 +71,15 @@ fn read_orders(orders: &Sender<(Order, String)>) {
     {}
 }
 
-fn run_jobs(link: &Rc<Link>) {
-    let mut jq_thread = DeepThread::default();
-    while let Some((order, payload)) = link.next_order() {
+fn run_jobs(link: &Rc<ParentLink>) {
+    let mut jq_thread = LargeStackThread::default();
+    while let Some((order, payload)) = link.next_message() {
         let outcome = match order {
-            Order::Jq { filter, limits } => {
+            ParentMessage::Jq { filter, limits } => {
                 link.allow(Some(limits.compute));
                 run_jq(&mut jq_thread, filter, payload, limits).map(Some)
             }
-            Order::Hook {
+            ParentMessage::Hook {
                 body,
                 parameters,
                 limits,
@@ -85,18 +87,18 @@ fn run_jobs(link: &Rc<Link>) {
                 link.allow(Some(limits.compute));
                 js::run(link, body, &parameters, payload, limits)
             }
-            Order::Resolve { .. } | Order::Reject { .. } => continue,
+            ParentMessage::Resolve { .. } | ParentMessage::Reject { .. } => continue,
         };
         link.allow(None);
         match outcome {
-            Ok(json) => link.send(&Report::Done, json.as_deref().unwrap_or_default()),
-            Err(error) => link.send(&Report::Failed(error), ""),
+            Ok(json) => link.send(&WorkerMessage::Done, json.as_deref().unwrap_or_default()),
+            Err(error) => link.send(&WorkerMessage::Failed(error), ""),
         }
     }
 }
 
 fn run_jq(
-    thread: &mut DeepThread,
+    thread: &mut LargeStackThread,
     filter: String,
     inputs: String,
     limits: Limits,

@@ -3,7 +3,7 @@
 mod expect;
 mod format;
 mod rows;
-mod sheet;
+mod spreadsheet;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use crate::problem::suggest;
 use crate::reader::Reader;
 use crate::{FileKind, Problem, ProviderKind, Workspace, matches_tool, server_of};
 use format::{CaseFile, Mock, Mocks, Text, Texts};
-use rows::Table;
+use rows::DataTable;
 
 #[derive(Debug)]
 pub struct Case {
@@ -137,7 +137,7 @@ impl KnownNames<'_> {
             );
         }
         let written = std::mem::take(&mut file.cases);
-        let mut reading = Reading {
+        let mut reading = CaseReader {
             names: self,
             reader,
             defaults: file,
@@ -159,7 +159,7 @@ fn mentions_row(value: &Value) -> bool {
     placeholders.any(|rest| rest.trim_start().starts_with("row."))
 }
 
-struct Reading<'a> {
+struct CaseReader<'a> {
     names: &'a KnownNames<'a>,
     reader: Reader,
     defaults: TestFile,
@@ -170,7 +170,7 @@ struct Reading<'a> {
     cases: &'a mut Vec<Case>,
 }
 
-impl Reading<'_> {
+impl CaseReader<'_> {
     fn entry(&mut self, at: &str, written: Value) {
         let (from, line) = self.position;
         let name = format!("{at}/name");
@@ -208,7 +208,7 @@ impl Reading<'_> {
         } else {
             root.join(path)
         };
-        let mut table = Table::read(&found, written)?;
+        let mut table = DataTable::read(&found, written)?;
         for (index, row) in std::mem::take(&mut table.rows).into_iter().enumerate() {
             let mut filled = table
                 .fill(written, row)

@@ -6,14 +6,14 @@ use serde_json::{Map, Value};
 use toolmill_script::{Reference, Template};
 use toolmill_text::{decode, excerpt, human_bytes};
 
-use super::sheet;
+use super::spreadsheet;
 use crate::files::unix_line_ends;
 use crate::filling::{evaluate, fill_strings, fill_template};
 use crate::{decode_text, json, read_at_most};
 
 const LARGEST: u64 = 64 << 20;
 
-pub(super) struct Table {
+pub(super) struct DataTable {
     pub columns: Vec<String>,
     /// An empty cell is left out.
     pub rows: Vec<Map<String, Value>>,
@@ -21,7 +21,7 @@ pub(super) struct Table {
     pub is_textual: bool,
 }
 
-impl Table {
+impl DataTable {
     /// The error says what is wrong, without a full stop.
     pub fn read(path: &Path, case: &Value) -> Result<Self, String> {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
@@ -46,7 +46,7 @@ impl Table {
         };
         let text = unix_line_ends(&text);
         let table = if is_csv {
-            sheet::read(&text, &columns_read(case))?
+            spreadsheet::read(&text, &columns_read(case))?
         } else {
             Self::json_lines(&text)?
         };

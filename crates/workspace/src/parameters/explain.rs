@@ -3,7 +3,7 @@
 use jsonschema::ValidationError;
 use jsonschema::error::ValidationErrorKind;
 
-use super::Objection;
+use super::ArgumentError;
 use crate::document::dotted;
 
 /// A value is quoted whole or not at all: half of a secret would escape redaction.
@@ -12,7 +12,7 @@ const LONGEST_QUOTED: usize = 120;
 pub(super) fn argument_error(
     error: &ValidationError<'_>,
     unknown_reported: bool,
-) -> Option<Objection> {
+) -> Option<ArgumentError> {
     let pointer = error.instance_path().to_string();
     let text = match error.kind() {
         ValidationErrorKind::AdditionalProperties { .. }

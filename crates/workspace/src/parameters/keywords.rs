@@ -20,7 +20,7 @@ const KEYWORDS: &str = "$anchor $comment $defs $dynamicAnchor $dynamicRef $id $r
 
 /// Compiles the schema that was written at `pointer`, reporting what is wrong with it.
 pub(super) fn compile_at(reader: &mut Reader, pointer: &str, schema: &Value) -> Option<Validator> {
-    inspect(reader, pointer, schema, Part::Root);
+    inspect(reader, pointer, schema, Nesting::Root);
     if reader.has_errors(pointer) {
         return None;
     }
@@ -39,14 +39,14 @@ pub(super) fn compile_at(reader: &mut Reader, pointer: &str, schema: &Value) -> 
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Part {
+enum Nesting {
     Root,
     Inner,
     /// Within a keyword such as `if` or `not`, where a finding never stops the tool.
     Advised,
 }
 
-impl Part {
+impl Nesting {
     fn inner(self) -> Self {
         match self {
             Self::Root => Self::Inner,
@@ -62,7 +62,7 @@ impl Part {
     }
 }
 
-fn inspect(reader: &mut Reader, pointer: &str, schema: &Value, part: Part) {
+fn inspect(reader: &mut Reader, pointer: &str, schema: &Value, nesting: Nesting) {
     for (keyword, value) in entries(schema) {
         let at = child(pointer, keyword);
         match (keyword.as_str(), value) {
@@ -71,20 +71,22 @@ fn inspect(reader: &mut Reader, pointer: &str, schema: &Value, part: Part) {
                     let at = child(&at, name);
                     if !inner.is_object() && !inner.is_boolean() {
                         let help = format!("Write {name}: {{type: string}}, or another schema.");
-                        part.error(reader, &at, format!("`{name}` needs a schema"), help);
+                        nesting.error(reader, &at, format!("`{name}` needs a schema"), help);
                     }
-                    inspect(reader, &at, inner, part.inner());
+                    inspect(reader, &at, inner, nesting.inner());
                 }
             }
             ("allOf" | "anyOf" | "oneOf" | "prefixItems", Value::Array(several)) => {
                 for (index, inner) in several.iter().enumerate() {
-                    inspect(reader, &format!("{at}/{index}"), inner, part.inner());
+                    inspect(reader, &format!("{at}/{index}"), inner, nesting.inner());
                 }
             }
-            ("items" | "additionalProperties", inner) => inspect(reader, &at, inner, part.inner()),
+            ("items" | "additionalProperties", inner) => {
+                inspect(reader, &at, inner, nesting.inner())
+            }
             ("patternProperties" | "dependentSchemas", Value::Object(named)) => {
                 for (name, inner) in named {
-                    inspect(reader, &child(&at, name), inner, Part::Advised);
+                    inspect(reader, &child(&at, name), inner, Nesting::Advised);
                 }
             }
             (
@@ -97,32 +99,32 @@ fn inspect(reader: &mut Reader, pointer: &str, schema: &Value, part: Part) {
                 | "unevaluatedItems"
                 | "unevaluatedProperties",
                 inner,
-            ) => inspect(reader, &at, inner, Part::Advised),
+            ) => inspect(reader, &at, inner, Nesting::Advised),
             ("required", Value::Bool(_)) => {
                 let message = "`required` should be a list of names";
                 let help = "Name the argument in a list beside `properties`: required: [name].";
-                part.error(reader, &at, message.into(), help.into());
+                nesting.error(reader, &at, message.into(), help.into());
             }
             ("type", Value::String(name)) if !TYPES.contains(&name.as_str()) => {
                 let message = format!("`{name}` is not a JSON Schema type");
                 let help = suggest(name, TYPES, &format!("Use one of {}.", quoted_list(TYPES)));
-                part.error(reader, &at, message, help);
+                nesting.error(reader, &at, message, help);
             }
             ("type", Value::Array(names)) if names.contains(&Value::Null) => {
                 let help = "Put \"null\" in quotes.";
-                part.error(reader, &at, "a type's name is text".into(), help.into());
+                nesting.error(reader, &at, "a type's name is text".into(), help.into());
             }
             _ if keyword.starts_with("x-") || KEYWORDS.split(' ').any(|known| known == keyword) => {
             }
-            _ => report_unknown(reader, &at, keyword, value, part),
+            _ => report_unknown(reader, &at, keyword, value, nesting),
         }
     }
 }
 
-fn report_unknown(reader: &mut Reader, at: &str, keyword: &str, value: &Value, part: Part) {
+fn report_unknown(reader: &mut Reader, at: &str, keyword: &str, value: &Value, nesting: Nesting) {
     let message = format!("unknown key `{keyword}` in a JSON Schema");
     match nearest(keyword, KEYWORDS.split(' ')) {
-        _ if part == Part::Root
+        _ if nesting == Nesting::Root
             && (value.get("type").is_some() || TYPES.iter().any(|name| value == name)) =>
         {
             reader.key_error(at, message, "Names go one level down, under `properties`.");
@@ -132,9 +134,9 @@ fn report_unknown(reader: &mut Reader, at: &str, keyword: &str, value: &Value, p
         }
         Some((known, likeness)) if likeness >= 0.7 => {
             let help = format!("Did you mean `{known}`?");
-            match part {
-                Part::Root | Part::Inner => reader.key_error(at, message, help),
-                Part::Advised => reader.warn(at, message, help),
+            match nesting {
+                Nesting::Root | Nesting::Inner => reader.key_error(at, message, help),
+                Nesting::Advised => reader.warn(at, message, help),
             }
         }
         _ => reader.warn(

@@ -88,8 +88,8 @@ impl Workspace {
         let cases = json::list(&document.value["cases"]).iter();
         let named = cases.filter_map(|case| case["data"].as_str());
         let folder = Path::new(test_file).with_file_name("");
-        let places = |path: &str| [folder.join(path), path.into()];
-        named.flat_map(places).collect()
+        let locations = |path: &str| [folder.join(path), path.into()];
+        named.flat_map(locations).collect()
     }
 }
 

@@ -75,7 +75,7 @@ fn set_budget(body: &mut Map<String, Value>, wanted: u64, max_tokens: u32) {
 }
 
 /// A gateway's name for a model need not tell its generation, which a refusal then does.
-pub(super) fn mend(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
+pub(super) fn work_around(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
     let limit = u32::try_from(body.get("max_tokens")?.as_u64()?).ok()?;
     if let Some(most) = stated_maximum(complaint).filter(|most| (1..limit).contains(most)) {
         body.insert("max_tokens".to_owned(), most.into());

@@ -17,7 +17,7 @@ pub fn parse_data(name: &str, text: &str) -> Result<Value, Problem> {
 /// The bytes of the key and the value at `pointer`. Of a map or a list, only its opening.
 pub fn locate(text: &str, pointer: &str) -> Option<(Option<Range<usize>>, Range<usize>)> {
     let mut document = Source::new("", text).parse().ok()?;
-    let place = document.places.remove(pointer)?;
+    let place = document.locations.remove(pointer)?;
     Some((place.key, place.value))
 }
 

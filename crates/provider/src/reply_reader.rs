@@ -8,7 +8,7 @@ use sse_core::{SseDecoder, SseEvent};
 use toolmill_trace::{Usage, estimate_tokens};
 use toolmill_transport::{StreamingResponse, check_density};
 
-use crate::codec::{self, Decoder, Draft};
+use crate::codec::{self, Decoder, PartialTurn};
 use crate::failure::Failure;
 use crate::{Format, Listener};
 
@@ -19,14 +19,14 @@ const DONE: &str = "[DONE]";
 const CLOSING_TIME: Duration = Duration::from_millis(200);
 
 /// One attempt's reply.
-pub(crate) struct Reading<'a> {
+pub(crate) struct ReplyReader<'a> {
     decoder: Box<dyn Decoder>,
-    pub draft: Draft,
+    pub turn: PartialTurn,
     listener: &'a dyn Listener,
     /// What earlier attempts used.
     spent: Usage,
     /// Whether the listener has been given text.
-    pub has_spoken: bool,
+    pub has_sent_text: bool,
     has_events: bool,
     /// The limit on the reply's size, which bounds its JSON values too.
     max_bytes: u64,
@@ -47,14 +47,14 @@ enum Framing {
     Events(Box<SseDecoder>),
 }
 
-impl<'a> Reading<'a> {
+impl<'a> ReplyReader<'a> {
     pub fn new(format: Format, listener: &'a dyn Listener, spent: Usage) -> Self {
         Self {
             decoder: codec::decoder(format),
-            draft: Draft::default(),
+            turn: PartialTurn::default(),
             listener,
             spent,
-            has_spoken: false,
+            has_sent_text: false,
             has_events: false,
             max_bytes: u64::MAX,
         }
@@ -63,7 +63,7 @@ impl<'a> Reading<'a> {
     /// The tokens of this attempt and of those before it.
     pub fn usage(&self) -> Usage {
         let mut usage = self.spent;
-        usage += self.draft.usage;
+        usage += self.turn.usage;
         usage
     }
 
@@ -73,7 +73,7 @@ impl<'a> Reading<'a> {
         let mut body = Body::default();
         while let Some(chunk) = incoming.chunk().await? {
             self.take(&mut body, &chunk)?;
-            if self.draft.is_closed {
+            if self.turn.is_closed {
                 let _ = tokio::time::timeout(CLOSING_TIME, incoming.read_to_end()).await;
                 break;
             }
@@ -118,11 +118,11 @@ impl<'a> Reading<'a> {
         match body.framing {
             Framing::Unknown => return Err(Failure::unfinished()),
             Framing::Json => self.read_json(&body.start)?,
-            Framing::Events(_) if self.draft.is_closed => {}
+            Framing::Events(_) if self.turn.is_closed => {}
             Framing::Events(mut parser) => self.end_stream(&mut parser, &body.start)?,
         }
-        self.decoder.finish(&mut self.draft)?;
-        self.speak();
+        self.decoder.finish(&mut self.turn)?;
+        self.send_text();
         Ok(())
     }
 
@@ -140,7 +140,7 @@ impl<'a> Reading<'a> {
             Err(error) if error.is_eof() => return Err(Failure::unfinished()),
             Err(_) => return Err(Failure::unreadable(body)),
         }
-        match self.draft.stop {
+        match self.turn.stop {
             Some(_) => Ok(()),
             None => Err(Failure::unreadable(body)),
         }
@@ -153,7 +153,7 @@ impl<'a> Reading<'a> {
             let mut pairs = field.bytes().zip(start.trim_ascii_start());
             pairs.all(|(expected, &byte)| expected == byte)
         });
-        match self.draft.stop {
+        match self.turn.stop {
             Some(_) => Ok(()),
             None if self.has_events || began_as_stream => Err(Failure::unfinished()),
             None => Err(Failure::unreadable(start)),
@@ -161,7 +161,7 @@ impl<'a> Reading<'a> {
     }
 
     fn feed(&mut self, parser: &mut SseDecoder, mut bytes: &[u8]) -> Result<(), Failure> {
-        while !self.draft.is_closed
+        while !self.turn.is_closed
             && let Some(parsed) = parser.next(&mut bytes)
         {
             if let Ok(SseEvent::Message(message)) = parsed {
@@ -176,9 +176,9 @@ impl<'a> Reading<'a> {
             return Ok(());
         }
         if data == DONE {
-            self.decoder.done(&mut self.draft);
-            self.draft.is_closed = true;
-            return self.draft.stop.map(drop).ok_or_else(Failure::unfinished);
+            self.decoder.done(&mut self.turn);
+            self.turn.is_closed = true;
+            return self.turn.stop.map(drop).ok_or_else(Failure::unfinished);
         }
         self.has_events = true;
         check_density(data.as_bytes(), self.max_bytes)?;
@@ -196,19 +196,19 @@ impl<'a> Reading<'a> {
             }
             Err(_) => return Err(Failure::unreadable(data.as_bytes())),
         }
-        self.speak();
+        self.send_text();
         Ok(())
     }
 
     fn decode(&mut self, value: &Value, is_whole: bool) -> Result<(), Failure> {
-        let before = self.draft.usage;
+        let before = self.turn.usage;
         // An error may come with token counts, so the codec sees it too.
         let outcome = if is_whole {
-            self.decoder.whole(value, &mut self.draft)
+            self.decoder.whole(value, &mut self.turn)
         } else {
-            self.decoder.event(value, &mut self.draft)
+            self.decoder.event(value, &mut self.turn)
         };
-        if self.draft.usage != before {
+        if self.turn.usage != before {
             self.listener.usage(self.usage());
         }
         let has_error = match &value["error"] {
@@ -222,10 +222,10 @@ impl<'a> Reading<'a> {
         outcome
     }
 
-    fn speak(&mut self) {
-        let text = self.draft.take_unspoken();
+    fn send_text(&mut self) {
+        let text = self.turn.take_unsent();
         if !text.is_empty() {
-            self.has_spoken = true;
+            self.has_sent_text = true;
             self.listener.text(&text);
         }
     }

@@ -2,11 +2,11 @@
 
 use serde_json::Map;
 
-use super::rows::Table;
+use super::rows::DataTable;
 
 /// `text` has `\n` for line ends. The header is the first line that names all of `wanted`, in any
 /// letter case, since a title may stand above it.
-pub(super) fn read(text: &str, wanted: &[String]) -> Result<Table, String> {
+pub(super) fn read(text: &str, wanted: &[String]) -> Result<DataTable, String> {
     const LONGEST_TITLE: usize = 20;
     let first = text.lines().next().unwrap_or_default();
     if first.starts_with("```") {
@@ -80,7 +80,11 @@ fn checked(text: &str, delimiter: char, is_spaced: bool, above: usize) -> Result
     opened.map_or(Ok(kept), unclosed)
 }
 
-fn table(mut reader: csv::Reader<&[u8]>, wanted: &[String], above: usize) -> Result<Table, String> {
+fn table(
+    mut reader: csv::Reader<&[u8]>,
+    wanted: &[String],
+    above: usize,
+) -> Result<DataTable, String> {
     let header = reader.headers().map_err(|error| error.to_string())?;
     let mut columns: Vec<_> = header.iter().map(|name| name.trim().to_owned()).collect();
     let is_repeated =
@@ -115,7 +119,7 @@ fn table(mut reader: csv::Reader<&[u8]>, wanted: &[String], above: usize) -> Res
             .collect();
         rows.extend((!row.is_empty()).then_some(row));
     }
-    Ok(Table {
+    Ok(DataTable {
         columns,
         rows,
         is_textual: true,

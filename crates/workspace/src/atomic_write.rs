@@ -19,7 +19,7 @@ fn advice(error: &io::Error) -> &'static str {
 }
 
 /// What is at a path that a person named.
-enum Place {
+enum Destination {
     Empty,
     /// A pipe, a device or a link that leads nowhere, which is written through and not replaced.
     Special,
@@ -27,7 +27,7 @@ enum Place {
     File(PathBuf, Box<Metadata>),
 }
 
-impl Place {
+impl Destination {
     fn at(path: &Path) -> io::Result<Self> {
         if path.symlink_metadata().is_err() {
             return Ok(Self::Empty);
@@ -48,10 +48,10 @@ impl Place {
 /// and the permissions stay, and a read-only file is refused.
 pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<(), WriteError> {
     let content = content.as_ref();
-    let (target, before) = match Place::at(path)? {
-        Place::Empty => return replace_whole(path, content),
-        Place::Special => return Ok(fs::write(path, content)?),
-        Place::File(target, before) => (target, before),
+    let (target, before) = match Destination::at(path)? {
+        Destination::Empty => return replace_whole(path, content),
+        Destination::Special => return Ok(fs::write(path, content)?),
+        Destination::File(target, before) => (target, before),
     };
     File::options().write(true).open(&target)?;
     match replace(&target, content, Some(&before)) {
@@ -73,27 +73,27 @@ pub fn write_private<T, E>(
     fill: impl FnOnce(&mut dyn Write) -> Result<T, E>,
 ) -> Result<Result<T, E>, WriteError> {
     const PRIVATE: u32 = 0o600;
-    let pour = |file: &File| {
+    let fill_file = |file: &File| {
         let mut out = BufWriter::new(file);
         match fill(&mut out) {
             Ok(done) => out.flush().map(|()| Ok(done)),
             failed => Ok(failed),
         }
     };
-    let (target, before) = match Place::at(path)? {
-        Place::Empty => (path.to_owned(), None),
-        Place::Special => {
+    let (target, before) = match Destination::at(path)? {
+        Destination::Empty => (path.to_owned(), None),
+        Destination::Special => {
             let mut options = File::options();
             options.write(true).create(true).truncate(true);
-            return Ok(pour(&options.mode(PRIVATE).open(path)?)?);
+            return Ok(fill_file(&options.mode(PRIVATE).open(path)?)?);
         }
-        Place::File(target, before) => (target, Some(before)),
+        Destination::File(target, before) => (target, Some(before)),
     };
-    let draft = draft_beside(&target, PRIVATE)?;
-    let outcome = pour(draft.as_file())?;
+    let temporary = temporary_beside(&target, PRIVATE)?;
+    let outcome = fill_file(temporary.as_file())?;
     if outcome.is_ok() {
-        draft.as_file().sync_all()?;
-        put_in_place(draft, &target, before.as_deref())?;
+        temporary.as_file().sync_all()?;
+        put_in_place(temporary, &target, before.as_deref())?;
     }
     Ok(outcome)
 }
@@ -105,26 +105,31 @@ pub fn replace_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<(), Write
 }
 
 fn replace(path: &Path, content: &[u8], before: Option<&Metadata>) -> io::Result<()> {
-    let mut draft = draft_beside(path, before.map_or(0o666, |before| before.mode() & 0o777))?;
-    draft.as_file_mut().write_all(content)?;
-    put_in_place(draft, path, before)
+    let mut temporary =
+        temporary_beside(path, before.map_or(0o666, |before| before.mode() & 0o777))?;
+    temporary.as_file_mut().write_all(content)?;
+    put_in_place(temporary, path, before)
 }
 
-fn draft_beside(path: &Path, mode: u32) -> io::Result<NamedTempFile> {
+fn temporary_beside(path: &Path, mode: u32) -> io::Result<NamedTempFile> {
     tempfile::Builder::new()
         .prefix(".tm-draft.")
         .permissions(Permissions::from_mode(mode))
         .tempfile_in(path.with_file_name("."))
 }
 
-fn put_in_place(draft: NamedTempFile, path: &Path, before: Option<&Metadata>) -> io::Result<()> {
+fn put_in_place(
+    temporary: NamedTempFile,
+    path: &Path,
+    before: Option<&Metadata>,
+) -> io::Result<()> {
     if let Some(before) = before {
         // Only root can give a file away.
-        let _ = fchown(draft.as_file(), Some(before.uid()), Some(before.gid()));
-        draft.as_file().set_permissions(before.permissions())?;
-        draft.as_file().sync_all()?;
+        let _ = fchown(temporary.as_file(), Some(before.uid()), Some(before.gid()));
+        temporary.as_file().set_permissions(before.permissions())?;
+        temporary.as_file().sync_all()?;
     }
-    Ok(draft.persist(path).map(drop)?)
+    Ok(temporary.persist(path).map(drop)?)
 }
 
 #[cfg(test)]

@@ -20,7 +20,11 @@ const ABOUT_SCHEMA: [&str; 9] = [
 
 /// Takes out of `body` something that only some servers or models refuse, if `complaint` names it,
 /// and says what changed. Each thing goes once, which bounds the attempts.
-pub(crate) fn mend(prompt: &mut Prompt<'_>, body: &mut Value, complaint: &str) -> Option<String> {
+pub(crate) fn work_around(
+    prompt: &mut Prompt<'_>,
+    body: &mut Value,
+    complaint: &str,
+) -> Option<String> {
     let lowered = complaint.to_lowercase();
     if prompt.output_schema().is_some() && ABOUT_SCHEMA.iter().any(|words| lowered.contains(words))
     {
@@ -42,9 +46,9 @@ pub(crate) fn mend(prompt: &mut Prompt<'_>, body: &mut Value, complaint: &str) -
         ));
     }
     let change = match prompt.format {
-        Format::OpenAiChat => chat::mend(body, complaint),
-        Format::OpenAiResponses => responses::mend(body, complaint),
-        Format::Anthropic => anthropic::mend(body, complaint),
+        Format::OpenAiChat => chat::work_around(body, complaint),
+        Format::OpenAiResponses => responses::work_around(body, complaint),
+        Format::Anthropic => anthropic::work_around(body, complaint),
         Format::Gemini => None,
     };
     change.map(str::to_owned)
