@@ -15,7 +15,7 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
-    /// Gives the argument's name: `wanted`, unless models refuse that or it is taken.
+    /// Adds an argument and returns its name: `wanted`, unless models refuse that or it is taken.
     pub(crate) fn add(
         &mut self,
         wanted: &str,
@@ -60,7 +60,7 @@ impl Arguments {
     }
 }
 
-/// An object of those entries that say something.
+/// An object of the entries that are neither null nor an empty object.
 pub(crate) fn present<const N: usize>(entries: [(&str, Value); N]) -> Value {
     let is_said = |value: &Value| !value.is_null() && !value.as_object().is_some_and(Map::is_empty);
     entries

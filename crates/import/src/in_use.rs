@@ -2,6 +2,7 @@
 
 use toolmill_workspace::Variables;
 
+/// The variables that are set, and what in the workspace reads each.
 pub struct VariablesInUse<'a> {
     pub variables: &'a Variables,
     pub readings: Vec<VariableUse>,

@@ -27,7 +27,7 @@ pub use settings::Settings;
 pub struct Plan {
     /// The service that names the tools and their folder.
     pub service: String,
-    /// Those that the tools use, as entries of tm.yaml. Some may exist already.
+    /// The services that the tools use, as entries of tm.yaml. Some may exist already.
     pub services: IndexMap<String, Value>,
     pub tools: Vec<ToolFile>,
     pub skipped: Vec<Skipped>,
@@ -36,16 +36,18 @@ pub struct Plan {
     pub notes: Vec<String>,
 }
 
+/// A tool file that an import would write.
 pub struct ToolFile {
     pub name: String,
-    /// Such as `GET /pets`.
+    /// The operation that it calls, such as `GET /pets`.
     pub operation: String,
     pub text: String,
     pub is_read: bool,
-    /// Those that `tm test-tool` must be given, for want of a fixture.
+    /// The arguments that `tm test-tool` must be given, for want of a fixture.
     pub needed_arguments: Vec<String>,
 }
 
+/// An operation that could not be imported, and why.
 pub struct Skipped {
     pub operation: String,
     pub reason: String,

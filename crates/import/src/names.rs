@@ -16,7 +16,8 @@ pub(crate) fn digest(text: &str, digits: usize) -> String {
     head(&hex(&Sha256::digest(text)), digits).to_owned()
 }
 
-/// Letters, digits and `also`, with one `_` for each run of anything else.
+/// `text` as letters, digits and the characters of `also`, with one `_` for each run of anything
+/// else.
 pub(crate) fn safe(text: &str, also: &str) -> String {
     let ascii = deunicode::deunicode(head(text, 1024));
     let words = ascii.split(|c: char| !c.is_ascii_alphanumeric() && !also.contains(c));
@@ -45,7 +46,7 @@ pub(crate) fn tool(service: &str, operation: &str, identity: &str, is_shared: bo
     format!("{start}_{}", digest(identity, DIGITS))
 }
 
-/// `Swagger Petstore - OpenAPI 3.0` is `petstore`.
+/// A service's name from a document's title: `Swagger Petstore - OpenAPI 3.0` gives `petstore`.
 pub(crate) fn service_from_title(title: &str) -> String {
     const FILLERS: &str = "api apis docs documentation for http oas openapi platform public \
         reference rest spec specification swagger the web";
@@ -63,7 +64,8 @@ pub(crate) fn service_from_title(title: &str) -> String {
     }
 }
 
-/// It names a folder and begins the names of tools and variables, where `tm` is reserved.
+/// Checks a service's name. It names a folder and begins the names of tools and variables, where
+/// `tm` is reserved.
 pub(crate) fn service(name: &str) -> Result<String, String> {
     let is_fit = name.len() <= LONGEST_SERVICE
         && name.starts_with(|c: char| c.is_ascii_alphabetic())

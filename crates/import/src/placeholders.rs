@@ -8,7 +8,8 @@ pub(crate) fn secret(variable: &str) -> String {
     format!("{{{{ secrets.{variable} }}}}")
 }
 
-/// `name` comes from [`crate::arguments::Arguments`], so it holds no quote.
+/// The expression that reads an argument. `name` comes from [`crate::arguments::Arguments`], so it
+/// holds no quote.
 pub(crate) fn access(name: &str) -> String {
     let is_identifier =
         !name.contains(['-', '.']) && !name.starts_with(|c: char| c.is_ascii_digit());
@@ -31,13 +32,14 @@ pub(crate) fn literal(text: &str) -> String {
     text.replace('{', "{{ '{' }}")
 }
 
-/// For a URL's path or query, where an escape means the same as a brace.
+/// `text` as literal text in a URL's path or query, where an escape means the same as a brace.
 pub(crate) fn in_url(text: &str) -> String {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'{').add(b'}').add(b' ').add(b'\\');
     utf8_percent_encode(text, ESCAPED).to_string()
 }
 
-/// A tool file's maps take no key with braces, and there is no way to quote them.
+/// Checks that `name` can be a key in a tool file. Its maps take none with braces, and there is no
+/// way to quote them.
 pub(crate) fn key(name: &str) -> Result<String, String> {
     if !name.contains("{{") && name.len() <= 256 {
         return Ok(name.to_owned());
@@ -48,7 +50,7 @@ pub(crate) fn key(name: &str) -> Result<String, String> {
     ))
 }
 
-/// The name of a header or of a cookie.
+/// Checks the name of a header or of a cookie.
 pub(crate) fn token(name: &str) -> Result<String, String> {
     if http::HeaderName::from_bytes(name.as_bytes()).is_ok() {
         return key(name);
@@ -57,7 +59,7 @@ pub(crate) fn token(name: &str) -> Result<String, String> {
     Err(format!("{name} cannot be the name of a header or a cookie"))
 }
 
-/// The user's own `--base-url`, which may hold placeholders but no credentials.
+/// Checks the user's own `--base-url`, which may hold placeholders but no credentials.
 pub(crate) fn base_url(given: &str) -> Result<String, String> {
     let given = given.trim().trim_end_matches('/');
     match url::Url::parse(given) {

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use toolmill_text::head;
 
-/// Only known tags go, since `Bearer <token>` is text.
+/// The patterns of markup, each with its replacement. Only known tags go, since `Bearer <token>` is
+/// text.
 static MARKUP: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
     let rules = [
         (r"(?s)<!--.*?-->|```.*?```", " "),

@@ -6,6 +6,7 @@ use toolmill_workspace::{Problem, locate, parse_data};
 
 use crate::yaml;
 
+/// The text of tm.yaml, as import edits it.
 pub struct Settings {
     file: String,
     text: String,
@@ -33,7 +34,8 @@ impl Settings {
         entries(&self.value["services"])
     }
 
-    /// The edit counts only if the file then reads as before, plus the service.
+    /// Adds a service to the text. The edit counts only if the file then reads as before, plus the
+    /// service.
     pub fn add_service(&mut self, name: &str, service: &Value) -> Result<(), String> {
         let entry = Map::from_iter([(name.to_owned(), service.clone())]);
         let is_a_map = |value: &Value| value.is_object() || value.is_null();
@@ -119,7 +121,7 @@ impl Settings {
         self.spliced(end..end, &format!("{gap}{:own$}services:\n{lines}", ""))
     }
 
-    /// As the first entry of the map that opens at `open`, where no comma has to be found.
+    /// Inserts `entry` first in the map that opens at `open`, where no comma has to be found.
     fn in_braces(&self, open: usize, entry: &Map<String, Value>) -> String {
         let rest = self.text[open + 1..].trim_start();
         let next = self.text.len() - rest.len();

@@ -25,15 +25,17 @@ pub(crate) fn stamped(method: &str, path: &str, text: &str) -> String {
     format!("{START}{operation}{MIDDLE}{fingerprint}\n{text}")
 }
 
+/// What the first line of an imported file says.
 pub struct Stamp<'a> {
-    /// Such as `GET /pets`.
+    /// The operation that the file was imported from, such as `GET /pets`.
     pub operation: &'a str,
-    /// Of the text that import wrote.
+    /// The digest of the text that import wrote.
     pub fingerprint: &'a str,
     pub is_edited: bool,
 }
 
-/// `None` for a file that import did not write, or whose stamp was removed.
+/// Reads a file's stamp. It is `None` for a file that import did not write, or whose stamp was
+/// removed.
 pub fn read(file: &str) -> Option<Stamp<'_>> {
     let (first, rest) = file.split_once('\n')?;
     let lines = file.lines().take(5);
@@ -47,7 +49,7 @@ pub fn read(file: &str) -> Option<Stamp<'_>> {
     })
 }
 
-/// For a diff, where the fingerprint would always differ.
+/// `file` without its stamp, for a diff, where the fingerprint would always differ.
 pub fn without(file: &str) -> &str {
     match file.split_once('\n') {
         Some((first, rest)) if first.starts_with(START) => rest,

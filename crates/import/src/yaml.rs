@@ -5,7 +5,8 @@ use toolmill_workspace::json::{entries, list};
 
 const WIDTH: usize = 100;
 
-/// A whole file. It is read back, so that a fault here cannot write one that means something else.
+/// Writes a whole file. It is read back, so that a fault here cannot write one that means something
+/// else.
 pub(crate) fn file(value: &Value) -> Result<String, String> {
     let mut text = String::new();
     for (key, item) in entries(value) {
@@ -22,7 +23,7 @@ pub(crate) fn file(value: &Value) -> Result<String, String> {
     }
 }
 
-/// One entry a line, at `indent`, and `step` further in for each level.
+/// Writes a map with one entry a line, at `indent`, and `step` further in for each level.
 pub(crate) fn block(map: &Value, indent: usize, step: usize) -> String {
     let mut text = String::new();
     YamlWriter { step }.entries(&mut text, map, indent);
@@ -105,7 +106,7 @@ fn wrap(text: &mut String, words: impl Iterator<Item = String>, indent: usize) {
     *text += &format!("{:indent$}{line}\n", "");
 }
 
-/// On one line, unless it is a map or a list that needs more than `room`.
+/// `value` on one line, unless it is a map or a list that needs more than `room`.
 fn flow(value: &Value, room: usize) -> Option<String> {
     let brackets = match value {
         Value::String(text) => return Some(scalar(text, true)),
@@ -142,7 +143,7 @@ fn can_fold(text: &str) -> bool {
         && text.split(' ').all(|word| !word.is_empty())
 }
 
-/// Bare only where YAML 1.1 and 1.2 both read it as this text.
+/// `text` as a scalar. It is unquoted only where YAML 1.1 and 1.2 both read it as this text.
 fn scalar(text: &str, in_flow: bool) -> String {
     const KEYWORDS: [&str; 9] = ["true", "false", "null", "yes", "no", "on", "off", "y", "n"];
     let is_bare = text.starts_with(|c: char| c.is_alphabetic() || "/_$".contains(c))

@@ -21,6 +21,7 @@ use crate::{Result, Settings, worker};
 
 const LOCK_POLL: Duration = Duration::from_millis(200);
 
+/// One model's folder in the cache, which is filled on first use.
 pub struct CacheEntry<'a> {
     source: &'a Source,
     settings: &'a Settings,

@@ -11,10 +11,11 @@ use toolmill_trace::CallRequest;
 /// The start of a list of calls. Its `>` is left to the model, whose tokens join it to the `[`.
 pub const OPENING: &str = "<tool_call";
 
-/// Small models can go on adding calls, or spaces, for ever.
+/// Two bounds on a list, since small models can go on adding calls, or spaces, for ever.
 const MOST_CALLS: usize = 4;
 const MOST_SPACES: usize = 4;
 
+/// Why a text is not a whole list of calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ParseError {
     /// More text could complete the list.

@@ -16,9 +16,9 @@ use crate::{Result, gguf};
 
 /// Tokens read between two checks for cancellation.
 const CHUNK: usize = 64;
-/// A prompt with more unread tokens than this takes long enough to show progress.
+/// The number of unread tokens above which reading a prompt takes long enough to show progress.
 const LONG_READ: usize = 256;
-/// Each remembered token takes 384 KiB in the default model.
+/// The most tokens that are remembered. Each takes 384 KiB in the default model.
 const MOST_REMEMBERED_TOKENS: usize = 4096;
 const MOST_REMEMBERED_STARTS: usize = 8;
 
@@ -27,7 +27,7 @@ pub struct Engine {
     /// The most tokens that a prompt and its reply may have together.
     pub context: usize,
     blank: State,
-    /// The most recently used comes last.
+    /// The states after recent prompts. The most recently used comes last.
     remembered: Vec<State>,
 }
 
@@ -38,7 +38,7 @@ struct State {
     tokens: Vec<u32>,
 }
 
-/// A reply in the making.
+/// A reply that is being generated, token by token.
 pub struct Generation {
     state: State,
     unread: Vec<u32>,

@@ -44,6 +44,7 @@ impl Precision {
     }
 }
 
+/// A tensor's entry in a file's header.
 pub struct TensorInfo {
     pub name: String,
     pub shape: Vec<usize>,
@@ -58,7 +59,7 @@ impl TensorInfo {
     }
 }
 
-/// Nothing appears at the destination until [`GgufWriter::finish`].
+/// Writes a GGUF file. Nothing appears at the destination until [`GgufWriter::finish`].
 pub struct GgufWriter {
     output: BufWriter<File>,
     checksum: crc32fast::Hasher,
@@ -76,7 +77,8 @@ impl Drop for PartFile {
 }
 
 impl GgufWriter {
-    /// The caller holds the folder's lock, so one name for the draft is enough.
+    /// Starts a file beside `destination`. The caller holds the folder's lock, so one temporary
+    /// name is enough.
     pub fn beside(destination: &Path) -> io::Result<Self> {
         let part = PartFile(destination.with_file_name("quantising.part"));
         Ok(Self {
@@ -87,7 +89,8 @@ impl GgufWriter {
         })
     }
 
-    /// The tensors' data must follow in the same order, each after an [`GgufWriter::align`].
+    /// Writes the header. The tensors' data must follow in the same order, each after a
+    /// [`GgufWriter::align`].
     pub fn header(
         &mut self,
         metadata: &[(&str, Metadata)],
@@ -158,7 +161,8 @@ pub enum Integrity {
     Intact,
 }
 
-/// Damaged weights would load and then write nonsense, so every byte is checked.
+/// Checks a file against its checksum. Damaged weights would load and then write nonsense, so every
+/// byte is checked.
 pub fn integrity(path: &Path) -> io::Result<Integrity> {
     let file = match File::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Integrity::Missing),

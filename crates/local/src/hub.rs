@@ -14,7 +14,7 @@ use url::Url;
 use crate::source::{CONFIG_FILE, RemoteFile, Repo, TOKENIZER_FILE, choose_weights, is_plain_name};
 use crate::{Result, Settings, config};
 
-/// Ends every message about a model that cannot be had.
+/// The advice that ends every message about a model that cannot be had.
 pub const OTHER_WAYS: &str = "You can also set `model` to a folder that holds a model's files or \
     to a smaller model such as smollm2-360m, or use another provider.";
 
@@ -31,7 +31,7 @@ pub struct Hub<'a> {
     tracer: &'a Tracer,
 }
 
-/// Why one attempt failed.
+/// Why one attempt at a download failed.
 pub enum DownloadError {
     /// The same request may work in a moment.
     Transient(String),

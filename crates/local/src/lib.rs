@@ -44,7 +44,7 @@ type Result<T, E = ModelError> = std::result::Result<T, E>;
 /// Keeps the model that was last used in memory, and runs one generation at a time.
 #[derive(Default)]
 pub struct LocalModels {
-    /// `None` leaves them to the environment.
+    /// The settings, or `None` to read them from the environment.
     settings: Option<Settings>,
     loaded: Arc<Mutex<Option<(Source, Engine)>>>,
 }

@@ -14,7 +14,8 @@ use crate::gguf::{self, GgufWriter, Metadata, Precision, TensorInfo};
 use crate::safetensors::{StoredTensor, Weights};
 use crate::worker::{Progress, Reporter};
 
-/// Rows are converted in whole heads, since the rotary layout is changed within each head.
+/// How many heads are converted at once. Rows go in whole heads, since the rotary layout is changed
+/// within each.
 const HEADS_AT_ONCE: usize = 8;
 
 struct Conversion {
@@ -66,7 +67,8 @@ pub fn quantise(name: &str, folder: &Path, destination: &Path, reporter: &Report
     writer.finish(destination).map_err(on_disk)
 }
 
-/// Quantising would turn what is not a number into zero, and so hide the damage.
+/// Refuses rows that are not numbers. Quantising would turn those into zero, and so hide the
+/// damage.
 fn finite(rows: Tensor) -> candle_core::Result<Tensor> {
     let rows = rows.to_dtype(DType::F32)?;
     if rows.sum_all()?.to_scalar::<f32>()?.is_finite() {
@@ -76,7 +78,8 @@ fn finite(rows: Tensor) -> candle_core::Result<Tensor> {
     }
 }
 
-/// Hugging Face rotates a head's two halves against each other, and GGUF its neighbouring rows.
+/// Reorders rows for rotary embeddings. Hugging Face rotates a head's two halves against each
+/// other, and GGUF its neighbouring rows.
 fn interleave(rows: &Tensor, head_size: usize) -> candle_core::Result<Tensor> {
     let (count, columns) = rows.dims2()?;
     rows.reshape((count / head_size, 2, head_size / 2, columns))?

@@ -12,9 +12,10 @@ use crate::vocabulary::Encoded;
 use crate::worker::Reporter;
 
 const DEFAULT_OUTPUT_TOKENS: usize = 512;
-/// Tool results are not cut shorter than this.
+/// The fewest bytes that a tool result is cut to.
 const SHORTEST_RESULT: usize = 128;
-/// Text with more bytes than this for each token of context is not worth encoding to find out.
+/// The most bytes for each token of context. Longer text is not worth encoding to find out whether
+/// it fits.
 const LONGEST_TOKEN: usize = 32;
 
 /// A request that a thread can own.
@@ -79,7 +80,8 @@ impl<'a> ReplyWriter<'a> {
         Ok((Message::assistant(text, Vec::new()), stop))
     }
 
-    /// `None` if the list was cut off, since half of a call must not run.
+    /// Has the model choose its calls. It is `None` if the list was cut off, since half of a call
+    /// must not run.
     fn calls(&mut self) -> Result<Option<Vec<CallRequest>>> {
         let tools = &self.request.tools;
         let (mut generation, room) = self.start(Conversation::for_calls)?;

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::source::weights_in;
 
-/// The format's own limit.
+/// The longest header, which is the format's own limit.
 const LONGEST_HEADER: u64 = 100_000_000;
 
 pub struct Weights(HashMap<String, TensorLocation>);

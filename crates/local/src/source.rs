@@ -14,6 +14,7 @@ pub const CONFIG_FILE: &str = "config.json";
 pub const TOKENIZER_FILE: &str = "tokenizer.json";
 const SINGLE_WEIGHTS_FILE: &str = "model.safetensors";
 
+/// Where a model's files come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
     Hub(Repo),
@@ -24,7 +25,7 @@ pub enum Source {
     },
 }
 
-/// Every part of a repository's name is safe to use in a path.
+/// A repository on the hub. Every part of its name is safe to use in a path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Repo {
     pub owner: String,
@@ -96,7 +97,7 @@ const PINNED: [Pinned; 3] = [
 ];
 
 impl Source {
-    /// A folder that exists wins over a repository of the same name.
+    /// Resolves a model's name. A folder that exists wins over a repository of the same name.
     pub fn resolve(model: &str, base: &Path) -> Result<Self> {
         let model = Some(model.trim()).filter(|model| !model.is_empty());
         let model = model.unwrap_or(DEFAULT_MODEL);

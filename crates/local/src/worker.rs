@@ -11,6 +11,7 @@ enum Report {
     Text(String),
 }
 
+/// How blocking work reports to its caller.
 pub struct Reporter(mpsc::UnboundedSender<Report>);
 
 impl Reporter {

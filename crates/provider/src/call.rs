@@ -13,7 +13,8 @@ use crate::reply_reader::ReplyReader;
 use crate::toolbox::Toolbox;
 use crate::{Endpoint, Format, Listener, ModelError, ModelReply, ModelRequest, ollama, schema};
 
-/// Past this, failing serves a user better than waiting, and lets a fallback take over.
+/// The longest wait before a retry. Past this, failing serves a user better, and lets a fallback
+/// take over.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// Asks a model for its next turn. Dropping the future cancels the call.

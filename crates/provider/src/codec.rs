@@ -34,17 +34,17 @@ pub(crate) struct Prompt<'a> {
 pub(crate) trait Decoder: Send {
     fn event(&mut self, event: &Value, turn: &mut PartialTurn) -> Result<(), Failure>;
 
-    /// A reply that came in one piece.
+    /// Reads a reply that came in one piece.
     fn whole(&mut self, reply: &Value, turn: &mut PartialTurn) -> Result<(), Failure>;
 
-    /// The stream said `[DONE]`.
+    /// Notes that the stream said `[DONE]`.
     fn done(&mut self, _draft: &mut PartialTurn) {}
 
     /// Hands over the calls, and what must go back unchanged.
     fn finish(&mut self, turn: &mut PartialTurn) -> Result<(), Failure>;
 }
 
-/// A turn as far as it has arrived.
+/// The assistant's turn, as far as it has arrived.
 #[derive(Default)]
 pub(crate) struct PartialTurn {
     text: String,
@@ -53,7 +53,7 @@ pub(crate) struct PartialTurn {
     native: Option<Value>,
     pub usage: Usage,
     pub stop: Option<Stop>,
-    /// The stream's last event has come.
+    /// Whether the stream's last event has come.
     pub is_closed: bool,
     pub is_from_ollama: bool,
     pub notes: Vec<String>,
@@ -193,7 +193,8 @@ impl PartialTurn {
         };
     }
 
-    /// llama-server calls a response `completed` even where the limit cut it off.
+    /// Marks a turn that used all of its token limit as cut off. llama-server calls it `completed`
+    /// all the same.
     pub fn notice_cut_off(&mut self, prompt: &Prompt<'_>) {
         let limit = prompt.request.sampling.max_output_tokens.map(u64::from);
         if prompt.format == Format::OpenAiResponses
@@ -253,7 +254,8 @@ fn non_empty(text: &str) -> Option<&str> {
     (!text.is_empty()).then_some(text)
 }
 
-/// Servers give arguments as text or as an object, whatever their format says.
+/// A call's arguments as text. Servers give them as text or as an object, whatever their format
+/// says.
 fn arguments_text(arguments: &Value) -> String {
     match arguments {
         Value::Null => String::new(),

@@ -21,9 +21,9 @@ pub struct Endpoint {
     pub api_key: Option<String>,
     /// The variable to name when the key is rejected.
     pub key_variable: Option<String>,
-    /// These replace the format's own headers of the same name.
+    /// Extra headers, which replace the format's own of the same name.
     pub headers: HeaderMap,
-    /// For one attempt, up to the reply's last byte.
+    /// The time for one attempt, up to the reply's last byte.
     pub timeout: Duration,
     pub max_bytes: u64,
     /// How often a call is sent again after a passing failure.
@@ -59,7 +59,7 @@ impl Endpoint {
         }
     }
 
-    /// Pasted keys often end in a line break.
+    /// The API key, trimmed, since pasted keys often end in a line break.
     pub(crate) fn key(&self) -> Option<&str> {
         let key = self.api_key.as_deref()?.trim();
         (!key.is_empty()).then_some(key)

@@ -34,6 +34,7 @@ const QUOTA_MARKS: [&str; 17] = [
     "-per-day",
 ];
 
+/// Why one attempt at a model call failed.
 #[derive(Debug)]
 pub(crate) struct Failure {
     kind: FailureKind,
@@ -43,7 +44,7 @@ pub(crate) struct Failure {
     detail: String,
     /// How long the provider asks to be left alone.
     pub asked_wait: Option<Duration>,
-    /// The provider said `x-should-retry: false`.
+    /// Whether the provider said `x-should-retry: false`.
     is_final: bool,
 }
 
@@ -235,7 +236,8 @@ impl Failure {
     }
 }
 
-/// Most servers wrap an error in `error`, and Google sometimes wraps that in a list.
+/// The error in a response's body. Most servers wrap it in `error`, and Google sometimes wraps that
+/// in a list.
 fn error_of(body: &Value) -> &Value {
     let body = body.get(0).unwrap_or(body);
     match &body["error"] {
@@ -277,7 +279,7 @@ fn implied_status(error: &Value) -> Option<u64> {
     })
 }
 
-/// Gemini gives its wait in the body, as `48s`.
+/// The wait that Gemini asks for in the body, as `48s`.
 fn retry_delay(error: &Value) -> Option<Duration> {
     let mut details = error["details"].as_array()?.iter();
     let delay = details.find_map(|detail| detail["retryDelay"].as_str())?;

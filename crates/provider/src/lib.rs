@@ -22,5 +22,6 @@ pub use format::Format;
 pub use request::{Listener, ModelError, ModelReply, ModelRequest, Sampling, ToolSpec};
 pub use toolbox::tool_warnings;
 
-/// Here, since a build without the embedded model still replays its recordings.
+/// The embedded model's default. It is here since a build without that model still replays its
+/// recordings.
 pub const DEFAULT_LOCAL_MODEL: &str = "HuggingFaceTB/SmolLM2-1.7B-Instruct";

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use crate::Format;
 
+/// The characters and the length that a provider allows in a name.
 #[derive(Clone, Copy)]
 pub(crate) struct NameRules {
-    /// Allowed besides ASCII letters and digits.
+    /// The characters that are allowed besides ASCII letters and digits.
     punctuation: &'static str,
     longest: usize,
     starts_with_letter: bool,

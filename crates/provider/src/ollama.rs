@@ -12,7 +12,7 @@ use crate::codec::Prompt;
 
 pub(crate) const PORT: u16 = 11434;
 
-/// No context in use is smaller, so a shorter conversation needs no question.
+/// The smallest context in use, so a shorter conversation needs no question.
 const SMALLEST_CONTEXT: u64 = 512;
 /// The tokens that a chat template may put around one message.
 const FRAMING: u64 = 64;

@@ -18,7 +18,7 @@ const DONE: &str = "[DONE]";
 /// How long a server gets to end a finished stream, so that its connection can serve the next call.
 const CLOSING_TIME: Duration = Duration::from_millis(200);
 
-/// One attempt's reply.
+/// Reads the reply to one attempt, whether it is streamed or whole.
 pub(crate) struct ReplyReader<'a> {
     decoder: Box<dyn Decoder>,
     pub turn: PartialTurn,

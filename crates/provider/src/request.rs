@@ -27,16 +27,18 @@ pub struct Sampling {
     pub skips_cache: bool,
 }
 
+/// What one model call asks.
 #[derive(Clone, Copy, Debug)]
 pub struct ModelRequest<'a> {
     pub model: &'a str,
-    /// Empty for none.
+    /// The system prompt, or empty for none.
     pub system: &'a str,
     pub messages: &'a [Message],
     pub tools: &'a [ToolSpec],
     pub sampling: &'a Sampling,
 }
 
+/// What one model call gave.
 #[derive(Clone, Debug)]
 pub struct ModelReply {
     /// The assistant's turn.
@@ -45,7 +47,7 @@ pub struct ModelReply {
     pub usage: Usage,
 }
 
-/// Hears of a model call while it runs.
+/// Receives the progress of a model call while it runs.
 pub trait Listener: Send + Sync {
     /// The next piece of the answer. A reply that is not streamed comes as one piece.
     fn text(&self, delta: &str);

@@ -107,7 +107,8 @@ pub(crate) fn is_beyond_anthropic(schema: &Value) -> bool {
     has_open_map || !losses.is_empty()
 }
 
-/// Anthropic refuses `enum` beside a list of types, so each type gets a choice of its own.
+/// Gives each of several types a choice of its own, since Anthropic refuses `enum` beside a list of
+/// types.
 fn split_enum_by_type(schema: &mut Schema) {
     let (Some(Value::Array(types)), Some(Value::Array(values))) =
         (schema.get("type"), schema.get("enum"))

@@ -11,6 +11,7 @@ pub(crate) struct Toolbox<'a> {
     pub tools: Vec<OfferedTool<'a>>,
 }
 
+/// A tool as one format's model sees it.
 pub(crate) struct OfferedTool<'a> {
     pub spec: &'a ToolSpec,
     /// The name that the model sees.
@@ -85,7 +86,8 @@ impl<'a> Toolbox<'a> {
         }
     }
 
-    /// Providers refuse a history with malformed arguments, so those go back as `{}`.
+    /// An earlier call as it goes back. Providers refuse a history with malformed arguments, so
+    /// those go back as `{}`.
     pub fn send<'c>(&self, call: &'c CallRequest) -> SentCall<'c> {
         let written = serde_json::from_str::<Map<String, Value>>(&call.arguments).ok();
         let offered = self.find(&call.name);

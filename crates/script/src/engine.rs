@@ -10,10 +10,12 @@ use crate::hook::HostCalls;
 use crate::worker::{ParentMessage, Worker, WorkerMessage};
 use crate::{Hook, Host, Limits, ScriptError, jq, json};
 
-/// Busy workers have no bound: a hook may be waiting for another, so a queue could deadlock.
+/// The most workers that are kept idle. Busy ones have no bound: a hook may be waiting for another,
+/// so a queue could deadlock.
 const MAX_IDLE_WORKERS: usize = 4;
 
-/// Clones share one pool. Nothing starts until a script needs a worker.
+/// Runs jq filters and hooks. Clones share one pool of workers, and nothing starts until a script
+/// needs one.
 #[derive(Clone)]
 pub struct Engine(Arc<Pool>);
 
@@ -24,7 +26,8 @@ struct Pool {
 }
 
 impl Engine {
-    /// `program` with `args` must run [`worker_main`](crate::worker_main).
+    /// Makes an engine whose workers are `program` with `args`, which must run
+    /// [`worker_main`](crate::worker_main).
     pub fn new(program: PathBuf, args: Vec<String>) -> Engine {
         Engine(Arc::new(Pool {
             program: surviving_upgrades(program),
@@ -33,7 +36,7 @@ impl Engine {
         }))
     }
 
-    /// One output is the result; none is null; several are an array.
+    /// Runs a jq filter. One output is the result; none is null; several are an array.
     pub async fn jq(
         &self,
         filter: &str,
@@ -57,7 +60,7 @@ impl Engine {
         Ok(self.finish(worker, report, &payload)?.unwrap_or_default())
     }
 
-    /// `None` means that the hook returned nothing. Dropping the future kills the hook.
+    /// Runs a hook. `None` means that it returned nothing. Dropping the future kills the hook.
     pub async fn hook(
         &self,
         hook: Hook<'_>,
@@ -128,7 +131,8 @@ impl Engine {
     }
 }
 
-/// On Linux the running program stays reachable even after its file is replaced or removed.
+/// The path to start `program` by. On Linux the running program stays reachable even after its file
+/// is replaced or removed.
 fn surviving_upgrades(program: PathBuf) -> PathBuf {
     let running = PathBuf::from("/proc/self/exe");
     match running.read_link() {

@@ -11,6 +11,7 @@ use crate::limits::{MAX_HOST_CALLS, MAX_HOST_CALLS_IN_FLIGHT};
 use crate::worker::ParentMessage;
 use crate::{Limits, ScriptError, json};
 
+/// A piece of JavaScript to run, with its inputs.
 #[derive(Clone, Copy)]
 pub struct Hook<'a> {
     /// The body of an async function.
@@ -21,8 +22,9 @@ pub struct Hook<'a> {
     pub context: &'a Map<String, Value>,
 }
 
+/// What a hook can reach outside itself, through `ctx`.
 pub trait Host: Send + Sync {
-    /// `Err` rejects the hook's promise with an `Error` of that message.
+    /// Answers one call. `Err` rejects the hook's promise with an `Error` of that message.
     fn call<'a>(&'a self, request: HostCall) -> BoxFuture<'a, Result<Value, String>>;
     fn log(&self, line: String);
     /// The hook read `value` from `source`: `clock`, `random` or `uuid`. Given back as lists under
@@ -30,7 +32,8 @@ pub trait Host: Send + Sync {
     fn draw(&self, _source: String, _value: Value) {}
 }
 
-/// `options` and `args` are always objects: empty ones when the hook gave none.
+/// A hook's call of `ctx.fetch`, `call`, `ask` or `agent`. `options` and `args` are always objects:
+/// empty ones when the hook gave none.
 #[derive(Clone, Debug, PartialEq)]
 pub enum HostCall {
     Fetch { target: String, options: Value },
@@ -107,7 +110,8 @@ impl<'a> HostCalls<'a> {
         }
     }
 
-    /// An error here ends the hook, so that no `catch` can keep a runaway loop alive.
+    /// Queues a call. An error here ends the hook, so that no `catch` can keep a runaway loop
+    /// alive.
     pub fn add(&mut self, id: u32, kind: String, arguments: String) -> Result<(), ScriptError> {
         self.total += 1;
         if self.total > MAX_HOST_CALLS {

@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) const MIB: usize = 1024 * 1024;
 
-/// Leaves room for the largest default response, encoded as base64.
+/// The largest value as JSON. It leaves room for the largest default response, encoded as base64.
 pub(crate) const MAX_VALUE_BYTES: usize = 64 * MIB;
 pub(crate) const MAX_VALUE_DEPTH: usize = 128;
 
-/// Waiting is not computing, so without this a loop around `ctx.fetch` might run for hours.
+/// The most host calls of one hook. Waiting is not computing, so without this a loop around
+/// `ctx.fetch` might run for hours.
 pub(crate) const MAX_HOST_CALLS: usize = 1000;
 pub(crate) const MAX_HOST_CALLS_IN_FLIGHT: usize = 16;
 
@@ -22,7 +23,7 @@ pub(crate) const MAX_LOG_BYTES: usize = MIB;
 pub struct Limits {
     /// Time spent computing. Waiting for the host does not count.
     pub compute: Duration,
-    /// In bytes.
+    /// The memory, in bytes.
     pub memory: u64,
 }
 

@@ -9,15 +9,15 @@ use std::thread::{self, JoinHandle};
 
 use crate::limits::MIB;
 
-/// For `work` that cannot need more than `bytes` of stack. The error says why it panicked.
+/// Runs `work`, which cannot need more than `bytes` of stack. The error says why it panicked.
 pub(crate) fn with_stack<T>(bytes: usize, work: impl FnOnce() -> T) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(|| stacker::maybe_grow(bytes, bytes, work))).map_err(reason)
 }
 
 type Job = Box<dyn FnOnce() + Send>;
 
-/// For work that may overflow: only on a thread's own stack is that told apart from a crash. The
-/// thread is kept between jobs, since the allocator loses some pages with each that ends.
+/// A thread for work that may overflow: only on a thread's own stack is that told apart from a
+/// crash. It is kept between jobs, since the allocator loses some pages with each thread that ends.
 #[derive(Default)]
 pub(crate) struct LargeStackThread {
     pub stack: usize,
@@ -25,7 +25,7 @@ pub(crate) struct LargeStackThread {
 }
 
 impl LargeStackThread {
-    /// Has it run on a stack of at least `bytes` from now on.
+    /// Makes sure that later jobs run on a stack of at least `bytes`.
     pub fn reserve(&mut self, bytes: usize) -> Result<(), String> {
         // So that it is replaced only a few times.
         const STEP: usize = 16 * MIB;

@@ -18,16 +18,17 @@ use crate::service::Words;
 use crate::template::PROMPT_ROOTS;
 use crate::{FileKind, Hook, OutputSchema, Problem, is_made_of};
 
+/// An agent, as its file under agents/ defines it.
 #[derive(Clone, Debug)]
 pub struct Agent {
     pub key: String,
-    /// From the workspace's root.
+    /// The path of its file, from the workspace's root.
     pub file: String,
     pub name: String,
     pub description: Option<String>,
     pub role: Option<String>,
     pub model: ModelChoice,
-    /// Names or globs.
+    /// The tools that it may call, as names or globs.
     pub tools: Vec<String>,
     pub skills: Vec<String>,
     pub memory: bool,
@@ -35,11 +36,11 @@ pub struct Agent {
     pub output_schema: Option<Arc<OutputSchema>>,
     pub handler: Option<Hook>,
     pub color: Option<String>,
-    /// Absent only in a file that has errors.
+    /// The system prompt. It is absent only in a file that has errors.
     pub prompt: Option<Template>,
 }
 
-/// What answers for an agent. The other fields override the preset's.
+/// The model that an agent uses: a preset, and the fields that override it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ModelChoice {
     pub preset: Option<String>,

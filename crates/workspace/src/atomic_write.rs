@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 use toolmill_text::space_advice;
 
-/// Reads on from a file's name.
+/// A failure to write a file. Its text is meant to follow the file's name.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot be written: {0}. {advice}", advice = advice(.0))]
 pub struct WriteError(#[from] io::Error);
@@ -44,8 +44,8 @@ impl Destination {
     }
 }
 
-/// For a file that a person may own and edit. It makes the folders that it needs. A link, the owner
-/// and the permissions stay, and a read-only file is refused.
+/// Writes a file that a person may own and edit, making the folders that it needs. A link, the
+/// owner and the permissions stay, and a read-only file is refused.
 pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<(), WriteError> {
     let content = content.as_ref();
     let (target, before) = match Destination::at(path)? {
@@ -98,7 +98,8 @@ pub fn write_private<T, E>(
     Ok(outcome)
 }
 
-/// For a file that tm makes. A link in its place is replaced, since a checkout's may lead anywhere.
+/// Writes a file that tm makes. A link in its place is replaced, since a checkout's may lead
+/// anywhere.
 pub fn replace_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<(), WriteError> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     Ok(replace(path, content.as_ref(), None)?)

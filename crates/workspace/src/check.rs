@@ -7,8 +7,9 @@ use crate::template::{PlaceholderUse, placeholder_in_host};
 use crate::workspace::{Definition, Definitions};
 use crate::{Agent, LoadError, Problem, Settings, Target, Tool, Workspace, grants_tool, server_of};
 
+/// What `tm check` found, and how many definitions it read.
 pub struct CheckReport {
-    /// By file and line.
+    /// The problems, in order of file and line.
     pub problems: Vec<Problem>,
     pub tools: usize,
     pub agents: usize,
@@ -25,7 +26,8 @@ pub struct Finding {
 }
 
 impl Workspace {
-    /// `other_tools` are those that no file defines, and `examine` adds what it finds in an agent.
+    /// Finds every problem of the workspace. `other_tools` are the tools that no file defines, and
+    /// `examine` adds what it finds in an agent.
     pub fn check(
         &self,
         other_tools: &[String],
@@ -93,7 +95,8 @@ impl Workspace {
         listing.index().len()
     }
 
-    /// A variable may well be unset where the check runs, so that is only a warning.
+    /// The problems with variables that a file reads and that are not defined. An environment
+    /// variable may well be unset where the check runs, so that is only a warning.
     fn unresolved(&self, reader: &Reader) -> Vec<Problem> {
         let settings = self.settings();
         let of_environments = || settings.environments.values().flatten();

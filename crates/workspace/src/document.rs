@@ -14,7 +14,7 @@ pub(crate) struct Location {
 #[derive(Debug, Default)]
 pub(crate) struct Document {
     pub value: Value,
-    /// By JSON pointer.
+    /// Where each part was written, by its JSON pointer.
     pub locations: HashMap<String, Location>,
 }
 

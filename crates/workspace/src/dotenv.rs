@@ -11,9 +11,10 @@ use crate::{Problem, is_made_of};
 
 const FILE: &str = ".env";
 
-/// They open Toolmill's own server and store, so no definition may read them.
+/// The variables that no definition may read, since they open Toolmill's own server and store.
 pub(crate) const RESERVED: [&str; 2] = ["TM_TOKEN", "TM_DATABASE_URL"];
 
+/// The variables of the process environment and of the workspace's `.env`.
 #[derive(Default)]
 pub struct Variables {
     from_file: HashMap<String, String>,
@@ -35,7 +36,7 @@ impl Variables {
         }
     }
 
-    /// The process environment wins over the file.
+    /// The value of a variable. The process environment wins over the file.
     pub fn get(&self, name: &str) -> Option<String> {
         if RESERVED.contains(&name) {
             return None;
@@ -48,8 +49,8 @@ impl Variables {
         self.from_file.keys().map(String::as_str)
     }
 
-    /// Those of tm's own variables that a workspace's `.env` sets to no effect. Whoever can write
-    /// that file must not be able to send the token elsewhere.
+    /// The names of tm's own variables that a workspace's `.env` sets to no effect. Whoever can
+    /// write that file must not be able to send the token elsewhere.
     pub fn ignored_in(root: &Path) -> Vec<&'static str> {
         let file = Self::load(root, crate::Limits::default().file_size).from_file;
         let is_ignored = |name: &&str| file.contains_key(*name) && std::env::var_os(name).is_none();

@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::hook::check_jq;
 use crate::reader::Reader;
 
+/// How a response with a successful status is recognised as an error.
 #[derive(Debug, Default)]
 pub enum ErrorRule {
     /// The conventions that many APIs share.
@@ -22,7 +23,7 @@ pub enum ErrorRule {
 pub(crate) struct ErrorRuleFile(Value);
 
 impl ErrorRuleFile {
-    /// `parent` is the pointer to the service or the request.
+    /// Checks the rule. `parent` is the pointer to the service or the request.
     pub(crate) fn check(self, reader: &mut Reader, parent: &str) -> ErrorRule {
         let at = format!("{parent}/error_when");
         match self.0 {

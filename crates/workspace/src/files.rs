@@ -14,7 +14,7 @@ pub const DATA_EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 /// A file's text, with `\n` line ends.
 #[derive(Debug)]
 pub(crate) struct Source {
-    /// From the workspace's root.
+    /// The file's path, from the workspace's root.
     pub path: String,
     pub text: String,
 }

@@ -11,7 +11,8 @@ use crate::{Problem, is_made_of, yaml};
 
 pub(crate) const BODY: &str = "/~body";
 
-/// Only these are read as text when they are not YAML. A guess at `tools` could grant the wrong ones.
+/// The keys whose values are read as text when they are not YAML. A guess at `tools` could grant
+/// the wrong ones.
 const PROSE_KEYS: &str = "name description argumenthint whentouse title summary examples compatibility license author color";
 
 /// The byte ranges of the front matter and of the text after it.
@@ -85,7 +86,8 @@ fn entries(front: &str) -> Vec<String> {
     entries
 }
 
-/// `entry` with as many lines, so that later problems keep their numbers.
+/// Quotes the value of a prose key if it is not valid YAML. The number of lines stays, so that
+/// later problems keep their line numbers.
 fn quoted_if_not_yaml(entry: String) -> String {
     let alone = Source::new("", entry);
     let has_one_key = |value: &Value| value.as_object().is_none_or(|map| map.len() == 1);

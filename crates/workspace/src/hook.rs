@@ -16,14 +16,14 @@ use crate::reader::Reader;
 #[derive(Clone, Debug)]
 pub struct Hook {
     pub body: String,
-    /// Its inputs, which `ctx` follows.
+    /// The names of the function's parameters, which `ctx` follows.
     pub parameters: &'static [&'static str],
     file: String,
     first_line: usize,
 }
 
 impl Hook {
-    /// That of the file that holds it, from the root.
+    /// The path of the file that holds the hook, from the root.
     pub(crate) fn path(&self) -> std::path::PathBuf {
         self.file.clone().into()
     }
@@ -123,7 +123,7 @@ impl HookFiles<'_> {
     }
 }
 
-/// Such a hook would run, do nothing and succeed.
+/// Warns of a hook that only defines a function. It would run, do nothing and succeed.
 fn warn_of_bare_function(reader: &mut Reader, pointer: &str, body: &str) {
     let mut depth = 0;
     let outermost = body.chars().filter(|c| {

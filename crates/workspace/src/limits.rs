@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use crate::reader::Reader;
 
+/// The `limits` of tm.yaml, with the defaults filled in.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub request_timeout: Duration,
@@ -25,7 +26,7 @@ pub struct Limits {
     pub live_sessions: u32,
     pub session_depth: u32,
     pub approval_time: Duration,
-    /// `None` keeps runs for ever.
+    /// How long runs are kept. `None` keeps them for ever.
     pub run_retention: Option<Duration>,
 }
 
@@ -189,8 +190,8 @@ pub(crate) fn duration(
     seconds.map(Duration::from_secs_f64)
 }
 
-/// Such as `30d`, `1.5d` or `1h 30m`. The unit is required: a bare 30, meant as days, would delete
-/// nearly every run.
+/// Parses an age such as `30d`, `1.5d` or `1h 30m`. The unit is required: a bare 30, meant as days,
+/// would delete nearly every run.
 pub fn parse_age(text: &str) -> Option<Duration> {
     let as_span = || {
         let span: Span = text.parse().ok()?;
@@ -205,7 +206,8 @@ pub fn parse_age(text: &str) -> Option<Duration> {
     })
 }
 
-/// An age past which runs are deleted. `6m` is none: meant as months, it would delete nearly all.
+/// Parses the age past which runs are deleted. `6m` is refused: meant as months, it would delete
+/// nearly all.
 pub fn parse_retention(text: &str) -> Option<Duration> {
     let in_minutes = Amount(text.into()).in_units(&[("m", 1.0)], f64::MAX);
     parse_age(text).filter(|_| in_minutes.is_none())

@@ -13,11 +13,12 @@ use crate::reader::Reader;
 use crate::template::reserved_objection;
 use crate::{Templated, is_made_of, matches_tool};
 
+/// Another MCP server, whose tools the workspace can call.
 #[derive(Debug)]
 pub struct McpServer {
     pub name: String,
     pub access: McpAccess,
-    /// For one call. `None` leaves it to the limits.
+    /// The time for one call. `None` leaves it to the limits.
     pub timeout: Option<Duration>,
     pub start_timeout: Duration,
     pub idle_timeout: Duration,
@@ -27,6 +28,7 @@ pub struct McpServer {
     pub references: Vec<Reference>,
 }
 
+/// How an MCP server is reached: as a program on stdio, or over HTTP.
 #[derive(Debug)]
 pub enum McpAccess {
     Command {
@@ -160,7 +162,7 @@ impl McpServerFile {
         })
     }
 
-    /// What entries bring along from other clients' settings.
+    /// Checks for what is often copied from other clients' settings: `type`, and `${NAME}`.
     fn check_copied(&self, reader: &mut Reader, at: &str) {
         let objection = match (self.kind.as_deref(), self.url.is_some()) {
             (None, _) | (Some("stdio"), false) => None,

@@ -26,7 +26,7 @@ pub enum ProviderKind {
     Cli,
 }
 
-/// Name, kind, base URL, and the placeholder for the key.
+/// The built-in providers: each one's name, kind, base URL, and the placeholder for its key.
 const BUILT_IN: [(&str, ProviderKind, &str, &str); 10] = [
     (
         "openai",
@@ -65,18 +65,19 @@ const BUILT_IN: [(&str, ProviderKind, &str, &str); 10] = [
     ("opencode", ProviderKind::Cli, "", ""),
 ];
 
+/// A provider of models: an HTTP API, the embedded model or a coding CLI.
 #[derive(Debug)]
 pub struct Provider {
     pub name: String,
     pub kind: ProviderKind,
-    /// Present for every kind that is an HTTP API.
+    /// The API's address. It is present for every kind that is an HTTP API.
     pub base_url: Option<Template>,
     pub api_key: Option<Template>,
     pub headers: IndexMap<String, Templated>,
     pub timeout: Option<Duration>,
     pub retries: u32,
     pub accounts: IndexMap<String, Account>,
-    /// Present if the kind is `cli`.
+    /// The program to start, if the kind is `cli`.
     pub cli: Option<Cli>,
     /// What `base_url`, `headers` and `cli` read. A key's names depend on the account.
     pub references: Vec<Reference>,

@@ -8,6 +8,7 @@ use crate::hook::check_jq;
 use crate::reader::Reader;
 use crate::{Body, RequestTemplate, json};
 
+/// How a tool fetches further pages.
 #[derive(Debug)]
 pub struct Paging {
     pub step: PageStep,
@@ -24,7 +25,7 @@ pub struct Paging {
 }
 
 impl Paging {
-    /// With the keys of a tool's file, and the defaults filled in.
+    /// These settings as JSON, with the keys of a tool's file and the defaults filled in.
     pub fn settings(&self) -> Value {
         let (style, start) = match &self.step {
             PageStep::LinkHeader | PageStep::Url(_) => ("link", None),

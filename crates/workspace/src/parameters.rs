@@ -18,10 +18,11 @@ use crate::reader::Reader;
 
 pub use given::Given;
 
+/// A tool's `parameters`: a JSON Schema that arguments are checked against.
 #[derive(Debug)]
 pub struct Parameters {
     schema: Value,
-    /// Absent only where nothing is declared or the schema was refused.
+    /// The compiled schema. It is absent only where nothing is declared or the schema was refused.
     validator: Option<Validator>,
     passwords: OnceLock<FieldRules>,
 }
@@ -51,7 +52,7 @@ impl Parameters {
         }
     }
 
-    /// For a schema that comes from a program rather than a file.
+    /// Compiles a schema that comes from a program rather than a file.
     pub fn new(schema: Value) -> Result<Self, String> {
         let Value::Object(written) = schema else {
             return Err("the schema is not an object".to_owned());
@@ -85,12 +86,12 @@ impl Parameters {
         parameters
     }
 
-    /// What models and MCP clients are given.
+    /// The schema, as models and MCP clients are given it.
     pub fn schema(&self) -> &Value {
         &self.schema
     }
 
-    /// Hides the fields, at any depth, that have `format: password`.
+    /// The redaction rules that hide the fields, at any depth, that have `format: password`.
     pub fn passwords(&self) -> &FieldRules {
         self.passwords.get_or_init(|| {
             let is_password = |schema: &Value| {
@@ -228,7 +229,7 @@ impl Parameters {
         unknown.take(10).map(object).collect()
     }
 
-    /// Only where a default certainly applies, so not from one branch of a choice.
+    /// Fills in the defaults that certainly apply, so none from one branch of a choice.
     fn fill_defaults(&self, schema: &Value, value: &mut Value, with_null: bool, depth: usize) {
         // A schema that contains itself, with a default, would otherwise grow for ever.
         if depth > 16 {
@@ -277,7 +278,8 @@ fn complete(written: Map<String, Value>) -> Value {
     Value::Object(schema)
 }
 
-/// Models often send null for an argument that they mean to leave out.
+/// Removes the nulls that the schema refuses. Models often send null for an argument that they mean
+/// to leave out.
 fn drop_refused_nulls(validator: &Validator, args: &mut Value) {
     let refused: Vec<String> = (validator.iter_errors(args))
         .filter(|error| error.instance().is_null())

@@ -73,7 +73,8 @@ impl Price {
         })
     }
 
-    /// One call, in USD. Cached tokens are part of the prompt, so each token is paid for once.
+    /// The cost of one call, in USD. Cached tokens are part of the prompt, so each token is paid
+    /// for once.
     pub fn of(&self, usage: &Usage) -> f64 {
         let price = self.at(usage.prompt_tokens);
         let cached = usage.cached_tokens.min(usage.prompt_tokens);

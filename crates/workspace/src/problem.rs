@@ -79,7 +79,8 @@ impl Problem {
         }
     }
 
-    /// For one that was read from JSON, which keeps only where it starts.
+    /// Restores the highlight of a problem that was read from JSON, which keeps only where it
+    /// starts.
     pub fn with_start_highlighted(self) -> Self {
         let mut characters = self.source.iter().flat_map(|line| line.char_indices());
         let start = characters.nth(self.column.saturating_sub(1));
@@ -136,7 +137,7 @@ impl fmt::Display for Problem {
 /// Why a definition cannot be used.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum LoadError {
-    /// There is none of that name. The text says what to do.
+    /// No definition has that name. The text says what to do.
     #[error("{0}")]
     NotFound(String),
     #[error("{}", .0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))]

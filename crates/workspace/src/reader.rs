@@ -13,11 +13,12 @@ use crate::problem::suggest;
 use crate::template::PlaceholderUse;
 use crate::{Problem, shape};
 
+/// The state of reading one file: its text, where each value lies, and the problems found so far.
 #[derive(Debug)]
 pub(crate) struct Reader {
     pub source: Source,
     locations: HashMap<String, Location>,
-    /// Each with the pointer to the value that it is about.
+    /// The problems, each with the pointer to the value that it is about.
     found: Vec<(String, Problem)>,
     /// The names that a placeholder may start with in this file, such as `args`.
     pub roots: &'static [&'static str],

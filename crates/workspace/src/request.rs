@@ -17,6 +17,7 @@ use crate::reader::Reader;
 use crate::style::{FIELD_STYLES, PATH_STYLES, StylesFile, check_styles};
 use crate::{ErrorRule, Hook, PathStyle, Styles, Templated};
 
+/// A tool's HTTP request, before its placeholders are filled in.
 #[derive(Debug)]
 pub struct RequestTemplate {
     pub service: Option<String>,
@@ -26,10 +27,10 @@ pub struct RequestTemplate {
     pub headers: IndexMap<String, Templated>,
     pub cookies: IndexMap<String, Templated>,
     pub body: Option<Body>,
-    /// By argument.
+    /// How each argument is spelt in the path.
     pub path_style: Styles<PathStyle>,
     pub query_style: Styles,
-    /// Also of a multipart body.
+    /// How each field is spelt in a form or a multipart body.
     pub form_style: Styles,
     /// Whether its service's credentials are left out.
     pub is_anonymous: bool,
@@ -40,9 +41,10 @@ pub struct RequestTemplate {
     pub sign: Option<Hook>,
 }
 
+/// Where a request goes.
 #[derive(Debug)]
 pub enum Target {
-    /// Below the service's base URL.
+    /// A path below the service's base URL.
     Path(Template),
     Url(Template),
 }
@@ -247,7 +249,7 @@ fn single_braces(text: &str) -> Option<&str> {
     })
 }
 
-/// Besides the usual ones, those of WebDAV and of caches.
+/// The HTTP methods that a tool may use: the usual ones, and those of WebDAV and of caches.
 pub const METHODS: [&str; 18] = [
     "GET",
     "POST",

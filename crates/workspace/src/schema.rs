@@ -34,7 +34,8 @@ impl FileKind {
     }
 }
 
-/// Draft 7 with nothing behind a `$ref`: every editor reads that, and so does `shape`.
+/// Generates the schema of `T` in draft 7 with nothing behind a `$ref`. Every editor reads that,
+/// and so does `shape`.
 pub(crate) fn generate<T: JsonSchema>(title: &str) -> Value {
     let mut settings = SchemaSettings::draft07();
     settings.inline_subschemas = true;

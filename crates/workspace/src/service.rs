@@ -28,6 +28,7 @@ pub struct Service {
     pub references: Vec<Reference>,
 }
 
+/// How a service authenticates its requests.
 #[derive(Debug)]
 pub enum Auth {
     Bearer(Template),

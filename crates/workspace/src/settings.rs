@@ -27,7 +27,7 @@ use crate::{
 
 pub(crate) const FORMAT_VERSION: u64 = 1;
 
-/// An error in one entry of these sections disables only that entry.
+/// The sections in which an error in one entry disables only that entry.
 const SECTIONS: [&str; 4] = ["/services/", "/providers/", "/presets/", "/mcp_servers/"];
 
 /// The settings of a Toolmill workspace. Every key is optional.
@@ -293,7 +293,7 @@ impl Settings {
         )
     }
 
-    /// Without an entry of that name, `default` is the local model.
+    /// The preset `name`. Without an entry of that name, `default` is the local model.
     pub fn preset(&self, name: &str) -> Result<Preset, LoadError> {
         let local = || Preset {
             provider: "local".to_owned(),
@@ -345,7 +345,8 @@ impl Settings {
         self.mcp_servers.contains_key(name)
     }
 
-    /// Broken ones included. `tm` is the workbench's own prefix, whatever the file says.
+    /// The names of the MCP servers, broken ones included. `tm` is left out, since it is the
+    /// workbench's own prefix.
     pub fn mcp_server_names(&self) -> Vec<String> {
         let names = self.mcp_servers.keys();
         names.filter(|name| *name != "tm").cloned().collect()

@@ -9,6 +9,7 @@ use crate::json::child;
 use crate::problem::{quoted_list, suggest};
 use crate::reader::Reader;
 
+/// How a list or a map is spelt in a query or a form.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum FieldStyle {
     /// `k=a&k=b` and `k[x]=1`
@@ -34,7 +35,7 @@ pub(crate) const FIELD_STYLES: [(&str, FieldStyle); 8] = [
     ("json", FieldStyle::Json),
 ];
 
-/// As in RFC 6570, where a `*` explodes the value.
+/// How a value is spelt in a path, as in RFC 6570, where a `*` explodes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PathStyle {
     Simple {
@@ -46,7 +47,7 @@ pub enum PathStyle {
     Matrix {
         explode: bool,
     },
-    /// Its slashes are kept.
+    /// The value's slashes are kept, so it may fill several segments.
     Segments,
 }
 

@@ -17,10 +17,11 @@ use crate::request::{RequestFile, StatusCode, even_null};
 use crate::template::{REQUEST_ROOTS, reserved_objection};
 use crate::{FileKind, Hook, Paging, Parameters, Problem, RequestTemplate, is_made_of};
 
+/// A tool, as its file under tools/ defines it.
 #[derive(Debug, Default)]
 pub struct Tool {
     pub name: String,
-    /// From the workspace's root.
+    /// The path of its file, from the workspace's root.
     pub file: String,
     pub description: String,
     pub parameters: Parameters,

@@ -160,12 +160,13 @@ impl Workspace {
             .map(Path::to_owned)
     }
 
-    /// Fails only for an unknown `environment`; a broken file fails when it is needed.
+    /// Opens the workspace at `root`. It fails only for an unknown `environment`; a broken file
+    /// fails when it is needed.
     pub fn open(root: &Path, environment: Option<&str>) -> Result<Self, LoadError> {
         Self::open_in(root, root, environment)
     }
 
-    /// With the definitions of `root`, and the `.env` and the programs of `home`.
+    /// Opens a workspace with the definitions of `root`, and the `.env` and the programs of `home`.
     pub fn open_in(root: &Path, home: &Path, environment: Option<&str>) -> Result<Self, LoadError> {
         let settings = Settings::load(root, environment)?;
         Ok(Self {
@@ -184,7 +185,8 @@ impl Workspace {
         &self.root
     }
 
-    /// Where what is never published lies. It differs from the root only for a revision.
+    /// The folder of the files that are never published, such as `.env`. It differs from the root
+    /// only for a revision.
     pub fn home(&self) -> &Path {
         &self.home
     }
@@ -201,12 +203,12 @@ impl Workspace {
         &self.variables
     }
 
-    /// In order, broken ones included.
+    /// The names of the tools in order, broken ones included.
     pub fn tool_names(&self) -> impl Iterator<Item = &str> {
         self.tools.names(&self.root)
     }
 
-    /// Whether a file defines it, broken or not.
+    /// Whether a file defines the tool `name`, broken or not.
     pub fn has_tool(&self, name: &str) -> bool {
         self.tools.listing(&self.root).paths_of(name).is_some()
     }
@@ -219,7 +221,7 @@ impl Workspace {
         self.skills.names(&self.root)
     }
 
-    /// Also fails if a part of tm.yaml that the tool needs is broken.
+    /// Loads the tool `name`. It also fails if a part of tm.yaml that the tool needs is broken.
     pub fn tool(&self, name: &str) -> Result<Arc<Tool>, LoadError> {
         let tool = self.tools.get(self, name)?;
         if let Some(request) = &tool.request

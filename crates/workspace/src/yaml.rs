@@ -18,7 +18,8 @@ use mistakes::{QUOTE_PLACEHOLDER, is_cut_by_comment, is_hash, stray_text, syntax
 const DEEPEST: usize = 128;
 /// What aliases may add to a file, in bytes. A few lines of aliases can otherwise fill all memory.
 const ALIAS_BUDGET: usize = 16 << 20;
-/// Each place is stored under its whole path, so long keys multiply with the values below them.
+/// How many bytes of JSON pointers a byte of the file may cause. Each location is stored under its
+/// whole path, so long keys multiply with the values below them.
 const PATH_BYTES_FOR_A_BYTE: usize = 32;
 
 /// Parses the bytes `range` of `source`. An empty text is null.
@@ -26,7 +27,8 @@ pub(crate) fn parse(source: &Source, range: Range<usize>) -> Result<Document, Pr
     build(source, range, Some(HashMap::new()))
 }
 
-/// Without positions, which would take most of a large document's time and memory.
+/// Parses a file without noting positions, which would take most of a large document's time and
+/// memory.
 pub(crate) fn parse_value(source: &Source) -> Result<Value, Problem> {
     Ok(build(source, 0..source.text.len(), None)?.value)
 }
@@ -94,7 +96,8 @@ impl<'a> DocumentBuilder<'a> {
         self.offset + self.escapes.before(at)
     }
 
-    /// Only double quotes read an escape, so elsewhere it would change the text.
+    /// Refuses an unprintable character outside double quotes. Only those read an escape, so
+    /// elsewhere it would change the text.
     fn refuse_unprintable(&self, event: &Event<'a>, span: &Range<usize>) -> Result<(), Problem> {
         if let Event::Scalar { style, .. } = event
             && !matches!(style, ScalarStyle::DoubleQuoted { .. })
@@ -222,7 +225,7 @@ impl<'a> DocumentBuilder<'a> {
         Ok(value)
     }
 
-    /// A value without quotes. An imported document is read as any YAML parser would.
+    /// Reads a value without quotes. An imported document is read as any YAML parser would.
     fn plain(&self, text: &str, span: &Range<usize>, pointer: &str) -> Result<Value, Problem> {
         let value = plain_scalar(text);
         if self.locations.is_none() || self.is_json() {
@@ -240,7 +243,8 @@ impl<'a> DocumentBuilder<'a> {
         Ok(if stays_text { text.into() } else { value })
     }
 
-    /// Python writes these into JSON, and YAML would take them for text. An import passes over them.
+    /// Whether `text` is `NaN` or an infinity in a JSON file. Python writes these, and YAML would
+    /// take them for text. An import passes over them.
     fn is_false_number(&self, text: &str) -> bool {
         matches!(text, "NaN" | "Infinity" | "-Infinity")
             && self.is_json()
@@ -333,7 +337,8 @@ fn measure(value: &Value) -> (usize, usize) {
     }
 }
 
-/// Only what JSON would call a number is one, so `007`, `+4420` and `0x1F` stay text, as `NO` does.
+/// The value of an unquoted scalar. Only what JSON would call a number is one, so `007`, `+4420`
+/// and `0x1F` stay text, as `NO` does.
 fn plain_scalar(text: &str) -> Value {
     match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,

@@ -21,6 +21,7 @@ const LOST_WITH_VALUE: &str =
 const NO_COLON: &str = "A header has no colon. Write it as -H 'Name: value'.";
 const MIXED_BODIES: &str = "The command mixes kinds of body. Keep one of -d, -d @FILE and -F.";
 
+/// The request that a curl command sends.
 pub(super) struct Command {
     pub method: String,
     pub url: Url,

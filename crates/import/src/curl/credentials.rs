@@ -18,7 +18,7 @@ const ENDINGS: [&str; 7] = [
     "accesskey",
     "sessid",
 ];
-/// What makes a `key` or a `token` an ordinary value.
+/// The words that make a `key` or a `token` an ordinary value.
 const HARMLESS: &str =
     "continuation idempotency issue next page pagination partition project sort sync";
 const PREFIXES: [&str; 16] = [
@@ -40,6 +40,7 @@ const PREFIXES: [&str; 16] = [
     "ya29.",
 ];
 
+/// Whether `name` is the name of a credential.
 pub(super) fn is_named_as_one(name: &str) -> bool {
     let snake = names::snake(name);
     let has = |list: &str| snake.split('_').any(|word| is_among(list, word));
@@ -51,7 +52,7 @@ pub(super) fn is_named_as_one(name: &str) -> bool {
     (has(WORDS) || ends_so) && !is_about_one && !is_harmless
 }
 
-/// A key by its spelling, or text with a field such as `password=` inside it.
+/// Whether `text` holds a credential: a key by its spelling, or a field such as `password=`.
 pub(super) fn is_in_text(text: &str) -> bool {
     let is_part = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
     let is_key =
@@ -68,6 +69,7 @@ pub(super) fn is_in_text(text: &str) -> bool {
         || labels.into_iter().any(is_named_as_one)
 }
 
+/// Whether the field `name` holds a credential, at any depth of `value`.
 pub(super) fn is_in(name: &str, value: &Value) -> bool {
     match value {
         Value::Null | Value::Bool(_) => false,
@@ -80,12 +82,13 @@ pub(super) fn is_in(name: &str, value: &Value) -> bool {
     }
 }
 
-/// Of a UUID, a digest or a key.
+/// Whether `text` is long hexadecimal, as a UUID, a digest or a key is.
 pub(super) fn is_long_hex(text: &str) -> bool {
     text.len() >= 24 && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
 }
 
-/// A query value that is long and random, as a function's `code` is, and no id or cursor by its name.
+/// Whether a query value is long and random, as a function's `code` is, and no id or cursor by its
+/// name.
 pub(super) fn is_random_value(name: &str, text: &str) -> bool {
     const ORDINARY: &str = "after before commit cursor guid hash id ids ref sha since uuid";
     let name = names::snake(name);
@@ -103,7 +106,8 @@ pub(super) fn is_random_value(name: &str, text: &str) -> bool {
             || (is_padded && text.len() >= 20))
 }
 
-/// Long and random, as the last part of a webhook's address is.
+/// Whether a segment of a path is a key: long and random, as the last part of a webhook's address
+/// is.
 pub(super) fn is_path_segment(segment: &str) -> bool {
     let has = |test: fn(&u8) -> bool| segment.as_bytes().iter().any(test);
     let is_mixed = has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase);

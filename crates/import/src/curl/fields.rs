@@ -15,6 +15,7 @@ use crate::placeholders::{argument, key, literal};
 const ODD_NAME: &str = "A field's name is too long, or holds `{{`. Rename or remove it.";
 const MOST_FIELDS: usize = 2000;
 
+/// The arguments and secrets that a command's path, query and body have given so far.
 pub(super) struct Fields<'a> {
     pub arguments: Arguments,
     pub secrets: Secrets<'a>,
@@ -22,7 +23,7 @@ pub(super) struct Fields<'a> {
 }
 
 impl Fields<'_> {
-    /// Of a query or a form. A key that is repeated is a list.
+    /// The template for a URL-encoded query or form. A key that is repeated is a list.
     pub(super) fn encoded(&mut self, text: &str, place: &str) -> Result<Value, String> {
         if percent_decode_str(text).decode_utf8().is_err() {
             return Err(format!(
@@ -51,7 +52,7 @@ impl Fields<'_> {
         Ok(templates.into())
     }
 
-    /// A value with a credential somewhere inside it is taken apart.
+    /// The template for one field. A value with a credential somewhere inside it is taken apart.
     fn field(
         &mut self,
         name: &str,
@@ -175,7 +176,8 @@ fn add(slot: &mut Value, value: Value) {
     }
 }
 
-/// Text is a number or a boolean only if that is sent as the same text. Long digits are an id.
+/// Gathers pairs into typed fields. Text is a number or a boolean only if that is sent as the same
+/// text, and long digits are an id.
 fn gathered(pairs: impl Iterator<Item = (String, String)>) -> Map<String, Value> {
     let mut fields = Map::new();
     for (name, text) in pairs {

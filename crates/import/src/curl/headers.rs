@@ -10,16 +10,16 @@ use super::secrets::Secrets;
 use crate::names::is_among;
 use crate::placeholders::{literal, secret, token};
 
-/// What a client sets for itself.
+/// The headers that a client sets for itself.
 const OWN_HEADERS: &str =
     "accept-encoding connection content-length host proxy-authorization te transfer-encoding";
-/// What a browser adds to everything.
+/// The headers that a browser adds to everything.
 const BROWSER_HEADERS: &str = "accept-language cache-control dnt if-modified-since if-none-match \
     origin pragma priority referer upgrade-insecure-requests user-agent";
 
 #[derive(Default)]
 pub(super) struct Headers {
-    /// For a new service, as are `shared`.
+    /// The `auth` of a new service. `shared` are that service's headers, and `own` the tool's.
     pub auth: Value,
     pub shared: Map<String, Value>,
     pub own: Map<String, Value>,
@@ -27,7 +27,8 @@ pub(super) struct Headers {
 }
 
 impl Headers {
-    /// A service that exists is left alone, so the tool gets the credentials that it lacks.
+    /// Sorts a command's headers. A service that exists is left alone, so the tool gets the
+    /// credentials that it lacks.
     pub(super) fn read(
         command: &Command,
         secrets: &mut Secrets<'_>,
@@ -96,7 +97,7 @@ impl Headers {
         }
     }
 
-    /// The user name is a secret too: many APIs take their key there.
+    /// Adds basic authentication. The user name is a secret too: many APIs take their key there.
     fn add_login(&mut self, login: &str, secrets: &mut Secrets<'_>, is_new: bool) {
         // A password that curl would ask for has no value, and so shares its variable with nothing.
         let (user, password) = login.split_once(':').unwrap_or((login, "\0"));

@@ -27,6 +27,7 @@ pub struct Options {
     pub description: Option<String>,
 }
 
+/// Plans the import of a curl command, given as its words.
 pub fn plan(
     words: &[String],
     options: &Options,
@@ -135,7 +136,8 @@ fn plan_as(
     })
 }
 
-/// Its name, and how many bytes of the URL's path its `base_url` holds.
+/// Chooses the service for `url`. Returns its name, and how many bytes of the URL's path its
+/// `base_url` holds.
 fn choose_service(
     url: &Url,
     options: &Options,

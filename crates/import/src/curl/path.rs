@@ -11,7 +11,7 @@ use crate::placeholders::{argument, in_url};
 const HOLDS: &str = "the key in the URL's path";
 
 impl Fields<'_> {
-    /// The template, and the words of the path for a name.
+    /// The template for `path`, and its words, from which the tool is named.
     pub(super) fn path(&mut self, path: &str) -> (String, Vec<String>) {
         let mut segments = Vec::new();
         let mut words = Vec::<String>::new();
@@ -106,7 +106,7 @@ fn blank(text: &str, starts_segment: bool) -> Option<(&str, usize)> {
     })
 }
 
-/// Unlike `api` and `v3`.
+/// Whether a word of a path says something about the resource, unlike `api` and `v3`.
 pub(super) fn is_telling(word: &str) -> bool {
     let number = word.trim_start_matches('v');
     word != "api" && !number.chars().all(|c| c.is_ascii_digit() || c == '_')

@@ -12,7 +12,7 @@ const SUBSTITUTION: &str =
 pub(super) const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
 pub(super) const CURLY: &str = "The command has curly quotes, as editors and web pages make them, and no shell reads those as quotes. Replace them with ' or \".";
 
-/// Those of the first command, so that a trailing `| jq` does no harm.
+/// Splits the first command into its words, so that a trailing `| jq` does no harm.
 pub fn split(command: &str) -> Result<Vec<String>, String> {
     let has_newlines = command.contains('\n');
     let mut command = command.replace(if has_newlines { "\r\n" } else { "\r" }, "\n");
@@ -53,7 +53,7 @@ pub fn split(command: &str) -> Result<Vec<String>, String> {
     Ok(words)
 }
 
-/// What browsers copy for cmd.exe, where `^` escapes any character.
+/// Undoes the escapes in what browsers copy for cmd.exe, where `^` escapes any character.
 fn without_carets(command: &str) -> String {
     let mut input = command.chars();
     let mut plain = String::new();

@@ -139,7 +139,7 @@ impl<'a> ToolBuilder<'a> {
         Ok(())
     }
 
-    /// With no style given, OpenAPI sends an object as JSON.
+    /// The style of a field in a form. With none given, OpenAPI sends an object as JSON.
     fn style_in_form(&self, encoding: &Value, schema: &Schema) -> &'static str {
         let items = get(schema, "items").as_object();
         let has_objects =

@@ -11,7 +11,7 @@ use super::document::{entries, list, size, text};
 use super::schema::{Schema, description, get, set};
 use crate::prose;
 
-/// For a tool's arguments as JSON: about 2,000 tokens.
+/// The budget for a tool's arguments as JSON: about 2,000 tokens.
 const BYTES: usize = 8000;
 const LONGEST_ENUM: usize = 1500;
 const ORDER: [&str; 5] = ["type", "format", "enum", "description", "default"];
@@ -109,7 +109,7 @@ pub(super) fn fit(arguments: &mut Map<String, Value>) {
     }
 }
 
-/// Whether there was anything to take away.
+/// Takes one step of detail out of `schema`, and returns whether there was any to take.
 fn shrink(schema: &mut Schema) -> bool {
     if reword(schema, 0, 1, prose::first_sentence) || reword(schema, 0, 2, |_| "") {
         return true;
@@ -135,7 +135,7 @@ fn shrink(schema: &mut Schema) -> bool {
 #[derive(Clone, Copy)]
 enum KeptFields {
     Required,
-    /// Such as the `type` that tells choices apart.
+    /// The required fields that are scalars, such as the `type` that tells choices apart.
     RequiredScalars,
     Nothing,
 }

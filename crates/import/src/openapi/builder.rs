@@ -12,9 +12,11 @@ use crate::arguments::{Arguments, present};
 use crate::{ToolFile, placeholders, prose, stamp, yaml};
 
 const DESCRIPTION_BYTES: usize = 400;
-/// Well within `limits.file_size`, and beyond any use to a model.
+/// The most arguments of one tool. That is well within `limits.file_size`, and beyond any use to a
+/// model.
 const MOST_ARGUMENTS: usize = 2000;
 
+/// Builds the tool file for one operation.
 pub(super) struct ToolBuilder<'a> {
     pub converter: &'a SchemaConverter<'a>,
     pub security: &'a Security<'a>,
@@ -53,7 +55,8 @@ impl<'a> ToolBuilder<'a> {
         }
     }
 
-    /// `rename` is given the usual names of the variables, and the request that reads them.
+    /// Builds the file. `rename` is given the usual names of the variables, and the request that
+    /// reads them.
     pub(super) fn build(
         &mut self,
         name: &str,
@@ -117,7 +120,7 @@ impl<'a> ToolBuilder<'a> {
         Ok(schema)
     }
 
-    /// Gives the argument's name.
+    /// Adds an argument to the tool, and returns its name.
     pub(super) fn argument(&mut self, input: PendingArgument<'_>) -> String {
         let mut schema = input.schema;
         let is_required = input.is_required;

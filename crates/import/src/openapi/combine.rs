@@ -35,7 +35,8 @@ pub(super) fn merge(schema: &mut Schema, mut base: Schema) {
     }
 }
 
-/// Always as `anyOf`: once choices are cut short, a valid value may fit several.
+/// Adds `choices` to `schema`, never as `oneOf`: once choices are cut short, a valid value may fit
+/// several.
 pub(super) fn choose(schema: &mut Schema, choices: Vec<Schema>) {
     let mut flat = IndexSet::new();
     for choice in choices {

@@ -11,15 +11,17 @@ use toolmill_text::{excerpt, plain_text};
 use toolmill_workspace::json::child;
 pub(super) use toolmill_workspace::json::{entries, list, text};
 
-/// Holds, in the place of a `$ref`, why it leads nowhere. Only an operation that needs it fails.
+/// The key that says, beside a `$ref`, why it leads nowhere. Only an operation that needs it fails.
 const BROKEN: &str = "$broken";
 const MOST_HOPS: usize = 32;
-/// For a whole import. The largest real documents take about a hundredth of it.
+/// The most steps of work for a whole import. The largest real documents take about a hundredth of
+/// it.
 const STEPS: usize = 10_000_000;
 
 /// Reads a file, given its path from the document's folder with no `..` in it.
 pub type ReadFile<'a> = dyn FnMut(&str) -> Result<Value, String> + 'a;
 
+/// An OpenAPI document, with the files that it refers to.
 pub struct Document {
     /// The document, then the other files. Each `$ref` is rewritten as a pointer into this list.
     files: Value,
@@ -27,7 +29,8 @@ pub struct Document {
 }
 
 impl Document {
-    /// `name` is its file's own, by which other files may refer back to it.
+    /// Links `root` with the files that it refers to. `name` is its own file's name, by which they
+    /// may refer back to it.
     pub fn new(root: Value, name: &str, read: &mut ReadFile<'_>) -> Result<Self, String> {
         let version = plain_text(root.get("openapi").unwrap_or(&root["swagger"])).into_owned();
         if root["info"].get("_postman_id").is_some() {
@@ -215,12 +218,12 @@ fn beside(origin: &str, written: &str) -> Result<String, String> {
     Ok(parts.join("/"))
 }
 
-/// Also the quoted `"true"` that some generators write.
+/// Whether `value` is true, or the quoted `"true"` that some generators write.
 pub(super) fn is_true(value: &Value) -> bool {
     value == true || value == "true"
 }
 
-/// About how many bytes it takes as JSON.
+/// About how many bytes `value` takes as JSON.
 pub(super) fn size(value: &Value) -> usize {
     match value {
         Value::String(text) => text.len() + 2,

@@ -10,10 +10,11 @@ use super::shape::{json_entry, schema_of};
 use crate::arguments::Arguments;
 
 const LARGEST: usize = 2500;
-/// A stub beyond this loses its deeper levels.
+/// The size beyond which a stub loses its deeper levels.
 const BRIEF: usize = 800;
 
-/// YAML reads `example: 123` as a number whatever the type, and some documents quote their JSON.
+/// An example as a value of the type `kind`. YAML reads `example: 123` as a number whatever the
+/// type, and some documents quote their JSON.
 pub(super) fn coerced(value: Value, kind: &Value) -> Value {
     let is = |name: &str| {
         kind == name || (list(kind).len() == 2 && kind[0] == name && kind[1] == "null")
@@ -27,7 +28,7 @@ pub(super) fn coerced(value: Value, kind: &Value) -> Value {
     }
 }
 
-/// Of a parameter or a media type.
+/// The example that a parameter or a media type states.
 pub(super) fn stated<'a>(document: &'a Document, holder: &'a Value) -> Option<&'a Value> {
     let named = || {
         let (_, first) = entries(&holder["examples"]).next()?;

@@ -40,12 +40,14 @@ use variables::VariableNamer;
 #[derive(Default)]
 pub struct Options {
     pub service: Option<String>,
-    /// Takes the place of all the document's servers. It is the user's, so it may hold placeholders.
+    /// A URL that takes the place of all the document's servers. It is the user's, so it may hold
+    /// placeholders.
     pub base_url: Option<String>,
     pub selection: Selection,
 }
 
-/// The plan, and all the document's tools, selected or not: each name, and its stamp's operation.
+/// Plans the import of `document`. It also returns the name of every tool, selected or not, with
+/// the operation in its stamp.
 pub fn plan(
     document: &Document,
     origin: Option<&Url>,
@@ -232,7 +234,7 @@ impl<'a> ServiceMap<'a> {
         Ok(routes)
     }
 
-    /// Its name and its base URL.
+    /// The name and the base URL of the service for `server`.
     fn service(&self, server: &Server) -> (String, String) {
         match self.others.get(server) {
             Some(name) => (name.clone(), server.base_url(&names::variable(name, "URL"))),

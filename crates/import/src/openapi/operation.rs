@@ -14,18 +14,19 @@ const METHODS: [&str; 9] = [
 ];
 
 pub(super) struct Operation<'a> {
-    /// In capitals.
+    /// The HTTP method, in capitals.
     pub method: String,
     pub path: &'a str,
     pub value: &'a Value,
     /// The path item that holds it.
     pub item: &'a Value,
-    /// Of its tool.
+    /// The name of its tool.
     pub name: String,
 }
 
 impl<'a> Operation<'a> {
-    /// Names depend on the whole document and not on its order, so they are the same on each import.
+    /// Lists the operations of `document`. Names depend on the whole document and not on its order,
+    /// so they are the same on each import.
     pub(super) fn all(
         document: &'a Document,
         service: &str,
@@ -93,7 +94,7 @@ impl<'a> Operation<'a> {
         format!("{} {}", self.method, excerpt(self.path, 200))
     }
 
-    /// For one that the document does not describe: `Get my user (GET /users/@me)`.
+    /// A description for an operation that has none: `Get my user (GET /users/@me)`.
     pub(super) fn in_words(&self) -> String {
         let words = names::snake(&self.id()).replace('_', " ");
         match words.split_at_checked(1) {
@@ -135,7 +136,7 @@ impl<'a> Operation<'a> {
     }
 }
 
-/// An operation must match one entry of each list that has any.
+/// Which operations to import. One must match an entry of each list that has any.
 #[derive(Default)]
 pub struct Selection {
     pub globs: Vec<String>,

@@ -25,7 +25,7 @@ const PAGE_SIZES: &str = "count size pagesize perpage take rows num";
 /// Fields beside a list that only describe the page or the response.
 const PAGE_FIELDS: &str = "page pages pagenumber pagesize perpage totalpages count size limit \
     offset start paging pagination meta metadata links ok success status object kind errors warnings";
-/// A response with more fields than this is a record.
+/// The most fields of a page. A response with more is a record.
 const MOST_FIELDS: usize = 40;
 
 /// A field of a response that lies in no list.
@@ -91,6 +91,7 @@ fn list_in<'f, 'a>(fields: &'f [Field<'a>]) -> Option<&'f Field<'a>> {
     }
 }
 
+/// The `paginate` of an operation's tool, if its parameters and response show how it pages.
 pub(super) fn paginate(
     document: &Document,
     operation: &Operation<'_>,

@@ -12,11 +12,11 @@ use super::schema::{Schema, get, may_be};
 use crate::names::is_among;
 use crate::placeholders::{access, argument, in_url, key, token};
 
-/// The request sets these itself.
+/// The headers that a request sets itself.
 const OWN_HEADERS: &str = "accept content-type content-length host transfer-encoding";
 
 impl<'a> ToolBuilder<'a> {
-    /// Those of the path item and of the operation, whose own entry wins.
+    /// The parameters of the path item and of the operation, whose own entry wins.
     pub(super) fn parameters(&self) -> Result<Vec<&'a Value>, String> {
         let holders = [self.operation.item, self.operation.value];
         let mut merged = IndexMap::new();
@@ -186,7 +186,7 @@ impl<'a> ToolBuilder<'a> {
         Ok(())
     }
 
-    /// For a parameter, or for an entry of a form's `encoding`.
+    /// The style of a parameter, or of an entry of a form's `encoding`.
     pub(super) fn field_style(&self, holder: &Value) -> &'static str {
         if self.converter.document.is_swagger() {
             return match text(&holder["collectionFormat"]) {
@@ -230,7 +230,7 @@ fn says_slashes(parameter: &Value, schema: &Schema) -> bool {
     flags.iter().any(is_set) || (has_slash && !pattern.contains("arn:") && !is_literal)
 }
 
-/// So that spaces show.
+/// `text` in quotes for a message, so that its spaces show.
 fn quoted(text: &str) -> Value {
     toolmill_text::head(text, 40).into()
 }
@@ -254,7 +254,7 @@ fn with_braces(path: &str, declared: &[&str]) -> String {
     braced
 }
 
-/// Swagger's lists with another separator than the comma, outside a query.
+/// The placeholder for one of Swagger's lists outside a query, if its separator is not the comma.
 fn joined(name: &str, parameter: &Value) -> Option<String> {
     let separator = match text(&parameter["collectionFormat"]) {
         "ssv" => " ",

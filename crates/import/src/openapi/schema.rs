@@ -18,18 +18,20 @@ use crate::prose;
 pub(super) type Schema = Map<String, Value>;
 
 const DEEPEST: usize = 7;
-/// For one schema: a step is one part of it, or some bytes that are copied.
+/// The most steps for one schema. A step is one part of it, or some bytes that are copied.
 const STEPS: usize = 20_000;
 pub(super) const BYTES_A_STEP: usize = 256;
-/// `$ref`, `allOf` and the like nest without any level of data between them.
+/// The most schemas that are open at once, since `$ref`, `allOf` and the like nest without any
+/// level of data between them.
 const MOST_OPEN: usize = 64;
 const DESCRIPTION_BYTES: usize = 200;
 
 pub(super) struct SchemaConverter<'a> {
     pub document: &'a Document,
-    /// Whether the validator can compile each.
+    /// Whether the validator can compile each pattern that was seen.
     patterns: RefCell<HashMap<String, bool>>,
-    /// By where the text lies in the document: a shared schema is converted many times.
+    /// Summaries by where their text lies in the document, since a shared schema is converted many
+    /// times.
     descriptions: RefCell<HashMap<*const str, String>>,
 }
 
@@ -47,7 +49,7 @@ impl<'a> SchemaConverter<'a> {
         }
     }
 
-    /// As deep as its references can be followed within the bound.
+    /// Converts `schema`, as deep as its references can be followed within the bound.
     pub(super) fn convert(&'a self, schema: &'a Value) -> Result<Schema, String> {
         for depth in [DEEPEST, 4, 3, 2, 1, 0] {
             if self.document.is_spent() {

@@ -11,20 +11,20 @@ use super::document::{Document, entries, list, text};
 use crate::names::variable;
 use crate::placeholders::{key, literal, secret, token};
 
-/// In the order of preference.
+/// What a security scheme sends, in the order of preference.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum SchemeKind {
     Bearer,
     /// The client credentials grant, with its token URL.
     Client(String),
-    /// The key of a request that it goes under, its name there, and what stands before it.
+    /// An API key: the request's key that it goes under, its name there, and what stands before it.
     Key(&'static str, String, String),
     Basic,
 }
 
 struct Scheme {
     kind: SchemeKind,
-    /// For a token or a key.
+    /// The variable that holds its token or its key.
     variable: String,
 }
 
@@ -34,6 +34,7 @@ impl Scheme {
     }
 }
 
+/// A document's security schemes, and which of them its service sends.
 pub(super) struct Security<'a> {
     service: &'a str,
     default: &'a Value,

@@ -16,7 +16,8 @@ pub(super) enum Server {
 }
 
 impl Server {
-    /// `origin` is where the document came from, if it was fetched.
+    /// The server of `operation`, or of the whole document. `origin` is where the document came
+    /// from, if it was fetched.
     pub(super) fn of(
         document: &Document,
         operation: Option<&Operation<'_>>,
@@ -51,7 +52,8 @@ impl Server {
         }
     }
 
-    /// `variable` supplies what the document does not.
+    /// The service's `base_url`. The environment variable `variable` supplies what the document
+    /// does not.
     pub(super) fn base_url(&self, variable: &str) -> String {
         match self {
             Self::Known(url) => in_url(url.as_str().trim_end_matches('/')),
@@ -76,7 +78,7 @@ impl Server {
     }
 }
 
-/// Without what may be a credential, since it will be committed.
+/// `url`, if it is HTTP, without what may be a credential, since it will be committed.
 fn usable(mut url: Url) -> Option<Url> {
     url.set_username("").ok()?;
     url.set_password(None).ok()?;

@@ -84,7 +84,7 @@ impl<'a> Shape<'a> {
         Self::new(self.document, self.get("items"))
     }
 
-    /// Those that a response can have.
+    /// The properties that a response can have, which are those that are not write-only.
     pub fn properties(&self) -> IndexMap<&'a str, Self> {
         let mut all: IndexMap<_, Vec<_>> = IndexMap::new();
         let parts = self.parts.iter();

@@ -13,13 +13,13 @@ use super::{Operation, examples};
 use crate::arguments::{Arguments, present};
 use crate::placeholders::access;
 
-/// A model reads the stub, so a larger one costs more than it tells.
+/// The largest stub. A model reads it, so a larger one costs more than it tells.
 const LARGEST: usize = 12_000;
 const DEEPEST: usize = 8;
 const MOST_VALUES: usize = 2000;
-/// What a later step may need of a record.
+/// The fields of a record that a later step may need.
 const IDS: &str = "id uuid sid key number ts";
-/// A model that reads one of these states would not go on.
+/// The states that a stub avoids, since a model that reads one would not go on.
 const BAD_STATES: &str =
     "canceled cancelled failed failure error expired rejected declined deleted void";
 
@@ -114,7 +114,8 @@ impl EchoSource<'_> {
                 || (own == "array" && is_alike(&kind(&self.schema["items"]), shape.items().kind())))
     }
 
-    /// `otherwise` is what the field holds if the argument is absent. With none, it is left out.
+    /// The placeholder that echoes this argument. `otherwise` is what the field holds if the
+    /// argument is absent; with none, it is left out.
     fn placeholder(&self, otherwise: Option<&Value>) -> Option<String> {
         let default = match otherwise.filter(|_| !self.is_required) {
             None => String::new(),

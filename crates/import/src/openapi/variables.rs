@@ -13,6 +13,7 @@ use crate::{Plan, Settings, VariablesInUse, names};
 /// How far the numbered names are searched for one that an earlier import gave.
 const MOST_NUMBERED: usize = 64;
 
+/// Chooses the variables that each imported service reads.
 pub(super) struct VariableNamer<'a> {
     in_use: &'a VariablesInUse<'a>,
     settings: &'a Settings,
@@ -21,7 +22,7 @@ pub(super) struct VariableNamer<'a> {
     main: Destination,
     /// Whether the person said that the main service is to have the usual names.
     is_chosen: bool,
-    /// By where it goes and its usual name.
+    /// The name that each variable got, by where it goes and its usual name.
     given: BTreeMap<(Destination, String), String>,
     notes: Vec<String>,
 }
@@ -43,7 +44,7 @@ impl Destination {
 }
 
 impl<'a> VariableNamer<'a> {
-    /// `entry` is the main service as the document has it.
+    /// Starts with no names given. `entry` is the main service as the document has it.
     pub(super) fn new(
         in_use: &'a VariablesInUse<'a>,
         settings: &'a Settings,

@@ -66,7 +66,8 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
     body
 }
 
-/// A signature covers the system prompt and the tools, so editing an agent would end its chats.
+/// Changes a refused request, and says how. A thinking block's signature covers the system prompt
+/// and the tools, so editing an agent would otherwise end its chats.
 pub(super) fn work_around(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
     if !complaint.contains("signature") || !complaint.contains("thinking") {
         return thinking::work_around(body, complaint);
@@ -121,7 +122,7 @@ fn result(message: &Message) -> Value {
 #[derive(Default)]
 pub(super) struct AnthropicDecoder {
     blocks: Vec<Block>,
-    /// Each event restates some of the counts as running totals.
+    /// The token counts so far. Each event restates some of them as running totals.
     usage: Map<String, Value>,
 }
 

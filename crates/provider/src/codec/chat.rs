@@ -143,7 +143,7 @@ impl Decoder for ChatDecoder {
         Ok(())
     }
 
-    /// Some servers never give a finish reason.
+    /// Completes the turn, since some servers never give a finish reason.
     fn done(&mut self, turn: &mut PartialTurn) {
         if self.has_choice {
             turn.stop.get_or_insert(Stop::Complete);
@@ -174,7 +174,7 @@ impl Decoder for ChatDecoder {
 }
 
 impl ChatDecoder {
-    /// All but the calls. `message` is a whole one, or a stream's next piece of one.
+    /// Reads all but the calls. `message` is a whole one, or a stream's next piece of one.
     fn read(
         &mut self,
         reply: &Value,
@@ -238,7 +238,8 @@ impl ChatDecoder {
         }
     }
 
-    /// OpenRouter streams a block's text in pieces under one index, with its signature on the last.
+    /// Reads one entry of `reasoning_details`. OpenRouter streams a block's text in pieces under
+    /// one index, with its signature on the last.
     fn read_detail(&mut self, detail: &Value) {
         let continues = |last: &&mut Value| {
             ["type", "index"].iter().all(|key| last[key] == detail[key])
@@ -266,7 +267,8 @@ impl ChatDecoder {
         self.calls.push(call);
     }
 
-    /// The index alone does not tell: some servers leave it out, or give every call index 0.
+    /// The call that `fragment` continues. The index alone does not tell: some servers leave it
+    /// out, or give every call index 0.
     fn continued_by(&mut self, fragment: &Value) -> Option<&mut PartialCall> {
         let index = fragment["index"].as_u64();
         let id = non_empty(text(&fragment["id"]));

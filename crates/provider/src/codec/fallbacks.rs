@@ -54,7 +54,8 @@ pub(crate) fn work_around(
     change.map(str::to_owned)
 }
 
-/// A mark lies on a block or a tool. Below those, the same key would be the user's data.
+/// Removes the cache marks from blocks and tools, and returns whether there were any. Below those,
+/// the same key would be the user's data.
 fn remove_marks(value: &mut Value, mark: &str) -> bool {
     let mut was_marked = false;
     match value {
@@ -76,7 +77,8 @@ fn remove_marks(value: &mut Value, mark: &str) -> bool {
     was_marked
 }
 
-/// `top_p` goes first, since some models refuse only the two together.
+/// Removes the sampling setting that `complaint` names. `top_p` goes first, since some models
+/// refuse only the two together.
 fn remove_sampling(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
     // A value that is out of range is the user's to correct.
     let of_ranges = ["range", "between", "less than", "greater than", "maximum"];

@@ -38,7 +38,7 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
     }))
 }
 
-/// Gemini 2 takes a number of tokens, and later models a level.
+/// The `thinkingConfig` for an effort. Gemini 2 takes a number of tokens, and later models a level.
 fn thinking(model: &str, effort: &str) -> Value {
     if !model.contains("gemini-2") {
         return json!({"thinkingLevel": effort.to_uppercase()});
@@ -176,7 +176,8 @@ fn is_unsigned_text(part: &Value) -> bool {
     part["text"].is_string() && part["thoughtSignature"].is_null()
 }
 
-/// Every event restates the totals, and the prompt's may shrink, so the last one counts.
+/// Reads the token counts. Every event restates the totals, and the prompt's may shrink, so the
+/// last one counts.
 fn count(usage: &Value, turn: &mut PartialTurn) {
     let field = |key: &str| number(&usage[key]);
     let prompt = field("promptTokenCount").saturating_add(field("toolUsePromptTokenCount"));

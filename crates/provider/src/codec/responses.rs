@@ -10,7 +10,7 @@ use crate::failure::Failure;
 use crate::family::{Version, version};
 use crate::schema;
 
-/// From this GPT on, a prefix is cached only up to a breakpoint, which `instructions` cannot hold.
+/// The first GPT that caches a prefix only up to a breakpoint, which `instructions` cannot hold.
 const FIRST_WITH_BREAKPOINTS: Version = (5, 6);
 
 pub(super) fn encode(prompt: &Prompt<'_>) -> Value {

@@ -18,11 +18,11 @@ const VALUE_WEIGHT: f64 = 16.0;
 const MAX_INPUT: f64 = 256.0 * 1024.0;
 const BUDGET: f64 = 32.0 * 1024.0 * 1024.0;
 const MAX_TERMS: usize = 400;
-/// A byte can become `\u0000`.
+/// How much escaping can grow a text: a byte can become `\u0000`.
 const ESCAPING: f64 = 6.0;
-/// A byte can become a string of its own.
+/// How much splitting can grow a text: a byte can become a string of its own.
 const SPLITTING: f64 = VALUE_WEIGHT + 1.0;
-/// A value can become `{key, value}`.
+/// How much `to_entries` can grow an object: a value can become `{key, value}`.
 const ENTRY: f64 = 6.0;
 
 /// Upper bounds on all the values that pass one point of a filter during a run.
@@ -87,6 +87,7 @@ impl Flow {
     }
 }
 
+/// Whether the filter is sure to be cheap on this input.
 pub(super) fn is_plain(tree: &Tree<'_>, input: &Value, args: &Value) -> bool {
     let (Some(size), Some(args)) = (weight(input, 0), weight(args, 0)) else {
         return false;
@@ -104,7 +105,7 @@ pub(super) fn is_plain(tree: &Tree<'_>, input: &Value, args: &Value) -> bool {
     estimate.term(tree, flow).is_some()
 }
 
-/// `None` as soon as the value proves too large.
+/// The size of `value`, or `None` as soon as it proves too large.
 fn weight(value: &Value, depth: usize) -> Option<f64> {
     let add = |sum: f64, (key, item): (f64, &Value)| {
         Some(sum + key + weight(item, depth + 1)?).filter(|sum| *sum <= MAX_INPUT)

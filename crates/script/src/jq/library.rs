@@ -11,7 +11,8 @@ use jaq_core::{Compiler, Filter};
 use super::{Data, Tree, natives, syntax};
 use crate::SyntaxError;
 
-/// These would read the process's environment or its input, end it, or print.
+/// The functions that no filter gets, since they would read the process's environment or its input,
+/// end it, or print.
 const WITHHELD: &[&str] = &[
     "env",
     "halt",
@@ -21,7 +22,8 @@ const WITHHELD: &[&str] = &[
     "debug_empty",
     "stderr_empty",
 ];
-/// jaq loads only text, so the adjusted tree goes in as a definition that this text calls.
+/// The name of the definition that holds the filter. jaq loads only text, so the adjusted tree goes
+/// in as a definition that this text calls.
 const ENTRY: &str = "__filter";
 
 struct Definition {
@@ -85,7 +87,8 @@ pub(super) fn compile<'s>(
     })
 }
 
-/// A definition can call only earlier ones, so one pass from the end finds them all.
+/// The definitions that `called` reach. One can call only earlier ones, so one pass from the end
+/// finds them all.
 fn reachable(called: Vec<&str>) -> Vec<Def<&str>> {
     let mut wanted = BTreeSet::from_iter(called);
     let mut definitions = Vec::new();

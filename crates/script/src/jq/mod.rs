@@ -19,7 +19,8 @@ type Data = jaq_core::data::JustLut<Val>;
 type Tree<'s> = Term<&'s str>;
 
 const MAX_TOKENS: usize = 10_000;
-/// jaq can go one level deeper with each token, and its unoptimised frames are large.
+/// The stack that each token may need. jaq can go one level deeper with each, and its unoptimised
+/// frames are large.
 const STACK_PER_TOKEN: usize = 32 * 1024;
 const BASE_STACK: usize = 4 * MIB;
 
@@ -31,7 +32,7 @@ pub fn check_jq(filter: &str) -> Result<(), SyntaxError> {
     .map_err(SyntaxError::new)?
 }
 
-/// A stack on which the filter can be parsed and compiled, however it nests.
+/// The size of a stack on which the filter can be parsed and compiled, however it nests.
 pub(crate) fn stack_size(filter: &str) -> Result<usize, SyntaxError> {
     let symbols = filter.bytes().filter(u8::is_ascii_punctuation).count();
     let words = filter

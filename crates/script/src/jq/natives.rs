@@ -31,7 +31,7 @@ fn text(value: &Val) -> Result<String, Error> {
     }
 }
 
-/// jaq parses the string as any JSON, which could nest without bound.
+/// jq's `tonumber`. jaq's parses the string as any JSON, which could nest without bound.
 fn to_number(value: Val) -> ValR {
     let is_number =
         |text: &str| text.parse::<f64>().is_ok() && text.contains(|c: char| c.is_ascii_digit());
@@ -122,7 +122,8 @@ fn create_path(mut whole: Val, path: Val) -> ValR {
     Ok(whole)
 }
 
-/// Unlike jaq's, this keeps the order of keys, and reads every index before any item moves.
+/// jq's `delpaths`. Unlike jaq's, it keeps the order of keys, and reads every index before any item
+/// moves.
 fn delete_paths(mut whole: Val, paths: Val) -> ValR {
     let paths = paths.values().collect::<Result<Vec<_>, _>>()?;
     let paths = paths.iter().map(steps).collect::<Result<_, _>>()?;

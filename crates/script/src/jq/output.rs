@@ -12,7 +12,7 @@ const MAX_QUOTED_BYTES: usize = 200;
 /// From here on jq writes a whole double with an exponent.
 const LARGEST_PLAIN_DOUBLE: f64 = 1e17;
 
-/// One output is the result; none is null; several are an array.
+/// A filter's outputs as JSON text. One is the result; none is null; several are an array.
 pub(super) fn collect(
     outputs: impl Iterator<Item = Result<Val, String>>,
 ) -> Result<String, String> {
@@ -95,7 +95,8 @@ fn double_text(double: f64) -> String {
     Value::from(double).to_string()
 }
 
-/// A value is quoted whole or only named: a secret that was cut short could not be redacted.
+/// The message for an error. A value is quoted whole or only named: a secret that was cut short
+/// could not be redacted.
 pub(super) fn describe(error: Error) -> String {
     let shown = error.to_string();
     if shown.starts_with(char::is_alphabetic) {

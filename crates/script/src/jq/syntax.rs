@@ -40,7 +40,7 @@ pub(super) fn parse(filter: &str) -> Result<Tree<'_>, SyntaxError> {
     })
 }
 
-/// jaq reports a position as a slice of the source.
+/// An error at `place`, which is how jaq reports a position: as a slice of the source.
 pub(super) fn error_at(message: String, filter: &str, place: &str) -> SyntaxError {
     match place.as_ptr().addr().checked_sub(filter.as_ptr().addr()) {
         Some(offset) if offset <= filter.len() => SyntaxError::at(message, filter, offset),
@@ -48,7 +48,8 @@ pub(super) fn error_at(message: String, filter: &str, place: &str) -> SyntaxErro
     }
 }
 
-/// The helpers that this calls are defined in compat.jq.
+/// Rewrites the terms that jaq would run otherwise than jq. The helpers that it calls are defined
+/// in compat.jq.
 pub(super) fn follow_jq(tree: &mut Tree<'_>) {
     visit(tree, &mut |term| {
         *term = match mem::take(term) {
@@ -92,7 +93,7 @@ pub(super) fn is_literal(parts: &[StrPart<&str, Tree<'_>>]) -> bool {
     !parts.iter().any(|part| matches!(part, StrPart::Term(_)))
 }
 
-/// Bounds that do not read the input mean the same after a pipe.
+/// Whether `part` is a slice whose bounds do not read the input, and so mean the same after a pipe.
 fn is_fixed_slice(part: &Part<Tree<'_>>) -> bool {
     let is_fixed = |bound: &Tree<'_>| match bound {
         Term::Neg(inner) => matches!(**inner, Term::Num(_)),
@@ -104,7 +105,8 @@ fn is_fixed_slice(part: &Part<Tree<'_>>) -> bool {
     }
 }
 
-/// Only such a path is copied, since copies within copies would grow exponentially.
+/// Whether `term` is a path with no computed step. Only such a path is copied, since copies within
+/// copies would grow exponentially.
 fn is_fixed_path(term: &Tree<'_>) -> bool {
     let Term::Path(start, path) = term else {
         return false;

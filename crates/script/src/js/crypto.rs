@@ -65,7 +65,7 @@ fn encoded<'js>(ctx: &Ctx<'js>, bytes: &[u8], encoding: &str) -> Result<Value<'j
     }
 }
 
-/// Accepts either alphabet, with or without padding and line breaks.
+/// Decodes base64 in either alphabet, with or without padding and line breaks.
 fn from_base64<'js>(ctx: Ctx<'js>, text: Opt<Value<'js>>) -> Result<String> {
     let text = text.0.unwrap_or_else(|| Value::new_undefined(ctx.clone()));
     let text = bytes(&text, "text")?;

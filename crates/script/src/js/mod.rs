@@ -45,8 +45,8 @@ pub fn check_js(body: &str, parameters: &[&str]) -> Result<(), SyntaxError> {
     .map_err(SyntaxError::new)?
 }
 
-/// The parameters live in an outer function, so that a body may declare its own `response`.
-/// As in every wrapper, the body starts on the second line.
+/// Wraps a body in a function. The parameters live in an outer one, so that a body may declare its
+/// own `response`. As in every wrapper, the body starts on the second line.
 fn wrap(body: &str, parameters: &[String]) -> String {
     let parameters = parameters.join(", ");
     format!("({parameters}) => async function () {{\n{body}\n}}")

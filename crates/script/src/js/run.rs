@@ -170,7 +170,8 @@ impl HookJob {
         }
     }
 
-    /// With no room left even for an error, QuickJS throws null or drops a promise's reaction.
+    /// The error for a hook that ended with no reason given. With no room left even for an error,
+    /// QuickJS throws null or drops a promise's reaction.
     fn unexplained(&self, otherwise: &str) -> ScriptError {
         if memory::has_come_near(self.limits.memory) {
             return ScriptError::MemoryLimit(self.limits.memory);
@@ -178,7 +179,8 @@ impl HookJob {
         ScriptError::failed(otherwise)
     }
 
-    /// A line is dropped, never cut: half a secret could not be redacted.
+    /// Logs a line, within the limits. A line is dropped, never cut: half a secret could not be
+    /// redacted.
     fn log(&self, mut line: String) {
         let is_full =
             || self.logged_lines.get() > MAX_LOG_LINES || self.logged_bytes.get() > MAX_LOG_BYTES;

@@ -27,7 +27,8 @@ impl Thrown {
         self.message.starts_with("InternalError: out of memory")
     }
 
-    /// A missing brace is noticed only in the wrapper, and is blamed on the last line.
+    /// The line of `body` that threw. A missing brace is noticed only in the wrapper, and is blamed
+    /// on the last line.
     fn line(&self, body: &str) -> Option<usize> {
         self.position
             .map(|(line, _)| line.saturating_sub(1).min(body.lines().count()).max(1))

@@ -8,9 +8,10 @@ use minijinja::value::{DynObject, Object, ObjectRepr, ValueKind};
 use minijinja::{Error, ErrorKind, State, Value};
 use serde_json::{Map, Number, Value as Json};
 
-/// Twice what a definition or a response may have, so that an expression can wrap either.
+/// The deepest value: twice what a definition or a response may have, so that an expression can
+/// wrap either.
 const MAX_DEPTH: usize = 256;
-/// MiniJinja's own rate.
+/// The bytes that one unit of fuel pays for, at MiniJinja's own rate.
 const BYTES_PER_FUEL: usize = 64;
 const FUEL_PER_VALUE: usize = 4;
 
@@ -113,7 +114,7 @@ fn rebuild_at(depth: usize, state: &State, value: &Value, leaf: Leaf) -> Result<
     }
 }
 
-/// Takes what [`rebuild`] gave, whose size is known to be bounded.
+/// Converts what [`rebuild`] gave, whose size is known to be bounded.
 pub(super) fn to_json(value: &Value) -> Result<Json, Error> {
     if let Some(exact) = value.downcast_object_ref::<ExactNumber>() {
         return Ok(Json::Number(exact.0.clone()));

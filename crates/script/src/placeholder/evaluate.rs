@@ -14,7 +14,8 @@ use super::Reference;
 use super::convert::{ExactNumber, Leaf, from_json, invalid, rebuild, to_json, to_text};
 use super::lower::{CONSTANTS, Program};
 
-/// One unit pays for an instruction or for 64 bytes: enough to encode a large upload.
+/// The fuel for one expression, enough to encode a large upload. One unit pays for an instruction
+/// or for 64 bytes.
 const FUEL: u64 = 4_000_000;
 const MAX_INDENT: usize = 8;
 
@@ -59,7 +60,8 @@ pub(super) fn run(
     is_defined.then(|| to_json(&result)).transpose()
 }
 
-/// Converts only what the expression names, since another argument may be a whole file.
+/// The variables for MiniJinja. Only what the expression names is converted, since another argument
+/// may be a whole file.
 fn variables<'r>(
     references: &'r [Reference],
     scope: &Map<String, Json>,
@@ -82,7 +84,7 @@ fn variables<'r>(
     variables
 }
 
-/// Leaves out MiniJinja's position, which would point into the lowered code.
+/// The message for an error, without MiniJinja's position, which would point into the lowered code.
 pub(super) fn describe(error: &Error) -> String {
     match (error.kind(), error.detail()) {
         (ErrorKind::OutOfFuel, _) => {

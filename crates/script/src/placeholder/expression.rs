@@ -10,6 +10,7 @@ use super::lower::{self, Program};
 use super::references::{self, Reference};
 use crate::EvalError;
 
+/// The parsed inside of one `{{ placeholder }}`.
 #[derive(Clone, Debug)]
 pub struct Expression {
     source: String,
@@ -43,7 +44,7 @@ impl Expression {
         })
     }
 
-    /// Trimmed, without its braces.
+    /// The expression as it was written, trimmed and without its braces.
     pub fn source(&self) -> &str {
         &self.source
     }
@@ -58,7 +59,8 @@ impl Expression {
         matches!(self.form, Form::Path(_))
     }
 
-    /// `scope` maps root names to values. `None` means that the result is undefined.
+    /// Evaluates the expression. `scope` maps root names to values, and `None` means that the
+    /// result is undefined.
     pub fn evaluate(&self, scope: &Map<String, Value>) -> Result<Option<Value>, EvalError> {
         match &self.form {
             Form::Path(path) => Ok(path.look_up(scope)),

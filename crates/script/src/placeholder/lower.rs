@@ -12,7 +12,7 @@ use minijinja::machinery::ast::{
 use super::convert;
 use super::expression::Path;
 
-/// Jinja spells it `none`, but whoever writes JSON will write this.
+/// Another name for Jinja's `none`, since whoever writes JSON will write this.
 pub(super) const NULL: &str = "null";
 /// The variable through which a program reads its constants.
 pub(super) const CONSTANTS: &str = "__constants";
@@ -130,7 +130,7 @@ struct Lowering<'s> {
 }
 
 impl Lowering<'_> {
-    /// Gives code that binds at least as tightly as a filter.
+    /// Lowers an operand to code that binds at least as tightly as a filter.
     fn operand(&mut self, tree: &Expr<'_>, takes: Takes) -> Result<String, String> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
@@ -195,7 +195,8 @@ impl Lowering<'_> {
         format!("{CONSTANTS}[{}]", self.constants.len() - 1)
     }
 
-    /// A number is read again from the source, because the parser has already rounded it.
+    /// Lowers a literal. A number is read again from the source, because the parser has already
+    /// rounded it.
     fn literal(&mut self, literal: &Spanned<ast::Const>) -> String {
         let span = literal.span();
         let range = span.start_offset as usize..span.end_offset as usize;
@@ -304,7 +305,8 @@ impl Lowering<'_> {
         Ok(lowered.collect::<Result<Vec<_>, _>>()?.join(", "))
     }
 
-    /// An undefined value is allowed, and leaves its key out, as it does in a request's body.
+    /// Lowers a map. An undefined value is allowed, and leaves its key out, as it does in a
+    /// request's body.
     fn map(&mut self, map: &ast::Map<'_>) -> Result<String, String> {
         let mut entries = Vec::new();
         for (key, value) in map.keys.iter().zip(&map.values) {

@@ -13,10 +13,11 @@ pub use references::Reference;
 
 use crate::SyntaxError;
 
-/// These two keep MiniJinja's recursive parser within a small stack.
+/// Two bounds on a placeholder, which keep MiniJinja's recursive parser within a small stack.
 const MAX_BRACKET_DEPTH: usize = 24;
 const MAX_TOKENS: usize = 1000;
 
+/// A parsed string: plain text, and the placeholders between it.
 #[derive(Clone, Debug)]
 pub struct Template {
     source: String,

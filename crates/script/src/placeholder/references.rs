@@ -4,12 +4,13 @@ use minijinja::machinery::ast::{BinOpKind, CallArg, Expr, UnaryOpKind};
 
 use super::lower::NULL;
 
+/// A variable that a placeholder reads, such as `args.id`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reference {
     pub root: String,
     /// The `X` of `secrets.X` or `secrets["X"]`; `None` for a bare root or a computed key.
     pub name: Option<String>,
-    /// Every use is guarded, by `default`, a test, a condition or `or`.
+    /// Whether every use is guarded, by `default`, a test, a condition or `or`.
     pub optional: bool,
 }
 
@@ -30,7 +31,8 @@ pub(super) fn find(tree: &Expr<'_>) -> Vec<Reference> {
     merged
 }
 
-/// `guarded` says whether the surrounding expression accepts an undefined value here.
+/// The references in `tree`. `guarded` says whether the surrounding expression accepts an undefined
+/// value here.
 fn collect(tree: &Expr<'_>, guarded: bool) -> Vec<Reference> {
     let reference = |root: &str, name: Option<&str>| match root {
         NULL => Vec::new(),
@@ -92,7 +94,7 @@ fn all<'t, 's: 't>(trees: impl IntoIterator<Item = &'t Expr<'s>>, guarded: bool)
     trees.into_iter().flat_map(of_tree).collect()
 }
 
-/// In `env.X if env.X is defined`, the condition guards the other use too.
+/// Marks the `uses` that `condition` tests as optional, as in `env.X if env.X is defined`.
 fn behind(condition: &[Reference], mut uses: Vec<Reference>) -> Vec<Reference> {
     for used in &mut uses {
         let guards = |tested: &Reference| tested.optional && tested.names_same(used);

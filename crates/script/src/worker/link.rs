@@ -36,7 +36,7 @@ impl ParentLink {
         self.orders.recv().ok()
     }
 
-    /// `None` stops the clock.
+    /// Gives the job `time` to compute from now. `None` stops the clock.
     pub(super) fn allow(&self, time: Option<Duration>) {
         let deadline = time.and_then(|time| Instant::now().checked_add(time));
         self.deadline.set(deadline);
@@ -48,7 +48,8 @@ impl ParentLink {
         matches!(self.deadline.get(), Some(deadline) if Instant::now() >= deadline)
     }
 
-    /// Writing can block on a busy parent, which is not the script's doing.
+    /// Sends a message to the parent. The clock stops meanwhile, since a busy parent is not the
+    /// script's doing.
     pub fn send(&self, report: &WorkerMessage, payload: &str) {
         let written = protocol::encode(report, payload).and_then(|line| {
             self.off_the_clock(|| {

@@ -13,7 +13,7 @@ pub(super) fn limited_to<T>(bytes: u64, work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Aborting is an expected end for a worker, and its memory may hold secrets.
+/// Turns core dumps off. Aborting is an expected end for a worker, and its memory may hold secrets.
 pub(super) fn forbid_core_dumps() {
     let none = Rlimit {
         current: Some(0),

@@ -12,7 +12,8 @@ use tokio::time::timeout;
 use super::protocol::{self, EXIT_OUT_OF_TIME, ParentMessage, WorkerMessage};
 use crate::{Limits, ScriptError};
 
-/// What it takes to load a program and tell local time. No secret may reach a worker this way.
+/// The variables that a worker needs to load and to tell local time. No secret may reach it this
+/// way.
 const INHERITED_VARIABLES: &[&str] = &["TZ", "TZDIR", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"];
 const MAX_STDERR_BYTES: u64 = 4096;
 const TIME_TO_EXIT: Duration = Duration::from_secs(5);
@@ -21,7 +22,7 @@ pub(crate) struct Worker {
     child: Child,
     input: ChildStdin,
     output: BufReader<ChildStdout>,
-    /// Kept between calls, so that an interrupted `receive` loses nothing.
+    /// The start of the next message, kept so that an interrupted `receive` loses nothing.
     partial_line: Vec<u8>,
 }
 
@@ -67,7 +68,8 @@ impl Worker {
         self.input.flush().await
     }
 
-    /// Safe to cancel. `None` means that the worker is lost: ask [`Worker::cause_of_death`].
+    /// Reads the next message, and is safe to cancel. `None` means that the worker is lost: ask
+    /// [`Worker::cause_of_death`].
     pub async fn receive(&mut self) -> Option<(WorkerMessage, String)> {
         let line = &mut self.partial_line;
         self.output.read_until(b'\n', line).await.ok()?;

@@ -13,7 +13,7 @@ use crate::{Limits, ScriptError};
 /// How a worker exits when a job ignores its time limit.
 pub(super) const EXIT_OUT_OF_TIME: u8 = 124;
 
-/// From the parent.
+/// A message from the parent to its worker.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum ParentMessage {
     /// The payload is `[input, $status, $args]`.
@@ -37,7 +37,7 @@ pub(crate) enum ParentMessage {
     },
 }
 
-/// From the worker.
+/// A message from a worker to its parent.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum WorkerMessage {
     /// The payload lists the two arguments of the `ctx` function named by `kind`.
@@ -46,7 +46,7 @@ pub(crate) enum WorkerMessage {
         kind: String,
     },
     Log(String),
-    /// The payload is what a source of chance gave.
+    /// The payload is what the hook read from the clock or from a source of randomness.
     Draw(String),
     /// The payload is the result, or empty when there is none.
     Done,
@@ -62,7 +62,8 @@ pub(super) fn encode(header: &impl Serialize, payload: &str) -> io::Result<Vec<u
     Ok(line)
 }
 
-/// `None` for a line that is unfinished or is no message.
+/// Parses a line into its header and payload. It is `None` for one that is unfinished or is no
+/// message.
 pub(super) fn decode<Header: DeserializeOwned>(line: Vec<u8>) -> Option<(Header, String)> {
     let mut line = String::from_utf8(line).ok()?;
     line.pop().filter(|last| *last == '\n')?;

@@ -19,7 +19,8 @@ const GRACE: Duration = Duration::from_millis(100);
 const JQ_RECURSION_STACK: usize = 64 * MIB;
 /// What the process holds before any job: its own data and its threads' stacks.
 const RESTING_MEMORY: usize = js::THREAD_STACK + 16 * MIB;
-/// The parsed input is not the filter's doing, and takes several times the room of its text.
+/// The memory that is allowed for each byte of input. The parsed input is not the filter's doing,
+/// and takes several times the room of its text.
 const MEMORY_PER_INPUT_BYTE: usize = 8;
 
 /// Serves jobs on stdin and stdout until stdin closes.
@@ -44,7 +45,8 @@ pub fn worker_main() -> ExitCode {
     }
 }
 
-/// The deadline is kept here and not by the parent, whose own delays must not count.
+/// Ends the process when a job overruns. The deadline is kept here and not by the parent, whose own
+/// delays must not count.
 fn supervise(events: &Receiver<SupervisorEvent>) -> ExitCode {
     let mut deadline: Option<Instant> = None;
     loop {
@@ -61,7 +63,8 @@ fn supervise(events: &Receiver<SupervisorEvent>) -> ExitCode {
     }
 }
 
-/// Reading never pauses, so the parent's writes cannot block and its death is seen at once.
+/// Reads the parent's messages. It never pauses, so the parent's writes cannot block and its death
+/// is seen at once.
 fn read_messages(orders: &Sender<(ParentMessage, String)>) {
     let mut input = io::stdin().lock();
     let mut line = Vec::new();

@@ -10,9 +10,10 @@ use crate::hook::check_jq;
 use crate::reader::Reader;
 use crate::{OutputSchema, json};
 
+/// The expectations of one test case.
 #[derive(Debug, Default)]
 pub struct Expect {
-    /// Each is a subset of `{tool, args, status}`.
+    /// The expected tool calls, each a subset of `{tool, args, status}`.
     pub calls: Option<Subsets>,
     pub not_called: Vec<String>,
     pub requests: Option<Subsets>,
@@ -90,7 +91,7 @@ impl Expect {
 }
 
 impl ExpectFile {
-    /// `case` names the case in a message.
+    /// Checks the expectations written at `at`. `case` is the case's name, for messages.
     pub(super) fn check(
         self,
         reader: &mut Reader,

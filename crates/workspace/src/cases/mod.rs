@@ -24,17 +24,19 @@ use crate::{FileKind, Problem, ProviderKind, Workspace, matches_tool, server_of}
 use format::{CaseFile, Mock, Mocks, Text, Texts};
 use rows::DataTable;
 
+/// One test case. A case with `data` gives one of these for each row.
 #[derive(Debug)]
 pub struct Case {
     pub name: String,
-    /// From the workspace's root.
+    /// The path of its file, from the workspace's root.
     pub file: Arc<str>,
     pub line: usize,
     pub subject: Subject,
     pub user: Option<String>,
-    /// By tool, each as `{status, headers, body}` or `{error}`.
+    /// The mocked responses of each tool, as `{status, headers, body}` or `{error}`.
     pub mocks: IndexMap<String, Vec<Value>>,
-    /// Boxed, since a suite holds thousands of cases and frees each as it ends.
+    /// Its expectations. They are boxed, since a suite holds thousands of cases and frees each as
+    /// it ends.
     pub expect: Box<Expect>,
     pub repeat: u32,
     pub min_pass: u32,
@@ -42,9 +44,10 @@ pub struct Case {
     pub is_textual: bool,
 }
 
+/// What a case runs.
 #[derive(Debug)]
 pub enum Subject {
-    /// With no arguments, the tool's fixture.
+    /// A tool. With no arguments, it gets its fixture.
     Tool {
         name: String,
         args: Option<Map<String, Value>>,
@@ -62,7 +65,7 @@ impl Subject {
     }
 }
 
-/// What cases may name, besides the workspace's files.
+/// The tools and agents that cases may name: the workspace's files, and the others listed here.
 pub struct KnownNames<'a> {
     pub workspace: &'a Workspace,
     pub other_tools: &'a [String],
@@ -99,7 +102,8 @@ impl KnownNames<'_> {
         }
     }
 
-    /// Every case, by file and line. They are fit to run only if no problem is an error.
+    /// Reads every case, in order of file and line. They are fit to run only if no problem is an
+    /// error.
     pub fn cases(&self) -> (Vec<Case>, Vec<Problem>) {
         let listing = Listing::read(self.workspace.root(), "tests", data_file_stem);
         let mut paths: Vec<_> = listing.definitions().map(|(_, path)| path).collect();
@@ -159,6 +163,7 @@ fn mentions_row(value: &Value) -> bool {
     placeholders.any(|rest| rest.trim_start().starts_with("row."))
 }
 
+/// Reads the cases of one test file.
 struct CaseReader<'a> {
     names: &'a KnownNames<'a>,
     reader: Reader,

@@ -13,16 +13,17 @@ use crate::{decode_text, json, read_at_most};
 
 const LARGEST: u64 = 64 << 20;
 
+/// The rows of a CSV or JSON Lines file.
 pub(super) struct DataTable {
     pub columns: Vec<String>,
-    /// An empty cell is left out.
+    /// The cells of each row, by column. An empty cell is left out.
     pub rows: Vec<Map<String, Value>>,
     /// Whether every value is text, as in CSV.
     pub is_textual: bool,
 }
 
 impl DataTable {
-    /// The error says what is wrong, without a full stop.
+    /// Reads the data file of `case`. The error says what is wrong, without a full stop.
     pub fn read(path: &Path, case: &Value) -> Result<Self, String> {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         let is_csv = match extension.to_str() {

@@ -4,8 +4,8 @@ use serde_json::Map;
 
 use super::rows::DataTable;
 
-/// `text` has `\n` for line ends. The header is the first line that names all of `wanted`, in any
-/// letter case, since a title may stand above it.
+/// Parses CSV whose line ends are `\n`. The header is the first line that names all of `wanted`, in
+/// any letter case, since a title may stand above it.
 pub(super) fn read(text: &str, wanted: &[String]) -> Result<DataTable, String> {
     const LONGEST_TITLE: usize = 20;
     let first = text.lines().next().unwrap_or_default();

@@ -35,16 +35,17 @@ impl KnownCli {
     }
 }
 
+/// How to start a provider that is a coding CLI.
 #[derive(Debug)]
 pub struct Cli {
     /// The built-in provider whose program this is. `None` for one that tm.yaml describes.
     pub based_on: Option<&'static str>,
-    /// Always present if `based_on` is not.
+    /// The program. It is always present if `based_on` is not.
     pub command: Option<Template>,
     pub args: Vec<Template>,
     pub headless_args: Vec<Template>,
     pub env: IndexMap<String, Template>,
-    /// Their only placeholder is `value`.
+    /// The arguments that carry each input. Their only placeholder is `value`.
     pub takes: CliInputs<Vec<Template>>,
     pub account_variable: Option<String>,
 }

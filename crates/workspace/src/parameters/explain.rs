@@ -6,7 +6,8 @@ use jsonschema::error::ValidationErrorKind;
 use super::ArgumentError;
 use crate::document::dotted;
 
-/// A value is quoted whole or not at all: half of a secret would escape redaction.
+/// The longest value that an error quotes. It is quoted whole or not at all: half of a secret would
+/// escape redaction.
 const LONGEST_QUOTED: usize = 120;
 
 pub(super) fn argument_error(

@@ -7,6 +7,7 @@ use toolmill_text::excerpt;
 
 use super::Parameters;
 
+/// The value of one argument on a command line.
 #[derive(Debug, PartialEq)]
 pub enum Given<'a> {
     /// `key=value`
@@ -18,7 +19,7 @@ pub enum Given<'a> {
 }
 
 impl<'a> Given<'a> {
-    /// With the argument's name.
+    /// Parses one word of a command line into the argument's name and its value.
     pub fn parse(word: &'a str) -> Result<(&'a str, Self), String> {
         // A name may begin with `@`, as `@type` does.
         let mut characters = word.char_indices().skip(1);
@@ -46,7 +47,7 @@ impl<'a> Given<'a> {
 }
 
 impl Parameters {
-    /// Only a list may be given twice.
+    /// Adds an argument to `args`. Only a list may be given twice.
     pub fn add_argument(
         &self,
         args: &mut Map<String, Value>,

@@ -27,8 +27,8 @@ impl Parameters {
             .is_some_and(|schema| self.branches(schema).iter().any(says_so))
     }
 
-    /// JSON Schema counts `7.0` as an integer and some models write it so, but `/items/7.0` is
-    /// no API's path.
+    /// Rewrites `7.0` as `7` where an integer is wanted. JSON Schema accepts both and some models
+    /// write the first, but `/items/7.0` is no API's path.
     pub(super) fn drop_zero_fractions(&self, schema: &Value, value: &mut Value) {
         match value {
             Value::Number(number) => {
@@ -105,7 +105,7 @@ impl Parameters {
     }
 }
 
-/// Numbers that people write and JSON does not allow: `+5`, `007`, `.5`.
+/// Parses the numbers that people write and JSON does not allow: `+5`, `007`, `.5`.
 fn loose_number(text: &str) -> Option<Value> {
     let (sign, digits) = match text.strip_prefix('-') {
         Some(digits) => ("-", digits),

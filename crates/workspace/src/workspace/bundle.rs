@@ -93,7 +93,7 @@ impl Workspace {
     }
 }
 
-/// Without `.` and `..`; `None` if it leaves the workspace.
+/// `path` without `.` and `..`, or `None` if it leaves the workspace.
 fn resolved(path: &Path) -> Option<String> {
     let mut parts = Vec::new();
     for component in path.components() {

@@ -3,11 +3,11 @@
 pub(super) const QUOTE_PLACEHOLDER: &str =
     "Put a value that starts with a placeholder in quotes: \"{{ args.id }}\".";
 
-/// The values of these keys are names or code, so what follows one can only be a comment.
+/// The keys whose values are names or code, so that what follows one can only be a comment.
 const KEYS_WITHOUT_PROSE: &str = "method service path url base_url provider model preset fallback \
     kind type format agent tool tools role style effect timeout scope period mapping reasoning_effort";
 
-/// The values below these keys are data, which may be any text.
+/// The keys below which values are data, which may be any text.
 const KEYS_OF_DATA: &str = "args args_fixture query json form vars body";
 
 /// Whether `rest`, which follows a value without quotes on its line, is more likely a part of that

@@ -6,7 +6,7 @@ use crate::ModelRequest;
 use crate::codec::text;
 use crate::family::version;
 
-/// The format requires a limit. This one suits a model whose own maximum is not known.
+/// The `max_tokens` for a model whose own maximum is not known. The format requires a limit.
 const USUAL_LIMIT: u32 = 16_384;
 const SMALLEST_BUDGET: u64 = 1024;
 
@@ -60,7 +60,8 @@ fn budget_of(effort: &str) -> u64 {
     }
 }
 
-/// Half of the limit is left for the answer. The smallest budget may not fit at all.
+/// The `thinking` setting with a budget that leaves half of the limit for the answer. The smallest
+/// budget may not fit at all.
 fn with_budget(wanted: u64, max_tokens: u32) -> Option<Value> {
     let limit = u64::from(max_tokens);
     let budget = wanted.min(limit / 2).max(SMALLEST_BUDGET);
@@ -74,7 +75,8 @@ fn set_budget(body: &mut Map<String, Value>, wanted: u64, max_tokens: u32) {
     };
 }
 
-/// A gateway's name for a model need not tell its generation, which a refusal then does.
+/// Changes the thinking settings of a refused request. A gateway's name for a model need not tell
+/// its generation, which a refusal then does.
 pub(super) fn work_around(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {
     let limit = u32::try_from(body.get("max_tokens")?.as_u64()?).ok()?;
     if let Some(most) = stated_maximum(complaint).filter(|most| (1..limit).contains(most)) {
