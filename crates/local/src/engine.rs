@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io::BufReader;
 use std::path::Path;
 
-use candle_core::Tensor;
 use candle_core::quantized::gguf_file;
+use candle_core::{Device, Tensor};
+use candle_transformers::generation::LogitsProcessor;
+use candle_transformers::models::quantized_llama::{MAX_SEQ_LEN, ModelWeights};
 use toolmill_provider::{ModelError, Sampling};
 
-use crate::llama::{Llama, MOST_POSITIONS};
-use crate::sampler::sample;
 use crate::vocabulary::{Encoded, Vocabulary};
 use crate::worker::{Progress, Reporter};
 use crate::{Result, gguf};
@@ -34,7 +34,7 @@ pub struct Engine {
 /// The model after reading `tokens`. Clones share the weights and the tensors read so far.
 #[derive(Clone)]
 struct State {
-    model: Llama,
+    weights: ModelWeights,
     tokens: Vec<u32>,
 }
 
@@ -42,7 +42,7 @@ struct State {
 pub struct Generation {
     state: State,
     unread: Vec<u32>,
-    sampling: Sampling,
+    sampler: LogitsProcessor,
     /// The part of the prompt that did not have to be read again.
     pub cached_tokens: usize,
 }
@@ -62,12 +62,12 @@ impl Engine {
         let content = gguf_file::Content::read(&mut file)?;
         let metadata = |key| content.metadata.get(key).ok_or(format!("it lacks {key}"));
         let vocabulary = Vocabulary::parse(metadata(gguf::TOKENIZER_KEY)?.to_string()?)?;
-        let context = MOST_POSITIONS.min(metadata(gguf::CONTEXT_KEY)?.to_u32()? as usize);
+        let context = MAX_SEQ_LEN.min(metadata(gguf::CONTEXT_KEY)?.to_u32()? as usize);
         Ok(Self {
             vocabulary,
             context,
             blank: State {
-                model: Llama::load(&content, &mut file)?,
+                weights: ModelWeights::from_gguf(content, &mut file, &Device::Cpu)?,
                 tokens: Vec::new(),
             },
             remembered: Vec::new(),
@@ -99,10 +99,11 @@ impl Engine {
             }
             self.remember(state.clone());
         }
+        let seed = getrandom::u64().unwrap_or_default();
         Ok(Generation {
             state,
             unread: prompt.tokens[closed_turns..].to_vec(),
-            sampling: sampling.clone(),
+            sampler: LogitsProcessor::new(seed, sampling.temperature, sampling.top_p),
             cached_tokens,
         })
     }
@@ -135,8 +136,10 @@ impl Engine {
 impl State {
     /// Returns the scores of every token as the next one.
     fn read(&mut self, tokens: &[u32]) -> Result<Tensor> {
-        let start = self.tokens.len();
-        let scores = self.model.forward(tokens, start).map_err(failure)?;
+        let scores = Tensor::from_slice(tokens, (1, tokens.len()), &Device::Cpu)
+            .and_then(|input| self.weights.forward(&input, self.tokens.len()))
+            .and_then(|scores| scores.squeeze(0))
+            .map_err(failure)?;
         self.tokens.extend(tokens);
         Ok(scores)
     }
@@ -150,7 +153,7 @@ impl Generation {
         if !sum.map_err(failure)?.is_finite() {
             return Err(failure("its weights give scores that are not numbers"));
         }
-        let mut token = sample(&scores, &self.sampling).map_err(failure)?;
+        let mut token = self.sampler.sample(&scores).map_err(failure)?;
         if !allows(token)? {
             token = likeliest(&scores, allows)?;
         }
