@@ -6,17 +6,15 @@ use toolmill_trace::Usage;
 use crate::builder::{LaunchBuilder, TOOL_SECONDS};
 use crate::inherited::IsSet;
 use crate::output::{Transcript, count, sum, text};
-use crate::{Adapter, EnvPatterns, LaunchRequest, escape};
+use crate::{Adapter, LaunchRequest, escape};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
     provider: "claude",
     program: "claude",
     package: "@anthropic-ai/claude-code",
     efforts: &["low", "medium", "high", "xhigh", "max", "ultracode"],
-    env_patterns: EnvPatterns {
-        settings: "CLAUDE_* ANTHROPIC_* DISABLE_*",
-        logins,
-    },
+    settings: "CLAUDE_* ANTHROPIC_* DISABLE_*",
+    logins,
     compose,
     read,
 };
@@ -62,7 +60,6 @@ fn compose(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
     let servers = builder.file("mcp.json", builder.mcp_config())?;
     builder.flag("--mcp-config", Some(&servers));
     builder.flag("--allowedTools", Some("mcp__tm"));
-    builder.launch.expects_tools = true;
     builder.users_args()?;
     let prompt = builder.prompt();
     match prompt.map(|text| escape::without_mentions(&text, escape::is_in_word)) {

@@ -3,19 +3,17 @@
 use serde_json::{Value, json};
 use toolmill_trace::Usage;
 
+use crate::Adapter;
 use crate::builder::{LONGEST_ARGUMENT, LaunchBuilder, TOOL_SECONDS};
 use crate::output::{Transcript, count, text};
-use crate::{Adapter, EnvPatterns};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
     provider: "codex",
     program: "codex",
     package: "@openai/codex",
     efforts: &["low", "medium", "high", "xhigh", "max", "ultra"],
-    env_patterns: EnvPatterns {
-        settings: "CODEX_* OPENAI_*",
-        logins: |_, _| "CODEX_API_KEY CODEX_ACCESS_TOKEN OPENAI_API_KEY".to_owned(),
-    },
+    settings: "CODEX_* OPENAI_*",
+    logins: |_, _| "CODEX_API_KEY CODEX_ACCESS_TOKEN OPENAI_API_KEY".to_owned(),
     compose,
     read,
 };
@@ -40,7 +38,6 @@ fn compose(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
     server["default_tools_approval_mode"] = "approve".into();
     server["tool_timeout_sec"] = TOOL_SECONDS.into();
     configure(builder, "mcp_servers.tm", &server);
-    builder.launch.expects_tools = true;
     if let Some(effort) = request.effort {
         configure(builder, "model_reasoning_effort", &effort.into());
     }

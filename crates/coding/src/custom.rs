@@ -39,7 +39,6 @@ pub(crate) fn compose(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
     pass_file(builder, &takes.persona_file, "persona.md", persona)?;
     let servers = builder.mcp_config();
     pass_file(builder, &takes.mcp_config, "mcp.json", Some(&servers))?;
-    builder.launch.expects_tools = takes.mcp_config.is_some();
 
     let prompt = builder.prompt();
     pass(builder, &takes.prompt, prompt.as_deref());

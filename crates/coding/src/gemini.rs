@@ -10,19 +10,17 @@ use toolmill_trace::Usage;
 pub(crate) use self::home::Home;
 use crate::builder::{LaunchBuilder, TOOL_SECONDS};
 use crate::output::{Transcript, count, text};
-use crate::{Adapter, EnvPatterns, escape};
+use crate::{Adapter, escape};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
     provider: "gemini-cli",
     program: "gemini",
     package: "@google/gemini-cli",
     efforts: &["minimal", "low", "medium", "high", "xhigh"],
-    env_patterns: EnvPatterns {
-        settings: "GEMINI_* GOOGLE_GEMINI_* GOOGLE_GENAI_* GOOGLE_VERTEX_* GOOGLE_CLOUD_*",
-        logins: |_, _| {
-            "GEMINI_API_KEY GOOGLE_API_KEY GOOGLE_APPLICATION_CREDENTIALS GOOGLE_CLOUD_ACCESS_TOKEN"
-                .to_owned()
-        },
+    settings: "GEMINI_* GOOGLE_GEMINI_* GOOGLE_GENAI_* GOOGLE_VERTEX_* GOOGLE_CLOUD_*",
+    logins: |_, _| {
+        "GEMINI_API_KEY GOOGLE_API_KEY GOOGLE_APPLICATION_CREDENTIALS GOOGLE_CLOUD_ACCESS_TOKEN"
+            .to_owned()
     },
     compose,
     read,
@@ -50,7 +48,6 @@ fn compose(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
     builder.set("GEMINI_CLI_HOME", Some(builder.path(home::HOME)?));
     builder.set("GEMINI_API_KEY", request.api_key);
     builder.set("GOOGLE_GEMINI_BASE_URL", request.base_url);
-    builder.launch.expects_tools = true;
     // It starts no MCP server in a folder that is not trusted.
     builder.args(["--skip-trust"]);
     builder.flag("--model", request.model);

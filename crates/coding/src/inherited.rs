@@ -5,7 +5,7 @@ use std::ffi::OsString;
 
 use toolmill_secrets::{BASIC_VARIABLES, FieldRules, is_credential_variable};
 
-use crate::LaunchRequest;
+use crate::{Adapter, LaunchRequest};
 
 /// The terminal, the user's folders, and the way out to the network. A final `*` matches any rest.
 const COMMON: &str = "LANGUAGE LC_* COLORTERM NO_COLOR FORCE_COLOR TERM_PROGRAM TERM_PROGRAM_VERSION \
@@ -14,14 +14,6 @@ const COMMON: &str = "LANGUAGE LC_* COLORTERM NO_COLOR FORCE_COLOR TERM_PROGRAM 
     REQUESTS_CA_BUNDLE CURL_CA_BUNDLE";
 /// How a built-in CLI reaches the system's keyring, and opens a browser to log in.
 const DESKTOP: &str = "DBUS_SESSION_BUS_ADDRESS DISPLAY WAYLAND_DISPLAY BROWSER";
-
-/// The variables that one built-in CLI reads.
-pub(crate) struct EnvPatterns {
-    /// Its own settings. A credential among them is left out.
-    pub settings: &'static str,
-    /// What it logs in with, unless tm.yaml gives it a key.
-    pub logins: fn(&LaunchRequest<'_>, IsSet<'_>) -> String,
-}
 
 /// Whether the variable of this name is on for the CLI.
 pub(crate) type IsSet<'a> = &'a dyn Fn(&str) -> bool;
@@ -37,29 +29,29 @@ fn is_listed(patterns: &str, name: &str) -> bool {
 /// Selects the variables that the CLI inherits. `own` are those that the launch sets itself.
 pub(crate) fn variables(
     request: &LaunchRequest<'_>,
-    patterns: Option<&EnvPatterns>,
+    adapter: Option<&Adapter>,
     own: &BTreeMap<String, String>,
 ) -> BTreeMap<String, OsString> {
     let is_set = |name: &str| {
         let value = own.get(name).cloned().or_else(|| std::env::var(name).ok());
         value.is_some_and(|value| !["", "0", "false"].contains(&value.as_str()))
     };
-    let logins = match patterns {
-        Some(patterns) if request.api_key.is_none() => (patterns.logins)(request, &is_set),
+    let logins = match adapter {
+        Some(adapter) if request.api_key.is_none() => (adapter.logins)(request, &is_set),
         _ => String::new(),
     };
     let cli = request.provider.cli.as_ref();
     let account = cli.and_then(|cli| cli.account_variable.as_deref());
     let is_inherited = |name: &str, value: &OsString| {
-        let is_setting = |patterns: &EnvPatterns| {
-            is_listed(patterns.settings, name)
+        let is_setting = |adapter: &Adapter| {
+            is_listed(adapter.settings, name)
                 && !is_credential_variable(name, &value.to_string_lossy(), &FieldRules::default())
         };
         BASIC_VARIABLES.contains(&name)
             || is_listed(COMMON, name)
             || is_listed(&logins, name)
             || account == Some(name)
-            || patterns.is_some_and(|patterns| is_listed(DESKTOP, name) || is_setting(patterns))
+            || adapter.is_some_and(|adapter| is_listed(DESKTOP, name) || is_setting(adapter))
     };
     std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value)))

@@ -22,7 +22,7 @@ use toolmill_script::Template;
 use toolmill_workspace::Provider;
 
 use crate::builder::LaunchBuilder;
-use crate::inherited::EnvPatterns;
+use crate::inherited::IsSet;
 pub use crate::launch::Launch;
 use crate::output::Transcript;
 pub use crate::output::{BuiltinCall, CliOutcome, OutputParser};
@@ -79,7 +79,10 @@ struct Adapter {
     program: &'static str,
     package: &'static str,
     efforts: &'static [&'static str],
-    env_patterns: EnvPatterns,
+    /// The variables that hold its own settings. A credential among them is not inherited.
+    settings: &'static str,
+    /// The variables that it logs in with, unless tm.yaml gives it a key.
+    logins: fn(&LaunchRequest<'_>, IsSet<'_>) -> String,
     compose: fn(&mut LaunchBuilder<'_>) -> Result<(), String>,
     read: fn(&mut Transcript, &Value),
 }
@@ -103,8 +106,8 @@ pub fn launch(request: &LaunchRequest<'_>) -> Result<Launch, String> {
         Some(adapter) => (adapter.compose)(&mut builder)?,
         None => custom::compose(&mut builder)?,
     }
-    let env_patterns = adapter.map(|adapter| &adapter.env_patterns);
-    builder.launch.inherited = inherited::variables(request, env_patterns, &builder.launch.env);
+    builder.launch.expects_tools = capabilities(request.provider).tools;
+    builder.launch.inherited = inherited::variables(request, adapter, &builder.launch.env);
     builder.finish()
 }
 

@@ -6,17 +6,15 @@ use toolmill_trace::Usage;
 use crate::builder::{LaunchBuilder, TOOL_SECONDS};
 use crate::inherited::IsSet;
 use crate::output::{Transcript, count, sum, text};
-use crate::{Adapter, EnvPatterns, LaunchRequest, escape, merge};
+use crate::{Adapter, LaunchRequest, escape, merge};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
     provider: "opencode",
     program: "opencode",
     package: "opencode-ai",
     efforts: &["minimal", "low", "medium", "high", "xhigh", "max"],
-    env_patterns: EnvPatterns {
-        settings: "OPENCODE_*",
-        logins,
-    },
+    settings: "OPENCODE_*",
+    logins,
     compose,
     read,
 };
@@ -92,7 +90,6 @@ fn compose(builder: &mut LaunchBuilder<'_>) -> Result<(), String> {
     builder.set("XDG_DATA_HOME", builder.account_folder()?);
     // It believes this variable rather than its working folder.
     builder.set("PWD", request.home.to_str());
-    builder.launch.expects_tools = true;
     builder.users_args()
 }
 

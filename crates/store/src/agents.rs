@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::columns::{Json, Row, VariantName, params, unwritable};
+use crate::columns::{Json, Row, VariantName, params};
 use crate::{Result, Transaction};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,13 +59,13 @@ impl Definition {
     pub const NO_ROLE: &str = "custom";
 
     /// Returns the names of the fields that differ.
-    fn changed_from(&self, before: &Self) -> Result<Vec<String>> {
-        let before = serde_json::to_value(before).map_err(unwritable)?;
-        let after = serde_json::to_value(self).map_err(unwritable)?;
+    fn changed_from(&self, before: &Self) -> Vec<String> {
+        let before = json!(before);
+        let after = json!(self);
         let fields = after.as_object().into_iter().flatten();
         let changed =
             fields.filter(|(name, value)| before.get(name).unwrap_or(&Value::Null) != *value);
-        Ok(changed.map(|(name, _)| name.clone()).collect())
+        changed.map(|(name, _)| name.clone()).collect()
     }
 }
 
@@ -271,8 +271,8 @@ impl Transaction<'_> {
             ],
         )?;
         let (action, changed) = match (before, after) {
-            (None, Some(after)) => ("created", after.changed_from(&Definition::default())?),
-            (Some(before), Some(after)) => ("changed", after.changed_from(before)?),
+            (None, Some(after)) => ("created", after.changed_from(&Definition::default())),
+            (Some(before), Some(after)) => ("changed", after.changed_from(before)),
             (_, None) => ("deleted", Vec::new()),
         };
         // No values: more people may read events than may read prompts and variables.

@@ -197,6 +197,6 @@ fn text_of<'a>(cell: &'a Cell<'_>) -> Read<&'a str> {
     }
 }
 
-pub(crate) fn unwritable(error: serde_json::Error) -> Error {
+fn unwritable(error: serde_json::Error) -> Error {
     Error::Value(error.to_string())
 }

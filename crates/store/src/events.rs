@@ -82,7 +82,7 @@ impl Transaction<'_> {
         let ids = first_ids(&PRUNED_KINDS, "TRUE", "ASC");
         let sql = format!("DELETE FROM events WHERE id IN ({ids}) AND at < ?2");
         let values = values(most.into(), before.as_microsecond(), &PRUNED_KINDS);
-        self.execute(&sql, &values)
+        self.sql.execute(&sql, &values)
     }
 }
 

@@ -73,6 +73,6 @@ impl Transaction<'_> {
     /// Deletes one note, or all. Returns how many went.
     pub fn delete_notes(&self, notebook: Notebook<'_>, id: Option<i64>) -> Result<usize> {
         let sql = format!("DELETE FROM notes WHERE {IN_NOTEBOOK} AND (?5 IS NULL OR id = ?5)");
-        self.execute(&sql, &notebook.with(&id)?)
+        self.sql.execute(&sql, &notebook.with(&id)?)
     }
 }

@@ -145,7 +145,7 @@ impl Transaction<'_> {
         self.prune_test_reports(before)?;
         let sql = "DELETE FROM runs WHERE id IN
                    (SELECT id FROM runs WHERE created_at < ?1 ORDER BY created_at LIMIT ?2)";
-        Ok(self.execute(sql, params![before, most])?
+        Ok(self.sql.execute(sql, params![before, most])?
             + self.prune_events(before, most)?
             + self.prune_screens(before, most)?)
     }

@@ -179,6 +179,6 @@ impl Transaction<'_> {
         let sql = "DELETE FROM screens WHERE session IN
                    (SELECT id FROM sessions JOIN screens ON session = id
                     WHERE state = 'exited' AND seen_at < ?1 LIMIT ?2)";
-        self.execute(sql, params![before, most])
+        self.sql.execute(sql, params![before, most])
     }
 }

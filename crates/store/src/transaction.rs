@@ -68,10 +68,6 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    pub(crate) fn execute(&self, sql: &str, params: &[Cell<'_>]) -> Result<usize> {
-        self.sql.execute(sql, params)
-    }
-
     pub(crate) fn put(&self, sql: &str, params: &[Cell<'_>]) -> Result<()> {
         self.sql.put(sql, params)
     }

@@ -5,9 +5,8 @@ use http::StatusCode;
 use serde_json::{Map, Value, json};
 use toolmill_replay::Behavior;
 use toolmill_text::{excerpt, plain_text};
-use toolmill_trace::{Remark, Stage};
-use toolmill_transport::Effect;
-use toolmill_workspace::{DeclaredEffect, ErrorRule, Hook, RequestTemplate, Service, Tool};
+use toolmill_trace::Remark;
+use toolmill_workspace::{ErrorRule, Hook, RequestTemplate, Service, Tool};
 
 use crate::auth::authorize;
 use crate::builder::RequestBuilder;
@@ -16,8 +15,7 @@ use crate::hooks::Hooks;
 use crate::next_page::PageChange;
 use crate::oauth::drop_if_refused;
 use crate::paging::Pager;
-use crate::recording::reads_headers;
-use crate::send::{Answer, SendOptions};
+use crate::send::{Answer, Sender};
 use crate::{Scope, StageError};
 
 /// A tool's own request, with all that sending it needs.
@@ -42,14 +40,11 @@ impl ApiCall<'_> {
     }
 
     /// The request with what its service adds, except `auth`.
-    pub fn builder(&self) -> Result<RequestBuilder, StageError> {
+    pub fn builder(&self) -> Result<RequestBuilder, String> {
         let mut builder =
-            RequestBuilder::of_tool(self.tool, self.template, self.service, self.scope)
-                .map_err(StageError::Input)?;
+            RequestBuilder::of_tool(self.tool, self.template, self.service, self.scope)?;
         if let Some(service) = self.service {
-            builder
-                .add_service(service, self.scope)
-                .map_err(StageError::Input)?;
+            builder.add_service(service, self.scope)?;
         }
         Ok(builder)
     }
@@ -60,7 +55,7 @@ impl ApiCall<'_> {
         change: Option<&PageChange<'_>>,
     ) -> Result<Answer, StageError> {
         let (mut answer, token_was_stale) = self.attempt(args, change).await?;
-        if token_was_stale && self.send_options().may_repeat(&self.template.method) {
+        if token_was_stale && self.sender().may_repeat(&self.template.method) {
             answer = self.attempt(args, change).await?.0;
         }
         let status = answer.response.status;
@@ -138,7 +133,7 @@ impl ApiCall<'_> {
         change: Option<&PageChange<'_>>,
     ) -> Result<(Answer, bool), StageError> {
         let call = self.hooks.call;
-        let mut builder = self.builder()?;
+        let mut builder = self.builder().map_err(StageError::Input)?;
         if let Some(change) = change {
             change
                 .apply(&mut builder, self.service, self.scope)
@@ -151,27 +146,17 @@ impl ApiCall<'_> {
         {
             self.sign(&mut builder, hook, args).await?;
         }
-        let answer = self.send_options().send(&builder, self.scope, call).await?;
+        let answer = self.sender().send(&builder).await?;
         let was_stale = drop_if_refused(token, answer.response.status).await;
         Ok((answer, was_stale))
     }
 
-    fn send_options(&self) -> SendOptions<'_> {
-        SendOptions {
-            stage: Stage::ApiCall,
-            from_hook: false,
-            tool: Some(self.tool),
-            keeps_headers: self.tool.hooks().any(reads_headers),
+    fn sender(&self) -> Sender<'_> {
+        Sender {
+            hooks: &self.hooks,
+            hook: None,
             service: self.service,
-            effect: match self.tool.effect {
-                Some(DeclaredEffect::Read) => Effect::Read,
-                Some(DeclaredEffect::Write) => Effect::Write,
-                None => Effect::ByMethod,
-            },
-            idempotent: self.tool.idempotent,
-            timeout: self.template.timeout,
-            retries: self.template.retries,
-            stub: self.tool.dry_run_response.as_ref(),
+            scope: self.scope,
         }
     }
 

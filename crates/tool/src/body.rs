@@ -9,12 +9,13 @@ use serde_json::{Map, Value, json};
 use toolmill_text::plain_text;
 use toolmill_workspace::{Body, FieldStyle, Styles, Templated};
 
-pub(crate) use fields::{Field, normalize_empty_values, pairs, query_string, styled, url_encoded};
+pub(crate) use fields::{Field, normalize_empty_values, query_string, styled};
 pub(crate) use fixed::{refuse_added_keys, refuse_chosen_keys};
 
 pub(crate) const JSON_TYPE: &str = "application/json";
 pub(crate) const FORM_TYPE: &str = "application/x-www-form-urlencoded";
-const BYTES_TYPE: &str = "application/octet-stream";
+pub(crate) const TEXT_TYPE: &str = "text/plain; charset=utf-8";
+pub(crate) const BYTES_TYPE: &str = "application/octet-stream";
 
 /// Decodes base64 in either alphabet, with or without padding and line breaks.
 fn decode(encoded: &str) -> Option<Vec<u8>> {
@@ -116,7 +117,7 @@ impl Payload {
         let (content_type, text) = match self {
             Self::Json(value) => (JSON_TYPE, value.to_string()),
             Self::Form(fields, styles) => (FORM_TYPE, query_string(&styled(fields, styles))),
-            Self::Text(text) => ("text/plain; charset=utf-8", text.clone()),
+            Self::Text(text) => (TEXT_TYPE, text.clone()),
             Self::Multipart(parts) => return multipart(parts),
             Self::Base64(encoded) => {
                 let bytes = decode(encoded).ok_or(

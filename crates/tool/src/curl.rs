@@ -3,7 +3,10 @@
 use http::Method;
 
 use crate::address::{append_query, encode};
-use crate::body::{Content, Field, Part, Payload, query_string, standard_base64, styled};
+use crate::body::{
+    BYTES_TYPE, Content, Field, JSON_TYPE, Part, Payload, TEXT_TYPE, query_string, standard_base64,
+    styled,
+};
 use crate::builder::RequestBuilder;
 use crate::marks::{Marks, Piece};
 
@@ -30,24 +33,21 @@ pub(crate) fn command(builder: &RequestBuilder, marks: &Marks) -> String {
             _ => line.option("-H", &format!("{name}: {}", value.marked)),
         }
     }
-    let mut raw = |content_type: &str, text: &str| {
+    let mut data = |content_type: &str, flag: &str, text: &str| {
         if !builder.has_header("content-type") {
             line.option("-H", &format!("Content-Type: {content_type}"));
         }
-        line.option("--data-raw", text);
+        line.option(flag, text);
     };
     match payload {
         None if [Method::POST, Method::PUT, Method::PATCH].contains(&builder.method) => {
             line.option("-H", "Content-Length: 0");
         }
         None => {}
-        Some(Payload::Json(value)) => raw("application/json", &value.to_string()),
-        Some(Payload::Text(text)) => raw("text/plain; charset=utf-8", text),
+        Some(Payload::Json(value)) => data(JSON_TYPE, "--data-raw", &value.to_string()),
+        Some(Payload::Text(text)) => data(TEXT_TYPE, "--data-raw", text),
         Some(Payload::Base64(encoded)) => {
-            if !builder.has_header("content-type") {
-                line.option("-H", "Content-Type: application/octet-stream");
-            }
-            line.option("--data-binary", "@");
+            data(BYTES_TYPE, "--data-binary", "@");
             line.file(encoded);
         }
         Some(Payload::Form(fields, styles)) => line.form(&styled(fields, styles)),

@@ -4,8 +4,7 @@ use http::Method;
 use serde_json::{Value, json};
 use toolmill_replay::Behavior;
 use toolmill_secrets::REDACTED;
-use toolmill_transport::Effect;
-use toolmill_workspace::{Body, DeclaredEffect, Hook, Service, Styles};
+use toolmill_workspace::{Body, Hook, Service, Styles};
 
 use crate::address::Address;
 use crate::auth::authorize;
@@ -14,8 +13,7 @@ use crate::builder::RequestBuilder;
 use crate::hooks::Hooks;
 use crate::marks::Pair;
 use crate::oauth::drop_if_refused;
-use crate::recording::reads_headers;
-use crate::send::SendOptions;
+use crate::send::Sender;
 use crate::{Scope, StageError, service_name};
 
 type BodyKind = fn(Value) -> Body<Value>;
@@ -53,17 +51,11 @@ impl Hooks<'_> {
         let mut scope = Scope::of_request(context, false);
         scope.look_up(service.iter().flat_map(|service| &service.references))?;
         scope.record_variables(context.tracer, service, None);
-        let send_options = SendOptions {
-            stage: self.stage,
-            from_hook: true,
-            tool: self.tool,
-            keeps_headers: reads_headers(hook),
+        let sender = Sender {
+            hooks: self,
+            hook: Some(hook),
             service,
-            effect: self.effect(),
-            idempotent: false,
-            timeout: None,
-            retries: None,
-            stub: None,
+            scope: &scope,
         };
         let mut is_second_try = false;
         loop {
@@ -73,28 +65,18 @@ impl Hooks<'_> {
             }
             let token = authorize(&mut builder, service, &scope, context).await;
             let token = token.map_err(StageError::into_message)?;
-            let answer = send_options
-                .send(&builder, &scope, self.call)
+            let answer = sender
+                .send(&builder)
                 .await
                 .map_err(StageError::into_message)?;
             let was_stale = drop_if_refused(token, answer.response.status).await;
-            if is_second_try || !was_stale || !send_options.may_repeat(&builder.method) {
+            if is_second_try || !was_stale || !sender.may_repeat(&builder.method) {
                 if answer.response.status < 400 {
                     answer.note_write(self.call);
                 }
                 return Ok(json!(answer.response));
             }
             is_second_try = true;
-        }
-    }
-
-    /// The effect of a hook's request. `effect: read` vouches only
-    /// for the tool's own request, or for its handler if it has no other.
-    fn effect(&self) -> Effect {
-        match self.tool.map(|tool| (tool.effect, tool.request.is_none())) {
-            Some((Some(DeclaredEffect::Write), _)) => Effect::Write,
-            Some((Some(DeclaredEffect::Read), true)) => Effect::Read,
-            _ => Effect::ByMethod,
         }
     }
 

@@ -1,9 +1,8 @@
 //! Runs JavaScript hooks, and answers what they ask of `ctx`.
 
-use std::sync::{Mutex, PoisonError};
-
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use toolmill_script::{Host, HostCall, ScriptError};
 use toolmill_trace::{Event, Stage, Step, StepKind};
@@ -64,10 +63,7 @@ impl Hooks<'_> {
             .engine
             .hook(script, &host, settings.limits.script)
             .await;
-        let draws = host
-            .draws
-            .into_inner()
-            .unwrap_or_else(PoisonError::into_inner);
+        let draws = host.draws.into_inner();
         // A replay does not run `sign`.
         if !draws.is_empty() && name != "sign" {
             context
@@ -94,7 +90,7 @@ struct RunningHook<'a> {
 
 impl Host for RunningHook<'_> {
     fn draw(&self, source: String, value: Value) {
-        let mut draws = self.draws.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut draws = self.draws.lock();
         if let Value::Array(values) = draws.entry(source).or_insert_with(|| json!([])) {
             values.push(value);
         }

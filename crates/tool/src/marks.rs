@@ -4,8 +4,7 @@
 //! only letters and digits, so every encoding leaves it alone, and it is random, so no input can
 //! forge one. That hides even a secret too short to search for, and lets curl name its variable.
 
-use std::sync::{Mutex, PoisonError};
-
+use parking_lot::Mutex;
 use serde_json::Value;
 use toolmill_secrets::REDACTED;
 use toolmill_text::plain_text;
@@ -95,7 +94,7 @@ impl Marks {
         if variable.starts_with(|c: char| c.is_ascii_digit()) {
             variable.insert(0, '_');
         }
-        let mut secrets = self.secrets.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut secrets = self.secrets.lock();
         secrets.push(Secret {
             variable,
             value: value.to_owned(),
@@ -139,7 +138,7 @@ impl Marks {
     }
 
     pub(crate) fn pieces<'a>(&self, marked: &'a str) -> Vec<Piece<'a>> {
-        let secrets = self.secrets.lock().unwrap_or_else(PoisonError::into_inner);
+        let secrets = self.secrets.lock();
         let piece = |(position, text): (usize, &'a str)| {
             let index = text.parse::<usize>().ok().filter(|_| position % 2 == 1);
             index

@@ -2,24 +2,25 @@
 //! requests are in no trace.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, Method};
+use parking_lot::Mutex;
 use serde_json::Value;
 use toolmill_secrets::REDACTED;
 use toolmill_text::{excerpt, plain_text};
 use toolmill_transport::{
     HostAllowlist, Purpose, Request, Response, Retries, Rules, Timeout, decode_body,
 };
-use toolmill_workspace::{ClientAuth, OAuth2, Service};
+use toolmill_workspace::{ClientAuth, OAuth2, Service, Styles};
 use url::Url;
 
 use crate::address::{Address, encode};
-use crate::body::{FORM_TYPE, JSON_TYPE, pairs, url_encoded};
+use crate::body::{FORM_TYPE, Field, JSON_TYPE, query_string, styled};
 use crate::{Context, Scope};
 
 /// A request for a token: all that decides which token is given.
@@ -29,7 +30,7 @@ pub(crate) struct Grant {
     url: Url,
     client_id: String,
     client_secret: String,
-    fields: Vec<(String, String)>,
+    fields: Vec<Field>,
     /// For each try, whether the client's id and secret go in the header.
     tries: &'static [bool],
     timeout: Option<Duration>,
@@ -61,13 +62,7 @@ pub(crate) async fn drop_if_refused(token: Option<Token>, status: u16) -> bool {
 
 impl OAuthTokens {
     pub(crate) async fn get(&self, grant: Grant, context: Context<'_>) -> Result<Token, String> {
-        let slot = self
-            .0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry(grant.clone())
-            .or_default()
-            .clone();
+        let slot = self.0.lock().entry(grant.clone()).or_default().clone();
         // Held across the request, so that parallel calls share one token.
         let mut cached = slot.lock().await;
         let (value, was_cached) = match cached.as_ref().filter(|(_, until)| Instant::now() < *until)
@@ -93,12 +88,12 @@ impl Grant {
         allowlist: Option<&dyn HostAllowlist>,
         scope: &Scope<'_>,
     ) -> Result<Self, String> {
-        let mut fields = vec![("grant_type".to_owned(), "client_credentials".to_owned())];
+        let mut fields = vec![Field::single("grant_type", "client_credentials")];
         if !settings.scopes.is_empty() {
-            fields.push(("scope".to_owned(), settings.scopes.join(" ")));
+            fields.push(Field::single("scope", settings.scopes.join(" ")));
         }
-        let params = pairs(&scope.fill_map(&settings.params)?.real);
-        fields.retain(|(key, _)| params.iter().all(|(given, _)| given != key));
+        let params = styled(&scope.fill_map(&settings.params)?.real, &Styles::default());
+        fields.retain(|field| params.iter().all(|given| given.key != field.key));
         fields.extend(params);
         let address = Address::of(&settings.token_url, scope)?;
         let url = address
@@ -168,8 +163,8 @@ impl Grant {
             value.set_sensitive(true);
             request.headers.insert(AUTHORIZATION, value);
         } else {
-            fields.push(("client_id".to_owned(), self.client_id.clone()));
-            fields.push(("client_secret".to_owned(), self.client_secret.clone()));
+            fields.push(Field::single("client_id", &self.client_id));
+            fields.push(Field::single("client_secret", &self.client_secret));
             request.secrets.push(encode(&self.client_secret));
         }
         for (name, value) in [(ACCEPT, JSON_TYPE), (CONTENT_TYPE, FORM_TYPE)] {
@@ -177,7 +172,7 @@ impl Grant {
                 .headers
                 .insert(name, HeaderValue::from_static(value));
         }
-        request.body = url_encoded(&fields).into();
+        request.body = query_string(&fields).into();
         let limits = context.workspace.settings().limits;
         let rules = Rules {
             purpose: Purpose::Token,

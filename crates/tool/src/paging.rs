@@ -103,7 +103,7 @@ impl<'a> Pager<'a> {
         let Some(param) = self.paging.param() else {
             return Ok(None);
         };
-        let sent = sent_as(&self.api.builder()?, param);
+        let sent = sent_as(&self.api.builder().map_err(StageError::Input)?, param);
         let (PageStep::Page { start, .. } | PageStep::Offset { start, .. }) = self.paging.step
         else {
             self.starts_midway = sent.is_some();

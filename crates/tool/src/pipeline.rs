@@ -137,12 +137,10 @@ impl<'a> Call<'a> {
                 self.remark(Remark::Incomplete, notice);
                 Ok(answer)
             }
-            other => self.end_stage(
-                Stage::ApiCall,
-                started,
-                other.map(|(answer, _)| answer),
-                shown,
-            ),
+            other => {
+                let answer = other.map(|(answer, _)| answer);
+                self.end_stage(Stage::ApiCall, started, answer, shown)
+            }
         }
     }
 

@@ -1,34 +1,26 @@
 //! Sends a finished HTTP request through the seam.
 
-use std::time::Duration;
-
 use http::{HeaderMap, Method};
 use serde_json::{Map, Value, json};
 use toolmill_secrets::{Redactor, cookie_value};
-use toolmill_trace::{Exchange, Remark, ShownResponse, Stage, Step, StepKind};
+use toolmill_trace::{Exchange, Remark, ShownResponse, Step, StepKind};
 use toolmill_transport::{Effect, Error, Purpose, Request, Retries, Rules, Timeout, decode_body};
-use toolmill_workspace::{Service, Stub, Tool};
+use toolmill_workspace::{DeclaredEffect, Hook, Service, Stub, Tool};
 
 use crate::builder::RequestBuilder;
 use crate::exchange::Reply;
+use crate::hooks::Hooks;
 use crate::more::paging_headers;
-use crate::recording::{hide_cookies, recorded_response, request_key};
+use crate::recording::{hide_cookies, reads_headers, recorded_response, request_key};
 use crate::{Call, Scope, StageError, curl, dry_run_stub};
 
-/// How a request is to be sent. What is `None` is left to its service, then to the limits.
-pub(crate) struct SendOptions<'a> {
-    pub stage: Stage,
-    pub from_hook: bool,
-    /// `None` for an agent's handler.
-    pub tool: Option<&'a Tool>,
-    /// Whether the response's headers are recorded.
-    pub keeps_headers: bool,
+/// Sends a tool's own request, or one of a hook.
+pub(crate) struct Sender<'a> {
+    pub hooks: &'a Hooks<'a>,
+    /// The hook that fetches, or `None` for the tool's own request.
+    pub hook: Option<&'a Hook>,
     pub service: Option<&'a Service>,
-    pub effect: Effect,
-    pub idempotent: bool,
-    pub timeout: Option<Duration>,
-    pub retries: Option<u32>,
-    pub stub: Option<&'a Stub>,
+    pub scope: &'a Scope<'a>,
 }
 
 /// A response as hooks see it, cookies and echoed secrets included.
@@ -54,32 +46,51 @@ impl Answer {
     }
 }
 
-impl SendOptions<'_> {
-    pub(crate) fn may_repeat(&self, method: &Method) -> bool {
-        self.idempotent || self.effect.is_read(method)
+impl Sender<'_> {
+    /// The tool, if this is its own request. Its settings for sending do not hold for its hooks.
+    fn own_tool(&self) -> Option<&Tool> {
+        self.hooks.tool.filter(|_| self.hook.is_none())
     }
 
-    pub(crate) async fn send(
-        &self,
-        builder: &RequestBuilder,
-        scope: &Scope<'_>,
-        call: Call<'_>,
-    ) -> Result<Answer, StageError> {
+    /// The request's effect. `effect: read` vouches only for the tool's own request, or for its
+    /// handler if it has no other.
+    fn effect(&self) -> Effect {
+        match self.hooks.tool.map(|tool| (tool.effect, &tool.request)) {
+            Some((Some(DeclaredEffect::Write), _)) => Effect::Write,
+            Some((Some(DeclaredEffect::Read), None)) => Effect::Read,
+            Some((Some(DeclaredEffect::Read), _)) if self.hook.is_none() => Effect::Read,
+            _ => Effect::ByMethod,
+        }
+    }
+
+    /// Whether the response's headers are recorded.
+    fn keeps_headers(&self) -> bool {
+        let mut own_hooks = self.own_tool().into_iter().flat_map(Tool::hooks);
+        self.hook.is_some_and(reads_headers) || own_hooks.any(reads_headers)
+    }
+
+    pub(crate) fn may_repeat(&self, method: &Method) -> bool {
+        self.rules().retries.idempotent || self.effect().is_read(method)
+    }
+
+    pub(crate) async fn send(&self, builder: &RequestBuilder) -> Result<Answer, StageError> {
+        let call = self.hooks.call;
+        let scope = self.scope;
         let (request, shown) = builder.finish(scope).map_err(StageError::Input)?;
         let tracer = call.context.tracer;
         call.learn(&json!([shown.url, shown.headers, shown.body]));
         scope.protect_sent_variables();
         let url = toolmill_text::excerpt(&scope.redactor.redacted(&shown.url), 300);
         let asked = format!("{} {url}", shown.method);
-        let is_read = self.effect.is_read(&request.method);
-        let by = self.tool.map(
+        let is_read = self.effect().is_read(&request.method);
+        let by = self.hooks.tool.map(
             |tool| json!({"tool": tool.name, "args": tracer.args_of(call.index), "read": is_read}),
         );
         let key = request_key(self.service, builder, &shown, scope);
-        let is_held_back = call
-            .context
-            .transport
-            .holds_back(&request, &self.rules(call));
+        let is_held_back = call.context.transport.holds_back(&request, &self.rules());
+        let stub = self
+            .own_tool()
+            .and_then(|tool| tool.dry_run_response.as_ref());
         let effect = toolmill_replay::Effect {
             step: Step {
                 by: by.unwrap_or_default(),
@@ -87,22 +98,19 @@ impl SendOptions<'_> {
                 ..Step::new(StepKind::Http, key, Value::Null)
             },
             call: Some(call.index),
-            tool: self
-                .tool
-                .filter(|_| !self.from_hook)
-                .map(|tool| tool.name.as_str()),
+            tool: self.own_tool().map(|tool| tool.name.as_str()),
             args: scope.args(),
-            stub: is_held_back.then(|| self.stub_response()),
+            stub: is_held_back.then(|| stub_response(stub)),
         };
-        let stub_note = match self.stub {
+        let stub_note = match stub {
             Some(_) => {
                 "not sent, because this is a dry run; the response is the tool's `dry_run_response`"
             }
             None => "not sent, because this is a dry run",
         };
         let curl = curl::command(builder, &scope.marks);
-        let opened = Exchange::new(self.stage, self.from_hook, shown, curl);
-        let live = || self.send_live(&request, call);
+        let opened = Exchange::new(self.hooks.stage, self.hook.is_some(), shown, curl);
+        let live = || self.send_live(&request, is_read);
         let write = |response: &ShownResponse, step: &mut Step| self.write_response(response, step);
         let response = call
             .exchange(opened, effect, stub_note, live, write)
@@ -116,13 +124,12 @@ impl SendOptions<'_> {
         })
     }
 
-    async fn send_live(&self, request: &Request, call: Call<'_>) -> Reply {
-        let redactor = call.context.redactor();
-        let transport = call.context.transport;
-        let is_read = self.effect.is_read(&request.method);
+    async fn send_live(&self, request: &Request, is_read: bool) -> Reply {
+        let redactor = self.scope.redactor;
+        let transport = self.hooks.call.context.transport;
         let mut notes = Vec::new();
         let sent = transport
-            .send(request, &self.rules(call), redactor, &mut notes)
+            .send(request, &self.rules(), redactor, &mut notes)
             .await;
         let is_in_doubt = sent.as_ref().is_ok_and(|response| response.is_in_doubt);
         let warning = if is_read {
@@ -139,9 +146,9 @@ impl SendOptions<'_> {
                 }
                 let body = decode_body(&response.headers, &response.body);
                 notes.extend(body.note);
-                protect_cookies(&response.headers, self.keeps_headers, redactor);
+                protect_cookies(&response.headers, self.keeps_headers(), redactor);
                 let mut headers = header_map(&response.headers);
-                if !self.keeps_headers {
+                if !self.keeps_headers() {
                     // No hook asks for them, though one may pass the whole response on.
                     hide_cookies(&mut headers);
                 }
@@ -161,44 +168,51 @@ impl SendOptions<'_> {
     }
 
     fn write_response(&self, response: &ShownResponse, step: &mut Step) {
-        step.response = recorded_response(response, self.keeps_headers);
-        if !self.from_hook {
+        step.response = recorded_response(response, self.keeps_headers());
+        if self.hook.is_none() {
             for (name, value) in paging_headers(response) {
                 step.response["headers"][name] = value.clone();
             }
         }
-        let reaches_hook =
-            self.from_hook || self.tool.is_some_and(|tool| tool.hooks().next().is_some());
-        if reaches_hook && !self.keeps_headers {
+        let reaches_hook = self
+            .own_tool()
+            .is_none_or(|tool| tool.hooks().next().is_some());
+        if reaches_hook && !self.keeps_headers() {
             step.spare_headers = Some(response.headers.clone());
         }
     }
 
-    fn rules(&self, call: Call<'_>) -> Rules {
-        let limits = call.context.workspace.settings().limits;
-        let timeout = self.timeout.or_else(|| self.service?.timeout);
+    /// What the request does not set is left to its service, then to the limits.
+    fn rules(&self) -> Rules {
+        let limits = self.hooks.call.context.workspace.settings().limits;
+        let own = self.own_tool().and_then(|tool| tool.request.as_ref());
+        let timeout = own
+            .and_then(|own| own.timeout)
+            .or_else(|| self.service?.timeout);
         Rules {
-            purpose: Purpose::Tool(self.effect),
+            purpose: Purpose::Tool(self.effect()),
             timeout: Timeout::Total(timeout.unwrap_or(limits.request_timeout)),
             max_bytes: limits.response_size,
             retries: Retries {
-                most: self.retries.or_else(|| self.service?.retries),
-                idempotent: self.idempotent,
+                most: own
+                    .and_then(|own| own.retries)
+                    .or_else(|| self.service?.retries),
+                idempotent: self.own_tool().is_some_and(|tool| tool.idempotent),
             },
         }
     }
+}
 
-    /// What a dry run answers, in the form of a step's response.
-    fn stub_response(&self) -> Value {
-        let Some(stub) = self.stub else {
-            return json!({"body": dry_run_stub()});
-        };
-        let headers = stub.headers.iter();
-        let headers: Value = headers
-            .map(|(name, value)| (name.to_lowercase(), value.as_str()))
-            .collect();
-        json!({"status": stub.status, "headers": headers, "body": stub.body})
-    }
+/// What a dry run answers, in the form of a step's response.
+fn stub_response(stub: Option<&Stub>) -> Value {
+    let Some(stub) = stub else {
+        return json!({"body": dry_run_stub()});
+    };
+    let headers = stub.headers.iter();
+    let headers: Value = headers
+        .map(|(name, value)| (name.to_lowercase(), value.as_str()))
+        .collect();
+    json!({"status": stub.status, "headers": headers, "body": stub.body})
 }
 
 fn describe_error(error: &Error, is_read: bool) -> String {

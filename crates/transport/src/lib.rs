@@ -34,18 +34,15 @@ const USER_AGENT: &str = concat!("toolmill/", env!("CARGO_PKG_VERSION"));
 /// servers.
 #[derive(Clone, Default)]
 pub struct Transport {
-    clients: Arc<Clients>,
+    client: Arc<LazyClient>,
+    client_without_proxy: Arc<LazyClient>,
     mcp: Arc<mcp::Pool>,
     dry_run: bool,
     offline: bool,
     loopback_without_proxy: bool,
 }
 
-#[derive(Default)]
-struct Clients {
-    usual: OnceLock<Result<reqwest::Client, String>>,
-    without_proxy: OnceLock<Result<reqwest::Client, String>>,
-}
+type LazyClient = OnceLock<Result<reqwest::Client, String>>;
 
 impl Transport {
     /// Returns a transport on the same connections that holds back writes, or does not.
@@ -173,9 +170,9 @@ impl Transport {
     fn client(&self, url: &Url) -> Result<&reqwest::Client, Error> {
         let direct = self.loopback_without_proxy && is_loopback(url);
         let slot = if direct {
-            &self.clients.without_proxy
+            &self.client_without_proxy
         } else {
-            &self.clients.usual
+            &self.client
         };
         slot.get_or_init(|| build_client(direct))
             .as_ref()

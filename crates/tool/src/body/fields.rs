@@ -7,6 +7,7 @@ use toolmill_workspace::{FieldStyle, Styles};
 use crate::address::encode;
 
 /// One `key=value`. The items of a joined list stay apart, since only their commas are escaped.
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Field {
     pub key: String,
     items: Vec<String>,
@@ -14,10 +15,10 @@ pub(crate) struct Field {
 }
 
 impl Field {
-    fn single(key: String, value: String) -> Self {
+    pub(crate) fn single(key: impl Into<String>, value: impl Into<String>) -> Self {
         Self {
-            key,
-            items: vec![value],
+            key: key.into(),
+            items: vec![value.into()],
             separator: ',',
         }
     }
@@ -95,19 +96,6 @@ pub(super) fn spell(key: String, value: &Value, style: FieldStyle, all: &mut Vec
 pub(crate) fn query_string(fields: &[Field]) -> String {
     let encoded: Vec<_> = fields.iter().map(Field::encoded).collect();
     encoded.join("&")
-}
-
-/// `fields` as pairs: a list repeats its key, a map nests in brackets, and null is left out.
-pub(crate) fn pairs(fields: &Map<String, Value>) -> Vec<(String, String)> {
-    let all = styled(fields, &Styles::default()).into_iter();
-    all.map(|field| (field.key.clone(), field.value()))
-        .collect()
-}
-
-pub(crate) fn url_encoded(pairs: &[(String, String)]) -> String {
-    let fields = pairs.iter().cloned();
-    let fields: Vec<_> = fields.map(|(key, text)| Field::single(key, text)).collect();
-    query_string(&fields)
 }
 
 /// Makes the fields of a form what is sent of them, so that a trace shows no more than that.

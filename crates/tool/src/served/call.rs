@@ -29,28 +29,22 @@ impl<'a> Call<'a> {
         tool: &'a McpTool,
         args: Map<String, Value>,
     ) -> BoxFuture<'a, Result<Value, ToolError>> {
-        Box::pin(self.served_stages(tool, args))
-    }
-
-    async fn served_stages(
-        self,
-        tool: &McpTool,
-        args: Map<String, Value>,
-    ) -> Result<Value, ToolError> {
-        let args = self.arguments(&tool.parameters, args)?;
-        let started = Instant::now();
-        let answer = self.call_server(tool, args).await.and_then(|mut response| {
-            if (200..300).contains(&response.status) {
-                return Ok(response);
-            }
-            take_media(&mut response.body);
-            self.context.redactor().json(&mut response.body);
-            let said = excerpt(&plain_text(&response.body), 4000);
-            Err(format!("{} reported an error: {said}", tool.name))
-        });
-        let shown = |response: &ShownResponse| json!({"status": response.status});
-        let answer = answer.map_err(StageError::Failed);
-        Ok(self.end_stage(Stage::ApiCall, started, answer, shown)?.body)
+        Box::pin(async move {
+            let args = self.arguments(&tool.parameters, args)?;
+            let started = Instant::now();
+            let answer = self.call_server(tool, args).await.and_then(|mut response| {
+                if (200..300).contains(&response.status) {
+                    return Ok(response);
+                }
+                take_media(&mut response.body);
+                self.context.redactor().json(&mut response.body);
+                let said = excerpt(&plain_text(&response.body), 4000);
+                Err(format!("{} reported an error: {said}", tool.name))
+            });
+            let shown = |response: &ShownResponse| json!({"status": response.status});
+            let answer = answer.map_err(StageError::Failed);
+            Ok(self.end_stage(Stage::ApiCall, started, answer, shown)?.body)
+        })
     }
 
     async fn call_server(self, tool: &McpTool, args: Value) -> Result<ShownResponse, String> {

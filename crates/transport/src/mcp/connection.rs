@@ -31,7 +31,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 #[derive(Clone)]
 enum Wire {
     Pipe(Arc<Pipe>),
-    Remote(Box<Remote>),
+    Remote(Arc<Remote>),
 }
 
 pub(super) struct Connection {
@@ -80,11 +80,15 @@ impl Connection {
         let most = config.max_bytes;
         let wire = match &config.access {
             Endpoint::Program(program) => Wire::Pipe(Arc::new(Pipe::open(program, most, changes)?)),
-            Endpoint::Remote { url, headers } => {
-                let headers = headers.iter().cloned().collect();
-                let remote = Remote::new(transport.clone(), url.clone(), headers, most, changes);
-                Wire::Remote(Box::new(remote))
-            }
+            Endpoint::Remote { url, headers } => Wire::Remote(Arc::new(Remote {
+                transport: transport.clone(),
+                url: url.clone(),
+                headers: headers.iter().cloned().collect(),
+                max_bytes: most,
+                changes,
+                session: Default::default(),
+                is_forgotten: false.into(),
+            })),
         };
         Ok(Self {
             wire,
@@ -115,21 +119,29 @@ impl Connection {
         (id, message)
     }
 
+    /// Sends a request. `tool` is the one that it calls, if any; only such a call is ever cancelled.
     pub async fn request(
         &self,
         version: Option<&'static str>,
         method: &str,
         params: Value,
+        tool: Option<&Value>,
         secrets: &Redactor,
     ) -> Result<Value, McpError> {
         let (id, message) = self.message(version, method, params);
-        match &self.wire {
+        let mut pending = CancelOnDrop {
+            connection: self,
+            id: tool.and(Some(id)),
+        };
+        let result = match &self.wire {
             Wire::Pipe(pipe) => pipe.request(id, message).await,
             Wire::Remote(remote) => {
-                let schema = &Value::Null;
+                let schema = tool.map_or(&Value::Null, |tool| &tool["inputSchema"]);
                 remote.request(&message, version, schema, secrets).await
             }
-        }
+        };
+        pending.id = None;
+        result
     }
 
     pub async fn notify(&self, method: &str) {
@@ -149,7 +161,14 @@ impl Connection {
     ) -> Result<Value, McpError> {
         let mut params = json!({"name": tool["name"], "arguments": args});
         for round in 1..=MAX_ROUNDS {
-            let mut result = self.call_once(tool, params.clone(), secrets).await?;
+            let call = self.request(
+                self.version,
+                "tools/call",
+                params.clone(),
+                Some(tool),
+                secrets,
+            );
+            let mut result = call.await?;
             let requests = result["inputRequests"].as_object();
             // With only a state, the server asks for nothing but the same call again.
             let wants_repeat = result["resultType"] == "input_required"
@@ -164,29 +183,6 @@ impl Connection {
         Err(McpError::Failed(format!(
             "asked {MAX_ROUNDS} times for the call to be sent again, and gave no result."
         )))
-    }
-
-    async fn call_once(
-        &self,
-        tool: &Value,
-        params: Value,
-        secrets: &Redactor,
-    ) -> Result<Value, McpError> {
-        let version = self.version;
-        let (id, message) = self.message(version, "tools/call", params);
-        let mut pending = CancelOnDrop {
-            connection: self,
-            id: Some(id),
-        };
-        let result = match &self.wire {
-            Wire::Pipe(pipe) => pipe.request(id, message).await,
-            Wire::Remote(remote) => {
-                let schema = &tool["inputSchema"];
-                remote.request(&message, version, schema, secrets).await
-            }
-        };
-        pending.id = None;
-        result
     }
 
     /// Reads every page of the tool list. Returns the tools, and how long the list holds.
@@ -204,7 +200,7 @@ impl Connection {
         loop {
             // An empty cursor is a cursor, though some servers send it to say that the list has ended.
             let may_be_past_end = params["cursor"] == "";
-            let page = self.request(self.version, "tools/list", params, secrets);
+            let page = self.request(self.version, "tools/list", params, None, secrets);
             let mut page = match page.await {
                 Err(McpError::Refused(_)) if may_be_past_end => break,
                 page => page?,

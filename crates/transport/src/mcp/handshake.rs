@@ -67,7 +67,7 @@ impl Connection {
 
     async fn discover(&self, secrets: &Redactor) -> Result<Negotiated, McpError> {
         let version = STATELESS_VERSION;
-        let discovery = self.request(Some(version), "server/discover", json!({}), secrets);
+        let discovery = self.request(Some(version), "server/discover", json!({}), None, secrets);
         let found = discovery.await?;
         let offered = found["supportedVersions"].as_array();
         if !offered.is_some_and(|offered| offered.contains(&version.into())) {
@@ -78,7 +78,8 @@ impl Connection {
 
     async fn initialize(&self, secrets: &Redactor) -> Result<Negotiated, McpError> {
         let hello = json!({"protocolVersion": HANDSHAKE_VERSIONS[0], "capabilities": {}, "clientInfo": client_info()});
-        let greeting = self.request(None, "initialize", hello, secrets).await?;
+        let greeting = self.request(None, "initialize", hello, None, secrets);
+        let greeting = greeting.await?;
         let offered = &greeting["protocolVersion"];
         match HANDSHAKE_VERSIONS
             .into_iter()

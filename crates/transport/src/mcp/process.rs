@@ -49,10 +49,6 @@ impl Process {
         Ok(Self { child, guard })
     }
 
-    pub fn ask_to_end(&self) {
-        self.signal(Signal::TERM);
-    }
-
     pub async fn kill(mut self) {
         self.signal(Signal::KILL);
         for process in self.guard.iter_mut().chain([&mut self.child]) {
@@ -60,7 +56,7 @@ impl Process {
         }
     }
 
-    fn signal(&self, signal: Signal) {
+    pub fn signal(&self, signal: Signal) {
         let leader = self.guard.as_ref().unwrap_or(&self.child).id();
         if let Some(group) = leader.and_then(|id| Pid::from_raw(id as i32)) {
             let _ = kill_process_group(group, signal);

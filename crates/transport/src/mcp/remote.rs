@@ -1,8 +1,8 @@
 //! Messages over streamable HTTP.
 
 use std::num::NonZeroUsize;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http::header::{ACCEPT, CONTENT_TYPE};
@@ -25,15 +25,14 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(24 * 3600);
 const NOTIFY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A server at a URL, with its session if it has one.
-#[derive(Clone)]
 pub(super) struct Remote {
-    transport: Transport,
-    url: Url,
-    headers: HeaderMap,
-    max_bytes: u64,
-    changes: ChangeCounter,
-    session: Arc<OnceLock<HeaderValue>>,
-    is_forgotten: Arc<AtomicBool>,
+    pub transport: Transport,
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub max_bytes: u64,
+    pub changes: ChangeCounter,
+    pub session: OnceLock<HeaderValue>,
+    pub is_forgotten: AtomicBool,
 }
 
 impl From<Error> for McpError {
@@ -43,24 +42,6 @@ impl From<Error> for McpError {
 }
 
 impl Remote {
-    pub fn new(
-        transport: Transport,
-        url: Url,
-        headers: HeaderMap,
-        max_bytes: u64,
-        changes: ChangeCounter,
-    ) -> Self {
-        Self {
-            transport,
-            url,
-            headers,
-            max_bytes,
-            changes,
-            session: Arc::default(),
-            is_forgotten: Arc::default(),
-        }
-    }
-
     pub fn is_open(&self) -> bool {
         !self.is_forgotten.load(Ordering::Relaxed)
     }

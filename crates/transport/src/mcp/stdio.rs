@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rustix::process::Signal;
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
@@ -164,7 +165,7 @@ impl Supervisor {
             Ok(Ok(status)) => format!("ended ({status})."),
             _ => "closed its stdout.".to_owned(),
         });
-        process.ask_to_end();
+        process.signal(Signal::TERM);
         let _ = timeout(DRAIN_TIME, stderr).await;
         self.shared.ending.get_or_init(|| ending);
         drop(self);
