@@ -1,56 +1,24 @@
 //! Tools and agents written in Rust.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
-use std::task::Poll;
-
 use serde_json::Value;
-use toolmill_workbench::{Handle, Logic, NativeAgent, NativeTool};
+use toolmill_runtime::{NativeAgent, NativeOrigin, NativeTool};
 use toolmill_workspace::Parameters;
 
-use crate::Error;
+use crate::Context;
+use crate::context::logic;
 
 /// What your own logic may fail with. Its text goes into the trace, and back to the model.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-fn boxed<Input: Send + 'static, Output, Work>(
-    logic: impl Fn(Input, Context) -> Work + Send + Sync + 'static,
-) -> Logic<Input, Output>
-where
-    Work: Future<Output = Result<Output, BoxError>> + Send + 'static,
-{
-    let logic = Arc::new(logic);
-    Box::new(move |input, handle| {
-        let logic = logic.clone();
-        let mut work = Box::pin(async move {
-            (logic(input, Context(handle)).await).map_err(|error| error.to_string())
-        });
-        // A panic fails this call only, as an exception in a hook does.
-        Box::pin(std::future::poll_fn(move |task| {
-            catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(task)))
-                .unwrap_or_else(|panic| Poll::Ready(Err(panicked(&*panic))))
-        }))
-    })
-}
-
-fn panicked(panic: &(dyn std::any::Any + Send)) -> String {
-    let text = (panic.downcast_ref::<String>().map(String::as_str))
-        .or_else(|| panic.downcast_ref::<&str>().copied())
-        .unwrap_or("no message");
-    format!("The Rust function panicked: {text}. Make it return an error instead.")
-}
-
 /// A tool whose logic is a Rust function.
 pub struct Tool {
-    name: String,
-    description: String,
-    parameters: Value,
-    read_only: bool,
-    run: Logic<Value, Value>,
+    pub(crate) name: String,
+    /// The tool, or what is wrong with its schema.
+    pub(crate) native: Result<NativeTool, String>,
 }
 
 impl Tool {
-    /// `run` gets arguments that fit `parameters`, a JSON Schema, with defaults filled in.
+    /// A tool whose `run` gets arguments that fit the JSON Schema `parameters`, with its defaults.
     ///
     /// The tool counts as a write, so a dry run does not call it, unless it is [`Self::read_only`].
     pub fn new<Work>(
@@ -62,35 +30,23 @@ impl Tool {
     where
         Work: Future<Output = Result<Value, BoxError>> + Send + 'static,
     {
-        Self {
-            name: name.into(),
+        let native = Parameters::new(parameters).map(|parameters| NativeTool {
             description: description.into(),
             parameters,
             read_only: false,
-            run: boxed(run),
-        }
+            origin: NativeOrigin::Program,
+            run: logic(run),
+        });
+        let name = name.into();
+        Self { name, native }
     }
 
     /// Declares that it changes nothing.
     pub fn read_only(mut self) -> Self {
-        self.read_only = true;
+        if let Ok(native) = &mut self.native {
+            native.read_only = true;
+        }
         self
-    }
-
-    pub(crate) fn into_native(self) -> Result<(String, NativeTool), Error> {
-        let parameters = Parameters::new(self.parameters).map_err(|reason| {
-            Error(format!(
-                "The parameters of the tool '{}' are not a valid JSON Schema: {reason}. Correct them.",
-                self.name
-            ))
-        })?;
-        let tool = NativeTool {
-            description: self.description,
-            parameters,
-            read_only: self.read_only,
-            run: self.run,
-        };
-        Ok((self.name, tool))
     }
 }
 
@@ -101,7 +57,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// `key` is up to 64 lower-case letters, digits, `_` and `-`.
+    /// An agent whose `key` is up to 64 lower-case letters, digits, `_` and `-`.
     pub fn new(key: impl Into<String>) -> Self {
         Self {
             key: key.into(),
@@ -109,7 +65,7 @@ impl Agent {
         }
     }
 
-    /// Shown in lists.
+    /// The text that lists show for it.
     pub fn description(mut self, text: impl Into<String>) -> Self {
         self.native.description = Some(text.into());
         self
@@ -141,37 +97,7 @@ impl Agent {
     where
         Work: Future<Output = Result<String, BoxError>> + Send + 'static,
     {
-        self.native.handler = Some(boxed(handler));
+        self.native.handler = Some(logic(handler));
         self
-    }
-}
-
-/// What your logic can reach, as `ctx` does in a hook. It is for the length of that one call.
-pub struct Context(Handle);
-
-impl Context {
-    /// A tool's result. An agent's handler may call only the tools on its list.
-    pub async fn call(&self, tool: &str, args: Value) -> Result<Value, Error> {
-        self.0.call(tool, args).await.map_err(Error)
-    }
-
-    /// A model's answer: that of the agent in a handler, and of the default preset in a tool.
-    pub async fn ask(&self, text: &str) -> Result<String, Error> {
-        self.0.ask(text, None).await.map_err(Error)
-    }
-
-    /// Another agent's answer.
-    pub async fn agent(&self, key: &str, text: &str) -> Result<String, Error> {
-        self.0.agent(key, text).await.map_err(Error)
-    }
-
-    /// The end user that the run is booked to.
-    pub fn user(&self) -> Option<&str> {
-        self.0.user()
-    }
-
-    /// Whether writes are held back. A handler that writes by itself must check this.
-    pub fn is_dry_run(&self) -> bool {
-        self.0.is_dry_run()
     }
 }

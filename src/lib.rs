@@ -24,20 +24,32 @@
 
 #![warn(missing_docs)]
 
+mod context;
 mod definitions;
+mod error;
+mod reply;
+mod testing;
 
-use std::fmt;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::process::{ExitCode, exit};
 use std::sync::OnceLock;
 
-use serde_json::{Value, json};
-use toolmill_server::Offer;
+use serde_json::Value;
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio_util::task::AbortOnDropHandle;
+use toolmill_api::{Caller, Role};
+use toolmill_runtime::{RequestContext, RunSpec, Runtime, WORKER_ARGUMENT, run_agent, test_tool};
+use toolmill_server::{Offer, agent_socket, serve_agent_tools, serve_stdio};
 use toolmill_terminal::{SUPERVISOR_ARGUMENT, supervisor_main};
-use toolmill_workbench::{Caller, Outcome, Role, RunOptions, Session, WORKER_ARGUMENT};
+use toolmill_trace::Message;
 use toolmill_workspace::Workspace;
 
-pub use definitions::{Agent, BoxError, Context, Tool};
+pub use context::Context;
+pub use definitions::{Agent, BoxError, Tool};
+pub use error::{Error, ErrorKind};
+pub use reply::{Reply, ToolCall, Usage};
+pub use testing::{TestCase, TestMode, TestOptions, TestReport};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]
@@ -45,24 +57,18 @@ struct Manual;
 
 static THIS_PROGRAM: OnceLock<PathBuf> = OnceLock::new();
 
-/// Call this first in `main`.
+/// Lets this program serve as its own child process. Call it first in `main`.
 ///
 /// JavaScript hooks and costly jq filters run in a child process, so that a runaway one can be
 /// stopped. After this call that child is your own program, in which the call never returns.
 /// Without it, the child is the `tm` on the `PATH`. The same goes for the helpers of a coding CLI.
 pub fn init() {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
-    match arguments.first().and_then(|it| it.to_str()) {
-        Some(WORKER_ARGUMENT) => exit(i32::from(
-            toolmill_script::worker_main() != ExitCode::SUCCESS,
-        )),
+    match arguments.first().and_then(|argument| argument.to_str()) {
+        Some(WORKER_ARGUMENT) => exit((toolmill_script::worker_main() != ExitCode::SUCCESS).into()),
         Some(SUPERVISOR_ARGUMENT) => exit(supervisor_main(&arguments[1..])),
-        Some("mcp") => {
-            if let Some(socket) = toolmill_server::agent_socket() {
-                exit(i32::from(
-                    toolmill_server::serve_agent_tools(socket).is_err(),
-                ));
-            }
+        Some("mcp") if let Some(socket) = agent_socket() => {
+            exit(serve_agent_tools(socket).is_err().into())
         }
         _ => {}
     }
@@ -73,7 +79,7 @@ pub fn init() {
 
 /// A workspace, with what this program adds to it. Each call reads the files as they are then.
 #[derive(Clone)]
-pub struct Workbench(toolmill_workbench::Workbench);
+pub struct Workbench(Runtime);
 
 impl Workbench {
     /// Opens the workspace that `folder` is in, or else `folder` itself as an empty one.
@@ -81,27 +87,34 @@ impl Workbench {
     /// As for `tm`, TM_DATABASE_URL selects PostgreSQL and the OTEL variables ask for traces.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
         let folder = folder.as_ref();
-        let start = (folder.canonicalize().ok().filter(|it| it.is_dir())).ok_or_else(|| {
-            Error(format!(
+        let Some(start) = folder.canonicalize().ok().filter(|path| path.is_dir()) else {
+            return Err(ErrorKind::NotFound.because(format!(
                 "{} is not a folder. Pass a workspace's folder.",
                 folder.display()
-            ))
-        })?;
+            )));
+        };
         let root = Workspace::find_root(&start).unwrap_or(start);
         let worker = THIS_PROGRAM.get().cloned().unwrap_or_else(|| "tm".into());
-        let bench = toolmill_workbench::Workbench::new(&root, None, worker);
-        bench.configured(None, &|_| {}).map(Self).map_err(Error::of)
+        let runtime = toolmill_workbench::open(&root, None, worker);
+        let runtime = runtime.configured(None, &|text| tracing::warn!("{text}"));
+        runtime.map(Self).map_err(Error::of)
     }
 
-    /// Fails if the name is taken or the schema is not valid.
+    /// Adds a tool. It fails if the name is taken or the schema is not valid.
     pub fn register_tool(&mut self, tool: Tool) -> Result<(), Error> {
-        let (name, tool) = tool.into_native()?;
-        self.0.register_tool(&name, tool).map_err(Error::of)
+        let Tool { name, native } = tool;
+        let native = native.map_err(|reason| {
+            ErrorKind::InvalidInput.because(format!(
+"The parameters of the tool '{name}' are not a valid JSON Schema: {reason}. Correct them."
+))
+        })?;
+        self.0.register_tool(&name, native).map_err(Error::of)
     }
 
-    /// Fails if another code agent has the key.
+    /// Adds an agent. It fails if another code agent has the key.
     pub fn register_agent(&mut self, agent: Agent) -> Result<(), Error> {
-        (self.0.register_agent(&agent.key, agent.native)).map_err(Error::of)
+        let Agent { key, native } = agent;
+        self.0.register_agent(&key, native).map_err(Error::of)
     }
 
     /// Runs a tool with the object `args`; null stands for its `args_fixture`.
@@ -117,15 +130,16 @@ impl Workbench {
             Value::Object(args) => Some(args),
             Value::Null => None,
             _ => {
-                return Err(Error(format!(
+                return Err(ErrorKind::InvalidInput.because(format!(
                     "The arguments for '{name}' are not an object. Pass a JSON object, or null for the tool's `args_fixture`."
                 )));
             }
         };
-        let session = self.session()?;
-        let run = (session.test_tool(name, args, options.0).await).map_err(Error::of)?;
-        let id = json!({"debugId": run.finished.run.debug_id});
-        Ok(Reply(run.reply(false).with(id)))
+        let (name, spec) = (name.to_owned(), options.spec(None));
+        let work = |cx| async move { test_tool(&cx, &name, args, spec).await };
+        let run = self.request(work).await?;
+        let result = run.call().map(|call| call.result.clone());
+        Ok(Reply::new(run.reply(false), result, run.finished))
     }
 
     /// Runs an agent of any source on one message. Dropping the future cancels the run.
@@ -137,9 +151,27 @@ impl Workbench {
         input: &str,
         options: Options,
     ) -> Result<Reply, Error> {
-        let session = self.session()?;
-        let run = session.run_agent(key, input, Vec::new(), options.0).await;
-        Ok(Reply(run.map_err(Error::of)?.reply()))
+        self.conversation(key, options).send(input).await
+    }
+
+    /// Starts a conversation with an agent. Nothing runs until its first message.
+    pub fn conversation(&self, key: impl Into<String>, options: Options) -> Conversation {
+        Conversation {
+            bench: self.clone(),
+            key: key.into(),
+            options,
+            history: Vec::new(),
+            previous: None,
+        }
+    }
+
+    /// Runs the workspace's test cases as `tm test` does, with the registered tools and agents.
+    ///
+    /// Cases that fail are in the report. An [`Error`] means that a test file is broken, or that
+    /// no case was found.
+    pub async fn run_tests(&self, options: TestOptions) -> Result<TestReport, Error> {
+        let work = |cx| async move { toolmill_suite::run_tests(&cx, options.0).await };
+        self.request(work).await.map(TestReport::new)
     }
 
     /// Does what `tm mcp` does, until the client closes stdin. Print nothing to stdout meanwhile.
@@ -154,75 +186,105 @@ impl Workbench {
 
     async fn serve(&self, offer: Offer) -> Result<(), Error> {
         let caller = Caller::local(Role::Admin);
-        let served =
-            toolmill_server::serve_stdio(self.0.clone(), caller, offer, Default::default());
-        let served = served.await;
+        let serving = serve_stdio(self.0.clone(), caller, offer, Default::default());
+        let served = on_worker(serving).await;
         self.close().await;
-        served.map_err(Error)
+        served.map_err(|reason| ErrorKind::Failed.because(reason))
     }
 
-    /// Stops the MCP servers of tm.yaml that were started, and waits until they have gone.
+    /// Stops the MCP servers of tm.yaml that were started, and sends the traces that wait.
     ///
-    /// It also sends the traces that wait. Without this the servers are stopped just after the last clone is dropped, or the program ends.
+    /// Without this, the servers stop just after the last clone is dropped, or the program ends.
     pub async fn close(&self) {
-        let _ = self.0.close().await;
+        if let Err(loss) = self.0.close().await {
+            tracing::warn!("{loss}");
+        }
     }
 
-    fn session(&self) -> Result<Session, Error> {
-        self.0
-            .session(Caller::local(Role::Admin))
-            .map_err(Error::of)
+    /// Runs `work` as a request, on the files as they are now.
+    async fn request<T: Send + 'static, Work>(
+        &self,
+        work: impl FnOnce(RequestContext) -> Work + Send + 'static,
+    ) -> Result<T, Error>
+    where
+        Work: Future<Output = toolmill_api::Result<T>> + Send + 'static,
+    {
+        let runtime = self.0.clone();
+        let request = async move { work(runtime.request(Caller::local(Role::Admin))?).await };
+        on_worker(request).await.map_err(Error::of)
+    }
+}
+
+/// Runs `work` where it may wait for the store, and stops it if the future is dropped.
+///
+/// On a multi-threaded runtime that wait uses `block_in_place`, which panics in a `LocalSet`.
+async fn on_worker<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+    if Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread {
+        return work.await;
+    }
+    let outcome = AbortOnDropHandle::new(tokio::spawn(work)).await;
+    match outcome.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(output) => output,
+        Err(Ok(panic)) => resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop this future too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+/// Messages between one user and one agent, which sees all that was said before.
+pub struct Conversation {
+    bench: Workbench,
+    key: String,
+    options: Options,
+    history: Vec<Message>,
+    /// The id of the run that `history` ends with.
+    previous: Option<String>,
+}
+
+impl Conversation {
+    /// Runs the agent on the next message. Dropping the future cancels the run, and forgets it.
+    ///
+    /// A run that fails is left out of the history, unless it called a tool.
+    pub async fn send(&mut self, input: &str) -> Result<Reply, Error> {
+        let (key, input, history) = (self.key.clone(), input.to_owned(), self.history.clone());
+        let spec = self.options.spec(self.previous.clone());
+        let work = |cx| async move { run_agent(&cx, &key, &input, history, spec).await };
+        let run = self.bench.request(work).await?;
+        let reply = run.reply();
+        if run.finished.run.stays_in_conversation() {
+            self.history.clone_from(&run.finished.run.history);
+            self.previous = Some(reply.debug_id.clone());
+        }
+        Ok(Reply::new(&reply, reply.output.clone(), run.finished))
     }
 }
 
 /// How to run. By default there is no user, and writes are sent.
 #[derive(Clone, Debug, Default)]
-pub struct Options(RunOptions);
+pub struct Options {
+    user: Option<String>,
+    dry_run: bool,
+}
 
 impl Options {
     /// Books the run to this end user.
     pub fn user(mut self, id: impl Into<String>) -> Self {
-        self.0.user = Some(id.into());
+        self.user = Some(id.into());
         self
     }
 
     /// Holds back writes.
     pub fn dry_run(mut self, dry_run: bool) -> Self {
-        self.0.dry_run = dry_run;
+        self.dry_run = dry_run;
         self
     }
-}
 
-/// A finished run.
-#[derive(Debug)]
-pub struct Reply(toolmill_workbench::Reply);
-
-impl Reply {
-    /// If not, `error` in [`Self::json`] says why.
-    pub fn is_success(&self) -> bool {
-        self.0.outcome == Outcome::Success
-    }
-
-    /// The reply of the MCP tool `test_tool` or `run_agent_test`, with `result` or `answer`.
-    pub fn json(&self) -> &Value {
-        &self.0.body
+    fn spec(&self, previous: Option<String>) -> RunSpec {
+        RunSpec {
+            user: self.user.clone(),
+            dry_run: self.dry_run,
+            previous,
+            ..RunSpec::default()
+        }
     }
 }
-
-/// What went wrong, and what to do about it.
-#[derive(Debug)]
-pub struct Error(String);
-
-impl Error {
-    fn of(error: toolmill_workbench::Error) -> Self {
-        Self(error.to_string())
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Error {}

@@ -1,4 +1,4 @@
-//! The `tm` command: parse, call the workbench, render.
+//! The `tm` command: it parses, asks for an operation and renders the reply.
 
 mod cli;
 

@@ -25,4 +25,4 @@ assert any(tool["name"] == "run_agent_test" for tool in tools), tools
 text = json.dumps(tools, separators=(",", ":"), ensure_ascii=False)
 count = len(Tokenizer.from_file(tokenizer_file).compile().encode(text).ids)
 print(f"{len(tools)} tool definitions: {len(text)} characters, {count} tokens")
-assert 0 < count < LIMIT, f"Shorten crates/workbench/src/catalogue.json to under {LIMIT} tokens."
+assert 0 < count < LIMIT, f"Shorten the descriptions in crates/api to under {LIMIT} tokens."

@@ -31,6 +31,9 @@ VALUES: dict[str, list[Any]] = {
     "olderThan": ["30d"],
     "expiresIn": ["90d"],
     "filter": ["clerk"],
+    "a": ["clerk"],
+    "b": ["preset:default"],
+    "repeat": [1, 2],
     "file": ["imported.md"],
     "text": list(FILES.values()),
 }

@@ -1,215 +1,214 @@
 //! `tm agents`.
 
-use serde_json::{Value, json};
-use toolmill_workbench::{Reply, Result, spelt_out};
+use serde_json::json;
+use toolmill_api::agent_changes::{
+    AgentHistory, CompareAgentVersions, DeleteAgent, DeleteNotes, DeletedAgent, DeletedNotes,
+    ListNotes, NoteList, RollBackAgent, VersionDiff, VersionList,
+};
+use toolmill_api::agents::{
+    AgentChange, AgentList, AgentPatch, AgentReply, AgentsSave, Dropped, GetAgent, ListAgents,
+    SavedAgent,
+};
+use toolmill_api::{Operation, OrText, Result};
+use toolmill_workbench::approvals::spelt_out;
 
 use super::arguments::{Agents, Save};
-use super::lists::{description, time};
-use super::output::{Shown, warn};
-use super::style::{BOLD, cell, diff, indent, items, paint, safe, table};
-use super::{Desk, agent_files, input};
+use super::context::arguments;
+use super::lists::{description, unpaged};
+use super::output::{Output, warn, warn_all};
+use super::style::{BOLD, cell, diff, indent, or_else, paint, safe, table, time, when};
+use super::{CommandContext, agent_files, input};
 
-pub async fn run(desk: &Desk, command: Option<Agents>) -> Result<Shown> {
-    let (operation, args, render): (_, _, fn(&Value) -> String) =
-        match command.unwrap_or(Agents::List { all: false }) {
-            Agents::List { all } => {
-                let args = json!({"includeSandbox": all, "limit": u32::MAX});
-                ("list_agents", args, list)
-            }
-            Agents::Show { key } => ("get_agent", json!({"agentKey": key}), show),
-            Agents::Save(save) => ("agents_save", save_arguments(&save)?, saved),
-            Agents::Delete { key, reason } => {
-                let args = json!({"agentKey": key, "reason": reason});
-                ("delete_agent", args, deleted)
-            }
-            Agents::History { key } => ("agent_history", json!({"agentKey": key}), history),
-            Agents::Diff { key, from, to } => {
-                let args = json!({"agentKey": key, "from": from, "to": to});
-                ("compare_agent_versions", args, changes)
-            }
-            Agents::Rollback {
-                key,
+pub async fn run(cmd: &CommandContext, command: Option<Agents>) -> Result<Output> {
+    match command.unwrap_or(Agents::List { all: false }) {
+        Agents::List { all } => {
+            let operation = ListAgents {
+                include_sandbox: all,
+                paging: unpaged(None),
+            };
+            cmd.show(operation, list).await
+        }
+        Agents::Show { key: agent_key } => cmd.show(GetAgent { agent_key }, details).await,
+        Agents::Save(flags) => save(cmd, *flags).await,
+        Agents::Delete { key, reason } => {
+            let agent_key = key;
+            cmd.show(DeleteAgent { agent_key, reason }, deleted).await
+        }
+        Agents::History { key: agent_key } => cmd.show(AgentHistory { agent_key }, history).await,
+        Agents::Diff { key, from, to } => {
+            let operation = CompareAgentVersions {
+                agent_key: key,
+                from,
+                to,
+            };
+            cmd.show(operation, differences).await
+        }
+        Agents::Rollback {
+            key,
+            version,
+            reason,
+        } => {
+            let operation = RollBackAgent {
+                agent_key: key,
                 version,
                 reason,
-            } => {
-                let args = json!({"agentKey": key, "version": version, "reason": reason});
-                ("roll_back_agent", args, saved)
-            }
-            Agents::Notes { key, user } => (
-                "list_notes",
-                json!({"agentKey": key, "userId": user}),
-                notes,
-            ),
-            Agents::Forget {
-                key,
-                note,
+            };
+            cmd.show(operation, |restored| changed(&restored.change, false))
+                .await
+        }
+        Agents::Notes { key, user } => {
+            let operation = ListNotes {
+                agent_key: key,
+                user_id: user,
+            };
+            cmd.show(operation, notes).await
+        }
+        Agents::Forget {
+            key,
+            note,
+            all,
+            user,
+        } => {
+            let operation = DeleteNotes {
+                agent_key: key,
+                user_id: user,
+                note_id: note,
                 all,
-                user,
-            } => {
-                let args = json!({"agentKey": key, "userId": user, "noteId": note, "all": all});
-                ("delete_notes", args, |done| {
-                    format!("Notes deleted: {}.\n", done["deleted"])
-                })
-            }
-            Agents::Export { key, output, force } => {
-                return agent_files::export(desk, &key, output, force).await;
-            }
-            Agents::Import { paths } => return agent_files::import(desk, &paths).await,
-        };
-    let fields = desk.call(operation, args).await?.body;
-    if !desk.json {
-        warn_of_losses(&fields);
-    }
-    let text = render(&fields);
-    Ok(Shown::text(Reply::success(fields), text))
-}
-
-fn save_arguments(save: &Save) -> Result<Value> {
-    let mut args = save
-        .args
-        .as_deref()
-        .map(input::json_object)
-        .transpose()?
-        .unwrap_or_default();
-    let flags = json!(save).as_object().cloned().unwrap_or_default();
-    args.extend(flags.into_iter().filter(|(_, value)| !value.is_null()));
-    if let Some(path) = &save.prompt_file {
-        args.insert(
-            "customSystemPrompt".to_owned(),
-            input::read_text(path)?.trim().into(),
-        );
-    }
-    Ok(args.into())
-}
-
-/// Tells what a change or a transfer left out.
-pub fn warn_of_losses(reply: &Value) {
-    for (list, verb) in [
-        ("droppedOverrides", "dropped"),
-        ("notCarried", "not carried over"),
-    ] {
-        for lost in items(&reply[list]) {
-            let value = Some(&lost["value"])
-                .filter(|it| !it.is_null())
-                .map(|it| format!(" {it}"));
-            warn(&format!(
-                "{}{} was {verb}. {}",
-                cell(&lost["field"]),
-                value.unwrap_or_default(),
-                cell(&lost["reason"])
-            ));
+            };
+            let render = |notes: DeletedNotes| format!("Notes deleted: {}.\n", notes.deleted);
+            cmd.show(operation, render).await
         }
+        Agents::Export { key, output, force } => {
+            agent_files::export(cmd, &key, output, force).await
+        }
+        Agents::Import { paths } => agent_files::import(cmd, &paths).await,
     }
-    items(&reply["warnings"])
-        .iter()
-        .for_each(|it| warn(&cell(it)));
 }
 
-fn list(reply: &Value) -> String {
-    let headings = ["KEY", "NAME", "SOURCE", "MODEL", "TOOLS", "DESCRIPTION"];
-    table(headings, &reply["agents"], "No agents.", |agent| {
-        let marks = [
-            (agent["isSandbox"] == true, ", sandbox"),
-            (agent["isActive"] == false, ", inactive"),
-            (agent["shadows"] == true, ", shadows code"),
-            (agent["shadowed"] == true, ", shadowed"),
-        ];
-        let marks: String = marks
-            .iter()
-            .filter(|(applies, _)| *applies)
-            .map(|(_, mark)| *mark)
-            .collect();
+async fn save(cmd: &CommandContext, flags: Save) -> Result<Output> {
+    // `--args` stays JSON, so that the operation's own check explains its mistakes.
+    let args = flags.args.as_deref().map(input::json_object).transpose()?;
+    let mut args = args.unwrap_or_default();
+    let prompt = match &flags.prompt_file {
+        Some(path) => Some(input::read_text(path)?.trim().to_owned()),
+        None => flags.prompt,
+    };
+    args.extend(arguments(&AgentsSave {
+        agent_id: flags.key,
+        fields: AgentPatch {
+            name: flags.name,
+            description: flags.description,
+            role: flags.role,
+            custom_system_prompt: prompt,
+            model_preset_key: flags.preset,
+            provider: flags.provider,
+            model: flags.model,
+            reasoning_effort: flags.effort,
+            tool_names: flags.tools.map(OrText::Text),
+            skill_ids: flags.skills.map(OrText::Text),
+            always_memorize: flags.memory.map(OrText::Value),
+            ..AgentPatch::default()
+        },
+        expected_version: flags.expected_version,
+        reason: flags.reason,
+    }));
+    let reply = cmd.call(AgentsSave::endpoint(), args).await?;
+    if cmd.json {
+        return Ok(Output::json(reply));
+    }
+    let saved: SavedAgent = reply.decode()?;
+    Ok(Output::text(reply, changed(&saved.change, saved.created)))
+}
+
+/// Warns of the values that a change or a transfer left out.
+pub fn warn_of_losses(losses: &[Dropped], verb: &str) {
+    for lost in losses {
+        let value = (!lost.value.is_null()).then(|| format!(" {}", lost.value));
+        let what = lost.field.clone() + &value.unwrap_or_default();
+        warn(&format!("{what} was {verb}. {}", lost.reason));
+    }
+}
+
+fn changed(change: &AgentChange, is_new: bool) -> String {
+    warn_of_losses(&change.dropped_overrides, "dropped");
+    warn_all(&change.warnings);
+    let key = &change.agent.agent_id;
+    let version = cell(change.agent.version);
+    if is_new {
+        format!("Created {key}. Try it with `tm test-chat {key}`.\n")
+    } else if change.changed.is_empty() {
+        format!("Nothing changed: {key} is at version {version}.\n")
+    } else {
+        let fields = change.changed.join(", ");
+        format!("{key} is now at version {version}. Changed: {fields}.\n")
+    }
+}
+
+fn list(list: AgentList) -> String {
+    table(&list.agents, "No agents.", |agent| {
+        let source = cell(agent.source)
+            + when(agent.is_sandbox, ", sandbox")
+            + when(!agent.is_active, ", inactive")
+            + when(agent.shadows == Some(true), ", shadows code")
+            + when(agent.shadowed, ", shadowed");
         [
-            cell(&agent["key"]),
-            cell(&agent["name"]),
-            cell(&agent["source"]) + &marks,
-            cell(&agent["model"]),
-            cell(&agent["allowedTools"]),
-            description(agent),
+            ("KEY", cell(&agent.key)),
+            ("NAME", cell(&agent.name)),
+            ("SOURCE", source),
+            ("MODEL", cell(&agent.model)),
+            ("TOOLS", cell(&agent.allowed_tools)),
+            ("DESCRIPTION", description(&agent.description, &agent.error)),
         ]
     })
 }
 
-fn show(reply: &Value) -> String {
-    let fields = reply["agent"].as_object().into_iter().flatten();
+/// Each field that is set, under its name in the JSON, and then the prompt.
+fn details(AgentReply { mut agent }: AgentReply) -> String {
+    let prompt = agent.definition.custom_system_prompt.take();
+    // `agentId` says the same.
+    agent.key.clear();
     let mut text = String::new();
-    for (name, value) in
-        fields.filter(|(name, _)| !matches!(name.as_str(), "key" | "customSystemPrompt"))
-    {
-        if !cell(value).is_empty() {
-            text += &format!(
-                "{} {}\n",
-                paint(BOLD, &format!("{name:<17}")),
-                safe(&cell(value))
-            );
+    for (name, value) in json!(agent).as_object().into_iter().flatten() {
+        let value = safe(&cell(value));
+        if !value.is_empty() {
+            text += &format!("{} {value}\n", paint(BOLD, &format!("{name:<17}")));
         }
     }
-    match reply["agent"]["customSystemPrompt"].as_str() {
-        Some(prompt) => format!("{text}\n{}\n", safe(prompt)),
-        None => text,
-    }
+    text.extend(prompt.map(|prompt| format!("\n{}\n", safe(&prompt))));
+    text
 }
 
-fn saved(reply: &Value) -> String {
-    let (key, version) = (cell(&reply["agent"]["agentId"]), &reply["agent"]["version"]);
-    match cell(&reply["changed"]) {
-        _ if reply["created"] == true => {
-            format!("Created {key}. Try it with `tm test-chat {key}`.\n")
-        }
-        changed if changed.is_empty() => {
-            format!("Nothing changed: {key} is at version {version}.\n")
-        }
-        changed => format!("{key} is now at version {version}. Changed: {changed}.\n"),
-    }
+fn deleted(DeletedAgent { agent_key }: DeletedAgent) -> String {
+    format!("Deleted {agent_key}. `tm agents rollback {agent_key}` brings it back.\n")
 }
 
-fn deleted(reply: &Value) -> String {
-    let key = cell(&reply["agentKey"]);
-    format!("Deleted {key}. `tm agents rollback {key}` brings it back.\n")
-}
-
-fn history(reply: &Value) -> String {
-    let headings = ["VERSION", "WHEN (UTC)", "WHO", "WHAT", "WHY"];
-    table(headings, &reply["versions"], "No versions.", |it| {
-        let what = format!("{} {}", cell(&it["action"]), cell(&it["changed"]));
+fn history(list: VersionList) -> String {
+    table(&list.versions, "No versions.", |entry| {
         [
-            cell(&it["version"]),
-            time(&it["createdAt"]),
-            cell(&it["author"]),
-            what,
-            cell(&it["reason"]),
+            ("VERSION", cell(entry.version)),
+            ("WHEN (UTC)", time(entry.created_at)),
+            ("WHO", cell(&entry.author)),
+            ("WHAT", format!("{} {}", entry.action, cell(&entry.changed))),
+            ("WHY", cell(&entry.reason)),
         ]
     })
 }
 
-fn changes(reply: &Value) -> String {
-    let each = items(&reply["changes"]).iter().map(|change| {
-        let [before, after] = ["before", "after"].map(|side| spelt_out(&cell(&change[side])));
-        let lines = diff(&before, &after);
-        format!(
-            "{}\n{}",
-            paint(BOLD, &cell(&change["field"])),
-            indent(&lines, 2)
-        )
+fn differences(versions: VersionDiff) -> String {
+    let fields = versions.changes.iter().map(|change| {
+        let [before, after] = [&change.before, &change.after].map(|side| spelt_out(&cell(side)));
+        let lines = indent(&diff(&before, &after), 2);
+        format!("{}\n{lines}", paint(BOLD, &change.field))
     });
-    Some(each.collect::<String>())
-        .filter(|it| !it.is_empty())
-        .unwrap_or_else(|| "No differences.\n".to_owned())
+    or_else(fields.collect(), "No differences.\n")
 }
 
-fn notes(reply: &Value) -> String {
-    let lines = items(&reply["notes"]).iter().map(|note| {
-        let user = note["userId"]
-            .as_str()
-            .map_or("no user".to_owned(), |id| format!("user {id}"));
-        let heading = format!("{}  {user}  {} UTC", note["id"], time(&note["createdAt"]));
-        format!(
-            "{}\n  {}\n",
-            paint(BOLD, &heading),
-            safe(&cell(&note["text"]))
-        )
+fn notes(list: NoteList) -> String {
+    let notes = list.notes.into_iter().map(|note| {
+        let user = note.user_id.map(|id| format!("user {id}"));
+        let user = user.as_deref().unwrap_or("no user");
+        let heading = format!("{}  {user}  {} UTC", note.id, time(note.created_at));
+        format!("{}\n  {}\n", paint(BOLD, &heading), safe(&note.text))
     });
-    Some(lines.collect::<String>())
-        .filter(|it| !it.is_empty())
-        .unwrap_or_else(|| "No notes.\n".to_owned())
+    or_else(notes.collect(), "No notes.\n")
 }

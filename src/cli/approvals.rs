@@ -1,78 +1,73 @@
 //! `tm approvals`.
 
-use serde_json::{Value, json};
-use toolmill_workbench::{Reply, Result, spelt_out};
+use toolmill_api::Result;
+use toolmill_api::approvals::{
+    ApprovalDetails, ApprovalList, ApprovalSubject, DecideApproval, Decision, Fact, ListApprovals,
+};
+use toolmill_store::ApprovalState;
+use toolmill_text::excerpt;
+use toolmill_workbench::approvals::spelt_out;
 
-use super::Desk;
+use super::CommandContext;
 use super::arguments::Approvals;
-use super::lists::time;
-use super::output::Shown;
-use super::style::{BOLD, DIM, cell, diff, indent, items, paint, safe};
+use super::output::{Output, warn_all};
+use super::style::{BOLD, DIM, cell, diff, indent, or_else, paint, safe, time, when};
 
-pub async fn run(desk: &Desk, command: Option<Approvals>) -> Result<Shown> {
-    let decision = |id, approve| {
-        (
-            "decide_approval",
-            json!({"approvalId": id, "approve": approve}),
-        )
+pub async fn run(cmd: &CommandContext, command: Option<Approvals>) -> Result<Output> {
+    let (approval_id, approve) = match command.unwrap_or(Approvals::List { all: false }) {
+        Approvals::List { all } => return cmd.show(ListApprovals { all }, list).await,
+        Approvals::Approve { id } => (id, true),
+        Approvals::Reject { id } => (id, false),
     };
-    let (operation, args) = match command.unwrap_or(Approvals::List { all: false }) {
-        Approvals::List { all } => ("list_approvals", json!({"all": all})),
-        Approvals::Approve { id } => decision(id, true),
-        Approvals::Reject { id } => decision(id, false),
-    };
-    let fields = desk.call(operation, args).await?.body;
-    if !desk.json {
-        super::agents::warn_of_losses(&fields);
-    }
-    let text = match (fields.get("approval"), items(&fields["approvals"])) {
-        (Some(decided), _) => render(decided),
-        (None, []) => "Nothing waits for a decision.\n".to_owned(),
-        (None, all) if all.iter().all(|it| it["state"] != "pending") => {
-            all.iter().map(|it| render(it) + "\n").collect()
-        }
-        (None, all) => {
-            let advice = paint(
-                DIM,
-                "Decide with `tm approvals approve ID` or `tm approvals reject ID`.",
-            );
-            all.iter().map(|it| render(it) + "\n").collect::<String>() + &advice + "\n"
-        }
-    };
-    Ok(Shown::text(Reply::success(fields), text))
+    cmd.show(
+        DecideApproval {
+            approval_id,
+            approve,
+        },
+        decided,
+    )
+    .await
 }
 
-pub fn render(approval: &Value) -> String {
-    let field = |name: &str| spelt_out(&cell(&approval[name]));
-    let [id, state, title, author, reason] =
-        ["id", "state", "title", "author", "reason"].map(field);
-    // On one line, a reason cannot pose as part of the diff.
-    let because = Some(toolmill_text::excerpt(&reason, usize::MAX)).filter(|it| !it.is_empty());
-    let because = because.map(|it| format!(": {it}")).unwrap_or_default();
-    let (verb, body) = match approval["kind"].as_str() {
-        Some("prompt") => ("proposed", diff(&field("current"), &field("proposed"))),
-        _ => {
-            let line = |fact: &Value| {
-                format!(
-                    "{} {}\n",
-                    paint(BOLD, &format!("{:<9}", cell(&fact["label"]))),
-                    safe(&cell(&fact["value"]))
-                )
-            };
-            (
-                "asked",
-                items(&approval["facts"]).iter().map(line).collect(),
-            )
-        }
+fn decided(decision: Decision) -> String {
+    warn_all(&decision.warnings);
+    render(&decision.approval)
+}
+
+fn list(ApprovalList { approvals, .. }: ApprovalList) -> String {
+    let mut text: String = approvals.iter().map(|entry| render(entry) + "\n").collect();
+    let is_pending = |entry: &ApprovalDetails| entry.state == ApprovalState::Pending;
+    if approvals.iter().any(is_pending) {
+        let advice = "Decide with `tm approvals approve ID` or `tm approvals reject ID`.";
+        text += &(paint(DIM, advice) + "\n");
+    }
+    or_else(text, "Nothing waits for a decision.\n")
+}
+
+/// A request with all that a person decides it by.
+pub fn render(approval: &ApprovalDetails) -> String {
+    let line = |Fact { label, value }: &Fact| {
+        format!("{} {}\n", paint(BOLD, &format!("{label:<9}")), safe(value))
     };
+    let (verb, body) = match &approval.subject {
+        ApprovalSubject::Prompt { current, proposed } => {
+            ("proposed", diff(&spelt_out(current), &spelt_out(proposed)))
+        }
+        _ => ("asked", approval.facts.iter().map(line).collect()),
+    };
+    // On one line, a reason cannot pose as part of the diff.
+    let reason = excerpt(&spelt_out(&cell(&approval.reason)), usize::MAX);
     let origin = format!(
-        "{verb} by {author} at {} UTC{because}",
-        time(&approval["createdAt"])
+        "{verb} by {} at {} UTC{}{reason}",
+        spelt_out(&approval.author),
+        time(approval.created_at),
+        when(!reason.is_empty(), ": ")
     );
     format!(
-        "{}  {state}  {}\n  {}\n{}",
-        paint(BOLD, &id),
-        safe(&title),
+        "{}  {}  {}\n  {}\n{}",
+        paint(BOLD, &approval.id),
+        cell(approval.state),
+        safe(&spelt_out(&approval.title)),
         safe(&origin),
         indent(&body, 2)
     )

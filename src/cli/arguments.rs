@@ -2,8 +2,15 @@
 
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::civil::Date;
+use serde::de::DeserializeOwned;
+use toolmill_api::Role;
+use toolmill_runtime::RunSpec;
+use toolmill_store::Grouping;
+use toolmill_trace::Status;
+use toolmill_workbench::prices::PRICE_CATALOGUE;
 
 use super::import::Import;
 use super::sessions::{Sessions, Spawn};
@@ -83,15 +90,7 @@ pub enum InWorkspace {
     Compare(Compare),
     /// Show the trace of a run
     #[command(override_usage = "tm inspect <DEBUG_ID> [--save-test [NAME]] [OPTIONS]")]
-    Inspect {
-        debug_id: String,
-        /// Show long values whole, and response headers
-        #[arg(short, long)]
-        verbose: bool,
-        /// Turn the run into a test case, with its recording, in tests/NAME.yaml
-        #[arg(long, value_name = "NAME")]
-        save_test: Option<Option<String>>,
-    },
+    Inspect(Inspect),
     /// List stored runs, the newest first
     Runs(Runs),
     /// List the workspace's tools, or show one
@@ -195,6 +194,16 @@ pub struct RunFlags {
     pub remote: bool,
 }
 
+impl From<RunFlags> for RunSpec {
+    fn from(RunFlags { dry_run, user, .. }: RunFlags) -> Self {
+        Self {
+            user,
+            dry_run,
+            ..Self::default()
+        }
+    }
+}
+
 #[derive(Args)]
 #[command(after_help = "With no arguments, the tool's `args_fixture` is used.")]
 pub struct TestTool {
@@ -223,6 +232,17 @@ pub struct TestChat {
 }
 
 #[derive(Args)]
+pub struct Inspect {
+    pub debug_id: String,
+    /// Show long values whole, and response headers
+    #[arg(short, long)]
+    pub verbose: bool,
+    /// Turn the run into a test case, with its recording, in tests/NAME.yaml
+    #[arg(long, value_name = "NAME")]
+    pub save_test: Option<Option<String>>,
+}
+
+#[derive(Args)]
 pub struct Runs {
     /// Only this agent's runs
     #[arg(long, value_name = "KEY")]
@@ -234,14 +254,14 @@ pub struct Runs {
     #[arg(long, value_name = "ID")]
     pub user: Option<String>,
     /// Only those that ended so
-    #[arg(long, value_parser = ["success", "error", "cancelled"])]
-    pub status: Option<String>,
+    #[arg(long, value_parser = one_of::<Status>(["success", "error", "cancelled"]))]
+    pub status: Option<Status>,
     /// How many
     #[arg(short = 'n', long, default_value_t = 20)]
     pub limit: u32,
 }
 
-#[derive(Args, Default)]
+#[derive(Args)]
 pub struct Search {
     /// Only those that mention this
     pub search: Option<String>,
@@ -321,14 +341,11 @@ pub enum Agents {
     },
 }
 
-/// Serialises as the arguments of `agents_save`.
-#[derive(Args, serde::Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Args)]
 #[command(after_help = "A field that is left out is unchanged, and \"\" clears it.")]
 pub struct Save {
     /// The saved agent to patch
-    #[arg(value_name = "KEY")]
-    pub agent_id: Option<String>,
+    pub key: Option<String>,
     /// A new agent's key is made from it
     #[arg(long)]
     pub name: Option<String>,
@@ -339,15 +356,14 @@ pub struct Save {
     #[arg(long)]
     pub role: Option<String>,
     /// The persona, added after the role's
-    #[arg(long = "prompt", value_name = "TEXT", allow_hyphen_values = true)]
-    pub custom_system_prompt: Option<String>,
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub prompt: Option<String>,
     /// The persona, from a file
-    #[arg(long, value_name = "FILE", conflicts_with = "custom_system_prompt")]
-    #[serde(skip)]
+    #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
     pub prompt_file: Option<PathBuf>,
     /// A preset, in place of a provider and a model
-    #[arg(long = "preset", value_name = "KEY")]
-    pub model_preset_key: Option<String>,
+    #[arg(long, value_name = "KEY")]
+    pub preset: Option<String>,
     /// A model API or a coding CLI
     #[arg(long)]
     pub provider: Option<String>,
@@ -355,21 +371,21 @@ pub struct Save {
     #[arg(long)]
     pub model: Option<String>,
     /// One of the provider's levels of reasoning
-    #[arg(long = "effort", value_name = "LEVEL")]
-    pub reasoning_effort: Option<String>,
+    #[arg(long, value_name = "LEVEL")]
+    pub effort: Option<String>,
     /// Names or globs, separated by commas
-    #[arg(long = "tools", value_name = "LIST")]
-    pub tool_names: Option<String>,
+    #[arg(long, value_name = "LIST")]
+    pub tools: Option<String>,
     /// Folders under skills/, separated by commas
-    #[arg(long = "skills", value_name = "LIST")]
-    pub skill_ids: Option<String>,
+    #[arg(long, value_name = "LIST")]
+    pub skills: Option<String>,
     /// Whether it keeps notes across runs
     #[arg(
-        long = "memory",
+        long,
         value_name = "true|false",
         hide_possible_values = true, num_args = 0..=1, default_missing_value = "true"
     )]
-    pub always_memorize: Option<bool>,
+    pub memory: Option<bool>,
     /// Refuse the patch unless the agent is at this version
     #[arg(long, value_name = "N")]
     pub expected_version: Option<u32>,
@@ -378,7 +394,6 @@ pub struct Save {
     pub reason: Option<String>,
     /// Any fields of `agents_save` as a JSON object; flags win over it
     #[arg(long, value_name = "JSON|@FILE|-")]
-    #[serde(skip)]
     pub args: Option<String>,
 }
 
@@ -399,8 +414,8 @@ pub enum Approvals {
 #[derive(Args)]
 pub struct Usage {
     /// What each row is
-    #[arg(long, default_value = "agent")]
-    pub by: By,
+    #[arg(long, default_value = "agent", value_parser = one_of::<Grouping>(["user", "agent", "model", "day"]))]
+    pub by: Grouping,
     /// The first day, in UTC
     #[arg(long, value_name = "YYYY-MM-DD")]
     pub since: Option<Date>,
@@ -412,19 +427,11 @@ pub struct Usage {
     pub csv: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum By {
-    User,
-    Agent,
-    Model,
-    Day,
-}
-
 #[derive(Subcommand)]
 pub enum Prices {
     /// Write prices.json from a catalogue in LiteLLM's format; tm.yaml's prices still win
     Import {
-        #[arg(value_name = "FILE|URL", default_value = toolmill_workbench::PRICE_CATALOGUE)]
+        #[arg(value_name = "FILE|URL", default_value = PRICE_CATALOGUE)]
         source: String,
     },
 }
@@ -438,7 +445,7 @@ pub struct Mcp {
     #[arg(long, requires = "tools")]
     pub dry_run: bool,
     /// What the client may do
-    #[arg(long, default_value = "admin")]
+    #[arg(long, default_value = "admin", value_parser = roles())]
     pub role: Role,
     /// Print the settings with which this client starts the server, with the other flags given
     #[arg(long, value_name = "CLIENT")]
@@ -461,12 +468,19 @@ pub enum Client {
     Zed,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Role {
-    /// Lists
-    Viewer,
-    /// Also calls the workspace's tools
-    Member,
-    /// Does everything
-    Admin,
+/// A parser for an enum of the operations, whose variants have these names in JSON.
+fn one_of<T: DeserializeOwned + Clone + Send + Sync + 'static>(
+    names: impl Into<PossibleValuesParser>,
+) -> impl TypedValueParser<Value = T> {
+    names
+        .into()
+        .try_map(|name| serde_json::from_value(name.into()))
+}
+
+pub fn roles() -> impl TypedValueParser<Value = Role> {
+    one_of([
+        PossibleValue::new("viewer").help("Lists"),
+        PossibleValue::new("member").help("Also calls the workspace's tools"),
+        PossibleValue::new("admin").help("Does everything"),
+    ])
 }

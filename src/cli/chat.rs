@@ -5,73 +5,81 @@ use std::path::Path;
 
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
-use serde_json::json;
+use toolmill_api::agents::GetAgent;
+use toolmill_api::runs::RunAgentTest;
+use toolmill_api::{Error, Outcome, Reply, Result, UserId};
+use toolmill_runtime::{RunSpec, run_agent};
 use toolmill_trace::{Message, Run};
-use toolmill_workbench::{ChatLine, Error, Outcome, Reply, Result, RunOptions};
+use toolmill_workbench::sessions::ChatLine;
 
 use super::arguments::TestChat;
-use super::live::{self, View};
-use super::output::{Shown, tell, tell_error, tell_failure};
-use super::signals::{interruption, termination};
-use super::style::{DIM, paint, totals};
-use super::{Desk, input, remote_runs};
 
-pub async fn run(desk: &Desk, chat: TestChat) -> Result<Shown> {
-    let options = chat.run.into();
+use super::output::{Output, hint, tell_error, tell_failure};
+use super::signals::{interruption, termination};
+use super::style::totals;
+use super::{CommandContext, input, live, remote};
+
+pub async fn run(cmd: &CommandContext, chat: TestChat) -> Result<Output> {
+    let spec = chat.run.into();
     let message = match chat.message {
         Some(message) if message == "-" => input::read_text(Path::new("-"))?,
         Some(message) => message,
-        None if desk.json => {
-            return Err(Error::Refused("--json prints one reply, so it needs a message. Pass one, or - to read it from stdin.".to_owned()));
+        None if cmd.json => {
+            return Err(Error::refused(
+                "--json prints one reply, so it needs a message. Pass one, or - to read it from stdin.",
+            ));
         }
-        None => return converse(desk, &chat.key, None, &options).await,
+        None => return converse(cmd, &chat.key, None, spec).await,
     };
-    let (reply, _) = exchange(desk, &chat.key, &message, Vec::new(), options).await?;
-    Ok(Shown::text(reply.stamped(), String::new()))
+    let (reply, _) = exchange(cmd, &chat.key, &message, Vec::new(), spec).await?;
+    Ok(Output::text(reply.stamped(), String::new()))
 }
 
-/// One message and its answer, shown as it happens unless the output is JSON.
+/// Sends one message, and shows the answer as it comes unless the output is JSON.
 pub async fn exchange(
-    desk: &Desk,
+    cmd: &CommandContext,
     key: &str,
     message: &str,
     history: Vec<Message>,
-    options: RunOptions,
+    spec: RunSpec,
 ) -> Result<(Reply, Run)> {
-    let view = if desk.json { View::Quiet } else { View::Chat };
-    let (reply, run) = if desk.remote.is_some() {
-        let args = json!({
-            "agentKey": key,
-            "input": message,
-            "userId": options.user,
-            "dryRun": options.dry_run,
-            "previousId": options.previous,
-        });
-        let (reply, run) = remote_runs::run(desk, "run_agent_test", args).await?;
-        live::retell(&run, view);
-        (reply, run)
+    let (reply, model, run) = if cmd.remote.is_some() {
+        let operation = RunAgentTest {
+            agent_key: key.to_owned(),
+            input: message.to_owned(),
+            user_id: spec.user.map(UserId),
+            dry_run: spec.dry_run,
+            previous_id: spec.previous,
+            trace: true,
+        };
+        let (reply, decoded) = remote::run(cmd, operation).await?;
+        let run = decoded.trace.ok_or_else(remote::no_trace)?;
+        if !cmd.json {
+            live::show_finished(&run);
+        }
+        (reply, decoded.model, run)
     } else {
-        let session = live::watch(desk.session()?, view);
-        let run = session.run_agent(key, message, history, options).await?;
-        (run.reply(), run.finished.run)
+        let cx = live::watch(cmd.request()?, !cmd.json);
+        let run = run_agent(&cx, key, message, history, spec).await?;
+        let reply = Reply::new(run.finished.outcome, run.reply());
+        (reply, run.model().map(str::to_owned), run.finished.run)
     };
-    if !desk.json {
-        let model = reply.body["model"]
-            .as_str()
-            .map(|name| format!("{name} · "));
-        tell(&paint(DIM, &(model.unwrap_or_default() + &totals(&run))));
+    if !cmd.json {
+        let model = model.map(|name| format!("{name} · "));
+        hint(&(model.unwrap_or_default() + &totals(&run)));
     }
     Ok((reply, run))
 }
 
-/// Each message is a run of its own, on the files as they are then.
+/// Chats until the input ends. Each message is a run of its own, on the files as they are then.
 pub async fn converse(
-    desk: &Desk,
+    cmd: &CommandContext,
     key: &str,
     mut first: Option<String>,
-    options: &RunOptions,
-) -> Result<Shown> {
-    desk.call("get_agent", json!({"agentKey": key})).await?;
+    mut spec: RunSpec,
+) -> Result<Output> {
+    let agent_key = key.to_owned();
+    cmd.ask(GetAgent { agent_key }).await?;
     let has_person = std::io::stdin().is_terminal();
     // A person's Ctrl-C stops one answer. A script's stops the script.
     let stopped = if has_person {
@@ -80,39 +88,38 @@ pub async fn converse(
         interruption()
     };
     let mut editor = editor(has_person).map_err(unreadable)?;
-    let (mut history, mut outcome) = (Vec::new(), Outcome::Success);
-    let mut options = options.clone();
+    let mut history = Vec::new();
+    let mut outcome = Outcome::Success;
     loop {
         if stopped.is_cancelled() {
             return Err(interrupted());
         }
-        // On another thread, since signals are only heard while this one is free.
+        // The line is read on another thread, since signals are only heard while this one is free.
         let given = first.take();
         let reading = tokio::task::spawn_blocking(move || match given {
             Some(line) => (Ok(Some(line)), editor),
             None => (read_line(&mut editor, has_person), editor),
         });
+        let read = stopped.run_until_cancelled(reading).await;
         let line;
-        (line, editor) = (stopped.run_until_cancelled(reading).await)
-            .ok_or_else(interrupted)?
-            .map_err(unreadable)?;
+        (line, editor) = read.ok_or_else(interrupted)?.map_err(unreadable)?;
         let Some(line) = line.map_err(unreadable)? else {
             break;
         };
         match ChatLine::of(&line) {
             ChatLine::Blank => {}
             ChatLine::Exit => break,
-            ChatLine::Help => tell(&paint(DIM, ChatLine::HELP)),
-            ChatLine::New => (history, options.previous) = (Vec::new(), None),
+            ChatLine::Help => hint(ChatLine::HELP),
+            ChatLine::New => (history, spec.previous) = (Vec::new(), None),
             ChatLine::Message => {
-                match exchange(desk, key, line.trim(), history.clone(), options.clone()).await {
+                match exchange(cmd, key, line.trim(), history.clone(), spec.clone()).await {
                     Ok((reply, run)) => {
                         if let Some(error) = &run.error {
                             tell_failure(error);
                             outcome = reply.outcome;
                         }
                         if run.stays_in_conversation() {
-                            (history, options.previous) = (run.history, Some(run.debug_id));
+                            (history, spec.previous) = (run.history, Some(run.debug_id));
                         }
                     }
                     Err(error) => {
@@ -124,30 +131,28 @@ pub async fn converse(
         }
     }
     // A person has seen each failure and gone on; a script has only the exit code.
-    let outcome = if has_person {
-        Outcome::Success
-    } else {
-        outcome
-    };
-    Ok(Shown::text(Reply::new(outcome, json!({})), String::new()))
+    if has_person {
+        return Ok(Output::streamed());
+    }
+    Ok(Output::text(Reply::new(outcome, ()), String::new()))
 }
 
 fn editor(has_person: bool) -> rustyline::Result<DefaultEditor> {
     if !has_person {
         return DefaultEditor::new();
     }
-    tell(&paint(DIM, ChatLine::HELP));
+    hint(ChatLine::HELP);
     // The prompt belongs on the terminal even if the answers go to a file.
     let config = Config::builder().behavior(Behavior::PreferTerm);
     DefaultEditor::with_config(config.auto_add_history(true).build())
 }
 
-/// `None` to leave. One Ctrl-C only drops the line, as it may have been meant for an answer.
+/// The next line, or `None` to leave. One Ctrl-C only drops the line, as it may be for an answer.
 fn read_line(editor: &mut DefaultEditor, has_person: bool) -> rustyline::Result<Option<String>> {
     let prompt = if has_person { "> " } else { "" };
     let mut line = editor.readline(prompt);
     if matches!(line, Err(ReadlineError::Interrupted)) {
-        tell(&paint(DIM, "Ctrl-C again leaves."));
+        hint("Ctrl-C again leaves.");
         line = editor.readline(prompt);
     }
     match line {

@@ -1,15 +1,14 @@
 //! `tm check`, and how a problem in a file is shown.
 
-use std::collections::BTreeSet;
-
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use serde_json::json;
+use toolmill_api::{Outcome, Reply, Result};
 use toolmill_text::counted;
-use toolmill_workbench::{Outcome, Reply, Result};
-use toolmill_workspace::{Problem, Workspace};
+use toolmill_workbench::check::check;
+use toolmill_workspace::Problem;
 
-use super::Desk;
-use super::output::{Shown, warn};
+use super::CommandContext;
+use super::output::Output;
 use super::style::{BAD, GOOD, paint, safe};
 
 pub fn render_problem(problem: &Problem) -> String {
@@ -21,8 +20,9 @@ pub fn render_problem(problem: &Problem) -> String {
     let title = level.primary_title(safe(&problem.message));
     let file = safe(&problem.file);
     // The renderer passes these controls on. The stand-in is as long, so the highlight still fits.
-    let source = (problem.source.as_ref())
-        .map(|line| line.replace(|c| ('\u{80}'..='\u{9f}').contains(&c), "¿"));
+    let is_c1_control = |c| ('\u{80}'..='\u{9f}').contains(&c);
+    let source = problem.source.as_ref();
+    let source = source.map(|line| line.replace(is_c1_control, "¿"));
     let group = match &source {
         Some(line) => {
             let (from, to) = problem.highlight;
@@ -35,18 +35,19 @@ pub fn render_problem(problem: &Problem) -> String {
     Renderer::styled().render(&report) + "\n"
 }
 
-pub fn run(desk: &Desk) -> Result<Shown> {
-    let checked = desk.session()?.check()?;
-    let errors = checked.problems.iter().filter(|it| it.is_error()).count();
-    let warnings = checked.problems.len() - errors;
-    let mut fields = json!({
+pub fn run(cmd: &CommandContext) -> Result<Output> {
+    let checked = check(&cmd.request()?)?;
+    let problems = &checked.problems;
+    let errors = problems.iter().filter(|problem| problem.is_error()).count();
+    let warnings = problems.len() - errors;
+    let mut reply = Reply::success(json!({
         "errors": errors,
         "warnings": warnings,
         "tools": checked.tools,
         "agents": checked.agents,
         "skills": checked.skills,
-        "problems": checked.problems,
-    });
+        "problems": problems,
+    }));
     let summary = format!(
         "Checked {}, {} and {}: {}, {}.",
         counted(checked.tools, "tool"),
@@ -55,31 +56,15 @@ pub fn run(desk: &Desk) -> Result<Shown> {
         counted(errors, "error"),
         counted(warnings, "warning"),
     );
-    let (outcome, style) = if errors == 0 {
-        (Outcome::Success, GOOD)
-    } else {
-        (Outcome::Unstarted, BAD)
-    };
-    if errors > 0 && desk.json {
-        fields["error"] = format!("{summary} See `problems`.").into();
+    let mut text = String::new();
+    text.extend(
+        problems
+            .iter()
+            .map(|problem| render_problem(problem) + "\n"),
+    );
+    text += &(paint(if errors == 0 { GOOD } else { BAD }, &summary) + "\n");
+    if errors > 0 {
+        reply.fail(Outcome::Unstarted, format!("{summary} See `problems`."));
     }
-    let problems: String = checked
-        .problems
-        .iter()
-        .map(|it| render_problem(it) + "\n")
-        .collect();
-    Ok(Shown::text(
-        Reply::new(outcome, fields),
-        format!("{problems}{}\n", paint(style, &summary)),
-    ))
-}
-
-/// For a server, which leaves broken tools out of its list.
-pub fn warn_of_broken_tools(workspace: &Workspace) {
-    let errors = workspace
-        .tool_names()
-        .filter_map(|name| workspace.tool(name).err());
-    // Many tools may fail on one broken service.
-    let errors: BTreeSet<_> = errors.map(|error| error.to_string()).collect();
-    errors.iter().flat_map(|it| it.lines()).for_each(warn);
+    Ok(Output::report(reply, text))
 }

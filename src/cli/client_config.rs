@@ -2,87 +2,89 @@
 
 use std::path::Path;
 
-use clap::ValueEnum;
 use serde_json::{Map, Value, json};
-use toolmill_workbench::{Caller, Error, Reply, Result};
+use toolmill_api::{Caller, Error, Reply, Result, Role};
 
-use super::Desk;
-use super::arguments::{Client, Mcp, Role};
-use super::output::{Shown, tell, warn};
+use super::CommandContext;
+use super::arguments::{Client, Mcp};
+use super::output::{Output, tell, warn};
+use super::style::{cell, when};
 
+/// How a client starts this server.
 struct Launch {
-    name: &'static str,
+    name: String,
     command: String,
     args: Vec<String>,
     env: Map<String, Value>,
 }
 
-pub fn print(desk: &Desk, options: &Mcp, client: Client) -> Result<Shown> {
-    let launch = launch(desk, options)?;
+pub fn print(cmd: &CommandContext, options: &Mcp, client: Client) -> Result<Output> {
+    let launch = launch(cmd, options)?;
+    let marks = variable_marks(client);
     for text in launch.args.iter().chain([&launch.command]) {
-        if let Some(mark) = variable_marks(client).iter().find(|it| text.contains(*it)) {
+        if let Some(mark) = marks.iter().find(|mark| text.contains(*mark)) {
             warn(&format!(
                 "This client may read `{mark}` in {text} as the start of a variable. If the server does not start, use a path without it."
             ));
         }
     }
-    let (snippet, place) = (snippet(client, &launch), place(client));
-    if !desk.json {
+    let snippet = snippet(client, &launch);
+    let place = place(client);
+    if !cmd.json {
         tell(&format!("Merge this into {place}."));
     }
-    for (name, _) in launch.env.iter().filter(|(it, value)| **value == blank(it)) {
-        tell(&format!("Put the value of {name} in place of <{name}>."));
+    for (name, value) in &launch.env {
+        if *value == blank(name) {
+            tell(&format!("Put the value of {name} in place of <{name}>."));
+        }
     }
     let fields = json!({"snippet": snippet, "place": place, "command": launch.command, "args": launch.args, "env": launch.env});
-    Ok(Shown::data(Reply::success(fields), snippet))
+    Ok(Output::data(Reply::success(fields), snippet))
 }
 
-fn launch(desk: &Desk, options: &Mcp) -> Result<Launch> {
+fn launch(cmd: &CommandContext, options: &Mcp) -> Result<Launch> {
     let program = std::env::current_exe().map_err(|error| {
         Error::Failed(format!(
             "tm cannot find its own file: {error}. Check that /proc is mounted."
         ))
     })?;
-    let (mut args, mut env) = (Vec::new(), Map::new());
-    if desk.remote.is_some() {
+    let mut args = Vec::new();
+    let mut env = Map::new();
+    if cmd.remote.is_some() {
         // An address with a password in it is a secret too.
         let address = std::env::var("TM_SERVER").ok();
-        let address = address.filter(|it| !it.contains('@')).map(Value::from);
+        let address = address.filter(|url| !url.contains('@')).map(Value::from);
         env.insert("TM_SERVER".into(), address.unwrap_or(blank("TM_SERVER")));
         env.insert("TM_TOKEN".into(), blank("TM_TOKEN"));
     } else {
-        if desk.bench.is_store_shared() {
+        if cmd.runtime.storage.is_shared() {
             env.insert("TM_DATABASE_URL".into(), blank("TM_DATABASE_URL"));
         }
         // Without the agent's name, an agent's client would act as a person.
         for name in Caller::AGENT_VARIABLES.into_iter().chain(["TM_CACHE_DIR"]) {
-            let value = std::env::var(name).ok().filter(|it| !it.is_empty());
-            env.extend(value.map(|it| (name.to_owned(), it.into())));
+            let value = std::env::var(name).ok().filter(|value| !value.is_empty());
+            env.extend(value.map(|value| (name.to_owned(), value.into())));
         }
-        if let Ok(root) = desk.root() {
+        if let Ok(root) = cmd.root() {
             args.extend(["-C".to_owned(), text_of(root)?]);
         }
-        args.extend(desk.environment.iter().map(|it| format!("--env={it}")));
+        args.extend(cmd.environment.iter().map(|name| format!("--env={name}")));
     }
     args.push("mcp".to_owned());
     args.extend(options.tools.then(|| "--tools".to_owned()));
     args.extend(options.dry_run.then(|| "--dry-run".to_owned()));
-    if !matches!(options.role, Role::Admin) {
-        let role = options.role.to_possible_value();
-        args.extend(role.map(|it| format!("--role={}", it.get_name())));
+    if options.role != Role::Admin {
+        args.push(format!("--role={}", cell(options.role)));
     }
     Ok(Launch {
-        name: match options.tools {
-            true => "toolmill-tools",
-            false => "toolmill",
-        },
+        name: format!("toolmill{}", when(options.tools, "-tools")),
         command: text_of(&program)?,
         args,
         env,
     })
 }
 
-/// Stands for a secret, which tm never prints.
+/// The placeholder for a secret, which tm never prints.
 fn blank(name: &str) -> Value {
     format!("<{name}>").into()
 }
@@ -97,12 +99,7 @@ fn text_of(path: &Path) -> Result<String> {
 }
 
 fn snippet(client: Client, launch: &Launch) -> String {
-    let Launch {
-        name,
-        command,
-        args,
-        env,
-    } = launch;
+    let Launch { command, args, .. } = launch;
     let plain = json!({"command": command, "args": args});
     let (list, mut entry, env_key) = match client {
         Client::Codex => return toml(launch),
@@ -122,10 +119,10 @@ fn snippet(client: Client, launch: &Launch) -> String {
         | Client::GeminiCli
         | Client::Windsurf => ("mcpServers", plain, "env"),
     };
-    if !env.is_empty() {
-        entry[env_key] = env.clone().into();
+    if !launch.env.is_empty() {
+        entry[env_key] = launch.env.clone().into();
     }
-    format!("{:#}\n", json!({list: {*name: entry}}))
+    format!("{:#}\n", json!({list: {&launch.name: entry}}))
 }
 
 fn toml(launch: &Launch) -> String {
@@ -134,7 +131,9 @@ fn toml(launch: &Launch) -> String {
     let mut text = format!("[{table}]\ncommand = {command}\nargs = {args}\n");
     if !launch.env.is_empty() {
         text += &format!("\n[{table}.env]\n");
-        text.extend((launch.env.iter()).map(|(name, value)| format!("{name} = {value}\n")));
+        for (name, value) in &launch.env {
+            text += &format!("{name} = {value}\n");
+        }
     }
     // TOML's strings are JSON's, except that DEL must be escaped.
     text.replace('\u{7f}', "\\u007f")

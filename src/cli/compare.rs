@@ -1,98 +1,72 @@
 //! `tm compare`.
 
-use serde_json::Value;
+use toolmill_api::testing::{Compare, Comparison, SideSummary};
+use toolmill_api::{Reply, Result};
 use toolmill_text::{counted, human_duration};
-use toolmill_workbench::{Outcome, Reply, Result, TestOptions};
+use toolmill_workbench::{Handler, perform};
 
-use super::Desk;
-use super::live::{self, View};
-use super::output::Shown;
-use super::style::{BOLD, WARN, cell, cost, items, paint, table};
-use super::test_arguments::Compare;
+use super::output::Output;
+use super::style::{BOLD, WARN, cell, cost, paint, table};
+use super::{CommandContext, live, test_arguments};
 
-pub async fn run(desk: &Desk, compare: Compare) -> Result<Shown> {
-    let options = TestOptions {
-        filter: compare.filter,
-        jobs: compare.jobs.map(|jobs| jobs.get().into()),
-        ..TestOptions::default()
+pub async fn run(cmd: &CommandContext, flags: test_arguments::Compare) -> Result<Output> {
+    let operation = Compare {
+        a: flags.a.clone(),
+        b: flags.b.clone(),
+        filter: flags.filter,
+        repeat: flags.repeat,
+        jobs: flags.jobs.map(|jobs| jobs.get().into()),
     };
-    let session = live::watch(desk.session()?, View::Quiet);
-    let report = session
-        .compare([&compare.a, &compare.b], options, compare.repeat)
-        .await?;
-    let text = render(&report, [&compare.a, &compare.b]);
-    let outcome = if report["sides"][0]["runs"] == 0 {
-        Outcome::Failed
-    } else {
-        Outcome::Success
-    };
-    Ok(Shown::text(Reply::new(outcome, report), text))
+    let comparison = perform(&live::quiet(cmd)?, operation).await?;
+    let reply = Reply::new(Compare::outcome(&comparison), &comparison);
+    Ok(Output::report(
+        reply,
+        render(&comparison, &flags.a, &flags.b),
+    ))
 }
 
-fn render(report: &Value, [a, b]: [&str; 2]) -> String {
-    let number = |value: &Value| value.as_f64().unwrap_or_default();
-    let percent = |value: &Value| format!("{:.0}%", number(value) * 100.0);
-    let cases = table(["CASE", a, b, "A FAILURE"], &report["cases"], "", |case| {
-        let [first, second] =
-            [0, 1].map(|side| format!("{}/{}", case["passes"][side], case["runs"]));
-        let failure = items(&case["failures"])
-            .iter()
-            .find_map(|side| items(side).first());
+fn render(comparison: &Comparison, a: &str, b: &str) -> String {
+    let cases = table(&comparison.cases, "", |case| {
         [
-            cell(&case["name"]),
-            first,
-            second,
-            failure.map(cell).unwrap_or_default(),
+            ("CASE", cell(&case.name)),
+            (a, format!("{}/{}", case.passes[0], case.runs)),
+            (b, format!("{}/{}", case.passes[1], case.runs)),
+            ("A FAILURE", cell(case.failures.iter().flatten().next())),
         ]
     });
-    let headings = [
-        "SIDE",
-        "PASSED",
-        "95% INTERVAL",
-        "TOKENS/RUN",
-        "COST/RUN",
-        "TIME/RUN",
-    ];
-    let sides = table(headings, &report["sides"], "", |side| {
+    let percent = |share: f64| format!("{:.0}%", share * 100.0);
+    let sides = table(&comparison.sides, "", |side| {
+        let rate = percent(side.pass_rate.unwrap_or_default());
         [
-            cell(&side["name"]),
-            format!(
-                "{}/{} {}",
-                side["passes"],
-                side["runs"],
-                percent(&side["passRate"])
-            ),
-            format!(
-                "{} to {}",
-                percent(&side["interval"][0]),
-                percent(&side["interval"][1])
-            ),
-            format!("{:.0}", number(&side["meanTokens"])),
-            cost(side["meanCost"].as_f64()),
-            human_duration(number(&side["meanMs"])),
+            ("SIDE", cell(&side.name)),
+            ("PASSED", format!("{}/{} {rate}", side.passes, side.runs)),
+            ("95% INTERVAL", side.interval.map(percent).join(" to ")),
+            ("TOKENS/RUN", format!("{:.0}", side.mean_tokens)),
+            ("COST/RUN", cost(side.mean_cost)),
+            ("TIME/RUN", human_duration(side.mean_ms)),
         ]
     });
-    let chance = match number(&report["pValue"]) {
+    let chance = match comparison.p_value {
         p if p < 0.001 => "p < 0.001".to_owned(),
         p => format!("p = {p:.3}"),
     };
-    let sides_with_outages = items(&report["sides"])
-        .iter()
-        .filter(|side| side["outages"] != 0);
-    let outages: String = sides_with_outages
-        .map(|side| {
-            let count = counted(number(&side["outages"]) as usize, "outage");
-            let (name, first) = (cell(&side["name"]), cell(&side["firstOutage"]));
-            let line = format!("{name} had {count}. Such a run is left out, with its partner on the other side. The first: {first}");
-            paint(WARN, &line) + "\n"
-        })
-        .collect();
-    let verdict = match report["better"].as_str() {
-        None if report["sides"][0]["runs"] == 0 => "Nothing could be compared.".to_owned(),
+    let outages: String = comparison.sides.iter().filter_map(outages).collect();
+    let verdict = match &comparison.better {
         Some(better) => format!("{better} passes these cases more often ({chance})."),
+        None if comparison.error.is_some() => "Nothing could be compared.".to_owned(),
         None => format!(
             "Any difference in the pass rate could be chance ({chance}). More cases would tell more."
         ),
     };
     format!("{cases}\n{sides}\n{outages}{}\n", paint(BOLD, &verdict))
+}
+
+fn outages(side: &SideSummary) -> Option<String> {
+    let first = side.first_outage.as_ref()?;
+    let count = counted(side.outages, "outage");
+    let line = format!(
+        "{} had {count}. Such a run is left out, with its partner on the other side. The first: {first}",
+        side.name
+    );
+    Some(paint(WARN, &line) + "\n")
 }

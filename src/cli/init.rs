@@ -3,34 +3,19 @@
 use std::path::Path;
 
 use serde_json::json;
-use toolmill_workbench::{Error, Reply, Result};
+use toolmill_api::{Error, Reply, Result};
 use toolmill_workspace::{settings_files, write_whole};
 
-use super::output::Shown;
+use super::output::Output;
 use super::style::safe;
 
-const STARTER: [(&str, &str); 5] = [
-    ("tm.yaml", include_str!("starter/tm.yaml")),
-    (
-        "tools/daysBetween.yaml",
-        include_str!("starter/tools/daysBetween.yaml"),
-    ),
-    (
-        "tools/getUser.yaml.example",
-        include_str!("starter/tools/getUser.yaml.example"),
-    ),
-    (
-        "agents/assistant.md",
-        include_str!("starter/agents/assistant.md"),
-    ),
-    (
-        ".env",
-        "# Secrets, as NAME=value. Keep this file out of git.\n",
-    ),
-];
+const STARTER: &[(&str, &str)] = embedded_files!("starter/":
+    "tm.yaml", "tools/daysBetween.yaml", "tools/getUser.yaml.example", "agents/assistant.md",
+);
+
+const DOT_ENV: &str = "# Secrets, as NAME=value. Keep this file out of git.\n";
 
 const NEXT: &str = "
-Next:
   tm test-tool daysBetween from=2026-01-01 to=2026-12-25
   tm test-chat assistant \"How many days are there from 2026-01-01 to 2026-12-25?\"
   tm check
@@ -38,13 +23,13 @@ Next:
 The chat downloads the embedded model once, unless you name another in tm.yaml.
 ";
 
-/// Makes the folders that it needs.
+/// Writes a file whole, and makes the folders that it needs.
 pub fn write(path: &Path, text: impl AsRef<[u8]>) -> Result<()> {
     write_whole(path, text).map_err(|error| Error::Refused(format!("{} {error}", path.display())))
 }
 
-/// It replaces no file.
-pub fn run(folder: &Path) -> Result<Shown> {
+/// Writes a starter workspace, and replaces no file.
+pub fn run(folder: &Path) -> Result<Output> {
     if let Some(name) = settings_files(folder).first() {
         return Err(Error::Refused(format!(
             "{} exists, so this is a workspace already. Run `tm check` on it, or name another folder.",
@@ -54,28 +39,24 @@ pub fn run(folder: &Path) -> Result<Shown> {
     let has_new_rule = ignore_secrets(&folder.join(".gitignore"))?;
     let mut written = Vec::new();
     // tm.yaml goes last, so that a start that fails half way can be repeated.
-    for (name, text) in STARTER.into_iter().rev() {
+    for (name, text) in STARTER.iter().copied().chain([(".env", DOT_ENV)]).rev() {
         if !folder.join(name).exists() {
             write(&folder.join(name), text)?;
             written.insert(0, name);
         }
     }
     written.extend(has_new_rule.then_some(".gitignore"));
-    let files: String = written
-        .iter()
-        .map(|name| format!("Wrote {}\n", folder.join(name).display()))
-        .collect();
-    let next = match folder.as_os_str().is_empty() {
-        true => NEXT.to_owned(),
-        false => NEXT.replace("Next:", &format!("Next, in {}:", folder.display())),
-    };
-    Ok(Shown::text(
-        Reply::success(json!({"files": written})),
-        safe(&(files + &next)),
-    ))
+    let wrote = |name| format!("Wrote {}\n", folder.join(name).display());
+    let mut text: String = written.iter().map(wrote).collect();
+    text += "\nNext";
+    if !folder.as_os_str().is_empty() {
+        text += &format!(", in {}", folder.display());
+    }
+    let reply = Reply::success(json!({"files": written}));
+    Ok(Output::text(reply, safe(&(text + ":" + NEXT))))
 }
 
-/// Whether the file had to change.
+/// Adds .env to a .gitignore, and tells whether the file had to change.
 fn ignore_secrets(path: &Path) -> Result<bool> {
     let mut rules = match std::fs::read(path) {
         Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
@@ -86,10 +67,8 @@ fn ignore_secrets(path: &Path) -> Result<bool> {
         }
         read => read.unwrap_or_default(),
     };
-    if rules
-        .split(|byte| *byte == b'\n')
-        .any(|line| line.trim_ascii() == b".env")
-    {
+    let mut lines = rules.split(|byte| *byte == b'\n');
+    if lines.any(|line| line.trim_ascii() == b".env") {
         return Ok(false);
     }
     if rules.last().is_some_and(|byte| *byte != b'\n') {

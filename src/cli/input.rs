@@ -5,8 +5,8 @@ use std::path::Path;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value};
+use toolmill_api::{Error, Result};
 use toolmill_text::human_bytes;
-use toolmill_workbench::{Error, Result};
 use toolmill_workspace::{Given, Parameters, decode_text, read_input};
 
 use super::arguments::ToolArguments;
@@ -14,20 +14,21 @@ use super::output::warn;
 
 const LARGEST_INPUT: u64 = 64 << 20;
 
-/// `-` is stdin.
+/// Reads a file, or stdin for `-`.
 fn read_bytes(path: &Path) -> Result<Vec<u8>> {
-    let read = read_input(path, LARGEST_INPUT);
+    let bytes = read_input(path, LARGEST_INPUT).map_err(|error| unreadable(path, error))?;
+    let too_large = || {
+        let [path, most] = [path.display().to_string(), human_bytes(LARGEST_INPUT)];
+        Error::Refused(format!(
+            "{path} is larger than {most}. Pass a smaller input."
+        ))
+    };
+    bytes.ok_or_else(too_large)
+}
+
+pub fn unreadable(path: &Path, error: std::io::Error) -> Error {
     let path = path.display();
-    match read {
-        Err(error) => Err(Error::Refused(format!(
-            "{path} cannot be read: {error}. Check the path."
-        ))),
-        Ok(None) => Err(Error::Refused(format!(
-            "{path} is larger than {}. Pass a smaller input.",
-            human_bytes(LARGEST_INPUT)
-        ))),
-        Ok(Some(bytes)) => Ok(bytes),
-    }
+    Error::Refused(format!("{path} cannot be read: {error}. Check the path."))
 }
 
 pub fn read_text(path: &Path) -> Result<String> {
@@ -39,7 +40,7 @@ pub fn read_text(path: &Path) -> Result<String> {
     })
 }
 
-/// The value of `--args`.
+/// Reads the value of `--args`.
 pub fn json_object(given: &str) -> Result<Map<String, Value>> {
     let text = match given.strip_prefix('@') {
         Some(path) => read_text(Path::new(path))?,
@@ -57,13 +58,14 @@ pub fn json_object(given: &str) -> Result<Map<String, Value>> {
 }
 
 impl ToolArguments {
-    /// `None` if there are none at all. Single arguments win over `--args`.
+    /// The arguments as one object, or `None` if there are none. Single ones win over `--args`.
     pub fn parse(&self, parameters: &Parameters) -> Result<Option<Map<String, Value>>> {
         let mut single = Map::new();
         for item in &self.items {
             let (name, given) = Given::parse(item).map_err(Error::Refused)?;
             let value = value_of(name, given, parameters)?;
-            (parameters.add_argument(&mut single, name, value)).map_err(Error::Refused)?;
+            let added = parameters.add_argument(&mut single, name, value);
+            added.map_err(Error::Refused)?;
         }
         let whole = self.args.as_deref().map(json_object).transpose()?;
         let is_given = whole.is_some() || !single.is_empty();
@@ -79,7 +81,9 @@ fn value_of(name: &str, given: Given<'_>, parameters: &Parameters) -> Result<Val
         }
         Given::File(path) => parameters.typed(name, &read_text(path)?),
         Given::Text(text) => {
-            if let Some(path) = text.strip_prefix('@').filter(|it| Path::new(it).is_file()) {
+            if let Some(path) = text.strip_prefix('@')
+                && Path::new(path).is_file()
+            {
                 warn(&format!(
                     "`{name}` is the text '{text}'. For that file's content, write {name}@{path}."
                 ));

@@ -1,27 +1,26 @@
 //! `tm inspect`.
 
-use serde_json::json;
-use toolmill_text::{excerpt, human_duration};
+use toolmill_api::Result;
+use toolmill_api::runs::InspectAgentDebug;
+use toolmill_text::{excerpt, head, human_duration};
 use toolmill_trace::{Role, Run, RunKind, Status, Turn};
-use toolmill_workbench::Result;
 
-use super::output::Shown;
+use super::arguments::Inspect;
+use super::output::Output;
 use super::style::{BAD, BOLD, DIM, GOOD, WARN, cost, indent, paint, safe, shortened, totals};
-use super::{Desk, remote_runs, tool_view};
+use super::{CommandContext, test, tool_view};
 
 const LINES_OF_A_TEXT: usize = 40;
 
-pub async fn run(desk: &Desk, debug_id: &str, verbose: bool) -> Result<Shown> {
-    let mut reply = desk
-        .call("inspect_agent_debug", json!({"debugId": debug_id}))
-        .await?;
-    if desk.json {
-        return Ok(Shown::json(reply));
+pub async fn run(cmd: &CommandContext, options: Inspect) -> Result<Output> {
+    let debug_id = options.debug_id;
+    if let Some(name) = options.save_test {
+        return test::save(cmd, &debug_id, name.as_deref()).await;
     }
-    let run = remote_runs::trace_of(reply.body.clone())?;
-    // The view has the run's error, which is no error of this command.
-    reply.body["error"].take();
-    Ok(Shown::text(reply, render(&run, verbose)))
+    let (reply, run) = cmd.perform(InspectAgentDebug { debug_id }).await?;
+
+    // The text has the run's error, which is no error of this command.
+    Ok(Output::report(reply, render(&run, options.verbose)))
 }
 
 fn section(title: &str, text: &str, verbose: bool) -> String {
@@ -29,41 +28,25 @@ fn section(title: &str, text: &str, verbose: bool) -> String {
 }
 
 fn passage(text: &str, verbose: bool) -> String {
-    indent(&shortened(text, (!verbose).then_some(LINES_OF_A_TEXT)), 2)
+    indent(&shortened(text, LINES_OF_A_TEXT, verbose), 2)
 }
 
 fn render(run: &Run, verbose: bool) -> String {
-    let style = if run.run_status == Status::Success {
-        GOOD
-    } else {
-        BAD
-    };
+    let is_good = run.run_status == Status::Success;
+    let status = paint(if is_good { GOOD } else { BAD }, run.run_status.as_str());
+    let revision = run.revision.as_ref().map(|id| head(id, 12));
     let mut facts = vec![format!("{:.0}", run.created_at)];
     facts.extend(run.dry_run.then(|| "dry run".to_owned()));
     facts.extend(run.replayed.then(|| "replayed".to_owned()));
     facts.extend(run.user_id.iter().map(|id| format!("user {id}")));
-    facts.extend(
-        run.revision
-            .iter()
-            .map(|id| format!("revision {}", toolmill_text::head(id, 12))),
-    );
+    facts.extend(revision.map(|id| format!("revision {id}")));
     facts.extend(run.parent_id.iter().map(|id| format!("started by {id}")));
+    let facts = paint(DIM, &facts.join(" · "));
     let title = paint(BOLD, &format!("{} {}", run.kind.as_str(), run.name));
-    let mut parts = vec![format!(
-        "{title}  {}  {}\n",
-        paint(style, run.run_status.as_str()),
-        paint(DIM, &facts.join(" · "))
-    )];
-    match (run.kind, run.tool_calls.first()) {
-        (RunKind::Agent, _) => parts.extend(conversation(run, verbose)),
-        (RunKind::Tool, Some(call)) => {
-            let result = run
-                .error
-                .is_none()
-                .then(|| tool_view::result(call, verbose, None));
-            parts.push(tool_view::stages(run, 0, verbose) + &result.unwrap_or_default());
-        }
-        (RunKind::Tool, None) => {}
+    let mut parts = vec![format!("{title}  {status}  {facts}\n")];
+    match run.kind {
+        RunKind::Agent => parts.extend(conversation(run, verbose)),
+        RunKind::Tool => parts.extend(tool_view::only_call(run, verbose, None)),
     }
     for nested in &run.nested_runs {
         let facts = format!(
@@ -81,28 +64,20 @@ fn render(run: &Run, verbose: bool) -> String {
 }
 
 fn conversation(run: &Run, verbose: bool) -> Vec<String> {
-    let prompt = run.system_prompt.iter().filter(|text| !text.is_empty());
-    let mut parts: Vec<_> = prompt
-        .map(|text| section("system", text, verbose))
-        .collect();
+    let section = |title, text: &String| section(title, text, verbose);
+    let prompt = run.system_prompt.as_ref().filter(|text| !text.is_empty());
+    let mut parts = Vec::from_iter(prompt.map(|text| section("system", text)));
     // A run that could not start added nothing to the history.
-    let own_message = (run.history.iter().rposition(|it| it.role == Role::User))
-        .filter(|&at| Some(&run.history[at].content) == run.input.as_ref());
+    let last_asked = run.history.iter().rposition(|said| said.role == Role::User);
+    let own_message = last_asked.filter(|&at| Some(&run.history[at].content) == run.input.as_ref());
     let count = own_message.unwrap_or(run.history.len());
     if count > 0 {
-        parts.push(
-            paint(
-                DIM,
-                &format!("{count} earlier messages of the chat are in --json, under `history`."),
-            ) + "\n",
-        );
+        let note = format!("{count} earlier messages of the chat are in --json, under `history`.");
+        parts.push(paint(DIM, &note) + "\n");
     }
-    parts.extend(run.input.iter().map(|text| section("user", text, verbose)));
-    let own = run
-        .tool_calls
-        .iter()
-        .enumerate()
-        .filter(|(_, call)| call.parent.is_none());
+    parts.extend(run.input.iter().map(|text| section("user", text)));
+    let all_calls = run.tool_calls.iter().enumerate();
+    let own = all_calls.filter(|(_, call)| call.parent.is_none());
     let mut calls = own.map(|(index, _)| tool_view::whole_call("tool", run, index, verbose));
     for turn in run.turns.iter().filter(|turn| turn.asked_by.is_none()) {
         parts.push(question(turn, verbose));
@@ -110,16 +85,8 @@ fn conversation(run: &Run, verbose: bool) -> Vec<String> {
     }
     parts.extend(calls);
     if let Some(handler) = &run.handler {
-        parts.push(format!(
-            "{}\n{}",
-            paint(BOLD, "handler"),
-            tool_view::own_stages(handler, verbose)
-        ));
-        parts.extend(
-            run.answer
-                .iter()
-                .map(|text| section("answer", text, verbose)),
-        );
+        parts.push(paint(BOLD, "handler") + "\n" + &tool_view::own_stages(handler, verbose));
+        parts.extend(run.answer.iter().map(|text| section("answer", text)));
     }
     parts
 }
@@ -136,20 +103,14 @@ pub fn question(turn: &Turn, verbose: bool) -> String {
         cost(turn.cost),
         human_duration(turn.duration_ms)
     );
-    let mut text: String = turn
-        .question
-        .iter()
-        .map(|it| section("ctx.ask", it, verbose))
-        .collect();
+    let asked = |text: &String| section("ctx.ask", text, verbose);
+    let mut text: String = turn.question.iter().map(asked).collect();
     text += &format!("{}  {}\n", paint(BOLD, "model"), paint(DIM, &facts));
     text.extend(turn.notes.iter().map(|note| indent(&paint(WARN, note), 2)));
     text += &passage(&turn.text, verbose);
     for call in &turn.tool_calls {
-        text += &format!(
-            "  calls {} {}\n",
-            safe(&call.name),
-            safe(&excerpt(&call.arguments, 200))
-        );
+        let args = excerpt(&call.arguments, 200);
+        text += &safe(&format!("  calls {} {args}\n", call.name));
     }
     text.extend(turn.error.iter().map(|error| indent(&paint(BAD, error), 2)));
     text

@@ -1,96 +1,93 @@
 //! The plain listings: runs, roles and models.
 
-use serde_json::{Value, json};
+use toolmill_api::lists::{ListModels, ListRoles, ListRuns, ModelList, RoleList, RunList};
+use toolmill_api::{Paging, Result, UserId};
 use toolmill_text::human_duration;
-use toolmill_workbench::{Reply, Result};
 
-use super::Desk;
+use super::CommandContext;
 use super::arguments::{Runs, Search};
-use super::output::Shown;
-use super::style::{DIM, cell, cost, paint, table};
+use super::output::Output;
+use super::style::{DIM, cell, cost, paint, table, time, when};
 
-async fn all(desk: &Desk, tool: &str, search: Search) -> Result<Reply> {
-    desk.call(tool, json!({"search": search.search, "limit": u32::MAX}))
-        .await
+/// Asks for all that matches `search`, on one page.
+pub fn unpaged(search: Option<String>) -> Paging {
+    Paging {
+        search,
+        limit: Some(u32::MAX),
+        offset: None,
+    }
 }
 
-/// A timestamp to the second.
-pub fn time(value: &Value) -> String {
-    toolmill_text::head(&cell(value), 19).replace('T', " ")
-}
-
-/// An item's description, or why it is broken.
-pub fn description(item: &Value) -> String {
-    match item["error"].as_str() {
+/// An item's description, or that it is broken.
+pub fn description(description: &Option<String>, error: &Option<String>) -> String {
+    match error {
         Some(_) => "broken: `tm check` says why".to_owned(),
-        None => cell(&item["description"]),
+        None => cell(description),
     }
 }
 
-pub async fn runs(desk: &Desk, filter: Runs) -> Result<Shown> {
-    let args = json!({
-        "agentKey": filter.agent,
-        "tool": filter.tool,
-        "userId": filter.user,
-        "status": filter.status,
-        "limit": filter.limit,
-    });
-    let reply = desk.call("list_runs", args).await?;
-    let headings = [
-        "DEBUG ID",
-        "STARTED (UTC)",
-        "KIND",
-        "NAME",
-        "STATUS",
-        "USER",
-        "TOKENS",
-        "COST",
-        "TIME",
-    ];
-    let mut text = table(headings, &reply.body["runs"], "No runs.", |run| {
-        let dry = if run["dryRun"] == true { " (dry)" } else { "" };
-        [
-            cell(&run["debugId"]),
-            time(&run["createdAt"]),
-            cell(&run["kind"]),
-            cell(&run["name"]),
-            cell(&run["status"]) + dry,
-            cell(&run["userId"]),
-            cell(&run["totalTokens"]),
-            cost(run["cost"].as_f64()),
-            human_duration(run["durationMs"].as_f64().unwrap_or_default()),
-        ]
-    });
-    if !reply.body["nextOffset"].is_null() {
-        text += &paint(DIM, "There are older runs; -n COUNT shows more.\n");
-    }
-    Ok(Shown::text(reply, text))
+pub async fn runs(cmd: &CommandContext, filter: Runs) -> Result<Output> {
+    let operation = ListRuns {
+        agent_key: filter.agent,
+        tool: filter.tool,
+        user_id: filter.user.map(UserId),
+        status: filter.status,
+        limit: Some(filter.limit),
+        offset: None,
+    };
+    cmd.show(operation, runs_table).await
 }
 
-pub async fn roles(desk: &Desk, search: Search) -> Result<Shown> {
-    let reply = all(desk, "list_roles", search).await?;
-    let text = table(
-        ["ID", "KIND", "DESCRIPTION"],
-        &reply.body["roles"],
-        "No roles.",
-        |role| [cell(&role["id"]), cell(&role["kind"]), description(role)],
-    );
-    Ok(Shown::text(reply, text))
+fn runs_table(list: RunList) -> String {
+    let text = table(&list.runs, "No runs.", |run| {
+        [
+            ("DEBUG ID", cell(&run.debug_id)),
+            ("STARTED (UTC)", time(run.created_at)),
+            ("KIND", cell(run.kind)),
+            ("NAME", cell(&run.name)),
+            ("STATUS", cell(run.status) + when(run.dry_run, " (dry)")),
+            ("USER", cell(&run.user_id)),
+            ("TOKENS", cell(run.total_tokens)),
+            ("COST", cost(run.cost)),
+            ("TIME", human_duration(run.duration_ms)),
+        ]
+    });
+    let more = paint(DIM, "There are older runs; -n COUNT shows more.\n");
+    text + when(list.next_offset.is_some(), &more)
 }
 
-pub async fn models(desk: &Desk, search: Search) -> Result<Shown> {
-    let reply = all(desk, "list_models", search).await?;
-    let headings = ["PROVIDER", "MODEL", "$/M IN", "$/M OUT", "PRESETS"];
-    let text = table(headings, &reply.body["models"], "No models.", |model| {
-        let price = &model["price"];
+pub async fn roles(cmd: &CommandContext, Search { search }: Search) -> Result<Output> {
+    let paging = unpaged(search);
+    cmd.show(ListRoles { paging }, roles_table).await
+}
+
+fn roles_table(list: RoleList) -> String {
+    table(&list.roles, "No roles.", |role| {
         [
-            &model["provider"],
-            &model["model"],
-            &price["input"],
-            &price["output"],
-            &model["presets"],
+            ("ID", cell(&role.id)),
+            ("KIND", cell(&role.kind)),
+            ("DESCRIPTION", cell(&role.description)),
         ]
-        .map(cell)
-    });
-    Ok(Shown::text(reply, text))
+    })
+}
+
+pub async fn models(cmd: &CommandContext, Search { search }: Search) -> Result<Output> {
+    let operation = ListModels {
+        provider: None,
+        paging: unpaged(search),
+    };
+    cmd.show(operation, models_table).await
+}
+
+fn models_table(list: ModelList) -> String {
+    table(&list.models, "No models.", |model| {
+        let rates = model.price.as_ref();
+        [
+            ("PROVIDER", cell(&model.provider)),
+            ("MODEL", cell(&model.model)),
+            ("$/M IN", cell(rates.map(|rates| rates.input))),
+            ("$/M OUT", cell(rates.map(|rates| rates.output))),
+            ("PRESETS", cell(&model.presets)),
+        ]
+    })
 }

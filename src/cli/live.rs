@@ -1,52 +1,42 @@
 //! Shows a run while it happens: the answer on stdout, all else on stderr.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
+use toolmill_runtime::RequestContext;
 use toolmill_text::{excerpt, human_duration, plain_text};
 use toolmill_trace::{Event, HANDLER, Run};
-use toolmill_workbench::Session;
 
-use super::interruption;
-use super::output::{print, tell};
-use super::style::{BAD, DIM, GOOD, WARN, paint, safe};
+use super::output::{print, print_raw, tell};
+use super::style::{DIM, WARN, mark, paint, safe, when};
+use super::{CommandContext, interruption};
 
 const HELD_BACK: &str = "  dry run: a write was not sent";
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum View {
-    /// Only notices and the progress of downloads.
-    Quiet,
-    /// Also the answer as it comes, and each tool call.
-    Chat,
+/// Starts a request whose runs show only their notices and the progress of downloads.
+pub fn quiet(cmd: &CommandContext) -> toolmill_api::Result<RequestContext> {
+    Ok(watch(cmd.request()?, false))
 }
 
-/// `session` with its runs shown, and cancelled by Ctrl-C.
-pub fn watch(session: Session, view: View) -> Session {
-    let screen = Mutex::new(Screen::new(view));
-    let observer = move |event: &Event| {
-        screen
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .show(event)
-    };
-    session
-        .observed_by(Arc::new(observer))
-        .cancelled_by(interruption())
+/// Has the runs of `cx` shown, and cancelled by Ctrl-C. A chat shows its answer and its calls too.
+pub fn watch(cx: RequestContext, is_chat: bool) -> RequestContext {
+    let screen = Mutex::new(Screen::default());
+    let observer = Arc::new(move |event: &Event| {
+        let mut screen = screen.lock().unwrap_or_else(PoisonError::into_inner);
+        screen.show(event, is_chat);
+    });
+    cx.observed_by(observer).cancelled_by(interruption())
 }
 
 /// Shows a run that has ended elsewhere: its tool calls, then its answer.
-pub fn retell(run: &Run, view: View) {
-    let mut screen = Screen::new(view);
-    if view == View::Quiet {
-        return;
-    }
+pub fn show_finished(run: &Run) {
+    let mut screen = Screen::default();
     for call in &run.tool_calls {
         screen.call_started(&call.tool, &call.args, call.parent.is_some());
-        let mut responses = call.exchanges.iter().flat_map(|it| &it.response);
-        if responses.any(|it| it.stubbed) {
+        let mut responses = call.exchanges.iter().flat_map(|sent| &sent.response);
+        if responses.any(|response| response.stubbed) {
             screen.tell(&paint(WARN, HELD_BACK));
         }
         let outcome = call.error.as_deref().map_or(Ok(&call.result), Err);
@@ -56,22 +46,14 @@ pub fn retell(run: &Run, view: View) {
     screen.end_line();
 }
 
+#[derive(Default)]
 struct Screen {
-    view: View,
     is_mid_line: bool,
     progress: Option<ProgressBar>,
 }
 
 impl Screen {
-    fn new(view: View) -> Self {
-        Self {
-            view,
-            is_mid_line: false,
-            progress: None,
-        }
-    }
-
-    fn show(&mut self, event: &Event) {
+    fn show(&mut self, event: &Event, is_chat: bool) {
         match event {
             Event::Notice(text) => self.tell(&paint(WARN, text)),
             Event::Progress {
@@ -80,7 +62,7 @@ impl Screen {
                 total,
                 bytes,
             } => self.advance(task, *done, *total, *bytes),
-            _ if self.view == View::Quiet => {}
+            _ if !is_chat => {}
             Event::Text(text) => self.write(text),
             Event::TurnFinished(_) | Event::Message(_) => self.end_line(),
             Event::ToolStarted {
@@ -89,16 +71,14 @@ impl Screen {
             Event::RequestFinished {
                 response: Some(response),
                 ..
-            } if response.stubbed => {
-                self.tell(&paint(WARN, HELD_BACK));
-            }
+            } if response.stubbed => self.tell(&paint(WARN, HELD_BACK)),
             Event::ToolFinished {
                 call,
                 tool,
                 outcome,
                 duration_ms,
             } if *call != HANDLER => {
-                let outcome = outcome.as_ref().map_err(|it| it.message.as_str());
+                let outcome = outcome.as_ref().map_err(|error| error.message.as_str());
                 self.call_finished(tool, outcome, *duration_ms);
             }
             _ => {}
@@ -106,29 +86,27 @@ impl Screen {
     }
 
     fn call_started(&mut self, tool: &str, args: &Value, is_by_hook: bool) {
-        let by_hook = if is_by_hook { "ctx.call " } else { "" };
+        let by_hook = when(is_by_hook, "ctx.call ");
         let args = paint(DIM, &excerpt(&args.to_string(), 160));
         self.tell(&format!("→ {by_hook}{} {args}", safe(tool)));
     }
 
     fn call_finished(&mut self, tool: &str, outcome: Result<&Value, &str>, duration_ms: f64) {
-        let (mark, text) = match outcome {
-            Ok(result) => (paint(GOOD, "✓"), excerpt(&plain_text(result), 160)),
-            Err(error) => (paint(BAD, "✗"), excerpt(error, 400)),
+        let mark = mark(outcome.is_ok());
+        let text = match outcome {
+            Ok(result) => excerpt(&plain_text(result), 160),
+            Err(error) => excerpt(error, 400),
         };
         let facts = format!("{text} · {}", human_duration(duration_ms));
         self.tell(&format!("{mark} {} {}", safe(tool), paint(DIM, &facts)));
     }
 
-    /// A program that reads the answer gets it unchanged.
+    /// Writes a part of the answer. A program that reads it gets it unchanged.
     fn write(&mut self, text: &str) {
-        let mut stdout = std::io::stdout();
-        if stdout.is_terminal() {
+        if std::io::stdout().is_terminal() {
             print(&safe(text));
         } else {
-            let _ = stdout
-                .write_all(text.as_bytes())
-                .and_then(|()| stdout.flush());
+            print_raw(text);
         }
         if !text.is_empty() {
             self.is_mid_line = !text.ends_with('\n');

@@ -6,25 +6,25 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 use clap_mangen::Man;
 use serde_json::json;
-use toolmill_workbench::{Error, Reply, Result};
+use toolmill_api::{Error, Reply, Result};
 
 use super::arguments::Cli;
 use super::init::write;
-use super::output::Shown;
+use super::output::Output;
 use super::style::safe;
 
-pub fn completions(shell: Shell) -> Shown {
+pub fn completions(shell: Shell) -> Output {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "tm", &mut script);
     let script = String::from_utf8_lossy(&script).into_owned();
-    Shown::data(Reply::success(json!({"script": script})), script)
+    Output::data(Reply::success(json!({"script": script})), script)
 }
 
-pub fn man(folder: Option<&Path>) -> Result<Shown> {
+pub fn man(folder: Option<&Path>) -> Result<Output> {
     let commands = commands();
     let Some(folder) = folder else {
         let text = page(&commands[0])?;
-        return Ok(Shown::data(Reply::success(json!({"page": text})), text));
+        return Ok(Output::data(Reply::success(json!({"page": text})), text));
     };
     let mut files = Vec::new();
     for command in &commands {
@@ -33,18 +33,18 @@ pub fn man(folder: Option<&Path>) -> Result<Shown> {
         files.push(path.to_string_lossy().into_owned());
     }
     let text = format!("Wrote {} pages to {}.\n", files.len(), folder.display());
-    Ok(Shown::text(
-        Reply::success(json!({"files": files})),
-        safe(&text),
-    ))
+    let reply = Reply::success(json!({"files": files}));
+    Ok(Output::text(reply, safe(&text)))
 }
 
 /// `tm`, then every command, each before its own subcommands.
 pub fn commands() -> Vec<clap::Command> {
     fn add(command: &clap::Command, all: &mut Vec<clap::Command>) {
         all.push(command.clone());
-        let shown = command.get_subcommands().filter(|it| !it.is_hide_set());
-        shown.for_each(|it| add(it, all));
+        let shown = command
+            .get_subcommands()
+            .filter(|inner| !inner.is_hide_set());
+        shown.for_each(|inner| add(inner, all));
     }
     let mut root = Cli::command().disable_help_subcommand(true);
     root.build();
@@ -65,26 +65,24 @@ fn page(command: &clap::Command) -> Result<String> {
     Ok(with_usage(&String::from_utf8_lossy(&roff), command) + &see_also(command))
 }
 
-/// The library's synopsis lists the options without their values, so that of `--help` replaces it.
+/// Replaces the synopsis with that of `--help`, since clap_mangen's has no values for options.
 fn with_usage(page: &str, command: &clap::Command) -> String {
     let usage = command.clone().render_usage().to_string();
     let lines = usage.trim_start_matches("Usage:").lines();
-    let forms: Vec<_> = lines.map(|it| it.trim().replace('-', "\\-")).collect();
-    let section = |text: &str| match text.starts_with("SYNOPSIS\n") {
-        true => format!("SYNOPSIS\n{}", forms.join("\n.br\n")),
-        false => text
-            .strip_prefix("EXTRA\n")
-            .map_or(text.to_owned(), |it| format!("NOTES\n{it}")),
+    let forms: Vec<_> = lines.map(|form| form.trim().replace('-', "\\-")).collect();
+    let section = |text: &str| match text.split_once('\n') {
+        Some(("SYNOPSIS", _)) => format!("SYNOPSIS\n{}", forms.join("\n.br\n")),
+        Some(("EXTRA", notes)) => format!("NOTES\n{notes}"),
+        _ => text.to_owned(),
     };
     Vec::from_iter(page.split("\n.SH ").map(section)).join("\n.SH ")
 }
 
 fn see_also(command: &clap::Command) -> String {
-    let text = match command.get_name() {
-        name if name != "tm" => "\\fBtm\\fR(1)",
-        _ => {
-            "The manual, which a release has in share/doc/toolmill. Its docs/configuration.md lists the settings and the environment variables."
-        }
+    let text = if command.get_name() == "tm" {
+        "The manual, which a release has in share/doc/toolmill. Its docs/configuration.md lists the settings and the environment variables."
+    } else {
+        "\\fBtm\\fR(1)"
     };
     format!(".SH \"SEE ALSO\"\n{text}\n")
 }

@@ -5,18 +5,18 @@ use std::time::{Duration, Instant};
 
 use mimalloc::sys::mi_option_purge_delay;
 
-/// A run is hundreds of small allocations, many of which another thread frees.
+/// An allocator that suits a run: hundreds of small allocations, often freed by another thread.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// By default it keeps freed pages for seconds, in which a suite makes many more.
+/// Has freed pages given back soon. By default they stay for seconds, while a suite makes more.
 pub fn prepare() {
     const MILLISECONDS: std::ffi::c_long = 100;
     mimalloc::option_set(mi_option_purge_delay, MILLISECONDS);
 }
 
-/// Work moves to another thread at each wait for the store, and each keeps pages for every size that
-/// it has ever used. So that a server does not grow for hours, spare threads end and the others trim.
+/// Ends spare threads and trims the others, so that a server does not grow for hours. Work moves to
+/// another thread at each wait for the store, and each keeps pages for every size that it has used.
 pub fn keep_threads_lean(runtime: &mut tokio::runtime::Builder) {
     runtime.thread_keep_alive(Duration::from_millis(20));
     runtime.on_thread_park(trim_thread);
@@ -30,7 +30,7 @@ fn trim_thread() {
     }
 }
 
-/// Otherwise it gives its pages back one by one, just before the system takes them all.
+/// Stops giving pages back one by one, since the system is about to take them all.
 pub fn before_exit() {
     mimalloc::option_set(mi_option_purge_delay, -1);
 }

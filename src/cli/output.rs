@@ -1,75 +1,97 @@
 //! The one place that writes a command's result and picks its exit code.
 
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
-use toolmill_workbench::{Error, Outcome, Reply, Result};
+use toolmill_api::{Error, Outcome, Reply, Result};
 
 use super::check::render_problem;
 use super::style::{BAD, DIM, WARN, paint, safe};
 
-/// A reply, and how people see it.
-pub struct Shown {
-    reply: Reply,
-    view: View,
-}
+/// A command's result: the reply that `--json` prints, and what is printed without that flag.
+pub struct Output(Reply, Format);
 
-enum View {
+#[derive(PartialEq)]
+enum Format {
     Json,
-    /// With styles, which go where the output is no terminal.
+    /// Text for people. The reply's `error`, if it has one, follows on stderr.
     Text(String),
-    /// For another program, so byte for byte.
+    /// Text for people that tells of its own failures.
+    Report(String),
+    /// Text for another program, written byte for byte.
     Data(String),
-    /// The command wrote its output as it went.
-    Nothing,
+    /// Nothing, as the command wrote its output while it ran.
+    Streamed,
 }
 
-impl Shown {
+impl Output {
     pub fn json(reply: Reply) -> Self {
-        Self {
-            reply,
-            view: View::Json,
-        }
+        Self(reply, Format::Json)
     }
 
     pub fn text(reply: Reply, text: String) -> Self {
-        Self {
-            reply,
-            view: View::Text(text),
-        }
+        Self(reply, Format::Text(text))
     }
 
-    /// The success of a command that wrote its output as it went.
-    pub fn already() -> Self {
-        Self {
-            reply: Reply::success(serde_json::json!({})),
-            view: View::Nothing,
-        }
+    pub fn report(reply: Reply, text: String) -> Self {
+        Self(reply, Format::Report(text))
     }
 
     pub fn data(reply: Reply, data: String) -> Self {
-        Self {
-            reply,
-            view: View::Data(data),
-        }
+        Self(reply, Format::Data(data))
+    }
+
+    pub fn streamed() -> Self {
+        Self(Reply::success(()), Format::Streamed)
     }
 }
 
-/// For what is shown while a command runs. A reader that has left is no reason to stop it.
-pub fn print(text: &str) {
-    let mut stdout = anstream::stdout();
-    let _ = stdout
-        .write_all(text.as_bytes())
-        .and_then(|()| stdout.flush());
+fn write_now(mut stream: impl Write, text: &str) -> io::Result<()> {
+    stream.write_all(text.as_bytes())?;
+    stream.flush()
 }
 
-/// A line on stderr.
+/// Writes text to stdout, without its styles if that is no terminal.
+pub fn try_print(text: &str) -> io::Result<()> {
+    write_now(anstream::stdout(), text)
+}
+
+/// Prints while a command runs. A reader that has left is no reason to stop it.
+pub fn print(text: &str) {
+    let _ = try_print(text);
+}
+
+/// Prints byte for byte while a command runs.
+pub fn print_raw(text: &str) {
+    let _ = write_now(io::stdout(), text);
+}
+
+/// Judges a write to stdout. A reader that has left is no failure, but a full disk is.
+pub fn check_written(written: io::Result<()>) -> Result<()> {
+    match written {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Error::Failed(format!(
+            "The output cannot be written: {error}. Check where it goes."
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// Writes a line to stderr.
 pub fn tell(line: &str) {
     let _ = writeln!(anstream::stderr(), "{line}");
 }
 
+/// Writes a dimmed line to stderr.
+pub fn hint(text: &str) {
+    tell(&paint(DIM, text));
+}
+
 pub fn warn(text: &str) {
     tell(&format!("{} {}", paint(WARN, "warning:"), safe(text)));
+}
+
+pub fn warn_all(warnings: &[String]) {
+    warnings.iter().for_each(|warning| warn(warning));
 }
 
 pub fn tell_failure(text: &str) {
@@ -77,67 +99,53 @@ pub fn tell_failure(text: &str) {
 }
 
 pub fn tell_error(error: &Error) {
-    match error.problems() {
-        [] => tell_failure(&error.to_string()),
-        problems => problems.iter().for_each(|it| tell(&render_problem(it))),
+    if error.problems().is_empty() {
+        tell_failure(&error.to_string());
+    }
+    for problem in error.problems() {
+        tell(&render_problem(problem));
     }
     if matches!(error, Error::AgentNotFound(_)) {
-        tell(&paint(
-            DIM,
-            "On the command line, that is `tm agents list`.",
-        ));
+        hint("On the command line, that is `tm agents list`.");
     }
 }
 
-pub fn finish(shown: Result<Shown>, json: bool) -> ExitCode {
-    let Shown { reply, view } = match shown {
-        Ok(shown) => shown,
-        Err(error) if json => Shown::json(error.into()),
+/// Writes a command's result, and gives its exit code.
+pub fn finish(output: Result<Output>, json: bool) -> ExitCode {
+    let Output(reply, format) = match output {
+        Ok(Output(reply, format)) if json && format != Format::Streamed => Output::json(reply),
+        Ok(output) => output,
+        Err(error) if json => Output::json(error.into()),
         Err(error) => {
             tell_error(&error);
             return exit_code(error.outcome());
         }
     };
-    let view = match view {
-        View::Text(_) | View::Data(_) if json => View::Json,
-        view => view,
+    let written = match &format {
+        Format::Json => write_now(io::stdout(), &format!("{:#}\n", reply.body)),
+        Format::Text(text) | Format::Report(text) => try_print(text),
+        Format::Data(data) => write_now(io::stdout(), data),
+        Format::Streamed => io::stdout().flush(),
     };
-    let written = match &view {
-        View::Json => std::io::stdout().write_all(format!("{:#}\n", reply.body).as_bytes()),
-        View::Text(text) => anstream::stdout().write_all(text.as_bytes()),
-        View::Nothing => Ok(()),
-        View::Data(data) => std::io::stdout().write_all(data.as_bytes()),
-    };
-    if let Err(error) = written.and_then(|()| std::io::stdout().flush())
-        && error.kind() != ErrorKind::BrokenPipe
-    {
-        tell_failure(&format!(
-            "The output cannot be written: {error}. Check where it goes."
-        ));
-        return exit_code(Outcome::Failed);
+    if let Err(error) = check_written(written) {
+        return finish(Err(error), false);
     }
-    if let Some(error) = reply.body["error"]
-        .as_str()
-        .filter(|_| !matches!(view, View::Json))
-    {
+    if let (Some(error), Format::Text(_) | Format::Data(_)) = (reply.error(), format) {
         tell_failure(error);
     }
     exit_code(reply.outcome)
 }
 
-/// Also shows help and the version, which the parser reports as errors.
+/// Reports a command line that cannot be parsed. The parser gives help and the version so too.
 pub fn usage_error(error: &clap::Error) -> ExitCode {
-    if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") {
+    let is_mistake = error.use_stderr();
+    if is_mistake && std::env::args_os().any(|argument| argument == "--json") {
         let text = error.to_string();
         let text = text.trim_start_matches("error: ").trim();
-        return finish(Err(Error::Refused(text.to_owned())), true);
+        return finish(Err(Error::refused(text)), true);
     }
     let _ = error.print();
-    exit_code(if error.use_stderr() {
-        Outcome::Unstarted
-    } else {
-        Outcome::Success
-    })
+    ExitCode::from(if is_mistake { 2 } else { 0 })
 }
 
 fn exit_code(outcome: Outcome) -> ExitCode {

@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-/// Cancelled when the process is asked to end or its terminal closes, but not by Ctrl-C.
+/// A token that is cancelled when the process is asked to end or its terminal closes.
 pub fn termination() -> CancellationToken {
     let token = CancellationToken::new();
     cancel_on(SignalKind::terminate(), token.clone());
@@ -26,7 +26,7 @@ fn ignores_hangup() -> bool {
         .is_some_and(|mask| mask & 1 == 1)
 }
 
-/// Cancelled by Ctrl-C, or when the process is asked to end.
+/// A token that is cancelled by Ctrl-C, and by all that cancels [`termination`].
 pub fn interruption() -> CancellationToken {
     let token = termination();
     cancel_on(SignalKind::interrupt(), token.clone());
@@ -34,7 +34,13 @@ pub fn interruption() -> CancellationToken {
 }
 
 fn cancel_on(kind: SignalKind, token: CancellationToken) {
-    if let Ok(mut signal) = signal(kind) {
-        tokio::spawn(async move { signal.recv().await.inspect(|()| token.cancel()) });
+    match signal(kind) {
+        Ok(mut signal) => {
+            tokio::spawn(async move { signal.recv().await.inspect(|()| token.cancel()) });
+        }
+        Err(error) => tracing::warn!(
+            "The signal {} cannot be handled: {error}.",
+            kind.as_raw_value()
+        ),
     }
 }

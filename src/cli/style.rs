@@ -1,9 +1,11 @@
 //! Text for a terminal. All that comes from files, APIs or models passes through [`safe`].
 
 use anstyle::{AnsiColor, Style};
-use serde_json::Value;
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
 use similar::{ChangeTag, TextDiff};
-use toolmill_text::{excerpt, head, human_duration, plain_text, reorders_text};
+use toolmill_text::{excerpt, head, human_bytes, human_duration, plain_text, reorders_text};
 use toolmill_trace::Run;
 use unicode_width::UnicodeWidthStr;
 
@@ -13,7 +15,7 @@ pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const WARN: Style = AnsiColor::Yellow.on_default();
 
-/// With control characters spelt out, so that no text can move the cursor or hide other text.
+/// The text with its control characters spelt out, so that it cannot move the cursor or hide other text.
 pub fn safe(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.replace("\r\n", "\n").chars() {
@@ -32,14 +34,33 @@ pub fn paint(style: Style, text: &str) -> String {
 
 pub fn indent(text: &str, depth: usize) -> String {
     let margin = " ".repeat(depth);
-    let lines = text.lines().map(|line| {
-        if line.is_empty() {
-            "\n".to_owned()
-        } else {
-            format!("{margin}{line}\n")
-        }
-    });
-    lines.collect()
+    let indented = |line: &str| format!("{}{line}\n", when(!line.is_empty(), &margin));
+    text.lines().map(indented).collect()
+}
+
+/// `text` if `condition` holds, and otherwise nothing.
+pub fn when(condition: bool, text: &str) -> &str {
+    if condition { text } else { "" }
+}
+
+/// `text`, or `fallback` if that is empty.
+pub fn or_else(text: String, fallback: &str) -> String {
+    let is_empty = text.is_empty();
+    text + when(is_empty, fallback)
+}
+
+/// A tick or a cross.
+pub fn mark(is_good: bool) -> String {
+    if is_good {
+        paint(GOOD, "✓")
+    } else {
+        paint(BAD, "✗")
+    }
+}
+
+/// A time in UTC, to the second.
+pub fn time(time: Timestamp) -> String {
+    time.strftime("%F %T").to_string()
 }
 
 /// A short value on one line and a long one on many. Text is shown as text.
@@ -52,22 +73,16 @@ pub fn pretty(value: &Value) -> String {
     }
 }
 
-/// `text`, or with `most_lines` its start and a line that says how to see the rest.
-pub fn shortened(text: &str, most_lines: Option<usize>) -> String {
-    let Some(most) = most_lines else {
-        return safe(text);
-    };
+/// The first `most` lines of `text` and how to see the rest, or with `verbose` all of it.
+pub fn shortened(text: &str, most: usize, verbose: bool) -> String {
     let within_lines: usize = text.split_inclusive('\n').take(most).map(str::len).sum();
     let start = head(text, within_lines.min(most * 200));
-    if start.len() == text.len() {
+    if verbose || start.len() == text.len() {
         return safe(text);
     }
-    let rest = toolmill_text::human_bytes((text.len() - start.len()) as u64);
-    format!(
-        "{}\n{}",
-        safe(start.trim_end()),
-        paint(DIM, &format!("… {rest} more; --verbose shows it"))
-    )
+    let rest = human_bytes((text.len() - start.len()) as u64);
+    let advice = paint(DIM, &format!("… {rest} more; --verbose shows it"));
+    format!("{}\n{advice}", safe(start.trim_end()))
 }
 
 pub fn cost(usd: Option<f64>) -> String {
@@ -90,52 +105,44 @@ pub fn totals(run: &Run) -> String {
         ));
         parts.push(cost(run.cost));
     }
-    parts.extend([
-        human_duration(run.duration_ms),
-        format!("debugId {}", run.debug_id),
-    ]);
+    parts.push(human_duration(run.duration_ms));
+    parts.push(format!("debugId {}", run.debug_id));
     parts.join(" · ")
 }
 
-/// A value in a table's cell, or in a sentence.
-pub fn cell(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(", "),
-        other => plain_text(other).into_owned(),
+/// A value as a table's cell shows it: nothing for `None`, and a list with commas.
+pub fn cell(value: impl Serialize) -> String {
+    fn flat(value: &Value) -> String {
+        match value {
+            Value::Null => String::new(),
+            Value::Array(items) => items.iter().map(flat).collect::<Vec<_>>().join(", "),
+            other => plain_text(other).into_owned(),
+        }
     }
+    flat(&json!(value))
 }
 
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// A row for each item of `list`, or the line `empty`.
-pub fn table<const N: usize>(
-    headings: [&str; N],
-    list: &Value,
+/// A table with a row for each item, or the line `empty`. `row` gives each cell with its heading.
+pub fn table<'a, T, const N: usize>(
+    items: &[T],
     empty: &str,
-    row: impl Fn(&Value) -> [String; N],
+    row: impl Fn(&T) -> [(&'a str, String); N],
 ) -> String {
-    let fitted = |item| row(item).map(|text| safe(&excerpt(&text, 100)));
-    let rows: Vec<_> = items(list).iter().map(fitted).collect();
-    if rows.is_empty() {
+    let Some(first) = items.first() else {
         return format!("{empty}\n");
-    }
-    let headings = headings.map(str::to_owned);
-    let width = |column: usize| {
-        rows.iter()
-            .chain([&headings])
-            .map(|row| row[column].width())
-            .max()
     };
-    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0) + 2);
+    let headings = row(first).map(|(heading, _)| heading.to_owned());
+    let fitted = |item| row(item).map(|(_, text)| safe(&excerpt(&text, 100)));
+    let rows: Vec<_> = items.iter().map(fitted).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        let cells = rows.iter().map(|row| row[column].width());
+        cells.fold(headings[column].width(), usize::max) + 2
+    });
     let line = |row: &[String; N]| {
-        let padded = row
-            .iter()
-            .zip(widths)
-            .map(|(text, width)| format!("{text}{}", " ".repeat(width - text.width())));
-        padded.collect::<String>().trim_end().to_owned()
+        let pad =
+            |(text, width): (&String, usize)| text.clone() + &" ".repeat(width - text.width());
+        let line: String = row.iter().zip(widths).map(pad).collect();
+        line.trim_end().to_owned()
     };
     let body: String = rows.iter().map(|row| line(row) + "\n").collect();
     format!("{}\n{body}", paint(BOLD, &line(&headings)))
@@ -143,30 +150,22 @@ pub fn table<const N: usize>(
 
 /// The lines that differ, with a few around them.
 pub fn diff(before: &str, after: &str) -> String {
-    let [before, after] = [before, after].map(|text| {
-        if text.is_empty() {
-            String::new()
-        } else {
-            format!("{text}\n")
-        }
-    });
+    let [before, after] =
+        [before, after].map(|text| text.to_owned() + when(!text.is_empty(), "\n"));
     let diff = TextDiff::from_lines(&before, &after);
-    let groups = diff.grouped_ops(3).into_iter().map(|group| {
-        let changes = group
-            .iter()
-            .flat_map(|operation| diff.iter_changes(operation));
-        let lines = changes.map(|change| {
+    let mut groups = Vec::new();
+    for group in diff.grouped_ops(3) {
+        let mut lines = String::new();
+        for change in group.iter().flat_map(|edit| diff.iter_changes(edit)) {
             let (style, sign) = match change.tag() {
                 ChangeTag::Delete => (AnsiColor::Red.on_default(), '-'),
                 ChangeTag::Insert => (GOOD, '+'),
                 ChangeTag::Equal => (Style::new(), ' '),
             };
-            paint(
-                style,
-                &format!("{sign} {}", change.value().trim_end_matches('\n')),
-            ) + "\n"
-        });
-        lines.collect::<String>()
-    });
-    groups.collect::<Vec<_>>().join("…\n")
+            let line = change.value().trim_end_matches('\n');
+            lines += &(paint(style, &format!("{sign} {line}")) + "\n");
+        }
+        groups.push(lines);
+    }
+    groups.join("…\n")
 }

@@ -1,58 +1,57 @@
 //! `tm test`.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
-use toolmill_suite::{CaseReport, Source, junit};
-use toolmill_text::{elapsed_ms, human_duration};
-use toolmill_workbench::{Gatherer, Mode, Reply, Result, SuiteReport, TestOptions};
+use serde_json::json;
+use toolmill_api::testing::{CaseReport, CaseSource, Mode, SuiteReport};
+use toolmill_api::{Outcome, Reply, Result};
+use toolmill_suite::{
+    DriftReport, TestOptions, check_drift, junit, prune_test_files, run_tests, save_test,
+};
+use toolmill_text::{elapsed_ms, excerpt, human_duration};
+use toolmill_workbench::revisions::Gatherer;
 
-use super::live::{self, View};
-use super::output::{Shown, finish, tell, warn};
-use super::style::{BAD, BOLD, DIM, GOOD, WARN, cell, indent, items, paint, safe};
+use super::output::{Output, finish, hint, print, warn_all};
+use super::style::{BAD, BOLD, DIM, GOOD, WARN, cell, indent, mark, or_else, paint, safe, when};
 use super::test_arguments::Test;
-use super::{Desk, init, interruption};
+use super::{CommandContext, init, interruption, live};
 
-pub async fn run(desk: &Desk, test: &Test) -> Result<Shown> {
+pub async fn run(cmd: &CommandContext, test: &Test) -> Result<Output> {
     if test.prune {
-        let done = desk.session()?.prune_test_files()?;
-        let mut text: String = items(&done["pruned"])
-            .iter()
-            .map(|it| format!("Deleted {}\n", cell(it)))
-            .collect();
-        if text.is_empty() {
-            text += "Every recording and snapshot belongs to a case.\n";
-        }
-        return Ok(Shown::text(Reply::success(done), safe(&text)));
+        let pruned = prune_test_files(&cmd.request()?)?;
+        let text = pruned.iter().map(|file| format!("Deleted {file}\n"));
+        let text = or_else(
+            text.collect(),
+            "Every recording and snapshot belongs to a case.\n",
+        );
+        let reply = Reply::success(json!({"pruned": pruned}));
+        return Ok(Output::text(reply, safe(&text)));
     }
     if test.drift {
-        let reply = live::watch(desk.session()?, View::Quiet)
-            .check_drift(&options(test))
-            .await?;
-        let text = render_drift(&reply.body);
-        return Ok(Shown::text(reply, text));
+        let report = check_drift(&live::quiet(cmd)?, &options(test)).await?;
+        let text = render_drift(&report);
+        let error = report.error.as_ref();
+        let outcome = error.map_or(Outcome::Success, |_| Outcome::Failed);
+        return Ok(Output::text(Reply::new(outcome, report), text));
     }
     if !test.watch {
-        return once(desk, options(test), test.junit.as_deref()).await;
+        return run_once(cmd, test).await;
     }
-    let mut files = Gatherer::new(desk.session()?.workspace().root());
+    let mut files = Gatherer::new(cmd.request()?.workspace.root());
     let stop = interruption();
     while !stop.is_cancelled() {
         files.look_again();
         let seen = files.test_stamp();
-        finish(
-            once(desk, options(test), test.junit.as_deref()).await,
-            false,
-        );
-        tell(&paint(DIM, "Waiting for a change. Ctrl-C ends it."));
-        stop.run_until_cancelled(change(&mut files, seen)).await;
+        finish(run_once(cmd, test).await, false);
+        hint("Waiting for a change. Ctrl-C ends it.");
+        stop.run_until_cancelled(next_change(&mut files, seen))
+            .await;
     }
-    Ok(Shown::text(Reply::success(json!({})), String::new()))
+    Ok(Output::streamed())
 }
 
-/// Ends when the files' stamp is no longer the one `seen`.
-async fn change(files: &mut Gatherer, seen: u64) {
+/// Waits until the files' stamp is no longer the one `seen`.
+async fn next_change(files: &mut Gatherer, seen: u64) {
     let mut next_look = Instant::now();
     while files.test_stamp() == seen {
         tokio::time::sleep(Duration::from_millis(300)).await;
@@ -66,17 +65,14 @@ async fn change(files: &mut Gatherer, seen: u64) {
 }
 
 fn options(test: &Test) -> TestOptions {
-    let modes = [
-        (test.record, Mode::Record),
-        (test.replay, Mode::Replay),
-        (test.live, Mode::Live),
-    ];
     TestOptions {
         filter: test.filter.clone(),
-        mode: modes
-            .into_iter()
-            .find(|(is_set, _)| *is_set)
-            .map_or(Mode::Auto, |(_, mode)| mode),
+        mode: match test {
+            Test { record: true, .. } => Mode::Record,
+            Test { replay: true, .. } => Mode::Replay,
+            Test { live: true, .. } => Mode::Live,
+            _ => Mode::Auto,
+        },
         update: test.update,
         allow_writes: test.allow_writes,
         fixtures: test.fixtures,
@@ -85,149 +81,103 @@ fn options(test: &Test) -> TestOptions {
     }
 }
 
-async fn once(desk: &Desk, options: TestOptions, junit_file: Option<&Path>) -> Result<Shown> {
+async fn run_once(cmd: &CommandContext, test: &Test) -> Result<Output> {
     let started = Instant::now();
-    let report = live::watch(desk.session()?, View::Quiet)
-        .run_tests(options)
-        .await?;
-    report.warnings.iter().for_each(|warning| warn(warning));
-    if let Some(Err(error)) = junit_file.map(|path| init::write(path, junit(&report.cases))) {
-        if !desk.json {
-            super::output::print(&render(&report, elapsed_ms(started)));
-        }
-        return Err(error);
+    let report = run_tests(&live::quiet(cmd)?, options(test)).await?;
+    warn_all(&report.warnings);
+    let text = render(&report, started);
+    if let Some(path) = &test.junit {
+        // The results are shown even if their file cannot be written.
+        init::write(path, junit(&report.cases)).inspect_err(|_| print(when(!cmd.json, &text)))?;
     }
-    Ok(match desk.json {
-        true => Shown::json(report.reply()),
-        false => Shown::text(
-            Reply::new(report.outcome(), json!({})),
-            render(&report, elapsed_ms(started)),
-        ),
-    })
+    Ok(Output::report(Reply::new(report.outcome(), report), text))
 }
 
-pub fn render(report: &SuiteReport, milliseconds: f64) -> String {
+/// The cases that passed, then those that failed, then the totals.
+pub fn render(report: &SuiteReport, started: Instant) -> String {
     const MOST_LISTED: usize = 50;
     let cases = &report.cases;
-    let is_listed = |case: &&CaseReport| {
-        case.has_passed() && (cases.len() <= MOST_LISTED || !case.notes.is_empty())
-    };
-    let mut text: String = cases.iter().filter(is_listed).map(render_case).collect();
-    text.extend(
-        cases
-            .iter()
-            .filter(|case| !case.has_passed())
-            .map(|case| format!("\n{}", render_case(case))),
-    );
+    let (mut passed, failed): (Vec<_>, Vec<_>) = cases.iter().partition(|case| case.has_passed());
+    passed.retain(|case| cases.len() <= MOST_LISTED || !case.notes.is_empty());
+    let mut text: String = passed.into_iter().map(render_case).collect();
+    text.extend(failed.iter().map(|case| format!("\n{}", render_case(case))));
     text += "\n";
-    if let Some(tools) = report
-        .unexercised_tools
-        .as_ref()
-        .filter(|it| !it.is_empty())
-    {
-        let names = toolmill_text::excerpt(&tools.join(", "), 400);
-        text += &(paint(WARN, &format!("No case calls: {names}")) + "\n");
+    let unexercised = excerpt(&cell(&report.unexercised_tools), 400);
+    if !unexercised.is_empty() {
+        text += &(paint(WARN, &format!("No case calls: {unexercised}")) + "\n");
     }
-    let failed = report.failed();
-    let verdict = format!("{} passed, {failed} failed", cases.len() - failed);
     let mut facts = Vec::new();
-    for (source, word) in [
-        (Source::Replayed, "replayed"),
-        (Source::Recorded, "recorded"),
-        (Source::Live, "live"),
-    ] {
+    for source in [CaseSource::Replayed, CaseSource::Recorded, CaseSource::Live] {
         let count = cases.iter().filter(|case| case.source == source).count();
-        facts.extend((count > 0).then(|| format!("{count} {word}")));
+        facts.extend((count > 0).then(|| format!("{count} {}", cell(source))));
     }
     facts.extend(report.is_cancelled.then(|| "cancelled".to_owned()));
-    facts.push(human_duration(milliseconds));
-    let style = if failed > 0 || report.is_cancelled {
-        BAD
-    } else {
-        GOOD
-    };
-    format!(
-        "{text}{}  {}\n",
-        paint(style, &verdict),
-        paint(DIM, &facts.join(" · "))
-    )
+    facts.push(human_duration(elapsed_ms(started)));
+    let is_good = report.outcome() == Outcome::Success;
+    let verdict = format!("{} passed, {} failed", report.passed, report.failed);
+    let verdict = paint(if is_good { GOOD } else { BAD }, &verdict);
+    format!("{text}{verdict}  {}\n", paint(DIM, &facts.join(" · ")))
 }
 
-fn render_case(case: &CaseReport) -> String {
-    let mark = if case.has_passed() {
-        paint(GOOD, "✓")
-    } else {
-        paint(BAD, "✗")
-    };
-    let repeats = if case.runs > 1 {
-        format!(" · {} of {} runs", case.passes, case.runs)
-    } else {
-        String::new()
-    };
-    let place = paint(DIM, &format!("{}:{}{repeats}", case.file, case.line));
-    let mut details: String = case.failures.iter().map(|it| safe(it) + "\n").collect();
-    details.extend(
-        case.calls
-            .iter()
-            .map(|call| paint(DIM, &format!("called {call}")) + "\n"),
-    );
-    details.extend(case.notes.iter().map(|note| paint(WARN, note) + "\n"));
-    let trace = case.debug_id.iter().filter(|_| !case.has_passed());
-    details.extend(trace.map(|id| paint(DIM, &format!("tm inspect {id}"))));
+/// A line for a case or a read, with its details below.
+fn entry(mark: String, name: &str, place: String, details: Vec<String>) -> String {
+    let details: String = details.into_iter().map(|line| line + "\n").collect();
     format!(
         "{mark} {}  {place}\n{}",
-        paint(BOLD, &case.name),
+        paint(BOLD, name),
         indent(&details, 4)
     )
 }
 
-fn render_drift(report: &Value) -> String {
-    let each = items(&report["reads"]).iter().map(|read| {
-        let mark = match read["status"].as_str() {
-            Some("same") => paint(GOOD, "✓"),
-            Some("changed") => paint(BAD, "✗"),
+fn render_case(case: &CaseReport) -> String {
+    let mut place = format!("{}:{}", case.file, case.line);
+    if case.runs > 1 {
+        place += &format!(" · {} of {} runs", case.passes, case.runs);
+    }
+    let calls = case.calls.iter().map(|call| format!("called {call}"));
+    let trace = case.debug_id.iter().filter(|_| !case.has_passed());
+    let mut details: Vec<_> = case.failures.iter().map(|failure| safe(failure)).collect();
+    details.extend(calls.map(|call| paint(DIM, &call)));
+    details.extend(case.notes.iter().map(|note| paint(WARN, note)));
+    details.extend(trace.map(|id| paint(DIM, &format!("tm inspect {id}"))));
+    let mark = mark(case.has_passed());
+    entry(mark, &case.name, paint(DIM, &place), details)
+}
+
+fn render_drift(report: &DriftReport) -> String {
+    let mut text = String::new();
+    for read in &report.reads {
+        let mark = match read.status {
+            "same" => mark(true),
+            "changed" => mark(false),
             _ => paint(WARN, "?"),
         };
-        let changes = items(&read["changes"])
-            .iter()
-            .map(|it| safe(&cell(it)) + "\n");
-        let additions = items(&read["additions"])
-            .iter()
-            .map(|it| paint(DIM, &cell(it)) + "\n");
-        let details: String = changes.chain(additions).collect();
-        format!(
-            "{mark} {}  {}\n{}",
-            paint(BOLD, &cell(&read["tool"])),
-            safe(&cell(&read["request"])),
-            indent(&details, 4)
-        )
-    });
-    let skipped = items(&report["skipped"]).iter().map(|route| {
-        let line = format!("- {}  skipped: an agent's handler sends it", cell(route));
-        paint(DIM, &line) + "\n"
-    });
-    let counts = format!(
-        "{} the same, {} changed, {} not checked",
-        report["same"], report["changed"], report["unchecked"]
-    );
-    format!("{}\n{counts}\n", each.chain(skipped).collect::<String>())
+        let mut details: Vec<_> = read.changes.iter().map(|change| safe(change)).collect();
+        details.extend(read.additions.iter().map(|addition| paint(DIM, addition)));
+        text += &entry(mark, &read.tool, safe(&read.request), details);
+    }
+    for route in &report.skipped {
+        let line = format!("- {route}  skipped: an agent's handler sends it");
+        text += &(paint(DIM, &line) + "\n");
+    }
+    format!(
+        "{text}\n{} the same, {} changed, {} not checked\n",
+        report.same, report.changed, report.unchecked
+    )
 }
 
 /// `tm inspect --save-test`.
-pub async fn save(desk: &Desk, debug_id: &str, name: Option<&str>) -> Result<Shown> {
-    let reply = desk.session()?.save_test(debug_id, name).await?;
-    let file = cell(&reply.body["file"]);
-    let mut text = format!("Wrote {file} and {}.\n", cell(&reply.body["recording"]));
-    match items(&reply.body["failures"]) {
-        [] => {
-            text += &format!(
-                "It replays, and has its snapshot: `tm test {file}`. Read the recording before you commit it, as it holds what the user and the APIs said.\n"
-            )
-        }
-        failures => {
-            text += "With the files as they are now, it does not replay:\n";
-            text.extend(failures.iter().map(|it| indent(&cell(it), 4)));
-        }
+pub async fn save(cmd: &CommandContext, debug_id: &str, name: Option<&str>) -> Result<Output> {
+    let saved = save_test(&cmd.request()?, debug_id, name).await?;
+    let file = &saved.file;
+    let mut text = format!("Wrote {file} and {}.\n", saved.recording);
+    if saved.replays {
+        text += &format!(
+            "It replays, and has its snapshot: `tm test {file}`. Read the recording before you commit it, as it holds what the user and the APIs said.\n"
+        );
+    } else {
+        text += "With the files as they are now, it does not replay:\n";
+        text.extend(saved.failures.iter().map(|failure| indent(failure, 4)));
     }
-    Ok(Shown::text(reply, safe(&text)))
+    Ok(Output::text(Reply::success(saved), safe(&text)))
 }

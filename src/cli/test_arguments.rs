@@ -54,8 +54,8 @@ fn shard(text: &str) -> Result<(usize, usize), &'static str> {
     let numbers = text
         .split_once('/')
         .and_then(|(part, parts)| Some((part.parse().ok()?, parts.parse().ok()?)));
-    (numbers.filter(|(part, parts)| (1..=*parts).contains(part)))
-        .ok_or("write it like 2/4, counting from 1")
+    let numbers = numbers.filter(|(part, parts)| (1..=*parts).contains(part));
+    numbers.ok_or("write it like 2/4, counting from 1")
 }
 
 #[derive(Args)]

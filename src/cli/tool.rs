@@ -1,111 +1,111 @@
 //! `tm test-tool` and `tm call`.
 
-use serde_json::json;
+use toolmill_api::{Error, Reply, Result, UserId, runs};
+use toolmill_runtime::test_tool;
 use toolmill_secrets::{blank_references, without_references};
-use toolmill_trace::Run;
-use toolmill_workbench::{Error, Reply, Result, workbench_tools};
-use toolmill_workspace::{Parameters, did_you_mean};
+use toolmill_trace::{Run, ToolCall};
+use toolmill_workbench::tools::with_parameters;
+use toolmill_workbench::{call_tool, endpoints};
+use toolmill_workspace::did_you_mean;
 
 use super::arguments::{TestTool, ToolArguments};
-use super::live::{self, View};
-use super::output::Shown;
+
+use super::output::Output;
 use super::style::{BOLD, DIM, WARN, paint, safe, totals};
-use super::{Desk, remote_runs, tool_view};
+use super::{CommandContext, live, remote, tool_view};
 
 const LONGEST_CURL: usize = 8000;
 
-pub async fn test(desk: &Desk, test: TestTool) -> Result<Shown> {
-    if desk.remote.is_some() {
-        return test_remotely(desk, test).await;
+pub async fn test(cmd: &CommandContext, test: TestTool) -> Result<Output> {
+    let verbose = test.verbose;
+    let (mut reply, run, most_shown) = match cmd.remote {
+        Some(_) => test_remotely(cmd, test).await?,
+        None => test_here(cmd, test).await?,
+    };
+    // Ids and references would make the output differ from run to run.
+    if !verbose {
+        reply.remove("debugId");
     }
-    let session = desk.session()?;
+    blank_references(&mut reply.body);
+    if cmd.json {
+        return Ok(Output::json(reply));
+    }
+    let text = without_references(render(&run, verbose, most_shown));
+    Ok(Output::text(reply, text))
+}
+
+/// A reply and its trace, with how many bytes of a result a model gets, where that is known.
+type Tested = (Reply, Run, Option<u64>);
+
+async fn test_here(cmd: &CommandContext, test: TestTool) -> Result<Tested> {
+    let cx = cmd.request()?;
+    let user = test.run.user.as_deref();
     // The arguments may come from stdin, where Ctrl-C must still end the wait.
-    let args = session
-        .with_parameters(&test.name, test.run.user.as_deref(), |it| {
-            test.args.parse(it)
-        })
-        .await?;
-    let session = live::watch(session, View::Quiet);
-    let mut run = session.test_tool(&test.name, args, test.run.into()).await?;
+    let args = with_parameters(&cx, &test.name, user, |schema| test.args.parse(schema)).await?;
+    let cx = live::watch(cx, false);
+    let mut run = test_tool(&cx, &test.name, args, test.run.into()).await?;
     if test.mask {
         run.mask();
     }
-    let most = session.workspace().settings().limits.tool_result_size;
-    let text = || render(&run.finished.run, test.verbose, Some(most));
-    Ok(shown(desk, run.reply(test.verbose), text))
+    let reply = Reply::new(run.finished.outcome, run.reply(test.verbose));
+    let most_shown = cx.workspace.settings().limits.tool_result_size;
+    Ok((reply, run.finished.run, Some(most_shown)))
 }
 
-/// Without references, which would make the output differ from run to run.
-fn shown(desk: &Desk, mut reply: Reply, text: impl FnOnce() -> String) -> Shown {
-    blank_references(&mut reply.body);
-    if desk.json {
-        return Shown::json(reply);
-    }
-    Shown::text(reply, without_references(text()))
+async fn test_remotely(cmd: &CommandContext, test: TestTool) -> Result<Tested> {
+    let parameters = remote::parameters(cmd, &test.name).await?;
+    let operation = runs::TestTool {
+        args: test.args.parse(&parameters)?,
+        tool: test.name,
+        dry_run: test.run.dry_run,
+        user_id: test.run.user.map(UserId),
+        mask: test.mask,
+        verbose: test.verbose,
+        trace: true,
+    };
+    let (reply, decoded) = remote::run(cmd, operation).await?;
+    Ok((reply, decoded.trace.ok_or_else(remote::no_trace)?, None))
 }
 
-async fn test_remotely(desk: &Desk, test: TestTool) -> Result<Shown> {
-    let parameters = remote_runs::parameters(desk, &test.name).await?;
-    let args = json!({
-        "tool": test.name,
-        "args": test.args.parse(&parameters)?,
-        "dryRun": test.run.dry_run,
-        "userId": test.run.user,
-        "mask": test.mask,
-        "verbose": test.verbose,
-    });
-    let (mut reply, run) = remote_runs::run(desk, "test_tool", args).await?;
-    if let Some(fields) = reply.body.as_object_mut().filter(|_| !test.verbose) {
-        fields.shift_remove("debugId");
-    }
-    Ok(shown(desk, reply, || render(&run, test.verbose, None)))
-}
-
-/// `most_shown` is how much of a result a model gets.
+/// A tool's run for people. `most_shown` is how many bytes of a result a model gets.
 pub fn render(run: &Run, verbose: bool, most_shown: Option<u64>) -> String {
     let mut text = paint(BOLD, &run.name);
     if run.dry_run {
         text += &paint(WARN, "  dry run: writes are not sent");
     }
     text += "\n\n";
-    if let Some(call) = run.tool_calls.first() {
-        text += &tool_view::stages(run, 0, verbose);
-        if run.error.is_none() {
-            text += &tool_view::result(call, verbose, most_shown);
-        }
-        if let Some(exchange) = call.main_exchange().filter(|it| !it.curl.is_empty()) {
-            // Half a command could be pasted and run, so a long one is left out whole.
-            let curl = match verbose || exchange.curl.len() <= LONGEST_CURL {
-                true => safe(&exchange.curl),
-                false => paint(DIM, "The curl command is long; --verbose shows it."),
-            };
-            text += &format!("\n{}\n{curl}\n", paint(BOLD, "repeat the request"));
-        }
+    text.extend(tool_view::only_call(run, verbose, most_shown));
+    let exchange = run.tool_calls.first().and_then(ToolCall::main_exchange);
+    if let Some(exchange) = exchange.filter(|sent| !sent.curl.is_empty()) {
+        // Half a command could be pasted and run, so a long one is left out whole.
+        let curl = if verbose || exchange.curl.len() <= LONGEST_CURL {
+            safe(&exchange.curl)
+        } else {
+            paint(DIM, "The curl command is long; --verbose shows it.")
+        };
+        text += &format!("\n{}\n{curl}\n", paint(BOLD, "repeat the request"));
     }
     format!("{text}\n{}\n", paint(DIM, &totals(run)))
 }
 
-pub async fn call_workbench(desk: &Desk, name: &str, args: &ToolArguments) -> Result<Shown> {
-    let names: Vec<_> = workbench_tools()
-        .iter()
-        .map(|it| it.name.as_str())
-        .collect();
-    let Some(tool) = workbench_tools().iter().find(|it| it.name == name) else {
+pub async fn call_workbench(
+    cmd: &CommandContext,
+    name: &str,
+    args: &ToolArguments,
+) -> Result<Output> {
+    let tools = || endpoints().filter(|endpoint| endpoint.effect.is_some());
+    let Some(tool) = tools().find(|tool| tool.name == name) else {
+        let names: Vec<_> = tools().map(|tool| tool.name).collect();
         let hint = did_you_mean(name, names.clone())
             .unwrap_or_else(|| format!("It has: {}.", names.join(", ")));
         return Err(Error::Refused(format!(
             "The workbench has no tool '{name}'. {hint}"
         )));
     };
-    let parameters = Parameters::new(tool.parameters.clone()).map_err(Error::Failed)?;
-    let args = args.parse(&parameters)?.unwrap_or_default();
-    let reply = match desk.remote {
-        Some(_) => desk.call(name, args.into()).await,
-        None => {
-            live::watch(desk.session()?, View::Quiet)
-                .call(name, args)
-                .await
-        }
+    let args = args.parse(tool.tool_parameters())?.unwrap_or_default();
+    let reply = match cmd.remote {
+        Some(_) => cmd.call(tool, args).await,
+        None => call_tool(&live::quiet(cmd)?, name, args).await,
     };
-    Ok(Shown::json(reply.unwrap_or_else(Reply::from).stamped()))
+    Ok(Output::json(reply.unwrap_or_else(Reply::from).stamped()))
 }

@@ -1,12 +1,14 @@
 //! A tool call for people: each stage with its time, what it sent and what it gave.
 
-use serde_json::{Map, Value};
-use toolmill_text::{human_bytes, human_duration, plain_text};
+use serde_json::Value;
+use toolmill_text::{excerpt, human_bytes, human_duration, plain_text};
 use toolmill_trace::{
     Exchange, MCP_CALL, Run, Stage, StageRecord, Status, ToolCall, estimate_tokens, take_media,
 };
 
-use super::style::{BAD, BOLD, DIM, GOOD, WARN, cell, indent, paint, pretty, safe, shortened};
+use super::style::{
+    BAD, BOLD, DIM, GOOD, WARN, cell, indent, mark, paint, pretty, safe, shortened, when,
+};
 
 const LINES_OF_A_STAGE: usize = 40;
 const LINES_OF_A_RESULT: usize = 200;
@@ -18,17 +20,26 @@ fn without_media(value: &Value) -> Value {
 }
 
 fn block(value: &Value, verbose: bool, depth: usize) -> String {
-    indent(
-        &shortened(
-            &pretty(&without_media(value)),
-            (!verbose).then_some(LINES_OF_A_STAGE),
-        ),
-        depth,
-    )
+    let text = pretty(&without_media(value));
+    indent(&shortened(&text, LINES_OF_A_STAGE, verbose), depth)
+}
+
+fn note(text: &str) -> String {
+    indent(&paint(WARN, text), 4)
+}
+
+/// The call of a tool's run, with its result. `most_shown` is how many bytes of that a model gets.
+pub fn only_call(run: &Run, verbose: bool, most_shown: Option<u64>) -> Option<String> {
+    let call = run.tool_calls.first()?;
+    let mut text = stages(run, 0, verbose);
+    if run.error.is_none() {
+        text += &result(call, verbose, most_shown);
+    }
+    Some(text)
 }
 
 /// The tool call at `index` of `run`, with the calls and questions of its hooks.
-pub fn stages(run: &Run, index: usize, verbose: bool) -> String {
+fn stages(run: &Run, index: usize, verbose: bool) -> String {
     let mut text = own_stages(&run.tool_calls[index], verbose);
     for turn in run.turns.iter().filter(|turn| turn.asked_by == Some(index)) {
         text += &super::inspect::question(turn, verbose);
@@ -50,21 +61,21 @@ pub fn whole_call(label: &str, run: &Run, index: usize, verbose: bool) -> String
     };
     let heading = paint(BOLD, &format!("{label} {}", call.tool));
     let body = stages(run, index, verbose) + &ending;
-    format!(
-        "{heading}  {}\n{}",
-        paint(DIM, &human_duration(call.duration_ms)),
-        indent(&body, 2)
-    )
+    let duration = paint(DIM, &human_duration(call.duration_ms));
+    format!("{heading}  {duration}\n{}", indent(&body, 2))
 }
 
+/// The stages of one call, without what its hooks started.
 pub fn own_stages(call: &ToolCall, verbose: bool) -> String {
+    let exchanges = |is_wanted: &dyn Fn(Stage) -> bool| -> String {
+        let wanted = call.exchanges.iter().filter(|sent| is_wanted(sent.stage));
+        wanted.map(|sent| render_exchange(sent, verbose)).collect()
+    };
     let mut text = String::new();
     for (position, record) in call.stages.iter().enumerate() {
         let is_result = call.status == Status::Success && position + 1 == call.stages.len();
         text += &heading(record);
-        for exchange in call.exchanges.iter().filter(|it| it.stage == record.stage) {
-            text += &render_exchange(exchange, verbose);
-        }
+        text += &exchanges(&|stage| stage == record.stage);
         text += &match record.stage {
             Stage::Arguments => block(&call.args, verbose, 4),
             _ if record.status != Status::Success => String::new(),
@@ -73,135 +84,84 @@ pub fn own_stages(call: &ToolCall, verbose: bool) -> String {
             _ if is_result => String::new(),
             _ => block(&record.output, verbose, 4),
         };
-        text.extend(record.note.iter().map(|note| indent(&paint(WARN, note), 4)));
+        text.extend(record.note.as_deref().map(note));
     }
     if call.stages.is_empty() && !call.args.is_null() {
         text += &block(&call.args, verbose, 4);
     }
     // A stage that was cancelled has no record, and may still have sent something.
-    let is_recorded = |stage| call.stages.iter().any(|record| record.stage == stage);
-    for exchange in call.exchanges.iter().filter(|it| !is_recorded(it.stage)) {
-        text += &render_exchange(exchange, verbose);
-    }
+    text += &exchanges(&|stage| call.stages.iter().all(|record| record.stage != stage));
     if !call.logs.is_empty() {
-        let log = shortened(
-            &call.logs.join("\n"),
-            (!verbose).then_some(LINES_OF_A_STAGE),
-        );
+        let log = shortened(&call.logs.join("\n"), LINES_OF_A_STAGE, verbose);
         text += &format!("{}\n{}", paint(BOLD, "  log"), indent(&log, 4));
     }
     text
 }
 
 fn heading(record: &StageRecord) -> String {
-    let mark = match record.status {
-        Status::Success => paint(GOOD, "✓"),
-        Status::Error | Status::Cancelled => paint(BAD, "✗"),
-    };
+    let mark = mark(record.status == Status::Success);
     let name = paint(BOLD, &format!("{:<13}", record.stage.as_str()));
-    format!(
-        "{mark} {name} {}\n",
-        paint(DIM, &human_duration(record.duration_ms))
-    )
+    let duration = paint(DIM, &human_duration(record.duration_ms));
+    format!("{mark} {name} {duration}\n")
 }
 
-fn headers(headers: &Map<String, Value>) -> String {
-    let lines = headers
-        .iter()
-        .map(|(name, value)| indent(&paint(DIM, &format!("{name}: {}", cell(value))), 6));
-    lines.collect()
-}
-
-fn body(body: &Value, verbose: bool) -> String {
-    if body.is_null() {
-        String::new()
-    } else {
-        block(body, verbose, 6)
-    }
+/// The headers and the body of a request or a response.
+fn message<'a>(
+    headers: impl IntoIterator<Item = (&'a String, &'a Value)>,
+    body: &Value,
+    verbose: bool,
+) -> String {
+    let line = |(name, value)| indent(&paint(DIM, &format!("{name}: {}", cell(value))), 6);
+    let headers = headers.into_iter().map(line);
+    let body = (!body.is_null()).then(|| block(body, verbose, 6));
+    headers.chain(body).collect()
 }
 
 fn render_exchange(exchange: &Exchange, verbose: bool) -> String {
     let request = &exchange.request;
-    let by_hook = if exchange.from_hook {
-        "  (ctx.fetch)"
-    } else {
-        ""
-    };
-    let mut text = format!(
-        "    → {} {}{}\n",
-        request.method,
-        safe(&request.url),
-        paint(DIM, by_hook)
-    );
-    text += &headers(&request.headers);
-    text += &body(&request.body, verbose);
-    text.extend(
-        exchange
-            .notes
-            .iter()
-            .map(|note| indent(&paint(WARN, note), 4)),
-    );
+    let by_hook = paint(DIM, when(exchange.from_hook, "  (ctx.fetch)"));
+    let mut text = format!("    → {} {}{by_hook}\n", request.method, safe(&request.url));
+    text += &message(&request.headers, &request.body, verbose);
+    text.extend(exchange.notes.iter().map(|text| note(text)));
     let Some(response) = &exchange.response else {
         return text;
     };
-    let status = axum::http::StatusCode::from_u16(response.status);
-    let reason = status.ok().and_then(|it| it.canonical_reason());
-    let status = match request.method == MCP_CALL {
-        true if response.status < 400 => "result".to_owned(),
-        true => "error".to_owned(),
-        false => format!("{} {}", response.status, reason.unwrap_or_default()),
-    };
-    let style = if response.status < 400 { GOOD } else { BAD };
-    let stub = if response.stubbed {
-        "  stubbed: the request was not sent"
+    let is_good = response.status < 400;
+    let status = if request.method == MCP_CALL {
+        String::from(if is_good { "result" } else { "error" })
     } else {
-        ""
+        let code = axum::http::StatusCode::from_u16(response.status).ok();
+        let reason = code.and_then(|code| code.canonical_reason());
+        format!("{} {}", response.status, reason.unwrap_or_default())
     };
-    text += &format!("    ← {}{}\n", paint(style, &status), paint(WARN, stub));
-    if verbose {
-        text += &headers(&response.headers);
-    }
-    text + &body(&response.body, verbose)
+    let status = paint(if is_good { GOOD } else { BAD }, &status);
+    let stub = when(response.stubbed, "  stubbed: the request was not sent");
+    text += &format!("    ← {status}{}\n", paint(WARN, stub));
+    let headers = response.headers.iter().filter(|_| verbose);
+    text + &message(headers, &response.body, verbose)
 }
 
-/// `most_shown` is how much of it a model gets, where that is known.
-pub fn result(call: &ToolCall, verbose: bool, most_shown: Option<u64>) -> String {
+/// A call's result, with its size and its warnings.
+fn result(call: &ToolCall, verbose: bool, most_shown: Option<u64>) -> String {
     let result = without_media(&call.result);
     let seen = plain_text(&result);
     let size = paint(DIM, &format!("about {} tokens", estimate_tokens(&seen)));
-    let shown = shortened(&pretty(&result), (!verbose).then_some(LINES_OF_A_RESULT));
-    let mut text = format!(
-        "{} {size}\n{}",
-        paint(BOLD, "= result       "),
-        indent(&shown, 4)
-    );
+    let shown = indent(&shortened(&pretty(&result), LINES_OF_A_RESULT, verbose), 4);
+    let mut text = format!("{} {size}\n{shown}", paint(BOLD, "= result       "));
     if let Some(most) = most_shown.filter(|most| seen.len() as u64 > *most) {
-        let (most, all) = (human_bytes(most), human_bytes(seen.len() as u64));
-        let note =
-            format!("A model sees only the first {most} of its {all}. Narrow it with `mapping`.");
-        text += &indent(&paint(WARN, &note), 4);
+        let [most, all] = [most, seen.len() as u64].map(human_bytes);
+        text += &note(&format!(
+            "A model sees only the first {most} of its {all}. Narrow it with `mapping`."
+        ));
     }
-    let is_told = |notice: &String| {
-        call.stages
-            .iter()
-            .any(|stage| stage.note.as_ref() == Some(notice))
-    };
-    for notice in call
-        .incomplete
-        .iter()
-        .chain(&call.warning)
-        .filter(|notice| !is_told(notice))
-    {
-        text += &indent(&paint(WARN, notice), 4);
+    for notice in call.incomplete.iter().chain(&call.warning) {
+        let mut told = call.stages.iter().flat_map(|stage| &stage.note);
+        if !told.any(|note| note == notice) {
+            text += &note(notice);
+        }
     }
     if let Some(said) = &call.text {
-        text += &indent(
-            &format!(
-                "The server also says: {}",
-                toolmill_text::excerpt(said, 2000)
-            ),
-            4,
-        );
+        text += &indent(&format!("The server also says: {}", excerpt(said, 2000)), 4);
     }
     text
 }

@@ -2,11 +2,13 @@
 
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
-use toolmill_workbench::{Reply, Result};
+use toolmill_api::lists::ListTools;
+use toolmill_api::{Reply, Result};
+use toolmill_text::counted;
 
-use super::Desk;
-use super::lists::description;
-use super::output::{Shown, warn};
+use super::CommandContext;
+use super::lists::{description, unpaged};
+use super::output::{Output, warn_all};
 use super::style::{BOLD, DIM, cell, indent, paint, pretty, safe, table};
 
 #[derive(Subcommand)]
@@ -29,73 +31,79 @@ pub struct Filter {
     no_servers: bool,
 }
 
-pub async fn run(desk: &Desk, command: Option<Tools>) -> Result<Shown> {
+pub async fn run(cmd: &CommandContext, command: Option<Tools>) -> Result<Output> {
     match command.unwrap_or(Tools::List(Filter::default())) {
-        Tools::List(filter) => list(desk, filter).await,
-        Tools::Show { name } => show(desk, &name).await,
+        Tools::List(filter) => list(cmd, filter).await,
+        Tools::Show { name } => show(cmd, &name).await,
     }
 }
 
-async fn list(desk: &Desk, filter: Filter) -> Result<Shown> {
-    let args = json!({
-        "search": filter.search,
-        "effect": filter.effect,
-        "servers": !filter.no_servers,
-        "limit": u32::MAX,
-    });
-    let reply = desk.call("list_tools", args).await?;
-    let body = &reply.body;
-    let warnings = body["warnings"].as_array().into_iter().flatten();
-    warnings.filter_map(Value::as_str).for_each(warn);
-    let headings = ["NAME", "EFFECT", "TOKENS", "DESCRIPTION"];
-    let mut text = table(headings, &body["tools"], "No tools.", |tool| {
+async fn list(cmd: &CommandContext, filter: Filter) -> Result<Output> {
+    let operation = ListTools {
+        name: None,
+        effect: filter.effect,
+        servers: Some(!filter.no_servers),
+        paging: unpaged(filter.search),
+    };
+    let (reply, list) = cmd.perform(operation).await?;
+    warn_all(&list.warnings);
+    let mut text = table(&list.tools, "No tools.", |tool| {
+        let facts = tool.facts.as_ref();
         [
-            cell(&tool["name"]),
-            cell(&tool["effect"]),
-            cell(&tool["tokens"]),
-            description(tool),
+            ("NAME", cell(&tool.name)),
+            ("EFFECT", cell(facts.map(|facts| &facts.effect))),
+            ("TOKENS", cell(facts.map(|facts| facts.tokens))),
+            ("DESCRIPTION", description(&tool.description, &tool.error)),
         ]
     });
-    if let Some(count) = body["total"].as_u64().filter(|count| *count > 0) {
-        let (tools, tokens) = (if count == 1 { "tool" } else { "tools" }, &body["tokens"]);
-        let total = format!("{count} {tools}, about {tokens} tokens in each call to a model\n");
+    if list.page.total > 0 {
+        let tools = counted(list.page.total, "tool");
+        let total = format!(
+            "{tools}, about {} tokens in each call to a model\n",
+            list.tokens
+        );
         text += &paint(DIM, &total);
     }
-    Ok(Shown::text(reply, text))
+    Ok(Output::text(reply, text))
 }
 
-async fn show(desk: &Desk, name: &str) -> Result<Shown> {
-    let mut reply = desk.call("list_tools", json!({"name": name})).await?;
-    let Some(tool) = reply.body.pointer_mut("/tools/0").map(Value::take) else {
-        return Ok(Shown::text(reply, String::new()));
+async fn show(cmd: &CommandContext, name: &str) -> Result<Output> {
+    let operation = ListTools {
+        name: Some(name.to_owned()),
+        ..ListTools::default()
     };
-    let origin = match (tool["file"].as_str(), tool["server"].as_str()) {
-        (Some(file), _) => format!(", {file}"),
-        (None, Some(server)) => format!(", MCP server {server}"),
-        (None, None) => String::new(),
+    let (reply, mut list) = cmd.perform(operation).await?;
+    let Some(tool) = list.tools.pop() else {
+        return Ok(Output::text(reply, String::new()));
     };
-    let facts = format!(
-        "{}, about {} tokens{origin}",
-        cell(&tool["effect"]),
-        tool["tokens"]
-    );
-    let mut text = format!("{}  {}\n", paint(BOLD, name), paint(DIM, &safe(&facts)));
-    for (heading, field) in [
-        ("warning", "warning"),
-        ("description", "description"),
-        ("parameters", "parameters"),
-        ("example arguments", "argsFixture"),
-        ("sends", "sends"),
-        ("paginate", "paginate"),
-        ("stages", "stages"),
+    let facts = tool.facts.map(|facts| {
+        let server = tool.server.map(|server| format!("MCP server {server}"));
+        let origin = facts.file.or(server).map(|origin| format!(", {origin}"));
+        format!(
+            "{}, about {} tokens{}",
+            facts.effect,
+            facts.tokens,
+            cell(origin)
+        )
+    });
+    let mut text = format!("{}  {}\n", paint(BOLD, name), paint(DIM, &cell(facts)));
+    for (heading, value) in [
+        ("warning", json!(tool.warning)),
+        ("description", json!(tool.description)),
+        ("parameters", json!(tool.parameters)),
+        ("example arguments", json!(tool.args_fixture)),
+        ("sends", json!(tool.sends)),
+        ("paginate", json!(tool.paginate)),
+        ("stages", json!(tool.stages)),
     ] {
-        let shown = match &tool[field] {
+        let shown = match value {
             Value::Null => continue,
-            list @ Value::Array(_) => cell(list),
-            Value::String(text) => safe(text),
-            other => pretty(other),
+            Value::Array(items) => cell(items),
+            Value::String(text) => safe(&text),
+            other => pretty(&other),
         };
         text += &format!("\n{}\n{}", paint(BOLD, heading), indent(&shown, 2));
     }
-    Ok(Shown::text(Reply::success(json!({"tool": tool})), text))
+    let as_sent = json!({"tool": reply.body.pointer("/tools/0")});
+    Ok(Output::text(Reply::success(as_sent), text))
 }

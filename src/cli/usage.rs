@@ -1,116 +1,82 @@
 //! `tm usage` and `tm prices`.
 
-use serde_json::{Value, json};
-use toolmill_workbench::{Error, Reply, Result};
+use toolmill_api::admin::GetUsage;
+use toolmill_api::{Error, Reply, Result};
+use toolmill_store::UsageRow;
+use toolmill_workbench::prices::import_prices;
 
-use super::Desk;
-use super::arguments::{By, Prices, Usage};
-use super::output::Shown;
-use super::style::{cell, cost, items, safe, table};
-
-const TOKEN_FIELDS: [&str; 6] = [
-    "prompt_tokens",
-    "completion_tokens",
-    "total_tokens",
-    "cached_tokens",
-    "cache_write_tokens",
-    "thinking_tokens",
-];
+use super::CommandContext;
+use super::arguments::{Prices, Usage};
+use super::output::Output;
+use super::style::{cell, cost, or_else, safe, table};
 
 const MONTHS: &str =
     "january february march april may june july august september october november december";
 
-pub async fn report(desk: &Desk, options: &Usage) -> Result<Shown> {
-    let name = match options.by {
-        By::User => "user",
-        By::Agent => "agent",
-        By::Model => "model",
-        By::Day => "day",
+pub async fn report(cmd: &CommandContext, options: &Usage) -> Result<Output> {
+    let operation = GetUsage {
+        by: Some(options.by),
+        since: options.since.map(cell),
+        until: options.until.map(cell),
     };
-    let args = json!({"by": name, "since": options.since, "until": options.until});
-    let reply = desk.call("usage", args).await?;
-    let rows = &reply.body["rows"];
+    let (reply, report) = cmd.perform(operation).await?;
+    let grouping = cell(options.by);
     if options.csv {
-        let data = csv(name, rows).map_err(|error| Error::Failed(error.to_string()))?;
-        return Ok(Shown::data(reply, data));
+        let data =
+            csv(&grouping, &report.rows).map_err(|error| Error::Failed(error.to_string()))?;
+        return Ok(Output::data(reply, data));
     }
-    let headings = [
-        &name.to_uppercase(),
-        "RUNS",
-        "CALLS",
-        "IN",
-        "OUT",
-        "TOTAL",
-        "CACHED",
-        "THINKING",
-        "COST",
-    ];
-    let text = table(headings, rows, "No model calls.", |row| {
-        let [prompt, completion, total, cached, _, thinking] = tokens(row);
-        let key = Some(cell(&row["key"])).filter(|key| !key.is_empty());
-        let key = key.unwrap_or_else(|| format!("(no {name})"));
-        let cost = match (row["cost"].as_f64(), row["knownCost"].as_f64()) {
+    let heading = grouping.to_uppercase();
+    let text = table(&report.rows, "No model calls.", |row| {
+        let key = or_else(row.key.clone(), &format!("(no {grouping})"));
+        let cost = match (row.cost, row.known_cost) {
             (None, known @ Some(_)) => format!("at least {}", cost(known)),
             (all, _) => cost(all),
         };
         [
-            key,
-            cell(&row["runs"]),
-            cell(&row["calls"]),
-            prompt,
-            completion,
-            total,
-            cached,
-            thinking,
-            cost,
+            (heading.as_str(), key),
+            ("RUNS", cell(row.runs)),
+            ("CALLS", cell(row.calls)),
+            ("IN", cell(row.usage.prompt_tokens)),
+            ("OUT", cell(row.usage.completion_tokens)),
+            ("TOTAL", cell(row.usage.total_tokens)),
+            ("CACHED", cell(row.usage.cached_tokens)),
+            ("THINKING", cell(row.usage.thinking_tokens)),
+            ("COST", cost),
         ]
     });
-    Ok(Shown::text(reply, text))
+    Ok(Output::text(reply, text))
 }
 
-fn tokens(row: &Value) -> [String; 6] {
-    TOKEN_FIELDS.map(|field| row["usage"][field].as_u64().unwrap_or(0).to_string())
-}
-
-fn csv(name: &str, rows: &Value) -> csv::Result<String> {
-    let mut bytes = Vec::new();
-    let mut writer = csv::Writer::from_writer(&mut bytes);
-    writer.write_record(
-        [name, "runs", "calls"]
-            .into_iter()
-            .chain(TOKEN_FIELDS)
-            .chain(["cost_usd"]),
-    )?;
-    for row in items(rows) {
-        let key = cell(&row["key"]);
-        let start = [
-            if name == "day" { key } else { as_text(key) },
-            cell(&row["runs"]),
-            cell(&row["calls"]),
-        ];
-        let cost = row["cost"].as_f64().map(|usd| usd.to_string());
-        writer.write_record(
-            start
-                .into_iter()
-                .chain(tokens(row))
-                .chain([cost.unwrap_or_default()]),
-        )?;
+fn csv(grouping: &str, rows: &[UsageRow]) -> csv::Result<String> {
+    const COLUMNS: &str = "runs,calls,prompt_tokens,completion_tokens,total_tokens,cached_tokens,cache_write_tokens,thinking_tokens,cost_usd";
+    let mut writer = csv::Writer::from_writer(format!("{grouping},{COLUMNS}\n").into_bytes());
+    for row in rows {
+        let key = row.key.clone();
+        writer.serialize((
+            if grouping == "day" { key } else { as_text(key) },
+            row.runs,
+            row.calls,
+            row.usage.prompt_tokens,
+            row.usage.completion_tokens,
+            row.usage.total_tokens,
+            row.usage.cached_tokens,
+            row.usage.cache_write_tokens,
+            row.usage.thinking_tokens,
+            row.cost.map(|usd| usd.to_string()),
+        ))?;
     }
     writer.flush()?;
-    drop(writer);
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    Ok(String::from_utf8_lossy(writer.get_ref()).into_owned())
 }
 
-/// With an apostrophe before what a spreadsheet would run as a formula, or change as a number or date.
+/// Puts an apostrophe before what a spreadsheet would run, or change into a number or a date.
 fn as_text(key: String) -> String {
     let is_kept_as_number =
-        key.parse::<u64>().is_ok_and(|it| it.to_string() == key) && key.len() <= 11;
+        key.parse::<u64>().is_ok_and(|id| id.to_string() == key) && key.len() <= 11;
     let lower = key.to_lowercase();
-    let (letters, rest) = lower.split_at(
-        lower
-            .find(|c: char| !c.is_alphabetic())
-            .unwrap_or(lower.len()),
-    );
+    let rest = lower.trim_start_matches(char::is_alphabetic);
+    let letters = &lower[..lower.len() - rest.len()];
     let is_month = letters.len() >= 3 && MONTHS.split(' ').any(|month| month.starts_with(letters));
     let is_date = is_month && !rest.is_empty() && !rest.contains(char::is_alphabetic);
     let is_word = !letters.is_empty() && !is_date && !["true", "false"].contains(&lower.as_str());
@@ -121,19 +87,17 @@ fn as_text(key: String) -> String {
     }
 }
 
-pub async fn prices(desk: &Desk, Prices::Import { source }: Prices) -> Result<Shown> {
-    let done = desk.session()?.import_prices(&source).await?;
+pub async fn prices(cmd: &CommandContext, Prices::Import { source }: Prices) -> Result<Output> {
+    let done = import_prices(&cmd.request()?, &source).await?;
     let mut text = format!(
         "Wrote the prices of {} models from {} to {}. Commit it; `tm models` lists them.\n",
-        done["imported"],
-        cell(&done["source"]),
-        cell(&done["file"])
+        done.imported, done.source, done.file
     );
-    if done["tiered"] != 0 {
+    if done.tiered > 0 {
         text += &format!(
             "{} of them charge another rate for long prompts, which was imported too.\n",
-            done["tiered"]
+            done.tiered
         );
     }
-    Ok(Shown::text(Reply::success(done), safe(&text)))
+    Ok(Output::text(Reply::success(done), safe(&text)))
 }

@@ -17,7 +17,7 @@ fn every_role_supplies_a_persona_before_the_agents_own() {
     let (project, model) = setup();
     let mut mcp = person(&project);
     let roles = mcp.ok("list_roles", json!({}))["roles"].take();
-    let templates = concat!(env!("CARGO_MANIFEST_DIR"), "/crates/workbench/templates");
+    let templates = concat!(env!("CARGO_MANIFEST_DIR"), "/crates/runtime/templates");
     let files = ["roles", "experts"].map(|kind| {
         std::fs::read_dir(format!("{templates}/{kind}"))
             .unwrap()

@@ -96,6 +96,16 @@ fn recordings_with_credentials_and_unnoticed_errors_replay_as_they_were_made() {
 }
 
 #[test]
+fn a_recording_of_an_agent_with_every_operation_outlives_new_operations() {
+    let project = workspace("0.1.0-operations");
+    assert_eq!(project.json(0, &["test", "--replay"])["passed"], 1);
+    // An edit to the list is still noticed.
+    let listed = project.read("agents/builder.md");
+    project.write("agents/builder.md", listed.replace("[", "[tm__compare, "));
+    assert_eq!(project.json(1, &["test", "--replay"])["failed"], 1);
+}
+
+#[test]
 fn an_imported_tool_is_known_to_be_unedited() {
     let operation = json!({"get": {"operationId": "customers", "summary": "Another summary"}});
     let document = json!({"openapi": "3.0.3", "info": {"title": "Billing"}, "paths": {"/customers": operation}});

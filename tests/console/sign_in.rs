@@ -1,16 +1,17 @@
 //! Links, cookies, and requests that other sites' pages make.
 
 use serde_json::json;
+use toolmill_api::{Caller, Role};
 use toolmill_testkit::{Client, Running, Served, assert_has};
-use toolmill_workbench::{Caller, Role, Workbench};
+use toolmill_workbench::sign_in::sign_in_code;
 
 use crate::support::{NOTHING, browser, cookie, own_page, serve, sign_in, token};
 
 /// As another replica would make it.
 fn code(served: &Served) -> String {
-    let bench = Workbench::new(served.project.root(), None, "tm".into());
-    let session = bench.session(Caller::person(Role::Admin)).unwrap();
-    session.sign_in_code().unwrap()
+    let runtime = toolmill_workbench::open(served.project.root(), None, "tm".into());
+    let cx = runtime.request(Caller::person(Role::Admin)).unwrap();
+    sign_in_code(&cx).unwrap()
 }
 
 fn let_time_pass(served: &Served, minutes: i64) {

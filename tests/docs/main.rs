@@ -12,6 +12,7 @@
     reason = "a test fails by panicking"
 )]
 
+mod architecture;
 mod commands;
 mod generated;
 mod links;
@@ -27,9 +28,10 @@ use markdown::{Page, pages};
 use reader::Reader;
 
 /// Each with its reason.
-const NOT_RUN: [(&str, &str); 4] = [
+const NOT_RUN: [(&str, &str); 5] = [
     ("text", "a drawing, a message or a part of some output"),
     ("rust", "src/lib.rs compiles docs/library.md as a doctest"),
+    ("mermaid", "a diagram"),
     ("toml", "another program's manifest"),
     ("nginx", "another program's settings"),
 ];

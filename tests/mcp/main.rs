@@ -3,6 +3,8 @@
 
 mod client_config;
 mod edits;
+#[cfg(unix)]
+mod golden;
 mod handshakes;
 mod lifetime;
 mod messages;

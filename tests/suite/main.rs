@@ -1,6 +1,7 @@
 //! `tm test`, `tm compare` and `tm inspect --save-test`, through the real binary.
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod by_agents;
 mod compare;
 mod credentials;
 mod data;

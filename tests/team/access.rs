@@ -39,6 +39,7 @@ fn operations() -> Vec<(&'static str, Needs, Value)> {
         ("inspect_agent_debug", Admin, json!({"debugId": "RUN"})),
         ("export_test", Admin, json!({"debugId": "RUN"})),
         ("run_tests", Admin, json!({})),
+        ("compare", Admin, json!({"a": "clerk", "b": "preset:default", "repeat": 1})),
         ("get_test_results", Admin, json!({})),
         ("agents_save", Admin, json!({"name": "Pal"})),
         ("get_agent", Admin, pal()),
@@ -87,7 +88,9 @@ struct Scene {
 
 fn scene() -> Scene {
     let outside = Outside::start();
-    let case = "cases: [{name: echoes, tool: echo, expect: {error: false}}]";
+    let case = "cases:
+  - {name: echoes, tool: echo, expect: {error: false}}
+  - {name: answers, agent: clerk, input: Hi, expect: {contains: [Hi]}}";
     let served = Served::start(outside.workspace("").with("tests/a.yaml", case));
     let holder = |fields| served.stranger().with_token(&served.new_token(fields));
     let unwelcome = vec![

@@ -4,9 +4,11 @@
 
 mod access;
 mod agent_tokens;
+mod error_codes;
 mod gate;
 mod lifetime;
 mod log;
+mod logging;
 mod relay;
 mod remote;
 mod restarts;

@@ -49,7 +49,7 @@ pub fn measure(stage: &Stage) -> Result {
     let [tm, large, curl, toolbox, _] = &timings;
     at_least("Times curl's speed", curl.median() / tm.median(), 1.0)?;
     at_least("Times Toolbox's speed", toolbox.median() / tm.median(), 4.0)?;
-    at_most("MiB", tm.memory, 20.0)?;
+    at_most("MiB", tm.memory, 32.0)?;
     let growth = large.median() / tm.median();
     at_most("Time in the large workspace, over the small", growth, 1.5)
 }

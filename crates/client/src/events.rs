@@ -1,4 +1,4 @@
-//! A response that is a stream of events.
+//! Streams of server-sent events, such as the server's log.
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
@@ -6,40 +6,42 @@ use std::num::NonZeroUsize;
 use http::Method;
 use http::header::CONTENT_TYPE;
 use sse_core::{SseDecoder, SseEvent};
+use toolmill_api::{Error, Result};
 use toolmill_transport::StreamingResponse;
-use toolmill_workbench::{Error, Result};
 
-use crate::{LONGEST_SILENCE, Remote, unreachable};
+use crate::{LONGEST_SILENCE, Remote, no_answer};
 
+/// One server-sent event.
 pub struct Message {
     pub name: String,
     pub data: String,
 }
 
+/// A stream of server-sent events.
 pub struct Events {
-    incoming: StreamingResponse,
+    response: StreamingResponse,
     decoder: SseDecoder,
     decoded: VecDeque<Message>,
 }
 
 impl Events {
-    /// Gives `incoming` back if it is not a stream.
-    pub fn of(incoming: StreamingResponse) -> Result<Self, Box<StreamingResponse>> {
-        let kind = incoming.headers().get(CONTENT_TYPE);
-        if !kind.is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream")) {
-            return Err(Box::new(incoming));
+    /// Reads `response` as events, or gives it back if it is no such stream.
+    pub fn of(response: StreamingResponse) -> Result<Self, Box<StreamingResponse>> {
+        let kind = response.headers().get(CONTENT_TYPE);
+        if !kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
+            return Err(Box::new(response));
         }
         Ok(Self {
-            incoming,
+            response,
             decoder: SseDecoder::with_limit(NonZeroUsize::MAX),
             decoded: VecDeque::new(),
         })
     }
 
-    /// `None` when the server has ended the stream.
+    /// The next event, or `None` once the server has ended the stream.
     pub async fn next(&mut self) -> Result<Option<Message>> {
         while self.decoded.is_empty() {
-            let Some(chunk) = self.incoming.chunk().await.map_err(unreachable)? else {
+            let Some(chunk) = self.response.chunk().await.map_err(no_answer)? else {
                 break;
             };
             let mut bytes = &chunk[..];
@@ -55,19 +57,18 @@ impl Events {
 }
 
 impl Remote {
-    /// The log from just past the cursor `after`, as it grows.
+    /// Follows the log from just past the cursor `after`, as it grows.
     pub async fn follow_log(&self, after: i64, kinds: &str) -> Result<Events> {
         let mut request = self.request(Method::GET, ["api", "v1", "events", "stream"]);
         let query = [("after", &*after.to_string()), ("kinds", kinds)];
         request.url.query_pairs_mut().extend_pairs(query);
         match Events::of(self.open(&request, LONGEST_SILENCE).await?) {
             Ok(events) => Ok(events),
-            Err(incoming) => Err(self.reply(*incoming).await.err().unwrap_or_else(|| {
-                Error::Failed(format!(
-                    "{} sent no stream of events. Check any proxy before it.",
-                    self.origin()
-                ))
-            })),
+            Err(response) => {
+                self.reply(*response).await?;
+                let advice = "sent no stream of events. Check any proxy before it.";
+                Err(Error::Failed(format!("{} {advice}", self.origin())))
+            }
         }
     }
 }

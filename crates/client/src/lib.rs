@@ -8,20 +8,21 @@ use std::time::Duration;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, Method};
 use serde_json::{Map, Value};
+use toolmill_api::{Endpoint, Error, Reply, Result};
 use toolmill_secrets::Redactor;
 use toolmill_text::{excerpt, plain_text};
 use toolmill_transport::{Purpose, Request, Retries, Rules, StreamingResponse, Timeout, Transport};
-use toolmill_workbench::{Endpoint, Error, Reply, Result};
 use url::Url;
 
 pub use events::{Events, Message};
 
-/// A run has no limit of its own, and says nothing until it ends.
+/// How long to wait for a run, which has no limit of its own and says nothing until it ends.
 pub const TIME_FOR_A_RUN: Duration = Duration::from_secs(24 * 3600);
-/// Three of the server's signs of life.
+/// How long to wait on a stream: three of the server's keep-alive intervals.
 pub const LONGEST_SILENCE: Duration = Duration::from_secs(45);
 const TIME_FOR_AN_ANSWER: Duration = Duration::from_secs(120);
 
+/// A server, with the token for it.
 #[derive(Clone)]
 pub struct Remote {
     base: Url,
@@ -40,16 +41,15 @@ impl Remote {
         let Some(address) = variable("TM_SERVER") else {
             return Ok(None);
         };
-        let refused = |text: &str| Error::Refused(text.to_owned());
         let base = Url::parse(&address).ok();
-        let base = (base.filter(|url| matches!(url.scheme(), "http" | "https"))).ok_or_else(|| {
-            refused("TM_SERVER is not an http or https URL. Set it like https://tm.example.com, or unset it to work locally.")
+        let base = base.filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
+            Error::refused("TM_SERVER is not an http or https URL. Set it like https://tm.example.com, or unset it to work locally.")
         })?;
         let token = variable("TM_TOKEN").ok_or_else(|| {
-            refused("TM_SERVER is set and TM_TOKEN is not. Set it to a token from `tm token create`, or unset TM_SERVER to work locally.")
+            Error::refused("TM_SERVER is set and TM_TOKEN is not. Set it to a token from `tm token create`, or unset TM_SERVER to work locally.")
         })?;
         let mut authorization = HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| {
-            refused("TM_TOKEN holds characters that no token has. Set it to a token from `tm token create`.")
+            Error::refused("TM_TOKEN holds characters that no token has. Set it to a token from `tm token create`.")
         })?;
         authorization.set_sensitive(true);
         Ok(Some(Self {
@@ -64,16 +64,12 @@ impl Remote {
         self.base.origin().ascii_serialization()
     }
 
-    /// The start of what something that is not tm answered, which may echo the token.
-    pub fn quote(&self, said: &str) -> String {
+    /// An excerpt of a response that is not tm's, without the token, which it may echo.
+    pub fn quote(&self, text: &str) -> String {
+        let header = self.authorization.to_str().unwrap_or_default();
         let secrets = Redactor::default();
-        secrets.add(
-            self.authorization
-                .to_str()
-                .unwrap_or_default()
-                .trim_start_matches("Bearer "),
-        );
-        excerpt(&secrets.redacted(said), 500)
+        secrets.add(header.trim_start_matches("Bearer "));
+        excerpt(&secrets.redacted(text), 500)
     }
 
     /// A request with the token, for a path below the server's address.
@@ -83,46 +79,45 @@ impl Remote {
             segments.pop_if_empty().extend(path);
         }
         let mut request = Request::new(method, url);
-        request
-            .headers
-            .insert(AUTHORIZATION, self.authorization.clone());
+        let authorization = self.authorization.clone();
+        request.headers.insert(AUTHORIZATION, authorization);
         request
     }
 
-    /// `patience` is the longest that the server may say nothing.
-    pub async fn open(&self, request: &Request, patience: Duration) -> Result<StreamingResponse> {
+    /// Sends `request`. It fails once the server has said nothing for `timeout`.
+    pub async fn open(&self, request: &Request, timeout: Duration) -> Result<StreamingResponse> {
         let rules = Rules {
             purpose: Purpose::Download,
-            timeout: Timeout::Idle(patience),
+            timeout: Timeout::Idle(timeout),
             max_bytes: u64::MAX,
             retries: Retries::default(),
         };
         let (secrets, mut notes) = (Redactor::default(), Vec::new());
         let opened = self.transport.open(request, &rules, &secrets, &mut notes);
-        opened.await.map_err(unreachable)
+        opened.await.map_err(no_answer)
     }
 
-    /// Gives what [`toolmill_workbench::Session::perform`] gave on the server.
+    /// Performs an operation on the server. The reply or the error is the one that it gave there.
     pub async fn perform(&self, endpoint: &Endpoint, args: Map<String, Value>) -> Result<Reply> {
-        let patience = match endpoint.starts_runs {
-            true => TIME_FOR_A_RUN,
-            false => TIME_FOR_AN_ANSWER,
+        let timeout = if endpoint.starts_runs() {
+            TIME_FOR_A_RUN
+        } else {
+            TIME_FOR_AN_ANSWER
         };
-        let incoming = self
-            .open(&self.api_request(endpoint, args)?, patience)
-            .await?;
-        self.reply(incoming).await
+        let request = self.api_request(endpoint, args)?;
+        self.reply(self.open(&request, timeout).await?).await
     }
 
     fn api_request(&self, endpoint: &Endpoint, mut args: Map<String, Value>) -> Result<Request> {
         let mut path = vec!["api".to_owned(), "v1".to_owned()];
-        for part in endpoint.path.split('/').skip(1) {
+        for part in endpoint.path().split('/').skip(1) {
             path.push(match part.strip_prefix('{') {
                 Some(name) => segment(name.trim_end_matches('}'), &mut args)?,
                 None => part.to_owned(),
             });
         }
-        let mut request = self.request(endpoint.method.clone(), path.iter().map(String::as_str));
+        let method = endpoint.method().parse().unwrap_or(Method::POST);
+        let mut request = self.request(method, path.iter().map(String::as_str));
         args.retain(|_, value| !value.is_null());
         if endpoint.has_body() {
             let json = HeaderValue::from_static("application/json");
@@ -150,13 +145,11 @@ fn segment(name: &str, args: &mut Map<String, Value>) -> Result<String> {
     }
 }
 
-fn unreachable(error: toolmill_transport::Error) -> Error {
+fn no_answer(error: toolmill_transport::Error) -> Error {
     Error::Failed(match error {
-        toolmill_transport::Error::Timeout { origin, limit } => {
-            format!(
-                "The server in TM_SERVER, {origin}, said nothing for {limit:?}. Check that it is running."
-            )
-        }
+        toolmill_transport::Error::Timeout { origin, limit } => format!(
+            "The server in TM_SERVER, {origin}, said nothing for {limit:?}. Check that it is running."
+        ),
         error => format!("The server in TM_SERVER did not answer. {error}"),
     })
 }

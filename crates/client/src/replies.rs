@@ -1,17 +1,15 @@
-//! A server's response as the reply or the error that it was there.
+//! Decodes a server's response into the reply or the error that it was there.
 
-use http::StatusCode;
 use serde::Deserialize;
 use serde_json::Value;
+use toolmill_api::{Error, ErrorCode, Outcome, Reply, Result};
 use toolmill_transport::StreamingResponse;
-use toolmill_workbench::{Error, Outcome, Reply, Result};
-use toolmill_workspace::{LoadError, Problem};
 
-use crate::{Remote, unreachable};
+use crate::{Remote, no_answer};
 
 impl Remote {
-    pub async fn reply(&self, incoming: StreamingResponse) -> Result<Reply> {
-        let response = incoming.read_to_end().await.map_err(unreachable)?;
+    pub(crate) async fn reply(&self, response: StreamingResponse) -> Result<Reply> {
+        let response = response.read_to_end().await.map_err(no_answer)?;
         let Some(mut body) = parse(&response.body) else {
             return Err(Error::Failed(format!(
                 "{} answered {} with something that is not a reply of tm: {}. Check TM_SERVER, and any proxy before the server.",
@@ -20,21 +18,32 @@ impl Remote {
                 self.quote(&String::from_utf8_lossy(&response.body))
             )));
         };
+        let code = ErrorCode::deserialize(&body["code"]).ok();
         if let Some(fields) = body.as_object_mut() {
-            fields.shift_remove("timestamp");
+            // Only REST has these, and a command prints the same wherever it ran.
+            fields.retain(|name, _| name != "timestamp" && name != "code");
         }
-        let status = response.status;
-        let outcome = match status {
-            _ if status.is_success() => Outcome::Success,
-            StatusCode::UNPROCESSABLE_ENTITY | StatusCode::TOO_MANY_REQUESTS => Outcome::Failed,
-            _ if status.is_server_error() => Outcome::Failed,
-            _ => Outcome::Unstarted,
-        };
-        let has_run = body.get("debugId").is_some() || body.get("cases").is_some();
-        match outcome == Outcome::Success || has_run {
-            true => Ok(Reply { outcome, body }),
-            false => Err(error(status, outcome, &body)),
+        let mut outcome = Outcome::Success;
+        if !response.status.is_success() {
+            let code = code.unwrap_or_else(|| code_of_status(response.status.as_u16()));
+            let error = Error::from_reply(code, &body);
+            let has_run = body.get("debugId").is_some() || body.get("cases").is_some();
+            if !has_run {
+                return Err(error);
+            }
+            outcome = error.outcome();
         }
+        Ok(Reply { outcome, body })
+    }
+}
+
+/// The likely code where the server gave none, or one that this version does not know.
+fn code_of_status(status: u16) -> ErrorCode {
+    match status {
+        403 => ErrorCode::AccessDenied,
+        404 => ErrorCode::NotFound,
+        422 | 429 | 500.. => ErrorCode::Failed,
+        _ => ErrorCode::InvalidRequest,
     }
 }
 
@@ -52,24 +61,4 @@ fn parse(bytes: &[u8]) -> Option<Value> {
     body.filter(|body: &Value| {
         body["status"] == "success" || body["error"].is_string() && body["status"] == "error"
     })
-}
-
-fn error(status: StatusCode, outcome: Outcome, body: &Value) -> Error {
-    let text = body["error"].as_str().unwrap_or_default().to_owned();
-    if let Ok(problems) = Vec::<Problem>::deserialize(&body["problems"]) {
-        let problems = problems.into_iter().map(Problem::with_start_highlighted);
-        return LoadError::Broken(problems.collect()).into();
-    }
-    match (body["agentKey"].as_str(), outcome) {
-        (Some(key), _) => Error::AgentNotFound(key.to_owned()),
-        (None, Outcome::Failed) => Error::Failed(text),
-        (None, _) if status == StatusCode::NOT_FOUND => Error::NotFound(text),
-        (None, _)
-            if status == StatusCode::FORBIDDEN
-                && let Some(why) = text.strip_prefix("Access denied. ") =>
-        {
-            Error::Denied(why.to_owned())
-        }
-        (None, _) => Error::Refused(text),
-    }
 }

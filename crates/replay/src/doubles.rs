@@ -80,15 +80,15 @@ impl TestDoubles {
         self.edition
     }
 
-    /// Whether a model call of the recording offered the tool `name`. `None` outside a replay.
-    pub fn recording_offers_tool(&self, name: &str) -> Option<bool> {
+    /// The definition of the tool `name`, as a model call of the recording offered it.
+    pub fn recorded_tool(&self, name: &str) -> Option<Value> {
         let steps = lock(self.steps.as_ref()?);
         let mut offered = steps
             .iter()
             .filter(|(step, _)| step.kind == StepKind::Model)
             .filter_map(|(step, _)| step.request["tools"].as_array())
             .flatten();
-        Some(offered.any(|tool| tool["name"] == name))
+        offered.find(|tool| tool["name"] == name).cloned()
     }
 
     pub(crate) fn is_mocked(&self, tool: &str) -> bool {

@@ -2,7 +2,8 @@
 
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolmill_trace::{Usage, add_costs};
 
@@ -58,7 +59,8 @@ pub struct Spent {
     pub usd: f64,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Grouping {
     User,
     Agent,
@@ -66,7 +68,7 @@ pub enum Grouping {
     Day,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct UsageRow {
     /// Empty for calls with no user, or no agent.
     pub key: String,

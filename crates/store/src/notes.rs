@@ -1,7 +1,8 @@
 //! What agents keep from one run to the next.
 
 use jiff::Timestamp;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::columns::{Cell, ToCell, params};
 use crate::{Result, Transaction};
@@ -15,11 +16,12 @@ pub struct Notebook<'a> {
     pub user: Option<Option<&'a str>>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Note {
     pub id: i64,
     pub user_id: Option<String>,
+    #[schemars(with = "String")]
     pub created_at: Timestamp,
     pub text: String,
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
@@ -17,11 +18,12 @@ pub type Files = BTreeMap<String, Vec<u8>>;
 /// A revision's files, from path to the SHA-256 of the content in hexadecimal.
 pub type Manifest = BTreeMap<String, String>;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Release {
     pub number: i64,
     pub revision: String,
+    #[schemars(with = "String")]
     pub created_at: Timestamp,
     pub author: String,
     pub reason: Option<String>,

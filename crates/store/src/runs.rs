@@ -1,7 +1,8 @@
 //! Runs, each with its whole trace.
 
 use jiff::Timestamp;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use toolmill_trace::{Run, RunKind, Status, Step, pack_steps, unpack_steps};
 
 use crate::columns::{Count, Json, ToCell, VariantName, params};
@@ -9,10 +10,11 @@ use crate::transaction::Dialect;
 use crate::{Result, Transaction};
 
 /// A run without anything that was said in it.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RunSummary {
     pub debug_id: String,
+    #[schemars(with = "String")]
     pub created_at: Timestamp,
     pub kind: RunKind,
     pub name: String,

@@ -1,13 +1,14 @@
 //! Live sessions. Their screens and input pass through the store, so any process can take part.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::columns::{Json, Row, VariantName, params};
 use crate::{AgentKind, Result, Transaction};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SessionState {
     Pending,
@@ -23,7 +24,7 @@ impl SessionState {
 }
 
 /// Its JSON is stored, so fields may be added but never changed.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StoredSession {
     pub session_id: String,
@@ -36,8 +37,11 @@ pub struct StoredSession {
     pub author: String,
     /// 1 for a session that no other session's agent asked for.
     pub depth: u32,
+    #[schemars(with = "String")]
     pub created_at: Timestamp,
+    #[schemars(with = "Option<String>")]
     pub started_at: Option<Timestamp>,
+    #[schemars(with = "Option<String>")]
     pub ended_at: Option<Timestamp>,
     pub exit_code: Option<i32>,
     /// Why it ended, unless its program ended well by itself.

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::Value;
+use serde::de::DeserializeOwned;
 
 use crate::columns::{Json, params};
 use crate::{Result, Transaction};
@@ -12,7 +12,12 @@ const NEWEST_FIRST: &str = "FROM test_reports ORDER BY created_at DESC, id DESC"
 
 impl Transaction<'_> {
     /// Stores a report, and deletes all but the latest few.
-    pub fn add_test_report(&self, id: &str, summary: &Value, cases: &impl Serialize) -> Result<()> {
+    pub fn add_test_report(
+        &self,
+        id: &str,
+        summary: &impl Serialize,
+        cases: &impl Serialize,
+    ) -> Result<()> {
         self.put(
             "INSERT INTO test_reports VALUES (?1, ?2, ?3, ?4)",
             params![id, self.now, Json(summary), Json(cases)],
@@ -23,7 +28,7 @@ impl Transaction<'_> {
     }
 
     /// Lists the reports' summaries, the newest first.
-    pub fn test_reports(&self) -> Result<Vec<Value>> {
+    pub fn test_reports<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
         let sql = format!("SELECT summary {NEWEST_FIRST}");
         self.rows(&sql, &[], |row| row.json("summary"))
     }
@@ -34,7 +39,7 @@ impl Transaction<'_> {
         self.row(&sql, &[], |row| row.get("id"))
     }
 
-    pub fn test_cases(&self, report: &str) -> Result<Vec<Value>> {
+    pub fn test_cases<T: DeserializeOwned>(&self, report: &str) -> Result<Vec<T>> {
         let sql = "SELECT cases FROM test_reports WHERE id = ?1";
         let cases = self.row(sql, params![report], |row| row.json("cases"))?;
         Ok(cases.unwrap_or_default())

@@ -1,21 +1,25 @@
 //! Access tokens, known only by their hashes.
 
 use jiff::Timestamp;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::columns::{Row, params};
 use crate::{Result, Transaction};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Token {
     pub name: String,
     pub role: String,
     pub agent: Option<String>,
+    #[schemars(with = "String")]
     pub created_at: Timestamp,
     pub created_by: String,
+    #[schemars(with = "Option<String>")]
     pub expires_at: Option<Timestamp>,
+    #[schemars(with = "Option<String>")]
     pub revoked_at: Option<Timestamp>,
 }
 

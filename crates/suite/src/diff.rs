@@ -1,11 +1,14 @@
 //! Where two JSON values differ.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 use toolmill_replay::is_same_number;
 use toolmill_text::head;
 
 const MOST_SHOWN: usize = 8;
 
+/// What counts as a match of two values.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Rule {
     Equal,
@@ -15,8 +18,9 @@ pub(crate) enum Rule {
     TextualSubset,
 }
 
+/// A place where two values differ, with what each has there.
 pub(crate) struct Difference<'a> {
-    /// As jq writes it; empty for the whole value.
+    /// The path as jq writes it; empty for the whole value.
     pub path: String,
     /// The innermost field's name.
     field: Option<&'a str>,
@@ -24,6 +28,7 @@ pub(crate) struct Difference<'a> {
     seen: Option<&'a Value>,
 }
 
+/// Every place where `seen` does not match `expected`.
 pub(crate) fn differences<'a>(
     expected: &'a Value,
     seen: &'a Value,
@@ -44,10 +49,8 @@ fn compare<'a>(at: Difference<'a>, rule: Rule, found: &mut Vec<Difference<'a>>) 
     match (at.expected, at.seen) {
         (expected, seen) if expected == seen => {}
         (Some(Value::Object(expected)), Some(Value::Object(seen))) => {
-            let added = seen
-                .keys()
-                .filter(|key| rule == Rule::Equal && !expected.contains_key(*key));
-            for key in expected.keys().chain(added) {
+            let is_added = |key: &&String| rule == Rule::Equal && !expected.contains_key(*key);
+            for key in expected.keys().chain(seen.keys().filter(is_added)) {
                 let inner = Difference {
                     path: format!("{}.{key}", at.path),
                     field: Some(key),
@@ -81,7 +84,7 @@ fn is_same_scalar(a: &Value, b: &Value, rule: Rule) -> bool {
             if rule == Rule::TextualSubset =>
         {
             let parsed = serde_json::from_str::<Value>(&text.to_lowercase());
-            parsed.is_ok_and(|it| it == *other || is_same_scalar(&it, other, Rule::Subset))
+            parsed.is_ok_and(|value| value == *other || is_same_scalar(&value, other, Rule::Subset))
         }
         _ => false,
     }
@@ -92,48 +95,32 @@ fn brief_from(value: Option<&Value>, from: usize) -> String {
     const LONGEST: usize = 200;
     let (lead, text) = match value {
         None => return "nothing".to_owned(),
-        Some(Value::String(text)) if from > 0 => (
-            "…",
-            Value::from(&text[text.floor_char_boundary(from)..]).to_string(),
-        ),
+        Some(Value::String(text)) if from > 0 => {
+            let rest = &text[text.floor_char_boundary(from)..];
+            ("…", Value::from(rest).to_string())
+        }
         Some(value) => ("", value.to_string()),
     };
-    format!(
-        "{lead}{}{}",
-        head(&text, LONGEST),
-        if text.len() > LONGEST { "…" } else { "" }
-    )
+    let end = if text.len() > LONGEST { "…" } else { "" };
+    format!("{lead}{}{end}", head(&text, LONGEST))
 }
 
+/// The start of a value, on one line.
 pub(crate) fn brief(value: &Value) -> String {
     brief_from(Some(value), 0)
 }
 
-/// An indented line for each, in which `sides` names the two values.
-pub(crate) fn describe(differences: &[Difference<'_>], sides: [&str; 2]) -> String {
-    let line = |it: &Difference<'_>| {
+/// An indented line for each difference. The two words name the sides.
+pub(crate) fn describe(differences: &[Difference<'_>], [left, right]: [&str; 2]) -> String {
+    let line = |at: &Difference<'_>| {
         // Long texts are shown from just before where they part.
-        let from = match (it.expected, it.seen) {
-            (Some(Value::String(a)), Some(Value::String(b))) => a
-                .bytes()
-                .zip(b.bytes())
-                .take_while(|(a, b)| a == b)
-                .count()
-                .saturating_sub(60),
-            _ => 0,
-        };
-        let place = if it.path.is_empty() {
-            String::new()
-        } else {
-            format!("{}: ", it.path)
-        };
-        format!(
-            "\n  {place}{} {}, {} {}",
-            sides[0],
-            brief_from(it.expected, from),
-            sides[1],
-            brief_from(it.seen, from)
-        )
+        let [a, b] =
+            [at.expected, at.seen].map(|value| value.and_then(Value::as_str).unwrap_or(""));
+        let shared = a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count();
+        let expected = brief_from(at.expected, shared.saturating_sub(60));
+        let seen = brief_from(at.seen, shared.saturating_sub(60));
+        let colon = if at.path.is_empty() { "" } else { ": " };
+        format!("\n  {}{colon}{left} {expected}, {right} {seen}", at.path)
     };
     let mut text: String = differences.iter().take(MOST_SHOWN).map(line).collect();
     if differences.len() > MOST_SHOWN {
@@ -142,7 +129,7 @@ pub(crate) fn describe(differences: &[Difference<'_>], sides: [&str; 2]) -> Stri
     text
 }
 
-/// `None` if they are equal.
+/// The lines that describe how two values differ, or `None` if they are equal.
 pub fn describe_differences(expected: &Value, seen: &Value) -> Option<String> {
     let found = differences(expected, seen, Rule::Equal);
     (!found.is_empty()).then(|| describe(&found, ["expected", "saw"]))
@@ -152,11 +139,8 @@ pub fn describe_differences(expected: &Value, seen: &Value) -> Option<String> {
 pub fn varying_fields(first: &Value, second: &Value) -> Vec<String> {
     const OUR_OWN: [&str; 6] = ["result", "answer", "error", "body", "response", "path"];
     let found = differences(first, second, Rule::Equal);
-    let names = found
-        .iter()
-        .filter(|it| it.expected.is_some() && it.seen.is_some())
-        .filter_map(|it| it.field);
-    let names: std::collections::BTreeSet<_> =
-        names.filter(|name| !OUR_OWN.contains(name)).collect();
+    let is_in_both = |at: &&Difference<'_>| at.expected.is_some() && at.seen.is_some();
+    let names = found.iter().filter(is_in_both).filter_map(|at| at.field);
+    let names: BTreeSet<_> = names.filter(|name| !OUR_OWN.contains(name)).collect();
     names.into_iter().map(str::to_owned).collect()
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+/// How a live response differs from a recorded one.
 #[derive(Debug, Default)]
 pub struct Drift {
     /// What may break a tool: another status, a field that is gone, another type.
@@ -18,15 +19,15 @@ fn survey(value: &Value, path: String, shape: &mut Shape) {
     let kind = match value {
         Value::Object(fields) => {
             // A dot in a name must not pass for a level.
-            fields.iter().for_each(|(name, field)| {
-                survey(field, format!("{path}.{}", name.replace('.', "·")), shape)
-            });
+            for (name, field) in fields {
+                survey(field, format!("{path}.{}", name.replace('.', "·")), shape);
+            }
             "an object"
         }
         Value::Array(items) => {
-            items
-                .iter()
-                .for_each(|item| survey(item, format!("{path}.[]"), shape));
+            for item in items {
+                survey(item, format!("{path}.[]"), shape);
+            }
             "a list"
         }
         Value::String(_) => "text",
@@ -41,28 +42,23 @@ fn survey(value: &Value, path: String, shape: &mut Shape) {
 /// A null or an empty list says nothing about what it might hold.
 fn lacking<'a>(own: &'a Shape, other: &'a Shape) -> impl Iterator<Item = &'a String> {
     own.keys().filter(|path| {
-        let holder = path
-            .rsplit_once('.')
-            .filter(|(_, name)| *name != "[]")
-            .and_then(|(parent, _)| other.get(parent));
+        let field = path.rsplit_once('.').filter(|(_, name)| *name != "[]");
+        let holder = field.and_then(|(parent, _)| other.get(parent));
         !other.contains_key(*path) && holder.is_some_and(|kinds| kinds.contains("an object"))
     })
 }
 
-/// Both are responses of HTTP steps.
+/// Compares the responses of two HTTP steps.
 pub fn drift(recorded: &Value, live: &Value) -> Drift {
     let mut drift = Drift::default();
+    let Drift { changes, additions } = &mut drift;
     if let Some(error) = live["error"].as_str() {
-        drift
-            .changes
-            .push(format!("there was no response: {error}"));
+        changes.push(format!("there was no response: {error}"));
         return drift;
     }
-    if recorded["status"] != live["status"] {
-        drift.changes.push(format!(
-            "the status was {}, and is now {}",
-            recorded["status"], live["status"]
-        ));
+    let [was, is] = [&recorded["status"], &live["status"]];
+    if was != is {
+        changes.push(format!("the status was {was}, and is now {is}"));
         return drift;
     }
     let [then, now] = [recorded, live].map(|response| {
@@ -71,28 +67,17 @@ pub fn drift(recorded: &Value, live: &Value) -> Drift {
         shape
     });
     let shown = |path: &str| path.replace(".[]", "[]").replace('·', ".");
-    drift
-        .changes
-        .extend(lacking(&then, &now).map(|path| format!("{} is gone", shown(path))));
-    drift
-        .additions
-        .extend(lacking(&now, &then).map(|path| format!("{} is new", shown(path))));
+    changes.extend(lacking(&then, &now).map(|path| format!("{} is gone", shown(path))));
+    additions.extend(lacking(&now, &then).map(|path| format!("{} is new", shown(path))));
     for (path, before) in &then {
         let real = |kinds: &BTreeSet<&'static str>| {
-            kinds
-                .iter()
-                .copied()
-                .filter(|it| *it != "null" || path == "body")
-                .collect::<Vec<_>>()
+            let counts = |kind: &&str| *kind != "null" || path == "body";
+            Vec::from_iter(kinds.iter().copied().filter(counts))
         };
         let (before, after) = (real(before), now.get(path).map(real).unwrap_or_default());
         if !before.is_empty() && after.iter().any(|kind| !before.contains(kind)) {
-            drift.changes.push(format!(
-                "{} was {}, and is now {}",
-                shown(path),
-                before.join(" or "),
-                after.join(" or ")
-            ));
+            let [before, after] = [before, after].map(|kinds| kinds.join(" or "));
+            changes.push(format!("{} was {before}, and is now {after}", shown(path)));
         }
     }
     drift

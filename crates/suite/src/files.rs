@@ -4,27 +4,24 @@ use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use sha2::{Digest, Sha256};
+use toolmill_api::Error;
 use toolmill_workspace::{Case, Workspace, decode_text, replace_whole};
 
-/// Lower-case ASCII words, joined by `separator`. It may be empty.
+/// The words of `name` in lower-case ASCII, joined by `separator`. It may be empty.
 pub fn slug(name: &str, separator: &str) -> String {
     let ascii = deunicode::deunicode_with_tofu(name, " ").to_lowercase();
     let words = ascii.split(|c: char| !c.is_ascii_alphanumeric());
-    words
-        .filter(|word| !word.is_empty())
-        .collect::<Vec<_>>()
-        .join(separator)
+    Vec::from_iter(words.filter(|word| !word.is_empty())).join(separator)
 }
 
-/// A case's path on a [`Shelf`]: its file's path below tests/, then its name.
+/// A case's key in an [`ArtifactDir`]: its file's path below tests/, then its name.
 ///
 /// It depends on no other case. So a name that its slug does not spell exactly gets a mark too.
 pub fn file_key(case: &Case) -> String {
     const LONGEST: usize = 80;
-    let file = (case.file.rsplit_once('.')).map_or(&*case.file, |(stem, _)| stem);
+    let (file, _) = case.file.rsplit_once('.').unwrap_or((&case.file, ""));
     let folder = file.strip_prefix("tests/").unwrap_or("_fixtures");
     let name = slug(&case.name, "-");
     if (1..=LONGEST).contains(&name.len()) && name.replace('-', " ") == case.name {
@@ -36,14 +33,14 @@ pub fn file_key(case: &Case) -> String {
 
 /// The folder recordings/ or snapshots/.
 #[derive(Clone, Copy)]
-pub struct Shelf<'a> {
+pub struct ArtifactDir<'a> {
     root: &'a Path,
     folder: &'static str,
     /// An environment writes files of its own, and reads the plain ones until it has.
     environment: Option<&'a str>,
 }
 
-impl<'a> Shelf<'a> {
+impl<'a> ArtifactDir<'a> {
     pub fn recordings(workspace: &'a Workspace) -> Self {
         Self {
             root: workspace.root(),
@@ -59,14 +56,11 @@ impl<'a> Shelf<'a> {
         }
     }
 
-    /// From the workspace's root.
+    /// The path of the file for `key`, from the workspace's root.
     pub fn path(self, key: &str) -> String {
         let environment = self.environment.map(|name| format!("@{}", slug(name, "-")));
-        format!(
-            "{}/{key}{}.json",
-            self.folder,
-            environment.unwrap_or_default()
-        )
+        let environment = environment.unwrap_or_default();
+        format!("{}/{key}{environment}.json", self.folder)
     }
 
     pub fn has(self, key: &str) -> bool {
@@ -74,16 +68,12 @@ impl<'a> Shelf<'a> {
     }
 
     /// The file that [`Self::read`] reads.
-    pub fn path_to_read(self, key: &str) -> String {
-        let environment = self.environment.filter(|_| self.has(key));
-        Self {
-            environment,
-            ..self
-        }
-        .path(key)
+    pub fn path_to_read(mut self, key: &str) -> String {
+        self.environment = self.environment.filter(|_| self.has(key));
+        self.path(key)
     }
 
-    /// `None` if there is no such file.
+    /// Reads and parses the file for `key`, if there is one.
     pub fn read<T>(
         self,
         key: &str,
@@ -95,8 +85,8 @@ impl<'a> Shelf<'a> {
             Err(error) => Err(error.to_string()),
             Ok(bytes) => decode_text(&bytes).map_err(|line| format!("line {line} is not text")),
         };
-        (text.and_then(|text| parse(&text)).map(Some))
-            .map_err(|reason| format!("{path} cannot be read: {reason}."))
+        let parsed = text.and_then(|text| parse(&text)).map(Some);
+        parsed.map_err(|reason| format!("{path} cannot be read: {reason}."))
     }
 
     pub fn write(self, key: &str, value: &impl Serialize) -> Result<(), String> {
@@ -107,32 +97,30 @@ impl<'a> Shelf<'a> {
     }
 
     /// Deletes our files that are not those of `keys` in any environment, and returns their paths.
-    pub fn prune<'k>(self, keys: impl Iterator<Item = &'k String>) -> Result<Vec<String>, String> {
-        let plain = Self {
-            environment: None,
-            ..self
-        };
-        let wanted: HashSet<_> = keys.map(|key| self.root.join(plain.path(key))).collect();
+    pub fn prune<'k>(
+        mut self,
+        keys: impl Iterator<Item = &'k String>,
+    ) -> Result<Vec<String>, Error> {
+        self.environment = None;
+        let wanted: HashSet<_> = keys.map(|key| self.root.join(self.path(key))).collect();
         let walk = walkdir::WalkDir::new(self.root.join(self.folder)).min_depth(1);
         let mut pruned = Vec::new();
-        for entry in walk
-            .contents_first(true)
-            .sort_by_file_name()
-            .into_iter()
-            .flatten()
-        {
+        let walk = walk.contents_first(true).sort_by_file_name();
+        for entry in walk.into_iter().flatten() {
             let path = entry.path();
             let shown = path.strip_prefix(self.root).unwrap_or(path).display();
             if entry.file_type().is_dir() {
                 // This fails, as it should, for a folder that still holds something.
                 let _ = std::fs::remove_dir(path);
             } else if entry.depth() > 1
-                && path.extension().is_some_and(|it| it == "json")
+                && path.extension().is_some_and(|ending| ending == "json")
                 && !wanted.contains(&without_environment(path))
                 && is_ours(path)
             {
                 std::fs::remove_file(path).map_err(|error| {
-                    format!("{shown} cannot be deleted: {error}. Check its permissions.")
+                    Error::Failed(format!(
+                        "{shown} cannot be deleted: {error}. Check its permissions."
+                    ))
                 })?;
                 pruned.push(shown.to_string());
             }
@@ -149,32 +137,9 @@ fn without_environment(path: &Path) -> PathBuf {
     )
 }
 
-/// Other programs keep files in folders of these names too.
+/// Whether tm wrote a file. Other programs keep files in folders of these names too.
 fn is_ours(path: &Path) -> bool {
     let text = decode_text(&std::fs::read(path).unwrap_or_default()).unwrap_or_default();
     let file: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
     file["version"].is_u64() && file["case"].is_string()
-}
-
-/// A file of a newer version is refused as that, whether or not it parses.
-pub fn parse_versioned<T: DeserializeOwned>(
-    text: &str,
-    known: u32,
-    version_of: fn(&T) -> u32,
-) -> Result<T, String> {
-    #[derive(Deserialize)]
-    struct Header {
-        version: u32,
-    }
-    let parsed = serde_json::from_str::<T>(text);
-    let version = match &parsed {
-        Ok(file) => version_of(file),
-        Err(_) => serde_json::from_str::<Header>(text).map_or(0, |it| it.version),
-    };
-    if version > known {
-        return Err(format!(
-            "it has format version {version}, and this tm reads up to {known}; upgrade tm"
-        ));
-    }
-    parsed.map_err(|error| error.to_string())
 }

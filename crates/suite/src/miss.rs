@@ -7,17 +7,16 @@ use toolmill_trace::{Step, StepKind};
 
 use crate::diff::{Difference, Rule, brief, describe, differences};
 
-/// `recorded` are the recording's steps, each with whether the run had used it.
+/// Says how `missed` differs from the `recorded` steps, each of which comes with whether it was used.
 pub fn explain_miss(missed: &Step, recorded: &[(Step, bool)]) -> String {
     let request = &missed.request;
     let word = |field: &str| plain_text(&request[field]);
     let what = match missed.kind {
         StepKind::Http => format!("the request {} {}", word("method"), word("path")),
-        StepKind::Mcp => format!(
-            "this call to {} of the MCP server {}",
-            word("path"),
-            word("service")
-        ),
+        StepKind::Mcp => {
+            let server = word("service");
+            format!("this call to {} of the MCP server {server}", word("path"))
+        }
         StepKind::ToolList => {
             return format!("The recording lacks the tools of the MCP server {request}.");
         }
@@ -26,18 +25,17 @@ pub fn explain_miss(missed: &Step, recorded: &[(Step, bool)]) -> String {
         StepKind::Variable | StepKind::Notes | StepKind::ClockAndRandom => brief(request),
     };
     let alike = recorded.iter().filter(|(step, _)| step.kind == missed.kind);
-    let [with_headers, without] =
-        [&missed.headers, &Value::Null].map(|headers| whole(request, headers));
-    let pairs: Vec<_> = alike
-        .map(|(step, is_used)| {
-            let asked = if step.headers.is_null() {
-                &without
-            } else {
-                &with_headers
-            };
-            (*is_used, whole(&step.request, &step.headers), asked)
-        })
-        .collect();
+    let pair = |(step, is_used): &(Step, bool)| {
+        // An old recording has no headers, so they are not compared.
+        let headers = if step.headers.is_null() {
+            &Value::Null
+        } else {
+            &missed.headers
+        };
+        let recorded = whole(&step.request, &step.headers);
+        (*is_used, recorded, whole(request, headers))
+    };
+    let pairs: Vec<_> = alike.map(pair).collect();
     let compared = pairs
         .iter()
         .map(|(is_used, recorded, asked)| (*is_used, differences(recorded, asked, Rule::Equal)));
@@ -50,14 +48,10 @@ pub fn explain_miss(missed: &Step, recorded: &[(Step, bool)]) -> String {
             format!("The recording lacks {what}. It has one that differs only in a hidden value.")
         }
         Some((_, found)) => {
-            let cause = found
-                .first()
-                .and_then(|first| cause(missed, first))
-                .unwrap_or_default();
-            format!(
-                "The recording lacks {what}.{cause} It differs from the nearest one:{}",
-                describe(&found, ["recorded", "now"])
-            )
+            let cause = found.first().and_then(|first| cause(missed, first));
+            let cause = cause.unwrap_or_default();
+            let lines = describe(&found, ["recorded", "now"]);
+            format!("The recording lacks {what}.{cause} It differs from the nearest one:{lines}")
         }
     }
 }
@@ -74,10 +68,8 @@ fn whole(request: &Value, headers: &Value) -> Value {
 
 /// What a person is likely to have edited.
 fn cause(missed: &Step, first: &Difference<'_>) -> Option<String> {
-    let mut steps = first
-        .path
-        .split(['.', '[', ']'])
-        .filter(|step| !step.is_empty());
+    let steps = first.path.split(['.', '[', ']']);
+    let mut steps = steps.filter(|step| !step.is_empty());
     let field = steps.next()?;
     let item = steps.next().and_then(|index| index.parse().ok());
     let item = item.map_or(&Value::Null, |index: usize| &missed.request[field][index]);

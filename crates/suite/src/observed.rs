@@ -1,24 +1,26 @@
 //! What happened in one run of a case.
 
-use crate::mask;
 use serde::Serialize;
 use serde_json::{Value, json};
 use toolmill_replay::without_origins;
+use toolmill_runtime::mask;
 use toolmill_secrets::{Redactor, blank_references};
 use toolmill_text::plain_text;
 use toolmill_trace::{Run, RunKind, Step, Usage, add_costs, split_reasoning};
 
-/// Its JSON is what an expectation's jq filter sees.
+use crate::diff::brief;
+
+/// What happened in one run of a case. Its JSON is what an expectation's jq filter sees.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Observed {
-    /// To the last message.
+    /// The answer to the last message.
     pub answer: Option<String>,
     /// A tool's result, or an answer that is JSON.
     pub result: Value,
     pub error: Option<String>,
-    /// Each as `{tool, args, status, result}`, those of hooks and nested agents included.
+    /// The calls as `{tool, args, status, result}`, those of hooks and nested agents included.
     pub calls: Vec<Value>,
-    /// Each as `{tool, service, method, path, query, body, stubbed, response}`.
+    /// The requests as `{tool, service, method, path, query, body, stubbed, response}`.
     pub requests: Vec<Value>,
     pub usage: Usage,
     pub cost: Option<f64>,
@@ -70,7 +72,7 @@ impl Observed {
         self
     }
 
-    /// `own` are the case's runs, one for each message, and `nested` those that they started.
+    /// Gathers the case's `own` runs, one for each message, and the `nested` ones that they started.
     pub fn of(own: &[Run], nested: &[Run]) -> Self {
         let mut seen = Self {
             cost: Some(0.0),
@@ -90,32 +92,30 @@ impl Observed {
         }
         if let Some(last) = own.last() {
             (seen.answer, seen.error) = (last.answer.clone(), last.error.clone());
-            seen.result = match (last.kind, &last.answer) {
-                (RunKind::Tool, _) => last.tool_calls.first().map(|call| call.result.clone()),
-                (RunKind::Agent, answer) => {
-                    answer.as_ref().and_then(|it| serde_json::from_str(it).ok())
-                }
-            }
-            .unwrap_or_default();
+            let result = match last.kind {
+                RunKind::Tool => last.tool_calls.first().map(|call| call.result.clone()),
+                RunKind::Agent => serde_json::from_str(last.answer.as_deref().unwrap_or("")).ok(),
+            };
+            seen.result = result.unwrap_or_default();
         }
         seen
     }
 
     fn add_calls(&mut self, run: &Run, skipped: usize, nested: &[Run]) {
-        let calls = run.tool_calls.iter().skip(skipped);
-        self.calls.extend(calls.map(|it| json!({"tool": it.tool, "args": it.args, "status": it.status, "result": it.result})));
-        for inner in nested
-            .iter()
-            .filter(|it| it.parent_id.as_ref() == Some(&run.debug_id))
-        {
+        for call in run.tool_calls.iter().skip(skipped) {
+            let call = json!({"tool": call.tool, "args": call.args, "status": call.status, "result": call.result});
+            self.calls.push(call);
+        }
+        let is_child = |inner: &&Run| inner.parent_id.as_ref() == Some(&run.debug_id);
+        for inner in nested.iter().filter(is_child) {
             self.add_calls(inner, 0, nested);
         }
     }
 
     /// The answer, or else the result as a model would read it, or else the error.
     pub fn text(&self) -> String {
-        (self.answer.clone().or_else(|| self.error.clone()))
-            .unwrap_or_else(|| plain_text(&self.result).into_owned())
+        let text = self.answer.clone().or_else(|| self.error.clone());
+        text.unwrap_or_else(|| plain_text(&self.result).into_owned())
     }
 
     /// The parts that should stay the same, on any machine, with the fields `volatile` masked.
@@ -126,23 +126,21 @@ impl Observed {
             value
         };
         let calls = self.calls.iter().map(
-            |it| json!({"tool": it["tool"], "args": masked(&it["args"]), "status": it["status"]}),
+            |call| json!({"tool": call["tool"], "args": masked(&call["args"]), "status": call["status"]}),
         );
         let mut snapshot = json!({});
         if !self.calls.is_empty() {
             snapshot["calls"] = calls.collect();
         }
         if kind == RunKind::Tool && !self.requests.is_empty() {
-            let request = |it: &Value| {
-                let mut it = it.clone();
+            let mut requests = self.requests.clone();
+            for request in &mut requests {
                 for part in ["/query", "/body", "/response/body"] {
-                    it.pointer_mut(part)
-                        .into_iter()
-                        .for_each(|value| mask(value, volatile));
+                    if let Some(value) = request.pointer_mut(part) {
+                        mask(value, volatile);
+                    }
                 }
-                it
-            };
-            let mut requests: Vec<_> = self.requests.iter().map(request).collect();
+            }
             // Parallel requests end in any order.
             requests.sort_by_cached_key(Value::to_string);
             snapshot["requests"] = requests.into();
@@ -158,16 +156,10 @@ impl Observed {
     /// The calls on one line each, for a report.
     pub fn call_lines(&self) -> Vec<String> {
         let line = |call: &Value| {
-            let failed = if call["status"] == "success" {
-                ""
-            } else {
-                " (failed)"
-            };
-            format!(
-                "{} {}{failed}",
-                plain_text(&call["tool"]),
-                crate::diff::brief(&call["args"])
-            )
+            let has_failed = call["status"] != "success";
+            let mark = if has_failed { " (failed)" } else { "" };
+            let tool = plain_text(&call["tool"]);
+            format!("{tool} {}{mark}", brief(&call["args"]))
         };
         self.calls.iter().map(line).collect()
     }

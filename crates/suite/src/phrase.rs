@@ -2,8 +2,8 @@
 
 use unicode_normalization::UnicodeNormalization;
 
-/// Ignores case and the kind of quotes, dashes and spaces, and Markdown's emphasis unless `phrase`
-/// has some. A phrase with no letter or digit is about those very characters, and is taken as it is.
+/// Whether `text` says `phrase`, whatever the case and the kind of quotes, dashes and spaces.
+/// Markdown's emphasis counts only if `phrase` has some. A phrase with no letter or digit must match exactly.
 pub(crate) fn has_phrase(text: &str, phrase: &str) -> bool {
     if text.to_lowercase().contains(&phrase.to_lowercase()) {
         return true;

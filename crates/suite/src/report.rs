@@ -1,50 +1,8 @@
-//! How a case went.
+//! Results as JUnit XML.
 
-use serde::Serialize;
+use toolmill_api::testing::CaseReport;
 
-/// Where a case's answers came from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Source {
-    #[default]
-    Live,
-    Replayed,
-    /// Live, and written to its recording.
-    Recorded,
-}
-
-#[derive(Debug, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct CaseReport {
-    pub name: String,
-    pub file: String,
-    pub line: usize,
-    /// `passed` or `failed`.
-    pub status: &'static str,
-    pub failures: Vec<String>,
-    /// That of the first run that failed, or else of the last.
-    pub debug_id: Option<String>,
-    pub source: Source,
-    pub runs: u32,
-    pub passes: u32,
-    /// Over all its runs, without the judge's.
-    pub tokens: u64,
-    pub cost: Option<f64>,
-    pub duration_ms: f64,
-    /// Those of the run that failed.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub calls: Vec<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub notes: Vec<String>,
-}
-
-impl CaseReport {
-    pub fn has_passed(&self) -> bool {
-        self.failures.is_empty()
-    }
-}
-
-/// For an attribute or for text. XML cannot hold most control characters at all.
+/// Escapes an attribute or a text. XML cannot hold most control characters at all.
 fn escaped(text: &str) -> String {
     let escape = |c: char| match c {
         '&' | '<' | '>' | '"' | '\n' | '\t' => format!("&#{};", u32::from(c)),
@@ -80,21 +38,12 @@ pub fn junit(cases: &[CaseReport]) -> String {
                 r#"    <testcase name="{name}" classname="{file}" file="{file}" line="{line}" time="{seconds:.3}">"#
             );
             if let Some(first) = case.failures.first() {
-                let id = case.debug_id.iter().map(|id| format!("debugId {id}"));
-                let calls = case.calls.iter().map(|call| format!("called {call}"));
-                let lines: Vec<_> = case
-                    .failures
-                    .iter()
-                    .chain(&case.notes)
-                    .cloned()
-                    .chain(calls)
-                    .chain(id)
-                    .collect();
+                let mut lines = [&case.failures[..], &case.notes].concat();
+                lines.extend(case.calls.iter().map(|call| format!("called {call}")));
+                lines.extend(case.debug_id.iter().map(|id| format!("debugId {id}")));
                 let message = escaped(first.lines().next().unwrap_or_default());
-                xml += &format!(
-                    r#"<failure message="{message}">{}</failure>"#,
-                    escaped(&lines.join("\n"))
-                );
+                let text = escaped(&lines.join("\n"));
+                xml += &format!(r#"<failure message="{message}">{text}</failure>"#);
             }
             xml += "</testcase>\n";
         }

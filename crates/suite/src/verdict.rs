@@ -7,10 +7,10 @@ use toolmill_text::plain_text;
 use toolmill_workspace::{Case, Expect, matches_tool};
 
 use crate::diff::{Rule, brief, describe, differences};
+use crate::observed::{Observed, Views};
 use crate::phrase::has_phrase;
-use crate::{Observed, Views};
 
-/// A sentence for each expectation that `seen` misses, leaving out `jq`, `judge` and `snapshot`.
+/// A sentence for each expectation that the run misses, leaving out `jq`, `judge` and `snapshot`.
 pub fn unmet(case: &Case, views: &Views) -> Vec<String> {
     let (expect, seen) = (&case.expect, &views.shown);
     let rule = if case.is_textual {
@@ -41,26 +41,17 @@ pub fn unmet(case: &Case, views: &Views) -> Vec<String> {
         }));
     }
     for pattern in &expect.not_called {
-        let made = seen
-            .calls
-            .iter()
-            .find(|call| matches_tool(pattern, &plain_text(&call["tool"])));
-        failures.extend(made.map(|call| {
-            format!(
-                "not_called: {} was called with {}",
-                plain_text(&call["tool"]),
-                brief(&call["args"])
-            )
-        }));
+        let is_forbidden = |call: &&Value| matches_tool(pattern, &plain_text(&call["tool"]));
+        if let Some(call) = seen.calls.iter().find(is_forbidden) {
+            let (tool, args) = (plain_text(&call["tool"]), brief(&call["args"]));
+            failures.push(format!("not_called: {tool} was called with {args}"));
+        }
     }
     if let Some(requests) = expect.requests.as_ref().map(|requests| requests.values()) {
         // A query has only text, so `limit: 5` must match it.
-        let by_field = |field: &str| {
-            if field == "query" {
-                Rule::TextualSubset
-            } else {
-                rule
-            }
+        let by_field = |field: &str| match field {
+            "query" => Rule::TextualSubset,
+            _ => rule,
         };
         failures.extend(in_both(&|seen| {
             in_order("requests", &requests, &seen.requests, by_field)
@@ -85,7 +76,7 @@ pub fn is_expected_error(case: &Case, views: &Views) -> bool {
     expected.is_some_and(|part| errors.any(|error| has_phrase(error, part)))
 }
 
-/// JSON escapes quotes and line breaks, so the strings of a result are searched as they are too.
+/// Whether a string inside `value` has the phrase. JSON's text would escape its quotes and line breaks.
 fn has_inside(value: &Value, part: &str) -> bool {
     match value {
         Value::String(text) => has_phrase(text, part),
@@ -104,14 +95,15 @@ fn unmet_by_text(expect: &Expect, views: &Views) -> Vec<String> {
     let shown = || brief(&both[0].0.as_str().into());
     let missing = expect.contains.iter().filter(|part| !is_found(part));
     let present = expect.not_contains.iter().filter(is_found);
-    let unmatched = expect
-        .matches
-        .iter()
-        .filter(|pattern| !both.iter().any(|(text, _)| pattern.is_match(text)));
-    (missing.map(|part| format!("contains: expected {part:?} in {}", shown())))
-        .chain(present.map(|part| format!("not_contains: found {part:?} in {}", shown())))
-        .chain(unmatched.map(|pattern| format!("matches: /{pattern}/ is not found in {}", shown())))
-        .collect()
+    let mut failures = Vec::new();
+    failures.extend(missing.map(|part| format!("contains: expected {part:?} in {}", shown())));
+    failures.extend(present.map(|part| format!("not_contains: found {part:?} in {}", shown())));
+    for pattern in &expect.matches {
+        if !both.iter().any(|(text, _)| pattern.is_match(text)) {
+            failures.push(format!("matches: /{pattern}/ is not found in {}", shown()));
+        }
+    }
+    failures
 }
 
 /// The result, or else an answer that is not JSON.
@@ -125,12 +117,8 @@ fn result_of(seen: &Observed) -> Cow<'_, Value> {
 fn unmet_result(expected: &Value, seen: &Observed, rule: Rule) -> Option<String> {
     let result = result_of(seen);
     let found = differences(expected, &result, rule);
-    (!found.is_empty()).then(|| {
-        format!(
-            "result: it differs{}",
-            describe(&found, ["expected", "saw"])
-        )
-    })
+    let lines = describe(&found, ["expected", "saw"]);
+    (!found.is_empty()).then(|| format!("result: it differs{lines}"))
 }
 
 fn unmet_ceilings(expect: &Expect, seen: &Observed) -> Vec<String> {
@@ -159,22 +147,22 @@ fn in_order(
     rule: impl Fn(&str) -> Rule,
 ) -> Option<String> {
     if expected.is_empty() {
-        return seen
-            .first()
-            .map(|first| format!("{key}: expected none, and saw {}", brief(first)));
+        let first = brief(seen.first()?);
+        return Some(format!("{key}: expected none, and saw {first}"));
     }
-    let unlike = |wanted: &'_ Value, item: &'_ Value| {
-        let fields = wanted.as_object().into_iter().flatten();
-        let each = fields.map(|(field, value)| {
+    // How many fields of `wanted` an item misses, and the lines that describe them.
+    let unlike = |wanted: &Value, item: &Value| {
+        let mut count = 0;
+        let mut lines = String::new();
+        for (field, value) in wanted.as_object().into_iter().flatten() {
             let mut found = differences(value, &item[field], rule(field));
-            found
-                .iter_mut()
-                .for_each(|it| it.path.insert_str(0, &format!(".{field}")));
-            (found.len(), describe(&found, ["expected", "saw"]))
-        });
-        each.fold((0, String::new()), |sum, (count, text)| {
-            (sum.0 + count, sum.1 + &text)
-        })
+            for difference in &mut found {
+                difference.path.insert_str(0, &format!(".{field}"));
+            }
+            count += found.len();
+            lines += &describe(&found, ["expected", "saw"]);
+        }
+        (count, lines)
     };
     let mut rest = seen.iter();
     let wanted = expected

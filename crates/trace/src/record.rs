@@ -1,11 +1,12 @@
 //! The trace of a run. Its JSON is stored, so fields may be added, with defaults, but never changed.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{CallRequest, Message, Remark, Step, Stop, Usage};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum RunKind {
     #[default]
@@ -22,7 +23,7 @@ impl RunKind {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Success,
@@ -43,10 +44,11 @@ impl Status {
 }
 
 /// One run of a tool or an agent, as it is stored.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Run {
     pub debug_id: String,
+    #[schemars(with = "String")]
     pub created_at: jiff::Timestamp,
     pub kind: RunKind,
     /// The tool's name or the agent's key.
@@ -120,7 +122,7 @@ impl Run {
 }
 
 /// A run that another started. Its own trace is stored under its `debug_id`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NestedRun {
     pub debug_id: String,
@@ -145,7 +147,7 @@ impl From<&Run> for NestedRun {
 }
 
 /// One call to a model.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Turn {
     pub provider: String,
@@ -172,7 +174,7 @@ pub struct Turn {
 }
 
 /// One pass of a tool through the pipeline.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ToolCall {
     pub tool: String,
@@ -277,7 +279,7 @@ impl ToolCall {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
     Arguments,
@@ -303,7 +305,7 @@ impl Stage {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StageRecord {
     pub stage: Stage,
@@ -327,7 +329,7 @@ pub struct Failure {
 pub const MCP_CALL: &str = "tools/call";
 
 /// A request and what came of it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Exchange {
     pub stage: Stage,
@@ -358,7 +360,7 @@ impl Exchange {
 }
 
 /// A request as a trace shows it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ShownRequest {
     pub method: String,
     pub url: String,
@@ -366,7 +368,7 @@ pub struct ShownRequest {
     pub body: Value,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ShownResponse {
     pub status: u16,
     pub headers: Map<String, Value>,

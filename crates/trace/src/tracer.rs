@@ -1,3 +1,4 @@
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
@@ -5,7 +6,7 @@ use serde_json::Value;
 use toolmill_secrets::Redactor;
 use toolmill_text::elapsed_ms;
 
-use crate::{Event, Exchange, HANDLER, Remark, Run, Stage, Status, Step, ToolCall, add_costs};
+use crate::{Event, Exchange, Remark, Run, Stage, Status, Step, ToolCall, add_costs};
 
 /// A live reader of a run's events.
 pub type Observer = Arc<dyn Fn(&Event) + Send + Sync>;
@@ -18,6 +19,7 @@ pub struct Tracer {
     observer: Option<Observer>,
     /// The redactor's generation when it was first used.
     first_generation: OnceLock<usize>,
+    has_ended: AtomicBool,
 }
 
 impl Tracer {
@@ -28,6 +30,7 @@ impl Tracer {
             redactor,
             observer,
             first_generation: OnceLock::new(),
+            has_ended: AtomicBool::new(false),
         }
     }
 
@@ -152,6 +155,7 @@ impl Tracer {
     /// Ends the run. `text` is the answer, if any, of a success and the error otherwise.
     pub fn finish(&self, status: Status, text: Option<String>) -> Run {
         let mut open = self.lock();
+        self.has_ended.store(true, Ordering::Relaxed);
         let emptied = Run::new(open.debug_id.clone(), open.kind, &open.name);
         let mut run = std::mem::replace(&mut *open, emptied);
         run.run_status = status;
@@ -195,7 +199,9 @@ impl Tracer {
         if let Some(observer) = &self.observer {
             observer(&event);
         }
-        apply(&mut run, event);
+        if !self.has_ended.load(Ordering::Relaxed) {
+            apply(&mut run, event);
+        }
     }
 }
 
@@ -276,11 +282,13 @@ fn apply(run: &mut Run, event: Event) {
     }
 }
 
+/// The tool call at an index, or the handler's for [`crate::HANDLER`].
 fn call_of(run: &mut Run, call: usize) -> &mut ToolCall {
-    match call {
-        HANDLER => run
+    // A call on another thread may outlive the run, whose calls are then gone. It gets a blank one.
+    match run.tool_calls.get_mut(call) {
+        Some(call) => call,
+        None => run
             .handler
             .get_or_insert_with(|| ToolCall::new(run.name.clone(), Value::Null)),
-        index => &mut run.tool_calls[index],
     }
 }

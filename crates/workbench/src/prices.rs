@@ -1,134 +1,86 @@
-//! What models cost: tm.yaml's prices, then those imported into prices.json.
+//! `tm prices import`: writes prices.json from a catalogue.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::ErrorKind;
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
-use toolmill_suite::parse_versioned;
+use serde::Serialize;
+use serde_json::{Map, Value};
+use toolmill_api::{Error, Result, Rule};
+use toolmill_runtime::{PRICE_FILE, Prices, RequestContext, write_prices};
 use toolmill_text::human_bytes;
-use toolmill_workspace::{Price, PriceTier, decode_text, read_at_most, replace_whole};
+use toolmill_workspace::{Price, PriceTier, decode_text, read_at_most};
 use url::Url;
 
-use crate::{Error, Operation, Result, Session};
+use crate::download::download;
 
 /// LiteLLM's catalogue, which its maintainers update as providers change their prices.
 pub const PRICE_CATALOGUE: &str =
     "https://raw.githubusercontent.com/BerriAI/litellm/main/model_prices_and_context_window.json";
 
-const FILE: &str = "prices.json";
-const FORMAT_VERSION: u32 = 1;
-
-/// By `provider/model`.
-pub(crate) type Prices = BTreeMap<String, Price>;
-
-#[derive(Serialize, Deserialize)]
-struct PriceFile {
-    version: u32,
-    source: String,
-    imported_on: String,
-    prices: Prices,
+/// What an import of prices wrote.
+#[derive(Serialize)]
+pub struct ImportedPrices {
+    pub imported: usize,
+    /// How many of them have other prices for long prompts.
+    pub tiered: usize,
+    pub file: &'static str,
+    pub source: String,
 }
 
-impl Session {
-    pub(crate) fn imported_prices(&self) -> Result<&Prices> {
-        let read = || {
-            let bytes = match std::fs::read(self.workspace.root().join(FILE)) {
-                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Prices::new()),
-                read => read.map_err(|error| error.to_string())?,
-            };
-            let text = decode_text(&bytes).map_err(|_| "it is not text")?;
-            let file = parse_versioned(&text, FORMAT_VERSION, |it: &PriceFile| it.version)?;
-            match file.prices.iter().find(|(_, price)| price.is_negative()) {
-                Some((model, _)) => Err(format!("the price of {model} is below zero")),
-                None => Ok(file.prices),
-            }
-        };
-        let prices = self.imported_prices.get_or_init(read).as_ref();
-        prices.map_err(|reason| {
-            Error::Refused(format!(
-                "{FILE} cannot be read: {reason}. Write it again with `tm prices import`, or remove it."
-            ))
-        })
-    }
-
-    /// An imported price holds only at its own provider: a gateway may charge anything.
-    pub(crate) fn price(&self, provider: Option<&str>, model: &str) -> Result<Option<Price>> {
-        let qualified = format!("{}/{model}", provider.unwrap_or_default());
-        let own = self.workspace.settings().prices();
-        match own.get(&qualified).or_else(|| own.get(model)) {
-            Some(price) => Ok(Some(price.clone())),
-            None => Ok(self.imported_prices()?.get(&qualified).cloned()),
+/// Writes prices.json from a file or URL in the format of [`PRICE_CATALOGUE`].
+pub async fn import_prices(cx: &RequestContext, source: &str) -> Result<ImportedPrices> {
+    cx.caller.require(Rule::Person)?;
+    let url = Url::parse(source).ok();
+    let (bytes, source) = match url.filter(|url| matches!(url.scheme(), "http" | "https")) {
+        Some(url) => {
+            // The file is committed, and a URL's other parts may hold credentials.
+            let shown = format!("{}{}", url.origin().ascii_serialization(), url.path());
+            let most = cx.settings().limits.response_size;
+            let fetched = download(cx, "The price catalogue", url, most, "response_size");
+            (fetched.await?, shown)
         }
-    }
-
-    /// Writes prices.json from a file or URL in the format of [`PRICE_CATALOGUE`].
-    pub async fn import_prices(&self, source: &str) -> Result<Value> {
-        self.caller.allow(Operation::ImportPrices)?;
-        let url = Url::parse(source).ok();
-        let (bytes, source) = match url.filter(|url| matches!(url.scheme(), "http" | "https")) {
-            Some(url) => {
-                // The file is committed, and a URL's other parts may hold credentials.
-                let shown = format!("{}{}", url.origin().ascii_serialization(), url.path());
-                let most = self.workspace.settings().limits.response_size;
-                let fetched = self.download("The price catalogue", url, most, "response_size");
-                (fetched.await?, shown)
-            }
-            None => {
-                let name = std::path::Path::new(source).file_name().unwrap_or_default();
-                let bytes = self.read_catalogue(source)?;
-                (bytes, name.to_string_lossy().into_owned())
-            }
-        };
-        let unusable = |reason: &str| {
-            Error::Refused(format!(
-                "{source} is not a price catalogue: {reason}. Give one in the format of LiteLLM's model_prices_and_context_window.json. {FILE} was not changed."
-            ))
-        };
-        let catalogue = parse_catalogue(&bytes).map_err(|reason| unusable(&reason))?;
-        let mut listed: Vec<_> = catalogue.iter().filter_map(catalogue_entry).collect();
-        // A model may be listed with and without its provider, at two prices. The first form wins.
-        listed.sort_by_key(|entry| entry.is_qualified);
-        let listed: BTreeMap<_, _> = listed.iter().map(|it| (&it.key, it)).collect();
-        let prices: Prices =
-            (listed.values().map(|it| (it.key.clone(), it.price.clone()))).collect();
-        let tiered = prices
-            .values()
-            .filter(|price| !price.tiers.is_empty())
-            .count();
-        if prices.is_empty() {
-            return Err(unusable("it prices no model of a built-in provider"));
+        None => {
+            let name = std::path::Path::new(source).file_name().unwrap_or_default();
+            let bytes = read_catalogue(cx, source)?;
+            (bytes, name.to_string_lossy().into_owned())
         }
-        let reply =
-            json!({"imported": prices.len(), "tiered": tiered, "file": FILE, "source": source});
-        self.write_prices(&PriceFile {
-            version: FORMAT_VERSION,
-            source,
-            imported_on: jiff::Timestamp::now().strftime("%F").to_string(),
-            prices,
-        })?;
-        Ok(reply)
+    };
+    let unusable = |reason: &str| {
+        Error::Refused(format!(
+            "{source} is not a price catalogue: {reason}. Give one in the format of LiteLLM's model_prices_and_context_window.json. {PRICE_FILE} was not changed."
+        ))
+    };
+    let catalogue = parse_catalogue(&bytes).map_err(|reason| unusable(&reason))?;
+    let mut entries: Vec<_> = catalogue.iter().collect();
+    // A model may be listed with and without its provider, at two prices. The first form wins.
+    entries.sort_by_key(|(name, entry)| without_provider(name, entry).is_some());
+    let prices: Prices = entries.into_iter().filter_map(catalogue_entry).collect();
+    let has_tiers = |price: &&Price| !price.tiers.is_empty();
+    let tiered = prices.values().filter(has_tiers).count();
+    if prices.is_empty() {
+        return Err(unusable("it prices no model of a built-in provider"));
     }
+    let imported = prices.len();
+    write_prices(&cx.workspace, source.clone(), prices)?;
+    Ok(ImportedPrices {
+        imported,
+        tiered,
+        file: PRICE_FILE,
+        source,
+    })
+}
 
-    fn write_prices(&self, file: &PriceFile) -> Result<()> {
-        let text = format!("{:#}\n", json!(file));
-        replace_whole(&self.workspace.root().join(FILE), text)
-            .map_err(|error| Error::Failed(format!("{FILE} {error}")))
-    }
-
-    fn read_catalogue(&self, path: &str) -> Result<Vec<u8>> {
-        let most = self.workspace.settings().limits.response_size;
-        match File::open(path).and_then(|file| read_at_most(file, most)) {
-            Err(error) => Err(Error::Refused(format!(
-                "{path} cannot be read: {error}. Check the path."
-            ))),
-            Ok(None) => Err(Error::Refused(format!(
-                "{path} is larger than {}. Check the path, or raise `limits.response_size` in tm.yaml.",
-                human_bytes(most)
-            ))),
-            Ok(Some(bytes)) => Ok(bytes),
-        }
+fn read_catalogue(cx: &RequestContext, path: &str) -> Result<Vec<u8>> {
+    let most = cx.settings().limits.response_size;
+    match File::open(path).and_then(|file| read_at_most(file, most)) {
+        Err(error) => Err(Error::Refused(format!(
+            "{path} cannot be read: {error}. Check the path."
+        ))),
+        Ok(None) => Err(Error::Refused(format!(
+            "{path} is larger than {}. Check the path, or raise `limits.response_size` in tm.yaml.",
+            human_bytes(most)
+        ))),
+        Ok(Some(bytes)) => Ok(bytes),
     }
 }
 
@@ -137,13 +89,14 @@ fn parse_catalogue(bytes: &[u8]) -> Result<Map<String, Value>, String> {
     serde_json::from_str(&text).map_err(|error| error.to_string())
 }
 
-struct Entry {
-    key: String,
-    price: Price,
-    is_qualified: bool,
+/// The model's own name, if the catalogue lists it as `PROVIDER/NAME`.
+fn without_provider<'a>(name: &'a str, entry: &Value) -> Option<&'a str> {
+    name.strip_prefix(entry["litellm_provider"].as_str()?)?
+        .strip_prefix('/')
 }
 
-fn catalogue_entry((name, entry): (&String, &Value)) -> Option<Entry> {
+/// The key and price of a chat model of a built-in provider.
+fn catalogue_entry((name, entry): (&String, &Value)) -> Option<(String, Price)> {
     let provider = entry["litellm_provider"].as_str()?;
     let is_built_in = matches!(provider, "openai" | "anthropic" | "gemini" | "openrouter");
     if !is_built_in || !matches!(entry["mode"].as_str()?, "chat" | "responses") {
@@ -156,18 +109,15 @@ fn catalogue_entry((name, entry): (&String, &Value)) -> Option<Entry> {
         base = *first;
         tiers.remove(0);
     }
-    let bare = name.strip_prefix(&format!("{provider}/"));
-    Some(Entry {
-        key: format!("{provider}/{}", bare.unwrap_or(name)),
-        price: Price {
-            input: base.input?,
-            output: base.output?,
-            cache_read: base.cache_read,
-            cache_write: base.cache_write,
-            tiers,
-        },
-        is_qualified: bare.is_some(),
-    })
+    let price = Price {
+        input: base.input?,
+        output: base.output?,
+        cache_read: base.cache_read,
+        cache_write: base.cache_write,
+        tiers,
+    };
+    let name = without_provider(name, entry).unwrap_or(name);
+    Some((format!("{provider}/{name}"), price))
 }
 
 /// The prices of `entry` whose fields end in `suffix`.
@@ -186,24 +136,17 @@ fn rates(entry: &Value, suffix: &str, above: u64) -> PriceTier {
     }
 }
 
-/// From fields such as `input_cost_per_token_above_200k_tokens`, or from `tiered_pricing`.
+/// The prices for long prompts, from `tiered_pricing` or fields such as `..._above_200k_tokens`.
 fn tiers(entry: &Value) -> Vec<PriceTier> {
     let fields = entry.as_object().into_iter().flat_map(Map::keys);
     let thousands = fields.filter_map(|field| {
-        field
-            .rsplit_once("_above_")?
-            .1
-            .strip_suffix("k_tokens")?
-            .parse()
-            .ok()
+        let (_, threshold) = field.rsplit_once("_above_")?;
+        threshold.strip_suffix("k_tokens")?.parse().ok()
     });
     let thousands: BTreeSet<u32> = thousands.collect();
     let suffixed = thousands.into_iter().map(|count| {
-        rates(
-            entry,
-            &format!("_above_{count}k_tokens"),
-            u64::from(count) * 1000,
-        )
+        let suffix = format!("_above_{count}k_tokens");
+        rates(entry, &suffix, u64::from(count) * 1000)
     });
     let ranges = entry["tiered_pricing"].as_array().into_iter().flatten();
     let ranged =

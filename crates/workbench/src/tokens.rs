@@ -1,24 +1,29 @@
 //! Tokens, which say who is calling over HTTP.
 
+use std::time::Instant;
+
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use sha2::{Digest, Sha256};
+use toolmill_api::admin::{
+    CreateToken, Identity, ListTokens, NewToken, RevokeToken, RevokedToken, TokenList,
+    TokenSummary, WhoAmI,
+};
+use toolmill_api::{Caller, Error, Result, Role};
+use toolmill_runtime::{RequestContext, Runtime, check_key};
 use toolmill_store::{Token, Transaction};
-use toolmill_text::{excerpt, hex};
+use toolmill_text::{excerpt, hex, plain_text};
 use toolmill_workspace::parse_age;
 
-use crate::arguments::Arguments;
-use crate::native::check_key;
-use crate::reply::merged;
-use crate::{Caller, Error, Operation, Result, Role, Session, Workbench};
+use crate::handler::Handler;
 
-/// Lets scanners of leaked secrets know one.
+/// The start of every token, by which scanners of leaked secrets can know one.
 const PREFIX: &str = "tm_";
 
-/// A token is 256 random bits, so a fast hash cannot be searched back.
+/// What is stored of a secret. A token is 256 random bits, so a fast hash cannot be searched back.
 pub(crate) fn hash(secret: &str) -> String {
     URL_SAFE_NO_PAD.encode(Sha256::digest(secret))
 }
@@ -35,34 +40,40 @@ pub(crate) fn new_secret() -> Result<String> {
 
 /// Whom the token with this hash stands for, if it works.
 pub(crate) fn caller_of(store: &Transaction<'_>, hash: &str) -> Result<Option<Caller>> {
-    let token = store
-        .token_by_hash(hash)?
-        .filter(|it| it.is_live(store.now));
-    Ok(token.and_then(|token| {
+    let token = store.token_by_hash(hash)?;
+    let live = token.filter(|token| token.is_live(store.now));
+    Ok(live.and_then(|token| {
         let role = Role::deserialize(json!(token.role)).ok()?;
-        Some(Caller::with_token(
-            role,
-            &token.name,
-            token.agent.as_deref(),
-        ))
+        let agent = token.agent.as_deref();
+        Some(Caller::with_token(role, &token.name, agent))
     }))
 }
 
-impl Workbench {
-    /// The store is asked after `arrived`, so a revocation holds at once on every replica.
-    pub fn authenticate(&self, secret: &str, arrived: std::time::Instant) -> Result<Caller> {
-        let look_up = |hash: &String| self.read(|store| caller_of(store, hash));
-        let caller = self.last_caller.since(arrived, hash(secret), look_up)?;
-        caller.ok_or(Error::Unauthenticated(
-            "The token is unknown, expired or revoked. An admin makes a new one with `tm token create`.",
-        ))
+/// Finds a token's caller. The store is asked after `arrived`, so a revocation holds at once everywhere.
+pub fn authenticate(runtime: &Runtime, secret: &str, arrived: Instant) -> Result<Caller> {
+    let look_up = |hash: &String| runtime.storage.lookup(|store| caller_of(store, hash));
+    let caller = runtime.last_caller.since(arrived, hash(secret), look_up)?;
+    caller.ok_or(Error::Unauthenticated(
+        "The token is unknown, expired or revoked. An admin makes a new one with `tm token create`.",
+    ))
+}
+
+impl Handler for WhoAmI {
+    async fn handle(self, cx: &RequestContext) -> Result<Identity> {
+        Ok(Identity {
+            name: cx.caller.name(),
+            role: cx.caller.role(),
+            agent: cx.caller.agents().last().cloned(),
+            revision: cx.revision_id().map(str::to_owned),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+        })
     }
 }
 
-impl Session {
-    pub(crate) fn create_token(&self, args: &Arguments) -> Result<Value> {
-        self.caller.allow(Operation::CreateToken)?;
-        let (name, agent) = (args.required("name"), args.text("agent"));
+impl Handler for CreateToken {
+    async fn handle(self, cx: &RequestContext) -> Result<NewToken> {
+        let name = &self.name;
+        let agent = self.agent.as_deref();
         let is_safe = |c: char| c.is_ascii_alphanumeric() || "_-.@".contains(c);
         if name.len() > 64 || !name.starts_with(char::is_alphanumeric) || !name.chars().all(is_safe)
         {
@@ -73,66 +84,71 @@ impl Session {
         }
         agent.map(check_key).transpose()?;
         let secret = new_secret()?;
-        self.change(|store| {
-            if (store.tokens()?.iter()).any(|it| it.name == name && it.is_live(store.now)) {
+        cx.change(|store| {
+            let is_namesake = |token: &Token| token.name == *name && token.is_live(store.now);
+            if store.tokens()?.iter().any(is_namesake) {
                 return Err(Error::Refused(format!(
                     "There is a token named '{name}'. Choose another name, or run `tm token revoke {name}` first."
                 )));
             }
-            let lifetime = args.text("expiresIn");
+            let lifetime = self.expires_in.as_deref();
             let token = Token {
                 name: name.to_owned(),
-                role: args.required("role").to_owned(),
+                role: plain_text(&json!(self.role)).into_owned(),
                 agent: agent.map(str::to_owned),
                 created_at: store.now,
-                created_by: self.caller.name(),
-                expires_at: lifetime.map(|it| expiry(store.now, it)).transpose()?,
+                created_by: cx.caller.name(),
+                expires_at: lifetime.map(|text| expiry(store.now, text)).transpose()?,
                 revoked_at: None,
             };
             store.create_token(&token, &hash(&secret))?;
-            let unknown = agent.filter(|key| self.profile(store, key).is_err());
-            let warnings = Vec::from_iter(unknown.map(|key| {
-                format!("There is no agent '{key}' yet, so the token can call no tools.")
-            }));
-            let more = json!({"token": secret, "warnings": warnings});
-            Ok(merged([row(store, &token), more]))
+            let unknown = agent.filter(|key| cx.agent(store, key).is_err());
+            let warning = |key| format!("There is no agent '{key}' yet, so the token can call no tools.");
+            Ok(NewToken { summary: summarize(store, token), token: secret, warnings: Vec::from_iter(unknown.map(warning)) })
         })
-    }
-
-    /// Those that work, or all.
-    pub fn tokens(&self, all: bool) -> Result<Value> {
-        self.caller.allow(Operation::ListTokens)?;
-        let rows: Vec<_> = self.read(|store| {
-            let tokens = store.tokens()?.into_iter();
-            let shown = tokens.filter(|token| all || token.is_live(store.now));
-            Ok(shown.map(|token| row(store, &token)).collect())
-        })?;
-        Ok(json!({"count": rows.len(), "tokens": rows}))
-    }
-
-    pub(crate) fn revoke_token(&self, name: &str) -> Result<Value> {
-        self.caller.allow(Operation::RevokeToken)?;
-        match self.change(|store| Ok(store.revoke_token(name, &self.caller.name())?))? {
-            true => Ok(json!({"name": name})),
-            false => Err(Error::NotFound(format!(
-                "Token not found: '{}'. `tm token list` names those that work.",
-                excerpt(name, 100)
-            ))),
-        }
     }
 }
 
-fn row(store: &Transaction<'_>, token: &Token) -> Value {
+impl Handler for ListTokens {
+    async fn handle(self, cx: &RequestContext) -> Result<TokenList> {
+        cx.read(|store| {
+            let mut tokens = store.tokens()?;
+            tokens.retain(|token| self.all || token.is_live(store.now));
+            let tokens = Vec::from_iter(tokens.into_iter().map(|token| summarize(store, token)));
+            Ok(TokenList {
+                count: tokens.len(),
+                tokens,
+            })
+        })
+    }
+}
+
+impl Handler for RevokeToken {
+    async fn handle(self, cx: &RequestContext) -> Result<RevokedToken> {
+        if cx.change(|store| Ok(store.revoke_token(&self.name, &cx.caller.name())?))? {
+            return Ok(RevokedToken { name: self.name });
+        }
+        Err(Error::NotFound(format!(
+            "Token not found: '{}'. `tm token list` names those that work.",
+            excerpt(&self.name, 100)
+        )))
+    }
+}
+
+fn summarize(store: &Transaction<'_>, token: Token) -> TokenSummary {
     let state = match (token.is_live(store.now), token.revoked_at) {
         (true, _) => "active",
         (false, Some(_)) => "revoked",
         (false, None) => "expired",
     };
-    merged([json!(token), json!({"state": state})])
+    TokenSummary {
+        token,
+        state: state.to_owned(),
+    }
 }
 
 fn expiry(now: Timestamp, lifetime: &str) -> Result<Timestamp> {
-    let end = parse_age(lifetime).and_then(|it| now.checked_add(it).ok());
+    let end = parse_age(lifetime).and_then(|age| now.checked_add(age).ok());
     end.ok_or_else(|| {
         Error::Refused(format!(
             "'{}' is not a lifetime. Write one like 90d, 12h or 30m.",

@@ -2,8 +2,11 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 use serde_json::{Value, json};
+use toolmill_api::{Caller, Error, Result, Role};
+use toolmill_runtime::{RequestContext, RunSpec, Runtime, run_agent, test_tool};
+use toolmill_suite::{check_drift, prune_test_files, run_tests, save_test};
 use toolmill_workbench::{
-    Caller, Error, Grouping, Operation, Result, Role, Session, Workbench, endpoint, workbench_tools,
+    agents, call, call_tool, endpoints, import, prices, sessions, sign_in, tool_definitions, upkeep,
 };
 
 const KINDS: [&str; 6] = [
@@ -32,134 +35,62 @@ fn caller(kind: &str) -> Caller {
     }
 }
 
-async fn call(session: &Session, tool: &str, args: Value) -> Result<()> {
-    session
-        .call(tool, args.as_object().cloned().unwrap())
-        .await
-        .map(drop)
+/// Who may ask for each operation. The rules are repeated here so that a change to one is deliberate.
+const OPERATIONS: [(&[&str], &str); 4] = [
+    (
+        EVERYONE,
+        "get_role list_agents list_changes list_models list_presets list_revisions list_roles \
+         list_runs list_sessions list_skills list_tools who_am_i",
+    ),
+    (MEMBERS, "test_tool"),
+    (
+        ADMINS,
+        "agent_history agents_save agents_spawn cleanup_sandbox compare compare_agent_versions \
+         create_sandbox_agent create_sandbox_preset delete_agent delete_notes export_agent \
+         export_test get_agent get_test_results import_agent inspect_agent_debug list_approvals \
+         list_budgets list_events list_notes read_session roll_back_agent run_agent_test run_tests \
+         send_session_input stop_session update_agent update_agent_system_prompt usage wait_session",
+    ),
+    (
+        HUMAN_ADMINS,
+        "create_token decide_approval list_tokens prune_runs publish_revision revoke_token \
+         roll_back_revision",
+    ),
+];
+
+/// What the command line and the library call directly: who may, and what came of trying.
+#[rustfmt::skip]
+async fn direct_calls(cx: &RequestContext) -> Vec<(&'static str, &'static [&'static str], Result<()>)> {
+    let spec = RunSpec::default;
+    let file = cx.workspace.root().join("exported.md");
+    vec![
+        ("test_tool", MEMBERS, test_tool(cx, "ping", None, spec()).await.map(drop)),
+        ("run_agent", ADMINS, run_agent(cx, "other", "Hi", Vec::new(), spec()).await.map(drop)),
+        ("stored_run", ADMINS, cx.stored_run("01").map(drop)),
+        ("run_tests", ADMINS, run_tests(cx, Default::default()).await.map(drop)),
+        ("check_drift", ADMINS, check_drift(cx, &Default::default()).await.map(drop)),
+        ("prune_test_files", HUMAN_ADMINS, prune_test_files(cx).map(drop)),
+        ("save_test", HUMAN_ADMINS, save_test(cx, "01", None).await.map(drop)),
+        ("write_agent_file", HUMAN_ADMINS, agents::write_agent_file(&cx.caller, &file, "", true)),
+        ("hand_over_notes", HUMAN_ADMINS, agents::hand_over_notes(cx, "other")),
+        ("opening", HUMAN_ADMINS, sessions::opening(cx, "other").map(drop)),
+        ("spawn_command", HUMAN_ADMINS, sessions::spawn_command(cx, "absent", None, None).map(drop)),
+        ("spawn_here", HUMAN_ADMINS, sessions::spawn_here(cx, "other", "", spec()).await.map(drop)),
+        ("sign_in_code", HUMAN_ADMINS, sign_in::sign_in_code(cx).map(drop)),
+        ("apply_retention", HUMAN_ADMINS, upkeep::apply_retention(cx)),
+        ("export_store", HUMAN_ADMINS, upkeep::export_store(cx, &mut Vec::new()).map(drop)),
+        ("import_store", HUMAN_ADMINS, upkeep::import_store(cx, &mut &b""[..]).map(drop)),
+        ("import_curl", HUMAN_ADMINS, import::import_curl(cx, &[], &Default::default(), true).map(drop)),
+        ("import_prices", HUMAN_ADMINS, prices::import_prices(cx, "absent.json").await.map(drop)),
+    ]
 }
 
-async fn perform(session: &Session, name: &str, args: Value) -> Result<()> {
-    let args = args.as_object().cloned().unwrap();
-    session.perform(endpoint(name)?, args).await.map(drop)
-}
-
-/// Who may, and what came of trying. A new operation does not compile until it has a row here.
-async fn attempt(operation: Operation, it: &Session) -> (&'static [&'static str], Result<()>) {
-    let none = json!({});
-    let other = json!({"agentKey": "other"});
-    let session = json!({"sessionId": "01"});
-    match operation {
-        Operation::Check => (EVERYONE, it.check().map(drop)),
-        Operation::ListAgents => (EVERYONE, call(it, "list_agents", none).await),
-        Operation::ListModels => (EVERYONE, call(it, "list_models", none).await),
-        Operation::ListPresets => (EVERYONE, call(it, "list_presets", none).await),
-        Operation::ListRoles => (EVERYONE, call(it, "list_roles", none).await),
-        Operation::ListRuns => (EVERYONE, call(it, "list_runs", none).await),
-        Operation::ListSkills => (EVERYONE, call(it, "list_skills", none).await),
-        Operation::ListTools => (EVERYONE, call(it, "list_tools", none).await),
-        Operation::TestTool => (
-            MEMBERS,
-            it.test_tool("ping", None, Default::default())
-                .await
-                .map(drop),
-        ),
-        Operation::RunAgentTest => (
-            ADMINS,
-            it.run_agent("other", "Hi", Vec::new(), Default::default())
-                .await
-                .map(drop),
-        ),
-        Operation::RunTests => (ADMINS, it.run_tests(Default::default()).await.map(drop)),
-        Operation::WriteTestFiles => (HUMAN_ADMINS, it.prune_test_files().map(drop)),
-        Operation::InspectAgentDebug => (ADMINS, it.inspect("01").map(drop)),
-        Operation::GetAgent => (ADMINS, call(it, "get_agent", other).await),
-        Operation::AgentsSave => (
-            ADMINS,
-            call(it, "agents_save", json!({"name": "New"})).await,
-        ),
-        Operation::UpdateAgent => (ADMINS, call(it, "update_agent", other).await),
-        Operation::UpdateAgentSystemPrompt => {
-            let args = json!({"agentId": "other", "systemPrompt": "New."});
-            (ADMINS, call(it, "update_agent_system_prompt", args).await)
-        }
-        Operation::DeleteAgent => (ADMINS, call(it, "delete_agent", other).await),
-        Operation::CreateSandboxAgent => {
-            let args = json!({"key": "draft", "name": "Draft", "systemPrompt": "Hi."});
-            (ADMINS, call(it, "create_sandbox_agent", args).await)
-        }
-        Operation::CreateSandboxPreset => {
-            let args = json!({"key": "p", "name": "P", "providerName": "codex", "model": "m"});
-            (ADMINS, call(it, "create_sandbox_preset", args).await)
-        }
-        Operation::CleanupSandbox => (ADMINS, call(it, "cleanup_sandbox", none).await),
-        Operation::AgentHistory => (ADMINS, it.agent_history("other").map(drop)),
-        Operation::CompareAgentVersions => {
-            (ADMINS, perform(it, "compare_agent_versions", other).await)
-        }
-        Operation::RollBackAgent => (ADMINS, it.roll_back("other", Some(1), None).map(drop)),
-        Operation::ExportAgent => (ADMINS, it.export_agent("other").map(drop)),
-        Operation::WriteAgentFile => (HUMAN_ADMINS, it.hand_over_notes("other")),
-        Operation::ImportAgent => (ADMINS, it.import_agent("new.md", "Hi.").map(drop)),
-        Operation::ListNotes => (ADMINS, it.notes("clerk", None).map(drop)),
-        Operation::DeleteNotes => (ADMINS, it.delete_notes("clerk", None, None).map(drop)),
-        Operation::ListApprovals => (ADMINS, it.approvals(true).map(drop)),
-        Operation::DecideApproval => (HUMAN_ADMINS, it.decide("01", true).map(drop)),
-        Operation::Usage => (ADMINS, it.usage(Grouping::Day, None, None).map(drop)),
-        Operation::ListSessions => (EVERYONE, call(it, "list_sessions", none).await),
-        Operation::AgentsSpawn => (
-            ADMINS,
-            call(it, "agents_spawn", json!({"agentId": "other"})).await,
-        ),
-        Operation::ReadSession => (ADMINS, call(it, "read_session", session).await),
-        Operation::WaitSession => (ADMINS, call(it, "wait_session", session).await),
-        Operation::SendSessionInput => (ADMINS, call(it, "send_session_input", session).await),
-        Operation::StopSession => (ADMINS, call(it, "stop_session", session).await),
-        Operation::SpawnHere => (HUMAN_ADMINS, it.opening("other").map(drop)),
-        Operation::ListBudgets => (ADMINS, perform(it, "list_budgets", none).await),
-        Operation::ListChanges => (EVERYONE, perform(it, "list_changes", none).await),
-        Operation::GetRole => (
-            EVERYONE,
-            perform(it, "get_role", json!({"roleId": "qa"})).await,
-        ),
-        Operation::GetTestResults => (ADMINS, perform(it, "get_test_results", none).await),
-        Operation::ExportTest => (
-            ADMINS,
-            perform(it, "export_test", json!({"debugId": "01"})).await,
-        ),
-        Operation::WhoAmI => (EVERYONE, perform(it, "who_am_i", none).await),
-        Operation::ListRevisions => (EVERYONE, perform(it, "list_revisions", none).await),
-        Operation::ListEvents => (ADMINS, perform(it, "list_events", none).await),
-        Operation::PublishRevision => {
-            let args = json!({"files": {"tm.yaml": ""}});
-            (HUMAN_ADMINS, perform(it, "publish_revision", args).await)
-        }
-        Operation::RollBackRevision => {
-            (HUMAN_ADMINS, perform(it, "roll_back_revision", none).await)
-        }
-        Operation::CreateToken => {
-            let args = json!({"name": "ci", "role": "viewer"});
-            (HUMAN_ADMINS, perform(it, "create_token", args).await)
-        }
-        Operation::ListTokens => (HUMAN_ADMINS, perform(it, "list_tokens", none).await),
-        Operation::RevokeToken => (
-            HUMAN_ADMINS,
-            perform(it, "revoke_token", json!({"name": "ci"})).await,
-        ),
-        Operation::PruneRuns => (HUMAN_ADMINS, perform(it, "prune_runs", none).await),
-        Operation::TransferStore => (HUMAN_ADMINS, it.export_store(&mut Vec::new()).map(drop)),
-        // A door does the work of this one, and the tests of `tm serve` try it there.
-        Operation::ReadMetrics => (EVERYONE, it.caller().allow(operation)),
-        Operation::ImportTools => (HUMAN_ADMINS, it.may_import_tools()),
-        Operation::ImportPrices => (
-            HUMAN_ADMINS,
-            it.import_prices("absent.json").await.map(drop),
-        ),
-    }
+fn object(args: Value) -> serde_json::Map<String, Value> {
+    args.as_object().cloned().unwrap()
 }
 
 /// The agent `clerk` with the tool `ping`, and the saved agent `other`. Neither can start anything.
-async fn workspace() -> (tempfile::TempDir, Workbench) {
+async fn workspace() -> (tempfile::TempDir, Runtime) {
     let folder = tempfile::tempdir().unwrap();
     for (path, text) in [
         (
@@ -176,48 +107,75 @@ async fn workspace() -> (tempfile::TempDir, Workbench) {
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, text).unwrap();
     }
-    let bench = Workbench::new(folder.path(), None, "unused".into());
-    let admin = bench.session(caller("admin")).unwrap();
-    call(&admin, "agents_save", json!({"name": "Other"}))
-        .await
-        .unwrap();
-    (folder, bench)
+    let runtime = toolmill_workbench::open(folder.path(), None, "unused".into());
+    let admin = runtime.request(caller("admin")).unwrap();
+    let saved = call_tool(&admin, "agents_save", object(json!({"name": "Other"}))).await;
+    saved.unwrap();
+    (folder, runtime)
 }
 
 #[tokio::test]
-async fn each_operation_admits_exactly_its_callers() {
-    for kind in KINDS {
-        for &operation in Operation::ALL {
-            let (_folder, bench) = workspace().await;
-            let (allowed, outcome) =
-                attempt(operation, &bench.session(caller(kind)).unwrap()).await;
-            let is_denied = matches!(outcome, Err(Error::NeedsRole(_) | Error::Denied(_)));
-            assert_eq!(
-                !is_denied,
-                allowed.contains(&kind),
-                "{operation:?} by a {kind}: {outcome:?}"
+async fn each_operation_admits_exactly_its_callers_before_it_reads_its_arguments() {
+    let (_folder, runtime) = workspace().await;
+    for endpoint in endpoints() {
+        let name = endpoint.name;
+        let row = OPERATIONS
+            .iter()
+            .find(|(_, names)| names.split(' ').any(|known| known == name));
+        let (allowed, _) = row.unwrap_or_else(|| panic!("{name} has no row"));
+        for kind in KINDS {
+            let cx = runtime.request(caller(kind)).unwrap();
+            let error = call(&cx, endpoint, object(json!({"bogus": 1})))
+                .await
+                .unwrap_err();
+            let expected = if allowed.contains(&kind) {
+                "Unknown argument `bogus`."
+            } else {
+                "Access denied."
+            };
+            assert!(
+                error.to_string().starts_with(expected),
+                "{name} by a {kind}: {error}"
             );
         }
     }
 }
 
 #[tokio::test]
-async fn each_tool_is_an_operation_and_checks_the_role_before_its_arguments() {
-    let (_folder, bench) = workspace().await;
-    let viewer = bench.session(caller("viewer")).unwrap();
-    for tool in workbench_tools() {
-        let error = call(&viewer, &tool.name, json!({"bogus": 1}))
+async fn each_direct_call_admits_exactly_its_callers() {
+    for kind in KINDS {
+        let (_folder, runtime) = workspace().await;
+        for (name, allowed, outcome) in direct_calls(&runtime.request(caller(kind)).unwrap()).await
+        {
+            let is_denied = matches!(outcome, Err(Error::Denied(_)));
+            assert_eq!(
+                !is_denied,
+                allowed.contains(&kind),
+                "{name} by a {kind}: {outcome:?}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn only_an_operation_with_an_effect_is_a_tool() {
+    let (_folder, runtime) = workspace().await;
+    let admin = runtime.request(caller("admin")).unwrap();
+    let tools = tool_definitions();
+    for endpoint in endpoints() {
+        let error = call_tool(&admin, endpoint.name, object(json!({"bogus": 1})))
             .await
             .unwrap_err();
-        let expected = match tool.name.as_str() {
-            name if name.starts_with("list_") => "Unknown argument `bogus`.",
-            "test_tool" => "Access denied. Member role required.",
-            _ => "Access denied. Admin role required.",
+        let is_listed = tools.iter().any(|tool| tool.name == endpoint.name);
+        let expected = if is_listed {
+            "Unknown argument"
+        } else {
+            "The workbench has no tool"
         };
         assert!(
             error.to_string().starts_with(expected),
             "{}: {error}",
-            tool.name
+            endpoint.name
         );
     }
 }

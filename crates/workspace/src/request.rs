@@ -6,8 +6,9 @@ use http::Method;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
+use serde_json::{Value, json};
 use toolmill_script::Template;
+use toolmill_secrets::{REDACTED, is_credential_header};
 
 use crate::error_rule::ErrorRuleFile;
 use crate::hook::{HookFile, HookFiles};
@@ -39,6 +40,56 @@ pub struct RequestTemplate {
     pub timeout: Option<Duration>,
     pub retries: Option<u32>,
     pub sign: Option<Hook>,
+}
+
+impl RequestTemplate {
+    /// The request as it is written, so with placeholders and not their values.
+    pub fn as_written(&self) -> Value {
+        let mut fields = json!({});
+        if let Some(service) = &self.service {
+            fields["service"] = json!(service);
+        }
+        fields["method"] = self.method.as_str().into();
+        match &self.target {
+            Target::Path(path) => fields["path"] = path.source().into(),
+            Target::Url(url) => fields["url"] = url.source().into(),
+        }
+        if let Some(query) = &self.query {
+            fields["query"] = written(query);
+        }
+        let hidden = |value: &Templated, is_credential| match value {
+            Templated::Literal(_) if is_credential => REDACTED.into(),
+            value => written(value),
+        };
+        for (name, value) in &self.headers {
+            fields["headers"][name] = hidden(value, is_credential_header(name));
+        }
+        for (name, value) in &self.cookies {
+            fields["cookies"][name] = hidden(value, true);
+        }
+        if let Some(body) = &self.body {
+            let key = match body {
+                Body::Json(_) => "json",
+                Body::Form(_) => "form",
+                Body::Multipart(_) => "multipart",
+                Body::Text(_) => "text",
+                Body::Base64(_) => "base64",
+            };
+            fields[key] = written(body.content());
+        }
+        fields
+    }
+}
+
+fn written(value: &Templated) -> Value {
+    match value {
+        Templated::Literal(literal) => literal.clone(),
+        Templated::Text(template) => template.source().into(),
+        Templated::List(items) => items.iter().map(written).collect(),
+        Templated::Map(entries) => {
+            Value::from_iter(entries.iter().map(|(key, value)| (key, written(value))))
+        }
+    }
 }
 
 /// Where a request goes.

@@ -132,7 +132,7 @@ impl Tool {
         hooks: HookFiles<'_>,
     ) -> (Self, Reader) {
         let (mut reader, file): (_, ToolFile) =
-            Reader::read(source, document, FileKind::Tool.schema());
+            Reader::read(source, document, FileKind::Tool.shape());
         reader.roots = REQUEST_ROOTS;
         let acts = file.request.is_some() || file.handler.is_some();
         if !acts && !reader.has_errors("") {
@@ -196,6 +196,20 @@ impl Tool {
             Some(DeclaredEffect::Read) => safe || request.method == Method::POST,
             None => safe && !reaches_out,
         }
+    }
+
+    /// The names of the stages that it has, in the order in which they run.
+    pub fn stages(&self) -> Vec<String> {
+        let all = [
+            ("preprocess", self.preprocess.is_some()),
+            ("request", self.request.is_some()),
+            ("paginate", self.paginate.is_some()),
+            ("mapping", self.mapping.is_some()),
+            ("postprocess", self.postprocess.is_some()),
+            ("handler", self.handler.is_some()),
+        ];
+        let present = all.into_iter().filter(|(_, is_present)| *is_present);
+        present.map(|(name, _)| name.to_owned()).collect()
     }
 
     pub fn hooks(&self) -> impl Iterator<Item = &Hook> {

@@ -12,29 +12,14 @@ use serde_json::{Value, json};
 
 pub const TOKEN: &str = "demo-token-5f2c9a71";
 
-/// Invoice, status, total, customer, and what was ordered.
+const BAKERY: &str = "Example Bakery";
+const CYCLES: &str = "Sample Cycles";
+
+/// Each invoice's id, status, total and customer, and what was ordered.
 const INVOICES: [(&str, &str, f64, &str, &str); 3] = [
-    (
-        "INV-2026-001",
-        "paid",
-        1250.0,
-        "Example Bakery",
-        "Deck oven",
-    ),
-    (
-        "INV-2026-002",
-        "overdue",
-        89.5,
-        "Example Bakery",
-        "Proofing baskets",
-    ),
-    (
-        "INV-2026-003",
-        "open",
-        430.0,
-        "Sample Cycles",
-        "Repair stand",
-    ),
+    ("INV-2026-001", "paid", 1250.0, BAKERY, "Deck oven"),
+    ("INV-2026-002", "overdue", 89.5, BAKERY, "Proofing baskets"),
+    ("INV-2026-003", "open", 430.0, CYCLES, "Repair stand"),
 ];
 
 /// Serves until the process ends, and returns its address.
@@ -62,7 +47,7 @@ async fn authorize(request: Request, next: Next) -> Response {
 }
 
 fn find(id: &str) -> Option<Value> {
-    let (id, status, total, customer, item) = INVOICES.into_iter().find(|it| it.0 == id)?;
+    let (id, status, total, customer, item) = INVOICES.into_iter().find(|row| row.0 == id)?;
     Some(json!({
         "id": id,
         "status": status,
@@ -80,7 +65,7 @@ async fn invoice(Path(id): Path<String>) -> Response {
     }
 }
 
-/// It sends no mail.
+/// Pretends to mail an invoice.
 async fn send(Path(id): Path<String>) -> Response {
     let sent = json!({"ok": true, "sent_at": format!("{:.0}", jiff::Timestamp::now())});
     match find(&id) {
@@ -99,7 +84,7 @@ async fn orders(Query(filter): Query<OrderFilter>) -> Json<Value> {
     let wanted = filter.customer.unwrap_or_default().to_lowercase();
     let orders = (1001..)
         .zip(INVOICES)
-        .filter(|(_, it)| it.3.to_lowercase().contains(&wanted));
+        .filter(|(_, row)| row.3.to_lowercase().contains(&wanted));
     let orders = orders.take(filter.limit.unwrap_or(usize::MAX)).map(|(id, (invoice, _, _, customer, item))| {
         json!({"id": id, "customer": customer, "item": item, "invoice": invoice})
     });

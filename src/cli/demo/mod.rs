@@ -1,20 +1,44 @@
 //! `tm demo`: the real commands on a scratch copy of examples/billing.
 
 mod api;
-mod example;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use toolmill_text::elapsed_ms;
+use toolmill_api::testing::Mode;
+use toolmill_api::{Error, Outcome, Reply, Result};
+use toolmill_runtime::{RunSpec, test_tool};
+use toolmill_suite::{TestOptions, run_tests};
 use toolmill_trace::{Run, Status};
-use toolmill_workbench::{Error, Mode, Outcome, Reply, Result, RunOptions, TestOptions};
 
 use super::arguments::Demo;
-use super::output::{Shown, print};
-use super::style::{BOLD, DIM, WARN, paint, safe};
-use super::{Desk, chat, init, input, interruption, test, tool};
+use super::output::{Output, print};
+use super::style::{BOLD, DIM, WARN, paint, safe, when};
+use super::{CommandContext, chat, init, input, interruption, test, tool};
+
+const EXAMPLE: &[(&str, &str)] = embedded_files!["../../../examples/billing/":
+    "agents/support_client.md",
+    "recordings/support/looks-the-invoice-up.json",
+    "recordings/support/says-so-when-billing-is-down.json",
+    "recordings/support/sends-an-invoice-with-no-mail-leaving.json",
+    "recordings/tools/an-unknown-invoice-is-an-error.json",
+    "recordings/tools/classifies-billing.json",
+    "recordings/tools/classifies-other.json",
+    "recordings/tools/classifies-refund.json",
+    "recordings/tools/ids-are-sent-in-upper-case.json",
+    "recordings/tools/invoice-shape.json",
+    "recordings/tools/orders-of-one-customer.json",
+    "snapshots/tools/invoice-shape.json",
+    "tests/emails.csv",
+    "tests/support.yaml",
+    "tests/tools.yaml",
+    "tm.yaml",
+    "tools/classifyEmail.yaml",
+    "tools/getInvoice.yaml",
+    "tools/listOrders.yaml",
+    "tools/sendInvoice.yaml",
+];
 
 const QUESTION: &str = "Is invoice INV-2026-001 paid?";
 
@@ -24,7 +48,7 @@ const OTHER_MODELS: &str = "The tools above need no model. To finish the demo, r
   tm demo --base-url http://127.0.0.1:8080/v1 --model MODEL  any OpenAI-compatible server
 ";
 
-pub async fn run(options: Demo, json: bool) -> Result<Shown> {
+pub async fn run(options: Demo, json: bool) -> Result<Output> {
     let settings = model_settings(&options)?;
     let address = api::start().await.map_err(|error| {
         Error::Failed(format!(
@@ -32,8 +56,8 @@ pub async fn run(options: Demo, json: bool) -> Result<Shown> {
         ))
     })?;
     let root = copy_example(&address)?;
-    let mut desk = Desk::new(&root, None, json);
-    desk.bench = desk.bench.with_loopback_unproxied();
+    let mut cmd = CommandContext::new(&root, None, json);
+    cmd.runtime = cmd.runtime.with_loopback_unproxied();
     let say = |text: &str| {
         if !json {
             print(text);
@@ -47,106 +71,77 @@ pub async fn run(options: Demo, json: bool) -> Result<Shown> {
         choose_model(&root, &settings)?;
         say(&try_yourself(&root));
         interruption().cancelled().await;
-        return Ok(Shown::text(Reply::success(json!({})), String::new()));
+        return Ok(Output::streamed());
     }
 
     let mut steps = Vec::new();
-    for (title, name, dry_run) in [
-        (
-            "1. Run a tool directly, exactly as a chat would",
-            "getInvoice",
-            false,
-        ),
-        (
-            "2. Dry-run a write: see the request, send nothing",
-            "sendInvoice",
-            true,
-        ),
-    ] {
-        let flag = if dry_run { " --dry-run" } else { "" };
+    let read = "1. Run a tool directly, exactly as a chat would";
+    let write = "2. Dry-run a write: see the request, send nothing";
+    for (title, name, dry_run) in [(read, "getInvoice", false), (write, "sendInvoice", true)] {
+        let flag = when(dry_run, " --dry-run");
         say(&step(title, &format!("tm test-tool {name}{flag}")));
-        let run = desk
-            .session()?
-            .test_tool(
-                name,
-                None,
-                RunOptions {
-                    dry_run,
-                    ..RunOptions::default()
-                },
-            )
-            .await?;
+        let spec = RunSpec {
+            dry_run,
+            ..RunSpec::default()
+        };
+        let run = test_tool(&cmd.request()?, name, None, spec).await?;
         say(&tool::render(&run.finished.run, false, None));
         if let Some(error) = run.finished.run.error {
             return Err(Error::Failed(error));
         }
-        steps.push(run.reply(false).body);
+        let mut reply = run.reply(false);
+        reply.debug_id.clear();
+        steps.push(Reply::success(reply).body);
     }
-    say(&step(
-        "3. Replay its recorded tests, offline",
-        "tm test --replay",
-    ));
-    let (started, replay) = (
-        Instant::now(),
-        TestOptions {
-            mode: Mode::Replay,
-            ..TestOptions::default()
-        },
-    );
-    let report = desk.session()?.run_tests(replay).await?;
-    say(&test::render(&report, elapsed_ms(started)));
-    steps.push(report.reply().body);
+    let title = "3. Replay its recorded tests, offline";
+    say(&step(title, "tm test --replay"));
+    let started = Instant::now();
+    let replay = TestOptions {
+        mode: Mode::Replay,
+        ..TestOptions::default()
+    };
+    let report = run_tests(&cmd.request()?, replay).await?;
+    say(&test::render(&report, started));
+    steps.push(Reply::success(&report).body);
     if report.outcome() != Outcome::Success {
         return Err(Error::Failed("The example's tests failed. Look for variables such as TM_AGENT_ID that change what they may do.".to_owned()));
     }
 
-    // Only now, since the recordings are those of the default model.
+    // The model is chosen only now, since the recordings are those of the default model.
     choose_model(&root, &settings)?;
     let command = format!("tm test-chat support_client \"{QUESTION}\"");
     say(&step("4. Let a model answer with those tools", &command));
-    let (reply, run) = chat::exchange(
-        &desk,
-        "support_client",
-        QUESTION,
-        Vec::new(),
-        RunOptions::default(),
-    )
-    .await?;
+    let spec = RunSpec::default();
+    let (reply, run) = chat::exchange(&cmd, "support_client", QUESTION, Vec::new(), spec).await?;
     steps.push(reply.body);
     Ok(ending(&root, &run, reply.outcome, &steps))
 }
 
 fn step(title: &str, command: &str) -> String {
-    format!(
-        "\n{}\n{}\n\n",
-        paint(BOLD, title),
-        paint(DIM, &format!("$ {command}"))
-    )
+    let command = paint(DIM, &format!("$ {command}"));
+    format!("\n{}\n{command}\n\n", paint(BOLD, title))
 }
 
-fn ending(root: &Path, run: &Run, outcome: Outcome, steps: &[Value]) -> Shown {
-    let mut fields = json!({"workspace": root.to_string_lossy(), "steps": steps});
+fn ending(root: &Path, run: &Run, outcome: Outcome, steps: &[Value]) -> Output {
+    let mut reply = Reply::success(json!({"workspace": root.to_string_lossy(), "steps": steps}));
     if let Some(error) = &run.error {
-        fields["error"] = format!("The model gave no answer. {error}\n\n{OTHER_MODELS}").into();
-        return Shown::text(Reply::new(outcome, fields), String::new());
+        let error = format!("The model gave no answer. {error}\n\n{OTHER_MODELS}");
+        reply.fail(outcome, error);
+        return Output::text(reply, String::new());
     }
+    let mut statuses = run.tool_calls.iter().map(|call| call.status);
     let mut text = String::new();
-    if !run
-        .tool_calls
-        .iter()
-        .any(|call| call.status == Status::Success)
-    {
-        text = paint(
-            WARN,
-            "\nThe model got no result from a tool, so its answer is a guess. Try a larger one.\n",
-        );
+    if !statuses.any(|status| status == Status::Success) {
+        let caveat =
+            "The model got no result from a tool, so its answer is a guess. Try a larger one.";
+        text = paint(WARN, &format!("\n{caveat}\n"));
     }
     text += &safe(&format!(
         "\nNext:\n  tm -C {} inspect {}\n      the whole trace of that answer\n  tm demo --serve\n      keep the example's API up, and try the commands yourself\n  tm init my-agents\n      start a workspace of your own\n",
         root.display(),
         run.debug_id
     ));
-    Shown::text(Reply::success(fields), text)
+    Output::text(reply, text)
 }
 
 fn try_yourself(root: &Path) -> String {
@@ -169,29 +164,23 @@ fn model_settings(options: &Demo) -> Result<String> {
         )));
     }
     // The scratch copy is elsewhere, so a model's folder must be absolute.
-    let folder = options
-        .model
-        .as_ref()
-        .filter(|_| provider == "local")
-        .and_then(|it| Path::new(it).canonicalize().ok());
-    let model = folder
-        .map(|it| it.to_string_lossy().into_owned())
-        .or(options.model.clone());
-    let mut text = format!(
-        "\npresets:\n  default: {}\n",
-        json!({"provider": provider, "model": model})
-    );
+    let mut model = options.model.clone();
+    if provider == "local"
+        && let Some(Ok(folder)) = model.as_ref().map(std::fs::canonicalize)
+    {
+        model = Some(folder.to_string_lossy().into_owned());
+    }
+    let preset = json!({"provider": provider, "model": model});
+    let mut text = format!("\npresets:\n  default: {preset}\n");
     if let Some(url) = &options.base_url {
         let kind = (provider == "openai-chat").then_some(provider);
-        text += &format!(
-            "\nproviders: {}\n",
-            json!({provider: {"kind": kind, "base_url": url}})
-        );
+        let providers = json!({provider: {"kind": kind, "base_url": url}});
+        text += &format!("\nproviders: {providers}\n");
     }
     Ok(text)
 }
 
-/// The copy stays, so that its traces can be inspected afterwards.
+/// Copies the example to a scratch folder, which stays so that its traces can be inspected.
 fn copy_example(address: &str) -> Result<PathBuf> {
     let folder = tempfile::Builder::new().prefix("tm-demo-").tempdir();
     let no_folder = |error| {
@@ -200,7 +189,7 @@ fn copy_example(address: &str) -> Result<PathBuf> {
         ))
     };
     let root = folder.map_err(no_folder)?.keep();
-    for (name, text) in example::FILES {
+    for (name, text) in EXAMPLE {
         init::write(&root.join(name), text)?;
     }
     let variables = format!(

@@ -6,12 +6,13 @@ use std::io::IsTerminal;
 use std::path::Path;
 
 use clap::{Args, Subcommand};
+use toolmill_api::{Error, Reply, Result};
 use toolmill_import::{curl, openapi};
-use toolmill_workbench::{Error, Result};
+use toolmill_workbench::import::{import_curl, import_openapi};
 
-use super::Desk;
+use super::CommandContext;
 use super::input::read_text;
-use super::output::{Shown, tell};
+use super::output::{Output, tell};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -68,38 +69,38 @@ pub struct Curl {
     dry_run: bool,
 }
 
-pub async fn run(desk: &Desk, command: Import) -> Result<Shown> {
-    let session = desk.session()?;
+pub async fn run(cmd: &CommandContext, command: Import) -> Result<Output> {
+    let cx = cmd.request()?;
     match command {
-        Import::Openapi(it) => {
+        Import::Openapi(flags) => {
             let options = openapi::Options {
-                service: it.service,
-                base_url: it.base_url,
+                service: flags.service,
+                base_url: flags.base_url,
                 selection: openapi::Selection {
-                    globs: it.only,
-                    tags: it.tag,
-                    methods: it.method,
+                    globs: flags.only,
+                    tags: flags.tag,
+                    methods: flags.method,
                 },
             };
-            let reply = session
-                .import_openapi(&it.source, &options, it.dry_run, it.diff)
-                .await?;
-            let text = view::of_document(&reply.body);
-            Ok(Shown::text(reply, text))
+            let done =
+                import_openapi(&cx, &flags.source, &options, flags.dry_run, flags.diff).await?;
+            let text = view::of_document(&done);
+            Ok(Output::text(Reply::new(done.outcome(), done), text))
         }
-        Import::Curl(it) => {
+        Import::Curl(flags) => {
             let options = curl::Options {
-                service: it.service,
-                name: it.name,
-                description: it.description,
+                service: flags.service,
+                name: flags.name,
+                description: flags.description,
             };
-            let reply = session.import_curl(&words(it.command)?, &options, it.dry_run)?;
-            let text = view::of_command(&reply.body, options.description.is_some());
-            Ok(Shown::text(reply, text))
+            let done = import_curl(&cx, &words(flags.command)?, &options, flags.dry_run)?;
+            let text = view::of_command(&done, options.description.is_some());
+            Ok(Output::text(Reply::success(done), text))
         }
     }
 }
 
+/// The words of a curl command, which may come as one argument, as several, or on stdin.
 fn words(given: Vec<String>) -> Result<Vec<String>> {
     let command = match given.as_slice() {
         [whole] if whole != "-" => whole.clone(),

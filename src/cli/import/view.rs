@@ -1,126 +1,102 @@
 //! What an import did, and what to do next, for people.
 
-use serde_json::Value;
+use toolmill_text::counted;
+use toolmill_workbench::import::{CurlImport, ImportReport, OpenapiImport};
 
-use crate::cli::style::{BOLD, DIM, GOOD, WARN, diff, indent, items, paint, safe};
+use crate::cli::style::{BOLD, DIM, GOOD, WARN, cell, diff, indent, paint, safe};
 
 const MOST_NAMES: usize = 8;
 
-fn text(value: &Value) -> String {
-    safe(value.as_str().unwrap_or_default())
-}
-
-pub fn of_document(reply: &Value) -> String {
+pub fn of_document(import: &OpenapiImport) -> String {
+    let report = &import.report;
     let mut lines = Vec::new();
-    for difference in items(&reply["differences"]) {
-        let [before, after] = ["before", "after"].map(|side| text(&difference[side]));
-        lines.push(paint(BOLD, &text(&difference["file"])));
+    for difference in import.differences.iter().flatten() {
+        let [before, after] = [&difference.before, &difference.after].map(|text| safe(text));
+        lines.push(paint(BOLD, &difference.file));
         lines.push(diff(before.trim_end(), after.trim_end()));
     }
-    let verb = if reply["dryRun"] == true {
+    let verb = if report.dry_run {
         "Would import"
     } else {
         "Imported"
     };
-    let noun = if reply["imported"] == 1 {
-        "operation"
-    } else {
-        "operations"
-    };
-    let folder = text(&reply["service"]);
-    lines.push(paint(
-        GOOD,
-        &format!("{verb} {} {noun} into tools/{folder}/", reply["imported"]),
-    ));
-    for (key, label, most) in [
-        ("added", "added", MOST_NAMES),
-        ("changed", "changed", MOST_NAMES),
-        ("unchanged", "unchanged", 0),
-        ("kept", "edited, and kept", MOST_NAMES),
-        (
-            "outdated",
-            "of those changed in the document too (see --diff)",
-            usize::MAX,
-        ),
-        (
-            "gone",
-            "no longer in the document, and left in place",
-            usize::MAX,
-        ),
+    let count = counted(report.imported, "operation");
+    let folder = safe(&report.service);
+    lines.push(paint(GOOD, &format!("{verb} {count} into tools/{folder}/")));
+    let outdated = "of those changed in the document too (see --diff)";
+    let gone = "no longer in the document, and left in place";
+    for (names, label, most) in [
+        (&report.added, "added", MOST_NAMES),
+        (&report.changed, "changed", MOST_NAMES),
+        (&report.unchanged, "unchanged", 0),
+        (&report.kept, "edited, and kept", MOST_NAMES),
+        (&report.outdated, outdated, usize::MAX),
+        (&import.gone, gone, usize::MAX),
     ] {
-        let names = items(&reply[key]);
-        let shown: Vec<_> = names.iter().take(most).map(text).collect();
-        let list = match (shown.len(), names.len() - shown.len()) {
-            (0, _) => String::new(),
-            (_, 0) => format!(": {}", shown.join(", ")),
-            (_, more) => format!(": {} and {more} more", shown.join(", ")),
+        let list = match names.split_at(most.min(names.len())) {
+            ([], []) => continue,
+            ([], _) => String::new(),
+            (shown, []) => format!(": {}", shown.join(", ")),
+            (shown, more) => format!(": {} and {} more", shown.join(", "), more.len()),
         };
-        lines.extend(
-            (!names.is_empty()).then(|| format!("  {} {label}{}", names.len(), paint(DIM, &list))),
-        );
+        lines.push(format!("  {} {label}{}", names.len(), paint(DIM, &list)));
     }
-    for skipped in items(&reply["skipped"]) {
-        let [operation, reason] = ["operation", "reason"].map(|key| text(&skipped[key]));
-        lines.push(format!(
-            "  {} {operation}: {reason}.",
-            paint(WARN, "skipped")
-        ));
+    for skipped in &report.skipped {
+        let why = safe(&format!("{}: {}.", skipped.operation, skipped.reason));
+        lines.push(format!("  {} {why}", paint(WARN, "skipped")));
     }
-    finish(lines, reply, Some(format!("tm tools list {folder}_")))
+    with_next_steps(lines, report, Some(format!("tm tools list {folder}_")))
 }
 
-pub fn of_command(reply: &Value, is_described: bool) -> String {
-    let verb = match (items(&reply["added"]).is_empty(), reply["dryRun"] == true) {
+pub fn of_command(import: &CurlImport, is_described: bool) -> String {
+    let verb = match (import.report.added.is_empty(), import.report.dry_run) {
         (true, _) => "Left unchanged:",
         (false, true) => "Would write",
         (false, false) => "Wrote",
     };
     let mut lines = vec![
-        paint(GOOD, &format!("{verb} {}", text(&reply["file"]))),
-        indent(text(&reply["text"]).trim_end(), 2)
-            .trim_end()
-            .to_owned()
-            + "\n",
+        paint(GOOD, &format!("{verb} {}", import.file)),
+        indent(safe(&import.text).trim_end(), 2),
     ];
-    lines.extend(
-        (!is_described)
-            .then(|| "Give it a better `description`: a model chooses tools by it.".to_owned()),
-    );
-    finish(lines, reply, None)
+    if !is_described {
+        lines.push("Give it a better `description`: a model chooses tools by it.".to_owned());
+    }
+    with_next_steps(lines, &import.report, None)
 }
 
-fn finish(mut lines: Vec<String>, reply: &Value, listing: Option<String>) -> String {
-    let (is_dry, file) = (reply["dryRun"] == true, text(&reply["settingsFile"]));
-    for service in items(&reply["services"]) {
-        let [name, url] = ["name", "baseUrl"].map(|key| text(&service[key]));
-        lines.push(match (service["added"] == true, is_dry) {
+/// Adds the services, the notes, the variables to set and the commands to try.
+fn with_next_steps(
+    mut lines: Vec<String>,
+    report: &ImportReport,
+    listing: Option<String>,
+) -> String {
+    let file = &report.settings_file;
+    for service in &report.services {
+        let name = &service.name;
+        let url = cell(&service.base_url);
+        lines.push(safe(&match (service.added, report.dry_run) {
             (true, true) => format!("Would add the service {name} to {file}, at {url}"),
             (true, false) => format!("Added the service {name} to {file}, at {url}"),
             (false, _) => format!("Left the service {name} as {file} has it, at {url}"),
-        });
+        }));
     }
-    lines.extend(
-        items(&reply["notes"])
-            .iter()
-            .map(|it| format!("{} {}", paint(WARN, "note:"), text(it))),
-    );
-    let (set, unset): (Vec<_>, Vec<_>) = items(&reply["variables"])
-        .iter()
-        .partition(|it| it["isSet"] == true);
-    lines.extend(set.iter().filter(|it| it["isNewlySent"] == true).map(|it| {
-        format!(
-            "{} {} is set already, and calls will send it there. If it is another API's, import with another --service.",
-            paint(WARN, "note:"),
-            text(&it["name"])
-        )
-    }));
-    lines.extend((!unset.is_empty()).then(|| "\nPut in .env:".to_owned()));
-    for variable in unset {
-        let holds = paint(DIM, &format!("# {}", text(&variable["holds"])));
-        lines.push(format!("  {}=...  {holds}", text(&variable["name"])));
+    let note = |text: &str| format!("{} {}", paint(WARN, "note:"), safe(text));
+    lines.extend(report.notes.iter().map(|text| note(text)));
+    let mut unset = String::new();
+    for variable in &report.variables {
+        let name = safe(&variable.name);
+        if !variable.is_set {
+            let holds = paint(DIM, &format!("# {}", variable.holds));
+            unset += &format!("\n  {name}=...  {holds}");
+        } else if variable.is_newly_sent {
+            lines.push(note(&format!(
+                "{name} is set already, and calls will send it there. If it is another API's, import with another --service."
+            )));
+        }
     }
-    if !is_dry && reply["next"].is_string() {
-        lines.push(format!("\nNext:\n  {}", text(&reply["next"])));
+    lines.extend((!unset.is_empty()).then(|| format!("\nPut in .env:{unset}")));
+    if let Some(next) = report.next.as_ref().filter(|_| !report.dry_run) {
+        lines.push(format!("\nNext:\n  {}", safe(next)));
         lines.extend(listing.map(|command| format!("  {command}")));
     }
     lines.join("\n") + "\n"

@@ -23,8 +23,8 @@ fn the_page_is_current() {
 #[test]
 fn every_flag_has_help() {
     for command in commands() {
-        let mut flags = command.get_arguments().filter(|it| !it.is_positional());
-        let bare = flags.find(|it| it.get_help().is_none());
+        let mut flags = command.get_arguments().filter(|flag| !flag.is_positional());
+        let bare = flags.find(|flag| flag.get_help().is_none());
         assert_eq!(bare.map(Arg::get_id), None, "{:?}", command.get_bin_name());
     }
 }
@@ -40,15 +40,17 @@ fn section(command: &Command) -> String {
         .trim_start_matches("Usage: ")
         .replace(" [OPTIONS]", "");
     text += &format!("`{usage}`: {}.", command.get_about().unwrap());
-    text.extend(command.get_after_help().map(|it| format!(" {it}")));
+    text.extend(command.get_after_help().map(|help| format!(" {help}")));
     text + "\n" + &arguments(command, false)
 }
 
 fn arguments(command: &Command, is_global: bool) -> String {
     let rows = command
         .get_arguments()
-        .filter(|it| it.is_global_set() == is_global && it.get_id() != "help" && !it.is_hide_set())
-        .map(|it| vec![spelling(it), meaning(it)])
+        .filter(|arg| {
+            arg.is_global_set() == is_global && arg.get_id() != "help" && !arg.is_hide_set()
+        })
+        .map(|arg| vec![spelling(arg), meaning(arg)])
         .filter(|row| !row[1].is_empty());
     match Vec::from_iter(rows) {
         rows if rows.is_empty() => String::new(),
@@ -68,17 +70,15 @@ fn meaning(argument: &Arg) -> String {
     if argument.get_action().takes_values() {
         let values = argument.get_possible_values();
         if !values.is_empty() && !argument.is_hide_possible_values_set() {
-            let names = values.iter().map(|it| it.get_name());
+            let names = values.iter().map(|value| value.get_name());
             parts.push(format!("One of {}", code_list(names)));
         }
         if let [default] = argument.get_default_values() {
             parts.push(format!("Default: `{}`", default.display()));
         }
     }
-    parts.extend(
-        argument
-            .get_env()
-            .map(|it| format!("Also `{}`", it.display())),
-    );
+    if let Some(variable) = argument.get_env() {
+        parts.push(format!("Also `{}`", variable.display()));
+    }
     parts.join(". ")
 }

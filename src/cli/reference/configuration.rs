@@ -6,6 +6,7 @@ use serde_json::Value;
 use toolmill_workspace::FileKind;
 
 use super::{assert_current, checkout, code_list, table};
+use crate::cli::style::or_else;
 
 const OPENING: &str = "# Configuration
 
@@ -44,6 +45,7 @@ These are read from the process's environment, never from `.env`. The variables 
 | `TM_SERVER`, `TM_TOKEN` | The [server that commands act on](team.md#commands-on-a-server), and the token for it. |
 | `TM_DATABASE_URL` | Keeps [the store](store.md#postgresql) in PostgreSQL. |
 | `TM_ALLOW_HOSTS` | The default of `tm serve --allow-host`, separated by commas. |
+| `TM_LOG` | The [level of the log](team.md#logging) of `tm serve` and `tm mcp`. Default: `info`. |
 | `TM_AGENT_ID`, `AGENTSROOM_AGENT_ID` | Makes the caller [this agent](permissions.md#agent-callers). |
 | `TM_AGENT_SOCKET`, `TM_MCP_DEPTH` | Set by `tm` for the programs that it starts. |
 | `TM_CACHE_DIR` | Keeps [embedded models](local-model.md#download-and-cache) under `models/` in this folder. |
@@ -62,7 +64,7 @@ fn the_page_is_current() {
     let mut text = OPENING.to_owned();
     for (kind, title, opening) in FILES {
         let mut rows = Vec::new();
-        add_keys(kind.schema(), "", &mut rows);
+        add_keys(&kind.schema(), "", &mut rows);
         text += &format!("\n## {title}\n\n{opening}\n");
         text += &table(&["Key", "Type", "Meaning"], &rows);
     }
@@ -72,18 +74,20 @@ fn the_page_is_current() {
 #[test]
 fn the_variables_are_those_that_the_code_names() {
     fn names(text: &str, quote: char) -> impl Iterator<Item = String> {
-        let is_name = |it: &&str| it.chars().all(|c| c.is_ascii_uppercase() || c == '_');
-        let is_ours = |it: &&str| it.len() > 3 && matches!(it.get(..3), Some("TM_" | "HF_"));
+        let is_name = |word: &&str| word.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+        let is_ours = |word: &&str| word.len() > 3 && matches!(word.get(..3), Some("TM_" | "HF_"));
         let words = text.split(quote).filter(is_name).filter(is_ours);
         words.map(str::to_owned)
     }
     let crates = checkout().join("crates").read_dir().unwrap();
-    let packages = crates.map(|it| it.unwrap().path()).chain([checkout()]);
-    let shipped = packages.filter(|it| !it.ends_with("testkit"));
+    let packages = crates
+        .map(|entry| entry.unwrap().path())
+        .chain([checkout()]);
+    let shipped = packages.filter(|path| !path.ends_with("testkit"));
     let mut named = BTreeSet::new();
-    for file in shipped.flat_map(|it| walkdir::WalkDir::new(it.join("src"))) {
+    for file in shipped.flat_map(|path| walkdir::WalkDir::new(path.join("src"))) {
         let path = file.unwrap().into_path();
-        if path.extension().is_some_and(|it| it == "rs") {
+        if path.extension().is_some_and(|extension| extension == "rs") {
             named.extend(names(&std::fs::read_to_string(path).unwrap(), '"'));
         }
     }
@@ -102,11 +106,11 @@ fn add_keys(schema: &Value, path: &str, rows: &mut Vec<Vec<String>>) -> Vec<Stri
     let mut bare = Vec::new();
     for shape in shapes(schema) {
         let properties = shape["properties"].as_object().into_iter().flatten();
-        for (name, property) in properties.filter(|it| it.0 != "$schema") {
+        for (name, property) in properties.filter(|(name, _)| *name != "$schema") {
             let key = format!("{path}.{name}");
             let key = key.trim_start_matches('.');
             let required = shape["required"].as_array();
-            let is_required = required.is_some_and(|it| it.iter().any(|it| it == name));
+            let is_required = required.is_some_and(|names| names.contains(&name.as_str().into()));
             let kind = kind(property) + if is_required { ", required" } else { "" };
             let mut below = Vec::new();
             let named = match key {
@@ -115,7 +119,7 @@ fn add_keys(schema: &Value, path: &str, rows: &mut Vec<Vec<String>>) -> Vec<Stri
                 _ => add_keys(property, key, &mut below),
             };
             let described = property["description"].as_str();
-            let mut meaning = Vec::from_iter(described.map(|it| it.replace('<', "\\<")));
+            let mut meaning = Vec::from_iter(described.map(|text| text.replace('<', "\\<")));
             if !named.is_empty() {
                 let is_many = !property["properties"].is_object();
                 let has = match (is_many, below.is_empty()) {
@@ -134,7 +138,9 @@ fn add_keys(schema: &Value, path: &str, rows: &mut Vec<Vec<String>>) -> Vec<Stri
             }
         }
         // A list of what may also stand alone has the same keys.
-        let may_stand_alone = shapes(schema).iter().any(|it| it["properties"].is_object());
+        let may_stand_alone = shapes(schema)
+            .iter()
+            .any(|one| one["properties"].is_object());
         for (inner, mark) in [("additionalProperties", ".*"), ("items", "[]")] {
             if shape[inner].is_object() && !may_stand_alone {
                 bare.extend(add_keys(&shape[inner], &format!("{path}{mark}"), rows));
@@ -162,13 +168,10 @@ fn kind(schema: &Value) -> String {
                 "array" => "list",
                 other => other,
             };
-            if name != "null" && !kinds.iter().any(|it| it == name) {
+            if name != "null" && !kinds.iter().any(|kind| kind == name) {
                 kinds.push(name.to_owned());
             }
         }
     }
-    match kinds.is_empty() {
-        true => "any".to_owned(),
-        false => kinds.join(", "),
-    }
+    or_else(kinds.join(", "), "any")
 }

@@ -33,12 +33,12 @@ fn table(header: &[&str], rows: &[Vec<String>]) -> String {
         "---|".repeat(header.len())
     );
     for row in rows {
-        let cell = |it: &String| it.replace('|', "\\|").replace('\n', " ");
+        let cell = |text: &String| text.replace('|', "\\|").replace('\n', " ");
         text += &format!("| {} |\n", Vec::from_iter(row.iter().map(cell)).join(" | "));
     }
     text
 }
 
 fn code_list(values: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
-    Vec::from_iter(values.into_iter().map(|it| format!("`{it}`"))).join(", ")
+    Vec::from_iter(values.into_iter().map(|value| format!("`{value}`"))).join(", ")
 }

@@ -1,32 +1,24 @@
 //! `tm attach`: a session's screen in this terminal, and this keyboard in the session.
 
-use std::io::{IsTerminal, Read, Write, stdin, stdout};
+use std::io::{IsTerminal, Read, stdin, stdout};
 
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
-use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
+use toolmill_api::sessions::{ReadSession, SendSessionInput};
+use toolmill_api::{Error, Result};
+use toolmill_store::SessionState;
 use toolmill_terminal::{Screen, Size};
-use toolmill_workbench::{Error, Reply, Result};
 
-use super::{judged, with_output};
-use crate::cli::Desk;
-use crate::cli::output::{Shown, tell};
-use crate::cli::signals::interruption;
-use crate::cli::style::{DIM, paint};
+use super::{ending, last_lines};
+use crate::cli::output::{Output, hint, print_raw};
+use crate::cli::{CommandContext, interruption};
 
-/// Ctrl-], as in telnet.
+/// The key that detaches: Ctrl-], as in telnet.
 const DETACH: char = '\x1d';
 
-/// Puts the terminal back as it was when dropped.
+/// The terminal in raw mode. Dropping this puts it back as it was.
 struct RawTerminal(Termios);
-
-fn draw(sequences: &str) {
-    let mut out = stdout();
-    let _ = out
-        .write_all(sequences.as_bytes())
-        .and_then(|()| out.flush());
-}
 
 impl RawTerminal {
     fn enter() -> std::io::Result<Self> {
@@ -34,7 +26,7 @@ impl RawTerminal {
         let mut raw = usual.clone();
         raw.make_raw();
         tcsetattr(stdin(), OptionalActions::Now, &raw)?;
-        draw("\x1b[?1049h\x1b[H\x1b[2J");
+        print_raw("\x1b[?1049h\x1b[H\x1b[2J");
         Ok(Self(usual))
     }
 }
@@ -42,78 +34,75 @@ impl RawTerminal {
 impl Drop for RawTerminal {
     fn drop(&mut self) {
         // The modes that a program may have set: keypad, cursor keys, the mouse and pastes.
-        draw("\x1b>\x1b[?1;9;1000;1002;1003;1005;1006;2004l\x1b[0m\x1b[0 q\x1b[?25h\x1b[?1049l");
+        print_raw(
+            "\x1b>\x1b[?1;9;1000;1002;1003;1005;1006;2004l\x1b[0m\x1b[0 q\x1b[?25h\x1b[?1049l",
+        );
         let _ = tcsetattr(stdin(), OptionalActions::Now, &self.0);
     }
 }
 
-pub async fn attach(desk: &Desk, id: &str) -> Result<Shown> {
-    let read = |more: Value| {
-        let mut args = json!({"sessionId": id});
-        args.as_object_mut()
-            .into_iter()
-            .zip(more.as_object().cloned())
-            .for_each(|(args, more)| args.extend(more));
-        desk.call("read_session", args)
-    };
-    let mut session = read(json!({})).await?.body;
-    if desk.json || !stdin().is_terminal() || !stdout().is_terminal() {
-        return Err(Error::Refused(
-            "`tm attach` needs a terminal. Use `tm sessions read` and `tm sessions send` without one.".to_owned(),
+pub async fn attach(cmd: &CommandContext, id: &str) -> Result<Output> {
+    let mut state = cmd.ask(last_lines(id, None)).await?.session.state;
+    if cmd.json || !stdin().is_terminal() || !stdout().is_terminal() {
+        return Err(Error::refused(
+            "`tm attach` needs a terminal. Use `tm sessions read` and `tm sessions send` without one.",
         ));
     }
-    if session["state"] == "pending" {
-        tell(&paint(DIM, "Waiting for the session to start."));
+    if state == SessionState::Pending {
+        hint("Waiting for the session to start.");
     }
-    while session["state"] == "pending" {
-        session = read(json!({"waitSeconds": 20})).await?.body;
+    while state == SessionState::Pending {
+        state = cmd.ask(next_change(id, None)).await?.session.state;
     }
-    if session["state"] == "running" {
-        tell(&paint(
-            DIM,
-            "Ctrl-] detaches, and leaves the session running.",
-        ));
-        let failed = |error| {
-            Error::Failed(format!(
-                "The terminal cannot be used: {error}. Use `tm sessions read`."
-            ))
-        };
+    if state == SessionState::Running {
+        hint("Ctrl-] detaches, and leaves the session running.");
         let stop = interruption();
-        let _terminal = RawTerminal::enter().map_err(failed)?;
+        let _terminal = RawTerminal::enter().map_err(unusable)?;
         tokio::select! {
-            shown = show(desk, id) => shown?,
-            typed = type_in(desk, id) => typed?,
+            drawn = draw_screen(cmd, id) => drawn?,
+            typed = forward_keys(cmd, id) => typed?,
             () = stop.cancelled() => {}
         }
     }
-    match read(json!({"lines": 40})).await?.body {
-        session if session["state"] == "running" => {
-            let text = format!(
-                "Detached. `tm attach {id}` goes back, and `tm sessions stop {id}` ends it.\n"
-            );
-            Ok(Shown::text(Reply::success(session), text))
-        }
-        session => Ok(with_output(desk, judged(session))),
+    let (reply, report) = cmd.perform(last_lines(id, Some(40))).await?;
+    if report.session.state != SessionState::Running {
+        return Ok(ending(cmd, reply, &report));
+    }
+    let text =
+        format!("Detached. `tm attach {id}` goes back, and `tm sessions stop {id}` ends it.\n");
+    Ok(Output::text(reply, text))
+}
+
+fn unusable(error: std::io::Error) -> Error {
+    Error::Failed(format!(
+        "The terminal cannot be used: {error}. Use `tm sessions read`."
+    ))
+}
+
+/// Asks for the session once it changes, and with `after` for its screen past that version.
+fn next_change(id: &str, after: Option<i64>) -> ReadSession {
+    ReadSession {
+        wait_seconds: Some(20),
+        after,
+        screen: after.is_some(),
+        ..last_lines(id, Some(0))
     }
 }
 
-/// Ends with the session. The picture passes through a screen of our own, so only drawing gets out.
-async fn show(desk: &Desk, id: &str) -> Result<()> {
-    let (mut version, mut drawn) = (json!(0), None::<Screen>);
+/// Draws the session until it ends. It goes through a screen of our own, so only drawing gets out.
+async fn draw_screen(cmd: &CommandContext, id: &str) -> Result<()> {
+    let mut version = 0;
+    let mut drawn: Option<Screen> = None;
     loop {
-        let args = json!({"sessionId": id, "after": version, "waitSeconds": 20, "lines": 0, "screen": true});
-        let mut session = desk.call("read_session", args).await?.body;
-        if session["state"] != "running" {
+        let report = cmd.ask(next_change(id, Some(version))).await?;
+        if report.session.state != SessionState::Running {
             return Ok(());
         }
-        version = session["version"].take();
-        let count = |name: &str| session["screen"][name].as_u64().unwrap_or_default() as u32;
-        let size = Size::new(count("rows"), count("columns"));
-        let screen = Screen::of_picture(
-            size,
-            session["screen"]["picture"].as_str().unwrap_or_default(),
-        );
-        draw(&match drawn.filter(|it| it.size() == size) {
+        version = report.version;
+        let Some(sent) = report.screen else { continue };
+        let size = Size::new(sent.rows.into(), sent.columns.into());
+        let screen = Screen::of_picture(size, &sent.picture);
+        print_raw(&match drawn.filter(|drawn| drawn.size() == size) {
             Some(drawn) => screen.cells().state_diff(drawn.cells()),
             None => screen.picture(),
         });
@@ -121,22 +110,28 @@ async fn show(desk: &Desk, id: &str) -> Result<()> {
     }
 }
 
-/// Ends when the person detaches.
-async fn type_in(desk: &Desk, id: &str) -> Result<()> {
-    let mut resized =
-        signal(SignalKind::window_change()).map_err(|it| Error::Failed(it.to_string()))?;
+/// Sends keys and the terminal's size to the session, until the person detaches.
+async fn forward_keys(cmd: &CommandContext, id: &str) -> Result<()> {
+    let mut resized = signal(SignalKind::window_change()).map_err(unusable)?;
     let mut keyboard = read_keys();
-    let size = || {
-        let size = tcgetwinsize(stdout())
-            .ok()
-            .filter(|it| it.ws_row > 0 && it.ws_col > 0);
-        size.map(|it| json!({"sessionId": id, "rows": it.ws_row, "columns": it.ws_col}))
+    let blank = || SendSessionInput {
+        session_id: id.to_owned(),
+        ..SendSessionInput::default()
     };
-    let (mut input, mut is_leaving) = (size(), false);
+    let resize = || {
+        let size = tcgetwinsize(stdout()).ok()?;
+        (size.ws_row > 0 && size.ws_col > 0).then(|| SendSessionInput {
+            rows: Some(size.ws_row.into()),
+            columns: Some(size.ws_col.into()),
+            ..blank()
+        })
+    };
+    let mut input = resize();
+    let mut is_leaving = false;
     loop {
-        // A session that has just ended refuses it, and `show` is about to see that.
+        // A session that has just ended refuses it, and `draw_screen` is about to see that.
         if let Some(input) = input
-            && let Err(error @ Error::Denied(_)) = desk.call("send_session_input", input).await
+            && let Err(error @ Error::Denied(_)) = cmd.ask(input).await
         {
             return Err(error);
         }
@@ -144,23 +139,25 @@ async fn type_in(desk: &Desk, id: &str) -> Result<()> {
             return Ok(());
         }
         input = tokio::select! {
-            _ = resized.recv() => size(),
+            _ = resized.recv() => resize(),
             keys = keyboard.recv() => {
                 let mut keys = keys.unwrap_or(DETACH.into());
                 keys.extend(std::iter::from_fn(|| keyboard.try_recv().ok()));
                 let before = keys.split(DETACH).next().unwrap_or_default();
                 is_leaving = before.len() < keys.len();
-                (!before.is_empty()).then(|| json!({"sessionId": id, "keys": before}))
+                let keys = Some(before.to_owned());
+                (!before.is_empty()).then(|| SendSessionInput { keys, ..blank() })
             }
         };
     }
 }
 
-/// On a thread of its own, since a read cannot be interrupted.
+/// Reads the keyboard on a thread of its own, since a read cannot be interrupted.
 fn read_keys() -> mpsc::UnboundedReceiver<String> {
     let (sender, keys) = mpsc::unbounded_channel();
     std::thread::spawn(move || {
-        let (mut buffer, mut pending) = ([0; 4096], Vec::new());
+        let mut buffer = [0; 4096];
+        let mut pending = Vec::new();
         while let Ok(count @ 1..) = stdin().read(&mut buffer) {
             pending.extend_from_slice(&buffer[..count]);
             // A read may end within a character.

@@ -4,16 +4,19 @@ mod attach;
 mod spawn;
 
 use clap::Subcommand;
-use serde_json::{Value, json};
-use toolmill_workbench::{Outcome, Reply, Result};
+use toolmill_api::sessions::{
+    ListSessions, ReadSession, SendSessionInput, SessionList, SessionReport, StopSession,
+    WaitSession,
+};
+use toolmill_api::{Outcome, Reply, Result};
+use toolmill_store::{SessionState, StoredSession};
 
 pub use attach::attach;
 pub use spawn::{Spawn, spawn};
 
-use super::Desk;
-use super::lists::time;
-use super::output::{Shown, tell};
-use super::style::{DIM, cell, paint, safe, table};
+use super::CommandContext;
+use super::output::{Output, hint};
+use super::style::{cell, safe, table, time, when};
 
 #[derive(Subcommand)]
 pub enum Sessions {
@@ -50,103 +53,93 @@ pub enum Sessions {
     Stop { id: String },
 }
 
-pub async fn run(desk: &Desk, command: Option<Sessions>) -> Result<Shown> {
+pub async fn run(cmd: &CommandContext, command: Option<Sessions>) -> Result<Output> {
     match command.unwrap_or(Sessions::List { all: false }) {
-        Sessions::List { all } => {
-            let reply = desk.call("list_sessions", json!({"all": all})).await?;
-            let headings = [
-                "SESSION",
-                "AGENT",
-                "STATE",
-                "ASKED (UTC)",
-                "BY",
-                "WHY IT ENDED",
-            ];
-            let text = table(headings, &reply.body["sessions"], "No sessions.", |it| {
-                let [id, agent, state, author, reason] =
-                    ["sessionId", "agentId", "state", "author", "reason"]
-                        .map(|field| cell(&it[field]));
-                [id, agent, state, time(&it["createdAt"]), author, reason]
-            });
-            Ok(Shown::text(reply, text))
-        }
+        Sessions::List { all } => cmd.show(ListSessions { all }, list).await,
         Sessions::Read { id, lines } => {
-            let args = json!({"sessionId": id, "lines": lines});
-            Ok(with_output(desk, desk.call("read_session", args).await?))
+            let (reply, report) = cmd.perform(last_lines(&id, Some(lines))).await?;
+            Ok(with_output(cmd, reply, &report))
         }
         Sessions::Send { id, text, keys } => {
-            let args = json!({"sessionId": id, if keys { "keys" } else { "text" }: text});
-            Ok(Shown::text(
-                desk.call("send_session_input", args).await?,
-                String::new(),
-            ))
+            let input = SendSessionInput {
+                session_id: id,
+                keys: keys.then(|| text.clone()),
+                text: (!keys).then_some(text),
+                ..SendSessionInput::default()
+            };
+            cmd.show(input, |_| String::new()).await
         }
-        Sessions::Wait { id, timeout } => wait(desk, &id, timeout).await,
+        Sessions::Wait { id, timeout } => wait(cmd, &id, timeout).await,
         Sessions::Stop { id } => {
-            let reply = desk.call("stop_session", json!({"sessionId": id})).await?;
-            let text = safe(&standing(&reply.body)) + "\n";
-            Ok(Shown::text(reply, text))
+            let render = |report: SessionReport| safe(&state_line(&report.session)) + "\n";
+            cmd.show(StopSession { session_id: id }, render).await
         }
     }
 }
 
-/// In pieces, so that no request is long enough for a proxy to end it.
-async fn wait(desk: &Desk, id: &str, timeout: Option<u32>) -> Result<Shown> {
+fn list(list: SessionList) -> String {
+    table(&list.sessions, "No sessions.", |session| {
+        [
+            ("SESSION", cell(&session.session_id)),
+            ("AGENT", cell(&session.agent_id)),
+            ("STATE", cell(session.state)),
+            ("ASKED (UTC)", time(session.created_at)),
+            ("BY", cell(&session.author)),
+            ("WHY IT ENDED", cell(&session.reason)),
+        ]
+    })
+}
+
+fn last_lines(id: &str, lines: Option<u32>) -> ReadSession {
+    ReadSession {
+        session_id: id.to_owned(),
+        lines,
+        ..ReadSession::default()
+    }
+}
+
+/// Waits in pieces, so that no request is long enough for a proxy to end it.
+async fn wait(cmd: &CommandContext, id: &str, mut seconds_left: Option<u32>) -> Result<Output> {
     const PIECE: u32 = 20;
-    let mut left = timeout;
-    let session = loop {
-        let args = json!({"sessionId": id, "timeoutSeconds": left.unwrap_or(PIECE).min(PIECE)});
-        let session = desk.call("wait_session", args).await?.body;
-        left = left.map(|it| it.saturating_sub(PIECE));
-        if session["timedOut"] != true || left == Some(0) {
-            break session;
+    loop {
+        let operation = WaitSession {
+            session_id: id.to_owned(),
+            timeout_seconds: Some(seconds_left.unwrap_or(PIECE).min(PIECE)),
+        };
+        let (reply, report) = cmd.perform(operation).await?;
+        seconds_left = seconds_left.map(|seconds| seconds.saturating_sub(PIECE));
+        if report.timed_out != Some(true) || seconds_left == Some(0) {
+            return Ok(ending(cmd, reply, &report));
         }
-    };
-    Ok(with_output(desk, judged(session)))
+    }
 }
 
-/// A success only if the session ended well by itself.
-fn judged(mut session: Value) -> Reply {
-    if session["state"] == "exited" && session["reason"].is_null() {
-        return Reply::success(session);
+/// A session's last output, as a success only if it ended well by itself.
+fn ending(cmd: &CommandContext, mut reply: Reply, report: &SessionReport) -> Output {
+    let session = &report.session;
+    if session.state != SessionState::Exited || session.reason.is_some() {
+        let late = when(report.timed_out == Some(true), "The wait timed out. ");
+        reply.fail(Outcome::Failed, format!("{late}{}", state_line(session)));
     }
-    let late = if session["timedOut"] == true {
-        "The wait timed out. "
-    } else {
-        ""
-    };
-    let error = json!({"error": format!("{late}{}", standing(&session))});
-    if let Some(fields) = session.as_object_mut() {
-        fields.shift_remove("status");
-    }
-    Reply::new(Outcome::Failed, session).with(error)
+    with_output(cmd, reply, report)
 }
 
-fn with_output(desk: &Desk, reply: Reply) -> Shown {
-    if !desk.json && reply.outcome == Outcome::Success {
-        tell(&paint(DIM, &standing(&reply.body)));
+fn with_output(cmd: &CommandContext, reply: Reply, report: &SessionReport) -> Output {
+    if !cmd.json && reply.outcome == Outcome::Success {
+        hint(&state_line(&report.session));
     }
-    let output = cell(&reply.body["output"]);
-    let text = if output.is_empty() {
-        output
-    } else {
-        safe(&output) + "\n"
-    };
-    Shown::text(reply, text)
+    let text = safe(&report.output) + when(!report.output.is_empty(), "\n");
+    Output::text(reply, text)
 }
 
-fn standing(session: &Value) -> String {
-    let state = match cell(&session["state"]).as_str() {
-        "pending" => "waits for its approval, or for a process to host it",
-        "running" => "is running",
-        "rejected" => "was rejected",
-        _ => "has exited",
+fn state_line(session: &StoredSession) -> String {
+    let state = match session.state {
+        SessionState::Pending => "waits for its approval, or for a process to host it",
+        SessionState::Running => "is running",
+        SessionState::Rejected => "was rejected",
+        SessionState::Exited => "has exited",
     };
-    let agent = cell(&session["agentId"]);
-    format!(
-        "The session of {agent} {state}. {}",
-        cell(&session["reason"])
-    )
-    .trim_end()
-    .to_owned()
+    let reason = cell(&session.reason);
+    let line = format!("The session of {} {state}. {reason}", session.agent_id);
+    line.trim_end().to_owned()
 }

@@ -3,14 +3,17 @@
 use std::io::IsTerminal;
 
 use clap::Args;
-use serde_json::{Value, json};
-use toolmill_workbench::{Error, Opening, Reply, Result, RunOptions};
+use toolmill_api::approvals::{ApprovalDetails, ApprovalSubject, DecideApproval, ListApprovals};
+use toolmill_api::sessions::{AgentsSpawn, StopSession};
+use toolmill_api::{Error, Reply, Result};
+use toolmill_runtime::RunSpec;
+use toolmill_workbench::sessions::{Opening, opening, spawn_command, spawn_here};
 
 use super::attach;
-use crate::cli::output::{Shown, tell};
+use crate::cli::output::{Output, hint, tell, warn_all};
 use crate::cli::signals::{interruption, termination};
-use crate::cli::style::{DIM, cell, items, paint, totals};
-use crate::cli::{Desk, agents, approvals, chat};
+use crate::cli::style::totals;
+use crate::cli::{CommandContext, approvals, chat};
 
 #[derive(Args)]
 pub struct Spawn {
@@ -25,100 +28,101 @@ pub struct Spawn {
     user: Option<String>,
 }
 
-pub async fn spawn(desk: &Desk, spawn: Spawn) -> Result<Shown> {
-    if desk.remote.is_some() {
-        return on_server(desk, &spawn).await;
+pub async fn spawn(cmd: &CommandContext, spawn: Spawn) -> Result<Output> {
+    if cmd.remote.is_some() {
+        return on_server(cmd, spawn).await;
     }
     if spawn.print {
-        return print(desk, &spawn);
+        return print(cmd, &spawn);
     }
-    if desk.json {
-        return Err(Error::Refused(
-            "A session is interactive, so it has no JSON. Add --print, or use `tm test-chat KEY MESSAGE --json`.".to_owned(),
+    if cmd.json {
+        return Err(Error::refused(
+            "A session is interactive, so it has no JSON. Add --print, or use `tm test-chat KEY MESSAGE --json`.",
         ));
     }
-    let options = RunOptions {
+    let spec = RunSpec {
         user: spawn.user,
-        ..RunOptions::default()
+        ..RunSpec::default()
     };
-    match desk.session()?.opening(&spawn.key)? {
-        Opening::Chat => return chat::converse(desk, &spawn.key, spawn.prompt, &options).await,
-        Opening::Cli(Some(approval)) => ask(desk, &approval).await?,
+    match opening(&cmd.request()?, &spawn.key)? {
+        Opening::Chat => return chat::converse(cmd, &spawn.key, spawn.prompt, spec).await,
+        Opening::Cli(Some(approval)) => ask_person(cmd, &approval).await?,
         Opening::Cli(None) => {}
     }
     // Ctrl-C is the CLI's. Listening for it keeps it from ending this process.
     let _heard = interruption();
-    let session = desk.session()?.cancelled_by(termination());
-    let run = (session.spawn_here(&spawn.key, &spawn.prompt.unwrap_or_default(), options)).await?;
-    tell(&paint(DIM, &totals(&run.finished.run)));
-    Ok(Shown::text(run.reply(), String::new()))
+    let cx = cmd.request()?.cancelled_by(termination());
+    let run = spawn_here(&cx, &spawn.key, &spawn.prompt.unwrap_or_default(), spec).await?;
+    hint(&totals(&run.finished.run));
+    let reply = Reply::new(run.finished.outcome, run.reply());
+    Ok(Output::text(reply, String::new()))
 }
 
-fn print(desk: &Desk, spawn: &Spawn) -> Result<Shown> {
-    let shown = (desk.session()?).spawn_command(
-        &spawn.key,
-        spawn.prompt.as_deref(),
-        spawn.user.as_deref(),
-    )?;
-    if !desk.json {
-        agents::warn_of_losses(&shown);
+fn print(cmd: &CommandContext, spawn: &Spawn) -> Result<Output> {
+    let prompt = spawn.prompt.as_deref();
+    let command = spawn_command(&cmd.request()?, &spawn.key, prompt, spawn.user.as_deref())?;
+    if !cmd.json {
+        warn_all(&command.warnings);
     }
-    let line = cell(&shown["commandLine"]) + "\n";
-    Ok(Shown::data(Reply::success(shown), line))
+    let line = format!("{}\n", command.command_line);
+    Ok(Output::data(Reply::success(command), line))
 }
 
-/// Succeeds if the person at this terminal approves.
-async fn ask(desk: &Desk, approval: &Value) -> Result<()> {
-    let id = cell(&approval["id"]);
+/// Lets the person at this terminal decide a request, and succeeds if they approve it.
+async fn ask_person(cmd: &CommandContext, approval: &ApprovalDetails) -> Result<()> {
+    let approval_id = approval.id.clone();
     tell(&approvals::render(approval));
     if !std::io::stdin().is_terminal() {
         return Err(Error::Refused(format!(
-            "Nothing was started, since no person has approved this. Run `tm approvals approve {id}` first."
+            "Nothing was started, since no person has approved this. Run `tm approvals approve {approval_id}` first."
         )));
     }
     tell("Allow it? [y/N]");
     let mut answer = String::new();
     let approve = std::io::stdin().read_line(&mut answer).is_ok()
         && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
-    desk.call(
-        "decide_approval",
-        json!({"approvalId": id, "approve": approve}),
-    )
+    cmd.ask(DecideApproval {
+        approval_id,
+        approve,
+    })
     .await?;
-    approve
-        .then_some(())
-        .ok_or_else(|| Error::Refused("It was rejected, so nothing was started.".to_owned()))
+    if !approve {
+        return Err(Error::refused("It was rejected, so nothing was started."));
+    }
+    Ok(())
 }
 
-/// It runs there, as any session does, and is attached here.
-async fn on_server(desk: &Desk, spawn: &Spawn) -> Result<Shown> {
+/// Starts a session on the server, and attaches this terminal to it.
+async fn on_server(cmd: &CommandContext, spawn: Spawn) -> Result<Output> {
     if spawn.user.is_some() {
-        return Err(Error::Refused(
-            "A session on a server has no end user. Leave --user out.".to_owned(),
+        return Err(Error::refused(
+            "A session on a server has no end user. Leave --user out.",
         ));
     }
-    if !spawn.print && (desk.json || !std::io::stdin().is_terminal()) {
-        return Err(Error::Refused(
-            "A session on a server needs a terminal to attach to. Use `tm call agents_spawn` without one.".to_owned(),
+    if !spawn.print && (cmd.json || !std::io::stdin().is_terminal()) {
+        return Err(Error::refused(
+            "A session on a server needs a terminal to attach to. Use `tm call agents_spawn` without one.",
         ));
     }
-    let args = json!({"agentId": spawn.key, "prompt": spawn.prompt});
-    let id = cell(&desk.call("agents_spawn", args).await?.body["sessionId"]);
-    let waiting = desk.call("list_approvals", json!({})).await?.body;
-    let approval = items(&waiting["approvals"])
-        .iter()
-        .find(|it| it["id"] == id);
+    let operation = AgentsSpawn {
+        agent_id: Some(spawn.key),
+        prompt: spawn.prompt,
+        ..AgentsSpawn::default()
+    };
+    let session_id = cmd.ask(operation).await?.session.session_id;
+    let waiting = cmd.ask(ListApprovals { all: false }).await?.approvals;
+    let approval = waiting.iter().find(|approval| approval.id == session_id);
     if spawn.print {
-        desk.call("stop_session", json!({"sessionId": id})).await?;
-        let approval = approval.cloned().unwrap_or_default();
-        let text = approvals::render(&approval);
-        return Ok(Shown::text(
-            Reply::success(approval["launch"].clone()),
-            text,
-        ));
+        cmd.ask(StopSession { session_id }).await?;
+        let launch = match approval.map(|approval| &approval.subject) {
+            Some(ApprovalSubject::Spawn { launch, .. }) => launch.as_ref(),
+            _ => None,
+        };
+        let text = approval.map(approvals::render).unwrap_or_default();
+        return Ok(Output::text(Reply::success(launch), text));
     }
     if let Some(approval) = approval {
-        ask(desk, approval).await?;
+        ask_person(cmd, approval).await?;
     }
-    attach(desk, &id).await
+    attach(cmd, &session_id).await
 }

@@ -1,159 +1,122 @@
 //! Reads the log by its cursor, so that a lost connection costs no event and repeats none.
 
-use std::cell::OnceCell;
-use std::io::{ErrorKind, Write};
 use std::time::Duration;
 
-use serde_json::{Value, json};
-use toolmill_workbench::{Error, LogPage, Outcome, Result, Start};
+use serde_json::Value;
+use toolmill_api::admin::{EventPage, ListEvents};
+use toolmill_api::{Error, Outcome, Result};
+use toolmill_workbench::log::read_log;
 
-use crate::cli::Desk;
-use crate::cli::output::{tell, warn};
-use crate::cli::signals::interruption;
-use crate::cli::style::items;
+use crate::cli::output::{check_written, tell, try_print, warn};
+use crate::cli::{CommandContext, caller, interruption};
 
 const RETRY: Duration = Duration::from_millis(500);
 
-pub struct Reader<'a> {
-    desk: &'a Desk,
-    start: Start,
-    kinds: Vec<String>,
+/// Gives the text to print for an event.
+type Render<'a> = &'a dyn Fn(&Value) -> String;
+
+/// A position in the log, from which events are read or printed.
+pub struct LogReader<'a> {
+    cmd: &'a CommandContext,
+    query: ListEvents,
+    /// How the last write to stdout went. Reading stops once one fails.
+    printed: std::io::Result<()>,
 }
 
-/// Stdout, and why it stopped taking lines.
-#[derive(Default)]
-struct Printer(OnceCell<std::io::Error>);
-
-impl Printer {
-    /// False once it takes no more.
-    fn write(&self, text: &str) -> bool {
-        let mut stdout = anstream::stdout();
-        let written = (stdout.write_all(text.as_bytes())).and_then(|()| stdout.flush());
-        written.map_err(|error| self.0.set(error)).is_ok()
-    }
-
-    /// A reader that has left is no failure, but a full disk is.
-    fn finish(&self) -> Result<()> {
-        match self.0.get().filter(|it| it.kind() != ErrorKind::BrokenPipe) {
-            None => Ok(()),
-            Some(error) => Err(Error::Failed(format!(
-                "The output cannot be written: {error}. Check where it goes."
-            ))),
-        }
-    }
-}
-
-impl<'a> Reader<'a> {
-    pub fn new(desk: &'a Desk, start: Start, kinds: Vec<String>) -> Self {
-        Self { desk, start, kinds }
-    }
-
-    /// That of the last event that was read.
-    pub fn cursor(&self) -> i64 {
-        match self.start {
-            Start::After(cursor) => cursor,
-            Start::Last(_) => 0,
+impl<'a> LogReader<'a> {
+    /// Starts past the cursor `after`, or else `last` events before the end.
+    pub fn new(cmd: &'a CommandContext, after: Option<u64>, last: u32, kinds: String) -> Self {
+        let query = ListEvents {
+            after: after.map(|cursor| cursor.try_into().unwrap_or(i64::MAX)),
+            last: Some(last),
+            kinds: Some(kinds),
+        };
+        Self {
+            cmd,
+            query,
+            printed: Ok(()),
         }
     }
 
-    async fn page(&self) -> Result<LogPage> {
-        if self.desk.remote.is_none() {
-            return self
-                .desk
-                .bench
-                .read_log(&Desk::caller(), self.start, &self.kinds);
-        }
-        let mut args = json!({"kinds": self.kinds.join(",")});
-        match self.start {
-            Start::After(cursor) => args["after"] = cursor.into(),
-            Start::Last(count) => args["last"] = count.into(),
-        }
-        let page = self.desk.call("list_events", args).await?.body;
-        Ok(LogPage {
-            events: items(&page["events"]).to_vec(),
-            cursor: page["cursor"].as_i64().unwrap_or_default(),
-            has_more: page["hasMore"] == true,
-        })
-    }
-
-    /// Gives `take` each event up to the log's end. Both return whether more are wanted.
-    pub async fn catch_up(&mut self, mut take: impl FnMut(&Value) -> bool) -> Result<bool> {
-        loop {
-            let page = self.page().await?;
-            self.start = Start::After(page.cursor);
-            let wants_more = page.events.iter().all(&mut take);
-            if !(wants_more && page.has_more) {
-                return Ok(wants_more);
-            }
-        }
+    pub async fn next_page(&mut self) -> Result<EventPage> {
+        let page = match self.cmd.remote {
+            Some(_) => self.cmd.ask(self.query.clone()).await?,
+            None => read_log(&self.cmd.runtime, &caller(), self.query.clone())?,
+        };
+        self.query.after = Some(page.cursor);
+        Ok(page)
     }
 
     /// Prints events up to the log's end.
-    pub async fn print(&mut self, line: impl Fn(&Value) -> String) -> Result<()> {
-        let printer = Printer::default();
-        self.catch_up(|event| printer.write(&line(event))).await?;
-        printer.finish()
+    pub async fn print(mut self, render: Render<'_>) -> Result<()> {
+        self.catch_up(render).await?;
+        check_written(self.printed)
     }
 
     /// Prints events until Ctrl-C. `ready` is called once none can be missed any more.
-    pub async fn follow(
-        &mut self,
-        line: impl Fn(&Value) -> String,
-        ready: impl Fn(),
-    ) -> Result<()> {
-        let (stop, printer) = (interruption(), Printer::default());
-        let show = |event: &Value| printer.write(&line(event));
+    pub async fn follow(mut self, render: Render<'_>, ready: impl Fn()) -> Result<()> {
         let following = async {
-            let mut wants_more = self.catch_up(show).await?;
+            self.catch_up(render).await?;
             ready();
-            while wants_more {
-                match self.listen(show).await {
-                    Ok(()) => break,
-                    Err(error) if error.outcome() == Outcome::Failed => {
-                        warn(&format!(
-                            "{error} Trying again, from where the log was left."
-                        ));
-                    }
-                    Err(error) => return Err(error),
+            while let Err(error) = self.listen(render).await {
+                if error.outcome() != Outcome::Failed {
+                    return Err(error);
                 }
-                wants_more = self.resume(show).await?;
+                warn(&format!(
+                    "{error} Trying again, from where the log was left."
+                ));
+                self.resume(render).await?;
                 tell("The log is back.");
             }
-            printer.finish()
+            check_written(self.printed)
         };
+        let stop = interruption();
         stop.run_until_cancelled(following).await.unwrap_or(Ok(()))
     }
 
-    async fn resume(&mut self, show: impl Fn(&Value) -> bool) -> Result<bool> {
+    async fn catch_up(&mut self, render: Render<'_>) -> Result<()> {
+        let mut has_more = true;
+        while has_more && self.printed.is_ok() {
+            let page = self.next_page().await?;
+            let mut lines = page.events.iter().map(render);
+            self.printed = lines.try_for_each(|line| try_print(&line));
+            has_more = page.has_more;
+        }
+        Ok(())
+    }
+
+    async fn resume(&mut self, render: Render<'_>) -> Result<()> {
         loop {
             tokio::time::sleep(RETRY).await;
-            match self.catch_up(&show).await {
+            match self.catch_up(render).await {
                 Err(error) if error.outcome() == Outcome::Failed => {}
                 outcome => return outcome,
             }
         }
     }
 
-    /// Succeeds only when no more is wanted.
-    async fn listen(&mut self, show: impl Fn(&Value) -> bool) -> Result<()> {
-        let Some(remote) = &self.desk.remote else {
-            let mut changes = self.desk.bench.log_changes();
-            while self.catch_up(&show).await? && changes.changed().await.is_ok() {}
+    /// Prints events as they come. It succeeds only when stdout takes no more.
+    async fn listen(&mut self, render: Render<'_>) -> Result<()> {
+        let Some(remote) = &self.cmd.remote else {
+            let mut changes = self.cmd.runtime.storage.changes();
+            self.catch_up(render).await?;
+            while self.printed.is_ok() && changes.changed().await.is_ok() {
+                self.catch_up(render).await?;
+            }
             return Ok(());
         };
-        let mut events = remote
-            .follow_log(self.cursor(), &self.kinds.join(","))
-            .await?;
-        while let Some(message) = events.next().await? {
+        let after = self.query.after.unwrap_or_default();
+        let kinds = self.query.kinds.as_deref().unwrap_or_default();
+        let mut events = remote.follow_log(after, kinds).await?;
+        while self.printed.is_ok() {
+            let ended = || Error::Failed(format!("{} ended the stream.", remote.origin()));
+            let message = events.next().await?.ok_or_else(ended)?;
             let event: Value = serde_json::from_str(&message.data).unwrap_or_default();
-            self.start = event["cursor"].as_i64().map_or(self.start, Start::After);
-            if message.name != "ready" && !show(&event) {
-                return Ok(());
+            self.query.after = event["cursor"].as_i64().or(self.query.after);
+            if message.name != "ready" {
+                self.printed = try_print(&render(&event));
             }
         }
-        Err(Error::Failed(format!(
-            "{} ended the stream.",
-            remote.origin()
-        )))
+        Ok(())
     }
 }

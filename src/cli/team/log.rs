@@ -2,14 +2,15 @@
 
 use clap::Args;
 use serde_json::{Value, json};
+use toolmill_api::admin::{CHANGE_KINDS, EVENT_KINDS};
+use toolmill_api::{Reply, Result};
 use toolmill_text::{excerpt, human_duration};
-use toolmill_workbench::{CHANGE_KINDS, EVENT_KINDS, Reply, Result, Start};
 use wildmatch::WildMatch;
 
-use super::follow::Reader;
-use crate::cli::Desk;
-use crate::cli::output::{Shown, tell};
-use crate::cli::style::{BAD, BOLD, DIM, GOOD, WARN, cell, paint, safe};
+use super::follow::LogReader;
+use crate::cli::CommandContext;
+use crate::cli::output::{Output, hint};
+use crate::cli::style::{BAD, BOLD, DIM, GOOD, WARN, cell, paint, safe, when};
 
 #[derive(Args)]
 pub struct Monitor {
@@ -52,96 +53,82 @@ pub struct Logs {
     after: Option<u64>,
 }
 
-fn start(after: Option<u64>, last: u32) -> Start {
-    after.map_or(Start::Last(last), |it| {
-        Start::After(it.try_into().unwrap_or(i64::MAX))
-    })
-}
-
 impl Monitor {
     fn wants(&self, call: &Value) -> bool {
         let is = |wanted: &Option<String>, field: &str| {
-            wanted.as_ref().is_none_or(|it| call[field] == *it)
+            wanted.as_ref().is_none_or(|value| call[field] == *value)
         };
         let by_token = |key: &String| call["actor"] == format!("agent:{key}");
-        (self.tool.as_ref()).is_none_or(|glob| WildMatch::new(glob).matches(&cell(&call["tool"])))
+        let fits = |glob: &String| WildMatch::new(glob).matches(&cell(&call["tool"]));
+        self.tool.as_ref().is_none_or(fits)
             && (is(&self.agent, "agentKey") || self.agent.as_ref().is_some_and(by_token))
             && is(&self.user, "userId")
             && is(&self.status, "status")
     }
 }
 
-pub async fn monitor(desk: &Desk, options: &Monitor) -> Result<Shown> {
-    let mut reader = Reader::new(
-        desk,
-        start(options.after, options.last),
-        vec!["tool".to_owned()],
-    );
-    let line = |call: &Value| match options.wants(call) {
-        true if desk.json => format!("{call}\n"),
-        true => readable(call),
-        false => String::new(),
-    };
-    let ready = || {
-        tell(&paint(
-            DIM,
-            "Watching tool runs; times are UTC. Ctrl-C stops.",
-        ))
-    };
-    reader.follow(line, ready).await?;
-    Ok(Shown::already())
-}
-
-pub async fn logs(desk: &Desk, options: &Logs) -> Result<Shown> {
-    let kinds = match options.changes {
-        true => CHANGE_KINDS.map(str::to_owned).to_vec(),
-        false => options.kind.clone(),
-    };
-    let mut reader = Reader::new(desk, start(options.after, options.last), kinds);
-    let line = |event: &Value| {
-        if desk.json {
-            format!("{event}\n")
+pub async fn monitor(cmd: &CommandContext, options: &Monitor) -> Result<Output> {
+    let reader = LogReader::new(cmd, options.after, options.last, "tool".to_owned());
+    let line = if cmd.json { json_line } else { call_line };
+    let render = |call: &Value| {
+        if options.wants(call) {
+            line(call)
         } else {
-            raw(event)
+            String::new()
         }
     };
-    if options.follow {
-        reader.follow(line, || {}).await?;
-    } else if desk.json {
-        let mut events = Vec::new();
-        let keep = |event: &Value| {
-            events.push(event.clone());
-            true
-        };
-        reader.catch_up(keep).await?;
-        let fields = json!({"count": events.len(), "cursor": reader.cursor(), "events": events});
-        return Ok(Shown::json(Reply::success(fields)));
-    } else {
-        reader.print(line).await?;
-    }
-    Ok(Shown::already())
+    let ready = || hint("Watching tool runs; times are UTC. Ctrl-C stops.");
+    reader.follow(&render, ready).await?;
+    Ok(Output::streamed())
 }
 
-fn readable(call: &Value) -> String {
+pub async fn logs(cmd: &CommandContext, options: &Logs) -> Result<Output> {
+    let kinds = if options.changes {
+        CHANGE_KINDS.join(",")
+    } else {
+        options.kind.join(",")
+    };
+    let mut reader = LogReader::new(cmd, options.after, options.last, kinds);
+    let line = if cmd.json { json_line } else { event_line };
+    if options.follow {
+        reader.follow(&line, || {}).await?;
+    } else if cmd.json {
+        let mut page = reader.next_page().await?;
+        let mut events = page.events;
+        while page.has_more {
+            page = reader.next_page().await?;
+            events.extend(page.events);
+        }
+        let fields = json!({"count": events.len(), "cursor": page.cursor, "events": events});
+        return Ok(Output::json(Reply::success(fields)));
+    } else {
+        reader.print(&line).await?;
+    }
+    Ok(Output::streamed())
+}
+
+fn json_line(event: &Value) -> String {
+    format!("{event}\n")
+}
+
+/// A tool call in columns, with its error below.
+fn call_line(call: &Value) -> String {
     let status = cell(&call["status"]);
     let style = match status.as_str() {
         "success" => GOOD,
         "error" => BAD,
         _ => WARN,
     };
-    let caller =
-        (call["agentKey"].as_str()).map_or(cell(&call["actor"]), |key| format!("agent:{key}"));
-    let dry = if call["dryRun"] == true { " (dry)" } else { "" };
+    let status = status + when(call["dryRun"] == true, " (dry)");
+    let agent = call["agentKey"].as_str().map(|key| format!("agent:{key}"));
     let one_line = |text: &str, most| safe(&excerpt(text, most));
+    let tool = one_line(&cell(&call["tool"]), 100);
     let mut text = format!(
         "{}  {}  {:<20}  {}  {:>8}  {}  {}\n",
         paint(DIM, cell(&call["time"]).get(11..23).unwrap_or_default()),
-        paint(
-            BOLD,
-            &format!("{:<24}", one_line(&cell(&call["tool"]), 100))
-        ),
-        one_line(&caller, 100),
-        paint(style, &format!("{:<13}", status + dry)),
+        paint(BOLD, &format!("{tool:<24}")),
+        one_line(&agent.unwrap_or_else(|| cell(&call["actor"])), 100),
+        paint(style, &format!("{status:<13}")),
         human_duration(call["durationMs"].as_f64().unwrap_or_default()),
         paint(DIM, &cell(&call["debugId"])),
         one_line(&cell(&call["args"]), 160),
@@ -152,21 +139,18 @@ fn readable(call: &Value) -> String {
     text
 }
 
-/// One line, whatever the event holds.
-fn raw(event: &Value) -> String {
-    let fields = event.as_object().into_iter().flatten();
-    let pairs = fields
-        .filter(|(name, value)| !["time", "kind"].contains(&name.as_str()) && !value.is_null());
-    let is_bare = |text: &&str| {
-        !text.is_empty()
-            && text
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "_-.:@/".contains(c))
-    };
-    let pairs = pairs.map(|(name, value)| match value.as_str().filter(is_bare) {
-        Some(word) => format!(" {name}={word}"),
-        None => format!(" {name}={value}"),
-    });
-    let (time, kind) = (cell(&event["time"]), cell(&event["kind"]));
-    safe(&format!("{time} {kind}{}", pairs.collect::<String>())) + "\n"
+/// An event on one line, whatever it holds.
+fn event_line(event: &Value) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.:@/".contains(c);
+    let mut line = format!("{} {}", cell(&event["time"]), cell(&event["kind"]));
+    for (name, value) in event.as_object().into_iter().flatten() {
+        line += &match value.as_str() {
+            _ if name == "time" || name == "kind" || value.is_null() => continue,
+            Some(word) if !word.is_empty() && word.chars().all(is_plain) => {
+                format!(" {name}={word}")
+            }
+            _ => format!(" {name}={value}"),
+        };
+    }
+    safe(&line) + "\n"
 }

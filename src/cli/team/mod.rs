@@ -8,13 +8,12 @@ mod store;
 mod tokens;
 
 use clap::Subcommand;
-use serde_json::Value;
-use toolmill_workbench::{Error, Reply, Result, Session, endpoint};
+use toolmill_api::Result;
 
 pub use store::Store;
 
-use super::Desk;
-use super::output::Shown;
+use super::CommandContext;
+use super::output::Output;
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -45,33 +44,26 @@ pub enum Team {
     Store(Store),
 }
 
-/// A broken tm.yaml must not stand in the way of a revocation, a rollback or a backup.
-fn store_session(desk: &Desk) -> Result<Session> {
-    desk.session().or_else(|error| {
-        let published = || desk.bench.clone().on_revisions().session(Desk::caller());
-        let session = matches!(error, Error::Load(_)).then(published);
-        let session = session.and_then(Result::ok);
-        session.filter(|it| it.revision_id().is_some()).ok_or(error)
-    })
-}
-
-/// As [`Desk::call`], for an operation that needs the store and not the files.
-async fn on_store(desk: &Desk, name: &str, args: Value) -> Result<Reply> {
-    match (&desk.remote, args) {
-        (None, Value::Object(args)) => store_session(desk)?.perform(endpoint(name)?, args).await,
-        (_, args) => desk.call(name, args).await,
+impl Team {
+    /// Whether the command needs only the store, and so works while tm.yaml is broken.
+    pub fn tolerates_broken_files(&self) -> bool {
+        match self {
+            Self::Serve(_) | Self::Revisions { .. } | Self::Token { .. } => true,
+            Self::Store(command) => !matches!(command, Store::Prune { .. }),
+            Self::Sync(_) | Self::Watch | Self::Monitor(_) | Self::Logs(_) => false,
+        }
     }
 }
 
-pub async fn run(desk: &Desk, command: Team) -> Result<Shown> {
+pub async fn run(cmd: &CommandContext, command: Team) -> Result<Output> {
     match command {
-        Team::Serve(options) => serve::run(desk, &options).await,
-        Team::Sync(options) => revisions::sync(desk, &options).await,
-        Team::Watch => revisions::watch(desk).await,
-        Team::Revisions { command } => revisions::run(desk, command).await,
-        Team::Monitor(options) => log::monitor(desk, &options).await,
-        Team::Logs(options) => log::logs(desk, &options).await,
-        Team::Token { command } => tokens::run(desk, command).await,
-        Team::Store(command) => store::run(desk, command).await,
+        Team::Serve(options) => serve::run(cmd, &options).await,
+        Team::Sync(options) => revisions::sync(cmd, options).await,
+        Team::Watch => revisions::watch(cmd).await,
+        Team::Revisions { command } => revisions::run(cmd, command).await,
+        Team::Monitor(options) => log::monitor(cmd, &options).await,
+        Team::Logs(options) => log::logs(cmd, &options).await,
+        Team::Token { command } => tokens::run(cmd, command).await,
+        Team::Store(command) => store::run(cmd, command).await,
     }
 }

@@ -3,24 +3,24 @@
 use std::time::{Duration, Instant};
 
 use clap::{Args, Subcommand};
-use serde_json::{Value, json};
-use toolmill_text::head;
-use toolmill_workbench::{
-    Caller, Gatherer, Operation, Outcome, Reply, Result, Role, files_as_arguments,
+use toolmill_api::admin::{
+    FileChanges, ListRevisions, Publication, PublishRevision, RevisionList, RollBackRevision,
+    WhoAmI,
 };
+use toolmill_api::{Caller, Outcome, Reply, Result};
+use toolmill_store::Release;
+use toolmill_text::head;
+use toolmill_workbench::revisions::{Gatherer, as_arguments};
 
-use super::on_store;
-use crate::cli::Desk;
-use crate::cli::lists::time;
-use crate::cli::output::{Shown, print, tell, tell_error, warn};
-use crate::cli::signals::interruption;
-use crate::cli::style::{BAD, DIM, GOOD, WARN, cell, items, paint, safe, table};
+use crate::cli::output::{Output, hint, print, tell, tell_error, warn};
+use crate::cli::style::{BAD, DIM, GOOD, WARN, cell, paint, table, time, when};
+use crate::cli::{CommandContext, caller, interruption};
 
 const PATHS_SHOWN: usize = 20;
 const SHORTEST_POLL: Duration = Duration::from_millis(150);
 const RETRY: Duration = Duration::from_secs(2);
 
-#[derive(Args, Default)]
+#[derive(Args)]
 pub struct Sync {
     /// Check, and show what would change
     #[arg(long)]
@@ -49,85 +49,72 @@ pub enum Revisions {
     },
 }
 
-async fn publish(desk: &Desk, gatherer: &mut Gatherer, options: &Sync) -> Result<Reply> {
-    let mut args = files_as_arguments(gatherer.read()?);
-    args["reason"] = json!(options.reason);
-    args["dryRun"] = options.dry_run.into();
-    desk.call("publish_revision", args).await
-}
-
-/// Asked first, since a server that refuses a large upload may hang up before its reason is read.
-async fn may_publish(desk: &Desk) -> Result<()> {
-    if desk.remote.is_none() {
-        return Desk::caller().allow(Operation::PublishRevision);
+/// Fails unless the caller may publish. It is asked first, since a server that refuses a large
+/// upload may hang up before its reason is read.
+async fn may_publish(cmd: &CommandContext) -> Result<()> {
+    if cmd.remote.is_none() {
+        return caller().allow::<PublishRevision>();
     }
-    let me = desk.call("who_am_i", json!({})).await?.body;
-    let role = serde_json::from_value(me["role"].clone()).unwrap_or(Role::Viewer);
-    let caller =
-        (me["agent"].as_str()).map_or(Caller::person(role), |key| Caller::agent(role, key));
-    caller.allow(Operation::PublishRevision)
+    let me = cmd.ask(WhoAmI {}).await?;
+    Caller::with_token(me.role, &me.name, me.agent.as_deref()).allow::<PublishRevision>()
 }
 
-pub async fn sync(desk: &Desk, options: &Sync) -> Result<Shown> {
-    may_publish(desk).await?;
-    let reply = publish(desk, &mut Gatherer::new(desk.root()?), options).await?;
-    if !desk.json {
-        tell(&paint(DIM, &format!("To {}:", destination(desk))));
-    }
-    Ok(shown(desk, reply))
+pub async fn sync(cmd: &CommandContext, options: Sync) -> Result<Output> {
+    may_publish(cmd).await?;
+    let operation = PublishRevision {
+        reason: options.reason,
+        dry_run: options.dry_run,
+        ..as_arguments(Gatherer::new(cmd.root()?).read()?)
+    };
+    let render = |publication| {
+        hint(&format!("To {}:", destination(cmd)));
+        report(publication)
+    };
+    cmd.show(operation, render).await
 }
 
-fn destination(desk: &Desk) -> String {
-    match &desk.remote {
+fn destination(cmd: &CommandContext) -> String {
+    match &cmd.remote {
         Some(remote) => remote.origin(),
-        None if desk.bench.is_store_shared() => "the database".to_owned(),
+        None if cmd.runtime.storage.is_shared() => "the database".to_owned(),
         None => "this folder's own store".to_owned(),
     }
 }
 
-fn shown(desk: &Desk, reply: Reply) -> Shown {
-    let text = if desk.json {
-        String::new()
-    } else {
-        report(&reply.body)
-    };
-    Shown::text(reply, text)
-}
-
-/// Polls, since file events are lost on some mounts, and a checkout may hold more folders than can be watched.
-pub async fn watch(desk: &Desk) -> Result<Shown> {
-    let mut gatherer = Gatherer::new(desk.root()?);
+/// Publishes on every save. It polls, since file events are lost on some mounts, and a checkout
+/// may hold more folders than can be watched.
+pub async fn watch(cmd: &CommandContext) -> Result<Output> {
+    let mut gatherer = Gatherer::new(cmd.root()?);
     // A bad token or address would otherwise look like a broken edit.
-    may_publish(desk).await?;
-    let place = destination(desk);
-    tell(&paint(
-        DIM,
-        &format!("Publishing to {place} on every save. Ctrl-C stops."),
+    may_publish(cmd).await?;
+    let place = destination(cmd);
+    hint(&format!(
+        "Publishing to {place} on every save. Ctrl-C stops."
     ));
     let watching = async {
-        let (mut tried, mut failure) = (None, None);
+        let mut tried = None;
+        let mut failure = None;
         loop {
             let stamp = settled(&mut gatherer, tried, failure.is_some()).await;
-            let outcome = publish(desk, &mut gatherer, &Sync::default()).await;
+            let outcome = async { cmd.perform(as_arguments(gatherer.read()?)).await }.await;
             let text = outcome.as_ref().err().map(ToString::to_string);
-            let is_passing = (outcome.as_ref()).is_err_and(|it| it.outcome() == Outcome::Failed);
+            let is_transient = matches!(&outcome, Err(error) if error.outcome() == Outcome::Failed);
             let is_news = match &outcome {
-                Ok(reply) => {
-                    reply.body["published"] == true || failure.is_some() || tried.is_none()
-                }
+                Ok((_, done)) => done.published || failure.is_some() || tried.is_none(),
                 Err(_) => text != failure,
             };
             if is_news {
-                announce(desk, outcome);
+                announce(cmd, outcome);
             }
-            (tried, failure) = ((!is_passing).then_some(stamp), text);
-            if is_passing {
+            tried = (!is_transient).then_some(stamp);
+            failure = text;
+            if is_transient {
                 tokio::time::sleep(RETRY).await;
             }
         }
     };
     let _: Option<()> = interruption().run_until_cancelled(watching).await;
-    Ok(Shown::already())
+    Ok(Output::streamed())
 }
 
 /// The files' stamp, once it differs from `tried` and has stopped changing.
@@ -136,7 +123,7 @@ async fn settled(gatherer: &mut Gatherer, tried: Option<u64>, is_broken: bool) -
     loop {
         let started = Instant::now();
         if is_broken {
-            // The mend may be to write a hook's file that was missing.
+            // The fix may be to write a hook's file that was missing.
             gatherer.look_again();
         }
         let stamp = Some(gatherer.stamp());
@@ -149,104 +136,86 @@ async fn settled(gatherer: &mut Gatherer, tried: Option<u64>, is_broken: bool) -
     }
 }
 
-fn announce(desk: &Desk, outcome: Result<Reply>) {
+fn announce(cmd: &CommandContext, outcome: Result<(Reply, Publication)>) {
     match outcome {
-        outcome if desk.json => print(&format!("{}\n", outcome.unwrap_or_else(Reply::from).body)),
-        Ok(reply) => print(&report(&reply.body)),
+        Ok((reply, _)) if cmd.json => print(&format!("{}\n", reply.body)),
+        Err(error) if cmd.json => print(&format!("{}\n", Reply::from(error).body)),
+        Ok((_, publication)) => print(&report(publication)),
         Err(error) => {
             tell_error(&error);
-            tell(&paint(
-                WARN,
-                "Nothing was published; the last good revision is still served.",
-            ));
+            let comfort = "Nothing was published; the last good revision is still served.";
+            tell(&paint(WARN, comfort));
         }
     }
 }
 
-pub async fn run(desk: &Desk, command: Option<Revisions>) -> Result<Shown> {
-    let limit = match command.unwrap_or(Revisions::List { limit: 20 }) {
-        Revisions::List { limit } => limit,
+pub async fn run(cmd: &CommandContext, command: Option<Revisions>) -> Result<Output> {
+    match command.unwrap_or(Revisions::List { limit: 20 }) {
+        Revisions::List { limit } => cmd.show(ListRevisions { limit: Some(limit) }, list).await,
         Revisions::Rollback { to, reason } => {
-            let args = json!({"to": to, "reason": reason});
-            return Ok(shown(
-                desk,
-                on_store(desk, "roll_back_revision", args).await?,
-            ));
+            cmd.show(RollBackRevision { to, reason }, report).await
         }
-    };
-    let reply = on_store(desk, "list_revisions", json!({"limit": limit})).await?;
-    let headings = ["NUMBER", "ID", "WHEN (UTC)", "WHO", "FILES", "WHY"];
+    }
+}
+
+fn list(list: RevisionList) -> String {
     let none = "Nothing is published. `tm sync` publishes the files.";
-    let text = table(headings, &reply.body["revisions"], none, |it| {
-        let current = if it["isCurrent"] == true {
-            " (current)"
-        } else {
-            ""
-        };
+    table(&list.revisions, none, |entry| {
+        let release = &entry.release;
+        let current = when(entry.is_current, " (current)");
         [
-            cell(&it["number"]) + current,
-            short_id(it),
-            time(&it["createdAt"]),
-            cell(&it["author"]),
-            counts(&it["changes"]),
-            cell(&it["reason"]),
+            ("NUMBER", cell(release.number) + current),
+            ("ID", cell(short_id(release))),
+            ("WHEN (UTC)", time(release.created_at)),
+            ("WHO", cell(&release.author)),
+            ("FILES", counts(&entry.changes)),
+            ("WHY", cell(&release.reason)),
         ]
-    });
-    Ok(Shown::text(reply, text))
+    })
 }
 
-fn short_id(release: &Value) -> String {
-    head(&cell(&release["revision"]), 12).to_string()
+fn short_id(release: &Release) -> &str {
+    head(&release.revision, 12)
 }
 
-/// Empty if nothing changed.
-fn counts(changes: &Value) -> String {
-    let kinds = ["added", "changed", "removed"].map(|kind| (items(&changes[kind]).len(), kind));
-    let counted = kinds.iter().filter(|(count, _)| *count > 0);
-    let parts: Vec<_> = counted
-        .map(|(count, kind)| format!("{count} {kind}"))
-        .collect();
-    parts.join(", ")
-}
-
-/// Whether the files differ from the revision that was current.
-pub fn has_changes(outcome: &Value) -> bool {
-    !counts(&outcome["changes"]).is_empty()
+/// How many files were added, changed and removed. It is empty if none was.
+pub fn counts(changes: &FileChanges) -> String {
+    let count =
+        |paths: &[String], kind| (!paths.is_empty()).then(|| format!("{} {kind}", paths.len()));
+    let mut counts = Vec::from_iter(count(&changes.added, "added"));
+    counts.extend(count(&changes.changed, "changed"));
+    counts.extend(count(&changes.removed, "removed"));
+    counts.join(", ")
 }
 
 /// What came of publishing, on one line.
-pub fn summary(outcome: &Value) -> String {
-    let (release, counts) = (&outcome["release"], counts(&outcome["changes"]));
-    let name = format!("revision {} ({})", release["number"], short_id(release));
-    match outcome["published"] == true {
-        true => format!("Published {name}: {counts}."),
-        false if counts.is_empty() => format!("Nothing changed: {name} is current."),
-        false => format!("Not published: {counts}."),
+pub fn summary(publication: &Publication) -> String {
+    let counts = counts(&publication.changes);
+    let name = |release: &Release| format!("revision {} ({})", release.number, short_id(release));
+    match publication.release.as_ref().map(name) {
+        Some(name) if publication.published => format!("Published {name}: {counts}."),
+        Some(name) if counts.is_empty() => format!("Nothing changed: {name} is current."),
+        _ => format!("Not published: {counts}."),
     }
 }
 
-fn report(outcome: &Value) -> String {
-    for problem in items(&outcome["problems"]) {
-        let [file, line, message, help] =
-            ["file", "line", "message", "help"].map(|it| cell(&problem[it]));
-        warn(&format!("{file}:{line}: {message}. {help}"));
+fn report(publication: Publication) -> String {
+    for problem in publication.problems.iter().flatten() {
+        let place = format!("{}:{}", problem.file, problem.line);
+        warn(&format!("{place}: {}. {}", problem.message, problem.help));
     }
     let mut text = String::new();
-    for (kind, style, mark) in [
-        ("added", GOOD, '+'),
-        ("changed", WARN, '~'),
-        ("removed", BAD, '-'),
+    for (paths, style, mark) in [
+        (&publication.changes.added, GOOD, '+'),
+        (&publication.changes.changed, WARN, '~'),
+        (&publication.changes.removed, BAD, '-'),
     ] {
-        let paths = items(&outcome["changes"][kind]);
         for path in paths.iter().take(PATHS_SHOWN) {
-            text += &(paint(style, &format!("{mark} {}", safe(&cell(path)))) + "\n");
+            text += &(paint(style, &format!("{mark} {path}")) + "\n");
         }
-        if paths.len() > PATHS_SHOWN {
-            text += &paint(
-                DIM,
-                &format!("{mark} and {} more\n", paths.len() - PATHS_SHOWN),
-            );
+        if let more @ 1.. = paths.len().saturating_sub(PATHS_SHOWN) {
+            text += &paint(DIM, &format!("{mark} and {more} more\n"));
         }
     }
-    text + &summary(outcome) + "\n"
+    text + &summary(&publication) + "\n"
 }

@@ -8,15 +8,17 @@ use clap::Args;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
+use toolmill_api::admin::{CreateToken, ListRevisions, ListTokens, PublishRevision};
+use toolmill_api::{Caller, Error, Reply, Result, Role};
+use toolmill_runtime::Runtime;
 use toolmill_server::{Hosts, HttpOptions, serve_http};
-use toolmill_workbench::{
-    Caller, Error, Gatherer, LINK_MINUTES, Operation, Publication, Reply, Result, Role, Workbench,
-};
+use toolmill_workbench::perform;
+use toolmill_workbench::revisions::{Gatherer, publish_at_start};
+use toolmill_workbench::sign_in::{LINK_MINUTES, sign_in_code};
 
-use super::revisions::{has_changes, summary};
-use crate::cli::Desk;
-use crate::cli::output::{Shown, print, tell, tell_error, warn};
-use crate::cli::signals::interruption;
+use super::revisions::{counts, summary};
+use crate::cli::output::{Output, print, tell, tell_error, warn};
+use crate::cli::{CommandContext, caller, interruption};
 
 #[derive(Args)]
 pub struct Serve {
@@ -41,101 +43,87 @@ pub struct Serve {
 
 const AT_START: &str = "tm serve started";
 
-pub async fn run(desk: &Desk, options: &Serve) -> Result<Shown> {
+pub async fn run(cmd: &CommandContext, options: &Serve) -> Result<Output> {
     let hosts = Hosts::new(&options.allow_host).map_err(Error::Refused)?;
-    // First, so that a second server that cannot start does not publish over the first.
-    let (listener, address) = bind(&options.listen).await.map_err(|error| {
+    let refusal = |error| {
         Error::Refused(format!(
             "tm cannot listen on {}: {error}. Choose another --listen, such as 127.0.0.1:7421.",
             options.listen
         ))
-    })?;
-    let bench = desk.bench.clone().on_revisions();
-    publish_own_files(desk)?;
-    let link = sign_in_link(&bench, address)?;
-    advise(&bench, address, link.is_some())?;
-    let (drain, abort) = (interruption(), CancellationToken::new());
-    let patience = Duration::from_secs(options.drain.into());
-    tokio::spawn(end_drain(drain.clone(), patience, abort.clone()));
+    };
+    // This comes first, so that a second server that cannot start does not publish over the first.
+    let listener = TcpListener::bind(&options.listen).await.map_err(refusal)?;
+    let address = listener.local_addr().map_err(refusal)?;
+    let runtime = cmd.runtime.clone().on_revisions();
+    publish_own_files(cmd).await?;
+    let link = sign_in_link(&runtime, address)?;
+    advise(&runtime, address, link.is_some()).await?;
+    let drain = interruption();
+    let abort = CancellationToken::new();
+    let limit = Duration::from_secs(options.drain.into());
+    tokio::spawn(end_drain(drain.clone(), limit, abort.clone()));
     let url = format!("http://{address}");
-    bench.log_notice(&format!("A server started at {url}."));
+    let storage = &runtime.storage;
+    storage.log_notice(&format!("A server started at {url}."));
     tell(&format!("Listening on {url}"));
     if let Some(link) = link {
         tell(&format!(
-            "Open the console with this link, which works once and for {LINK_MINUTES} minutes:"
+            "Open the console with this link, which works once and for {LINK_MINUTES} minutes:\n  {link}"
         ));
-        tell(&format!("  {link}"));
     }
-    if desk.json {
+    if cmd.json {
         print(&format!("{}\n", Reply::success(json!({"url": url})).body));
     }
-    serve_http(
-        bench.clone(),
-        listener,
-        HttpOptions {
-            hosts,
-            drain,
-            abort,
-        },
-    )
-    .await;
-    bench.log_notice(&format!("The server at {url} stopped."));
-    Ok(Shown::already())
+    let options = HttpOptions {
+        hosts,
+        drain,
+        abort,
+    };
+    serve_http(runtime.clone(), listener, options).await;
+    storage.log_notice(&format!("The server at {url} stopped."));
+    Ok(Output::streamed())
 }
 
-async fn bind(address: &str) -> std::io::Result<(TcpListener, SocketAddr)> {
-    let listener = TcpListener::bind(address).await?;
-    let address = listener.local_addr()?;
-    Ok((listener, address))
-}
-
-/// The folder may be older than what the team has published or rolled back to since.
-fn publish_own_files(desk: &Desk) -> Result<()> {
-    desk.bench.check_store()?;
-    let Ok(root) = desk.root() else {
+/// Publishes the folder, unless it is older than what the team has published or rolled back to.
+async fn publish_own_files(cmd: &CommandContext) -> Result<()> {
+    cmd.runtime.storage.check()?;
+    let Ok(root) = cmd.root() else {
         return Ok(());
     };
-    if Desk::caller().allow(Operation::PublishRevision).is_err() {
+    if caller().allow::<PublishRevision>().is_err() {
         warn(
             "An agent started this server, and agents cannot sync, so the files were not published.",
         );
         return Ok(());
     }
-    let session = super::store_session(desk)?;
-    let current = session.revisions(1)?["revisions"].take();
-    let (has_revision, current) = (!current[0].is_null(), &current[0]);
-    if desk.bench.is_store_shared() && has_revision {
+    let cx = cmd.request()?;
+    let mut listed = perform(&cx, ListRevisions { limit: Some(1) }).await?;
+    let previous = listed.revisions.pop().map(|entry| entry.release);
+    if cmd.runtime.storage.is_shared() && previous.is_some() {
         return Ok(());
     }
-    let how = Publication {
-        reason: Some(AT_START),
-        dry_run: false,
-        is_at_start: true,
+    let published = match Gatherer::new(root).read() {
+        Ok(files) if files.is_empty() => return Ok(()),
+        files => files.and_then(|files| publish_at_start(&cx, &files, Some(AT_START))),
     };
-    let published = Gatherer::new(root).read().and_then(|files| {
-        (!files.is_empty())
-            .then(|| session.publish(&files, how))
-            .transpose()
-    });
     match published {
-        Ok(None) => {}
-        Ok(Some(outcome)) if outcome["published"] == false && has_changes(&outcome) => {
-            tell(&format!(
-                "Serving revision {}, which was released after this folder's files. `tm sync` publishes them again.",
-                outcome["release"]["number"]
-            ))
-        }
-        Ok(Some(outcome)) => {
-            tell(&summary(&outcome));
-            if outcome["published"] == true && has_revision && current["reason"] != AT_START {
+        Ok(done) if !done.published && !counts(&done.changes).is_empty() => tell(&format!(
+            "Serving revision {}, which was released after this folder's files. `tm sync` publishes them again.",
+            done.release.map_or(0, |release| release.number)
+        )),
+        Ok(done) => {
+            tell(&summary(&done));
+            if let Some(replaced) = previous
+                && done.published
+                && replaced.reason.as_deref() != Some(AT_START)
+            {
                 warn(&format!(
                     "This folder's files replaced revision {}, which {} had published. `tm revisions rollback` brings it back.",
-                    current["number"],
-                    crate::cli::style::cell(&current["author"])
+                    replaced.number, replaced.author
                 ));
             }
         }
-        Err(error @ Error::Load(_)) if has_revision => {
+        Err(error @ Error::Load(_)) if previous.is_some() => {
             tell_error(&error);
             warn("The files were not published, so the last good revision is served.");
         }
@@ -144,26 +132,25 @@ fn publish_own_files(desk: &Desk) -> Result<()> {
     Ok(())
 }
 
-/// Only for a person at a terminal: in a log, it would let any reader in as an admin.
-fn sign_in_link(bench: &Workbench, mut address: SocketAddr) -> Result<Option<String>> {
-    let caller = Desk::caller();
-    if !std::io::stderr().is_terminal() || caller.allow(Operation::CreateToken).is_err() {
+/// A link to the console, for a person at a terminal. In a log it would let any reader in.
+fn sign_in_link(runtime: &Runtime, mut address: SocketAddr) -> Result<Option<String>> {
+    if !std::io::stderr().is_terminal() || caller().allow::<CreateToken>().is_err() {
         return Ok(None);
     }
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    let code = bench.session(caller)?.sign_in_code()?;
+    let code = sign_in_code(&runtime.request(caller())?)?;
     Ok(Some(format!("http://{address}/sign-in#{code}")))
 }
 
-/// Also fails if the revision cannot be opened.
-fn advise(bench: &Workbench, address: SocketAddr, has_link: bool) -> Result<()> {
-    let session = bench.session(Caller::person(Role::Admin))?;
-    if session.revision_id().is_none() {
+/// Warns of what makes the server useless or unsafe. It fails if the revision cannot be opened.
+async fn advise(runtime: &Runtime, address: SocketAddr, has_link: bool) -> Result<()> {
+    let cx = runtime.request(Caller::person(Role::Admin))?;
+    if cx.revision_id().is_none() {
         warn("Nothing is published yet. Run `tm sync` in a workspace.");
     }
-    if !has_link && session.tokens(false)?["count"] == 0 {
+    if !has_link && perform(&cx, ListTokens { all: false }).await?.count == 0 {
         warn(
             "There is no token, so every request is refused. Run `tm token create NAME --role admin`.",
         );
@@ -176,14 +163,11 @@ fn advise(bench: &Workbench, address: SocketAddr, has_link: bool) -> Result<()> 
     Ok(())
 }
 
-async fn end_drain(drain: CancellationToken, patience: Duration, abort: CancellationToken) {
+/// Cancels the runs under way at a second signal, or `limit` after the first.
+async fn end_drain(drain: CancellationToken, limit: Duration, abort: CancellationToken) {
     drain.cancelled().await;
     let again = interruption();
-    tell(&format!(
-        "Stopping. Runs under way get {patience:?} to end; a second signal cancels them."
-    ));
-    again
-        .run_until_cancelled(tokio::time::sleep(patience))
-        .await;
+    tracing::info!("Stopping. Runs under way get {limit:?} to end; a second signal cancels them.");
+    again.run_until_cancelled(tokio::time::sleep(limit)).await;
     abort.cancel();
 }

@@ -5,13 +5,14 @@ use std::io::{BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
-use serde_json::{Value, json};
-use toolmill_workbench::{Error, Reply, Result};
+use toolmill_api::admin::{PruneRuns, PrunedRuns};
+use toolmill_api::{Error, Reply, Result};
+use toolmill_workbench::upkeep::{Transfer, export_store, import_store};
 use toolmill_workspace::{WriteError, write_private};
 
-use super::store_session;
-use crate::cli::Desk;
-use crate::cli::output::{Shown, tell};
+use crate::cli::CommandContext;
+use crate::cli::input::unreadable;
+use crate::cli::output::{Output, tell};
 use crate::cli::style::safe;
 
 #[derive(Subcommand)]
@@ -38,77 +39,62 @@ pub enum Store {
     },
 }
 
-pub async fn run(desk: &Desk, command: Store) -> Result<Shown> {
-    let (done, text) = match command {
-        Store::Export { file, .. } if file == Path::new("-") => return export_to_stdout(desk),
+pub async fn run(cmd: &CommandContext, command: Store) -> Result<Output> {
+    match command {
+        Store::Export { file, .. } if file == Path::new("-") => export_to_stdout(cmd),
         Store::Export { file, force } => {
-            let done = export(desk, &file, force)?;
-            let text = format!("Wrote {} to {}.", rows(&done), file.display());
-            (done, text)
+            let done = export(cmd, &file, force)?;
+            let text = format!("Wrote {} rows to {}.\n", done.total(), file.display());
+            Ok(Output::text(Reply::success(done), safe(&text)))
         }
         Store::Import { file } => {
-            let done = import(desk, &file)?;
-            let text = format!("Imported {}.", rows(&done));
-            (done, text)
+            let done = import(cmd, &file)?;
+            let text = format!("Imported {} rows.\n", done.total());
+            Ok(Output::text(Reply::success(done), text))
         }
         Store::Prune { older_than } => {
-            let done = desk
-                .call("prune_runs", json!({"olderThan": older_than}))
-                .await?
-                .body;
-            let text = format!("Deleted {} runs and lines of the log.", done["deleted"]);
-            (done, text)
+            let render =
+                |done: PrunedRuns| format!("Deleted {} runs and lines of the log.\n", done.deleted);
+            cmd.show(PruneRuns { older_than }, render).await
         }
-    };
-    Ok(Shown::text(Reply::success(done), safe(&text) + "\n"))
-}
-
-fn rows(done: &Value) -> String {
-    let tables = done["rows"].as_object().into_iter().flatten();
-    let total: u64 = tables.filter_map(|(_, count)| count.as_u64()).sum();
-    format!("{total} rows")
+    }
 }
 
 fn unwritable(place: &Path, error: WriteError) -> Error {
     Error::Failed(format!("{} {error}", place.display()))
 }
 
-fn export_to_stdout(desk: &Desk) -> Result<Shown> {
-    if desk.json {
-        return Err(Error::Refused(
-            "--json prints one object on stdout, so the export needs a file. Name one.".to_owned(),
+fn export_to_stdout(cmd: &CommandContext) -> Result<Output> {
+    if cmd.json {
+        return Err(Error::refused(
+            "--json prints one object on stdout, so the export needs a file. Name one.",
         ));
     }
     let mut out = BufWriter::new(std::io::stdout().lock());
-    let done = store_session(desk)?.export_store(&mut out)?;
+    let done = export_store(&cmd.request()?, &mut out)?;
     out.flush()
         .map_err(|error| unwritable(Path::new("stdout"), error.into()))?;
-    tell(&format!("Wrote {}.", rows(&done)));
-    Ok(Shown::already())
+    tell(&format!("Wrote {} rows.", done.total()));
+    Ok(Output::streamed())
 }
 
-/// The file appears whole or not at all, so a failure never costs an earlier backup.
-fn export(desk: &Desk, path: &Path, force: bool) -> Result<Value> {
+/// Writes the file whole or not at all, so that a failure never costs an earlier backup.
+fn export(cmd: &CommandContext, path: &Path, force: bool) -> Result<Transfer> {
     if path.exists() && !force {
         return Err(Error::Refused(format!(
             "{} exists. Pass --force to replace it, or name another file.",
             path.display()
         )));
     }
-    let session = store_session(desk)?;
-    write_private(path, |out| session.export_store(out)).map_err(|error| unwritable(path, error))?
+    let cx = cmd.request()?;
+    write_private(path, |out| export_store(&cx, out)).map_err(|error| unwritable(path, error))?
 }
 
-fn import(desk: &Desk, path: &Path) -> Result<Value> {
-    let session = store_session(desk)?;
+fn import(cmd: &CommandContext, path: &Path) -> Result<Transfer> {
+    let cx = cmd.request()?;
     if path == Path::new("-") {
-        return session.import_store(&mut std::io::stdin().lock());
+        return import_store(&cx, &mut std::io::stdin().lock());
     }
-    let file = File::open(path).map_err(|error| {
-        Error::Refused(format!(
-            "{} cannot be read: {error}. Check the path.",
-            path.display()
-        ))
-    })?;
-    session.import_store(&mut BufReader::new(file))
+    let file = File::open(path).map_err(|error| unreadable(path, error))?;
+    import_store(&cx, &mut BufReader::new(file))
 }

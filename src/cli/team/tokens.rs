@@ -1,16 +1,15 @@
 //! `tm token`.
 
 use clap::Subcommand;
-use serde_json::json;
-use toolmill_workbench::Result;
+use toolmill_api::admin::{
+    CreateToken, ListTokens, RevokeToken, RevokedToken, TokenList, TokenSummary,
+};
+use toolmill_api::{Result, Role};
 
-use super::on_store;
-use crate::cli::Desk;
-use crate::cli::agents::warn_of_losses;
-use crate::cli::arguments::Role;
-use crate::cli::lists::time;
-use crate::cli::output::{Shown, tell};
-use crate::cli::style::{DIM, cell, paint, table};
+use crate::cli::CommandContext;
+use crate::cli::arguments::roles;
+use crate::cli::output::{Output, hint, warn_all};
+use crate::cli::style::{cell, table, time};
 
 #[derive(Subcommand)]
 pub enum Token {
@@ -19,7 +18,7 @@ pub enum Token {
         /// Whom or what it is for; the log shows it as the author of changes
         name: String,
         /// What its holder may do
-        #[arg(long)]
+        #[arg(long, value_parser = roles())]
         role: Role,
         /// Its holder acts as this agent, and is bound by its tool list
         #[arg(long, value_name = "KEY")]
@@ -38,7 +37,7 @@ pub enum Token {
     Revoke { name: String },
 }
 
-pub async fn run(desk: &Desk, command: Option<Token>) -> Result<Shown> {
+pub async fn run(cmd: &CommandContext, command: Option<Token>) -> Result<Output> {
     match command.unwrap_or(Token::List { all: false }) {
         Token::Create {
             name,
@@ -46,46 +45,43 @@ pub async fn run(desk: &Desk, command: Option<Token>) -> Result<Shown> {
             agent,
             expires,
         } => {
-            let role = toolmill_workbench::Role::from(role);
-            let args = json!({"name": name, "role": role, "agent": agent, "expiresIn": expires});
-            let reply = on_store(desk, "create_token", args).await?;
-            if !desk.json {
-                warn_of_losses(&reply.body);
-                tell(&paint(
-                    DIM,
+            let operation = CreateToken {
+                name,
+                role,
+                agent,
+                expires_in: expires,
+            };
+            let (reply, created) = cmd.perform(operation).await?;
+            if !cmd.json {
+                warn_all(&created.warnings);
+                hint(
                     "Keep this token: it is not shown again. Use it as TM_TOKEN, or as a bearer token.",
-                ));
+                );
             }
-            let token = cell(&reply.body["token"]) + "\n";
-            Ok(Shown::data(reply, token))
+            Ok(Output::data(reply, created.token + "\n"))
         }
-        Token::List { all } => {
-            let reply = on_store(desk, "list_tokens", json!({"all": all})).await?;
-            let headings = [
-                "NAME",
-                "ROLE",
-                "AGENT",
-                "STATE",
-                "MADE (UTC)",
-                "BY",
-                "EXPIRES (UTC)",
-            ];
-            let text = table(headings, &reply.body["tokens"], "No tokens.", |it| {
-                [
-                    cell(&it["name"]),
-                    cell(&it["role"]),
-                    cell(&it["agent"]),
-                    cell(&it["state"]),
-                    time(&it["createdAt"]),
-                    cell(&it["createdBy"]),
-                    time(&it["expiresAt"]),
-                ]
-            });
-            Ok(Shown::text(reply, text))
-        }
+        Token::List { all } => cmd.show(ListTokens { all }, list).await,
         Token::Revoke { name } => {
-            let reply = on_store(desk, "revoke_token", json!({"name": name})).await?;
-            Ok(Shown::text(reply, format!("Revoked {name}.\n")))
+            let render = |RevokedToken { name }| format!("Revoked {name}.\n");
+            cmd.show(RevokeToken { name }, render).await
         }
     }
+}
+
+fn list(list: TokenList) -> String {
+    table(
+        &list.tokens,
+        "No tokens.",
+        |TokenSummary { token, state }| {
+            [
+                ("NAME", cell(&token.name)),
+                ("ROLE", cell(&token.role)),
+                ("AGENT", cell(&token.agent)),
+                ("STATE", cell(state)),
+                ("MADE (UTC)", time(token.created_at)),
+                ("BY", cell(&token.created_by)),
+                ("EXPIRES (UTC)", cell(token.expires_at.map(time))),
+            ]
+        },
+    )
 }

@@ -4,11 +4,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::LazyLock;
 
 use axum::extract::Path;
-use axum::http::StatusCode;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
+use toolmill_api::Error;
 
-use crate::http::Refusal;
+use crate::http::HttpError;
 
 macro_rules! files {
     ($($name:literal),+) => { &[$(($name, include_bytes!(concat!("assets/", $name)))),+] };
@@ -21,7 +21,7 @@ const FILES: &[(&str, &[u8])] = files![
     "navigation.js", "sign-in.js", "terminal.js", "theme.js", "tool-form.js"
 ];
 
-/// Its name changes with the files, so a browser may keep them for good.
+/// The files' folder. Its name changes with the files, so a browser may keep them for good.
 pub(super) fn folder() -> &'static str {
     static FOLDER: LazyLock<String> = LazyLock::new(|| {
         let mut hasher = DefaultHasher::new();
@@ -33,10 +33,10 @@ pub(super) fn folder() -> &'static str {
 
 pub(super) async fn serve(
     Path((version, name)): Path<(String, String)>,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
     let Some((_, bytes)) = FILES.iter().find(|(known, _)| *known == name) else {
         let text = "The console has no such file. Reload the page.";
-        return Err(Refusal::new(StatusCode::NOT_FOUND, text));
+        return Err(Error::NotFound(text.to_owned()).into());
     };
     let kind = match name.rsplit('.').next() {
         Some("css") => "text/css; charset=utf-8",
@@ -44,9 +44,10 @@ pub(super) async fn serve(
         _ => "text/javascript; charset=utf-8",
     };
     // During an upgrade, the page may have come from a replica with other files.
-    let keeping = match folder().rsplit('/').next() == Some(&version) {
-        true => "public, max-age=31536000, immutable",
-        false => "no-store",
+    let caching = if folder().rsplit('/').next() == Some(&version) {
+        "public, max-age=31536000, immutable"
+    } else {
+        "no-store"
     };
-    Ok(([(CONTENT_TYPE, kind), (CACHE_CONTROL, keeping)], *bytes).into_response())
+    Ok(([(CONTENT_TYPE, kind), (CACHE_CONTROL, caching)], *bytes).into_response())
 }

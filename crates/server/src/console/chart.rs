@@ -2,9 +2,9 @@
 
 use jiff::ToSpan;
 use jiff::civil::Date;
-use serde_json::Value;
+use toolmill_store::UsageRow;
 
-use super::fields::{Fields, dollars, grouped, rounded};
+use super::format::{Amount, Count, rounded};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Measure {
@@ -13,34 +13,27 @@ pub(super) enum Measure {
 }
 
 impl Measure {
-    /// Of a row of the ledger.
-    pub fn of(self, row: &Value) -> f64 {
-        row.number(match self {
-            Self::Tokens => "usage.total_tokens",
-            Self::Cost => "knownCost",
-        })
+    /// Chooses the amount that is measured.
+    pub fn pick<T>(self, tokens: T, usd: T) -> T {
+        if self == Self::Tokens { tokens } else { usd }
+    }
+
+    pub fn of(self, row: &UsageRow) -> f64 {
+        self.pick(row.usage.total_tokens as f64, row.known_cost.unwrap_or(0.0))
     }
 
     pub fn exact(self, amount: f64) -> String {
-        match self {
-            Self::Tokens => format!("{} tokens", grouped(amount as u64)),
-            Self::Cost => dollars(amount),
-        }
+        self.pick((amount as u64).grouped() + " tokens", amount.dollars())
     }
 
     pub fn brief(self, amount: f64) -> String {
-        match self {
-            Self::Tokens => rounded(amount),
-            Self::Cost => dollars(amount),
-        }
+        self.pick(rounded(amount), amount.dollars())
     }
 }
 
 pub(super) fn percent(part: f64, whole: f64) -> f64 {
-    match whole > 0.0 {
-        true => (part / whole * 10_000.0).round().clamp(0.0, 10_000.0) / 100.0,
-        false => 0.0,
-    }
+    let share = if whole > 0.0 { part / whole } else { 0.0 };
+    (share * 10_000.0).round().clamp(0.0, 10_000.0) / 100.0
 }
 
 pub(super) struct Column {
@@ -48,7 +41,7 @@ pub(super) struct Column {
     pub left: f64,
     pub height: f64,
     pub title: String,
-    /// Only some have room for one.
+    /// Its day, on those columns that have room for it.
     pub label: Option<String>,
 }
 
@@ -65,14 +58,14 @@ pub(super) struct DayChart {
 /// The least round number that is at least `least`.
 fn round_step(least: f64) -> f64 {
     let unit = 10_f64.powf(least.log10().floor());
-    let steps = [1.0, 2.0, 2.5, 5.0].map(|it| it * unit);
-    (steps.into_iter().find(|it| *it >= least)).unwrap_or(unit * 10.0)
+    let mut steps = [1.0, 2.0, 2.5, 5.0].map(|factor| factor * unit).into_iter();
+    steps.find(|step| *step >= least).unwrap_or(unit * 10.0)
 }
 
 impl DayChart {
-    /// `rows` are by day, and lack the days on which nothing was spent.
+    /// Lays out `rows`, which are by day and lack the days on which nothing was spent.
     pub fn new(
-        rows: &[Value],
+        rows: &[UsageRow],
         first: Date,
         days: u8,
         measure: Measure,
@@ -82,24 +75,23 @@ impl DayChart {
         let step = round_step(highest.max(budget.unwrap_or(0.0)).max(0.0004) / 4.0);
         let (top, slot) = (step * 4.0, 100.0 / f64::from(days));
         let column = |(index, day): (u8, Date)| {
-            let row = rows.iter().find(|row| row["key"] == day.to_string());
+            let row = rows.iter().find(|row| row.key == day.to_string());
             let amount = row.map_or(0.0, |row| measure.of(row));
             let name = day.strftime("%b %-d").to_string();
+            let has_room = (days - 1 - index).is_multiple_of(days.div_ceil(5));
             Column {
                 middle: slot * (f64::from(index) + 0.5),
                 left: slot * (f64::from(index) + 0.16),
                 height: percent(amount, top),
                 title: format!("{name}: {}", measure.exact(amount)),
-                label: (days - 1 - index)
-                    .is_multiple_of(days.div_ceil(5))
-                    .then_some(name),
+                label: has_room.then_some(name),
             }
         };
         let level = |amount: f64| (percent(amount, top), measure.brief(amount));
         Self {
             columns: (0..days).zip(first.series(1.day())).map(column).collect(),
             width: slot * 0.68,
-            grid: (0..=4).map(|it| level(step * f64::from(it))).collect(),
+            grid: (0..=4).map(|line| level(step * f64::from(line))).collect(),
             budget: budget.map(level),
         }
     }

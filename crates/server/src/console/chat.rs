@@ -1,61 +1,54 @@
 //! One message to an agent, and its answer as it is written.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use askama::Template;
 use axum::body::Body;
-use axum::response::sse::{self, KeepAlive, Sse};
-use axum::response::{IntoResponse, Response};
+use axum::response::{Response, sse};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
-use tokio::sync::{mpsc, oneshot};
-use toolmill_trace::Event;
-use toolmill_workbench::{Error, Operation, Reply};
+use tokio::sync::mpsc;
+use toolmill_api::Reply;
+use toolmill_api::runs::RunAgentTest;
+use toolmill_trace::{Event, Run};
 
-use super::fields::Fields;
-use super::markup::Markup;
-use super::timeline::{Pass, Step, steps};
-use super::visit::Visit;
-use crate::http::{Refusal, of_reply};
+use super::pages::runs::trace;
+use super::prelude::*;
+use super::timeline::Step;
+use crate::http::{RunPermit, json_response, sse_response};
 
 const TIME_TO_BE_STORED: Duration = Duration::from_secs(20);
-const LOOK: Duration = Duration::from_millis(100);
+const POLL: Duration = Duration::from_millis(100);
 
 /// A run as a message and its answer.
 #[derive(Template)]
 #[template(path = "exchange.html")]
 struct Exchange<'a> {
-    run: &'a Value,
+    run: &'a Run,
     steps: Vec<Step<'a>>,
 }
 
-pub(super) fn exchange(run: &Value) -> Markup {
-    let mut steps = steps(run);
+pub(super) fn exchange(run: &Run) -> Markup {
+    let mut steps = timeline::steps(run);
     // The answer is shown as such, and a handler's may differ from its model's last words.
-    let last = steps.iter().rposition(Step::is_speech);
-    if let Some(last) = last.filter(|it| steps[*it].data["text"] == run["answer"]) {
+    if let Some(last) = steps.iter().rposition(|step| step.speech().is_some())
+        && steps[last].speech().map(|turn| &turn.text) == run.answer.as_ref()
+    {
         steps.remove(last);
     }
     Markup::of(&Exchange { run, steps })
 }
 
-/// [`toolmill_trace::Run::stays_in_conversation`], for a run as JSON.
-pub(super) fn stays_in_conversation(run: &Value) -> bool {
-    run["runStatus"] == "success" || run.has("toolCalls")
-}
-
-fn done(run: &Value) -> Value {
-    let html = exchange(run).into_string();
-    json!({"kind": "done", "html": html, "debugId": run["debugId"], "stays": stays_in_conversation(run)})
+fn done(run: &Run) -> Value {
+    let html = exchange(run).to_string();
+    json!({"kind": "done", "html": html, "debugId": run.debug_id, "stays": run.stays_in_conversation()})
 }
 
 fn progress(event: &Event) -> Option<Value> {
     Some(match event {
         Event::Text(text) => json!({"kind": "text", "text": text}),
         Event::ToolStarted { tool, args, .. } => {
-            json!({"kind": "toolStarted", "tool": tool, "text": args.gist("")})
+            json!({"kind": "toolStarted", "tool": tool, "text": args.summary()})
         }
         Event::ToolFinished { tool, outcome, .. } => {
             let status = if outcome.is_ok() { "success" } else { "error" };
@@ -68,62 +61,47 @@ fn progress(event: &Event) -> Option<Value> {
     })
 }
 
-fn ending(reply: Result<Value, Error>) -> Value {
-    match reply {
-        Ok(reply) if reply.has("trace") => done(&reply["trace"]),
-        Ok(reply) => json!({"kind": "refused", "text": reply["error"]}),
-        Err(error) => json!({"kind": "refused", "text": error.to_string()}),
-    }
-}
-
-/// The run is cancelled if the reader leaves, or their token stops working.
-pub(super) async fn answer(mut visit: Visit, body: Body) -> Result<Response, Refusal> {
-    visit.visitor.caller.allow(Operation::RunAgentTest)?;
-    let mut args = Value::from(visit.arguments(body).await?);
-    (args["agentKey"], args["trace"]) = (json!(visit.subject), json!(true));
+/// Streams a run's events. The run is cancelled if the reader leaves, or their token stops working.
+pub(super) async fn answer(mut request: ConsoleRequest, body: Body) -> Result<Response, HttpError> {
+    let principal = request.principal.clone();
+    principal.caller.allow::<RunAgentTest>()?;
+    let args = request.run_arguments(body, "agentKey").await?;
+    let permit = RunPermit::acquire(&principal.app, &request.cx)?;
     let (sender, receiver) = mpsc::unbounded_channel();
-    let (admit, admitted) = oneshot::channel();
-    let (cancel, observing) = (visit.app.options.abort.child_token(), sender.clone());
-    let observer = move |event: &Event| drop(progress(event).map(|it| observing.send(it)));
-    visit.session = (visit.session.observed_by(Arc::new(observer))).cancelled_by(cancel.clone());
-    let announcing = sender.clone();
+    let (observing, announcing) = (sender.clone(), sender.clone());
+    let observe = move |event: &Event| drop(progress(event).map(|event| observing.send(event)));
     let announce = move |id: &str| drop(announcing.send(json!({"kind": "started", "debugId": id})));
-    visit.session = visit.session.watched_by(announce);
-    let (app, visitor) = (visit.app.clone(), visit.visitor.clone());
-    app.tasks.spawn(async move {
-        let place = match visit.app.take_place(&visit.session) {
-            Ok(place) => place,
-            Err(refusal) => return drop(admit.send(refusal)),
-        };
-        drop(admit);
-        let reply = visit.ask("run_agent_test", args).await;
-        drop(place);
-        let _ = sender.send(ending(reply));
+    let cancel = principal.app.options.abort.child_token();
+    let cx = request.cx.observed_by(Arc::new(observe));
+    request.cx = cx.cancelled_by(cancel.clone()).watched_by(announce);
+    principal.app.tasks.spawn(async move {
+        let reply = async { request.perform(decode::<RunAgentTest>(args)?).await }.await;
+        drop(permit);
+        let _ = sender.send(match reply.map(|reply| (reply.trace, reply.error)) {
+            Ok((Some(run), _)) => done(&run),
+            Ok((None, error)) => json!({"kind": "refused", "text": error}),
+            Err(error) => json!({"kind": "refused", "text": error.to_string()}),
+        });
     });
-    let guard = cancel.drop_guard();
-    if let Ok(refusal) = admitted.await {
-        return Err(refusal);
-    }
-    let events = stream::unfold((receiver, guard), async |(mut receiver, guard)| {
+    let state = (receiver, cancel.drop_guard());
+    let events = stream::unfold(state, async |(mut receiver, guard)| {
         let event = sse::Event::default().data(receiver.recv().await?.to_string());
-        Some((Ok::<_, Infallible>(event), (receiver, guard)))
+        Some((event, (receiver, guard)))
     });
     // Unlike other streams, it goes on while the server drains.
-    let events = events.take_until(async move { app.until_refused(&visitor).await });
-    let stream = Sse::new(events).keep_alive(KeepAlive::default());
-    Ok(([("x-accel-buffering", "no")], stream).into_response())
+    Ok(sse_response(events.take_until(principal.until_revoked())))
 }
 
 /// The last event of a chat whose reader left its stream. Any replica can tell, once the run is stored.
-pub(super) async fn aftermath(visit: Visit) -> Result<Response, Refusal> {
-    let (started, wanted) = (Instant::now(), json!({"debugId": visit.subject}));
+pub(super) async fn last_event(request: ConsoleRequest) -> Result<Response, HttpError> {
+    let started = Instant::now();
     loop {
-        match visit.ask("inspect_agent_debug", wanted.clone()).await {
+        match trace(&request, &request.id).await {
             Err(Error::NotFound(_)) if started.elapsed() < TIME_TO_BE_STORED => {
-                tokio::time::sleep(LOOK).await;
-                visit.app.identify(&visit.visitor)?;
+                tokio::time::sleep(POLL).await;
+                request.principal.recheck()?;
             }
-            run => return Ok(of_reply(Reply::success(done(&run?)))),
+            run => return Ok(json_response(Reply::success(done(&run?)))),
         }
     }
 }

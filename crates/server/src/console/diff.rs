@@ -3,18 +3,18 @@
 use std::time::{Duration, Instant};
 
 use askama::Template;
-use similar::{Change, ChangeTag, DiffTag, TextDiff};
+use similar::{Change, ChangeTag, DiffOp, DiffTag, TextDiff};
+use toolmill_workbench::approvals::spelt_out;
 
-use super::fields::spelt_out;
 use super::markup::Markup;
 
-const PATIENCE: Duration = Duration::from_millis(200);
+const TIME_LIMIT: Duration = Duration::from_millis(200);
 const CONTEXT: usize = 3;
 
 struct Line {
     /// `same`, `removed`, `added`, or `gap` for lines that are left out.
     kind: &'static str,
-    /// Each with whether it is marked.
+    /// Its pieces, each with whether it is marked.
     parts: Vec<(bool, String)>,
 }
 
@@ -29,15 +29,20 @@ fn line(kind: &'static str, text: &str) -> Line {
     Line { kind, parts }
 }
 
-/// A line that became another. Marking nearly every word would say nothing.
+fn lines_of(kind: &'static str, texts: &[&str]) -> Vec<Line> {
+    texts.iter().map(|text| line(kind, text)).collect()
+}
+
+/// A line and what it became. Words are marked only if few changed, or the marks would say nothing.
 fn edited(old: &str, new: &str, deadline: Instant) -> [Line; 2] {
     let words = TextDiff::configure()
         .deadline(deadline)
         .diff_words(old, new);
     let is_alike = words.ratio() > 0.6;
     let side = |kind, other| {
-        let own = words.iter_all_changes().filter(|it| it.tag() != other);
-        let part = |it: Change<&str>| (is_alike && it.tag() != ChangeTag::Equal, it.value().into());
+        let own = words.iter_all_changes().filter(|word| word.tag() != other);
+        let is_marked = |tag| is_alike && tag != ChangeTag::Equal;
+        let part = |word: Change<&str>| (is_marked(word.tag()), word.value().into());
         let parts = own.map(part).collect();
         Line { kind, parts }
     };
@@ -50,28 +55,29 @@ fn edited(old: &str, new: &str, deadline: Instant) -> [Line; 2] {
 pub(super) fn diff(before: &str, after: &str) -> Markup {
     let texts = [before, after].map(|text| spelt_out(&text.replace("\r\n", "\n")));
     let [old, new] = texts.each_ref().map(|text| Vec::from_iter(text.lines()));
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIME_LIMIT;
     let compared = TextDiff::configure()
         .deadline(deadline)
         .diff_slices(&old, &new);
     let mut lines = Vec::new();
     for group in compared.grouped_ops(CONTEXT) {
         lines.extend((!lines.is_empty()).then(|| line("gap", "⋯")));
-        for (tag, from, to) in group.iter().map(|it| it.as_tag_tuple()) {
+        for (tag, from, to) in group.iter().map(DiffOp::as_tag_tuple) {
             match (tag, &old[from], &new[to]) {
-                (DiffTag::Equal, same, _) => lines.extend(same.iter().map(|it| line("same", it))),
+                (DiffTag::Equal, same, _) => lines.extend(lines_of("same", same)),
                 (_, [old], [new]) => lines.extend(edited(old, new, deadline)),
                 (_, old, new) => {
-                    lines.extend(old.iter().map(|it| line("removed", it)));
-                    lines.extend(new.iter().map(|it| line("added", it)));
+                    lines.extend(lines_of("removed", old));
+                    lines.extend(lines_of("added", new));
                 }
             }
         }
     }
     if lines.is_empty() {
-        let verdict = match before == after {
-            true => "Nothing differs.",
-            false => "Only line endings differ.",
+        let verdict = if before == after {
+            "Nothing differs."
+        } else {
+            "Only line endings differ."
         };
         lines.push(line("gap", verdict));
     }

@@ -1,38 +1,34 @@
 //! A stream that any role may follow, since it says only which kinds of things have changed.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Extension;
-use axum::extract::State;
 use axum::response::Response;
 use axum::response::sse::Event;
 use futures_util::stream;
-use serde_json::Value;
+use serde_json::json;
+use toolmill_workbench::log::change_stamps;
 
-use crate::http::{App, Visitor, event_stream};
+use crate::http::{Principal, log_end_of_stream};
 
-/// Work that is under way, and its process dying, are not in the log.
+/// The longest time between two looks. Work under way, and its process dying, are not in the log.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
-/// A busy log must not keep the server reading.
+/// The shortest time between two looks, so that a busy log does not keep the server reading.
 const SHORTEST_WAIT: Duration = Duration::from_millis(150);
 
-pub(super) async fn changes(
-    State(app): State<Arc<App>>,
-    Extension(visitor): Extension<Visitor>,
-) -> Response {
-    let (bench, caller) = (app.bench.clone(), visitor.caller.clone());
-    let start = (bench.log_changes(), bench, caller, Value::Null);
-    let events = stream::unfold(start, async |(mut log, bench, caller, sent)| {
+pub(super) async fn changes(Extension(principal): Extension<Principal>) -> Response {
+    let log = principal.app.runtime.storage.changes();
+    let start = (log, principal.clone(), String::new());
+    let events = stream::unfold(start, async |(mut log, principal, sent)| {
         loop {
-            let stamps = bench.change_stamps(&caller).ok()?;
+            let stamps = change_stamps(&principal.app.runtime, &principal.caller);
+            let stamps = json!(stamps.inspect_err(log_end_of_stream).ok()?.stamps).to_string();
             if stamps != sent {
-                let event = Event::default().data(stamps.to_string());
-                return Some((event, (log, bench, caller, stamps)));
+                return Some((Event::default().data(&stamps), (log, principal, stamps)));
             }
             tokio::time::sleep(SHORTEST_WAIT).await;
             let _ = tokio::time::timeout(LONGEST_WAIT, log.changed()).await;
         }
     });
-    event_stream(app, visitor, events)
+    principal.event_stream(events)
 }

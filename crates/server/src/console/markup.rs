@@ -4,13 +4,15 @@ use std::fmt;
 
 use askama::Template;
 use askama::filters::{Html, HtmlSafe, escape};
+use axum::response::{IntoResponse, Response};
 use serde_json::Value;
 use toolmill_text::{head, human_bytes};
 
-/// A page stays quick, and the run's JSON has the whole.
+/// Values are cut here so that a page stays quick. The run's JSON has the whole.
 const LONGEST_VALUE: usize = 64 << 10;
 const ONE_LINE: usize = 72;
 
+/// HTML that is safe to put into a page as it is.
 pub(super) struct Markup(String);
 
 impl HtmlSafe for Markup {}
@@ -21,14 +23,16 @@ impl fmt::Display for Markup {
     }
 }
 
+impl IntoResponse for Markup {
+    fn into_response(self) -> Response {
+        axum::response::Html(self.0).into_response()
+    }
+}
+
 impl Markup {
-    /// Writing to a string cannot fail, and no template calls anything that can.
+    /// Renders a template. Writing to a string cannot fail, and no template calls anything that can.
     pub fn of(template: &impl Template) -> Self {
         Self(template.render().unwrap_or_default())
-    }
-
-    pub fn into_string(self) -> String {
-        self.0
     }
 
     fn add(&mut self, class: Option<&str>, text: &str) {
@@ -40,7 +44,7 @@ impl Markup {
     }
 }
 
-/// On one line if that is short.
+/// A value as JSON, on one line if that is short.
 fn laid_out(value: &Value) -> String {
     let lines = format!("{value:#}");
     if lines.len() > ONE_LINE {
@@ -78,10 +82,8 @@ fn token(json: &str) -> (Option<&'static str>, usize) {
     if !json.starts_with('"') {
         let starts_filler = json.starts_with(is_filler);
         let end = json.find(|c| is_filler(c) != starts_filler);
-        return (
-            (!starts_filler).then_some("literal"),
-            end.unwrap_or(json.len()),
-        );
+        let class = (!starts_filler).then_some("literal");
+        return (class, end.unwrap_or(json.len()));
     }
     let mut is_escaped = false;
     let close = json.bytes().skip(1).position(|byte| {

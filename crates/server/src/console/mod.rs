@@ -6,30 +6,28 @@ mod avatar;
 mod chart;
 mod chat;
 mod diff;
-mod fields;
+mod format;
 mod live;
 mod markup;
 mod pages;
+mod prelude;
+mod request;
 mod shell;
 mod sign_in;
 mod terminal;
 mod timeline;
-mod visit;
 
 use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{Request, State};
-use axum::http::header::{
-    CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
-    X_FRAME_OPTIONS,
-};
-use axum::http::{HeaderName, HeaderValue, StatusCode};
+use axum::http::HeaderValue;
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
+use toolmill_api::ErrorCode;
 
-use crate::http::{App, Refusal, admitted, bearer};
+use crate::http::{App, Principal, bearer};
 use pages::{agents, approvals, editor, runs, sessions, tests, tools, usage};
 use shell::page;
 
@@ -61,48 +59,50 @@ pub(crate) fn routes(app: &Arc<App>) -> Router<Arc<App>> {
         .route("/console/sidebar", get(shell::sidebar))
         .route("/console/changes", get(live::changes))
         .route("/console/runs/{id}/steps", get(runs::steps))
-        .route("/console/runs/{id}/aftermath", get(chat::aftermath))
+        .route("/console/runs/{id}/aftermath", get(chat::last_event))
         .route("/console/tools/{name}/runs", post(tools::run))
         .route("/console/agents/{key}/chat", post(chat::answer))
         .route("/console/sessions/{id}/terminal", get(terminal::open))
-        .route("/console/sign-out", post(sign_in::leave))
-        .route_layer(middleware::from_fn_with_state(app.clone(), admit))
+        .route("/console/sign-out", post(sign_in::sign_out))
+        .route_layer(middleware::from_fn_with_state(app.clone(), require_sign_in))
         .route("/sign-in", get(sign_in::form))
-        .route("/console/sign-in", post(sign_in::enter))
+        .route("/console/sign-in", post(sign_in::sign_in))
         .route("/console/assets/{version}/{file}", get(assets::serve))
         .route_layer(middleware::from_fn_with_state(app.clone(), protect))
 }
 
-/// A browser that has not signed in is sent to do so, and comes back.
-async fn admit(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+/// Sends a browser that has not signed in to do so, after which it comes back.
+async fn require_sign_in(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
     let is_page = !request.uri().path().starts_with(OWN);
-    match app.visitor(&request, true, std::time::Instant::now()) {
-        Ok(visitor) => next.run(admitted(request, app, visitor)).await,
-        Err(refusal) if !is_page || bearer(request.headers()).is_some() => refusal.into_response(),
-        Err(refusal) if refusal.status() == StatusCode::UNAUTHORIZED => {
-            let wanted = request.uri().path_and_query().map_or("/", |it| it.as_str());
+    match Principal::of(app, &request, true, std::time::Instant::now()) {
+        Ok(principal) => principal.run(request, next).await,
+        Err(error) if !is_page || bearer(request.headers()).is_some() => error.into_response(),
+        Err(error) if error.code == ErrorCode::Unauthenticated => {
+            let wanted = request.uri().path_and_query();
+            let wanted = wanted.map_or("/", |path| path.as_str());
             let wanted: String = url::form_urlencoded::byte_serialize(wanted.as_bytes()).collect();
             Redirect::to(&format!("/sign-in?next={wanted}")).into_response()
         }
-        Err(refusal) => shell::outage(&refusal),
+        Err(error) => shell::outage(&error),
     }
 }
 
+/// Checks the Host and the Origin, and adds the headers that keep other sites out.
 async fn protect(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
-    let mut response = match app.options.hosts.objection(request.headers()) {
-        Some(objection) => Refusal::new(StatusCode::FORBIDDEN, objection).into_response(),
-        None => next.run(request).await,
+    let mut response = match app.options.hosts.check(request.headers()) {
+        Ok(()) => next.run(request).await,
+        Err(error) => error.into_response(),
     };
-    let named = HeaderName::from_static;
     for (name, value) in [
-        (CONTENT_SECURITY_POLICY, POLICY),
-        (X_FRAME_OPTIONS, "DENY"),
-        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (REFERRER_POLICY, "same-origin"),
-        (CACHE_CONTROL, "no-store"),
-        (named("cross-origin-resource-policy"), "same-origin"),
+        ("content-security-policy", POLICY),
+        ("x-frame-options", "DENY"),
+        ("x-content-type-options", "nosniff"),
+        ("referrer-policy", "same-origin"),
+        ("cache-control", "no-store"),
+        ("cross-origin-resource-policy", "same-origin"),
     ] {
-        (response.headers_mut().entry(name)).or_insert(HeaderValue::from_static(value));
+        let value = HeaderValue::from_static(value);
+        response.headers_mut().entry(name).or_insert(value);
     }
     response
 }

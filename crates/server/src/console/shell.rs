@@ -2,22 +2,23 @@
 
 use std::sync::Arc;
 
-use askama::Template;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::{Html, IntoResponse, Response};
+use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
-use serde_json::{Value, json};
-use toolmill_workbench::{Operation, Result};
+use serde_json::json;
+use toolmill_api::admin::{Identity, ListChanges, WhoAmI};
+use toolmill_api::agents::{AgentSummary, AgentsSave, ListAgents};
+use toolmill_api::approvals::ListApprovals;
+use toolmill_api::sessions::ListSessions;
+use toolmill_store::SessionState;
 
-use super::assets;
-use super::fields::Fields;
-use super::markup::Markup;
-use super::visit::Visit;
-use crate::http::{App, Refusal};
+use super::prelude::*;
+use crate::http::App;
 
-/// Sent by the script of a page that has its sidebar already.
+/// The header that the script of a page sends when it has its sidebar already.
 const ONLY_MAIN: &str = "x-tm-only-main";
 
+/// A page's title and its own content.
 pub(super) struct View {
     title: String,
     body: Markup,
@@ -29,13 +30,13 @@ impl View {
         Self { title, body }
     }
 
-    fn refused(refusal: &Refusal) -> Self {
-        let (title, icon) = match refusal.status() {
+    fn refused(error: &HttpError) -> Self {
+        let (title, icon) = match error.status() {
             StatusCode::FORBIDDEN => ("Your role cannot see this", "lock"),
             StatusCode::NOT_FOUND => ("Not found", "search"),
             _ => ("This cannot be shown", "alert"),
         };
-        let text = refusal.text();
+        let text = error.text();
         Self::new(title, &Refused { title, icon, text })
     }
 }
@@ -49,19 +50,13 @@ struct Refused<'a> {
 }
 
 #[derive(Template)]
-#[template(path = "main.html")]
-struct Main {
-    view: View,
-    /// From before the page was read, so that no later change is missed.
-    stamps: Value,
-}
-
-#[derive(Template)]
-#[template(path = "shell.html")]
-struct Shell<'a> {
-    title: &'a str,
-    sidebar: Markup,
-    main: Markup,
+#[template(path = "shell.html", blocks = ["main"])]
+struct Shell {
+    title: String,
+    body: Markup,
+    /// The stamps from before the page was read, so that no later change is missed.
+    stamps: String,
+    sidebar: Option<Markup>,
 }
 
 #[derive(Template)]
@@ -74,86 +69,82 @@ struct Outage<'a> {
 #[derive(Template)]
 #[template(path = "sidebar.html")]
 struct Sidebar<'a> {
-    stamps: &'a Value,
-    me: Value,
-    kept: Vec<&'a Value>,
-    disposable: Vec<&'a Value>,
+    request: &'a ConsoleRequest,
+    stamps: &'a str,
+    me: Identity,
+    kept: Vec<AgentSummary>,
+    disposable: Vec<AgentSummary>,
     approvals: usize,
     sessions: usize,
-    may_save: bool,
-    has_signed_in: bool,
 }
 
-pub(super) fn html(template: &impl Template) -> Response {
-    Html(Markup::of(template).into_string()).into_response()
+/// The page for when not even the sidebar can be read.
+pub(super) fn outage(error: &HttpError) -> Response {
+    let (title, text) = ("The console cannot be shown", error.text());
+    (error.status(), Markup::of(&Outage { title, text })).into_response()
 }
 
-/// For when not even the sidebar can be read.
-pub(super) fn outage(refusal: &Refusal) -> Response {
-    let (title, text) = ("The console cannot be shown", refusal.text());
-    (refusal.status(), html(&Outage { title, text })).into_response()
-}
-
-pub(super) fn page<F>(render: fn(Visit) -> F) -> MethodRouter<Arc<App>>
+/// The route of a page, which puts what `render` gives into the shell.
+pub(super) fn page<F>(render: fn(ConsoleRequest) -> F) -> MethodRouter<Arc<App>>
 where
     F: Future<Output = Result<View>> + Send + 'static,
 {
-    get(
-        move |visit: Result<Visit, Refusal>, headers: HeaderMap| async move {
-            let response = async {
-                let visit = visit?;
-                let stamps = stamps(&visit).await?;
-                let (status, view) = match render(visit.clone()).await.map_err(Refusal::from) {
-                    Ok(view) => (StatusCode::OK, view),
-                    Err(refusal) => (refusal.status(), View::refused(&refusal)),
-                };
-                let main = Main { view, stamps };
-                if headers.contains_key(ONLY_MAIN) {
-                    return Ok((status, html(&main)).into_response());
-                }
-                let shell = Shell {
-                    title: &main.view.title,
-                    sidebar: side(&visit, &main.stamps).await?,
-                    main: Markup::of(&main),
-                };
-                Ok((status, html(&shell)).into_response())
-            };
-            response.await.unwrap_or_else(|refusal| outage(&refusal))
-        },
-    )
-}
-
-async fn stamps(visit: &Visit) -> Result<Value> {
-    Ok(visit.ask("list_changes", json!({})).await?["stamps"].take())
-}
-
-async fn side(visit: &Visit, stamps: &Value) -> Result<Markup> {
-    let listed = visit
-        .ask("list_agents", json!({"includeSandbox": true}))
-        .await?;
-    let mut agents = Vec::from_iter(listed.list("agents"));
-    agents.sort_by_cached_key(|agent| agent.text("name").to_lowercase());
-    let (disposable, kept) = agents.into_iter().partition(|it| it.has("isSandbox"));
-    let approvals = match visit.may(Operation::ListApprovals) {
-        true => visit.ask("list_approvals", json!({})).await?,
-        false => Value::Null,
+    let respond = async move |request: Result<ConsoleRequest, HttpError>, headers: HeaderMap| {
+        let request = request?;
+        let stamps = stamps(&request).await?;
+        let (status, view) = match render(request.clone()).await.map_err(HttpError::from) {
+            Ok(view) => (StatusCode::OK, view),
+            Err(error) => (error.status(), View::refused(&error)),
+        };
+        let mut shell = Shell {
+            title: view.title,
+            body: view.body,
+            stamps,
+            sidebar: None,
+        };
+        if headers.contains_key(ONLY_MAIN) {
+            return Ok((status, Markup::of(&shell.as_main())));
+        }
+        shell.sidebar = Some(render_sidebar(&request, &shell.stamps).await?);
+        Ok((status, Markup::of(&shell)))
     };
-    let sessions = visit.ask("list_sessions", json!({})).await?;
-    let running = (sessions.list("sessions").iter()).filter(|it| it["state"] == "running");
-    let sessions = running.count();
+    get(async move |request, headers| {
+        respond(request, headers)
+            .await
+            .map_err(|error| outage(&error))
+    })
+}
+
+async fn stamps(request: &ConsoleRequest) -> Result<String> {
+    Ok(json!(request.perform(ListChanges {}).await?.stamps).to_string())
+}
+
+async fn render_sidebar(request: &ConsoleRequest, stamps: &str) -> Result<Markup> {
+    let all = ListAgents {
+        include_sandbox: true,
+        ..ListAgents::default()
+    };
+    let mut agents = request.perform(all).await?.agents;
+    agents.sort_by_cached_key(|agent| agent.name.to_lowercase());
+    let (disposable, kept) = agents.into_iter().partition(|agent| agent.is_sandbox);
+    let mut approvals = 0;
+    if request.may::<ListApprovals>() {
+        approvals = request.perform(ListApprovals::default()).await?.count;
+    }
+    let mut sessions = request.perform(ListSessions::default()).await?.sessions;
+    sessions.retain(|session| session.state == SessionState::Running);
     Ok(Markup::of(&Sidebar {
+        request,
         stamps,
-        me: visit.ask("who_am_i", json!({})).await?,
+        me: request.perform(WhoAmI {}).await?,
         kept,
         disposable,
-        approvals: approvals.list("approvals").len(),
-        sessions,
-        may_save: visit.may(Operation::AgentsSave),
-        has_signed_in: visit.visitor.has_cookie,
+        approvals,
+        sessions: sessions.len(),
     }))
 }
 
-pub(super) async fn sidebar(visit: Visit) -> Result<Html<String>, Refusal> {
-    let stamps = stamps(&visit).await?;
-    Ok(Html(side(&visit, &stamps).await?.into_string()))
+pub(super) async fn sidebar(request: ConsoleRequest) -> Result<Markup, HttpError> {
+    let stamps = stamps(&request).await?;
+    Ok(render_sidebar(&request, &stamps).await?)
 }

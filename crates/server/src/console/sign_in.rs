@@ -8,15 +8,14 @@ use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::http::header::SET_COOKIE;
 use axum::response::{IntoResponse, Response};
-use serde_json::{Value, json};
-use toolmill_workbench::Reply;
+use toolmill_api::Reply;
+use toolmill_workbench::sign_in::{self, sign_in_by_link, sign_in_by_token};
 
 use super::assets;
-use super::fields::Fields;
-use super::shell::html;
-use crate::http::{App, Refusal, body_arguments, cookies, of_reply, read_body};
+use super::markup::Markup;
+use crate::http::{App, HttpError, body_arguments, cookies, json_response, read_at_most};
 
-/// Anyone may send one, and a token is short.
+/// The bound on a body, which anyone may send. A token is short.
 const LARGEST_REQUEST: u64 = 4096;
 
 #[derive(Template)]
@@ -25,44 +24,45 @@ struct Form {
     title: &'static str,
 }
 
-pub(super) async fn form() -> Response {
-    html(&Form { title: "Sign in" })
+pub(super) async fn form() -> Markup {
+    Markup::of(&Form { title: "Sign in" })
 }
 
-pub(super) async fn enter(
+pub(super) async fn sign_in(
     State(app): State<Arc<App>>,
     headers: HeaderMap,
     body: Body,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
     // Another site could else sign the browser in as someone of its choosing.
-    app.check_same_origin(&headers)?;
-    let body = read_body(body, LARGEST_REQUEST, None).await?;
-    let given = Value::from(body_arguments(&body)?);
-    let entered = match given.has("code") {
-        true => app.bench.sign_in_by_link(given.text("code")),
-        false => app.bench.sign_in_by_token(given.text("token").trim()),
+    app.options.hosts.check_same_origin(&headers)?;
+    let given = body_arguments(&read_at_most(body, LARGEST_REQUEST, None).await?)?;
+    let text = |name| given.get(name)?.as_str().filter(|text| !text.is_empty());
+    let signed_in = match text("code") {
+        Some(code) => sign_in_by_link(&app.runtime, code),
+        None => sign_in_by_token(&app.runtime, text("token").unwrap_or_default().trim()),
     };
-    let entered = entered.map_err(Refusal::for_strangers)?;
-    end_sign_ins(&app, &headers)?;
-    let cookie = cookies::set(&headers, &entered.secret, entered.seconds);
-    Ok(with_cookie(cookie))
+    let signed_in = signed_in.map_err(HttpError::for_strangers)?;
+    replace_cookie(&app, &headers, &signed_in.secret, signed_in.seconds)
 }
 
-pub(super) async fn leave(
-    State(app): State<Arc<App>>,
+pub(super) async fn sign_out(
+    app: State<Arc<App>>,
     headers: HeaderMap,
-) -> Result<Response, Refusal> {
-    end_sign_ins(&app, &headers)?;
-    Ok(with_cookie(cookies::set(&headers, "", 0)))
+) -> Result<Response, HttpError> {
+    replace_cookie(&app, &headers, "", 0)
 }
 
-/// A browser keeps a cookie for each port on which it met this store, and any of them would let it in.
-fn end_sign_ins(app: &App, headers: &HeaderMap) -> Result<(), Refusal> {
-    (cookies::secrets(headers).into_iter())
-        .try_for_each(|secret| app.bench.sign_out(secret))
-        .map_err(Refusal::for_strangers)
-}
-
-fn with_cookie(cookie: String) -> Response {
-    ([(SET_COOKIE, cookie)], of_reply(Reply::success(json!({})))).into_response()
+/// Ends the browser's earlier sign-ins, and sets its cookie. It keeps one for each port on which it
+/// met this store, and any of them would let it in.
+fn replace_cookie(
+    app: &App,
+    headers: &HeaderMap,
+    secret: &str,
+    seconds: i64,
+) -> Result<Response, HttpError> {
+    for earlier in cookies::secrets(headers) {
+        sign_in::sign_out(&app.runtime, earlier).map_err(HttpError::for_strangers)?;
+    }
+    let cookie = [(SET_COOKIE, cookies::set(headers, secret, seconds))];
+    Ok((cookie, json_response(Reply::success(()))).into_response())
 }

@@ -8,69 +8,87 @@ use axum::http::header::ORIGIN;
 use axum::response::Response;
 use futures_util::{SinkExt, Stream, StreamExt};
 use serde_json::{Value, json};
+use toolmill_api::sessions::{ReadSession, SendSessionInput, SessionReport};
+use toolmill_api::{Error, Result};
+use toolmill_store::SessionState;
 use toolmill_terminal::{Screen, Size};
-use toolmill_workbench::{Error, Operation, Result};
 use vt100::{Cell, Color};
 
-use super::fields::Fields;
-use super::visit::Visit;
-use crate::http::Refusal;
+use super::request::ConsoleRequest;
+use crate::http::{HttpError, decode};
 
 const LARGEST_INPUT: usize = 1 << 20;
-/// A frame goes at least this often, so that no proxy takes the socket for idle.
+/// The longest time between two frames, so that no proxy takes the socket for idle.
 const LONGEST_WAIT_SECONDS: u32 = 20;
 const TIME_TO_CLOSE: Duration = Duration::from_secs(1);
 
 pub(super) async fn open(
-    visit: Visit,
+    request: ConsoleRequest,
     headers: HeaderMap,
     upgrade: WebSocketUpgrade,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
+    let principal = &request.principal;
     // Browsers let any page open a WebSocket, and send cookies with it.
-    if visit.visitor.has_cookie || headers.contains_key(ORIGIN) {
-        visit.app.check_same_origin(&headers)?;
+    if principal.has_cookie || headers.contains_key(ORIGIN) {
+        principal.app.options.hosts.check_same_origin(&headers)?;
     }
-    visit.visitor.caller.allow(Operation::SendSessionInput)?;
-    let session = json!({"sessionId": visit.subject, "lines": 0});
-    visit.ask("read_session", session).await?;
+    principal.caller.allow::<SendSessionInput>()?;
+    read_screen(&request, 0, 0).await?;
     let upgrade = upgrade.max_message_size(LARGEST_INPUT);
-    Ok(upgrade.on_upgrade(|socket| relay(visit, socket)))
+    Ok(upgrade.on_upgrade(|socket| relay(request, socket)))
 }
 
-async fn relay(visit: Visit, socket: WebSocket) {
+/// The session with its screen, once that is newer than `version` or `seconds` have passed.
+async fn read_screen(
+    request: &ConsoleRequest,
+    version: i64,
+    seconds: u32,
+) -> Result<SessionReport> {
+    let read = ReadSession {
+        session_id: request.id.clone(),
+        lines: Some(0),
+        wait_seconds: Some(seconds),
+        after: Some(version),
+        screen: true,
+    };
+    request.perform(read).await
+}
+
+async fn relay(request: ConsoleRequest, socket: WebSocket) {
     let (mut out, input) = socket.split();
     let show = async {
-        let (mut version, mut shown) = (json!(0), Vec::new());
-        for wait in std::iter::once(0).chain(std::iter::repeat(LONGEST_WAIT_SECONDS)) {
-            let wanted = json!({"sessionId": visit.subject, "screen": true, "lines": 0, "after": version, "waitSeconds": wait});
-            let mut session = visit.ask("read_session", wanted).await?;
-            visit.app.identify(&visit.visitor)?;
-            let frame = frame(&session, &mut shown).to_string();
-            if out.send(Message::text(frame)).await.is_err() || session.has("endedAt") {
-                break;
+        let (mut version, mut wait, mut shown) = (0, 0, Vec::new());
+        loop {
+            let report = read_screen(&request, version, wait).await?;
+            request.principal.recheck()?;
+            let frame = Message::text(frame(&report, &mut shown).to_string());
+            if out.send(frame).await.is_err() || report.session.ended_at.is_some() {
+                return Ok(());
             }
-            version = session["version"].take();
+            (version, wait) = (report.version, LONGEST_WAIT_SECONDS);
         }
-        Ok(())
     };
     let ending = tokio::select! {
         ending = show => ending,
-        ending = take_input(&visit, input) => ending,
-        () = visit.app.until_unwelcome(&visit.visitor) => Ok(()),
+        ending = take_input(&request, input) => ending,
+        () = request.principal.clone().until_revoked_or_draining() => Ok(()),
     };
-    let last_words = async {
+    if let Err(Error::Store(error)) = &ending {
+        tracing::warn!("A terminal was closed early. {error}");
+    }
+    let closing = async {
         if let Err(error) = ending {
             let text = json!({"error": error.to_string()}).to_string();
             out.send(Message::text(text)).await?;
         }
         out.close().await
     };
-    let _ = tokio::time::timeout(TIME_TO_CLOSE, last_words).await;
+    let _ = tokio::time::timeout(TIME_TO_CLOSE, closing).await;
 }
 
-/// Each message holds arguments of `send_session_input`.
+/// Types what the browser sends. Each message holds arguments of `send_session_input`.
 async fn take_input(
-    visit: &Visit,
+    request: &ConsoleRequest,
     mut input: impl Stream<Item = Result<Message, axum::Error>> + Unpin,
 ) -> Result<()> {
     while let Some(Ok(message)) = input.next().await {
@@ -79,23 +97,26 @@ async fn take_input(
         };
         let Ok(Value::Object(mut args)) = serde_json::from_str(&text) else {
             let advice = "Send the arguments of send_session_input as one JSON object.";
-            return Err(Error::Refused(advice.to_owned()));
+            return Err(Error::refused(advice));
         };
-        args.insert("sessionId".to_owned(), json!(visit.subject));
+        args.insert("sessionId".to_owned(), json!(request.id));
         // Not one key gets through after a revocation.
-        visit.app.identify(&visit.visitor)?;
-        visit.ask("send_session_input", args.into()).await?;
+        request.principal.recheck()?;
+        request.perform(decode::<SendSessionInput>(args)?).await?;
     }
     Ok(())
 }
 
 /// The rows that differ from those `shown`, which it brings up to date.
-fn frame(session: &Value, shown: &mut Vec<Value>) -> Value {
-    let count = |name| session.number(name) as u32;
-    let size = Size::new(count("screen.rows"), count("screen.columns"));
-    let screen = Screen::of_picture(size, session.text("screen.picture"));
+fn frame(report: &SessionReport, shown: &mut Vec<Value>) -> Value {
+    let (rows, columns, picture) = match &report.screen {
+        Some(screen) => (screen.rows, screen.columns, screen.picture.as_str()),
+        None => (0, 0, ""),
+    };
+    let size = Size::new(rows.into(), columns.into());
+    let screen = Screen::of_picture(size, picture);
     let cells = screen.cells();
-    let is_running = session["state"] == "running";
+    let is_running = report.session.state == SessionState::Running;
     let cursor = (is_running && !cells.hide_cursor()).then(|| cells.cursor_position());
     shown.resize(size.rows().into(), Value::Null);
     let mut changed = Vec::new();
@@ -109,7 +130,7 @@ fn frame(session: &Value, shown: &mut Vec<Value>) -> Value {
         }
     }
     json!({
-        "state": session["state"],
+        "state": report.session.state,
         "rows": size.rows(),
         "changed": changed,
         "applicationCursor": cells.application_cursor(),
@@ -119,45 +140,28 @@ fn frame(session: &Value, shown: &mut Vec<Value>) -> Value {
 
 /// Neighbours that look alike, as `[text, foreground, background, classes]`.
 fn spans<'a>(line: impl Iterator<Item = (&'a Cell, bool)>) -> Value {
-    let looks = |(cell, has_cursor): &(&Cell, bool)| {
-        let flags = [
-            cell.bold(),
-            cell.dim(),
-            cell.italic(),
-            cell.underline(),
-            cell.inverse(),
-            cell.is_wide(),
-            *has_cursor,
+    let style = |(cell, has_cursor): &(&Cell, bool)| {
+        let classes = [
+            cell.bold().then_some("bold"),
+            cell.dim().then_some("dim"),
+            cell.italic().then_some("italic"),
+            cell.underline().then_some("underline"),
+            cell.inverse().then_some("inverse"),
+            cell.is_wide().then_some("wide"),
+            has_cursor.then_some("cursor"),
         ];
-        (cell.fgcolor(), cell.bgcolor(), flags)
+        (cell.fgcolor(), cell.bgcolor(), classes)
     };
-    let names = [
-        "bold",
-        "dim",
-        "italic",
-        "underline",
-        "inverse",
-        "wide",
-        "cursor",
-    ];
     let cells = Vec::from_iter(line.filter(|(cell, _)| !cell.is_wide_continuation()));
-    let alike = cells.chunk_by(|a, b| looks(a) == looks(b) && !a.0.is_wide());
+    let alike = cells.chunk_by(|left, right| style(left) == style(right) && !left.0.is_wide());
     let span = |cells: &[(&Cell, bool)]| {
-        let (foreground, background, flags) = looks(&cells[0]);
-        let text = (cells.iter()).map(|(it, _)| {
-            if it.has_contents() {
-                it.contents()
-            } else {
-                " "
-            }
-        });
-        let classes = names.iter().zip(flags).filter(|it| it.1).map(|it| *it.0);
-        json!([
-            String::from_iter(text),
-            css(foreground),
-            css(background),
-            Vec::from_iter(classes)
-        ])
+        let (foreground, background, classes) = style(&cells[0]);
+        let text = String::from_iter(cells.iter().map(|(cell, _)| match cell.contents() {
+            "" => " ",
+            contents => contents,
+        }));
+        let classes = Vec::from_iter(classes.into_iter().flatten());
+        json!([text, css(foreground), css(background), classes])
     };
     alike.map(span).collect()
 }

@@ -2,195 +2,235 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde_json::Value;
+use serde_json::{Value, json};
+use toolmill_trace::{Exchange, NestedRun, Run, RunKind, Stage, Status, ToolCall, Turn};
 
-use super::fields::Fields;
+use super::format::Text;
 
+#[derive(Clone, Copy)]
+pub(super) enum Item<'a> {
+    Model(&'a Turn),
+    Tool(&'a ToolCall),
+    Run(&'a NestedRun),
+}
+
+/// An item, as a row of the timeline.
 pub(super) struct Step<'a> {
-    /// `model`, `tool` or `run`.
-    pub kind: &'static str,
-    pub data: &'a Value,
+    pub item: Item<'a>,
     /// How many tool calls it is within.
     pub depth: usize,
-    /// Of the whole run's time, in percent.
-    pub share: f64,
-    /// What a reader came for: a failure, or a run's only step.
+    pub status: Status,
+    /// Its duration, and that in percent of the whole run's. A nested run has none.
+    pub time: Option<(f64, f64)>,
+    /// Whether it is what a reader came for: a failure, or a run's only step.
     pub is_open: bool,
 }
 
 impl Step<'_> {
-    /// Whether it is the agent's turn in the conversation, and not a question of a hook or handler.
-    pub fn is_speech(&self) -> bool {
-        self.kind == "model" && self.depth == 0 && !self.data.has("question")
-    }
-
-    pub fn status(&self) -> &str {
-        match self.kind {
-            "model" if self.data.has("error") => "error",
-            "model" => "success",
-            _ => self.data.text("status"),
+    /// The agent's turn in the conversation, unless this is a tool, a run, or a hook's question.
+    pub fn speech(&self) -> Option<&Turn> {
+        match self.item {
+            Item::Model(turn) if self.depth == 0 && !turn.question.has_text() => Some(turn),
+            _ => None,
         }
     }
 }
 
-/// What templates ask of a tool call and its stages.
-pub(super) trait Pass: Fields {
-    fn stage_name(&self) -> String {
-        match self.text("stage") {
-            "api_call" => "API call".to_owned(),
-            _ => self.sentence("stage"),
-        }
-    }
-
-    /// Those of a stage that never ended.
-    fn unstaged_exchanges(&self) -> Vec<&Value> {
-        let has_stage = |sent: &Value| {
-            self.list("stages")
-                .iter()
-                .any(|it| it["stage"] == sent["stage"])
-        };
-        self.list("exchanges")
-            .iter()
-            .filter(|it| !has_stage(it))
-            .collect()
-    }
-
-    fn repeats_last_stage(&self) -> bool {
-        let last = self.list("stages").last();
-        last.is_some_and(|it| {
-            it.has("output") && it["stage"] != "api_call" && it["output"] == *self.at("result")
-        })
+pub(super) fn stage_name(stage: &Stage) -> String {
+    match stage {
+        Stage::ApiCall => "API call".to_owned(),
+        _ => stage.as_str().sentence(),
     }
 }
 
-impl Pass for Value {}
+/// The exchanges of a stage that never ended.
+pub(super) fn unstaged_exchanges(call: &ToolCall) -> Vec<&Exchange> {
+    let has_ended = |stage| call.stages.iter().any(|record| record.stage == stage);
+    let exchanges = call.exchanges.iter();
+    exchanges.filter(|sent| !has_ended(sent.stage)).collect()
+}
 
-/// A list of the trace, and the field by which its items name what led to them.
-type Link = (&'static str, &'static str);
+pub(super) fn is_blank(value: &Value) -> bool {
+    [json!(null), json!(false), json!(""), json!([]), json!({})].contains(value)
+}
 
-const ASKED_FOR: Link = ("toolCalls", "callId");
-const CALLED_BY_HOOK: Link = ("toolCalls", "parent");
-const ASKED_BY_HOOK: Link = ("turns", "askedBy");
-const STARTED: Link = ("nestedRuns", "debugId");
+/// Whether the call's result is the output that its last stage shows.
+pub(super) fn repeats_last_stage(call: &ToolCall) -> bool {
+    let last = call.stages.last().filter(|last| !is_blank(&last.output));
+    last.is_some_and(|last| last.stage != Stage::ApiCall && last.output == call.result)
+}
 
+/// What led to an item.
+#[derive(PartialEq, Eq, Hash)]
+enum Cause<'a> {
+    /// A model asked for a call with this id.
+    Request(&'a str),
+    /// A hook of the tool call with this index.
+    Hook(usize),
+    /// A tool call, whose result has this id of a run.
+    Start(&'a str),
+}
+
+/// The walk that orders a run's items. They are numbered with the tool calls first, as hooks do.
 struct Walk<'a> {
-    run: &'a Value,
+    run: &'a Run,
+    items: Vec<Item<'a>>,
+    /// The items of each cause. Hooks may make a thousand calls, too many to search for each.
+    effects: HashMap<Cause<'a>, Vec<usize>>,
+    placed: HashSet<usize>,
     steps: Vec<Step<'a>>,
-    placed: HashSet<(&'static str, usize)>,
-    /// Hooks may make a thousand calls, too many to search for each.
-    linked: HashMap<(Link, &'a Value), Vec<usize>>,
 }
 
 impl<'a> Walk<'a> {
-    fn new(run: &'a Value) -> Self {
-        let mut linked = HashMap::<_, Vec<_>>::new();
-        for link @ (list, field) in [ASKED_FOR, CALLED_BY_HOOK, ASKED_BY_HOOK, STARTED] {
-            let items = run.list(list).iter().enumerate();
-            for (at, item) in items.filter(|(_, it)| it.has(field)) {
-                linked.entry((link, &item[field])).or_default().push(at);
+    fn new(run: &'a Run) -> Self {
+        let mut items = Vec::from_iter(run.tool_calls.iter().map(Item::Tool));
+        items.extend(run.turns.iter().map(Item::Model));
+        items.extend(run.nested_runs.iter().map(Item::Run));
+        let mut effects = HashMap::<_, Vec<_>>::new();
+        for (index, item) in items.iter().enumerate() {
+            let (cause, hook) = match item {
+                Item::Tool(call) => (call.call_id.as_deref().map(Cause::Request), call.parent),
+                Item::Model(turn) => (None, turn.asked_by),
+                Item::Run(nested) => (Some(Cause::Start(&nested.debug_id)), None),
+            };
+            for cause in cause.into_iter().chain(hook.map(Cause::Hook)) {
+                effects.entry(cause).or_default().push(index);
             }
         }
-        let (steps, placed) = Default::default();
         Self {
             run,
-            steps,
-            placed,
-            linked,
+            items,
+            effects,
+            placed: HashSet::new(),
+            steps: Vec::new(),
         }
     }
 
     /// The items that `cause` led to, and that have no step yet.
-    fn open(&self, link: Link, cause: &Value) -> Vec<usize> {
-        let found = self.linked.get(&(link, cause)).into_iter().flatten();
-        (found
-            .copied()
-            .filter(|at| !self.placed.contains(&(link.0, *at))))
-        .collect()
+    fn unplaced(&self, cause: Cause<'a>) -> Vec<usize> {
+        let all = self.effects.get(&cause).into_iter().flatten().copied();
+        all.filter(|index| !self.placed.contains(index)).collect()
     }
 
-    fn add(&mut self, kind: &'static str, data: &'a Value, depth: usize) {
-        let share = data.number("durationMs") / self.run.number("durationMs").max(0.001);
-        let share = (share * 100.0).round().clamp(1.0, 100.0);
-        let is_open = data.has("error") || (self.run["kind"] == "tool" && depth == 0);
+    fn add(&mut self, item: Item<'a>, depth: usize) {
+        let (status, has_error, duration) = match item {
+            Item::Model(turn) if turn.error.has_text() => {
+                (Status::Error, true, Some(turn.duration_ms))
+            }
+            Item::Model(turn) => (Status::Success, false, Some(turn.duration_ms)),
+            Item::Tool(call) => (call.status, call.error.has_text(), Some(call.duration_ms)),
+            Item::Run(nested) => (nested.status, false, None),
+        };
+        let whole = self.run.duration_ms.max(0.001);
         self.steps.push(Step {
-            kind,
-            data,
+            item,
             depth,
-            share,
-            is_open,
+            status,
+            time: duration.map(|part| (part, (part / whole * 100.0).round().clamp(1.0, 100.0))),
+            is_open: has_error || (self.run.kind == RunKind::Tool && depth == 0),
         });
     }
 
-    fn place(&mut self, list: &'static str, at: usize, depth: usize) {
-        if !self.placed.insert((list, at)) {
+    /// Adds an item's step, and then those of the items that it led to.
+    fn place(&mut self, index: usize, depth: usize) {
+        if !self.placed.insert(index) {
             return;
         }
-        let item = &self.run[list][at];
-        match list {
-            "turns" => {
-                self.add("model", item, depth);
-                for asked in item.list("toolCalls") {
+        self.add(self.items[index], depth);
+        match self.items[index] {
+            Item::Model(turn) => {
+                for request in &turn.tool_calls {
                     // Some models number their calls anew in each turn.
-                    if let Some(at) = self.open(ASKED_FOR, &asked["id"]).first() {
-                        self.place("toolCalls", *at, depth);
+                    if let Some(call) = self.unplaced(Cause::Request(&request.id)).first() {
+                        self.place(*call, depth);
                     }
                 }
             }
-            "toolCalls" => {
-                self.add("tool", item, depth);
-                let (own, started) = (&Value::from(at), item.at("result.debugId"));
-                for (link, cause) in [
-                    (CALLED_BY_HOOK, own),
-                    (ASKED_BY_HOOK, own),
-                    (STARTED, started),
-                ] {
-                    for inner in self.open(link, cause) {
-                        self.place(link.0, inner, depth + 1);
+            Item::Tool(call) => {
+                let started = call.result["debugId"].as_str().map(Cause::Start);
+                for cause in [Cause::Hook(index)].into_iter().chain(started) {
+                    for inner in self.unplaced(cause) {
+                        self.place(inner, depth + 1);
                     }
                 }
             }
-            _ => self.add("run", item, depth),
-        }
-    }
-
-    fn place_all(&mut self, list: &'static str, is_wanted: impl Fn(&Value) -> bool) {
-        let items = self.run.list(list).iter().enumerate();
-        for (at, _) in items.filter(|(_, it)| is_wanted(it)) {
-            self.place(list, at, 0);
+            Item::Run(_) => {}
         }
     }
 }
 
-pub(super) fn steps(run: &Value) -> Vec<Step<'_>> {
+pub(super) fn steps(run: &Run) -> Vec<Step<'_>> {
     let mut walk = Walk::new(run);
-    if run.has("handler") {
-        walk.add("tool", &run["handler"], 0);
+    if let Some(handler) = &run.handler {
+        walk.add(Item::Tool(handler), 0);
     }
-    walk.place_all("turns", |turn| !turn.has("askedBy"));
-    for list in ["toolCalls", "turns", "nestedRuns"] {
-        walk.place_all(list, |_| true);
+    let all = 0..walk.items.len();
+    let is_own_turn =
+        |index: &usize| matches!(walk.items[*index], Item::Model(turn) if turn.asked_by.is_none());
+    let conversation = Vec::from_iter(all.clone().filter(is_own_turn));
+    for index in conversation.into_iter().chain(all) {
+        walk.place(index, 0);
     }
     walk.steps
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::from_value;
+    use toolmill_trace::{CallRequest, Usage};
+
+    use super::*;
 
     #[test]
     fn each_step_follows_what_led_to_it() {
-        let asks = |name: &str| json!({"name": name, "toolCalls": [{"id": "c0"}]});
-        let run = json!({
-            "turns": [asks("first"), {"name": "hook's", "askedBy": 0}, asks("second"), {"name": "last"}],
-            "toolCalls": [
-                {"name": "a", "callId": "c0"},
-                {"name": "inner", "parent": 0},
-                {"name": "b", "callId": "c0", "result": {"debugId": "N"}},
+        let turn = |name: &str, asked_by, calls| Turn {
+            model: name.to_owned(),
+            asked_by,
+            tool_calls: vec![
+                CallRequest {
+                    id: "c0".to_owned(),
+                    ..CallRequest::default()
+                };
+                calls
             ],
-            "nestedRuns": [{"name": "unlinked", "debugId": "M"}, {"name": "nested", "debugId": "N"}],
+            ..Turn::default()
+        };
+        let call = |name: &str, id: Option<&str>, parent: Option<usize>, result: Value| {
+            from_value(json!({
+                "tool": name, "callId": id, "parent": parent, "result": result, "args": {},
+                "status": "success", "stages": [], "exchanges": [], "logs": [], "durationMs": 0,
+            }))
+            .unwrap()
+        };
+        let nested = |name: &str, id: &str| NestedRun {
+            debug_id: id.to_owned(),
+            kind: RunKind::Agent,
+            name: name.to_owned(),
+            status: Status::Success,
+            usage: Usage::default(),
+            cost: None,
+        };
+        let mut run = Run::new("R".to_owned(), RunKind::Agent, "clerk");
+        run.turns = vec![
+            turn("first", None, 1),
+            turn("hook's", Some(0), 0),
+            turn("second", None, 1),
+            turn("last", None, 0),
+        ];
+        run.tool_calls = vec![
+            call("a", Some("c0"), None, json!(1)),
+            call("inner", None, Some(0), json!(1)),
+            call("b", Some("c0"), None, json!({"debugId": "N"})),
+        ];
+        run.nested_runs = vec![nested("unlinked", "M"), nested("nested", "N")];
+        let shown = steps(&run).into_iter().map(|step| {
+            let name = match step.item {
+                Item::Model(turn) => &turn.model,
+                Item::Tool(call) => &call.tool,
+                Item::Run(run) => &run.name,
+            };
+            ">".repeat(step.depth) + name
         });
-        let shown = (super::steps(&run).into_iter())
-            .map(|it| ">".repeat(it.depth) + it.data["name"].as_str().unwrap());
         assert_eq!(
             Vec::from_iter(shown).join(" "),
             "first a >inner >hook's second b >nested last unlinked"

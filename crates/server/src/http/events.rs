@@ -1,109 +1,78 @@
 //! The log as server-sent events. An event's id is its cursor, which holds on every replica.
 
-use std::convert::Infallible;
-use std::sync::Arc;
-
 use axum::Extension;
-use axum::extract::State;
 use axum::http::{HeaderMap, Uri};
-use axum::response::sse::{Event, KeepAlive, Sse};
-use axum::response::{IntoResponse, Response};
-use futures_util::{Stream, StreamExt, stream};
-use serde_json::{Map, json};
-use tokio::sync::watch;
-use toolmill_workbench::{LogPage, Operation, Start, endpoint};
+use axum::response::Response;
+use axum::response::sse::Event;
+use futures_util::{StreamExt, stream};
+use serde_json::{Map, Value, json};
+use toolmill_api::admin::{EventPage, ListEvents};
+use toolmill_api::{Error, Operation, Result};
+use toolmill_workbench::log::read_log;
 
-use super::App;
-use super::gate::Visitor;
-use super::response::Refusal;
-use super::rest::query_arguments;
+use super::auth::Principal;
+use super::response::HttpError;
+use super::rest::{decode, url_arguments};
 
 pub(super) async fn stream(
-    State(app): State<Arc<App>>,
-    Extension(visitor): Extension<Visitor>,
+    Extension(principal): Extension<Principal>,
     uri: Uri,
     headers: HeaderMap,
-) -> Result<Response, Refusal> {
-    visitor.caller.allow(Operation::ListEvents)?;
-    let endpoint = endpoint("list_events")?;
-    let mut args = Map::from_iter(query_arguments(endpoint, &uri));
+) -> Result<Response, HttpError> {
+    principal.caller.allow::<ListEvents>()?;
+    let endpoint = ListEvents::endpoint();
+    let mut args = Map::from_iter(url_arguments(endpoint, &uri));
     if let Some(id) = headers.get("last-event-id").filter(|id| !id.is_empty()) {
         let id = String::from_utf8_lossy(id.as_bytes());
-        args.insert(
-            "after".to_owned(),
-            endpoint.parameters().typed("after", &id),
-        );
+        let after = endpoint.parameters().typed("after", &id);
+        args.insert("after".to_owned(), after);
     }
-    let (start, kinds) = Start::of(&endpoint.checked(args)?, 0);
-    let changes = app.bench.log_changes();
-    let page = app.bench.read_log(&visitor.caller, start, &kinds)?;
-    let follower = Follower {
-        app: app.clone(),
-        visitor: visitor.clone(),
-        kinds,
-        changes,
-        cursor: page.cursor,
-        has_more: page.has_more,
-    };
+    let mut query: ListEvents = decode(args)?;
+    query.last.get_or_insert(0);
+    let changes = principal.app.runtime.storage.changes();
+    let page = read_page(&principal, &mut query)?;
     // It gives a client that has seen no event yet the place to resume from.
     let ready = Event::default().event("ready").id(page.cursor.to_string());
     let ready = ready.data(json!({"cursor": page.cursor}).to_string());
-    let first = events(page).chain([ready]);
-    let later = stream::unfold(follower, |mut follower| async {
-        Some((stream::iter(events(follower.next().await?)), follower))
-    });
-    Ok(event_stream(
-        app,
-        visitor,
-        stream::iter(first).chain(later.flatten()),
-    ))
+    let first = stream::iter(page.events).map(event);
+    // An error ends the stream, and the client resumes it when it can.
+    let start = (principal.clone(), query, changes, page.has_more);
+    let later = stream::unfold(
+        start,
+        async |(principal, mut query, mut changes, has_more)| {
+            if !has_more {
+                changes.changed().await.ok()?;
+            }
+            let page = read_page(&principal, &mut query)
+                .inspect_err(log_end_of_stream)
+                .ok()?;
+            let next = (principal, query, changes, page.has_more);
+            Some((stream::iter(page.events), next))
+        },
+    );
+    let events = first.chain(stream::iter([ready]));
+    Ok(principal.event_stream(events.chain(later.flatten().map(event))))
 }
 
-fn events(page: LogPage) -> impl Iterator<Item = Event> {
-    let event = |it: serde_json::Value| {
-        Event::default()
-            .id(it["cursor"].to_string())
-            .data(it.to_string())
-    };
-    page.events.into_iter().map(event)
+fn event(entry: Value) -> Event {
+    let event = Event::default().id(entry["cursor"].to_string());
+    event.data(entry.to_string())
 }
 
-/// `events` for as long as the visitor is welcome.
-pub(crate) fn event_stream(
-    app: Arc<App>,
-    visitor: Visitor,
-    events: impl Stream<Item = Event> + Send + 'static,
-) -> Response {
-    let events = events.take_until(async move { app.until_unwelcome(&visitor).await });
-    let stream = Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default());
-    // Without this, nginx holds events back.
-    ([("x-accel-buffering", "no")], stream).into_response()
+/// Reads the next page, and moves `query` past it.
+fn read_page(principal: &Principal, query: &mut ListEvents) -> Result<EventPage> {
+    let page = read_log(&principal.app.runtime, &principal.caller, query.clone())?;
+    if !page.events.is_empty() {
+        // After the read, so that nothing from after a revocation is sent.
+        principal.recheck()?;
+    }
+    query.after = Some(page.cursor);
+    Ok(page)
 }
 
-struct Follower {
-    app: Arc<App>,
-    visitor: Visitor,
-    kinds: Vec<String>,
-    changes: watch::Receiver<()>,
-    cursor: i64,
-    has_more: bool,
-}
-
-impl Follower {
-    /// `None` ends the stream, and the client resumes it when it can.
-    async fn next(&mut self) -> Option<LogPage> {
-        if !self.has_more {
-            self.changes.changed().await.ok()?;
-        }
-        let (bench, start) = (&self.app.bench, Start::After(self.cursor));
-        let page = bench
-            .read_log(&self.visitor.caller, start, &self.kinds)
-            .ok()?;
-        if !page.events.is_empty() {
-            // After the read, so that nothing from after a revocation is sent.
-            self.app.identify(&self.visitor).ok()?;
-        }
-        (self.cursor, self.has_more) = (page.cursor, page.has_more);
-        Some(page)
+/// Logs why a stream ends, unless that is a revocation, which is no fault.
+pub(crate) fn log_end_of_stream(error: &Error) {
+    if !matches!(error, Error::Unauthenticated(_)) {
+        tracing::warn!("A stream of events ended early. {error}");
     }
 }

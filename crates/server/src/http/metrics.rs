@@ -2,27 +2,24 @@
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use axum::Extension;
-use axum::extract::{MatchedPath, Request, State};
 use axum::http::header::CONTENT_TYPE;
-use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::{Metric, Registry};
-use toolmill_trace::Run;
-use toolmill_workbench::{Error, Operation};
+use prometheus_client::registry::Registry;
+use toolmill_api::{Error, Rule};
+use toolmill_trace::{Run, Status};
 
-use super::App;
-use super::gate::Visitor;
-use super::response::Refusal;
+use super::auth::Principal;
+use super::response::HttpError;
 
-/// Models and callers make names up, and each one is a series for as long as the server runs.
+/// The bound on names in labels. Models and callers make names up, and each one is a series for good.
 const MOST_NAMES: usize = 2500;
 
 type Labels<const N: usize> = [(&'static str, String); N];
@@ -41,52 +38,41 @@ pub(super) struct Metrics {
     names: Mutex<HashSet<String>>,
 }
 
-fn registered<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
-    registry.register(name, help, metric.clone());
-    metric
-}
-
-/// From a millisecond to about ten minutes.
+/// Histograms from a millisecond to about ten minutes.
 fn histograms() -> Histograms {
     Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 3.0, 13)))
 }
 
 impl Metrics {
     pub fn new() -> Self {
-        let mut registry = Registry::with_prefix("tm");
-        let it = &mut registry;
-        Self {
-            requests: registered(it, "http_requests", "Requests answered", Family::default()),
-            request_time: registered(
-                it,
-                "http_request_duration_seconds",
-                "Time to a response's headers",
-                histograms(),
-            ),
-            runs: registered(it, "runs", "Runs that ended", Family::default()),
-            run_time: registered(it, "run_duration_seconds", "Time of a run", histograms()),
-            runs_under_way: registered(
-                it,
-                "runs_in_flight",
-                "Requests that count against limits.concurrent_runs",
-                Gauge::default(),
-            ),
-            tool_calls: registered(it, "tool_calls", "Tool calls", Family::default()),
-            tokens: registered(
-                it,
-                "model_tokens",
-                "Tokens of model calls",
-                Family::default(),
-            ),
-            cost: registered(
-                it,
-                "model_cost_usd",
-                "Cost of the model calls that have a price",
-                Family::default(),
-            ),
+        let mut metrics = Self {
+            registry: Registry::with_prefix("tm"),
+            requests: Family::default(),
+            request_time: histograms(),
+            runs: Family::default(),
+            run_time: histograms(),
+            runs_under_way: Gauge::default(),
+            tool_calls: Family::default(),
+            tokens: Family::default(),
+            cost: Family::default(),
             names: Mutex::default(),
-            registry,
+        };
+        macro_rules! register {
+            ($($field:ident: $name:literal, $help:literal;)*) => {
+                $(metrics.registry.register($name, $help, metrics.$field.clone());)*
+            };
         }
+        register! {
+            requests: "http_requests", "Requests answered";
+            request_time: "http_request_duration_seconds", "Time to a response's headers";
+            runs: "runs", "Runs that ended";
+            run_time: "run_duration_seconds", "Time of a run";
+            runs_under_way: "runs_in_flight", "Requests that count against limits.concurrent_runs";
+            tool_calls: "tool_calls", "Tool calls";
+            tokens: "model_tokens", "Tokens of model calls";
+            cost: "model_cost_usd", "Cost of the model calls that have a price";
+        }
+        metrics
     }
 
     /// A tool's or a model's name as a label's value, which the library does not escape.
@@ -99,25 +85,31 @@ impl Metrics {
         names.get(name).map_or("other", String::as_str).to_owned()
     }
 
+    pub fn count_request(&self, method: &str, route: &str, status: u16, duration: Duration) {
+        let route = ("route", route.to_owned());
+        let method = ("method", method.to_owned());
+        let labels = [route.clone(), method, ("status", status.to_string())];
+        self.requests.get_or_create(&labels).inc();
+        let seconds = duration.as_secs_f64();
+        self.request_time.get_or_create(&[route]).observe(seconds);
+    }
+
     pub fn count_run(&self, run: &Run) {
         let kind = ("kind", run.kind.as_str().to_owned());
-        let status = |status: toolmill_trace::Status| ("status", status.as_str().to_owned());
-        self.runs
-            .get_or_create(&[kind.clone(), status(run.run_status)])
-            .inc();
-        self.run_time
-            .get_or_create(&[kind])
-            .observe(run.duration_ms / 1000.0);
+        let status = |status: Status| ("status", status.as_str().to_owned());
+        let labels = [kind.clone(), status(run.run_status)];
+        self.runs.get_or_create(&labels).inc();
+        let seconds = run.duration_ms / 1000.0;
+        self.run_time.get_or_create(&[kind]).observe(seconds);
         for call in &run.tool_calls {
             let labels = [("tool", self.label(&call.tool)), status(call.status)];
             self.tool_calls.get_or_create(&labels).inc();
         }
         for turn in &run.turns {
             let model = ("model", self.label(&turn.model));
-            let usage = turn.usage;
             for (kind, count) in [
-                ("input", usage.prompt_tokens),
-                ("output", usage.completion_tokens),
+                ("input", turn.usage.prompt_tokens),
+                ("output", turn.usage.completion_tokens),
             ] {
                 let labels = [model.clone(), ("type", kind.to_owned())];
                 self.tokens.get_or_create(&labels).inc_by(count);
@@ -129,39 +121,13 @@ impl Metrics {
     }
 }
 
-pub(super) async fn measure(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
-    let matched = request.extensions().get::<MatchedPath>();
-    let route = (
-        "route",
-        matched.map_or("other", MatchedPath::as_str).to_owned(),
-    );
-    let known = ["GET", "POST", "PATCH", "DELETE"]
-        .into_iter()
-        .find(|it| request.method() == it);
-    let method = ("method", known.unwrap_or("other").to_owned());
-    let started = Instant::now();
-    let response = next.run(request).await;
-    let status = ("status", response.status().as_str().to_owned());
-    let metrics = &app.metrics;
-    metrics
-        .requests
-        .get_or_create(&[route.clone(), method, status])
-        .inc();
-    metrics
-        .request_time
-        .get_or_create(&[route])
-        .observe(started.elapsed().as_secs_f64());
-    response
-}
-
-pub(super) async fn serve(
-    State(app): State<Arc<App>>,
-    Extension(visitor): Extension<Visitor>,
-) -> Result<Response, Refusal> {
+pub(super) async fn serve(principal: Extension<Principal>) -> Result<Response, HttpError> {
     const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    visitor.caller.allow(Operation::ReadMetrics)?;
-    let (metrics, mut text) = (&app.metrics, String::new());
-    (metrics.runs_under_way).set(app.runs_under_way.load(Ordering::Relaxed).into());
+    principal.caller.require(Rule::Viewer)?;
+    let metrics = &principal.app.metrics;
+    let runs = principal.app.runs_under_way.load(Ordering::Relaxed);
+    metrics.runs_under_way.set(runs.into());
+    let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &metrics.registry)
         .map_err(|error| Error::Failed(format!("The metrics cannot be written: {error}.")))?;
     Ok(([(CONTENT_TYPE, FORMAT)], text).into_response())

@@ -1,40 +1,49 @@
 //! `tm serve`: MCP, the REST API, the log's stream and the console, over HTTP.
 
+mod auth;
 mod connections;
 pub(crate) mod cookies;
 mod events;
-mod gate;
 mod hosts;
+mod limits;
 mod mcp;
 mod metrics;
 mod openapi;
 mod response;
 mod rest;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use axum::extract::State;
-use axum::http::StatusCode;
-use axum::response::Response;
+use axum::Router;
+use axum::extract::{MatchedPath, Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Router, middleware};
-use serde_json::json;
+use futures_util::FutureExt;
 use tokio::net::TcpListener;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use toolmill_workbench::{Caller, Reply, Role, Workbench, blocking};
+use toolmill_api::{Caller, ErrorCode, Reply, Role};
+use toolmill_runtime::Runtime;
+use toolmill_store::blocking;
+use toolmill_workbench::{sessions, upkeep};
 
-pub(crate) use events::event_stream;
-pub(crate) use gate::{Visitor, admitted, bearer, read_body};
+pub(crate) use auth::{Principal, bearer};
+pub(crate) use events::log_end_of_stream;
 pub use hosts::Hosts;
-pub(crate) use response::{Refusal, of_reply};
-pub(crate) use rest::body_arguments;
+pub(crate) use limits::{RunPermit, read_at_most, read_body};
+pub(crate) use response::{HttpError, json_response, sse_response};
+pub(crate) use rest::{body_arguments, decode};
 
 const API: &str = "/api/v1";
+const ADOPTION_INTERVAL: Duration = Duration::from_millis(500);
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(60);
 
+/// How a server is reached, and how it is stopped.
 pub struct HttpOptions {
     pub hosts: Hosts,
     /// Cancelled to stop taking requests, and end when those under way have.
@@ -45,98 +54,130 @@ pub struct HttpOptions {
 
 /// What all requests share. None of it is needed by another replica.
 pub(crate) struct App {
-    pub bench: Workbench,
+    pub runtime: Runtime,
     pub options: HttpOptions,
     metrics: Arc<metrics::Metrics>,
     runs_under_way: AtomicU32,
-    mcp_calls: mcp::Calls,
+    mcp_calls: mcp::OpenCalls,
     /// Connections, and the calls that may outlive theirs.
     pub tasks: TaskTracker,
 }
 
 /// Serves until `options.drain` is cancelled and every request has its answer.
-pub async fn serve_http(bench: Workbench, listener: TcpListener, options: HttpOptions) {
+pub async fn serve_http(runtime: Runtime, listener: TcpListener, options: HttpOptions) {
     let metrics = Arc::new(metrics::Metrics::new());
     let counting = metrics.clone();
     let app = Arc::new(App {
-        bench: bench.with_run_watcher(Arc::new(move |run| counting.count_run(run))),
+        runtime: runtime.with_run_watcher(Arc::new(move |run| counting.count_run(run))),
         options,
         metrics,
         runs_under_way: AtomicU32::new(0),
-        mcp_calls: mcp::Calls::default(),
+        mcp_calls: mcp::OpenCalls::default(),
         tasks: TaskTracker::new(),
     });
-    app.tasks.spawn(keep_up(app.clone()));
+    app.tasks.spawn(run_upkeep(app.clone()));
     app.tasks.spawn(adopt_sessions(app.clone()));
     connections::accept(listener, router(app.clone()), &app).await;
     // A session has no end to wait for.
-    app.bench.end_sessions();
+    app.runtime.end_sessions();
     app.tasks.close();
     app.tasks.wait().await;
 }
 
 fn router(app: Arc<App>) -> Router {
-    let guarded = Router::new()
-        .merge(rest::routes())
+    let guarded = rest::routes()
         .merge(mcp::routes())
         .route(&format!("{API}/events/stream"), get(events::stream))
         .route(&format!("{API}/openapi.json"), get(openapi::serve))
         .route("/metrics", get(metrics::serve))
         .method_not_allowed_fallback(response::wrong_method)
         .fallback(response::no_route)
-        .layer(middleware::from_fn_with_state(app.clone(), gate::admit));
+        .layer(from_fn_with_state(app.clone(), auth::require_token));
     // A load balancer asks under any name, and has no token.
     Router::new()
         .route("/healthz", get(health))
         .merge(crate::console::routes(&app))
         .merge(guarded)
-        .layer(middleware::from_fn_with_state(
-            app.clone(),
-            metrics::measure,
-        ))
+        .layer(from_fn_with_state(app.clone(), observe))
         .with_state(app)
 }
 
-/// Anyone may ask, so the reply says nothing of the database.
-async fn health(State(app): State<Arc<App>>) -> Response {
-    match app.bench.check_store() {
-        Ok(()) => response::of_reply(Reply::success(json!({}))),
-        Err(_) => response::refusal(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "The store cannot be reached, or cannot be written. Check the database and its disk.",
-        ),
+/// Counts and logs each request, by its route's pattern and not by anything that the client wrote.
+async fn observe(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+    let route = request.extensions().get::<MatchedPath>().cloned();
+    let route = route.as_ref().map_or("other", MatchedPath::as_str);
+    let mut known = ["GET", "POST", "PATCH", "DELETE"].into_iter();
+    let method = known
+        .find(|name| request.method() == name)
+        .unwrap_or("other");
+    let started = Instant::now();
+    let answered = AssertUnwindSafe(next.run(request)).catch_unwind().await;
+    let response = answered.unwrap_or_else(|_| {
+        let text = "The request failed inside tm. Please report this fault.";
+        HttpError::new(ErrorCode::Internal, text).into_response()
+    });
+    let (status, duration) = (response.status().as_u16(), started.elapsed());
+    app.metrics.count_request(method, route, status, duration);
+    let caller = || response.extensions().get().map(Caller::name);
+    if status >= 500 {
+        tracing::error!(status, ?duration, caller = caller(), "{method} {route}");
+    } else {
+        tracing::debug!(status, ?duration, caller = caller(), "{method} {route}");
+    }
+    response
+}
+
+/// Answers /healthz. Anyone may ask, so the reply says nothing of the database.
+async fn health(State(app): State<Arc<App>>) -> Result<Response, HttpError> {
+    app.runtime.storage.check().map_err(|error| {
+        tracing::error!("{error}");
+        let text =
+            "The store cannot be reached, or cannot be written. Check the database and its disk.";
+        HttpError::new(ErrorCode::StoreUnavailable, text)
+    })?;
+    Ok(json_response(Reply::success(())))
+}
+
+impl App {
+    /// Waits for `pause`, and tells whether the server still takes requests.
+    async fn goes_on_after(&self, pause: Duration) -> bool {
+        let slept = self.options.drain.run_until_cancelled(sleep(pause));
+        slept.await.is_some()
     }
 }
 
 async fn adopt_sessions(app: Arc<App>) {
-    let rest = || tokio::time::sleep(Duration::from_millis(500));
-    while (app.options.drain.run_until_cancelled(rest()).await).is_some() {
-        // While the store fails, there is nothing to adopt.
-        let _ = app.bench.adopt_sessions();
+    let mut was_failing = false;
+    while app.goes_on_after(ADOPTION_INTERVAL).await {
+        let adopted = sessions::adopt_sessions(&app.runtime);
+        if !was_failing && let Err(error) = &adopted {
+            tracing::warn!("Approved sessions cannot be started for now. {error}");
+        }
+        was_failing = adopted.is_err();
     }
 }
 
-/// Prunes old runs, and tells of traces that were lost. It also reads a new revision's tools, so that
+/// Prunes old runs, and logs traces that were lost. It also reads a new revision's tools, so that
 /// the first to list thousands of them does not wait for that.
-async fn keep_up(app: Arc<App>) {
+async fn run_upkeep(app: Arc<App>) {
     let drain = &app.options.drain;
     loop {
         let pruned = blocking(|| {
-            let session = app.bench.session(Caller::person(Role::Admin))?;
-            let workspace = session.workspace();
-            for name in workspace.tool_names().take_while(|_| !drain.is_cancelled()) {
-                let _ = workspace.tool(name);
+            let cx = app.runtime.request(Caller::person(Role::Admin))?;
+            let names = cx.workspace.tool_names();
+            for name in names.take_while(|_| !drain.is_cancelled()) {
+                // Whoever uses a broken tool is told of it.
+                let _ = cx.workspace.tool(name);
             }
-            session.cancelled_by(drain.clone()).apply_retention()
+            upkeep::apply_retention(&cx.cancelled_by(drain.clone()))
         });
         if let Err(error) = pruned {
-            crate::tell(&format!("Old runs were not pruned. {error}"));
+            tracing::warn!("Old runs were not pruned. {error}");
         }
-        if let Err(loss) = app.bench.flush_traces().await {
-            crate::tell(&loss);
+        if let Err(loss) = app.runtime.flush_traces().await {
+            tracing::warn!("{loss}");
         }
-        let rest = tokio::time::sleep(UPKEEP_INTERVAL);
-        if drain.run_until_cancelled(rest).await.is_none() {
+        if !app.goes_on_after(UPKEEP_INTERVAL).await {
             return;
         }
     }

@@ -1,45 +1,48 @@
-//! The REST API's description, made from the table that makes its routes.
+//! The REST API's OpenAPI document, derived from the endpoints and their types.
 
 use axum::Json;
+use schemars::SchemaGenerator;
+use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
-use toolmill_workbench::{Endpoint, Operation, endpoints};
+use toolmill_api::admin::ListEvents;
+use toolmill_api::{Endpoint, ErrorCode, Operation};
+use toolmill_workbench::endpoints;
 
 use super::API;
 
-const ERRORS: [(&str, &str); 10] = [
-    (
-        "400",
-        "It could not start: the request or a definition is at fault.",
-    ),
-    ("401", "The token is missing, unknown, expired or revoked."),
-    ("403", "The token's role or agent may not do this."),
-    ("404", "There is nothing of that name."),
-    ("408", "The request's body stalled."),
-    ("413", "The request is too large."),
-    (
-        "422",
-        "It ran and failed. A run's reply is whole, with its debugId.",
-    ),
-    ("429", "Too many runs are under way. See Retry-After."),
-    ("500", "The store failed, as when its disk is full."),
-    ("503", "The store cannot be reached. See Retry-After."),
-];
+/// Each status of an error, with its description.
+const ERRORS: &str = "\
+400 It could not start: the request or a definition is at fault.
+401 The token is missing, unknown, expired or revoked.
+403 The token's role or agent may not do this.
+404 There is nothing of that name.
+408 The request's body stalled.
+413 The request is too large.
+422 It ran and failed. A run's reply is whole, with its debugId.
+429 Too many runs are under way. See Retry-After.
+500 The store failed, as when its disk is full.
+503 The store cannot be reached. See Retry-After.";
+
+fn errors() -> impl Iterator<Item = (&'static str, &'static str)> {
+    ERRORS.lines().filter_map(|line| line.split_once(' '))
+}
 
 pub(super) async fn serve() -> Json<Value> {
+    let mut settings = SchemaSettings::draft2020_12().for_serialize();
+    settings.definitions_path = "/components/schemas".into();
+    let generator = &mut settings.into_generator();
     let mut paths = json!({});
     for endpoint in endpoints() {
-        let described = operation(endpoint);
-        if endpoint.operation == Operation::ListEvents {
-            paths[format!("{API}{}/stream", endpoint.path)]["get"] = stream(described.clone());
-        }
-        paths[format!("{API}{}", endpoint.path)][endpoint.method.as_str().to_lowercase()] =
-            described;
+        let method = endpoint.method().to_lowercase();
+        paths[format!("{API}{}", endpoint.path())][method] = operation(endpoint, generator);
     }
-    let error = envelope(
-        "error",
-        Map::from_iter([("error".to_owned(), "string".into())]),
-    );
-    let responses = ERRORS.map(|(status, description)| {
+    paths[format!("{API}/events/stream")]["get"] = event_stream(generator);
+    let code = generator.subschema_for::<ErrorCode>();
+    let fields = json!({"error": {"type": "string"}, "code": code});
+    let error = json!({"type": "object", "required": ["error", "code"], "properties": fields});
+    let mut schemas = generator.take_definitions(true);
+    schemas.insert("Error".to_owned(), with_envelope("error", error));
+    let responses = errors().map(|(status, description)| {
         let content = content(json!({"$ref": "#/components/schemas/Error"}));
         let mut response = json!({"description": description, "content": content});
         if ["429", "503"].contains(&status) {
@@ -55,7 +58,7 @@ pub(super) async fn serve() -> Json<Value> {
         "paths": paths,
         "components": {
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
-            "schemas": {"Error": error},
+            "schemas": schemas,
             "responses": Value::from_iter(responses),
         },
     }))
@@ -65,30 +68,18 @@ fn content(schema: Value) -> Value {
     json!({"application/json": {"schema": schema}})
 }
 
-/// A reply's schema, from its fields' names and types.
-fn envelope(status: &str, fields: Map<String, Value>) -> Value {
-    let mut properties = json!({
-        "status": {"const": status},
-        "timestamp": {"type": "string", "format": "date-time"},
-    });
-    for (name, kind) in fields {
-        let kind = kind.as_str().unwrap_or("any");
-        properties[name] = match (kind, kind.strip_suffix('?')) {
-            ("any", _) => json!({}),
-            (_, Some(kind)) => json!({"type": [kind, "null"]}),
-            (kind, None) => json!({"type": kind}),
-        };
-    }
-    let required: Vec<_> = properties
-        .as_object()
-        .into_iter()
-        .flat_map(Map::keys)
-        .collect();
-    json!({"type": "object", "required": required, "properties": properties})
+/// Adds the two fields that every reply has to an object's schema.
+fn with_envelope(status: &str, mut schema: Value) -> Value {
+    schema["properties"]["status"] = json!({"const": status});
+    schema["properties"]["timestamp"] = json!({"type": "string", "format": "date-time"});
+    let mut required = vec![json!("status"), json!("timestamp")];
+    required.extend(schema["required"].as_array().into_iter().flatten().cloned());
+    schema["required"] = required.into();
+    schema
 }
 
-/// Null for an optional argument means that it is absent.
-fn or_null(mut property: Value) -> Value {
+/// Lets an optional argument be null, which means that it is absent.
+fn allow_null(property: &mut Value) {
     match property.get_mut("type") {
         Some(Value::Array(types)) => types.push("null".into()),
         Some(only) => *only = json!([only, "null"]),
@@ -97,68 +88,59 @@ fn or_null(mut property: Value) -> Value {
     if let Some(Value::Array(values)) = property.get_mut("enum") {
         values.push(Value::Null);
     }
-    property
 }
 
-fn operation(endpoint: &Endpoint) -> Value {
-    let schema = &endpoint.schema;
-    let is_required = |name: &str| {
-        schema["required"]
-            .as_array()
-            .is_some_and(|it| it.contains(&json!(name)))
-    };
+fn operation(endpoint: &Endpoint, generator: &mut SchemaGenerator) -> Value {
+    let schema = endpoint.parameters().schema();
+    let required = schema["required"].as_array();
+    let is_required = |name: &str| required.is_some_and(|names| names.contains(&json!(name)));
     let (mut parameters, mut fields) = (Vec::new(), Map::new());
     for (name, property) in schema["properties"].as_object().into_iter().flatten() {
-        let is_in_path = endpoint.path_arguments().any(|it| it == name);
+        let is_in_path = endpoint.path_arguments().any(|known| known == name);
         if endpoint.has_body() && !is_in_path {
-            let field = match is_required(name) {
-                true => property.clone(),
-                false => or_null(property.clone()),
-            };
-            fields.insert(name.clone(), field);
+            let field = fields.entry(name).or_insert(property.clone());
+            if !is_required(name) {
+                allow_null(field);
+            }
             continue;
         }
         parameters.push(json!({
             "name": name,
             "in": if is_in_path { "path" } else { "query" },
-            "required": is_in_path || is_required(name),
+            "required": is_required(name),
             "schema": property,
         }));
     }
-    let mut responses = json!({"200": {
-        "description": "It succeeded.",
-        "content": content(envelope("success", endpoint.reply.clone())),
-    }});
-    for (status, _) in ERRORS
-        .iter()
-        .filter(|(it, _)| *it != "429" || endpoint.starts_runs)
-    {
+    let reply = with_envelope("success", endpoint.reply_schema(generator).to_value());
+    let mut responses = json!({"200": {"description": "It succeeded.", "content": content(reply)}});
+    for (status, _) in errors().filter(|(status, _)| *status != "429" || endpoint.starts_runs()) {
         responses[status] = json!({"$ref": format!("#/components/responses/{status}")});
     }
-    let mut described = json!({
+    let mut operation = json!({
         "operationId": endpoint.name,
-        "tags": [endpoint.path.split('/').nth(1)],
-        "description": format!("{} Needs {}.", endpoint.description, endpoint.operation.needs()),
+        "tags": [endpoint.path().split('/').nth(1)],
+        "description": format!("{} Needs {}.", endpoint.description(), endpoint.rule.describe()),
         "parameters": parameters,
         "responses": responses,
     });
     if endpoint.has_body() {
         let required: Vec<_> = fields.keys().filter(|name| is_required(name)).collect();
         let body = json!({"type": "object", "properties": fields, "required": required, "additionalProperties": false});
-        described["requestBody"] =
+        operation["requestBody"] =
             json!({"required": !required.is_empty(), "content": content(body)});
     }
-    described
+    operation
 }
 
-fn stream(mut page: Value) -> Value {
-    page["operationId"] = "follow_events".into();
-    page["description"] = format!(
+/// The operation of the log's stream, which takes the arguments of `list_events`.
+fn event_stream(generator: &mut SchemaGenerator) -> Value {
+    let mut operation = operation(ListEvents::endpoint(), generator);
+    operation["operationId"] = "follow_events".into();
+    operation["description"] = Value::from(format!(
         "Follow the log, by default from now on. Each event's id is its cursor; send the last as Last-Event-ID to resume. Needs {}.",
-        Operation::ListEvents.needs()
-    )
-    .into();
-    page["responses"]["200"]["content"] =
-        json!({"text/event-stream": {"schema": {"type": "string"}}});
-    page
+        ListEvents::endpoint().rule.describe()
+    ));
+    let content = json!({"text/event-stream": {"schema": {"type": "string"}}});
+    operation["responses"]["200"]["content"] = content;
+    operation
 }

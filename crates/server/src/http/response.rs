@@ -1,41 +1,60 @@
-//! Replies and errors as HTTP responses. Each is one JSON object with a `status`.
+//! Replies, errors and streams of events as HTTP responses.
+
+use std::convert::Infallible;
 
 use axum::extract::Request;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
+use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
+use futures_util::{Stream, StreamExt};
 use serde_json::json;
+use toolmill_api::{Error, ErrorCode, Outcome, Reply};
 use toolmill_text::excerpt;
-use toolmill_workbench::{Error, Outcome, Reply};
-use toolmill_workspace::LoadError;
 
-pub(super) const NO_STORE: &str = "The store cannot be reached. Try again shortly.";
-
-/// A request that reached no run.
-pub(crate) struct Refusal {
-    status: StatusCode,
+/// An error with its code, which decides the status.
+pub(crate) struct HttpError {
+    pub code: ErrorCode,
     reply: Reply,
 }
 
-impl Refusal {
-    pub fn new(status: StatusCode, text: impl Into<String>) -> Self {
-        let reply = Reply::new(Outcome::Unstarted, json!({"error": text.into()}));
-        Self { status, reply }
+impl HttpError {
+    pub fn new(code: ErrorCode, text: impl Into<String>) -> Self {
+        let reply = Error::refused(text).into();
+        Self { code, reply }
     }
 
-    /// Where the database is, and what ails it, is not for whoever asks.
+    /// An error for someone who is not signed in, and must not learn where the database is.
     pub fn for_strangers(error: Error) -> Self {
         match error {
-            Error::Store(error) => {
-                crate::tell(&error.to_string());
-                Self::new(StatusCode::SERVICE_UNAVAILABLE, NO_STORE)
-            }
+            Error::Store(error) => Self::no_store(&error),
             error => error.into(),
         }
     }
 
+    /// Logs `cause`, and tells the client only to try again.
+    pub fn no_store(cause: &impl std::error::Error) -> Self {
+        tracing::error!("{cause}");
+        let text = "The store cannot be reached. Try again shortly.";
+        Self::new(ErrorCode::StoreUnavailable, text)
+    }
+
     pub fn status(&self) -> StatusCode {
-        self.status
+        use ErrorCode::*;
+        match self.code {
+            InvalidRequest | InvalidFiles => StatusCode::BAD_REQUEST,
+            Unauthenticated => StatusCode::UNAUTHORIZED,
+            AccessDenied | UntrustedOrigin => StatusCode::FORBIDDEN,
+            AgentNotFound | NotFound => StatusCode::NOT_FOUND,
+            MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            RequestTimeout => StatusCode::REQUEST_TIMEOUT,
+            RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            // A run that failed is no 5xx, which a proxy might send again.
+            Failed => StatusCode::UNPROCESSABLE_ENTITY,
+            TooManyRuns => StatusCode::TOO_MANY_REQUESTS,
+            StoreFailed | Internal => StatusCode::INTERNAL_SERVER_ERROR,
+            StoreUnavailable => StatusCode::SERVICE_UNAVAILABLE,
+        }
     }
 
     pub fn text(&self) -> &str {
@@ -43,76 +62,64 @@ impl Refusal {
     }
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for HttpError {
     fn from(error: Error) -> Self {
-        let status = match &error {
-            Error::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
-            Error::NeedsRole(_) | Error::Denied(_) => StatusCode::FORBIDDEN,
-            Error::AgentNotFound(_) | Error::NotFound(_) | Error::Load(LoadError::NotFound(_)) => {
-                StatusCode::NOT_FOUND
-            }
-            Error::Store(error) if error.is_unavailable() => StatusCode::SERVICE_UNAVAILABLE,
-            Error::Store(_) => StatusCode::INTERNAL_SERVER_ERROR,
-            other => status_of(other.outcome()),
-        };
-        if status.is_server_error() {
-            crate::tell(&error.to_string());
+        if let Error::Store(error) = &error {
+            tracing::error!("{error}");
         }
+        let code = error.code();
         let reply = error.into();
-        Self { status, reply }
+        Self { code, reply }
     }
 }
 
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        respond(self.status, self.reply)
+impl IntoResponse for HttpError {
+    fn into_response(mut self) -> Response {
+        self.reply.body["code"] = json!(self.code);
+        let mut response = (self.status(), json_body(self.reply)).into_response();
+        let (name, value) = match self.code {
+            ErrorCode::Unauthenticated => (WWW_AUTHENTICATE, "Bearer"),
+            ErrorCode::TooManyRuns | ErrorCode::StoreUnavailable => (RETRY_AFTER, "1"),
+            _ => return response,
+        };
+        let value = HeaderValue::from_static(value);
+        response.headers_mut().insert(name, value);
+        response
     }
 }
 
-/// As the exit codes 0, 1 and 2. A run that failed is no 5xx, which a proxy might send again.
-fn status_of(outcome: Outcome) -> StatusCode {
-    match outcome {
-        Outcome::Success => StatusCode::OK,
-        Outcome::Failed => StatusCode::UNPROCESSABLE_ENTITY,
-        Outcome::Unstarted => StatusCode::BAD_REQUEST,
-    }
-}
-
-fn respond(status: StatusCode, reply: Reply) -> Response {
+fn json_body(reply: Reply) -> Response {
     let body = reply.stamped().body.to_string();
-    let mut response = (status, [(CONTENT_TYPE, "application/json")], body).into_response();
-    let advice = match status {
-        StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
-        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, "1")),
-        _ => None,
+    ([(CONTENT_TYPE, "application/json")], body).into_response()
+}
+
+/// An operation's reply as a response. That of a failed run is whole, and has a code too.
+pub(crate) fn json_response(reply: Reply) -> Response {
+    let code = match reply.outcome {
+        Outcome::Success => return json_body(reply),
+        Outcome::Failed => ErrorCode::Failed,
+        Outcome::Unstarted => ErrorCode::InvalidRequest,
     };
-    if let Some((name, value)) = advice {
-        (response.headers_mut()).insert(name, HeaderValue::from_static(value));
-    }
-    response
+    HttpError { code, reply }.into_response()
 }
 
-pub(crate) fn of_reply(reply: Reply) -> Response {
-    respond(status_of(reply.outcome), reply)
+pub(crate) fn sse_response(events: impl Stream<Item = Event> + Send + 'static) -> Response {
+    let stream = Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default());
+    // Without this, nginx holds events back.
+    ([("x-accel-buffering", "no")], stream).into_response()
 }
 
-pub(super) fn refusal(status: StatusCode, text: &str) -> Response {
-    Refusal::new(status, text).into_response()
-}
-
-fn unrouted(status: StatusCode, request: &Request) -> Refusal {
+pub(super) async fn no_route(request: Request) -> HttpError {
     let text = format!(
         "There is no route {} {}. /api/v1/openapi.json lists the REST API's; MCP is at /mcp and /mcp/tools.",
         excerpt(request.method().as_str(), 20),
         excerpt(request.uri().path(), 200)
     );
-    Refusal::new(status, text)
+    HttpError::new(ErrorCode::NotFound, text)
 }
 
-pub(super) async fn no_route(request: Request) -> Refusal {
-    unrouted(StatusCode::NOT_FOUND, &request)
-}
-
-pub(super) async fn wrong_method(request: Request) -> Refusal {
-    unrouted(StatusCode::METHOD_NOT_ALLOWED, &request)
+pub(super) async fn wrong_method(request: Request) -> HttpError {
+    let mut error = no_route(request).await;
+    error.code = ErrorCode::MethodNotAllowed;
+    error
 }

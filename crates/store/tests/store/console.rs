@@ -62,10 +62,10 @@ fn the_newest_reports_events_and_spenders_are_found(make: Make) {
         store.add_test_report("t2", &json!({}), &[1])?;
         assert_eq!(store.newest_test_report()?.as_deref(), Some("t2"));
         assert_eq!(
-            store.test_reports()?,
+            store.test_reports::<serde_json::Value>()?,
             [json!({}), json!({"filter": AWKWARD})]
         );
-        assert_eq!(store.test_cases("t1")?, [AWKWARD]);
+        assert_eq!(store.test_cases::<String>("t1")?, [AWKWARD]);
         assert!(store.newest_event("token")? > store.newest_event("agent")?);
         assert_eq!(store.newest_event("run")?, 0);
         let spenders = store.spenders("user", store.today())?;

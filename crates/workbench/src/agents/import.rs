@@ -1,14 +1,19 @@
 //! An agent file, ours or one of `.claude/agents`, as a saved agent.
 
+use std::path::Path;
+
 use serde_json::{Map, Value, json};
+use toolmill_api::agent_changes::{ImportAgent, ImportedAgent};
+use toolmill_api::agents::{AgentsSave, Dropped, SavedAgent};
+use toolmill_api::{Error, Operation, OrText, Result, non_blank};
+use toolmill_runtime::RequestContext;
+use toolmill_store::AgentKind;
 use toolmill_text::{human_bytes, plain_text};
 use toolmill_workspace::{LoadError, is_agent_key, matches_tool, split_front_matter};
 
+use super::change::Agents;
 use super::export::LITERAL_BRACES;
-use super::patch::Dropped;
-use crate::arguments::Arguments;
-use crate::reply::merged;
-use crate::{Error, Operation, Result, Session, catalogue};
+use crate::handler::{Handler, admit};
 
 /// Keys of front matter that are fields of `agents_save` under another name.
 const FIELDS: [(&str, &str); 14] = [
@@ -39,6 +44,7 @@ const COLORS: [(&str, &str); 8] = [
     ("cyan", "#0891b2"),
 ];
 
+/// An agent file as the arguments of `agents_save`, with what could not be carried over.
 #[derive(Default)]
 struct Translation {
     fields: Map<String, Value>,
@@ -47,12 +53,11 @@ struct Translation {
 
 impl Translation {
     fn leave(&mut self, field: &str, value: Value, reason: &str) {
-        let (field, reason) = (field.to_owned(), reason.to_owned());
-        self.not_carried.push(Dropped {
-            field,
-            value,
-            reason,
-        });
+        self.not_carried.push(Dropped::new(field, value, reason));
+    }
+
+    fn set(&mut self, field: &str, value: impl Into<Value>) {
+        self.fields.insert(field.to_owned(), value.into());
     }
 
     fn carry(&mut self, key: &str, value: Value, has_provider: bool) {
@@ -75,22 +80,34 @@ impl Translation {
             // Only the key is reported: servers and hooks may hold credentials.
             (_, None) => return self.leave(key, Value::Null, "A stored agent has no such field."),
         };
-        self.fields.insert(field.to_owned(), value);
+        self.set(field, value);
     }
 
-    /// A list here only allows, so a pattern that would let a forbidden tool in goes whole.
+    /// Takes out `forbidden` tools. Our lists only allow, so a pattern that matches one goes whole.
     fn forbid(&mut self, forbidden: &[String]) {
-        let Some(allowed) = Arguments(self.fields.clone()).list("toolNames") else {
+        let Some(allowed) = names_in(self.fields.get("toolNames")) else {
             return;
         };
         let overlaps = |a: &str, b: &str| matches_tool(a, b) || matches_tool(b, a);
-        let (gone, kept): (Vec<_>, Vec<_>) =
-            (allowed.into_iter()).partition(|it| forbidden.iter().any(|no| overlaps(no, it)));
-        self.fields.insert("toolNames".to_owned(), json!(kept));
+        let is_forbidden = |tool: &String| forbidden.iter().any(|other| overlaps(other, tool));
+        let (gone, kept): (Vec<_>, Vec<_>) = allowed.into_iter().partition(is_forbidden);
+        self.set("toolNames", kept);
         for tool in gone {
             self.leave("tools", tool.into(), "`disallowedTools` forbids it.");
         }
     }
+}
+
+/// The items of a list, or of a text with commas.
+fn names_in(value: Option<&Value>) -> Option<Vec<String>> {
+    let names = match value? {
+        Value::Array(items) => {
+            let names = items.iter().filter_map(Value::as_str);
+            OrText::Value(names.map(str::to_owned).collect())
+        }
+        text => OrText::Text(text.as_str()?.to_owned()),
+    };
+    Some(names.items())
 }
 
 fn is_claude_model(name: &str) -> bool {
@@ -100,8 +117,8 @@ fn is_claude_model(name: &str) -> bool {
 fn translate(path: &str, stem: &str, text: &str) -> Result<Translation> {
     let (front, body) = split_front_matter(path, text).map_err(LoadError::from)?;
     let front = match front {
-        Value::Object(front) => Arguments(front),
-        Value::Null if !body.is_empty() => Arguments::default(),
+        Value::Object(front) => front,
+        Value::Null if !body.is_empty() => Map::new(),
         _ => {
             return Err(Error::Refused(format!(
                 "{path} is not an agent file. Give one with `key: value` lines between two lines of ---, then the prompt."
@@ -109,16 +126,17 @@ fn translate(path: &str, stem: &str, text: &str) -> Result<Translation> {
         }
     };
     let mut translation = Translation::default();
-    translation.fields.insert("name".to_owned(), stem.into());
-    let has_provider = front.get("provider").or(front.get("preset")).is_some();
-    for (key, value) in &front.0 {
+    translation.set("name", stem);
+    let has = |key: &str| front.get(key).is_some_and(|value| !value.is_null());
+    let has_provider = has("provider") || has("preset");
+    for (key, value) in &front {
         if !value.is_null() && !matches!(key.as_str(), "disallowedTools" | "$schema") {
             translation.carry(key, value.clone(), has_provider);
         }
     }
-    translation.forbid(&front.list("disallowedTools").unwrap_or_default());
+    translation.forbid(&names_in(front.get("disallowedTools")).unwrap_or_default());
     let is_claudes = path.replace('\\', "/").contains(".claude/");
-    if is_claudes && front.get("tools").is_none() {
+    if is_claudes && !has("tools") {
         let reason = "No `tools` means all of them in Claude Code, and none here. Grant some with `tm agents save`.";
         translation.leave("tools", Value::Null, reason);
     }
@@ -126,54 +144,52 @@ fn translate(path: &str, stem: &str, text: &str) -> Result<Translation> {
         let reason = "A stored prompt is not expanded, so its placeholders stay as text.";
         translation.leave("templating", Value::Null, reason);
     }
-    let prompt = body.replace(LITERAL_BRACES, "{{");
-    translation
-        .fields
-        .insert("customSystemPrompt".to_owned(), prompt.into());
-    translation.fields.insert(
-        "reason".to_owned(),
-        format!("imported from {stem}.md").into(),
-    );
+    translation.set("customSystemPrompt", body.replace(LITERAL_BRACES, "{{"));
+    translation.set("reason", format!("imported from {stem}.md"));
     Ok(translation)
 }
 
-impl Session {
-    /// Its key is the file's stem if that is free, so an import never replaces or hides an agent.
-    pub fn import_agent(&self, path: &str, text: &str) -> Result<Value> {
-        self.caller.allow(Operation::ImportAgent)?;
-        let most = self.workspace.settings().limits.file_size;
+/// Imports under the file's stem if that key is free, so it never replaces or hides an agent.
+impl Handler for ImportAgent {
+    async fn handle(self, cx: &RequestContext) -> Result<ImportedAgent> {
+        let path = &self.file;
+        let text = &self.text;
+        let most = cx.settings().limits.file_size;
         if text.len() as u64 > most {
             return Err(Error::Refused(format!(
                 "{path} is larger than {}. Make it smaller, or raise `limits.file_size` in tm.yaml.",
                 human_bytes(most)
             )));
         }
-        let stem = std::path::Path::new(path)
-            .file_stem()
-            .unwrap_or_default()
-            .to_string_lossy();
+        let stem = Path::new(path).file_stem().unwrap_or_default();
+        let stem = stem.to_string_lossy();
         let mut translation = translate(path, &stem, text)?;
-        let fields = self.without_secrets(std::mem::take(&mut translation.fields));
-        let mut args = catalogue::checked("agents_save", fields)
+        let fields = std::mem::take(&mut translation.fields);
+        let mut save: AgentsSave = admit(cx, AgentsSave::endpoint().parameters(), fields)
             .map_err(|error| Error::Refused(format!("{path}: {error}")))?;
-        let report = self.change(|store| {
-            if let Some(key) = args.word("modelPresetKey").map(str::to_owned)
-                && let Err(Error::Refused(reason)) = self.preset(store, &key)
+        let change = cx.change(|store| {
+            if let Some(key) = non_blank(&save.fields.model_preset_key)
+                && let Err(Error::Refused(reason)) = cx.preset(store, key)
             {
-                args.0.shift_remove("modelPresetKey");
                 translation.leave("preset", key.into(), &reason);
+                save.fields.model_preset_key = None;
             }
-            let key = if is_agent_key(&stem) && !self.is_taken(store, &stem)? {
+            let agents = Agents::new(cx, store);
+            let key = if is_agent_key(&stem) && !agents.is_taken(&stem)? {
                 stem.to_string()
             } else {
-                self.free_key(store, &stem)?
+                agents.free_key(&stem)?
             };
-            self.create_saved(store, &key, &args)
+            let draft = agents.draft(&save.fields)?;
+            agents.create(&key, AgentKind::Saved, draft, non_blank(&save.reason))
         })?;
-        Ok(merged([
-            json!({"file": path}),
-            report,
-            json!({"notCarried": translation.not_carried}),
-        ]))
+        Ok(ImportedAgent {
+            file: self.file,
+            saved: SavedAgent {
+                created: true,
+                change,
+            },
+            not_carried: translation.not_carried,
+        })
     }
 }

@@ -1,75 +1,113 @@
 //! The one validation behind every way of making or changing an agent.
 
-mod cli;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use toolmill_api::agents::{AgentPatch, Dropped};
+use toolmill_api::{Error, OrText, Result, non_blank};
+use toolmill_runtime::{
+    BROWSER_TOOLS, RequestContext, account_objection, effort_objection, preset_of, roles, unserved,
+};
 use toolmill_store::{Definition, Transaction};
 use toolmill_text::excerpt;
 use toolmill_workspace::{LoadError, Provider, ProviderKind, did_you_mean, matches_tool};
 
-use crate::arguments::Arguments;
-use crate::models::{account_objection, effort_objection};
-use crate::profile::BROWSER_TOOLS;
-use crate::{Error, Result, Session, catalogue, roles};
+use super::cli::{NUL, lacking, variable_objection};
 
 const NOT_THE_CALLERS: &str = "The calling agent does not have this itself, so it cannot grant it.";
 
-#[derive(Debug, Serialize)]
-pub(super) struct Dropped {
-    pub field: String,
-    pub value: Value,
-    pub reason: String,
-}
-
-pub(super) struct Patched {
+/// A definition after a patch, with the values that could not be applied.
+pub(crate) struct Patched {
     pub definition: Definition,
     pub dropped: Vec<Dropped>,
 }
 
-pub(crate) use cli::lacking;
-
-impl Session {
-    /// `base` with the fields of `agents_save` that `args` has.
-    pub(super) fn patch(
-        &self,
-        store: &Transaction<'_>,
-        base: &Definition,
-        args: &Arguments,
-    ) -> Result<Patched> {
-        // A broken tm.yaml would make every provider look unknown.
-        self.workspace.settings().usable()?;
-        (["toolNames", "skillIds", "cliOptions", "envVars"].into_iter())
-            .try_for_each(|field| args.check_size(field))?;
-        let mut patcher = Patcher {
-            session: self,
-            store,
-            args,
-            base,
-            next: base.clone(),
-            dropped: Vec::new(),
-        };
-        patcher.identity()?;
-        patcher.model()?;
-        patcher.provider_settings()?;
-        patcher.equipment()?;
-        patcher.drop_what_cli_lacks()?;
-        Ok(Patched {
-            definition: patcher.next,
-            dropped: patcher.dropped,
-        })
+/// Applies to `base` the fields that `args` has.
+pub(super) fn patch(
+    cx: &RequestContext,
+    store: &Transaction<'_>,
+    base: &Definition,
+    args: &AgentPatch,
+) -> Result<Patched> {
+    // A broken tm.yaml would make every provider look unknown.
+    cx.settings().usable()?;
+    for (field, list) in [
+        ("toolNames", &args.tool_names),
+        ("skillIds", &args.skill_ids),
+        ("cliOptions", &args.cli_options),
+    ] {
+        let items = list.as_ref().map_or(0, |list| list.items().len());
+        check_size(field, list, items)?;
     }
+    if let Some(OrText::Value(variables)) = &args.env_vars {
+        check_size("envVars", variables, variables.len())?;
+    }
+    let mut patcher = Patcher {
+        cx,
+        store,
+        args,
+        base,
+        next: base.clone(),
+        dropped: Vec::new(),
+    };
+    patcher.identity()?;
+    patcher.model()?;
+    patcher.provider_settings()?;
+    patcher.tools_and_skills()?;
+    patcher.drop_what_cli_lacks()?;
+    Ok(Patched {
+        definition: patcher.next,
+        dropped: patcher.dropped,
+    })
+}
 
-    /// Whether `pattern` names tools of an MCP server in tm.yaml.
-    pub(crate) fn is_of_mcp_server(&self, pattern: &str) -> bool {
-        pattern == BROWSER_TOOLS || self.server_of(pattern).is_some()
+/// Whether `pattern` names tools of an MCP server in tm.yaml.
+pub(super) fn is_of_mcp_server(cx: &RequestContext, pattern: &str) -> bool {
+    pattern == BROWSER_TOOLS || cx.server_of(pattern).is_some()
+}
+
+/// Refuses a long list, since each item is checked while the store is locked.
+fn check_size(field: &str, value: &impl Serialize, items: usize) -> Result<()> {
+    const MOST_ITEMS: usize = 1000;
+    const MOST_BYTES: usize = 128 << 10;
+    if items <= MOST_ITEMS && json!(value).to_string().len() <= MOST_BYTES {
+        return Ok(());
+    }
+    Err(Error::Refused(format!(
+        "Invalid argument `{field}`: it has more than {MOST_ITEMS} items or 128 KiB. Pass fewer; a glob names many tools."
+    )))
+}
+
+/// The new value of a field that is not text, and that "" clears. Other text is read as JSON that
+/// `fits`, since a model that is offered a string may send "true".
+fn clearable<T: Clone + DeserializeOwned>(
+    field: &str,
+    given: &Option<OrText<T>>,
+    old: Option<T>,
+    expected: &str,
+    fits: fn(&T) -> bool,
+) -> Result<Option<T>> {
+    match given {
+        None => Ok(old),
+        Some(OrText::Value(value)) => Ok(Some(value.clone())),
+        Some(OrText::Text(text)) if text.is_empty() => Ok(None),
+        Some(OrText::Text(text)) => match serde_json::from_str(text) {
+            Ok(value) if fits(&value) => Ok(Some(value)),
+            _ => Err(Error::Refused(format!(
+                "Invalid argument `{field}`: pass {expected}, or \"\" to clear it."
+            ))),
+        },
     }
 }
 
+/// A patch in progress. `next` starts as `base`, and each step sets some of its fields.
 struct Patcher<'a> {
-    session: &'a Session,
+    cx: &'a RequestContext,
     store: &'a Transaction<'a>,
-    args: &'a Arguments,
+    args: &'a AgentPatch,
     base: &'a Definition,
     next: Definition,
     dropped: Vec<Dropped>,
@@ -91,127 +129,99 @@ fn unknown<'a>(
 }
 
 fn unknown_role(id: &str) -> Option<String> {
-    let ids = roles::all().iter().map(|role| role.id);
+    let ids = roles::all().iter().map(|role| role.id.as_str());
     unknown("role", id, ids.chain([Definition::NO_ROLE]), "list_roles")
 }
 
 impl Patcher<'_> {
-    fn drop_value(&mut self, field: &str, value: impl Serialize, reason: String) {
+    fn drop_value(&mut self, field: &str, value: impl Serialize, reason: &str) {
         let value = match json!(value) {
             Value::String(text) => excerpt(&text, 200).into(),
             other => other,
         };
-        let field = field.to_owned();
-        self.dropped.push(Dropped {
-            field,
-            value,
-            reason,
-        });
+        self.dropped.push(Dropped::new(field, value, reason));
     }
 
-    /// The new value of a text field that is `old` now.
-    fn text(&self, field: &str, old: &Option<String>) -> Option<String> {
-        match self.args.text(field) {
-            Some(text) => (!text.trim().is_empty()).then(|| text.to_owned()),
-            None => old.clone(),
-        }
-    }
-
-    /// As [`Self::text`], for a name to which `object` may have an objection.
+    /// The new value of a field that holds a name. It has none if no name or a bad one was given.
     fn choice(
         &mut self,
         field: &str,
-        old: Option<String>,
-        object: impl Fn(&str) -> Option<String>,
-    ) -> Option<String> {
-        let Some(given) = self.args.text(field).map(str::trim) else {
-            return old;
-        };
-        if given.is_empty() {
+        given: &Option<String>,
+        objection: impl Fn(&str) -> Option<String>,
+    ) -> Option<Option<String>> {
+        let name = non_blank(given);
+        if let Some(reason) = name.and_then(objection) {
+            self.drop_value(field, name, &reason);
             return None;
         }
-        let Some(reason) = object(given) else {
-            return Some(given.to_owned());
-        };
-        self.drop_value(field, given, reason);
-        old
+        given.is_some().then(|| name.map(str::to_owned))
     }
 
-    /// Items drop singly, and if all of them do, the list stays as it was.
+    /// The new value of a list. Bad items are dropped singly, and if all are, it has no new value.
     fn list(
         &mut self,
         field: &str,
-        old: &[String],
-        object: impl Fn(&str) -> Option<String>,
-    ) -> Vec<String> {
-        let Some(given) = self.args.list(field) else {
-            return old.to_vec();
-        };
+        given: &Option<OrText<Vec<String>>>,
+        objection: impl Fn(&str) -> Option<String>,
+    ) -> Option<Vec<String>> {
+        let given = given.as_ref()?.items();
         let mut kept = Vec::new();
         for item in &given {
-            match object(item) {
-                Some(reason) => self.drop_value(field, item, reason),
+            match objection(item) {
+                Some(reason) => self.drop_value(field, item, &reason),
                 None => kept.push(item.clone()),
             }
         }
-        if kept.is_empty() && !given.is_empty() {
-            return old.to_vec();
-        }
-        kept
-    }
-
-    fn flag(&self, field: &str, old: Option<bool>) -> Result<Option<bool>> {
-        let given = self
-            .args
-            .clearable(field, "true or false", Value::is_boolean)?;
-        Ok(given.map_or(old, |flag| flag?.as_bool()))
+        (given.is_empty() || !kept.is_empty()).then_some(kept)
     }
 
     fn identity(&mut self) -> Result<()> {
-        let base = self.base;
-        if let Some(name) = self.args.text("name") {
+        let args = self.args;
+        let unless_blank = |text: &String| (!text.trim().is_empty()).then(|| text.clone());
+        if let Some(name) = &args.name {
             self.next.name = checked_name(name)?;
         }
-        self.next.description = self.text("description", &base.description);
-        self.next.custom_system_prompt =
-            self.text("customSystemPrompt", &base.custom_system_prompt);
-        let role = self.choice("role", Some(base.role.clone()), unknown_role);
-        self.next.role = role.unwrap_or_else(|| Definition::NO_ROLE.to_owned());
-        self.next.avatar_role = self.choice("avatarRole", base.avatar_role.clone(), unknown_role);
-        self.next.custom_color =
-            self.choice("customColor", base.custom_color.clone(), color_objection);
-        if let Some(active) = self.args.get("isActive").and_then(Value::as_bool) {
-            self.next.is_active = active;
+        if let Some(text) = &args.description {
+            self.next.description = unless_blank(text);
+        }
+        if let Some(text) = &args.custom_system_prompt {
+            self.next.custom_system_prompt = unless_blank(text);
+        }
+        if let Some(role) = self.choice("role", &args.role, unknown_role) {
+            self.next.role = role.unwrap_or_else(|| Definition::NO_ROLE.to_owned());
+        }
+        if let Some(role) = self.choice("avatarRole", &args.avatar_role, unknown_role) {
+            self.next.avatar_role = role;
+        }
+        if let Some(color) = self.choice("customColor", &args.custom_color, color_objection) {
+            self.next.custom_color = color;
         }
         Ok(())
     }
 
     fn model(&mut self) -> Result<()> {
-        let (provider, preset) = (self.args.word("provider"), self.args.word("modelPresetKey"));
+        let provider = non_blank(&self.args.provider);
+        let preset = non_blank(&self.args.model_preset_key);
         if provider.is_some() && preset.is_some() {
             return Err(Error::Refused(
                 "Pass `modelPresetKey` or `provider`, not both.".to_owned(),
             ));
         }
         if let Some(key) = preset {
-            self.session.preset(self.store, key)?;
+            self.cx.preset(self.store, key)?;
             (self.next.provider, self.next.model) = (None, None);
         }
-        self.next.model_preset_key =
-            self.choice("modelPresetKey", self.base.model_preset_key.clone(), |_| {
-                None
-            });
-        let model = self.args.word("model");
+        if self.args.model_preset_key.is_some() {
+            self.next.model_preset_key = preset.map(str::to_owned);
+        }
+        let model = non_blank(&self.args.model);
         if let Some(name) = provider {
-            let known = self.session.workspace.settings().provider_names();
+            let known = self.cx.settings().provider_names();
             if let Some(reason) = unknown("provider", name, known, "list_models") {
-                self.drop_value("provider", name, reason);
+                self.drop_value("provider", name, &reason);
                 if let Some(model) = model {
-                    self.drop_value(
-                        "model",
-                        model,
-                        "It was meant for a provider that was dropped.".to_owned(),
-                    );
+                    let reason = "It was meant for a provider that was dropped.";
+                    self.drop_value("model", model, reason);
                 }
                 return Ok(());
             }
@@ -224,9 +234,9 @@ impl Patcher<'_> {
     }
 
     /// The provider that would answer, unless the agent's preset or provider is gone.
-    fn provider(&self) -> Result<Option<std::sync::Arc<Provider>>> {
-        let settings = self.session.workspace.settings();
-        let preset = self.session.preset_of(self.store, &self.next);
+    fn provider(&self) -> Result<Option<Arc<Provider>>> {
+        let settings = self.cx.settings();
+        let preset = preset_of(settings, self.store, &self.next);
         match preset.and_then(|(_, preset)| Ok(settings.provider(&preset.provider)?)) {
             Ok(provider) => Ok(Some(provider)),
             Err(Error::Refused(_) | Error::Load(LoadError::NotFound(_))) => Ok(None),
@@ -234,127 +244,167 @@ impl Patcher<'_> {
         }
     }
 
-    /// The fields whose meaning depends on the provider.
+    /// Sets the fields whose meaning depends on the provider.
     fn provider_settings(&mut self) -> Result<()> {
         let provider = self.provider()?;
-        let judge = |object: &dyn Fn(&Provider) -> Option<String>| match &provider {
-            Some(provider) => object(provider),
+        let objection = |of: fn(&Provider, &str) -> Option<String>, value: &str| match &provider {
+            Some(provider) => of(provider, value),
             None => Some("The agent's provider or preset no longer exists.".to_owned()),
         };
-        let bad_effort = |effort: &str| judge(&|it| effort_objection(it, effort));
-        let bad_account = |account: &str| judge(&|it| account_objection(it, account));
-        let no_cli = judge(&|it| {
-            let reason = || {
-                format!(
-                    "It applies to a CLI provider, and '{}' is not one.",
-                    it.name
-                )
-            };
-            (it.kind != ProviderKind::Cli).then(reason)
-        });
-        let base = self.base;
-        self.next.reasoning_effort =
-            self.choice("reasoningEffort", base.reasoning_effort.clone(), bad_effort);
-        self.next.account_profile_id = self.choice(
-            "accountProfileId",
-            base.account_profile_id.clone(),
-            bad_account,
-        );
-        self.cli_options(no_cli.clone());
-        self.env_vars(no_cli.clone())?;
-        if (&self.next.provider, &self.next.model_preset_key)
-            == (&base.provider, &base.model_preset_key)
+        let bad_effort = |effort: &str| objection(effort_objection, effort);
+        let bad_account = |account: &str| objection(account_objection, account);
+        let no_cli = objection(|provider, _| cli_objection(provider), "");
+        let (args, base) = (self.args, self.base);
+        if let Some(effort) = self.choice("reasoningEffort", &args.reasoning_effort, bad_effort) {
+            self.next.reasoning_effort = effort;
+        }
+        if let Some(id) = self.choice("accountProfileId", &args.account_profile_id, bad_account) {
+            self.next.account_profile_id = id;
+        }
+        self.cli_options(no_cli.as_deref());
+        self.env_vars(no_cli.as_deref())?;
+        if self.next.provider == base.provider
+            && self.next.model_preset_key == base.model_preset_key
         {
             return Ok(());
         }
-        let next = &mut self.next;
-        let effort = next.reasoning_effort.as_deref().and_then(bad_effort);
-        let account = next.account_profile_id.as_deref().and_then(bad_account);
-        let options = no_cli.clone().filter(|_| !next.cli_options.is_empty());
-        let variables = no_cli.filter(|_| next.env_vars.is_some());
-        let cleared = [
-            effort.map(|why| ("reasoningEffort", json!(next.reasoning_effort.take()), why)),
-            account.map(|why| {
-                (
-                    "accountProfileId",
-                    json!(next.account_profile_id.take()),
-                    why,
-                )
-            }),
-            options.map(|why| {
-                (
-                    "cliOptions",
-                    json!(std::mem::take(&mut next.cli_options)),
-                    why,
-                )
-            }),
-            variables.map(|why| {
-                (
-                    "envVars",
-                    json!(
-                        next.env_vars
-                            .take()
-                            .map(|it| Vec::from_iter(it.into_keys()))
-                    ),
-                    why,
-                )
-            }),
-        ];
-        for (field, value, why) in cleared.into_iter().flatten() {
-            self.drop_value(
-                field,
-                value,
-                format!("Cleared, as the provider changed. {why}"),
-            );
+        let cleared = |why: &str| format!("Cleared, as the provider changed. {why}");
+        if let Some(why) = self.next.reasoning_effort.as_deref().and_then(bad_effort) {
+            let effort = self.next.reasoning_effort.take();
+            self.drop_value("reasoningEffort", effort, &cleared(&why));
+        }
+        if let Some(why) = self
+            .next
+            .account_profile_id
+            .as_deref()
+            .and_then(bad_account)
+        {
+            let account = self.next.account_profile_id.take();
+            self.drop_value("accountProfileId", account, &cleared(&why));
+        }
+        if let Some(why) = no_cli {
+            let options = std::mem::take(&mut self.next.cli_options);
+            if !options.is_empty() {
+                self.drop_value("cliOptions", options, &cleared(&why));
+            }
+            if let Some(variables) = self.next.env_vars.take() {
+                self.drop_value("envVars", Vec::from_iter(variables.keys()), &cleared(&why));
+            }
         }
         Ok(())
     }
 
-    fn equipment(&mut self) -> Result<()> {
-        let (session, base) = (self.session, self.base);
-        self.next.skill_ids = self.list("skillIds", &base.skill_ids, |id| {
-            unknown("skill", id, session.workspace.skill_ids(), "list_skills")
-        });
-        let workbench: Vec<_> = catalogue::prefixed_names().collect();
-        let tools = || {
-            session
-                .tool_names()
-                .chain(workbench.iter().map(String::as_str))
+    fn cli_options(&mut self, no_cli: Option<&str>) {
+        let given = &self.args.cli_options;
+        let options = match given {
+            None => return,
+            Some(OrText::Value(items)) => Some(items.clone()),
+            Some(OrText::Text(text)) => shlex::split(text),
         };
-        self.next.tool_names = self.list("toolNames", &base.tool_names, |pattern| {
-            if !session.is_of_mcp_server(pattern)
-                && !tools().any(|name| matches_tool(pattern, name))
-            {
-                return unknown("tool", pattern, tools(), "list_tools");
+        let reason = match (options, no_cli) {
+            (None, _) => "A quote in it is never closed.",
+            (Some(options), Some(reason)) if !options.is_empty() => reason,
+            (Some(options), _) if options.iter().any(|option| option.contains('\0')) => NUL,
+            (Some(options), _) => return self.next.cli_options = options,
+        };
+        self.drop_value("cliOptions", given, reason);
+    }
+
+    fn env_vars(&mut self, no_cli: Option<&str>) -> Result<()> {
+        let given = &self.args.env_vars;
+        if given.is_none() {
+            return Ok(());
+        }
+        let given = clearable("envVars", given, None, "an object of strings", |_| false)?;
+        let given = given.unwrap_or_default();
+        if given.is_empty() {
+            self.next.env_vars = None;
+        } else if let Some(reason) = no_cli {
+            self.drop_value("envVars", Vec::from_iter(given.keys()), reason);
+        } else {
+            let mut kept = BTreeMap::new();
+            for (name, value) in given {
+                match variable_objection(&name, &value) {
+                    Some(reason) => self.drop_value("envVars", name, reason),
+                    None => kept.extend([(name, value)]),
+                }
             }
-            // What the agent has already is not being granted.
-            let is_new = !base.tool_names.iter().any(|had| had == pattern);
-            if let Some(error) = session.unserved(pattern).filter(|_| is_new) {
-                return Some(error.to_string());
+            if !kept.is_empty() {
+                self.next.env_vars = Some(kept);
             }
-            (is_new && !session.caller.may_grant(pattern)).then(|| NOT_THE_CALLERS.to_owned())
-        });
-        self.next.always_memorize = self.flag("alwaysMemorize", base.always_memorize)?;
-        let browser = self.flag("browserAccess", base.browser_access)?;
-        if browser == Some(true)
-            && base.browser_access != browser
-            && !session.caller.may_grant(BROWSER_TOOLS)
-        {
-            self.drop_value("browserAccess", true, NOT_THE_CALLERS.to_owned());
+        }
+        Ok(())
+    }
+
+    fn drop_what_cli_lacks(&mut self) -> Result<()> {
+        let Some(provider) = self.provider()? else {
+            return Ok(());
+        };
+        let mut next = json!(self.next);
+        let blank = json!(Definition::default());
+        for (field, reason) in lacking(&provider, &self.next) {
+            let value = std::mem::replace(&mut next[field], blank[field].clone());
+            self.drop_value(field, value, &reason);
+        }
+        self.next =
+            serde_json::from_value(next).map_err(|error| Error::Failed(error.to_string()))?;
+        Ok(())
+    }
+
+    fn tools_and_skills(&mut self) -> Result<()> {
+        let Self { cx, args, base, .. } = *self;
+        let bad_skill = |id: &str| unknown("skill", id, cx.workspace.skill_ids(), "list_skills");
+        if let Some(ids) = self.list("skillIds", &args.skill_ids, bad_skill) {
+            self.next.skill_ids = ids;
+        }
+        let bad_tool = |pattern: &str| tool_objection(cx, base, pattern);
+        if let Some(patterns) = self.list("toolNames", &args.tool_names, bad_tool) {
+            self.next.tool_names = patterns;
+        }
+        let flag =
+            |field, given, old| clearable::<bool>(field, given, old, "true or false", |_| true);
+        self.next.always_memorize = flag(
+            "alwaysMemorize",
+            &args.always_memorize,
+            base.always_memorize,
+        )?;
+        let browser = flag("browserAccess", &args.browser_access, base.browser_access)?;
+        let is_granted = browser == Some(true) && base.browser_access != browser;
+        if is_granted && !cx.caller.may_grant(BROWSER_TOOLS) {
+            self.drop_value("browserAccess", true, NOT_THE_CALLERS);
         } else {
             self.next.browser_access = browser;
         }
-        let is_count = |turns: &Value| turns.as_u64().is_some_and(|it| (1..=1000).contains(&it));
-        if let Some(turns) =
-            self.args
-                .clearable("maxTurns", "a whole number from 1 to 1000", is_count)?
-        {
-            self.next.max_turns = turns.and_then(|it| it.as_f64()).map(|it| it as u32);
-        }
+        let fits = |turns: &u32| (1..=1000).contains(turns);
+        let expected = "a whole number from 1 to 1000";
+        self.next.max_turns =
+            clearable("maxTurns", &args.max_turns, base.max_turns, expected, fits)?;
         Ok(())
     }
 }
 
+/// Why the tools that `pattern` names cannot be given to the agent `base`, if they cannot.
+fn tool_objection(cx: &RequestContext, base: &Definition, pattern: &str) -> Option<String> {
+    let tools = || cx.tool_names().chain(cx.runtime.operations.names());
+    if !is_of_mcp_server(cx, pattern) && !tools().any(|name| matches_tool(pattern, name)) {
+        return unknown("tool", pattern, tools(), "list_tools");
+    }
+    // What the agent has already is not being granted.
+    if base.tool_names.iter().any(|had| had == pattern) {
+        return None;
+    }
+    if let Some(error) = unserved(cx, pattern) {
+        return Some(error.to_string());
+    }
+    (!cx.caller.may_grant(pattern)).then(|| NOT_THE_CALLERS.to_owned())
+}
+
+fn cli_objection(Provider { name, kind, .. }: &Provider) -> Option<String> {
+    let reason = || format!("It applies to a CLI provider, and '{name}' is not one.");
+    (*kind != ProviderKind::Cli).then(reason)
+}
+
+/// The trimmed name of an agent or a preset, if it can be one.
 pub(super) fn checked_name(name: &str) -> Result<String> {
     let name = name.trim();
     let fault = if name.is_empty() {
@@ -369,6 +419,7 @@ pub(super) fn checked_name(name: &str) -> Result<String> {
     )))
 }
 
+/// Why `color` is not a colour, unless it is one.
 pub(crate) fn color_objection(color: &str) -> Option<String> {
     let digits = color.strip_prefix('#').unwrap_or_default();
     let is_color = digits.len() == 6 && digits.chars().all(|c| c.is_ascii_hexdigit());

@@ -1,39 +1,41 @@
 //! Disposable agents and presets.
 
-use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
-use toolmill_store::{AgentKind, Definition, StoredAgent, StoredPreset, Transaction};
+use serde_json::json;
+use toolmill_api::agents::AgentPatch;
+use toolmill_api::sandbox::{
+    CleanedSandbox, CleanupSandbox, CreateSandboxAgent, CreateSandboxPreset, SandboxAgent,
+    SandboxPreset,
+};
+use toolmill_api::{Error, Result};
+use toolmill_runtime::{DEFAULT_PRESET, RequestContext, check_key};
+use toolmill_store::{AgentKind, StoredPreset, Transaction};
 use toolmill_workspace::{LoadError, Preset};
 
+use super::change::{Agents, SANDBOX_LIFETIME};
 use super::patch::checked_name;
-use super::save::use_callers_names;
-use crate::arguments::Arguments;
-use crate::models::DEFAULT_PRESET;
-use crate::native::check_key;
-use crate::reply::merged;
-use crate::{Error, Result, Session};
+use super::save::with_allowed_tool_names;
+use crate::handler::Handler;
 
-const LIFETIME: SignedDuration = SignedDuration::from_hours(7 * 24);
-
-pub(super) fn expiry(store: &Transaction<'_>) -> Timestamp {
-    store.now + LIFETIME
-}
-
-impl Session {
-    pub(crate) fn create_sandbox_agent(&self, mut args: Arguments) -> Result<Value> {
-        args.rename("systemPrompt", "customSystemPrompt");
-        args.rename("presetKey", "modelPresetKey");
-        args.rename("allowedToolNames", "toolNames");
-        let key = args.required("key");
+impl Handler for CreateSandboxAgent {
+    async fn handle(self, cx: &RequestContext) -> Result<SandboxAgent> {
+        let fields = AgentPatch {
+            name: Some(self.name),
+            description: self.description,
+            custom_system_prompt: Some(self.system_prompt),
+            model_preset_key: self.preset_key,
+            tool_names: self.allowed_tool_names,
+            ..AgentPatch::default()
+        };
+        let key = &self.key;
         check_key(key)?;
-        self.caller.may_change(key)?;
-        if self.has_code_agent(key) {
-            self.caller.may_hide_code_agent(key)?;
+        cx.caller.may_change(key)?;
+        if cx.has_code_agent(key) {
+            cx.caller.may_hide_code_agent(key)?;
         }
-        self.change(|store| {
-            let blank = Definition::default();
-            let patched = self.patch(store, &blank, &args)?;
-            let model = self.model_of(store, &patched.definition)?;
+        cx.change(|store| {
+            let agents = Agents::new(cx, store);
+            let draft = agents.draft(&fields)?;
+            let model = cx.model_of(store, &draft.definition)?;
             let earlier = store.agent(key)?;
             if let Some(earlier) = &earlier {
                 if !earlier.kind.is_disposable() {
@@ -41,54 +43,29 @@ impl Session {
                         "The key '{key}' already belongs to a saved agent. Choose another key."
                     )));
                 }
-                self.caller.may_replace(key, &earlier.owner)?;
-                self.remove(store, earlier, Some("replaced"))?;
+                cx.caller.may_replace(key, &earlier.owner)?;
+                agents.remove(earlier, Some("replaced"))?;
             }
-            let agent = self.create(
-                store,
-                key,
-                AgentKind::Sandbox,
-                patched.definition.clone(),
-                None,
-            )?;
-            let made = json!({
-                "agentKey": key,
-                "agentName": agent.definition.name,
-                "presetUsed": model.preset_key,
-                "model": model.name,
-                "replaced": earlier.is_some(),
-            });
-            let mut report = self.report_change(store, &blank, &patched, agent);
-            use_callers_names(&mut report);
-            Ok(merged([made, report]))
+            let change = agents.create(key, AgentKind::Sandbox, draft, None)?;
+            Ok(SandboxAgent {
+                agent_key: key.clone(),
+                agent_name: change.agent.definition.name.clone(),
+                preset_used: model.preset_key,
+                model: model.name,
+                replaced: earlier.is_some(),
+                change: with_allowed_tool_names(change),
+            })
         })
     }
+}
 
-    /// With the report that `agents_save` would give.
-    pub(crate) fn create_throwaway(
-        &self,
-        store: &Transaction<'_>,
-        kind: AgentKind,
-        args: &Arguments,
-    ) -> Result<(StoredAgent, Value)> {
-        let (blank, key) = (
-            Definition::default(),
-            self.free_key(store, args.required("name"))?,
-        );
-        let patched = self.patch(store, &blank, args)?;
-        let agent = self.create(store, &key, kind, patched.definition.clone(), None)?;
-        Ok((
-            agent.clone(),
-            self.report_change(store, &blank, &patched, agent),
-        ))
-    }
-
-    pub(crate) fn create_sandbox_preset(&self, args: &Arguments) -> Result<Value> {
-        let key = args.required("key");
+impl Handler for CreateSandboxPreset {
+    async fn handle(self, cx: &RequestContext) -> Result<SandboxPreset> {
+        let key = &self.key;
         check_key(key)?;
-        let name = checked_name(args.required("name"))?;
-        let settings = self.workspace.settings();
-        let provider = match settings.provider(args.required("providerName")) {
+        let name = checked_name(&self.name)?;
+        let settings = cx.settings();
+        let provider = match settings.provider(&self.provider_name) {
             Err(LoadError::NotFound(text)) => {
                 return Err(Error::Refused(format!(
                     "{text} Use list_models to see the providers."
@@ -103,83 +80,84 @@ impl Session {
         }
         let preset = Preset {
             provider: provider.name.clone(),
-            model: Some(args.required("model").to_owned()),
-            temperature: args.number("temperature"),
-            top_p: args.number("topP"),
-            max_output_tokens: args.count("maxOutputTokens"),
+            model: Some(self.model.clone()),
+            temperature: self.temperature,
+            top_p: self.top_p,
+            max_output_tokens: self.max_output_tokens,
             ..Preset::default()
         };
-        self.change(|store| {
-            self.caller
-                .may_change_preset(key, &self.governing_presets(store)?)?;
+        cx.change(|store| {
+            let governing = governing_presets(cx, store)?;
+            cx.caller.may_change_preset(key, &governing)?;
             if let Some(earlier) = store.preset(key)? {
-                self.caller.may_replace(key, &earlier.owner)?;
+                cx.caller.may_replace(key, &earlier.owner)?;
             }
             let stored = StoredPreset {
                 key: key.to_owned(),
                 name,
-                owner: self.caller.name(),
-                expires_at: expiry(store),
+                owner: cx.caller.name(),
+                expires_at: store.now + SANDBOX_LIFETIME,
                 definition: json!(preset),
             };
             store.put_preset(&stored)?;
-            self.log_preset(store, "saved", key)?;
-            Ok(json!({
-                "presetKey": key,
-                "providerName": preset.provider,
-                "model": preset.model,
-                "expiresAt": stored.expires_at,
-            }))
+            log_preset(cx, store, "saved", key)?;
+            Ok(SandboxPreset {
+                preset_key: stored.key,
+                provider_name: preset.provider,
+                model: self.model,
+                expires_at: stored.expires_at,
+            })
         })
     }
+}
 
-    /// Passes over what governs the caller or has a live session, and presets that a remaining agent still uses.
-    pub(crate) fn clean_sandbox(&self, all: bool) -> Result<Value> {
-        let is_meant = |owner: &str| all || owner == self.caller.name();
-        self.change(|store| {
+/// Cleans up, but keeps the caller's own agents, those with a live session, and presets still in use.
+impl Handler for CleanupSandbox {
+    async fn handle(self, cx: &RequestContext) -> Result<CleanedSandbox> {
+        let is_meant = |owner: &str| self.all || owner == cx.caller.name();
+        cx.change(|store| {
             let live = store.live_sessions()?;
-            let mut in_use = self.governing_presets(store)?;
-            let (mut agents, mut presets, mut kept) = (0, 0, Vec::new());
+            let mut in_use = governing_presets(cx, store)?;
+            let mut cleaned = CleanedSandbox::default();
             for agent in store.agents()? {
-                let is_in_use = self.caller.is_governed_by(&agent.key) || live.iter().any(|it| it.agent_id == agent.key);
+                let is_in_use = cx.caller.is_governed_by(&agent.key)
+                    || live.iter().any(|session| session.agent_id == agent.key);
                 if agent.kind.is_disposable() && is_meant(&agent.owner) && !is_in_use {
-                    self.remove(store, &agent, Some("sandbox cleaned up"))?;
-                    agents += 1;
+                    Agents::new(cx, store).remove(&agent, Some("sandbox cleaned up"))?;
+                    cleaned.agents_deleted += 1;
                 } else {
                     in_use.extend(agent.definition.model_preset_key);
                 }
             }
-            for preset in store.presets()?.into_iter().filter(|it| is_meant(&it.owner)) {
+            let presets = store.presets()?.into_iter();
+            for preset in presets.filter(|preset| is_meant(&preset.owner)) {
                 if in_use.contains(&preset.key) {
-                    kept.push(preset.key);
+                    cleaned.presets_still_in_use.push(preset.key);
                 } else {
                     store.delete_preset(&preset.key)?;
-                    self.log_preset(store, "deleted", &preset.key)?;
-                    presets += 1;
+                    log_preset(cx, store, "deleted", &preset.key)?;
+                    cleaned.presets_deleted += 1;
                 }
             }
-            Ok(json!({"agentsDeleted": agents, "presetsDeleted": presets, "presetsStillInUse": kept}))
+            Ok(cleaned)
         })
     }
+}
 
-    fn log_preset(&self, store: &Transaction<'_>, action: &str, key: &str) -> Result<()> {
-        let details = json!({"action": action, "presetKey": key});
-        Ok(store.add_event("preset", &self.caller.name(), &details)?)
-    }
+fn log_preset(cx: &RequestContext, store: &Transaction<'_>, action: &str, key: &str) -> Result<()> {
+    let details = json!({"action": action, "presetKey": key});
+    Ok(store.add_event("preset", &cx.caller.name(), &details)?)
+}
 
-    /// Those of the calling agent and of the agents that started it.
-    fn governing_presets(&self, store: &Transaction<'_>) -> Result<Vec<String>> {
-        let mut presets = Vec::new();
-        for key in self.caller.agents() {
-            match self.profile(store, key) {
-                Ok(agent) => presets.push(
-                    (agent.definition.model_preset_key)
-                        .unwrap_or_else(|| DEFAULT_PRESET.to_owned()),
-                ),
-                Err(Error::AgentNotFound(_)) => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(presets)
+/// The presets of the calling agent and of the agents that started it.
+fn governing_presets(cx: &RequestContext, store: &Transaction<'_>) -> Result<Vec<String>> {
+    let mut presets = Vec::new();
+    for key in cx.caller.agents() {
+        let preset = match cx.agent(store, key) {
+            Err(Error::AgentNotFound(_)) => continue,
+            found => found?.definition.model_preset_key,
+        };
+        presets.push(preset.unwrap_or_else(|| DEFAULT_PRESET.to_owned()));
     }
+    Ok(presets)
 }

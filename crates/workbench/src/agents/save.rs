@@ -1,141 +1,113 @@
-//! `agents_save`, `update_agent` and `delete_agent`.
+//! Creating, patching and deleting agents.
 
-use serde_json::{Value, json};
-use toolmill_store::{AgentKind, Definition, StoredAgent, Transaction};
+use toolmill_api::agent_changes::{DeleteAgent, DeletedAgent, UpdateAgent, UpdatedAgent};
+use toolmill_api::agents::{AgentChange, AgentPatch, AgentsSave, SavedAgent};
+use toolmill_api::{Error, Result, non_blank};
+use toolmill_runtime::RequestContext;
+use toolmill_store::AgentKind;
 
-use crate::arguments::Arguments;
-use crate::reply::merged;
-use crate::{Error, Result, Session};
+use super::change::Agents;
+use super::patch::patch;
+use crate::handler::Handler;
 
-impl Session {
-    pub(crate) fn save_agent(&self, args: &Arguments) -> Result<Value> {
-        match args.word("agentId") {
-            Some(key) => self.change(|store| self.patch_saved(store, key, args)),
-            None if args.get("expectedVersion").is_some() => Err(Error::Refused(
-                "`expectedVersion` belongs to a patch. Pass the `agentId` to patch too.".to_owned(),
-            )),
-            None => self.change(|store| {
-                let key = self.free_key(store, args.required("name"))?;
-                self.create_saved(store, &key, args)
-            }),
-        }
+impl Handler for AgentsSave {
+    async fn handle(self, cx: &RequestContext) -> Result<SavedAgent> {
+        let key = non_blank(&self.agent_id);
+        let change = match key {
+            Some(key) => patch_saved(cx, key, &self)?,
+            None => create_saved(cx, &self)?,
+        };
+        let created = key.is_none();
+        Ok(SavedAgent { created, change })
     }
+}
 
-    pub(super) fn create_saved(
-        &self,
-        store: &Transaction<'_>,
-        key: &str,
-        args: &Arguments,
-    ) -> Result<Value> {
-        if args.get("name").is_none() {
-            return Err(Error::Refused(
-                "Pass `name` to create an agent, or `agentId` to patch one.".to_owned(),
-            ));
-        }
-        let blank = Definition::default();
-        let patched = self.patch(store, &blank, args)?;
-        let definition = patched.definition.clone();
-        let agent = self.create(
-            store,
-            key,
-            AgentKind::Saved,
-            definition,
-            args.word("reason"),
-        )?;
-        let report = self.report_change(store, &blank, &patched, agent);
-        Ok(merged([json!({"created": true}), report]))
+fn create_saved(cx: &RequestContext, save: &AgentsSave) -> Result<AgentChange> {
+    if save.expected_version.is_some() {
+        return Err(Error::refused(
+            "`expectedVersion` belongs to a patch. Pass the `agentId` to patch too.",
+        ));
     }
+    let Some(name) = &save.fields.name else {
+        return Err(Error::refused(
+            "Pass `name` to create an agent, or `agentId` to patch one.",
+        ));
+    };
+    cx.change(|store| {
+        let agents = Agents::new(cx, store);
+        let key = agents.free_key(name)?;
+        let draft = agents.draft(&save.fields)?;
+        agents.create(&key, AgentKind::Saved, draft, non_blank(&save.reason))
+    })
+}
 
-    fn patch_saved(&self, store: &Transaction<'_>, key: &str, args: &Arguments) -> Result<Value> {
-        let agent = self.changeable(store, key)?;
+fn patch_saved(cx: &RequestContext, key: &str, save: &AgentsSave) -> Result<AgentChange> {
+    cx.change(|store| {
+        let agents = Agents::new(cx, store);
+        let agent = agents.changeable(key)?;
         if agent.kind.is_disposable() {
             return Err(Error::Refused(format!(
                 "'{key}' is a disposable sandbox agent. Change it with update_agent or update_agent_system_prompt; to keep it, call agents_save with its fields and no agentId."
             )));
         }
-        if let Some(expected) = args
-            .count("expectedVersion")
-            .filter(|it| *it != agent.version)
-        {
+        let expected = save.expected_version.unwrap_or(agent.version);
+        if expected != agent.version {
             return Err(Error::Refused(format!(
                 "The patch is stale: '{key}' is at version {}, not {expected}. Read it again with get_agent, then patch that version.",
                 agent.version
             )));
         }
-        let report = self.apply_patch(store, &agent, args)?;
-        Ok(merged([json!({"created": false}), report]))
-    }
+        let patched = patch(cx, store, &agent.definition, &save.fields)?;
+        agents.update(&agent, patched, non_blank(&save.reason))
+    })
+}
 
-    fn apply_patch(
-        &self,
-        store: &Transaction<'_>,
-        agent: &StoredAgent,
-        args: &Arguments,
-    ) -> Result<Value> {
-        let patched = self.patch(store, &agent.definition, args)?;
-        let after = self.rewrite(
-            store,
-            agent,
-            patched.definition.clone(),
-            args.word("reason"),
-        )?;
-        Ok(self.report_change(store, &agent.definition, &patched, after))
-    }
-
-    /// A key made from `name` that hides no code agent and is not the caller's identity.
-    pub(super) fn free_key(&self, store: &Transaction<'_>, name: &str) -> Result<String> {
-        let stem = toolmill_suite::slug(name, "_");
-        let stem = if stem.is_empty() { "agent" } else { &stem };
-        let mut suffix = String::new();
-        for number in 2_u64.. {
-            let start = toolmill_text::head(stem, 64 - suffix.len()).trim_end_matches('_');
-            let key = format!("{start}{suffix}");
-            if !self.is_taken(store, &key)? {
-                return Ok(key);
-            }
-            suffix = format!("_{number}");
-        }
-        Err(Error::Refused(
-            "Every key for this name is taken. Choose another name.".to_owned(),
-        ))
-    }
-
-    pub(super) fn is_taken(&self, store: &Transaction<'_>, key: &str) -> Result<bool> {
-        Ok(self.has_code_agent(key)
-            || self.caller.is_governed_by(key)
-            || store.agent(key)?.is_some()
-            || self.may_reuse(store, key).is_err())
-    }
-
-    pub(crate) fn update_agent(&self, mut args: Arguments) -> Result<Value> {
-        args.rename("allowedToolNames", "toolNames");
-        let key = args.required("agentKey");
-        let mut report =
-            self.change(|store| self.apply_patch(store, &self.changeable(store, key)?, &args))?;
-        use_callers_names(&mut report);
-        Ok(merged([json!({"agentKey": key}), report]))
-    }
-
-    pub(crate) fn delete_agent(&self, args: &Arguments) -> Result<Value> {
-        let key = args.required("agentKey");
-        self.change(|store| {
-            self.remove(store, &self.changeable(store, key)?, args.word("reason"))
+impl Handler for UpdateAgent {
+    async fn handle(self, cx: &RequestContext) -> Result<UpdatedAgent> {
+        let fields = AgentPatch {
+            name: self.name,
+            description: self.description,
+            model_preset_key: self.model_preset_key,
+            tool_names: self.allowed_tool_names,
+            ..AgentPatch::default()
+        };
+        let change = cx.change(|store| {
+            let agents = Agents::new(cx, store);
+            let agent = agents.changeable(&self.agent_key)?;
+            let mut patched = patch(cx, store, &agent.definition, &fields)?;
+            patched.definition.is_active = self.is_active.unwrap_or(agent.definition.is_active);
+            agents.update(&agent, patched, non_blank(&self.reason))
         })?;
-        Ok(json!({"agentKey": key}))
+        Ok(UpdatedAgent {
+            agent_key: self.agent_key,
+            change: with_allowed_tool_names(change),
+        })
     }
 }
 
-/// Some tools call the field `toolNames` by another name, and their replies do the same.
-pub(super) fn use_callers_names(report: &mut Value) {
-    let rename = |field: &mut Value| {
+impl Handler for DeleteAgent {
+    async fn handle(self, cx: &RequestContext) -> Result<DeletedAgent> {
+        cx.change(|store| {
+            let agents = Agents::new(cx, store);
+            let agent = agents.changeable(&self.agent_key)?;
+            agents.remove(&agent, non_blank(&self.reason))
+        })?;
+        Ok(DeletedAgent {
+            agent_key: self.agent_key,
+        })
+    }
+}
+
+/// Renames the field `toolNames` in a report, for the operations that call it `allowedToolNames`.
+pub(super) fn with_allowed_tool_names(mut change: AgentChange) -> AgentChange {
+    let dropped = change.dropped_overrides.iter_mut();
+    for field in dropped
+        .map(|item| &mut item.field)
+        .chain(&mut change.changed)
+    {
         if field == "toolNames" {
-            *field = "allowedToolNames".into();
+            "allowedToolNames".clone_into(field);
         }
-    };
-    (report["changed"].as_array_mut().into_iter().flatten()).for_each(rename);
-    let dropped = report["droppedOverrides"]
-        .as_array_mut()
-        .into_iter()
-        .flatten();
-    dropped.for_each(|item| rename(&mut item["field"]));
+    }
+    change
 }

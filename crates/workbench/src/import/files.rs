@@ -7,30 +7,33 @@ use std::path::Path;
 use toolmill_import::{Plan, Settings, ToolFile, stamp};
 use toolmill_workspace::{LoadError, Workspace, decode_text, write_whole};
 
-use crate::{Error, Result};
+use toolmill_api::{Error, Result};
 
+/// What an import does to a file.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Change {
     Added,
     Changed,
     Unchanged,
-    /// A person wrote or edited the file. `is_outdated`: the document has changed since.
-    Kept {
-        is_outdated: bool,
-    },
+    /// A person wrote or edited the file, so it stays.
+    Kept,
+    /// It stays too, though the document has changed since.
+    Outdated,
 }
 
-pub(super) struct Placed<'a> {
+/// A tool of the plan, with the file that it goes to and that file's present text.
+pub(super) struct PlannedFile<'a> {
     pub tool: &'a ToolFile,
-    /// From the workspace's root.
+    /// Its path from the workspace's root.
     pub file: String,
     pub before: String,
     pub change: Change,
 }
 
-impl Placed<'_> {
-    pub(super) fn has_news(&self) -> bool {
-        matches!(self.change, Change::Changed | Change::Kept { .. })
+impl PlannedFile<'_> {
+    /// Whether the file exists with another text.
+    pub(super) fn differs(&self) -> bool {
+        !matches!(self.change, Change::Added | Change::Unchanged)
     }
 }
 
@@ -52,10 +55,12 @@ pub(super) fn follow_renames(
         .iter()
         .filter(|(name, _)| workspace.tool_file(name).is_none());
     let mut absent: HashMap<_, _> = absent
-        .map(|(name, it)| (it.clone(), name.clone()))
+        .map(|(name, operation)| (operation.clone(), name.clone()))
         .collect();
     let services = plan.services.keys().chain([&plan.service]);
-    let lines: Vec<_> = services.map(|it| format!("\n  service: {it}\n")).collect();
+    let lines: Vec<_> = services
+        .map(|name| format!("\n  service: {name}\n"))
+        .collect();
     let folder = format!("tools/{}/", plan.service);
     for name in workspace.tool_names() {
         let is_stray = !absent.is_empty() && !operations.contains_key(name);
@@ -64,26 +69,26 @@ pub(super) fn follow_renames(
         };
         let text = text_of(workspace, file);
         // Another API may have the same method and path.
-        let is_ours = file.starts_with(&folder) || lines.iter().any(|it| text.contains(it));
+        let is_ours = file.starts_with(&folder) || lines.iter().any(|line| text.contains(line));
         if let Some(stamp) = stamp::read(&text).filter(|_| is_ours)
             && let Some(original) = absent.remove(stamp.operation)
         {
             operations.insert(name.to_owned(), stamp.operation.to_owned());
-            for tool in plan.tools.iter_mut().filter(|it| it.name == original) {
+            for tool in plan.tools.iter_mut().filter(|tool| tool.name == original) {
                 tool.name = name.to_owned();
             }
         }
     }
 }
 
-/// A tool that was moved to another folder is found there.
-pub(super) fn place<'a>(workspace: &Workspace, plan: &'a Plan) -> Vec<Placed<'a>> {
+/// Finds each tool's file, also if it was moved to another folder.
+pub(super) fn locate<'a>(workspace: &Workspace, plan: &'a Plan) -> Vec<PlannedFile<'a>> {
     // Where capitals do not tell files apart, a name that differs only in them is the same file.
     let known: HashMap<_, _> = workspace
         .tool_names()
-        .map(|it| (it.to_lowercase(), it))
+        .map(|name| (name.to_lowercase(), name))
         .collect();
-    let place = |tool: &'a ToolFile| {
+    let locate = |tool: &'a ToolFile| {
         let own = format!("tools/{}/{}.yaml", plan.service, tool.name);
         let twin = || {
             let name = known.get(&tool.name.to_lowercase())?;
@@ -92,7 +97,7 @@ pub(super) fn place<'a>(workspace: &Workspace, plan: &'a Plan) -> Vec<Placed<'a>
                 .filter(|_| workspace.root().join(&own).exists())
         };
         let Some(file) = workspace.tool_file(&tool.name).or_else(twin) else {
-            return Placed {
+            return PlannedFile {
                 tool,
                 file: own,
                 before: String::new(),
@@ -103,19 +108,17 @@ pub(super) fn place<'a>(workspace: &Workspace, plan: &'a Plan) -> Vec<Placed<'a>
         let change = match (stamp::read(&before), stamp::read(&tool.text)) {
             _ if before.trim_end() == tool.text.trim_end() => Change::Unchanged,
             (Some(old), Some(_)) if !old.is_edited => Change::Changed,
-            (Some(old), Some(new)) => Change::Kept {
-                is_outdated: old.fingerprint != new.fingerprint,
-            },
-            _ => Change::Kept { is_outdated: false },
+            (Some(old), Some(new)) if old.fingerprint != new.fingerprint => Change::Outdated,
+            _ => Change::Kept,
         };
-        Placed {
+        PlannedFile {
             tool,
             file: file.to_owned(),
             before,
             change,
         }
     };
-    plan.tools.iter().map(place).collect()
+    plan.tools.iter().map(locate).collect()
 }
 
 /// The tools in the service's folder that an import wrote, and that `select` accepts.
@@ -128,7 +131,7 @@ pub(super) fn imported_earlier(
     let is_imported = |name: &&str| {
         let file = workspace
             .tool_file(name)
-            .filter(|it| it.starts_with(&folder));
+            .filter(|file| file.starts_with(&folder));
         file.is_some_and(|file| stamp::read(&text_of(workspace, file)).is_some())
     };
     let selected = workspace.tool_names().filter(|name| select(name));
@@ -166,7 +169,7 @@ impl SettingsFile {
         })
     }
 
-    /// In the encoding that it had.
+    /// Writes it in the encoding that it had.
     pub(super) fn save(&self, root: &Path) -> Result<()> {
         let text = self.settings.text();
         let utf16 = |mark: &[u8], spell: fn(u16) -> [u8; 2]| -> Vec<u8> {

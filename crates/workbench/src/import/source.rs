@@ -3,53 +3,53 @@
 use std::path::Path;
 
 use serde_json::Value;
+use toolmill_api::{Error, Result};
 use toolmill_import::openapi::Document;
+use toolmill_runtime::RequestContext;
 use toolmill_text::human_bytes;
 use toolmill_workspace::{LoadError, decode_text, parse_data, read_input};
 use url::Url;
 
-use crate::{Error, Result, Session};
+use crate::download::download;
 
-impl Session {
-    /// With the URL that it came from.
-    pub(super) async fn read_document(&self, source: &str) -> Result<(Document, Option<Url>)> {
-        let limit = self.workspace.settings().limits.openapi_size;
-        let url = Url::parse(source).ok();
-        let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
-        let shown = without_credentials(source);
-        let bytes = match &url {
-            Some(url) => {
-                self.download("The document", url.clone(), limit, "openapi_size")
-                    .await?
-            }
-            None => read_within(Path::new(source), limit, limit)
-                .map_err(|reason| Error::Refused(format!("{shown} {reason}.")))?,
-        };
-        let unusable =
-            |reason: &str| Error::Refused(format!("{shown} is not an OpenAPI document: {reason}."));
-        let text = decode_text(&bytes).map_err(|line| {
-            unusable(&format!(
-                "line {line} is not UTF-8 or UTF-16 text. Save it as UTF-8"
-            ))
-        })?;
-        if text.trim_start().starts_with('<') {
-            return Err(unusable(
-                "it is HTML or XML. Give the JSON or YAML that the page shows",
-            ));
-        }
-        let root = parse_data(&shown, &text).map_err(LoadError::from)?;
-        let path = Path::new(source);
-        let mut left = limit.saturating_sub(bytes.len() as u64);
-        let mut read = |name: &str| {
-            match url {
-            Some(_) => Err("is another file, and import fetches only the document. Download them all, and import the file".to_owned()),
-            None => read_beside(path, name, &mut left, limit),
-        }
-        };
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let document = Document::new(root, &name, &mut read).map_err(|reason| unusable(&reason))?;
-        Ok((document, url))
+/// Reads the document, and gives it with the URL that it came from.
+pub(super) async fn read_document(
+    cx: &RequestContext,
+    source: &str,
+) -> Result<(Document, Option<Url>)> {
+    let limit = cx.settings().limits.openapi_size;
+    let url = Url::parse(source).ok();
+    let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
+    let shown = without_credentials(source);
+    let bytes = match &url {
+        Some(url) => download(cx, "The document", url.clone(), limit, "openapi_size").await?,
+        None => read_within(Path::new(source), limit, limit)
+            .map_err(|reason| Error::Refused(format!("{shown} {reason}.")))?,
+    };
+    let unusable =
+        |reason: &str| Error::Refused(format!("{shown} is not an OpenAPI document: {reason}."));
+    let text = decode_text(&bytes).map_err(|line| {
+        unusable(&format!(
+            "line {line} is not UTF-8 or UTF-16 text. Save it as UTF-8"
+        ))
+    })?;
+    if text.trim_start().starts_with('<') {
+        return Err(unusable(
+            "it is HTML or XML. Give the JSON or YAML that the page shows",
+        ));
     }
+    let root = parse_data(&shown, &text).map_err(LoadError::from)?;
+    let path = Path::new(source);
+    let mut left = limit.saturating_sub(bytes.len() as u64);
+    let mut read = |name: &str| {
+        match url {
+        Some(_) => Err("is another file, and import fetches only the document. Download them all, and import the file".to_owned()),
+        None => read_beside(path, name, &mut left, limit),
+    }
+    };
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let document = Document::new(root, &name, &mut read).map_err(|reason| unusable(&reason))?;
+    Ok((document, url))
 }
 
 /// A URL without its login and its query. Other text stays as it is.

@@ -1,25 +1,20 @@
 //! A workspace's files, read to be published.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use serde_json::{Value, json};
+use toolmill_api::{Error, Result};
 use toolmill_secrets::{Redactor, vendor_keys};
 use toolmill_store::Files;
-use toolmill_text::{excerpt, human_bytes};
+use toolmill_text::human_bytes;
 use toolmill_tool::{protect_settings, protect_tool};
 use toolmill_workspace::{DATA_EXTENSIONS, LoadError, Problem, Workspace};
 
-use crate::arguments::Arguments;
-use crate::{Error, Result};
-
-/// The files of the workspace in a folder.
+/// Reads the files of the workspace in a folder, and notices when they change.
 pub struct Gatherer {
     root: PathBuf,
-    /// Those that the definitions named when they were last read.
+    /// The paths that the definitions named when they were last read.
     named: BTreeSet<String>,
 }
 
@@ -46,7 +41,8 @@ impl Gatherer {
     pub fn test_stamp(&self) -> u64 {
         let is_test_file = |path: &str| {
             let extension = Path::new(path).extension().unwrap_or_default();
-            (DATA_EXTENSIONS.iter()).any(|known| extension.eq_ignore_ascii_case(known))
+            let mut known = DATA_EXTENSIONS.iter();
+            known.any(|known| extension.eq_ignore_ascii_case(known))
         };
         self.stamp_of(|path| {
             !path.starts_with("tests/") || is_test_file(path) || self.named.contains(path)
@@ -59,7 +55,7 @@ impl Gatherer {
         let paths = self.paths().into_iter().chain([".env".to_owned()]);
         for path in paths.filter(|path| counts(path)) {
             let file = self.root.join(&path).metadata().ok();
-            (path, file.map(|it| (it.len(), it.modified().ok()))).hash(&mut hasher);
+            (path, file.map(|file| (file.len(), file.modified().ok()))).hash(&mut hasher);
         }
         hasher.finish()
     }
@@ -71,7 +67,7 @@ impl Gatherer {
         }
     }
 
-    /// Nothing that may not be published gets past this, so it never leaves the machine.
+    /// Reads the files, and refuses any that may not be published, so that it never leaves the machine.
     pub fn read(&mut self) -> Result<Files> {
         let workspace = Workspace::open(&self.root, None)?;
         self.named = workspace.named_paths();
@@ -93,7 +89,7 @@ impl Gatherer {
             }
             let content = std::fs::read(&full).map_err(unreadable)?;
             let is_copy = content == variables && content.contains(&b'=');
-            let objection = (Workspace::path_objection(&path))
+            let objection = Workspace::path_objection(&path)
                 .or_else(|| self.link_objection(&full))
                 .or(is_copy.then_some("it holds what .env does"));
             if let Some(reason) = objection {
@@ -107,116 +103,84 @@ impl Gatherer {
         Ok(files)
     }
 
-    /// The workspace may itself lie below a private folder, so only where the paths part counts.
+    /// Refuses a link to a private place. The root may lie below one, so the shared part does not count.
     fn link_objection(&self, path: &Path) -> Option<&'static str> {
         let (root, target) = (self.root.canonicalize().ok()?, path.canonicalize().ok()?);
         let shared = root.iter().zip(&target).take_while(|(a, b)| a == b).count();
         let mut parts = target.iter().skip(shared);
-        (parts.any(|part| Workspace::is_private(&part.to_string_lossy())))
-            .then_some("it is a link to .env, .git or .tm, which are never published")
+        let is_private = parts.any(|part| Workspace::is_private(&part.to_string_lossy()));
+        is_private.then_some("it is a link to .env, .git or .tm, which are never published")
     }
 }
 
-/// Without a parser of URLs, which would refuse one that lists several hosts.
+/// Whether a database's URL has a password. A URL parser would refuse one that lists several hosts.
 fn has_password(database_url: &str) -> bool {
-    let login = database_url
-        .split_once("://")
-        .and_then(|(_, rest)| rest.rsplit_once('@'));
+    let (_, rest) = database_url.split_once("://").unwrap_or_default();
+    let login = rest.rsplit_once('@');
     login.is_some_and(|(login, _)| login.contains(':')) || database_url.contains("password=")
 }
 
-/// Those of every environment, whichever one is applied.
+/// The secrets that a settings file names, in all of its environments.
 fn secret_names(settings: &str) -> impl Iterator<Item = &str> {
     let is_past_name = |c: char| !c.is_ascii_alphanumeric() && c != '_';
-    (settings.split("secrets.").skip(1)).filter_map(move |rest| rest.split(is_past_name).next())
+    let mentions = settings.split("secrets.").skip(1);
+    mentions.filter_map(move |rest| rest.split(is_past_name).next())
 }
 
-/// A revision is kept for ever, and a link or a pasted value could bring a secret into it.
+/// Refuses files that hold a secret, by a link or a pasted value, since a revision is kept for ever.
 pub(super) fn refuse_secrets(workspace: &Workspace, files: &Files) -> Result<()> {
     let redactor = Redactor::default();
     protect_settings(workspace, &redactor);
-    for tool in (workspace.tool_names()).filter_map(|name| workspace.tool(name).ok()) {
+    for tool in workspace.tool_names().flat_map(|name| workspace.tool(name)) {
         protect_tool(workspace, &tool, &redactor);
     }
+    let variables = workspace.variables();
     for (_, settings) in files.iter().filter(|(path, _)| path.starts_with("tm.")) {
-        let settings = text_of(settings);
-        (secret_names(&settings).filter_map(|name| workspace.variables().get(name)))
-            .for_each(|value| redactor.add(&value));
+        for value in secret_names(&text_of(settings)).filter_map(|name| variables.get(name)) {
+            redactor.add(&value);
+        }
     }
     if let Ok(token) = std::env::var("TM_TOKEN") {
         redactor.add(token.trim());
     }
-    // As a whole, since its password may be a word such as "postgres".
-    if let Some(url) = std::env::var("TM_DATABASE_URL")
-        .ok()
-        .filter(|it| has_password(it))
+    // The URL counts as a whole, since its password may be a word such as "postgres".
+    if let Ok(url) = std::env::var("TM_DATABASE_URL")
+        && has_password(&url)
     {
         redactor.add(&url);
     }
-    let problems = files.iter().filter_map(|(path, content)| {
+    let mut problems = Vec::new();
+    for (path, content) in files {
         let text = text_of(content);
         // Documentation spells its sample keys with this word.
         let pasted = vendor_keys(&text).filter(|key| !key.to_lowercase().contains("example"));
         pasted.for_each(|key| redactor.add(key));
         let redacted = redactor.redacted(&text);
-        let same = (text.lines().zip(redacted.lines())).take_while(|(a, b)| a == b);
-        let is_here = |name: &&str| {
-            workspace
-                .variables()
-                .get(name)
-                .is_some_and(|it| redactor.finds(&it) && text.contains(&it))
-        };
-        let which = || workspace.variables().names_in_file().find(is_here);
-        (redacted != text).then(|| Problem {
-            line: same.count() + 1,
-            ..Problem::in_file(
-                path,
-                format!(
-                    "the file holds the value of a secret{}",
-                    which().map(|it| format!(", {it}")).unwrap_or_default()
-                ),
-                "Take it out, and write {{ secrets.NAME }} where it is needed.",
-            )
-        })
-    });
-    match problems.collect::<Vec<_>>() {
-        problems if problems.is_empty() => Ok(()),
-        problems => Err(LoadError::Broken(problems).into()),
+        if redacted == text {
+            continue;
+        }
+        let is_here = |value: String| redactor.finds(&value) && text.contains(&value);
+        let mut names = variables.names_in_file();
+        let name = names.find(|name| variables.get(name).is_some_and(is_here));
+        let mut message = "the file holds the value of a secret".to_owned();
+        message.extend(name.map(|name| format!(", {name}")));
+        let help = "Take it out, and write {{ secrets.NAME }} where it is needed.";
+        let lines = text.lines().zip(redacted.lines());
+        problems.push(Problem {
+            line: lines.take_while(|(a, b)| a == b).count() + 1,
+            ..Problem::in_file(path, message, help)
+        });
     }
+    if problems.is_empty() {
+        return Ok(());
+    }
+    Err(LoadError::Broken(problems).into())
 }
 
-/// A binary file can hold a secret too.
+/// A file's content as text, even if it is binary, since that can hold a secret too.
 fn text_of(content: &[u8]) -> String {
     match toolmill_workspace::decode_text(content) {
         Ok(text) => text.to_string(),
         Err(_) => String::from_utf8_lossy(content).into_owned(),
     }
-}
-
-/// As `publish_revision` takes them.
-pub fn files_as_arguments(files: Files) -> Value {
-    let (mut texts, mut binaries) = (BTreeMap::new(), BTreeMap::new());
-    for (path, content) in files {
-        match String::from_utf8(content) {
-            Ok(text) => texts.insert(path, text),
-            Err(error) => binaries.insert(path, STANDARD.encode(error.as_bytes())),
-        };
-    }
-    json!({"files": texts, "binaryFiles": binaries})
-}
-
-pub(crate) fn files_of(args: &Arguments) -> Result<Files> {
-    let entries = |name| {
-        let given = args.get(name).and_then(Value::as_object).into_iter();
-        (given.flatten()).filter_map(|(path, text)| Some((path, text.as_str()?)))
-    };
-    let texts = entries("files").map(|(path, text)| Ok((path.clone(), text.into())));
-    let binaries = entries("binaryFiles").map(|(path, text)| match STANDARD.decode(text) {
-        Ok(content) => Ok((path.clone(), content)),
-        Err(error) => Err(Error::Refused(format!(
-            "Invalid argument `binaryFiles`: '{}' is not base64: {error}.",
-            excerpt(path, 200)
-        ))),
-    });
-    texts.chain(binaries).collect()
 }

@@ -1,140 +1,203 @@
 //! Publishing the files as an immutable revision, and going back to an earlier one.
 
 mod gather;
-mod served;
-mod unpacked;
 
-use serde_json::{Value, json};
-use toolmill_store::{Authorship, Files, Manifest, Release, Transaction, manifest_of, revision_id};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use toolmill_api::admin::{
+    FileChanges, ListRevisions, Publication, PublishRevision, RevisionList, RevisionSummary,
+    RollBackRevision,
+};
+use toolmill_api::{Error, Result, non_blank};
+use toolmill_runtime::{RequestContext, Revision};
+use toolmill_store::{
+    Authorship, Files, Manifest, Release, Transaction, blocking, manifest_of, revision_id,
+};
 use toolmill_text::excerpt;
 use toolmill_workspace::{LoadError, Problem};
 
-pub(crate) use gather::files_of;
-pub use gather::{Gatherer, files_as_arguments};
-pub(crate) use served::{Revision, Served};
+use crate::check::check;
+use crate::handler::Handler;
 
-use crate::reply::merged;
-use crate::{Error, Operation, Result, Session};
+pub use gather::Gatherer;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Publication<'a> {
-    pub reason: Option<&'a str>,
-    /// Checks and compares, and publishes nothing.
-    pub dry_run: bool,
-    /// For a server's own folder as it starts, which must not undo what was released since. That
-    /// is published only if it has changed, or to a shared store only as the first revision.
-    pub is_at_start: bool,
+/// What caused files to be published.
+#[derive(Clone, Copy, PartialEq)]
+enum Trigger {
+    Request,
+    /// The files are checked and compared, and nothing is published.
+    DryRun,
+    /// A server starts, which must not undo what was released since. Its folder is published only
+    /// if it has changed, or to a shared store only as the first revision.
+    ServerStart,
 }
 
-impl Session {
-    pub fn publish(&self, files: &Files, how: Publication<'_>) -> Result<Value> {
-        self.caller.allow(Operation::PublishRevision)?;
-        let warnings = self.check_files(files)?;
-        let manifest = manifest_of(files);
-        let (id, is_shared) = (revision_id(&manifest), self.bench.is_store_shared());
-        let is_own_folder = !is_shared
-            && !how.dry_run
-            && (how.is_at_start
-                || Gatherer::new(&self.bench.root)
-                    .read()
-                    .is_ok_and(|own| own == *files));
-        let publish = |store: &Transaction<'_>| {
-            let current = store.releases(1)?.pop();
-            let changes = changes(store, current.as_ref(), &manifest)?;
-            let is_stale = how.is_at_start && (is_shared || store.is_folder_published(&id)?);
-            let is_due = !how.dry_run
-                && current
-                    .as_ref()
-                    .is_none_or(|current| !is_stale && current.revision != id);
-            let by = Authorship {
-                author: &self.caller.name(),
-                reason: how.reason,
-            };
-            let release = match is_due {
-                true => Some(store.publish(files, by)?),
-                false => current,
-            };
-            // A folder that stands still must not lose sight of what is released meanwhile.
-            let is_unchanged = is_stale && store.published_folder()?.as_ref() == Some(&id);
-            if is_own_folder && !is_unchanged {
-                store.note_folder_published(&id)?;
-            }
-            Ok(json!({"published": is_due, "release": release, "changes": changes}))
+/// The operation that publishes `files`.
+pub fn as_arguments(files: Files) -> PublishRevision {
+    let mut arguments = PublishRevision::default();
+    for (path, content) in files {
+        match String::from_utf8(content) {
+            Ok(text) => arguments.files.insert(path, text),
+            Err(error) => arguments
+                .binary_files
+                .insert(path, STANDARD.encode(error.as_bytes())),
         };
-        let outcome = match how.dry_run {
-            true => self.read(publish)?,
-            false => self.change(publish)?,
+    }
+    arguments
+}
+
+impl Handler for PublishRevision {
+    const REDACTS_ARGUMENTS: bool = false;
+
+    async fn handle(self, cx: &RequestContext) -> Result<Publication> {
+        let texts = self.files.into_iter();
+        let mut files: Files = texts.map(|(path, text)| (path, text.into())).collect();
+        for (path, text) in self.binary_files {
+            let content = STANDARD.decode(text).map_err(|error| {
+                let path = excerpt(&path, 200);
+                Error::Refused(format!(
+                    "Invalid argument `binaryFiles`: '{path}' is not base64: {error}."
+                ))
+            })?;
+            files.insert(path, content);
+        }
+        let trigger = if self.dry_run {
+            Trigger::DryRun
+        } else {
+            Trigger::Request
         };
-        Ok(merged([outcome, json!({"problems": warnings})]))
+        blocking(|| publish(cx, &files, non_blank(&self.reason), trigger))
     }
+}
 
-    /// Checks the very bytes that would be published, with this side's variables. Gives the warnings.
-    fn check_files(&self, files: &Files) -> Result<Vec<Problem>> {
-        if files.is_empty() {
-            return Err(Error::Refused(
-                "There are no files to publish. Run `tm sync` in a workspace.".to_owned(),
-            ));
+/// Publishes a server's own folder as it starts.
+pub fn publish_at_start(
+    cx: &RequestContext,
+    files: &Files,
+    reason: Option<&str>,
+) -> Result<Publication> {
+    cx.caller.allow::<PublishRevision>()?;
+    publish(cx, files, reason, Trigger::ServerStart)
+}
+
+fn publish(
+    cx: &RequestContext,
+    files: &Files,
+    reason: Option<&str>,
+    trigger: Trigger,
+) -> Result<Publication> {
+    let warnings = check_files(cx, files)?;
+    let manifest = manifest_of(files);
+    let id = revision_id(&manifest);
+    let is_shared = cx.runtime.storage.is_shared();
+    let dry_run = trigger == Trigger::DryRun;
+    let is_at_start = trigger == Trigger::ServerStart;
+    let own_files = || Gatherer::new(&cx.runtime.home.root).read();
+    let is_own_folder =
+        !is_shared && !dry_run && (is_at_start || own_files().is_ok_and(|own| own == *files));
+    let publish = |store: &Transaction<'_>| {
+        let current = store.releases(1)?.pop();
+        let changes = changes(store, current.as_ref(), &manifest)?;
+        let is_stale = is_at_start && (is_shared || store.is_folder_published(&id)?);
+        let is_outdated = |current: &Release| !is_stale && current.revision != id;
+        let is_due = !dry_run && current.as_ref().is_none_or(is_outdated);
+        let author = &cx.caller.name();
+        let release = if is_due {
+            Some(store.publish(files, Authorship { author, reason })?)
+        } else {
+            current
+        };
+        // A folder that stands still must not lose sight of what is released meanwhile.
+        let is_unchanged = is_stale && store.published_folder()?.as_ref() == Some(&id);
+        if is_own_folder && !is_unchanged {
+            store.note_folder_published(&id)?;
         }
-        let revision = self.bench.open_revision(files)?;
-        // The sender may not know this side's secrets, and a problem would quote their line.
-        gather::refuse_secrets(&revision.workspace, files)?;
-        let problems = self.on(revision).check()?.problems;
-        match problems
-            .into_iter()
-            .partition::<Vec<_>, _>(Problem::is_error)
-        {
-            (errors, warnings) if errors.is_empty() => Ok(warnings),
-            (errors, _) => Err(LoadError::Broken(errors).into()),
-        }
+        Ok(Publication {
+            published: is_due,
+            release,
+            changes,
+            problems: Some(warnings),
+        })
+    };
+    if dry_run {
+        cx.read(publish)
+    } else {
+        cx.change(publish)
     }
+}
 
-    /// The newest first, each with what it changed.
-    pub fn revisions(&self, limit: u32) -> Result<Value> {
-        self.caller.allow(Operation::ListRevisions)?;
-        let rows = self.read(|store| {
-            let releases = store.releases(limit.saturating_add(1))?;
-            let rows = (releases.iter().enumerate().take(limit as usize)).map(|(at, release)| {
+/// Checks the very bytes that would be published, with this side's variables. Gives the warnings.
+fn check_files(cx: &RequestContext, files: &Files) -> Result<Vec<Problem>> {
+    if files.is_empty() {
+        return Err(Error::Refused(
+            "There are no files to publish. Run `tm sync` in a workspace.".to_owned(),
+        ));
+    }
+    let revision = Revision::open(&cx.runtime.home, files)?;
+    // The sender may not know this side's secrets, and a problem would quote their line.
+    gather::refuse_secrets(&revision.workspace, files)?;
+    let problems = check(&cx.on(revision))?.problems;
+    let (errors, warnings): (Vec<_>, _) = problems.into_iter().partition(Problem::is_error);
+    if errors.is_empty() {
+        return Ok(warnings);
+    }
+    Err(LoadError::Broken(errors).into())
+}
+
+impl Handler for ListRevisions {
+    async fn handle(self, cx: &RequestContext) -> Result<RevisionList> {
+        let limit = self.limit.unwrap_or(20);
+        cx.read(|store| {
+            let releases = store.releases(limit + 1)?;
+            let mut revisions = Vec::new();
+            for (at, release) in releases.iter().enumerate().take(limit as usize) {
                 let manifest = store.manifest(&release.revision)?.unwrap_or_default();
                 let changes = changes(store, releases.get(at + 1), &manifest)?;
-                let facts = json!({"isCurrent": at == 0, "changes": changes});
-                Ok(merged([json!(release), facts]))
-            });
-            rows.collect::<Result<Vec<_>>>()
-        })?;
-        Ok(json!({"count": rows.len(), "revisions": rows}))
+                revisions.push(RevisionSummary {
+                    release: release.clone(),
+                    is_current: at == 0,
+                    changes,
+                });
+            }
+            Ok(RevisionList {
+                count: revisions.len(),
+                revisions,
+            })
+        })
     }
+}
 
-    /// Serves an earlier revision again, as a new release; by default, the one before the current.
-    pub(crate) fn roll_back_revision(
-        &self,
-        to: Option<&str>,
-        reason: Option<&str>,
-    ) -> Result<Value> {
-        self.caller.allow(Operation::RollBackRevision)?;
-        let (target, files) = self.read(|store| {
-            let target = find(store.releases(u32::MAX)?, to)?;
+impl Handler for RollBackRevision {
+    async fn handle(self, cx: &RequestContext) -> Result<Publication> {
+        let (target, files) = cx.read(|store| {
+            let target = find(store.releases(u32::MAX)?, non_blank(&self.to))?;
             let files = store.revision_files(&target.revision)?;
             Ok((target, files.unwrap_or_default()))
         })?;
         // It passed its check once, but may predate this server's environment.
-        self.bench.open_revision(&files)?;
-        self.change(|store| {
+        Revision::open(&cx.runtime.home, &files)?;
+        cx.change(|store| {
             let current = store.releases(1)?.pop();
             let changes = changes(store, current.as_ref(), &manifest_of(&files))?;
             let by = Authorship {
-                author: &self.caller.name(),
-                reason,
+                author: &cx.caller.name(),
+                reason: non_blank(&self.reason),
             };
             let (published, release) = match current {
                 Some(current) if current.revision == target.revision => (false, current),
                 _ => (true, store.release_again(&target.revision, by)?),
             };
-            Ok(json!({"published": published, "release": release, "changes": changes}))
+            Ok(Publication {
+                published,
+                release: Some(release),
+                changes,
+                problems: None,
+            })
         })
     }
 }
 
-/// `wanted` is a release's number, or at least 7 characters of a revision's id.
+/// Finds a release by its number, or by at least 7 characters of its revision's id.
 fn find(releases: Vec<Release>, wanted: Option<&str>) -> Result<Release> {
     let Some(wanted) = wanted else {
         return releases.into_iter().nth(1).ok_or_else(|| {
@@ -143,8 +206,9 @@ fn find(releases: Vec<Release>, wanted: Option<&str>) -> Result<Release> {
             )
         });
     };
-    let is_meant = |it: &Release| {
-        it.number.to_string() == wanted || (wanted.len() >= 7 && it.revision.starts_with(wanted))
+    let is_meant = |release: &Release| {
+        release.number.to_string() == wanted
+            || (wanted.len() >= 7 && release.revision.starts_with(wanted))
     };
     releases.into_iter().find(is_meant).ok_or_else(|| {
         Error::NotFound(format!(
@@ -154,7 +218,12 @@ fn find(releases: Vec<Release>, wanted: Option<&str>) -> Result<Release> {
     })
 }
 
-fn changes(store: &Transaction<'_>, before: Option<&Release>, after: &Manifest) -> Result<Value> {
+/// The paths in which `after` differs from the release `before`.
+fn changes(
+    store: &Transaction<'_>,
+    before: Option<&Release>,
+    after: &Manifest,
+) -> Result<FileChanges> {
     let before = match before {
         Some(release) => store.manifest(&release.revision)?.unwrap_or_default(),
         None => Manifest::new(),
@@ -163,12 +232,10 @@ fn changes(store: &Transaction<'_>, before: Option<&Release>, after: &Manifest) 
         let paths = one.keys().filter(|path| !other.contains_key(*path));
         paths.cloned().collect()
     };
-    let changed = (after.iter())
-        .filter(|(path, hash)| before.get(*path).is_some_and(|old| old != *hash))
-        .map(|(path, _)| path);
-    Ok(json!({
-        "added": only_in(after, &before),
-        "changed": changed.collect::<Vec<_>>(),
-        "removed": only_in(&before, after),
-    }))
+    let is_changed = |path: &&String| before.get(*path).is_some_and(|old| *old != after[*path]);
+    Ok(FileChanges {
+        added: only_in(after, &before),
+        changed: after.keys().filter(is_changed).cloned().collect(),
+        removed: only_in(&before, after),
+    })
 }

@@ -3,17 +3,22 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use toolmill_runtime::{RequestContext, RunSpec, Terminal, run_agent};
 use toolmill_store::SessionInput;
 use toolmill_text::{excerpt, reorders_text};
 use toolmill_trace::{Event, HANDLER};
 
-use super::{ChatLine, Terminal};
-use crate::{RunOptions, Session};
+use super::chat_line::ChatLine;
 
 const INTERRUPT: char = '\x03';
 const END_OF_INPUT: char = '\x04';
 
-/// A model's words stay words.
+/// The terminal's codes for styles of text.
+const DIM: u8 = 2;
+const RED: u8 = 31;
+const YELLOW: u8 = 33;
+
+/// Shows text without its control characters, so that a model cannot drive the terminal.
 fn write(terminal: &Terminal, text: &str) {
     let is_control = |c: char| reorders_text(c) || (c.is_control() && !"\n\t".contains(c));
     let plain = text.replace(is_control, "");
@@ -21,12 +26,10 @@ fn write(terminal: &Terminal, text: &str) {
 }
 
 fn write_line(terminal: &Terminal, style: u8, text: &str) {
-    let start = if terminal.is_at_line_start() {
-        ""
-    } else {
-        "\r\n"
-    };
-    terminal.show(format!("{start}\x1b[{style}m").as_bytes());
+    if !terminal.is_at_line_start() {
+        terminal.show(b"\r\n");
+    }
+    terminal.show(format!("\x1b[{style}m").as_bytes());
     write(terminal, text);
     terminal.show(b"\x1b[0m\r\n");
 }
@@ -34,13 +37,10 @@ fn write_line(terminal: &Terminal, style: u8, text: &str) {
 fn show_event(terminal: &Terminal, event: &Event) {
     match event {
         Event::Text(text) => write(terminal, text),
-        Event::Notice(text) => write_line(terminal, 33, text),
+        Event::Notice(text) => write_line(terminal, YELLOW, text),
         Event::ToolStarted { tool, args, .. } => {
-            write_line(
-                terminal,
-                2,
-                &format!("→ {tool} {}", excerpt(&args.to_string(), 160)),
-            );
+            let args = excerpt(&args.to_string(), 160);
+            write_line(terminal, DIM, &format!("→ {tool} {args}"));
         }
         Event::ToolFinished {
             call,
@@ -48,11 +48,8 @@ fn show_event(terminal: &Terminal, event: &Event) {
             outcome: Err(failure),
             ..
         } if *call != HANDLER => {
-            write_line(
-                terminal,
-                31,
-                &format!("✗ {tool} {}", excerpt(&failure.message, 400)),
-            );
+            let message = excerpt(&failure.message, 400);
+            write_line(terminal, RED, &format!("✗ {tool} {message}"));
         }
         _ => {}
     }
@@ -61,12 +58,12 @@ fn show_event(terminal: &Terminal, event: &Event) {
 /// Turns what is typed into messages.
 struct Keyboard<'a> {
     terminal: &'a Terminal,
-    /// Typed ahead of the prompt.
+    /// What was typed ahead of the prompt.
     waiting: VecDeque<SessionInput>,
 }
 
 impl Keyboard<'_> {
-    /// `None` to leave.
+    /// Reads the next message, or `None` if the person leaves.
     async fn message(&mut self) -> Option<String> {
         let mut line = String::new();
         self.terminal.show(b"\x1b[1m> \x1b[0m");
@@ -87,18 +84,17 @@ impl Keyboard<'_> {
             for (at, key) in keys.char_indices() {
                 match key {
                     '\r' | '\n' | INTERRUPT => {
-                        self.waiting
-                            .push_front(SessionInput::Keys(keys[at + 1..].to_owned()));
+                        let rest = keys[at + 1..].to_owned();
+                        self.waiting.push_front(SessionInput::Keys(rest));
                         write(self.terminal, "\n");
-                        return Some(if key == INTERRUPT {
-                            String::new()
-                        } else {
-                            line
-                        });
+                        if key == INTERRUPT {
+                            line.clear();
+                        }
+                        return Some(line);
                     }
                     END_OF_INPUT if line.is_empty() => return None,
                     '\x7f' | '\x08' if line.pop().is_some() => {
-                        drop(self.terminal.show(b"\x08 \x08"))
+                        self.terminal.show(b"\x08 \x08");
                     }
                     key if key.is_control() => {}
                     key => {
@@ -110,7 +106,7 @@ impl Keyboard<'_> {
         }
     }
 
-    /// Ends at a Ctrl-C, and keeps all else for the next prompt.
+    /// Waits for a Ctrl-C, and keeps all other input for the next prompt.
     async fn interruption(&mut self) {
         while let Some(input) = self.terminal.next_input().await {
             if matches!(&input, SessionInput::Keys(keys) if keys.contains(INTERRUPT)) {
@@ -121,72 +117,65 @@ impl Keyboard<'_> {
     }
 }
 
-impl Session {
-    /// Each message is a run. Gives the debugId of the last.
-    pub(super) async fn chat(
-        &self,
-        key: &str,
-        first: Option<String>,
-        mut options: RunOptions,
-        terminal: &Arc<Terminal>,
-    ) -> Option<String> {
-        let shown = terminal.clone();
-        let session = self
-            .clone()
-            .observed_by(Arc::new(move |event| show_event(&shown, event)));
-        let waiting = first.into_iter().map(SessionInput::Line).collect();
-        let mut keyboard = Keyboard { terminal, waiting };
-        let (mut history, mut last) = (Vec::new(), None);
-        write_line(terminal, 2, ChatLine::HELP);
-        while let Some(Some(message)) = self.cancel.run_until_cancelled(keyboard.message()).await {
-            match ChatLine::of(&message) {
-                ChatLine::Blank => continue,
-                ChatLine::Exit => break,
-                ChatLine::Help => {
-                    write_line(terminal, 2, ChatLine::HELP);
-                    continue;
-                }
-                ChatLine::New => {
-                    (history, options.previous) = (Vec::new(), None);
-                    continue;
-                }
-                ChatLine::Message => {}
+/// Chats until the person leaves, with a run for each message. Gives the debugId of the last.
+pub(super) async fn chat(
+    cx: &RequestContext,
+    key: &str,
+    first: Option<String>,
+    mut spec: RunSpec,
+    terminal: &Arc<Terminal>,
+) -> Option<String> {
+    let shown = terminal.clone();
+    let observer = Arc::new(move |event: &Event| show_event(&shown, event));
+    let watched = cx.clone().observed_by(observer);
+    let waiting = first.into_iter().map(SessionInput::Line).collect();
+    let mut keyboard = Keyboard { terminal, waiting };
+    let mut history = Vec::new();
+    let mut last = None;
+    write_line(terminal, DIM, ChatLine::HELP);
+    while let Some(Some(message)) = cx.cancel.run_until_cancelled(keyboard.message()).await {
+        match ChatLine::of(&message) {
+            ChatLine::Blank => continue,
+            ChatLine::Exit => break,
+            ChatLine::Help => {
+                write_line(terminal, DIM, ChatLine::HELP);
+                continue;
             }
-            let cancel = self.cancel.child_token();
-            let session = session.clone().cancelled_by(cancel.clone());
-            let mut running =
-                std::pin::pin!(session.run_agent(key, &message, history.clone(), options.clone()));
-            let run = tokio::select! {
-                run = &mut running => run,
-                () = keyboard.interruption() => {
-                    cancel.cancel();
-                    running.await
-                }
-            };
-            let run = match run {
-                Ok(run) => run.finished.run,
-                // The store may be back, or the agent mended, by the next message.
-                Err(error) => {
-                    write_line(terminal, 31, &error.to_string());
-                    continue;
-                }
-            };
-            if let Some(error) = &run.error {
-                write_line(terminal, 31, error);
+            ChatLine::New => {
+                (history, spec.previous) = (Vec::new(), None);
+                continue;
             }
-            write_line(
-                terminal,
-                2,
-                &format!(
-                    "{} tokens · debugId {}",
-                    run.usage.total_tokens, run.debug_id
-                ),
-            );
-            last = Some(run.debug_id.clone());
-            if run.stays_in_conversation() {
-                (history, options.previous) = (run.history, Some(run.debug_id));
-            }
+            ChatLine::Message => {}
         }
-        last
+        let cancel = cx.cancel.child_token();
+        let watched = watched.clone().cancelled_by(cancel.clone());
+        let running = run_agent(&watched, key, &message, history.clone(), spec.clone());
+        tokio::pin!(running);
+        let run = tokio::select! {
+            run = &mut running => run,
+            () = keyboard.interruption() => {
+                cancel.cancel();
+                running.await
+            }
+        };
+        let run = match run {
+            Ok(run) => run.finished.run,
+            // The store may be back, or the agent mended, by the next message.
+            Err(error) => {
+                write_line(terminal, RED, &error.to_string());
+                continue;
+            }
+        };
+        if let Some(error) = &run.error {
+            write_line(terminal, RED, error);
+        }
+        let tokens = run.usage.total_tokens;
+        let footer = format!("{tokens} tokens · debugId {}", run.debug_id);
+        write_line(terminal, DIM, &footer);
+        last = Some(run.debug_id.clone());
+        if run.stays_in_conversation() {
+            (history, spec.previous) = (run.history, Some(run.debug_id));
+        }
     }
+    last
 }

@@ -1,5 +1,6 @@
 //! What a line typed into a chat means, in `tm test-chat` and in a session alike.
 
+/// A line typed into a chat: a command, or a message for the agent.
 pub enum ChatLine {
     Blank,
     Exit,

@@ -3,143 +3,150 @@
 mod chat;
 mod chat_line;
 mod host;
-mod settle;
 mod spawn;
-mod terminal;
 
 use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
+use serde_json::json;
+use toolmill_api::sessions::{
+    InputReceipt, ListSessions, ReadSession, Screen, SendSessionInput, SessionList, SessionReport,
+    StopSession, WaitSession,
+};
+use toolmill_api::{Error, Result};
+use toolmill_runtime::{RequestContext, end_overdue, end_session};
 use toolmill_store::{
     ApprovalState, Durability, SessionInput, SessionState, StoredSession, Transaction, stored_id,
 };
 use toolmill_text::{excerpt, plain_text};
 
-pub use chat_line::ChatLine;
-pub(crate) use settle::{end_session, has_host};
-pub use spawn::Opening;
-pub(crate) use terminal::Terminal;
+use crate::handler::Handler;
 
-use crate::arguments::Arguments;
-use crate::reply::merged;
-use crate::{Error, Result, Session};
+pub use chat_line::ChatLine;
+pub use host::adopt_sessions;
+pub use spawn::{Opening, SpawnCommand, opening, spawn_command, spawn_here};
 
 const LOOK: Duration = Duration::from_millis(25);
-const SETTLE: Duration = Duration::from_millis(500);
+const BETWEEN_SWEEPS: Duration = Duration::from_millis(500);
 const TIME_TO_STOP: Duration = Duration::from_secs(30);
 const ENDED_LISTED: u32 = 200;
 const USUAL_LINES: u32 = 100;
 const MOST_INPUTS_WAITING: i64 = 1000;
+const HOST_IS_STUCK: &str = "The session's host is not taking its input. Try again shortly.";
 
-fn seconds(args: &Arguments, name: &str, usual: u32) -> Duration {
-    Duration::from_secs(args.count(name).unwrap_or(usual).into())
+/// Finds the session `id`, if the caller may reach it.
+fn own_session(cx: &RequestContext, store: &Transaction<'_>, id: &str) -> Result<StoredSession> {
+    let session = store.session(&stored_id(id))?.ok_or_else(|| {
+        Error::NotFound(format!(
+            "Session not found: '{}'. Use list_sessions, or `tm sessions`, to get its id.",
+            excerpt(id, 100)
+        ))
+    })?;
+    cx.caller.may_reach_session(&session.author)?;
+    Ok(session)
 }
 
-impl Session {
-    fn own_session(&self, store: &Transaction<'_>, args: &Arguments) -> Result<StoredSession> {
-        let id = args.required("sessionId");
-        let session = store.session(&stored_id(id))?.ok_or_else(|| {
-            Error::NotFound(format!(
-                "Session not found: '{}'. Use list_sessions, or `tm sessions`, to get its id.",
-                excerpt(id, 100)
-            ))
+/// Waits up to `longest` until the session has ended or `is_done` holds for its screen's version.
+async fn wait_for(
+    cx: &RequestContext,
+    id: &str,
+    longest: Duration,
+    is_done: impl Fn(i64) -> bool,
+) -> Result<bool> {
+    let started = Instant::now();
+    let mut swept: Option<Instant> = None;
+    loop {
+        if swept.is_none_or(|at| at.elapsed() > BETWEEN_SWEEPS) {
+            end_overdue(&cx.runtime.storage)?;
+            swept = Some(Instant::now());
+        }
+        let is_done = cx.lookup(|store| {
+            let session = own_session(cx, store, id)?;
+            Ok(!session.state.is_live() || is_done(store.screen_version(&session.session_id)?))
         })?;
-        self.caller.may_reach_session(&session.author)?;
-        Ok(session)
+        let is_cancelled = cx.cancel.is_cancelled() || cx.runtime.closing.is_cancelled();
+        if is_done || is_cancelled || started.elapsed() >= longest {
+            return Ok(is_done);
+        }
+        tokio::time::sleep(LOOK).await;
     }
+}
 
-    pub(crate) fn list_sessions(&self, args: &Arguments) -> Result<Value> {
-        self.settle()?;
-        let mut sessions = self.read(|store| {
-            let ended = store.ended_sessions(if args.flag("all") { ENDED_LISTED } else { 0 })?;
+/// The session, with the last `lines` of its output.
+fn report(cx: &RequestContext, id: &str, lines: u32, with_screen: bool) -> Result<SessionReport> {
+    cx.read(|store| {
+        let session = own_session(cx, store, id)?;
+        let screen = store.screen(&session.session_id)?;
+        let all: Vec<_> = screen.text.lines().collect();
+        Ok(SessionReport {
+            version: store.screen_version(&session.session_id)?,
+            session,
+            output: all[all.len().saturating_sub(lines as usize)..].join("\n"),
+            screen: with_screen.then_some(Screen {
+                rows: screen.rows,
+                columns: screen.columns,
+                picture: screen.picture,
+            }),
+            timed_out: None,
+        })
+    })
+}
+
+impl Handler for ListSessions {
+    async fn handle(self, cx: &RequestContext) -> Result<SessionList> {
+        end_overdue(&cx.runtime.storage)?;
+        let mut sessions = cx.read(|store| {
+            let ended = store.ended_sessions(if self.all { ENDED_LISTED } else { 0 })?;
             Ok([store.live_sessions()?, ended].concat())
         })?;
-        sessions.retain(|it| self.caller.may_reach_session(&it.author).is_ok());
-        Ok(json!({"count": sessions.len(), "sessions": sessions}))
-    }
-
-    /// Waits until `is_done` holds for the session and its screen's version, or for `patience`.
-    async fn wait_for(
-        &self,
-        args: &Arguments,
-        patience: Duration,
-        is_done: impl Fn(&StoredSession, i64) -> bool,
-    ) -> Result<bool> {
-        let (started, mut settled) = (Instant::now(), None::<Instant>);
-        loop {
-            if settled.is_none_or(|it| it.elapsed() > SETTLE) {
-                self.settle()?;
-                settled = Some(Instant::now());
-            }
-            let is_done = self.read(|store| {
-                let session = self.own_session(store, args)?;
-                Ok(!session.state.is_live()
-                    || is_done(&session, store.screen_version(&session.session_id)?))
-            })?;
-            if is_done
-                || started.elapsed() >= patience
-                || self.cancel.is_cancelled()
-                || self.bench.closing.is_cancelled()
-            {
-                return Ok(is_done);
-            }
-            tokio::time::sleep(LOOK).await;
-        }
-    }
-
-    /// The session, with the end of its output.
-    fn report(&self, args: &Arguments) -> Result<Value> {
-        self.read(|store| {
-            let session = self.own_session(store, args)?;
-            let id = &session.session_id;
-            let (screen, lines) = (store.screen(id)?, args.count("lines").unwrap_or(USUAL_LINES) as usize);
-            let all: Vec<_> = screen.text.lines().collect();
-            let output = all[all.len().saturating_sub(lines)..].join("\n");
-            let mut fields = json!({"version": store.screen_version(id)?, "output": output});
-            if args.flag("screen") {
-                fields["screen"] = json!({"rows": screen.rows, "columns": screen.columns, "picture": screen.picture});
-            }
-            Ok(merged([json!(session), fields]))
+        sessions.retain(|session| cx.caller.may_reach_session(&session.author).is_ok());
+        Ok(SessionList {
+            count: sessions.len(),
+            sessions,
         })
     }
+}
 
-    pub(crate) async fn read_session(&self, args: &Arguments) -> Result<Value> {
-        let after = args.number("after").unwrap_or(0.0) as i64;
-        self.wait_for(args, seconds(args, "waitSeconds", 0), |_, version| {
-            version > after
+impl Handler for ReadSession {
+    async fn handle(self, cx: &RequestContext) -> Result<SessionReport> {
+        let longest = Duration::from_secs(self.wait_seconds.unwrap_or(0).into());
+        let is_newer = |version| version > self.after.unwrap_or(0);
+        wait_for(cx, &self.session_id, longest, is_newer).await?;
+        let lines = self.lines.unwrap_or(USUAL_LINES);
+        report(cx, &self.session_id, lines, self.screen)
+    }
+}
+
+impl Handler for WaitSession {
+    async fn handle(self, cx: &RequestContext) -> Result<SessionReport> {
+        let longest = Duration::from_secs(self.timeout_seconds.unwrap_or(50).into());
+        let has_ended = wait_for(cx, &self.session_id, longest, |_| false).await?;
+        Ok(SessionReport {
+            timed_out: Some(!has_ended),
+            ..report(cx, &self.session_id, USUAL_LINES, false)?
         })
-        .await?;
-        self.report(args)
     }
+}
 
-    pub(crate) async fn wait_session(&self, args: &Arguments) -> Result<Value> {
-        let has_ended = self
-            .wait_for(args, seconds(args, "timeoutSeconds", 50), |_, _| false)
-            .await?;
-        Ok(merged([
-            self.report(args)?,
-            json!({"timedOut": !has_ended}),
-        ]))
-    }
+impl Handler for SendSessionInput {
+    const REDACTS_ARGUMENTS: bool = false;
 
-    pub(crate) fn send_session_input(&self, args: &Arguments) -> Result<Value> {
-        let size = args.count("rows").zip(args.count("columns"));
+    async fn handle(self, cx: &RequestContext) -> Result<InputReceipt> {
+        let id = &self.session_id;
+        let size = self.rows.zip(self.columns);
         let inputs = [
             size.map(|(rows, columns)| SessionInput::Size(rows, columns)),
-            args.text("keys")
-                .map(|keys| SessionInput::Keys(keys.to_owned())),
-            args.text("text")
-                .map(|text| SessionInput::Line(text.to_owned())),
+            self.keys.map(SessionInput::Keys),
+            self.text.map(SessionInput::Line),
         ];
         if inputs.iter().all(Option::is_none) {
             return Err(Error::Refused(
                 "There is nothing to send. Pass `text` or `keys`.".to_owned(),
             ));
         }
-        self.settle()?;
-        self.write(Durability::Crash, |store| {
-            let session = self.own_session(store, args)?;
-            self.caller.may_type_for(&session.agent_id)?;
+        end_overdue(&cx.runtime.storage)?;
+        cx.runtime.storage.write(Durability::Crash, |store| {
+            let session = own_session(cx, store, id)?;
+            cx.caller.may_type_for(&session.agent_id)?;
             let id = &session.session_id;
             if session.state != SessionState::Running {
                 return Err(Error::Refused(format!(
@@ -148,29 +155,34 @@ impl Session {
                 )));
             }
             if store.inputs_waiting(id)? >= MOST_INPUTS_WAITING {
-                return Err(Error::Failed("The session's host is not taking its input. Try again shortly.".to_owned()));
+                return Err(Error::Failed(HOST_IS_STUCK.to_owned()));
             }
-            (inputs.iter().flatten()).try_for_each(|input| store.add_input(id, input))?;
-            Ok(json!({"sessionId": id, "version": store.screen_version(id)?}))
+            for input in inputs.iter().flatten() {
+                store.add_input(id, input)?;
+            }
+            let version = store.screen_version(id)?;
+            Ok(InputReceipt { session_id: session.session_id, version })
         })
     }
+}
 
-    /// Returns once its processes have gone. A request that still waits is withdrawn.
-    pub(crate) async fn stop_session(&self, args: &Arguments) -> Result<Value> {
-        let name = self.caller.name();
-        self.change(|store| {
-            let mut session = self.own_session(store, args)?;
+/// Stops a session and returns once its processes have gone. A request that still waits is withdrawn.
+impl Handler for StopSession {
+    async fn handle(self, cx: &RequestContext) -> Result<SessionReport> {
+        let id = &self.session_id;
+        let name = cx.caller.name();
+        cx.change(|store| {
+            let mut session = own_session(cx, store, id)?;
             match session.state {
                 SessionState::Running => {
                     Ok(store.add_input(&session.session_id, &SessionInput::Stop(name))?)
                 }
                 SessionState::Pending => {
-                    if let Some(mut approval) = store
-                        .approval(&session.session_id)?
-                        .filter(|it| it.state == ApprovalState::Pending)
+                    if let Some(mut approval) = store.approval(&session.session_id)?
+                        && approval.state == ApprovalState::Pending
                     {
-                        (approval.state, approval.decided_by) =
-                            (ApprovalState::Lapsed, Some(name.clone()));
+                        approval.state = ApprovalState::Lapsed;
+                        approval.decided_by = Some(name.clone());
                         store.put_approval(&approval)?;
                     }
                     session.reason = Some(format!("It was withdrawn by {name} before it started."));
@@ -179,11 +191,11 @@ impl Session {
                 SessionState::Rejected | SessionState::Exited => Ok(()),
             }
         })?;
-        if !self.wait_for(args, TIME_TO_STOP, |_, _| false).await? {
+        if !wait_for(cx, id, TIME_TO_STOP, |_| false).await? {
             return Err(Error::Failed(
                 "The session was told to stop, and has not yet. Call wait_session.".to_owned(),
             ));
         }
-        self.report(args)
+        report(cx, id, USUAL_LINES, false)
     }
 }

@@ -1,45 +1,54 @@
 //! The agents and templates, and one agent's chat and history.
 
-use askama::Template;
-use serde_json::{Value, json};
-use toolmill_workbench::{Error, Operation, Result};
+use serde_json::Value;
+use toolmill_api::agent_changes::{
+    AgentHistory, CompareAgentVersions, VersionDiff, VersionSummary,
+};
+use toolmill_api::agents::{
+    AgentDetails, AgentSource, AgentSummary, AgentsSave, GetAgent, ListAgents,
+};
+use toolmill_api::lists::{GetRole, ListRoles, ListRuns, RoleSummary};
+use toolmill_store::RunSummary;
+use toolmill_text::plain_text;
+use toolmill_trace::RunKind;
 
-use crate::console::chat::{exchange, stays_in_conversation};
+use super::runs::trace;
+use crate::console::chat::exchange;
 use crate::console::diff::diff;
-use crate::console::fields::Fields;
-use crate::console::markup::Markup;
-use crate::console::shell::View;
-use crate::console::visit::{PAGE, Pager, Visit};
+use crate::console::prelude::*;
 
 const EXCHANGES_SHOWN: usize = 30;
 
+/// A listing of agents, or else of templates.
 #[derive(Template)]
 #[template(path = "agents.html")]
-struct List<'a> {
-    visit: &'a Visit,
-    found: &'a Value,
+struct List {
+    agents: Vec<AgentSummary>,
+    roles: Vec<RoleSummary>,
     pager: Pager,
-    shows_templates: bool,
-    may_save: bool,
+    request: ConsoleRequest,
 }
 
-pub async fn list(visit: Visit) -> Result<View> {
-    let shows_templates = visit.word("show") == "templates";
-    let mut args =
-        json!({"search": visit.given("search"), "limit": PAGE, "offset": visit.offset()});
-    let found = match shows_templates {
-        true => visit.ask("list_roles", args).await?,
-        false => {
-            args["includeSandbox"] = json!(visit.word("show") == "all");
-            visit.ask("list_agents", args).await?
-        }
+pub async fn list(request: ConsoleRequest) -> Result<View> {
+    let paging = request.paging();
+    let (page, agents, roles) = if request.param_text("show") == "templates" {
+        let found = request.perform(ListRoles { paging }).await?;
+        (found.page, Vec::new(), found.roles)
+    } else {
+        let include_sandbox = request.param_text("show") == "all";
+        let found = request
+            .perform(ListAgents {
+                include_sandbox,
+                paging,
+            })
+            .await?;
+        (found.page, found.agents, Vec::new())
     };
     let page = List {
-        pager: Pager::new(&visit, &found),
-        may_save: visit.may(Operation::AgentsSave),
-        visit: &visit,
-        found: &found,
-        shows_templates,
+        agents,
+        roles,
+        pager: request.pager(&page),
+        request,
     };
     Ok(View::new("Agents", &page))
 }
@@ -47,109 +56,103 @@ pub async fn list(visit: Visit) -> Result<View> {
 #[derive(Template)]
 #[template(path = "template.html")]
 struct Persona<'a> {
-    role: &'a Value,
-    may_save: bool,
+    role: &'a RoleSummary,
+    request: ConsoleRequest,
 }
 
-pub async fn template(visit: Visit) -> Result<View> {
-    let found = visit
-        .ask("get_role", json!({"roleId": visit.subject}))
-        .await?;
-    let (role, may_save) = (&found["role"], visit.may(Operation::AgentsSave));
-    Ok(View::new(role.text("name"), &Persona { role, may_save }))
+pub async fn template(request: ConsoleRequest) -> Result<View> {
+    let role_id = request.id.clone();
+    let role = &request.perform(GetRole { role_id }).await?.role;
+    Ok(View::new(&role.name, &Persona { role, request }))
 }
 
-pub(super) async fn agent(visit: &Visit, key: &str) -> Result<Value> {
-    Ok(visit.ask("get_agent", json!({"agentKey": key})).await?["agent"].take())
+pub(super) async fn agent(request: &ConsoleRequest, key: &str) -> Result<AgentDetails> {
+    let agent_key = key.to_owned();
+    Ok(request.perform(GetAgent { agent_key }).await?.agent)
 }
 
 #[derive(Template)]
 #[template(path = "chat.html")]
 struct Chat<'a> {
-    agent: &'a Value,
+    agent: &'a AgentDetails,
     exchanges: Vec<Markup>,
     /// The run that the next message continues.
     previous: &'a str,
     user: &'a str,
     has_earlier: bool,
-    recent: Value,
+    recent: Vec<RunSummary>,
 }
 
-pub async fn chat(visit: Visit) -> Result<View> {
-    let agent = agent(&visit, &visit.subject).await?;
-    let (mut runs, mut next) = (Vec::new(), visit.given("run").map(str::to_owned));
-    while let Some(id) = next.clone().filter(|_| runs.len() < EXCHANGES_SHOWN) {
-        let run = match visit
-            .ask("inspect_agent_debug", json!({"debugId": id}))
-            .await
-        {
+pub async fn chat(request: ConsoleRequest) -> Result<View> {
+    let agent = &agent(&request, &request.id).await?;
+    let (mut runs, mut next) = (Vec::new(), request.param("run"));
+    while let Some(id) = next.as_ref().filter(|_| runs.len() < EXCHANGES_SHOWN) {
+        let run = match trace(&request, id).await {
             // The start of a conversation is pruned first.
             Err(Error::NotFound(_)) if !runs.is_empty() => break,
             found => found?,
         };
-        if run["kind"] != "agent" || run["name"] != agent["key"] {
+        if run.kind != RunKind::Agent || run.name != agent.key {
             let text = "That run is not one of this agent. Open it under Runs.";
             return Err(Error::NotFound(text.to_owned()));
         }
-        next = run["previousId"].as_str().map(str::to_owned);
+        next = run.previous_id.clone();
         runs.push(run);
     }
-    let recent = json!({"agentKey": visit.subject, "limit": 8});
+    let recent = ListRuns {
+        agent_key: Some(request.id.clone()),
+        limit: Some(8),
+        ..ListRuns::default()
+    };
+    let previous = runs.iter().find(|run| run.stays_in_conversation());
     let page = Chat {
-        agent: &agent,
-        recent: visit.ask("list_runs", recent).await?,
+        agent,
+        recent: request.perform(recent).await?.runs,
         exchanges: runs.iter().rev().map(exchange).collect(),
-        previous: (runs.iter().find(|it| stays_in_conversation(it)))
-            .map_or("", |it| it.text("debugId")),
-        user: runs.first().map_or("", |it| it.text("userId")),
+        previous: previous.map_or("", |run| &run.debug_id),
+        user: runs.first().map_or("", |run| run.user_id.text()),
         has_earlier: next.is_some(),
     };
-    Ok(View::new(agent.text("name"), &page))
+    Ok(View::new(&agent.definition.name, &page))
 }
 
 #[derive(Template)]
 #[template(path = "history.html")]
-struct History<'a> {
-    agent: &'a Value,
-    versions: &'a [Value],
-    chosen: &'a Value,
-    changes: Vec<(&'a str, Markup)>,
+struct History {
+    agent: AgentDetails,
+    versions: Vec<VersionSummary>,
+    /// What the chosen version changed. A code agent has no versions.
+    compared: Option<VersionDiff>,
 }
 
-/// With a line for each item.
+/// A field's value as text, with a line for each item.
 fn lines(value: &Value) -> String {
-    let pairs = value.pairs("").into_iter();
+    let pair = |(name, value)| format!("{name}={}\n", plain_text(value));
     match value {
-        Value::Array(items) => items.iter().map(|it| it.plain("") + "\n").collect(),
-        Value::Object(_) => pairs.map(|(name, it)| format!("{name}={it}\n")).collect(),
-        other => other.plain(""),
+        Value::Array(items) => items.iter().map(|item| item.plain() + "\n").collect(),
+        Value::Object(fields) => fields.iter().map(pair).collect(),
+        other => other.plain(),
     }
 }
 
-pub async fn history(visit: Visit) -> Result<View> {
-    let (key, agent) = (&visit.subject, agent(&visit, &visit.subject).await?);
-    let (mut history, mut compared) = (Value::Null, Value::Null);
-    if agent["source"] == "db" {
-        history = visit.ask("agent_history", json!({"agentKey": key})).await?;
-        let wanted = json!({"agentKey": key, "to": visit.word("version").parse::<u32>().ok()});
-        compared = visit.ask("compare_agent_versions", wanted).await?;
+pub async fn history(request: ConsoleRequest) -> Result<View> {
+    let agent = agent(&request, &request.id).await?;
+    let title = format!("{} · History", agent.definition.name);
+    let (mut versions, mut compared) = (Vec::new(), None);
+    if agent.source == AgentSource::Db {
+        let agent_key = request.id.clone();
+        versions = request.perform(AgentHistory { agent_key }).await?.versions;
+        let compare = CompareAgentVersions {
+            agent_key: request.id.clone(),
+            from: None,
+            to: request.param_text("version").parse().ok(),
+        };
+        compared = Some(request.perform(compare).await?);
     }
-    let versions = history.list("versions");
-    let chosen = versions.iter().find(|it| it["version"] == compared["to"]);
-    let changes = (compared.list("changes").iter()).map(|it| {
-        (
-            it.text("field"),
-            diff(&lines(&it["before"]), &lines(&it["after"])),
-        )
-    });
     let page = History {
-        agent: &agent,
+        agent,
         versions,
-        chosen: chosen.unwrap_or(&Value::Null),
-        changes: changes.collect(),
+        compared,
     };
-    Ok(View::new(
-        &format!("{} · History", agent.text("name")),
-        &page,
-    ))
+    Ok(View::new(&title, &page))
 }

@@ -1,55 +1,47 @@
-//! What waits for a person's decision, and what was decided.
+//! The requests that wait for a person's decision, and those that were decided.
 
-use askama::Template;
-use serde_json::{Value, json};
-use toolmill_workbench::{Operation, Result};
+use toolmill_api::approvals::{ApprovalDetails, ApprovalSubject, DecideApproval, ListApprovals};
+use toolmill_store::ApprovalState;
+use toolmill_workbench::approvals::spelt_out;
 
 use crate::console::diff::diff;
-use crate::console::fields::{Fields, spelt_out};
-use crate::console::markup::Markup;
-use crate::console::shell::View;
-use crate::console::visit::Visit;
+use crate::console::prelude::*;
 
 const DECIDED_SHOWN: usize = 30;
 
 #[derive(Template)]
 #[template(path = "approvals.html")]
-struct List<'a> {
-    waiting: Vec<&'a Value>,
-    decided: Vec<&'a Value>,
-    may_decide: bool,
+struct List {
+    waiting: Vec<ApprovalDetails>,
+    decided: Vec<ApprovalDetails>,
+    request: ConsoleRequest,
 }
 
 /// A request with all that a person decides by.
 #[derive(Template)]
 #[template(path = "approval.html")]
 struct Card<'a> {
-    approval: &'a Value,
-    change: Option<Markup>,
-    may_decide: bool,
+    approval: &'a ApprovalDetails,
+    request: &'a ConsoleRequest,
 }
 
-pub(super) fn card(approval: &Value, may_decide: &bool) -> Markup {
-    let is_prompt = approval["kind"] == "prompt";
-    Markup::of(&Card {
-        approval,
-        change: is_prompt.then(|| diff(approval.text("current"), approval.text("proposed"))),
-        may_decide: *may_decide,
-    })
+pub(super) fn card(approval: &ApprovalDetails, request: &ConsoleRequest) -> Markup {
+    Markup::of(&Card { approval, request })
 }
 
-pub async fn list(visit: Visit) -> Result<View> {
-    let found = visit.ask("list_approvals", json!({"all": true})).await?;
-    let mut approvals = Vec::from_iter(found.list("approvals"));
+pub async fn list(request: ConsoleRequest) -> Result<View> {
+    let mut all = request
+        .perform(ListApprovals { all: true })
+        .await?
+        .approvals;
     // The oldest first, so that a new request never slides under the pointer.
-    approvals.sort_by_key(|it| it.text("id"));
-    let (waiting, decided): (_, Vec<_>) = approvals
-        .into_iter()
-        .partition(|it| it["state"] == "pending");
+    all.sort_by(|left, right| left.id.cmp(&right.id));
+    let is_pending = |approval: &ApprovalDetails| approval.state == ApprovalState::Pending;
+    let (waiting, decided): (_, Vec<_>) = all.into_iter().partition(is_pending);
     let page = List {
         waiting,
         decided: decided.into_iter().rev().take(DECIDED_SHOWN).collect(),
-        may_decide: visit.may(Operation::DecideApproval),
+        request,
     };
     Ok(View::new("Approvals", &page))
 }

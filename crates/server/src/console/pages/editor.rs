@@ -1,93 +1,104 @@
 //! The form that makes, copies and edits an agent. What it sends is `agents_save`.
 
-use askama::Template;
-use serde_json::{Value, json};
-use toolmill_workbench::{Operation, Result};
+use toolmill_api::agents::{AgentDetails, AgentsSave};
+use toolmill_api::lists::{
+    GetRole, ListModels, ListPresets, ListRoles, ListSkills, ModelSummary, RoleSummary,
+    SkillSummary,
+};
+use toolmill_store::{AgentKind, Definition};
 
 use super::agents::agent;
-use crate::console::fields::Fields;
-use crate::console::markup::Markup;
-use crate::console::shell::View;
-use crate::console::visit::Visit;
+use crate::console::prelude::*;
+
+const SKILLS_SHOWN: usize = 12;
 
 #[derive(Template)]
 #[template(path = "agent_form.html")]
 struct Form<'a> {
-    agent: &'a Value,
-    is_new: bool,
+    fields: &'a Definition,
+    /// The agent that it edits, unless it makes a new one.
+    agent: Option<&'a AgentDetails>,
     is_editable: bool,
-    roles: Value,
-    models: Value,
-    skills: Value,
+    is_stored: bool,
+    roles: Vec<RoleSummary>,
+    models: Vec<ModelSummary>,
+    skills: Vec<SkillSummary>,
     presets: Vec<String>,
     providers: Vec<String>,
 }
 
-/// Those listed, and the one that the agent has, which may no longer be.
-fn choices(listed: &[Value], field: &str, current: &str) -> Vec<String> {
-    let mut names = Vec::from_iter(listed.iter().map(|it| it.text(field).to_owned()));
-    if !current.is_empty() && !names.iter().any(|name| name == current) {
-        names.push(current.to_owned());
-    }
+/// The names that are listed, and the one that the agent has, which may no longer be.
+fn choices(listed: impl Iterator<Item = String>, current: &Option<String>) -> Vec<String> {
+    let mut names = Vec::from_iter(listed);
+    let is_missing = |name: &String| !name.is_empty() && !names.contains(name);
+    names.extend(current.clone().filter(is_missing));
     names
 }
 
-/// As a JSON string, if a line of a text box would not give it back. The form's script undoes that.
+/// The text, as a JSON string if a line of a text box would not give it back. The script undoes that.
 fn on_one_line(text: &str) -> String {
-    match text.trim().is_empty() || text.starts_with('"') || text.contains(char::is_control) {
-        true => Value::from(text).to_string(),
-        false => text.to_owned(),
+    if text.trim().is_empty() || text.starts_with('"') || text.contains(char::is_control) {
+        return serde_json::Value::from(text).to_string();
     }
+    text.to_owned()
 }
 
-async fn form(visit: &Visit, agent: &Value, is_new: bool) -> Result<Markup> {
-    let presets = visit.ask("list_presets", json!({})).await?;
-    let models = visit.ask("list_models", json!({})).await?;
-    let form = Form {
+async fn form(
+    request: &ConsoleRequest,
+    fields: &Definition,
+    agent: Option<&AgentDetails>,
+) -> Result<Markup> {
+    let presets = request.perform(ListPresets::default()).await?.presets;
+    let presets = presets.into_iter().map(|preset| preset.key);
+    let models = request.perform(ListModels::default()).await?;
+    let providers = models.providers.into_iter().map(|provider| provider.name);
+    Ok(Markup::of(&Form {
+        fields,
         agent,
-        is_new,
-        is_editable: is_new || agent["kind"] == "saved",
-        roles: visit.ask("list_roles", json!({})).await?,
-        skills: visit.ask("list_skills", json!({"limit": 12})).await?,
-        presets: choices(presets.list("presets"), "key", agent.text("modelPresetKey")),
-        providers: choices(models.list("providers"), "name", agent.text("provider")),
-        models,
-    };
-    Ok(Markup::of(&form))
+        is_editable: agent.is_none_or(|agent| agent.kind == Some(AgentKind::Saved)),
+        is_stored: agent.is_some_and(|agent| agent.stored.is_some()),
+        roles: request.perform(ListRoles::default()).await?.roles,
+        models: models.models,
+        skills: request.perform(ListSkills::default()).await?.skills,
+        presets: choices(presets, &fields.model_preset_key),
+        providers: choices(providers, &fields.provider),
+    }))
 }
 
 #[derive(Template)]
 #[template(path = "settings.html")]
 struct Settings<'a> {
-    agent: &'a Value,
+    agent: &'a AgentDetails,
     form: Markup,
 }
 
-pub async fn settings(visit: Visit) -> Result<View> {
-    let agent = &agent(&visit, &visit.subject).await?;
-    let form = form(&visit, agent, false).await?;
-    let title = format!("{} · Settings", agent.text("name"));
+pub async fn settings(request: ConsoleRequest) -> Result<View> {
+    let agent = &agent(&request, &request.id).await?;
+    let form = form(&request, &agent.definition, Some(agent)).await?;
+    let title = format!("{} · Settings", agent.definition.name);
     Ok(View::new(&title, &Settings { agent, form }))
 }
 
 #[derive(Template)]
 #[template(path = "new_agent.html")]
-struct New<'a> {
-    /// What a copy starts from.
-    original: &'a Value,
+struct New {
+    /// The agent that a copy starts from.
+    original: Option<AgentDetails>,
     form: Markup,
 }
 
-pub async fn new(visit: Visit) -> Result<View> {
-    visit.visitor.caller.allow(Operation::AgentsSave)?;
-    let mut original = json!({});
-    if let Some(key) = visit.given("copy") {
-        original = agent(&visit, key).await?;
-        original["name"] = format!("{} copy", original.text("name")).into();
-    } else if let Some(id) = visit.given("role") {
-        let role = &visit.ask("get_role", json!({"roleId": id})).await?["role"];
-        original = json!({"name": role["name"], "description": role["description"], "role": id});
+pub async fn new(request: ConsoleRequest) -> Result<View> {
+    request.principal.caller.allow::<AgentsSave>()?;
+    let (mut fields, mut original) = (Definition::default(), None);
+    if let Some(key) = request.param("copy") {
+        let agent = original.insert(agent(&request, &key).await?);
+        fields = agent.definition.clone();
+        fields.name += " copy";
+    } else if let Some(role_id) = request.param("role") {
+        fields.role = role_id.clone();
+        let role = request.perform(GetRole { role_id }).await?.role;
+        (fields.name, fields.description) = (role.name, Some(role.description));
     }
-    let (form, original) = (form(&visit, &original, true).await?, &original);
+    let form = form(&request, &fields, None).await?;
     Ok(View::new("New agent", &New { original, form }))
 }

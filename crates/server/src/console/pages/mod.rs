@@ -1,4 +1,4 @@
-//! A function for each page. It asks the workbench, and hands the replies to its template.
+//! A function for each page. It performs operations, and hands the replies to its template.
 
 pub(super) mod agents;
 pub(super) mod approvals;

@@ -1,89 +1,85 @@
 //! The runs, one run's timeline, and a run as a test case.
 
-use askama::Template;
-use axum::response::Response;
-use serde_json::{Value, json};
-use toolmill_workbench::{Operation, Result};
+use serde_json::Map;
+use toolmill_api::UserId;
+use toolmill_api::lists::ListRuns;
+use toolmill_api::runs::InspectAgentDebug;
+use toolmill_api::testing::{ExportTest, ExportedTest};
+use toolmill_store::RunSummary;
+use toolmill_trace::{Run, RunKind, Status};
 
-use crate::console::fields::Fields;
-use crate::console::shell::{View, html};
-use crate::console::timeline::{self, Pass, Step};
-use crate::console::visit::{PAGE, Pager, Visit};
-use crate::http::Refusal;
+use crate::console::prelude::*;
 
 #[derive(Template)]
 #[template(path = "runs.html")]
-struct List<'a> {
-    visit: &'a Visit,
-    found: &'a Value,
+struct List {
+    runs: Vec<RunSummary>,
     pager: Pager,
-    may_inspect: bool,
+    request: ConsoleRequest,
 }
 
-pub async fn list(visit: Visit) -> Result<View> {
-    let mut args = json!({
-        "status": visit.given("status"),
-        "userId": visit.given("user"),
-        "limit": PAGE,
-        "offset": visit.offset(),
-    });
-    let by_tool = visit.word("kind") == "tool";
-    args[if by_tool { "tool" } else { "agentKey" }] = json!(visit.given("name"));
-    let found = visit.ask("list_runs", args).await?;
+pub async fn list(request: ConsoleRequest) -> Result<View> {
+    // Decoding refuses an unknown status in the words of the REST API.
+    let status = ("status".to_owned(), request.param("status").into());
+    let by_tool = request.param_text("kind") == "tool";
+    let filter = ListRuns {
+        agent_key: request.param("name").filter(|_| !by_tool),
+        tool: request.param("name").filter(|_| by_tool),
+        user_id: request.param("user").map(UserId),
+        limit: Some(PAGE_SIZE),
+        offset: Some(request.offset()),
+        ..decode(Map::from_iter([status]))?
+    };
+    let found = request.perform(filter).await?;
+    let next_offset = found.next_offset.map(|offset| offset as usize);
     let page = List {
-        pager: Pager::new(&visit, &found),
-        may_inspect: visit.may(Operation::InspectAgentDebug),
-        visit: &visit,
-        found: &found,
+        pager: request.pager_without_total(found.count, next_offset),
+        runs: found.runs,
+        request,
     };
     Ok(View::new("Runs", &page))
 }
 
+pub async fn trace(request: &ConsoleRequest, id: &str) -> Result<Run> {
+    let debug_id = id.to_owned();
+    request.perform(InspectAgentDebug { debug_id }).await
+}
+
 #[derive(Template)]
 #[template(path = "run.html")]
-struct One<'a> {
-    run: &'a Value,
-    steps: Vec<Step<'a>>,
+struct Trace {
+    run: Run,
 }
 
-async fn trace(visit: &Visit) -> Result<Value> {
-    visit
-        .ask("inspect_agent_debug", json!({"debugId": visit.subject}))
-        .await
-}
-
-pub async fn one(visit: Visit) -> Result<View> {
-    let run = &trace(&visit).await?;
-    let steps = timeline::steps(run);
-    Ok(View::new(
-        &format!("Run of {}", run.text("name")),
-        &One { run, steps },
-    ))
+pub async fn one(request: ConsoleRequest) -> Result<View> {
+    let run = trace(&request, &request.id).await?;
+    let title = format!("Run of {}", run.name);
+    Ok(View::new(&title, &Trace { run }))
 }
 
 #[derive(Template)]
 #[template(path = "nested_run.html")]
-struct Nested<'a> {
-    run: &'a Value,
-    steps: Vec<Step<'a>>,
+struct Nested {
+    run: Run,
 }
 
-/// Of a nested run, when its step is opened.
-pub async fn steps(visit: Visit) -> Result<Response, Refusal> {
-    let run = &trace(&visit).await?;
-    let steps = timeline::steps(run);
-    Ok(html(&Nested { run, steps }))
+/// The steps of a nested run, which are loaded when its own step is opened.
+pub async fn steps(request: ConsoleRequest) -> Result<Markup, HttpError> {
+    let run = trace(&request, &request.id).await?;
+    Ok(Markup::of(&Nested { run }))
 }
 
 #[derive(Template)]
 #[template(path = "run_as_test.html")]
-struct AsTest<'a> {
-    test: &'a Value,
+struct AsTest {
+    test: ExportedTest,
 }
 
-pub async fn as_test(visit: Visit) -> Result<View> {
-    let test = &visit
-        .ask("export_test", json!({"debugId": visit.subject}))
-        .await?;
+pub async fn as_test(request: ConsoleRequest) -> Result<View> {
+    let export = ExportTest {
+        debug_id: request.id.clone(),
+        name: None,
+    };
+    let test = request.perform(export).await?;
     Ok(View::new("Test case", &AsTest { test }))
 }

@@ -1,55 +1,53 @@
 //! The sessions, and one of them as a terminal.
 
-use askama::Template;
-use serde_json::{Value, json};
-use toolmill_workbench::{Operation, Result};
+use toolmill_api::approvals::ListApprovals;
+use toolmill_api::sessions::{ListSessions, ReadSession};
+use toolmill_store::{SessionState, StoredSession};
 
 use super::approvals::card;
-use crate::console::fields::Fields;
-use crate::console::markup::Markup;
-use crate::console::shell::View;
-use crate::console::visit::Visit;
+use crate::console::prelude::*;
 
 const LINES_SHOWN: u32 = 2000;
 
 #[derive(Template)]
 #[template(path = "sessions.html")]
-struct List<'a> {
-    sessions: &'a [Value],
+struct List {
+    sessions: Vec<StoredSession>,
 }
 
-pub async fn list(visit: Visit) -> Result<View> {
-    let found = visit.ask("list_sessions", json!({"all": true})).await?;
-    let sessions = found.list("sessions");
+pub async fn list(request: ConsoleRequest) -> Result<View> {
+    let sessions = request.perform(ListSessions { all: true }).await?.sessions;
     Ok(View::new("Sessions", &List { sessions }))
 }
 
 #[derive(Template)]
 #[template(path = "session.html")]
-struct One<'a> {
-    session: &'a Value,
-    request: Option<Markup>,
-    shows_transcript: bool,
+struct Session {
+    session: StoredSession,
+    /// The card of its request, while that waits.
+    approval: Option<Markup>,
+    /// Its output, if that is shown in place of the terminal.
+    transcript: Option<String>,
 }
 
-pub async fn one(visit: Visit) -> Result<View> {
-    let shows_transcript = visit.word("view") == "transcript";
-    let lines = if shows_transcript { LINES_SHOWN } else { 0 };
-    let wanted = json!({"sessionId": visit.subject, "lines": lines});
-    let session = &visit.ask("read_session", wanted).await?;
-    let mut request = None;
-    if session["state"] == "pending" {
-        let waiting = visit.ask("list_approvals", json!({})).await?;
-        let own = (waiting.list("approvals").iter()).find(|it| it["id"] == session["sessionId"]);
-        request = own.map(|it| card(it, &visit.may(Operation::DecideApproval)));
-    }
-    let page = One {
-        session,
-        request,
-        shows_transcript,
+pub async fn one(request: ConsoleRequest) -> Result<View> {
+    let shows_transcript = request.param_text("view") == "transcript";
+    let read = ReadSession {
+        session_id: request.id.clone(),
+        lines: Some(if shows_transcript { LINES_SHOWN } else { 0 }),
+        ..ReadSession::default()
     };
-    Ok(View::new(
-        &format!("Session of {}", session.text("agentId")),
-        &page,
-    ))
+    let report = request.perform(read).await?;
+    let mut pending = Vec::new();
+    if report.session.state == SessionState::Pending {
+        pending = request.perform(ListApprovals::default()).await?.approvals;
+        pending.retain(|approval| approval.id == report.session.session_id);
+    }
+    let title = format!("Session of {}", report.session.agent_id);
+    let page = Session {
+        session: report.session,
+        approval: pending.first().map(|approval| card(approval, &request)),
+        transcript: shows_transcript.then_some(report.output),
+    };
+    Ok(View::new(&title, &page))
 }

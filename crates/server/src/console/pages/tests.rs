@@ -1,33 +1,33 @@
 //! What the latest runs of the tests found.
 
-use askama::Template;
-use serde_json::{Value, json};
-use toolmill_workbench::Result;
+use toolmill_api::testing::{CaseReport, GetTestResults, SuiteSummary};
 
-use crate::console::fields::Fields;
-use crate::console::shell::View;
-use crate::console::visit::{PAGE, Pager, Visit};
+use crate::console::prelude::*;
 
 #[derive(Template)]
 #[template(path = "tests.html")]
-struct Results<'a> {
-    found: &'a Value,
-    report: &'a Value,
-    failed: Vec<&'a Value>,
-    passed: Vec<&'a Value>,
+struct Results {
+    report: Option<SuiteSummary>,
+    reports: Vec<SuiteSummary>,
+    failed: Vec<CaseReport>,
+    passed: Vec<CaseReport>,
     pager: Pager,
 }
 
-pub async fn results(visit: Visit) -> Result<View> {
-    let args = json!({"reportId": visit.given("report"), "limit": PAGE, "offset": visit.offset()});
-    let found = &visit.ask("get_test_results", args).await?;
-    let (failed, passed) = (found.list("cases").iter()).partition(|it| it["status"] == "failed");
+pub async fn results(request: ConsoleRequest) -> Result<View> {
+    let wanted = GetTestResults {
+        report_id: request.param("report"),
+        limit: Some(PAGE_SIZE),
+        offset: Some(request.offset()),
+    };
+    let found = request.perform(wanted).await?;
+    let (passed, failed) = found.cases.into_iter().partition(CaseReport::has_passed);
     let page = Results {
-        found,
-        report: &found["report"],
+        report: found.report,
+        reports: found.reports,
         failed,
         passed,
-        pager: Pager::new(&visit, found),
+        pager: request.pager(&found.page),
     };
     Ok(View::new("Tests", &page))
 }

@@ -1,15 +1,13 @@
 //! The ledger as charts, against the budgets.
 
-use askama::Template;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
-use serde_json::{Value, json};
-use toolmill_workbench::Result;
+use toolmill_api::admin::{BudgetStatus, GetUsage, ListBudgets, Spending};
+use toolmill_store::{Grouping, UsageRow};
 
 use crate::console::chart::{DayChart, Measure, percent};
-use crate::console::fields::{Fields, dollars, grouped, rounded};
-use crate::console::shell::View;
-use crate::console::visit::Visit;
+use crate::console::format::rounded;
+use crate::console::prelude::*;
 
 const RANKED: usize = 8;
 const SPENDERS_OF_A_BUDGET: usize = 3;
@@ -20,74 +18,68 @@ struct Bar {
     share: f64,
 }
 
-/// The greatest first, then all the rest as one.
-fn ranking(rows: &[Value], by: &str, measure: Measure) -> Vec<Bar> {
-    let name = |row: &Value| match row.text("key") {
-        "" => format!("No {by}"),
-        key => key.to_owned(),
-    };
-    let mut sums = Vec::from_iter(rows.iter().map(|row| (name(row), measure.of(row))));
-    sums.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let rest = sums.split_off(if sums.len() > RANKED + 1 {
+/// A bar for each of the greatest rows, then one for all the rest.
+fn ranking(mut rows: Vec<UsageRow>, by: Grouping, measure: Measure) -> Vec<Bar> {
+    rows.sort_by(|left, right| measure.of(right).total_cmp(&measure.of(left)));
+    let shown = if rows.len() > RANKED + 1 {
         RANKED
     } else {
-        sums.len()
-    });
-    let most = sums.first().map_or(0.0, |it| it.1);
-    let bar = |(label, sum)| Bar {
-        label,
-        amount: measure.brief(sum),
-        share: percent(sum, most),
+        rows.len()
     };
+    let (first, rest) = rows.split_at(shown);
+    let most = first.first().map_or(0.0, |row| measure.of(row));
+    let bars = first.iter().map(|row| Bar {
+        label: match row.key.as_str() {
+            "" => format!("No {}", by.plain()),
+            key => key.to_owned(),
+        },
+        amount: measure.brief(measure.of(row)),
+        share: percent(measure.of(row), most),
+    });
     let others = (!rest.is_empty()).then(|| Bar {
-        label: format!("{} others", grouped(rest.len() as u64)),
-        amount: measure.brief(rest.iter().map(|it| it.1).sum()),
+        label: format!("{} others", rest.len().grouped()),
+        amount: measure.brief(rest.iter().map(|row| measure.of(row)).sum()),
         // It has no bar, since that would dwarf the others.
         share: 0.0,
     });
-    sums.into_iter().map(bar).chain(others).collect()
+    bars.chain(others).collect()
 }
 
-/// For each limit of a budget, those who are nearest to it.
-fn meters(budget: &Value) -> Vec<Bar> {
-    let scope = budget.text("scope");
-    let period = if budget["period"] == "day" {
+fn limit(budget: &BudgetStatus, measure: Measure) -> Option<f64> {
+    measure.pick(budget.tokens.map(|tokens| tokens as f64), budget.usd)
+}
+
+/// For each limit of a budget, the bars of those who are nearest to it.
+fn meters(budget: &BudgetStatus) -> Vec<Bar> {
+    let period = if budget.period == "day" {
         "today"
     } else {
         "this month"
     };
     let mut meters = Vec::new();
-    for (field, measure) in [("tokens", Measure::Tokens), ("usd", Measure::Cost)] {
-        let Some(most) = budget[field].as_f64() else {
+    for (measure, unit) in [(Measure::Tokens, " tokens"), (Measure::Cost, "")] {
+        let Some(most) = limit(budget, measure) else {
             continue;
         };
-        let mut spenders = Vec::from_iter(budget.list("spent"));
-        spenders.sort_by(|a, b| b.number(field).total_cmp(&a.number(field)));
-        if spenders.is_empty() {
-            spenders.push(&Value::Null);
-        }
-        for spender in spenders.into_iter().take(SPENDERS_OF_A_BUDGET) {
-            let who = match (scope, spender.text("id")) {
+        let amount = |spent: &Spending| measure.pick(spent.tokens as f64, spent.usd);
+        let mut spenders = Vec::from_iter(&budget.spent);
+        spenders.sort_by(|left, right| amount(right).total_cmp(&amount(left)));
+        // A budget of which nothing is spent still gets a bar.
+        for rank in 0..spenders.len().clamp(1, SPENDERS_OF_A_BUDGET) {
+            let spender = spenders.get(rank).copied();
+            let who = match (&*budget.scope, spender.map(|spender| spender.id.text())) {
                 ("workspace", _) => "The workspace".to_owned(),
-                _ if spender.is_null() => format!("Each {scope}"),
-                (_, "") => "Runs with no user".to_owned(),
-                ("user", id) => format!("User {id}"),
-                (_, key) => format!("Agent {key}"),
+                (scope, None) => format!("Each {scope}"),
+                (_, Some("")) => "Runs with no user".to_owned(),
+                ("user", Some(id)) => format!("User {id}"),
+                (_, Some(key)) => format!("Agent {key}"),
             };
-            let spent = spender.number(field);
-            let unit = if measure == Measure::Tokens {
-                " tokens"
-            } else {
-                ""
-            };
+            let spent = spender.map_or(0.0, amount);
+            let unfinished = percent(spent, most).min(99.9);
             meters.push(Bar {
                 label: format!("{who}, {period}"),
                 amount: format!("{} of {}{unit}", measure.brief(spent), measure.brief(most)),
-                share: if spent >= most {
-                    100.0
-                } else {
-                    percent(spent, most).min(99.9)
-                },
+                share: if spent >= most { 100.0 } else { unfinished },
             });
         }
     }
@@ -97,50 +89,59 @@ fn meters(budget: &Value) -> Vec<Bar> {
 #[derive(Template)]
 #[template(path = "usage.html")]
 struct Charts<'a> {
-    visit: &'a Visit,
+    request: &'a ConsoleRequest,
     days: u8,
-    by_cost: bool,
-    by_day: &'a [Value],
+    measure: Measure,
+    by_day: &'a [UsageRow],
     totals: [(&'static str, String); 4],
     has_unpriced: bool,
     chart: DayChart,
-    rankings: Vec<(&'static str, Vec<Bar>)>,
+    rankings: Vec<(Grouping, Vec<Bar>)>,
     meters: Vec<Bar>,
 }
 
-pub async fn charts(visit: Visit) -> Result<View> {
-    let days: u8 = visit.word("days").parse().unwrap_or(30).clamp(1, 90);
-    let (measure, limit) = match visit.word("measure") {
-        "cost" => (Measure::Cost, "usd"),
-        _ => (Measure::Tokens, "tokens"),
+pub async fn charts(request: ConsoleRequest) -> Result<View> {
+    let days: u8 = request.param_text("days").parse().unwrap_or(30);
+    let days = days.clamp(1, 90);
+    let measure = match request.param_text("measure") {
+        "cost" => Measure::Cost,
+        _ => Measure::Tokens,
     };
     let today = TimeZone::UTC.to_datetime(Timestamp::now()).date();
     let first = today.saturating_sub(i32::from(days - 1).days());
-    let usage = |by| visit.ask("usage", json!({"by": by, "since": first}));
-    let by_day = usage("day").await?;
-    let by_day = by_day.list("rows");
+    let usage = |by| GetUsage {
+        by: Some(by),
+        since: Some(first.to_string()),
+        until: None,
+    };
+    let by_day = &request.perform(usage(Grouping::Day)).await?.rows;
     let mut rankings = Vec::new();
-    for by in ["agent", "model", "user"] {
-        rankings.push((by, ranking(usage(by).await?.list("rows"), by, measure)));
+    for by in [Grouping::Agent, Grouping::Model, Grouping::User] {
+        let rows = request.perform(usage(by)).await?.rows;
+        rankings.push((by, ranking(rows, by, measure)));
     }
-    let budgets = visit.ask("list_budgets", json!({})).await?;
-    let budgets = budgets.list("budgets");
-    let daily = (budgets.iter()).filter(|it| it["scope"] == "workspace" && it["period"] == "day");
-    let daily = daily.filter_map(|it| it[limit].as_f64()).reduce(f64::min);
-    let sum = |path| by_day.iter().map(|row| row.number(path)).sum::<f64>();
+    let budgets = request.perform(ListBudgets {}).await?.budgets;
+    let daily = budgets
+        .iter()
+        .filter(|budget| budget.scope == "workspace" && budget.period == "day")
+        .filter_map(|budget| limit(budget, measure));
+    let sum = |amount: fn(&UsageRow) -> f64| by_day.iter().map(amount).sum::<f64>();
     let page = Charts {
-        visit: &visit,
+        request: &request,
         days,
-        by_cost: measure == Measure::Cost,
+        measure,
         by_day,
         totals: [
-            ("Cost", dollars(sum("knownCost"))),
-            ("Tokens", rounded(sum("usage.total_tokens"))),
-            ("Runs", grouped(sum("runs") as u64)),
-            ("Model calls", grouped(sum("calls") as u64)),
+            ("Cost", sum(|row| Measure::Cost.of(row)).dollars()),
+            ("Tokens", rounded(sum(|row| Measure::Tokens.of(row)))),
+            ("Runs", (sum(|row| row.runs as f64) as u64).grouped()),
+            (
+                "Model calls",
+                (sum(|row| row.calls as f64) as u64).grouped(),
+            ),
         ],
-        has_unpriced: by_day.iter().any(|row| !row.has("cost")),
-        chart: DayChart::new(by_day, first, days, measure, daily),
+        has_unpriced: by_day.iter().any(|row| row.cost.is_none()),
+        chart: DayChart::new(by_day, first, days, measure, daily.reduce(f64::min)),
         rankings,
         meters: budgets.iter().flat_map(meters).collect(),
     };

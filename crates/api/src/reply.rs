@@ -1,0 +1,127 @@
+//! A reply as every front end sends it: one JSON object with a `status`.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use toolmill_store::Error as StoreError;
+use toolmill_workspace::{LoadError, Problem};
+
+use crate::error::{Error, ErrorCode, Result};
+
+/// How an operation ended, as in the exit codes 0, 1 and 2.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Outcome {
+    #[default]
+    Success,
+    Failed,
+    Unstarted,
+}
+
+/// An operation's reply, or its error, as JSON.
+#[derive(Debug)]
+pub struct Reply {
+    pub outcome: Outcome,
+    pub body: Value,
+}
+
+impl Reply {
+    /// `fields` is a struct or a JSON object.
+    pub fn new(outcome: Outcome, fields: impl Serialize) -> Self {
+        let status = if outcome == Outcome::Success {
+            "success"
+        } else {
+            "error"
+        };
+        let mut body = Map::from_iter([("status".to_owned(), status.into())]);
+        if let Value::Object(fields) = json!(fields) {
+            body.extend(fields);
+        }
+        Self {
+            outcome,
+            body: body.into(),
+        }
+    }
+
+    pub fn success(fields: impl Serialize) -> Self {
+        Self::new(Outcome::Success, fields)
+    }
+
+    pub fn stamped(mut self) -> Self {
+        self.body["timestamp"] = format!("{:.3}", jiff::Timestamp::now()).into();
+        self
+    }
+
+    /// Why it is no success.
+    pub fn error(&self) -> Option<&str> {
+        self.body["error"].as_str()
+    }
+
+    /// Turns it into a failure that keeps its fields.
+    pub fn fail(&mut self, outcome: Outcome, error: impl Into<String>) {
+        self.outcome = outcome;
+        self.body["status"] = "error".into();
+        self.body["error"] = error.into().into();
+    }
+
+    pub fn remove(&mut self, field: &str) -> Option<Value> {
+        self.body.as_object_mut()?.shift_remove(field)
+    }
+
+    /// Reads it as an operation's reply type.
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
+        T::deserialize(&self.body).map_err(|error| {
+            Error::Failed(format!(
+                "The server's reply cannot be read: {error}. Use the version of tm that the server has."
+            ))
+        })
+    }
+}
+
+impl Error {
+    /// Rebuilds an error from the `body` that a server sent for it.
+    pub fn from_reply(code: ErrorCode, body: &Value) -> Self {
+        use ErrorCode::*;
+        if let Ok(problems) = Vec::<Problem>::deserialize(&body["problems"]) {
+            let problems = problems.into_iter().map(Problem::with_start_highlighted);
+            return LoadError::Broken(problems.collect()).into();
+        }
+        let text = body["error"].as_str().unwrap_or_default().to_owned();
+        match code {
+            AccessDenied => Self::Denied(text),
+            AgentNotFound | NotFound => match body["agentKey"].as_str() {
+                Some(key) => Self::AgentNotFound(key.to_owned()),
+                None => Self::NotFound(text),
+            },
+            Failed | TooManyRuns | StoreUnavailable | StoreFailed | Internal => Self::Failed(text),
+            Unauthenticated | InvalidRequest | InvalidFiles | UntrustedOrigin
+            | MethodNotAllowed | RequestTimeout | RequestTooLarge => Self::Refused(text),
+        }
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        match self {
+            Self::Store(
+                StoreError::Newer { .. }
+                | StoreError::Url(_)
+                | StoreError::Import { .. }
+                | StoreError::NotEmpty(_),
+            ) => Outcome::Unstarted,
+            Self::Store(_) | Self::Failed(_) => Outcome::Failed,
+            _ => Outcome::Unstarted,
+        }
+    }
+}
+
+impl From<Error> for Reply {
+    fn from(error: Error) -> Self {
+        let mut fields = json!({});
+        if let Error::AgentNotFound(key) = &error {
+            fields["agentKey"] = json!(key);
+        }
+        fields["error"] = error.to_string().into();
+        if !error.problems().is_empty() {
+            fields["problems"] = json!(error.problems());
+        }
+        Self::new(error.outcome(), fields)
+    }
+}

@@ -1,0 +1,256 @@
+//! One run of an agent: the model loop, or its handler.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::future::BoxFuture;
+use serde_json::Value;
+use toolmill_api::Result;
+use toolmill_api::runs::RunAgentTest;
+use toolmill_text::{elapsed_ms, plain_text};
+use toolmill_tool::{Call, StageError};
+use toolmill_trace::{Event, Failure, HANDLER, Message, Run, RunKind, Stage};
+use toolmill_workspace::{OutputSchema, ProviderKind};
+
+use crate::cli::converse_with_cli;
+use crate::context::{
+    AgentOrigin, AgentSetup, CliMode, HookContext, RequestContext, ResolvedAgent, RunContext,
+    RunSpec,
+};
+use crate::lifecycle::{new_run, record, stage_error};
+use crate::model::{Audience, ask_once, note_outage, prepare_call};
+use crate::model_loop::ModelLoop;
+use crate::prompt::system_prompt;
+use crate::report::AgentRun;
+use crate::tools::tell_of_writes;
+use crate::toolset::toolset;
+
+/// Runs an agent on one message. `history` is that of the chat's last run, if there was one.
+pub async fn run_agent(
+    cx: &RequestContext,
+    key: &str,
+    input: &str,
+    history: Vec<Message>,
+    spec: RunSpec,
+) -> Result<AgentRun> {
+    cx.caller.allow::<RunAgentTest>()?;
+    start_agent(cx, key, input, history, spec).await
+}
+
+/// Runs an agent without checking the caller's role, as a hook may.
+pub(crate) async fn start_agent(
+    cx: &RequestContext,
+    key: &str,
+    input: &str,
+    history: Vec<Message>,
+    spec: RunSpec,
+) -> Result<AgentRun> {
+    let mut agent = cx.load_agent(key)?;
+    if let Some(variant) = &spec.variant {
+        variant.apply(&mut agent.definition);
+    }
+    let agent = Arc::new(agent);
+    agent.require_active()?;
+    let mut trace = new_run(RunKind::Agent, key);
+    trace.input = Some(input.to_owned());
+    trace.history.clone_from(&history);
+    let running = &*agent;
+    let finished = record(cx, trace, spec, Some(agent.clone()), |run| async move {
+        answer(&run, running, input, history).await.map(Some)
+    });
+    let mut withheld = agent.tool_patterns();
+    withheld.retain(|pattern| !cx.caller.may_grant(pattern));
+    Ok(AgentRun {
+        finished: finished.await?,
+        name: agent.definition.name.clone(),
+        source: agent.source(),
+        withheld,
+        is_structured: output_schema(&agent).is_some(),
+    })
+}
+
+/// Puts one question to a preset's model, as a run named `name`.
+pub async fn ask_preset(
+    cx: &RequestContext,
+    name: &str,
+    preset: &str,
+    system: &'static str,
+    text: String,
+    spec: RunSpec,
+) -> Result<Run> {
+    let model = cx.lookup(|store| cx.model_of_preset(store, preset))?;
+    let mut trace = new_run(RunKind::Agent, name);
+    trace.input = Some(text.clone());
+    let finished = record(cx, trace, spec, None, |run| async move {
+        run.tracer.set_agent(system, model.describe());
+        let reply = ask_once(&run, &model, system, &text, Audience::User).await;
+        reply.map(Some).map_err(StageError::Failed)
+    });
+    Ok(finished.await?.run)
+}
+
+fn output_schema(agent: &ResolvedAgent) -> Option<&OutputSchema> {
+    agent.file()?.output_schema.as_deref()
+}
+
+/// Does the work of an agent's run, and checks its answer.
+async fn answer(
+    run: &RunContext,
+    agent: &ResolvedAgent,
+    input: &str,
+    history: Vec<Message>,
+) -> Result<String, StageError> {
+    let cx = &run.cx;
+    let model = cx.lookup(|store| cx.model_of(store, &agent.definition));
+    if let Some(model) = model.as_ref().ok().filter(|_| !run.is_replay()) {
+        // This makes its key a known secret before anything is traced. A call reports any error.
+        let _ = model.endpoint(&cx.workspace, run.user.as_deref(), run.redactor());
+    }
+    run.redactor().learn(&input.into(), &run.fields);
+    let setup = Arc::new(AgentSetup {
+        tools: toolset(run, agent).await.map_err(stage_error)?,
+        system: system_prompt(run, agent).map_err(stage_error)?,
+    });
+    let described = model.as_ref().map_or(Value::Null, |model| model.describe());
+    run.tracer.set_agent(&setup.system, described);
+    let hook_cx = HookContext {
+        run: run.clone(),
+        index: HANDLER,
+        setup: Some(setup.clone()),
+    };
+    let work = handler(agent, &hook_cx, input);
+    let is_streamed = work.is_none() && output_schema(agent).is_none();
+    let answer = match work {
+        Some(work) => trace_handler(run, agent, input, work)
+            .await
+            .map_err(StageError::Failed)?,
+        None => {
+            let model = model.map_err(stage_error)?;
+            let tools = setup.tools.0.iter();
+            let model_loop = ModelLoop {
+                run,
+                agent,
+                model: &model,
+                system: &setup.system,
+                tools: &setup.tools,
+                specs: tools.map(|(name, tool)| tool.spec(name)).collect(),
+                output_schema: output_schema(agent).map(|output| &output.schema),
+            };
+            converse(model_loop, input, history).await?
+        }
+    };
+    let answer = match output_schema(agent) {
+        Some(schema) => structured(&answer, schema).map_err(StageError::Failed)?,
+        None => answer,
+    };
+    if !is_streamed {
+        let line = answer.strip_suffix('\n').unwrap_or(&answer);
+        run.tracer.emit(Event::Text(format!("{line}\n")));
+    }
+    Ok(answer)
+}
+
+/// Lets the agent's model, or its coding CLI, answer.
+async fn converse(
+    model_loop: ModelLoop<'_>,
+    input: &str,
+    history: Vec<Message>,
+) -> Result<String, StageError> {
+    let ModelLoop { run, model, .. } = model_loop;
+    let is_cli = model.provider.kind == ProviderKind::Cli;
+    let is_interactive = is_cli && !matches!(run.cli_mode, CliMode::Headless);
+    if input.trim().is_empty() && !is_interactive {
+        return Err(StageError::Input(
+            "The message is empty. Pass some text for the agent to answer.".to_owned(),
+        ));
+    }
+    if is_cli {
+        return Box::pin(converse_with_cli(model_loop, input, history)).await;
+    }
+    // What would keep every call from starting is found first, so that it is told as that.
+    prepare_call(run, model)
+        .inspect_err(|error| note_outage(run, &error.to_string()))
+        .map_err(stage_error)?;
+    let own_limit = model_loop.agent.definition.max_turns;
+    let max_turns = own_limit.unwrap_or(run.cx.settings().limits.max_turns);
+    model_loop
+        .answer(&model_loop, input, history, max_turns)
+        .await
+}
+
+/// Awaits an agent's handler, and traces it as a conversation of one turn.
+async fn trace_handler(
+    run: &RunContext,
+    agent: &ResolvedAgent,
+    input: &str,
+    work: BoxFuture<'_, Result<String, String>>,
+) -> Result<String, String> {
+    run.tracer.emit(Event::Message(Message::user(input)));
+    let started = Instant::now();
+    let mut answer = work.await;
+    if let Err(error) = &mut answer {
+        tell_of_writes(run, &run.tracer.writes(), error);
+    }
+    run.tracer.emit(Event::ToolFinished {
+        call: HANDLER,
+        tool: agent.key.clone(),
+        outcome: answer.clone().map(Value::from).map_err(|message| Failure {
+            stage: Stage::Handler,
+            message,
+        }),
+        duration_ms: elapsed_ms(started),
+    });
+    let answer = answer?;
+    run.tracer
+        .emit(Event::Message(Message::assistant(&answer, Vec::new())));
+    Ok(answer)
+}
+
+/// The agent's own logic, if it has any.
+fn handler<'a>(
+    agent: &'a ResolvedAgent,
+    hook_cx: &'a HookContext,
+    input: &'a str,
+) -> Option<BoxFuture<'a, Result<String, String>>> {
+    let hook = match &agent.origin {
+        AgentOrigin::Stored(_) => return None,
+        AgentOrigin::Native(native) => {
+            let handler = native.handler.as_ref()?;
+            return Some(handler(input.to_owned(), hook_cx.clone()));
+        }
+        AgentOrigin::File(file) => file.handler.as_ref()?,
+    };
+    let call = Call {
+        context: hook_cx.run.context(),
+        index: HANDLER,
+        nested: hook_cx,
+    };
+    Some(Box::pin(async move {
+        match call.agent_handler(hook, input).await? {
+            Some(answer) => Ok(plain_text(&answer).into_owned()),
+            None => Err(format!(
+                "`handler` at {} returned nothing. Return the answer.",
+                hook.place(None)
+            )),
+        }
+    }))
+}
+
+/// The JSON in `answer`, if it fits. Servers that cannot enforce a schema often put a fence around it.
+fn structured(answer: &str, schema: &OutputSchema) -> Result<String, String> {
+    let answer = answer.trim();
+    let fenced = answer
+        .strip_prefix("```")
+        .and_then(|rest| rest.strip_suffix("```"));
+    let text = fenced.map_or(answer, |inner| inner.trim_start_matches("json").trim());
+    let objection = match serde_json::from_str(text) {
+        Ok(value) => schema.objection(&value),
+        Err(error) => Some(format!("it is not JSON ({error})")),
+    };
+    match objection {
+        None => Ok(text.to_owned()),
+        Some(objection) => Err(format!(
+            "The answer does not fit the agent's `output_schema`: {objection}. The trace has the answer; say in the prompt what is wanted, or use a model that enforces schemas."
+        )),
+    }
+}

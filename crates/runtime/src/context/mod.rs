@@ -1,0 +1,19 @@
+//! What a process, a request and a run each work with. The modules above this one do the work.
+
+mod agent;
+mod definitions;
+mod request;
+mod run;
+mod runtime;
+mod tool;
+
+pub(crate) use agent::AgentOrigin;
+pub use agent::{
+    BROWSER_TOOLS, Logic, NativeAgent, ResolvedAgent, Variant, check_key, definition_of_file,
+};
+pub use request::RequestContext;
+pub(crate) use run::{AgentSetup, RootRun};
+pub use run::{CliMode, HookContext, HostedSession, RunContext, RunSpec};
+pub use runtime::{RunWatcher, Runtime, WORKER_ARGUMENT};
+pub use tool::{Tool, ToolSource};
+pub(crate) use tool::{ToolHints, Toolset};

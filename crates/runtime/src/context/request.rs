@@ -1,0 +1,155 @@
+//! One caller's request.
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+use tokio_util::sync::CancellationToken;
+use toolmill_api::runs::InspectAgentDebug;
+use toolmill_api::{Caller, Error, Result, Rule};
+use toolmill_secrets::Redactor;
+use toolmill_store::{Transaction, stored_id};
+use toolmill_text::excerpt;
+use toolmill_tool::protect_settings;
+use toolmill_trace::{Event, Observer, Run};
+use toolmill_workspace::{Settings, Workspace};
+
+use super::run::RunContext;
+use super::runtime::Runtime;
+use crate::prices::ImportedPrices;
+use crate::revision::Revision;
+
+type StartWatcher = Arc<dyn Fn(&str) + Send + Sync>;
+
+/// One caller's view of the definitions as they are now. Make a new one to see edits.
+#[derive(Clone)]
+pub struct RequestContext {
+    pub runtime: Runtime,
+    pub workspace: Arc<Workspace>,
+    pub caller: Caller,
+    pub cancel: CancellationToken,
+    /// The run whose agent or hook makes the request.
+    pub calling_run: Option<Arc<RunContext>>,
+    /// The revision that `workspace` is of, if it is not the files.
+    pub(crate) revision: Option<Revision>,
+    pub(super) prices: ImportedPrices,
+    pub(crate) observer: Option<Observer>,
+    pub(crate) start_watcher: Option<StartWatcher>,
+}
+
+impl RequestContext {
+    /// Shows `observer` the events of the request's runs as they happen.
+    pub fn observed_by(mut self, observer: Observer) -> Self {
+        self.observer = Some(observer);
+        self
+    }
+
+    /// Tells `watcher` the id of each root run as it starts, for a caller who may never get a
+    /// reply.
+    pub fn watched_by(mut self, watcher: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.start_watcher = Some(Arc::new(watcher));
+        self
+    }
+
+    /// Lets `cancel` end the request's runs. They keep their traces and their tokens so far.
+    pub fn cancelled_by(self, cancel: CancellationToken) -> Self {
+        Self { cancel, ..self }
+    }
+
+    pub fn revision_id(&self) -> Option<&str> {
+        self.revision.as_ref()?.id.as_deref()
+    }
+
+    /// The same caller, on other definitions.
+    pub fn on(&self, revision: Revision) -> Self {
+        Self {
+            workspace: revision.workspace.clone(),
+            prices: revision.prices.clone(),
+            revision: Some(revision),
+            ..self.clone()
+        }
+    }
+
+    /// The one end user whose data the operation may touch, if it comes from within a run.
+    pub fn bound_user(&self) -> Option<Option<&str>> {
+        self.calling_run.as_ref().map(|run| run.user.as_deref())
+    }
+
+    /// The same request, with nobody to tell of its runs.
+    pub fn quiet(&self) -> Self {
+        Self {
+            observer: None,
+            start_watcher: None,
+            ..self.clone()
+        }
+    }
+
+    /// Tells the observer of something that is part of no run.
+    pub fn emit(&self, event: &Event) {
+        if let Some(observer) = &self.observer {
+            observer(event);
+        }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        self.workspace.settings()
+    }
+
+    /// How long runs are kept, unless that is for ever.
+    pub fn retention(&self) -> Option<SignedDuration> {
+        self.settings().limits.run_retention?.try_into().ok()
+    }
+
+    /// A redactor that knows the workspace's secrets.
+    pub fn secrets(&self) -> Redactor {
+        let redactor = Redactor::default();
+        protect_settings(&self.workspace, &redactor);
+        redactor
+    }
+
+    /// Fails for an agent, and on a revision, whose files never change.
+    pub fn may_write_files(&self) -> Result<()> {
+        self.caller.require(Rule::Person)?;
+        if self.revision.is_none() {
+            return Ok(());
+        }
+        Err(Error::Refused(
+            "A published revision never changes. Do this in the workspace's folder, then run `tm sync`.".to_owned(),
+        ))
+    }
+
+    /// Reads the store, as [`crate::Storage::read`] does.
+    pub fn read<T>(&self, work: impl FnOnce(&Transaction<'_>) -> Result<T>) -> Result<T> {
+        self.runtime.storage.read(work)
+    }
+
+    /// Reads a few rows by key, as [`Storage::lookup`](crate::storage::Storage::lookup) does.
+    pub fn lookup<T>(&self, work: impl FnOnce(&Transaction<'_>) -> Result<T>) -> Result<T> {
+        self.runtime.storage.lookup(work)
+    }
+
+    /// Changes the store, as [`crate::Storage::change`] does.
+    pub fn change<T>(&self, work: impl FnOnce(&Transaction<'_>) -> Result<T>) -> Result<T> {
+        self.runtime.storage.change(work)
+    }
+
+    /// The trace of a stored run, if the caller may see it.
+    pub fn stored_run(&self, debug_id: &str) -> Result<Run> {
+        self.caller.allow::<InspectAgentDebug>()?;
+        let run = self.read(|store| Ok(store.run(&stored_id(debug_id))?))?;
+        let user = self.bound_user();
+        let starter = self.caller.sees_only_runs_of();
+        let is_visible = |run: &Run| {
+            user.is_none_or(|id| id == run.user_id.as_deref())
+                && starter.is_none_or(|key| run.started_by.as_deref() == Some(key))
+        };
+        run.filter(is_visible).ok_or_else(|| {
+            let limit = starter.map_or("", |_| {
+                " An agent sees only the runs that it started, unless its tool list has tm__inspect_agent_debug."
+            });
+            Error::NotFound(format!(
+                "Run not found: '{}'. Use list_runs, or `tm runs`, to get the debugId of a stored run.{limit}",
+                excerpt(debug_id, 100)
+            ))
+        })
+    }
+}

@@ -1,0 +1,54 @@
+//! Internal to Toolmill: runs tools and agents.
+//!
+//! A [`Runtime`] outlives requests. A [`RequestContext`] is one caller's view of the definitions.
+//! A run is described by a [`RunSpec`], and works in a [`RunContext`].
+
+mod agent;
+mod approvals;
+mod budgets;
+mod cli;
+mod context;
+mod hooks;
+mod lifecycle;
+mod model;
+mod model_loop;
+mod mutex;
+mod presets;
+mod prices;
+mod prompt;
+mod report;
+mod revision;
+pub mod roles;
+mod storage;
+mod terminal;
+mod tools;
+mod toolset;
+
+pub use agent::{ask_preset, run_agent};
+pub use approvals::{
+    agent_digest, agent_states, end_overdue, end_overdue_in, end_session, fingerprint, has_host,
+};
+pub use budgets::{covers, first_day};
+pub use cli::{
+    AGENT_SOCKET, LaunchParams, approval_expiry, ask_host, command_changed, missing_consent,
+    new_approval, persona, plan,
+};
+pub use context::{
+    BROWSER_TOOLS, CliMode, HookContext, HostedSession, Logic, NativeAgent, RequestContext,
+    ResolvedAgent, RunContext, RunSpec, RunWatcher, Runtime, Tool, ToolSource, Variant,
+    WORKER_ARGUMENT, check_key, definition_of_file,
+};
+pub use lifecycle::{FinishedRun, HIDDEN};
+pub use presets::{
+    DEFAULT_PRESET, ResolvedModel, account_objection, effort_levels, effort_objection, format_of,
+    preset_of,
+};
+pub use prices::{PRICE_FILE, Prices, parse_versioned, write_prices};
+pub use report::{AgentRun, ToolRun, mask};
+pub use revision::Revision;
+pub use storage::Storage;
+pub use terminal::Terminal;
+pub use tools::{
+    NativeOrigin, NativeTool, find_tool, lacks_tool, served_tools, test_tool, unserved,
+};
+pub use toolset::{MOST_NOTES, refuse_references};

@@ -1,0 +1,189 @@
+//! How a run starts and ends. Every run, however it ends, goes through [`record`].
+
+mod busy;
+mod log;
+mod open_run;
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
+use toolmill_api::{Error, Outcome, Result};
+use toolmill_secrets::Redactor;
+use toolmill_tool::{StageError, protect_settings};
+use toolmill_trace::{Run, RunKind, Status, Tracer};
+
+use crate::context::{RequestContext, ResolvedAgent, RootRun, RunContext, RunSpec};
+use busy::while_busy;
+use open_run::{CANCELLED, OpenRun};
+
+pub use log::HIDDEN;
+pub(crate) use log::log_call;
+
+const LONGEST_USER_ID: usize = 200;
+
+/// A run that has ended.
+#[derive(Debug)]
+pub struct FinishedRun {
+    pub run: Run,
+    pub outcome: Outcome,
+    /// False if the store failed to take its trace, its tokens or its place in the log.
+    pub is_stored: bool,
+}
+
+/// Grows the stack for `work` if need be. Nested runs and calls are polled within one another, on a
+/// stack that may be a library user's.
+pub(crate) fn with_room<'a, T: 'a>(depth: u32, mut work: BoxFuture<'a, T>) -> BoxFuture<'a, T> {
+    if depth == 0 {
+        return work;
+    }
+    Box::pin(std::future::poll_fn(move |context| {
+        stacker::maybe_grow(1 << 20, 4 << 20, || work.as_mut().poll(context))
+    }))
+}
+
+/// An empty trace with a new id.
+pub(crate) fn new_run(kind: RunKind, name: &str) -> Run {
+    Run::new(ulid::Ulid::generate().to_string(), kind, name)
+}
+
+/// Converts an operation's error to the end of a run.
+pub(crate) fn stage_error(error: Error) -> StageError {
+    match error.outcome() {
+        Outcome::Unstarted => StageError::Input(error.to_string()),
+        Outcome::Success | Outcome::Failed => StageError::Failed(error.to_string()),
+    }
+}
+
+/// Runs `work` as a run, and stores its trace however it ends. `work` gives the answer, if the
+/// run is of a kind that has one.
+pub(crate) async fn record<Work: Future<Output = Result<Option<String>, StageError>> + Send>(
+    cx: &RequestContext,
+    trace: Run,
+    spec: RunSpec,
+    agent: Option<Arc<ResolvedAgent>>,
+    work: impl FnOnce(RunContext) -> Work,
+) -> Result<FinishedRun> {
+    // Any other trouble with the store costs the trace, which is no reason to withhold a result.
+    if spec.doubles.is_none()
+        && spec.parent.is_none()
+        && cx.revision.is_none()
+        && let Err(newer @ toolmill_store::Error::Newer { .. }) = cx.runtime.storage.check_format()
+    {
+        return Err(newer.into());
+    }
+    let run = new_context(cx, trace, spec, agent)?;
+
+    let open = OpenRun {
+        run: run.clone(),
+        ticket: None,
+    };
+    if let (Some(watcher), None) = (&cx.start_watcher, &run.parent) {
+        watcher(&run.run_id);
+    }
+    let shown = run.agent.clone().filter(|_| !run.is_replay());
+    let work = with_room(run.depth, Box::pin(work(run)));
+    let work = async {
+        match shown {
+            Some(agent) => while_busy(&cx.runtime.storage, &agent.key, work).await,
+            None => work.await,
+        }
+    };
+    let ending = tokio::select! {
+        biased;
+        () = cx.cancel.cancelled() => None,
+        ending = work => Some(ending),
+    };
+    let (status, outcome, text) = match ending {
+        Some(Ok(answer)) => (Status::Success, Outcome::Success, answer),
+        Some(Err(StageError::Input(error))) => (Status::Error, Outcome::Unstarted, Some(error)),
+        Some(Err(StageError::Failed(error))) => (Status::Error, Outcome::Failed, Some(error)),
+        None => (Status::Cancelled, Outcome::Failed, Some(CANCELLED.into())),
+    };
+    let (run, is_stored) = open.close(status, text).await;
+    Ok(FinishedRun {
+        run,
+        outcome,
+        is_stored,
+    })
+}
+
+/// Checks `spec` against the limits, and makes the context of the run that it describes.
+pub(crate) fn new_context(
+    cx: &RequestContext,
+    mut trace: Run,
+    spec: RunSpec,
+    agent: Option<Arc<ResolvedAgent>>,
+) -> Result<RunContext> {
+    let parent = spec.parent.as_deref();
+    // A test case is a root run, but the run that asked for it still bounds it. Otherwise a case
+    // that runs the suite would recurse for ever.
+    let outer = parent.or(cx.calling_run.as_deref());
+    let doubles = spec.doubles.or_else(|| parent?.doubles.clone());
+    let user = spec.user.filter(|id| !id.is_empty());
+    if user.as_ref().map_or(0, |id| id.chars().count()) > LONGEST_USER_ID {
+        return Err(Error::Refused(format!(
+            "The user's id is longer than {LONGEST_USER_ID} characters. Pass a shorter one."
+        )));
+    }
+    trace.user_id = match parent {
+        Some(parent) if user.is_some() && user != parent.user => {
+            return Err(Error::denied(
+                "A run that an agent starts is booked to the same user as its own. Leave userId out.",
+            ));
+        }
+        Some(parent) => parent.user.clone(),
+        None => user,
+    };
+    trace.dry_run = spec.dry_run || outer.is_some_and(|outer| outer.transport.is_dry_run());
+    trace.previous_id = spec.previous;
+    trace.started_by = cx.caller.asking_agent().map(str::to_owned);
+    trace.revision = cx.revision_id().map(str::to_owned);
+    trace.replayed = doubles.as_ref().is_some_and(|doubles| doubles.is_replay());
+    let transport = cx
+        .runtime
+        .transport
+        .with_dry_run(trace.dry_run)
+        .with_offline(trace.replayed);
+    let run_id = trace.debug_id.clone();
+    let user = trace.user_id.clone();
+    let depth = outer.map_or(Ok(0), RunContext::next_depth)?;
+    let (root, mut tracer) = if let Some(parent) = parent {
+        parent.count_nested_run()?;
+        (parent.root.clone(), parent.tracer.nested(trace))
+    } else {
+        let redactor = match &doubles {
+            // The runs of a case share their secrets.
+            Some(doubles) => doubles.redactor.clone(),
+            // Whoever else reads a reference in a trace cannot use it.
+            None => Redactor::with_vault(cx.runtime.vault.clone(), (cx.caller.name(), &user)),
+        };
+        let root = Arc::new(RootRun {
+            id: run_id.clone(),
+            ..RootRun::default()
+        });
+        (root, Tracer::new(trace, cx.observer.clone(), redactor))
+    };
+    if spec.is_unobserved {
+        tracer = tracer.unobserved();
+    }
+    protect_settings(&cx.workspace, tracer.redactor());
+    Ok(RunContext {
+        cx: Arc::new(cx.clone()),
+        tracer: Arc::new(tracer),
+        transport,
+        run_id,
+        root,
+        user,
+        depth,
+        agent,
+        fields: Arc::new(cx.settings().fields.clone()),
+        is_led_by_agent: cx.caller.asking_agent().is_some()
+            || outer.is_some_and(|outer| outer.is_led_by_agent),
+        is_on_cli: false,
+        ended: CancellationToken::new(),
+        parent: spec.parent,
+        doubles,
+        cli_mode: spec.cli_mode,
+    })
+}

@@ -1,0 +1,78 @@
+//! Stores a run when it ends, also if that is because its future was dropped.
+
+use std::sync::Arc;
+
+use toolmill_api::Result;
+use toolmill_trace::{Event, Run, Status};
+
+use super::log::enqueue_run;
+use crate::context::{RequestContext, RunContext};
+use crate::storage::Ticket;
+
+pub(super) const CANCELLED: &str = "The run was cancelled before it ended.";
+
+/// A run that has started. Dropping it ends the run as cancelled.
+pub(super) struct OpenRun {
+    pub run: RunContext,
+    /// The place of its trace in the write queue, once it has ended.
+    pub ticket: Option<Ticket>,
+}
+
+impl OpenRun {
+    /// Ends the run. Returns its trace, and whether the store has all of it.
+    pub async fn close(mut self, status: Status, text: Option<String>) -> (Run, bool) {
+        let trace = self.end(status, text);
+        if let Some(ticket) = self.ticket {
+            self.run.storage().queue.flush(ticket).await;
+        }
+        let errors = self.run.root.write_errors.clone();
+        drop(self);
+        (Arc::unwrap_or_clone(trace), errors.all().is_empty())
+    }
+
+    fn end(&mut self, status: Status, text: Option<String>) -> Arc<Run> {
+        self.run.ended.cancel();
+        let trace = Arc::new(self.run.tracer.finish(status, text));
+        // A suite stores its replays itself, in batches.
+        if !self.run.is_replay() {
+            self.ticket = Some(enqueue_run(&self.run, trace.clone()));
+        }
+        if let Some(parent) = &self.run.parent {
+            let finished = Event::NestedRunFinished(trace.as_ref().into());
+            parent.tracer.emit(finished);
+            parent.tracer.record_steps(trace.steps.iter().cloned());
+            if let Some(doubles) = parent.seam().doubles {
+                doubles.add_nested_run(Run::clone(&trace));
+            }
+        }
+        trace
+    }
+}
+
+impl Drop for OpenRun {
+    fn drop(&mut self) {
+        if !self.run.ended.is_cancelled() {
+            self.end(Status::Cancelled, Some(CANCELLED.to_owned()));
+        }
+        let run = &self.run;
+        let Some(ticket) = self.ticket else { return };
+        run.storage().queue.flush_now(ticket);
+        if run.parent.is_some() {
+            return;
+        }
+        let errors = run.root.write_errors.all();
+        if errors.is_empty()
+            && let Err(error) = apply_some_retention(&run.cx)
+        {
+            run.notice(format!("Old runs were not pruned. {error}"));
+        }
+        errors.into_iter().for_each(|error| run.notice(error));
+    }
+}
+
+/// Prunes a few old runs, where no server does it. A laptop's setting is not a team's.
+fn apply_some_retention(cx: &RequestContext) -> Result<()> {
+    let is_own = cx.revision.is_none() && !cx.runtime.storage.is_shared();
+    let age = cx.retention().filter(|_| is_own);
+    age.map_or(Ok(()), |age| cx.runtime.storage.prune_some(age).map(drop))
+}

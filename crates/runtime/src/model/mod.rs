@@ -1,0 +1,230 @@
+//! One call to a model: budgets before it, the ledger and the trace after it, however it ends.
+
+mod backends;
+mod open_turn;
+mod question;
+mod steps;
+
+use serde_json::Value;
+use toolmill_api::{Error, Result, TOOL_PREFIX};
+use toolmill_provider::{Endpoint, ModelError, ModelRequest};
+use toolmill_replay::Effect;
+use toolmill_secrets::{REFERENCE_HINT, text_has_reference};
+use toolmill_store::Spent;
+use toolmill_trace::{Message, Step, StepKind, Usage};
+use toolmill_workspace::{Price, ProviderKind};
+
+use crate::budgets::{check_budgets, renew_forever, reserve};
+use crate::context::RunContext;
+use crate::presets::ResolvedModel;
+use backends::EmbeddedModel;
+use steps::{decode_reply, encode_reply};
+
+pub(crate) use backends::{Completion, Model};
+pub(crate) use open_turn::OpenTurn;
+pub(crate) use question::{Audience, Question};
+pub(crate) use steps::encode_request;
+
+/// The tokens that a budget sets aside for the reply of a preset with no `max_output_tokens`.
+const USUAL_REPLY_TOKENS: u32 = 4096;
+
+/// The address and the price of a call that may be made.
+pub(crate) struct Prepared {
+    /// `None` for the embedded model, and in a replay.
+    endpoint: Option<Endpoint>,
+    price: Option<Price>,
+}
+
+/// The reply of `model`, or of its fallbacks if it is out of service. `cli` is the coding CLI
+/// that the run has started, if `model` is one.
+pub(crate) async fn ask_model(
+    run: &RunContext,
+    model: &ResolvedModel,
+    question: &Question<'_>,
+    cli: Option<&dyn Model>,
+) -> Result<Message, String> {
+    let cx = &run.cx;
+    let mut model = model.clone();
+    let mut tried = Vec::new();
+    let mut failures = String::new();
+    loop {
+        let mut has_replied = false;
+        let reply = call_model(run, &model, question, cli, &mut has_replied).await;
+        // An answer's booking shares the commit of its run. Any other is on disk before more happens.
+        let is_answer = |message: &Message| message.tool_calls.is_empty();
+        let ends_run = question.audience == Audience::User && reply.as_ref().is_ok_and(is_answer);
+        if !ends_run && !run.is_replay() {
+            cx.runtime.storage.queue.flush_all().await;
+        }
+        let error = match reply {
+            Ok(message) => return Ok(message),
+            Err(error) => error,
+        };
+        failures.push_str(&error.message);
+        tried.extend(model.preset_key);
+        let fallback = model.preset.fallback;
+        let Some(next) = fallback.filter(|key| error.transient && !tried.contains(key)) else {
+            if !has_replied {
+                note_outage(run, &failures);
+            }
+            return Err(failures);
+        };
+        run.notice(format!(
+            "{} Falling back to the preset '{next}'.",
+            error.message
+        ));
+        failures.push_str(&format!(" The fallback '{next}' failed too: "));
+        let resolved = cx.lookup(|store| cx.model_of_preset(store, &next));
+        model = resolved.map_err(|error| format!("{failures}{error}"))?;
+    }
+}
+
+/// Asks `model` one question, with no history and no tools.
+pub(crate) async fn ask_once(
+    run: &RunContext,
+    model: &ResolvedModel,
+    system: &str,
+    text: &str,
+    audience: Audience,
+) -> Result<String, String> {
+    let question = Question {
+        system,
+        messages: &[Message::user(run.redactor().redacted(text))],
+        tools: &[],
+        output_schema: None,
+        audience,
+    };
+    Ok(ask_model(run, model, &question, None).await?.content)
+}
+
+/// Tells a test that a model gave no reply at all, which says nothing of its quality.
+pub(crate) fn note_outage(run: &RunContext, reason: &str) {
+    if let Some(doubles) = &run.doubles {
+        doubles.note_outage(reason);
+    }
+}
+
+/// Fails if the call may not or cannot be made.
+pub(crate) fn prepare_call(run: &RunContext, model: &ResolvedModel) -> Result<Prepared> {
+    let cx = &run.cx;
+    let price = cx.price(Some(&model.provider.name), &model.name)?;
+    if run.is_replay() {
+        return Ok(Prepared {
+            endpoint: None,
+            price,
+        });
+    }
+    let doubles = run.doubles.as_ref();
+    if doubles.is_some_and(|doubles| doubles.forbids_models) {
+        return Err(Error::Refused(
+            "A check for drift calls no model.".to_owned(),
+        ));
+    }
+    let endpoint = model.endpoint(&cx.workspace, run.user.as_deref(), run.redactor());
+    let endpoint = endpoint.map_err(Error::Refused)?;
+    check_budgets(run, price.is_none().then_some(model.name.as_str()))?;
+    Ok(Prepared { endpoint, price })
+}
+
+/// Makes one call within the budgets. `has_replied` is set if the model replied, even with a
+/// refusal.
+async fn call_model(
+    run: &RunContext,
+    model: &ResolvedModel,
+    question: &Question<'_>,
+    cli: Option<&dyn Model>,
+    has_replied: &mut bool,
+) -> Result<Message, ModelError> {
+    let is_cli = model.provider.kind == ProviderKind::Cli;
+    let cli = cli.filter(|_| is_cli);
+    if is_cli && cli.is_none() {
+        return Err(ModelError::new(format!(
+            "The provider '{}' is a coding CLI, which answers only for an agent of its own. Give a hook, a judge or a fallback a preset on a model API.",
+            model.provider.name
+        )));
+    }
+    let refusal = |error: Error| ModelError::new(error.to_string());
+    let Prepared { endpoint, price } = prepare_call(run, model).map_err(refusal)?;
+    // A CLI reports the sum of many calls, which says nothing of any one prompt's length.
+    let price = price.map(|price| if is_cli { price.at(0) } else { price });
+    let request = ModelRequest {
+        model: &model.name,
+        system: question.system,
+        messages: question.messages,
+        tools: question.tools,
+        sampling: &model.sampling(question.output_schema.cloned()),
+    };
+    let backend: &dyn Model = match (cli, &endpoint) {
+        (Some(cli), _) => cli,
+        (None, Some(endpoint)) => endpoint,
+        (None, None) => &EmbeddedModel,
+    };
+    let estimate = || {
+        let longest_reply = model.preset.max_output_tokens.unwrap_or(USUAL_REPLY_TOKENS);
+        let usage = Usage::new(question.estimated_tokens(), longest_reply.into());
+        Spent {
+            tokens: usage.total_tokens,
+            usd: price.as_ref().map_or(0.0, |price| price.of(&usage)),
+        }
+    };
+    let reservation = if run.is_replay() || backend.is_interactive() {
+        None
+    } else {
+        reserve(run, estimate).await.map_err(refusal)?
+    };
+    let mut turn = OpenTurn::new(run, model, price, question);
+    turn.reservation = reservation;
+    let completion = tokio::select! {
+        completion = complete(backend, &model.provider.name, request, &turn) => completion,
+        never = renew_forever(run.storage(), turn.reservation.as_deref()) => match never {},
+    };
+    backend.annotate(&mut turn, &completion);
+    *has_replied = completion.reply.is_ok();
+    turn.close(completion.reply)
+}
+
+/// The completion of `request`, from the recording or from `backend`.
+async fn complete(
+    backend: &dyn Model,
+    provider: &str,
+    request: ModelRequest<'_>,
+    turn: &OpenTurn<'_>,
+) -> Completion {
+    let live = || async {
+        // The hint is in no recording, so that its wording is free to change.
+        let mut messages = request.messages.iter();
+        let has_reference = messages.any(|message| text_has_reference(&message.content));
+        let hinted = (has_reference && !request.tools.is_empty())
+            .then(|| format!("{}\n\n{REFERENCE_HINT}", request.system));
+        let system = hinted.as_deref().map_or(request.system, str::trim_start);
+        let request = ModelRequest { system, ..request };
+        let mut completion = backend.complete(request, turn).await;
+        turn.set_reasoning_aside(&mut completion.reply);
+        completion
+    };
+    let Some(mut recorded) = backend.recorded_request(provider, request) else {
+        return live().await;
+    };
+    // An operation's definition is tm's own, and a newer tm must not outdate a recording.
+    let tools = recorded.get_mut("tools").and_then(Value::as_array_mut);
+    for tool in tools.into_iter().flatten() {
+        let operation = tool["name"]
+            .as_str()
+            .filter(|name| name.starts_with(TOOL_PREFIX));
+        if let Some(as_recorded) = operation.and_then(|name| turn.run.recorded_tool(name)) {
+            *tool = as_recorded;
+        }
+    }
+    let decode = |response: Value, _| Completion {
+        reply: decode_reply(&response),
+        cli: response["cli"].clone(),
+    };
+    let encode = |completion: &Completion, step: &mut Step| {
+        step.response = encode_reply(&completion.reply);
+        if !completion.cli.is_null() {
+            step.response["cli"] = completion.cli.clone();
+        }
+    };
+    let effect = Effect::new(StepKind::Model, recorded);
+    turn.run.seam().answer(effect, live, decode, encode).await.0
+}

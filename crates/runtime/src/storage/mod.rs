@@ -1,0 +1,119 @@
+//! How async code reaches the store.
+
+mod write_queue;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+use toolmill_api::Result;
+use toolmill_store::{Durability, Store, Transaction};
+
+use write_queue::WriteQueue;
+
+pub(crate) use write_queue::{Ticket, WriteErrors};
+
+/// The runs in one batch of pruning: few enough that other writers never wait long.
+const PRUNED_AT_ONCE: u32 = 500;
+
+/// The store, with the queue of writes that share a transaction. Cheap to clone.
+#[derive(Clone)]
+pub struct Storage {
+    store: Arc<Store>,
+    pub queue: Arc<WriteQueue>,
+}
+
+impl std::ops::Deref for Storage {
+    type Target = Store;
+
+    fn deref(&self) -> &Store {
+        &self.store
+    }
+}
+
+impl Storage {
+    pub(crate) fn new(store: Store) -> Self {
+        let store = Arc::new(store);
+        Self {
+            queue: Arc::new(WriteQueue::new(store.clone())),
+            store,
+        }
+    }
+
+    /// Reads the store at one instant. `work` must use its transaction and start no other.
+    pub fn read<T>(&self, work: impl FnOnce(&Transaction<'_>) -> Result<T>) -> Result<T> {
+        self.store.read(work)
+    }
+
+    /// Reads a few rows by key, without waiting behind slow reads. `work` must be quick.
+    pub fn lookup<T>(&self, work: impl FnOnce(&Transaction<'_>) -> Result<T>) -> Result<T> {
+        self.store.lookup(work)
+    }
+
+    /// Makes a change that is on disk when this returns, and that no other change runs beside.
+    pub fn change<T>(&self, work: impl FnOnce(&Transaction<'_>) -> Result<T>) -> Result<T> {
+        self.write(Durability::PowerLoss, |store| {
+            store.purge_expired()?;
+            work(store)
+        })
+    }
+
+    /// Makes a write whose failure is no reason to stop, and logs `if_lost` if it fails.
+    pub fn write_or_log(
+        &self,
+        if_lost: &str,
+        work: impl FnOnce(&Transaction<'_>) -> toolmill_store::Result<()>,
+    ) {
+        if let Err(error) = self.write(Durability::Crash, work) {
+            tracing::warn!("{if_lost} {error}");
+        }
+    }
+
+    /// Adds something that happened to a server to the log of events.
+    pub fn log_notice(&self, message: &str) {
+        self.write_or_log("A notice was not stored.", |store| {
+            store.add_event("notice", "tm", &json!({"message": message}))
+        });
+    }
+
+    /// Deletes one batch of the runs that are past `age`, and gives their number.
+    pub fn prune_some(&self, age: SignedDuration) -> Result<usize> {
+        let before = Timestamp::now()
+            .checked_sub(age)
+            .unwrap_or(Timestamp::UNIX_EPOCH);
+        self.write(Durability::Crash, |store| {
+            Ok(store.prune(before, PRUNED_AT_ONCE)?)
+        })
+    }
+
+    pub(crate) fn wait_out_outages(&self) {
+        self.queue.waits_out_outages.store(true, Ordering::Relaxed);
+    }
+
+    /// Fails while the store cannot be read, or still cannot be written after losing a write.
+    pub fn check(&self) -> Result<()> {
+        self.check_writes()?;
+        self.lookup(|store| Ok(store.releases(1).map(drop)?))
+    }
+
+    pub(crate) fn note_lost_write(&self) {
+        self.queue.is_failing.store(true, Ordering::Relaxed);
+    }
+
+    /// Fails if the store has lost a write and still takes none.
+    pub(crate) fn check_writes(&self) -> Result<()> {
+        // A full disk takes an empty transaction, and often a small one.
+        const PROBE_BYTES: usize = 256 << 10;
+        if self.queue.is_failing.load(Ordering::Relaxed) {
+            let id = ulid::Ulid::generate().to_string();
+            let filler = "x".repeat(PROBE_BYTES);
+            self.write(Durability::Crash, |store| {
+                store.show_work(&id, &filler, store.now)
+            })?;
+            self.write(Durability::Crash, |store| store.end_work(&id))?;
+            self.queue.is_failing.store(false, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+}

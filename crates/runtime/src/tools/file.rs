@@ -1,0 +1,65 @@
+//! The workspace's files as tools.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use serde_json::{Map, Value};
+use toolmill_api::Result;
+use toolmill_api::lists::ToolSummary;
+use toolmill_tool::{Call, ToolError};
+use toolmill_workspace::{Parameters, RequestTemplate, Tool as ToolFile, Workspace};
+
+use crate::context::{HookContext, Tool, ToolHints, ToolSource};
+
+impl ToolSource for Workspace {
+    fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
+        Box::new(self.tool_names())
+    }
+
+    fn find(&self, name: &str) -> Result<Arc<dyn Tool>> {
+        Ok(self.tool(name)?)
+    }
+}
+
+impl Tool for ToolFile {
+    fn description(&self) -> &str {
+        &self.description
+    }
+
+    fn parameters(&self) -> &Parameters {
+        &self.parameters
+    }
+
+    fn is_read_only(&self) -> bool {
+        ToolFile::is_read_only(self)
+    }
+
+    fn run<'a>(
+        &'a self,
+        _: &'a str,
+        call: Call<'a>,
+        _: &'a HookContext,
+        args: Map<String, Value>,
+    ) -> BoxFuture<'a, Result<Value, ToolError>> {
+        Box::pin(call.run(self, args))
+    }
+
+    fn hints(&self) -> ToolHints {
+        let method = self.request.as_ref().map(|request| request.method.as_str());
+        ToolHints {
+            is_idempotent: self.idempotent || matches!(method, Some("PUT" | "DELETE")),
+            ..ToolHints::default()
+        }
+    }
+
+    fn file(&self) -> Option<&ToolFile> {
+        Some(self)
+    }
+
+    fn explain(&self, summary: &mut ToolSummary) {
+        let sends = self.request.as_ref().map(RequestTemplate::as_written);
+        summary.sends = Some(sends.unwrap_or_default());
+        summary.stages = Some(self.stages());
+        summary.paginate = self.paginate.as_ref().map(|paging| paging.settings());
+    }
+}

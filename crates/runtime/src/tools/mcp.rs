@@ -1,0 +1,210 @@
+//! The tools of other MCP servers.
+
+use std::sync::Arc;
+
+use futures_util::future::{BoxFuture, join_all};
+use serde_json::{Map, Value, json};
+use toolmill_api::lists::ToolSummary;
+use toolmill_api::runs::TestTool;
+use toolmill_api::{Error, Result};
+use toolmill_replay::TestDoubles;
+use toolmill_text::excerpt;
+use toolmill_tool::{Call, Context, McpTool, McpToolList, StageError, ToolError, protect_settings};
+use toolmill_trace::{MCP_CALL, RunKind, Tracer};
+use toolmill_workspace::{LoadError, Parameters, did_you_mean, matches_tool};
+
+use crate::context::{HookContext, RequestContext, RunContext, Tool, ToolHints, ToolSource};
+use crate::lifecycle::new_run;
+
+impl ToolSource for McpToolList {
+    fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
+        Box::new(Self::names(self))
+    }
+
+    fn find(&self, name: &str) -> Result<Arc<dyn Tool>> {
+        let tool = self.tool(name).ok_or_else(|| not_listed(self, name))?;
+        Ok(Arc::new(tool))
+    }
+}
+
+impl Tool for McpTool {
+    fn description(&self) -> &str {
+        &self.description
+    }
+
+    fn parameters(&self) -> &Parameters {
+        &self.parameters
+    }
+
+    fn is_read_only(&self) -> bool {
+        Self::is_read_only(self)
+    }
+
+    fn run<'a>(
+        &'a self,
+        _: &'a str,
+        call: Call<'a>,
+        _: &'a HookContext,
+        args: Map<String, Value>,
+    ) -> BoxFuture<'a, Result<Value, ToolError>> {
+        Box::pin(call.run_mcp(self, args))
+    }
+
+    fn hints(&self) -> ToolHints {
+        ToolHints {
+            only_adds: self.hint("destructiveHint") == Some(false),
+            is_idempotent: self.hint("idempotentHint") == Some(true),
+            stays_inside: self.hint("openWorldHint") == Some(false),
+        }
+    }
+
+    fn server(&self) -> Option<&str> {
+        Some(&self.server)
+    }
+
+    fn warning(&self) -> Option<&str> {
+        self.warning.as_deref()
+    }
+
+    fn explain(&self, summary: &mut ToolSummary) {
+        summary.sends =
+            Some(json!({"server": self.server, "method": MCP_CALL, "name": self.listed["name"]}));
+    }
+}
+
+fn not_listed(listing: &McpToolList, name: &str) -> Error {
+    let hint = did_you_mean(name, listing.names()).unwrap_or_else(|| {
+        let names: Vec<_> = listing.names().collect();
+        format!("Its server has: {}.", excerpt(&names.join(", "), 1000))
+    });
+    LoadError::NotFound(format!("Tool not found: '{}'. {hint}", excerpt(name, 100))).into()
+}
+
+/// Starts `server` if need be, and records its list of tools as a step.
+///
+/// It is boxed, or every nested call would have room on the stack for starting a server.
+pub(crate) fn list_server<'a>(
+    server: &'a str,
+    context: Context<'a>,
+) -> BoxFuture<'a, Result<McpToolList>> {
+    Box::pin(async move {
+        let server = context.workspace.settings().mcp_server(server)?;
+        let listing = McpToolList::of(&server, context).await;
+        listing.map_err(|error| match error {
+            StageError::Input(message) => Error::Refused(message),
+            StageError::Failed(message) => Error::Failed(message),
+        })
+    })
+}
+
+/// Finds a tool of the workspace or of one of its servers, within a run.
+pub(crate) async fn find_in_run(run: &RunContext, name: &str) -> Result<Arc<dyn Tool>> {
+    match run.cx.server_for(name) {
+        Some(server) => list_server(server, run.context()).await?.find(name),
+        None => run.cx.tool(name),
+    }
+}
+
+/// Finds a tool of the workspace or of one of its servers, before any run has started.
+pub async fn find_tool(
+    cx: &RequestContext,
+    name: &str,
+    user: Option<&str>,
+    doubles: Option<&TestDoubles>,
+) -> Result<Arc<dyn Tool>> {
+    match cx.server_for(name) {
+        Some(server) => list_outside_run(cx, server, user, doubles)
+            .await?
+            .find(name),
+        None => cx.tool(name),
+    }
+}
+
+/// The context for listing a server's tools outside a run. Its trace is not kept.
+struct ServerLookup<'a> {
+    cx: &'a RequestContext,
+    doubles: Option<&'a TestDoubles>,
+    tracer: Tracer,
+}
+
+impl<'a> ServerLookup<'a> {
+    fn new(cx: &'a RequestContext, doubles: Option<&'a TestDoubles>) -> Self {
+        let doubles = doubles.or_else(|| cx.calling_run.as_ref()?.doubles.as_deref());
+        let redactor = doubles.map_or_else(Default::default, |doubles| doubles.redactor.clone());
+        protect_settings(&cx.workspace, &redactor);
+        Self {
+            cx,
+            doubles,
+            tracer: Tracer::new(new_run(RunKind::Tool, ""), None, redactor),
+        }
+    }
+
+    fn context(&'a self, user: Option<&'a str>) -> Context<'a> {
+        let runtime = &self.cx.runtime;
+        Context {
+            workspace: &self.cx.workspace,
+            transport: &runtime.transport,
+            engine: &runtime.engine,
+            tokens: &runtime.tokens,
+            tracer: &self.tracer,
+            doubles: self.doubles,
+            user: user.or(self.cx.bound_user().flatten()),
+            fields: &self.cx.settings().fields,
+        }
+    }
+}
+
+async fn list_outside_run(
+    cx: &RequestContext,
+    server: &str,
+    user: Option<&str>,
+    doubles: Option<&TestDoubles>,
+) -> Result<McpToolList> {
+    match list_server(server, ServerLookup::new(cx, doubles).context(user)).await {
+        // What a server printed may come from anyone's call.
+        Err(Error::Failed(_)) if cx.caller.allow::<TestTool>().is_err() => {
+            Err(Error::Failed(format!(
+                "The MCP server `{server}` did not list its tools. A member or an admin is told why."
+            )))
+        }
+        listed => listed,
+    }
+}
+
+/// The tools of `servers`, which start together, and the error of each that did not.
+pub async fn served_tools(
+    cx: &RequestContext,
+    servers: &[String],
+) -> (Vec<(String, Arc<dyn Tool>)>, Vec<String>) {
+    let list = |server| list_outside_run(cx, server, None, None);
+    let mut tools = Vec::new();
+    let mut errors = Vec::new();
+    for listing in join_all(servers.iter().map(String::as_str).map(list)).await {
+        match listing {
+            Ok(listing) => {
+                for name in listing.names().filter(|name| cx.server_for(name).is_some()) {
+                    tools.extend(listing.find(name).map(|tool| (name.to_owned(), tool)));
+                }
+            }
+            Err(error) => errors.push(error.to_string()),
+        }
+    }
+    (tools, errors)
+}
+
+/// An error if the server of `pattern` is running and has no such tool. Starts nothing.
+pub fn unserved(cx: &RequestContext, pattern: &str) -> Option<Error> {
+    let settings = cx.settings();
+    let server = settings.mcp_server(cx.server_of(pattern)?).ok()?;
+    let listing = McpToolList::known(&server, ServerLookup::new(cx, None).context(None))?;
+    let mut names = listing.names().chain(cx.tool_names());
+    (!names.any(|name| matches_tool(pattern, name))).then(|| not_listed(&listing, pattern))
+}
+
+/// Whether there is no tool `name`. False for a tool of a server that is not running, since only that can tell.
+pub fn lacks_tool(cx: &RequestContext, name: &str) -> bool {
+    match cx.server_for(name) {
+        Some(_) => unserved(cx, name).is_some(),
+        None => !cx.has_tool(name),
+    }
+}

@@ -1,0 +1,253 @@
+//! The one way to run a tool, whatever its kind and whoever calls it.
+
+mod file;
+mod mcp;
+mod native;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::future::BoxFuture;
+use serde_json::{Map, Value};
+use toolmill_api::runs::TestTool;
+use toolmill_api::{Error, Result, TOOL_PREFIX};
+use toolmill_replay::Behavior;
+use toolmill_secrets::FieldRules;
+use toolmill_text::{elapsed_ms, excerpt};
+use toolmill_tool::{Call, StageError, ToolError, protect_tool};
+use toolmill_trace::{CallRequest, Event, Failure, RunKind, Stage, take_mcp_media, take_media};
+use toolmill_workspace::DeclaredEffect;
+
+use crate::context::{HookContext, RequestContext, RunContext, RunSpec, Tool};
+use crate::lifecycle::{log_call, new_run, record, with_room};
+use crate::report::ToolRun;
+
+pub(crate) use mcp::{find_in_run, list_server};
+pub use mcp::{find_tool, lacks_tool, served_tools, unserved};
+pub use native::{NativeOrigin, NativeTool};
+
+/// The field of an agent that holds variables for its CLI.
+const ENV_VARS: &str = "envVars";
+
+const WENT_OUT: &str = "The write went out before this failure, and may have taken effect";
+
+/// The separator between a provider's name and that of a CLI's own tool. No tool of ours can have
+/// it.
+pub(crate) const OWN_TOOL: char = ':';
+
+/// A call as someone asked for it.
+pub(crate) struct ToolRequest<'a> {
+    pub name: &'a str,
+    /// The tool, or why it may not be called.
+    pub tool: Result<Arc<dyn Tool>, ToolError>,
+    /// An object, or else the text that should have been one.
+    pub args: Value,
+    pub call_id: Option<&'a str>,
+    pub parent: Option<usize>,
+}
+
+/// The error for a call that may not be made as it was asked for.
+pub(crate) fn refusal(message: String) -> ToolError {
+    tool_error(Stage::Arguments, message, true)
+}
+
+/// The error for a tool that could not be looked up. Only a server fails, or lacks a variable, that
+/// early.
+pub(crate) fn lookup_error(error: Error) -> ToolError {
+    match error {
+        Error::Failed(message) => tool_error(Stage::ApiCall, message, false),
+        Error::Refused(message) => tool_error(Stage::Placeholders, message, true),
+        other => refusal(other.to_string()),
+    }
+}
+
+fn tool_error(stage: Stage, message: String, unstarted: bool) -> ToolError {
+    ToolError {
+        failure: Failure { stage, message },
+        unstarted,
+    }
+}
+
+/// Runs one call of a tool, for tests, chats, hooks and MCP alike. The result is real, so it may hold secrets.
+pub(crate) fn run_tool<'a>(
+    run: &'a RunContext,
+    request: ToolRequest<'a>,
+) -> BoxFuture<'a, Result<Value, ToolError>> {
+    let work = Box::pin(async move {
+        let run = &for_call(run, &request);
+        let name = request.name;
+        let mut tool = request.tool;
+        let mut args = request.args;
+        let started = Instant::now();
+        if let Some(reference) = restore_references(run, name, tool.as_deref().ok(), &mut args) {
+            tool = tool.and(Err(refusal(format!(
+                "The value behind {reference} is not known here: it is kept only in memory, for the caller and the user that got it. Call the tool that gave it again."
+            ))));
+        }
+        let index = run
+            .tracer
+            .start_tool(name, args.clone(), request.call_id, request.parent);
+        let mut outcome = match (tool, args) {
+            (Ok(tool), Value::Object(args)) => {
+                let hook = HookContext {
+                    run: run.clone(),
+                    index,
+                    setup: None,
+                };
+                let call = Call {
+                    context: run.context(),
+                    index,
+                    nested: &hook,
+                };
+                tool.run(name, call, &hook, args).await
+            }
+            (Ok(_), _) => Err(refusal("Pass the arguments as an object.".into())),
+            (Err(error), _) => Err(error),
+        };
+        if let Err(error) = &mut outcome {
+            let writes = run.tracer.with_call(index, |call| call.writes.clone());
+            tell_of_writes(run, &writes, &mut error.failure.message);
+        }
+        run.tracer.emit(Event::ToolFinished {
+            call: index,
+            tool: name.to_owned(),
+            outcome: outcome
+                .as_ref()
+                .cloned()
+                .map_err(|error| error.failure.clone()),
+            duration_ms: elapsed_ms(started),
+        });
+        log_call(run, index);
+        outcome
+    });
+    with_room(run.depth, work)
+}
+
+/// The run's context with the tool's own rules on which fields to hide.
+fn for_call(run: &RunContext, request: &ToolRequest<'_>) -> RunContext {
+    let own = match request.tool.as_deref().ok().and_then(Tool::file) {
+        Some(file) => file.fields.clone(),
+        _ if request.name.starts_with(TOOL_PREFIX) => FieldRules::redacting(&[ENV_VARS]),
+        _ => FieldRules::default(),
+    };
+    RunContext {
+        fields: Arc::new(own.over(&run.fields)),
+        is_led_by_agent: run.is_led_by_agent || request.call_id.is_some(),
+        ..run.clone()
+    }
+}
+
+/// Gives `args` the values behind their references, and learns their secrets. Returns a
+/// reference that stands for nothing.
+fn restore_references(
+    run: &RunContext,
+    name: &str,
+    tool: Option<&dyn Tool>,
+    args: &mut Value,
+) -> Option<String> {
+    let redactor = run.redactor();
+    if let Some(file) = tool.and_then(Tool::file) {
+        protect_tool(&run.cx.workspace, file, redactor);
+    }
+    let unknown = match tool {
+        Some(tool) if tool.is_built_in() => args
+            .get_mut(ENV_VARS)
+            .and_then(|values| redactor.restore(values)),
+        // A CLI has made this call already.
+        _ if name.contains(OWN_TOOL) => None,
+        _ => redactor.restore(args),
+    };
+    run.context()
+        .learn_arguments(args, tool.map(Tool::parameters));
+    unknown.filter(|_| !run.is_replay())
+}
+
+/// Adds to an error that `writes` went out before it. Its reader would otherwise repeat them.
+pub(crate) fn tell_of_writes(run: &RunContext, writes: &[String], error: &mut String) {
+    const MOST_NAMED: usize = 5;
+    let is_told = error.contains(WENT_OUT) && writes.iter().all(|write| error.contains(write));
+    if writes.is_empty() || is_told || !run.seam().has(Behavior::ReportWritesInErrors) {
+        return;
+    }
+    let mut named = writes[..writes.len().min(MOST_NAMED)].join("; ");
+    if writes.len() > MOST_NAMED {
+        named += &format!("; and {} more", writes.len() - MOST_NAMED);
+    }
+    let stop = if error.ends_with('.') { "" } else { "." };
+    *error += &format!("{stop} {WENT_OUT}: {named}. Do not repeat it without checking.");
+}
+
+/// Runs a model's call, and gives what the model is shown of it.
+pub(crate) fn answer_call<'a>(
+    run: &'a RunContext,
+    call: &'a CallRequest,
+    tool: Result<Arc<dyn Tool>, String>,
+) -> BoxFuture<'a, Result<Value, String>> {
+    let (tool, args) = match call.parsed_arguments() {
+        Ok(args) => (tool, Value::Object(args)),
+        Err(reason) => {
+            let advice = format!("{reason}. Call the tool again with one JSON object.");
+            let redactor = run.redactor();
+            redactor.learn(&call.arguments.as_str().into(), &run.fields);
+            let written = redactor.redacted(&call.arguments);
+            (tool.and(Err(advice)), excerpt(&written, 2000).into())
+        }
+    };
+    let request = ToolRequest {
+        name: &call.name,
+        tool: tool.map_err(refusal),
+        args,
+        call_id: Some(&call.id),
+        parent: None,
+    };
+    let running = run_tool(run, request);
+    Box::pin(async move {
+        let mut result = running.await.map_err(|error| error.failure.message)?;
+        if run.seam().has(Behavior::HideBinaryBodiesFromModels) {
+            take_media(&mut result);
+        } else {
+            take_mcp_media(&mut result);
+        }
+        Ok(run.tracer.with_notices(&call.id, result))
+    })
+}
+
+/// Runs a tool as a run of its own. With no `args`, the tool's `args_fixture` is used.
+pub async fn test_tool(
+    cx: &RequestContext,
+    name: &str,
+    args: Option<Map<String, Value>>,
+    spec: RunSpec,
+) -> Result<ToolRun> {
+    cx.caller.allow::<TestTool>()?;
+    // A server's tool is looked up within the run, whose steps must have the server's list.
+    let own = match cx.server_for(name) {
+        Some(server) => cx.settings().mcp_server(server).map(|_| None)?,
+        None => Some(cx.tool(name)?),
+    };
+    cx.caller.may_call(name)?;
+    let file = own.as_deref().and_then(Tool::file);
+    let volatile = file.map(|tool| tool.volatile.clone()).unwrap_or_default();
+    let declares_read = file.is_some_and(|tool| tool.effect == Some(DeclaredEffect::Read));
+    let args = Value::Object(args.or_else(|| own?.fixture()).unwrap_or_default());
+    let trace = new_run(RunKind::Tool, name);
+    let finished = record(cx, trace, spec, None, |run| async move {
+        let request = ToolRequest {
+            name,
+            tool: find_in_run(&run, name).await.map_err(lookup_error),
+            args,
+            call_id: None,
+            parent: None,
+        };
+        match run_tool(&run, request).await {
+            Ok(_) => Ok(None),
+            Err(error) if error.unstarted => Err(StageError::Input(error.failure.message)),
+            Err(error) => Err(StageError::Failed(error.failure.message)),
+        }
+    });
+    Ok(ToolRun {
+        finished: finished.await?,
+        volatile,
+        declares_read,
+    })
+}

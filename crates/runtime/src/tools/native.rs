@@ -1,0 +1,117 @@
+//! Rust functions as tools.
+
+use futures_util::future::BoxFuture;
+use serde_json::{Map, Value, json};
+use toolmill_api::Result;
+use toolmill_replay::{Effect, Origin};
+use toolmill_tool::{Call, StageError, ToolError, dry_run_stub};
+use toolmill_trace::{Remark, Stage, Step, StepKind};
+use toolmill_workspace::Parameters;
+
+use crate::context::{HookContext, Logic, Tool, ToolHints};
+
+/// A tool whose work is a Rust function.
+pub struct NativeTool {
+    pub description: String,
+    pub parameters: Parameters,
+    /// Only a read-only tool runs in a dry run, since nothing sees what a function sends.
+    pub read_only: bool,
+    pub origin: NativeOrigin,
+    pub run: Logic<Value, Value>,
+}
+
+/// Who defines a native tool.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum NativeOrigin {
+    /// A program that uses the library.
+    Program,
+    /// tm itself.
+    BuiltIn { open_world: bool },
+    /// tm itself, to read the workspace's files. It runs in a replay too, so that an edit is noticed.
+    Files,
+}
+
+impl Tool for NativeTool {
+    fn description(&self) -> &str {
+        &self.description
+    }
+
+    fn parameters(&self) -> &Parameters {
+        &self.parameters
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.read_only
+    }
+
+    fn run<'a>(
+        &'a self,
+        name: &'a str,
+        call: Call<'a>,
+        hook: &'a HookContext,
+        args: Map<String, Value>,
+    ) -> BoxFuture<'a, Result<Value, ToolError>> {
+        Box::pin(async move {
+            let args = call.arguments(&self.parameters, args)?;
+            call.stage(Stage::Handler, self.answer(name, hook, args))
+                .await
+        })
+    }
+
+    fn hints(&self) -> ToolHints {
+        ToolHints {
+            stays_inside: self.origin == NativeOrigin::BuiltIn { open_world: false },
+            ..ToolHints::default()
+        }
+    }
+
+    fn is_built_in(&self) -> bool {
+        self.origin != NativeOrigin::Program
+    }
+}
+
+impl NativeTool {
+    /// The result from a mock, a dry run's stub, a recording or the function itself.
+    async fn answer(
+        &self,
+        name: &str,
+        hook: &HookContext,
+        args: Value,
+    ) -> Result<Value, StageError> {
+        let live = || (self.run)(args.clone(), hook.clone());
+        if self.origin == NativeOrigin::Files {
+            return live().await.map_err(StageError::Failed);
+        }
+        let run = &hook.run;
+        let is_held_back = run.transport.is_dry_run() && !self.read_only;
+        let effect = Effect {
+            tool: Some(name),
+            args: &args,
+            stub: is_held_back.then(|| json!({"result": dry_run_stub()})),
+            ..Effect::new(StepKind::Tool, json!({"tool": name, "args": args}))
+        };
+        let seam = run.seam();
+        let (result, origin) = seam
+            .answer(effect, live, decode_result, encode_result)
+            .await;
+        if result.is_ok() && !self.read_only && origin != Origin::Stub {
+            run.tracer
+                .remark(hook.index, Remark::Write, format!("{name} succeeded"));
+        }
+        result.map_err(StageError::Failed)
+    }
+}
+
+fn decode_result(response: Value, _: Origin) -> Result<Value, String> {
+    match response["error"].as_str() {
+        Some(error) => Err(error.to_owned()),
+        None => Ok(response["result"].clone()),
+    }
+}
+
+fn encode_result(result: &Result<Value, String>, step: &mut Step) {
+    step.response = match result {
+        Ok(result) => json!({"result": result}),
+        Err(error) => json!({"error": error}),
+    };
+}

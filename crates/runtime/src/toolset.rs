@@ -1,0 +1,197 @@
+//! Which tools an agent gets for a run.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+use serde_json::{Value, json};
+use toolmill_api::{Error, Result, TOOL_PREFIX};
+use toolmill_secrets::has_reference;
+use toolmill_text::{excerpt, plain_text};
+use toolmill_tool::{McpToolList, protect_tool};
+use toolmill_workspace::{Parameters, grants_tool};
+
+use crate::context::{BROWSER_TOOLS, Logic, ResolvedAgent, RunContext, Tool, ToolSource, Toolset};
+use crate::prompt::notebook;
+use crate::tools::{NativeOrigin, NativeTool, list_server};
+
+const LONGEST_NOTE: usize = 500;
+
+/// How many notes an agent keeps for each end user.
+pub const MOST_NOTES: u32 = 50;
+
+/// The operations that were tools when recordings were first released. This never changes.
+const FIRST_OPERATIONS: &str = "run_agent_test inspect_agent_debug test_tool run_tests list_agents get_agent \
+    agents_save agents_spawn list_sessions read_session send_session_input wait_session stop_session \
+    create_sandbox_agent create_sandbox_preset cleanup_sandbox update_agent update_agent_system_prompt \
+    delete_agent list_tools list_presets list_models list_roles list_skills list_runs";
+
+/// The tools on the agent's list that are within the bounds of whoever runs it.
+pub(crate) async fn toolset(run: &RunContext, agent: &ResolvedAgent) -> Result<Toolset> {
+    let cx = &run.cx;
+    let own = built_in_tools(agent)?;
+    let mut tools: Vec<(String, Arc<dyn Tool>)> = Vec::new();
+    let servers = cx.settings().mcp_server_names();
+    let patterns = agent.tool_patterns();
+    let listings = listings_for(run, &patterns).await?;
+    let served = listings.values().flat_map(McpToolList::names);
+    let operations = cx.runtime.operations.names();
+    let known: Vec<_> = cx.tool_names().chain(served).chain(operations).collect();
+    for pattern in &patterns {
+        let is_glob = is_glob(pattern);
+        let mut names = known.clone();
+        names.retain(|name| grants_tool(pattern, name, &servers));
+        if names.is_empty() && !is_glob {
+            names.push(pattern);
+        } else if names.is_empty() && cx.server_of(pattern).is_some() {
+            run.notice(format!("{pattern} matches none of its server's tools."));
+        } else if names.is_empty() && pattern == BROWSER_TOOLS {
+            run.notice(
+                "The agent runs without a browser: tm.yaml has no MCP server named `browser`."
+                    .to_owned(),
+            );
+        }
+        for name in names {
+            let is_given = tools.iter().chain(&own).any(|(given, _)| given == name);
+            if is_given
+                || (is_glob && postdates_recording(run, agent, name))
+                || cx.caller.may_call(name).is_err()
+            {
+                continue;
+            }
+            let listing = cx.server_for(name).and_then(|server| listings.get(server));
+            match listing.map_or_else(|| listed_tool(run, name), |listing| listing.find(name)) {
+                Ok(tool) => tools.push((name.to_owned(), tool)),
+                Err(error) if is_glob => {
+                    run.notice(format!("The agent runs without {name}. {error}"))
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    tools.extend(own);
+    Ok(Toolset(tools))
+}
+
+fn is_glob(pattern: &str) -> bool {
+    pattern.contains(['*', '?'])
+}
+
+/// Lists the tools of the servers that `patterns` name, all at once. If one fails, the run does not
+/// start.
+async fn listings_for<'p>(
+    run: &RunContext,
+    patterns: &'p [String],
+) -> Result<BTreeMap<&'p str, McpToolList>> {
+    let cx = &run.cx;
+    let is_needed = |pattern: &&String| is_glob(pattern) || cx.caller.may_call(pattern).is_ok();
+    let needed = patterns.iter().filter(is_needed);
+    let servers: BTreeSet<_> = needed.filter_map(|name| cx.server_for(name)).collect();
+    let list = |server| list_server(server, run.context());
+    let listings = try_join_all(servers.iter().copied().map(list)).await?;
+    Ok(servers.into_iter().zip(listings).collect())
+}
+
+/// Loads an operation or a tool of the workspace, whose secrets the run then knows.
+pub(crate) fn listed_tool(run: &RunContext, name: &str) -> Result<Arc<dyn Tool>> {
+    if name.starts_with(TOOL_PREFIX) {
+        return run.cx.runtime.operations.find(name);
+    }
+    let tool = run.cx.tool(name)?;
+    if let Some(file) = tool.file() {
+        protect_tool(&run.cx.workspace, file, run.redactor());
+    }
+    Ok(tool)
+}
+
+fn remember(run: &RunContext, args: &Value) -> Result<Value> {
+    refuse_references(args).map_err(Error::Refused)?;
+    let notebook = notebook(run, run.calling_agent().map_err(Error::Refused)?);
+    let note = run.redactor().redacted(&plain_text(&args["note"]));
+    // On one line, a note cannot pose as another section of the prompt.
+    let note = excerpt(&note, usize::MAX);
+    run.cx
+        .change(|store| Ok(store.add_note(notebook, &note, MOST_NOTES)?))?;
+    Ok(json!({"remembered": true}))
+}
+
+fn load_skill(run: &RunContext, args: &Value) -> Result<Value> {
+    let skill = run.cx.workspace.skill(&plain_text(&args["name"]))?;
+    let file = args["file"].as_str();
+    if let Some(file) = file.filter(|file| !matches!(*file, "" | "SKILL.md")) {
+        return Ok(skill.read_file(file).map_err(Error::Refused)?.into());
+    }
+    let mut text = skill.body.clone();
+    let files = skill.files().join(", ");
+    if !files.is_empty() {
+        text += &format!("\n\nFiles that load_skill can also read: {files}");
+    }
+    Ok(text.into())
+}
+
+/// Whether `name` is an operation that came after the recording that is being replayed. A glob
+/// that offered it to the model would outdate that recording.
+fn postdates_recording(run: &RunContext, agent: &ResolvedAgent, name: &str) -> bool {
+    let is_later = |operation| !FIRST_OPERATIONS.split(' ').any(|first| first == operation);
+    name.strip_prefix(TOOL_PREFIX).is_some_and(is_later)
+        && !agent.has_handler()
+        && run.is_replay()
+        && run.recorded_tool(name).is_none()
+}
+
+/// Refuses arguments that are to be stored if they hold a reference, whose value would not last.
+pub fn refuse_references(args: &Value) -> Result<(), String> {
+    let mut fields = args.as_object().into_iter().flatten();
+    match fields.find(|(_, value)| has_reference(value)) {
+        None => Ok(()),
+        Some((name, _)) => Err(format!(
+            "`{name}` holds a [redacted:...] reference to a credential, which cannot be stored. Leave it out, or ask a person to make the change."
+        )),
+    }
+}
+
+/// The tools that come with an agent's skills and notes.
+fn built_in_tools(agent: &ResolvedAgent) -> Result<Vec<(String, Arc<dyn Tool>)>> {
+    let mut tools: Vec<(String, Arc<dyn Tool>)> = Vec::new();
+    if !agent.definition.skill_ids.is_empty() {
+        let schema = json!({
+            "properties": {
+                "name": {"type": "string", "enum": agent.definition.skill_ids},
+                "file": {"type": "string", "description": "A file that the skill's instructions name."},
+            },
+            "required": ["name"],
+        });
+        let tool = NativeTool {
+            description: "Read a skill's instructions, or one of its files.".to_owned(),
+            parameters: Parameters::new(schema).map_err(Error::Failed)?,
+            read_only: true,
+            origin: NativeOrigin::Files,
+            run: logic(load_skill),
+        };
+        tools.push(("load_skill".to_owned(), Arc::new(tool)));
+    }
+    if agent.keeps_notes() {
+        let schema = json!({
+            "properties": {"note": {"type": "string", "minLength": 1, "maxLength": LONGEST_NOTE}},
+            "required": ["note"],
+        });
+        let description = format!(
+            "Keep one short fact for later conversations with this user. The newest {MOST_NOTES} are kept."
+        );
+        let tool = NativeTool {
+            description,
+            parameters: Parameters::new(schema).map_err(Error::Failed)?,
+            read_only: false,
+            origin: NativeOrigin::BuiltIn { open_world: true },
+            run: logic(remember),
+        };
+        tools.push(("remember".to_owned(), Arc::new(tool)));
+    }
+    Ok(tools)
+}
+
+fn logic(work: fn(&RunContext, &Value) -> Result<Value>) -> Logic<Value, Value> {
+    Box::new(move |args, hook| {
+        Box::pin(async move { work(&hook.run, &args).map_err(|error| error.to_string()) })
+    })
+}

@@ -1,0 +1,116 @@
+//! A tool call, and its result as MCP content.
+
+use std::sync::Arc;
+
+use rmcp::ErrorData;
+use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
+use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
+use toolmill_agent::truncate_result;
+use toolmill_api::{Outcome, Reply, Result};
+use toolmill_runtime::{RequestContext, RunSpec, lacks_tool, test_tool};
+use toolmill_secrets::{REFERENCE_HINT, text_has_reference};
+use toolmill_text::{excerpt, plain_text};
+use toolmill_trace::{Media, take_media};
+use toolmill_workbench::{call_tool, is_tool};
+
+use super::{McpServer, Offer};
+use crate::logging::log_notice;
+
+fn unknown_tool(name: &str) -> ErrorData {
+    let name = excerpt(name, 100);
+    let message = format!("Unknown tool: '{name}'. Use tools/list to see them.");
+    ErrorData::invalid_params(message, None)
+}
+
+impl McpServer {
+    /// The context for one call. On stdio, each call reads the files anew.
+    pub(super) fn context(&self) -> Result<RequestContext> {
+        if let Some(cx) = &self.http_request {
+            return Ok(RequestContext::clone(cx));
+        }
+        let cx = self.runtime.request(self.caller.clone())?;
+        let cx = cx.observed_by(Arc::new(log_notice));
+        Ok(cx.cancelled_by(self.stop.clone()))
+    }
+
+    pub(super) async fn call(
+        &self,
+        name: &str,
+        args: Map<String, Value>,
+        cancel: CancellationToken,
+    ) -> Result<CallToolResult, ErrorData> {
+        let cx = self.context().map(|cx| cx.cancelled_by(cancel));
+        match self.offer {
+            Offer::Workbench if is_tool(name) => {
+                let reply = Box::pin(async { call_tool(&cx?, name, args).await });
+                Ok(structured(reply.await.unwrap_or_else(Reply::from)))
+            }
+            Offer::WorkspaceTools { dry_run }
+                if !cx.as_ref().is_ok_and(|cx| lacks_tool(cx, name)) =>
+            {
+                let result = async { workspace_tool(&cx?, name, args, dry_run).await };
+                Ok(result.await.unwrap_or_else(failure))
+            }
+            _ => Err(unknown_tool(name)),
+        }
+    }
+}
+
+/// A reply as both structure and text, since some clients show a model only one of them.
+pub(super) fn structured(reply: Reply) -> CallToolResult {
+    let Reply { outcome, body } = reply.stamped();
+    match outcome {
+        Outcome::Success => CallToolResult::structured(body),
+        Outcome::Failed | Outcome::Unstarted => CallToolResult::structured_error(body),
+    }
+}
+
+pub(super) fn failure(error: impl ToString) -> CallToolResult {
+    CallToolResult::error(vec![ContentBlock::text(error.to_string())])
+}
+
+/// Runs one of the workspace's tools. The client's model sees what one of our own agents would.
+async fn workspace_tool(
+    cx: &RequestContext,
+    name: &str,
+    args: Map<String, Value>,
+    dry_run: bool,
+) -> Result<CallToolResult> {
+    let spec = RunSpec {
+        dry_run,
+        ..RunSpec::default()
+    };
+    let mut run = test_tool(cx, name, Some(args), spec).await?.finished.run;
+    if let Some(error) = run.error {
+        return Ok(failure(error));
+    }
+    let mut result = run.tool_calls.first_mut().map_or(Value::Null, |call| {
+        let result = call.result.take();
+        call.with_notices(result)
+    });
+    let media = take_media(&mut result);
+    let text = plain_text(&result).into_owned();
+    let hint = text_has_reference(&text).then(|| ContentBlock::text(REFERENCE_HINT));
+    let mut answer = match truncate_result(&text, cx.settings().limits.tool_result_size) {
+        None if result.is_object() && media.is_empty() => CallToolResult::structured(result),
+        start => CallToolResult::success(vec![ContentBlock::text(start.unwrap_or(text))]),
+    };
+    for (index, file) in media.into_iter().enumerate() {
+        let uri = format!("tm://runs/{}/{index}", run.debug_id);
+        answer.content.push(media_block(file, uri));
+    }
+    answer.content.extend(hint);
+    Ok(answer)
+}
+
+fn media_block(file: Media, uri: String) -> ContentBlock {
+    match file.content_type.split('/').next() {
+        Some("image") => ContentBlock::image(file.base64, file.content_type),
+        Some("audio") => ContentBlock::audio(file.base64, file.content_type),
+        _ => {
+            let blob = ResourceContents::blob(file.base64, uri);
+            ContentBlock::resource(blob.with_mime_type(file.content_type))
+        }
+    }
+}

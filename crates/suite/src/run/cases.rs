@@ -1,0 +1,194 @@
+//! Which cases there are, and which of them a filter chooses.
+
+use std::collections::{BTreeSet, HashMap};
+
+use toolmill_api::testing::Mode;
+use toolmill_api::{Error, Result};
+use toolmill_coding::hides_calls;
+use toolmill_runtime::RequestContext;
+use toolmill_text::excerpt;
+use toolmill_trace::{Event, RunKind};
+use toolmill_workspace::{Case, KnownNames, LoadError, Problem, Subject};
+
+use crate::files::file_key;
+
+/// Which cases to run, and how.
+#[derive(Clone, Debug, Default)]
+pub struct TestOptions {
+    /// A part of a case's name or file, or its agent or tool.
+    pub filter: Option<String>,
+    pub mode: Mode,
+    /// Writes snapshots in place of comparing them.
+    pub update: bool,
+    pub allow_writes: bool,
+    /// Adds a case for each tool's `args_fixture`.
+    pub fixtures: bool,
+    pub jobs: Option<usize>,
+    /// The part of the cases to run, counted from 1, and the number of parts.
+    pub shard: Option<(usize, usize)>,
+}
+
+/// A case, with its key among the recordings and snapshots.
+pub(super) struct PlannedCase {
+    pub case: Case,
+    pub key: String,
+}
+
+/// The cases of the test files, and what is wrong with those files.
+pub fn read_cases(cx: &RequestContext) -> Result<(Vec<Case>, Vec<Problem>)> {
+    let mut other_tools = cx.runtime.native_tool_names();
+    other_tools.extend(["remember", "load_skill"].map(str::to_owned));
+
+    let stored = cx.read(|store| Ok(store.agents()?))?;
+    let mut other_agents: Vec<_> = stored.into_iter().map(|agent| agent.key).collect();
+    other_agents.extend(cx.runtime.native_agent_keys().map(str::to_owned));
+    let names = KnownNames {
+        workspace: &cx.workspace,
+        other_tools: &other_tools,
+        other_agents: &other_agents,
+    };
+    let (cases, mut problems) = names.cases();
+    problems.extend(blind_cases(cx, &cases));
+    Ok((cases, problems))
+}
+
+/// A problem for each case that expects no call of an agent whose calls cannot be seen.
+fn blind_cases(cx: &RequestContext, cases: &[Case]) -> Vec<Problem> {
+    let is_unseen = |key: &str| {
+        let cli = cx.read(|store| cx.cli_of(store, &cx.agent(store, key)?));
+        cli.is_ok_and(|cli| cli.is_some_and(|model| hides_calls(&model.provider)))
+    };
+    let mut known = HashMap::new();
+    let mut problems = Vec::new();
+    for case in cases {
+        if let Subject::Agent { key, .. } = &case.subject
+            && let Some(expectation) = case.expect.key_against_calls()
+            && *known.entry(key).or_insert_with(|| is_unseen(key))
+        {
+            let message = format!(
+                "`{expectation}` in the case '{}' could never fail: '{key}' is a `kind: cli` program, whose calls cannot be seen",
+                case.name
+            );
+            let help = "Remove it, and check the answer instead.";
+            problems.push(Problem {
+                line: case.line,
+                ..Problem::in_file(&case.file, message, help)
+            });
+        }
+    }
+    problems
+}
+
+/// Every case of the workspace. It fails if a test file is broken, or two cases would share a recording.
+pub(super) fn all_cases(cx: &RequestContext, with_fixtures: bool) -> Result<Vec<PlannedCase>> {
+    let (mut cases, mut problems) = read_cases(cx)?;
+    problems.retain(Problem::is_error);
+    if !problems.is_empty() {
+        return Err(LoadError::Broken(problems).into());
+    }
+    if with_fixtures {
+        let tools = cx.workspace.tool_names();
+        cases.extend(tools.filter_map(|name| fixture_case(cx, name)));
+    }
+    let mut owners = HashMap::new();
+    let mut planned = Vec::new();
+    for case in cases {
+        let key = file_key(&case);
+        if let Some(other) = owners.insert(key.clone(), case.file.clone()) {
+            return Err(Error::Refused(format!(
+                "{other} and {} both have a case '{}', and would share its recording. Rename one of the files.",
+                case.file, case.name
+            )));
+        }
+        planned.push(PlannedCase { case, key });
+    }
+    Ok(planned)
+}
+
+/// The case that runs a tool on its `args_fixture`. A broken tool gets one too, which fails and says why.
+fn fixture_case(cx: &RequestContext, name: &str) -> Option<Case> {
+    let file = match cx.workspace.tool(name) {
+        Ok(tool) => tool.args_fixture.as_ref().map(|_| tool.file.clone())?,
+        Err(_) => "tools".to_owned(),
+    };
+    Some(Case {
+        name: format!("{name} fixture"),
+        file: file.into(),
+        line: 1,
+        subject: Subject::Tool {
+            name: name.to_owned(),
+            args: None,
+        },
+        user: None,
+        mocks: Default::default(),
+        expect: Box::default(),
+        repeat: 1,
+        min_pass: 1,
+        is_textual: false,
+    })
+}
+
+/// The cases that `filter` chooses. It fails if there are none.
+pub(super) fn chosen_cases(
+    cx: &RequestContext,
+    filter: Option<&str>,
+    with_fixtures: bool,
+) -> Result<Vec<PlannedCase>> {
+    let mut cases = all_cases(cx, with_fixtures)?;
+    if let Some(filter) = filter {
+        let part = filter.trim_start_matches("./").to_lowercase();
+        // The commands that failures print name one case, also where its name starts another's.
+        let is_named = |case: &Case| format!("{}:{}", case.file, case.name) == filter;
+        let is_exact = cases.iter().any(|planned| is_named(&planned.case));
+        cases.retain(|PlannedCase { case, .. }| {
+            if is_exact {
+                return is_named(case);
+            }
+            let place = format!("{}:{}", case.file, case.name).to_lowercase();
+            place.contains(&part) || case.subject.name() == filter
+        });
+    }
+    match (cases.is_empty(), filter) {
+        (false, _) => Ok(cases),
+        (true, Some(filter)) => Err(Error::Refused(format!(
+            "No case matches '{}'. Pass a part of a case's name or file, or its agent or tool.",
+            excerpt(filter, 100)
+        ))),
+        (true, None) => Err(Error::Refused(
+            "No case found. Write some in tests/NAME.yaml, or turn a run into one with `tm inspect DEBUG_ID --save-test`.".to_owned(),
+        )),
+    }
+}
+
+pub(super) fn tell_progress(cx: &RequestContext, done: usize, total: usize) {
+    cx.emit(&Event::Progress {
+        task: "Testing".to_owned(),
+        done: done as u64,
+        total: total as u64,
+        bytes: false,
+    });
+}
+
+/// The command that runs just `case` with `flags`.
+pub(super) fn test_command(cx: &RequestContext, case: &Case, flags: &str) -> String {
+    let quoted = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
+    let filter = quoted(&format!("{}:{}", case.file, case.name));
+    let mut command = format!("tm test {filter} {flags}");
+    command.extend((!case.file.starts_with("tests/")).then_some(" --fixtures"));
+    if let Some(name) = &cx.runtime.home.environment {
+        command += &format!(" --env {}", quoted(name));
+    }
+    command
+}
+
+pub(super) fn volatile_fields(cx: &RequestContext, tools: &BTreeSet<String>) -> Vec<String> {
+    let files = tools.iter().filter_map(|name| cx.workspace.tool(name).ok());
+    files.flat_map(|tool| tool.volatile.clone()).collect()
+}
+
+pub(super) fn kind_of(case: &Case) -> RunKind {
+    match case.subject {
+        Subject::Tool { .. } => RunKind::Tool,
+        Subject::Agent { .. } => RunKind::Agent,
+    }
+}

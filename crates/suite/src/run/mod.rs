@@ -1,0 +1,18 @@
+//! `tm test`, and what is built on its cases.
+
+mod attempt;
+mod case;
+mod cases;
+mod compare;
+mod drift;
+mod judge;
+mod record;
+mod save;
+mod snapshot;
+mod suite;
+
+pub use cases::{TestOptions, read_cases};
+pub use compare::compare;
+pub use drift::{DriftReport, DriftedRead, check_drift};
+pub use save::{SavedTest, export_test, save_test};
+pub use suite::{prune_test_files, run_tests};

@@ -1,0 +1,123 @@
+//! Whether a case's live runs become its recording.
+
+use toolmill_api::testing::{CaseReport, CaseSource};
+use toolmill_runtime::RequestContext;
+use toolmill_secrets::has_reference;
+use toolmill_trace::Step;
+use toolmill_workspace::Case;
+
+use super::attempt::{Attempt, run_attempt};
+use super::cases::{PlannedCase, kind_of};
+use crate::files::ArtifactDir;
+use crate::recording::Recording;
+
+/// Saves live runs as the case's recording. A doubtful one replaces none, but a first recording is
+/// saved even if the case fails, so that the expectation can be fixed offline.
+pub(super) async fn write_recording(
+    cx: &RequestContext,
+    PlannedCase { case, key }: &PlannedCase,
+    dry_run: bool,
+    attempts: Vec<Attempt>,
+    volatile: &[String],
+    report: &mut CaseReport,
+) {
+    let recordings = ArtifactDir::recordings(&cx.workspace);
+    let is_first = !recordings.has(key);
+    let kept = if is_first {
+        ""
+    } else {
+        " The earlier recording is unchanged."
+    };
+    let is_whole = attempts.len() == case.repeat as usize && !cx.cancel.is_cancelled();
+    let is_usable =
+        report.has_passed() || (is_first && attempts.iter().all(|attempt| attempt.is_complete));
+    if !is_whole || !is_usable {
+        let note = format!("It failed, so it was not recorded.{kept}");
+        return report.notes.push(note);
+    }
+    if !is_first && has_outage(case, &attempts) {
+        return report.failures.push(format!(
+            "A request got no response, so it was not recorded.{kept} Try again when the API is up."
+        ));
+    }
+
+    let mut steps = attempts.iter().flat_map(|attempt| &attempt.steps);
+    let advice = if steps.any(|step| has_reference(&step.response)) {
+        "\nA recording does not hold credentials, or fields under `redact`. If a hook or an expectation needs such a value, and it is safe to commit, name its field under `reveal`."
+    } else {
+        ""
+    };
+    let journals = attempts.iter().map(|attempt| attempt.steps.clone());
+    let recording = Recording::new(&case.name, dry_run, journals);
+    if !is_first
+        && !volatile.is_empty()
+        && let Ok(Some(earlier)) = recordings.read(key, Recording::parse)
+        && earlier.has_same_responses(&recording, volatile)
+        && let Ok(played) = replay(cx, case, earlier).await
+        && is_alike(case, &played, &attempts, volatile)
+    {
+        report.source = CaseSource::Recorded;
+        return;
+    }
+    let played = replay(cx, case, recording.clone()).await;
+    if let Some(reason) = replay_fault(played, &attempts) {
+        report.failures.push(format!(
+            "It ran live, and does not replay, so it was not recorded.{kept} {reason}{advice}"
+        ));
+        return;
+    }
+    match recordings.write(key, &recording) {
+        Ok(()) => report.source = CaseSource::Recorded,
+        Err(reason) => report.failures.push(reason),
+    }
+}
+
+/// Plays each repeat of a recording, unseen by observers.
+async fn replay(
+    cx: &RequestContext,
+    case: &Case,
+    recording: Recording,
+) -> Result<Vec<Attempt>, String> {
+    let dry_run = recording.dry_run;
+    let mut attempts = Vec::new();
+    for journal in recording.into_journals()? {
+        attempts.push(run_attempt(&cx.quiet(), case, None, Some(journal), dry_run).await);
+    }
+    Ok(attempts)
+}
+
+/// Whether the `played` runs gave what the `live` ones did, but for the fields `volatile`.
+fn is_alike(case: &Case, played: &[Attempt], live: &[Attempt], volatile: &[String]) -> bool {
+    let snapshot = |attempt: &Attempt| attempt.observed.snapshot(kind_of(case), volatile);
+    played.iter().zip(live).all(|(played, live)| {
+        !played.has_missed
+            && played.has_passed_itself == live.has_passed_itself
+            && (!case.expect.snapshot || snapshot(played) == snapshot(live))
+    })
+}
+
+/// Why a recording did not replay as its `live` runs went. That is better found now than in CI.
+fn replay_fault(played: Result<Vec<Attempt>, String>, live: &[Attempt]) -> Option<String> {
+    let played = match played {
+        Ok(played) => played,
+        Err(reason) => return Some(format!("Its recording could not be read back: {reason}.")),
+    };
+    for (played, live) in played.iter().zip(live) {
+        if played.has_passed_itself && !live.has_passed_itself {
+            return Some("It failed live, and its replay would pass.".to_owned());
+        }
+        if played.has_missed || played.has_passed_itself != live.has_passed_itself {
+            return Some(played.failures.join("\n"));
+        }
+    }
+    None
+}
+
+/// Whether a request got no response. That is an accident, unless the case names the error it wants.
+fn has_outage(case: &Case, attempts: &[Attempt]) -> bool {
+    let is_unanswered = |step: &Step| {
+        step.kind.is_request() && !step.is_made_up() && step.response.get("error").is_some()
+    };
+    let mut steps = attempts.iter().flat_map(|attempt| &attempt.steps);
+    case.expect.error.as_ref().is_none_or(String::is_empty) && steps.any(is_unanswered)
+}

@@ -1,0 +1,205 @@
+//! A stored run as a case with its recording: `tm inspect --save-test`, and `export_test`.
+
+use serde::Serialize;
+use serde_json::json;
+use toolmill_api::testing::{ExportedTest, Mode, TextFile};
+use toolmill_api::{Error, Result, Rule};
+use toolmill_replay::without_origins;
+use toolmill_runtime::RequestContext;
+use toolmill_secrets::without_references;
+use toolmill_store::stored_id;
+use toolmill_text::excerpt;
+use toolmill_trace::{Run, RunKind, Status};
+use toolmill_workspace::write_whole;
+
+use super::cases::{TestOptions, all_cases};
+use super::suite::run_tests;
+use crate::files::{ArtifactDir, slug};
+use crate::recording::Recording;
+use crate::yaml::{escaped_for_yaml, yaml};
+
+const CASE: &str = "replays";
+
+/// What `tm inspect --save-test` wrote.
+#[derive(Serialize)]
+pub struct SavedTest {
+    pub file: String,
+    pub recording: String,
+    pub snapshot: Option<String>,
+    /// Whether the new case passes from its recording.
+    pub replays: bool,
+    pub failures: Vec<String>,
+}
+
+/// A case and its recording, not yet written.
+struct TestFiles {
+    /// The case's key among the recordings and snapshots.
+    key: String,
+    file: String,
+    text: String,
+    recording: Recording,
+}
+
+/// Saves a stored run as a case, and replays it at once to write its snapshot and see that it passes.
+pub async fn save_test(
+    cx: &RequestContext,
+    debug_id: &str,
+    name: Option<&str>,
+) -> Result<SavedTest> {
+    cx.caller.require(Rule::Person)?;
+    let files = test_files(cx, debug_id, name)?;
+    let TestFiles { file, key, .. } = files;
+    // This also finds broken test files, which would stop the replay after the files are written.
+    let folder = key.trim_end_matches(CASE);
+    let cases = all_cases(cx, false)?;
+    if let Some(taken) = cases.iter().find(|other| other.key.starts_with(folder)) {
+        return Err(Error::Refused(format!(
+            "{} has that name already. Pass another name after --save-test.",
+            taken.case.file
+        )));
+    }
+    let path = cx.workspace.root().join(&file);
+    if path.symlink_metadata().is_ok() {
+        return Err(Error::Refused(format!(
+            "{file} exists. Pass another name after --save-test."
+        )));
+    }
+    // The recording goes first, since a case that lacks one runs live.
+    let recordings = ArtifactDir::recordings(&cx.workspace);
+    recordings
+        .write(&key, &files.recording)
+        .map_err(Error::Failed)?;
+    write_whole(&path, files.text).map_err(|error| Error::Failed(format!("{file} {error}")))?;
+    let options = TestOptions {
+        filter: Some(format!("{file}:")),
+        mode: Mode::Replay,
+        update: true,
+        ..TestOptions::default()
+    };
+    let cases = run_tests(cx, options).await?.cases;
+    let failures: Vec<_> = cases.into_iter().flat_map(|case| case.failures).collect();
+    let snapshot = ArtifactDir::snapshots(&cx.workspace).path(&key);
+    Ok(SavedTest {
+        file,
+        recording: recordings.path(&key),
+        snapshot: failures.is_empty().then_some(snapshot),
+        replays: failures.is_empty(),
+        failures,
+    })
+}
+
+/// What `save_test` would write, for a caller whose files are elsewhere.
+pub fn export_test(
+    cx: &RequestContext,
+    debug_id: &str,
+    name: Option<&str>,
+) -> Result<ExportedTest> {
+    let files = test_files(cx, debug_id, name)?;
+    let TestFiles { file, text, .. } = files;
+    let recorded = TextFile {
+        path: ArtifactDir::recordings(&cx.workspace).path(&files.key),
+        text: format!("{:#}\n", json!(files.recording)),
+    };
+    Ok(ExportedTest {
+        debug_id: stored_id(debug_id),
+        command: format!("tm test {file} --replay --update"),
+        files: vec![TextFile { path: file, text }, recorded],
+    })
+}
+
+fn test_files(cx: &RequestContext, debug_id: &str, name: Option<&str>) -> Result<TestFiles> {
+    let runs = conversation_up_to(cx, debug_id)?;
+    let last = &runs[runs.len() - 1];
+    if last.replayed {
+        return Err(Error::Refused(
+            "That run is a replay, so it is a test already. Copy its case, or save a live run."
+                .to_owned(),
+        ));
+    }
+    if last.run_status == Status::Cancelled {
+        return Err(Error::Refused(
+            "That run was cancelled, so it has no end to test. Run it again, and save that one."
+                .to_owned(),
+        ));
+    }
+    match last.kind {
+        RunKind::Tool if cx.server_for(&last.name).is_some() => {}
+        RunKind::Tool => drop(cx.tool(&last.name)?),
+        RunKind::Agent => drop(cx.load_agent(&last.name)?),
+    }
+    let id_end = last.debug_id.get(20..).unwrap_or_default();
+    let usual = format!("{} {id_end}", last.name);
+    let stem = slug(name.unwrap_or(&usual), "-");
+    if !(1..=100).contains(&stem.len()) {
+        return Err(Error::Refused(
+            "A test's name needs 1 to 100 letters or digits. Pass another.".to_owned(),
+        ));
+    }
+    let mut steps = Vec::new();
+    for run in &runs {
+        steps.extend(cx.read(|store| Ok(store.steps(&run.debug_id)?))?);
+    }
+    Ok(TestFiles {
+        file: format!("tests/{stem}.yaml"),
+        key: format!("{stem}/{CASE}"),
+        text: without_references(test_file(&runs, last)),
+        recording: Recording::new(CASE, last.dry_run, [steps]),
+    })
+}
+
+/// The run, after the earlier ones of its chat.
+fn conversation_up_to(cx: &RequestContext, debug_id: &str) -> Result<Vec<Run>> {
+    let mut runs = vec![cx.stored_run(debug_id)?];
+    while let Some(id) = runs[0].previous_id.clone() {
+        runs.insert(0, cx.stored_run(&id)?);
+    }
+    Ok(runs)
+}
+
+/// The text of a test file that expects what happened in `runs`.
+fn test_file(runs: &[Run], last: &Run) -> String {
+    let kind = last.kind.as_str();
+    let name = yaml(&json!(last.name));
+    let mut text = format!("cases:\n  - name: {CASE}\n    {kind}: {name}\n");
+    let args = last.tool_calls.first().map(|call| &call.args);
+    let (key, given) = match (last.kind, runs) {
+        (RunKind::Tool, _) => ("args", json!(args)),
+        (RunKind::Agent, [only]) => ("input", json!(only.input)),
+        (RunKind::Agent, _) => ("input", runs.iter().map(|run| json!(run.input)).collect()),
+    };
+    text += &format!("    {key}: {}\n", yaml(&given));
+    if let Some(id) = &last.user_id {
+        text += &format!("    user: {}\n", json!(id));
+    }
+    text += "    # This is what happened. If that was the fault, write what should happen instead.\n    expect:\n";
+    let of_agents = runs.iter().filter(|run| run.kind == RunKind::Agent);
+    let calls = of_agents.flat_map(|run| &run.tool_calls);
+    // A call that never got through its arguments may name a tool that does not exist.
+    let calls: Vec<_> = calls
+        .filter(|call| call.parent.is_none() && !call.stages.is_empty())
+        .collect();
+    if !calls.is_empty() {
+        text += "      calls:\n";
+    }
+    for call in calls {
+        let (tool, args) = (yaml(&json!(call.tool)), yaml(&call.args));
+        text += &format!("        - {{tool: {tool}, args: {args}}}\n");
+    }
+    if let Some(error) = &last.error {
+        // The start of an error, unless that names a host, which another machine may not have.
+        let start = excerpt(error, 80);
+        let start = start.trim_end_matches('…');
+        let is_portable = without_origins(start) == start && error.contains(start);
+        let expected = if is_portable {
+            json!(start)
+        } else {
+            json!(true)
+        };
+        text += &format!("      error: {expected}\n");
+    }
+    text += "      snapshot: true\n";
+    if text.contains("{{") {
+        text += "    data: null  # The braces above are text.\n";
+    }
+    escaped_for_yaml(&text)
+}

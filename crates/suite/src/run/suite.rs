@@ -1,0 +1,184 @@
+//! `tm test`: runs the chosen cases side by side, and stores their results.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use jiff::Timestamp;
+use tokio::task::JoinSet;
+use toolmill_api::testing::{CaseReport, Mode, RunTests, SuiteReport, SuiteSummary};
+use toolmill_api::{Error, Result};
+use toolmill_runtime::RequestContext;
+use toolmill_store::{Durability, StoredAgent, Transaction};
+use toolmill_text::elapsed_ms;
+use toolmill_trace::Run;
+use toolmill_workspace::Subject;
+
+use super::case::run_case;
+use super::cases::{PlannedCase, TestOptions, all_cases, chosen_cases, tell_progress};
+use crate::files::ArtifactDir;
+
+/// The size of a batch. Replays take so little time that a transaction for each would be most of it.
+const RUNS_STORED_AT_ONCE: usize = 100;
+
+fn warn_of_loss(error: &toolmill_store::Error, warnings: &mut Vec<String>) {
+    let warning = format!("The runs were not stored. {error}");
+    if !warnings.contains(&warning) {
+        warnings.push(warning);
+    }
+}
+
+/// Runs the cases that `options` choose, and stores the results.
+pub async fn run_tests(cx: &RequestContext, options: TestOptions) -> Result<SuiteReport> {
+    cx.caller.allow::<RunTests>()?;
+    if options.mode == Mode::Record || options.update {
+        cx.may_write_files()?;
+    }
+    let mut cases = chosen_cases(cx, options.filter.as_deref(), options.fixtures)?;
+    if let Some((part, parts)) = options.shard {
+        if !(1..=parts).contains(&part) {
+            return Err(Error::Refused(format!(
+                "There is no shard {part} of {parts}. Count from 1."
+            )));
+        }
+        cases = cases.into_iter().skip(part - 1).step_by(parts).collect();
+    }
+    let is_whole = options.filter.is_none() && options.shard.is_none();
+    let mut warnings = shadow_warnings(cx, &cases)?;
+    let shard = options.shard.map(|(part, parts)| format!("{part}/{parts}"));
+    let filter = options.filter.clone();
+    let started = Instant::now();
+
+    let (cases, exercised) = run_cases(cx, cases, options, &mut warnings).await?;
+    let is_cancelled = cx.cancel.is_cancelled();
+    let unexercised = cx.tool_names().filter(|name| !exercised.contains(*name));
+    let failed = cases.iter().filter(|case| !case.has_passed()).count();
+    let all = cases.len();
+    let error = if is_cancelled {
+        Some("The tests were cancelled before all of them ran.".to_owned())
+    } else if failed > 0 {
+        Some(format!(
+            "{failed} of {all} cases failed. Read their `failures`, and inspect their debugIds."
+        ))
+    } else {
+        None
+    };
+    let mut report = SuiteReport {
+        passed: all - failed,
+        failed,
+        cases,
+        unexercised_tools: (is_whole && !is_cancelled)
+            .then(|| unexercised.map(str::to_owned).collect()),
+        warnings,
+        is_cancelled,
+        error,
+    };
+    let summary = SuiteSummary {
+        report_id: ulid::Ulid::generate().to_string(),
+        created_at: Timestamp::now(),
+        author: cx.caller.name(),
+        passed: report.passed,
+        failed,
+        tokens: report.cases.iter().map(|case| case.tokens).sum(),
+        is_cancelled,
+        warnings: report.warnings.clone(),
+        filter,
+        shard,
+        duration_ms: elapsed_ms(started),
+    };
+    let mut failed_first = Vec::from_iter(&report.cases);
+    failed_first.sort_by_key(|case| case.has_passed());
+    let add = |store: &Transaction<'_>| {
+        store.add_test_report(&summary.report_id, &summary, &failed_first)
+    };
+    if let Err(error) = cx.runtime.storage.write(Durability::Crash, add) {
+        warn_of_loss(&error, &mut report.warnings);
+    }
+
+    Ok(report)
+}
+
+/// A warning for each code agent that a stored one hides, if any case runs an agent.
+fn shadow_warnings(cx: &RequestContext, cases: &[PlannedCase]) -> Result<Vec<String>> {
+    let runs_agent = |planned: &PlannedCase| matches!(planned.case.subject, Subject::Agent { .. });
+    let mut warnings = Vec::new();
+    for StoredAgent { key, .. } in cx.read(|store| Ok(store.agents()?))? {
+        if cx.has_code_agent(&key) && cases.iter().any(runs_agent) {
+            warnings.push(format!(
+                "A stored agent shadows the code agent '{key}', so that file is not what is tested. `tm agents delete {key}` removes it."
+            ));
+        }
+    }
+    Ok(warnings)
+}
+
+/// Runs `cases`, and gives their reports in the same order, and the tools that were called.
+async fn run_cases(
+    cx: &RequestContext,
+    cases: Vec<PlannedCase>,
+    options: TestOptions,
+    warnings: &mut Vec<String>,
+) -> Result<(Vec<CaseReport>, BTreeSet<String>)> {
+    // Real writes may depend on one another's order.
+    let usual_jobs = if options.allow_writes { 1 } else { 8 };
+    let jobs = options.jobs.unwrap_or(usual_jobs).max(1);
+    let total = cases.len();
+    let options = Arc::new(options);
+    let mut waiting = cases.into_iter().enumerate();
+    let mut running = JoinSet::new();
+    let mut reports = BTreeMap::new();
+    let mut exercised = BTreeSet::new();
+    let mut unstored = Vec::new();
+    loop {
+        while running.len() < jobs
+            && !cx.cancel.is_cancelled()
+            && let Some((index, planned)) = waiting.next()
+        {
+            let (cx, options) = (cx.clone(), options.clone());
+            running.spawn(async move { (index, run_case(&cx, &planned, &options).await) });
+        }
+        tell_progress(cx, reports.len(), total);
+        let Some(ended) = running.join_next().await else {
+            break;
+        };
+        let (index, ended) =
+            ended.map_err(|error| Error::Failed(format!("A case broke off: {error}.")))?;
+        reports.insert(index, ended.report);
+        exercised.extend(ended.tools);
+        unstored.extend(ended.unstored);
+        if unstored.len() >= RUNS_STORED_AT_ONCE {
+            store_runs(cx, &mut unstored, warnings);
+        }
+    }
+    store_runs(cx, &mut unstored, warnings);
+    tell_progress(cx, total, total);
+    Ok((reports.into_values().collect(), exercised))
+}
+
+fn store_runs(cx: &RequestContext, runs: &mut Vec<Run>, warnings: &mut Vec<String>) {
+    if runs.is_empty() {
+        return;
+    }
+    let stored = cx.runtime.storage.write(Durability::Crash, |store| {
+        runs.iter().try_for_each(|run| store.add_run(run))
+    });
+    if let Err(error) = stored {
+        warn_of_loss(&error, warnings);
+    }
+    runs.clear();
+}
+
+/// Deletes the recordings and snapshots that belong to no case.
+pub fn prune_test_files(cx: &RequestContext) -> Result<Vec<String>> {
+    cx.may_write_files()?;
+    if !cx.workspace.root().join("tests").is_dir() {
+        return Err(Error::Refused("There is no tests/ folder, so every recording would go. If that is meant, delete the folders yourself.".to_owned()));
+    }
+    let cases = all_cases(cx, true)?;
+    let keys = cases.iter().map(|planned| &planned.key);
+    let mut pruned = ArtifactDir::recordings(&cx.workspace).prune(keys)?;
+    let with_snapshot = cases.iter().filter(|planned| planned.case.expect.snapshot);
+    let keys = with_snapshot.map(|planned| &planned.key);
+    pruned.extend(ArtifactDir::snapshots(&cx.workspace).prune(keys)?);
+    Ok(pruned)
+}

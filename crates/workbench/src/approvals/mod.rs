@@ -1,0 +1,177 @@
+//! Proposals for a new prompt, and a person's decision on all that waits for one.
+
+mod shown;
+
+use serde_json::json;
+use toolmill_api::agent_changes::{PromptUpdate, UpdateAgentSystemPrompt};
+use toolmill_api::approvals::{ApprovalList, DecideApproval, Decision, ListApprovals};
+use toolmill_api::{Error, Result, non_blank};
+use toolmill_runtime::{
+    RequestContext, end_overdue, end_overdue_in, end_session, has_host, new_approval,
+};
+use toolmill_store::{
+    Approval, ApprovalRequest, ApprovalState, Authorship, Definition, SessionState, Transaction,
+    stored_id,
+};
+use toolmill_text::{excerpt, plain_text};
+
+use crate::agents::Agents;
+use crate::handler::Handler;
+
+pub use shown::spelt_out;
+pub(crate) use shown::{approval_details, shell_line};
+
+const NO_HOST: &str = "The process that asked for the session has gone. It starts only if `tm serve` runs in the same folder before the request expires.";
+
+fn with_prompt(definition: &Definition, prompt: &str) -> Definition {
+    Definition {
+        custom_system_prompt: (!prompt.trim().is_empty()).then(|| prompt.to_owned()),
+        ..definition.clone()
+    }
+}
+
+/// Changes or proposes a prompt. An agent may propose its own, since a person must agree first.
+impl Handler for UpdateAgentSystemPrompt {
+    async fn handle(self, cx: &RequestContext) -> Result<PromptUpdate> {
+        let key = &self.agent_id;
+        let prompt = &self.system_prompt;
+        let reason = non_blank(&self.reason);
+        let reply = |version_id, mode: &str, note| PromptUpdate {
+            agent_id: key.clone(),
+            version_id,
+            mode: mode.to_owned(),
+            note,
+        };
+        cx.change(|store| {
+            let agents = Agents::new(cx, store);
+            let agent = agents.find(key)?;
+            if agent.kind.is_disposable() {
+                cx.caller.may_change(key)?;
+                let after =
+                    agents.rewrite(&agent, with_prompt(&agent.definition, prompt), reason)?;
+                let id = format!("{key}@{}", after.version);
+                return Ok(reply(id, "live", None));
+            }
+            let request = ApprovalRequest::Prompt {
+                current: agent.definition.custom_system_prompt.unwrap_or_default(),
+                proposed: prompt.to_owned(),
+            };
+            let approval = Approval {
+                reason: reason.map(str::to_owned),
+                ..new_approval(cx, store, key, request)
+            };
+            store.put_approval(&approval)?;
+            let id = approval.id;
+            let next = format!("Nothing changes until a person runs `tm approvals approve {id}`.");
+            Ok(reply(id, "pending", Some(next)))
+        })
+    }
+}
+
+impl Handler for ListApprovals {
+    async fn handle(self, cx: &RequestContext) -> Result<ApprovalList> {
+        end_overdue(&cx.runtime.storage)?;
+        let state = (!self.all).then_some(ApprovalState::Pending);
+        let approvals = cx.read(|store| Ok(store.approvals(state)?))?;
+        let details = |approval| approval_details(cx, approval);
+        let approvals: Vec<_> = approvals.into_iter().map(details).collect();
+        Ok(ApprovalList {
+            count: approvals.len(),
+            approvals,
+        })
+    }
+}
+
+impl Handler for DecideApproval {
+    async fn handle(self, cx: &RequestContext) -> Result<Decision> {
+        let id = &self.approval_id;
+        let approve = self.approve;
+        // This is done before the transaction too, since a refusal undoes all of that.
+        end_overdue(&cx.runtime.storage)?;
+        cx.change(|store| {
+            end_overdue_in(store)?;
+            let Some(mut approval) = store.approval(&stored_id(id))? else {
+                return Err(Error::NotFound(format!(
+                    "Approval not found: '{}'. Use `tm approvals list` to see what waits.",
+                    excerpt(id, 100)
+                )));
+            };
+            if approval.state != ApprovalState::Pending {
+                return Err(already_ended(&approval));
+            }
+            let decider = cx.caller.name();
+            approval.state = if approve {
+                ApprovalState::Approved
+            } else {
+                ApprovalState::Rejected
+            };
+            if approve && let ApprovalRequest::Prompt { proposed, .. } = &approval.request {
+                let agent = Agents::new(cx, store).changeable(&approval.agent_id)?;
+                let by = Authorship {
+                    author: &format!("{}, approved by {decider}", approval.author),
+                    reason: approval.reason.as_deref(),
+                };
+                store.change_agent(&agent, with_prompt(&agent.definition, proposed), by)?;
+            }
+            approval.decided_by = Some(decider.clone());
+            store.put_approval(&approval)?;
+            if approve {
+                approve_covered(store, &approval)?;
+            }
+            let mut warnings = Vec::new();
+            match store.session(&approval.id)? {
+                Some(mut session) if !approve => {
+                    end_session(store, &mut session, SessionState::Rejected, &decider)?
+                }
+                Some(session) if !has_host(&session, store.now) => {
+                    warnings.push(NO_HOST.to_owned())
+                }
+                _ => {}
+            }
+            Ok(Decision {
+                approval: approval_details(cx, approval),
+                warnings,
+            })
+        })
+    }
+}
+
+/// Approves the other requests for the settings that `given` allows: rejecting them would stop nothing.
+fn approve_covered(store: &Transaction<'_>, given: &Approval) -> Result<()> {
+    for mut other in store.approvals_of(&given.agent_id)? {
+        if other.state == ApprovalState::Pending
+            && matches!(other.request, ApprovalRequest::Launch(_))
+            && other.request.fingerprint() == given.request.fingerprint()
+        {
+            (other.state, other.decided_by) = (given.state, given.decided_by.clone());
+            store.put_approval(&other)?;
+        }
+    }
+    Ok(())
+}
+
+fn already_ended(approval: &Approval) -> Error {
+    let (what, change, advice) = match approval.request {
+        ApprovalRequest::Prompt { .. } => (
+            "proposal",
+            "the agent's prompt changed first, or the agent was deleted",
+            "File a new one with update_agent_system_prompt",
+        ),
+        ApprovalRequest::Spawn(_) => (
+            "request",
+            "it was withdrawn, or the agent changed first",
+            "Call agents_spawn again",
+        ),
+        ApprovalRequest::Launch(_) => (
+            "request",
+            "the agent changed first",
+            "Run the agent again to file a new one",
+        ),
+    };
+    let ending = match approval.state {
+        ApprovalState::Lapsed => format!("has lapsed: {change}"),
+        ApprovalState::Expired => "has expired".to_owned(),
+        state => format!("was already {}", plain_text(&json!(state))),
+    };
+    Error::Refused(format!("The {what} {} {ending}. {advice}.", approval.id))
+}

@@ -1,0 +1,164 @@
+//! A request to start something, in the words that a person decides by.
+
+use std::collections::BTreeMap;
+
+use toolmill_api::approvals::{ApprovalDetails, ApprovalSubject, DecideApproval, Fact};
+use toolmill_runtime::{HIDDEN, RequestContext};
+use toolmill_store::{
+    Approval, ApprovalRequest, ApprovalState, LaunchValues, ShownCommand, SpawnRequest,
+};
+
+/// Whether a character could hide what follows it, or pose as another line.
+fn is_unseen(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}')
+        || matches!(
+            c,
+            '\u{ad}' | '\u{61c}' | '\u{180e}' | '\u{e0000}'..='\u{e0fff}'
+        )
+}
+
+/// Escapes the characters that a model reads and a person cannot see, or that reorder others.
+pub fn spelt_out(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_unseen(c) && !matches!(c, '\n' | '\t') {
+            shown.extend(c.escape_unicode());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// Quotes `text` as one word of a shell, on one line.
+fn word(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-./:=@,+".contains(c);
+    let in_hex = |byte: u8| format!("\\x{byte:02x}");
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text.to_owned();
+    }
+    if !text.contains(is_unseen) {
+        return format!("'{}'", text.replace('\'', r"'\''"));
+    }
+    let escaped = text.chars().map(|c| match c {
+        '\n' => r"\n".to_owned(),
+        '\\' | '\'' => format!("\\{c}"),
+        c if is_unseen(c) => c.to_string().bytes().map(in_hex).collect(),
+        c => c.to_string(),
+    });
+    format!("$'{}'", escaped.collect::<String>())
+}
+
+fn words(parts: &[String]) -> String {
+    Vec::from_iter(parts.iter().map(|part| word(part))).join(" ")
+}
+
+fn assignments(variables: &BTreeMap<String, String>) -> impl Iterator<Item = String> {
+    let assignment = |(name, value): (&String, &String)| format!("{name}={}", word(value));
+    variables.iter().map(assignment)
+}
+
+/// The line that would make a shell start `launch`.
+pub(crate) fn shell_line(launch: &ShownCommand) -> String {
+    let mut parts = Vec::from_iter(assignments(&launch.variables));
+    parts.push(words(&launch.command));
+    format!("cd {} && {}", word(&launch.folder), parts.join(" "))
+}
+
+/// Labels, each with its value.
+type Facts = Vec<(&'static str, String)>;
+
+fn spawn_facts(request: &SpawnRequest) -> Facts {
+    let mut facts = Vec::new();
+    if let Some(launch) = &request.launch {
+        facts.push(("command", words(&launch.command)));
+        facts.push(("in", word(&launch.folder)));
+        facts.extend(assignments(&launch.variables).map(|text| ("variable", text)));
+    } else {
+        let none = "none: it is tm's own chat, with the agent's tools";
+        facts.push(("command", none.to_owned()));
+    }
+    // A command names only the file that holds it.
+    facts.extend((!request.persona.is_empty()).then(|| ("persona", word(&request.persona))));
+    let files = request.launch.iter().flat_map(|launch| &launch.files);
+    let others = files.filter(|(_, text)| **text != request.persona);
+    facts.extend(others.map(|(name, text)| ("file", format!("{} {}", word(name), word(text)))));
+    facts.extend(request.prompt.iter().map(|text| ("prompt", word(text))));
+    let note = "approving also lets later runs of this agent use its options, variables and account, until they change";
+    if request.fingerprint.is_some() {
+        facts.push(("note", note.to_owned()));
+    }
+    facts
+}
+
+fn launch_facts(values: &LaunchValues) -> Facts {
+    let mut facts = vec![("provider", word(&values.provider))];
+    facts.extend((!values.cli_options.is_empty()).then(|| ("options", words(&values.cli_options))));
+    facts.extend(assignments(&values.variables).map(|text| ("variable", text)));
+    facts.extend(values.account.iter().map(|text| ("account", word(text))));
+    facts.push((
+        "note",
+        "approving lets other agents start this one's program, and every run use these settings, until they change".to_owned(),
+    ));
+    facts
+}
+
+/// Describes a request. Only the person who is about to decide sees the values of its variables.
+pub(crate) fn approval_details(cx: &RequestContext, approval: Approval) -> ApprovalDetails {
+    let is_deciding =
+        approval.state == ApprovalState::Pending && cx.caller.allow::<DecideApproval>().is_ok();
+    let hide = |variables: &mut BTreeMap<String, String>| {
+        for value in variables.values_mut().filter(|_| !is_deciding) {
+            HIDDEN.clone_into(value);
+        }
+    };
+    let (title, facts, subject) = match approval.request {
+        ApprovalRequest::Prompt { current, proposed } => {
+            let subject = ApprovalSubject::Prompt { current, proposed };
+            ("a new prompt for", Vec::new(), subject)
+        }
+        ApprovalRequest::Spawn(mut request) => {
+            if let Some(launch) = &mut request.launch {
+                hide(&mut launch.variables);
+            }
+            let facts = spawn_facts(&request);
+            let subject = ApprovalSubject::Spawn {
+                launch: request.launch,
+                prompt: request.prompt,
+                persona: request.persona,
+                user_id: request.user_id,
+                expires_at: request.expires_at,
+            };
+            ("a session of", facts, subject)
+        }
+        ApprovalRequest::Launch(mut values) => {
+            hide(&mut values.variables);
+            let facts = launch_facts(&values);
+            let subject = ApprovalSubject::Launch {
+                provider: values.provider,
+                cli_options: values.cli_options,
+                variables: values.variables,
+                account: values.account,
+                expires_at: values.expires_at,
+            };
+            ("the CLI settings of", facts, subject)
+        }
+    };
+    let fact = |(label, value): (&str, String)| Fact {
+        label: label.to_owned(),
+        value,
+    };
+    ApprovalDetails {
+        title: format!("{title} {}", approval.agent_id),
+        id: approval.id,
+        agent_id: approval.agent_id,
+        state: approval.state,
+        created_at: approval.created_at,
+        author: approval.author,
+        reason: approval.reason,
+        decided_by: approval.decided_by,
+        subject,
+        facts: facts.into_iter().map(fact).collect(),
+    }
+}

@@ -1,0 +1,145 @@
+//! Running a tool or an agent, and reading and listing runs.
+
+use toolmill_api::lists::{ListRuns, RunList};
+use toolmill_api::runs::{AgentRunReply, InspectAgentDebug, RunAgentTest, TestTool, ToolRunReply};
+use toolmill_api::{Error, Outcome, Result, UserId, non_blank};
+use toolmill_runtime::{RequestContext, RunSpec, run_agent, test_tool};
+use toolmill_store::RunFilter;
+use toolmill_text::plain_text;
+use toolmill_trace::{Message, Run, RunKind, Status, ToolCall, take_media};
+
+use crate::handler::Handler;
+
+const USUAL_RUNS: u32 = 20;
+
+impl Handler for RunAgentTest {
+    const REDACTS_ARGUMENTS: bool = false;
+
+    async fn handle(self, cx: &RequestContext) -> Result<AgentRunReply> {
+        let spec = RunSpec {
+            user: user_of(self.user_id),
+            dry_run: self.dry_run,
+            previous: non_blank(&self.previous_id).map(str::to_uppercase),
+            parent: cx.calling_run.clone(),
+            ..RunSpec::default()
+        };
+        let history = match &spec.previous {
+            Some(id) => history_of(cx, id, &self.agent_key, spec.user.as_deref())?,
+            None => Vec::new(),
+        };
+        let run = run_agent(cx, &self.agent_key, &self.input, history, spec).await?;
+        let reply = run.reply();
+        Ok(AgentRunReply {
+            trace: self.trace.then_some(run.finished.run),
+            ..reply
+        })
+    }
+
+    fn outcome(reply: &AgentRunReply) -> Outcome {
+        reply.outcome
+    }
+}
+
+fn user_of(id: Option<UserId>) -> Option<String> {
+    id.map(|id| id.0).filter(|id| !id.is_empty())
+}
+
+/// The conversation that the run `debug_id` left, if it is this agent's with this user.
+fn history_of(
+    cx: &RequestContext,
+    debug_id: &str,
+    key: &str,
+    user: Option<&str>,
+) -> Result<Vec<Message>> {
+    let run = cx.stored_run(debug_id)?;
+    if run.kind != RunKind::Agent || run.name != key || run.user_id.as_deref() != user {
+        return Err(Error::Refused(format!(
+            "The run {} is not one of this agent with this user. Leave previousId out to start a new conversation.",
+            run.debug_id
+        )));
+    }
+    Ok(run.history)
+}
+
+impl Handler for TestTool {
+    const REDACTS_ARGUMENTS: bool = false;
+
+    async fn handle(self, cx: &RequestContext) -> Result<ToolRunReply> {
+        let spec = RunSpec {
+            user: user_of(self.user_id),
+            dry_run: self.dry_run,
+            parent: cx.calling_run.clone(),
+            ..RunSpec::default()
+        };
+        let mut run = test_tool(cx, &self.tool, self.args, spec).await?;
+        if self.mask {
+            run.mask();
+        }
+        let mut reply = run.reply(self.verbose);
+        reply.trace = self.trace.then_some(run.finished.run);
+        Ok(reply)
+    }
+
+    fn outcome(reply: &ToolRunReply) -> Outcome {
+        reply.outcome
+    }
+
+    fn shorten_for_model(_: &RequestContext, reply: &mut ToolRunReply) {
+        let request = reply.request.iter_mut().map(|request| &mut request.body);
+        let response = reply.response.iter_mut().map(|response| &mut response.body);
+        let own = [&mut reply.args, &mut reply.result];
+        for value in request.chain(response).chain(own) {
+            take_media(value);
+        }
+    }
+}
+
+impl Handler for InspectAgentDebug {
+    async fn handle(self, cx: &RequestContext) -> Result<Run> {
+        cx.stored_run(&self.debug_id)
+    }
+
+    fn shorten_for_model(cx: &RequestContext, run: &mut Run) {
+        let most = cx.settings().limits.tool_result_size;
+        let calls = run.tool_calls.iter_mut().chain(&mut run.handler);
+        for value in calls.flat_map(ToolCall::values_mut) {
+            take_media(value);
+            if let Some(start) = toolmill_agent::truncate_result(&plain_text(value), most) {
+                *value = start.into();
+            }
+        }
+    }
+}
+
+impl Handler for ListRuns {
+    async fn handle(self, cx: &RequestContext) -> Result<RunList> {
+        let (kind, name) = match (non_blank(&self.agent_key), non_blank(&self.tool)) {
+            (Some(_), Some(_)) => {
+                return Err(Error::refused("Pass `agentKey` or `tool`, not both."));
+            }
+            (Some(key), None) => (Some("agent"), Some(key)),
+            (None, tool) => (tool.map(|_| "tool"), tool),
+        };
+        let user = user_of(self.user_id);
+        let limit = self.limit.unwrap_or(USUAL_RUNS);
+        let offset = self.offset.unwrap_or(0);
+        let filter = RunFilter {
+            kind,
+            name,
+            status: self.status.map(Status::as_str),
+            user: cx.bound_user().or(user.as_deref().map(Some)),
+            started_by: cx.caller.sees_only_runs_of(),
+            // One more tells whether there is another page.
+            limit: limit + 1,
+            offset,
+        };
+        let mut runs = cx.read(|store| Ok(store.runs(&filter)?))?;
+        let next_offset = (runs.len() > limit as usize).then(|| offset.saturating_add(limit));
+        runs.truncate(limit as usize);
+        Ok(RunList {
+            count: runs.len(),
+            next_offset,
+            runs,
+        })
+    }
+}
