@@ -31,6 +31,16 @@ fn a_suite_is_not_bound_by_the_limit_on_nested_runs() {
 }
 
 #[test]
+fn the_failures_of_a_report_that_is_cut_come_first() {
+    let shop = with_tester();
+    shop.append("tm.yaml", "limits: {tool_result_size: 2KiB}\n");
+    let case = |n| json!({"name": format!("c{n}"), "tool": "get", "expect": {"error": n == 19}});
+    shop.cases((0..20).map(case).collect());
+    let answer = shop.json(0, &["test-chat", "tester", "call tm__run_tests"])["answer"].take();
+    assert_has(&answer, &["c19", "expected the run to fail", "[Cut:"]);
+}
+
+#[test]
 fn replayed_tokens_are_not_added_to_the_calling_run() {
     let shop = with_tester();
     shop.case(asks("hello", json!({"error": false})));

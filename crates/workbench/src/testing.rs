@@ -1,5 +1,6 @@
 //! Running and comparing test cases, and reading their results.
 
+use serde_json::json;
 use toolmill_api::testing::{
     Compare, Comparison, ExportTest, ExportedTest, GetTestResults, RunTests, SuiteReport,
     SuiteSummary, TestResults,
@@ -28,6 +29,15 @@ impl Handler for RunTests {
 
     fn outcome(report: &SuiteReport) -> Outcome {
         report.outcome()
+    }
+
+    fn shorten_for_model(cx: &RequestContext, report: &mut SuiteReport) {
+        // A model is shown only the start of a long result, which must then hold the failures. An
+        // error's text is escaped once more, so half the limit may be too long already.
+        let size = json!(report.cases).to_string().len() as u64;
+        if size > cx.settings().limits.tool_result_size / 2 {
+            report.cases.sort_by_key(|case| case.has_passed());
+        }
     }
 }
 

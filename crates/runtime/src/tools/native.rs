@@ -71,7 +71,7 @@ impl Tool for NativeTool {
 }
 
 impl NativeTool {
-    /// The result from a mock, a dry run's stub, a recording or the function itself.
+    /// The result from a dry run's stub, a recording or the function itself.
     async fn answer(
         &self,
         name: &str,

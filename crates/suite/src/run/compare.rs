@@ -205,7 +205,7 @@ fn outages(pairs: &[Pair], side: usize) -> impl Iterator<Item = &String> {
 }
 
 const ONLY_OUTAGES: &str =
-    "Nothing could be compared: each pair of runs had an outage. Try again when that is over.";
+    "Nothing could be compared: each pair of runs had an outage. Read each side's `firstOutage`.";
 
 fn report(names: [&str; 2], cases: &[PlannedCase], pairs: &[Vec<Pair>]) -> Comparison {
     let compare =
