@@ -90,7 +90,9 @@ async fn run_once(cmd: &CommandContext, test: &Test) -> Result<Output> {
         // The results are shown even if their file cannot be written.
         init::write(path, junit(&report.cases)).inspect_err(|_| print(when(!cmd.json, &text)))?;
     }
-    Ok(Output::report(Reply::new(report.outcome(), report), text))
+    // As JSON, a large suite's report takes more memory than its cases did.
+    let fields = cmd.json.then_some(&report);
+    Ok(Output::report(Reply::new(report.outcome(), fields), text))
 }
 
 /// The cases that passed, then those that failed, then the totals.
