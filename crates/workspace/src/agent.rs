@@ -116,7 +116,7 @@ impl Agent {
     ) -> Result<(Self, Reader), Problem> {
         let (document, body) = parse_markdown(&source)?;
         let (mut reader, file): (_, AgentFile) =
-            Reader::read(source, document, FileKind::Agent.shape());
+            Reader::read(source, document, FileKind::Agent.schema());
         if !is_agent_key(key) {
             let help = "Rename the file: up to 64 lower-case letters, digits, `_` and `-`.";
             let message = format!("`{key}` cannot be an agent's key");

@@ -42,7 +42,7 @@ impl Reader {
             roots: &[],
             uses: Vec::new(),
         };
-        if value.is_null() || !shape::conform(&mut reader, "", &mut value, schema, schema) {
+        if value.is_null() || !shape::conform(&mut reader, "", &mut value, schema) {
             return (reader, T::default());
         }
         let data = serde_json::from_value(value).unwrap_or_else(|error| {

@@ -1,4 +1,4 @@
-use std::sync::OnceLock;
+use std::sync::LazyLock;
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -20,40 +20,35 @@ pub enum FileKind {
 }
 
 impl FileKind {
-    /// Its schema for editors: draft 7 with nothing behind a `$ref`, which all of them read.
-    pub fn schema(self) -> Value {
-        self.generate(SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true))
-    }
-
-    /// The same schema with `$ref`s, which files are checked against. Every command makes it, and
-    /// inlining would be a quarter of a short command's work.
-    pub(crate) fn shape(self) -> &'static Value {
-        static SHAPES: [OnceLock<Value>; 4] = [const { OnceLock::new() }; 4];
-        SHAPES[self as usize].get_or_init(|| self.generate(SchemaSettings::default()))
-    }
-
-    fn generate(self, settings: SchemaSettings) -> Value {
+    pub fn schema(self) -> &'static Value {
+        static SETTINGS: LazyLock<Value> = LazyLock::new(settings_schema);
+        static TOOL: LazyLock<Value> = LazyLock::new(|| generate::<ToolFile>("Toolmill tool"));
+        static AGENT: LazyLock<Value> = LazyLock::new(|| generate::<AgentFile>("Toolmill agent"));
+        static TEST: LazyLock<Value> = LazyLock::new(|| generate::<TestFile>("Toolmill tests"));
         match self {
-            Self::Settings => with_environments(generate::<SettingsFile>(settings, "settings")),
-            Self::Tool => generate::<ToolFile>(settings, "tool"),
-            Self::Agent => generate::<AgentFile>(settings, "agent"),
-            Self::Test => generate::<TestFile>(settings, "tests"),
+            Self::Settings => &SETTINGS,
+            Self::Tool => &TOOL,
+            Self::Agent => &AGENT,
+            Self::Test => &TEST,
         }
     }
 }
 
-fn generate<T: JsonSchema>(settings: SchemaSettings, what: &str) -> Value {
-    let mut schema = settings
-        .into_generator()
-        .into_root_schema_for::<T>()
-        .to_value();
-    schema["title"] = format!("Toolmill {what}").into();
+/// Generates the schema of `T` in draft 7 with nothing behind a `$ref`. Every editor reads that,
+/// and so does `shape`.
+pub(crate) fn generate<T: JsonSchema>(title: &str) -> Value {
+    let mut settings = SchemaSettings::draft07();
+    settings.inline_subschemas = true;
+    let generator = settings.into_generator();
+    let mut schema = generator.into_root_schema_for::<T>().to_value();
+    schema["title"] = title.into();
     schema["properties"]["$schema"] =
         json!({"type": "string", "description": "Where an editor finds this schema."});
     schema
 }
 
-fn with_environments(mut schema: Value) -> Value {
+fn settings_schema() -> Value {
+    let mut schema = generate::<SettingsFile>("Toolmill settings");
     // Every key is optional. The derive calls them required, since it is told to show no defaults.
     if let Some(schema) = schema.as_object_mut() {
         schema.shift_remove("required");

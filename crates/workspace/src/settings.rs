@@ -113,7 +113,7 @@ impl Settings {
             }
         }
         let (mut reader, file): (_, SettingsFile) =
-            Reader::read(source, document, FileKind::Settings.shape());
+            Reader::read(source, document, FileKind::Settings.schema());
         let is_misspelt = |problem: &Problem| problem.help.contains("mean `redact`");
         let mut has_lost_redact =
             reader.has_errors("/redact") || reader.problems().any(is_misspelt);

@@ -7,16 +7,13 @@ use crate::json::{child, entries, texts};
 use crate::problem::{quoted_list, suggest};
 use crate::reader::Reader;
 
-/// Reports and removes what does not fit. Returns whether `value` itself may stay. `root` is the
-/// schema of the whole file.
+/// Reports and removes what does not fit. Returns whether `value` itself may stay.
 pub(crate) fn conform(
     reader: &mut Reader,
     pointer: &str,
     value: &mut Value,
     schema: &Value,
-    root: &Value,
 ) -> bool {
-    let schema = resolve(schema, root);
     let types: Vec<_> = texts(&schema["type"]).collect();
     if types.is_empty() {
         return true;
@@ -29,13 +26,13 @@ pub(crate) fn conform(
         *value = as_typed(reader, pointer, value).into();
     }
     match value {
-        Value::Object(map) => conform_map(reader, pointer, map, schema, root),
+        Value::Object(map) => conform_map(reader, pointer, map, schema),
         Value::Array(items) => {
             let mut index = 0;
             items.retain_mut(|item| {
                 let at = format!("{pointer}/{index}");
                 index += 1;
-                conform(reader, &at, item, &schema["items"], root)
+                conform(reader, &at, item, &schema["items"])
             });
         }
         Value::String(text) => return is_listed(reader, pointer, text, schema),
@@ -43,20 +40,6 @@ pub(crate) fn conform(
         _ => {}
     }
     true
-}
-
-/// What `schema` refers to in `root`, also if it is optional, or else `schema` itself.
-fn resolve<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
-    let is_optional = schema["anyOf"][1]["type"] == "null";
-    let own = if is_optional {
-        &schema["anyOf"][0]
-    } else {
-        schema
-    };
-    let target = own["$ref"]
-        .as_str()
-        .and_then(|to| root.pointer(to.strip_prefix('#')?));
-    target.map_or(schema, |target| resolve(target, root))
 }
 
 /// A number or a boolean as the text that was typed, so that `1e3` does not become `1e+3`.
@@ -67,13 +50,7 @@ fn as_typed(reader: &Reader, pointer: &str, value: &Value) -> String {
     }
 }
 
-fn conform_map(
-    reader: &mut Reader,
-    pointer: &str,
-    map: &mut Map<String, Value>,
-    schema: &Value,
-    root: &Value,
-) {
+fn conform_map(reader: &mut Reader, pointer: &str, map: &mut Map<String, Value>, schema: &Value) {
     map.retain(|key, value| {
         let at = child(pointer, key);
         let others = &schema["additionalProperties"];
@@ -86,8 +63,8 @@ fn conform_map(
             (None, _) => return true,
         };
         // A key with nothing after it counts as absent, unless any value may stand there.
-        let is_blank = value.is_null() && resolve(inner, root).get("type").is_some();
-        !is_blank && conform(reader, &at, value, inner, root)
+        let is_blank = value.is_null() && inner.get("type").is_some();
+        !is_blank && conform(reader, &at, value, inner)
     });
 }
 
@@ -188,42 +165,4 @@ fn is_in_range(reader: &mut Reader, pointer: &str, value: &Value, schema: &Value
     let message = format!("`{}` is out of range", dotted(pointer));
     reader.error(pointer, message, help);
     false
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::FileKind;
-
-    fn assert_same(at: &str, inlined: &Value, shape: &Value, root: &Value) {
-        let shape = resolve(shape, root);
-        let words = |list| Vec::from_iter(texts(list).filter(|word| *word != "null"));
-        for keyword in ["type", "enum"] {
-            assert_eq!(words(&inlined[keyword]), words(&shape[keyword]), "{at}");
-        }
-        for keyword in ["minimum", "maximum", "format"] {
-            assert_eq!(inlined[keyword], shape[keyword], "{at}");
-        }
-        for keyword in ["items", "additionalProperties"] {
-            match &inlined[keyword] {
-                inner @ Value::Object(_) => assert_same(at, inner, &shape[keyword], root),
-                other => assert_eq!(other, &shape[keyword], "{at}"),
-            }
-        }
-        for (key, inner) in entries(&inlined["properties"]) {
-            assert_same(&child(at, key), inner, &shape["properties"][key], root);
-        }
-    }
-
-    #[test]
-    fn files_are_checked_by_the_rules_that_editors_get() {
-        for kind in [
-            FileKind::Settings,
-            FileKind::Tool,
-            FileKind::Agent,
-            FileKind::Test,
-        ] {
-            assert_same("", &kind.schema(), kind.shape(), kind.shape());
-        }
-    }
 }

@@ -125,7 +125,7 @@ impl KnownNames<'_> {
         let source = self.workspace.source(path)?;
         let document = source.parse()?;
         let (mut reader, mut file): (_, TestFile) =
-            Reader::read(source, document, FileKind::Test.shape());
+            Reader::read(source, document, FileKind::Test.schema());
         if file.cases.is_empty() && !reader.has_errors("") {
             reader.key_error(
                 "/cases",
