@@ -1,9 +1,10 @@
 //! Shows a run while it happens: the answer on stdout, all else on stderr.
 
 use std::io::IsTerminal;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use indicatif::{ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
 use serde_json::Value;
 use toolmill_runtime::RequestContext;
 use toolmill_text::{excerpt, human_duration, plain_text};
@@ -23,10 +24,7 @@ pub fn quiet(cmd: &CommandContext) -> toolmill_api::Result<RequestContext> {
 /// Has the runs of `cx` shown, and cancelled by Ctrl-C. A chat shows its answer and its calls too.
 pub fn watch(cx: RequestContext, is_chat: bool) -> RequestContext {
     let screen = Mutex::new(Screen::default());
-    let observer = Arc::new(move |event: &Event| {
-        let mut screen = screen.lock().unwrap_or_else(PoisonError::into_inner);
-        screen.show(event, is_chat);
-    });
+    let observer = Arc::new(move |event: &Event| screen.lock().show(event, is_chat));
     cx.observed_by(observer).cancelled_by(interruption())
 }
 

@@ -1,8 +1,9 @@
 //! Answers a test's run from its recording and its mocks.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
+use parking_lot::Mutex;
 use serde_json::Value;
 use toolmill_secrets::{Redactor, has_reference, is_numbered_reference, replace_references};
 use toolmill_text::plain_text;
@@ -29,10 +30,6 @@ pub struct TestDoubles {
     miss: OnceLock<Step>,
     outage: OnceLock<String>,
     nested_runs: Mutex<Vec<Run>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl TestDoubles {
@@ -82,7 +79,7 @@ impl TestDoubles {
 
     /// The definition of the tool `name`, as a model call of the recording offered it.
     pub fn recorded_tool(&self, name: &str) -> Option<Value> {
-        let steps = lock(self.steps.as_ref()?);
+        let steps = self.steps.as_ref()?.lock();
         let mut offered = steps
             .iter()
             .filter(|(step, _)| step.kind == StepKind::Model)
@@ -92,13 +89,13 @@ impl TestDoubles {
     }
 
     pub(crate) fn is_mocked(&self, tool: &str) -> bool {
-        lock(&self.mocks).contains_key(tool)
+        self.mocks.lock().contains_key(tool)
     }
 
     /// The test's own response to `effect`, if it has one. The last mock of a sequence repeats.
     pub(crate) fn mock(&self, effect: &Effect<'_>) -> Option<Value> {
         let tool = effect.tool.filter(|_| effect.step.kind.is_request())?;
-        match lock(&self.mocks).get_mut(tool)? {
+        match self.mocks.lock().get_mut(tool)? {
             last if last.len() == 1 => last.first().cloned(),
             several => several.pop(),
         }
@@ -107,7 +104,7 @@ impl TestDoubles {
     /// The response of the first unused step that matches. The step is used up,
     /// so that a request made once too often is noticed.
     fn find(&self, kind: StepKind, is_match: impl Fn(&Step) -> bool) -> Option<Value> {
-        let mut steps = lock(self.steps.as_ref()?);
+        let mut steps = self.steps.as_ref()?.lock();
         let mut unused = steps.iter_mut().filter(|(_, is_used)| !is_used);
         let (step, is_used) = unused.find(|(step, _)| step.kind == kind && is_match(step))?;
         *is_used = !kind.is_lasting();
@@ -209,7 +206,7 @@ impl TestDoubles {
     /// The first request that the recording lacked, and its steps with whether each was used.
     pub fn miss(&self) -> Option<(Step, Vec<(Step, bool)>)> {
         let mut missed = self.miss.get()?.clone();
-        let mut recorded = lock(self.steps.as_ref()?).clone();
+        let mut recorded = self.steps.as_ref()?.lock().clone();
         for step in recorded
             .iter_mut()
             .map(|(step, _)| step)
@@ -222,12 +219,12 @@ impl TestDoubles {
 
     /// Adds a run that another run of the case started.
     pub fn add_nested_run(&self, run: Run) {
-        lock(&self.nested_runs).push(run);
+        self.nested_runs.lock().push(run);
     }
 
     /// The nested runs that have ended since the last call, each before its parent.
     pub fn take_nested_runs(&self) -> Vec<Run> {
-        std::mem::take(&mut lock(&self.nested_runs))
+        std::mem::take(&mut self.nested_runs.lock())
     }
 }
 

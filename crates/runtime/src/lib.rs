@@ -12,7 +12,7 @@ mod hooks;
 mod lifecycle;
 mod model;
 mod model_loop;
-mod mutex;
+
 mod presets;
 mod prices;
 mod prompt;

@@ -1,16 +1,15 @@
 //! A session's terminal in its host: what it shows, and what is typed into it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use toolmill_secrets::Redactor;
 use toolmill_store::{SessionInput, StoredScreen};
 use toolmill_terminal::{Pty, Screen, Size};
 use toolmill_trace::Tracer;
-
-use crate::mutex::lock;
 
 const TEXT_KEPT: usize = 128 << 10;
 
@@ -50,11 +49,11 @@ impl Terminal {
     }
 
     pub fn size(&self) -> Size {
-        lock(&self.screen).size()
+        self.screen.lock().size()
     }
 
     pub fn is_at_line_start(&self) -> bool {
-        lock(&self.screen).cells().cursor_position().1 == 0
+        self.screen.lock().cells().cursor_position().1 == 0
     }
 
     pub fn keep_secrets_of(&self, run: Arc<Tracer>) {
@@ -63,7 +62,7 @@ impl Terminal {
 
     /// Draws a program's output, and returns the terminal's answers to the queries in it.
     pub fn show(&self, bytes: &[u8]) -> String {
-        let answers = lock(&self.screen).show(bytes);
+        let answers = self.screen.lock().show(bytes);
         self.mark_changed();
         answers
     }
@@ -75,7 +74,7 @@ impl Terminal {
                 self.redactors()
                     .fold(text.to_owned(), |text, secrets| secrets.redacted(&text))
             };
-            let mut screen = lock(&self.screen);
+            let mut screen = self.screen.lock();
             let size = Size::new(rows, columns);
             if size != screen.size() {
                 screen.resize(size, redact);
@@ -119,7 +118,7 @@ impl Terminal {
     /// Types a line. It is pasted if the program allows, so that a line break does not send half.
     async fn send_line(&self, pty: &Pty, text: &str) {
         let text = text.replace(|c: char| c.is_control() && !"\n\t".contains(c), "");
-        let knows_pastes = lock(&self.screen).cells().bracketed_paste();
+        let knows_pastes = self.screen.lock().cells().bracketed_paste();
         if !text.is_empty() {
             let pasted = if knows_pastes {
                 format!("\x1b[200~{text}\x1b[201~")
@@ -137,7 +136,7 @@ impl Terminal {
         if !self.has_changed.swap(false, Ordering::Relaxed) {
             return None;
         }
-        let mut screen = lock(&self.screen);
+        let mut screen = self.screen.lock();
         let size = screen.size();
         let mut picture = screen.picture();
         let mut text = screen.text();

@@ -1,8 +1,9 @@
 //! Runs scripts, and keeps a few workers warm between them.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::error::leaves_worker_healthy;
@@ -115,7 +116,7 @@ impl Engine {
                 Err(ScriptError::Worker("answered out of turn".to_owned()))
             }
         };
-        let mut idle = self.idle();
+        let mut idle = self.0.idle.lock();
         if idle.len() < MAX_IDLE_WORKERS && leaves_worker_healthy(&outcome) {
             idle.push(worker);
         }
@@ -123,11 +124,7 @@ impl Engine {
     }
 
     fn take_idle(&self) -> Option<Worker> {
-        self.idle().pop()
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<Worker>> {
-        self.0.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.idle.lock().pop()
     }
 }
 

@@ -10,8 +10,9 @@ mod restore;
 
 use std::hash::Hash;
 use std::ops::Range;
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::Arc;
 
+use parking_lot::RwLock;
 use serde_json::{Map, Value};
 use toolmill_text::REFERENCE_PREFIX;
 
@@ -85,7 +86,7 @@ impl Redactor {
             _ if is_opaque(secret) => Reach::Word,
             _ => return,
         };
-        let mut known = self.write();
+        let mut known = self.shared.known.write();
         if !known.configured.add(secret, reach, "") {
             return;
         }
@@ -133,7 +134,7 @@ impl Redactor {
                 .iter()
                 .any(|mark| found.value.contains(mark));
             if !found.value.is_empty() && !is_marked {
-                let mut known = self.write();
+                let mut known = self.shared.known.write();
                 let is_new = known
                     .learned
                     .add(&found.value, reach_of(&found), &found.field);
@@ -143,28 +144,35 @@ impl Redactor {
     }
 
     pub fn has_learned(&self, secret: &str) -> bool {
-        self.read().learned.has(secret.trim())
+        self.shared.known.read().learned.has(secret.trim())
     }
 
     /// A number that grows with each new secret.
     pub fn generation(&self) -> usize {
-        self.read().generation
+        self.shared.known.read().generation
     }
 
     /// Whether `text` holds a configured secret.
     pub fn finds(&self, text: &str) -> bool {
-        let known = self.read();
+        let known = self.shared.known.read();
         !known.configured.occurrences(text, Reach::Word).is_empty()
     }
 
     /// Whether a secret supplied `host`, which has its port unless that is the usual one.
     pub fn is_secret_host(&self, host: &str) -> bool {
-        self.finds(host) || self.read().hosts.iter().any(|known| known == host)
+        self.finds(host)
+            || self
+                .shared
+                .known
+                .read()
+                .hosts
+                .iter()
+                .any(|known| known == host)
     }
 
     /// Makes a secret of each secret URL's host that `text` names, for a program that may print it.
     pub fn add_hosts_in(&self, text: &str) {
-        let hosts = self.read().hosts.clone();
+        let hosts = self.shared.known.read().hosts.clone();
         let text = text.to_lowercase();
         for host in hosts.iter().filter(|host| text.contains(*host)) {
             self.add(host);
@@ -174,7 +182,7 @@ impl Redactor {
 
     /// How much of `text`, the start of a stream, can be shown now. The rest may begin a secret.
     pub fn settled_length(&self, text: &str) -> usize {
-        let known = self.read();
+        let known = self.shared.known.read();
         let open = [&known.configured, &known.learned].map(|index| index.open_start(text));
         let cut = open.into_iter().flatten().min().unwrap_or(text.len());
         let spans = self.spans(&known, text, Reach::Field);
@@ -183,7 +191,7 @@ impl Redactor {
     }
 
     pub fn text(&self, text: &mut String) {
-        self.redact_text(&self.read(), text, Reach::Field);
+        self.redact_text(&self.shared.known.read(), text, Reach::Field);
     }
 
     pub fn redacted(&self, text: &str) -> String {
@@ -193,7 +201,7 @@ impl Redactor {
     }
 
     pub fn json(&self, value: &mut Value) {
-        let known = self.read();
+        let known = self.shared.known.read();
         if known.generation > 0 {
             self.redact_json(&known, "", value);
         }
@@ -222,7 +230,7 @@ impl Redactor {
     }
 
     pub fn object(&self, object: &mut Map<String, Value>) {
-        self.redact_object(&self.read(), object);
+        self.redact_object(&self.shared.known.read(), object);
     }
 
     /// The secrets of `text` in order, each with whether it is configured. Those that overlap
@@ -310,16 +318,6 @@ impl Redactor {
         if object.keys().any(has_secret) {
             change_keys(object, |key| self.redact_text(known, key, Reach::Anywhere));
         }
-    }
-
-    fn read(&self) -> RwLockReadGuard<'_, Known> {
-        let known = self.shared.known.read();
-        known.unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn write(&self) -> RwLockWriteGuard<'_, Known> {
-        let known = self.shared.known.write();
-        known.unwrap_or_else(PoisonError::into_inner)
     }
 }
 

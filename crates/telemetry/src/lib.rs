@@ -6,8 +6,9 @@ mod layout;
 mod sender;
 mod settings;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use toolmill_trace::Run;
@@ -103,11 +104,11 @@ struct LostSpans(Mutex<(usize, String)>);
 
 impl LostSpans {
     fn add(&self, spans: usize, reason: String) {
-        let mut lost = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut lost = self.0.lock();
         *lost = (lost.0.saturating_add(spans), reason);
     }
 
     fn take(&self) -> (usize, String) {
-        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut self.0.lock())
     }
 }

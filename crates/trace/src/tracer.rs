@@ -1,7 +1,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use serde_json::Value;
 use toolmill_secrets::Redactor;
 use toolmill_text::elapsed_ms;
@@ -34,19 +35,14 @@ impl Tracer {
         }
     }
 
-    /// This tracer with another redactor, such as the one that the runs of a test share.
-    pub fn with_redactor(self, redactor: Redactor) -> Self {
-        Self { redactor, ..self }
-    }
-
     /// Adds `steps` to the run. They are redacted when the run ends, by which time all its secrets are known.
     pub fn record_steps(&self, steps: impl IntoIterator<Item = Step>) {
-        self.lock().steps.extend(steps);
+        self.run.lock().steps.extend(steps);
     }
 
     /// Adds `step` unless the run has it already, for what is large and read again and again.
     pub fn record_step_once(&self, step: Step) {
-        let steps = &mut self.lock().steps;
+        let steps = &mut self.run.lock().steps;
         if !steps.contains(&step) {
             steps.push(step);
         }
@@ -54,7 +50,7 @@ impl Tracer {
 
     /// `result` with the notices of the model's latest call `call_id`.
     pub fn with_notices(&self, call_id: &str, result: Value) -> Value {
-        let run = self.lock();
+        let run = self.run.lock();
         let mut calls = run.tool_calls.iter();
         match calls.rfind(|call| call.call_id.as_deref() == Some(call_id)) {
             Some(call) => call.with_notices(result),
@@ -64,18 +60,18 @@ impl Tracer {
 
     /// The arguments of the tool call `call`, as the trace has them.
     pub fn args_of(&self, call: usize) -> Value {
-        call_of(&mut self.lock(), call).args.clone()
+        call_of(&mut self.run.lock(), call).args.clone()
     }
 
     /// Reads the tool call `call`, as the trace has it so far.
     pub fn with_call<T>(&self, call: usize, read: impl FnOnce(&ToolCall) -> T) -> T {
-        read(call_of(&mut self.lock(), call))
+        read(call_of(&mut self.run.lock(), call))
     }
 
     /// A tracer for a run inside this one. They share their secrets and their observer, which is
     /// not shown the inner conversation.
     pub fn nested(&self, mut run: Run) -> Self {
-        run.parent_id = Some(self.lock().debug_id.clone());
+        run.parent_id = Some(self.run.lock().debug_id.clone());
         let observer = self.observer.clone().map(|outer| -> Observer {
             Arc::new(move |event| {
                 if !matches!(event, Event::Text(_) | Event::Message(_)) {
@@ -108,7 +104,7 @@ impl Tracer {
 
     /// The writes of all its calls so far.
     pub fn writes(&self) -> Vec<String> {
-        self.lock().writes().cloned().collect()
+        self.run.lock().writes().cloned().collect()
     }
 
     /// Opens a tool call and returns its index.
@@ -147,14 +143,14 @@ impl Tracer {
     pub fn set_agent(&self, system_prompt: &str, mut preset_config: Value) {
         self.note_generation();
         self.redactor.json(&mut preset_config);
-        let mut run = self.lock();
+        let mut run = self.run.lock();
         run.system_prompt = Some(self.redactor.redacted(system_prompt));
         run.preset_config = Some(preset_config);
     }
 
     /// Ends the run. `text` is the answer, if any, of a success and the error otherwise.
     pub fn finish(&self, status: Status, text: Option<String>) -> Run {
-        let mut open = self.lock();
+        let mut open = self.run.lock();
         self.has_ended.store(true, Ordering::Relaxed);
         let emptied = Run::new(open.debug_id.clone(), open.kind, &open.name);
         let mut run = std::mem::replace(&mut *open, emptied);
@@ -182,17 +178,13 @@ impl Tracer {
         run
     }
 
-    fn lock(&self) -> MutexGuard<'_, Run> {
-        self.run.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn note_generation(&self) {
         self.first_generation
             .get_or_init(|| self.redactor.generation());
     }
 
     fn emit_with(&self, make: impl FnOnce(&mut Run) -> Event) {
-        let mut run = self.lock();
+        let mut run = self.run.lock();
         let mut event = make(&mut run);
         self.note_generation();
         event.redact(&self.redactor);

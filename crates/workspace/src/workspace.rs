@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
 
 use crate::files::{Source, walk};
 use crate::hook::HookFiles;
@@ -126,7 +128,7 @@ impl<T: Definition> Definitions<T> {
     }
 
     fn get(&self, workspace: &Workspace, name: &str) -> Result<Arc<T>, LoadError> {
-        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut loaded = self.loaded.lock();
         if let Some(known) = loaded.get(name) {
             return known.clone();
         }

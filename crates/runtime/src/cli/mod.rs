@@ -11,9 +11,8 @@ mod program;
 mod socket;
 mod watch;
 
-use std::sync::Mutex;
-
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use toolmill_agent::AgentHost;
@@ -25,7 +24,6 @@ use crate::context::{CliMode, RunContext, Toolset};
 use crate::lifecycle::stage_error;
 use crate::model::{OpenTurn, ask_model, prepare_call};
 use crate::model_loop::ModelLoop;
-use crate::mutex::lock;
 use crate::tools::{OWN_TOOL, answer_call};
 use crate::toolset::listed_tool;
 use model::CliModel;
@@ -133,7 +131,7 @@ struct CliHost<'a> {
 impl Drop for CliHost<'_> {
     /// Books a run that ends during a tool call as a call that was cut short.
     fn drop(&mut self) {
-        let Some(history) = lock(&self.unreported).take() else {
+        let Some(history) = self.unreported.lock().take() else {
             return;
         };
         let ModelLoop { run, model, .. } = self.inner;
@@ -167,10 +165,10 @@ impl AgentHost for CliHost<'_> {
     fn model<'a>(&'a self, history: &'a [Message]) -> BoxFuture<'a, Result<Message, String>> {
         Box::pin(async move {
             let ModelLoop { run, model, .. } = self.inner;
-            *lock(&self.unreported) = None;
+            *self.unreported.lock() = None;
             let question = self.inner.question(history);
             let reply = ask_model(run, model, &question, Some(self.cli)).await?;
-            *lock(&self.unreported) = (!reply.tool_calls.is_empty()).then(|| history.to_vec());
+            *self.unreported.lock() = (!reply.tool_calls.is_empty()).then(|| history.to_vec());
             Ok(reply)
         })
     }

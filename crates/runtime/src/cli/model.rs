@@ -1,8 +1,9 @@
 //! A running CLI as a model: each call that it makes is one turn, and its exit is the last.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use toolmill_api::Result;
@@ -13,7 +14,6 @@ use toolmill_workspace::Parameters;
 
 use crate::context::Tool;
 use crate::model::{Completion, Model, OpenTurn, encode_request};
-use crate::mutex::lock;
 use crate::tools::{NativeOrigin, NativeTool, OWN_TOOL};
 
 /// The next thing that a CLI does.
@@ -39,7 +39,7 @@ pub(super) struct CliModel {
 impl CliModel {
     /// Gives the CLI the result that it waits for, and waits for what it does next.
     async fn step(&self, history: &[Message]) -> Completion {
-        if let Some((caller, result)) = lock(&self.caller).take().zip(history.last()) {
+        if let Some((caller, result)) = self.caller.lock().take().zip(history.last()) {
             let _ = caller.send(result.clone());
         }
         let reply = |text: String, calls, usage| ModelReply {
@@ -49,11 +49,11 @@ impl CliModel {
         };
         let call = match self.events.lock().await.recv().await {
             Some(CliEvent::Call(call, caller)) => {
-                *lock(&self.caller) = Some(caller);
+                *self.caller.lock() = Some(caller);
                 call
             }
             Some(CliEvent::BuiltinCall(call)) => {
-                *lock(&self.own_result) = Some(call.result);
+                *self.own_result.lock() = Some(call.result);
                 CallRequest {
                     id: String::new(),
                     name: format!("{}{OWN_TOOL}{}", self.provider, call.name),
@@ -79,7 +79,7 @@ impl CliModel {
 
     /// A tool that only tells what came of a call that the CLI has made already.
     pub fn own_tool(&self) -> Result<Arc<dyn Tool>, String> {
-        let result = lock(&self.own_result).take();
+        let result = self.own_result.lock().take();
         let result = result.unwrap_or(Ok(Value::Null));
         Ok(Arc::new(NativeTool {
             description: String::new(),

@@ -1,8 +1,8 @@
 //! A model call under way: what is shown of it, and what is booked however it ends.
 
-use std::sync::Mutex;
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use serde_json::json;
 use toolmill_api::Result;
 use toolmill_provider::{Listener, ModelError, ModelReply};
@@ -15,7 +15,6 @@ use toolmill_workspace::Price;
 
 use super::question::{Audience, Question};
 use crate::context::RunContext;
-use crate::mutex::lock;
 use crate::presets::ResolvedModel;
 
 /// A call under way. It is booked and traced when dropped, so a cancelled one is too.
@@ -84,7 +83,7 @@ impl<'a> OpenTurn<'a> {
 
     /// Takes the name and the price of the model that a CLI says it used, unless the agent names one.
     pub fn learn_model(&mut self, name: &str) {
-        let turn = &mut lock(&self.progress).turn;
+        let turn = &mut self.progress.lock().turn;
         if turn.model != turn.provider {
             return;
         }
@@ -99,13 +98,13 @@ impl<'a> OpenTurn<'a> {
             return;
         };
         let (reasoning, answer) = split_reasoning(&message.content);
-        lock(&self.progress).turn.reasoning = reasoning.to_owned();
+        self.progress.lock().turn.reasoning = reasoning.to_owned();
         message.content = answer.to_owned();
     }
 
     /// Ends the call with its reply. One that was cut off or refused becomes an error.
     pub fn close(self, reply: Result<ModelReply, ModelError>) -> Result<Message, ModelError> {
-        let mut progress = lock(&self.progress);
+        let mut progress = self.progress.lock();
         progress.is_closed = true;
         let turn = &mut progress.turn;
         let outcome = match reply {
@@ -210,7 +209,7 @@ fn unfinished(stop: Stop, said: &str) -> Option<String> {
 
 impl Listener for OpenTurn<'_> {
     fn text(&self, delta: &str) {
-        let progress = &mut *lock(&self.progress);
+        let progress = &mut *self.progress.lock();
         progress.turn.text.push_str(delta);
         if !self.is_shown {
             return;
@@ -226,22 +225,22 @@ impl Listener for OpenTurn<'_> {
 
     fn note(&self, note: String) {
         self.run.notice(note.clone());
-        lock(&self.progress).turn.notes.push(note);
+        self.progress.lock().turn.notes.push(note);
     }
 
     fn usage(&self, so_far: Usage) {
-        lock(&self.progress).turn.usage = so_far;
+        self.progress.lock().turn.usage = so_far;
     }
 
     fn progress(&self, tokens: u64) {
-        *lock(&self.progress).streamed.get_or_insert(0) += tokens;
+        *self.progress.lock().streamed.get_or_insert(0) += tokens;
     }
 }
 
 impl Drop for OpenTurn<'_> {
     fn drop(&mut self) {
         let run = self.run;
-        let state = &mut *lock(&self.progress);
+        let state = &mut *self.progress.lock();
         let unshown = std::mem::take(&mut state.unshown) + &state.answer_filter.finish();
         if !unshown.is_empty() {
             run.tracer.emit(Event::Text(unshown));

@@ -4,15 +4,15 @@ mod recent;
 mod unpacked;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use parking_lot::Mutex;
 use toolmill_api::Result;
 use toolmill_store::{Files, Release, blocking};
 use toolmill_terminal::ScratchDir;
 use toolmill_workspace::Workspace;
 
-use crate::mutex::lock;
 use crate::prices::ImportedPrices;
 use crate::storage::Storage;
 use unpacked::unpack;
@@ -93,7 +93,7 @@ impl ServedRevision {
     fn newest(&self, home: &Home, storage: &Storage) -> Result<Revision> {
         let newest = || storage.lookup(|store| Ok(store.releases(1)?.pop()));
         let seen = newest()?;
-        let mut slot = lock(&self.opened);
+        let mut slot = self.opened.lock();
         let opened = match &mut *slot {
             Some(opened) if opened.is_for(seen.as_ref()) => opened,
             _ => {

@@ -1,11 +1,9 @@
 //! Lets requests that arrive together share one look at the store.
 
-use std::sync::Mutex;
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use toolmill_api::Result;
-
-use crate::mutex::lock;
 
 /// The last answer, with its question and the moment before it was looked up.
 pub struct Recent<Question, Answer>(Mutex<Option<(Question, Instant, Answer)>>);
@@ -25,7 +23,7 @@ impl<Question: PartialEq, Answer: Clone> Recent<Question, Answer> {
         question: Question,
         look_up: impl FnOnce(&Question) -> Result<Answer>,
     ) -> Result<Answer> {
-        if let Some((asked, began, answer)) = &*lock(&self.0)
+        if let Some((asked, began, answer)) = &*self.0.lock()
             && *began > arrived
             && *asked == question
         {
@@ -33,7 +31,7 @@ impl<Question: PartialEq, Answer: Clone> Recent<Question, Answer> {
         }
         let began = Instant::now();
         let answer = look_up(&question)?;
-        *lock(&self.0) = Some((question, began, answer.clone()));
+        *self.0.lock() = Some((question, began, answer.clone()));
         Ok(answer)
     }
 }

@@ -1,15 +1,14 @@
 //! Stores what has already happened, and so cannot be refused. What happens close together
 //! shares a transaction, since a commit costs more than the rows in it.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use toolmill_store::{Durability, Store, Transaction, blocking};
-
-use crate::mutex::lock;
 
 /// How long an entry that nobody waits for may wait for company.
 const LONGEST_DELAY: Duration = Duration::from_millis(10);
@@ -23,7 +22,7 @@ pub(crate) struct WriteErrors(Mutex<Vec<String>>);
 
 impl WriteErrors {
     pub fn all(&self) -> Vec<String> {
-        lock(&self.0).clone()
+        self.0.lock().clone()
     }
 }
 
@@ -84,7 +83,7 @@ impl WriteQueue {
         errors: &Arc<WriteErrors>,
         write: impl Fn(&Transaction<'_>) -> toolmill_store::Result<()> + Send + 'static,
     ) -> Ticket {
-        let mut waiting = lock(&self.waiting);
+        let mut waiting = self.waiting.lock();
         waiting.entries.push(Entry {
             at: Timestamp::now(),
             write: Box::new(write),
@@ -100,7 +99,7 @@ impl WriteQueue {
         let Ok(runtime) = tokio::runtime::Handle::try_current() else {
             return self.flush_all_now();
         };
-        if std::mem::replace(&mut lock(&self.waiting).has_timer, true) {
+        if std::mem::replace(&mut self.waiting.lock().has_timer, true) {
             return;
         }
         let timer = Timer(self.clone());
@@ -113,7 +112,7 @@ impl WriteQueue {
     }
 
     fn last_ticket(&self) -> Ticket {
-        Ticket(lock(&self.waiting).last_ticket)
+        Ticket(self.waiting.lock().last_ticket)
     }
 
     fn is_flushed(&self, ticket: Ticket) -> bool {
@@ -129,12 +128,8 @@ impl WriteQueue {
             if self.is_flushed(ticket) {
                 return;
             }
-            match self.turn.try_lock() {
-                Ok(turn) => return self.take_turn(turn, ticket),
-                Err(TryLockError::Poisoned(turn)) => {
-                    return self.take_turn(turn.into_inner(), ticket);
-                }
-                Err(TryLockError::WouldBlock) => {}
+            if let Some(turn) = self.turn.try_lock() {
+                return self.take_turn(turn, ticket);
             }
             turn_ended.await;
         }
@@ -147,7 +142,7 @@ impl WriteQueue {
     /// Blocks until the entry is written, for where nothing can be awaited.
     pub(crate) fn flush_now(&self, ticket: Ticket) {
         if !self.is_flushed(ticket) {
-            blocking(|| self.take_turn(lock(&self.turn), ticket));
+            blocking(|| self.take_turn(self.turn.lock(), ticket));
         }
     }
 
@@ -166,7 +161,7 @@ impl WriteQueue {
 
     fn write_batch(&self) {
         let (batch, last_ticket) = {
-            let mut waiting = lock(&self.waiting);
+            let mut waiting = self.waiting.lock();
             (std::mem::take(&mut waiting.entries), waiting.last_ticket)
         };
         if !batch.is_empty() {
@@ -204,7 +199,11 @@ impl WriteQueue {
                 self.write_or_lose(std::slice::from_ref(entry), is_repeat);
             } else {
                 self.is_failing.store(true, Ordering::Relaxed);
-                lock(&entry.errors.0).push(format!("{} {error}", entry.if_lost));
+                entry
+                    .errors
+                    .0
+                    .lock()
+                    .push(format!("{} {error}", entry.if_lost));
             }
         }
     }
@@ -215,6 +214,6 @@ struct Timer(Arc<WriteQueue>);
 
 impl Drop for Timer {
     fn drop(&mut self) {
-        lock(&self.0.waiting).has_timer = false;
+        self.0.waiting.lock().has_timer = false;
     }
 }

@@ -7,8 +7,9 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock};
 
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use toolmill_text::{REFERENCE_ID_LENGTH, REFERENCE_PREFIX};
 
@@ -34,14 +35,14 @@ struct Generations {
 
 impl Vault {
     fn get(&self, owner: u64, reference: &str) -> Option<Value> {
-        let held = lock(&self.0);
+        let held = self.0.lock();
         let key = (owner, reference.to_owned());
         held.recent.get(&key).or(held.older.get(&key)).cloned()
     }
 
     fn put(&self, owner: u64, reference: &str, value: &Value) {
         const OVERHEAD: usize = 128;
-        let held = &mut *lock(&self.0);
+        let held = &mut *self.0.lock();
         if held.recent_bytes > GENERATION_BYTES {
             held.older = std::mem::take(&mut held.recent);
             held.recent_bytes = 0;
@@ -74,12 +75,12 @@ impl References {
     }
 
     pub fn value_of(&self, reference: &str) -> Option<Value> {
-        let held = lock(&self.held).get(reference).cloned();
+        let held = self.held.lock().get(reference).cloned();
         held.or_else(|| self.vault.as_ref()?.get(self.owner, reference))
     }
 
     pub fn bind(&self, reference: &str, value: Value) {
-        lock(&self.held).insert(reference.to_owned(), value);
+        self.held.lock().insert(reference.to_owned(), value);
     }
 
     pub fn refer_to(&self, value: Value) -> String {
@@ -98,10 +99,6 @@ impl References {
             digest = HASHER.hash_one(digest);
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The ranges where `text` has `[redacted]` or a reference.

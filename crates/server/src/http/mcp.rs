@@ -1,7 +1,7 @@
 //! MCP over streamable HTTP. No session is kept, so any replica answers any request.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::Request;
@@ -13,6 +13,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Extension, Router};
 use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::Value;
@@ -175,14 +176,10 @@ struct OpenCall<'a> {
 }
 
 impl OpenCalls {
-    fn lock(&self) -> MutexGuard<'_, HashMap<CallKey, CancellationToken>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn open(&self, key: Option<CallKey>) -> OpenCall<'_> {
         let cancel = CancellationToken::new();
         if let Some(key) = &key {
-            self.lock().insert(key.clone(), cancel.clone());
+            self.0.lock().insert(key.clone(), cancel.clone());
         }
         OpenCall {
             calls: self,
@@ -192,7 +189,7 @@ impl OpenCalls {
     }
 
     fn cancel(&self, key: Option<CallKey>) {
-        if let Some(cancel) = key.and_then(|key| self.lock().remove(&key)) {
+        if let Some(cancel) = key.and_then(|key| self.0.lock().remove(&key)) {
             cancel.cancel();
         }
     }
@@ -201,7 +198,7 @@ impl OpenCalls {
 impl Drop for OpenCall<'_> {
     fn drop(&mut self) {
         if let Some(key) = &self.key {
-            self.calls.lock().remove(key);
+            self.calls.0.lock().remove(key);
         }
     }
 }

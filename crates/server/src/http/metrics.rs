@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use axum::Extension;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -78,7 +78,7 @@ impl Metrics {
     /// A tool's or a model's name as a label's value, which the library does not escape.
     fn label(&self, name: &str) -> String {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.:/@".contains(c);
-        let mut names = self.names.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut names = self.names.lock();
         if names.len() < MOST_NAMES && name.len() <= 128 && name.chars().all(is_plain) {
             names.insert(name.to_owned());
         }

@@ -1,7 +1,6 @@
 //! The protocol's side: what the server says of itself, its tool list, and changes to that.
 
 use std::convert::Infallible;
-use std::sync::{MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rmcp::model::{
@@ -77,13 +76,9 @@ impl McpServer {
         self.runtime.tools_stamp(&self.caller).ok()
     }
 
-    fn listed(&self) -> MutexGuard<'_, Option<u64>> {
-        self.listed.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(crate) fn note_listing(&self) {
         if self.offer != Offer::Workbench {
-            *self.listed() = self.stamp();
+            *self.listed.lock() = self.stamp();
         }
     }
 
@@ -101,7 +96,7 @@ impl McpServer {
     /// Calls `notify` at each change to the tools, until it returns false or the server stops.
     async fn watch<F: Future<Output = bool>>(&self, notify: impl Fn() -> F) {
         // The client may have its list, and a file may change, before this starts.
-        let mut seen = *self.listed();
+        let mut seen = *self.listed.lock();
         while let Some(stamp) = self.next_change(seen).await
             && notify().await
         {
