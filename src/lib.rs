@@ -42,7 +42,7 @@ use toolmill_api::{Caller, Role};
 use toolmill_runtime::{RequestContext, RunSpec, Runtime, WORKER_ARGUMENT, run_agent, test_tool};
 use toolmill_server::{Offer, agent_socket, serve_agent_tools, serve_stdio};
 use toolmill_terminal::{SUPERVISOR_ARGUMENT, supervisor_main};
-use toolmill_trace::Message;
+
 use toolmill_workspace::Workspace;
 
 pub use context::Context;
@@ -135,7 +135,7 @@ impl Workbench {
                 )));
             }
         };
-        let (name, spec) = (name.to_owned(), options.spec(None));
+        let (name, spec) = (name.to_owned(), options.spec());
         let work = |cx| async move { test_tool(&cx, &name, args, spec).await };
         let run = self.request(work).await?;
         let result = run.call().map(|call| call.result.clone());
@@ -159,9 +159,7 @@ impl Workbench {
         Conversation {
             bench: self.clone(),
             key: key.into(),
-            options,
-            history: Vec::new(),
-            previous: None,
+            spec: options.spec(),
         }
     }
 
@@ -235,10 +233,7 @@ async fn on_worker<T: Send + 'static>(work: impl Future<Output = T> + Send + 'st
 pub struct Conversation {
     bench: Workbench,
     key: String,
-    options: Options,
-    history: Vec<Message>,
-    /// The id of the run that `history` ends with.
-    previous: Option<String>,
+    spec: RunSpec,
 }
 
 impl Conversation {
@@ -246,15 +241,11 @@ impl Conversation {
     ///
     /// A run that fails is left out of the history, unless it called a tool.
     pub async fn send(&mut self, input: &str) -> Result<Reply, Error> {
-        let (key, input, history) = (self.key.clone(), input.to_owned(), self.history.clone());
-        let spec = self.options.spec(self.previous.clone());
-        let work = |cx| async move { run_agent(&cx, &key, &input, history, spec).await };
+        let (key, input, spec) = (self.key.clone(), input.to_owned(), self.spec.clone());
+        let work = |cx| async move { run_agent(&cx, &key, &input, spec).await };
         let run = self.bench.request(work).await?;
         let reply = run.reply();
-        if run.finished.run.stays_in_conversation() {
-            self.history.clone_from(&run.finished.run.history);
-            self.previous = Some(reply.debug_id.clone());
-        }
+        self.spec.follow(&run.finished.run);
         Ok(Reply::new(&reply, reply.output.clone(), run.finished))
     }
 }
@@ -279,11 +270,10 @@ impl Options {
         self
     }
 
-    fn spec(&self, previous: Option<String>) -> RunSpec {
+    fn spec(self) -> RunSpec {
         RunSpec {
-            user: self.user.clone(),
+            user: self.user,
             dry_run: self.dry_run,
-            previous,
             ..RunSpec::default()
         }
     }

@@ -9,7 +9,7 @@ use toolmill_api::agents::GetAgent;
 use toolmill_api::runs::RunAgentTest;
 use toolmill_api::{Error, Outcome, Reply, Result, UserId};
 use toolmill_runtime::{RunSpec, run_agent};
-use toolmill_trace::{Message, Run};
+use toolmill_trace::Run;
 use toolmill_workbench::sessions::ChatLine;
 
 use super::arguments::TestChat;
@@ -31,7 +31,7 @@ pub async fn run(cmd: &CommandContext, chat: TestChat) -> Result<Output> {
         }
         None => return converse(cmd, &chat.key, None, spec).await,
     };
-    let (reply, _) = exchange(cmd, &chat.key, &message, Vec::new(), spec).await?;
+    let (reply, _) = exchange(cmd, &chat.key, &message, spec).await?;
     Ok(Output::text(reply.stamped(), String::new()))
 }
 
@@ -40,7 +40,7 @@ pub async fn exchange(
     cmd: &CommandContext,
     key: &str,
     message: &str,
-    history: Vec<Message>,
+
     spec: RunSpec,
 ) -> Result<(Reply, Run)> {
     let (reply, model, run) = if cmd.remote.is_some() {
@@ -60,7 +60,7 @@ pub async fn exchange(
         (reply, decoded.model, run)
     } else {
         let cx = live::watch(cmd.request()?, !cmd.json);
-        let run = run_agent(&cx, key, message, history, spec).await?;
+        let run = run_agent(&cx, key, message, spec).await?;
         let reply = Reply::new(run.finished.outcome, run.reply());
         (reply, run.model().map(str::to_owned), run.finished.run)
     };
@@ -88,7 +88,7 @@ pub async fn converse(
         interruption()
     };
     let mut editor = editor(has_person).map_err(unreadable)?;
-    let mut history = Vec::new();
+
     let mut outcome = Outcome::Success;
     loop {
         if stopped.is_cancelled() {
@@ -110,24 +110,20 @@ pub async fn converse(
             ChatLine::Blank => {}
             ChatLine::Exit => break,
             ChatLine::Help => hint(ChatLine::HELP),
-            ChatLine::New => (history, spec.previous) = (Vec::new(), None),
-            ChatLine::Message => {
-                match exchange(cmd, key, line.trim(), history.clone(), spec.clone()).await {
-                    Ok((reply, run)) => {
-                        if let Some(error) = &run.error {
-                            tell_failure(error);
-                            outcome = reply.outcome;
-                        }
-                        if run.stays_in_conversation() {
-                            (history, spec.previous) = (run.history, Some(run.debug_id));
-                        }
+            ChatLine::New => (spec.history, spec.previous) = (Vec::new(), None),
+            ChatLine::Message => match exchange(cmd, key, line.trim(), spec.clone()).await {
+                Ok((reply, run)) => {
+                    if let Some(error) = &run.error {
+                        tell_failure(error);
+                        outcome = reply.outcome;
                     }
-                    Err(error) => {
-                        tell_error(&error);
-                        outcome = error.outcome();
-                    }
+                    spec.follow(&run);
                 }
-            }
+                Err(error) => {
+                    tell_error(&error);
+                    outcome = error.outcome();
+                }
+            },
         }
     }
     // A person has seen each failure and gone on; a script has only the exit code.

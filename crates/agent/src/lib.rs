@@ -1,6 +1,6 @@
 //! Internal to Toolmill: the model-and-tool loop.
 //!
-//! It knows no provider, tool or permission: a [`AgentHost`] supplies those.
+//! It knows no provider, tool or permission: an [`AgentHost`] supplies those.
 
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
@@ -23,8 +23,7 @@ pub trait AgentHost: Sync {
 pub struct Conversation<'a> {
     pub host: &'a dyn AgentHost,
     pub tracer: &'a Tracer,
-    /// The earlier exchanges, which the trace has already.
-    pub history: Vec<Message>,
+
     pub max_turns: u32,
     /// How many bytes of one tool result the model is shown.
     pub result_size: u64,
@@ -34,8 +33,8 @@ pub struct Conversation<'a> {
 
 impl Conversation<'_> {
     /// Lets the model call tools until it answers `input` in words.
-    pub async fn answer(mut self, input: &str) -> Result<String, String> {
-        let mut history = std::mem::take(&mut self.history);
+    pub async fn answer(self, input: &str) -> Result<String, String> {
+        let mut history = self.tracer.history();
         for message in closing_messages(&history) {
             self.add(&mut history, message);
         }
@@ -57,11 +56,9 @@ impl Conversation<'_> {
                     self.add(&mut history, result);
                 }
             } else {
+                let redactor = self.tracer.redactor();
                 for call in calls {
-                    let arguments = call.arguments.into();
-                    self.tracer
-                        .redactor()
-                        .learn(&arguments, &FieldRules::default());
+                    redactor.learn(&call.arguments.into(), &FieldRules::default());
                 }
             }
         }

@@ -25,16 +25,16 @@ use crate::report::AgentRun;
 use crate::tools::tell_of_writes;
 use crate::toolset::toolset;
 
-/// Runs an agent on one message. `history` is that of the chat's last run, if there was one.
+/// Runs an agent on one message.
 pub async fn run_agent(
     cx: &RequestContext,
     key: &str,
     input: &str,
-    history: Vec<Message>,
+
     spec: RunSpec,
 ) -> Result<AgentRun> {
     cx.caller.allow::<RunAgentTest>()?;
-    start_agent(cx, key, input, history, spec).await
+    start_agent(cx, key, input, spec).await
 }
 
 /// Runs an agent without checking the caller's role, as a hook may.
@@ -42,7 +42,7 @@ pub(crate) async fn start_agent(
     cx: &RequestContext,
     key: &str,
     input: &str,
-    history: Vec<Message>,
+
     spec: RunSpec,
 ) -> Result<AgentRun> {
     let mut agent = cx.load_agent(key)?;
@@ -53,10 +53,10 @@ pub(crate) async fn start_agent(
     agent.require_active()?;
     let mut trace = new_run(RunKind::Agent, key);
     trace.input = Some(input.to_owned());
-    trace.history.clone_from(&history);
+
     let running = &*agent;
     let finished = record(cx, trace, spec, Some(agent.clone()), |run| async move {
-        answer(&run, running, input, history).await.map(Some)
+        answer(&run, running, input).await.map(Some)
     });
     let mut withheld = agent.tool_patterns();
     withheld.retain(|pattern| !cx.caller.may_grant(pattern));
@@ -98,7 +98,6 @@ async fn answer(
     run: &RunContext,
     agent: &ResolvedAgent,
     input: &str,
-    history: Vec<Message>,
 ) -> Result<String, StageError> {
     let cx = &run.cx;
     let model = cx.lookup(|store| cx.model_of(store, &agent.definition));
@@ -131,12 +130,13 @@ async fn answer(
                 run,
                 agent,
                 model: &model,
+                input,
                 system: &setup.system,
                 tools: &setup.tools,
                 specs: tools.map(|(name, tool)| tool.spec(name)).collect(),
                 output_schema: output_schema(agent).map(|output| &output.schema),
             };
-            converse(model_loop, input, history).await?
+            converse(model_loop).await?
         }
     };
     let answer = match output_schema(agent) {
@@ -151,21 +151,17 @@ async fn answer(
 }
 
 /// Lets the agent's model, or its coding CLI, answer.
-async fn converse(
-    model_loop: ModelLoop<'_>,
-    input: &str,
-    history: Vec<Message>,
-) -> Result<String, StageError> {
+async fn converse(model_loop: ModelLoop<'_>) -> Result<String, StageError> {
     let ModelLoop { run, model, .. } = model_loop;
     let is_cli = model.provider.kind == ProviderKind::Cli;
     let is_interactive = is_cli && !matches!(run.cli_mode, CliMode::Headless);
-    if input.trim().is_empty() && !is_interactive {
+    if model_loop.input.trim().is_empty() && !is_interactive {
         return Err(StageError::Input(
             "The message is empty. Pass some text for the agent to answer.".to_owned(),
         ));
     }
     if is_cli {
-        return Box::pin(converse_with_cli(model_loop, input, history)).await;
+        return Box::pin(converse_with_cli(model_loop)).await;
     }
     // What would keep every call from starting is found first, so that it is told as that.
     prepare_call(run, model)
@@ -173,9 +169,7 @@ async fn converse(
         .map_err(stage_error)?;
     let own_limit = model_loop.agent.definition.max_turns;
     let max_turns = own_limit.unwrap_or(run.cx.settings().limits.max_turns);
-    model_loop
-        .answer(&model_loop, input, history, max_turns)
-        .await
+    model_loop.answer(&model_loop, max_turns).await
 }
 
 /// Awaits an agent's handler, and traces it as a conversation of one turn.

@@ -109,7 +109,7 @@ impl HookContext {
             ..RunSpec::default()
         };
         let text = tracer.redactor().redacted(text);
-        let started = start_agent(&cx, key, &text, Vec::new(), spec).await;
+        let started = start_agent(&cx, key, &text, spec).await;
         let FinishedRun { run, outcome, .. } = started.map_err(|error| error.to_string())?.finished;
         for write in run.writes() {
             tracer.remark(self.index, Remark::Write, write.clone());

@@ -18,6 +18,7 @@ pub(crate) struct ModelLoop<'a> {
     pub agent: &'a ResolvedAgent,
     pub model: &'a ResolvedModel,
     pub system: &'a str,
+    pub input: &'a str,
     pub tools: &'a Toolset,
     /// The tools as the model is offered them.
     pub specs: Vec<ToolSpec>,
@@ -36,23 +37,19 @@ impl ModelLoop<'_> {
         }
     }
 
-    /// Takes turns until the model answers `input`. `host` is this loop, or a CLI that wraps it.
-    pub async fn answer(
-        &self,
-        host: &dyn AgentHost,
-        input: &str,
-        history: Vec<Message>,
-        max_turns: u32,
-    ) -> Result<String, StageError> {
+    /// Takes turns until the model answers. `host` is this loop, or a CLI that wraps it.
+    pub async fn answer(&self, host: &dyn AgentHost, max_turns: u32) -> Result<String, StageError> {
         let conversation = Conversation {
             host,
             tracer: &self.run.tracer,
-            history,
             max_turns,
             result_size: self.run.cx.settings().limits.tool_result_size,
             result_redactor: self.run.seam().redactor_for_models(),
         };
-        conversation.answer(input).await.map_err(StageError::Failed)
+        conversation
+            .answer(self.input)
+            .await
+            .map_err(StageError::Failed)
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use toolmill_secrets::Redactor;
 use toolmill_text::elapsed_ms;
 
-use crate::{Event, Exchange, Remark, Run, Stage, Status, Step, ToolCall, add_costs};
+use crate::{Event, Exchange, Message, Remark, Run, Stage, Status, Step, ToolCall, add_costs};
 
 /// A live reader of a run's events.
 pub type Observer = Arc<dyn Fn(&Event) + Send + Sync>;
@@ -56,6 +56,11 @@ impl Tracer {
             Some(call) => call.with_notices(result),
             None => result,
         }
+    }
+
+    /// The conversation so far.
+    pub fn history(&self) -> Vec<Message> {
+        self.run.lock().history.clone()
     }
 
     /// The arguments of the tool call `call`, as the trace has them.

@@ -16,23 +16,20 @@ impl Handler for RunAgentTest {
     const REDACTS_ARGUMENTS: bool = false;
 
     async fn handle(self, cx: &RequestContext) -> Result<AgentRunReply> {
-        let spec = RunSpec {
+        let mut spec = RunSpec {
             user: user_of(self.user_id),
             dry_run: self.dry_run,
             previous: non_blank(&self.previous_id).map(str::to_uppercase),
             parent: cx.calling_run.clone(),
             ..RunSpec::default()
         };
-        let history = match &spec.previous {
-            Some(id) => history_of(cx, id, &self.agent_key, spec.user.as_deref())?,
-            None => Vec::new(),
-        };
-        let run = run_agent(cx, &self.agent_key, &self.input, history, spec).await?;
-        let reply = run.reply();
-        Ok(AgentRunReply {
-            trace: self.trace.then_some(run.finished.run),
-            ..reply
-        })
+        if let Some(id) = &spec.previous {
+            spec.history = history_of(cx, id, &self.agent_key, spec.user.as_deref())?;
+        }
+        let run = run_agent(cx, &self.agent_key, &self.input, spec).await?;
+        let mut reply = run.reply();
+        reply.trace = self.trace.then_some(run.finished.run);
+        Ok(reply)
     }
 
     fn outcome(reply: &AgentRunReply) -> Outcome {

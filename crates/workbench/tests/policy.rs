@@ -65,7 +65,7 @@ async fn direct_calls(cx: &RequestContext) -> Vec<(&'static str, &'static [&'sta
     let file = cx.workspace.root().join("exported.md");
     vec![
         ("test_tool", MEMBERS, test_tool(cx, "ping", None, spec()).await.map(drop)),
-        ("run_agent", ADMINS, run_agent(cx, "other", "Hi", Vec::new(), spec()).await.map(drop)),
+        ("run_agent", ADMINS, run_agent(cx, "other", "Hi", spec()).await.map(drop)),
         ("stored_run", ADMINS, cx.stored_run("01").map(drop)),
         ("run_tests", ADMINS, run_tests(cx, Default::default()).await.map(drop)),
         ("check_drift", ADMINS, check_drift(cx, &Default::default()).await.map(drop)),

@@ -112,7 +112,7 @@ pub async fn run(options: Demo, json: bool) -> Result<Output> {
     let command = format!("tm test-chat support_client \"{QUESTION}\"");
     say(&step("4. Let a model answer with those tools", &command));
     let spec = RunSpec::default();
-    let (reply, run) = chat::exchange(&cmd, "support_client", QUESTION, Vec::new(), spec).await?;
+    let (reply, run) = chat::exchange(&cmd, "support_client", QUESTION, spec).await?;
     steps.push(reply.body);
     Ok(ending(&root, &run, reply.outcome, &steps))
 }

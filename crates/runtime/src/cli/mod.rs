@@ -38,11 +38,7 @@ pub use socket::{AGENT_SOCKET, ask_host};
 const USUAL_STEPS: u32 = 200;
 
 /// Starts the agent's CLI, unless the run is a replay, and serves its calls until it exits.
-pub(crate) async fn converse_with_cli(
-    model_loop: ModelLoop<'_>,
-    input: &str,
-    history: Vec<Message>,
-) -> Result<String, StageError> {
+pub(crate) async fn converse_with_cli(model_loop: ModelLoop<'_>) -> Result<String, StageError> {
     let ModelLoop { run, model, .. } = model_loop;
     let definition = &model_loop.agent.definition;
     let is_headless = matches!(run.cli_mode, CliMode::Headless);
@@ -75,7 +71,7 @@ pub(crate) async fn converse_with_cli(
     // The operations are left out, so that a newer tm does not outdate a recording.
     let specs = &mut model_loop.specs;
     specs.retain(|spec| !spec.name.starts_with(TOOL_PREFIX));
-    let prompt = with_transcript(&history, input);
+    let prompt = with_transcript(&run.tracer.history(), model_loop.input);
     let prompt = run.redactor().configured().redacted(&prompt);
     let started = (!run.is_replay()).then(|| start_cli(&model_loop, &prompt, sender));
     let _stop_on_drop = started.transpose().map_err(stage_error)?;
@@ -89,7 +85,7 @@ pub(crate) async fn converse_with_cli(
     } else {
         u32::MAX
     };
-    model_loop.answer(&host, input, history, max_turns).await
+    model_loop.answer(&host, max_turns).await
 }
 
 /// The agent's own tools, and the operations that `tm mcp` would give it.

@@ -12,7 +12,7 @@ use toolmill_secrets::{FieldRules, Redactor};
 use toolmill_store::{SpawnRequest, Spender};
 use toolmill_terminal::ScratchDir;
 use toolmill_tool::Context;
-use toolmill_trace::{Event, Tracer};
+use toolmill_trace::{Event, Message, Run, Tracer};
 use toolmill_transport::Transport;
 
 use super::agent::{ResolvedAgent, Variant};
@@ -29,6 +29,8 @@ pub struct RunSpec {
     pub dry_run: bool,
     /// The id of the run whose conversation this one continues.
     pub previous: Option<String>,
+    /// The messages of that conversation.
+    pub history: Vec<Message>,
     /// The run that this one is part of. It gives its user, dry-run, limits and doubles to this one,
     /// and gets this one's tokens and steps.
     pub parent: Option<Arc<RunContext>>,
@@ -40,6 +42,15 @@ pub struct RunSpec {
     pub cli_mode: CliMode,
     /// Whether its events are kept from the parent's observer.
     pub is_unobserved: bool,
+}
+
+impl RunSpec {
+    /// Continues the conversation from `run`, unless that left nothing to remember.
+    pub fn follow(&mut self, run: &Run) {
+        if run.stays_in_conversation() {
+            (self.previous, self.history) = (Some(run.debug_id.clone()), run.history.clone());
+        }
+    }
 }
 
 /// Where a coding CLI runs.

@@ -136,7 +136,7 @@ pub(crate) fn new_context(
         None => user,
     };
     trace.dry_run = spec.dry_run || outer.is_some_and(|outer| outer.transport.is_dry_run());
-    trace.previous_id = spec.previous;
+    (trace.previous_id, trace.history) = (spec.previous, spec.history);
     trace.started_by = cx.caller.asking_agent().map(str::to_owned);
     trace.revision = cx.revision_id().map(str::to_owned);
     trace.replayed = doubles.as_ref().is_some_and(|doubles| doubles.is_replay());

@@ -160,10 +160,8 @@ async fn run_subject(
         }
         Subject::Agent { key, inputs } => {
             for input in inputs {
-                let history = runs.last().map_or(Vec::new(), |run| run.history.clone());
-                let ran = run_agent(cx, key, input, history, spec.clone()).await?;
-                let finished = ran.finished;
-                spec.previous = Some(finished.run.debug_id.clone());
+                let finished = run_agent(cx, key, input, spec.clone()).await?.finished;
+                spec.follow(&finished.run);
                 let has_failed = finished.run.error.is_some();
                 add_started(finished, runs)?;
                 if has_failed {

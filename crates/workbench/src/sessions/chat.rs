@@ -130,7 +130,7 @@ pub(super) async fn chat(
     let watched = cx.clone().observed_by(observer);
     let waiting = first.into_iter().map(SessionInput::Line).collect();
     let mut keyboard = Keyboard { terminal, waiting };
-    let mut history = Vec::new();
+
     let mut last = None;
     write_line(terminal, DIM, ChatLine::HELP);
     while let Some(Some(message)) = cx.cancel.run_until_cancelled(keyboard.message()).await {
@@ -142,14 +142,14 @@ pub(super) async fn chat(
                 continue;
             }
             ChatLine::New => {
-                (history, spec.previous) = (Vec::new(), None);
+                (spec.history, spec.previous) = (Vec::new(), None);
                 continue;
             }
             ChatLine::Message => {}
         }
         let cancel = cx.cancel.child_token();
         let watched = watched.clone().cancelled_by(cancel.clone());
-        let running = run_agent(&watched, key, &message, history.clone(), spec.clone());
+        let running = run_agent(&watched, key, &message, spec.clone());
         tokio::pin!(running);
         let run = tokio::select! {
             run = &mut running => run,
@@ -172,10 +172,8 @@ pub(super) async fn chat(
         let tokens = run.usage.total_tokens;
         let footer = format!("{tokens} tokens · debugId {}", run.debug_id);
         write_line(terminal, DIM, &footer);
-        last = Some(run.debug_id.clone());
-        if run.stays_in_conversation() {
-            (history, spec.previous) = (run.history, Some(run.debug_id));
-        }
+        spec.follow(&run);
+        last = Some(run.debug_id);
     }
     last
 }

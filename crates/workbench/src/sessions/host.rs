@@ -282,7 +282,7 @@ async fn run_hosted(
         return Err(command_changed());
     }
     let prompt = request.prompt.as_deref().unwrap_or_default();
-    let run = run_agent(cx, key, prompt, Vec::new(), spec).await;
+    let run = run_agent(cx, key, prompt, spec).await;
     hosted.programs.close();
     hosted.programs.wait().await;
     let run = run?.finished.run;

@@ -252,5 +252,5 @@ pub async fn spawn_here(
 ) -> Result<AgentRun> {
     cx.caller.require(Rule::Person)?;
     spec.cli_mode = CliMode::Here;
-    run_agent(cx, key, prompt, Vec::new(), spec).await
+    run_agent(cx, key, prompt, spec).await
 }
