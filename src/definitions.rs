@@ -32,7 +32,7 @@ impl Tool {
     {
         let native = Parameters::new(parameters).map(|parameters| NativeTool {
             description: description.into(),
-            parameters,
+            parameters: parameters.into(),
             read_only: false,
             origin: NativeOrigin::Program,
             run: logic(run),

@@ -13,7 +13,7 @@ use toolmill_api::{Operation, OrText, Result};
 use toolmill_workbench::approvals::spelt_out;
 
 use super::arguments::{Agents, Save};
-use super::context::arguments;
+
 use super::lists::{description, unpaged};
 use super::output::{Output, warn, warn_all};
 use super::style::{BOLD, cell, diff, indent, or_else, paint, safe, table, time, when};
@@ -93,7 +93,7 @@ async fn save(cmd: &CommandContext, flags: Save) -> Result<Output> {
         Some(path) => Some(input::read_text(path)?.trim().to_owned()),
         None => flags.prompt,
     };
-    args.extend(arguments(&AgentsSave {
+    let given = AgentsSave {
         agent_id: flags.key,
         fields: AgentPatch {
             name: flags.name,
@@ -111,7 +111,8 @@ async fn save(cmd: &CommandContext, flags: Save) -> Result<Output> {
         },
         expected_version: flags.expected_version,
         reason: flags.reason,
-    }));
+    };
+    args.extend(given.arguments());
     let reply = cmd.call(AgentsSave::endpoint(), args).await?;
     if cmd.json {
         return Ok(Output::json(reply));

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use toolmill_api::{Caller, Endpoint, Error, Operation, Reply, Result, Role};
 use toolmill_client::Remote;
 use toolmill_runtime::{RequestContext, Runtime};
@@ -171,7 +171,7 @@ impl CommandContext {
 
     /// Performs an operation. Its reply comes as JSON too, which keeps a newer server's fields.
     pub async fn perform<O: Operation>(&self, operation: O) -> Result<(Reply, O::Reply)> {
-        let reply = self.call(O::endpoint(), arguments(&operation)).await?;
+        let reply = self.call(O::endpoint(), operation.arguments()).await?;
         let decoded = reply.decode()?;
         Ok((reply, decoded))
     }
@@ -187,7 +187,7 @@ impl CommandContext {
         operation: O,
         render: impl FnOnce(O::Reply) -> String,
     ) -> Result<Output> {
-        let reply = self.call(O::endpoint(), arguments(&operation)).await?;
+        let reply = self.call(O::endpoint(), operation.arguments()).await?;
         if self.json {
             return Ok(Output::json(reply));
         }
@@ -199,14 +199,4 @@ impl CommandContext {
 /// Who asks for what a command does in this process.
 pub fn caller() -> Caller {
     Caller::local(Role::Admin)
-}
-
-/// An operation's arguments as JSON, without those that are not set.
-pub fn arguments(operation: &impl Operation) -> Map<String, Value> {
-    let mut args = json!(operation)
-        .as_object_mut()
-        .map(std::mem::take)
-        .unwrap_or_default();
-    args.retain(|_, value| !value.is_null());
-    args
 }

@@ -17,15 +17,7 @@ pub const WARN: Style = AnsiColor::Yellow.on_default();
 
 /// The text with its control characters spelt out, so that it cannot move the cursor or hide other text.
 pub fn safe(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.replace("\r\n", "\n").chars() {
-        if reorders_text(c) || (c.is_control() && !matches!(c, '\n' | '\t')) {
-            shown.extend(c.escape_unicode());
-        } else {
-            shown.push(c);
-        }
-    }
-    shown
+    toolmill_text::escape_controls(&text.replace("\r\n", "\n"), reorders_text)
 }
 
 pub fn paint(style: Style, text: &str) -> String {

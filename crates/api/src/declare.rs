@@ -3,14 +3,27 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
 
-use crate::endpoint::Endpoint;
+use crate::{Endpoint, Result};
 
 /// An operation, as the struct of its arguments.
 pub trait Operation: Serialize + DeserializeOwned + JsonSchema + Send + 'static {
     type Reply: Serialize + DeserializeOwned + JsonSchema + Send;
 
     fn endpoint() -> &'static Endpoint;
+
+    /// Its arguments as JSON, without those that are not set.
+    fn arguments(&self) -> Map<String, Value> {
+        let mut args = json!(self).as_object().cloned().unwrap_or_default();
+        args.retain(|_, value| !value.is_null());
+        args
+    }
+
+    /// Checks arguments that came as JSON on REST or the command line, and decodes them.
+    fn decode(args: Map<String, Value>) -> Result<Self> {
+        Self::endpoint().decode(Self::endpoint().parameters(), args)
+    }
 }
 
 /// Code that is run for the operation `O` by [`crate::visit_operations`].

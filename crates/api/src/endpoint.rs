@@ -1,6 +1,6 @@
 //! An operation's declaration, and the schemas and checks that are derived from it.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -54,7 +54,7 @@ pub struct Endpoint {
     describe_reply: fn(&mut SchemaGenerator) -> Schema,
     derived: OnceLock<Value>,
     rest_parameters: OnceLock<Parameters>,
-    tool_parameters: OnceLock<Parameters>,
+    tool_parameters: OnceLock<Arc<Parameters>>,
 }
 
 impl Endpoint {
@@ -121,9 +121,9 @@ impl Endpoint {
     }
 
     /// Its arguments as an MCP tool.
-    pub fn tool_parameters(&self) -> &Parameters {
+    pub fn tool_parameters(&self) -> &Arc<Parameters> {
         self.tool_parameters
-            .get_or_init(|| compiled(self.schema(false)))
+            .get_or_init(|| compiled(self.schema(false)).into())
     }
 
     pub fn tool_definition(&self) -> Option<ToolDefinition> {
@@ -139,10 +139,14 @@ impl Endpoint {
         })
     }
 
-    /// Checks `args` against one of its two sets of parameters, and makes them ready to be decoded.
-    pub fn check(&self, parameters: &Parameters, args: Map<String, Value>) -> Result<Value> {
-        let is_unknown = |given: &String| !parameters.names().any(|known| known == given);
-        let are_misplaced = self.name == "test_tool" && args.keys().any(is_unknown);
+    /// Checks `args` against one of its two sets of parameters, and decodes them.
+    pub fn decode<O: Operation>(
+        &self,
+        parameters: &Parameters,
+        args: Map<String, Value>,
+    ) -> Result<O> {
+        let is_known = |given: &str| parameters.names().any(|known| known == given);
+        let are_misplaced = is_known("args") && !args.keys().all(|given| is_known(given));
         let mut args = parameters.prepare(args).map_err(|mut objections| {
             let advice =
                 r#"The arguments of the tool to run go under `args`, as in {"args": {"id": 1}}."#;
@@ -158,7 +162,8 @@ impl Endpoint {
                 _ => {}
             }
         }
-        Ok(args.into())
+        O::deserialize(Value::from(args))
+            .map_err(|error| Error::Refused(format!("Invalid arguments: {error}.")))
     }
 
     fn derived(&self) -> &Value {

@@ -60,6 +60,12 @@ pub struct Caller {
     servers: Vec<String>,
 }
 
+fn allow_if(is_allowed: bool, otherwise: impl std::fmt::Display) -> Result<()> {
+    is_allowed
+        .then_some(())
+        .ok_or_else(|| Error::denied(otherwise))
+}
+
 impl Caller {
     /// The variables that name the agent that a process acts as. The first that is set counts.
     pub const AGENT_VARIABLES: [&str; 2] = ["TM_AGENT_ID", "AGENTSROOM_AGENT_ID"];
@@ -204,40 +210,32 @@ impl Caller {
 
     /// Refuses a change to one of `in_use`, the presets of the agents that govern the caller.
     pub fn may_change_preset(&self, key: &str, in_use: &[String]) -> Result<()> {
-        if !in_use.iter().any(|preset| preset == key) {
-            return Ok(());
-        }
-        Err(Error::denied(format!(
+        let reason = format!(
             "An agent cannot change its own preset, or that of an agent that started it ('{key}'). Call create_sandbox_preset with another key."
-        )))
+        );
+        allow_if(!in_use.iter().any(|preset| preset == key), reason)
     }
 
     pub fn may_replace(&self, key: &str, owner: &str) -> Result<()> {
-        if self.agents.is_empty() || owner == self.name() {
-            return Ok(());
-        }
-        Err(Error::denied(format!(
+        let reason = format!(
             "The key '{key}' is in the sandbox of another owner, {owner}. Choose another key."
-        )))
+        );
+        allow_if(self.agents.is_empty() || owner == self.name(), reason)
     }
 
     pub fn may_hide_code_agent(&self, key: &str) -> Result<()> {
-        if self.agents.is_empty() {
-            return Ok(());
-        }
-        Err(Error::denied(format!(
+        let reason = format!(
             "The key '{key}' belongs to a code agent, which an agent cannot hide. Choose another key."
-        )))
+        );
+        allow_if(self.agents.is_empty(), reason)
     }
 
     /// Refuses an agent a deleted saved agent's key, whose notes it would erase and history inherit.
     pub fn may_reuse_saved_key(&self, key: &str) -> Result<()> {
-        if self.agents.is_empty() {
-            return Ok(());
-        }
-        Err(Error::denied(format!(
+        let reason = format!(
             "The key '{key}' was a saved agent's, and only a person may use it again. Choose another key."
-        )))
+        );
+        allow_if(self.agents.is_empty(), reason)
     }
 
     pub fn may_see_notes(&self, key: &str) -> Result<()> {
@@ -268,22 +266,14 @@ impl Caller {
     }
 
     pub fn may_reach_session(&self, author: &str) -> Result<()> {
-        if self.agents.is_empty() || author == self.name() {
-            return Ok(());
-        }
-        Err(Error::denied(
-            "An agent reaches only the sessions that it asked for. Ask the user.",
-        ))
+        let reason = "An agent reaches only the sessions that it asked for. Ask the user.";
+        allow_if(self.agents.is_empty() || author == self.name(), reason)
     }
 
     /// Refuses an agent its own session, where it could answer the questions that are for a person.
     pub fn may_type_for(&self, key: &str) -> Result<()> {
-        if !self.is_governed_by(key) {
-            return Ok(());
-        }
-        Err(Error::denied(
-            "An agent cannot type into a session of itself. Ask the user.",
-        ))
+        let reason = "An agent cannot type into a session of itself. Ask the user.";
+        allow_if(!self.is_governed_by(key), reason)
     }
 
     /// Whether all that `pattern` can ever match is within the caller's own tools.

@@ -214,13 +214,9 @@ fn handler<'a>(
         }
         AgentOrigin::File(file) => file.handler.as_ref()?,
     };
-    let call = Call {
-        context: hook_cx.run.context(),
-        index: HANDLER,
-        nested: hook_cx,
-    };
+
     Some(Box::pin(async move {
-        match call.agent_handler(hook, input).await? {
+        match hook_cx.pipeline().agent_handler(hook, input).await? {
             Some(answer) => Ok(plain_text(&answer).into_owned()),
             None => Err(format!(
                 "`handler` at {} returned nothing. Return the answer.",

@@ -3,7 +3,7 @@
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 use toolmill_api::{Outcome, Result};
-use toolmill_tool::NestedCalls;
+use toolmill_tool::{Call, NestedCalls};
 use toolmill_trace::{HANDLER, Remark};
 
 use crate::agent::start_agent;
@@ -16,6 +16,15 @@ use crate::tools::{ToolRequest, find_in_run, lookup_error, refusal, run_tool};
 impl HookContext {
     fn tool_call(&self) -> Option<usize> {
         (self.index != HANDLER).then_some(self.index)
+    }
+
+    /// The stages of the call that holds it.
+    pub(crate) fn pipeline(&self) -> Call<'_> {
+        Call {
+            context: self.run.context(),
+            index: self.index,
+            nested: self,
+        }
     }
 
     /// The end user that the run is booked to.

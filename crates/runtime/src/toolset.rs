@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use toolmill_api::{Error, Result, TOOL_PREFIX};
 use toolmill_secrets::has_reference;
 use toolmill_text::{excerpt, plain_text};
@@ -105,7 +105,7 @@ pub(crate) fn listed_tool(run: &RunContext, name: &str) -> Result<Arc<dyn Tool>>
 }
 
 fn remember(run: &RunContext, args: &Value) -> Result<Value> {
-    refuse_references(args).map_err(Error::Refused)?;
+    args.as_object().map_or(Ok(()), refuse_references)?;
     let notebook = notebook(run, run.calling_agent().map_err(Error::Refused)?);
     let note = run.redactor().redacted(&plain_text(&args["note"]));
     // On one line, a note cannot pose as another section of the prompt.
@@ -140,13 +140,12 @@ fn postdates_recording(run: &RunContext, agent: &ResolvedAgent, name: &str) -> b
 }
 
 /// Refuses arguments that are to be stored if they hold a reference, whose value would not last.
-pub fn refuse_references(args: &Value) -> Result<(), String> {
-    let mut fields = args.as_object().into_iter().flatten();
-    match fields.find(|(_, value)| has_reference(value)) {
+pub fn refuse_references(args: &Map<String, Value>) -> Result<()> {
+    match args.iter().find(|(_, value)| has_reference(value)) {
         None => Ok(()),
-        Some((name, _)) => Err(format!(
+        Some((name, _)) => Err(Error::Refused(format!(
             "`{name}` holds a [redacted:...] reference to a credential, which cannot be stored. Leave it out, or ask a person to make the change."
-        )),
+        ))),
     }
 }
 
@@ -163,7 +162,7 @@ fn built_in_tools(agent: &ResolvedAgent) -> Result<Vec<(String, Arc<dyn Tool>)>>
         });
         let tool = NativeTool {
             description: "Read a skill's instructions, or one of its files.".to_owned(),
-            parameters: Parameters::new(schema).map_err(Error::Failed)?,
+            parameters: Parameters::new(schema).map_err(Error::Failed)?.into(),
             read_only: true,
             origin: NativeOrigin::Files,
             run: logic(load_skill),
@@ -180,7 +179,7 @@ fn built_in_tools(agent: &ResolvedAgent) -> Result<Vec<(String, Arc<dyn Tool>)>>
         );
         let tool = NativeTool {
             description,
-            parameters: Parameters::new(schema).map_err(Error::Failed)?,
+            parameters: Parameters::new(schema).map_err(Error::Failed)?.into(),
             read_only: false,
             origin: NativeOrigin::BuiltIn { open_world: true },
             run: logic(remember),

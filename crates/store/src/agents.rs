@@ -60,7 +60,7 @@ impl Definition {
     pub const NO_ROLE: &str = "custom";
 
     /// Returns the names of the fields that differ.
-    fn changed_from(&self, before: &Self) -> Vec<String> {
+    pub fn changed_from(&self, before: &Self) -> Vec<String> {
         let before = json!(before);
         let after = json!(self);
         let fields = after.as_object().into_iter().flatten();

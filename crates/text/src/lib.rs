@@ -82,6 +82,19 @@ pub fn reorders_text(c: char) -> bool {
     matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// `text` with its control characters, and those that `is_hidden` names, as escapes. Line breaks and tabs stay.
+pub fn escape_controls(text: &str, is_hidden: fn(char) -> bool) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if (c.is_control() || is_hidden(c)) && !matches!(c, '\n' | '\t') {
+            shown.extend(c.escape_unicode());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
 /// `name` in lower case and without punctuation, so that `api_key` equals `apiKey`.
 pub fn plain_name(name: &str) -> String {
     let kept = name.chars().filter(|c| c.is_alphanumeric());

@@ -1,8 +1,8 @@
 //! What every operation goes through: its rule, the check of its arguments, then its handler.
 
-use serde_json::{Map, Value, json};
-use toolmill_api::{Error, Operation, Outcome, Result};
-use toolmill_runtime::RequestContext;
+use serde_json::{Map, Value};
+use toolmill_api::{Effect, Operation, Outcome, Result};
+use toolmill_runtime::{RequestContext, refuse_references};
 use toolmill_workspace::Parameters;
 
 /// The work of an operation.
@@ -25,8 +25,7 @@ pub trait Handler: Operation {
 
 /// Performs an operation for the caller of `cx`.
 pub async fn perform<O: Handler>(cx: &RequestContext, operation: O) -> Result<O::Reply> {
-    let args = json!(operation).as_object().cloned().unwrap_or_default();
-    let operation: O = admit(cx, O::endpoint().parameters(), args)?;
+    let operation: O = admit(cx, O::endpoint().parameters(), operation.arguments())?;
     operation.handle(cx).await
 }
 
@@ -39,7 +38,9 @@ pub(crate) fn admit<O: Handler>(
     cx.caller.allow::<O>()?;
     if O::REDACTS_ARGUMENTS {
         cx.secrets().object(&mut args);
+        if cx.calling_run.is_some() && O::endpoint().effect == Some(Effect::Change) {
+            refuse_references(&args)?;
+        }
     }
-    serde_json::from_value(O::endpoint().check(parameters, args)?)
-        .map_err(|error| Error::Refused(format!("Invalid arguments: {error}.")))
+    O::endpoint().decode(parameters, args)
 }

@@ -7,7 +7,7 @@ use toolmill_api::testing::{
 };
 use toolmill_api::{Error, Outcome, Paging, Result, non_blank};
 use toolmill_runtime::RequestContext;
-use toolmill_store::stored_id;
+use toolmill_store::{Transaction, stored_id};
 use toolmill_suite::{TestOptions, compare, export_test, run_tests};
 use toolmill_text::excerpt;
 
@@ -67,36 +67,44 @@ impl Handler for ExportTest {
 
 impl Handler for GetTestResults {
     async fn handle(self, cx: &RequestContext) -> Result<TestResults> {
-        let mut reports: Vec<SuiteSummary> = cx.read(|store| Ok(store.test_reports()?))?;
-        // A failure quotes what a run said.
-        if cx.caller.sees_only_runs_of().is_some() {
-            reports.retain(|report| report.author == cx.caller.name());
-        }
-        let wanted = non_blank(&self.report_id);
-        let is_wanted =
-            |report: &&SuiteSummary| wanted.is_none_or(|id| report.report_id == stored_id(id));
-        let report = reports.iter().find(is_wanted).cloned();
-        let cases = match (&report, wanted) {
-            (Some(report), _) => cx.read(|store| Ok(store.test_cases(&report.report_id)?))?,
-            (None, None) => Vec::new(),
-            (None, Some(id)) => {
-                return Err(Error::NotFound(format!(
-                    "Test results not found: '{}'. Only the latest are kept; leave reportId out to get them.",
-                    excerpt(id, 100)
-                )));
-            }
-        };
-        let paging = Paging {
-            search: None,
-            limit: self.limit,
-            offset: self.offset,
-        };
-        let (page, cases) = page_of(cases, &paging, USUAL_LIMIT);
-        Ok(TestResults {
-            report,
-            reports,
-            page,
-            cases,
-        })
+        cx.read(|store| test_results(cx, store, self))
     }
+}
+
+fn test_results(
+    cx: &RequestContext,
+    store: &Transaction<'_>,
+    asked: GetTestResults,
+) -> Result<TestResults> {
+    let mut reports: Vec<SuiteSummary> = store.test_reports()?;
+    // A failure quotes what a run said.
+    if cx.caller.sees_only_runs_of().is_some() {
+        reports.retain(|report| report.author == cx.caller.name());
+    }
+    let wanted = non_blank(&asked.report_id);
+    let is_wanted =
+        |report: &&SuiteSummary| wanted.is_none_or(|id| report.report_id == stored_id(id));
+    let report = reports.iter().find(is_wanted).cloned();
+    let cases = match (&report, wanted) {
+        (Some(report), _) => store.test_cases(&report.report_id)?,
+        (None, None) => Vec::new(),
+        (None, Some(id)) => {
+            return Err(Error::NotFound(format!(
+                "Test results not found: '{}'. Only the latest are kept; leave reportId out to get them.",
+                excerpt(id, 100)
+            )));
+        }
+    };
+    let paging = Paging {
+        search: None,
+        limit: asked.limit,
+        offset: asked.offset,
+    };
+    let (page, cases) = page_of(cases, &paging, USUAL_LIMIT);
+    Ok(TestResults {
+        report,
+        reports,
+        page,
+        cases,
+    })
 }

@@ -3,11 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use serde_json::Value;
-use toolmill_api::{Effect, Error, Outcome, Result, TOOL_PREFIX};
-use toolmill_runtime::{
-    HookContext, NativeOrigin, NativeTool, Tool, ToolSource, refuse_references,
-};
-use toolmill_workspace::Parameters;
+use toolmill_api::{Effect, Outcome, Result, TOOL_PREFIX};
+use toolmill_runtime::{HookContext, NativeOrigin, NativeTool, Tool, ToolSource};
 
 use crate::registry::{call_tool, endpoints, tool_endpoint};
 
@@ -25,10 +22,10 @@ impl ToolSource for Operations {
 
     fn find(&self, name: &str) -> Result<Arc<dyn Tool>> {
         let endpoint = tool_endpoint(name.strip_prefix(TOOL_PREFIX).unwrap_or(name))?;
-        let schema = endpoint.tool_parameters().schema().clone();
+
         Ok(Arc::new(NativeTool {
             description: endpoint.description(),
-            parameters: Parameters::new(schema).map_err(Error::Failed)?,
+            parameters: endpoint.tool_parameters().clone(),
             read_only: endpoint.effect == Some(Effect::Read),
             origin: NativeOrigin::BuiltIn {
                 open_world: endpoint.starts_runs(),
@@ -40,9 +37,6 @@ impl ToolSource for Operations {
 
 /// Performs an operation as the calling agent, whose own tools now bound what it runs and grants.
 async fn call_as_agent(name: &str, mut args: Value, hook: HookContext) -> Result<Value, String> {
-    if name == "agents_save" || name.starts_with("create_") || name.starts_with("update_") {
-        refuse_references(&args)?;
-    }
     let cx = hook.run.request_as_agent()?;
     hook.run.tracer.redactor().configured().json(&mut args);
     let args = args.as_object().cloned().unwrap_or_default();

@@ -26,7 +26,7 @@ fn prune_all(cx: &RequestContext, age: SignedDuration) -> Result<usize> {
     Ok(deleted)
 }
 
-const KEPT_FOR_EVER: &str = "Runs are kept for ever. Give an age, as in --older-than 30d, or set `limits.run_retention` in tm.yaml.";
+const KEPT_FOR_EVER: &str = "Runs are kept for ever. Give an age such as 30d, with --older-than or `olderThan`, or set `limits.run_retention` in tm.yaml.";
 
 fn parse_age(text: &str) -> Result<SignedDuration> {
     let age = parse_retention(text).and_then(|age| age.try_into().ok());

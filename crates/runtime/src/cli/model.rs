@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
@@ -13,7 +12,7 @@ use toolmill_trace::{CallRequest, Message, Stop, Usage};
 use toolmill_workspace::Parameters;
 
 use crate::context::Tool;
-use crate::model::{Completion, Model, OpenTurn, encode_request};
+use crate::model::{Completing, Completion, Model, OpenTurn, encode_request};
 use crate::tools::{NativeOrigin, NativeTool, OWN_TOOL};
 
 /// The next thing that a CLI does.
@@ -83,7 +82,7 @@ impl CliModel {
         let result = result.unwrap_or(Ok(Value::Null));
         Ok(Arc::new(NativeTool {
             description: String::new(),
-            parameters: Parameters::new(json!({"additionalProperties": true}))?,
+            parameters: Parameters::new(json!({"additionalProperties": true}))?.into(),
             read_only: true,
             origin: NativeOrigin::Program,
             run: Box::new(move |_, _| Box::pin(std::future::ready(result.clone()))),
@@ -92,11 +91,7 @@ impl CliModel {
 }
 
 impl Model for CliModel {
-    fn complete<'a>(
-        &'a self,
-        request: ModelRequest<'a>,
-        turn: &'a OpenTurn<'_>,
-    ) -> BoxFuture<'a, Completion> {
+    fn complete<'a>(&'a self, request: ModelRequest<'a>, turn: &'a OpenTurn) -> Completing<'a> {
         turn.progress(0);
         Box::pin(self.step(request.messages))
     }

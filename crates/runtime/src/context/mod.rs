@@ -15,5 +15,5 @@ pub use request::RequestContext;
 pub(crate) use run::{AgentSetup, RootRun};
 pub use run::{CliMode, HookContext, HostedSession, RunContext, RunSpec};
 pub use runtime::{RunWatcher, Runtime, WORKER_ARGUMENT};
+pub(crate) use tool::{Arguments, Running, ToolHints, Toolset};
 pub use tool::{Tool, ToolSource};
-pub(crate) use tool::{ToolHints, Toolset};

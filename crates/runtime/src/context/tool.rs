@@ -8,7 +8,7 @@ use toolmill_api::lists::ToolSummary;
 use toolmill_api::{Result, ToolDefinition};
 use toolmill_provider::ToolSpec;
 use toolmill_text::excerpt;
-use toolmill_tool::{Call, ToolError};
+use toolmill_tool::ToolError;
 use toolmill_workspace::{Parameters, Tool as ToolFile};
 
 use super::run::HookContext;
@@ -21,6 +21,9 @@ pub trait ToolSource: Send + Sync {
     fn find(&self, name: &str) -> Result<Arc<dyn Tool>>;
 }
 
+pub(crate) type Arguments = Map<String, Value>;
+pub(crate) type Running<'a> = BoxFuture<'a, Result<Value, ToolError>>;
+
 /// Something that an agent can call.
 pub trait Tool: Send + Sync {
     fn description(&self) -> &str;
@@ -30,13 +33,7 @@ pub trait Tool: Send + Sync {
     fn is_read_only(&self) -> bool;
 
     /// Runs the tool's stages. The result is real, so it may hold secrets.
-    fn run<'a>(
-        &'a self,
-        name: &'a str,
-        call: Call<'a>,
-        hook: &'a HookContext,
-        args: Map<String, Value>,
-    ) -> BoxFuture<'a, Result<Value, ToolError>>;
+    fn run<'a>(&'a self, name: &'a str, hook: &'a HookContext, args: Arguments) -> Running<'a>;
 
     fn hints(&self) -> ToolHints {
         ToolHints::default()

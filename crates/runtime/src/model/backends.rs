@@ -8,14 +8,12 @@ use toolmill_provider::{Endpoint, ModelError, ModelReply, ModelRequest};
 use super::open_turn::OpenTurn;
 use super::steps::encode_request;
 
+pub(crate) type Completing<'a> = BoxFuture<'a, Completion>;
+
 /// Something that takes a conversation and gives its next turn.
 pub(crate) trait Model: Sync {
     /// Asks for real. Budgets, replay and the ledger are the caller's.
-    fn complete<'a>(
-        &'a self,
-        request: ModelRequest<'a>,
-        turn: &'a OpenTurn<'_>,
-    ) -> BoxFuture<'a, Completion>;
+    fn complete<'a>(&'a self, request: ModelRequest<'a>, turn: &'a OpenTurn) -> Completing<'a>;
 
     /// The request as a recording must match it. `None` for a call that cannot be replayed.
     fn recorded_request(&self, provider: &str, request: ModelRequest<'_>) -> Option<Value> {
@@ -49,11 +47,7 @@ impl From<Result<ModelReply, ModelError>> for Completion {
 
 /// A model behind a provider's API.
 impl Model for Endpoint {
-    fn complete<'a>(
-        &'a self,
-        request: ModelRequest<'a>,
-        turn: &'a OpenTurn<'_>,
-    ) -> BoxFuture<'a, Completion> {
+    fn complete<'a>(&'a self, request: ModelRequest<'a>, turn: &'a OpenTurn) -> Completing<'a> {
         let run = turn.run;
         let secrets = run.redactor();
         let reply = toolmill_provider::complete(self, request, &run.transport, secrets, turn);
@@ -66,11 +60,7 @@ pub(crate) struct EmbeddedModel;
 
 impl Model for EmbeddedModel {
     #[cfg(feature = "local-model")]
-    fn complete<'a>(
-        &'a self,
-        request: ModelRequest<'a>,
-        turn: &'a OpenTurn<'_>,
-    ) -> BoxFuture<'a, Completion> {
+    fn complete<'a>(&'a self, request: ModelRequest<'a>, turn: &'a OpenTurn) -> Completing<'a> {
         let run = turn.run;
         Box::pin(async move {
             let on_text = |text: &str| toolmill_provider::Listener::text(turn, text);
@@ -82,11 +72,7 @@ impl Model for EmbeddedModel {
     }
 
     #[cfg(not(feature = "local-model"))]
-    fn complete<'a>(
-        &'a self,
-        _: ModelRequest<'a>,
-        _: &'a OpenTurn<'_>,
-    ) -> BoxFuture<'a, Completion> {
+    fn complete<'a>(&'a self, _: ModelRequest<'a>, _: &'a OpenTurn) -> Completing<'a> {
         let error = ModelError::new(
             "This tm was built without the embedded model. Name another provider in `presets.default` of tm.yaml, or build with the feature `local-model`.",
         );

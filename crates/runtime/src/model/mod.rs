@@ -20,7 +20,7 @@ use crate::presets::ResolvedModel;
 use backends::EmbeddedModel;
 use steps::{decode_reply, encode_reply};
 
-pub(crate) use backends::{Completion, Model};
+pub(crate) use backends::{Completing, Completion, Model};
 pub(crate) use open_turn::OpenTurn;
 pub(crate) use question::{Audience, Question};
 pub(crate) use steps::encode_request;

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use serde_json::{Map, Value};
 use toolmill_api::Result;
 use toolmill_api::lists::ToolSummary;
 use toolmill_tool::{Call, ToolError};
 use toolmill_workspace::{Parameters, RequestTemplate, Tool as ToolFile, Workspace};
 
-use crate::context::{HookContext, Tool, ToolHints, ToolSource};
+use crate::context::{Arguments, HookContext, Running, Tool, ToolHints, ToolSource};
 
 impl ToolSource for Workspace {
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
@@ -34,14 +33,8 @@ impl Tool for ToolFile {
         ToolFile::is_read_only(self)
     }
 
-    fn run<'a>(
-        &'a self,
-        _: &'a str,
-        call: Call<'a>,
-        _: &'a HookContext,
-        args: Map<String, Value>,
-    ) -> BoxFuture<'a, Result<Value, ToolError>> {
-        Box::pin(call.run(self, args))
+    fn run<'a>(&'a self, _: &'a str, hook: &'a HookContext, args: Arguments) -> Running<'a> {
+        Box::pin(hook.pipeline().run(self, args))
     }
 
     fn hints(&self) -> ToolHints {

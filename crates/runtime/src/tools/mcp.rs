@@ -13,7 +13,9 @@ use toolmill_tool::{Call, Context, McpTool, McpToolList, StageError, ToolError, 
 use toolmill_trace::{MCP_CALL, RunKind, Tracer};
 use toolmill_workspace::{LoadError, Parameters, did_you_mean, matches_tool};
 
-use crate::context::{HookContext, RequestContext, RunContext, Tool, ToolHints, ToolSource};
+use crate::context::{
+    Arguments, HookContext, RequestContext, RunContext, Running, Tool, ToolHints, ToolSource,
+};
 use crate::lifecycle::new_run;
 
 impl ToolSource for McpToolList {
@@ -40,14 +42,8 @@ impl Tool for McpTool {
         Self::is_read_only(self)
     }
 
-    fn run<'a>(
-        &'a self,
-        _: &'a str,
-        call: Call<'a>,
-        _: &'a HookContext,
-        args: Map<String, Value>,
-    ) -> BoxFuture<'a, Result<Value, ToolError>> {
-        Box::pin(call.run_mcp(self, args))
+    fn run<'a>(&'a self, _: &'a str, hook: &'a HookContext, args: Arguments) -> Running<'a> {
+        Box::pin(hook.pipeline().run_mcp(self, args))
     }
 
     fn hints(&self) -> ToolHints {

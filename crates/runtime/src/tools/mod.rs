@@ -94,12 +94,7 @@ pub(crate) fn run_tool<'a>(
                     index,
                     setup: None,
                 };
-                let call = Call {
-                    context: run.context(),
-                    index,
-                    nested: &hook,
-                };
-                tool.run(name, call, &hook, args).await
+                tool.run(name, &hook, args).await
             }
             (Ok(_), _) => Err(refusal("Pass the arguments as an object.".into())),
             (Err(error), _) => Err(error),

@@ -1,6 +1,7 @@
 //! Rust functions as tools.
 
-use futures_util::future::BoxFuture;
+use std::sync::Arc;
+
 use serde_json::{Map, Value, json};
 use toolmill_api::Result;
 use toolmill_replay::{Effect, Origin};
@@ -8,12 +9,12 @@ use toolmill_tool::{Call, StageError, ToolError, dry_run_stub};
 use toolmill_trace::{Remark, Stage, Step, StepKind};
 use toolmill_workspace::Parameters;
 
-use crate::context::{HookContext, Logic, Tool, ToolHints};
+use crate::context::{Arguments, HookContext, Logic, Running, Tool, ToolHints};
 
 /// A tool whose work is a Rust function.
 pub struct NativeTool {
     pub description: String,
-    pub parameters: Parameters,
+    pub parameters: Arc<Parameters>,
     /// Only a read-only tool runs in a dry run, since nothing sees what a function sends.
     pub read_only: bool,
     pub origin: NativeOrigin,
@@ -44,14 +45,9 @@ impl Tool for NativeTool {
         self.read_only
     }
 
-    fn run<'a>(
-        &'a self,
-        name: &'a str,
-        call: Call<'a>,
-        hook: &'a HookContext,
-        args: Map<String, Value>,
-    ) -> BoxFuture<'a, Result<Value, ToolError>> {
+    fn run<'a>(&'a self, name: &'a str, hook: &'a HookContext, args: Arguments) -> Running<'a> {
         Box::pin(async move {
+            let call = hook.pipeline();
             let args = call.arguments(&self.parameters, args)?;
             call.stage(Stage::Handler, self.answer(name, hook, args))
                 .await

@@ -75,7 +75,7 @@ pub(super) async fn answer(mut request: ConsoleRequest, body: Body) -> Result<Re
     let cx = request.cx.observed_by(Arc::new(observe));
     request.cx = cx.cancelled_by(cancel.clone()).watched_by(announce);
     principal.app.tasks.spawn(async move {
-        let reply = async { request.perform(decode::<RunAgentTest>(args)?).await }.await;
+        let reply = async { request.perform(RunAgentTest::decode(args)?).await }.await;
         drop(permit);
         let _ = sender.send(match reply.map(|reply| (reply.trace, reply.error)) {
             Ok((Some(run), _)) => done(&run),

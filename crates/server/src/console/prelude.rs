@@ -1,7 +1,7 @@
 //! What the pages and their templates have in common.
 
 pub(super) use askama::Template;
-pub(super) use toolmill_api::{Error, Result};
+pub(super) use toolmill_api::{Error, Operation, Result};
 
 pub(super) use super::format::{Amount, Count, Json, Text};
 pub(super) use super::markup::Markup;
@@ -9,4 +9,4 @@ pub(super) use super::request::{ConsoleRequest, PAGE_SIZE, Pager};
 pub(super) use super::shell::View;
 pub(super) use super::timeline::{self, Item};
 pub(super) use super::{assets, avatar};
-pub(super) use crate::http::{HttpError, decode};
+pub(super) use crate::http::HttpError;

@@ -15,7 +15,7 @@ use toolmill_terminal::{Screen, Size};
 use vt100::{Cell, Color};
 
 use super::request::ConsoleRequest;
-use crate::http::{HttpError, decode};
+use crate::http::HttpError;
 
 const LARGEST_INPUT: usize = 1 << 20;
 /// The longest time between two frames, so that no proxy takes the socket for idle.
@@ -102,7 +102,7 @@ async fn take_input(
         args.insert("sessionId".to_owned(), json!(request.id));
         // Not one key gets through after a revocation.
         request.principal.recheck()?;
-        request.perform(decode::<SendSessionInput>(args)?).await?;
+        request.perform(SendSessionInput::decode(args)?).await?;
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ use toolmill_workbench::log::read_log;
 
 use super::auth::Principal;
 use super::response::HttpError;
-use super::rest::{decode, url_arguments};
+use super::rest::url_arguments;
 
 pub(super) async fn stream(
     Extension(principal): Extension<Principal>,
@@ -27,7 +27,7 @@ pub(super) async fn stream(
         let after = endpoint.parameters().typed("after", &id);
         args.insert("after".to_owned(), after);
     }
-    let mut query: ListEvents = decode(args)?;
+    let mut query = ListEvents::decode(args)?;
     query.last.get_or_insert(0);
     let changes = principal.app.runtime.storage.changes();
     let page = read_page(&principal, &mut query)?;

@@ -37,7 +37,7 @@ pub(crate) use events::log_end_of_stream;
 pub use hosts::Hosts;
 pub(crate) use limits::{RunPermit, read_at_most, read_body};
 pub(crate) use response::{HttpError, json_response, sse_response};
-pub(crate) use rest::{body_arguments, decode};
+pub(crate) use rest::body_arguments;
 
 const API: &str = "/api/v1";
 const ADOPTION_INTERVAL: Duration = Duration::from_millis(500);

@@ -77,12 +77,6 @@ pub(crate) fn body_arguments(body: &[u8]) -> Result<Map<String, Value>> {
     Err(Error::Refused(text))
 }
 
-/// Checks arguments that came as JSON, and gives them as the operation `O`.
-pub(crate) fn decode<O: Operation>(args: Map<String, Value>) -> Result<O> {
-    let args = O::endpoint().check(O::endpoint().parameters(), args)?;
-    O::deserialize(args).map_err(|error| Error::Refused(format!("Invalid arguments: {error}.")))
-}
-
 /// The arguments in the path, then those in the query, each typed by the endpoint's schema.
 pub(super) fn url_arguments(endpoint: &Endpoint, uri: &Uri) -> Vec<(String, Value)> {
     let given = uri.path().trim_start_matches(API).split('/');

@@ -35,7 +35,7 @@ fn variant(cx: &RequestContext, name: &str) -> Result<Variant> {
             Some(Approval { agent_id, request: ApprovalRequest::Prompt { proposed, .. }, .. }) => {
                 Ok(Variant::Prompt { agent: agent_id, text: proposed })
             }
-            _ => Err(Error::Refused(format!(
+            _ => Err(Error::NotFound(format!(
                 "'{}' is no agent, preset or pending proposal. `tm agents list`, `tm models` and `tm approvals list` name them.",
                 excerpt(name, 100)
             ))),

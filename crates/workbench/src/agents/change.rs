@@ -146,7 +146,7 @@ impl<'a> Agents<'a> {
     /// Describes the change from `old` to `new`, for a reply.
     pub fn report(&self, old: &Definition, new: StoredAgent, dropped: Vec<Dropped>) -> AgentChange {
         AgentChange {
-            changed: changed_fields(old, &new.definition),
+            changed: new.definition.changed_from(old),
             warnings: self.warnings(&new),
             agent: describe(self.cx, new.into()),
             dropped_overrides: dropped,
@@ -205,10 +205,4 @@ pub(super) fn differences(before: &Definition, after: &Definition) -> Vec<FieldC
         after,
     });
     fields.filter(|field| field.before != field.after).collect()
-}
-
-/// The names of the fields that differ.
-pub(super) fn changed_fields(before: &Definition, after: &Definition) -> Vec<String> {
-    let changes = differences(before, after).into_iter();
-    changes.map(|change| change.field).collect()
 }

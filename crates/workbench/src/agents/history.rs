@@ -8,7 +8,7 @@ use toolmill_api::{Error, Result, non_blank};
 use toolmill_runtime::{BROWSER_TOOLS, RequestContext};
 use toolmill_store::{AgentVersion, Definition, Transaction};
 
-use super::change::{Agents, changed_fields, differences};
+use super::change::{Agents, differences};
 use crate::handler::Handler;
 
 fn numbered<'a>(versions: &'a [AgentVersion], key: &str, number: u32) -> Result<&'a AgentVersion> {
@@ -38,7 +38,7 @@ impl Handler for AgentHistory {
             let (action, changed) = match (&before, &version.definition) {
                 (_, None) => ("deleted", Vec::new()),
                 (None, Some(_)) => ("created", Vec::new()),
-                (Some(old), Some(new)) => ("changed", changed_fields(old, new)),
+                (Some(old), Some(new)) => ("changed", new.changed_from(old)),
             };
             summaries.push(VersionSummary {
                 version: version.version,

@@ -20,15 +20,7 @@ fn is_unseen(c: char) -> bool {
 
 /// Escapes the characters that a model reads and a person cannot see, or that reorder others.
 pub fn spelt_out(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        if is_unseen(c) && !matches!(c, '\n' | '\t') {
-            shown.extend(c.escape_unicode());
-        } else {
-            shown.push(c);
-        }
-    }
-    shown
+    toolmill_text::escape_controls(text, is_unseen)
 }
 
 /// Quotes `text` as one word of a shell, on one line.

@@ -5,7 +5,7 @@ use serde_json::json;
 use toolmill_api::agents::AgentChange;
 use toolmill_api::approvals::ApprovalDetails;
 use toolmill_api::sessions::{AgentsSpawn, RequestedSession};
-use toolmill_api::{Error, Result, Rule, non_blank};
+use toolmill_api::{Error, Operation, Result, Rule, non_blank};
 use toolmill_runtime::{
     AgentRun, CliMode, LaunchParams, RequestContext, ResolvedAgent, ResolvedModel, RunSpec,
     agent_digest, approval_expiry, end_overdue, fingerprint, missing_consent, new_approval,
@@ -80,9 +80,9 @@ fn agent_to_spawn(
     mut asked: AgentsSpawn,
 ) -> Result<(ResolvedAgent, Option<AgentChange>)> {
     if let Some(key) = non_blank(&asked.agent_id) {
-        let fields = json!(asked.fields);
-        let mut fields = fields.as_object().into_iter().flatten();
-        if let Some((field, _)) = fields.find(|(_, value)| !value.is_null()) {
+        let is_for_throwaway =
+            |name: &&String| !["agentId", "prompt", "kind"].contains(&name.as_str());
+        if let Some(field) = asked.arguments().keys().find(is_for_throwaway) {
             return Err(Error::Refused(format!(
                 "`{field}` describes a throwaway, and `agentId` names an agent that exists. Pass one of them; to change the agent, call agents_save first."
             )));

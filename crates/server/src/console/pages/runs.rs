@@ -28,7 +28,7 @@ pub async fn list(request: ConsoleRequest) -> Result<View> {
         user_id: request.param("user").map(UserId),
         limit: Some(PAGE_SIZE),
         offset: Some(request.offset()),
-        ..decode(Map::from_iter([status]))?
+        ..ListRuns::decode(Map::from_iter([status]))?
     };
     let found = request.perform(filter).await?;
     let next_offset = found.next_offset.map(|offset| offset as usize);

@@ -141,6 +141,6 @@ pub async fn run(request: ConsoleRequest, body: Body) -> Result<Markup, HttpErro
     request.principal.caller.allow::<TestTool>()?;
     let args = request.run_arguments(body, "tool").await?;
     let _permit = RunPermit::acquire(&request.principal.app, &request.cx)?;
-    let reply = request.perform(decode::<TestTool>(args)?).await?;
+    let reply = request.perform(TestTool::decode(args)?).await?;
     Ok(Markup::of(&Outcome { reply, request }))
 }
