@@ -13,7 +13,7 @@ pub(crate) fn file(value: &Value) -> Result<String, String> {
         if item.is_object() && ["parameters", "request"].contains(&key.as_str()) {
             text += &format!("{key}:\n{}", block(item, 2, 2));
         } else {
-            YamlWriter { step: 2 }.entry(&mut text, key, item, 0);
+            text += &entry(key, item, 0, 2);
         }
     }
     match toolmill_workspace::parse_data("", &text) {
@@ -25,85 +25,69 @@ pub(crate) fn file(value: &Value) -> Result<String, String> {
 
 /// Writes a map with one entry a line, at `indent`, and `step` further in for each level.
 pub(crate) fn block(map: &Value, indent: usize, step: usize) -> String {
+    entries(map)
+        .map(|(key, value)| entry(key, value, indent, step))
+        .collect()
+}
+
+fn entry(key: &str, value: &Value, indent: usize, step: usize) -> String {
+    let head = format!("{:indent$}{}:", "", scalar(key, false));
+    let room = WIDTH.saturating_sub(head.len() + 1);
+    let inner = indent + step;
+    let is_a_list_of_fields = key == "properties" && entries(value).next().is_some();
+    match value {
+        Value::String(long) if long.len() > room && can_fold(long) => {
+            let words = long.split(' ').map(str::to_owned);
+            format!("{head} >-\n{}", wrapped(words, inner))
+        }
+        Value::String(short) => format!("{head} {}\n", scalar(short, false)),
+        _ if !is_a_list_of_fields && let Some(line) = flow(value, room) => {
+            format!("{head} {line}\n")
+        }
+        _ => format!("{head}\n{}", nested(value, inner, step)),
+    }
+}
+
+fn nested(value: &Value, indent: usize, step: usize) -> String {
+    let is_word = |item: &Value| match item {
+        Value::String(word) => word.len() < 50,
+        other => !other.is_object() && !other.is_array(),
+    };
+    match value {
+        Value::Object(_) => block(value, indent, step),
+        Value::Array(items) if items.iter().all(is_word) => {
+            let words = items.iter().enumerate().map(|(index, item)| {
+                let open = if index == 0 { "[" } else { "" };
+                let close = if index + 1 == items.len() { ']' } else { ',' };
+                format!("{open}{}{close}", flow(item, 0).unwrap_or_default())
+            });
+            wrapped(words, indent)
+        }
+        _ => {
+            let dashed = |item: &Value| {
+                let lines = match flow(item, WIDTH.saturating_sub(indent + 2)) {
+                    Some(line) => line + "\n",
+                    None => nested(item, indent + 2, step),
+                };
+                format!("{:indent$}- {}", "", lines.trim_start_matches(' '))
+            };
+            list(value).iter().map(dashed).collect()
+        }
+    }
+}
+
+fn wrapped(words: impl Iterator<Item = String>, indent: usize) -> String {
     let mut text = String::new();
-    YamlWriter { step }.entries(&mut text, map, indent);
-    text
-}
-
-struct YamlWriter {
-    step: usize,
-}
-
-impl YamlWriter {
-    fn entries(&self, text: &mut String, map: &Value, indent: usize) {
-        for (key, value) in entries(map) {
-            self.entry(text, key, value, indent);
-        }
-    }
-
-    fn entry(&self, text: &mut String, key: &str, value: &Value, indent: usize) {
-        let head = format!("{:indent$}{}:", "", scalar(key, false));
-        text.push_str(&head);
-        let room = WIDTH.saturating_sub(head.len() + 1);
-        let inner = indent + self.step;
-        let is_a_list_of_fields = key == "properties" && entries(value).next().is_some();
-        match value {
-            Value::String(long) if long.len() > room && can_fold(long) => {
-                text.push_str(" >-\n");
-                wrap(text, long.split(' ').map(str::to_owned), inner);
-            }
-            Value::String(short) => *text += &format!(" {}\n", scalar(short, false)),
-            _ if !is_a_list_of_fields && let Some(line) = flow(value, room) => {
-                *text += &format!(" {line}\n")
-            }
-            _ => {
-                text.push('\n');
-                self.nested(text, value, inner);
-            }
-        }
-    }
-
-    fn nested(&self, text: &mut String, value: &Value, indent: usize) {
-        let is_word = |item: &Value| match item {
-            Value::String(word) => word.len() < 50,
-            other => !other.is_object() && !other.is_array(),
-        };
-        match value {
-            Value::Object(_) => self.entries(text, value, indent),
-            Value::Array(items) if items.iter().all(is_word) => {
-                let words = items.iter().enumerate().map(|(index, item)| {
-                    let open = if index == 0 { "[" } else { "" };
-                    let close = if index + 1 == items.len() { ']' } else { ',' };
-                    format!("{open}{}{close}", flow(item, 0).unwrap_or_default())
-                });
-                wrap(text, words, indent);
-            }
-            _ => {
-                for item in list(value) {
-                    *text += &format!("{:indent$}- ", "");
-                    let mut lines = String::new();
-                    match flow(item, WIDTH.saturating_sub(indent + 2)) {
-                        Some(line) => lines = line + "\n",
-                        None => self.nested(&mut lines, item, indent + 2),
-                    }
-                    text.push_str(lines.trim_start_matches(' '));
-                }
-            }
-        }
-    }
-}
-
-fn wrap(text: &mut String, words: impl Iterator<Item = String>, indent: usize) {
     let mut line = String::new();
     for word in words {
         if !line.is_empty() && indent + line.len() + 1 + word.len() > WIDTH {
-            *text += &format!("{:indent$}{line}\n", "");
+            text += &format!("{:indent$}{line}\n", "");
             line.clear();
         }
         line += if line.is_empty() { "" } else { " " };
         line += &word;
     }
-    *text += &format!("{:indent$}{line}\n", "");
+    format!("{text}{:indent$}{line}\n", "")
 }
 
 /// `value` on one line, unless it is a map or a list that needs more than `room`.

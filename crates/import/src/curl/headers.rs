@@ -29,11 +29,7 @@ pub(super) struct Headers {
 impl Headers {
     /// Sorts a command's headers. A service that exists is left alone, so the tool gets the
     /// credentials that it lacks.
-    pub(super) fn read(
-        command: &Command,
-        secrets: &mut Secrets<'_>,
-        existing: Option<&Value>,
-    ) -> Result<Self, String> {
+    pub(super) fn read(command: &Command, secrets: &mut Secrets<'_>) -> Result<Self, String> {
         let mut headers = Self::default();
         let is_browser = command.headers.iter().any(|(name, value)| {
             name.to_lowercase().starts_with("sec-") || value.starts_with("Mozilla/")
@@ -51,8 +47,8 @@ impl Headers {
                 headers.content_type.clone_from(value);
             } else if !credentials::is_in(&name, &value.as_str().into()) {
                 headers.own.insert(name, literal(value).into());
-            } else if !is_supplied(existing, &name, value, secrets) {
-                headers.add_credential(name, value, secrets, existing.is_none());
+            } else if !is_supplied(&name, value, secrets) {
+                headers.add_credential(name, value, secrets);
             }
         }
         let url = &command.url;
@@ -60,24 +56,19 @@ impl Headers {
             .then(|| format!("{}:{}", url.username(), url.password().unwrap_or_default()));
         if let Some(login) = command.login.clone().or(in_url)
             && !has_header(&command.headers, "authorization")
-            && !is_supplied(existing, "Authorization", "Basic login", secrets)
+            && !is_supplied("Authorization", "Basic login", secrets)
         {
-            headers.add_login(&login, secrets, existing.is_none());
+            headers.add_login(&login, secrets);
         }
         Ok(headers)
     }
 
-    fn add_credential(
-        &mut self,
-        name: String,
-        value: &str,
-        secrets: &mut Secrets<'_>,
-        is_new: bool,
-    ) {
+    fn add_credential(&mut self, name: String, value: &str, secrets: &mut Secrets<'_>) {
         const SCHEMES: &str = "bearer basic token bot apikey api-key key oauth";
         let split = value.split_once(' ').filter(|(scheme, _)| {
             name.eq_ignore_ascii_case("authorization") && is_among(SCHEMES, &scheme.to_lowercase())
         });
+        let is_new = secrets.existing.is_none();
         let template = match split {
             Some((scheme, token)) => {
                 let holds = format!("what follows `{scheme}` in the header {name}");
@@ -98,13 +89,13 @@ impl Headers {
     }
 
     /// Adds basic authentication. The user name is a secret too: many APIs take their key there.
-    fn add_login(&mut self, login: &str, secrets: &mut Secrets<'_>, is_new: bool) {
+    fn add_login(&mut self, login: &str, secrets: &mut Secrets<'_>) {
         // A password that curl would ask for has no value, and so shares its variable with nothing.
         let (user, password) = login.split_once(':').unwrap_or((login, "\0"));
         let user = secrets.variable("USERNAME", "the user name, or the key in its place", user);
         let password =
             (!password.is_empty()).then(|| secrets.variable("PASSWORD", "the password", password));
-        if is_new {
+        if secrets.existing.is_none() {
             self.auth = json!({"basic": {"username": secret(&user)}});
             if let Some(password) = password {
                 self.auth["basic"]["password"] = secret(&password).into();
@@ -118,14 +109,11 @@ impl Headers {
     }
 }
 
-/// Whether `service` sends a credential of this kind in the header `name`. The person is told if so.
-fn is_supplied(
-    service: Option<&Value>,
-    name: &str,
-    value: &str,
-    secrets: &mut Secrets<'_>,
-) -> bool {
-    let Some(service) = service else { return false };
+/// Whether the service sends a credential of this kind in the header `name`. The person is told if so.
+fn is_supplied(name: &str, value: &str, secrets: &mut Secrets<'_>) -> bool {
+    let Some(service) = secrets.existing else {
+        return false;
+    };
     let scheme = |text: &str| {
         let word = text.split_once(' ').map(|(word, _)| word.to_lowercase());
         word.filter(|word| word.chars().all(|c| c.is_ascii_alphabetic() || c == '-'))

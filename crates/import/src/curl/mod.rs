@@ -53,6 +53,7 @@ fn plan_as(
         arguments: Arguments::default(),
         secrets: Secrets {
             service: &service,
+            existing: settings.service(&service),
             tool,
             is_chosen: options.service.is_some(),
             in_use,
@@ -64,8 +65,7 @@ fn plan_as(
     };
     let (path, path_words) = fields.path(command.url.path().get(prefix..).unwrap_or_default());
     let query = fields.encoded(command.url.query().unwrap_or_default(), "query")?;
-    let existing = settings.service(&service);
-    let mut headers = Headers::read(&command, &mut fields.secrets, existing)?;
+    let mut headers = Headers::read(&command, &mut fields.secrets)?;
     let content_type = headers.content_type.to_lowercase();
     let body = fields.body(command.content, &content_type)?;
     let is_implied = match body.as_ref().map(|(key, _)| *key) {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::Value;
+
 use super::credentials::is_named_as_one;
 use crate::in_use::note_on_own;
 use crate::{VariableUse, VariablesInUse, names, placeholders};
@@ -10,6 +12,8 @@ pub(super) const PATH_KEY: &str = "PATH_KEY";
 
 pub(super) struct Secrets<'a> {
     pub service: &'a str,
+    /// The service's entry in tm.yaml, unless it is new.
+    pub existing: Option<&'a Value>,
     pub tool: &'a str,
     /// Whether the person named the service, and so its variables.
     pub is_chosen: bool,

@@ -31,8 +31,7 @@ pub fn split(command: &str) -> Result<Vec<String>, String> {
                 Some(' ') if word.is_none() => {}
                 Some(escaped) => word.get_or_insert_default().push(escaped),
             },
-            '\'' => single(&mut input, word.get_or_insert_default())?,
-            '"' => double(&mut input, word.get_or_insert_default())?,
+            '\'' | '"' => quoted(c, &mut input, word.get_or_insert_default())?,
             '$' if input.next_if_eq(&'\'').is_some() => {
                 ansi(&mut input, word.get_or_insert_default())?
             }
@@ -67,19 +66,12 @@ fn without_carets(command: &str) -> String {
     plain
 }
 
-fn single(input: &mut Input<'_>, word: &mut String) -> Result<(), String> {
+/// Reads up to the closing `quote`. Nothing is special between single quotes.
+fn quoted(quote: char, input: &mut Input<'_>, word: &mut String) -> Result<(), String> {
     loop {
         match input.next().ok_or(UNCLOSED)? {
-            '\'' => return Ok(()),
-            c => word.push(c),
-        }
-    }
-}
-
-fn double(input: &mut Input<'_>, word: &mut String) -> Result<(), String> {
-    loop {
-        match input.next().ok_or(UNCLOSED)? {
-            '"' => return Ok(()),
+            c if c == quote => return Ok(()),
+            c if quote == '\'' => word.push(c),
             '\\' if input.next_if_eq(&'\n').is_some() => {}
             '\\' => word.push(input.next_if(|c| "\"\\$`".contains(*c)).unwrap_or('\\')),
             '`' => return Err(SUBSTITUTION.to_owned()),

@@ -21,7 +21,7 @@ struct Body<'a> {
 impl<'a> ToolBuilder<'a> {
     pub(super) fn add_body(&mut self, parameters: &[&'a Value]) -> Result<(), String> {
         let document = self.converter.document;
-        let consumes = self.operation.inherited(document, "consumes");
+        let consumes = self.operation.inherited("consumes");
         let consumes = || list(consumes).iter().map(text);
         let preference = |kind: &str| (Encoding::of(kind), essence(kind) != "application/json");
         if let Some(written) = parameters

@@ -59,13 +59,12 @@ impl<'a> ToolBuilder<'a> {
     /// reads them.
     pub(super) fn build(
         &mut self,
-        name: &str,
         service: &str,
         rename: impl FnOnce(&[&String], &mut Value),
     ) -> Result<ToolFile, String> {
         let operation = self.operation;
         let mut parameters = self.parameters()?;
-        let mut paginate = paging::paginate(self.converter.document, operation, &parameters);
+        let mut paginate = paging::paginate(operation, &parameters);
         parameters.retain(|parameter| paginate.is_none() || !paging::leads_backwards(parameter));
         let path = self.path(&parameters)?;
         self.add_parameters(&parameters)?;
@@ -78,18 +77,16 @@ impl<'a> ToolBuilder<'a> {
         if self.arguments.properties.len() > MOST_ARGUMENTS {
             return Err(format!("it has more than {MOST_ARGUMENTS} parameters"));
         }
-        for (place, name, value) in self.security.extras(operation.value) {
-            self.request[place][name] = value.into();
-        }
+        self.security
+            .add_to_request(operation.value, &mut self.request);
         if let Some(accepted) = self.accepted() {
             self.request["headers"]["Accept"] = placeholders::literal(accepted).into();
         }
         let own = self.credentials.iter().map(|(variable, _)| variable);
         let usual: Vec<_> = self.security.variables.keys().chain(own).collect();
         rename(&usual, &mut self.request);
-        let document = self.converter.document;
         let is_read = toolmill_text::method_reads(&operation.method);
-        let stub = (!is_read).then(|| stub::response(document, operation, &self.arguments));
+        let stub = (!is_read).then(|| stub::response(operation, &self.arguments));
         budget::fit(&mut self.arguments.properties);
         let schema = self.arguments.schema();
         let compiled = schema.clone().map(Parameters::new).transpose();
@@ -106,7 +103,7 @@ impl<'a> ToolBuilder<'a> {
             ("dry_run_response", stub.flatten().into()),
         ]);
         Ok(ToolFile {
-            name: name.to_owned(),
+            name: operation.name.clone(),
             operation: operation.label(),
             text: stamp::stamped(&operation.method, operation.path, &yaml::file(&file)?),
             is_read,
@@ -209,12 +206,11 @@ impl<'a> ToolBuilder<'a> {
 
     /// The media type to ask for, unless it is the JSON that the service asks for.
     fn accepted(&self) -> Option<&'a str> {
-        let offered = self.operation.response_types(self.converter.document);
-        let has_json = self.operation.answers_in_json(self.converter.document);
+        let offered = self.operation.response_types();
         let json = offered.iter().find(|kind| super::media::is_json(kind));
         let first = *json.or(offered.first())?;
         let is_sendable = first.is_ascii() && !first.contains(char::is_control);
-        (is_sendable && !has_json && first != "*/*").then_some(first)
+        (is_sendable && !self.operation.answers_in_json() && first != "*/*").then_some(first)
     }
 
     fn description(&self) -> String {

@@ -76,8 +76,7 @@ pub fn plan(
     plan.variables.clone_from(&security.variables);
     let mut shared = json!({"base_url": routes.base_url});
     security.add_to_service(&mut shared);
-    let has_json = |operation: &Operation<'_>| operation.answers_in_json(document);
-    if operations.iter().any(has_json) {
+    if operations.iter().any(Operation::answers_in_json) {
         shared["headers"]["Accept"] = "application/json".into();
     }
     let converter = SchemaConverter::new(document);
@@ -91,7 +90,7 @@ pub fn plan(
         shared["base_url"] = base_url.into();
         let mut builder = ToolBuilder::new(&converter, &security, operation);
         let built = if taken.insert(operation.name.to_lowercase()) {
-            builder.build(&operation.name, &name, |usual, request| {
+            builder.build(&name, |usual, request| {
                 naming.apply(&name, &shared, usual, request)
             })
         } else {

@@ -14,6 +14,7 @@ const METHODS: [&str; 9] = [
 ];
 
 pub(super) struct Operation<'a> {
+    pub document: &'a Document,
     /// The HTTP method, in capitals.
     pub method: String,
     pub path: &'a str,
@@ -52,6 +53,7 @@ impl<'a> Operation<'a> {
             for (method, value) in METHODS.iter().filter_map(written) {
                 match document.resolve(value) {
                     Ok(value) if value.is_object() => all.push(Self {
+                        document,
                         method,
                         path,
                         value,
@@ -104,31 +106,31 @@ impl<'a> Operation<'a> {
     }
 
     /// The first success that it lists, with its status.
-    pub(super) fn success(&self, document: &'a Document) -> Option<(u16, &'a Value)> {
+    pub(super) fn success(&self) -> Option<(u16, &'a Value)> {
         let successes = entries(&self.value["responses"]).filter(|(code, _)| code.starts_with('2'));
         let (code, response) = successes.min_by_key(|(code, _)| *code)?;
         let status = code.parse().ok().filter(|code| (200..300).contains(code));
-        Some((status.unwrap_or(200), document.resolve(response).ok()?))
+        Some((status.unwrap_or(200), self.document.resolve(response).ok()?))
     }
 
     /// The media types of its successes.
-    pub(super) fn response_types(&self, document: &'a Document) -> Vec<&'a str> {
-        let produces = list(self.inherited(document, "produces")).iter().map(text);
+    pub(super) fn response_types(&self) -> Vec<&'a str> {
+        let produces = list(self.inherited("produces")).iter().map(text);
         let successes = entries(&self.value["responses"]).filter(|(code, _)| code.starts_with('2'));
-        let successes = successes.filter_map(|(_, response)| document.resolve(response).ok());
+        let successes = successes.filter_map(|(_, response)| self.document.resolve(response).ok());
         let offered = successes.flat_map(|response| entries(&response["content"]));
         let offered = offered.map(|(kind, _)| kind.as_str());
         offered.chain(produces).take(32).collect()
     }
 
-    pub(super) fn answers_in_json(&self, document: &'a Document) -> bool {
+    pub(super) fn answers_in_json(&self) -> bool {
         let is_json = |kind: &str| kind.starts_with("application/json");
-        self.response_types(document).into_iter().any(is_json)
+        self.response_types().into_iter().any(is_json)
     }
 
     /// The operation's value for `key`, or else the document's.
-    pub(super) fn inherited(&self, document: &'a Document, key: &str) -> &'a Value {
-        self.value.get(key).unwrap_or(&document.root()[key])
+    pub(super) fn inherited(&self, key: &str) -> &'a Value {
+        self.value.get(key).unwrap_or(&self.document.root()[key])
     }
 
     pub(super) fn tags(&self) -> impl Iterator<Item = &'a str> + use<'a> {

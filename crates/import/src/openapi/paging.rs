@@ -6,7 +6,7 @@ use toolmill_text::{is_listed, plain_name};
 use toolmill_workspace::is_made_of;
 
 use super::Operation;
-use super::document::{Document, entries, text};
+use super::document::{entries, text};
 use super::shape::{Shape, schema_of};
 use crate::arguments::present;
 
@@ -92,14 +92,9 @@ fn list_in<'f, 'a>(fields: &'f [Field<'a>]) -> Option<&'f Field<'a>> {
 }
 
 /// The `paginate` of an operation's tool, if its parameters and response show how it pages.
-pub(super) fn paginate(
-    document: &Document,
-    operation: &Operation<'_>,
-    parameters: &[&Value],
-) -> Option<Value> {
-    let success = operation.success(document);
-    let (_, response) = success.filter(|_| operation.method == "GET")?;
-    let body = Shape::new(document, schema_of(response));
+pub(super) fn paginate(operation: &Operation<'_>, parameters: &[&Value]) -> Option<Value> {
+    let (_, response) = operation.success().filter(|_| operation.method == "GET")?;
+    let body = Shape::new(operation.document, schema_of(response));
     let fields = fields(&body);
     let (items, list) = match body.kind() {
         "array" => (None, &body),
@@ -112,7 +107,7 @@ pub(super) fn paginate(
     let parameter = |names: &str| {
         let mut in_query = parameters.iter().filter(|given| given["in"] == "query");
         let found = in_query.find(|given| is_listed(names, text(&given["name"])))?;
-        let shape = Shape::new(document, found.get("schema").unwrap_or(found));
+        let shape = Shape::new(operation.document, found.get("schema").unwrap_or(found));
         Some((text(&found["name"]), shape))
     };
     let filter = |field: Option<&Field<'_>>| Value::from(field.map(|field| field.filter.as_str()));

@@ -190,15 +190,15 @@ impl<'a> Security<'a> {
         }
     }
 
-    /// What an operation needs besides what its service sends: the place, the name and the value.
-    pub(super) fn extras(&self, operation: &'a Value) -> Vec<(&'static str, String, String)> {
-        let needed = self.needed(operation).into_iter();
-        let is_sent = |scheme: &Scheme| self.sent().any(|sent| sent.kind == scheme.kind);
-        let extra = |scheme: &Scheme| {
+    /// Adds to `request` what its operation needs besides what the service sends.
+    pub(super) fn add_to_request(&self, operation: &'a Value, request: &mut Value) {
+        let is_extra = |scheme: &&Scheme| self.sent().all(|sent| sent.kind != scheme.kind);
+        for scheme in self.needed(operation).into_iter().filter(is_extra) {
             let own = secret(&scheme.variable);
             let authorization = match &scheme.kind {
                 SchemeKind::Key(place, name, prefix) => {
-                    return (*place, name.clone(), format!("{prefix}{own}"));
+                    request[*place][name] = format!("{prefix}{own}").into();
+                    continue;
                 }
                 SchemeKind::Bearer | SchemeKind::Client(_) => format!("Bearer {own}"),
                 SchemeKind::Basic => {
@@ -209,12 +209,8 @@ impl<'a> Security<'a> {
                     )
                 }
             };
-            ("headers", "Authorization".to_owned(), authorization)
-        };
-        needed
-            .filter(|scheme| !is_sent(scheme))
-            .map(extra)
-            .collect()
+            request["headers"]["Authorization"] = authorization.into();
+        }
     }
 
     /// Whether the operation's credentials already fill this header, query key or cookie.

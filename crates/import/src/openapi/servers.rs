@@ -45,9 +45,9 @@ impl Server {
         }
     }
 
-    pub(super) fn url(&self) -> Option<&Url> {
+    fn domain(&self) -> Option<&str> {
         match self {
-            Self::Known(url) => Some(url),
+            Self::Known(url) => url.domain(),
             Self::Unknown(_) => None,
         }
     }
@@ -63,15 +63,12 @@ impl Server {
 
     /// A word for what sets it apart from `main`: `upload` for upload.example.com.
     pub(super) fn label(&self, main: &Self) -> String {
-        let host = |server: &Self| server.url().and_then(Url::domain).map(str::to_owned);
-        let word = match (host(self), self) {
-            (Some(own), _) if Some(&own) != host(main).as_ref() => {
-                own.split('.').next().map(str::to_owned)
-            }
-            (_, Self::Known(url)) => Some(url.path().to_owned()),
-            (_, Self::Unknown(path)) => Some(path.clone()),
+        let word = match (self.domain(), self) {
+            (Some(own), _) if Some(own) != main.domain() => own.split('.').next().unwrap_or(own),
+            (_, Self::Known(url)) => url.path(),
+            (_, Self::Unknown(path)) => path.as_str(),
         };
-        match crate::names::snake(&word.unwrap_or_default()) {
+        match crate::names::snake(word) {
             word if word.is_empty() => "root".to_owned(),
             word => head(&word, 20).trim_end_matches('_').to_owned(),
         }

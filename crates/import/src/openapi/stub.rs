@@ -7,7 +7,7 @@ use toolmill_text::{is_listed, plain_name};
 
 use toolmill_workspace::is_made_of;
 
-use super::document::{Document, entries, list, size, text};
+use super::document::{entries, list, size, text};
 use super::shape::{Shape, schema_of};
 use super::{Operation, examples};
 use crate::arguments::{Arguments, present};
@@ -23,24 +23,21 @@ const IDS: &str = "id uuid sid key number ts";
 const BAD_STATES: &str =
     "canceled cancelled failed failure error expired rejected declined deleted void";
 
-pub(super) fn response(
-    document: &Document,
-    operation: &Operation<'_>,
-    arguments: &Arguments,
-) -> Option<Value> {
-    let (status, response) = operation.success(document)?;
+pub(super) fn response(operation: &Operation<'_>, arguments: &Arguments) -> Option<Value> {
+    let (status, response) = operation.success()?;
     if status == 204 {
         return Some(json!({"status": 204}));
     }
-    let shape = Shape::new(document, schema_of(response));
-    let example = examples::of_response(document, response);
+    let shape = Shape::new(operation.document, schema_of(response));
+    let example = examples::of_response(operation.document, response);
     let mut body = example.clone().unwrap_or_default();
     if !shape.kind().is_empty() {
         let mut builder = StubBuilder {
+            sources: sources(operation, arguments),
             values_left: MOST_VALUES,
         };
         builder.conform(&mut body, &shape, 0);
-        builder.echo(&mut body, &shape, &sources(operation, arguments), 0);
+        builder.echo(&mut body, &shape, 0);
     }
     if size(&body) > LARGEST {
         body = example?;
@@ -127,11 +124,12 @@ impl EchoSource<'_> {
     }
 }
 
-struct StubBuilder {
+struct StubBuilder<'a> {
+    sources: Vec<EchoSource<'a>>,
     values_left: usize,
 }
 
-impl StubBuilder {
+impl StubBuilder<'_> {
     /// Mends what does not fit `shape`, and adds what it requires.
     fn conform(&mut self, value: &mut Value, shape: &Shape<'_>, depth: usize) {
         if self.values_left == 0 || depth > DEEPEST {
@@ -169,13 +167,7 @@ impl StubBuilder {
     }
 
     /// Gives the record in `value` an id, and the arguments' values.
-    fn echo(
-        &mut self,
-        value: &mut Value,
-        shape: &Shape<'_>,
-        sources: &[EchoSource<'_>],
-        depth: usize,
-    ) {
+    fn echo(&mut self, value: &mut Value, shape: &Shape<'_>, depth: usize) {
         let Value::Object(fields) = value else {
             return;
         };
@@ -191,7 +183,7 @@ impl StubBuilder {
         {
             let record = fields.entry(*name).or_insert(Value::Null);
             self.conform(record, inner, 0);
-            self.echo(record, inner, sources, depth + 1);
+            self.echo(record, inner, depth + 1);
         }
         for (name, inner) in &properties {
             let says_success = is_listed("ok success", name);
@@ -203,10 +195,8 @@ impl StubBuilder {
                 self.conform(fields.entry(*name).or_insert(Value::Null), inner, 0);
             }
             let is_same = |source: &&EchoSource<'_>| plain_name(source.field) == plain_name(name);
-            if let Some(source) = sources
-                .iter()
-                .filter(is_same)
-                .find(|source| source.suits(inner))
+            let mut namesakes = self.sources.iter().filter(is_same);
+            if let Some(source) = namesakes.find(|source| source.suits(inner))
                 && let Some(placeholder) = source.placeholder(fields.get(*name))
             {
                 fields.insert((*name).to_owned(), placeholder.into());
