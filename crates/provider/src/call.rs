@@ -175,8 +175,7 @@ impl ModelCall<'_> {
 
     fn reply(&self, prompt: &Prompt<'_>, reader: ReplyReader<'_>) -> ModelReply {
         let usage = reader.usage();
-        let mut turn = reader.turn;
-        turn.notice_cut_off(prompt);
+        let turn = reader.turn;
         turn.notes.iter().for_each(|note| self.note(note));
         if turn.usage.total_tokens == 0 {
             self.note("the provider reported no token counts for this call");

@@ -41,14 +41,15 @@ pub(crate) trait Decoder: Send {
     fn done(&mut self, _draft: &mut PartialTurn) {}
 
     /// Hands over the calls, and what must go back unchanged.
-    fn finish(&mut self, turn: &mut PartialTurn) -> Result<(), Failure>;
+    fn finish(&mut self, turn: &mut PartialTurn);
 }
 
 /// The assistant's turn, as far as it has arrived.
 #[derive(Default)]
 pub(crate) struct PartialTurn {
     text: String,
-    unsent: String,
+    /// The text that the listener has not been given yet.
+    pub unsent: String,
     calls: Vec<CallRequest>,
     native: Option<Value>,
     pub usage: Usage,
@@ -156,11 +157,6 @@ impl PartialTurn {
         self.unsent.push_str(text);
     }
 
-    /// The text that was written since the last time.
-    pub fn take_unsent(&mut self) -> String {
-        std::mem::take(&mut self.unsent)
-    }
-
     fn call(&mut self, id: &Value, name: &Value, arguments: String) {
         self.calls.push(CallRequest {
             id: text(id).to_owned(),
@@ -193,20 +189,14 @@ impl PartialTurn {
         };
     }
 
-    /// Marks a turn that used all of its token limit as cut off. llama-server calls it `completed`
-    /// all the same.
-    pub fn notice_cut_off(&mut self, prompt: &Prompt<'_>) {
-        let limit = prompt.request.sampling.max_output_tokens.map(u64::from);
-        if prompt.format == Format::OpenAiResponses
-            && self.stop == Some(Stop::Complete)
-            && limit == Some(self.usage.completion_tokens)
-        {
-            self.stop = Some(Stop::Length);
-        }
-    }
-
     pub fn into_turn(self, prompt: &Prompt<'_>) -> (Message, Stop) {
-        let stop = self.stop.unwrap_or(Stop::Complete);
+        let limit = prompt.request.sampling.max_output_tokens.map(u64::from);
+        let is_at_limit = limit == Some(self.usage.completion_tokens);
+        let stop = match (self.stop, prompt.format) {
+            // A turn that used all of its limit was cut off, though llama-server calls it `completed`.
+            (Some(Stop::Complete), Format::OpenAiResponses) if is_at_limit => Stop::Length,
+            (stop, _) => stop.unwrap_or(Stop::Complete),
+        };
         let mut message = Message::assistant(self.text, Vec::new());
         // Half a call must not run, and half a thinking block has no signature to go back with.
         if stop == Stop::Complete {

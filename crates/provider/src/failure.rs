@@ -71,11 +71,11 @@ impl From<Error> for Failure {
 }
 
 impl Failure {
-    fn new(kind: FailureKind, detail: String) -> Self {
+    fn new(kind: FailureKind, detail: impl Into<String>) -> Self {
         Self {
             kind,
             status: None,
-            detail,
+            detail: detail.into(),
             asked_wait: None,
             is_final: false,
         }
@@ -86,14 +86,11 @@ impl Failure {
     }
 
     pub fn unreadable(body: &[u8]) -> Self {
-        Self::new(
-            FailureKind::Unreadable,
-            String::from_utf8_lossy(body).into_owned(),
-        )
+        Self::new(FailureKind::Unreadable, String::from_utf8_lossy(body))
     }
 
     pub fn abandoned(reason: impl Into<String>) -> Self {
-        Self::new(FailureKind::Abandoned, reason.into())
+        Self::new(FailureKind::Abandoned, reason)
     }
 
     /// An error inside a response whose status was a success.

@@ -20,6 +20,10 @@ const CLOSING_TIME: Duration = Duration::from_millis(200);
 
 /// Reads the reply to one attempt, whether it is streamed or whole.
 pub(crate) struct ReplyReader<'a> {
+    framing: Framing,
+    /// The bytes up to the first event, which is all of them if there is none.
+    start: Vec<u8>,
+    parser: SseDecoder,
     decoder: Box<dyn Decoder>,
     pub turn: PartialTurn,
     listener: &'a dyn Listener,
@@ -32,24 +36,19 @@ pub(crate) struct ReplyReader<'a> {
     max_bytes: u64,
 }
 
-#[derive(Default)]
-struct Body {
-    framing: Framing,
-    /// The bytes up to the first event, which is all of them if there is none.
-    start: Vec<u8>,
-}
-
-#[derive(Default)]
 enum Framing {
-    #[default]
     Unknown,
     Json,
-    Events(Box<SseDecoder>),
+    Events,
 }
 
 impl<'a> ReplyReader<'a> {
     pub fn new(format: Format, listener: &'a dyn Listener, spent: Usage) -> Self {
         Self {
+            framing: Framing::Unknown,
+            start: Vec::new(),
+            // The transport bounds the whole body.
+            parser: SseDecoder::with_limit(NonZeroUsize::MAX),
             decoder: codec::decoder(format),
             turn: PartialTurn::default(),
             listener,
@@ -70,32 +69,28 @@ impl<'a> ReplyReader<'a> {
     pub async fn read(&mut self, mut incoming: StreamingResponse) -> Result<(), Failure> {
         self.max_bytes = incoming.max_bytes();
         self.listener.progress(0);
-        let mut body = Body::default();
         while let Some(chunk) = incoming.chunk().await? {
-            self.take(&mut body, &chunk)?;
+            self.take(&chunk)?;
             if self.turn.is_closed {
                 let _ = tokio::time::timeout(CLOSING_TIME, incoming.read_to_end()).await;
                 break;
             }
         }
-        self.end(body)
+        self.end()
     }
 
     /// As [`Self::read`], for bytes that have arrived already.
     pub fn read_chunks(&mut self, chunks: &[&[u8]]) -> Result<(), Failure> {
-        let mut body = Body::default();
-        for chunk in chunks {
-            self.take(&mut body, chunk)?;
-        }
-        self.end(body)
+        chunks.iter().try_for_each(|chunk| self.take(chunk))?;
+        self.end()
     }
 
-    fn take(&mut self, body: &mut Body, chunk: &[u8]) -> Result<(), Failure> {
+    fn take(&mut self, chunk: &[u8]) -> Result<(), Failure> {
         if !self.has_events {
-            body.start.extend_from_slice(chunk);
+            self.start.extend_from_slice(chunk);
         }
-        match &mut body.framing {
-            Framing::Events(parser) => return self.feed(parser, chunk),
+        match self.framing {
+            Framing::Events => return self.feed(chunk),
             Framing::Json => return Ok(()),
             Framing::Unknown => {}
         }
@@ -103,25 +98,24 @@ impl<'a> ReplyReader<'a> {
         let filler = |byte: &u8| byte.is_ascii_whitespace() || BYTE_ORDER_MARK.contains(byte);
         match chunk.iter().find(|byte| !filler(byte)) {
             None => {}
-            Some(b'{' | b'[') => body.framing = Framing::Json,
+            Some(b'{' | b'[') => self.framing = Framing::Json,
             Some(_) => {
-                // The transport bounds the whole body.
-                let mut parser = SseDecoder::with_limit(NonZeroUsize::MAX);
-                self.feed(&mut parser, &body.start)?;
-                body.framing = Framing::Events(Box::new(parser));
+                self.framing = Framing::Events;
+                self.feed(&self.start.clone())?;
             }
         }
         Ok(())
     }
 
-    fn end(&mut self, body: Body) -> Result<(), Failure> {
-        match body.framing {
+    fn end(&mut self) -> Result<(), Failure> {
+        let start = std::mem::take(&mut self.start);
+        match self.framing {
             Framing::Unknown => return Err(Failure::unfinished()),
-            Framing::Json => self.read_json(&body.start)?,
-            Framing::Events(_) if self.turn.is_closed => {}
-            Framing::Events(mut parser) => self.end_stream(&mut parser, &body.start)?,
+            Framing::Json => self.read_json(&start)?,
+            Framing::Events if self.turn.is_closed => {}
+            Framing::Events => self.end_stream(&start)?,
         }
-        self.decoder.finish(&mut self.turn)?;
+        self.decoder.finish(&mut self.turn);
         self.send_text();
         Ok(())
     }
@@ -146,9 +140,9 @@ impl<'a> ReplyReader<'a> {
         }
     }
 
-    fn end_stream(&mut self, parser: &mut SseDecoder, start: &[u8]) -> Result<(), Failure> {
+    fn end_stream(&mut self, start: &[u8]) -> Result<(), Failure> {
         // Some servers leave out the blank line after their last event.
-        self.feed(parser, b"\n\n")?;
+        self.feed(b"\n\n")?;
         let began_as_stream = [":", "event:", "data:"].iter().any(|field| {
             let mut pairs = field.bytes().zip(start.trim_ascii_start());
             pairs.all(|(expected, &byte)| expected == byte)
@@ -160,9 +154,9 @@ impl<'a> ReplyReader<'a> {
         }
     }
 
-    fn feed(&mut self, parser: &mut SseDecoder, mut bytes: &[u8]) -> Result<(), Failure> {
+    fn feed(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
         while !self.turn.is_closed
-            && let Some(parsed) = parser.next(&mut bytes)
+            && let Some(parsed) = self.parser.next(&mut bytes)
         {
             if let Ok(SseEvent::Message(message)) = parsed {
                 self.event(&message.event, message.data.trim())?;
@@ -223,7 +217,7 @@ impl<'a> ReplyReader<'a> {
     }
 
     fn send_text(&mut self) {
-        let text = self.turn.take_unsent();
+        let text = std::mem::take(&mut self.turn.unsent);
         if !text.is_empty() {
             self.has_sent_text = true;
             self.listener.text(&text);

@@ -163,7 +163,7 @@ impl Decoder for AnthropicDecoder {
         read_stop(reply, turn)
     }
 
-    fn finish(&mut self, turn: &mut PartialTurn) -> Result<(), Failure> {
+    fn finish(&mut self, turn: &mut PartialTurn) {
         let mut blocks = Vec::new();
         for block in self.blocks.drain(..) {
             let mut value = block.value;
@@ -181,7 +181,6 @@ impl Decoder for AnthropicDecoder {
         }
         let is_plain = |block: &Value| matches!(text(&block["type"]), "text" | "tool_use");
         turn.native = (!blocks.iter().all(is_plain)).then(|| blocks.into());
-        Ok(())
     }
 }
 

@@ -150,7 +150,7 @@ impl Decoder for ChatDecoder {
         }
     }
 
-    fn finish(&mut self, turn: &mut PartialTurn) -> Result<(), Failure> {
+    fn finish(&mut self, turn: &mut PartialTurn) {
         turn.refuse(&self.refusal);
         let mut extras = Vec::new();
         for call in self.calls.drain(..) {
@@ -169,7 +169,6 @@ impl Decoder for ChatDecoder {
             "calls": extras.iter().any(|extra| !extra.is_null()).then_some(&extras),
         }));
         turn.native = (native != json!({})).then_some(native);
-        Ok(())
     }
 }
 

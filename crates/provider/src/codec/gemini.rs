@@ -146,7 +146,7 @@ impl Decoder for GeminiDecoder {
         Ok(())
     }
 
-    fn finish(&mut self, turn: &mut PartialTurn) -> Result<(), Failure> {
+    fn finish(&mut self, turn: &mut PartialTurn) {
         let calls = self.parts.iter().map(|part| &part["functionCall"]);
         for call in calls.filter(|call| call.is_object()) {
             turn.call(&call["id"], &call["name"], arguments_text(&call["args"]));
@@ -154,7 +154,6 @@ impl Decoder for GeminiDecoder {
         if !self.parts.iter().all(is_unsigned_text) {
             turn.native = Some(std::mem::take(&mut self.parts).into());
         }
-        Ok(())
     }
 }
 

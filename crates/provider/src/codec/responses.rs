@@ -143,7 +143,7 @@ impl Decoder for ResponsesDecoder {
         self.end(reply, status, turn)
     }
 
-    fn finish(&mut self, turn: &mut PartialTurn) -> Result<(), Failure> {
+    fn finish(&mut self, turn: &mut PartialTurn) {
         self.items.sort_by_key(|(position, _)| *position);
         let items: Vec<Value> = self.items.drain(..).map(|(_, item)| item).collect();
         let mut answer = String::new();
@@ -176,7 +176,6 @@ impl Decoder for ResponsesDecoder {
             None => turn.text = answer,
         }
         turn.native = (!is_plain).then(|| items.into());
-        Ok(())
     }
 }
 
