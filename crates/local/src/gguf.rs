@@ -22,38 +22,23 @@ pub enum Metadata<'a> {
     Text(&'a str),
 }
 
-#[derive(Clone, Copy)]
-pub enum Precision {
-    Full,
-    EightBit,
-}
-
-impl Precision {
-    pub fn dtype(self) -> GgmlDType {
-        match self {
-            Self::Full => GgmlDType::F32,
-            Self::EightBit => GgmlDType::Q8_0,
-        }
-    }
-
-    fn code(self) -> u32 {
-        match self {
-            Self::Full => 0,
-            Self::EightBit => 8,
-        }
-    }
-}
-
 /// A tensor's entry in a file's header.
 pub struct TensorInfo {
     pub name: String,
     pub shape: Vec<usize>,
-    pub precision: Precision,
 }
 
 impl TensorInfo {
+    /// Vectors keep their full precision, and matrices are quantised.
+    pub fn dtype(&self) -> GgmlDType {
+        match self.shape[..] {
+            [_] => GgmlDType::F32,
+            _ => GgmlDType::Q8_0,
+        }
+    }
+
     pub fn size(&self) -> u64 {
-        let dtype = self.precision.dtype();
+        let dtype = self.dtype();
         let elements: u64 = self.shape.iter().map(|&side| side as u64).product();
         elements / dtype.block_size() as u64 * dtype.type_size() as u64
     }
@@ -115,7 +100,9 @@ impl GgufWriter {
             for side in tensor.shape.iter().rev() {
                 self.length(*side)?;
             }
-            self.word(tensor.precision.code())?;
+            // The format numbers F32 as 0 and Q8_0 as 8.
+            let is_full = tensor.dtype() == GgmlDType::F32;
+            self.word(if is_full { 0 } else { 8 })?;
             self.bytes(&offset.to_le_bytes())?;
             offset += tensor.size().next_multiple_of(ALIGNMENT);
         }

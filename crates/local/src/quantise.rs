@@ -10,7 +10,7 @@ use toolmill_trace::Event;
 use crate::Result;
 use crate::cache::disk_failure;
 use crate::config::{Config, ModelSpec, unusable};
-use crate::gguf::{self, GgufWriter, Metadata, Precision, TensorInfo};
+use crate::gguf::{self, GgufWriter, Metadata, TensorInfo};
 use crate::safetensors::{StoredTensor, Weights};
 use crate::worker::{Progress, Reporter};
 
@@ -56,7 +56,7 @@ pub fn quantise(name: &str, folder: &Path, destination: &Path, reporter: &Report
             if *rotary {
                 rows = rows.and_then(|rows| interleave(&rows, head_size));
             }
-            let quantised = rows.and_then(|rows| QTensor::quantize(&rows, to.precision.dtype()));
+            let quantised = rows.and_then(|rows| QTensor::quantize(&rows, to.dtype()));
             let quantised = quantised.map_err(unreadable)?;
             let bytes = quantised.data().map_err(unreadable)?;
             writer.bytes(&bytes).map_err(on_disk)?;
@@ -100,10 +100,6 @@ fn plan(config: &Config, weights: &Weights) -> Result<Vec<Conversion>, String> {
             to: TensorInfo {
                 name: format!("{to}.weight"),
                 shape: shape.to_vec(),
-                precision: match shape {
-                    [_] => Precision::Full,
-                    _ => Precision::EightBit,
-                },
             },
             rotary: to.ends_with("attn_q") || to.ends_with("attn_k"),
         });

@@ -11,16 +11,17 @@ enum Report {
     Text(String),
 }
 
-/// How blocking work reports to its caller.
+/// How blocking work reports to its caller. Nobody listening is not an error until
+/// [`Reporter::check_cancelled`].
 pub struct Reporter(mpsc::UnboundedSender<Report>);
 
 impl Reporter {
     pub fn emit(&self, event: Event) {
-        self.send(Report::Event(Box::new(event)));
+        self.0.send(Report::Event(Box::new(event))).ok();
     }
 
     pub fn text(&self, text: &str) {
-        self.send(Report::Text(text.to_owned()));
+        self.0.send(Report::Text(text.to_owned())).ok();
     }
 
     /// Fails once the caller's future has been dropped.
@@ -29,11 +30,6 @@ impl Reporter {
             return Err(ModelError::new("The call was cancelled."));
         }
         Ok(())
-    }
-
-    fn send(&self, report: Report) {
-        // Nobody listening is not an error until `check_wanted`.
-        self.0.send(report).ok();
     }
 }
 
