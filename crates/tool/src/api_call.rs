@@ -29,38 +29,34 @@ pub(crate) struct ApiCall<'a> {
 
 impl ApiCall<'_> {
     /// Sends the request, or one for each page. Gives a notice too, if paging stopped early.
-    pub fn run_all<'a>(
-        &'a self,
-        args: &'a Value,
-    ) -> BoxFuture<'a, Result<(Answer, Option<String>), StageError>> {
+    pub fn run_all(&self) -> BoxFuture<'_, Result<(Answer, Option<String>), StageError>> {
         match &self.tool.paginate {
-            Some(paging) => Box::pin(Pager::new(self, paging, args).run()),
-            None => Box::pin(async move { Ok((self.run(args, None).await?, None)) }),
+            Some(paging) => Box::pin(Pager::new(self, paging).run()),
+            None => Box::pin(async move { Ok((self.run(None).await?, None)) }),
         }
     }
 
-    /// The request with what its service adds, except `auth`.
-    pub fn builder(&self) -> Result<RequestBuilder, String> {
+    /// The request with what its service adds, except `auth`. `change` makes it that of a page.
+    pub fn builder(&self, change: Option<&PageChange<'_>>) -> Result<RequestBuilder, String> {
         let mut builder =
             RequestBuilder::of_tool(self.tool, self.template, self.service, self.scope)?;
         if let Some(service) = self.service {
             builder.add_service(service, self.scope)?;
         }
+        if let Some(change) = change {
+            change.apply(&mut builder, self)?;
+        }
         Ok(builder)
     }
 
-    pub async fn run(
-        &self,
-        args: &Value,
-        change: Option<&PageChange<'_>>,
-    ) -> Result<Answer, StageError> {
-        let (mut answer, token_was_stale) = self.attempt(args, change).await?;
+    pub async fn run(&self, change: Option<&PageChange<'_>>) -> Result<Answer, StageError> {
+        let (mut answer, token_was_stale) = self.attempt(change).await?;
         if token_was_stale && self.sender().may_repeat(&self.template.method) {
-            answer = self.attempt(args, change).await?.0;
+            answer = self.attempt(change).await?.0;
         }
         let status = answer.response.status;
         if (200..300).contains(&status) {
-            self.refuse_embedded_error(&answer, args).await?;
+            self.refuse_embedded_error(&answer).await?;
         } else if !self.template.ok_status.contains(&status) {
             return Err(StageError::Failed(self.refusal(&answer)));
         }
@@ -71,25 +67,27 @@ impl ApiCall<'_> {
     }
 
     /// Fails if the body of a 2xx says that the request failed.
-    async fn refuse_embedded_error(&self, answer: &Answer, args: &Value) -> Result<(), StageError> {
+    async fn refuse_embedded_error(&self, answer: &Answer) -> Result<(), StageError> {
         let response = &answer.response;
         let call = self.hooks.call;
         let of_service = self.service.map(|service| &service.error_when);
         let found = match self.template.error_when.as_ref().or(of_service) {
             _ if response.stubbed && self.tool.dry_run_response.is_none() => None,
             Some(ErrorRule::Never) => None,
-            Some(ErrorRule::Filter(filter)) => match call.jq(filter, response, args).await {
-                Ok(Value::Null | Value::Bool(false)) => None,
-                Ok(Value::Bool(true)) => Some(EmbeddedError::Whole(response.body.clone())),
-                Ok(said) => Some(EmbeddedError::Whole(said)),
-                Err(error) => {
-                    answer.note_write(call);
-                    return Err(StageError::Failed(format!(
-                        "`error_when` for {} failed: {error}. Compare the filter with the response.",
-                        self.tool.file
-                    )));
+            Some(ErrorRule::Filter(filter)) => {
+                match call.jq(filter, response, self.scope.args()).await {
+                    Ok(Value::Null | Value::Bool(false)) => None,
+                    Ok(Value::Bool(true)) => Some(EmbeddedError::Whole(response.body.clone())),
+                    Ok(said) => Some(EmbeddedError::Whole(said)),
+                    Err(error) => {
+                        answer.note_write(call);
+                        return Err(StageError::Failed(format!(
+                            "`error_when` for {} failed: {error}. Compare the filter with the response.",
+                            self.tool.file
+                        )));
+                    }
                 }
-            },
+            }
             _ if !self.scope.has(Behavior::DetectEmbeddedErrors) => None,
             _ => EmbeddedError::in_body(&response.body),
         };
@@ -127,24 +125,15 @@ impl ApiCall<'_> {
     }
 
     /// The answer, and whether it refuses an OAuth2 token that a new one could replace.
-    async fn attempt(
-        &self,
-        args: &Value,
-        change: Option<&PageChange<'_>>,
-    ) -> Result<(Answer, bool), StageError> {
+    async fn attempt(&self, change: Option<&PageChange<'_>>) -> Result<(Answer, bool), StageError> {
         let call = self.hooks.call;
-        let mut builder = self.builder().map_err(StageError::Input)?;
-        if let Some(change) = change {
-            change
-                .apply(&mut builder, self.service, self.scope)
-                .map_err(StageError::Input)?;
-        }
+        let mut builder = self.builder(change).map_err(StageError::Input)?;
         let token = authorize(&mut builder, self.service, self.scope, call.context).await?;
         // A replay or a mock needs no signature, and may lack the secret for one.
         if let Some(hook) = &self.template.sign
             && !self.scope.is_answered
         {
-            self.sign(&mut builder, hook, args).await?;
+            self.sign(&mut builder, hook).await?;
         }
         let answer = self.sender().send(&builder).await?;
         let was_stale = drop_if_refused(token, answer.response.status).await;
@@ -160,12 +149,7 @@ impl ApiCall<'_> {
         }
     }
 
-    async fn sign(
-        &self,
-        builder: &mut RequestBuilder,
-        hook: &Hook,
-        args: &Value,
-    ) -> Result<(), StageError> {
+    async fn sign(&self, builder: &mut RequestBuilder, hook: &Hook) -> Result<(), StageError> {
         let (request, _) = builder.finish(self.scope).map_err(StageError::Input)?;
         let headers = request
             .headers
@@ -178,7 +162,8 @@ impl ApiCall<'_> {
             "headers": headers.collect::<Value>(),
             "body": std::str::from_utf8(&request.body).map_or_else(|_| json!(request.body[..]), Value::from),
         });
-        let added = match self.hooks.run("sign", hook, &[&finished, args]).await? {
+        let inputs = [&finished, self.scope.args()];
+        let added = match self.hooks.run("sign", hook, &inputs).await? {
             None | Some(Value::Null) => Map::new(),
             Some(Value::Object(headers)) => headers,
             Some(_) => {

@@ -7,6 +7,7 @@ use toolmill_workspace::{PageParam, Service};
 use url::{Position, Url};
 
 use crate::Scope;
+use crate::api_call::ApiCall;
 use crate::body::Payload;
 use crate::builder::RequestBuilder;
 use crate::marks::Pair;
@@ -23,12 +24,7 @@ pub(crate) enum PageChange<'a> {
 
 impl PageChange<'_> {
     /// Changes `builder`, which is the first page's request, with what its service adds.
-    pub(crate) fn apply(
-        &self,
-        builder: &mut RequestBuilder,
-        service: Option<&Service>,
-        scope: &Scope<'_>,
-    ) -> Result<(), String> {
+    pub fn apply(&self, builder: &mut RequestBuilder, api: &ApiCall<'_>) -> Result<(), String> {
         match self {
             Self::Set(PageParam::Query(name), value) => {
                 leave_out(&mut builder.address.text, |key| key == name);
@@ -37,21 +33,15 @@ impl PageChange<'_> {
                 Ok(())
             }
             Self::Set(PageParam::Body(path), value) => {
-                let body = builder.body.as_mut();
-                let is_set = body.is_some_and(|body| {
-                    [&mut body.real, &mut body.marked]
-                        .into_iter()
-                        .all(|payload| {
-                            fields(payload)
-                                .and_then(|fields| set(fields, path, value))
-                                .is_some()
-                        })
+                let done = builder.body.as_mut().and_then(|body| {
+                    set(&mut body.real, path, value)?;
+                    set(&mut body.marked, path, value)
                 });
-                is_set.then_some(()).ok_or_else(|| {
+                done.ok_or_else(|| {
                     "`paginate` says `in: body`, and the request has no `json` or `form` object that could hold `param`. Add one, or use `in: query`.".to_owned()
                 })
             }
-            Self::Follow { link, from } => follow(builder, link, from, service, scope),
+            Self::Follow { link, from } => follow(builder, link, from, api.service, api.scope),
         }
     }
 }
@@ -73,14 +63,11 @@ pub(crate) fn sent_as(builder: &RequestBuilder, param: &PageParam) -> Option<Str
     Some(text).filter(|text| !text.is_empty())
 }
 
-fn fields(payload: &mut Payload) -> Option<&mut Map<String, Value>> {
-    match payload {
-        Payload::Json(Value::Object(fields)) | Payload::Form(fields, _) => Some(fields),
-        _ => None,
-    }
-}
-
-fn set(mut fields: &mut Map<String, Value>, path: &[String], value: &Value) -> Option<()> {
+fn set(payload: &mut Payload, path: &[String], value: &Value) -> Option<()> {
+    let mut fields = match payload {
+        Payload::Json(Value::Object(fields)) | Payload::Form(fields, _) => fields,
+        _ => return None,
+    };
     let (last, outer) = path.split_last()?;
     for key in outer {
         let inner = fields.entry(key).or_insert_with(|| Map::new().into());

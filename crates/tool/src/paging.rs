@@ -17,7 +17,6 @@ use crate::send::Answer;
 pub(crate) struct Pager<'a> {
     api: &'a ApiCall<'a>,
     paging: &'a Paging,
-    args: &'a Value,
     /// The first page's number or offset.
     start: u64,
     /// Whether the request itself skips items, so that `total` cannot be compared with the list.
@@ -41,11 +40,10 @@ enum Next<'a> {
 }
 
 impl<'a> Pager<'a> {
-    pub fn new(api: &'a ApiCall<'a>, paging: &'a Paging, args: &'a Value) -> Self {
+    pub fn new(api: &'a ApiCall<'a>, paging: &'a Paging) -> Self {
         Self {
             api,
             paging,
-            args,
             start: 0,
             starts_midway: false,
             total: 0,
@@ -61,7 +59,7 @@ impl<'a> Pager<'a> {
     /// The last page's answer with all the items as its body, and a notice if those may not be all.
     pub async fn run(mut self) -> Result<(Answer, Option<String>), StageError> {
         let first = self.first_change()?;
-        let mut answer = self.api.run(self.args, first.as_ref()).await?;
+        let mut answer = self.api.run(first.as_ref()).await?;
         let is_bare_stub = answer.response.stubbed && self.api.tool.dry_run_response.is_none();
         if is_bare_stub || answer.response.status >= 300 {
             return Ok((answer, None));
@@ -72,7 +70,7 @@ impl<'a> Pager<'a> {
                 Next::End => break None,
                 Next::Early(reason) => break Some(reason),
             };
-            let page = self.api.run(self.args, Some(&change)).await;
+            let page = self.api.run(Some(&change)).await;
             let page = page.map_err(|error| {
                 let number = self.pages + 1;
                 let reason = error.into_message();
@@ -103,7 +101,7 @@ impl<'a> Pager<'a> {
         let Some(param) = self.paging.param() else {
             return Ok(None);
         };
-        let sent = sent_as(&self.api.builder().map_err(StageError::Input)?, param);
+        let sent = sent_as(&self.api.builder(None).map_err(StageError::Input)?, param);
         let (PageStep::Page { start, .. } | PageStep::Offset { start, .. }) = self.paging.step
         else {
             self.starts_midway = sent.is_some();
@@ -344,7 +342,8 @@ impl<'a> Pager<'a> {
     }
 
     async fn read(&self, key: &str, filter: &str, page: &Answer) -> Result<Value, String> {
-        let read = self.api.hooks.call.jq(filter, &page.response, self.args);
+        let args = self.api.scope.args();
+        let read = self.api.hooks.call.jq(filter, &page.response, args);
         read.await.map_err(|error| {
             format!(
                 "`paginate.{key}` in {} failed: {error}. Compare the filter with the response.",

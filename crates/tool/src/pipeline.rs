@@ -48,7 +48,7 @@ impl<'a> Call<'a> {
                 scope: &scope,
                 hooks: hooks(Stage::ApiCall),
             };
-            let answer = self.api_call(&api, &args).await?;
+            let answer = self.api_call(&api).await?;
             if tool.postprocess.is_some() || tool.handler.is_some() {
                 response = json!(answer.response);
             }
@@ -128,10 +128,10 @@ impl<'a> Call<'a> {
         self.end_stage(stage, started, work.await, Value::clone)
     }
 
-    async fn api_call(self, api: &ApiCall<'_>, args: &Value) -> Result<Answer, ToolError> {
+    async fn api_call(self, api: &ApiCall<'_>) -> Result<Answer, ToolError> {
         let started = Instant::now();
         let shown = |answer: &Answer| json!({"status": answer.response.status});
-        match api.run_all(args).await {
+        match api.run_all().await {
             Ok((answer, Some(notice))) => {
                 self.trace_stage(Stage::ApiCall, started, Some(shown(&answer)), Some(&notice));
                 self.remark(Remark::Incomplete, notice);
