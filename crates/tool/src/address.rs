@@ -221,10 +221,7 @@ impl Address {
 }
 
 fn is_from_caller(expression: &Expression) -> bool {
-    expression
-        .references()
-        .iter()
-        .any(|read| matches!(read.root.as_str(), "args" | "user"))
+    expression.reads("args") || expression.reads("user")
 }
 
 /// The argument `name` as RFC 6570 expands it.

@@ -41,10 +41,8 @@ pub(crate) fn shaping_reads<'a>(
             Templated::Map(entries) => values.extend(entries.values()),
         }
     }
-    let expressions = templates.into_iter().flat_map(Template::expressions);
-    expressions
-        .flat_map(|expression| expression.references())
-        .collect()
+    let reads = templates.into_iter().flat_map(Template::references);
+    reads.collect()
 }
 
 /// What a recording matches a request on.
@@ -108,11 +106,7 @@ pub(crate) fn written_header(value: &Templated, scope: &Scope<'_>) -> Option<Str
     let Templated::Text(template) = value else {
         return None;
     };
-    let reads = || {
-        template
-            .expressions()
-            .flat_map(|expression| expression.references())
-    };
+    let reads = || template.references();
     // A hook that has a secret may derive an argument from it.
     let may_be_derived = !scope.with_hooks.is_empty() && reads().any(|read| read.root == "args");
     (may_be_derived || reads().any(is_variable)).then(|| written(template))

@@ -36,9 +36,9 @@ fn protect_reads<'a>(
     reads: impl Iterator<Item = &'a Reference>,
     fields: &FieldRules,
 ) {
-    for read in reads.filter(|read| is_variable(read)) {
-        let Some(name) = &read.name else { continue };
-        if let Some(value) = workspace.variables().get(name)
+    for read in reads {
+        if let Some(name) = variable_name(read)
+            && let Some(value) = workspace.variables().get(name)
             && (read.root == "secrets" || is_credential_variable(name, &value, fields))
         {
             redactor.add(&value);
@@ -61,6 +61,10 @@ fn fail_if_any(objections: &[String]) -> Result<(), String> {
 
 pub(crate) fn is_variable(read: &Reference) -> bool {
     matches!(read.root.as_str(), "env" | "secrets")
+}
+
+fn variable_name(read: &Reference) -> Option<&str> {
+    read.name.as_deref().filter(|_| is_variable(read))
 }
 
 /// A provider's `base_url`, with its placeholders filled in.
@@ -127,7 +131,7 @@ impl<'a> Scope<'a> {
         request: Option<&RequestTemplate>,
     ) {
         let step = |read: &Reference| {
-            let name = read.name.as_ref().filter(|_| is_variable(read))?;
+            let name = variable_name(read)?;
             let value = self.values[&read.root].get(name)?;
             let is_secret = self.values["secrets"].get(name).is_some();
             let value = if is_secret {
@@ -324,11 +328,7 @@ impl<'a> Scope<'a> {
         }
         let advice = match self.absent_argument(expression) {
             Some(name) => &format!("Pass the argument `{name}`, or give it a default."),
-            None if expression
-                .references()
-                .iter()
-                .any(|read| read.root == "user") =>
-            {
+            None if expression.reads("user") => {
                 "Name the user (--user, or userId), or use `default(\"guest\", true)`."
             }
             None => "Supply it, or give it a `default`.",
@@ -362,12 +362,8 @@ impl<'a> Scope<'a> {
         let Some(real) = expression.evaluate(&self.values).map_err(failed)? else {
             return Ok(None);
         };
-        let secret = expression
-            .references()
-            .iter()
-            .filter(|reference| is_variable(reference))
-            .filter_map(|reference| reference.name.as_deref())
-            .find(|name| self.values["secrets"].get(name).is_some());
+        let mut variables = expression.references().iter().filter_map(variable_name);
+        let secret = variables.find(|name| self.values["secrets"].get(name).is_some());
         let marked = match secret {
             None => self.marks.mark_found(&real, &self.with_hooks),
             Some(name) if self.values["secrets"][name] == real => self.marks.mark_all(&real, name),
@@ -391,8 +387,7 @@ impl<'a> Scope<'a> {
             .sole_expression()
             .filter(|expression| expression.is_plain_path())
             .and_then(|expression| expression.references().first())
-            .filter(|reference| is_variable(reference))
-            .and_then(|reference| reference.name.as_deref());
+            .and_then(variable_name);
         Ok(self.marks.pair(value, variable.unwrap_or(otherwise_named)))
     }
 

@@ -26,10 +26,8 @@ const WITHHELD: &[&str] = &[
 /// in as a definition that this text calls.
 const ENTRY: &str = "__filter";
 
-struct Definition {
-    definition: Def<&'static str>,
-    calls: Vec<&'static str>,
-}
+/// A definition, with the names that it calls.
+type Definition = (Def<&'static str>, Vec<&'static str>);
 
 static LIBRARY: LazyLock<Vec<Definition>> = LazyLock::new(|| {
     let replaced: Vec<_> = natives::all()
@@ -47,9 +45,9 @@ static LIBRARY: LazyLock<Vec<Definition>> = LazyLock::new(|| {
         load::parse(include_str!("compat.jq"), |parser| parser.defs()).unwrap_or_default();
     standard
         .chain(compatible)
-        .map(|mut definition| Definition {
-            calls: syntax::called_names(&mut definition.body),
-            definition,
+        .map(|mut definition| {
+            let calls = syntax::called_names(&mut definition.body);
+            (definition, calls)
         })
         .collect()
 });
@@ -92,7 +90,7 @@ pub(super) fn compile<'s>(
 fn reachable(called: Vec<&str>) -> Vec<Def<&str>> {
     let mut wanted = BTreeSet::from_iter(called);
     let mut definitions = Vec::new();
-    for Definition { definition, calls } in LIBRARY.iter().rev() {
+    for (definition, calls) in LIBRARY.iter().rev() {
         if wanted.contains(definition.name) {
             wanted.extend(calls);
             definitions.push(definition.clone());

@@ -54,6 +54,11 @@ impl Expression {
         &self.references
     }
 
+    /// Whether it reads anything under `root`, such as `args`.
+    pub fn reads(&self, root: &str) -> bool {
+        self.references.iter().any(|read| read.root == root)
+    }
+
     /// Whether it is only a name followed by fixed keys, such as `a.b["c-d"][0]`.
     pub fn is_plain_path(&self) -> bool {
         matches!(self.form, Form::Path(_))
@@ -86,34 +91,26 @@ enum Step {
 }
 
 impl Path {
-    pub(super) fn of(mut tree: &Expr<'_>) -> Option<Self> {
-        let mut steps = Vec::new();
-        loop {
-            match tree {
-                Expr::Var(root) if root.id != lower::NULL => {
-                    steps.reverse();
-                    return Some(Self {
-                        root: root.id.to_owned(),
-                        steps,
-                    });
-                }
-                Expr::GetAttr(access) => {
-                    steps.push(Step::Key(access.name.to_owned()));
-                    tree = &access.expr;
-                }
-                Expr::GetItem(access) => {
-                    let Expr::Const(key) = &access.subscript_expr else {
-                        return None;
-                    };
-                    steps.push(match key.value.as_str() {
-                        Some(name) => Step::Key(name.to_owned()),
-                        None => Step::Index(key.value.as_usize()?),
-                    });
-                    tree = &access.expr;
-                }
-                _ => return None,
+    pub(super) fn of(tree: &Expr<'_>) -> Option<Self> {
+        let (outer, step) = match tree {
+            Expr::Var(root) if root.id != lower::NULL => {
+                return Some(Self {
+                    root: root.id.to_owned(),
+                    steps: Vec::new(),
+                });
             }
-        }
+            Expr::GetAttr(access) => (&access.expr, Step::Key(access.name.to_owned())),
+            Expr::GetItem(access) if let Expr::Const(key) = &access.subscript_expr => {
+                match key.value.as_str() {
+                    Some(name) => (&access.expr, Step::Key(name.to_owned())),
+                    None => (&access.expr, Step::Index(key.value.as_usize()?)),
+                }
+            }
+            _ => return None,
+        };
+        let mut path = Self::of(outer)?;
+        path.steps.push(step);
+        Some(path)
     }
 
     fn look_up(&self, scope: &Map<String, Value>) -> Option<Value> {

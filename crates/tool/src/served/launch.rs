@@ -2,7 +2,7 @@
 
 use http::{HeaderName, HeaderValue};
 use serde_json::Value;
-use toolmill_script::{Expression, Template};
+use toolmill_script::Template;
 use toolmill_text::plain_text;
 use toolmill_transport::mcp::{Endpoint, Program, ServerConfig};
 use toolmill_workspace::{McpAccess, McpServer, Templated};
@@ -40,7 +40,8 @@ fn access(server: &McpServer, context: Context<'_>) -> Result<Endpoint, String> 
             env,
             cwd,
         } => {
-            if args.iter().chain(cwd).any(reads_user) {
+            let mut reads = args.iter().chain(cwd).flat_map(Template::references);
+            if reads.any(|read| read.root == "user") {
                 context.user.map_or(Ok(()), stays_in_place)?;
             }
             // The one place that says where servers run.
@@ -69,11 +70,6 @@ fn access(server: &McpServer, context: Context<'_>) -> Result<Endpoint, String> 
             })
         }
     }
-}
-
-fn reads_user(template: &Template) -> bool {
-    let mut references = template.expressions().flat_map(Expression::references);
-    references.any(|read| read.root == "user")
 }
 
 /// Refuses an id that would name another folder, or read as an option.
