@@ -32,7 +32,7 @@ enum UrlPart {
 }
 
 /// A URL while it is being put together.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Address {
     pub text: Pair<String>,
     /// Whether a caller's value is in the scheme or the host.
@@ -41,17 +41,7 @@ pub(crate) struct Address {
 
 impl Address {
     pub(crate) fn of(template: &Template, scope: &Scope<'_>) -> Result<Self, String> {
-        Self::styled(template, &Styles::default(), scope)
-    }
-
-    pub(crate) fn styled(
-        template: &Template,
-        styles: &Styles<PathStyle>,
-        scope: &Scope<'_>,
-    ) -> Result<Self, String> {
-        let mut address = Self::default();
-        address.extend(template.parts(), styles, scope)?;
-        Ok(address)
+        Self::default().followed_by(template.parts(), &Styles::default(), scope)
     }
 
     /// As [`Self::of`], but only a caller's values are escaped, so a variable may hold a whole path.
@@ -62,7 +52,7 @@ impl Address {
                 Part::Expression(expression) if !is_from_caller(expression) => {
                     address.text.push(&scope.required(expression)?.into_text());
                 }
-                part => address.extend(std::slice::from_ref(part), &Styles::default(), scope)?,
+                part => address = address.followed_by([part], &Styles::default(), scope)?,
             }
         }
         Ok(address)
@@ -76,8 +66,8 @@ impl Address {
         scope: &Scope<'_>,
     ) -> Result<Self, String> {
         let query = self.prepare_for(path.source());
-        self.extend(path.parts(), styles, scope)?;
-        Ok(self.with_query(&query))
+        let address = self.followed_by(path.parts(), styles, scope)?;
+        Ok(address.with_query(&query))
     }
 
     /// As [`Self::below`], for a path that a hook has already put together.
@@ -106,7 +96,7 @@ impl Address {
         }
     }
 
-    fn with_query(mut self, query: &Pair<String>) -> Self {
+    pub(crate) fn with_query(mut self, query: &Pair<String>) -> Self {
         append_query(&mut self.text.real, &query.real);
         append_query(&mut self.text.marked, &query.marked);
         self
@@ -124,12 +114,12 @@ impl Address {
         }
     }
 
-    fn extend(
-        &mut self,
-        parts: &[Part],
+    pub(crate) fn followed_by<'t>(
+        mut self,
+        parts: impl IntoIterator<Item = &'t Part>,
         styles: &Styles<PathStyle>,
         scope: &Scope<'_>,
-    ) -> Result<(), String> {
+    ) -> Result<Self, String> {
         for part in parts {
             match part {
                 Part::Text(written) => self.text.push_plain(written),
@@ -138,7 +128,7 @@ impl Address {
                 }
             }
         }
-        Ok(())
+        Ok(self)
     }
 
     fn insert(

@@ -18,12 +18,8 @@ pub(crate) async fn authorize(
     scope: &Scope<'_>,
     context: Context<'_>,
 ) -> Result<Option<Token>, StageError> {
-    let Some(
-        service @ Service {
-            auth: Some(auth), ..
-        },
-    ) = service
-    else {
+    let auth = service.and_then(|service| service.auth.as_ref());
+    let (Some(service), Some(auth)) = (service, auth) else {
         return Ok(None);
     };
     if builder.is_anonymous || builder.has_header("authorization") {
@@ -64,7 +60,12 @@ pub(crate) async fn authorize(
             let grant = Grant::new(service, settings, builder.allowlist.as_deref(), scope)
                 .map_err(StageError::Input)?;
             let fetched = context.tokens.get(grant, context).await;
-            let token = token.insert(fetched.map_err(StageError::Failed)?);
+            let token = token.insert(fetched.map_err(|reason| {
+                let name = &service.name;
+                StageError::Failed(format!(
+                    "The service `{name}` got no OAuth2 token. {reason}"
+                ))
+            })?);
             ("Bearer ", marked(token.value.clone(), "ACCESS_TOKEN"))
         }
     };

@@ -13,7 +13,7 @@ use toolmill_transport::{HostAllowlist, Request};
 use toolmill_workspace::{Body, RequestTemplate, Service, Styles, Target, Templated, Tool};
 
 use crate::Scope;
-use crate::address::{Address, AllowedHosts, append_query};
+use crate::address::{Address, AllowedHosts};
 use crate::body::{
     Payload, fields, normalize_empty_values, query_string, refuse_added_keys, refuse_chosen_keys,
     sparing_files, styled,
@@ -62,7 +62,7 @@ impl RequestBuilder {
                 Address::of(&service.base_url, scope)?.below(path, &template.path_style, scope)?
             }
             (Target::Path(url) | Target::Url(url), _) => {
-                Address::styled(url, &template.path_style, scope)?
+                Address::default().followed_by(url.parts(), &template.path_style, scope)?
             }
         };
         // Its service holds such a URL to its own origin, which is no limit if a caller chose that too.
@@ -230,14 +230,9 @@ impl RequestBuilder {
     }
 
     pub(crate) fn full_address(&self) -> Address {
-        let mut text = self.address.text.clone();
-        let spelt = |query| query_string(&styled(query, &self.query_style));
-        append_query(&mut text.real, &spelt(&self.query.real));
-        append_query(&mut text.marked, &spelt(&self.query.marked));
-        Address {
-            text,
-            host_is_chosen: self.address.host_is_chosen,
-        }
+        let spelt = |query: Map<_, _>| query_string(&styled(&query, &self.query_style));
+        let query = self.query.clone().map(spelt);
+        self.address.clone().with_query(&query)
     }
 
     /// The request to send, and the same as a trace shows it.

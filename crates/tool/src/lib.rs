@@ -75,11 +75,8 @@ impl<'a> Context<'a> {
 
     /// Learns the credentials among a call's arguments, also those that only its schema calls so.
     pub fn learn_arguments(&self, args: &Value, parameters: Option<&Parameters>) {
-        let passwords = parameters.map(Parameters::passwords);
-        let fields = self
-            .fields
-            .clone()
-            .over(passwords.unwrap_or(&FieldRules::default()));
+        let passwords = parameters.map(Parameters::passwords).cloned();
+        let fields = self.fields.clone().over(&passwords.unwrap_or_default());
         self.redactor().learn(args, &fields);
     }
 }

@@ -116,22 +116,13 @@ impl Grant {
 
     /// A token, and until when it may be used.
     async fn fetch(&self, context: Context<'_>) -> Result<(String, Instant), String> {
-        let failed = |reason: &str| {
-            format!(
-                "The service `{}` got no OAuth2 token. {reason}",
-                self.service
-            )
-        };
         let mut refusal = String::new();
         for &in_header in self.tries {
-            let response = self
-                .send(in_header, context)
-                .await
-                .map_err(|reason| failed(&reason))?;
+            let response = self.send(in_header, context).await?;
             let body = decode_body(&response.headers, &response.body).value;
             if response.status.is_success() {
-                let missing = || failed("The reply has no `access_token`. Check `token_url`.");
-                let token = body["access_token"].as_str().ok_or_else(missing)?;
+                let missing = "The reply has no `access_token`. Check `token_url`.";
+                let token = body["access_token"].as_str().ok_or(missing)?;
                 return Ok((token.to_owned(), usable_until(&body)));
             }
             let mut said = context.redactor().redacted(&plain_text(&body));
@@ -147,7 +138,7 @@ impl Grant {
                 break;
             }
         }
-        Err(failed(&refusal))
+        Err(refusal)
     }
 
     async fn send(&self, in_header: bool, context: Context<'_>) -> Result<Response, String> {

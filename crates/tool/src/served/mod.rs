@@ -124,13 +124,16 @@ impl McpTool {
 
 /// `tools` without icons, output schemas and the like, which would only swell recordings.
 fn essentials(tools: &[Value], redactor: &Redactor) -> Value {
-    let essential = |tool: &Value| {
-        let fields = ["name", "title", "description", "inputSchema", "annotations"].into_iter();
-        Value::from_iter(fields.filter_map(|field| Some((field, tool.get(field)?.clone()))))
-    };
-    let mut listed = tools.iter().map(essential).collect();
+    let fields = ["name", "title", "description", "inputSchema", "annotations"];
+    let mut listed = tools.iter().map(|tool| only(tool, &fields)).collect();
     redactor.configured().json(&mut listed);
     listed
+}
+
+/// `object` without any other field than `keys`.
+fn only(object: &Value, keys: &[&str]) -> Value {
+    let field = |key: &&str| Some((key.to_string(), object.get(key)?.clone()));
+    keys.iter().filter_map(field).collect()
 }
 
 /// `name` if it may be a tool's. If not, a spelling that may, whatever else its server lists.
@@ -157,16 +160,10 @@ fn parameters(schema: &Value) -> (Parameters, Option<String>) {
     };
     let compiles = |rule: &Value| Parameters::new(json!({"properties": {"it": rule}})).is_ok();
     let loosen = |(name, rule): (&String, &Value)| {
-        let only = |keys: &[&str]| {
-            Value::from_iter(
-                keys.iter()
-                    .filter_map(|key| Some((*key, rule.get(key)?.clone()))),
-            )
-        };
         let choices = [
             rule.clone(),
-            only(&["type", "description"]),
-            only(&["description"]),
+            only(rule, &["type", "description"]),
+            only(rule, &["description"]),
         ];
         let sound = choices.into_iter().find(compiles);
         (name.clone(), sound.unwrap_or_else(|| json!({})))
