@@ -60,7 +60,7 @@ impl Transport {
 
     /// Whether this is a dry run that would not send `request`.
     pub fn holds_back(&self, request: &Request, rules: &Rules) -> bool {
-        self.dry_run && !rules.purpose.is_sent_in_dry_run(&request.method)
+        self.dry_run && rules.purpose.is_write(&request.method)
     }
 
     /// Skips the proxy for loopback, where it could not reach a server that this process started.

@@ -74,7 +74,7 @@ impl Redirects<'_> {
             return Err(Error::Moved {
                 status: code,
                 target: self.secrets.redacted(&format!("{origin}{path}")),
-                is_write: !self.purpose.is_sent_in_dry_run(&sent.method),
+                is_write: self.purpose.is_write(&sent.method),
             });
         }
         if (is_post && code == 302) || (code == 303 && sent.method != Method::HEAD) {

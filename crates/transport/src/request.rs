@@ -103,10 +103,10 @@ impl Effect {
 }
 
 impl Purpose {
-    pub(crate) fn is_sent_in_dry_run(self, method: &Method) -> bool {
+    pub(crate) fn is_write(self, method: &Method) -> bool {
         match self {
-            Self::Tool(effect) => effect.is_read(method),
-            Self::Model | Self::Token | Self::Download | Self::Mcp => true,
+            Self::Tool(effect) => !effect.is_read(method),
+            Self::Model | Self::Token | Self::Download | Self::Mcp => false,
         }
     }
 }

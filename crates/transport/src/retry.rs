@@ -44,9 +44,7 @@ pub(crate) fn next_wait(
     if (most.is_none() && asked.is_none()) || attempt >= most.unwrap_or(DEFAULT_RETRIES) {
         return None;
     }
-    let is_write =
-        matches!(rules.purpose, Purpose::Tool(effect) if !effect.is_read(&request.method));
-    if is_write && !idempotent {
+    if rules.purpose.is_write(&request.method) && !idempotent {
         notes.push(format!(
             "not retried after {cause}: it is a write, and the tool does not say `idempotent: true`"
         ));

@@ -257,25 +257,12 @@ impl Connection {
         }
     }
 
-    pub fn take_noise(&self, secrets: &Redactor) -> Option<String> {
-        let Wire::Pipe(pipe) = &self.wire else {
-            return None;
-        };
-        let noise = pipe.take_noise(secrets)?;
-        Some(format!(
-            "It printed this on stdout, which is for MCP only:\n{noise}"
-        ))
-    }
-
-    /// Returns what the server printed lately, to add to an error.
-    pub fn recent_output(&self, secrets: &Redactor) -> String {
-        let stderr = match &self.wire {
-            Wire::Pipe(pipe) => pipe.stderr(secrets),
+    /// The server's streams, if it is a program.
+    pub fn pipe(&self) -> Option<&Pipe> {
+        match &self.wire {
+            Wire::Pipe(pipe) => Some(pipe),
             Wire::Remote(_) => None,
-        };
-        let stderr = stderr.map(|text| format!("Its stderr ends:\n{text}"));
-        let parts = self.take_noise(secrets).into_iter().chain(stderr);
-        parts.map(|part| format!("\n{part}")).collect()
+        }
     }
 
     pub async fn close(&self) {

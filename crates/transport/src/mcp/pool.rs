@@ -102,7 +102,7 @@ impl Transport {
         let result = timeout(limit, connection.call(tool, args, secrets)).await;
         let result = match result.unwrap_or(Err(McpError::Silent(limit))) {
             Ok(result) => {
-                notes.extend(connection.take_noise(secrets));
+                notes.extend(connection.pipe().and_then(|pipe| pipe.take_noise(secrets)));
                 Ok(result)
             }
             Err(McpError::Refused(text)) => Err(server.error(&text, None, secrets)),
@@ -111,7 +111,7 @@ impl Transport {
                 if !is_read_only(tool) && !text.contains("may have taken effect") {
                     text.push_str(" The call may have taken effect, and was not sent again.");
                 }
-                Err(server.error(&text, Some(&connection), secrets))
+                Err(server.error(&text, connection.pipe(), secrets))
             }
         };
         Ok(CallOutcome {

@@ -12,6 +12,7 @@ use toolmill_secrets::Redactor;
 use toolmill_text::head;
 
 use super::connection::Connection;
+use super::stdio::Pipe;
 use super::{McpError, ServerConfig};
 use crate::Transport;
 
@@ -195,7 +196,7 @@ impl Server {
             }
             may_discover = false;
         };
-        let error = self.error(&failure.text("start_timeout"), Some(&connection), secrets);
+        let error = self.error(&failure.text("start_timeout"), connection.pipe(), secrets);
         connection.close().await;
         Err(error)
     }
@@ -217,8 +218,8 @@ impl Server {
         })
     }
 
-    pub fn error(&self, text: &str, connection: Option<&Connection>, secrets: &Redactor) -> String {
-        let output = connection.map(|connection| connection.recent_output(secrets));
+    pub fn error(&self, text: &str, pipe: Option<&Pipe>, secrets: &Redactor) -> String {
+        let output = pipe.map(|pipe| pipe.recent_output(secrets));
         let text = secrets.redacted(text);
         let text = format!("{}{}", head(&text, 4000), output.unwrap_or_default());
         format!("The MCP server `{}` {text}", self.config.name)

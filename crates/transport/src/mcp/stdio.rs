@@ -110,13 +110,18 @@ impl Pipe {
         })?)
     }
 
-    pub fn stderr(&self, secrets: &Redactor) -> Option<String> {
-        self.shared.stderr.lock().shown(secrets)
+    /// Returns what the server printed lately, to add to an error.
+    pub fn recent_output(&self, secrets: &Redactor) -> String {
+        let stderr = self.shared.stderr.lock().shown(secrets);
+        let stderr = stderr.map(|text| format!("Its stderr ends:\n{text}"));
+        let parts = self.take_noise(secrets).into_iter().chain(stderr);
+        parts.map(|part| format!("\n{part}")).collect()
     }
 
     /// Takes what the server has printed on stdout that is no message.
     pub fn take_noise(&self, secrets: &Redactor) -> Option<String> {
-        std::mem::take(&mut *self.shared.noise.lock()).shown(secrets)
+        let noise = std::mem::take(&mut *self.shared.noise.lock()).shown(secrets);
+        noise.map(|text| format!("It printed this on stdout, which is for MCP only:\n{text}"))
     }
 
     pub async fn close(&self) {
