@@ -70,24 +70,23 @@ impl ApiCall<'_> {
     async fn refuse_embedded_error(&self, answer: &Answer) -> Result<(), StageError> {
         let response = &answer.response;
         let call = self.hooks.call;
+        let args = self.scope.args();
         let of_service = self.service.map(|service| &service.error_when);
         let found = match self.template.error_when.as_ref().or(of_service) {
             _ if response.stubbed && self.tool.dry_run_response.is_none() => None,
             Some(ErrorRule::Never) => None,
-            Some(ErrorRule::Filter(filter)) => {
-                match call.jq(filter, response, self.scope.args()).await {
-                    Ok(Value::Null | Value::Bool(false)) => None,
-                    Ok(Value::Bool(true)) => Some(EmbeddedError::Whole(response.body.clone())),
-                    Ok(said) => Some(EmbeddedError::Whole(said)),
-                    Err(error) => {
-                        answer.note_write(call);
-                        return Err(StageError::Failed(format!(
-                            "`error_when` for {} failed: {error}. Compare the filter with the response.",
-                            self.tool.file
-                        )));
-                    }
+            Some(ErrorRule::Filter(filter)) => match call.jq(filter, response, args).await {
+                Ok(Value::Null | Value::Bool(false)) => None,
+                Ok(Value::Bool(true)) => Some(EmbeddedError::Whole(response.body.clone())),
+                Ok(said) => Some(EmbeddedError::Whole(said)),
+                Err(error) => {
+                    answer.note_write(call);
+                    return Err(StageError::Failed(format!(
+                        "`error_when` for {} failed: {error}. Compare the filter with the response.",
+                        self.tool.file
+                    )));
                 }
-            }
+            },
             _ if !self.scope.has(Behavior::DetectEmbeddedErrors) => None,
             _ => EmbeddedError::in_body(&response.body),
         };

@@ -26,6 +26,7 @@ use crate::{Context, Scope};
 /// A request for a token: all that decides which token is given.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Grant {
+    /// Part of the cache's key, so that no two services share a token.
     service: String,
     url: Url,
     client_id: String,
