@@ -11,18 +11,14 @@ use crate::content;
 
 /// Makes spans that have no ids and no times yet.
 pub(crate) struct SpanBuilder<'a> {
-    run: &'a Run,
-    captures_content: bool,
+    pub run: &'a Run,
+    pub captures_content: bool,
 }
 
-pub(crate) fn text(key: &str, value: &str) -> KeyValue {
-    attribute(key, any_value(value.into()))
-}
-
-fn attribute(key: &str, value: Option<AnyValue>) -> KeyValue {
+pub(crate) fn attribute(key: &str, value: impl Into<Value>) -> KeyValue {
     KeyValue {
         key: key.to_owned(),
-        value,
+        value: any_value(value.into()),
         ..KeyValue::default()
     }
 }
@@ -52,8 +48,9 @@ trait SetAttribute {
 
 impl SetAttribute for Span {
     fn set(&mut self, key: &str, value: impl Into<Value>) {
-        if let Some(value) = any_value(value.into()) {
-            self.attributes.push(attribute(key, Some(value)));
+        let attribute = attribute(key, value);
+        if attribute.value.is_some() {
+            self.attributes.push(attribute);
         }
     }
 }
@@ -75,14 +72,7 @@ fn tool(name: &str) -> Span {
     span
 }
 
-impl<'a> SpanBuilder<'a> {
-    pub fn new(run: &'a Run, captures_content: bool) -> Self {
-        Self {
-            run,
-            captures_content,
-        }
-    }
-
+impl SpanBuilder<'_> {
     pub fn run(&self) -> Span {
         let run = self.run;
         let mut span = match (run.kind, run.tool_calls.first()) {

@@ -49,7 +49,10 @@ pub(crate) fn spans_of(run: &Run, root_id: &str, captures_content: bool) -> Vec<
         start,
         end: after(start, run.duration_ms),
     };
-    let builder = SpanBuilder::new(run, captures_content);
+    let builder = SpanBuilder {
+        run,
+        captures_content,
+    };
     let trace_id = id_of(root_id, 16);
     let parent_id = run.parent_id.as_ref().map(|id| id_of(id, 8));
     let first = Span {

@@ -24,10 +24,9 @@ const QUEUE_BYTES: usize = 32 << 20;
 /// if the process lives that long.
 #[derive(Clone)]
 pub struct Exporter {
-    settings: Arc<Settings>,
+    sender: Arc<Sender>,
     jobs: mpsc::UnboundedSender<Job>,
     room: Arc<Semaphore>,
-    lost: Arc<LostSpans>,
 }
 
 impl Exporter {
@@ -41,53 +40,48 @@ impl Exporter {
         variable: &dyn Fn(&str) -> Option<String>,
         transport: Transport,
     ) -> Result<Option<Self>, String> {
-        let Some(settings) = Settings::read(variable)?.map(Arc::new) else {
+        let Some(settings) = Settings::read(variable)? else {
             return Ok(None);
         };
         let (jobs, queue) = mpsc::unbounded_channel();
-        let lost = Arc::<LostSpans>::default();
-        let sender = Sender {
-            settings: settings.clone(),
-            transport: transport.with_dry_run(false),
-            lost: lost.clone(),
-        };
-        sender
-            .start(queue)
-            .map_err(|error| format!("The sender of traces could not start: {error}."))?;
-        let room = Arc::new(Semaphore::new(QUEUE_BYTES));
-        Ok(Some(Self {
+        let sender = Arc::new(Sender {
             settings,
-            jobs,
-            room,
-            lost,
-        }))
+            transport: transport.with_dry_run(false),
+            lost: Mutex::default(),
+        });
+        let started = sender.clone().start(queue);
+        started.map_err(|error| format!("The sender of traces could not start: {error}."))?;
+        let room = Arc::new(Semaphore::new(QUEUE_BYTES));
+        Ok(Some(Self { sender, jobs, room }))
     }
 
     /// Queues a finished run, in the trace of its outermost run. It never waits, and needs no runtime.
     pub fn export(&self, run: &Run, root_id: &str) {
         // A replay did nothing, and promises to open no socket.
-        if run.replayed || !layout::is_sampled(root_id, self.settings.sampled_share) {
+        if run.replayed || !layout::is_sampled(root_id, self.sender.settings.sampled_share) {
             return;
         }
-        let spans = layout::spans_of(run, root_id, self.settings.captures_content);
+        let spans = layout::spans_of(run, root_id, self.sender.settings.captures_content);
         let bytes: usize = spans.iter().map(Message::encoded_len).sum();
         let wanted = u32::try_from(bytes).unwrap_or(u32::MAX);
         let count = spans.len();
         let room = self.room.clone().try_acquire_many_owned(wanted);
         let is_queued = room.is_ok_and(|room| self.jobs.send(Job::Send(spans, room)).is_ok());
         if !is_queued {
-            self.lost.add(count, "The queue was full.".to_owned());
+            self.sender
+                .count_lost(count, "The queue was full.".to_owned());
         }
     }
 
     /// Sends what waits, within the OTLP timeout. An error tells what was lost since the last call.
     pub async fn flush(&self) -> Result<(), String> {
         let (done, is_done) = oneshot::channel();
-        let limit = self.settings.timeout;
+        let limit = self.sender.settings.timeout;
         let is_flushed = self.jobs.send(Job::Flush(done)).is_ok()
             && matches!(tokio::time::timeout(limit, is_done).await, Ok(Ok(())));
-        let origin = self.settings.endpoint.origin().ascii_serialization();
-        match self.lost.take() {
+        let origin = self.sender.settings.endpoint.origin().ascii_serialization();
+        let lost = std::mem::take(&mut *self.sender.lost.lock());
+        match lost {
             (0, _) if is_flushed => Ok(()),
             (0, _) => Err(format!(
                 "Traces were not all sent to {origin} within {limit:?}. Check the collector, or raise OTEL_EXPORTER_OTLP_TIMEOUT."
@@ -95,20 +89,5 @@ impl Exporter {
             (1, reason) => Err(format!("1 span did not reach {origin}. {reason}")),
             (count, reason) => Err(format!("{count} spans did not reach {origin}. {reason}")),
         }
-    }
-}
-
-/// How many spans were lost, and the latest reason.
-#[derive(Default)]
-struct LostSpans(Mutex<(usize, String)>);
-
-impl LostSpans {
-    fn add(&self, spans: usize, reason: String) {
-        let mut lost = self.0.lock();
-        *lost = (lost.0.saturating_add(spans), reason);
-    }
-
-    fn take(&self) -> (usize, String) {
-        std::mem::take(&mut self.0.lock())
     }
 }

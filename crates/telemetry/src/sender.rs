@@ -9,6 +9,7 @@ use opentelemetry_proto::tonic::collector::trace::v1::{
 use opentelemetry_proto::tonic::common::v1::InstrumentationScope;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span};
+use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, mpsc::UnboundedReceiver, oneshot};
 use tokio::time::{Instant, timeout_at};
@@ -19,8 +20,7 @@ use toolmill_transport::{
 };
 use url::{Origin, Url};
 
-use crate::LostSpans;
-use crate::conventions::text;
+use crate::conventions::attribute;
 use crate::settings::{Protocol, Settings};
 
 const BATCH_SPANS: usize = 512;
@@ -34,9 +34,10 @@ pub(crate) enum Job {
 }
 
 pub(crate) struct Sender {
-    pub settings: Arc<Settings>,
+    pub settings: Settings,
     pub transport: Transport,
-    pub lost: Arc<LostSpans>,
+    /// How many spans were lost, and the latest reason.
+    pub lost: Mutex<(usize, String)>,
 }
 
 /// Confines redirects to the collector's origin, since the headers hold its key.
@@ -50,7 +51,12 @@ impl HostAllowlist for SameOrigin {
 }
 
 impl Sender {
-    pub fn start(self, mut queue: UnboundedReceiver<Job>) -> std::io::Result<()> {
+    pub fn count_lost(&self, spans: usize, reason: String) {
+        let mut lost = self.lost.lock();
+        *lost = (lost.0.saturating_add(spans), reason);
+    }
+
+    pub fn start(self: Arc<Self>, mut queue: UnboundedReceiver<Job>) -> std::io::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
@@ -86,7 +92,7 @@ impl Sender {
         if count > 0
             && let Err(reason) = self.send(batch, retries).await
         {
-            self.lost.add(count, reason);
+            self.count_lost(count, reason);
         }
         drop(held);
         if let Some(Job::Flush(done)) = job {
@@ -117,7 +123,7 @@ impl Sender {
         }
         if let Some((count @ 1.., why)) = rejected(self.settings.protocol, &response.body) {
             let reason = format!("It rejected them: {:?}.", excerpt(&why, 200));
-            self.lost.add(count, reason);
+            self.count_lost(count, reason);
         }
         Ok(())
     }
@@ -129,12 +135,12 @@ impl Sender {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             ..InstrumentationScope::default()
         };
-        let resource = settings.resource.iter();
-        let attributes = resource.map(|(key, value)| text(key, value)).collect();
+        let pairs = settings.resource.iter();
+        let attributes = pairs.map(|(key, value)| attribute(key, value.as_str()));
         let message = ExportTraceServiceRequest {
             resource_spans: vec![ResourceSpans {
                 resource: Some(Resource {
-                    attributes,
+                    attributes: attributes.collect(),
                     ..Resource::default()
                 }),
                 scope_spans: vec![ScopeSpans {
