@@ -132,7 +132,7 @@ impl Tool {
         hooks: HookFiles<'_>,
     ) -> (Self, Reader) {
         let (mut reader, file): (_, ToolFile) =
-            Reader::read(source, document, FileKind::Tool.shape());
+            Reader::read(source, document, FileKind::Tool.schema());
         reader.roots = REQUEST_ROOTS;
         let acts = file.request.is_some() || file.handler.is_some();
         if !acts && !reader.has_errors("") {
