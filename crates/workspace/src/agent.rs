@@ -10,13 +10,14 @@ use serde_json::{Map, Value};
 use toolmill_script::Template;
 use wildmatch::WildMatch;
 
-use crate::files::Source;
 use crate::front_matter::{BODY, parse_markdown};
-use crate::hook::{HookFile, HookFiles};
+use crate::hook::HookFile;
+use crate::listing::NameOf;
 use crate::reader::Reader;
 use crate::service::Words;
 use crate::template::PROMPT_ROOTS;
-use crate::{FileKind, Hook, OutputSchema, Problem, is_made_of};
+use crate::workspace::Definition;
+use crate::{FileKind, Hook, OutputSchema, Problem, Workspace, is_made_of};
 
 /// An agent, as its file under agents/ defines it.
 #[derive(Clone, Debug)]
@@ -107,13 +108,14 @@ pub fn matches_tool(pattern: &str, name: &str) -> bool {
     pattern.starts_with("tm__") == name.starts_with("tm__") && WildMatch::new(pattern).matches(name)
 }
 
-impl Agent {
-    /// Reads as much as it can; the agent is usable only if the reader has no errors.
-    pub(crate) fn read(
-        key: &str,
-        source: Source,
-        hooks: HookFiles<'_>,
-    ) -> Result<(Self, Reader), Problem> {
+impl Definition for Agent {
+    const KIND: &str = "Agent";
+    const FOLDER: &str = "agents";
+    const NAME_OF: NameOf = agent_file_stem;
+    const ADVICE: &str = "Each Markdown file under agents/ is one.";
+
+    fn load(workspace: &Workspace, key: &str, path: &str) -> Result<(Self, Reader), Problem> {
+        let source = workspace.source(path)?;
         let (document, body) = parse_markdown(&source)?;
         let (mut reader, file): (_, AgentFile) =
             Reader::read(source, document, FileKind::Agent.schema());
@@ -149,7 +151,7 @@ impl Agent {
                 .output_schema
                 .and_then(|schema| OutputSchema::read(&mut reader, "/output_schema", schema))
                 .map(Arc::new),
-            handler: hooks.read(&mut reader, "/handler", file.handler, &["input"]),
+            handler: workspace.hook(&mut reader, "/handler", file.handler, &["input"]),
             color: file.color,
             prompt: reader.template(BODY, &body),
         };

@@ -8,9 +8,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use toolmill_script::SyntaxError;
 
-use crate::Problem;
 use crate::files::Source;
 use crate::reader::Reader;
+use crate::{Problem, Workspace};
 
 /// The body of an async JavaScript function.
 #[derive(Clone, Debug)]
@@ -18,16 +18,12 @@ pub struct Hook {
     pub body: String,
     /// The names of the function's parameters, which `ctx` follows.
     pub parameters: &'static [&'static str],
-    file: String,
+    /// The path of the file that holds the hook, from the root.
+    pub(crate) file: String,
     first_line: usize,
 }
 
 impl Hook {
-    /// The path of the file that holds the hook, from the root.
-    pub(crate) fn path(&self) -> std::path::PathBuf {
-        self.file.clone().into()
-    }
-
     /// `file:line` for a line of the body.
     pub fn place(&self, line: Option<usize>) -> String {
         let line = self.first_line + line.unwrap_or(1).saturating_sub(1);
@@ -43,18 +39,12 @@ impl Hook {
 ))]
 pub(crate) struct HookFile(Value);
 
-/// Where hooks' files are read from.
-#[derive(Clone, Copy)]
-pub(crate) struct HookFiles<'a> {
-    pub root: &'a Path,
-    pub max_bytes: u64,
-}
-
 const JS_HELP: &str = "A hook is the body of an async function, such as `return {...args}`.";
 
-impl HookFiles<'_> {
-    pub(crate) fn read(
-        self,
+impl Workspace {
+    /// Reads the hook that was written at `pointer`, as code or as the path of a file.
+    pub(crate) fn hook(
+        &self,
         reader: &mut Reader,
         pointer: &str,
         hook: Option<HookFile>,
@@ -86,7 +76,7 @@ impl HookFiles<'_> {
                 })
             }
             reference => {
-                let source = self.source(reader, pointer, reference["file"].as_str())?;
+                let source = self.hook_source(reader, pointer, reference["file"].as_str())?;
                 if let Err(error) = toolmill_script::check_js(&source.text, &with_ctx) {
                     let span = line_span(&source.text, error.line.unwrap_or(1));
                     let problem = Problem::at(&source, span, describe(&error), JS_HELP);
@@ -103,7 +93,12 @@ impl HookFiles<'_> {
         }
     }
 
-    fn source(self, reader: &mut Reader, pointer: &str, path: Option<&str>) -> Option<Source> {
+    fn hook_source(
+        &self,
+        reader: &mut Reader,
+        pointer: &str,
+        path: Option<&str>,
+    ) -> Option<Source> {
         let help = "Write {file: handlers/name.js}, or the code as text.";
         let path = reader.require(pointer, "file", path, help)?;
         let at = format!("{pointer}/file");
@@ -113,11 +108,11 @@ impl HookFiles<'_> {
             reader.error(&at, "a hook's file must lie inside the workspace", help);
             return None;
         }
-        if !self.root.join(path).exists() {
+        if !self.root().join(path).exists() {
             reader.error(&at, format!("there is no file {path}"), help);
             return None;
         }
-        Source::read(self.root, path, self.max_bytes)
+        self.source(path)
             .map_err(|problem| reader.report(&at, problem))
             .ok()
     }

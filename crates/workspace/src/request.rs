@@ -11,12 +11,12 @@ use toolmill_script::Template;
 use toolmill_secrets::{REDACTED, is_credential_header};
 
 use crate::error_rule::ErrorRuleFile;
-use crate::hook::{HookFile, HookFiles};
+use crate::hook::HookFile;
 use crate::limits::{Amount, duration};
 use crate::problem::suggest;
 use crate::reader::Reader;
 use crate::style::{FIELD_STYLES, PATH_STYLES, StylesFile, check_styles};
-use crate::{ErrorRule, Hook, PathStyle, Styles, Templated};
+use crate::{ErrorRule, Hook, PathStyle, Styles, Templated, Workspace};
 
 /// A tool's HTTP request, before its placeholders are filled in.
 #[derive(Debug)]
@@ -203,7 +203,7 @@ impl RequestFile {
     pub(crate) fn check(
         self,
         reader: &mut Reader,
-        hooks: HookFiles<'_>,
+        workspace: &Workspace,
     ) -> Option<RequestTemplate> {
         let method = method(reader, self.method.as_deref());
         for (key, text) in [("path", &self.path), ("url", &self.url)] {
@@ -268,7 +268,7 @@ impl RequestFile {
         };
         let form_style = check_styles(reader, "form_style", self.form_style, names, &FIELD_STYLES);
         let timeout = duration(reader, "/request/timeout", self.timeout);
-        let sign = hooks.read(reader, "/request/sign", self.sign, &["request", "args"]);
+        let sign = workspace.hook(reader, "/request/sign", self.sign, &["request", "args"]);
         let error_when = self.error_when.map(|rule| rule.check(reader, AT));
         Some(RequestTemplate {
             service: self.service,

@@ -1,14 +1,17 @@
 //! Folders in the Agent Skills format.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::Problem;
 use crate::files::{Source, relative, walk};
 use crate::front_matter::parse_foreign_markdown;
+use crate::listing::NameOf;
 use crate::reader::Reader;
+use crate::workspace::Definition;
+use crate::{Problem, Workspace};
 
 #[derive(Debug)]
 pub struct Skill {
@@ -25,15 +28,21 @@ struct SkillFile {
     description: Option<String>,
 }
 
-impl Skill {
-    pub(crate) fn read(
-        id: &str,
-        mut source: Source,
-        root: &Path,
-        max_bytes: u64,
-    ) -> Result<(Self, Reader), Problem> {
+fn skill_folder_name(path: &Path) -> Option<&OsStr> {
+    let folder = path.parent()?.file_name();
+    folder.filter(|_| path.ends_with("SKILL.md"))
+}
+
+impl Definition for Skill {
+    const KIND: &str = "Skill";
+    const FOLDER: &str = "skills";
+    const NAME_OF: NameOf = skill_folder_name;
+    const ADVICE: &str = "Each folder under skills/ with a SKILL.md is one.";
+
+    fn load(workspace: &Workspace, id: &str, path: &str) -> Result<(Self, Reader), Problem> {
+        let mut source = workspace.source(path)?;
         let (document, body) = parse_foreign_markdown(&mut source)?;
-        let folder = root.join(&source.path).with_file_name("");
+        let folder = workspace.root().join(path).with_file_name("");
         // Other programs read the same files and add keys of their own, so none is unknown.
         let schema = json!({
             "type": "object",
@@ -63,11 +72,13 @@ impl Skill {
             description: description.trim().to_owned(),
             body,
             folder,
-            max_bytes,
+            max_bytes: workspace.settings().limits.file_size,
         };
         Ok((skill, reader))
     }
+}
 
+impl Skill {
     /// The other files in its folder. Links that lead out of it are not among them.
     pub fn files(&self) -> Vec<String> {
         let Ok(folder) = self.folder.canonicalize() else {

@@ -7,15 +7,17 @@ use toolmill_script::Reference;
 use toolmill_secrets::FieldRules;
 use toolmill_text::method_reads;
 
-use crate::document::Document;
-use crate::files::Source;
-use crate::hook::{HookFile, HookFiles, check_jq};
+use crate::hook::{HookFile, check_jq};
+use crate::listing::{NameOf, data_file_stem};
 use crate::paging::PagingFile;
 use crate::problem::{quoted_list, suggest};
 use crate::reader::Reader;
 use crate::request::{RequestFile, StatusCode, even_null};
 use crate::template::{REQUEST_ROOTS, reserved_objection};
-use crate::{FileKind, Hook, Paging, Parameters, Problem, RequestTemplate, is_made_of};
+use crate::workspace::Definition;
+use crate::{
+    FileKind, Hook, LoadError, Paging, Parameters, Problem, RequestTemplate, Workspace, is_made_of,
+};
 
 /// A tool, as its file under tools/ defines it.
 #[derive(Debug, Default)]
@@ -123,14 +125,16 @@ pub fn is_tool_name(name: &str) -> bool {
 
 const RESULT_INPUTS: &[&str] = &["result", "args", "response"];
 
-impl Tool {
-    /// Reads as much as it can; the tool is usable only if the reader has no errors.
-    pub(crate) fn read(
-        name: &str,
-        source: Source,
-        document: Document,
-        hooks: HookFiles<'_>,
-    ) -> (Self, Reader) {
+impl Definition for Tool {
+    const KIND: &str = "Tool";
+    const FOLDER: &str = "tools";
+    const NAME_OF: NameOf = data_file_stem;
+    const ADVICE: &str = "Each file under tools/ is one; `tm tools list` or list_tools names them.";
+
+    fn load(workspace: &Workspace, name: &str, path: &str) -> Result<(Self, Reader), Problem> {
+        let source = workspace.source(path)?;
+        let document = source.parse()?;
+        let service = document.value["request"]["service"].clone();
         let (mut reader, file): (_, ToolFile) =
             Reader::read(source, document, FileKind::Tool.schema());
         reader.roots = REQUEST_ROOTS;
@@ -149,15 +153,20 @@ impl Tool {
             description: file.description.unwrap_or_default().trim().to_owned(),
             parameters: Parameters::read(&mut reader, file.parameters.unwrap_or_default()),
             args_fixture: file.args_fixture,
-            preprocess: hooks.read(&mut reader, "/preprocess", file.preprocess, &["args"]),
+            preprocess: workspace.hook(&mut reader, "/preprocess", file.preprocess, &["args"]),
             request: file
                 .request
-                .and_then(|request| request.check(&mut reader, hooks)),
+                .and_then(|request| request.check(&mut reader, workspace)),
             paginate,
             wants_one_page,
             mapping: file.mapping,
-            postprocess: hooks.read(&mut reader, "/postprocess", file.postprocess, RESULT_INPUTS),
-            handler: hooks.read(&mut reader, "/handler", file.handler, RESULT_INPUTS),
+            postprocess: workspace.hook(
+                &mut reader,
+                "/postprocess",
+                file.postprocess,
+                RESULT_INPUTS,
+            ),
+            handler: workspace.hook(&mut reader, "/handler", file.handler, RESULT_INPUTS),
             dry_run_response: file.dry_run_response.map(|stub| Stub {
                 status: stub.status.map_or(200, |status| status.0),
                 headers: stub.headers,
@@ -176,9 +185,18 @@ impl Tool {
         }
         tool.check_whole(&mut reader);
         tool.check_argument_names(&mut reader);
-        (tool, reader)
+        if let Some(service) = service.as_str()
+            && let Err(LoadError::NotFound(_)) = workspace.settings().service(service)
+        {
+            let known = workspace.settings().service_names();
+            let help = "Add it under `services` in tm.yaml.";
+            reader.unknown("/request/service", ("service", service), known, help);
+        }
+        Ok((tool, reader))
     }
+}
 
+impl Tool {
     /// Whether calling it changes nothing, as far as its definition can tell.
     pub fn is_read_only(&self) -> bool {
         let Some(request) = &self.request else {

@@ -1,7 +1,6 @@
 mod bundle;
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -9,11 +8,10 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use crate::files::{Source, walk};
-use crate::hook::HookFiles;
-use crate::listing::{Listing, data_file_stem};
+use crate::listing::{Listing, NameOf};
 use crate::reader::Reader;
 use crate::settings::settings_files;
-use crate::{Agent, LoadError, Problem, Settings, Skill, Tool, Variables, agent_file_stem};
+use crate::{Agent, LoadError, Problem, Settings, Skill, Tool, Variables};
 
 /// A workspace's files. Each is read once, on first use; open the workspace again to see edits.
 pub struct Workspace {
@@ -31,69 +29,12 @@ pub struct Workspace {
 pub(crate) trait Definition: Sized {
     const KIND: &str;
     const FOLDER: &str;
+    const NAME_OF: NameOf;
     /// What to do about a name that no file defines.
     const ADVICE: &str;
 
-    /// The name that the file at `path` defines, if it is a definition.
-    fn name_of(path: &Path) -> Option<&OsStr>;
-
     /// Reads as much of the file as it can. The result is usable only if the reader has no errors.
     fn load(workspace: &Workspace, name: &str, path: &str) -> Result<(Self, Reader), Problem>;
-}
-
-impl Definition for Tool {
-    const KIND: &str = "Tool";
-    const FOLDER: &str = "tools";
-    const ADVICE: &str = "Each file under tools/ is one; `tm tools list` or list_tools names them.";
-
-    fn name_of(path: &Path) -> Option<&OsStr> {
-        data_file_stem(path)
-    }
-
-    fn load(workspace: &Workspace, name: &str, path: &str) -> Result<(Self, Reader), Problem> {
-        let source = workspace.source(path)?;
-        let document = source.parse()?;
-        let service = document.value["request"]["service"].clone();
-        let (tool, mut reader) = Tool::read(name, source, document, workspace.hook_files());
-        if let Some(service) = service.as_str()
-            && let Err(LoadError::NotFound(_)) = workspace.settings.service(service)
-        {
-            let known = workspace.settings.service_names();
-            let help = "Add it under `services` in tm.yaml.";
-            reader.unknown("/request/service", ("service", service), known, help);
-        }
-        Ok((tool, reader))
-    }
-}
-
-impl Definition for Agent {
-    const KIND: &str = "Agent";
-    const FOLDER: &str = "agents";
-    const ADVICE: &str = "Each Markdown file under agents/ is one.";
-
-    fn name_of(path: &Path) -> Option<&OsStr> {
-        agent_file_stem(path)
-    }
-
-    fn load(workspace: &Workspace, key: &str, path: &str) -> Result<(Self, Reader), Problem> {
-        Agent::read(key, workspace.source(path)?, workspace.hook_files())
-    }
-}
-
-impl Definition for Skill {
-    const KIND: &str = "Skill";
-    const FOLDER: &str = "skills";
-    const ADVICE: &str = "Each folder under skills/ with a SKILL.md is one.";
-
-    fn name_of(path: &Path) -> Option<&OsStr> {
-        let folder = path.parent()?.file_name();
-        folder.filter(|_| path.ends_with("SKILL.md"))
-    }
-
-    fn load(workspace: &Workspace, id: &str, path: &str) -> Result<(Self, Reader), Problem> {
-        let max_bytes = workspace.settings.limits.file_size;
-        Skill::read(id, workspace.source(path)?, &workspace.root, max_bytes)
-    }
 }
 
 /// The definitions of one kind, listed and read on first use.
@@ -112,7 +53,7 @@ impl<T: Definition> Definitions<T> {
 
     pub(crate) fn listing(&self, root: &Path) -> &Listing {
         self.listing
-            .get_or_init(|| Listing::read(root, T::FOLDER, T::name_of))
+            .get_or_init(|| Listing::read(root, T::FOLDER, T::NAME_OF))
     }
 
     fn names(&self, root: &Path) -> impl Iterator<Item = &str> + use<'_, T> {
@@ -250,13 +191,6 @@ impl Workspace {
 
     pub(crate) fn source(&self, path: &str) -> Result<Source, Problem> {
         Source::read(&self.root, path, self.settings.limits.file_size)
-    }
-
-    fn hook_files(&self) -> HookFiles<'_> {
-        HookFiles {
-            root: &self.root,
-            max_bytes: self.settings.limits.file_size,
-        }
     }
 
     /// A number that changes when tm.yaml or a file under tools/ does.

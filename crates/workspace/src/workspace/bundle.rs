@@ -7,7 +7,7 @@ use super::Definition;
 use crate::files::{relative, walk};
 use crate::listing::{Listing, data_file_stem};
 use crate::settings::settings_files;
-use crate::{Agent, Hook, Tool, Workspace, json};
+use crate::{Agent, Tool, Workspace, json};
 
 const FOLDERS: [&str; 6] = [
     "tools",
@@ -65,12 +65,12 @@ impl Workspace {
         let mut paths = Vec::new();
         for (name, path) in self.tools.listing(root).definitions() {
             if let Ok((tool, ..)) = Tool::load(self, name, path) {
-                paths.extend(tool.hooks().map(Hook::path));
+                paths.extend(tool.hooks().map(|hook| PathBuf::from(&hook.file)));
             }
         }
         for (key, path) in self.agents.listing(root).definitions() {
             if let Ok((agent, ..)) = Agent::load(self, key, path) {
-                paths.extend(agent.handler.iter().map(Hook::path));
+                paths.extend(agent.handler.iter().map(|hook| PathBuf::from(&hook.file)));
             }
         }
         for (_, path) in Listing::read(root, "tests", data_file_stem).definitions() {
