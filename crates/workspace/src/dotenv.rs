@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use crate::files::Source;
+use crate::limits::DEFAULT_FILE_SIZE;
 use crate::{Problem, is_made_of};
 
 const FILE: &str = ".env";
@@ -52,7 +53,7 @@ impl Variables {
     /// The names of tm's own variables that a workspace's `.env` sets to no effect. Whoever can
     /// write that file must not be able to send the token elsewhere.
     pub fn ignored_in(root: &Path) -> Vec<&'static str> {
-        let file = Self::load(root, crate::Limits::default().file_size).from_file;
+        let file = Self::load(root, DEFAULT_FILE_SIZE).from_file;
         let is_ignored = |name: &&str| file.contains_key(*name) && std::env::var_os(name).is_none();
         let own = ["TM_SERVER"].into_iter().chain(RESERVED);
         own.filter(is_ignored).collect()

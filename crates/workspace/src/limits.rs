@@ -30,30 +30,8 @@ pub struct Limits {
     pub run_retention: Option<Duration>,
 }
 
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            request_timeout: Duration::from_secs(30),
-            model_timeout: Duration::from_secs(600),
-            response_size: 32 << 20,
-            tool_result_size: 64 << 10,
-            script: toolmill_script::Limits::default(),
-            max_turns: 10,
-            max_depth: 4,
-            max_nested_runs: 100,
-            max_nested_calls: 10_000,
-            file_size: 4 << 20,
-            openapi_size: 64 << 20,
-            server_request_size: 4 << 20,
-            sync_size: 64 << 20,
-            concurrent_runs: 256,
-            live_sessions: 8,
-            session_depth: 2,
-            approval_time: Duration::from_secs(900),
-            run_retention: None,
-        }
-    }
-}
+/// The default of `limits.file_size`, which also holds where tm.yaml has not been read.
+pub(crate) const DEFAULT_FILE_SIZE: u64 = 4 << 20;
 
 /// An amount with a unit, or a bare number of seconds or bytes.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -108,47 +86,36 @@ pub(crate) struct LimitsFile {
 
 impl LimitsFile {
     pub(crate) fn check(self, reader: &mut Reader) -> Limits {
-        let usual = Limits::default();
+        let script = toolmill_script::Limits::default();
         let mut time = |key: &str, amount, default| {
             duration(reader, &format!("/limits/{key}"), amount).unwrap_or(default)
         };
-        let request_timeout = time(
-            "request_timeout",
-            self.request_timeout,
-            usual.request_timeout,
-        );
-        let model_timeout = time("model_timeout", self.model_timeout, usual.model_timeout);
-        let approval_time = time("approval_time", self.approval_time, usual.approval_time);
-        let compute = time("script_time", self.script_time, usual.script.compute);
+        let seconds = Duration::from_secs;
+        let request_timeout = time("request_timeout", self.request_timeout, seconds(30));
+        let model_timeout = time("model_timeout", self.model_timeout, seconds(600));
+        let approval_time = time("approval_time", self.approval_time, seconds(900));
+        let compute = time("script_time", self.script_time, script.compute);
         let mut bytes = |key: &str, amount, default| {
             size(reader, &format!("/limits/{key}"), amount).unwrap_or(default)
         };
-        let memory = bytes("script_memory", self.script_memory, usual.script.memory);
+        let memory = bytes("script_memory", self.script_memory, script.memory);
         Limits {
             request_timeout,
             model_timeout,
-            response_size: bytes("response_size", self.response_size, usual.response_size),
-            tool_result_size: bytes(
-                "tool_result_size",
-                self.tool_result_size,
-                usual.tool_result_size,
-            ),
+            response_size: bytes("response_size", self.response_size, 32 << 20),
+            tool_result_size: bytes("tool_result_size", self.tool_result_size, 64 << 10),
             script: toolmill_script::Limits { compute, memory },
-            max_turns: self.max_turns.unwrap_or(usual.max_turns),
-            max_depth: self.max_depth.unwrap_or(usual.max_depth),
-            max_nested_runs: self.max_nested_runs.unwrap_or(usual.max_nested_runs),
-            max_nested_calls: self.max_nested_calls.unwrap_or(usual.max_nested_calls),
-            file_size: bytes("file_size", self.file_size, usual.file_size),
-            openapi_size: bytes("openapi_size", self.openapi_size, usual.openapi_size),
-            server_request_size: bytes(
-                "server_request_size",
-                self.server_request_size,
-                usual.server_request_size,
-            ),
-            sync_size: bytes("sync_size", self.sync_size, usual.sync_size),
-            concurrent_runs: self.concurrent_runs.unwrap_or(usual.concurrent_runs),
-            live_sessions: self.live_sessions.unwrap_or(usual.live_sessions),
-            session_depth: self.session_depth.unwrap_or(usual.session_depth),
+            max_turns: self.max_turns.unwrap_or(10),
+            max_depth: self.max_depth.unwrap_or(4),
+            max_nested_runs: self.max_nested_runs.unwrap_or(100),
+            max_nested_calls: self.max_nested_calls.unwrap_or(10_000),
+            file_size: bytes("file_size", self.file_size, DEFAULT_FILE_SIZE),
+            openapi_size: bytes("openapi_size", self.openapi_size, 64 << 20),
+            server_request_size: bytes("server_request_size", self.server_request_size, 4 << 20),
+            sync_size: bytes("sync_size", self.sync_size, 64 << 20),
+            concurrent_runs: self.concurrent_runs.unwrap_or(256),
+            live_sessions: self.live_sessions.unwrap_or(8),
+            session_depth: self.session_depth.unwrap_or(2),
             approval_time,
             run_retention: age(reader, "/limits/run_retention", self.run_retention),
         }

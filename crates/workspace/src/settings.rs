@@ -13,7 +13,7 @@ use toolmill_secrets::FieldRules;
 use crate::document::{Document, is_within};
 use crate::files::{DATA_EXTENSIONS, Source};
 use crate::json::{child, entries};
-use crate::limits::LimitsFile;
+use crate::limits::{DEFAULT_FILE_SIZE, LimitsFile};
 use crate::mcp_server::McpServerFile;
 use crate::models::{ProviderFile, built_in_providers};
 use crate::problem::{quoted_list, suggest};
@@ -409,7 +409,7 @@ fn read_document(root: &Path) -> Result<(Source, Document), Problem> {
     let source = match &settings_files(root)[..] {
         [] => Source::new("tm.yaml", ""),
         [only] => {
-            Source::read(root, only, Limits::default().file_size).map_err(|mut problem| {
+            Source::read(root, only, DEFAULT_FILE_SIZE).map_err(|mut problem| {
                 // The setting is in this very file.
                 if problem.help.contains("limits.file_size") {
                     problem.help = "Make it smaller.".to_owned();
