@@ -2,14 +2,14 @@
 
 use serde_json::Value;
 use toolmill_trace::Usage;
+use toolmill_workspace::json::{entries, list, text};
 
 use crate::builder::{LaunchBuilder, TOOL_SECONDS};
 use crate::inherited::IsSet;
-use crate::output::{Transcript, count, sum, text};
+use crate::output::{Transcript, count, sum};
 use crate::{Adapter, LaunchRequest, escape};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
-    provider: "claude",
     program: "claude",
     package: "@anthropic-ai/claude-code",
     efforts: &["low", "medium", "high", "xhigh", "max", "ultracode"],
@@ -76,7 +76,7 @@ fn read(transcript: &mut Transcript, event: &Value) {
             transcript.model = event["model"].as_str().map(str::to_owned);
         }
         "assistant" | "user" => {
-            for block in event["message"]["content"].as_array().into_iter().flatten() {
+            for block in list(&event["message"]["content"]) {
                 read_block(transcript, block);
             }
         }
@@ -107,7 +107,7 @@ fn read_result(transcript: &mut Transcript, event: &Value) {
         let reason = reasons.into_iter().find(|reason| !reason.is_empty());
         transcript.error = Some(reason.unwrap_or_default().to_owned());
     }
-    let denials = event["permission_denials"].as_array().into_iter().flatten();
+    let denials = list(&event["permission_denials"]).iter();
     transcript.withheld = denials
         .filter_map(|denial| text(&denial["tool_name"]).strip_prefix(OUR_PREFIX))
         .map(|tool| (tool.to_owned(), "permission was denied".to_owned()))
@@ -115,14 +115,14 @@ fn read_result(transcript: &mut Transcript, event: &Value) {
     transcript.cost = event["total_cost_usd"].as_f64();
     // `usage` leaves out subagents, and `modelUsage` has them.
     let mut usage = Usage::default();
-    for model in event["modelUsage"].as_object().into_iter().flatten() {
+    for (_, used) in entries(&event["modelUsage"]) {
         let keys = [
             "inputTokens",
             "cacheReadInputTokens",
             "cacheCreationInputTokens",
             "outputTokens",
         ];
-        usage += usage_of(keys.map(|key| &model.1[key]));
+        usage += usage_of(keys.map(|key| &used[key]));
     }
     if usage.total_tokens == 0 {
         let keys = [

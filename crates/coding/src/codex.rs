@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 use toolmill_trace::Usage;
+use toolmill_workspace::json::text;
 
 use crate::Adapter;
 use crate::builder::{LONGEST_ARGUMENT, LaunchBuilder, TOOL_SECONDS};
-use crate::output::{Transcript, count, text};
+use crate::output::{Transcript, count};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
-    provider: "codex",
     program: "codex",
     package: "@openai/codex",
     efforts: &["low", "medium", "high", "xhigh", "max", "ultra"],

@@ -6,14 +6,14 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use toolmill_trace::Usage;
+use toolmill_workspace::json::{entries, text};
 
 pub(crate) use self::home::Home;
 use crate::builder::{LaunchBuilder, TOOL_SECONDS};
-use crate::output::{Transcript, count, text};
+use crate::output::{Transcript, count};
 use crate::{Adapter, escape};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
-    provider: "gemini-cli",
     program: "gemini",
     package: "@google/gemini-cli",
     efforts: &["minimal", "low", "medium", "high", "xhigh"],
@@ -140,7 +140,6 @@ fn read_stats(transcript: &mut Transcript, stats: &Value) {
         thinking_tokens: completion - visible,
         ..Usage::new(prompt, completion)
     };
-    let models = stats["models"].as_object().into_iter().flatten();
-    let busiest = models.max_by_key(|(_, used)| count(&used["total_tokens"]));
+    let busiest = entries(&stats["models"]).max_by_key(|(_, used)| count(&used["total_tokens"]));
     transcript.model = busiest.map(|(name, _)| name.clone());
 }

@@ -19,7 +19,7 @@ use std::path::Path;
 
 use serde_json::Value;
 use toolmill_script::Template;
-use toolmill_workspace::Provider;
+use toolmill_workspace::{KnownCli, Provider};
 
 use crate::builder::LaunchBuilder;
 use crate::inherited::IsSet;
@@ -75,7 +75,6 @@ pub struct Capabilities {
 
 /// All that is particular to one built-in CLI.
 struct Adapter {
-    provider: &'static str,
     program: &'static str,
     package: &'static str,
     efforts: &'static [&'static str],
@@ -88,14 +87,12 @@ struct Adapter {
 }
 
 fn adapter(provider: &Provider) -> Option<&'static Adapter> {
-    let name = provider.cli.as_ref()?.based_on?;
-    let all = [
-        &claude::ADAPTER,
-        &codex::ADAPTER,
-        &gemini::ADAPTER,
-        &opencode::ADAPTER,
-    ];
-    all.into_iter().find(|adapter| adapter.provider == name)
+    Some(match provider.cli.as_ref()?.based_on? {
+        KnownCli::Claude => &claude::ADAPTER,
+        KnownCli::Codex => &codex::ADAPTER,
+        KnownCli::GeminiCli => &gemini::ADAPTER,
+        KnownCli::Opencode => &opencode::ADAPTER,
+    })
 }
 
 /// Works out the command for a request. The same request gives the same launch, and nothing is written.

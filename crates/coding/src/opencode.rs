@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 use toolmill_trace::Usage;
+use toolmill_workspace::json::text;
 
 use crate::builder::{LaunchBuilder, TOOL_SECONDS};
 use crate::inherited::IsSet;
-use crate::output::{Transcript, count, sum, text};
+use crate::output::{Transcript, count, sum};
 use crate::{Adapter, LaunchRequest, escape, merge};
 
 pub(crate) const ADAPTER: Adapter = Adapter {
-    provider: "opencode",
     program: "opencode",
     package: "opencode-ai",
     efforts: &["minimal", "low", "medium", "high", "xhigh", "max"],

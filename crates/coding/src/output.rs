@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Map, Value};
 use toolmill_trace::Usage;
 use toolmill_workspace::Provider;
+use toolmill_workspace::json::text;
 
 /// A finished call of one of the CLI's own tools.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,10 +54,6 @@ impl Transcript {
             result,
         });
     }
-}
-
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 pub(crate) fn count(value: &Value) -> u64 {

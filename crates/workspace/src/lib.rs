@@ -52,7 +52,8 @@ pub use hook::Hook;
 pub use limits::{Limits, parse_age, parse_retention};
 pub use mcp_server::*;
 pub use models::{
-    Account, Budget, BudgetScope, Period, Preset, Provider, ProviderKind, built_in_key_names,
+    Account, Budget, BudgetScope, KnownCli, Period, Preset, Provider, ProviderKind,
+    built_in_key_names,
 };
 pub use names::is_made_of;
 pub use paging::*;

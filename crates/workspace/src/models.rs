@@ -9,7 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolmill_script::{Reference, Template};
 
-use self::cli::{Cli, CliInputs, KnownCli};
+pub use self::cli::KnownCli;
+use self::cli::{Cli, CliInputs};
 use crate::Templated;
 use crate::json::child;
 use crate::limits::{Amount, duration};

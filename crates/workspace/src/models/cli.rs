@@ -13,7 +13,7 @@ use crate::template::reserved_objection;
 /// The programs that Toolmill knows how to drive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum KnownCli {
+pub enum KnownCli {
     Claude,
     Codex,
     GeminiCli,
@@ -24,22 +24,13 @@ impl KnownCli {
     pub(super) fn named(name: &str) -> Option<Self> {
         serde_json::from_value(name.into()).ok()
     }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Claude => "claude",
-            Self::Codex => "codex",
-            Self::GeminiCli => "gemini-cli",
-            Self::Opencode => "opencode",
-        }
-    }
 }
 
 /// How to start a provider that is a coding CLI.
 #[derive(Debug)]
 pub struct Cli {
     /// The built-in provider whose program this is. `None` for one that tm.yaml describes.
-    pub based_on: Option<&'static str>,
+    pub based_on: Option<KnownCli>,
     /// The program. It is always present if `based_on` is not.
     pub command: Option<Template>,
     pub args: Vec<Template>,
@@ -172,7 +163,7 @@ impl ProviderFile {
         });
         let takes = self.takes.clone().unwrap_or_default();
         let cli = Cli {
-            based_on: known.map(KnownCli::name),
+            based_on: known,
             env: env.collect(),
             args: reader.templates(&child(at, "args"), &self.args),
             headless_args: reader.templates(&child(at, "headless_args"), &self.headless_args),
