@@ -109,7 +109,7 @@ pub(crate) fn check_budgets(run: &RunContext, unpriced: Option<&str>) -> Result<
 
 /// Each budget that covers the run, with the spender that it counts.
 fn budgets_of(run: &RunContext) -> impl Iterator<Item = (&Budget, Spender<'_>)> {
-    run.cx.settings().budgets().iter().flat_map(move |budget| {
+    run.cx.settings().budgets.iter().flat_map(move |budget| {
         let covered = run
             .spenders()
             .into_iter()

@@ -33,7 +33,7 @@ impl Hooks<'_> {
         let secrets = self.secrets.iter();
         let secrets = secrets.map(|secret| (&secret.variable, secret.value.as_str()));
         let mut data = Map::from_iter([
-            ("vars".to_owned(), Value::Object(settings.vars().clone())),
+            ("vars".to_owned(), Value::Object(settings.vars.clone())),
             ("user".to_owned(), json!({"id": context.user})),
             ("dryRun".to_owned(), context.transport.is_dry_run().into()),
             ("secrets".to_owned(), secrets.collect()),

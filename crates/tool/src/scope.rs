@@ -92,10 +92,7 @@ pub struct Scope<'a> {
 impl<'a> Scope<'a> {
     pub fn new(workspace: &'a Workspace, user: Option<&str>, redactor: &'a Redactor) -> Self {
         let values = Map::from_iter([
-            (
-                "vars".to_owned(),
-                workspace.settings().vars().clone().into(),
-            ),
+            ("vars".to_owned(), workspace.settings().vars.clone().into()),
             ("user".to_owned(), json!({"id": user})),
             ("env".to_owned(), json!({})),
             ("secrets".to_owned(), json!({})),
@@ -205,7 +202,7 @@ impl<'a> Scope<'a> {
     }
 
     fn find_var(&self, name: &str) -> Result<(), String> {
-        let vars = self.workspace.settings().vars();
+        let vars = &self.workspace.settings().vars;
         if vars.contains_key(name) {
             return Ok(());
         }

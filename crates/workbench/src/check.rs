@@ -57,7 +57,7 @@ fn examine_store(cx: &RequestContext) -> Result<Vec<Problem>> {
             let warnings = Agents::new(cx, store).warnings(&agent).into_iter();
             problems.extend(warnings.map(|help| Problem::in_file(place, &message, help)));
         }
-        for budget in cx.settings().budgets() {
+        for budget in &cx.settings().budgets {
             if let (BudgetScope::Agent, Some(key)) = (budget.scope, &budget.id)
                 && !cx.has_code_agent(key)
                 && store.agent(key)?.is_none()
@@ -107,7 +107,7 @@ fn missing_key<'m>(cx: &RequestContext, model: &'m ResolvedModel) -> Option<&'m 
 }
 
 fn has_dollar_budget(cx: &RequestContext, agent: &Agent) -> bool {
-    let mut budgets = cx.settings().budgets().iter();
+    let mut budgets = cx.settings().budgets.iter();
     budgets.any(|budget| {
         budget.usd.is_some()
             && (budget.scope != BudgetScope::Agent || covers(budget, Spender::Agent(&agent.key)))

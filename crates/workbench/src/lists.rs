@@ -98,7 +98,7 @@ fn known_models(cx: &RequestContext) -> Result<Vec<ModelSummary>> {
             add(Some(&own.provider), &own.model, Some(preset.key))?;
         }
     }
-    for key in settings.prices().keys().chain(cx.imported_prices()?.keys()) {
+    for key in settings.prices.keys().chain(cx.imported_prices()?.keys()) {
         match key.split_once('/') {
             Some((provider, name)) if settings.provider(provider).is_ok() => {
                 add(Some(provider), name, None)?

@@ -40,7 +40,7 @@ fn day(name: &str, given: &Option<String>) -> Result<Option<Date>> {
 
 impl Handler for ListBudgets {
     async fn handle(self, cx: &RequestContext) -> Result<BudgetList> {
-        let budgets = cx.settings().budgets().iter();
+        let budgets = cx.settings().budgets.iter();
         let budgets: Vec<_> =
             cx.read(|store| budgets.map(|budget| status(store, budget)).collect())?;
         Ok(BudgetList {

@@ -1,5 +1,7 @@
 //! Every problem of a workspace in one pass, also those that would not stop a definition loading.
 
+use serde_json::Map;
+
 use crate::json::child;
 use crate::problem::suggest;
 use crate::reader::Reader;
@@ -100,7 +102,7 @@ impl Workspace {
     fn unresolved(&self, reader: &Reader) -> Vec<Problem> {
         let settings = self.settings();
         let of_environments = || settings.environments.values().flatten();
-        let vars = || settings.vars().keys().chain(of_environments());
+        let vars = || settings.vars.keys().chain(of_environments());
         let problem = |PlaceholderUse { reference, span }: &PlaceholderUse| {
             let name = reference.name.as_deref().filter(|_| !reference.optional)?;
             match reference.root.as_str() {
@@ -108,7 +110,7 @@ impl Workspace {
                     let known = vars().map(String::as_str);
                     let help = suggest(name, known, "Add it under `vars` in tm.yaml.");
                     let message = format!("`vars.{name}` is not defined");
-                    Some(reader.problem(span.clone(), message, help))
+                    Some(Problem::at(&reader.source, span.clone(), message, help))
                 }
                 "env" | "secrets" => self.unset(reader, span.clone(), name),
                 _ => None,
@@ -121,14 +123,14 @@ impl Workspace {
         let variables = self.variables();
         variables.get(name).is_none().then(|| {
             let message = format!("the variable {name} is not set");
-            let problem = reader.problem(span, message, variables.advice(name));
+            let problem = Problem::at(&reader.source, span, message, variables.advice(name));
             problem.warning()
         })
     }
 
     fn check_tool(&self, tool: &Tool, reader: &mut Reader) {
         // With no arguments, only a default can be objected to by name.
-        let of_defaults = tool.parameters.examine(serde_json::Map::new()).err();
+        let of_defaults = tool.parameters.examine(Map::new(), |_| false).err();
         for (objection, pointer) in of_defaults.unwrap_or_default() {
             if let Some(name) = pointer.split('/').nth(1) {
                 reader.error(
@@ -141,7 +143,8 @@ impl Workspace {
         if let Some(fixture) = tool.args_fixture.clone()
             && !reader.has_errors("/parameters")
         {
-            for (objection, pointer) in tool.parameters.examine(fixture).err().unwrap_or_default() {
+            let objections = tool.parameters.examine(fixture, |_| false).err();
+            for (objection, pointer) in objections.unwrap_or_default() {
                 let help = format!("{objection} Mend the fixture or `parameters`.");
                 reader.error(
                     &format!("/args_fixture{pointer}"),

@@ -165,7 +165,7 @@ impl Parameters {
 
     /// The arguments with defaults filled in, or one sentence for each thing that is wrong.
     pub fn prepare(&self, args: Map<String, Value>) -> Result<Map<String, Value>, Vec<String>> {
-        self.examine(args).map_err(sentences)
+        self.examine(args, |_| false).map_err(sentences)
     }
 
     /// As [`Self::prepare`], for a replay, where the mark of a hidden value stands for one that fitted.
@@ -174,17 +174,10 @@ impl Parameters {
         args: Map<String, Value>,
     ) -> Result<Map<String, Value>, Vec<String>> {
         let is_hidden = |value: &Value| json::text(value).contains("[redacted");
-        self.examine_except(args, is_hidden).map_err(sentences)
+        self.examine(args, is_hidden).map_err(sentences)
     }
 
     pub(crate) fn examine(
-        &self,
-        args: Map<String, Value>,
-    ) -> Result<Map<String, Value>, Vec<ArgumentError>> {
-        self.examine_except(args, |_| false)
-    }
-
-    fn examine_except(
         &self,
         args: Map<String, Value>,
         is_exempt: impl Fn(&Value) -> bool,

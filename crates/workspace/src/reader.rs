@@ -11,7 +11,7 @@ use crate::files::Source;
 use crate::json::child;
 use crate::problem::suggest;
 use crate::template::PlaceholderUse;
-use crate::{Problem, shape};
+use crate::{LoadError, Problem, shape};
 
 /// The state of reading one file: its text, where each value lies, and the problems found so far.
 #[derive(Debug)]
@@ -97,15 +97,6 @@ impl Reader {
         }
     }
 
-    pub(crate) fn problem(
-        &self,
-        span: Range<usize>,
-        message: impl Into<String>,
-        help: impl Into<String>,
-    ) -> Problem {
-        Problem::at(&self.source, span, message, help)
-    }
-
     pub(crate) fn report(&mut self, pointer: &str, problem: Problem) {
         self.found.push((pointer.to_owned(), problem));
     }
@@ -120,8 +111,7 @@ impl Reader {
     ) {
         const MOST: usize = 200;
         if self.found.len() < MOST || !self.has_errors("") {
-            let problem = self.problem(span, message, help);
-            self.report(pointer, problem);
+            self.report(pointer, Problem::at(&self.source, span, message, help));
         }
     }
 
@@ -149,7 +139,7 @@ impl Reader {
         message: impl Into<String>,
         help: impl Into<String>,
     ) {
-        let problem = self.problem(self.key_span(pointer), message, help);
+        let problem = Problem::at(&self.source, self.key_span(pointer), message, help);
         self.report(pointer, problem.warning());
     }
 
@@ -197,13 +187,16 @@ impl Reader {
         errors.any(|(at, _)| is_within(at, within))
     }
 
-    /// The errors about values whose pointers `select` accepts.
-    pub(crate) fn errors(&self, select: impl Fn(&str) -> bool) -> Vec<Problem> {
+    /// Fails with the errors about values whose pointers `select` accepts, if there are any.
+    pub(crate) fn usable(&self, select: impl Fn(&str) -> bool) -> Result<(), LoadError> {
         let chosen = self.found.iter().filter(|(at, _)| select(at));
         let mut errors: Vec<_> = chosen.map(|(_, problem)| problem.clone()).collect();
         errors.retain(Problem::is_error);
+        if errors.is_empty() {
+            return Ok(());
+        }
         errors.sort();
-        errors
+        Err(LoadError::Broken(errors))
     }
 
     pub(crate) fn problems(&self) -> impl Iterator<Item = &Problem> {

@@ -61,12 +61,12 @@ pub struct Settings {
     pub(crate) reader: Reader,
     /// Each environment's name, with the names of its `vars`.
     pub(crate) environments: IndexMap<String, Vec<String>>,
-    vars: Map<String, Value>,
+    pub vars: Map<String, Value>,
     services: Section<Service>,
     providers: Section<Provider>,
     presets: IndexMap<String, Preset>,
-    prices: IndexMap<String, Price>,
-    budgets: Vec<Budget>,
+    pub prices: IndexMap<String, Price>,
+    pub budgets: Vec<Budget>,
     mcp_servers: Section<McpServer>,
     pub fields: FieldRules,
     /// Whether the file seems to have a `redact` list that could not be read.
@@ -250,15 +250,10 @@ impl Settings {
     }
 
     fn usable_with(&self, entry: Option<&str>) -> Result<(), LoadError> {
-        let errors = self.reader.errors(|at| {
+        self.reader.usable(|at| {
             entry.is_some_and(|entry| is_within(at, entry))
                 || !SECTIONS.iter().any(|section| at.starts_with(section))
-        });
-        if errors.is_empty() {
-            Ok(())
-        } else {
-            Err(LoadError::Broken(errors))
-        }
+        })
     }
 
     /// The entry `name` of a section, unless it or the rest of the file is broken.
@@ -327,18 +322,6 @@ impl Settings {
     pub fn secret_names(&self) -> impl Iterator<Item = &str> {
         let secret = self.references().filter(|read| read.root == "secrets");
         secret.filter_map(|read| read.name.as_deref())
-    }
-
-    pub fn vars(&self) -> &Map<String, Value> {
-        &self.vars
-    }
-
-    pub fn prices(&self) -> &IndexMap<String, Price> {
-        &self.prices
-    }
-
-    pub fn budgets(&self) -> &[Budget] {
-        &self.budgets
     }
 
     pub fn has_mcp_server(&self, name: &str) -> bool {

@@ -13,7 +13,7 @@ use crate::paging::PagingFile;
 use crate::problem::{quoted_list, suggest};
 use crate::reader::Reader;
 use crate::request::{RequestFile, StatusCode, even_null};
-use crate::template::{REQUEST_ROOTS, reserved_objection};
+use crate::template::{PlaceholderUse, REQUEST_ROOTS, reserved_objection};
 use crate::workspace::Definition;
 use crate::{
     FileKind, Hook, LoadError, Paging, Parameters, Problem, RequestTemplate, Workspace, is_made_of,
@@ -288,12 +288,8 @@ impl Tool {
             return;
         }
         let hook = self.preprocess.as_ref().map_or("", |hook| &hook.body);
-        for used in reader.uses.clone() {
-            let Some(name) = used
-                .reference
-                .name
-                .filter(|_| used.reference.root == "args")
-            else {
+        for PlaceholderUse { reference, span } in reader.uses.clone() {
+            let Some(name) = reference.name.filter(|_| reference.root == "args") else {
                 continue;
             };
             let made_by_hook = self.preprocess.is_some() && hook.contains(&name);
@@ -308,7 +304,7 @@ impl Tool {
             };
             let help = suggest(&name, self.parameters.names(), &declare);
             let message = format!("`args.{name}` names no parameter");
-            let mut problem = reader.problem(used.span, message, help);
+            let mut problem = Problem::at(&reader.source, span, message, help);
             // A hook that reaches out may return names that its text does not show.
             if hook.contains("ctx") || hook.contains("JSON.parse") {
                 problem = problem.warning();

@@ -82,10 +82,7 @@ impl<T: Definition> Definitions<T> {
                 return Err(problem.into());
             }
             let (definition, reader) = T::load(workspace, name, &paths[0])?;
-            match reader.errors(|_| true) {
-                errors if errors.is_empty() => Ok(Arc::new(definition)),
-                errors => Err(LoadError::Broken(errors)),
-            }
+            reader.usable(|_| true).map(|()| Arc::new(definition))
         };
         loaded.entry(name.to_owned()).or_insert_with(load).clone()
     }

@@ -6,7 +6,7 @@ mod unprintable;
 use std::collections::HashMap;
 use std::ops::Range;
 
-use granit_parser::{Event, Parser, ScalarStyle, Span, StrInput};
+use granit_parser::{Event, Parser, ScalarStyle, StrInput};
 use serde_json::{Map, Number, Value};
 
 use crate::Problem;
@@ -87,11 +87,6 @@ impl<'a> DocumentBuilder<'a> {
         Problem::at(self.source, span, message, help)
     }
 
-    fn range(&self, span: &Span) -> Range<usize> {
-        let range = span.byte_range().unwrap_or(0..0);
-        self.in_file(range.start)..self.in_file(range.end)
-    }
-
     fn in_file(&self, at: usize) -> usize {
         self.offset + self.escapes.before(at)
     }
@@ -117,7 +112,8 @@ impl<'a> DocumentBuilder<'a> {
                 None => return Ok(None),
                 Some(Ok((Event::Comment { .. } | Event::Anchor { .. }, _))) => {}
                 Some(Ok((event, span))) => {
-                    let span = self.range(&span);
+                    let bytes = span.byte_range().unwrap_or(0..0);
+                    let span = self.in_file(bytes.start)..self.in_file(bytes.end);
                     self.refuse_unprintable(&event, &span)?;
                     return Ok(Some((event, span)));
                 }

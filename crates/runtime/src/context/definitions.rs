@@ -130,7 +130,7 @@ impl RequestContext {
     /// The price of `model`. An imported price holds only at its own provider: a gateway may charge anything.
     pub fn price(&self, provider: Option<&str>, model: &str) -> Result<Option<Price>> {
         let qualified = format!("{}/{model}", provider.unwrap_or_default());
-        let own = self.settings().prices();
+        let own = &self.settings().prices;
         match own.get(&qualified).or_else(|| own.get(model)) {
             Some(price) => Ok(Some(price.clone())),
             None => Ok(self.imported_prices()?.get(&qualified).cloned()),

@@ -182,7 +182,7 @@ impl<'a> OpenTurn<'a> {
             })
         });
         // The next check of a budget, in any process, must see it.
-        match run.cx.settings().budgets() {
+        match run.cx.settings().budgets.as_slice() {
             [] => queue.flush_soon(),
             _ => queue.flush_now(ticket),
         }

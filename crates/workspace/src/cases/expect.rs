@@ -68,24 +68,19 @@ impl Expect {
     }
 
     fn is_empty(&self) -> bool {
-        let texts = [
-            &self.not_called,
-            &self.contains,
-            &self.not_contains,
-            &self.jq,
-        ];
-        texts.iter().all(|list| list.is_empty())
+        self.calls.is_none()
+            && self.not_called.is_empty()
+            && self.requests.is_none()
+            && self.contains.is_empty()
+            && self.not_contains.is_empty()
             && self.matches.is_empty()
+            && self.result.iter().all(|result| *result == json!({}))
+            && self.jq.is_empty()
+            && self.error.is_none()
             && !self.snapshot
-            && [&self.calls, &self.requests]
-                .iter()
-                .all(|list| list.is_none())
-            && [&self.error, &self.judge].iter().all(|text| text.is_none())
-            && (self.max_tokens, self.max_cost) == (None, None)
-            && self
-                .result
-                .as_ref()
-                .is_none_or(|result| *result == json!({}))
+            && self.max_tokens.is_none()
+            && self.max_cost.is_none()
+            && self.judge.is_none()
             && self.schema.is_none()
     }
 }

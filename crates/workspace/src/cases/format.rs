@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use toolmill_text::plain_text;
 
+use crate::json::one_or_many;
 use crate::request::even_null;
 
 /// Toolmill test cases.
@@ -46,14 +47,9 @@ impl From<Text> for Texts {
 
 impl Texts {
     pub fn list(texts: Option<Self>) -> Vec<String> {
-        match texts {
-            Some(Self(Value::Array(items))) => {
-                let present = items.iter().filter(|item| !item.is_null());
-                present.map(|item| plain_text(item).into_owned()).collect()
-            }
-            Some(Self(one)) => vec![plain_text(&one).into_owned()],
-            None => Vec::new(),
-        }
+        let items = texts.iter().flat_map(|texts| one_or_many(&texts.0));
+        let present = items.filter(|item| !item.is_null());
+        present.map(|item| plain_text(item).into_owned()).collect()
     }
 }
 
