@@ -68,7 +68,8 @@ fn launch(cmd: &CommandContext, options: &Mcp) -> Result<Launch> {
         if let Ok(root) = cmd.root() {
             args.extend(["-C".to_owned(), text_of(root)?]);
         }
-        args.extend(cmd.environment.iter().map(|name| format!("--env={name}")));
+        let environment = &cmd.runtime.home.environment;
+        args.extend(environment.iter().map(|name| format!("--env={name}")));
     }
     args.push("mcp".to_owned());
     args.extend(options.tools.then(|| "--tools".to_owned()));

@@ -21,7 +21,7 @@ pub struct CommandContext {
     /// Whether the published revision stands in for files that are broken. A broken tm.yaml must
     /// not prevent a revocation, a rollback or a backup.
     tolerates_broken_files: bool,
-    pub environment: Option<String>,
+
     pub json: bool,
 }
 
@@ -78,11 +78,10 @@ impl CommandContext {
     pub fn new(root: &Path, environment: Option<String>, json: bool) -> Self {
         let worker = std::env::current_exe().unwrap_or_else(|_| "tm".into());
         Self {
-            runtime: toolmill_workbench::open(root, environment.clone(), worker),
+            runtime: toolmill_workbench::open(root, environment, worker),
             remote: None,
             root: Ok(root.to_owned()),
             tolerates_broken_files: false,
-            environment,
             json,
         }
     }
@@ -121,7 +120,7 @@ impl CommandContext {
         cmd.root = root;
         cmd.remote = server_use.remote()?;
         if cmd.remote.is_some() {
-            if cmd.environment.is_some() {
+            if cmd.runtime.home.environment.is_some() {
                 warn(
                     "The environment is not applied: a server keeps the one that it started with.",
                 );

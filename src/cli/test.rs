@@ -30,8 +30,7 @@ pub async fn run(cmd: &CommandContext, test: &Test) -> Result<Output> {
     if test.drift {
         let report = check_drift(&live::quiet(cmd)?, &options(test)).await?;
         let text = render_drift(&report);
-        let error = report.error.as_ref();
-        let outcome = error.map_or(Outcome::Success, |_| Outcome::Failed);
+        let outcome = Outcome::of(&report.error);
         return Ok(Output::text(Reply::new(outcome, report), text));
     }
     if !test.watch {

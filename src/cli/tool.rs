@@ -1,7 +1,7 @@
 //! `tm test-tool` and `tm call`.
 
 use toolmill_api::{Error, Reply, Result, UserId, runs};
-use toolmill_runtime::test_tool;
+use toolmill_runtime::{RunSpec, test_tool};
 use toolmill_secrets::{blank_references, without_references};
 use toolmill_trace::{Run, ToolCall};
 use toolmill_workbench::tools::with_parameters;
@@ -39,11 +39,12 @@ type Tested = (Reply, Run, Option<u64>);
 
 async fn test_here(cmd: &CommandContext, test: TestTool) -> Result<Tested> {
     let cx = cmd.request()?;
-    let user = test.run.user.as_deref();
+    let spec = RunSpec::from(test.run);
+    let parse = |schema: &_| test.args.parse(schema);
     // The arguments may come from stdin, where Ctrl-C must still end the wait.
-    let args = with_parameters(&cx, &test.name, user, |schema| test.args.parse(schema)).await?;
+    let args = with_parameters(&cx, &test.name, spec.clone(), parse).await?;
     let cx = live::watch(cx, false);
-    let mut run = test_tool(&cx, &test.name, args, test.run.into()).await?;
+    let mut run = test_tool(&cx, &test.name, args, spec).await?;
     if test.mask {
         run.mask();
     }

@@ -45,7 +45,7 @@ impl Rule {
 /// Who is asking for an operation.
 ///
 /// Its JSON is stored with a request for a session, so fields may be added but never changed.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Caller {
     role: Role,
     /// The name of the token that it came with.
@@ -73,11 +73,7 @@ impl Caller {
     pub fn person(role: Role) -> Self {
         Self {
             role,
-            token: None,
-            agents: Vec::new(),
-            bounds: Vec::new(),
-            confines: Vec::new(),
-            servers: Vec::new(),
+            ..Self::default()
         }
     }
 

@@ -17,6 +17,13 @@ pub enum Outcome {
     Unstarted,
 }
 
+impl Outcome {
+    /// The outcome of a report, which has failed if it has an `error`.
+    pub fn of<E>(error: &Option<E>) -> Self {
+        error.as_ref().map_or(Self::Success, |_| Self::Failed)
+    }
+}
+
 /// An operation's reply, or its error, as JSON.
 #[derive(Debug)]
 pub struct Reply {

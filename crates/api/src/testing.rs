@@ -189,8 +189,6 @@ impl CaseReport {
 
 impl SuiteReport {
     pub fn outcome(&self) -> Outcome {
-        self.error
-            .as_ref()
-            .map_or(Outcome::Success, |_| Outcome::Failed)
+        Outcome::of(&self.error)
     }
 }

@@ -48,6 +48,7 @@ pub struct ToolFile {
 }
 
 /// An operation that could not be imported, and why.
+#[derive(Clone, serde::Serialize)]
 pub struct Skipped {
     pub operation: String,
     pub reason: String,

@@ -36,37 +36,9 @@ impl HookContext {
         self.run.transport.is_dry_run()
     }
 
-    /// Calls another tool.
-    pub async fn call(&self, name: &str, args: Value) -> Result<Value, String> {
-        self.while_running(self.call_tool(name, args)).await
-    }
-
-    /// Puts one question to a model.
-    pub async fn ask(&self, text: &str, preset: Option<&str>) -> Result<String, String> {
-        self.while_running(self.ask_model(text, preset)).await
-    }
-
-    /// Runs an agent as a part of this run.
-    pub async fn agent(&self, key: &str, text: &str) -> Result<String, String> {
-        self.while_running(self.run_agent(key, text)).await
-    }
-
-    /// Does `work` unless the run has ended. A Rust function may keep its context, and nothing
-    /// would trace or book what it did later.
-    async fn while_running<T>(
-        &self,
-        work: impl Future<Output = Result<T, String>>,
-    ) -> Result<T, String> {
-        tokio::select! {
-            biased;
-            () = self.run.ended.cancelled() => Err("The run has ended, and its context with it. Await the call before the tool or handler returns.".to_owned()),
-            outcome = work => outcome,
-        }
-    }
-
     /// Calls a tool. A handler is bound by its agent's list. What a tool's hook calls is part of
     /// that tool.
-    async fn call_tool(&self, name: &str, args: Value) -> Result<Value, String> {
+    pub async fn call(&self, name: &str, args: Value) -> Result<Value, String> {
         let (run, tool) = match &self.setup {
             Some(setup) => (self.run.clone(), setup.tools.find(name).map_err(refusal)),
             None => {
@@ -89,7 +61,7 @@ impl HookContext {
 
     /// Asks a model. A handler asks its agent's model, under its prompt; a tool asks the default
     /// preset.
-    async fn ask_model(&self, text: &str, preset: Option<&str>) -> Result<String, String> {
+    pub async fn ask(&self, text: &str, preset: Option<&str>) -> Result<String, String> {
         let run = &self.run;
         let cx = &run.cx;
         let own = run.agent.as_ref().filter(|_| self.setup.is_some());
@@ -103,7 +75,8 @@ impl HookContext {
         Ok(run.redactor().restored(answer))
     }
 
-    async fn run_agent(&self, key: &str, text: &str) -> Result<String, String> {
+    /// Runs an agent as a part of this run.
+    pub async fn agent(&self, key: &str, text: &str) -> Result<String, String> {
         let tracer = &self.run.tracer;
         let mut cx = self.run.inner_request();
         cx.caller = cx.caller.unbounded();

@@ -91,7 +91,8 @@ impl Engine {
     }
 
     async fn assign(&self, order: &ParentMessage, payload: String) -> Result<Worker, ScriptError> {
-        while let Some(mut worker) = self.take_idle() {
+        let take_idle = || self.0.idle.lock().pop();
+        while let Some(mut worker) = take_idle() {
             if worker.is_alive() && worker.send(order, &payload).await.is_ok() {
                 return Ok(worker);
             }
@@ -121,10 +122,6 @@ impl Engine {
             idle.push(worker);
         }
         outcome
-    }
-
-    fn take_idle(&self) -> Option<Worker> {
-        self.0.idle.lock().pop()
     }
 }
 

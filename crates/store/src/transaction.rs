@@ -21,7 +21,9 @@ pub(crate) trait Sql {
     fn execute(&self, sql: &str, params: &[Cell<'_>]) -> Result<usize>;
 
     /// Runs a statement, perhaps only with the next one or the commit, which then reports its failure.
-    fn put(&self, sql: &str, params: &[Cell<'_>]) -> Result<()>;
+    fn put(&self, sql: &str, params: &[Cell<'_>]) -> Result<()> {
+        self.execute(sql, params).map(drop)
+    }
 
     /// Inserts like `put`, with an id higher than that of any event that commits earlier.
     fn put_event(&self, sql: &str, params: &[Cell<'_>]) -> Result<()>;
@@ -34,8 +36,10 @@ pub(crate) trait Sql {
     /// Visits each row of a query, holding only a few in memory at a time.
     fn each_row(&self, sql: &str, params: &[Cell<'_>], visit: Visit<'_>) -> Result<()>;
 
-    /// Takes the lock that a `PowerLoss` write has from its start.
-    fn exclude_writers(&self) -> Result<()>;
+    /// Takes the lock that a `PowerLoss` write has from its start. On SQLite every write has it.
+    fn exclude_writers(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// An open transaction, whose methods are all that can be read from or written to the store.

@@ -58,6 +58,10 @@ impl Tracer {
         }
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.has_ended.load(Ordering::Relaxed)
+    }
+
     /// The conversation so far.
     pub fn history(&self) -> Vec<Message> {
         self.run.lock().history.clone()
@@ -75,9 +79,10 @@ impl Tracer {
 
     /// A tracer for a run inside this one. They share their secrets and their observer, which is
     /// not shown the inner conversation.
-    pub fn nested(&self, mut run: Run) -> Self {
+    pub fn nested(&self, mut run: Run, is_observed: bool) -> Self {
         run.parent_id = Some(self.run.lock().debug_id.clone());
-        let observer = self.observer.clone().map(|outer| -> Observer {
+        let observer = self.observer.clone().filter(|_| is_observed);
+        let observer = observer.map(|outer| -> Observer {
             Arc::new(move |event| {
                 if !matches!(event, Event::Text(_) | Event::Message(_)) {
                     outer(event);
@@ -85,14 +90,6 @@ impl Tracer {
             })
         });
         Self::new(run, observer, self.redactor.clone())
-    }
-
-    /// This tracer, with no one to tell of its events.
-    pub fn unobserved(self) -> Self {
-        Self {
-            observer: None,
-            ..self
-        }
     }
 
     pub fn redactor(&self) -> &Redactor {
@@ -196,7 +193,7 @@ impl Tracer {
         if let Some(observer) = &self.observer {
             observer(&event);
         }
-        if !self.has_ended.load(Ordering::Relaxed) {
+        if !self.has_ended() {
             apply(&mut run, event);
         }
     }

@@ -52,10 +52,7 @@ impl Handler for Compare {
     }
 
     fn outcome(comparison: &Comparison) -> Outcome {
-        match comparison.error {
-            Some(_) => Outcome::Failed,
-            None => Outcome::Success,
-        }
+        Outcome::of(&comparison.error)
     }
 }
 

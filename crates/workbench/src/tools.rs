@@ -4,7 +4,7 @@ use serde_json::json;
 use toolmill_api::lists::{ListTools, ToolFacts, ToolList, ToolSummary};
 use toolmill_api::runs::TestTool;
 use toolmill_api::{Error, Paging, Result, ToolDefinition, non_blank};
-use toolmill_runtime::{RequestContext, Tool, find_tool, served_tools};
+use toolmill_runtime::{RequestContext, RunSpec, Tool, find_tool, served_tools};
 use toolmill_trace::{Event, estimate_tokens};
 use toolmill_workspace::Parameters;
 
@@ -38,14 +38,14 @@ pub async fn workspace_tools(cx: &RequestContext) -> Result<Vec<ToolDefinition>>
 pub async fn with_parameters<T>(
     cx: &RequestContext,
     name: &str,
-    user: Option<&str>,
+    spec: RunSpec,
     read: impl FnOnce(&Parameters) -> Result<T>,
 ) -> Result<T> {
     cx.caller.allow::<TestTool>()?;
     if cx.server_for(name).is_some() {
         cx.caller.may_call(name)?;
     }
-    match find_tool(cx, name, user.filter(|id| !id.is_empty()), None).await {
+    match find_tool(cx, name, spec).await {
         Ok(tool) => read(tool.parameters()),
         // A server that does not start is for the run to report, and to log.
         Err(Error::Failed(_) | Error::Refused(_)) => read(&Parameters::default()),
@@ -58,7 +58,7 @@ impl Handler for ListTools {
         let mut tools = Vec::new();
         let mut warnings = Vec::new();
         if let Some(name) = non_blank(&self.name) {
-            let tool = find_tool(cx, name, None, None).await?;
+            let tool = find_tool(cx, name, RunSpec::default()).await?;
             let mut summary = summarize(cx, name, &*tool);
             // Only those who could see the same by running the tool are told what it sends.
             if cx.caller.allow::<TestTool>().is_ok() {

@@ -6,7 +6,7 @@ use std::io::IsTerminal;
 use std::path::Path;
 
 use clap::{Args, Subcommand};
-use toolmill_api::{Error, Reply, Result};
+use toolmill_api::{Error, Outcome, Reply, Result};
 use toolmill_import::{curl, openapi};
 use toolmill_workbench::import::{import_curl, import_openapi};
 
@@ -85,7 +85,10 @@ pub async fn run(cmd: &CommandContext, command: Import) -> Result<Output> {
             let done =
                 import_openapi(&cx, &flags.source, &options, flags.dry_run, flags.diff).await?;
             let text = view::of_document(&done);
-            Ok(Output::text(Reply::new(done.outcome(), done), text))
+            Ok(Output::text(
+                Reply::new(Outcome::of(&done.error), done),
+                text,
+            ))
         }
         Import::Curl(flags) => {
             let options = curl::Options {

@@ -9,11 +9,10 @@ use toolmill_secrets::Redactor;
 use toolmill_store::ShownCommand;
 use toolmill_terminal::ScratchDir;
 use toolmill_tool::Scope;
-use toolmill_trace::RunKind;
 
 use super::socket::{AGENT_SOCKET, SOCKET_FILE};
 use crate::context::{RequestContext, ResolvedAgent, RunSpec};
-use crate::lifecycle::{new_context, new_run};
+use crate::lifecycle::scratch_context;
 use crate::presets::ResolvedModel;
 use crate::prompt::system_prompt;
 
@@ -51,11 +50,7 @@ pub fn persona(cx: &RequestContext, agent: &ResolvedAgent, user: Option<&str>) -
         user: user.map(str::to_owned),
         ..RunSpec::default()
     };
-    // The session will be a root run, however deep the one that asks for it.
-    let mut cx = cx.clone();
-    cx.calling_run = None;
-    let run = new_context(&cx, new_run(RunKind::Agent, &agent.key), spec, None)?;
-    system_prompt(&run, agent)
+    system_prompt(&scratch_context(cx, spec)?, agent)
 }
 
 /// The MCP server that the CLI is told to start. Without the socket, as when a printed command is

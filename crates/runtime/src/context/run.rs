@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
-use tokio_util::sync::CancellationToken;
+
 use tokio_util::task::TaskTracker;
 use toolmill_api::{Error, Result};
 use toolmill_replay::{Seam, TestDoubles};
@@ -116,8 +116,6 @@ pub struct RunContext {
     pub(crate) is_led_by_agent: bool,
     /// Whether a coding CLI answers for the agent.
     pub(crate) is_on_cli: bool,
-    /// Cancelled when the run ends, since a Rust function may keep its context for longer.
-    pub(crate) ended: CancellationToken,
 }
 
 impl RunContext {

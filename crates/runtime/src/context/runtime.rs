@@ -52,7 +52,7 @@ pub struct Services {
     pub(crate) worker: PathBuf,
     /// The coding CLIs and the sessions that this process runs.
     pub programs: TaskTracker,
-    /// Cancelled to end the sessions that this process hosts.
+    /// Cancelled to end the sessions that this process hosts, and the calls that wait for any.
     pub closing: CancellationToken,
     pub engine: Engine,
     pub transport: Transport,
@@ -169,15 +169,10 @@ impl Runtime {
     /// Stops the sessions and MCP servers that were started, and waits for them. Every front end ends with this.
     /// It also sends the traces that wait.
     pub async fn close(&self) -> Result<(), String> {
-        self.end_sessions();
+        self.closing.cancel();
         self.programs.close();
         self.programs.wait().await;
         tokio::join!(self.transport.close(), self.flush_traces()).1
-    }
-
-    /// Stops the sessions that this process hosts, and cuts short the calls that wait for any.
-    pub fn end_sessions(&self) {
-        self.closing.cancel();
     }
 
     /// Sends the traces that wait. An error tells what was lost since the last call.

@@ -7,7 +7,7 @@ mod open_run;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use tokio_util::sync::CancellationToken;
+
 use toolmill_api::{Error, Outcome, Result};
 use toolmill_secrets::Redactor;
 use toolmill_tool::{StageError, protect_settings};
@@ -108,8 +108,15 @@ pub(crate) async fn record<Work: Future<Output = Result<Option<String>, StageErr
     })
 }
 
+/// The context for work that needs a run's parts but is no run, however deep its caller is. Its trace is not kept.
+pub(crate) fn scratch_context(cx: &RequestContext, spec: RunSpec) -> Result<RunContext> {
+    let mut cx = cx.quiet();
+    cx.calling_run = None;
+    new_context(&cx, new_run(RunKind::Tool, ""), spec, None)
+}
+
 /// Checks `spec` against the limits, and makes the context of the run that it describes.
-pub(crate) fn new_context(
+fn new_context(
     cx: &RequestContext,
     mut trace: Run,
     spec: RunSpec,
@@ -148,9 +155,12 @@ pub(crate) fn new_context(
     let run_id = trace.debug_id.clone();
     let user = trace.user_id.clone();
     let depth = outer.map_or(Ok(0), RunContext::next_depth)?;
-    let (root, mut tracer) = if let Some(parent) = parent {
+    let (root, tracer) = if let Some(parent) = parent {
         parent.count_nested_run()?;
-        (parent.root.clone(), parent.tracer.nested(trace))
+        (
+            parent.root.clone(),
+            parent.tracer.nested(trace, !spec.is_unobserved),
+        )
     } else {
         let redactor = match &doubles {
             // The runs of a case share their secrets.
@@ -164,9 +174,7 @@ pub(crate) fn new_context(
         });
         (root, Tracer::new(trace, cx.observer.clone(), redactor))
     };
-    if spec.is_unobserved {
-        tracer = tracer.unobserved();
-    }
+
     protect_settings(&cx.workspace, tracer.redactor());
     Ok(RunContext {
         cx: Arc::new(cx.clone()),
@@ -181,7 +189,7 @@ pub(crate) fn new_context(
         is_led_by_agent: cx.caller.asking_agent().is_some()
             || outer.is_some_and(|outer| outer.is_led_by_agent),
         is_on_cli: false,
-        ended: CancellationToken::new(),
+
         parent: spec.parent,
         doubles,
         cli_mode: spec.cli_mode,

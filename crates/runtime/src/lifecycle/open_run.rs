@@ -31,7 +31,6 @@ impl OpenRun {
     }
 
     fn end(&mut self, status: Status, text: Option<String>) -> Arc<Run> {
-        self.run.ended.cancel();
         let trace = Arc::new(self.run.tracer.finish(status, text));
         // A suite stores its replays itself, in batches.
         if !self.run.is_replay() {
@@ -51,7 +50,7 @@ impl OpenRun {
 
 impl Drop for OpenRun {
     fn drop(&mut self) {
-        if !self.run.ended.is_cancelled() {
+        if !self.run.tracer.has_ended() {
             self.end(Status::Cancelled, Some(CANCELLED.to_owned()));
         }
         let run = &self.run;

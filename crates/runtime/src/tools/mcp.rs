@@ -14,9 +14,10 @@ use toolmill_trace::{MCP_CALL, RunKind, Tracer};
 use toolmill_workspace::{LoadError, Parameters, did_you_mean, matches_tool};
 
 use crate::context::{
-    Arguments, HookContext, RequestContext, RunContext, Running, Tool, ToolHints, ToolSource,
+    Arguments, HookContext, RequestContext, RunContext, RunSpec, Running, Tool, ToolHints,
+    ToolSource,
 };
-use crate::lifecycle::new_run;
+use crate::lifecycle::scratch_context;
 
 impl ToolSource for McpToolList {
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
@@ -101,62 +102,25 @@ pub(crate) async fn find_in_run(run: &RunContext, name: &str) -> Result<Arc<dyn 
     }
 }
 
-/// Finds a tool of the workspace or of one of its servers, before any run has started.
-pub async fn find_tool(
-    cx: &RequestContext,
-    name: &str,
-    user: Option<&str>,
-    doubles: Option<&TestDoubles>,
-) -> Result<Arc<dyn Tool>> {
+/// Finds a tool of the workspace or of one of its servers, before the run that `spec` describes.
+pub async fn find_tool(cx: &RequestContext, name: &str, spec: RunSpec) -> Result<Arc<dyn Tool>> {
     match cx.server_for(name) {
-        Some(server) => list_outside_run(cx, server, user, doubles)
-            .await?
-            .find(name),
+        Some(server) => list_outside_run(cx, server, spec).await?.find(name),
         None => cx.tool(name),
     }
 }
 
-/// The context for listing a server's tools outside a run. Its trace is not kept.
-struct ServerLookup<'a> {
-    cx: &'a RequestContext,
-    doubles: Option<&'a TestDoubles>,
-    tracer: Tracer,
+/// The context for listing a server's tools, with the user and the doubles of the calling run.
+fn listing_context(cx: &RequestContext, mut spec: RunSpec) -> Result<RunContext> {
+    if let Some(calling) = &cx.calling_run {
+        spec.user = spec.user.or_else(|| calling.user.clone());
+        spec.doubles = spec.doubles.or_else(|| calling.doubles.clone());
+    }
+    scratch_context(cx, spec)
 }
 
-impl<'a> ServerLookup<'a> {
-    fn new(cx: &'a RequestContext, doubles: Option<&'a TestDoubles>) -> Self {
-        let doubles = doubles.or_else(|| cx.calling_run.as_ref()?.doubles.as_deref());
-        let redactor = doubles.map_or_else(Default::default, |doubles| doubles.redactor.clone());
-        protect_settings(&cx.workspace, &redactor);
-        Self {
-            cx,
-            doubles,
-            tracer: Tracer::new(new_run(RunKind::Tool, ""), None, redactor),
-        }
-    }
-
-    fn context(&'a self, user: Option<&'a str>) -> Context<'a> {
-        let runtime = &self.cx.runtime;
-        Context {
-            workspace: &self.cx.workspace,
-            transport: &runtime.transport,
-            engine: &runtime.engine,
-            tokens: &runtime.tokens,
-            tracer: &self.tracer,
-            doubles: self.doubles,
-            user: user.or(self.cx.bound_user().flatten()),
-            fields: &self.cx.settings().fields,
-        }
-    }
-}
-
-async fn list_outside_run(
-    cx: &RequestContext,
-    server: &str,
-    user: Option<&str>,
-    doubles: Option<&TestDoubles>,
-) -> Result<McpToolList> {
-    match list_server(server, ServerLookup::new(cx, doubles).context(user)).await {
+async fn list_outside_run(cx: &RequestContext, server: &str, spec: RunSpec) -> Result<McpToolList> {
+    match list_server(server, listing_context(cx, spec)?.context()).await {
         // What a server printed may come from anyone's call.
         Err(Error::Failed(_)) if cx.caller.allow::<TestTool>().is_err() => {
             Err(Error::Failed(format!(
@@ -172,7 +136,7 @@ pub async fn served_tools(
     cx: &RequestContext,
     servers: &[String],
 ) -> (Vec<(String, Arc<dyn Tool>)>, Vec<String>) {
-    let list = |server| list_outside_run(cx, server, None, None);
+    let list = |server| list_outside_run(cx, server, RunSpec::default());
     let mut tools = Vec::new();
     let mut errors = Vec::new();
     for listing in join_all(servers.iter().map(String::as_str).map(list)).await {
@@ -192,7 +156,8 @@ pub async fn served_tools(
 pub fn unserved(cx: &RequestContext, pattern: &str) -> Option<Error> {
     let settings = cx.settings();
     let server = settings.mcp_server(cx.server_of(pattern)?).ok()?;
-    let listing = McpToolList::known(&server, ServerLookup::new(cx, None).context(None))?;
+    let run = listing_context(cx, RunSpec::default()).ok()?;
+    let listing = McpToolList::known(&server, run.context())?;
     let mut names = listing.names().chain(cx.tool_names());
     (!names.any(|name| matches_tool(pattern, name))).then(|| not_listed(&listing, pattern))
 }

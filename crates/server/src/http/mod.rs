@@ -79,7 +79,7 @@ pub async fn serve_http(runtime: Runtime, listener: TcpListener, options: HttpOp
     app.tasks.spawn(adopt_sessions(app.clone()));
     connections::accept(listener, router(app.clone()), &app).await;
     // A session has no end to wait for.
-    app.runtime.end_sessions();
+    app.runtime.closing.cancel();
     app.tasks.close();
     app.tasks.wait().await;
 }

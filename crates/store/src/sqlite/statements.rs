@@ -22,10 +22,6 @@ impl Sql for Statements<'_> {
         Ok(statement.execute(params_from_iter(params))?)
     }
 
-    fn put(&self, sql: &str, params: &[Cell<'_>]) -> Result<()> {
-        self.execute(sql, params).map(drop)
-    }
-
     fn put_event(&self, sql: &str, params: &[Cell<'_>]) -> Result<()> {
         self.has_events.set(true);
         self.put(sql, params)
@@ -42,11 +38,6 @@ impl Sql for Statements<'_> {
                 cells: cells.collect::<Result<_, _>>()?,
             })?;
         }
-        Ok(())
-    }
-
-    fn exclude_writers(&self) -> Result<()> {
-        // Every write has the file to itself.
         Ok(())
     }
 }

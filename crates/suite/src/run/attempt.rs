@@ -180,7 +180,7 @@ async fn typed(
     args: &Map<String, Value>,
     spec: &RunSpec,
 ) -> Result<Map<String, Value>> {
-    let tool = find_tool(cx, tool, spec.user.as_deref(), spec.doubles.as_deref()).await?;
+    let tool = find_tool(cx, tool, spec.clone()).await?;
     let mut args = args.clone();
     for (name, value) in &mut args {
         if let Some(text) = value.as_str() {

@@ -13,7 +13,7 @@ use toolmill_import::{Plan, Settings, ToolFile, curl, openapi, reads_variable, s
 use toolmill_runtime::RequestContext;
 
 use files::{Change, PlannedFile, SettingsFile};
-use report::{FileDifference, ServiceUsed, SkippedOperation, VariableRead};
+use report::{FileDifference, ServiceUsed, VariableRead};
 use source::{read_document, without_credentials};
 
 pub use report::{CurlImport, ImportReport, OpenapiImport};
@@ -137,13 +137,9 @@ fn carry_out(
         let chosen = files.iter().filter(|file| changes.contains(&file.change));
         chosen.map(|file| file.tool.name.clone()).collect()
     };
-    let skipped = plan.skipped.iter().map(|skipped| SkippedOperation {
-        operation: skipped.operation.clone(),
-        reason: skipped.reason.clone(),
-    });
     Ok(ImportReport {
         imported: plan.tools.len(),
-        skipped: skipped.collect(),
+        skipped: plan.skipped.clone(),
         dry_run,
         service: plan.service.clone(),
         settings_file: cx.workspace.settings_file(),

@@ -1,14 +1,14 @@
 //! What an import did. `tm import --json` prints these types.
 
 use serde::Serialize;
-use toolmill_api::Outcome;
+use toolmill_import::Skipped;
 
 /// What every import reports. The lists from `added` to `outdated` hold names of tools.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ImportReport {
     pub imported: usize,
-    pub skipped: Vec<SkippedOperation>,
+    pub skipped: Vec<Skipped>,
     pub dry_run: bool,
     /// The service that names the tools and their folder.
     pub service: String,
@@ -25,12 +25,6 @@ pub struct ImportReport {
     pub notes: Vec<String>,
     /// A command to try.
     pub next: Option<String>,
-}
-
-#[derive(Serialize)]
-pub struct SkippedOperation {
-    pub operation: String,
-    pub reason: String,
 }
 
 #[derive(Serialize)]
@@ -62,12 +56,6 @@ pub struct OpenapiImport {
     pub differences: Option<Vec<FileDifference>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<&'static str>,
-}
-
-impl OpenapiImport {
-    pub fn outcome(&self) -> Outcome {
-        self.error.map_or(Outcome::Success, |_| Outcome::Failed)
-    }
 }
 
 /// A tool's file as it is, and as the document would have it.
