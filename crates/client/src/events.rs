@@ -5,23 +5,17 @@ use std::num::NonZeroUsize;
 
 use http::Method;
 use http::header::CONTENT_TYPE;
-use sse_core::{SseDecoder, SseEvent};
+use sse_core::{MessageEvent, SseDecoder, SseEvent};
 use toolmill_api::{Error, Result};
 use toolmill_transport::StreamingResponse;
 
 use crate::{LONGEST_SILENCE, Remote, no_answer};
 
-/// One server-sent event.
-pub struct Message {
-    pub name: String,
-    pub data: String,
-}
-
 /// A stream of server-sent events.
 pub struct Events {
     response: StreamingResponse,
     decoder: SseDecoder,
-    decoded: VecDeque<Message>,
+    decoded: VecDeque<MessageEvent>,
 }
 
 impl Events {
@@ -39,7 +33,7 @@ impl Events {
     }
 
     /// The next event, or `None` once the server has ended the stream.
-    pub async fn next(&mut self) -> Result<Option<Message>> {
+    pub async fn next(&mut self) -> Result<Option<MessageEvent>> {
         while self.decoded.is_empty() {
             let Some(chunk) = self.response.chunk().await.map_err(no_answer)? else {
                 break;
@@ -47,8 +41,7 @@ impl Events {
             let mut bytes = &chunk[..];
             while let Some(parsed) = self.decoder.next(&mut bytes) {
                 if let Ok(SseEvent::Message(message)) = parsed {
-                    let (name, data) = (message.event.to_string(), message.data.to_string());
-                    self.decoded.push_back(Message { name, data });
+                    self.decoded.push_back(message);
                 }
             }
         }

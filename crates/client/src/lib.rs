@@ -14,7 +14,7 @@ use toolmill_text::{excerpt, plain_text};
 use toolmill_transport::{Purpose, Request, Retries, Rules, StreamingResponse, Timeout, Transport};
 use url::Url;
 
-pub use events::{Events, Message};
+pub use events::Events;
 
 /// How long to wait for a run, which has no limit of its own and says nothing until it ends.
 pub const TIME_FOR_A_RUN: Duration = Duration::from_secs(24 * 3600);

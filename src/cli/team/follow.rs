@@ -113,7 +113,7 @@ impl<'a> LogReader<'a> {
             let message = events.next().await?.ok_or_else(ended)?;
             let event: Value = serde_json::from_str(&message.data).unwrap_or_default();
             self.query.after = event["cursor"].as_i64().or(self.query.after);
-            if message.name != "ready" {
+            if message.event != "ready" {
                 self.printed = try_print(&render(&event));
             }
         }
