@@ -15,7 +15,7 @@ use toolmill_trace::{Event, Run};
 use super::pages::runs::trace;
 use super::prelude::*;
 use super::timeline::Step;
-use crate::http::{RunPermit, json_response, sse_response};
+use crate::http::{json_response, sse_response};
 
 const TIME_TO_BE_STORED: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(100);
@@ -64,9 +64,7 @@ fn progress(event: &Event) -> Option<Value> {
 /// Streams a run's events. The run is cancelled if the reader leaves, or their token stops working.
 pub(super) async fn answer(mut request: ConsoleRequest, body: Body) -> Result<Response, HttpError> {
     let principal = request.principal.clone();
-    principal.caller.allow::<RunAgentTest>()?;
-    let args = request.run_arguments(body, "agentKey").await?;
-    let permit = RunPermit::acquire(&principal.app, &request.cx)?;
+    let (args, permit) = request.admit_run::<RunAgentTest>(body, "agentKey").await?;
     let (sender, receiver) = mpsc::unbounded_channel();
     let (observing, announcing) = (sender.clone(), sender.clone());
     let observe = move |event: &Event| drop(progress(event).map(|event| observing.send(event)));

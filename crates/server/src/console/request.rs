@@ -13,7 +13,7 @@ use toolmill_workbench::{Handler, perform};
 use url::form_urlencoded;
 
 use super::format::Count;
-use crate::http::{HttpError, Principal, body_arguments, read_body};
+use crate::http::{HttpError, Principal, RunPermit, body_arguments, read_body};
 
 pub(super) const PAGE_SIZE: u32 = 50;
 
@@ -55,16 +55,17 @@ impl ConsoleRequest {
         self.principal.caller.allow::<O>().is_ok()
     }
 
-    /// The arguments of a run: those in `body`, the path's id as `id_name`, and the wish for a trace.
-    pub async fn run_arguments(
+    /// Admits a run. Its arguments are `body`, the path's id as `id_name`, and the wish for a trace.
+    pub async fn admit_run<O: Operation>(
         &self,
         body: Body,
         id_name: &str,
-    ) -> Result<Map<String, Value>, HttpError> {
+    ) -> Result<(Map<String, Value>, RunPermit), HttpError> {
+        self.principal.caller.allow::<O>()?;
         let mut args = body_arguments(&read_body(body, &self.cx).await?)?;
         args.insert(id_name.to_owned(), self.id.clone().into());
         args.insert("trace".to_owned(), true.into());
-        Ok(args)
+        Ok((args, RunPermit::acquire(&self.principal.app, &self.cx)?))
     }
 
     /// A parameter of the query, unless it is absent or empty.

@@ -136,13 +136,10 @@ impl Principal {
 
     /// The request's context, on the revision that was current once it had come.
     pub fn context(&self) -> Result<RequestContext> {
-        let App {
-            runtime, options, ..
-        } = &*self.app;
+        let runtime = &self.app.runtime;
         let cx = runtime.request_since(self.caller.clone(), self.arrived)?;
-        Ok(cx
-            .observed_by(Arc::new(log_notice))
-            .cancelled_by(options.abort.clone()))
+        let cx = cx.observed_by(Arc::new(log_notice));
+        Ok(cx.cancelled_by(self.app.options.abort.clone()))
     }
 
     /// Fails if the token or the sign-in has stopped working since the request came.

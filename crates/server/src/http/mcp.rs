@@ -86,8 +86,8 @@ async fn message(
         } else {
             let acquire = || RunPermit::acquire(&principal.app, &cx);
             let _permit = starts_runs.then(acquire).transpose()?;
-            let call = principal.app.mcp_calls.open(key.filter(|_| starts_runs));
-            call.cancel.cancelled().await;
+            let key = key.filter(|_| starts_runs);
+            principal.app.mcp_calls.until_cancelled(key).await;
         }
         Ok::<_, HttpError>(())
     });
@@ -171,21 +171,18 @@ pub(super) struct OpenCalls(Mutex<HashMap<CallKey, CancellationToken>>);
 
 struct OpenCall<'a> {
     calls: &'a OpenCalls,
-    key: Option<CallKey>,
-    cancel: CancellationToken,
+    key: CallKey,
 }
 
 impl OpenCalls {
-    fn open(&self, key: Option<CallKey>) -> OpenCall<'_> {
+    async fn until_cancelled(&self, key: Option<CallKey>) {
+        let Some(key) = key else {
+            return std::future::pending().await;
+        };
         let cancel = CancellationToken::new();
-        if let Some(key) = &key {
-            self.0.lock().insert(key.clone(), cancel.clone());
-        }
-        OpenCall {
-            calls: self,
-            key,
-            cancel,
-        }
+        self.0.lock().insert(key.clone(), cancel.clone());
+        let _open = OpenCall { calls: self, key };
+        cancel.cancelled().await;
     }
 
     fn cancel(&self, key: Option<CallKey>) {
@@ -197,8 +194,6 @@ impl OpenCalls {
 
 impl Drop for OpenCall<'_> {
     fn drop(&mut self) {
-        if let Some(key) = &self.key {
-            self.calls.0.lock().remove(key);
-        }
+        self.calls.0.lock().remove(&self.key);
     }
 }

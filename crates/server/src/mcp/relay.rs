@@ -30,11 +30,10 @@ pub async fn relay_stdio(
     stop: CancellationToken,
 ) -> Result<(), String> {
     let mut incoming = read_in_background().map_err(no_thread)?;
-    let version = OnceLock::new();
     let relay = Arc::new(Relay {
         remote,
         offer,
-        version,
+        version: OnceLock::new(),
     });
     // Streams are never done, so they are not waited for.
     let (mut calls, mut streams) = (JoinSet::new(), JoinSet::new());

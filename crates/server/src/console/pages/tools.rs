@@ -7,7 +7,6 @@ use toolmill_api::runs::{InspectAgentDebug, TestTool, ToolRunReply};
 use toolmill_text::plain_text;
 
 use crate::console::prelude::*;
-use crate::http::RunPermit;
 
 /// The keywords by which a schema may take arguments that its own `properties` do not name.
 const OPEN_KEYWORDS: &str =
@@ -138,9 +137,7 @@ struct Outcome {
 
 /// Performs `test_tool`, and gives its reply as HTML. A member may not read the stored run afterwards.
 pub async fn run(request: ConsoleRequest, body: Body) -> Result<Markup, HttpError> {
-    request.principal.caller.allow::<TestTool>()?;
-    let args = request.run_arguments(body, "tool").await?;
-    let _permit = RunPermit::acquire(&request.principal.app, &request.cx)?;
+    let (args, _permit) = request.admit_run::<TestTool>(body, "tool").await?;
     let reply = request.perform(TestTool::decode(args)?).await?;
     Ok(Markup::of(&Outcome { reply, request }))
 }

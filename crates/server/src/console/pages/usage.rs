@@ -21,12 +21,8 @@ struct Bar {
 /// A bar for each of the greatest rows, then one for all the rest.
 fn ranking(mut rows: Vec<UsageRow>, by: Grouping, measure: Measure) -> Vec<Bar> {
     rows.sort_by(|left, right| measure.of(right).total_cmp(&measure.of(left)));
-    let shown = if rows.len() > RANKED + 1 {
-        RANKED
-    } else {
-        rows.len()
-    };
-    let (first, rest) = rows.split_at(shown);
+    let has_rest = rows.len() > RANKED + 1;
+    let (first, rest) = rows.split_at(if has_rest { RANKED } else { rows.len() });
     let most = first.first().map_or(0.0, |row| measure.of(row));
     let bars = first.iter().map(|row| Bar {
         label: match row.key.as_str() {
@@ -126,6 +122,7 @@ pub async fn charts(request: ConsoleRequest) -> Result<View> {
         .filter(|budget| budget.scope == "workspace" && budget.period == "day")
         .filter_map(|budget| limit(budget, measure));
     let sum = |amount: fn(&UsageRow) -> f64| by_day.iter().map(amount).sum::<f64>();
+    let count = |of: fn(&UsageRow) -> f64| (sum(of) as u64).grouped();
     let page = Charts {
         request: &request,
         days,
@@ -134,11 +131,8 @@ pub async fn charts(request: ConsoleRequest) -> Result<View> {
         totals: [
             ("Cost", sum(|row| Measure::Cost.of(row)).dollars()),
             ("Tokens", rounded(sum(|row| Measure::Tokens.of(row)))),
-            ("Runs", (sum(|row| row.runs as f64) as u64).grouped()),
-            (
-                "Model calls",
-                (sum(|row| row.calls as f64) as u64).grouped(),
-            ),
+            ("Runs", count(|row| row.runs as f64)),
+            ("Model calls", count(|row| row.calls as f64)),
         ],
         has_unpriced: by_day.iter().any(|row| row.cost.is_none()),
         chart: DayChart::new(by_day, first, days, measure, daily.reduce(f64::min)),
