@@ -19,19 +19,15 @@ pub async fn run(cmd: &CommandContext, command: Option<Approvals>) -> Result<Out
         Approvals::Approve { id } => (id, true),
         Approvals::Reject { id } => (id, false),
     };
-    cmd.show(
-        DecideApproval {
-            approval_id,
-            approve,
-        },
-        decided,
-    )
-    .await
-}
-
-fn decided(decision: Decision) -> String {
-    warn_all(&decision.warnings);
-    render(&decision.approval)
+    let operation = DecideApproval {
+        approval_id,
+        approve,
+    };
+    let decided = |decision: Decision| {
+        warn_all(&decision.warnings);
+        render(&decision.approval)
+    };
+    cmd.show(operation, decided).await
 }
 
 fn list(ApprovalList { approvals, .. }: ApprovalList) -> String {

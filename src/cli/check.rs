@@ -56,12 +56,8 @@ pub fn run(cmd: &CommandContext) -> Result<Output> {
         counted(errors, "error"),
         counted(warnings, "warning"),
     );
-    let mut text = String::new();
-    text.extend(
-        problems
-            .iter()
-            .map(|problem| render_problem(problem) + "\n"),
-    );
+    let rendered = problems.iter().map(render_problem);
+    let mut text: String = rendered.map(|problem| problem + "\n").collect();
     text += &(paint(if errors == 0 { GOOD } else { BAD }, &summary) + "\n");
     if errors > 0 {
         reply.fail(Outcome::Unstarted, format!("{summary} See `problems`."));

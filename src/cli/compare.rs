@@ -19,10 +19,8 @@ pub async fn run(cmd: &CommandContext, flags: test_arguments::Compare) -> Result
     };
     let comparison = perform(&live::quiet(cmd)?, operation).await?;
     let reply = Reply::new(Compare::outcome(&comparison), &comparison);
-    Ok(Output::report(
-        reply,
-        render(&comparison, &flags.a, &flags.b),
-    ))
+    let text = render(&comparison, &flags.a, &flags.b);
+    Ok(Output::report(reply, text))
 }
 
 fn render(comparison: &Comparison, a: &str, b: &str) -> String {

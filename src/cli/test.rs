@@ -19,11 +19,9 @@ use super::{CommandContext, init, interruption, live};
 pub async fn run(cmd: &CommandContext, test: &Test) -> Result<Output> {
     if test.prune {
         let pruned = prune_test_files(&cmd.request()?)?;
-        let text = pruned.iter().map(|file| format!("Deleted {file}\n"));
-        let text = or_else(
-            text.collect(),
-            "Every recording and snapshot belongs to a case.\n",
-        );
+        let lines = pruned.iter().map(|file| format!("Deleted {file}\n"));
+        let none = "Every recording and snapshot belongs to a case.\n";
+        let text = or_else(lines.collect(), none);
         let reply = Reply::success(json!({"pruned": pruned}));
         return Ok(Output::text(reply, safe(&text)));
     }

@@ -35,43 +35,39 @@ pub async fn start() -> std::io::Result<String> {
     Ok(address)
 }
 
-fn refusal(status: StatusCode, error: &str) -> Response {
-    (status, Json(json!({"error": error}))).into_response()
+type Answer = (StatusCode, Json<Value>);
+
+fn refusal(status: StatusCode, error: &str) -> Answer {
+    (status, Json(json!({"error": error})))
 }
 
 async fn authorize(request: Request, next: Next) -> Response {
     match request.headers().get(AUTHORIZATION) {
         Some(given) if *given == format!("Bearer {TOKEN}") => next.run(request).await,
-        _ => refusal(StatusCode::UNAUTHORIZED, "wrong token"),
+        _ => refusal(StatusCode::UNAUTHORIZED, "wrong token").into_response(),
     }
 }
 
-fn find(id: &str) -> Option<Value> {
-    let (id, status, total, customer, item) = INVOICES.into_iter().find(|row| row.0 == id)?;
-    Some(json!({
+async fn invoice(Path(id): Path<String>) -> Result<Json<Value>, Answer> {
+    let found = INVOICES.into_iter().find(|row| row.0 == id);
+    let missing = || refusal(StatusCode::NOT_FOUND, "no such invoice");
+    let (id, status, total, customer, item) = found.ok_or_else(missing)?;
+    Ok(Json(json!({
         "id": id,
         "status": status,
         "total": total,
         "currency": "EUR",
         "customer": {"name": customer, "country": "NL"},
         "lines": [{"item": item, "quantity": 1}],
-    }))
-}
-
-async fn invoice(Path(id): Path<String>) -> Response {
-    match find(&id) {
-        Some(invoice) => Json(invoice).into_response(),
-        None => refusal(StatusCode::NOT_FOUND, "no such invoice"),
-    }
+    })))
 }
 
 /// Pretends to mail an invoice.
-async fn send(Path(id): Path<String>) -> Response {
+async fn send(id: Path<String>) -> Result<Answer, Answer> {
     let sent = json!({"ok": true, "sent_at": format!("{:.0}", jiff::Timestamp::now())});
-    match find(&id) {
-        Some(_) => (StatusCode::ACCEPTED, Json(sent)).into_response(),
-        None => refusal(StatusCode::NOT_FOUND, "no such invoice"),
-    }
+    invoice(id)
+        .await
+        .map(|_| (StatusCode::ACCEPTED, Json(sent)))
 }
 
 #[derive(Deserialize)]

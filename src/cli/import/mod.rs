@@ -85,10 +85,8 @@ pub async fn run(cmd: &CommandContext, command: Import) -> Result<Output> {
             let done =
                 import_openapi(&cx, &flags.source, &options, flags.dry_run, flags.diff).await?;
             let text = view::of_document(&done);
-            Ok(Output::text(
-                Reply::new(Outcome::of(&done.error), done),
-                text,
-            ))
+            let reply = Reply::new(Outcome::of(&done.error), done);
+            Ok(Output::text(reply, text))
         }
         Import::Curl(flags) => {
             let options = curl::Options {

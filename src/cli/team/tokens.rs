@@ -69,19 +69,16 @@ pub async fn run(cmd: &CommandContext, command: Option<Token>) -> Result<Output>
 }
 
 fn list(list: TokenList) -> String {
-    table(
-        &list.tokens,
-        "No tokens.",
-        |TokenSummary { token, state }| {
-            [
-                ("NAME", cell(&token.name)),
-                ("ROLE", cell(&token.role)),
-                ("AGENT", cell(&token.agent)),
-                ("STATE", cell(state)),
-                ("MADE (UTC)", time(token.created_at)),
-                ("BY", cell(&token.created_by)),
-                ("EXPIRES (UTC)", cell(token.expires_at.map(time))),
-            ]
-        },
-    )
+    table(&list.tokens, "No tokens.", |entry| {
+        let TokenSummary { token, state } = entry;
+        [
+            ("NAME", cell(&token.name)),
+            ("ROLE", cell(&token.role)),
+            ("AGENT", cell(&token.agent)),
+            ("STATE", cell(state)),
+            ("MADE (UTC)", time(token.created_at)),
+            ("BY", cell(&token.created_by)),
+            ("EXPIRES (UTC)", cell(token.expires_at.map(time))),
+        ]
+    })
 }
