@@ -129,9 +129,9 @@ pub(crate) fn describe(differences: &[Difference<'_>], [left, right]: [&str; 2])
     text
 }
 
-/// The lines that describe how two values differ, or `None` if they are equal.
-pub fn describe_differences(expected: &Value, seen: &Value) -> Option<String> {
-    let found = differences(expected, seen, Rule::Equal);
+/// The lines that describe how two values differ, or `None` if they match.
+pub(crate) fn describe_differences(expected: &Value, seen: &Value, rule: Rule) -> Option<String> {
+    let found = differences(expected, seen, rule);
     (!found.is_empty()).then(|| describe(&found, ["expected", "saw"]))
 }
 

@@ -26,8 +26,7 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub fn new(case: &str, dry_run: bool, journals: impl IntoIterator<Item = Vec<Step>>) -> Self {
-        let journals: Vec<_> = journals.into_iter().collect();
+    pub fn new(case: &str, dry_run: bool, journals: Vec<Vec<Step>>) -> Self {
         // A stored run may come from a tm that recorded no headers.
         let is_old = |step: &Step| step.kind == StepKind::Http && step.headers.is_null();
         Self {

@@ -6,7 +6,7 @@ use serde_json::Value;
 use toolmill_text::plain_text;
 use toolmill_workspace::{Case, Expect, matches_tool};
 
-use crate::diff::{Rule, brief, describe, differences};
+use crate::diff::{Rule, brief, describe, describe_differences, differences};
 use crate::observed::{Observed, Views};
 use crate::phrase::has_phrase;
 
@@ -59,7 +59,8 @@ pub fn unmet(case: &Case, views: &Views) -> Vec<String> {
     }
     failures.extend(unmet_by_text(expect, views));
     failures.extend(in_both(&|seen| {
-        unmet_result(expect.result.as_ref()?, seen, rule)
+        let lines = describe_differences(expect.result.as_ref()?, &result_of(seen), rule)?;
+        Some(format!("result: it differs{lines}"))
     }));
     failures.extend(in_both(&|seen| {
         let reason = expect.schema.as_ref()?.objection(&result_of(seen))?;
@@ -112,13 +113,6 @@ fn result_of(seen: &Observed) -> Cow<'_, Value> {
         Some(answer) if seen.result.is_null() => Cow::Owned(answer.as_str().into()),
         _ => Cow::Borrowed(&seen.result),
     }
-}
-
-fn unmet_result(expected: &Value, seen: &Observed, rule: Rule) -> Option<String> {
-    let result = result_of(seen);
-    let found = differences(expected, &result, rule);
-    let lines = describe(&found, ["expected", "saw"]);
-    (!found.is_empty()).then(|| format!("result: it differs{lines}"))
 }
 
 fn unmet_ceilings(expect: &Expect, seen: &Observed) -> Vec<String> {

@@ -48,7 +48,7 @@ pub(super) async fn write_recording(
         ""
     };
     let journals = attempts.iter().map(|attempt| attempt.steps.clone());
-    let recording = Recording::new(&case.name, dry_run, journals);
+    let recording = Recording::new(&case.name, dry_run, journals.collect());
     if !is_first
         && !volatile.is_empty()
         && let Ok(Some(earlier)) = recordings.read(key, Recording::parse)

@@ -143,7 +143,7 @@ fn test_files(cx: &RequestContext, debug_id: &str, name: Option<&str>) -> Result
         file: format!("tests/{stem}.yaml"),
         key: format!("{stem}/{CASE}"),
         text: without_references(test_file(&runs, last)),
-        recording: Recording::new(CASE, last.dry_run, [steps]),
+        recording: Recording::new(CASE, last.dry_run, vec![steps]),
     })
 }
 

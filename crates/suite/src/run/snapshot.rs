@@ -12,7 +12,7 @@ use toolmill_secrets::{Redactor, blank_references};
 
 use super::attempt::{Attempt, run_attempt};
 use super::cases::{PlannedCase, TestOptions, kind_of, test_command, volatile_fields};
-use crate::diff::{describe_differences, varying_fields};
+use crate::diff::{Rule, describe_differences, varying_fields};
 use crate::files::ArtifactDir;
 
 const FORMAT_VERSION: u32 = 1;
@@ -103,7 +103,7 @@ impl<'a> SnapshotCheck<'a> {
         }
         let failures = &mut attempt.failures;
         if let Some(first) = &self.candidate {
-            if let Some(lines) = describe_differences(first, &now) {
+            if let Some(lines) = describe_differences(first, &now, Rule::Equal) {
                 failures.push(format!("snapshot: it differs from the first run's{lines}"));
             }
         } else if self.options.update {
@@ -124,7 +124,7 @@ impl<'a> SnapshotCheck<'a> {
         if is_same(&saved, now, self.is_replay) {
             return None;
         }
-        let lines = describe_differences(&saved, now)?;
+        let lines = describe_differences(&saved, now, Rule::Equal)?;
         let path = self.snapshots().path_to_read(&self.planned.key);
         Some(format!(
             "it differs from {path}{lines}\nIf that is intended"
