@@ -42,19 +42,11 @@ impl TestDoubles {
         let reversed = |(tool, mocks): (&String, &Vec<Value>)| {
             (tool.clone(), mocks.iter().rev().cloned().collect())
         };
-        let unused = |journal: Journal| {
-            journal
-                .steps
-                .into_iter()
-                .map(|step| (step, false))
-                .collect()
-        };
+        let (steps, edition) = journal.map(|own| (own.steps, own.edition)).unzip();
+        let unused = |steps: Vec<Step>| steps.into_iter().map(|step| (step, false)).collect();
         Self {
-            edition: journal
-                .as_ref()
-                .map(|journal| journal.edition)
-                .unwrap_or_default(),
-            steps: journal.map(unused).map(Mutex::new),
+            edition: edition.unwrap_or_default(),
+            steps: steps.map(unused).map(Mutex::new),
             mocks: Mutex::new(mocks.into_iter().map(reversed).collect()),
             ..Self::default()
         }

@@ -127,13 +127,6 @@ impl Store {
         }
     }
 
-    /// Reads a store that holds nothing.
-    pub fn read_empty<T, E: From<Error>>(
-        work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
-    ) -> Result<T, E> {
-        sqlite::read_empty(work)
-    }
-
     /// Commits all that `work` wrote, or nothing if it fails.
     pub fn write<T, E: From<Error>>(
         &self,

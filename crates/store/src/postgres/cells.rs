@@ -46,13 +46,10 @@ impl From<&Cell<'_>> for Parameter {
 impl ToSql for Parameter {
     fn to_sql(
         &self,
-        _: &Type,
+        kind: &Type,
         out: &mut BytesMut,
     ) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
-        Ok(self.0.as_ref().map_or(IsNull::Yes, |bytes| {
-            out.extend_from_slice(bytes);
-            IsNull::No
-        }))
+        self.0.to_sql(kind, out)
     }
 
     /// A statement is prepared with the types of its values.

@@ -13,7 +13,7 @@ use rusqlite::Connection;
 use tokio::sync::watch;
 
 use crate::pool::{Lane, Lease, Pool};
-use crate::{Durability, Error, Result, Transaction, blocking};
+use crate::{Durability, Error, Result, Store, Transaction, blocking};
 use checkpoint::Checkpoints;
 use statements::Statements;
 
@@ -106,7 +106,7 @@ impl Database {
         work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
         if !self.file.exists() {
-            return read_empty(work);
+            return Store::read_empty(work);
         }
         transact(self.connect(&mut lease.connection)?, "BEGIN", None, work)
     }
@@ -145,10 +145,13 @@ impl Database {
     }
 }
 
-pub(crate) fn read_empty<T, E: From<Error>>(
-    work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
-) -> Result<T, E> {
-    transact(&open::empty()?, "BEGIN", None, work)
+impl Store {
+    /// Reads a store that holds nothing.
+    pub fn read_empty<T, E: From<Error>>(
+        work: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        transact(&open::empty()?, "BEGIN", None, work)
+    }
 }
 
 /// Rolls back what was not committed. Unlike rusqlite's own, its statements are compiled only once.
