@@ -154,21 +154,19 @@ fn overdue(store: &Transaction<'_>) -> Result<Overdue> {
 
 /// Why a request to start something no longer holds.
 fn ending(store: &Transaction<'_>, approval: &Approval) -> Result<Option<ApprovalState>> {
-    let expires_at = match &approval.request {
-        ApprovalRequest::Prompt { .. } => return Ok(None),
-        ApprovalRequest::Spawn(request) => request.expires_at,
-        ApprovalRequest::Launch(values) => values.expires_at,
-    };
     // Only the store is compared: this process may have other files than the host, or none.
-    let agent = store.agent(&approval.agent_id)?;
-    let has_changed = match (&approval.request, &agent) {
-        (ApprovalRequest::Spawn(request), _) => {
-            request.agent_digest != agent.as_ref().map(agent_digest)
+    let agent = || store.agent(&approval.agent_id);
+    let (expires_at, has_changed) = match &approval.request {
+        ApprovalRequest::Prompt { .. } => return Ok(None),
+        ApprovalRequest::Spawn(request) => {
+            let present = agent()?.as_ref().map(agent_digest);
+            (request.expires_at, present != request.agent_digest)
         }
-        (ApprovalRequest::Launch(values), Some(agent)) => {
-            fingerprint(agent, &values.provider) != values.fingerprint
+        ApprovalRequest::Launch(values) => {
+            let is_other =
+                |agent: StoredAgent| fingerprint(&agent, &values.provider) != values.fingerprint;
+            (values.expires_at, agent()?.is_none_or(is_other))
         }
-        _ => true,
     };
     if has_changed {
         return Ok(Some(ApprovalState::Lapsed));

@@ -28,13 +28,6 @@ pub(crate) use steps::encode_request;
 /// The tokens that a budget sets aside for the reply of a preset with no `max_output_tokens`.
 const USUAL_REPLY_TOKENS: u32 = 4096;
 
-/// The address and the price of a call that may be made.
-pub(crate) struct Prepared {
-    /// `None` for the embedded model, and in a replay.
-    endpoint: Option<Endpoint>,
-    price: Option<Price>,
-}
-
 /// The reply of `model`, or of its fallbacks if it is out of service. `cli` is the coding CLI
 /// that the run has started, if `model` is one.
 pub(crate) async fn ask_model(
@@ -104,26 +97,25 @@ pub(crate) fn note_outage(run: &RunContext, reason: &str) {
     }
 }
 
-/// Fails if the call may not or cannot be made.
-pub(crate) fn prepare_call(run: &RunContext, model: &ResolvedModel) -> Result<Prepared> {
+/// The address and the price of a call, unless it may not or cannot be made. The embedded model and a
+/// replay have no address.
+pub(crate) fn prepare_call(
+    run: &RunContext,
+    model: &ResolvedModel,
+) -> Result<(Option<Endpoint>, Option<Price>)> {
     let cx = &run.cx;
     let price = cx.price(Some(&model.provider.name), &model.name)?;
     if run.is_replay() {
-        return Ok(Prepared {
-            endpoint: None,
-            price,
-        });
+        return Ok((None, price));
     }
     let doubles = run.doubles.as_ref();
     if doubles.is_some_and(|doubles| doubles.forbids_models) {
-        return Err(Error::Refused(
-            "A check for drift calls no model.".to_owned(),
-        ));
+        return Err(Error::refused("A check for drift calls no model."));
     }
     let endpoint = model.endpoint(&cx.workspace, run.user.as_deref(), run.redactor());
     let endpoint = endpoint.map_err(Error::Refused)?;
     check_budgets(run, price.is_none().then_some(model.name.as_str()))?;
-    Ok(Prepared { endpoint, price })
+    Ok((endpoint, price))
 }
 
 /// Makes one call within the budgets. `has_replied` is set if the model replied, even with a
@@ -144,7 +136,7 @@ async fn call_model(
         )));
     }
     let refusal = |error: Error| ModelError::new(error.to_string());
-    let Prepared { endpoint, price } = prepare_call(run, model).map_err(refusal)?;
+    let (endpoint, price) = prepare_call(run, model).map_err(refusal)?;
     // A CLI reports the sum of many calls, which says nothing of any one prompt's length.
     let price = price.map(|price| if is_cli { price.at(0) } else { price });
     let request = ModelRequest {

@@ -111,15 +111,13 @@ fn test_files(cx: &RequestContext, debug_id: &str, name: Option<&str>) -> Result
     let runs = conversation_up_to(cx, debug_id)?;
     let last = &runs[runs.len() - 1];
     if last.replayed {
-        return Err(Error::Refused(
-            "That run is a replay, so it is a test already. Copy its case, or save a live run."
-                .to_owned(),
+        return Err(Error::refused(
+            "That run is a replay, so it is a test already. Copy its case, or save a live run.",
         ));
     }
     if last.run_status == Status::Cancelled {
-        return Err(Error::Refused(
-            "That run was cancelled, so it has no end to test. Run it again, and save that one."
-                .to_owned(),
+        return Err(Error::refused(
+            "That run was cancelled, so it has no end to test. Run it again, and save that one.",
         ));
     }
     match last.kind {
@@ -131,8 +129,8 @@ fn test_files(cx: &RequestContext, debug_id: &str, name: Option<&str>) -> Result
     let usual = format!("{} {id_end}", last.name);
     let stem = slug(name.unwrap_or(&usual), "-");
     if !(1..=100).contains(&stem.len()) {
-        return Err(Error::Refused(
-            "A test's name needs 1 to 100 letters or digits. Pass another.".to_owned(),
+        return Err(Error::refused(
+            "A test's name needs 1 to 100 letters or digits. Pass another.",
         ));
     }
     let mut steps = Vec::new();

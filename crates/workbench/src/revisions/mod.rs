@@ -129,8 +129,8 @@ fn publish(
 /// Checks the very bytes that would be published, with this side's variables. Gives the warnings.
 fn check_files(cx: &RequestContext, files: &Files) -> Result<Vec<Problem>> {
     if files.is_empty() {
-        return Err(Error::Refused(
-            "There are no files to publish. Run `tm sync` in a workspace.".to_owned(),
+        return Err(Error::refused(
+            "There are no files to publish. Run `tm sync` in a workspace.",
         ));
     }
     let revision = Revision::open(&cx.runtime.home, files)?;
@@ -201,9 +201,7 @@ impl Handler for RollBackRevision {
 fn find(releases: Vec<Release>, wanted: Option<&str>) -> Result<Release> {
     let Some(wanted) = wanted else {
         return releases.into_iter().nth(1).ok_or_else(|| {
-            Error::Refused(
-                "There is no earlier revision to go back to. `tm sync` publishes one.".into(),
-            )
+            Error::refused("There is no earlier revision to go back to. `tm sync` publishes one.")
         });
     };
     let is_meant = |release: &Release| {
