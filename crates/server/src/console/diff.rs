@@ -29,6 +29,10 @@ fn line(kind: &'static str, text: &str) -> Line {
     Line { kind, parts }
 }
 
+fn lines_of(kind: &'static str, texts: &[&str]) -> Vec<Line> {
+    texts.iter().map(|text| line(kind, text)).collect()
+}
+
 /// A line and what it became. Words are marked only if few changed, or the marks would say nothing.
 fn edited(old: &str, new: &str, deadline: Instant) -> [Line; 2] {
     let words = TextDiff::configure()
@@ -60,13 +64,11 @@ pub(super) fn diff(before: &str, after: &str) -> Markup {
         lines.extend((!lines.is_empty()).then(|| line("gap", "⋯")));
         for (tag, from, to) in group.iter().map(DiffOp::as_tag_tuple) {
             match (tag, &old[from], &new[to]) {
-                (DiffTag::Equal, same, _) => {
-                    lines.extend(same.iter().map(|text| line("same", text)))
-                }
+                (DiffTag::Equal, same, _) => lines.extend(lines_of("same", same)),
                 (_, [old], [new]) => lines.extend(edited(old, new, deadline)),
                 (_, old, new) => {
-                    lines.extend(old.iter().map(|text| line("removed", text)));
-                    lines.extend(new.iter().map(|text| line("added", text)));
+                    lines.extend(lines_of("removed", old));
+                    lines.extend(lines_of("added", new));
                 }
             }
         }
