@@ -8,7 +8,7 @@ use serde_json::Value;
 use toolmill_api::Result;
 use toolmill_api::runs::RunAgentTest;
 use toolmill_text::{elapsed_ms, plain_text};
-use toolmill_tool::{Call, StageError};
+use toolmill_tool::StageError;
 use toolmill_trace::{Event, Failure, HANDLER, Message, Run, RunKind, Stage};
 use toolmill_workspace::{OutputSchema, ProviderKind};
 

@@ -64,7 +64,7 @@ fn the_page_is_current() {
     let mut text = OPENING.to_owned();
     for (kind, title, opening) in FILES {
         let mut rows = Vec::new();
-        add_keys(&kind.schema(), "", &mut rows);
+        add_keys(kind.schema(), "", &mut rows);
         text += &format!("\n## {title}\n\n{opening}\n");
         text += &table(&["Key", "Type", "Meaning"], &rows);
     }

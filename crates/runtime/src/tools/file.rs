@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use serde_json::{Map, Value};
 use toolmill_api::Result;
 use toolmill_api::lists::ToolSummary;
-use toolmill_tool::{Call, ToolError};
 use toolmill_workspace::{Parameters, RequestTemplate, Tool as ToolFile, Workspace};
 
 use crate::context::{Arguments, HookContext, Running, Tool, ToolHints, ToolSource};

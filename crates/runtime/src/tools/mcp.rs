@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, join_all};
-use serde_json::{Map, Value, json};
+use serde_json::json;
 use toolmill_api::lists::ToolSummary;
 use toolmill_api::runs::TestTool;
 use toolmill_api::{Error, Result};
-use toolmill_replay::TestDoubles;
 use toolmill_text::excerpt;
-use toolmill_tool::{Call, Context, McpTool, McpToolList, StageError, ToolError, protect_settings};
-use toolmill_trace::{MCP_CALL, RunKind, Tracer};
+use toolmill_tool::{Context, McpTool, McpToolList, StageError};
+use toolmill_trace::MCP_CALL;
 use toolmill_workspace::{LoadError, Parameters, did_you_mean, matches_tool};
 
 use crate::context::{

@@ -14,7 +14,7 @@ use toolmill_api::{Error, Result, TOOL_PREFIX};
 use toolmill_replay::Behavior;
 use toolmill_secrets::FieldRules;
 use toolmill_text::{elapsed_ms, excerpt};
-use toolmill_tool::{Call, StageError, ToolError, protect_tool};
+use toolmill_tool::{StageError, ToolError, protect_tool};
 use toolmill_trace::{CallRequest, Event, Failure, RunKind, Stage, take_mcp_media, take_media};
 use toolmill_workspace::DeclaredEffect;
 

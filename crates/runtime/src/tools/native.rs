@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use toolmill_api::Result;
 use toolmill_replay::{Effect, Origin};
-use toolmill_tool::{Call, StageError, ToolError, dry_run_stub};
+use toolmill_tool::{StageError, dry_run_stub};
 use toolmill_trace::{Remark, Stage, Step, StepKind};
 use toolmill_workspace::Parameters;
 

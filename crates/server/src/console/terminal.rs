@@ -9,7 +9,7 @@ use axum::response::Response;
 use futures_util::{SinkExt, Stream, StreamExt};
 use serde_json::{Value, json};
 use toolmill_api::sessions::{ReadSession, SendSessionInput, SessionReport};
-use toolmill_api::{Error, Result};
+use toolmill_api::{Error, Operation, Result};
 use toolmill_store::SessionState;
 use toolmill_terminal::{Screen, Size};
 use vt100::{Cell, Color};
