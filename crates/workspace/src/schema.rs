@@ -21,7 +21,7 @@ pub enum FileKind {
 
 impl FileKind {
     pub fn schema(self) -> &'static Value {
-        static SETTINGS: LazyLock<Value> = LazyLock::new(settings_schema);
+        static SETTINGS: LazyLock<Value> = LazyLock::new(with_environments);
         static TOOL: LazyLock<Value> = LazyLock::new(|| generate::<ToolFile>("Toolmill tool"));
         static AGENT: LazyLock<Value> = LazyLock::new(|| generate::<AgentFile>("Toolmill agent"));
         static TEST: LazyLock<Value> = LazyLock::new(|| generate::<TestFile>("Toolmill tests"));
@@ -39,6 +39,8 @@ impl FileKind {
 pub(crate) fn generate<T: JsonSchema>(title: &str) -> Value {
     let mut settings = SchemaSettings::draft07();
     settings.inline_subschemas = true;
+    // They rewrite keywords that no file's schema has, and every command would wait for them.
+    settings.transforms.clear();
     let generator = settings.into_generator();
     let mut schema = generator.into_root_schema_for::<T>().to_value();
     schema["title"] = title.into();
@@ -47,19 +49,13 @@ pub(crate) fn generate<T: JsonSchema>(title: &str) -> Value {
     schema
 }
 
-fn settings_schema() -> Value {
+/// The schema of tm.yaml once an environment is laid over it.
+pub(crate) static RESOLVED_SETTINGS: LazyLock<Value> = LazyLock::new(|| {
     let mut schema = generate::<SettingsFile>("Toolmill settings");
     // Every key is optional. The derive calls them required, since it is told to show no defaults.
     if let Some(schema) = schema.as_object_mut() {
         schema.shift_remove("required");
     }
-    // Put in afterwards, since `json!` copies what it is given, and slowly.
-    let mut layer = json!({
-        "type": ["object", "null"],
-        "properties": null,
-        "additionalProperties": false,
-    });
-    layer["properties"] = schema["properties"].clone();
     schema["properties"]["version"] = json!({
         "description": "The version of the file format.",
         "type": "integer",
@@ -69,7 +65,32 @@ fn settings_schema() -> Value {
     schema["properties"]["environments"] = json!({
         "description": "`--env NAME` lays one of these over the other keys: maps merge, lists replace, null removes.",
         "type": "object",
+        "additionalProperties": {"type": ["object", "null"], "properties": {}, "additionalProperties": false},
     });
-    schema["properties"]["environments"]["additionalProperties"] = layer;
     schema
+});
+
+fn with_environments() -> Value {
+    let mut schema = RESOLVED_SETTINGS.clone();
+    schema["properties"]["environments"]["additionalProperties"]["properties"] =
+        generate::<SettingsFile>("")["properties"].take();
+    schema
+}
+
+#[cfg(test)]
+mod tests {
+    use super::FileKind::{Agent, Settings, Test, Tool};
+
+    #[test]
+    fn no_schema_has_a_keyword_that_draft_7_reads_differently() {
+        for kind in [Settings, Tool, Agent, Test] {
+            let text = kind.schema().to_string();
+            for keyword in ["$ref", "prefixItems", "unevaluatedProperties"] {
+                assert!(
+                    !text.contains(&format!("\"{keyword}\":")),
+                    "{kind:?} has {keyword}"
+                );
+            }
+        }
+    }
 }

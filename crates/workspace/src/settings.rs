@@ -18,10 +18,11 @@ use crate::mcp_server::McpServerFile;
 use crate::models::{ProviderFile, built_in_providers};
 use crate::problem::{quoted_list, suggest};
 use crate::reader::Reader;
+use crate::schema::RESOLVED_SETTINGS;
 use crate::service::ServiceFile;
 use crate::template::SETTINGS_ROOTS;
 use crate::{
-    Budget, BudgetScope, FileKind, Limits, LoadError, McpServer, Preset, Price, Problem, Provider,
+    Budget, BudgetScope, Limits, LoadError, McpServer, Preset, Price, Problem, Provider,
     ProviderKind, Service,
 };
 
@@ -113,7 +114,7 @@ impl Settings {
             }
         }
         let (mut reader, file): (_, SettingsFile) =
-            Reader::read(source, document, FileKind::Settings.schema());
+            Reader::read(source, document, &RESOLVED_SETTINGS);
         let is_misspelt = |problem: &Problem| problem.help.contains("mean `redact`");
         let mut has_lost_redact =
             reader.has_errors("/redact") || reader.problems().any(is_misspelt);

@@ -90,17 +90,19 @@ pub(super) fn all_cases(cx: &RequestContext, with_fixtures: bool) -> Result<Vec<
         let tools = cx.workspace.tool_names();
         cases.extend(tools.filter_map(|name| fixture_case(cx, name)));
     }
-    let mut owners = HashMap::new();
-    let mut planned = Vec::new();
-    for case in cases {
-        let key = file_key(&case);
-        if let Some(other) = owners.insert(key.clone(), case.file.clone()) {
+    let plan = |case| PlannedCase {
+        key: file_key(&case),
+        case,
+    };
+    let planned: Vec<_> = cases.into_iter().map(plan).collect();
+    let mut owners = HashMap::with_capacity(planned.len());
+    for PlannedCase { case, key } in &planned {
+        if let Some(other) = owners.insert(key, &case.file) {
             return Err(Error::Refused(format!(
                 "{other} and {} both have a case '{}', and would share its recording. Rename one of the files.",
                 case.file, case.name
             )));
         }
-        planned.push(PlannedCase { case, key });
     }
     Ok(planned)
 }

@@ -1,6 +1,6 @@
 //! `tm test`: runs the chosen cases side by side, and stores their results.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -126,7 +126,7 @@ async fn run_cases(
     let options = Arc::new(options);
     let mut waiting = cases.into_iter().enumerate();
     let mut running = JoinSet::new();
-    let mut reports = BTreeMap::new();
+    let mut reports = Vec::with_capacity(total);
     let mut exercised = BTreeSet::new();
     let mut unstored = Vec::new();
     loop {
@@ -143,7 +143,7 @@ async fn run_cases(
         };
         let (index, ended) =
             ended.map_err(|error| Error::Failed(format!("A case broke off: {error}.")))?;
-        reports.insert(index, ended.report);
+        reports.push((index, ended.report));
         exercised.extend(ended.tools);
         unstored.extend(ended.unstored);
         if unstored.len() >= RUNS_STORED_AT_ONCE {
@@ -152,7 +152,11 @@ async fn run_cases(
     }
     store_runs(cx, &mut unstored, warnings);
     tell_progress(cx, total, total);
-    Ok((reports.into_values().collect(), exercised))
+    reports.sort_unstable_by_key(|(index, _)| *index);
+    Ok((
+        reports.into_iter().map(|(_, report)| report).collect(),
+        exercised,
+    ))
 }
 
 fn store_runs(cx: &RequestContext, runs: &mut Vec<Run>, warnings: &mut Vec<String>) {
