@@ -40,6 +40,12 @@ fn each_error_has_its_code_and_fits_the_document() {
             "agent_not_found",
         ),
         ("GET /api/v1/runs/nope", Value::Null, 404, "not_found"),
+        (
+            "POST /api/v1/comparisons",
+            json!({"a": "nope", "b": "nope"}),
+            404,
+            "not_found",
+        ),
         ("GET /api/v1/nothing", Value::Null, 404, "not_found"),
         ("PUT /api/v1/agents", Value::Null, 405, "method_not_allowed"),
         (

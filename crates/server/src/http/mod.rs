@@ -111,11 +111,7 @@ async fn observe(State(app): State<Arc<App>>, request: Request, next: Next) -> R
         .find(|name| request.method() == name)
         .unwrap_or("other");
     let started = Instant::now();
-    let answered = AssertUnwindSafe(next.run(request)).catch_unwind().await;
-    let response = answered.unwrap_or_else(|_| {
-        let text = "The request failed inside tm. Please report this fault.";
-        HttpError::new(ErrorCode::Internal, text).into_response()
-    });
+    let response = catch_panic(next.run(request)).await;
     let (status, duration) = (response.status().as_u16(), started.elapsed());
     app.metrics.count_request(method, route, status, duration);
     let caller = || response.extensions().get().map(Caller::name);
@@ -125,6 +121,17 @@ async fn observe(State(app): State<Arc<App>>, request: Request, next: Next) -> R
         tracing::debug!(status, ?duration, caller = caller(), "{method} {route}");
     }
     response
+}
+
+/// Turns a panic into a 500, so that the client gets a reply and the request is counted.
+async fn catch_panic(response: impl Future<Output = Response>) -> Response {
+    AssertUnwindSafe(response)
+        .catch_unwind()
+        .await
+        .unwrap_or_else(|_| {
+            let text = "The request failed inside tm. Please report this fault.";
+            HttpError::new(ErrorCode::Internal, text).into_response()
+        })
 }
 
 /// Answers /healthz. Anyone may ask, so the reply says nothing of the database.
@@ -180,5 +187,22 @@ async fn run_upkeep(app: Arc<App>) {
         if !app.goes_on_after(UPKEEP_INTERVAL).await {
             return;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[tokio::test]
+    async fn a_panic_is_a_500_that_does_not_quote_it() {
+        let response = super::catch_panic(async { panic!("hunter2") }).await;
+        assert_eq!(response.status(), 500);
+        let body = axum::body::to_bytes(response.into_body(), 1000)
+            .await
+            .unwrap();
+        let body = String::from_utf8_lossy(&body);
+        assert!(
+            body.contains(r#""code":"internal""#) && !body.contains("hunter2"),
+            "{body}"
+        );
     }
 }
