@@ -42,7 +42,6 @@ use toolmill_api::{Caller, Role};
 use toolmill_runtime::{RequestContext, RunSpec, Runtime, WORKER_ARGUMENT, run_agent, test_tool};
 use toolmill_server::{Offer, agent_socket, serve_agent_tools, serve_stdio};
 use toolmill_terminal::{SUPERVISOR_ARGUMENT, supervisor_main};
-
 use toolmill_workspace::Workspace;
 
 pub use context::Context;

@@ -13,7 +13,6 @@ use toolmill_api::{Operation, OrText, Result};
 use toolmill_workbench::approvals::spelt_out;
 
 use super::arguments::{Agents, Save};
-
 use super::lists::{description, unpaged};
 use super::output::{Output, warn, warn_all};
 use super::style::{BOLD, cell, diff, indent, or_else, paint, safe, table, time, when};

@@ -13,7 +13,6 @@ use toolmill_trace::Run;
 use toolmill_workbench::sessions::ChatLine;
 
 use super::arguments::TestChat;
-
 use super::output::{Output, hint, tell_error, tell_failure};
 use super::signals::{interruption, termination};
 use super::style::totals;
@@ -40,7 +39,6 @@ pub async fn exchange(
     cmd: &CommandContext,
     key: &str,
     message: &str,
-
     spec: RunSpec,
 ) -> Result<(Reply, Run)> {
     let (reply, model, run) = if cmd.remote.is_some() {

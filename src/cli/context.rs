@@ -21,7 +21,6 @@ pub struct CommandContext {
     /// Whether the published revision stands in for files that are broken. A broken tm.yaml must
     /// not prevent a revocation, a rollback or a backup.
     tolerates_broken_files: bool,
-
     pub json: bool,
 }
 

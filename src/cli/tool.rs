@@ -9,7 +9,6 @@ use toolmill_workbench::{call_tool, endpoints};
 use toolmill_workspace::did_you_mean;
 
 use super::arguments::{TestTool, ToolArguments};
-
 use super::output::Output;
 use super::style::{BOLD, DIM, WARN, paint, safe, totals};
 use super::{CommandContext, live, remote, tool_view};

@@ -23,7 +23,6 @@ pub trait AgentHost: Sync {
 pub struct Conversation<'a> {
     pub host: &'a dyn AgentHost,
     pub tracer: &'a Tracer,
-
     pub max_turns: u32,
     /// How many bytes of one tool result the model is shown.
     pub result_size: u64,

@@ -2,7 +2,6 @@
 
 use serde_json::{Map, Value, json};
 use toolmill_text::head;
-
 use toolmill_workspace::is_made_of;
 
 use crate::names;

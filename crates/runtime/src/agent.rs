@@ -30,7 +30,6 @@ pub async fn run_agent(
     cx: &RequestContext,
     key: &str,
     input: &str,
-
     spec: RunSpec,
 ) -> Result<AgentRun> {
     cx.caller.allow::<RunAgentTest>()?;
@@ -42,7 +41,6 @@ pub(crate) async fn start_agent(
     cx: &RequestContext,
     key: &str,
     input: &str,
-
     spec: RunSpec,
 ) -> Result<AgentRun> {
     let mut agent = cx.load_agent(key)?;

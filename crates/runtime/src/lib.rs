@@ -12,7 +12,6 @@ mod hooks;
 mod lifecycle;
 mod model;
 mod model_loop;
-
 mod presets;
 mod prices;
 mod prompt;

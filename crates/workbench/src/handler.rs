@@ -7,8 +7,9 @@ use toolmill_workspace::Parameters;
 
 /// The work of an operation.
 pub trait Handler: Operation {
-    /// Whether the workspace's secrets are taken out of its arguments, which may be stored. A run
-    /// redacts what it is given as it goes, and files and keystrokes must arrive as they are.
+    /// Whether its arguments may be stored. If so, secrets are taken out of them, and an agent's
+    /// change may hold no reference to a credential. A run redacts what it is given as it goes, and
+    /// files and keystrokes must arrive as they are.
     const REDACTS_ARGUMENTS: bool = true;
 
     /// Does the work. Ask through [`perform`], which first checks the rule and the arguments.

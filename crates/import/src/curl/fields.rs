@@ -3,7 +3,6 @@
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 use toolmill_text::plain_text;
-
 use toolmill_workspace::json::texts;
 
 use super::command::{Content, FilePart, FormPart};

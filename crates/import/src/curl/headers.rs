@@ -1,7 +1,6 @@
 //! A command's headers and login, shared out between the tool and its service.
 
 use serde_json::{Map, Value, json};
-
 use toolmill_workspace::json::{entries, text};
 
 use super::command::{Command, has_header};

@@ -7,7 +7,6 @@ use std::collections::HashMap;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use toolmill_text::{excerpt, plain_text};
-
 use toolmill_workspace::json::child;
 pub(super) use toolmill_workspace::json::{entries, list, text};
 

@@ -1,7 +1,6 @@
 //! The keywords of a schema that hold no other schema.
 
 use serde_json::Value;
-
 use toolmill_workspace::json::{TYPES, one_or_many};
 
 use super::document::{is_true, list, size, text};

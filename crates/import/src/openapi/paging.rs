@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 use toolmill_text::{is_listed, plain_name};
-
 use toolmill_workspace::is_made_of;
 
 use super::Operation;

@@ -2,7 +2,6 @@
 
 use indexmap::IndexMap;
 use serde_json::Value;
-
 use toolmill_workspace::json::texts;
 
 use super::document::{Document, entries, is_true, list, text};

@@ -4,7 +4,6 @@
 use regex_syntax::hir::{Class, Hir, HirKind};
 use serde_json::{Map, Value, json};
 use toolmill_text::{is_listed, plain_name};
-
 use toolmill_workspace::is_made_of;
 
 use super::document::{entries, list, size, text};

@@ -4,7 +4,6 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
-
 use tokio_util::task::TaskTracker;
 use toolmill_api::{Error, Result};
 use toolmill_replay::{Seam, TestDoubles};

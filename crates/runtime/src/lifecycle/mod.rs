@@ -7,7 +7,6 @@ mod open_run;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-
 use toolmill_api::{Error, Outcome, Result};
 use toolmill_secrets::Redactor;
 use toolmill_tool::{StageError, protect_settings};
@@ -189,7 +188,6 @@ fn new_context(
         is_led_by_agent: cx.caller.asking_agent().is_some()
             || outer.is_some_and(|outer| outer.is_led_by_agent),
         is_on_cli: false,
-
         parent: spec.parent,
         doubles,
         cli_mode: spec.cli_mode,

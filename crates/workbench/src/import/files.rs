@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::path::Path;
 
+use toolmill_api::{Error, Result};
 use toolmill_import::{Plan, Settings, ToolFile, stamp};
 use toolmill_workspace::{LoadError, Workspace, decode_text, write_whole};
-
-use toolmill_api::{Error, Result};
 
 /// What an import does to a file.
 #[derive(Clone, Copy, PartialEq, Eq)]
