@@ -141,6 +141,31 @@ environments:
 }
 
 #[test]
+fn null_in_an_environment_removes_a_var() {
+    let rig = Rig::new(GET).settings(
+        "    headers: {X-Region: '{{ vars.region }}'}
+vars: {region: eu}
+environments: {bare: {vars: {region: null}}}",
+    );
+    let undefined = ["`vars.region` is not defined"];
+    assert_has(&rig.run(2, &["--env", "bare"])["error"], &undefined);
+    assert!(rig.seen().is_empty());
+    assert_has(
+        &rig.project.json(2, &["check", "--env", "bare"])["problems"],
+        &undefined,
+    );
+}
+
+#[test]
+fn an_environment_that_is_no_map_is_not_called_missing() {
+    let rig = Rig::new(GET).settings("environments: {odd: 3}");
+    assert_has(
+        &rig.run(2, &["--env", "odd"])["error"],
+        &["`environments.odd` should be a map"],
+    );
+}
+
+#[test]
 fn the_process_environment_wins_over_the_file() {
     let rig = Rig::new("request: {service: api, query: {a: '{{ env.A }}', b: '{{ secrets.B }}'}}")
         .variable("A", "file")

@@ -32,7 +32,8 @@ pub(crate) fn dotted(pointer: &str) -> String {
 }
 
 impl Document {
-    /// Lays `layer`, which was written at `pointer`, over the top level: maps merge, all else replaces.
+    /// Lays `layer`, which was written at `pointer`, over the top level: maps merge, null
+    /// removes, and all else replaces.
     pub(crate) fn overlay(&mut self, pointer: &str, layer: Value) {
         merge(&mut self.value, layer);
         let moved: Vec<_> = self
@@ -49,7 +50,11 @@ fn merge(base: &mut Value, layer: Value) {
     match (base, layer) {
         (Value::Object(base), Value::Object(layer)) => {
             for (key, value) in layer {
-                merge(base.entry(key).or_insert(Value::Null), value);
+                if value.is_null() {
+                    base.shift_remove(&key);
+                } else {
+                    merge(base.entry(key).or_insert(Value::Null), value);
+                }
             }
         }
         (base, layer) => *base = layer,

@@ -97,8 +97,8 @@ impl Settings {
         };
         let mut layers = take_environments(&mut document);
         let environments = layers.iter().map(|(name, layer)| {
-            let vars = entries(&layer["vars"]).map(|(name, _)| name.clone());
-            (name.clone(), vars.collect())
+            let vars = entries(&layer["vars"]).filter(|(_, value)| !value.is_null());
+            (name.clone(), vars.map(|(name, _)| name.clone()).collect())
         });
         let environments = environments.collect();
         if let Some(name) = environment {
@@ -106,6 +106,8 @@ impl Settings {
                 (Some(Value::Null), _) => {}
                 (Some(layer), _) => document.overlay(&child("/environments", name), layer),
                 (None, Some(problem)) => return Err(problem.clone().into()),
+                // It is there and is no map, which the reader reports.
+                (None, None) if document.value["environments"].get(name).is_some() => {}
                 (None, None) => {
                     let known = layers.keys().map(String::as_str);
                     let help = "Add it under `environments` in tm.yaml.";
