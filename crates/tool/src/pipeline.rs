@@ -58,7 +58,7 @@ impl<'a> Call<'a> {
             {
                 more = MorePages::of(&answer.response, None);
             }
-            result = self.mapping(tool, answer, &args).await?;
+            result = self.mapping(tool, answer.response, &args).await?;
         }
         for (stage, hook) in [
             (Stage::Postprocess, &tool.postprocess),
@@ -201,8 +201,12 @@ impl<'a> Call<'a> {
             .await
     }
 
-    async fn mapping(self, tool: &Tool, answer: Answer, args: &Value) -> Result<Value, ToolError> {
-        let response = answer.response;
+    async fn mapping(
+        self,
+        tool: &Tool,
+        response: ShownResponse,
+        args: &Value,
+    ) -> Result<Value, ToolError> {
         let Some(filter) = &tool.mapping else {
             return Ok(response.body);
         };
