@@ -4,7 +4,7 @@ use anstyle::{AnsiColor, Style};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
-use similar::{Algorithm, ChangeTag, capture_diff_slices, group_diff_ops};
+use similar::{ChangeTag, TextDiff};
 use toolmill_text::{excerpt, head, human_bytes, human_duration, plain_text, reorders_text};
 use toolmill_trace::Run;
 use unicode_width::UnicodeWidthStr;
@@ -142,18 +142,20 @@ pub fn table<'a, T, const N: usize>(
 
 /// The lines that differ, with a few around them.
 pub fn diff(before: &str, after: &str) -> String {
-    let [old, new] =
-        [before, after].map(|text| Vec::from_iter(text.split('\n').filter(|_| !text.is_empty())));
+    let [before, after] =
+        [before, after].map(|text| text.to_owned() + when(!text.is_empty(), "\n"));
+    let diff = TextDiff::from_lines(&before, &after);
     let mut groups = Vec::new();
-    for group in group_diff_ops(capture_diff_slices(Algorithm::Myers, &old, &new), 3) {
+    for group in diff.grouped_ops(3) {
         let mut lines = String::new();
-        for change in group.iter().flat_map(|edit| edit.iter_changes(&old, &new)) {
+        for change in group.iter().flat_map(|edit| diff.iter_changes(edit)) {
             let (style, sign) = match change.tag() {
                 ChangeTag::Delete => (AnsiColor::Red.on_default(), '-'),
                 ChangeTag::Insert => (GOOD, '+'),
                 ChangeTag::Equal => (Style::new(), ' '),
             };
-            lines += &(paint(style, &format!("{sign} {}", change.value())) + "\n");
+            let line = change.value().trim_end_matches('\n');
+            lines += &(paint(style, &format!("{sign} {line}")) + "\n");
         }
         groups.push(lines);
     }

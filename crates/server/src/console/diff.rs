@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use askama::Template;
-use similar::{Algorithm, Change, ChangeTag, DiffOp, DiffTag, diff_ratio, group_diff_ops};
+use similar::{Change, ChangeTag, DiffOp, DiffTag, TextDiff};
 use toolmill_workbench::approvals::spelt_out;
 
 use super::markup::Markup;
@@ -33,25 +33,14 @@ fn lines_of(kind: &'static str, texts: &[&str]) -> Vec<Line> {
     texts.iter().map(|text| line(kind, text)).collect()
 }
 
-fn edits(old: &[&str], new: &[&str], deadline: Instant) -> Vec<DiffOp> {
-    similar::capture_diff_slices_deadline(Algorithm::Myers, old, new, Some(deadline))
-}
-
-/// The words of a line, and the spaces between them.
-fn words(line: &str) -> Vec<&str> {
-    let pieces = line.split_inclusive(char::is_whitespace);
-    let parts = pieces.flat_map(|piece| <[_; 2]>::from(piece.split_at(piece.trim_end().len())));
-    parts.filter(|part| !part.is_empty()).collect()
-}
-
 /// A line and what it became. Words are marked only if few changed, or the marks would say nothing.
 fn edited(old: &str, new: &str, deadline: Instant) -> [Line; 2] {
-    let [old, new] = [old, new].map(words);
-    let edits = edits(&old, &new, deadline);
-    let is_alike = diff_ratio(&edits, old.len(), new.len()) > 0.6;
+    let words = TextDiff::configure()
+        .deadline(deadline)
+        .diff_words(old, new);
+    let is_alike = words.ratio() > 0.6;
     let side = |kind, other| {
-        let all = edits.iter().flat_map(|edit| edit.iter_changes(&old, &new));
-        let own = all.filter(|word| word.tag() != other);
+        let own = words.iter_all_changes().filter(|word| word.tag() != other);
         let is_marked = |tag| is_alike && tag != ChangeTag::Equal;
         let part = |word: Change<&str>| (is_marked(word.tag()), word.value().into());
         let parts = own.map(part).collect();
@@ -67,8 +56,11 @@ pub(super) fn diff(before: &str, after: &str) -> Markup {
     let texts = [before, after].map(|text| spelt_out(&text.replace("\r\n", "\n")));
     let [old, new] = texts.each_ref().map(|text| Vec::from_iter(text.lines()));
     let deadline = Instant::now() + TIME_LIMIT;
+    let compared = TextDiff::configure()
+        .deadline(deadline)
+        .diff_slices(&old, &new);
     let mut lines = Vec::new();
-    for group in group_diff_ops(edits(&old, &new, deadline), CONTEXT) {
+    for group in compared.grouped_ops(CONTEXT) {
         lines.extend((!lines.is_empty()).then(|| line("gap", "⋯")));
         for (tag, from, to) in group.iter().map(DiffOp::as_tag_tuple) {
             match (tag, &old[from], &new[to]) {
