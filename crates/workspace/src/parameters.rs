@@ -5,6 +5,7 @@ mod given;
 mod keywords;
 mod typing;
 
+use std::collections::{HashMap, HashSet};
 use std::sync::OnceLock;
 
 use jsonschema::{ValidationError, Validator};
@@ -274,15 +275,19 @@ fn complete(written: Map<String, Value>) -> Value {
 /// Removes the nulls that the schema refuses. Models often send null for an argument that they mean
 /// to leave out.
 fn drop_refused_nulls(validator: &Validator, args: &mut Value) {
-    let refused: Vec<String> = (validator.iter_errors(args))
-        .filter(|error| error.instance().is_null())
-        .map(|error| error.instance_path().to_string())
-        .collect();
-    for pointer in refused {
-        if let Some((parent, key)) = pointer.rsplit_once('/')
-            && let Some(Value::Object(map)) = args.pointer_mut(parent)
+    // Removing the keys one by one would take the square of their number.
+    let mut refused = HashMap::<String, HashSet<String>>::new();
+    for error in validator.iter_errors(args) {
+        if error.instance().is_null()
+            && let Some((parent, key)) = error.instance_path().to_string().rsplit_once('/')
         {
-            map.shift_remove(&key.replace("~1", "/").replace("~0", "~"));
+            let key = key.replace("~1", "/").replace("~0", "~");
+            refused.entry(parent.to_owned()).or_default().insert(key);
+        }
+    }
+    for (parent, keys) in refused {
+        if let Some(Value::Object(map)) = args.pointer_mut(&parent) {
+            map.retain(|key, _| !keys.contains(key));
         }
     }
 }
