@@ -22,7 +22,7 @@ use toolmill_secrets::Redactor;
 use url::{Host, Url};
 
 pub use body::{DecodedBody, decode_body};
-pub use density::check as check_density;
+pub use density::{MOST_LAYERS, check as check_density, count_values, count_values_with_strings};
 pub use error::Error;
 pub use request::{Effect, HostAllowlist, Purpose, Request, Rules, Timeout};
 pub use response::{Response, StreamingResponse};
