@@ -91,8 +91,10 @@ fn a_request_that_cannot_be_read_is_refused_under_its_id() {
     let (project, api) = setup();
     let mut mcp = serve(&project, &["--tools"]);
     let huge = format!(r#""\"}}\\{}""#, "x".repeat(17 << 20));
+    let dense = format!("[{}0]", "0,".repeat(1 << 20));
     for (text, code, hint) in [
         (sending(&huge, 50), -32600, "16 MiB"),
+        (sending(&dense, 50), -32600, "1048576 JSON values"),
         (sending(&nested(200), 50), -32700, "128 deep"),
         (sending(&nested(1_000_000), 50), -32700, "128 deep"),
         (sending(r#""half an emoji: \ud83d""#, 50), -32700, "Unicode"),

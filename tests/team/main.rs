@@ -6,6 +6,7 @@ mod access;
 mod agent_tokens;
 mod error_codes;
 mod gate;
+mod large_requests;
 mod lifetime;
 mod log;
 mod logging;

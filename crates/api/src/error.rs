@@ -51,6 +51,7 @@ pub enum ErrorCode {
     MethodNotAllowed,
     RequestTimeout,
     RequestTooLarge,
+    ServerBusy,
     Internal,
 }
 

@@ -99,7 +99,9 @@ impl Error {
                 Some(key) => Self::AgentNotFound(key.to_owned()),
                 None => Self::NotFound(text),
             },
-            Failed | TooManyRuns | StoreUnavailable | StoreFailed | Internal => Self::Failed(text),
+            Failed | TooManyRuns | ServerBusy | StoreUnavailable | StoreFailed | Internal => {
+                Self::Failed(text)
+            }
             Unauthenticated | InvalidRequest | InvalidFiles | UntrustedOrigin
             | MethodNotAllowed | RequestTimeout | RequestTooLarge => Self::Refused(text),
         }

@@ -4,6 +4,7 @@ mod console;
 mod http;
 mod logging;
 mod mcp;
+mod value_limit;
 
 pub use self::http::{Hosts, HttpOptions, serve_http};
 pub use logging::init_logging;

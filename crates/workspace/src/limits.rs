@@ -22,6 +22,7 @@ pub struct Limits {
     pub openapi_size: u64,
     pub server_request_size: u64,
     pub sync_size: u64,
+    pub concurrent_request_size: u64,
     pub concurrent_runs: u32,
     pub live_sessions: u32,
     pub session_depth: u32,
@@ -67,10 +68,12 @@ pub(crate) struct LimitsFile {
     file_size: Option<Amount>,
     /// The largest OpenAPI document. Default: 64MiB.
     openapi_size: Option<Amount>,
-    /// The largest request to `tm serve`. Default: 4MiB.
+    /// The largest request to `tm serve`. It also allows one JSON value for every 16 bytes. Default: 4MiB.
     server_request_size: Option<Amount>,
     /// The largest request that publishes a revision. Default: 64MiB.
     sync_size: Option<Amount>,
+    /// How much of large requests one `tm serve` holds at once before it answers 429. Default: 256MiB.
+    concurrent_request_size: Option<Amount>,
     /// How many runs one `tm serve` has under way before it answers 429. Default: 256.
     #[schemars(range(min = 1))]
     concurrent_runs: Option<u32>,
@@ -113,6 +116,11 @@ impl LimitsFile {
             openapi_size: bytes("openapi_size", self.openapi_size, 64 << 20),
             server_request_size: bytes("server_request_size", self.server_request_size, 4 << 20),
             sync_size: bytes("sync_size", self.sync_size, 64 << 20),
+            concurrent_request_size: bytes(
+                "concurrent_request_size",
+                self.concurrent_request_size,
+                256 << 20,
+            ),
             concurrent_runs: self.concurrent_runs.unwrap_or(256),
             live_sessions: self.live_sessions.unwrap_or(8),
             session_depth: self.session_depth.unwrap_or(2),

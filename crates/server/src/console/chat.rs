@@ -64,7 +64,7 @@ fn progress(event: &Event) -> Option<Value> {
 /// Streams a run's events. The run is cancelled if the reader leaves, or their token stops working.
 pub(super) async fn answer(mut request: ConsoleRequest, body: Body) -> Result<Response, HttpError> {
     let principal = request.principal.clone();
-    let (args, permit) = request.admit_run::<RunAgentTest>(body, "agentKey").await?;
+    let (args, permits) = request.admit_run::<RunAgentTest>(body, "agentKey").await?;
     let (sender, receiver) = mpsc::unbounded_channel();
     let (observing, announcing) = (sender.clone(), sender.clone());
     let observe = move |event: &Event| drop(progress(event).map(|event| observing.send(event)));
@@ -74,7 +74,7 @@ pub(super) async fn answer(mut request: ConsoleRequest, body: Body) -> Result<Re
     request.cx = cx.cancelled_by(cancel.clone()).watched_by(announce);
     principal.app.tasks.spawn(async move {
         let reply = async { request.perform(RunAgentTest::decode(args)?).await }.await;
-        drop(permit);
+        drop(permits);
         let _ = sender.send(match reply.map(|reply| (reply.trace, reply.error)) {
             Ok((Some(run), _)) => done(&run),
             Ok((None, error)) => json!({"kind": "refused", "text": error}),

@@ -13,7 +13,7 @@ use toolmill_workbench::{Handler, perform};
 use url::form_urlencoded;
 
 use super::format::Count;
-use crate::http::{HttpError, Principal, RunPermit, body_arguments, read_body};
+use crate::http::{BodyPermit, HttpError, Principal, RunPermit, body_arguments, read_body};
 
 pub(super) const PAGE_SIZE: u32 = 50;
 
@@ -60,12 +60,14 @@ impl ConsoleRequest {
         &self,
         body: Body,
         id_name: &str,
-    ) -> Result<(Map<String, Value>, RunPermit), HttpError> {
+    ) -> Result<(Map<String, Value>, (RunPermit, BodyPermit)), HttpError> {
         self.principal.caller.allow::<O>()?;
-        let mut args = body_arguments(&read_body(body, &self.cx).await?)?;
+        let (body, held) = read_body(body, &self.principal, &self.cx).await?;
+        let mut args = body_arguments(&body)?;
         args.insert(id_name.to_owned(), self.id.clone().into());
         args.insert("trace".to_owned(), true.into());
-        Ok((args, RunPermit::acquire(&self.principal.app, &self.cx)?))
+        let running = RunPermit::acquire(&self.principal.app, &self.cx)?;
+        Ok((args, (running, held)))
     }
 
     /// A parameter of the query, unless it is absent or empty.

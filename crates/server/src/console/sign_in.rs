@@ -13,7 +13,7 @@ use toolmill_workbench::sign_in::{self, sign_in_by_link, sign_in_by_token};
 
 use super::assets;
 use super::markup::Markup;
-use crate::http::{App, HttpError, body_arguments, cookies, json_response, read_at_most};
+use crate::http::{App, HttpError, body_arguments, cookies, json_response, read_small_body};
 
 /// The bound on a body, which anyone may send. A token is short.
 const LARGEST_REQUEST: u64 = 4096;
@@ -35,7 +35,7 @@ pub(super) async fn sign_in(
 ) -> Result<Response, HttpError> {
     // Another site could else sign the browser in as someone of its choosing.
     app.options.hosts.check_same_origin(&headers)?;
-    let given = body_arguments(&read_at_most(body, LARGEST_REQUEST, None).await?)?;
+    let given = body_arguments(&read_small_body(body, LARGEST_REQUEST).await?)?;
     let text = |name| given.get(name)?.as_str().filter(|text| !text.is_empty());
     let signed_in = match text("code") {
         Some(code) => sign_in_by_link(&app.runtime, code),

@@ -16,6 +16,7 @@ use vt100::{Cell, Color};
 
 use super::request::ConsoleRequest;
 use crate::http::HttpError;
+use crate::value_limit::check_values;
 
 const LARGEST_INPUT: usize = 1 << 20;
 /// The longest time between two frames, so that no proxy takes the socket for idle.
@@ -95,6 +96,11 @@ async fn take_input(
         let Message::Text(text) = message else {
             continue;
         };
+        if let Err(reason) = check_values(text.as_bytes(), LARGEST_INPUT as u64) {
+            return Err(Error::Refused(format!(
+                "The input {reason}. Send less at once."
+            )));
+        }
         let Ok(Value::Object(mut args)) = serde_json::from_str(&text) else {
             let advice = "Send the arguments of send_session_input as one JSON object.";
             return Err(Error::refused(advice));

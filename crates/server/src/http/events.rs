@@ -24,7 +24,7 @@ pub(super) async fn stream(
     let mut args = Map::from_iter(url_arguments(endpoint, &uri));
     if let Some(id) = headers.get("last-event-id").filter(|id| !id.is_empty()) {
         let id = String::from_utf8_lossy(id.as_bytes());
-        let after = endpoint.parameters().typed("after", &id);
+        let after = id.parse::<i64>().map_or_else(|_| json!(id), Value::from);
         args.insert("after".to_owned(), after);
     }
     let mut query = ListEvents::decode(args)?;

@@ -24,7 +24,8 @@ use toolmill_workbench::endpoints;
 
 use super::App;
 use super::auth::Principal;
-use super::limits::{RunPermit, read_body};
+use super::body::read_body;
+use super::limits::RunPermit;
 use super::response::{HttpError, wrong_method};
 use crate::mcp::{McpServer, Offer, list_changed};
 
@@ -58,7 +59,7 @@ async fn message(
     let (head, body) = request.into_parts();
     let offer = offer(&head.uri)?;
     let cx = Arc::new(principal.context()?);
-    let body = read_body(body, &cx).await?;
+    let (body, held) = read_body(body, &principal, &cx).await?;
     // The SDK is given what was read here, so that a repeated key cannot mean two things.
     let message = serde_json::from_slice::<Value>(&body).ok();
     let body = message
@@ -81,6 +82,7 @@ async fn message(
     }
     // Ends the exchange early. An answer that reports progress is a stream, and takes this along.
     let mut interruption = Box::pin(async move {
+        let _held = held;
         if is_subscription {
             principal.until_revoked_or_draining().await;
         } else {

@@ -1,9 +1,11 @@
 //! `tm serve`: MCP, the REST API, the log's stream and the console, over HTTP.
 
 mod auth;
+mod body;
 mod connections;
 pub(crate) mod cookies;
 mod events;
+mod held;
 mod hosts;
 mod limits;
 mod mcp;
@@ -33,9 +35,11 @@ use toolmill_store::blocking;
 use toolmill_workbench::{sessions, upkeep};
 
 pub(crate) use auth::{Principal, bearer};
+pub(crate) use body::{read_body, read_small_body};
 pub(crate) use events::log_end_of_stream;
+pub(crate) use held::BodyPermit;
 pub use hosts::Hosts;
-pub(crate) use limits::{RunPermit, read_at_most, read_body};
+pub(crate) use limits::RunPermit;
 pub(crate) use response::{HttpError, json_response, sse_response};
 pub(crate) use rest::body_arguments;
 
@@ -58,6 +62,7 @@ pub(crate) struct App {
     pub options: HttpOptions,
     metrics: Arc<metrics::Metrics>,
     runs_under_way: AtomicU32,
+    held_requests: held::HeldRequests,
     mcp_calls: mcp::OpenCalls,
     /// Connections, and the calls that may outlive theirs.
     pub tasks: TaskTracker,
@@ -72,6 +77,7 @@ pub async fn serve_http(runtime: Runtime, listener: TcpListener, options: HttpOp
         options,
         metrics,
         runs_under_way: AtomicU32::new(0),
+        held_requests: held::HeldRequests::default(),
         mcp_calls: mcp::OpenCalls::default(),
         tasks: TaskTracker::new(),
     });

@@ -17,9 +17,9 @@ const ERRORS: &str = "\
 403 The token's role or agent may not do this.
 404 There is nothing of that name.
 408 The request's body stalled.
-413 The request is too large.
+413 The request is too large, or holds too many values.
 422 It ran and failed. A run's reply is whole, with its debugId.
-429 Too many runs are under way. See Retry-After.
+429 Too many runs or large requests are under way. See Retry-After.
 500 The store failed, as when its disk is full.
 503 The store cannot be reached. See Retry-After.";
 
@@ -113,7 +113,7 @@ fn operation(endpoint: &Endpoint, generator: &mut SchemaGenerator) -> Value {
     }
     let reply = with_envelope("success", endpoint.reply_schema(generator).to_value());
     let mut responses = json!({"200": {"description": "It succeeded.", "content": content(reply)}});
-    for (status, _) in errors().filter(|(status, _)| *status != "429" || endpoint.starts_runs()) {
+    for (status, _) in errors() {
         responses[status] = json!({"$ref": format!("#/components/responses/{status}")});
     }
     let mut operation = json!({

@@ -51,7 +51,7 @@ impl HttpError {
             RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             // A run that failed is no 5xx, which a proxy might send again.
             Failed => StatusCode::UNPROCESSABLE_ENTITY,
-            TooManyRuns => StatusCode::TOO_MANY_REQUESTS,
+            TooManyRuns | ServerBusy => StatusCode::TOO_MANY_REQUESTS,
             StoreFailed | Internal => StatusCode::INTERNAL_SERVER_ERROR,
             StoreUnavailable => StatusCode::SERVICE_UNAVAILABLE,
         }
@@ -79,7 +79,9 @@ impl IntoResponse for HttpError {
         let mut response = (self.status(), json_body(self.reply)).into_response();
         let (name, value) = match self.code {
             ErrorCode::Unauthenticated => (WWW_AUTHENTICATE, "Bearer"),
-            ErrorCode::TooManyRuns | ErrorCode::StoreUnavailable => (RETRY_AFTER, "1"),
+            ErrorCode::TooManyRuns | ErrorCode::ServerBusy | ErrorCode::StoreUnavailable => {
+                (RETRY_AFTER, "1")
+            }
             _ => return response,
         };
         let value = HeaderValue::from_static(value);

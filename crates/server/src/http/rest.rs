@@ -12,10 +12,12 @@ use serde_json::{Map, Value};
 use toolmill_api::admin::PublishRevision;
 use toolmill_api::{Endpoint, Error, Operation, Result};
 use toolmill_text::excerpt;
+use toolmill_transport::count_values_with_strings;
 use toolmill_workbench::{call, endpoints};
 
 use super::auth::Principal;
-use super::limits::{RunPermit, read_at_most, read_body};
+use super::body::{read_body, read_files};
+use super::limits::RunPermit;
 use super::response::{HttpError, json_response};
 use super::{API, App};
 use crate::mcp::without_byte_order_mark;
@@ -44,13 +46,13 @@ async fn answer(
     principal.caller.require(endpoint.rule)?;
     let cx = &principal.context()?;
     let (head, body) = request.into_parts();
-    let body = if endpoint.name == PublishRevision::endpoint().name {
-        let most = cx.settings().limits.sync_size;
-        read_at_most(body, most, Some("sync_size")).await?
+    let (body, _held) = if endpoint.name == PublishRevision::endpoint().name {
+        read_files(body, &principal, cx).await?
     } else {
-        read_body(body, cx).await?
+        read_body(body, &principal, cx).await?
     };
     let mut args = body_arguments(&body)?;
+    drop(body);
     for (name, value) in url_arguments(endpoint, &head.uri) {
         if args.get(&name).is_some_and(|earlier| *earlier != value) {
             let name = excerpt(&name, 100);
@@ -86,7 +88,12 @@ pub(super) fn url_arguments(endpoint: &Endpoint, uri: &Uri) -> Vec<(String, Valu
         let text = percent_decode_str(text).decode_utf8_lossy();
         Some((name.to_owned(), text.into()))
     });
+    // A URL is too short for too many values, but not for too many layers. Those stay text.
+    let typed = |name: &str, text: &str| match count_values_with_strings(text.as_bytes()) {
+        Some(_) => endpoint.parameters().typed(name, text),
+        None => text.into(),
+    };
     let in_query = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
-        .map(|(name, text)| (name.to_string(), endpoint.parameters().typed(&name, &text)));
+        .map(|(name, text)| (name.to_string(), typed(&name, &text)));
     in_path.chain(in_query).collect()
 }

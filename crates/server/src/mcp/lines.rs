@@ -8,6 +8,8 @@ use rmcp::model::{ClientJsonRpcMessage, RequestId, ServerJsonRpcMessage};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::value_limit::check_values;
+
 const MAX_LINE: usize = 16 << 20;
 const MAX_OUTLINE: usize = 4096;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
@@ -42,6 +44,10 @@ impl Line {
             let most = MAX_LINE >> 20;
             let text =
                 format!("The message is over the limit of {most} MiB. Send less in one call.");
+            return Err(ErrorData::invalid_request(text, None));
+        }
+        if let Err(reason) = check_values(&self.bytes, MAX_LINE as u64) {
+            let text = format!("The message {reason}. Send less in one call.");
             return Err(ErrorData::invalid_request(text, None));
         }
         serde_json::from_slice(without_byte_order_mark(&self.bytes)).map_err(|error| {

@@ -137,7 +137,7 @@ struct Outcome {
 
 /// Performs `test_tool`, and gives its reply as HTML. A member may not read the stored run afterwards.
 pub async fn run(request: ConsoleRequest, body: Body) -> Result<Markup, HttpError> {
-    let (args, _permit) = request.admit_run::<TestTool>(body, "tool").await?;
+    let (args, _permits) = request.admit_run::<TestTool>(body, "tool").await?;
     let reply = request.perform(TestTool::decode(args)?).await?;
     Ok(Markup::of(&Outcome { reply, request }))
 }

@@ -1,0 +1,155 @@
+//! Reads a request's body within the limits on its size, on its values and on all that is held.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use futures_util::StreamExt;
+use toolmill_api::{Error, ErrorCode};
+use toolmill_runtime::RequestContext;
+use toolmill_text::human_bytes;
+use toolmill_transport::count_values;
+
+use super::auth::Principal;
+use super::held::BodyPermit;
+use super::response::HttpError;
+use crate::value_limit::{BYTES_FOR_A_VALUE, TooDense, check_count, check_values};
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// How much of a refused body is still read. A client that is cut off while it sends would not get
+/// to read why.
+const MOST_DISCARDED: u64 = 64 << 20;
+/// About what a value takes once it is parsed, with the copies that a request makes of it.
+const MEMORY_FOR_A_VALUE: u64 = 256;
+
+/// A body that may be parsed, and the permit to keep for as long as what is made of it.
+type Admitted = (Vec<u8>, BodyPermit);
+
+/// Reads a body within `limits.server_request_size`.
+pub(crate) async fn read_body(
+    body: Body,
+    principal: &Principal,
+    cx: &RequestContext,
+) -> Result<Admitted, HttpError> {
+    let most = cx.settings().limits.server_request_size;
+    let count = |json: &[u8]| check_values(json, most);
+    admit(
+        body,
+        permit(principal, cx),
+        most,
+        "server_request_size",
+        count,
+    )
+    .await
+}
+
+/// Reads a revision's files within `limits.sync_size`. JSON among them is only text to the request.
+pub(super) async fn read_files(
+    body: Body,
+    principal: &Principal,
+    cx: &RequestContext,
+) -> Result<Admitted, HttpError> {
+    let most = cx.settings().limits.sync_size;
+    let count = |json: &[u8]| check_count(count_values(json), most);
+    admit(body, permit(principal, cx), most, "sync_size", count).await
+}
+
+/// Reads a body from someone who has not signed in. `most` must be too small to need a permit.
+pub(crate) async fn read_small_body(body: Body, most: u64) -> Result<Vec<u8>, HttpError> {
+    let bytes = receive(body, most, None, None).await?;
+    check_values(&bytes, most).map_err(|reason| too_dense(&reason, None))?;
+    Ok(bytes)
+}
+
+fn permit(principal: &Principal, cx: &RequestContext) -> BodyPermit {
+    let most = cx.settings().limits.concurrent_request_size;
+    let caller = principal.caller.name();
+    principal.app.held_requests.permit(caller, most)
+}
+
+/// `setting` is the entry of `limits` that `most` comes from.
+async fn admit(
+    body: Body,
+    mut permit: BodyPermit,
+    most: u64,
+    setting: &str,
+    count: impl FnOnce(&[u8]) -> Result<u64, TooDense>,
+) -> Result<Admitted, HttpError> {
+    let bytes = receive(body, most, Some(setting), Some(&mut permit)).await?;
+    let values = count(&bytes).map_err(|reason| too_dense(&reason, Some(setting)))?;
+    permit.grow_to(bytes.len() as u64 + values * MEMORY_FOR_A_VALUE)?;
+    Ok((bytes, permit))
+}
+
+async fn receive(
+    body: Body,
+    most: u64,
+    setting: Option<&str>,
+    mut permit: Option<&mut BodyPermit>,
+) -> Result<Vec<u8>, HttpError> {
+    let (mut chunks, mut size) = (body.into_data_stream(), 0);
+    // Once this is a refusal, the rest of the body is dropped as it comes.
+    let mut kept = Ok(Vec::new());
+    while size <= most.saturating_add(MOST_DISCARDED) {
+        let chunk = match tokio::time::timeout(LONGEST_PAUSE, chunks.next()).await {
+            Ok(Some(Ok(chunk))) => chunk,
+            Ok(None) => break,
+            Ok(Some(Err(error))) => return kept.and(Err(interrupted(&error))),
+            Err(_) => return kept.and(Err(broke_off())),
+        };
+        size += chunk.len() as u64;
+        if size > most {
+            kept = Err(too_large(most, setting));
+        } else if let Ok(bytes) = &mut kept {
+            match permit
+                .as_mut()
+                .map_or(Ok(()), |permit| permit.grow_to(size))
+            {
+                Ok(()) => bytes.extend_from_slice(&chunk),
+                Err(busy) => kept = Err(busy),
+            }
+        }
+        if let (Err(_), Some(permit)) = (&kept, &mut permit) {
+            permit.release();
+        }
+    }
+    kept
+}
+
+fn or_raise(setting: Option<&str>) -> String {
+    setting.map_or(String::new(), |name| {
+        format!(", or raise `limits.{name}` in tm.yaml and sync that change first")
+    })
+}
+
+fn too_large(most: u64, setting: Option<&str>) -> HttpError {
+    let (most, or_else) = (human_bytes(most), or_raise(setting));
+    let text = format!("The request is larger than {most}. Send less{or_else}.");
+    HttpError::new(ErrorCode::RequestTooLarge, text)
+}
+
+fn too_dense(reason: &TooDense, setting: Option<&str>) -> HttpError {
+    let advice = match reason {
+        TooDense::Values { .. } => format!(
+            "Send fewer{}. It allows one value for every {BYTES_FOR_A_VALUE} bytes.",
+            or_raise(setting)
+        ),
+        TooDense::Layers => "Send the inner JSON as values, not as text.".to_owned(),
+    };
+    let text = format!("The request's body {reason}. {advice}");
+    HttpError::new(ErrorCode::RequestTooLarge, text)
+}
+
+fn broke_off() -> HttpError {
+    let text = "The request's body stalled or broke off. Send it again.";
+    HttpError::new(ErrorCode::RequestTimeout, text)
+}
+
+/// The error with which `Principal::run` ended a body, or else that of a broken connection.
+fn interrupted(error: &(dyn std::error::Error + 'static)) -> HttpError {
+    let mut causes = std::iter::successors(Some(error), |cause| cause.source());
+    match causes.find_map(|cause| cause.downcast_ref()) {
+        Some(Error::Unauthenticated(text)) => Error::Unauthenticated(text).into(),
+        Some(other) => HttpError::no_store(other),
+        None => broke_off(),
+    }
+}
