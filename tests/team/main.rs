@@ -10,6 +10,7 @@ mod large_requests;
 mod lifetime;
 mod log;
 mod logging;
+mod plain_calls;
 mod relay;
 mod remote;
 mod restarts;

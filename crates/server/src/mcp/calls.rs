@@ -34,7 +34,7 @@ impl McpServer {
         Ok(cx.cancelled_by(self.stop.clone()))
     }
 
-    pub(super) async fn call(
+    pub(crate) async fn call(
         &self,
         name: &str,
         args: Map<String, Value>,

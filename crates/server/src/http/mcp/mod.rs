@@ -1,5 +1,7 @@
 //! MCP over streamable HTTP. No session is kept, so any replica answers any request.
 
+mod plain_call;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -7,13 +9,15 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, Uri};
+use axum::http::{HeaderValue, StatusCode, Uri};
 use axum::response::sse::Event;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use axum::{Extension, Router};
+use axum::{Extension, Json, Router};
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
+use rmcp::ErrorData;
+use rmcp::model::ServerJsonRpcMessage;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::Value;
@@ -25,12 +29,15 @@ use toolmill_workbench::endpoints;
 use super::App;
 use super::auth::Principal;
 use super::body::read_body;
+use super::held::BodyPermit;
 use super::limits::RunPermit;
 use super::response::{HttpError, wrong_method};
 use crate::mcp::{McpServer, Offer, list_changed};
+use plain_call::PlainCall;
 
 const EVENT_STREAM: &str = "text/event-stream";
 const SESSION: &str = "mcp-session-id";
+const VERSION: &str = "mcp-protocol-version";
 const TOOLS_PATH: &str = "/mcp/tools";
 
 pub(super) fn routes() -> Router<Arc<App>> {
@@ -60,12 +67,36 @@ async fn message(
     let offer = offer(&head.uri)?;
     let cx = Arc::new(principal.context()?);
     let (body, held) = read_body(body, &principal, &cx).await?;
-    // The SDK is given what was read here, so that a repeated key cannot mean two things.
-    let message = serde_json::from_slice::<Value>(&body).ok();
-    let body = message
-        .as_ref()
-        .map_or(body, |json| json.to_string().into());
-    let message = message.unwrap_or_default();
+    let mut message = match serde_json::from_slice::<Value>(&body) {
+        Ok(message) => message,
+        Err(error) => return Ok(unreadable(&error)),
+    };
+    drop(body);
+    // A workbench tool may put a question to the client, which takes the SDK.
+    if offer != Offer::Workbench
+        && let Some(call) = PlainCall::take(&mut message, &head.headers)
+    {
+        let _permit = RunPermit::acquire(&principal.app, &cx)?;
+        let key = call_key(&principal, &head, &message["id"]);
+        let server = server(&principal, offer, Some(cx));
+        return Ok(tokio::select! {
+            biased;
+            () = principal.app.mcp_calls.until_cancelled(key) => no_answer(),
+            answer = call.answer(&server) => Json(answer).into_response(),
+        });
+    }
+    Box::pin(through_sdk(principal, cx, offer, head, message, held)).await
+}
+
+/// Has the SDK answer a message, within the limits that the server sets around it.
+async fn through_sdk(
+    principal: Principal,
+    cx: Arc<RequestContext>,
+    offer: Offer,
+    head: Parts,
+    message: Value,
+    held: BodyPermit,
+) -> Result<Response, HttpError> {
     let (method, params) = (&message["method"], &message["params"]);
     if method == "notifications/cancelled" {
         let call = call_key(&principal, &head, &params["requestId"]);
@@ -80,6 +111,10 @@ async fn message(
     if is_subscription {
         server.note_listing();
     }
+    let is_greeting = method == "initialize";
+    // The SDK is given what was read here, so that a repeated key cannot mean two things.
+    let body = message.to_string().into_bytes();
+    drop(message);
     // Ends the exchange early. An answer that reports progress is a stream, and takes this along.
     let mut interruption = Box::pin(async move {
         let _held = held;
@@ -93,20 +128,13 @@ async fn message(
         }
         Ok::<_, HttpError>(())
     });
-    let service = service(server);
-    let answer = tokio::select! {
+    let mut response = tokio::select! {
         biased;
-        // A cancelled request gets no answer.
-        ended = &mut interruption => {
-            return ended.map(|()| [(CONTENT_TYPE, EVENT_STREAM)].into_response());
-        }
-        answer = service.handle(Request::from_parts(head, Body::from(body))) => answer,
+        ended = &mut interruption => return ended.map(|()| no_answer()),
+        answer = ask_sdk(server, head, body) => answer,
     };
-    let mut response = answer.map(Body::new);
     // Older clients listen for changes, and can cancel, only if they are given a session.
-    if method == "initialize"
-        && let Ok(id) = ulid::Ulid::generate().to_string().parse()
-    {
+    if is_greeting && let Ok(id) = ulid::Ulid::generate().to_string().parse() {
         response.headers_mut().insert(SESSION, id);
     }
     let kind = response.headers().get(CONTENT_TYPE);
@@ -128,14 +156,31 @@ fn server(principal: &Principal, offer: Offer, cx: Option<Arc<RequestContext>>) 
     }
 }
 
-fn service(server: McpServer) -> StreamableHttpService<McpServer, NeverSessionManager> {
+/// The refusal of a body that is not JSON. The SDK must not see one: if it could read it, the call
+/// would pass no limit.
+fn unreadable(error: &serde_json::Error) -> Response {
+    let advice = "Send one JSON object, in valid Unicode and nested less than 128 deep.";
+    let text = format!("The message cannot be read: {error}. {advice}");
+    let refusal = ServerJsonRpcMessage::error(ErrorData::parse_error(text, None), None);
+    (StatusCode::BAD_REQUEST, Json(refusal)).into_response()
+}
+
+/// What a cancelled request gets.
+fn no_answer() -> Response {
+    [(CONTENT_TYPE, EVENT_STREAM)].into_response()
+}
+
+async fn ask_sdk(server: McpServer, head: Parts, body: Vec<u8>) -> Response {
     // The Host, the Origin and the size have been checked.
     let config = StreamableHttpServerConfig::default()
         .disable_allowed_hosts()
         .with_max_request_body_bytes(usize::MAX)
         .with_legacy_session_mode(false)
         .with_json_response(true);
-    StreamableHttpService::new(move || Ok(server.clone()), Arc::default(), config)
+    let sessions = Arc::<NeverSessionManager>::default();
+    let service = StreamableHttpService::new(move || Ok(server.clone()), sessions, config);
+    let request = Request::from_parts(head, Body::from(body));
+    Box::pin(service.handle(request)).await.map(Body::new)
 }
 
 /// The stream on which the revisions before 2026-07-28 hear that the tools changed.
@@ -143,7 +188,7 @@ async fn list_changes(
     Extension(principal): Extension<Principal>,
     request: Request,
 ) -> Result<Response, HttpError> {
-    let version = request.headers().get("mcp-protocol-version");
+    let version = request.headers().get(VERSION);
     if version.is_some_and(|version| version.as_bytes() >= b"2026".as_slice()) {
         return Err(wrong_method(request).await);
     }
