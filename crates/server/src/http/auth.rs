@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, CACHE_CONTROL, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderMap, HeaderValue};
 use axum::middleware::Next;
 use axum::response::sse::Event;
 use axum::response::{IntoResponse, Response};
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, StreamExt};
 use toolmill_api::{Caller, Error, Result};
 use toolmill_runtime::RequestContext;
 use toolmill_workbench::{sign_in, tokens};
@@ -18,9 +17,6 @@ use toolmill_workbench::{sign_in, tokens};
 use super::response::{HttpError, sse_response};
 use super::{API, App, cookies};
 use crate::logging::log_notice;
-
-/// A body that comes within this time spares the store a second look at the token.
-const PROMPT_BODY: Duration = Duration::from_millis(50);
 
 /// Whoever sent a request with a good token or cookie.
 #[derive(Clone)]
@@ -116,18 +112,10 @@ impl Principal {
         Err(failure.into())
     }
 
-    /// Hands the request to its handler. Its body ends in an error if the token no longer works by
-    /// then, or else a request that is kept open would outlast a revocation.
+    /// Hands the request to its handler.
     pub async fn run(self, mut request: Request, next: Next) -> Response {
-        let (caller, started) = (self.caller.clone(), Instant::now());
-        request.extensions_mut().insert(self.clone());
-        let verdict = stream::once(async move {
-            if started.elapsed() > PROMPT_BODY {
-                self.recheck().map_err(axum::Error::new)?;
-            }
-            Ok(Bytes::new())
-        });
-        let request = request.map(|body| Body::from_stream(body.into_data_stream().chain(verdict)));
+        let caller = self.caller.clone();
+        request.extensions_mut().insert(self);
         let mut response = next.run(request).await;
         // The log of requests reads it from here.
         response.extensions_mut().insert(caller);

@@ -1,10 +1,10 @@
 //! Reads a request's body within the limits on its size, on its values and on all that is held.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use futures_util::StreamExt;
-use toolmill_api::{Error, ErrorCode};
+use toolmill_api::ErrorCode;
 use toolmill_runtime::RequestContext;
 use toolmill_text::human_bytes;
 use toolmill_transport::count_values;
@@ -14,6 +14,8 @@ use super::held::BodyPermit;
 use super::response::HttpError;
 use crate::value_limit::{BYTES_FOR_A_VALUE, TooDense, check_count, check_values};
 
+/// A body that comes within this time spares the store a second look at the token.
+const PROMPT_BODY: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// How much of a refused body is still read. A client that is cut off while it sends would not get
 /// to read why.
@@ -32,14 +34,7 @@ pub(crate) async fn read_body(
 ) -> Result<Admitted, HttpError> {
     let most = cx.settings().limits.server_request_size;
     let count = |json: &[u8]| check_values(json, most);
-    admit(
-        body,
-        permit(principal, cx),
-        most,
-        "server_request_size",
-        count,
-    )
-    .await
+    admit(body, principal, cx, most, "server_request_size", count).await
 }
 
 /// Reads a revision's files within `limits.sync_size`. JSON among them is only text to the request.
@@ -50,7 +45,7 @@ pub(super) async fn read_files(
 ) -> Result<Admitted, HttpError> {
     let most = cx.settings().limits.sync_size;
     let count = |json: &[u8]| check_count(count_values(json), most);
-    admit(body, permit(principal, cx), most, "sync_size", count).await
+    admit(body, principal, cx, most, "sync_size", count).await
 }
 
 /// Reads a body from someone who has not signed in. `most` must be too small to need a permit.
@@ -60,21 +55,23 @@ pub(crate) async fn read_small_body(body: Body, most: u64) -> Result<Vec<u8>, Ht
     Ok(bytes)
 }
 
-fn permit(principal: &Principal, cx: &RequestContext) -> BodyPermit {
-    let most = cx.settings().limits.concurrent_request_size;
-    let caller = principal.caller.name();
-    principal.app.held_requests.permit(caller, most)
-}
-
 /// `setting` is the entry of `limits` that `most` comes from.
 async fn admit(
     body: Body,
-    mut permit: BodyPermit,
+    principal: &Principal,
+    cx: &RequestContext,
     most: u64,
     setting: &str,
     count: impl FnOnce(&[u8]) -> Result<u64, TooDense>,
 ) -> Result<Admitted, HttpError> {
+    let (held, started) = (&principal.app.held_requests, Instant::now());
+    let most_held = cx.settings().limits.concurrent_request_size;
+    let mut permit = held.permit(principal.caller.name(), most_held);
     let bytes = receive(body, most, Some(setting), Some(&mut permit)).await?;
+    // A request that is kept open would otherwise outlast its token's revocation.
+    if started.elapsed() > PROMPT_BODY {
+        principal.recheck().map_err(HttpError::for_strangers)?;
+    }
     let values = count(&bytes).map_err(|reason| too_dense(&reason, Some(setting)))?;
     permit.grow_to(bytes.len() as u64 + values * MEMORY_FOR_A_VALUE)?;
     Ok((bytes, permit))
@@ -93,8 +90,7 @@ async fn receive(
         let chunk = match tokio::time::timeout(LONGEST_PAUSE, chunks.next()).await {
             Ok(Some(Ok(chunk))) => chunk,
             Ok(None) => break,
-            Ok(Some(Err(error))) => return kept.and(Err(interrupted(&error))),
-            Err(_) => return kept.and(Err(broke_off())),
+            Ok(Some(Err(_))) | Err(_) => return kept.and(Err(broke_off())),
         };
         size += chunk.len() as u64;
         if size > most {
@@ -142,14 +138,4 @@ fn too_dense(reason: &TooDense, setting: Option<&str>) -> HttpError {
 fn broke_off() -> HttpError {
     let text = "The request's body stalled or broke off. Send it again.";
     HttpError::new(ErrorCode::RequestTimeout, text)
-}
-
-/// The error with which `Principal::run` ended a body, or else that of a broken connection.
-fn interrupted(error: &(dyn std::error::Error + 'static)) -> HttpError {
-    let mut causes = std::iter::successors(Some(error), |cause| cause.source());
-    match causes.find_map(|cause| cause.downcast_ref()) {
-        Some(Error::Unauthenticated(text)) => Error::Unauthenticated(text).into(),
-        Some(other) => HttpError::no_store(other),
-        None => broke_off(),
-    }
 }
