@@ -132,6 +132,8 @@ fn a_requests_values_count_until_its_run_ends() {
     let held = send("held");
     outside.wait_for_held(1);
     send("echo").answer().is(429);
+    let in_query = format!("/api/v1/tools?limit={}", list_of("0", 2000));
+    admin.get(&in_query).is(429);
     outside.release();
     held.answer().is(200);
     send("echo").answer().is(200);

@@ -3,11 +3,13 @@
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
+use axum::http::Uri;
 use futures_util::StreamExt;
 use toolmill_api::ErrorCode;
 use toolmill_runtime::RequestContext;
 use toolmill_text::human_bytes;
-use toolmill_transport::count_values;
+use toolmill_transport::{count_values, count_values_with_strings};
+use url::form_urlencoded;
 
 use super::auth::Principal;
 use super::held::BodyPermit;
@@ -55,6 +57,13 @@ pub(crate) async fn read_small_body(body: Body, most: u64) -> Result<Vec<u8>, Ht
     Ok(bytes)
 }
 
+/// Adds to `permit` the values in a URL's query, where an argument may be JSON too.
+pub(super) fn hold_query(uri: &Uri, permit: &mut BodyPermit) -> Result<(), HttpError> {
+    let arguments = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+    let counts = arguments.filter_map(|(_, text)| count_values_with_strings(text.as_bytes()));
+    permit.grow(counts.sum::<u64>() * MEMORY_FOR_A_VALUE)
+}
+
 /// `setting` is the entry of `limits` that `most` comes from.
 async fn admit(
     body: Body,
@@ -73,7 +82,7 @@ async fn admit(
         principal.recheck().map_err(HttpError::for_strangers)?;
     }
     let values = count(&bytes).map_err(|reason| too_dense(&reason, Some(setting)))?;
-    permit.grow_to(bytes.len() as u64 + values * MEMORY_FOR_A_VALUE)?;
+    permit.grow(values * MEMORY_FOR_A_VALUE)?;
     Ok((bytes, permit))
 }
 
@@ -98,7 +107,7 @@ async fn receive(
         } else if let Ok(bytes) = &mut kept {
             match permit
                 .as_mut()
-                .map_or(Ok(()), |permit| permit.grow_to(size))
+                .map_or(Ok(()), |permit| permit.grow(chunk.len() as u64))
             {
                 Ok(()) => bytes.extend_from_slice(&chunk),
                 Err(busy) => kept = Err(busy),

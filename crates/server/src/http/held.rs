@@ -22,7 +22,10 @@ pub(crate) struct BodyPermit {
     held: HeldRequests,
     caller: String,
     most: u64,
-    bytes: u64,
+    /// All that the request holds.
+    size: u64,
+    /// The part of `size` that is counted in `held`.
+    counted: u64,
 }
 
 impl HeldRequests {
@@ -33,16 +36,18 @@ impl HeldRequests {
             held: self.clone(),
             caller,
             most,
-            bytes: 0,
+            size: 0,
+            counted: 0,
         }
     }
 }
 
 impl BodyPermit {
-    /// Makes room for a request of `size` in all. It never waits: requests that each hold a part
+    /// Makes room for `bytes` more of the request. It never waits: requests that each hold a part
     /// would wait for one another.
-    pub(super) fn grow_to(&mut self, size: u64) -> Result<(), HttpError> {
-        let more = size.saturating_sub(FREE + self.bytes);
+    pub(super) fn grow(&mut self, bytes: u64) -> Result<(), HttpError> {
+        self.size += bytes;
+        let more = self.size.saturating_sub(FREE + self.counted);
         if more == 0 {
             return Ok(());
         }
@@ -50,7 +55,7 @@ impl BodyPermit {
         let own = held.get(&self.caller).copied().unwrap_or(0);
         let others = held.values().sum::<u64>() - own;
         let left = self.most.saturating_sub(others);
-        let room = match (own == self.bytes, others) {
+        let room = match (own == self.counted, others) {
             // A request within its own limits must pass at some time.
             (true, 0) => u64::MAX,
             (true, _) => left,
@@ -61,18 +66,18 @@ impl BodyPermit {
             return Err(self.refusal());
         }
         held.insert(self.caller.clone(), own + more);
-        self.bytes += more;
+        self.counted += more;
         Ok(())
     }
 
     /// Gives back all that it holds.
     pub(super) fn release(&mut self) {
-        if self.bytes == 0 {
+        if self.counted == 0 {
             return;
         }
         let mut held = self.held.0.lock();
         if let Some(own) = held.get_mut(&self.caller) {
-            *own -= std::mem::take(&mut self.bytes);
+            *own -= std::mem::take(&mut self.counted);
         }
         held.retain(|_, bytes| *bytes > 0);
     }
@@ -98,7 +103,7 @@ mod tests {
 
     fn hold(held: &HeldRequests, caller: &str, bytes: u64) -> Option<BodyPermit> {
         let mut permit = held.permit(caller.to_owned(), 100);
-        permit.grow_to(FREE + bytes).ok().map(|()| permit)
+        permit.grow(FREE + bytes).ok().map(|()| permit)
     }
 
     #[test]
@@ -118,7 +123,7 @@ mod tests {
     fn a_request_that_is_alone_passes_and_so_does_a_small_one_beside_it() {
         let held = HeldRequests::default();
         let mut large = hold(&held, "ann", 60).unwrap();
-        assert!(large.grow_to(FREE + 500).is_ok());
+        assert!(large.grow(500).is_ok());
         assert!(hold(&held, "bob", 1).is_none());
         assert!(hold(&held, "ann", 0).is_some());
         large.release();

@@ -16,7 +16,7 @@ use toolmill_transport::count_values_with_strings;
 use toolmill_workbench::{call, endpoints};
 
 use super::auth::Principal;
-use super::body::{read_body, read_files};
+use super::body::{hold_query, read_body, read_files};
 use super::limits::RunPermit;
 use super::response::{HttpError, json_response};
 use super::{API, App};
@@ -46,11 +46,12 @@ async fn answer(
     principal.caller.require(endpoint.rule)?;
     let cx = &principal.context()?;
     let (head, body) = request.into_parts();
-    let (body, _held) = if endpoint.name == PublishRevision::endpoint().name {
+    let (body, mut held) = if endpoint.name == PublishRevision::endpoint().name {
         read_files(body, &principal, cx).await?
     } else {
         read_body(body, &principal, cx).await?
     };
+    hold_query(&head.uri, &mut held)?;
     let mut args = body_arguments(&body)?;
     drop(body);
     for (name, value) in url_arguments(endpoint, &head.uri) {
