@@ -108,3 +108,39 @@ fn sole<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     let first = values.next()?.to_str().ok();
     first.filter(|_| values.next().is_none())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// The tests of the answers would also pass if every call went to the SDK.
+    #[test]
+    fn the_usual_calls_are_plain_unless_they_ask_for_progress() {
+        let newest = json!({
+            "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+            "io.modelcontextprotocol/clientCapabilities": {},
+        });
+        for (version, meta, is_plain) in [
+            ("2025-11-25", json!({}), true),
+            ("2025-11-25", json!({"progressToken": 1}), false),
+            ("2026-07-28", newest, true),
+        ] {
+            let headers = [
+                ("content-type", JSON),
+                ("accept", "application/json, text/event-stream"),
+                (VERSION, version),
+                ("mcp-method", "tools/call"),
+                ("mcp-name", "echo"),
+            ];
+            let parse =
+                |(name, value): (&str, &str)| (name.parse().unwrap(), value.parse().unwrap());
+            let params = json!({"name": "echo", "arguments": {"n": 1}, "_meta": meta});
+            let mut message =
+                json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
+            let call = PlainCall::take(&mut message, &HeaderMap::from_iter(headers.map(parse)));
+            assert_eq!(call.is_some(), is_plain, "{version} {meta}");
+        }
+    }
+}
