@@ -72,7 +72,7 @@ pub(crate) struct LimitsFile {
     server_request_size: Option<Amount>,
     /// The largest request that publishes a revision. Default: 64MiB.
     sync_size: Option<Amount>,
-    /// How much of large requests one `tm serve` holds at once before it answers 429. Default: 256MiB.
+    /// How much of large requests one `tm serve` holds at once before it answers 429. Default: 128MiB.
     concurrent_request_size: Option<Amount>,
     /// How many runs one `tm serve` has under way before it answers 429. Default: 256.
     #[schemars(range(min = 1))]
@@ -119,7 +119,7 @@ impl LimitsFile {
             concurrent_request_size: bytes(
                 "concurrent_request_size",
                 self.concurrent_request_size,
-                256 << 20,
+                128 << 20,
             ),
             concurrent_runs: self.concurrent_runs.unwrap_or(256),
             live_sessions: self.live_sessions.unwrap_or(8),

@@ -22,7 +22,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// How much of a refused body is still read. A client that is cut off while it sends would not get
 /// to read why.
 const MOST_DISCARDED: u64 = 64 << 20;
-/// About what a value takes once it is parsed, with the copies that a request makes of it.
+/// About what a value takes once it is parsed: from 90 bytes for a number to 400 for an object.
 const MEMORY_FOR_A_VALUE: u64 = 256;
 
 /// A body that may be parsed, and the permit to keep for as long as what is made of it.
