@@ -21,7 +21,7 @@ pub(crate) const MAX_LOG_BYTES: usize = MIB;
 /// What one hook or one jq filter may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
-    /// Time spent computing. Waiting for the host does not count.
+    /// The processor time. Waiting for the host, a worker or a core does not count.
     pub compute: Duration,
     /// The memory, in bytes.
     pub memory: u64,

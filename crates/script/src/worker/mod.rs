@@ -5,6 +5,7 @@ pub(crate) mod memory;
 mod process;
 mod protocol;
 mod serve;
+mod watchdog;
 
 pub(crate) use link::ParentLink;
 pub(crate) use process::Worker;

@@ -3,19 +3,17 @@
 use std::io::{self, BufRead};
 use std::process::ExitCode;
 use std::rc::Rc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Sender};
 use std::thread;
-use std::time::{Duration, Instant};
 
-use super::link::{ParentLink, SupervisorEvent};
+use super::link::ParentLink;
 use super::memory;
-use super::protocol::{self, EXIT_OUT_OF_TIME, ParentMessage, WorkerMessage};
+use super::protocol::{self, ParentMessage, WorkerMessage};
+use super::watchdog::{Deadline, Watchdog};
 use crate::limits::MIB;
 use crate::stack::LargeStackThread;
 use crate::{Limits, ScriptError, jq, js};
 
-/// How long a job past its deadline has to stop by itself.
-const GRACE: Duration = Duration::from_millis(100);
 const JQ_RECURSION_STACK: usize = 64 * MIB;
 /// What the process holds before any job: its own data and its threads' stacks.
 const RESTING_MEMORY: usize = js::THREAD_STACK + 16 * MIB;
@@ -30,36 +28,18 @@ const MEMORY_PER_INPUT_BYTE: usize = 8;
 pub fn worker_main() -> ExitCode {
     memory::forbid_core_dumps();
     let (order_sender, orders) = mpsc::channel();
-    let (event_sender, events) = mpsc::channel();
-    let reader_events = event_sender.clone();
+    let (watchdog, handle) = Watchdog::new();
+    let reader_handle = handle.clone();
     let reader = thread::Builder::new().spawn(move || {
         read_messages(&order_sender);
-        let _ = reader_events.send(SupervisorEvent::Finished);
+        reader_handle.end_process();
     });
     let runner = thread::Builder::new()
         .stack_size(js::THREAD_STACK)
-        .spawn(move || run_jobs(&Rc::new(ParentLink::new(orders, event_sender))));
+        .spawn(move || run_jobs(&Rc::new(ParentLink::new(orders, handle))));
     match (reader, runner) {
-        (Ok(_), Ok(_)) => supervise(&events),
+        (Ok(_), Ok(_)) => watchdog.watch(),
         _ => ExitCode::FAILURE,
-    }
-}
-
-/// Ends the process when a job overruns. The deadline is kept here and not by the parent, whose own
-/// delays must not count.
-fn supervise(events: &Receiver<SupervisorEvent>) -> ExitCode {
-    let mut deadline: Option<Instant> = None;
-    loop {
-        let left = deadline.map(|due| due.saturating_duration_since(Instant::now()));
-        let event = events.recv_timeout(left.unwrap_or(Duration::MAX).saturating_add(GRACE));
-        match event {
-            Ok(SupervisorEvent::Deadline(next)) => deadline = next,
-            Ok(SupervisorEvent::Finished) | Err(RecvTimeoutError::Disconnected) => {
-                return ExitCode::SUCCESS;
-            }
-            // The parent reads this code, and a caller cannot take a number out of an `ExitCode`.
-            Err(RecvTimeoutError::Timeout) => std::process::exit(EXIT_OUT_OF_TIME.into()),
-        }
     }
 }
 
@@ -79,7 +59,7 @@ fn run_jobs(link: &Rc<ParentLink>) {
     while let Some((order, payload)) = link.next_message() {
         let outcome = match order {
             ParentMessage::Jq { filter, limits } => {
-                link.allow(Some(limits.compute));
+                link.set_deadline(Deadline::after(limits.compute));
                 run_jq(&mut jq_thread, filter, payload, limits).map(Some)
             }
             ParentMessage::Hook {
@@ -87,12 +67,12 @@ fn run_jobs(link: &Rc<ParentLink>) {
                 parameters,
                 limits,
             } => {
-                link.allow(Some(limits.compute));
+                link.set_deadline(Deadline::after(limits.compute));
                 js::run(link, body, &parameters, payload, limits)
             }
             ParentMessage::Resolve { .. } | ParentMessage::Reject { .. } => continue,
         };
-        link.allow(None);
+        link.set_deadline(Deadline::NEVER);
         match outcome {
             Ok(json) => link.send(&WorkerMessage::Done, json.as_deref().unwrap_or_default()),
             Err(error) => link.send(&WorkerMessage::Failed(error), ""),
