@@ -53,7 +53,7 @@ impl Engine {
             filter: filter.to_owned(),
             limits,
         };
-        let inputs = jq::encode_inputs(input, status, args);
+        let inputs = jq::Inputs::encode(input, status, args);
         let mut worker = self.assign(&order, inputs).await?;
         let Some((report, payload)) = worker.receive().await else {
             return Err(worker.cause_of_death(limits).await);
@@ -117,8 +117,9 @@ impl Engine {
                 Err(ScriptError::Worker("answered out of turn".to_owned()))
             }
         };
+        let is_reusable = leaves_worker_healthy(&outcome) && !worker.has_grown_large();
         let mut idle = self.0.idle.lock();
-        if idle.len() < MAX_IDLE_WORKERS && leaves_worker_healthy(&outcome) {
+        if idle.len() < MAX_IDLE_WORKERS && is_reusable {
             idle.push(worker);
         }
         outcome

@@ -1,6 +1,7 @@
 //! A hook, and the host through which it reaches everything outside itself.
 
 use std::collections::VecDeque;
+use std::fmt::Write;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
@@ -47,7 +48,8 @@ impl Hook<'_> {
         let names = self.inputs.iter().map(|(name, _)| *name).chain(["ctx"]);
         let mut payload = format!("[{}", Value::Object(self.context.clone()));
         for (_, value) in self.inputs {
-            payload += &format!(",{value}");
+            // Writing to a string cannot fail.
+            let _ = write!(payload, ",{value}");
         }
         let order = ParentMessage::Hook {
             body: self.body.to_owned(),

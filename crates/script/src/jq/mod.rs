@@ -1,6 +1,7 @@
 //! jq filters, run by jaq.
 
 mod cost;
+mod input;
 mod library;
 mod natives;
 mod output;
@@ -10,6 +11,8 @@ use jaq_core::load::parse::Term;
 use jaq_core::{Ctx, Vars};
 use jaq_json::Val;
 use serde_json::Value;
+
+pub(crate) use input::Inputs;
 
 use crate::limits::MIB;
 use crate::stack::with_stack;
@@ -46,11 +49,6 @@ pub(crate) fn stack_size(filter: &str) -> Result<usize, SyntaxError> {
     }
 }
 
-/// All that a filter sees, as JSON text so that every digit survives.
-pub(crate) fn encode_inputs(input: &Value, status: Option<u16>, args: &Value) -> String {
-    format!("[{input},{},{args}]", Value::from(status))
-}
-
 /// Runs the filter here if it is sure to be cheap. `None` means that it needs a worker.
 pub(crate) fn run_if_plain(
     filter: &str,
@@ -62,7 +60,10 @@ pub(crate) fn run_if_plain(
         let tree = syntax::parse(filter)?;
         let is_plain = cost::is_plain(&tree, input, args);
         is_plain
-            .then(|| run_tree(filter, tree, &encode_inputs(input, status, args)))
+            .then(|| {
+                let inputs = Inputs::decode(Inputs::encode(input, status, args))?;
+                run_tree(filter, tree, inputs)
+            })
             .transpose()
     });
     let text = result.map_err(ScriptError::failed)??;
@@ -70,27 +71,18 @@ pub(crate) fn run_if_plain(
 }
 
 /// Runs any filter, with no limit on its time, memory or stack. Gives JSON text.
-pub(crate) fn run_unbounded(filter: &str, inputs: &str) -> Result<String, ScriptError> {
+pub(crate) fn run_unbounded(filter: &str, inputs: Inputs) -> Result<String, ScriptError> {
     run_tree(filter, syntax::parse(filter)?, inputs)
 }
 
-fn run_tree<'s>(filter: &'s str, tree: Tree<'s>, inputs: &str) -> Result<String, ScriptError> {
+fn run_tree<'s>(filter: &'s str, tree: Tree<'s>, inputs: Inputs) -> Result<String, ScriptError> {
     let program = library::compile(filter, tree)?;
-    let [input, status, args] =
-        decode_inputs(inputs).ok_or_else(|| ScriptError::failed("jq could not read its input"))?;
-    let context = Ctx::<Data>::new(&program.lut, Vars::new([status, args]));
-    let outputs = program.id.run((context, input)).map(|output| {
+    let context = Ctx::<Data>::new(&program.lut, Vars::new([inputs.status, inputs.args]));
+    let outputs = program.id.run((context, inputs.input)).map(|output| {
         output.map_err(|exception| match exception.get_err() {
             Ok(error) => output::describe(error),
             Err(_) => "the filter stopped unexpectedly".to_owned(),
         })
     });
     output::collect(outputs).map_err(ScriptError::failed)
-}
-
-fn decode_inputs(inputs: &str) -> Option<[Val; 3]> {
-    match jaq_json::read::parse_single(inputs.as_bytes()).ok()? {
-        Val::Arr(items) => jaq_json::Rc::unwrap_or_clone(items).try_into().ok(),
-        _ => None,
-    }
 }

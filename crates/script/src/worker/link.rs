@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io::{self, Write};
 use std::sync::mpsc::Receiver;
 
-use super::protocol::{self, ParentMessage, WorkerMessage};
+use super::protocol::{self, END_OF_LINE, ParentMessage, WorkerMessage};
 use super::watchdog::{Deadline, WatchdogHandle};
 
 pub(crate) struct ParentLink {
@@ -36,9 +36,12 @@ impl ParentLink {
     }
 
     pub fn send(&self, report: &WorkerMessage, payload: &str) {
-        let written = protocol::encode(report, payload).and_then(|line| {
+        let written = protocol::encode_header(report).and_then(|header| {
             let mut out = io::stdout().lock();
-            out.write_all(&line).and_then(|()| out.flush())
+            for part in [&header, payload.as_bytes(), END_OF_LINE] {
+                out.write_all(part)?;
+            }
+            out.flush()
         });
         if written.is_err() {
             self.watchdog.end_process();

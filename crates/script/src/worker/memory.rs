@@ -22,11 +22,25 @@ pub(super) fn forbid_core_dumps() {
     let _ = setrlimit(Resource::Core, none);
 }
 
-/// Whether this process has ever held three quarters of `limit`. Only Linux tells.
+/// Whether this process has ever held three quarters of `limit`.
 pub(crate) fn has_come_near(limit: u64) -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-    let peak = line.and_then(|line| line.split_whitespace().next());
-    peak.and_then(|kib| kib.parse::<u64>().ok())
-        .is_some_and(|kib| kib * 1024 >= limit / 4 * 3)
+    status_bytes("self", "VmHWM:").is_some_and(|peak| peak >= limit / 4 * 3)
+}
+
+/// The most bytes that a process has ever held.
+pub(super) fn peak_of(process: u32) -> Option<u64> {
+    status_bytes(&process.to_string(), "VmHWM:")
+}
+
+/// The bytes of this process that count against [`limited_to`].
+pub(super) fn data_size() -> Option<u64> {
+    status_bytes("self", "VmData:")
+}
+
+/// One of the sizes in a process's status, which only Linux has.
+fn status_bytes(process: &str, label: &str) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix(label))?;
+    let kib: u64 = line.split_whitespace().next()?.parse().ok()?;
+    Some(kib * 1024)
 }

@@ -1,5 +1,6 @@
 //! The child process that runs scripts, seen from both sides.
 
+mod jq_job;
 mod link;
 pub(crate) mod memory;
 mod process;

@@ -5,11 +5,13 @@ use std::process::Stdio;
 use std::time::Duration;
 use std::{env, io, mem};
 
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
-use super::protocol::{self, EXIT_OUT_OF_TIME, ParentMessage, WorkerMessage};
+use super::memory;
+use super::protocol::{self, END_OF_LINE, EXIT_OUT_OF_TIME, ParentMessage, WorkerMessage};
+use crate::limits::MIB;
 use crate::{Limits, ScriptError};
 
 /// The variables that a worker needs to load and to tell local time. No secret may reach it this
@@ -17,13 +19,18 @@ use crate::{Limits, ScriptError};
 const INHERITED_VARIABLES: &[&str] = &["TZ", "TZDIR", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"];
 const MAX_STDERR_BYTES: u64 = 4096;
 const TIME_TO_EXIT: Duration = Duration::from_secs(5);
+/// The memory past which a worker is large.
+const LARGE_PEAK: u64 = 64 * MIB as u64;
+/// A payload that is likely to make a worker large, for systems that do not tell its memory.
+const LARGE_PAYLOAD: usize = 4 * MIB;
 
 pub(crate) struct Worker {
     child: Child,
-    input: ChildStdin,
+    input: BufWriter<ChildStdin>,
     output: BufReader<ChildStdout>,
     /// The start of the next message, kept so that an interrupted `receive` loses nothing.
     partial_line: Vec<u8>,
+    largest_payload: usize,
 }
 
 impl Worker {
@@ -52,9 +59,10 @@ impl Worker {
         };
         Ok(Self {
             child,
-            input,
+            input: BufWriter::new(input),
             output: BufReader::new(output),
             partial_line: Vec::new(),
+            largest_payload: 0,
         })
     }
 
@@ -62,9 +70,20 @@ impl Worker {
         matches!(self.child.try_wait(), Ok(None))
     }
 
+    /// Whether it has held much memory, which its allocator may never give back.
+    pub fn has_grown_large(&self) -> bool {
+        match self.child.id().and_then(memory::peak_of) {
+            Some(peak) => peak > LARGE_PEAK,
+            None => self.largest_payload > LARGE_PAYLOAD,
+        }
+    }
+
     pub async fn send(&mut self, order: &ParentMessage, payload: &str) -> io::Result<()> {
-        let line = protocol::encode(order, payload)?;
-        self.input.write_all(&line).await?;
+        self.largest_payload = self.largest_payload.max(payload.len());
+        let header = protocol::encode_header(order)?;
+        for part in [&header, payload.as_bytes(), END_OF_LINE] {
+            self.input.write_all(part).await?;
+        }
         self.input.flush().await
     }
 

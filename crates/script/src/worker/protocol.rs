@@ -12,6 +12,7 @@ use crate::{Limits, ScriptError};
 
 /// How a worker exits when a job ignores its time limit.
 pub(super) const EXIT_OUT_OF_TIME: u8 = 124;
+pub(super) const END_OF_LINE: &[u8] = b"\n";
 
 /// A message from the parent to its worker.
 #[derive(Serialize, Deserialize)]
@@ -53,13 +54,12 @@ pub(crate) enum WorkerMessage {
     Failed(ScriptError),
 }
 
-pub(super) fn encode(header: &impl Serialize, payload: &str) -> io::Result<Vec<u8>> {
-    let mut line = serde_json::to_vec(header)?;
-    line.reserve_exact(payload.len() + 2);
-    line.push(b'\t');
-    line.extend_from_slice(payload.as_bytes());
-    line.push(b'\n');
-    Ok(line)
+/// The start of a line. The payload and [`END_OF_LINE`] are written after it, so that a large payload
+/// is never copied.
+pub(super) fn encode_header(header: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut start = serde_json::to_vec(header)?;
+    start.push(b'\t');
+    Ok(start)
 }
 
 /// Parses a line into its header and payload. It is `None` for one that is unfinished or is no

@@ -7,19 +7,11 @@ use std::sync::mpsc::{self, Sender};
 use std::thread;
 
 use super::link::ParentLink;
-use super::memory;
 use super::protocol::{self, ParentMessage, WorkerMessage};
 use super::watchdog::{Deadline, Watchdog};
-use crate::limits::MIB;
+use super::{jq_job, memory};
+use crate::js;
 use crate::stack::LargeStackThread;
-use crate::{Limits, ScriptError, jq, js};
-
-const JQ_RECURSION_STACK: usize = 64 * MIB;
-/// What the process holds before any job: its own data and its threads' stacks.
-const RESTING_MEMORY: usize = js::THREAD_STACK + 16 * MIB;
-/// The memory that is allowed for each byte of input. The parsed input is not the filter's doing,
-/// and takes several times the room of its text.
-const MEMORY_PER_INPUT_BYTE: usize = 8;
 
 /// Serves jobs on stdin and stdout until stdin closes.
 ///
@@ -59,8 +51,8 @@ fn run_jobs(link: &Rc<ParentLink>) {
     while let Some((order, payload)) = link.next_message() {
         let outcome = match order {
             ParentMessage::Jq { filter, limits } => {
-                link.set_deadline(Deadline::after(limits.compute));
-                run_jq(&mut jq_thread, filter, payload, limits).map(Some)
+                let watchdog = link.watchdog.clone();
+                jq_job::run(&mut jq_thread, watchdog, filter, payload, limits).map(Some)
             }
             ParentMessage::Hook {
                 body,
@@ -78,30 +70,4 @@ fn run_jobs(link: &Rc<ParentLink>) {
             Err(error) => link.send(&WorkerMessage::Failed(error), ""),
         }
     }
-}
-
-fn run_jq(
-    thread: &mut LargeStackThread,
-    filter: String,
-    inputs: String,
-    limits: Limits,
-) -> Result<String, ScriptError> {
-    let stack = jq::stack_size(&filter)? + JQ_RECURSION_STACK;
-    thread.reserve(stack).map_err(ScriptError::Worker)?;
-    let overhead = (RESTING_MEMORY + thread.stack)
-        .saturating_add(inputs.len().saturating_mul(MEMORY_PER_INPUT_BYTE));
-    // An allocator rounds sizes up, and holds whole pages for each size.
-    let slack = limits.memory / 4 + 16 * MIB as u64;
-    let most = limits.memory.saturating_add(slack);
-    let most = most.saturating_add(overhead as u64);
-    let outcome = memory::limited_to(most, || {
-        thread.run(move || jq::run_unbounded(&filter, &inputs))
-    });
-    outcome.map_err(|reason| {
-        if reason.contains("capacity overflow") {
-            ScriptError::MemoryLimit(limits.memory)
-        } else {
-            ScriptError::Worker(format!("failed inside jq: {reason}"))
-        }
-    })?
 }
