@@ -39,7 +39,7 @@ impl HookContext {
     /// Calls a tool. A handler is bound by its agent's list. What a tool's hook calls is part of
     /// that tool.
     pub async fn call(&self, name: &str, args: Value) -> Result<Value, String> {
-        let (run, tool) = match &self.setup {
+        let (mut run, tool) = match &self.setup {
             Some(setup) => (self.run.clone(), setup.tools.find(name).map_err(refusal)),
             None => {
                 let run = self.run.for_nested_call();
@@ -48,6 +48,7 @@ impl HookContext {
                 (run, tool)
             }
         };
+        run.hook_level += 1;
         let request = ToolRequest {
             name,
             tool,

@@ -1,4 +1,4 @@
-//! Runs scripts, and keeps a few workers warm between them.
+//! Runs scripts in their turn, and keeps a few workers warm between them.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,15 +8,15 @@ use serde_json::Value;
 
 use crate::error::leaves_worker_healthy;
 use crate::hook::HostCalls;
+use crate::queues::{Capacity, Queue, Queues};
 use crate::worker::{ParentMessage, Worker, WorkerMessage};
 use crate::{Hook, Host, Limits, ScriptError, jq, json};
 
-/// The most workers that are kept idle. Busy ones have no bound: a hook may be waiting for another,
-/// so a queue could deadlock.
+/// The most workers that are kept idle. [`Queues`] bounds the busy ones.
 const MAX_IDLE_WORKERS: usize = 4;
 
 /// Runs jq filters and hooks. Clones share one pool of workers, and nothing starts until a script
-/// needs one.
+/// needs one. A script waits while all the workers that it may use are busy.
 #[derive(Clone)]
 pub struct Engine(Arc<Pool>);
 
@@ -24,16 +24,27 @@ struct Pool {
     program: PathBuf,
     args: Vec<String>,
     idle: Mutex<Vec<Worker>>,
+    queues: Queues,
 }
 
 impl Engine {
     /// Makes an engine whose workers are `program` with `args`, which must run
     /// [`worker_main`](crate::worker_main).
     pub fn new(program: PathBuf, args: Vec<String>) -> Engine {
+        Self::build(program, args, None)
+    }
+
+    /// Makes an engine whose bounds follow from `capacity`, and not from the machine.
+    pub fn with_capacity(program: PathBuf, args: Vec<String>, capacity: Capacity) -> Engine {
+        Self::build(program, args, Some(capacity))
+    }
+
+    fn build(program: PathBuf, args: Vec<String>, capacity: Option<Capacity>) -> Engine {
         Engine(Arc::new(Pool {
             program: surviving_upgrades(program),
             args,
             idle: Mutex::default(),
+            queues: Queues::new(capacity),
         }))
     }
 
@@ -49,6 +60,8 @@ impl Engine {
         if let Some(result) = jq::run_if_plain(filter, input, status, args)? {
             return Ok(result);
         }
+        // The input may be large, so it is encoded only after the wait.
+        let _permit = self.0.queues.wait_in(Queue::Filters).await?;
         let order = ParentMessage::Jq {
             filter: filter.to_owned(),
             limits,
@@ -68,6 +81,7 @@ impl Engine {
         host: &dyn Host,
         limits: Limits,
     ) -> Result<Option<Value>, ScriptError> {
+        let _permit = self.0.queues.wait_in(hook.queue()).await?;
         let (order, payload) = hook.encode(limits);
         let mut worker = self.assign(&order, payload).await?;
         let mut calls = HostCalls::new(host, limits);

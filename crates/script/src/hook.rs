@@ -9,6 +9,7 @@ use futures_util::{FutureExt, StreamExt};
 use serde_json::{Map, Value};
 
 use crate::limits::{MAX_HOST_CALLS, MAX_HOST_CALLS_IN_FLIGHT};
+use crate::queues::Queue;
 use crate::worker::ParentMessage;
 use crate::{Limits, ScriptError, json};
 
@@ -21,6 +22,9 @@ pub struct Hook<'a> {
     pub inputs: &'a [(&'a str, &'a Value)],
     /// The data put on `ctx`.
     pub context: &'a Map<String, Value>,
+    /// How deeply it is nested, from 0. It must be greater than the level of every hook that waits
+    /// for this one, or they can deadlock when workers are scarce.
+    pub level: u32,
 }
 
 /// What a hook can reach outside itself, through `ctx`.
@@ -44,6 +48,18 @@ pub enum HostCall {
 }
 
 impl Hook<'_> {
+    /// The queue that it waits in, judged by the words of its body. A wrong guess only delays other
+    /// hooks, since both queues belong to its level.
+    pub(crate) fn queue(&self) -> Queue {
+        let mut words = self.body.split(|letter: char| !letter.is_alphanumeric());
+        let names_a_call = words.any(|word| matches!(word, "fetch" | "call" | "ask" | "agent"));
+        if names_a_call && self.body.contains("ctx") {
+            Queue::WaitingHooks { level: self.level }
+        } else {
+            Queue::ComputingHooks { level: self.level }
+        }
+    }
+
     pub(crate) fn encode(&self, limits: Limits) -> (ParentMessage, String) {
         let names = self.inputs.iter().map(|(name, _)| *name).chain(["ctx"]);
         let mut payload = format!("[{}", Value::Object(self.context.clone()));

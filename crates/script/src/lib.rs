@@ -15,6 +15,7 @@ mod js;
 mod json;
 mod limits;
 mod placeholder;
+mod queues;
 mod stack;
 mod worker;
 
@@ -25,4 +26,5 @@ pub use jq::check_jq;
 pub use js::check_js;
 pub use limits::Limits;
 pub use placeholder::{Expression, Part, Reference, Template};
+pub use queues::Capacity;
 pub use worker::worker_main;

@@ -53,6 +53,7 @@ impl Hooks<'_> {
             body: &hook.body,
             inputs: &inputs,
             context: &data,
+            level: context.hook_level,
         };
         let host = RunningHook {
             hooks: self,

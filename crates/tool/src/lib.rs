@@ -45,6 +45,8 @@ pub struct Context<'a> {
     pub workspace: &'a Workspace,
     pub transport: &'a Transport,
     pub engine: &'a Engine,
+    /// The [level](toolmill_script::Hook::level) of the hooks that run here.
+    pub hook_level: u32,
     pub tokens: &'a OAuthTokens,
     pub tracer: &'a Tracer,
     /// Present in a test.

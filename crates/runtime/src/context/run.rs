@@ -108,6 +108,8 @@ pub struct RunContext {
     pub(crate) cli_mode: CliMode,
     /// How many tools and agents have called one another to get here.
     pub(crate) depth: u32,
+    /// The level of its hooks. Unlike `depth`, it also grows when an agent's handler calls a tool.
+    pub(crate) hook_level: u32,
     pub(crate) agent: Option<Arc<ResolvedAgent>>,
     /// The fields to hide or to show: those of the running tools, then those of tm.yaml.
     pub(crate) fields: Arc<FieldRules>,
@@ -136,6 +138,7 @@ impl RunContext {
             workspace: &self.cx.workspace,
             transport: &self.transport,
             engine: &self.cx.runtime.engine,
+            hook_level: self.hook_level,
             tokens: &self.cx.runtime.tokens,
             tracer: &self.tracer,
             doubles: self.doubles.as_deref(),

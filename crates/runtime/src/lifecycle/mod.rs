@@ -183,6 +183,7 @@ fn new_context(
         root,
         user,
         depth,
+        hook_level: outer.map_or(0, |outer| outer.hook_level + 1),
         agent,
         fields: Arc::new(cx.settings().fields.clone()),
         is_led_by_agent: cx.caller.asking_agent().is_some()
