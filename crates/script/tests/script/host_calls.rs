@@ -2,10 +2,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, join_all};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::Barrier;
-use toolmill_script::{Engine, HostCall, Limits};
+use toolmill_script::{HostCall, Limits};
 
 use crate::support::{
     EchoHost, PATIENT, assert_fails, engine, host_of, returned, run, run_on, run_with,
@@ -112,26 +111,6 @@ async fn waiting_for_the_host_is_not_computing() {
         )
         .await,
         Ok(Some(json!(1)))
-    );
-}
-
-fn count_down(engine: &Engine, levels: u32) -> BoxFuture<'_, Value> {
-    Box::pin(async move {
-        let host = host_of(|_| count_down(engine, levels - 1));
-        let body = "return args ? 1 + await ctx.call('next') : 0";
-        run_on(engine, body, &json!(levels), &host, PATIENT)
-            .await
-            .unwrap()
-            .unwrap()
-    })
-}
-
-#[tokio::test]
-async fn nested_and_concurrent_hooks_do_not_wait_for_each_other() {
-    let engine = engine();
-    assert_eq!(
-        join_all((0..4).map(|_| count_down(&engine, 5))).await,
-        vec![json!(5); 4]
     );
 }
 

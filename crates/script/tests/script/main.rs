@@ -4,7 +4,9 @@
 mod filters;
 mod hooks;
 mod host_calls;
+mod large_inputs;
 mod placeholders;
 mod properties;
+mod queues;
 mod support;
 mod workers;

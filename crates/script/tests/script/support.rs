@@ -94,6 +94,7 @@ pub async fn run_on(
         body,
         inputs: &[("args", args)],
         context: context.as_object().unwrap(),
+        level: 0,
     };
     engine.hook(hook, host, limits).await
 }
@@ -117,4 +118,18 @@ pub fn assert_fails<T: std::fmt::Debug>(outcome: Result<T, ScriptError>, part: &
         Err(ScriptError::Failed { message, .. }) if message.contains(part) => {}
         other => panic!("expected a failure with {part:?}, got {other:?}"),
     }
+}
+
+/// The live children of this thread, which on a single-threaded runtime are this test's own.
+#[cfg(target_os = "linux")]
+pub fn workers() -> Vec<i32> {
+    let children = std::fs::read_to_string("/proc/thread-self/children").unwrap();
+    let is_running = |id: &i32| {
+        std::fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+    };
+    children
+        .split_whitespace()
+        .map(|id| id.parse().unwrap())
+        .filter(is_running)
+        .collect()
 }

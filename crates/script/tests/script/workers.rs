@@ -1,7 +1,7 @@
 use serde_json::json;
-use toolmill_script::{Engine, Template};
+use toolmill_script::{Engine, ScriptError, Template};
 
-use crate::support::{EchoHost, PATIENT, engine, run_on};
+use crate::support::{EchoHost, PATIENT, engine, run, run_on};
 
 #[test]
 fn handles_and_futures_can_cross_threads() {
@@ -29,6 +29,13 @@ async fn nothing_is_left_from_the_last_job() {
     );
 }
 
+/// Sleeping takes no processor time, so no limit would end it.
+#[tokio::test]
+async fn a_hook_cannot_sleep() {
+    let body = "Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0)";
+    assert!(matches!(run(body).await, Err(ScriptError::Failed { .. })));
+}
+
 #[tokio::test]
 async fn a_program_that_cannot_start_is_named() {
     let engine = Engine::new("no such program".into(), Vec::new());
@@ -53,21 +60,9 @@ mod processes {
     use rustix::process::{Pid, Signal, getpgid, kill_process};
     use serde_json::json;
     use tokio::sync::Notify;
+    use toolmill_script::Limits;
 
-    use crate::support::{EchoHost, PATIENT, WORKER, engine, host_of, run_on};
-
-    /// The live children of this thread, which on a single-threaded runtime are this test's own.
-    fn workers() -> Vec<i32> {
-        let children = fs::read_to_string("/proc/thread-self/children").unwrap();
-        let is_running = |id: &i32| {
-            fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
-        };
-        children
-            .split_whitespace()
-            .map(|id| id.parse().unwrap())
-            .filter(is_running)
-            .collect()
-    }
+    use crate::support::{EchoHost, PATIENT, WORKER, engine, host_of, run_on, workers};
 
     async fn until_no_worker_is_left() {
         while !workers().is_empty() {
@@ -129,6 +124,49 @@ mod processes {
             () = started.notified() => {}
         }
         until_no_worker_is_left().await;
+    }
+
+    #[tokio::test]
+    async fn a_worker_that_has_grown_large_is_not_kept() {
+        let (engine, host, args) = (engine(), EchoHost::default(), json!({}));
+        let hook = run_on(
+            &engine,
+            "new Uint8Array(1e8).fill(1)",
+            &args,
+            &host,
+            PATIENT,
+        );
+        assert_eq!(hook.await, Ok(None));
+        until_no_worker_is_left().await;
+        let filter = engine.jq(
+            r#""aaaaaaaaaa" * 10000000 | 1"#,
+            &args,
+            None,
+            &args,
+            PATIENT,
+        );
+        assert_eq!(filter.await, Ok(json!(1)));
+        until_no_worker_is_left().await;
+    }
+
+    #[tokio::test]
+    async fn time_without_a_core_is_not_computing() {
+        let (engine, args) = (engine(), json!({}));
+        let limits = Limits {
+            compute: Duration::from_secs(2),
+            ..PATIENT
+        };
+        // The hook is still in its loop when its call arrives, and cannot go on until the pause ends.
+        let host = host_of(|_| async {
+            let worker = Pid::from_raw(workers()[0]).unwrap();
+            kill_process(worker, Signal::STOP).unwrap();
+            tokio::time::sleep(limits.compute * 3 / 2).await;
+            kill_process(worker, Signal::CONT).unwrap();
+            json!(1)
+        });
+        let body = "const one = ctx.fetch('/'); for (let i = 0; i < 1e6; i++); return one";
+        let outcome = run_on(&engine, body, &args, &host, limits).await;
+        assert_eq!(outcome, Ok(Some(json!(1))));
     }
 
     #[test]
