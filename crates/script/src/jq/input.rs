@@ -1,7 +1,7 @@
 //! What goes into jaq: the text of a filter's inputs, and the values that are read from it.
 //!
-//! jaq's own reader copies every key and string, and leaves spare room in every object. For a list of
-//! small records that takes half as much memory again.
+//! jaq's own reader copies every key and string, and leaves spare room in every object. That adds up
+//! in a long list of small records.
 
 use bytes::Bytes;
 use hifijson::num::{LexWrite as _, Num};

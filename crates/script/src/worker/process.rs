@@ -17,6 +17,13 @@ use crate::{Limits, ScriptError};
 /// The variables that a worker needs to load and to tell local time. No secret may reach it this
 /// way.
 const INHERITED_VARIABLES: &[&str] = &["TZ", "TZDIR", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"];
+/// Memory that mimalloc had set aside beforehand would escape the limit on a job's, so it must commit
+/// its arenas as it goes, and give large blocks back at once. With no arenas at all, a job of 2 GiB
+/// would run out of mappings.
+const ALLOCATOR_SETTINGS: [(&str, &str); 2] = [
+    ("MIMALLOC_ARENA_EAGER_COMMIT", "0"),
+    ("MIMALLOC_ARENA_MAX_OBJECT_SIZE", "1MiB"),
+];
 const MAX_STDERR_BYTES: u64 = 4096;
 const TIME_TO_EXIT: Duration = Duration::from_secs(5);
 /// The memory past which a worker is large.
@@ -41,8 +48,7 @@ impl Worker {
             .args(args)
             .env_clear()
             .envs(INHERITED_VARIABLES.iter().filter_map(inherited))
-            // Memory that an allocator has set aside beforehand would escape the limit on a job's.
-            .env("MIMALLOC_DISALLOW_ARENA_ALLOC", "1")
+            .envs(ALLOCATOR_SETTINGS)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
