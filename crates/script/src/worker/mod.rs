@@ -1,10 +1,12 @@
 //! The child process that runs scripts, seen from both sides.
 
+mod jq_job;
 mod link;
 pub(crate) mod memory;
 mod process;
 mod protocol;
 mod serve;
+mod watchdog;
 
 pub(crate) use link::ParentLink;
 pub(crate) use process::Worker;

@@ -5,25 +5,39 @@ use std::process::Stdio;
 use std::time::Duration;
 use std::{env, io, mem};
 
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
-use super::protocol::{self, EXIT_OUT_OF_TIME, ParentMessage, WorkerMessage};
+use super::memory;
+use super::protocol::{self, END_OF_LINE, EXIT_OUT_OF_TIME, ParentMessage, WorkerMessage};
+use crate::limits::MIB;
 use crate::{Limits, ScriptError};
 
 /// The variables that a worker needs to load and to tell local time. No secret may reach it this
 /// way.
 const INHERITED_VARIABLES: &[&str] = &["TZ", "TZDIR", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"];
+/// Memory that mimalloc had set aside beforehand would escape the limit on a job's, so it must commit
+/// its arenas as it goes, and give large blocks back at once. With no arenas at all, a job of 2 GiB
+/// would run out of mappings.
+const ALLOCATOR_SETTINGS: [(&str, &str); 2] = [
+    ("MIMALLOC_ARENA_EAGER_COMMIT", "0"),
+    ("MIMALLOC_ARENA_MAX_OBJECT_SIZE", "1MiB"),
+];
 const MAX_STDERR_BYTES: u64 = 4096;
 const TIME_TO_EXIT: Duration = Duration::from_secs(5);
+/// The memory past which a worker is large.
+const LARGE_PEAK: u64 = 64 * MIB as u64;
+/// A payload that is likely to make a worker large, for systems that do not tell its memory.
+const LARGE_PAYLOAD: usize = 4 * MIB;
 
 pub(crate) struct Worker {
     child: Child,
-    input: ChildStdin,
+    input: BufWriter<ChildStdin>,
     output: BufReader<ChildStdout>,
     /// The start of the next message, kept so that an interrupted `receive` loses nothing.
     partial_line: Vec<u8>,
+    largest_payload: usize,
 }
 
 impl Worker {
@@ -34,8 +48,7 @@ impl Worker {
             .args(args)
             .env_clear()
             .envs(INHERITED_VARIABLES.iter().filter_map(inherited))
-            // Memory that an allocator has set aside beforehand would escape the limit on a job's.
-            .env("MIMALLOC_DISALLOW_ARENA_ALLOC", "1")
+            .envs(ALLOCATOR_SETTINGS)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -52,9 +65,10 @@ impl Worker {
         };
         Ok(Self {
             child,
-            input,
+            input: BufWriter::new(input),
             output: BufReader::new(output),
             partial_line: Vec::new(),
+            largest_payload: 0,
         })
     }
 
@@ -62,9 +76,20 @@ impl Worker {
         matches!(self.child.try_wait(), Ok(None))
     }
 
+    /// Whether it has held much memory, which its allocator may never give back.
+    pub fn has_grown_large(&self) -> bool {
+        match self.child.id().and_then(memory::peak_of) {
+            Some(peak) => peak > LARGE_PEAK,
+            None => self.largest_payload > LARGE_PAYLOAD,
+        }
+    }
+
     pub async fn send(&mut self, order: &ParentMessage, payload: &str) -> io::Result<()> {
-        let line = protocol::encode(order, payload)?;
-        self.input.write_all(&line).await?;
+        self.largest_payload = self.largest_payload.max(payload.len());
+        let header = protocol::encode_header(order)?;
+        for part in [&header, payload.as_bytes(), END_OF_LINE] {
+            self.input.write_all(part).await?;
+        }
         self.input.flush().await
     }
 

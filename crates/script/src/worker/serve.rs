@@ -3,25 +3,15 @@
 use std::io::{self, BufRead};
 use std::process::ExitCode;
 use std::rc::Rc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Sender};
 use std::thread;
-use std::time::{Duration, Instant};
 
-use super::link::{ParentLink, SupervisorEvent};
-use super::memory;
-use super::protocol::{self, EXIT_OUT_OF_TIME, ParentMessage, WorkerMessage};
-use crate::limits::MIB;
+use super::link::ParentLink;
+use super::protocol::{self, ParentMessage, WorkerMessage};
+use super::watchdog::{Deadline, Watchdog};
+use super::{jq_job, memory};
+use crate::js;
 use crate::stack::LargeStackThread;
-use crate::{Limits, ScriptError, jq, js};
-
-/// How long a job past its deadline has to stop by itself.
-const GRACE: Duration = Duration::from_millis(100);
-const JQ_RECURSION_STACK: usize = 64 * MIB;
-/// What the process holds before any job: its own data and its threads' stacks.
-const RESTING_MEMORY: usize = js::THREAD_STACK + 16 * MIB;
-/// The memory that is allowed for each byte of input. The parsed input is not the filter's doing,
-/// and takes several times the room of its text.
-const MEMORY_PER_INPUT_BYTE: usize = 8;
 
 /// Serves jobs on stdin and stdout until stdin closes.
 ///
@@ -30,36 +20,18 @@ const MEMORY_PER_INPUT_BYTE: usize = 8;
 pub fn worker_main() -> ExitCode {
     memory::forbid_core_dumps();
     let (order_sender, orders) = mpsc::channel();
-    let (event_sender, events) = mpsc::channel();
-    let reader_events = event_sender.clone();
+    let (watchdog, handle) = Watchdog::new();
+    let reader_handle = handle.clone();
     let reader = thread::Builder::new().spawn(move || {
         read_messages(&order_sender);
-        let _ = reader_events.send(SupervisorEvent::Finished);
+        reader_handle.end_process();
     });
     let runner = thread::Builder::new()
         .stack_size(js::THREAD_STACK)
-        .spawn(move || run_jobs(&Rc::new(ParentLink::new(orders, event_sender))));
+        .spawn(move || run_jobs(&Rc::new(ParentLink::new(orders, handle))));
     match (reader, runner) {
-        (Ok(_), Ok(_)) => supervise(&events),
+        (Ok(_), Ok(_)) => watchdog.watch(),
         _ => ExitCode::FAILURE,
-    }
-}
-
-/// Ends the process when a job overruns. The deadline is kept here and not by the parent, whose own
-/// delays must not count.
-fn supervise(events: &Receiver<SupervisorEvent>) -> ExitCode {
-    let mut deadline: Option<Instant> = None;
-    loop {
-        let left = deadline.map(|due| due.saturating_duration_since(Instant::now()));
-        let event = events.recv_timeout(left.unwrap_or(Duration::MAX).saturating_add(GRACE));
-        match event {
-            Ok(SupervisorEvent::Deadline(next)) => deadline = next,
-            Ok(SupervisorEvent::Finished) | Err(RecvTimeoutError::Disconnected) => {
-                return ExitCode::SUCCESS;
-            }
-            // The parent reads this code, and a caller cannot take a number out of an `ExitCode`.
-            Err(RecvTimeoutError::Timeout) => std::process::exit(EXIT_OUT_OF_TIME.into()),
-        }
     }
 }
 
@@ -79,49 +51,23 @@ fn run_jobs(link: &Rc<ParentLink>) {
     while let Some((order, payload)) = link.next_message() {
         let outcome = match order {
             ParentMessage::Jq { filter, limits } => {
-                link.allow(Some(limits.compute));
-                run_jq(&mut jq_thread, filter, payload, limits).map(Some)
+                let watchdog = link.watchdog.clone();
+                jq_job::run(&mut jq_thread, watchdog, filter, payload, limits).map(Some)
             }
             ParentMessage::Hook {
                 body,
                 parameters,
                 limits,
             } => {
-                link.allow(Some(limits.compute));
+                link.set_deadline(Deadline::after(limits.compute));
                 js::run(link, body, &parameters, payload, limits)
             }
             ParentMessage::Resolve { .. } | ParentMessage::Reject { .. } => continue,
         };
-        link.allow(None);
+        link.set_deadline(Deadline::NEVER);
         match outcome {
             Ok(json) => link.send(&WorkerMessage::Done, json.as_deref().unwrap_or_default()),
             Err(error) => link.send(&WorkerMessage::Failed(error), ""),
         }
     }
-}
-
-fn run_jq(
-    thread: &mut LargeStackThread,
-    filter: String,
-    inputs: String,
-    limits: Limits,
-) -> Result<String, ScriptError> {
-    let stack = jq::stack_size(&filter)? + JQ_RECURSION_STACK;
-    thread.reserve(stack).map_err(ScriptError::Worker)?;
-    let overhead = (RESTING_MEMORY + thread.stack)
-        .saturating_add(inputs.len().saturating_mul(MEMORY_PER_INPUT_BYTE));
-    // An allocator rounds sizes up, and holds whole pages for each size.
-    let slack = limits.memory / 4 + 16 * MIB as u64;
-    let most = limits.memory.saturating_add(slack);
-    let most = most.saturating_add(overhead as u64);
-    let outcome = memory::limited_to(most, || {
-        thread.run(move || jq::run_unbounded(&filter, &inputs))
-    });
-    outcome.map_err(|reason| {
-        if reason.contains("capacity overflow") {
-            ScriptError::MemoryLimit(limits.memory)
-        } else {
-            ScriptError::Worker(format!("failed inside jq: {reason}"))
-        }
-    })?
 }
