@@ -4,12 +4,12 @@ need() {
   for program in "$@"; do
     command -v "$program" >/dev/null && continue
     case $program in
-      chromium | curl | openssl) packages+=("$program") ;;
+      chromium | curl | jq | openssl) packages+=("$program") ;;
       c++) packages+=(g++) ;;
       ip) packages+=(iproute2) ;;
       man) packages+=(man-db) ;;
       script) packages+=(bsdutils) ;;
-      setpriv | unshare) packages+=(util-linux) ;;
+      prlimit | setpriv | unshare) packages+=(util-linux) ;;
       strip) packages+=(binutils) ;;
       /usr/bin/time) packages+=(time) ;;
       *) echo "$0 needs $program, which is not on the PATH." >&2 && return 1 ;;
