@@ -9,7 +9,7 @@ use crate::report::{at_least, at_most, table};
 use crate::stage::Stage;
 use crate::{Result, require};
 
-fn write_cases(file: &Path, count: usize) -> Result {
+pub fn write_cases(file: &Path, count: usize) -> Result {
     let rows = (1..=count).map(|number| format!("INV-{number},{}\n", amount(number)));
     Ok(fs::write(
         file,

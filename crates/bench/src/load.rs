@@ -1,85 +1,25 @@
 //! Tool calls over streamable HTTP, by clients that each wait for one reply before the next call.
 
-use std::net::{SocketAddr, TcpListener};
-use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use http_body_util::{BodyExt, Full};
+use hyper::Request;
 use hyper::body::Bytes;
-use hyper::client::conn::http1::{SendRequest, handshake};
-use hyper::{HeaderMap, Request};
-use hyper_util::rt::TokioIo;
 use rusqlite::Connection;
 use tokio::task::JoinSet;
 
+use crate::client::{Client, Endpoint, free_address, start_server, tm_server};
 use crate::program::{Program, Running, Timings, milliseconds_since};
 use crate::report::{at_least, at_most, line, time};
 use crate::stage::Stage;
-use crate::stdio::{INITIALIZED, REVISION, call, initialize, require_result};
+use crate::stdio::{call, require_result};
 use crate::{Result, mock, require};
 
 const CLIENTS: usize = 64;
 
-#[derive(Clone)]
-struct Endpoint {
-    address: SocketAddr,
-    path: &'static str,
-    headers: HeaderMap,
-}
-
-impl Endpoint {
-    fn new(address: SocketAddr, path: &'static str) -> Result<Self> {
-        let mut headers = HeaderMap::new();
-        headers.insert("host", address.to_string().parse()?);
-        headers.insert("content-type", "application/json".parse()?);
-        headers.insert("accept", "application/json, text/event-stream".parse()?);
-        Ok(Self {
-            address,
-            path,
-            headers,
-        })
-    }
-}
-
-struct Client(Endpoint, SendRequest<Full<Bytes>>);
-
-impl Client {
-    async fn connect(endpoint: Endpoint) -> Result<Self> {
-        let socket = tokio::net::TcpStream::connect(endpoint.address).await?;
-        socket.set_nodelay(true)?;
-        let (sender, connection) = handshake(TokioIo::new(socket)).await?;
-        tokio::spawn(connection);
-        Ok(Self(endpoint, sender))
-    }
-
-    async fn send(
-        &mut self,
-        request: hyper::http::request::Builder,
-        body: String,
-    ) -> Result<Bytes> {
-        let mut request = request.body(body.into())?;
-        *request.headers_mut() = self.0.headers.clone();
-        self.1.ready().await?;
-        let (head, body) = self.1.send_request(request).await?.into_parts();
-        let body = body.collect().await?.to_bytes();
-        require(head.status.is_success(), || format!("{head:?} {body:?}"))?;
-        if let Some(session) = head.headers.get("mcp-session-id") {
-            self.0.headers.insert("mcp-session-id", session.clone());
-        }
-        Ok(body)
-    }
-
-    async fn post(&mut self, message: String) -> Result<Bytes> {
-        self.send(Request::post(self.0.path), message).await
-    }
-}
-
 /// The time of each of one client's calls.
 async fn mcp_calls(endpoint: Endpoint, calls: usize) -> Result<Vec<f64>> {
     let mut client = Client::connect(endpoint).await?;
-    client.post(initialize()).await?;
-    (client.0.headers).insert("mcp-protocol-version", REVISION.parse()?);
-    client.post(INITIALIZED.to_owned()).await?;
+    client.shake_hands().await?;
     let mut times = Vec::new();
     for invoice in 1..=calls {
         let started = Instant::now();
@@ -96,7 +36,7 @@ async fn direct_calls(endpoint: Endpoint, calls: usize) -> Result<Vec<f64>> {
     let mut times = Vec::new();
     for invoice in 1..=calls {
         let (started, path) = (Instant::now(), format!("/invoices/INV-{invoice}"));
-        client.send(Request::get(path), String::new()).await?;
+        client.send(Request::get(path), Bytes::new()).await?;
         times.push(milliseconds_since(started));
     }
     Ok(times)
@@ -111,15 +51,8 @@ struct Side {
 
 impl Side {
     fn new(name: &str, endpoint: Endpoint, server: Option<Program>) -> Result<Self> {
-        let server = server.map(|it| it.command().stdout(Stdio::null()).spawn());
-        let server = server.transpose()?.map(Running);
-        let started = Instant::now();
-        while std::net::TcpStream::connect(endpoint.address).is_err() {
-            require(started.elapsed().as_secs() < 60, || {
-                format!("{name} did not start")
-            })?;
-            std::thread::sleep(Duration::from_millis(20));
-        }
+        let server = server.map(|it| start_server(it.command(), endpoint.address));
+        let server = server.transpose()?;
         Ok(Self {
             endpoint,
             server,
@@ -148,16 +81,8 @@ impl Side {
     }
 }
 
-fn free_address() -> Result<SocketAddr> {
-    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
-}
-
 fn tm_side(stage: &Stage, folder: &std::path::Path) -> Result<Side> {
-    let token = (stage.tm(folder, "token create bench --role member --json")).json()?;
-    let bearer = format!("Bearer {}", token["token"].as_str().ok_or("no token")?);
-    let mut endpoint = Endpoint::new(free_address()?, "/mcp/tools")?;
-    endpoint.headers.insert("authorization", bearer.parse()?);
-    let serve = stage.tm(folder, &format!("serve --listen {}", endpoint.address));
+    let (endpoint, serve) = tm_server(stage, folder, "member", "/mcp/tools")?;
     Side::new("tm", endpoint, Some(serve))
 }
 

@@ -1,9 +1,16 @@
 //! Measures tm beside its peers, and checks every result. `checks/bench/run` installs the peers and
 //! starts this; docs/performance.md has the method.
 
+mod bodies;
 mod cases;
+mod chat;
+mod client;
 mod cold;
+mod crowd;
+mod data;
+mod growth;
 mod load;
+mod memory;
 mod mock;
 mod program;
 mod report;
@@ -29,6 +36,12 @@ struct Options {
     /// Does a hundredth of the work, to show that the benchmark runs. Its figures mean nothing.
     #[arg(long)]
     rehearse: bool,
+    /// Leaves out ten times the size in `chat`, `bodies` and `crowd`.
+    #[arg(long)]
+    usual_size: bool,
+    /// Measures only these rows of `chat`, `bodies` and `crowd`.
+    #[arg(long, value_delimiter = ',', value_parser = row_names())]
+    row: Vec<String>,
     /// Default: all.
     parts: Vec<Part>,
 }
@@ -40,15 +53,27 @@ enum Part {
     Cases,
     Load,
     Stored,
+    Chat,
+    Bodies,
+    Crowd,
+}
+
+fn row_names() -> Vec<&'static str> {
+    let rows = [chat::ROWS, bodies::ROWS, crowd::ROWS].concat();
+    rows.into_iter().map(|(name, _)| name).collect()
 }
 
 fn main() -> Result {
     let options = Options::parse();
     let stage = Stage::new(&options)?;
     let parts = match options.parts.as_slice() {
+        [] if !options.row.is_empty() => &[Part::Chat, Part::Bodies, Part::Crowd],
         [] => Part::value_variants(),
         chosen => chosen,
     };
+    let mut failed = Vec::new();
+    let mut measure_rows =
+        |rows| growth::measure(&stage, &options, rows).map(|names| failed.extend(names));
     for part in parts {
         match part {
             Part::Cold => cold::measure(&stage)?,
@@ -56,9 +81,14 @@ fn main() -> Result {
             Part::Cases => cases::measure(&stage)?,
             Part::Load => load::measure(&stage)?,
             Part::Stored => stored::measure(&stage)?,
+            Part::Chat => measure_rows(chat::ROWS)?,
+            Part::Bodies => measure_rows(bodies::ROWS)?,
+            Part::Crowd => measure_rows(crowd::ROWS)?,
         }
     }
-    Ok(())
+    require(failed.is_empty(), || {
+        format!("These rows failed: {}", failed.join(", "))
+    })
 }
 
 /// A fast wrong answer must not count.
@@ -68,4 +98,11 @@ fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result {
     } else {
         Err(otherwise().into())
     }
+}
+
+fn require_text(text: &str, expected: impl ToString) -> Result {
+    let expected = expected.to_string();
+    require(text.contains(&expected), || {
+        format!("no `{expected}` in {text:.2000}")
+    })
 }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use http_body_util::{BodyExt, Full};
-use hyper::body::{Bytes, Incoming};
+use hyper::body::{Buf, Bytes, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 
+use crate::data::{INVOICE_SIZE, itemised_invoice, records};
 use crate::{Result, require};
 
 /// A figure that only the API knows, so an answer with it has come the whole way.
@@ -58,10 +59,15 @@ impl Mock {
         format!("http://{}", self.address)
     }
 
+    /// The numbers of API and model requests, which then start anew.
+    pub fn take_counts(&self) -> [usize; 2] {
+        let counts = [&self.counts.invoices, &self.counts.completions];
+        counts.map(|count| count.swap(0, Ordering::Relaxed))
+    }
+
     /// Fails unless exactly these requests came since the last call. A cache would show here.
     pub fn require_requests(&self, who: &str, invoices: usize, completions: usize) -> Result {
-        let counts = [&self.counts.invoices, &self.counts.completions];
-        let seen = counts.map(|count| count.swap(0, Ordering::Relaxed));
+        let seen = self.take_counts();
         require(seen == [invoices, completions], || {
             format!("{who} made {seen:?} API and model requests, not [{invoices}, {completions}]")
         })
@@ -73,9 +79,12 @@ async fn answer(request: Request<Incoming>, counts: Arc<Counts>) -> Result<Respo
         counts.completions.fetch_add(1, Ordering::Relaxed);
         let body = request.into_body().collect().await?.to_bytes();
         completion(str::from_utf8(&body)?)
+    } else if request.uri().path() == "/long/v1/chat/completions" {
+        counts.completions.fetch_add(1, Ordering::Relaxed);
+        latest_completion(request.into_body().collect().await?.aggregate())
     } else {
         counts.invoices.fetch_add(1, Ordering::Relaxed);
-        number_after(request.uri().path(), "/invoices/INV-").map(invoice)
+        resource(request.uri().path())
     };
     let response = Response::builder()
         .status(if body.is_some() { 200 } else { 404 })
@@ -83,12 +92,23 @@ async fn answer(request: Request<Incoming>, counts: Arc<Counts>) -> Result<Respo
     Ok(response.body(body.unwrap_or_else(|| "{}".to_owned()).into())?)
 }
 
+fn resource(path: &str) -> Option<String> {
+    if let Some(range) = path.strip_prefix("/records/") {
+        return Some(records(first_number(range)?, number_after(range, "/")?));
+    }
+    let itemised = || number_after(path, "/itemised/INV-").map(itemised_invoice);
+    number_after(path, "/invoices/INV-")
+        .map(invoice)
+        .or_else(itemised)
+}
+
 /// The first digits after `marker`. Searching costs the shared cores far less than parsing.
-fn number_after(text: &str, marker: &str) -> Option<usize> {
-    let mut runs = text
-        .split_once(marker)?
-        .1
-        .split(|it: char| !it.is_ascii_digit());
+pub fn number_after(text: &str, marker: &str) -> Option<usize> {
+    first_number(text.split_once(marker)?.1)
+}
+
+pub fn first_number(text: &str) -> Option<usize> {
+    let mut runs = text.split(|it: char| !it.is_ascii_digit());
     runs.find(|it| !it.is_empty())?.parse().ok()
 }
 
@@ -97,6 +117,18 @@ fn invoice(number: usize) -> String {
         r#"{{"id":"INV-{number}","status":"paid","customer":"Example Ltd","currency":"EUR","amount":{}}}"#,
         amount(number)
     )
+}
+
+/// Answers the last question of a chat. It reads only the request's end, since a long chat sends gigabytes.
+fn latest_completion(mut request: impl Buf) -> Option<String> {
+    let size = request.remaining();
+    request.advance(size.saturating_sub(4 * INVOICE_SIZE));
+    let end = request.copy_to_bytes(request.remaining());
+    let end = String::from_utf8_lossy(&end);
+    let latest = &end[end.rfind("Is INV-")?..];
+    // A shorter request has left out some of the earlier results.
+    let earlier = first_number(latest)?.saturating_sub(1);
+    completion(latest).filter(|_| size > earlier * INVOICE_SIZE)
 }
 
 /// Calls the tool, and answers from its result once that is in the conversation.
@@ -109,7 +141,7 @@ fn completion(request: &str) -> Option<String> {
         ),
         None => (
             format!(
-                r#""content":null,"tool_calls":[{{"id":"call_1","type":"function","function":{{"name":"getInvoice","arguments":"{{\"id\":\"INV-{number}\"}}"}}}}]"#
+                r#""content":null,"tool_calls":[{{"id":"call_{number}","type":"function","function":{{"name":"getInvoice","arguments":"{{\"id\":\"INV-{number}\"}}"}}}}]"#
             ),
             "tool_calls",
         ),

@@ -1,11 +1,13 @@
 //! Runs and times whole commands.
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
 use serde_json::Value;
 
+use crate::memory::Sampler;
 use crate::{Result, require};
 
 #[derive(Clone)]
@@ -14,6 +16,8 @@ pub struct Program {
     pub args: Vec<String>,
     pub folder: PathBuf,
     pub mock_url: String,
+    /// A file that `run` gives it on stdin.
+    pub input: Option<PathBuf>,
 }
 
 pub struct Ended {
@@ -29,16 +33,46 @@ impl Program {
         command
     }
 
+    /// The same, started by another program.
+    pub fn under(&self, program: &str, options: impl IntoIterator<Item = String>) -> Self {
+        let mut args = Vec::from_iter(options);
+        args.push(self.path.display().to_string());
+        args.extend(self.args.iter().cloned());
+        Self {
+            path: program.into(),
+            args,
+            ..self.clone()
+        }
+    }
+
     /// From before its start to its exit, which must be a success.
     pub fn run(&self) -> Result<Ended> {
+        self.run_with(|_| ())
+    }
+
+    /// `on_start` gets the id of the process.
+    fn run_with(&self, on_start: impl FnOnce(u32)) -> Result<Ended> {
         let mut command = self.command();
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        if let Some(input) = &self.input {
+            command.stdin(File::open(input)?);
+        }
         let started = Instant::now();
-        let output = (command.output()).map_err(|error| format!("{command:?}: {error}"))?;
+        let child = command
+            .spawn()
+            .map_err(|error| format!("{command:?}: {error}"))?;
+        on_start(child.id());
+        let output = child.wait_with_output()?;
         let milliseconds = milliseconds_since(started);
         let stdout = String::from_utf8(output.stdout)?;
         require(output.status.success(), || {
             let stderr = String::from_utf8_lossy(&output.stderr);
-            format!("{command:?} failed: {stdout:.2000} {stderr:.2000}")
+            let (path, args) = (self.path.display(), self.args.join(" "));
+            format!(
+                "`{path} {args}` failed: {} {}",
+                ending(&stdout),
+                ending(&stderr)
+            )
         })?;
         Ok(Ended {
             milliseconds,
@@ -50,24 +84,31 @@ impl Program {
         Ok(serde_json::from_str(&self.run()?.stdout)?)
     }
 
-    /// With its peak resident memory in MiB, as GNU time reports it.
+    /// With its peak resident memory in MiB, that of its workers included.
     pub fn run_weighed(&self) -> Result<(Ended, f64)> {
-        let report = tempfile::NamedTempFile::new()?;
-        let mut args = vec![
-            "--format=%M".to_owned(),
-            format!("--output={}", report.path().display()),
-            self.path.display().to_string(),
-        ];
-        args.extend(self.args.iter().cloned());
-        let weighed = Self {
-            path: "time".into(),
-            args,
-            ..self.clone()
-        };
-        let ended = weighed.run()?;
-        let kibibytes: f64 = std::fs::read_to_string(report.path())?.trim().parse()?;
-        Ok((ended, kibibytes / 1024.0))
+        let (ended, memory) = self.try_weighed()?;
+        Ok((ended?, memory))
     }
+
+    /// The same, but with the memory of a run that failed too.
+    pub fn try_weighed(&self) -> Result<(Result<Ended>, f64)> {
+        let report = tempfile::NamedTempFile::new()?;
+        let output = format!("--output={}", report.path().display());
+        let weighed = self.under("time", ["--quiet".into(), "--format=%M".into(), output]);
+        let mut sampler = Err("GNU time did not start.".into());
+        let ended = weighed.run_with(|process| sampler = Sampler::start(process));
+        let together = sampler?.peak()?.memory;
+        // GNU time misses no peak, but knows only that of the largest process.
+        let kibibytes: f64 = std::fs::read_to_string(report.path())?.trim().parse()?;
+        Ok((ended, together.max(kibibytes / 1024.0)))
+    }
+}
+
+/// The last words of an output, on one line. That is where a program says why it failed.
+fn ending(output: &str) -> String {
+    let mut words = Vec::from_iter(output.split_whitespace().rev().take(100));
+    words.reverse();
+    format!("{:.2000}", words.join(" "))
 }
 
 pub fn milliseconds_since(started: Instant) -> f64 {

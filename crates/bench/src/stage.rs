@@ -56,10 +56,23 @@ impl Stage {
         self.copy("peers", name)
     }
 
-    fn copy(&self, original: &str, name: &str) -> Result<PathBuf> {
+    /// A new copy of one of the check's folders.
+    pub fn copy(&self, original: &str, name: &str) -> Result<PathBuf> {
         let folder = self.scratch.path().join(name);
         copy_folder(&self.files.join(original), &folder)?;
         Ok(folder)
+    }
+
+    /// Frees the disk of a copy, which may hold gigabytes.
+    pub fn remove(&self, name: &str) {
+        let _ = fs::remove_dir_all(self.scratch.path().join(name));
+    }
+
+    /// The id of a workspace's newest run.
+    pub fn latest_run(&self, folder: &Path) -> Result<String> {
+        let reply = self.tm(folder, "runs -n 1 --json").json()?;
+        let id = reply["runs"][0]["debugId"].as_str();
+        Ok(id.ok_or("tm stored no run")?.to_owned())
     }
 
     pub fn tm(&self, folder: &Path, args: &str) -> Program {
@@ -73,6 +86,7 @@ impl Stage {
             args: args.split_whitespace().map(str::to_owned).collect(),
             folder: folder.to_owned(),
             mock_url: self.mock.url(),
+            input: None,
         }
     }
 }
