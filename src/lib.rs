@@ -137,7 +137,7 @@ impl Workbench {
         let (name, spec) = (name.to_owned(), options.spec());
         let work = |cx| async move { test_tool(&cx, &name, args, spec).await };
         let run = self.request(work).await?;
-        let result = run.call().map(|call| call.result.clone());
+        let result = run.call().map(|call| call.result.value().into_owned());
         Ok(Reply::new(run.reply(false), result, run.finished))
     }
 

@@ -43,8 +43,12 @@ impl Reply {
     pub(crate) fn new(
         fields: impl Serialize,
         result: Option<Value>,
-        finished: FinishedRun,
+        mut finished: FinishedRun,
     ) -> Self {
+        // A program borrows these as values.
+        for call in &mut finished.run.tool_calls {
+            call.result = std::mem::take(&mut call.result).into_value().into();
+        }
         Self {
             json: toolmill_api::Reply::new(finished.outcome, fields).body,
             result: result.filter(|_| finished.run.error.is_none()),
@@ -99,7 +103,7 @@ impl Reply {
             .map(|call| ToolCall {
                 tool: &call.tool,
                 args: &call.args,
-                result: &call.result,
+                result: call.result.as_parsed().unwrap_or(&Value::Null),
                 error: call.error.as_deref(),
             })
     }

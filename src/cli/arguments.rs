@@ -91,6 +91,8 @@ pub enum InWorkspace {
     /// Show the trace of a run
     #[command(override_usage = "tm inspect <DEBUG_ID> [--save-test [NAME]] [OPTIONS]")]
     Inspect(Inspect),
+    /// Continue an interrupted run, without repeating the writes that it completed
+    Resume { debug_id: String },
     /// List stored runs, the newest first
     Runs(Runs),
     /// List the workspace's tools, or show one
@@ -254,7 +256,7 @@ pub struct Runs {
     #[arg(long, value_name = "ID")]
     pub user: Option<String>,
     /// Only those that ended so
-    #[arg(long, value_parser = one_of::<Status>(["success", "error", "cancelled"]))]
+    #[arg(long, value_parser = one_of::<Status>(["success", "error", "cancelled", "running", "interrupted"]))]
     pub status: Option<Status>,
     /// How many
     #[arg(short = 'n', long, default_value_t = 20)]

@@ -1,14 +1,15 @@
-//! `tm inspect`.
+//! `tm inspect`, and `tm resume`, which ends by showing the run.
 
-use toolmill_api::Result;
-use toolmill_api::runs::InspectAgentDebug;
+use toolmill_api::runs::{InspectAgentDebug, ResumeRun};
+use toolmill_api::{Reply, Result};
 use toolmill_text::{excerpt, head, human_duration};
 use toolmill_trace::{Role, Run, RunKind, Status, Turn};
+use toolmill_workbench::{Handler, perform};
 
 use super::arguments::Inspect;
 use super::output::Output;
 use super::style::{BAD, BOLD, DIM, GOOD, WARN, cost, indent, paint, safe, shortened, totals};
-use super::{CommandContext, test, tool_view};
+use super::{CommandContext, live, remote, test, tool_view};
 
 const LINES_OF_A_TEXT: usize = 40;
 
@@ -17,10 +18,30 @@ pub async fn run(cmd: &CommandContext, options: Inspect) -> Result<Output> {
     if let Some(name) = options.save_test {
         return test::save(cmd, &debug_id, name.as_deref()).await;
     }
-    let (reply, run) = cmd.perform(InspectAgentDebug { debug_id }).await?;
+    let operation = InspectAgentDebug { debug_id };
+    if cmd.remote.is_some() {
+        let (reply, run) = cmd.perform(operation).await?;
+        return Ok(Output::report(reply, render(&run, options.verbose)));
+    }
+    let run = perform(&cmd.request()?, operation).await?;
+    Ok(shown::<InspectAgentDebug>(cmd, run, options.verbose))
+}
 
-    // The text has the run's error, which is no error of this command.
-    Ok(Output::report(reply, render(&run, options.verbose)))
+pub async fn resume(cmd: &CommandContext, debug_id: String) -> Result<Output> {
+    let operation = ResumeRun { debug_id };
+    if cmd.remote.is_some() {
+        let (reply, run) = remote::run(cmd, operation).await?;
+        return Ok(Output::report(reply, render(&run, false)));
+    }
+    let run = perform(&live::watch(cmd.request()?, false), operation).await?;
+    Ok(shown::<ResumeRun>(cmd, run, false))
+}
+
+/// `run` as the reply of `O`. The text has the run's error, so that is not told again.
+fn shown<O: Handler<Reply = Run>>(cmd: &CommandContext, run: Run, verbose: bool) -> Output {
+    let text = (!cmd.json).then(|| render(&run, verbose));
+    let reply = Reply::for_writing(O::outcome(&run), run, O::payloads);
+    Output::report(reply, text.unwrap_or_default())
 }
 
 fn section(title: &str, text: &str, verbose: bool) -> String {
@@ -32,8 +53,12 @@ fn passage(text: &str, verbose: bool) -> String {
 }
 
 fn render(run: &Run, verbose: bool) -> String {
-    let is_good = run.run_status == Status::Success;
-    let status = paint(if is_good { GOOD } else { BAD }, run.run_status.as_str());
+    let color = match run.run_status {
+        Status::Success => GOOD,
+        Status::Running => WARN,
+        Status::Error | Status::Cancelled | Status::Interrupted => BAD,
+    };
+    let status = paint(color, run.run_status.as_str());
     let revision = run.revision.as_ref().map(|id| head(id, 12));
     let mut facts = vec![format!("{:.0}", run.created_at)];
     facts.extend(run.dry_run.then(|| "dry run".to_owned()));
@@ -59,6 +84,9 @@ fn render(run: &Run, verbose: bool) -> String {
         parts.push(format!("{}  {}\n", paint(BOLD, &title), paint(DIM, &facts)));
     }
     parts.extend(run.error.iter().map(|error| section("error", error, true)));
+    if run.run_status == Status::Interrupted && run.parent_id.is_none() && !run.in_test {
+        parts.push(format!("To continue it: tm resume {}\n", run.debug_id));
+    }
     parts.push(paint(DIM, &totals(run)) + "\n");
     parts.join("\n")
 }

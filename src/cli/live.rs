@@ -6,8 +6,9 @@ use std::sync::Arc;
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 use serde_json::Value;
+use toolmill_payload::Payload;
 use toolmill_runtime::RequestContext;
-use toolmill_text::{excerpt, human_duration, plain_text};
+use toolmill_text::{excerpt, human_duration};
 use toolmill_trace::{Event, HANDLER, Run};
 
 use super::output::{print, print_raw, tell};
@@ -89,10 +90,10 @@ impl Screen {
         self.tell(&format!("→ {by_hook}{} {args}", safe(tool)));
     }
 
-    fn call_finished(&mut self, tool: &str, outcome: Result<&Value, &str>, duration_ms: f64) {
+    fn call_finished(&mut self, tool: &str, outcome: Result<&Payload, &str>, duration_ms: f64) {
         let mark = mark(outcome.is_ok());
         let text = match outcome {
-            Ok(result) => excerpt(&plain_text(result), 160),
+            Ok(result) => excerpt(&result.plain_text(), 160),
             Err(error) => excerpt(error, 400),
         };
         let facts = format!("{text} · {}", human_duration(duration_ms));

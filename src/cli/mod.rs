@@ -126,6 +126,7 @@ async fn run_in_workspace(cmd: &CommandContext, command: InWorkspace) -> Result<
         InWorkspace::Test(options) => test::run(cmd, &options).await,
         InWorkspace::Compare(sides) => compare::run(cmd, sides).await,
         InWorkspace::Inspect(options) => inspect::run(cmd, options).await,
+        InWorkspace::Resume { debug_id } => inspect::resume(cmd, debug_id).await,
         InWorkspace::Runs(filter) => lists::runs(cmd, filter).await,
         InWorkspace::Tools { command } => tools::run(cmd, command).await,
         InWorkspace::Roles(search) => lists::roles(cmd, search).await,
@@ -151,6 +152,5 @@ fn schema(kind: Option<SchemaKind>) -> Output {
     });
     let chosen = kind.and_then(|kind| kind.to_possible_value());
     let body = chosen.map_or(&all, |kind| &all[kind.get_name()]).clone();
-    let outcome = Outcome::Success;
-    Output::json(Reply { outcome, body })
+    Output::json(Reply::of_body(Outcome::Success, body))
 }

@@ -51,6 +51,12 @@ fn write_now(mut stream: impl Write, text: &str) -> io::Result<()> {
     stream.flush()
 }
 
+fn write_json(reply: &Reply) -> io::Result<()> {
+    let mut out = io::BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    serde_json::to_writer_pretty(&mut out, reply)?;
+    write_now(out, "\n")
+}
+
 /// Writes text to stdout, without its styles if that is no terminal.
 pub fn try_print(text: &str) -> io::Result<()> {
     write_now(anstream::stdout(), text)
@@ -122,7 +128,7 @@ pub fn finish(output: Result<Output>, json: bool) -> ExitCode {
         }
     };
     let written = match &format {
-        Format::Json => write_now(io::stdout(), &format!("{:#}\n", reply.body)),
+        Format::Json => write_json(&reply),
         Format::Text(text) | Format::Report(text) => try_print(text),
         Format::Data(data) => write_now(io::stdout(), data),
         Format::Streamed => io::stdout().flush(),

@@ -67,12 +67,17 @@ pub fn pretty(value: &Value) -> String {
 
 /// The first `most` lines of `text` and how to see the rest, or with `verbose` all of it.
 pub fn shortened(text: &str, most: usize, verbose: bool) -> String {
+    shortened_start(text, text.len(), most, verbose)
+}
+
+/// As [`shortened`], where `text` is the start of one that has `length` bytes.
+pub fn shortened_start(text: &str, length: usize, most: usize, verbose: bool) -> String {
     let within_lines: usize = text.split_inclusive('\n').take(most).map(str::len).sum();
     let start = head(text, within_lines.min(most * 200));
-    if verbose || start.len() == text.len() {
+    if verbose || start.len() == length {
         return safe(text);
     }
-    let rest = human_bytes((text.len() - start.len()) as u64);
+    let rest = human_bytes((length - start.len()) as u64);
     let advice = paint(DIM, &format!("… {rest} more; --verbose shows it"));
     format!("{}\n{advice}", safe(start.trim_end()))
 }

@@ -2,7 +2,7 @@
 
 use toolmill_api::{Error, Reply, Result, UserId, runs};
 use toolmill_runtime::{RunSpec, test_tool};
-use toolmill_secrets::{blank_references, without_references};
+use toolmill_secrets::{blank_references, text_has_reference, without_references};
 use toolmill_trace::{Run, ToolCall};
 use toolmill_workbench::tools::with_parameters;
 use toolmill_workbench::{call_tool, endpoints};
@@ -27,6 +27,11 @@ pub async fn test(cmd: &CommandContext, test: TestTool) -> Result<Output> {
     }
     blank_references(&mut reply.body);
     if cmd.json {
+        for payload in reply.large.payloads_mut() {
+            if text_has_reference(&payload.json()) {
+                payload.edit(|_, value| blank_references(value));
+            }
+        }
         return Ok(Output::json(reply));
     }
     let text = without_references(render(&run, verbose, most_shown));
@@ -47,7 +52,11 @@ async fn test_here(cmd: &CommandContext, test: TestTool) -> Result<Tested> {
     if test.mask {
         run.mask();
     }
-    let reply = Reply::new(run.finished.outcome, run.reply(test.verbose));
+    let reply = Reply::for_writing(
+        run.finished.outcome,
+        run.reply(test.verbose),
+        runs::ToolRunReply::payloads_mut,
+    );
     let most_shown = cx.workspace.settings().limits.tool_result_size;
     Ok((reply, run.finished.run, Some(most_shown)))
 }

@@ -1,27 +1,69 @@
 //! A tool call for people: each stage with its time, what it sent and what it gave.
 
+use std::io;
+
 use serde_json::Value;
-use toolmill_text::{excerpt, human_bytes, human_duration, plain_text};
+use toolmill_payload::Payload;
+use toolmill_text::{excerpt, human_bytes, human_duration};
 use toolmill_trace::{
-    Exchange, MCP_CALL, Run, Stage, StageRecord, Status, ToolCall, estimate_tokens, take_media,
+    Exchange, MCP_CALL, Run, Stage, StageRecord, Status, ToolCall, estimate_tokens,
+    take_payload_media,
 };
 
 use super::style::{
-    BAD, BOLD, DIM, GOOD, WARN, cell, indent, mark, paint, pretty, safe, shortened, when,
+    BAD, BOLD, DIM, GOOD, WARN, cell, indent, mark, paint, pretty, safe, shortened,
+    shortened_start, when,
 };
 
 const LINES_OF_A_STAGE: usize = 40;
 const LINES_OF_A_RESULT: usize = 200;
 
-fn without_media(value: &Value) -> Value {
+fn without_media(value: &Payload) -> Payload {
     let mut value = value.clone();
-    take_media(&mut value);
+    take_payload_media(&mut value);
     value
 }
 
-fn block(value: &Value, verbose: bool, depth: usize) -> String {
-    let text = pretty(&without_media(value));
-    indent(&shortened(&text, LINES_OF_A_STAGE, verbose), depth)
+/// Keeps the start of what is written to it, and counts all of it.
+struct Start {
+    kept: Vec<u8>,
+    most: usize,
+    length: usize,
+}
+
+impl io::Write for Start {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let room = self.most - self.kept.len();
+        self.kept.extend(&bytes[..bytes.len().min(room)]);
+        self.length += bytes.len();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The first `lines` of `value`, or with `verbose` all. A large one is not laid out whole for that.
+fn first_lines(value: &Payload, lines: usize, verbose: bool) -> String {
+    const KEPT: usize = 64 << 10;
+    if value.size() <= KEPT || value.json().starts_with('"') {
+        return shortened(&pretty(&value.value()), lines, verbose);
+    }
+    let mut start = Start {
+        kept: Vec::new(),
+        most: if verbose { usize::MAX } else { KEPT },
+        length: 0,
+    };
+    // This writer cannot fail.
+    let _ = serde_json::to_writer_pretty(&mut start, value);
+    let text = String::from_utf8_lossy(&start.kept);
+    shortened_start(&text, start.length, lines, verbose)
+}
+
+fn block(value: &Payload, verbose: bool, depth: usize) -> String {
+    let text = first_lines(&without_media(value), LINES_OF_A_STAGE, verbose);
+    indent(&text, depth)
 }
 
 fn note(text: &str) -> String {
@@ -32,7 +74,7 @@ fn note(text: &str) -> String {
 pub fn only_call(run: &Run, verbose: bool, most_shown: Option<u64>) -> Option<String> {
     let call = run.tool_calls.first()?;
     let mut text = stages(run, 0, verbose);
-    if run.error.is_none() {
+    if run.run_status == Status::Success {
         text += &result(call, verbose, most_shown);
     }
     Some(text)
@@ -57,7 +99,7 @@ pub fn whole_call(label: &str, run: &Run, index: usize, verbose: bool) -> String
     let ending = match (&call.error, call.status) {
         (Some(error), _) => paint(BAD, error),
         (None, Status::Success) => result(call, verbose, None),
-        (None, _) => paint(WARN, "cancelled"),
+        (None, status) => paint(WARN, status.as_str()),
     };
     let heading = paint(BOLD, &format!("{label} {}", call.tool));
     let body = stages(run, index, verbose) + &ending;
@@ -77,9 +119,9 @@ pub fn own_stages(call: &ToolCall, verbose: bool) -> String {
         text += &heading(record);
         text += &exchanges(&|stage| stage == record.stage);
         text += &match record.stage {
-            Stage::Arguments => block(&call.args, verbose, 4),
+            Stage::Arguments => block(&call.args.clone().into(), verbose, 4),
             _ if record.status != Status::Success => String::new(),
-            Stage::Placeholders => indent(&safe(&cell(&record.output)), 4),
+            Stage::Placeholders => indent(&safe(&cell(record.output.value())), 4),
             Stage::ApiCall => String::new(),
             _ if is_result => String::new(),
             _ => block(&record.output, verbose, 4),
@@ -87,7 +129,7 @@ pub fn own_stages(call: &ToolCall, verbose: bool) -> String {
         text.extend(record.note.as_deref().map(note));
     }
     if call.stages.is_empty() && !call.args.is_null() {
-        text += &block(&call.args, verbose, 4);
+        text += &block(&call.args.clone().into(), verbose, 4);
     }
     // A stage that was cancelled has no record, and may still have sent something.
     text += &exchanges(&|stage| call.stages.iter().all(|record| record.stage != stage));
@@ -108,7 +150,7 @@ fn heading(record: &StageRecord) -> String {
 /// The headers and the body of a request or a response.
 fn message<'a>(
     headers: impl IntoIterator<Item = (&'a String, &'a Value)>,
-    body: &Value,
+    body: &Payload,
     verbose: bool,
 ) -> String {
     let line = |(name, value)| indent(&paint(DIM, &format!("{name}: {}", cell(value))), 6);
@@ -121,7 +163,7 @@ fn render_exchange(exchange: &Exchange, verbose: bool) -> String {
     let request = &exchange.request;
     let by_hook = paint(DIM, when(exchange.from_hook, "  (ctx.fetch)"));
     let mut text = format!("    → {} {}{by_hook}\n", request.method, safe(&request.url));
-    text += &message(&request.headers, &request.body, verbose);
+    text += &message(&request.headers, &request.body.clone().into(), verbose);
     text.extend(exchange.notes.iter().map(|text| note(text)));
     let Some(response) = &exchange.response else {
         return text;
@@ -144,9 +186,9 @@ fn render_exchange(exchange: &Exchange, verbose: bool) -> String {
 /// A call's result, with its size and its warnings.
 fn result(call: &ToolCall, verbose: bool, most_shown: Option<u64>) -> String {
     let result = without_media(&call.result);
-    let seen = plain_text(&result);
+    let shown = indent(&first_lines(&result, LINES_OF_A_RESULT, verbose), 4);
+    let seen = result.plain_text();
     let size = paint(DIM, &format!("about {} tokens", estimate_tokens(&seen)));
-    let shown = indent(&shortened(&pretty(&result), LINES_OF_A_RESULT, verbose), 4);
     let mut text = format!("{} {size}\n{shown}", paint(BOLD, "= result       "));
     if let Some(most) = most_shown.filter(|most| seen.len() as u64 > *most) {
         let [most, all] = [most, seen.len() as u64].map(human_bytes);

@@ -126,10 +126,14 @@ fn it_reaches_only_the_runs_of_its_own_user() {
         ["tm__list_runs", {"userId": 1}],
     ]);
     let reply = order(&project, "builder", calls, &["--user", "2"]);
-    assert_has(
-        &reply["answer"],
-        &["Run not found", "same user", r#""runs":[]"#],
-    );
+    assert_has(&reply["answer"], &["Run not found", "same user"]);
+    // The list has at most the run that is asking.
+    let (_, listed) = reply["answer"]
+        .as_str()
+        .unwrap()
+        .split_once(r#""runs":["#)
+        .unwrap();
+    assert!(!listed.contains("clerk"), "{listed}");
 }
 
 #[test]

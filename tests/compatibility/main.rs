@@ -7,7 +7,9 @@ mod contents;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use toolmill_testkit::Project;
+use toolmill_testkit::{
+    Project, Request, Response, Running, Served, Server, column, model, wait_until,
+};
 
 const RELEASES: [&str; 3] = ["0.1.0", "0.1.0-store-5", "0.1.0-store-6"];
 
@@ -63,6 +65,128 @@ fn an_export_imports() {
         assert_eq!(imported["rows"]["work"], 1);
         contents::assert_all(project, &known(release));
     }
+}
+
+/// The rows of `table` in the release's export.
+fn exported(release: &str, table: &str) -> Vec<Value> {
+    let lines = read(release, "store.jsonl");
+    let lines = serde_json::Deserializer::from_slice(&lines).into_iter::<Value>();
+    let rows = lines.map(|line| line.unwrap()["row"].take());
+    let own = rows.filter(|row| row["table"] == table);
+    own.map(|row| row["values"].clone()).collect()
+}
+
+#[test]
+fn an_old_run_has_exactly_the_fields_that_it_was_stored_with() {
+    for release in ["0.1.0-store-5", "0.1.0-store-6"] {
+        let project = workspace(release).with(".tm/store.db", read(release, "store.db"));
+        let runs = exported(release, "runs");
+        assert_eq!(
+            project.json(0, &["runs", "-n", "1000"])["count"],
+            runs.len()
+        );
+        for run in runs {
+            let mut stored: Value = run["trace"].as_str().unwrap().parse().unwrap();
+            stored["status"] = "success".into();
+            let id = run["id"].as_str().unwrap();
+            assert_eq!(project.json(0, &["inspect", id]), stored);
+        }
+    }
+}
+
+/// The MCP server that the fixtures' agent uses, and a model.
+fn desk_and_model(request: &Request) -> Response {
+    if request.target != "/mcp" {
+        return model::says("Any time");
+    }
+    let asked: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+    let tool = json!({"name": "hours", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": true}});
+    let (key, answer) = match asked["method"].as_str() {
+        Some("initialize") => (
+            "result",
+            json!({"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}}),
+        ),
+        Some("tools/list") => ("result", json!({"tools": [tool]})),
+        _ => ("error", json!({"code": -32601, "message": "No"})),
+    };
+    Response::json(
+        200,
+        json!({"jsonrpc": "2.0", "id": asked["id"], key: answer}),
+    )
+}
+
+#[test]
+fn an_old_chat_goes_on_and_can_become_a_test() {
+    for release in RELEASES {
+        let model = Server::start(desk_and_model);
+        let project = workspace(release).with(".tm/store.db", read(release, "store.db"));
+        project.write(
+            ".env",
+            format!("MOCK_URL={}\nBILLING_TOKEN=made-up-token", model.url),
+        );
+        let served = Served::start(project);
+        let last = known(release)["chat"].clone();
+        let earlier = served.project.json(0, &["inspect", last.as_str().unwrap()]);
+        let route = format!(
+            "POST /api/v1/agents/{}/runs",
+            earlier["name"].as_str().unwrap()
+        );
+        let message = json!({"input": "Bye", "userId": "7", "previousId": last});
+        let reply = served.admin.ok(&route, &message);
+        let id = reply["debugId"].as_str().unwrap();
+        let history = served.project.json(0, &["inspect", id])["history"].take();
+        let (old, new) = history.as_array().unwrap().split_at(6);
+        assert_eq!(json!(old), earlier["history"]);
+        assert_eq!(column(&json!(new), "content"), json!(["Bye", "Any time"]));
+        assert!(
+            model
+                .requests()
+                .pop()
+                .unwrap()
+                .text()
+                .contains("Noted: Thanks")
+        );
+        let saved = served.project.json(0, &["inspect", id, "--save-test"]);
+        assert_eq!(saved["replays"], true, "{saved}");
+    }
+}
+
+#[test]
+fn a_migration_that_is_killed_loses_nothing() {
+    const COPIES: usize = 20_000;
+    let release = "0.1.0-store-5";
+    let project = workspace(release).with(".tm/store.db", read(release, "store.db"));
+    let open = || rusqlite::Connection::open(project.path(".tm/store.db")).unwrap();
+    let copy = format!(
+        "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {COPIES})
+         INSERT INTO runs SELECT i, i, kind, name, status, user_id, parent_id, dry_run, total_tokens,
+                cost, duration_ms, trace, tape FROM n, (SELECT * FROM runs LIMIT 1)"
+    );
+    open().execute_batch(&copy).unwrap();
+    let number = |sql: &str| {
+        open()
+            .query_row(sql, [], |row| row.get::<_, i64>(0))
+            .unwrap()
+    };
+    let count = number("SELECT count(*) FROM runs");
+    let watcher = open();
+    watcher.busy_timeout(std::time::Duration::ZERO).unwrap();
+    watcher.execute_batch("BEGIN IMMEDIATE; ROLLBACK").unwrap();
+    let mut migrating = Running::start(&mut project.command(&["runs"]));
+    // It is under way while it has the lock. On a machine that is too quick to see that, it has ended.
+    wait_until("it migrates", || {
+        watcher.execute_batch("BEGIN IMMEDIATE; ROLLBACK").is_err()
+            || number("PRAGMA user_version") > 5
+    });
+    migrating.kill();
+    let has_files = number("SELECT count(*) FROM sqlite_schema WHERE name = 'files'") == 1;
+    assert_eq!(number("PRAGMA user_version") > 5, has_files);
+    assert_eq!(number("SELECT count(*) FROM runs"), count);
+    assert_eq!(
+        project.json(0, &["inspect", &COPIES.to_string()])["status"],
+        "success"
+    );
+    assert!(number("PRAGMA user_version") > 5);
 }
 
 #[test]

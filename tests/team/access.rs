@@ -38,6 +38,7 @@ fn operations() -> Vec<(&'static str, Needs, Value)> {
         ("run_agent_test", Admin, json!({"agentKey": "clerk", "input": "look"})),
         ("inspect_agent_debug", Admin, json!({"debugId": "RUN"})),
         ("export_test", Admin, json!({"debugId": "RUN"})),
+        ("resume_run", Person, json!({"debugId": INTERRUPTED})),
         ("run_tests", Admin, json!({})),
         ("compare", Admin, json!({"a": "clerk", "b": "preset:default", "repeat": 1})),
         ("get_test_results", Admin, json!({})),
@@ -77,6 +78,8 @@ fn operations() -> Vec<(&'static str, Needs, Value)> {
     ]
 }
 
+const INTERRUPTED: &str = "01AAAAAAAAAAAAAAAAAAAAAAAA";
+
 struct Scene {
     served: Served,
     /// With no token, and with unknown, revoked and expired ones.
@@ -92,6 +95,13 @@ fn scene() -> Scene {
   - {name: echoes, tool: echo, expect: {error: false}}
   - {name: answers, agent: clerk, input: Hi, expect: {contains: [Hi]}}";
     let served = Served::start(outside.workspace("").with("tests/a.yaml", case));
+    // A run that is stored as running, and on which nobody has a lease, was interrupted.
+    let ran = served.admin.ok("POST /api/v1/tools/echo/runs", &json!({}));
+    let store = rusqlite::Connection::open(served.project.path(".tm/store.db")).unwrap();
+    let sql = "UPDATE runs SET id = ?1, status = 'running',
+               trace = json_set(trace, '$.debugId', ?1, '$.runStatus', 'running') WHERE id = ?2";
+    let ids = [INTERRUPTED, ran["debugId"].as_str().unwrap()];
+    assert_eq!(store.execute(sql, ids).unwrap(), 1);
     let holder = |fields| served.stranger().with_token(&served.new_token(fields));
     let unwelcome = vec![
         served.stranger(),

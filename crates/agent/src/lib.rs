@@ -4,9 +4,10 @@
 
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
-use serde_json::{Value, json};
+use serde_json::json;
+use toolmill_payload::Payload;
 use toolmill_secrets::{FieldRules, Redactor};
-use toolmill_text::{head, human_bytes, plain_text};
+use toolmill_text::{head, human_bytes};
 use toolmill_trace::{CallRequest, Event, Message, Role, Tracer};
 
 const CALLS_AT_ONCE: usize = 16;
@@ -16,7 +17,7 @@ pub trait AgentHost: Sync {
     /// The model's next turn. One that was cut off or refused is an error.
     fn model<'a>(&'a self, history: &'a [Message]) -> BoxFuture<'a, Result<Message, String>>;
     /// Runs a tool. An error goes back to the model.
-    fn tool<'a>(&'a self, call: &'a CallRequest) -> BoxFuture<'a, Result<Value, String>>;
+    fn tool<'a>(&'a self, call: &'a CallRequest) -> BoxFuture<'a, Result<Payload, String>>;
 }
 
 /// One exchange of an agent with its user.
@@ -71,9 +72,9 @@ impl Conversation<'_> {
         let outcome = self.host.tool(call).await;
         let is_error = outcome.is_err();
         // Not every wire format can mark a result as an error, so the text says it too.
-        let mut result = outcome.unwrap_or_else(|error| json!({"error": error}));
-        self.result_redactor.json(&mut result);
-        let text = plain_text(&result);
+        let mut result = outcome.unwrap_or_else(|error| json!({"error": error}).into());
+        self.result_redactor.payload(&mut result);
+        let text = result.plain_text();
         let text = truncate_result(&text, self.result_size).unwrap_or_else(|| text.into_owned());
         Message::tool_result(call, text, is_error)
     }

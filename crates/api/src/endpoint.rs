@@ -102,7 +102,9 @@ impl Endpoint {
     }
 
     pub fn starts_runs(&self) -> bool {
-        self.effect == Some(Effect::Run)
+        // It is no tool, and so has no effect to say this.
+        let resumes = self.name == <crate::runs::ResumeRun as crate::Operation>::endpoint().name;
+        self.effect == Some(Effect::Run) || resumes
     }
 
     pub fn description(&self) -> String {

@@ -51,7 +51,7 @@ operations! {
         agent_key: Option<String>,
         tool: Option<String>,
         user_id: Option<UserId>,
-        #[schemars(with = "Option<String>", extend("enum" = ["success", "error", "cancelled"]))]
+        #[schemars(with = "Option<String>", extend("enum" = ["success", "error", "cancelled", "running", "interrupted"]))]
         status: Option<Status>,
         /// Default: 20.
         #[schemars(range(min = 1, max = 1000))] limit: Option<u32>,

@@ -3,10 +3,12 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use toolmill_payload::Payload;
 use toolmill_store::Error as StoreError;
 use toolmill_workspace::{LoadError, Problem};
 
 use crate::error::{Error, ErrorCode, Result};
+use crate::large::LargeValues;
 
 /// How an operation ended, as in the exit codes 0, 1 and 2.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,6 +31,14 @@ impl Outcome {
 pub struct Reply {
     pub outcome: Outcome,
     pub body: Value,
+    /// What was taken out of `body`, if the reply is only to be written. Serialising puts it back.
+    pub large: LargeValues,
+}
+
+impl Serialize for Reply {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.large.within(&self.body).serialize(serializer)
+    }
 }
 
 impl Reply {
@@ -43,9 +53,27 @@ impl Reply {
         if let Value::Object(fields) = json!(fields) {
             body.extend(fields);
         }
+        Self::of_body(outcome, body.into())
+    }
+
+    pub fn of_body(outcome: Outcome, body: Value) -> Self {
         Self {
             outcome,
-            body: body.into(),
+            body,
+            large: LargeValues::default(),
+        }
+    }
+
+    /// As [`Self::new`], for a reply that is only to be written, and whose `payloads` may be large.
+    pub fn for_writing<T: Serialize>(
+        outcome: Outcome,
+        mut fields: T,
+        payloads: fn(&mut T) -> Vec<&mut Payload>,
+    ) -> Self {
+        let large = LargeValues::take(payloads(&mut fields));
+        Self {
+            large,
+            ..Self::new(outcome, fields)
         }
     }
 

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use serde_json::{Map, Value};
+use toolmill_payload::Payload;
 use toolmill_trace::{Exchange, Run, ShownRequest, Stage, StageRecord, Status, Stop, Usage};
 
 use crate::agents::AgentSource;
@@ -31,6 +32,11 @@ operations! {
     /// stages and requests, usage and error.
     InspectAgentDebug("inspect_agent_debug", "GET /runs/{debugId}", Admin, Read) -> Run {
         /// From run_agent_test, test_tool or list_runs.
+        debug_id: String,
+    }
+
+    /// Continue an interrupted run from its journal. No write that was completed is sent again.
+    ResumeRun("resume_run", "POST /runs/{debugId}/resume", Person) -> Run {
         debug_id: String,
     }
 
@@ -102,7 +108,7 @@ records! {
         args: Value,
         request: Option<ShownRequest>,
         response: Option<ResponseSummary>,
-        result: Value,
+        result: Payload,
         #[serde(skip_serializing_if = "Option::is_none")] note: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")] incomplete: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")] warning: Option<String>,
@@ -128,8 +134,25 @@ records! {
     /// The response to a tool's own request.
     struct ResponseSummary {
         status: u16,
-        body: Value,
+        body: Payload,
         stubbed: bool,
         #[serde(skip_serializing_if = "Option::is_none")] headers: Option<Map<String, Value>>,
+    }
+}
+
+impl ToolRunReply {
+    /// Its values that may be large.
+    pub fn payloads_mut(&mut self) -> Vec<&mut Payload> {
+        let body = self.response.iter_mut().map(|response| &mut response.body);
+        let stages = self.stages.iter_mut().flatten();
+        let exchanges = self.exchanges.iter_mut().flatten();
+        let responses = exchanges.flat_map(|sent| &mut sent.response);
+        [&mut self.result]
+            .into_iter()
+            .chain(body)
+            .chain(stages.map(|stage| &mut stage.output))
+            .chain(responses.map(|response| &mut response.body))
+            .chain(self.trace.iter_mut().flat_map(Run::payloads_mut))
+            .collect()
     }
 }

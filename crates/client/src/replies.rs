@@ -33,7 +33,7 @@ impl Remote {
             }
             outcome = error.outcome();
         }
-        Ok(Reply { outcome, body })
+        Ok(Reply::of_body(outcome, body))
     }
 }
 

@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use toolmill_secrets::{Redactor, has_reference, is_numbered_reference, replace_references};
 use toolmill_text::plain_text;
-use toolmill_trace::{Run, Step, StepKind};
+use toolmill_trace::{Message, Run, Step, StepKind, Steps, TraceRedactor};
 
-use crate::matching::is_same_with;
+use crate::matching::{comparable, is_same_with};
 use crate::{Edition, Effect, Journal, is_same};
 
 /// A request and its headers.
@@ -18,8 +18,12 @@ type Asked<'a> = [&'a Value; 2];
 /// What a test puts in the place of the outside, for one run of one case.
 #[derive(Default)]
 pub struct TestDoubles {
-    /// The recording's steps, each with whether it was used. Present in a replay.
-    steps: Option<Mutex<Vec<(Step, bool)>>>,
+    /// The recording's steps. Present in a replay.
+    steps: Option<Steps>,
+    /// Whether each of them was used.
+    used: Mutex<Vec<bool>>,
+    /// The last model step that [`Self::next_turn`] gave, and the conversation that it was asked with.
+    last_turn: Mutex<(Option<usize>, Vec<Message>)>,
     /// Each tool's responses, the next one last.
     mocks: Mutex<HashMap<String, Vec<Value>>>,
     edition: Edition,
@@ -43,10 +47,10 @@ impl TestDoubles {
             (tool.clone(), mocks.iter().rev().cloned().collect())
         };
         let (steps, edition) = journal.map(|own| (own.steps, own.edition)).unzip();
-        let unused = |steps: Vec<Step>| steps.into_iter().map(|step| (step, false)).collect();
         Self {
             edition: edition.unwrap_or_default(),
-            steps: steps.map(unused).map(Mutex::new),
+            used: Mutex::new(vec![false; steps.as_deref().map_or(0, <[_]>::len)]),
+            steps,
             mocks: Mutex::new(mocks.into_iter().map(reversed).collect()),
             ..Self::default()
         }
@@ -71,11 +75,12 @@ impl TestDoubles {
 
     /// The definition of the tool `name`, as a model call of the recording offered it.
     pub fn recorded_tool(&self, name: &str) -> Option<Value> {
-        let steps = self.steps.as_ref()?.lock();
-        let mut offered = steps
+        let mut offered = self
+            .steps
+            .as_ref()?
             .iter()
-            .filter(|(step, _)| step.kind == StepKind::Model)
-            .filter_map(|(step, _)| step.request["tools"].as_array())
+            .filter(|step| step.kind == StepKind::Model)
+            .filter_map(|step| step.request["tools"].as_array())
             .flatten();
         offered.find(|tool| tool["name"] == name).cloned()
     }
@@ -95,12 +100,58 @@ impl TestDoubles {
 
     /// The response of the first unused step that matches. The step is used up,
     /// so that a request made once too often is noticed.
-    fn find(&self, kind: StepKind, is_match: impl Fn(&Step) -> bool) -> Option<Value> {
-        let mut steps = self.steps.as_ref()?.lock();
-        let mut unused = steps.iter_mut().filter(|(_, is_used)| !is_used);
-        let (step, is_used) = unused.find(|(step, _)| step.kind == kind && is_match(step))?;
-        *is_used = !kind.is_lasting();
-        Some(step.response.clone())
+    fn find(
+        &self,
+        kind: StepKind,
+        request: &Value,
+        is_match: impl Fn(&Step) -> bool,
+    ) -> Option<Value> {
+        let steps = self.steps.as_ref()?;
+        let is_match = |index: usize| match steps[index].continues {
+            None => is_match(&steps[index]),
+            Some(_) => {
+                let whole = steps.whole(index);
+                whole.messages.len() == message_count(request) && is_match(&whole.to_step())
+            }
+        };
+        let mut used = self.used.lock();
+        let mut unused = (0..steps.len()).filter(|&index| !used[index]);
+        let index = unused.find(|&index| steps[index].kind == kind && is_match(index))?;
+        used[index] = !kind.is_lasting();
+        Some(steps[index].response.clone())
+    }
+
+    /// The recorded reply to the conversation `messages`, if only what it adds to the last turn needs
+    /// comparing. Otherwise a long chat would be encoded and compared whole on each turn.
+    ///
+    /// `encode` gives the request with the messages from an index on.
+    pub(crate) fn next_turn(
+        &self,
+        messages: &[Message],
+        encode: impl FnOnce(usize) -> Option<Value>,
+    ) -> Option<Value> {
+        let steps = self.steps.as_ref().filter(|_| !self.has_missed())?;
+        let (last, known) = &mut *self.last_turn.lock();
+        if !messages.starts_with(known) {
+            (*last, *known) = (None, Vec::new());
+        }
+        let asked = encode(known.len())?;
+        let mut used = self.used.lock();
+        let is_match = |&index: &usize| {
+            let step = &steps[index];
+            let is_next = step.kind == StepKind::Model && step.continues == *last;
+            !used[index] && is_next && !has_reference(&step.response) && {
+                let mut whole = steps.whole(index);
+                whole
+                    .messages
+                    .drain(..known.len().min(whole.messages.len()));
+                is_same(&whole.request(), &asked, false)
+            }
+        };
+        let index = (0..steps.len()).find(is_match)?;
+        (used[index], *last) = (true, Some(index));
+        known.extend_from_slice(&messages[known.len()..]);
+        Some(steps[index].response.clone())
     }
 
     /// The recorded response to `asked`. An exact match comes first.
@@ -110,17 +161,19 @@ impl TestDoubles {
         let is_equal = |recorded: Asked<'_>, asked: Asked<'_>| {
             compared(recorded, asked).all(|(recorded, asked)| is_same(recorded, asked, false))
         };
-        let exact = self.find(kind, |step| is_equal([&step.request, &step.headers], asked));
+        let exact = self.find(kind, asked[0], |step| {
+            is_equal([&step.request, &step.headers], asked)
+        });
         let mut response = exact.or_else(|| {
-            let asked = self.comparable(asked);
-            let recorded = |step: &Step| self.comparable([&step.request, &step.headers]);
-            self.find(kind, |step| {
+            let asked = comparable(asked, &self.redactor);
+            let recorded = |step: &Step| comparable([&step.request, &step.headers], &self.redactor);
+            self.find(kind, &asked[0], |step| {
                 is_equal(recorded(step).each_ref(), asked.each_ref())
             })
             .or_else(|| {
                 let mut args = args.clone();
                 self.redactor.restore(&mut args);
-                self.find(kind, |step| {
+                self.find(kind, &asked[0], |step| {
                     let stated = meanings_in(&step.by["args"], &args);
                     self.covers(recorded(step).each_ref(), asked.each_ref(), &stated)
                 })
@@ -137,16 +190,6 @@ impl TestDoubles {
             self.redactor.restore(&mut response);
         }
         Some(response)
-    }
-
-    /// `parts` with learned secrets as their values, and configured ones hidden.
-    fn comparable(&self, parts: Asked<'_>) -> [Value; 2] {
-        parts.map(|part| {
-            let mut part = part.clone();
-            self.redactor.restore(&mut part);
-            self.redactor.configured().json(&mut part);
-            part
-        })
     }
 
     /// Whether the marks of `recorded` can stand for what `asked` has in their places. If so, the
@@ -195,16 +238,25 @@ impl TestDoubles {
         self.miss.get().is_some()
     }
 
-    /// The first request that the recording lacked, and its steps with whether each was used.
+    /// The first request that the recording lacked, and the steps of its kind with whether each was
+    /// used. Of a long conversation, only the nearest are given.
     pub fn miss(&self) -> Option<(Step, Vec<(Step, bool)>)> {
+        const MOST_CONTINUING: usize = 16;
         let mut missed = self.miss.get()?.clone();
-        let mut recorded = self.steps.as_ref()?.lock().clone();
-        for step in recorded
-            .iter_mut()
-            .map(|(step, _)| step)
-            .chain([&mut missed])
-        {
-            step.redact(&self.redactor);
+        let used = self.used.lock().clone();
+        let steps = self.steps.as_ref()?;
+        let alike = (0..steps.len()).filter(|&index| steps[index].kind == missed.kind);
+        let (mut continuing, mut shown): (Vec<_>, Vec<_>) =
+            alike.partition(|&index| steps[index].continues.is_some());
+        let length = message_count(&missed.request);
+        continuing.sort_by_cached_key(|&index| steps.whole(index).messages.len().abs_diff(length));
+        shown.extend(continuing.into_iter().take(MOST_CONTINUING));
+        shown.sort_unstable();
+        let with_use = |index: usize| (steps.whole(index).to_step(), used[index]);
+        let mut recorded: Vec<_> = shown.into_iter().map(with_use).collect();
+        let redactor = TraceRedactor::new(self.redactor.clone());
+        for step in recorded.iter_mut().map(|it| &mut it.0).chain([&mut missed]) {
+            step.redact(&redactor);
         }
         Some((missed, recorded))
     }
@@ -218,6 +270,10 @@ impl TestDoubles {
     pub fn take_nested_runs(&self) -> Vec<Run> {
         std::mem::take(&mut self.nested_runs.lock())
     }
+}
+
+fn message_count(request: &Value) -> usize {
+    request["messages"].as_array().map_or(0, Vec::len)
 }
 
 /// What each reference in a call's `recorded` arguments stands for in its present `args`.

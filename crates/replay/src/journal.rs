@@ -1,11 +1,11 @@
 //! A recorded run, and the behavior that its replay must keep.
 
-use toolmill_trace::Step;
+use toolmill_trace::Steps;
 
 /// One recorded run, ready to replay.
 #[derive(Clone, Debug, Default)]
 pub struct Journal {
-    pub steps: Vec<Step>,
+    pub steps: Steps,
     pub edition: Edition,
 }
 

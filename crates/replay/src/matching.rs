@@ -1,8 +1,18 @@
 //! Whether a request is the one that a recording has.
 
 use serde_json::{Number, Value};
-use toolmill_secrets::redacted_ranges;
+use toolmill_secrets::{Redactor, redacted_ranges};
 use toolmill_text::plain_text;
+
+/// A request and its headers with learned secrets as their values, and configured ones hidden.
+pub(crate) fn comparable(parts: [&Value; 2], redactor: &Redactor) -> [Value; 2] {
+    parts.map(|part| {
+        let mut part = part.clone();
+        redactor.restore(&mut part);
+        redactor.configured().json(&mut part);
+        part
+    })
+}
 
 /// Equality in which 1.0 is 1, since formatters and JavaScript write one for the other.
 ///

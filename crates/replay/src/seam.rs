@@ -1,11 +1,16 @@
-//! The one place that chooses between a mock, a stub, a recording and the real thing.
+//! The one place that chooses between a mock, a stub, a recording, a journal and the real thing.
 
+use futures_util::future::BoxFuture;
+use serde::Serialize;
 use serde_json::{Value, json};
-use toolmill_secrets::Redactor;
-use toolmill_trace::{Step, StepKind, Tracer};
+use toolmill_payload::Payload;
+use toolmill_secrets::{Redactor, is_redacted};
+use toolmill_trace::{Message, Part, Step, StepId, StepKind, Tracer};
 use toolmill_workspace::fill_arguments;
 
-use crate::{Behavior, TestDoubles};
+use crate::marks::fill_marks;
+use crate::resumption::has_mark;
+use crate::{Behavior, Resumption, TestDoubles};
 
 /// Something that a run asks of the outside.
 pub struct Effect<'a> {
@@ -40,7 +45,39 @@ pub enum Origin {
     Mock,
     Stub,
     Recording,
+    /// The run's own journal, from before it was interrupted.
+    Journal,
     Live,
+}
+
+/// The response to an effect that was not carried out, in the form of a step's.
+pub struct Answered {
+    pub response: Value,
+    /// The response's `body`, if that is large and kept apart.
+    pub body: Option<Payload>,
+    pub origin: Origin,
+}
+
+impl Answered {
+    pub fn new(response: Value, origin: Origin) -> Self {
+        Self {
+            response,
+            body: None,
+            origin,
+        }
+    }
+}
+
+/// Commits a run's journal around a write.
+pub trait WriteAhead: Sync {
+    /// Ends when the steps so far would survive a power cut. After an error, no write may be sent.
+    fn before_write(&self) -> BoxFuture<'_, Result<(), String>>;
+
+    /// Ends when the writes that were asked for earlier have started, so that calls start in order.
+    fn before_read(&self) -> BoxFuture<'_, ()>;
+
+    /// Ends when the steps so far would survive the end of the process.
+    fn after_write(&self) -> BoxFuture<'_, ()>;
 }
 
 /// A run's way to the outside.
@@ -49,46 +86,129 @@ pub struct Seam<'a> {
     pub tracer: &'a Tracer,
     /// Present in a test.
     pub doubles: Option<&'a TestDoubles>,
+    /// Present in a run that is being resumed.
+    pub resumption: Option<&'a Resumption>,
+    pub write_ahead: &'a dyn WriteAhead,
+    /// The step within which effects are asked for, if any.
+    pub parent_step: Option<StepId>,
+}
+
+fn failure(error: String) -> Value {
+    json!({"error": error})
 }
 
 impl<'a> Seam<'a> {
-    /// Answers `effect` from its mock, else its stub, else the recording, else by calling `live`,
-    /// and records the step.
+    /// Answers `effect` from its mock, else its stub, else the recording or the run's journal, else by
+    /// calling `live` with the step's id, and records the step.
     ///
     /// `decode` reads a step's response, which is `{"error": ...}` if the recording lacks the step
     /// or a placeholder fails. `encode` writes the response into the step, or leaves it null for an
-    /// outcome that is not to be recorded.
+    /// outcome that is not to be recorded. The step of a write is stored at once, so `live` must have
+    /// the redactor learn from what it gets.
     pub async fn answer<T, Live: Future<Output = T>>(
         self,
         mut effect: Effect<'_>,
-        live: impl FnOnce() -> Live,
-        decode: impl FnOnce(Value, Origin) -> T,
+        live: impl FnOnce(StepId) -> Live,
+        decode: impl FnOnce(Answered) -> T,
         encode: impl FnOnce(&T, &mut Step),
     ) -> (T, Origin) {
-        let (outcome, origin) = match self.substitute(&mut effect) {
-            Some((response, origin)) => {
-                let response = response.unwrap_or_else(|error| json!({"error": error}));
-                (decode(response, origin), origin)
-            }
-            None => (live().await, Origin::Live),
-        };
-        // Expectations read a run's requests, whoever answered them. Other steps serve only a replay.
+        let substitute = self.substitute(&mut effect);
         let mut step = effect.step;
-        if origin == Origin::Live || step.kind.is_request() {
-            encode(&outcome, &mut step);
-        }
-        if step.response.is_null() {
+        self.tracer.start_step(&mut step);
+        step.meta.parent = self.parent_step;
+        if let Some((response, origin)) = substitute {
+            let outcome = decode(Answered::new(response.unwrap_or_else(failure), origin));
+            // Expectations read a run's requests, whoever answered them. Other steps serve only a replay.
+            if step.kind.is_request() {
+                step.meta.is_write = false;
+                encode(&outcome, &mut step);
+                if origin == Origin::Mock {
+                    step.response["stubbed"] = true.into();
+                }
+                self.tracer.record_step(step);
+            }
             return (outcome, origin);
         }
-        if origin == Origin::Mock {
-            step.response["stubbed"] = true.into();
+
+        // A server's list comes with the connection to it, which a resumed run needs anew.
+        let resumption = self.resumption.filter(|_| step.kind != StepKind::ToolList);
+        let redactor = self.tracer.redactor();
+        match resumption.map(|journal| (journal, journal.take(&step, redactor))) {
+            Some((journal, Some(open))) if open.is_open_write() => {
+                self.tracer.record_step(step.clone());
+                journal.note_replayed(&open);
+                journal.hold_back(&step).await;
+            }
+            Some((journal, Some(mut recorded))) => {
+                let is_read = step.kind.is_request() && !step.meta.is_write;
+                if is_read && !recorded.meta.is_write && is_redacted(&recorded.response) {
+                    let _under_way = journal.live_call();
+                    let mut repeat = step.clone();
+                    encode(&Box::pin(live(step.meta.id)).await, &mut repeat);
+                    repeat.inline_parts();
+                    fill_marks(&mut recorded.response, &repeat.response, redactor);
+                }
+                journal.wait_for_turn(Some(recorded.meta.id)).await;
+                let answered = self.replay_step(journal, step, recorded);
+                return (decode(answered), Origin::Journal);
+            }
+            Some((journal, None)) => journal.hold_back(&step).await,
+            None => {}
         }
-        if step.kind.is_lasting() {
-            self.tracer.record_step_once(step);
+
+        let is_write = step.meta.is_write;
+        if is_write {
+            self.tracer.record_step(step.clone());
+            if let Err(error) = self.write_ahead.before_write().await {
+                step.response = failure(error);
+                self.tracer.record_step(step.clone());
+                return (
+                    decode(Answered::new(step.response, Origin::Live)),
+                    Origin::Live,
+                );
+            }
         } else {
-            self.tracer.record_steps([step]);
+            self.write_ahead.before_read().await;
         }
-        (outcome, origin)
+        let under_way = self.resumption.map(Resumption::live_call);
+        let outcome = live(step.meta.id).await;
+        drop(under_way);
+        encode(&outcome, &mut step);
+        if !step.response.is_null() {
+            self.tracer.record_step(step);
+        }
+        if is_write {
+            self.write_ahead.after_write().await;
+        }
+        (outcome, Origin::Live)
+    }
+
+    /// Makes `recorded` a step of the resumed run, and gives its whole response.
+    fn replay_step(self, journal: &Resumption, mut step: Step, mut recorded: Step) -> Answered {
+        let id = step.meta.id;
+        (step.response, step.meta) = (recorded.response.clone(), recorded.meta.clone());
+        (step.meta.id, step.meta.parent) = (id, self.parent_step);
+        step.parts.clone_from(&recorded.parts);
+        self.tracer.record_step(step);
+        journal.note_replayed(&recorded);
+        let mut response = recorded.response;
+        for (name, field) in recorded.meta.extra {
+            response[name] = field;
+        }
+        Answered {
+            body: recorded.parts.remove(&Part::Body),
+            ..Answered::new(response, Origin::Journal)
+        }
+    }
+
+    /// Stops a resumed run if a script would compute with a mark in the place of a value. What the
+    /// script made of it could not be told from the right result.
+    pub async fn check_script_input(self, input: &(impl Serialize + Sync)) {
+        if let Some(journal) = self.resumption.filter(|journal| journal.has_lost_value())
+            && serde_json::to_string(input).is_ok_and(|json| has_mark(&json))
+        {
+            journal.halt_for_lost_value().await;
+        }
     }
 
     /// The response that takes the place of the real one, if any does.
@@ -112,11 +232,27 @@ impl<'a> Seam<'a> {
         Some((recorded, Origin::Recording))
     }
 
-    /// In a replay, the recorded response to something that a recording may lack: a variable, an
+    /// In a replay or a resumed run, the earlier response to something that it may lack: a variable, an
     /// agent's notes, or a hook's clock.
     pub fn recall(self, kind: StepKind, request: &Value) -> Option<Value> {
+        if let Some(journal) = self.resumption {
+            let asked = Step::new(kind, request.clone(), Value::Null);
+            let recorded = journal.take(&asked, self.tracer.redactor())?;
+            journal.note_replayed(&recorded);
+            return Some(recorded.response);
+        }
         self.replay()?
             .recall(kind, [request, &Value::Null], &Value::Null)
+    }
+
+    /// In a replay, a quick way to the reply that [`Self::answer`] would give for a turn of the case's own
+    /// conversation. `None` says nothing.
+    pub fn next_turn(
+        self,
+        messages: &[Message],
+        encode: impl FnOnce(usize) -> Option<Value>,
+    ) -> Option<Value> {
+        self.replay()?.next_turn(messages, encode)
     }
 
     fn replay(self) -> Option<&'a TestDoubles> {

@@ -25,6 +25,9 @@ use crate::report::AgentRun;
 use crate::tools::tell_of_writes;
 use crate::toolset::toolset;
 
+/// Why no run with a coding CLI is resumed.
+pub(crate) const CLI_ACTS_ALONE: &str = "it uses a coding CLI, whose own work is in no journal";
+
 /// Runs an agent on one message.
 pub async fn run_agent(
     cx: &RequestContext,
@@ -158,6 +161,9 @@ async fn converse(model_loop: ModelLoop<'_>) -> Result<String, StageError> {
             "The message is empty. Pass some text for the agent to answer.".to_owned(),
         ));
     }
+    if let Some(resumption) = run.root.resumption.as_ref().filter(|_| is_cli) {
+        resumption.halt(CLI_ACTS_ALONE).await;
+    }
     if is_cli {
         return Box::pin(converse_with_cli(model_loop)).await;
     }
@@ -186,10 +192,13 @@ async fn trace_handler(
     run.tracer.emit(Event::ToolFinished {
         call: HANDLER,
         tool: agent.key.clone(),
-        outcome: answer.clone().map(Value::from).map_err(|message| Failure {
-            stage: Stage::Handler,
-            message,
-        }),
+        outcome: answer
+            .clone()
+            .map(|text| Value::from(text).into())
+            .map_err(|message| Failure {
+                stage: Stage::Handler,
+                message,
+            }),
         duration_ms: elapsed_ms(started),
     });
     let answer = answer?;

@@ -3,6 +3,7 @@
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 use toolmill_api::{Outcome, Result};
+use toolmill_payload::Payload;
 use toolmill_tool::{Call, NestedCalls};
 use toolmill_trace::{HANDLER, Remark};
 
@@ -39,6 +40,12 @@ impl HookContext {
     /// Calls a tool. A handler is bound by its agent's list. What a tool's hook calls is part of
     /// that tool.
     pub async fn call(&self, name: &str, args: Value) -> Result<Value, String> {
+        let result = self.call_tool(name, args).await;
+        self.run.seam().check_script_input(&result).await;
+        result.map(Payload::into_value)
+    }
+
+    async fn call_tool(&self, name: &str, args: Value) -> Result<Payload, String> {
         let (mut run, tool) = match &self.setup {
             Some(setup) => (self.run.clone(), setup.tools.find(name).map_err(refusal)),
             None => {
@@ -106,11 +113,11 @@ impl HookContext {
 }
 
 impl NestedCalls for HookContext {
-    fn tool(&self, name: String, args: Value) -> BoxFuture<'_, Result<Value, String>> {
-        Box::pin(async move { self.call(&name, args).await })
+    fn tool(&self, name: String, args: Value) -> BoxFuture<'_, Result<Payload, String>> {
+        Box::pin(async move { self.call_tool(&name, args).await })
     }
 
-    fn ask(&self, text: String, options: Value) -> BoxFuture<'_, Result<Value, String>> {
+    fn ask(&self, text: String, options: Value) -> BoxFuture<'_, Result<Payload, String>> {
         Box::pin(async move {
             let mut given = options.as_object().into_iter().flatten();
             if given
@@ -119,11 +126,11 @@ impl NestedCalls for HookContext {
                 return Err("ctx.ask takes one option: `preset`, a string".to_owned());
             }
             let answer = Self::ask(self, &text, options["preset"].as_str()).await?;
-            Ok(answer.into())
+            Ok(Value::from(answer).into())
         })
     }
 
-    fn agent(&self, key: String, text: String) -> BoxFuture<'_, Result<Value, String>> {
-        Box::pin(async move { Ok(Self::agent(self, &key, &text).await?.into()) })
+    fn agent(&self, key: String, text: String) -> BoxFuture<'_, Result<Payload, String>> {
+        Box::pin(async move { Ok(Value::from(Self::agent(self, &key, &text).await?).into()) })
     }
 }

@@ -16,6 +16,7 @@ mod presets;
 mod prices;
 mod prompt;
 mod report;
+mod resume;
 mod revision;
 pub mod roles;
 mod storage;
@@ -38,12 +39,14 @@ pub use context::{
     WORKER_ARGUMENT, check_key, definition_of_file,
 };
 pub use lifecycle::{FinishedRun, HIDDEN};
+pub use model::encode_messages;
 pub use presets::{
     DEFAULT_PRESET, ResolvedModel, account_objection, effort_levels, effort_objection, format_of,
     preset_of,
 };
 pub use prices::{PRICE_FILE, Prices, parse_versioned, write_prices};
 pub use report::{AgentRun, ToolRun, mask};
+pub use resume::resume_run;
 pub use revision::Revision;
 pub use storage::Storage;
 pub use terminal::Terminal;

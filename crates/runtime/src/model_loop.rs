@@ -3,6 +3,7 @@
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 use toolmill_agent::{AgentHost, Conversation};
+use toolmill_payload::Payload;
 use toolmill_provider::ToolSpec;
 use toolmill_tool::StageError;
 use toolmill_trace::{CallRequest, Message};
@@ -60,7 +61,7 @@ impl AgentHost for ModelLoop<'_> {
         )
     }
 
-    fn tool<'a>(&'a self, call: &'a CallRequest) -> BoxFuture<'a, Result<Value, String>> {
+    fn tool<'a>(&'a self, call: &'a CallRequest) -> BoxFuture<'a, Result<Payload, String>> {
         answer_call(self.run, call, self.tools.find(&call.name))
     }
 }

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 use toolmill_api::agents::AgentSource;
 use toolmill_api::runs::{AgentRunReply, CallSummary, ResponseSummary, ToolRunReply};
 use toolmill_secrets::blank_references;
-use toolmill_text::{excerpt, plain_text};
+use toolmill_text::excerpt;
 use toolmill_trace::{Exchange, ToolCall};
 
 use crate::lifecycle::FinishedRun;
@@ -113,7 +113,7 @@ fn is_sent_post(exchange: &Exchange) -> bool {
 fn quotable(calls: &[ToolCall]) -> Vec<String> {
     let quotes = exchanges(calls).flat_map(|exchange| {
         let response = exchange.response.as_ref();
-        let body = response.map(|response| excerpt(&plain_text(&response.body), 2000));
+        let body = response.map(|response| excerpt(&response.body.plain_text(), 2000));
         let url = excerpt(&exchange.request.url, 300);
         [url, body.unwrap_or_default()]
     });
@@ -138,7 +138,7 @@ pub fn mask(value: &mut Value, volatile: &[String]) {
 }
 
 fn mask_call(call: &mut ToolCall, volatile: &[String]) {
-    call.values_mut().for_each(|value| mask(value, volatile));
+    call.change_values(|payload| payload.edit(|_, value| mask(value, volatile)));
     for exchange in &mut call.exchanges {
         mask_headers(&mut exchange.request.headers, volatile);
         exchange.request.url = mask_query(&exchange.request.url, volatile);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde_json::Value;
+use toolmill_payload::Payload;
 
 use crate::error::leaves_worker_healthy;
 use crate::hook::HostCalls;
@@ -52,13 +53,15 @@ impl Engine {
     pub async fn jq(
         &self,
         filter: &str,
-        input: &Value,
+        input: &Payload,
         status: Option<u16>,
         args: &Value,
         limits: Limits,
-    ) -> Result<Value, ScriptError> {
-        if let Some(result) = jq::run_if_plain(filter, input, status, args)? {
-            return Ok(result);
+    ) -> Result<Payload, ScriptError> {
+        if let Some(input) = input.as_parsed()
+            && let Some(result) = jq::run_if_plain(filter, input, status, args)?
+        {
+            return Ok(result.into());
         }
         // The input may be large, so it is encoded only after the wait.
         let _permit = self.0.queues.wait_in(Queue::Filters).await?;
@@ -66,7 +69,7 @@ impl Engine {
             filter: filter.to_owned(),
             limits,
         };
-        let inputs = jq::Inputs::encode(input, status, args);
+        let inputs = jq::Inputs::encode(&input.json(), status, args);
         let mut worker = self.assign(&order, inputs).await?;
         let Some((report, payload)) = worker.receive().await else {
             return Err(worker.cause_of_death(limits).await);
@@ -80,7 +83,7 @@ impl Engine {
         hook: Hook<'_>,
         host: &dyn Host,
         limits: Limits,
-    ) -> Result<Option<Value>, ScriptError> {
+    ) -> Result<Option<Payload>, ScriptError> {
         let _permit = self.0.queues.wait_in(hook.queue()).await?;
         let (order, payload) = hook.encode(limits);
         let mut worker = self.assign(&order, payload).await?;
@@ -122,10 +125,10 @@ impl Engine {
         worker: Worker,
         report: WorkerMessage,
         payload: &str,
-    ) -> Result<Option<Value>, ScriptError> {
+    ) -> Result<Option<Payload>, ScriptError> {
         let outcome = match report {
             WorkerMessage::Done if payload.is_empty() => Ok(None),
-            WorkerMessage::Done => json::parse(payload).map(Some),
+            WorkerMessage::Done => json::parse_payload(payload).map(Some),
             WorkerMessage::Failed(error) => Err(error),
             WorkerMessage::Call { .. } | WorkerMessage::Log(_) | WorkerMessage::Draw(_) => {
                 Err(ScriptError::Worker("answered out of turn".to_owned()))

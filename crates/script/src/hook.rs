@@ -1,12 +1,12 @@
 //! A hook, and the host through which it reaches everything outside itself.
 
 use std::collections::VecDeque;
-use std::fmt::Write;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use serde_json::{Map, Value};
+use toolmill_payload::Payload;
 
 use crate::limits::{MAX_HOST_CALLS, MAX_HOST_CALLS_IN_FLIGHT};
 use crate::queues::Queue;
@@ -19,7 +19,7 @@ pub struct Hook<'a> {
     /// The body of an async function.
     pub body: &'a str,
     /// The function's parameters, in order. `ctx` is appended.
-    pub inputs: &'a [(&'a str, &'a Value)],
+    pub inputs: &'a [(&'a str, &'a Payload)],
     /// The data put on `ctx`.
     pub context: &'a Map<String, Value>,
     /// How deeply it is nested, from 0. It must be greater than the level of every hook that waits
@@ -30,7 +30,7 @@ pub struct Hook<'a> {
 /// What a hook can reach outside itself, through `ctx`.
 pub trait Host: Send + Sync {
     /// Answers one call. `Err` rejects the hook's promise with an `Error` of that message.
-    fn call<'a>(&'a self, request: HostCall) -> BoxFuture<'a, Result<Value, String>>;
+    fn call<'a>(&'a self, request: HostCall) -> BoxFuture<'a, Result<Payload, String>>;
     fn log(&self, line: String);
     /// The hook read `value` from `source`: `clock`, `random` or `uuid`. Given back as lists under
     /// `draws` in [`Hook::context`], such values are read again in place of new ones.
@@ -64,8 +64,7 @@ impl Hook<'_> {
         let names = self.inputs.iter().map(|(name, _)| *name).chain(["ctx"]);
         let mut payload = format!("[{}", Value::Object(self.context.clone()));
         for (_, value) in self.inputs {
-            // Writing to a string cannot fail.
-            let _ = write!(payload, ",{value}");
+            payload.extend([",", &value.json()]);
         }
         let order = ParentMessage::Hook {
             body: self.body.to_owned(),
@@ -111,7 +110,7 @@ impl HostCall {
 pub(crate) struct HostCalls<'a> {
     host: &'a dyn Host,
     limits: Limits,
-    running: FuturesUnordered<BoxFuture<'a, (u32, Result<Value, String>)>>,
+    running: FuturesUnordered<BoxFuture<'a, (u32, Result<Payload, String>)>>,
     /// The id, the name of the `ctx` function, and its arguments as JSON.
     queued: VecDeque<(u32, String, String)>,
     total: usize,
@@ -157,7 +156,7 @@ impl<'a> HostCalls<'a> {
                 .push(answer.map(move |answer| (id, answer)).boxed());
         }
         Some(match self.running.next().await? {
-            (id, Ok(value)) => (ParentMessage::Resolve { id }, format!("[{value}]")),
+            (id, Ok(value)) => (ParentMessage::Resolve { id }, format!("[{}]", value.json())),
             (id, Err(message)) => (ParentMessage::Reject { id, message }, String::new()),
         })
     }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use serde::Deserialize;
 use serde_json::Value;
+use toolmill_payload::Payload;
 
 use crate::ScriptError;
 use crate::limits::{MAX_VALUE_BYTES, MAX_VALUE_DEPTH, MIB};
@@ -23,6 +24,12 @@ pub(crate) fn parse(text: &str) -> Result<Value, ScriptError> {
     reader.disable_recursion_limit();
     Value::deserialize(&mut reader)
         .map_err(|error| ScriptError::failed(format!("the value is not JSON: {error}")))
+}
+
+/// As [`parse`], for a result that may be large.
+pub(crate) fn parse_payload(text: &str) -> Result<Payload, ScriptError> {
+    // A payload cannot be quite as deep as a value.
+    Payload::parse(&make_readable(text)?).or_else(|_| parse(text).map(Payload::from))
 }
 
 /// Checks the depth, and replaces halves of surrogate pairs, which a Rust string cannot hold.

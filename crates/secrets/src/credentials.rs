@@ -5,6 +5,7 @@ mod shapes;
 
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
+use toolmill_payload::{Node, Payload, Piece};
 use toolmill_text::{head, is_listed};
 
 use crate::split_scheme;
@@ -15,6 +16,9 @@ pub(crate) use shapes::{is_opaque, is_random, shaped_credentials};
 
 /// No more of a text than this is taken for the value that follows a label.
 const LONGEST_LABELLED: usize = 4096;
+
+/// The fields that say what the `value` beside them is.
+const LABELS: [&str; 4] = ["name", "Name", "key", "Key"];
 
 /// A value to hide, with the field that held it.
 pub(crate) struct Found {
@@ -40,6 +44,18 @@ struct Position<'a> {
     is_doubtful: bool,
 }
 
+impl Position<'_> {
+    /// The position of an item of the list that stands here.
+    fn of_item(self, is_string: bool) -> Self {
+        // A list under `password` says what is wrong with one.
+        let is_singular = !self.name.ends_with('s');
+        Self {
+            is_doubtful: self.is_doubtful || (is_singular && is_string),
+            ..self
+        }
+    }
+}
+
 /// Whether the variable `name` holds a credential as a whole.
 pub fn is_credential_variable(name: &str, value: &str, rules: &FieldRules) -> bool {
     let value = value.trim();
@@ -55,6 +71,23 @@ pub fn is_credential_variable(name: &str, value: &str, rules: &FieldRules) -> bo
 }
 
 pub(crate) fn find(value: &Value, rules: &FieldRules, is_error: bool) -> Vec<Found> {
+    search(rules, is_error, |search, whole| search.visit(value, whole))
+}
+
+pub(crate) fn find_in_payload(payload: &Payload, rules: &FieldRules, is_error: bool) -> Vec<Found> {
+    match payload.as_parsed() {
+        Some(value) => find(value, rules, is_error),
+        None => search(rules, is_error, |search, whole| {
+            search.visit_piece(Node::root(&payload.json()).piece(), whole);
+        }),
+    }
+}
+
+fn search(
+    rules: &FieldRules,
+    is_error: bool,
+    visit: impl FnOnce(&mut Search<'_>, Position<'_>),
+) -> Vec<Found> {
     let mut search = Search {
         rules,
         found: Vec::new(),
@@ -66,7 +99,7 @@ pub(crate) fn find(value: &Value, rules: &FieldRules, is_error: bool) -> Vec<Fou
         rule: None,
         is_doubtful: is_error,
     };
-    search.visit(value, whole);
+    visit(&mut search, whole);
     search.found
 }
 
@@ -126,20 +159,47 @@ impl Search<'_> {
         }
     }
 
+    /// The position of `field` in the object at `outer`, which has `label` under one of [`LABELS`].
+    fn of_field<'p>(
+        &self,
+        outer: Position<'p>,
+        field: &'p str,
+        label: Option<&'p str>,
+    ) -> Position<'p> {
+        let name = match field {
+            "value" | "Value" => label.unwrap_or(outer.name),
+            own => own,
+        };
+        let mut inner = self.inside(outer, field, name);
+        inner.rule = self.rules.of(field).or(inner.rule);
+        inner
+    }
+
+    fn visit_piece(&mut self, piece: Piece<'_>, position: Position<'_>) {
+        match piece {
+            Piece::Whole(value) => self.visit(&value, position),
+            Piece::List(items) => {
+                for item in items.map(Node::piece) {
+                    let is_string = matches!(item, Piece::Whole(Value::String(_)));
+                    self.visit_piece(item, position.of_item(is_string));
+                }
+            }
+            Piece::Object(fields) => {
+                let label = LABELS.iter().find_map(|key| fields.get(*key)?.as_string());
+                for (field, item) in &fields {
+                    let inner = self.of_field(position, field, label.as_deref());
+                    self.visit_piece(item.piece(), inner);
+                }
+            }
+        }
+    }
+
     fn visit(&mut self, value: &Value, position: Position<'_>) {
         match value {
             Value::Object(fields) => {
-                let label = ["name", "Name", "key", "Key"]
-                    .into_iter()
-                    .find_map(|key| fields.get(key)?.as_str());
+                let label = LABELS.iter().find_map(|key| fields.get(*key)?.as_str());
                 for (field, item) in fields {
-                    let name = match field.as_str() {
-                        "value" | "Value" => label.unwrap_or(position.name),
-                        own => own,
-                    };
-                    let mut inner = self.inside(position, field, name);
-                    inner.rule = self.rules.of(field).or(inner.rule);
-                    self.visit(item, inner);
+                    self.visit(item, self.of_field(position, field, label));
                 }
             }
             Value::Array(items) => {
@@ -148,17 +208,8 @@ impl Search<'_> {
                 {
                     self.text(value, self.inside(position, position.field, name));
                 }
-                // A list under `password` says what is wrong with one.
-                let is_singular = !position.name.ends_with('s');
                 for item in items {
-                    let is_doubtful = position.is_doubtful || (is_singular && item.is_string());
-                    self.visit(
-                        item,
-                        Position {
-                            is_doubtful,
-                            ..position
-                        },
-                    );
+                    self.visit(item, position.of_item(item.is_string()));
                 }
             }
             Value::String(text) => self.text(text, position),

@@ -11,9 +11,11 @@ mod restore;
 use std::hash::Hash;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::RwLock;
 use serde_json::{Map, Value};
+use toolmill_payload::Payload;
 use toolmill_text::REFERENCE_PREFIX;
 
 use crate::credentials::{self, FieldRules, Found, is_opaque, is_random, vendor_keys};
@@ -43,6 +45,7 @@ pub struct Redactor {
 struct Shared {
     known: RwLock<Known>,
     references: References,
+    replacements: AtomicUsize,
 }
 
 #[derive(Debug, Default)]
@@ -59,8 +62,8 @@ impl Redactor {
     /// A redactor whose references also work in the later runs of the same `owner`.
     pub fn with_vault(vault: Arc<Vault>, owner: impl Hash) -> Self {
         let shared = Shared {
-            known: RwLock::default(),
             references: References::in_vault(vault, owner),
+            ..Shared::default()
         };
         Self {
             shared: Arc::new(shared),
@@ -113,9 +116,9 @@ impl Redactor {
         self.hide(credentials::find(value, rules, false));
     }
 
-    /// As [`Self::learn`], for a reply that complains, and may do so of a field called `password`.
-    pub fn learn_from_error(&self, value: &Value, rules: &FieldRules) {
-        self.hide(credentials::find(value, rules, true));
+    /// As [`Self::learn`]. A reply that `is_error` complains, and may do so of a field called `password`.
+    pub fn learn_payload(&self, payload: &Payload, rules: &FieldRules, is_error: bool) {
+        self.hide(credentials::find_in_payload(payload, rules, is_error));
     }
 
     /// Learns only what is unmistakable, for text that may well hold examples.
@@ -150,6 +153,11 @@ impl Redactor {
     /// A number that grows with each new secret.
     pub fn generation(&self) -> usize {
         self.shared.known.read().generation
+    }
+
+    /// A number that grows whenever something is hidden.
+    pub fn replacements(&self) -> usize {
+        self.shared.replacements.load(Ordering::Relaxed)
     }
 
     /// Whether `text` holds a configured secret.
@@ -204,6 +212,12 @@ impl Redactor {
         let known = self.shared.known.read();
         if known.generation > 0 {
             self.redact_json(&known, "", value);
+        }
+    }
+
+    pub fn payload(&self, payload: &mut Payload) {
+        if self.generation() > 0 {
+            payload.edit(|field, value| self.redact_json(&self.shared.known.read(), field, value));
         }
     }
 
@@ -276,6 +290,7 @@ impl Redactor {
             }
         }
         *text = clean + &text[copied..];
+        self.shared.replacements.fetch_add(1, Ordering::Relaxed);
     }
 
     fn redact_json(&self, known: &Known, field: &str, value: &mut Value) {
@@ -305,8 +320,9 @@ impl Redactor {
         match is_configured {
             Some(true) => *value = REDACTED.into(),
             Some(false) => *value = self.shared.references.refer_to(value.take()).into(),
-            None => {}
+            None => return,
         }
+        self.shared.replacements.fetch_add(1, Ordering::Relaxed);
     }
 
     fn redact_object(&self, known: &Known, object: &mut Map<String, Value>) {

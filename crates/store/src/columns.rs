@@ -100,6 +100,7 @@ to_cell!(f64 => Real, |number| *number);
 to_cell!(str => Text, |text| text.into());
 to_cell!(String => Text, |text| text.into());
 to_cell!(Vec<u8> => Bytes, |bytes| bytes.into());
+to_cell!([u8] => Bytes, |bytes| bytes.into());
 
 macro_rules! from_cell {
     ($variant:ident => $type:ty, |$value:ident| $convert:expr) => {
@@ -163,11 +164,19 @@ impl<T: Serialize> ToCell for Json<T> {
 
 impl<T: DeserializeOwned> FromCell for Json<T> {
     fn from_cell(cell: &Cell<'_>) -> Read<Self> {
-        let mut reader = serde_json::Deserializer::from_str(text_of(cell)?);
-        // A trace wraps a few levels around values that may be as deep as the parser's limit.
-        reader.disable_recursion_limit();
-        Ok(Self(T::deserialize(&mut reader)?))
+        Ok(Self(read_json(text_of(cell)?)?))
     }
+}
+
+fn read_json<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+    let mut reader = serde_json::Deserializer::from_str(text);
+    // A trace wraps a few levels around values that may be as deep as the parser's limit.
+    reader.disable_recursion_limit();
+    T::deserialize(&mut reader)
+}
+
+pub(crate) fn parse_json<T: DeserializeOwned>(text: &str) -> Result<T> {
+    read_json(text).map_err(unwritable)
 }
 
 /// An enum as its variant's serialised name.
@@ -197,6 +206,6 @@ fn text_of<'a>(cell: &'a Cell<'_>) -> Read<&'a str> {
     }
 }
 
-fn unwritable(error: serde_json::Error) -> Error {
+pub(crate) fn unwritable(error: impl ToString) -> Error {
     Error::Value(error.to_string())
 }

@@ -23,10 +23,10 @@ mod sqlite;
 mod test_reports;
 mod tokens;
 mod transaction;
-mod work;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::watch;
@@ -41,9 +41,10 @@ pub use ledger::{Grouping, LedgerEntry, Spender, Spent, UsageRow};
 pub use notes::{Note, Notebook};
 pub use presets::StoredPreset;
 pub use revisions::{Files, Manifest, Release, manifest_of, revision_id};
-pub use runs::{RunFilter, RunSummary, stored_id};
+pub use runs::{EncodedEntries, EncodedRun, Lease, RunFilter, RunSummary, stored_id};
 pub use sessions::{SessionInput, SessionState, StoredScreen, StoredSession};
 pub use sign_ins::SignIn;
+pub use sqlite::ProcessLock;
 pub use tokens::Token;
 pub use transaction::Transaction;
 
@@ -98,6 +99,22 @@ impl Store {
         match &self.0 {
             Backend::Sqlite(database) => database.changes(),
             Backend::Postgres(database) => database.changes(),
+        }
+    }
+
+    /// The lock by which a [`Lease`] shows at once that this process has died. Only SQLite has one.
+    pub fn process_lock(&self) -> Option<Arc<ProcessLock>> {
+        match &self.0 {
+            Backend::Sqlite(database) => database.process_lock(),
+            Backend::Postgres(_) => None,
+        }
+    }
+
+    /// Removes from the disk what was deleted or overwritten. PostgreSQL does that when it vacuums.
+    pub fn erase_overwritten(&self) -> Result<()> {
+        match &self.0 {
+            Backend::Sqlite(database) => blocking(|| database.empty_log(Duration::from_secs(2))),
+            Backend::Postgres(_) => Ok(()),
         }
     }
 

@@ -11,20 +11,24 @@ const KEPT: u32 = 20;
 const NEWEST_FIRST: &str = "FROM test_reports ORDER BY created_at DESC, id DESC";
 
 impl Transaction<'_> {
-    /// Stores a report, and deletes all but the latest few.
+    /// Stores a report, and deletes all but the latest few, with the replays that they linked to.
     pub fn add_test_report(
         &self,
         id: &str,
         summary: &impl Serialize,
         cases: &impl Serialize,
     ) -> Result<()> {
+        self.lock_files()?;
         self.put(
             "INSERT INTO test_reports VALUES (?1, ?2, ?3, ?4)",
             params![id, self.now, Json(summary), Json(cases)],
         )?;
         let sql =
             format!("DELETE FROM test_reports WHERE id NOT IN (SELECT id {NEWEST_FIRST} LIMIT ?1)");
-        self.put(&sql, params![KEPT])
+        self.put(&sql, params![KEPT])?;
+        let sql = "SELECT min(id) FROM test_reports HAVING count(*) >= ?1";
+        let oldest: Option<String> = self.row(sql, params![KEPT], |row| row.get(&row.names[0]))?;
+        self.prune_replays(id, oldest.as_deref())
     }
 
     /// Lists the reports' summaries, the newest first.

@@ -36,6 +36,14 @@ pub(crate) trait Sql {
     /// Visits each row of a query, holding only a few in memory at a time.
     fn each_row(&self, sql: &str, params: &[Cell<'_>], visit: Visit<'_>) -> Result<()>;
 
+    /// Whether a process is known to have died.
+    fn has_died(&self, _process: &str) -> bool {
+        false
+    }
+
+    /// Removes what dead processes left, but for what shows that those in `needed` have died.
+    fn forget_dead_processes(&self, _needed: &[String]) {}
+
     /// Takes the lock that a `PowerLoss` write has from its start. On SQLite every write has it.
     fn exclude_writers(&self) -> Result<()> {
         Ok(())

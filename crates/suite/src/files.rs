@@ -90,10 +90,13 @@ impl<'a> ArtifactDir<'a> {
     }
 
     pub fn write(self, key: &str, value: &impl Serialize) -> Result<(), String> {
-        let path = self.path(key);
         let text = serde_json::to_string_pretty(value).map_err(|error| error.to_string())?;
-        replace_whole(&self.root.join(&path), text + "\n")
-            .map_err(|error| format!("{path} {error}"))
+        self.write_text(&self.path(key), &(text + "\n"))
+    }
+
+    /// Writes the file at `path` below the workspace's root.
+    pub fn write_text(self, path: &str, text: &str) -> Result<(), String> {
+        replace_whole(&self.root.join(path), text).map_err(|error| format!("{path} {error}"))
     }
 
     /// Deletes our files that are not those of `keys` in any environment, and returns their paths.

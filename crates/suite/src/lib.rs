@@ -9,6 +9,7 @@ mod phrase;
 mod recording;
 mod report;
 mod run;
+mod shared;
 mod statistics;
 mod verdict;
 mod yaml;

@@ -1,10 +1,12 @@
 //! What happened in one run of a case.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 use toolmill_replay::without_origins;
 use toolmill_runtime::mask;
-use toolmill_secrets::{Redactor, blank_references};
+use toolmill_secrets::{Redactor, blank_references, is_redacted};
 use toolmill_text::plain_text;
 use toolmill_trace::{Run, RunKind, Step, Usage, add_costs, split_reasoning};
 
@@ -19,9 +21,9 @@ pub struct Observed {
     pub result: Value,
     pub error: Option<String>,
     /// The calls as `{tool, args, status, result}`, those of hooks and nested agents included.
-    pub calls: Vec<Value>,
+    pub calls: Arc<Vec<Value>>,
     /// The requests as `{tool, service, method, path, query, body, stubbed, response}`.
-    pub requests: Vec<Value>,
+    pub requests: Arc<Vec<Value>>,
     pub usage: Usage,
     pub cost: Option<f64>,
     #[serde(skip)]
@@ -67,8 +69,13 @@ impl Observed {
             change(&mut value);
             *text = plain_text(&value).into_owned();
         }
-        let lists = self.calls.iter_mut().chain(&mut self.requests);
-        lists.chain([&mut self.result]).for_each(change);
+        change(&mut self.result);
+        // Most lists hold no secret, and stay shared among the views.
+        for list in [&mut self.calls, &mut self.requests] {
+            if list.iter().any(is_redacted) {
+                Arc::make_mut(list).iter_mut().for_each(&change);
+            }
+        }
         self
     }
 
@@ -84,7 +91,7 @@ impl Observed {
             // A tool's own run is not one of its calls.
             seen.add_calls(run, usize::from(run.kind == RunKind::Tool), nested);
             let sent = run.steps.iter().filter(|step| step.kind.is_request());
-            seen.requests.extend(sent.map(request));
+            Arc::make_mut(&mut seen.requests).extend(sent.map(request));
         }
         for turn in own.iter().chain(nested).flat_map(|run| &run.turns) {
             seen.model_calls += 1;
@@ -93,7 +100,10 @@ impl Observed {
         if let Some(last) = own.last() {
             (seen.answer, seen.error) = (last.answer.clone(), last.error.clone());
             let result = match last.kind {
-                RunKind::Tool => last.tool_calls.first().map(|call| call.result.clone()),
+                RunKind::Tool => last
+                    .tool_calls
+                    .first()
+                    .map(|call| call.result.value().into_owned()),
                 RunKind::Agent => serde_json::from_str(last.answer.as_deref().unwrap_or("")).ok(),
             };
             seen.result = result.unwrap_or_default();
@@ -104,7 +114,7 @@ impl Observed {
     fn add_calls(&mut self, run: &Run, skipped: usize, nested: &[Run]) {
         for call in run.tool_calls.iter().skip(skipped) {
             let call = json!({"tool": call.tool, "args": call.args, "status": call.status, "result": call.result});
-            self.calls.push(call);
+            Arc::make_mut(&mut self.calls).push(call);
         }
         let is_child = |inner: &&Run| inner.parent_id.as_ref() == Some(&run.debug_id);
         for inner in nested.iter().filter(is_child) {
@@ -133,7 +143,7 @@ impl Observed {
             snapshot["calls"] = calls.collect();
         }
         if kind == RunKind::Tool && !self.requests.is_empty() {
-            let mut requests = self.requests.clone();
+            let mut requests = self.requests.to_vec();
             for request in &mut requests {
                 for part in ["/query", "/body", "/response/body"] {
                     if let Some(value) = request.pointer_mut(part) {
@@ -172,8 +182,7 @@ fn request(step: &Step) -> Value {
     }
     request["stubbed"] = step.is_made_up().into();
     if step.response.get("status").is_some() {
-        request["response"] =
-            json!({"status": step.response["status"], "body": step.response["body"]});
+        request["response"] = json!({"status": step.response["status"], "body": step.body()});
     }
     request
 }

@@ -1,13 +1,21 @@
 //! A case's recording, as it is committed.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use toolmill_api::testing::TextFile;
 use toolmill_replay::{Edition, Journal};
-use toolmill_runtime::{mask, parse_versioned};
+use toolmill_runtime::{encode_messages, mask, parse_versioned};
 use toolmill_secrets::{blank_references, number_references};
-use toolmill_trace::{Step, StepKind, pack_steps, unpack_steps};
+use toolmill_trace::{Message, Step, StepKind, StepMeta, Steps};
+use toolmill_workspace::Workspace;
 
-const FORMAT_VERSION: u32 = 1;
+use crate::files::ArtifactDir;
+use crate::shared;
+
+/// The newest format. A recording that shares no file has the first, which older releases read too.
+const FORMAT_VERSION: u32 = 2;
 
 /// All that a case's runs read from outside, so that they can run again offline.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,19 +30,19 @@ pub struct Recording {
     #[serde(default)]
     strict: bool,
     /// The steps of each repeat.
-    takes: Vec<Vec<Step>>,
+    takes: Vec<Steps>,
 }
 
 impl Recording {
-    pub fn new(case: &str, dry_run: bool, journals: Vec<Vec<Step>>) -> Self {
+    pub fn new(case: &str, dry_run: bool, journals: &[&Steps]) -> Self {
         // A stored run may come from a tm that recorded no headers.
         let is_old = |step: &Step| step.kind == StepKind::Http && step.headers.is_null();
         Self {
-            strict: !journals.iter().flatten().any(is_old),
-            version: FORMAT_VERSION,
+            strict: !journals.iter().any(|steps| steps.iter().any(is_old)),
+            version: 1,
             case: case.to_owned(),
             dry_run,
-            takes: journals.into_iter().map(tidy).collect(),
+            takes: journals.iter().copied().map(tidy).collect(),
         }
     }
 
@@ -67,7 +75,7 @@ impl Recording {
             blank_references(&mut response);
             (step.kind, response.to_string())
         };
-        let of_repeat = |steps: &Vec<Step>| {
+        let of_repeat = |steps: &Steps| {
             let mut responses: Vec<_> = steps.iter().map(stable).collect();
             responses.retain(|(kind, _)| *kind != StepKind::ClockAndRandom);
             responses.sort();
@@ -76,27 +84,55 @@ impl Recording {
         self.takes.iter().map(of_repeat).collect()
     }
 
-    /// Reads a recording's file. The error says what is wrong, without a full stop.
-    pub fn parse(text: &str) -> Result<Self, String> {
-        parse_versioned(text, FORMAT_VERSION, |recording: &Self| recording.version)
+    /// Reads the recording of the case `key`, if it has one.
+    pub fn read(workspace: &Workspace, key: &str) -> Result<Option<Self>, String> {
+        ArtifactDir::recordings(workspace).read(key, |text| {
+            let mut recording = parse_versioned(text, FORMAT_VERSION, |it: &Self| it.version)?;
+            for (take, steps) in recording.takes.iter_mut().enumerate() {
+                for (at, step) in steps.iter_mut().enumerate() {
+                    shared::restore(step, workspace.root())?;
+                    if !has_response(step) {
+                        return Err(format!("the response of .takes[{take}][{at}] is malformed"));
+                    }
+                }
+            }
+            Ok(recording)
+        })
     }
 
-    /// Gives a journal for each repeat, if every step is well formed.
-    pub fn into_journals(self) -> Result<Vec<Journal>, String> {
-        for (take, steps) in self.takes.iter().enumerate() {
-            if let Some(at) = steps.iter().position(|step| !has_response(step)) {
-                return Err(format!("the response of .takes[{take}][{at}] is malformed"));
-            }
+    /// The files that it shares with others, and last its own.
+    pub fn to_files(&self, workspace: &Workspace, key: &str) -> Vec<TextFile> {
+        let (mut written, mut shared) = (self.clone(), BTreeMap::new());
+        for step in written.takes.iter_mut().flat_map(Steps::iter_mut) {
+            shared::share(step, &mut shared);
         }
+        if !shared.is_empty() {
+            written.version = FORMAT_VERSION;
+        }
+        let text = serde_json::to_string_pretty(&written).unwrap_or_default() + "\n";
+        let own = (ArtifactDir::recordings(workspace).path(key), text);
+        let all = shared.into_iter().chain([own]);
+        all.map(|(path, text)| TextFile { path, text }).collect()
+    }
+
+    /// Gives a journal for each repeat.
+    pub fn into_journals(self) -> Vec<Journal> {
         let edition = if self.strict {
             Edition::Strict
         } else {
             Edition::Lenient
         };
-        let journal = |take| unpack_steps(take).map(|steps| Journal { steps, edition });
-        let journals = self.takes.into_iter().map(journal).collect::<Option<_>>();
-        journals.ok_or_else(|| "a `continues` names no earlier model call".to_owned())
+        let journal = |steps| Journal { steps, edition };
+        self.takes.into_iter().map(journal).collect()
     }
+}
+
+/// Writes what [`Recording::to_files`] gave.
+pub fn write_files(workspace: &Workspace, files: &[TextFile]) -> Result<(), String> {
+    let folder = ArtifactDir::recordings(workspace);
+    // The shared files come again after the recording, since another process may be pruning them.
+    let mut writes = files.iter().chain(files.iter().rev().skip(1));
+    writes.try_for_each(|file| folder.write_text(&file.path, &file.text))
 }
 
 /// Whether a step's response is whole. A replay would take whatever is missing for an empty success.
@@ -118,17 +154,47 @@ fn has_response(Step { kind, response, .. }: &Step) -> bool {
     }
 }
 
-/// Packs steps, in an order that does not depend on which of two parallel calls ended first.
-fn tidy(mut steps: Vec<Step>) -> Vec<Step> {
-    steps.retain(|step| !step.is_made_up());
-    steps.sort_by_cached_key(|step| {
-        let turn = step.request["messages"].as_array().map(Vec::len);
-        let mut request = step.request.clone();
-        blank_references(&mut request);
-        (step.kind, turn, request.to_string())
+/// The steps of the `runs` of one conversation as one list, which needs nothing else to be understood.
+/// `history` is the conversation, whose earlier messages each run leaves out.
+pub fn joined_steps(runs: impl Iterator<Item = Steps>, history: &[Message]) -> Steps {
+    let history = encode_messages(history);
+    let runs = Vec::from_iter(runs.map(|mut steps| {
+        let omitted = Vec::from_iter(steps.iter().map(|it| it.meta.omitted_messages));
+        for step in steps.iter_mut() {
+            step.inline_parts();
+            step.meta = StepMeta::default();
+        }
+        (steps, omitted)
+    }));
+    let all = runs
+        .iter()
+        .flat_map(|(steps, omitted)| steps.all_whole().zip(omitted));
+    let answered = all.filter(|(whole, _)| !whole.step.response.is_null());
+    let completed = answered.map(|(mut whole, omitted)| {
+        whole.messages.splice(..0, history.iter().take(*omitted));
+        whole
     });
-    number_references(steps.iter_mut().flat_map(Step::values_mut));
-    steps.dedup_by(|a, b| a.kind.is_lasting() && a == b);
-    let packed = pack_steps(&steps).into_iter();
-    packed.map(|step| step.into_owned()).collect()
+    completed.collect()
+}
+
+/// Puts steps in an order that does not depend on which of two parallel calls ended first.
+fn tidy(steps: &Steps) -> Steps {
+    let mut order = Vec::from_iter((0..steps.len()).filter(|&at| !steps[at].is_made_up()));
+    let ranks = Vec::from_iter(
+        steps
+            .all_whole()
+            .map(|it| (it.step.kind, it.messages.len())),
+    );
+    order.sort_by_key(|&at| ranks[at]);
+    for tied in order.chunk_by_mut(|&a, &b| ranks[a] == ranks[b]) {
+        tied.sort_by_cached_key(|&at| {
+            let mut request = steps.whole(at).request();
+            blank_references(&mut request);
+            request.to_string()
+        });
+    }
+    order.dedup_by(|a, b| steps[*a].kind.is_lasting() && steps[*a] == steps[*b]);
+    let mut tidied: Steps = order.into_iter().map(|at| steps.whole(at)).collect();
+    number_references(tidied.iter_mut().flat_map(Step::values_mut));
+    tidied
 }

@@ -159,7 +159,8 @@ impl SpanBuilder<'_> {
         span.set("gen_ai.tool.call.id", call.call_id.as_deref());
         if self.captures_content {
             span.set("gen_ai.tool.call.arguments", content::json(&call.args));
-            let result = (call.status == Status::Success).then(|| content::json(&call.result));
+            let result =
+                (call.status == Status::Success).then(|| content::json(&call.result.value()));
             span.set("gen_ai.tool.call.result", result);
         }
         let stage = call.stage.map(|stage| stage.as_str());
@@ -170,7 +171,7 @@ impl SpanBuilder<'_> {
     fn end(&self, span: &mut Span, status: Status, stage: Option<&str>, error: Option<&str>) {
         let kind = match status {
             Status::Success => return,
-            Status::Cancelled => "cancelled",
+            Status::Cancelled | Status::Running | Status::Interrupted => "cancelled",
             Status::Error => stage.unwrap_or("_OTHER"),
         };
         span.set("error.type", kind);

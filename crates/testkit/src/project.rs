@@ -58,7 +58,33 @@ impl Project {
     pub fn stored_text(&self) -> String {
         let files = self.path(".tm").read_dir().unwrap();
         let bytes = files.flat_map(|file| std::fs::read(file.unwrap().path()).unwrap());
-        String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).into_owned()
+        let mut bytes: Vec<_> = bytes.collect();
+        // A file that was deleted may still be in the bytes, and one that is kept may lie in several pages.
+        let is_frame = |rest: &&[u8]| rest.starts_with(&[0x28, 0xb5, 0x2f, 0xfd]);
+        let frames = (0..bytes.len()).map(|at| &bytes[at..]).filter(is_frame);
+        let mut unpacked = Vec::new();
+        let kept = self.stored_files();
+        for frame in frames.chain(kept.iter().map(Vec::as_slice)) {
+            let _ = zstd::stream::copy_decode(frame, &mut unpacked);
+        }
+        bytes.extend(unpacked);
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// The compressed files that the store's runs hold.
+    pub fn stored_files(&self) -> Vec<Vec<u8>> {
+        let read = || {
+            let flags = rusqlite::OpenFlags::SQLITE_OPEN_READ_ONLY;
+            let store = rusqlite::Connection::open_with_flags(self.path(".tm/store.db"), flags)?;
+            let mut query = store.prepare("SELECT content FROM files")?;
+            query.query_map([], |row| row.get(0))?.collect()
+        };
+        let files: rusqlite::Result<_> = read();
+        if self.path(".tm/store.db").exists() {
+            files.unwrap()
+        } else {
+            Vec::new()
+        }
     }
 
     /// `tm` with `args`, for a test that adds variables or spawns it.

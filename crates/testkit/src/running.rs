@@ -70,6 +70,10 @@ impl Running {
         panic!("expected {part:?} after:\n{}", self.told);
     }
 
+    pub fn id(&self) -> String {
+        self.child.id().to_string()
+    }
+
     pub fn terminate(&self) {
         terminate(&self.child);
     }

@@ -3,6 +3,7 @@
 use futures_util::future::BoxFuture;
 use http::StatusCode;
 use serde_json::{Map, Value, json};
+use toolmill_payload::Payload;
 use toolmill_replay::Behavior;
 use toolmill_text::{excerpt, plain_text};
 use toolmill_trace::Remark;
@@ -75,9 +76,15 @@ impl ApiCall<'_> {
         let found = match self.template.error_when.as_ref().or(of_service) {
             _ if response.stubbed && self.tool.dry_run_response.is_none() => None,
             Some(ErrorRule::Never) => None,
-            Some(ErrorRule::Filter(filter)) => match call.jq(filter, response, args).await {
+            Some(ErrorRule::Filter(filter)) => match call
+                .jq(filter, response, args)
+                .await
+                .map(Payload::into_value)
+            {
                 Ok(Value::Null | Value::Bool(false)) => None,
-                Ok(Value::Bool(true)) => Some(EmbeddedError::Whole(response.body.clone())),
+                Ok(Value::Bool(true)) => {
+                    Some(EmbeddedError::Whole(response.body.value().into_owned()))
+                }
                 Ok(said) => Some(EmbeddedError::Whole(said)),
                 Err(error) => {
                     answer.note_write(call);
@@ -88,23 +95,24 @@ impl ApiCall<'_> {
                 }
             },
             _ if !self.scope.has(Behavior::DetectEmbeddedErrors) => None,
-            _ => EmbeddedError::in_body(&response.body),
+            _ => EmbeddedError::in_payload(&response.body),
         };
+        let Some(found) = found else { return Ok(()) };
         // An error with a `path` arose while a GraphQL mutation was being carried out.
-        let has_begun = response.body["errors"][0]["path"].is_array();
+        let has_begun = response.body.value()["errors"][0]["path"].is_array();
         let advice = if answer.is_of_write && has_begun {
             "The write may have been carried out: check before you repeat it"
         } else {
             "Check the arguments"
         };
         match found {
-            Some(EmbeddedError::Whole(said)) => Err(StageError::Failed(format!(
+            EmbeddedError::Whole(said) => Err(StageError::Failed(format!(
                 "{} answered {} with an error: {}. {advice}. If such a response is a success, set `error_when` in the tool's request.",
                 answer.asked,
                 response.status,
                 self.quoted(said, 2000)
             ))),
-            Some(EmbeddedError::Partial(said)) => {
+            EmbeddedError::Partial(said) => {
                 let said = self.quoted(said, 500);
                 let notice = format!(
                     "The result may be incomplete, since the API also reported errors: {said}."
@@ -112,7 +120,6 @@ impl ApiCall<'_> {
                 call.remark(Remark::Incomplete, notice);
                 Ok(())
             }
-            None => Ok(()),
         }
     }
 
@@ -161,8 +168,9 @@ impl ApiCall<'_> {
             "headers": headers.collect::<Value>(),
             "body": std::str::from_utf8(&request.body).map_or_else(|_| json!(request.body[..]), Value::from),
         });
-        let inputs = [&finished, self.scope.args()];
-        let added = match self.hooks.run("sign", hook, &inputs).await? {
+        let inputs = [finished.into(), self.scope.args().clone().into()];
+        let returned = self.hooks.run("sign", hook, &inputs).await?;
+        let added = match returned.map(Payload::into_value) {
             None | Some(Value::Null) => Map::new(),
             Some(Value::Object(headers)) => headers,
             Some(_) => {
@@ -192,7 +200,7 @@ impl ApiCall<'_> {
         message.extend(reason.map(|reason| format!(" {reason}")));
         if !answer.response.body.is_null() {
             message += ": ";
-            message += &self.quoted(answer.response.body.clone(), 2000);
+            message += &self.quoted(answer.response.body.value().into_owned(), 2000);
         }
         message.push_str(match status {
             _ if answer.response.stubbed => " (the tool's `dry_run_response`).",

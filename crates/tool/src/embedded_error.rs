@@ -4,6 +4,7 @@
 //! an error by its id, or by fields that no error has.
 
 use serde_json::{Map, Value};
+use toolmill_payload::Payload;
 use toolmill_text::is_listed;
 
 const ERROR_FIELDS: &str =
@@ -37,7 +38,13 @@ fn is_filled(value: &Value) -> bool {
 }
 
 impl EmbeddedError {
-    pub fn in_body(body: &Value) -> Option<Self> {
+    /// A large body is parsed only if its outline looks like an error.
+    pub fn in_payload(body: &Payload) -> Option<Self> {
+        Self::in_body(&body.outline().value)?;
+        Self::in_body(&body.value())
+    }
+
+    fn in_body(body: &Value) -> Option<Self> {
         match body {
             Value::Object(fields) => Self::in_object(body, fields),
             // JSON lines that are only an error, or a batch of GraphQL queries that all failed.

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use serde_json::{Value, json};
-use toolmill_replay::{Effect, Origin};
+use serde_json::json;
+use toolmill_replay::{Answered, Effect, Origin};
 use toolmill_secrets::REDACTED;
 use toolmill_text::elapsed_ms;
 use toolmill_trace::{Event, Exchange, Remark, ShownResponse, Step};
@@ -23,7 +23,12 @@ pub(crate) struct Reply {
 
 impl Reply {
     /// Reads the response of a step, a mock or a stub.
-    fn decode(mut recorded: Value, origin: Origin) -> Self {
+    fn decode(answered: Answered) -> Self {
+        let Answered {
+            response: mut recorded,
+            body,
+            origin,
+        } = answered;
         let text = |key: &str| recorded[key].as_str().map(str::to_owned);
         let (error, warning, text) = (text("error"), text("warning"), text("text"));
         let status = recorded["status"]
@@ -32,9 +37,8 @@ impl Reply {
         let response = ShownResponse {
             status: status.unwrap_or(200),
             headers: recorded["headers"].as_object().cloned().unwrap_or_default(),
-            body: recorded
-                .get_mut("body")
-                .map(Value::take)
+            body: body
+                .or_else(|| Some(recorded.get_mut("body")?.take().into()))
                 .unwrap_or_default(),
             stubbed: origin == Origin::Stub,
         };
@@ -66,34 +70,38 @@ impl Call<'_> {
     /// `stub_note` says why a dry run holds it back, and `write_response` puts a response in a step.
     pub(crate) async fn exchange<Live: Future<Output = Reply>>(
         self,
-        opened: Exchange,
+        mut opened: Exchange,
         effect: Effect<'_>,
         stub_note: &str,
         live: impl FnOnce() -> Live,
         write_response: impl FnOnce(&ShownResponse, &mut Step),
     ) -> Result<ShownResponse, String> {
         let tracer = self.context.tracer;
+        if effect.step.meta.is_write && effect.stub.is_none() {
+            opened.mark_as_write();
+        }
         let exchange = tracer.start_request(self.index, opened);
         let started = Instant::now();
         let encode = |reply: &Reply, step: &mut Step| reply.encode(step, write_response);
-        let seam = self.context.seam();
-        let (mut reply, origin) = seam.answer(effect, live, Reply::decode, encode).await;
+        let live = async |_| self.learn_from(live().await);
+        let decode = |answered| self.learn_from(Reply::decode(answered));
+        let (mut reply, origin) = self.context.seam.answer(effect, live, decode, encode).await;
         let note = match origin {
             Origin::Mock => Some("not sent: the response is the test's mock"),
             Origin::Stub => reply.response.is_ok().then_some(stub_note),
             Origin::Recording => Some("not sent: the response is from the test's recording"),
+            Origin::Journal => Some("from the journal: it was sent before the run was interrupted"),
             Origin::Live => None,
         };
         reply.notes.extend(note.map(str::to_owned));
         let mut shown = reply.response.as_ref().ok().cloned();
-        if let Some(response) = &mut shown {
-            self.learn_from_response(response);
-            if let Some(cookies) = response.headers.get_mut("set-cookie") {
-                *cookies = REDACTED.into();
-            }
+        if let Some(cookies) = shown
+            .as_mut()
+            .and_then(|it| it.headers.get_mut("set-cookie"))
+        {
+            *cookies = REDACTED.into();
         }
         if let Some(text) = reply.text {
-            self.learn(&text.as_str().into());
             tracer.remark(self.index, Remark::Text, text);
         }
         if let Some(warning) = reply.warning {
@@ -109,12 +117,17 @@ impl Call<'_> {
         reply.response
     }
 
-    fn learn_from_response(self, response: &ShownResponse) {
-        self.learn(&response.headers.clone().into());
-        if response.status < 400 {
-            return self.learn(&response.body);
+    /// Learns the credentials in `reply`, and puts a large body aside until a stage needs it.
+    fn learn_from(self, mut reply: Reply) -> Reply {
+        if let Ok(response) = &mut reply.response {
+            self.learn(&response.headers.clone().into());
+            let redactor = self.context.redactor();
+            redactor.learn_payload(&response.body, self.context.fields, response.status >= 400);
+            response.body.pack_if_large(self.context.tracer.spool());
         }
-        let redactor = self.context.redactor();
-        redactor.learn_from_error(&response.body, self.context.fields);
+        if let Some(text) = &reply.text {
+            self.learn(&text.as_str().into());
+        }
+        reply
     }
 }

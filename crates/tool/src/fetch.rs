@@ -1,7 +1,8 @@
 //! A hook's `ctx.fetch`.
 
 use http::Method;
-use serde_json::{Value, json};
+use serde_json::Value;
+use toolmill_payload::Payload;
 use toolmill_replay::Behavior;
 use toolmill_secrets::REDACTED;
 use toolmill_workspace::{Body, Hook, Service, Styles};
@@ -32,7 +33,7 @@ impl Hooks<'_> {
         hook: &Hook,
         target: &str,
         options: &Value,
-    ) -> Result<Value, String> {
+    ) -> Result<Payload, String> {
         let context = self.call.context;
         let is_known =
             |key: &str| OTHER_OPTIONS.contains(&key) || BODIES.iter().any(|(name, _)| *name == key);
@@ -74,7 +75,7 @@ impl Hooks<'_> {
                 if answer.response.status < 400 {
                     answer.note_write(self.call);
                 }
-                return Ok(json!(answer.response));
+                return Ok(Payload::of(&answer.response));
             }
             is_second_try = true;
         }

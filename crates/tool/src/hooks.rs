@@ -4,6 +4,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
+use toolmill_payload::Payload;
 use toolmill_script::{Host, HostCall, ScriptError};
 use toolmill_trace::{Event, Stage, Step, StepKind};
 use toolmill_workspace::{Hook, Tool};
@@ -26,8 +27,8 @@ impl Hooks<'_> {
         &self,
         name: &str,
         hook: &Hook,
-        values: &[&Value],
-    ) -> Result<Option<Value>, StageError> {
+        values: &[Payload],
+    ) -> Result<Option<Payload>, StageError> {
         let context = self.call.context;
         let settings = context.workspace.settings();
         let secrets = self.secrets.iter();
@@ -39,14 +40,19 @@ impl Hooks<'_> {
             ("secrets".to_owned(), secrets.collect()),
         ]);
         let names = hook.parameters.iter().copied();
-        let inputs: Vec<_> = names.zip(values.iter().copied()).collect();
+        let inputs: Vec<_> = names.zip(values).collect();
         // Arguments as they were given, since `preprocess` may have added a secret to them.
         let input = match self.tool {
             Some(_) => context.tracer.args_of(self.call.index),
             None => json!(values.first()),
         };
         let key = json!({"tool": self.tool.map(|tool| &tool.name), "hook": name, "input": input});
-        if let Some(draws) = context.seam().recall(StepKind::ClockAndRandom, &key) {
+        // A replay does not run `sign`, and a resumed run signs anew.
+        let is_journaled = name != "sign";
+        let recall = || context.seam.recall(StepKind::ClockAndRandom, &key);
+        let draws = is_journaled.then(recall).flatten();
+        context.seam.check_script_input(&(values, &draws)).await;
+        if let Some(draws) = draws {
             data.insert("draws".to_owned(), draws);
         }
         let script = toolmill_script::Hook {
@@ -55,22 +61,19 @@ impl Hooks<'_> {
             context: &data,
             level: context.hook_level,
         };
+        let mut step = Step::new(StepKind::ClockAndRandom, key, json!({}));
+        context.tracer.start_step(&mut step);
+        step.meta.parent = context.seam.parent_step;
         let host = RunningHook {
             hooks: self,
             hook,
-            draws: Mutex::default(),
+            draws: is_journaled.then(|| Mutex::new((step, false))),
         };
         let outcome = context
             .engine
             .hook(script, &host, settings.limits.script)
             .await;
-        let draws = host.draws.into_inner();
-        // A replay does not run `sign`.
-        if !draws.is_empty() && name != "sign" {
-            context
-                .tracer
-                .record_steps([Step::new(StepKind::ClockAndRandom, key, draws.into())]);
-        }
+        host.record_draws();
         outcome.map_err(|error| {
             let (line, reason) = match error {
                 ScriptError::Failed { message, line } => (line, message),
@@ -85,28 +88,50 @@ impl Hooks<'_> {
 struct RunningHook<'a> {
     hooks: &'a Hooks<'a>,
     hook: &'a Hook,
-    /// The times and random numbers that it has read, by source.
-    draws: Mutex<Map<String, Value>>,
+    /// The times and random numbers that it has read, by source, and whether the trace lacks some.
+    draws: Option<Mutex<(Step, bool)>>,
+}
+
+impl RunningHook<'_> {
+    fn record_draws(&self) {
+        let Some(draws) = &self.draws else { return };
+        let (step, has_new) = &mut *draws.lock();
+        if std::mem::take(has_new) {
+            self.hooks.call.context.tracer.record_step(step.clone());
+        }
+    }
 }
 
 impl Host for RunningHook<'_> {
     fn draw(&self, source: String, value: Value) {
-        let mut draws = self.draws.lock();
-        if let Value::Array(values) = draws.entry(source).or_insert_with(|| json!([])) {
-            values.push(value);
+        let Some(draws) = &self.draws else { return };
+        let (step, has_new) = &mut *draws.lock();
+        match &mut step.response[source] {
+            Value::Array(values) => values.push(value),
+            none => *none = json!([value]),
         }
+        *has_new = true;
     }
 
-    fn call<'a>(&'a self, request: HostCall) -> BoxFuture<'a, Result<Value, String>> {
-        let nested = self.hooks.call.nested;
-        match request {
+    fn call<'a>(&'a self, request: HostCall) -> BoxFuture<'a, Result<Payload, String>> {
+        // A write may be built on them, so they are in the journal before it is.
+        self.record_draws();
+        let Call {
+            nested, context, ..
+        } = self.hooks.call;
+        let answer = match request {
             HostCall::Fetch { target, options } => {
                 async move { self.hooks.fetch(self.hook, &target, &options).await }.boxed()
             }
             HostCall::Tool { name, args } => nested.tool(name, args),
             HostCall::Ask { text, options } => nested.ask(text, options),
             HostCall::Agent { key, text } => nested.agent(key, text),
-        }
+        };
+        Box::pin(async move {
+            let answer = answer.await;
+            context.seam.check_script_input(&answer).await;
+            answer
+        })
     }
 
     fn log(&self, line: String) {
@@ -127,7 +152,8 @@ impl Call<'_> {
             secrets: &[],
             stage: Stage::Handler,
         };
-        let returned = hooks.run("handler", hook, &[&input.into()]).await;
-        returned.map_err(StageError::into_message)
+        let returned = hooks.run("handler", hook, &[json!(input).into()]).await;
+        let returned = returned.map_err(StageError::into_message)?;
+        Ok(returned.map(Payload::into_value))
     }
 }

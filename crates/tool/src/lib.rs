@@ -28,7 +28,8 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
-use toolmill_replay::{Seam, TestDoubles};
+use toolmill_payload::Payload;
+use toolmill_replay::Seam;
 use toolmill_script::Engine;
 use toolmill_secrets::{FieldRules, Redactor};
 use toolmill_trace::{Failure, Tracer};
@@ -49,22 +50,14 @@ pub struct Context<'a> {
     pub hook_level: u32,
     pub tokens: &'a OAuthTokens,
     pub tracer: &'a Tracer,
-    /// Present in a test.
-    pub doubles: Option<&'a TestDoubles>,
+    /// The run's way to the outside.
+    pub seam: Seam<'a>,
     pub user: Option<&'a str>,
     /// The fields to hide or to show: those of the running tool, of its callers and of tm.yaml.
     pub fields: &'a FieldRules,
 }
 
 impl<'a> Context<'a> {
-    /// The run's way to the outside.
-    pub fn seam(&self) -> Seam<'a> {
-        Seam {
-            tracer: self.tracer,
-            doubles: self.doubles,
-        }
-    }
-
     pub(crate) fn redactor(&self) -> &'a Redactor {
         self.tracer.redactor()
     }
@@ -85,9 +78,9 @@ impl<'a> Context<'a> {
 
 /// What a hook's `ctx.call`, `ctx.ask` and `ctx.agent` do. An `Err` is thrown in the hook.
 pub trait NestedCalls: Send + Sync {
-    fn tool(&self, name: String, args: Value) -> BoxFuture<'_, Result<Value, String>>;
-    fn ask(&self, text: String, options: Value) -> BoxFuture<'_, Result<Value, String>>;
-    fn agent(&self, key: String, text: String) -> BoxFuture<'_, Result<Value, String>>;
+    fn tool(&self, name: String, args: Value) -> BoxFuture<'_, Result<Payload, String>>;
+    fn ask(&self, text: String, options: Value) -> BoxFuture<'_, Result<Payload, String>>;
+    fn agent(&self, key: String, text: String) -> BoxFuture<'_, Result<Payload, String>>;
 }
 
 /// One tool call that the tracer has opened.

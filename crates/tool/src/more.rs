@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde_json::{Map, Value};
+use toolmill_payload::Payload;
 use toolmill_secrets::is_cursor_name;
 use toolmill_text::{excerpt, is_listed, plain_text};
 use toolmill_trace::ShownResponse;
@@ -93,7 +94,9 @@ fn says_last(body: &Value) -> bool {
 impl MorePages {
     /// The sign in `response`, if any. `reached` counts the items so far, if not just this response's.
     pub fn of(response: &ShownResponse, reached: Option<u64>) -> Option<Self> {
-        let length = longest_list(&response.body).map(|length| reached.unwrap_or(length as u64));
+        let body = response.body.outline();
+        let longest = longest_list(&body.value).max(body.longest_cut);
+        let length = longest.map(|length| reached.unwrap_or(length as u64));
         let header = paging_headers(response).find(|(name, value)| match name.as_str() {
             "link" => true,
             "x-next-page" => leads_on(value),
@@ -104,7 +107,7 @@ impl MorePages {
                 source: format!("the response's `{name}` header"),
                 cursor: value.as_str().and_then(next_link).map(str::to_owned),
             }),
-            None => Self::in_body(&response.body, length?),
+            None => Self::in_body(&body.value, length?),
         }
     }
 
@@ -178,8 +181,12 @@ impl MorePages {
     }
 
     /// Whether the tool's `result` says so itself, as that of a tool whose caller turns the pages.
-    pub fn shows_in(&self, result: &Value) -> bool {
-        let length = longest_list(result).unwrap_or_default() as u64;
+    pub fn shows_in(&self, result: &Payload) -> bool {
+        let outline = result.outline();
+        let result = &*outline.value;
+        let length = longest_list(result)
+            .max(outline.longest_cut)
+            .unwrap_or_default() as u64;
         let mut values = objects(result).into_iter().flat_map(Map::values);
         Self::in_body(result, length).is_some()
             || self

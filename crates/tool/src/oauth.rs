@@ -120,7 +120,9 @@ impl Grant {
         let mut refusal = String::new();
         for &in_header in self.tries {
             let response = self.send(in_header, context).await?;
-            let body = decode_body(&response.headers, &response.body).value;
+            let body = decode_body(&response.headers, &response.body)
+                .value
+                .into_value();
             if response.status.is_success() {
                 let missing = "The reply has no `access_token`. Check `token_url`.";
                 let token = body["access_token"].as_str().ok_or(missing)?;

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use serde_json::Value;
+use toolmill_payload::Payload;
 use toolmill_replay::Behavior;
 use toolmill_text::{counted, human_bytes, plain_text};
 use toolmill_workspace::{PageStep, Paging};
@@ -92,7 +93,7 @@ impl<'a> Pager<'a> {
                 "The list may be incomplete: it stopped at {items} from {pages}, because {reason}."
             )
         });
-        answer.response.body = self.items.into();
+        answer.response.body = Payload::of(&self.items);
         Ok((answer, notice))
     }
 
@@ -158,7 +159,7 @@ impl<'a> Pager<'a> {
             return Ok(Next::Early(reason.to_owned()));
         }
         self.pages += 1;
-        self.bytes += page.response.body.to_string().len() as u64;
+        self.bytes += page.response.body.size() as u64;
         self.last_start = self.items.len();
         self.items.extend(items);
         let next = if page.response.stubbed {
@@ -212,11 +213,12 @@ impl<'a> Pager<'a> {
 
     /// The page's items. `None` if it has no list and does not look like an empty page.
     async fn items_of(&mut self, page: &Answer) -> Result<Option<Vec<Value>>, String> {
+        let body = page.response.body.outline().value;
         if self.pages == 0 {
-            let fields = page.response.body.as_object().into_iter().flatten();
+            let fields = body.as_object().into_iter().flatten();
             self.first_fields = fields.map(|(name, _)| name.clone()).collect();
         }
-        let fields = page.response.body.as_object().into_iter().flatten();
+        let fields = body.as_object().into_iter().flatten();
         let mut lists =
             fields.filter(|(_, value)| value.as_array().is_some_and(|items| !items.is_empty()));
         let list = lists.next().map(|(name, _)| name);
@@ -224,8 +226,8 @@ impl<'a> Pager<'a> {
             Value::Array(items) => Ok(Some(items)),
             // Some APIs leave an empty list out. Beside another list, it is more likely misspelt.
             Value::Null if list.is_none() || self.pages > 0 => {
-                let is_doubtful = self.notices_incomplete_lists()
-                    && self.holds_something_else(&page.response.body);
+                let is_doubtful =
+                    self.notices_incomplete_lists() && self.holds_something_else(&body);
                 Ok((!is_doubtful).then(Vec::new))
             }
             _ => {
@@ -259,7 +261,8 @@ impl<'a> Pager<'a> {
         let mut is_unsaid = false;
         if let Some(filter) = &paging.has_more {
             // A filter that gave a value on an earlier page, or whose field is there, is spelt right.
-            let field = page.response.body.pointer(&filter.trim().replace('.', "/"));
+            let body = page.response.body.outline().value;
+            let field = body.pointer(&filter.trim().replace('.', "/"));
             match self.read("has_more", filter, page).await? {
                 Value::Null if self.pages == 1 && field.is_none() => is_unsaid = true,
                 Value::Null | Value::Bool(false) => return Ok(Next::End),
@@ -325,7 +328,7 @@ impl<'a> Pager<'a> {
         };
         MorePages::of(&page.response, Some(reached)).or_else(|| {
             // A filter that led on from an earlier page, or whose field is there, is spelt right.
-            let body = &page.response.body;
+            let body = &*page.response.body.outline().value;
             let next = self.paging.next()?.trim();
             let is_path = next
                 .chars()
@@ -344,7 +347,7 @@ impl<'a> Pager<'a> {
     async fn read(&self, key: &str, filter: &str, page: &Answer) -> Result<Value, String> {
         let args = self.api.scope.args();
         let read = self.api.hooks.call.jq(filter, &page.response, args);
-        read.await.map_err(|error| {
+        read.await.map(Payload::into_value).map_err(|error| {
             format!(
                 "`paginate.{key}` in {} failed: {error}. Compare the filter with the response.",
                 self.api.tool.file

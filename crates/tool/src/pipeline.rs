@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::{Map, Value, json};
+use toolmill_payload::Payload;
 use toolmill_replay::Behavior;
 use toolmill_script::ScriptError;
 use toolmill_text::elapsed_ms;
@@ -18,7 +19,7 @@ use crate::{Call, Scope, StageError, ToolError, service_name};
 
 impl<'a> Call<'a> {
     /// Runs `tool`. The result is real: redact it before it goes anywhere but to a hook.
-    pub async fn run(self, tool: &Tool, args: Map<String, Value>) -> Result<Value, ToolError> {
+    pub async fn run(self, tool: &Tool, args: Map<String, Value>) -> Result<Payload, ToolError> {
         let mut args = self.arguments(&tool.parameters, args)?;
         let (mut scope, service) = self.placeholders(tool)?;
         let secrets = scope.with_hooks.clone();
@@ -33,11 +34,11 @@ impl<'a> Call<'a> {
             let changed = preprocess(hooks(Stage::Preprocess), hook, args).await;
             // Even a secret too short to search for is hidden where the hook put it.
             let marks = &scope.marks;
-            let shown = |args: &Value| marks.shown_value(&marks.mark_found(args, &secrets));
+            let shown = |args: &Value| marks.shown_value(&marks.mark_found(args, &secrets)).into();
             args = self.end_stage(Stage::Preprocess, started, changed, shown)?;
         }
-        let mut result = Value::Null;
-        let mut response = Value::Null;
+        let mut result = Payload::default();
+        let mut response = Payload::default();
         let mut more = None;
         if let Some(template) = &tool.request {
             scope.set_args(args.clone());
@@ -50,11 +51,12 @@ impl<'a> Call<'a> {
             };
             let answer = self.api_call(&api).await?;
             if tool.postprocess.is_some() || tool.handler.is_some() {
-                response = json!(answer.response);
+                response = Payload::of(&answer.response);
+                response.pack_if_large(self.context.tracer.spool());
             }
             if tool.paginate.is_none()
                 && !tool.wants_one_page
-                && self.context.seam().has(Behavior::NoticeIncompleteLists)
+                && self.context.seam.has(Behavior::NoticeIncompleteLists)
             {
                 more = MorePages::of(&answer.response, None);
             }
@@ -66,7 +68,7 @@ impl<'a> Call<'a> {
         ] {
             let Some(hook) = hook else { continue };
             let work = async {
-                let inputs = [&result, &args, &response];
+                let inputs = [result.clone(), args.clone().into(), response.clone()];
                 let returned = hooks(stage).run(stage.as_str(), hook, &inputs).await?;
                 Ok(returned.unwrap_or_else(|| result.clone()))
             };
@@ -101,7 +103,7 @@ impl<'a> Call<'a> {
         args: Map<String, Value>,
     ) -> Result<Value, ToolError> {
         let started = Instant::now();
-        let prepared = if self.context.seam().is_replay() {
+        let prepared = if self.context.seam.is_replay() {
             parameters.prepare_replayed(args)
         } else {
             parameters.prepare(args)
@@ -115,22 +117,28 @@ impl<'a> Call<'a> {
         {
             self.context.learn_arguments(args, Some(parameters));
         }
-        self.end_stage(Stage::Arguments, started, prepared, Value::clone)
+        self.end_stage(Stage::Arguments, started, prepared, |args| {
+            args.clone().into()
+        })
     }
 
     /// Does `work` as the stage `stage`, and tells the trace.
     pub async fn stage(
         self,
         stage: Stage,
-        work: impl Future<Output = Result<Value, StageError>>,
-    ) -> Result<Value, ToolError> {
+        work: impl Future<Output = Result<Payload, StageError>>,
+    ) -> Result<Payload, ToolError> {
         let started = Instant::now();
-        self.end_stage(stage, started, work.await, Value::clone)
+        let mut outcome = work.await;
+        if let Ok(output) = &mut outcome {
+            output.pack_if_large(self.context.tracer.spool());
+        }
+        self.end_stage(stage, started, outcome, Payload::clone)
     }
 
     async fn api_call(self, api: &ApiCall<'_>) -> Result<Answer, ToolError> {
         let started = Instant::now();
-        let shown = |answer: &Answer| json!({"status": answer.response.status});
+        let shown = |answer: &Answer| json!({"status": answer.response.status}).into();
         match api.run_all().await {
             Ok((answer, Some(notice))) => {
                 self.trace_stage(Stage::ApiCall, started, Some(shown(&answer)), Some(&notice));
@@ -149,7 +157,7 @@ impl<'a> Call<'a> {
         self,
         stage: Stage,
         started: Instant,
-        output: Option<Value>,
+        output: Option<Payload>,
         note: Option<&str>,
     ) {
         let record = StageRecord {
@@ -171,11 +179,16 @@ impl<'a> Call<'a> {
         stage: Stage,
         started: Instant,
         outcome: Result<T, StageError>,
-        shown: impl Fn(&T) -> Value,
+        shown: impl Fn(&T) -> Payload,
     ) -> Result<T, ToolError> {
         // A mapping or a hook may give a value the name that shows it to be a credential.
         let output = outcome.as_ref().ok().map(shown);
-        output.as_ref().inspect(|output| self.learn(output));
+        if let Some(output) = &output {
+            let context = self.context;
+            context
+                .redactor()
+                .learn_payload(output, context.fields, false);
+        }
         self.trace_stage(stage, started, output, None);
         outcome.map_err(|error| ToolError {
             unstarted: matches!(error, StageError::Input(_)),
@@ -192,10 +205,11 @@ impl<'a> Call<'a> {
         filter: &str,
         response: &ShownResponse,
         args: &Value,
-    ) -> Result<Value, ScriptError> {
+    ) -> Result<Payload, ScriptError> {
         let limits = self.context.workspace.settings().limits.script;
         let engine = self.context.engine;
         let status = Some(response.status);
+        self.context.seam.check_script_input(&response.body).await;
         engine
             .jq(filter, &response.body, status, args, limits)
             .await
@@ -206,7 +220,7 @@ impl<'a> Call<'a> {
         tool: &Tool,
         response: ShownResponse,
         args: &Value,
-    ) -> Result<Value, ToolError> {
+    ) -> Result<Payload, ToolError> {
         let Some(filter) = &tool.mapping else {
             return Ok(response.body);
         };
@@ -231,7 +245,7 @@ impl<'a> Call<'a> {
     /// Looks up the service and the variables that `tool` reads.
     fn placeholders(self, tool: &Tool) -> Result<(Scope<'a>, Option<Arc<Service>>), ToolError> {
         let context = self.context;
-        let is_mocked = context.seam().is_mocked(&tool.name);
+        let is_mocked = context.seam.is_mocked(&tool.name);
         let mut scope = Scope::of_request(context, is_mocked);
         if tool.request.is_none() && tool.secrets.is_empty() {
             return Ok((scope, None));
@@ -257,13 +271,18 @@ impl<'a> Call<'a> {
         names.extend(tool.secrets.iter().map(|name| format!("secrets.{name}")));
         names.sort();
         names.dedup();
-        let service = self.end_stage(Stage::Placeholders, started, service, |_| json!(names))?;
+        let service = self.end_stage(Stage::Placeholders, started, service, |_| {
+            json!(names).into()
+        })?;
         Ok((scope, service))
     }
 }
 
 async fn preprocess(hooks: Hooks<'_>, hook: &Hook, args: Value) -> Result<Value, StageError> {
-    match hooks.run("preprocess", hook, &[&args]).await? {
+    let returned = hooks
+        .run("preprocess", hook, &[args.clone().into()])
+        .await?;
+    match returned.map(Payload::into_value) {
         None => Ok(args),
         Some(changed @ Value::Object(_)) => Ok(changed),
         Some(_) => Err(StageError::Failed(format!(

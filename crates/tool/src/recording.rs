@@ -6,7 +6,7 @@ use toolmill_replay::Behavior;
 use toolmill_script::{Part, Reference, Template};
 use toolmill_secrets::{REDACTED, Redactor, text_has_reference};
 use toolmill_text::{is_listed, plain_text};
-use toolmill_trace::{ShownRequest, ShownResponse};
+use toolmill_trace::{ShownRequest, ShownResponse, Step};
 use toolmill_workspace::{Auth, Body, Hook, RequestTemplate, Service, Target, Templated};
 
 use crate::Scope;
@@ -141,20 +141,19 @@ fn written(template: &Template) -> String {
     parts.collect()
 }
 
-/// `response` as a step has it. Headers change every time, so they are kept only for a hook to read.
-pub(crate) fn recorded_response(response: &ShownResponse, keeps_headers: bool) -> Value {
-    let mut recorded = json!({"status": response.status});
+/// Puts `response` into `step`. Headers change every time, so they are kept only for a hook to read.
+pub(crate) fn record_response(response: &ShownResponse, keeps_headers: bool, step: &mut Step) {
+    step.response = json!({"status": response.status});
     if keeps_headers {
         let mut headers = response.headers.clone();
         hide_cookies(&mut headers);
         headers.sort_keys();
-        recorded["headers"] = headers.into();
+        step.response["headers"] = headers.into();
     }
-    recorded["body"] = response.body.clone();
+    step.set_body(&response.body);
     if response.stubbed {
-        recorded["stubbed"] = true.into();
+        step.response["stubbed"] = true.into();
     }
-    recorded
 }
 
 /// Takes the values out of `Set-Cookie`. The names and the attributes stay, so that a hook that

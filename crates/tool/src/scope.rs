@@ -111,7 +111,7 @@ impl<'a> Scope<'a> {
 
     /// The scope for a request of a tool or of a hook.
     pub(crate) fn of_request(context: Context<'a>, is_mocked: bool) -> Self {
-        let replay = Some(context.seam()).filter(|seam| seam.is_replay());
+        let replay = Some(context.seam).filter(|seam| seam.is_replay());
         Self {
             replay,
             fields: context.fields,
@@ -139,7 +139,8 @@ impl<'a> Scope<'a> {
             };
             Some(Step::new(StepKind::Variable, json!(name), value))
         };
-        tracer.record_steps(shaping_reads(service, request).into_iter().filter_map(step));
+        let steps = shaping_reads(service, request).into_iter().filter_map(step);
+        steps.for_each(|step| tracer.record_step(step));
     }
 
     /// Reads the variables that `references` name. The error names each one that is missing.

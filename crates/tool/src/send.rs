@@ -3,7 +3,7 @@
 use http::{HeaderMap, Method};
 use serde_json::{Map, Value, json};
 use toolmill_secrets::{Redactor, cookie_value};
-use toolmill_trace::{Exchange, Remark, ShownResponse, Step, StepKind};
+use toolmill_trace::{Exchange, Remark, ShownResponse, Step, StepKind, StepMeta};
 use toolmill_transport::{Effect, Error, Purpose, Request, Retries, Rules, Timeout, decode_body};
 use toolmill_workspace::{DeclaredEffect, Hook, Service, Stub, Tool};
 
@@ -11,7 +11,7 @@ use crate::builder::RequestBuilder;
 use crate::exchange::Reply;
 use crate::hooks::Hooks;
 use crate::more::paging_headers;
-use crate::recording::{hide_cookies, reads_headers, recorded_response, request_key};
+use crate::recording::{hide_cookies, reads_headers, record_response, request_key};
 use crate::{Call, Scope, StageError, curl, dry_run_stub};
 
 /// Sends a tool's own request, or one of a hook.
@@ -95,6 +95,11 @@ impl Sender<'_> {
             step: Step {
                 by: by.unwrap_or_default(),
                 headers: builder.recorded_headers(),
+                meta: StepMeta {
+                    is_write: !is_read,
+                    is_idempotent: self.rules().retries.idempotent,
+                    ..StepMeta::default()
+                },
                 ..Step::new(StepKind::Http, key, Value::Null)
             },
             call: Some(call.index),
@@ -168,7 +173,7 @@ impl Sender<'_> {
     }
 
     fn write_response(&self, response: &ShownResponse, step: &mut Step) {
-        step.response = recorded_response(response, self.keeps_headers());
+        record_response(response, self.keeps_headers(), step);
         if self.hook.is_none() {
             for (name, value) in paging_headers(response) {
                 step.response["headers"][name] = value.clone();
@@ -178,7 +183,8 @@ impl Sender<'_> {
             .own_tool()
             .is_none_or(|tool| tool.hooks().next().is_some());
         if reaches_hook && !self.keeps_headers() {
-            step.spare_headers = Some(response.headers.clone());
+            let headers = response.headers.clone().into();
+            step.meta.extra.insert("headers".to_owned(), headers);
         }
     }
 
@@ -222,6 +228,7 @@ fn describe_error(error: &Error, is_read: bool) -> String {
             | Error::TooLarge { .. }
             | Error::TooManyValues { .. }
             | Error::Encoding(_)
+            | Error::Spool(_)
             | Error::Redirect(_)
     );
     // Whoever reads this, a model included, might otherwise just write again.

@@ -1,4 +1,6 @@
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use toolmill_payload::Payload;
 
 use crate::{Exchange, Failure, Message, NestedRun, ShownResponse, StageRecord, Turn};
 
@@ -6,7 +8,10 @@ use crate::{Exchange, Failure, Message, NestedRun, ShownResponse, StageRecord, T
 pub const HANDLER: usize = usize::MAX;
 
 /// Something that happened in a run. `call` is an index into the run's tool calls, or [`HANDLER`].
-#[derive(Clone, Debug)]
+///
+/// A journal stores its JSON, so variants and fields may be added, but never changed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Event {
     /// A message joined the conversation.
     Message(Message),
@@ -51,7 +56,7 @@ pub enum Event {
     ToolFinished {
         call: usize,
         tool: String,
-        outcome: Result<Value, Failure>,
+        outcome: Result<Payload, Failure>,
         duration_ms: f64,
     },
     /// Slow work that is not part of the trace, such as a model's download. `done == total` ends it.
@@ -67,7 +72,8 @@ pub enum Event {
 }
 
 /// Something that a tool's result does not show, and that its reader must know.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Remark {
     /// The result may lack a part of what was asked for.
     Incomplete,

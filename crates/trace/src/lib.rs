@@ -4,23 +4,29 @@
 //! folds them into the [`Run`] that is stored.
 
 mod event;
+mod headers;
+mod journal;
 mod media;
 mod message;
 mod reasoning;
 mod record;
 mod redaction;
 mod step;
+mod steps;
 mod tracer;
 mod usage;
 
 pub use event::{Event, HANDLER, Remark};
-pub use media::{Media, take_mcp_media, take_media};
+pub use journal::Entry;
+pub use media::{Media, take_mcp_media, take_media, take_payload_media};
 pub use message::{CallRequest, Message, Native, Role, Stop};
 pub use reasoning::{AnswerFilter, split_reasoning};
 pub use record::{
     Exchange, Failure, MCP_CALL, NestedRun, Run, RunKind, ShownRequest, ShownResponse, Stage,
     StageRecord, Status, ToolCall, Turn,
 };
-pub use step::{Step, StepKind, pack_steps, unpack_steps};
-pub use tracer::{Observer, Tracer};
+pub use redaction::TraceRedactor;
+pub use step::{Part, Step, StepId, StepKind, StepMeta};
+pub use steps::{Steps, WholeStep};
+pub use tracer::{Checkpoint, NewEntries, Observer, Tracer};
 pub use usage::{Usage, add_costs, estimate_tokens};

@@ -1,6 +1,7 @@
 //! Images and other bytes in the result of a tool.
 
 use serde_json::Value;
+use toolmill_payload::Payload;
 use toolmill_text::plain_text;
 
 pub struct Media {
@@ -11,6 +12,15 @@ pub struct Media {
 /// Takes the bytes out of `value`, and leaves a note: as text they cost a model much and tell it nothing.
 pub fn take_media(value: &mut Value) -> Vec<Media> {
     take(value, true)
+}
+
+/// As [`take_media`], for a value of any size.
+pub fn take_payload_media(payload: &mut Payload) -> Vec<Media> {
+    let mut media = Vec::new();
+    if payload.as_parsed().is_some() || payload.json().contains("\"base64\"") {
+        payload.edit(|_, value| media.extend(take_media(value)));
+    }
+    media
 }
 
 /// As [`take_media`], but leaves the bodies of HTTP responses, as older recordings have them.

@@ -3,8 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use toolmill_payload::Payload;
 
-use crate::{CallRequest, Message, Remark, Step, Stop, Usage};
+use crate::{CallRequest, Message, Remark, Steps, Stop, Usage};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -31,6 +32,9 @@ pub enum Status {
     /// Stopped before it ended. Whatever has started holds this status until it ends.
     #[default]
     Cancelled,
+    Running,
+    /// Its process died before it ended.
+    Interrupted,
 }
 
 impl Status {
@@ -39,6 +43,8 @@ impl Status {
             Self::Success => "success",
             Self::Error => "error",
             Self::Cancelled => "cancelled",
+            Self::Running => "running",
+            Self::Interrupted => "interrupted",
         }
     }
 }
@@ -58,6 +64,9 @@ pub struct Run {
     /// Whether a test answered it from a recording, so that it spent nothing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replayed: bool,
+    /// Whether it is part of a test case.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_test: bool,
     pub user_id: Option<String>,
     pub input: Option<String>,
     pub answer: Option<String>,
@@ -65,6 +74,9 @@ pub struct Run {
     pub preset_config: Option<Value>,
     /// The whole conversation, earlier exchanges of an interactive chat included.
     pub history: Vec<Message>,
+    /// How many messages of `history` come from earlier runs.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub earlier_messages: usize,
     pub turns: Vec<Turn>,
     pub tool_calls: Vec<ToolCall>,
     /// What the agent's own `handler` did: its requests and its log.
@@ -79,6 +91,9 @@ pub struct Run {
     /// The run whose conversation this one continues.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous_id: Option<String>,
+    /// The environment of tm.yaml that it ran in, if one was selected.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<String>,
     /// The published revision that it ran on, unless it ran on the files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
@@ -92,7 +107,11 @@ pub struct Run {
     pub duration_ms: f64,
     /// Its steps and those of nested runs. They are stored beside the trace, which they mostly repeat.
     #[serde(skip)]
-    pub steps: Vec<Step>,
+    pub steps: Steps,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 impl Run {
@@ -112,6 +131,27 @@ impl Run {
         let calls = self.tool_calls.iter().chain(&self.handler);
         let outermost = calls.filter(|call| call.parent.is_none());
         outermost.flat_map(|call| &call.writes)
+    }
+
+    /// The bodies, results and outputs of its calls.
+    pub fn payloads_mut(&mut self) -> impl Iterator<Item = &mut Payload> {
+        let calls = self.tool_calls.iter_mut().chain(&mut self.handler);
+        calls.flat_map(ToolCall::payloads_mut)
+    }
+
+    /// Gives a run that has not ended, and its open calls, the status `running` or `interrupted`.
+    pub fn mark_unfinished(&mut self, status: Status) {
+        self.run_status = status;
+        let calls = self.tool_calls.iter_mut().chain(&mut self.handler);
+        for call in calls.filter(|call| call.status == Status::Cancelled) {
+            call.status = status;
+        }
+        if status == Status::Interrupted {
+            let open = self.steps.iter().filter(|step| step.is_open_write());
+            let open = open.map(|step| format!(" {}: outcome unknown.", step.describe()));
+            let open: String = open.collect();
+            self.error = Some(format!("Its process ended before the run did.{open}"));
+        }
     }
 
     /// Whether a chat's next message follows on from it. A model that forgot what its tools did
@@ -190,7 +230,7 @@ pub struct ToolCall {
     pub stages: Vec<StageRecord>,
     pub exchanges: Vec<Exchange>,
     pub logs: Vec<String>,
-    pub result: Value,
+    pub result: Payload,
     /// Why the result, or that of a call that its hooks made, may be only a part.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub incomplete: Option<String>,
@@ -248,29 +288,40 @@ impl ToolCall {
     }
 
     /// `result` as a model gets it. Notices come first, since a long result is cut.
-    pub fn with_notices(&self, result: Value) -> Value {
-        let mut notices = self.notices();
+    pub fn with_notices(&self, result: Payload) -> Payload {
+        #[derive(Serialize)]
+        struct Noticed {
+            #[serde(flatten)]
+            notices: Map<String, Value>,
+            result: Payload,
+        }
+        let notices = self.notices();
         if notices.is_empty() {
             return result;
         }
-        notices.insert("result".to_owned(), result);
-        notices.into()
+        Payload::of(&Noticed { notices, result })
     }
 
-    /// Its arguments, its result, each stage's output and each body.
-    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
+    /// Its result, each stage's output and each response's body.
+    fn payloads_mut(&mut self) -> impl Iterator<Item = &mut Payload> {
         let outputs = self.stages.iter_mut().map(|stage| &mut stage.output);
-        let bodies = self.exchanges.iter_mut().flat_map(|exchange| {
-            let response = exchange
-                .response
-                .as_mut()
-                .map(|response| &mut response.body);
-            [&mut exchange.request.body].into_iter().chain(response)
-        });
-        [&mut self.args, &mut self.result]
-            .into_iter()
-            .chain(outputs)
-            .chain(bodies)
+        let responses = self
+            .exchanges
+            .iter_mut()
+            .flat_map(|sent| &mut sent.response);
+        let bodies = responses.map(|response| &mut response.body);
+        [&mut self.result].into_iter().chain(outputs).chain(bodies)
+    }
+
+    /// Applies `change` to its arguments, its result, each stage's output and each body.
+    pub fn change_values(&mut self, mut change: impl FnMut(&mut Payload)) {
+        self.payloads_mut().for_each(&mut change);
+        let bodies = self.exchanges.iter_mut().map(|sent| &mut sent.request.body);
+        for value in bodies.chain([&mut self.args]) {
+            let mut payload = value.take().into();
+            change(&mut payload);
+            *value = payload.into_value();
+        }
     }
 
     /// The exchange of the tool's own `request`, as opposed to those of its hooks.
@@ -311,7 +362,7 @@ pub struct StageRecord {
     pub stage: Stage,
     pub status: Status,
     /// What the stage gave. For `api_call` only the status: the exchange holds the body.
-    pub output: Value,
+    pub output: Payload,
     /// Something about the stage, such as that paging stopped early.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
@@ -319,7 +370,7 @@ pub struct StageRecord {
 }
 
 /// Why a tool call failed.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
     pub stage: Stage,
     pub message: String,
@@ -327,6 +378,10 @@ pub struct Failure {
 
 /// The `method` of a request that is a call to an MCP server.
 pub const MCP_CALL: &str = "tools/call";
+
+/// The note on a write until its response comes.
+const OUTCOME_UNKNOWN: &str =
+    "outcome unknown: this write has no response, and may have taken effect";
 
 /// A request and what came of it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -357,6 +412,11 @@ impl Exchange {
             duration_ms: 0.0,
         }
     }
+
+    /// Notes that it is a write, in words that stay if the run stops before the response.
+    pub fn mark_as_write(&mut self) {
+        self.notes.push(OUTCOME_UNKNOWN.to_owned());
+    }
 }
 
 /// A request as a trace shows it.
@@ -372,6 +432,6 @@ pub struct ShownRequest {
 pub struct ShownResponse {
     pub status: u16,
     pub headers: Map<String, Value>,
-    pub body: Value,
+    pub body: Payload,
     pub stubbed: bool,
 }

@@ -1,12 +1,59 @@
 //! Which fields of an event or a trace may hold a secret. Each is listed once, with its type.
 
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+use toolmill_payload::{Payload, Spool};
 use toolmill_secrets::{REDACTED, Redactor};
 use toolmill_text::plain_text;
 
 use crate::{
-    CallRequest, Event, Exchange, Message, Role, Run, ShownResponse, StageRecord, Step, StepKind,
-    ToolCall, Turn,
+    CallRequest, Entry, Event, Exchange, Message, Role, Run, ShownResponse, StageRecord, Step,
+    StepKind, ToolCall, Turn,
 };
+
+/// A redactor that also compresses the large values that it has redacted.
+pub struct TraceRedactor {
+    redactor: Redactor,
+    pub(crate) spool: Spool,
+    /// What became of each blob, and at which generation. A body is often a result and a step too.
+    done: Mutex<HashMap<String, (usize, Payload)>>,
+}
+
+impl TraceRedactor {
+    pub fn new(redactor: Redactor) -> Self {
+        Self {
+            redactor,
+            spool: Spool::default(),
+            done: Mutex::default(),
+        }
+    }
+
+    fn payload(&self, payload: &mut Payload) {
+        let generation = self.generation();
+        let hash = |payload: &Payload| Some(payload.as_blob()?.hash.clone());
+        let before = hash(payload);
+        if let Some(before) = &before
+            && let Some((at, redacted)) = self.done.lock().get(before)
+            && *at == generation
+        {
+            return *payload = redacted.clone();
+        }
+        self.redactor.payload(payload);
+        payload.pack(&self.spool);
+        for hash in before.into_iter().chain(hash(payload)) {
+            self.done.lock().insert(hash, (generation, payload.clone()));
+        }
+    }
+}
+
+impl std::ops::Deref for TraceRedactor {
+    type Target = Redactor;
+
+    fn deref(&self) -> &Redactor {
+        &self.redactor
+    }
+}
 
 impl CallRequest {
     fn redact(&mut self, redactor: &Redactor) {
@@ -45,21 +92,21 @@ impl Turn {
 }
 
 impl StageRecord {
-    fn redact(&mut self, redactor: &Redactor) {
-        redactor.json(&mut self.output);
+    fn redact(&mut self, redactor: &TraceRedactor) {
+        redactor.payload(&mut self.output);
         redactor.texts(&mut self.note);
     }
 }
 
 impl ShownResponse {
-    fn redact(&mut self, redactor: &Redactor) {
+    fn redact(&mut self, redactor: &TraceRedactor) {
         redactor.object(&mut self.headers);
-        redactor.json(&mut self.body);
+        redactor.payload(&mut self.body);
     }
 }
 
 impl Exchange {
-    fn redact(&mut self, redactor: &Redactor) {
+    fn redact(&mut self, redactor: &TraceRedactor) {
         redactor.texts([&mut self.request.url, &mut self.curl]);
         redactor.object(&mut self.request.headers);
         redactor.json(&mut self.request.body);
@@ -71,10 +118,10 @@ impl Exchange {
 }
 
 impl ToolCall {
-    pub fn redact(&mut self, redactor: &Redactor) {
+    pub fn redact(&mut self, redactor: &TraceRedactor) {
         redactor.text(&mut self.tool);
         redactor.json(&mut self.args);
-        redactor.json(&mut self.result);
+        redactor.payload(&mut self.result);
         redactor.texts(self.incomplete.iter_mut().chain(&mut self.error));
         redactor.texts(self.warning.iter_mut().chain(&mut self.text));
         redactor.texts(self.logs.iter_mut().chain(&mut self.writes));
@@ -88,23 +135,34 @@ impl ToolCall {
 }
 
 impl Step {
-    pub fn redact(&mut self, redactor: &Redactor) {
+    pub fn redact(&mut self, redactor: &TraceRedactor) {
         // A variable stands in no field, beside which a short secret would be found.
         if self.kind == StepKind::Variable && redactor.has_learned(&plain_text(&self.response)) {
             self.response = REDACTED.into();
         }
-        // A replay compiles the schemas of a list, which a learned word would break.
+        self.redact_parts(redactor);
         let redactor = match self.kind {
             StepKind::ToolList => &redactor.configured(),
-            _ => redactor,
+            _ => &**redactor,
         };
-        self.values_mut().for_each(|part| redactor.json(part));
+        self.values_mut().for_each(|value| redactor.json(value));
+    }
+
+    fn redact_parts(&mut self, redactor: &TraceRedactor) {
+        for part in self.parts.values_mut() {
+            if self.kind == StepKind::ToolList {
+                // A replay compiles the schemas of a list, which a learned word would break.
+                redactor.configured().payload(part);
+                part.pack(&redactor.spool);
+            } else {
+                redactor.payload(part);
+            }
+        }
     }
 }
 
 impl Run {
-    /// Redacts all of it but its steps.
-    pub fn redact(&mut self, redactor: &Redactor) {
+    pub fn redact(&mut self, redactor: &TraceRedactor) {
         redactor.texts(self.input.iter_mut().chain(&mut self.system_prompt));
         redactor.texts(self.answer.iter_mut().chain(&mut self.error));
         self.preset_config
@@ -116,11 +174,21 @@ impl Run {
         self.turns.iter_mut().for_each(|turn| turn.redact(redactor));
         let calls = self.tool_calls.iter_mut().chain(&mut self.handler);
         calls.for_each(|call| call.redact(redactor));
+        self.steps.iter_mut().for_each(|step| step.redact(redactor));
+    }
+}
+
+impl Entry {
+    pub(crate) fn redact(&mut self, redactor: &TraceRedactor) {
+        match self {
+            Self::Event(event) => event.redact(redactor),
+            Self::Step { step, .. } => step.redact(redactor),
+        }
     }
 }
 
 impl Event {
-    pub(crate) fn redact(&mut self, redactor: &Redactor) {
+    pub(crate) fn redact(&mut self, redactor: &TraceRedactor) {
         match self {
             Self::Message(message) => message.redact(redactor),
             Self::TurnFinished(turn) => turn.redact(redactor),
@@ -141,7 +209,7 @@ impl Event {
             Self::ToolFinished { tool, outcome, .. } => {
                 redactor.text(tool);
                 match outcome {
-                    Ok(result) => redactor.json(result),
+                    Ok(result) => redactor.payload(result),
                     Err(failure) => redactor.text(&mut failure.message),
                 }
             }

@@ -1,12 +1,12 @@
-//! The steps of a run: all that it asked of the outside, so that it can be run again offline.
+//! A step: one thing that a run asked of the outside, with the answer.
 
-use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
-
-use crate::Run;
+use serde_json::{Map, Value};
+use toolmill_payload::{Payload, SMALLEST_BLOB};
+use toolmill_text::{excerpt, plain_text};
 
 /// What a step asks of the outside. A recording lists its steps in the order of these variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -40,6 +40,23 @@ impl StepKind {
     }
 }
 
+/// A place in a step whose value may be large, or the same in many steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Part {
+    /// The system prompt of a model call.
+    System,
+    /// The tool definitions of a model call.
+    Tools,
+    /// The tool definitions of an MCP server.
+    ToolList,
+    Body,
+    Result,
+}
+
+/// A step's number, which no other step under the same root run has.
+pub type StepId = u64;
+
 /// One request to the outside, with its response. Its JSON is stored, and committed in recordings.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
@@ -47,17 +64,51 @@ pub struct Step {
     /// The tool call that sent an HTTP request. It is not matched.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub by: Value,
-    /// In a packed list, the earlier model step whose request this one adds `messages` to.
+    /// The index of the earlier model step whose request this one adds `messages` to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub continues: Option<usize>,
     pub request: Value,
     /// The headers of an HTTP request. A step without them matches any.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub headers: Value,
+    /// Null while a write has no response.
     pub response: Value,
-    /// Response headers that no hook names. They are recorded only if the run turns out to pass them on.
-    #[serde(skip)]
-    pub spare_headers: Option<Map<String, Value>>,
+    /// The values that are kept apart. Their places in the request and the response hold null.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub parts: BTreeMap<Part, Payload>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub meta: StepMeta,
+}
+
+/// What a run's journal knows of a step, and a recording leaves out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct StepMeta {
+    pub id: StepId,
+    /// The step within which this one was taken, such as the call of a tool that is a Rust function.
+    #[serde(skip_serializing_if = "is_default")]
+    pub parent: Option<StepId>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub started_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ended_at: Option<Timestamp>,
+    /// Whether it may change something outside.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_write: bool,
+    /// Whether its tool says that it does no harm to repeat the write.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_idempotent: bool,
+    /// How many messages of the run's history come before those of a model's request. Earlier runs of
+    /// the chat have them already.
+    #[serde(skip_serializing_if = "is_default")]
+    pub omitted_messages: usize,
+    /// Further fields of the response, which only a resumed run needs. They go when the run ends.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub extra: Map<String, Value>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Step {
@@ -69,18 +120,20 @@ impl Step {
             request,
             headers: Value::Null,
             response,
-            spare_headers: None,
+            parts: BTreeMap::new(),
+            meta: StepMeta::default(),
         }
     }
 
+    /// Its values, but for its parts.
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
-        [
+        let own = [
             &mut self.by,
             &mut self.request,
             &mut self.headers,
             &mut self.response,
-        ]
-        .into_iter()
+        ];
+        own.into_iter().chain(self.meta.extra.values_mut())
     }
 
     /// Whether a stub or a mock answered it, which a replay makes anew.
@@ -88,104 +141,69 @@ impl Step {
         self.kind.is_request() && self.response["stubbed"] == true
     }
 
-    fn messages(&self) -> &[Value] {
-        self.request["messages"]
-            .as_array()
-            .map_or(&[], Vec::as_slice)
+    /// Whether it is a write that may have gone out, and has no response.
+    pub fn is_open_write(&self) -> bool {
+        self.meta.is_write && self.response.is_null()
     }
 
-    fn is_continued_by(&self, later: &Self) -> bool {
-        let (Some(own), Some(other)) = (self.request.as_object(), later.request.as_object()) else {
-            return false;
-        };
-        (self.kind, later.kind, own.len()) == (StepKind::Model, StepKind::Model, other.len())
-            && self.messages().len() < later.messages().len()
-            && later.messages().starts_with(self.messages())
-            && own
-                .iter()
-                .all(|(key, value)| key == "messages" || other.get(key) == Some(value))
-    }
-}
-
-/// Records the spare headers if a hook passed a whole response on, to a result, a request or a model.
-pub(crate) fn record_used_headers(run: &mut Run) {
-    let spare: Vec<_> = run
-        .steps
-        .iter_mut()
-        .map(|step| step.spare_headers.take())
-        .collect();
-    // The responses of one API mostly have the same names, so the run is searched only a few times.
-    let mut is_used = HashMap::new();
-    for (index, headers) in spare.into_iter().enumerate() {
-        let Some(headers) = headers else { continue };
-        let names: Vec<_> = headers.keys().cloned().collect();
-        if *is_used
-            .entry(names)
-            .or_insert_with_key(|names| shows_headers(run, names))
-        {
-            run.steps[index].response["headers"] = headers.into();
-        }
-    }
-}
-
-/// Whether a result, an error or a request of `run` has all these headers, as a map or as text.
-fn shows_headers(run: &Run, names: &[String]) -> bool {
-    fn in_text(text: &str, names: &[String]) -> bool {
-        text.contains("headers") && names.iter().all(|name| text.contains(name))
-    }
-    fn in_value(value: &Value, names: &[String]) -> bool {
-        match value {
-            Value::String(text) => in_text(text, names),
-            Value::Array(items) => items.iter().any(|item| in_value(item, names)),
-            Value::Object(fields) => {
-                let is_the_map = fields.len() == names.len()
-                    && names.iter().all(|name| fields.contains_key(name));
-                is_the_map || fields.values().any(|item| in_value(item, names))
+    /// Its request in a few words.
+    pub fn describe(&self) -> String {
+        let word = |field: &str| excerpt(&plain_text(&self.request[field]), 200);
+        match self.kind {
+            StepKind::Http => format!("{} {}", word("method"), word("path")),
+            StepKind::Mcp => format!("{} of the MCP server {}", word("path"), word("service")),
+            StepKind::Tool => word("tool"),
+            StepKind::Model => format!("the model {}", word("model")),
+            StepKind::Variable | StepKind::Notes | StepKind::ToolList => {
+                excerpt(&plain_text(&self.request), 200)
             }
-            _ => false,
+            StepKind::ClockAndRandom => format!("the clock of `{}`", word("hook")),
         }
     }
-    let calls = || run.tool_calls.iter().chain(&run.handler);
-    let mut errors = calls().filter_map(|call| call.error.as_ref());
-    // A model's request holds prompts too, and only its messages can hold a response.
-    let requests = run
-        .steps
-        .iter()
-        .map(|step| step.request.get("messages").unwrap_or(&step.request));
-    let mut values = calls().map(|call| &call.result).chain(requests);
-    values.any(|value| in_value(value, names)) || errors.any(|error| in_text(error, names))
-}
 
-/// `steps` with only the new messages in each model request, which repeats the conversation so far.
-pub fn pack_steps(steps: &[Step]) -> Vec<Cow<'_, Step>> {
-    let packed = |index: usize| {
-        let step = &steps[index];
-        let Some(earlier) = steps[..index]
-            .iter()
-            .rposition(|earlier| earlier.is_continued_by(step))
-        else {
-            return Cow::Borrowed(step);
-        };
-        let added = &step.messages()[steps[earlier].messages().len()..];
-        Cow::Owned(Step {
-            continues: Some(earlier),
-            ..Step::new(step.kind, json!({"messages": added}), step.response.clone())
-        })
-    };
-    (0..steps.len()).map(packed).collect()
-}
-
-/// The reverse of [`pack_steps`]. `None` if a step continues one that is not before it.
-pub fn unpack_steps(mut steps: Vec<Step>) -> Option<Vec<Step>> {
-    for index in 0..steps.len() {
-        let (before, rest) = steps.split_at_mut(index);
-        let step = &mut rest[0];
-        if let Some(earlier) = step.continues.take() {
-            let mut whole = before.get(earlier)?.request.clone();
-            let messages = whole.get_mut("messages")?.as_array_mut()?;
-            messages.extend_from_slice(step.messages());
-            step.request = whole;
+    fn place_of(&mut self, part: Part) -> Option<&mut Value> {
+        match (part, self.kind) {
+            (Part::System, StepKind::Model) => self.request.get_mut("system"),
+            (Part::Tools, StepKind::Model) => self.request.get_mut("tools"),
+            (Part::ToolList, StepKind::ToolList) => Some(&mut self.response),
+            (Part::Body, StepKind::Http | StepKind::Mcp) => self.response.get_mut("body"),
+            (Part::Result, StepKind::Tool) => self.response.get_mut("result"),
+            _ => None,
         }
     }
-    Some(steps)
+
+    /// The response's `body`, wherever it is kept.
+    pub fn body(&self) -> Payload {
+        let apart = self.parts.get(&Part::Body).cloned();
+        apart.unwrap_or_else(|| self.response["body"].clone().into())
+    }
+
+    /// Sets the response's `body`, without parsing one that is large.
+    pub fn set_body(&mut self, body: &Payload) {
+        self.response["body"] = body.as_parsed().cloned().unwrap_or_default();
+        if body.as_parsed().is_none() {
+            self.parts.insert(Part::Body, body.clone());
+        }
+    }
+
+    /// Moves those of the `wanted` values that are large into its parts.
+    pub fn set_apart(&mut self, wanted: &[Part]) {
+        for &part in wanted {
+            if let Some(value) = self.place_of(part)
+                && value.to_string().len() >= SMALLEST_BLOB
+            {
+                let payload = value.take().into();
+                self.parts.insert(part, payload);
+            }
+        }
+    }
+
+    /// Puts its parts back in their places.
+    pub fn inline_parts(&mut self) {
+        for (part, payload) in std::mem::take(&mut self.parts) {
+            if let Some(place) = self.place_of(part) {
+                *place = payload.into_value();
+            }
+        }
+    }
 }

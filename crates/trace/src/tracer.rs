@@ -1,56 +1,170 @@
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+//! Records a run as it goes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Instant;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
+use toolmill_payload::{Payload, Spool};
 use toolmill_secrets::Redactor;
 use toolmill_text::elapsed_ms;
 
-use crate::{Event, Exchange, Message, Remark, Run, Stage, Status, Step, ToolCall, add_costs};
+use crate::journal::{apply, call_of};
+use crate::{
+    Entry, Event, Exchange, Message, Part, Remark, Role, Run, Status, Step, StepId, ToolCall,
+    TraceRedactor, Usage,
+};
 
 /// A live reader of a run's events.
 pub type Observer = Arc<dyn Fn(&Event) + Send + Sync>;
 
 /// The one place where a run's events are redacted, shown and recorded.
 pub struct Tracer {
-    run: Mutex<Run>,
+    state: Mutex<State>,
     started: Instant,
-    redactor: Redactor,
+    redactor: Arc<TraceRedactor>,
     observer: Option<Observer>,
-    /// The redactor's generation when it was first used.
-    first_generation: OnceLock<usize>,
+    /// The tracer of the run that started this one.
+    outer: Option<Arc<Self>>,
+    last_step: AtomicU64,
+    omitted_messages: usize,
     has_ended: AtomicBool,
+}
+
+struct State {
+    run: Run,
+    /// What was added since the last checkpoint. `None` if the next one must have the whole run.
+    unsaved: Option<Vec<Entry>>,
+    /// The redactor's generation when the oldest part of the run was redacted.
+    generation: Option<usize>,
+    /// Until when a checkpoint does not redact the run again, which would else take most of its time.
+    rests_until: Option<Instant>,
+    has_hidden_more: bool,
+}
+
+/// What the store lacks of a run that is under way. All of it is redacted.
+pub enum Checkpoint {
+    Whole(Box<Run>),
+    Entries(NewEntries),
+}
+
+/// What a run has added since its last checkpoint, with its totals.
+pub struct NewEntries {
+    pub entries: Vec<Entry>,
+    pub usage: Usage,
+    pub cost: Option<f64>,
+    pub duration_ms: f64,
+}
+
+impl State {
+    fn note_generation(&mut self, redactor: &Redactor) {
+        self.generation.get_or_insert_with(|| redactor.generation());
+    }
+
+    /// Hides the secrets that came to be known after the run met them, as when an API echoed one.
+    fn redact_again(&mut self, redactor: &TraceRedactor) {
+        let generation = redactor.generation();
+        let earlier = self.generation.replace(generation);
+        if earlier.is_none_or(|earlier| earlier == generation) {
+            return redactor.texts(&mut self.run.input);
+        }
+        let replacements = redactor.replacements();
+        self.run.redact(redactor);
+        self.has_hidden_more |= redactor.replacements() != replacements;
+        self.unsaved = None;
+    }
 }
 
 impl Tracer {
     pub fn new(run: Run, observer: Option<Observer>, redactor: Redactor) -> Self {
+        Self::sharing(run, observer, Arc::new(TraceRedactor::new(redactor)))
+    }
+
+    fn sharing(run: Run, observer: Option<Observer>, redactor: Arc<TraceRedactor>) -> Self {
+        // The results of one turn are encoded together, so the cut is not among them.
+        let last_said = run.history.iter().rposition(|said| said.role != Role::Tool);
+        let state = State {
+            run,
+            unsaved: None,
+            generation: None,
+            rests_until: None,
+            has_hidden_more: false,
+        };
         Self {
-            run: Mutex::new(run),
+            state: Mutex::new(state),
             started: Instant::now(),
             redactor,
             observer,
-            first_generation: OnceLock::new(),
+            outer: None,
+            last_step: AtomicU64::default(),
+            omitted_messages: last_said.unwrap_or(0),
             has_ended: AtomicBool::new(false),
         }
     }
 
-    /// Adds `steps` to the run. They are redacted when the run ends, by which time all its secrets are known.
-    pub fn record_steps(&self, steps: impl IntoIterator<Item = Step>) {
-        self.run.lock().steps.extend(steps);
+    /// Gives `step` its id and its start.
+    pub fn start_step(&self, step: &mut Step) {
+        step.meta.id = self.next_step_id();
+        step.meta.started_at = Some(Timestamp::now());
     }
 
-    /// Adds `step` unless the run has it already, for what is large and read again and again.
-    pub fn record_step_once(&self, step: Step) {
-        let steps = &mut self.run.lock().steps;
-        if !steps.contains(&step) {
-            steps.push(step);
+    fn next_step_id(&self) -> StepId {
+        match &self.outer {
+            Some(outer) => outer.next_step_id(),
+            None => self.last_step.fetch_add(1, Ordering::Relaxed) + 1,
         }
     }
 
+    /// Adds `step` to the run and those around it, in the place of an earlier state of it.
+    pub fn record_step(&self, mut step: Step) {
+        if step.meta.id == 0 {
+            self.start_step(&mut step);
+        }
+        if !step.is_open_write() {
+            step.meta.ended_at.get_or_insert_with(Timestamp::now);
+        }
+        step.set_apart(&[
+            Part::System,
+            Part::Tools,
+            Part::ToolList,
+            Part::Body,
+            Part::Result,
+        ]);
+        let generation = self.redactor.generation();
+        step.redact(&self.redactor);
+        self.add_step(step, generation);
+    }
+
+    /// Adds a step that was redacted at `generation`.
+    fn add_step(&self, step: Step, generation: usize) {
+        if let Some(outer) = &self.outer {
+            outer.add_step(step.clone(), generation);
+        }
+        let state = &mut *self.state.lock();
+        state.generation = Some(state.generation.unwrap_or(generation).min(generation));
+        if let Some(index) = state.run.steps.record(step)
+            && let Some(unsaved) = &mut state.unsaved
+        {
+            let step = state.run.steps[index].clone();
+            unsaved.push(Entry::Step { index, step });
+        }
+    }
+
+    /// How many messages at the start of the conversation its steps leave to earlier runs.
+    pub fn omitted_messages(&self) -> usize {
+        self.omitted_messages
+    }
+
+    /// Where the run keeps large values.
+    pub fn spool(&self) -> &Spool {
+        &self.redactor.spool
+    }
+
     /// `result` with the notices of the model's latest call `call_id`.
-    pub fn with_notices(&self, call_id: &str, result: Value) -> Value {
-        let run = self.run.lock();
+    pub fn with_notices(&self, call_id: &str, result: Payload) -> Payload {
+        let run = &self.state.lock().run;
         let mut calls = run.tool_calls.iter();
         match calls.rfind(|call| call.call_id.as_deref() == Some(call_id)) {
             Some(call) => call.with_notices(result),
@@ -64,23 +178,23 @@ impl Tracer {
 
     /// The conversation so far.
     pub fn history(&self) -> Vec<Message> {
-        self.run.lock().history.clone()
+        self.state.lock().run.history.clone()
     }
 
     /// The arguments of the tool call `call`, as the trace has them.
     pub fn args_of(&self, call: usize) -> Value {
-        call_of(&mut self.run.lock(), call).args.clone()
+        call_of(&mut self.state.lock().run, call).args.clone()
     }
 
     /// Reads the tool call `call`, as the trace has it so far.
     pub fn with_call<T>(&self, call: usize, read: impl FnOnce(&ToolCall) -> T) -> T {
-        read(call_of(&mut self.run.lock(), call))
+        read(call_of(&mut self.state.lock().run, call))
     }
 
     /// A tracer for a run inside this one. They share their secrets and their observer, which is
-    /// not shown the inner conversation.
-    pub fn nested(&self, mut run: Run, is_observed: bool) -> Self {
-        run.parent_id = Some(self.run.lock().debug_id.clone());
+    /// not shown the inner conversation. Its steps are this one's too.
+    pub fn nested(self: &Arc<Self>, mut run: Run, is_observed: bool) -> Self {
+        run.parent_id = Some(self.state.lock().run.debug_id.clone());
         let observer = self.observer.clone().filter(|_| is_observed);
         let observer = observer.map(|outer| -> Observer {
             Arc::new(move |event| {
@@ -89,7 +203,10 @@ impl Tracer {
                 }
             })
         });
-        Self::new(run, observer, self.redactor.clone())
+        Self {
+            outer: Some(self.clone()),
+            ..Self::sharing(run, observer, self.redactor.clone())
+        }
     }
 
     pub fn redactor(&self) -> &Redactor {
@@ -106,7 +223,7 @@ impl Tracer {
 
     /// The writes of all its calls so far.
     pub fn writes(&self) -> Vec<String> {
-        self.run.lock().writes().cloned().collect()
+        self.state.lock().run.writes().cloned().collect()
     }
 
     /// Opens a tool call and returns its index.
@@ -143,146 +260,93 @@ impl Tracer {
 
     /// Records what an agent was told and what answers for it.
     pub fn set_agent(&self, system_prompt: &str, mut preset_config: Value) {
-        self.note_generation();
+        let mut state = self.state.lock();
+        state.note_generation(&self.redactor);
         self.redactor.json(&mut preset_config);
-        let mut run = self.run.lock();
-        run.system_prompt = Some(self.redactor.redacted(system_prompt));
-        run.preset_config = Some(preset_config);
+        state.run.system_prompt = Some(self.redactor.redacted(system_prompt));
+        state.run.preset_config = Some(preset_config);
+        // No entry carries these.
+        state.unsaved = None;
+    }
+
+    /// What has changed since the last checkpoint, or the whole run if `is_whole`. `None` once it has
+    /// ended.
+    pub fn checkpoint(&self, is_whole: bool) -> Option<Checkpoint> {
+        const REST_FACTOR: u32 = 10;
+        let state = &mut *self.state.lock();
+        if self.has_ended() {
+            return None;
+        }
+        let began = Instant::now();
+        let is_whole = is_whole || state.unsaved.is_none();
+        if is_whole || state.rests_until.is_none_or(|until| until <= began) {
+            state.redact_again(&self.redactor);
+        }
+        let duration_ms = state.run.duration_ms + elapsed_ms(self.started);
+        if let Some(mut entries) = state.unsaved.replace(Vec::new()).filter(|_| !is_whole) {
+            // While the run rests from being redacted again, at least nothing new holds a known secret.
+            if state.generation != Some(self.redactor.generation()) {
+                entries.iter_mut().for_each(|it| it.redact(&self.redactor));
+            }
+            let Run { usage, cost, .. } = state.run;
+            return Some(Checkpoint::Entries(NewEntries {
+                entries,
+                usage,
+                cost,
+                duration_ms,
+            }));
+        }
+        let mut run = Box::new(state.run.clone());
+        (run.run_status, run.duration_ms) = (Status::Running, duration_ms);
+        let took = began.elapsed();
+        state.rests_until = (took.as_millis() > 5).then(|| began + took * REST_FACTOR);
+        Some(Checkpoint::Whole(run))
+    }
+
+    /// Whether, since this was last asked, a secret was hidden that an earlier checkpoint may have held.
+    pub fn has_hidden_more(&self) -> bool {
+        std::mem::take(&mut self.state.lock().has_hidden_more)
     }
 
     /// Ends the run. `text` is the answer, if any, of a success and the error otherwise.
-    pub fn finish(&self, status: Status, text: Option<String>) -> Run {
-        let mut open = self.run.lock();
+    pub fn finish(&self, status: Status, mut text: Option<String>) -> Run {
+        let state = &mut *self.state.lock();
         self.has_ended.store(true, Ordering::Relaxed);
+        state.redact_again(&self.redactor);
+        state.unsaved = None;
+        let open = &mut state.run;
         let emptied = Run::new(open.debug_id.clone(), open.kind, &open.name);
-        let mut run = std::mem::replace(&mut *open, emptied);
+        let mut run = std::mem::replace(open, emptied);
         run.run_status = status;
-        run.duration_ms = elapsed_ms(self.started);
-        match status {
-            Status::Success => run.answer = text,
-            Status::Error | Status::Cancelled => run.error = text,
-        }
-        if self
-            .first_generation
-            .get()
-            .is_some_and(|first| *first != self.redactor.generation())
-        {
-            // An API may have echoed a secret before the run came to know it as one.
-            run.redact(&self.redactor);
+        run.duration_ms += elapsed_ms(self.started);
+        self.redactor.texts(&mut text);
+        if status == Status::Success {
+            run.answer = text;
         } else {
-            let unseen = [&mut run.input, &mut run.answer, &mut run.error];
-            self.redactor.texts(unseen.into_iter().flatten());
+            run.error = text;
         }
-        crate::step::record_used_headers(&mut run);
-        for step in &mut run.steps {
-            step.redact(&self.redactor);
-        }
+        crate::headers::drop_extras(&mut run);
         run
     }
 
-    fn note_generation(&self) {
-        self.first_generation
-            .get_or_init(|| self.redactor.generation());
-    }
-
     fn emit_with(&self, make: impl FnOnce(&mut Run) -> Event) {
-        let mut run = self.run.lock();
-        let mut event = make(&mut run);
-        self.note_generation();
+        let state = &mut *self.state.lock();
+        let mut event = make(&mut state.run);
+        state.note_generation(&self.redactor);
         event.redact(&self.redactor);
         if let Some(observer) = &self.observer {
             observer(&event);
         }
-        if !self.has_ended() {
-            apply(&mut run, event);
+        let is_passing = matches!(
+            event,
+            Event::Text(_) | Event::Progress { .. } | Event::Notice(_)
+        );
+        if is_passing || self.has_ended() {
+            return;
         }
-    }
-}
-
-fn apply(run: &mut Run, event: Event) {
-    match event {
-        Event::Message(message) => run.history.push(message),
-        Event::TurnFinished(turn) => {
-            run.usage += turn.usage;
-            run.cost = add_costs(run.cost, turn.cost);
-            run.turns.push(turn);
+        if let Some(unsaved) = &mut state.unsaved {
+            unsaved.push(Entry::Event(event.clone()));
         }
-        Event::ToolStarted {
-            tool,
-            call_id,
-            parent,
-            args,
-            ..
-        } => run.tool_calls.push(ToolCall {
-            call_id,
-            parent,
-            ..ToolCall::new(tool, args)
-        }),
-        Event::Remarked { call, kind, text } => {
-            let mut affected = Some(call);
-            while let Some(index) = affected {
-                let call = call_of(run, index);
-                call.add_remark(kind, &text);
-                affected = call.parent.filter(|_| !matches!(kind, Remark::Text));
-            }
-        }
-        Event::StageFinished { call, record } => {
-            let call = call_of(run, call);
-            if record.stage == Stage::Arguments && record.status == Status::Success {
-                call.args = record.output.clone();
-            }
-            call.stages.push(record);
-        }
-        Event::RequestStarted { call, exchange } => call_of(run, call).exchanges.push(exchange),
-        Event::RequestFinished {
-            call,
-            exchange,
-            response,
-            notes,
-            duration_ms,
-        } => {
-            let exchange = &mut call_of(run, call).exchanges[exchange];
-            exchange.response = response;
-            exchange.notes = notes;
-            exchange.duration_ms = duration_ms;
-        }
-        Event::Log { call, line } => call_of(run, call).logs.push(line),
-        Event::ToolFinished {
-            call,
-            outcome,
-            duration_ms,
-            ..
-        } => {
-            let call = call_of(run, call);
-            call.duration_ms = duration_ms;
-            match outcome {
-                Ok(result) => {
-                    call.status = Status::Success;
-                    call.result = result;
-                }
-                Err(failure) => {
-                    call.status = Status::Error;
-                    call.stage = Some(failure.stage);
-                    call.error = Some(failure.message);
-                }
-            }
-        }
-        Event::NestedRunFinished(nested) => {
-            run.usage += nested.usage;
-            run.cost = add_costs(run.cost, nested.cost);
-            run.nested_runs.push(nested);
-        }
-        Event::Text(_) | Event::Progress { .. } | Event::Notice(_) => {}
-    }
-}
-
-/// The tool call at an index, or the handler's for [`crate::HANDLER`].
-fn call_of(run: &mut Run, call: usize) -> &mut ToolCall {
-    // A call on another thread may outlive the run, whose calls are then gone. It gets a blank one.
-    match run.tool_calls.get_mut(call) {
-        Some(call) => call,
-        None => run
-            .handler
-            .get_or_insert_with(|| ToolCall::new(run.name.clone(), Value::Null)),
+        apply(&mut state.run, event);
     }
 }

@@ -5,12 +5,14 @@ use std::borrow::Cow;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::HeaderMap;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use toolmill_payload::Payload;
 use toolmill_text::{DecodedText, decode, is_charset};
 
 /// A response's body as a JSON value.
 pub struct DecodedBody {
-    pub value: Value,
+    pub value: Payload,
     /// Why a body that calls itself JSON is given as text.
     pub note: Option<String>,
 }
@@ -32,7 +34,10 @@ pub(crate) fn is_json_lines(headers: &HeaderMap) -> bool {
 /// else is described with its bytes in base64. Servers often mislabel JSON, so an object or a list
 /// counts under any type.
 pub fn decode_body(headers: &HeaderMap, bytes: &[u8]) -> DecodedBody {
-    let plain = |value| DecodedBody { value, note: None };
+    let plain = |value: Value| DecodedBody {
+        value: value.into(),
+        note: None,
+    };
     let content_type = content_type(headers);
     let lowered = content_type.to_ascii_lowercase();
     let mut parameters = lowered.split(';').map(str::trim);
@@ -53,14 +58,15 @@ pub fn decode_body(headers: &HeaderMap, bytes: &[u8]) -> DecodedBody {
     if says_lines {
         // RFC 7464 puts a record separator before each value.
         let lines = text.replace('\u{1e}', "");
-        let values = serde_json::Deserializer::from_str(&lines).into_iter::<Value>();
-        match values.collect() {
-            Ok(list) => return plain(list),
+        let values = serde_json::Deserializer::from_str(&lines).into_iter::<&RawValue>();
+        let list = values.collect::<Result<Vec<_>, _>>();
+        match list.and_then(|list| Payload::parse(&serde_json::to_string(&list)?)) {
+            Ok(value) => return DecodedBody { value, note: None },
             Err(error) => problem = Some(format!("a line is not valid JSON ({error})")),
         }
     } else if says_json || text.trim_start().starts_with(['{', '[']) {
-        match serde_json::from_str(&text) {
-            Ok(value) => return plain(value),
+        match Payload::parse(&text) {
+            Ok(value) => return DecodedBody { value, note: None },
             Err(_) if text.trim().is_empty() => return plain(Value::Null),
             Err(error) => problem = says_json.then(|| format!("it is not valid JSON ({error})")),
         }
@@ -71,7 +77,7 @@ pub fn decode_body(headers: &HeaderMap, bytes: &[u8]) -> DecodedBody {
     let is_text = says_text || (reads_as_text && (declared.is_some() || media_type.is_empty()));
     if is_text && !is_file {
         return DecodedBody {
-            value: text.into_owned().into(),
+            value: Value::from(text.into_owned()).into(),
             note: problem.map(|problem| format!("the body is kept as text: {problem}")),
         };
     }

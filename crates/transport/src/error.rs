@@ -34,6 +34,8 @@ pub enum Error {
         "The response has the Content-Encoding `{0}`, and tm decodes only gzip, deflate, br and zstd. Ask for another with the header Accept-Encoding."
     )]
     Encoding(String),
+    #[error("The response cannot be read back from its temporary file: {0}. Check the disk.")]
+    Spool(String),
     #[error("A redirect was not followed: {0}. Check the URL.")]
     Redirect(String),
     #[error(

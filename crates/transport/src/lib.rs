@@ -9,6 +9,7 @@ mod body;
 mod cookies;
 mod density;
 mod error;
+mod large_bodies;
 pub mod mcp;
 mod redirect;
 mod request;
@@ -37,6 +38,7 @@ pub struct Transport {
     client: Arc<LazyClient>,
     client_without_proxy: Arc<LazyClient>,
     mcp: Arc<mcp::Pool>,
+    room: large_bodies::Room,
     dry_run: bool,
     offline: bool,
     loopback_without_proxy: bool,
@@ -105,6 +107,7 @@ impl Transport {
                 }
                 return Ok(response);
             };
+            drop(outcome);
             tokio::time::sleep(wait).await;
             attempt += 1;
         }
@@ -154,6 +157,7 @@ impl Transport {
                     timer,
                     max_bytes: rules.max_bytes,
                     received: 0,
+                    room: self.room.clone(),
                     is_in_doubt,
                 });
             };

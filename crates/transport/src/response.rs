@@ -3,11 +3,13 @@
 use bytes::Bytes;
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, StatusCode};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 use toolmill_text::{excerpt, is_charset, is_listed};
 use url::Url;
 
 use crate::error::HostVisibility;
+use crate::large_bodies::{IncomingBody, Room};
 use crate::{Error, Timeout};
 
 /// A response that has been read to its end.
@@ -18,6 +20,8 @@ pub struct Response {
     pub body: Vec<u8>,
     /// Whether it answers a GET that a 302 made of a POST, which the server may not have carried out.
     pub is_in_doubt: bool,
+    /// The room that a large body takes, for which others wait. Do not keep a response for long.
+    _room: Option<OwnedSemaphorePermit>,
 }
 
 /// A response whose body is still arriving, under the request's limits.
@@ -27,6 +31,7 @@ pub struct StreamingResponse {
     pub(crate) max_bytes: u64,
     pub(crate) received: u64,
     pub(crate) is_in_doubt: bool,
+    pub(crate) room: Room,
 }
 
 impl StreamingResponse {
@@ -66,15 +71,18 @@ impl StreamingResponse {
     }
 
     pub async fn read_to_end(mut self) -> Result<Response, Error> {
-        let mut body = Vec::new();
+        let mut body = IncomingBody::default();
         while let Some(chunk) = self.chunk().await? {
-            body.extend_from_slice(&chunk);
+            body.push(&chunk);
         }
+        let loaded = body.load(&self.room).await;
+        let (body, room) = loaded.map_err(|error| Error::Spool(error.to_string()))?;
         Ok(Response {
             status: self.status(),
             headers: std::mem::take(self.response.headers_mut()),
             body,
             is_in_doubt: self.is_in_doubt,
+            _room: room,
         })
     }
 }

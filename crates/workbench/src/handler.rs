@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value};
 use toolmill_api::{Effect, Operation, Outcome, Result};
+use toolmill_payload::Payload;
 use toolmill_runtime::{RequestContext, refuse_references};
 use toolmill_workspace::Parameters;
 
@@ -18,6 +19,11 @@ pub trait Handler: Operation {
     /// How a reply ended, for an operation that reports a failed run in its reply.
     fn outcome(_reply: &Self::Reply) -> Outcome {
         Outcome::Success
+    }
+
+    /// The values of a reply that may be large.
+    fn payloads(_reply: &mut Self::Reply) -> Vec<&mut Payload> {
+        Vec::new()
     }
 
     /// Takes out of a reply what would flood a model's context.

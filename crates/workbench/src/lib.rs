@@ -31,7 +31,7 @@ use std::sync::Arc;
 use toolmill_runtime::Runtime;
 
 pub use handler::{Handler, perform};
-pub use registry::{call, call_tool, endpoints, is_tool, tool_definitions};
+pub use registry::{call, call_for_writing, call_tool, endpoints, is_tool, tool_definitions};
 
 /// A runtime for the workspace in `root`, whose agents can call operations as tools.
 ///

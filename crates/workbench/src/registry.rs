@@ -16,6 +16,8 @@ type Call =
 #[derive(Clone, Copy, PartialEq)]
 enum Audience {
     Program,
+    /// A program to which the reply is written, and nothing else.
+    Stream,
     Model,
 }
 
@@ -42,14 +44,18 @@ fn call_as_json<O: Handler>(
 ) -> BoxFuture<'_, Result<Reply>> {
     Box::pin(async move {
         let parameters = match audience {
-            Audience::Program => O::endpoint().parameters(),
+            Audience::Program | Audience::Stream => O::endpoint().parameters(),
             Audience::Model => O::endpoint().tool_parameters(),
         };
         let mut reply = admit::<O>(cx, parameters, args)?.handle(cx).await?;
         if audience == Audience::Model {
             O::shorten_for_model(cx, &mut reply);
         }
-        Ok(Reply::new(O::outcome(&reply), reply))
+        let payloads: fn(&mut _) -> Vec<&mut _> = match audience {
+            Audience::Stream => O::payloads,
+            Audience::Program | Audience::Model => |_| Vec::new(),
+        };
+        Ok(Reply::for_writing(O::outcome(&reply), reply, payloads))
     })
 }
 
@@ -81,7 +87,17 @@ fn find(name: &str, audience: Audience) -> Result<(&'static Endpoint, Call)> {
         .ok_or_else(|| Error::Refused(format!("The workbench has no tool '{name}'.")))
 }
 
-/// Performs an operation for REST or the command line.
+/// As [`call`], for a reply that is only to be written: its `body` lacks the large values.
+pub async fn call_for_writing(
+    cx: &RequestContext,
+    endpoint: &Endpoint,
+    args: Map<String, Value>,
+) -> Result<Reply> {
+    let (_, handler) = find(endpoint.name, Audience::Program)?;
+    handler(cx, args, Audience::Stream).await
+}
+
+/// Performs an operation for the command line.
 pub async fn call(
     cx: &RequestContext,
     endpoint: &Endpoint,

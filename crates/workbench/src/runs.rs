@@ -1,12 +1,15 @@
 //! Running a tool or an agent, and reading and listing runs.
 
+use serde_json::Value;
 use toolmill_api::lists::{ListRuns, RunList};
-use toolmill_api::runs::{AgentRunReply, InspectAgentDebug, RunAgentTest, TestTool, ToolRunReply};
+use toolmill_api::runs::{
+    AgentRunReply, InspectAgentDebug, ResumeRun, RunAgentTest, TestTool, ToolRunReply,
+};
 use toolmill_api::{Error, Outcome, Result, UserId, non_blank};
-use toolmill_runtime::{RequestContext, RunSpec, run_agent, test_tool};
+use toolmill_payload::Payload;
+use toolmill_runtime::{RequestContext, RunSpec, resume_run, run_agent, test_tool};
 use toolmill_store::RunFilter;
-use toolmill_text::plain_text;
-use toolmill_trace::{Message, Run, RunKind, Status, ToolCall, take_media};
+use toolmill_trace::{Message, Run, RunKind, Status, take_media, take_payload_media};
 
 use crate::handler::Handler;
 
@@ -32,6 +35,10 @@ impl Handler for RunAgentTest {
         Ok(reply)
     }
 
+    fn payloads(reply: &mut AgentRunReply) -> Vec<&mut Payload> {
+        reply.trace.iter_mut().flat_map(Run::payloads_mut).collect()
+    }
+
     fn outcome(reply: &AgentRunReply) -> Outcome {
         reply.outcome
     }
@@ -52,6 +59,12 @@ fn history_of(
     if run.kind != RunKind::Agent || run.name != key || run.user_id.as_deref() != user {
         return Err(Error::Refused(format!(
             "The run {} is not one of this agent with this user. Leave previousId out to start a new conversation.",
+            run.debug_id
+        )));
+    }
+    if run.run_status == Status::Running {
+        return Err(Error::Refused(format!(
+            "The run {} is still running. Continue the conversation once it has ended.",
             run.debug_id
         )));
     }
@@ -77,6 +90,10 @@ impl Handler for TestTool {
         Ok(reply)
     }
 
+    fn payloads(reply: &mut ToolRunReply) -> Vec<&mut Payload> {
+        reply.payloads_mut()
+    }
+
     fn outcome(reply: &ToolRunReply) -> Outcome {
         reply.outcome
     }
@@ -84,9 +101,11 @@ impl Handler for TestTool {
     fn shorten_for_model(_: &RequestContext, reply: &mut ToolRunReply) {
         let request = reply.request.iter_mut().map(|request| &mut request.body);
         let response = reply.response.iter_mut().map(|response| &mut response.body);
-        let own = [&mut reply.args, &mut reply.result];
-        for value in request.chain(response).chain(own) {
+        for value in request.chain([&mut reply.args]) {
             take_media(value);
+        }
+        for payload in response.chain([&mut reply.result]) {
+            take_payload_media(payload);
         }
     }
 }
@@ -96,15 +115,35 @@ impl Handler for InspectAgentDebug {
         cx.stored_run(&self.debug_id)
     }
 
+    fn payloads(run: &mut Run) -> Vec<&mut Payload> {
+        run.payloads_mut().collect()
+    }
+
     fn shorten_for_model(cx: &RequestContext, run: &mut Run) {
         let most = cx.settings().limits.tool_result_size;
         let calls = run.tool_calls.iter_mut().chain(&mut run.handler);
-        for value in calls.flat_map(ToolCall::values_mut) {
-            take_media(value);
-            if let Some(start) = toolmill_agent::truncate_result(&plain_text(value), most) {
-                *value = start.into();
-            }
+        for call in calls {
+            call.change_values(|payload| {
+                take_payload_media(payload);
+                if let Some(start) = toolmill_agent::truncate_result(&payload.plain_text(), most) {
+                    *payload = Value::from(start).into();
+                }
+            });
         }
+    }
+}
+
+impl Handler for ResumeRun {
+    async fn handle(self, cx: &RequestContext) -> Result<Run> {
+        Ok(resume_run(cx, &self.debug_id).await?.run)
+    }
+
+    fn payloads(run: &mut Run) -> Vec<&mut Payload> {
+        run.payloads_mut().collect()
+    }
+
+    fn outcome(run: &Run) -> Outcome {
+        Outcome::of(&run.error)
     }
 }
 

@@ -53,7 +53,7 @@ const OPERATIONS: [(&[&str], &str); 4] = [
     ),
     (
         HUMAN_ADMINS,
-        "create_token decide_approval list_tokens prune_runs publish_revision revoke_token \
+        "create_token decide_approval list_tokens prune_runs publish_revision resume_run revoke_token \
          roll_back_revision",
     ),
 ];

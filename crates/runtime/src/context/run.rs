@@ -6,18 +6,18 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 use tokio_util::task::TaskTracker;
 use toolmill_api::{Error, Result};
-use toolmill_replay::{Seam, TestDoubles};
+use toolmill_replay::{Resumption, Seam, TestDoubles};
 use toolmill_secrets::{FieldRules, Redactor};
 use toolmill_store::{SpawnRequest, Spender};
 use toolmill_terminal::ScratchDir;
 use toolmill_tool::Context;
-use toolmill_trace::{Event, Message, Run, Tracer};
+use toolmill_trace::{Event, Message, Run, StepId, Tracer};
 use toolmill_transport::Transport;
 
 use super::agent::{ResolvedAgent, Variant};
 use super::request::RequestContext;
 use super::tool::Toolset;
-use crate::storage::{Storage, WriteErrors};
+use crate::storage::{JournalWriter, Resumed, Storage, WriteErrors};
 use crate::terminal::Terminal;
 
 /// The description of a run of a tool or an agent. The default is a live root run with no user.
@@ -41,6 +41,8 @@ pub struct RunSpec {
     pub cli_mode: CliMode,
     /// Whether its events are kept from the parent's observer.
     pub is_unobserved: bool,
+    /// Present if this is an interrupted run that goes on.
+    pub resumed: Option<Resumed>,
 }
 
 impl RunSpec {
@@ -91,6 +93,8 @@ pub(crate) struct RootRun {
     /// How many tools have been called by tools.
     pub nested_calls: AtomicU32,
     pub write_errors: Arc<WriteErrors>,
+    /// Present if it is being resumed.
+    pub resumption: Option<Arc<Resumption>>,
 }
 
 /// A run under way. Each tool call has a clone, with its own `depth` and `fields`.
@@ -99,6 +103,9 @@ pub struct RunContext {
     /// The request that started the run.
     pub(crate) cx: Arc<RequestContext>,
     pub tracer: Arc<Tracer>,
+    pub(crate) journal: Arc<JournalWriter>,
+    /// The step within which this part of the run works, if any.
+    pub(crate) parent_step: Option<StepId>,
     pub(crate) transport: Transport,
     pub(crate) run_id: String,
     pub(crate) root: Arc<RootRun>,
@@ -129,7 +136,13 @@ impl RunContext {
     }
 
     pub(crate) fn seam(&self) -> Seam<'_> {
-        self.context().seam()
+        Seam {
+            tracer: &self.tracer,
+            doubles: self.doubles.as_deref(),
+            resumption: self.root.resumption.as_deref(),
+            write_ahead: &*self.journal,
+            parent_step: self.parent_step,
+        }
     }
 
     /// The part of the run that the tool crate works with.
@@ -141,7 +154,7 @@ impl RunContext {
             hook_level: self.hook_level,
             tokens: &self.cx.runtime.tokens,
             tracer: &self.tracer,
-            doubles: self.doubles.as_deref(),
+            seam: self.seam(),
             user: self.user.as_deref(),
             fields: &self.fields,
         }

@@ -6,6 +6,7 @@ use futures_util::future::BoxFuture;
 use serde_json::{Map, Value};
 use toolmill_api::lists::ToolSummary;
 use toolmill_api::{Result, ToolDefinition};
+use toolmill_payload::Payload;
 use toolmill_provider::ToolSpec;
 use toolmill_text::excerpt;
 use toolmill_tool::ToolError;
@@ -22,7 +23,7 @@ pub trait ToolSource: Send + Sync {
 }
 
 pub(crate) type Arguments = Map<String, Value>;
-pub(crate) type Running<'a> = BoxFuture<'a, Result<Value, ToolError>>;
+pub(crate) type Running<'a> = BoxFuture<'a, Result<Payload, ToolError>>;
 
 /// Something that an agent can call.
 pub trait Tool: Send + Sync {

@@ -1,13 +1,11 @@
 //! Stores a run, and puts it and its tool calls in the log.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
 use toolmill_text::excerpt;
 use toolmill_trace::{Run, RunKind, Status, ToolCall};
 
 use crate::context::RunContext;
-use crate::storage::Ticket;
+use crate::storage::{Needs, Ticket};
 
 /// The most bytes of a value that are logged. The trace has the whole.
 const LONGEST_VALUE: usize = 2000;
@@ -34,19 +32,24 @@ fn short_error(error: Option<&String>) -> Option<String> {
 /// Logs a tool call that has ended. An agent's run may be long, so its calls are logged as they
 /// end. A tool's go with its run.
 pub(crate) fn log_call(run: &RunContext, index: usize) {
-    if run.agent.is_none() || run.is_replay() {
+    if run.agent.is_none() || run.is_replay() || run.journal.is_catching_up() {
         return;
     }
     let call = run.tracer.with_call(index, |call| call_details(run, call));
     let actor = run.cx.caller.name();
     let queue = &run.storage().queue;
     let errors = &run.root.write_errors;
-    queue.enqueue("A tool call was not logged.", errors, move |store| {
-        if store.is_repeat && store.has_recent_event("tool", &call)? {
-            return Ok(());
-        }
-        store.add_event("tool", &actor, &call)
-    });
+    queue.enqueue(
+        "A tool call was not logged.",
+        errors,
+        Needs::default(),
+        move |store| {
+            if store.is_repeat && store.has_recent_event("tool", &call)? {
+                return Ok(());
+            }
+            store.add_event("tool", &actor, &call)
+        },
+    );
     queue.flush_soon();
 }
 
@@ -79,23 +82,18 @@ fn call_details(run: &RunContext, call: &ToolCall) -> Value {
 }
 
 /// Hands a finished run to its watcher, the exporter and the store.
-pub(crate) fn enqueue_run(run: &RunContext, trace: Arc<Run>) -> Ticket {
+pub(crate) fn enqueue_run(run: &RunContext, trace: &Run) -> Ticket {
     let runtime = &run.cx.runtime;
     if let Some(watcher) = &runtime.run_watcher {
-        watcher(&trace);
+        watcher(trace);
     }
     if let Some(exporter) = &runtime.exporter {
-        exporter.export(&trace, &run.root.id);
+        exporter.export(trace, &run.root.id);
     }
     let actor = run.cx.caller.name();
-    let events = run_events(run, &trace);
-    let queue = &runtime.storage.queue;
+    let events = run_events(run, trace);
     let errors = &run.root.write_errors;
-    queue.enqueue("The run was not stored.", errors, move |store| {
-        if store.is_repeat && store.has_run(&trace.debug_id)? {
-            return Ok(());
-        }
-        store.add_run(&trace)?;
+    run.journal.close(trace.clone(), errors, move |store| {
         for (kind, details) in &events {
             store.add_event(kind, &actor, details)?;
         }

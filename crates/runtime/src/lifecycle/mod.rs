@@ -1,6 +1,5 @@
 //! How a run starts and ends. Every run, however it ends, goes through [`record`].
 
-mod busy;
 mod log;
 mod open_run;
 
@@ -13,7 +12,7 @@ use toolmill_tool::{StageError, protect_settings};
 use toolmill_trace::{Run, RunKind, Status, Tracer};
 
 use crate::context::{RequestContext, ResolvedAgent, RootRun, RunContext, RunSpec};
-use busy::while_busy;
+use crate::storage::JournalWriter;
 use open_run::{CANCELLED, OpenRun};
 
 pub use log::HIDDEN;
@@ -54,6 +53,12 @@ pub(crate) fn stage_error(error: Error) -> StageError {
     }
 }
 
+fn not_resumed(reason: &str) -> String {
+    format!(
+        "The run cannot be resumed: {reason}. No write was repeated. See what it did with `tm inspect`, and start a new run for the rest."
+    )
+}
+
 /// Runs `work` as a run, and stores its trace however it ends. `work` gives the answer, if the
 /// run is of a kind that has one.
 pub(crate) async fn record<Work: Future<Output = Result<Option<String>, StageError>> + Send>(
@@ -80,18 +85,20 @@ pub(crate) async fn record<Work: Future<Output = Result<Option<String>, StageErr
     if let (Some(watcher), None) = (&cx.start_watcher, &run.parent) {
         watcher(&run.run_id);
     }
-    let shown = run.agent.clone().filter(|_| !run.is_replay());
+    let (journal, is_replay) = (run.journal.clone(), run.is_replay());
+    let resumption = run.root.resumption.clone().filter(|_| run.parent.is_none());
     let work = with_room(run.depth, Box::pin(work(run)));
-    let work = async {
-        match shown {
-            Some(agent) => while_busy(&cx.runtime.storage, &agent.key, work).await,
-            None => work.await,
-        }
-    };
+    let halted = async { Some(not_resumed(resumption.as_ref()?.halted().await)) };
+    let mut is_halted = false;
     let ending = tokio::select! {
         biased;
         () = cx.cancel.cancelled() => None,
         ending = work => Some(ending),
+        Some(reason) = halted => {
+            is_halted = true;
+            Some(Err(StageError::Failed(reason)))
+        }
+        never = journal.keep_current(), if !is_replay => match never {},
     };
     let (status, outcome, text) = match ending {
         Some(Ok(answer)) => (Status::Success, Outcome::Success, answer),
@@ -99,7 +106,21 @@ pub(crate) async fn record<Work: Future<Output = Result<Option<String>, StageErr
         Some(Err(StageError::Failed(error))) => (Status::Error, Outcome::Failed, Some(error)),
         None => (Status::Cancelled, Outcome::Failed, Some(CANCELLED.into())),
     };
+    let has_ended_itself =
+        !is_halted && status != Status::Cancelled && outcome != Outcome::Unstarted;
+    let has_failed = status != Status::Success;
+    let stays_interrupted = resumption.filter(|journal| {
+        let is_concluded = has_ended_itself && journal.conclude(has_failed);
+        !is_concluded && !journal.has_moved_on()
+    });
     let (run, is_stored) = open.close(status, text).await;
+    if let Some(journal) = stays_interrupted {
+        let divergence = journal.divergence().filter(|_| !has_failed);
+        let reason = divergence.map_or(run.error.unwrap_or_default(), |why| not_resumed(&why));
+        return Err(Error::Failed(format!(
+            "{reason} The run stays interrupted."
+        )));
+    }
     Ok(FinishedRun {
         run,
         outcome,
@@ -143,7 +164,14 @@ fn new_context(
     };
     trace.dry_run = spec.dry_run || outer.is_some_and(|outer| outer.transport.is_dry_run());
     (trace.previous_id, trace.history) = (spec.previous, spec.history);
+    trace.earlier_messages = trace.history.len();
+    trace.in_test = doubles.is_some();
+    if let Some(resumed) = &spec.resumed {
+        trace.debug_id.clone_from(&resumed.lease.run_id);
+        (trace.created_at, trace.duration_ms) = (resumed.created_at, resumed.duration_ms);
+    }
     trace.started_by = cx.caller.asking_agent().map(str::to_owned);
+    trace.environment = cx.workspace.environment().map(str::to_owned);
     trace.revision = cx.revision_id().map(str::to_owned);
     trace.replayed = doubles.as_ref().is_some_and(|doubles| doubles.is_replay());
     let transport = cx
@@ -169,15 +197,27 @@ fn new_context(
         };
         let root = Arc::new(RootRun {
             id: run_id.clone(),
+            resumption: spec.resumed.as_ref().map(|it| it.resumption.clone()),
             ..RootRun::default()
         });
         (root, Tracer::new(trace, cx.observer.clone(), redactor))
     };
 
     protect_settings(&cx.workspace, tracer.redactor());
+    let tracer = Arc::new(tracer);
+    let journal = JournalWriter::new(
+        cx.runtime.storage.clone(),
+        tracer.clone(),
+        run_id.clone(),
+        agent.as_ref().map_or(String::new(), |it| it.key.clone()),
+        parent.map(|parent| parent.journal.clone()),
+        spec.resumed,
+    );
     Ok(RunContext {
         cx: Arc::new(cx.clone()),
-        tracer: Arc::new(tracer),
+        tracer,
+        journal: Arc::new(journal),
+        parent_step: parent.and_then(|parent| parent.parent_step),
         transport,
         run_id,
         root,

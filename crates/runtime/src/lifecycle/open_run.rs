@@ -1,7 +1,5 @@
 //! Stores a run when it ends, also if that is because its future was dropped.
 
-use std::sync::Arc;
-
 use toolmill_api::Result;
 use toolmill_trace::{Event, Run, Status};
 
@@ -27,21 +25,20 @@ impl OpenRun {
         }
         let errors = self.run.root.write_errors.clone();
         drop(self);
-        (Arc::unwrap_or_clone(trace), errors.all().is_empty())
+        (trace, errors.all().is_empty())
     }
 
-    fn end(&mut self, status: Status, text: Option<String>) -> Arc<Run> {
-        let trace = Arc::new(self.run.tracer.finish(status, text));
+    fn end(&mut self, status: Status, text: Option<String>) -> Run {
+        let trace = self.run.tracer.finish(status, text);
         // A suite stores its replays itself, in batches.
-        if !self.run.is_replay() {
-            self.ticket = Some(enqueue_run(&self.run, trace.clone()));
+        if !self.run.is_replay() && !self.run.journal.is_catching_up() {
+            self.ticket = Some(enqueue_run(&self.run, &trace));
         }
         if let Some(parent) = &self.run.parent {
-            let finished = Event::NestedRunFinished(trace.as_ref().into());
+            let finished = Event::NestedRunFinished((&trace).into());
             parent.tracer.emit(finished);
-            parent.tracer.record_steps(trace.steps.iter().cloned());
             if let Some(doubles) = parent.seam().doubles {
-                doubles.add_nested_run(Run::clone(&trace));
+                doubles.add_nested_run(trace.clone());
             }
         }
         trace

@@ -5,10 +5,10 @@ mod open_turn;
 mod question;
 mod steps;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use toolmill_api::{Error, Result, TOOL_PREFIX};
 use toolmill_provider::{Endpoint, ModelError, ModelRequest};
-use toolmill_replay::Effect;
+use toolmill_replay::{Answered, Effect, Origin};
 use toolmill_secrets::{REFERENCE_HINT, text_has_reference};
 use toolmill_store::Spent;
 use toolmill_trace::{Message, Step, StepKind, Usage};
@@ -18,11 +18,12 @@ use crate::budgets::{check_budgets, renew_forever, reserve};
 use crate::context::RunContext;
 use crate::presets::ResolvedModel;
 use backends::EmbeddedModel;
-use steps::{decode_reply, encode_reply};
+use steps::{WHOLE_MESSAGE, decode_reply, encode_reply};
 
 pub(crate) use backends::{Completing, Completion, Model};
 pub(crate) use open_turn::OpenTurn;
 pub(crate) use question::{Audience, Question};
+pub use steps::encode_messages;
 pub(crate) use steps::encode_request;
 
 /// The tokens that a budget sets aside for the reply of a preset with no `max_output_tokens`.
@@ -166,10 +167,11 @@ async fn call_model(
     };
     let mut turn = OpenTurn::new(run, model, price, question);
     turn.reservation = reservation;
-    let completion = tokio::select! {
-        completion = complete(backend, &model.provider.name, request, &turn) => completion,
+    let (completion, origin) = tokio::select! {
+        answered = complete(backend, &model.provider.name, request, &turn) => answered,
         never = renew_forever(run.storage(), turn.reservation.as_deref()) => match never {},
     };
+    turn.is_booked = origin == Origin::Journal;
     backend.annotate(&mut turn, &completion);
     *has_replied = completion.reply.is_ok();
     turn.close(completion.reply)
@@ -181,7 +183,7 @@ async fn complete(
     provider: &str,
     request: ModelRequest<'_>,
     turn: &OpenTurn<'_>,
-) -> Completion {
+) -> (Completion, Origin) {
     let live = || async {
         // The hint is in no recording, so that its wording is free to change.
         let mut messages = request.messages.iter();
@@ -194,29 +196,70 @@ async fn complete(
         turn.set_reasoning_aside(&mut completion.reply);
         completion
     };
-    let Some(mut recorded) = backend.recorded_request(provider, request) else {
-        return live().await;
+    let request_from = |first: usize| {
+        let messages = request.messages.get(first..).unwrap_or_default();
+        let asked = backend.recorded_request(
+            provider,
+            ModelRequest {
+                messages,
+                ..request
+            },
+        )?;
+        Some(with_recorded_operations(turn.run, asked))
     };
-    // An operation's definition is tm's own, and a newer tm must not outdate a recording.
-    let tools = recorded.get_mut("tools").and_then(Value::as_array_mut);
-    for tool in tools.into_iter().flatten() {
-        let operation = tool["name"]
-            .as_str()
-            .filter(|name| name.starts_with(TOOL_PREFIX));
-        if let Some(as_recorded) = operation.and_then(|name| turn.run.recorded_tool(name)) {
-            *tool = as_recorded;
-        }
-    }
-    let decode = |response: Value, _| Completion {
+    let decode = |Answered { response, .. }| Completion {
         reply: decode_reply(&response),
         cli: response["cli"].clone(),
     };
+    let seam = turn.run.seam();
+    let is_own_chat = turn.run.parent.is_none() && turn.is_of_conversation();
+    let quick = is_own_chat.then(|| seam.next_turn(request.messages, request_from));
+    if let Some(response) = quick.flatten() {
+        return (
+            decode(Answered::new(response, Origin::Recording)),
+            Origin::Recording,
+        );
+    }
+    // A replay matches the whole conversation.
+    let omits = turn.is_of_conversation() && !seam.is_replay();
+    let omitted = if omits {
+        turn.run.tracer.omitted_messages()
+    } else {
+        0
+    };
+    let Some(recorded) = request_from(omitted) else {
+        return (live().await, Origin::Live);
+    };
     let encode = |completion: &Completion, step: &mut Step| {
         step.response = encode_reply(&completion.reply);
+        // A provider wants its ids and its signed reasoning back, also from a resumed run.
+        if let Ok(reply) = &completion.reply
+            && (!reply.message.tool_calls.is_empty() || reply.message.native.is_some())
+        {
+            step.meta
+                .extra
+                .insert(WHOLE_MESSAGE.to_owned(), json!(reply.message));
+        }
         if !completion.cli.is_null() {
             step.response["cli"] = completion.cli.clone();
         }
     };
-    let effect = Effect::new(StepKind::Model, recorded);
-    turn.run.seam().answer(effect, live, decode, encode).await.0
+    let mut effect = Effect::new(StepKind::Model, recorded);
+    effect.step.meta.omitted_messages = omitted;
+    seam.answer(effect, |_| live(), decode, encode).await
+}
+
+/// `request` with each operation among its tools as the recording has it. Its definition is tm's own, and
+/// a newer tm must not outdate a recording.
+fn with_recorded_operations(run: &RunContext, mut request: Value) -> Value {
+    let tools = request.get_mut("tools").and_then(Value::as_array_mut);
+    for tool in tools.into_iter().flatten() {
+        let operation = tool["name"]
+            .as_str()
+            .filter(|name| name.starts_with(TOOL_PREFIX));
+        if let Some(as_recorded) = operation.and_then(|name| run.recorded_tool(name)) {
+            *tool = as_recorded;
+        }
+    }
+    request
 }

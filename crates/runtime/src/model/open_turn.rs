@@ -16,6 +16,7 @@ use toolmill_workspace::Price;
 use super::question::{Audience, Question};
 use crate::context::RunContext;
 use crate::presets::ResolvedModel;
+use crate::storage::Needs;
 
 /// A call under way. It is booked and traced when dropped, so a cancelled one is too.
 pub(crate) struct OpenTurn<'a> {
@@ -27,6 +28,8 @@ pub(crate) struct OpenTurn<'a> {
     is_shown: bool,
     /// Whether it is a CLI's call of a tool. That books nothing, since tokens come with the answer.
     pub is_step: bool,
+    /// Whether it was booked before the run was interrupted.
+    pub is_booked: bool,
     /// What a CLI says that it cost, which holds if the model has no price.
     pub stated_cost: Option<f64>,
     started: Instant,
@@ -72,6 +75,7 @@ impl<'a> OpenTurn<'a> {
             question,
             is_shown: question.audience == Audience::User && question.output_schema.is_none(),
             is_step: false,
+            is_booked: false,
             stated_cost: None,
             started: Instant::now(),
             progress: Mutex::new(Progress {
@@ -79,6 +83,11 @@ impl<'a> OpenTurn<'a> {
                 ..Progress::default()
             }),
         }
+    }
+
+    /// Whether it is a turn of the conversation, and not a hook's question.
+    pub fn is_of_conversation(&self) -> bool {
+        self.question.audience == Audience::User
     }
 
     /// Takes the name and the price of the model that a CLI says it used, unless the agent names one.
@@ -165,22 +174,27 @@ impl<'a> OpenTurn<'a> {
         let Turn { usage, cost, .. } = *turn;
         let queue = &run.storage().queue;
         let errors = &run.root.write_errors;
-        let ticket = queue.enqueue("A model call was not booked.", errors, move |store| {
-            store.book(&LedgerEntry {
-                run_id: &payer.run_id,
-                root_id: &payer.root.id,
-                user: payer.user.as_deref(),
-                agent: payer.agent.as_ref().map(|agent| agent.key.as_str()),
-                provider: &provider,
-                model: &model,
-                usage,
-                cost,
-                price: price.as_ref().map(|price| json!(price)),
-                spenders: &payer.spenders(),
-                counted,
-                reservation: reservation.as_deref(),
-            })
-        });
+        let ticket = queue.enqueue(
+            "A model call was not booked.",
+            errors,
+            Needs::default(),
+            move |store| {
+                store.book(&LedgerEntry {
+                    run_id: &payer.run_id,
+                    root_id: &payer.root.id,
+                    user: payer.user.as_deref(),
+                    agent: payer.agent.as_ref().map(|agent| agent.key.as_str()),
+                    provider: &provider,
+                    model: &model,
+                    usage,
+                    cost,
+                    price: price.as_ref().map(|price| json!(price)),
+                    spenders: &payer.spenders(),
+                    counted,
+                    reservation: reservation.as_deref(),
+                })
+            },
+        );
         // The next check of a budget, in any process, must see it.
         match run.cx.settings().budgets.as_slice() {
             [] => queue.flush_soon(),
@@ -269,7 +283,7 @@ impl Drop for OpenTurn<'_> {
         let cost = price.map(|price| price.of(&turn.usage));
         turn.cost = cost.or(self.stated_cost).or(self.is_step.then_some(0.0));
         turn.duration_ms = elapsed_ms(self.started);
-        if self.is_step {
+        if self.is_step || self.is_booked {
             if let Some(id) = &self.reservation {
                 // If this fails, the reservation lapses.
                 let if_lost = "A reservation in a budget was not released.";

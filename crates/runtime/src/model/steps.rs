@@ -13,6 +13,9 @@ use toolmill_replay::without_origins;
 use toolmill_text::plain_text;
 use toolmill_trace::{CallRequest, Message, Role, Stop, Usage};
 
+/// The field of a response that has the reply as its provider gave it. No recording has one.
+pub(super) const WHOLE_MESSAGE: &str = "message";
+
 fn without_blanks<const N: usize>(fields: [(&str, Value); N]) -> Value {
     let is_blank = |value: &Value| match value {
         Value::Null => true,
@@ -53,7 +56,7 @@ fn message(message: &Message) -> Value {
 
 /// Encodes a conversation. Equal calls of one turn run together, and a replay cannot tell which of
 /// them got which answer. So their results are sorted.
-fn messages(messages: &[Message]) -> Value {
+pub fn encode_messages(messages: &[Message]) -> Vec<Value> {
     let mut recorded: Vec<_> = messages.iter().map(message).collect();
     for (at, asking) in messages.iter().enumerate() {
         if asking.tool_calls.len() < 2 {
@@ -74,7 +77,7 @@ fn messages(messages: &[Message]) -> Value {
             }
         }
     }
-    recorded.into()
+    recorded
 }
 
 pub(crate) fn encode_request(provider: &str, request: ModelRequest<'_>) -> Value {
@@ -92,7 +95,7 @@ json!({"name": tool.name, "description": tool.description, "parameters": tool.pa
         ("outputSchema", json!(sampling.output_schema)),
         ("system", request.system.into()),
         ("tools", tools.collect()),
-        ("messages", messages(request.messages)),
+        ("messages", encode_messages(request.messages).into()),
     ])
 }
 
@@ -131,7 +134,8 @@ pub(super) fn decode_reply(recorded: &Value) -> Result<ModelReply, ModelError> {
         arguments: plain_text(&call["args"]).into_owned(),
     });
     Ok(ModelReply {
-        message: Message::assistant(text, calls.collect()),
+        message: Message::deserialize(&recorded[WHOLE_MESSAGE])
+            .unwrap_or_else(|_| Message::assistant(text, calls.collect())),
         stop: Stop::deserialize(&recorded["stop"]).unwrap_or(Stop::Complete),
         usage,
     })

@@ -1,5 +1,6 @@
 //! How async code reaches the store.
 
+mod journal;
 mod write_queue;
 
 use std::sync::Arc;
@@ -12,7 +13,8 @@ use toolmill_store::{Durability, Store, Transaction};
 
 use write_queue::WriteQueue;
 
-pub(crate) use write_queue::{Ticket, WriteErrors};
+pub(crate) use journal::{JournalWriter, Resumed, new_lease};
+pub(crate) use write_queue::{Needs, Ticket, WriteErrors};
 
 /// The runs in one batch of pruning: few enough that other writers never wait long.
 const PRUNED_AT_ONCE: u32 = 500;
@@ -106,12 +108,9 @@ impl Storage {
         // A full disk takes an empty transaction, and often a small one.
         const PROBE_BYTES: usize = 256 << 10;
         if self.queue.is_failing.load(Ordering::Relaxed) {
-            let id = ulid::Ulid::generate().to_string();
             let filler = "x".repeat(PROBE_BYTES);
-            self.write(Durability::Crash, |store| {
-                store.show_work(&id, &filler, store.now)
-            })?;
-            self.write(Durability::Crash, |store| store.end_work(&id))?;
+            self.write(Durability::Crash, |store| store.probe(Some(&filler)))?;
+            self.write(Durability::Crash, |store| store.probe(None))?;
             self.queue.is_failing.store(false, Ordering::Relaxed);
         }
         Ok(())

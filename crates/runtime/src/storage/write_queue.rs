@@ -24,6 +24,21 @@ impl WriteErrors {
     pub fn all(&self) -> Vec<String> {
         self.0.lock().clone()
     }
+
+    pub fn add(&self, error: String) {
+        self.0.lock().push(error);
+    }
+}
+
+/// What a write needs of the transaction that it shares.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Needs {
+    /// That it starts with [`Transaction::lock_files`].
+    pub file_lock: bool,
+    /// That it survives a power cut.
+    pub durability: bool,
+    /// That what it overwrites leaves the disk, since that holds a secret.
+    pub erasure: bool,
 }
 
 type PendingWrite = Box<dyn Fn(&Transaction<'_>) -> toolmill_store::Result<()> + Send>;
@@ -31,6 +46,7 @@ type PendingWrite = Box<dyn Fn(&Transaction<'_>) -> toolmill_store::Result<()> +
 struct Entry {
     at: Timestamp,
     write: PendingWrite,
+    needs: Needs,
     if_lost: &'static str,
     errors: Arc<WriteErrors>,
 }
@@ -81,12 +97,14 @@ impl WriteQueue {
         &self,
         if_lost: &'static str,
         errors: &Arc<WriteErrors>,
+        needs: Needs,
         write: impl Fn(&Transaction<'_>) -> toolmill_store::Result<()> + Send + 'static,
     ) -> Ticket {
         let mut waiting = self.waiting.lock();
         waiting.entries.push(Entry {
             at: Timestamp::now(),
             write: Box::new(write),
+            needs,
             if_lost,
             errors: errors.clone(),
         });
@@ -174,10 +192,19 @@ impl WriteQueue {
 
     fn write_or_lose(&self, batch: &[Entry], mut is_repeat: bool) {
         let started = Instant::now();
+        let any = |need: fn(Needs) -> bool| batch.iter().any(|entry| need(entry.needs));
+        let durability = if any(|needs| needs.durability) {
+            Durability::PowerLoss
+        } else {
+            Durability::Crash
+        };
         let error = loop {
             let may_wait = self.waits_out_outages.load(Ordering::Relaxed)
                 && started.elapsed() < LONGEST_OUTAGE;
-            let written = self.store.write(Durability::Crash, |store| {
+            let written = self.store.write(durability, |store| {
+                if any(|needs| needs.file_lock) {
+                    store.lock_files()?;
+                }
                 for entry in batch {
                     (entry.write)(&store.as_of(entry.at, is_repeat))?;
                 }
@@ -186,6 +213,7 @@ impl WriteQueue {
                 Ok::<_, toolmill_store::Error>(())
             });
             match written {
+                Ok(()) if any(|needs| needs.erasure) => return self.erase_overwritten(),
                 Ok(()) => return,
                 Err(error) if may_wait && error.is_unavailable() => {}
                 Err(error) => break error,
@@ -199,12 +227,14 @@ impl WriteQueue {
                 self.write_or_lose(std::slice::from_ref(entry), is_repeat);
             } else {
                 self.is_failing.store(true, Ordering::Relaxed);
-                entry
-                    .errors
-                    .0
-                    .lock()
-                    .push(format!("{} {error}", entry.if_lost));
+                entry.errors.add(format!("{} {error}", entry.if_lost));
             }
+        }
+    }
+
+    fn erase_overwritten(&self) {
+        if let Err(error) = self.store.erase_overwritten() {
+            tracing::warn!("An earlier state of a run stays in the store's log for now. {error}");
         }
     }
 }

@@ -11,11 +11,14 @@ use futures_util::future::BoxFuture;
 use serde_json::{Map, Value};
 use toolmill_api::runs::TestTool;
 use toolmill_api::{Error, Result, TOOL_PREFIX};
+use toolmill_payload::Payload;
 use toolmill_replay::Behavior;
 use toolmill_secrets::FieldRules;
 use toolmill_text::{elapsed_ms, excerpt};
 use toolmill_tool::{StageError, ToolError, protect_tool};
-use toolmill_trace::{CallRequest, Event, Failure, RunKind, Stage, take_mcp_media, take_media};
+use toolmill_trace::{
+    CallRequest, Event, Failure, RunKind, Stage, take_mcp_media, take_payload_media,
+};
 use toolmill_workspace::DeclaredEffect;
 
 use crate::context::{HookContext, RequestContext, RunContext, RunSpec, Tool};
@@ -72,7 +75,7 @@ fn tool_error(stage: Stage, message: String, unstarted: bool) -> ToolError {
 pub(crate) fn run_tool<'a>(
     run: &'a RunContext,
     request: ToolRequest<'a>,
-) -> BoxFuture<'a, Result<Value, ToolError>> {
+) -> BoxFuture<'a, Result<Payload, ToolError>> {
     let work = Box::pin(async move {
         let run = &for_call(run, &request);
         let name = request.name;
@@ -80,6 +83,10 @@ pub(crate) fn run_tool<'a>(
         let mut args = request.args;
         let started = Instant::now();
         if let Some(reference) = restore_references(run, name, tool.as_deref().ok(), &mut args) {
+            // The advice below could lead a model to repeat a write.
+            if let Some(resumption) = &run.root.resumption {
+                resumption.halt_for_lost_value().await;
+            }
             tool = tool.and(Err(refusal(format!(
                 "The value behind {reference} is not known here: it is kept only in memory, for the caller and the user that got it. Call the tool that gave it again."
             ))));
@@ -177,7 +184,7 @@ pub(crate) fn answer_call<'a>(
     run: &'a RunContext,
     call: &'a CallRequest,
     tool: Result<Arc<dyn Tool>, String>,
-) -> BoxFuture<'a, Result<Value, String>> {
+) -> BoxFuture<'a, Result<Payload, String>> {
     let (tool, args) = match call.parsed_arguments() {
         Ok(args) => (tool, Value::Object(args)),
         Err(reason) => {
@@ -199,9 +206,9 @@ pub(crate) fn answer_call<'a>(
     Box::pin(async move {
         let mut result = running.await.map_err(|error| error.failure.message)?;
         if run.seam().has(Behavior::HideBinaryBodiesFromModels) {
-            take_media(&mut result);
+            take_payload_media(&mut result);
         } else {
-            take_mcp_media(&mut result);
+            result.edit(|_, value| drop(take_mcp_media(value)));
         }
         Ok(run.tracer.with_notices(&call.id, result))
     })

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use toolmill_api::Result;
-use toolmill_replay::{Effect, Origin};
+use toolmill_payload::Payload;
+use toolmill_replay::{Answered, Effect, Origin};
 use toolmill_tool::{StageError, dry_run_stub};
 use toolmill_trace::{Remark, Stage, Step, StepKind};
 use toolmill_workspace::Parameters;
@@ -73,19 +74,29 @@ impl NativeTool {
         name: &str,
         hook: &HookContext,
         args: Value,
-    ) -> Result<Value, StageError> {
-        let live = || (self.run)(args.clone(), hook.clone());
-        if self.origin == NativeOrigin::Files {
-            return live().await.map_err(StageError::Failed);
-        }
+    ) -> Result<Payload, StageError> {
         let run = &hook.run;
+        if self.origin == NativeOrigin::Files {
+            let result = (self.run)(args, hook.clone()).await;
+            return result.map(Payload::from).map_err(StageError::Failed);
+        }
+        if self.origin == NativeOrigin::Program {
+            run.seam().check_script_input(&args).await;
+        }
+        let live = async |step| {
+            let mut hook = hook.clone();
+            hook.run.parent_step = Some(step);
+            let result = (self.run)(args.clone(), hook).await;
+            result.inspect(|result| run.redactor().learn(result, &run.fields))
+        };
         let is_held_back = run.transport.is_dry_run() && !self.read_only;
-        let effect = Effect {
+        let mut effect = Effect {
             tool: Some(name),
             args: &args,
             stub: is_held_back.then(|| json!({"result": dry_run_stub()})),
             ..Effect::new(StepKind::Tool, json!({"tool": name, "args": args}))
         };
+        effect.step.meta.is_write = !self.read_only;
         let seam = run.seam();
         let (result, origin) = seam
             .answer(effect, live, decode_result, encode_result)
@@ -94,11 +105,11 @@ impl NativeTool {
             run.tracer
                 .remark(hook.index, Remark::Write, format!("{name} succeeded"));
         }
-        result.map_err(StageError::Failed)
+        result.map(Payload::from).map_err(StageError::Failed)
     }
 }
 
-fn decode_result(response: Value, _: Origin) -> Result<Value, String> {
+fn decode_result(Answered { response, .. }: Answered) -> Result<Value, String> {
     match response["error"].as_str() {
         Some(error) => Err(error.to_owned()),
         None => Ok(response["result"].clone()),

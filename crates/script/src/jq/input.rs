@@ -22,8 +22,8 @@ pub(crate) struct Inputs {
 
 impl Inputs {
     /// Writes the inputs as JSON text, so that every digit survives.
-    pub fn encode(input: &Value, status: Option<u16>, args: &Value) -> String {
-        format!("[{input},{},{args}]", Value::from(status))
+    pub fn encode(input: &str, status: Option<u16>, args: &Value) -> String {
+        ["[", input, &format!(",{},{args}]", Value::from(status))].concat()
     }
 
     pub fn decode(text: String) -> Result<Self, ScriptError> {

@@ -61,7 +61,7 @@ pub(crate) fn run_if_plain(
         let is_plain = cost::is_plain(&tree, input, args);
         is_plain
             .then(|| {
-                let inputs = Inputs::decode(Inputs::encode(input, status, args))?;
+                let inputs = Inputs::decode(Inputs::encode(&input.to_string(), status, args))?;
                 run_tree(filter, tree, inputs)
             })
             .transpose()

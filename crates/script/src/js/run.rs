@@ -116,7 +116,9 @@ impl HookJob {
                 return Ok(());
             };
             self.unanswered.set(self.unanswered.get() - 1);
-            answer.call::<_, ()>((id, reply.is_ok(), reply.unwrap_or_else(|message| message)))?;
+            let (is_ok, text) = (reply.is_ok(), reply.unwrap_or_else(|message| message));
+            let give = |text| answer.call::<_, ()>((id, is_ok, text));
+            self.link.off_the_clock(text.len(), || give(text))?;
         }
     }
 

@@ -3,9 +3,10 @@
 use std::cell::Cell;
 use std::io::{self, Write};
 use std::sync::mpsc::Receiver;
+use std::time::Duration;
 
 use super::protocol::{self, END_OF_LINE, ParentMessage, WorkerMessage};
-use super::watchdog::{Deadline, WatchdogHandle};
+use super::watchdog::{Deadline, WatchdogHandle, processor_time};
 
 pub(crate) struct ParentLink {
     orders: Receiver<(ParentMessage, String)>,
@@ -29,6 +30,19 @@ impl ParentLink {
     pub(super) fn set_deadline(&self, deadline: Deadline) {
         self.deadline.set(deadline);
         self.watchdog.enforce(deadline);
+    }
+
+    /// Runs `read`, which parses `bytes` of JSON for the hook, off the hook's clock. A hook can make its
+    /// own code run in there, so the time that is forgiven has a bound.
+    pub fn off_the_clock<T>(&self, bytes: usize, read: impl FnOnce() -> T) -> T {
+        const MOST_PER_BYTE: Duration = Duration::from_micros(1);
+        let most = MOST_PER_BYTE.saturating_mul(bytes.try_into().unwrap_or(u32::MAX));
+        let (deadline, began) = (self.deadline.get(), processor_time());
+        self.set_deadline(deadline.later_by(most));
+        let outcome = read();
+        let took = processor_time().saturating_sub(began);
+        self.set_deadline(deadline.later_by(took.min(most)));
+        outcome
     }
 
     pub fn is_out_of_time(&self) -> bool {

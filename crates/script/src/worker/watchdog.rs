@@ -33,12 +33,12 @@ impl Deadline {
         self.0.saturating_sub(processor_time())
     }
 
-    fn with_grace(self) -> Self {
-        Self(self.0.saturating_add(GRACE))
+    pub fn later_by(self, time: Duration) -> Self {
+        Self(self.0.saturating_add(time))
     }
 }
 
-fn processor_time() -> Duration {
+pub(super) fn processor_time() -> Duration {
     Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default()
 }
 
@@ -72,7 +72,7 @@ impl Watchdog {
                 Ok(Event::Finished) | Err(RecvTimeoutError::Disconnected) => {
                     return ExitCode::SUCCESS;
                 }
-                Err(RecvTimeoutError::Timeout) if deadline.with_grace().has_passed() => {
+                Err(RecvTimeoutError::Timeout) if deadline.later_by(GRACE).has_passed() => {
                     // The parent reads this code, and a caller cannot take a number out of an
                     // `ExitCode`.
                     std::process::exit(EXIT_OUT_OF_TIME.into())

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 use toolmill_script::{Engine, Limits, ScriptError, check_jq};
 
-use crate::support::{CRAMPED, HASTY, PATIENT, assert_fails, engine, parse};
+use crate::support::{CRAMPED, HASTY, PATIENT, assert_fails, engine, parse, run_jq};
 
 fn order() -> Value {
     parse(
@@ -16,9 +16,15 @@ async fn run_on(
     input: &Value,
     limits: Limits,
 ) -> Result<Value, ScriptError> {
-    engine
-        .jq(filter, input, Some(201), &json!({"kind": "a"}), limits)
-        .await
+    run_jq(
+        engine,
+        filter,
+        input,
+        Some(201),
+        &json!({"kind": "a"}),
+        limits,
+    )
+    .await
 }
 
 async fn run(filter: &str, limits: Limits) -> Result<Value, ScriptError> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use toolmill_script::{Limits, ScriptError};
 
-use crate::support::{CRAMPED, HASTY, PATIENT, engine};
+use crate::support::{CRAMPED, HASTY, PATIENT, engine, run_jq};
 
 /// About 2 MiB of text, which takes over 50 MiB as values.
 fn records() -> Value {
@@ -15,7 +15,7 @@ fn records() -> Value {
 #[tokio::test]
 async fn the_input_does_not_count_as_a_filters_memory() {
     let (engine, input, args) = (engine(), records(), json!({}));
-    let run = |filter| engine.jq(filter, &input, None, &args, CRAMPED);
+    let run = |filter| run_jq(&engine, filter, &input, None, &args, CRAMPED);
     assert_eq!(run("map(.n) | add").await, Ok(json!(250_000)));
     #[cfg(target_os = "linux")]
     assert_eq!(
@@ -31,9 +31,9 @@ async fn a_large_input_adds_time_but_an_endless_filter_still_ends() {
         compute: Duration::ZERO,
         ..PATIENT
     };
-    let size = engine.jq("utf8bytelength", &input, None, &args, no_time);
+    let size = run_jq(&engine, "utf8bytelength", &input, None, &args, no_time);
     assert_eq!(size.await, Ok(json!(8 << 20)));
-    let endless = engine.jq("last(repeat(1))", &input, None, &args, HASTY);
+    let endless = run_jq(&engine, "last(repeat(1))", &input, None, &args, HASTY);
     assert_eq!(endless.await, Err(ScriptError::TimeLimit(HASTY.compute)));
 }
 
@@ -41,7 +41,7 @@ async fn a_large_input_adds_time_but_an_endless_filter_still_ends() {
 async fn strings_that_share_the_inputs_memory_change_apart() {
     let input = json!({"a": "x", "b": "y", "c": "\"\n", "": ""});
     let filter = r#"reduce range(2) as $_ (.; .a += "-long" | .c += .b)"#;
-    let changed = engine().jq(filter, &input, None, &json!({}), PATIENT).await;
+    let changed = run_jq(&engine(), filter, &input, None, &json!({}), PATIENT).await;
     let expected = json!({"a": "x-long-long", "b": "y", "c": "\"\nyy", "": ""});
     assert_eq!(changed, Ok(expected));
 }

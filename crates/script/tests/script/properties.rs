@@ -5,7 +5,7 @@ use tokio::runtime::{Builder, Runtime};
 use toolmill_testkit::proptest::sample::select;
 use toolmill_testkit::{awkward, for_all};
 
-use crate::support::{EchoHost, PATIENT, engine, run_on};
+use crate::support::{EchoHost, PATIENT, engine, run_jq, run_on};
 
 fn runtime() -> Runtime {
     Builder::new_current_thread().enable_all().build().unwrap()
@@ -27,7 +27,7 @@ fn jq_passes_on_every_digit_and_the_order_of_keys() {
     let values = (select(identities.to_vec()), awkward::json());
     for_all(200, values, |(filter, value)| {
         let args = json!({"copy": value});
-        let result = runtime.block_on(engine.jq(filter, &value, None, &args, PATIENT));
+        let result = runtime.block_on(run_jq(&engine, filter, &value, None, &args, PATIENT));
         assert_eq!(result.unwrap().to_string(), value.to_string());
     });
 }
@@ -72,7 +72,7 @@ fn scripts_see_the_characters_and_the_integers_that_were_sent() {
         let (args, host) = (json!({"text": text, "id": id}), EchoHost::default());
         let by_hook = runtime.block_on(run_on(&engine, body, &args, &host, PATIENT));
         assert_eq!(by_hook.unwrap().unwrap(), expected);
-        let by_jq = runtime.block_on(engine.jq(filter, &args, None, &args, PATIENT));
+        let by_jq = runtime.block_on(run_jq(&engine, filter, &args, None, &args, PATIENT));
         assert_eq!(by_jq.unwrap(), expected);
     });
 }

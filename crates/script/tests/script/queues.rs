@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use tokio::sync::{Barrier, Semaphore};
 use toolmill_script::{Capacity, Engine, Hook, Host, ScriptError};
 
-use crate::support::{EchoHost, HASTY, PATIENT, WORKER, host_of, run_on};
+use crate::support::{EchoHost, HASTY, PATIENT, WORKER, host_of, run_jq, run_on};
 
 const OUTER_HOOKS: usize = 8;
 const WAITS: &str = "return ctx.fetch('/')";
@@ -24,11 +24,16 @@ fn small_engine() -> Engine {
 async fn run_at(engine: &Engine, level: u32, body: &str, host: &dyn Host) -> Value {
     let hook = Hook {
         body,
-        inputs: &[("level", &json!(level))],
+        inputs: &[("level", &json!(level).into())],
         context: &Map::new(),
         level,
     };
-    engine.hook(hook, host, PATIENT).await.unwrap().unwrap()
+    engine
+        .hook(hook, host, PATIENT)
+        .await
+        .unwrap()
+        .unwrap()
+        .into_value()
 }
 
 #[tokio::test]
@@ -84,7 +89,7 @@ async fn waiting_hooks_hold_up_no_filter_and_no_hook_that_only_computes() {
     let others = async {
         drop(started.acquire_many(OUTER_HOOKS as u32).await);
         let args = json!({});
-        let filtered = engine.jq("last(range(4))", &args, None, &args, PATIENT);
+        let filtered = run_jq(&engine, "last(range(4))", &args, None, &args, PATIENT);
         assert_eq!(filtered.await, Ok(json!(3)));
         assert_eq!(run_at(&engine, 0, "return 1", &stuck).await, 1);
         assert_eq!(
@@ -109,7 +114,7 @@ async fn a_stopped_runaway_gives_its_place_to_the_next() {
     let stopped = ScriptError::TimeLimit(HASTY.compute);
     let hooks = (0..3).map(|_| run_on(&engine, "for (;;);", &args, &host, HASTY));
     assert_eq!(join_all(hooks).await, vec![Err(stopped.clone()); 3]);
-    let filters = (0..3).map(|_| engine.jq("last(repeat(1))", &args, None, &args, HASTY));
+    let filters = (0..3).map(|_| run_jq(&engine, "last(repeat(1))", &args, None, &args, HASTY));
     assert_eq!(join_all(filters).await, vec![Err(stopped); 3]);
 }
 
@@ -118,7 +123,7 @@ async fn a_stopped_runaway_gives_its_place_to_the_next() {
 async fn queued_jobs_start_no_process() {
     let (engine, host, args) = (small_engine(), EchoHost::default(), json!({}));
     let endless = join_all((0..20).map(|_| run_at(&engine, 0, "for (;;);", &host)));
-    let filters = (0..20).map(|_| engine.jq("last(repeat(1))", &args, None, &args, PATIENT));
+    let filters = (0..20).map(|_| run_jq(&engine, "last(repeat(1))", &args, None, &args, PATIENT));
     let mut all = std::pin::pin!(futures_util::future::join(endless, join_all(filters)));
     assert!(futures_util::FutureExt::now_or_never(&mut all).is_none());
     assert_eq!(crate::support::workers().len(), 4);

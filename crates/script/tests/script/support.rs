@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
+use toolmill_payload::Payload;
 use toolmill_script::{Engine, Hook, Host, HostCall, Limits, ScriptError};
 
 pub const WORKER: &str = env!("CARGO_BIN_EXE_toolmill-script-worker");
@@ -38,7 +39,7 @@ pub struct EchoHost {
 }
 
 impl Host for EchoHost {
-    fn call<'a>(&'a self, request: HostCall) -> BoxFuture<'a, Result<Value, String>> {
+    fn call<'a>(&'a self, request: HostCall) -> BoxFuture<'a, Result<Payload, String>> {
         Box::pin(async move {
             tokio::task::yield_now().await;
             self.answered.lock().unwrap().push(request.clone());
@@ -46,9 +47,11 @@ impl Host for EchoHost {
                 HostCall::Fetch { target, .. } if target == "fail" => {
                     Err("connection refused".to_owned())
                 }
-                HostCall::Fetch { options, .. } | HostCall::Ask { options, .. } => Ok(options),
-                HostCall::Tool { args, .. } => Ok(args),
-                HostCall::Agent { text, .. } => Ok(text.into()),
+                HostCall::Fetch { options, .. } | HostCall::Ask { options, .. } => {
+                    Ok(options.into())
+                }
+                HostCall::Tool { args, .. } => Ok(args.into()),
+                HostCall::Agent { text, .. } => Ok(json!(text).into()),
             }
         })
     }
@@ -73,8 +76,8 @@ where
     F: Fn(usize) -> Answer + Send + Sync,
     Answer: Future<Output = Value> + Send,
 {
-    fn call<'a>(&'a self, _: HostCall) -> BoxFuture<'a, Result<Value, String>> {
-        Box::pin(async { Ok((self.0)(self.1.fetch_add(1, SeqCst)).await) })
+    fn call<'a>(&'a self, _: HostCall) -> BoxFuture<'a, Result<Payload, String>> {
+        Box::pin(async { Ok((self.0)(self.1.fetch_add(1, SeqCst)).await.into()) })
     }
 
     fn log(&self, _: String) {}
@@ -92,11 +95,26 @@ pub async fn run_on(
     let context = json!({"vars": {"region": "eu"}, "dryRun": true, "secrets": {"KEY": "hunter2"}});
     let hook = Hook {
         body,
-        inputs: &[("args", args)],
+        inputs: &[("args", &args.clone().into())],
         context: context.as_object().unwrap(),
         level: 0,
     };
-    engine.hook(hook, host, limits).await
+    let returned = engine.hook(hook, host, limits).await?;
+    Ok(returned.map(Payload::into_value))
+}
+
+/// Runs a filter on `input`, in the form that a response of its size has.
+pub async fn run_jq(
+    engine: &Engine,
+    filter: &str,
+    input: &Value,
+    status: Option<u16>,
+    args: &Value,
+    limits: Limits,
+) -> Result<Value, ScriptError> {
+    let input = Payload::of(input);
+    let result = engine.jq(filter, &input, status, args, limits).await;
+    result.map(Payload::into_value)
 }
 
 pub async fn run_with(body: &str, host: &dyn Host) -> Outcome {

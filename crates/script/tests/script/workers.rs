@@ -1,14 +1,14 @@
 use serde_json::json;
 use toolmill_script::{Engine, ScriptError, Template};
 
-use crate::support::{EchoHost, PATIENT, engine, run, run_on};
+use crate::support::{EchoHost, PATIENT, engine, run, run_jq, run_on};
 
 #[test]
 fn handles_and_futures_can_cross_threads() {
     fn shareable<T: Clone + Send + Sync + 'static>() {}
     fn sendable(_: impl Send) {}
     shareable::<(Engine, Template)>();
-    sendable(engine().jq(".", &json!(1), None, &json!({}), PATIENT));
+    sendable(run_jq(&engine(), ".", &json!(1), None, &json!({}), PATIENT));
 }
 
 #[tokio::test]
@@ -138,7 +138,8 @@ mod processes {
         );
         assert_eq!(hook.await, Ok(None));
         until_no_worker_is_left().await;
-        let filter = engine.jq(
+        let filter = crate::support::run_jq(
+            &engine,
             r#""aaaaaaaaaa" * 10000000 | 1"#,
             &args,
             None,

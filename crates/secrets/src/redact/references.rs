@@ -198,6 +198,19 @@ pub fn text_has_reference(text: &str) -> bool {
     redacted_ranges(text).any(|mark| mark.len() > REDACTED.len())
 }
 
+/// Whether a string or a key of `value` has `[redacted]` or a reference.
+pub fn is_redacted(value: &Value) -> bool {
+    let has_mark = |text: &str| redacted_ranges(text).next().is_some();
+    match value {
+        Value::String(text) => has_mark(text),
+        Value::Array(items) => items.iter().any(is_redacted),
+        Value::Object(object) => object
+            .iter()
+            .any(|(key, item)| has_mark(key) || is_redacted(item)),
+        _ => false,
+    }
+}
+
 pub fn has_reference(value: &Value) -> bool {
     match value {
         Value::String(text) => text_has_reference(text),

@@ -56,7 +56,10 @@ pub(super) fn is_blank(value: &Value) -> bool {
 
 /// Whether the call's result is the output that its last stage shows.
 pub(super) fn repeats_last_stage(call: &ToolCall) -> bool {
-    let last = call.stages.last().filter(|last| !is_blank(&last.output));
+    let last = call
+        .stages
+        .last()
+        .filter(|last| !last.output.as_parsed().is_some_and(is_blank));
     last.is_some_and(|last| last.stage != Stage::ApiCall && last.output == call.result)
 }
 
@@ -147,7 +150,8 @@ impl<'a> Walk<'a> {
                 }
             }
             Item::Tool(call) => {
-                let started = call.result["debugId"].as_str().map(Cause::Start);
+                let result = call.result.value();
+                let started = result["debugId"].as_str().map(Cause::Start);
                 for cause in [Cause::Hook(index)].into_iter().chain(started) {
                     for inner in self.unplaced(cause) {
                         self.place(inner, depth + 1);

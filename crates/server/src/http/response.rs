@@ -1,13 +1,15 @@
 //! Replies, errors and streams of events as HTTP responses.
 
 use std::convert::Infallible;
+use std::io::{self, BufWriter, Read, Seek};
 
+use axum::body::Body;
 use axum::extract::Request;
-use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, stream};
 use serde_json::json;
 use toolmill_api::{Error, ErrorCode, Outcome, Reply};
 use toolmill_text::excerpt;
@@ -91,8 +93,31 @@ impl IntoResponse for HttpError {
 }
 
 fn json_body(reply: Reply) -> Response {
-    let body = reply.stamped().body.to_string();
+    const LARGEST_IN_MEMORY: usize = 256 << 10;
+    let reply = reply.stamped();
+    let is_large = reply.large.size() > LARGEST_IN_MEMORY;
+    let spooled = is_large.then(|| spooled(&reply).ok()).flatten();
+    let body = spooled.unwrap_or_else(|| {
+        let bytes = serde_json::to_vec(&reply).unwrap_or_default();
+        bytes.into_response()
+    });
     ([(CONTENT_TYPE, "application/json")], body).into_response()
+}
+
+/// `reply` from a temporary file, so that clients who read slowly hold none of the server's memory.
+fn spooled(reply: &Reply) -> io::Result<Response> {
+    const CHUNK: u64 = 64 << 10;
+    let mut writer = BufWriter::with_capacity(CHUNK as usize, tempfile::tempfile()?);
+    serde_json::to_writer(&mut writer, reply)?;
+    let mut file = writer.into_inner()?;
+    let length = file.stream_position()?;
+    file.rewind()?;
+    let chunks = (0..length.div_ceil(CHUNK)).map(move |_| {
+        let mut chunk = Vec::with_capacity(CHUNK as usize);
+        (&file).take(CHUNK).read_to_end(&mut chunk).map(|_| chunk)
+    });
+    let body = Body::from_stream(stream::iter(chunks));
+    Ok(([(CONTENT_LENGTH, length)], body).into_response())
 }
 
 /// An operation's reply as a response. That of a failed run is whole, and has a code too.

@@ -13,7 +13,7 @@ use toolmill_api::admin::PublishRevision;
 use toolmill_api::{Endpoint, Error, Operation, Result};
 use toolmill_text::excerpt;
 use toolmill_transport::count_values_with_strings;
-use toolmill_workbench::{call, endpoints};
+use toolmill_workbench::{call_for_writing, endpoints};
 
 use super::auth::Principal;
 use super::body::{hold_query, read_body, read_files};
@@ -65,7 +65,7 @@ async fn answer(
     }
     let acquire = || RunPermit::acquire(&principal.app, cx);
     let _permit = endpoint.starts_runs().then(acquire).transpose()?;
-    Ok(json_response(call(cx, endpoint, args).await?))
+    Ok(json_response(call_for_writing(cx, endpoint, args).await?))
 }
 
 pub(crate) fn body_arguments(body: &[u8]) -> Result<Map<String, Value>> {

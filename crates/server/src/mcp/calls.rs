@@ -10,8 +10,8 @@ use toolmill_agent::truncate_result;
 use toolmill_api::{Outcome, Reply, Result};
 use toolmill_runtime::{RequestContext, RunSpec, lacks_tool, test_tool};
 use toolmill_secrets::{REFERENCE_HINT, text_has_reference};
-use toolmill_text::{excerpt, plain_text};
-use toolmill_trace::{Media, take_media};
+use toolmill_text::excerpt;
+use toolmill_trace::{Media, take_payload_media};
 use toolmill_workbench::{call_tool, is_tool};
 
 use super::{McpServer, Offer};
@@ -59,7 +59,7 @@ impl McpServer {
 
 /// A reply as both structure and text, since some clients show a model only one of them.
 pub(super) fn structured(reply: Reply) -> CallToolResult {
-    let Reply { outcome, body } = reply.stamped();
+    let Reply { outcome, body, .. } = reply.stamped();
     match outcome {
         Outcome::Success => CallToolResult::structured(body),
         Outcome::Failed | Outcome::Unstarted => CallToolResult::structured_error(body),
@@ -85,15 +85,21 @@ async fn workspace_tool(
     if let Some(error) = run.error {
         return Ok(failure(error));
     }
-    let mut result = run.tool_calls.first_mut().map_or(Value::Null, |call| {
-        let result = call.result.take();
-        call.with_notices(result)
-    });
-    let media = take_media(&mut result);
-    let text = plain_text(&result).into_owned();
+    let mut result = run
+        .tool_calls
+        .first_mut()
+        .map(|call| {
+            let result = std::mem::take(&mut call.result);
+            call.with_notices(result)
+        })
+        .unwrap_or_default();
+    let media = take_payload_media(&mut result);
+    let text = result.plain_text().into_owned();
     let hint = text_has_reference(&text).then(|| ContentBlock::text(REFERENCE_HINT));
     let mut answer = match truncate_result(&text, cx.settings().limits.tool_result_size) {
-        None if result.is_object() && media.is_empty() => CallToolResult::structured(result),
+        None if result.value().is_object() && media.is_empty() => {
+            CallToolResult::structured(result.into_value())
+        }
         start => CallToolResult::success(vec![ContentBlock::text(start.unwrap_or(text))]),
     };
     for (index, file) in media.into_iter().enumerate() {

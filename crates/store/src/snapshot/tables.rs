@@ -27,7 +27,7 @@ const fn numbered(name: &'static str) -> Table {
     }
 }
 
-pub(super) const TABLES: [Table; 21] = [
+pub(super) const TABLES: [Table; 25] = [
     keyed("agents", "key"),
     keyed("agent_versions", "key, version"),
     keyed("presets", "key"),
@@ -47,7 +47,11 @@ pub(super) const TABLES: [Table; 21] = [
     numbered("ledger"),
     keyed("reservations", "call, scope, id"),
     keyed("spend", "scope, id, day"),
+    keyed("files", "hash"),
+    keyed("file_holders", "holder, hash"),
     keyed("runs", "id"),
+    keyed("journal", "run_id, position"),
+    keyed("replays", "run_id"),
     numbered("events"),
 ];
 

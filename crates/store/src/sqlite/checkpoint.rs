@@ -26,6 +26,10 @@ const WRITER_WAIT: Duration = Duration::from_secs(1);
 pub(super) struct Checkpoints(Mutex<Option<JoinHandle<()>>>);
 
 impl Checkpoints {
+    pub fn finish(&mut self) {
+        self.0.get_mut().take().map(JoinHandle::join);
+    }
+
     /// Starts a checkpoint if `writer` has left a long log. A failure leaves the work to SQLite.
     pub fn start_if_due(&self, writer: &Connection, file: &Path, locks: &Arc<Locks>) {
         let mut thread = self.0.lock();
@@ -48,7 +52,7 @@ impl Checkpoints {
 /// Waits for the thread. Otherwise each short command would leave the next one a longer log.
 impl Drop for Checkpoints {
     fn drop(&mut self) {
-        self.0.get_mut().take().map(JoinHandle::join);
+        self.finish();
     }
 }
 

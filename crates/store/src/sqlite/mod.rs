@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod open;
+mod process;
 mod statements;
 
 use std::path::{Path, PathBuf};
@@ -17,6 +18,8 @@ use crate::{Durability, Error, Result, Store, Transaction, blocking};
 use checkpoint::Checkpoints;
 use statements::Statements;
 
+pub use process::ProcessLock;
+
 const POLL: Duration = Duration::from_millis(50);
 
 /// The most connections that read, and the most of them that slow reads may hold.
@@ -29,6 +32,7 @@ pub(crate) struct Database {
     locks: Arc<Locks>,
     checkpoints: Checkpoints,
     changes: OnceLock<Arc<watch::Sender<()>>>,
+    process_lock: Mutex<Weak<ProcessLock>>,
 }
 
 /// What a checkpoint locks, to have the log to itself.
@@ -50,7 +54,25 @@ impl Database {
             locks: Arc::default(),
             checkpoints: Checkpoints::default(),
             changes: OnceLock::new(),
+            process_lock: Mutex::default(),
         }
+    }
+
+    /// The lock that all runs under way share.
+    pub fn process_lock(&self) -> Option<Arc<ProcessLock>> {
+        let mut shared = self.process_lock.lock();
+        let new = || ProcessLock::new(&self.file).map(Arc::new);
+        let lock = shared.upgrade().or_else(new)?;
+        *shared = Arc::downgrade(&lock);
+        Some(lock)
+    }
+
+    /// Moves the log into the file and cuts it to nothing, unless others keep that waiting for `patience`.
+    pub fn empty_log(&self, patience: Duration) -> Result<()> {
+        let _no_writes = self.locks.writer.lock();
+        let connection = open::existing(&self.file)?;
+        connection.busy_timeout(patience)?;
+        Ok(connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?)
     }
 
     pub fn check_format(&self) -> Result<()> {
@@ -142,6 +164,19 @@ impl Database {
             None => (open::file(&self.file)?, open::identity(&self.file)),
         };
         Ok(&slot.insert(opened).0)
+    }
+}
+
+/// A command that wrote much leaves no long log behind. A short one does not wait for the disk.
+impl Drop for Database {
+    fn drop(&mut self) {
+        const LONG: u64 = 1 << 20;
+        let log = self.file.with_extension("db-wal").metadata();
+        if self.locks.writer.lock().is_some() && log.is_ok_and(|log| log.len() > LONG) {
+            self.checkpoints.finish();
+            // If this fails, the next process moves the log.
+            let _ = self.empty_log(Duration::ZERO);
+        }
     }
 }
 

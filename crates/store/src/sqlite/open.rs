@@ -30,6 +30,8 @@ pub(super) fn file(path: &Path) -> Result<Connection> {
         migrate(&mut connection)?;
     }
     connection.pragma_update(None, "wal_autocheckpoint", OVERLONG_LOG)?;
+    // A run that is stored again may have had a secret that was not yet known as one.
+    connection.pragma_update(None, "secure_delete", true)?;
     // A checkpoint waits for the disk, which would be most of a short command's time.
     let log = fs::metadata(path.with_extension("db-wal"));
     let is_short = log.map_or(0, |log| log.len()) < LONGEST_LOG;

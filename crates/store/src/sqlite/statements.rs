@@ -3,6 +3,7 @@
 use rusqlite::types::{Assign, Null, ValueRef};
 use rusqlite::{Connection, ToSql, params_from_iter};
 
+use super::process;
 use crate::Result;
 use crate::columns::{Cell, Row, Type};
 use crate::transaction::{Dialect, Sql, Visit};
@@ -20,6 +21,17 @@ impl Sql for Statements<'_> {
     fn execute(&self, sql: &str, params: &[Cell<'_>]) -> Result<usize> {
         let mut statement = self.connection.prepare_cached(sql)?;
         Ok(statement.execute(params_from_iter(params))?)
+    }
+
+    fn has_died(&self, id: &str) -> bool {
+        let store = self.connection.path();
+        store.is_some_and(|store| process::has_died(store.as_ref(), id))
+    }
+
+    fn forget_dead_processes(&self, needed: &[String]) {
+        if let Some(store) = self.connection.path() {
+            process::forget_dead(store.as_ref(), needed);
+        }
     }
 
     fn put_event(&self, sql: &str, params: &[Cell<'_>]) -> Result<()> {

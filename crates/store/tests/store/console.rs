@@ -1,6 +1,5 @@
 //! Sign-ins, work under way, test reports and sums for budgets.
 
-use jiff::Timestamp;
 use serde_json::json;
 use toolmill_store::*;
 
@@ -9,7 +8,6 @@ use crate::samples::*;
 
 on_both!(
     a_sign_in_is_taken_once_and_not_after_it_expires,
-    work_shows_until_it_ends_or_lapses,
     the_newest_reports_events_and_spenders_are_found,
 );
 
@@ -38,19 +36,6 @@ fn a_sign_in_is_taken_once_and_not_after_it_expires(make: Make) {
             (store.take_sign_in("live")?, store.take_sign_in("live")?),
             (Some(live), None)
         );
-        Ok(())
-    });
-}
-
-fn work_shows_until_it_ends_or_lapses(make: Make) {
-    let database = make();
-    change(&database.open(), |store| {
-        store.show_work("a", "renewed", second(1))?;
-        store.show_work("a", "renewed", Timestamp::MAX)?;
-        store.show_work("b", "killed", second(1))?;
-        assert_eq!(store.busy_agents()?, ["renewed"]);
-        store.end_work("a")?;
-        assert!(store.busy_agents()?.is_empty());
         Ok(())
     });
 }

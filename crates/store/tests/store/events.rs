@@ -96,7 +96,7 @@ fn pruning_keeps_the_record_and_the_ledger(make: Make) {
     let store = database.open();
     append(&store, |it| {
         it.book(&booking("ann", None, &[]))?;
-        (1..=4).try_for_each(|at| it.add_run(&run(&at.to_string(), at)))?;
+        (1..=4).try_for_each(|at| it.add_run(&stored_run(&at.to_string(), at)))?;
         (["agent", "tool", "run", "notice"].iter())
             .try_for_each(|kind| it.add_event(kind, "ann", &json!({})))
     });

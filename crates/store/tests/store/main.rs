@@ -21,6 +21,7 @@ mod concurrency;
 mod console;
 mod database;
 mod events;
+mod journal;
 mod postgres;
 mod records;
 mod relay;

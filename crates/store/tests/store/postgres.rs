@@ -3,7 +3,7 @@
 use std::sync::Barrier;
 use std::thread;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use toolmill_store::*;
 use toolmill_testkit::{assert_has, wait_until};
 
@@ -56,7 +56,7 @@ fn a_newer_format_is_refused_also_on_an_open_connection() {
     running.check_format().unwrap();
     sql(&database.url(), "UPDATE store_format SET version = 99");
     for store in [running, database.open()] {
-        let outcome = store.write(Durability::Crash, |it| it.add_run(&run("r", 1)));
+        let outcome = store.write(Durability::Crash, |it| it.add_run(&stored_run("r", 1)));
         assert!(matches!(outcome, Err(Error::Newer { found: 99, .. })));
     }
     assert_eq!(
@@ -114,7 +114,7 @@ fn an_open_change_holds_up_no_run_and_no_event() {
     change(&store, |it| {
         it.create_agent("a", AgentKind::Saved, None, named("A"), ANN)?;
         assert!(it.agent("a")?.is_some());
-        append(&store, |other| other.add_run(&run("r", 1)));
+        append(&store, |other| other.add_run(&stored_run("r", 1)));
         note(&store, "bob");
         Ok(())
     });
@@ -130,8 +130,8 @@ fn an_open_change_holds_up_no_run_and_no_event() {
 fn a_failure_that_the_caller_ignores_is_not_acknowledged() {
     let database = TestDatabase::postgres();
     let outcome = database.open().write(Durability::Crash, |it| {
-        it.add_run(&run("same", 1))?;
-        it.add_run(&run("same", 1))?;
+        it.add_run(&stored_run("same", 1))?;
+        it.add_run(&stored_run("same", 1))?;
         assert!(it.has_run("same").is_err());
         Ok::<_, Error>(())
     });
@@ -166,7 +166,7 @@ fn a_frozen_server_is_an_error_until_it_is_back() {
     wait_for(&mut changes);
     let midway = store.write(Durability::PowerLoss, |it| {
         relay.freeze();
-        it.add_run(&run("r", 1))
+        it.add_run(&stored_run("r", 1))
     });
     assert_has(
         &midway.unwrap_err().to_string(),
@@ -237,4 +237,30 @@ fn the_owner_of_a_database_needs_no_other_rights() {
     store.import(&mut file.as_bytes()).unwrap();
     assert_eq!(exported(&store), file);
     note(&store, "ann");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run checks/postgres/run"]
+fn the_runs_of_a_released_store_open_whole() {
+    let export = include_str!("../../../../tests/fixtures/0.1.0-store-5/store.jsonl");
+    let database = TestDatabase::postgres();
+    database.open().import(&mut export.as_bytes()).unwrap();
+    // This leaves the tables as format 5 has them, so that the next use migrates them.
+    sql(
+        &database.url(),
+        "DROP TABLE files, file_holders, journal, replays, reservations, published_folder;
+         ALTER TABLE work DROP owner, DROP process; ALTER TABLE runs DROP started_by;
+         UPDATE store_format SET version = 5",
+    );
+    let lines = export.lines().map(|line| line.parse::<Value>().unwrap());
+    let runs = Vec::from_iter(lines.filter(|line| line["row"]["table"] == "runs"));
+    assert!(runs.len() > 10);
+    let store = database.open();
+    for row in runs.iter().map(|line| &line["row"]["values"]) {
+        let text = |name: &str| row[name].as_str().unwrap();
+        let id = text("id");
+        let (run, steps) = read(&store, |it| Ok((it.run(id)?, it.steps(id)?)));
+        assert_eq!(json!(run), text("trace").parse::<Value>().unwrap());
+        assert_eq!(json!(steps), text("tape").parse::<Value>().unwrap());
+    }
 }

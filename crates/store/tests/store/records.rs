@@ -129,7 +129,10 @@ fn runs_are_filtered_and_paged(make: Make) {
     let mut runs = [run("a", 1), run("b", 2), run("c", 2)];
     (runs[0].user_id, runs[0].dry_run) = (Some(AWKWARD.to_owned()), true);
     (runs[1].name, runs[1].run_status) = ("other".to_owned(), Status::Error);
-    append(&store, |it| runs.iter().try_for_each(|run| it.add_run(run)));
+    append(&store, |it| {
+        runs.iter()
+            .try_for_each(|run| it.add_run(&EncodedRun::of(run.clone())?))
+    });
     let ids = |narrow: fn(&mut RunFilter<'_>)| -> String {
         let mut filter = RunFilter {
             limit: 9,
@@ -212,8 +215,8 @@ fn a_failed_write_leaves_nothing(make: Make) {
     assert!(matches!(refused, Err(Error::Busy)));
     let twice = store.write(Durability::Crash, |it| {
         it.add_event("run", "ann", &json!({}))?;
-        it.add_run(&run("same", 1))?;
-        it.add_run(&run("same", 1))
+        it.add_run(&stored_run("same", 1))?;
+        it.add_run(&stored_run("same", 1))
     });
     assert!(!twice.unwrap_err().is_unavailable());
     assert_eq!(

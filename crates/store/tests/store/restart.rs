@@ -9,7 +9,7 @@ use toolmill_store::*;
 use toolmill_testkit::{assert_has, wait_until};
 
 use crate::database::{TestDatabase, read, setting, wait_for};
-use crate::samples::run;
+use crate::samples::stored_run;
 
 fn control(args: &[&str]) {
     assert!(
@@ -44,7 +44,7 @@ fn a_crash_of_the_server_loses_nothing_acknowledged() {
         {
             let written = store.write(Durability::Crash, |it| {
                 it.add_event("run", &id, &json!({}))?;
-                it.add_run(&run(&id, 1))
+                it.add_run(&stored_run(&id, 1))
             });
             match written {
                 Ok(()) => acknowledged.lock().unwrap().push(id),

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::json;
 use toolmill_store::*;
-use toolmill_trace::{Run, RunKind, Status, Usage};
+use toolmill_trace::{Entry, NewEntries, Run, RunKind, Status, Usage};
 
 /// What PostgreSQL cannot keep as it is, what stands in for that, and what SQL would act on.
 pub const AWKWARD: &str = "a\0b\u{1}\u{2}\u{1}\u{1} '\"\\ ?1 $1 é😀";
@@ -21,6 +21,29 @@ pub fn run(id: &str, at: i64) -> Run {
     let mut run = Run::new(id.to_owned(), RunKind::Tool, "getInvoice");
     (run.created_at, run.run_status, run.duration_ms) = (second(at), Status::Success, 0.1 + 0.2);
     run
+}
+
+pub fn stored_run(id: &str, at: i64) -> EncodedRun {
+    EncodedRun::of(run(id, at)).unwrap()
+}
+
+pub fn lease(run_id: &str, owner: &str) -> Lease {
+    Lease {
+        run_id: run_id.to_owned(),
+        agent: format!("agent of {run_id}"),
+        owner: owner.to_owned(),
+        process: None,
+    }
+}
+
+pub fn new_entries(entries: Vec<Entry>) -> EncodedEntries {
+    let new = NewEntries {
+        entries,
+        usage: Usage::new(1, 2),
+        cost: None,
+        duration_ms: 5.0,
+    };
+    EncodedEntries::of(new).unwrap()
 }
 
 pub fn named(name: &str) -> Definition {
@@ -144,7 +167,8 @@ pub fn fill(store: &Transaction<'_>) -> Result<()> {
         expires_at: Timestamp::MAX,
     };
     store.add_sign_in("code", &link)?;
-    store.show_work("w1", "helper", Timestamp::MAX)?;
+    store.take_lease(&lease("w1", "me"))?;
+    store.append_to_run("w1", 0, &new_entries(Vec::new()))?;
     store.reserve(
         "c1",
         &[Spender::Workspace],
@@ -153,5 +177,8 @@ pub fn fill(store: &Transaction<'_>) -> Result<()> {
     )?;
     store.note_folder_published("r")?;
     store.add_test_report("t1", &json!({"filter": AWKWARD}), &[AWKWARD])?;
-    store.add_run(&run("r1", 1))
+    let mut replay = run("r0", 1);
+    replay.system_prompt = Some(AWKWARD.repeat(100));
+    store.add_replay(&EncodedRun::of(replay)?, "t1", true)?;
+    store.add_run(&stored_run("r1", 1))
 }

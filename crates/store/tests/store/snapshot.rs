@@ -102,7 +102,7 @@ fn a_bad_file_imports_nothing(make: Make) {
 fn only_an_empty_store_takes_an_import(make: Make) {
     let database = make();
     let store = database.open();
-    append(&store, |it| it.add_run(&run("mine", 1)));
+    append(&store, |it| it.add_run(&stored_run("mine", 1)));
     let before = exported(&store);
     assert!(matches!(
         store.import(&mut sample().as_bytes()),
@@ -117,7 +117,9 @@ fn an_export_is_of_one_instant(make: Make) {
     impl Write for Meddler {
         fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
             self.1 += 1;
-            append(&self.0, |it| it.add_run(&run(&self.1.to_string(), 1)));
+            append(&self.0, |it| {
+                it.add_run(&stored_run(&self.1.to_string(), 1))
+            });
             Ok(bytes.len())
         }
         fn flush(&mut self) -> std::io::Result<()> {

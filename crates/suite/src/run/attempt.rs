@@ -5,18 +5,20 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 use toolmill_api::{Error, Outcome, Result};
 use toolmill_coding::hides_calls;
+use toolmill_payload::Payload;
 use toolmill_replay::{Journal, TestDoubles};
 use toolmill_runtime::{
     FinishedRun, RequestContext, RunSpec, Variant, find_tool, run_agent, test_tool,
 };
 use toolmill_secrets::{REDACTED, Redactor};
 use toolmill_text::excerpt;
-use toolmill_trace::{Run, Stage, Step};
+use toolmill_trace::{Message, Run, Stage, Steps, TraceRedactor};
 use toolmill_workspace::{Case, Subject};
 
 use super::judge::judge;
 use crate::miss::explain_miss;
 use crate::observed::{Observed, Views};
+use crate::recording::joined_steps;
 use crate::verdict::{is_expected_error, unmet};
 
 /// One run of one case, and how it went.
@@ -37,8 +39,8 @@ pub(super) struct Attempt {
     /// Whether it passed before its snapshot was looked at.
     pub has_passed_itself: bool,
     pub debug_id: Option<String>,
-    pub steps: Vec<Step>,
-    /// The case's own runs, nested ones and the judge's.
+    pub steps: Steps,
+    /// The case's own runs, nested ones and the judge's. Only the last of a chat has its history.
     pub runs: Vec<Run>,
 }
 
@@ -64,11 +66,9 @@ pub(super) async fn run_attempt(
     let mut nested = doubles.take_nested_runs();
     if own.len() + nested.len() > 1 {
         // A later run may have shown that an earlier one held a secret.
+        let redactor = TraceRedactor::new(doubles.redactor.clone());
         for run in own.iter_mut().chain(&mut nested) {
-            run.redact(&doubles.redactor);
-            for step in &mut run.steps {
-                step.redact(&doubles.redactor);
-            }
+            run.redact(&redactor);
         }
     }
     let observed = Observed::of(&own, &nested);
@@ -116,12 +116,20 @@ pub(super) async fn run_attempt(
         doubles.redactor.text(failure);
     }
     if !doubles.is_replay() {
-        attempt.steps = own.iter().flat_map(|run| run.steps.clone()).collect();
+        let history = conversation_of(&own).to_vec();
+        let steps = own.iter_mut().map(|run| std::mem::take(&mut run.steps));
+        attempt.steps = joined_steps(steps, &history);
     }
     attempt.outage = attempt.outage.or_else(|| doubles.outage().cloned());
     attempt.has_passed_itself = attempt.failures.is_empty();
     attempt.runs = own.into_iter().chain(nested).collect();
     attempt
+}
+
+/// All the messages of the chat that `runs` hold.
+pub(super) fn conversation_of(runs: &[Run]) -> &[Message] {
+    let last = runs.iter().rfind(|run| run.previous_id.is_some());
+    last.map_or(&[], |run| &run.history)
 }
 
 /// Why the case cannot tell that a call was not made, if a program that reports none took part.
@@ -162,6 +170,10 @@ async fn run_subject(
             for input in inputs {
                 let finished = run_agent(cx, key, input, spec.clone()).await?.finished;
                 spec.follow(&finished.run);
+                // This run has all of it too, and a long chat would otherwise be held many times over.
+                if let Some(earlier) = runs.last_mut() {
+                    earlier.history = Vec::new();
+                }
                 let has_failed = finished.run.error.is_some();
                 add_started(finished, runs)?;
                 if has_failed {
@@ -195,8 +207,9 @@ async fn unmet_filters(cx: &RequestContext, case: &Case, views: &Views) -> Vec<S
     let limits = cx.settings().limits.script;
     let engine = &cx.runtime.engine;
     let run = async |filter: &str, seen: &Observed| match engine
-        .jq(filter, &json!(seen), None, &Value::Null, limits)
+        .jq(filter, &json!(seen).into(), None, &Value::Null, limits)
         .await
+        .map(Payload::into_value)
     {
         Ok(Value::Bool(true)) => None,
         Ok(other) => Some(format!("gave {}", excerpt(&other.to_string(), 200))),

@@ -15,7 +15,6 @@ use super::attempt::{Attempt, run_attempt};
 use super::cases::{PlannedCase, TestOptions, test_command, volatile_fields};
 use super::record::write_recording;
 use super::snapshot::SnapshotCheck;
-use crate::files::ArtifactDir;
 use crate::observed::Observed;
 use crate::recording::Recording;
 
@@ -25,7 +24,7 @@ pub(super) struct CaseResult {
     pub report: CaseReport,
     /// The tools that it called.
     pub tools: BTreeSet<String>,
-    /// Replayed runs, which the suite stores in batches.
+    /// The replayed runs that its report links to, which the suite stores in batches.
     pub unstored: Vec<Run>,
 }
 
@@ -76,14 +75,11 @@ fn replay_of(
     if matches!(mode, Mode::Live | Mode::Record) {
         return Ok(None);
     }
-    let found = ArtifactDir::recordings(&cx.workspace).read(key, |text| {
-        let recording = Recording::parse(text)?;
-        Ok(Replay {
-            dry_run: recording.dry_run,
-            journals: recording.into_journals()?,
-            exists: true,
-        })
-    })?;
+    let found = Recording::read(&cx.workspace, key)?.map(|recording| Replay {
+        dry_run: recording.dry_run,
+        journals: recording.into_journals(),
+        exists: true,
+    });
     let wanted = case.repeat as usize;
     match found {
         Some(Replay { journals, .. }) if journals.len() < wanted => Err(format!(
@@ -131,7 +127,7 @@ async fn repeat(
         }
         result.tools.extend(tools);
         if is_replay {
-            result.unstored.extend(runs);
+            attempt.runs = runs;
         }
         let Observed { usage, cost, .. } = attempt.observed;
         report.runs += 1;
@@ -146,6 +142,10 @@ async fn repeat(
     }
     let record = test_command(cx, case, "--record");
     conclude(case, &record, &attempts, has_recording, report);
+    let is_linked = |attempt: &&mut Attempt| attempt.debug_id == report.debug_id;
+    if let Some(linked) = attempts.iter_mut().find(is_linked) {
+        result.unstored = std::mem::take(&mut linked.runs);
+    }
     if has_missed && !dry_run {
         let note =
             "It was recorded with --allow-writes. Add that only if its writes may be sent again.";

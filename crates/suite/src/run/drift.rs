@@ -12,12 +12,11 @@ use toolmill_replay::TestDoubles;
 use toolmill_runtime::{RequestContext, RunSpec, test_tool};
 use toolmill_secrets::has_reference;
 use toolmill_text::plain_text;
-use toolmill_trace::Step;
+use toolmill_trace::{Step, Steps};
 
 use super::cases::{PlannedCase, TestOptions, chosen_cases};
 use crate::drift::drift;
-use crate::files::ArtifactDir;
-use crate::recording::Recording;
+use crate::recording::{Recording, joined_steps};
 
 /// How the recorded reads compare with the live API.
 #[derive(Serialize)]
@@ -94,8 +93,7 @@ fn recorded_calls(
     let mut calls = BTreeMap::new();
     let mut skipped = BTreeSet::new();
     for PlannedCase { case, key } in cases {
-        let journals = ArtifactDir::recordings(&cx.workspace)
-            .read(key, |text| Recording::parse(text)?.into_journals());
+        let journals = Recording::read(&cx.workspace, key);
         let journals = journals.map_err(|reason| {
             Error::Refused(format!("{reason} Record it again with `tm test --record`."))
         })?;
@@ -104,8 +102,11 @@ fn recorded_calls(
                 && step.by["read"] == true
                 && step.response.get("status").is_some()
         };
-        let journals = journals.unwrap_or_default();
-        for step in journals.into_iter().flat_map(|journal| journal.steps) {
+        let journals = journals.map(Recording::into_journals).unwrap_or_default();
+        for step in journals
+            .into_iter()
+            .flat_map(|journal| journal.steps.to_vec())
+        {
             if step.by.is_null() && step.request["method"] == "GET" {
                 skipped.insert(route(&step));
             }
@@ -148,8 +149,12 @@ async fn drift_of(cx: &RequestContext, call: &RecordedCall) -> Vec<DriftedRead> 
         .await
         .map(|ran| ran.finished.run)
     {
-        Ok(run) => (run.steps, run.error, Some(run.debug_id)),
-        Err(error) => (Vec::new(), Some(error.to_string()), None),
+        Ok(run) => (
+            joined_steps([run.steps].into_iter(), &[]),
+            run.error,
+            Some(run.debug_id),
+        ),
+        Err(error) => (Steps::default(), Some(error.to_string()), None),
     };
     let unsent = error.unwrap_or_else(|| "The tool no longer sends it in a dry run.".to_owned());
     let is_sent = |step: &&Step| step.kind.is_request() && !step.is_made_up();

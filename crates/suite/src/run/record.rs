@@ -3,13 +3,13 @@
 use toolmill_api::testing::{CaseReport, CaseSource};
 use toolmill_runtime::RequestContext;
 use toolmill_secrets::has_reference;
-use toolmill_trace::Step;
+use toolmill_trace::{Step, Steps};
 use toolmill_workspace::Case;
 
 use super::attempt::{Attempt, run_attempt};
 use super::cases::{PlannedCase, kind_of};
 use crate::files::ArtifactDir;
-use crate::recording::Recording;
+use crate::recording::{Recording, write_files};
 
 /// Saves live runs as the case's recording. A doubtful one replaces none, but a first recording is
 /// saved even if the case fails, so that the expectation can be fixed offline.
@@ -17,7 +17,7 @@ pub(super) async fn write_recording(
     cx: &RequestContext,
     PlannedCase { case, key }: &PlannedCase,
     dry_run: bool,
-    attempts: Vec<Attempt>,
+    mut attempts: Vec<Attempt>,
     volatile: &[String],
     report: &mut CaseReport,
 ) {
@@ -41,49 +41,48 @@ pub(super) async fn write_recording(
         ));
     }
 
-    let mut steps = attempts.iter().flat_map(|attempt| &attempt.steps);
+    let mut steps = attempts.iter().flat_map(|attempt| attempt.steps.iter());
     let advice = if steps.any(|step| has_reference(&step.response)) {
         "\nA recording does not hold credentials, or fields under `redact`. If a hook or an expectation needs such a value, and it is safe to commit, name its field under `reveal`."
     } else {
         ""
     };
-    let journals = attempts.iter().map(|attempt| attempt.steps.clone());
-    let recording = Recording::new(&case.name, dry_run, journals.collect());
+    let journals = Vec::from_iter(attempts.iter().map(|attempt| &attempt.steps));
+    let recording = Recording::new(&case.name, dry_run, &journals);
+    for attempt in &mut attempts {
+        attempt.steps = Steps::default();
+    }
     if !is_first
         && !volatile.is_empty()
-        && let Ok(Some(earlier)) = recordings.read(key, Recording::parse)
+        && let Ok(Some(earlier)) = Recording::read(&cx.workspace, key)
         && earlier.has_same_responses(&recording, volatile)
-        && let Ok(played) = replay(cx, case, earlier).await
-        && is_alike(case, &played, &attempts, volatile)
+        && is_alike(case, &replay(cx, case, earlier).await, &attempts, volatile)
     {
         report.source = CaseSource::Recorded;
         return;
     }
-    let played = replay(cx, case, recording.clone()).await;
+    let files = recording.to_files(&cx.workspace, key);
+    let played = replay(cx, case, recording).await;
     if let Some(reason) = replay_fault(played, &attempts) {
         report.failures.push(format!(
             "It ran live, and does not replay, so it was not recorded.{kept} {reason}{advice}"
         ));
         return;
     }
-    match recordings.write(key, &recording) {
+    match write_files(&cx.workspace, &files) {
         Ok(()) => report.source = CaseSource::Recorded,
         Err(reason) => report.failures.push(reason),
     }
 }
 
 /// Plays each repeat of a recording, unseen by observers.
-async fn replay(
-    cx: &RequestContext,
-    case: &Case,
-    recording: Recording,
-) -> Result<Vec<Attempt>, String> {
+async fn replay(cx: &RequestContext, case: &Case, recording: Recording) -> Vec<Attempt> {
     let dry_run = recording.dry_run;
     let mut attempts = Vec::new();
-    for journal in recording.into_journals()? {
+    for journal in recording.into_journals() {
         attempts.push(run_attempt(&cx.quiet(), case, None, Some(journal), dry_run).await);
     }
-    Ok(attempts)
+    attempts
 }
 
 /// Whether the `played` runs gave what the `live` ones did, but for the fields `volatile`.
@@ -97,11 +96,7 @@ fn is_alike(case: &Case, played: &[Attempt], live: &[Attempt], volatile: &[Strin
 }
 
 /// Why a recording did not replay as its `live` runs went. That is better found now than in CI.
-fn replay_fault(played: Result<Vec<Attempt>, String>, live: &[Attempt]) -> Option<String> {
-    let played = match played {
-        Ok(played) => played,
-        Err(reason) => return Some(format!("Its recording could not be read back: {reason}.")),
-    };
+fn replay_fault(played: Vec<Attempt>, live: &[Attempt]) -> Option<String> {
     for (played, live) in played.iter().zip(live) {
         if played.has_passed_itself && !live.has_passed_itself {
             return Some("It failed live, and its replay would pass.".to_owned());
@@ -118,6 +113,6 @@ fn has_outage(case: &Case, attempts: &[Attempt]) -> bool {
     let is_unanswered = |step: &Step| {
         step.kind.is_request() && !step.is_made_up() && step.response.get("error").is_some()
     };
-    let mut steps = attempts.iter().flat_map(|attempt| &attempt.steps);
+    let mut steps = attempts.iter().flat_map(|attempt| attempt.steps.iter());
     case.expect.error.as_ref().is_none_or(String::is_empty) && steps.any(is_unanswered)
 }

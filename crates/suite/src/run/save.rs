@@ -15,7 +15,7 @@ use toolmill_workspace::write_whole;
 use super::cases::{TestOptions, all_cases};
 use super::suite::run_tests;
 use crate::files::{ArtifactDir, slug};
-use crate::recording::Recording;
+use crate::recording::{Recording, joined_steps, write_files};
 use crate::yaml::{escaped_for_yaml, yaml};
 
 const CASE: &str = "replays";
@@ -66,9 +66,11 @@ pub async fn save_test(
     }
     // The recording goes first, since a case that lacks one runs live.
     let recordings = ArtifactDir::recordings(&cx.workspace);
-    recordings
-        .write(&key, &files.recording)
-        .map_err(Error::Failed)?;
+    let written = write_files(
+        &cx.workspace,
+        &files.recording.to_files(&cx.workspace, &key),
+    );
+    written.map_err(Error::Failed)?;
     write_whole(&path, files.text).map_err(|error| Error::Failed(format!("{file} {error}")))?;
     let options = TestOptions {
         filter: Some(format!("{file}:")),
@@ -96,14 +98,15 @@ pub fn export_test(
 ) -> Result<ExportedTest> {
     let files = test_files(cx, debug_id, name)?;
     let TestFiles { file, text, .. } = files;
-    let recorded = TextFile {
-        path: ArtifactDir::recordings(&cx.workspace).path(&files.key),
-        text: format!("{:#}\n", json!(files.recording)),
-    };
+    // The recording keeps its place after the case, and the files that it shares follow.
+    let recorded = files.recording.to_files(&cx.workspace, &files.key);
     Ok(ExportedTest {
         debug_id: stored_id(debug_id),
         command: format!("tm test {file} --replay --update"),
-        files: vec![TextFile { path: file, text }, recorded],
+        files: [TextFile { path: file, text }]
+            .into_iter()
+            .chain(recorded.into_iter().rev())
+            .collect(),
     })
 }
 
@@ -120,6 +123,15 @@ fn test_files(cx: &RequestContext, debug_id: &str, name: Option<&str>) -> Result
             "That run was cancelled, so it has no end to test. Run it again, and save that one.",
         ));
     }
+    let is_unfinished =
+        |run: &&Run| matches!(run.run_status, Status::Running | Status::Interrupted);
+    if let Some(run) = runs.iter().find(is_unfinished) {
+        return Err(Error::Refused(format!(
+            "The run {} is {}, so it has no end to test. Save a run that has ended.",
+            run.debug_id,
+            run.run_status.as_str()
+        )));
+    }
     match last.kind {
         RunKind::Tool if cx.server_for(&last.name).is_some() => {}
         RunKind::Tool => drop(cx.tool(&last.name)?),
@@ -135,13 +147,17 @@ fn test_files(cx: &RequestContext, debug_id: &str, name: Option<&str>) -> Result
     }
     let mut steps = Vec::new();
     for run in &runs {
-        steps.extend(cx.read(|store| Ok(store.steps(&run.debug_id)?))?);
+        steps.push(cx.read(|store| Ok(store.steps(&run.debug_id)?))?);
     }
     Ok(TestFiles {
         file: format!("tests/{stem}.yaml"),
         key: format!("{stem}/{CASE}"),
         text: without_references(test_file(&runs, last)),
-        recording: Recording::new(CASE, last.dry_run, vec![steps]),
+        recording: Recording::new(
+            CASE,
+            last.dry_run,
+            &[&joined_steps(steps.into_iter(), &last.history)],
+        ),
     })
 }
 
@@ -149,7 +165,15 @@ fn test_files(cx: &RequestContext, debug_id: &str, name: Option<&str>) -> Result
 fn conversation_up_to(cx: &RequestContext, debug_id: &str) -> Result<Vec<Run>> {
     let mut runs = vec![cx.stored_run(debug_id)?];
     while let Some(id) = runs[0].previous_id.clone() {
-        runs.insert(0, cx.stored_run(&id)?);
+        // The last run has the whole history.
+        let history = Vec::new();
+        runs.insert(
+            0,
+            Run {
+                history,
+                ..cx.stored_run(&id)?
+            },
+        );
     }
     Ok(runs)
 }

@@ -9,17 +9,19 @@ use tokio::task::JoinSet;
 use toolmill_api::testing::{CaseReport, Mode, RunTests, SuiteReport, SuiteSummary};
 use toolmill_api::{Error, Result};
 use toolmill_runtime::RequestContext;
-use toolmill_store::{Durability, StoredAgent, Transaction};
+use toolmill_store::{Durability, EncodedRun, StoredAgent, Transaction};
 use toolmill_text::elapsed_ms;
 use toolmill_trace::Run;
 use toolmill_workspace::Subject;
 
+use super::attempt::conversation_of;
 use super::case::run_case;
 use super::cases::{PlannedCase, TestOptions, all_cases, chosen_cases, tell_progress};
 use crate::files::ArtifactDir;
+use crate::shared;
 
 /// The size of a batch. Replays take so little time that a transaction for each would be most of it.
-const RUNS_STORED_AT_ONCE: usize = 100;
+const CASES_STORED_AT_ONCE: usize = 100;
 
 fn warn_of_loss(error: &toolmill_store::Error, warnings: &mut Vec<String>) {
     let warning = format!("The runs were not stored. {error}");
@@ -49,7 +51,12 @@ pub async fn run_tests(cx: &RequestContext, options: TestOptions) -> Result<Suit
     let filter = options.filter.clone();
     let started = Instant::now();
 
-    let (cases, exercised) = run_cases(cx, cases, options, &mut warnings).await?;
+    let report_id = ulid::Ulid::generate().to_string();
+    let is_recording = options.mode == Mode::Record;
+    let (cases, exercised) = run_cases(cx, cases, options, &report_id, &mut warnings).await?;
+    if is_recording {
+        shared::prune(cx.workspace.root());
+    }
     let is_cancelled = cx.cancel.is_cancelled();
     let unexercised = cx.tool_names().filter(|name| !exercised.contains(*name));
     let failed = cases.iter().filter(|case| !case.has_passed()).count();
@@ -74,7 +81,7 @@ pub async fn run_tests(cx: &RequestContext, options: TestOptions) -> Result<Suit
         error,
     };
     let summary = SuiteSummary {
-        report_id: ulid::Ulid::generate().to_string(),
+        report_id,
         created_at: Timestamp::now(),
         author: cx.caller.name(),
         passed: report.passed,
@@ -117,6 +124,7 @@ async fn run_cases(
     cx: &RequestContext,
     cases: Vec<PlannedCase>,
     options: TestOptions,
+    report_id: &str,
     warnings: &mut Vec<String>,
 ) -> Result<(Vec<CaseReport>, BTreeSet<String>)> {
     // Real writes may depend on one another's order.
@@ -143,14 +151,16 @@ async fn run_cases(
         };
         let (index, ended) =
             ended.map_err(|error| Error::Failed(format!("A case broke off: {error}.")))?;
+        if !ended.unstored.is_empty() {
+            unstored.push((ended.unstored, !ended.report.has_passed()));
+        }
         reports.push((index, ended.report));
         exercised.extend(ended.tools);
-        unstored.extend(ended.unstored);
-        if unstored.len() >= RUNS_STORED_AT_ONCE {
-            store_runs(cx, &mut unstored, warnings);
+        if unstored.len() >= CASES_STORED_AT_ONCE {
+            store_replays(cx, report_id, &mut unstored, warnings);
         }
     }
-    store_runs(cx, &mut unstored, warnings);
+    store_replays(cx, report_id, &mut unstored, warnings);
     tell_progress(cx, total, total);
     reports.sort_unstable_by_key(|(index, _)| *index);
     Ok((
@@ -159,17 +169,35 @@ async fn run_cases(
     ))
 }
 
-fn store_runs(cx: &RequestContext, runs: &mut Vec<Run>, warnings: &mut Vec<String>) {
-    if runs.is_empty() {
+/// Stores the runs of each of `cases`, which come with whether the case failed.
+fn store_replays(
+    cx: &RequestContext,
+    report_id: &str,
+    cases: &mut Vec<(Vec<Run>, bool)>,
+    warnings: &mut Vec<String>,
+) {
+    if cases.is_empty() {
         return;
     }
+    let cases = std::mem::take(cases);
     let stored = cx.runtime.storage.write(Durability::Crash, |store| {
-        runs.iter().try_for_each(|run| store.add_run(run))
+        store.lock_files()?;
+        for (runs, has_failed) in cases {
+            let conversation = conversation_of(&runs).to_vec();
+            let mut runs = runs.into_iter().peekable();
+            while let Some(mut run) = runs.next() {
+                if let Some(next) = runs.peek().filter(|next| next.previous_id.is_some()) {
+                    let own = conversation.iter().take(next.earlier_messages);
+                    run.history = own.cloned().collect();
+                }
+                store.add_replay(&EncodedRun::of(run)?, report_id, has_failed)?;
+            }
+        }
+        Ok(())
     });
     if let Err(error) = stored {
         warn_of_loss(&error, warnings);
     }
-    runs.clear();
 }
 
 /// Deletes the recordings and snapshots that belong to no case.
@@ -181,6 +209,7 @@ pub fn prune_test_files(cx: &RequestContext) -> Result<Vec<String>> {
     let cases = all_cases(cx, true)?;
     let keys = cases.iter().map(|planned| &planned.key);
     let mut pruned = ArtifactDir::recordings(&cx.workspace).prune(keys)?;
+    pruned.extend(shared::prune(cx.workspace.root()));
     let with_snapshot = cases.iter().filter(|planned| planned.case.expect.snapshot);
     let keys = with_snapshot.map(|planned| &planned.key);
     pruned.extend(ArtifactDir::snapshots(&cx.workspace).prune(keys)?);

@@ -4,15 +4,17 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value, json};
+use toolmill_payload::Payload;
 use toolmill_replay::Effect;
 use toolmill_text::{excerpt, plain_text};
 use toolmill_trace::{
-    Exchange, MCP_CALL, Remark, ShownRequest, ShownResponse, Stage, Step, StepKind, take_media,
+    Exchange, MCP_CALL, Remark, ShownRequest, ShownResponse, Stage, Step, StepKind, StepMeta,
+    take_media,
 };
 
 use super::{McpTool, content};
 use crate::exchange::Reply;
-use crate::recording::recorded_response;
+use crate::recording::record_response;
 use crate::{Call, StageError, ToolError, dry_run_stub};
 
 /// The status of a result with `isError`. With one, mocks and expectations read as for any tool.
@@ -28,20 +30,21 @@ impl<'a> Call<'a> {
         self,
         tool: &'a McpTool,
         args: Map<String, Value>,
-    ) -> BoxFuture<'a, Result<Value, ToolError>> {
+    ) -> BoxFuture<'a, Result<Payload, ToolError>> {
         Box::pin(async move {
             let args = self.arguments(&tool.parameters, args)?;
             let started = Instant::now();
-            let answer = self.call_server(tool, args).await.and_then(|mut response| {
+            let answer = self.call_server(tool, args).await.and_then(|response| {
                 if (200..300).contains(&response.status) {
                     return Ok(response);
                 }
-                take_media(&mut response.body);
-                self.context.redactor().json(&mut response.body);
-                let said = excerpt(&plain_text(&response.body), 4000);
+                let mut body = response.body.into_value();
+                take_media(&mut body);
+                self.context.redactor().json(&mut body);
+                let said = excerpt(&plain_text(&body), 4000);
                 Err(format!("{} reported an error: {said}", tool.name))
             });
-            let shown = |response: &ShownResponse| json!({"status": response.status});
+            let shown = |response: &ShownResponse| json!({"status": response.status}).into();
             let answer = answer.map_err(StageError::Failed);
             Ok(self.end_stage(Stage::ApiCall, started, answer, shown)?.body)
         })
@@ -62,6 +65,11 @@ impl<'a> Call<'a> {
         let effect = Effect {
             step: Step {
                 by: json!({"tool": tool.name, "args": args, "read": tool.is_read_only()}),
+                meta: StepMeta {
+                    is_write: !tool.is_read_only(),
+                    is_idempotent: tool.listed["annotations"]["idempotentHint"] == true,
+                    ..StepMeta::default()
+                },
                 ..Step::new(StepKind::Mcp, key, Value::Null)
             },
             call: Some(self.index),
@@ -70,9 +78,8 @@ impl<'a> Call<'a> {
             stub: is_held_back.then(|| json!({"body": dry_run_stub()})),
         };
         let live = || self.call_live(tool, &args);
-        let write = |response: &ShownResponse, step: &mut Step| {
-            step.response = recorded_response(response, false);
-        };
+        let write =
+            |response: &ShownResponse, step: &mut Step| record_response(response, false, step);
         let response = self
             .exchange(opened, effect, STUB_NOTE, live, write)
             .await?;
@@ -113,7 +120,7 @@ impl<'a> Call<'a> {
             Ok(ShownResponse {
                 status,
                 headers: Map::new(),
-                body,
+                body: body.into(),
                 stubbed: false,
             })
         });

@@ -7,7 +7,7 @@ mod launch;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
-use toolmill_replay::Effect;
+use toolmill_replay::{Answered, Effect};
 use toolmill_secrets::Redactor;
 use toolmill_text::{name_digest, plain_text};
 use toolmill_trace::StepKind;
@@ -41,7 +41,7 @@ pub struct McpTool {
 impl McpToolList {
     /// Lists the tools of `server`, and starts it if need be. A replay starts nothing.
     pub async fn of(server: &McpServer, context: Context<'_>) -> Result<Self, StageError> {
-        let live = || async {
+        let live = |_| async {
             let launch = launch::of(server, context).map_err(StageError::Input)?;
             let client = context
                 .transport
@@ -51,18 +51,18 @@ impl McpToolList {
             let tools = client.tools(redactor).await.map_err(StageError::Failed)?;
             Ok((essentials(&tools, redactor), Some(Arc::new(client))))
         };
-        let decode = |listed: Value, _| match listed["error"].as_str() {
+        let decode = |Answered {
+                          response: listed, ..
+                      }| match listed["error"].as_str() {
             Some(error) => Err(StageError::Failed(error.to_owned())),
             None => Ok((listed, None)),
         };
         let effect = Effect::new(StepKind::ToolList, json!(server.name));
-        let answer = context
-            .seam()
-            .answer(effect, live, decode, |outcome, step| {
-                if let Ok((listed, _)) = outcome {
-                    step.response = listed.clone();
-                }
-            });
+        let answer = context.seam.answer(effect, live, decode, |outcome, step| {
+            if let Ok((listed, _)) = outcome {
+                step.response = listed.clone();
+            }
+        });
         let (listed, client) = answer.await.0?;
         Ok(Self::new(server, &listed, client))
     }

@@ -1,6 +1,6 @@
 //! What the latest runs of the tests found.
 
-use toolmill_api::testing::{CaseReport, GetTestResults, SuiteSummary};
+use toolmill_api::testing::{CaseReport, CaseSource, GetTestResults, SuiteSummary};
 
 use crate::console::prelude::*;
 
@@ -21,7 +21,16 @@ pub async fn results(request: ConsoleRequest) -> Result<View> {
         offset: Some(request.offset()),
     };
     let found = request.perform(wanted).await?;
-    let (passed, failed) = found.cases.into_iter().partition(CaseReport::has_passed);
+    let cases = found.cases.into_iter();
+    let (mut passed, failed): (Vec<_>, _) = cases.partition(CaseReport::has_passed);
+    // The replay of a case that passed is kept only for the newest report.
+    let id = |report: &SuiteSummary| report.report_id.clone();
+    if found.report.as_ref().map(id) != found.reports.first().map(id) {
+        let replayed = passed
+            .iter_mut()
+            .filter(|it| it.source == CaseSource::Replayed);
+        replayed.for_each(|case| case.debug_id = None);
+    }
     let page = Results {
         report: found.report,
         reports: found.reports,

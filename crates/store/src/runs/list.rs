@@ -1,11 +1,12 @@
-//! Runs, each with its whole trace.
+//! Lists of runs.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use toolmill_trace::{Run, RunKind, Status, Step, pack_steps, unpack_steps};
+use toolmill_trace::{Run, RunKind, Status};
 
-use crate::columns::{Count, Json, ToCell, VariantName, params};
+use super::unfinished;
+use crate::columns::ToCell;
 use crate::transaction::Dialect;
 use crate::{Result, Transaction};
 
@@ -27,8 +28,26 @@ pub struct RunSummary {
     pub duration_ms: f64,
 }
 
+impl From<&Run> for RunSummary {
+    fn from(run: &Run) -> Self {
+        Self {
+            debug_id: run.debug_id.clone(),
+            created_at: run.created_at,
+            kind: run.kind,
+            name: run.name.clone(),
+            status: run.run_status,
+            user_id: run.user_id.clone(),
+            parent_id: run.parent_id.clone(),
+            dry_run: run.dry_run,
+            total_tokens: run.usage.total_tokens,
+            cost: run.cost,
+            duration_ms: run.duration_ms,
+        }
+    }
+}
+
 /// The runs to list. A field that is `None` matches every run.
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct RunFilter<'a> {
     pub kind: Option<&'a str>,
     pub name: Option<&'a str>,
@@ -47,48 +66,33 @@ pub fn stored_id(typed: &str) -> String {
 }
 
 impl Transaction<'_> {
-    pub fn add_run(&self, run: &Run) -> Result<()> {
-        self.put(
-            "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)",
-            params![
-                run.debug_id,
-                run.created_at,
-                VariantName(run.kind),
-                run.name,
-                VariantName(run.run_status),
-                run.user_id,
-                run.parent_id,
-                run.dry_run,
-                Count(run.usage.total_tokens),
-                run.cost,
-                run.duration_ms,
-                Json(run),
-                // The steps of a replay are its recording.
-                Json(pack_steps(if run.replayed { &[] } else { &run.steps })),
-                run.started_by,
-            ],
-        )
-    }
-
-    pub fn run(&self, debug_id: &str) -> Result<Option<Run>> {
-        let sql = "SELECT trace FROM runs WHERE id = ?1";
-        self.row(sql, params![debug_id], |row| row.json("trace"))
-    }
-
-    /// What the run read from outside, which [`Self::run`] leaves out.
-    pub fn steps(&self, debug_id: &str) -> Result<Vec<Step>> {
-        let sql = "SELECT tape FROM runs WHERE id = ?1";
-        let packed = self.row(sql, params![debug_id], |row| row.json("tape"))?;
-        Ok(packed.and_then(unpack_steps).unwrap_or_default())
-    }
-
-    pub fn has_run(&self, debug_id: &str) -> Result<bool> {
-        let sql = "SELECT count(*) FROM runs WHERE id = ?1";
-        self.scalar(sql, params![debug_id])
-    }
-
-    /// Lists the runs that match, the newest first.
+    /// Lists the runs that match, the newest first. Replayed tests are left out.
     pub fn runs(&self, filter: &RunFilter<'_>) -> Result<Vec<RunSummary>> {
+        let Some(wanted @ ("running" | "interrupted")) = filter.status else {
+            return self.with_liveness(self.stored_runs(filter)?);
+        };
+        // Both are stored as running, and they are few.
+        let unfinished = self.stored_runs(&RunFilter {
+            status: Some("running"),
+            limit: u32::MAX,
+            offset: 0,
+            ..*filter
+        })?;
+        let runs = self.with_liveness(unfinished)?.into_iter();
+        let matching = runs.filter(|run| run.status.as_str() == wanted);
+        let page = matching.skip(filter.offset as usize);
+        Ok(page.take(filter.limit as usize).collect())
+    }
+
+    fn with_liveness(&self, mut runs: Vec<RunSummary>) -> Result<Vec<RunSummary>> {
+        let live = self.live_runs()?;
+        for run in runs.iter_mut().filter(|run| run.status == Status::Running) {
+            run.status = unfinished(live.iter().any(|(id, _)| *id == run.debug_id));
+        }
+        Ok(runs)
+    }
+
+    fn stored_runs(&self, filter: &RunFilter<'_>) -> Result<Vec<RunSummary>> {
         // Only the conditions that apply are written, so that an index can serve them.
         let mut conditions = String::new();
         let mut values = vec![filter.limit.to_cell()?, filter.offset.to_cell()?];
@@ -121,7 +125,8 @@ impl Transaction<'_> {
         let sql = format!(
             "SELECT id, created_at, kind, name, status, user_id, parent_id, dry_run, total_tokens,
                     cost, duration_ms
-             FROM runs WHERE TRUE{conditions} ORDER BY created_at DESC, id DESC LIMIT ?1 OFFSET ?2"
+             FROM runs WHERE NOT EXISTS (SELECT 1 FROM replays WHERE run_id = id){conditions}
+             ORDER BY created_at DESC, id DESC LIMIT ?1 OFFSET ?2"
         );
         self.rows(&sql, &values, |row| {
             Ok(RunSummary {
@@ -138,17 +143,5 @@ impl Transaction<'_> {
                 duration_ms: row.get("duration_ms")?,
             })
         })
-    }
-
-    /// Deletes up to `most` older runs, and as many older events about runs. Returns how many went.
-    pub fn prune(&self, before: Timestamp, most: u32) -> Result<usize> {
-        // Two that delete the same rows in different orders would deadlock.
-        self.sql.exclude_writers()?;
-        self.prune_test_reports(before)?;
-        let sql = "DELETE FROM runs WHERE id IN
-                   (SELECT id FROM runs WHERE created_at < ?1 ORDER BY created_at LIMIT ?2)";
-        Ok(self.sql.execute(sql, params![before, most])?
-            + self.prune_events(before, most)?
-            + self.prune_screens(before, most)?)
     }
 }

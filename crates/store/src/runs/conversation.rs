@@ -1,0 +1,140 @@
+//! A conversation as a chain of files, one for each message of the user with all that followed it.
+//!
+//! The runs of a chat share the earlier files, so each stores only what it adds. A file outlives the run
+//! that added it for as long as a later one holds it.
+
+use serde::{Deserialize, Serialize};
+use toolmill_payload::{Spool, hash_of};
+use toolmill_trace::{CallRequest, Message, Native, Role};
+
+use super::files::missing;
+use crate::columns::{parse_json, unwritable};
+use crate::{Result, Transaction};
+
+#[derive(Serialize, Deserialize)]
+struct Link {
+    /// The hash of the file before it.
+    earlier: Option<String>,
+    messages: Vec<StoredMessage>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredMessage {
+    role: Role,
+    parts: Vec<MessagePart>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+enum MessagePart {
+    Reasoning(Native),
+    Text(String),
+    ToolCall(CallRequest),
+    ToolResult {
+        call_id: Option<String>,
+        tool: Option<String>,
+        is_error: bool,
+        text: String,
+    },
+}
+
+impl From<Message> for StoredMessage {
+    fn from(message: Message) -> Self {
+        let content = match message.role {
+            Role::User | Role::Assistant => MessagePart::Text(message.content),
+            Role::Tool => MessagePart::ToolResult {
+                call_id: message.tool_call_id,
+                tool: message.tool,
+                is_error: message.is_error,
+                text: message.content,
+            },
+        };
+        let reasoning = message.native.into_iter().map(MessagePart::Reasoning);
+        let calls = message.tool_calls.into_iter().map(MessagePart::ToolCall);
+        Self {
+            role: message.role,
+            parts: reasoning.chain([content]).chain(calls).collect(),
+        }
+    }
+}
+
+impl From<StoredMessage> for Message {
+    fn from(StoredMessage { role, parts }: StoredMessage) -> Self {
+        let mut message = Self {
+            role,
+            ..Self::default()
+        };
+        for part in parts {
+            match part {
+                MessagePart::Reasoning(native) => message.native = Some(native),
+                MessagePart::Text(text) => message.content += &text,
+                MessagePart::ToolCall(call) => message.tool_calls.push(call),
+                MessagePart::ToolResult {
+                    call_id,
+                    tool,
+                    is_error,
+                    text,
+                } => {
+                    (message.tool_call_id, message.tool) = (call_id, tool);
+                    (message.is_error, message.content) = (is_error, text);
+                }
+            }
+        }
+        message
+    }
+}
+
+/// The hash and the text of each file of a conversation, the first one first.
+#[derive(Default)]
+pub(super) struct Chain(Vec<(String, String)>);
+
+impl Chain {
+    pub fn of(history: &[Message]) -> Result<Self> {
+        let mut chain = Self::default();
+        for messages in history.chunk_by(|_, next| next.role != Role::User) {
+            let link = Link {
+                earlier: chain.last().map(str::to_owned),
+                messages: messages.iter().cloned().map(Into::into).collect(),
+            };
+            let text = serde_json::to_string(&link).map_err(unwritable)?;
+            chain.0.push((hash_of(&text), text));
+        }
+        Ok(chain)
+    }
+
+    pub fn last(&self) -> Option<&str> {
+        self.0.last().map(|(hash, _)| hash.as_str())
+    }
+}
+
+impl Transaction<'_> {
+    pub(super) fn add_conversation(&self, run_id: &str, chain: &Chain) -> Result<()> {
+        let spool = Spool::default();
+        let mut holder = run_id;
+        for (hash, text) in chain.0.iter().rev() {
+            self.hold_file(holder, hash)?;
+            if self.has_file(hash)? {
+                break;
+            }
+            self.add_file(&*spool.add(text).map_err(unwritable)?)?;
+            holder = hash;
+        }
+        Ok(())
+    }
+
+    /// The messages of the chain that ends with the file `last`.
+    pub(super) fn conversation(&self, run_id: &str, last: String) -> Result<Vec<Message>> {
+        let mut links = Vec::new();
+        let (mut holder, mut next) = (run_id.to_owned(), Some(last));
+        while let Some(hash) = next {
+            let blob = self.file(&holder, &hash, &Spool::default())?;
+            let text = blob.and_then(|blob| blob.text().ok());
+            // With its hash checked, a file cannot lead back to itself.
+            let text = text.filter(|text| hash_of(text) == hash);
+            let link: Link = parse_json(&text.ok_or_else(missing)?)?;
+            links.push(link.messages);
+            (holder, next) = (hash, link.earlier);
+        }
+        Ok(links.into_iter().rev().flatten().map(Into::into).collect())
+    }
+}
