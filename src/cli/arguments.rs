@@ -255,7 +255,7 @@ pub struct Runs {
     /// Only those booked to this end user
     #[arg(long, value_name = "ID")]
     pub user: Option<String>,
-    /// Only those that ended so
+    /// Only those with this status
     #[arg(long, value_parser = one_of::<Status>(["success", "error", "cancelled", "running", "interrupted"]))]
     pub status: Option<Status>,
     /// How many

@@ -84,9 +84,6 @@ fn render(run: &Run, verbose: bool) -> String {
         parts.push(format!("{}  {}\n", paint(BOLD, &title), paint(DIM, &facts)));
     }
     parts.extend(run.error.iter().map(|error| section("error", error, true)));
-    if run.run_status == Status::Interrupted && run.parent_id.is_none() && !run.in_test {
-        parts.push(format!("To continue it: tm resume {}\n", run.debug_id));
-    }
     parts.push(paint(DIM, &totals(run)) + "\n");
     parts.join("\n")
 }

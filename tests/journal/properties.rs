@@ -40,7 +40,9 @@ fn a_resumed_run_repeats_no_write_and_gives_the_same_result() {
         posts.dedup();
         assert_eq!(posts, shop.sent("POST"), "a write was repeated");
         assert!(!shop.project.stored_text().contains(TOKEN));
-        if error.contains("POST") {
+        let is_unknown = |write: &str| error.contains(&format!("{write}: outcome unknown"));
+        if !error.contains("tm resume") {
+            assert_has(&error, &["POST", "outcome unknown"]);
             assert_has(&reply.exits(2).json()["error"], &["is unknown"]);
             return refused.set(refused.get() + 1);
         }
@@ -56,7 +58,7 @@ fn a_resumed_run_repeats_no_write_and_gives_the_same_result() {
         assert_eq!(posts, calm.sent("POST"));
         // Only a PUT whose outcome was unknown goes out again.
         let mut puts = shop.sent("PUT");
-        puts.dedup_by(|a, b| a == b && error.contains(&format!("PUT {a}:")));
+        puts.dedup_by(|a, b| a == b && is_unknown(&format!("PUT {a}")));
         assert_eq!(puts, calm.sent("PUT"));
         resumed.set(resumed.get() + 1);
     });

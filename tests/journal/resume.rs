@@ -1,6 +1,7 @@
 //! `tm resume`, where a journal does not have all that the run needs.
 
-use toolmill_testkit::{Running, assert_has, signal, wait_until};
+use serde_json::json;
+use toolmill_testkit::{Running, assert_has, column, signal, wait_until};
 
 use crate::support::{Shop, TOKEN, chat};
 
@@ -183,4 +184,29 @@ handler: |
     let reply = running.output().exits(0).json();
     assert_has(&reply["result"][39], &["The write was not sent", "no room"]);
     assert_eq!(shop.sent("POST"), [""; 0]);
+}
+
+#[test]
+fn a_nested_run_shows_in_its_parent_and_goes_on_under_its_id() {
+    let shop = Shop::new();
+    let id = shop.kill_at(&chat(r#"[[["delegate", 1]]]"#), "/read/1");
+    let killed = shop.inspect(&id);
+    assert_has(
+        &killed["error"],
+        &["earlier writes: POST /write/1.", "tm resume"],
+    );
+    assert_eq!(killed["nestedRuns"][0]["status"], "interrupted");
+    let run = shop.project.json(0, &["resume", &id]);
+    assert_eq!(
+        column(&run["nestedRuns"], "debugId"),
+        column(&killed["nestedRuns"], "debugId")
+    );
+    let listed = shop.project.json(0, &["runs"]);
+    assert_eq!(
+        column(&listed["runs"], "status"),
+        json!(["success", "success"])
+    );
+    let log = shop.project.tm(&["logs"]).exits(0).stdout;
+    assert!(log.matches("tool=write").count() <= 1, "{log}");
+    assert_has(&log, &["is being resumed"]);
 }

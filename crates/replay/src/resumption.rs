@@ -14,8 +14,7 @@ use crate::matching::{comparable, is_same};
 /// How long work waits for the run to come to a step of the journal, while nothing else happens.
 const LONGEST_STALL: Duration = Duration::from_secs(10);
 
-const LOST_VALUE: &str =
-    "it needs a value that was redacted before it was stored, and that no read gives again";
+const LOST_VALUE: &str = "it needs a value that was redacted before it was stored, and that no read gives again. See what it did with `tm inspect`, and start a new run for the rest";
 
 /// The journal of a run that is being executed again, with how far that has come.
 pub struct Resumption {
@@ -116,7 +115,7 @@ impl Resumption {
         };
         let (next, _) = self.steps.iter().zip(&progress.is_used).find(is_ahead)?;
         Some(format!(
-            "it does not come to {} as it did before: a definition or a variable has changed, or it depends on timing or on a value that was redacted",
+            "it does not come to {} as it did before. If the agent, a tool or a variable was edited since, undo that and resume it again. Otherwise it depends on timing, or on a value that was redacted",
             next.describe()
         ))
     }

@@ -2,35 +2,37 @@
 
 use std::sync::Arc;
 
+use serde_json::json;
 use toolmill_api::runs::ResumeRun;
 use toolmill_api::{Error, Result};
 use toolmill_replay::Resumption;
 use toolmill_secrets::{is_redacted, text_has_reference};
+use toolmill_store::{Lease, Transaction};
 use toolmill_trace::{Run, RunKind, Status};
 
 use crate::agent::{CLI_ACTS_ALONE, run_agent};
 use crate::context::{RequestContext, RunSpec};
 use crate::lifecycle::FinishedRun;
-use crate::storage::{Resumed, new_lease};
+use crate::storage::{EarlierRun, Resumed, new_lease};
 use crate::tools::test_tool;
 
-/// Resumes the run `debug_id`. If that fails before the run has come to all the writes of its journal,
-/// it stays interrupted.
+/// Resumes the run `debug_id`. If that fails before the end of its journal, it stays
+/// interrupted.
 pub async fn resume_run(cx: &RequestContext, debug_id: &str) -> Result<FinishedRun> {
     cx.caller.allow::<ResumeRun>()?;
-    let seen = cx.stored_run(debug_id)?;
-    let is_agent = seen.kind == RunKind::Agent;
-    let agent = if is_agent { seen.name.as_str() } else { "" };
-    let lease = new_lease(&cx.runtime.storage, &seen.debug_id, agent);
+    let id = cx.stored_run(debug_id)?.debug_id;
+    let mut leases = Vec::new();
     // It is read again under the lock, so that of two who resume it only one does.
-    let (mut run, resumption) = cx.change(|store| {
-        store.lock_lease(&lease)?;
-        let gone = || Error::NotFound(format!("The run {} was pruned.", seen.debug_id));
-        let mut run = store.run(&seen.debug_id)?.ok_or_else(gone)?;
+    let (mut run, resumed) = cx.change(|store| {
+        store.lock_lease(&id)?;
+        let gone = || Error::NotFound(format!("The run {id} was pruned."));
+        let mut run = store.run(&id)?.ok_or_else(gone)?;
         let resumption = resumption_of(&mut run, cx.workspace.environment())
             .map_err(|why| Error::Refused(format!("The run cannot be resumed: {why}")))?;
-        store.take_lease(&lease)?;
-        Ok((run, resumption))
+        let resumed = take_over(cx, store, &run, &Arc::new(resumption), &mut leases)?;
+        let notice = json!({"message": format!("The interrupted run {id} is being resumed.")});
+        store.add_event("notice", &cx.caller.name(), &notice)?;
+        Ok((run, resumed))
     })?;
     run.history.truncate(run.earlier_messages);
     let spec = RunSpec {
@@ -38,15 +40,10 @@ pub async fn resume_run(cx: &RequestContext, debug_id: &str) -> Result<FinishedR
         dry_run: run.dry_run,
         previous: run.previous_id,
         history: run.history,
-        resumed: Some(Resumed {
-            created_at: run.created_at,
-            duration_ms: run.duration_ms,
-            lease: lease.clone(),
-            resumption: Arc::new(resumption),
-        }),
+        resumed: Some(resumed),
         ..RunSpec::default()
     };
-    let finished = if is_agent {
+    let finished = if run.kind == RunKind::Agent {
         let input = run.input.unwrap_or_default();
         let ran = run_agent(cx, &run.name, &input, spec).await;
         ran.map(|ran| ran.finished)
@@ -55,12 +52,45 @@ pub async fn resume_run(cx: &RequestContext, debug_id: &str) -> Result<FinishedR
         let ran = test_tool(cx, &run.name, args.cloned(), spec).await;
         ran.map(|ran| ran.finished)
     };
-    if finished.is_err() {
-        let if_lost = "The run shows as running for a few seconds more.";
-        let storage = &cx.runtime.storage;
-        storage.write_or_log(if_lost, |store| store.end_lease(&lease));
-    }
+    // A run that was stored anew has ended its own.
+    let if_lost = "A run shows as running for a few seconds more.";
+    cx.runtime.storage.write_or_log(if_lost, |store| {
+        store.lock_files()?;
+        leases.iter().try_for_each(|lease| store.end_lease(lease))
+    });
     finished
+}
+
+/// Takes the leases on `run` and on the runs within it, and adds them to `leases`.
+fn take_over(
+    cx: &RequestContext,
+    store: &Transaction<'_>,
+    run: &Run,
+    resumption: &Arc<Resumption>,
+    leases: &mut Vec<Arc<Lease>>,
+) -> Result<Resumed> {
+    let is_agent = run.kind == RunKind::Agent;
+    let agent = if is_agent { run.name.as_str() } else { "" };
+    let lease = new_lease(&cx.runtime.storage, &run.debug_id, agent);
+    store.take_lease(&lease)?;
+    leases.push(lease.clone());
+    let mut nested = Vec::new();
+    for listed in &run.nested_runs {
+        if let Some(inner) = store.run(&listed.debug_id)? {
+            nested.push(EarlierRun {
+                summary: (&inner).into(),
+                resumed: take_over(cx, store, &inner, resumption, leases)?,
+                input: inner.input,
+            });
+        }
+    }
+    Ok(Resumed {
+        created_at: run.created_at,
+        duration_ms: run.duration_ms,
+        lease,
+        resumption: resumption.clone(),
+        nested,
+    })
 }
 
 /// The journal of `run` ready to answer it, or why it cannot be resumed and what to do instead.
@@ -68,7 +98,11 @@ fn resumption_of(run: &mut Run, environment: Option<&str>) -> Result<Resumption,
     const ANEW: &str = "See what it did with `tm inspect`, and start a new run for the rest.";
     if run.run_status != Status::Interrupted {
         let status = run.run_status.as_str();
-        return Err(format!("its status is {status}, not interrupted."));
+        let advice = match run.run_status {
+            Status::Running => " If its process has just died, try again in 10 seconds.",
+            _ => "",
+        };
+        return Err(format!("its status is {status}, not interrupted.{advice}"));
     }
     if let Some(parent) = &run.parent_id {
         return Err(format!("it is part of the run {parent}. Resume that one."));

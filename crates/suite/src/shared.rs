@@ -58,7 +58,9 @@ pub fn restore(step: &mut Step, root: &Path) -> Result<(), String> {
             };
             read.map_err(|error| error.to_string())
         });
-        let parsed = parsed.map_err(|reason| format!("it needs {FOLDER}/{name}: {reason}"))?;
+        let parsed = parsed.map_err(|reason| {
+            format!("it needs {FOLDER}/{name}, which must be committed with it: {reason}")
+        })?;
         *value = parsed.into();
     }
     step.inline_parts();

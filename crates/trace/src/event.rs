@@ -18,6 +18,7 @@ pub enum Event {
     /// More of the text that a model is writing. The trace has the whole in its turn.
     Text(String),
     TurnFinished(Turn),
+    NestedRunStarted(NestedRun),
     NestedRunFinished(NestedRun),
     ToolStarted {
         call: usize,

@@ -108,10 +108,15 @@ pub(crate) fn apply(run: &mut Run, event: Event) {
                 }
             }
         }
+        Event::NestedRunStarted(nested) => run.nested_runs.push(nested),
         Event::NestedRunFinished(nested) => {
             run.usage += nested.usage;
             run.cost = add_costs(run.cost, nested.cost);
-            run.nested_runs.push(nested);
+            let mut started = run.nested_runs.iter_mut();
+            match started.rfind(|started| started.debug_id == nested.debug_id) {
+                Some(started) => *started = nested,
+                None => run.nested_runs.push(nested),
+            }
         }
         Event::Text(_) | Event::Progress { .. } | Event::Notice(_) => {}
     }

@@ -139,19 +139,42 @@ impl Run {
         calls.flat_map(ToolCall::payloads_mut)
     }
 
-    /// Gives a run that has not ended, and its open calls, the status `running` or `interrupted`.
+    /// Gives `status` to a run that has not ended, and to its open calls and nested runs.
     pub fn mark_unfinished(&mut self, status: Status) {
         self.run_status = status;
         let calls = self.tool_calls.iter_mut().chain(&mut self.handler);
         for call in calls.filter(|call| call.status == Status::Cancelled) {
             call.status = status;
         }
-        if status == Status::Interrupted {
-            let open = self.steps.iter().filter(|step| step.is_open_write());
-            let open = open.map(|step| format!(" {}: outcome unknown.", step.describe()));
-            let open: String = open.collect();
-            self.error = Some(format!("Its process ended before the run did.{open}"));
+        let nested = self.nested_runs.iter_mut();
+        for nested in nested.filter(|nested| nested.status == Status::Running) {
+            nested.status = status;
         }
+        if status == Status::Interrupted {
+            self.error = Some(self.interruption());
+        }
+    }
+
+    /// What an interrupted run has written, also through nested runs, and how to go on.
+    fn interruption(&self) -> String {
+        const MOST_NAMED: usize = 5;
+        let writes = self.steps.iter().filter(|step| step.meta.is_write);
+        let (open, ended): (Vec<_>, Vec<_>) = writes.partition(|step| step.is_open_write());
+        let mut text = "Its process ended before the run did.".to_owned();
+        if !ended.is_empty() {
+            let mut named = Vec::from_iter(ended.iter().take(MOST_NAMED).map(|it| it.describe()));
+            let more = ended.len() - named.len();
+            named.extend((more > 0).then(|| format!("and {more} more")));
+            text += &format!(" Its earlier writes: {}.", named.join("; "));
+        }
+        for step in &open {
+            text += &format!(" {}: outcome unknown.", step.describe());
+        }
+        let is_own = self.parent_id.is_none() && self.started_by.is_none() && !self.in_test;
+        if is_own && open.iter().all(|step| step.meta.is_idempotent) {
+            text += &format!(" To continue it: tm resume {}", self.debug_id);
+        }
+        text
     }
 
     /// Whether a chat's next message follows on from it. A model that forgot what its tools did

@@ -213,7 +213,7 @@ impl Event {
                     Err(failure) => redactor.text(&mut failure.message),
                 }
             }
-            Self::NestedRunFinished(_) => {}
+            Self::NestedRunStarted(_) | Self::NestedRunFinished(_) => {}
             Self::Text(line)
             | Self::Log { line, .. }
             | Self::Remarked { text: line, .. }

@@ -317,6 +317,7 @@ impl Tracer {
         let open = &mut state.run;
         let emptied = Run::new(open.debug_id.clone(), open.kind, &open.name);
         let mut run = std::mem::replace(open, emptied);
+        run.mark_unfinished(Status::Cancelled);
         run.run_status = status;
         run.duration_ms += elapsed_ms(self.started);
         self.redactor.texts(&mut text);

@@ -32,7 +32,9 @@ fn short_error(error: Option<&String>) -> Option<String> {
 /// Logs a tool call that has ended. An agent's run may be long, so its calls are logged as they
 /// end. A tool's go with its run.
 pub(crate) fn log_call(run: &RunContext, index: usize) {
-    if run.agent.is_none() || run.is_replay() || run.journal.is_catching_up() {
+    let resumption = run.root.resumption.as_ref();
+    let is_logged_already = resumption.is_some_and(|journal| !journal.has_moved_on());
+    if run.agent.is_none() || run.is_replay() || is_logged_already {
         return;
     }
     let call = run.tracer.with_call(index, |call| call_details(run, call));

@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use toolmill_api::{Error, Outcome, Result};
 use toolmill_secrets::Redactor;
 use toolmill_tool::{StageError, protect_settings};
-use toolmill_trace::{Run, RunKind, Status, Tracer};
+use toolmill_trace::{Event, NestedRun, Run, RunKind, Status, Tracer};
 
 use crate::context::{RequestContext, ResolvedAgent, RootRun, RunContext, RunSpec};
 use crate::storage::JournalWriter;
@@ -54,9 +54,7 @@ pub(crate) fn stage_error(error: Error) -> StageError {
 }
 
 fn not_resumed(reason: &str) -> String {
-    format!(
-        "The run cannot be resumed: {reason}. No write was repeated. See what it did with `tm inspect`, and start a new run for the rest."
-    )
+    format!("The run cannot be resumed, and no write was repeated: {reason}.")
 }
 
 /// Runs `work` as a run, and stores its trace however it ends. `work` gives the answer, if the
@@ -166,7 +164,9 @@ fn new_context(
     (trace.previous_id, trace.history) = (spec.previous, spec.history);
     trace.earlier_messages = trace.history.len();
     trace.in_test = doubles.is_some();
-    if let Some(resumed) = &spec.resumed {
+    let earlier = || parent?.journal.take_earlier_run(&trace);
+    let resumed = spec.resumed.or_else(earlier);
+    if let Some(resumed) = &resumed {
         trace.debug_id.clone_from(&resumed.lease.run_id);
         (trace.created_at, trace.duration_ms) = (resumed.created_at, resumed.duration_ms);
     }
@@ -184,6 +184,10 @@ fn new_context(
     let depth = outer.map_or(Ok(0), RunContext::next_depth)?;
     let (root, tracer) = if let Some(parent) = parent {
         parent.count_nested_run()?;
+        parent.tracer.emit(Event::NestedRunStarted(NestedRun {
+            status: Status::Running,
+            ..NestedRun::from(&trace)
+        }));
         (
             parent.root.clone(),
             parent.tracer.nested(trace, !spec.is_unobserved),
@@ -197,7 +201,7 @@ fn new_context(
         };
         let root = Arc::new(RootRun {
             id: run_id.clone(),
-            resumption: spec.resumed.as_ref().map(|it| it.resumption.clone()),
+            resumption: resumed.as_ref().map(|it| it.resumption.clone()),
             ..RootRun::default()
         });
         (root, Tracer::new(trace, cx.observer.clone(), redactor))
@@ -211,7 +215,7 @@ fn new_context(
         run_id.clone(),
         agent.as_ref().map_or(String::new(), |it| it.key.clone()),
         parent.map(|parent| parent.journal.clone()),
-        spec.resumed,
+        resumed,
     );
     Ok(RunContext {
         cx: Arc::new(cx.clone()),

@@ -29,6 +29,11 @@ impl OpenRun {
     }
 
     fn end(&mut self, status: Status, text: Option<String>) -> Run {
+        // Their tokens were spent for this run.
+        for earlier in self.run.journal.take_earlier_runs() {
+            let finished = Event::NestedRunFinished(earlier.summary);
+            self.run.tracer.emit(finished);
+        }
         let trace = self.run.tracer.finish(status, text);
         // A suite stores its replays itself, in batches.
         if !self.run.is_replay() && !self.run.journal.is_catching_up() {

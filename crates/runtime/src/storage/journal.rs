@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use toolmill_replay::{Resumption, WriteAhead};
 use toolmill_store::{EncodedEntries, EncodedRun, Error, Lease, Transaction};
-use toolmill_trace::{Checkpoint, Run, Tracer};
+use toolmill_trace::{Checkpoint, NestedRun, Run, Tracer};
 
 use super::{Needs, Storage, Ticket, WriteErrors};
 
@@ -28,6 +28,15 @@ pub struct Resumed {
     pub(crate) duration_ms: f64,
     pub(crate) lease: Arc<Lease>,
     pub(crate) resumption: Arc<Resumption>,
+    pub(crate) nested: Vec<EarlierRun>,
+}
+
+/// A run that the interrupted one had started. If it is started again, it goes on under its id.
+#[derive(Clone)]
+pub(crate) struct EarlierRun {
+    pub summary: NestedRun,
+    pub input: Option<String>,
+    pub resumed: Resumed,
 }
 
 /// The writer of one run's journal.
@@ -38,12 +47,13 @@ pub(crate) struct JournalWriter {
     agent: String,
     /// That of the run that started this one, whose journal has this one's steps too.
     outer: Option<Arc<Self>>,
-    /// Present if this is the run that is being resumed.
+    /// Present if the store has this run from before an interruption.
     resumption: Option<Arc<Resumption>>,
     /// Whether any of its writes got as far as a transaction.
     was_reached: Arc<AtomicBool>,
     /// The queue in which the effects of the root run start. Commits do not end in the order of their waiters.
     order: Arc<tokio::sync::Mutex<()>>,
+    earlier_runs: Mutex<Vec<EarlierRun>>,
     state: Mutex<State>,
 }
 
@@ -82,8 +92,9 @@ impl JournalWriter {
         run_id: String,
         agent: String,
         outer: Option<Arc<Self>>,
-        resumed: Option<Resumed>,
+        mut resumed: Option<Resumed>,
     ) -> Self {
+        let earlier_runs = resumed.as_mut().map(|it| std::mem::take(&mut it.nested));
         let (resumption, lease) = resumed.map(|it| (it.resumption, it.lease)).unzip();
         Self {
             storage,
@@ -97,6 +108,7 @@ impl JournalWriter {
             outer,
             was_reached: Arc::new(resumption.is_some().into()),
             resumption,
+            earlier_runs: Mutex::new(earlier_runs.unwrap_or_default()),
             state: Mutex::new(State {
                 lease,
                 ..State::default()
@@ -108,6 +120,20 @@ impl JournalWriter {
     pub fn is_catching_up(&self) -> bool {
         let resumption = self.resumption.as_ref();
         resumption.is_some_and(|journal| !journal.has_moved_on())
+    }
+
+    /// What the nested run `new` takes over, if this run had started it before it was interrupted.
+    pub fn take_earlier_run(&self, new: &Run) -> Option<Resumed> {
+        let runs = &mut *self.earlier_runs.lock();
+        let index = runs.iter().position(|run| {
+            (run.summary.kind, &run.summary.name, &run.input) == (new.kind, &new.name, &new.input)
+        })?;
+        Some(runs.remove(index).resumed)
+    }
+
+    /// The earlier nested runs that were not started again, as when a step that held them is replayed whole.
+    pub fn take_earlier_runs(&self) -> Vec<EarlierRun> {
+        std::mem::take(&mut self.earlier_runs.lock())
     }
 
     /// Shows the run to every process, for as long as this is polled.

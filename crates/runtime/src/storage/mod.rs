@@ -13,7 +13,7 @@ use toolmill_store::{Durability, Store, Transaction};
 
 use write_queue::WriteQueue;
 
-pub(crate) use journal::{JournalWriter, Resumed, new_lease};
+pub(crate) use journal::{EarlierRun, JournalWriter, Resumed, new_lease};
 pub(crate) use write_queue::{Needs, Ticket, WriteErrors};
 
 /// The runs in one batch of pruning: few enough that other writers never wait long.

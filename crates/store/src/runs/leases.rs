@@ -45,10 +45,10 @@ impl Transaction<'_> {
         self.take_lease(lease).map(|()| true)
     }
 
-    /// Keeps the present owner of the run of `lease` from renewing, until this transaction ends.
-    pub fn lock_lease(&self, lease: &Lease) -> Result<()> {
+    /// Keeps the present owner of a run from renewing, until this transaction ends.
+    pub fn lock_lease(&self, run_id: &str) -> Result<()> {
         let sql = "UPDATE work SET owner = owner WHERE id = ?1";
-        self.put(sql, params![lease.run_id])
+        self.put(sql, params![run_id])
     }
 
     /// Takes a lease, from whoever had it.

@@ -165,15 +165,15 @@ fn test_files(cx: &RequestContext, debug_id: &str, name: Option<&str>) -> Result
 fn conversation_up_to(cx: &RequestContext, debug_id: &str) -> Result<Vec<Run>> {
     let mut runs = vec![cx.stored_run(debug_id)?];
     while let Some(id) = runs[0].previous_id.clone() {
+        let earlier = cx.stored_run(&id).map_err(|error| match error {
+            Error::NotFound(_) => Error::NotFound(format!(
+                "A test needs every run of the chat, and the earlier run {id} was pruned or is not yours to read. Save a newer chat."
+            )),
+            other => other,
+        })?;
         // The last run has the whole history.
         let history = Vec::new();
-        runs.insert(
-            0,
-            Run {
-                history,
-                ..cx.stored_run(&id)?
-            },
-        );
+        runs.insert(0, Run { history, ..earlier });
     }
     Ok(runs)
 }
