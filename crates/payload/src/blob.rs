@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 /// How many compressed bytes a spool keeps in memory.
-const IN_MEMORY: usize = 1 << 20;
+const IN_MEMORY: usize = 256 << 10;
 
 /// The most room that is set aside on the word of a stored size.
 const LARGEST_RESERVATION: usize = 1 << 30;

@@ -28,7 +28,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::watch;
 
 pub use agents::{AgentKind, AgentVersion, Authorship, Definition, StoredAgent};
@@ -46,6 +45,7 @@ pub use sessions::{SessionInput, SessionState, StoredScreen, StoredSession};
 pub use sign_ins::SignIn;
 pub use sqlite::ProcessLock;
 pub use tokens::Token;
+pub use toolmill_transport::blocking;
 pub use transaction::Transaction;
 
 use pool::Lane;
@@ -154,18 +154,5 @@ impl Store {
             Backend::Sqlite(database) => database.write(durability, work),
             Backend::Postgres(database) => database.write(durability, work),
         })
-    }
-}
-
-/// Runs `work`, which may wait, without stalling the other tasks of a multi-threaded runtime.
-pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
-    // Outside a task this is no worker thread. It may be in a `LocalSet`, where tokio would panic.
-    let is_worker = tokio::task::try_id().is_some()
-        && Handle::try_current()
-            .is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::MultiThread);
-    if is_worker {
-        tokio::task::block_in_place(work)
-    } else {
-        work()
     }
 }

@@ -163,6 +163,16 @@ impl Observed {
         snapshot
     }
 
+    /// Frees what only expectations read: the results of calls, and unless a snapshot has them, the requests.
+    pub fn drop_bodies(&mut self, keeps_requests: bool) {
+        for call in Arc::make_mut(&mut self.calls) {
+            call["result"] = Value::Null;
+        }
+        if !keeps_requests {
+            self.requests = Arc::default();
+        }
+    }
+
     /// The calls on one line each, for a report.
     pub fn call_lines(&self) -> Vec<String> {
         let line = |call: &Value| {

@@ -38,7 +38,8 @@ impl IncomingBody {
     pub fn push(&mut self, chunk: &[u8]) {
         self.rest.extend_from_slice(chunk);
         // A disk that is full costs memory, and no response.
-        if self.rest.len() > LARGEST_SMALL_BODY && !self.has_no_disk {
+        let is_large = self.file.is_some() || self.rest.len() > LARGEST_SMALL_BODY;
+        if is_large && !self.has_no_disk {
             self.has_no_disk = self.move_to_file().is_err();
         }
     }
@@ -50,7 +51,7 @@ impl IncomingBody {
         };
         file.write_all(&self.rest)?;
         self.in_file += self.rest.len() as u64;
-        self.rest.clear();
+        self.rest = Vec::new();
         Ok(())
     }
 
@@ -62,6 +63,9 @@ impl IncomingBody {
         let size = self.in_file as usize + self.rest.len();
         let share = u32::try_from(size).map_or(IN_MEMORY, |size| size.min(IN_MEMORY));
         let permit = room.0.clone().acquire_many_owned(share).await.ok();
+        // The run's next step is the first that is offloaded.
+        crate::offload::set_heavy(true);
+        tokio::task::yield_now().await;
         let mut body = Vec::with_capacity(size);
         file.rewind()?;
         file.take(self.in_file).read_to_end(&mut body)?;
@@ -91,6 +95,7 @@ mod tests {
         let mut large = incoming(&bytes);
         assert!(large.as_mut().poll(cx).is_pending());
         drop(others);
+        assert!(large.as_mut().poll(cx).is_pending(), "it yields once");
         assert!(matches!(large.as_mut().poll(cx), Poll::Ready(Ok((body, _))) if body == bytes));
     }
 }

@@ -11,25 +11,36 @@ mod density;
 mod error;
 mod large_bodies;
 pub mod mcp;
+mod offload;
 mod redirect;
 mod request;
 mod response;
 mod retry;
 pub mod tls;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
+use rustix::process::{Resource, getrlimit};
+use tokio::sync::Semaphore;
 use toolmill_secrets::Redactor;
 use url::{Host, Url};
 
 pub use body::{DecodedBody, decode_body};
 pub use density::{MOST_LAYERS, check as check_density, count_values, count_values_with_strings};
 pub use error::Error;
+pub use offload::{blocking, offload, offloading};
 pub use request::{Effect, HostAllowlist, Purpose, Request, Rules, Timeout};
 pub use response::{Response, StreamingResponse};
 pub use retry::{Retries, backoff, retry_after};
 
 const USER_AGENT: &str = concat!("toolmill/", env!("CARGO_PKG_VERSION"));
+
+/// The requests of tools that may be under way, each with its connection. Parallel calls multiply them, so
+/// they get a quarter of the files that the process may open.
+static TOOL_REQUESTS: LazyLock<Semaphore> = LazyLock::new(|| {
+    let open_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    Semaphore::new((open_files / 4).clamp(16, 1 << 16) as usize)
+});
 
 /// Sends HTTP requests and calls MCP servers. Clones are cheap, and share their connections and
 /// servers.
@@ -87,6 +98,11 @@ impl Transport {
     ) -> Result<Response, Error> {
         let mut attempt = 0;
         loop {
+            // The wait comes before the request's own time starts.
+            let turn = match rules.purpose {
+                Purpose::Tool(_) => TOOL_REQUESTS.acquire().await.ok(),
+                _ => None,
+            };
             let outcome = match self.open(request, rules, secrets, notes).await {
                 Ok(incoming) => incoming.read_to_end().await,
                 // A server may close an idle connection just as it is used again.
@@ -99,6 +115,7 @@ impl Transport {
                 }
                 Err(error) => Err(error),
             };
+            drop(turn);
             let Some(wait) = retry::next_wait(request, rules, &outcome, attempt, notes) else {
                 let response = outcome?;
                 if !matches!(rules.purpose, Purpose::Download) {
@@ -127,6 +144,8 @@ impl Transport {
         if self.offline {
             return Err(Error::Offline);
         }
+        // A request has a deadline, so its steps must not wait for their turn.
+        offload::set_heavy(false);
         let visibility = error::HostVisibility::of(request, secrets);
         let timer = response::Timer::start(rules.timeout, visibility);
         let redirects = redirect::Redirects {

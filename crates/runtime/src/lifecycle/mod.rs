@@ -10,6 +10,7 @@ use toolmill_api::{Error, Outcome, Result};
 use toolmill_secrets::Redactor;
 use toolmill_tool::{StageError, protect_settings};
 use toolmill_trace::{Event, NestedRun, Run, RunKind, Status, Tracer};
+use toolmill_transport::offloading;
 
 use crate::context::{RequestContext, ResolvedAgent, RootRun, RunContext, RunSpec};
 use crate::storage::JournalWriter;
@@ -85,7 +86,7 @@ pub(crate) async fn record<Work: Future<Output = Result<Option<String>, StageErr
     }
     let (journal, is_replay) = (run.journal.clone(), run.is_replay());
     let resumption = run.root.resumption.clone().filter(|_| run.parent.is_none());
-    let work = with_room(run.depth, Box::pin(work(run)));
+    let work = offloading(with_room(run.depth, Box::pin(work(run))));
     let halted = async { Some(not_resumed(resumption.as_ref()?.halted().await)) };
     let mut is_halted = false;
     let ending = tokio::select! {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use toolmill_api::Reply;
 use toolmill_api::runs::RunAgentTest;
-use toolmill_trace::{Event, Run};
+use toolmill_trace::{Event, Run, Status};
 
 use super::pages::runs::trace;
 use super::prelude::*;
@@ -90,16 +90,19 @@ pub(super) async fn answer(mut request: ConsoleRequest, body: Body) -> Result<Re
     Ok(sse_response(events.take_until(principal.until_revoked())))
 }
 
-/// The last event of a chat whose reader left its stream. Any replica can tell, once the run is stored.
+/// The last event of a chat whose reader left its stream. Any replica can tell, once the run has ended.
 pub(super) async fn last_event(request: ConsoleRequest) -> Result<Response, HttpError> {
     let started = Instant::now();
     loop {
-        match trace(&request, &request.id).await {
-            Err(Error::NotFound(_)) if started.elapsed() < TIME_TO_BE_STORED => {
-                tokio::time::sleep(POLL).await;
-                request.principal.recheck()?;
-            }
-            run => return Ok(json_response(Reply::success(done(&run?)))),
+        let run = trace(&request, &request.id).await;
+        let is_under_way = match &run {
+            Ok(run) => run.run_status == Status::Running,
+            Err(error) => matches!(error, Error::NotFound(_)),
+        };
+        if !is_under_way || started.elapsed() >= TIME_TO_BE_STORED {
+            return Ok(json_response(Reply::success(done(&run?))));
         }
+        tokio::time::sleep(POLL).await;
+        request.principal.recheck()?;
     }
 }

@@ -92,11 +92,13 @@ impl IntoResponse for HttpError {
     }
 }
 
+pub(super) fn is_large(reply: &Reply) -> bool {
+    reply.large.size() > 256 << 10
+}
+
 fn json_body(reply: Reply) -> Response {
-    const LARGEST_IN_MEMORY: usize = 256 << 10;
     let reply = reply.stamped();
-    let is_large = reply.large.size() > LARGEST_IN_MEMORY;
-    let spooled = is_large.then(|| spooled(&reply).ok()).flatten();
+    let spooled = is_large(&reply).then(|| spooled(&reply).ok()).flatten();
     let body = spooled.unwrap_or_else(|| {
         let bytes = serde_json::to_vec(&reply).unwrap_or_default();
         bytes.into_response()

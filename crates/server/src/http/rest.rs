@@ -13,12 +13,13 @@ use toolmill_api::admin::PublishRevision;
 use toolmill_api::{Endpoint, Error, Operation, Result};
 use toolmill_text::excerpt;
 use toolmill_transport::count_values_with_strings;
+use toolmill_transport::offload;
 use toolmill_workbench::{call_for_writing, endpoints};
 
 use super::auth::Principal;
 use super::body::{hold_query, read_body, read_files};
 use super::limits::RunPermit;
-use super::response::{HttpError, json_response};
+use super::response::{HttpError, is_large, json_response};
 use super::{API, App};
 use crate::mcp::without_byte_order_mark;
 
@@ -65,7 +66,11 @@ async fn answer(
     }
     let acquire = || RunPermit::acquire(&principal.app, cx);
     let _permit = endpoint.starts_runs().then(acquire).transpose()?;
-    Ok(json_response(call_for_writing(cx, endpoint, args).await?))
+    let reply = call_for_writing(cx, endpoint, args).await?;
+    if is_large(&reply) {
+        return Ok(offload(|| json_response(reply)).await);
+    }
+    Ok(json_response(reply))
 }
 
 pub(crate) fn body_arguments(body: &[u8]) -> Result<Map<String, Value>> {

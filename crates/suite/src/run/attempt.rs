@@ -93,9 +93,9 @@ pub(super) async fn run_attempt(
         {
             // An old recording has the judge's question with its credentials.
             let graded = if doubles.is_replay() {
-                observed.restored(&doubles.redactor)
+                observed.clone().restored(&doubles.redactor)
             } else {
-                observed
+                observed.clone()
             };
             let grade = judge(cx, case, rubric, &graded, spec, &mut own).await;
             attempt.is_complete = grade.is_ok();
@@ -115,6 +115,10 @@ pub(super) async fn run_attempt(
     for failure in &mut attempt.failures {
         doubles.redactor.text(failure);
     }
+    drop((observed, views));
+    attempt
+        .observed
+        .drop_bodies(case.expect.snapshot && matches!(case.subject, Subject::Tool { .. }));
     if !doubles.is_replay() {
         let history = conversation_of(&own).to_vec();
         let steps = own.iter_mut().map(|run| std::mem::take(&mut run.steps));
