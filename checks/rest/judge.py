@@ -23,8 +23,11 @@ def check_document() -> None:
     statuses = json.loads(Path("statuses.json").read_text())
     # A success's schema is tested only by a success.
     untested = {it: statuses.get(it) for it in names if 200 not in statuses.get(it, [])}
+    # No request can interrupt a run. tests/team/access.rs checks the reply of a resumed one.
+    assert 400 in (untested.pop("resume_run", None) or []), "resume_run never met a real run."
     assert untested == {"follow_events": None}, f"These never succeeded: {untested}"
-    print(f"The document is valid, and {len(statuses)} of its {len(names)} operations succeeded.")
+    succeeded = sum(200 in codes for codes in statuses.values())
+    print(f"The document is valid, and {succeeded} of its {len(names)} operations succeeded.")
 
 
 def check_metrics() -> None:
