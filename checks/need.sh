@@ -12,6 +12,7 @@ need() {
       prlimit | setpriv | unshare) packages+=(util-linux) ;;
       strip) packages+=(binutils) ;;
       /usr/bin/time) packages+=(time) ;;
+      /usr/sbin/nginx) packages+=(nginx) ;;
       *) echo "$0 needs $program, which is not on the PATH." >&2 && return 1 ;;
     esac
   done

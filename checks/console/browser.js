@@ -1,6 +1,8 @@
 /** Chromium, with a watch on its console, and an audit of what it shows. */
 
 import assert from "node:assert/strict";
+import { createHash, X509Certificate } from "node:crypto";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 
 import axe from "axe-core";
@@ -8,11 +10,19 @@ import { chromium } from "playwright-core";
 
 /** @typedef {import("playwright-core").Page} Page */
 
-const { CHROMIUM, CONSOLE_SHOTS } = process.env;
+const { CHROMIUM, CONSOLE_SHOTS, TLS_CERTIFICATE } = process.env;
 const WIDE = { width: 1360, height: 850 };
-const NARROW = { width: 390, height: 800 };
+const SMALLER = { 1024: { width: 1024, height: 768 }, narrow: { width: 390, height: 800 } };
 
-export const launch = () => chromium.launch({ executablePath: CHROMIUM, args: ["--disable-quic", "--disable-gpu"] });
+export function launch() {
+  const args = ["--disable-quic", "--disable-gpu"];
+  if (TLS_CERTIFICATE) {
+    // Only this key is excused, so any other certificate is checked as usual.
+    const key = new X509Certificate(readFileSync(TLS_CERTIFICATE)).publicKey.export({ type: "spki", format: "der" });
+    args.push(`--ignore-certificate-errors-spki-list=${createHash("sha256").update(key).digest("base64")}`);
+  }
+  return chromium.launch({ executablePath: CHROMIUM, args });
+}
 
 /** @type {string[]} */
 const complaints = [];
@@ -70,7 +80,7 @@ export const press = (page, name) => page.getByRole("button", { name, exact: tru
 export const follow = (page, name) => page.locator("#main").getByRole("link", { name, exact: true }).first().click();
 
 /**
- * No serious finding in the light or the dark, and nothing that sticks out of a narrow screen.
+ * No serious finding in the light or the dark, and nothing that sticks out of a smaller screen.
  * @param {Page} page
  * @param {string} name
  */
@@ -91,9 +101,11 @@ export async function audit(page, name) {
     }, colorScheme === "dark");
     assert.deepEqual(findings, [], `${name}, ${colorScheme}`);
   }
-  await page.setViewportSize(NARROW);
-  await shoot("narrow");
-  const isTooWide = await page.evaluate(() => [...document.querySelectorAll("html, main")].some((it) => it.scrollWidth > it.clientWidth));
-  await page.setViewportSize(WIDE);
-  assert.ok(!isTooWide, `${name} is wider than a phone`);
+  for (const [look, size] of Object.entries(SMALLER)) {
+    await page.setViewportSize(size);
+    await shoot(look);
+    const isTooWide = await page.evaluate(() => [...document.querySelectorAll("html, main")].some((it) => it.scrollWidth > it.clientWidth));
+    await page.setViewportSize(WIDE);
+    assert.ok(!isTooWide, `${name} is wider than ${size.width} px`);
+  }
 }
