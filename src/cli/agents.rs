@@ -150,7 +150,8 @@ fn list(list: AgentList) -> String {
             + when(agent.is_sandbox, ", sandbox")
             + when(!agent.is_active, ", inactive")
             + when(agent.shadows == Some(true), ", shadows code")
-            + when(agent.shadowed, ", shadowed");
+            + when(agent.shadowed, ", shadowed")
+            + when(agent.obstacle.is_some(), ", cannot run");
         [
             ("KEY", cell(&agent.key)),
             ("NAME", cell(&agent.name)),
@@ -163,7 +164,15 @@ fn list(list: AgentList) -> String {
 }
 
 /// Each field that is set, under its name in the JSON, and then the prompt.
-fn details(AgentReply { mut agent }: AgentReply) -> String {
+fn details(
+    AgentReply {
+        mut agent,
+        obstacle,
+    }: AgentReply,
+) -> String {
+    obstacle
+        .iter()
+        .for_each(|why| warn(&format!("The agent cannot run as it is. {why}")));
     let prompt = agent.definition.custom_system_prompt.take();
     // `agentId` says the same.
     agent.key.clear();

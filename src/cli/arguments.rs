@@ -258,6 +258,21 @@ pub struct Runs {
     /// Only those with this status
     #[arg(long, value_parser = one_of::<Status>(["success", "error", "cancelled", "running", "interrupted"]))]
     pub status: Option<Status>,
+    /// Only those with all of these words in their id, user, tools or text
+    #[arg(long, value_name = "TEXT")]
+    pub search: Option<String>,
+    /// Only those that called this tool
+    #[arg(long, value_name = "TOOL")]
+    pub called: Option<String>,
+    /// Only those in which a tool call failed; with --called, a call of that tool
+    #[arg(long)]
+    pub tool_failed: bool,
+    /// Only those from this day (in UTC), time or age on, such as 2026-01-31 or 2h
+    #[arg(long, value_name = "WHEN")]
+    pub since: Option<String>,
+    /// Only those up to this day, time or age
+    #[arg(long, value_name = "WHEN")]
+    pub until: Option<String>,
     /// How many
     #[arg(short = 'n', long, default_value_t = 20)]
     pub limit: u32,
@@ -424,6 +439,15 @@ pub struct Usage {
     /// The last day, in UTC
     #[arg(long, value_name = "YYYY-MM-DD")]
     pub until: Option<Date>,
+    /// Only this end user's calls
+    #[arg(long, value_name = "ID")]
+    pub user: Option<String>,
+    /// Only this agent's calls
+    #[arg(long, value_name = "KEY")]
+    pub agent: Option<String>,
+    /// Only the calls to this model
+    #[arg(long, value_name = "NAME")]
+    pub model: Option<String>,
     /// Print CSV
     #[arg(long, conflicts_with = "json")]
     pub csv: bool,

@@ -2,12 +2,15 @@
 
 use toolmill_api::lists::{ListModels, ListRoles, ListRuns, ModelList, RoleList, RunList};
 use toolmill_api::{Paging, Result, UserId};
-use toolmill_text::human_duration;
+use toolmill_text::{excerpt, human_duration};
+use toolmill_trace::RunKind;
 
 use super::CommandContext;
 use super::arguments::{Runs, Search};
 use super::output::Output;
 use super::style::{DIM, cell, cost, paint, table, time, when};
+
+const LONGEST_INPUT: usize = 60;
 
 /// Asks for all that matches `search`, on one page.
 pub fn unpaged(search: Option<String>) -> Paging {
@@ -32,24 +35,33 @@ pub async fn runs(cmd: &CommandContext, filter: Runs) -> Result<Output> {
         tool: filter.tool,
         user_id: filter.user.map(UserId),
         status: filter.status,
+        search: filter.search,
+        called: filter.called,
+        tool_failed: filter.tool_failed,
+        since: filter.since,
+        until: filter.until,
         limit: Some(filter.limit),
-        offset: None,
+        ..ListRuns::default()
     };
     cmd.show(operation, runs_table).await
 }
 
 fn runs_table(list: RunList) -> String {
     let text = table(&list.runs, "No runs.", |run| {
+        let has_failed_call = run.kind == RunKind::Agent && !run.failed_tools.is_empty();
+        let marks =
+            when(run.dry_run, " (dry)").to_owned() + when(has_failed_call, " (tool failed)");
         [
             ("DEBUG ID", cell(&run.debug_id)),
             ("STARTED (UTC)", time(run.created_at)),
             ("KIND", cell(run.kind)),
             ("NAME", cell(&run.name)),
-            ("STATUS", cell(run.status) + when(run.dry_run, " (dry)")),
+            ("STATUS", cell(run.status) + &marks),
             ("USER", cell(&run.user_id)),
             ("TOKENS", cell(run.total_tokens)),
             ("COST", cost(run.cost)),
             ("TIME", human_duration(run.duration_ms)),
+            ("INPUT", excerpt(&cell(&run.input), LONGEST_INPUT)),
         ]
     });
     let more = paint(DIM, "There are older runs; -n COUNT shows more.\n");

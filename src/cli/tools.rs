@@ -21,7 +21,7 @@ pub enum Tools {
 
 #[derive(Args, Default)]
 pub struct Filter {
-    /// Only those that mention this
+    /// Only those with all of these words in their name, description, method or path, the best first
     search: Option<String>,
     /// Only those that a dry run sends, or only those that it holds back
     #[arg(long, value_parser = ["read", "write"])]

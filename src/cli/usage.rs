@@ -1,7 +1,7 @@
 //! `tm usage` and `tm prices`.
 
 use toolmill_api::admin::GetUsage;
-use toolmill_api::{Error, Reply, Result};
+use toolmill_api::{Error, Reply, Result, UserId};
 use toolmill_store::UsageRow;
 use toolmill_workbench::prices::import_prices;
 
@@ -18,6 +18,9 @@ pub async fn report(cmd: &CommandContext, options: &Usage) -> Result<Output> {
         by: Some(options.by),
         since: options.since.map(cell),
         until: options.until.map(cell),
+        user_id: options.user.clone().map(UserId),
+        agent_key: options.agent.clone(),
+        model: options.model.clone(),
     };
     let (reply, report) = cmd.perform(operation).await?;
     let grouping = cell(options.by);

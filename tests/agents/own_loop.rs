@@ -133,7 +133,10 @@ fn it_reaches_only_the_runs_of_its_own_user() {
         .unwrap()
         .split_once(r#""runs":["#)
         .unwrap();
-    assert!(!listed.contains("clerk"), "{listed}");
+    assert!(
+        !listed.contains(r#""name":"clerk""#) && !listed.contains("My secret"),
+        "{listed}"
+    );
 }
 
 #[test]

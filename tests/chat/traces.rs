@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use toolmill_testkit::assert_has;
-use toolmill_testkit::model::says;
+use toolmill_testkit::model::{self, says};
 
 use crate::support::*;
 
@@ -161,4 +161,51 @@ fn a_store_that_cannot_be_made_costs_the_trace_but_stops_a_budgeted_run() {
     );
     assert_has(&ask(&project, 1)["error"], &[".tm"]);
     assert_eq!(model.requests().len(), 1);
+}
+
+#[test]
+fn runs_are_found_by_their_calls_their_words_and_their_time() {
+    let bad_call = model::calls(&[("echo", json!({"word": 404}))]);
+    let (project, _model) = setup([echo_call(), says("Done."), bad_call, says("Ärger 100%")]);
+    for input in ["First one", "Second one"] {
+        project.json(0, &["test-chat", "clerk", input, "--user", "Kim"]);
+    }
+    project.json(0, &["test-tool", "echo", "word=請求書を送る"]);
+    let found = |filters: &[&str]| {
+        let list = project.json(0, &[&["runs"], filters].concat());
+        column(&list["runs"], "input")
+    };
+    let (first, second, direct) = ("First one", "Second one", "word: 請求書を送る");
+    let today = jiff::Timestamp::now().strftime("%F").to_string();
+    for (filters, expected) in [
+        (&["--called", "echo"][..], vec![direct, second, first]),
+        (&["--called", "ech"], vec![]),
+        (&["--tool-failed"], vec![second]),
+        (&["--tool-failed", "--called", "other"], vec![]),
+        (&["--search", "ONE kim"], vec![second, first]),
+        (&["--search", "ärger 404"], vec![second]),
+        (&["--search", "%"], vec![second]),
+        (&["--search", "書を"], vec![direct]),
+        (
+            &["--since", "1h", "--until", &today, "--agent", "clerk"],
+            vec![second, first],
+        ),
+        (&["--until", "1h"], vec![]),
+        (&["--since", "2999-01-31T09:30"], vec![]),
+    ] {
+        assert_eq!(found(filters), json!(expected), "{filters:?}");
+    }
+    assert_has(
+        &project.tm(&["runs"]).exits(0).stdout,
+        &["success (tool failed)", second],
+    );
+    for (filters, words) in [
+        (&["--since", "2026"][..], "not a day, a time or an age"),
+        (&["--since", "1h", "--until", "2h"], "Swap them"),
+    ] {
+        assert_has(
+            &project.json(2, &[&["runs"], filters].concat())["error"],
+            &[words],
+        );
+    }
 }

@@ -94,6 +94,30 @@ fn an_old_run_has_exactly_the_fields_that_it_was_stored_with() {
     }
 }
 
+#[test]
+fn old_runs_are_found_by_what_they_called_and_said() {
+    for release in RELEASES {
+        let project = workspace(release).with(".tm/store.db", read(release, "store.db"));
+        let before = project.json(0, &["runs", "-n", "1000"]);
+        let chat = known(release)["chat"].clone();
+        let trace = project.json(0, &["inspect", chat.as_str().unwrap()]);
+        let found = project.json(0, &["runs", "--search", trace["answer"].as_str().unwrap()]);
+        assert!(
+            column(&found["runs"], "debugId")
+                .as_array()
+                .unwrap()
+                .contains(&chat)
+        );
+        assert_ne!(
+            project.json(0, &["runs", "--called", "getInvoice"])["count"],
+            0
+        );
+        // A list reads the same before the runs are indexed as after.
+        assert_eq!(project.json(0, &["runs", "-n", "1000"]), before);
+        assert_eq!(project.json(0, &["inspect", chat.as_str().unwrap()]), trace);
+    }
+}
+
 /// The MCP server that the fixtures' agent uses, and a model.
 fn desk_and_model(request: &Request) -> Response {
     if request.target != "/mcp" {

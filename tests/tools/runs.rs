@@ -90,10 +90,16 @@ fn a_store_that_cannot_be_written_costs_only_the_trace() {
 
 #[test]
 fn a_long_log_does_not_outlast_the_next_command() {
-    let large = Response::json(200, json!("x".repeat(2_000_000)));
-    let rig = Rig::replying([large, ok()], GET);
-    rig.run(0, &[]);
-    rig.run(0, &[]);
-    let log = rig.project.path(".tm/store.db-wal").metadata();
-    assert_eq!(log.map_or(0, |it| it.len()), 0);
+    // Varied numbers stay long when they are compressed.
+    let numbers = (0..100_000_u64).map(|n| n.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 20);
+    let large = Response::json(200, json!(Vec::from_iter(numbers)));
+    let rig = Rig::replying([ok(), large, ok()], GET);
+    let log_after_a_run = || {
+        rig.run(0, &[]);
+        let log = rig.project.path(".tm/store.db-wal").metadata();
+        log.map_or(0, |it| it.len())
+    };
+    log_after_a_run();
+    assert!(log_after_a_run() > 256 << 10);
+    assert_eq!(log_after_a_run(), 0);
 }

@@ -9,6 +9,7 @@ use toolmill_store::{Grouping, Release, Token, UsageRow};
 use toolmill_workspace::Problem;
 
 use crate::policy::Role;
+use crate::values::UserId;
 
 /// The kinds of event that say who changed what. They are never pruned.
 pub const CHANGE_KINDS: [&str; 8] = [
@@ -29,6 +30,10 @@ operations! {
         since: Option<String>,
         /// The last day.
         until: Option<String>,
+        /// Only this end user's calls. Empty for those with no user.
+        user_id: Option<UserId>,
+        agent_key: Option<String>,
+        model: Option<String>,
     }
 
     /// List the budgets, each with what is spent of it in the current period.
@@ -87,6 +92,10 @@ operations! {
         /// Check and compare, and publish nothing.
         #[serde(default)] dry_run: bool,
     }
+
+    /// List the files in which the server's own folder differs from the revision that it serves. On
+    /// PostgreSQL there are none, since a replica's folder is not where files are edited.
+    ListUnsyncedFiles("list_unsynced_files", "GET /revisions/unsynced", Admin) -> FileChanges {}
 
     /// Serve an earlier revision again.
     RollBackRevision("roll_back_revision", "POST /revisions/rollback", Person) -> Publication {
@@ -197,6 +206,7 @@ records! {
     }
 
     /// The paths in which two revisions differ.
+    #[derive(Default)]
     struct FileChanges {
         added: Vec<String>,
         changed: Vec<String>,

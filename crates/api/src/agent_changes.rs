@@ -5,7 +5,7 @@ use serde_json::Value;
 use toolmill_store::Note;
 
 use crate::agents::{AgentChange, Dropped, SavedAgent};
-use crate::values::OrText;
+use crate::values::{OrText, Page, Paging};
 
 operations! {
     /// Change a saved or sandbox agent, other than your own. A field left out is unchanged. For its
@@ -36,6 +36,11 @@ operations! {
     DeleteAgent("delete_agent", "DELETE /agents/{agentKey}", Admin, Change) -> DeletedAgent {
         agent_key: String,
         #[schemars(length(max = 2000))] reason: Option<String>,
+    }
+
+    /// List the saved agents that were deleted, the latest first. roll_back_agent restores one.
+    ListDeletedAgents("list_deleted_agents", "GET /deleted-agents", Admin) -> DeletedAgentList {
+        #[serde(flatten)] paging: Paging,
     }
 
     /// List a stored agent's versions, with who made each and why.
@@ -101,6 +106,19 @@ records! {
 
     struct DeletedAgent {
         agent_key: String,
+    }
+
+    struct DeletedAgentList {
+        #[serde(flatten)] page: Page,
+        agents: Vec<Deletion>,
+    }
+
+    struct Deletion {
+        key: String,
+        name: String,
+        description: Option<String>,
+        #[schemars(with = "String")] deleted_at: Timestamp,
+        deleted_by: String,
     }
 
     struct VersionList {

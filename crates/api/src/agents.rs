@@ -119,6 +119,8 @@ records! {
         #[serde(skip_serializing_if = "Option::is_none")] shadows: Option<bool>,
         /// Why its file cannot be used.
         #[serde(skip_serializing_if = "Option::is_none")] error: Option<String>,
+        /// Why it cannot run, such as that a tool or a preset of it is gone.
+        #[serde(skip_serializing_if = "Option::is_none")] obstacle: Option<String>,
         /// Whether a sandbox agent that is not listed hides it.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")] shadowed: bool,
         /// `running`, `waiting` for a session to be approved, or `idle`.
@@ -127,6 +129,8 @@ records! {
 
     struct AgentReply {
         agent: AgentDetails,
+        /// Why it cannot run.
+        #[serde(skip_serializing_if = "Option::is_none")] obstacle: Option<String>,
     }
 
     /// All that is known of an agent.

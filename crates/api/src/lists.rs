@@ -1,4 +1,4 @@
-//! The listings. A viewer may read them, so none holds an agent's prompt or anything that a run said.
+//! The listings. A viewer may read them, and is given no agent's prompt and nothing that a run said.
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -6,6 +6,7 @@ use toolmill_store::RunSummary;
 use toolmill_trace::Status;
 use toolmill_workspace::ProviderKind;
 
+use crate::endpoint::rest_only;
 use crate::values::{Page, Paging, UserId};
 
 operations! {
@@ -53,6 +54,17 @@ operations! {
         user_id: Option<UserId>,
         #[schemars(with = "Option<String>", extend("enum" = ["success", "error", "cancelled", "running", "interrupted"]))]
         status: Option<Status>,
+        /// Words from its id, user, tools or text.
+        #[schemars(length(max = 200))] search: Option<String>,
+        /// A tool that it called.
+        called: Option<String>,
+        /// A tool call in it failed.
+        #[serde(default)] tool_failed: bool,
+        /// It, or a tool call in it, failed.
+        #[serde(default)] #[schemars(transform = rest_only)] any_failure: bool,
+        /// A day in UTC, a time, or an age such as 2h.
+        since: Option<String>,
+        until: Option<String>,
         /// Default: 20.
         #[schemars(range(min = 1, max = 1000))] limit: Option<u32>,
         offset: Option<u32>,

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 use toolmill_payload::Payload;
+use toolmill_store::RunSummary;
 use toolmill_trace::{Exchange, Run, ShownRequest, Stage, StageRecord, Status, Stop, Usage};
 
 use crate::agents::AgentSource;
@@ -35,6 +36,13 @@ operations! {
         debug_id: String,
     }
 
+    /// List an agent's latest conversations, each as its newest run with the input of its first.
+    ListConversations("list_conversations", "GET /agents/{agentKey}/conversations", Admin) -> ConversationList {
+        agent_key: String,
+        /// A run of the agent, to learn whether its conversation went on.
+        debug_id: Option<String>,
+    }
+
     /// Continue an interrupted run from its journal. No write that was completed is sent again.
     ResumeRun("resume_run", "POST /runs/{debugId}/resume", Person) -> Run {
         debug_id: String,
@@ -61,6 +69,14 @@ operations! {
 
 // No field here is flattened, since serde would then refuse a result's integers beyond 64 bits.
 records! {
+    struct ConversationList {
+        conversations: Vec<RunSummary>,
+        /// Runs from before this were those of an earlier agent with the same key.
+        #[schemars(with = "Option<String>")] since: Option<Timestamp>,
+        /// The newest run of the conversation of `debugId`, if that is a later one.
+        continued_by: Option<String>,
+    }
+
     /// A finished run of an agent.
     struct AgentRunReply {
         #[serde(skip)] outcome: Outcome,

@@ -146,7 +146,11 @@ fn overdue(store: &Transaction<'_>) -> Result<Overdue> {
             _ if has_host(&session, store.now) => continue,
             _ => "The process that hosted it died.",
         };
-        let reason = Some(reason.to_owned());
+        // A pending session's reason says what kept it from starting.
+        let reason = Some(match &session.reason {
+            Some(obstacle) => format!("{reason} {obstacle}"),
+            None => reason.to_owned(),
+        });
         due.sessions.push(StoredSession { reason, ..session });
     }
     Ok(due)

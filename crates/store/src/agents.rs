@@ -142,6 +142,17 @@ fn read_agent(row: &Row<'_>) -> Result<StoredAgent> {
     })
 }
 
+fn read_version(row: &Row<'_>) -> Result<AgentVersion> {
+    Ok(AgentVersion {
+        version: row.get("version")?,
+        at: row.get("at")?,
+        author: row.get("author")?,
+        reason: row.get("reason")?,
+        kind: row.variant("kind")?,
+        definition: row.get::<Option<_>>("definition")?.map(|Json(value)| value),
+    })
+}
+
 impl Transaction<'_> {
     pub fn agent(&self, key: &str) -> Result<Option<StoredAgent>> {
         let sql = "SELECT * FROM agents WHERE key = ?1 AND (expires_at IS NULL OR expires_at > ?2)";
@@ -238,16 +249,20 @@ impl Transaction<'_> {
     /// Lists an agent's versions, the oldest first.
     pub fn agent_versions(&self, key: &str) -> Result<Vec<AgentVersion>> {
         let sql = "SELECT * FROM agent_versions WHERE key = ?1 ORDER BY version";
-        self.rows(sql, params![key], |row| {
-            Ok(AgentVersion {
-                version: row.get("version")?,
-                at: row.get("at")?,
-                author: row.get("author")?,
-                reason: row.get("reason")?,
-                kind: row.variant("kind")?,
-                definition: row.get::<Option<_>>("definition")?.map(|Json(value)| value),
-            })
-        })
+        self.rows(sql, params![key], read_version)
+    }
+
+    /// Lists the saved agents that are deleted, the latest first. Each comes as its key and its
+    /// deletion, with the definition that it had before.
+    pub fn deleted_agents(&self) -> Result<Vec<(String, AgentVersion)>> {
+        let sql = "SELECT last.key, last.version, last.at, last.author, last.reason, last.kind,
+                       earlier.definition
+                   FROM agent_versions AS last JOIN agent_versions AS earlier
+                       ON earlier.key = last.key AND earlier.version = last.version - 1
+                   WHERE last.definition IS NULL AND last.kind = 'saved' AND last.version =
+                       (SELECT max(version) FROM agent_versions WHERE key = last.key)
+                   ORDER BY last.at DESC, last.key";
+        self.rows(sql, &[], |row| Ok((row.get("key")?, read_version(row)?)))
     }
 
     fn add_version(

@@ -59,13 +59,27 @@ pub struct Spent {
     pub usd: f64,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Grouping {
     User,
     Agent,
     Model,
     Day,
+}
+
+/// The calls to sum. A field that is `None` matches every call.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct UsageFilter<'a> {
+    /// The first day.
+    pub since: Option<Date>,
+    /// The last day.
+    pub until: Option<Date>,
+    /// Empty for the calls that have no user.
+    pub user: Option<&'a str>,
+    /// Empty for the calls that have no agent.
+    pub agent: Option<&'a str>,
+    pub model: Option<&'a str>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -183,13 +197,8 @@ impl Transaction<'_> {
         })
     }
 
-    /// Sums the ledger between two days, both included.
-    pub fn usage(
-        &self,
-        by: Grouping,
-        since: Option<Date>,
-        until: Option<Date>,
-    ) -> Result<Vec<UsageRow>> {
+    /// Sums the ledger.
+    pub fn usage(&self, by: Grouping, filter: &UsageFilter<'_>) -> Result<Vec<UsageRow>> {
         // A nested run is part of its outermost one, except to the agent that it ran.
         let (key, run) = match by {
             Grouping::User => ("coalesce(user_id, '')", "root_id"),
@@ -204,13 +213,16 @@ impl Transaction<'_> {
             "SELECT {key} AS key, count(DISTINCT {run}) AS runs, count(*) AS calls, {sums},
                     count(cost) AS priced, {} AS cost
              FROM ledger WHERE day >= ?1 AND day <= ?2
+                 AND (?3 IS NULL OR coalesce(user_id, '') = ?3)
+                 AND (?4 IS NULL OR coalesce(agent, '') = ?4) AND (?5 IS NULL OR model = ?5)
              GROUP BY 1 ORDER BY 1",
             self.rounded(&self.exact_sum("cost"))
         );
         // Always two bounds, so that an index can serve them.
-        let since = since.unwrap_or(Date::MIN).to_string();
-        let until = until.unwrap_or(Date::MAX).to_string();
-        self.rows(&sql, params![since, until], |row| {
+        let since = filter.since.unwrap_or(Date::MIN).to_string();
+        let until = filter.until.unwrap_or(Date::MAX).to_string();
+        let values = params![since, until, filter.user, filter.agent, filter.model];
+        self.rows(&sql, values, |row| {
             let calls: u64 = row.get("calls")?;
             let priced: u64 = row.get("priced")?;
             let known_cost = add_costs(row.get("cost")?, Some(0.0));

@@ -20,6 +20,7 @@ mod sessions;
 mod sign_ins;
 mod snapshot;
 mod sqlite;
+mod submissions;
 mod test_reports;
 mod tokens;
 mod transaction;
@@ -36,7 +37,7 @@ pub use approvals::{
 };
 pub use error::{Error, Result};
 pub use events::StoredEvent;
-pub use ledger::{Grouping, LedgerEntry, Spender, Spent, UsageRow};
+pub use ledger::{Grouping, LedgerEntry, Spender, Spent, UsageFilter, UsageRow};
 pub use notes::{Note, Notebook};
 pub use presets::StoredPreset;
 pub use revisions::{Files, Manifest, Release, manifest_of, revision_id};
@@ -44,6 +45,7 @@ pub use runs::{EncodedEntries, EncodedRun, Lease, RunFilter, RunSummary, stored_
 pub use sessions::{SessionInput, SessionState, StoredScreen, StoredSession};
 pub use sign_ins::SignIn;
 pub use sqlite::ProcessLock;
+pub use submissions::StoredSubmission;
 pub use tokens::Token;
 pub use toolmill_transport::blocking;
 pub use transaction::Transaction;

@@ -44,7 +44,7 @@ pub struct StoredSession {
     #[schemars(with = "Option<String>")]
     pub ended_at: Option<Timestamp>,
     pub exit_code: Option<i32>,
-    /// Why it ended, unless its program ended well by itself.
+    /// Why it ended, unless its program ended well by itself. While it is pending, why it cannot start.
     pub reason: Option<String>,
     /// Of its last run.
     pub debug_id: Option<String>,

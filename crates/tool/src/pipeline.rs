@@ -108,16 +108,23 @@ impl<'a> Call<'a> {
         } else {
             parameters.prepare(args)
         };
-        let prepared = prepared
-            .map(Value::Object)
-            .map_err(|objections| StageError::Input(objections.join(" ")));
+        let args = prepared.map(Value::Object).map_err(|objections| {
+            // It is a note and no part of the error, since recordings hold the error as a model got it.
+            let note = parameters.unmet_choices(&self.context.tracer.args_of(self.index));
+            self.trace_stage(Stage::Arguments, started, None, note.as_deref());
+            ToolError {
+                unstarted: true,
+                failure: Failure {
+                    stage: Stage::Arguments,
+                    message: objections.join(" "),
+                },
+            }
+        })?;
         // The end of the stage finds every credential but those that only the schema calls so.
-        if let Ok(args) = &prepared
-            && !parameters.passwords().is_empty()
-        {
-            self.context.learn_arguments(args, Some(parameters));
+        if !parameters.passwords().is_empty() {
+            self.context.learn_arguments(&args, Some(parameters));
         }
-        self.end_stage(Stage::Arguments, started, prepared, |args| {
+        self.end_stage(Stage::Arguments, started, Ok(args), |args| {
             args.clone().into()
         })
     }

@@ -26,6 +26,8 @@ pub enum Event {
         call_id: Option<String>,
         parent: Option<usize>,
         args: Value,
+        #[serde(default)]
+        started_ms: Option<f64>,
     },
     StageFinished {
         call: usize,

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolmill_payload::Payload;
 
-use crate::{Event, Remark, Run, Stage, Status, Step, ToolCall, add_costs};
+use crate::{Event, NestedRun, Remark, Run, Stage, Status, Step, ToolCall, add_costs};
 
 /// One addition to a run. Its JSON is stored, so variants and fields may be added, but never changed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,10 +52,12 @@ pub(crate) fn apply(run: &mut Run, event: Event) {
             call_id,
             parent,
             args,
+            started_ms,
             ..
         } => run.tool_calls.push(ToolCall {
             call_id,
             parent,
+            started_ms,
             ..ToolCall::new(tool, args)
         }),
         Event::Remarked { call, kind, text } => {
@@ -114,7 +116,12 @@ pub(crate) fn apply(run: &mut Run, event: Event) {
             run.cost = add_costs(run.cost, nested.cost);
             let mut started = run.nested_runs.iter_mut();
             match started.rfind(|started| started.debug_id == nested.debug_id) {
-                Some(started) => *started = nested,
+                Some(started) => {
+                    *started = NestedRun {
+                        started_ms: started.started_ms,
+                        ..nested
+                    }
+                }
                 None => run.nested_runs.push(nested),
             }
         }

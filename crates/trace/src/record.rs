@@ -194,6 +194,11 @@ pub struct NestedRun {
     pub status: Status,
     pub usage: Usage,
     pub cost: Option<f64>,
+    /// When it began, in milliseconds of the outer run. Absent in a run from before this was kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started_ms: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub duration_ms: Option<f64>,
 }
 
 impl From<&Run> for NestedRun {
@@ -205,6 +210,8 @@ impl From<&Run> for NestedRun {
             status: run.run_status,
             usage: run.usage,
             cost: run.cost,
+            started_ms: None,
+            duration_ms: Some(run.duration_ms),
         }
     }
 }
@@ -233,6 +240,9 @@ pub struct Turn {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
     pub error: Option<String>,
+    /// When it began, in milliseconds of the run. Absent in a run from before this was kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started_ms: Option<f64>,
     pub duration_ms: f64,
 }
 
@@ -269,6 +279,9 @@ pub struct ToolCall {
     pub error: Option<String>,
     /// The stage that failed.
     pub stage: Option<Stage>,
+    /// When it began, in milliseconds of the run. Absent in a run from before this was kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started_ms: Option<f64>,
     pub duration_ms: f64,
 }
 

@@ -1,5 +1,6 @@
 //! Records a run as it goes.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Instant;
@@ -176,6 +177,20 @@ impl Tracer {
         self.has_ended.load(Ordering::Relaxed)
     }
 
+    /// The run as it stands, without its conversation and its steps. `None` once it has ended.
+    pub fn so_far(&self) -> Option<Run> {
+        let run = &mut self.state.lock().run;
+        if self.has_ended() {
+            return None;
+        }
+        let large = (take(&mut run.history), take(&mut run.steps));
+        let mut copy = run.clone();
+        (run.history, run.steps) = large;
+        copy.duration_ms += elapsed_ms(self.started);
+        copy.mark_unfinished(Status::Running);
+        Some(copy)
+    }
+
     /// The conversation so far.
     pub fn history(&self) -> Vec<Message> {
         self.state.lock().run.history.clone()
@@ -243,6 +258,7 @@ impl Tracer {
                 call_id: call_id.map(str::to_owned),
                 parent,
                 args,
+                started_ms: None,
             }
         });
         call
@@ -305,7 +321,7 @@ impl Tracer {
 
     /// Whether, since this was last asked, a secret was hidden that an earlier checkpoint may have held.
     pub fn has_hidden_more(&self) -> bool {
-        std::mem::take(&mut self.state.lock().has_hidden_more)
+        take(&mut self.state.lock().has_hidden_more)
     }
 
     /// Ends the run. `text` is the answer, if any, of a success and the error otherwise.
@@ -333,6 +349,13 @@ impl Tracer {
     fn emit_with(&self, make: impl FnOnce(&mut Run) -> Event) {
         let state = &mut *self.state.lock();
         let mut event = make(&mut state.run);
+        let now = state.run.duration_ms + elapsed_ms(self.started);
+        match &mut event {
+            Event::ToolStarted { started_ms, .. } => *started_ms = Some(now),
+            Event::NestedRunStarted(nested) => nested.started_ms = Some(now),
+            Event::TurnFinished(turn) => turn.started_ms = Some((now - turn.duration_ms).max(0.0)),
+            _ => {}
+        }
         state.note_generation(&self.redactor);
         event.redact(&self.redactor);
         if let Some(observer) = &self.observer {

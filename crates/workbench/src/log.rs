@@ -81,7 +81,15 @@ impl Handler for ListChanges {
 pub fn change_stamps(runtime: &Runtime, caller: &Caller) -> Result<ChangeStamps> {
     caller.allow::<ListChanges>()?;
     runtime.storage.read(|store| {
+        let busy = store.busy_submissions()?.into_iter();
+        let busy = Vec::from_iter(busy.map(|submission| (submission.id, submission.is_stopped)));
+        let mut screens = Vec::new();
+        for session in store.live_sessions()? {
+            screens.push(store.screen_version(&session.session_id)?);
+        }
         let mut stamps = IndexMap::from([
+            ("progress".to_owned(), stamp((store.progress()?, busy))),
+            ("screen".to_owned(), stamp(screens)),
             ("activity".to_owned(), stamp(agent_states(store)?)),
             ("tests".to_owned(), stamp(store.newest_test_report()?)),
         ]);

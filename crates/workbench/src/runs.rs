@@ -1,19 +1,15 @@
-//! Running a tool or an agent, and reading and listing runs.
+//! Running a tool or an agent, and reading its trace.
 
 use serde_json::Value;
-use toolmill_api::lists::{ListRuns, RunList};
 use toolmill_api::runs::{
     AgentRunReply, InspectAgentDebug, ResumeRun, RunAgentTest, TestTool, ToolRunReply,
 };
 use toolmill_api::{Error, Outcome, Result, UserId, non_blank};
 use toolmill_payload::Payload;
 use toolmill_runtime::{RequestContext, RunSpec, resume_run, run_agent, test_tool};
-use toolmill_store::RunFilter;
 use toolmill_trace::{Message, Run, RunKind, Status, take_media, take_payload_media};
 
 use crate::handler::Handler;
-
-const USUAL_RUNS: u32 = 20;
 
 impl Handler for RunAgentTest {
     const REDACTS_ARGUMENTS: bool = false;
@@ -44,7 +40,7 @@ impl Handler for RunAgentTest {
     }
 }
 
-fn user_of(id: Option<UserId>) -> Option<String> {
+pub(crate) fn user_of(id: Option<UserId>) -> Option<String> {
     id.map(|id| id.0).filter(|id| !id.is_empty())
 }
 
@@ -144,38 +140,5 @@ impl Handler for ResumeRun {
 
     fn outcome(run: &Run) -> Outcome {
         Outcome::of(&run.error)
-    }
-}
-
-impl Handler for ListRuns {
-    async fn handle(self, cx: &RequestContext) -> Result<RunList> {
-        let (kind, name) = match (non_blank(&self.agent_key), non_blank(&self.tool)) {
-            (Some(_), Some(_)) => {
-                return Err(Error::refused("Pass `agentKey` or `tool`, not both."));
-            }
-            (Some(key), None) => (Some("agent"), Some(key)),
-            (None, tool) => (tool.map(|_| "tool"), tool),
-        };
-        let user = user_of(self.user_id);
-        let limit = self.limit.unwrap_or(USUAL_RUNS);
-        let offset = self.offset.unwrap_or(0);
-        let filter = RunFilter {
-            kind,
-            name,
-            status: self.status.map(Status::as_str),
-            user: cx.bound_user().or(user.as_deref().map(Some)),
-            started_by: cx.caller.sees_only_runs_of(),
-            // One more tells whether there is another page.
-            limit: limit + 1,
-            offset,
-        };
-        let mut runs = cx.read(|store| Ok(store.runs(&filter)?))?;
-        let next_offset = (runs.len() > limit as usize).then(|| offset.saturating_add(limit));
-        runs.truncate(limit as usize);
-        Ok(RunList {
-            count: runs.len(),
-            next_offset,
-            runs,
-        })
     }
 }

@@ -6,10 +6,11 @@ use toolmill_api::runs::TestTool;
 use toolmill_api::{Error, Paging, Result, ToolDefinition, non_blank};
 use toolmill_runtime::{RequestContext, RunSpec, Tool, find_tool, served_tools};
 use toolmill_trace::{Event, estimate_tokens};
-use toolmill_workspace::Parameters;
+use toolmill_workspace::{Parameters, RequestTemplate};
 
 use crate::handler::Handler;
-use crate::paging::{USUAL_LIMIT, is_match, page_of};
+use crate::paging::{USUAL_LIMIT, page_of};
+use crate::ranking::{Search, ToolText};
 
 /// The tools that are sound and within the caller's bounds. Starts the servers within them.
 pub async fn workspace_tools(cx: &RequestContext) -> Result<Vec<ToolDefinition>> {
@@ -88,9 +89,11 @@ impl Handler for ListTools {
         }
         tools.retain(|tool| {
             let effect = tool.facts.as_ref().map(|facts| &facts.effect);
-            (self.effect.is_none() || effect == self.effect.as_ref())
-                && is_match(&self.paging, [Some(&tool.name), tool.description.as_ref()])
+            self.effect.is_none() || effect == self.effect.as_ref()
         });
+        if let Some(search) = non_blank(&self.paging.search) {
+            tools = best_first(cx, tools, search);
+        }
         let facts = tools.iter().flat_map(|tool| &tool.facts);
         let tokens = facts.map(|facts| facts.tokens).sum();
         let (page, tools) = page_of(tools, &self.paging, USUAL_LIMIT);
@@ -101,6 +104,28 @@ impl Handler for ListTools {
             warnings,
         })
     }
+}
+
+/// The tools that match `search`, in the order of how well they do.
+fn best_first(cx: &RequestContext, tools: Vec<ToolSummary>, search: &str) -> Vec<ToolSummary> {
+    let search = Search::new(search);
+    let may_know_requests = cx.caller.allow::<TestTool>().is_ok();
+    let scored = tools.into_iter().filter_map(|tool| {
+        let is_file = may_know_requests && tool.server.is_none();
+        let file = is_file.then(|| cx.workspace.tool(&tool.name).ok());
+        let file = file.flatten();
+        let request = file.as_ref().and_then(|file| file.request.as_ref());
+        let score = search.score(&ToolText {
+            name: &tool.name,
+            description: tool.description.as_deref().unwrap_or_default(),
+            method: request.map_or("", |request| request.method.as_str()),
+            path: request.map_or("", RequestTemplate::written_path),
+        })?;
+        Some((score, tool))
+    });
+    let mut scored = Vec::from_iter(scored);
+    scored.sort_by(|(left, _), (right, _)| right.total_cmp(left));
+    scored.into_iter().map(|(_, tool)| tool).collect()
 }
 
 /// The servers to start for a listing. A search that starts with a server's name starts no other.

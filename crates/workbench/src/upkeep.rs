@@ -63,6 +63,11 @@ pub fn apply_retention(cx: &RequestContext) -> Result<()> {
         .map_or(Ok(()), |age| prune_all(cx, age).map(drop))
 }
 
+/// Makes the runs of an earlier format findable, so that the first search does not wait for that.
+pub fn index_runs(cx: &RequestContext) -> Result<()> {
+    cx.runtime.storage.index_runs(&cx.cancel)
+}
+
 /// What an export or an import moved.
 #[derive(Serialize)]
 pub struct Transfer {

@@ -4,7 +4,7 @@ use jiff::civil::Date;
 use toolmill_api::admin::{BudgetList, BudgetStatus, GetUsage, ListBudgets, Spending, UsageReport};
 use toolmill_api::{Error, Result, non_blank};
 use toolmill_runtime::{RequestContext, first_day};
-use toolmill_store::{Grouping, Spender, Spent, Transaction};
+use toolmill_store::{Grouping, Spender, Spent, Transaction, UsageFilter};
 use toolmill_text::excerpt;
 use toolmill_workspace::{Budget, BudgetScope, Period};
 
@@ -21,7 +21,15 @@ impl Handler for GetUsage {
         }
         cx.runtime.storage.queue.flush_all_now();
         let by = self.by.unwrap_or(Grouping::Agent);
-        let rows = cx.read(|store| Ok(store.usage(by, since, until)?))?;
+        let user = self.user_id.map(|id| id.0);
+        let filter = UsageFilter {
+            since,
+            until,
+            user: user.as_deref(),
+            agent: self.agent_key.as_deref(),
+            model: non_blank(&self.model),
+        };
+        let rows = cx.read(|store| Ok(store.usage(by, &filter)?))?;
         Ok(UsageReport { rows })
     }
 }

@@ -48,7 +48,8 @@ const OPERATIONS: [(&[&str], &str); 4] = [
         "agent_history agents_save agents_spawn cleanup_sandbox compare compare_agent_versions \
          create_sandbox_agent create_sandbox_preset delete_agent delete_notes export_agent \
          export_test get_agent get_test_results import_agent inspect_agent_debug list_approvals \
-         list_budgets list_events list_notes read_session roll_back_agent run_agent_test run_tests \
+         list_budgets list_conversations list_deleted_agents list_events list_notes \
+         list_unsynced_files read_session roll_back_agent run_agent_test run_tests \
          send_session_input stop_session update_agent update_agent_system_prompt usage wait_session",
     ),
     (

@@ -178,6 +178,14 @@ impl Parameters {
         self.examine(args, is_hidden).map_err(sentences)
     }
 
+    /// What each alternative lacks, where `args` fit none of those of an `anyOf` or a `oneOf`.
+    pub fn unmet_choices(&self, args: &Value) -> Option<String> {
+        const MOST_EXPLAINED: usize = 3;
+        let errors = self.validator.as_ref()?.iter_errors(args);
+        let explained = errors.filter_map(|error| explain::unmet_choice(&error));
+        Some(Vec::from_iter(explained.take(MOST_EXPLAINED)).join(" ")).filter(|it| !it.is_empty())
+    }
+
     pub(crate) fn examine(
         &self,
         args: Map<String, Value>,

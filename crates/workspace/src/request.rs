@@ -43,6 +43,13 @@ pub struct RequestTemplate {
 }
 
 impl RequestTemplate {
+    /// Its path or its URL, with the placeholders.
+    pub fn written_path(&self) -> &str {
+        match &self.target {
+            Target::Path(text) | Target::Url(text) => text.source(),
+        }
+    }
+
     /// The request as it is written, so with placeholders and not their values.
     pub fn as_written(&self) -> Value {
         let mut fields = json!({});

@@ -146,7 +146,9 @@ async fn forward_keys(cmd: &CommandContext, id: &str) -> Result<()> {
                 let before = keys.split(DETACH).next().unwrap_or_default();
                 is_leaving = before.len() < keys.len();
                 let keys = Some(before.to_owned());
-                (!before.is_empty()).then(|| SendSessionInput { keys, ..blank() })
+                // Whoever types has the screen at their own size, whatever another viewer made it.
+                let sized = || resize().unwrap_or_else(blank);
+                (!before.is_empty()).then(|| SendSessionInput { keys, ..sized() })
             }
         };
     }

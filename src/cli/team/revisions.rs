@@ -11,6 +11,7 @@ use toolmill_api::{Caller, Outcome, Reply, Result};
 use toolmill_store::Release;
 use toolmill_text::head;
 use toolmill_workbench::revisions::{Gatherer, as_arguments};
+use toolmill_workspace::Problem;
 
 use crate::cli::output::{Output, hint, print, tell, tell_error, warn};
 use crate::cli::style::{BAD, DIM, GOOD, WARN, cell, paint, table, time, when};
@@ -18,6 +19,7 @@ use crate::cli::{CommandContext, caller, interruption};
 
 const PATHS_SHOWN: usize = 20;
 const SHORTEST_POLL: Duration = Duration::from_millis(150);
+const LONGEST_POLL: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
@@ -94,10 +96,15 @@ pub async fn watch(cmd: &CommandContext) -> Result<Output> {
     let watching = async {
         let mut tried = None;
         let mut failure = None;
+        let mut problems = Vec::new();
         loop {
-            let stamp = settled(&mut gatherer, tried, failure.is_some()).await;
+            let stamp = settled(&mut gatherer, tried, &problems).await;
             let outcome = async { cmd.perform(as_arguments(gatherer.read()?)).await }.await;
             let text = outcome.as_ref().err().map(ToString::to_string);
+            problems = outcome
+                .as_ref()
+                .err()
+                .map_or(Vec::new(), |error| error.problems().to_vec());
             let is_transient = matches!(&outcome, Err(error) if error.outcome() == Outcome::Failed);
             let is_news = match &outcome {
                 Ok((_, done)) => done.published || failure.is_some() || tried.is_none(),
@@ -118,21 +125,20 @@ pub async fn watch(cmd: &CommandContext) -> Result<Output> {
 }
 
 /// The files' stamp, once it differs from `tried` and has stopped changing.
-async fn settled(gatherer: &mut Gatherer, tried: Option<u64>, is_broken: bool) -> u64 {
+async fn settled(gatherer: &mut Gatherer, tried: Option<u64>, problems: &[Problem]) -> u64 {
     let mut last = None;
     loop {
         let started = Instant::now();
-        if is_broken {
-            // The fix may be to write a hook's file that was missing.
-            gatherer.look_again();
-        }
+        // The fix may be to write a hook's file that was missing.
+        gatherer.look_again_at(problems);
         let stamp = Some(gatherer.stamp());
         if let Some(stamp) = stamp.filter(|_| stamp == last && stamp != tried) {
             return stamp;
         }
         last = stamp;
         // A large workspace is looked at less often, to stay at a few percent of a core.
-        tokio::time::sleep(SHORTEST_POLL.max(started.elapsed() * 30)).await;
+        let pause = (started.elapsed() * 30).clamp(SHORTEST_POLL, LONGEST_POLL);
+        tokio::time::sleep(pause).await;
     }
 }
 

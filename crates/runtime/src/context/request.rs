@@ -10,7 +10,7 @@ use toolmill_secrets::Redactor;
 use toolmill_store::{Transaction, stored_id};
 use toolmill_text::excerpt;
 use toolmill_tool::protect_settings;
-use toolmill_trace::{Event, Observer, Run};
+use toolmill_trace::{Event, Observer, Run, Tracer};
 use toolmill_workspace::{Settings, Workspace};
 
 use super::run::RunContext;
@@ -18,7 +18,7 @@ use super::runtime::Runtime;
 use crate::prices::ImportedPrices;
 use crate::revision::Revision;
 
-type StartWatcher = Arc<dyn Fn(&str) + Send + Sync>;
+type StartWatcher = Arc<dyn Fn(&str, &Arc<Tracer>) + Send + Sync>;
 
 /// One caller's view of the definitions as they are now. Make a new one to see edits.
 #[derive(Clone)]
@@ -43,9 +43,11 @@ impl RequestContext {
         self
     }
 
-    /// Tells `watcher` the id of each root run as it starts, for a caller who may never get a
-    /// reply.
-    pub fn watched_by(mut self, watcher: impl Fn(&str) + Send + Sync + 'static) -> Self {
+    /// Gives `watcher` the id and the tracer of each root run as it starts.
+    pub fn watched_by(
+        mut self,
+        watcher: impl Fn(&str, &Arc<Tracer>) + Send + Sync + 'static,
+    ) -> Self {
         self.start_watcher = Some(Arc::new(watcher));
         self
     }

@@ -82,7 +82,7 @@ pub(crate) async fn record<Work: Future<Output = Result<Option<String>, StageErr
         ticket: None,
     };
     if let (Some(watcher), None) = (&cx.start_watcher, &run.parent) {
-        watcher(&run.run_id);
+        watcher(&run.run_id, &run.tracer);
     }
     let (journal, is_replay) = (run.journal.clone(), run.is_replay());
     let resumption = run.root.resumption.clone().filter(|_| run.parent.is_none());
@@ -187,6 +187,7 @@ fn new_context(
         parent.count_nested_run()?;
         parent.tracer.emit(Event::NestedRunStarted(NestedRun {
             status: Status::Running,
+            duration_ms: None,
             ..NestedRun::from(&trace)
         }));
         (

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 use toolmill_api::Result;
 use toolmill_store::{Durability, Store, Transaction};
 
@@ -16,8 +17,8 @@ use write_queue::WriteQueue;
 pub(crate) use journal::{EarlierRun, JournalWriter, Resumed, new_lease};
 pub(crate) use write_queue::{Needs, Ticket, WriteErrors};
 
-/// The runs in one batch of pruning: few enough that other writers never wait long.
-const PRUNED_AT_ONCE: u32 = 500;
+/// The runs that are pruned or indexed at once: few enough that other writers never wait long.
+const BATCH: u32 = 500;
 
 /// The store, with the queue of writes that share a transaction. Cheap to clone.
 #[derive(Clone)]
@@ -84,9 +85,19 @@ impl Storage {
         let before = Timestamp::now()
             .checked_sub(age)
             .unwrap_or(Timestamp::UNIX_EPOCH);
-        self.write(Durability::Crash, |store| {
-            Ok(store.prune(before, PRUNED_AT_ONCE)?)
-        })
+        self.write(Durability::Crash, |store| Ok(store.prune(before, BATCH)?))
+    }
+
+    /// Makes every run findable. Those of an earlier format, and those under way, are not yet.
+    pub fn index_runs(&self, cancel: &CancellationToken) -> Result<()> {
+        let mut is_behind = !self
+            .lookup(|store| Ok(store.unindexed_runs(1)?))?
+            .is_empty();
+        while is_behind && !cancel.is_cancelled() {
+            let indexed = self.write(Durability::Crash, |store| store.index_runs(BATCH))?;
+            is_behind = indexed == BATCH as usize;
+        }
+        Ok(())
     }
 
     pub(crate) fn wait_out_outages(&self) {

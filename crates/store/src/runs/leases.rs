@@ -93,6 +93,18 @@ impl Transaction<'_> {
         Ok(leases.into_iter().flatten().collect())
     }
 
+    /// The id of each run that is under way, with its age in milliseconds when it last added a step.
+    pub fn progress(&self) -> Result<Vec<(String, u64)>> {
+        let sql = "SELECT duration_ms FROM runs WHERE id = ?1";
+        let mut progress = Vec::new();
+        for (id, _) in self.live_runs()? {
+            let age = self.row(sql, params![id], |row| row.get::<f64>("duration_ms"))?;
+            progress.extend(age.map(|age| (id, age as u64)));
+        }
+        progress.sort();
+        Ok(progress)
+    }
+
     pub fn busy_agents(&self) -> Result<Vec<String>> {
         let agents = self.live_runs()?.into_iter().map(|(_, agent)| agent);
         Ok(agents.filter(|agent| !agent.is_empty()).collect())

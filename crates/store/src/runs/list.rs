@@ -5,12 +5,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolmill_trace::{Run, RunKind, Status};
 
+use super::index::as_lines;
 use super::unfinished;
-use crate::columns::ToCell;
+use crate::columns::{Cell, Row, ToCell, params};
 use crate::transaction::Dialect;
 use crate::{Result, Transaction};
 
-/// A run without anything that was said in it.
+/// The shortest part of an id that is searched for. A shorter one would match many by chance.
+const SHORTEST_ID_PART: usize = 6;
+
+/// A run in a list.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RunSummary {
@@ -26,6 +30,12 @@ pub struct RunSummary {
     pub total_tokens: u64,
     pub cost: Option<f64>,
     pub duration_ms: f64,
+    /// The tools that failed in it, whatever its own status.
+    #[serde(default)]
+    pub failed_tools: Vec<String>,
+    /// The start of its message or its arguments, for a caller who may read its trace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<String>,
 }
 
 impl From<&Run> for RunSummary {
@@ -42,6 +52,8 @@ impl From<&Run> for RunSummary {
             total_tokens: run.usage.total_tokens,
             cost: run.cost,
             duration_ms: run.duration_ms,
+            failed_tools: Vec::new(),
+            input: None,
         }
     }
 }
@@ -56,8 +68,147 @@ pub struct RunFilter<'a> {
     pub user: Option<Option<&'a str>>,
     /// The key of the agent that started them.
     pub started_by: Option<&'a str>,
+    pub since: Option<Timestamp>,
+    /// The first instant that is left out.
+    pub before: Option<Timestamp>,
+    /// A tool that they called. With `tool_failed`, a call of this tool must be one that failed.
+    pub called: Option<&'a str>,
+    pub tool_failed: bool,
+    /// Whether they, or a call in them, must have failed.
+    pub any_failure: bool,
+    /// Words that must each be in the id, the name, the user or the name of a called tool.
+    pub search: Option<&'a str>,
+    /// Whether what a run said may be searched and given too.
+    pub with_text: bool,
+    /// Whether a conversation is listed once, as its newest run with the input of its first.
+    pub by_conversation: bool,
     pub limit: u32,
     pub offset: u32,
+}
+
+impl RunFilter<'_> {
+    /// Whether it would miss the runs that [`Transaction::index_runs`] has not reached.
+    pub fn needs_index(&self) -> bool {
+        self.called.is_some() || self.search.is_some() || self.tool_failed || self.any_failure
+    }
+}
+
+/// The conditions of a query. Only those that apply are written, so that an index can serve them.
+#[derive(Default)]
+struct Conditions<'a> {
+    sql: String,
+    values: Vec<Cell<'a>>,
+}
+
+impl<'a> Conditions<'a> {
+    /// Adds a value, and gives the parameter that stands for it.
+    fn bind(&mut self, value: Cell<'a>) -> String {
+        self.values.push(value);
+        format!("?{}", self.values.len())
+    }
+
+    fn require(&mut self, condition: &str) {
+        self.sql.extend([" AND ", condition]);
+    }
+
+    fn compare(&mut self, column: &str, operator: &str, value: Cell<'a>) {
+        if !matches!(value, Cell::Null(_)) {
+            let parameter = self.bind(value);
+            self.require(&format!("{column} {operator} {parameter}"));
+        }
+    }
+
+    /// The condition that `text` contains `part`.
+    fn contains(&mut self, dialect: Dialect, text: &str, part: String) -> String {
+        let parameter = self.bind(Cell::Text(part.into()));
+        match dialect {
+            Dialect::Sqlite => format!("instr({text}, {parameter}) > 0"),
+            Dialect::Postgres => format!("strpos({text}, {parameter}) > 0"),
+        }
+    }
+
+    fn require_word(&mut self, dialect: Dialect, word: &str, with_text: bool) {
+        let names = "lower(name || ' ' || coalesce(user_id, '') || called)";
+        let mut places = vec![self.contains(dialect, names, word.to_ascii_lowercase())];
+        // The console shows the end of an id after this mark.
+        let id = stored_id(word.trim_start_matches('…'));
+        if id.len() >= SHORTEST_ID_PART {
+            places.push(self.contains(dialect, "id", id));
+        }
+        if with_text {
+            places.push(self.contains(dialect, "words", word.to_lowercase()));
+        }
+        self.require(&format!("({})", places.join(" OR ")));
+    }
+
+    fn of(filter: &'a RunFilter<'_>, dialect: Dialect) -> Result<Self> {
+        let mut all = Self::default();
+        let user = filter.user.flatten();
+        // SQLite has no statistics to tell it that most runs succeed. The plus keeps it off that index.
+        let is_weak = filter.status == Some("success") && (filter.name.is_some() || user.is_some());
+        let status = match dialect {
+            Dialect::Sqlite if is_weak => "+status",
+            _ => "status",
+        };
+        all.compare("kind", "=", filter.kind.to_cell()?);
+        all.compare("name", "=", filter.name.to_cell()?);
+        all.compare(status, "=", filter.status.to_cell()?);
+        all.compare("started_by", "=", filter.started_by.to_cell()?);
+        all.compare("created_at", ">=", filter.since.to_cell()?);
+        all.compare("created_at", "<", filter.before.to_cell()?);
+        match &filter.user {
+            Some(None) => all.require("user_id IS NULL"),
+            user => all.compare("user_id", "=", user.to_cell()?),
+        }
+        // A partial index is used only if the query repeats its condition.
+        if filter.status.is_some_and(|status| status != "success") {
+            all.require("status <> 'success'");
+        }
+        if filter.tool_failed || filter.any_failure {
+            all.require("(status = 'error' OR failed <> '')");
+        }
+        if filter.tool_failed {
+            all.require("failed <> ''");
+        }
+        if let Some(tool) = filter.called {
+            let column = if filter.tool_failed {
+                "failed"
+            } else {
+                "called"
+            };
+            let has_tool = all.contains(dialect, column, as_lines([tool]));
+            all.require(&has_tool);
+        }
+        for word in filter.search.unwrap_or_default().split_whitespace() {
+            all.require_word(dialect, word, filter.with_text);
+        }
+        if filter.by_conversation {
+            all.require(
+                "NOT EXISTS (SELECT 1 FROM runs AS later
+                     WHERE later.conversation = coalesce(runs.conversation, runs.id)
+                         AND later.created_at > runs.created_at)",
+            );
+        }
+        Ok(all)
+    }
+}
+
+fn read_summary(row: &Row<'_>) -> Result<RunSummary> {
+    Ok(RunSummary {
+        debug_id: row.get("id")?,
+        created_at: row.get("created_at")?,
+        kind: row.variant("kind")?,
+        name: row.get("name")?,
+        status: row.variant("status")?,
+        user_id: row.get("user_id")?,
+        parent_id: row.get("parent_id")?,
+        dry_run: row.get("dry_run")?,
+        total_tokens: row.get("total_tokens")?,
+        cost: row.get("cost")?,
+        duration_ms: row.get("duration_ms")?,
+        failed_tools: Vec::new(),
+        input: row.get("input")?,
+    })
 }
 
 /// A ULID as it is stored, however it was typed or pasted.
@@ -93,55 +244,49 @@ impl Transaction<'_> {
     }
 
     fn stored_runs(&self, filter: &RunFilter<'_>) -> Result<Vec<RunSummary>> {
-        // Only the conditions that apply are written, so that an index can serve them.
-        let mut conditions = String::new();
-        let mut values = vec![filter.limit.to_cell()?, filter.offset.to_cell()?];
-        let user = filter.user.flatten();
-        // SQLite has no statistics to tell it that most runs succeed. The plus keeps it off that index.
-        let is_weak = filter.status == Some("success") && (filter.name.is_some() || user.is_some());
-        let status = match self.sql.dialect() {
-            Dialect::Sqlite if is_weak => "+status",
-            _ => "status",
-        };
-        for (column, wanted) in [
-            ("kind", &filter.kind),
-            ("name", &filter.name),
-            (status, &filter.status),
-            ("user_id", &user),
-            ("started_by", &filter.started_by),
-        ] {
-            if wanted.is_some() {
-                values.push(wanted.to_cell()?);
-                conditions += &format!(" AND {column} = ?{}", values.len());
-            }
-        }
-        // A partial index is used only if the query repeats its condition.
-        if filter.status.is_some_and(|status| status != "success") {
-            conditions += " AND status <> 'success'";
-        }
-        if filter.user == Some(None) {
-            conditions += " AND user_id IS NULL";
-        }
+        let mut conditions = Conditions::of(filter, self.sql.dialect())?;
+        let limit = conditions.bind(filter.limit.to_cell()?);
+        let offset = conditions.bind(filter.offset.to_cell()?);
         let sql = format!(
             "SELECT id, created_at, kind, name, status, user_id, parent_id, dry_run, total_tokens,
-                    cost, duration_ms
-             FROM runs WHERE NOT EXISTS (SELECT 1 FROM replays WHERE run_id = id){conditions}
-             ORDER BY created_at DESC, id DESC LIMIT ?1 OFFSET ?2"
+                    cost, duration_ms, failed, conversation, input
+             FROM runs WHERE NOT EXISTS (SELECT 1 FROM replays WHERE run_id = id){}
+             ORDER BY created_at DESC, id DESC LIMIT {limit} OFFSET {offset}",
+            conditions.sql
         );
-        self.rows(&sql, &values, |row| {
-            Ok(RunSummary {
-                debug_id: row.get("id")?,
-                created_at: row.get("created_at")?,
-                kind: row.variant("kind")?,
-                name: row.get("name")?,
-                status: row.variant("status")?,
-                user_id: row.get("user_id")?,
-                parent_id: row.get("parent_id")?,
-                dry_run: row.get("dry_run")?,
-                total_tokens: row.get("total_tokens")?,
-                cost: row.get("cost")?,
-                duration_ms: row.get("duration_ms")?,
-            })
-        })
+        let rows = self.rows(&sql, &conditions.values, |row| {
+            let failed: Option<String> = row.get("failed")?;
+            let conversation: Option<String> = row.get("conversation")?;
+            Ok((read_summary(row)?, failed, conversation))
+        })?;
+        let mut runs = Vec::new();
+        for (mut run, failed, conversation) in rows {
+            let failed = match failed {
+                Some(failed) => failed,
+                None => {
+                    let index = self.read_index(&run.debug_id)?;
+                    run.input = Some(index.input);
+                    index.failed
+                }
+            };
+            run.failed_tools = failed.lines().skip(1).map(str::to_owned).collect();
+            if let Some(first) = conversation.filter(|_| filter.by_conversation) {
+                let sql = "SELECT input FROM runs WHERE id = ?1";
+                let opening = self.row(sql, params![first], |row| row.get("input"))?;
+                run.input = opening.flatten().or(run.input);
+            }
+            run.input.take_if(|_| !filter.with_text);
+            runs.push(run);
+        }
+        Ok(runs)
+    }
+
+    /// The id of the newest run of the conversation that the run `id` is part of, if that is another.
+    pub fn later_in_conversation(&self, id: &str) -> Result<Option<String>> {
+        let sql = "SELECT later.id FROM runs JOIN runs AS later
+                       ON later.conversation = coalesce(runs.conversation, runs.id)
+                   WHERE runs.id = ?1 AND later.created_at > runs.created_at
+                   ORDER BY later.created_at DESC LIMIT 1";
+        self.row(sql, params![id], |row| row.get("id"))
     }
 }

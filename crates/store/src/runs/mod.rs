@@ -5,6 +5,7 @@
 
 mod conversation;
 mod files;
+mod index;
 mod leases;
 mod list;
 mod prune;
@@ -18,6 +19,7 @@ use crate::columns::{Count, VariantName, params, parse_json};
 use crate::{Result, Transaction};
 use conversation::Chain;
 use files::{FileReader, Files, missing, parse_blob};
+use index::RunIndex;
 
 pub use leases::Lease;
 pub use list::{RunFilter, RunSummary, stored_id};
@@ -43,6 +45,7 @@ struct StoredTrace<'a> {
 /// A run in the form of its rows. It is made before the transaction, which others wait for.
 pub struct EncodedRun {
     summary: RunSummary,
+    index: RunIndex,
     started_by: Option<String>,
     trace: String,
     steps: String,
@@ -80,6 +83,7 @@ impl EncodedRun {
             })?,
             steps: files.column(&run.steps)?,
             summary: RunSummary::from(&run),
+            index: RunIndex::of(&run),
             started_by: run.started_by,
             files,
             chain,
@@ -125,11 +129,13 @@ impl EncodedEntries {
 impl Transaction<'_> {
     /// Stores a run that the store does not have.
     pub fn add_run(&self, run: &EncodedRun) -> Result<()> {
-        let summary = &run.summary;
+        let EncodedRun { summary, index, .. } = run;
+        let conversation = self.conversation_of(index)?;
         self.add_files(&summary.debug_id, &run.files)?;
         self.add_conversation(&summary.debug_id, &run.chain)?;
         self.put(
-            "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)",
+            "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14,
+                 ?15, ?16, ?17, ?18, ?19)",
             params![
                 summary.debug_id,
                 summary.created_at,
@@ -145,6 +151,11 @@ impl Transaction<'_> {
                 run.trace,
                 run.steps,
                 run.started_by,
+                index.called,
+                index.failed,
+                conversation,
+                index.input,
+                index.words,
             ],
         )
     }
@@ -170,8 +181,10 @@ impl Transaction<'_> {
             "INSERT INTO journal VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING",
             params![id, position, added.entries],
         )?;
+        // Its index is out of date now, and is made anew by whoever needs it.
         self.put(
-            "UPDATE runs SET total_tokens = ?2, cost = ?3, duration_ms = ?4 WHERE id = ?1",
+            "UPDATE runs SET total_tokens = ?2, cost = ?3, duration_ms = ?4, failed = NULL
+             WHERE id = ?1",
             params![
                 id,
                 Count(added.usage.total_tokens),

@@ -11,6 +11,7 @@ impl Transaction<'_> {
     pub fn prune(&self, before: Timestamp, most: u32) -> Result<usize> {
         self.lock_files()?;
         self.prune_test_reports(before)?;
+        self.prune_submissions(before)?;
         let sql = "SELECT id FROM runs
                    WHERE created_at < ?1 AND id NOT IN (SELECT id FROM work WHERE expires_at > ?3)
                    ORDER BY created_at LIMIT ?2";

@@ -27,7 +27,7 @@ const fn numbered(name: &'static str) -> Table {
     }
 }
 
-pub(super) const TABLES: [Table; 25] = [
+pub(super) const TABLES: [Table; 26] = [
     keyed("agents", "key"),
     keyed("agent_versions", "key, version"),
     keyed("presets", "key"),
@@ -38,6 +38,7 @@ pub(super) const TABLES: [Table; 25] = [
     numbered("notes"),
     keyed("tokens", "hash"),
     keyed("sign_ins", "hash"),
+    keyed("submissions", "id"),
     keyed("work", "id"),
     keyed("test_reports", "id"),
     keyed("contents", "hash"),

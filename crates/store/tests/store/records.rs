@@ -94,7 +94,7 @@ fn text_is_kept_found_and_ordered_by_its_bytes(make: Make) {
             Vec::from_iter(it.agents()?.into_iter().map(|it| it.key)),
             keys
         );
-        let users = it.usage(Grouping::User, None, None)?;
+        let users = it.usage(Grouping::User, &UsageFilter::default())?;
         assert_eq!(Vec::from_iter(users.into_iter().map(|it| it.key)), keys);
         for key in keys {
             assert_eq!(it.agent(key)?.unwrap().definition.name, key);
@@ -188,7 +188,12 @@ fn sums_are_exact(make: Make) {
         let spent = it.spent(Spender::Workspace, it.today())?;
         assert_eq!((spent.tokens, spent.usd), (3003, 1_100.000_000_35));
         assert_eq!(it.spent(Spender::Agent("none"), it.today())?.usd, 0.0);
-        let rows = it.usage(Grouping::User, Some(it.today()), Some(it.today()))?;
+        let from = |day| UsageFilter {
+            since: day,
+            until: day,
+            ..UsageFilter::default()
+        };
+        let rows = it.usage(Grouping::User, &from(Some(it.today())))?;
         assert_eq!(
             (rows[0].runs, rows[0].calls, rows[0].cost),
             (1, 1000, Some(1100.0))
@@ -199,8 +204,8 @@ fn sums_are_exact(make: Make) {
             (None, Some(0.000_000_35))
         );
         for by in [Grouping::Agent, Grouping::Model, Grouping::Day] {
-            assert_eq!(it.usage(by, None, None)?[0].calls, 1002);
-            assert!(it.usage(by, it.today().tomorrow().ok(), None)?.is_empty());
+            assert_eq!(it.usage(by, &UsageFilter::default())?[0].calls, 1002);
+            assert!(it.usage(by, &from(it.today().tomorrow().ok()))?.is_empty());
         }
         Ok(())
     });

@@ -167,6 +167,7 @@ pub fn fill(store: &Transaction<'_>) -> Result<()> {
         expires_at: Timestamp::MAX,
     };
     store.add_sign_in("code", &link)?;
+    store.add_submission("k1", "ann", AWKWARD)?;
     store.take_lease(&lease("w1", "me"))?;
     store.append_to_run("w1", 0, &new_entries(Vec::new()))?;
     store.reserve(

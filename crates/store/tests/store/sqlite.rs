@@ -41,7 +41,10 @@ fn a_store_of_version_1_opens_whole() {
             })?[0]
                 .dry_run
         );
-        assert_eq!(it.usage(Grouping::Day, None, None)?[0].cost, Some(0.5));
+        assert_eq!(
+            it.usage(Grouping::Day, &UsageFilter::default())?[0].cost,
+            Some(0.5)
+        );
         assert_eq!(
             it.spent(Spender::Workspace, jiff::civil::date(2026, 1, 1))?
                 .tokens,

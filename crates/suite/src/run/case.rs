@@ -141,7 +141,7 @@ async fn repeat(
         }
     }
     let record = test_command(cx, case, "--record");
-    conclude(case, &record, &attempts, has_recording, report);
+    conclude(cx, case, &record, &attempts, has_recording, report);
     let is_linked = |attempt: &&mut Attempt| attempt.debug_id == report.debug_id;
     if let Some(linked) = attempts.iter_mut().find(is_linked) {
         result.unstored = std::mem::take(&mut linked.runs);
@@ -169,6 +169,7 @@ async fn repeat(
 
 /// Fills in why the case failed. A miss fails it whatever `min_pass` allows: the recording is out of date.
 fn conclude(
+    cx: &RequestContext,
     case: &Case,
     record: &str,
     attempts: &[Attempt],
@@ -187,12 +188,19 @@ fn conclude(
     };
     report.calls = failed.observed.call_lines();
     let failures = &mut report.failures;
-    if missed.is_some() && !has_recording {
+    if missed.is_some() && !has_recording && cx.revision_id().is_some() {
+        failures.push(format!(
+            "The published files have no recording of it. If you have made one, publish it: tm sync\nOtherwise make one first: {record}"
+        ));
+    } else if missed.is_some() && !has_recording {
         failures.push(format!("It has no recording. Make one: {record}"));
     } else if missed.is_some() {
         let miss = failed.failures.concat();
+        let then = cx
+            .revision_id()
+            .map_or("", |_| "\nThen publish the new recording: tm sync");
         failures.push(format!(
-            "{miss}\nIf that is intended, record it again: {record}"
+            "{miss}\nIf that is intended, record it again: {record}{then}"
         ));
     } else {
         if case.repeat > 1 {

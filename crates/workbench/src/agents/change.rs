@@ -8,11 +8,10 @@ use toolmill_api::{Error, Result};
 use toolmill_runtime::{RequestContext, roles};
 use toolmill_store::{AgentKind, Authorship, Definition, StoredAgent, Transaction};
 use toolmill_suite::slug;
-use toolmill_workspace::is_tool_name;
 
-use super::list::describe;
+use super::list::{describe, missing_parts};
 use super::notes::of_stored_agent;
-use super::patch::{Patched, is_of_mcp_server, patch};
+use super::patch::{Patched, patch};
 
 pub(super) const SANDBOX_LIFETIME: SignedDuration = SignedDuration::from_hours(7 * 24);
 
@@ -159,15 +158,7 @@ impl<'a> Agents<'a> {
         let StoredAgent {
             key, definition, ..
         } = agent;
-        let mut errors = Vec::new();
-        for name in &definition.tool_names {
-            if is_tool_name(name) && !is_of_mcp_server(cx, name) {
-                errors.extend(cx.tool(name).err());
-            }
-        }
-        for id in &definition.skill_ids {
-            errors.extend(cx.workspace.skill(id).err().map(Error::from));
-        }
+        let mut errors = Vec::from_iter(missing_parts(cx, definition));
         errors.extend(cx.model_of(store, definition).err());
         let cannot_run = |error| format!("The agent cannot run as it is. {error}");
         let mut warnings: Vec<_> = errors.into_iter().map(cannot_run).collect();

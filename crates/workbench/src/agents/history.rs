@@ -1,8 +1,9 @@
 //! The versions of a stored agent: listing, comparing and going back.
 
+use jiff::Timestamp;
 use toolmill_api::agent_changes::{
-    AgentHistory, CompareAgentVersions, RestoredAgent, RollBackAgent, VersionDiff, VersionList,
-    VersionSummary,
+    AgentHistory, CompareAgentVersions, DeletedAgentList, Deletion, ListDeletedAgents,
+    RestoredAgent, RollBackAgent, VersionDiff, VersionList, VersionSummary,
 };
 use toolmill_api::{Error, Result, non_blank};
 use toolmill_runtime::{BROWSER_TOOLS, RequestContext};
@@ -10,6 +11,7 @@ use toolmill_store::{AgentVersion, Definition, Transaction};
 
 use super::change::{Agents, differences};
 use crate::handler::Handler;
+use crate::paging::{USUAL_LIMIT, is_match, page_of};
 
 fn numbered<'a>(versions: &'a [AgentVersion], key: &str, number: u32) -> Result<&'a AgentVersion> {
     let found = versions.iter().find(|known| known.version == number);
@@ -27,6 +29,46 @@ fn versions(cx: &RequestContext, store: &Transaction<'_>, key: &str) -> Result<V
         Agents::new(cx, store).find(key)?;
     }
     Ok(versions)
+}
+
+/// The start of the reason that a version has if it was made by going back.
+const ROLLED_BACK: &str = "rolled back to version ";
+
+/// When an earlier agent with the key was deleted, unless the present one is that agent restored.
+pub(crate) fn end_of_earlier_agent(
+    store: &Transaction<'_>,
+    key: &str,
+) -> Result<Option<Timestamp>> {
+    let versions = store.agent_versions(key)?;
+    let is_restored = |deletion: &AgentVersion| {
+        let next = versions.iter().find(|it| it.version > deletion.version);
+        let reason = next.and_then(|next| next.reason.as_deref());
+        reason.is_some_and(|reason| reason.starts_with(ROLLED_BACK))
+    };
+    let mut deletions = versions.iter().filter(|it| it.definition.is_none());
+    Ok(deletions.rfind(|it| !is_restored(it)).map(|it| it.at))
+}
+
+impl Handler for ListDeletedAgents {
+    async fn handle(self, cx: &RequestContext) -> Result<DeletedAgentList> {
+        let deleted = cx.read(|store| Ok(store.deleted_agents()?))?;
+        let mut agents = Vec::from_iter(deleted.into_iter().map(|(key, deletion)| {
+            let definition = deletion.definition.unwrap_or_default();
+            Deletion {
+                key,
+                name: definition.name,
+                description: definition.description,
+                deleted_at: deletion.at,
+                deleted_by: deletion.author,
+            }
+        }));
+        agents.retain(|it| {
+            let texts = [Some(&it.key), Some(&it.name), it.description.as_ref()];
+            is_match(&self.paging, texts)
+        });
+        let (page, agents) = page_of(agents, &self.paging, USUAL_LIMIT);
+        Ok(DeletedAgentList { page, agents })
+    }
 }
 
 impl Handler for AgentHistory {
@@ -92,7 +134,7 @@ impl Handler for RollBackAgent {
             let before = current.clone().map(|agent| agent.definition);
             let before = before.unwrap_or_default();
             check_regrant(cx, &before, &definition)?;
-            let mut reason = format!("rolled back to version {}", target.version);
+            let mut reason = format!("{ROLLED_BACK}{}", target.version);
             reason.extend(non_blank(&self.reason).map(|text| format!(": {text}")));
             let agents = Agents::new(cx, store);
             let after = match current {

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use toolmill_api::Result;
 use toolmill_api::agents::{
     AgentDetails, AgentList, AgentReply, AgentSummary, CodeDetails, GetAgent, ListAgents,
     StoredDetails,
 };
+use toolmill_api::{Error, Result};
 use toolmill_runtime::{RequestContext, ResolvedAgent, agent_states, end_overdue};
-use toolmill_store::{AgentKind, Transaction};
+use toolmill_store::{AgentKind, Definition, Transaction};
+use toolmill_workspace::is_tool_name;
 
+use super::patch::is_of_mcp_server;
 use crate::handler::Handler;
 use crate::paging::{is_match, page_of};
 
@@ -53,6 +55,28 @@ impl Handler for ListAgents {
     }
 }
 
+/// An error for each tool and skill that the agent names, and that is gone or broken.
+pub(super) fn missing_parts(
+    cx: &RequestContext,
+    agent: &Definition,
+) -> impl Iterator<Item = Error> {
+    let tools = agent.tool_names.iter();
+    let own = tools.filter(|name| is_tool_name(name) && !is_of_mcp_server(cx, name));
+    let skills = agent.skill_ids.iter();
+    own.filter_map(|name| cx.tool(name).err())
+        .chain(skills.filter_map(|id| cx.workspace.skill(id).err().map(Error::from)))
+}
+
+/// Why a run of the agent would not start. A handler needs a model only if it asks one.
+fn obstacle(cx: &RequestContext, store: &Transaction<'_>, agent: &ResolvedAgent) -> Option<String> {
+    let of_model = || {
+        let error = cx.model_of(store, &agent.definition).err();
+        error.filter(|_| !agent.has_handler())
+    };
+    let error = missing_parts(cx, &agent.definition).next();
+    error.or_else(of_model).map(|error| error.to_string())
+}
+
 fn summarize(cx: &RequestContext, store: &Transaction<'_>, agent: ResolvedAgent) -> AgentSummary {
     let kind = agent.stored().map(|stored| stored.kind);
     let model = cx.model_of(store, &agent.definition).ok();
@@ -61,6 +85,7 @@ fn summarize(cx: &RequestContext, store: &Transaction<'_>, agent: ResolvedAgent)
         kind,
         model: model.map(|model| model.name),
         allowed_tools: agent.tool_patterns(),
+        obstacle: obstacle(cx, store, &agent),
         is_sandbox: kind.is_some_and(AgentKind::is_disposable),
         shadows: Some(kind.is_some() && cx.has_code_agent(&agent.key)),
         key: agent.key,
@@ -76,8 +101,12 @@ fn summarize(cx: &RequestContext, store: &Transaction<'_>, agent: ResolvedAgent)
 
 impl Handler for GetAgent {
     async fn handle(self, cx: &RequestContext) -> Result<AgentReply> {
-        let agent = describe(cx, cx.load_agent(&self.agent_key)?);
-        Ok(AgentReply { agent })
+        cx.read(|store| {
+            let agent = cx.agent(store, &self.agent_key)?;
+            let obstacle = obstacle(cx, store, &agent);
+            let agent = describe(cx, agent);
+            Ok(AgentReply { agent, obstacle })
+        })
     }
 }
 

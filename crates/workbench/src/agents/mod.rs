@@ -14,5 +14,6 @@ mod save;
 pub(crate) use change::Agents;
 pub(crate) use cli::lacking;
 pub use export::write_agent_file;
+pub(crate) use history::end_of_earlier_agent;
 pub use notes::hand_over_notes;
 pub(crate) use patch::color_objection;

@@ -63,14 +63,24 @@ impl Gatherer {
     /// Finds the named files anew. One that was missing is in no stamp until then.
     pub fn look_again(&mut self) {
         if let Ok(workspace) = Workspace::open(&self.root, None) {
-            self.named = workspace.named_paths();
+            self.named = workspace.named_paths(|_| true);
+        }
+    }
+
+    /// As [`Self::look_again`], for only the files with `problems`, which is quick in a large workspace.
+    pub fn look_again_at(&mut self, problems: &[Problem]) {
+        if !problems.is_empty()
+            && let Ok(workspace) = Workspace::open(&self.root, None)
+        {
+            let has_problem = |path: &str| problems.iter().any(|problem| problem.file == path);
+            self.named.extend(workspace.named_paths(has_problem));
         }
     }
 
     /// Reads the files, and refuses any that may not be published, so that it never leaves the machine.
     pub fn read(&mut self) -> Result<Files> {
         let workspace = Workspace::open(&self.root, None)?;
-        self.named = workspace.named_paths();
+        self.named = workspace.named_paths(|_| true);
         let most = workspace.settings().limits.sync_size;
         let (mut files, mut size) = (Files::new(), 0);
         let variables = std::fs::read(self.root.join(".env")).unwrap_or_default();

@@ -4,17 +4,18 @@ mod gather;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use sha2::{Digest, Sha256};
 use toolmill_api::admin::{
-    FileChanges, ListRevisions, Publication, PublishRevision, RevisionList, RevisionSummary,
-    RollBackRevision,
+    FileChanges, ListRevisions, ListUnsyncedFiles, Publication, PublishRevision, RevisionList,
+    RevisionSummary, RollBackRevision,
 };
 use toolmill_api::{Error, Result, non_blank};
 use toolmill_runtime::{RequestContext, Revision};
 use toolmill_store::{
     Authorship, Files, Manifest, Release, Transaction, blocking, manifest_of, revision_id,
 };
-use toolmill_text::excerpt;
-use toolmill_workspace::{LoadError, Problem};
+use toolmill_text::{excerpt, hex};
+use toolmill_workspace::{LoadError, Problem, Workspace};
 
 use crate::check::check;
 use crate::handler::Handler;
@@ -167,6 +168,32 @@ impl Handler for ListRevisions {
     }
 }
 
+impl Handler for ListUnsyncedFiles {
+    async fn handle(self, cx: &RequestContext) -> Result<FileChanges> {
+        let mut changes = FileChanges::default();
+        let home = &cx.runtime.home.root;
+        let mut paths = Workspace::usual_paths(home);
+        if cx.runtime.storage.is_shared() || paths.is_empty() {
+            return Ok(changes);
+        }
+        let published = cx.read(|store| manifest_of_release(store, store.releases(1)?.first()))?;
+        paths.extend(published.keys().cloned());
+        blocking(|| {
+            for path in paths {
+                match (published.get(&path), std::fs::read(home.join(&path))) {
+                    (None, _) => changes.added.push(path),
+                    (Some(_), Err(_)) => changes.removed.push(path),
+                    (Some(hash), Ok(content)) if *hash != hex(&Sha256::digest(&content)) => {
+                        changes.changed.push(path);
+                    }
+                    _ => {}
+                }
+            }
+        });
+        Ok(changes)
+    }
+}
+
 impl Handler for RollBackRevision {
     async fn handle(self, cx: &RequestContext) -> Result<Publication> {
         let (target, files) = cx.read(|store| {
@@ -216,16 +243,20 @@ fn find(releases: Vec<Release>, wanted: Option<&str>) -> Result<Release> {
     })
 }
 
+fn manifest_of_release(store: &Transaction<'_>, release: Option<&Release>) -> Result<Manifest> {
+    match release {
+        Some(release) => Ok(store.manifest(&release.revision)?.unwrap_or_default()),
+        None => Ok(Manifest::new()),
+    }
+}
+
 /// The paths in which `after` differs from the release `before`.
 fn changes(
     store: &Transaction<'_>,
     before: Option<&Release>,
     after: &Manifest,
 ) -> Result<FileChanges> {
-    let before = match before {
-        Some(release) => store.manifest(&release.revision)?.unwrap_or_default(),
-        None => Manifest::new(),
-    };
+    let before = manifest_of_release(store, before)?;
     let only_in = |one: &Manifest, other: &Manifest| -> Vec<String> {
         let paths = one.keys().filter(|path| !other.contains_key(*path));
         paths.cloned().collect()

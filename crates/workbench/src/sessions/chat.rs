@@ -13,6 +13,11 @@ use super::chat_line::ChatLine;
 const INTERRUPT: char = '\x03';
 const END_OF_INPUT: char = '\x04';
 
+/// The code that asks a terminal to mark what is pasted, and those marks.
+const MARK_PASTES: &[u8] = b"\x1b[?2004h";
+const PASTE_START: &str = "\x1b[200~";
+const PASTE_END: &str = "\x1b[201~";
+
 /// The terminal's codes for styles of text.
 const DIM: u8 = 2;
 const RED: u8 = 31;
@@ -66,6 +71,7 @@ impl Keyboard<'_> {
     /// Reads the next message, or `None` if the person leaves.
     async fn message(&mut self) -> Option<String> {
         let mut line = String::new();
+        let mut is_pasting = false;
         self.terminal.show(b"\x1b[1m> \x1b[0m");
         loop {
             let input = match self.waiting.pop_front() {
@@ -77,15 +83,30 @@ impl Keyboard<'_> {
                     write(self.terminal, &format!("{text}\n"));
                     return Some(line + &text);
                 }
-                // Arrows and the like edit nothing here.
-                SessionInput::Keys(keys) if !keys.starts_with('\x1b') => keys,
+                SessionInput::Keys(keys) => keys.replace("\r\n", "\r"),
                 _ => continue,
             };
-            for (at, key) in keys.char_indices() {
+            let mut rest = keys.as_str();
+            while let Some(key) = rest.chars().next() {
+                if let Some(mark) = [PASTE_START, PASTE_END]
+                    .into_iter()
+                    .find(|it| rest.starts_with(it))
+                {
+                    is_pasting = mark == PASTE_START;
+                    rest = &rest[mark.len()..];
+                    continue;
+                }
+                rest = &rest[key.len_utf8()..];
                 match key {
+                    '\r' | '\n' | '\t' if is_pasting => {
+                        let key = if key == '\t' { "\t" } else { "\n" };
+                        line += key;
+                        write(self.terminal, key);
+                    }
+                    // Arrows and the like edit nothing here.
+                    '\x1b' if !is_pasting => break,
                     '\r' | '\n' | INTERRUPT => {
-                        let rest = keys[at + 1..].to_owned();
-                        self.waiting.push_front(SessionInput::Keys(rest));
+                        self.waiting.push_front(SessionInput::Keys(rest.to_owned()));
                         write(self.terminal, "\n");
                         if key == INTERRUPT {
                             line.clear();
@@ -93,9 +114,18 @@ impl Keyboard<'_> {
                         return Some(line);
                     }
                     END_OF_INPUT if line.is_empty() => return None,
-                    '\x7f' | '\x08' if line.pop().is_some() => {
-                        self.terminal.show(b"\x08 \x08");
-                    }
+                    '\x7f' | '\x08' => match line.pop() {
+                        // The cursor goes to the end of the line above.
+                        Some('\n') => {
+                            let above = line.rsplit_once('\n').map(|(_, above)| above);
+                            let width =
+                                above.map_or(2 + line.chars().count(), |it| it.chars().count());
+                            self.terminal
+                                .show(format!("\x1b[A\x1b[{}G", width + 1).as_bytes());
+                        }
+                        Some(_) => drop(self.terminal.show(b"\x08 \x08")),
+                        None => {}
+                    },
                     key if key.is_control() => {}
                     key => {
                         line.push(key);
@@ -132,6 +162,7 @@ pub(super) async fn chat(
     let mut keyboard = Keyboard { terminal, waiting };
 
     let mut last = None;
+    terminal.show(MARK_PASTES);
     write_line(terminal, DIM, ChatLine::HELP);
     while let Some(Some(message)) = cx.cancel.run_until_cancelled(keyboard.message()).await {
         match ChatLine::of(&message) {

@@ -117,7 +117,8 @@ fn claim(runtime: &Runtime, id: &str, is_adopted: bool) -> Result<Wait> {
     let caller =
         Caller::deserialize(&request.caller).map_err(|error| Error::Failed(error.to_string()))?;
     let cx = runtime.request_with_known_bounds(caller, Instant::now())?;
-    if is_adopted && !would_start_the_same(&cx, id, &approval.agent_id, &request)? {
+    if is_adopted && let Some(obstacle) = obstacle(&cx, id, &approval.agent_id, &request)? {
+        note_obstacle(&cx, id, obstacle)?;
         return Ok(Wait::NoMore);
     }
     cx.change(|store| {
@@ -129,10 +130,52 @@ fn claim(runtime: &Runtime, id: &str, is_adopted: bool) -> Result<Wait> {
             _ => return Ok(Wait::NoMore),
         };
         stored.state = SessionState::Running;
+        stored.reason = None;
         stored.started_at = Some(store.now);
         stored.seen_at = Some(store.now);
         store.put_session(&stored, "tm")?;
         Ok(Wait::Start(Box::new((cx.clone(), stored, *request))))
+    })
+}
+
+/// Why this server cannot start what another process asked for, if it cannot.
+fn obstacle(
+    cx: &RequestContext,
+    id: &str,
+    key: &str,
+    request: &SpawnRequest,
+) -> Result<Option<String>> {
+    const SYNC: &str = "If the files have changed since they were published, run `tm sync`.";
+    Ok(Some(match would_start_the_same(cx, id, key, request) {
+        Ok(true) => return Ok(None),
+        Err(error @ Error::Store(_)) => return Err(error),
+        Ok(false) => format!(
+            "The server would start another command than the one that was approved. {SYNC} Otherwise ask for the session again, on the server."
+        ),
+        Err(Error::AgentNotFound(_)) => {
+            format!("The agent '{key}' is not among the published files. Run `tm sync`.")
+        }
+        Err(error) => {
+            format!("The server cannot start it from the published files. {SYNC} {error}")
+        }
+    }))
+}
+
+/// Tells those who wait for a session why it does not start. The first reason stays, since replicas may differ.
+fn note_obstacle(cx: &RequestContext, id: &str, obstacle: String) -> Result<()> {
+    let unexplained = |store: &Transaction<'_>| {
+        let session = store.session(id)?;
+        Ok(session.filter(|it| it.state == SessionState::Pending && it.reason.is_none()))
+    };
+    if cx.lookup(unexplained)?.is_none() {
+        return Ok(());
+    }
+    cx.change(|store| match unexplained(store)? {
+        Some(mut session) => {
+            session.reason = Some(obstacle);
+            Ok(store.put_session(&session, "tm")?)
+        }
+        None => Ok(()),
     })
 }
 

@@ -35,6 +35,55 @@ pub(super) fn argument_error(
     Some((text, pointer))
 }
 
+/// Why a value fits none of its alternatives, for each that has the value's type.
+pub(super) fn unmet_choice(error: &ValidationError<'_>) -> Option<String> {
+    let name = match error.instance_path().to_string() {
+        pointer if pointer.is_empty() => "The arguments".to_owned(),
+        pointer => format!("`{}`", dotted(&pointer)),
+    };
+    Some(format!(
+        "{name} must fit one of several forms: {}.",
+        alternatives(error)?
+    ))
+}
+
+fn alternatives(error: &ValidationError<'_>) -> Option<String> {
+    const MOST_SHOWN: usize = 6;
+    let (ValidationErrorKind::AnyOf { context } | ValidationErrorKind::OneOfNotValid { context }) =
+        error.kind()
+    else {
+        return None;
+    };
+    let is_of_other_type = |inner: &ValidationError<'_>| {
+        matches!(inner.kind(), ValidationErrorKind::Type { .. })
+            && inner.instance_path() == error.instance_path()
+    };
+    let mut nearest = Vec::from_iter(context.iter().filter(|it| !it.iter().any(is_of_other_type)));
+    if nearest.is_empty() {
+        nearest.extend(context);
+    }
+    let fault = |inner: &ValidationError<'_>| {
+        let pointer = inner.instance_path().to_string();
+        let what = match (inner.kind(), alternatives(inner)) {
+            (ValidationErrorKind::Required { property }, _) => {
+                let name = dotted(&format!("{pointer}/{}", crate::json::text(property)));
+                return format!("`{name}` is missing");
+            }
+            (_, Some(deeper)) => format!("({deeper})"),
+            (_, None) => reason(inner),
+        };
+        if inner.instance_path() == error.instance_path() {
+            return what;
+        }
+        format!("in `{}`, {what}", dotted(&pointer))
+    };
+    let each = nearest
+        .iter()
+        .take(MOST_SHOWN)
+        .map(|faults| Vec::from_iter(faults.iter().take(MOST_SHOWN).map(fault)).join(" and "));
+    Some(Vec::from_iter(each).join("; or "))
+}
+
 pub(super) fn value_error(error: &ValidationError<'_>, whole: &str) -> String {
     match error.instance_path().to_string() {
         pointer if pointer.is_empty() => format!("{whole}: {}", reason(error)),

@@ -59,22 +59,29 @@ impl Workspace {
         files.chain(settings_files(root)).chain(prices).collect()
     }
 
-    /// The files that definitions name, wherever they lie: those of hooks, and the data of tests.
-    pub fn named_paths(&self) -> BTreeSet<String> {
+    /// The files that definitions name, wherever they lie: those of hooks, and the data of tests. Only
+    /// the definitions whose own path is `wanted` are read.
+    pub fn named_paths(&self, wanted: impl Fn(&str) -> bool) -> BTreeSet<String> {
         let root = self.root();
         let mut paths = Vec::new();
         for (name, path) in self.tools.listing(root).definitions() {
-            if let Ok((tool, ..)) = Tool::load(self, name, path) {
+            if wanted(path)
+                && let Ok((tool, ..)) = Tool::load(self, name, path)
+            {
                 paths.extend(tool.hooks().map(|hook| PathBuf::from(&hook.file)));
             }
         }
         for (key, path) in self.agents.listing(root).definitions() {
-            if let Ok((agent, ..)) = Agent::load(self, key, path) {
+            if wanted(path)
+                && let Ok((agent, ..)) = Agent::load(self, key, path)
+            {
                 paths.extend(agent.handler.iter().map(|hook| PathBuf::from(&hook.file)));
             }
         }
         for (_, path) in Listing::read(root, "tests", data_file_stem).definitions() {
-            paths.extend(self.data_paths(path));
+            if wanted(path) {
+                paths.extend(self.data_paths(path));
+            }
         }
         let inside = paths.iter().filter_map(|path| resolved(path));
         inside.filter(|path| root.join(path).is_file()).collect()

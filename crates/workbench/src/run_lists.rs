@@ -1,0 +1,136 @@
+//! Finding runs, and listing an agent's conversations.
+
+use jiff::civil::{Date, DateTime};
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+use toolmill_api::lists::{ListRuns, RunList};
+use toolmill_api::runs::{ConversationList, InspectAgentDebug, ListConversations};
+use toolmill_api::{Error, Result, non_blank};
+use toolmill_runtime::RequestContext;
+use toolmill_store::{RunFilter, stored_id};
+use toolmill_text::excerpt;
+use toolmill_trace::Status;
+use toolmill_workspace::parse_retention;
+
+use crate::agents::end_of_earlier_agent;
+use crate::handler::Handler;
+use crate::runs::user_of;
+
+const USUAL_RUNS: u32 = 20;
+
+/// The filter for all the runs that the caller may see.
+fn visible_runs(cx: &RequestContext) -> RunFilter<'_> {
+    RunFilter {
+        user: cx.bound_user(),
+        started_by: cx.caller.sees_only_runs_of(),
+        with_text: cx.caller.allow::<InspectAgentDebug>().is_ok(),
+        ..RunFilter::default()
+    }
+}
+
+/// Reads a time, an age or a day. A day stands for `into_day` after its start.
+fn instant(
+    name: &str,
+    given: &Option<String>,
+    into_day: SignedDuration,
+) -> Result<Option<Timestamp>> {
+    let Some(text) = non_blank(given) else {
+        return Ok(None);
+    };
+    let in_utc = |time: DateTime| TimeZone::UTC.to_timestamp(time).ok();
+    let as_day = || {
+        let day: Date = text
+            .parse()
+            .ok()
+            .filter(|_| !text.contains([' ', 'T', 't']))?;
+        in_utc(day.into())?.checked_add(into_day).ok()
+    };
+    let as_time = || text.parse().ok().or_else(|| in_utc(text.parse().ok()?));
+    // A bare number might be a year.
+    let as_age = || {
+        let age = parse_retention(text).filter(|_| text.ends_with(char::is_alphabetic))?;
+        Timestamp::now().checked_sub(age).ok()
+    };
+    let instant = as_day().or_else(as_time).or_else(as_age);
+    instant.map(Some).ok_or_else(|| {
+        Error::Refused(format!(
+            "Invalid argument `{name}`: '{}' is not a day, a time or an age. Write one like 2026-01-31, 2026-01-31T09:30Z, 90min, 12h or 7d.",
+            excerpt(text, 100)
+        ))
+    })
+}
+
+impl Handler for ListRuns {
+    async fn handle(self, cx: &RequestContext) -> Result<RunList> {
+        let (kind, name) = match (non_blank(&self.agent_key), non_blank(&self.tool)) {
+            (Some(_), Some(_)) => {
+                return Err(Error::refused("Pass `agentKey` or `tool`, not both."));
+            }
+            (Some(key), None) => (Some("agent"), Some(key)),
+            (None, tool) => (tool.map(|_| "tool"), tool),
+        };
+        let since = instant("since", &self.since, SignedDuration::ZERO)?;
+        let before = instant("until", &self.until, SignedDuration::from_hours(24))?;
+        if since
+            .zip(before)
+            .is_some_and(|(since, before)| since >= before)
+        {
+            return Err(Error::refused("`since` is not before `until`. Swap them."));
+        }
+        let user = user_of(self.user_id);
+        let limit = self.limit.unwrap_or(USUAL_RUNS);
+        let offset = self.offset.unwrap_or(0);
+        let visible = visible_runs(cx);
+        let filter = RunFilter {
+            kind,
+            name,
+            status: self.status.map(Status::as_str),
+            user: visible.user.or(user.as_deref().map(Some)),
+            since,
+            before,
+            called: non_blank(&self.called),
+            tool_failed: self.tool_failed,
+            any_failure: self.any_failure,
+            search: non_blank(&self.search),
+            // One more tells whether there is another page.
+            limit: limit + 1,
+            offset,
+            ..visible
+        };
+        if filter.needs_index() {
+            cx.runtime.storage.index_runs(&cx.cancel)?;
+        }
+        let mut runs = cx.read(|store| Ok(store.runs(&filter)?))?;
+        let next_offset = (runs.len() > limit as usize).then(|| offset.saturating_add(limit));
+        runs.truncate(limit as usize);
+        Ok(RunList {
+            count: runs.len(),
+            next_offset,
+            runs,
+        })
+    }
+}
+
+impl Handler for ListConversations {
+    async fn handle(self, cx: &RequestContext) -> Result<ConversationList> {
+        cx.read(|store| {
+            let since = end_of_earlier_agent(store, &self.agent_key)?;
+            let filter = RunFilter {
+                kind: Some("agent"),
+                name: Some(&self.agent_key),
+                since,
+                by_conversation: true,
+                limit: USUAL_RUNS,
+                ..visible_runs(cx)
+            };
+            // A caller that sees only some runs must not learn the id of another.
+            let asked = non_blank(&self.debug_id).filter(|_| filter.started_by.is_none());
+            let later = asked.map(|id| store.later_in_conversation(&stored_id(id)));
+            Ok(ConversationList {
+                conversations: store.runs(&filter)?,
+                since,
+                continued_by: later.transpose()?.flatten(),
+            })
+        })
+    }
+}
