@@ -80,6 +80,28 @@ export const press = (page, name) => page.getByRole("button", { name, exact: tru
 export const follow = (page, name) => page.locator("#main").getByRole("link", { name, exact: true }).first().click();
 
 /**
+ * @param {Page} page
+ * @param {string} message
+ */
+export async function say(page, message) {
+  await page.getByRole("textbox", { name: "Message" }).fill(message);
+  await press(page, "Send");
+}
+
+/**
+ * Lets the next request to `url` reach the server, and loses its reply as a proxy's fault would.
+ * @param {Page} page
+ * @param {string} url
+ */
+export function loseReply(page, url) {
+  return page.route(url, async (route) => {
+    const headers = { ...(await route.request().allHeaders()), "sec-fetch-site": "same-origin" };
+    assert.ok((await route.fetch({ headers })).ok());
+    await route.fulfill({ status: 502 });
+  }, { times: 1 });
+}
+
+/**
  * No serious finding in the light or the dark, and nothing that sticks out of a smaller screen.
  * @param {Page} page
  * @param {string} name

@@ -65,8 +65,8 @@ await seed(scene);
 const token = await scene.token("admin");
 const [browser] = await Promise.all([launch(), scene.serve()]);
 try {
-  const lists = ["/runs", "/runs?name=agent_7&status=success", "/runs?status=error", "/runs?offset=99900", "/agents", "/tools", "/tools?search=tool_19"];
-  for (const path of [...lists, "/tools/tool_7", "/agents/agent_7", "/usage", "/console/sidebar"]) {
+  const lists = ["/runs", "/runs?agent=agent_7&status=success", "/runs?status=failed", "/runs?search=hello", "/runs?search=00000000000000000000000007", "/runs?offset=99900", "/agents", "/tools", "/tools?search=tool_19"];
+  for (const path of [...lists, "/tools/tool_7", "/agents/agent_7", "/usage?since=" + new Date(Date.now() - 29 * 86_400_000).toISOString().slice(0, 10), "/console/sidebar"]) {
     await time(path, async () => {
       const response = await fetch(scene.url + path, { headers: { authorization: `Bearer ${token}`, "x-tm-only-main": "1" } });
       const text = await response.text();

@@ -7,18 +7,27 @@ import { text } from "node:stream/consumers";
 /** Closes each kind of quote and element that it might land in. */
 export const MARKUP = `"'></textarea></title></pre><img class=injected src=x onerror=alert(1)><script>alert(1)</script>`;
 
+const MARKDOWN = [
+  "# Summary\n\nIt is **paid**. See [the invoice](https://example.com/invoice), and not [this](javascript:alert(1)).",
+  "- one\n- `two`",
+  "| Id | Total |\n|---|--:|\n| A | 89.50 |",
+  "![pixel](https://example.com/pixel.png?secret)\n\n```\nlet total = 1;\n```",
+].join("\n\n");
+
 /**
  * @param {{role: string, content: string}[]} messages
- * @returns {string | [string, object]} Words, or a tool with its arguments.
+ * @returns {string | [string, object][]} Words, or tools with their arguments.
  */
 function reply(messages) {
   const asked = messages.filter((it) => it.role === "user").map((it) => it.content);
   const [question = "", isAnswered] = [asked.at(-1), messages.at(-1)?.role === "tool"];
-  const id = /INV-[\d-]+\d/.exec(question)?.[0];
-  if (question.includes("<img")) return isAnswered ? MARKUP : ["echo", { [MARKUP]: MARKUP }];
+  const id = /INV-[\d-]*\d/.exec(question)?.[0];
+  if (question.includes("<img")) return isAnswered ? MARKUP : [["echo", { [MARKUP]: MARKUP }]];
+  if (question.includes("Summarise")) return MARKDOWN;
+  if (question.includes("Compare")) return isAnswered ? "They are alike." : ["INV-slow", "INV-2"].map((id) => ["getInvoice", { id }]);
   if (!id) return `That is message ${asked.length} of this chat.`;
-  if (question.includes("Send")) return isAnswered ? `I have sent ${id} to them.` : ["sendInvoice", { id, to: "kim@example.com" }];
-  return isAnswered ? `Yes. ${id} for Example Bakery is paid in full: 89.50 EUR.` : ["getInvoice", { id }];
+  if (question.includes("Send")) return isAnswered ? `I have sent ${id} to them.` : [["sendInvoice", { id, to: "kim@example.com" }]];
+  return isAnswered ? `Yes. ${id} for Example Bakery is paid in full: 89.50 EUR.` : [["getInvoice", { id }]];
 }
 
 export async function startMock() {
@@ -26,6 +35,12 @@ export async function startMock() {
     url: "",
     /** @type {string[]} */
     posted: [],
+    /** @type {string[]} The method and the path of each request to the API. */
+    requests: [],
+    /** @type {{role: string, content: string}[]} What the model was sent last. */
+    messages: [],
+    /** The API waits for this before it answers about `INV-slow`. */
+    slow: Promise.resolve(),
     /** The model waits for this after its first word. */
     gate: Promise.resolve(),
     close() {
@@ -36,13 +51,15 @@ export async function startMock() {
   const server = createServer(async (request, response) => {
     const [path = "", body] = [request.url, await text(request)];
     if (!path.startsWith("/v1")) {
+      mock.requests.push(`${request.method} ${path}`);
       if (request.method === "POST") mock.posted.push(body);
+      if (/INV-slow/i.test(path)) await mock.slow;
       const invoice = { id: path.split("/")[2], status: "paid", total: 89.5, currency: "EUR", customer: { name: "Example Bakery" } };
       const isMarkup = path.startsWith("/markup");
       response.writeHead(path.endsWith("INV-0") ? 404 : 200, { "content-type": "application/json", ...(isMarkup && { "x-note": MARKUP }) });
       return response.end(JSON.stringify(isMarkup ? { [MARKUP]: MARKUP } : request.method === "POST" ? { ok: true } : invoice));
     }
-    const said = reply(JSON.parse(body).messages);
+    const said = reply((mock.messages = JSON.parse(body).messages));
     /** @type {(delta: object, finish_reason?: string, usage?: object) => void} */
     const write = (delta, finish_reason, usage) => response.write(`data: ${JSON.stringify({ choices: [{ index: 0, delta, finish_reason }], usage })}\n\n`);
     response.writeHead(200, { "content-type": "text/event-stream" });
@@ -52,7 +69,7 @@ export async function startMock() {
         await mock.gate;
       }
     } else {
-      write({ tool_calls: [{ index: 0, id: "c0", type: "function", function: { name: said[0], arguments: JSON.stringify(said[1]) } }] });
+      write({ tool_calls: said.map(([name, args], index) => ({ index, id: `c${index}`, type: "function", function: { name, arguments: JSON.stringify(args) } })) });
     }
     write({}, typeof said === "string" ? "stop" : "tool_calls", { prompt_tokens: body.length >> 2, completion_tokens: 24 });
     return response.end("data: [DONE]\n\n");

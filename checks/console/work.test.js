@@ -2,31 +2,15 @@
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
-import { after, afterEach, test } from "node:test";
+import { test } from "node:test";
 
-import { assertQuiet, audit, follow, launch, newPage, press, sees, signIn } from "./browser.js";
-import { startMock } from "./mock.js";
-import { Scene } from "./scene.js";
+import { assertQuiet, audit, follow, newPage, press, say, sees, signIn } from "./browser.js";
+import { openConsole } from "./setup.js";
 
-const mock = await startMock();
-const [scene, browser] = await Promise.all([new Scene(mock.url).serve(), launch()]);
-const page = await newPage(browser, scene.url);
-after(() => browser.close().finally(() => scene.stop().finally(mock.close)));
-afterEach(() => {
-  // Or a test that fails while the model waits would make the later ones wait for ever.
-  mock.gate = Promise.resolve();
-  assertQuiet();
-});
-await page.goto(scene.link);
+const { mock, scene, browser, page } = await openConsole();
 
 const PROMPT = "You review pull requests.\nName the most serious fault first, and say how to mend it.\nNever approve what you have not read.";
 const reviewer = async () => (await scene.mcp("get_agent", { agentKey: "code_reviewer" })).agent;
-
-/** @param {string} message */
-async function say(message) {
-  await page.getByRole("textbox", { name: "Message" }).fill(message);
-  await page.keyboard.press("Enter");
-}
 
 test("an agent that another process saves appears in the sidebar, without a reload", async () => {
   await sees(page, "#connection", "Live");
@@ -50,7 +34,7 @@ test("an edit shows what was dropped, and a stale one loses nothing", async () =
   await page.getByLabel("System prompt").fill(edited);
   await scene.mcp("agents_save", { agentId: "code_reviewer", description: "Reads every change" });
   await press(page, "Save");
-  await sees(page, ".report", /Not saved.*Changed since: description/);
+  await sees(page, ".report", /Not saved.*Their change to: Description/);
   assert.equal(await page.getByLabel("System prompt").inputValue(), edited);
   assert.equal((await reviewer()).customSystemPrompt, PROMPT);
   await audit(page, "settings");
@@ -58,7 +42,6 @@ test("an edit shows what was dropped, and a stale one loses nothing", async () =
   await sees(page, ".report", "Saved as version 4");
   const { description, customSystemPrompt } = await reviewer();
   assert.deepEqual([description, customSystemPrompt], ["Reads every change", edited]);
-  assertQuiet(400);
 });
 
 test("the history shows a diff and rolls back", async () => {
@@ -104,7 +87,7 @@ test("an edit outlasts a slow save, a dropped field, another button and the end 
   await press(editor, "Open a session");
   await sees(editor, "#question", "not saved");
   await press(editor, "Cancel");
-  await editor.route("**/api/v1/agents", (route) => editor.getByLabel("Description").fill("Typed late").then(() => route.continue()), { times: 1 });
+  await editor.route("**/console/agents", (route) => editor.getByLabel("Description").fill("Typed late").then(() => route.continue()), { times: 1 });
   await press(editor, "Save");
   await sees(editor, ".report", /Saved as version 2.*Dropped envVars "TM_TOKEN"/);
   const { cliOptions, envVars } = await saved();
@@ -119,7 +102,7 @@ test("an edit outlasts a slow save, a dropped field, another button and the end 
   await sees(editor, ".report", "Saved as version 3");
   assert.equal((await saved()).description, "Typed late");
   await editor.context().close();
-  assertQuiet(401, 401);
+  assertQuiet(401);
 });
 
 test("an agent is turned on, and emptying its model gives it its preset's again", async () => {
@@ -154,6 +137,7 @@ test("a tool's form starts as a dry-run of its fixture, and sends only what was 
   assert.deepEqual(mock.posted, []);
   assert.doesNotMatch(await page.content(), /secret-of-the/);
   await audit(page, "tool-run");
+  await press(page, "Write copies as JSON");
   await page.getByRole("textbox", { name: "copies" }).fill("[oops");
   await press(page, "Run");
   await sees(page, ".outcome", "copies must be JSON");
@@ -203,17 +187,17 @@ test("a chat streams, shows its agent at work, opens its tool calls and goes on 
   await audit(page, "empty-chat");
   let release = () => {};
   mock.gate = new Promise((resolve) => (release = resolve));
-  await say("Is INV-2026-001 paid?");
-  await sees(page, ".answer", /^Yes\.$/);
+  await say(page, "Is INV-2026-001 paid?");
+  await sees(page, ".answer", /^Yes\.\s*$/);
   await sees(page, "#roster a[href='/agents/support']", "Running");
   await audit(page, "streaming");
   release();
   await sees(page, ".exchange .meta", "Trace");
   await page.locator("#roster .running").waitFor({ state: "detached" });
   await page.reload();
-  await say("Thanks.");
+  await say(page, "Thanks.");
   await sees(page, ".exchange:has(.meta)", "That is message 2");
-  await say("Send INV-2026-003 to Kim.");
+  await say(page, "Send INV-2026-003 to Kim.");
   await sees(page, ".exchange:has(.meta)", "I have sent");
   await page.locator(".step summary").first().click();
   await sees(page, ".step[open] .wire", "Example Bakery");
@@ -223,20 +207,17 @@ test("a chat streams, shows its agent at work, opens its tool calls and goes on 
 
 test("stopping a chat cancels its run, and the model still hears of what its tools did", async () => {
   mock.gate = new Promise(() => {});
-  await say("Send INV-2026-004 too.");
-  await sees(page, ".answer", /^I$/);
-  await page.locator("#sections").getByRole("link", { name: "Runs" }).click();
-  await sees(page, "#question", "before the answer has ended");
-  await press(page, "Cancel");
+  await say(page, "Send INV-2026-004 too.");
+  await sees(page, ".answer", /^I\s*$/);
   await press(page, "Stop");
   await sees(page, ".exchange:has(.meta)", /INV-2026-004[^]*cancelled/);
-  await say("Take your time.");
-  await sees(page, ".answer", /^That$/);
+  await say(page, "Take your time.");
+  await sees(page, ".answer", /^That\s*$/);
   await press(page, "Stop");
   await sees(page, ".exchange:has(.meta)", /Take your time[^]*cancelled/);
   assert.equal(await page.getByRole("textbox", { name: "Message" }).inputValue(), "Take your time.");
   mock.gate = Promise.resolve();
-  await say("Well?");
+  await say(page, "Well?");
   await sees(page, ".exchange:has(.meta)", "That is message 5");
   await page.goto("/runs?status=cancelled");
   await sees(page, "td", "support");
@@ -246,10 +227,10 @@ test("runs of other processes arrive in the list, which filters, and a trace nes
   await page.goto("/runs");
   await scene.tm("test-tool", "getInvoice", "id=INV-0");
   await scene.tm("test-chat", "release_notes", "Draft the notes.", "--user", "ana");
-  await scene.tm("test-chat", "triage", "Is INV-2026-001 paid?", "--user", "kim");
+  await scene.tm("test-chat", "triage", "Is INV-2026-001 paid?", "--user", "noor");
   await sees(page, "td", "triage");
   await audit(page, "runs");
-  await page.getByLabel("User").fill("kim");
+  await page.getByRole("searchbox", { name: "Search by id" }).fill("noor");
   await page.locator("tbody tr").nth(2).waitFor({ state: "detached" });
   await page.locator("a.row", { hasText: "triage" }).click();
   await page.locator(".step summary", { hasText: "Nested agent run" }).click();
@@ -280,13 +261,12 @@ test("a run downloads as a test case that replays, and the results show", async 
   await page.locator("#confirm .primary").click();
   await sees(page, ".file", /an overdue invoice is marked[^]*paid/);
   await audit(page, "tests");
-  assertQuiet(422);
 });
 
 test("usage is charted against the budgets", async () => {
   await page.goto("/usage");
-  for (const [by, key] of [["agent", "support"], ["model", "large-2"], ["user", "kim"]]) await sees(page, `.card:has(h2:text-is("By ${by}"))`, key);
-  await sees(page, ".card li", /User kim, today\s*[1-9][\d.k]* of 40k tokens/);
+  for (const [by, key] of [["agent", "support"], ["model", "large-2"], ["user", "noor"]]) await sees(page, `.card:has(h2:text-is("By ${by}"))`, key);
+  await sees(page, ".card li", /User noor, today\s*[1-9][\d,]* of 40,000 tokens/);
   await sees(page, ".chart", "Daily budget, 60k");
   assert.ok(Number((await page.locator(".chart rect").last().boundingBox())?.height) > 1);
   await audit(page, "usage");

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use toolmill_testkit::{Client, Running, assert_has, wait_until};
 
-use crate::support::{NOTHING, browser, publish, serve, token};
+use crate::support::{NOTHING, browser, publish, serve, submitting, token};
 
 fn state(client: &Client) -> Value {
     client.ok("GET /api/v1/agents", NOTHING)["agents"][0]["state"].take()
@@ -43,67 +43,94 @@ fn an_agent_is_running_while_another_process_runs_it_and_idle_after_that_is_kill
     assert_eq!(state(&served.admin), "waiting");
 }
 
+const CHAT: &str = "POST /console/agents/clerk/chat";
+
+fn newest_run(client: &Client) -> Value {
+    client.ok("GET /api/v1/runs?agentKey=clerk", NOTHING)["runs"][0].take()
+}
+
 #[test]
 fn a_chat_tells_of_its_tool_calls_and_continues_a_conversation() {
     let (served, model) = serve("");
     let say = |args: Value| {
-        let events = served
-            .admin
-            .send("POST /console/agents/clerk/chat", &args)
-            .events();
-        Vec::from_iter(events.map(|event| event.data))
+        let events = submitting(&served.admin).send(CHAT, &args).events();
+        events.last().unwrap().data
     };
     let first = say(json!({"input": "look"}));
-    let mut kinds = Vec::from_iter(first.iter().map(|it| it["kind"].as_str().unwrap()));
-    kinds.dedup();
-    assert_eq!(
-        kinds,
-        ["started", "toolStarted", "toolFinished", "text", "done"]
-    );
-    let second = say(json!({"input": "<b>", "previousId": first.last().unwrap()["debugId"]}));
-    assert_has(&second.last().unwrap()["html"], &["You said &#60;b&#62;"]);
+    assert_has(&first["html"], &["echo", "looked", "data-stays"]);
+    let second = say(json!({"input": "<b>", "previousId": first["debugId"]}));
+    assert_has(&second["html"], &["You said &lt;b&gt;"]);
     assert_has(&model.requests().last().unwrap().text(), &["looked", "<b>"]);
-    assert_has(&say(json!({}))[0], &["refused", "input"]);
+    assert_has(&say(json!({}))["error"], &["input"]);
 }
 
 #[test]
-fn a_chat_counts_as_a_run_under_way_until_its_reader_leaves() {
+fn a_chat_goes_on_without_its_reader_and_counts_as_under_way_until_it_is_stopped() {
     let (served, model) = serve("limits: {concurrent_runs: 1}");
-    let (chat, admin) = ("POST /console/agents/clerk/chat", &served.admin);
-    let hanging = admin.send(chat, &json!({"input": "hang"})).events();
+    let (admin, first) = (&served.admin, submitting(&served.admin));
+    let hanging = first.send(CHAT, &json!({"input": "hang"})).events();
     wait_until("the model is asked", || !model.requests().is_empty());
-    for route in [
-        chat,
-        "POST /console/tools/echo/runs",
-        "POST /api/v1/tools/echo/runs",
-    ] {
-        admin.ask(route, NOTHING).is(429);
-    }
     drop(hanging);
-    wait_until("there is room", || {
-        admin.ask("POST /console/tools/echo/runs", NOTHING).status == 200
-    });
-    assert_eq!(
-        admin.ok("GET /api/v1/runs?agentKey=clerk", NOTHING)["runs"][0]["status"],
-        "cancelled"
+    admin.ask("POST /api/v1/tools/echo/runs", NOTHING).is(429);
+    let run_tool = || {
+        submitting(admin)
+            .ask("POST /console/tools/echo/runs", NOTHING)
+            .json()
+    };
+    assert_has(&run_tool()["error"], &["runs under way"]);
+    let id = first.ask(CHAT, &json!({"input": "hang"})).json()["debugId"].take();
+    let id = id.as_str().unwrap();
+    assert_has(
+        &admin.get(&format!("/agents/clerk?run={id}")).text,
+        &[r#"aria-busy="true""#],
     );
+    let stop = format!("POST /console/stop/{id}");
+    assert_has(
+        &served.client("member").ask(&stop, NOTHING).text,
+        &["Access denied"],
+    );
+    assert_eq!(admin.ask(&stop, NOTHING).json(), json!({}));
+    wait_until("there is room", || run_tool()["error"].is_null());
+    assert_eq!(newest_run(admin)["status"], "cancelled");
+    assert_eq!(model.requests().len(), 1);
 }
 
 #[test]
 fn a_chat_ends_with_its_token() {
     let (served, model) = serve("");
-    let chat = (served.client("admin"))
-        .send("POST /console/agents/clerk/chat", &json!({"input": "hang"}))
+    let chat = submitting(&served.client("admin"))
+        .send(CHAT, &json!({"input": "hang"}))
         .events();
     wait_until("the model is asked", || !model.requests().is_empty());
     served.admin.ok("DELETE /api/v1/tokens/admin", NOTHING);
-    assert_eq!(
-        Vec::from_iter(chat.map(|mut it| it.data["kind"].take())),
-        ["started"]
-    );
+    chat.for_each(drop);
     wait_until("the run is cancelled", || {
-        served.admin.ok("GET /api/v1/runs", NOTHING)["runs"][0]["status"] == "cancelled"
+        newest_run(&served.admin)["status"] == "cancelled"
     });
+}
+
+#[test]
+fn requests_with_one_key_are_carried_out_once_and_only_their_sender_gets_the_reply() {
+    let (served, _model) = serve("");
+    let (route, body) = ("POST /console/agents", json!({"name": "Once"}));
+    let client = submitting(&served.admin);
+    let racing = Vec::from_iter((0..8).map(|_| client.send(route, &body)));
+    let replies = Vec::from_iter(racing.into_iter().map(|it| it.answer().is(200).json()));
+    assert!(replies.iter().all(|reply| reply["agent"]["key"] == "once"));
+    assert_eq!(
+        replies.iter().filter(|it| it["isRepeat"] == true).count(),
+        7
+    );
+    let other = client.clone().with_token(&token(&served, "admin"));
+    assert_has(&other.ask(route, &body).json()["error"], &["Someone else"]);
+    assert_has(
+        &served.admin.ask(route, &body).is(400).text,
+        &["Idempotency-Key"],
+    );
+    assert_eq!(
+        served.admin.ok("GET /api/v1/agents?search=once", NOTHING)["total"],
+        1
+    );
 }
 
 #[test]
@@ -114,28 +141,29 @@ fn what_a_handler_asks_a_model_is_a_step_and_not_an_answer() {
     let run = (served.admin).ok("POST /api/v1/agents/sorter/runs", &json!({"input": "Hi"}));
     let id = run["debugId"].as_str().unwrap();
     let page = served.admin.get(&format!("/agents/sorter?run={id}")).text;
-    assert_has(&page, &["You said aside", r#"answer prose">the answer"#]);
-    assert_eq!(page.matches("answer prose").count(), 1);
+    assert_has(
+        &page,
+        &["You said aside", r#"answer markdown"><p>the answer"#],
+    );
+    assert_eq!(page.matches("answer markdown").count(), 1);
 }
 
 #[test]
 fn a_stopped_message_stays_in_the_conversation_only_if_it_called_tools() {
     let (served, model) = serve("");
     for (input, requests, stays) in [("hang", 1, false), ("look and hang", 3, true)] {
-        let chat = "POST /console/agents/clerk/chat";
-        let mut events = served.admin.send(chat, &json!({"input": input})).events();
-        let started = events.next().unwrap().data;
-        let id = started["debugId"].as_str().unwrap();
+        let client = submitting(&served.admin);
+        let events = client.send(CHAT, &json!({"input": input})).events();
         wait_until("the model hangs", || model.requests().len() == requests);
-        let asking = served
-            .admin
-            .begin(&format!("GET /console/runs/{id}/aftermath"));
-        drop(events);
-        let ending = asking.answer().is(200).json();
-        assert_eq!(ending["stays"], stays);
-        assert_has(&ending["html"], &[input, "cancelled", id]);
+        let started = client.ask(CHAT, NOTHING).json();
+        let id = started["debugId"].as_str().unwrap();
+        client.ask(&format!("POST /console/stop/{id}"), NOTHING);
+        assert_has(
+            &events.last().unwrap().data["html"],
+            &[input, "cancelled", id],
+        );
         let page = served.admin.get(&format!("/agents/clerk?run={id}")).text;
-        assert_eq!(page.contains(&format!(r#"data-previous="{id}""#)), stays);
+        assert_eq!(page.contains("data-stays"), stays);
     }
 }
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 use toolmill_testkit::{Answer, assert_has};
 
-use crate::support::{NOTHING, browser, publish, serve, session, token};
+use crate::support::{NOTHING, browser, publish, serve, session, submitting, token};
 
 #[track_caller]
 fn assert_protected(answer: &Answer) {
@@ -51,7 +51,8 @@ fn each_page_shows_a_role_what_it_may_see_and_says_so_otherwise() {
         &format!("/runs/{run}"),
         &format!("/runs/{run}/test"),
         &format!("/console/runs/{run}/steps"),
-        &format!("/console/runs/{run}/aftermath"),
+        "/agents?show=deleted",
+        &format!("/approvals/{session}"),
         "/tests",
         "/usage",
         "/approvals",
@@ -83,14 +84,24 @@ fn each_page_shows_a_role_what_it_may_see_and_says_so_otherwise() {
                 );
             }
             let client = client.with("origin", &served.url);
-            let status = |route, body| client.send(route, &body).head().status;
+            let status = |route, body| submitting(&client).send(route, &body).head().status;
             let statuses = [
                 status("POST /console/tools/echo/runs", json!({})),
                 status("POST /console/agents/clerk/chat", json!({"input": "Hi"})),
+                status(
+                    "POST /console/agents/pal/update",
+                    json!({"agentKey": "pal"}),
+                ),
+                status("POST /console/merge", json!({"fields": []})),
             ];
             assert_eq!(
                 statuses.map(|it| it == 200),
-                [role != "viewer", role == "admin"]
+                [
+                    role != "viewer",
+                    role == "admin",
+                    role == "admin",
+                    role == "admin"
+                ]
             );
         }
     }
@@ -118,9 +129,14 @@ fn a_bad_address_gets_a_page_that_says_what_is_wrong() {
         ("/tools/%20", 404, "names no tool"),
         ("/tools/%ff", 404, "names no tool"),
         ("/tests?report=1", 404, "Test results not found"),
-        ("/runs?status=odd", 400, "status"),
+        ("/runs?status=odd", 200, "Invalid argument `status`"),
         ("/runs?offset=4294967295", 200, "No run matches"),
-        ("/usage?days=0&measure=x", 200, "Nothing was spent"),
+        ("/runs?since=soon", 200, "not a day, a time or an age"),
+        ("/usage?since=x&measure=x", 200, "Nothing was spent"),
+        ("/usage?since=9999-01-02&until=0001-01-01", 200, "Swap them"),
+        ("/agents/qa", 404, "Agent not found"),
+        ("/approvals/1", 404, "no such request"),
+        ("/tools/echo?run=1", 404, "Run not found"),
     ] {
         assert_has(&served.admin.get(path).is(status).text, &["<main", words]);
     }
@@ -246,7 +262,7 @@ fn a_request_for_approval_hides_no_character() {
 #[test]
 fn a_form_takes_arguments_that_only_a_part_of_the_schema_names() {
     let (served, _model) = serve("");
-    let schema = "{allOf: [{properties: {id: {type: string}}}]}";
+    let schema = "{allOf: [{properties: {id: {type: string}}, additionalProperties: true}]}";
     let tool = format!("description: Parts\nparameters: {schema}\nhandler: return args");
     publish(&served, "tools/parts.yaml", &tool);
     let has_box = |path| {
@@ -257,6 +273,10 @@ fn a_form_takes_arguments_that_only_a_part_of_the_schema_names() {
             .text
             .contains("Other arguments")
     };
+    assert_has(
+        &served.admin.get("/tools/parts").text,
+        &[r#"data-argument="id""#],
+    );
     assert_eq!(["/tools/parts", "/tools/echo"].map(has_box), [true, false]);
 }
 

@@ -1,3 +1,5 @@
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use serde_json::{Value, json};
 use toolmill_testkit::{Answer, Client, Project, Response, Served, Server, model};
 
@@ -52,6 +54,13 @@ pub fn cookie(answer: &Answer) -> &str {
 pub fn browser(served: &Served, token: &str) -> Client {
     let answer = sign_in(&own_page(served), json!({"token": token})).is(200);
     served.stranger().with("cookie", cookie(&answer))
+}
+
+/// A client that sends one submission, under a key of its own.
+pub fn submitting(client: &Client) -> Client {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    let key = format!("{:016}", COUNT.fetch_add(1, Ordering::Relaxed));
+    client.clone().with("idempotency-key", &key)
 }
 
 pub fn token(served: &Served, role: &str) -> String {

@@ -17,8 +17,9 @@ macro_rules! files {
 #[rustfmt::skip]
 const FILES: &[(&str, &[u8])] = files![
     "base.css", "shell.css", "pages.css", "trace.css", "logo.svg",
-    "actions.js", "agent-form.js", "api.js", "app.js", "chat.js", "dom.js", "keys.js", "live.js",
-    "navigation.js", "sign-in.js", "terminal.js", "theme.js", "tool-form.js"
+    "actions.js", "agent-form.js", "api.js", "app.js", "arguments.js", "chat.js", "conflicts.js",
+    "dom.js", "drafts.js", "guards.js", "keys.js", "live.js", "navigation.js", "sign-in.js", "swap.js",
+    "terminal.js", "theme.js", "tool-form.js", "tool-names.js"
 ];
 
 /// The files' folder. Its name changes with the files, so a browser may keep them for good.

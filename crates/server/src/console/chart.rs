@@ -22,12 +22,21 @@ impl Measure {
         self.pick(row.usage.total_tokens as f64, row.known_cost.unwrap_or(0.0))
     }
 
-    pub fn exact(self, amount: f64) -> String {
-        self.pick((amount as u64).grouped() + " tokens", amount.dollars())
+    pub fn exact(self, row: &UsageRow) -> String {
+        self.pick(row.usage.total_tokens.counted("token"), cost(row))
     }
 
     pub fn brief(self, amount: f64) -> String {
-        self.pick(rounded(amount), amount.dollars())
+        self.pick(rounded(amount), amount.exact_dollars())
+    }
+}
+
+/// What a row cost, to a millionth of a dollar. A call with no price does not count as free.
+pub(super) fn cost(row: &UsageRow) -> String {
+    match (row.cost, row.known_cost) {
+        (Some(usd), _) => usd.exact_dollars(),
+        (None, Some(usd)) if usd > 0.0 => format!("at least {}", usd.exact_dollars()),
+        (None, _) => "unknown".to_owned(),
     }
 }
 
@@ -67,14 +76,14 @@ impl DayChart {
     pub fn new(
         rows: &[UsageRow],
         first: Date,
-        days: u8,
+        days: u16,
         measure: Measure,
         budget: Option<f64>,
     ) -> Self {
         let highest = rows.iter().map(|row| measure.of(row)).fold(0.0, f64::max);
         let step = round_step(highest.max(budget.unwrap_or(0.0)).max(0.0004) / 4.0);
         let (top, slot) = (step * 4.0, 100.0 / f64::from(days));
-        let column = |(index, day): (u8, Date)| {
+        let column = |(index, day): (u16, Date)| {
             let row = rows.iter().find(|row| row.key == day.to_string());
             let amount = row.map_or(0.0, |row| measure.of(row));
             let name = day.strftime("%b %-d").to_string();
@@ -83,7 +92,10 @@ impl DayChart {
                 middle: slot * (f64::from(index) + 0.5),
                 left: slot * (f64::from(index) + 0.16),
                 height: percent(amount, top),
-                title: format!("{name}: {}", measure.exact(amount)),
+                title: format!(
+                    "{name}: {}",
+                    row.map_or("nothing".to_owned(), |row| measure.exact(row))
+                ),
                 label: has_room.then_some(name),
             }
         };

@@ -1,24 +1,26 @@
 //! One message to an agent, and its answer as it is written.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::response::{Response, sse};
 use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
-use toolmill_api::Reply;
+use tokio::task::JoinHandle;
 use toolmill_api::runs::RunAgentTest;
-use toolmill_trace::{Event, Run, Status};
+use toolmill_trace::{Event, Run, Status, Tracer};
+use toolmill_workbench::submissions::Submission;
 
-use super::pages::runs::trace;
+use super::pages::agents;
 use super::prelude::*;
+use super::submit::{detach, repeat};
 use super::timeline::Step;
-use crate::http::{json_response, sse_response};
+use crate::http::{RunPermit, sse_response};
 
-const TIME_TO_BE_STORED: Duration = Duration::from_secs(20);
-const POLL: Duration = Duration::from_millis(100);
+const BETWEEN_UPDATES: Duration = Duration::from_millis(40);
 
 /// A run as a message and its answer.
 #[derive(Template)]
@@ -39,70 +41,136 @@ pub(super) fn exchange(run: &Run) -> Markup {
     Markup::of(&Exchange { run, steps })
 }
 
-fn done(run: &Run) -> Value {
-    let html = exchange(run).to_string();
-    json!({"kind": "done", "html": html, "debugId": run.debug_id, "stays": run.stays_in_conversation()})
+/// What the reader of a run has not been sent yet.
+#[derive(Default)]
+struct Progress {
+    tracer: Option<Arc<Tracer>>,
+    has_new_steps: bool,
+    /// What the model has written of its present turn.
+    text: String,
+    notice: String,
+    has_new_text: bool,
+    finished: Option<Run>,
 }
 
-fn progress(event: &Event) -> Option<Value> {
-    Some(match event {
-        Event::Text(text) => json!({"kind": "text", "text": text}),
-        Event::ToolStarted { tool, args, .. } => {
-            json!({"kind": "toolStarted", "tool": tool, "text": args.summary()})
+impl Progress {
+    fn note(&mut self, event: &Event) {
+        match event {
+            Event::Text(text) => self.text += text,
+            Event::Notice(text) | Event::Progress { task: text, .. } => {
+                text.clone_into(&mut self.notice)
+            }
+            Event::TurnFinished(_) => (self.text, self.has_new_steps) = (String::new(), true),
+            _ => self.has_new_steps = true,
         }
-        Event::ToolFinished { tool, outcome, .. } => {
-            let status = if outcome.is_ok() { "success" } else { "error" };
-            json!({"kind": "toolFinished", "tool": tool, "text": status})
-        }
-        Event::Notice(text) | Event::Progress { task: text, .. } => {
-            json!({"kind": "notice", "text": text})
-        }
-        _ => return None,
-    })
+        self.has_new_text = true;
+    }
 }
 
-/// Streams a run's events. The run is cancelled if the reader leaves, or their token stops working.
+/// The news since the last update, if there is any.
+fn update(progress: &Mutex<Progress>) -> Option<Value> {
+    // The tracer tells of an event while it is locked, so it is not asked under this lock.
+    let tracer = {
+        let progress = &mut *progress.lock();
+        let has_new_steps = take(&mut progress.has_new_steps);
+        progress.tracer.clone().filter(|_| has_new_steps)
+    };
+    let run = tracer.and_then(|tracer| tracer.so_far());
+    let (text, notice) = {
+        let progress = &mut *progress.lock();
+        if !take(&mut progress.has_new_text) && run.is_none() {
+            return None;
+        }
+        (progress.text.clone(), progress.notice.advice())
+    };
+    Some(json!({
+        "html": run.map(|run| exchange(&run).to_string()),
+        "text": markdown(&text).to_string(),
+        "notice": notice,
+    }))
+}
+
+/// The reader's side of a run.
+struct Reader {
+    progress: Arc<Mutex<Progress>>,
+    work: JoinHandle<Value>,
+    pause: Duration,
+}
+
+impl Reader {
+    /// The next event, and this reader unless that event is the last.
+    async fn next(mut self) -> (Value, Option<Self>) {
+        loop {
+            if let Ok(reply) = tokio::time::timeout(self.pause, &mut self.work).await {
+                let mut reply = reply.unwrap_or_default();
+                let finished = self.progress.lock().finished.take();
+                reply["html"] = finished.map(|run| exchange(&run).to_string()).into();
+                return (reply, None);
+            }
+            let began = Instant::now();
+            let update = update(&self.progress);
+            // A long run takes long to draw, and is drawn less often.
+            self.pause = BETWEEN_UPDATES.max(began.elapsed() * 10);
+            if let Some(update) = update {
+                return (update, Some(self));
+            }
+        }
+    }
+}
+
+/// Starts a run and streams its progress. The run goes on if the reader leaves.
 pub(super) async fn answer(mut request: ConsoleRequest, body: Body) -> Result<Response, HttpError> {
-    let principal = request.principal.clone();
-    let (args, permits) = request.admit_run::<RunAgentTest>(body, "agentKey").await?;
-    let (sender, receiver) = mpsc::unbounded_channel();
-    let (observing, announcing) = (sender.clone(), sender.clone());
-    let observe = move |event: &Event| drop(progress(event).map(|event| observing.send(event)));
-    let announce = move |id: &str| drop(announcing.send(json!({"kind": "started", "debugId": id})));
-    let cancel = principal.app.options.abort.child_token();
-    let cx = request.cx.observed_by(Arc::new(observe));
-    request.cx = cx.cancelled_by(cancel.clone()).watched_by(announce);
-    principal.app.tasks.spawn(async move {
-        let reply = async { request.perform(RunAgentTest::decode(args)?).await }.await;
-        drop(permits);
-        let _ = sender.send(match reply.map(|reply| (reply.trace, reply.error)) {
-            Ok((Some(run), _)) => done(&run),
-            Ok((None, error)) => json!({"kind": "refused", "text": error}),
-            Err(error) => json!({"kind": "refused", "text": error.to_string()}),
-        });
+    let (args, held) = request.arguments::<RunAgentTest>(body).await?;
+    let Some(submission) = Submission::claim(&request.cx, &request.key, "")? else {
+        return repeat(&request, &request.key).await;
+    };
+    let (submission, principal) = (Arc::new(submission), request.principal.clone());
+    let progress = Arc::new(Mutex::new(Progress::default()));
+    let (observed, watched, ended) = (progress.clone(), progress.clone(), progress.clone());
+    // The run's context outlives the work in places, and must not keep the submission busy.
+    let started = Arc::downgrade(&submission);
+    let watch = move |id: &str, tracer: &Arc<Tracer>| {
+        // An agent may run the tests, whose cases are root runs too.
+        if watched.lock().tracer.is_none()
+            && let Some(submission) = started.upgrade()
+        {
+            submission.answer_early(id, &json!({"debugId": id}).to_string());
+            let progress = &mut *watched.lock();
+            (progress.tracer, progress.has_new_steps) = (Some(tracer.clone()), true);
+        }
+    };
+    let observe = Arc::new(move |event: &Event| observed.lock().note(event));
+    request.cx = request.cx.observed_by(observe).watched_by(watch);
+    let work = detach(request, submission, async move |request| {
+        let _permits = (
+            held,
+            RunPermit::acquire(&request.principal.app, &request.cx)?,
+        );
+        let current = agents::find(&request).await?;
+        request.check_definition(&agents::version(current.as_ref()))?;
+        let mut args = args;
+        args.insert("agentKey".to_owned(), request.id.clone().into());
+        args.insert("trace".to_owned(), true.into());
+        let reply = request.perform(RunAgentTest::decode(args)?).await;
+        // The tracer holds the observer, which holds this.
+        let progress = &mut *ended.lock();
+        progress.tracer = None;
+        let reply = reply?;
+        progress.finished = reply.trace;
+        Ok(json!({"debugId": reply.debug_id}))
     });
-    let state = (receiver, cancel.drop_guard());
-    let events = stream::unfold(state, async |(mut receiver, guard)| {
-        let event = sse::Event::default().data(receiver.recv().await?.to_string());
-        Some((event, (receiver, guard)))
-    });
+    let pause = BETWEEN_UPDATES;
+    let events = stream::unfold(
+        Some(Reader {
+            progress,
+            work,
+            pause,
+        }),
+        async |reader| {
+            let (event, reader) = reader?.next().await;
+            Some((sse::Event::default().data(event.to_string()), reader))
+        },
+    );
     // Unlike other streams, it goes on while the server drains.
     Ok(sse_response(events.take_until(principal.until_revoked())))
-}
-
-/// The last event of a chat whose reader left its stream. Any replica can tell, once the run has ended.
-pub(super) async fn last_event(request: ConsoleRequest) -> Result<Response, HttpError> {
-    let started = Instant::now();
-    loop {
-        let run = trace(&request, &request.id).await;
-        let is_under_way = match &run {
-            Ok(run) => run.run_status == Status::Running,
-            Err(error) => matches!(error, Error::NotFound(_)),
-        };
-        if !is_under_way || started.elapsed() >= TIME_TO_BE_STORED {
-            return Ok(json_response(Reply::success(done(&run?))));
-        }
-        tokio::time::sleep(POLL).await;
-        request.principal.recheck()?;
-    }
 }

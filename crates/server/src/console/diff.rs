@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use askama::Template;
-use similar::{Change, ChangeTag, DiffOp, DiffTag, TextDiff};
+use similar::{ChangeTag, DiffOp, DiffTag, TextDiff};
 use toolmill_workbench::approvals::spelt_out;
 
 use super::markup::Markup;
@@ -33,23 +33,38 @@ fn lines_of(kind: &'static str, texts: &[&str]) -> Vec<Line> {
     texts.iter().map(|text| line(kind, text)).collect()
 }
 
-/// A line and what it became. Words are marked only if few changed, or the marks would say nothing.
-fn edited(old: &str, new: &str, deadline: Instant) -> [Line; 2] {
+/// Lines and what they became. A line's words are marked only if few changed, or the marks would say nothing.
+fn edited(old: &[&str], new: &[&str], deadline: Instant) -> Vec<Line> {
+    let [old, new] = [old, new].map(|lines| lines.join("\n"));
     let words = TextDiff::configure()
         .deadline(deadline)
-        .diff_words(old, new);
-    let is_alike = words.ratio() > 0.6;
-    let side = |kind, other| {
-        let own = words.iter_all_changes().filter(|word| word.tag() != other);
-        let is_marked = |tag| is_alike && tag != ChangeTag::Equal;
-        let part = |word: Change<&str>| (is_marked(word.tag()), word.value().into());
-        let parts = own.map(part).collect();
-        Line { kind, parts }
-    };
-    [
-        side("removed", ChangeTag::Insert),
-        side("added", ChangeTag::Delete),
-    ]
+        .diff_words(&old, &new);
+    let mut all = Vec::new();
+    for (kind, other) in [("removed", ChangeTag::Insert), ("added", ChangeTag::Delete)] {
+        let mut lines = vec![Vec::new()];
+        for word in words.iter_all_changes().filter(|word| word.tag() != other) {
+            for (index, piece) in word.value().split('\n').enumerate() {
+                lines.extend((index > 0).then(Vec::new));
+                let part = (word.tag() != ChangeTag::Equal, piece.to_owned());
+                lines
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|parts| parts.push(part.clone()));
+            }
+        }
+        for mut parts in lines {
+            parts.retain(|(_, text)| !text.is_empty());
+            let words = parts.iter().filter(|(_, text)| !text.trim().is_empty());
+            let (marked, kept): (Vec<_>, Vec<_>) = words.partition(|(is_marked, _)| *is_marked);
+            if marked.len() > 2 * kept.len() {
+                parts
+                    .iter_mut()
+                    .for_each(|(is_marked, _)| *is_marked = false);
+            }
+            all.push(Line { kind, parts });
+        }
+    }
+    all
 }
 
 pub(super) fn diff(before: &str, after: &str) -> Markup {
@@ -65,7 +80,7 @@ pub(super) fn diff(before: &str, after: &str) -> Markup {
         for (tag, from, to) in group.iter().map(DiffOp::as_tag_tuple) {
             match (tag, &old[from], &new[to]) {
                 (DiffTag::Equal, same, _) => lines.extend(lines_of("same", same)),
-                (_, [old], [new]) => lines.extend(edited(old, new, deadline)),
+                (DiffTag::Replace, old, new) => lines.extend(edited(old, new, deadline)),
                 (_, old, new) => {
                     lines.extend(lines_of("removed", old));
                     lines.extend(lines_of("added", new));

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use toolmill_text::{excerpt, human_duration, plain_text};
 
 use super::markup::{Markup, highlighted};
+use super::wording::for_browser;
 
 const LONGEST_GIST: usize = 160;
 
@@ -26,6 +27,11 @@ pub(super) trait Text {
         let mut letters = self.text().chars();
         let first = letters.next().into_iter().flat_map(char::to_uppercase);
         first.chain(letters).collect()
+    }
+
+    /// An error or a warning, with advice that can be followed in a browser.
+    fn advice(&self) -> String {
+        for_browser(self.text())
     }
 
     /// The end of an id, which is the part that differs.
@@ -103,6 +109,14 @@ pub(super) trait Amount: Copy + Into<Option<f64>> {
         human_duration(self.into().unwrap_or_default())
     }
 
+    /// Dollars with every digit down to a millionth, and at least the cents.
+    fn exact_dollars(self) -> String {
+        let millionths = (self.into().unwrap_or_default() * 1e6).round() as u64;
+        let fraction = format!("{:06}", millionths % 1_000_000);
+        let digits = fraction.trim_end_matches('0');
+        format!("${}.{digits:0<2}", (millionths / 1_000_000).grouped())
+    }
+
     fn dollars(self) -> String {
         let Some(usd) = self.into() else {
             return "cost unknown".to_owned();
@@ -150,6 +164,10 @@ mod tests {
         assert_eq!(
             [0.0, 0.00001, 0.0123, 1234.999].map(f64::dollars),
             ["$0", "<$0.0001", "$0.0123", "$1,235.00"]
+        );
+        assert_eq!(
+            [0.0, 0.000142, 1234.5].map(f64::exact_dollars),
+            ["$0.00", "$0.000142", "$1,234.50"]
         );
     }
 }

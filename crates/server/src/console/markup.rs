@@ -5,6 +5,8 @@ use std::fmt;
 use askama::Template;
 use askama::filters::{Html, HtmlSafe, escape};
 use axum::response::{IntoResponse, Response};
+use pulldown_cmark::Event;
+use pulldown_cmark::html::push_html;
 use serde_json::Value;
 use toolmill_text::{head, human_bytes};
 
@@ -13,6 +15,7 @@ const LONGEST_VALUE: usize = 64 << 10;
 const ONE_LINE: usize = 72;
 
 /// HTML that is safe to put into a page as it is.
+#[derive(Default)]
 pub(super) struct Markup(String);
 
 impl HtmlSafe for Markup {}
@@ -33,6 +36,17 @@ impl Markup {
     /// Renders a template. Writing to a string cannot fail, and no template calls anything that can.
     pub fn of(template: &impl Template) -> Self {
         Self(template.render().unwrap_or_default())
+    }
+
+    /// Renders the events of a Markdown document. HTML in it stays text.
+    pub(super) fn of_markdown<'a>(events: impl Iterator<Item = Event<'a>>) -> Self {
+        let as_text = |event| match event {
+            Event::Html(text) | Event::InlineHtml(text) => Event::Text(text),
+            other => other,
+        };
+        let mut html = String::new();
+        push_html(&mut html, events.map(as_text));
+        Self(html)
     }
 
     fn add(&mut self, class: Option<&str>, text: &str) {

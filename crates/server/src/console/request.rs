@@ -1,21 +1,41 @@
 //! One request to the console, from someone who is signed in.
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use axum::body::Body;
 use axum::extract::{FromRequestParts, Path};
-use axum::http::Uri;
 use axum::http::request::Parts;
-use serde_json::{Map, Value};
-use toolmill_api::{Error, Operation, Page, Paging, Result};
+use axum::http::{HeaderName, Uri};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+use toolmill_api::{Caller, Error, Operation, Page, Paging, Result};
 use toolmill_runtime::RequestContext;
 use toolmill_workbench::{Handler, perform};
 use url::form_urlencoded;
 
 use super::format::Count;
-use crate::http::{BodyPermit, HttpError, Principal, RunPermit, body_arguments, read_body};
+use crate::http::{BodyPermit, HttpError, Principal, body_arguments, read_body};
 
 pub(super) const PAGE_SIZE: u32 = 50;
+
+/// The header with the mark of who is signed in, as a page shows it or as the server knows it.
+pub(super) const USER: HeaderName = HeaderName::from_static("x-tm-user");
+
+/// A short text that differs for different values.
+pub(super) fn mark(value: &impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    format!("{:x}", hasher.finish())
+}
+
+pub(super) fn user_mark(caller: &Caller) -> String {
+    mark(&(caller.name(), caller.role() as u8))
+}
+
+pub(super) fn other_user() -> HttpError {
+    Error::denied("Someone else has signed in since this page was opened. Reload it.").into()
+}
 
 #[derive(Clone)]
 pub(super) struct ConsoleRequest {
@@ -23,6 +43,10 @@ pub(super) struct ConsoleRequest {
     pub cx: RequestContext,
     /// The key, name or id in the path.
     pub id: String,
+    /// The key that the browser chose for a request that changes something.
+    pub key: String,
+    /// The mark of the definition that the page showed.
+    seen: Option<String>,
     uri: Uri,
     query: BTreeMap<String, String>,
 }
@@ -36,7 +60,10 @@ impl<S: Send + Sync> FromRequestParts<S> for ConsoleRequest {
         let id = Path::<String>::from_request_parts(parts, state).await;
         let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
         let pairs = pairs.into_owned().filter(|(_, value)| !value.is_empty());
+        let header = |name| Some(parts.headers.get(name)?.to_str().ok()?.to_owned());
         Ok(Self {
+            key: header("idempotency-key").unwrap_or_default(),
+            seen: header("x-tm-seen"),
             cx: principal.context()?,
             principal,
             id: id.map(|Path(id)| id).unwrap_or_default(),
@@ -55,19 +82,41 @@ impl ConsoleRequest {
         self.principal.caller.allow::<O>().is_ok()
     }
 
-    /// Admits a run. Its arguments are `body`, the path's id as `id_name`, and the wish for a trace.
-    pub async fn admit_run<O: Operation>(
+    /// Reads the body as the arguments of `O`, if the caller may ask for that.
+    pub async fn arguments<O: Operation>(
         &self,
         body: Body,
-        id_name: &str,
-    ) -> Result<(Map<String, Value>, (RunPermit, BodyPermit)), HttpError> {
+    ) -> Result<(Map<String, Value>, BodyPermit), HttpError> {
         self.principal.caller.allow::<O>()?;
         let (body, held) = read_body(body, &self.principal, &self.cx).await?;
-        let mut args = body_arguments(&body)?;
-        args.insert(id_name.to_owned(), self.id.clone().into());
-        args.insert("trace".to_owned(), true.into());
-        let running = RunPermit::acquire(&self.principal.app, &self.cx)?;
-        Ok((args, (running, held)))
+        Ok((body_arguments(&body)?, held))
+    }
+
+    /// A mark of the published files and of `shown`, which a page carries and sends with what it does.
+    pub fn definition_mark(&self, shown: &impl Serialize) -> String {
+        mark(&(self.cx.revision_id(), json!(shown).to_string()))
+    }
+
+    /// Fails if the page that sent this request was made from another definition than `current`.
+    pub fn check_definition(&self, current: &impl Serialize) -> Result<()> {
+        if self
+            .seen
+            .as_ref()
+            .is_none_or(|seen| *seen == self.definition_mark(current))
+        {
+            return Ok(());
+        }
+        Err(Error::refused(
+            "Nothing was done: the definition has changed since this page showed it. Look at it as it is now, and try again.",
+        ))
+    }
+
+    /// Fails if the address names another user than the one who is signed in. A WebSocket has no headers.
+    pub fn check_user(&self) -> Result<(), HttpError> {
+        match self.param("user") {
+            Some(shown) if shown != user_mark(&self.principal.caller) => Err(other_user()),
+            _ => Ok(()),
+        }
     }
 
     /// A parameter of the query, unless it is absent or empty.
@@ -96,13 +145,25 @@ impl ConsoleRequest {
         }
     }
 
-    /// This page's address at another offset.
-    fn link(&self, offset: usize) -> String {
+    /// This page's address from its start, with other values for some parameters. An empty one is left out.
+    pub fn link(&self, changes: &[(&str, &str)]) -> String {
+        let is_kept = |name: &str| name != "offset" && changes.iter().all(|(own, _)| *own != name);
         let mut query = form_urlencoded::Serializer::new(String::new());
-        query.extend_pairs(self.query.iter().filter(|(name, _)| *name != "offset"));
-        query.extend_pairs((offset > 0).then(|| ("offset", offset.to_string())));
+        query.extend_pairs(self.query.iter().filter(|(name, _)| is_kept(name)));
+        query.extend_pairs(changes.iter().filter(|(_, value)| !value.is_empty()));
         let link = format!("{}?{}", self.uri.path(), query.finish());
         link.trim_end_matches('?').to_owned()
+    }
+
+    pub fn link_with(&self, name: &str, value: &str) -> String {
+        self.link(&[(name, value)])
+    }
+
+    fn link_at(&self, offset: usize) -> String {
+        match offset {
+            0 => self.link(&[]),
+            _ => self.link_with("offset", &offset.to_string()),
+        }
     }
 
     pub fn pager(&self, page: &Page) -> Pager {
@@ -116,8 +177,8 @@ impl ConsoleRequest {
         let last = offset + count;
         Pager {
             summary: format!("{}–{}", last.min(offset + 1).grouped(), last.grouped()),
-            previous: (offset > 0).then(|| self.link(offset.saturating_sub(PAGE_SIZE as usize))),
-            next: next_offset.map(|offset| self.link(offset)),
+            previous: (offset > 0).then(|| self.link_at(offset.saturating_sub(PAGE_SIZE as usize))),
+            next: next_offset.map(|offset| self.link_at(offset)),
         }
     }
 }

@@ -6,13 +6,15 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
 use serde_json::json;
-use toolmill_api::admin::{Identity, ListChanges, WhoAmI};
+use toolmill_api::admin::{GetUsage, Identity, ListChanges, ListUnsyncedFiles, WhoAmI};
 use toolmill_api::agents::{AgentSummary, AgentsSave, ListAgents};
 use toolmill_api::approvals::ListApprovals;
 use toolmill_api::sessions::ListSessions;
+use toolmill_api::testing::GetTestResults;
 use toolmill_store::SessionState;
 
 use super::prelude::*;
+use super::request::{mark, user_mark};
 use crate::http::App;
 
 /// The header that the script of a page sends when it has its sidebar already.
@@ -21,23 +23,40 @@ const ONLY_MAIN: &str = "x-tm-only-main";
 /// A page's title and its own content.
 pub(super) struct View {
     title: String,
+    /// A mark of its template. A page whose template has changed is replaced whole.
+    kind: String,
     body: Markup,
 }
 
 impl View {
-    pub fn new(title: &str, body: &impl Template) -> Self {
-        let (title, body) = (title.to_owned(), Markup::of(body));
-        Self { title, body }
+    pub fn new<T: Template>(title: &str, body: &T) -> Self {
+        Self {
+            title: title.to_owned(),
+            kind: mark(&std::any::type_name::<T>()),
+            body: Markup::of(body),
+        }
     }
 
-    fn refused(error: &HttpError) -> Self {
+    async fn refused(request: &ConsoleRequest, error: &HttpError) -> Self {
         let (title, icon) = match error.status() {
             StatusCode::FORBIDDEN => ("Your role cannot see this", "lock"),
             StatusCode::NOT_FOUND => ("Not found", "search"),
             _ => ("This cannot be shown", "alert"),
         };
-        let text = error.text();
-        Self::new(title, &Refused { title, icon, text })
+        let unsynced = match error.status() {
+            StatusCode::NOT_FOUND => unsynced_files(request).await,
+            _ => Vec::new(),
+        };
+        let text = &error.text().advice();
+        Self::new(
+            title,
+            &Refused {
+                title,
+                icon,
+                text,
+                unsynced,
+            },
+        )
     }
 }
 
@@ -47,13 +66,15 @@ struct Refused<'a> {
     title: &'a str,
     icon: &'a str,
     text: &'a str,
+    unsynced: Vec<String>,
 }
 
 #[derive(Template)]
 #[template(path = "shell.html", blocks = ["main"])]
 struct Shell {
+    view: View,
     title: String,
-    body: Markup,
+    user: String,
     /// The stamps from before the page was read, so that no later change is missed.
     stamps: String,
     sidebar: Option<Markup>,
@@ -94,11 +115,12 @@ where
         let stamps = stamps(&request).await?;
         let (status, view) = match render(request.clone()).await.map_err(HttpError::from) {
             Ok(view) => (StatusCode::OK, view),
-            Err(error) => (error.status(), View::refused(&error)),
+            Err(error) => (error.status(), View::refused(&request, &error).await),
         };
         let mut shell = Shell {
-            title: view.title,
-            body: view.body,
+            title: view.title.clone(),
+            view,
+            user: user_mark(&request.principal.caller),
             stamps,
             sidebar: None,
         };
@@ -113,6 +135,15 @@ where
             .await
             .map_err(|error| outage(&error))
     })
+}
+
+/// The files that the server's folder has otherwise than it serves them, if the caller may know.
+pub(super) async fn unsynced_files(request: &ConsoleRequest) -> Vec<String> {
+    let files = request
+        .perform(ListUnsyncedFiles {})
+        .await
+        .unwrap_or_default();
+    [files.added, files.changed, files.removed].concat()
 }
 
 async fn stamps(request: &ConsoleRequest) -> Result<String> {

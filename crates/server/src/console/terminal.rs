@@ -33,6 +33,7 @@ pub(super) async fn open(
     if principal.has_cookie || headers.contains_key(ORIGIN) {
         principal.app.options.hosts.check_same_origin(&headers)?;
     }
+    request.check_user()?;
     principal.caller.allow::<SendSessionInput>()?;
     read_screen(&request, 0, 0).await?;
     let upgrade = upgrade.max_message_size(LARGEST_INPUT);
@@ -69,11 +70,16 @@ async fn relay(request: ConsoleRequest, socket: WebSocket) {
             (version, wait) = (report.version, LONGEST_WAIT_SECONDS);
         }
     };
+    let mut resized = None;
     let ending = tokio::select! {
         ending = show => ending,
-        ending = take_input(&request, input) => ending,
+        ending = take_input(&request, input, &mut resized) => ending,
         () = request.principal.clone().until_revoked_or_draining() => Ok(()),
     };
+    if let Some(resized) = resized {
+        // The session may have ended, and then has no size to give back.
+        let _ = give_back_room(&request, resized).await;
+    }
     if let Err(Error::Store(error)) = &ending {
         tracing::warn!("A terminal was closed early. {error}");
     }
@@ -87,10 +93,44 @@ async fn relay(request: ConsoleRequest, socket: WebSocket) {
     let _ = tokio::time::timeout(TIME_TO_CLOSE, closing).await;
 }
 
+/// Rows and columns.
+type Room = (u32, u32);
+
+/// A viewer's change to the size of a screen.
+struct Resized {
+    before: Room,
+    after: Room,
+}
+
+async fn room(request: &ConsoleRequest) -> Result<Room> {
+    let screen = read_screen(request, 0, 0).await?.screen;
+    Ok(screen.map_or((0, 0), |screen| (screen.rows.into(), screen.columns.into())))
+}
+
+/// Undoes the shrinking by a viewer who has left, unless another has set the size since.
+async fn give_back_room(
+    request: &ConsoleRequest,
+    Resized { before, after }: Resized,
+) -> Result<()> {
+    let larger = (before.0.max(after.0), before.1.max(after.1));
+    if larger == after || room(request).await? != after {
+        return Ok(());
+    }
+    request.principal.recheck()?;
+    let resize = SendSessionInput {
+        session_id: request.id.clone(),
+        rows: Some(larger.0),
+        columns: Some(larger.1),
+        ..SendSessionInput::default()
+    };
+    request.perform(resize).await.map(drop)
+}
+
 /// Types what the browser sends. Each message holds arguments of `send_session_input`.
 async fn take_input(
     request: &ConsoleRequest,
     mut input: impl Stream<Item = Result<Message, axum::Error>> + Unpin,
+    resized: &mut Option<Resized>,
 ) -> Result<()> {
     while let Some(Ok(message)) = input.next().await {
         let Message::Text(text) = message else {
@@ -108,7 +148,15 @@ async fn take_input(
         args.insert("sessionId".to_owned(), json!(request.id));
         // Not one key gets through after a revocation.
         request.principal.recheck()?;
-        request.perform(SendSessionInput::decode(args)?).await?;
+        let input = SendSessionInput::decode(args)?;
+        if let Some(after) = input.rows.zip(input.columns) {
+            let before = match (resized.take(), room(request).await?) {
+                (Some(earlier), now) if [earlier.after, after].contains(&now) => earlier.before,
+                (_, now) => now,
+            };
+            *resized = Some(Resized { before, after });
+        }
+        request.perform(input).await?;
     }
     Ok(())
 }
@@ -138,6 +186,7 @@ fn frame(report: &SessionReport, shown: &mut Vec<Value>) -> Value {
     json!({
         "state": report.session.state,
         "rows": size.rows(),
+        "columns": size.columns(),
         "changed": changed,
         "applicationCursor": cells.application_cursor(),
         "bracketedPaste": cells.bracketed_paste(),

@@ -3,7 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
-use toolmill_trace::{Exchange, NestedRun, Run, RunKind, Stage, Status, ToolCall, Turn};
+use toolmill_api::TOOL_PREFIX;
+use toolmill_tool::dry_run_stub;
+use toolmill_trace::{
+    Exchange, HANDLER, NestedRun, Run, RunKind, Stage, StageRecord, Status, ToolCall, Turn,
+};
 
 use super::format::Text;
 
@@ -19,14 +23,24 @@ pub(super) struct Step<'a> {
     pub item: Item<'a>,
     /// How many tool calls it is within.
     pub depth: usize,
-    pub status: Status,
-    /// Its duration, and that in percent of the whole run's. A nested run has none.
-    pub time: Option<(f64, f64)>,
+    pub run_id: &'a str,
+    /// Its index among the items of its kind, which stays the same while the run goes on.
+    pub index: usize,
+    /// The name of its status, or `held` for a success with a write that was not sent.
+    pub look: &'static str,
+    pub duration_ms: Option<f64>,
+    pub started_ms: Option<f64>,
+    /// Its start and its length, in percent of the whole run.
+    pub bar: Option<(f64, f64)>,
     /// Whether it is what a reader came for: a failure, or a run's only step.
     pub is_open: bool,
 }
 
 impl Step<'_> {
+    pub fn is_handler(&self) -> bool {
+        self.index == HANDLER
+    }
+
     /// The agent's turn in the conversation, unless this is a tool, a run, or a hook's question.
     pub fn speech(&self) -> Option<&Turn> {
         match self.item {
@@ -48,6 +62,52 @@ pub(super) fn unstaged_exchanges(call: &ToolCall) -> Vec<&Exchange> {
     let has_ended = |stage| call.stages.iter().any(|record| record.stage == stage);
     let exchanges = call.exchanges.iter();
     exchanges.filter(|sent| !has_ended(sent.stage)).collect()
+}
+
+/// Whether a dry run held back a write of the call's own.
+pub(super) fn is_held_back(call: &ToolCall) -> bool {
+    let mut responses = call.exchanges.iter().flat_map(|sent| &sent.response);
+    let is_bare_stub =
+        call.exchanges.is_empty() && call.result.as_parsed() == Some(&dry_run_stub());
+    is_bare_stub || responses.any(|response| response.stubbed)
+}
+
+/// The name of the icon for `status`. What was not really done must not look done.
+pub(super) fn look(status: Status, is_held: bool) -> &'static str {
+    match status {
+        Status::Success if is_held => "held",
+        other => other.as_str(),
+    }
+}
+
+pub(super) fn call_look(call: &ToolCall) -> &'static str {
+    look(call.status, is_held_back(call))
+}
+
+pub(super) fn stage_look(call: &ToolCall, record: &StageRecord) -> &'static str {
+    let own = call
+        .exchanges
+        .iter()
+        .filter(|sent| sent.stage == record.stage);
+    let is_held = own.flat_map(|sent| &sent.response).any(|it| it.stubbed);
+    look(record.status, is_held)
+}
+
+/// Whether the tool is of a kind that has a page. tm's own tools and those of a coding CLI have none.
+pub(super) fn has_page(call: &ToolCall) -> bool {
+    let is_built_in =
+        call.tool.starts_with(TOOL_PREFIX) || ["remember", "load_skill"].contains(&&*call.tool);
+    !is_built_in && !call.tool.contains(':')
+}
+
+pub(super) fn failed_calls(run: &Run) -> usize {
+    let calls = run.tool_calls.iter();
+    calls.filter(|call| call.status == Status::Error).count()
+}
+
+/// Whether a dry run held back a write of any of the run's calls.
+pub(super) fn holds_back(run: &Run) -> bool {
+    run.tool_calls.iter().chain(&run.handler).any(is_held_back)
 }
 
 pub(super) fn is_blank(value: &Value) -> bool {
@@ -115,22 +175,44 @@ impl<'a> Walk<'a> {
         all.filter(|index| !self.placed.contains(index)).collect()
     }
 
-    fn add(&mut self, item: Item<'a>, depth: usize) {
-        let (status, has_error, duration) = match item {
-            Item::Model(turn) if turn.error.has_text() => {
-                (Status::Error, true, Some(turn.duration_ms))
+    fn add(&mut self, item: Item<'a>, index: usize, depth: usize) {
+        let (look, started_ms, duration_ms) = match item {
+            Item::Model(turn) => {
+                let look = turn.error.as_ref().map_or("success", |_| "error");
+                (look, turn.started_ms, Some(turn.duration_ms))
             }
-            Item::Model(turn) => (Status::Success, false, Some(turn.duration_ms)),
-            Item::Tool(call) => (call.status, call.error.has_text(), Some(call.duration_ms)),
-            Item::Run(nested) => (nested.status, false, None),
+            Item::Tool(call) => {
+                let started = call.started_ms.or((index == HANDLER).then_some(0.0));
+                let has_ended = matches!(call.status, Status::Success | Status::Error);
+                (
+                    call_look(call),
+                    started,
+                    has_ended.then_some(call.duration_ms),
+                )
+            }
+            Item::Run(nested) => (
+                nested.status.as_str(),
+                nested.started_ms,
+                nested.duration_ms,
+            ),
         };
-        let whole = self.run.duration_ms.max(0.001);
+        let share = |part: f64| (part / self.run.duration_ms.max(0.001) * 1000.0).round() / 10.0;
+        let bar = started_ms.map(|started| {
+            let start = share(started).clamp(0.0, 98.0);
+            let length = duration_ms.map_or(100.0, share);
+            (start, length.clamp(2.0, 100.0 - start))
+        });
         self.steps.push(Step {
             item,
             depth,
-            status,
-            time: duration.map(|part| (part, (part / whole * 100.0).round().clamp(1.0, 100.0))),
-            is_open: has_error || (self.run.kind == RunKind::Tool && depth == 0),
+            run_id: &self.run.debug_id,
+            index,
+            look,
+            duration_ms,
+            started_ms,
+            bar,
+            is_open: (look == "error" && !matches!(item, Item::Run(_)))
+                || (self.run.kind == RunKind::Tool && depth == 0),
         });
     }
 
@@ -139,7 +221,13 @@ impl<'a> Walk<'a> {
         if !self.placed.insert(index) {
             return;
         }
-        self.add(self.items[index], depth);
+        let calls = self.run.tool_calls.len();
+        let first = self.steps.len();
+        self.add(
+            self.items[index],
+            index.checked_sub(calls).unwrap_or(index),
+            depth,
+        );
         match self.items[index] {
             Item::Model(turn) => {
                 for request in &turn.tool_calls {
@@ -157,6 +245,9 @@ impl<'a> Walk<'a> {
                         self.place(inner, depth + 1);
                     }
                 }
+                if self.steps[first..].iter().any(|step| step.look == "held") {
+                    self.steps[first].look = look(call.status, true);
+                }
             }
             Item::Run(_) => {}
         }
@@ -166,7 +257,7 @@ impl<'a> Walk<'a> {
 pub(super) fn steps(run: &Run) -> Vec<Step<'_>> {
     let mut walk = Walk::new(run);
     if let Some(handler) = &run.handler {
-        walk.add(Item::Tool(handler), 0);
+        walk.add(Item::Tool(handler), HANDLER, 0);
     }
     let all = 0..walk.items.len();
     let is_own_turn =
@@ -213,6 +304,8 @@ mod tests {
             status: Status::Success,
             usage: Usage::default(),
             cost: None,
+            started_ms: None,
+            duration_ms: None,
         };
         let mut run = Run::new("R".to_owned(), RunKind::Agent, "clerk");
         run.turns = vec![

@@ -170,7 +170,7 @@ async fn adopt_sessions(app: Arc<App>) {
     }
 }
 
-/// Prunes old runs, and logs traces that were lost. It also reads a new revision's tools, so that
+/// Prunes and indexes old runs, and logs traces that were lost. It also reads a new revision's tools, so that
 /// the first to list thousands of them does not wait for that.
 async fn run_upkeep(app: Arc<App>) {
     let drain = &app.options.drain;
@@ -182,10 +182,12 @@ async fn run_upkeep(app: Arc<App>) {
                 // Whoever uses a broken tool is told of it.
                 let _ = cx.workspace.tool(name);
             }
-            upkeep::apply_retention(&cx.cancelled_by(drain.clone()))
+            let cx = cx.cancelled_by(drain.clone());
+            upkeep::apply_retention(&cx)?;
+            upkeep::index_runs(&cx)
         });
         if let Err(error) = pruned {
-            tracing::warn!("Old runs were not pruned. {error}");
+            tracing::warn!("Old runs were not pruned or indexed. {error}");
         }
         if let Err(loss) = app.runtime.flush_traces().await {
             tracing::warn!("{loss}");

@@ -1,7 +1,9 @@
 /** What buttons do. Each says so in its attributes. */
 
-import { rest, send } from "./api.js";
+import { seen, send, submit } from "./api.js";
 import { confirmed, make, one, parse, toast, unsaved, within, words } from "./dom.js";
+import { forgetDrafts } from "./drafts.js";
+import { hold } from "./guards.js";
 import { go, main, mayLeave, renew } from "./navigation.js";
 
 /** @param {string} text */
@@ -30,7 +32,8 @@ const deeds = {
   },
   async leave() {
     if (!(await mayLeave())) return;
-    await send("POST", "/console/sign-out");
+    await send("/console/sign-out", { method: "POST" });
+    forgetDrafts();
     unsaved()?.removeAttribute("data-unsaved");
     location.assign("/sign-in");
   },
@@ -44,30 +47,34 @@ const deeds = {
   },
 };
 
+/** @type {WeakMap<HTMLElement, import("./api.js").Attempt>} */
+const attempts = new WeakMap();
+
 /**
- * `data-send` is a route of the REST API, and `data-then` an address that may use the reply's fields.
+ * `data-send` is a route, and `data-then` an address that may use the reply's fields. A template after the button says what it would do.
  * @param {HTMLButtonElement} button
  */
 async function change(button) {
-  const { send: route = "", body, confirm, then, done } = button.dataset;
-  const isWanted = confirm ? await confirmed(confirm, button.textContent ?? "") : !then || (await mayLeave());
+  const { send: route = "", body = "{}", confirm, then, done } = button.dataset;
+  // The page may change behind a question, which was about the page as it was.
+  const [page, shown, details] = [main(), seen(), button.nextElementSibling];
+  const more = details instanceof HTMLTemplateElement ? details.content.cloneNode(true) : undefined;
+  const isWanted = confirm ? await confirmed(confirm, button.textContent ?? "", more) : !then || (await mayLeave());
   if (!isWanted) return;
-  const page = main();
-  button.disabled = true;
-  /** @type {Record<string, any>} */
-  const reply = await rest(route, body).catch((error) => ({ error: words(error) }));
-  button.disabled = false;
-  // Failed cases are for the page to show.
-  const failure = reply.cases ? "" : reply.error;
-  if (failure || done) toast(failure || done);
+  const attempt = attempts.get(button) ?? {};
+  attempts.set(button, attempt);
+  /** @type {import("./api.js").Reply} */
+  const reply = await hold(button, submit(route, body, attempt, shown)).catch((error) => ({ error: words(error) }));
+  const notes = reply.error ? [reply.error] : [reply.isRepeat && "Your earlier try had gone through.", done && `${done}.`];
+  if (notes.some(Boolean)) toast(notes.filter(Boolean).join(" "));
   // After a failure too the page is renewed, since someone else may have been first.
-  if (then && !failure && (page.isConnected || (done && !unsaved()))) await go(then.replace(/\{(\w+)\}/, (_, name) => encodeURIComponent(reply[name])));
-  else await renew(main());
+  if (then && !reply.error && (page.isConnected || (done && !unsaved()))) await go(then.replace(/\{(\w+)\}/, (_, name) => encodeURIComponent(reply[name])));
+  else await renew(main()).catch(() => {});
 }
 
 /** @param {HTMLElement} details */
 async function fill(details) {
-  const html = await (await send("GET", details.dataset.load ?? "")).text();
+  const html = await (await send(details.dataset.load ?? "")).text();
   delete details.dataset.load;
   one(".inside", HTMLElement, details).replaceChildren(parse(html));
 }
@@ -78,8 +85,6 @@ async function act(event) {
   if (unloaded) return fill(unloaded);
   const button = within(event, "button");
   if (!(button instanceof HTMLButtonElement)) return;
-  // The second click of a double one could land on the next request's button.
-  if (button.dataset.send && event.detail > 1) return;
   if (button.dataset.send) await change(button);
   else if (button.dataset.copy) await copy(button.dataset.copy);
   else await deeds[button.dataset.do ?? ""]?.(button);

@@ -1,8 +1,10 @@
 /** Sends what was changed in an agent's form to `agents_save`. */
 
-import { rest } from "./api.js";
+import { submit } from "./api.js";
+import { fill, join } from "./conflicts.js";
 import { all, asServed, make, one, toast, words } from "./dom.js";
-import { go } from "./navigation.js";
+import { hold, holdBriefly } from "./guards.js";
+import { go, load } from "./navigation.js";
 
 /** A report has only the start of such a text, so if it is dropped it stays in the form. */
 const LONG_FIELDS = ["customSystemPrompt", "cliOptions", "envVars"];
@@ -33,8 +35,10 @@ function asArguments(name, value) {
   /** @type {(text: string, mark: string) => [string, string]} */
   const split = (text, mark) => [text.split(mark)[0].trim(), text.split(mark).slice(1).join(mark)];
   switch (name) {
-    case "answerer":
-      return Object.fromEntries([split(text, ":")]);
+    case "answerer": {
+      const [kind, key] = split(text, ":");
+      return { [kind === "preset" ? "modelPresetKey" : "provider"]: key };
+    }
     case "toolNames":
       return { toolNames: text.split(/[\s,]+/).filter(Boolean) };
     case "cliOptions":
@@ -59,11 +63,10 @@ function report(look, ...children) {
  * @param {Record<string, any>} reply
  * @param {Record<string, unknown>} args
  */
-function reportSaved({ agent, changed, created, droppedOverrides, warnings }, args) {
-  /** @type {{field: string, value: unknown, reason: string}[]} */
-  const dropped = droppedOverrides;
-  const notes = [...dropped.map((it) => `Dropped ${it.field} ${JSON.stringify(it.value)}: ${it.reason}`), ...warnings];
+function reportSaved({ agent, changed, created, dropped, warnings, isRepeat }, args) {
+  const notes = [...dropped.map((/** @type {{field: string, value: unknown, reason: string}} */ it) => `Dropped ${it.field} ${JSON.stringify(it.value)}: ${it.reason}`), ...warnings];
   if (args.model === "" && agent.model) notes.push(`The model is still ${agent.model}. Name another, or choose a preset.`);
+  if (isRepeat) notes.push("Your earlier try had gone through. What you have typed since is still here, and not saved.");
   const saved = created ? `Created ${agent.key}.` : `Saved as version ${agent.version}: ${changed.join(", ")}.`;
   const heading = make("b", "", changed.length ? saved : "Nothing changed.");
   report(notes.length ? "warn" : "good", heading, ...notes.map((note) => make("p", "", note)));
@@ -72,6 +75,8 @@ function reportSaved({ agent, changed, created, droppedOverrides, warnings }, ar
 export class AgentForm extends HTMLElement {
   /** @type {Map<string, string | boolean>} */
   #loaded = new Map();
+  /** @type {import("./api.js").Attempt} */
+  #attempt = {};
 
   connectedCallback() {
     this.#loaded = this.#values(asServed(one("form", HTMLFormElement, this)));
@@ -90,7 +95,10 @@ export class AgentForm extends HTMLElement {
     });
     this.addEventListener("submit", (event) => {
       event.preventDefault();
-      void this.#save(Number(this.dataset.version));
+      const buttons = all("button:not([type=button])", this);
+      if (buttons.some((button) => button.name === "save" && button.ariaDisabled)) return;
+      const saving = this.#save();
+      for (const button of buttons) void hold(button, saving);
     });
   }
 
@@ -120,7 +128,8 @@ export class AgentForm extends HTMLElement {
     const args = Object.assign({}, ...fields.map(([name, value]) => asArguments(name, value)));
     // Only naming a preset clears the model.
     if (args.model === "") Object.assign(args, asArguments("answerer", String(values.get("answerer")).replace(/:$/, ":default")));
-    if (args.provider) args.model = values.get("model");
+    // For the same reason the model goes with every change of preset, even if it reads as before.
+    if ("provider" in args || "modelPresetKey" in args) args.model = values.get("model");
     return { ...args, reason: this.#input("reason").value };
   }
 
@@ -134,19 +143,17 @@ export class AgentForm extends HTMLElement {
       const wasDropped = LONG_FIELDS.includes(name) && dropped.some((it) => it.field === name);
       const control = all(`tm-agent-form [name=${name}]`)[0];
       if (!control || (value === sent.get(name) && !wasDropped)) continue;
-      Object.assign(control, typeof value === "boolean" ? { checked: value } : { value });
-      control.dispatchEvent(new Event("input", { bubbles: true }));
+      fill(/** @type {HTMLInputElement} */ (control), value);
     }
+    all("tm-agent-form form")[0]?.dispatchEvent(new Event("input", { bubbles: true }));
   }
 
-  /** @param {number} expectedVersion */
-  async #save(expectedVersion) {
+  async #save() {
     const [agentId, sent] = [this.dataset.agent, this.#values()];
-    const button = one("[name=save]", HTMLButtonElement, this);
-    button.disabled = true;
     try {
-      const args = { ...this.#arguments(), ...(agentId && { agentId, expectedVersion }) };
-      const reply = await rest("POST /agents", JSON.stringify(args));
+      const args = { ...this.#arguments(), ...(agentId && { agentId, expectedVersion: Number(this.dataset.version) }) };
+      const reply = await submit("/console/agents", JSON.stringify(args), this.#attempt);
+      if (reply.error && agentId && this.isConnected && (await this.#catchUp())) return;
       if (reply.error) throw new Error(reply.error);
       if (!this.isConnected) return toast(`Saved ${reply.agent.name}`);
       this.removeAttribute("data-unsaved");
@@ -158,31 +165,37 @@ export class AgentForm extends HTMLElement {
       if (location.pathname === settings) {
         one("main", HTMLElement).scrollTop = top;
         all(`tm-agent-form [name=${focused}]`)[0]?.focus({ preventScroll: true });
-        this.#handOver(sent, reply.droppedOverrides);
+        // An earlier try may have had other values.
+        this.#handOver(reply.isRepeat ? this.#loaded : sent, reply.dropped);
       }
       reportSaved(reply, args);
     } catch (error) {
-      if (!this.isConnected) return toast(`Not saved. ${words(error)}`);
-      const current = agentId && (await rest(`GET /agents/${agentId}`).catch(() => null))?.agent;
-      if (current?.version > expectedVersion) await this.#reportStale(current.version);
-      else report("bad", words(error));
+      if (this.isConnected) report("bad", words(error));
+      else toast(`Not saved. ${words(error)}`);
     }
-    button.disabled = false;
   }
 
-  /** @param {number} version */
-  async #reportStale(version) {
-    const path = `/agents/${this.dataset.agent}`;
-    /** @type {{changes?: {field: string}[]}} */
-    const { changes = [] } = await rest(`GET ${path}/diff?from=${this.dataset.version}`).catch(() => ({}));
-    const link = Object.assign(make("a", "", "See their changes"), { href: `${path}/history`, target: "_blank" });
-    const again = Object.assign(make("button", "", `Apply mine to version ${version}`), { type: "button" });
-    again.addEventListener("click", () => this.#save(version));
+  /** If someone else has saved the agent, makes way for a form of that version with both people's edits. */
+  async #catchUp() {
+    const fresh = (await load(`/agents/${this.dataset.agent}/settings`)).querySelector("tm-agent-form");
+    if (!(fresh instanceof HTMLElement) || !fresh.querySelector("[name=save]") || fresh.dataset.version === this.dataset.version) return false;
+    const controls = /** @type {HTMLInputElement[]} */ (all("fieldset [name]", fresh));
+    // Nothing is typed meanwhile, since the new form would lack it.
+    this.inert = true;
+    const apply = await join(controls, { base: this.#loaded, mine: this.#values(), theirs: this.#values(fresh) }).finally(() => (this.inert = false));
+    if (!this.isConnected) return false;
+    this.replaceWith(fresh);
+    one("[name=reason]", HTMLInputElement, fresh).value = this.#input("reason").value;
+    const again = make("button", "", `Apply mine to version ${fresh.dataset.version}`);
+    holdBriefly(again);
     report(
       "warn",
       make("b", "", "Not saved: this agent changed while you were editing."),
-      make("p", "", `Changed since: ${changes.map((it) => it.field).join(", ") || "no field"}. What you typed is still here, and only the fields that you edited would be replaced.`),
-      make("div", "line", again, link),
+      make("p", "", "The form now has their changes as well as yours."),
+      ...apply(),
+      again,
     );
+    one("form", HTMLElement, fresh).dispatchEvent(new Event("input", { bubbles: true }));
+    return true;
   }
 }

@@ -1,17 +1,22 @@
 /** Sends a message, and shows the answer as it is written. */
 
-import { send } from "./api.js";
-import { all, make, one, parse, words } from "./dom.js";
-import { rename } from "./navigation.js";
+import { begin, earlierReply, submit, withKey } from "./api.js";
+import { all, make, one, parse, toast, words } from "./dom.js";
+import { draft, keepDraft } from "./drafts.js";
+import { isDryRun } from "./guards.js";
+import { go, main, rename, renew } from "./navigation.js";
+import { swap } from "./swap.js";
 
-/** @typedef {{kind: string, text: string, tool?: string, html?: string, debugId?: string, stays?: boolean}} Progress */
+/** @typedef {{html?: string, text?: string, notice?: string, debugId?: string, error?: string, isRepeat?: boolean}} Progress */
+/** @typedef {{key?: string, input?: string}} Unconfirmed A message that is not known to have arrived. */
 
 /**
- * EventSource cannot POST.
+ * EventSource cannot POST. A request that the server has had before gets one plain reply.
  * @param {Response} response
  * @returns {AsyncGenerator<Progress>}
  */
 async function* events(response) {
+  if (response.headers.get("content-type") === "application/json") return yield await response.json();
   const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
   let unread = "";
   for (let read = await reader?.read(); read && !read.done; read = await reader?.read()) {
@@ -22,22 +27,36 @@ async function* events(response) {
 }
 
 export class Chat extends HTMLElement {
-  /** @type {AbortController | null} */
-  #running = null;
+  /** Ends the stream, and not the run, when the reader turns to another page. */
+  #leaving = new AbortController();
+  /** @type {Unconfirmed} */
+  #attempt = {};
 
   connectedCallback() {
-    const form = one("form", HTMLFormElement, this);
+    const kept = draft(this.#draftName);
+    this.#attempt = kept?.attempt ?? {};
+    this.#input.value ||= kept?.text || (this.#attempt.input ?? "");
+    this.#input.addEventListener("input", () => this.#keep());
     this.#input.addEventListener("keydown", (event) => {
       if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
       event.preventDefault();
-      form.requestSubmit();
+      if (!event.repeat) one("[name=send]", HTMLElement, this).click();
     });
-    form.addEventListener("submit", (event) => {
+    this.addEventListener("submit", (event) => {
       event.preventDefault();
       if (!this.#running && this.#input.value.trim()) void this.#ask();
     });
-    one("[name=stop]", HTMLElement, this).addEventListener("click", () => this.#running?.abort());
+    one("[name=stop]", HTMLElement, this).addEventListener("click", () => this.#stop().catch((error) => toast(words(error))));
     this.#scroller.scrollTop = this.#scroller.scrollHeight;
+    if (this.#attempt.key) earlierReply(this.#attempt.key).then((reply) => reply.isRepeat && this.#rejoin(reply), () => {});
+  }
+
+  disconnectedCallback() {
+    this.#leaving.abort();
+  }
+
+  get #draftName() {
+    return `chat:${this.dataset.agent}`;
   }
 
   get #input() {
@@ -48,61 +67,82 @@ export class Chat extends HTMLElement {
     return one(".scroller", HTMLElement, this);
   }
 
-  /** @param {AbortController | null} running */
-  #setRunning(running) {
-    this.#running = running;
-    if (running) this.dataset.unsaved = "Leave before the answer has ended? It goes on, and will be among the agent's recent messages.";
-    else delete this.dataset.unsaved;
-    one("[name=stop]", HTMLElement, this).hidden = !running;
-    one("[name=send]", HTMLElement, this).hidden = Boolean(running);
-    if (running || document.activeElement === document.body) this.#input.focus();
+  get #running() {
+    return all(".exchange[aria-busy]", this).at(0);
   }
 
-  /** A run goes on when its reader turns to another page. */
-  async #ask() {
-    const input = this.#input.value;
-    const { agent, previous, user } = this.dataset;
-    const dryRun = one("[name=dryRun]", HTMLInputElement, this).checked;
-    const body = JSON.stringify({ input, dryRun, previousId: previous || undefined, userId: user || undefined });
-    const exchange = make("article", "exchange", make("p", "said prose", input));
-    exchange.ariaBusy = "true";
-    one(".conversation", HTMLElement, this).append(exchange);
-    this.#scroller.scrollTop = this.#scroller.scrollHeight;
-    this.#input.value = "";
-    const running = new AbortController();
-    this.#setRunning(running);
-    try {
-      await this.#follow(await send("POST", `/console/agents/${agent}/chat`, body, running.signal), exchange);
-    } catch (error) {
-      const isStop = error === running.signal.reason;
-      for (const state of all(".state.running", exchange)) state.remove();
-      this.#keepInView(() => exchange.append(isStop ? make("p", "hint", "Stopped.") : make("p", "notice bad", words(error))));
-      exchange.ariaBusy = null;
-    }
-    // It did not join the conversation, so it is there to be sent again.
-    if (this.dataset.previous === previous) this.#input.value ||= input;
-    this.#setRunning(null);
+  #keep() {
+    keepDraft(this.#draftName, { text: this.#input.value, attempt: this.#attempt });
+  }
+
+  async #stop() {
+    const { error } = await submit(`/console/stop/${this.#running?.dataset.run}`, "{}", {});
+    if (error) toast(error);
+    this.#input.focus();
+  }
+
+  /** @param {string} text */
+  #complain(text) {
+    this.#keepInView(() => one(".conversation", HTMLElement, this).append(make("p", "notice bad unsent", text)));
   }
 
   /**
-   * @param {Response} response
-   * @param {HTMLElement} exchange
+   * Shows what became of a message whose reply this page did not get.
+   * @param {Progress} reply
    */
-  async #follow(response, exchange) {
-    let debugId = "";
+  async #rejoin({ debugId, error }) {
+    if (!this.isConnected) return;
+    if (debugId && this.#input.value === this.#attempt.input) this.#input.value = "";
+    this.#attempt = {};
+    this.#keep();
+    if (debugId) await go(`?run=${debugId}`);
+    else this.#complain(error ?? "");
+  }
+
+  async #ask() {
+    const input = this.#input.value;
+    const previousId = all(".exchange[data-stays]", this).at(-1)?.dataset.run;
+    const body = JSON.stringify({ input, dryRun: isDryRun(), previousId, userId: this.dataset.user || undefined });
+    const exchange = make("article", "exchange", make("p", "said prose", input));
+    exchange.ariaBusy = "true";
+    for (const notice of all(".unsent", this)) notice.remove();
+    one(".conversation", HTMLElement, this).append(exchange);
+    this.#scroller.scrollTop = this.#scroller.scrollHeight;
+    this.#input.value = "";
+    this.#input.focus();
+    this.#attempt.input ??= input;
+    withKey(this.#attempt);
+    this.#keep();
+    /** @type {Progress} */
+    let last = {};
     try {
-      for await (const event of events(response)) {
-        if (event.kind === "started") debugId = event.debugId ?? "";
-        else this.#keepInView(() => this.#show(event, exchange));
-      }
+      const response = await begin(`/console/agents/${this.dataset.agent}/chat`, body, this.#attempt, { signal: this.#leaving.signal });
+      for await (last of events(response)) this.#keepInView(() => this.#show(last));
     } catch (error) {
-      if (!debugId) throw error;
+      last = { notice: words(error) };
     }
-    if (!exchange.parentNode) return;
-    // It was stopped or cut off, and the conversation must still learn what its tools did.
-    const ending = debugId && (await send("GET", `/console/runs/${debugId}/aftermath`).then((it) => it.json(), () => null));
-    if (!ending) throw new Error("The connection ended before the answer did. Look under Runs for what happened before you repeat it.");
-    this.#keepInView(() => this.#show(ending, exchange));
+    if (this.isConnected) await this.#end(last, input);
+  }
+
+  /**
+   * @param {Progress} last The last event that came.
+   * @param {string} input
+   */
+  async #end(last, input) {
+    const running = this.#running;
+    if (running?.dataset.run && !last.error) {
+      // The stream broke and the run goes on, so the page follows it as it would after a reload.
+      Object.assign(running, { id: `exchange-${running.dataset.run}` }).dataset.live = "progress run";
+    } else if (running || !all(".exchange", this).at(-1)?.hasAttribute("data-stays")) {
+      // It did not join the conversation, so it is there to be sent again.
+      this.#input.value ||= input;
+      running?.remove();
+      if (last.isRepeat) return this.#rejoin(last);
+      if (last.error) this.#attempt = {};
+      if (running) this.#complain(last.error ?? (last.notice || "The connection ended. Send it again: if it arrived, nothing is done twice."));
+      this.#keep();
+    }
+    await renew(main()).catch(() => {});
   }
 
   /**
@@ -116,32 +156,22 @@ export class Chat extends HTMLElement {
     if (wasAtEnd) box.scrollTop = box.scrollHeight;
   }
 
-  /**
-   * @param {Progress} event
-   * @param {HTMLElement} exchange
-   */
-  #show({ kind, text, tool, html, debugId, stays }, exchange) {
-    const last = exchange.lastElementChild;
-    if (kind === "text") {
-      if (last?.matches(".answer")) last.append(text);
-      else exchange.append(make("p", "answer prose", text));
-    } else if (kind === "notice") {
-      if (last?.textContent !== text) exchange.append(make("p", "hint", text));
-    } else if (kind === "toolStarted") {
-      const step = document.importNode(one("template", HTMLTemplateElement, this).content, true);
-      one("b", HTMLElement, step).textContent = tool ?? "";
-      one(".gist", HTMLElement, step).textContent = text;
-      exchange.append(step);
-    } else if (kind === "toolFinished") {
-      const open = all(".state.running", exchange).find((it) => it.parentElement?.querySelector("b")?.textContent === tool);
-      open?.replaceWith(make("span", `state ${text}`, text === "success" ? "Done" : "Failed"));
-    } else if (kind === "done") {
-      exchange.replaceWith(parse(html ?? ""));
-      if (!stays) return;
-      this.dataset.previous = debugId;
-      if (this.isConnected) rename(`?run=${debugId}`);
-    } else {
-      throw new Error(text);
+  /** @param {Progress} event */
+  #show({ html, text = "", notice = "" }) {
+    const running = this.#running;
+    if (html && running) {
+      const exchange = one("article", HTMLElement, parse(html));
+      // While the stream draws it, the page's own renewal leaves it alone.
+      if (exchange.ariaBusy) ["id", "data-live"].forEach((name) => exchange.removeAttribute(name));
+      swap(running, exchange);
+      if (!running.dataset.run) {
+        rename(`?run=${exchange.dataset.run}`);
+        this.#attempt = {};
+        this.#keep();
+      }
     }
+    const [answer, hint] = all(".writing", this);
+    answer?.replaceChildren(parse(text));
+    if (hint && hint.textContent !== notice) hint.textContent = notice;
   }
 }

@@ -64,7 +64,7 @@ export function asServed(form) {
   return copy;
 }
 
-/** What leaving the page would lose. Its `data-unsaved` may be the question to ask first. */
+/** What leaving the page would lose. */
 export const unsaved = () => all("[data-unsaved]").at(0);
 
 /** @param {unknown} error */
@@ -83,11 +83,14 @@ export function toast(text) {
 /**
  * @param {string} question
  * @param {string} verb
+ * @param {Node} [details]
  * @returns {Promise<boolean>}
  */
-export function confirmed(question, verb) {
+export function confirmed(question, verb, details) {
   const dialog = one("#confirm", HTMLDialogElement);
   one("#question", HTMLElement).textContent = question;
+  one("#details", HTMLElement).replaceChildren(details ?? "");
+  one("#details", HTMLElement).hidden = !details;
   one(".primary", HTMLElement, dialog).textContent = verb;
   dialog.returnValue = "";
   dialog.showModal();

@@ -38,7 +38,7 @@ function meaning(event) {
   const wasGoing = isGoing;
   isGoing = false;
   if (event.ctrlKey || event.metaKey) {
-    const submit = all("#main form button.primary")[0];
+    const submit = all("#main form button.primary").find((button) => button.checkVisibility());
     if (key === "Enter" && submit) return () => submit.click();
     return key === "k" ? findAgent : undefined;
   }
@@ -65,7 +65,7 @@ export function startKeys() {
   finder().addEventListener("input", narrowRoster);
   document.addEventListener("tm:shown", () => finder().value && narrowRoster());
   document.addEventListener("keydown", (event) => {
-    if (event.defaultPrevented || event.isComposing || within(event, "dialog")) return;
+    if (event.defaultPrevented || event.isComposing || within(event, "dialog, tm-terminal")) return;
     const deed = meaning(event);
     if (deed) event.preventDefault();
     deed?.();

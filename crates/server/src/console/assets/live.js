@@ -24,10 +24,13 @@ const renewing = new Set();
 /** @param {number} ms */
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
+/** Leads to the sign-in page, or shows who has signed in from another tab. */
+const checkUser = () => void request("/console/user").catch(() => {});
+
 /** @param {HTMLElement} root */
 function isBehind(root) {
-  // It is about to be replaced, and may show what was just deleted.
-  if (root.ariaBusy || root.querySelector("[data-send]:disabled")) return false;
+  // It is about to be replaced.
+  if (root.ariaBusy) return false;
   const had = JSON.parse(root.dataset.stamps ?? "{}");
   const kinds = all("[data-live]", root).flatMap((part) => part.dataset.live?.split(" ") ?? []);
   return kinds.some((kind) => latest && latest[kind] !== had[kind]);
@@ -52,6 +55,8 @@ async function catchUp(selector) {
 
 /** @param {Stamps | null} stamps */
 function receive(stamps) {
+  // A stream does not say why it ended, and the end of a sign-in is one reason.
+  if (!stamps) checkUser();
   latest = stamps;
   const sign = one("#connection", HTMLElement);
   const [text, look] = stamps ? ["Live", "success"] : ["Reconnecting", "pending"];
@@ -75,8 +80,6 @@ async function lead(signal) {
     stream.close();
     if (signal.aborted) break;
     announce(null);
-    // A stream does not say why it ended. This leads to the sign-in page if that is why.
-    await request("/api/v1/me").catch(() => {});
     await pause(RETRY_MS);
   }
   isLeader = false;
@@ -98,6 +101,7 @@ export function startLive() {
     else if (isLeader && latest) channel.postMessage({ stamps: latest });
   };
   document.addEventListener("visibilitychange", follow);
+  document.addEventListener("visibilitychange", () => document.hidden || checkUser());
   // A change may have been announced while the page was on its way.
   document.addEventListener("tm:shown", () => void catchUp("#main"));
   follow();

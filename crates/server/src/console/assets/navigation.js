@@ -1,7 +1,9 @@
 /** Moves between pages, and renews parts of them, while the sidebar stays as it is. */
 
-import { request } from "./api.js";
+import { request, seen } from "./api.js";
 import { all, confirmed, one, parse, showTimes, toast, unsaved, within, words } from "./dom.js";
+import { definitionChanged, isDryRun } from "./guards.js";
+import { swap } from "./swap.js";
 
 /** @type {WeakMap<Element, string>} What the server last sent for each live part. */
 const sources = new WeakMap();
@@ -29,7 +31,7 @@ function settle() {
  * @param {string} url
  * @param {AbortSignal} [signal]
  */
-async function load(url, signal) {
+export async function load(url, signal) {
   const response = await request(url, { headers: { "x-tm-only-main": "1" }, signal });
   const root = parse(await response.text()).querySelector("#main, #sidebar");
   if (response.status >= 500 || !(root instanceof HTMLElement)) {
@@ -77,24 +79,6 @@ export async function go(url, { isBack = false } = {}) {
 }
 
 /**
- * Keeps what the reader had opened, scrolled to and focused.
- * @param {HTMLElement} old
- * @param {HTMLElement} part
- */
-function swap(old, part) {
-  const focused = old.contains(document.activeElement) ? document.activeElement : null;
-  const twin = focused && all(focused.localName, part).find((it) => it.cloneNode().isEqualNode(focused.cloneNode()));
-  for (const details of part.querySelectorAll("details")) {
-    const before = details.id && document.getElementById(details.id);
-    if (before instanceof HTMLDetailsElement) details.open = before.open;
-  }
-  const top = old.scrollTop;
-  old.replaceWith(part);
-  part.scrollTop = top;
-  twin?.focus({ preventScroll: true });
-}
-
-/**
  * Replaces the live parts of `root` that differ from the server's.
  * @param {HTMLElement} root `#main` or `#sidebar`.
  */
@@ -102,18 +86,22 @@ export async function renew(root) {
   const url = root.id === "main" ? shown : "/console/sidebar";
   const fresh = await load(url);
   if (!root.isConnected || (root.id === "main" && url !== shown)) return;
-  const parts = all("[data-live]", fresh);
-  // Such as an agent that was deleted, or a filter that was refused.
-  if (parts.length === 0 && !root.querySelector("[data-unsaved]")) root.replaceWith(fresh);
+  const [before, wasDryRun] = [seen(), isDryRun()];
   root.dataset.stamps = fresh.dataset.stamps;
-  for (const part of parts) {
-    const old = document.getElementById(part.id);
-    if (old && sources.get(old) !== sources.get(part)) swap(old, part);
+  if (fresh.dataset.view === root.dataset.view) {
+    for (const part of all("[data-live]", fresh)) {
+      const old = document.getElementById(part.id);
+      if (old && sources.get(old) !== sources.get(part)) swap(old, part);
+    }
+  } else if (!root.querySelector("[data-unsaved]")) {
+    // Such as the page of an agent that was deleted.
+    root.replaceWith(fresh);
   }
+  if (seen() !== before) definitionChanged(wasDryRun);
   settle();
 }
 
-export const mayLeave = async () => !unsaved() || confirmed(unsaved()?.dataset.unsaved || "Leave, and lose the changes that you have not saved?", "Leave");
+export const mayLeave = async () => !unsaved() || confirmed("Leave, and lose the changes that you have not saved?", "Leave");
 
 let filterTimer = 0;
 
@@ -140,6 +128,9 @@ export function startNavigation() {
     if (await mayLeave()) await go(location.href, { isBack: true });
     else history.pushState(null, "", shown);
   });
+  document.addEventListener("tm:user", () => renew(one("#sidebar", HTMLElement)).catch(() => {}));
+  // A link in an answer must not take the console's place.
+  document.addEventListener("click", (event) => within(event, ".markdown a")?.setAttribute("target", "_blank"));
   addEventListener("beforeunload", (event) => {
     if (unsaved()) event.preventDefault();
   });

@@ -1,9 +1,10 @@
 /** Draws the cells that the server sends, and sends it keys. */
 
+import { user } from "./api.js";
 import { make, one, toast } from "./dom.js";
 
 /** @typedef {[text: string, foreground: string | null, background: string | null, classes: string[]]} Span */
-/** @typedef {{state: string, rows: number, changed: [number, Span[]][], applicationCursor: boolean, bracketedPaste: boolean, error?: string}} Frame */
+/** @typedef {{state: string, rows: number, columns: number, changed: [number, Span[]][], applicationCursor: boolean, bracketedPaste: boolean, error?: string}} Frame */
 
 /** @type {Record<string, string>} */
 const LETTERED = { ArrowUp: "A", ArrowDown: "B", ArrowRight: "C", ArrowLeft: "D", Home: "H", End: "F", F1: "P", F2: "Q", F3: "R", F4: "S" };
@@ -45,8 +46,9 @@ export class Terminal extends HTMLElement {
   #socket = null;
   /** @type {Frame | null} */
   #frame = null;
+  /** The size that this viewer gave the screen last. */
   #size = "";
-  #resizing = new ResizeObserver(() => this.#fit());
+  #resizing = new ResizeObserver(() => this.#fit(false));
 
   connectedCallback() {
     const input = one("textarea", HTMLTextAreaElement, this);
@@ -54,22 +56,32 @@ export class Terminal extends HTMLElement {
       this.#type(input.value);
       input.value = "";
     };
-    input.addEventListener("keydown", (event) => {
+    this.addEventListener("keydown", (event) => {
       if (event.isComposing) return;
+      if (event.ctrlKey && event.key === "]") return one("#main", HTMLElement).focus();
+      // After selecting, the screen has the focus. Copying and tabbing on stay the browser's, and all else is typed.
+      if (event.target !== input) {
+        const isCopy = (event.ctrlKey || event.metaKey) && ["c", "C", "Insert"].includes(event.key);
+        if (isCopy || ["Tab", "Control", "Meta", "Shift", "Alt"].includes(event.key)) return;
+        input.focus();
+      }
       const keys = sequence(event, this.#frame?.applicationCursor ?? false);
-      if (event.ctrlKey && event.key === "]") this.#screen.focus();
       if (keys) event.preventDefault();
       this.#type(keys);
     });
     input.addEventListener("input", (event) => event.isComposing || flush());
     input.addEventListener("compositionend", flush);
-    input.addEventListener("paste", (event) => {
+    this.addEventListener("paste", (event) => {
       event.preventDefault();
       // An escape in it could end the paste early, and have the rest taken for keys.
       const text = (event.clipboardData?.getData("text") ?? "").replaceAll("\x1b", "").replace(/\r?\n/g, "\r");
       this.#type(this.#frame?.bracketedPaste ? `\x1b[200~${text}\x1b[201~` : text);
     });
-    this.addEventListener("click", () => getSelection()?.isCollapsed && input.focus());
+    this.addEventListener("click", () => {
+      if (!getSelection()?.isCollapsed) return;
+      input.focus();
+      this.#fit(true);
+    });
     this.#resizing.observe(this);
     this.#connect();
   }
@@ -92,7 +104,7 @@ export class Terminal extends HTMLElement {
 
   #connect() {
     if (!this.isConnected) return;
-    const url = `${location.origin.replace("http", "ws")}/console/sessions/${this.dataset.session}/terminal`;
+    const url = `${location.origin.replace("http", "ws")}/console/sessions/${this.dataset.session}/terminal?user=${user}`;
     const socket = (this.#socket = new WebSocket(url));
     socket.onmessage = ({ data }) => (this.isConnected ? this.#show(JSON.parse(data)) : socket.close());
     socket.onclose = () => {
@@ -112,8 +124,9 @@ export class Terminal extends HTMLElement {
     for (const [row, spans] of frame.changed) screen.children[row].replaceChildren(...spans.map(draw));
     if (frame.state !== "running") return this.#tell("The session has ended.");
     this.#tell("Connected. Keys go to the session; Ctrl ] leaves the terminal.");
-    if (isFirst) one("textarea", HTMLElement, this).focus();
-    if (isFirst) this.#fit();
+    if (!isFirst) return;
+    one("textarea", HTMLElement, this).focus();
+    this.#fit(false);
   }
 
   /** @param {object} args Those of `send_session_input`. */
@@ -125,15 +138,25 @@ export class Terminal extends HTMLElement {
 
   /** @param {string} keys */
   #type(keys) {
-    if (keys) this.#send({ keys });
+    if (!keys) return;
+    this.#fit(true);
+    this.#send({ keys });
   }
 
-  #fit() {
+  /**
+   * The screen has the size of whoever used it last. Someone who only watches may enlarge it, and never shrinks it.
+   * @param {boolean} isInUse
+   */
+  #fit(isInUse) {
+    if (!this.#frame) return;
     const probe = this.#screen.appendChild(make("span", "", "0".repeat(100)));
     const [hundred, room] = [probe.getBoundingClientRect(), this.#screen.getBoundingClientRect()];
     probe.remove();
     const size = { rows: Math.floor(room.height / hundred.height), columns: Math.floor((100 * room.width) / hundred.width) };
     const name = JSON.stringify(size);
-    if (size.rows > 0 && size.columns > 0 && name !== this.#size && this.#send(size)) this.#size = name;
+    const { rows, columns } = this.#frame;
+    const current = JSON.stringify({ rows, columns });
+    const mayResize = isInUse || current === this.#size || (size.rows >= rows && size.columns >= columns);
+    if (size.rows > 0 && size.columns > 0 && mayResize && name !== current && this.#send(size)) this.#size = name;
   }
 }

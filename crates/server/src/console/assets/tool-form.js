@@ -1,78 +1,121 @@
-/** Runs a tool with the fields that its fixture or its user filled in, and no others. */
+/** Runs a tool with the fields that its example or its user filled in, and no others. */
 
-import { send } from "./api.js";
-import { all, asServed, make, one, parse, within, words } from "./dom.js";
+import { earlierReply, submit, withKey } from "./api.js";
+import { checkedJson, edit, innerOf, members, noteEdit, restore, stateOf } from "./arguments.js";
+import { all, asServed, make, one, parse, showTimes, toast, words } from "./dom.js";
+import { draft, keepDraft } from "./drafts.js";
+import { hold, isDryRun } from "./guards.js";
+import { main, renew } from "./navigation.js";
 
-/** @param {Element} field */
-const controlOf = (field) => /** @type {HTMLTextAreaElement} */ (one("textarea, select", HTMLElement, field));
+/** @typedef {import("./arguments.js").State} State */
+/** @typedef {{key?: string, answered?: string}} Attempt With the key of the last run that had a reply. */
 
-/**
- * Checked, and returned as it was typed, since JavaScript would round a long number.
- * @param {string} text
- * @param {string} name
- * @param {string} wanted
- */
-function checkedJson(text, name, wanted) {
-  try {
-    JSON.parse(text);
-    return text;
-  } catch (cause) {
-    throw new Error(`${name} must be ${wanted}.`, { cause });
-  }
-}
-
-/** @param {HTMLElement | null} field */
-function noteEdit(field) {
-  // Only a string can be empty and still be there.
-  field?.toggleAttribute("data-given", field.dataset.control === "string" || controlOf(field).value.trim() !== "");
-}
+const REPEAT = "This is the outcome of your earlier try, which had gone through. Nothing was sent again.";
 
 export class ToolForm extends HTMLElement {
+  /** @type {Map<string, State>} Each argument as the server sent it. */
+  #served = new Map();
+  #name = "";
+  /** @type {Attempt} */
+  #attempt = {};
+
   connectedCallback() {
-    const served = all("[data-argument]", asServed(one("form", HTMLFormElement, this)));
-    for (const [index, field] of all("[data-argument]", this).entries()) {
-      if (controlOf(field).value !== controlOf(served[index]).value) noteEdit(field);
+    this.#name = `tool:${location.pathname}${location.search}`;
+    const served = asServed(this.#form);
+    this.#served = new Map(innerOf(served).map((field) => [field.dataset.argument ?? "", stateOf(field)]));
+    const boxes = /** @type {HTMLTextAreaElement[][]} */ ([served, this].map((root) => all(".argument > :is(textarea, select)", root)));
+    const typedEarly = boxes[1].filter((box, index) => box.value !== boxes[0][index].value);
+    for (const box of typedEarly) noteEdit(box.parentElement ?? box);
+    if (typedEarly.length === 0) this.#fill(draft(this.#name));
+    for (const type of ["input", "click"]) {
+      this.#form.addEventListener(type, (event) => edit(event).then(() => this.#keep(), (error) => toast(words(error))));
     }
-    this.addEventListener("input", (event) => noteEdit(within(event, "[data-argument]")));
-    this.addEventListener("click", (event) => {
-      const field = within(event, ".omit")?.parentElement;
-      if (!field) return;
-      field.removeAttribute("data-given");
-      controlOf(field).value = "";
-      controlOf(field).focus();
-    });
+    this.querySelector("[name=clear]")?.addEventListener("click", () => this.#fill({ fields: Object.fromEntries(this.#served), others: this.#others?.defaultValue }));
     this.addEventListener("submit", (event) => {
       event.preventDefault();
-      void this.#run();
+      void this.#await(() => this.#run());
     });
+    this.#attempt = draft(`${this.#name}:run`) ?? {};
+    const key = this.#attempt.key ?? this.#attempt.answered;
+    if (key && this.querySelector("[name=run]")) void this.#await(() => this.#showEarlier(key));
+  }
+
+  get #form() {
+    return one("form", HTMLFormElement, this);
+  }
+
+  get #others() {
+    return /** @type {HTMLTextAreaElement | null} */ (this.querySelector("[name=others]"));
+  }
+
+  get #outcome() {
+    return one(".outcome", HTMLElement, this);
+  }
+
+  /** @param {{fields: Record<string, State>, others?: string} | null} kept */
+  #fill(kept) {
+    for (const field of innerOf(this.#form)) {
+      const name = field.dataset.argument ?? "";
+      if (kept && Object.hasOwn(kept.fields, name)) restore(field, kept.fields[name]);
+    }
+    if (this.#others && kept?.others !== undefined) this.#others.value = kept.others;
+  }
+
+  /** Only what was edited is kept, so that the rest follows the tool's file. */
+  #keep() {
+    const fields = innerOf(this.#form).map((field) => /** @type {const} */ ([field.dataset.argument ?? "", stateOf(field)]));
+    const edited = fields.filter(([name, state]) => JSON.stringify(state) !== JSON.stringify(this.#served.get(name)));
+    const others = this.#others?.value === this.#others?.defaultValue ? undefined : this.#others?.value;
+    keepDraft(this.#name, { fields: Object.fromEntries(edited), others });
   }
 
   #arguments() {
-    const members = all("[data-given]", this).map((field) => {
-      const { argument = "", control } = field.dataset;
-      const text = controlOf(field).value;
-      const json = control === "string" ? JSON.stringify(text) : checkedJson(text, argument, control === "number" ? "a number" : "JSON");
-      return `${JSON.stringify(argument)}: ${json}`;
-    });
-    const others = this.querySelector("[name=others]");
-    const text = (others instanceof HTMLTextAreaElement && others.value.trim()) || "{}";
+    const text = this.#others?.value.trim() || "{}";
     const object = checkedJson(text.startsWith("{") ? text : "", "Other arguments", "a JSON object");
-    return `{${[...members, object.slice(1, -1).trim()].filter(Boolean).join(", ")}}`;
+    return `{${[...members(this.#form), object.slice(1, -1).trim()].filter(Boolean).join(", ")}}`;
+  }
+
+  /** @param {() => Promise<void>} work What fills the outcome. */
+  async #await(work) {
+    if (this.#outcome.ariaBusy) return;
+    this.#outcome.ariaBusy = "true";
+    await hold(one("[name=run]", HTMLElement, this), work()).catch((error) => this.#show({ error: words(error) }));
+    this.#outcome.ariaBusy = null;
+  }
+
+  /** @param {import("./api.js").Reply} reply */
+  #show({ html, error }) {
+    this.#outcome.replaceChildren(html ? parse(html) : make("p", "notice bad", error ?? ""));
+    showTimes();
+  }
+
+  /** @param {string} [key] That of the run whose reply has been shown. */
+  #noteAnswer(key) {
+    // A page that is gone has shown nothing.
+    if (this.isConnected) keepDraft(`${this.#name}:run`, (this.#attempt = { answered: key }));
+  }
+
+  /** @param {string} key */
+  async #showEarlier(key) {
+    const reply = await earlierReply(key).catch(() => null);
+    if (!reply?.isRepeat) return;
+    this.#show(reply);
+    this.#noteAnswer(reply.html && key);
   }
 
   async #run() {
-    const [outcome, button] = [one(".outcome", HTMLElement, this), one("[name=run]", HTMLButtonElement, this)];
-    if (outcome.ariaBusy) return;
-    outcome.ariaBusy = button.ariaDisabled = "true";
-    try {
-      const dryRun = one("[name=dryRun]", HTMLInputElement, this).checked;
-      const url = `/console/tools/${encodeURIComponent(this.dataset.tool ?? "")}/runs`;
-      const response = await send("POST", url, `{"args": ${this.#arguments()}, "dryRun": ${dryRun}}`);
-      outcome.replaceChildren(parse(await response.text()));
-    } catch (error) {
-      outcome.replaceChildren(make("p", "notice bad", words(error)));
-    }
-    outcome.ariaBusy = button.ariaDisabled = null;
-    outcome.firstElementChild?.scrollIntoView({ block: "nearest" });
+    const booking = this.dataset.user ? `, "userId": ${JSON.stringify(this.dataset.user)}` : "";
+    const body = `{"args": ${this.#arguments()}, "dryRun": ${isDryRun()}${booking}}`;
+    const { key } = withKey(this.#attempt);
+    keepDraft(`${this.#name}:run`, this.#attempt);
+    const reply = await submit(`/console/tools/${encodeURIComponent(this.dataset.tool ?? "")}/runs`, body, { key });
+    this.#show(reply);
+    this.#noteAnswer(reply.html && key);
+    if (reply.isRepeat && reply.html) this.#outcome.prepend(make("p", "notice warn", REPEAT));
+    this.#outcome.firstElementChild?.scrollIntoView({ block: "nearest" });
+    if (!reply.error) return;
+    // The tool may have changed, and this form then makes way for a new one.
+    await renew(main()).catch(() => {});
+    if (!this.isConnected) toast(reply.error);
   }
 }

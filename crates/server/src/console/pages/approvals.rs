@@ -1,7 +1,7 @@
 //! The requests that wait for a person's decision, and those that were decided.
 
 use toolmill_api::approvals::{ApprovalDetails, ApprovalSubject, DecideApproval, ListApprovals};
-use toolmill_store::ApprovalState;
+use toolmill_store::{ApprovalState, stored_id};
 use toolmill_workbench::approvals::spelt_out;
 
 use crate::console::diff::diff;
@@ -27,6 +27,28 @@ struct Card<'a> {
 
 pub(super) fn card(approval: &ApprovalDetails, request: &ConsoleRequest) -> Markup {
     Markup::of(&Card { approval, request })
+}
+
+#[derive(Template)]
+#[template(path = "approval_page.html")]
+struct One<'a> {
+    approval: &'a ApprovalDetails,
+    request: &'a ConsoleRequest,
+}
+
+pub async fn one(request: ConsoleRequest) -> Result<View> {
+    let all = request
+        .perform(ListApprovals { all: true })
+        .await?
+        .approvals;
+    let found = all.iter().find(|it| it.id == stored_id(&request.id));
+    let text = "There is no such request. Choose one under Approvals.";
+    let approval = found.ok_or_else(|| Error::NotFound(text.to_owned()))?;
+    let request = &request;
+    Ok(View::new(
+        &approval.title.sentence(),
+        &One { approval, request },
+    ))
 }
 
 pub async fn list(request: ConsoleRequest) -> Result<View> {

@@ -1,16 +1,21 @@
 //! The form that makes, copies and edits an agent. What it sends is `agents_save`.
 
+use axum::response::Response;
+use serde_json::json;
 use toolmill_api::agents::{AgentDetails, AgentsSave};
 use toolmill_api::lists::{
-    GetRole, ListModels, ListPresets, ListRoles, ListSkills, ModelSummary, RoleSummary,
+    GetRole, ListModels, ListPresets, ListRoles, ListSkills, ListTools, ModelSummary, RoleSummary,
     SkillSummary,
 };
+use toolmill_api::{Paging, Reply, TOOL_PREFIX};
 use toolmill_store::{AgentKind, Definition};
 
-use super::agents::agent;
+use super::{agents, history};
 use crate::console::prelude::*;
+use crate::http::json_response;
 
 const SKILLS_SHOWN: usize = 12;
+const TOOLS_SUGGESTED: usize = 8;
 
 #[derive(Template)]
 #[template(path = "agent_form.html")]
@@ -68,15 +73,20 @@ async fn form(
 #[derive(Template)]
 #[template(path = "settings.html")]
 struct Settings<'a> {
+    head: Markup,
     agent: &'a AgentDetails,
     form: Markup,
 }
 
 pub async fn settings(request: ConsoleRequest) -> Result<View> {
-    let agent = &agent(&request, &request.id).await?;
+    let Some(found) = agents::find(&request).await? else {
+        return history::show(request).await;
+    };
+    let agent = &found.agent;
+    let head = agents::head(&request, &found, "Settings");
     let form = form(&request, &agent.definition, Some(agent)).await?;
     let title = format!("{} · Settings", agent.definition.name);
-    Ok(View::new(&title, &Settings { agent, form }))
+    Ok(View::new(&title, &Settings { head, agent, form }))
 }
 
 #[derive(Template)]
@@ -90,8 +100,8 @@ struct New {
 pub async fn new(request: ConsoleRequest) -> Result<View> {
     request.principal.caller.allow::<AgentsSave>()?;
     let (mut fields, mut original) = (Definition::default(), None);
-    if let Some(key) = request.param("copy") {
-        let agent = original.insert(agent(&request, &key).await?);
+    if let Some(agent_key) = request.param("copy") {
+        let agent = original.insert(request.perform(GetAgent { agent_key }).await?.agent);
         fields = agent.definition.clone();
         fields.name += " copy";
     } else if let Some(role_id) = request.param("role") {
@@ -101,4 +111,35 @@ pub async fn new(request: ConsoleRequest) -> Result<View> {
     }
     let form = form(&request, &fields, None).await?;
     Ok(View::new("New agent", &New { original, form }))
+}
+
+/// The tools to suggest for what is being typed.
+pub async fn tool_names(request: ConsoleRequest) -> Result<Response, HttpError> {
+    let typed = request.param_text("search");
+    let filter = ListTools {
+        // Listing a server's tools starts it, so that waits for its name.
+        servers: Some(request.cx.server_of(typed).is_some()),
+        paging: Paging {
+            limit: Some(TOOLS_SUGGESTED as u32),
+            ..request.paging()
+        },
+        ..ListTools::default()
+    };
+    let own = request.perform(filter).await?.tools.into_iter();
+    let own = own.map(|tool| (tool.name, tool.description.gist()));
+    let operations = toolmill_workbench::tool_definitions().into_iter();
+    let operations =
+        operations.map(|it| (format!("{TOOL_PREFIX}{}", it.name), it.description.gist()));
+    let servers = request.cx.settings().mcp_server_names().into_iter();
+    let servers = servers.map(|name| {
+        (
+            format!("{name}__*"),
+            "All tools of this MCP server".to_owned(),
+        )
+    });
+    let others = servers
+        .chain(operations)
+        .filter(|(name, _)| name.starts_with(typed));
+    let tools = Vec::from_iter(own.chain(others).take(TOOLS_SUGGESTED));
+    Ok(json_response(Reply::success(json!({"tools": tools}))))
 }

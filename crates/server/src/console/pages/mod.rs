@@ -2,7 +2,9 @@
 
 pub(super) mod agents;
 pub(super) mod approvals;
+pub(super) mod conversation;
 pub(super) mod editor;
+pub(super) mod history;
 pub(super) mod runs;
 pub(super) mod sessions;
 pub(super) mod tests;

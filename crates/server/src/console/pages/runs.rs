@@ -2,7 +2,7 @@
 
 use serde_json::Map;
 use toolmill_api::UserId;
-use toolmill_api::lists::ListRuns;
+use toolmill_api::lists::{ListRuns, RunList};
 use toolmill_api::runs::InspectAgentDebug;
 use toolmill_api::testing::{ExportTest, ExportedTest};
 use toolmill_store::RunSummary;
@@ -10,34 +10,49 @@ use toolmill_trace::{Run, RunKind, Status};
 
 use crate::console::prelude::*;
 
+/// The filters that links set, each with the words that show it.
+const EXACT_FILTERS: [(&str, &str); 3] =
+    [("agent", "Agent"), ("called", "Called"), ("user", "User")];
+
 #[derive(Template)]
 #[template(path = "runs.html")]
 struct List {
-    runs: Vec<RunSummary>,
-    pager: Pager,
+    /// The runs with their pager, or why the filters were refused.
+    found: Result<(Vec<RunSummary>, Pager), String>,
     request: ConsoleRequest,
 }
 
-pub async fn list(request: ConsoleRequest) -> Result<View> {
+async fn matching_runs(request: &ConsoleRequest) -> Result<RunList> {
+    let any_failure = request.param_text("status") == "failed";
     // Decoding refuses an unknown status in the words of the REST API.
-    let status = ("status".to_owned(), request.param("status").into());
-    let by_tool = request.param_text("kind") == "tool";
+    let status = request.param("status").filter(|_| !any_failure);
     let filter = ListRuns {
-        agent_key: request.param("name").filter(|_| !by_tool),
-        tool: request.param("name").filter(|_| by_tool),
+        agent_key: request.param("agent"),
+        called: request.param("called"),
         user_id: request.param("user").map(UserId),
+        search: request.param("search"),
+        since: request.param("since"),
+        until: request.param("until"),
+        any_failure,
         limit: Some(PAGE_SIZE),
         offset: Some(request.offset()),
-        ..ListRuns::decode(Map::from_iter([status]))?
+        ..ListRuns::decode(Map::from_iter([("status".to_owned(), status.into())]))?
     };
-    let found = request.perform(filter).await?;
-    let next_offset = found.next_offset.map(|offset| offset as usize);
-    let page = List {
-        pager: request.pager_without_total(found.count, next_offset),
-        runs: found.runs,
-        request,
+    request.perform(filter).await
+}
+
+pub async fn list(request: ConsoleRequest) -> Result<View> {
+    let found = match matching_runs(&request).await {
+        Ok(found) => {
+            let next_offset = found.next_offset.map(|offset| offset as usize);
+            let pager = request.pager_without_total(found.count, next_offset);
+            Ok((found.runs, pager))
+        }
+        // The filters stay on the page, to be mended.
+        Err(Error::Refused(reason)) => Err(reason),
+        Err(error) => return Err(error),
     };
-    Ok(View::new("Runs", &page))
+    Ok(View::new("Runs", &List { found, request }))
 }
 
 pub async fn trace(request: &ConsoleRequest, id: &str) -> Result<Run> {

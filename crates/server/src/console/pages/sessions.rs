@@ -6,6 +6,7 @@ use toolmill_store::{SessionState, StoredSession};
 
 use super::approvals::card;
 use crate::console::prelude::*;
+use crate::console::shell::unsynced_files;
 
 const LINES_SHOWN: u32 = 2000;
 
@@ -13,11 +14,12 @@ const LINES_SHOWN: u32 = 2000;
 #[template(path = "sessions.html")]
 struct List {
     sessions: Vec<StoredSession>,
+    request: ConsoleRequest,
 }
 
 pub async fn list(request: ConsoleRequest) -> Result<View> {
     let sessions = request.perform(ListSessions { all: true }).await?.sessions;
-    Ok(View::new("Sessions", &List { sessions }))
+    Ok(View::new("Sessions", &List { sessions, request }))
 }
 
 #[derive(Template)]
@@ -28,6 +30,7 @@ struct Session {
     approval: Option<Markup>,
     /// Its output, if that is shown in place of the terminal.
     transcript: Option<String>,
+    unsynced: Vec<String>,
 }
 
 pub async fn one(request: ConsoleRequest) -> Result<View> {
@@ -38,16 +41,18 @@ pub async fn one(request: ConsoleRequest) -> Result<View> {
         ..ReadSession::default()
     };
     let report = request.perform(read).await?;
-    let mut pending = Vec::new();
+    let (mut pending, mut unsynced) = (Vec::new(), Vec::new());
     if report.session.state == SessionState::Pending {
         pending = request.perform(ListApprovals::default()).await?.approvals;
         pending.retain(|approval| approval.id == report.session.session_id);
+        unsynced = unsynced_files(&request).await;
     }
     let title = format!("Session of {}", report.session.agent_id);
     let page = Session {
         session: report.session,
         approval: pending.first().map(|approval| card(approval, &request)),
         transcript: shows_transcript.then_some(report.output),
+        unsynced,
     };
     Ok(View::new(&title, &page))
 }

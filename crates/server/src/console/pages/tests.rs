@@ -1,8 +1,11 @@
 //! What the latest runs of the tests found.
 
-use toolmill_api::testing::{CaseReport, CaseSource, GetTestResults, SuiteSummary};
+use toolmill_api::testing::{CaseReport, CaseSource, GetTestResults, RunTests, SuiteSummary};
+use toolmill_store::StoredSubmission;
+use toolmill_workbench::submissions::under_way;
 
 use crate::console::prelude::*;
+use crate::console::shell::unsynced_files;
 
 #[derive(Template)]
 #[template(path = "tests.html")]
@@ -12,6 +15,9 @@ struct Results {
     failed: Vec<CaseReport>,
     passed: Vec<CaseReport>,
     pager: Pager,
+    /// The console's own run of the tests, while that is under way.
+    running: Option<StoredSubmission>,
+    unsynced: Vec<String>,
 }
 
 pub async fn results(request: ConsoleRequest) -> Result<View> {
@@ -20,6 +26,8 @@ pub async fn results(request: ConsoleRequest) -> Result<View> {
         limit: Some(PAGE_SIZE),
         offset: Some(request.offset()),
     };
+    // This comes first, so that a run that ends meanwhile is not missing from both.
+    let running = under_way(&request.cx, RunTests::endpoint().name)?;
     let found = request.perform(wanted).await?;
     let cases = found.cases.into_iter();
     let (mut passed, failed): (Vec<_>, _) = cases.partition(CaseReport::has_passed);
@@ -37,6 +45,8 @@ pub async fn results(request: ConsoleRequest) -> Result<View> {
         failed,
         passed,
         pager: request.pager(&found.page),
+        running,
+        unsynced: unsynced_files(&request).await,
     };
     Ok(View::new("Tests", &page))
 }

@@ -1,16 +1,17 @@
 //! The tools, and a form that runs one.
 
 use axum::body::Body;
+use axum::response::Response;
 use serde_json::{Value, json};
 use toolmill_api::lists::{ListTools, ToolList, ToolSummary};
 use toolmill_api::runs::{InspectAgentDebug, TestTool, ToolRunReply};
-use toolmill_text::plain_text;
+use toolmill_secrets::is_redacted;
 
+use super::runs::trace;
+use crate::console::arguments::Form;
 use crate::console::prelude::*;
-
-/// The keywords by which a schema may take arguments that its own `properties` do not name.
-const OPEN_KEYWORDS: &str =
-    "additionalProperties patternProperties unevaluatedProperties $ref allOf anyOf oneOf then else";
+use crate::console::submit::once;
+use crate::http::RunPermit;
 
 #[derive(Template)]
 #[template(path = "tools.html")]
@@ -31,70 +32,62 @@ pub async fn list(request: ConsoleRequest) -> Result<View> {
     Ok(View::new("Tools", &List { found, request }))
 }
 
-/// A parameter as a part of the form.
-struct Field<'a> {
-    name: &'a str,
-    schema: &'a Value,
-    /// `string`, `number`, `choice` or `json`. All but the first hold JSON text.
-    control: &'static str,
-    type_name: String,
-    is_required: bool,
-    /// The fixture's value. With one, the field is sent even if nobody touches it.
-    value: Option<String>,
-    choices: Vec<Value>,
+#[derive(Template)]
+#[template(path = "tool.html")]
+struct Page<'a> {
+    tool: &'a ToolSummary,
+    effect: &'a str,
+    form: Form,
+    /// The run whose arguments the form has, in the place of the fixture's.
+    origin: Option<Origin>,
+    seen: String,
 }
 
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
+/// A call in a stored run.
+struct Origin {
+    debug_id: String,
+    user_id: Option<String>,
+    args: Value,
+    /// Whether values were left out, since the trace has them only redacted.
+    lacks_secrets: bool,
 }
 
-impl<'a> Field<'a> {
-    fn new(parameters: &'a Value, name: &'a str, example: Option<Value>) -> Self {
-        let schema = &parameters["properties"][name];
-        let types = items(&schema["type"]).iter().chain([&schema["type"]]);
-        let mut types = Vec::from_iter(types.filter_map(Value::as_str));
-        types.retain(|name| *name != "null");
-        let mut choices = match types[..] {
-            ["boolean"] => vec![json!(true), json!(false)],
-            _ => items(&schema["enum"]).to_vec(),
-        };
-        // A text box would change a carriage return.
-        let fits_text_box = |value: &Value| value.as_str().is_some_and(|text| !text.contains('\r'));
-        let control = match types[..] {
-            _ if !choices.is_empty() => "choice",
-            ["string"] if example.iter().all(fits_text_box) => "string",
-            ["integer" | "number"] => "number",
-            _ => "json",
-        };
-        let value = example.as_ref().map(|example| match control {
-            "string" => example.plain(),
-            "json" => format!("{example:#}"),
-            _ => example.to_string(),
-        });
-        choices.extend(example.filter(|example| control == "choice" && !choices.contains(example)));
-        Self {
-            name,
-            schema,
-            control,
-            type_name: types.join(" or "),
-            is_required: items(&parameters["required"]).contains(&json!(name)),
-            value,
-            choices,
-        }
+/// Removes the values that were redacted, whose marks would else be sent as if they were the values.
+fn remove_redacted(value: &mut Value) {
+    let is_kept = |inner: &mut Value| {
+        remove_redacted(inner);
+        !is_redacted(inner)
+    };
+    match value {
+        Value::Object(fields) => fields.retain(|_, inner| is_kept(inner)),
+        Value::Array(items) => items.retain_mut(is_kept),
+        _ => {}
     }
 }
 
-#[derive(Template)]
-#[template(path = "tool.html")]
-struct Form<'a> {
-    tool: &'a ToolSummary,
-    effect: &'a str,
-    fields: Vec<Field<'a>>,
-    /// The fixture's arguments that have no field, if the tool takes such.
-    others: Option<String>,
+async fn origin(request: &ConsoleRequest, debug_id: &str) -> Result<Origin> {
+    let run = trace(request, debug_id).await?;
+    let index = request.param_text("call").parse().unwrap_or(0);
+    let call = run
+        .tool_calls
+        .get(index)
+        .filter(|call| call.tool == request.id);
+    let text = "That run has no such call of this tool. Open it under Runs.";
+    let mut args = call
+        .ok_or_else(|| Error::NotFound(text.to_owned()))?
+        .args
+        .clone();
+    let lacks_secrets = is_redacted(&args);
+    remove_redacted(&mut args);
+    Ok(Origin {
+        debug_id: run.debug_id,
+        user_id: run.user_id,
+        args,
+        lacks_secrets,
+    })
 }
 
-pub async fn one(request: ConsoleRequest) -> Result<View> {
+async fn summary(request: &ConsoleRequest) -> Result<ToolSummary> {
     // With no name, the operation lists every tool.
     if request.id.trim().is_empty() {
         let text = "The address names no tool. Choose one under Tools.";
@@ -104,26 +97,28 @@ pub async fn one(request: ConsoleRequest) -> Result<View> {
         name: Some(request.id.clone()),
         ..ListTools::default()
     };
-    let mut found = request.perform(wanted).await?;
-    let tool = &found.tools.pop().unwrap_or_default();
-    let parameters = tool.parameters.as_ref().unwrap_or(&Value::Null);
-    let fixture = tool.args_fixture.as_ref().and_then(Value::as_object);
-    let mut fixture = fixture.cloned().unwrap_or_default();
-    let mut fields = Vec::new();
-    for (name, _) in parameters["properties"].as_object().into_iter().flatten() {
-        fields.push(Field::new(parameters, name, fixture.shift_remove(name)));
-    }
-    let is_open = |keyword| parameters.get(keyword).is_some_and(|rule| rule != false);
-    let others = if fixture.is_empty() {
-        OPEN_KEYWORDS.split(' ').any(is_open).then(String::new)
-    } else {
-        Some(format!("{:#}", Value::from(fixture)))
+    Ok(request
+        .perform(wanted)
+        .await?
+        .tools
+        .pop()
+        .unwrap_or_default())
+}
+
+pub async fn one(request: ConsoleRequest) -> Result<View> {
+    let tool = &summary(&request).await?;
+    let origin = match request.param("run") {
+        Some(id) => Some(origin(&request, &id).await?),
+        None => None,
     };
-    let page = Form {
+    let example = origin.as_ref().map(|origin| &origin.args);
+    let example = example.or(tool.args_fixture.as_ref());
+    let page = Page {
         tool,
         effect: tool.facts.as_ref().map_or("", |facts| &facts.effect),
-        fields,
-        others,
+        form: Form::new(tool.parameters.as_ref().unwrap_or(&Value::Null), example),
+        origin,
+        seen: request.definition_mark(tool),
     };
     Ok(View::new(&tool.name, &page))
 }
@@ -136,8 +131,19 @@ struct Outcome {
 }
 
 /// Performs `test_tool`, and gives its reply as HTML. A member may not read the stored run afterwards.
-pub async fn run(request: ConsoleRequest, body: Body) -> Result<Markup, HttpError> {
-    let (args, _permits) = request.admit_run::<TestTool>(body, "tool").await?;
-    let reply = request.perform(TestTool::decode(args)?).await?;
-    Ok(Markup::of(&Outcome { reply, request }))
+pub async fn run(request: ConsoleRequest, body: Body) -> Result<Response, HttpError> {
+    let (args, held) = request.arguments::<TestTool>(body).await?;
+    let work = async move |request: ConsoleRequest| {
+        let _permits = (
+            held,
+            RunPermit::acquire(&request.principal.app, &request.cx)?,
+        );
+        request.check_definition(&summary(&request).await?)?;
+        let mut args = args;
+        args.insert("tool".to_owned(), request.id.clone().into());
+        args.insert("trace".to_owned(), true.into());
+        let reply = request.perform(TestTool::decode(args)?).await?;
+        Ok(json!({"html": Markup::of(&Outcome { reply, request }).to_string()}))
+    };
+    once(request, TestTool::endpoint().name, work).await
 }

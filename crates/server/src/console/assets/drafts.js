@@ -1,0 +1,30 @@
+/** What was typed and not sent, kept for as long as the tab is. */
+
+/** @type {Map<string, unknown>} */
+const drafts = new Map();
+
+/**
+ * @param {string} name
+ * @returns {any}
+ */
+export const draft = (name) => drafts.get(name) ?? JSON.parse(sessionStorage.getItem(name) ?? "null");
+
+/**
+ * A part with `isPrivate`, such as a password or a file, lasts only until the page is loaded anew.
+ * @param {string} name
+ * @param {unknown} value
+ */
+export function keepDraft(name, value) {
+  drafts.set(name, value);
+  try {
+    sessionStorage.setItem(name, JSON.stringify(value, (_, part) => (part?.isPrivate ? undefined : part)));
+  } catch {
+    // It is too large, and an older state must not come back in its place.
+    sessionStorage.removeItem(name);
+  }
+}
+
+export function forgetDrafts() {
+  drafts.clear();
+  sessionStorage.clear();
+}
