@@ -37,7 +37,7 @@ test("tools are ranked by words, and long names are shown whole", async () => {
   await page.goto("/tools");
   await page.getByRole("searchbox", { name: "Search tools" }).fill("create customer");
   await listsOnly("PostCustomers", "PostAccountSources");
-  for (const listed of [await scene.tm("tools", "list", "create customer"), await scene.mcp("list_tools", { search: "create customer" })]) {
+  for (const listed of [await scene.tm("tools", "list", "create", "customer"), await scene.mcp("list_tools", { search: "create customer" })]) {
     assert.deepEqual(listed.tools.map((/** @type {{name: string}} */ it) => it.name), ["PostCustomers", "PostAccountSources"]);
   }
   await page.getByRole("searchbox", { name: "Search tools" }).fill("delete rebate");

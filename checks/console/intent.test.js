@@ -4,10 +4,10 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
 
-import { assertQuiet, audit, follow, loseReply, press, say, sees } from "./browser.js";
+import { assertQuiet, audit, follow, loseReply, newPage, press, say, sees, signIn } from "./browser.js";
 import { gate, openConsole, until } from "./setup.js";
 
-const { mock, scene, page } = await openConsole();
+const { mock, scene, browser, page } = await openConsole();
 const dryRun = page.getByRole("switch", { name: "Dry-run" });
 
 /**
@@ -25,7 +25,10 @@ async function slowDoubleClick(name, between) {
 test("a double click, a lost reply and a reload each send a write once", async () => {
   await page.goto("/tools/sendInvoice");
   await dryRun.uncheck();
-  await slowDoubleClick("Run", () => sees(page, ".outcome:not([aria-busy])", "Response in"));
+  await slowDoubleClick("Run", async () => {
+    await sees(page, ".outcome:not([aria-busy])", "Response in");
+    await page.locator("[name=run]:not([aria-disabled])").waitFor();
+  });
   assert.equal(await page.locator(".outcome[aria-busy]").count(), 0);
   assert.equal(mock.posted.length, 1);
 
@@ -42,11 +45,30 @@ test("a double click, a lost reply and a reload each send a write once", async (
   await press(page, "Run");
   await until(() => mock.posted.length === 3);
   await page.reload();
-  await page.locator("[name=run][aria-disabled]").waitFor();
+  await sees(page, ".outcome", "Running for real");
+  await audit(page, "tool-running");
   release();
   await sees(page, ".outcome", /Success[^]*INV-SLOW/);
   assert.equal(mock.posted.length, 3);
   assertQuiet(502);
+});
+
+test("a second press of a key, just after a quick run has ended, sends nothing", async () => {
+  const hasty = await newPage(browser, scene.url);
+  await hasty.clock.install();
+  await hasty.goto("/tools/sendInvoice");
+  await signIn(hasty, await scene.token("member"));
+  await hasty.locator("tm-tool:defined").waitFor();
+  await hasty.getByRole("switch", { name: "Dry-run" }).uncheck();
+  // No time passes for the page, however slow the machine is.
+  await hasty.clock.pauseAt(Date.now() + 3_600_000);
+  const before = mock.posted.length;
+  await hasty.keyboard.press("Control+Enter");
+  await until(() => hasty.locator(".outcome:not([aria-busy]) .wire").count());
+  await hasty.keyboard.press("Control+Enter");
+  assert.equal(await hasty.locator(".outcome[aria-busy]").count(), 0);
+  assert.equal(mock.posted.length, before + 1);
+  await hasty.context().close();
 });
 
 test("trying again after a lost reply makes one agent, and sends one message", async () => {
@@ -63,13 +85,16 @@ test("trying again after a lost reply makes one agent, and sends one message", a
 
   await scene.mcp("agents_save", { agentId: "once", customSystemPrompt: "Theirs." });
   await press(page, "Save");
-  await sees(page, ".report", "Not saved");
+  await sees(page, ".report", /^Not saved/);
   await page.getByRole("button", { name: "Apply mine" }).dblclick();
   await sees(page, ".report", "Saved as version 3");
 
   await page.goto("/agents/support");
   await dryRun.uncheck();
   const before = mock.posted.length;
+  await page.route("**/chat", (route) => route.fulfill({ status: 502 }), { times: 1 });
+  await say(page, "Send INV-7 to Kym.");
+  await sees(page, ".unsent", "nothing is done twice");
   await loseReply(page, "**/chat");
   await say(page, "Send INV-7 to Kim.");
   await sees(page, ".unsent", "nothing is done twice");
@@ -77,7 +102,22 @@ test("trying again after a lost reply makes one agent, and sends one message", a
   await sees(page, ".exchange:has(.meta)", "I have sent INV-7");
   assert.equal(mock.posted.length, before + 1);
   assert.equal(await page.getByRole("textbox", { name: "Message" }).inputValue(), "");
-  assertQuiet(502, 502);
+  assertQuiet(502, 502, 502);
+});
+
+test("the tests run once, though their button was replaced while the reply was lost", async () => {
+  await page.goto("/tests");
+  const [closed, release] = gate();
+  mock.gate = closed;
+  await loseReply(page, "**/console/tests");
+  for (const toast of ["nothing is done twice", "earlier try"]) {
+    await press(page, "Run all");
+    await page.locator("#confirm .primary").click();
+    if (toast !== "earlier try") await sees(page, ".head", "Running").then(release);
+    await sees(page, "#toast", toast);
+  }
+  assert.equal(await page.locator(".links a").count(), 1);
+  assertQuiet(502);
 });
 
 test("a page never acts on a definition that it has not shown", async () => {
@@ -122,6 +162,21 @@ test("a page never acts on a definition that it has not shown", async () => {
   await silent.close();
   scene.write("tools/getInvoice.yaml", reading);
   await scene.tm("sync");
+});
+
+test("dry-run comes on when only a hook's file changes, or the tools of an agent that a handler may start", async () => {
+  scene.write("tools/hooked.yaml", "description: Hooked\neffect: read\nhandler: {file: hooks/h.js}");
+  scene.write("hooks/h.js", "return 1");
+  await scene.tm("sync");
+  await page.goto("/tools/hooked");
+  assert.ok(!(await dryRun.isChecked()));
+  scene.write("hooks/h.js", "return 2");
+  await scene.tm("sync");
+  await until(() => dryRun.isChecked());
+  await page.goto("/agents/triage");
+  await dryRun.uncheck();
+  await scene.mcp("agents_save", { name: "Helper", toolNames: ["sendInvoice"] });
+  await until(() => dryRun.isChecked());
 });
 
 test("a request that someone else decides keeps its place, and nothing slides under the pointer", async () => {

@@ -3,10 +3,10 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { assertQuiet, audit, follow, press, say, sees } from "./browser.js";
+import { assertQuiet, audit, follow, newPage, press, say, sees, signIn } from "./browser.js";
 import { gate, openConsole, until } from "./setup.js";
 
-const { mock, scene, page } = await openConsole();
+const { mock, scene, browser, page } = await openConsole();
 const message = page.getByRole("textbox", { name: "Message" });
 const prompt = page.getByLabel("System prompt", { exact: false }).first();
 
@@ -129,6 +129,35 @@ test("a tool's form and a chat's draft are there on coming back, and a run's arg
   await until(async () => (await message.inputValue()) === "Not sent yet");
 });
 
+test("a draft holds no credential once the page is loaded anew, and is not for the next person", async () => {
+  const properties = { note: { type: "string" }, api_key: { type: "string" }, pin: { type: "string" }, extra: { type: "object" } };
+  scene.write("tools/guarded.json", JSON.stringify({ description: "Guarded", parameters: { properties }, args_fixture: { pin: "example" }, redact: ["pin"], handler: "return 1" }));
+  await scene.tm("sync");
+  const guest = await newPage(browser, scene.url);
+  const values = () => guest.locator(".argument > textarea").evaluateAll((all) => all.map((it) => Reflect.get(it, "value")));
+  await guest.goto("/tools/guarded");
+  await signIn(guest, await scene.token("member"));
+  await guest.locator("tm-tool:defined").waitFor();
+  for (const [name, text] of [["note", "Kept"], ["api_key", "hidden-1"], ["pin", "hidden-2"], ["extra", '{"password": "hidden-3"}']]) await guest.getByRole("textbox", { name }).fill(text);
+  await guest.reload();
+  assert.deepEqual(await values(), ["Kept", "", "", ""]);
+  assert.doesNotMatch(await guest.evaluate(() => JSON.stringify(sessionStorage)), /hidden/);
+  await guest.goto("/sign-in?next=/tools/guarded");
+  await signIn(guest, await scene.token("viewer"));
+  await guest.locator("tm-tool:defined").waitFor();
+  assert.deepEqual(await values(), ["", "", "example", ""]);
+  await guest.context().close();
+});
+
+test("a message that fails comes back beside what was typed since", async () => {
+  await page.goto("/agents/support");
+  await page.route("**/chat", (route) => message.fill("The next").then(() => route.fulfill({ status: 502 })), { times: 1 });
+  await say(page, "The first");
+  await sees(page, ".unsent", "Try again");
+  assert.equal(await message.inputValue(), "The first\nThe next");
+  assertQuiet(502);
+});
+
 test("a deleted agent can be read and restored, and a new one of its name starts with no conversations", async () => {
   await scene.mcp("agents_save", { name: "Phoenix", customSystemPrompt: "The first." });
   const { debugId } = await scene.mcp("run_agent_test", { agentKey: "phoenix", input: "Said to the first" });
@@ -151,7 +180,7 @@ test("a deleted agent can be read and restored, and a new one of its name starts
   await scene.mcp("agents_save", { name: "Phoenix", customSystemPrompt: "The second." });
   await sees(page, ".conversations", "None yet");
   await page.goto(`/agents/phoenix?run=${debugId}`);
-  await sees(page, "#main", "an earlier agent");
+  await sees(page, "#main", "another agent");
   assertQuiet(404);
 });
 

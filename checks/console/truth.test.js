@@ -68,8 +68,20 @@ test("a run in which a call failed is marked, and is found by its id, user, tool
   await audit(page, "runs-filtered");
   await follow(page, "Show all runs");
   await page.locator("a.row", { hasText: "failed" }).click();
-  await sees(page, ".head", "1 call failed");
+  await sees(page, ".head", "getInvoice failed");
   await audit(page, "run-with-failure");
+});
+
+test("a nested run shows its failed calls and its held-back writes in the run around it", async () => {
+  await page.goto("/agents/triage");
+  await say(page, "Is INV-0 paid?");
+  await sees(page, ".exchange:has(.meta) .step > summary", /Nested agent run\s*getInvoice failed/);
+  await say(page, "Send INV-57 to Kim.");
+  await sees(page, ".exchange:has(.meta) .step > summary:has([aria-label='not sent'])", "Nested agent run");
+  await audit(page, "nested-marks");
+  assert.equal((await scene.tm("runs", "--agent", "triage", "--called", "getInvoice", "--tool-failed")).count, 1);
+  await page.goto("/agents/support");
+  assert.deepEqual(await page.locator(".conversations .name").allTextContents(), ["Good morning", "Is INV-0 paid?"]);
 });
 
 test("usage goes by the month, names everyone near a budget, and never shows an unknown cost as none", async () => {

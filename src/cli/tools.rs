@@ -22,7 +22,7 @@ pub enum Tools {
 #[derive(Args, Default)]
 pub struct Filter {
     /// Only those with all of these words in their name, description, method or path, the best first
-    search: Option<String>,
+    search: Vec<String>,
     /// Only those that a dry run sends, or only those that it holds back
     #[arg(long, value_parser = ["read", "write"])]
     effect: Option<String>,
@@ -43,7 +43,7 @@ async fn list(cmd: &CommandContext, filter: Filter) -> Result<Output> {
         name: None,
         effect: filter.effect,
         servers: Some(!filter.no_servers),
-        paging: unpaged(filter.search),
+        paging: unpaged(Some(filter.search.join(" "))),
     };
     let (reply, list) = cmd.perform(operation).await?;
     warn_all(&list.warnings);

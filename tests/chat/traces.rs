@@ -201,7 +201,7 @@ fn runs_are_found_by_their_calls_their_words_and_their_time() {
     );
     for (filters, words) in [
         (&["--since", "2026"][..], "not a day, a time or an age"),
-        (&["--since", "1h", "--until", "2h"], "Swap them"),
+        (&["--since", "1h", "--until", "2h"], "Swap its two ends"),
     ] {
         assert_has(
             &project.json(2, &[&["runs"], filters].concat())["error"],

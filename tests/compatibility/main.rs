@@ -11,7 +11,13 @@ use toolmill_testkit::{
     Project, Request, Response, Running, Served, Server, column, model, wait_until,
 };
 
-const RELEASES: [&str; 4] = ["0.1.0", "0.1.0-store-5", "0.1.0-store-6", "0.1.0-store-7"];
+const RELEASES: [&str; 5] = [
+    "0.1.0",
+    "0.1.0-store-5",
+    "0.1.0-store-6",
+    "0.1.0-store-7",
+    "0.1.0-store-8",
+];
 
 fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")

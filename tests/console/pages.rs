@@ -1,7 +1,7 @@
 //! Every page with every role, and the operations that were made for them.
 
-use serde_json::json;
-use toolmill_testkit::{Answer, assert_has};
+use serde_json::{Value, json};
+use toolmill_testkit::{Answer, assert_has, column};
 
 use crate::support::{NOTHING, browser, publish, serve, session, submitting, token};
 
@@ -291,4 +291,36 @@ fn a_tools_arguments_in_the_wrong_place_are_told_the_right_one() {
     );
     assert!(!error(run, json!({"dryRun": 5})).contains(advice));
     assert!(!error("POST /api/v1/agents", json!({"text": "Hi"})).contains(advice));
+}
+
+#[test]
+fn an_agent_has_its_own_conversations_whoever_else_had_its_key() {
+    let (served, _model) = serve("");
+    let admin = &served.admin;
+    let say = |key: &str, args: Value| {
+        admin.ok(&format!("POST /api/v1/agents/{key}/runs"), &args)["debugId"].take()
+    };
+    let listed = |key: &str| {
+        let list = admin.ok(&format!("GET /api/v1/agents/{key}/conversations"), NOTHING);
+        column(&list["conversations"], "input")
+    };
+    let first = say("clerk", json!({"input": "Own"}));
+    for input in ["One branch", "Another"] {
+        say("clerk", json!({"input": input, "previousId": first}));
+    }
+    let copy = json!({"key": "clerk", "name": "Copy", "systemPrompt": "Hi."});
+    admin.ok("POST /api/v1/sandbox/agents", &copy);
+    say("clerk", json!({"input": "The copy's"}));
+    assert_eq!(listed("clerk"), json!(["The copy's"]));
+    admin.ok("DELETE /api/v1/agents/clerk", NOTHING);
+    assert_eq!(listed("clerk"), json!(["Own", "Own"]));
+
+    for input in ["A", "B"] {
+        admin.ok("POST /api/v1/agents", &json!({"name": "Pal"}));
+        say("pal", json!({"input": input}));
+        assert_eq!(listed("pal"), json!([input]));
+        admin.ok("DELETE /api/v1/agents/pal", NOTHING);
+    }
+    admin.ok("POST /api/v1/agents/pal/rollback", &json!({"version": 1}));
+    assert_eq!(listed("pal"), json!(["A"]));
 }

@@ -210,3 +210,41 @@ fn a_nested_run_shows_in_its_parent_and_goes_on_under_its_id() {
     assert!(log.matches("tool=write").count() <= 1, "{log}");
     assert_has(&log, &["is being resumed"]);
 }
+
+#[test]
+fn a_damaged_value_is_neither_resumed_from_nor_saved_as_a_test() {
+    let shop = Shop::new();
+    let long = "x".repeat(2000);
+    let plan = json!([[["write", long]], [["read", 2]], [["write", 3]]]).to_string();
+    let id = shop.kill_at(&chat(&plan), "/read/2");
+    let ended = shop
+        .project
+        .json(0, &["test-tool", "read", &format!("n={long}"), "--verbose"]);
+    let store = rusqlite::Connection::open(shop.project.path(".tm/store.db")).unwrap();
+    // Of the files, only the responses' bodies have this size.
+    let sql = "UPDATE files SET content = x'00' WHERE size BETWEEN 2015 AND 2040 OR size BETWEEN 4020 AND 4040";
+    assert_eq!(store.execute(sql, []).unwrap(), 2);
+    assert_has(
+        &shop.project.json(2, &["resume", &id])["error"],
+        &["damaged"],
+    );
+    let saving = ["inspect", ended["debugId"].as_str().unwrap(), "--save-test"];
+    assert_has(&shop.project.json(1, &saving)["error"], &["damaged"]);
+    assert_eq!(shop.sent("POST").len(), 1);
+}
+
+#[test]
+fn an_interrupted_run_is_found_by_the_calls_in_its_journal() {
+    let shop = Shop::new();
+    let plan = r#"[[["write", 1]], [["Made up by a model", 2]], [["put", 3]], [["write", 4]]]"#;
+    let id = shop.kill_at(&chat(plan), "/write/4");
+    for filters in [
+        &["--called", "put"][..],
+        &["--tool-failed"],
+        &["--search", "allowed"],
+    ] {
+        let found = shop.project.json(0, &[&["runs"], filters].concat())["runs"].take();
+        assert_eq!(column(&found, "debugId"), json!([id]), "{filters:?}");
+        assert_eq!(found[0]["failedTools"], json!(["(refused call)"]));
+    }
+}

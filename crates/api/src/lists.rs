@@ -60,7 +60,7 @@ operations! {
         called: Option<String>,
         /// A tool call in it failed.
         #[serde(default)] tool_failed: bool,
-        /// It, or a tool call in it, failed.
+        /// It failed or was interrupted, or a tool call in it failed.
         #[serde(default)] #[schemars(transform = rest_only)] any_failure: bool,
         /// A day in UTC, a time, or an age such as 2h.
         since: Option<String>,

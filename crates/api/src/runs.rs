@@ -71,8 +71,8 @@ operations! {
 records! {
     struct ConversationList {
         conversations: Vec<RunSummary>,
-        /// Runs from before this were those of an earlier agent with the same key.
-        #[schemars(with = "Option<String>")] since: Option<Timestamp>,
+        /// The times, each from one instant to another, in which the key was another agent's.
+        #[schemars(with = "Vec<[String; 2]>")] other_agents: Vec<[Timestamp; 2]>,
         /// The newest run of the conversation of `debugId`, if that is a later one.
         continued_by: Option<String>,
     }

@@ -19,8 +19,8 @@ WHERE place = CASE WHEN n % 10 < 5 THEN 1 WHEN n % 10 < 9 THEN 2 ELSE 3 END;
 
 INSERT INTO runs
 SELECT c.id, c.at, kind, name, status, c.user_id, parent_id, dry_run, total_tokens, cost,
-       duration_ms, replace(trace, original, c.id), tape, started_by, called, failed, conversation,
-       input, words
+       duration_ms, replace(trace, original, c.id), tape, started_by, called, failed, labels,
+       previous_id, conversation, in_test, input, words
 FROM copies c CROSS JOIN originals o WHERE o.id = original;
 
 INSERT INTO ledger

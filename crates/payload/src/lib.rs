@@ -108,6 +108,16 @@ impl Payload {
         }
     }
 
+    /// Fails if its compressed bytes are damaged, which [`Self::json`] only says in its text.
+    pub fn check(&self) -> std::io::Result<()> {
+        match self.as_blob() {
+            Some(blob) if hash_of(&blob.text()?) != blob.hash => {
+                Err(std::io::Error::other("it differs from what was stored"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// A string as it is, and anything else as JSON.
     pub fn plain_text(&self) -> Cow<'_, str> {
         if let Some(value) = self.as_parsed() {

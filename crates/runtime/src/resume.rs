@@ -139,6 +139,7 @@ fn resumption_of(run: &mut Run, environment: Option<&str>) -> Result<Resumption,
             "its input had a credential, which was redacted before it was stored. {ANEW}"
         ));
     }
+    run.steps.check().map_err(|why| format!("{why}. {ANEW}"))?;
     Resumption::new(std::mem::take(&mut run.steps), input).map_err(|write| {
         format!(
             "the outcome of its write {write} is unknown, and the tool does not say that it is `idempotent`. Check whether the write took effect. {ANEW}"

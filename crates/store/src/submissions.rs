@@ -52,14 +52,12 @@ impl Transaction<'_> {
         self.row(sql, params![id], |row| self.read_submission(row))
     }
 
-    /// Lists those that are under way, the oldest first.
+    /// Lists those that are under way. They are sorted here, since SQLite would read all in the order of their ids.
     pub fn busy_submissions(&self) -> Result<Vec<StoredSubmission>> {
         let sql = "SELECT * FROM submissions WHERE busy_until > ?1";
-        let mut busy = self.rows(sql, params![self.now], |row| {
-            Ok((row.get::<i64>("created_at")?, self.read_submission(row)?))
-        })?;
-        busy.sort_by_key(|(created_at, _)| *created_at);
-        Ok(busy.into_iter().map(|(_, submission)| submission).collect())
+        let mut busy = self.rows(sql, params![self.now], |row| self.read_submission(row))?;
+        busy.sort_by(|left, right| left.id.cmp(&right.id));
+        Ok(busy)
     }
 
     /// Says whether a submission is still under way.

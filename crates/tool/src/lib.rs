@@ -39,6 +39,7 @@ use toolmill_workspace::{Parameters, Service, Tool, Workspace};
 pub use oauth::OAuthTokens;
 pub use scope::{ProviderUrl, Scope, protect_settings, protect_tool};
 pub use served::{McpTool, McpToolList};
+pub use toolmill_trace::dry_run_stub;
 
 /// What the calls of one run share.
 #[derive(Clone, Copy)]
@@ -111,11 +112,6 @@ impl StageError {
         let (Self::Input(message) | Self::Failed(message)) = self;
         message
     }
-}
-
-/// The body that stands in for whatever a dry run holds back.
-pub fn dry_run_stub() -> Value {
-    serde_json::json!({"dry_run": true})
 }
 
 fn service_name(tool: &Tool) -> Option<&str> {

@@ -103,14 +103,11 @@ impl<'a> Call<'a> {
         args: Map<String, Value>,
     ) -> Result<Value, ToolError> {
         let started = Instant::now();
-        let prepared = if self.context.seam.is_replay() {
-            parameters.prepare_replayed(args)
-        } else {
-            parameters.prepare(args)
-        };
+        let mut notes = Vec::new();
+        let prepared = parameters.prepare_call(args, self.context.seam.is_replay(), &mut notes);
         let args = prepared.map(Value::Object).map_err(|objections| {
             // It is a note and no part of the error, since recordings hold the error as a model got it.
-            let note = parameters.unmet_choices(&self.context.tracer.args_of(self.index));
+            let note = Some(notes.join(" ")).filter(|note| !note.is_empty());
             self.trace_stage(Stage::Arguments, started, None, note.as_deref());
             ToolError {
                 unstarted: true,

@@ -4,6 +4,7 @@
 //! folds them into the [`Run`] that is stored.
 
 mod event;
+mod exchange;
 mod headers;
 mod journal;
 mod media;
@@ -17,13 +18,13 @@ mod tracer;
 mod usage;
 
 pub use event::{Event, HANDLER, Remark};
+pub use exchange::{Exchange, MCP_CALL, ShownRequest, ShownResponse, dry_run_stub};
 pub use journal::Entry;
 pub use media::{Media, take_mcp_media, take_media, take_payload_media};
 pub use message::{CallRequest, Message, Native, Role, Stop};
 pub use reasoning::{AnswerFilter, split_reasoning};
 pub use record::{
-    Exchange, Failure, MCP_CALL, NestedRun, Run, RunKind, ShownRequest, ShownResponse, Stage,
-    StageRecord, Status, ToolCall, Turn,
+    Failure, NestedRun, Run, RunKind, Stage, StageRecord, Status, ToolCall, ToolNames, Turn,
 };
 pub use redaction::TraceRedactor;
 pub use step::{Part, Step, StepId, StepKind, StepMeta};

@@ -1,11 +1,13 @@
 //! The trace of a run. Its JSON is stored, so fields may be added, with defaults, but never changed.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use toolmill_payload::Payload;
 
-use crate::{CallRequest, Message, Remark, Steps, Stop, Usage};
+use crate::{CallRequest, Exchange, Message, Remark, Steps, Stop, Usage, dry_run_stub};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -133,6 +135,37 @@ impl Run {
         outermost.flat_map(|call| &call.writes)
     }
 
+    pub fn tool_names(&self) -> ToolNames {
+        let mut names = ToolNames::default();
+        for call in &self.tool_calls {
+            // A call that has passed no stage may have a name that a model made up.
+            let is_known = self.kind == RunKind::Tool && call.parent.is_none()
+                || !call.stages.is_empty()
+                || call.stage.is_some_and(|stage| stage != Stage::Arguments);
+            let name = if is_known { &call.tool } else { REFUSED_CALL };
+            let lists = [
+                (is_known, &mut names.called),
+                (call.status == Status::Error, &mut names.failed),
+            ];
+            for (belongs, list) in lists {
+                if belongs && !list.contains(name) {
+                    list.insert(name.to_owned());
+                }
+            }
+        }
+        for nested in &self.nested_runs {
+            names.called.extend(nested.tools.called.iter().cloned());
+            names.failed.extend(nested.tools.failed.iter().cloned());
+        }
+        names
+    }
+
+    /// Whether a dry run held back a write of it, or of a run within it.
+    pub fn holds_back(&self) -> bool {
+        let mut calls = self.tool_calls.iter().chain(&self.handler);
+        calls.any(ToolCall::is_held_back) || self.nested_runs.iter().any(|run| run.holds_back)
+    }
+
     /// The bodies, results and outputs of its calls.
     pub fn payloads_mut(&mut self) -> impl Iterator<Item = &mut Payload> {
         let calls = self.tool_calls.iter_mut().chain(&mut self.handler);
@@ -184,6 +217,22 @@ impl Run {
     }
 }
 
+/// What stands for the name of a tool that a run does not have, or called without an object.
+const REFUSED_CALL: &str = "(refused call)";
+
+/// The tools that a run and those within it called. They hold nothing that was said in it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct ToolNames {
+    pub called: BTreeSet<String>,
+    pub failed: BTreeSet<String>,
+}
+
+impl ToolNames {
+    fn is_empty(&self) -> bool {
+        self.called.is_empty() && self.failed.is_empty()
+    }
+}
+
 /// A run that another started. Its own trace is stored under its `debug_id`.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -199,6 +248,11 @@ pub struct NestedRun {
     pub started_ms: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub duration_ms: Option<f64>,
+    #[serde(default, skip_serializing_if = "ToolNames::is_empty")]
+    pub tools: ToolNames,
+    /// Whether a dry run held back a write of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub holds_back: bool,
 }
 
 impl From<&Run> for NestedRun {
@@ -212,6 +266,8 @@ impl From<&Run> for NestedRun {
             cost: run.cost,
             started_ms: None,
             duration_ms: Some(run.duration_ms),
+            tools: run.tool_names(),
+            holds_back: run.holds_back(),
         }
     }
 }
@@ -360,6 +416,15 @@ impl ToolCall {
         }
     }
 
+    /// Whether a dry run held back a write of the call's own.
+    pub fn is_held_back(&self) -> bool {
+        let mut responses = self.exchanges.iter().flat_map(|sent| &sent.response);
+        // A tool that is written in Rust has no exchange.
+        let is_bare_stub =
+            self.exchanges.is_empty() && self.result.as_parsed() == Some(&dry_run_stub());
+        is_bare_stub || responses.any(|response| response.stubbed)
+    }
+
     /// The exchange of the tool's own `request`, as opposed to those of its hooks.
     pub fn main_exchange(&self) -> Option<&Exchange> {
         self.exchanges.iter().rfind(|exchange| !exchange.from_hook)
@@ -410,64 +475,4 @@ pub struct StageRecord {
 pub struct Failure {
     pub stage: Stage,
     pub message: String,
-}
-
-/// The `method` of a request that is a call to an MCP server.
-pub const MCP_CALL: &str = "tools/call";
-
-/// The note on a write until its response comes.
-const OUTCOME_UNKNOWN: &str =
-    "outcome unknown: this write has no response, and may have taken effect";
-
-/// A request and what came of it.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Exchange {
-    pub stage: Stage,
-    /// Whether `ctx.fetch` made it.
-    pub from_hook: bool,
-    pub request: ShownRequest,
-    pub response: Option<ShownResponse>,
-    /// A command that repeats the request, with secrets as shell variables.
-    pub curl: String,
-    /// Redirects, retries and what dry-run decided.
-    pub notes: Vec<String>,
-    pub duration_ms: f64,
-}
-
-impl Exchange {
-    /// An exchange whose request is about to leave.
-    pub fn new(stage: Stage, from_hook: bool, request: ShownRequest, curl: String) -> Self {
-        Self {
-            stage,
-            from_hook,
-            request,
-            response: None,
-            curl,
-            notes: Vec::new(),
-            duration_ms: 0.0,
-        }
-    }
-
-    /// Notes that it is a write, in words that stay if the run stops before the response.
-    pub fn mark_as_write(&mut self) {
-        self.notes.push(OUTCOME_UNKNOWN.to_owned());
-    }
-}
-
-/// A request as a trace shows it.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct ShownRequest {
-    pub method: String,
-    pub url: String,
-    pub headers: Map<String, Value>,
-    pub body: Value,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct ShownResponse {
-    pub status: u16,
-    pub headers: Map<String, Value>,
-    pub body: Payload,
-    pub stubbed: bool,
 }

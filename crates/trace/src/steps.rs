@@ -81,6 +81,13 @@ impl<'a> WholeStep<'a> {
 }
 
 impl Steps {
+    /// Fails if a large value of a step is damaged. Whatever replays the steps must ask this first.
+    pub fn check(&self) -> Result<(), String> {
+        let mut parts = self.iter().flat_map(|step| step.parts.values());
+        let checked = parts.try_for_each(|part| part.check());
+        checked.map_err(|error| format!("a stored value of it is damaged ({error})"))
+    }
+
     pub fn whole(&self, index: usize) -> WholeStep<'_> {
         let step = &self.0[index];
         let earlier = |step: &&Step| self.0.get(step.continues?);

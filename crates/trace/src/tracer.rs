@@ -15,7 +15,7 @@ use toolmill_text::elapsed_ms;
 use crate::journal::{apply, call_of};
 use crate::{
     Entry, Event, Exchange, Message, Part, Remark, Role, Run, Status, Step, StepId, ToolCall,
-    TraceRedactor, Usage,
+    ToolNames, TraceRedactor, Usage,
 };
 
 /// A live reader of a run's events.
@@ -54,6 +54,7 @@ pub enum Checkpoint {
 /// What a run has added since its last checkpoint, with its totals.
 pub struct NewEntries {
     pub entries: Vec<Entry>,
+    pub tools: ToolNames,
     pub usage: Usage,
     pub cost: Option<f64>,
     pub duration_ms: f64,
@@ -307,6 +308,7 @@ impl Tracer {
             let Run { usage, cost, .. } = state.run;
             return Some(Checkpoint::Entries(NewEntries {
                 entries,
+                tools: state.run.tool_names(),
                 usage,
                 cost,
                 duration_ms,

@@ -12,11 +12,13 @@ use toolmill_text::excerpt;
 use toolmill_trace::Status;
 use toolmill_workspace::parse_retention;
 
-use crate::agents::end_of_earlier_agent;
+use crate::agents::times_of_other_agents;
 use crate::handler::Handler;
 use crate::runs::user_of;
 
 const USUAL_RUNS: u32 = 20;
+/// How many of the times in which other agents had a key are left out of its conversations.
+const MOST_TIMES: usize = 100;
 
 /// The filter for all the runs that the caller may see.
 fn visible_runs(cx: &RequestContext) -> RunFilter<'_> {
@@ -75,7 +77,9 @@ impl Handler for ListRuns {
             .zip(before)
             .is_some_and(|(since, before)| since >= before)
         {
-            return Err(Error::refused("`since` is not before `until`. Swap them."));
+            return Err(Error::refused(
+                "The period ends before it begins. Swap its two ends.",
+            ));
         }
         let user = user_of(self.user_id);
         let limit = self.limit.unwrap_or(USUAL_RUNS);
@@ -114,11 +118,11 @@ impl Handler for ListRuns {
 impl Handler for ListConversations {
     async fn handle(self, cx: &RequestContext) -> Result<ConversationList> {
         cx.read(|store| {
-            let since = end_of_earlier_agent(store, &self.agent_key)?;
+            let others = times_of_other_agents(store, &self.agent_key)?;
             let filter = RunFilter {
                 kind: Some("agent"),
                 name: Some(&self.agent_key),
-                since,
+                except: &others[others.len().saturating_sub(MOST_TIMES)..],
                 by_conversation: true,
                 limit: USUAL_RUNS,
                 ..visible_runs(cx)
@@ -128,7 +132,7 @@ impl Handler for ListConversations {
             let later = asked.map(|id| store.later_in_conversation(&stored_id(id)));
             Ok(ConversationList {
                 conversations: store.runs(&filter)?,
-                since,
+                other_agents: others.iter().map(|time| [time.start, time.end]).collect(),
                 continued_by: later.transpose()?.flatten(),
             })
         })

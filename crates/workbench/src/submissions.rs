@@ -9,7 +9,7 @@ use toolmill_api::{Error, Result, Rule};
 use toolmill_runtime::RequestContext;
 use toolmill_store::{Durability, StoredSubmission, Transaction};
 
-const LOOK: Duration = Duration::from_millis(100);
+const POLL: Duration = Duration::from_millis(100);
 const BETWEEN_RENEWALS: Duration = Duration::from_secs(3);
 const NOT_STORED: &str = "The state of a request from the console was not stored.";
 
@@ -54,7 +54,7 @@ impl Submission {
     pub async fn keep_alive(&self, stop: &CancellationToken) -> Infallible {
         let mut renewed = Instant::now();
         loop {
-            tokio::time::sleep(LOOK).await;
+            tokio::time::sleep(POLL).await;
             let stored = self.cx.lookup(|store| Ok(store.submission(&self.id)?));
             if stored.is_ok_and(|stored| stored.is_some_and(|stored| stored.is_stopped)) {
                 stop.cancel();
@@ -96,11 +96,11 @@ pub async fn earlier_reply(cx: &RequestContext, id: &str) -> Result<Option<Strin
                 "The server stopped while it was at work on this, so it may have taken effect. Check that before you send it again.".to_owned(),
             ));
         }
-        tokio::time::sleep(LOOK).await;
+        tokio::time::sleep(POLL).await;
     }
 }
 
-/// The oldest request about `subject` that is under way, whoever sent it.
+/// A request about `subject` that is under way, whoever sent it.
 pub fn under_way(cx: &RequestContext, subject: &str) -> Result<Option<StoredSubmission>> {
     cx.caller.allow::<RunAgentTest>()?;
     let busy = cx.lookup(|store| Ok(store.busy_submissions()?))?;

@@ -169,27 +169,28 @@ impl Parameters {
         self.examine(args, |_| false).map_err(sentences)
     }
 
-    /// As [`Self::prepare`], for a replay, where the mark of a hidden value stands for one that fitted.
-    pub fn prepare_replayed(
+    /// As [`Self::prepare`], for a tool's call. In a replay, the mark of a hidden value stands for one
+    /// that fitted. `notes` gets what each alternative lacks, for a value that fits none.
+    pub fn prepare_call(
         &self,
         args: Map<String, Value>,
+        is_replay: bool,
+        notes: &mut Vec<String>,
     ) -> Result<Map<String, Value>, Vec<String>> {
-        let is_hidden = |value: &Value| json::text(value).contains("[redacted");
-        self.examine(args, is_hidden).map_err(sentences)
-    }
-
-    /// What each alternative lacks, where `args` fit none of those of an `anyOf` or a `oneOf`.
-    pub fn unmet_choices(&self, args: &Value) -> Option<String> {
-        const MOST_EXPLAINED: usize = 3;
-        let errors = self.validator.as_ref()?.iter_errors(args);
-        let explained = errors.filter_map(|error| explain::unmet_choice(&error));
-        Some(Vec::from_iter(explained.take(MOST_EXPLAINED)).join(" ")).filter(|it| !it.is_empty())
+        let is_exempt = |error: &ValidationError<'_>| {
+            if is_replay && json::text(error.instance()).contains("[redacted") {
+                return true;
+            }
+            notes.extend(explain::unmet_choice(error));
+            false
+        };
+        self.examine(args, is_exempt).map_err(sentences)
     }
 
     pub(crate) fn examine(
         &self,
         args: Map<String, Value>,
-        is_exempt: impl Fn(&Value) -> bool,
+        mut is_exempt: impl FnMut(&ValidationError<'_>) -> bool,
     ) -> Result<Map<String, Value>, Vec<ArgumentError>> {
         const MOST_OBJECTIONS: usize = 10;
         let mut objections = self.undeclared(&args);
@@ -201,7 +202,7 @@ impl Parameters {
                 drop_refused_nulls(validator, &mut args);
                 self.fill_defaults(&self.schema, &mut args, false, 0);
                 let errors = validator.iter_errors(&args);
-                let errors = errors.filter(|error| !is_exempt(error.instance()));
+                let errors = errors.filter(|error| !is_exempt(error));
                 let said_already = !objections.is_empty();
                 let explained = |error| explain::argument_error(&error, said_already);
                 objections.extend(errors.take(MOST_OBJECTIONS).filter_map(explained));

@@ -136,7 +136,7 @@ async fn settled(gatherer: &mut Gatherer, tried: Option<u64>, problems: &[Proble
             return stamp;
         }
         last = stamp;
-        // A large workspace is looked at less often, to stay at a few percent of a core.
+        // A large workspace is looked at less often, to spare the processor.
         let pause = (started.elapsed() * 30).clamp(SHORTEST_POLL, LONGEST_POLL);
         tokio::time::sleep(pause).await;
     }

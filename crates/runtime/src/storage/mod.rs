@@ -88,7 +88,7 @@ impl Storage {
         self.write(Durability::Crash, |store| Ok(store.prune(before, BATCH)?))
     }
 
-    /// Makes every run findable. Those of an earlier format, and those under way, are not yet.
+    /// Makes every run findable. Those of an earlier format are not at first.
     pub fn index_runs(&self, cancel: &CancellationToken) -> Result<()> {
         let mut is_behind = !self
             .lookup(|store| Ok(store.unindexed_runs(1)?))?

@@ -1,7 +1,7 @@
 //! A tool's schema as a form, with a field for each argument at any depth.
 
 use serde_json::{Map, Value, json};
-use toolmill_text::{plain_text, referred_schema};
+use toolmill_text::referred_schema;
 
 use super::prelude::*;
 
@@ -163,12 +163,28 @@ pub(super) struct Field {
     blank_item: Option<Box<Field>>,
 }
 
+impl Field {
+    /// A choice without its quotes, unless it could then be taken for another.
+    fn label(&self, choice: &Value) -> String {
+        let is_plain = self
+            .choices
+            .iter()
+            .all(|it| it.as_str().is_some_and(|text| !text.trim().is_empty()));
+        if is_plain {
+            choice.plain()
+        } else {
+            choice.to_string()
+        }
+    }
+}
+
 /// Makes fields down to one depth, and gives up when there are too many.
-struct Builder {
+struct Builder<'a> {
+    is_secret: &'a dyn Fn(&str) -> bool,
     fields_left: usize,
 }
 
-impl Builder {
+impl Builder<'_> {
     fn fields(
         &mut self,
         shape: &Shape<'_>,
@@ -183,10 +199,12 @@ impl Builder {
             } else {
                 format!("{path}.{name}")
             };
+            let field = self.field(&own, path, example.get(name), depth)?;
             Some(Field {
+                is_secret: field.is_secret || (self.is_secret)(name),
                 name: name.clone(),
                 is_required: shape.requires(name),
-                ..self.field(&own, path, example.get(name), depth)?
+                ..field
             })
         };
         shape.names().into_iter().map(field).collect()
@@ -293,12 +311,20 @@ pub(super) struct Form {
 }
 
 impl Form {
-    pub fn new(parameters: &Value, example: Option<&Value>) -> Self {
+    pub fn new(
+        parameters: &Value,
+        example: Option<&Value>,
+        is_secret: &dyn Fn(&str) -> bool,
+    ) -> Self {
         let shape = Shape::new(parameters, vec![parameters], &CHOICE_KEYWORDS);
         let example = example.unwrap_or(&Value::Null);
         let fields = (0..=DEEPEST).rev().find_map(|depth| {
             let fields_left = if depth == 0 { usize::MAX } else { MOST_FIELDS };
-            Builder { fields_left }.fields(&shape, "", example, depth)
+            Builder {
+                is_secret,
+                fields_left,
+            }
+            .fields(&shape, "", example, depth)
         });
         let names = shape.names();
         let mut unnamed = example.as_object().cloned().unwrap_or_default();
@@ -322,7 +348,13 @@ mod tests {
 
     fn control(schema: Value, example: Option<Value>) -> &'static str {
         let example = example.map(|example| json!({"a": example}));
-        Form::new(&json!({"properties": {"a": schema}}), example.as_ref()).fields[0].control
+        Form::new(
+            &json!({"properties": {"a": schema}}),
+            example.as_ref(),
+            &|_| false,
+        )
+        .fields[0]
+            .control
     }
 
     #[test]
@@ -366,7 +398,11 @@ mod tests {
             fields.iter().map(|field| 1 + count(&field.inner)).sum()
         }
         let properties = Map::from_iter((0..20).map(|at| (format!("p{at}"), json!({"$ref": "#"}))));
-        let form = Form::new(&json!({"type": "object", "properties": properties}), None);
+        let form = Form::new(
+            &json!({"type": "object", "properties": properties}),
+            None,
+            &|_| false,
+        );
         assert_eq!(count(&form.fields), 20 + 20 * 20);
     }
 }

@@ -81,6 +81,8 @@ impl DayChart {
         budget: Option<f64>,
     ) -> Self {
         let highest = rows.iter().map(|row| measure.of(row)).fold(0.0, f64::max);
+        // A budget far above every day would flatten the columns.
+        let budget = budget.filter(|budget| *budget <= highest * 20.0);
         let step = round_step(highest.max(budget.unwrap_or(0.0)).max(0.0004) / 4.0);
         let (top, slot) = (step * 4.0, 100.0 / f64::from(days));
         let column = |(index, day): (u16, Date)| {

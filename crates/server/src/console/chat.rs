@@ -16,9 +16,9 @@ use toolmill_workbench::submissions::Submission;
 
 use super::pages::agents;
 use super::prelude::*;
-use super::submit::{detach, repeat};
+use super::submit::{detach, earlier_response};
 use super::timeline::Step;
-use crate::http::{RunPermit, sse_response};
+use crate::http::sse_response;
 
 const BETWEEN_UPDATES: Duration = Duration::from_millis(40);
 
@@ -120,9 +120,11 @@ impl Reader {
 
 /// Starts a run and streams its progress. The run goes on if the reader leaves.
 pub(super) async fn answer(mut request: ConsoleRequest, body: Body) -> Result<Response, HttpError> {
-    let (args, held) = request.arguments::<RunAgentTest>(body).await?;
+    let (mut args, held) = request.arguments::<RunAgentTest>(body).await?;
+    // A message may be edited between tries, so the reply says which try it was that arrived.
+    let number = args.swap_remove("try").and_then(|number| number.as_u64());
     let Some(submission) = Submission::claim(&request.cx, &request.key, "")? else {
-        return repeat(&request, &request.key).await;
+        return earlier_response(&request, &request.key).await;
     };
     let (submission, principal) = (Arc::new(submission), request.principal.clone());
     let progress = Arc::new(Mutex::new(Progress::default()));
@@ -134,7 +136,7 @@ pub(super) async fn answer(mut request: ConsoleRequest, body: Body) -> Result<Re
         if watched.lock().tracer.is_none()
             && let Some(submission) = started.upgrade()
         {
-            submission.answer_early(id, &json!({"debugId": id}).to_string());
+            submission.answer_early(id, &json!({"debugId": id, "try": number}).to_string());
             let progress = &mut *watched.lock();
             (progress.tracer, progress.has_new_steps) = (Some(tracer.clone()), true);
         }
@@ -142,22 +144,16 @@ pub(super) async fn answer(mut request: ConsoleRequest, body: Body) -> Result<Re
     let observe = Arc::new(move |event: &Event| observed.lock().note(event));
     request.cx = request.cx.observed_by(observe).watched_by(watch);
     let work = detach(request, submission, async move |request| {
-        let _permits = (
-            held,
-            RunPermit::acquire(&request.principal.app, &request.cx)?,
-        );
-        let current = agents::find(&request).await?;
-        request.check_definition(&agents::version(current.as_ref()))?;
-        let mut args = args;
-        args.insert("agentKey".to_owned(), request.id.clone().into());
-        args.insert("trace".to_owned(), true.into());
-        let reply = request.perform(RunAgentTest::decode(args)?).await;
+        let current = agents::version(agents::find(&request).await?.as_ref());
+        let (operation, permit) = request.admit_run::<RunAgentTest>(args, "agentKey", &current)?;
+        let reply = request.perform(operation).await;
+        drop((held, permit));
         // The tracer holds the observer, which holds this.
         let progress = &mut *ended.lock();
         progress.tracer = None;
         let reply = reply?;
         progress.finished = reply.trace;
-        Ok(json!({"debugId": reply.debug_id}))
+        Ok(json!({"debugId": reply.debug_id, "try": number}))
     });
     let pause = BETWEEN_UPDATES;
     let events = stream::unfold(

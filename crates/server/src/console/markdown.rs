@@ -1,6 +1,8 @@
 //! What a model wrote, as Markdown that can run nothing and load nothing.
 
-use pulldown_cmark::{Alignment, Event, HeadingLevel, LinkType, Options, Parser, Tag, TagEnd};
+use pulldown_cmark::{
+    Alignment, CodeBlockKind, Event, HeadingLevel, LinkType, Options, Parser, Tag, TagEnd,
+};
 use url::Url;
 
 use super::markup::Markup;
@@ -49,7 +51,8 @@ fn allowed(tag: Tag<'_>) -> Option<Tag<'_>> {
         }),
         // Alignment is written as an inline style, which the page's policy forbids.
         Tag::Table(columns) => Some(Tag::Table(vec![Alignment::None; columns.len()])),
-        Tag::HtmlBlock => Some(Tag::CodeBlock(pulldown_cmark::CodeBlockKind::Indented)),
+        // A fence's language would become a class, by which an answer could pose as a part of the page.
+        Tag::HtmlBlock | Tag::CodeBlock(_) => Some(Tag::CodeBlock(CodeBlockKind::Indented)),
         other => Some(other),
     }
 }
@@ -95,6 +98,7 @@ mod tests {
                 "<script>x</script>",
                 "<pre><code>&lt;script&gt;x&lt;/script&gt;</code></pre>",
             ),
+            ("```x\tnotice\ny\n```", "<pre><code>y</code></pre>"),
             ("[a](javascript:x) [b](/runs) [c](//d.test)", "<p>a b c</p>"),
             (
                 "![a](https://b.test/c)",

@@ -4,7 +4,7 @@ use axum::body::Body;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use similar::{Algorithm, DiffTag, TextMerge, capture_diff_slices};
+use similar::{Algorithm, DiffTag, TextDiff, TextMerge, capture_diff_slices};
 use toolmill_api::Reply;
 use toolmill_api::agents::AgentsSave;
 use toolmill_store::blocking;
@@ -30,6 +30,8 @@ struct Field {
     base: String,
     mine: String,
     theirs: String,
+    /// `base` and `theirs` as a person reads them.
+    shown: [String; 2],
 }
 
 /// A stretch of a joined field.
@@ -54,6 +56,12 @@ fn join_names(field: &Field) -> String {
     Vec::from_iter(kept.chain(added).copied()).join(", ")
 }
 
+/// The lines of both texts in their order, with those that they share only once.
+fn union(first: &str, second: &str) -> String {
+    let lines = TextDiff::from_lines(first, second);
+    lines.iter_all_changes().map(|line| line.value()).collect()
+}
+
 /// Makes the edits of both sides, unless they change a line in common. Of lines that both add at one
 /// place, theirs come first. A three-way merge alone takes edits that only touch for a conflict.
 fn interleave(base: &[&str], mine: &[&str], theirs: &[&str]) -> Option<String> {
@@ -64,7 +72,13 @@ fn interleave(base: &[&str], mine: &[&str], theirs: &[&str]) -> Option<String> {
     };
     let mut edits = [edits_of(theirs), edits_of(mine)].concat();
     edits.sort_by_key(|(lines, _)| (lines.start, lines.end));
-    edits.dedup();
+    edits.dedup_by(|(lines, second), (earlier, first)| {
+        let is_same_place = lines == earlier && (lines.start == lines.end || first == second);
+        if is_same_place {
+            *first = union(first, second);
+        }
+        is_same_place
+    });
     let (mut text, mut done) = (String::new(), 0);
     for (lines, new) in edits {
         text += &(base.get(done..lines.start)?.concat() + &new);
@@ -122,7 +136,7 @@ pub(super) async fn answer(request: ConsoleRequest, body: Body) -> Result<Respon
     let fields =
         fields.map_err(|error| Error::Refused(format!("Invalid argument `fields`: {error}.")))?;
     let joined = |field: &Field| {
-        let changes = diff(&field.base, &field.theirs).to_string();
+        let changes = diff(&field.shown[0], &field.shown[1]).to_string();
         json!({"parts": join(field), "diff": changes})
     };
     let fields = blocking(|| Vec::from_iter(fields.iter().map(joined)));
@@ -141,6 +155,7 @@ mod tests {
             base,
             mine,
             theirs,
+            shown: Default::default(),
         })
         .into_iter()
         .map(|part| match part {
@@ -154,6 +169,8 @@ mod tests {
     fn lines_that_only_one_side_touched_are_all_kept() {
         for (texts, expected) in [
             (["a b", "a b mine", "a b theirs"], "a b theirs mine "),
+            (["a", "a x y", "a x"], "a x y "),
+            (["a", "a m x", "a x t"], "a m x t "),
             (["a b", "mine a b", "a b theirs"], "mine a b theirs "),
             (["a b", "A b", "a B"], "A B "),
             (["a b", "a B", "a b c"], "a B c "),

@@ -78,6 +78,8 @@ pub(crate) fn routes(app: &Arc<App>) -> Router<Arc<App>> {
         .route("/console/tool-names", get(editor::tool_names))
         .route("/console/merge", post(merge::answer))
         .merge(submissions())
+        .route("/console/submissions/{key}", get(submit::find_reply))
+        .route("/console/stop/{subject}", post(submit::stop))
         .route("/console/sessions/{id}/terminal", get(terminal::open))
         .route("/console/sign-out", post(sign_in::sign_out))
         .route_layer(middleware::from_fn_with_state(app.clone(), require_sign_in))
@@ -112,8 +114,6 @@ fn submissions() -> Router<Arc<App>> {
         .route("/console/decisions", action::<DecideApproval>())
         .route("/console/stop-session", action::<StopSession>())
         .route("/console/tests", action::<RunTests>())
-        .route("/console/stop/{subject}", post(submit::stop))
-        .route("/console/submissions/{key}", get(submit::earlier))
 }
 
 /// Passes on a request, unless it would act for someone whom its page does not show. The response

@@ -11,11 +11,12 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use toolmill_api::{Caller, Error, Operation, Page, Paging, Result};
 use toolmill_runtime::RequestContext;
+use toolmill_workbench::agents::stored_tool_lists;
 use toolmill_workbench::{Handler, perform};
 use url::form_urlencoded;
 
 use super::format::Count;
-use crate::http::{BodyPermit, HttpError, Principal, body_arguments, read_body};
+use crate::http::{BodyPermit, HttpError, Principal, RunPermit, body_arguments, read_body};
 
 pub(super) const PAGE_SIZE: u32 = 50;
 
@@ -92,22 +93,41 @@ impl ConsoleRequest {
         Ok((body_arguments(&body)?, held))
     }
 
-    /// A mark of the published files and of `shown`, which a page carries and sends with what it does.
-    pub fn definition_mark(&self, shown: &impl Serialize) -> String {
-        mark(&(self.cx.revision_id(), json!(shown).to_string()))
+    /// Admits a run of what the path names, whose definition is now `current`. `args` get that as
+    /// `id_name`, and the wish for a trace.
+    pub fn admit_run<O: Operation>(
+        &self,
+        mut args: Map<String, Value>,
+        id_name: &str,
+        current: &impl Serialize,
+    ) -> Result<(O, RunPermit), HttpError> {
+        self.check_definition(current)?;
+        args.insert(id_name.to_owned(), self.id.clone().into());
+        args.insert("trace".to_owned(), true.into());
+        Ok((
+            O::decode(args)?,
+            RunPermit::acquire(&self.principal.app, &self.cx)?,
+        ))
+    }
+
+    /// A mark of the published files, of the stored agents' tools and of `shown`. A page carries it, and
+    /// sends it with what it does.
+    pub fn definition_mark(&self, shown: &impl Serialize) -> Result<String> {
+        let tools = stored_tool_lists(&self.cx)?;
+        Ok(mark(&(
+            self.cx.revision_id(),
+            tools,
+            json!(shown).to_string(),
+        )))
     }
 
     /// Fails if the page that sent this request was made from another definition than `current`.
     pub fn check_definition(&self, current: &impl Serialize) -> Result<()> {
-        if self
-            .seen
-            .as_ref()
-            .is_none_or(|seen| *seen == self.definition_mark(current))
-        {
+        if self.seen.is_none() || self.seen == Some(self.definition_mark(current)?) {
             return Ok(());
         }
         Err(Error::refused(
-            "Nothing was done: the definition has changed since this page showed it. Look at it as it is now, and try again.",
+            "Nothing was done: definitions have changed since this page was made. Look at it as it is now, and try again.",
         ))
     }
 

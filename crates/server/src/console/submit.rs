@@ -59,7 +59,10 @@ where
 }
 
 /// The reply to the request with the key `key`, or `{}` if the server has had none.
-pub(super) async fn repeat(request: &ConsoleRequest, key: &str) -> Result<Response, HttpError> {
+pub(super) async fn earlier_response(
+    request: &ConsoleRequest,
+    key: &str,
+) -> Result<Response, HttpError> {
     let mut reply = match earlier_reply(&request.cx, key).await {
         Ok(None) => return Ok(respond(&json!({}))),
         Ok(Some(reply)) => serde_json::from_str(&reply).unwrap_or_default(),
@@ -71,7 +74,7 @@ pub(super) async fn repeat(request: &ConsoleRequest, key: &str) -> Result<Respon
 }
 
 /// Does `work`, unless an earlier request with the same key has.
-pub(super) async fn once<Work>(
+pub(super) async fn submit_once<Work>(
     request: ConsoleRequest,
     subject: &str,
     work: impl FnOnce(ConsoleRequest) -> Work,
@@ -80,7 +83,7 @@ where
     Work: Future<Output = Outcome> + Send + 'static,
 {
     let Some(submission) = Submission::claim(&request.cx, &request.key, subject)? else {
-        return repeat(&request, &request.key).await;
+        return earlier_response(&request, &request.key).await;
     };
     let reply = detach(request, submission.into(), work).await;
     let broke = |_| {
@@ -93,8 +96,8 @@ where
 }
 
 /// Gives a page that was opened anew the reply that its earlier self waited for.
-pub(super) async fn earlier(request: ConsoleRequest) -> Result<Response, HttpError> {
-    repeat(&request, &request.id).await
+pub(super) async fn find_reply(request: ConsoleRequest) -> Result<Response, HttpError> {
+    earlier_response(&request, &request.id).await
 }
 
 pub(super) async fn stop(request: ConsoleRequest) -> Response {
@@ -103,21 +106,23 @@ pub(super) async fn stop(request: ConsoleRequest) -> Response {
 }
 
 /// The parts of an operation's reply that pages use. The rest need not be stored.
-fn brief(reply: Value) -> Value {
+fn page_fields(reply: Value) -> Value {
     let pick = |from: &Value, names: &[&str]| -> Map<String, Value> {
         let field = |name: &&str| Some(((*name).to_owned(), from.get(name)?.clone()));
         names.iter().filter_map(field).collect()
     };
     let list = |name| reply[name].as_array().into_iter().flatten();
     let advice = |text: &Value| text.as_str().unwrap_or_default().advice();
-    let dropped = list("droppedOverrides").map(
-        |it| json!({"field": it["field"], "value": it["value"], "reason": advice(&it["reason"])}),
-    );
-    let mut brief = Value::from(pick(&reply, &["sessionId", "created", "changed"]));
-    brief["agent"] = pick(&reply["agent"], &["key", "name", "version", "model"]).into();
-    brief["dropped"] = dropped.collect();
-    brief["warnings"] = list("warnings").map(advice).collect();
-    brief
+    let dropped = list("droppedOverrides").map(|it| {
+        // An option may be a key, and what was dropped is stored nowhere else.
+        let value = Some(&it["value"]).filter(|_| it["field"] != "cliOptions");
+        json!({"field": it["field"], "value": value, "reason": advice(&it["reason"])})
+    });
+    let mut fields = Value::from(pick(&reply, &["sessionId", "created", "changed"]));
+    fields["agent"] = pick(&reply["agent"], &["key", "name", "version", "model"]).into();
+    fields["dropped"] = dropped.collect();
+    fields["warnings"] = list("warnings").map(advice).collect();
+    fields
 }
 
 fn route<O: Handler>(is_on_agent: bool) -> MethodRouter<Arc<App>> {
@@ -131,9 +136,9 @@ fn route<O: Handler>(is_on_agent: bool) -> MethodRouter<Arc<App>> {
                 request.check_definition(&agents::version(current.as_ref()))?;
             }
             let operation = O::decode(args)?;
-            Ok(brief(json!(request.perform(operation).await?)))
+            Ok(page_fields(json!(request.perform(operation).await?)))
         };
-        once(request, O::endpoint().name, work).await
+        submit_once(request, O::endpoint().name, work).await
     })
 }
 

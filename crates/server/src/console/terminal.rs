@@ -78,7 +78,7 @@ async fn relay(request: ConsoleRequest, socket: WebSocket) {
     };
     if let Some(resized) = resized {
         // The session may have ended, and then has no size to give back.
-        let _ = give_back_room(&request, resized).await;
+        let _ = restore_size(&request, resized).await;
     }
     if let Err(Error::Store(error)) = &ending {
         tracing::warn!("A terminal was closed early. {error}");
@@ -94,26 +94,23 @@ async fn relay(request: ConsoleRequest, socket: WebSocket) {
 }
 
 /// Rows and columns.
-type Room = (u32, u32);
+type ScreenSize = (u32, u32);
 
 /// A viewer's change to the size of a screen.
 struct Resized {
-    before: Room,
-    after: Room,
+    before: ScreenSize,
+    after: ScreenSize,
 }
 
-async fn room(request: &ConsoleRequest) -> Result<Room> {
+async fn screen_size(request: &ConsoleRequest) -> Result<ScreenSize> {
     let screen = read_screen(request, 0, 0).await?.screen;
     Ok(screen.map_or((0, 0), |screen| (screen.rows.into(), screen.columns.into())))
 }
 
 /// Undoes the shrinking by a viewer who has left, unless another has set the size since.
-async fn give_back_room(
-    request: &ConsoleRequest,
-    Resized { before, after }: Resized,
-) -> Result<()> {
+async fn restore_size(request: &ConsoleRequest, Resized { before, after }: Resized) -> Result<()> {
     let larger = (before.0.max(after.0), before.1.max(after.1));
-    if larger == after || room(request).await? != after {
+    if larger == after || screen_size(request).await? != after {
         return Ok(());
     }
     request.principal.recheck()?;
@@ -150,7 +147,7 @@ async fn take_input(
         request.principal.recheck()?;
         let input = SendSessionInput::decode(args)?;
         if let Some(after) = input.rows.zip(input.columns) {
-            let before = match (resized.take(), room(request).await?) {
+            let before = match (resized.take(), screen_size(request).await?) {
                 (Some(earlier), now) if [earlier.after, after].contains(&now) => earlier.before,
                 (_, now) => now,
             };

@@ -4,7 +4,6 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 use toolmill_api::TOOL_PREFIX;
-use toolmill_tool::dry_run_stub;
 use toolmill_trace::{
     Exchange, HANDLER, NestedRun, Run, RunKind, Stage, StageRecord, Status, ToolCall, Turn,
 };
@@ -64,14 +63,6 @@ pub(super) fn unstaged_exchanges(call: &ToolCall) -> Vec<&Exchange> {
     exchanges.filter(|sent| !has_ended(sent.stage)).collect()
 }
 
-/// Whether a dry run held back a write of the call's own.
-pub(super) fn is_held_back(call: &ToolCall) -> bool {
-    let mut responses = call.exchanges.iter().flat_map(|sent| &sent.response);
-    let is_bare_stub =
-        call.exchanges.is_empty() && call.result.as_parsed() == Some(&dry_run_stub());
-    is_bare_stub || responses.any(|response| response.stubbed)
-}
-
 /// The name of the icon for `status`. What was not really done must not look done.
 pub(super) fn look(status: Status, is_held: bool) -> &'static str {
     match status {
@@ -81,7 +72,7 @@ pub(super) fn look(status: Status, is_held: bool) -> &'static str {
 }
 
 pub(super) fn call_look(call: &ToolCall) -> &'static str {
-    look(call.status, is_held_back(call))
+    look(call.status, call.is_held_back())
 }
 
 pub(super) fn stage_look(call: &ToolCall, record: &StageRecord) -> &'static str {
@@ -98,16 +89,6 @@ pub(super) fn has_page(call: &ToolCall) -> bool {
     let is_built_in =
         call.tool.starts_with(TOOL_PREFIX) || ["remember", "load_skill"].contains(&&*call.tool);
     !is_built_in && !call.tool.contains(':')
-}
-
-pub(super) fn failed_calls(run: &Run) -> usize {
-    let calls = run.tool_calls.iter();
-    calls.filter(|call| call.status == Status::Error).count()
-}
-
-/// Whether a dry run held back a write of any of the run's calls.
-pub(super) fn holds_back(run: &Run) -> bool {
-    run.tool_calls.iter().chain(&run.handler).any(is_held_back)
 }
 
 pub(super) fn is_blank(value: &Value) -> bool {
@@ -191,7 +172,7 @@ impl<'a> Walk<'a> {
                 )
             }
             Item::Run(nested) => (
-                nested.status.as_str(),
+                look(nested.status, nested.holds_back),
                 nested.started_ms,
                 nested.duration_ms,
             ),
@@ -266,6 +247,9 @@ pub(super) fn steps(run: &Run) -> Vec<Step<'_>> {
     for index in conversation.into_iter().chain(all) {
         walk.place(index, 0);
     }
+    if let Some(handler) = &run.handler {
+        walk.steps[0].look = look(handler.status, run.holds_back());
+    }
     walk.steps
 }
 
@@ -306,6 +290,8 @@ mod tests {
             cost: None,
             started_ms: None,
             duration_ms: None,
+            tools: Default::default(),
+            holds_back: false,
         };
         let mut run = Run::new("R".to_owned(), RunKind::Agent, "clerk");
         run.turns = vec![

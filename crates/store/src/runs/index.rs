@@ -1,10 +1,10 @@
 //! The columns that runs are found by, which are made from their traces.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use serde_json::Value;
 use toolmill_text::{excerpt, head, plain_text};
-use toolmill_trace::{Run, RunKind, Status};
+use toolmill_trace::{Entry, Event, Run, RunKind, Status, ToolNames};
 
 use crate::columns::{params, parse_json};
 use crate::{Error, Result, Transaction};
@@ -15,25 +15,31 @@ const LONGEST_NAME: usize = 200;
 const LONGEST_TEXT: usize = 8 << 10;
 const LONGEST_WORD: usize = 200;
 /// The bytes of distinct words that are kept of one run.
-const MOST_WORDS: usize = 16 << 10;
+pub(super) const MOST_WORDS: usize = 16 << 10;
 
 /// What a run is found by.
 #[derive(Default)]
 pub(super) struct RunIndex {
     pub called: String,
     pub failed: String,
+    pub labels: String,
     pub previous_id: Option<String>,
+    pub in_test: bool,
     pub input: String,
     pub words: String,
 }
 
 /// Names with a line break on both sides of each, so that one can be matched whole.
-pub(super) fn as_lines<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    let names = BTreeSet::from_iter(names.into_iter().map(|name| excerpt(name, LONGEST_NAME)));
+pub(super) fn as_lines(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let names = Vec::from_iter(
+        names
+            .into_iter()
+            .map(|name| excerpt(name.as_ref(), LONGEST_NAME)),
+    );
     if names.is_empty() {
         return String::new();
     }
-    format!("\n{}\n", Vec::from_iter(names).join("\n"))
+    format!("\n{}\n", names.join("\n"))
 }
 
 /// The distinct words of some texts, in lower case.
@@ -82,10 +88,10 @@ fn arguments_line(args: &Value) -> String {
 impl RunIndex {
     pub fn of(run: &Run) -> Self {
         let calls = &run.tool_calls;
-        let failed = calls.iter().filter(|call| call.status == Status::Error);
+        let user = run.user_id.as_deref().unwrap_or_default();
         let mut words = Words::default();
         let errors = calls.iter().map(|call| &call.error);
-        for text in [&run.user_id, &run.input, &run.error, &run.answer]
+        for text in [&run.input, &run.error, &run.answer]
             .into_iter()
             .chain(errors)
         {
@@ -97,11 +103,33 @@ impl RunIndex {
             _ => excerpt(run.input.as_deref().unwrap_or_default(), LONGEST_INPUT),
         };
         Self {
-            called: as_lines(calls.iter().map(|call| call.tool.as_str())),
-            failed: as_lines(failed.map(|call| call.tool.as_str())),
+            labels: format!("{} {user}", run.name).to_lowercase(),
             previous_id: run.previous_id.clone(),
+            in_test: run.in_test,
             input,
             words: words.text,
+            ..Self::of_entries(&run.tool_names(), &[])
+        }
+    }
+
+    /// The tools of a run so far, and the words that `entries` add to it.
+    pub fn of_entries(tools: &ToolNames, entries: &[Entry]) -> Self {
+        let mut words = Words::default();
+        for entry in entries {
+            match entry {
+                Entry::Event(Event::ToolStarted { args, .. }) => words.add_values(args),
+                Entry::Event(Event::ToolFinished {
+                    outcome: Err(failure),
+                    ..
+                }) => words.add(&failure.message),
+                _ => {}
+            }
+        }
+        Self {
+            called: as_lines(&tools.called),
+            failed: as_lines(&tools.failed),
+            words: words.text,
+            ..Self::default()
         }
     }
 }
@@ -144,16 +172,27 @@ impl Transaction<'_> {
 
     /// Gives up to `most` runs their index, and returns how many got one.
     pub fn index_runs(&self, most: u32) -> Result<usize> {
-        // A run under way is written under this lock, so none changes between the read and the update.
+        // A run that is resumed is written under this lock, so none changes between the read and the update.
         self.lock_files()?;
         let ids = self.unindexed_runs(most)?;
         for id in &ids {
             let index = self.read_index(id)?;
             let conversation = self.conversation_of(&index)?;
             self.put(
-                "UPDATE runs SET called = ?2, failed = ?3, conversation = ?4, input = ?5, words = ?6
+                "UPDATE runs SET called = ?2, failed = ?3, labels = ?4, previous_id = ?5,
+                     conversation = ?6, in_test = ?7, input = ?8, words = ?9
                  WHERE id = ?1",
-                params![id, index.called, index.failed, conversation, index.input, index.words],
+                params![
+                    id,
+                    index.called,
+                    index.failed,
+                    index.labels,
+                    index.previous_id,
+                    conversation,
+                    index.in_test,
+                    index.input,
+                    index.words
+                ],
             )?;
         }
         Ok(ids.len())

@@ -1,5 +1,8 @@
 //! Lists of runs.
 
+use std::collections::HashSet;
+use std::ops::Range;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -71,16 +74,19 @@ pub struct RunFilter<'a> {
     pub since: Option<Timestamp>,
     /// The first instant that is left out.
     pub before: Option<Timestamp>,
+    /// Times in which they did not start.
+    pub except: &'a [Range<Timestamp>],
     /// A tool that they called. With `tool_failed`, a call of this tool must be one that failed.
     pub called: Option<&'a str>,
     pub tool_failed: bool,
-    /// Whether they, or a call in them, must have failed.
+    /// Whether they, or a call in them, must have failed. An interrupted run has.
     pub any_failure: bool,
     /// Words that must each be in the id, the name, the user or the name of a called tool.
     pub search: Option<&'a str>,
     /// Whether what a run said may be searched and given too.
     pub with_text: bool,
     /// Whether a conversation is listed once, as its newest run with the input of its first.
+    /// Nested runs and test cases are then left out.
     pub by_conversation: bool,
     pub limit: u32,
     pub offset: u32,
@@ -127,21 +133,26 @@ impl<'a> Conditions<'a> {
         }
     }
 
-    fn require_word(&mut self, dialect: Dialect, word: &str, with_text: bool) {
-        let names = "lower(name || ' ' || coalesce(user_id, '') || called)";
-        let mut places = vec![self.contains(dialect, names, word.to_ascii_lowercase())];
-        // The console shows the end of an id after this mark.
-        let id = stored_id(word.trim_start_matches('…'));
-        if id.len() >= SHORTEST_ID_PART {
-            places.push(self.contains(dialect, "id", id));
+    /// Requires each word of a search. PostgreSQL keeps every statement that it has prepared, so the
+    /// SQL depends on the words as little as it can.
+    fn require_words(&mut self, dialect: Dialect, search: &str, with_text: bool) {
+        let words = Vec::from_iter(search.split_whitespace());
+        for word in words.iter().cycle().take(words.len().next_power_of_two()) {
+            // The console shows the end of an id after this mark. No id has a space.
+            let id = Some(stored_id(word.trim_start_matches('…')))
+                .filter(|id| id.len() >= SHORTEST_ID_PART);
+            let mut places = vec![
+                self.contains(dialect, "labels || lower(called)", word.to_lowercase()),
+                self.contains(dialect, "id", id.unwrap_or(" ".to_owned())),
+            ];
+            if with_text {
+                places.push(self.contains(dialect, "words", word.to_lowercase()));
+            }
+            self.require(&format!("({})", places.join(" OR ")));
         }
-        if with_text {
-            places.push(self.contains(dialect, "words", word.to_lowercase()));
-        }
-        self.require(&format!("({})", places.join(" OR ")));
     }
 
-    fn of(filter: &'a RunFilter<'_>, dialect: Dialect) -> Result<Self> {
+    fn of(filter: &'a RunFilter<'_>, dialect: Dialect, now: Timestamp) -> Result<Self> {
         let mut all = Self::default();
         let user = filter.user.flatten();
         // SQLite has no statistics to tell it that most runs succeed. The plus keeps it off that index.
@@ -165,7 +176,13 @@ impl<'a> Conditions<'a> {
             all.require("status <> 'success'");
         }
         if filter.tool_failed || filter.any_failure {
-            all.require("(status = 'error' OR failed <> '')");
+            all.require("(status IN ('error', 'running') OR failed <> '')");
+        }
+        if filter.any_failure {
+            let now = all.bind(Cell::Integer(now.as_microsecond()));
+            all.require(&format!(
+                "(failed <> '' OR id NOT IN (SELECT id FROM work WHERE expires_at > {now}))"
+            ));
         }
         if filter.tool_failed {
             all.require("failed <> ''");
@@ -179,14 +196,21 @@ impl<'a> Conditions<'a> {
             let has_tool = all.contains(dialect, column, as_lines([tool]));
             all.require(&has_tool);
         }
-        for word in filter.search.unwrap_or_default().split_whitespace() {
-            all.require_word(dialect, word, filter.with_text);
+        all.require_words(dialect, filter.search.unwrap_or_default(), filter.with_text);
+        for period in filter.except {
+            let (start, end) = (
+                all.bind(period.start.to_cell()?),
+                all.bind(period.end.to_cell()?),
+            );
+            all.require(&format!("(created_at < {start} OR created_at >= {end})"));
         }
         if filter.by_conversation {
+            all.require("parent_id IS NULL AND coalesce(in_test, 0) = 0");
+            all.require("NOT EXISTS (SELECT 1 FROM runs AS next WHERE next.previous_id = runs.id)");
+            // A message that failed before it called a tool is no branch of its own.
             all.require(
-                "NOT EXISTS (SELECT 1 FROM runs AS later
-                     WHERE later.conversation = coalesce(runs.conversation, runs.id)
-                         AND later.created_at > runs.created_at)",
+                "(status = 'success' OR called <> '' OR NOT EXISTS (SELECT 1 FROM runs AS retry
+                     WHERE retry.previous_id = runs.previous_id AND retry.created_at > runs.created_at))",
             );
         }
         Ok(all)
@@ -244,7 +268,7 @@ impl Transaction<'_> {
     }
 
     fn stored_runs(&self, filter: &RunFilter<'_>) -> Result<Vec<RunSummary>> {
-        let mut conditions = Conditions::of(filter, self.sql.dialect())?;
+        let mut conditions = Conditions::of(filter, self.sql.dialect(), self.now)?;
         let limit = conditions.bind(filter.limit.to_cell()?);
         let offset = conditions.bind(filter.offset.to_cell()?);
         let sql = format!(
@@ -281,12 +305,18 @@ impl Transaction<'_> {
         Ok(runs)
     }
 
-    /// The id of the newest run of the conversation that the run `id` is part of, if that is another.
+    /// The id of the last run of the conversation that continues the run `id`, by its newest branch.
     pub fn later_in_conversation(&self, id: &str) -> Result<Option<String>> {
-        let sql = "SELECT later.id FROM runs JOIN runs AS later
-                       ON later.conversation = coalesce(runs.conversation, runs.id)
-                   WHERE runs.id = ?1 AND later.created_at > runs.created_at
-                   ORDER BY later.created_at DESC LIMIT 1";
-        self.row(sql, params![id], |row| row.get("id"))
+        let sql = "SELECT id FROM runs WHERE previous_id = ?1 ORDER BY created_at DESC LIMIT 1";
+        let next_after = |id: &str| self.row(sql, params![id], |row| row.get::<String>("id"));
+        // An imported store could have a loop.
+        let mut seen = HashSet::from([id.to_owned()]);
+        let mut last = None;
+        while let Some(next) = next_after(last.as_deref().unwrap_or(id))?
+            && seen.insert(next.clone())
+        {
+            last = Some(next);
+        }
+        Ok(last)
     }
 }

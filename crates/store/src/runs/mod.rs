@@ -16,10 +16,10 @@ use toolmill_payload::{Payload, SMALLEST_BLOB, Spool};
 use toolmill_trace::{Entry, NewEntries, Run, Status, Steps, Usage};
 
 use crate::columns::{Count, VariantName, params, parse_json};
-use crate::{Result, Transaction};
+use crate::{Error, Result, Transaction};
 use conversation::Chain;
 use files::{FileReader, Files, missing, parse_blob};
-use index::RunIndex;
+use index::{MOST_WORDS, RunIndex};
 
 pub use leases::Lease;
 pub use list::{RunFilter, RunSummary, stored_id};
@@ -99,6 +99,7 @@ impl EncodedRun {
 /// What a run has added since it was last stored, in the form of a row.
 pub struct EncodedEntries {
     entries: String,
+    index: RunIndex,
     files: Files,
     usage: Usage,
     cost: Option<f64>,
@@ -109,6 +110,7 @@ impl EncodedEntries {
     pub fn of(new: NewEntries) -> Result<Self> {
         let NewEntries {
             mut entries,
+            tools,
             usage,
             cost,
             duration_ms,
@@ -118,6 +120,7 @@ impl EncodedEntries {
         payloads.try_for_each(|payload| files.take(payload))?;
         Ok(Self {
             entries: files.column(&entries)?,
+            index: RunIndex::of_entries(&tools, &entries),
             files,
             usage,
             cost,
@@ -135,7 +138,7 @@ impl Transaction<'_> {
         self.add_conversation(&summary.debug_id, &run.chain)?;
         self.put(
             "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14,
-                 ?15, ?16, ?17, ?18, ?19)",
+                 ?15, ?16, ?17, ?18, ?19, ?20, ?21, ?22)",
             params![
                 summary.debug_id,
                 summary.created_at,
@@ -153,7 +156,10 @@ impl Transaction<'_> {
                 run.started_by,
                 index.called,
                 index.failed,
+                index.labels,
+                index.previous_id,
                 conversation,
+                index.in_test,
                 index.input,
                 index.words,
             ],
@@ -181,15 +187,19 @@ impl Transaction<'_> {
             "INSERT INTO journal VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING",
             params![id, position, added.entries],
         )?;
-        // Its index is out of date now, and is made anew by whoever needs it.
         self.put(
-            "UPDATE runs SET total_tokens = ?2, cost = ?3, duration_ms = ?4, failed = NULL
+            "UPDATE runs SET total_tokens = ?2, cost = ?3, duration_ms = ?4, called = ?5, failed = ?6,
+                 words = CASE WHEN length(words) < ?8 THEN words || ?7 ELSE words END
              WHERE id = ?1",
             params![
                 id,
                 Count(added.usage.total_tokens),
                 added.cost,
-                added.duration_ms
+                added.duration_ms,
+                added.index.called,
+                added.index.failed,
+                added.index.words,
+                Count(MOST_WORDS as u64),
             ],
         )
     }
@@ -227,7 +237,9 @@ impl Transaction<'_> {
 
     /// The steps of a run that has ended, which [`Self::run`] leaves out.
     pub fn steps(&self, debug_id: &str) -> Result<Steps> {
-        self.read_steps(&self.file_reader(debug_id))
+        let steps = self.read_steps(&self.file_reader(debug_id))?;
+        steps.check().map_err(Error::Value)?;
+        Ok(steps)
     }
 
     pub fn has_run(&self, debug_id: &str) -> Result<bool> {

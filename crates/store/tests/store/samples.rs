@@ -39,6 +39,7 @@ pub fn lease(run_id: &str, owner: &str) -> Lease {
 pub fn new_entries(entries: Vec<Entry>) -> EncodedEntries {
     let new = NewEntries {
         entries,
+        tools: Default::default(),
         usage: Usage::new(1, 2),
         cost: None,
         duration_ms: 5.0,

@@ -1,5 +1,8 @@
 //! The versions of a stored agent: listing, comparing and going back.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use jiff::Timestamp;
 use toolmill_api::agent_changes::{
     AgentHistory, CompareAgentVersions, DeletedAgentList, Deletion, ListDeletedAgents,
@@ -9,7 +12,7 @@ use toolmill_api::{Error, Result, non_blank};
 use toolmill_runtime::{BROWSER_TOOLS, RequestContext};
 use toolmill_store::{AgentVersion, Definition, Transaction};
 
-use super::change::{Agents, differences};
+use super::change::{Agents, SANDBOX_LIFETIME, differences};
 use crate::handler::Handler;
 use crate::paging::{USUAL_LIMIT, is_match, page_of};
 
@@ -34,19 +37,42 @@ fn versions(cx: &RequestContext, store: &Transaction<'_>, key: &str) -> Result<V
 /// The start of the reason that a version has if it was made by going back.
 const ROLLED_BACK: &str = "rolled back to version ";
 
-/// When an earlier agent with the key was deleted, unless the present one is that agent restored.
-pub(crate) fn end_of_earlier_agent(
+/// The times in which the key belonged to another agent than it does now, the latest last.
+///
+/// An agent is known by the version that created it, and going back to one of its versions brings it
+/// back. While no stored agent has the key, it is the code agent's.
+pub(crate) fn times_of_other_agents(
     store: &Transaction<'_>,
     key: &str,
-) -> Result<Option<Timestamp>> {
-    let versions = store.agent_versions(key)?;
-    let is_restored = |deletion: &AgentVersion| {
-        let next = versions.iter().find(|it| it.version > deletion.version);
-        let reason = next.and_then(|next| next.reason.as_deref());
-        reason.is_some_and(|reason| reason.starts_with(ROLLED_BACK))
-    };
-    let mut deletions = versions.iter().filter(|it| it.definition.is_none());
-    Ok(deletions.rfind(|it| !is_restored(it)).map(|it| it.at))
+) -> Result<Vec<Range<Timestamp>>> {
+    let mut owners = BTreeMap::<u32, Option<u32>>::new();
+    let mut handovers = vec![(Timestamp::UNIX_EPOCH, None)];
+    for version in store.agent_versions(key)? {
+        let reason = version.reason.as_deref().unwrap_or_default();
+        let restored = reason
+            .strip_prefix(ROLLED_BACK)
+            .and_then(|rest| *owners.get(&rest.split(':').next()?.parse().ok()?)?);
+        let before = handovers.last().and_then(|(_, owner)| *owner);
+        let owner = version
+            .definition
+            .map(|_| restored.or(before).unwrap_or(version.version));
+        owners.insert(version.version, owner);
+        handovers.extend((owner != before).then_some((version.at, owner)));
+    }
+    // A sandbox agent that has expired is not deleted until the next change.
+    if store.agent(key)?.is_none() && handovers.last().is_some_and(|(_, owner)| owner.is_some()) {
+        let expired = handovers.last().map(|(at, _)| *at + SANDBOX_LIFETIME);
+        handovers.extend(expired.map(|at| (at, None)));
+    }
+    let present = handovers.last().and_then(|(_, owner)| *owner);
+    let mut times: Vec<Range<Timestamp>> = Vec::new();
+    for pair in handovers.windows(2).filter(|pair| pair[0].1 != present) {
+        match times.last_mut() {
+            Some(last) if last.end == pair[0].0 => last.end = pair[1].0,
+            _ => times.push(pair[0].0..pair[1].0),
+        }
+    }
+    Ok(times)
 }
 
 impl Handler for ListDeletedAgents {

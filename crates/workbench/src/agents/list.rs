@@ -99,6 +99,17 @@ fn summarize(cx: &RequestContext, store: &Transaction<'_>, agent: ResolvedAgent)
     }
 }
 
+/// The tools of each stored agent that has any. A hook may start any agent, so these bear on what every run can do.
+pub fn stored_tool_lists(cx: &RequestContext) -> Result<Vec<(String, Vec<String>)>> {
+    cx.caller.allow::<ListAgents>()?;
+    let agents = cx
+        .read(|store| Ok(store.agents()?))?
+        .into_iter()
+        .map(ResolvedAgent::from);
+    let lists = agents.map(|agent| (agent.key.clone(), agent.tool_patterns()));
+    Ok(lists.filter(|(_, tools)| !tools.is_empty()).collect())
+}
+
 impl Handler for GetAgent {
     async fn handle(self, cx: &RequestContext) -> Result<AgentReply> {
         cx.read(|store| {

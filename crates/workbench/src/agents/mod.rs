@@ -14,6 +14,7 @@ mod save;
 pub(crate) use change::Agents;
 pub(crate) use cli::lacking;
 pub use export::write_agent_file;
-pub(crate) use history::end_of_earlier_agent;
+pub(crate) use history::times_of_other_agents;
+pub use list::stored_tool_lists;
 pub use notes::hand_over_notes;
 pub(crate) use patch::color_objection;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use super::Definition;
 use crate::files::{relative, walk};
@@ -65,8 +66,10 @@ impl Workspace {
         let root = self.root();
         let mut paths = Vec::new();
         for (name, path) in self.tools.listing(root).definitions() {
+            // A sound tool is loaded once for all who need it. A broken one still names its files.
+            let broken = || Some(Arc::new(Tool::load(self, name, path).ok()?.0));
             if wanted(path)
-                && let Ok((tool, ..)) = Tool::load(self, name, path)
+                && let Some(tool) = self.tools.get(self, name).ok().or_else(broken)
             {
                 paths.extend(tool.hooks().map(|hook| PathBuf::from(&hook.file)));
             }

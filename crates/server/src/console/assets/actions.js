@@ -3,7 +3,7 @@
 import { seen, send, submit } from "./api.js";
 import { confirmed, make, one, parse, toast, unsaved, within, words } from "./dom.js";
 import { forgetDrafts } from "./drafts.js";
-import { hold } from "./guards.js";
+import { hold, holdBriefly } from "./guards.js";
 import { go, main, mayLeave, renew } from "./navigation.js";
 
 /** @param {string} text */
@@ -47,8 +47,8 @@ const deeds = {
   },
 };
 
-/** @type {WeakMap<HTMLElement, import("./api.js").Attempt>} */
-const attempts = new WeakMap();
+/** @type {Map<string, import("./api.js").Attempt>} By route and body, since a button may be replaced before it is tried again. */
+const attempts = new Map();
 
 /**
  * `data-send` is a route, and `data-then` an address that may use the reply's fields. A template after the button says what it would do.
@@ -61,8 +61,9 @@ async function change(button) {
   const more = details instanceof HTMLTemplateElement ? details.content.cloneNode(true) : undefined;
   const isWanted = confirm ? await confirmed(confirm, button.textContent ?? "", more) : !then || (await mayLeave());
   if (!isWanted) return;
-  const attempt = attempts.get(button) ?? {};
-  attempts.set(button, attempt);
+  holdBriefly(button);
+  const attempt = attempts.get(route + body) ?? {};
+  attempts.set(route + body, attempt);
   /** @type {import("./api.js").Reply} */
   const reply = await hold(button, submit(route, body, attempt, shown)).catch((error) => ({ error: words(error) }));
   const notes = reply.error ? [reply.error] : [reply.isRepeat && "Your earlier try had gone through.", done && `${done}.`];

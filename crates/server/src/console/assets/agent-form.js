@@ -64,7 +64,7 @@ function report(look, ...children) {
  * @param {Record<string, unknown>} args
  */
 function reportSaved({ agent, changed, created, dropped, warnings, isRepeat }, args) {
-  const notes = [...dropped.map((/** @type {{field: string, value: unknown, reason: string}} */ it) => `Dropped ${it.field} ${JSON.stringify(it.value)}: ${it.reason}`), ...warnings];
+  const notes = [...dropped.map((/** @type {{field: string, value: unknown, reason: string}} */ it) => `Dropped ${it.field}${it.value === null ? "" : ` ${JSON.stringify(it.value)}`}: ${it.reason}`), ...warnings];
   if (args.model === "" && agent.model) notes.push(`The model is still ${agent.model}. Name another, or choose a preset.`);
   if (isRepeat) notes.push("Your earlier try had gone through. What you have typed since is still here, and not saved.");
   const saved = created ? `Created ${agent.key}.` : `Saved as version ${agent.version}: ${changed.join(", ")}.`;
@@ -96,7 +96,7 @@ export class AgentForm extends HTMLElement {
     this.addEventListener("submit", (event) => {
       event.preventDefault();
       const buttons = all("button:not([type=button])", this);
-      if (buttons.some((button) => button.name === "save" && button.ariaDisabled)) return;
+      if (this.querySelector("[name=save][aria-disabled]")) return;
       const saving = this.#save();
       for (const button of buttons) void hold(button, saving);
     });

@@ -120,8 +120,10 @@ function addItem(list) {
 export function stateOf(field) {
   const { control } = field.dataset;
   const [file, raw] = [uploads.get(field), rawBoxOf(field)?.value];
-  const hasSecret = field.hasAttribute("data-secret") || (raw !== undefined && field.querySelector("[data-secret]") !== null);
-  const state = { isGiven: isGiven(field), isPrivate: hasSecret || Boolean(file), text: boxOf(field)?.value, raw, file };
+  const box = boxOf(field);
+  // JSON that was typed may have a password anywhere in it.
+  const isTypedJson = raw !== undefined || (box?.value !== box?.defaultValue && /^\s*[[{]/.test(box?.value ?? "") && control !== "string");
+  const state = { isGiven: isGiven(field), isPrivate: field.hasAttribute("data-secret") || isTypedJson || Boolean(file), text: box?.value, raw, file };
   if (control === "list") return { ...state, items: innerOf(field).map(stateOf) };
   return control === "object" ? { ...state, fields: Object.fromEntries(innerOf(field).map((inner) => [inner.dataset.argument, stateOf(inner)])) } : state;
 }

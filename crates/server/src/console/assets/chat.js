@@ -7,8 +7,8 @@ import { isDryRun } from "./guards.js";
 import { go, main, rename, renew } from "./navigation.js";
 import { swap } from "./swap.js";
 
-/** @typedef {{html?: string, text?: string, notice?: string, debugId?: string, error?: string, isRepeat?: boolean}} Progress */
-/** @typedef {{key?: string, input?: string}} Unconfirmed A message that is not known to have arrived. */
+/** @typedef {{html?: string, text?: string, notice?: string, debugId?: string, error?: string, isRepeat?: boolean, try?: number}} Progress */
+/** @typedef {{key?: string, tries?: string[]}} Unconfirmed A message that is not known to have arrived, as it was at each try. */
 
 /**
  * EventSource cannot POST. A request that the server has had before gets one plain reply.
@@ -35,7 +35,7 @@ export class Chat extends HTMLElement {
   connectedCallback() {
     const kept = draft(this.#draftName);
     this.#attempt = kept?.attempt ?? {};
-    this.#input.value ||= kept?.text || (this.#attempt.input ?? "");
+    this.#input.value ||= [kept?.isSending && this.#attempt.tries?.at(-1), kept?.text].filter(Boolean).join("\n");
     this.#input.addEventListener("input", () => this.#keep());
     this.#input.addEventListener("keydown", (event) => {
       if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
@@ -48,7 +48,7 @@ export class Chat extends HTMLElement {
     });
     one("[name=stop]", HTMLElement, this).addEventListener("click", () => this.#stop().catch((error) => toast(words(error))));
     this.#scroller.scrollTop = this.#scroller.scrollHeight;
-    if (this.#attempt.key) earlierReply(this.#attempt.key).then((reply) => reply.isRepeat && this.#rejoin(reply), () => {});
+    if (this.#attempt.key) earlierReply(this.#attempt.key).then((reply) => (reply.isRepeat ? this.#rejoin(reply) : undefined), () => {});
   }
 
   disconnectedCallback() {
@@ -72,7 +72,7 @@ export class Chat extends HTMLElement {
   }
 
   #keep() {
-    keepDraft(this.#draftName, { text: this.#input.value, attempt: this.#attempt });
+    keepDraft(this.#draftName, { text: this.#input.value, attempt: this.#attempt, isSending: Boolean(this.#running) });
   }
 
   async #stop() {
@@ -90,9 +90,13 @@ export class Chat extends HTMLElement {
    * Shows what became of a message whose reply this page did not get.
    * @param {Progress} reply
    */
-  async #rejoin({ debugId, error }) {
+  async #rejoin({ debugId, error, try: number = 0 }) {
     if (!this.isConnected) return;
-    if (debugId && this.#input.value === this.#attempt.input) this.#input.value = "";
+    const arrived = debugId && this.#attempt.tries?.[number];
+    if (arrived) {
+      if (`${this.#input.value}\n`.startsWith(`${arrived}\n`)) this.#input.value = this.#input.value.slice(arrived.length + 1);
+      toast(`Your earlier try had arrived, so nothing was sent again.${this.#input.value ? " What is in the box is not sent." : ""}`);
+    }
     this.#attempt = {};
     this.#keep();
     if (debugId) await go(`?run=${debugId}`);
@@ -102,7 +106,8 @@ export class Chat extends HTMLElement {
   async #ask() {
     const input = this.#input.value;
     const previousId = all(".exchange[data-stays]", this).at(-1)?.dataset.run;
-    const body = JSON.stringify({ input, dryRun: isDryRun(), previousId, userId: this.dataset.user || undefined });
+    const number = (this.#attempt.tries ??= []).push(input) - 1;
+    const body = JSON.stringify({ input, try: number, dryRun: isDryRun(), previousId, userId: this.dataset.user || undefined });
     const exchange = make("article", "exchange", make("p", "said prose", input));
     exchange.ariaBusy = "true";
     for (const notice of all(".unsent", this)) notice.remove();
@@ -110,7 +115,6 @@ export class Chat extends HTMLElement {
     this.#scroller.scrollTop = this.#scroller.scrollHeight;
     this.#input.value = "";
     this.#input.focus();
-    this.#attempt.input ??= input;
     withKey(this.#attempt);
     this.#keep();
     /** @type {Progress} */
@@ -135,7 +139,7 @@ export class Chat extends HTMLElement {
       Object.assign(running, { id: `exchange-${running.dataset.run}` }).dataset.live = "progress run";
     } else if (running || !all(".exchange", this).at(-1)?.hasAttribute("data-stays")) {
       // It did not join the conversation, so it is there to be sent again.
-      this.#input.value ||= input;
+      this.#input.value = [input, this.#input.value].filter(Boolean).join("\n");
       running?.remove();
       if (last.isRepeat) return this.#rejoin(last);
       if (last.error) this.#attempt = {};

@@ -16,6 +16,13 @@ const unitOf = (control) => (LISTS_OF_NAMES.includes(control.name) ? "names" : c
 const labelOf = (control) => [...(control.labels?.[0]?.querySelector("span") ?? control.labels?.[0] ?? control).childNodes].find((node) => node instanceof Text)?.textContent?.trim() ?? control.name;
 
 /**
+ * A value as its control shows it.
+ * @param {Control} control
+ * @param {string} value
+ */
+const shownAs = (control, value) => ("options" in control && [...control.options].find((option) => option.value === value)?.text) || value;
+
+/**
  * @param {Control} control
  * @param {string | boolean} value
  */
@@ -43,7 +50,7 @@ function choices(control, parts) {
         write();
         control.inert = groups.some((group) => !group.querySelector(":checked"));
       });
-      return make("label", "", radio, make("b", "", name), make("span", "prose mono", text.trimEnd() || "(nothing)"));
+      return make("label", "", radio, make("b", "", name), make("span", "prose mono", shownAs(control, text).trimEnd() || "(nothing)"));
     });
     return [Object.assign(make("div", "conflict", ...labels), { role: "radiogroup", ariaLabel: `Conflict in ${labelOf(control)}` })];
   });
@@ -61,7 +68,10 @@ function choices(control, parts) {
  */
 export async function join(controls, values) {
   const changed = controls.filter(({ name }) => values.theirs.get(name) !== values.base.get(name));
-  const fields = changed.map((control) => ({ unit: unitOf(control), ...Object.fromEntries(Object.entries(values).map(([side, own]) => [side, String(own.get(control.name))])) }));
+  const fields = changed.map((control) => {
+    const [base, mine, theirs] = [values.base, values.mine, values.theirs].map((own) => String(own.get(control.name)));
+    return { unit: unitOf(control), base, mine, theirs, shown: [base, theirs].map((value) => shownAs(control, value)) };
+  });
   /** @type {{fields: {parts: (string | Conflict)[], diff: string}[]}} */
   const joined = await (await send("/console/merge", { method: "POST", body: JSON.stringify({ fields }) })).json();
   return () => {

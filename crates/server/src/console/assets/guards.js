@@ -38,11 +38,13 @@ export const isDryRun = () => dryRunSwitch()?.checked ?? false;
  * @param {boolean} wasDryRun
  */
 export function definitionChanged(wasDryRun) {
-  all(`#main ${ACTING}`).forEach(holdBriefly);
+  // Saving checks the version itself, and stopping is right whatever has changed.
+  all(`#main ${ACTING}:not([name=save], [name=stop])`).forEach(holdBriefly);
   const control = dryRunSwitch();
   if (!control) return;
-  control.checked = wasDryRun || control.defaultChecked;
-  if (control.checked && !wasDryRun) toast("The definitions have changed, so dry-run is on again.");
+  // Also for a tool that says it only reads, since its hooks may have come to write.
+  control.checked = true;
+  if (!wasDryRun) toast("Definitions have changed, so dry-run is on.");
 }
 
 export function startGuards() {

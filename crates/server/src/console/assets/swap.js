@@ -27,7 +27,7 @@ function keepPlaces(old, part) {
 }
 
 /**
- * A button that does the same stays the same element, with the request that it has under way.
+ * A button that does the same stays the same element, so it is still held while its request is under way.
  * @param {HTMLElement} old
  * @param {HTMLElement} part
  */

@@ -75,7 +75,10 @@ export class Terminal extends HTMLElement {
       event.preventDefault();
       // An escape in it could end the paste early, and have the rest taken for keys.
       const text = (event.clipboardData?.getData("text") ?? "").replaceAll("\x1b", "").replace(/\r?\n/g, "\r");
-      this.#type(this.#frame?.bracketedPaste ? `\x1b[200~${text}\x1b[201~` : text);
+      const [start, end] = this.#frame?.bracketedPaste ? ["\x1b[200~", "\x1b[201~"] : ["", ""];
+      // One input has a limit on its length.
+      const pieces = text.match(/[^]{1,50000}/gu) ?? [];
+      pieces.forEach((piece, index) => this.#type((index === 0 ? start : "") + piece + (index === pieces.length - 1 ? end : "")));
     });
     this.addEventListener("click", () => {
       if (!getSelection()?.isCollapsed) return;

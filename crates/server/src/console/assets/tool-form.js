@@ -4,11 +4,11 @@ import { earlierReply, submit, withKey } from "./api.js";
 import { checkedJson, edit, innerOf, members, noteEdit, restore, stateOf } from "./arguments.js";
 import { all, asServed, make, one, parse, showTimes, toast, words } from "./dom.js";
 import { draft, keepDraft } from "./drafts.js";
-import { hold, isDryRun } from "./guards.js";
+import { hold, holdBriefly, isDryRun } from "./guards.js";
 import { main, renew } from "./navigation.js";
 
 /** @typedef {import("./arguments.js").State} State */
-/** @typedef {{key?: string, answered?: string}} Attempt With the key of the last run that had a reply. */
+/** @typedef {{key?: string, isDryRun?: boolean, answered?: string}} Attempt With the key of the last run that had a reply. */
 
 const REPEAT = "This is the outcome of your earlier try, which had gone through. Nothing was sent again.";
 
@@ -30,9 +30,11 @@ export class ToolForm extends HTMLElement {
     for (const type of ["input", "click"]) {
       this.#form.addEventListener(type, (event) => edit(event).then(() => this.#keep(), (error) => toast(words(error))));
     }
-    this.querySelector("[name=clear]")?.addEventListener("click", () => this.#fill({ fields: Object.fromEntries(this.#served), others: this.#others?.defaultValue }));
+    this.querySelector("[name=clear]")?.addEventListener("click", () => this.#fill({ fields: Object.fromEntries(this.#served), others: { text: this.#others?.defaultValue } }));
     this.addEventListener("submit", (event) => {
       event.preventDefault();
+      // A quick run has ended before the second press of a double one.
+      holdBriefly(one("[name=run]", HTMLElement, this));
       void this.#await(() => this.#run());
     });
     this.#attempt = draft(`${this.#name}:run`) ?? {};
@@ -52,20 +54,20 @@ export class ToolForm extends HTMLElement {
     return one(".outcome", HTMLElement, this);
   }
 
-  /** @param {{fields: Record<string, State>, others?: string} | null} kept */
+  /** @param {{fields: Record<string, State>, others?: {text?: string}} | null} kept */
   #fill(kept) {
     for (const field of innerOf(this.#form)) {
       const name = field.dataset.argument ?? "";
       if (kept && Object.hasOwn(kept.fields, name)) restore(field, kept.fields[name]);
     }
-    if (this.#others && kept?.others !== undefined) this.#others.value = kept.others;
+    if (this.#others && kept?.others !== undefined) this.#others.value = kept.others.text ?? "";
   }
 
   /** Only what was edited is kept, so that the rest follows the tool's file. */
   #keep() {
     const fields = innerOf(this.#form).map((field) => /** @type {const} */ ([field.dataset.argument ?? "", stateOf(field)]));
     const edited = fields.filter(([name, state]) => JSON.stringify(state) !== JSON.stringify(this.#served.get(name)));
-    const others = this.#others?.value === this.#others?.defaultValue ? undefined : this.#others?.value;
+    const others = this.#others?.value === this.#others?.defaultValue ? undefined : { text: this.#others?.value, isPrivate: true };
     keepDraft(this.#name, { fields: Object.fromEntries(edited), others });
   }
 
@@ -89,6 +91,11 @@ export class ToolForm extends HTMLElement {
     showTimes();
   }
 
+  #showRunning() {
+    const state = make("span", "state running", this.#attempt.isDryRun ? "Running as a dry-run" : "Running for real");
+    this.#outcome.replaceChildren(make("p", "line", state, make("span", "muted", "It goes on if you leave this page.")));
+  }
+
   /** @param {string} [key] That of the run whose reply has been shown. */
   #noteAnswer(key) {
     // A page that is gone has shown nothing.
@@ -97,8 +104,10 @@ export class ToolForm extends HTMLElement {
 
   /** @param {string} key */
   async #showEarlier(key) {
+    const before = [...this.#outcome.childNodes];
+    if (this.#attempt.key) this.#showRunning();
     const reply = await earlierReply(key).catch(() => null);
-    if (!reply?.isRepeat) return;
+    if (!reply?.isRepeat) return this.#outcome.replaceChildren(...before);
     this.#show(reply);
     this.#noteAnswer(reply.html && key);
   }
@@ -107,7 +116,9 @@ export class ToolForm extends HTMLElement {
     const booking = this.dataset.user ? `, "userId": ${JSON.stringify(this.dataset.user)}` : "";
     const body = `{"args": ${this.#arguments()}, "dryRun": ${isDryRun()}${booking}}`;
     const { key } = withKey(this.#attempt);
+    this.#attempt.isDryRun = isDryRun();
     keepDraft(`${this.#name}:run`, this.#attempt);
+    this.#showRunning();
     const reply = await submit(`/console/tools/${encodeURIComponent(this.dataset.tool ?? "")}/runs`, body, { key });
     this.#show(reply);
     this.#noteAnswer(reply.html && key);

@@ -90,11 +90,11 @@ struct Head<'a> {
     seen: String,
 }
 
-pub(super) fn head(request: &ConsoleRequest, found: &AgentReply, tab: &str) -> Markup {
-    Markup::of(&Head {
+pub(super) fn head(request: &ConsoleRequest, found: &AgentReply, tab: &str) -> Result<Markup> {
+    Ok(Markup::of(&Head {
         agent: &found.agent,
         obstacle: &found.obstacle,
         tab,
-        seen: request.definition_mark(&version(Some(found))),
-    })
+        seen: request.definition_mark(&version(Some(found)))?,
+    }))
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use toolmill_api::agents::AgentDetails;
 use toolmill_api::runs::{ConversationList, ListConversations};
 use toolmill_store::stored_id;
@@ -14,7 +15,7 @@ use crate::console::chat::exchange;
 use crate::console::prelude::*;
 
 const EXCHANGES_SHOWN: usize = 30;
-const LOOK: Duration = Duration::from_millis(50);
+const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Template)]
 #[template(path = "chat.html")]
@@ -34,7 +35,7 @@ async fn started_run(request: &ConsoleRequest, id: &str) -> Result<Run> {
     loop {
         let is_under_way = under_way(&request.cx, &stored_id(id))?.is_some();
         match trace(request, id).await {
-            Err(Error::NotFound(_)) if is_under_way => tokio::time::sleep(LOOK).await,
+            Err(Error::NotFound(_)) if is_under_way => tokio::time::sleep(POLL).await,
             found => return found,
         }
     }
@@ -67,21 +68,26 @@ pub async fn show(request: ConsoleRequest) -> Result<View> {
     let (runs, has_earlier) = runs(&request).await?;
     let wanted = ListConversations {
         agent_key: request.id.clone(),
-        debug_id: request.param("run"),
+        debug_id: runs
+            .iter()
+            .find(|run| run.stays_in_conversation())
+            .map(|run| run.debug_id.clone()),
     };
-    let others = request.perform(wanted).await?;
+    let mut others = request.perform(wanted).await?;
     if let Some(run) = runs.first() {
         if run.kind != RunKind::Agent || run.name != agent.key {
             let text = "That run is not one of this agent. Open it under Runs.";
             return Err(Error::NotFound(text.to_owned()));
         }
-        if agent.stored.is_some() && others.since.is_some_and(|since| run.created_at < since) {
-            let text = "That conversation was with an earlier agent of this key, which was deleted. Its traces are under Runs.";
+        others.continued_by.take_if(|later| *later == run.debug_id);
+        let has_run = |[start, end]: &[Timestamp; 2]| (start..end).contains(&&run.created_at);
+        if others.other_agents.iter().any(has_run) {
+            let text = "That conversation was with another agent, which had this key then. Its traces are under Runs.";
             return Err(Error::NotFound(text.to_owned()));
         }
     }
     let page = Chat {
-        head: agents::head(&request, &found, "Chat"),
+        head: agents::head(&request, &found, "Chat")?,
         agent,
         exchanges: runs.iter().rev().map(exchange).collect(),
         current: runs.first().map_or("", |run| &run.debug_id),

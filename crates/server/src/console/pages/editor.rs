@@ -83,7 +83,7 @@ pub async fn settings(request: ConsoleRequest) -> Result<View> {
         return history::show(request).await;
     };
     let agent = &found.agent;
-    let head = agents::head(&request, &found, "Settings");
+    let head = agents::head(&request, &found, "Settings")?;
     let form = form(&request, &agent.definition, Some(agent)).await?;
     let title = format!("{} · Settings", agent.definition.name);
     Ok(View::new(&title, &Settings { head, agent, form }))

@@ -75,8 +75,9 @@ pub async fn show(request: ConsoleRequest) -> Result<View> {
         key: &request.id,
         head: found
             .as_ref()
-            .map(|found| agents::head(&request, found, "History")),
-        seen: request.definition_mark(&agents::version(found.as_ref())),
+            .map(|found| agents::head(&request, found, "History"))
+            .transpose()?,
+        seen: request.definition_mark(&agents::version(found.as_ref()))?,
         versions: &versions,
         chosen,
         changes: Markup::default(),

@@ -5,13 +5,15 @@ use axum::response::Response;
 use serde_json::{Value, json};
 use toolmill_api::lists::{ListTools, ToolList, ToolSummary};
 use toolmill_api::runs::{InspectAgentDebug, TestTool, ToolRunReply};
-use toolmill_secrets::is_redacted;
+use toolmill_secrets::{is_credential_variable, is_redacted};
 
 use super::runs::trace;
 use crate::console::arguments::Form;
 use crate::console::prelude::*;
-use crate::console::submit::once;
-use crate::http::RunPermit;
+use crate::console::submit::submit_once;
+
+/// A value with which to ask whether a trace would hide a field, going by its name.
+const LIKE_A_KEY: &str = "q7Zk2mVx9Lw4Rb8Tn3Hc";
 
 #[derive(Template)]
 #[template(path = "tools.html")]
@@ -113,12 +115,23 @@ pub async fn one(request: ConsoleRequest) -> Result<View> {
     };
     let example = origin.as_ref().map(|origin| &origin.args);
     let example = example.or(tool.args_fixture.as_ref());
+    let file = request.cx.workspace.tool(&tool.name);
+    let usual_rules = &request.cx.settings().fields;
+    let rules = file.map_or_else(
+        |_| usual_rules.clone(),
+        |file| file.fields.clone().over(usual_rules),
+    );
+    let is_secret = |name: &str| is_credential_variable(name, LIKE_A_KEY, &rules);
     let page = Page {
         tool,
         effect: tool.facts.as_ref().map_or("", |facts| &facts.effect),
-        form: Form::new(tool.parameters.as_ref().unwrap_or(&Value::Null), example),
+        form: Form::new(
+            tool.parameters.as_ref().unwrap_or(&Value::Null),
+            example,
+            &is_secret,
+        ),
         origin,
-        seen: request.definition_mark(tool),
+        seen: request.definition_mark(tool)?,
     };
     Ok(View::new(&tool.name, &page))
 }
@@ -134,16 +147,11 @@ struct Outcome {
 pub async fn run(request: ConsoleRequest, body: Body) -> Result<Response, HttpError> {
     let (args, held) = request.arguments::<TestTool>(body).await?;
     let work = async move |request: ConsoleRequest| {
-        let _permits = (
-            held,
-            RunPermit::acquire(&request.principal.app, &request.cx)?,
-        );
-        request.check_definition(&summary(&request).await?)?;
-        let mut args = args;
-        args.insert("tool".to_owned(), request.id.clone().into());
-        args.insert("trace".to_owned(), true.into());
-        let reply = request.perform(TestTool::decode(args)?).await?;
+        let current = summary(&request).await?;
+        let (operation, permit) = request.admit_run::<TestTool>(args, "tool", &current)?;
+        let reply = request.perform(operation).await?;
+        drop((held, permit));
         Ok(json!({"html": Markup::of(&Outcome { reply, request }).to_string()}))
     };
-    once(request, TestTool::endpoint().name, work).await
+    submit_once(request, "", work).await
 }
