@@ -119,6 +119,7 @@ export class ToolForm extends HTMLElement {
     this.#attempt.isDryRun = isDryRun();
     keepDraft(`${this.#name}:run`, this.#attempt);
     this.#showRunning();
+    this.#outcome.firstElementChild?.scrollIntoView({ block: "nearest" });
     const reply = await submit(`/console/tools/${encodeURIComponent(this.dataset.tool ?? "")}/runs`, body, { key });
     this.#show(reply);
     this.#noteAnswer(reply.html && key);
