@@ -15,6 +15,8 @@ pub enum TestMode {
     Replay,
     /// Ignores the recordings.
     Live,
+    /// Replays, goes live for what a recording lacks, and saves the result.
+    Refresh,
 }
 
 /// How to run test cases. By default all run in [`TestMode::Auto`], with writes held back.
@@ -35,6 +37,7 @@ impl TestOptions {
             TestMode::Record => Mode::Record,
             TestMode::Replay => Mode::Replay,
             TestMode::Live => Mode::Live,
+            TestMode::Refresh => Mode::Refresh,
         };
         self
     }

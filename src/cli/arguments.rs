@@ -7,7 +7,6 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::civil::Date;
 use serde::de::DeserializeOwned;
 use toolmill_api::Role;
-use toolmill_runtime::RunSpec;
 use toolmill_store::Grouping;
 use toolmill_trace::Status;
 use toolmill_workbench::prices::PRICE_CATALOGUE;
@@ -155,6 +154,9 @@ pub enum SchemaKind {
     /// A file under tests/
     #[value(alias = "tests")]
     Test,
+    /// A file under fakes/
+    #[value(alias = "fakes")]
+    Fake,
 }
 
 #[derive(Args)]
@@ -191,19 +193,12 @@ pub struct RunFlags {
     /// The end user that the run is booked to
     #[arg(long, value_name = "ID", allow_negative_numbers = true)]
     pub user: Option<String>,
+    /// Let fakes/NAME.yaml answer for its service; repeatable
+    #[arg(long, value_name = "NAME", conflicts_with = "remote")]
+    pub fake: Vec<String>,
     /// Run it on the server in TM_SERVER, as that has it published
     #[arg(long)]
     pub remote: bool,
-}
-
-impl From<RunFlags> for RunSpec {
-    fn from(RunFlags { dry_run, user, .. }: RunFlags) -> Self {
-        Self {
-            user,
-            dry_run,
-            ..Self::default()
-        }
-    }
 }
 
 #[derive(Args)]

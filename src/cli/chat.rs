@@ -19,7 +19,7 @@ use super::style::totals;
 use super::{CommandContext, input, live, remote};
 
 pub async fn run(cmd: &CommandContext, chat: TestChat) -> Result<Output> {
-    let spec = chat.run.into();
+    let spec = cmd.run_spec(&chat.run)?;
     let message = match chat.message {
         Some(message) if message == "-" => input::read_text(Path::new("-"))?,
         Some(message) => message,

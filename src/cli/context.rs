@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value};
 use toolmill_api::{Caller, Endpoint, Error, Operation, Reply, Result, Role};
 use toolmill_client::Remote;
-use toolmill_runtime::{RequestContext, Runtime};
+use toolmill_runtime::{RequestContext, RunSpec, Runtime};
 use toolmill_workspace::{Variables, Workspace};
 
-use super::arguments::InWorkspace;
+use super::arguments::{InWorkspace, RunFlags};
 use super::output::{Output, warn};
 use super::team::{Store, Team};
 
@@ -73,6 +73,19 @@ impl ServerUse {
 }
 
 impl CommandContext {
+    /// The run that the flags of `tm test-tool` or `tm test-chat` describe.
+    pub fn run_spec(&self, flags: &RunFlags) -> Result<RunSpec> {
+        let mut spec = RunSpec {
+            user: flags.user.clone(),
+            dry_run: flags.dry_run,
+            ..RunSpec::default()
+        };
+        if !flags.fake.is_empty() {
+            spec.use_fakes(&self.request()?, &flags.fake)?;
+        }
+        Ok(spec)
+    }
+
     /// A context for the workspace in `root`, with that folder's own store.
     pub fn new(root: &Path, environment: Option<String>, json: bool) -> Self {
         let worker = std::env::current_exe().unwrap_or_else(|_| "tm".into());

@@ -36,6 +36,7 @@ mod style;
 mod team;
 mod test;
 mod test_arguments;
+mod test_view;
 mod tool;
 mod tool_view;
 mod tools;
@@ -149,6 +150,7 @@ fn schema(kind: Option<SchemaKind>) -> Output {
         "tool": FileKind::Tool.schema(),
         "agent": FileKind::Agent.schema(),
         "test": FileKind::Test.schema(),
+        "fake": FileKind::Fake.schema(),
     });
     let chosen = kind.and_then(|kind| kind.to_possible_value());
     let body = chosen.map_or(&all, |kind| &all[kind.get_name()]).clone();

@@ -15,6 +15,9 @@ pub struct Test {
     /// Run live, and write recordings/
     #[arg(long, group = "mode")]
     pub record: bool,
+    /// Replay, go live only for what a recording lacks, and save the result
+    #[arg(long, group = "mode")]
+    pub refresh: bool,
     /// Only replay: open no socket, and need no variable
     #[arg(long, group = "mode")]
     pub replay: bool,
@@ -22,10 +25,13 @@ pub struct Test {
     #[arg(long, group = "mode")]
     pub live: bool,
     /// Send the recorded reads to the live APIs, and report changed shapes
-    #[arg(long, group = "mode", conflicts_with_all = ["update", "allow_writes", "shard", "junit", "watch"])]
+    #[arg(long, group = "mode", conflicts_with_all = ["update", "allow_writes", "shard", "junit", "markdown", "baseline", "watch"])]
     pub drift: bool,
+    /// Compare the fakes' responses with the recorded ones of the real services, by shape
+    #[arg(long, group = "mode", conflicts_with_all = ["update", "allow_writes", "shard", "junit", "markdown", "baseline", "watch"])]
+    pub check_fakes: bool,
     /// Run nothing; delete the recordings and snapshots that belong to no case
-    #[arg(long, group = "mode", conflicts_with_all = ["filter", "update", "shard", "junit", "watch"])]
+    #[arg(long, group = "mode", conflicts_with_all = ["filter", "update", "shard", "junit", "markdown", "baseline", "watch"])]
     pub prune: bool,
     /// Write snapshots in place of comparing them
     #[arg(long)]
@@ -45,8 +51,14 @@ pub struct Test {
     /// Also write a JUnit XML report
     #[arg(long, value_name = "FILE")]
     pub junit: Option<PathBuf>,
+    /// Also write a report in Markdown, for a pull request
+    #[arg(long, value_name = "FILE")]
+    pub markdown: Option<PathBuf>,
+    /// Also replay the cases as they are at this git ref, and report what differs
+    #[arg(long, value_name = "REF")]
+    pub baseline: Option<String>,
     /// Run again whenever a file changes
-    #[arg(long, conflicts_with_all = ["record", "update", "allow_writes", "json"])]
+    #[arg(long, conflicts_with_all = ["record", "refresh", "update", "allow_writes", "json"])]
     pub watch: bool,
 }
 
@@ -61,7 +73,7 @@ fn shard(text: &str) -> Result<(usize, usize), &'static str> {
 #[derive(Args)]
 #[command(after_help = "Both sides run live, with writes stubbed.")]
 pub struct Compare {
-    /// An agent's key, a preset's key (or preset:KEY), or a pending proposal's id
+    /// An agent's key, a preset's key (or preset:KEY), a pending proposal's id, or git:REF
     pub a: String,
     /// The same, for the other side
     pub b: String,

@@ -1,7 +1,7 @@
 //! `tm test-tool` and `tm call`.
 
 use toolmill_api::{Error, Reply, Result, UserId, runs};
-use toolmill_runtime::{RunSpec, test_tool};
+use toolmill_runtime::test_tool;
 use toolmill_secrets::{blank_references, text_has_reference, without_references};
 use toolmill_trace::{Run, ToolCall};
 use toolmill_workbench::tools::with_parameters;
@@ -43,7 +43,7 @@ type Tested = (Reply, Run, Option<u64>);
 
 async fn test_here(cmd: &CommandContext, test: TestTool) -> Result<Tested> {
     let cx = cmd.request()?;
-    let spec = RunSpec::from(test.run);
+    let spec = cmd.run_spec(&test.run)?;
     let parse = |schema: &_| test.args.parse(schema);
     // The arguments may come from stdin, where Ctrl-C must still end the wait.
     let args = with_parameters(&cx, &test.name, spec.clone(), parse).await?;

@@ -25,6 +25,8 @@ pub struct Conversation<'a> {
     pub host: &'a dyn AgentHost,
     pub tracer: &'a Tracer,
     pub max_turns: u32,
+    /// Whether the calls of a turn run one after another, in the order in which the model wrote them.
+    pub calls_in_order: bool,
     /// How many bytes of one tool result the model is shown.
     pub result_size: u64,
     /// Hides secrets in the tool results that the model is shown.
@@ -51,7 +53,12 @@ impl Conversation<'_> {
             // No model would read the results of the last turn's calls, so they do not run.
             if turn < self.max_turns {
                 let pending: Vec<_> = calls.iter().map(|call| self.result_of(call)).collect();
-                let mut results = stream::iter(pending).buffered(CALLS_AT_ONCE);
+                let at_once = if self.calls_in_order {
+                    1
+                } else {
+                    CALLS_AT_ONCE
+                };
+                let mut results = stream::iter(pending).buffered(at_once);
                 while let Some(result) = results.next().await {
                     self.add(&mut history, result);
                 }

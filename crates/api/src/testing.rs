@@ -1,5 +1,8 @@
 //! Running the workspace's test cases, and their results.
 
+use std::collections::BTreeMap;
+use std::fmt;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,15 +18,15 @@ operations! {
         /// A part of a case's name or file, or its agent or tool.
         filter: Option<String>,
         /// auto, the default, replays the cases that have a recording and runs the others live. An
-        /// agent cannot record.
-        #[schemars(with = "Option<String>", extend("enum" = ["auto", "replay", "live", "record"]))]
+        /// agent cannot record or refresh.
+        #[schemars(with = "Option<String>", extend("enum" = ["auto", "replay", "live", "record", "refresh"]))]
         mode: Option<Mode>,
     }
 
     /// Run the agent test cases live on two sides, and tell whether one passes more often. Writes
     /// are never sent.
     Compare("compare", "POST /comparisons", Admin, Run) -> Comparison {
-        /// An agent's key, a preset's key or preset:KEY, or a pending proposal's id.
+        /// An agent's key, a preset's key or preset:KEY, a pending proposal's id, or in a checkout git:REF.
         a: String,
         b: String,
         /// A part of a case's name or file.
@@ -61,6 +64,29 @@ pub enum Mode {
     Record,
     Replay,
     Live,
+    /// Replays, goes live for what a recording lacks, and saves the result.
+    Refresh,
+}
+
+impl Mode {
+    pub fn writes_recordings(self) -> bool {
+        matches!(self, Self::Record | Self::Refresh)
+    }
+}
+
+/// Why a case failed, in words that name no case. Cases with one cause are reported together.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Cause {
+    pub reason: String,
+    /// What to do about all such cases.
+    pub remedy: Option<String>,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.reason)?;
+        self.remedy.iter().try_for_each(|it| write!(out, "\n{it}"))
+    }
 }
 
 /// Where a case's answers came from. `recorded` is a live run that was written to its recording.
@@ -86,15 +112,52 @@ records! {
         /// The id of the first run that failed, or else of the last.
         debug_id: Option<String>,
         source: CaseSource,
+        /// Those in which a simulated user failed are not counted.
         runs: u32,
         passes: u32,
-        /// The tokens of all its runs, without the judge's.
+        /// Whether some of its runs passed, and some failed.
+        #[serde(default)] flaky: bool,
+        /// The tokens of all its runs, without the judge's and the simulated user's.
         tokens: u64,
         cost: Option<f64>,
         duration_ms: f64,
         /// The calls of the run that failed.
         #[serde(default, skip_serializing_if = "Vec::is_empty")] calls: Vec<String>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")] notes: Vec<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")] simulated_user: Option<SimulatedUser>,
+        #[serde(skip)] cause: Option<Cause>,
+        #[serde(skip)] lacks_recording: bool,
+        /// For a comparison with a baseline: how often a run made each call, if all of them ended.
+        #[serde(skip)] call_counts: Option<BTreeMap<String, usize>>,
+    }
+
+    /// What the simulated user of a case used, and in how many runs it failed to play its part.
+    #[derive(Default)]
+    struct SimulatedUser {
+        tokens: u64,
+        cost: Option<f64>,
+        failures: u32,
+    }
+
+    /// How the cases' results differ from a replay of those at a git ref. The lists hold cases' names.
+    #[derive(Default)]
+    struct Baseline {
+        r#ref: String,
+        commit: String,
+        broke: Vec<String>,
+        fixed: Vec<String>,
+        /// The others that make other calls, cost more or pass less often.
+        changed: Vec<String>,
+        /// Those that were not there, or had no recording.
+        added: Vec<String>,
+        removed: Vec<String>,
+        differences: Vec<CaseChange>,
+    }
+
+    struct CaseChange {
+        name: String,
+        file: String,
+        details: Vec<String>,
     }
 
     /// How a run of the tests went.
@@ -102,6 +165,9 @@ records! {
         passed: usize,
         failed: usize,
         cases: Vec<CaseReport>,
+        /// With repeats: for each k, the chance that k runs of a case all pass, as the mean over the cases.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")] #[schemars(with = "BTreeMap<String, f64>")] pass_k: BTreeMap<u32, f64>,
+        #[serde(default, skip_serializing_if = "Option::is_none")] baseline: Option<Baseline>,
         /// The tools that no case called. Known only when every case ran.
         unexercised_tools: Option<Vec<String>>,
         warnings: Vec<String>,
@@ -116,6 +182,9 @@ records! {
         author: String,
         passed: usize,
         failed: usize,
+        #[serde(default)] flaky: usize,
+        /// pass^k as a line of text, if any case has repeats.
+        #[serde(default, skip_serializing_if = "Option::is_none")] reliability: Option<String>,
         tokens: u64,
         is_cancelled: bool,
         warnings: Vec<String>,
@@ -184,6 +253,21 @@ records! {
 impl CaseReport {
     pub fn has_passed(&self) -> bool {
         self.failures.is_empty()
+    }
+}
+
+impl Baseline {
+    /// The counts, as in `1 broke, 0 fixed, 2 changed`.
+    pub fn summary(&self) -> String {
+        let count = |(names, word): (&Vec<String>, &str)| format!("{} {word}", names.len());
+        let always = [
+            (&self.broke, "broke"),
+            (&self.fixed, "fixed"),
+            (&self.changed, "changed"),
+        ];
+        let others = [(&self.added, "new"), (&self.removed, "removed")];
+        let others = others.into_iter().filter(|(names, _)| !names.is_empty());
+        Vec::from_iter(always.into_iter().chain(others).map(count)).join(", ")
     }
 }
 

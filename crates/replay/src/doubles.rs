@@ -1,16 +1,18 @@
-//! Answers a test's run from its recording and its mocks.
+//! Answers a test's run from its recording, its mocks and its fakes.
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
 use parking_lot::Mutex;
-use serde_json::Value;
-use toolmill_secrets::{Redactor, has_reference, is_numbered_reference, replace_references};
+use serde_json::{Value, json};
+use toolmill_secrets::{
+    Redactor, has_reference, is_numbered_reference, is_redacted, replace_references,
+};
 use toolmill_text::plain_text;
 use toolmill_trace::{Message, Run, Step, StepKind, Steps, TraceRedactor};
 
 use crate::matching::{comparable, is_same_with};
-use crate::{Edition, Effect, Journal, is_same};
+use crate::{Edition, Effect, Fakes, Journal, is_same};
 
 /// A request and its headers.
 type Asked<'a> = [&'a Value; 2];
@@ -18,14 +20,19 @@ type Asked<'a> = [&'a Value; 2];
 /// What a test puts in the place of the outside, for one run of one case.
 #[derive(Default)]
 pub struct TestDoubles {
-    /// The recording's steps. Present in a replay.
+    /// The recording's steps. Present in a replay and in a refresh.
     steps: Option<Steps>,
+    /// Whether what the recording lacks is asked of the real thing.
+    is_refresh: bool,
     /// Whether each of them was used.
     used: Mutex<Vec<bool>>,
     /// The last model step that [`Self::next_turn`] gave, and the conversation that it was asked with.
     last_turn: Mutex<(Option<usize>, Vec<Message>)>,
     /// Each tool's responses, the next one last.
     mocks: Mutex<HashMap<String, Vec<Value>>>,
+    /// The answer of each nested agent that is not to run.
+    pub agent_mocks: Vec<(String, String)>,
+    pub fakes: Fakes,
     edition: Edition,
     /// Whether a call to a model is refused, as in a check for drift.
     pub forbids_models: bool,
@@ -33,6 +40,7 @@ pub struct TestDoubles {
     pub redactor: Redactor,
     miss: OnceLock<Step>,
     outage: OnceLock<String>,
+    fault: OnceLock<String>,
     nested_runs: Mutex<Vec<Run>>,
 }
 
@@ -56,8 +64,46 @@ impl TestDoubles {
         }
     }
 
+    /// Whether the order of calls decides what they get, so that they must not run side by side.
+    pub fn needs_order(&self) -> bool {
+        let has_result = |mock: &Value| mock.get("result").is_some();
+        let is_mixed = |all: &Vec<Value>| all.iter().any(has_result) && !all.iter().all(has_result);
+        !self.fakes.is_empty() || self.mocks.lock().values().any(is_mixed)
+    }
+
+    /// Makes the run a live one that reuses what its recording has.
+    pub fn refreshing(self) -> Self {
+        Self {
+            is_refresh: true,
+            edition: Edition::default(),
+            ..self
+        }
+    }
+
     pub fn is_replay(&self) -> bool {
-        self.steps.is_some()
+        self.steps.is_some() && !self.is_refresh
+    }
+
+    pub(crate) fn is_refresh(&self) -> bool {
+        self.is_refresh
+    }
+
+    /// Notes that the test's own set-up failed, as a fake may. That fails the case, whatever the
+    /// run makes of the error.
+    pub fn note_fault(&self, reason: &str) {
+        self.fault.get_or_init(|| self.redactor.redacted(reason));
+    }
+
+    pub fn fault(&self) -> Option<&String> {
+        self.fault.get()
+    }
+
+    /// Makes a refresh ask anew for all model calls, since a coding CLI cannot take up a recorded turn.
+    pub fn discard_model_steps(&self) {
+        let steps = self.steps.iter().flat_map(|steps| steps.iter());
+        for (is_used, step) in self.used.lock().iter_mut().zip(steps) {
+            *is_used |= self.is_refresh && step.kind == StepKind::Model;
+        }
     }
 
     /// Notes that something other than the case's subject failed, such as a budget or a provider.
@@ -77,7 +123,8 @@ impl TestDoubles {
     pub fn recorded_tool(&self, name: &str) -> Option<Value> {
         let mut offered = self
             .steps
-            .as_ref()?
+            .as_ref()
+            .filter(|_| !self.is_refresh)?
             .iter()
             .filter(|step| step.kind == StepKind::Model)
             .filter_map(|step| step.request["tools"].as_array())
@@ -92,7 +139,23 @@ impl TestDoubles {
     /// The test's own response to `effect`, if it has one. The last mock of a sequence repeats.
     pub(crate) fn mock(&self, effect: &Effect<'_>) -> Option<Value> {
         let tool = effect.tool.filter(|_| effect.step.kind.is_request())?;
+        // A result may have come next since the call began. A mocked request is still not sent.
+        let unanswered =
+            || json!({"error": "The tool's mocks have no response left for this request."});
+        let mock = self.next_mock(tool, |mock| mock.get("result").is_none());
+        mock.or_else(|| self.is_mocked(tool).then(unanswered))
+    }
+
+    /// The result that replaces the next call of `tool` as a whole, if a mock has one.
+    pub fn mocked_result(&self, tool: &str) -> Option<Value> {
+        let mut mock = self.next_mock(tool, |mock| mock.get("result").is_some())?;
+        Some(mock["result"].take())
+    }
+
+    /// Takes the next mock of `tool`, if it is of the kind that `fits`.
+    fn next_mock(&self, tool: &str, fits: impl Fn(&Value) -> bool) -> Option<Value> {
         match self.mocks.lock().get_mut(tool)? {
+            all if !all.last().is_some_and(&fits) => None,
             last if last.len() == 1 => last.first().cloned(),
             several => several.pop(),
         }
@@ -232,6 +295,23 @@ impl TestDoubles {
         }
         self.miss.get_or_init(|| asked.clone());
         Err("The recording has no such request.".to_owned())
+    }
+
+    /// In a refresh, the recorded response to `asked`. One with a hidden value is not reused, since a
+    /// live request might then carry the mark in the place of that value. A server's list comes with
+    /// the connection that live calls need.
+    pub(crate) fn reuse(&self, asked: &Step) -> Option<Value> {
+        if !self.is_refresh || asked.kind == StepKind::ToolList {
+            return None;
+        }
+        let plain = |step: &Step| comparable([&step.request, &step.headers], &self.redactor);
+        let (kind, asked) = (asked.kind, plain(asked));
+        let is_match = |step: &Step| {
+            let recorded = plain(step);
+            let mut pairs = compared(recorded.each_ref(), asked.each_ref());
+            !is_redacted(&step.response) && pairs.all(|(a, b)| is_same(a, b, false))
+        };
+        self.find(kind, &asked[0], is_match)
     }
 
     pub fn has_missed(&self) -> bool {

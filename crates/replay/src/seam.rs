@@ -1,16 +1,16 @@
-//! The one place that chooses between a mock, a stub, a recording, a journal and the real thing.
+//! The one place that chooses between a mock, a fake, a stub, a recording, a journal and the real thing.
 
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde_json::{Value, json};
 use toolmill_payload::Payload;
 use toolmill_secrets::{Redactor, is_redacted};
-use toolmill_trace::{Message, Part, Step, StepId, StepKind, Tracer};
+use toolmill_trace::{Event, Message, Part, Step, StepId, StepKind, Tracer};
 use toolmill_workspace::fill_arguments;
 
 use crate::marks::fill_marks;
 use crate::resumption::has_mark;
-use crate::{Behavior, Resumption, TestDoubles};
+use crate::{Behavior, Fakes, Resumption, RunningFake, TestDoubles};
 
 /// Something that a run asks of the outside.
 pub struct Effect<'a> {
@@ -24,10 +24,18 @@ pub struct Effect<'a> {
     pub args: &'a Value,
     /// The response, in a step's form, if a dry run holds the effect back.
     pub stub: Option<Value>,
+    /// Present if a fake stands in for whatever is asked.
+    pub faked: Option<FakedRequest<'a>>,
+}
+
+/// A request as a fake gets it.
+pub struct FakedRequest<'a> {
+    pub fake: &'a RunningFake,
+    pub request: Value,
 }
 
 impl Effect<'_> {
-    /// An effect that no mock and no stub answers.
+    /// An effect that no mock, fake or stub answers.
     pub fn new(kind: StepKind, request: Value) -> Self {
         Self {
             step: Step::new(kind, request, Value::Null),
@@ -35,6 +43,7 @@ impl Effect<'_> {
             tool: None,
             args: &Value::Null,
             stub: None,
+            faked: None,
         }
     }
 }
@@ -43,6 +52,7 @@ impl Effect<'_> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     Mock,
+    Fake,
     Stub,
     Recording,
     /// The run's own journal, from before it was interrupted.
@@ -98,8 +108,8 @@ fn failure(error: String) -> Value {
 }
 
 impl<'a> Seam<'a> {
-    /// Answers `effect` from its mock, else its stub, else the recording or the run's journal, else by
-    /// calling `live` with the step's id, and records the step.
+    /// Answers `effect` from its mock, else its fake, else its stub, else the recording or the run's
+    /// journal, else by calling `live` with the step's id, and records the step.
     ///
     /// `decode` reads a step's response, which is `{"error": ...}` if the recording lacks the step
     /// or a placeholder fails. `encode` writes the response into the step, or leaves it null for an
@@ -112,17 +122,17 @@ impl<'a> Seam<'a> {
         decode: impl FnOnce(Answered) -> T,
         encode: impl FnOnce(&T, &mut Step),
     ) -> (T, Origin) {
-        let substitute = self.substitute(&mut effect);
+        let substitute = self.substitute(&mut effect).await;
         let mut step = effect.step;
         self.tracer.start_step(&mut step);
         step.meta.parent = self.parent_step;
         if let Some((response, origin)) = substitute {
             let outcome = decode(Answered::new(response.unwrap_or_else(failure), origin));
-            // Expectations read a run's requests, whoever answered them. Other steps serve only a replay.
-            if step.kind.is_request() {
+            // Expectations read a run's requests, whoever answered them. Other steps serve only a recording.
+            if step.kind.is_request() || (origin == Origin::Recording && self.is_refresh()) {
                 step.meta.is_write = false;
                 encode(&outcome, &mut step);
-                if origin == Origin::Mock {
+                if matches!(origin, Origin::Mock | Origin::Fake) {
                     step.response["stubbed"] = true.into();
                 }
                 self.tracer.record_step(step);
@@ -212,7 +222,7 @@ impl<'a> Seam<'a> {
     }
 
     /// The response that takes the place of the real one, if any does.
-    fn substitute(self, effect: &mut Effect<'_>) -> Option<(Result<Value, String>, Origin)> {
+    async fn substitute(self, effect: &mut Effect<'_>) -> Option<(Result<Value, String>, Origin)> {
         let fill = |response: Value| {
             if self.has(Behavior::FillMockPlaceholders) {
                 fill_arguments(&response, effect.args)
@@ -223,8 +233,24 @@ impl<'a> Seam<'a> {
         if let Some(mock) = self.doubles.and_then(|doubles| doubles.mock(effect)) {
             return Some((fill(mock), Origin::Mock));
         }
+        if let Some(FakedRequest { fake, request }) = &effect.faked {
+            let log = |line| {
+                if let Some(call) = effect.call {
+                    self.tracer.emit(Event::Log { call, line });
+                }
+            };
+            let Step { kind, by, .. } = &effect.step;
+            let response = Box::pin(fake.answer(*kind, request, by, &log)).await;
+            if let (Err(fault), Some(doubles)) = (&response, self.doubles) {
+                doubles.note_fault(fault);
+            }
+            return Some((response, Origin::Fake));
+        }
         if let Some(stub) = effect.stub.take() {
             return Some((fill(stub), Origin::Stub));
+        }
+        if let Some(recorded) = self.doubles?.reuse(&effect.step) {
+            return Some((Ok(recorded), Origin::Recording));
         }
         let doubles = self.replay()?;
         let args = effect.call.map(|call| self.tracer.args_of(call));
@@ -232,8 +258,8 @@ impl<'a> Seam<'a> {
         Some((recorded, Origin::Recording))
     }
 
-    /// In a replay or a resumed run, the earlier response to something that it may lack: a variable, an
-    /// agent's notes, or a hook's clock.
+    /// In a replay, a refresh or a resumed run, the earlier response to something that it may lack: a
+    /// variable, an agent's notes, or a hook's clock.
     pub fn recall(self, kind: StepKind, request: &Value) -> Option<Value> {
         if let Some(journal) = self.resumption {
             let asked = Step::new(kind, request.clone(), Value::Null);
@@ -241,7 +267,7 @@ impl<'a> Seam<'a> {
             journal.note_replayed(&recorded);
             return Some(recorded.response);
         }
-        self.replay()?
+        self.doubles?
             .recall(kind, [request, &Value::Null], &Value::Null)
     }
 
@@ -261,6 +287,20 @@ impl<'a> Seam<'a> {
 
     pub fn is_replay(self) -> bool {
         self.replay().is_some()
+    }
+
+    /// Whether the run is live, and reuses what its recording has.
+    pub fn is_refresh(self) -> bool {
+        self.doubles.is_some_and(TestDoubles::is_refresh)
+    }
+
+    pub fn fakes(self) -> Option<&'a Fakes> {
+        Some(&self.doubles?.fakes)
+    }
+
+    /// The fake that answers steps of `kind` for the service or the MCP server `name`.
+    pub fn fake(self, kind: StepKind, name: &str) -> Option<&'a RunningFake> {
+        self.fakes()?.find(kind, name)
     }
 
     /// Whether a mock answers the request of `tool`.

@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use serde_json::Value;
 use toolmill_api::Result;
 use toolmill_api::runs::RunAgentTest;
+use toolmill_provider::ToolSpec;
 use toolmill_text::{elapsed_ms, plain_text};
 use toolmill_tool::StageError;
 use toolmill_trace::{Event, Failure, HANDLER, Message, Run, RunKind, Stage};
@@ -18,7 +19,7 @@ use crate::context::{
     RunSpec,
 };
 use crate::lifecycle::{new_run, record, stage_error};
-use crate::model::{Audience, ask_once, note_outage, prepare_call};
+use crate::model::{Audience, Question, ask_model, note_outage, prepare_call};
 use crate::model_loop::ModelLoop;
 use crate::prompt::system_prompt;
 use crate::report::AgentRun;
@@ -70,24 +71,49 @@ pub(crate) async fn start_agent(
     })
 }
 
-/// Puts one question to a preset's model, as a run named `name`.
+/// A question to a preset's model, outside any agent.
+pub struct PresetQuestion<'a> {
+    /// The name of the run.
+    pub name: &'a str,
+    pub preset: &'a str,
+    pub system: &'a str,
+    pub messages: Vec<Message>,
+    /// They are offered, and never run.
+    pub tools: &'a [ToolSpec],
+}
+
+/// Puts one question to a preset's model, as a run of its own.
 pub async fn ask_preset(
     cx: &RequestContext,
-    name: &str,
-    preset: &str,
-    system: &'static str,
-    text: String,
+    mut asked: PresetQuestion<'_>,
     spec: RunSpec,
 ) -> Result<Run> {
-    let model = cx.lookup(|store| cx.model_of_preset(store, preset))?;
-    let mut trace = new_run(RunKind::Agent, name);
-    trace.input = Some(text.clone());
+    let model = cx.lookup(|store| cx.model_of_preset(store, asked.preset))?;
+    let mut trace = new_run(RunKind::Agent, asked.name);
+    trace.input = asked.messages.last().map(|last| last.content.clone());
     let finished = record(cx, trace, spec, None, |run| async move {
-        run.tracer.set_agent(system, model.describe());
-        let reply = ask_once(&run, &model, system, &text, Audience::User).await;
-        reply.map(Some).map_err(StageError::Failed)
+        run.tracer.set_agent(asked.system, model.describe());
+        for message in &mut asked.messages {
+            run.redactor().text(&mut message.content);
+        }
+        let question = Question {
+            system: asked.system,
+            messages: &asked.messages,
+            tools: asked.tools,
+            output_schema: None,
+            audience: Audience::User,
+        };
+        let reply = ask_model(&run, &model, &question, None).await;
+        reply.map(|it| Some(it.content)).map_err(StageError::Failed)
     });
     Ok(finished.await?.run)
+}
+
+/// The answer that a test gives in the place of the nested agent `key`.
+fn mocked_answer<'a>(run: &'a RunContext, key: &str) -> Option<&'a String> {
+    let doubles = run.doubles.as_ref().filter(|_| run.parent.is_some())?;
+    let mut mocks = doubles.agent_mocks.iter();
+    mocks.find_map(|(mocked, answer)| (mocked == key).then_some(answer))
 }
 
 fn output_schema(agent: &ResolvedAgent) -> Option<&OutputSchema> {
@@ -100,6 +126,11 @@ async fn answer(
     agent: &ResolvedAgent,
     input: &str,
 ) -> Result<String, StageError> {
+    if let Some(answer) = mocked_answer(run, &agent.key) {
+        let work = Box::pin(async { Ok(answer.clone()) });
+        let traced = trace_handler(run, agent, input, work).await;
+        return traced.map_err(StageError::Failed);
+    }
     let cx = &run.cx;
     let model = cx.lookup(|store| cx.model_of(store, &agent.definition));
     if let Some(model) = model.as_ref().ok().filter(|_| !run.is_replay()) {

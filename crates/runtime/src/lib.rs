@@ -24,7 +24,7 @@ mod terminal;
 mod tools;
 mod toolset;
 
-pub use agent::{ask_preset, run_agent};
+pub use agent::{PresetQuestion, ask_preset, run_agent};
 pub use approvals::{
     agent_digest, agent_states, end_overdue, end_overdue_in, end_session, fingerprint, has_host,
 };

@@ -44,6 +44,7 @@ impl ModelLoop<'_> {
             host,
             tracer: &self.run.tracer,
             max_turns,
+            calls_in_order: self.run.doubles.as_ref().is_some_and(|it| it.needs_order()),
             result_size: self.run.cx.settings().limits.tool_result_size,
             result_redactor: self.run.seam().redactor_for_models(),
         };

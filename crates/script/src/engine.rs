@@ -4,14 +4,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Map, Value};
 use toolmill_payload::Payload;
 
 use crate::error::leaves_worker_healthy;
 use crate::hook::HostCalls;
 use crate::queues::{Capacity, Queue, Queues};
+use crate::state::Changes;
 use crate::worker::{ParentMessage, Worker, WorkerMessage};
-use crate::{Hook, Host, Limits, ScriptError, jq, json};
+use crate::{Hook, Host, Limits, ScriptError, State, jq, json};
 
 /// The most workers that are kept idle. [`Queues`] bounds the busy ones.
 const MAX_IDLE_WORKERS: usize = 4;
@@ -20,6 +22,17 @@ const MAX_IDLE_WORKERS: usize = 4;
 /// needs one. A script waits while all the workers that it may use are busy.
 #[derive(Clone)]
 pub struct Engine(Arc<Pool>);
+
+/// JavaScript that changes a [`State`], and can reach nothing else.
+#[derive(Clone, Copy)]
+pub struct StateScript<'a> {
+    /// The body of an async function.
+    pub body: &'a str,
+    /// The function's parameters, in order. `state` and `ctx` are appended.
+    pub inputs: &'a [(&'a str, &'a Payload)],
+    /// What its random numbers follow from.
+    pub seed: usize,
+}
 
 struct Pool {
     program: PathBuf,
@@ -85,7 +98,7 @@ impl Engine {
         limits: Limits,
     ) -> Result<Option<Payload>, ScriptError> {
         let _permit = self.0.queues.wait_in(hook.queue()).await?;
-        let (order, payload) = hook.encode(limits);
+        let (order, payload) = hook.encode(false, limits);
         let mut worker = self.assign(&order, payload).await?;
         let mut calls = HostCalls::new(host, limits);
         loop {
@@ -105,6 +118,45 @@ impl Engine {
                 },
             }
         }
+    }
+
+    /// Runs `script`, and gives what it returned, and the new state if it changed anything.
+    pub async fn run_on_state(
+        &self,
+        script: StateScript<'_>,
+        state: &State,
+        log: &(dyn Fn(String) + Sync),
+        limits: Limits,
+    ) -> Result<(Value, Option<State>), ScriptError> {
+        let _permit = self.0.queues.wait_in(Queue::Filters).await?;
+        let hook = Hook {
+            body: script.body,
+            inputs: script.inputs,
+            context: &Map::from_iter([("seed".to_owned(), script.seed.into())]),
+            level: 0,
+        };
+        let (order, payload) = hook.encode(true, limits);
+        let mut worker = self.assign(&order, payload).await?;
+        let returned = loop {
+            match worker.receive().await {
+                Some((WorkerMessage::Read, question)) => {
+                    let answer = state.answer(&question).unwrap_or_default();
+                    // If the worker is gone, reading from it will tell why.
+                    let _ = worker
+                        .send(&ParentMessage::Resolve { id: 0 }, &answer)
+                        .await;
+                }
+                Some((WorkerMessage::Log(line), _)) => log(line),
+                Some((report, payload)) => break self.finish(worker, report, &payload)?,
+                None => return Err(worker.cause_of_death(limits).await),
+            }
+        };
+        let mut returned = returned.unwrap_or_default().into_value();
+        let changes = Option::<Changes>::deserialize(&returned["changes"])
+            .map_err(|error| ScriptError::Worker(format!("gave no changes: {error}")))?;
+        let changed = changes.map(|changes| state.changed(changes, 0));
+        let result = returned.get_mut("result").map(Value::take);
+        Ok((result.unwrap_or_default(), changed.transpose()?))
     }
 
     async fn assign(&self, order: &ParentMessage, payload: String) -> Result<Worker, ScriptError> {
@@ -130,9 +182,10 @@ impl Engine {
             WorkerMessage::Done if payload.is_empty() => Ok(None),
             WorkerMessage::Done => json::parse_payload(payload).map(Some),
             WorkerMessage::Failed(error) => Err(error),
-            WorkerMessage::Call { .. } | WorkerMessage::Log(_) | WorkerMessage::Draw(_) => {
-                Err(ScriptError::Worker("answered out of turn".to_owned()))
-            }
+            WorkerMessage::Call { .. }
+            | WorkerMessage::Read
+            | WorkerMessage::Log(_)
+            | WorkerMessage::Draw(_) => Err(ScriptError::Worker("answered out of turn".to_owned())),
         };
         let is_reusable = leaves_worker_healthy(&outcome) && !worker.has_grown_large();
         let mut idle = self.0.idle.lock();

@@ -60,8 +60,9 @@ impl Hook<'_> {
         }
     }
 
-    pub(crate) fn encode(&self, limits: Limits) -> (ParentMessage, String) {
-        let names = self.inputs.iter().map(|(name, _)| *name).chain(["ctx"]);
+    pub(crate) fn encode(&self, has_state: bool, limits: Limits) -> (ParentMessage, String) {
+        let names = self.inputs.iter().map(|(name, _)| *name);
+        let names = names.chain(has_state.then_some("state")).chain(["ctx"]);
         let mut payload = format!("[{}", Value::Object(self.context.clone()));
         for (_, value) in self.inputs {
             payload.extend([",", &value.json()]);
@@ -69,6 +70,7 @@ impl Hook<'_> {
         let order = ParentMessage::Hook {
             body: self.body.to_owned(),
             parameters: names.map(str::to_owned).collect(),
+            has_state,
             limits,
         };
         (order, payload + "]")

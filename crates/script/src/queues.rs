@@ -24,15 +24,12 @@ const MAX_OUTER_HOOKS: u64 = 256;
 /// The kinds of job that wait their turn together.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Queue {
+    /// Filters, and the scripts of fakes, which wait for nothing either.
     Filters,
     /// Hooks that seem only to compute, which should not stand behind those that wait for a model.
-    ComputingHooks {
-        level: u32,
-    },
+    ComputingHooks { level: u32 },
     /// Hooks that may wait for their host. They need many workers, but little of the processor.
-    WaitingHooks {
-        level: u32,
-    },
+    WaitingHooks { level: u32 },
 }
 
 /// The two numbers from which the bounds on an engine's workers follow.

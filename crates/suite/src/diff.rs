@@ -4,15 +4,16 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 use toolmill_replay::is_same_number;
-use toolmill_text::head;
+use toolmill_text::{head, plain_text};
+use toolmill_workspace::Matcher;
 
-const MOST_SHOWN: usize = 8;
+pub(crate) const MOST_SHOWN: usize = 8;
 
 /// What counts as a match of two values.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Rule {
     Equal,
-    /// Objects may have more fields. Lists still match by position and length.
+    /// Objects may have more fields, and a value may be a matcher. Lists still match by position and length.
     Subset,
     /// As `Subset`, where a number or a boolean also matches its text.
     TextualSubset,
@@ -34,18 +35,34 @@ pub(crate) fn differences<'a>(
     seen: &'a Value,
     rule: Rule,
 ) -> Vec<Difference<'a>> {
+    differences_at("", [Some(expected), Some(seen)], rule)
+}
+
+/// As [`differences`], for the values at `path`, either of which may be absent.
+pub(crate) fn differences_at<'a>(
+    path: &str,
+    [expected, seen]: [Option<&'a Value>; 2],
+    rule: Rule,
+) -> Vec<Difference<'a>> {
     let mut found = Vec::new();
     let whole = Difference {
-        path: String::new(),
+        path: path.to_owned(),
         field: None,
-        expected: Some(expected),
-        seen: Some(seen),
+        expected,
+        seen,
     };
     compare(whole, rule, &mut found);
     found
 }
 
 fn compare<'a>(at: Difference<'a>, rule: Rule, found: &mut Vec<Difference<'a>>) {
+    let matcher = at
+        .expected
+        .filter(|_| rule != Rule::Equal)
+        .and_then(Matcher::of);
+    if let Some(matcher) = matcher {
+        return found.extend((!is_accepted(&matcher, at.seen, rule)).then_some(at));
+    }
     match (at.expected, at.seen) {
         (expected, seen) if expected == seen => {}
         (Some(Value::Object(expected)), Some(Value::Object(seen))) => {
@@ -61,6 +78,7 @@ fn compare<'a>(at: Difference<'a>, rule: Rule, found: &mut Vec<Difference<'a>>) 
             }
         }
         (Some(Value::Array(expected)), Some(Value::Array(seen))) => {
+            let [expected, seen] = without_shared_end([expected, seen], rule);
             for index in 0..expected.len().max(seen.len()) {
                 let inner = Difference {
                     path: format!("{}[{index}]", at.path),
@@ -73,6 +91,45 @@ fn compare<'a>(at: Difference<'a>, rule: Rule, found: &mut Vec<Difference<'a>>) 
         }
         (Some(expected), Some(seen)) if is_same_scalar(expected, seen, rule) => {}
         _ => found.push(at),
+    }
+}
+
+fn fits(expected: &Value, seen: Option<&Value>, rule: Rule) -> bool {
+    differences_at("", [Some(expected), seen], rule).is_empty()
+}
+
+/// Lists of different lengths without the items in which they end alike, which would otherwise seem to
+/// differ for having moved.
+fn without_shared_end([expected, seen]: [&[Value]; 2], rule: Rule) -> [&[Value]; 2] {
+    if expected.len() == seen.len() {
+        return [expected, seen];
+    }
+    let is_alike = |(expected, seen): &(&Value, &Value)| fits(expected, Some(seen), rule);
+    let start = expected.iter().zip(seen).take_while(is_alike).count();
+    let ends = expected[start..]
+        .iter()
+        .rev()
+        .zip(seen[start..].iter().rev());
+    let end = ends.take_while(is_alike).count();
+    [expected, seen].map(|list| &list[..list.len() - end])
+}
+
+fn is_accepted(matcher: &Matcher<'_>, seen: Option<&Value>, rule: Rule) -> bool {
+    let scalar = seen.filter(|it| it.is_string() || it.is_number() || it.is_boolean());
+    let text = scalar.map(plain_text);
+    match matcher {
+        Matcher::AnyOf(choices) => choices.iter().any(|choice| fits(choice, seen, rule)),
+        Matcher::Matches(pattern) => text.is_some_and(|text| pattern.is_match(&text)),
+        Matcher::Near { number, tolerance } => {
+            let is_number = scalar.is_some_and(Value::is_number) || rule == Rule::TextualSubset;
+            let seen = text
+                .filter(|_| is_number)
+                .and_then(|it| it.parse::<f64>().ok());
+            // In binary, 1.1 less 1.0 is a little more than 0.1.
+            let slack = f64::EPSILON * (number.abs() + tolerance) * 4.0;
+            seen.is_some_and(|seen| (seen - number).abs() <= tolerance + slack)
+        }
+        Matcher::Absent => seen.is_none(),
     }
 }
 

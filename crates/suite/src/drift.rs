@@ -12,6 +12,28 @@ pub struct Drift {
     pub additions: Vec<String>,
 }
 
+/// How differences are put, for the two kinds of comparison.
+pub struct Wording {
+    lost: &'static str,
+    added: &'static str,
+    /// Says that something is the first value on the first side, and the second on the other.
+    other: fn(&str, &str, &str) -> String,
+}
+
+/// A recorded response, and then a live one.
+pub const OVER_TIME: Wording = Wording {
+    lost: "is gone",
+    added: "is new",
+    other: |what, was, is| format!("{what} was {was}, and is now {is}"),
+};
+
+/// A fake's response, and then a recorded one.
+pub const AGAINST_FAKE: Wording = Wording {
+    lost: "is only in the fake",
+    added: "is not in the fake",
+    other: |what, own, real| format!("{what} is {own} in the fake, and {real} in the recording"),
+};
+
 /// The types seen at each path, with all the items of a list at one path.
 type Shape = BTreeMap<String, BTreeSet<&'static str>>;
 
@@ -49,7 +71,7 @@ fn lacking<'a>(own: &'a Shape, other: &'a Shape) -> impl Iterator<Item = &'a Str
 }
 
 /// Compares the responses of two HTTP steps.
-pub fn drift(recorded: &Value, live: &Value) -> Drift {
+pub fn drift(recorded: &Value, live: &Value, wording: &Wording) -> Drift {
     let mut drift = Drift::default();
     let Drift { changes, additions } = &mut drift;
     if let Some(error) = live["error"].as_str() {
@@ -58,7 +80,11 @@ pub fn drift(recorded: &Value, live: &Value) -> Drift {
     }
     let [was, is] = [&recorded["status"], &live["status"]];
     if was != is {
-        changes.push(format!("the status was {was}, and is now {is}"));
+        changes.push((wording.other)(
+            "the status",
+            &was.to_string(),
+            &is.to_string(),
+        ));
         return drift;
     }
     let [then, now] = [recorded, live].map(|response| {
@@ -67,8 +93,8 @@ pub fn drift(recorded: &Value, live: &Value) -> Drift {
         shape
     });
     let shown = |path: &str| path.replace(".[]", "[]").replace('·', ".");
-    changes.extend(lacking(&then, &now).map(|path| format!("{} is gone", shown(path))));
-    additions.extend(lacking(&now, &then).map(|path| format!("{} is new", shown(path))));
+    changes.extend(lacking(&then, &now).map(|path| format!("{} {}", shown(path), wording.lost)));
+    additions.extend(lacking(&now, &then).map(|path| format!("{} {}", shown(path), wording.added)));
     for (path, before) in &then {
         let real = |kinds: &BTreeSet<&'static str>| {
             let counts = |kind: &&str| *kind != "null" || path == "body";
@@ -77,7 +103,7 @@ pub fn drift(recorded: &Value, live: &Value) -> Drift {
         let (before, after) = (real(before), now.get(path).map(real).unwrap_or_default());
         if !before.is_empty() && after.iter().any(|kind| !before.contains(kind)) {
             let [before, after] = [before, after].map(|kinds| kinds.join(" or "));
-            changes.push(format!("{} was {before}, and is now {after}", shown(path)));
+            changes.push((wording.other)(&shown(path), &before, &after));
         }
     }
     drift

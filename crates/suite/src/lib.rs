@@ -1,8 +1,12 @@
 //! Internal to Toolmill: runs test cases and comparisons, each case as a root run, and judges them.
 
+mod baseline;
+mod calls;
 mod diff;
 mod drift;
 mod files;
+mod git;
+mod markdown;
 mod miss;
 mod observed;
 mod phrase;
@@ -10,14 +14,16 @@ mod recording;
 mod report;
 mod run;
 mod shared;
+mod state;
 mod statistics;
 mod verdict;
 mod yaml;
 
 pub use files::slug;
-pub use report::junit;
+pub use markdown::markdown;
+pub use report::{failure_groups, junit, reliability};
 pub use run::{
-    DriftReport, DriftedRead, SavedTest, TestOptions, check_drift, compare, export_test,
-    prune_test_files, read_cases, run_tests, save_test,
+    DriftReport, DriftedRead, SavedTest, TestOptions, check_drift, check_fakes, compare,
+    export_test, prune_test_files, read_cases, run_tests, save_test,
 };
 pub use yaml::{escaped_for_yaml, yaml};

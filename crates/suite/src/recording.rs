@@ -54,6 +54,10 @@ impl Recording {
             && self.stable_responses(volatile) == other.stable_responses(volatile)
     }
 
+    pub fn repeats(&self) -> usize {
+        self.takes.len()
+    }
+
     fn hidden_values(&self) -> usize {
         json!(self.takes).to_string().matches("[redacted").count()
     }

@@ -1,6 +1,38 @@
-//! Results as JUnit XML.
+//! What all reports share, and results as JUnit XML.
+
+use std::collections::{BTreeMap, HashMap};
 
 use toolmill_api::testing::CaseReport;
+
+/// The cases that failed, in order, with those of one cause together.
+pub fn failure_groups(cases: &[CaseReport]) -> Vec<Vec<&CaseReport>> {
+    let mut groups: Vec<Vec<_>> = Vec::new();
+    let mut places = HashMap::new();
+    for case in cases.iter().filter(|case| !case.has_passed()) {
+        let next = groups.len();
+        let place = case
+            .cause
+            .as_ref()
+            .map(|it| *places.entry(it).or_insert(next));
+        match place.and_then(|place| groups.get_mut(place)) {
+            Some(group) => group.push(case),
+            None => groups.push(vec![case]),
+        }
+    }
+    groups
+}
+
+/// pass^k on one line, for the powers of two and the greatest k.
+pub fn reliability(pass_k: &BTreeMap<u32, f64>) -> Option<String> {
+    let (most, _) = pass_k.last_key_value()?;
+    let shown = pass_k
+        .iter()
+        .filter(|(k, _)| k.is_power_of_two() || *k == most);
+    // Rounded down, so that only a suite that never failed shows 100%.
+    let percent = |chance: &f64| (chance * 100.0 + 1e-9).floor();
+    let shown = shown.map(|(k, chance)| format!("pass^{k} {}%", percent(chance)));
+    Some(Vec::from_iter(shown).join(" · "))
+}
 
 /// Escapes an attribute or a text. XML cannot hold most control characters at all.
 fn escaped(text: &str) -> String {
@@ -37,6 +69,25 @@ pub fn junit(cases: &[CaseReport]) -> String {
             xml += &format!(
                 r#"    <testcase name="{name}" classname="{file}" file="{file}" line="{line}" time="{seconds:.3}">"#
             );
+            if case.runs > 1 {
+                let CaseReport {
+                    runs,
+                    passes,
+                    flaky,
+                    ..
+                } = case;
+                xml += &format!(
+                    r#"<properties><property name="runs" value="{runs}"/><property name="passes" value="{passes}"/><property name="flaky" value="{flaky}"/></properties>"#
+                );
+            }
+            let flaky = format!("flaky: {} of {} runs passed", case.passes, case.runs);
+            if case.flaky && case.has_passed() {
+                // This is Surefire's element for a test that passed after failing.
+                let text = escaped(&case.notes.join("\n"));
+                xml += &format!(
+                    r#"<flakyFailure message="{flaky}" type="flaky"><stackTrace>{text}</stackTrace></flakyFailure>"#
+                );
+            }
             if let Some(first) = case.failures.first() {
                 let mut lines = [&case.failures[..], &case.notes].concat();
                 lines.extend(case.calls.iter().map(|call| format!("called {call}")));
@@ -44,6 +95,9 @@ pub fn junit(cases: &[CaseReport]) -> String {
                 let message = escaped(first.lines().next().unwrap_or_default());
                 let text = escaped(&lines.join("\n"));
                 xml += &format!(r#"<failure message="{message}">{text}</failure>"#);
+            }
+            if case.flaky {
+                xml += &format!("<system-out>{flaky}</system-out>");
             }
             xml += "</testcase>\n";
         }

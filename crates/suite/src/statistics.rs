@@ -1,5 +1,25 @@
 //! How far pass rates can be trusted.
 
+use std::collections::BTreeMap;
+
+/// For each k, the chance that k runs of a case all pass, as the mean over the cases with that many
+/// runs. Each case is `(runs, passes)`. It is empty if no case ran twice.
+pub fn pass_k(cases: impl Iterator<Item = (u32, u32)>) -> BTreeMap<u32, f64> {
+    let mut sums = BTreeMap::<u32, (f64, f64)>::new();
+    for (runs, passes) in cases {
+        // This is C(passes, k) / C(runs, k), built up one factor at a time.
+        let mut chance = 1.0;
+        for k in 1..=runs {
+            chance *= f64::from(passes.saturating_sub(k - 1)) / f64::from(runs - (k - 1));
+            let (sum, count) = sums.entry(k).or_default();
+            (*sum, *count) = (*sum + chance, *count + 1.0);
+        }
+    }
+    let has_repeats = sums.len() > 1;
+    let means = sums.into_iter().map(|(k, (sum, count))| (k, sum / count));
+    means.filter(|_| has_repeats).collect()
+}
+
 /// A 95% interval for the mean of the cases' pass `rates`.
 ///
 /// The repeats of one case are not independent, so each case counts once. This is Wilson's score

@@ -4,57 +4,63 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 use toolmill_text::plain_text;
-use toolmill_workspace::{Case, Expect, matches_tool};
+use toolmill_workspace::Expect;
 
-use crate::diff::{Rule, brief, describe, describe_differences, differences};
+use crate::calls::Comparer;
+use crate::diff::{Rule, brief, describe_differences};
 use crate::observed::{Observed, Views};
 use crate::phrase::has_phrase;
 
-/// A sentence for each expectation that the run misses, leaving out `jq`, `judge` and `snapshot`.
-pub fn unmet(case: &Case, views: &Views) -> Vec<String> {
-    let (expect, seen) = (&case.expect, &views.shown);
-    let rule = if case.is_textual {
-        Rule::TextualSubset
-    } else {
-        Rule::Subset
-    };
+/// Why the run did not succeed or fail as `expect` says.
+pub fn unmet_error(expect: &Expect, views: &Views) -> Option<String> {
+    match (&expect.error, &views.shown.error) {
+        (None, Some(error)) => Some(format!("The run failed: {error}")),
+        (Some(_), None) => Some(format!(
+            "error: expected the run to fail, and it gave {}",
+            brief(&views.shown.text().into())
+        )),
+        (Some(part), Some(error)) if !is_expected_error(expect, views) => {
+            Some(format!("error: expected {part:?} in: {error}"))
+        }
+        _ => None,
+    }
+}
+
+/// A sentence for each expectation on calls, requests, the text and usage that the run misses.
+pub fn unmet(expect: &Expect, views: &Views, rule: Rule) -> Vec<String> {
+    let seen = &views.shown;
     // A case may have a secret's value or its mark.
     let in_both = |check: &dyn Fn(&Observed) -> Option<String>| {
         check(seen).filter(|_| check(&views.real).is_some())
     };
     let mut failures = Vec::new();
-    match (&expect.error, &seen.error) {
-        // Whatever else is missed follows from this.
-        (None, Some(error)) => return vec![format!("The run failed: {error}")],
-        (Some(_), None) => failures.push(format!(
-            "error: expected the run to fail, and it gave {}",
-            brief(&seen.text().into())
-        )),
-        (Some(part), Some(error)) if !is_expected_error(case, views) => {
-            failures.push(format!("error: expected {part:?} in: {error}"))
-        }
-        _ => {}
-    }
+    let of_calls = Comparer(&|_| rule);
     if let Some(calls) = expect.calls.as_ref().map(|calls| calls.values()) {
         failures.extend(in_both(&|seen| {
-            in_order("calls", &calls, &seen.calls, |_| rule)
+            of_calls.in_order("calls", &calls, &seen.calls)
         }));
     }
-    for pattern in &expect.not_called {
-        let is_forbidden = |call: &&Value| matches_tool(pattern, &plain_text(&call["tool"]));
-        if let Some(call) = seen.calls.iter().find(is_forbidden) {
+    if let Some(calls) = expect.only_calls.as_ref().map(|calls| calls.values()) {
+        failures.extend(in_both(&|seen| of_calls.only(&calls, &seen.calls)));
+    }
+    for forbidden in expect.not_called.iter().flat_map(|calls| calls.values()) {
+        let find = |seen: &Observed| of_calls.find_forbidden(&forbidden, &seen.calls);
+        if let Some(call) = find(seen)
+            .or_else(|| find(&views.real))
+            .map(|at| &seen.calls[at])
+        {
             let (tool, args) = (plain_text(&call["tool"]), brief(&call["args"]));
             failures.push(format!("not_called: {tool} was called with {args}"));
         }
     }
     if let Some(requests) = expect.requests.as_ref().map(|requests| requests.values()) {
         // A query has only text, so `limit: 5` must match it.
-        let by_field = |field: &str| match field {
+        let of_requests = Comparer(&|field| match field {
             "query" => Rule::TextualSubset,
             _ => rule,
-        };
+        });
         failures.extend(in_both(&|seen| {
-            in_order("requests", &requests, &seen.requests, by_field)
+            of_requests.in_order("requests", &requests, &seen.requests)
         }));
     }
     failures.extend(unmet_by_text(expect, views));
@@ -70,10 +76,10 @@ pub fn unmet(case: &Case, views: &Views) -> Vec<String> {
     failures
 }
 
-/// Whether the run failed as `case` expects it to.
-pub fn is_expected_error(case: &Case, views: &Views) -> bool {
+/// Whether the run failed as `expect` says.
+pub fn is_expected_error(expect: &Expect, views: &Views) -> bool {
     let mut errors = views.shown.error.iter().chain(&views.real.error);
-    let expected = case.expect.error.as_ref();
+    let expected = expect.error.as_ref();
     expected.is_some_and(|part| errors.any(|error| has_phrase(error, part)))
 }
 
@@ -131,44 +137,4 @@ fn unmet_ceilings(expect: &Expect, seen: &Observed) -> Vec<String> {
     let tokens =
         tokens.map(|most| format!("max_tokens: expected at most {most}, and it used {used}"));
     tokens.into_iter().chain(cost).collect()
-}
-
-/// Why `expected` are not among `seen` in that order. `rule` is by an item's field.
-fn in_order(
-    key: &str,
-    expected: &[Value],
-    seen: &[Value],
-    rule: impl Fn(&str) -> Rule,
-) -> Option<String> {
-    if expected.is_empty() {
-        let first = brief(seen.first()?);
-        return Some(format!("{key}: expected none, and saw {first}"));
-    }
-    // How many fields of `wanted` an item misses, and the lines that describe them.
-    let unlike = |wanted: &Value, item: &Value| {
-        let mut count = 0;
-        let mut lines = String::new();
-        for (field, value) in wanted.as_object().into_iter().flatten() {
-            let mut found = differences(value, &item[field], rule(field));
-            for difference in &mut found {
-                difference.path.insert_str(0, &format!(".{field}"));
-            }
-            count += found.len();
-            lines += &describe(&found, ["expected", "saw"]);
-        }
-        (count, lines)
-    };
-    let mut rest = seen.iter();
-    let wanted = expected
-        .iter()
-        .find(|wanted| !rest.any(|item| unlike(wanted, item).0 == 0))?;
-    let same_tool = seen
-        .iter()
-        .filter(|item| wanted.get("tool").is_none_or(|tool| *tool == item["tool"]));
-    let why = match same_tool.map(|item| unlike(wanted, item)).min() {
-        None => "there was none".to_owned(),
-        Some((0, _)) => "it did not come after the ones listed before it".to_owned(),
-        Some((_, lines)) => format!("the nearest differs{lines}"),
-    };
-    Some(format!("{key}: expected {}, and {why}", brief(wanted)))
 }

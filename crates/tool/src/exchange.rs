@@ -22,6 +22,10 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
+    pub fn failure(error: String) -> Self {
+        Self::decode(Answered::new(json!({"error": error}), Origin::Live))
+    }
+
     /// Reads the response of a step, a mock or a stub.
     fn decode(answered: Answered) -> Self {
         let Answered {
@@ -77,7 +81,7 @@ impl Call<'_> {
         write_response: impl FnOnce(&ShownResponse, &mut Step),
     ) -> Result<ShownResponse, String> {
         let tracer = self.context.tracer;
-        if effect.step.meta.is_write && effect.stub.is_none() {
+        if effect.step.meta.is_write && effect.stub.is_none() && effect.faked.is_none() {
             opened.mark_as_write();
         }
         let exchange = tracer.start_request(self.index, opened);
@@ -88,6 +92,7 @@ impl Call<'_> {
         let (mut reply, origin) = self.context.seam.answer(effect, live, decode, encode).await;
         let note = match origin {
             Origin::Mock => Some("not sent: the response is the test's mock"),
+            Origin::Fake => Some("not sent: the response is from a fake"),
             Origin::Stub => reply.response.is_ok().then_some(stub_note),
             Origin::Recording => Some("not sent: the response is from the test's recording"),
             Origin::Journal => Some("from the journal: it was sent before the run was interrupted"),

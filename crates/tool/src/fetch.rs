@@ -49,7 +49,8 @@ impl Hooks<'_> {
         let own_service = self.tool.and_then(service_name).filter(|_| !is_url);
         let service = context.service(options["service"].as_str().or(own_service))?;
         let service = service.as_deref();
-        let mut scope = Scope::of_request(context, false);
+        let is_faked = context.is_faked(service.map(|service| service.name.as_str()));
+        let mut scope = Scope::of_request(context, is_faked);
         scope.look_up(service.iter().flat_map(|service| &service.references))?;
         scope.record_variables(context.tracer, service, None);
         let sender = Sender {

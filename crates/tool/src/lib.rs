@@ -11,6 +11,7 @@ mod builder;
 mod curl;
 mod embedded_error;
 mod exchange;
+mod faked;
 mod fetch;
 mod hooks;
 mod marks;
@@ -32,7 +33,7 @@ use toolmill_payload::Payload;
 use toolmill_replay::Seam;
 use toolmill_script::Engine;
 use toolmill_secrets::{FieldRules, Redactor};
-use toolmill_trace::{Failure, Tracer};
+use toolmill_trace::{Failure, StepKind, Tracer};
 use toolmill_transport::Transport;
 use toolmill_workspace::{Parameters, Service, Tool, Workspace};
 
@@ -67,6 +68,11 @@ impl<'a> Context<'a> {
     pub(crate) fn service(&self, name: Option<&str>) -> Result<Option<Arc<Service>>, String> {
         let found = name.map(|name| self.workspace.settings().service(name));
         found.transpose().map_err(|error| error.to_string())
+    }
+
+    /// Whether a fake answers for the service `name`, if there is a name.
+    pub(crate) fn is_faked(&self, name: Option<&str>) -> bool {
+        name.is_some_and(|name| self.seam.fake(StepKind::Http, name).is_some())
     }
 
     /// Learns the credentials among a call's arguments, also those that only its schema calls so.

@@ -249,7 +249,7 @@ impl<'a> Call<'a> {
     /// Looks up the service and the variables that `tool` reads.
     fn placeholders(self, tool: &Tool) -> Result<(Scope<'a>, Option<Arc<Service>>), ToolError> {
         let context = self.context;
-        let is_mocked = context.seam.is_mocked(&tool.name);
+        let is_mocked = context.seam.is_mocked(&tool.name) || context.is_faked(service_name(tool));
         let mut scope = Scope::of_request(context, is_mocked);
         if tool.request.is_none() && tool.secrets.is_empty() {
             return Ok((scope, None));

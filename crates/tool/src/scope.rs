@@ -7,7 +7,8 @@ use toolmill_secrets::{FieldRules, REDACTED, Redactor, STAND_IN, is_credential_v
 use toolmill_text::plain_text;
 use toolmill_trace::{Step, StepKind, Tracer};
 use toolmill_workspace::{
-    RequestTemplate, Service, Templated, Tool, Workspace, built_in_key_names, did_you_mean,
+    RequestTemplate, Service, Templated, Tool, Variables, Workspace, built_in_key_names,
+    did_you_mean,
 };
 use url::Url;
 
@@ -52,6 +53,10 @@ fn protect<'a>(workspace: &Workspace, redactor: &Redactor, names: impl Iterator<
     }
 }
 
+fn unset_variable(variables: &Variables, name: &str) -> String {
+    format!("The variable {name} is not set. {}", variables.advice(name))
+}
+
 fn fail_if_any(objections: &[String]) -> Result<(), String> {
     match objections {
         [] => Ok(()),
@@ -85,7 +90,11 @@ pub struct Scope<'a> {
     pub(crate) with_hooks: Vec<Secret>,
     /// Present in a replay, whose variables are the recorded ones.
     replay: Option<Seam<'a>>,
-    /// Whether a replay or a mock answers the request, which then needs no credentials.
+    /// Present in a refresh, which does without a variable as long as its recording has the answers.
+    refresh: Option<Seam<'a>>,
+    /// Which variable a refresh does without. The request must then not be sent.
+    pub(crate) missing: Option<String>,
+    /// Whether a replay, a mock or a fake answers the request, which then needs no credentials.
     pub(crate) is_answered: bool,
 }
 
@@ -105,6 +114,8 @@ impl<'a> Scope<'a> {
             marks: Marks::new(),
             with_hooks: Vec::new(),
             replay: None,
+            refresh: None,
+            missing: None,
             is_answered: false,
         }
     }
@@ -114,6 +125,7 @@ impl<'a> Scope<'a> {
         let replay = Some(context.seam).filter(|seam| seam.is_replay());
         Self {
             replay,
+            refresh: Some(context.seam).filter(|seam| seam.is_refresh()),
             fields: context.fields,
             is_answered: is_mocked || replay.is_some(),
             ..Self::new(context.workspace, context.user, context.tracer.redactor())
@@ -163,14 +175,21 @@ impl<'a> Scope<'a> {
 
     fn read_variable(&mut self, root: &str, name: &str, optional: bool) -> Result<String, String> {
         let variables = self.workspace.variables();
-        let unset = || format!("The variable {name} is not set. {}", variables.advice(name));
-        let found = match self.replay {
+        let unset = || unset_variable(variables, name);
+        let refresh = self
+            .refresh
+            .filter(|_| !optional && variables.get(name).is_none());
+        if refresh.is_some() && !self.is_answered {
+            (self.missing, self.is_answered) = (Some(unset()), true);
+        }
+        let recording = self.replay.or(refresh);
+        let found = match recording {
             Some(seam) => seam
                 .recall(StepKind::Variable, &name.into())
                 .map(|value| plain_text(&value).into_owned()),
             None => variables.get(name),
         };
-        let was_secret = self.replay.is_some() && found.as_deref() == Some(REDACTED);
+        let was_secret = recording.is_some() && found.as_deref() == Some(REDACTED);
         // A replay keeps to its recording, in which a secret is marked as one.
         let is_credential = self.replay.is_none()
             && found
@@ -215,7 +234,14 @@ impl<'a> Scope<'a> {
     /// Reads the secrets that a tool lists for its hooks.
     pub(crate) fn look_up_for_hooks(&mut self, names: &[String]) -> Result<(), String> {
         let mut missing = Vec::new();
+        // A hook could send a stand-in anywhere.
+        let may_stand_in = self.is_answered && self.missing.is_none();
         for name in names {
+            let variables = self.workspace.variables();
+            if !may_stand_in && variables.get(name).is_none() {
+                missing.push(unset_variable(variables, name));
+                continue;
+            }
             match self.read_variable("secrets", name, false) {
                 Ok(value) => self.with_hooks.push(Secret {
                     variable: name.clone(),

@@ -9,6 +9,7 @@ use toolmill_workspace::{DeclaredEffect, Hook, Service, Stub, Tool};
 
 use crate::builder::RequestBuilder;
 use crate::exchange::Reply;
+use crate::faked::faked_request;
 use crate::hooks::Hooks;
 use crate::more::paging_headers;
 use crate::recording::{hide_cookies, reads_headers, record_response, request_key};
@@ -87,6 +88,7 @@ impl Sender<'_> {
             |tool| json!({"tool": tool.name, "args": tracer.args_of(call.index), "read": is_read}),
         );
         let key = request_key(self.service, builder, &shown, scope);
+        let faked = faked_request(call.context, self.service, (&request.url, &shown), &key);
         let is_held_back = call.context.transport.holds_back(&request, &self.rules());
         let stub = self
             .own_tool()
@@ -106,6 +108,7 @@ impl Sender<'_> {
             tool: self.own_tool().map(|tool| tool.name.as_str()),
             args: scope.args(),
             stub: is_held_back.then(|| stub_response(stub)),
+            faked,
         };
         let stub_note = match stub {
             Some(_) => {
@@ -132,6 +135,16 @@ impl Sender<'_> {
     async fn send_live(&self, request: &Request, is_read: bool) -> Reply {
         let redactor = self.scope.redactor;
         let transport = self.hooks.call.context.transport;
+        if let Some((missing, doubles)) = self
+            .scope
+            .missing
+            .as_ref()
+            .zip(self.hooks.call.context.seam.doubles)
+        {
+            let reason = format!("The recording lacks a request, which cannot be sent. {missing}");
+            doubles.note_fault(&reason);
+            return Reply::failure(reason);
+        }
         let mut notes = Vec::new();
         let sent = transport
             .send(request, &self.rules(), redactor, &mut notes)

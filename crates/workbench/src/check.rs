@@ -33,7 +33,10 @@ impl Findings {
 pub fn check(cx: &RequestContext) -> Result<CheckReport> {
     let other_tools = cx.runtime.native_tool_names();
     let mut checked = cx.workspace.check(&other_tools, |agent| examine(cx, agent));
-    checked.problems.extend(read_cases(cx)?.1);
+    // A broken fake is also a problem of each case that uses it.
+    let mut of_cases = read_cases(cx)?.1;
+    of_cases.retain(|problem| !checked.problems.contains(problem));
+    checked.problems.extend(of_cases);
     checked.problems.extend(examine_store(cx)?);
     if let Err(error) = cx.imported_prices() {
         let problem = Problem::in_file("prices.json", "the prices are unusable", error.to_string());

@@ -7,7 +7,9 @@ use crate::problem::suggest;
 use crate::reader::Reader;
 use crate::template::{PlaceholderUse, placeholder_in_host};
 use crate::workspace::{Definition, Definitions};
-use crate::{Agent, LoadError, Problem, Settings, Target, Tool, Workspace, grants_tool, server_of};
+use crate::{
+    Agent, Fake, LoadError, Problem, Settings, Target, Tool, Workspace, grants_tool, server_of,
+};
 
 /// What `tm check` found, and how many definitions it read.
 pub struct CheckReport {
@@ -52,6 +54,7 @@ impl Workspace {
             }
         });
         let skills = self.check_definitions(&self.skills, &mut problems, |_, _| {});
+        self.check_fakes(&mut problems);
         problems.sort();
         problems.dedup();
         CheckReport {
@@ -59,6 +62,28 @@ impl Workspace {
             tools,
             agents,
             skills,
+        }
+    }
+
+    /// Checks the files under fakes/, but for those that hold the state of a fake.
+    fn check_fakes(&self, problems: &mut Vec<Problem>) {
+        let listing = self.fakes.listing(self.root());
+        problems.extend(listing.problems.iter().cloned());
+        let states = listing
+            .definitions()
+            .filter_map(|(_, path)| self.state_file_of(path));
+        let states = Vec::from_iter(states);
+        for (name, paths) in listing.index() {
+            problems.extend(self.fakes.clash(name, paths));
+            for path in paths
+                .iter()
+                .filter(|it| !states.iter().any(|state| state == *it))
+            {
+                match Fake::load(self, name, path) {
+                    Ok((_, reader)) => problems.extend(reader.problems().cloned()),
+                    Err(problem) => problems.push(problem),
+                }
+            }
         }
     }
 

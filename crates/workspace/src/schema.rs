@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::agent::AgentFile;
 use crate::cases::TestFile;
+use crate::fake::FakeFile;
 use crate::settings::{FORMAT_VERSION, SettingsFile};
 use crate::tool::ToolFile;
 
@@ -17,6 +18,7 @@ pub enum FileKind {
     /// An agent file's front matter.
     Agent,
     Test,
+    Fake,
 }
 
 impl FileKind {
@@ -25,11 +27,13 @@ impl FileKind {
         static TOOL: LazyLock<Value> = LazyLock::new(|| generate::<ToolFile>("Toolmill tool"));
         static AGENT: LazyLock<Value> = LazyLock::new(|| generate::<AgentFile>("Toolmill agent"));
         static TEST: LazyLock<Value> = LazyLock::new(|| generate::<TestFile>("Toolmill tests"));
+        static FAKE: LazyLock<Value> = LazyLock::new(|| generate::<FakeFile>("Toolmill fake"));
         match self {
             Self::Settings => &SETTINGS,
             Self::Tool => &TOOL,
             Self::Agent => &AGENT,
             Self::Test => &TEST,
+            Self::Fake => &FAKE,
         }
     }
 }
@@ -79,11 +83,11 @@ fn with_environments() -> Value {
 
 #[cfg(test)]
 mod tests {
-    use super::FileKind::{Agent, Settings, Test, Tool};
+    use super::FileKind::{Agent, Fake, Settings, Test, Tool};
 
     #[test]
     fn no_schema_has_a_keyword_that_draft_7_reads_differently() {
-        for kind in [Settings, Tool, Agent, Test] {
+        for kind in [Settings, Tool, Agent, Test, Fake] {
             let text = kind.schema().to_string();
             for keyword in ["$ref", "prefixItems", "unevaluatedProperties"] {
                 assert!(

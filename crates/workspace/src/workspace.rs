@@ -11,7 +11,7 @@ use crate::files::{Source, walk};
 use crate::listing::{Listing, NameOf};
 use crate::reader::Reader;
 use crate::settings::settings_files;
-use crate::{Agent, LoadError, Problem, Settings, Skill, Tool, Variables};
+use crate::{Agent, Fake, LoadError, Problem, Settings, Skill, Tool, Variables};
 
 /// A workspace's files. Each is read once, on first use; open the workspace again to see edits.
 pub struct Workspace {
@@ -23,9 +23,10 @@ pub struct Workspace {
     pub(crate) tools: Definitions<Tool>,
     pub(crate) agents: Definitions<Agent>,
     pub(crate) skills: Definitions<Skill>,
+    pub(crate) fakes: Definitions<Fake>,
 }
 
-/// A kind of thing that a workspace defines with one file each: a tool, an agent or a skill.
+/// A kind of thing that a workspace defines with one file each: a tool, an agent, a skill or a fake.
 pub(crate) trait Definition: Sized {
     const KIND: &str;
     const FOLDER: &str;
@@ -118,6 +119,7 @@ impl Workspace {
             tools: Definitions::new(),
             agents: Definitions::new(),
             skills: Definitions::new(),
+            fakes: Definitions::new(),
         })
     }
 
@@ -184,6 +186,14 @@ impl Workspace {
 
     pub fn skill(&self, id: &str) -> Result<Arc<Skill>, LoadError> {
         self.skills.get(self, id)
+    }
+
+    pub fn fake_names(&self) -> impl Iterator<Item = &str> {
+        self.fakes.names(&self.root)
+    }
+
+    pub fn fake(&self, name: &str) -> Result<Arc<Fake>, LoadError> {
+        self.fakes.get(self, name)
     }
 
     pub(crate) fn source(&self, path: &str) -> Result<Source, Problem> {

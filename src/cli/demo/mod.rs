@@ -15,7 +15,7 @@ use toolmill_trace::{Run, Status};
 use super::arguments::Demo;
 use super::output::{Output, print};
 use super::style::{BOLD, DIM, WARN, paint, safe, when};
-use super::{CommandContext, chat, init, input, interruption, test, tool};
+use super::{CommandContext, chat, init, input, interruption, test_view, tool};
 
 const EXAMPLE: &[(&str, &str)] = embedded_files!["../../../examples/billing/":
     "agents/support_client.md",
@@ -101,7 +101,7 @@ pub async fn run(options: Demo, json: bool) -> Result<Output> {
         ..TestOptions::default()
     };
     let report = run_tests(&cmd.request()?, replay).await?;
-    say(&test::render(&report, started));
+    say(&test_view::render(&report, started));
     steps.push(Reply::success(&report).body);
     if report.outcome() != Outcome::Success {
         return Err(Error::Failed("The example's tests failed. Look for variables such as TM_AGENT_ID that change what they may do.".to_owned()));

@@ -14,7 +14,7 @@ Every key of the workspace's files, from the schemas that `tm schema` prints. `*
 `[]` for each item of a list. Times are written as `500ms`, `30s` or `2m`, and sizes as `64KiB` or `32MiB`.
 ";
 
-const FILES: [(FileKind, &str, &str); 4] = [
+const FILES: [(FileKind, &str, &str); 5] = [
     (
         FileKind::Settings,
         "tm.yaml",
@@ -31,6 +31,7 @@ const FILES: [(FileKind, &str, &str); 4] = [
         "The front matter. See [agents](agents.md).",
     ),
     (FileKind::Test, "Test files", "See [testing](testing.md)."),
+    (FileKind::Fake, "Fake files", "See [fakes](fakes.md)."),
 ];
 
 const VARIABLES: &str = "

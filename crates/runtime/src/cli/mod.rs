@@ -74,6 +74,9 @@ pub(crate) async fn converse_with_cli(model_loop: ModelLoop<'_>) -> Result<Strin
     specs.retain(|spec| !spec.name.starts_with(TOOL_PREFIX));
     let prompt = with_transcript(&run.tracer.history(), model_loop.input);
     let prompt = run.redactor().configured().redacted(&prompt);
+    if let Some(doubles) = &run.doubles {
+        doubles.discard_model_steps();
+    }
     let started = (!run.is_replay()).then(|| start_cli(&model_loop, &prompt, sender));
     let _stop_on_drop = started.transpose().map_err(stage_error)?;
     let host = CliHost {

@@ -6,12 +6,13 @@ use jiff::SignedDuration;
 use tokio_util::sync::CancellationToken;
 use toolmill_api::runs::InspectAgentDebug;
 use toolmill_api::{Caller, Error, Result, Rule};
+use toolmill_replay::Fakes;
 use toolmill_secrets::Redactor;
 use toolmill_store::{Transaction, stored_id};
 use toolmill_text::excerpt;
 use toolmill_tool::protect_settings;
 use toolmill_trace::{Event, Observer, Run, Tracer};
-use toolmill_workspace::{Settings, Workspace};
+use toolmill_workspace::{FakeSetup, Settings, Workspace};
 
 use super::run::RunContext;
 use super::runtime::Runtime;
@@ -61,6 +62,11 @@ impl RequestContext {
         self.revision.as_ref()?.id.as_deref()
     }
 
+    /// Whether its definitions are not the files of the workspace's own folder.
+    pub fn is_on_revision(&self) -> bool {
+        self.revision.is_some()
+    }
+
     /// The same caller, on other definitions.
     pub fn on(&self, revision: Revision) -> Self {
         Self {
@@ -94,6 +100,11 @@ impl RequestContext {
 
     pub fn settings(&self) -> &Settings {
         self.workspace.settings()
+    }
+
+    /// Fakes with the states that `setups` give them.
+    pub fn start_fakes(&self, setups: &[FakeSetup]) -> Fakes {
+        Fakes::new(setups, &self.runtime.engine, self.settings().limits.script)
     }
 
     /// How long runs are kept, unless that is for ever.

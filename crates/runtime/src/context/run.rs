@@ -46,6 +46,17 @@ pub struct RunSpec {
 }
 
 impl RunSpec {
+    /// Lets the fakes `names` answer for their services, in this run and in those that follow it.
+    pub fn use_fakes(&mut self, cx: &RequestContext, names: &[String]) -> Result<()> {
+        let setups = names
+            .iter()
+            .map(|name| cx.workspace.fake(name).map(Into::into));
+        let mut doubles = TestDoubles::default();
+        doubles.fakes = cx.start_fakes(&setups.collect::<Result<Vec<_>, _>>()?);
+        self.doubles = Some(Arc::new(doubles));
+        Ok(())
+    }
+
     /// Continues the conversation from `run`, unless that left nothing to remember.
     pub fn follow(&mut self, run: &Run) {
         if run.stays_in_conversation() {

@@ -171,7 +171,7 @@ async fn call_model(
         answered = complete(backend, &model.provider.name, request, &turn) => answered,
         never = renew_forever(run.storage(), turn.reservation.as_deref()) => match never {},
     };
-    turn.is_booked = origin == Origin::Journal;
+    turn.is_booked = matches!(origin, Origin::Journal | Origin::Recording);
     backend.annotate(&mut turn, &completion);
     *has_replied = completion.reply.is_ok();
     turn.close(completion.reply)
@@ -220,8 +220,8 @@ async fn complete(
             Origin::Recording,
         );
     }
-    // A replay matches the whole conversation.
-    let omits = turn.is_of_conversation() && !seam.is_replay();
+    // A recording is matched on the whole conversation.
+    let omits = turn.is_of_conversation() && !seam.is_replay() && !seam.is_refresh();
     let omitted = if omits {
         turn.run.tracer.omitted_messages()
     } else {

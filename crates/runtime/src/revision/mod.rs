@@ -49,6 +49,11 @@ impl Revision {
         Self::of_folder(home, None, Arc::new(unpack(files)?))
     }
 
+    /// Opens files that are in a temporary folder already.
+    pub fn of_scratch(home: &Home, files: ScratchDir) -> Result<Self> {
+        Self::of_folder(home, None, Arc::new(files))
+    }
+
     fn of_folder(home: &Home, id: Option<String>, files: Arc<ScratchDir>) -> Result<Self> {
         let variables_changed = home.variables_changed();
         let workspace = Workspace::open_in(files.path(), &home.root, home.environment.as_deref())?;

@@ -19,7 +19,7 @@ use toolmill_tool::{StageError, ToolError, protect_tool};
 use toolmill_trace::{
     CallRequest, Event, Failure, RunKind, Stage, take_mcp_media, take_payload_media,
 };
-use toolmill_workspace::DeclaredEffect;
+use toolmill_workspace::{DeclaredEffect, fill_arguments};
 
 use crate::context::{HookContext, RequestContext, RunContext, RunSpec, Tool};
 use crate::lifecycle::{log_call, new_run, record, with_room};
@@ -101,7 +101,10 @@ pub(crate) fn run_tool<'a>(
                     index,
                     setup: None,
                 };
-                tool.run(name, &hook, args).await
+                match run.doubles.as_ref().and_then(|it| it.mocked_result(name)) {
+                    Some(result) => Box::pin(run_mock(&hook, &*tool, args, result)).await,
+                    None => tool.run(name, &hook, args).await,
+                }
             }
             (Ok(_), _) => Err(refusal("Pass the arguments as an object.".into())),
             (Err(error), _) => Err(error),
@@ -123,6 +126,20 @@ pub(crate) fn run_tool<'a>(
         outcome
     });
     with_room(run.depth, work)
+}
+
+/// Checks the arguments of `tool`, and gives a test's `result` in the place of its other stages.
+async fn run_mock(
+    hook: &HookContext,
+    tool: &dyn Tool,
+    args: Map<String, Value>,
+    result: Value,
+) -> Result<Payload, ToolError> {
+    let call = hook.pipeline();
+    let args = call.arguments(tool.parameters(), args)?;
+    let filled = fill_arguments(&result, &args).map(Payload::from);
+    let work = async { filled.map_err(StageError::Failed) };
+    call.stage(Stage::Handler, work).await
 }
 
 /// The run's context with the tool's own rules on which fields to hide.

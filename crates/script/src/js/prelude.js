@@ -24,8 +24,9 @@
  * @param {Native} native
  * @param {Hook} hook
  * @param {string} json The data for `ctx`, then the hook's inputs, as one list.
+ * @param {(native: unknown, read: (json: string) => unknown[], hook: Hook, seed: number) => Hook} [withState] See state.js.
  */
-function start(native, hook, json) {
+function start(native, hook, json, withState) {
   "use strict";
   const { parse, stringify, rawJSON } = /** @type {JSON & {rawJSON(text: string): unknown}} */ (JSON);
 
@@ -93,6 +94,7 @@ function start(native, hook, json) {
     });
 
   const [{ draws = {}, ...data }, ...inputs] = read(json);
+  if (withState) hook = withState(native, read, hook, data.seed);
 
   /**
    * A source of chance whose first values are reported, and given again in a replay.

@@ -16,6 +16,7 @@ use crate::worker::{ParentLink, WorkerMessage, memory};
 use crate::{Limits, ScriptError};
 
 const PRELUDE: &str = include_str!("prelude.js");
+const STATE: &str = include_str!("state.js");
 const NEVER_SETTLES: &str = "the hook waits for a promise that nothing will ever settle";
 
 /// The result as JSON text; `None` if the hook returned nothing.
@@ -25,6 +26,7 @@ type Outcome = Result<Option<String>, ScriptError>;
 struct HookJob {
     link: Rc<ParentLink>,
     body: String,
+    has_state: bool,
     limits: Limits,
     outcome: RefCell<Option<Outcome>>,
     unanswered: Cell<usize>,
@@ -39,6 +41,7 @@ pub(crate) fn run(
     body: String,
     parameters: &[String],
     inputs: String,
+    has_state: bool,
     limits: Limits,
 ) -> Outcome {
     let (runtime, context) = new_context()
@@ -46,6 +49,7 @@ pub(crate) fn run(
     let job = Rc::new(HookJob {
         link: link.clone(),
         body,
+        has_state,
         limits,
         outcome: RefCell::default(),
         unanswered: Cell::default(),
@@ -101,7 +105,12 @@ impl HookJob {
         let prelude = format!("(() => {{{PRELUDE}\nreturn start}})()");
         let start: Function<'js> = evaluate(ctx, prelude, "<prelude>")?;
         let hook: Value<'js> = evaluate(ctx, wrap(&self.body, parameters), HOOK_FILE)?;
-        let answer: Function<'js> = start.call((self.native(ctx)?, hook, inputs))?;
+        let with_state = || {
+            let script = format!("(() => {{{STATE}\nreturn withState}})()");
+            evaluate::<Function<'js>>(ctx, script, "<state>")
+        };
+        let with_state = self.has_state.then(with_state).transpose()?;
+        let answer: Function<'js> = start.call((self.native(ctx)?, hook, inputs, with_state))?;
         loop {
             // A callback of `queueMicrotask` that throws must not strand the jobs behind it.
             while ctx.drain_jobs().is_err() && !self.link.is_out_of_time() {}
@@ -145,6 +154,13 @@ impl HookJob {
         let draw =
             move |source: String, json: String| link.send(&WorkerMessage::Draw(source), &json);
         native.set("draw", Function::new(ctx.clone(), draw)?)?;
+
+        let link = self.link.clone();
+        let read = move |question: String| {
+            link.send(&WorkerMessage::Read, &question);
+            link.wait_for_reply().and_then(|(_, reply)| reply.ok())
+        };
+        native.set("read", Function::new(ctx.clone(), read)?)?;
 
         let job = self.clone();
         let succeed = move |ctx: Ctx<'js>, json: Option<rquickjs::String<'js>>| {

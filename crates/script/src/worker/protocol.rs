@@ -26,6 +26,8 @@ pub(crate) enum ParentMessage {
     Hook {
         body: String,
         parameters: Vec<String>,
+        /// Whether its last parameter before `ctx` is a state, which it reads from the parent.
+        has_state: bool,
         limits: Limits,
     },
     /// The payload is a list holding the answer to a host call.
@@ -46,6 +48,8 @@ pub(crate) enum WorkerMessage {
         id: u32,
         kind: String,
     },
+    /// The payload is a question about the state, which is answered as a call is.
+    Read,
     Log(String),
     /// The payload is what the hook read from the clock or from a source of randomness.
     Draw(String),

@@ -57,10 +57,11 @@ fn run_jobs(link: &Rc<ParentLink>) {
             ParentMessage::Hook {
                 body,
                 parameters,
+                has_state,
                 limits,
             } => {
                 link.set_deadline(Deadline::after(limits.compute));
-                js::run(link, body, &parameters, payload, limits)
+                js::run(link, body, &parameters, payload, has_state, limits)
             }
             ParentMessage::Resolve { .. } | ParentMessage::Reject { .. } => continue,
         };

@@ -2,58 +2,80 @@
 
 use std::sync::Arc;
 
-use serde_json::{Map, Value, json};
-use toolmill_api::{Error, Outcome, Result};
 use toolmill_coding::hides_calls;
-use toolmill_payload::Payload;
 use toolmill_replay::{Journal, TestDoubles};
-use toolmill_runtime::{
-    FinishedRun, RequestContext, RunSpec, Variant, find_tool, run_agent, test_tool,
-};
-use toolmill_secrets::{REDACTED, Redactor};
-use toolmill_text::excerpt;
-use toolmill_trace::{Message, Run, Stage, Steps, TraceRedactor};
-use toolmill_workspace::{Case, Subject};
+use toolmill_runtime::{RequestContext, RunSpec, Variant};
+use toolmill_secrets::Redactor;
+use toolmill_trace::{Message, Run, Steps, TraceRedactor};
+use toolmill_workspace::{Case, Expect, Subject};
 
-use super::judge::judge;
+use super::conversation::Played;
+use super::expectations::{Evidence, check};
+use super::judge::{Material, judge};
 use crate::miss::explain_miss;
-use crate::observed::{Observed, Views};
+use crate::observed::Observed;
 use crate::recording::joined_steps;
-use crate::verdict::{is_expected_error, unmet};
+use crate::verdict::{is_expected_error, unmet_error};
+
+/// Where a run's answers come from, where no mock or fake gives them.
+pub(super) enum Answers {
+    Live,
+    Replay(Journal),
+    /// From the journal where it has them, and else live.
+    Refresh(Journal),
+}
 
 /// One run of one case, and how it went.
 #[derive(Default)]
 pub(super) struct Attempt {
     /// What happened, with `[redacted]` for each secret.
     pub observed: Observed,
+    /// What the simulated user did, if there is one.
+    pub user: Option<Observed>,
     pub redactor: Redactor,
     /// The expectations that it missed.
     pub failures: Vec<String>,
+    pub notes: Vec<String>,
     /// Whether it ran to its end, so that its steps are complete and its expectations were looked at.
     pub is_complete: bool,
     pub has_started: bool,
     /// Whether a replay asked for something that the recording lacks.
     pub has_missed: bool,
-    /// Why a model or the judge gave no reply.
+    /// Whether a fake, or something else of the test's own set-up, failed.
+    pub has_fault: bool,
+    /// Whether the simulated user failed, so that the agent was not judged.
+    pub has_user_failed: bool,
+    /// Why a model, the simulated user or the judge gave no reply.
     pub outage: Option<String>,
     /// Whether it passed before its snapshot was looked at.
     pub has_passed_itself: bool,
     pub debug_id: Option<String>,
     pub steps: Steps,
-    /// The case's own runs, nested ones and the judge's. Only the last of a chat has its history.
+    /// The case's own runs, the simulated user's, the judge's and nested ones. Only the last of a chat has
+    /// its history.
     pub runs: Vec<Run>,
 }
 
-/// Runs `case` once, as a root run even if an agent asked for it. With a `journal` it is a replay.
+fn doubles_for(cx: &RequestContext, case: &Case, answers: Answers) -> Arc<TestDoubles> {
+    let mut doubles = match answers {
+        Answers::Live => TestDoubles::new(None, &case.mocks),
+        Answers::Replay(journal) => TestDoubles::new(Some(journal), &case.mocks),
+        Answers::Refresh(journal) => TestDoubles::new(Some(journal), &case.mocks).refreshing(),
+    };
+    doubles.fakes = cx.start_fakes(&case.fakes);
+    doubles.agent_mocks.clone_from(&case.agent_mocks);
+    Arc::new(doubles)
+}
+
+/// Runs `case` once, as a root run even if an agent asked for it.
 pub(super) async fn run_attempt(
     cx: &RequestContext,
     case: &Case,
     variant: Option<Arc<Variant>>,
-    journal: Option<Journal>,
+    answers: Answers,
     dry_run: bool,
 ) -> Attempt {
-    let doubles = Arc::new(TestDoubles::new(journal, &case.mocks));
-
+    let doubles = doubles_for(cx, case, answers);
     let spec = RunSpec {
         user: case.user.clone(),
         dry_run,
@@ -61,50 +83,46 @@ pub(super) async fn run_attempt(
         variant,
         ..RunSpec::default()
     };
-    let mut own = Vec::new();
-    let started = run_subject(cx, case, spec.clone(), &mut own).await;
+    let mut played = Played::default();
+    let started = played.run(cx, case, &spec).await;
     let mut nested = doubles.take_nested_runs();
-    if own.len() + nested.len() > 1 {
+    if played.runs.len() + played.user_runs.len() + nested.len() > 1 {
         // A later run may have shown that an earlier one held a secret.
         let redactor = TraceRedactor::new(doubles.redactor.clone());
-        for run in own.iter_mut().chain(&mut nested) {
-            run.redact(&redactor);
-        }
+        let own = played.runs.iter_mut().chain(&mut played.user_runs);
+        own.chain(&mut nested).for_each(|run| run.redact(&redactor));
     }
-    let observed = Observed::of(&own, &nested);
-    let views = observed.views(&doubles.redactor);
     let mut attempt = Attempt {
-        is_complete: started.is_ok()
-            && (observed.error.is_none() || is_expected_error(case, &views)),
-        debug_id: own.last().map(|run| run.debug_id.clone()),
+        observed: Observed::of(&played.runs, &nested),
+        user: (!played.user_runs.is_empty()).then(|| Observed::of(&played.user_runs, &[])),
+        debug_id: played.telling_run().map(|run| run.debug_id.clone()),
         has_started: started.is_ok(),
-        failures: started.map_or_else(|error| vec![error.to_string()], |()| unmet(case, &views)),
-        observed: observed.clone().blanked(),
         redactor: doubles.redactor.clone(),
         ..Attempt::default()
     };
-    let failures = &mut attempt.failures;
-    failures.extend(unseen_calls(cx, case, own.iter().chain(&nested)));
-    if attempt.is_complete && !doubles.has_missed() {
-        failures.extend(unmet_filters(cx, case, &views).await);
-        // A grade costs tokens, and could not save a run that has failed already.
-        if failures.is_empty()
-            && let Some(rubric) = &case.expect.judge
-        {
-            // An old recording has the judge's question with its credentials.
-            let graded = if doubles.is_replay() {
-                observed.clone().restored(&doubles.redactor)
-            } else {
-                observed.clone()
-            };
-            let grade = judge(cx, case, rubric, &graded, spec, &mut own).await;
-            attempt.is_complete = grade.is_ok();
-            attempt.outage = grade.as_ref().err().cloned();
-            failures.extend(grade.unwrap_or_else(Some));
-        }
+    let mut grades = Vec::new();
+    if let Err(error) = started {
+        attempt.failures.push(error.to_string());
+    } else if let Some(reason) = &played.user_failure {
+        let failure =
+            format!("simulate: the simulated user failed, so the agent was not judged. {reason}");
+        (attempt.outage, attempt.has_user_failed) = (Some(failure.clone()), !doubles.has_missed());
+        attempt.failures.push(failure);
+    } else if !doubles.has_missed() && doubles.fault().is_none() {
+        let assessor = Assessor {
+            cx,
+            case,
+            spec,
+            doubles: &doubles,
+            played: &played,
+            nested: &nested,
+        };
+        assessor.assess(&mut attempt, &mut grades).await;
     }
     // A tool's error can be caught by a hook or passed to a model, so the doubles are asked.
-    if let Some((missed, recorded)) = doubles.miss() {
+    if let Some(fault) = doubles.fault() {
+        (attempt.failures, attempt.has_fault) = (vec![fault.clone()], true);
+    } else if let Some((missed, recorded)) = doubles.miss() {
         attempt.failures = vec![explain_miss(&missed, &recorded)];
         (attempt.is_complete, attempt.has_missed) = (false, true);
     }
@@ -112,13 +130,15 @@ pub(super) async fn run_attempt(
         (attempt.failures, attempt.is_complete) = (vec!["It was cancelled.".to_owned()], false);
     }
     // Failures are stored, and may quote what the case expected.
-    for failure in &mut attempt.failures {
-        doubles.redactor.text(failure);
+    for text in attempt.failures.iter_mut().chain(&mut attempt.notes) {
+        doubles.redactor.text(text);
     }
-    drop((observed, views));
+    attempt.observed = attempt.observed.blanked();
     attempt
         .observed
         .drop_bodies(case.expect.snapshot && matches!(case.subject, Subject::Tool { .. }));
+    let mut own = played.runs;
+    own.extend(played.user_runs.into_iter().chain(grades));
     if !doubles.is_replay() {
         let history = conversation_of(&own).to_vec();
         let steps = own.iter_mut().map(|run| std::mem::take(&mut run.steps));
@@ -126,8 +146,137 @@ pub(super) async fn run_attempt(
     }
     attempt.outage = attempt.outage.or_else(|| doubles.outage().cloned());
     attempt.has_passed_itself = attempt.failures.is_empty();
-    attempt.runs = own.into_iter().chain(nested).collect();
+    own.append(&mut nested);
+    attempt.runs = own;
     attempt
+}
+
+/// Holds what was played against the expectations of a case and of its turns.
+struct Assessor<'a> {
+    cx: &'a RequestContext,
+    case: &'a Case,
+    spec: RunSpec,
+    doubles: &'a TestDoubles,
+    played: &'a Played,
+    nested: &'a [Run],
+}
+
+impl Assessor<'_> {
+    /// The turns that have expectations, by index.
+    fn turns(&self) -> Vec<(usize, &Expect)> {
+        let Subject::Agent { inputs, .. } = &self.case.subject else {
+            return Vec::new();
+        };
+        let each = inputs.iter().enumerate();
+        let checked = each.filter_map(|(turn, input)| Some((turn, input.expect.as_deref()?)));
+        checked.collect()
+    }
+
+    fn observed_in(&self, turn: usize) -> Observed {
+        Observed::of(&self.played.runs[turn..=turn], self.nested)
+    }
+
+    /// Fills in the failures of `attempt`, and adds the judge's runs to `grades`.
+    async fn assess(&self, attempt: &mut Attempt, grades: &mut Vec<Run>) {
+        let Self {
+            cx,
+            case,
+            played,
+            doubles,
+            ..
+        } = *self;
+        let runs = &played.runs[..];
+        let views = &attempt.observed.views(&doubles.redactor);
+        let has_failed = attempt.observed.error.is_some();
+        attempt.is_complete = !has_failed || is_expected_error(&case.expect, views);
+        let Attempt {
+            failures, notes, ..
+        } = attempt;
+        failures.extend(unmet_error(&case.expect, views));
+        // Whatever else is missed follows from a failure that was not expected.
+        if has_failed && case.expect.error.is_none() {
+            return;
+        }
+        for (turn, expect) in self.turns() {
+            let missed = match played.states.get(turn) {
+                Some(states) => {
+                    let views = &self.observed_in(turn).views(&doubles.redactor);
+                    check(
+                        cx,
+                        case,
+                        expect,
+                        Evidence {
+                            views,
+                            states,
+                            runs,
+                        },
+                        notes,
+                    )
+                    .await
+                }
+                None => vec!["the conversation ended before it".to_owned()],
+            };
+            failures.extend(missed.iter().map(|failure| in_turn(Some(turn), failure)));
+        }
+        if played.is_out_of_turns {
+            failures.push(format!(
+                "simulate: the user had not ended the conversation after `max_turns` ({}). The last answer was: {}",
+                played.user_runs.len(),
+                toolmill_text::excerpt(&views.shown.text(), 200)
+            ));
+        }
+        let states = &doubles.fakes.states();
+        failures.extend(
+            check(
+                cx,
+                case,
+                &case.expect,
+                Evidence {
+                    views,
+                    states,
+                    runs,
+                },
+                notes,
+            )
+            .await,
+        );
+        failures.extend(unseen_calls(cx, case, runs.iter().chain(self.nested)));
+        self.grade(attempt, grades).await;
+    }
+
+    async fn grade(&self, attempt: &mut Attempt, grades: &mut Vec<Run>) {
+        let of_turns = self.turns().into_iter().map(|(turn, it)| (Some(turn), it));
+        for (turn, expect) in Vec::from_iter(of_turns.chain([(None, &*self.case.expect)])) {
+            // A grade costs tokens, and could not save a run that has failed already.
+            if expect.judge.is_none() || !attempt.failures.is_empty() {
+                continue;
+            }
+            let mut observed =
+                turn.map_or_else(|| attempt.observed.clone(), |it| self.observed_in(it));
+            // An old recording has the judge's question with its credentials.
+            if self.doubles.is_replay() {
+                observed = observed.restored(&self.doubles.redactor);
+            }
+            let material = Material {
+                subject: &self.case.subject,
+                turn,
+                runs: &self.played.runs,
+                observed: &observed,
+            };
+            let grade = judge(self.cx, expect, material, self.spec.clone(), grades).await;
+            attempt.is_complete = grade.is_ok();
+            attempt.outage = grade.as_ref().err().cloned();
+            let failure = grade.unwrap_or_else(Some);
+            attempt
+                .failures
+                .extend(failure.map(|it| in_turn(turn, &it)));
+        }
+    }
+}
+
+fn in_turn(turn: Option<usize>, failure: &str) -> String {
+    let place = turn.map(|turn| format!("turn {}: ", turn + 1));
+    place.unwrap_or_default() + failure
 }
 
 /// All the messages of the chat that `runs` hold.
@@ -142,7 +291,7 @@ fn unseen_calls<'a>(
     case: &Case,
     runs: impl Iterator<Item = &'a Run>,
 ) -> Option<String> {
-    let key = case.expect.key_against_calls()?;
+    let key = case.expectations().find_map(Expect::key_against_calls)?;
     let is_blind = |name: &&String| {
         cx.settings()
             .provider(name)
@@ -153,104 +302,4 @@ fn unseen_calls<'a>(
     Some(format!(
         "{key}: this cannot be checked, since the program of '{provider}' does not report its calls."
     ))
-}
-
-/// Runs the case's tool or agent, and adds each run to `runs`. A conversation ends at its first failure.
-async fn run_subject(
-    cx: &RequestContext,
-    case: &Case,
-    mut spec: RunSpec,
-    runs: &mut Vec<Run>,
-) -> Result<()> {
-    match &case.subject {
-        Subject::Tool { name, args } => {
-            let args = match args {
-                Some(args) if case.is_textual => Some(typed(cx, name, args, &spec).await?),
-                args => args.clone(),
-            };
-            add_started(test_tool(cx, name, args, spec).await?.finished, runs)?;
-        }
-        Subject::Agent { key, inputs } => {
-            for input in inputs {
-                let finished = run_agent(cx, key, input, spec.clone()).await?.finished;
-                spec.follow(&finished.run);
-                // This run has all of it too, and a long chat would otherwise be held many times over.
-                if let Some(earlier) = runs.last_mut() {
-                    earlier.history = Vec::new();
-                }
-                let has_failed = finished.run.error.is_some();
-                add_started(finished, runs)?;
-                if has_failed {
-                    break;
-                }
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Gives a CSV's cells the types of the tool's schema, as `key=value` on the command line does.
-async fn typed(
-    cx: &RequestContext,
-    tool: &str,
-    args: &Map<String, Value>,
-    spec: &RunSpec,
-) -> Result<Map<String, Value>> {
-    let tool = find_tool(cx, tool, spec.clone()).await?;
-    let mut args = args.clone();
-    for (name, value) in &mut args {
-        if let Some(text) = value.as_str() {
-            *value = tool.parameters().typed(name, text);
-        }
-    }
-    Ok(args)
-}
-
-/// A failure for each of the case's jq filters that does not give true.
-async fn unmet_filters(cx: &RequestContext, case: &Case, views: &Views) -> Vec<String> {
-    let limits = cx.settings().limits.script;
-    let engine = &cx.runtime.engine;
-    let run = async |filter: &str, seen: &Observed| match engine
-        .jq(filter, &json!(seen).into(), None, &Value::Null, limits)
-        .await
-        .map(Payload::into_value)
-    {
-        Ok(Value::Bool(true)) => None,
-        Ok(other) => Some(format!("gave {}", excerpt(&other.to_string(), 200))),
-        Err(error) => Some(format!("failed: {error}")),
-    };
-    let mut failures = Vec::new();
-    for filter in &case.expect.jq {
-        let asks_for_mark = filter.contains(REDACTED);
-        let seen = if asks_for_mark {
-            &views.shown
-        } else {
-            &views.real
-        };
-        if run(filter, seen).await.is_none() {
-            continue;
-        }
-        // What it made of the real values may hold a part of a secret.
-        let gave = run(filter, &views.shown).await;
-        failures.push(format!(
-            "jq: expected `{}` to give true, and it {}\n  the run gave: {}",
-            excerpt(filter, 200),
-            gave.as_deref().unwrap_or("did not for the hidden values"),
-            excerpt(&views.shown.text(), 200)
-        ));
-    }
-    failures
-}
-
-/// Adds a run to `runs`, and fails if the machine kept it from starting, as by a missing variable.
-/// That is never the error that a case expects; arguments that a tool refuses may be.
-fn add_started(FinishedRun { run, outcome, .. }: FinishedRun, runs: &mut Vec<Run>) -> Result<()> {
-    let stage = run.tool_calls.first().and_then(|call| call.stage);
-    let is_unstarted =
-        outcome == Outcome::Unstarted && matches!(stage, None | Some(Stage::Placeholders));
-    let error = run.error.clone().filter(|_| is_unstarted);
-    runs.push(run);
-    error.map_or(Ok(()), |error| {
-        Err(Error::Refused(format!("The run could not start: {error}")))
-    })
 }

@@ -1,18 +1,19 @@
 //! One case: its repeats, its recording and its snapshot.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use toolmill_api::Result;
-use toolmill_api::testing::{CaseReport, CaseSource, Mode};
+use toolmill_api::testing::{CaseReport, CaseSource, Mode, SimulatedUser};
 use toolmill_replay::Journal;
 use toolmill_runtime::RequestContext;
-use toolmill_text::elapsed_ms;
+use toolmill_text::{elapsed_ms, plain_text};
 use toolmill_trace::{Run, add_costs};
 use toolmill_workspace::Case;
 
-use super::attempt::{Attempt, run_attempt};
-use super::cases::{PlannedCase, TestOptions, test_command, volatile_fields};
+use super::attempt::{Answers, Attempt, run_attempt};
+use super::cases::{PlannedCase, TestOptions, kind_of, test_command, volatile_fields};
+use super::conclusion::{Remedies, conclude};
 use super::record::write_recording;
 use super::snapshot::SnapshotCheck;
 use crate::observed::Observed;
@@ -26,14 +27,42 @@ pub(super) struct CaseResult {
     pub tools: BTreeSet<String>,
     /// The replayed runs that its report links to, which the suite stores in batches.
     pub unstored: Vec<Run>,
+    /// Whether a replay asked for something that its recording lacks.
+    has_missed: bool,
 }
 
-/// A recording, ready to play.
-struct Replay {
+/// How the runs of a case are answered.
+struct Plan {
     dry_run: bool,
-    journals: Vec<Journal>,
-    /// Without a file the journals are empty, which is enough for a case that needs nothing from outside.
-    exists: bool,
+    /// One for each repeat.
+    answers: Vec<Answers>,
+    /// Without one a replay's journals are empty, which is enough for a case that needs nothing from outside.
+    has_recording: bool,
+}
+
+impl Plan {
+    fn new(
+        case: &Case,
+        recording: Option<Recording>,
+        answers: impl Fn(Journal) -> Answers,
+    ) -> Self {
+        let dry_run = recording.as_ref().is_none_or(|it| it.dry_run);
+        let has_recording = recording.is_some();
+        let mut journals = recording.map(Recording::into_journals).unwrap_or_default();
+        journals.resize_with(case.repeat as usize, Journal::default);
+        Self {
+            dry_run,
+            answers: journals.into_iter().map(answers).collect(),
+            has_recording,
+        }
+    }
+
+    fn live(case: &Case, options: &TestOptions) -> Self {
+        Self {
+            dry_run: !options.allow_writes,
+            ..Self::new(case, None, |_| Answers::Live)
+        }
+    }
 }
 
 /// Runs a case as often as it asks, live or from its recording.
@@ -44,16 +73,15 @@ pub(super) async fn run_case(
 ) -> CaseResult {
     let case = &planned.case;
     let started = Instant::now();
-    let mut result = CaseResult::default();
-    result.report.cost = Some(0.0);
-    match replay_of(cx, planned, options.mode) {
-        Ok(replay) => repeat(cx, planned, options, replay, &mut result).await,
-        Err(reason) => {
+    let mut result = run_in_mode(cx, planned, options)
+        .await
+        .unwrap_or_else(|reason| {
+            let mut result = CaseResult::default();
             let again = test_command(cx, case, "--record");
-            result.report.source = CaseSource::Replayed;
+            (result.report.source, result.report.cost) = (CaseSource::Replayed, Some(0.0));
             result.report.failures = vec![format!("{reason} Record it again: {again}")];
-        }
-    }
+            result
+        });
     let has_passed = result.report.has_passed();
     result.report = CaseReport {
         name: case.name.clone(),
@@ -66,149 +94,169 @@ pub(super) async fn run_case(
     result
 }
 
-/// The recording to play in this mode, or `None` to run live.
-fn replay_of(
+/// The error says why the case's recording cannot be used.
+async fn run_in_mode(
     cx: &RequestContext,
-    PlannedCase { case, key }: &PlannedCase,
-    mode: Mode,
-) -> Result<Option<Replay>, String> {
-    if matches!(mode, Mode::Live | Mode::Record) {
-        return Ok(None);
+    planned: &PlannedCase,
+    options: &TestOptions,
+) -> Result<CaseResult, String> {
+    let PlannedCase { case, key } = planned;
+    let read = || Recording::read(&cx.workspace, key);
+    let recording = match options.mode {
+        Mode::Live | Mode::Record => None,
+        Mode::Auto | Mode::Replay | Mode::Refresh => read()?,
+    };
+    if recording.is_none() && options.mode != Mode::Replay {
+        return Ok(repeat(cx, planned, options, Plan::live(case, options)).await);
     }
-    let found = Recording::read(&cx.workspace, key)?.map(|recording| Replay {
-        dry_run: recording.dry_run,
-        journals: recording.into_journals(),
-        exists: true,
-    });
     let wanted = case.repeat as usize;
-    match found {
-        Some(Replay { journals, .. }) if journals.len() < wanted => Err(format!(
-            "The recording has {} of the case's {wanted} repeats.",
-            journals.len()
-        )),
-        None if mode == Mode::Replay => Ok(Some(Replay {
-            dry_run: true,
-            journals: vec![Journal::default(); wanted],
-            exists: false,
-        })),
-        found => Ok(found),
+    let recorded = recording.as_ref().map_or(wanted, Recording::repeats);
+    // A dry run would hold back the writes that the recording has the responses of.
+    let is_dry = recording.as_ref().is_none_or(|it| it.dry_run);
+    let may_refresh = options.mode == Mode::Refresh && (is_dry || options.allow_writes);
+    if recorded >= wanted {
+        let result = repeat(
+            cx,
+            planned,
+            options,
+            Plan::new(case, recording, Answers::Replay),
+        )
+        .await;
+        if !result.has_missed || !may_refresh || cx.cancel.is_cancelled() {
+            return Ok(result);
+        }
+    } else if !may_refresh {
+        return Err(format!(
+            "The recording has {recorded} of the case's {wanted} repeats."
+        ));
     }
+    Ok(repeat(
+        cx,
+        planned,
+        options,
+        Plan::new(case, read()?, Answers::Refresh),
+    )
+    .await)
 }
 
 async fn repeat(
     cx: &RequestContext,
     planned: &PlannedCase,
     options: &TestOptions,
-    replay: Option<Replay>,
-    result: &mut CaseResult,
-) {
+    plan: Plan,
+) -> CaseResult {
     let case = &planned.case;
+    let dry_run = plan.dry_run;
+    let is_replay = matches!(plan.answers.first(), Some(Answers::Replay(_)));
+    let mut result = CaseResult::default();
     let report = &mut result.report;
-    let is_replay = replay.is_some();
-    let (dry_run, journals, has_recording) = match replay {
-        Some(replay) => (replay.dry_run, replay.journals, replay.exists),
-        None => (!options.allow_writes, Vec::new(), false),
-    };
+    report.cost = Some(0.0);
     if is_replay {
         report.source = CaseSource::Replayed;
     }
-    let mut journals = journals.into_iter();
     let mut attempts = Vec::new();
     let mut snapshot = SnapshotCheck::new(cx, planned, options, is_replay);
-    let mut has_missed = false;
-    for _ in 0..case.repeat {
-        let mut attempt = run_attempt(cx, case, None, journals.next(), dry_run).await;
+    for answers in plan.answers {
+        let may_rerun = matches!(answers, Answers::Live) && dry_run && attempts.is_empty();
+        let mut attempt = run_attempt(cx, case, None, answers, dry_run).await;
         let runs = std::mem::take(&mut attempt.runs);
         let calls = runs.iter().flat_map(|run| &run.tool_calls);
         let tools: BTreeSet<_> = calls.map(|call| call.tool.clone()).collect();
         if case.expect.snapshot && attempt.is_complete {
-            let may_rerun = !is_replay && dry_run && attempts.is_empty();
             snapshot.check(&mut attempt, &tools, may_rerun).await;
         }
         result.tools.extend(tools);
         if is_replay {
             attempt.runs = runs;
         }
-        let Observed { usage, cost, .. } = attempt.observed;
-        report.runs += 1;
-        report.passes += u32::from(attempt.failures.is_empty());
-        report.tokens = report.tokens.saturating_add(usage.total_tokens);
-        report.cost = add_costs(report.cost, cost);
-        has_missed = attempt.has_missed;
+        count(&attempt, report);
+        result.has_missed = attempt.has_missed;
+        let is_hopeless = attempt.has_missed || attempt.has_fault;
         attempts.push(attempt);
-        if has_missed || cx.cancel.is_cancelled() {
+        if is_hopeless || cx.cancel.is_cancelled() {
             break;
         }
     }
-    let record = test_command(cx, case, "--record");
-    conclude(cx, case, &record, &attempts, has_recording, report);
+    let remedies = Remedies {
+        cx,
+        case,
+        options,
+        has_recording: plan.has_recording,
+    };
+    conclude(&remedies, &attempts, report);
     let is_linked = |attempt: &&mut Attempt| attempt.debug_id == report.debug_id;
     if let Some(linked) = attempts.iter_mut().find(is_linked) {
         result.unstored = std::mem::take(&mut linked.runs);
     }
-    if has_missed && !dry_run {
+    if result.has_missed && !dry_run {
         let note =
             "It was recorded with --allow-writes. Add that only if its writes may be sent again.";
         report.notes.push(note.to_owned());
     }
+    let volatile = || volatile_fields(cx, &result.tools);
     if attempts.iter().all(|attempt| attempt.is_complete) {
         let is_unused = |tool: &&String| !result.tools.contains(*tool);
         let note = |tool| format!("The mock of {tool} was not used, since nothing called it.");
         report
             .notes
             .extend(case.mocks.keys().filter(is_unused).map(note));
+        let is_compared = options.baseline.is_some();
+        report.call_counts = is_compared.then(|| call_counts(case, &attempts, &volatile()));
     }
-    if options.mode == Mode::Record {
-        let volatile = volatile_fields(cx, &result.tools);
-        write_recording(cx, planned, dry_run, attempts, &volatile, report).await;
+    let is_recording = options.mode.writes_recordings() && !is_replay;
+    if is_recording {
+        write_recording(cx, planned, dry_run, attempts, &volatile(), report).await;
     }
     // A new snapshot beside an old recording would fail the next replay.
-    let is_in_step = options.mode != Mode::Record || report.source == CaseSource::Recorded;
-    snapshot.finish(report, is_in_step);
+    snapshot.finish(
+        report,
+        !is_recording || report.source == CaseSource::Recorded,
+    );
+    result
 }
 
-/// Fills in why the case failed. A miss fails it whatever `min_pass` allows: the recording is out of date.
-fn conclude(
-    cx: &RequestContext,
-    case: &Case,
-    record: &str,
-    attempts: &[Attempt],
-    has_recording: bool,
-    report: &mut CaseReport,
-) {
-    let missed = attempts.iter().find(|attempt| attempt.has_missed);
-    let failed = missed.or_else(|| attempts.iter().find(|attempt| !attempt.failures.is_empty()));
-    let telling = failed.or(attempts.last());
-    report.debug_id = telling.and_then(|attempt| attempt.debug_id.clone());
-    let Some(failed) = failed.filter(|_| missed.is_some() || report.passes < case.min_pass) else {
-        if report.passes < case.min_pass {
-            report.failures.push("It was cancelled.".to_owned());
+/// Adds a run to the counts of its case.
+fn count(attempt: &Attempt, report: &mut CaseReport) {
+    let Observed { usage, cost, .. } = attempt.observed;
+    report.runs += u32::from(!attempt.has_user_failed);
+    report.passes += u32::from(attempt.failures.is_empty());
+    report.tokens = report.tokens.saturating_add(usage.total_tokens);
+    report.cost = add_costs(report.cost, cost);
+    if attempt.user.is_some() || attempt.has_user_failed {
+        let user = report.simulated_user.get_or_insert(SimulatedUser {
+            cost: Some(0.0),
+            ..SimulatedUser::default()
+        });
+        user.failures += u32::from(attempt.has_user_failed);
+        if let Some(Observed { usage, cost, .. }) = attempt.user {
+            user.tokens = user.tokens.saturating_add(usage.total_tokens);
+            user.cost = add_costs(user.cost, cost);
         }
-        return;
-    };
-    report.calls = failed.observed.call_lines();
-    let failures = &mut report.failures;
-    if missed.is_some() && !has_recording && cx.revision_id().is_some() {
-        failures.push(format!(
-            "The published files have no recording of it. If you have made one, publish it: tm sync\nOtherwise make one first: {record}"
-        ));
-    } else if missed.is_some() && !has_recording {
-        failures.push(format!("It has no recording. Make one: {record}"));
-    } else if missed.is_some() {
-        let miss = failed.failures.concat();
-        let then = cx
-            .revision_id()
-            .map_or("", |_| "\nThen publish the new recording: tm sync");
-        failures.push(format!(
-            "{miss}\nIf that is intended, record it again: {record}{then}"
-        ));
-    } else {
-        if case.repeat > 1 {
-            failures.push(format!(
-                "{} of {} runs passed, and {} must. The first that failed:",
-                report.passes, report.runs, case.min_pass
-            ));
-        }
-        failures.extend_from_slice(&failed.failures);
     }
+    for note in &attempt.notes {
+        if !report.notes.contains(note) {
+            report.notes.push(note.clone());
+        }
+    }
+}
+
+/// For each call, the most times that one run made it.
+fn call_counts(case: &Case, attempts: &[Attempt], volatile: &[String]) -> BTreeMap<String, usize> {
+    let mut most = BTreeMap::new();
+    for attempt in attempts {
+        let mut counts = BTreeMap::new();
+        let snapshot = attempt.observed.snapshot(kind_of(case), volatile);
+        for call in snapshot["calls"].as_array().into_iter().flatten() {
+            let mut args = call["args"].clone();
+            args.sort_all_objects();
+            *counts
+                .entry(format!("{} {args}", plain_text(&call["tool"])))
+                .or_default() += 1;
+        }
+        for (call, count) in counts {
+            let known: &mut usize = most.entry(call).or_default();
+            *known = (*known).max(count);
+        }
+    }
+    most
 }

@@ -8,7 +8,7 @@ use toolmill_coding::hides_calls;
 use toolmill_runtime::RequestContext;
 use toolmill_text::excerpt;
 use toolmill_trace::{Event, RunKind};
-use toolmill_workspace::{Case, KnownNames, LoadError, Problem, Subject};
+use toolmill_workspace::{Case, Expect, KnownNames, LoadError, Problem, Subject};
 
 use crate::files::file_key;
 
@@ -26,6 +26,8 @@ pub struct TestOptions {
     pub jobs: Option<usize>,
     /// The part of the cases to run, counted from 1, and the number of parts.
     pub shard: Option<(usize, usize)>,
+    /// The git ref whose cases are replayed for comparison.
+    pub baseline: Option<String>,
 }
 
 /// A case, with its key among the recordings and snapshots.
@@ -62,7 +64,7 @@ fn blind_cases(cx: &RequestContext, cases: &[Case]) -> Vec<Problem> {
     let mut problems = Vec::new();
     for case in cases {
         if let Subject::Agent { key, .. } = &case.subject
-            && let Some(expectation) = case.expect.key_against_calls()
+            && let Some(expectation) = case.expectations().find_map(Expect::key_against_calls)
             && *known.entry(key).or_insert_with(|| is_unseen(key))
         {
             let message = format!(
@@ -122,7 +124,9 @@ fn fixture_case(cx: &RequestContext, name: &str) -> Option<Case> {
             args: None,
         },
         user: None,
+        fakes: Vec::new(),
         mocks: Default::default(),
+        agent_mocks: Vec::new(),
         expect: Box::default(),
         repeat: 1,
         min_pass: 1,
@@ -173,10 +177,23 @@ pub(super) fn tell_progress(cx: &RequestContext, done: usize, total: usize) {
 
 /// The command that runs just `case` with `flags`.
 pub(super) fn test_command(cx: &RequestContext, case: &Case, flags: &str) -> String {
+    let filter = format!("{}:{}", case.file, case.name);
+    suite_command(cx, Some(&filter), flags, !case.file.starts_with("tests/"))
+}
+
+/// The command that runs the cases that `filter` chooses with `flags`.
+pub(super) fn suite_command(
+    cx: &RequestContext,
+    filter: Option<&str>,
+    flags: &str,
+    with_fixtures: bool,
+) -> String {
     let quoted = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
-    let filter = quoted(&format!("{}:{}", case.file, case.name));
-    let mut command = format!("tm test {filter} {flags}");
-    command.extend((!case.file.starts_with("tests/")).then_some(" --fixtures"));
+    let filter = filter
+        .map(|filter| quoted(filter) + " ")
+        .unwrap_or_default();
+    let mut command = format!("tm test {filter}{flags}");
+    command.extend(with_fixtures.then_some(" --fixtures"));
     if let Some(name) = &cx.runtime.home.environment {
         command += &format!(" --env {}", quoted(name));
     }

@@ -12,13 +12,34 @@ use toolmill_text::{elapsed_ms, excerpt, plain_text};
 use toolmill_trace::{Step, StepKind, add_costs};
 use toolmill_workspace::{Case, Subject};
 
-use super::attempt::run_attempt;
+use super::attempt::{Answers, run_attempt};
 use super::cases::{PlannedCase, chosen_cases, tell_progress};
+use crate::git::at_ref;
 use crate::statistics::{chance_of_difference, interval_over_cases};
 
 const SIGNIFICANCE: f64 = 0.05;
 
-/// Finds a side by an agent's key, a preset's key or `preset:KEY`, or a pending proposal's id.
+/// One side of a comparison: the definitions, and what it changes about the agent.
+struct Side {
+    cx: RequestContext,
+    variant: Option<Arc<Variant>>,
+}
+
+impl Side {
+    fn named(cx: &RequestContext, name: &str) -> Result<Self> {
+        let (cx, variant) = match name.strip_prefix("git:") {
+            Some(name) => (at_ref(cx, name)?.0, None),
+            None => (cx.clone(), Some(Arc::new(variant(cx, name)?))),
+        };
+        Ok(Self { cx, variant })
+    }
+
+    fn agent(&self) -> Option<&str> {
+        self.variant.as_ref()?.agent()
+    }
+}
+
+/// Finds a variant by an agent's key, a preset's key or `preset:KEY`, or a pending proposal's id.
 fn variant(cx: &RequestContext, name: &str) -> Result<Variant> {
     cx.read(|store| {
         if let Some(key) = name.strip_prefix("preset:") {
@@ -46,8 +67,8 @@ fn variant(cx: &RequestContext, name: &str) -> Result<Variant> {
 /// The agent cases for `own`. Without a filter, only those of the agents that the sides name, if there are any.
 fn cases_for(
     cx: &RequestContext,
-    own: &Variant,
-    other: &Variant,
+    own: &Side,
+    other: &Side,
     asked: &Compare,
 ) -> Result<Vec<PlannedCase>> {
     const USUAL_REPEAT: u32 = 5;
@@ -81,8 +102,8 @@ fn cases_for(
 pub async fn compare(cx: &RequestContext, asked: &Compare) -> Result<Comparison> {
     cx.caller.allow::<Compare>()?;
     let names = [asked.a.as_str(), asked.b.as_str()];
-    let first = Arc::new(variant(cx, &asked.a)?);
-    let second = Arc::new(variant(cx, &asked.b)?);
+    let first = Side::named(cx, &asked.a)?;
+    let second = Side::named(cx, &asked.b)?;
     let cases = [
         cases_for(cx, &first, &second, asked)?,
         cases_for(cx, &second, &first, asked)?,
@@ -107,7 +128,7 @@ pub async fn compare(cx: &RequestContext, asked: &Compare) -> Result<Comparison>
 /// so that whatever changes over time meets both sides alike.
 async fn run_pairs(
     cx: &RequestContext,
-    variants: &[Arc<Variant>; 2],
+    sides: &[Side; 2],
     cases: &[Vec<PlannedCase>; 2],
     jobs: usize,
 ) -> Result<Vec<Vec<Pair>>> {
@@ -121,7 +142,7 @@ async fn run_pairs(
         .map(|(round, case)| async move {
             let mut pair = Pair::default();
             for side in [round + case, round + case + 1].map(|turn| turn % 2) {
-                pair[side] = trial(cx, &cases[side][case].case, variants[side].clone()).await;
+                pair[side] = trial(&sides[side], &cases[side][case].case).await;
             }
             (case, pair)
         })
@@ -142,9 +163,9 @@ async fn run_pairs(
     Ok(pairs)
 }
 
-async fn trial(cx: &RequestContext, case: &Case, variant: Arc<Variant>) -> Trial {
+async fn trial(side: &Side, case: &Case) -> Trial {
     let started = Instant::now();
-    let attempt = run_attempt(cx, case, Some(variant), None, true).await;
+    let attempt = run_attempt(&side.cx, case, side.variant.clone(), Answers::Live, true).await;
     let unstarted = attempt.failures.first().filter(|_| !attempt.has_started);
     let outage = attempt.outage.or(unstarted.cloned());
     let outage = outage.or_else(|| attempt.steps.iter().find_map(api_outage));

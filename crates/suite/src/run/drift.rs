@@ -15,7 +15,7 @@ use toolmill_text::plain_text;
 use toolmill_trace::{Step, Steps};
 
 use super::cases::{PlannedCase, TestOptions, chosen_cases};
-use crate::drift::drift;
+use crate::drift::{OVER_TIME, drift};
 use crate::recording::{Recording, joined_steps};
 
 /// How the recorded reads compare with the live API.
@@ -52,7 +52,34 @@ struct RecordedCall {
     steps: Vec<Step>,
 }
 
-fn route(step: &Step) -> String {
+impl DriftReport {
+    pub(super) fn of(reads: Vec<DriftedRead>, skipped: BTreeSet<String>) -> Self {
+        let count = |status: &str| reads.iter().filter(|read| read.status == status).count();
+        Self {
+            same: count("same"),
+            changed: count("changed"),
+            unchecked: count("unchecked"),
+            skipped,
+            reads,
+            error: None,
+        }
+    }
+}
+
+/// The requests in the recording of the case `key`.
+pub(super) fn recorded_steps(cx: &RequestContext, key: &str) -> Result<Vec<Step>> {
+    let recording = Recording::read(&cx.workspace, key).map_err(|reason| {
+        Error::Refused(format!("{reason} Record it again with `tm test --record`."))
+    })?;
+    let journals = recording.map(Recording::into_journals).unwrap_or_default();
+    let steps = journals.iter().flat_map(|journal| journal.steps.iter());
+    Ok(steps
+        .filter(|step| step.kind.is_request())
+        .cloned()
+        .collect())
+}
+
+pub(super) fn route(step: &Step) -> String {
     let [method, path] = ["method", "path"].map(|field| plain_text(&step.request[field]));
     format!("{method} {path}")
 }
@@ -65,24 +92,17 @@ pub async fn check_drift(cx: &RequestContext, options: &TestOptions) -> Result<D
     let pending: Vec<_> = calls.iter().map(|call| drift_of(cx, call)).collect();
     let each = stream::iter(pending).buffered(options.jobs.unwrap_or(4).max(1));
     let reads = each.collect::<Vec<_>>().await.concat();
-    let count = |status: &str| reads.iter().filter(|read| read.status == status).count();
-    let (same, changed, unchecked) = (count("same"), count("changed"), count("unchecked"));
     if reads.is_empty() {
         return Err(Error::Refused(
             "No recording holds a tool's read. Make some with `tm test --record`.".to_owned(),
         ));
     }
-    let error = (changed + unchecked > 0).then(|| {
+    let mut report = DriftReport::of(reads, skipped);
+    let (changed, unchecked) = (report.changed, report.unchecked);
+    report.error = (changed + unchecked > 0).then(|| {
         format!("Of the recorded reads, {changed} changed and {unchecked} could not be checked. Mend the tools, then record again.")
     });
-    Ok(DriftReport {
-        same,
-        changed,
-        unchecked,
-        skipped,
-        reads,
-        error,
-    })
+    Ok(report)
 }
 
 /// The distinct calls in the recordings of `cases`, and the routes of reads that cannot be sent again.
@@ -93,20 +113,9 @@ fn recorded_calls(
     let mut calls = BTreeMap::new();
     let mut skipped = BTreeSet::new();
     for PlannedCase { case, key } in cases {
-        let journals = Recording::read(&cx.workspace, key);
-        let journals = journals.map_err(|reason| {
-            Error::Refused(format!("{reason} Record it again with `tm test --record`."))
-        })?;
-        let is_read = |step: &Step| {
-            step.kind.is_request()
-                && step.by["read"] == true
-                && step.response.get("status").is_some()
-        };
-        let journals = journals.map(Recording::into_journals).unwrap_or_default();
-        for step in journals
-            .into_iter()
-            .flat_map(|journal| journal.steps.to_vec())
-        {
+        let is_read =
+            |step: &Step| step.by["read"] == true && step.response.get("status").is_some();
+        for step in recorded_steps(cx, key)? {
             if step.by.is_null() && step.request["method"] == "GET" {
                 skipped.insert(route(&step));
             }
@@ -164,7 +173,7 @@ async fn drift_of(cx: &RequestContext, call: &RecordedCall) -> Vec<DriftedRead> 
         let exact = sent().find(|live| live.request == recorded.request);
         let live = exact.or_else(|| sent().find(|live| route(live) == route(recorded)));
         let (status, changes, additions) =
-            match live.map(|live| drift(&recorded.response, &live.response)) {
+            match live.map(|live| drift(&recorded.response, &live.response, &OVER_TIME)) {
                 Some(found) if found.changes.is_empty() => ("same", found.changes, found.additions),
                 Some(found) => ("changed", found.changes, found.additions),
                 None => ("unchecked", vec![unsent.clone()], Vec::new()),

@@ -6,7 +6,7 @@ use toolmill_secrets::has_reference;
 use toolmill_trace::{Step, Steps};
 use toolmill_workspace::Case;
 
-use super::attempt::{Attempt, run_attempt};
+use super::attempt::{Answers, Attempt, run_attempt};
 use super::cases::{PlannedCase, kind_of};
 use crate::files::ArtifactDir;
 use crate::recording::{Recording, write_files};
@@ -80,7 +80,8 @@ async fn replay(cx: &RequestContext, case: &Case, recording: Recording) -> Vec<A
     let dry_run = recording.dry_run;
     let mut attempts = Vec::new();
     for journal in recording.into_journals() {
-        attempts.push(run_attempt(&cx.quiet(), case, None, Some(journal), dry_run).await);
+        attempts
+            .push(run_attempt(&cx.quiet(), case, None, Answers::Replay(journal), dry_run).await);
     }
     attempts
 }

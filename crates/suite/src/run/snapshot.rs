@@ -10,7 +10,7 @@ use toolmill_replay::is_same;
 use toolmill_runtime::{RequestContext, parse_versioned};
 use toolmill_secrets::{Redactor, blank_references};
 
-use super::attempt::{Attempt, run_attempt};
+use super::attempt::{Answers, Attempt, run_attempt};
 use super::cases::{PlannedCase, TestOptions, kind_of, test_command, volatile_fields};
 use crate::diff::{Rule, describe_differences, varying_fields};
 use crate::files::ArtifactDir;
@@ -95,7 +95,7 @@ impl<'a> SnapshotCheck<'a> {
         let fault = self.fault(&now);
         let is_free = attempt.observed.model_calls == 0 && case.expect.judge.is_none();
         if fault.is_some() && may_rerun && is_free {
-            let second = run_attempt(self.cx, case, None, None, true).await;
+            let second = run_attempt(self.cx, case, None, Answers::Live, true).await;
             let fields = varying_fields(&now, &second.observed.snapshot(kind, &volatile));
             self.advice = (second.is_complete && !fields.is_empty()).then(|| {
                 format!("A second run gave other values. To mask them, add to the tool's file: volatile: [{}]", fields.join(", "))
@@ -137,6 +137,7 @@ impl<'a> SnapshotCheck<'a> {
         match self.options.mode {
             Mode::Live if !is_recorded => "--live --update",
             Mode::Live | Mode::Record => "--record --update",
+            Mode::Refresh => "--refresh --update",
             Mode::Auto | Mode::Replay => "--update",
         }
     }

@@ -1,12 +1,12 @@
 //! `tm test`: runs the chosen cases side by side, and stores their results.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
 use jiff::Timestamp;
 use tokio::task::JoinSet;
-use toolmill_api::testing::{CaseReport, Mode, RunTests, SuiteReport, SuiteSummary};
+use toolmill_api::testing::{Baseline, CaseReport, Mode, RunTests, SuiteReport, SuiteSummary};
 use toolmill_api::{Error, Result};
 use toolmill_runtime::RequestContext;
 use toolmill_store::{Durability, EncodedRun, StoredAgent, Transaction};
@@ -17,8 +17,12 @@ use toolmill_workspace::Subject;
 use super::attempt::conversation_of;
 use super::case::run_case;
 use super::cases::{PlannedCase, TestOptions, all_cases, chosen_cases, tell_progress};
+use crate::baseline::compare_results;
 use crate::files::ArtifactDir;
+use crate::git::at_ref;
+use crate::report::reliability;
 use crate::shared;
+use crate::statistics::pass_k;
 
 /// The size of a batch. Replays take so little time that a transaction for each would be most of it.
 const CASES_STORED_AT_ONCE: usize = 100;
@@ -33,7 +37,7 @@ fn warn_of_loss(error: &toolmill_store::Error, warnings: &mut Vec<String>) {
 /// Runs the cases that `options` choose, and stores the results.
 pub async fn run_tests(cx: &RequestContext, options: TestOptions) -> Result<SuiteReport> {
     cx.caller.allow::<RunTests>()?;
-    if options.mode == Mode::Record || options.update {
+    if options.mode.writes_recordings() || options.update {
         cx.may_write_files()?;
     }
     let mut cases = chosen_cases(cx, options.filter.as_deref(), options.fixtures)?;
@@ -52,8 +56,17 @@ pub async fn run_tests(cx: &RequestContext, options: TestOptions) -> Result<Suit
     let started = Instant::now();
 
     let report_id = ulid::Ulid::generate().to_string();
-    let is_recording = options.mode == Mode::Record;
-    let (cases, exercised) = run_cases(cx, cases, options, &report_id, &mut warnings).await?;
+    let is_recording = options.mode.writes_recordings();
+    let before = match &options.baseline {
+        Some(name) => Some(replay_at(cx, name, &cases, &options).await?),
+        None => None,
+    };
+    let mut store = |runs: &mut _| store_replays(cx, &report_id, runs, &mut warnings);
+    let (cases, exercised) = run_cases(cx, cases, options, &mut store).await?;
+    let baseline = before.map(|(mut baseline, before)| {
+        compare_results(&mut baseline, &before, &cases);
+        baseline
+    });
     if is_recording {
         shared::prune(cx.workspace.root());
     }
@@ -73,6 +86,8 @@ pub async fn run_tests(cx: &RequestContext, options: TestOptions) -> Result<Suit
     let mut report = SuiteReport {
         passed: all - failed,
         failed,
+        pass_k: pass_k(cases.iter().map(|case| (case.runs, case.passes))),
+        baseline: baseline.filter(|_| !is_cancelled),
         cases,
         unexercised_tools: (is_whole && !is_cancelled)
             .then(|| unexercised.map(str::to_owned).collect()),
@@ -86,6 +101,8 @@ pub async fn run_tests(cx: &RequestContext, options: TestOptions) -> Result<Suit
         author: cx.caller.name(),
         passed: report.passed,
         failed,
+        flaky: report.cases.iter().filter(|case| case.flaky).count(),
+        reliability: reliability(&report.pass_k),
         tokens: report.cases.iter().map(|case| case.tokens).sum(),
         is_cancelled,
         warnings: report.warnings.clone(),
@@ -94,7 +111,7 @@ pub async fn run_tests(cx: &RequestContext, options: TestOptions) -> Result<Suit
         duration_ms: elapsed_ms(started),
     };
     let mut failed_first = Vec::from_iter(&report.cases);
-    failed_first.sort_by_key(|case| case.has_passed());
+    failed_first.sort_by_key(|case| (case.has_passed(), !case.flaky));
     let add = |store: &Transaction<'_>| {
         store.add_test_report(&summary.report_id, &summary, &failed_first)
     };
@@ -103,6 +120,38 @@ pub async fn run_tests(cx: &RequestContext, options: TestOptions) -> Result<Suit
     }
 
     Ok(report)
+}
+
+/// Replays `cases` as they are at the git ref `name`. Nothing of it is stored.
+async fn replay_at(
+    cx: &RequestContext,
+    name: &str,
+    cases: &[PlannedCase],
+    options: &TestOptions,
+) -> Result<(Baseline, Vec<CaseReport>)> {
+    let (cx, commit) = at_ref(cx, name)?;
+    let earlier = all_cases(&cx, options.fixtures).map_err(|error| {
+        Error::Refused(format!("The cases at '{name}' cannot be read. {error}"))
+    })?;
+    let chosen = HashSet::<_>::from_iter(cases.iter().map(|planned| &planned.key));
+    let (earlier, others): (Vec<_>, Vec<_>) =
+        earlier.into_iter().partition(|it| chosen.contains(&it.key));
+    let is_whole = options.filter.is_none() && options.shard.is_none();
+    let removed = others.into_iter().filter(|_| is_whole);
+    let baseline = Baseline {
+        r#ref: name.to_owned(),
+        commit,
+        removed: removed.map(|planned| planned.case.name).collect(),
+        ..Baseline::default()
+    };
+    let options = TestOptions {
+        mode: Mode::Replay,
+        update: false,
+        allow_writes: false,
+        ..options.clone()
+    };
+    let (reports, _) = run_cases(&cx, earlier, options, &mut Vec::clear).await?;
+    Ok((baseline, reports))
 }
 
 /// A warning for each code agent that a stored one hides, if any case runs an agent.
@@ -119,13 +168,13 @@ fn shadow_warnings(cx: &RequestContext, cases: &[PlannedCase]) -> Result<Vec<Str
     Ok(warnings)
 }
 
-/// Runs `cases`, and gives their reports in the same order, and the tools that were called.
+/// Runs `cases`, and gives their reports in the same order, and the tools that were called. `store`
+/// takes batches of replayed runs.
 async fn run_cases(
     cx: &RequestContext,
     cases: Vec<PlannedCase>,
     options: TestOptions,
-    report_id: &str,
-    warnings: &mut Vec<String>,
+    store: &mut (impl FnMut(&mut Vec<(Vec<Run>, bool)>) + Send),
 ) -> Result<(Vec<CaseReport>, BTreeSet<String>)> {
     // Real writes may depend on one another's order.
     let usual_jobs = if options.allow_writes { 1 } else { 8 };
@@ -152,15 +201,18 @@ async fn run_cases(
         let (index, ended) =
             ended.map_err(|error| Error::Failed(format!("A case broke off: {error}.")))?;
         if !ended.unstored.is_empty() {
-            unstored.push((ended.unstored, !ended.report.has_passed()));
+            unstored.push((
+                ended.unstored,
+                !ended.report.has_passed() || ended.report.flaky,
+            ));
         }
         reports.push((index, ended.report));
         exercised.extend(ended.tools);
         if unstored.len() >= CASES_STORED_AT_ONCE {
-            store_replays(cx, report_id, &mut unstored, warnings);
+            store(&mut unstored);
         }
     }
-    store_replays(cx, report_id, &mut unstored, warnings);
+    store(&mut unstored);
     tell_progress(cx, total, total);
     reports.sort_unstable_by_key(|(index, _)| *index);
     Ok((

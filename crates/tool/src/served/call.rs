@@ -5,7 +5,7 @@ use std::time::Instant;
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value, json};
 use toolmill_payload::Payload;
-use toolmill_replay::Effect;
+use toolmill_replay::{Effect, FakedRequest};
 use toolmill_text::{excerpt, plain_text};
 use toolmill_trace::{
     Exchange, MCP_CALL, Remark, ShownRequest, ShownResponse, Stage, Step, StepKind, StepMeta,
@@ -62,7 +62,12 @@ impl<'a> Call<'a> {
         let key =
             json!({"service": tool.server, "method": MCP_CALL, "path": own_name, "body": args});
         let is_held_back = self.context.transport.holds_back_mcp_tool(&tool.listed);
+        let fake = self.context.seam.fake(StepKind::Mcp, &tool.server);
         let effect = Effect {
+            faked: fake.map(|fake| FakedRequest {
+                fake,
+                request: key.clone(),
+            }),
             step: Step {
                 by: json!({"tool": tool.name, "args": args, "read": tool.is_read_only()}),
                 meta: StepMeta {

@@ -7,7 +7,7 @@ mod launch;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
-use toolmill_replay::{Answered, Effect};
+use toolmill_replay::{Answered, Effect, FakedRequest};
 use toolmill_secrets::Redactor;
 use toolmill_text::{name_digest, plain_text};
 use toolmill_trace::StepKind;
@@ -39,7 +39,7 @@ pub struct McpTool {
 }
 
 impl McpToolList {
-    /// Lists the tools of `server`, and starts it if need be. A replay starts nothing.
+    /// Lists the tools of `server`, and starts it if need be. A replay or a fake starts nothing.
     pub async fn of(server: &McpServer, context: Context<'_>) -> Result<Self, StageError> {
         let live = |_| async {
             let launch = launch::of(server, context).map_err(StageError::Input)?;
@@ -57,7 +57,12 @@ impl McpToolList {
             Some(error) => Err(StageError::Failed(error.to_owned())),
             None => Ok((listed, None)),
         };
-        let effect = Effect::new(StepKind::ToolList, json!(server.name));
+        let fake = context.seam.fake(StepKind::ToolList, &server.name);
+        let request = Value::Null;
+        let effect = Effect {
+            faked: fake.map(|fake| FakedRequest { fake, request }),
+            ..Effect::new(StepKind::ToolList, json!(server.name))
+        };
         let answer = context.seam.answer(effect, live, decode, |outcome, step| {
             if let Ok((listed, _)) = outcome {
                 step.response = listed.clone();

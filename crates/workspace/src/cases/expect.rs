@@ -2,11 +2,14 @@
 
 use regex::Regex;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
+use toolmill_text::plain_text;
 
-use super::KnownNames;
-use super::format::{CallFile, ExpectFile, Text, Texts};
+use super::format::{CallFile, ExpectFile, ForbiddenCalls, ReferenceCall, Text, Texts};
+use super::matcher::{Matcher, check_matchers, compile};
+use super::{FakeSetup, KnownNames};
 use crate::hook::check_jq;
+use crate::problem::suggest;
 use crate::reader::Reader;
 use crate::{OutputSchema, json};
 
@@ -15,7 +18,13 @@ use crate::{OutputSchema, json};
 pub struct Expect {
     /// The expected tool calls, each a subset of `{tool, args, status}`.
     pub calls: Option<Subsets>,
-    pub not_called: Vec<String>,
+    pub only_calls: Option<Subsets>,
+    /// The forbidden calls, whose `tool` may be a glob.
+    pub not_called: Option<Subsets>,
+    /// A subset of the final state, by fake.
+    pub state: Map<String, Value>,
+    /// The calls that lead to the expected state, each `{tool, args}`.
+    pub same_state_as: Option<Subsets>,
     pub requests: Option<Subsets>,
     pub contains: Vec<String>,
     pub not_contains: Vec<String>,
@@ -58,7 +67,8 @@ impl Expect {
         let wants_none =
             |list: &Option<Subsets>| list.as_ref().is_some_and(|list| &*list.0 == "[]");
         let keys = [
-            ("not_called", !self.not_called.is_empty()),
+            ("not_called", self.not_called.is_some()),
+            ("only_calls", self.only_calls.is_some()),
             ("calls", wants_none(&self.calls)),
             ("requests", wants_none(&self.requests)),
             ("jq", self.jq.iter().any(|filter| filter.contains(".calls"))),
@@ -67,9 +77,12 @@ impl Expect {
             .find_map(|(key, is_set)| is_set.then_some(key))
     }
 
-    fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.calls.is_none()
-            && self.not_called.is_empty()
+            && self.only_calls.is_none()
+            && self.not_called.is_none()
+            && self.state.is_empty()
+            && self.same_state_as.is_none()
             && self.requests.is_none()
             && self.contains.is_empty()
             && self.not_contains.is_empty()
@@ -85,15 +98,32 @@ impl Expect {
     }
 }
 
+/// What the expectations of a case may name.
+pub(super) struct ExpectContext<'a> {
+    pub names: &'a KnownNames<'a>,
+    /// `None` if the case's fakes have a problem of their own.
+    pub fakes: Option<&'a [FakeSetup]>,
+}
+
 impl ExpectFile {
-    /// Checks the expectations written at `at`. `case` is the case's name, for messages.
-    pub(super) fn check(
-        self,
-        reader: &mut Reader,
-        at: &str,
-        names: &KnownNames<'_>,
-        case: &str,
-    ) -> Expect {
+    /// Whether it says that the run only has to succeed. A cell of a CSV file is always text.
+    pub(super) fn only_succeeds(&self) -> bool {
+        let error = self.error.as_ref();
+        error.is_some_and(|it| *it == false || json::text(it).eq_ignore_ascii_case("false"))
+    }
+
+    /// Checks the expectations written at `at`.
+    pub(super) fn check(self, reader: &mut Reader, at: &str, cx: &ExpectContext<'_>) -> Expect {
+        let names = cx.names;
+        let only_succeeds = self.only_succeeds();
+        self.check_state(reader, at, cx);
+        for (key, subset) in [
+            ("result", json!(self.result)),
+            ("requests", json!(self.requests)),
+            ("state", json!(self.state)),
+        ] {
+            check_matchers(reader, &format!("{at}/{key}"), &subset);
+        }
         let mut texts = |key: &str, texts: Option<Texts>| {
             let list = Texts::list(texts);
             if list.iter().any(|text| text.trim().is_empty()) {
@@ -107,13 +137,9 @@ impl ExpectFile {
         };
         let contains = texts("contains", self.contains);
         let not_contains = texts("not_contains", self.not_contains);
-        let not_called = texts("not_called", self.not_called);
         let jq = texts("jq", self.jq);
         let judge = texts("judge", self.judge.map(Texts::from)).pop();
         let patterns = texts("matches", self.matches);
-        for pattern in &not_called {
-            names.check_tool(reader, &format!("{at}/not_called"), pattern);
-        }
         for filter in &jq {
             check_jq(reader, &format!("{at}/jq"), filter);
         }
@@ -125,7 +151,6 @@ impl ExpectFile {
                 help,
             );
         }
-        // A cell of a CSV file is always text.
         let error = self.error.map(|cell| {
             let flag = json::text(&cell).to_lowercase().parse();
             flag.map_or(cell, Value::Bool)
@@ -137,20 +162,35 @@ impl ExpectFile {
                 "Write true, or a part of the message.",
             );
         }
-        let only_succeeds = error == Some(Value::Bool(false));
-        let expect = Expect {
-            calls: self.calls.map(|calls| {
-                let each = |(index, call): (usize, CallFile)| {
-                    call.check(reader, &format!("{at}/calls/{index}"), names)
-                };
-                calls.into_iter().enumerate().map(each).collect()
+        let mut calls = |key: &str, calls: Vec<CallFile>| {
+            let each = |(index, call): (usize, CallFile)| {
+                call.check(reader, &format!("{at}/{key}/{index}"), names, false)
+            };
+            calls.into_iter().enumerate().map(each).collect()
+        };
+        Expect {
+            calls: self.calls.map(|all| calls("calls", all)),
+            only_calls: self.only_calls.map(|all| calls("only_calls", all)),
+            same_state_as: self.same_state_as.map(|all| {
+                let each = all
+                    .into_iter()
+                    .map(|ReferenceCall { tool, args }| CallFile {
+                        tool,
+                        args,
+                        status: None,
+                    });
+                calls("same_state_as", each.collect())
             }),
+            not_called: self
+                .not_called
+                .and_then(|all| all.check(reader, &format!("{at}/not_called"), names)),
+            state: self.state.unwrap_or_default(),
             requests: self
                 .requests
                 .map(|all| all.into_iter().map(with_upper_case_method).collect()),
             matches: patterns
                 .iter()
-                .filter_map(|pattern| compile(reader, &format!("{at}/matches"), pattern))
+                .filter_map(|pattern| read_pattern(reader, &format!("{at}/matches"), pattern))
                 .collect(),
             schema: self
                 .schema
@@ -165,32 +205,99 @@ impl ExpectFile {
             max_tokens: self.max_tokens,
             max_cost: self.max_cost,
             judge_preset: self.judge_preset,
-            not_called,
             contains,
             not_contains,
             jq,
-        };
-        let whole_case = at.trim_end_matches("/expect");
-        if expect.is_empty() && !only_succeeds && !reader.has_errors(whole_case) {
-            let help = "Add one under `expect`. If it only has to succeed, write `expect: {error: false}`. With `data`, an empty cell leaves its expectation out.";
-            reader.key_error(at, format!("the case '{case}' has no expectation"), help);
         }
-        expect
+    }
+
+    fn check_state(&self, reader: &mut Reader, at: &str, cx: &ExpectContext<'_>) {
+        let Some(fakes) = cx.fakes else { return };
+        let names = || fakes.iter().map(|setup| setup.fake.name.as_str());
+        if self.same_state_as.is_some() && fakes.is_empty() {
+            let message = "the case has no fake, so `same_state_as` could never fail";
+            let help = "List one under `fakes`.";
+            reader.key_error(&format!("{at}/same_state_as"), message, help);
+        }
+        for (index, call) in self.same_state_as.iter().flatten().enumerate() {
+            if call.args.iter().flat_map(Map::values).any(has_matcher) {
+                let message = "these calls are made, so their arguments take no matcher";
+                let help = "Write the value itself, or use `state`.";
+                reader.key_error(&format!("{at}/same_state_as/{index}/args"), message, help);
+            }
+        }
+        for (name, subset) in self.state.iter().flatten() {
+            let at = json::child(&format!("{at}/state"), name);
+            if !names().any(|known| known == name) {
+                let otherwise =
+                    "`state` is {FAKE: SUBSET}, for a fake that is listed under `fakes`.";
+                let help = suggest(name, names(), otherwise);
+                reader.key_error(&at, format!("the case has no fake `{name}`"), help);
+            } else if subset.as_object().is_none_or(Map::is_empty) {
+                let help = "Name the keys to check, as in {issues: [{state: closed}]}.";
+                reader.key_error(&at, "this says nothing of the state", help);
+            }
+        }
+    }
+}
+
+fn has_matcher(value: &Value) -> bool {
+    let mut inner = json::entries(value)
+        .map(|(_, it)| it)
+        .chain(json::list(value));
+    Matcher::of(value).is_some() || inner.any(has_matcher)
+}
+
+impl ForbiddenCalls {
+    fn check(self, reader: &mut Reader, at: &str, names: &KnownNames<'_>) -> Option<Subsets> {
+        let mut calls = Vec::new();
+        for (index, written) in json::one_or_many(&self.0).iter().enumerate() {
+            let at = match self.0 {
+                Value::Array(_) => format!("{at}/{index}"),
+                _ => at.to_owned(),
+            };
+            let call = match written {
+                Value::Null => continue,
+                Value::Object(_) => CallFile::deserialize(written),
+                name if plain_text(name).trim().is_empty() => {
+                    let help = "Remove it, or write what to look for.";
+                    reader.error(&at, "`not_called` has an empty text", help);
+                    continue;
+                }
+                name => CallFile::deserialize(json!({"tool": name})),
+            };
+            match call {
+                Ok(call) => calls.push(call.check(reader, &at, names, true)),
+                Err(error) => {
+                    let help = "Write a tool's name, or {tool, args}.";
+                    reader.error(&at, format!("the call cannot be read: {error}"), help);
+                }
+            }
+        }
+        (!calls.is_empty()).then(|| calls.into_iter().collect())
     }
 }
 
 impl CallFile {
-    fn check(self, reader: &mut Reader, at: &str, names: &KnownNames<'_>) -> Value {
+    fn check(
+        self,
+        reader: &mut Reader,
+        at: &str,
+        names: &KnownNames<'_>,
+        takes_glob: bool,
+    ) -> Value {
         let tool = reader.require(at, "tool", self.tool, "Name the tool that is called.");
         let tool = tool.map(Text::into_string);
         if let Some(name) = &tool {
             let at = format!("{at}/tool");
             names.check_tool(reader, &at, name);
-            if name.contains(['*', '?']) {
+            if name.contains(['*', '?']) && !takes_glob {
                 reader.error(&at, "a call names one tool", "Globs are for `not_called`.");
             }
         }
-        json::without_nulls(json!({"tool": tool, "args": self.args, "status": self.status}))
+        let call = json!({"tool": tool, "args": self.args, "status": self.status});
+        check_matchers(reader, at, &call);
+        json::without_nulls(call)
     }
 }
 
@@ -201,16 +308,10 @@ fn with_upper_case_method(mut request: Value) -> Value {
     request
 }
 
-fn compile(reader: &mut Reader, at: &str, pattern: &str) -> Option<Regex> {
-    let report = |error: regex::Error| {
-        let text = error.to_string();
-        let last_line = text.lines().last().unwrap_or_default();
-        let reason = last_line.trim_start_matches("error: ");
-        reader.error(
-            at,
-            format!("bad regular expression: {reason}"),
-            "Correct it; there is no look-around. For plain text, use `contains`.",
-        );
-    };
-    Regex::new(pattern).map_err(report).ok()
+fn read_pattern(reader: &mut Reader, at: &str, pattern: &str) -> Option<Regex> {
+    let help = "Correct it; there is no look-around. For plain text, use `contains`.";
+    let compiled = compile(pattern);
+    compiled
+        .map_err(|message| reader.error(at, message, help))
+        .ok()
 }

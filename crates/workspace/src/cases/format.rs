@@ -1,7 +1,7 @@
 //! The keys of a test file.
 
 use indexmap::IndexMap;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toolmill_text::plain_text;
@@ -17,6 +17,8 @@ pub(crate) struct TestFile {
     pub agent: Option<String>,
     /// The tool of those cases, in place of `agent`.
     pub tool: Option<String>,
+    /// The fakes that answer for their services in every case.
+    pub fakes: Option<FakeChoices>,
     /// They stay plain data until a row of `data` has been filled in.
     #[serde(default)]
     #[schemars(with = "Vec<CaseFile>", description = "")]
@@ -59,13 +61,20 @@ pub(crate) struct CaseFile {
     /// Unique in its file. Its recording and its snapshot are named after it.
     pub name: Option<Text>,
     pub agent: Option<Text>,
-    /// The user's message; a list is a conversation.
-    pub input: Option<Texts>,
+    /// The user's message; a list is a conversation, in which a message may be {say, expect}.
+    pub input: Option<Inputs>,
+    /// A model plays the user, after any `input`.
+    pub simulate: Option<SimulateFile>,
     pub tool: Option<Text>,
     /// Default: the tool's `args_fixture`.
     pub args: Option<Map<String, Value>>,
     /// The end user that the run is booked to.
     pub user: Option<Text>,
+    /// Fakes in addition to the file's, or [] for none. {NAME: {state: {...}}} replaces top-level keys of a state.
+    pub fakes: Option<FakeChoices>,
+    /// By agent: what it answers when another agent or a hook runs it.
+    #[serde(default)]
+    pub agent_mocks: IndexMap<String, Text>,
     /// By tool: what replaces the response to its request, or a list of those, the last of which repeats. It may read {{ args.NAME }}.
     #[serde(default)]
     pub mocks: IndexMap<String, Mocks>,
@@ -81,20 +90,64 @@ pub(crate) struct CaseFile {
     pub data: Option<String>,
 }
 
-#[derive(Deserialize)]
-pub(crate) struct Mocks(pub Value);
+/// The schema of one `T`, or of a list of them.
+fn one_or_list<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
+    let mut schema = T::json_schema(generator);
+    let one = schema.clone().to_value();
+    let types = one_or_many(&one["type"]).iter().cloned();
+    schema.insert("type".to_owned(), types.chain(["array".into()]).collect());
+    schema.insert("items".to_owned(), one);
+    schema
+}
 
-impl JsonSchema for Mocks {
-    fn schema_name() -> std::borrow::Cow<'static, str> {
-        "Mocks".into()
-    }
+/// Declares plain data that is read later, with a function that gives its schema.
+macro_rules! plain_data {
+    ($name:ident, $schema:expr) => {
+        #[derive(Deserialize)]
+        pub(crate) struct $name(pub Value);
 
-    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        let mut schema = Mock::json_schema(generator);
-        schema.insert("items".to_owned(), schema.clone().to_value());
-        schema.insert("type".to_owned(), serde_json::json!(["object", "array"]));
-        schema
-    }
+        impl JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+                $schema(generator)
+            }
+        }
+    };
+}
+
+plain_data!(Mocks, one_or_list::<Mock>);
+plain_data!(ForbiddenCalls, one_or_list::<ForbiddenCall>);
+plain_data!(Inputs, |generator| json_schema!({
+    "type": ["string", "array"],
+    "items": TurnFile::json_schema(generator),
+}));
+plain_data!(FakeChoices, |_| json_schema!({
+    "type": ["string", "array", "object"],
+    "items": {"type": ["string", "object"]},
+}));
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields, extend("type" = ["string", "object"]))]
+pub(crate) struct TurnFile {
+    /// The message.
+    pub say: Option<Text>,
+    /// As the case's `expect`, for this turn only.
+    pub expect: Option<ExpectFile>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct SimulateFile {
+    /// What the user wants and knows, and how they behave.
+    pub goal: Option<Text>,
+    /// The preset that plays the user. Default: `default`.
+    pub preset: Option<String>,
+    /// The case fails if the user has not ended the conversation in this many turns. Default: 10.
+    #[schemars(range(min = 1, max = 1000))]
+    pub max_turns: Option<u32>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -109,6 +162,9 @@ pub(crate) struct Mock {
     /// The request times out, at once.
     #[serde(default)]
     pub timeout: bool,
+    /// The result of the whole tool, none of whose stages then runs. It takes no other key.
+    #[serde(default, deserialize_with = "even_null")]
+    pub result: Option<Value>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -116,8 +172,14 @@ pub(crate) struct Mock {
 pub(crate) struct ExpectFile {
     /// Tool calls in this order; others may lie between. An empty list means none at all.
     pub calls: Option<Vec<CallFile>>,
-    /// Tools that must not be called, by name or glob.
-    pub not_called: Option<Texts>,
+    /// Exactly these tool calls, in any order.
+    pub only_calls: Option<Vec<CallFile>>,
+    /// Tools that must not be called, by name or glob, or calls that must not be made.
+    pub not_called: Option<ForbiddenCalls>,
+    /// By fake: a subset of its final state.
+    pub state: Option<Map<String, Value>>,
+    /// The whole state of each fake equals that after these calls. An empty list means unchanged.
+    pub same_state_as: Option<Vec<ReferenceCall>>,
     /// HTTP requests in this order, stubbed ones too; others may lie between. An empty list means none at all.
     #[schemars(with = "Option<Vec<RequestFile>>")]
     pub requests: Option<Vec<Value>>,
@@ -131,7 +193,7 @@ pub(crate) struct ExpectFile {
     pub result: Option<Value>,
     /// A JSON Schema that the result, or an answer that is JSON, fits.
     pub schema: Option<Map<String, Value>>,
-    /// jq filters that give true for {answer, result, error, calls, requests, usage, cost}.
+    /// jq filters that give true for {answer, result, error, calls, requests, usage, cost, state}.
     pub jq: Option<Texts>,
     /// True, or a part of the text, if the run must fail. False if it only has to succeed.
     #[schemars(extend("type" = ["boolean", "string"]))]
@@ -157,6 +219,19 @@ pub(crate) struct CallFile {
     pub args: Option<Map<String, Value>>,
     #[schemars(extend("enum" = ["success", "error", null]))]
     pub status: Option<String>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(extend("type" = ["string", "object"]))]
+#[expect(dead_code, reason = "only its schema is used")]
+struct ForbiddenCall(CallFile);
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct ReferenceCall {
+    pub tool: Option<Text>,
+    /// All of its arguments.
+    pub args: Option<Map<String, Value>>,
 }
 
 /// Each key is compared as a subset.

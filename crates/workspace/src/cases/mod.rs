@@ -1,7 +1,10 @@
 //! The files under tests/.
 
+mod conversation;
+mod doubles;
 mod expect;
 mod format;
+mod matcher;
 mod rows;
 mod spreadsheet;
 
@@ -9,19 +12,22 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use toolmill_text::plain_text;
 
+pub use conversation::{Input, Simulation};
+pub use doubles::FakeSetup;
 pub use expect::Expect;
 pub(crate) use format::TestFile;
+pub use matcher::Matcher;
 
 use crate::json::{self, child};
 use crate::listing::{Listing, data_file_stem};
 use crate::problem::suggest;
 use crate::reader::Reader;
 use crate::{FileKind, Problem, ProviderKind, Workspace, matches_tool, server_of};
-use format::{CaseFile, Mock, Mocks, Text, Texts};
+use expect::ExpectContext;
+use format::{CaseFile, Text};
 use rows::DataTable;
 
 /// One test case. A case with `data` gives one of these for each row.
@@ -33,8 +39,11 @@ pub struct Case {
     pub line: usize,
     pub subject: Subject,
     pub user: Option<String>,
-    /// The mocked responses of each tool, as `{status, headers, body}` or `{error}`.
+    pub fakes: Vec<FakeSetup>,
+    /// The mocks of each tool, as `{status, headers, body}`, `{error}` or `{result}`.
     pub mocks: IndexMap<String, Vec<Value>>,
+    /// The answer of each nested agent that is not to run.
+    pub agent_mocks: Vec<(String, String)>,
     /// Its expectations. They are boxed, since a suite holds thousands of cases and frees each as
     /// it ends.
     pub expect: Box<Expect>,
@@ -54,11 +63,27 @@ pub enum Subject {
     },
     Agent {
         key: String,
-        inputs: Vec<String>,
+        inputs: Vec<Input>,
+        simulation: Option<Box<Simulation>>,
     },
 }
 
+impl Case {
+    /// The expectations of its turns, and then its own.
+    pub fn expectations(&self) -> impl Iterator<Item = &Expect> {
+        self.subject.turn_expectations().chain([&*self.expect])
+    }
+}
+
 impl Subject {
+    fn turn_expectations(&self) -> impl Iterator<Item = &Expect> {
+        let inputs = match self {
+            Self::Agent { inputs, .. } => &inputs[..],
+            Self::Tool { .. } => &[],
+        };
+        inputs.iter().filter_map(|input| input.expect.as_deref())
+    }
+
     pub fn name(&self) -> &str {
         let (Self::Tool { name, .. } | Self::Agent { key: name, .. }) = self;
         name
@@ -141,8 +166,13 @@ impl KnownNames<'_> {
             );
         }
         let written = std::mem::take(&mut file.cases);
+        let mut fakes = Vec::new();
+        if let Some(chosen) = &file.fakes {
+            self.add_fakes(&mut reader, "/fakes", chosen, &mut fakes);
+        }
         let mut reading = CaseReader {
             names: self,
+            fakes,
             reader,
             defaults: file,
             file: path.into(),
@@ -168,6 +198,8 @@ struct CaseReader<'a> {
     names: &'a KnownNames<'a>,
     reader: Reader,
     defaults: TestFile,
+    /// The fakes of the whole file.
+    fakes: Vec<FakeSetup>,
     file: Arc<str>,
     taken: HashSet<String>,
     /// The last case's byte and line, so that the file is scanned once.
@@ -250,8 +282,18 @@ impl CaseReader<'_> {
                 "Rename one: recordings are found by name.",
             );
         }
+        let (mut fakes, fakes_at) = (self.fakes.clone(), format!("{at}/fakes"));
+        if let Some(chosen) = &case.fakes {
+            self.names.add_fakes(reader, &fakes_at, chosen, &mut fakes);
+        }
+        let are_fakes_sound = !reader.has_errors("/fakes") && !reader.has_errors(&fakes_at);
+        let cx = ExpectContext {
+            names: self.names,
+            fakes: are_fakes_sound.then_some(&fakes),
+        };
         let written = case.expect.take().unwrap_or_default();
-        let expect = written.check(reader, &format!("{at}/expect"), self.names, &name);
+        let (expect_at, only_succeeds) = (format!("{at}/expect"), written.only_succeeds());
+        let expect = written.check(reader, &expect_at, &cx);
         let repeat = case.repeat.unwrap_or(1);
         let min_pass = case.min_pass.unwrap_or(repeat);
         if min_pass > repeat {
@@ -261,22 +303,33 @@ impl CaseReader<'_> {
                 "Lower it, or raise `repeat`.",
             );
         }
-        let mut mocks = IndexMap::new();
-        for (tool, written) in &case.mocks {
-            let at = child(&format!("{at}/mocks"), tool);
-            mocks.insert(tool.clone(), self.mocks(&at, tool, written));
+        let mut agent_mocks = Vec::new();
+        for (key, answer) in std::mem::take(&mut case.agent_mocks) {
+            let at = child(&format!("{at}/agent_mocks"), &key);
+            self.names.check_agent(reader, &at, &key);
+            agent_mocks.push((key, answer.into_string()));
         }
+        let mocks = self.mocks(&format!("{at}/mocks"), &case.mocks);
         let user = case.user.take().map(Text::into_string);
-        let Some(subject) = self.subject(at, &name, case) else {
-            return;
-        };
+        let was_sound = !self.reader.has_errors(at);
+        let subject = self.subject(at, &name, case, &cx);
+        let mut of_turns = subject.iter().flat_map(Subject::turn_expectations);
+        if was_sound && expect.is_empty() && !only_succeeds && of_turns.next().is_none() {
+            let help = "Add one under `expect`. If it only has to succeed, write `expect: {error: false}`. With `data`, an empty cell leaves its expectation out.";
+            let message = format!("the case '{name}' has no expectation");
+            self.reader.key_error(&expect_at, message, help);
+        }
+        drop(of_turns);
+        let Some(subject) = subject else { return };
         self.cases.push(Case {
             name,
             file: self.file.clone(),
             line: self.position.1,
             subject,
             user,
+            fakes,
             mocks,
+            agent_mocks,
             expect: Box::new(expect),
             repeat,
             min_pass,
@@ -284,7 +337,13 @@ impl CaseReader<'_> {
         });
     }
 
-    fn subject(&mut self, at: &str, name: &str, case: CaseFile) -> Option<Subject> {
+    fn subject(
+        &mut self,
+        at: &str,
+        name: &str,
+        case: CaseFile,
+        cx: &ExpectContext<'_>,
+    ) -> Option<Subject> {
         let reader = &mut self.reader;
         let agent = case.agent.map(Text::into_string);
         let (place, agent, tool) = match (agent, case.tool.map(Text::into_string)) {
@@ -295,11 +354,31 @@ impl CaseReader<'_> {
             (Some(key), None) if case.args.is_none() => {
                 self.names
                     .check_agent(reader, &format!("{place}/agent"), &key);
-                let inputs = Some(Texts::list(case.input)).filter(|inputs| !inputs.is_empty());
+                let inputs = case
+                    .input
+                    .map(|it| it.check(reader, &format!("{at}/input"), cx));
+                let simulation = case.simulate.map(|written| {
+                    Box::new(written.check(reader, &format!("{at}/simulate"), self.names))
+                });
+                let is_given = |inputs: &Vec<Input>| {
+                    !inputs.is_empty()
+                        || simulation.is_some()
+                        || reader.has_errors(&format!("{at}/input"))
+                };
+                let inputs = Some(inputs.unwrap_or_default()).filter(is_given);
                 let help = format!("Give '{name}' the user's message, or a list of them.");
                 let inputs = reader.require(at, "input", inputs, &help)?;
-                return Some(Subject::Agent { key, inputs });
+                return Some(Subject::Agent {
+                    key,
+                    inputs,
+                    simulation,
+                });
             }
+            (None, Some(_)) if case.simulate.is_some() => (
+                "simulate",
+                "a tool has no user to simulate",
+                "Remove it, or name an `agent`.",
+            ),
             (None, Some(name)) if case.input.is_none() => {
                 self.names
                     .check_tool(reader, &format!("{place}/tool"), &name);
@@ -333,42 +412,5 @@ impl CaseReader<'_> {
             reader.key_error(&format!("{at}/{key}"), message, help);
         }
         None
-    }
-
-    fn mocks(&mut self, at: &str, tool: &str, Mocks(written): &Mocks) -> Vec<Value> {
-        let workspace = self.names.workspace;
-        let is_served = server_of(tool, &workspace.settings().mcp_server_names()).is_some();
-        if !is_served && !workspace.has_tool(tool) {
-            let help = suggest(tool, workspace.tool_names(), "Name a file under tools/.");
-            self.reader
-                .key_error(at, format!("there is no tool `{tool}`"), help);
-        } else if workspace
-            .tool(tool)
-            .is_ok_and(|found| found.request.is_none())
-        {
-            self.reader.key_error(
-                at,
-                format!("`{tool}` has no `request` whose response a mock could replace"),
-                "Remove the mock.",
-            );
-        }
-        let mocks = json::one_or_many(written).iter().map(Mock::deserialize);
-        let mocks: Vec<_> = mocks.collect::<Result<_, _>>().unwrap_or_default();
-        if mocks.is_empty() {
-            self.reader.key_error(
-                at,
-                "this is not a mock",
-                "Write {status, headers, body} or {timeout: true}, or a list of them.",
-            );
-        }
-        let response = |mock: Mock| {
-            if mock.timeout {
-                return json!({"error": "The request timed out. Check the server, or raise `timeout`."});
-            }
-            let lower_case = |(name, value): (String, String)| (name.to_lowercase(), value);
-            let headers: Value = mock.headers.into_iter().map(lower_case).collect();
-            json!({"status": mock.status.unwrap_or(200), "headers": headers, "body": mock.body})
-        };
-        mocks.into_iter().map(response).collect()
     }
 }

@@ -8,12 +8,13 @@ use super::Definition;
 use crate::files::{relative, walk};
 use crate::listing::{Listing, data_file_stem};
 use crate::settings::settings_files;
-use crate::{Agent, Tool, Workspace, json};
+use crate::{Agent, Fake, Tool, Workspace, json};
 
-const FOLDERS: [&str; 6] = [
+const FOLDERS: [&str; 7] = [
     "tools",
     "agents",
     "skills",
+    "fakes",
     "tests",
     "snapshots",
     "recordings",
@@ -60,7 +61,7 @@ impl Workspace {
         files.chain(settings_files(root)).chain(prices).collect()
     }
 
-    /// The files that definitions name, wherever they lie: those of hooks, and the data of tests. Only
+    /// The files that definitions name, wherever they lie: those of hooks, and the data of tests and fakes. Only
     /// the definitions whose own path is `wanted` are read.
     pub fn named_paths(&self, wanted: impl Fn(&str) -> bool) -> BTreeSet<String> {
         let root = self.root();
@@ -79,6 +80,14 @@ impl Workspace {
                 && let Ok((agent, ..)) = Agent::load(self, key, path)
             {
                 paths.extend(agent.handler.iter().map(|hook| PathBuf::from(&hook.file)));
+            }
+        }
+        for (name, path) in self.fakes.listing(root).definitions() {
+            if wanted(path) {
+                paths.extend(self.state_file_of(path));
+                let fake = Fake::load(self, name, path);
+                let hooks = fake.iter().flat_map(|(fake, _)| fake.hooks());
+                paths.extend(hooks.map(|hook| PathBuf::from(&hook.file)));
             }
         }
         for (_, path) in Listing::read(root, "tests", data_file_stem).definitions() {

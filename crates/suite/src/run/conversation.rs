@@ -1,0 +1,148 @@
+//! Runs what a case is about: a tool, or an agent in a conversation with its user.
+
+use serde_json::{Map, Value};
+use toolmill_api::{Error, Outcome, Result};
+use toolmill_replay::FakeState;
+use toolmill_runtime::{FinishedRun, RequestContext, RunSpec, find_tool, run_agent, test_tool};
+use toolmill_trace::{Run, Stage};
+use toolmill_workspace::{Case, Input, Simulation, Subject};
+
+use super::simulated_user::next_message;
+
+/// What came of a case's subject.
+#[derive(Default)]
+pub(super) struct Played {
+    /// The tool's run, or the agent's for each message.
+    pub runs: Vec<Run>,
+    /// For each message, the states of the fakes after it, if it has expectations.
+    pub states: Vec<Vec<FakeState>>,
+    /// The simulated user's runs.
+    pub user_runs: Vec<Run>,
+    /// Why the simulated user could not play its part, which says nothing of the agent.
+    pub user_failure: Option<String>,
+    /// Whether the simulated user used all its turns without ending the conversation.
+    pub is_out_of_turns: bool,
+}
+
+impl Played {
+    /// Runs the case's tool or agent. A conversation ends at its first failure.
+    pub async fn run(&mut self, cx: &RequestContext, case: &Case, spec: &RunSpec) -> Result<()> {
+        match &case.subject {
+            Subject::Tool { name, args } => {
+                let args = match args {
+                    Some(args) if case.is_textual => Some(typed(cx, name, args, spec).await?),
+                    args => args.clone(),
+                };
+                self.add_started(test_tool(cx, name, args, spec.clone()).await?.finished)
+            }
+            Subject::Agent {
+                key,
+                inputs,
+                simulation,
+            } => {
+                let mut chat = spec.clone();
+                for Input { text, expect } in inputs {
+                    self.say(cx, key, text, &mut chat).await?;
+                    let doubles = spec.doubles.as_ref().filter(|_| expect.is_some());
+                    self.states
+                        .push(doubles.map(|it| it.fakes.states()).unwrap_or_default());
+                    if self.has_failed(spec) {
+                        return Ok(());
+                    }
+                }
+                match simulation {
+                    Some(user) => Box::pin(self.simulate(cx, key, user, spec, chat)).await,
+                    None => Ok(()),
+                }
+            }
+        }
+    }
+
+    /// The run that shows best how it went: the last one, or the simulated user's if that failed.
+    pub fn telling_run(&self) -> Option<&Run> {
+        let of_user = self
+            .user_runs
+            .last()
+            .filter(|_| self.user_failure.is_some());
+        of_user.or(self.runs.last())
+    }
+
+    fn has_failed(&self, spec: &RunSpec) -> bool {
+        let has_fault = spec.doubles.as_ref().is_some_and(|it| it.fault().is_some());
+        has_fault || self.runs.last().is_some_and(|run| run.error.is_some())
+    }
+
+    async fn say(
+        &mut self,
+        cx: &RequestContext,
+        key: &str,
+        text: &str,
+        chat: &mut RunSpec,
+    ) -> Result<()> {
+        let finished = run_agent(cx, key, text, chat.clone()).await?.finished;
+        chat.follow(&finished.run);
+        // This run has all of it too, and a long chat would otherwise be held many times over.
+        if let Some(earlier) = self.runs.last_mut() {
+            earlier.history = Vec::new();
+        }
+        self.add_started(finished)
+    }
+
+    async fn simulate(
+        &mut self,
+        cx: &RequestContext,
+        key: &str,
+        user: &Simulation,
+        spec: &RunSpec,
+        mut chat: RunSpec,
+    ) -> Result<()> {
+        for _ in 0..user.max_turns {
+            let asked = next_message(cx, user, &self.runs, spec.clone(), &mut self.user_runs);
+            let message = match asked.await {
+                Ok(message) => message,
+                Err(reason) => {
+                    self.user_failure = Some(reason);
+                    return Ok(());
+                }
+            };
+            if let Some(text) = &message.text {
+                self.say(cx, key, text, &mut chat).await?;
+            }
+            if message.is_last || self.has_failed(spec) {
+                return Ok(());
+            }
+        }
+        self.is_out_of_turns = true;
+        Ok(())
+    }
+
+    /// Adds a run, and fails if the machine kept it from starting, as by a missing variable.
+    /// That is never the error that a case expects; arguments that a tool refuses may be.
+    fn add_started(&mut self, FinishedRun { run, outcome, .. }: FinishedRun) -> Result<()> {
+        let stage = run.tool_calls.first().and_then(|call| call.stage);
+        let is_unstarted =
+            outcome == Outcome::Unstarted && matches!(stage, None | Some(Stage::Placeholders));
+        let error = run.error.clone().filter(|_| is_unstarted);
+        self.runs.push(run);
+        error.map_or(Ok(()), |error| {
+            Err(Error::Refused(format!("The run could not start: {error}")))
+        })
+    }
+}
+
+/// Gives a CSV's cells the types of the tool's schema, as `key=value` on the command line does.
+pub(super) async fn typed(
+    cx: &RequestContext,
+    tool: &str,
+    args: &Map<String, Value>,
+    spec: &RunSpec,
+) -> Result<Map<String, Value>> {
+    let tool = find_tool(cx, tool, spec.clone()).await?;
+    let mut args = args.clone();
+    for (name, value) in &mut args {
+        if let Some(text) = value.as_str() {
+            *value = tool.parameters().typed(name, text);
+        }
+    }
+    Ok(args)
+}

@@ -1,0 +1,49 @@
+//! Which requests go to a fake, and what it is given.
+
+use serde_json::Value;
+use toolmill_replay::FakedRequest;
+use toolmill_trace::{ShownRequest, StepKind};
+use toolmill_workspace::Service;
+use url::Url;
+
+use crate::address::Address;
+use crate::{Context, Scope};
+
+/// The request as its fake gets it, if one answers. `key` is what a recording would match it on.
+/// A fake sees no configured secret, so it answers alike with and without them.
+pub(crate) fn faked_request<'a>(
+    context: Context<'a>,
+    service: Option<&Service>,
+    (url, shown): (&Url, &ShownRequest),
+    key: &Value,
+) -> Option<FakedRequest<'a>> {
+    let mut fakes = context.seam.fakes()?.answering(StepKind::Http);
+    let (fake, below_base) = match service {
+        Some(service) => (fakes.find(|it| it.fake.name == service.name)?, None),
+        None => fakes.find_map(|it| Some((it, Some(path_below(context, &it.fake.name, url)?))))?,
+    };
+    let mut request = key.clone();
+    if let Some(path) = below_base {
+        request["path"] = path.into();
+    }
+    context.redactor().restore(&mut request["path"]);
+    let headers = shown.headers.iter();
+    request["headers"] = headers
+        .map(|(name, value)| (name.to_lowercase(), value.clone()))
+        .collect();
+    Some(FakedRequest { fake, request })
+}
+
+/// The path of `url` below the base URL of `service`, if it lies there. A whole URL that names no
+/// service, such as a link in a response, must not get past the fake.
+fn path_below(context: Context<'_>, service: &str, url: &Url) -> Option<String> {
+    let service = context.service(Some(service)).ok()??;
+    let mut scope = Scope::of_request(context, true);
+    scope.look_up(service.base_url.references()).ok()?;
+    scope.record_variables(context.tracer, Some(&service), None);
+    let base = Address::of(&service.base_url, &scope).ok()?;
+    let base = base.parse(&scope).ok()?;
+    let rest = url.path().strip_prefix(base.path().trim_end_matches('/'))?;
+    let is_below = url.origin() == base.origin() && (rest.is_empty() || rest.starts_with('/'));
+    is_below.then(|| format!("/{}", rest.trim_start_matches('/')))
+}
