@@ -14,6 +14,7 @@ mod memory;
 mod mock;
 mod program;
 mod report;
+mod retail;
 mod stage;
 mod stdio;
 mod stored;
@@ -33,10 +34,13 @@ struct Options {
     /// The folder with the workspace and the peers' files.
     #[arg(long)]
     files: PathBuf,
+    /// The folder with the data for `retail`.
+    #[arg(long)]
+    retail_data: Option<PathBuf>,
     /// Does a hundredth of the work, to show that the benchmark runs. Its figures mean nothing.
     #[arg(long)]
     rehearse: bool,
-    /// Leaves out ten times the size in `chat`, `bodies` and `crowd`.
+    /// Leaves out ten times the size in `chat`, `bodies`, `crowd` and `retail`.
     #[arg(long)]
     usual_size: bool,
     /// Measures only these rows of `chat`, `bodies` and `crowd`.
@@ -46,7 +50,7 @@ struct Options {
     parts: Vec<Part>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     Cold,
     Stdio,
@@ -56,6 +60,7 @@ enum Part {
     Chat,
     Bodies,
     Crowd,
+    Retail,
 }
 
 fn row_names() -> Vec<&'static str> {
@@ -71,6 +76,10 @@ fn main() -> Result {
         [] => Part::value_variants(),
         chosen => chosen,
     };
+    // Only the rehearsal of all parts may go without the data. Any other run fails before it measures.
+    let lacks_data = parts.contains(&Part::Retail) && options.retail_data.is_none();
+    let may_lack_data = options.rehearse && options.parts.is_empty();
+    require(!lacks_data || may_lack_data, || retail::NO_DATA.to_owned())?;
     let mut failed = Vec::new();
     let mut measure_rows =
         |rows| growth::measure(&stage, &options, rows).map(|names| failed.extend(names));
@@ -84,6 +93,10 @@ fn main() -> Result {
             Part::Chat => measure_rows(chat::ROWS)?,
             Part::Bodies => measure_rows(bodies::ROWS)?,
             Part::Crowd => measure_rows(crowd::ROWS)?,
+            Part::Retail => match &options.retail_data {
+                Some(data) => retail::measure(&stage, data, options.usual_size)?,
+                None => report::line(&format!("\nNOT REHEARSED: {}", retail::NO_DATA))?,
+            },
         }
     }
     require(failed.is_empty(), || {

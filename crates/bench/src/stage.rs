@@ -58,14 +58,25 @@ impl Stage {
 
     /// A new copy of one of the check's folders.
     pub fn copy(&self, original: &str, name: &str) -> Result<PathBuf> {
-        let folder = self.scratch.path().join(name);
+        let folder = self.path(name);
         copy_folder(&self.files.join(original), &folder)?;
         Ok(folder)
     }
 
+    /// A place in the scratch folder.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    /// One of the Python programs of `checks/retail`.
+    pub fn retail_script(&self, file: &str) -> Program {
+        let folder = self.files.with_file_name("retail");
+        self.program("python3", &folder, &format!("-B {file}"))
+    }
+
     /// Frees the disk of a copy, which may hold gigabytes.
     pub fn remove(&self, name: &str) {
-        let _ = fs::remove_dir_all(self.scratch.path().join(name));
+        let _ = fs::remove_dir_all(self.path(name));
     }
 
     /// The id of a workspace's newest run.

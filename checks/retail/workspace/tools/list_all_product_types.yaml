@@ -1,0 +1,4 @@
+description: List the ids of all products by name.
+request:
+  service: retail
+  path: /product-types
