@@ -5,6 +5,7 @@
 mod again;
 mod bad_input;
 mod curl;
+mod fakes;
 mod requests;
 mod responses;
 mod schemas;

@@ -30,6 +30,7 @@ pub struct Plan {
     /// The services that the tools use, as entries of tm.yaml. Some may exist already.
     pub services: IndexMap<String, Value>,
     pub tools: Vec<ToolFile>,
+    pub fakes: Vec<FakeFile>,
     pub skipped: Vec<Skipped>,
     /// What each variable that the plan may read should hold.
     pub variables: BTreeMap<String, String>,
@@ -45,6 +46,14 @@ pub struct ToolFile {
     pub is_read: bool,
     /// The arguments that `tm test-tool` must be given, for want of a fixture.
     pub needed_arguments: Vec<String>,
+}
+
+/// A fake that an import would write, unless its service has one.
+pub struct FakeFile {
+    pub service: String,
+    pub text: String,
+    pub collections: usize,
+    pub routes: usize,
 }
 
 /// An operation that could not be imported, and why.

@@ -43,6 +43,9 @@ pub struct Openapi {
     /// Only operations with these methods, such as get,head
     #[arg(long, value_delimiter = ',')]
     method: Vec<String>,
+    /// Also write fakes/SERVICE.yaml, a fake with state to test against, unless it exists
+    #[arg(long)]
+    fake: bool,
     /// Say what would change, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -81,6 +84,7 @@ pub async fn run(cmd: &CommandContext, command: Import) -> Result<Output> {
                     tags: flags.tag,
                     methods: flags.method,
                 },
+                fake: flags.fake,
             };
             let done =
                 import_openapi(&cx, &flags.source, &options, flags.dry_run, flags.diff).await?;

@@ -45,6 +45,16 @@ pub fn of_document(import: &OpenapiImport) -> String {
         let why = safe(&format!("{}: {}.", skipped.operation, skipped.reason));
         lines.push(format!("  {} {why}", paint(WARN, "skipped")));
     }
+    for fake in import.fakes.iter().flatten() {
+        let file = safe(&fake.file);
+        let collections = counted(fake.collections, "collection");
+        let parts = format!("{collections} and {}", counted(fake.routes, "route"));
+        lines.push(match (fake.added, report.dry_run) {
+            (true, true) => format!("Would write {file}, with {parts}"),
+            (true, false) => format!("Wrote {file}, with {parts}"),
+            (false, _) => format!("Left {file} as it is. Delete it to get the document's version."),
+        });
+    }
     with_next_steps(lines, report, Some(format!("tm tools list {folder}_")))
 }
 

@@ -127,6 +127,7 @@ fn plan_as(
         ("headers", headers.shared.into()),
     ]);
     Ok(Plan {
+        fakes: Vec::new(),
         services: [(service.clone(), entry)].into(),
         tools: vec![tool],
         skipped: Vec::new(),

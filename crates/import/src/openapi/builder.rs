@@ -22,8 +22,9 @@ pub(super) struct ToolBuilder<'a> {
     pub security: &'a Security<'a>,
     pub operation: &'a Operation<'a>,
     pub arguments: Arguments,
-    /// The keys of `request`, in any order.
+    /// The keys of `request`, in any order until the file is built.
     pub request: Value,
+    pub paginate: Value,
     /// The variables of parameters that turned out to be credentials, and those parameters.
     pub credentials: Vec<(String, String)>,
     pub notes: Vec<String>,
@@ -50,6 +51,7 @@ impl<'a> ToolBuilder<'a> {
             operation,
             arguments: Arguments::default(),
             request: json!({}),
+            paginate: Value::Null,
             credentials: Vec::new(),
             notes: Vec::new(),
         }
@@ -94,12 +96,14 @@ impl<'a> ToolBuilder<'a> {
         let fixture =
             compiled.and_then(|parameters| examples::fixture(&self.arguments, &parameters));
         let needed_arguments = fixture.is_none().then(|| self.arguments.required.clone());
+        self.request = self.ordered_request(service, path);
+        self.paginate = paginate.into();
         let file = present([
             ("description", self.description().into()),
             ("parameters", schema.into()),
             ("args_fixture", fixture.into()),
-            ("request", self.ordered_request(service, path)),
-            ("paginate", paginate.into()),
+            ("request", self.request.clone()),
+            ("paginate", self.paginate.clone()),
             ("dry_run_response", stub.flatten().into()),
         ]);
         Ok(ToolFile {

@@ -155,7 +155,7 @@ fn assembled(
 }
 
 /// Keeps one item of each list, and `levels` of objects.
-fn prune(value: &mut Value, levels: usize) {
+pub(super) fn prune(value: &mut Value, levels: usize) {
     match value {
         Value::Array(items) => {
             items.truncate(1);

@@ -6,6 +6,7 @@ mod builder;
 mod combine;
 mod document;
 mod examples;
+mod fake;
 mod keywords;
 mod media;
 mod operation;
@@ -28,8 +29,9 @@ use url::Url;
 
 use crate::{Plan, Settings, Skipped, VariablesInUse, names, placeholders, stamp};
 use builder::ToolBuilder;
-use document::text;
 pub use document::{Document, ReadFile};
+use document::{entries, text};
+use fake::Endpoint;
 use operation::Operation;
 pub use operation::Selection;
 use schema::SchemaConverter;
@@ -44,6 +46,8 @@ pub struct Options {
     /// placeholders.
     pub base_url: Option<String>,
     pub selection: Selection,
+    /// Whether to plan a fake for each service.
+    pub fake: bool,
 }
 
 /// Plans the import of `document`. It also returns the name of every tool, selected or not, with
@@ -82,6 +86,7 @@ pub fn plan(
     let converter = SchemaConverter::new(document);
     let mut naming = VariableNamer::new(in_use, settings, options, &service, &shared);
     let mut taken = HashSet::new();
+    let mut endpoints: IndexMap<String, Vec<_>> = IndexMap::new();
     for operation in selected {
         if document.is_spent() {
             return Err("The document's references expand to far more than any real API's. Import a part of it with --only or --tag.".to_owned());
@@ -108,6 +113,11 @@ pub fn plan(
             }
         }
         plan.notes.append(&mut builder.notes);
+        if options.fake
+            && let Some(endpoint) = endpoint(operation, &builder, &mut plan.notes)
+        {
+            endpoints.entry(name.clone()).or_default().push(endpoint);
+        }
         for (variable, parameter) in builder.credentials {
             let holds = format!("the value of `{parameter}`");
             plan.variables.entry(variable).or_insert(holds);
@@ -125,6 +135,12 @@ pub fn plan(
         });
     }
     plan.services.sort_keys();
+    for (name, endpoints) in endpoints.sorted_by(|a, _, b, _| a.cmp(b)) {
+        match fake::file(&name, &endpoints, &mut plan.notes) {
+            Ok(fake) => plan.fakes.push(fake),
+            Err(reason) => plan.notes.push(format!("`{name}` gets no fake: {reason}.")),
+        }
+    }
     naming.report(&mut plan);
     let stamped = |operation: Operation<'_>| {
         (
@@ -133,6 +149,26 @@ pub fn plan(
         )
     };
     Ok((plan, operations.into_iter().map(stamped).collect()))
+}
+
+/// `operation` as a fake answers it, with a note on what a fake cannot match.
+fn endpoint<'a>(
+    operation: &'a Operation<'a>,
+    tool: &ToolBuilder<'_>,
+    notes: &mut Vec<String>,
+) -> Option<Endpoint<'a>> {
+    let endpoint = Endpoint::new(operation, tool);
+    let label = operation.label();
+    if endpoint.is_none() {
+        notes.push(format!(
+            "A fake cannot express the path of {label}, so it has no route."
+        ));
+    } else if entries(&tool.request["path_style"]).any(|(_, style)| style == "segments") {
+        notes.push(format!(
+            "A fake answers {label} only while its parameters hold no slash."
+        ));
+    }
+    endpoint
 }
 
 fn nothing_selected(operations: &[Operation<'_>], selection: &Selection) -> String {

@@ -186,6 +186,32 @@ pub(super) fn paginate(operation: &Operation<'_>, parameters: &[&Value]) -> Opti
     Some(paging)
 }
 
+/// The items of a list's response, and the field that holds them unless it is the list itself.
+pub(super) fn items<'a>(body: &Shape<'a>) -> Option<(Option<&'a str>, Shape<'a>)> {
+    if matches!(body.kind(), "array" | "") {
+        return Some((None, body.items()));
+    }
+    let fields = fields(body);
+    let list = list_in(&fields).filter(|field| field.is_outer())?;
+    Some((Some(list.name), list.shape.items()))
+}
+
+/// Makes an example say that no page follows it, down to `levels` of objects below its own.
+pub(super) fn make_last(body: &mut Value, levels: usize) {
+    for (name, value) in body.as_object_mut().into_iter().flatten() {
+        let leads_on = [NEXT_CURSORS, NEXT_LINKS, "next nextpage"];
+        if value.is_string() && leads_on.iter().any(|names| is_listed(names, name)) {
+            *value = Value::Null;
+        } else if value.is_boolean() && is_listed(FLAGS, name) {
+            *value = false.into();
+        } else if value.is_u64() && is_listed(TOTALS, name) {
+            *value = 1.into();
+        } else if levels > 0 {
+            make_last(value, levels - 1);
+        }
+    }
+}
+
 /// Whether `parameter` pages backwards, which an API refuses beside the cursor that leads forwards.
 pub(super) fn leads_backwards(parameter: &Value) -> bool {
     is_listed("endingbefore", text(&parameter["name"]))

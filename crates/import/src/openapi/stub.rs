@@ -3,7 +3,7 @@
 
 use regex_syntax::hir::{Class, Hir, HirKind};
 use serde_json::{Map, Value, json};
-use toolmill_text::{is_listed, plain_name};
+use toolmill_text::{head, is_listed, plain_name};
 use toolmill_workspace::is_made_of;
 
 use super::document::{entries, list, size, text};
@@ -17,10 +17,14 @@ const LARGEST: usize = 12_000;
 const DEEPEST: usize = 8;
 const MOST_VALUES: usize = 2000;
 /// The fields of a record that a later step may need.
-const IDS: &str = "id uuid sid key number ts";
+pub(super) const IDS: &str = "id uuid sid key number ts";
+/// The optional fields that an example of a success does without.
+const FAILURES: &str = "error errors warning warnings validationerrors";
 /// The states that a stub avoids, since a model that reads one would not go on.
 const BAD_STATES: &str =
     "canceled cancelled failed failure error expired rejected declined deleted void";
+/// The text of a field for which the document shows none, in a fake.
+pub(super) const EXAMPLE_WORD: &str = "example";
 
 pub(super) fn response(operation: &Operation<'_>, arguments: &Arguments) -> Option<Value> {
     let (status, response) = operation.success()?;
@@ -34,6 +38,7 @@ pub(super) fn response(operation: &Operation<'_>, arguments: &Arguments) -> Opti
         let mut builder = StubBuilder {
             sources: sources(operation, arguments),
             values_left: MOST_VALUES,
+            word: "dry-run",
         };
         builder.conform(&mut body, &shape, 0);
         builder.echo(&mut body, &shape, 0);
@@ -43,6 +48,66 @@ pub(super) fn response(operation: &Operation<'_>, arguments: &Arguments) -> Opti
     }
     let stub = present([("status", status.into()), ("body", body)]);
     stub.get("body").is_some().then_some(stub)
+}
+
+/// A fake's example of the response of `operation`, which has this `shape`.
+pub(super) fn example(operation: &Operation<'_>, shape: &Shape<'_>, largest: usize) -> Value {
+    let success = operation.success();
+    let shown = success.and_then(|(_, it)| examples::of_response(operation.document, it));
+    filled(shown.unwrap_or_default(), shape, largest)
+}
+
+/// `value` with all that `shape` requires, and such optional fields as fit in `largest` bytes.
+pub(super) fn filled(mut value: Value, shape: &Shape<'_>, largest: usize) -> Value {
+    if !shape.kind().is_empty() {
+        let mut builder = StubBuilder::for_fake();
+        builder.conform(&mut value, shape, 0);
+        builder.echo(&mut value, shape, 0);
+        let mut room = (largest / 2).saturating_sub(size(&value));
+        builder.enrich(&mut value, shape, 0, &mut room);
+    }
+    shrunk(value, largest)
+}
+
+/// The fields of a new record: the required ones, and those that have a value to start from.
+pub(super) fn blank(shape: &Shape<'_>, largest: usize) -> Value {
+    let mut builder = StubBuilder::for_fake();
+    let mut fields = Map::new();
+    for (name, inner) in shape.properties() {
+        let mut value = inner.get("default").clone();
+        let has_start = !value.is_null()
+            || inner.get("enum").is_array()
+            || matches!(inner.kind(), "array" | "boolean");
+        if shape.requires(name) || has_start {
+            if value.is_null() && inner.kind() == "array" {
+                value = json!([]);
+            }
+            builder.conform(&mut value, &inner, 1);
+            fields.insert(name.to_owned(), value);
+        }
+    }
+    shrunk(fields.into(), largest)
+}
+
+/// `value` without its deeper levels, and then its last fields, until it fits in `largest` bytes.
+fn shrunk(mut value: Value, largest: usize) -> Value {
+    for levels in (1..=DEEPEST).rev() {
+        if size(&value) > largest {
+            examples::prune(&mut value, levels);
+        }
+    }
+    let mut used = 0;
+    let mut has_room = |bytes: usize| {
+        used += bytes;
+        used <= largest
+    };
+    match &mut value {
+        Value::Object(fields) => fields.retain(|name, it| has_room(name.len() + size(it))),
+        Value::Array(items) => items.retain(|item| has_room(size(item))),
+        Value::String(text) => *text = head(text, largest).to_owned(),
+        _ => {}
+    }
+    value
 }
 
 /// An argument, or a field of one, that a response may repeat.
@@ -126,9 +191,48 @@ impl EchoSource<'_> {
 struct StubBuilder<'a> {
     sources: Vec<EchoSource<'a>>,
     values_left: usize,
+    /// What a text is made of if the document shows none.
+    word: &'static str,
 }
 
 impl StubBuilder<'_> {
+    fn for_fake() -> Self {
+        Self {
+            sources: Vec::new(),
+            values_left: MOST_VALUES,
+            word: EXAMPLE_WORD,
+        }
+    }
+
+    /// Gives an outer list an item, and outer objects their optional fields, while there is `room`.
+    fn enrich(&mut self, value: &mut Value, shape: &Shape<'_>, depth: usize, room: &mut usize) {
+        match value {
+            Value::Array(items) if depth < 2 && !shape.items().kind().is_empty() => {
+                items.resize(1, Value::Null);
+                self.conform(&mut items[0], &shape.items(), 0);
+                *room = room.saturating_sub(size(&items[0]));
+                self.enrich(&mut items[0], &shape.items(), depth + 1, room);
+            }
+            Value::Object(fields) if depth < 3 => {
+                let mut properties = shape.properties();
+                properties.retain(|name, _| !is_listed(FAILURES, name));
+                for (name, inner) in &properties {
+                    if *room > 0 && !fields.contains_key(*name) {
+                        let field = fields.entry(*name).or_insert(Value::Null);
+                        self.conform(field, inner, 0);
+                        *room = room.saturating_sub(name.len() + size(field));
+                    }
+                }
+                for (name, inner) in &properties {
+                    if let Some(field) = fields.get_mut(*name).filter(|_| *room > 0) {
+                        self.enrich(field, inner, depth + 1, room);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
     /// Mends what does not fit `shape`, and adds what it requires.
     fn conform(&mut self, value: &mut Value, shape: &Shape<'_>, depth: usize) {
         if self.values_left == 0 || depth > DEEPEST {
@@ -143,7 +247,7 @@ impl StubBuilder<'_> {
             return;
         }
         if !fits(value, shape) {
-            *value = sample(shape);
+            *value = sample(shape, self.word);
         }
         match value {
             Value::Object(fields) => {
@@ -219,7 +323,7 @@ fn fits(value: &Value, shape: &Shape<'_>) -> bool {
 }
 
 /// The value that the schema shows, or else the plainest of its type.
-fn sample(shape: &Shape<'_>) -> Value {
+fn sample(shape: &Shape<'_>, word: &str) -> Value {
     let is_good = |choice: &&Value| !is_listed(BAD_STATES, text(choice));
     let good_choice = list(shape.get("enum")).iter().find(is_good);
     let shown = [
@@ -248,13 +352,16 @@ fn sample(shape: &Shape<'_>) -> Value {
             "date-time" => "2000-01-01T00:00:00Z".into(),
             "date" => "2000-01-01".into(),
             "uuid" => "00000000-0000-4000-8000-000000000000".into(),
-            "email" => "dry-run@example.com".into(),
-            "uri" | "url" => "https://example.com/dry-run".into(),
+            "email" => format!("{word}@example.com").into(),
+            "uri" | "url" => format!("https://example.com/{word}").into(),
             _ if let Some(text) = matching(text(shape.get("pattern"))) => text.into(),
             _ => {
                 let most = bound("maxLength").unwrap_or(200).clamp(0, 200);
-                let length = bound("minLength").unwrap_or(0).max(7).min(most);
-                String::from_iter("dry-run".chars().cycle().take(length as usize)).into()
+                let length = bound("minLength")
+                    .unwrap_or(0)
+                    .max(word.len() as i64)
+                    .min(most);
+                String::from_iter(word.chars().cycle().take(length as usize)).into()
             }
         },
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use toolmill_api::{Error, Result};
 use toolmill_import::{Plan, Settings, ToolFile, stamp};
-use toolmill_workspace::{LoadError, Workspace, decode_text, write_whole};
+use toolmill_workspace::{DATA_EXTENSIONS, LoadError, Workspace, decode_text, write_whole};
 
 /// What an import does to a file.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -135,6 +135,16 @@ pub(super) fn imported_earlier(
     };
     let selected = workspace.tool_names().filter(|name| select(name));
     selected.filter(is_imported).map(str::to_owned).collect()
+}
+
+/// The file of a service's fake, however its name is spelt.
+pub(super) fn existing_fake(workspace: &Workspace, service: &str) -> Option<String> {
+    let is_same = |name: &&str| name.eq_ignore_ascii_case(service);
+    let known = workspace.fake_names().find(is_same);
+    let spellings = DATA_EXTENSIONS.map(|it| format!("fakes/{}.{it}", known.unwrap_or(service)));
+    let exists = |file: &String| workspace.root().join(file).symlink_metadata().is_ok();
+    let found = spellings.into_iter().find(exists);
+    found.or(known.map(|name| format!("fakes/{name}")))
 }
 
 pub(super) fn write(root: &Path, file: &str, bytes: &[u8]) -> Result<()> {

@@ -13,7 +13,7 @@ use toolmill_import::{Plan, Settings, ToolFile, curl, openapi, reads_variable, s
 use toolmill_runtime::RequestContext;
 
 use files::{Change, PlannedFile, SettingsFile};
-use report::{FileDifference, ServiceUsed, VariableRead};
+use report::{FakeUsed, FileDifference, ServiceUsed, VariableRead};
 use source::{read_document, without_credentials};
 
 pub use report::{CurlImport, ImportReport, OpenapiImport};
@@ -50,6 +50,8 @@ pub async fn import_openapi(
             plan.service
         ));
     }
+    let fakes = write_fakes(cx, &plan, &mut report)?;
+    report.next = next_command(&plan, &fakes);
     let differences = files
         .iter()
         .filter(|planned| planned.differs())
@@ -63,6 +65,7 @@ pub async fn import_openapi(
     Ok(OpenapiImport {
         report,
         gone: files::imported_earlier(&cx.workspace, &plan.service, is_gone),
+        fakes: options.fake.then_some(fakes),
         differences: with_texts.then(|| differences.collect()),
         error: plan.tools.is_empty().then_some(error),
     })
@@ -151,8 +154,40 @@ fn carry_out(
         variables: variables_read(cx, plan, &settings_file.settings, &services),
         services,
         notes: plan.notes.clone(),
-        next: next_command(plan),
+        next: next_command(plan, &[]),
     })
+}
+
+/// Writes a fake for each service that has none.
+fn write_fakes(
+    cx: &RequestContext,
+    plan: &Plan,
+    report: &mut ImportReport,
+) -> Result<Vec<FakeUsed>> {
+    let workspace = &cx.workspace;
+    let mut fakes = Vec::new();
+    for fake in &plan.fakes {
+        let existing = files::existing_fake(workspace, &fake.service);
+        let added = existing.is_none();
+        let file = existing.unwrap_or_else(|| format!("fakes/{}.yaml", fake.service));
+        if added && fake.text.len() as u64 > workspace.settings().limits.file_size {
+            report.notes.push(format!(
+                "{file} would exceed `limits.file_size`, so it is left out. Import a part with --only or --tag."
+            ));
+            continue;
+        }
+        if added && !report.dry_run {
+            files::write(workspace.root(), &file, fake.text.as_bytes())?;
+        }
+        fakes.push(FakeUsed {
+            service: fake.service.clone(),
+            file,
+            added,
+            collections: fake.collections,
+            routes: fake.routes,
+        });
+    }
+    Ok(fakes)
 }
 
 /// The plan's variables that its tools, or its services as tm.yaml has them, do read.
@@ -189,7 +224,7 @@ fn variables_read(
 }
 
 /// The easiest call to try, which changes nothing.
-fn next_command(plan: &Plan) -> Option<String> {
+fn next_command(plan: &Plan, fakes: &[FakeUsed]) -> Option<String> {
     let effort = |tool: &&ToolFile| {
         let operation = tool.operation.to_lowercase();
         let login_words = ["auth", "login", "logout", "admin"];
@@ -204,6 +239,14 @@ fn next_command(plan: &Plan) -> Option<String> {
     let tool = plan.tools.iter().min_by_key(effort)?;
     let needed = tool.needed_arguments.iter();
     let arguments: String = needed.map(|name| format!(" {name}=...")).collect();
-    let flag = if tool.is_read { "" } else { " --dry-run" };
+    let is_its_fake = |fake: &&FakeUsed| {
+        tool.text
+            .contains(&format!("\n  service: {}\n", fake.service))
+    };
+    let flag = match fakes.iter().find(is_its_fake) {
+        Some(fake) => &format!(" --fake {}", fake.service),
+        None if tool.is_read => "",
+        None => " --dry-run",
+    };
     Some(format!("tm test-tool {}{arguments}{flag}", tool.name))
 }

@@ -52,10 +52,24 @@ pub struct OpenapiImport {
     pub report: ImportReport,
     /// The tools of an earlier import that the document no longer has.
     pub gone: Vec<String>,
+    /// With `--fake`, the fake of each service.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fakes: Option<Vec<FakeUsed>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub differences: Option<Vec<FileDifference>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+pub struct FakeUsed {
+    pub service: String,
+    pub file: String,
+    /// False if the service had a fake, which was left alone.
+    pub added: bool,
+    /// How many the document gives, whether or not they were written.
+    pub collections: usize,
+    pub routes: usize,
 }
 
 /// A tool's file as it is, and as the document would have it.
