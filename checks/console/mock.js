@@ -39,6 +39,8 @@ export async function startMock() {
     requests: [],
     /** @type {{role: string, content: string}[]} What the model was sent last. */
     messages: [],
+    /** @type {number[]} What the API answers to the next requests for `/count`. */
+    counts: [],
     /** The API waits for this before it answers about `INV-slow`. */
     slow: Promise.resolve(),
     /** The model waits for this after its first word. */
@@ -53,6 +55,7 @@ export async function startMock() {
     if (!path.startsWith("/v1")) {
       mock.requests.push(`${request.method} ${path}`);
       if (request.method === "POST") mock.posted.push(body);
+      if (path === "/count") return response.writeHead(200, { "content-type": "application/json" }).end(String(mock.counts.shift()));
       if (/INV-slow/i.test(path)) await mock.slow;
       const invoice = { id: path.split("/")[2], status: "paid", total: 89.5, currency: "EUR", customer: { name: "Example Bakery" } };
       const isMarkup = path.startsWith("/markup");

@@ -25,7 +25,8 @@ pub async fn run(cmd: &CommandContext, command: Option<Approvals>) -> Result<Out
     };
     let decided = |decision: Decision| {
         warn_all(&decision.warnings);
-        render(&decision.approval)
+        let patch = decision.approval.patch_to_apply().map(safe);
+        render(&decision.approval) + &patch.map(|it| format!("\n{it}")).unwrap_or_default()
     };
     cmd.show(operation, decided).await
 }
@@ -46,11 +47,12 @@ pub fn render(approval: &ApprovalDetails) -> String {
         format!("{} {}\n", paint(BOLD, &format!("{label:<9}")), safe(value))
     };
     let (verb, body) = match &approval.subject {
-        ApprovalSubject::Prompt { current, proposed } => {
-            ("proposed", diff(&spelt_out(current), &spelt_out(proposed)))
-        }
-        _ => ("asked", approval.facts.iter().map(line).collect()),
+        ApprovalSubject::Prompt {
+            current, proposed, ..
+        } => ("proposed", diff(&spelt_out(current), &spelt_out(proposed))),
+        _ => ("asked", String::new()),
     };
+    let body = body + &String::from_iter(approval.facts.iter().map(line));
     // On one line, a reason cannot pose as part of the diff.
     let reason = excerpt(&spelt_out(&cell(&approval.reason)), usize::MAX);
     let origin = format!(

@@ -7,23 +7,25 @@ use toolmill_workbench::{Handler, perform};
 
 use super::output::Output;
 use super::style::{BOLD, WARN, cell, cost, paint, table};
-use super::{CommandContext, live, test_arguments};
+use super::{CommandContext, input, live, test_arguments};
 
 pub async fn run(cmd: &CommandContext, flags: test_arguments::Compare) -> Result<Output> {
     let operation = Compare {
         a: flags.a.clone(),
         b: flags.b.clone(),
+        prompt: flags.prompt.as_deref().map(input::read_text).transpose()?,
         filter: flags.filter,
         repeat: flags.repeat,
         jobs: flags.jobs.map(|jobs| jobs.get().into()),
     };
     let comparison = perform(&live::quiet(cmd)?, operation).await?;
     let reply = Reply::new(Compare::outcome(&comparison), &comparison);
-    let text = render(&comparison, &flags.a, &flags.b);
+    let text = render(&comparison);
     Ok(Output::report(reply, text))
 }
 
-fn render(comparison: &Comparison, a: &str, b: &str) -> String {
+fn render(comparison: &Comparison) -> String {
+    let [a, b] = comparison.sides.each_ref().map(|side| side.name.as_str());
     let cases = table(&comparison.cases, "", |case| {
         [
             ("CASE", cell(&case.name)),

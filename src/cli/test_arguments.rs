@@ -79,6 +79,9 @@ pub struct Compare {
     pub b: String,
     /// Only the cases with this in their name or file
     pub filter: Option<String>,
+    /// Give the agent B the prompt in this file; - is stdin
+    #[arg(long, value_name = "FILE")]
+    pub prompt: Option<PathBuf>,
     /// Runs of each case on each side [default: its `repeat`, and at least 5]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
     pub repeat: Option<u32>,

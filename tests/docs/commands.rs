@@ -10,7 +10,15 @@ pub enum Treatment {
 }
 
 /// By their start, each with its reason.
-const PARSED: [(&str, &str); 8] = [
+const PARSED: [(&str, &str); 10] = [
+    (
+        "tm test --baseline",
+        "it needs git; tests/suite/baseline.rs runs it",
+    ),
+    (
+        "tm compare git:",
+        "it needs git; tests/suite/baseline.rs runs it",
+    ),
     ("tm monitor", "it runs until Ctrl-C"),
     ("tm watch", "it runs until Ctrl-C"),
     ("tm logs -f", "it runs until Ctrl-C"),

@@ -24,9 +24,14 @@ pub fn start() -> Server {
 
 fn chat(request: &Value) -> Response {
     let last = request["messages"].as_array().unwrap().last().unwrap();
-    if request["response_format"].is_object() {
+    let offers = |tool: &str| request["tools"].to_string().contains(tool);
+    if offers("end_conversation") && last["content"] == "Yes, it is paid." {
+        model::calls(&[("end_conversation", json!({}))])
+    } else if offers("closeIssue") && last["content"] == "Yes, do it" {
+        model::calls(&[("closeIssue", json!({"number": 1}))])
+    } else if request["response_format"].is_object() {
         model::says(r#"{"city": "Lyon"}"#)
-    } else if last["role"] == "user" && request["tools"].to_string().contains("getInvoice") {
+    } else if last["role"] == "user" && offers("getInvoice") {
         model::calls(&[("getInvoice", json!({"id": "INV-2026-001"}))])
     } else {
         model::says("Yes, it is paid.")

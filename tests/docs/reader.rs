@@ -11,6 +11,7 @@ use crate::commands::{STAND_INS, Treatment, program, treatment};
 use crate::markdown::{Page, checkout};
 use crate::mocks;
 
+const FROM_NOTHING: [&str; 2] = ["README.md", "docs/whole-jobs.md"];
 const QUESTION: &str = "\"Is INV-2026-001 paid?\"";
 
 pub struct Reader<'a> {
@@ -31,12 +32,13 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// The README starts in an empty folder, and the other pages in a copy of the example.
+    /// The README and the guide start in an empty folder, and the other pages in a copy of the example.
     pub fn new(page: &'a Page) -> Self {
         let mock = mocks::start();
-        let project = match page.name.as_str() {
-            "README.md" => Project::empty(),
-            _ => mocks::workspace(&mock),
+        let project = if FROM_NOTHING.contains(&page.name.as_str()) {
+            Project::empty()
+        } else {
+            mocks::workspace(&mock)
         };
         Self {
             place: String::new(),
@@ -53,7 +55,7 @@ impl<'a> Reader<'a> {
 
     pub fn file(&mut self, path: &str, text: &str) {
         let is_settings = matches!(path, "tm.yaml" | ".env");
-        if is_settings && self.page.name != "README.md" {
+        if is_settings && !FROM_NOTHING.contains(&self.page.name.as_str()) {
             // These name real hosts, so nothing runs with them.
             let alone = Project::new("").with(path, text);
             self.expect(0, "tm check", alone.tm(&["check"]));

@@ -25,7 +25,7 @@ fn its_suite_passes_with_no_variable_and_leaves_nothing_out() {
     let report = project.json(0, &["test"]);
     assert_eq!(
         column(&report["cases"], "source"),
-        json!(vec!["replayed"; 10])
+        json!(vec!["replayed"; 11])
     );
     assert_eq!(report["unexercisedTools"], json!([]));
     assert_eq!(project.json(0, &["test", "--prune"])["pruned"], json!([]));
@@ -79,7 +79,7 @@ fn the_demos_copy_has_every_file() {
     let model = Server::replying([model::says("Yes.")]);
     let project = Project::empty();
     let report = project.json(0, &["demo", "--base-url", &model.url, "--model", "small-1"]);
-    assert_eq!(report["steps"][2]["passed"], 10);
+    assert_eq!(report["steps"][2]["passed"], 11);
     let (mut copied, mut own) = (
         files_in(Path::new(report["workspace"].as_str().unwrap())),
         files(),

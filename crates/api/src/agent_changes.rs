@@ -24,7 +24,8 @@ operations! {
     }
 
     /// Replace an agent's prompt. For a sandbox agent it applies at once (mode live). For a saved
-    /// agent it files a proposal that a person must approve (mode pending).
+    /// or code agent it files a proposal that a person must approve (mode pending). Then call compare
+    /// with the agent and the versionId: that person sees the result.
     UpdateAgentSystemPrompt("update_agent_system_prompt", "POST /agents/{agentId}/prompt", Admin, Change) -> PromptUpdate {
         agent_id: String,
         #[schemars(length(max = 200000))] system_prompt: String,

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use toolmill_store::{ApprovalState, ShownCommand};
+use toolmill_store::{ApprovalState, FileChange, ShownCommand};
+
+use crate::testing::Comparison;
 
 operations! {
     /// List the requests that wait for a person's decision.
@@ -30,7 +32,16 @@ operations! {
 )]
 pub enum ApprovalSubject {
     /// A new system prompt.
-    Prompt { current: String, proposed: String },
+    Prompt {
+        current: String,
+        proposed: String,
+        /// Present if a file defines the agent.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        file: Option<FileChange>,
+        /// The agent as it is, and then with this prompt. Only the cases that went differently are listed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        comparison: Option<Box<Comparison>>,
+    },
     /// A session, which has the approval's id.
     Spawn {
         launch: Option<ShownCommand>,
@@ -79,5 +90,17 @@ records! {
     struct Fact {
         label: String,
         value: String,
+    }
+}
+
+impl ApprovalDetails {
+    /// The patch of an approved proposal whose file a person has yet to change.
+    pub fn patch_to_apply(&self) -> Option<&str> {
+        match &self.subject {
+            ApprovalSubject::Prompt {
+                file: Some(file), ..
+            } if self.state == ApprovalState::Approved && !file.is_written => Some(&file.patch),
+            _ => None,
+        }
     }
 }

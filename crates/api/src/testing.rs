@@ -29,6 +29,8 @@ operations! {
         /// An agent's key, a preset's key or preset:KEY, a pending proposal's id, or in a checkout git:REF.
         a: String,
         b: String,
+        /// A system prompt to try in the place of that of the agent `b`. Nothing is saved.
+        #[schemars(length(max = 200000))] prompt: Option<String>,
         /// A part of a case's name or file.
         filter: Option<String>,
         /// Runs of each case on each side. Default: 5.
@@ -125,6 +127,10 @@ records! {
         #[serde(default, skip_serializing_if = "Vec::is_empty")] calls: Vec<String>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")] notes: Vec<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")] simulated_user: Option<SimulatedUser>,
+        /// Whether it is held out. An agent then learns only whether it passed.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")] holdout: bool,
+        /// For a case that is held out, its name for agents.
+        #[serde(skip)] public_name: Option<String>,
         #[serde(skip)] cause: Option<Cause>,
         #[serde(skip)] lacks_recording: bool,
         /// For a comparison with a baseline: how often a run made each call, if all of them ended.
@@ -215,6 +221,8 @@ records! {
     /// Two sides' results on the same cases.
     struct Comparison {
         sides: [SideSummary; 2],
+        /// What chose the cases, if not all those of the agents ran.
+        #[serde(default, skip_serializing_if = "Option::is_none")] filter: Option<String>,
         p_value: f64,
         could_be_chance: bool,
         /// The side that passes more often, unless that could be chance.
@@ -247,10 +255,28 @@ records! {
         outages: [usize; 2],
         failures: [Vec<String>; 2],
         debug_ids: [Option<String>; 2],
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")] holdout: bool,
     }
 }
 
+/// What stands for the failures of a case that is held out.
+pub const HELD_OUT: &str =
+    "The case is held out, so only a person who runs `tm test` is told why it failed.";
+
 impl CaseReport {
+    /// The report as an agent may see it, if the case is held out.
+    pub fn for_agents(&self) -> Option<Self> {
+        Some(Self {
+            name: self.public_name.clone()?,
+            failures: Vec::from_iter((!self.has_passed()).then(|| HELD_OUT.to_owned())),
+            debug_id: None,
+            calls: Vec::new(),
+            notes: Vec::new(),
+            cause: None,
+            ..self.clone()
+        })
+    }
+
     pub fn has_passed(&self) -> bool {
         self.failures.is_empty()
     }

@@ -36,6 +36,8 @@ pub struct TestDoubles {
     edition: Edition,
     /// Whether a call to a model is refused, as in a check for drift.
     pub forbids_models: bool,
+    /// Whether the case is held out.
+    pub is_holdout: bool,
     /// Shared by the case's runs, since a later one may learn that an earlier one held a secret.
     pub redactor: Redactor,
     miss: OnceLock<Step>,

@@ -49,7 +49,7 @@ pub(crate) async fn start_agent(
 ) -> Result<AgentRun> {
     let mut agent = cx.load_agent(key)?;
     if let Some(variant) = &spec.variant {
-        variant.apply(&mut agent.definition);
+        variant.apply(&mut agent)?;
     }
     let agent = Arc::new(agent);
     agent.require_active()?;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::columns::{Json, Row, VariantName, params};
 use crate::{Result, Transaction};
@@ -27,7 +27,16 @@ pub enum ApprovalState {
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum ApprovalRequest {
     /// A new system prompt.
-    Prompt { current: String, proposed: String },
+    Prompt {
+        current: String,
+        proposed: String,
+        /// Present if a file defines the agent.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        file: Option<FileChange>,
+        /// The latest comparison of the agent with this prompt and without it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        comparison: Option<Value>,
+    },
     /// A session, which has the approval's id.
     Spawn(Box<SpawnRequest>),
     /// An agent's settings for its CLI, for runs that have no session.
@@ -43,6 +52,18 @@ impl ApprovalRequest {
             Self::Launch(values) => Some(&values.fingerprint),
         }
     }
+}
+
+/// What a proposal would do to an agent's file.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FileChange {
+    /// From the workspace's root.
+    pub path: String,
+    /// A unified diff, for `git apply` or `patch -p1` in that folder.
+    pub patch: String,
+    /// Whether approving wrote the file. A server cannot.
+    pub is_written: bool,
 }
 
 /// A request to start a session.

@@ -33,7 +33,7 @@ use tokio::sync::watch;
 
 pub use agents::{AgentKind, AgentVersion, Authorship, Definition, StoredAgent};
 pub use approvals::{
-    Approval, ApprovalRequest, ApprovalState, LaunchValues, ShownCommand, SpawnRequest,
+    Approval, ApprovalRequest, ApprovalState, FileChange, LaunchValues, ShownCommand, SpawnRequest,
 };
 pub use error::{Error, Result};
 pub use events::StoredEvent;

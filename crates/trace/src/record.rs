@@ -69,6 +69,9 @@ pub struct Run {
     /// Whether it is part of a test case.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_test: bool,
+    /// Whether that case is held out, so that no agent may see it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub holdout: bool,
     pub user_id: Option<String>,
     pub input: Option<String>,
     pub answer: Option<String>,

@@ -110,5 +110,7 @@ pub async fn call(
 /// Performs an operation as a tool, for an MCP client or an agent.
 pub async fn call_tool(cx: &RequestContext, name: &str, args: Map<String, Value>) -> Result<Reply> {
     let (_, handler) = find(name, Audience::Model)?;
-    handler(cx, args, Audience::Model).await
+    let mut cx = cx.clone();
+    cx.is_for_model = true;
+    handler(&cx, args, Audience::Model).await
 }

@@ -8,8 +8,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toolmill_script::Template;
+use toolmill_text::excerpt;
 use wildmatch::WildMatch;
 
+use crate::files::unix_line_ends;
 use crate::front_matter::{BODY, parse_markdown};
 use crate::hook::HookFile;
 use crate::listing::NameOf;
@@ -39,6 +41,37 @@ pub struct Agent {
     pub color: Option<String>,
     /// The system prompt. It is absent only in a file that has errors.
     pub prompt: Option<Template>,
+}
+
+impl Agent {
+    /// The prompt as it is written, placeholders included.
+    pub fn prompt_text(&self) -> &str {
+        self.prompt.as_ref().map_or("", Template::source)
+    }
+
+    /// The agent with a prompt that did not come from its file. Such a prompt is not trusted to read
+    /// more than the file's does, so it may have only the same placeholders.
+    pub fn with_prompt(&self, text: &str) -> Result<Self, String> {
+        let prompt = Template::parse(&unix_line_ends(text.trim()))
+            .map_err(|error| format!("The prompt has a bad placeholder: {error}. Correct it."))?;
+        let own = || self.prompt.iter().flat_map(Template::expressions);
+        let is_new = |source: &&str| !own().any(|it| it.source().trim() == *source);
+        if let Some(added) = prompt
+            .expressions()
+            .map(|it| it.source().trim())
+            .find(is_new)
+        {
+            return Err(format!(
+                "The prompt adds the placeholder {{{{ {} }}}}, which only an edit to {} can. Leave it out.",
+                excerpt(added, 100),
+                self.file
+            ));
+        }
+        Ok(Self {
+            prompt: Some(prompt),
+            ..self.clone()
+        })
+    }
 }
 
 /// The model that an agent uses: a preset, and the fields that override it.

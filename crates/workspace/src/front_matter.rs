@@ -49,6 +49,27 @@ pub(crate) fn parse_markdown(source: &Source) -> Result<(Document, String), Prob
     Ok((document, text))
 }
 
+/// The Markdown file `text` with `body` after its front matter, in the file's own line ends.
+pub fn with_body(text: &str, body: &str) -> Result<String, Problem> {
+    let rest = text.trim_start_matches('\u{feff}');
+    let (_, old) = front_matter_ranges(&Source::new("", rest))?;
+    let old_body = &rest[old];
+    let body = unix_line_ends(body.trim());
+    let mut front = text[..text.len() - old_body.trim_start().len()].to_owned();
+    let mut added = String::new();
+    if old_body.len() == rest.len() && body.starts_with("---") {
+        // It must not become front matter, which could grant tools.
+        added += "---\n---\n";
+    } else if old_body.len() < rest.len() {
+        // An indented first line would pass its indentation on.
+        front.truncate(front.trim_end_matches([' ', '\t']).len());
+        added.extend((!front.ends_with('\n')).then_some('\n'));
+    }
+    added += &(body + "\n");
+    let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
+    Ok(front + &added.replace('\n', line_end))
+}
+
 /// As [`parse_markdown`], for a file that was written for a coding CLI. Those read a value that is
 /// not YAML as text, up to the next key. `source` then gets quotes around that value.
 pub(crate) fn parse_foreign_markdown(source: &mut Source) -> Result<(Document, String), Problem> {

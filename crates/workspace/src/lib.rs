@@ -49,7 +49,7 @@ pub use fake::{Collection, Fake, Route, RouteLogic};
 pub use files::{DATA_EXTENSIONS, decode_text, read_at_most, read_input};
 pub use filling::fill_arguments;
 pub use for_import::{locate, parse_data};
-pub use front_matter::split_front_matter;
+pub use front_matter::{split_front_matter, with_body};
 pub use hook::Hook;
 pub use limits::{Limits, parse_age, parse_retention};
 pub use mcp_server::*;

@@ -19,6 +19,8 @@ use super::{CommandContext, chat, init, input, interruption, test_view, tool};
 
 const EXAMPLE: &[(&str, &str)] = embedded_files!["../../../examples/billing/":
     "agents/support_client.md",
+    "fakes/billing.yaml",
+    "recordings/jobs/looks-an-invoice-up-and-then-sends-it-once.json",
     "recordings/support/looks-the-invoice-up.json",
     "recordings/support/says-so-when-billing-is-down.json",
     "recordings/support/sends-an-invoice-with-no-mail-leaving.json",
@@ -31,6 +33,7 @@ const EXAMPLE: &[(&str, &str)] = embedded_files!["../../../examples/billing/":
     "recordings/tools/orders-of-one-customer.json",
     "snapshots/tools/invoice-shape.json",
     "tests/emails.csv",
+    "tests/jobs.yaml",
     "tests/support.yaml",
     "tests/tools.yaml",
     "tm.yaml",
@@ -93,7 +96,8 @@ pub async fn run(options: Demo, json: bool) -> Result<Output> {
         reply.debug_id.clear();
         steps.push(Reply::success(reply).body);
     }
-    let title = "3. Replay its recorded tests, offline";
+    let title =
+        "3. Replay its tests offline; tests/jobs.yaml runs a whole job against fakes/billing.yaml";
     say(&step(title, "tm test --replay"));
     let started = Instant::now();
     let replay = TestOptions {

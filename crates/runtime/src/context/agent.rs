@@ -153,15 +153,22 @@ impl Variant {
         }
     }
 
-    pub fn apply(&self, agent: &mut Definition) {
+    pub fn apply(&self, agent: &mut ResolvedAgent) -> Result<()> {
+        let definition = &mut agent.definition;
         match self {
             Self::Agent(_) => {}
-            Self::Prompt { text, .. } => agent.custom_system_prompt = Some(text.clone()),
+            Self::Prompt { text, .. } => {
+                definition.custom_system_prompt = Some(text.clone());
+                if let AgentOrigin::File(file) = &mut agent.origin {
+                    *file = Arc::new(file.with_prompt(text).map_err(Error::Refused)?);
+                }
+            }
             Self::Preset(key) => {
-                agent.model_preset_key = Some(key.clone());
-                (agent.provider, agent.model) = (None, None);
-                (agent.reasoning_effort, agent.account_profile_id) = (None, None);
+                definition.model_preset_key = Some(key.clone());
+                (definition.provider, definition.model) = (None, None);
+                (definition.reasoning_effort, definition.account_profile_id) = (None, None);
             }
         }
+        Ok(())
     }
 }

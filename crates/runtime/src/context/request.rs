@@ -30,6 +30,8 @@ pub struct RequestContext {
     pub cancel: CancellationToken,
     /// The run whose agent or hook makes the request.
     pub calling_run: Option<Arc<RunContext>>,
+    /// Whether a model reads the reply, as it does that of an MCP tool.
+    pub is_for_model: bool,
     /// The revision that `workspace` is of, if it is not the files.
     pub(crate) revision: Option<Revision>,
     pub(super) prices: ImportedPrices,
@@ -75,6 +77,12 @@ impl RequestContext {
             revision: Some(revision),
             ..self.clone()
         }
+    }
+
+    /// Whether the inputs and the traces of held-out cases are kept from whoever asks. A coding agent
+    /// with `tm mcp` has its user's rights, and must not see them either.
+    pub fn hides_holdout(&self) -> bool {
+        self.is_for_model || !self.caller.agents().is_empty()
     }
 
     /// The one end user whose data the operation may touch, if it comes from within a run.
@@ -152,7 +160,8 @@ impl RequestContext {
         let user = self.bound_user();
         let starter = self.caller.sees_only_runs_of();
         let is_visible = |run: &Run| {
-            user.is_none_or(|id| id == run.user_id.as_deref())
+            !(run.holdout && self.hides_holdout())
+                && user.is_none_or(|id| id == run.user_id.as_deref())
                 && starter.is_none_or(|key| run.started_by.as_deref() == Some(key))
         };
         run.filter(is_visible).ok_or_else(|| {

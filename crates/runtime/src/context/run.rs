@@ -256,6 +256,12 @@ impl RunContext {
         self.seam().is_replay()
     }
 
+    /// Whether it stores and logs itself. A suite stores its replays and its held-out runs, where no list
+    /// and no search finds them.
+    pub(crate) fn is_listed(&self) -> bool {
+        !self.is_replay() && !self.doubles.as_ref().is_some_and(|it| it.is_holdout)
+    }
+
     /// In a replay, the definition that the recorded model was given of the tool `name`.
     pub(crate) fn recorded_tool(&self, name: &str) -> Option<Value> {
         self.doubles.as_ref()?.recorded_tool(name)

@@ -260,6 +260,7 @@ impl Runtime {
             }
         };
         Ok(RequestContext {
+            is_for_model: false,
             runtime: self.clone(),
             caller: caller.among_servers(workspace.settings().mcp_server_names()),
             workspace,

@@ -34,7 +34,7 @@ fn short_error(error: Option<&String>) -> Option<String> {
 pub(crate) fn log_call(run: &RunContext, index: usize) {
     let resumption = run.root.resumption.as_ref();
     let is_logged_already = resumption.is_some_and(|journal| !journal.has_moved_on());
-    if run.agent.is_none() || run.is_replay() || is_logged_already {
+    if run.agent.is_none() || !run.is_listed() || is_logged_already {
         return;
     }
     let call = run.tracer.with_call(index, |call| call_details(run, call));

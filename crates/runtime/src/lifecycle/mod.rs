@@ -84,7 +84,7 @@ pub(crate) async fn record<Work: Future<Output = Result<Option<String>, StageErr
     if let (Some(watcher), None) = (&cx.start_watcher, &run.parent) {
         watcher(&run.run_id, &run.tracer);
     }
-    let (journal, is_replay) = (run.journal.clone(), run.is_replay());
+    let (journal, is_listed) = (run.journal.clone(), run.is_listed());
     let resumption = run.root.resumption.clone().filter(|_| run.parent.is_none());
     let work = offloading(with_room(run.depth, Box::pin(work(run))));
     let halted = async { Some(not_resumed(resumption.as_ref()?.halted().await)) };
@@ -97,7 +97,7 @@ pub(crate) async fn record<Work: Future<Output = Result<Option<String>, StageErr
             is_halted = true;
             Some(Err(StageError::Failed(reason)))
         }
-        never = journal.keep_current(), if !is_replay => match never {},
+        never = journal.keep_current(), if is_listed => match never {},
     };
     let (status, outcome, text) = match ending {
         Some(Ok(answer)) => (Status::Success, Outcome::Success, answer),
@@ -165,6 +165,7 @@ fn new_context(
     (trace.previous_id, trace.history) = (spec.previous, spec.history);
     trace.earlier_messages = trace.history.len();
     trace.in_test = doubles.is_some();
+    trace.holdout = doubles.as_ref().is_some_and(|doubles| doubles.is_holdout);
     let earlier = || parent?.journal.take_earlier_run(&trace);
     let resumed = spec.resumed.or_else(earlier);
     if let Some(resumed) = &resumed {

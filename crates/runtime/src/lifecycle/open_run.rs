@@ -35,8 +35,7 @@ impl OpenRun {
             self.run.tracer.emit(finished);
         }
         let trace = self.run.tracer.finish(status, text);
-        // A suite stores its replays itself, in batches.
-        if !self.run.is_replay() && !self.run.journal.is_catching_up() {
+        if self.run.is_listed() && !self.run.journal.is_catching_up() {
             self.ticket = Some(enqueue_run(&self.run, &trace));
         }
         if let Some(parent) = &self.run.parent {

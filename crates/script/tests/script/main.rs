@@ -8,5 +8,6 @@ mod large_inputs;
 mod placeholders;
 mod properties;
 mod queues;
+mod state;
 mod support;
 mod workers;

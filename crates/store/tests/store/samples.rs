@@ -113,6 +113,8 @@ pub fn proposal(id: &str, agent: &str) -> Approval {
         request: ApprovalRequest::Prompt {
             current: String::new(),
             proposed: AWKWARD.to_owned(),
+            file: None,
+            comparison: None,
         },
     }
 }

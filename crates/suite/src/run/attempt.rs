@@ -63,6 +63,7 @@ fn doubles_for(cx: &RequestContext, case: &Case, answers: Answers) -> Arc<TestDo
         Answers::Refresh(journal) => TestDoubles::new(Some(journal), &case.mocks).refreshing(),
     };
     doubles.fakes = cx.start_fakes(&case.fakes);
+    doubles.is_holdout = case.holdout.is_some();
     doubles.agent_mocks.clone_from(&case.agent_mocks);
     Arc::new(doubles)
 }
@@ -75,6 +76,9 @@ pub(super) async fn run_attempt(
     answers: Answers,
     dry_run: bool,
 ) -> Attempt {
+    // An observer may be an agent, which is told of each call as progress.
+    let quiet = case.holdout.as_ref().map(|_| cx.quiet());
+    let cx = quiet.as_ref().unwrap_or(cx);
     let doubles = doubles_for(cx, case, answers);
     let spec = RunSpec {
         user: case.user.clone(),

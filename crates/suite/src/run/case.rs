@@ -25,7 +25,7 @@ pub(super) struct CaseResult {
     pub report: CaseReport,
     /// The tools that it called.
     pub tools: BTreeSet<String>,
-    /// The replayed runs that its report links to, which the suite stores in batches.
+    /// The replayed or held-out runs that its report links to, which the suite stores in batches.
     pub unstored: Vec<Run>,
     /// Whether a replay asked for something that its recording lacks.
     has_missed: bool,
@@ -59,10 +59,15 @@ impl Plan {
 
     fn live(case: &Case, options: &TestOptions) -> Self {
         Self {
-            dry_run: !options.allow_writes,
+            dry_run: !may_write(case, options),
             ..Self::new(case, None, |_| Answers::Live)
         }
     }
+}
+
+/// A write is journaled where any run is listed, so a held-out case sends none.
+fn may_write(case: &Case, options: &TestOptions) -> bool {
+    options.allow_writes && case.holdout.is_none()
 }
 
 /// Runs a case as often as it asks, live or from its recording.
@@ -89,8 +94,13 @@ pub(super) async fn run_case(
         line: case.line,
         status: if has_passed { "passed" } else { "failed" }.to_owned(),
         duration_ms: elapsed_ms(started),
+        holdout: case.holdout.is_some(),
+        public_name: case.holdout.clone(),
         ..result.report
     };
+    if let Some(hidden) = result.report.for_agents().filter(|_| cx.hides_holdout()) {
+        result.report = hidden;
+    }
     result
 }
 
@@ -113,7 +123,7 @@ async fn run_in_mode(
     let recorded = recording.as_ref().map_or(wanted, Recording::repeats);
     // A dry run would hold back the writes that the recording has the responses of.
     let is_dry = recording.as_ref().is_none_or(|it| it.dry_run);
-    let may_refresh = options.mode == Mode::Refresh && (is_dry || options.allow_writes);
+    let may_refresh = options.mode == Mode::Refresh && (is_dry || may_write(case, options));
     if recorded >= wanted {
         let result = repeat(
             cx,
@@ -166,7 +176,7 @@ async fn repeat(
             snapshot.check(&mut attempt, &tools, may_rerun).await;
         }
         result.tools.extend(tools);
-        if is_replay {
+        if is_replay || case.holdout.is_some() {
             attempt.runs = runs;
         }
         count(&attempt, report);

@@ -130,6 +130,7 @@ fn fixture_case(cx: &RequestContext, name: &str) -> Option<Case> {
         expect: Box::default(),
         repeat: 1,
         min_pass: 1,
+        holdout: None,
         is_textual: false,
     })
 }
@@ -144,13 +145,18 @@ pub(super) fn chosen_cases(
     if let Some(filter) = filter {
         let part = filter.trim_start_matches("./").to_lowercase();
         // The commands that failures print name one case, also where its name starts another's.
-        let is_named = |case: &Case| format!("{}:{}", case.file, case.name) == filter;
+        let place_of = |case: &Case| {
+            // Trying filters must not tell an agent what a held-out row says.
+            let name = case.holdout.as_ref().filter(|_| cx.hides_holdout());
+            format!("{}:{}", case.file, name.unwrap_or(&case.name))
+        };
+        let is_named = |case: &Case| place_of(case) == filter;
         let is_exact = cases.iter().any(|planned| is_named(&planned.case));
         cases.retain(|PlannedCase { case, .. }| {
             if is_exact {
                 return is_named(case);
             }
-            let place = format!("{}:{}", case.file, case.name).to_lowercase();
+            let place = place_of(case).to_lowercase();
             place.contains(&part) || case.subject.name() == filter
         });
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::{StreamExt, stream};
-use toolmill_api::testing::{Compare, ComparedCase, Comparison, SideSummary};
+use toolmill_api::testing::{Compare, ComparedCase, Comparison, HELD_OUT, SideSummary};
 use toolmill_api::{Error, Result, non_blank};
 use toolmill_runtime::{RequestContext, Variant};
 use toolmill_store::{Approval, ApprovalRequest, ApprovalState, stored_id};
@@ -14,6 +14,7 @@ use toolmill_workspace::{Case, Subject};
 
 use super::attempt::{Answers, run_attempt};
 use super::cases::{PlannedCase, chosen_cases, tell_progress};
+use super::proposal::attach_to_proposal;
 use crate::git::at_ref;
 use crate::statistics::{chance_of_difference, interval_over_cases};
 
@@ -32,6 +33,18 @@ impl Side {
             None => (cx.clone(), Some(Arc::new(variant(cx, name)?))),
         };
         Ok(Self { cx, variant })
+    }
+
+    fn with_prompt(cx: &RequestContext, key: &str, text: &str) -> Result<Self> {
+        let variant = Variant::Prompt {
+            agent: key.to_owned(),
+            text: text.to_owned(),
+        };
+        variant.apply(&mut cx.load_agent(key)?)?;
+        Ok(Self {
+            cx: cx.clone(),
+            variant: Some(Arc::new(variant)),
+        })
     }
 
     fn agent(&self) -> Option<&str> {
@@ -101,9 +114,16 @@ fn cases_for(
 /// Runs the same cases live on two sides. Writes are held back on both.
 pub async fn compare(cx: &RequestContext, asked: &Compare) -> Result<Comparison> {
     cx.caller.allow::<Compare>()?;
-    let names = [asked.a.as_str(), asked.b.as_str()];
+    let tried = asked
+        .prompt
+        .as_ref()
+        .map(|_| format!("{} (new prompt)", asked.b));
+    let names = [asked.a.as_str(), tried.as_deref().unwrap_or(&asked.b)];
     let first = Side::named(cx, &asked.a)?;
-    let second = Side::named(cx, &asked.b)?;
+    let second = match &asked.prompt {
+        Some(text) => Side::with_prompt(cx, &asked.b, text)?,
+        None => Side::named(cx, &asked.b)?,
+    };
     let cases = [
         cases_for(cx, &first, &second, asked)?,
         cases_for(cx, &second, &first, asked)?,
@@ -121,7 +141,16 @@ pub async fn compare(cx: &RequestContext, asked: &Compare) -> Result<Comparison>
             )));
         }
     }
-    Ok(report(names, &cases[0], &pairs))
+    let mut comparison = report(names, &cases[0], &pairs, cx.hides_holdout());
+    comparison.filter = non_blank(&asked.filter).map(str::to_owned);
+    if asked.prompt.is_none() && comparison.error.is_none() {
+        let public = Comparison {
+            filter: comparison.filter.clone(),
+            ..report(names, &cases[0], &pairs, true)
+        };
+        attach_to_proposal(cx, public)?;
+    }
+    Ok(comparison)
 }
 
 /// Runs each case in pairs. The two runs of a pair follow one another, and take turns to go first,
@@ -169,14 +198,23 @@ async fn trial(side: &Side, case: &Case) -> Trial {
     let unstarted = attempt.failures.first().filter(|_| !attempt.has_started);
     let outage = attempt.outage.or(unstarted.cloned());
     let outage = outage.or_else(|| attempt.steps.iter().find_map(api_outage));
+    let is_holdout = case.holdout.is_some();
+    let is_hidden = is_holdout && side.cx.hides_holdout();
+    let shown = |text: String| if is_hidden { HELD_OUT.to_owned() } else { text };
     Trial {
-        outage: outage.filter(|_| !attempt.failures.is_empty()),
+        outage: outage.filter(|_| !attempt.failures.is_empty()).map(shown),
         has_started: attempt.has_started,
         tokens: attempt.observed.usage.total_tokens,
         cost: attempt.observed.cost,
         duration_ms: elapsed_ms(started),
-        failures: attempt.failures,
-        debug_id: attempt.debug_id,
+        failures: attempt
+            .failures
+            .into_iter()
+            .map(shown)
+            .take(if is_hidden { 1 } else { usize::MAX })
+            .collect(),
+        // A held-out run is stored only with the results of a suite.
+        debug_id: attempt.debug_id.filter(|_| !is_holdout),
     }
 }
 
@@ -228,9 +266,15 @@ fn outages(pairs: &[Pair], side: usize) -> impl Iterator<Item = &String> {
 const ONLY_OUTAGES: &str =
     "Nothing could be compared: each pair of runs had an outage. Read each side's `firstOutage`.";
 
-fn report(names: [&str; 2], cases: &[PlannedCase], pairs: &[Vec<Pair>]) -> Comparison {
-    let compare =
-        |(planned, pairs): (&PlannedCase, &Vec<Pair>)| compared_case(&planned.case, pairs);
+fn report(
+    names: [&str; 2],
+    cases: &[PlannedCase],
+    pairs: &[Vec<Pair>],
+    hides_names: bool,
+) -> Comparison {
+    let compare = |(planned, pairs): (&PlannedCase, &Vec<Pair>)| {
+        compared_case(&planned.case, pairs, hides_names)
+    };
     let cases: Vec<_> = cases.iter().zip(pairs).map(compare).collect();
     let counts = |case: &ComparedCase| (case.runs, case.passes[0], case.passes[1]);
     let chance = chance_of_difference(&Vec::from_iter(cases.iter().map(counts)));
@@ -239,6 +283,7 @@ fn report(names: [&str; 2], cases: &[PlannedCase], pairs: &[Vec<Pair>]) -> Compa
     Comparison {
         error: (sides[0].runs == 0).then(|| ONLY_OUTAGES.to_owned()),
         sides,
+        filter: None,
         p_value: chance,
         could_be_chance: chance >= SIGNIFICANCE,
         better: (chance < SIGNIFICANCE).then(|| leader.to_owned()),
@@ -246,14 +291,20 @@ fn report(names: [&str; 2], cases: &[PlannedCase], pairs: &[Vec<Pair>]) -> Compa
     }
 }
 
-fn compared_case(case: &Case, pairs: &[Pair]) -> ComparedCase {
+fn compared_case(case: &Case, pairs: &[Pair], hides_name: bool) -> ComparedCase {
     let (runs, passes) = tally(pairs);
     let telling = [0, 1].map(|side| {
         let failed = compared(pairs, side).find(|trial| !trial.failures.is_empty());
         failed.or_else(|| compared(pairs, side).last())
     });
     ComparedCase {
-        name: case.name.clone(),
+        name: case
+            .holdout
+            .as_ref()
+            .filter(|_| hides_name)
+            .unwrap_or(&case.name)
+            .clone(),
+        holdout: case.holdout.is_some(),
         file: case.file.to_string(),
         runs,
         passes,

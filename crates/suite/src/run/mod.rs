@@ -10,6 +10,7 @@ mod drift;
 mod expectations;
 mod fake_drift;
 mod judge;
+mod proposal;
 mod record;
 mod save;
 mod simulated_user;

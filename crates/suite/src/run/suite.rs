@@ -1,5 +1,6 @@
 //! `tm test`: runs the chosen cases side by side, and stores their results.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
@@ -110,7 +111,9 @@ pub async fn run_tests(cx: &RequestContext, options: TestOptions) -> Result<Suit
         shard,
         duration_ms: elapsed_ms(started),
     };
-    let mut failed_first = Vec::from_iter(&report.cases);
+    // An agent may read what is stored.
+    let as_stored = |case| CaseReport::for_agents(case).map_or(Cow::Borrowed(case), Cow::Owned);
+    let mut failed_first = Vec::from_iter(report.cases.iter().map(as_stored));
     failed_first.sort_by_key(|case| (case.has_passed(), !case.flaky));
     let add = |store: &Transaction<'_>| {
         store.add_test_report(&summary.report_id, &summary, &failed_first)

@@ -1,5 +1,6 @@
 //! Proposals for a new prompt, and a person's decision on all that waits for one.
 
+mod agent_file;
 mod shown;
 
 use serde_json::json;
@@ -44,17 +45,25 @@ impl Handler for UpdateAgentSystemPrompt {
         };
         cx.change(|store| {
             let agents = Agents::new(cx, store);
-            let agent = agents.find(key)?;
-            if agent.kind.is_disposable() {
-                cx.caller.may_change(key)?;
-                let after =
-                    agents.rewrite(&agent, with_prompt(&agent.definition, prompt), reason)?;
-                let id = format!("{key}@{}", after.version);
-                return Ok(reply(id, "live", None));
-            }
-            let request = ApprovalRequest::Prompt {
-                current: agent.definition.custom_system_prompt.unwrap_or_default(),
-                proposed: prompt.to_owned(),
+            let is_of_file =
+                store.agent(key)?.is_none() && cx.workspace.agent_keys().any(|it| it == key);
+            let request = if is_of_file {
+                agent_file::propose(cx, &*cx.workspace.agent(key)?, prompt)?
+            } else {
+                let agent = agents.find(key)?;
+                if agent.kind.is_disposable() {
+                    cx.caller.may_change(key)?;
+                    let after =
+                        agents.rewrite(&agent, with_prompt(&agent.definition, prompt), reason)?;
+                    let id = format!("{key}@{}", after.version);
+                    return Ok(reply(id, "live", None));
+                }
+                ApprovalRequest::Prompt {
+                    current: agent.definition.custom_system_prompt.unwrap_or_default(),
+                    proposed: prompt.to_owned(),
+                    file: None,
+                    comparison: None,
+                }
             };
             let approval = Approval {
                 reason: reason.map(str::to_owned),
@@ -105,13 +114,11 @@ impl Handler for DecideApproval {
             } else {
                 ApprovalState::Rejected
             };
-            if approve && let ApprovalRequest::Prompt { proposed, .. } = &approval.request {
-                let agent = Agents::new(cx, store).changeable(&approval.agent_id)?;
-                let by = Authorship {
-                    author: &format!("{}, approved by {decider}", approval.author),
-                    reason: approval.reason.as_deref(),
-                };
-                store.change_agent(&agent, with_prompt(&agent.definition, proposed), by)?;
+            if approve && !apply_prompt(cx, store, &mut approval)? {
+                approval.state = ApprovalState::Lapsed;
+                store.put_approval(&approval)?;
+                // The lapse is committed, and then reported.
+                return Ok(Err(already_ended(&approval)));
             }
             approval.decided_by = Some(decider.clone());
             store.put_approval(&approval)?;
@@ -128,12 +135,48 @@ impl Handler for DecideApproval {
                 }
                 _ => {}
             }
-            Ok(Decision {
+            Ok(Ok(Decision {
                 approval: approval_details(cx, approval),
                 warnings,
-            })
-        })
+            }))
+        })?
     }
+}
+
+/// Gives an agent its approved prompt, if `approval` is a proposal. False if the agent's file has
+/// changed since, which the store cannot notice by itself.
+fn apply_prompt(
+    cx: &RequestContext,
+    store: &Transaction<'_>,
+    approval: &mut Approval,
+) -> Result<bool> {
+    let key = &approval.agent_id;
+    let ApprovalRequest::Prompt {
+        current,
+        proposed,
+        file,
+        ..
+    } = &mut approval.request
+    else {
+        return Ok(true);
+    };
+    let Some(file) = file else {
+        let agent = Agents::new(cx, store).changeable(key)?;
+        let by = Authorship {
+            author: &format!("{}, approved by {}", approval.author, cx.caller.name()),
+            reason: approval.reason.as_deref(),
+        };
+        store.change_agent(&agent, with_prompt(&agent.definition, proposed), by)?;
+        return Ok(true);
+    };
+    let Some(agent) = agent_file::unchanged(cx, key, current)? else {
+        return Ok(false);
+    };
+    if !cx.is_on_revision() {
+        agent_file::write(cx, &agent, proposed)?;
+        file.is_written = true;
+    }
+    Ok(true)
 }
 
 /// Approves the other requests for the settings that `given` allows: rejecting them would stop nothing.

@@ -1,11 +1,13 @@
-//! A request to start something, in the words that a person decides by.
+//! A request, in the words that a person decides by.
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
 use toolmill_api::approvals::{ApprovalDetails, ApprovalSubject, DecideApproval, Fact};
+use toolmill_api::testing::Comparison;
 use toolmill_runtime::{HIDDEN, RequestContext};
 use toolmill_store::{
-    Approval, ApprovalRequest, ApprovalState, LaunchValues, ShownCommand, SpawnRequest,
+    Approval, ApprovalRequest, ApprovalState, FileChange, LaunchValues, ShownCommand, SpawnRequest,
 };
 
 /// Whether a character could hide what follows it, or pose as another line.
@@ -96,6 +98,72 @@ fn launch_facts(values: &LaunchValues) -> Facts {
     facts
 }
 
+fn file_fact(
+    cx: &RequestContext,
+    file: &FileChange,
+    state: ApprovalState,
+) -> (&'static str, String) {
+    let path = &file.path;
+    let note = match state {
+        ApprovalState::Approved if file.is_written => format!("{path} was written"),
+        ApprovalState::Approved => format!(
+            "a server cannot change {path}: apply the patch in a checkout with `git apply`, then run `tm sync`"
+        ),
+        ApprovalState::Pending if cx.is_on_revision() => {
+            format!("approving gives a patch for {path}")
+        }
+        ApprovalState::Pending => format!("approving writes {path}"),
+        _ => format!("{path} was not changed"),
+    };
+    ("note", note)
+}
+
+/// A comparison whose first side is the agent as it is.
+fn comparison_facts(comparison: &Comparison) -> Facts {
+    let [now, new] = &comparison.sides;
+    let part = comparison
+        .filter
+        .as_ref()
+        .map(|it| format!(", only on the cases that match {}", word(it)));
+    let counts = format!(
+        "{} of {} runs pass, from {}; {:.0} tokens a run, from {:.0}{}",
+        new.passes,
+        new.runs,
+        now.passes,
+        new.mean_tokens,
+        now.mean_tokens,
+        part.unwrap_or_default()
+    );
+    let verdict = if comparison.could_be_chance {
+        "the difference could be chance"
+    } else if new.passes > now.passes {
+        "it passes more often"
+    } else {
+        "it passes less often"
+    };
+    let mut facts = vec![
+        ("compared", counts),
+        (
+            "result",
+            format!("{verdict} (p = {:.3})", comparison.p_value),
+        ),
+    ];
+    facts.extend(comparison.cases.iter().map(|case| {
+        let [before, after] = case.passes;
+        let held_out = if case.holdout { " (held out)" } else { "" };
+        let label = if after > before { "better" } else { "worse" };
+        (
+            label,
+            format!(
+                "{}{held_out}: {after} of {}, from {before}",
+                spelt_out(&case.name),
+                case.runs
+            ),
+        )
+    }));
+    facts
+}
+
 /// Describes a request. Only the person who is about to decide sees the values of its variables.
 pub(crate) fn approval_details(cx: &RequestContext, approval: Approval) -> ApprovalDetails {
     let is_deciding =
@@ -106,9 +174,34 @@ pub(crate) fn approval_details(cx: &RequestContext, approval: Approval) -> Appro
         }
     };
     let (title, facts, subject) = match approval.request {
-        ApprovalRequest::Prompt { current, proposed } => {
-            let subject = ApprovalSubject::Prompt { current, proposed };
-            ("a new prompt for", Vec::new(), subject)
+        ApprovalRequest::Prompt {
+            current,
+            proposed,
+            file,
+            comparison,
+        } => {
+            let comparison = comparison.and_then(|it| Box::<Comparison>::deserialize(it).ok());
+            let mut facts = Vec::from_iter(file.iter().map(|it| file_fact(cx, it, approval.state)));
+            facts.extend(
+                comparison
+                    .as_deref()
+                    .map(comparison_facts)
+                    .unwrap_or_default(),
+            );
+            if comparison.is_none() && approval.state == ApprovalState::Pending {
+                let command = format!("tm compare {} {}", approval.agent_id, approval.id);
+                facts.push((
+                    "compared",
+                    format!("not yet; `{command}` runs the agent's cases with both prompts"),
+                ));
+            }
+            let subject = ApprovalSubject::Prompt {
+                current,
+                proposed,
+                file,
+                comparison,
+            };
+            ("a new prompt for", facts, subject)
         }
         ApprovalRequest::Spawn(mut request) => {
             if let Some(launch) = &mut request.launch {

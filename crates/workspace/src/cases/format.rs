@@ -85,6 +85,9 @@ pub(crate) struct CaseFile {
     /// How many of those runs must pass. Default: all.
     #[schemars(range(min = 1))]
     pub min_pass: Option<u32>,
+    /// Whether its input, its failures and its traces are kept from agents. It still counts, and never sends a write.
+    #[serde(default)]
+    pub holdout: bool,
     /// A CSV or JSON Lines file, from this file's folder. Each row makes a case, and fills in {{ row.COLUMN }}.
     #[expect(dead_code, reason = "it is read before the case's other keys")]
     pub data: Option<String>,

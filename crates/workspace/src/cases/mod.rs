@@ -49,6 +49,8 @@ pub struct Case {
     pub expect: Box<Expect>,
     pub repeat: u32,
     pub min_pass: u32,
+    /// If it is held out, the name that agents know it by. A row of data may have given it its own.
+    pub holdout: Option<String>,
     /// Whether its values came from CSV, where a number cannot be told from text.
     pub is_textual: bool,
 }
@@ -217,14 +219,14 @@ impl CaseReader<'_> {
         let message = "the case has {{ row... }} and no `data`";
         let help = "Add `data: FILE`, whose rows fill it in, or `data: null` if it is text.";
         match written["data"].as_str() {
-            None if self.reader.mentions(&format!("{at}/data")) => self.case(at, written, false),
+            None if self.reader.mentions(&format!("{at}/data")) => self.case(at, written, None),
             None if mentions_row(&written) => self.reader.key_error(&name, message, help),
             None => {
                 // Such as `row['id']`, which is more likely to be meant as text.
                 if !rows::columns_read(&written).is_empty() {
                     self.reader.warn(&name, message, help);
                 }
-                self.case(at, written, false);
+                self.case(at, written, None);
             }
             Some(path) => {
                 if let Err(reason) = self.rows(at, path, &written) {
@@ -257,12 +259,13 @@ impl CaseReader<'_> {
             if written["name"].is_string() && !is_own {
                 filled["name"] = format!("{name} #{}", index + 1).into();
             }
-            self.case(at, filled, table.is_textual);
+            self.case(at, filled, Some((index + 1, table.is_textual)));
         }
         Ok(())
     }
 
-    fn case(&mut self, at: &str, written: Value, is_textual: bool) {
+    /// Reads one case. `row` is the number of the row that filled it in, and whether that was all text.
+    fn case(&mut self, at: &str, written: Value, row: Option<(usize, bool)>) {
         let reader = &mut self.reader;
         let mut case: CaseFile = match serde_json::from_value(written) {
             Ok(case) => case,
@@ -294,6 +297,10 @@ impl CaseReader<'_> {
         let written = case.expect.take().unwrap_or_default();
         let (expect_at, only_succeeds) = (format!("{at}/expect"), written.only_succeeds());
         let expect = written.check(reader, &expect_at, &cx);
+        let of_row = |(number, _)| format!("held-out row {number}");
+        let holdout = case
+            .holdout
+            .then(|| row.map_or_else(|| name.clone(), of_row));
         let repeat = case.repeat.unwrap_or(1);
         let min_pass = case.min_pass.unwrap_or(repeat);
         if min_pass > repeat {
@@ -333,7 +340,8 @@ impl CaseReader<'_> {
             expect: Box::new(expect),
             repeat,
             min_pass,
-            is_textual,
+            holdout,
+            is_textual: row.is_some_and(|(_, is_textual)| is_textual),
         });
     }
 

@@ -1,0 +1,106 @@
+//! `tm test --refresh` goes live only for what a recording lacks.
+
+use serde_json::json;
+use toolmill_testkit::assert_has;
+
+use crate::support::{LOOK_UP, Shop, asks, column, with};
+
+fn change_prompt(shop: &Shop) {
+    shop.edit("agents/clerk.md", "the clerk", "a clerk");
+}
+
+#[test]
+fn a_prompt_change_is_reported_once_and_costs_one_command() {
+    let shop = Shop::new();
+    let case = |number| {
+        let input = format!(r#"call get {{"id":"N{number}"}}"#);
+        with(
+            asks(input, json!({"contains": "paid"})),
+            "name",
+            format!("c{number}"),
+        )
+    };
+    let untouched = json!({"name": "tool", "tool": "get", "expect": {"error": false}});
+    shop.cases((0..32).map(case).chain([untouched]).collect());
+    shop.passes(&["--record"]);
+    let before = shop.traffic();
+
+    change_prompt(&shop);
+    let text = shop.tm(&["test"]).exits(1).stdout;
+    assert_eq!(
+        text.matches("The agent's prompt changed").count(),
+        1,
+        "{text}"
+    );
+    assert!(text.lines().count() < 20, "{text}");
+    assert_has(&text, &["32 cases", ": tm test --refresh\n"]);
+
+    // The API's variables are not needed while the recording has its responses.
+    shop.edit(".env", "API=", "UNUSED=");
+    shop.edit(".env", "TOKEN=", "OTHER=");
+    let sources = column(&shop.passes(&["--refresh"])["cases"], "source");
+    assert_eq!([&sources[0], &sources[32]], ["recorded", "replayed"]);
+    assert_eq!(shop.traffic(), [before[0], before[1] + 64]);
+    shop.replays();
+}
+
+#[test]
+fn a_new_turn_reuses_the_earlier_ones_and_sends_only_its_own_request() {
+    let shop = Shop::new();
+    let expect = json!({"contains": "paid"});
+    shop.case(asks(json!([LOOK_UP]), expect.clone()));
+    shop.passes(&["--refresh"]);
+    assert_eq!(shop.traffic(), [1, 2]);
+
+    shop.case(asks(json!([LOOK_UP, r#"call get {"id":"B"}"#]), expect));
+    let (recording, variables) = (shop.recording(), shop.read(".env"));
+    shop.edit(".env", "TOKEN=", "OTHER=");
+    assert_has(
+        &shop.fails(&["--refresh"]),
+        &["cannot be sent", "TOKEN is not set"],
+    );
+    assert_eq!((shop.recording(), shop.traffic()[0]), (recording, 1));
+
+    shop.write(".env", variables);
+    let before = shop.traffic();
+    shop.passes(&["--refresh"]);
+    assert_eq!(shop.traffic(), [2, before[1] + 2]);
+    // What was reused is not booked again.
+    let usage = shop.json(0, &["usage"]);
+    assert_eq!(usage["rows"][0]["calls"], shop.traffic()[1], "{usage}");
+    shop.replays();
+}
+
+#[test]
+fn recorded_writes_are_not_sent_again_and_new_ones_need_consent() {
+    let shop = Shop::new();
+    let sends = |to: &str| {
+        asks(
+            format!(r#"call send {{"to":"{to}"}}"#),
+            json!({"contains": to}),
+        )
+    };
+    shop.case(sends("kim"));
+    shop.passes(&["--record", "--allow-writes"]);
+    change_prompt(&shop);
+    shop.passes(&["--refresh", "--allow-writes"]);
+    assert_eq!(shop.traffic()[0], 1);
+
+    shop.case(sends("lee"));
+    let report = shop.json(1, &["test", "--refresh"]);
+    assert_has(
+        &report["cases"][0]["notes"].to_string(),
+        &["--allow-writes"],
+    );
+    assert_eq!(shop.traffic()[0], 1);
+}
+
+#[test]
+fn a_refresh_that_fails_keeps_the_recording() {
+    let shop = Shop::new();
+    shop.case(asks("say yes", json!({"contains": "yes"})));
+    let recording = shop.round_trip();
+    shop.case(asks("say no", json!({"contains": "yes"})));
+    assert_has(&shop.fails(&["--refresh"]), &["contains: "]);
+    assert_eq!(shop.recording(), recording);
+}
