@@ -5,7 +5,7 @@ const markup = ["innerHTML", "outerHTML", "srcdoc"].join("|");
 
 export default [
   js.configs.recommended,
-  { files: ["crates/script/**/*.js"], languageOptions: { sourceType: "script" } },
+  { files: ["crates/script/**/*.js", "crates/replay/**/*.js"], languageOptions: { sourceType: "script" } },
   {
     files: ["**/handlers/*.js"],
     languageOptions: {

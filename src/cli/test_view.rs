@@ -118,24 +118,16 @@ fn render_baseline(baseline: &Baseline) -> String {
     const MOST_NAMED: usize = 20;
     let title = paint(BOLD, &format!("Against {}:", baseline.r#ref));
     let mut text = format!("\n{title} {}\n", baseline.summary());
-    for (word, style, names) in [
-        ("broke  ", BAD, &baseline.broke),
-        ("fixed  ", GOOD, &baseline.fixed),
-        ("changed", WARN, &baseline.changed),
-    ] {
-        for name in names.iter().take(MOST_NAMED) {
-            text += &format!("  {}  {}\n", paint(style, word), safe(name));
-            let own = baseline.differences.iter().filter(|it| it.name == *name);
-            let details = own.flat_map(|it| &it.details);
+    for (word, style) in [("broke", BAD), ("fixed", GOOD), ("changed", WARN)] {
+        let mut cases = baseline.differences.iter().filter(|it| it.change == word);
+        let word = paint(style, &format!("{word:<7}"));
+        for case in cases.by_ref().take(MOST_NAMED) {
+            text += &format!("  {word}  {}\n", safe(&case.name));
+            let details = case.details.iter();
             text.extend(details.map(|line| indent(&(paint(DIM, line) + "\n"), 13)));
         }
-        if names.len() > MOST_NAMED {
-            text += &format!(
-                "  {}  and {} more\n",
-                paint(style, word),
-                names.len() - MOST_NAMED
-            );
-        }
+        let more = cases.count();
+        text.extend((more > 0).then(|| format!("  {word}  and {more} more\n")));
     }
     text
 }

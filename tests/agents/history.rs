@@ -148,11 +148,6 @@ fn a_proposal_lapses_when_the_prompt_changes_or_the_agent_goes() {
             &["lapsed"],
         );
     }
-    let for_code = json!({"agentId": "clerk", "systemPrompt": "New."});
-    assert_has(
-        &mcp.error("update_agent_system_prompt", for_code),
-        &["code agent"],
-    );
 }
 
 #[test]

@@ -150,3 +150,24 @@ fn a_side_of_a_comparison_may_be_a_git_ref() {
     assert_eq!(compared["cases"][0]["passes"], json!([5, 0]));
     assert_eq!(compared["better"], "git:HEAD");
 }
+
+#[test]
+fn a_side_whose_service_has_no_fake_is_refused() {
+    let shop = Shop::new();
+    commit(&shop);
+    for file in ["tm.yaml", "tools/get.yaml", "tools/send.yaml"] {
+        shop.edit(file, "billing", "renamed");
+    }
+    shop.write(
+        "fakes/renamed.yaml",
+        "routes: {'GET /invoices/{id}': return}",
+    );
+    shop.case(with(
+        asks(LOOK_UP, json!({"error": false})),
+        "fakes",
+        "renamed",
+    ));
+    let refused = tm(&shop, &["compare", "git:HEAD", "clerk"]).exits(2);
+    assert_has(&refused.stderr, &["no service `renamed`"]);
+    assert_eq!(shop.traffic(), [0, 0]);
+}

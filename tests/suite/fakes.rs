@@ -68,7 +68,7 @@ fn a_collection_lists_creates_reads_updates_and_deletes() {
         "state: {issues: [{number: 7, state: open}], notes: [], users: {kim: {id: kim}}}
 collections:
   /issues: {in: issues, id: number, defaults: {state: open}}
-  /issues/{issue}/notes: {in: notes, list_in: data}
+  /issues/{issue}/notes: {in: notes, list_in: data, list_fields: {more: false}}
   /users: {in: users}
 routes:
   GET /issues/count: 'return {body: state.issues.length}'
@@ -131,7 +131,11 @@ routes:
             201,
             json!({"id": 1, "text": "Hi", "issue": 7}),
         ),
-        (json!({"path": "/issues/9/notes"}), 200, json!({"data": []})),
+        (
+            json!({"path": "/issues/9/notes"}),
+            200,
+            json!({"more": false, "data": []}),
+        ),
         (
             json!({"path": "/issues/9/notes/1"}),
             404,
@@ -375,4 +379,30 @@ fn a_fake_is_checked_against_recordings_by_shape() {
     ];
     assert_eq!(report["reads"][0]["changes"], json!(expected));
     assert_eq!(shop.traffic()[0], 1);
+}
+
+#[test]
+fn beside_a_fake_another_service_gets_its_own_requests_and_no_stand_in() {
+    let shop = faked_shop();
+    let service = format!(
+        "services:\n  other: {{base_url: '{}/other'}}\n",
+        shop.api.url
+    );
+    shop.edit("tm.yaml", "services:\n", &service);
+    let url = &shop.api.url;
+    let code = format!(
+        "return (await ctx.fetch('{url}/send', {{service: 'other', json: {{to: 'kim'}}}})).body"
+    );
+    shop.handler("link", &code);
+    let reply = shop.json(0, &["test-tool", "link", "--fake", "billing"]);
+    assert_eq!(reply["result"], json!({"count": 1}));
+
+    let hook = "secrets: [HOOK_KEY]\npostprocess: \"await ctx.fetch('/a', {service: 'other', headers: {key: ctx.secrets.HOOK_KEY}})\"\n";
+    shop.append("tools/get.yaml", hook);
+    let reply = shop.json(1, &["test-tool", "get", "--fake", "billing"]);
+    assert_has(&reply["error"], &["needs the secret HOOK_KEY"]);
+    shop.append(".env", "HOOK_KEY=hook-key-123456\n");
+    shop.json(0, &["test-tool", "get", "--fake", "billing"]);
+    let targets = shop.api.requests().into_iter().map(|it| it.target);
+    assert_eq!(Vec::from_iter(targets), ["/other/a"]);
 }

@@ -59,7 +59,7 @@ fn a_state_that_differs_shows_the_smallest_difference_and_its_call() {
             ),
             (
                 faked(SEND_TWO, json!({"same_state_as": [send("lee")]})),
-                "same_state_as: the state of billing differs\n  .sent[0]: expected nothing, saw \"kim\"\n    changed by send {\"to\":\"kim\"}",
+                "same_state_as: the state of billing differs\n  .sent[0]: expected nothing, saw \"kim\"\n    changed by send {\"to\":\"kim\"}, and not as send {\"to\":\"lee\"} would",
             ),
             (
                 faked("Hello", json!({"same_state_as": [send("kim")]})),
@@ -87,14 +87,39 @@ fn a_reference_call_that_cannot_be_made_does_not_pass_for_no_change() {
     }
     assert_eq!(shop.traffic()[0], 0);
 
-    shop.case(faked(
-        "Hello",
-        json!({"same_state_as": [{"tool": "get", "args": {"id": "Z"}}]}),
-    ));
-    assert_has(
-        &shop.passes(&[])["cases"][0]["notes"].to_string(),
-        &["its call of get failed", "404"],
+    let refused = json!({"tool": "api", "args": {"path": "/invoices/Z"}});
+    shop.edit(
+        "tools/api.yaml",
+        "return {status, body}",
+        "throw new Error(status)",
     );
+    let expect = json!({"same_state_as": [{"tool": "get", "args": {"id": "Z"}}, refused]});
+    shop.case(faked("Hello", expect.clone()));
+    assert_has(&shop.fails(&[]), &["its call of api failed", "404"]);
+    shop.case(faked(r#"call api {"path":"/invoices/Z"}"#, expect));
+    shop.passes(&[]);
+}
+
+#[test]
+fn a_credential_in_a_state_is_not_quoted() {
+    let shop = faked_shop();
+    let password = "SeCrEt0123456789abcdefghij";
+    let body = json!({"note": "x".repeat(140), "password": password});
+    let input = format!("call api {}", json!({"path": "/invoices", "json": body}));
+    let filter = ".state.billing.invoices[2].password[0:12]";
+    shop.case(faked(input, json!({"same_state_as": [], "jq": filter})));
+    let failures = shop.fails(&[]);
+    assert_has(&failures, &[".invoices[2]", "jq: "]);
+    assert!(!failures.contains("SeCrEt"), "{failures}");
+}
+
+#[test]
+fn a_row_of_data_seeds_a_state_with_a_number() {
+    let shop = faked_shop();
+    shop.write("tests/rows.csv", "total\n12\n");
+    let state = json!({"invoices": [{"id": "A", "total": "{{ row.total | int }}"}]});
+    shop.case(json!({"tool": "get", "data": "rows.csv", "fakes": {"billing": {"state": state}}, "expect": {"jq": ".result.total == 12"}}));
+    shop.passes(&[]);
 }
 
 #[test]
@@ -216,6 +241,17 @@ fn check_finds_expectations_that_do_not_parse_or_cannot_fail() {
     let result = |value: Value| asks("Hi", json!({"result": {"a": [value]}}));
     for (case, part) in [
         (result(json!({"$matches": "("})), "bad regular expression"),
+        (
+            asks(
+                "Hi",
+                json!({"not_called": {"tool": "send", "args": {"too": 1}}}),
+            ),
+            "no argument `too`",
+        ),
+        (
+            asks("Hi", json!({"not_called": send(json!({"$anyof": [1]}))})),
+            "is no matcher",
+        ),
         (result(json!({"$near": 1})), "[NUMBER, TOLERANCE]"),
         (result(json!({"$any_of": []})), "[VALUE, ...]"),
         (result(json!({"$absent": false})), "{$absent: true}"),

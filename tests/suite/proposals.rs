@@ -64,10 +64,8 @@ fn an_agent_tests_tries_compares_and_proposes_and_a_person_approves() {
 
     let report = mcp.call("run_tests", json!({"mode": "live"}));
     assert_hidden(&report);
-    assert_eq!(
-        column(&report["cases"], "name"),
-        json!(["open", "unseen", "held-out row 1"])
-    );
+    let names = column(&report["cases"], "name").to_string();
+    assert_has(&names, &[r#"["open","unseen","held-out row 1 of line "#]);
     assert_eq!(report["failed"], 3);
     assert_has(
         &report["cases"][0]["failures"].to_string(),
@@ -95,6 +93,11 @@ fn an_agent_tests_tries_compares_and_proposes_and_a_person_approves() {
         json!({"agentId": "clerk", "systemPrompt": prompt, "reason": "It never thanks."});
     let id = mcp.ok("update_agent_system_prompt", proposal)["versionId"].take();
     assert_hidden(&mcp.ok("compare", json!({"a": id, "b": "clerk", "repeat": 2})));
+    // This narrower one must not take its place.
+    mcp.ok(
+        "compare",
+        json!({"a": "clerk", "b": id, "filter": "open", "repeat": 10}),
+    );
     assert_eq!(shop.read(FILE), before);
 
     let shown = shop.tm(&["approvals", "list"]).exits(0).stdout;
@@ -141,9 +144,30 @@ fn what_a_person_ran_of_held_out_cases_is_theirs_alone() {
         &["No case matches"],
     );
 
+    shop.tm(&["test", "narwhal"]).exits(1);
+    assert!(shop.stored_text().contains("(held out)"));
+
     let mut as_agent = shop.command(&["test"]);
     let output = toolmill_testkit::Output::of(as_agent.env("TM_AGENT_ID", "clerk"), "").exits(1);
     assert_hidden(&(output.stdout + &output.stderr));
+}
+
+#[test]
+fn a_mistake_in_a_file_with_held_out_cases_quotes_nothing_to_an_agent() {
+    let shop = shop();
+    let mut mcp = Mcp::start(&mut shop.command(&["mcp"]));
+    for text in [
+        "cases: [{name: a, agent: clerk, holdout: true, input: walrus, expect: {contians: a}}]",
+        "cases: [{name: '{{ row.word }}', agent: clerk, holdout: true, data: rows.csv, input: a}]",
+        "cases:\n  - holdout: true\n    input: Refund: walrus",
+    ] {
+        shop.write("tests/t.yaml", text);
+        let reply = mcp.call("run_tests", json!({}));
+        assert_hidden(&reply);
+        assert_has(&reply.to_string(), &["tests/t.yaml", "held-out cases"]);
+    }
+    let refusal = mcp.error("compare", json!({"a": "git:HEAD", "b": "clerk"}));
+    assert_has(&refusal, &["Only a person"]);
 }
 
 #[test]

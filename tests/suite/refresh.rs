@@ -1,9 +1,9 @@
 //! `tm test --refresh` goes live only for what a recording lacks.
 
 use serde_json::json;
-use toolmill_testkit::assert_has;
+use toolmill_testkit::{Response, Server, assert_has};
 
-use crate::support::{LOOK_UP, Shop, asks, column, with};
+use crate::support::{LOOK_UP, Shop, asks, billing, column, obedient, with};
 
 fn change_prompt(shop: &Shop) {
     shop.edit("agents/clerk.md", "the clerk", "a clerk");
@@ -102,5 +102,58 @@ fn a_refresh_that_fails_keeps_the_recording() {
     let recording = shop.round_trip();
     shop.case(asks("say no", json!({"contains": "yes"})));
     assert_has(&shop.fails(&["--refresh"]), &["contains: "]);
+    assert_eq!(shop.recording(), recording);
+}
+
+#[test]
+fn a_read_after_a_new_write_is_sent_anew() {
+    let shop = Shop::new();
+    let expect = json!({"contains": "paid"});
+    shop.case(asks(LOOK_UP, expect.clone()));
+    shop.passes(&["--record", "--allow-writes"]);
+    shop.case(asks(json!(["call send", LOOK_UP]), expect));
+    shop.passes(&["--refresh", "--allow-writes"]);
+    assert_eq!(shop.traffic()[0], 3);
+}
+
+#[test]
+fn a_hook_that_now_reads_headers_gets_real_ones() {
+    let shop = Shop::new();
+    shop.case(asks(LOOK_UP, json!({"error": false})));
+    shop.passes(&["--record"]);
+    shop.append(
+        "tools/get.yaml",
+        "postprocess: return response.headers.date ?? 'none'\n",
+    );
+    shop.passes(&["--refresh"]);
+    assert_has(&shop.recording(), &["Found moment"]);
+}
+
+#[test]
+fn a_new_write_is_not_sent_under_an_old_random_key() {
+    let shop = Shop::new();
+    let tool = "description: Pay\nhandler: |\n  return (await ctx.fetch('/one', {service: 'billing', json: {key: ctx.crypto.randomUUID()}})).status";
+    shop.write("tools/pay.yaml", tool);
+    shop.case(json!({"tool": "pay", "expect": {"result": 200}}));
+    shop.passes(&["--record", "--allow-writes"]);
+    shop.edit("tools/pay.yaml", "/one", "/two");
+    assert_has(
+        &shop.fails(&["--refresh", "--allow-writes"]),
+        &["was not sent", "--record"],
+    );
+    assert_eq!(shop.traffic()[0], 1);
+}
+
+#[test]
+fn an_outage_is_not_saved() {
+    let api = Server::start(|request| match request.target.as_str() {
+        "/invoices/B" => Response::new(503, "").header("retry-after", "0"),
+        _ => billing(request),
+    });
+    let shop = Shop::of(api, Server::start(obedient));
+    shop.case(asks(LOOK_UP, json!({"error": false})));
+    let recording = shop.round_trip();
+    shop.case(asks(r#"call get {"id":"B"}"#, json!({"error": false})));
+    assert_has(&shop.fails(&["--refresh"]), &["answered 503"]);
     assert_eq!(shop.recording(), recording);
 }

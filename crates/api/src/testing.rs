@@ -163,6 +163,8 @@ records! {
     struct CaseChange {
         name: String,
         file: String,
+        /// `broke`, `fixed` or `changed`.
+        change: String,
         details: Vec<String>,
     }
 

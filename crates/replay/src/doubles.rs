@@ -5,13 +5,12 @@ use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use toolmill_secrets::{
-    Redactor, has_reference, is_numbered_reference, is_redacted, replace_references,
-};
+use toolmill_secrets::{Redactor, has_reference, is_numbered_reference, replace_references};
 use toolmill_text::plain_text;
 use toolmill_trace::{Message, Run, Step, StepKind, Steps, TraceRedactor};
 
 use crate::matching::{comparable, is_same_with};
+use crate::refresh::Refresh;
 use crate::{Edition, Effect, Fakes, Journal, is_same};
 
 /// A request and its headers.
@@ -22,8 +21,8 @@ type Asked<'a> = [&'a Value; 2];
 pub struct TestDoubles {
     /// The recording's steps. Present in a replay and in a refresh.
     steps: Option<Steps>,
-    /// Whether what the recording lacks is asked of the real thing.
-    is_refresh: bool,
+    /// Present if what the recording lacks is asked of the real thing.
+    pub(crate) refresh: Option<Refresh>,
     /// Whether each of them was used.
     used: Mutex<Vec<bool>>,
     /// The last model step that [`Self::next_turn`] gave, and the conversation that it was asked with.
@@ -76,18 +75,18 @@ impl TestDoubles {
     /// Makes the run a live one that reuses what its recording has.
     pub fn refreshing(self) -> Self {
         Self {
-            is_refresh: true,
+            refresh: Some(Refresh::default()),
             edition: Edition::default(),
             ..self
         }
     }
 
     pub fn is_replay(&self) -> bool {
-        self.steps.is_some() && !self.is_refresh
+        self.steps.is_some() && !self.is_refresh()
     }
 
     pub(crate) fn is_refresh(&self) -> bool {
-        self.is_refresh
+        self.refresh.is_some()
     }
 
     /// Notes that the test's own set-up failed, as a fake may. That fails the case, whatever the
@@ -104,7 +103,7 @@ impl TestDoubles {
     pub fn discard_model_steps(&self) {
         let steps = self.steps.iter().flat_map(|steps| steps.iter());
         for (is_used, step) in self.used.lock().iter_mut().zip(steps) {
-            *is_used |= self.is_refresh && step.kind == StepKind::Model;
+            *is_used |= self.is_refresh() && step.kind == StepKind::Model;
         }
     }
 
@@ -126,7 +125,7 @@ impl TestDoubles {
         let mut offered = self
             .steps
             .as_ref()
-            .filter(|_| !self.is_refresh)?
+            .filter(|_| !self.is_refresh())?
             .iter()
             .filter(|step| step.kind == StepKind::Model)
             .filter_map(|step| step.request["tools"].as_array())
@@ -299,21 +298,17 @@ impl TestDoubles {
         Err("The recording has no such request.".to_owned())
     }
 
-    /// In a refresh, the recorded response to `asked`. One with a hidden value is not reused, since a
-    /// live request might then carry the mark in the place of that value. A server's list comes with
-    /// the connection that live calls need.
-    pub(crate) fn reuse(&self, asked: &Step) -> Option<Value> {
-        if !self.is_refresh || asked.kind == StepKind::ToolList {
-            return None;
-        }
+    /// In a refresh, the recorded response to `effect`, if there is one that still holds.
+    pub(crate) fn reuse(&self, effect: &Effect<'_>) -> Option<Value> {
+        let refresh = self.refresh.as_ref()?;
         let plain = |step: &Step| comparable([&step.request, &step.headers], &self.redactor);
-        let (kind, asked) = (asked.kind, plain(asked));
+        let asked = plain(&effect.step);
         let is_match = |step: &Step| {
             let recorded = plain(step);
             let mut pairs = compared(recorded.each_ref(), asked.each_ref());
-            !is_redacted(&step.response) && pairs.all(|(a, b)| is_same(a, b, false))
+            pairs.all(|(a, b)| is_same(a, b, false)) && refresh.may_reuse(effect, step)
         };
-        self.find(kind, &asked[0], is_match)
+        self.find(effect.step.kind, &asked[0], is_match)
     }
 
     pub fn has_missed(&self) -> bool {

@@ -9,6 +9,7 @@ mod fakes;
 mod journal;
 mod marks;
 mod matching;
+mod refresh;
 mod resumption;
 mod seam;
 

@@ -26,6 +26,8 @@ pub struct Effect<'a> {
     pub stub: Option<Value>,
     /// Present if a fake stands in for whatever is asked.
     pub faked: Option<FakedRequest<'a>>,
+    /// Whether a hook reads the headers of the response.
+    pub keeps_headers: bool,
 }
 
 /// A request as a fake gets it.
@@ -44,6 +46,7 @@ impl Effect<'_> {
             args: &Value::Null,
             stub: None,
             faked: None,
+            keeps_headers: false,
         }
     }
 }
@@ -249,8 +252,17 @@ impl<'a> Seam<'a> {
         if let Some(stub) = effect.stub.take() {
             return Some((fill(stub), Origin::Stub));
         }
-        if let Some(recorded) = self.doubles?.reuse(&effect.step) {
+        if let Some(recorded) = self.doubles?.reuse(effect) {
             return Some((Ok(recorded), Origin::Recording));
+        }
+        if let Some(doubles) = self.doubles.filter(|_| effect.step.meta.is_write)
+            && let Some(Err(refusal)) = doubles
+                .refresh
+                .as_ref()
+                .map(|it| it.admit_write(&effect.step))
+        {
+            doubles.note_fault(&refusal);
+            return Some((Err(refusal), Origin::Stub));
         }
         let doubles = self.replay()?;
         let args = effect.call.map(|call| self.tracer.args_of(call));
@@ -267,8 +279,16 @@ impl<'a> Seam<'a> {
             journal.note_replayed(&recorded);
             return Some(recorded.response);
         }
-        self.doubles?
-            .recall(kind, [request, &Value::Null], &Value::Null)
+        let doubles = self.doubles?;
+        let recalled = doubles.recall(kind, [request, &Value::Null], &Value::Null)?;
+        if let Some(refresh) = doubles
+            .refresh
+            .as_ref()
+            .filter(|_| kind == StepKind::ClockAndRandom)
+        {
+            refresh.note_draws(request);
+        }
+        Some(recalled)
     }
 
     /// In a replay, a quick way to the reply that [`Self::answer`] would give for a turn of the case's own

@@ -3,6 +3,7 @@
 //! It is a tree whose leaves are small values as text. A change makes a new tree that shares all
 //! the rest with the old one, so neither a script's run nor a copy costs the size of the whole.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
@@ -17,8 +18,6 @@ const LARGEST_LEAF: usize = 8 * 1024;
 const MOST_LEVELS_SPLIT: usize = 16;
 /// About how much a script gets for one question, so that a scan needs few of them.
 const PAGE_BYTES: usize = 16 * 1024;
-/// What a page has in the place of an item that is split.
-const SPLIT_ITEM: &str = "@";
 
 /// One version of a JSON value. Cloning it copies nothing.
 #[derive(Clone, Debug)]
@@ -43,17 +42,25 @@ pub struct DifferingPart {
     pub sides: [Option<State>; 2],
 }
 
-/// A script's question: the keys of the branch at `path`, or its items from the index `from` on.
+/// A script's question about the branch at `path`: its items from the index `from` on, or the index of
+/// `key`, or else all its keys.
 #[derive(Deserialize)]
 struct Question {
     path: Vec<usize>,
     from: Option<usize>,
+    key: Option<String>,
+    /// Whether the items after the first are likely to be wanted too.
+    #[serde(default)]
+    scan: bool,
 }
 
 /// A branch as a script left it.
 #[derive(Deserialize)]
 pub(crate) struct Changes {
     keys: Option<Vec<String>>,
+    /// Whether it has only the fields that are new or changed.
+    #[serde(default)]
+    partial: bool,
     /// Each is the index of an unchanged item, new JSON as text, or `[index, changes]`.
     items: Vec<Value>,
 }
@@ -84,7 +91,8 @@ impl State {
             let items = items.iter().map(|it| Self::split(it.get(), level + 1));
             return Ok(Self::branch(None, items.collect::<Result<_, _>>()?));
         }
-        let value = json::parse(text).map_err(|error| error.to_string())?;
+        let mut value = json::parse(text).map_err(|error| error.to_string())?;
+        drop_zero_fractions(&mut value);
         Ok(Self(Arc::new(Node::Leaf(value.to_string().into()))))
     }
 
@@ -134,10 +142,22 @@ impl State {
 
     /// A whole state with the fields of `other` in the place of its own.
     pub fn with_fields(&self, other: &Self) -> Self {
-        let all = self.fields().chain(other.fields());
-        let fields = IndexMap::<_, _>::from_iter(all.map(|(key, it)| (key.clone(), it.clone())));
-        let (keys, items) = fields.into_iter().unzip();
-        Self::branch(Some(Arc::new(keys)), items)
+        self.updated(other.fields().map(|(key, it)| (key.clone(), it.clone())))
+    }
+
+    /// This object with `fields` set. It shares its keys with the old one, unless one is new.
+    fn updated(&self, fields: impl Iterator<Item = (String, Self)>) -> Self {
+        let mut keys = self.keys().cloned().unwrap_or_default();
+        let mut items = self.items().to_vec();
+        for (key, item) in fields {
+            if let Some(at) = keys.get_index_of(&key) {
+                items[at] = item;
+            } else {
+                Arc::make_mut(&mut keys).insert(key);
+                items.push(item);
+            }
+        }
+        Self::branch(Some(keys), items)
     }
 
     pub fn to_value(&self) -> Value {
@@ -172,23 +192,35 @@ impl State {
         found
     }
 
-    /// Answers a script's [`Question`]. Compact JSON has no tab, so tabs part the items of a page.
+    /// Answers a script's [`Question`]. Compact JSON has no tab, so tabs part the items of a page. It
+    /// has `@` in the place of an object that is split, and `@` and its length in that of a list. A `#`
+    /// comes before an item that needs care with its digits.
     pub(crate) fn answer(&self, question: &str) -> Option<String> {
-        let Question { path, from } = serde_json::from_str(question).ok()?;
+        let Question {
+            path,
+            from,
+            key,
+            scan,
+        } = serde_json::from_str(question).ok()?;
         let mut steps = path.into_iter();
         let branch = steps.try_fold(self, |branch, at| branch.items().get(at))?;
         let Some(from) = from else {
-            let keys = branch.keys().map(|keys| Vec::from_iter(keys.iter()));
-            return Some(json!({"keys": keys, "length": branch.items().len()}).to_string());
+            let keys = branch.keys()?;
+            return Some(match key {
+                Some(key) => json!(keys.get_index_of(&key)).to_string(),
+                None => json!(**keys).to_string(),
+            });
         };
         let texts = branch.items().get(from..)?.iter().map(|it| match &*it.0 {
-            Node::Leaf(text) => &**text,
-            Node::Branch { .. } => SPLIT_ITEM,
+            Node::Leaf(text) if has_long_digits(text) => format!("#{text}").into(),
+            Node::Leaf(text) => Cow::Borrowed(&**text),
+            Node::Branch { keys: None, items } => format!("@{}", items.len()).into(),
+            Node::Branch { .. } => "@".into(),
         });
         let mut size = 0;
         let page = texts.take_while(|text| {
             size += text.len();
-            size == text.len() || size <= PAGE_BYTES
+            size == text.len() || (scan && size <= PAGE_BYTES)
         });
         Some(Vec::from_iter(page).join("\t"))
     }
@@ -206,13 +238,37 @@ impl State {
             }
             at => old(at).cloned().ok_or_else(out_of_step),
         };
-        let items = changes.items.iter().map(item).collect::<Result<_, _>>()?;
+        let items: Vec<_> = changes.items.iter().map(item).collect::<Result<_, _>>()?;
+        if changes.partial {
+            return Ok(self.updated(changes.keys.into_iter().flatten().zip(items)));
+        }
         let keys = changes.keys.map(|keys| match self.keys() {
             Some(same) if same.iter().eq(&keys) => same.clone(),
             _ => Arc::new(keys.into_iter().collect()),
         });
         Ok(Self::branch(keys, items))
     }
+}
+
+/// Spells `17.0` as JavaScript does, so that a script can tell by the text that a part is unchanged.
+fn drop_zero_fractions(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_zero_fractions),
+        Value::Object(fields) => fields.values_mut().for_each(drop_zero_fractions),
+        Value::Number(number) => {
+            let whole = number.as_str().strip_suffix(".0");
+            if let Some(whole) = whole.and_then(|digits| digits.parse().ok()) {
+                *number = whole;
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Whether `json` may hold an integer that is too large for a double. Finding that out is slow in a script.
+fn has_long_digits(json: &str) -> bool {
+    let mut runs = json.as_bytes().split(|byte| !byte.is_ascii_digit());
+    runs.any(|digits| digits.len() >= 16)
 }
 
 fn gather_differing(
@@ -231,6 +287,23 @@ fn gather_differing(
                 for at in 0..lists[0].len().max(lists[1].len()) {
                     let items = lists.map(|list| list.get(at));
                     gather_differing(items, &|| format!("{}[{at}]", path()), found);
+                }
+                return;
+            }
+            (
+                Node::Branch {
+                    keys: Some(own), ..
+                },
+                Node::Branch {
+                    keys: Some(other), ..
+                },
+            ) if Arc::ptr_eq(own, other) => {
+                for ((key, left), right) in left.fields().zip(right.items()) {
+                    gather_differing(
+                        [Some(left), Some(right)],
+                        &|| format!("{}.{key}", path()),
+                        found,
+                    );
                 }
                 return;
             }

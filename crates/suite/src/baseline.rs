@@ -19,19 +19,19 @@ pub(crate) fn compare_results(baseline: &mut Baseline, before: &[CaseReport], no
             continue;
         };
         let details = details(earlier, case);
-        match (earlier.has_passed(), case.has_passed()) {
-            (true, false) => baseline.broke.push(name()),
-            (false, true) => baseline.fixed.push(name()),
-            _ if !details.is_empty() => baseline.changed.push(name()),
-            _ => {}
-        }
-        if !details.is_empty() {
-            baseline.differences.push(CaseChange {
-                name: name(),
-                file: case.file.clone(),
-                details,
-            });
-        }
+        let (change, names) = match (earlier.has_passed(), case.has_passed()) {
+            (true, false) => ("broke", &mut baseline.broke),
+            (false, true) => ("fixed", &mut baseline.fixed),
+            _ if !details.is_empty() => ("changed", &mut baseline.changed),
+            _ => continue,
+        };
+        names.push(name());
+        baseline.differences.push(CaseChange {
+            name: name(),
+            file: case.file.clone(),
+            change: change.to_owned(),
+            details,
+        });
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 use toolmill_replay::is_same_number;
+use toolmill_secrets::{Redactor, blank_references};
 use toolmill_text::{head, plain_text};
 use toolmill_workspace::Matcher;
 
@@ -184,6 +185,27 @@ pub(crate) fn describe(differences: &[Difference<'_>], [left, right]: [&str; 2])
         text += &format!("\n  and {} more", differences.len() - MOST_SHOWN);
     }
     text
+}
+
+/// The line of one difference between real values. They are hidden before they are cut, since half a
+/// secret would not be recognised.
+pub(crate) fn describe_real(at: &Difference<'_>, redactor: &Redactor) -> String {
+    let [expected, seen] =
+        [at.expected, at.seen].map(|value| Some(hidden(value?.clone(), redactor)));
+    let shown = Difference {
+        path: at.path.clone(),
+        field: None,
+        expected: expected.as_ref(),
+        seen: seen.as_ref(),
+    };
+    describe(&[shown], ["expected", "saw"])
+}
+
+/// `value` with `[redacted]` for each secret.
+pub(crate) fn hidden(mut value: Value, redactor: &Redactor) -> Value {
+    redactor.json(&mut value);
+    blank_references(&mut value);
+    value
 }
 
 /// The lines that describe how two values differ, or `None` if they match.

@@ -26,6 +26,11 @@ fn git(folder: &Path, index: &Path, args: &[&str]) -> Result<String, String> {
 pub(crate) fn at_ref(cx: &RequestContext, name: &str) -> Result<(RequestContext, String)> {
     // Another commit's tools and hooks run with this machine's secrets.
     cx.caller.require(Rule::Person)?;
+    if cx.is_for_model {
+        return Err(Error::denied(
+            "Only a person may name a git ref. Ask the user to run `tm compare`.",
+        ));
+    }
     if cx.is_on_revision() {
         return Err(Error::refused(
             "A server has no git history. Run this in a checkout.",

@@ -1,6 +1,6 @@
 //! Results as Markdown, for a pull request.
 
-use toolmill_api::testing::{Baseline, CaseReport, SuiteReport};
+use toolmill_api::testing::{Baseline, CaseChange, CaseReport, SuiteReport};
 use toolmill_text::{counted, head};
 
 use crate::report::{failure_groups, reliability};
@@ -84,25 +84,20 @@ pub fn markdown(report: &SuiteReport) -> String {
 }
 
 fn against(baseline: &Baseline) -> String {
-    let Baseline {
-        broke,
-        fixed,
-        changed,
-        ..
-    } = baseline;
     let mut text = format!(
         "\nAgainst {}: {}.\n",
         code(&baseline.r#ref),
         baseline.summary()
     );
-    let item = |name: &String| {
-        let own = baseline.differences.iter().filter(|it| it.name == *name);
-        let details = own.flat_map(|it| &it.details).take(4);
+    let item = |case: &CaseChange| {
+        let details = case.details.iter().take(4);
         let details = details.map(|line| format!("\n  - {}", code(line)));
-        format!("- {}{}", code(name), String::from_iter(details))
+        format!("- {}{}", code(&case.name), String::from_iter(details))
     };
-    for (title, names) in [("Broke", broke), ("Fixed", fixed), ("Changed", changed)] {
-        text += &section(title, names.iter().map(item));
+    for title in ["Broke", "Fixed", "Changed"] {
+        let cases = baseline.differences.iter();
+        let cases = cases.filter(|case| case.change.eq_ignore_ascii_case(title));
+        text += &section(title, cases.map(item));
     }
     text
 }

@@ -89,7 +89,7 @@ fn cause(missed: &Step, first: &Difference<'_>) -> Option<String> {
         },
         (StepKind::Model, "messages", Some("tool")) => {
             format!(
-                "The result of {} changed: look at its mapping, its hooks and its mocks",
+                "The result of {} changed: look at its mapping, its hooks, and its mocks or its fake",
                 plain_text(&item["tool"])
             )
         }

@@ -3,28 +3,38 @@
 use serde_json::{Map, Value};
 use toolmill_replay::FakeState;
 use toolmill_script::{DifferingPart, State};
+use toolmill_secrets::Redactor;
 
-use crate::diff::{Difference, MOST_SHOWN, Rule, describe, differences, differences_at};
+use crate::diff::{Difference, MOST_SHOWN, Rule, describe_real, differences, differences_at};
 
 /// A failure for each fake whose state does not have its subset of `expected`.
-pub fn unmet_state(expected: &Map<String, Value>, states: &[FakeState], rule: Rule) -> Vec<String> {
+pub fn unmet_state(
+    expected: &Map<String, Value>,
+    states: &[FakeState],
+    rule: Rule,
+    redactor: &Redactor,
+) -> Vec<String> {
     let unmet = |seen: &FakeState| {
         let subset = expected.get(&seen.name)?;
         let selected = seen.state.select(subset);
-        let lines = explain(&differences(subset, &selected, rule), seen, None)?;
+        let lines = explain(&differences(subset, &selected, rule), seen, None, redactor)?;
         Some(format!("state: that of {} differs{lines}", seen.name))
     };
     states.iter().filter_map(unmet).collect()
 }
 
 /// A failure for each fake whose whole state is not as in `expected`.
-pub fn unlike_states(expected: &[FakeState], states: &[FakeState]) -> Vec<String> {
+pub fn unlike_states(
+    expected: &[FakeState],
+    states: &[FakeState],
+    redactor: &Redactor,
+) -> Vec<String> {
     let unlike = |(expected, seen): (&FakeState, &FakeState)| {
         let parts = expected.state.differing_parts(&seen.state);
         let values = Vec::from_iter(parts.iter().map(values_of));
         let each = parts.iter().zip(&values);
         let found = each.flat_map(|(part, values)| differences_in(part, values));
-        let lines = explain(&Vec::from_iter(found), seen, Some(expected))?;
+        let lines = explain(&Vec::from_iter(found), seen, Some(expected), redactor)?;
         let name = &seen.name;
         Some(format!("same_state_as: the state of {name} differs{lines}"))
     };
@@ -46,10 +56,14 @@ fn explain(
     found: &[Difference<'_>],
     seen: &FakeState,
     expected: Option<&FakeState>,
+    redactor: &Redactor,
 ) -> Option<String> {
     let cause = |at: &Difference<'_>| {
         let wanted = expected.and_then(|expected| last_change(expected, &at.path));
         match (last_change(seen, &at.path), wanted) {
+            (Some(call), Some(wanted)) if call != wanted => {
+                format!("changed by {call}, and not as {wanted} would")
+            }
             (Some(call), _) => format!("changed by {call}"),
             (None, Some(call)) => format!("no call changed it, as {call} would"),
             (None, None) => "no call changed it".to_owned(),
@@ -59,7 +73,7 @@ fn explain(
     let causes = Vec::from_iter(shown.iter().map(cause));
     let mut lines = String::new();
     for (index, cause) in causes.iter().enumerate() {
-        lines += &describe(&shown[index..=index], ["expected", "saw"]);
+        lines += &describe_real(&shown[index], redactor);
         if causes.get(index + 1) != Some(cause) {
             lines += &format!("\n    {cause}");
         }

@@ -43,8 +43,10 @@ pub fn unmet(expect: &Expect, views: &Views, rule: Rule) -> Vec<String> {
     if let Some(calls) = expect.only_calls.as_ref().map(|calls| calls.values()) {
         failures.extend(in_both(&|seen| of_calls.only(&calls, &seen.calls)));
     }
+    // A model may write 1 or "1", and either is the forbidden call.
+    let loosely = Comparer(&|_| Rule::TextualSubset);
     for forbidden in expect.not_called.iter().flat_map(|calls| calls.values()) {
-        let find = |seen: &Observed| of_calls.find_forbidden(&forbidden, &seen.calls);
+        let find = |seen: &Observed| loosely.find_forbidden(&forbidden, &seen.calls);
         if let Some(call) = find(seen)
             .or_else(|| find(&views.real))
             .map(|at| &seen.calls[at])

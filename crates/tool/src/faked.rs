@@ -17,9 +17,17 @@ pub(crate) fn faked_request<'a>(
     (url, shown): (&Url, &ShownRequest),
     key: &Value,
 ) -> Option<FakedRequest<'a>> {
+    if context.seam.fakes()?.is_empty() {
+        return None;
+    }
+    let own = service.and_then(|it| context.seam.fake(StepKind::Http, &it.name));
     let mut fakes = context.seam.fakes()?.answering(StepKind::Http);
-    let (fake, below_base) = match service {
-        Some(service) => (fakes.find(|it| it.fake.name == service.name)?, None),
+    let (fake, below_base) = match own {
+        Some(fake) => (fake, None),
+        // Another service's own paths are its own, even if the two share a base URL.
+        None if service.is_some_and(|it| path_below(context, &it.name, url).is_some()) => {
+            return None;
+        }
         None => fakes.find_map(|it| Some((it, Some(path_below(context, &it.fake.name, url)?))))?,
     };
     let mut request = key.clone();
@@ -34,8 +42,8 @@ pub(crate) fn faked_request<'a>(
     Some(FakedRequest { fake, request })
 }
 
-/// The path of `url` below the base URL of `service`, if it lies there. A whole URL that names no
-/// service, such as a link in a response, must not get past the fake.
+/// The path of `url` below the base URL of `service`, if it lies there. A whole URL, such as a
+/// link in a response, must not get past the fake.
 fn path_below(context: Context<'_>, service: &str, url: &Url) -> Option<String> {
     let service = context.service(Some(service)).ok()??;
     let mut scope = Scope::of_request(context, true);

@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, Method};
 use serde_json::{Map, Value, json};
-use toolmill_secrets::{Redactor, cookie_value};
+use toolmill_secrets::{Redactor, STAND_IN, cookie_value};
 use toolmill_trace::{Exchange, Remark, ShownResponse, Step, StepKind, StepMeta};
 use toolmill_transport::{Effect, Error, Purpose, Request, Retries, Rules, Timeout, decode_body};
 use toolmill_workspace::{DeclaredEffect, Hook, Service, Stub, Tool};
@@ -109,6 +109,7 @@ impl Sender<'_> {
             args: scope.args(),
             stub: is_held_back.then(|| stub_response(stub)),
             faked,
+            keeps_headers: self.keeps_headers(),
         };
         let stub_note = match stub {
             Some(_) => {
@@ -132,16 +133,33 @@ impl Sender<'_> {
         })
     }
 
+    /// Why a test must not send `request`: it was built without a variable that it needs.
+    fn objection(&self, request: &Request) -> Option<String> {
+        if let Some(missing) = &self.scope.missing {
+            return Some(format!(
+                "The recording lacks a request, which cannot be sent. {missing}"
+            ));
+        }
+        let lacking = self.hooks.secrets.iter().find(|it| it.value == STAND_IN)?;
+        // The host's name is the part of the stand-in that no encoding changes.
+        let mark = STAND_IN.trim_start_matches("http://");
+        let headers = request.headers.values().map(|value| value.as_bytes());
+        let mut parts = headers.chain([request.url.as_str().as_bytes(), &request.body]);
+        parts.any(|part| String::from_utf8_lossy(part).contains(mark)).then(|| {
+            format!(
+                "A hook's request needs the secret {}, which is not set. Set it, or give that service a fake too.",
+                lacking.variable
+            )
+        })
+    }
+
     async fn send_live(&self, request: &Request, is_read: bool) -> Reply {
         let redactor = self.scope.redactor;
         let transport = self.hooks.call.context.transport;
-        if let Some((missing, doubles)) = self
-            .scope
-            .missing
-            .as_ref()
-            .zip(self.hooks.call.context.seam.doubles)
+        let seam = self.hooks.call.context.seam;
+        if let Some(doubles) = seam.doubles
+            && let Some(reason) = self.objection(request)
         {
-            let reason = format!("The recording lacks a request, which cannot be sent. {missing}");
             doubles.note_fault(&reason);
             return Reply::failure(reason);
         }
@@ -149,6 +167,14 @@ impl Sender<'_> {
         let sent = transport
             .send(request, &self.rules(), redactor, &mut notes)
             .await;
+        // A refresh would otherwise keep the outage, and reuse it from then on.
+        if let Some(doubles) = seam.doubles.filter(|_| seam.is_refresh())
+            && let Ok(status @ (429 | 502..=504)) = sent.as_ref().map(|it| it.status.as_u16())
+        {
+            doubles.note_fault(&format!(
+                "An API answered {status} to a request that the recording lacks. Try again when it is up, or use --record to keep that answer."
+            ));
+        }
         let is_in_doubt = sent.as_ref().is_ok_and(|response| response.is_in_doubt);
         let warning = if is_read {
             REDIRECTED_READ

@@ -152,6 +152,7 @@ pub(super) fn file(
                 ("in", name.as_str().into()),
                 ("id", Some(found.id).filter(|id| *id != "id").into()),
                 ("list_in", found.list_in.into()),
+                ("list_fields", found.list_fields),
                 ("defaults", found.defaults),
             ]);
             collections.insert(found.path, entry);
@@ -186,6 +187,7 @@ struct Resource<'e> {
     path: String,
     id: &'e str,
     list_in: Option<&'e str>,
+    list_fields: Value,
     defaults: Value,
     example: Value,
     /// The endpoints that the collection answers in their documented shape.
@@ -217,6 +219,19 @@ impl<'e> Resource<'e> {
             Some((list, list_in, items)) => (Some(list), list_in, Some(items)),
             None => (None, None, None),
         };
+        // A tool that pages would otherwise warn that it cannot tell whether more follows.
+        let beside = list
+            .map(|list| list.response().properties())
+            .unwrap_or_default();
+        let says_more = |name: &&str| {
+            ["more", "next"]
+                .iter()
+                .any(|word| name.to_lowercase().contains(word))
+        };
+        let flags = beside
+            .iter()
+            .filter(|(name, shape)| shape.kind() == "boolean" && says_more(name));
+        let list_fields = Map::from_iter(flags.map(|(name, _)| ((*name).to_owned(), false.into())));
         let (mut example, shape) = match shown {
             Some((operation, shape)) => (stub::example(operation, &shape, largest), shape),
             None => {
@@ -269,6 +284,7 @@ impl<'e> Resource<'e> {
             path: base.path(owner),
             id,
             list_in,
+            list_fields: (!list_fields.is_empty()).then_some(list_fields).into(),
             defaults: (!defaults.is_empty()).then_some(defaults).into(),
             example: item.into(),
             served: served.map(key).collect(),

@@ -2,7 +2,7 @@
 
 /**
  * @typedef {Record<string, unknown>} Item
- * @typedef {{in: string, id: string, defaults: Item | null, list_in: string | null}} Collection
+ * @typedef {{in: string, id: string, defaults: Item | null, list_in: string | null, list_fields: Item | null}} Collection
  * @typedef {{method: string, query: Record<string, string | string[]>, body: unknown}} Request
  */
 
@@ -36,10 +36,10 @@ function serveCollection({ method, query, body }, params, collection, state) {
     const all = Object.values(items).filter(belongs);
     const filters = Object.entries(query).filter(([name]) => all.some((item) => isScalar(item[name])));
     const found = all.filter((item) => filters.every(([name, values]) => [values].flat().includes(String(item[name]))));
-    const size = Number(query.limit ?? query.per_page ?? query.page_size ?? query.pageSize) || found.length;
-    const first = Number(query.offset) || Math.max((Number(query.page) || 1) - 1, 0) * size;
+    const size = Number(query.limit ?? query.per_page ?? query.page_size ?? query.pageSize ?? query.maxResults) || found.length;
+    const first = Number(query.offset ?? query.skip ?? query.startAt) || Math.max((Number(query.page ?? query.pageNumber) || 1) - 1, 0) * size;
     const page = found.slice(first, first + size);
-    return { body: collection.list_in ? { [collection.list_in]: page } : page };
+    return { body: collection.list_in ? { ...collection.list_fields, [collection.list_in]: page } : page };
   }
 
   /** One more than the greatest id, of the same type as the others. */
@@ -55,7 +55,10 @@ function serveCollection({ method, query, body }, params, collection, state) {
   function create(given) {
     const id = given[collection.id] ?? nextId();
     if (placeOf(String(id)) !== undefined) return refusal(409, `${collection.id} ${id} exists already`);
-    const typed = Object.entries(owners).map(([name, value]) => [name, /^(0|[1-9]\d{0,14})$/.test(value) ? Number(value) : value]);
+    const sample = { ...(Array.isArray(items) && items[0]), ...collection.defaults, ...given };
+    /** @type {(name: string, value: string) => boolean} */
+    const isNumber = (name, value) => /^(0|[1-9]\d{0,14})$/.test(value) && typeof sample[name] !== "string";
+    const typed = Object.entries(owners).map(([name, value]) => [name, isNumber(name, value) ? Number(value) : value]);
     const item = { [collection.id]: id, ...collection.defaults, ...given, ...Object.fromEntries(typed) };
     item[collection.id] = id;
     if (Array.isArray(items)) items.push(item);

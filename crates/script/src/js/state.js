@@ -7,7 +7,7 @@
  * @property {() => string} randomUUID
  *
  * @typedef {(...inputs: unknown[]) => () => Promise<unknown>} Script
- * @typedef {{keys?: string[], items: unknown[]}} Changes
+ * @typedef {{keys?: string[], items: unknown[], partial?: boolean}} Changes
  * @typedef {{value: unknown, changes: () => Changes | null}} Branch
  * @typedef {{index: number, value: unknown, text?: string, changes?: Branch["changes"]}} Part
  */
@@ -49,17 +49,41 @@ function withState(native, read, script, seed) {
   }
 
   /**
-   * The object or the list at `path`, whose items are fetched when they are first looked at.
+   * The object or the list at `path`, whose items are fetched when they are first looked at. An object's
+   * keys are too, so that a look-up does not cost more in a larger one.
    * @param {number[]} path
+   * @param {number} [listLength] Absent for an object.
    * @returns {Branch}
    */
-  function open(path) {
-    /** @type {{keys: string[] | null, length: number}} */
-    const { keys, length } = parse(native.read(stringify({ path })));
+  function open(path, listLength) {
+    const ask = (/** @type {object} */ question) => native.read(stringify({ path, ...question }));
     /** @type {Record<PropertyKey, unknown>} */
-    const held = Object(
-      keys ? Object.fromEntries(keys.map((key, index) => [key, new Unread(index)])) : Array.from({ length }, (_, index) => new Unread(index)),
-    );
+    const held = Object(listLength === undefined ? {} : Array.from({ length: listLength }, (_, index) => new Unread(index)));
+    /** How many items it had, once `held` has a place for each. */
+    let length = listLength;
+
+    /** @type {(key: string, value: unknown) => void} */
+    const put = (key, value) => Object.defineProperty(held, key, { value, enumerable: true, writable: true, configurable: true });
+
+    /** @param {string | symbol} key */
+    const lookUp = (key) => {
+      if (length !== undefined || typeof key === "symbol" || Object.hasOwn(held, key)) return;
+      const index = parse(ask({ key }));
+      if (index !== null) put(key, new Unread(index));
+    };
+
+    /** Gives `held` all the keys, in their order, and then those that the script has added. */
+    const complete = () => {
+      if (length !== undefined) return;
+      /** @type {string[]} */
+      const keys = parse(ask({}));
+      const known = Object.entries(held);
+      for (const [key] of known) delete held[key];
+      keys.forEach((key, index) => put(key, new Unread(index)));
+      for (const [key, value] of known) put(key, value);
+      length = keys.length;
+    };
+
     /** @type {Map<PropertyKey, Part>} */
     const parts = new Map();
     let first = 0;
@@ -69,11 +93,14 @@ function withState(native, read, script, seed) {
     /** @type {(index: number) => Part} */
     const fetchPart = (index) => {
       if (page[index - first] === undefined) {
+        const scan = index === first + page.length;
         first = index;
-        page = native.read(stringify({ path, from: index })).split("\t");
+        page = ask({ from: index, scan }).split("\t");
       }
       const text = page[index - first];
-      return text === "@" ? { index, ...open([...path, index]) } : { index, text, value: read(`[${text}]`)[0] };
+      if (text[0] === "#") return { index, text: text.slice(1), value: read(`[${text.slice(1)}]`)[0] };
+      if (text[0] !== "@") return { index, text, value: parse(text) };
+      return { index, ...open([...path, index], text === "@" ? undefined : Number(text.slice(1))) };
     };
 
     /** @param {string} key */
@@ -92,7 +119,14 @@ function withState(native, read, script, seed) {
     };
 
     const value = new Proxy(held, {
+      has: (_, key) => (lookUp(key), key in held),
+      getOwnPropertyDescriptor: (_, key) => (lookUp(key), Reflect.getOwnPropertyDescriptor(held, key)),
+      defineProperty: (_, key, descriptor) => (lookUp(key), Reflect.defineProperty(held, key, descriptor)),
+      set: (_, key, item) => (lookUp(key), Reflect.set(held, key, item)),
+      deleteProperty: (_, key) => (complete(), Reflect.deleteProperty(held, key)),
+      ownKeys: () => (complete(), Reflect.ownKeys(held)),
       get(_, key) {
+        lookUp(key);
         const item = held[key];
         if (!(item instanceof Unread)) return item;
         const part = fetchPart(item.index);
@@ -102,10 +136,13 @@ function withState(native, read, script, seed) {
     });
 
     const changes = () => {
+      if (length === undefined && Object.values(held).includes(undefined)) complete();
       const names = Array.isArray(held) ? Array.from(held.keys(), String) : Object.keys(held).filter((key) => held[key] !== undefined);
       const items = names.map(describe);
-      const isSame = items.length === length && items.every((item) => typeof item === "number");
-      return isSame ? null : { keys: keys ? names : undefined, items };
+      const isNew = items.map((item) => typeof item !== "number");
+      if (!isNew.includes(true) && items.length === (length ?? items.length)) return null;
+      if (length !== undefined) return { keys: listLength === undefined ? names : undefined, items };
+      return { keys: names.filter((_, at) => isNew[at]), items: items.filter((_, at) => isNew[at]), partial: true };
     };
     return { value, changes };
   }

@@ -48,6 +48,9 @@ fn any_changes_give_what_they_give_on_a_plain_object() {
         "s.users = {...s.users}",
         "[s.rows, s.deep.rows] = [s.deep.rows, s.rows]",
         "s.deep.rows.pop()",
+        "s.has = ['u3' in s.users, 'x' in s.users, Object.hasOwn(s.users, 'u7'), s.deep.__proto__]",
+        "s.users.u20 = 1; s.users.late = 2; s.order = Object.keys(s.users).filter((key) => s.users[key]).join()",
+        "delete s.users.u30; s.users.u30 = 0",
         "s.seen = Object.values(s.users).filter(Boolean).length + s.deep.rows.at(-1)?.id || 0",
     ];
     let runtime = tokio::runtime::Runtime::new().unwrap();
@@ -90,6 +93,6 @@ async fn only_what_changed_is_new() {
     let (_, changed) = run(&engine, body, &state, Value::Null).await;
     let parts = state.differing_parts(&changed.unwrap());
     let paths = Vec::from_iter(parts.iter().map(|part| part.path.as_str()));
-    // JavaScript has spelt the numbers of the fourth row anew, as it moved that.
+    // JavaScript has ordered the keys of the fourth row anew, as it moved that.
     assert_eq!(paths, [".rows[1]", ".rows[2]", ".rows[3]", ".users.u5"]);
 }

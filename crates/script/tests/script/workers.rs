@@ -177,7 +177,7 @@ mod processes {
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
-        let order = json!({"Hook": {"body": "ctx.log(1); for (;;);", "parameters": ["ctx"], "limits": PATIENT}});
+        let order = json!({"Hook": {"body": "ctx.log(1); for (;;);", "parameters": ["ctx"], "has_state": false, "limits": PATIENT}});
         writeln!(worker.stdin.as_mut().unwrap(), "{order}\t[{{}}]").unwrap();
         let mut line = String::new();
         BufReader::new(worker.stdout.as_mut().unwrap())

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use toolmill_coding::hides_calls;
-use toolmill_replay::{Journal, TestDoubles};
+use toolmill_replay::{FakeState, Journal, TestDoubles};
 use toolmill_runtime::{RequestContext, RunSpec, Variant};
 use toolmill_secrets::Redactor;
 use toolmill_trace::{Message, Run, Steps, TraceRedactor};
@@ -13,7 +13,7 @@ use super::conversation::Played;
 use super::expectations::{Evidence, check};
 use super::judge::{Material, judge};
 use crate::miss::explain_miss;
-use crate::observed::Observed;
+use crate::observed::{Observed, Views};
 use crate::recording::joined_steps;
 use crate::verdict::{is_expected_error, unmet_error};
 
@@ -35,7 +35,6 @@ pub(super) struct Attempt {
     pub redactor: Redactor,
     /// The expectations that it missed.
     pub failures: Vec<String>,
-    pub notes: Vec<String>,
     /// Whether it ran to its end, so that its steps are complete and its expectations were looked at.
     pub is_complete: bool,
     pub has_started: bool,
@@ -134,7 +133,7 @@ pub(super) async fn run_attempt(
         (attempt.failures, attempt.is_complete) = (vec!["It was cancelled.".to_owned()], false);
     }
     // Failures are stored, and may quote what the case expected.
-    for text in attempt.failures.iter_mut().chain(&mut attempt.notes) {
+    for text in &mut attempt.failures {
         doubles.redactor.text(text);
     }
     attempt.observed = attempt.observed.blanked();
@@ -180,6 +179,16 @@ impl Assessor<'_> {
         Observed::of(&self.played.runs[turn..=turn], self.nested)
     }
 
+    async fn check(&self, expect: &Expect, views: &Views, states: &[FakeState]) -> Vec<String> {
+        let evidence = Evidence {
+            views,
+            states,
+            runs: &self.played.runs,
+            redactor: &self.doubles.redactor,
+        };
+        check(self.cx, self.case, expect, evidence).await
+    }
+
     /// Fills in the failures of `attempt`, and adds the judge's runs to `grades`.
     async fn assess(&self, attempt: &mut Attempt, grades: &mut Vec<Run>) {
         let Self {
@@ -193,9 +202,7 @@ impl Assessor<'_> {
         let views = &attempt.observed.views(&doubles.redactor);
         let has_failed = attempt.observed.error.is_some();
         attempt.is_complete = !has_failed || is_expected_error(&case.expect, views);
-        let Attempt {
-            failures, notes, ..
-        } = attempt;
+        let failures = &mut attempt.failures;
         failures.extend(unmet_error(&case.expect, views));
         // Whatever else is missed follows from a failure that was not expected.
         if has_failed && case.expect.error.is_none() {
@@ -205,18 +212,7 @@ impl Assessor<'_> {
             let missed = match played.states.get(turn) {
                 Some(states) => {
                     let views = &self.observed_in(turn).views(&doubles.redactor);
-                    check(
-                        cx,
-                        case,
-                        expect,
-                        Evidence {
-                            views,
-                            states,
-                            runs,
-                        },
-                        notes,
-                    )
-                    .await
+                    self.check(expect, views, states).await
                 }
                 None => vec!["the conversation ended before it".to_owned()],
             };
@@ -230,20 +226,7 @@ impl Assessor<'_> {
             ));
         }
         let states = &doubles.fakes.states();
-        failures.extend(
-            check(
-                cx,
-                case,
-                &case.expect,
-                Evidence {
-                    views,
-                    states,
-                    runs,
-                },
-                notes,
-            )
-            .await,
-        );
+        failures.extend(self.check(&case.expect, views, states).await);
         failures.extend(unseen_calls(cx, case, runs.iter().chain(self.nested)));
         self.grade(attempt, grades).await;
     }

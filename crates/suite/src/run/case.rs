@@ -199,8 +199,7 @@ async fn repeat(
         result.unstored = std::mem::take(&mut linked.runs);
     }
     if result.has_missed && !dry_run {
-        let note =
-            "It was recorded with --allow-writes. Add that only if its writes may be sent again.";
+        let note = "It was recorded with --allow-writes, so refreshing or recording it needs that flag too. Add it only if its writes may be sent.";
         report.notes.push(note.to_owned());
     }
     let volatile = || volatile_fields(cx, &result.tools);
@@ -241,11 +240,6 @@ fn count(attempt: &Attempt, report: &mut CaseReport) {
         if let Some(Observed { usage, cost, .. }) = attempt.user {
             user.tokens = user.tokens.saturating_add(usage.total_tokens);
             user.cost = add_costs(user.cost, cost);
-        }
-    }
-    for note in &attempt.notes {
-        if !report.notes.contains(note) {
-            report.notes.push(note.clone());
         }
     }
 }

@@ -8,7 +8,7 @@ use toolmill_coding::hides_calls;
 use toolmill_runtime::RequestContext;
 use toolmill_text::excerpt;
 use toolmill_trace::{Event, RunKind};
-use toolmill_workspace::{Case, Expect, KnownNames, LoadError, Problem, Subject};
+use toolmill_workspace::{Case, Expect, KnownNames, LoadError, Problem, Subject, decode_text};
 
 use crate::files::file_key;
 
@@ -51,7 +51,44 @@ pub fn read_cases(cx: &RequestContext) -> Result<(Vec<Case>, Vec<Problem>)> {
     };
     let (cases, mut problems) = names.cases();
     problems.extend(blind_cases(cx, &cases));
+    if cx.hides_holdout() {
+        hide_held_out(cx, &mut problems);
+    }
     Ok((cases, problems))
+}
+
+/// Leaves only the place of each problem in a file that may hold cases out, since the rest quotes them.
+/// The file may not parse, so its text decides.
+fn hide_held_out(cx: &RequestContext, problems: &mut [Problem]) {
+    for of_file in problems.chunk_by_mut(|a, b| a.file == b.file) {
+        let bytes = std::fs::read(cx.workspace.root().join(&of_file[0].file));
+        if bytes.is_ok_and(|bytes| decode_text(&bytes).is_ok_and(|it| !it.contains("holdout"))) {
+            continue;
+        }
+        for problem in of_file {
+            let message = "there is a mistake here, in a file that may have held-out cases";
+            *problem = Problem {
+                line: problem.line,
+                severity: problem.severity,
+                ..Problem::in_file(&problem.file, message, "Ask the user to run `tm check`.")
+            };
+        }
+    }
+}
+
+/// `filter` as it may be stored for agents to read. It may have chosen a held-out row by what that says.
+pub(super) fn public_filter(filter: Option<&str>, cases: &[PlannedCase]) -> Option<String> {
+    let is_renamed = |it: &PlannedCase| {
+        it.case
+            .holdout
+            .as_ref()
+            .is_some_and(|name| *name != it.case.name)
+    };
+    let tells = |filter: &str| {
+        let mut renamed = cases.iter().filter(|it| is_renamed(it));
+        renamed.any(|it| !it.case.file.contains(filter) && it.case.subject.name() != filter)
+    };
+    filter.map(|filter| if tells(filter) { "(held out)" } else { filter }.to_owned())
 }
 
 /// A problem for each case that expects no call of an agent whose calls cannot be seen.
@@ -102,7 +139,8 @@ pub(super) fn all_cases(cx: &RequestContext, with_fixtures: bool) -> Result<Vec<
         if let Some(other) = owners.insert(key, &case.file) {
             return Err(Error::Refused(format!(
                 "{other} and {} both have a case '{}', and would share its recording. Rename one of the files.",
-                case.file, case.name
+                case.file,
+                case.holdout.as_ref().unwrap_or(&case.name)
             )));
         }
     }

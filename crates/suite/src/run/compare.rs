@@ -13,7 +13,7 @@ use toolmill_trace::{Step, StepKind, add_costs};
 use toolmill_workspace::{Case, Subject};
 
 use super::attempt::{Answers, run_attempt};
-use super::cases::{PlannedCase, chosen_cases, tell_progress};
+use super::cases::{PlannedCase, chosen_cases, public_filter, tell_progress};
 use super::proposal::attach_to_proposal;
 use crate::git::at_ref;
 use crate::statistics::{chance_of_difference, interval_over_cases};
@@ -45,6 +45,21 @@ impl Side {
             cx: cx.clone(),
             variant: Some(Arc::new(variant)),
         })
+    }
+
+    /// Fails if a fake stands in for nothing on this side, whose tools would then reach the real service.
+    fn check_fakes(&self, name: &str, cases: &[PlannedCase]) -> Result<()> {
+        let settings = self.cx.settings();
+        let mut fakes = cases
+            .iter()
+            .flat_map(|it| &it.case.fakes)
+            .map(|it| &it.fake.name);
+        match fakes.find(|it| settings.service(it).is_err() && !settings.has_mcp_server(it)) {
+            None => Ok(()),
+            Some(fake) => Err(Error::Refused(format!(
+                "'{name}' has no service `{fake}` for the cases' fake to stand in for. Compare with a commit that has it."
+            ))),
+        }
     }
 
     fn agent(&self) -> Option<&str> {
@@ -128,6 +143,9 @@ pub async fn compare(cx: &RequestContext, asked: &Compare) -> Result<Comparison>
         cases_for(cx, &first, &second, asked)?,
         cases_for(cx, &second, &first, asked)?,
     ];
+    for (side, name) in [&first, &second].into_iter().zip(names) {
+        side.check_fakes(name, &cases[0])?;
+    }
     let jobs = asked.jobs.unwrap_or(8).max(1) as usize;
     let pairs = run_pairs(cx, &[first, second], &cases, jobs).await?;
 
@@ -145,7 +163,7 @@ pub async fn compare(cx: &RequestContext, asked: &Compare) -> Result<Comparison>
     comparison.filter = non_blank(&asked.filter).map(str::to_owned);
     if asked.prompt.is_none() && comparison.error.is_none() {
         let public = Comparison {
-            filter: comparison.filter.clone(),
+            filter: public_filter(comparison.filter.as_deref(), &cases[0]),
             ..report(names, &cases[0], &pairs, true)
         };
         attach_to_proposal(cx, public)?;

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use toolmill_payload::Payload;
 use toolmill_replay::{FakeState, Journal, TestDoubles};
-use toolmill_runtime::{RequestContext, RunSpec, test_tool};
-use toolmill_secrets::REDACTED;
+use toolmill_runtime::{RequestContext, RunSpec, find_tool, test_tool};
+use toolmill_secrets::{REDACTED, Redactor};
 use toolmill_text::{excerpt, plain_text};
-use toolmill_trace::{Run, Stage, StepKind, Steps};
+use toolmill_trace::{Run, Stage, StepKind, Steps, ToolCall};
 use toolmill_workspace::{Case, Expect};
 
 use super::conversation::typed;
-use crate::diff::Rule;
-use crate::observed::{Observed, Views};
+use crate::diff::{Rule, differences, hidden};
+use crate::observed::Views;
 use crate::state::{unlike_states, unmet_state};
 use crate::verdict::unmet;
 
@@ -23,15 +23,15 @@ pub(super) struct Evidence<'a> {
     pub states: &'a [FakeState],
     /// All the runs of the case's subject.
     pub runs: &'a [Run],
+    pub redactor: &'a Redactor,
 }
 
-/// The failures of `expect`, leaving out `error`, `judge` and `snapshot`. Remarks are added to `notes`.
+/// The failures of `expect`, leaving out `error`, `judge` and `snapshot`.
 pub(super) async fn check(
     cx: &RequestContext,
     case: &Case,
     expect: &Expect,
     evidence: Evidence<'_>,
-    notes: &mut Vec<String>,
 ) -> Vec<String> {
     let rule = if case.is_textual {
         Rule::TextualSubset
@@ -39,18 +39,17 @@ pub(super) async fn check(
         Rule::Subset
     };
     let mut failures = unmet(expect, evidence.views, rule);
-    failures.extend(unmet_state(&expect.state, evidence.states, rule));
+    failures.extend(unmet_state(
+        &expect.state,
+        evidence.states,
+        rule,
+        evidence.redactor,
+    ));
     if let Some(calls) = &expect.same_state_as {
-        match Box::pin(states_after(
-            cx,
-            case,
-            &calls.values(),
-            evidence.runs,
-            notes,
-        ))
-        .await
-        {
-            Ok(expected) => failures.extend(unlike_states(&expected, evidence.states)),
+        match Box::pin(states_after(cx, case, &calls.values(), evidence.runs)).await {
+            Ok(expected) => {
+                failures.extend(unlike_states(&expected, evidence.states, evidence.redactor))
+            }
             Err(reason) => failures.push(format!("same_state_as: {reason}")),
         }
     }
@@ -65,7 +64,6 @@ async fn states_after(
     case: &Case,
     calls: &[Value],
     runs: &[Run],
-    notes: &mut Vec<String>,
 ) -> Result<Vec<FakeState>, String> {
     let steps = runs.iter().flat_map(|run| run.steps.all_whole());
     let steps = steps.filter(|it| it.step.kind != StepKind::Model && !it.step.is_made_up());
@@ -109,9 +107,23 @@ async fn states_after(
         {
             return Err(unmade(reason));
         }
-        // An API's refusal may be a part of the job, but so may a mistake in the case look.
-        let failed = |error| format!("same_state_as: its call of {tool} failed: {error}");
-        notes.extend(run.error.map(|error| failed(excerpt(&error, 200))));
+        let Some((error, refused)) = run.error.as_ref().zip(run.tool_calls.first()) else {
+            continue;
+        };
+        // A refusal that the run met too is a part of the job. Any other would pass for "no change".
+        let is_same = |own: &ToolCall| {
+            let found = differences(&refused.args, &own.args, Rule::Equal);
+            own.tool == tool && own.error.is_some() && found.is_empty()
+        };
+        let found = find_tool(cx, &tool, spec.clone()).await;
+        if !found.is_ok_and(|it| it.is_read_only())
+            && !runs.iter().flat_map(|it| &it.tool_calls).any(is_same)
+        {
+            return Err(format!(
+                "its call of {tool} failed, and so would change nothing. Correct it or remove it. {}",
+                excerpt(error, 300)
+            ));
+        }
     }
     Ok(doubles.fakes.states())
 }
@@ -125,12 +137,17 @@ async fn unmet_filters(
     let Evidence { views, states, .. } = evidence;
     let limits = cx.settings().limits.script;
     let engine = &cx.runtime.engine;
-    let run = async |filter: &str, seen: &Observed| {
-        let mut input = json!(seen);
+    let run = async |filter: &str, is_real: bool| {
+        let mut input = json!(if is_real { &views.real } else { &views.shown });
         // A state may be large, so only a filter that may read it gets it.
         if !states.is_empty() && filter.contains("state") {
             let each = states.iter().map(|it| (&it.name, it.state.to_value()));
-            input["state"] = each.collect();
+            let state = each.collect();
+            input["state"] = if is_real {
+                state
+            } else {
+                hidden(state, evidence.redactor)
+            };
         }
         let gave = engine
             .jq(filter, &input.into(), None, &Value::Null, limits)
@@ -144,16 +161,11 @@ async fn unmet_filters(
     let mut failures = Vec::new();
     for filter in &expect.jq {
         let asks_for_mark = filter.contains(REDACTED);
-        let seen = if asks_for_mark {
-            &views.shown
-        } else {
-            &views.real
-        };
-        if run(filter, seen).await.is_none() {
+        if run(filter, !asks_for_mark).await.is_none() {
             continue;
         }
         // What it made of the real values may hold a part of a secret.
-        let gave = run(filter, &views.shown).await;
+        let gave = run(filter, false).await;
         failures.push(format!(
             "jq: expected `{}` to give true, and it {}\n  the run gave: {}",
             excerpt(filter, 200),

@@ -78,8 +78,18 @@ async fn compare(
             );
             ("unchecked", vec![reason], Vec::new())
         }
-        Ok(own) => {
-            let found = drift(&own, &step.response, &AGAINST_FAKE);
+        Ok(mut own) => {
+            // Few tools tell one success from another, so the bodies decide.
+            let (status, real) = (own["status"].clone(), &step.response["status"]);
+            if status.as_u64() < Some(300) {
+                own["status"] = real.clone();
+            }
+            let mut found = drift(&own, &step.response, &AGAINST_FAKE);
+            if own["status"] != status {
+                found.additions.push(format!(
+                    "the status is {status} in the fake, and {real} in the recording"
+                ));
+            }
             let status = if found.changes.is_empty() {
                 "same"
             } else {

@@ -1,6 +1,7 @@
 //! Keeps a comparison with the proposal that it is about, for the person who decides.
 
-use serde_json::json;
+use serde::Deserialize;
+use serde_json::{Value, json};
 use toolmill_api::Result;
 use toolmill_api::testing::Comparison;
 use toolmill_runtime::RequestContext;
@@ -18,6 +19,18 @@ fn proposal_among(store: &Transaction<'_>, names: [&str; 2]) -> Result<Option<(A
         }
     }
     Ok(None)
+}
+
+/// Whether `result` tells at least as much as `earlier`. A narrower one must not hide what that found.
+fn supersedes(result: &Comparison, earlier: &Value) -> bool {
+    let Ok(earlier) = Comparison::deserialize(earlier) else {
+        return true;
+    };
+    let has_as_many_runs = result.sides[0].runs >= earlier.sides[0].runs;
+    match (&result.filter, &earlier.filter) {
+        (None, Some(_)) => true,
+        (new, old) => new == old && has_as_many_runs,
+    }
 }
 
 /// Stores the counts of `result` with its proposal, if it compares one with that one's agent. Agents can
@@ -49,7 +62,11 @@ pub(super) fn attach_to_proposal(cx: &RequestContext, mut result: Comparison) ->
         let Some((mut approval, _)) = proposal_among(store, names)? else {
             return Ok(());
         };
-        if let ApprovalRequest::Prompt { comparison, .. } = &mut approval.request {
+        if let ApprovalRequest::Prompt { comparison, .. } = &mut approval.request
+            && comparison
+                .as_ref()
+                .is_none_or(|earlier| supersedes(&result, earlier))
+        {
             *comparison = Some(json!(result));
         }
         Ok(store.put_approval(&approval)?)

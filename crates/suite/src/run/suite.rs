@@ -17,7 +17,9 @@ use toolmill_workspace::Subject;
 
 use super::attempt::conversation_of;
 use super::case::run_case;
-use super::cases::{PlannedCase, TestOptions, all_cases, chosen_cases, tell_progress};
+use super::cases::{
+    PlannedCase, TestOptions, all_cases, chosen_cases, public_filter, tell_progress,
+};
 use crate::baseline::compare_results;
 use crate::files::ArtifactDir;
 use crate::git::at_ref;
@@ -53,7 +55,7 @@ pub async fn run_tests(cx: &RequestContext, options: TestOptions) -> Result<Suit
     let is_whole = options.filter.is_none() && options.shard.is_none();
     let mut warnings = shadow_warnings(cx, &cases)?;
     let shard = options.shard.map(|(part, parts)| format!("{part}/{parts}"));
-    let filter = options.filter.clone();
+    let filter = public_filter(options.filter.as_deref(), &cases);
     let started = Instant::now();
 
     let report_id = ulid::Ulid::generate().to_string();

@@ -77,6 +77,7 @@ impl<'a> Call<'a> {
                 },
                 ..Step::new(StepKind::Mcp, key, Value::Null)
             },
+            keeps_headers: false,
             call: Some(self.index),
             tool: Some(&tool.name),
             args: &args,

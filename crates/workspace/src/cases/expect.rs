@@ -122,7 +122,7 @@ impl ExpectFile {
             ("requests", json!(self.requests)),
             ("state", json!(self.state)),
         ] {
-            check_matchers(reader, &format!("{at}/{key}"), &subset);
+            check_matchers(reader, &format!("{at}/{key}"), &subset, false);
         }
         let mut texts = |key: &str, texts: Option<Texts>| {
             let list = Texts::list(texts);
@@ -284,19 +284,36 @@ impl CallFile {
         reader: &mut Reader,
         at: &str,
         names: &KnownNames<'_>,
-        takes_glob: bool,
+        is_forbidden: bool,
     ) -> Value {
         let tool = reader.require(at, "tool", self.tool, "Name the tool that is called.");
         let tool = tool.map(Text::into_string);
         if let Some(name) = &tool {
             let at = format!("{at}/tool");
             names.check_tool(reader, &at, name);
-            if name.contains(['*', '?']) && !takes_glob {
+            if name.contains(['*', '?']) && !is_forbidden {
                 reader.error(&at, "a call names one tool", "Globs are for `not_called`.");
             }
         }
+        let file = tool
+            .as_ref()
+            .filter(|_| is_forbidden)
+            .and_then(|name| names.workspace.tool(name).ok());
+        if let Some(file) = file.filter(|file| !file.parameters.is_open()) {
+            let known = || file.parameters.names();
+            let keys = self.args.iter().flat_map(Map::keys);
+            for key in keys.filter(|key| !key.starts_with('$') && !known().any(|name| name == *key))
+            {
+                let message = format!(
+                    "{} has no argument `{key}`, so this could never fail",
+                    file.name
+                );
+                let help = suggest(key, known(), "Name one of its `parameters`.");
+                reader.key_error(&json::child(&format!("{at}/args"), key), message, help);
+            }
+        }
         let call = json!({"tool": tool, "args": self.args, "status": self.status});
-        check_matchers(reader, at, &call);
+        check_matchers(reader, at, &call, is_forbidden);
         json::without_nulls(call)
     }
 }

@@ -64,8 +64,9 @@ pub(super) fn compile(pattern: &str) -> Result<Regex, String> {
     })
 }
 
-/// Reports each matcher within `subset` that is not sound, or seems misspelt.
-pub(super) fn check_matchers(reader: &mut Reader, at: &str, subset: &Value) {
+/// Reports each matcher within `subset` that is not sound, or seems misspelt. The latter is an error in a
+/// call that `is_forbidden`, where it would let the case pass.
+pub(super) fn check_matchers(reader: &mut Reader, at: &str, subset: &Value, is_forbidden: bool) {
     if let Some(Err(message)) = Matcher::read(subset) {
         let help = "The matchers are {$any_of: [...]}, {$matches: REGEX}, {$near: [NUMBER, TOLERANCE]} and {$absent: true}.";
         return reader.error(at, message, help);
@@ -76,15 +77,16 @@ pub(super) fn check_matchers(reader: &mut Reader, at: &str, subset: &Value) {
             && !NAMES.contains(&key.as_str())
             && let Some(help) = did_you_mean(key, NAMES)
         {
-            reader.warn(
-                &at,
-                format!("`{key}` is no matcher, so it is compared as a key"),
-                help,
-            );
+            let message = format!("`{key}` is no matcher, so it is compared as a key");
+            if is_forbidden {
+                reader.key_error(&at, message, help);
+            } else {
+                reader.warn(&at, message, help);
+            }
         }
-        check_matchers(reader, &at, field);
+        check_matchers(reader, &at, field, is_forbidden);
     }
     for (index, item) in subset.as_array().into_iter().flatten().enumerate() {
-        check_matchers(reader, &format!("{at}/{index}"), item);
+        check_matchers(reader, &format!("{at}/{index}"), item, is_forbidden);
     }
 }

@@ -297,7 +297,7 @@ impl CaseReader<'_> {
         let written = case.expect.take().unwrap_or_default();
         let (expect_at, only_succeeds) = (format!("{at}/expect"), written.only_succeeds());
         let expect = written.check(reader, &expect_at, &cx);
-        let of_row = |(number, _)| format!("held-out row {number}");
+        let of_row = |(number, _)| format!("held-out row {number} of line {}", self.position.1);
         let holdout = case
             .holdout
             .then(|| row.map_or_else(|| name.clone(), of_row));

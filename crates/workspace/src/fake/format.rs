@@ -40,6 +40,8 @@ pub struct Collection {
     pub defaults: Option<Map<String, Value>>,
     /// The field of a list's response that holds the items. Default: the response is the list itself.
     pub list_in: Option<String>,
+    /// With `list_in`: the other fields of that response, such as {has_more: false}.
+    pub list_fields: Option<Map<String, Value>>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
