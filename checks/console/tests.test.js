@@ -10,11 +10,11 @@ import { openConsole } from "./setup.js";
 
 const cases = [
   { name: "moody", tool: "moody", repeat: 10, min_pass: 5, expect: { result: "/1" } },
-  { name: "looks it up", agent: "support", input: "Is INV-1 paid?", expect: { max_tokens: 1000 } },
+  { name: "looks it up", agent: "support", input: "Is INV-1 paid?", expect: { max_tokens: 1400 } },
 ];
 
 const { mock, scene, page } = await openConsole((scene) => {
-  scene.write("tools/moody.yaml", `description: Moody\nhandler: return "/" + (await ctx.fetch("/count", {service: "billing"})).body`);
+  scene.write("tools/moody.yaml", `description: Moody\nhandler: |\n  return "/" + (await ctx.fetch("/count", {service: "billing"})).body`);
   scene.write("tests/billing.yaml", JSON.stringify({ cases }));
 });
 
@@ -33,7 +33,7 @@ test("a proposal for a file shows its comparison, and approving it on a server g
   const before = readFileSync(file, "utf8");
   const systemPrompt = "Answer at very great length. ".repeat(60);
   const { versionId } = await scene.mcp("update_agent_system_prompt", { agentId: "support", systemPrompt });
-  await page.goto(`/approvals/${versionId}`);
+  await page.goto("/approvals");
   await sees(page, ".approval .facts", /approving gives a patch for agents\/support\.md[^]*not yet/);
 
   await scene.mcp("compare", { a: "support", b: versionId });

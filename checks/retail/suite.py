@@ -37,6 +37,10 @@ def read_tasks(data: Path) -> dict[str, list[Call]]:
     }
 
 
+def writes(calls: list[Call]) -> list[Call]:
+    return [it for it in calls if it["tool"].startswith(("cancel", "exchange", "modify", "return"))]
+
+
 def case(name: str, calls: list[Call], same_state_as: list[Call]) -> Json:
     """A case in which the scripted model makes `calls`."""
     return {
@@ -98,7 +102,11 @@ def main() -> None:
         for calls in tasks.values():
             calls[:] = [call for call in calls if call["tool"] not in SEARCHES]
     make_workspace(options.workspace, options.data, options.times)
-    cases = [case(f"task {task}", calls, calls) for task, calls in tasks.items()]
+    # A read leaves no state, so only the timing of calls by key makes it a second time.
+    cases = [
+        case(f"task {task}", calls, calls if options.by_key else writes(calls))
+        for task, calls in tasks.items()
+    ]
     write_cases(options.workspace, [it | {"repeat": options.repeat} for it in cases])
     print(json.dumps({"cases": len(cases), "calls": sum(map(len, tasks.values()))}))
 
