@@ -189,7 +189,7 @@ pub(crate) fn approval_details(cx: &RequestContext, approval: Approval) -> Appro
                     .unwrap_or_default(),
             );
             if comparison.is_none() && approval.state == ApprovalState::Pending {
-                let command = format!("tm compare {} {}", approval.agent_id, approval.id);
+                let command = format!("tm compare {} ID", approval.agent_id);
                 facts.push((
                     "compared",
                     format!("not yet; `{command}` runs the agent's cases with both prompts"),
