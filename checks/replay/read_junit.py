@@ -10,7 +10,7 @@ for group in [root, *root]:
     assert float(group.attrib["time"]) >= 0, group.attrib
 
 files = [suite.attrib["name"] for suite in root]
-assert files == ["tests/awkward.yaml", "tests/support.yaml", "tests/tools.yaml"], files
+assert files == [f"tests/{name}.yaml" for name in ("awkward", "jobs", "support", "tools")], files
 
 [case] = root.findall(".//testcase[failure]")
 # What XML cannot hold is spelt out, and the rest comes back as it was.
