@@ -39,6 +39,7 @@ use serde_json::Value;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio_util::task::AbortOnDropHandle;
 use toolmill_api::{Caller, Role};
+use toolmill_gateway::{ISOLATE_ARGUMENT, isolate_main};
 use toolmill_runtime::{RequestContext, RunSpec, Runtime, WORKER_ARGUMENT, run_agent, test_tool};
 use toolmill_server::{Offer, agent_socket, serve_agent_tools, serve_stdio};
 use toolmill_terminal::{SUPERVISOR_ARGUMENT, supervisor_main};
@@ -60,12 +61,13 @@ static THIS_PROGRAM: OnceLock<PathBuf> = OnceLock::new();
 ///
 /// JavaScript hooks and costly jq filters run in a child process, so that a runaway one can be
 /// stopped. After this call that child is your own program, in which the call never returns.
-/// Without it, the child is the `tm` on the `PATH`. The same goes for the helpers of a coding CLI.
+/// Without it, the child is the `tm` on the `PATH`. The same goes for the helpers of a coding CLI or a program.
 pub fn init() {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     match arguments.first().and_then(|argument| argument.to_str()) {
         Some(WORKER_ARGUMENT) => exit((toolmill_script::worker_main() != ExitCode::SUCCESS).into()),
         Some(SUPERVISOR_ARGUMENT) => exit(supervisor_main(&arguments[1..])),
+        Some(ISOLATE_ARGUMENT) => exit(isolate_main(&arguments[1..])),
         Some("mcp") if let Some(socket) = agent_socket() => {
             exit(serve_agent_tools(socket).is_err().into())
         }

@@ -11,6 +11,7 @@ use toolmill_store::Grouping;
 use toolmill_trace::Status;
 use toolmill_workbench::prices::PRICE_CATALOGUE;
 
+use super::exec::Exec;
 use super::import::Import;
 use super::sessions::{Sessions, Spawn};
 use super::team::Team;
@@ -83,6 +84,8 @@ pub enum InWorkspace {
     TestTool(TestTool),
     /// Run an agent on a message, or chat with it
     TestChat(TestChat),
+    /// Run an agent of your own, in any language, and store what it does as a run
+    Exec(Exec),
     /// Run the cases under tests/, live or from their recordings
     Test(Test),
     /// Run the same cases on two agents, presets or prompts

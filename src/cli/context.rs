@@ -41,6 +41,7 @@ impl ServerUse {
             InWorkspace::TestChat(chat) if chat.run.remote => Self::Required,
             InWorkspace::TestTool(_)
             | InWorkspace::TestChat(_)
+            | InWorkspace::Exec(_)
             | InWorkspace::Check
             | InWorkspace::Import(_)
             | InWorkspace::Test(_)

@@ -17,6 +17,7 @@ mod client_config;
 mod compare;
 mod context;
 mod demo;
+mod exec;
 mod import;
 mod init;
 mod input;
@@ -42,6 +43,7 @@ mod tool_view;
 mod tools;
 mod usage;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
@@ -110,20 +112,25 @@ async fn run(cli: Cli) -> Result<Output> {
     };
     let environment = cli.env.filter(|name| !name.is_empty());
     let cmd = &CommandContext::for_command(&command, &start, environment, cli.json)?;
-    let result = run_in_workspace(cmd, command).await;
+    let result = run_in_workspace(cmd, command, &start).await;
     if let Err(loss) = cmd.runtime.close().await {
         output::warn(&loss);
     }
     result
 }
 
-async fn run_in_workspace(cmd: &CommandContext, command: InWorkspace) -> Result<Output> {
+async fn run_in_workspace(
+    cmd: &CommandContext,
+    command: InWorkspace,
+    start: &Path,
+) -> Result<Output> {
     match command {
         InWorkspace::Import(command) => import::run(cmd, command).await,
         InWorkspace::Check => check::run(cmd),
         InWorkspace::TestTool(test) => tool::test(cmd, test).await,
         InWorkspace::Call { name, args } => tool::call_workbench(cmd, &name, &args).await,
         InWorkspace::TestChat(chat) => chat::run(cmd, chat).await,
+        InWorkspace::Exec(exec) => exec::run(cmd, exec, start).await,
         InWorkspace::Test(options) => test::run(cmd, &options).await,
         InWorkspace::Compare(sides) => compare::run(cmd, sides).await,
         InWorkspace::Inspect(options) => inspect::run(cmd, options).await,

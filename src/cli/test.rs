@@ -105,7 +105,9 @@ async fn run_once(cmd: &CommandContext, test: &Test) -> Result<Output> {
 pub async fn save(cmd: &CommandContext, debug_id: &str, name: Option<&str>) -> Result<Output> {
     let saved = save_test(&cmd.request()?, debug_id, name).await?;
     let file = &saved.file;
-    let mut text = format!("Wrote {file} and {}.\n", saved.recording);
+    let agent = saved.agent.as_ref().map(|agent| format!("{agent}, "));
+    let agent = agent.unwrap_or_default();
+    let mut text = format!("Wrote {agent}{file} and {}.\n", saved.recording);
     if saved.replays {
         text += &format!(
             "It replays, and has its snapshot: `tm test {file}`. Read the recording before you commit it, as it holds what the user and the APIs said.\n"

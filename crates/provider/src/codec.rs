@@ -189,6 +189,12 @@ impl PartialTurn {
         };
     }
 
+    /// The turn as a program's SDK gets it, which may run a call however the turn ended.
+    pub fn into_seen_turn(self) -> (Message, Stop) {
+        let stop = self.stop.unwrap_or(Stop::Complete);
+        (Message::assistant(self.text, self.calls), stop)
+    }
+
     pub fn into_turn(self, prompt: &Prompt<'_>) -> (Message, Stop) {
         let limit = prompt.request.sampling.max_output_tokens.map(u64::from);
         let is_at_limit = limit == Some(self.usage.completion_tokens);

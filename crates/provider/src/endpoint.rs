@@ -50,7 +50,7 @@ impl Endpoint {
         Ok(request)
     }
 
-    pub(crate) fn rules(&self) -> Rules {
+    pub fn rules(&self) -> Rules {
         Rules {
             purpose: Purpose::Model,
             timeout: Timeout::Total(self.timeout),
@@ -73,7 +73,7 @@ impl Endpoint {
         }
     }
 
-    fn key_header(&self, key: &str) -> Result<(HeaderName, HeaderValue), ModelError> {
+    pub(crate) fn key_header(&self, key: &str) -> Result<(HeaderName, HeaderValue), ModelError> {
         let (name, scheme) = match self.format {
             Format::OpenAiChat | Format::OpenAiResponses => (AUTHORIZATION, "Bearer "),
             Format::Anthropic => (HeaderName::from_static("x-api-key"), ""),

@@ -25,7 +25,7 @@ impl Format {
     }
 
     /// The format's `kind` in tm.yaml.
-    pub(crate) fn kind(self) -> &'static str {
+    pub fn kind(self) -> &'static str {
         match self {
             Self::OpenAiChat => "openai-chat",
             Self::OpenAiResponses => "openai",

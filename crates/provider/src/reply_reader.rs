@@ -33,7 +33,7 @@ pub(crate) struct ReplyReader<'a> {
     pub has_sent_text: bool,
     has_events: bool,
     /// The limit on the reply's size, which bounds its JSON values too.
-    max_bytes: u64,
+    pub max_bytes: u64,
 }
 
 enum Framing {
@@ -85,7 +85,7 @@ impl<'a> ReplyReader<'a> {
         self.end()
     }
 
-    fn take(&mut self, chunk: &[u8]) -> Result<(), Failure> {
+    pub fn take(&mut self, chunk: &[u8]) -> Result<(), Failure> {
         if !self.has_events {
             self.start.extend_from_slice(chunk);
         }
@@ -107,7 +107,7 @@ impl<'a> ReplyReader<'a> {
         Ok(())
     }
 
-    fn end(&mut self) -> Result<(), Failure> {
+    pub fn end(&mut self) -> Result<(), Failure> {
         let start = std::mem::take(&mut self.start);
         match self.framing {
             Framing::Unknown => return Err(Failure::unfinished()),

@@ -1,6 +1,6 @@
 //! Answers a test's run from its recording, its mocks and its fakes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::OnceLock;
 
 use parking_lot::Mutex;
@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use toolmill_secrets::{Redactor, has_reference, is_numbered_reference, replace_references};
 use toolmill_text::plain_text;
 use toolmill_trace::{Message, Run, Step, StepKind, Steps, TraceRedactor};
+use toolmill_workspace::Masks;
 
 use crate::matching::{comparable, is_same_with};
 use crate::refresh::Refresh;
@@ -29,9 +30,12 @@ pub struct TestDoubles {
     last_turn: Mutex<(Option<usize>, Vec<Message>)>,
     /// Each tool's responses, the next one last.
     mocks: Mutex<HashMap<String, Vec<Value>>>,
+    used_mocks: Mutex<BTreeSet<String>>,
     /// The answer of each nested agent that is not to run.
     pub agent_mocks: Vec<(String, String)>,
     pub fakes: Fakes,
+    /// What a comparison with the recording leaves out.
+    pub masks: Masks,
     edition: Edition,
     /// Whether a call to a model is refused, as in a check for drift.
     pub forbids_models: bool,
@@ -137,6 +141,16 @@ impl TestDoubles {
         self.mocks.lock().contains_key(tool)
     }
 
+    /// The tools, and the requests of a program, that have mocks.
+    pub fn mock_keys(&self) -> Vec<String> {
+        self.mocks.lock().keys().cloned().collect()
+    }
+
+    /// The keys of the mocks that have answered a request.
+    pub fn used_mocks(&self) -> BTreeSet<String> {
+        self.used_mocks.lock().clone()
+    }
+
     /// The test's own response to `effect`, if it has one. The last mock of a sequence repeats.
     pub(crate) fn mock(&self, effect: &Effect<'_>) -> Option<Value> {
         let tool = effect.tool.filter(|_| effect.step.kind.is_request())?;
@@ -144,7 +158,9 @@ impl TestDoubles {
         let unanswered =
             || json!({"error": "The tool's mocks have no response left for this request."});
         let mock = self.next_mock(tool, |mock| mock.get("result").is_none());
-        mock.or_else(|| self.is_mocked(tool).then(unanswered))
+        let mock = mock.or_else(|| self.is_mocked(tool).then(unanswered))?;
+        self.used_mocks.lock().insert(tool.to_owned());
+        Some(mock)
     }
 
     /// The result that replaces the next call of `tool` as a whole, if a mock has one.
@@ -218,6 +234,12 @@ impl TestDoubles {
         Some(steps[index].response.clone())
     }
 
+    fn comparable(&self, asked: Asked<'_>) -> [Value; 2] {
+        let mut parts = comparable(asked, &self.redactor);
+        parts.iter_mut().for_each(|part| self.masks.apply(part));
+        parts
+    }
+
     /// The recorded response to `asked`. An exact match comes first.
     /// Most requests hold no secret, and need no copy.
     /// `args` are those of the tool call that asks, or null.
@@ -229,8 +251,8 @@ impl TestDoubles {
             is_equal([&step.request, &step.headers], asked)
         });
         let mut response = exact.or_else(|| {
-            let asked = comparable(asked, &self.redactor);
-            let recorded = |step: &Step| comparable([&step.request, &step.headers], &self.redactor);
+            let asked = self.comparable(asked);
+            let recorded = |step: &Step| self.comparable([&step.request, &step.headers]);
             self.find(kind, &asked[0], |step| {
                 is_equal(recorded(step).each_ref(), asked.each_ref())
             })
@@ -301,14 +323,24 @@ impl TestDoubles {
     /// In a refresh, the recorded response to `effect`, if there is one that still holds.
     pub(crate) fn reuse(&self, effect: &Effect<'_>) -> Option<Value> {
         let refresh = self.refresh.as_ref()?;
-        let plain = |step: &Step| comparable([&step.request, &step.headers], &self.redactor);
+        let plain = |step: &Step| self.comparable([&step.request, &step.headers]);
         let asked = plain(&effect.step);
-        let is_match = |step: &Step| {
+        let is_asked = |step: &Step| {
             let recorded = plain(step);
             let mut pairs = compared(recorded.each_ref(), asked.each_ref());
-            pairs.all(|(a, b)| is_same(a, b, false)) && refresh.may_reuse(effect, step)
+            pairs.all(|(a, b)| is_same(a, b, false))
         };
-        self.find(effect.step.kind, &asked[0], is_match)
+        let kind = effect.step.kind;
+        let reusable = |step: &Step| is_asked(step) && refresh.may_reuse(effect, step);
+        self.find(kind, &asked[0], reusable).or_else(|| {
+            let is_repeat = effect.step.meta.is_write && self.find(kind, &asked[0], is_asked).is_some();
+            let refusal = is_repeat.then(|| format!(
+                "{} was not sent again. The recording has this write, but its response holds a hidden value that a live run cannot use. Record the case anew, with --record --allow-writes.",
+                effect.step.describe()
+            ))?;
+            self.note_fault(&refusal);
+            Some(json!({"error": refusal}))
+        })
     }
 
     pub fn has_missed(&self) -> bool {
@@ -334,8 +366,20 @@ impl TestDoubles {
         let redactor = TraceRedactor::new(self.redactor.clone());
         for step in recorded.iter_mut().map(|it| &mut it.0).chain([&mut missed]) {
             step.redact(&redactor);
+            self.masks.apply(&mut step.request);
+            self.masks.apply(&mut step.headers);
         }
         Some((missed, recorded))
+    }
+
+    /// In a replay, a step that a program took when it was recorded, and has not taken now.
+    pub fn untaken_step(&self) -> Option<Step> {
+        let (steps, used) = (
+            self.steps.as_ref().filter(|_| self.is_replay())?,
+            self.used.lock(),
+        );
+        let index = (0..steps.len()).find(|&at| !used[at] && steps[at].is_of_program())?;
+        Some(steps.whole(index).to_step())
     }
 
     /// Adds a run that another run of the case started.

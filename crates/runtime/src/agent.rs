@@ -8,22 +8,22 @@ use serde_json::Value;
 use toolmill_api::Result;
 use toolmill_api::runs::RunAgentTest;
 use toolmill_provider::ToolSpec;
-use toolmill_text::{elapsed_ms, plain_text};
+use toolmill_text::plain_text;
 use toolmill_tool::StageError;
-use toolmill_trace::{Event, Failure, HANDLER, Message, Run, RunKind, Stage};
+use toolmill_trace::{Event, HANDLER, Message, Run, RunKind};
 use toolmill_workspace::{OutputSchema, ProviderKind};
 
 use crate::cli::converse_with_cli;
 use crate::context::{
-    AgentOrigin, AgentSetup, CliMode, HookContext, RequestContext, ResolvedAgent, RunContext,
-    RunSpec,
+    AgentOrigin, AgentSetup, CliMode, HookContext, KeptService, RequestContext, ResolvedAgent,
+    RunContext, RunSpec,
 };
-use crate::lifecycle::{new_run, record, stage_error};
+use crate::lifecycle::{end_handler, new_run, record, stage_error};
 use crate::model::{Audience, Question, ask_model, note_outage, prepare_call};
 use crate::model_loop::ModelLoop;
+use crate::program::ProgramRun;
 use crate::prompt::system_prompt;
 use crate::report::AgentRun;
-use crate::tools::tell_of_writes;
 use crate::toolset::toolset;
 
 /// Why no run with a coding CLI is resumed.
@@ -56,9 +56,9 @@ pub(crate) async fn start_agent(
     let mut trace = new_run(RunKind::Agent, key);
     trace.input = Some(input.to_owned());
 
-    let running = &*agent;
+    let (running, service) = (&*agent, &spec.service.clone());
     let finished = record(cx, trace, spec, Some(agent.clone()), |run| async move {
-        answer(&run, running, input).await.map(Some)
+        answer(&run, running, input, service).await.map(Some)
     });
     let mut withheld = agent.tool_patterns();
     withheld.retain(|pattern| !cx.caller.may_grant(pattern));
@@ -125,12 +125,40 @@ async fn answer(
     run: &RunContext,
     agent: &ResolvedAgent,
     input: &str,
+    service: &KeptService,
 ) -> Result<String, StageError> {
     if let Some(answer) = mocked_answer(run, &agent.key) {
         let work = Box::pin(async { Ok(answer.clone()) });
         let traced = trace_handler(run, agent, input, work).await;
         return traced.map_err(StageError::Failed);
     }
+    let answer = match agent.program() {
+        Some(program) => {
+            let started =
+                Box::pin(ProgramRun::of_agent(run, agent, program, input, service)).await?;
+            let traced = trace_handler(run, agent, input, Box::pin(started.answer())).await;
+            traced.map_err(StageError::Failed)?
+        }
+        None => answer_with_tools(run, agent, input).await?,
+    };
+    let answer = match output_schema(agent) {
+        Some(schema) => structured(&answer, schema).map_err(StageError::Failed)?,
+        None => answer,
+    };
+    // Any other answer was shown as it came.
+    if agent.has_handler() || output_schema(agent).is_some() {
+        let line = answer.strip_suffix('\n').unwrap_or(&answer);
+        run.tracer.emit(Event::Text(format!("{line}\n")));
+    }
+    Ok(answer)
+}
+
+/// Gathers the agent's prompt and tools, and lets its handler or its model answer.
+async fn answer_with_tools(
+    run: &RunContext,
+    agent: &ResolvedAgent,
+    input: &str,
+) -> Result<String, StageError> {
     let cx = &run.cx;
     let model = cx.lookup(|store| cx.model_of(store, &agent.definition));
     if let Some(model) = model.as_ref().ok().filter(|_| !run.is_replay()) {
@@ -149,12 +177,10 @@ async fn answer(
         index: HANDLER,
         setup: Some(setup.clone()),
     };
-    let work = handler(agent, &hook_cx, input);
-    let is_streamed = work.is_none() && output_schema(agent).is_none();
-    let answer = match work {
+    match handler(agent, &hook_cx, input) {
         Some(work) => trace_handler(run, agent, input, work)
             .await
-            .map_err(StageError::Failed)?,
+            .map_err(StageError::Failed),
         None => {
             let model = model.map_err(stage_error)?;
             let tools = setup.tools.0.iter();
@@ -168,18 +194,9 @@ async fn answer(
                 specs: tools.map(|(name, tool)| tool.spec(name)).collect(),
                 output_schema: output_schema(agent).map(|output| &output.schema),
             };
-            converse(model_loop).await?
+            converse(model_loop).await
         }
-    };
-    let answer = match output_schema(agent) {
-        Some(schema) => structured(&answer, schema).map_err(StageError::Failed)?,
-        None => answer,
-    };
-    if !is_streamed {
-        let line = answer.strip_suffix('\n').unwrap_or(&answer);
-        run.tracer.emit(Event::Text(format!("{line}\n")));
     }
-    Ok(answer)
 }
 
 /// Lets the agent's model, or its coding CLI, answer.
@@ -216,26 +233,7 @@ async fn trace_handler(
 ) -> Result<String, String> {
     run.tracer.emit(Event::Message(Message::user(input)));
     let started = Instant::now();
-    let mut answer = work.await;
-    if let Err(error) = &mut answer {
-        tell_of_writes(run, &run.tracer.writes(), error);
-    }
-    run.tracer.emit(Event::ToolFinished {
-        call: HANDLER,
-        tool: agent.key.clone(),
-        outcome: answer
-            .clone()
-            .map(|text| Value::from(text).into())
-            .map_err(|message| Failure {
-                stage: Stage::Handler,
-                message,
-            }),
-        duration_ms: elapsed_ms(started),
-    });
-    let answer = answer?;
-    run.tracer
-        .emit(Event::Message(Message::assistant(&answer, Vec::new())));
-    Ok(answer)
+    end_handler(run, &agent.key, started, work.await)
 }
 
 /// The agent's own logic, if it has any.

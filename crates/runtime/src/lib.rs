@@ -14,6 +14,7 @@ mod model;
 mod model_loop;
 mod presets;
 mod prices;
+mod program;
 mod prompt;
 mod report;
 mod resume;
@@ -45,6 +46,7 @@ pub use presets::{
     preset_of,
 };
 pub use prices::{PRICE_FILE, Prices, parse_versioned, write_prices};
+pub use program::{EXEC, Exec, exec_program};
 pub use report::{AgentRun, ToolRun, mask};
 pub use resume::resume_run;
 pub use revision::Revision;

@@ -13,6 +13,7 @@ use toolmill_trace::{Run, RunKind, Status};
 use crate::agent::{CLI_ACTS_ALONE, run_agent};
 use crate::context::{RequestContext, RunSpec};
 use crate::lifecycle::FinishedRun;
+use crate::program::PROGRAM_ACTS_ALONE;
 use crate::storage::{EarlierRun, Resumed, new_lease};
 use crate::tools::test_tool;
 
@@ -127,6 +128,9 @@ fn resumption_of(run: &mut Run, environment: Option<&str>) -> Result<Resumption,
         .any(|step| step.request.get("cli").is_some())
     {
         return Err(format!("{CLI_ACTS_ALONE}. {ANEW}"));
+    }
+    if run.is_of_program() {
+        return Err(format!("{PROGRAM_ACTS_ALONE}. {ANEW}"));
     }
     let input = run.input.as_deref().unwrap_or_default();
     let lacks_input = match (run.kind, run.tool_calls.first()) {

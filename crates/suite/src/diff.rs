@@ -26,8 +26,8 @@ pub(crate) struct Difference<'a> {
     pub path: String,
     /// The innermost field's name.
     field: Option<&'a str>,
-    expected: Option<&'a Value>,
-    seen: Option<&'a Value>,
+    pub expected: Option<&'a Value>,
+    pub seen: Option<&'a Value>,
 }
 
 /// Every place where `seen` does not match `expected`.

@@ -21,6 +21,25 @@ fn git(folder: &Path, index: &Path, args: &[&str]) -> Result<String, String> {
     Ok(text.trim_end_matches('\n').to_owned())
 }
 
+/// Lends the `checkout` the packages that are installed below `root`. A program needs them, and git has none.
+fn link_packages(root: &Path, checkout: &Path) {
+    let entries = walkdir::WalkDir::new(checkout).into_iter().flatten();
+    for folder in entries.filter(|entry| entry.file_type().is_dir()) {
+        let own = root.join(
+            folder
+                .path()
+                .strip_prefix(checkout)
+                .unwrap_or(folder.path()),
+        );
+        for name in [".venv", "venv", "node_modules"] {
+            if own.join(name).is_dir() {
+                // It fails only where the commit has such a folder itself.
+                let _ = std::os::unix::fs::symlink(own.join(name), folder.path().join(name));
+            }
+        }
+    }
+}
+
 /// The same request on the files of the workspace's folder at the git ref `name`, and that ref's commit.
 /// The checkout, its index and its branch stay as they are.
 pub(crate) fn at_ref(cx: &RequestContext, name: &str) -> Result<(RequestContext, String)> {
@@ -69,6 +88,7 @@ pub(crate) fn at_ref(cx: &RequestContext, name: &str) -> Result<(RequestContext,
                 "The workspace at '{name_shown}' cannot be read: {reason}"
             ))
         })?;
-    let revision = Revision::of_scratch(&cx.runtime.home, files)?;
+    link_packages(root, files.path());
+    let revision = Revision::of_checkout(&cx.runtime.home, files)?;
     Ok((cx.on(revision), commit))
 }

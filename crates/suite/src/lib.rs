@@ -7,6 +7,7 @@ mod drift;
 mod files;
 mod git;
 mod markdown;
+mod mask_advice;
 mod miss;
 mod observed;
 mod phrase;
@@ -16,6 +17,7 @@ mod run;
 mod shared;
 mod state;
 mod statistics;
+mod unseen;
 mod verdict;
 mod yaml;
 

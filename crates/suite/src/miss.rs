@@ -6,6 +6,7 @@ use toolmill_text::plain_text;
 use toolmill_trace::{Step, StepKind};
 
 use crate::diff::{Difference, Rule, brief, describe, differences};
+use crate::mask_advice::masks_for;
 
 /// Says how `missed` differs from the `recorded` steps, each of which comes with whether it was used.
 pub fn explain_miss(missed: &Step, recorded: &[(Step, bool)]) -> String {
@@ -51,9 +52,38 @@ pub fn explain_miss(missed: &Step, recorded: &[(Step, bool)]) -> String {
             let cause = found.first().and_then(|first| cause(missed, first));
             let cause = cause.unwrap_or_default();
             let lines = describe(&found, ["recorded", "now"]);
-            format!("The recording lacks {what}.{cause} It differs from the nearest one:{lines}")
+            let advice = mask_advice(&found).unwrap_or_default();
+            format!(
+                "The recording lacks {what}.{cause} It differs from the nearest one:{lines}{advice}"
+            )
         }
     }
+}
+
+/// Says that a program has not asked for the `recorded` step.
+pub fn explain_untaken(recorded: &Step) -> String {
+    let what = match recorded.kind {
+        StepKind::Model => "a call to",
+        _ => "the request",
+    };
+    format!(
+        "The recording has {what} {}, which the program no longer makes. Its code changed.",
+        recorded.describe()
+    )
+}
+
+/// The line that suggests a mask, if that would hide all the differences.
+fn mask_advice(differences: &[Difference<'_>]) -> Option<String> {
+    let mut masks = Vec::new();
+    for difference in differences {
+        for mask in masks_for([difference.expected?, difference.seen?])? {
+            let quoted = format!("'{mask}'");
+            masks.extend((!masks.contains(&quoted)).then_some(quoted));
+        }
+    }
+    let list = masks.join(", ");
+    (!masks.is_empty())
+        .then(|| format!("\nIf that changes on every run, add to the case: mask: [{list}]"))
 }
 
 /// A request with its headers, and without the ids of references, which differ in every run.
@@ -74,6 +104,21 @@ fn cause(missed: &Step, first: &Difference<'_>) -> Option<String> {
     let item = steps.next().and_then(|index| index.parse().ok());
     let item = item.map_or(&Value::Null, |index: usize| &missed.request[field][index]);
     let cause = match (missed.kind, field, item["role"].as_str()) {
+        (_, _, role) if missed.is_of_program() => {
+            let is_result = role == Some("tool")
+                || ["function_call_output", "tool_result", "functionResponse"]
+                    .iter()
+                    .any(|mark| item.to_string().contains(&format!("\"{mark}\"")));
+            match (missed.kind, field, role) {
+                (StepKind::Http, ..) => "The program's request changed: look at the code of its tool",
+                (_, "system" | "systemParts", _) | (_, _, Some("system" | "developer")) => "The program's prompt changed",
+                (_, "tools", _) => "The program's tools, or the definition of one, changed",
+                (_, "messages", _) if is_result => "A tool's result changed: look at its code, and at its mocks or its fake",
+                (_, "messages", _) => "The input, or what the program makes of it, changed",
+                _ => "The program's model or its settings changed",
+            }
+            .to_owned()
+        }
         (StepKind::Http, "headers", _) => {
             "The request's headers changed: look at `headers`, `cookies` and `sign`, and at its service's `auth`".to_owned()
         }

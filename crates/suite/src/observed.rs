@@ -190,9 +190,10 @@ fn request(step: &Step) -> Value {
     for (key, value) in step.request.as_object().into_iter().flatten() {
         request[key] = value.clone();
     }
-    request["stubbed"] = step.is_made_up().into();
+    request["stubbed"] = (step.is_made_up() || step.is_held_back()).into();
     if step.response.get("status").is_some() {
-        request["response"] = json!({"status": step.response["status"], "body": step.body()});
+        request["response"] =
+            json!({"status": step.response["status"], "body": step.parsed_body()});
     }
     request
 }

@@ -10,4 +10,4 @@ pub use program::{Program, RunningProgram, StdioMode};
 pub use pty::Pty;
 pub use scratch::ScratchDir;
 pub use screen::{Screen, Size};
-pub use supervisor::{SUPERVISOR_ARGUMENT, supervisor_main};
+pub use supervisor::{LEFT_PROCESSES, SUPERVISOR_ARGUMENT, supervisor_main};

@@ -28,6 +28,9 @@ pub struct Program<'a> {
 /// What a program's stdin, stdout and stderr are connected to.
 pub enum StdioMode {
     Pipes,
+    /// As `Pipes`, for a program that fails if it leaves a process running. Its stderr then ends
+    /// with [`crate::LEFT_PROCESSES`].
+    Strict,
     /// The terminal of this process.
     Here,
     /// The program's end of a [`crate::Pty`].
@@ -44,8 +47,12 @@ impl Program<'_> {
         command.args([SUPERVISOR_ARGUMENT, &std::process::id().to_string()]);
         match stdio {
             StdioMode::Here => command.arg("here"),
-            StdioMode::Pipes => command
-                .arg("pipes")
+            StdioMode::Pipes | StdioMode::Strict => command
+                .arg(if matches!(stdio, StdioMode::Strict) {
+                    "strict"
+                } else {
+                    "pipes"
+                })
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped())
                 .stderr(Stdio::piped()),

@@ -14,6 +14,9 @@ use tokio::signal::unix::{SignalKind, signal};
 /// The first argument of a supervisor. Then come its parent's id, its stdio mode and the command.
 pub const SUPERVISOR_ARGUMENT: &str = "__supervise";
 
+/// What a supervisor adds to the stderr of a program that succeeded, but for the processes that it left.
+pub const LEFT_PROCESSES: &str = "\ntm: processes were left running\n";
+
 /// The time between asking processes to end and killing them.
 const GRACE: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(100);
@@ -60,6 +63,11 @@ async fn supervise(arguments: &[OsString]) -> io::Result<i32> {
             () = tokio::time::sleep(POLL) => {}
         }
     }
+    if stdio == "strict" && tree.code == Some(0) && tree.lingers() {
+        tree.end();
+        io::stderr().write_all(LEFT_PROCESSES.as_bytes())?;
+        return Ok(1);
+    }
     tree.end();
     Ok(tree.code.unwrap_or(1))
 }
@@ -91,6 +99,15 @@ impl ProcessTree {
         for id in all {
             let _ = process::kill_process(id, signal);
         }
+    }
+
+    /// Whether a process outlives the program for long. Helpers end a moment after their parent.
+    fn lingers(&mut self) -> bool {
+        let started = Instant::now();
+        while self.reap() && started.elapsed() < GRACE {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        self.reap()
     }
 
     /// Ends every process. It gives up on one that it may not kill, such as one that sudo started.

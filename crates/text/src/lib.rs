@@ -112,6 +112,14 @@ pub fn method_reads(method: &str) -> bool {
     matches!(method, "GET" | "HEAD" | "OPTIONS")
 }
 
+/// Whether the header `name`, in lower case, is about one connection, so that a proxy does not pass it on.
+pub fn is_header_of_connection(name: &str) -> bool {
+    const NAMES: &str = "connection keep-alive proxy-connection proxy-authorization \
+        proxy-authenticate te trailer transfer-encoding upgrade expect host content-length \
+        accept-encoding alt-svc";
+    NAMES.split(' ').any(|known| known == name)
+}
+
 /// The time since `start` in milliseconds, to the microsecond.
 pub fn elapsed_ms(start: std::time::Instant) -> f64 {
     start.elapsed().as_micros() as f64 / 1000.0

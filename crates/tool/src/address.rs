@@ -211,7 +211,9 @@ impl Address {
 }
 
 fn is_from_caller(expression: &Expression) -> bool {
-    expression.reads("args") || expression.reads("user")
+    ["args", "user", "input", "messages"]
+        .iter()
+        .any(|root| expression.reads(root))
 }
 
 /// The argument `name` as RFC 6570 expands it.

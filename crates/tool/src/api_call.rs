@@ -39,8 +39,12 @@ impl ApiCall<'_> {
 
     /// The request with what its service adds, except `auth`. `change` makes it that of a page.
     pub fn builder(&self, change: Option<&PageChange<'_>>) -> Result<RequestBuilder, String> {
-        let mut builder =
-            RequestBuilder::of_tool(self.tool, self.template, self.service, self.scope)?;
+        let mut builder = RequestBuilder::of_template(
+            self.template,
+            &self.tool.allow_hosts,
+            self.service,
+            self.scope,
+        )?;
         if let Some(service) = self.service {
             builder.add_service(service, self.scope)?;
         }

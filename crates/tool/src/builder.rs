@@ -10,7 +10,7 @@ use toolmill_replay::Behavior;
 use toolmill_secrets::{REDACTED, is_credential_header, split_scheme};
 use toolmill_trace::ShownRequest;
 use toolmill_transport::{HostAllowlist, Request};
-use toolmill_workspace::{Body, RequestTemplate, Service, Styles, Target, Templated, Tool};
+use toolmill_workspace::{Body, RequestTemplate, Service, Styles, Target, Templated};
 
 use crate::Scope;
 use crate::address::{Address, AllowedHosts};
@@ -50,10 +50,10 @@ impl RequestBuilder {
         }
     }
 
-    /// A tool's own request, without its service's credentials.
-    pub(crate) fn of_tool(
-        tool: &Tool,
+    /// The request that a file describes, without its service's credentials.
+    pub(crate) fn of_template(
         template: &RequestTemplate,
+        allow_hosts: &[String],
         service: Option<&Service>,
         scope: &Scope<'_>,
     ) -> Result<Self, String> {
@@ -76,7 +76,7 @@ impl RequestBuilder {
         builder.query_style = template.query_style.clone();
         builder.is_anonymous = template.is_anonymous;
         if builder.address.host_is_chosen && !is_pinned {
-            builder.confine(&tool.allow_hosts, scope)?;
+            builder.confine(allow_hosts, scope)?;
         }
         if let Some(query) = &template.query {
             builder.set_query(scope.fill(query)?.unwrap_or_default())?;

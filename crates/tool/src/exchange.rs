@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use toolmill_replay::{Answered, Effect, Origin};
 use toolmill_secrets::REDACTED;
 use toolmill_text::elapsed_ms;
-use toolmill_trace::{Event, Exchange, Remark, ShownResponse, Step};
+use toolmill_trace::{Event, Exchange, HELD_BACK, Remark, ShownResponse, Step};
 
 use crate::Call;
 
@@ -24,6 +24,13 @@ pub(crate) struct Reply {
 impl Reply {
     pub fn failure(error: String) -> Self {
         Self::decode(Answered::new(json!({"error": error}), Origin::Live))
+    }
+
+    pub fn held_back(body: Value) -> Self {
+        Self {
+            notes: vec!["not sent, because this is a dry run".to_owned()],
+            ..Self::decode(Answered::new(json!({"body": body}), Origin::Stub))
+        }
     }
 
     /// Reads the response of a step, a mock or a stub.
@@ -44,7 +51,7 @@ impl Reply {
             body: body
                 .or_else(|| Some(recorded.get_mut("body")?.take().into()))
                 .unwrap_or_default(),
-            stubbed: origin == Origin::Stub,
+            stubbed: origin == Origin::Stub || recorded[HELD_BACK] == true,
         };
         Self {
             response: error.map_or(Ok(response), Err),

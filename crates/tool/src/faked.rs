@@ -1,7 +1,7 @@
 //! Which requests go to a fake, and what it is given.
 
 use serde_json::Value;
-use toolmill_replay::FakedRequest;
+use toolmill_replay::{FakedRequest, RunningFake};
 use toolmill_trace::{ShownRequest, StepKind};
 use toolmill_workspace::Service;
 use url::Url;
@@ -34,12 +34,42 @@ pub(crate) fn faked_request<'a>(
     if let Some(path) = below_base {
         request["path"] = path.into();
     }
+    Some(as_fake_gets_it(context, fake, request, shown))
+}
+
+/// The `request` of a step, with its headers.
+pub(crate) fn as_fake_gets_it<'a>(
+    context: Context<'_>,
+    fake: &'a RunningFake,
+    mut request: Value,
+    shown: &ShownRequest,
+) -> FakedRequest<'a> {
     context.redactor().restore(&mut request["path"]);
     let headers = shown.headers.iter();
     request["headers"] = headers
         .map(|(name, value)| (name.to_lowercase(), value.clone()))
         .collect();
-    Some(FakedRequest { fake, request })
+    FakedRequest { fake, request }
+}
+
+/// Why a write to `url` may be meant for a faked service, whose address is not known.
+pub(crate) fn may_be_of_fake(context: Context<'_>, url: &Url) -> Option<String> {
+    let settings = context.workspace.settings();
+    if settings
+        .service_names()
+        .any(|name| path_below(context, name, url).is_some())
+    {
+        return None;
+    }
+    context.seam.fakes()?.answering(StepKind::Http).find_map(|running| {
+        let name = &running.fake.name;
+        let service = settings.service(name).ok()?;
+        let mut scope = Scope::new(context.workspace, context.user, context.redactor());
+        let unset = scope.look_up(service.base_url.references()).err()?;
+        Some(format!(
+            "A write to a whole URL was not sent. It may be meant for the service `{name}`, which has a fake, and whose `base_url` is not known. {unset}"
+        ))
+    })
 }
 
 /// The path of `url` below the base URL of `service`, if it lies there. A whole URL, such as a

@@ -20,6 +20,7 @@ mod next_page;
 mod oauth;
 mod paging;
 mod pipeline;
+mod program;
 mod recording;
 mod scope;
 mod send;
@@ -38,6 +39,10 @@ use toolmill_transport::Transport;
 use toolmill_workspace::{Parameters, Service, Tool, Workspace};
 
 pub use oauth::OAuthTokens;
+pub use program::{
+    Destination, ForwardError, ProgramRequest, ProgramResponse, ProgramScope, STAND_IN_KEY,
+    without_secrets,
+};
 pub use scope::{ProviderUrl, Scope, protect_settings, protect_tool};
 pub use served::{McpTool, McpToolList};
 pub use toolmill_trace::dry_run_stub;
@@ -73,6 +78,17 @@ impl<'a> Context<'a> {
     /// Whether a fake answers for the service `name`, if there is a name.
     pub(crate) fn is_faked(&self, name: Option<&str>) -> bool {
         name.is_some_and(|name| self.seam.fake(StepKind::Http, name).is_some())
+    }
+
+    /// Fails a refresh whose API is out of service. It would otherwise keep that answer, and reuse it from then on.
+    pub(crate) fn note_outage_in_refresh(&self, status: u16) {
+        if let Some(doubles) = self.seam.doubles.filter(|_| self.seam.is_refresh())
+            && matches!(status, 429 | 502..=504)
+        {
+            doubles.note_fault(&format!(
+                "An API answered {status} to a request that the recording lacks. Try again when it is up, or use --record to keep that answer."
+            ));
+        }
     }
 
     /// Learns the credentials among a call's arguments, also those that only its schema calls so.

@@ -160,6 +160,15 @@ impl Marks {
         self.pieces(marked).into_iter().filter_map(secret).collect()
     }
 
+    /// Every secret that has a mark.
+    pub(crate) fn values(&self) -> Vec<String> {
+        self.secrets
+            .lock()
+            .iter()
+            .map(|it| it.value.clone())
+            .collect()
+    }
+
     pub(crate) fn is_in(&self, marked: &str) -> bool {
         marked.contains(&self.delimiter)
     }

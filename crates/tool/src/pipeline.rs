@@ -41,7 +41,7 @@ impl<'a> Call<'a> {
         let mut response = Payload::default();
         let mut more = None;
         if let Some(template) = &tool.request {
-            scope.set_args(args.clone());
+            scope.set("args", args.clone());
             let api = ApiCall {
                 tool,
                 template,

@@ -68,7 +68,7 @@ pub(crate) fn is_variable(read: &Reference) -> bool {
     matches!(read.root.as_str(), "env" | "secrets")
 }
 
-fn variable_name(read: &Reference) -> Option<&str> {
+pub(crate) fn variable_name(read: &Reference) -> Option<&str> {
     read.name.as_deref().filter(|_| is_variable(read))
 }
 
@@ -139,6 +139,15 @@ impl<'a> Scope<'a> {
         service: Option<&Service>,
         request: Option<&RequestTemplate>,
     ) {
+        self.record_reads(tracer, shaping_reads(service, request));
+    }
+
+    /// Records those of `reads` that are variables, and were looked up.
+    pub(crate) fn record_reads<'r>(
+        &self,
+        tracer: &Tracer,
+        reads: impl IntoIterator<Item = &'r Reference>,
+    ) {
         let step = |read: &Reference| {
             let name = variable_name(read)?;
             let value = self.values[&read.root].get(name)?;
@@ -151,7 +160,7 @@ impl<'a> Scope<'a> {
             };
             Some(Step::new(StepKind::Variable, json!(name), value))
         };
-        let steps = shaping_reads(service, request).into_iter().filter_map(step);
+        let steps = reads.into_iter().filter_map(step);
         steps.for_each(|step| tracer.record_step(step));
     }
 
@@ -263,8 +272,9 @@ impl<'a> Scope<'a> {
         self.replay.is_none_or(|seam| seam.has(behavior))
     }
 
-    pub(crate) fn set_args(&mut self, args: Value) {
-        self.values.insert("args".to_owned(), args);
+    /// Sets what the placeholders that start with `root` read.
+    pub(crate) fn set(&mut self, root: &str, value: Value) {
+        self.values.insert(root.to_owned(), value);
     }
 
     /// `template` as text, secrets included.

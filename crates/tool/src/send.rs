@@ -9,11 +9,11 @@ use toolmill_workspace::{DeclaredEffect, Hook, Service, Stub, Tool};
 
 use crate::builder::RequestBuilder;
 use crate::exchange::Reply;
-use crate::faked::faked_request;
+use crate::faked::{faked_request, may_be_of_fake};
 use crate::hooks::Hooks;
 use crate::more::paging_headers;
 use crate::recording::{hide_cookies, reads_headers, record_response, request_key};
-use crate::{Call, Scope, StageError, curl, dry_run_stub};
+use crate::{Call, Context, Scope, StageError, curl, dry_run_stub};
 
 /// Sends a tool's own request, or one of a hook.
 pub(crate) struct Sender<'a> {
@@ -133,13 +133,8 @@ impl Sender<'_> {
         })
     }
 
-    /// Why a test must not send `request`: it was built without a variable that it needs.
+    /// Why a test must not send `request`: its hook built it without a secret.
     fn objection(&self, request: &Request) -> Option<String> {
-        if let Some(missing) = &self.scope.missing {
-            return Some(format!(
-                "The recording lacks a request, which cannot be sent. {missing}"
-            ));
-        }
         let lacking = self.hooks.secrets.iter().find(|it| it.value == STAND_IN)?;
         // The host's name is the part of the stand-in that no encoding changes.
         let mark = STAND_IN.trim_start_matches("http://");
@@ -156,8 +151,11 @@ impl Sender<'_> {
     async fn send_live(&self, request: &Request, is_read: bool) -> Reply {
         let redactor = self.scope.redactor;
         let transport = self.hooks.call.context.transport;
-        let seam = self.hooks.call.context.seam;
-        if let Some(doubles) = seam.doubles
+        let context = self.hooks.call.context;
+        if let Some(reason) = objection_in_test(context, self.scope, request, is_read) {
+            return Reply::failure(reason);
+        }
+        if let Some(doubles) = context.seam.doubles
             && let Some(reason) = self.objection(request)
         {
             doubles.note_fault(&reason);
@@ -167,13 +165,8 @@ impl Sender<'_> {
         let sent = transport
             .send(request, &self.rules(), redactor, &mut notes)
             .await;
-        // A refresh would otherwise keep the outage, and reuse it from then on.
-        if let Some(doubles) = seam.doubles.filter(|_| seam.is_refresh())
-            && let Ok(status @ (429 | 502..=504)) = sent.as_ref().map(|it| it.status.as_u16())
-        {
-            doubles.note_fault(&format!(
-                "An API answered {status} to a request that the recording lacks. Try again when it is up, or use --record to keep that answer."
-            ));
+        if let Ok(response) = &sent {
+            context.note_outage_in_refresh(response.status.as_u16());
         }
         let is_in_doubt = sent.as_ref().is_ok_and(|response| response.is_in_doubt);
         let warning = if is_read {
@@ -248,6 +241,23 @@ impl Sender<'_> {
     }
 }
 
+/// Why a test must not send `request`, which then fails its case.
+pub(crate) fn objection_in_test(
+    context: Context<'_>,
+    scope: &Scope<'_>,
+    request: &Request,
+    is_read: bool,
+) -> Option<String> {
+    let doubles = context.seam.doubles?;
+    let reason = match &scope.missing {
+        Some(missing) => format!("The recording lacks a request, which cannot be sent. {missing}"),
+        None if is_read => return None,
+        None => may_be_of_fake(context, &request.url)?,
+    };
+    doubles.note_fault(&reason);
+    Some(reason)
+}
+
 /// What a dry run answers, in the form of a step's response.
 fn stub_response(stub: Option<&Stub>) -> Value {
     let Some(stub) = stub else {
@@ -260,7 +270,7 @@ fn stub_response(stub: Option<&Stub>) -> Value {
     json!({"status": stub.status, "headers": headers, "body": stub.body})
 }
 
-fn describe_error(error: &Error, is_read: bool) -> String {
+pub(crate) fn describe_error(error: &Error, is_read: bool) -> String {
     let may_have_arrived = matches!(
         error,
         Error::Timeout { .. }
@@ -278,7 +288,7 @@ fn describe_error(error: &Error, is_read: bool) -> String {
     }
 }
 
-fn header_map(headers: &HeaderMap) -> Map<String, Value> {
+pub(crate) fn header_map(headers: &HeaderMap) -> Map<String, Value> {
     let joined = |name| {
         let values = headers
             .get_all(name)
@@ -296,7 +306,7 @@ fn header_map(headers: &HeaderMap) -> Map<String, Value> {
 }
 
 /// Hides the cookies that look like credentials, and all of them if a hook could pass them on.
-fn protect_cookies(headers: &HeaderMap, reach_a_hook: bool, redactor: &Redactor) {
+pub(crate) fn protect_cookies(headers: &HeaderMap, reach_a_hook: bool, redactor: &Redactor) {
     let cookies = headers.get_all(http::header::SET_COOKIE).iter();
     for cookie in cookies.filter_map(|value| value.to_str().ok()) {
         if reach_a_hook {

@@ -14,6 +14,7 @@ mod record;
 mod redaction;
 mod step;
 mod steps;
+mod stream;
 mod tracer;
 mod usage;
 
@@ -27,7 +28,7 @@ pub use record::{
     Failure, NestedRun, Run, RunKind, Stage, StageRecord, Status, ToolCall, ToolNames, Turn,
 };
 pub use redaction::TraceRedactor;
-pub use step::{Part, Step, StepId, StepKind, StepMeta};
+pub use step::{HELD_BACK, Part, Step, StepId, StepKind, StepMeta};
 pub use steps::{Steps, WholeStep};
 pub use tracer::{Checkpoint, NewEntries, Observer, Tracer};
 pub use usage::{Usage, add_costs, estimate_tokens};

@@ -131,6 +131,12 @@ impl Run {
         }
     }
 
+    /// Whether a program answered, behind the gateway.
+    pub fn is_of_program(&self) -> bool {
+        let config = self.preset_config.as_ref();
+        config.is_some_and(|config| config.get("program").is_some())
+    }
+
     /// The writes that its tools and its handler made.
     pub fn writes(&self) -> impl Iterator<Item = &String> {
         let calls = self.tool_calls.iter().chain(&self.handler);
@@ -207,7 +213,7 @@ impl Run {
             text += &format!(" {}: outcome unknown.", step.describe());
         }
         let is_own = self.parent_id.is_none() && self.started_by.is_none() && !self.in_test;
-        if is_own && open.iter().all(|step| step.meta.is_idempotent) {
+        if is_own && !self.is_of_program() && open.iter().all(|step| step.meta.is_idempotent) {
             text += &format!(" To continue it: tm resume {}", self.debug_id);
         }
         text

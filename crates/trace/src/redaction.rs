@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use parking_lot::Mutex;
+use serde_json::Value;
 use toolmill_payload::{Payload, Spool};
 use toolmill_secrets::{REDACTED, Redactor};
 use toolmill_text::plain_text;
@@ -141,6 +142,9 @@ impl Step {
             self.response = REDACTED.into();
         }
         self.redact_parts(redactor);
+        if let Some(Value::Array(events)) = self.response.pointer_mut("/wire/events") {
+            crate::stream::redact_across(events, redactor);
+        }
         let redactor = match self.kind {
             StepKind::ToolList => &redactor.configured(),
             _ => &**redactor,

@@ -54,6 +54,9 @@ pub enum Part {
     Result,
 }
 
+/// The field of a response that marks it as [held back](Step::is_held_back).
+pub const HELD_BACK: &str = "heldBack";
+
 /// A step's number, which no other step under the same root run has.
 pub type StepId = u64;
 
@@ -141,6 +144,16 @@ impl Step {
         self.kind.is_request() && self.response["stubbed"] == true
     }
 
+    /// Whether it is a program's write that a dry run held back. A recording has those too.
+    pub fn is_held_back(&self) -> bool {
+        self.response[HELD_BACK] == true
+    }
+
+    /// Whether a program asked for it, through the gateway.
+    pub fn is_of_program(&self) -> bool {
+        self.by["program"] == true
+    }
+
     /// Whether it is a write that may have gone out, and has no response.
     pub fn is_open_write(&self) -> bool {
         self.meta.is_write && self.response.is_null()
@@ -176,6 +189,14 @@ impl Step {
     pub fn body(&self) -> Payload {
         let apart = self.parts.get(&Part::Body).cloned();
         apart.unwrap_or_else(|| self.response["body"].clone().into())
+    }
+
+    /// The response's `body` as a value. A program's step has the exact text, also of JSON.
+    pub fn parsed_body(&self) -> Value {
+        let body = self.body().into_value();
+        let text = body.as_str().filter(|_| self.is_of_program());
+        text.and_then(|text| serde_json::from_str(text).ok())
+            .unwrap_or(body)
     }
 
     /// Sets the response's `body`, without parsing one that is large.

@@ -286,6 +286,13 @@ impl Tracer {
         state.unsaved = None;
     }
 
+    /// Records the message of a run that learns it only as it goes.
+    pub fn set_input(&self, input: &str) {
+        let mut state = self.state.lock();
+        state.run.input = Some(self.redactor.redacted(input));
+        state.unsaved = None;
+    }
+
     /// What has changed since the last checkpoint, or the whole run if `is_whole`. `None` once it has
     /// ended.
     pub fn checkpoint(&self, is_whole: bool) -> Option<Checkpoint> {

@@ -55,7 +55,10 @@ impl Redirects<'_> {
         notes: &mut Vec<String>,
     ) -> Result<Option<Request>, Error> {
         let code = status.as_u16();
-        let (301..=303 | 307 | 308, Some(location)) = (code, headers.get(header::LOCATION)) else {
+        let location = headers
+            .get(header::LOCATION)
+            .filter(|_| sent.follows_redirects);
+        let (301..=303 | 307 | 308, Some(location)) = (code, location) else {
             return Ok(None);
         };
         let mut next = sent.clone();

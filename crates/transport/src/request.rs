@@ -19,6 +19,8 @@ pub struct Request {
     pub secrets: Vec<String>,
     /// Where a redirect may lead. Without one, anywhere.
     pub allowlist: Option<Arc<dyn HostAllowlist>>,
+    /// If not, a redirect is the response.
+    pub follows_redirects: bool,
 }
 
 /// The hosts that a request is confined to.
@@ -35,6 +37,7 @@ impl Request {
             body: Bytes::new(),
             secrets: Vec::new(),
             allowlist: None,
+            follows_redirects: true,
         }
     }
 

@@ -86,6 +86,9 @@ fn examine(cx: &RequestContext, agent: &Agent) -> Vec<Finding> {
     if let Some(help) = agent.color.as_deref().and_then(color_objection) {
         findings.add("color", true, "this is not a colour".to_owned(), help);
     }
+    if agent.program.is_some() {
+        return findings.0;
+    }
     // Files are checked on their own, as in a fresh checkout.
     let mut next = Store::read_empty(|store| cx.model_of(store, &definition)).ok();
     // A fallback's faults would otherwise first show during an outage.

@@ -15,11 +15,12 @@ use crate::files::unix_line_ends;
 use crate::front_matter::{BODY, parse_markdown};
 use crate::hook::HookFile;
 use crate::listing::NameOf;
+use crate::program::ProgramFile;
 use crate::reader::Reader;
 use crate::service::Words;
 use crate::template::PROMPT_ROOTS;
 use crate::workspace::Definition;
-use crate::{FileKind, Hook, OutputSchema, Problem, Workspace, is_made_of};
+use crate::{FileKind, Hook, OutputSchema, Problem, Program, Workspace, is_made_of};
 
 /// An agent, as its file under agents/ defines it.
 #[derive(Clone, Debug)]
@@ -38,6 +39,7 @@ pub struct Agent {
     pub max_turns: Option<u32>,
     pub output_schema: Option<Arc<OutputSchema>>,
     pub handler: Option<Hook>,
+    pub program: Option<Arc<Program>>,
     pub color: Option<String>,
     /// The system prompt. It is absent only in a file that has errors.
     pub prompt: Option<Template>,
@@ -117,8 +119,33 @@ pub(crate) struct AgentFile {
     output_schema: Option<Map<String, Value>>,
     /// JavaScript over `input` and `ctx` that returns the answer, in place of the model loop.
     handler: Option<HookFile>,
+    /// An agent of your own, in any language, that runs in place of the model loop.
+    program: Option<ProgramFile>,
     /// As "#rrggbb".
     color: Option<String>,
+}
+
+impl AgentFile {
+    /// Reports what a program would never be given.
+    fn refuse_beside_program(&self, reader: &mut Reader, prompt: &str) {
+        let keys = [
+            ("role", self.role.is_some()),
+            ("provider", self.provider.is_some()),
+            ("model", self.model.is_some()),
+            ("reasoning_effort", self.reasoning_effort.is_some()),
+            ("account", self.account.is_some()),
+            ("tools", self.tools.is_some()),
+            ("skills", self.skills.is_some()),
+            ("memory", self.memory),
+            ("handler", self.handler.is_some()),
+        ];
+        let help = "Remove it, since a program has its own prompt and tools. `program.provider` says where its model calls go, and `preset` replaces their model.";
+        reader.refuse("", &keys, "does not apply to a program", help);
+        if !prompt.trim().is_empty() {
+            let help = "A program has its own prompt. Move a note to `description`.";
+            reader.warn(BODY, "the program is not given this text", help);
+        }
+    }
 }
 
 /// The key of the agent that `path` would define, if it names an agent file.
@@ -162,6 +189,10 @@ impl Definition for Agent {
             let message = "the agent names both a preset and a provider";
             reader.key_error("/provider", message, help);
         }
+        if file.program.is_some() {
+            file.refuse_beside_program(&mut reader, &body);
+        }
+        let program = file.program.map(|it| it.check(&mut reader, workspace));
         reader.roots = PROMPT_ROOTS;
         let agent = Self {
             key: key.to_owned(),
@@ -185,6 +216,7 @@ impl Definition for Agent {
                 .and_then(|schema| OutputSchema::read(&mut reader, "/output_schema", schema))
                 .map(Arc::new),
             handler: workspace.hook(&mut reader, "/handler", file.handler, &["input"]),
+            program: program.map(Arc::new),
             color: file.color,
             prompt: reader.template(BODY, &body),
         };

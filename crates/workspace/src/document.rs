@@ -60,3 +60,8 @@ fn merge(base: &mut Value, layer: Value) {
         (base, layer) => *base = layer,
     }
 }
+
+/// Whether `pointer` lies in the JSON body of a tool's request, or of a program's.
+pub(crate) fn is_in_json_body(pointer: &str) -> bool {
+    is_within(pointer.trim_start_matches("/program"), "/request/json")
+}

@@ -26,8 +26,10 @@ mod paging;
 mod parameters;
 mod price;
 mod problem;
+mod program;
 mod reader;
 mod request;
+mod route_pattern;
 mod schema;
 mod service;
 mod settings;
@@ -41,7 +43,7 @@ mod yaml;
 
 pub use agent::{Agent, ModelChoice, agent_file_stem, is_agent_key, matches_tool};
 pub use atomic_write::{WriteError, replace_whole, write_private, write_whole};
-pub use cases::{Case, Expect, FakeSetup, Input, KnownNames, Matcher, Simulation, Subject};
+pub use cases::{Case, Expect, FakeSetup, Input, KnownNames, Masks, Matcher, Simulation, Subject};
 pub use check::{CheckReport, Finding};
 pub use dotenv::Variables;
 pub use error_rule::ErrorRule;
@@ -55,14 +57,16 @@ pub use limits::{Limits, parse_age, parse_retention};
 pub use mcp_server::*;
 pub use models::{
     Account, Budget, BudgetScope, KnownCli, Period, Preset, Provider, ProviderKind,
-    built_in_key_names,
+    built_in_base_url, built_in_key_names,
 };
 pub use names::is_made_of;
 pub use paging::*;
 pub use parameters::{Given, OutputSchema, Parameters};
 pub use price::{Price, PriceTier};
 pub use problem::{LoadError, Problem, Severity, did_you_mean};
+pub use program::{AllowedAddress, Program, WebService, is_variable_name};
 pub use request::{Body, METHODS, RequestTemplate, Target};
+pub use route_pattern::RoutePattern;
 pub use schema::FileKind;
 pub use service::{Auth, ClientAuth, OAuth2, Service};
 pub use settings::{Settings, settings_files};

@@ -143,6 +143,14 @@ pub fn built_in_key_names() -> impl Iterator<Item = &'static str> {
     keys.filter_map(|key| key.strip_prefix("{{ secrets.")?.strip_suffix(" }}"))
 }
 
+/// The address of the built-in provider `name`, whatever tm.yaml makes of it.
+pub fn built_in_base_url(name: &str) -> Option<&'static str> {
+    let found = BUILT_IN.iter().find(|(known, ..)| *known == name);
+    found
+        .map(|(_, _, url, _)| *url)
+        .filter(|url| !url.is_empty())
+}
+
 pub(crate) fn built_in_providers() -> impl Iterator<Item = &'static str> {
     BUILT_IN.iter().map(|(name, ..)| *name)
 }

@@ -12,6 +12,7 @@ use toolmill_secrets::{REDACTED, is_credential_header};
 
 use crate::error_rule::ErrorRuleFile;
 use crate::hook::HookFile;
+use crate::json::child;
 use crate::limits::{Amount, duration};
 use crate::problem::suggest;
 use crate::reader::Reader;
@@ -204,31 +205,66 @@ pub(crate) fn even_null<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Va
     Value::deserialize(input).map(Some)
 }
 
-const AT: &str = "/request";
-
 impl RequestFile {
+    /// The request as one to the web service that an agent's `program` starts.
+    pub(crate) fn for_web_service(mut self, reader: &mut Reader, at: &str) -> Self {
+        const ORIGINS: [&str; 2] = ["http://127.0.0.1:{{port}}", "http://localhost:{{port}}"];
+        let keys = [
+            ("service", self.service.take().is_some()),
+            ("auth", self.auth.is_some()),
+            ("sign", self.sign.is_some()),
+            ("retries", self.retries.is_some()),
+            ("error_when", self.error_when.is_some()),
+        ];
+        reader.refuse(at, &keys, "does not apply to a program", "Remove it.");
+        match &self.url {
+            Some(url)
+                if !ORIGINS
+                    .iter()
+                    .any(|it| url.replace(' ', "").starts_with(it)) =>
+            {
+                let message = "this is not the address of the service that `start` starts";
+                reader.error(&child(at, "url"), message, "Write only its `path`.");
+            }
+            Some(_) => {}
+            None => {
+                let path = self.path.take().unwrap_or_default();
+                self.url = Some(format!("{}/{}", ORIGINS[0], path.trim_start_matches('/')));
+            }
+        }
+        self
+    }
+
+    /// Checks the request that is written at `at`.
     pub(crate) fn check(
         self,
         reader: &mut Reader,
+        at: &str,
         workspace: &Workspace,
     ) -> Option<RequestTemplate> {
-        let method = method(reader, self.method.as_deref());
+        let method = method(reader, at, self.method.as_deref());
         for (key, text) in [("path", &self.path), ("url", &self.url)] {
             if let Some(name) = text.as_deref().and_then(single_braces) {
                 let help = format!("For the argument, write {{{{ args.{name} }}}}.");
                 let message = format!("`{{{name}}}` is sent as it is");
-                reader.warn(&format!("{AT}/{key}"), message, help);
+                reader.warn(&child(at, key), message, help);
             }
         }
-        let target = target(reader, self.service.is_some(), self.path, self.url);
+        let target = target(reader, at, self.service.is_some(), self.path, self.url);
         let in_target = reader.references_since(0);
         let names = in_target.iter().filter_map(|read| read.name.as_deref());
         let names = Some(names.collect());
-        let path_style = check_styles(reader, "path_style", self.path_style, names, &PATH_STYLES);
-        let headers = reader.http_fields("/request/headers", "header", &self.headers);
-        let cookies = reader.http_fields("/request/cookies", "cookie", &self.cookies);
+        let path_style = check_styles(
+            reader,
+            &child(at, "path_style"),
+            self.path_style,
+            names,
+            &PATH_STYLES,
+        );
+        let headers = reader.http_fields(&child(at, "headers"), "header", &self.headers);
+        let cookies = reader.http_fields(&child(at, "cookies"), "cookie", &self.cookies);
         let mut parse = |key: &str, value: Option<Value>, is_fields: bool| {
-            let at = format!("{AT}/{key}");
+            let at = child(at, key);
             let parsed = reader.templated(&at, value?);
             let is_map = match &parsed {
                 Templated::Text(template) => template.sole_expression().is_some(),
@@ -254,17 +290,17 @@ impl RequestFile {
         let body = bodies.next();
         if bodies.next().is_some() {
             let help = "Keep one of `json`, `form`, `multipart`, `text` and `base64`.";
-            reader.key_error(AT, "the request has more than one body", help);
+            reader.key_error(at, "the request has more than one body", help);
         }
         if body.is_some() && self.method.is_none() {
             let help = "Add `method: POST`, or `method: GET` if that is meant.";
             let message = "the request has a body and no `method`, so it is a GET";
-            reader.warn(AT, message, help);
+            reader.warn(at, message, help);
         }
         let names = query.as_ref().map_or(Some(Vec::new()), Templated::keys);
         let query_style = check_styles(
             reader,
-            "query_style",
+            &child(at, "query_style"),
             self.query_style,
             names,
             &FIELD_STYLES,
@@ -273,10 +309,16 @@ impl RequestFile {
             Some(Body::Form(fields) | Body::Multipart(fields)) => fields.keys(),
             _ => Some(Vec::new()),
         };
-        let form_style = check_styles(reader, "form_style", self.form_style, names, &FIELD_STYLES);
-        let timeout = duration(reader, "/request/timeout", self.timeout);
-        let sign = workspace.hook(reader, "/request/sign", self.sign, &["request", "args"]);
-        let error_when = self.error_when.map(|rule| rule.check(reader, AT));
+        let form_style = check_styles(
+            reader,
+            &child(at, "form_style"),
+            self.form_style,
+            names,
+            &FIELD_STYLES,
+        );
+        let timeout = duration(reader, &child(at, "timeout"), self.timeout);
+        let sign = workspace.hook(reader, &child(at, "sign"), self.sign, &["request", "args"]);
+        let error_when = self.error_when.map(|rule| rule.check(reader, at));
         Some(RequestTemplate {
             service: self.service,
             method,
@@ -329,12 +371,12 @@ pub const METHODS: [&str; 18] = [
     "MERGE",
 ];
 
-fn method(reader: &mut Reader, written: Option<&str>) -> Method {
+fn method(reader: &mut Reader, at: &str, written: Option<&str>) -> Method {
     let name = written.unwrap_or("GET").to_ascii_uppercase();
     if !METHODS.contains(&name.as_str()) {
         let message = format!("`{name}` is not an HTTP method");
         let help = suggest(&name, METHODS, "Use GET, POST, PUT, PATCH or DELETE.");
-        reader.error("/request/method", message, help);
+        reader.error(&child(at, "method"), message, help);
         return Method::GET;
     }
     name.parse().unwrap_or_default()
@@ -342,6 +384,7 @@ fn method(reader: &mut Reader, written: Option<&str>) -> Method {
 
 fn target(
     reader: &mut Reader,
+    at: &str,
     has_service: bool,
     path: Option<String>,
     url: Option<String>,
@@ -350,20 +393,20 @@ fn target(
         (Some(_), Some(_)) => {
             let help = "Keep `path` with a `service`, or `url` alone.";
             let message = "the request has both `path` and `url`";
-            reader.key_error("/request/url", message, help);
+            reader.key_error(&child(at, "url"), message, help);
             None
         }
-        (None, Some(url)) => reader.url("/request/url", &url).map(Target::Url),
+        (None, Some(url)) => reader.url(&child(at, "url"), &url).map(Target::Url),
         (path, None) => {
             let help = "Name a service of tm.yaml, or give an absolute `url` instead of `path`.";
-            reader.require(AT, "service", has_service.then_some(()), help);
+            reader.require(at, "service", has_service.then_some(()), help);
             let path = path.unwrap_or_default();
             if path.starts_with("http://") || path.starts_with("https://") {
                 let help = "Write it as `url`.";
-                reader.error("/request/path", "`path` holds a whole URL", help);
+                reader.error(&child(at, "path"), "`path` holds a whole URL", help);
             }
             reader
-                .template("/request/path", path.trim())
+                .template(&child(at, "path"), path.trim())
                 .map(Target::Path)
         }
     }

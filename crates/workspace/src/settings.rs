@@ -302,7 +302,7 @@ impl Settings {
         self.entry(("Preset", "presets"), name, found, self.preset_names())
     }
 
-    pub(crate) fn service_names(&self) -> impl Iterator<Item = &str> {
+    pub fn service_names(&self) -> impl Iterator<Item = &str> {
         self.services.keys().map(String::as_str)
     }
 

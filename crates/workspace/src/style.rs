@@ -99,12 +99,11 @@ pub(crate) struct StylesFile(Value);
 /// file shows them.
 pub(crate) fn check_styles<S: Copy>(
     reader: &mut Reader,
-    key: &str,
+    at: &str,
     file: Option<StylesFile>,
     names: Option<Vec<&str>>,
     known: &[(&str, S)],
 ) -> Styles<S> {
-    let at = &child("/request", key);
     let read = |reader: &mut Reader, at: &str, word: &Value| {
         let found = known.iter().find(|(name, _)| word == name);
         if found.is_none() {

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 use toolmill_script::{Expression, Part, Reference, Template};
 
-use crate::document::is_within;
+use crate::document::is_in_json_body;
 use crate::dotenv::RESERVED;
 use crate::filling::template_over_arguments;
 use crate::json::child;
@@ -28,11 +28,16 @@ pub enum Templated {
 
 impl Templated {
     pub fn reads_secrets(&self) -> bool {
+        self.reads("secrets")
+    }
+
+    /// Whether a placeholder in it starts with `root`.
+    pub fn reads(&self, root: &str) -> bool {
         match self {
             Self::Literal(_) => false,
-            Self::Text(template) => template.references().any(|read| read.root == "secrets"),
-            Self::List(items) => items.iter().any(Self::reads_secrets),
-            Self::Map(entries) => entries.values().any(Self::reads_secrets),
+            Self::Text(template) => template.references().any(|read| read.root == root),
+            Self::List(items) => items.iter().any(|item| item.reads(root)),
+            Self::Map(entries) => entries.values().any(|entry| entry.reads(root)),
         }
     }
 
@@ -149,7 +154,7 @@ impl Reader {
             }
             Value::Object(map) => Templated::Map(self.templated_map(pointer, map)),
             // Outside JSON a number is only text, which must not be respelt: `1e3` is not `1e+3`.
-            Value::Number(number) if !is_within(pointer, "/request/json") => {
+            Value::Number(number) if !is_in_json_body(pointer) => {
                 let typed = self
                     .written(pointer)
                     .filter(|typed| !typed.starts_with('*') && *typed != number.as_str());

@@ -156,7 +156,7 @@ impl Definition for Tool {
             preprocess: workspace.hook(&mut reader, "/preprocess", file.preprocess, &["args"]),
             request: file
                 .request
-                .and_then(|request| request.check(&mut reader, workspace)),
+                .and_then(|request| request.check(&mut reader, "/request", workspace)),
             paginate,
             wants_one_page,
             mapping: file.mapping,

@@ -10,7 +10,7 @@ use granit_parser::{Event, Parser, ScalarStyle, StrInput};
 use serde_json::{Map, Number, Value};
 
 use crate::Problem;
-use crate::document::{Document, Location, is_within};
+use crate::document::{Document, Location, is_in_json_body};
 use crate::files::Source;
 use crate::json::{child, entries};
 use mistakes::{QUOTE_PLACEHOLDER, is_cut_by_comment, is_hash, stray_text, syntax_help};
@@ -235,7 +235,7 @@ impl<'a> DocumentBuilder<'a> {
             let mark = span.end + rest.find('#').unwrap_or(0);
             return Err(self.problem(mark..mark + 1, message, help));
         }
-        let stays_text = is_hash(text) && !is_within(pointer, "/request/json");
+        let stays_text = is_hash(text) && !is_in_json_body(pointer);
         Ok(if stays_text { text.into() } else { value })
     }
 

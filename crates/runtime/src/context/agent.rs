@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use toolmill_api::agents::AgentSource;
 use toolmill_api::{Error, Result};
 use toolmill_store::{Definition, StoredAgent};
-use toolmill_workspace::{Agent, is_agent_key};
+use toolmill_workspace::{Agent, Program, is_agent_key};
 
 use super::run::HookContext;
 
@@ -91,10 +91,15 @@ impl ResolvedAgent {
         )))
     }
 
+    pub fn program(&self) -> Option<&Program> {
+        self.file()?.program.as_deref()
+    }
+
+    /// Whether its own logic answers in place of the model loop: a handler, or a program.
     pub fn has_handler(&self) -> bool {
         match &self.origin {
             AgentOrigin::Stored(_) => false,
-            AgentOrigin::File(agent) => agent.handler.is_some(),
+            AgentOrigin::File(agent) => agent.handler.is_some() || agent.program.is_some(),
             AgentOrigin::Native(agent) => agent.handler.is_some(),
         }
     }
@@ -154,6 +159,12 @@ impl Variant {
     }
 
     pub fn apply(&self, agent: &mut ResolvedAgent) -> Result<()> {
+        if matches!(self, Self::Prompt { .. }) && agent.program().is_some() {
+            return Err(Error::Refused(format!(
+                "'{}' is a program, whose prompt is in its own code. Compare two agent files, or two commits.",
+                agent.key
+            )));
+        }
         let definition = &mut agent.definition;
         match self {
             Self::Agent(_) => {}

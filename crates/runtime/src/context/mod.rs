@@ -13,7 +13,7 @@ pub use agent::{
 };
 pub use request::RequestContext;
 pub(crate) use run::{AgentSetup, RootRun};
-pub use run::{CliMode, HookContext, HostedSession, RunContext, RunSpec};
+pub use run::{CliMode, HookContext, HostedSession, KeptService, RunContext, RunSpec};
 pub use runtime::{RunWatcher, Runtime, WORKER_ARGUMENT};
 pub(crate) use tool::{Arguments, Running, ToolHints, Toolset};
 pub use tool::{Tool, ToolSource};

@@ -1,5 +1,6 @@
 //! One caller's request.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use jiff::SignedDuration;
@@ -67,6 +68,14 @@ impl RequestContext {
     /// Whether its definitions are not the files of the workspace's own folder.
     pub fn is_on_revision(&self) -> bool {
         self.revision.is_some()
+    }
+
+    /// The folder that has the code of programs. A published revision has none, and a git commit has its own.
+    pub(crate) fn program_root(&self) -> &Path {
+        match &self.revision {
+            Some(revision) if revision.is_checkout => self.workspace.root(),
+            _ => self.workspace.home(),
+        }
     }
 
     /// The same caller, on other definitions.

@@ -3,9 +3,11 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio_util::task::TaskTracker;
 use toolmill_api::{Error, Result};
+use toolmill_gateway::Process;
 use toolmill_replay::{Resumption, Seam, TestDoubles};
 use toolmill_secrets::{FieldRules, Redactor};
 use toolmill_store::{SpawnRequest, Spender};
@@ -43,7 +45,12 @@ pub struct RunSpec {
     pub is_unobserved: bool,
     /// Present if this is an interrupted run that goes on.
     pub resumed: Option<Resumed>,
+    /// Shared by the runs of a conversation.
+    pub service: KeptService,
 }
+
+/// A program that is a web service, between two messages. It may hold the conversation in its memory.
+pub type KeptService = Arc<Mutex<Option<Process>>>;
 
 impl RunSpec {
     /// Lets the fakes `names` answer for their services, in this run and in those that follow it.

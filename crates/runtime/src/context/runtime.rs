@@ -52,6 +52,8 @@ pub struct Services {
     pub(crate) worker: PathBuf,
     /// The coding CLIs and the sessions that this process runs.
     pub programs: TaskTracker,
+    /// Stops the web services that conversations still keep.
+    pub(crate) stop_programs: CancellationToken,
     /// Cancelled to end the sessions that this process hosts, and the calls that wait for any.
     pub closing: CancellationToken,
     pub engine: Engine,
@@ -97,6 +99,7 @@ impl Runtime {
             engine: Engine::new(worker.clone(), vec![WORKER_ARGUMENT.to_owned()]),
             worker,
             programs: TaskTracker::new(),
+            stop_programs: CancellationToken::new(),
             closing: CancellationToken::new(),
             transport: Transport::default(),
             tokens: Arc::default(),
@@ -170,6 +173,7 @@ impl Runtime {
     /// It also sends the traces that wait.
     pub async fn close(&self) -> Result<(), String> {
         self.closing.cancel();
+        self.stop_programs.cancel();
         self.programs.close();
         self.programs.wait().await;
         tokio::join!(self.transport.close(), self.flush_traces()).1

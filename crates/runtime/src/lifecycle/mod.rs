@@ -1,5 +1,6 @@
 //! How a run starts and ends. Every run, however it ends, goes through [`record`].
 
+mod endings;
 mod log;
 mod open_run;
 
@@ -16,6 +17,7 @@ use crate::context::{RequestContext, ResolvedAgent, RootRun, RunContext, RunSpec
 use crate::storage::JournalWriter;
 use open_run::{CANCELLED, OpenRun};
 
+pub(crate) use endings::{end_handler, tell_of_writes};
 pub use log::HIDDEN;
 pub(crate) use log::log_call;
 

@@ -18,16 +18,16 @@ use crate::budgets::{check_budgets, renew_forever, reserve};
 use crate::context::RunContext;
 use crate::presets::ResolvedModel;
 use backends::EmbeddedModel;
-use steps::{WHOLE_MESSAGE, decode_reply, encode_reply};
+use steps::WHOLE_MESSAGE;
 
 pub(crate) use backends::{Completing, Completion, Model};
 pub(crate) use open_turn::OpenTurn;
 pub(crate) use question::{Audience, Question};
 pub use steps::encode_messages;
-pub(crate) use steps::encode_request;
+pub(crate) use steps::{decode_reply, encode_reply, encode_request};
 
 /// The tokens that a budget sets aside for the reply of a preset with no `max_output_tokens`.
-const USUAL_REPLY_TOKENS: u32 = 4096;
+pub(crate) const USUAL_REPLY_TOKENS: u32 = 4096;
 
 /// The reply of `model`, or of its fallbacks if it is out of service. `cli` is the coding CLI
 /// that the run has started, if `model` is one.

@@ -99,7 +99,7 @@ json!({"name": tool.name, "description": tool.description, "parameters": tool.pa
     ])
 }
 
-pub(super) fn encode_reply(reply: &Result<ModelReply, ModelError>) -> Value {
+pub(crate) fn encode_reply(reply: &Result<ModelReply, ModelError>) -> Value {
     match reply {
         Ok(reply) => without_blanks([
             ("text", json!(reply.message.content)),
@@ -116,7 +116,7 @@ pub(super) fn encode_reply(reply: &Result<ModelReply, ModelError>) -> Value {
     }
 }
 
-pub(super) fn decode_reply(recorded: &Value) -> Result<ModelReply, ModelError> {
+pub(crate) fn decode_reply(recorded: &Value) -> Result<ModelReply, ModelError> {
     let usage = Usage::deserialize(&recorded["usage"]).unwrap_or_default();
     if let Some(message) = recorded["error"].as_str() {
         let transient = recorded["transient"] == true;

@@ -39,6 +39,8 @@ pub struct Revision {
     pub id: Option<String>,
     pub workspace: Arc<Workspace>,
     pub(crate) prices: ImportedPrices,
+    /// Whether its files are the whole folder, with the code of programs.
+    pub(crate) is_checkout: bool,
     files: Arc<ScratchDir>,
     variables_changed: Option<SystemTime>,
 }
@@ -49,9 +51,13 @@ impl Revision {
         Self::of_folder(home, None, Arc::new(unpack(files)?))
     }
 
-    /// Opens files that are in a temporary folder already.
-    pub fn of_scratch(home: &Home, files: ScratchDir) -> Result<Self> {
-        Self::of_folder(home, None, Arc::new(files))
+    /// Opens a commit that is checked out in a temporary folder.
+    pub fn of_checkout(home: &Home, files: ScratchDir) -> Result<Self> {
+        let opened = Self::of_folder(home, None, Arc::new(files))?;
+        Ok(Self {
+            is_checkout: true,
+            ..opened
+        })
     }
 
     fn of_folder(home: &Home, id: Option<String>, files: Arc<ScratchDir>) -> Result<Self> {
@@ -61,6 +67,7 @@ impl Revision {
             id,
             workspace: Arc::new(workspace),
             prices: ImportedPrices::default(),
+            is_checkout: false,
             files,
             variables_changed,
         })

@@ -22,7 +22,7 @@ use toolmill_trace::{
 use toolmill_workspace::{DeclaredEffect, fill_arguments};
 
 use crate::context::{HookContext, RequestContext, RunContext, RunSpec, Tool};
-use crate::lifecycle::{log_call, new_run, record, with_room};
+use crate::lifecycle::{log_call, new_run, record, tell_of_writes, with_room};
 use crate::report::ToolRun;
 
 pub(crate) use mcp::{find_in_run, list_server};
@@ -31,8 +31,6 @@ pub use native::{NativeOrigin, NativeTool};
 
 /// The field of an agent that holds variables for its CLI.
 const ENV_VARS: &str = "envVars";
-
-const WENT_OUT: &str = "The write went out before this failure, and may have taken effect";
 
 /// The separator between a provider's name and that of a CLI's own tool. No tool of ours can have
 /// it.
@@ -179,21 +177,6 @@ fn restore_references(
     run.context()
         .learn_arguments(args, tool.map(Tool::parameters));
     unknown.filter(|_| !run.is_replay())
-}
-
-/// Adds to an error that `writes` went out before it. Its reader would otherwise repeat them.
-pub(crate) fn tell_of_writes(run: &RunContext, writes: &[String], error: &mut String) {
-    const MOST_NAMED: usize = 5;
-    let is_told = error.contains(WENT_OUT) && writes.iter().all(|write| error.contains(write));
-    if writes.is_empty() || is_told || !run.seam().has(Behavior::ReportWritesInErrors) {
-        return;
-    }
-    let mut named = writes[..writes.len().min(MOST_NAMED)].join("; ");
-    if writes.len() > MOST_NAMED {
-        named += &format!("; and {} more", writes.len() - MOST_NAMED);
-    }
-    let stop = if error.ends_with('.') { "" } else { "." };
-    *error += &format!("{stop} {WENT_OUT}: {named}. Do not repeat it without checking.");
 }
 
 /// Runs a model's call, and gives what the model is shown of it.

@@ -1,5 +1,6 @@
 //! One run of one case.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use toolmill_coding::hides_calls;
@@ -12,9 +13,10 @@ use toolmill_workspace::{Case, Expect, Subject};
 use super::conversation::Played;
 use super::expectations::{Evidence, check};
 use super::judge::{Material, judge};
-use crate::miss::explain_miss;
+use crate::miss::{explain_miss, explain_untaken};
 use crate::observed::{Observed, Views};
 use crate::recording::joined_steps;
+use crate::unseen::unseen_by_gateway;
 use crate::verdict::{is_expected_error, unmet_error};
 
 /// Where a run's answers come from, where no mock or fake gives them.
@@ -50,6 +52,8 @@ pub(super) struct Attempt {
     pub has_passed_itself: bool,
     pub debug_id: Option<String>,
     pub steps: Steps,
+    /// The keys of the mocks that answered a request.
+    pub used_mocks: BTreeSet<String>,
     /// The case's own runs, the simulated user's, the judge's and nested ones. Only the last of a chat has
     /// its history.
     pub runs: Vec<Run>,
@@ -62,6 +66,7 @@ fn doubles_for(cx: &RequestContext, case: &Case, answers: Answers) -> Arc<TestDo
         Answers::Refresh(journal) => TestDoubles::new(Some(journal), &case.mocks).refreshing(),
     };
     doubles.fakes = cx.start_fakes(&case.fakes);
+    doubles.masks = case.masks.clone();
     doubles.is_holdout = case.holdout.is_some();
     doubles.agent_mocks.clone_from(&case.agent_mocks);
     Arc::new(doubles)
@@ -128,7 +133,11 @@ pub(super) async fn run_attempt(
     } else if let Some((missed, recorded)) = doubles.miss() {
         attempt.failures = vec![explain_miss(&missed, &recorded)];
         (attempt.is_complete, attempt.has_missed) = (false, true);
+    } else if let Some(step) = doubles.untaken_step().filter(|_| attempt.is_complete) {
+        attempt.failures = vec![explain_untaken(&step)];
+        (attempt.is_complete, attempt.has_missed) = (false, true);
     }
+    attempt.used_mocks = doubles.used_mocks();
     if cx.cancel.is_cancelled() {
         (attempt.failures, attempt.is_complete) = (vec!["It was cancelled.".to_owned()], false);
     }
@@ -228,6 +237,7 @@ impl Assessor<'_> {
         let states = &doubles.fakes.states();
         failures.extend(self.check(&case.expect, views, states).await);
         failures.extend(unseen_calls(cx, case, runs.iter().chain(self.nested)));
+        failures.extend(unseen_by_gateway(case, runs));
         self.grade(attempt, grades).await;
     }
 

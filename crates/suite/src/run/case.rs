@@ -12,7 +12,7 @@ use toolmill_trace::{Run, add_costs};
 use toolmill_workspace::Case;
 
 use super::attempt::{Answers, Attempt, run_attempt};
-use super::cases::{PlannedCase, TestOptions, kind_of, test_command, volatile_fields};
+use super::cases::{PlannedCase, TestOptions, snapshot_of, test_command, volatile_fields};
 use super::conclusion::{Remedies, conclude};
 use super::record::write_recording;
 use super::snapshot::SnapshotCheck;
@@ -204,7 +204,9 @@ async fn repeat(
     }
     let volatile = || volatile_fields(cx, &result.tools);
     if attempts.iter().all(|attempt| attempt.is_complete) {
-        let is_unused = |tool: &&String| !result.tools.contains(*tool);
+        let is_unused = |key: &&String| {
+            !result.tools.contains(*key) && attempts.iter().all(|it| !it.used_mocks.contains(*key))
+        };
         let note = |tool| format!("The mock of {tool} was not used, since nothing called it.");
         report
             .notes
@@ -249,7 +251,7 @@ fn call_counts(case: &Case, attempts: &[Attempt], volatile: &[String]) -> BTreeM
     let mut most = BTreeMap::new();
     for attempt in attempts {
         let mut counts = BTreeMap::new();
-        let snapshot = attempt.observed.snapshot(kind_of(case), volatile);
+        let snapshot = snapshot_of(case, &attempt.observed, volatile);
         for call in snapshot["calls"].as_array().into_iter().flatten() {
             let mut args = call["args"].clone();
             args.sort_all_objects();

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use serde_json::Value;
 use toolmill_api::testing::Mode;
 use toolmill_api::{Error, Result};
 use toolmill_coding::hides_calls;
@@ -11,6 +12,7 @@ use toolmill_trace::{Event, RunKind};
 use toolmill_workspace::{Case, Expect, KnownNames, LoadError, Problem, Subject, decode_text};
 
 use crate::files::file_key;
+use crate::observed::Observed;
 
 /// Which cases to run, and how.
 #[derive(Clone, Debug, Default)]
@@ -165,6 +167,7 @@ fn fixture_case(cx: &RequestContext, name: &str) -> Option<Case> {
         fakes: Vec::new(),
         mocks: Default::default(),
         agent_mocks: Vec::new(),
+        masks: Default::default(),
         expect: Box::default(),
         repeat: 1,
         min_pass: 1,
@@ -249,9 +252,13 @@ pub(super) fn volatile_fields(cx: &RequestContext, tools: &BTreeSet<String>) -> 
     files.flat_map(|tool| tool.volatile.clone()).collect()
 }
 
-pub(super) fn kind_of(case: &Case) -> RunKind {
-    match case.subject {
+/// What a snapshot has of a run of `case`.
+pub(super) fn snapshot_of(case: &Case, observed: &Observed, volatile: &[String]) -> Value {
+    let kind = match case.subject {
         Subject::Tool { .. } => RunKind::Tool,
         Subject::Agent { .. } => RunKind::Agent,
-    }
+    };
+    let mut snapshot = observed.snapshot(kind, volatile);
+    case.masks.apply(&mut snapshot);
+    snapshot
 }

@@ -73,10 +73,15 @@ pub(super) fn recorded_steps(cx: &RequestContext, key: &str) -> Result<Vec<Step>
     })?;
     let journals = recording.map(Recording::into_journals).unwrap_or_default();
     let steps = journals.iter().flat_map(|journal| journal.steps.iter());
-    Ok(steps
-        .filter(|step| step.kind.is_request())
-        .cloned()
-        .collect())
+    let sent = steps.filter(|step| step.kind.is_request() && !step.is_held_back());
+    let with_json = |step: &Step| {
+        let mut step = step.clone();
+        if step.is_of_program() && step.response.get("body").is_some() {
+            step.response["body"] = step.parsed_body();
+        }
+        step
+    };
+    Ok(sent.map(with_json).collect())
 }
 
 pub(super) fn route(step: &Step) -> String {
@@ -116,7 +121,7 @@ fn recorded_calls(
         let is_read =
             |step: &Step| step.by["read"] == true && step.response.get("status").is_some();
         for step in recorded_steps(cx, key)? {
-            if step.by.is_null() && step.request["method"] == "GET" {
+            if (step.by.is_null() || step.is_of_program()) && step.request["method"] == "GET" {
                 skipped.insert(route(&step));
             }
             if !is_read(&step) || !step.by["tool"].is_string() {

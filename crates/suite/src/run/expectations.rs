@@ -15,6 +15,7 @@ use super::conversation::typed;
 use crate::diff::{Rule, differences, hidden};
 use crate::observed::Views;
 use crate::state::{unlike_states, unmet_state};
+use crate::unseen::unknown_sender;
 use crate::verdict::unmet;
 
 /// What an `expect` is held against.
@@ -39,6 +40,9 @@ pub(super) async fn check(
         Rule::Subset
     };
     let mut failures = unmet(expect, evidence.views, rule);
+    if failures.iter().any(|it| it.starts_with("requests")) {
+        failures.extend(unknown_sender(expect, evidence.runs));
+    }
     failures.extend(unmet_state(
         &expect.state,
         evidence.states,

@@ -7,6 +7,7 @@ mod compare;
 mod conclusion;
 mod conversation;
 mod drift;
+mod exec_agent;
 mod expectations;
 mod fake_drift;
 mod judge;

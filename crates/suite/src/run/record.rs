@@ -7,7 +7,7 @@ use toolmill_trace::{Step, Steps};
 use toolmill_workspace::Case;
 
 use super::attempt::{Answers, Attempt, run_attempt};
-use super::cases::{PlannedCase, kind_of};
+use super::cases::{PlannedCase, snapshot_of};
 use crate::files::ArtifactDir;
 use crate::recording::{Recording, write_files};
 
@@ -88,7 +88,7 @@ async fn replay(cx: &RequestContext, case: &Case, recording: Recording) -> Vec<A
 
 /// Whether the `played` runs gave what the `live` ones did, but for the fields `volatile`.
 fn is_alike(case: &Case, played: &[Attempt], live: &[Attempt], volatile: &[String]) -> bool {
-    let snapshot = |attempt: &Attempt| attempt.observed.snapshot(kind_of(case), volatile);
+    let snapshot = |attempt: &Attempt| snapshot_of(case, &attempt.observed, volatile);
     played.iter().zip(live).all(|(played, live)| {
         !played.has_missed
             && played.has_passed_itself == live.has_passed_itself

@@ -9,10 +9,11 @@ use toolmill_runtime::RequestContext;
 use toolmill_secrets::without_references;
 use toolmill_store::stored_id;
 use toolmill_text::excerpt;
-use toolmill_trace::{Run, RunKind, Status};
+use toolmill_trace::{Run, RunKind, Status, Step, Steps};
 use toolmill_workspace::write_whole;
 
 use super::cases::{TestOptions, all_cases};
+use super::exec_agent::{agent_for, program_of};
 use super::suite::run_tests;
 use crate::files::{ArtifactDir, slug};
 use crate::recording::{Recording, joined_steps, write_files};
@@ -24,6 +25,9 @@ const CASE: &str = "replays";
 #[derive(Serialize)]
 pub struct SavedTest {
     pub file: String,
+    /// The agent's file, if the run was one of `tm exec` and the workspace had none for its command.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     pub recording: String,
     pub snapshot: Option<String>,
     /// Whether the new case passes from its recording.
@@ -38,6 +42,7 @@ struct TestFiles {
     file: String,
     text: String,
     recording: Recording,
+    agent: Option<TextFile>,
 }
 
 /// Saves a stored run as a case, and replays it at once to write its snapshot and see that it passes.
@@ -71,7 +76,22 @@ pub async fn save_test(
         &files.recording.to_files(&cx.workspace, &key),
     );
     written.map_err(Error::Failed)?;
-    write_whole(&path, files.text).map_err(|error| Error::Failed(format!("{file} {error}")))?;
+    let case = TextFile {
+        path: file.clone(),
+        text: files.text,
+    };
+    for TextFile { path, text } in files.agent.iter().chain([&case]) {
+        let written = write_whole(&cx.workspace.root().join(path), text);
+        written.map_err(|error| Error::Failed(format!("{path} {error}")))?;
+    }
+    // The workspace has listed its agents already.
+    let cx = &match files.agent {
+        Some(_) => cx
+            .runtime
+            .request(cx.caller.clone())?
+            .cancelled_by(cx.cancel.clone()),
+        None => cx.clone(),
+    };
     let options = TestOptions {
         filter: Some(format!("{file}:")),
         mode: Mode::Replay,
@@ -83,6 +103,7 @@ pub async fn save_test(
     let snapshot = ArtifactDir::snapshots(&cx.workspace).path(&key);
     Ok(SavedTest {
         file,
+        agent: files.agent.map(|it| it.path),
         recording: recordings.path(&key),
         snapshot: failures.is_empty().then_some(snapshot),
         replays: failures.is_empty(),
@@ -106,12 +127,19 @@ pub fn export_test(
         files: [TextFile { path: file, text }]
             .into_iter()
             .chain(recorded.into_iter().rev())
+            .chain(files.agent)
             .collect(),
     })
 }
 
 fn test_files(cx: &RequestContext, debug_id: &str, name: Option<&str>) -> Result<TestFiles> {
-    let runs = conversation_up_to(cx, debug_id)?;
+    let mut runs = conversation_up_to(cx, debug_id)?;
+    let mut agent = None;
+    if let [run] = &mut runs[..]
+        && let Some(program) = program_of(run).filter(|it| it.get("command").is_some())
+    {
+        (run.name, agent) = agent_for(cx, program)?;
+    }
     let last = &runs[runs.len() - 1];
     if last.replayed {
         return Err(Error::refused(
@@ -135,6 +163,12 @@ fn test_files(cx: &RequestContext, debug_id: &str, name: Option<&str>) -> Result
     match last.kind {
         RunKind::Tool if cx.server_for(&last.name).is_some() => {}
         RunKind::Tool => drop(cx.tool(&last.name)?),
+        RunKind::Agent if agent.is_some() => {}
+        RunKind::Agent if program_of(last).is_some_and(|it| it.get("command").is_none()) => {
+            return Err(Error::refused(
+                "That run's command did not start, so there is nothing to test. Run it again, and save that one.",
+            ));
+        }
         RunKind::Agent => drop(cx.load_agent(&last.name)?),
     }
     let id_end = last.debug_id.get(20..).unwrap_or_default();
@@ -152,7 +186,8 @@ fn test_files(cx: &RequestContext, debug_id: &str, name: Option<&str>) -> Result
     Ok(TestFiles {
         file: format!("tests/{stem}.yaml"),
         key: format!("{stem}/{CASE}"),
-        text: without_references(test_file(&runs, last)),
+        text: without_references(test_file(&runs, last, &steps)),
+        agent,
         recording: Recording::new(
             CASE,
             last.dry_run,
@@ -178,8 +213,23 @@ fn conversation_up_to(cx: &RequestContext, debug_id: &str) -> Result<Vec<Run>> {
     Ok(runs)
 }
 
+/// The `requests` that expect a program's writes. Its code, and not its calls, decides what they are.
+fn program_writes(steps: &[Steps]) -> String {
+    let all = steps.iter().flat_map(|steps| steps.iter());
+    let is_write = |step: &&Step| step.meta.is_write || step.is_held_back();
+    let writes = all.filter(|step| step.is_of_program()).filter(is_write);
+    let line = |step: &Step| {
+        let [method, path] = ["method", "path"].map(|field| yaml(&step.request[field]));
+        format!("        - {{method: {method}, path: {path}}}\n")
+    };
+    match writes.map(line).collect::<String>() {
+        none if none.is_empty() => none,
+        lines => format!("      requests:\n{lines}"),
+    }
+}
+
 /// The text of a test file that expects what happened in `runs`.
-fn test_file(runs: &[Run], last: &Run) -> String {
+fn test_file(runs: &[Run], last: &Run, steps: &[Steps]) -> String {
     let kind = last.kind.as_str();
     let name = yaml(&json!(last.name));
     let mut text = format!("cases:\n  - name: {CASE}\n    {kind}: {name}\n");
@@ -207,6 +257,7 @@ fn test_file(runs: &[Run], last: &Run) -> String {
         let (tool, args) = (yaml(&json!(call.tool)), yaml(&call.args));
         text += &format!("        - {{tool: {tool}, args: {args}}}\n");
     }
+    text += &program_writes(steps);
     if let Some(error) = &last.error {
         // The start of an error, unless that names a host, which another machine may not have.
         let start = excerpt(error, 80);

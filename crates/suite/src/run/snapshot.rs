@@ -11,7 +11,7 @@ use toolmill_runtime::{RequestContext, parse_versioned};
 use toolmill_secrets::{Redactor, blank_references};
 
 use super::attempt::{Answers, Attempt, run_attempt};
-use super::cases::{PlannedCase, TestOptions, kind_of, test_command, volatile_fields};
+use super::cases::{PlannedCase, TestOptions, snapshot_of, test_command, volatile_fields};
 use crate::diff::{Rule, describe_differences, varying_fields};
 use crate::files::ArtifactDir;
 
@@ -90,13 +90,12 @@ impl<'a> SnapshotCheck<'a> {
         let case = &self.planned.case;
         self.redactor = attempt.redactor.clone();
         let volatile = volatile_fields(self.cx, tools);
-        let kind = kind_of(case);
-        let now = attempt.observed.snapshot(kind, &volatile);
+        let now = snapshot_of(case, &attempt.observed, &volatile);
         let fault = self.fault(&now);
         let is_free = attempt.observed.model_calls == 0 && case.expect.judge.is_none();
         if fault.is_some() && may_rerun && is_free {
             let second = run_attempt(self.cx, case, None, Answers::Live, true).await;
-            let fields = varying_fields(&now, &second.observed.snapshot(kind, &volatile));
+            let fields = varying_fields(&now, &snapshot_of(case, &second.observed, &volatile));
             self.advice = (second.is_complete && !fields.is_empty()).then(|| {
                 format!("A second run gave other values. To mask them, add to the tool's file: volatile: [{}]", fields.join(", "))
             });
@@ -117,7 +116,11 @@ impl<'a> SnapshotCheck<'a> {
     /// How `now` misses the saved snapshot, as the start of a sentence that a command ends.
     fn fault(&self, now: &Value) -> Option<String> {
         let saved = match self.saved() {
-            Ok(Some(saved)) => self.hidden(saved),
+            Ok(Some(mut saved)) => {
+                // A mask may be newer than the snapshot.
+                self.planned.case.masks.apply(&mut saved);
+                self.hidden(saved)
+            }
             Ok(None) => return Some("there is none yet. To write it".to_owned()),
             Err(reason) => return Some(format!("{reason} To write it anew")),
         };

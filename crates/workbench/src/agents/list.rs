@@ -79,7 +79,12 @@ fn obstacle(cx: &RequestContext, store: &Transaction<'_>, agent: &ResolvedAgent)
 
 fn summarize(cx: &RequestContext, store: &Transaction<'_>, agent: ResolvedAgent) -> AgentSummary {
     let kind = agent.stored().map(|stored| stored.kind);
-    let model = cx.model_of(store, &agent.definition).ok();
+    // A program chooses its own model, unless a preset replaces it.
+    let is_ours = agent.program().is_none() || agent.definition.model_preset_key.is_some();
+    let model = cx
+        .model_of(store, &agent.definition)
+        .ok()
+        .filter(|_| is_ours);
     AgentSummary {
         source: agent.source(),
         kind,

@@ -12,7 +12,7 @@ use super::{CaseReader, KnownNames};
 use crate::json::{self, child};
 use crate::problem::suggest;
 use crate::reader::Reader;
-use crate::{Fake, LoadError, server_of};
+use crate::{Fake, LoadError, RoutePattern, server_of};
 
 /// A fake, with the state from which each run starts.
 #[derive(Clone, Debug)]
@@ -101,14 +101,24 @@ impl CaseReader<'_> {
         &mut self,
         at: &str,
         written: &IndexMap<String, Mocks>,
+        is_program: bool,
     ) -> IndexMap<String, Vec<Value>> {
         let read = |(tool, mocks): (&String, &Mocks)| {
-            (tool.clone(), self.mocks_of(&child(at, tool), tool, mocks))
+            (
+                tool.clone(),
+                self.mocks_of(&child(at, tool), tool, mocks, is_program),
+            )
         };
         written.iter().map(read).collect()
     }
 
-    fn mocks_of(&mut self, at: &str, tool: &str, Mocks(written): &Mocks) -> Vec<Value> {
+    fn mocks_of(
+        &mut self,
+        at: &str,
+        tool: &str,
+        Mocks(written): &Mocks,
+        is_program: bool,
+    ) -> Vec<Value> {
         let mocks = json::one_or_many(written).iter().map(Mock::deserialize);
         let mocks: Vec<_> = mocks.collect::<Result<_, _>>().unwrap_or_default();
         let workspace = self.names.workspace;
@@ -120,7 +130,17 @@ impl CaseReader<'_> {
             mock.result.is_some() && (is_response || !mock.headers.is_empty())
         };
         let reader = &mut self.reader;
-        if !is_served && !is_native && !workspace.has_tool(tool) {
+        if is_program {
+            if tool.contains([' ', '/']) && RoutePattern::parse(tool).is_none() {
+                reader.key_error(at, "this names no tool and no request", RoutePattern::HELP);
+            } else if mocks.iter().any(|mock| mock.result.is_some()) {
+                reader.key_error(
+                    at,
+                    "a program runs its own tools, so the gateway cannot replace a `result`",
+                    "Replace the response to the tool's request, with {status, headers, body}.",
+                );
+            }
+        } else if !is_served && !is_native && !workspace.has_tool(tool) {
             let help = suggest(tool, workspace.tool_names(), "Name a file under tools/.");
             reader.key_error(at, format!("there is no tool `{tool}`"), help);
         } else if lacks_request && mocks.iter().any(|mock| mock.result.is_none()) {

@@ -103,6 +103,8 @@ pub(super) struct ExpectContext<'a> {
     pub names: &'a KnownNames<'a>,
     /// `None` if the case's fakes have a problem of their own.
     pub fakes: Option<&'a [FakeSetup]>,
+    /// Whether the agent is a program, whose tools only its run can tell.
+    pub is_program: bool,
 }
 
 impl ExpectFile {
@@ -114,7 +116,7 @@ impl ExpectFile {
 
     /// Checks the expectations written at `at`.
     pub(super) fn check(self, reader: &mut Reader, at: &str, cx: &ExpectContext<'_>) -> Expect {
-        let names = cx.names;
+        let names = Some(cx.names).filter(|_| !cx.is_program);
         let only_succeeds = self.only_succeeds();
         self.check_state(reader, at, cx);
         for (key, subset) in [
@@ -163,6 +165,8 @@ impl ExpectFile {
             );
         }
         let mut calls = |key: &str, calls: Vec<CallFile>| {
+            // The calls of `same_state_as` are made, with the workspace's tools.
+            let names = names.or((key == "same_state_as").then_some(cx.names));
             let each = |(index, call): (usize, CallFile)| {
                 call.check(reader, &format!("{at}/{key}/{index}"), names, false)
             };
@@ -249,7 +253,12 @@ fn has_matcher(value: &Value) -> bool {
 }
 
 impl ForbiddenCalls {
-    fn check(self, reader: &mut Reader, at: &str, names: &KnownNames<'_>) -> Option<Subsets> {
+    fn check(
+        self,
+        reader: &mut Reader,
+        at: &str,
+        names: Option<&KnownNames<'_>>,
+    ) -> Option<Subsets> {
         let mut calls = Vec::new();
         for (index, written) in json::one_or_many(&self.0).iter().enumerate() {
             let at = match self.0 {
@@ -279,18 +288,21 @@ impl ForbiddenCalls {
 }
 
 impl CallFile {
+    /// `names` is absent for the call of a program's own tool.
     fn check(
         self,
         reader: &mut Reader,
         at: &str,
-        names: &KnownNames<'_>,
+        names: Option<&KnownNames<'_>>,
         is_forbidden: bool,
     ) -> Value {
         let tool = reader.require(at, "tool", self.tool, "Name the tool that is called.");
         let tool = tool.map(Text::into_string);
         if let Some(name) = &tool {
             let at = format!("{at}/tool");
-            names.check_tool(reader, &at, name);
+            if let Some(names) = names {
+                names.check_tool(reader, &at, name);
+            }
             if name.contains(['*', '?']) && !is_forbidden {
                 reader.error(&at, "a call names one tool", "Globs are for `not_called`.");
             }
@@ -298,7 +310,7 @@ impl CallFile {
         let file = tool
             .as_ref()
             .filter(|_| is_forbidden)
-            .and_then(|name| names.workspace.tool(name).ok());
+            .and_then(|name| names?.workspace.tool(name).ok());
         if let Some(file) = file.filter(|file| !file.parameters.is_open()) {
             let known = || file.parameters.names();
             let keys = self.args.iter().flat_map(Map::keys);
@@ -311,6 +323,11 @@ impl CallFile {
                 let help = suggest(key, known(), "Name one of its `parameters`.");
                 reader.key_error(&json::child(&format!("{at}/args"), key), message, help);
             }
+        }
+        if names.is_none() && self.status.is_some() {
+            let message = "the gateway cannot see whether a program's tool failed";
+            let help = "Remove `status`. Check the call's result with `jq`, or its `requests`.";
+            reader.key_error(&format!("{at}/status"), message, help);
         }
         let call = json!({"tool": tool, "args": self.args, "status": self.status});
         check_matchers(reader, at, &call, is_forbidden);

@@ -19,6 +19,8 @@ pub(crate) struct TestFile {
     pub tool: Option<String>,
     /// The fakes that answer for their services in every case.
     pub fakes: Option<FakeChoices>,
+    /// Masks for every case.
+    pub mask: Option<Texts>,
     /// They stay plain data until a row of `data` has been filled in.
     #[serde(default)]
     #[schemars(with = "Vec<CaseFile>", description = "")]
@@ -31,6 +33,10 @@ pub(crate) struct TestFile {
 pub(crate) struct Text(Value);
 
 impl Text {
+    pub fn as_text(&self) -> std::borrow::Cow<'_, str> {
+        plain_text(&self.0)
+    }
+
     pub fn into_string(self) -> String {
         plain_text(&self.0).into_owned()
     }
@@ -75,9 +81,11 @@ pub(crate) struct CaseFile {
     /// By agent: what it answers when another agent or a hook runs it.
     #[serde(default)]
     pub agent_mocks: IndexMap<String, Text>,
-    /// By tool: what replaces the response to its request, or a list of those, the last of which repeats. It may read {{ args.NAME }}.
+    /// By tool: what replaces the response to its request, or a list of those, the last of which repeats. It may read {{ args.NAME }}. For a program, also by request, as "POST /refunds".
     #[serde(default)]
     pub mocks: IndexMap<String, Mocks>,
+    /// Regular expressions for what changes on every run, such as a date in a prompt. A replay and a snapshot ignore what they match.
+    pub mask: Option<Texts>,
     pub expect: Option<ExpectFile>,
     /// How often to run it. Default: 1.
     #[schemars(range(min = 1, max = 1000))]

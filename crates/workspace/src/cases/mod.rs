@@ -4,6 +4,7 @@ mod conversation;
 mod doubles;
 mod expect;
 mod format;
+mod masks;
 mod matcher;
 mod rows;
 mod spreadsheet;
@@ -19,6 +20,7 @@ pub use conversation::{Input, Simulation};
 pub use doubles::FakeSetup;
 pub use expect::Expect;
 pub(crate) use format::TestFile;
+pub use masks::Masks;
 pub use matcher::Matcher;
 
 use crate::json::{self, child};
@@ -44,6 +46,7 @@ pub struct Case {
     pub mocks: IndexMap<String, Vec<Value>>,
     /// The answer of each nested agent that is not to run.
     pub agent_mocks: Vec<(String, String)>,
+    pub masks: Masks,
     /// Its expectations. They are boxed, since a suite holds thousands of cases and frees each as
     /// it ends.
     pub expect: Box<Expect>,
@@ -121,6 +124,15 @@ impl KnownNames<'_> {
         }
     }
 
+    fn is_program(&self, key: &str) -> bool {
+        let is_hidden = self.other_agents.iter().any(|other| other == key);
+        !is_hidden
+            && self
+                .workspace
+                .agent(key)
+                .is_ok_and(|it| it.program.is_some())
+    }
+
     fn check_agent(&self, reader: &mut Reader, at: &str, key: &str) {
         let others = || self.other_agents.iter().map(String::as_str);
         let known = || self.workspace.agent_keys().chain(others());
@@ -172,7 +184,10 @@ impl KnownNames<'_> {
         if let Some(chosen) = &file.fakes {
             self.add_fakes(&mut reader, "/fakes", chosen, &mut fakes);
         }
+        let mut masks = Masks::default();
+        masks.add(&mut reader, "/mask", file.mask.take());
         let mut reading = CaseReader {
+            masks,
             names: self,
             fakes,
             reader,
@@ -202,6 +217,7 @@ struct CaseReader<'a> {
     defaults: TestFile,
     /// The fakes of the whole file.
     fakes: Vec<FakeSetup>,
+    masks: Masks,
     file: Arc<str>,
     taken: HashSet<String>,
     /// The last case's byte and line, so that the file is scanned once.
@@ -290,7 +306,18 @@ impl CaseReader<'_> {
             self.names.add_fakes(reader, &fakes_at, chosen, &mut fakes);
         }
         let are_fakes_sound = !reader.has_errors("/fakes") && !reader.has_errors(&fakes_at);
+        let mut masks = self.masks.clone();
+        masks.add(reader, &format!("{at}/mask"), case.mask.take());
+        let own_agent = case.agent.as_ref().map(Text::as_text);
+        let usual_agent = self
+            .defaults
+            .agent
+            .as_deref()
+            .filter(|_| case.tool.is_none());
+        let agent = own_agent.as_deref().or(usual_agent);
+        let is_program = agent.is_some_and(|key| self.names.is_program(key));
         let cx = ExpectContext {
+            is_program,
             names: self.names,
             fakes: are_fakes_sound.then_some(&fakes),
         };
@@ -316,7 +343,7 @@ impl CaseReader<'_> {
             self.names.check_agent(reader, &at, &key);
             agent_mocks.push((key, answer.into_string()));
         }
-        let mocks = self.mocks(&format!("{at}/mocks"), &case.mocks);
+        let mocks = self.mocks(&format!("{at}/mocks"), &case.mocks, is_program);
         let user = case.user.take().map(Text::into_string);
         let was_sound = !self.reader.has_errors(at);
         let subject = self.subject(at, &name, case, &cx);
@@ -337,6 +364,7 @@ impl CaseReader<'_> {
             fakes,
             mocks,
             agent_mocks,
+            masks,
             expect: Box::new(expect),
             repeat,
             min_pass,

@@ -1,0 +1,280 @@
+//! `tm exec`: any command as a run, with no agent's file.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use serde_json::{Map, Value, json};
+use tokio::sync::mpsc;
+use toolmill_api::agents::AgentSource;
+use toolmill_api::{Result, Rule};
+use toolmill_gateway::OutputWatcher;
+use toolmill_secrets::is_credential_variable;
+use toolmill_text::plain_text;
+use toolmill_tool::{ProgramScope, STAND_IN_KEY, StageError};
+use toolmill_trace::{Event, Message, RunKind, Tracer};
+use toolmill_workspace::{Program, Templated, is_variable_name, read_at_most};
+
+use super::ProgramRun;
+use super::environment::{basics, is_gateways};
+use super::routing::Router;
+use super::start::{Streams, start};
+use super::traffic::Traffic;
+use crate::context::{RequestContext, RunContext, RunSpec};
+use crate::lifecycle::{end_handler, new_run, record, stage_error};
+use crate::report::AgentRun;
+
+/// The name of such a run.
+pub const EXEC: &str = "exec";
+
+/// The most of its stdin that becomes the run's message.
+const LONGEST_INPUT: usize = 1 << 20;
+
+/// A command to run as a program.
+pub struct Exec {
+    /// Its words are all literal.
+    pub program: Program,
+    /// What it is given to read.
+    pub stdin: mpsc::Receiver<Vec<u8>>,
+}
+
+/// Runs a command behind the gateway. The trace describes it as an agent's file would.
+pub async fn exec_program(cx: &RequestContext, exec: Exec, spec: RunSpec) -> Result<AgentRun> {
+    cx.caller.require(Rule::Person)?;
+    let program = &exec.program;
+    program
+        .provider
+        .as_ref()
+        .map(|name| cx.settings().provider(name))
+        .transpose()?;
+    for service in program.services.values() {
+        cx.settings().service(service)?;
+    }
+    let finished = record(
+        cx,
+        new_run(RunKind::Agent, EXEC),
+        spec,
+        None,
+        |run| async move { run_command(&run, program, exec.stdin).await.map(Some) },
+    );
+    Ok(AgentRun {
+        finished: finished.await?,
+        name: EXEC.to_owned(),
+        source: AgentSource::Code,
+        withheld: Vec::new(),
+        is_structured: false,
+    })
+}
+
+async fn run_command(
+    run: &RunContext,
+    program: &Program,
+    mut typed: mpsc::Receiver<Vec<u8>>,
+) -> Result<String, StageError> {
+    let started = Instant::now();
+    let mut router = Router::new(run, program, None).map_err(stage_error)?;
+    router.inherits_all = true;
+    let traffic = Traffic::new(run, router, u32::MAX, json!({"program": {}}));
+    let mut scope =
+        ProgramScope::new(run.context(), program, "", Value::Null).map_err(StageError::Input)?;
+    let command = scope.command().map_err(StageError::Input)?;
+    run.redactor().learn(&command.join(" ").into(), &run.fields);
+    let inherited = inherited(run);
+    let (sender, stdin) = mpsc::channel(1);
+    let echo = Arc::new(Echo {
+        tracer: run.tracer.clone(),
+        unshown: Mutex::default(),
+    });
+    let shown = echo.clone();
+    let watcher: OutputWatcher =
+        Arc::new(move |bytes, is_stdout| shown.show(bytes, is_stdout, false));
+    let streams = Streams {
+        stdin,
+        watcher: Some(watcher),
+    };
+    let process = start(run, program, &mut scope, inherited.clone(), streams).await?;
+    let mut running = ProgramRun {
+        run,
+        program,
+        scope,
+        process,
+        traffic,
+        timeout: None,
+        kept: None,
+    };
+    let mut read = Vec::new();
+    let feed = async {
+        while let Some(bytes) = typed.recv().await {
+            read.extend(bytes.iter().take(LONGEST_INPUT - read.len()));
+            if sender.send(bytes).await.is_err() {
+                break;
+            }
+        }
+        drop(sender);
+        std::future::pending().await
+    };
+    let answer = tokio::select! {
+        answer = running.conclude() => answer,
+        never = feed => never,
+    };
+    [true, false]
+        .into_iter()
+        .for_each(|is_stdout| echo.show(&[], is_stdout, true));
+
+    let seen = &mut *running.traffic.seen.lock();
+    let folder = run.cx.program_root().join(&program.folder);
+    let is_message = |word: &String| {
+        !word.trim().is_empty()
+            && seen.first_question.contains(word.trim())
+            && !folder.join(word).exists()
+    };
+    let places = (1..command.len()).filter(|at| is_message(&command[*at]));
+    let place = places.max_by_key(|at| command[*at].len());
+    let input = place.map_or_else(
+        || String::from_utf8_lossy(&read).into_owned(),
+        |at| command[at].clone(),
+    );
+    run.redactor().learn(&input.as_str().into(), &run.fields);
+    let env = needed_variables(run, &inherited, &seen.sample, &command, &folder);
+    seen.described["program"] = as_written(program, place, env);
+    run.tracer.set_agent(&seen.system, seen.described.clone());
+    run.tracer.set_input(&input);
+    run.tracer.emit(Event::Message(Message::user(input)));
+    end_handler(run, EXEC, started, answer).map_err(StageError::Failed)
+}
+
+/// This process's variables, with a stand-in for each secret that the gateway holds for the program.
+fn inherited(run: &RunContext) -> BTreeMap<String, OsString> {
+    let ours = run.cx.secrets();
+    let mut all = BTreeMap::new();
+    for (name, mut value) in std::env::vars_os() {
+        let Some(name) = name
+            .into_string()
+            .ok()
+            .filter(|it| !is_gateways(&run.cx, it))
+        else {
+            continue;
+        };
+        let text = value.to_string_lossy().into_owned();
+        if ours.redacted(text.trim()) == toolmill_secrets::REDACTED {
+            value = STAND_IN_KEY.into();
+        } else if is_credential_variable(&name, &text, &run.fields) {
+            run.redactor().add(&text);
+        }
+        all.insert(name, value);
+    }
+    all
+}
+
+/// The `env` that the command needs in an agent's file: the variables whose value its traffic
+/// shows, or whose name its script has.
+fn needed_variables(
+    run: &RunContext,
+    inherited: &BTreeMap<String, OsString>,
+    traffic: &str,
+    command: &[String],
+    folder: &Path,
+) -> Map<String, Value> {
+    // A shorter value would be found by chance.
+    const SHORTEST_VALUE: usize = 8;
+    let most = run.cx.settings().limits.file_size;
+    let scripts = command
+        .iter()
+        .map(|word| folder.join(word))
+        .filter(|path| path.is_file());
+    let texts = scripts.filter_map(|path| {
+        String::from_utf8(read_at_most(File::open(path).ok()?, most).ok()??).ok()
+    });
+    let source = Vec::from_iter(texts.chain(command.iter().cloned())).join("\n");
+    let names = Vec::from_iter(source.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'));
+    let basics = basics();
+    let mut needed = Map::new();
+    for (name, value) in inherited {
+        let is_of_shell =
+            ["_", "PWD", "OLDPWD", "SHLVL"].contains(&name.as_str()) || basics.contains_key(name);
+        let Some(value) = value
+            .to_str()
+            .filter(|_| is_variable_name(name) && !is_of_shell)
+        else {
+            continue;
+        };
+        if !names.contains(&name.as_str())
+            && (value.len() < SHORTEST_VALUE || !traffic.contains(value))
+        {
+            continue;
+        }
+        let is_secret = value != STAND_IN_KEY && is_credential_variable(name, value, &run.fields)
+            || run.redactor().redacted(value) != value;
+        let written = if is_secret {
+            format!("{{{{ secrets.{name} }}}}")
+        } else {
+            literal(value)
+        };
+        needed.insert(name.clone(), written.into());
+    }
+    needed
+}
+
+/// `text` as a template that gives it unchanged.
+fn literal(text: &str) -> String {
+    text.replace("{{", "{{ '{{' }}")
+}
+
+/// The `program` of an agent's file that runs the same command. The word at `message` becomes the input.
+fn as_written(program: &Program, message: Option<usize>, env: Map<String, Value>) -> Value {
+    let word = |(at, word): (usize, &Templated)| match word {
+        Templated::Literal(text) if Some(at) != message => literal(&plain_text(text)),
+        _ => "{{ input }}".to_owned(),
+    };
+    let mut written = json!({
+        "command": Vec::from_iter(program.command.iter().enumerate().map(word)),
+        "folder": program.folder.to_string_lossy(),
+        "provider": program.provider,
+        "services": Value::from_iter(program.services.iter().map(|(name, it)| (name, it.as_str()))),
+        "env": Value::from_iter(env.into_iter().filter(|(name, _)| !program.services.contains_key(name))),
+        "allow": Vec::from_iter(program.allow.iter().map(ToString::to_string)),
+        "reads": Vec::from_iter(program.reads.iter().map(ToString::to_string)),
+        "isolate": (!program.isolate).then_some(false),
+    });
+    if let Value::Object(fields) = &mut written {
+        fields.retain(|_, it| ![json!(null), json!(""), json!([]), json!({})].contains(it));
+    }
+    written
+}
+
+/// Shows a command's output as it comes: stdout as the answer, and stderr as notices.
+struct Echo {
+    tracer: Arc<Tracer>,
+    /// For stderr and stdout, the bytes that may be the start of a line, a letter or a secret.
+    unshown: Mutex<[Vec<u8>; 2]>,
+}
+
+impl Echo {
+    fn show(&self, bytes: &[u8], is_stdout: bool, is_last: bool) {
+        let unshown = &mut self.unshown.lock()[usize::from(is_stdout)];
+        unshown.extend_from_slice(bytes);
+        let length = if is_last {
+            unshown.len()
+        } else if is_stdout {
+            match std::str::from_utf8(unshown) {
+                Ok(text) => self.tracer.redactor().settled_length(text),
+                Err(error) if error.error_len().is_none() => 0,
+                Err(_) => unshown.len(),
+            }
+        } else {
+            let end = bytes.iter().rposition(|it| *it == b'\n');
+            end.map_or(0, |at| unshown.len() - bytes.len() + at + 1)
+        };
+        let text = String::from_utf8_lossy(unshown.drain(..length).as_slice()).into_owned();
+        if is_stdout && !text.is_empty() {
+            self.tracer.emit(Event::Text(text));
+        } else {
+            text.lines()
+                .for_each(|line| self.tracer.emit(Event::Notice(line.to_owned())));
+        }
+    }
+}

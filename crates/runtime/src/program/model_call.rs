@@ -1,0 +1,385 @@
+//! A program's call to a model. It goes on as it was written, and its reply comes back as it was sent.
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use serde_json::{Value, json};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use toolmill_gateway::Responder;
+use toolmill_provider::{Endpoint, Listener, ModelError, ModelReply, ReplyTap, WireRequest};
+use toolmill_replay::{Answered, Effect, Origin};
+use toolmill_store::Spent;
+use toolmill_text::plain_text;
+use toolmill_tool::without_secrets;
+use toolmill_trace::{Step, StepKind, Usage};
+use toolmill_transport::{Request, StreamingResponse};
+
+use super::routing::ProviderRoute;
+use super::start::is_isolated;
+use super::traffic::{Asked, Traffic, unreachable_hint};
+use crate::budgets::{renew_forever, reserve};
+use crate::model::{
+    Audience, OpenTurn, Question, USUAL_REPLY_TOKENS, decode_reply, encode_reply, note_outage,
+    prepare_call,
+};
+
+/// The headers of a reply that a replay gives too.
+const RECORDED_HEADERS: [&str; 2] = ["content-type", "x-should-retry"];
+
+/// Words with which a stream begins a tool call, in any format.
+const CALL_MARKS: [&str; 4] = [
+    "\"tool_calls\"",
+    "function_call",
+    "tool_use",
+    "functionCall",
+];
+
+/// How long a server gets to end a stream after its last event.
+const CLOSING_TIME: std::time::Duration = std::time::Duration::from_millis(200);
+
+/// A reply that has gone to the program.
+struct Passed {
+    reply: Result<ModelReply, ModelError>,
+    /// The response as a step has it. Null if there was none.
+    wire: Value,
+    /// Held until the reply's tool calls are open.
+    _stream: Option<DropGuard>,
+}
+
+/// A response in the form of a step. A stream is a list of its events, each as it was sent.
+fn encode_wire(status: StatusCode, headers: &HeaderMap, body: &[u8], is_stream: bool) -> Value {
+    let header = |name: &&'static str| Some((*name, headers.get(*name)?.to_str().ok()?));
+    let headers: Value = RECORDED_HEADERS.iter().filter_map(header).collect();
+    let mut wire = json!({"status": status.as_u16(), "headers": headers});
+    let text = String::from_utf8_lossy(body);
+    if is_stream {
+        let separator = if text.contains("\r\n\r\n") {
+            "\r\n\r\n"
+        } else {
+            "\n\n"
+        };
+        wire["events"] = text.split_inclusive(separator).collect();
+    } else {
+        let parsed = serde_json::from_str::<Value>(&text)
+            .ok()
+            .filter(|it| !it.is_string());
+        wire["body"] = parsed.unwrap_or_else(|| text.into());
+    }
+    wire
+}
+
+/// Gives the program the response that `encode_wire` recorded.
+fn replay_wire(wire: &Value, responder: Responder) {
+    let header = |name: &&'static str| {
+        let value = HeaderValue::try_from(wire["headers"][name].as_str()?).ok()?;
+        Some((http::HeaderName::from_static(name), value))
+    };
+    let headers = RECORDED_HEADERS.iter().filter_map(header).collect();
+    let status = wire["status"]
+        .as_u64()
+        .and_then(|it| StatusCode::from_u16(it as u16).ok());
+    let body: String = match wire["events"].as_array() {
+        Some(events) => events.iter().map(plain_text).collect(),
+        None => plain_text(&wire["body"]).into_owned(),
+    };
+    responder.send(status.unwrap_or(StatusCode::OK), headers, body.into());
+}
+
+fn decode(Answered { mut response, .. }: Answered) -> Passed {
+    let mut reply = decode_reply(&response);
+    let calls = reply.iter_mut().flat_map(|it| &mut it.message.tool_calls);
+    for (index, call) in calls.enumerate() {
+        call.id = response["calls"][index]["id"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned();
+    }
+    let wire = response
+        .get_mut("wire")
+        .map(Value::take)
+        .unwrap_or_default();
+    Passed {
+        reply,
+        wire,
+        _stream: None,
+    }
+}
+
+fn encode(passed: &Passed, step: &mut Step) {
+    step.response = encode_reply(&passed.reply);
+    let calls = passed.reply.iter().flat_map(|it| &it.message.tool_calls);
+    for (index, call) in calls.enumerate() {
+        step.response["calls"][index]["id"] = call.id.as_str().into();
+    }
+    if !passed.wire.is_null() {
+        step.response["wire"] = passed.wire.clone();
+    }
+}
+
+impl Traffic<'_> {
+    pub(super) async fn call_model(
+        &self,
+        route: ProviderRoute,
+        asked: Asked,
+    ) -> Result<(), String> {
+        let run = self.run;
+        let ProviderRoute {
+            mut model,
+            format,
+            mut path,
+        } = route;
+        let Asked {
+            headers,
+            mut body,
+            responder,
+            ..
+        } = asked;
+        let most = run.cx.settings().limits.response_size;
+        let mut wire = WireRequest::parse(format, &path, &body, most)
+            .map_err(|reason| format!("The program's model call cannot be read: {reason}."))?;
+        if !model.name.is_empty() {
+            let changed = wire.with_model(&model.name, &path, &body);
+            (path, body) = (changed.0, changed.1.into());
+        }
+        model.name.clone_from(&wire.model);
+        let offered = self.note_request(&wire, &model.provider.name)?;
+        let refusal = |error: toolmill_api::Error| {
+            note_outage(run, &error.to_string());
+            error.to_string()
+        };
+        let (mut endpoint, price) = prepare_call(run, &model).map_err(refusal)?;
+        endpoint.iter_mut().for_each(|it| it.format = format);
+        let request = endpoint
+            .as_ref()
+            .map(|it| it.pass_on(Method::POST, &path, headers, body.clone()));
+        let request = request.transpose().map_err(|error| error.message)?;
+        // Only an estimate of its tokens reads this.
+        let whole = String::from_utf8_lossy(&body);
+        let question = Question {
+            system: &whole,
+            messages: &[],
+            tools: &[],
+            output_schema: None,
+            audience: Audience::Hook(None),
+        };
+        let estimate = || {
+            let usage = Usage::new(question.estimated_tokens(), USUAL_REPLY_TOKENS.into());
+            let usd = price.as_ref().map_or(0.0, |price| price.of(&usage));
+            Spent {
+                tokens: usage.total_tokens,
+                usd,
+            }
+        };
+        let mut reservation = None;
+        if !run.is_replay() {
+            reservation = reserve(run, estimate).await.map_err(refusal)?;
+        }
+        let mut turn = OpenTurn::new(run, &model, price, &question);
+        turn.reservation = reservation;
+        let mut effect = Effect::new(
+            StepKind::Model,
+            wire.into_step_request(&model.provider.name),
+        );
+        effect.step.by = json!({"program": true});
+        let mut responder = Some(responder);
+        let live = async |_| match (endpoint.as_ref().zip(request), responder.take()) {
+            (Some((endpoint, request)), Some(responder)) => {
+                self.pass(endpoint, &request, &turn, responder).await
+            }
+            _ => decode(Answered::new(
+                json!({"error": "The provider has no address."}),
+                Origin::Live,
+            )),
+        };
+        let (passed, origin) = tokio::select! {
+            answered = run.seam().answer(effect, live, decode, encode) => answered,
+            never = renew_forever(run.storage(), turn.reservation.as_deref()) => match never {},
+        };
+        let error = passed.reply.as_ref().err().map(|it| it.message.clone());
+        match responder {
+            Some(responder) if passed.wire.is_null() => {
+                responder.fail(error.as_deref().unwrap_or_default())
+            }
+            Some(responder) => replay_wire(&passed.wire, responder),
+            None => {}
+        }
+        let calls = passed
+            .reply
+            .as_ref()
+            .ok()
+            .map(|it| it.message.tool_calls.clone());
+        turn.is_booked = origin == Origin::Recording;
+        // What a reply that was cut off means is for the program to say.
+        let _ = turn.close(passed.reply);
+        self.calls.open(run, &calls.unwrap_or_default(), &offered);
+        self.seen.lock().model_error = error;
+        Ok(())
+    }
+
+    /// Takes from a model call what it shows of the program, and gives the names of the tools that it offers.
+    fn note_request(&self, wire: &WireRequest, provider: &str) -> Result<Vec<String>, String> {
+        let run = self.run;
+        let results = self.calls.close(run, wire.tool_results());
+        let hint = results
+            .iter()
+            .find_map(|result| unreachable_hint(&plain_text(result)));
+        if let Some(hint) = hint.filter(|_| is_isolated(run, self.router.program)) {
+            run.notice(hint.to_owned());
+        }
+        if run.transport.is_dry_run() && wire.has_remote_tools() {
+            return Err("The program has the provider call an MCP server, whose writes a dry run cannot hold back. Run it without dry-run; for `tm test`, pass --allow-writes.".to_owned());
+        }
+        let seen = &mut *self.seen.lock();
+        seen.turns += 1;
+        if seen.turns > self.max_turns {
+            return Err(format!(
+                "The program reached its limit of {} model calls, and was stopped. See why in the trace, or raise `max_turns`.",
+                self.max_turns
+            ));
+        }
+        if seen.turns == 1 {
+            (seen.system, seen.first_question) = (wire.system_prompt(), wire.user_text());
+            seen.add_sample(&wire.model);
+            seen.described["provider"] = provider.into();
+            seen.described["model"] = wire.model.as_str().into();
+            run.tracer.set_agent(&seen.system, seen.described.clone());
+        }
+        let (functions, others) = wire.tool_names();
+        let offered = Vec::from_iter(functions.into_iter().map(str::to_owned));
+        seen.tools.extend(offered.iter().cloned());
+        seen.other_tools
+            .extend(others.into_iter().map(str::to_owned));
+        Ok(offered)
+    }
+
+    /// Sends `request`, and gives the program the response as it comes.
+    async fn pass(
+        &self,
+        endpoint: &Endpoint,
+        request: &Request,
+        turn: &OpenTurn<'_>,
+        responder: Responder,
+    ) -> Passed {
+        let run = self.run;
+        request
+            .secrets
+            .iter()
+            .for_each(|key| self.withheld.add(key));
+        let mut tap = ReplyTap::new(endpoint, run.redactor(), turn);
+        let (rules, mut notes) = (endpoint.rules(), Vec::new());
+        let opened = run
+            .transport
+            .open(request, &rules, run.redactor(), &mut notes)
+            .await;
+        notes.into_iter().for_each(|note| turn.note(note));
+        let is_stream = |it: &StreamingResponse| {
+            let content_type = it
+                .headers()
+                .get(CONTENT_TYPE)
+                .and_then(|it| it.to_str().ok());
+            it.status().is_success() && content_type.is_some_and(|it| it.contains("event-stream"))
+        };
+        let whole = match opened {
+            Ok(incoming) if is_stream(&incoming) => {
+                turn.progress(0);
+                return self.pass_stream(incoming, tap, responder).await;
+            }
+            Ok(incoming) => incoming.read_to_end().await,
+            Err(error) => Err(error),
+        };
+        let response = match whole {
+            Ok(response) => response,
+            Err(error) => {
+                tap.broke_off(error);
+                let reply = tap.finish();
+                responder.fail(reply.as_ref().err().map_or("", |it| &it.message));
+                return Passed {
+                    reply,
+                    wire: Value::Null,
+                    _stream: None,
+                };
+            }
+        };
+        let (status, headers) = (response.status, &response.headers);
+        let body = Bytes::from(without_secrets(response.body.clone(), &self.withheld));
+        responder.send(status, headers.clone(), body.clone());
+        if status.is_success() {
+            tap.push(&body);
+        } else {
+            tap.refused(status, headers, &body);
+        }
+        Passed {
+            reply: tap.finish(),
+            wire: encode_wire(status, headers, &body, false),
+            _stream: None,
+        }
+    }
+
+    async fn pass_stream(
+        &self,
+        mut incoming: StreamingResponse,
+        mut tap: ReplyTap<'_>,
+        responder: Responder,
+    ) -> Passed {
+        let (status, headers) = (incoming.status(), incoming.headers().clone());
+        let sender = responder.stream(status, headers.clone());
+        let (mut body, mut unsent, mut stream) = (Vec::new(), Vec::new(), None);
+        let mut send = |lines: Vec<u8>| {
+            let lines = without_secrets(lines, &self.withheld);
+            let text = String::from_utf8_lossy(&lines);
+            if stream.is_none() && CALL_MARKS.iter().any(|mark| text.contains(mark)) {
+                let token = CancellationToken::new();
+                let streams = &mut self.seen.lock().streams;
+                streams.retain(|it| !it.is_cancelled());
+                streams.push(token.clone());
+                stream = Some(token.drop_guard());
+            }
+            body.extend_from_slice(&lines);
+            sender.send(lines.into());
+        };
+        let mut is_broken = false;
+        loop {
+            let next = if tap.is_closed() {
+                let late = tokio::time::timeout(CLOSING_TIME, incoming.chunk()).await;
+                Ok(late.ok().and_then(Result::ok).flatten())
+            } else {
+                incoming.chunk().await
+            };
+            match next {
+                Ok(Some(chunk)) => {
+                    tap.push(&chunk);
+                    unsent.extend_from_slice(&chunk);
+                    // Only whole lines go on, so that no secret is split. The last ones wait for the end, or
+                    // the program's next call might come before this one's tool calls are open.
+                    if let Some(at) = chunk
+                        .iter()
+                        .rposition(|it| *it == b'\n')
+                        .filter(|_| !tap.is_closed())
+                    {
+                        let rest = unsent.split_off(unsent.len() - (chunk.len() - at - 1));
+                        send(std::mem::replace(&mut unsent, rest));
+                    }
+                }
+                Ok(None) => break,
+                Err(error) => {
+                    tap.broke_off(error);
+                    is_broken = true;
+                    break;
+                }
+            }
+        }
+        if !unsent.is_empty() {
+            send(unsent);
+        }
+        let mut wire = encode_wire(status, &headers, &body, true);
+        if is_broken {
+            sender.break_off();
+            wire = Value::Null;
+        }
+        Passed {
+            reply: tap.finish(),
+            wire,
+            _stream: stream,
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Expectations on a program that would pass only because the gateway cannot see what they are about.
+
+use serde_json::Value;
+use toolmill_text::{excerpt, plain_text};
+use toolmill_trace::Run;
+use toolmill_workspace::{Case, Expect, matches_tool};
+
+/// The texts of the list `key` in what the `runs` of a program say of it.
+fn listed<'a>(runs: &[&'a Run], key: &str) -> Vec<&'a str> {
+    let lists = runs
+        .iter()
+        .filter_map(|run| run.preset_config.as_ref()?[key].as_array());
+    let mut all = Vec::from_iter(lists.flatten().filter_map(Value::as_str));
+    all.sort_unstable();
+    all.dedup();
+    all
+}
+
+/// Why an expectation of `case` cannot be checked against `runs`, which are those of its agent.
+pub(crate) fn unseen_by_gateway(case: &Case, runs: &[Run]) -> Option<String> {
+    let runs = Vec::from_iter(runs.iter().filter(|run| run.is_of_program()));
+    let mut each = case.expectations().filter(|_| !runs.is_empty());
+    let (key, reason) = each.find_map(|expect| objection(expect, &runs))?;
+    Some(format!("{key}: this cannot be checked, since {reason}"))
+}
+
+fn objection(expect: &Expect, runs: &[&Run]) -> Option<(&'static str, String)> {
+    let of_calls = expect.key_against_calls().filter(|key| *key != "requests");
+    let of_usage = [
+        ("max_tokens", expect.max_tokens.is_some()),
+        ("max_cost", expect.max_cost.is_some()),
+    ];
+    let of_usage = of_usage
+        .into_iter()
+        .find_map(|(key, is_set)| is_set.then_some(key));
+    if runs.iter().all(|run| run.turns.is_empty()) {
+        let reason =
+            "the gateway saw no model call of the program, and reads calls and tokens from those.";
+        return Some((of_calls.or(of_usage)?, reason.to_owned()));
+    }
+    let (tools, others) = (listed(runs, "tools"), listed(runs, "otherTools"));
+    for forbidden in expect.not_called.iter().flat_map(|calls| calls.values()) {
+        let pattern = plain_text(&forbidden["tool"]);
+        if !tools.iter().any(|tool| matches_tool(&pattern, tool)) {
+            let offered = if tools.is_empty() {
+                "none".to_owned()
+            } else {
+                excerpt(&tools.join(", "), 500)
+            };
+            return Some((
+                "not_called",
+                format!(
+                    "the program offered its model no function '{pattern}'. It offered: {offered}. Correct the name, or use `only_calls` or `requests`."
+                ),
+            ));
+        }
+    }
+    let is_exhaustive = |key: &&str| *key != "not_called" || expect.only_calls.is_some();
+    if let Some(key) = of_calls
+        .filter(is_exhaustive)
+        .filter(|_| !others.is_empty())
+    {
+        let others = excerpt(&others.join(", "), 500);
+        return Some((
+            key,
+            format!(
+                "the gateway sees only calls of functions, and the program also offered: {others}. Name the functions under `calls` and `not_called`."
+            ),
+        ));
+    }
+    None
+}
+
+/// Why a missed expectation on `requests` may not be the program's fault.
+pub(crate) fn unknown_sender(expect: &Expect, runs: &[Run]) -> Option<String> {
+    let names_tool = |it: &Value| it.get("tool").is_some();
+    expect
+        .requests
+        .as_ref()?
+        .values()
+        .into_iter()
+        .find(names_tool)?;
+    let mut steps = runs.iter().flat_map(|run| run.steps.iter());
+    let step = steps.find(|step| step.by.get("oneOf").is_some())?;
+    Some(format!(
+        "requests: the gateway cannot see which of {} sent {}, since they ran together. Leave `tool` out.",
+        step.by["oneOf"],
+        step.describe()
+    ))
+}

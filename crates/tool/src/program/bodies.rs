@@ -1,0 +1,125 @@
+//! A program's bodies between bytes and the values that steps hold.
+//!
+//! A program often shows a model a response's very text, so a replay must give it the same bytes. A
+//! recorded body that is a string is therefore the exact text, even if that is JSON.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use serde_json::{Map, Value};
+use toolmill_payload::Payload;
+use toolmill_secrets::Redactor;
+use toolmill_text::plain_text;
+use toolmill_trace::ShownResponse;
+use toolmill_transport::decode_body;
+use toolmill_workspace::Body;
+
+use super::ProgramResponse;
+use crate::body::{FORM_TYPE, JSON_TYPE, TEXT_TYPE, add_repeatable};
+
+fn content_type(headers: &HeaderMap) -> &str {
+    let value = headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
+    value.unwrap_or_default()
+}
+
+/// A request's body as a tool's would show, so that expectations and fakes read both alike.
+pub(super) fn request_body(headers: &HeaderMap, bytes: &[u8]) -> Option<Body<Value>> {
+    if bytes.is_empty() {
+        return None;
+    }
+    let content_type = content_type(headers);
+    let is_json = || serde_json::from_slice::<serde_json::Map<_, _>>(bytes).is_ok();
+    // curl and urllib call any body a form.
+    if content_type.starts_with(FORM_TYPE) && !is_json() {
+        let mut fields = Map::new();
+        for (name, value) in url::form_urlencoded::parse(bytes) {
+            add_repeatable(&mut fields, &name, value.into());
+        }
+        return Some(Body::Form(fields.into()));
+    }
+    let boundary = content_type
+        .split_once("boundary=")
+        .map(|(_, it)| it.trim_matches('"'));
+    if let Some(boundary) = boundary.filter(|it| !it.is_empty()) {
+        // A boundary is new in every request. Bytes that are no text are spelt as escapes.
+        let piece =
+            |it: std::str::Utf8Chunk<'_>| format!("{}{}", it.valid(), it.invalid().escape_ascii());
+        let text: String = bytes.utf8_chunks().map(piece).collect();
+        return Some(Body::Text(text.replace(boundary, "boundary").into()));
+    }
+    Some(match decode_body(headers, bytes).value.into_value() {
+        text @ Value::String(_) => Body::Text(text),
+        file if file_bytes(&file).is_some() => Body::Base64(file["base64"].clone()),
+        json => Body::Json(json),
+    })
+}
+
+/// The bytes of what `decode_body` found to be a file.
+fn file_bytes(body: &Value) -> Option<Vec<u8>> {
+    let fields = body
+        .as_object()
+        .filter(|it| it.len() == 3 && it.contains_key("contentType"))?;
+    let bytes = STANDARD.decode(fields.get("base64")?.as_str()?).ok()?;
+    (body["size"] == bytes.len()).then_some(bytes)
+}
+
+/// What a step keeps of a response whose `bytes` were read as `body`.
+pub(super) fn recorded_body(bytes: &[u8], body: &Payload, redactor: &Redactor) -> Payload {
+    let Ok(text) = std::str::from_utf8(bytes) else {
+        return body.clone();
+    };
+    if body.json() == text && text.starts_with(['{', '[']) {
+        return body.clone();
+    }
+    // Some secrets are found only by their field, or are numbers, and cannot be hidden in mere text.
+    let mut hidden = body.clone();
+    redactor.payload(&mut hidden);
+    let is_text_enough =
+        || Payload::parse(&redactor.redacted(text)).is_ok_and(|it| it.value() == hidden.value());
+    if body.json().starts_with('"') || hidden.json() == body.json() || is_text_enough() {
+        Value::from(text).into()
+    } else {
+        body.clone()
+    }
+}
+
+/// The response of a recording, a mock, a fake or a stub, as the program gets it.
+pub(super) fn to_bytes(response: ShownResponse) -> ProgramResponse {
+    let mut headers = HeaderMap::new();
+    for (name, value) in &response.headers {
+        let value = HeaderValue::from_bytes(plain_text(value).as_bytes());
+        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), value) {
+            headers.append(name, value);
+        }
+    }
+    headers.remove(CONTENT_ENCODING);
+    let (usual_type, body) = match response.body.into_value() {
+        Value::Null => (None, Bytes::new()),
+        Value::String(text) => {
+            // A text in another charset was recorded in UTF-8.
+            let other = content_type(&headers).split_once("charset=");
+            let restated = other
+                .filter(|_| !text.is_ascii())
+                .map(|(start, _)| format!("{start}charset=utf-8"));
+            let restated = restated.and_then(|it| HeaderValue::try_from(it).ok());
+            headers.extend(restated.map(|value| (CONTENT_TYPE, value)));
+            (Some(TEXT_TYPE), text.into())
+        }
+        body => match file_bytes(&body) {
+            Some(bytes) => (None, bytes.into()),
+            None => (Some(JSON_TYPE), body.to_string().into()),
+        },
+    };
+    if let Some(usual) = usual_type {
+        headers
+            .entry(CONTENT_TYPE)
+            .or_insert(HeaderValue::from_static(usual));
+    }
+    ProgramResponse {
+        status: StatusCode::from_u16(response.status).unwrap_or(StatusCode::OK),
+        headers,
+        body,
+    }
+}

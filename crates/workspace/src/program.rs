@@ -1,0 +1,279 @@
+//! An agent's `program`: someone's own agent, which runs behind the gateway.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use toolmill_script::Reference;
+
+use crate::hook::check_jq;
+use crate::json::child;
+use crate::limits::{Amount, duration};
+use crate::reader::Reader;
+use crate::request::RequestFile;
+use crate::template::SETTINGS_ROOTS;
+use crate::{
+    LoadError, ProviderKind, RequestTemplate, RoutePattern, Templated, Workspace, is_made_of,
+};
+
+const AT: &str = "/program";
+const COMMAND_ROOTS: &[&str] = &["input", "messages", "vars", "env", "secrets", "user"];
+const START_ROOTS: &[&str] = &["port", "vars", "env", "secrets", "user"];
+const REQUEST_ROOTS: &[&str] = &[
+    "input", "messages", "port", "vars", "env", "secrets", "user",
+];
+
+/// A program that answers for an agent.
+#[derive(Debug, Default)]
+pub struct Program {
+    /// The executable and its arguments.
+    pub command: Vec<Templated>,
+    /// Present if it is a web service, which `command` starts.
+    pub web: Option<WebService>,
+    /// Where it runs, from the workspace's folder.
+    pub folder: PathBuf,
+    pub provider: Option<String>,
+    /// The service whose gateway URL each variable gets.
+    pub services: IndexMap<String, String>,
+    pub env: IndexMap<String, Templated>,
+    pub allow: Vec<AllowedAddress>,
+    /// The requests that only read, whatever their method.
+    pub reads: Vec<RoutePattern>,
+    pub isolate: bool,
+    pub timeout: Option<Duration>,
+    /// All that its placeholders read.
+    pub references: Vec<Reference>,
+}
+
+/// How a program that is a web service is asked.
+#[derive(Debug)]
+pub struct WebService {
+    pub request: RequestTemplate,
+    /// A jq filter over the response's body.
+    pub answer: Option<String>,
+}
+
+/// Something that a program may reach without the gateway.
+#[derive(Clone, Debug, PartialEq)]
+pub enum AllowedAddress {
+    Tcp { host: String, port: u16 },
+    UnixSocket(PathBuf),
+}
+
+impl AllowedAddress {
+    pub const HELP: &str =
+        "Write HOST:PORT, such as localhost:5432, or the whole path of a Unix socket.";
+
+    pub fn parse(text: &str) -> Option<Self> {
+        if text.starts_with('/') {
+            return Some(Self::UnixSocket(text.into()));
+        }
+        let (host, port) = text.rsplit_once(':')?;
+        let host = url::Host::parse(host).ok()?.to_string();
+        let port = port.parse().ok().filter(|port| *port != 0)?;
+        is_made_of(&host, "-_.:[]").then_some(Self::Tcp { host, port })
+    }
+}
+
+impl fmt::Display for AllowedAddress {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp { host, port } => write!(out, "{host}:{port}"),
+            Self::UnixSocket(path) => path.display().fmt(out),
+        }
+    }
+}
+
+pub fn is_variable_name(name: &str) -> bool {
+    is_made_of(name, "_") && !name.is_empty() && !name.starts_with(|c: char| c.is_ascii_digit())
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct ProgramFile {
+    /// The program and its arguments, which no shell reads. Without {{ input }} or {{ messages }}, the message goes on stdin. Its stdout is the answer.
+    command: Option<Vec<String>>,
+    /// Instead of `command`: what starts a web service on {{ port }}. It stays up for one conversation.
+    start: Option<Vec<String>>,
+    /// With `start`: the request for each message, as in a tool. It reads {{ input }} or {{ messages }}.
+    request: Option<RequestFile>,
+    /// With `start`: a jq filter that takes the answer from the response. Default: the whole body.
+    answer: Option<String>,
+    /// The folder that it runs in, from the workspace's. Default: the workspace's.
+    folder: Option<String>,
+    /// Where its model calls go. Default: the built-in provider of each call's format.
+    provider: Option<String>,
+    /// By variable: a service of tm.yaml. The variable gets a URL that leads there and adds the credentials.
+    #[serde(default)]
+    services: IndexMap<String, String>,
+    /// Its variables, besides basics such as PATH and HOME.
+    #[serde(default)]
+    env: IndexMap<String, String>,
+    /// What it may reach directly, also in a test: HOST:PORT, or the path of a Unix socket.
+    #[serde(default)]
+    allow: Vec<String>,
+    /// Requests that only read, such as "POST /search". A dry run sends them.
+    #[serde(default)]
+    reads: Vec<String>,
+    /// `false` leaves the network open to it in a dry run and a replay. What bypasses the gateway is then sent.
+    isolate: Option<bool>,
+    /// The time for one answer. Default: `limits.model_timeout`.
+    timeout: Option<Amount>,
+}
+
+impl ProgramFile {
+    pub(crate) fn check(self, reader: &mut Reader, workspace: &Workspace) -> Program {
+        self.check_names(reader, workspace);
+        let is_web = self.start.is_some();
+        let (key, words, roots) = match self.start {
+            Some(words) => {
+                let keys = [("command", self.command.is_some())];
+                reader.refuse(
+                    AT,
+                    &keys,
+                    "cannot stand beside `start`",
+                    "Keep one of them.",
+                );
+                ("start", Some(words), START_ROOTS)
+            }
+            None => {
+                let keys = [
+                    ("request", self.request.is_some()),
+                    ("answer", self.answer.is_some()),
+                ];
+                let help = "Start the service with `start`, or remove this.";
+                reader.refuse(AT, &keys, "is for a web service", help);
+                ("command", self.command, COMMAND_ROOTS)
+            }
+        };
+        let help =
+            "Add the program and its arguments, such as [python3, agent.py, \"{{ input }}\"].";
+        let words = reader.require(AT, key, words.filter(|it| !it.is_empty()), help);
+        reader.roots = roots;
+        let command = command(reader, &child(AT, key), words.unwrap_or_default());
+        reader.roots = if is_web { START_ROOTS } else { COMMAND_ROOTS };
+        let env = self.env.into_iter().map(|(name, text)| (name, text.into()));
+        let env = reader.templated_map("/program/env", env);
+        reader.roots = REQUEST_ROOTS;
+        let web = is_web.then(|| web_service(reader, workspace, self.request, self.answer));
+        reader.roots = SETTINGS_ROOTS;
+        let allow = ("allow", "an address", AllowedAddress::HELP);
+        let reads = ("reads", "a request", RoutePattern::HELP);
+        Program {
+            command,
+            web: web.flatten(),
+            folder: self.folder.unwrap_or_default().into(),
+            provider: self.provider,
+            services: self.services,
+            env,
+            allow: parse_each(reader, allow, &self.allow, AllowedAddress::parse),
+            reads: parse_each(reader, reads, &self.reads, RoutePattern::parse),
+            isolate: self.isolate != Some(false),
+            timeout: duration(reader, "/program/timeout", self.timeout),
+            references: reader.references_since(0),
+        }
+    }
+
+    fn check_names(&self, reader: &mut Reader, workspace: &Workspace) {
+        let settings = workspace.settings();
+        for (key, variables) in [("services", &self.services), ("env", &self.env)] {
+            for name in variables.keys() {
+                let at = child(&child(AT, key), name);
+                if !is_variable_name(name) {
+                    let message = format!("`{name}` cannot be a variable's name");
+                    reader.key_error(&at, message, "Use letters, digits and `_`.");
+                } else if key == "env" && self.services.contains_key(name) {
+                    let message = format!("{name} is under `services` too");
+                    reader.key_error(&at, message, "Keep one of them.");
+                }
+            }
+        }
+        for (variable, service) in &self.services {
+            if let Err(LoadError::NotFound(_)) = settings.service(service) {
+                let at = child("/program/services", variable);
+                let help = "Add it under `services` in tm.yaml.";
+                reader.unknown(&at, ("service", service), settings.service_names(), help);
+            }
+        }
+        let Some(name) = &self.provider else { return };
+        let at = "/program/provider";
+        match settings.provider(name) {
+            Err(LoadError::NotFound(_)) => {
+                let help = "Add it under `providers` in tm.yaml.";
+                reader.unknown(at, ("provider", name), settings.provider_names(), help);
+            }
+            Ok(found) if matches!(found.kind, ProviderKind::Local | ProviderKind::Cli) => {
+                let message = format!("`{name}` is no API that the program's calls could go to");
+                reader.error(at, message, "Name a provider that has a `base_url`.");
+            }
+            _ => {}
+        }
+    }
+}
+
+fn command(reader: &mut Reader, at: &str, words: Vec<String>) -> Vec<Templated> {
+    let each = words.into_iter().enumerate();
+    let parse =
+        |(index, word): (_, String)| reader.templated(&format!("{at}/{index}"), word.into());
+    let command = Vec::from_iter(each.map(parse));
+    let is_chosen = |first: &Templated| {
+        ["input", "messages", "user"]
+            .iter()
+            .any(|it| first.reads(it))
+    };
+    if command.first().is_some_and(is_chosen) {
+        let message = "a caller would choose the program";
+        reader.error(
+            &format!("{at}/0"),
+            message,
+            "Name the program first, then its arguments.",
+        );
+    }
+    command
+}
+
+fn web_service(
+    reader: &mut Reader,
+    workspace: &Workspace,
+    request: Option<RequestFile>,
+    answer: Option<String>,
+) -> Option<WebService> {
+    let at = "/program/request";
+    if !reader.uses.iter().any(|it| it.reference.root == "port") && !reader.has_errors(AT) {
+        let help = "Put {{ port }} in its arguments, or in `env`, as in {PORT: \"{{ port }}\"}.";
+        reader.key_error("/program/start", "the service is not told its port", help);
+    }
+    if let Some(filter) = &answer {
+        check_jq(reader, "/program/answer", filter);
+    }
+    let help = "Add the request that asks it, such as {method: POST, path: /chat, json: {message: \"{{ input }}\"}}.";
+    let request = reader.require(AT, "request", request, help)?;
+    let request = request
+        .for_web_service(reader, at)
+        .check(reader, at, workspace)?;
+    Some(WebService { request, answer })
+}
+
+/// The items of the list `key`, each of which must be `what`.
+fn parse_each<T>(
+    reader: &mut Reader,
+    (key, what, help): (&str, &str, &str),
+    texts: &[String],
+    parse: fn(&str) -> Option<T>,
+) -> Vec<T> {
+    let mut items = Vec::new();
+    for (index, text) in texts.iter().enumerate() {
+        match parse(text) {
+            Some(item) => items.push(item),
+            None => reader.error(
+                &format!("{AT}/{key}/{index}"),
+                format!("this is not {what}"),
+                help,
+            ),
+        }
+    }
+    items
+}
