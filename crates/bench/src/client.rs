@@ -36,6 +36,11 @@ impl Endpoint {
             headers,
         })
     }
+
+    pub fn with_token(mut self, token: &str) -> Result<Self> {
+        (self.headers).insert("authorization", format!("Bearer {token}").parse()?);
+        Ok(self)
+    }
 }
 
 pub struct Client(Endpoint, SendRequest<Full<Bytes>>);
@@ -92,9 +97,8 @@ pub fn tm_server(
     let token = stage
         .tm(folder, &format!("token create bench --role {role} --json"))
         .json()?;
-    let bearer = format!("Bearer {}", token["token"].as_str().ok_or("no token")?);
-    let mut endpoint = Endpoint::new(free_address()?, path)?;
-    endpoint.headers.insert("authorization", bearer.parse()?);
+    let token = token["token"].as_str().ok_or("no token")?;
+    let endpoint = Endpoint::new(free_address()?, path)?.with_token(token)?;
     let serve = stage.tm(folder, &format!("serve --listen {}", endpoint.address));
     Ok((endpoint, serve))
 }

@@ -8,6 +8,7 @@ mod client;
 mod cold;
 mod crowd;
 mod data;
+mod gateway;
 mod growth;
 mod load;
 mod memory;
@@ -60,6 +61,7 @@ enum Part {
     Chat,
     Bodies,
     Crowd,
+    Gateway,
     Retail,
 }
 
@@ -69,6 +71,9 @@ fn row_names() -> Vec<&'static str> {
 }
 
 fn main() -> Result {
+    if std::env::args_os().nth(1) == Some(gateway::agent::COMMAND.into()) {
+        return gateway::agent::run();
+    }
     let options = Options::parse();
     let stage = Stage::new(&options)?;
     let parts = match options.parts.as_slice() {
@@ -93,6 +98,7 @@ fn main() -> Result {
             Part::Chat => measure_rows(chat::ROWS)?,
             Part::Bodies => measure_rows(bodies::ROWS)?,
             Part::Crowd => measure_rows(crowd::ROWS)?,
+            Part::Gateway => gateway::measure(&stage)?,
             Part::Retail => match &options.retail_data {
                 Some(data) => retail::measure(&stage, data, options.usual_size)?,
                 None => report::line(&format!("\nNOT REHEARSED: {}", retail::NO_DATA))?,

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use http_body_util::{BodyExt, Full};
+use http_body_util::{BodyExt, Either, Full};
 use hyper::body::{Buf, Bytes, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -12,6 +12,7 @@ use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 
 use crate::data::{INVOICE_SIZE, itemised_invoice, records};
+use crate::gateway::model::{self, Events, Reply};
 use crate::{Result, require};
 
 /// A figure that only the API knows, so an answer with it has come the whole way.
@@ -74,7 +75,9 @@ impl Mock {
     }
 }
 
-async fn answer(request: Request<Incoming>, counts: Arc<Counts>) -> Result<Response<Full<Bytes>>> {
+type Answer = Response<Either<Full<Bytes>, Events>>;
+
+async fn answer(request: Request<Incoming>, counts: Arc<Counts>) -> Result<Answer> {
     let body = if request.uri().path() == "/v1/chat/completions" {
         counts.completions.fetch_add(1, Ordering::Relaxed);
         let body = request.into_body().collect().await?.to_bytes();
@@ -82,6 +85,20 @@ async fn answer(request: Request<Incoming>, counts: Arc<Counts>) -> Result<Respo
     } else if request.uri().path() == "/long/v1/chat/completions" {
         counts.completions.fetch_add(1, Ordering::Relaxed);
         latest_completion(request.into_body().collect().await?.aggregate())
+    } else if request.uri().path().strip_prefix(model::BASE_PATH) == Some("/chat/completions") {
+        counts.completions.fetch_add(1, Ordering::Relaxed);
+        let body = request.into_body().collect().await?.to_bytes();
+        match model::reply(str::from_utf8(&body)?) {
+            Some(Reply::Streamed(events)) => {
+                let response = Response::builder().header("content-type", "text/event-stream");
+                return Ok(response.body(Either::Right(events))?);
+            }
+            Some(Reply::Whole(body)) => Some(body),
+            None => None,
+        }
+    } else if request.uri().path().starts_with(model::BASE_PATH) {
+        // LiteLLM asks for the list of models by itself, which must not count.
+        None
     } else {
         counts.invoices.fetch_add(1, Ordering::Relaxed);
         resource(request.uri().path())
@@ -89,7 +106,8 @@ async fn answer(request: Request<Incoming>, counts: Arc<Counts>) -> Result<Respo
     let response = Response::builder()
         .status(if body.is_some() { 200 } else { 404 })
         .header("content-type", "application/json");
-    Ok(response.body(body.unwrap_or_else(|| "{}".to_owned()).into())?)
+    let body = body.unwrap_or_else(|| "{}".to_owned());
+    Ok(response.body(Either::Left(body.into()))?)
 }
 
 fn resource(path: &str) -> Option<String> {
@@ -112,7 +130,7 @@ pub fn first_number(text: &str) -> Option<usize> {
     runs.find(|it| !it.is_empty())?.parse().ok()
 }
 
-fn invoice(number: usize) -> String {
+pub fn invoice(number: usize) -> String {
     format!(
         r#"{{"id":"INV-{number}","status":"paid","customer":"Example Ltd","currency":"EUR","amount":{}}}"#,
         amount(number)
