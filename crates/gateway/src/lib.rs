@@ -9,7 +9,7 @@ mod isolation;
 mod process;
 mod server;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
@@ -22,7 +22,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use toolmill_text::hex;
 
 use authority::Authority;
-use server::Server;
+use server::{Server, is_localhost};
 
 pub use incoming::{BodySender, Incoming, Responder, Target};
 pub use isolation::{ISOLATE_ARGUMENT, isolate_main};
@@ -58,7 +58,12 @@ pub struct Gateway {
 impl Gateway {
     /// Takes a port, and makes a token and a certificate authority. The `allowed` addresses get
     /// their traffic unseen.
-    pub fn new(allowed: Vec<HostPort>, max_body: u64) -> io::Result<Self> {
+    pub fn new(mut allowed: Vec<HostPort>, max_body: u64) -> io::Result<Self> {
+        // Two entries for one address would need the same socket.
+        let mut known = HashSet::new();
+        allowed.retain(|(host, port)| {
+            known.insert(((!is_localhost(host)).then(|| host.clone()), *port))
+        });
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let mut token = [0; 16];
         getrandom::fill(&mut token).map_err(|error| io::Error::other(error.to_string()))?;

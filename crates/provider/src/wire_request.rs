@@ -42,15 +42,25 @@ fn text_of(content: &Value) -> String {
     Vec::from_iter(content.as_str().into_iter().chain(texts)).join("\n")
 }
 
-/// Takes out Anthropic's cache marks. They move with every turn, and change nothing that a model reads.
-fn drop_cache_marks(message: &mut Value) {
-    let blocks = message.get_mut("content").and_then(Value::as_array_mut);
-    for block in blocks
-        .into_iter()
-        .flatten()
-        .filter_map(Value::as_object_mut)
-    {
-        block.shift_remove("cache_control");
+/// Takes out what changes from call to call, and changes nothing that a model reads: Anthropic's cache
+/// marks, and the ids that frameworks make up for Gemini's calls, which pair by their order.
+fn drop_incidentals(message: &mut Value) {
+    let places = [
+        ("content", "", "cache_control"),
+        ("parts", "/functionCall", "id"),
+        ("parts", "/functionResponse", "id"),
+    ];
+    for (list, within, field) in places {
+        for item in message
+            .get_mut(list)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+        {
+            if let Some(Value::Object(fields)) = item.pointer_mut(within) {
+                fields.shift_remove(field);
+            }
+        }
     }
 }
 
@@ -87,7 +97,6 @@ impl WireRequest {
             Some(Value::Array(messages)) => messages,
             one => Vec::from_iter(one),
         };
-        messages.iter_mut().for_each(drop_cache_marks);
         let tools = take("tools").unwrap_or_default();
         let mut model = take("model").map_or(String::new(), |it| text(&it).to_owned());
         if let Some((name, action)) = path.split('?').next().and_then(gemini_call) {
@@ -212,7 +221,7 @@ impl WireRequest {
 
     /// The request as a step has it. Its conversation is under `messages` in every format, so
     /// that a step can continue an earlier one.
-    pub fn into_step_request(self, provider: &str) -> Value {
+    pub fn into_step_request(mut self, provider: &str) -> Value {
         let mut request =
             json!({"provider": provider, "format": self.format.kind(), "model": self.model});
         request["settings"] = self.settings.into();
@@ -226,6 +235,7 @@ impl WireRequest {
             Value::Null => {}
             _ => request["settings"]["tools"] = self.tools,
         }
+        self.messages.iter_mut().for_each(drop_incidentals);
         request["messages"] = self.messages.into();
         request
     }

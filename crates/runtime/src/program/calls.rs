@@ -118,7 +118,7 @@ impl OpenCalls {
             // Gemini pairs them by their order, and a framework may make ids up.
             let by_name = || {
                 results.iter().position(|it| {
-                    it.is_new && call.id.is_empty() && (it.tool == call.tool || it.tool.is_empty())
+                    it.is_new && (call.id.is_empty() || it.id.is_empty()) && (it.tool == call.tool || it.tool.is_empty())
                 })
             };
             let Some(result) = by_id.or_else(by_name).map(|at| results.remove(at)) else {

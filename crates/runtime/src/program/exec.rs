@@ -191,6 +191,7 @@ fn needed_variables(
     });
     let source = Vec::from_iter(texts.chain(command.iter().cloned())).join("\n");
     let names = Vec::from_iter(source.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'));
+    let is_named = |name: &str| names.contains(&name);
     let basics = basics();
     let mut needed = Map::new();
     for (name, value) in inherited {
@@ -202,9 +203,13 @@ fn needed_variables(
         else {
             continue;
         };
-        if !names.contains(&name.as_str())
-            && (value.len() < SHORTEST_VALUE || !traffic.contains(value))
-        {
+        let is_of_named = || {
+            inherited
+                .iter()
+                .any(|(other, its)| its == value && is_named(other))
+        };
+        let is_seen = value.len() >= SHORTEST_VALUE && traffic.contains(value) && !is_of_named();
+        if !is_named(name) && !is_seen {
             continue;
         }
         let is_secret = value != STAND_IN_KEY && is_credential_variable(name, value, &run.fields)

@@ -65,6 +65,14 @@ impl<'a> Router<'a> {
     /// `preset` replaces the provider and the model of every model call.
     pub fn new(run: &'a RunContext, program: &'a Program, preset: Option<&str>) -> Result<Self> {
         let cx = &run.cx;
+        // The gateway would not know the address or the key of an entry that is broken.
+        let settings = cx.settings();
+        settings
+            .provider_names()
+            .try_for_each(|name| settings.provider(name).map(drop))?;
+        settings
+            .service_names()
+            .try_for_each(|name| settings.service(name).map(drop))?;
         let model = preset.map(|key| cx.lookup(|store| cx.model_of_preset(store, key)));
         let model = model.transpose()?;
         if let Some((key, model)) = preset.zip(model.as_ref()) {

@@ -85,6 +85,16 @@ pub(super) fn recorded_body(bytes: &[u8], body: &Payload, redactor: &Redactor) -
     }
 }
 
+/// Says in `headers` that a text which came as `bytes` in another charset is recorded in UTF-8.
+pub(super) fn restate_charset(bytes: &[u8], headers: &mut Map<String, Value>) {
+    if let Some(Value::String(content_type)) = headers.get_mut("content-type")
+        && let Some(at) = content_type.to_ascii_lowercase().find("charset=")
+        && std::str::from_utf8(bytes).is_err()
+    {
+        content_type.replace_range(at.., "charset=utf-8");
+    }
+}
+
 /// The response of a recording, a mock, a fake or a stub, as the program gets it.
 pub(super) fn to_bytes(response: ShownResponse) -> ProgramResponse {
     let mut headers = HeaderMap::new();
@@ -97,16 +107,7 @@ pub(super) fn to_bytes(response: ShownResponse) -> ProgramResponse {
     headers.remove(CONTENT_ENCODING);
     let (usual_type, body) = match response.body.into_value() {
         Value::Null => (None, Bytes::new()),
-        Value::String(text) => {
-            // A text in another charset was recorded in UTF-8.
-            let other = content_type(&headers).split_once("charset=");
-            let restated = other
-                .filter(|_| !text.is_ascii())
-                .map(|(start, _)| format!("{start}charset=utf-8"));
-            let restated = restated.and_then(|it| HeaderValue::try_from(it).ok());
-            headers.extend(restated.map(|value| (CONTENT_TYPE, value)));
-            (Some(TEXT_TYPE), text.into())
-        }
+        Value::String(text) => (Some(TEXT_TYPE), text.into()),
         body => match file_bytes(&body) {
             Some(bytes) => (None, bytes.into()),
             None => (Some(JSON_TYPE), body.to_string().into()),

@@ -17,7 +17,7 @@ use toolmill_workspace::{Service, Styles};
 use url::Url;
 
 use super::STAND_IN_KEY;
-use super::bodies::{recorded_body, request_body, to_bytes};
+use super::bodies::{recorded_body, request_body, restate_charset, to_bytes};
 use crate::address::Address;
 use crate::auth::authorize;
 use crate::builder::RequestBuilder;
@@ -333,6 +333,8 @@ impl Call<'_> {
             let mut headers = response.headers.clone();
             hide_cookies(&mut headers);
             headers.retain(|name, _| name != "date" && !is_header_of_connection(name));
+            real.get()
+                .inspect(|it| restate_charset(&it.body, &mut headers));
             step.response = json!({"status": response.status, "headers": headers});
             let exact = real
                 .get()

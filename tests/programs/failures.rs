@@ -1,0 +1,121 @@
+//! Programs that go wrong, and files that describe one wrongly.
+
+use toolmill_testkit::{Output, Running, assert_has, is_running, wait_until};
+
+use crate::support::{BY_SERVICE, Rig};
+
+const START: &str = "import subprocess, time\nopen(f'{os.getpid()}.pid', 'w')\nprint('last words', file=sys.stderr)\n";
+const CHILD: &str = "child = subprocess.Popen(['sleep', '100'], start_new_session=True)\nopen(f'{child.pid}.pid', 'w')\n";
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn a_program_that_goes_wrong_fails_its_case_and_leaves_nothing() {
+    for (code, limit, words) in [
+        ("sys.exit(3)", "", "exited with 3"),
+        ("os.abort()", "", "the signal 6"),
+        ("time.sleep(100)", "model_timeout: 5s", "no answer within 5"),
+        (
+            "while True: print('x' * 1000)",
+            "response_size: 1MiB",
+            "more than 1 MiB of output",
+        ),
+        ("print('done')", "", "left processes running"),
+    ] {
+        let rig = Rig::new(BY_SERVICE).script(&format!("{START}{CHILD}{code}"));
+        rig.settings(&format!("limits: {{{limit}}}\n"));
+        rig.case("input: hi, expect: {error: false}");
+        assert_has(&rig.tm(&["test"]).exits(1).stdout, &[words, "last words"]);
+        let ids = rig.process_ids();
+        assert!(
+            ids.len() == 2 && !ids.iter().any(|id| is_running(id)),
+            "{code}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn a_program_goes_when_tm_is_killed() {
+    let rig = Rig::new(BY_SERVICE).script(&format!("{START}{CHILD}time.sleep(100)"));
+    let mut running =
+        Running::start(&mut rig.command(&["test-chat", "support", "hi", "--dry-run"]));
+    wait_until("both have started", || rig.process_ids().len() == 2);
+    wait_until("the run is stored", || {
+        rig.json(0, &["runs"])["runs"][0].is_object()
+    });
+    running.kill();
+    wait_until("both have gone", || {
+        !rig.process_ids().iter().any(|id| is_running(id))
+    });
+    let run = &rig.json(0, &["runs"])["runs"][0];
+    assert_has(
+        &rig.json(2, &["resume", run["debugId"].as_str().unwrap()])["error"],
+        &["it runs a program"],
+    );
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn a_message_stays_text() {
+    let rig = Rig::new(BY_SERVICE).script("print(sys.argv[1:])");
+    let text = "- $(touch x) {{ env.HOME }}; 'a'";
+    assert_has(
+        &rig.tm(&["test-chat", "support", "--", text])
+            .exits(0)
+            .stdout,
+        &[text],
+    );
+    assert_has(
+        &rig.tm(&["test-chat", "support", "--", "--delete-all"])
+            .exits(2)
+            .stderr,
+        &["for an option"],
+    );
+    let long = Output::of(
+        &mut rig.command(&["test-chat", "support", "-"]),
+        &"a".repeat(200_000),
+    );
+    assert_has(&long.exits(2).stderr, &["on stdin"]);
+    rig.case("input: \"a\\0b\", expect: {error: false}");
+    assert_has(&rig.json(1, &["test"]).to_string(), &["NUL"]);
+    rig.program("command: [wc, -c]");
+    let output = Output::of(
+        &mut rig.command(&["test-chat", "support", "-"]),
+        &"a".repeat(200_000),
+    );
+    assert_eq!(output.exits(0).stdout, "200000\n");
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn mistakes_in_the_file_are_named() {
+    let rig = Rig::new("command: [no-such-program]");
+    assert_has(
+        &rig.tm(&["test-chat", "support", "hi"]).exits(2).stderr,
+        &["'no-such-program' is not on the PATH"],
+    );
+    for (program, words) in [
+        ("env: {A: b}", "`command` is missing"),
+        (
+            "command: ['{{ input }}']",
+            "a caller would choose the program",
+        ),
+        ("command: [a], services: {URL: biling}", "billing"),
+        ("command: [a], provider: local", "is no API"),
+        ("command: [a], allow: [localhost]", "HOST:PORT"),
+        ("command: [a], reads: [/search]", "POST /search"),
+        ("command: [a, '{{ port }}']", "cannot read `port`"),
+        ("start: [a], request: {path: /}", "not told its port"),
+        (
+            "start: [a, '{{ port }}'], request: {url: 'https://example.com/'}",
+            "not the address of the service",
+        ),
+    ] {
+        rig.program(program);
+        let output = rig.tm(&["check"]).exits(2);
+        assert_has(
+            &(output.stdout + &output.stderr),
+            &["agents/support.md", words],
+        );
+    }
+}

@@ -1,0 +1,121 @@
+//! A program's other requests.
+
+use serde_json::json;
+use toolmill_testkit::{Response, Server, assert_has};
+
+use crate::support::{API_TOKEN, BY_SERVICE, Rig};
+
+const GET: &str = "got = urlopen(os.environ['BILLING_URL'] + '/x')\nbody = got.read()\ncharset = got.headers.get_content_charset()\nprint(got.status, got.headers['etag'], body.decode(charset) if charset else body)";
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn a_replay_gives_the_bytes_that_the_api_did() {
+    let bodies: [(&str, &[u8]); 8] = [
+        (
+            "application/json",
+            b"{\n  \"a\": 1.50,\n  \"b\": \"\\u00e9\"\n}\n",
+        ),
+        ("application/json", b"{\"a\":[1]}"),
+        ("application/json", b"\"text\""),
+        ("application/json", b"null"),
+        ("application/x-ndjson", b"{\"a\":1}\n{\"a\":2}\n"),
+        ("text/plain; charset=iso-8859-1", b"caf\xe9"),
+        ("image/png", b"\x89PNG\0\xff"),
+        ("text/plain", b""),
+    ];
+    for (content_type, body) in bodies {
+        let response = Response::new(200, body)
+            .header("content-type", content_type)
+            .header("etag", "v1");
+        let rig = Rig::with_api(Server::replying([response]), BY_SERVICE).script(GET);
+        rig.case("input: hi, expect: {contains: 200 v1, snapshot: true}");
+        rig.tm(&["test", "--record", "--update"]).exits(0);
+        rig.replay(0);
+    }
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn a_credential_in_a_response_is_not_recorded_and_the_services_own_is_not_shown() {
+    let body = format!("{{ \"access_token\": \"tok-93f2a7c1d4e8\", \"echo\": \"{API_TOKEN}\" }}");
+    let api =
+        Server::replying([Response::new(200, body).header("content-type", "application/json")]);
+    let rig = Rig::with_api(api, BY_SERVICE);
+    rig.case("input: getInvoice 7, expect: {contains: echo}");
+    rig.tm(&["test", "--record"]).exits(0);
+    rig.replay(0);
+    assert!(!rig.model.requests()[1].text().contains(API_TOKEN));
+    assert!(
+        !(rig.project.read("recordings/t/one.json") + &rig.project.stored_text())
+            .contains("93f2a7c1")
+    );
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn forms_and_uploads_match_from_run_to_run() {
+    let rig = Rig::new(BY_SERVICE).script("import uuid\nurl, mark = os.environ['BILLING_URL'], uuid.uuid4().hex\nurlopen(url + '/form', b'a=1+2&b=%C3%A9')\nurlopen(Request(url + '/file', f'--{mark}\\r\\n\\r\\n'.encode() + b'\\xff' + f'\\r\\n--{mark}--'.encode(), {'content-type': f'multipart/form-data; boundary={mark}'}))");
+    rig.case("input: hi, expect: {requests: [{path: /form, body: {a: 1 2, b: é}}, {path: /file}]}");
+    rig.tm(&["test", "--record", "--allow-writes"]).exits(0);
+    rig.replay(0);
+    let sent = rig.api.requests();
+    assert_eq!(sent[0].text(), "a=1+2&b=%C3%A9");
+    assert!(sent[1].body.contains(&0xff));
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn a_post_that_only_reads_is_sent_in_a_dry_run() {
+    let rig =
+        Rig::new(BY_SERVICE).script("billing('/search?q=1', {})\nbilling('/search/delete', {})");
+    rig.edit(
+        "agents/support.md",
+        "command:",
+        "reads: [POST /search], command:",
+    );
+    rig.tm(&["test-chat", "support", "hi", "--dry-run"])
+        .exits(0);
+    assert_eq!(rig.sent(), ["POST /api/search?q=1"]);
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn a_proxied_request_keeps_its_own_credentials_and_its_redirects() {
+    let api = Server::replying([
+        Response::new(302, "").header("location", "/next"),
+        Response::json(200, json!({})),
+    ]);
+    let rig = Rig::with_api(api, BY_SERVICE);
+    rig.project.write("script.py", format!("from agent import *\nprint(urlopen(Request('{}/api/a', None, {{'authorization': 'own'}})).url)", rig.api.url));
+    rig.program("command: [python3, script.py]");
+    assert_has(
+        &rig.tm(&["test-chat", "support", "hi"]).exits(0).stdout,
+        &["/next"],
+    );
+    assert_eq!(rig.api.requests()[0].header("authorization"), Some("own"));
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn what_the_gateway_cannot_take_ends_the_run() {
+    for (code, words) in [
+        ("billing('/../admin')", "would lead out of the service"),
+        ("billing('/big', 'x' * 2_000_000)", "larger than 1 MiB"),
+        (
+            "urlopen(os.environ['BILLING_URL'].replace('billing', 'other'))",
+            "below no URL that it was given",
+        ),
+        (
+            "urlopen(Request(os.environ['BILLING_URL'], None, {'upgrade': 'websocket'}))",
+            "WebSocket",
+        ),
+    ] {
+        let rig = Rig::new(BY_SERVICE).script(&format!("try: {code}\nexcept Exception: pass"));
+        rig.settings("limits: {response_size: 1MiB}\n");
+        assert_has(
+            &rig.json(1, &["test-chat", "support", "hi"])["error"],
+            &[words],
+        );
+        assert_eq!(rig.sent(), [""; 0]);
+    }
+}
