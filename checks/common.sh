@@ -119,10 +119,10 @@ with_only_loopback() {
 # Every target, since that gives the features of the test build, and so nothing is compiled twice.
 build() { cargo build --locked --workspace --all-targets; }
 
-# Cargo succeeds when a filter matches nothing, hence the expected number of tests.
+# Cargo succeeds when a filter matches nothing, hence the expected number of tests. Options may follow that.
 ignored_tests() {
   local target=$1 filter=$2 expected=$3
-  cargo test --locked --workspace --test "$target" -- --ignored "$filter" | tee "$scratch/tests.log"
+  cargo test --locked --workspace --test "$target" -- --ignored "$filter" "${@:4}" | tee "$scratch/tests.log"
   if ! grep -q "ok\. $expected passed" "$scratch/tests.log"; then
     echo "Expected $expected tests of '$target' to match '$filter'." >&2
     return 1

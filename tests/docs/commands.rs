@@ -36,7 +36,7 @@ const PARSED: [(&str, &str); 10] = [
 ];
 
 /// Other people's programs.
-const EXEMPT: [&str; 10] = [
+const EXEMPT: [&str; 11] = [
     "cargo",
     "codex",
     "createdb",
@@ -47,6 +47,7 @@ const EXEMPT: [&str; 10] = [
     "sha256sum",
     "source",
     "tar",
+    "touch",
 ];
 
 /// What a page says, and what runs in its place. `{mock}` is the mocks' address.

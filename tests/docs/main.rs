@@ -65,8 +65,18 @@ fn every_example_holds() {
     assert!(pages.iter().flat_map(Page::blocks).count() > 50);
     let failed = pages
         .iter()
-        .filter(|it| catch_unwind(|| follow(it)).is_err());
+        .filter(|it| !it.runs_programs() && catch_unwind(|| follow(it)).is_err());
     assert_eq!(Vec::from_iter(failed.map(|it| &it.name)), [""; 0]);
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn the_examples_of_programs_hold() {
+    let followed = pages()
+        .into_iter()
+        .filter(Page::runs_programs)
+        .map(|it| follow(&it));
+    assert_eq!(followed.count(), 2);
 }
 
 #[test]

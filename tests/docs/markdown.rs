@@ -37,6 +37,11 @@ fn fence(line: &str) -> Option<&str> {
 }
 
 impl Page {
+    /// Whether its examples need Python, and the right to make a network namespace.
+    pub fn runs_programs(&self) -> bool {
+        ["docs/existing-agent.md", "docs/programs.md"].contains(&self.name.as_str())
+    }
+
     pub fn blocks(&self) -> Vec<Block<'_>> {
         let (mut blocks, mut lines) = (Vec::new(), self.text.lines().zip(1..));
         while let Some((text, line)) = lines.next() {

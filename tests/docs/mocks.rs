@@ -116,3 +116,20 @@ pub fn workspace(mock: &Server) -> Project {
     }
     project
 }
+
+/// A folder with an agent in Python, whose calls to OpenAI go to the mock.
+pub fn workspace_with_programs(mock: &Server) -> Project {
+    let url = &mock.url;
+    let settings = format!(
+        "providers: {{openai: {{base_url: '{url}/v1'}}}}\nservices: {{billing: {{base_url: '{url}'}}}}\n"
+    );
+    let project = Project::new(&settings)
+        .with("agent.py", include_str!("../programs/agent.py"))
+        .with("service.py", include_str!("../programs/service.py"));
+    let path = std::env::var_os("PATH").unwrap();
+    let mut candidates = std::env::split_paths(&path).map(|it| it.join("python3"));
+    let python = candidates.find(|it| it.is_file()).unwrap();
+    std::fs::create_dir(project.path("bin")).unwrap();
+    std::os::unix::fs::symlink(python, project.path("bin/python3")).unwrap();
+    project
+}

@@ -37,6 +37,8 @@ impl<'a> Reader<'a> {
         let mock = mocks::start();
         let project = if FROM_NOTHING.contains(&page.name.as_str()) {
             Project::empty()
+        } else if page.runs_programs() {
+            mocks::workspace_with_programs(&mock)
         } else {
             mocks::workspace(&mock)
         };
@@ -195,6 +197,13 @@ impl<'a> Reader<'a> {
         );
         // Nothing else is on it, so that no coding CLI of the developer's can start.
         shell.env("PATH", programs);
+        if self.page.runs_programs() {
+            let path = [programs, &self.project.path("bin")].map(Path::to_owned);
+            shell.env("PATH", std::env::join_paths(path).unwrap());
+            shell
+                .env("BILLING_URL", &self.mock.url)
+                .env("OPENAI_API_KEY", "made-up-key");
+        }
         shell
             .env("ALL_PROXY", &self.proxy.url)
             .env("NO_PROXY", "127.0.0.1");

@@ -19,7 +19,9 @@ def send(url: str, token: str, body: Any = None) -> str:
 
 def billing(path: str, body: Any = None) -> str:
     try:
-        return send(os.environ["BILLING_URL"] + path, os.environ.get("BILLING_TOKEN", ""), body)
+        return send(
+            os.environ["BILLING_URL"] + path, os.environ.get("BILLING_TOKEN", ""), body
+        )
     except HTTPError as error:
         return f"{error.code} from {error.url}"
 
@@ -47,9 +49,15 @@ def answer(conversation: list[Any]) -> str:
             return str(message["content"])
         messages.append(message)
         for call in message["tool_calls"]:
-            result = TOOLS[call["function"]["name"]](**json.loads(call["function"]["arguments"]))
-            messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+            result = TOOLS[call["function"]["name"]](
+                **json.loads(call["function"]["arguments"])
+            )
+            messages.append(
+                {"role": "tool", "tool_call_id": call["id"], "content": result}
+            )
 
 
 if __name__ == "__main__":
-    print(answer([{"role": "user", "content": sys.argv[1] if sys.argv[1:] else input()}]))
+    print(
+        answer([{"role": "user", "content": sys.argv[1] if sys.argv[1:] else input()}])
+    )

@@ -22,7 +22,9 @@ class Chat(BaseHTTPRequestHandler):
         conversation.append({"role": "assistant", "content": reply})
         self.send_response(200)
         self.end_headers()
-        self.wfile.write(json.dumps({"reply": f"{reply} ({len(conversation)} so far)"}).encode())
+        self.wfile.write(
+            json.dumps({"reply": f"{reply} ({len(conversation)} so far)"}).encode()
+        )
 
 
 Path(f"{os.getpid()}.pid").touch()

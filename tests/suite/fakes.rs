@@ -227,6 +227,16 @@ fn paging_and_a_whole_url_of_the_service_reach_the_fake() {
     shop.case(json!({"tool": "link", "fakes": "billing", "expect": {"state": {"billing": {"sent": ["kim"]}}}}));
     shop.round_trip();
     assert_eq!(shop.traffic()[0], 0);
+
+    // Without the variable, nothing says that the URL is the service's.
+    shop.write(".env", "");
+    shop.edit("tools/link.yaml", "\"read\"", "\"write\"");
+    let reply = shop.json(1, &["test-tool", "link", "--fake", "billing"]);
+    assert_has(
+        &reply["error"],
+        &["may be meant for the service `billing`", "API"],
+    );
+    assert_eq!(shop.traffic()[0], 0);
 }
 
 #[test]

@@ -96,6 +96,40 @@ fn recorded_writes_are_not_sent_again_and_new_ones_need_consent() {
 }
 
 #[test]
+fn a_write_whose_response_is_hidden_is_not_sent_again_either() {
+    let api = Server::replying([Response::json(
+        200,
+        json!({"access_token": "tok-93f2a7c1d4e8"}),
+    )]);
+    let shop = Shop::of(api, Server::start(obedient));
+    shop.case(asks("call send", json!({"error": false})));
+    shop.passes(&["--record", "--allow-writes"]);
+    change_prompt(&shop);
+    assert_has(
+        &shop.fails(&["--refresh", "--allow-writes"]),
+        &["was not sent again", "--record"],
+    );
+    assert_eq!(shop.traffic()[0], 1);
+}
+
+#[test]
+fn a_mask_lets_a_changed_date_replay_and_keeps_the_snapshot() {
+    let shop = Shop::new();
+    let says = |date: &str| asks(format!("say {date}"), json!({"snapshot": true}));
+    shop.case(says("2026-12-30"));
+    shop.passes(&["--record", "--update"]);
+    let mut case = says("2026-12-31");
+    shop.case(case.clone());
+    assert_has(&shop.fails(&[]), &[r"mask: ['\d{4}-\d\d-\d\d']"]);
+    case["mask"] = r"\d{4}-\d\d-\d\d".into();
+    shop.case(case.clone());
+    shop.replays();
+    case["mask"] = r"\d*".into();
+    shop.case(case);
+    assert_has(&shop.tm(&["check"]).exits(2).stdout, &["matches any text"]);
+}
+
+#[test]
 fn a_refresh_that_fails_keeps_the_recording() {
     let shop = Shop::new();
     shop.case(asks("say yes", json!({"contains": "yes"})));

@@ -159,6 +159,8 @@ records! {
     struct CodeDetails {
         file: Option<String>,
         has_handler: bool,
+        /// The command of its program as the file has it, if it is one.
+        #[serde(default, skip_serializing_if = "Option::is_none")] program: Option<String>,
     }
 
     struct SavedAgent {

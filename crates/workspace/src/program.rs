@@ -8,12 +8,13 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use toolmill_script::Reference;
+use toolmill_text::plain_text;
 
 use crate::hook::check_jq;
 use crate::json::child;
 use crate::limits::{Amount, duration};
 use crate::reader::Reader;
-use crate::request::RequestFile;
+use crate::request::{RequestFile, written};
 use crate::template::SETTINGS_ROOTS;
 use crate::{
     LoadError, ProviderKind, RequestTemplate, RoutePattern, Templated, Workspace, is_made_of,
@@ -46,6 +47,14 @@ pub struct Program {
     pub timeout: Option<Duration>,
     /// All that its placeholders read.
     pub references: Vec<Reference>,
+}
+
+impl Program {
+    /// Its command, with the placeholders.
+    pub fn written_command(&self) -> Vec<String> {
+        let words = self.command.iter().map(written);
+        words.map(|word| plain_text(&word).into_owned()).collect()
+    }
 }
 
 /// How a program that is a web service is asked.

@@ -89,7 +89,7 @@ impl RequestTemplate {
     }
 }
 
-fn written(value: &Templated) -> Value {
+pub(crate) fn written(value: &Templated) -> Value {
     match value {
         Templated::Literal(literal) => literal.clone(),
         Templated::Text(template) => template.source().into(),

@@ -13,8 +13,19 @@ use toolmill_trace::{CallRequest, Event, Failure, HANDLER, Stage, StageRecord, S
 use crate::context::RunContext;
 use crate::lifecycle::log_call;
 
+/// The start of an id that only the trace has.
+const MADE_UP: &str = "tm_call_";
+
+/// Gives the calls that lack an id one, by which a trace places each under its turn.
+pub(super) fn name_calls(calls: &mut [CallRequest]) {
+    for call in calls.iter_mut().filter(|call| call.id.is_empty()) {
+        call.id = format!("{MADE_UP}{}", ulid::Ulid::generate());
+    }
+}
+
 struct OpenCall {
     index: usize,
+    /// Empty where the provider gave none.
     id: String,
     tool: String,
     args: Value,
@@ -83,8 +94,9 @@ impl OpenCalls {
             let is_sound = parsed.is_ok() && offered.contains(&call.name);
             let args = parsed.unwrap_or_else(|_| call.arguments.as_str().into());
             run.redactor().learn(&args, &run.fields);
-            let id = Some(call.id.as_str()).filter(|id| !id.is_empty());
-            let index = run.tracer.start_tool(&call.name, args.clone(), id, None);
+            let index = run
+                .tracer
+                .start_tool(&call.name, args.clone(), Some(&call.id), None);
             if is_sound {
                 let record = StageRecord {
                     stage: Stage::Arguments,
@@ -100,7 +112,10 @@ impl OpenCalls {
             }
             self.0.lock().push(OpenCall {
                 index,
-                id: call.id.clone(),
+                id: Some(&call.id)
+                    .filter(|id| !id.starts_with(MADE_UP))
+                    .cloned()
+                    .unwrap_or_default(),
                 tool: call.name.clone(),
                 args,
                 started: Instant::now(),
@@ -118,7 +133,9 @@ impl OpenCalls {
             // Gemini pairs them by their order, and a framework may make ids up.
             let by_name = || {
                 results.iter().position(|it| {
-                    it.is_new && (call.id.is_empty() || it.id.is_empty()) && (it.tool == call.tool || it.tool.is_empty())
+                    it.is_new
+                        && (call.id.is_empty() || it.id.is_empty())
+                        && (it.tool == call.tool || it.tool.is_empty())
                 })
             };
             let Some(result) = by_id.or_else(by_name).map(|at| results.remove(at)) else {

@@ -14,10 +14,9 @@ use toolmill_api::agents::AgentSource;
 use toolmill_api::{Result, Rule};
 use toolmill_gateway::OutputWatcher;
 use toolmill_secrets::is_credential_variable;
-use toolmill_text::plain_text;
 use toolmill_tool::{ProgramScope, STAND_IN_KEY, StageError};
 use toolmill_trace::{Event, Message, RunKind, Tracer};
-use toolmill_workspace::{Program, Templated, is_variable_name, read_at_most};
+use toolmill_workspace::{Program, is_variable_name, read_at_most};
 
 use super::ProgramRun;
 use super::environment::{basics, is_gateways};
@@ -231,12 +230,12 @@ fn literal(text: &str) -> String {
 
 /// The `program` of an agent's file that runs the same command. The word at `message` becomes the input.
 fn as_written(program: &Program, message: Option<usize>, env: Map<String, Value>) -> Value {
-    let word = |(at, word): (usize, &Templated)| match word {
-        Templated::Literal(text) if Some(at) != message => literal(&plain_text(text)),
-        _ => "{{ input }}".to_owned(),
+    let word = |(at, word): (usize, &String)| match message {
+        Some(place) if place == at => "{{ input }}".to_owned(),
+        _ => literal(word),
     };
     let mut written = json!({
-        "command": Vec::from_iter(program.command.iter().enumerate().map(word)),
+        "command": Vec::from_iter(program.written_command().iter().enumerate().map(word)),
         "folder": program.folder.to_string_lossy(),
         "provider": program.provider,
         "services": Value::from_iter(program.services.iter().map(|(name, it)| (name, it.as_str()))),

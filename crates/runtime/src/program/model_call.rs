@@ -14,6 +14,7 @@ use toolmill_tool::without_secrets;
 use toolmill_trace::{Step, StepKind, Usage};
 use toolmill_transport::{Request, StreamingResponse};
 
+use super::calls::name_calls;
 use super::routing::ProviderRoute;
 use super::start::is_isolated;
 use super::traffic::{Asked, Traffic, unreachable_hint};
@@ -191,7 +192,7 @@ impl Traffic<'_> {
                 Origin::Live,
             )),
         };
-        let (passed, origin) = tokio::select! {
+        let (mut passed, origin) = tokio::select! {
             answered = run.seam().answer(effect, live, decode, encode) => answered,
             never = renew_forever(run.storage(), turn.reservation.as_deref()) => match never {},
         };
@@ -202,6 +203,9 @@ impl Traffic<'_> {
             }
             Some(responder) => replay_wire(&passed.wire, responder),
             None => {}
+        }
+        if let Ok(reply) = &mut passed.reply {
+            name_calls(&mut reply.message.tool_calls);
         }
         let calls = passed
             .reply

@@ -33,6 +33,8 @@ pub(super) struct Step<'a> {
     pub bar: Option<(f64, f64)>,
     /// Whether it is what a reader came for: a failure, or a run's only step.
     pub is_open: bool,
+    /// Whether its run is a program's, whose tools have no pages.
+    pub is_of_program: bool,
 }
 
 impl Step<'_> {
@@ -192,6 +194,7 @@ impl<'a> Walk<'a> {
             duration_ms,
             started_ms,
             bar,
+            is_of_program: self.run.is_of_program(),
             is_open: (look == "error" && !matches!(item, Item::Run(_)))
                 || (self.run.kind == RunKind::Tool && depth == 0),
         });

@@ -143,7 +143,8 @@ pub(super) fn describe(cx: &RequestContext, agent: ResolvedAgent) -> AgentDetail
         }),
         code: stored.is_none().then(|| CodeDetails {
             file: agent.file().map(|file| file.file.to_string()),
-            has_handler: agent.has_handler(),
+            has_handler: agent.has_handler() && agent.program().is_none(),
+            program: agent.program().map(|it| it.written_command().join(" ")),
         }),
         key: agent.key,
         definition: agent.definition,
