@@ -29,8 +29,8 @@ pub struct Exec {
     /// Let it reach HOST:PORT or a Unix socket directly, also in a dry run; repeatable
     #[arg(long, value_name = "ADDRESS", value_parser = |it: &str| AllowedAddress::parse(it).ok_or(AllowedAddress::HELP))]
     allow: Vec<AllowedAddress>,
-    /// Take requests such as "POST /search" for reads, which a dry run sends; repeatable
-    #[arg(long, value_name = "REQUEST", value_parser = |it: &str| RoutePattern::parse(it).ok_or(RoutePattern::HELP))]
+    /// Take requests such as "POST api.example.com/search" for reads, which a dry run sends; repeatable
+    #[arg(long, value_name = "REQUEST", value_parser = |it: &str| RoutePattern::parse_read(it).ok_or(RoutePattern::HELP_FOR_READ))]
     read: Vec<RoutePattern>,
     /// Let fakes/NAME.yaml answer for its service; repeatable
     #[arg(long, value_name = "NAME")]

@@ -5,27 +5,27 @@ use std::process::Command;
 use serde_json::json;
 use toolmill_testkit::assert_has;
 
-use crate::support::{AGENT, API_TOKEN, BY_SERVICE, MODEL_KEY, Rig};
+use crate::support::{AGENT, API_TOKEN, BY_SERVICE, MODEL_KEY, Setup};
 
 const BY_PROXY: &str = "command: [python3, agent.py, '{{ input }}'], env: {BILLING_URL: '{{ env.API_URL }}', BILLING_TOKEN: '{{ secrets.BILLING_TOKEN }}'}";
 
 const JOB: &str = "input: 'getInvoice 7; refund 7', expect: {only_calls: [{tool: getInvoice}, {tool: refund, args: {id: '7'}}], requests: [{tool: getInvoice, service: billing, path: /invoices/7, stubbed: false}, {tool: refund, method: POST, stubbed: true}], jq: '.requests[0].response.body.status == \"paid\"'}";
 
-fn recorded(program: &str) -> Rig {
-    let rig = Rig::new(program);
-    rig.case(JOB);
-    rig.tm(&["test", "--record"]).exits(0);
-    rig
+fn recorded(program: &str) -> Setup {
+    let setup = Setup::new(program);
+    setup.case(JOB);
+    setup.tm(&["test", "--record"]).exits(0);
+    setup
 }
 
 #[test]
 #[ignore = "checks/programs runs it"]
 fn a_job_is_recorded_without_its_write_and_replayed_with_nothing() {
     for program in [BY_SERVICE, BY_PROXY] {
-        let rig = recorded(program);
-        assert_eq!(rig.sent(), ["GET /api/invoices/7"]);
-        rig.replay(0);
-        let recording = rig.project.read("recordings/t/one.json");
+        let setup = recorded(program);
+        assert_eq!(setup.sent(), ["GET /api/invoices/7"]);
+        setup.replay(0);
+        let recording = setup.project.read("recordings/t/one.json");
         assert!(!recording.contains(MODEL_KEY) && !recording.contains(API_TOKEN));
     }
 }
@@ -33,7 +33,7 @@ fn a_job_is_recorded_without_its_write_and_replayed_with_nothing() {
 #[test]
 #[ignore = "checks/programs runs it"]
 fn each_change_to_the_program_is_a_miss() {
-    let rig = recorded(BY_SERVICE);
+    let setup = recorded(BY_SERVICE);
     let changes: [(&str, &str, &[&str]); 7] = [
         (
             "about invoices",
@@ -76,33 +76,33 @@ fn each_change_to_the_program_is_a_miss() {
         ),
     ];
     for (from, to, words) in changes {
-        rig.project.write("agent.py", AGENT);
-        rig.edit("agent.py", from, to);
-        assert_has(&rig.replay(1), words);
+        setup.project.write("agent.py", AGENT);
+        setup.edit("agent.py", from, to);
+        assert_has(&setup.replay(1), words);
     }
 }
 
 #[test]
 #[ignore = "checks/programs runs it"]
 fn a_refresh_asks_only_for_what_changed() {
-    let rig = recorded(BY_SERVICE);
-    rig.edit("agent.py", "about invoices", "about bills");
-    rig.tm(&["test", "--refresh"]).exits(0);
-    assert_eq!((rig.sent().len(), rig.model.requests().len()), (1, 6));
-    rig.replay(0);
+    let setup = recorded(BY_SERVICE);
+    setup.edit("agent.py", "about invoices", "about bills");
+    setup.tm(&["test", "--refresh"]).exits(0);
+    assert_eq!((setup.sent().len(), setup.model.requests().len()), (1, 6));
+    setup.replay(0);
 }
 
 #[test]
 #[ignore = "checks/programs runs it"]
 fn a_miss_suggests_the_mask_that_mends_it() {
-    let rig = Rig::new(BY_SERVICE);
-    rig.edit(
+    let setup = Setup::new(BY_SERVICE);
+    setup.edit(
         "agent.py",
         "PROMPT = \"",
         "import datetime, uuid\nPROMPT = f\"{uuid.uuid4()} {datetime.datetime.now()} ",
     );
-    rig.case("input: hello, expect: {contains: hello}");
-    let printed = rig.tm(&["test", "--record"]).exits(1).stdout;
+    setup.case("input: hello, expect: {contains: hello}");
+    let printed = setup.tm(&["test", "--record"]).exits(1).stdout;
     let mask = printed
         .split_once("add to the case: ")
         .unwrap()
@@ -110,28 +110,28 @@ fn a_miss_suggests_the_mask_that_mends_it() {
         .lines()
         .next()
         .unwrap();
-    rig.case(&format!(
+    setup.case(&format!(
         "input: hello, {mask}, expect: {{contains: hello}}"
     ));
-    rig.tm(&["test", "--record"]).exits(0);
-    rig.replay(0);
-    rig.edit("agent.py", "about invoices", "about bills");
-    assert!(!rig.replay(1).contains("mask:"));
+    setup.tm(&["test", "--record"]).exits(0);
+    setup.replay(0);
+    setup.edit("agent.py", "about invoices", "about bills");
+    assert!(!setup.replay(1).contains("mask:"));
 }
 
 #[test]
 #[ignore = "checks/programs runs it"]
 fn an_error_that_quotes_the_gateway_replays() {
-    let rig = Rig::new(BY_SERVICE);
-    rig.case("input: getInvoice none, expect: {contains: '404 from http://gateway.invalid/services/billing/invoices/none'}");
-    rig.tm(&["test", "--record"]).exits(0);
-    rig.replay(0);
+    let setup = Setup::new(BY_SERVICE);
+    setup.case("input: getInvoice none, expect: {contains: '404 from http://gateway.invalid/services/billing/invoices/none'}");
+    setup.tm(&["test", "--record"]).exits(0);
+    setup.replay(0);
 }
 
 #[test]
 #[ignore = "checks/programs runs it"]
 fn mocks_answer_by_tool_and_by_request() {
-    let rig = Rig::new(BY_SERVICE);
+    let setup = Setup::new(BY_SERVICE);
     for (input, mock, seen) in [
         (
             "refund 7",
@@ -149,22 +149,23 @@ fn mocks_answer_by_tool_and_by_request() {
             "402 from",
         ),
     ] {
-        rig.case(&format!(
+        setup.case(&format!(
             "input: {input}, mocks: {{{mock}}}, expect: {{contains: '{seen}'}}"
         ));
         assert!(
-            !rig.tm(&["test", "--record"])
+            !setup
+                .tm(&["test", "--record"])
                 .exits(0)
                 .stdout
                 .contains("not used")
         );
-        rig.replay(0);
+        setup.replay(0);
     }
-    rig.case(
+    setup.case(
         "input: getInvoice 7 and refund 7, mocks: {refund: {status: 402}}, expect: {error: false}",
     );
     assert_has(
-        &rig.tm(&["test", "--live"]).exits(1).stdout,
+        &setup.tm(&["test", "--live"]).exits(1).stdout,
         &["cannot see whether refund sent", "Mock by request"],
     );
 }
@@ -173,47 +174,47 @@ fn mocks_answer_by_tool_and_by_request() {
 #[ignore = "checks/programs runs it"]
 fn a_fake_keeps_the_state_of_a_program() {
     for program in [BY_SERVICE, BY_PROXY] {
-        let rig = Rig::new(program);
-        rig.project.write(
+        let setup = Setup::new(program);
+        setup.project.write(
             "fakes/billing.yaml",
             "state: {refunds: []}\ncollections: {/refunds: {in: refunds, id: id}}\n",
         );
-        rig.case("input: refund 7, fakes: [billing], expect: {state: {billing: {refunds: [{invoice: '7'}]}}}");
-        rig.tm(&["test", "--record"]).exits(0);
-        rig.replay(0);
-        rig.case("input: getInvoice 7, fakes: [billing], expect: {error: false}");
+        setup.case("input: refund 7, fakes: [billing], expect: {state: {billing: {refunds: [{invoice: '7'}]}}}");
+        setup.tm(&["test", "--record"]).exits(0);
+        setup.replay(0);
+        setup.case("input: getInvoice 7, fakes: [billing], expect: {error: false}");
         assert_has(
-            &rig.tm(&["test", "--live"]).exits(1).stdout,
+            &setup.tm(&["test", "--live"]).exits(1).stdout,
             &["no route for GET /invoices/7"],
         );
-        assert_eq!(rig.sent(), [""; 0]);
+        assert_eq!(setup.sent(), [""; 0]);
     }
 }
 
 #[test]
 #[ignore = "checks/programs runs it"]
 fn parallel_cases_keep_their_traffic_apart() {
-    let rig = Rig::new(BY_SERVICE);
+    let setup = Setup::new(BY_SERVICE);
     let case = |id| {
         format!(
             "  - {{name: c{id}, input: getInvoice {id}, expect: {{only_calls: [{{tool: getInvoice, args: {{id: '{id}'}}}}], jq: '[.requests[].path] == [\"/invoices/{id}\"]'}}}}\n"
         )
     };
-    rig.project.write(
+    setup.project.write(
         "tests/t.yaml",
         format!(
             "agent: support\ncases:\n{}",
             String::from_iter((0..12).map(case))
         ),
     );
-    rig.tm(&["test", "--record", "--jobs", "12"]).exits(0);
-    assert_has(&rig.replay(0), &["12 passed"]);
+    setup.tm(&["test", "--record", "--jobs", "12"]).exits(0);
+    assert_has(&setup.replay(0), &["12 passed"]);
 }
 
 #[test]
 #[ignore = "checks/programs runs it"]
 fn an_expectation_on_the_unseen_is_an_error() {
-    let rig = Rig::new(BY_SERVICE);
+    let setup = Setup::new(BY_SERVICE);
     for (fields, code, words) in [
         (
             "input: hi, expect: {not_called: [refnud]}",
@@ -236,50 +237,51 @@ fn an_expectation_on_the_unseen_is_an_error() {
             "cannot see which of",
         ),
     ] {
-        rig.case(fields);
-        assert_has(&rig.json(code, &["test", "--live"]).to_string(), &[words]);
+        setup.case(fields);
+        assert_has(&setup.json(code, &["test", "--live"]).to_string(), &[words]);
     }
-    rig.case("input: hi, expect: {only_calls: []}");
-    rig.edit(
+    setup.case("input: hi, expect: {only_calls: []}");
+    setup.edit(
         "agent.py",
         "for name in TOOLS]",
         "for name in TOOLS] + [{'type': 'web_search'}]",
     );
     assert_has(
-        &rig.tm(&["test"]).exits(1).stdout,
+        &setup.tm(&["test"]).exits(1).stdout,
         &["also offered: web_search"],
     );
-    rig.project.write("agent.py", "print('no model')");
-    assert_has(&rig.tm(&["test"]).exits(1).stdout, &["saw no model call"]);
+    setup.project.write("agent.py", "print('no model')");
+    assert_has(&setup.tm(&["test"]).exits(1).stdout, &["saw no model call"]);
 }
 
 #[test]
 #[ignore = "checks/programs runs it"]
 fn a_simulated_user_talks_to_a_program_that_is_given_the_conversation() {
-    let rig = Rig::new(BY_SERVICE)
+    let setup = Setup::new(BY_SERVICE)
         .script("said = json.loads(sys.argv[1])\nprint(answer(said), [it['role'] for it in said])");
-    rig.edit("agents/support.md", "{{ input }}", "{{ messages }}");
+    setup.edit("agents/support.md", "{{ input }}", "{{ messages }}");
     let user = toolmill_testkit::Server::replying([
         toolmill_testkit::model::says("getInvoice 7"),
         toolmill_testkit::model::calls(&[("end_conversation", json!({}))]),
     ]);
-    rig.edit("tm.yaml", "providers:\n", &format!("presets:\n  default: {{provider: user, model: u, stream: false}}\nproviders:\n  user: {{kind: openai-chat, base_url: '{}'}}\n", user.url));
-    rig.case("input: hello, simulate: {goal: Ask about 7}, expect: {calls: [{tool: getInvoice}], contains: \"['user', 'assistant', 'user']\"}");
-    rig.tm(&["test", "--record"]).exits(0);
-    rig.replay(0);
+    setup.edit("tm.yaml", "providers:\n", &format!("presets:\n  default: {{provider: user, model: u, stream: false}}\nproviders:\n  user: {{kind: openai-chat, base_url: '{}'}}\n", user.url));
+    setup.case("input: hello, simulate: {goal: Ask about 7}, expect: {calls: [{tool: getInvoice}], contains: \"['user', 'assistant', 'user']\"}");
+    setup.tm(&["test", "--record"]).exits(0);
+    setup.replay(0);
 }
 
 #[test]
 #[ignore = "checks/programs runs it"]
 fn presets_are_compared_by_replacing_the_model() {
-    let rig = Rig::new(BY_SERVICE);
-    rig.settings(
+    let setup = Setup::new(BY_SERVICE);
+    setup.settings(
         "presets:\n  a: {provider: openai, model: one}\n  b: {provider: openai, model: two}\n",
     );
-    rig.case(JOB);
-    rig.tm(&["compare", "preset:a", "preset:b"]).exits(0);
+    setup.case(JOB);
+    setup.tm(&["compare", "preset:a", "preset:b"]).exits(0);
     let mut models = Vec::from_iter(
-        rig.model
+        setup
+            .model
             .requests()
             .iter()
             .map(|it| it.json()["model"].to_string()),
@@ -292,25 +294,56 @@ fn presets_are_compared_by_replacing_the_model() {
 #[test]
 #[ignore = "checks/programs runs it"]
 fn a_baseline_runs_the_code_of_its_commit() {
-    let rig = Rig::new(BY_SERVICE);
-    rig.project.write("node_modules/needed", "");
-    rig.project.write(".gitignore", "node_modules\n.tm\n");
-    rig.edit(
+    let setup = Setup::new(BY_SERVICE);
+    setup.project.write("node_modules/needed", "");
+    setup.project.write(".gitignore", "node_modules\n.tm\n");
+    setup.edit(
         "agent.py",
         "PROMPT =",
         "open('node_modules/needed')\nPROMPT =",
     );
-    rig.case(JOB);
-    rig.tm(&["test", "--record"]).exits(0);
+    setup.case(JOB);
+    setup.tm(&["test", "--record"]).exits(0);
     let script = "git init -q && git add -A && git -c user.name=t -c user.email=t@example.com commit -qm first";
     let git = Command::new("sh")
         .args(["-c", script])
-        .current_dir(rig.project.root())
+        .current_dir(setup.project.root())
         .status();
     assert!(git.unwrap().success());
-    rig.edit("agent.py", "about invoices", "about bills");
+    setup.edit("agent.py", "about invoices", "about bills");
     assert_eq!(
-        rig.json(1, &["test", "--baseline", "HEAD"])["baseline"]["broke"],
+        setup.json(1, &["test", "--baseline", "HEAD"])["baseline"]["broke"],
         json!(["one"])
     );
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn expecting_nothing_is_an_error_where_something_may_have_gone_unseen() {
+    let setup = Setup::new(&format!("{BY_SERVICE}, isolate: false"));
+    setup.case("input: hi, expect: {requests: []}");
+    assert_has(&setup.tm(&["test"]).exits(1).stdout, &["`isolate: false`"]);
+    setup.program(&format!(
+        "{BY_PROXY}, allow: ['localhost:{}']",
+        setup.api.port
+    ));
+    setup.tm(&["test"]).exits(0);
+    setup.case("input: refund 7, expect: {requests: []}");
+    assert_has(&setup.tm(&["test"]).exits(1).stdout, &["under `allow`"]);
+    setup.case("input: hi, expect: {calls: []}");
+    setup.edit("agent.py", ", \"tools\": tools", "");
+    assert_has(
+        &setup.tm(&["test"]).exits(1).stdout,
+        &["offered its model no function"],
+    );
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn a_new_mock_that_answers_alike_needs_no_new_recording() {
+    let setup = recorded(BY_SERVICE);
+    setup.case(&format!(
+        "{JOB}, mocks: {{POST /refunds: {{body: {{dry_run: true}}}}}}"
+    ));
+    setup.replay(0);
 }

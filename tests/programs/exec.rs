@@ -3,12 +3,12 @@
 use serde_json::json;
 use toolmill_testkit::{Output, assert_has};
 
-use crate::support::{API_TOKEN, BY_SERVICE, MODEL_KEY, Rig};
+use crate::support::{API_TOKEN, BY_SERVICE, MODEL_KEY, Setup};
 
-fn exec(rig: &Rig, args: &[&str], stdin: &str) -> Output {
-    let mut command = rig.command(&[&["exec"], args].concat());
+fn exec(setup: &Setup, args: &[&str], stdin: &str) -> Output {
+    let mut command = setup.command(&[&["exec"], args].concat());
     command
-        .env("BILLING_URL", format!("{}/api", rig.api.url))
+        .env("BILLING_URL", format!("{}/api", setup.api.url))
         .env("UNUSED", "of no use here");
     Output::of(&mut command, stdin)
 }
@@ -16,9 +16,9 @@ fn exec(rig: &Rig, args: &[&str], stdin: &str) -> Output {
 #[test]
 #[ignore = "checks/programs runs it"]
 fn a_run_has_its_calls_its_requests_and_its_cost() {
-    let rig = Rig::new(BY_SERVICE);
+    let setup = Setup::new(BY_SERVICE);
     let reply = exec(
-        &rig,
+        &setup,
         &[
             "--json",
             "--",
@@ -39,18 +39,18 @@ fn a_run_has_its_calls_its_requests_and_its_cost() {
         (&reply["usage"]["total_tokens"], reply["cost"].as_f64()),
         (&json!(45), Some(0.00006))
     );
-    assert_eq!(rig.sent(), ["GET /api/invoices/7", "POST /api/refunds"]);
+    assert_eq!(setup.sent(), ["GET /api/invoices/7", "POST /api/refunds"]);
     let bearer = |key| Some(format!("Bearer {key}"));
     assert_eq!(
-        rig.model.requests()[0].header("authorization"),
+        setup.model.requests()[0].header("authorization"),
         bearer(MODEL_KEY).as_deref()
     );
     assert_eq!(
-        rig.api.requests()[0].header("authorization"),
+        setup.api.requests()[0].header("authorization"),
         bearer(API_TOKEN).as_deref()
     );
 
-    let run = rig.json(0, &["inspect", reply["debugId"].as_str().unwrap()]);
+    let run = setup.json(0, &["inspect", reply["debugId"].as_str().unwrap()]);
     let call = &run["toolCalls"][0];
     assert_eq!(
         (&call["tool"], &call["result"]),
@@ -59,14 +59,14 @@ fn a_run_has_its_calls_its_requests_and_its_cost() {
     assert_eq!(call["exchanges"][0]["response"]["status"], 200);
     assert_eq!(run["systemPrompt"], "You answer questions about invoices.");
     assert_has(
-        &rig.tm(&["usage", "--by", "model"]).stdout,
+        &setup.tm(&["usage", "--by", "model"]).stdout,
         &["small-1", "45"],
     );
     assert_eq!(
-        rig.json(0, &["runs", "--called", "refund"])["runs"][0]["name"],
+        setup.json(0, &["runs", "--called", "refund"])["runs"][0]["name"],
         "exec"
     );
-    let stored = rig.project.stored_text();
+    let stored = setup.project.stored_text();
     assert!(!stored.contains(MODEL_KEY) && !stored.contains(API_TOKEN));
 }
 
@@ -77,19 +77,19 @@ fn a_saved_run_has_an_agent_and_a_case_that_replay() {
         (&["getInvoice 7; refund 7"][..], ""),
         (&[], "getInvoice 7; refund 7\n"),
     ] {
-        let rig = Rig::new(BY_SERVICE);
+        let setup = Setup::new(BY_SERVICE);
         let args = [&["--dry-run", "--json", "--", "python3", "agent.py"], words].concat();
         for (name, agent) in [("first", json!("agents/agent.md")), ("second", json!(null))] {
-            let reply = exec(&rig, &args, stdin).exits(0).json();
+            let reply = exec(&setup, &args, stdin).exits(0).json();
             let id = reply["debugId"].as_str().unwrap();
-            let saved = rig.json(0, &["inspect", id, "--save-test", name]);
+            let saved = setup.json(0, &["inspect", id, "--save-test", name]);
             assert_eq!(
                 (&saved["replays"], &saved["agent"]),
                 (&json!(true), &agent),
                 "{saved}"
             );
         }
-        let file = rig.project.read("agents/agent.md");
+        let file = setup.project.read("agents/agent.md");
         assert_has(&file, &["BILLING_URL"]);
         assert_eq!(file.contains("{{ input }}"), stdin.is_empty());
         assert!(
@@ -97,30 +97,31 @@ fn a_saved_run_has_an_agent_and_a_case_that_replay() {
             "{file}"
         );
         assert_has(
-            &rig.project.read("tests/first.yaml"),
+            &setup.project.read("tests/first.yaml"),
             &["agent: agent", "tool: refund", "method: POST"],
         );
-        assert_has(&rig.replay(0), &["2 passed"]);
-        assert!(rig.sent().iter().all(|it| it.starts_with("GET")));
+        assert_has(&setup.replay(0), &["2 passed"]);
+        assert!(setup.sent().iter().all(|it| it.starts_with("GET")));
     }
 }
 
 #[test]
 #[ignore = "checks/programs runs it"]
 fn the_program_never_sees_a_real_key() {
-    let rig = Rig::new(BY_SERVICE).script(
+    let setup = Setup::new(BY_SERVICE).script(
         "open('seen', 'w').write(str(os.environ) + open(f'/proc/{os.getppid()}/environ').read())",
     );
-    exec(&rig, &["--", "python3", "script.py"], "").exits(0);
-    let by_exec = rig.project.read("seen");
+    exec(&setup, &["--", "python3", "script.py"], "").exits(0);
+    let by_exec = setup.project.read("seen");
     assert_has(&by_exec, &["UNUSED"]);
     Output::of(
-        rig.command(&["test-chat", "support", "hi"])
+        setup
+            .command(&["test-chat", "support", "hi"])
             .env("UNUSED", "1"),
         "",
     )
     .exits(0);
-    let by_file = rig.project.read("seen");
+    let by_file = setup.project.read("seen");
     assert!(!by_file.contains("UNUSED"));
     for seen in [by_exec, by_file] {
         assert!(
@@ -133,9 +134,9 @@ fn the_program_never_sees_a_real_key() {
 #[test]
 #[ignore = "checks/programs runs it"]
 fn output_and_folder_are_those_of_the_shell() {
-    let rig = Rig::new(BY_SERVICE);
-    rig.project.write("app/note", "héllo\n");
-    let output = rig
+    let setup = Setup::new(BY_SERVICE);
+    setup.project.write("app/note", "héllo\n");
+    let output = setup
         .tm(&["-C", "app", "exec", "sh", "-c", "cat note; echo aside >&2"])
         .exits(0);
     assert_eq!(output.stdout, "héllo\n");
@@ -145,16 +146,79 @@ fn output_and_folder_are_those_of_the_shell() {
 #[test]
 #[ignore = "checks/programs runs it"]
 fn a_key_for_another_address_is_not_sent_to_the_built_in_one() {
-    let rig = Rig::new(BY_SERVICE);
-    rig.project.write("tm.yaml", "");
+    let setup = Setup::new(BY_SERVICE);
+    setup.project.write("tm.yaml", "");
     // Whatever would leave the machine goes to the API instead.
-    let mut command = rig.command(&["exec", "python3", "agent.py", "hi"]);
+    let mut command = setup.command(&["exec", "python3", "agent.py", "hi"]);
     command
-        .env("OPENAI_BASE_URL", &rig.model.url)
-        .env("ALL_PROXY", &rig.api.url);
+        .env("OPENAI_BASE_URL", &setup.model.url)
+        .env("ALL_PROXY", &setup.api.url);
     assert_has(
         &Output::of(&mut command, "").exits(1).stderr,
         &["OPENAI_BASE_URL is set", "providers.openai.base_url"],
     );
-    assert_eq!(rig.sent(), [""; 0]);
+    assert_eq!(setup.sent(), [""; 0]);
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn a_saved_run_keeps_no_secret_of_a_url() {
+    let setup = Setup::new(BY_SERVICE).script("os.environ['DATABASE_URL']\nopen('seen', 'w').write(os.environ['AUTH'])\nsend(os.environ['HOOK_URL'], '', {})");
+    let mut command = setup.command(&["--json", "exec", "--dry-run", "python3", "script.py"]);
+    command
+        .env("DATABASE_URL", "postgres://app:S3cretPw99@db.test/shop")
+        .env("AUTH", format!("Bearer {API_TOKEN}"));
+    command.env(
+        "HOOK_URL",
+        format!("{}/hooks/T01/Xk29fLq8Zr4Tb7Wm1Yc5Nd3V", setup.api.url),
+    );
+    let reply = Output::of(&mut command, "").exits(0).json();
+    assert_eq!(setup.project.read("seen"), "Bearer tm-stand-in-key");
+    setup.json(
+        0,
+        &[
+            "inspect",
+            reply["debugId"].as_str().unwrap(),
+            "--save-test",
+            "t",
+        ],
+    );
+    setup.replay(0);
+    let files = [
+        "agents/script.md",
+        "tests/t.yaml",
+        "recordings/t/replays.json",
+    ];
+    let kept = files.map(|it| setup.project.read(it)).concat() + &setup.project.stored_text();
+    assert!(!kept.contains("S3cretPw99") && !kept.contains("Xk29fLq8"));
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn the_message_is_told_from_the_other_words() {
+    let setup = Setup::new(BY_SERVICE)
+        .script("print(answer([{'role': 'user', 'content': 'script: run the report'}]))");
+    for (words, stdin, command) in [
+        (
+            &["-m", "script"][..],
+            "run the report",
+            json!(["python3", "-m", "script"]),
+        ),
+        (
+            &["script.py", "run", "--q=the report"],
+            "",
+            json!(["python3", "script.py", "run", "--q={{ input }}"]),
+        ),
+    ] {
+        let reply = exec(
+            &setup,
+            &[&["--json", "--", "python3"], words].concat(),
+            stdin,
+        )
+        .exits(0)
+        .json();
+        let run = setup.json(0, &["inspect", reply["debugId"].as_str().unwrap()]);
+        assert_eq!(run["presetConfig"]["program"]["command"], command);
+        assert_has(&run["input"], &["the report"]);
+    }
 }

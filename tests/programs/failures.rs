@@ -2,7 +2,7 @@
 
 use toolmill_testkit::{Output, Running, assert_has, is_running, wait_until};
 
-use crate::support::{BY_SERVICE, Rig};
+use crate::support::{BY_SERVICE, Setup};
 
 const START: &str = "import subprocess, time\nopen(f'{os.getpid()}.pid', 'w')\nprint('last words', file=sys.stderr)\n";
 const CHILD: &str = "child = subprocess.Popen(['sleep', '100'], start_new_session=True)\nopen(f'{child.pid}.pid', 'w')\n";
@@ -21,11 +21,11 @@ fn a_program_that_goes_wrong_fails_its_case_and_leaves_nothing() {
         ),
         ("print('done')", "", "left processes running"),
     ] {
-        let rig = Rig::new(BY_SERVICE).script(&format!("{START}{CHILD}{code}"));
-        rig.settings(&format!("limits: {{{limit}}}\n"));
-        rig.case("input: hi, expect: {error: false}");
-        assert_has(&rig.tm(&["test"]).exits(1).stdout, &[words, "last words"]);
-        let ids = rig.process_ids();
+        let setup = Setup::new(BY_SERVICE).script(&format!("{START}{CHILD}{code}"));
+        setup.settings(&format!("limits: {{{limit}}}\n"));
+        setup.case("input: hi, expect: {error: false}");
+        assert_has(&setup.tm(&["test"]).exits(1).stdout, &[words, "last words"]);
+        let ids = setup.process_ids();
         assert!(
             ids.len() == 2 && !ids.iter().any(|id| is_running(id)),
             "{code}"
@@ -36,20 +36,20 @@ fn a_program_that_goes_wrong_fails_its_case_and_leaves_nothing() {
 #[test]
 #[ignore = "checks/programs runs it"]
 fn a_program_goes_when_tm_is_killed() {
-    let rig = Rig::new(BY_SERVICE).script(&format!("{START}{CHILD}time.sleep(100)"));
+    let setup = Setup::new(BY_SERVICE).script(&format!("{START}{CHILD}time.sleep(100)"));
     let mut running =
-        Running::start(&mut rig.command(&["test-chat", "support", "hi", "--dry-run"]));
-    wait_until("both have started", || rig.process_ids().len() == 2);
+        Running::start(&mut setup.command(&["test-chat", "support", "hi", "--dry-run"]));
+    wait_until("both have started", || setup.process_ids().len() == 2);
     wait_until("the run is stored", || {
-        rig.json(0, &["runs"])["runs"][0].is_object()
+        setup.json(0, &["runs"])["runs"][0].is_object()
     });
     running.kill();
     wait_until("both have gone", || {
-        !rig.process_ids().iter().any(|id| is_running(id))
+        !setup.process_ids().iter().any(|id| is_running(id))
     });
-    let run = &rig.json(0, &["runs"])["runs"][0];
+    let run = &setup.json(0, &["runs"])["runs"][0];
     assert_has(
-        &rig.json(2, &["resume", run["debugId"].as_str().unwrap()])["error"],
+        &setup.json(2, &["resume", run["debugId"].as_str().unwrap()])["error"],
         &["it runs a program"],
     );
 }
@@ -57,30 +57,32 @@ fn a_program_goes_when_tm_is_killed() {
 #[test]
 #[ignore = "checks/programs runs it"]
 fn a_message_stays_text() {
-    let rig = Rig::new(BY_SERVICE).script("print(sys.argv[1:])");
+    let setup = Setup::new(BY_SERVICE).script("print(sys.argv[1:])");
     let text = "- $(touch x) {{ env.HOME }}; 'a'";
     assert_has(
-        &rig.tm(&["test-chat", "support", "--", text])
+        &setup
+            .tm(&["test-chat", "support", "--", text])
             .exits(0)
             .stdout,
         &[text],
     );
     assert_has(
-        &rig.tm(&["test-chat", "support", "--", "--delete-all"])
+        &setup
+            .tm(&["test-chat", "support", "--", "--delete-all"])
             .exits(2)
             .stderr,
         &["for an option"],
     );
     let long = Output::of(
-        &mut rig.command(&["test-chat", "support", "-"]),
+        &mut setup.command(&["test-chat", "support", "-"]),
         &"a".repeat(200_000),
     );
     assert_has(&long.exits(2).stderr, &["on stdin"]);
-    rig.case("input: \"a\\0b\", expect: {error: false}");
-    assert_has(&rig.json(1, &["test"]).to_string(), &["NUL"]);
-    rig.program("command: [wc, -c]");
+    setup.case("input: \"a\\0b\", expect: {error: false}");
+    assert_has(&setup.json(1, &["test"]).to_string(), &["NUL"]);
+    setup.program("command: [wc, -c]");
     let output = Output::of(
-        &mut rig.command(&["test-chat", "support", "-"]),
+        &mut setup.command(&["test-chat", "support", "-"]),
         &"a".repeat(200_000),
     );
     assert_eq!(output.exits(0).stdout, "200000\n");
@@ -89,9 +91,9 @@ fn a_message_stays_text() {
 #[test]
 #[ignore = "checks/programs runs it"]
 fn mistakes_in_the_file_are_named() {
-    let rig = Rig::new("command: [no-such-program]");
+    let setup = Setup::new("command: [no-such-program]");
     assert_has(
-        &rig.tm(&["test-chat", "support", "hi"]).exits(2).stderr,
+        &setup.tm(&["test-chat", "support", "hi"]).exits(2).stderr,
         &["'no-such-program' is not on the PATH"],
     );
     for (program, words) in [
@@ -103,7 +105,7 @@ fn mistakes_in_the_file_are_named() {
         ("command: [a], services: {URL: biling}", "billing"),
         ("command: [a], provider: local", "is no API"),
         ("command: [a], allow: [localhost]", "HOST:PORT"),
-        ("command: [a], reads: [/search]", "POST /search"),
+        ("command: [a], reads: [POST /search]", "POST billing/search"),
         ("command: [a, '{{ port }}']", "cannot read `port`"),
         ("start: [a], request: {path: /}", "not told its port"),
         (
@@ -111,8 +113,8 @@ fn mistakes_in_the_file_are_named() {
             "not the address of the service",
         ),
     ] {
-        rig.program(program);
-        let output = rig.tm(&["check"]).exits(2);
+        setup.program(program);
+        let output = setup.tm(&["check"]).exits(2);
         assert_has(
             &(output.stdout + &output.stderr),
             &["agents/support.md", words],

@@ -7,22 +7,22 @@ use std::process::Command;
 
 use toolmill_testkit::{Output, Running, assert_has};
 
-use crate::support::{BY_SERVICE, Rig};
+use crate::support::{BY_SERVICE, Setup};
 
-/// A rig whose program posts straight to the API, with no regard for the proxy.
-fn bypassing(more: &str) -> Rig {
-    let rig = Rig::new(BY_SERVICE);
+/// A setup whose program posts straight to the API, with no regard for the proxy.
+fn bypassing(more: &str) -> Setup {
+    let setup = Setup::new(BY_SERVICE);
     let code = format!(
         "import http.client\nc = http.client.HTTPConnection('localhost', {})\nc.request('POST', '/direct')\nprint(c.getresponse().status)",
-        rig.api.port
+        setup.api.port
     );
-    let rig = rig.script(&code);
-    rig.edit(
+    let setup = setup.script(&code);
+    setup.edit(
         "agents/support.md",
         "command:",
-        &(more.replace("PORT", &rig.api.port.to_string()) + "command:"),
+        &(more.replace("PORT", &setup.api.port.to_string()) + "command:"),
     );
-    rig
+    setup
 }
 
 /// `command` inside `wrapper`, which ends with the place for it.
@@ -45,18 +45,19 @@ const DRY_RUN: [&str; 4] = ["test-chat", "support", "hi", "--dry-run"];
 #[test]
 #[ignore = "checks/programs runs it"]
 fn a_write_that_ignores_the_proxy_goes_nowhere() {
-    let rig = bypassing("");
+    let setup = bypassing("");
     assert_has(
-        &rig.tm(&DRY_RUN).exits(1).stderr,
+        &setup.tm(&DRY_RUN).exits(1).stderr,
         &["Connection refused", "list the address under `allow`"],
     );
-    rig.case("input: hi, expect: {error: false}");
-    rig.tm(&["test"]).exits(1);
-    rig.tm(&["exec", "--dry-run", "python3", "script.py"])
+    setup.case("input: hi, expect: {error: false}");
+    setup.tm(&["test"]).exits(1);
+    setup
+        .tm(&["exec", "--dry-run", "python3", "script.py"])
         .exits(1);
-    assert_eq!(rig.sent(), [""; 0]);
-    rig.tm(&["test-chat", "support", "hi"]).exits(0);
-    assert_eq!(rig.sent(), ["POST /direct"]);
+    assert_eq!(setup.sent(), [""; 0]);
+    setup.tm(&["test-chat", "support", "hi"]).exits(0);
+    assert_eq!(setup.sent(), ["POST /direct"]);
 }
 
 #[test]
@@ -64,20 +65,20 @@ fn a_write_that_ignores_the_proxy_goes_nowhere() {
 fn isolation_needs_no_root() {
     // This user has no capability, whoever runs the test.
     let as_user = ["unshare", "--map-user=1000", "--map-group=1000"];
-    let rig = bypassing("");
+    let setup = bypassing("");
     assert_has(
-        &wrapped(&as_user, &rig.command(&DRY_RUN)).exits(1).stderr,
+        &wrapped(&as_user, &setup.command(&DRY_RUN)).exits(1).stderr,
         &["Connection refused"],
     );
-    rig.program(BY_SERVICE);
-    let chat = rig.command(&[
+    setup.program(BY_SERVICE);
+    let chat = setup.command(&[
         "test-chat",
         "support",
         "getInvoice 7; refund 7",
         "--dry-run",
     ]);
     assert_has(&wrapped(&as_user, &chat).exits(0).stdout, &["dry_run"]);
-    assert_eq!(rig.sent(), ["GET /api/invoices/7"]);
+    assert_eq!(setup.sent(), ["GET /api/invoices/7"]);
 }
 
 #[test]
@@ -85,39 +86,40 @@ fn isolation_needs_no_root() {
 fn a_system_that_cannot_isolate_refuses_unless_the_file_says_so() {
     let script = "echo 0 >/proc/sys/user/max_net_namespaces && exec \"$@\"";
     let limited = ["unshare", "--map-root-user", "sh", "-c", script, "sh"];
-    let rig = bypassing("");
+    let setup = bypassing("");
     assert_has(
-        &wrapped(&limited, &rig.command(&DRY_RUN)).exits(2).stderr,
+        &wrapped(&limited, &setup.command(&DRY_RUN)).exits(2).stderr,
         &["was not started", "`isolate: false`"],
     );
-    assert_eq!(rig.sent(), [""; 0]);
-    let rig = bypassing("isolate: false, ");
-    wrapped(&limited, &rig.command(&DRY_RUN)).exits(0);
-    assert_eq!(rig.sent(), ["POST /direct"]);
+    assert_eq!(setup.sent(), [""; 0]);
+    let setup = bypassing("isolate: false, ");
+    wrapped(&limited, &setup.command(&DRY_RUN)).exits(0);
+    assert_eq!(setup.sent(), ["POST /direct"]);
 }
 
 #[test]
 #[ignore = "checks/programs runs it"]
 fn an_allowed_address_is_reached_directly_and_through_the_proxy() {
-    let rig = bypassing("allow: ['localhost:PORT', '127.0.0.1:PORT'], ");
-    let by_proxy = format!("\nsend('{}/proxied', '', {{}})", rig.api.url);
-    rig.project
-        .write("script.py", rig.project.read("script.py") + &by_proxy);
-    rig.tm(&DRY_RUN).exits(0);
-    assert_eq!(rig.sent(), ["POST /direct", "POST /proxied"]);
+    let setup = bypassing("allow: ['localhost:PORT', '127.0.0.1:PORT'], ");
+    let by_proxy = format!("\nsend('{}/proxied', '', {{}})", setup.api.url);
+    setup
+        .project
+        .write("script.py", setup.project.read("script.py") + &by_proxy);
+    setup.tm(&DRY_RUN).exits(0);
+    assert_eq!(setup.sent(), ["POST /direct", "POST /proxied"]);
 }
 
 #[test]
 #[ignore = "checks/programs runs it"]
 fn an_allowed_host_may_be_a_name_or_another_address() {
-    let rig = Rig::new(BY_SERVICE).script("import socket\nfor host in 'db.test', '192.0.2.7':\n    print(socket.create_connection((host, 5432)).recv(9))");
-    rig.edit(
+    let setup = Setup::new(BY_SERVICE).script("import socket\nfor host in 'db.test', '192.0.2.7':\n    print(socket.create_connection((host, 5432)).recv(9))");
+    setup.edit(
         "agents/support.md",
         "command:",
         "allow: ['db.test:5432', '192.0.2.7:5432'], command:",
     );
-    rig.project.write("hosts", "192.0.2.7 db.test\n");
-    rig.project.write("db.py", "import socket, subprocess, sys\nserver = socket.create_server(('192.0.2.7', 5432))\ntm = subprocess.Popen(sys.argv[1:])\nserver.settimeout(60)\nfor _ in 1, 2:\n    server.accept()[0].send(b'hello')\nsys.exit(tm.wait())\n");
+    setup.project.write("hosts", "192.0.2.7 db.test\n");
+    setup.project.write("db.py", "import socket, subprocess, sys\nserver = socket.create_server(('192.0.2.7', 5432))\ntm = subprocess.Popen(sys.argv[1:])\nserver.settimeout(60)\nfor _ in 1, 2:\n    server.accept()[0].send(b'hello')\nsys.exit(tm.wait())\n");
     // The database is the test's own, in a network that has nothing else.
     let script = "PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && ip address add 192.0.2.7/32 dev lo && mount --bind hosts /etc/hosts && exec python3 db.py \"$@\"";
     let own_network = [
@@ -131,7 +133,7 @@ fn an_allowed_host_may_be_a_name_or_another_address() {
         "sh",
     ];
     assert_eq!(
-        wrapped(&own_network, &rig.command(&DRY_RUN))
+        wrapped(&own_network, &setup.command(&DRY_RUN))
             .exits(0)
             .stdout,
         "b'hello'\nb'hello'\n"
@@ -141,34 +143,38 @@ fn an_allowed_host_may_be_a_name_or_another_address() {
 #[test]
 #[ignore = "checks/programs runs it"]
 fn a_unix_socket_is_out_of_reach_unless_it_is_allowed() {
-    let rig = Rig::new(BY_SERVICE)
+    let setup = Setup::new(BY_SERVICE)
         .script("import socket\nsocket.socket(socket.AF_UNIX).connect('db.sock')");
-    let path = rig.project.path("db.sock");
+    let path = setup.project.path("db.sock");
     let _database = UnixListener::bind(&path).unwrap();
-    assert_has(&rig.tm(&DRY_RUN).exits(1).stderr, &["Connection refused"]);
-    rig.edit(
+    assert_has(&setup.tm(&DRY_RUN).exits(1).stderr, &["Connection refused"]);
+    setup.edit(
         "agents/support.md",
         "command:",
         &format!("allow: ['{}'], command:", path.display()),
     );
-    rig.tm(&DRY_RUN).exits(0);
+    setup.tm(&DRY_RUN).exits(0);
 }
 
 #[test]
 #[ignore = "checks/programs runs it"]
 fn the_gateway_serves_only_its_own_program() {
-    let rig = Rig::new(BY_SERVICE);
-    let mut running =
-        Running::start(&mut rig.command(&["exec", "sh", "-c", "echo $OPENAI_BASE_URL; sleep 100"]));
+    let setup = Setup::new(BY_SERVICE);
+    let mut running = Running::start(&mut setup.command(&[
+        "exec",
+        "sh",
+        "-c",
+        "echo $OPENAI_BASE_URL; sleep 100",
+    ]));
     let url = running.line();
     let address = url.split('/').nth(2).unwrap();
-    let api = &rig.api.url;
+    let api = &setup.api.url;
     let wrong = "0".repeat(32);
     for (start, status) in [
         ("POST /openai/v1/chat/completions".to_owned(), "403"),
         (format!("POST /{wrong}/openai/v1/chat/completions"), "403"),
         (format!("GET {api}/api/invoices/7"), "407"),
-        (format!("CONNECT 127.0.0.1:{}", rig.api.port), "407"),
+        (format!("CONNECT 127.0.0.1:{}", setup.api.port), "407"),
         (
             "GET http://gateway.invalid/services/billing/invoices/7".to_owned(),
             "407",
@@ -189,5 +195,5 @@ fn the_gateway_serves_only_its_own_program() {
         );
     }
     running.stop();
-    assert_eq!(rig.sent().len() + rig.model.requests().len(), 0);
+    assert_eq!(setup.sent().len() + setup.model.requests().len(), 0);
 }

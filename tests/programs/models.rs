@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use toolmill_testkit::{Response, Server, assert_has, model};
 
-use crate::support::{BY_SERVICE, MODEL_KEY, Rig};
+use crate::support::{BY_SERVICE, MODEL_KEY, Setup};
 
 /// Posts the file `asked` to a model's URL, and writes the status and the body to `got`.
 const POST: &str = "name, path = sys.argv[1].split()\ntry:\n    got = urlopen(Request(os.environ[name] + path, open('asked', 'rb').read(), {'x-api-key': 'own', 'x-own': 'kept'}))\nexcept HTTPError as error:\n    got = error\nopen('got', 'wb').write(f'{got.status} '.encode() + got.read())";
@@ -28,7 +28,7 @@ fn recorded_replies_pass_byte_for_byte_and_are_booked() {
         let status = recorded["status"].as_u64().unwrap() as u16;
         let response =
             Response::new(status, text("body")).header("content-type", text("content_type"));
-        let rig = Rig::with_model(Server::replying([response]), BY_SERVICE).script(POST);
+        let setup = Setup::with_model(Server::replying([response]), BY_SERVICE).script(POST);
         let (input, target, key) = match text("provider") {
             "openai-chat" => (
                 "OPENAI_BASE_URL /chat/completions",
@@ -52,15 +52,15 @@ fn recorded_replies_pass_byte_for_byte_and_are_booked() {
             ),
         };
         let asked = "{\"model\":  \"m\", \"unknown\": 1.50}";
-        rig.project.write("asked", asked);
-        let reply = rig.json(0, &["test-chat", "support", input]);
+        setup.project.write("asked", asked);
+        let reply = setup.json(0, &["test-chat", "support", input]);
         let name = path.display();
         assert_eq!(
-            rig.project.read("got"),
+            setup.project.read("got"),
             format!("{status} {}", text("body")),
             "{name}"
         );
-        let sent = &rig.model.requests()[0];
+        let sent = &setup.model.requests()[0];
         assert_eq!(
             (&*sent.target, &*sent.text(), sent.header("x-own")),
             (target, asked, Some("kept"))
@@ -76,7 +76,7 @@ fn recorded_replies_pass_byte_for_byte_and_are_booked() {
                 .map(|it| json!({"name": it["tool"], "args": it["args"]}))
                 .collect();
             assert_eq!(calls, expected["tool_calls"], "{name}");
-            let booked = &rig.json(0, &["usage"])["rows"][0];
+            let booked = &setup.json(0, &["usage"])["rows"][0];
             for key in ["prompt_tokens", "completion_tokens"] {
                 assert_eq!(
                     (&reply["usage"][key], &booked["usage"][key]),
@@ -85,13 +85,13 @@ fn recorded_replies_pass_byte_for_byte_and_are_booked() {
                 );
             }
         }
-        rig.json(
+        setup.json(
             0,
             &["inspect", reply["debugId"].as_str().unwrap(), "--save-test"],
         );
-        rig.project.write("got", "");
-        rig.replay(0);
-        let replayed = rig.project.read("got");
+        setup.project.write("got", "");
+        setup.replay(0);
+        let replayed = setup.project.read("got");
         let parsed = |body: &str| serde_json::from_str(body).unwrap_or_else(|_| json!(body));
         assert_eq!(parsed(&replayed[4..]), parsed(text("body")), "{name}");
     }
@@ -107,11 +107,11 @@ fn a_stream_reaches_the_program_before_it_ends() {
     let model = Server::replying([first
         .header("content-type", "text/event-stream")
         .then_stall()]);
-    let rig = Rig::with_model(model, BY_SERVICE).script(
+    let setup = Setup::with_model(model, BY_SERVICE).script(
         "print(urlopen(os.environ['OPENAI_BASE_URL'] + '/chat/completions', b'{}').readline())",
     );
     assert_has(
-        &rig.json(0, &["test-chat", "support", "hi"])["answer"],
+        &setup.json(0, &["test-chat", "support", "hi"])["answer"],
         &["Hi"],
     );
 }
@@ -129,11 +129,11 @@ fn a_secret_that_a_stream_spreads_over_events_is_not_recorded() {
         piece("-91\"}"),
         end,
     ];
-    let rig = Rig::with_model(Server::replying([stream(&events)]), BY_SERVICE).script(POST);
-    rig.project.write("asked", "{}");
-    rig.case("input: OPENAI_BASE_URL /chat/completions, expect: {calls: [{tool: logIn}]}");
-    rig.tm(&["test", "--record"]).exits(0);
-    let kept = rig.project.read("recordings/t/one.json") + &rig.project.stored_text();
+    let setup = Setup::with_model(Server::replying([stream(&events)]), BY_SERVICE).script(POST);
+    setup.project.write("asked", "{}");
+    setup.case("input: OPENAI_BASE_URL /chat/completions, expect: {calls: [{tool: logIn}]}");
+    setup.tm(&["test", "--record"]).exits(0);
+    let kept = setup.project.read("recordings/t/one.json") + &setup.project.stored_text();
     assert!(
         !kept.contains("zebra") && !kept.contains("hunter"),
         "{kept}"
@@ -149,18 +149,18 @@ fn a_key_that_the_provider_echoes_does_not_reach_the_program() {
     );
     let echo =
         stream(&[json!({"choices": [{"delta": {"content": MODEL_KEY}, "finish_reason": "stop"}]})]);
-    let rig = Rig::with_model(Server::replying([echo, refusal]), BY_SERVICE).script(POST);
-    rig.project.write("asked", "{}");
+    let setup = Setup::with_model(Server::replying([echo, refusal]), BY_SERVICE).script(POST);
+    setup.project.write("asked", "{}");
     for _ in 0..2 {
-        rig.json(
+        setup.json(
             0,
             &["test-chat", "support", "OPENAI_BASE_URL /chat/completions"],
         );
-        assert_has(&rig.project.read("got"), &["[redacted]"]);
+        assert_has(&setup.project.read("got"), &["[redacted]"]);
     }
-    rig.program(BY_SERVICE);
+    setup.program(BY_SERVICE);
     assert_has(
-        &rig.json(1, &["test-chat", "support", "hi"])["error"],
+        &setup.json(1, &["test-chat", "support", "hi"])["error"],
         &["rejected the key", "OPENAI_API_KEY"],
     );
 }
@@ -169,11 +169,11 @@ fn a_key_that_the_provider_echoes_does_not_reach_the_program() {
 #[ignore = "checks/programs runs it"]
 fn embeddings_are_recorded_reads_and_uploads_are_writes() {
     let model = Server::replying([Response::json(200, json!({"data": [0.5]}))]);
-    let rig = Rig::with_model(model, BY_SERVICE).script("for path in '/embeddings', '/files':\n    print(send(os.environ['OPENAI_BASE_URL'] + path, os.environ['OPENAI_API_KEY'], {'input': 'a'}))");
-    rig.case("input: hi, expect: {contains: '0.5', requests: [{service: openai, path: /embeddings, stubbed: false}, {path: /files, stubbed: true}]}");
-    rig.tm(&["test", "--record"]).exits(0);
-    rig.replay(0);
-    let sent = rig.model.requests();
+    let setup = Setup::with_model(model, BY_SERVICE).script("for path in '/embeddings', '/files':\n    print(send(os.environ['OPENAI_BASE_URL'] + path, os.environ['OPENAI_API_KEY'], {'input': 'a'}))");
+    setup.case("input: hi, expect: {contains: '0.5', requests: [{service: openai, path: /embeddings, stubbed: false}, {path: /files, stubbed: true}]}");
+    setup.tm(&["test", "--record"]).exits(0);
+    setup.replay(0);
+    let sent = setup.model.requests();
     assert_eq!(
         (sent.len(), sent[0].header("authorization").unwrap()),
         (1, &*format!("Bearer {MODEL_KEY}"))
@@ -183,9 +183,9 @@ fn embeddings_are_recorded_reads_and_uploads_are_writes() {
 #[test]
 #[ignore = "checks/programs runs it"]
 fn a_provider_that_the_code_names_is_reached_through_the_proxy() {
-    let rig = Rig::new("command: [python3, agent.py, '{{ input }}'], provider: other");
+    let setup = Setup::new("command: [python3, agent.py, '{{ input }}'], provider: other");
     let other = Server::replying([model::says("from the other")]);
-    rig.edit(
+    setup.edit(
         "tm.yaml",
         "providers:\n",
         &format!(
@@ -194,13 +194,13 @@ fn a_provider_that_the_code_names_is_reached_through_the_proxy() {
         ),
     );
     // The gateway answers for this host itself, so no connection to it is made.
-    rig.edit(
+    setup.edit(
         "agent.py",
         "os.environ[\"OPENAI_BASE_URL\"]",
         "'https://api.openai.com/v1'",
     );
-    let mut command = rig.command(&["test-chat", "support", "hi", "--dry-run"]);
-    command.env("HTTPS_PROXY", &rig.api.url);
+    let mut command = setup.command(&["test-chat", "support", "hi", "--dry-run"]);
+    command.env("HTTPS_PROXY", &setup.api.url);
     assert_eq!(
         toolmill_testkit::Output::of(&mut command, "")
             .exits(0)
@@ -208,7 +208,7 @@ fn a_provider_that_the_code_names_is_reached_through_the_proxy() {
         "from the other\n"
     );
     assert_eq!(
-        (&*other.requests()[0].target, rig.sent().len()),
+        (&*other.requests()[0].target, setup.sent().len()),
         ("/chat/completions", 0)
     );
 }
@@ -216,41 +216,80 @@ fn a_provider_that_the_code_names_is_reached_through_the_proxy() {
 #[test]
 #[ignore = "checks/programs runs it"]
 fn budgets_and_the_turn_limit_stop_a_program() {
-    let rig = Rig::new(BY_SERVICE).script("while True:\n    try: answer([{'role': 'user', 'content': 'hi'}])\n    except Exception: pass");
-    rig.edit("agents/support.md", "program:", "max_turns: 2\nprogram:");
+    let setup = Setup::new(BY_SERVICE).script("while True:\n    try: answer([{'role': 'user', 'content': 'hi'}])\n    except Exception: pass");
+    setup.edit("agents/support.md", "program:", "max_turns: 2\nprogram:");
     assert_has(
-        &rig.json(1, &["test-chat", "support", "hi"])["error"],
+        &setup.json(1, &["test-chat", "support", "hi"])["error"],
         &["limit of 2 model calls"],
     );
-    rig.settings("budgets: [{tokens: 40}]\n");
+    setup.settings("budgets: [{tokens: 40}]\n");
     assert_has(
-        &rig.json(2, &["test-chat", "support", "hi"])["error"],
+        &setup.json(2, &["test-chat", "support", "hi"])["error"],
         &["`period` is missing"],
     );
-    rig.edit(
+    setup.edit(
         "tm.yaml",
         "tokens: 40",
         "tokens: 40, scope: workspace, period: day",
     );
     assert_has(
-        &rig.json(1, &["test-chat", "support", "hi"])["error"],
+        &setup.json(1, &["test-chat", "support", "hi"])["error"],
         &["is spent: 45 of 40 tokens"],
     );
-    assert_eq!(rig.model.requests().len(), 3);
+    assert_eq!(setup.model.requests().len(), 3);
 }
 
 #[test]
 #[ignore = "checks/programs runs it"]
 fn a_dry_run_lets_no_provider_call_an_mcp_server() {
-    let rig = Rig::new(BY_SERVICE);
-    rig.edit(
+    let setup = Setup::new(BY_SERVICE);
+    setup.edit(
         "agent.py",
         "for name in TOOLS]",
         "for name in TOOLS] + [{'type': 'mcp'}]",
     );
     assert_has(
-        &rig.json(1, &["test-chat", "support", "hi", "--dry-run"])["error"],
+        &setup.json(1, &["test-chat", "support", "hi", "--dry-run"])["error"],
         &["cannot hold back"],
     );
-    assert_eq!(rig.model.requests().len(), 0);
+    assert_eq!(setup.model.requests().len(), 0);
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn credentials_that_a_call_gives_the_provider_are_not_stored() {
+    let setup = Setup::with_model(Server::replying([model::says("Hi")]), BY_SERVICE).script(POST);
+    let asked = json!({"tools": [{"type": "mcp", "headers": {"Authorization": "Bearer k29fLq8Zr4Tb"}}], "data_sources": [{"api_key": "m1Yc5Nd3V7Wq"}]});
+    setup.project.write("asked", asked.to_string());
+    setup.json(
+        0,
+        &["test-chat", "support", "OPENAI_BASE_URL /chat/completions"],
+    );
+    let stored = setup.project.stored_text();
+    assert!(
+        stored.contains("data_sources")
+            && !stored.contains("k29fLq8Zr4Tb")
+            && !stored.contains("m1Yc5Nd3V7Wq")
+    );
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn hiding_a_secret_in_one_call_leaves_the_others_whole() {
+    let call = |id: &str, arguments: Value| json!({"type": "function_call", "call_id": id, "name": id, "arguments": arguments.to_string()});
+    let output = [
+        call("logIn", json!({"password": "hunter2-zebra"})),
+        call("get", json!({"id": 7})),
+    ];
+    let completed = json!({"type": "response.completed", "response": {"output": output}});
+    let setup =
+        Setup::with_model(Server::replying([stream(&[completed])]), BY_SERVICE).script(POST);
+    setup.project.write("asked", "{}");
+    setup.case("input: OPENAI_BASE_URL /responses, expect: {calls: [{tool: get}]}");
+    setup.tm(&["test", "--record"]).exits(0);
+    let replayed = setup.project.read("got");
+    assert!(
+        replayed.contains(r#""arguments":"{\"id\":7}""#) && !replayed.contains("zebra"),
+        "{replayed}"
+    );
 }

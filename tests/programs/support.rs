@@ -13,7 +13,7 @@ pub const AGENT: &str = include_str!("agent.py");
 pub const BY_SERVICE: &str =
     "command: [python3, agent.py, '{{ input }}'], services: {BILLING_URL: billing}";
 
-pub struct Rig {
+pub struct Setup {
     pub project: Project,
     pub model: Server,
     pub api: Server,
@@ -62,7 +62,7 @@ fn billing(request: &Request) -> Response {
     }
 }
 
-impl Rig {
+impl Setup {
     pub fn new(program: &str) -> Self {
         Self::over(Server::start(obey), Server::start(billing), program)
     }
@@ -78,13 +78,13 @@ impl Rig {
     fn over(model: Server, api: Server, program: &str) -> Self {
         let settings = "providers:\n  openai: {base_url: '{{ env.MODEL_URL }}/v1'}\n  anthropic: {base_url: '{{ env.MODEL_URL }}/v1'}\n  gemini: {base_url: '{{ env.MODEL_URL }}/v1beta'}\nservices:\n  billing: {base_url: '{{ env.API_URL }}', auth: {bearer: '{{ secrets.BILLING_TOKEN }}'}}\nprices:\n  small-1: {input: 1, output: 2}\n";
         let project = Project::new(settings).with("agent.py", AGENT);
-        let rig = Self {
+        let setup = Self {
             project,
             model,
             api,
         };
-        rig.program(program);
-        rig
+        setup.program(program);
+        setup
     }
 
     pub fn program(&self, fields: &str) {
@@ -94,7 +94,7 @@ impl Rig {
         );
     }
 
-    /// A rig whose program is `code`, which can use all of agent.py.
+    /// A setup whose program is `code`, which can use all of agent.py.
     pub fn script(self, code: &str) -> Self {
         self.project
             .write("script.py", format!("from agent import *\n{code}\n"));

@@ -35,6 +35,8 @@ pub enum Target {
 /// Answers one request. A program that has stopped waiting is no error.
 pub struct Responder {
     pub(crate) sender: oneshot::Sender<Response<Body>>,
+    /// Whether the response has a length and no body.
+    pub(crate) is_head: bool,
     pub(crate) _room: OwnedSemaphorePermit,
 }
 
@@ -69,7 +71,15 @@ pub(crate) fn error_response(status: StatusCode, message: &str) -> Response<Body
 
 impl Responder {
     pub fn send(self, status: StatusCode, headers: HeaderMap, body: Bytes) {
-        let _ = self.sender.send(response(status, headers, whole(body)));
+        let length = headers
+            .get(header::CONTENT_LENGTH)
+            .filter(|_| self.is_head)
+            .cloned();
+        let mut response = response(status, headers, whole(body));
+        response
+            .headers_mut()
+            .extend(length.map(|it| (header::CONTENT_LENGTH, it)));
+        let _ = self.sender.send(response);
     }
 
     /// Says that the request got no response.

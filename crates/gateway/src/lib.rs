@@ -14,6 +14,7 @@ use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::net::TcpStream;
@@ -74,6 +75,7 @@ impl Gateway {
             token: hex(&token),
             authority: Authority::new().map_err(io::Error::other)?,
             allowed,
+            has_passed_unseen: AtomicBool::new(false),
             max_body,
             room: Arc::new(Semaphore::new(REQUESTS_AT_ONCE)),
             requests: sender,
@@ -128,6 +130,11 @@ impl Gateway {
     fn listen(&mut self) -> io::Result<()> {
         let listener = self.listener.take();
         listener.map_or(Ok(()), |it| self.server.clone().accept(it, None))
+    }
+
+    /// Whether the program has sent a request to an allowed address through the proxy.
+    pub fn has_passed_unseen(&self) -> bool {
+        self.server.has_passed_unseen.load(Ordering::Relaxed)
     }
 
     /// The next request, or why one could not be taken. The latter has been answered.

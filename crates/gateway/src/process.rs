@@ -219,7 +219,7 @@ impl Child {
                 .stderr
                 .strip_suffix(LEFT_PROCESSES.as_bytes())
                 .map(<[u8]>::len);
-            own_length.inspect(|length| output.stderr.truncate(*length));
+            output.stderr.truncate(own_length.unwrap_or(usize::MAX));
             let left = own_length.map(|_| Ending::LeftProcesses);
             output.ending = cut_short.or(left).or(code.map(Ending::Exited));
             drop(gone);

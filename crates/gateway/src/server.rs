@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -44,6 +45,8 @@ pub(crate) struct Server {
     pub token: String,
     pub authority: Authority,
     pub allowed: Vec<HostPort>,
+    /// Whether an HTTP client has reached one of those.
+    pub has_passed_unseen: AtomicBool,
     pub max_body: u64,
     pub room: Arc<Semaphore>,
     pub requests: mpsc::UnboundedSender<Result<Incoming, String>>,
@@ -190,6 +193,8 @@ impl Server {
             return refusal;
         }
         let to = host_port(&url);
+        self.has_passed_unseen
+            .fetch_or(self.is_allowed(&to), Ordering::Relaxed);
         if is_connect {
             self.spawn(self.clone().open_tunnel(request, to));
             Response::new(whole(Bytes::new()))
@@ -283,6 +288,7 @@ impl Server {
             _ => body,
         };
         let (sender, response) = oneshot::channel();
+        let is_head = head.method == Method::HEAD;
         let _ = self.requests.send(Ok(Incoming {
             method: head.method,
             target,
@@ -290,6 +296,7 @@ impl Server {
             body,
             responder: Responder {
                 sender,
+                is_head,
                 _room: room,
             },
         }));

@@ -8,7 +8,7 @@ use toolmill_transport::{Error, Request};
 
 use crate::failure::Failure;
 use crate::reply_reader::ReplyReader;
-use crate::{Endpoint, Listener, ModelError, ModelReply};
+use crate::{Endpoint, Format, Listener, ModelError, ModelReply};
 
 /// The headers in which a program sends its stand-in key.
 const KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "x-goog-api-key", "api-key"];
@@ -34,7 +34,12 @@ impl Endpoint {
     ) -> Result<Request, ModelError> {
         let (path, query) = path.split_once('?').unwrap_or((path, ""));
         let mut url = self.base_url.clone();
-        url.set_path(&format!("{}{path}", url.path().trim_end_matches('/')));
+        let mut base = self.base_url.path().trim_end_matches('/');
+        // Gemini takes uploads beside its version, and their path has that again.
+        if self.format == Format::Gemini && path.starts_with("/upload/") {
+            base = base.rsplit_once('/').map_or(base, |(before, _)| before);
+        }
+        url.set_path(&format!("{base}{path}"));
         let own = self.base_url.query().unwrap_or_default().split('&');
         let pairs = own.chain(query.split('&').filter(|pair| !pair.starts_with("key=")));
         let query = Vec::from_iter(pairs.filter(|pair| !pair.is_empty())).join("&");

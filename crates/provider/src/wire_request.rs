@@ -64,6 +64,11 @@ fn drop_incidentals(message: &mut Value) {
     }
 }
 
+/// Whether a tool is an MCP server that the provider calls.
+fn is_remote(tool: &Value) -> bool {
+    tool["type"] == "mcp" || tool.get("mcpServers").is_some()
+}
+
 /// The model and the action in the path of a call to Gemini.
 fn gemini_call(path: &str) -> Option<(&str, &str)> {
     let (model, action) = path.strip_prefix("/models/")?.rsplit_once(':')?;
@@ -74,7 +79,8 @@ impl WireRequest {
     /// The format of a POST to `path` below a provider's base URL, if it asks for a model's turn.
     pub fn format_at(path: &str) -> Option<Format> {
         match path.split('?').next()?.trim_end_matches('/') {
-            "/chat/completions" => Some(Format::OpenAiChat),
+            // Azure and Gemini have it further down.
+            path if path.ends_with("/chat/completions") => Some(Format::OpenAiChat),
             "/responses" => Some(Format::OpenAiResponses),
             "/messages" => Some(Format::Anthropic),
             path => gemini_call(path).map(|_| Format::Gemini),
@@ -153,7 +159,6 @@ impl WireRequest {
 
     /// Whether it has the provider call an MCP server, where no gateway stands between.
     pub fn has_remote_tools(&self) -> bool {
-        let is_remote = |tool: &Value| tool["type"] == "mcp" || tool.get("mcpServers").is_some();
         list(&self.tools).iter().any(is_remote)
             || self
                 .settings
@@ -182,7 +187,29 @@ impl WireRequest {
                 kind => others.push(kind),
             }
         }
+        others.extend(
+            self.settings
+                .contains_key("functions")
+                .then_some("functions"),
+        );
         (functions, others)
+    }
+
+    /// The parts in which a program gives the provider credentials for another server.
+    pub fn logins(&self) -> impl Iterator<Item = &Value> {
+        const SCHEMAS: [&str; 5] = [
+            "response_format",
+            "text",
+            "output_config",
+            "generationConfig",
+            "functions",
+        ];
+        let settings = self
+            .settings
+            .iter()
+            .filter(|(name, _)| !SCHEMAS.contains(&name.as_str()));
+        let remote = list(&self.tools).iter().filter(|tool| is_remote(tool));
+        settings.map(|(_, value)| value).chain(remote)
     }
 
     pub fn tool_results(&self) -> Vec<ToolResult<'_>> {

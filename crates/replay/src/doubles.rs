@@ -34,8 +34,7 @@ pub struct TestDoubles {
     /// The answer of each nested agent that is not to run.
     pub agent_mocks: Vec<(String, String)>,
     pub fakes: Fakes,
-    /// What a comparison with the recording leaves out.
-    pub masks: Masks,
+    masks: Masks,
     edition: Edition,
     /// Whether a call to a model is refused, as in a check for drift.
     pub forbids_models: bool,
@@ -234,16 +233,30 @@ impl TestDoubles {
         Some(steps[index].response.clone())
     }
 
-    fn comparable(&self, asked: Asked<'_>) -> [Value; 2] {
-        let mut parts = comparable(asked, &self.redactor);
+    /// Leaves what `masks` match out of every comparison with the recording.
+    pub fn with_masks(mut self, masks: Masks) -> Self {
+        let steps = self.steps.iter_mut().flat_map(Steps::iter_mut);
+        for step in steps.filter(|step| !step.kind.is_lasting()) {
+            masks.apply(&mut step.request);
+            masks.apply(&mut step.headers);
+        }
+        Self { masks, ..self }
+    }
+
+    /// A copy of `asked` that can be compared with the masked recording, if the case has masks.
+    fn masked(&self, kind: StepKind, asked: Asked<'_>) -> Option<[Value; 2]> {
+        let mut parts =
+            (!self.masks.is_empty() && !kind.is_lasting()).then(|| asked.map(Value::clone))?;
         parts.iter_mut().for_each(|part| self.masks.apply(part));
-        parts
+        Some(parts)
     }
 
     /// The recorded response to `asked`. An exact match comes first.
     /// Most requests hold no secret, and need no copy.
     /// `args` are those of the tool call that asks, or null.
     pub(crate) fn recall(&self, kind: StepKind, asked: Asked<'_>, args: &Value) -> Option<Value> {
+        let masked = self.masked(kind, asked);
+        let asked = masked.as_ref().map_or(asked, |it| it.each_ref());
         let is_equal = |recorded: Asked<'_>, asked: Asked<'_>| {
             compared(recorded, asked).all(|(recorded, asked)| is_same(recorded, asked, false))
         };
@@ -251,8 +264,8 @@ impl TestDoubles {
             is_equal([&step.request, &step.headers], asked)
         });
         let mut response = exact.or_else(|| {
-            let asked = self.comparable(asked);
-            let recorded = |step: &Step| self.comparable([&step.request, &step.headers]);
+            let asked = comparable(asked, &self.redactor);
+            let recorded = |step: &Step| comparable([&step.request, &step.headers], &self.redactor);
             self.find(kind, &asked[0], |step| {
                 is_equal(recorded(step).each_ref(), asked.each_ref())
             })
@@ -323,8 +336,13 @@ impl TestDoubles {
     /// In a refresh, the recorded response to `effect`, if there is one that still holds.
     pub(crate) fn reuse(&self, effect: &Effect<'_>) -> Option<Value> {
         let refresh = self.refresh.as_ref()?;
-        let plain = |step: &Step| self.comparable([&step.request, &step.headers]);
-        let asked = plain(&effect.step);
+        let plain = |step: &Step| comparable([&step.request, &step.headers], &self.redactor);
+        let own = [&effect.step.request, &effect.step.headers];
+        let masked = self.masked(effect.step.kind, own);
+        let asked = comparable(
+            masked.as_ref().map_or(own, |it| it.each_ref()),
+            &self.redactor,
+        );
         let is_asked = |step: &Step| {
             let recorded = plain(step);
             let mut pairs = compared(recorded.each_ref(), asked.each_ref());
@@ -352,6 +370,9 @@ impl TestDoubles {
     pub fn miss(&self) -> Option<(Step, Vec<(Step, bool)>)> {
         const MOST_CONTINUING: usize = 16;
         let mut missed = self.miss.get()?.clone();
+        if let Some(masked) = self.masked(missed.kind, [&missed.request, &missed.headers]) {
+            [missed.request, missed.headers] = masked;
+        }
         let used = self.used.lock().clone();
         let steps = self.steps.as_ref()?;
         let alike = (0..steps.len()).filter(|&index| steps[index].kind == missed.kind);
@@ -366,8 +387,6 @@ impl TestDoubles {
         let redactor = TraceRedactor::new(self.redactor.clone());
         for step in recorded.iter_mut().map(|it| &mut it.0).chain([&mut missed]) {
             step.redact(&redactor);
-            self.masks.apply(&mut step.request);
-            self.masks.apply(&mut step.headers);
         }
         Some((missed, recorded))
     }

@@ -70,6 +70,20 @@ pub fn is_credential_variable(name: &str, value: &str, rules: &FieldRules) -> bo
     }
 }
 
+/// Whether `text` is a URL with a password, or with a part that looks like a key, as a webhook's has.
+pub fn is_credential_url(text: &str) -> bool {
+    let Some((_, rest)) = text.split_once("://") else {
+        return false;
+    };
+    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let login = authority.rsplit_once('@').map_or("", |(login, _)| login);
+    login.contains(':')
+        || path
+            .split(['/', '?', '&', '='])
+            .chain([login])
+            .any(is_random)
+}
+
 pub(crate) fn find(value: &Value, rules: &FieldRules, is_error: bool) -> Vec<Found> {
     search(rules, is_error, |search, whole| search.visit(value, whole))
 }

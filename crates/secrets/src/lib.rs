@@ -4,7 +4,9 @@ mod credentials;
 mod http;
 mod redact;
 
-pub use credentials::{FieldRules, is_credential_variable, is_cursor_name, vendor_keys};
+pub use credentials::{
+    FieldRules, is_credential_url, is_credential_variable, is_cursor_name, vendor_keys,
+};
 pub use http::{cookie_value, is_credential_header, split_scheme};
 pub use redact::references::{
     REFERENCE_HINT, Vault, blank_references, has_reference, is_numbered_reference, is_redacted,

@@ -23,15 +23,14 @@ fn shape_of_id(texts: &[String; 2]) -> Option<String> {
         .map(|text| text.split(|c: char| !c.is_ascii_alphanumeric()));
     let (own, other) = own.zip(other).find(|(own, other)| own != other)?;
     let both = format!("{own}{other}");
-    let class = if both.bytes().all(|it| it.is_ascii_digit()) {
-        r"\d"
-    } else if both.bytes().all(|it| it.is_ascii_hexdigit()) {
-        "[0-9a-fA-F]"
-    } else {
-        "[0-9a-zA-Z]"
-    };
     // Anything shorter is likelier an amount, or would mask ordinary words too.
-    let shortest = if class == "[0-9a-zA-Z]" { 16 } else { 6 };
+    let (class, shortest) = if both.bytes().all(|it| it.is_ascii_digit()) {
+        return None;
+    } else if both.bytes().all(|it| it.is_ascii_hexdigit()) {
+        ("[0-9a-fA-F]", 8)
+    } else {
+        ("[0-9a-zA-Z]", 16)
+    };
     let is_id = own.len() == other.len()
         && own.len() >= shortest
         && both.contains(|c: char| c.is_ascii_digit());
@@ -102,7 +101,7 @@ mod tests {
             masks(json!(1767100000), json!(1767100009)),
             Some(vec![SHAPES[7].to_owned()])
         );
-        assert_eq!(masks(json!("Refund 500"), json!("Refund 900")), None);
+        assert_eq!(masks(json!("Refund 482913"), json!("Refund 982913")), None);
         assert_eq!(
             masks(json!("Be brief. 2026-12-30"), json!("Be kind. 2026-12-31")),
             None

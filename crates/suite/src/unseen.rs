@@ -25,6 +25,19 @@ pub(crate) fn unseen_by_gateway(case: &Case, runs: &[Run]) -> Option<String> {
 }
 
 fn objection(expect: &Expect, runs: &[&Run]) -> Option<(&'static str, String)> {
+    let wants_no_request = expect
+        .requests
+        .as_ref()
+        .is_some_and(|it| it.values().is_empty());
+    let has_bypassed = |run: &&Run| {
+        run.preset_config
+            .as_ref()
+            .is_some_and(|it| it["unseenRequests"] == true)
+    };
+    if wants_no_request && runs.iter().any(has_bypassed) {
+        let reason = "the gateway sees no request to an address under `allow`, or that bypasses it with `isolate: false`.";
+        return Some(("requests", reason.to_owned()));
+    }
     let of_calls = expect.key_against_calls().filter(|key| *key != "requests");
     let of_usage = [
         ("max_tokens", expect.max_tokens.is_some()),
@@ -68,7 +81,8 @@ fn objection(expect: &Expect, runs: &[&Run]) -> Option<(&'static str, String)> {
             ),
         ));
     }
-    None
+    let reason = "the program offered its model no function, so it runs its tools in a way that the gateway cannot see. Use `requests`.";
+    Some((of_calls.filter(|_| tools.is_empty())?, reason.to_owned()))
 }
 
 /// Why a missed expectation on `requests` may not be the program's fault.

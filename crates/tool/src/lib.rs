@@ -41,7 +41,7 @@ use toolmill_workspace::{Parameters, Service, Tool, Workspace};
 pub use oauth::OAuthTokens;
 pub use program::{
     Destination, ForwardError, ProgramRequest, ProgramResponse, ProgramScope, STAND_IN_KEY,
-    without_secrets,
+    headers_without_secrets, without_secrets,
 };
 pub use scope::{ProviderUrl, Scope, protect_settings, protect_tool};
 pub use served::{McpTool, McpToolList};

@@ -1,6 +1,7 @@
 //! Secrets in a recorded stream, in which a model writes one a few letters at a time.
 
 use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::Value;
 use toolmill_secrets::Redactor;
@@ -28,18 +29,32 @@ fn split(event: &str) -> Option<(&str, Value, &str)> {
     Some((&event[..start], data, &event[end..]))
 }
 
-/// Calls `visit` for each piece, with a name that the pieces of one text share.
-fn each_piece(value: &mut Value, place: &str, visit: &mut impl FnMut(String, &mut String)) {
+/// Calls `visit` for each piece, with a number that the pieces of one text share.
+fn each_piece(value: &mut Value, place: &DefaultHasher, visit: &mut impl FnMut(u64, &mut String)) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|it| each_piece(it, place, visit)),
+        Value::Array(items) => {
+            for (position, item) in items.iter_mut().enumerate() {
+                let mut place = place.clone();
+                item.get("index")
+                    .is_none()
+                    .then_some(position)
+                    .hash(&mut place);
+                each_piece(item, &place, visit);
+            }
+        }
         Value::Object(fields) => {
-            let marks = ["type", "index", "output_index"].iter();
-            let marks = marks.filter_map(|name| fields.get(*name));
-            let place = marks.fold(place.to_owned(), |place, mark| format!("{place} {mark}"));
+            let mut place = place.clone();
+            for (name, mark) in &*fields {
+                if matches!(name.as_str(), "type" | "index" | "output_index") {
+                    mark.hash(&mut place);
+                }
+            }
             for (name, field) in fields {
                 match field {
                     Value::String(text) if PIECES.contains(&name.as_str()) => {
-                        visit(format!("{place} {name}"), text);
+                        let mut place = place.clone();
+                        name.hash(&mut place);
+                        visit(place.finish(), text);
                     }
                     _ => each_piece(field, &place, visit),
                 }
@@ -56,7 +71,7 @@ pub(crate) fn redact_across(events: &mut [Value], redactor: &Redactor) {
     }
     let mut texts = HashMap::<_, String>::new();
     for (_, mut data, _) in events.iter().filter_map(|it| split(it.as_str()?)) {
-        each_piece(&mut data, "", &mut |name, piece| {
+        each_piece(&mut data, &DefaultHasher::new(), &mut |name, piece| {
             texts.entry(name).or_default().push_str(piece);
         });
     }
@@ -72,7 +87,7 @@ pub(crate) fn redact_across(events: &mut [Value], redactor: &Redactor) {
         let Some((before, mut data, after)) = event.as_str().and_then(split) else {
             continue;
         };
-        each_piece(&mut data, "", &mut |name, piece| {
+        each_piece(&mut data, &DefaultHasher::new(), &mut |name, piece| {
             if let Some(text) = texts.get_mut(&name) {
                 *piece = std::mem::take(text);
             }

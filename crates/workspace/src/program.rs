@@ -124,7 +124,7 @@ pub(crate) struct ProgramFile {
     /// What it may reach directly, also in a test: HOST:PORT, or the path of a Unix socket.
     #[serde(default)]
     allow: Vec<String>,
-    /// Requests that only read, such as "POST /search". A dry run sends them.
+    /// Requests that only read, each with its service or host, such as "POST billing/search". A dry run sends them.
     #[serde(default)]
     reads: Vec<String>,
     /// `false` leaves the network open to it in a dry run and a replay. What bypasses the gateway is then sent.
@@ -170,7 +170,7 @@ impl ProgramFile {
         let web = is_web.then(|| web_service(reader, workspace, self.request, self.answer));
         reader.roots = SETTINGS_ROOTS;
         let allow = ("allow", "an address", AllowedAddress::HELP);
-        let reads = ("reads", "a request", RoutePattern::HELP);
+        let reads = ("reads", "a request to one API", RoutePattern::HELP_FOR_READ);
         Program {
             command,
             web: web.flatten(),
@@ -179,7 +179,7 @@ impl ProgramFile {
             services: self.services,
             env,
             allow: parse_each(reader, allow, &self.allow, AllowedAddress::parse),
-            reads: parse_each(reader, reads, &self.reads, RoutePattern::parse),
+            reads: parse_each(reader, reads, &self.reads, RoutePattern::parse_read),
             isolate: self.isolate != Some(false),
             timeout: duration(reader, "/program/timeout", self.timeout),
             references: reader.references_since(0),

@@ -96,14 +96,13 @@ pub(super) fn gateway_variables(
     all
 }
 
-/// Whether the gateway gives the variable `name` a value of its own, or must have it unset.
-pub(super) fn is_gateways(cx: &RequestContext, name: &str) -> bool {
-    const UNSET: [&str; 3] = ["ANTHROPIC_AUTH_TOKEN", "TM_TOKEN", "TM_DATABASE_URL"];
-    let mut base_urls = BASE_URLS.iter().flat_map(|(.., names)| *names);
-    name.to_uppercase().ends_with("_PROXY")
-        || UNSET.contains(&name)
-        || toolmill_gateway::TRUST_VARIABLES.contains(&name)
-        || FIXED.iter().any(|(fixed, _)| *fixed == name)
-        || base_urls.any(|known| *known == name)
-        || key_names(cx).iter().any(|known| known == name)
+/// The variables to which the gateway gives a value of its own, or that it must have unset.
+pub(super) fn gateway_names(cx: &RequestContext) -> Vec<String> {
+    let unset = ["ANTHROPIC_AUTH_TOKEN", "TM_TOKEN", "TM_DATABASE_URL"].into_iter();
+    let base_urls = BASE_URLS.iter().flat_map(|(.., names)| *names).copied();
+    let all = unset
+        .chain(base_urls)
+        .chain(toolmill_gateway::TRUST_VARIABLES)
+        .chain(FIXED.map(|(name, _)| name));
+    all.map(str::to_owned).chain(key_names(cx)).collect()
 }

@@ -2,24 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::File;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use toolmill_api::agents::AgentSource;
 use toolmill_api::{Result, Rule};
 use toolmill_gateway::OutputWatcher;
-use toolmill_secrets::is_credential_variable;
+use toolmill_secrets::{REDACTED, is_credential_url, is_credential_variable};
 use toolmill_tool::{ProgramScope, STAND_IN_KEY, StageError};
 use toolmill_trace::{Event, Message, RunKind, Tracer};
-use toolmill_workspace::{Program, is_variable_name, read_at_most};
+use toolmill_workspace::Program;
 
 use super::ProgramRun;
-use super::environment::{basics, is_gateways};
+use super::environment::gateway_names;
+use super::exec_file::{as_written, find_message, needed_variables};
 use super::routing::Router;
 use super::start::{Streams, start};
 use super::traffic::Traffic;
@@ -42,8 +41,28 @@ pub struct Exec {
 }
 
 /// Runs a command behind the gateway. The trace describes it as an agent's file would.
-pub async fn exec_program(cx: &RequestContext, exec: Exec, spec: RunSpec) -> Result<AgentRun> {
+pub async fn exec_program(cx: &RequestContext, mut exec: Exec, spec: RunSpec) -> Result<AgentRun> {
     cx.caller.require(Rule::Person)?;
+    // No stand-in would do for a service's secret address, so its variable leads to the gateway.
+    for name in cx.settings().service_names() {
+        let service = cx.settings().service(name)?;
+        let reads = service
+            .base_url
+            .sole_expression()
+            .into_iter()
+            .flat_map(|it| it.references());
+        for variable in reads
+            .filter(|it| it.root == "secrets")
+            .filter_map(|it| it.name.clone())
+        {
+            if std::env::var_os(&variable).is_some() {
+                exec.program
+                    .services
+                    .entry(variable)
+                    .or_insert(name.to_owned());
+            }
+        }
+    }
     let program = &exec.program;
     program
         .provider
@@ -126,17 +145,8 @@ async fn run_command(
 
     let seen = &mut *running.traffic.seen.lock();
     let folder = run.cx.program_root().join(&program.folder);
-    let is_message = |word: &String| {
-        !word.trim().is_empty()
-            && seen.first_question.contains(word.trim())
-            && !folder.join(word).exists()
-    };
-    let places = (1..command.len()).filter(|at| is_message(&command[*at]));
-    let place = places.max_by_key(|at| command[*at].len());
-    let input = place.map_or_else(
-        || String::from_utf8_lossy(&read).into_owned(),
-        |at| command[at].clone(),
-    );
+    let stdin = String::from_utf8_lossy(&read);
+    let (input, place) = find_message(&command, &stdin, &seen.first_question, &folder);
     run.redactor().learn(&input.as_str().into(), &run.fields);
     let env = needed_variables(run, &inherited, &seen.sample, &command, &folder);
     seen.described["program"] = as_written(program, place, env);
@@ -149,105 +159,23 @@ async fn run_command(
 /// This process's variables, with a stand-in for each secret that the gateway holds for the program.
 fn inherited(run: &RunContext) -> BTreeMap<String, OsString> {
     let ours = run.cx.secrets();
+    let gateways = gateway_names(&run.cx);
+    let is_gateways =
+        |name: &String| gateways.contains(name) || name.to_uppercase().ends_with("_PROXY");
     let mut all = BTreeMap::new();
     for (name, mut value) in std::env::vars_os() {
-        let Some(name) = name
-            .into_string()
-            .ok()
-            .filter(|it| !is_gateways(&run.cx, it))
-        else {
+        let Some(name) = name.into_string().ok().filter(|it| !is_gateways(it)) else {
             continue;
         };
         let text = value.to_string_lossy().into_owned();
-        if ours.redacted(text.trim()) == toolmill_secrets::REDACTED {
-            value = STAND_IN_KEY.into();
-        } else if is_credential_variable(&name, &text, &run.fields) {
+        if ours.finds(&text) {
+            value = ours.redacted(&text).replace(REDACTED, STAND_IN_KEY).into();
+        } else if is_credential_variable(&name, &text, &run.fields) || is_credential_url(&text) {
             run.redactor().add(&text);
         }
         all.insert(name, value);
     }
     all
-}
-
-/// The `env` that the command needs in an agent's file: the variables whose value its traffic
-/// shows, or whose name its script has.
-fn needed_variables(
-    run: &RunContext,
-    inherited: &BTreeMap<String, OsString>,
-    traffic: &str,
-    command: &[String],
-    folder: &Path,
-) -> Map<String, Value> {
-    // A shorter value would be found by chance.
-    const SHORTEST_VALUE: usize = 8;
-    let most = run.cx.settings().limits.file_size;
-    let scripts = command
-        .iter()
-        .map(|word| folder.join(word))
-        .filter(|path| path.is_file());
-    let texts = scripts.filter_map(|path| {
-        String::from_utf8(read_at_most(File::open(path).ok()?, most).ok()??).ok()
-    });
-    let source = Vec::from_iter(texts.chain(command.iter().cloned())).join("\n");
-    let names = Vec::from_iter(source.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'));
-    let is_named = |name: &str| names.contains(&name);
-    let basics = basics();
-    let mut needed = Map::new();
-    for (name, value) in inherited {
-        let is_of_shell =
-            ["_", "PWD", "OLDPWD", "SHLVL"].contains(&name.as_str()) || basics.contains_key(name);
-        let Some(value) = value
-            .to_str()
-            .filter(|_| is_variable_name(name) && !is_of_shell)
-        else {
-            continue;
-        };
-        let is_of_named = || {
-            inherited
-                .iter()
-                .any(|(other, its)| its == value && is_named(other))
-        };
-        let is_seen = value.len() >= SHORTEST_VALUE && traffic.contains(value) && !is_of_named();
-        if !is_named(name) && !is_seen {
-            continue;
-        }
-        let is_secret = value != STAND_IN_KEY && is_credential_variable(name, value, &run.fields)
-            || run.redactor().redacted(value) != value;
-        let written = if is_secret {
-            format!("{{{{ secrets.{name} }}}}")
-        } else {
-            literal(value)
-        };
-        needed.insert(name.clone(), written.into());
-    }
-    needed
-}
-
-/// `text` as a template that gives it unchanged.
-fn literal(text: &str) -> String {
-    text.replace("{{", "{{ '{{' }}")
-}
-
-/// The `program` of an agent's file that runs the same command. The word at `message` becomes the input.
-fn as_written(program: &Program, message: Option<usize>, env: Map<String, Value>) -> Value {
-    let word = |(at, word): (usize, &String)| match message {
-        Some(place) if place == at => "{{ input }}".to_owned(),
-        _ => literal(word),
-    };
-    let mut written = json!({
-        "command": Vec::from_iter(program.written_command().iter().enumerate().map(word)),
-        "folder": program.folder.to_string_lossy(),
-        "provider": program.provider,
-        "services": Value::from_iter(program.services.iter().map(|(name, it)| (name, it.as_str()))),
-        "env": Value::from_iter(env.into_iter().filter(|(name, _)| !program.services.contains_key(name))),
-        "allow": Vec::from_iter(program.allow.iter().map(ToString::to_string)),
-        "reads": Vec::from_iter(program.reads.iter().map(ToString::to_string)),
-        "isolate": (!program.isolate).then_some(false),
-    });
-    if let Value::Object(fields) = &mut written {
-        fields.retain(|_, it| ![json!(null), json!(""), json!([]), json!({})].contains(it));
-    }
-    written
 }
 
 /// Shows a command's output as it comes: stdout as the answer, and stderr as notices.

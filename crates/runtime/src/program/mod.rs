@@ -6,6 +6,7 @@
 mod calls;
 mod environment;
 mod exec;
+mod exec_file;
 mod model_call;
 mod routing;
 mod start;
@@ -40,6 +41,9 @@ const USUAL_TURNS: u32 = 200;
 
 /// How long the requests that a program has not waited for may still take. A replay will make them too.
 const LAST_REQUESTS: Duration = Duration::from_secs(5);
+
+/// A web service may go on after its reply, as with a background task. Its turn ends when it has been quiet for this long.
+const QUIET_TIME: Duration = Duration::from_millis(250);
 
 /// How many bytes of a program's stderr an error quotes.
 const QUOTED_BYTES: usize = 2000;
@@ -124,7 +128,8 @@ impl<'a> ProgramRun<'a> {
     async fn conclude(&mut self) -> Result<String, String> {
         let run = self.run;
         let outcome = self.serve().await;
-        self.traffic.end();
+        self.traffic
+            .end(!self.program.isolate || self.process.gateway.has_passed_unseen());
         let Process { gateway, child, .. } = &self.process;
         if outcome.is_err() {
             child.stop().await;
@@ -200,7 +205,7 @@ impl<'a> ProgramRun<'a> {
         tokio::pin!(asking, deadline);
         let mut under_way = FuturesUnordered::new();
         let mut answer = None;
-        while answer.is_none() || !under_way.is_empty() {
+        while answer.is_none() || !under_way.is_empty() || program.web.is_some() {
             tokio::select! {
                 biased;
                 () = &mut deadline => break,
@@ -208,6 +213,7 @@ impl<'a> ProgramRun<'a> {
                 Some(incoming) = gateway.next() => {
                     under_way.push(traffic.handle(incoming.map_err(Stop::ByGateway)?));
                 }
+                () = sleep(QUIET_TIME), if answer.is_some() && under_way.is_empty() => break,
                 given = &mut asking, if answer.is_none() => {
                     answer = Some(given.map_err(Stop::ByProgram)?);
                     deadline.as_mut().reset(Instant::now() + LAST_REQUESTS);

@@ -10,7 +10,7 @@ use toolmill_provider::{Endpoint, Listener, ModelError, ModelReply, ReplyTap, Wi
 use toolmill_replay::{Answered, Effect, Origin};
 use toolmill_store::Spent;
 use toolmill_text::plain_text;
-use toolmill_tool::without_secrets;
+use toolmill_tool::{headers_without_secrets, without_secrets};
 use toolmill_trace::{Step, StepKind, Usage};
 use toolmill_transport::{Request, StreamingResponse};
 
@@ -223,6 +223,8 @@ impl Traffic<'_> {
     /// Takes from a model call what it shows of the program, and gives the names of the tools that it offers.
     fn note_request(&self, wire: &WireRequest, provider: &str) -> Result<Vec<String>, String> {
         let run = self.run;
+        wire.logins()
+            .for_each(|part| run.redactor().learn(part, &run.fields));
         let results = self.calls.close(run, wire.tool_results());
         let hint = results
             .iter()
@@ -304,8 +306,11 @@ impl Traffic<'_> {
                 };
             }
         };
-        let (status, headers) = (response.status, &response.headers);
-        let body = Bytes::from(without_secrets(response.body.clone(), &self.withheld));
+        let (status, headers) = (
+            response.status,
+            &headers_without_secrets(&response.headers, &self.withheld),
+        );
+        let body = Bytes::from(without_secrets(&response.body, &self.withheld));
         responder.send(status, headers.clone(), body.clone());
         if status.is_success() {
             tap.push(&body);
@@ -325,11 +330,14 @@ impl Traffic<'_> {
         mut tap: ReplyTap<'_>,
         responder: Responder,
     ) -> Passed {
-        let (status, headers) = (incoming.status(), incoming.headers().clone());
+        let (status, headers) = (
+            incoming.status(),
+            headers_without_secrets(incoming.headers(), &self.withheld),
+        );
         let sender = responder.stream(status, headers.clone());
         let (mut body, mut unsent, mut stream) = (Vec::new(), Vec::new(), None);
         let mut send = |lines: Vec<u8>| {
-            let lines = without_secrets(lines, &self.withheld);
+            let lines = without_secrets(&lines, &self.withheld);
             let text = String::from_utf8_lossy(&lines);
             if stream.is_none() && CALL_MARKS.iter().any(|mark| text.contains(mark)) {
                 let token = CancellationToken::new();
@@ -341,28 +349,32 @@ impl Traffic<'_> {
             body.extend_from_slice(&lines);
             sender.send(lines.into());
         };
-        let mut is_broken = false;
+        let (mut whole_lines, mut is_broken) = (0, false);
         loop {
             let next = if tap.is_closed() {
+                // The last lines wait for the end, or the program's next call might come before this
+                // one's tool calls are open.
                 let late = tokio::time::timeout(CLOSING_TIME, incoming.chunk()).await;
                 Ok(late.ok().and_then(Result::ok).flatten())
             } else {
-                incoming.chunk().await
+                let mut next = std::pin::pin!(incoming.chunk());
+                tokio::select! {
+                    biased;
+                    next = &mut next => next,
+                    // What has arrived together goes on in one write. It is whole lines, so that no secret is split.
+                    () = tokio::task::yield_now(), if whole_lines > 0 => {
+                        send(unsent.drain(..std::mem::take(&mut whole_lines)).collect());
+                        next.await
+                    }
+                }
             };
             match next {
                 Ok(Some(chunk)) => {
                     tap.push(&chunk);
-                    unsent.extend_from_slice(&chunk);
-                    // Only whole lines go on, so that no secret is split. The last ones wait for the end, or
-                    // the program's next call might come before this one's tool calls are open.
-                    if let Some(at) = chunk
-                        .iter()
-                        .rposition(|it| *it == b'\n')
-                        .filter(|_| !tap.is_closed())
-                    {
-                        let rest = unsent.split_off(unsent.len() - (chunk.len() - at - 1));
-                        send(std::mem::replace(&mut unsent, rest));
+                    if let Some(at) = chunk.iter().rposition(|it| *it == b'\n') {
+                        whole_lines = unsent.len() + at + 1;
                     }
+                    unsent.extend_from_slice(&chunk);
                 }
                 Ok(None) => break,
                 Err(error) => {

@@ -100,6 +100,19 @@ impl<'a> Router<'a> {
             Target::Gateway(path) => path,
             Target::Proxied(url) => return self.route_proxied(url, headers),
         };
+        // A proxied URL has been resolved already.
+        let is_dots = |it: &str| it.to_lowercase().replace("%2e", ".") == "..";
+        if path
+            .split('?')
+            .take(1)
+            .flat_map(|it| it.split(['/', '\\']))
+            .any(is_dots)
+        {
+            return Err(format!(
+                "The program asked the gateway for {}, which would lead out of the URL that it was given.",
+                excerpt(&path, 200)
+            ));
+        }
         let (first, rest) = first_segment(&path);
         if BASE_URLS.iter().any(|(provider, ..)| *provider == first) {
             return self.to_provider(first, without_version(rest));
@@ -210,12 +223,13 @@ impl<'a> Router<'a> {
                 && self.program.provider.is_none()
                 && own.is_some_and(|it| it.source() == *home)
         });
+        let Some(home) = home else { return Ok(()) };
         let variables = BASE_URLS
             .iter()
             .filter(|it| it.0 == name)
             .flat_map(|it| it.2);
         let origin = |text: &str| Url::parse(text).ok().map(|url| url.origin());
-        for (variable, home) in variables.zip(home.into_iter().cycle()) {
+        for variable in variables {
             if std::env::var(variable).is_ok_and(|it| !it.is_empty() && origin(&it) != origin(home))
             {
                 return Err(format!(

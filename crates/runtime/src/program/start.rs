@@ -68,7 +68,9 @@ pub(super) async fn start(
     };
     let service_port = program.web.as_ref().map(|_| free_port());
     let service_port = service_port.transpose().map_err(unstarted)?;
-    service_port.inspect(|port| scope.set_port(*port));
+    if let Some(port) = service_port {
+        scope.set_port(port);
+    }
     let mut variables = gateway_variables(cx, program, &gateway);
     variables.extend(scope.variables().map_err(StageError::Input)?);
     let command = scope.command().map_err(StageError::Input)?;

@@ -192,10 +192,11 @@ impl<'a> Traffic<'a> {
         }
         let method = asked.method.as_str();
         let path = destination.path().split('?').next().unwrap_or_default();
+        let place = destination.place();
         let reads = &self.router.program.reads;
         let is_read = is_known_read
             || method_reads(method)
-            || reads.iter().any(|it| it.matches(method, path));
+            || reads.iter().any(|it| it.matches(method, place, path));
         if matches!(destination, Destination::Url(_)) && path.ends_with("/chat/completions") {
             run.notice(format!(
                 "{method} {} is taken for an ordinary request. If it calls a model, add that server under `providers` in tm.yaml.",
@@ -203,7 +204,7 @@ impl<'a> Traffic<'a> {
             ));
         }
         let sender = self.calls.sender_of(destination.path(), &asked.body);
-        let mock = self.mock_for(&sender, method, path)?;
+        let mock = self.mock_for(&sender, method, place, path)?;
         let hook = HookContext {
             run: run.clone(),
             index: sender.index,
@@ -227,7 +228,9 @@ impl<'a> Traffic<'a> {
                 asked.responder.fail(&self.withheld.redacted(&error))
             }
             Err(ForwardError::Unsent(error)) => {
-                run.doubles.iter().for_each(|it| it.note_fault(&error));
+                if let Some(doubles) = &run.doubles {
+                    doubles.note_fault(&error);
+                }
                 return Err(error);
             }
         }
@@ -265,6 +268,7 @@ impl<'a> Traffic<'a> {
         &self,
         sender: &Sender,
         method: &str,
+        place: &str,
         path: &str,
     ) -> Result<Option<String>, String> {
         let Some(doubles) = &self.run.doubles else {
@@ -272,8 +276,9 @@ impl<'a> Traffic<'a> {
         };
         let mut keys = doubles.mock_keys();
         keys.sort_by_cached_key(|key| (key.matches(['*', '{']).count(), key.clone()));
-        let fits =
-            |key: &&String| RoutePattern::parse(key).is_some_and(|it| it.matches(method, path));
+        let fits = |key: &&String| {
+            RoutePattern::parse(key).is_some_and(|it| it.matches(method, place, path))
+        };
         if let Some(key) = keys.iter().find(fits) {
             return Ok(Some(key.clone()));
         }
@@ -300,10 +305,13 @@ impl<'a> Traffic<'a> {
     }
 
     /// Completes the trace with what only the whole traffic shows.
-    pub fn end(&self) {
+    pub fn end(&self, may_have_bypassed: bool) {
         self.calls.end(self.run);
         let seen = &mut *self.seen.lock();
         seen.described["tools"] = json!(seen.tools);
+        if may_have_bypassed {
+            seen.described["unseenRequests"] = true.into();
+        }
         if !seen.other_tools.is_empty() {
             seen.described["otherTools"] = json!(seen.other_tools);
         }

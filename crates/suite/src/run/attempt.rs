@@ -66,10 +66,9 @@ fn doubles_for(cx: &RequestContext, case: &Case, answers: Answers) -> Arc<TestDo
         Answers::Refresh(journal) => TestDoubles::new(Some(journal), &case.mocks).refreshing(),
     };
     doubles.fakes = cx.start_fakes(&case.fakes);
-    doubles.masks = case.masks.clone();
     doubles.is_holdout = case.holdout.is_some();
     doubles.agent_mocks.clone_from(&case.agent_mocks);
-    Arc::new(doubles)
+    Arc::new(doubles.with_masks(case.masks.clone()))
 }
 
 /// Runs `case` once, as a root run even if an agent asked for it.

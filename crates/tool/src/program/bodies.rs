@@ -6,9 +6,10 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use toolmill_payload::Payload;
 use toolmill_secrets::Redactor;
 use toolmill_text::plain_text;
@@ -39,21 +40,54 @@ pub(super) fn request_body(headers: &HeaderMap, bytes: &[u8]) -> Option<Body<Val
         }
         return Some(Body::Form(fields.into()));
     }
-    let boundary = content_type
-        .split_once("boundary=")
-        .map(|(_, it)| it.trim_matches('"'));
-    if let Some(boundary) = boundary.filter(|it| !it.is_empty()) {
-        // A boundary is new in every request. Bytes that are no text are spelt as escapes.
-        let piece =
-            |it: std::str::Utf8Chunk<'_>| format!("{}{}", it.valid(), it.invalid().escape_ascii());
-        let text: String = bytes.utf8_chunks().map(piece).collect();
-        return Some(Body::Text(text.replace(boundary, "boundary").into()));
+    // Its boundary is new in every request.
+    if let Some(parts) = multipart_fields(content_type, bytes)
+        .now_or_never()
+        .flatten()
+    {
+        return Some(Body::Multipart(parts.into()));
     }
     Some(match decode_body(headers, bytes).value.into_value() {
         text @ Value::String(_) => Body::Text(text),
         file if file_bytes(&file).is_some() => Body::Base64(file["base64"].clone()),
         json => Body::Json(json),
     })
+}
+
+/// The parts of a form, as a tool's `multipart` has them. All its bytes are here, so this never waits.
+async fn multipart_fields(content_type: &str, bytes: &[u8]) -> Option<Map<String, Value>> {
+    let boundary = multer::parse_boundary(content_type).ok()?;
+    let whole = futures_util::stream::iter([Ok::<_, std::io::Error>(bytes.to_vec())]);
+    let mut form = multer::Multipart::new(whole, boundary);
+    let mut fields = Map::new();
+    while let Some(part) = form.next_field().await.ok()? {
+        let name = part.name().unwrap_or_default().to_owned();
+        let mut file = json!({"filename": part.file_name(), "content_type": part.content_type().map(ToString::to_string)});
+        let bytes = part.bytes().await.ok()?;
+        match std::str::from_utf8(&bytes) {
+            Ok(text) if file["filename"].is_null() => file = text.into(),
+            Ok(text) => file["text"] = text.into(),
+            Err(_) => file["base64"] = STANDARD.encode(&bytes).into(),
+        }
+        add_repeatable(&mut fields, &name, file);
+    }
+    Some(fields)
+}
+
+/// The cookies of a `Set-Cookie` that was joined from several. The comma in a date starts none.
+fn each_cookie(joined: &str) -> Vec<String> {
+    let mut cookies: Vec<String> = Vec::new();
+    for piece in joined.split(", ") {
+        let is_new = piece
+            .split(';')
+            .next()
+            .is_some_and(|first| first.contains('='));
+        match cookies.last_mut().filter(|_| !is_new) {
+            Some(last) => last.extend([", ", piece]),
+            None => cookies.push(piece.to_owned()),
+        }
+    }
+    cookies
 }
 
 /// The bytes of what `decode_body` found to be a file.
@@ -99,9 +133,19 @@ pub(super) fn restate_charset(bytes: &[u8], headers: &mut Map<String, Value>) {
 pub(super) fn to_bytes(response: ShownResponse) -> ProgramResponse {
     let mut headers = HeaderMap::new();
     for (name, value) in &response.headers {
-        let value = HeaderValue::from_bytes(plain_text(value).as_bytes());
-        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), value) {
-            headers.append(name, value);
+        let text = plain_text(value);
+        let texts = if name == "set-cookie" {
+            each_cookie(&text)
+        } else {
+            vec![text.into_owned()]
+        };
+        for text in texts {
+            if let (Ok(name), Ok(value)) = (
+                HeaderName::try_from(name),
+                HeaderValue::try_from(text.into_bytes()),
+            ) {
+                headers.append(name, value);
+            }
         }
     }
     headers.remove(CONTENT_ENCODING);

@@ -4,10 +4,10 @@ use std::sync::OnceLock;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use serde_json::{Value, json};
 use toolmill_replay::FakedRequest;
-use toolmill_secrets::{Redactor, STAND_IN};
+use toolmill_secrets::{REDACTED, Redactor, STAND_IN};
 use toolmill_text::{excerpt, is_header_of_connection};
 use toolmill_trace::{
     Exchange, HELD_BACK, Remark, ShownResponse, Stage, Step, StepKind, StepMeta, dry_run_stub,
@@ -18,6 +18,7 @@ use url::Url;
 
 use super::STAND_IN_KEY;
 use super::bodies::{recorded_body, request_body, restate_charset, to_bytes};
+use super::withheld::{headers_without_secrets, without_secrets};
 use crate::address::Address;
 use crate::auth::authorize;
 use crate::builder::RequestBuilder;
@@ -69,6 +70,14 @@ impl Destination {
         match self {
             Self::Service { path, .. } | Self::Provider { path, .. } => path,
             Self::Url(url) => &url[url::Position::BeforePath..],
+        }
+    }
+
+    /// The service or the provider, or else the host.
+    pub fn place(&self) -> &str {
+        match self {
+            Self::Service { name, .. } | Self::Provider { name, .. } => name,
+            Self::Url(url) => &url[url::Position::BeforeHost..url::Position::AfterPort],
         }
     }
 
@@ -132,20 +141,22 @@ impl ProgramRequest<'_> {
         let own_pairs = query.split('&').filter(|pair| !is_ours(pair));
         let query = Pair::plain(Vec::from_iter(own_pairs).join("&"));
         let address = match (&self.destination, service) {
-            (Destination::Url(url), _) => plain(url.to_string()),
-            (_, Some(service)) => {
-                let is_dots = |it: &str| it.to_lowercase().replace("%2e", ".") == "..";
-                if path.split(['/', '\\']).any(is_dots) {
-                    return Err(format!(
-                        "The program asked for {}, which would lead out of the service `{}`.",
-                        excerpt(path, 200),
-                        service.name
-                    ));
+            (Destination::Url(url), _) => {
+                let mut address = plain(url.to_string());
+                // A replay has a stand-in for a secret URL, so only what follows it can be matched.
+                if let Some(rest) = scope
+                    .redactor
+                    .configured()
+                    .redacted(url.as_str())
+                    .strip_prefix(REDACTED)
+                {
+                    address.text.marked = scope.marks.mark("", "URL") + rest;
                 }
-                Address::of(&service.base_url, scope)?
-                    .below_text(&Pair::plain(path.to_owned()))
-                    .with_query(&query)
+                address
             }
+            (_, Some(service)) => Address::of(&service.base_url, scope)?
+                .below_text(&Pair::plain(path.to_owned()))
+                .with_query(&query),
             // A provider's own address is in no recording.
             _ => plain(format!("{STAND_IN}{}", self.destination.path())),
         };
@@ -229,11 +240,7 @@ impl ProgramRequest<'_> {
                 purpose: Purpose::Tool(effect),
                 timeout,
                 max_bytes: limits.response_size,
-                // The program has retries of its own.
-                retries: Retries {
-                    most: Some(0).filter(|_| !self.is_read),
-                    idempotent: false,
-                },
+                retries: Retries::default(),
             },
             // Its headers are not matched, since clients put versions, times and random ids there.
             step: Step {
@@ -332,9 +339,13 @@ impl Call<'_> {
         let write = |response: &ShownResponse, step: &mut Step| {
             let mut headers = response.headers.clone();
             hide_cookies(&mut headers);
-            headers.retain(|name, _| name != "date" && !is_header_of_connection(name));
-            real.get()
-                .inspect(|it| restate_charset(&it.body, &mut headers));
+            let is_size = |name: &str| asked.method == Method::HEAD && name == "content-length";
+            headers.retain(|name, _| {
+                is_size(name) || (name != "date" && !is_header_of_connection(name))
+            });
+            if let Some(real) = real.get() {
+                restate_charset(&real.body, &mut headers);
+            }
             step.response = json!({"status": response.status, "headers": headers});
             let exact = real
                 .get()
@@ -379,11 +390,8 @@ impl Call<'_> {
         let mut headers = std::mem::take(&mut response.headers);
         let mut body = std::mem::take(&mut response.body);
         if asked.destination.has_our_credentials() {
-            body = without_secrets(body, asked.withheld);
-            for value in headers.values_mut() {
-                let clean = without_secrets(value.as_bytes().to_vec(), asked.withheld);
-                *value = HeaderValue::from_bytes(&clean).unwrap_or(HeaderValue::from_static(""));
-            }
+            body = without_secrets(&body, asked.withheld);
+            headers = headers_without_secrets(&headers, asked.withheld);
         }
         protect_cookies(&headers, false, redactor);
         let mut shown = header_map(&headers);
@@ -406,16 +414,5 @@ impl Call<'_> {
             warning: None,
             text: None,
         }
-    }
-}
-
-/// `bytes` without the `withheld` secrets, which a server may echo. They are the same bytes if it has none.
-pub fn without_secrets(bytes: Vec<u8>, withheld: &Redactor) -> Vec<u8> {
-    match String::from_utf8(bytes) {
-        Ok(mut text) => {
-            withheld.text(&mut text);
-            text.into_bytes()
-        }
-        Err(binary) => binary.into_bytes(),
     }
 }

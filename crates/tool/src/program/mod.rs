@@ -3,6 +3,7 @@
 mod bodies;
 mod forward;
 mod launch;
+mod withheld;
 
 use toolmill_script::Template;
 use toolmill_trace::StepKind;
@@ -12,8 +13,9 @@ use crate::address::Address;
 use crate::scope::variable_name;
 use crate::{Context, Scope};
 
-pub use forward::{Destination, ForwardError, ProgramRequest, ProgramResponse, without_secrets};
+pub use forward::{Destination, ForwardError, ProgramRequest, ProgramResponse};
 pub use launch::ProgramScope;
+pub use withheld::{headers_without_secrets, without_secrets};
 
 /// What a program gets in the place of a real key.
 pub const STAND_IN_KEY: &str = "tm-stand-in-key";

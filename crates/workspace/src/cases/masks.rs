@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 use serde_json::Value;
+use toolmill_secrets::redacted_ranges;
 
 use super::format::Texts;
 use super::matcher::compile;
@@ -30,6 +31,10 @@ impl Masks {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Replaces each match in the texts and the numbers of `value`.
     pub fn apply(&self, value: &mut Value) {
         for pattern in &self.0 {
@@ -46,7 +51,17 @@ fn replace(pattern: &Regex, value: &mut Value) {
         Value::Number(number) => number.as_str(),
         Value::Null | Value::Bool(_) => return,
     };
-    if let Cow::Owned(masked) = pattern.replace_all(text, MASKED) {
+    // A match within the mark of a secret would break that mark.
+    let masked = |found: &Captures<'_>| {
+        let at = found.get_match().start();
+        let is_in_mark = redacted_ranges(text).any(|mark| mark.contains(&at));
+        if is_in_mark {
+            found[0].to_owned()
+        } else {
+            MASKED.to_owned()
+        }
+    };
+    if let Cow::Owned(masked) = pattern.replace_all(text, masked) {
         *value = masked.into();
     }
 }
