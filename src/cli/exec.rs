@@ -42,7 +42,7 @@ pub struct Exec {
     #[arg(long, value_name = "ID", allow_negative_numbers = true)]
     user: Option<String>,
     /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
+    #[arg(required = true, last = true)]
     command: Vec<String>,
 }
 

@@ -110,7 +110,12 @@ fn conversation(run: &Run, verbose: bool) -> Vec<String> {
     }
     parts.extend(calls);
     if let Some(handler) = &run.handler {
-        parts.push(paint(BOLD, "handler") + "\n" + &tool_view::own_stages(handler, verbose));
+        let stages = tool_view::own_stages(handler, verbose);
+        if !run.is_of_program() {
+            parts.push(paint(BOLD, "handler") + "\n" + &stages);
+        } else if !stages.is_empty() {
+            parts.push(paint(BOLD, "program") + "\n" + &stages);
+        }
         parts.extend(run.answer.iter().map(|text| section("answer", text)));
     }
     parts

@@ -116,5 +116,10 @@ pub async fn save(cmd: &CommandContext, debug_id: &str, name: Option<&str>) -> R
         text += "With the files as they are now, it does not replay:\n";
         text.extend(saved.failures.iter().map(|failure| indent(failure, 4)));
     }
+    if let Some(agent) = &saved.agent {
+        text += &format!(
+            "Read {agent} too. Add under `env` any variable that the program lacks, and put a placeholder in the place of any secret.\n"
+        );
+    }
     Ok(Output::text(Reply::success(saved), safe(&text)))
 }

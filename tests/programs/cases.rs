@@ -227,6 +227,11 @@ fn an_expectation_on_the_unseen_is_an_error() {
             "cannot see whether a program's tool failed",
         ),
         (
+            "input: hi, mocks: {refnud: {}}, expect: {error: false}",
+            1,
+            "no function 'refnud'",
+        ),
+        (
             "input: hi, mocks: {refund: {result: 1}}, expect: {error: false}",
             2,
             "cannot replace a `result`",

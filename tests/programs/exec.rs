@@ -1,6 +1,6 @@
 //! `tm exec`, and the test that is saved from its run.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use toolmill_testkit::{Output, assert_has};
 
 use crate::support::{API_TOKEN, BY_SERVICE, MODEL_KEY, Setup};
@@ -137,7 +137,15 @@ fn output_and_folder_are_those_of_the_shell() {
     let setup = Setup::new(BY_SERVICE);
     setup.project.write("app/note", "héllo\n");
     let output = setup
-        .tm(&["-C", "app", "exec", "sh", "-c", "cat note; echo aside >&2"])
+        .tm(&[
+            "-C",
+            "app",
+            "exec",
+            "--",
+            "sh",
+            "-c",
+            "cat note; echo aside >&2",
+        ])
         .exits(0);
     assert_eq!(output.stdout, "héllo\n");
     assert_has(&output.stderr, &["aside", "debugId"]);
@@ -149,7 +157,7 @@ fn a_key_for_another_address_is_not_sent_to_the_built_in_one() {
     let setup = Setup::new(BY_SERVICE);
     setup.project.write("tm.yaml", "");
     // Whatever would leave the machine goes to the API instead.
-    let mut command = setup.command(&["exec", "python3", "agent.py", "hi"]);
+    let mut command = setup.command(&["exec", "--", "python3", "agent.py", "hi"]);
     command
         .env("OPENAI_BASE_URL", &setup.model.url)
         .env("ALL_PROXY", &setup.api.url);
@@ -164,7 +172,7 @@ fn a_key_for_another_address_is_not_sent_to_the_built_in_one() {
 #[ignore = "checks/programs runs it"]
 fn a_saved_run_keeps_no_secret_of_a_url() {
     let setup = Setup::new(BY_SERVICE).script("os.environ['DATABASE_URL']\nopen('seen', 'w').write(os.environ['AUTH'])\nsend(os.environ['HOOK_URL'], '', {})");
-    let mut command = setup.command(&["--json", "exec", "--dry-run", "python3", "script.py"]);
+    let mut command = setup.command(&["--json", "exec", "--dry-run", "--", "python3", "script.py"]);
     command
         .env("DATABASE_URL", "postgres://app:S3cretPw99@db.test/shop")
         .env("AUTH", format!("Bearer {API_TOKEN}"));
@@ -221,4 +229,88 @@ fn the_message_is_told_from_the_other_words() {
         assert_eq!(run["presetConfig"]["program"]["command"], command);
         assert_has(&run["input"], &["the report"]);
     }
+}
+
+/// What `--save-test` says of a run of `tm exec` with `args`.
+fn saved(setup: &Setup, args: &[&str]) -> Value {
+    let reply = exec(setup, &[&["--json"], args].concat(), "")
+        .exits(0)
+        .json();
+    setup.json(
+        0,
+        &[
+            "inspect",
+            reply["debugId"].as_str().unwrap(),
+            "--save-test",
+            "t",
+        ],
+    )
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn variables_that_a_module_loads_from_the_dotenv_file_are_saved_without_their_secrets() {
+    let setup =
+        Setup::new(BY_SERVICE).script("import conf\nbilling(f'/{conf.key}/{conf.region}', {})");
+    setup
+        .project
+        .write(".env", "APPID=0123456789abcdef0123456789ab\nREGION=eu\n");
+    setup.project.write("conf.py", "import os\nif os.path.exists('.env'):\n    for line in open('.env'): os.environ.setdefault(*line.strip().split('='))\nkey, region = os.environ['APPID'], os.environ['REGION']");
+    saved(&setup, &["--dry-run", "--", "python3", "script.py"]);
+    std::fs::remove_file(setup.project.path(".env")).unwrap();
+    setup.replay(0);
+    let files = [
+        "agents/script.md",
+        "tests/t.yaml",
+        "recordings/t/replays.json",
+    ];
+    let kept = files.map(|it| setup.project.read(it)).concat() + &setup.project.stored_text();
+    assert_has(&kept, &["{{ secrets.APPID }}", "{{ env.REGION }}"]);
+    assert!(!kept.contains("0123456789abcdef0123"));
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn a_saved_run_keeps_its_fake_and_says_if_its_answer_does_not_come_again() {
+    let setup = Setup::new(BY_SERVICE);
+    setup.project.write(
+        "fakes/billing.yaml",
+        "state: {all: []}\ncollections: {/refunds: {in: all, id: id}}\n",
+    );
+    let reply = saved(
+        &setup,
+        &[
+            "--fake",
+            "billing",
+            "--",
+            "python3",
+            "agent.py",
+            "refund 7 and refund 8",
+        ],
+    );
+    assert_eq!(reply["replays"], true, "{reply}");
+    assert_has(
+        &setup.project.read("tests/t.yaml"),
+        &["fakes: ", "only_calls"],
+    );
+
+    let setup = Setup::new(BY_SERVICE).script("print(os.getpid())");
+    let reply = saved(&setup, &["--", "python3", "script.py"]);
+    assert_has(
+        &reply["failures"][0],
+        &["The replay's answer is not the run's"],
+    );
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn a_flag_after_the_command_is_never_taken_for_the_programs() {
+    let setup = Setup::new(BY_SERVICE);
+    exec(
+        &setup,
+        &["python3", "agent.py", "refund 7", "--dry-run"],
+        "",
+    )
+    .exits(2);
+    assert_eq!(setup.sent(), [""; 0]);
 }

@@ -53,7 +53,7 @@ fn a_write_that_ignores_the_proxy_goes_nowhere() {
     setup.case("input: hi, expect: {error: false}");
     setup.tm(&["test"]).exits(1);
     setup
-        .tm(&["exec", "--dry-run", "python3", "script.py"])
+        .tm(&["exec", "--dry-run", "--", "python3", "script.py"])
         .exits(1);
     assert_eq!(setup.sent(), [""; 0]);
     setup.tm(&["test-chat", "support", "hi"]).exits(0);
@@ -105,7 +105,7 @@ fn an_allowed_address_is_reached_directly_and_through_the_proxy() {
     setup
         .project
         .write("script.py", setup.project.read("script.py") + &by_proxy);
-    setup.tm(&DRY_RUN).exits(0);
+    assert!(!setup.tm(&DRY_RUN).exits(0).stderr.contains("blocked"));
     assert_eq!(setup.sent(), ["POST /direct", "POST /proxied"]);
 }
 
@@ -162,6 +162,7 @@ fn the_gateway_serves_only_its_own_program() {
     let setup = Setup::new(BY_SERVICE);
     let mut running = Running::start(&mut setup.command(&[
         "exec",
+        "--",
         "sh",
         "-c",
         "echo $OPENAI_BASE_URL; sleep 100",
@@ -196,4 +197,34 @@ fn the_gateway_serves_only_its_own_program() {
     }
     running.stop();
     assert_eq!(setup.sent().len() + setup.model.requests().len(), 0);
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn a_blocked_connection_is_told_also_if_the_program_hides_it() {
+    for address in [
+        "('127.0.0.1', PORT)",
+        "('192.0.2.7', 80)",
+        "('db.test', 80)",
+    ] {
+        let setup = Setup::new(BY_SERVICE);
+        let address = address.replace("PORT", &setup.api.port.to_string());
+        let setup = setup.script(&format!(
+            "import socket\ntry: socket.create_connection({address})\nexcept OSError: pass"
+        ));
+        setup.case("input: hi, expect: {requests: []}");
+        // This network has nothing, so no fault of tm could send anything out.
+        let own_network = [
+            "unshare",
+            "--map-root-user",
+            "--net",
+            "sh",
+            "-c",
+            "PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && exec \"$@\"",
+            "sh",
+        ];
+        let output = wrapped(&own_network, &setup.command(&["test"])).exits(1);
+        assert_has(&output.stdout, &["one that was blocked"]);
+        assert_has(&output.stderr, &["went past the proxy"]);
+    }
 }

@@ -70,20 +70,21 @@ fn recorded_replies_pass_byte_for_byte_and_are_booked() {
                 && sent.header("x-api-key") != Some("own")
         );
         let expected = &recorded["expect"];
-        if expected["error"] != true {
-            let calls = reply["toolCalls"].as_array().unwrap().iter();
-            let calls: Value = calls
-                .map(|it| json!({"name": it["tool"], "args": it["args"]}))
-                .collect();
-            assert_eq!(calls, expected["tool_calls"], "{name}");
-            let booked = &setup.json(0, &["usage"])["rows"][0];
-            for key in ["prompt_tokens", "completion_tokens"] {
-                assert_eq!(
-                    (&reply["usage"][key], &booked["usage"][key]),
-                    (&expected[key], &expected[key]),
-                    "{name}"
-                );
-            }
+        if expected["error"] == true {
+            continue;
+        }
+        let calls = reply["toolCalls"].as_array().unwrap().iter();
+        let calls: Value = calls
+            .map(|it| json!({"name": it["tool"], "args": it["args"]}))
+            .collect();
+        assert_eq!(calls, expected["tool_calls"], "{name}");
+        let booked = &setup.json(0, &["usage"])["rows"][0];
+        for key in ["prompt_tokens", "completion_tokens"] {
+            assert_eq!(
+                (&reply["usage"][key], &booked["usage"][key]),
+                (&expected[key], &expected[key]),
+                "{name}"
+            );
         }
         setup.json(
             0,
@@ -292,4 +293,20 @@ fn hiding_a_secret_in_one_call_leaves_the_others_whole() {
         replayed.contains(r#""arguments":"{\"id\":7}""#) && !replayed.contains("zebra"),
         "{replayed}"
     );
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn an_apology_for_an_outage_passes_no_case() {
+    let model = Server::replying([Response::new(401, ""), Response::new(503, "")]);
+    let setup = Setup::with_model(model, BY_SERVICE)
+        .script("try: answer([])\nexcept HTTPError: print('Sorry')");
+    setup.case("input: hi, expect: {requests: []}");
+    for status in ["HTTP 401", "HTTP 503"] {
+        assert_has(
+            &setup.tm(&["test", "--record"]).exits(1).stdout,
+            &["last model call failed", status],
+        );
+        assert!(!setup.project.path("recordings/t/one.json").exists());
+    }
 }

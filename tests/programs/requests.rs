@@ -5,7 +5,7 @@ use toolmill_testkit::{Response, Server, assert_has};
 
 use crate::support::{API_TOKEN, BY_SERVICE, Setup};
 
-const GET: &str = "got = urlopen(os.environ['BILLING_URL'] + '/x')\nbody = got.read()\ncharset = got.headers.get_content_charset()\nprint(got.status, got.headers['etag'], body.decode(charset) if charset else body)";
+const GET: &str = "got = urlopen(os.environ['BILLING_URL'] + '/x')\nprint(got.status, got.headers['etag'], got.headers['content-type'], got.read())";
 
 #[test]
 #[ignore = "checks/programs runs it"]
@@ -75,7 +75,10 @@ fn forms_and_uploads_match_from_run_to_run() {
 #[ignore = "checks/programs runs it"]
 fn a_post_that_only_reads_is_sent_in_a_dry_run() {
     let setup =
-        Setup::new(BY_SERVICE).script("billing('/search?q=1', {})\nbilling('/search/delete', {})\nsend('http://other.test/search', '', {})");
+        Setup::new(BY_SERVICE).script("billing('/search?q=1', {})\nbilling('/search/delete', {})\nsend(open('other').read(), '', {})");
+    setup
+        .project
+        .write("other", format!("{}/search", setup.api.url));
     setup.edit(
         "agents/support.md",
         "command:",

@@ -19,7 +19,13 @@ fn service() -> Setup {
 fn a_service_stays_up_for_one_conversation() {
     let setup = service();
     setup.case("input: [{say: getInvoice 7, expect: {contains: 2 so far}}, refund 7], repeat: 2, expect: {contains: 4 so far, requests: [{method: GET}, {method: POST, stubbed: true}]}");
-    setup.tm(&["test", "--record"]).exits(0);
+    assert!(
+        !setup
+            .tm(&["test", "--record"])
+            .exits(0)
+            .stderr
+            .contains("blocked")
+    );
     setup.replay(0);
     assert_eq!(setup.sent(), ["GET /api/invoices/7"; 2]);
     assert_has(

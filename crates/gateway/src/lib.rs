@@ -10,6 +10,7 @@ mod process;
 mod server;
 
 use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
@@ -53,6 +54,8 @@ pub struct Gateway {
     /// The socket on this machine's loopback, until it is served.
     listener: Option<TcpListener>,
     requests: mpsc::UnboundedReceiver<Result<Incoming, String>>,
+    /// The kernel's counts for the network of an isolated program.
+    counters: Option<File>,
     _stop: DropGuard,
 }
 
@@ -85,6 +88,7 @@ impl Gateway {
             server: Arc::new(server),
             listener: Some(listener),
             requests,
+            counters: None,
             _stop: stop.drop_guard(),
         })
     }
@@ -135,6 +139,12 @@ impl Gateway {
     /// Whether the program has sent a request to an allowed address through the proxy.
     pub fn has_passed_unseen(&self) -> bool {
         self.server.has_passed_unseen.load(Ordering::Relaxed)
+    }
+
+    /// Whether an isolated program has tried to reach something without the gateway, and failed.
+    pub fn has_blocked(&self) -> bool {
+        let counters = self.counters.as_ref();
+        counters.is_some_and(|it| isolation::has_blocked(it).unwrap_or(false))
     }
 
     /// The next request, or why one could not be taken. The latter has been answered.

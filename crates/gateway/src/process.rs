@@ -124,15 +124,14 @@ impl Process {
         };
         let child = Child::follow(program.start(StdioMode::Strict)?, scratch, launch);
         if let Some(isolation) = isolation {
+            // Its report may come at the very moment of its end.
+            let silent_end = async {
+                child.ended().await;
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            };
             port = tokio::select! {
-                biased;
-                entered = isolation.enter(&gateway) => entered.map_err(StartError::Isolation)?,
-                _ = child.ended() => {
-                    // Its report may have come at the same moment.
-                    let late = tokio::time::timeout(Duration::from_secs(1), isolation.enter(&gateway));
-                    let late = late.await.map_err(|_| io::Error::other(child.stderr()))?;
-                    late.map_err(StartError::Isolation)?
-                }
+                entered = isolation.enter(&mut gateway) => entered.map_err(StartError::Isolation)?,
+                () = silent_end => return Err(io::Error::other(child.stderr()).into()),
             };
         }
         Ok(Self {

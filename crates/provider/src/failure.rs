@@ -13,6 +13,9 @@ use crate::Endpoint;
 /// How much of a provider's own words an error message quotes.
 const QUOTED_BYTES: usize = 600;
 
+/// Advice that is of no use to a program, which has no preset.
+pub(crate) const OR_FALLBACK: &str = ", or give the preset a `fallback`";
+
 /// Marks of a limit that no short wait lifts. Gemini names its daily quotas `...PerDay...`.
 const QUOTA_MARKS: [&str; 17] = [
     "insufficient_quota",
@@ -191,7 +194,7 @@ impl Failure {
 
     /// What the provider did, and what the user can do.
     fn wording(&self, endpoint: &Endpoint) -> (&'static str, String) {
-        let later = || "Try again later, or give the preset a `fallback`.".to_owned();
+        let later = || format!("Try again later{OR_FALLBACK}.");
         let kind = endpoint.format.kind();
         let address =
             format!("its `base_url` (most end in /v1) and that it speaks `kind: {kind}`.");

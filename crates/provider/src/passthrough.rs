@@ -6,7 +6,7 @@ use toolmill_secrets::Redactor;
 use toolmill_trace::Usage;
 use toolmill_transport::{Error, Request};
 
-use crate::failure::Failure;
+use crate::failure::{Failure, OR_FALLBACK};
 use crate::reply_reader::ReplyReader;
 use crate::{Endpoint, Format, Listener, ModelError, ModelReply};
 
@@ -105,7 +105,9 @@ impl<'a> ReplyTap<'a> {
         let usage = self.reader.usage();
         if let Some(failure) = failure {
             return Err(ModelError {
-                message: failure.explain(self.endpoint, 0, self.secrets),
+                message: failure
+                    .explain(self.endpoint, 0, self.secrets)
+                    .replace(OR_FALLBACK, ""),
                 usage,
                 transient: failure.is_transient(),
             });

@@ -70,10 +70,10 @@ pub fn is_credential_variable(name: &str, value: &str, rules: &FieldRules) -> bo
     }
 }
 
-/// Whether `text` is a URL with a password, or with a part that looks like a key, as a webhook's has.
-pub fn is_credential_url(text: &str) -> bool {
+/// Whether `text` looks like a key, or is a URL with a password or with such a part, as a webhook's is.
+pub fn may_hold_credential(text: &str) -> bool {
     let Some((_, rest)) = text.split_once("://") else {
-        return false;
+        return is_random(text);
     };
     let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     let login = authority.rsplit_once('@').map_or("", |(login, _)| login);

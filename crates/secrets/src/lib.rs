@@ -5,7 +5,7 @@ mod http;
 mod redact;
 
 pub use credentials::{
-    FieldRules, is_credential_url, is_credential_variable, is_cursor_name, vendor_keys,
+    FieldRules, is_credential_variable, is_cursor_name, may_hold_credential, vendor_keys,
 };
 pub use http::{cookie_value, is_credential_header, split_scheme};
 pub use redact::references::{

@@ -5,10 +5,11 @@ use serde_json::Value;
 use toolmill_text::plain_text;
 
 /// The usual shapes of values that change on every run. A longer one comes before its parts.
-const SHAPES: [&str; 8] = [
+const SHAPES: [&str; 9] = [
     r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
     r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?",
     r"\d{4}-\d\d-\d\d",
+    r"([A-Z][a-z]+,? )?[A-Z][a-z]+ \d\d?,? \d{4},? (at )?\d\d?:\d\d(:\d\d)?( [AP]M)?",
     r"\d\d?[/.]\d\d?[/.]\d{4}",
     r"([A-Z][a-z]+,? )?[A-Z][a-z]+ \d\d?,? \d{4}",
     r"([A-Z][a-z]+,? )?\d\d? [A-Z][a-z]+ \d{4}",
@@ -83,7 +84,7 @@ mod tests {
             (
                 "It is Monday, May 4, 2026",
                 "It is Tuesday, May 5, 2026",
-                SHAPES[4],
+                SHAPES[5],
             ),
             (
                 "Due 2020-01-01, req_1a2b3c4d",
@@ -99,7 +100,7 @@ mod tests {
         }
         assert_eq!(
             masks(json!(1767100000), json!(1767100009)),
-            Some(vec![SHAPES[7].to_owned()])
+            Some(vec![SHAPES[8].to_owned()])
         );
         assert_eq!(masks(json!("Refund 482913"), json!("Refund 982913")), None);
         assert_eq!(

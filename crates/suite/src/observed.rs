@@ -31,6 +31,9 @@ pub struct Observed {
     /// Whether a model answered without saying how many tokens that took.
     #[serde(skip)]
     pub has_uncounted_call: bool,
+    /// Whether its calls may come in any order, as those of a program may.
+    #[serde(skip)]
+    pub is_unordered: bool,
 }
 
 /// What happened, as expectations see it.
@@ -86,6 +89,7 @@ impl Observed {
             ..Self::default()
         };
         for run in own {
+            seen.is_unordered |= run.is_of_program();
             seen.usage += run.usage;
             seen.cost = add_costs(seen.cost, run.cost);
             // A tool's own run is not one of its calls.
@@ -140,7 +144,11 @@ impl Observed {
         );
         let mut snapshot = json!({});
         if !self.calls.is_empty() {
-            snapshot["calls"] = calls.collect();
+            let mut calls = Vec::from_iter(calls);
+            if self.is_unordered {
+                calls.sort_by_cached_key(Value::to_string);
+            }
+            snapshot["calls"] = calls.into();
         }
         if kind == RunKind::Tool && !self.requests.is_empty() {
             let mut requests = self.requests.to_vec();

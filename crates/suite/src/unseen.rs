@@ -3,7 +3,7 @@
 use serde_json::Value;
 use toolmill_text::{excerpt, plain_text};
 use toolmill_trace::Run;
-use toolmill_workspace::{Case, Expect, matches_tool};
+use toolmill_workspace::{Case, Expect, RoutePattern, matches_tool};
 
 /// The texts of the list `key` in what the `runs` of a program say of it.
 fn listed<'a>(runs: &[&'a Run], key: &str) -> Vec<&'a str> {
@@ -20,6 +20,19 @@ fn listed<'a>(runs: &[&'a Run], key: &str) -> Vec<&'a str> {
 pub(crate) fn unseen_by_gateway(case: &Case, runs: &[Run]) -> Option<String> {
     let runs = Vec::from_iter(runs.iter().filter(|run| run.is_of_program()));
     let mut each = case.expectations().filter(|_| !runs.is_empty());
+    let tools = listed(&runs, "tools");
+    let is_unknown =
+        |key: &&String| RoutePattern::parse(key).is_none() && !tools.contains(&key.as_str());
+    if let Some(tool) = case
+        .mocks
+        .keys()
+        .filter(|_| !runs.is_empty())
+        .find(is_unknown)
+    {
+        return Some(format!(
+            "mocks: the program offered its model no function '{tool}'. Correct the name, or mock by request."
+        ));
+    }
     let (key, reason) = each.find_map(|expect| objection(expect, &runs))?;
     Some(format!("{key}: this cannot be checked, since {reason}"))
 }
@@ -35,7 +48,7 @@ fn objection(expect: &Expect, runs: &[&Run]) -> Option<(&'static str, String)> {
             .is_some_and(|it| it["unseenRequests"] == true)
     };
     if wants_no_request && runs.iter().any(has_bypassed) {
-        let reason = "the gateway sees no request to an address under `allow`, or that bypasses it with `isolate: false`.";
+        let reason = "a request may have bypassed the gateway: one that was blocked, one to an address under `allow`, or any with `isolate: false`.";
         return Some(("requests", reason.to_owned()));
     }
     let of_calls = expect.key_against_calls().filter(|key| *key != "requests");

@@ -1,6 +1,7 @@
 //! The process that isolates itself, and then starts the program.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, IoSlice, Write};
 use std::mem::MaybeUninit;
 use std::net::{Ipv4Addr, TcpListener};
@@ -8,8 +9,10 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Command;
+use std::time::Duration;
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use tokio::net::TcpStream;
 
 #[cfg(target_os = "linux")]
 use super::linux::leave_network;
@@ -67,7 +70,9 @@ fn isolate(plan: &Plan, control: &UnixDatagram) -> io::Result<Option<TcpListener
         TcpListener::bind(address).map_err(|error| io::Error::other(format!("{address}: {error}")))
     });
     let listeners = listeners.collect::<io::Result<Vec<_>>>()?;
-    let sockets = Vec::from_iter(listeners.iter().chain(&way_in).map(AsFd::as_fd));
+    let counters = File::open("/proc/self/net/snmp")?;
+    let sockets = listeners.iter().chain(&way_in).map(AsFd::as_fd);
+    let sockets = Vec::from_iter([counters.as_fd()].into_iter().chain(sockets));
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_SOCKETS))];
     let mut attached = SendAncillaryBuffer::new(&mut space);
     if !attached.push(SendAncillaryMessage::ScmRights(&sockets)) {
@@ -82,6 +87,16 @@ fn isolate(plan: &Plan, control: &UnixDatagram) -> io::Result<Option<TcpListener
     Ok(way_in)
 }
 
+/// Whether something listens on `port`. Trying to connect would count as a blocked connection.
+fn is_listening(port: u16) -> bool {
+    const LISTEN: &str = "0A";
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(std::fs::read_to_string);
+    tables.iter().flatten().flat_map(|table| table.lines()).any(|row| {
+        let columns = Vec::from_iter(row.split_whitespace());
+        matches!(columns[..], [_, local, _, LISTEN, ..] if local.ends_with(&format!(":{port:04X}")))
+    })
+}
+
 /// Passes each connection of `listener` on to the web service, once that is up.
 async fn let_in(listener: TcpListener, port: u16) -> io::Result<()> {
     listener.set_nonblocking(true)?;
@@ -89,7 +104,10 @@ async fn let_in(listener: TcpListener, port: u16) -> io::Result<()> {
     loop {
         let (mut outside, _) = listener.accept().await?;
         tokio::spawn(async move {
-            let mut inside = crate::wait_for_port(port).await;
+            while !is_listening(port) {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            let mut inside = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
             [&inside, &outside]
                 .into_iter()
                 .try_for_each(|it| it.set_nodelay(true))?;

@@ -8,7 +8,8 @@ mod child;
 #[cfg(target_os = "linux")]
 mod linux;
 
-use std::io::{self, IoSliceMut};
+use std::fs::File;
+use std::io::{self, IoSliceMut, Read, Seek};
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
@@ -49,6 +50,19 @@ struct Plan {
     service_port: Option<u16>,
 }
 
+/// Whether the `counters` of an isolated network show that a connection, or the look-up of a name, failed.
+pub(crate) fn has_blocked(mut counters: &File) -> io::Result<bool> {
+    const FAILURES: [&str; 3] = ["OutNoRoutes", "AttemptFails", "NoPorts"];
+    let mut text = String::new();
+    counters.rewind()?;
+    counters.read_to_string(&mut text)?;
+    // A line of names is followed by one of their values.
+    let lines = Vec::from_iter(text.lines());
+    let pairs = lines.chunks_exact(2);
+    let mut all = pairs.flat_map(|pair| pair[0].split(' ').zip(pair[1].split(' ')));
+    Ok(all.any(|(name, count)| FAILURES.contains(&name) && count != "0"))
+}
+
 /// The isolation of a program that is about to start.
 pub(crate) struct Isolation {
     plan: Plan,
@@ -79,11 +93,18 @@ impl Isolation {
             };
             listeners.push((address, *port).into());
         }
-        let hosts = (!names.is_empty()).then(|| folder.join("hosts"));
+        let hosts = (!server.allowed.is_empty()).then(|| folder.join("hosts"));
         if let Some(file) = &hosts {
             let line = |(index, name)| format!("{} {name}\n", address_of(index));
             let lines: String = names.iter().enumerate().map(line).collect();
-            std::fs::write(file, format!("127.0.0.1 localhost\n{lines}"))?;
+            // An allowed host must have no other address, on which nothing would listen.
+            let is_ours = |word: &str| word == "localhost" || names.contains(&word);
+            let usual = std::fs::read_to_string("/etc/hosts")?;
+            let others = usual
+                .lines()
+                .filter(|line| !line.split_whitespace().any(is_ours));
+            let others = Vec::from_iter(others).join("\n");
+            std::fs::write(file, format!("127.0.0.1 localhost\n{lines}{others}\n"))?;
         }
         let control = folder.join("control");
         Ok(Self {
@@ -106,7 +127,7 @@ impl Isolation {
 
     /// Waits until the child has isolated itself, and has `gateway` serve it. Gives the port on
     /// which this process reaches a web service. An error means that the program has not started.
-    pub async fn enter(&self, gateway: &Gateway) -> io::Result<Option<u16>> {
+    pub async fn enter(&self, gateway: &mut Gateway) -> io::Result<Option<u16>> {
         let receive = || {
             let mut text = [0; 1024];
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_SOCKETS))];
@@ -124,13 +145,15 @@ impl Isolation {
             let mut sockets = Vec::new();
             for message in attached.drain() {
                 if let RecvAncillaryMessage::ScmRights(passed) = message {
-                    sockets.extend(passed.map(TcpListener::from));
+                    sockets.extend(passed);
                 }
             }
             Ok(sockets)
         };
         let sockets = self.control.async_io(Interest::READABLE, receive).await?;
         let mut sockets = sockets.into_iter();
+        gateway.counters = sockets.next().map(File::from);
+        let mut sockets = sockets.map(TcpListener::from);
         let server = &gateway.server;
         let allowed = server.allowed.iter().cloned().map(Some);
         for relayed in [None].into_iter().chain(allowed) {

@@ -123,9 +123,8 @@ impl OpenCalls {
         }
     }
 
-    /// Ends the calls that `results` answer, and gives those results.
-    pub fn close(&self, run: &RunContext, mut results: Vec<ToolResult<'_>>) -> Vec<Value> {
-        let mut values = Vec::new();
+    /// Ends the calls that `results` answer.
+    pub fn close(&self, run: &RunContext, mut results: Vec<ToolResult<'_>>) {
         self.0.lock().retain(|call| {
             let by_id = results
                 .iter()
@@ -150,7 +149,7 @@ impl OpenCalls {
                     message,
                 })
             } else {
-                Ok(value.clone().into())
+                Ok(value.into())
             };
             run.tracer.emit(Event::ToolFinished {
                 call: call.index,
@@ -159,10 +158,8 @@ impl OpenCalls {
                 duration_ms: elapsed_ms(call.started),
             });
             log_call(run, call.index);
-            values.push(value);
             false
         });
-        values
     }
 
     /// Says of each call that is still open why it has no result.

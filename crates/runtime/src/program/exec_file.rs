@@ -1,16 +1,18 @@
 //! The `program` of the agent's file that would run a command of `tm exec` again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 use toolmill_secrets::is_credential_variable;
 use toolmill_tool::STAND_IN_KEY;
+use toolmill_trace::{Step, StepKind};
 use toolmill_workspace::{Program, is_variable_name, read_at_most};
+use walkdir::{DirEntry, WalkDir};
 
-use super::environment::basics;
+use super::environment::{basics, gateway_names};
 use crate::context::RunContext;
 
 /// The end of one of a command's words.
@@ -43,8 +45,8 @@ pub(super) fn find_message(
                 || before.starts_with("--")
                 || word + 1 == command.len()
                 || message.contains(' ');
-            let is_code =
-                matches!(before, "-m" | "-c" | "-e" | "run") || folder.join(message).exists();
+            let is_code = (start == 0 && matches!(before, "-m" | "-c" | "-e" | "run"))
+                || folder.join(message).exists();
             (may_be_message && !is_code && question.contains(message))
                 .then_some((&text[start..], Some(Place { word, start })))
         });
@@ -57,8 +59,44 @@ pub(super) fn find_message(
     (message.to_owned(), place)
 }
 
-/// The `env` that the command needs in an agent's file: the variables whose value its traffic
-/// shows, or whose name its script has.
+/// The words in the command, in the files that it names, and in the source files of its `folder`.
+fn words_in_code(command: &[String], folder: &Path) -> HashSet<String> {
+    const SOURCES: [&str; 9] = ["py", "js", "mjs", "cjs", "ts", "mts", "sh", "rb", "go"];
+    const MOST_ENTRIES: usize = 5000;
+    const LONGEST_FILE: u64 = 1 << 20;
+    let is_own = |entry: &DirEntry| {
+        let name = entry.file_name().to_string_lossy();
+        let is_packages = name == "node_modules" || entry.path().join("pyvenv.cfg").exists();
+        entry.depth() == 0 || !(name.starts_with('.') || is_packages)
+    };
+    let entries = WalkDir::new(folder)
+        .into_iter()
+        .filter_entry(is_own)
+        .take(MOST_ENTRIES);
+    let is_source = |path: &PathBuf| {
+        path.extension()
+            .is_some_and(|it| SOURCES.iter().any(|known| it == *known))
+    };
+    let sources = entries.flatten().map(DirEntry::into_path).filter(is_source);
+    let named = command.iter().map(|word| folder.join(word));
+    let texts = named
+        .chain(sources)
+        .filter(|path| path.is_file())
+        .filter_map(|path| {
+            String::from_utf8(read_at_most(File::open(path).ok()?, LONGEST_FILE).ok()??).ok()
+        });
+    let mut words = HashSet::new();
+    for text in texts.chain(command.iter().cloned()) {
+        words.extend(
+            text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+                .map(str::to_owned),
+        );
+    }
+    words
+}
+
+/// The `env` that the command needs in an agent's file. Of the variables that it inherited or may have
+/// loaded from .env, those are the ones whose name its code has, or whose value its traffic shows.
 pub(super) fn needed_variables(
     run: &RunContext,
     inherited: &BTreeMap<String, OsString>,
@@ -68,46 +106,47 @@ pub(super) fn needed_variables(
 ) -> Map<String, Value> {
     // A shorter value would be found by chance.
     const SHORTEST_VALUE: usize = 8;
-    let most = run.cx.settings().limits.file_size;
-    let scripts = command
+    let variables = run.cx.workspace.variables();
+    let loaded = variables
+        .names_in_file()
+        .filter_map(|name| Some((name, variables.get(name)?)));
+    let given = inherited
         .iter()
-        .map(|word| folder.join(word))
-        .filter(|path| path.is_file());
-    let texts = scripts.filter_map(|path| {
-        String::from_utf8(read_at_most(File::open(path).ok()?, most).ok()??).ok()
-    });
-    let source = Vec::from_iter(texts.chain(command.iter().cloned())).join("\n");
-    let names = Vec::from_iter(source.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'));
-    let is_named = |name: &str| names.contains(&name);
-    let basics = basics();
+        .filter_map(|(name, it)| Some((name.as_str(), it.to_str()?.to_owned())));
+    let mut all = BTreeMap::from_iter(loaded.chain(given));
+    let mut of_others = gateway_names(&run.cx);
+    of_others.extend(
+        basics()
+            .into_keys()
+            .chain(["_", "PWD", "OLDPWD", "SHLVL"].map(str::to_owned)),
+    );
+    all.retain(|name, _| is_variable_name(name) && !of_others.iter().any(|other| other == name));
+    let words = words_in_code(command, folder);
     let mut needed = Map::new();
-    for (name, value) in inherited {
-        let is_of_shell =
-            ["_", "PWD", "OLDPWD", "SHLVL"].contains(&name.as_str()) || basics.contains_key(name);
-        let Some(value) = value
-            .to_str()
-            .filter(|_| is_variable_name(name) && !is_of_shell)
-        else {
-            continue;
-        };
+    for (&name, value) in &all {
         let is_of_named = || {
-            inherited
-                .iter()
-                .any(|(other, its)| its == value && is_named(other))
+            all.iter()
+                .any(|(other, its)| its == value && words.contains(*other))
         };
         let is_seen = value.len() >= SHORTEST_VALUE && traffic.contains(value) && !is_of_named();
-        if !is_named(name) && !is_seen {
+        if !words.contains(name) && !is_seen {
             continue;
         }
-        let is_secret = (!value.contains(STAND_IN_KEY)
-            && is_credential_variable(name, value, &run.fields))
-            || run.redactor().redacted(value) != value;
-        let written = if is_secret {
+        let is_credential =
+            !value.contains(STAND_IN_KEY) && is_credential_variable(name, value, &run.fields);
+        let written = if is_credential || run.redactor().redacted(value) != *value {
             format!("{{{{ secrets.{name} }}}}")
-        } else {
+        } else if inherited.contains_key(name) {
             literal(value)
+        } else {
+            run.tracer.record_step(Step::new(
+                StepKind::Variable,
+                name.into(),
+                value.as_str().into(),
+            ));
+            format!("{{{{ env.{name} }}}}")
         };
-        needed.insert(name.clone(), written.into());
+        needed.insert(name.to_owned(), written.into());
     }
     needed
 }

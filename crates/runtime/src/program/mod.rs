@@ -29,12 +29,14 @@ use crate::context::{KeptService, ResolvedAgent, RunContext};
 use crate::lifecycle::stage_error;
 use routing::Router;
 use start::{Streams, is_isolated, start};
-use traffic::{Traffic, unreachable_hint};
+use traffic::Traffic;
 
 pub use exec::{EXEC, Exec, exec_program};
 
 /// Why no run with a program is resumed.
 pub(crate) const PROGRAM_ACTS_ALONE: &str = "it runs a program, whose own work is in no journal";
+
+const BLOCKED: &str = "A connection of the program went past the proxy, and was blocked. In a dry run or a test it reaches only the gateway: give that client its URL through `services`, have it use HTTPS_PROXY, or list the address under `allow`.";
 
 /// The default limit on a program's model calls. It has a loop of its own, so this only ends a runaway.
 const USUAL_TURNS: u32 = 200;
@@ -128,9 +130,10 @@ impl<'a> ProgramRun<'a> {
     async fn conclude(&mut self) -> Result<String, String> {
         let run = self.run;
         let outcome = self.serve().await;
-        self.traffic
-            .end(!self.program.isolate || self.process.gateway.has_passed_unseen());
         let Process { gateway, child, .. } = &self.process;
+        let has_blocked = gateway.has_blocked();
+        self.traffic
+            .end(!self.program.isolate || has_blocked || gateway.has_passed_unseen());
         if outcome.is_err() {
             child.stop().await;
         }
@@ -144,20 +147,22 @@ impl<'a> ProgramRun<'a> {
                 line,
             });
         }
-        let (error, is_its_own) = match outcome {
-            Ok(answer) => return Ok(gateway.portable(&answer)),
-            Err(Stop::ByProgram(error)) => (error, true),
-            Err(Stop::ByGateway(error)) => (error, false),
+        let blame = self.traffic.blame_provider(outcome.is_ok());
+        let mut lines = match outcome {
+            Ok(answer) => {
+                if has_blocked {
+                    run.notice(BLOCKED.to_owned());
+                }
+                return Ok(gateway.portable(&answer));
+            }
+            Err(Stop::ByProgram(error)) => {
+                let hint = blame.or(has_blocked.then(|| BLOCKED.to_owned()));
+                Vec::from_iter([error].into_iter().chain(hint))
+            }
+            Err(Stop::ByGateway(error)) => vec![error],
         };
-        let hint = unreachable_hint(stderr).filter(|_| is_isolated(run, self.program));
-        let hint = self.traffic.blame_provider().or(hint.map(str::to_owned));
-        let error = hint
-            .filter(|_| is_its_own)
-            .map_or(error.clone(), |hint| format!("{error} {hint}"));
-        Err(match stderr {
-            "" => error,
-            _ => format!("{error} The end of its stderr:\n{stderr}"),
-        })
+        lines.extend((!stderr.is_empty()).then(|| format!("The end of its stderr:\n{stderr}")));
+        Err(lines.join("\n"))
     }
 
     /// Answers the program's requests while it works on its own answer.
@@ -222,8 +227,9 @@ impl<'a> ProgramRun<'a> {
         }
         answer.ok_or_else(|| {
             let time = human_duration(self.timeout.unwrap_or_default().as_secs_f64() * 1000.0);
+            let port = program.web.as_ref().map_or("", |_| " Check that it listens on 127.0.0.1, at {{ port }}.");
             Stop::ByProgram(format!(
-                "The program gave no answer within {time}, and was stopped. If it needs longer, raise `program.timeout`."
+                "The program gave no answer within {time}, and was stopped.{port} If it needs longer, raise `program.timeout`."
             ))
         })
     }

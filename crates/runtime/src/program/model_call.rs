@@ -16,8 +16,7 @@ use toolmill_transport::{Request, StreamingResponse};
 
 use super::calls::name_calls;
 use super::routing::ProviderRoute;
-use super::start::is_isolated;
-use super::traffic::{Asked, Traffic, unreachable_hint};
+use super::traffic::{Asked, Traffic};
 use crate::budgets::{renew_forever, reserve};
 use crate::model::{
     Audience, OpenTurn, Question, USUAL_REPLY_TOKENS, decode_reply, encode_reply, note_outage,
@@ -205,6 +204,9 @@ impl Traffic<'_> {
             None => {}
         }
         if let Ok(reply) = &mut passed.reply {
+            if reply.usage.total_tokens == 0 {
+                turn.note("the provider reported no token counts for this call".to_owned());
+            }
             name_calls(&mut reply.message.tool_calls);
         }
         let calls = passed
@@ -216,7 +218,9 @@ impl Traffic<'_> {
         // What a reply that was cut off means is for the program to say.
         let _ = turn.close(passed.reply);
         self.calls.open(run, &calls.unwrap_or_default(), &offered);
-        self.seen.lock().model_error = error;
+        // A request that the provider finds wrong is the program's to deal with.
+        let is_rejected = matches!(passed.wire["status"].as_u64(), Some(400 | 413 | 422));
+        self.seen.lock().model_error = error.map(|error| (error, !is_rejected));
         Ok(())
     }
 
@@ -225,13 +229,7 @@ impl Traffic<'_> {
         let run = self.run;
         wire.logins()
             .for_each(|part| run.redactor().learn(part, &run.fields));
-        let results = self.calls.close(run, wire.tool_results());
-        let hint = results
-            .iter()
-            .find_map(|result| unreachable_hint(&plain_text(result)));
-        if let Some(hint) = hint.filter(|_| is_isolated(run, self.router.program)) {
-            run.notice(hint.to_owned());
-        }
+        self.calls.close(run, wire.tool_results());
         if run.transport.is_dry_run() && wire.has_remote_tools() {
             return Err("The program has the provider call an MCP server, whose writes a dry run cannot hold back. Run it without dry-run; for `tm test`, pass --allow-writes.".to_owned());
         }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use toolmill_gateway::{Incoming, Responder};
 use toolmill_provider::{WireRequest, is_read_of_provider};
-use toolmill_secrets::Redactor;
+use toolmill_secrets::{Redactor, is_credential_variable, may_hold_credential};
 use toolmill_text::{excerpt, method_reads};
 use toolmill_tool::{Destination, ForwardError, ProgramRequest};
 use toolmill_workspace::RoutePattern;
@@ -46,8 +46,8 @@ pub(super) struct Seen {
     /// The offered tools whose calls can be seen, and the kinds of the others.
     pub tools: BTreeSet<String>,
     pub other_tools: BTreeSet<String>,
-    /// Why the last model call got no reply, if it got none.
-    pub model_error: Option<String>,
+    /// Why the last model call got no reply, if it got none, and whether that says nothing of the program.
+    pub model_error: Option<(String, bool)>,
     /// The streams that have begun a tool call. Each token is cancelled when its calls are open.
     pub streams: Vec<CancellationToken>,
     /// The addresses, headers and models that the program has named.
@@ -70,24 +70,16 @@ pub(super) struct Asked {
     pub responder: Responder,
 }
 
-/// What to tell of an isolated program whose `output` speaks of a connection that failed.
-pub(super) fn unreachable_hint(output: &str) -> Option<&'static str> {
-    const SIGNS: [&str; 7] = [
-        "Connection refused",
-        "ECONNREFUSED",
-        "is unreachable",
-        "ENETUNREACH",
-        "name resolution",
-        "EAI_AGAIN",
-        "fetch failed",
-    ];
-    SIGNS.iter().any(|sign| output.contains(sign)).then_some(
-        "A connection of the program failed. In a dry run or a test it reaches only the gateway: give a client that ignores HTTPS_PROXY its URL through `services`, or list the address under `allow`.",
-    )
-}
-
 impl<'a> Traffic<'a> {
     pub fn new(run: &'a RunContext, router: Router<'a>, max_turns: u32, described: Value) -> Self {
+        // Many programs load the workspace's .env themselves.
+        let variables = run.cx.workspace.variables();
+        for name in variables.names_in_file() {
+            let value = variables.get(name).unwrap_or_default();
+            if is_credential_variable(name, &value, &run.fields) || may_hold_credential(&value) {
+                run.redactor().add(&value);
+            }
+        }
         run.tracer.set_agent("", described.clone());
         Self {
             run,
@@ -297,11 +289,23 @@ impl<'a> Traffic<'a> {
         Ok(Some(tool.clone()))
     }
 
-    /// Says that the last model call failed, which is the likely reason why the program did.
-    pub fn blame_provider(&self) -> Option<String> {
-        let error = self.seen.lock().model_error.take()?;
-        note_outage(self.run, &error);
-        Some(format!("Its last model call had failed. {error}"))
+    /// Says that the last model call failed, which is the likely reason for whatever the program did then.
+    pub fn blame_provider(&self, has_answered: bool) -> Option<String> {
+        let (error, is_outage) = self.seen.lock().model_error.take()?;
+        let blame = format!("The program's last model call failed. {error}");
+        if is_outage {
+            note_outage(self.run, &error);
+        }
+        // An apology for a wrong key could pass a case, and become its recording.
+        if let Some(doubles) = self
+            .run
+            .doubles
+            .as_ref()
+            .filter(|_| is_outage && has_answered)
+        {
+            doubles.note_fault(&blame);
+        }
+        Some(blame)
     }
 
     /// Completes the trace with what only the whole traffic shows.
@@ -309,6 +313,11 @@ impl<'a> Traffic<'a> {
         self.calls.end(self.run);
         let seen = &mut *self.seen.lock();
         seen.described["tools"] = json!(seen.tools);
+        let fakes = self.run.doubles.iter().flat_map(|it| it.fakes.states());
+        let fakes = Vec::from_iter(fakes.map(|it| it.name));
+        if !fakes.is_empty() {
+            seen.described["fakes"] = fakes.into();
+        }
         if may_have_bypassed {
             seen.described["unseenRequests"] = true.into();
         }

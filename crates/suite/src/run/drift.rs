@@ -99,7 +99,7 @@ pub async fn check_drift(cx: &RequestContext, options: &TestOptions) -> Result<D
     let reads = each.collect::<Vec<_>>().await.concat();
     if reads.is_empty() {
         return Err(Error::Refused(
-            "No recording holds a tool's read. Make some with `tm test --record`.".to_owned(),
+            "No recording holds a tool's read. Make some with `tm test --record`; those of programs cannot be checked.".to_owned(),
         ));
     }
     let mut report = DriftReport::of(reads, skipped);

@@ -40,7 +40,10 @@ pub(super) fn agent_for(
         .skip(1)
         .find(is_script)
         .or(words.clone().next());
-    let stem = script.and_then(|it| Path::new(it).file_stem()?.to_str());
+    let module = words.clone().skip_while(|word| *word != "-m").nth(1);
+    let stem = module
+        .or(script)
+        .and_then(|it| Path::new(it).file_stem()?.to_str());
     let stem = Some(slug(stem.unwrap_or_default(), "-")).filter(|it| !it.is_empty());
     let stem = head(stem.as_deref().unwrap_or("program"), 50);
     let mut key = stem.to_owned();

@@ -1,20 +1,21 @@
 //! A stored run as a case with its recording: `tm inspect --save-test`, and `export_test`.
 
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use toolmill_api::testing::{ExportedTest, Mode, TextFile};
 use toolmill_api::{Error, Result, Rule};
 use toolmill_replay::without_origins;
 use toolmill_runtime::RequestContext;
-use toolmill_secrets::without_references;
+use toolmill_secrets::{blank_references, without_references};
 use toolmill_store::stored_id;
 use toolmill_text::excerpt;
-use toolmill_trace::{Run, RunKind, Status, Step, Steps};
+use toolmill_trace::{Run, RunKind, Status, Steps, Turn};
 use toolmill_workspace::write_whole;
 
 use super::cases::{TestOptions, all_cases};
 use super::exec_agent::{agent_for, program_of};
 use super::suite::run_tests;
+use crate::diff::{self, describe_differences};
 use crate::files::{ArtifactDir, slug};
 use crate::recording::{Recording, joined_steps, write_files};
 use crate::yaml::{escaped_for_yaml, yaml};
@@ -99,7 +100,14 @@ pub async fn save_test(
         ..TestOptions::default()
     };
     let cases = run_tests(cx, options).await?.cases;
-    let failures: Vec<_> = cases.into_iter().flat_map(|case| case.failures).collect();
+    let mut failures = Vec::from_iter(cases.iter().flat_map(|case| case.failures.clone()));
+    let (live, replayed) = (
+        cx.stored_run(debug_id)?,
+        cases.first().and_then(|it| it.debug_id.as_ref()),
+    );
+    if let Some(id) = replayed.filter(|_| live.is_of_program() && failures.is_empty()) {
+        failures.extend(other_answer(&live, &cx.stored_run(id)?));
+    }
     let snapshot = ArtifactDir::snapshots(&cx.workspace).path(&key);
     Ok(SavedTest {
         file,
@@ -109,6 +117,18 @@ pub async fn save_test(
         replays: failures.is_empty(),
         failures,
     })
+}
+
+/// Says how the answer of a program's replay differs from that of its `live` run. The new snapshot has the former.
+fn other_answer(live: &Run, replayed: &Run) -> Option<String> {
+    let [mut live, mut replayed] = [live, replayed].map(|run| json!(run.answer));
+    [&mut live, &mut replayed]
+        .into_iter()
+        .for_each(blank_references);
+    let lines = describe_differences(&live, &replayed, diff::Rule::Equal)?;
+    Some(format!(
+        "The replay's answer is not the run's. If a part of it changes on every run, add a `mask` for that. Otherwise the program has used something that the gateway did not see.{lines}"
+    ))
 }
 
 /// What `save_test` would write, for a caller whose files are elsewhere.
@@ -213,19 +233,23 @@ fn conversation_up_to(cx: &RequestContext, debug_id: &str) -> Result<Vec<Run>> {
     Ok(runs)
 }
 
-/// The `requests` that expect a program's writes. Its code, and not its calls, decides what they are.
-fn program_writes(steps: &[Steps]) -> String {
-    let all = steps.iter().flat_map(|steps| steps.iter());
-    let is_write = |step: &&Step| step.meta.is_write || step.is_held_back();
-    let writes = all.filter(|step| step.is_of_program()).filter(is_write);
-    let line = |step: &Step| {
-        let [method, path] = ["method", "path"].map(|field| yaml(&step.request[field]));
-        format!("        - {{method: {method}, path: {path}}}\n")
-    };
-    match writes.map(line).collect::<String>() {
-        none if none.is_empty() => none,
-        lines => format!("      requests:\n{lines}"),
-    }
+/// Whether a turn of `run` made several calls, each of which may have asked a model in turn, or two turns overlapped.
+fn has_parallel_turns(run: &Run) -> bool {
+    let start = |turn: &Turn| turn.started_ms.unwrap_or_default();
+    let overlap = |pair: &[Turn]| start(&pair[1]) < start(&pair[0]) + pair[0].duration_ms;
+    run.turns.iter().any(|turn| turn.tool_calls.len() > 1) || run.turns.windows(2).any(overlap)
+}
+
+/// The `requests` that expect a program's first write. Its code, and not its calls, decides what that is.
+/// Further ones may come in any order, and the recording holds them to account.
+fn program_write(steps: &[Steps]) -> Option<String> {
+    let mut all = steps.iter().flat_map(|steps| steps.iter());
+    let write =
+        all.find(|step| step.is_of_program() && (step.meta.is_write || step.is_held_back()))?;
+    let [method, path] = ["method", "path"].map(|field| yaml(&write.request[field]));
+    Some(format!(
+        "      requests:\n        - {{method: {method}, path: {path}}}\n"
+    ))
 }
 
 /// The text of a test file that expects what happened in `runs`.
@@ -240,6 +264,10 @@ fn test_file(runs: &[Run], last: &Run, steps: &[Steps]) -> String {
         (RunKind::Agent, _) => ("input", runs.iter().map(|run| json!(run.input)).collect()),
     };
     text += &format!("    {key}: {}\n", yaml(&given));
+    let config = last.preset_config.as_ref().unwrap_or(&Value::Null);
+    if let Some(fakes) = config.get("fakes") {
+        text += &format!("    fakes: {}\n", yaml(fakes));
+    }
     if let Some(id) = &last.user_id {
         text += &format!("    user: {}\n", json!(id));
     }
@@ -247,17 +275,26 @@ fn test_file(runs: &[Run], last: &Run, steps: &[Steps]) -> String {
     let of_agents = runs.iter().filter(|run| run.kind == RunKind::Agent);
     let calls = of_agents.flat_map(|run| &run.tool_calls);
     // A call that never got through its arguments may name a tool that does not exist.
-    let calls: Vec<_> = calls
-        .filter(|call| call.parent.is_none() && !call.stages.is_empty())
-        .collect();
+    let (mut calls, unknown): (Vec<_>, Vec<_>) = calls
+        .filter(|call| call.parent.is_none())
+        .partition(|call| !call.stages.is_empty());
+    // A program may hold several conversations at once, whose calls come in any order.
+    let is_unordered = last.is_of_program() && runs.iter().any(has_parallel_turns);
+    if is_unordered && (!unknown.is_empty() || config.get("otherTools").is_some()) {
+        calls.clear();
+    }
     if !calls.is_empty() {
-        text += "      calls:\n";
+        text += if is_unordered {
+            "      only_calls:\n"
+        } else {
+            "      calls:\n"
+        };
     }
     for call in calls {
         let (tool, args) = (yaml(&json!(call.tool)), yaml(&call.args));
         text += &format!("        - {{tool: {tool}, args: {args}}}\n");
     }
-    text += &program_writes(steps);
+    text.extend(program_write(steps));
     if let Some(error) = &last.error {
         // The start of an error, unless that names a host, which another machine may not have.
         let start = excerpt(error, 80);

@@ -18,7 +18,7 @@ use toolmill_transport::decode_body;
 use toolmill_workspace::Body;
 
 use super::ProgramResponse;
-use crate::body::{FORM_TYPE, JSON_TYPE, TEXT_TYPE, add_repeatable};
+use crate::body::{BYTES_TYPE, FORM_TYPE, JSON_TYPE, TEXT_TYPE, add_repeatable};
 
 fn content_type(headers: &HeaderMap) -> &str {
     let value = headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
@@ -102,7 +102,11 @@ fn file_bytes(body: &Value) -> Option<Vec<u8>> {
 /// What a step keeps of a response whose `bytes` were read as `body`.
 pub(super) fn recorded_body(bytes: &[u8], body: &Payload, redactor: &Redactor) -> Payload {
     let Ok(text) = std::str::from_utf8(bytes) else {
-        return body.clone();
+        // Text in another charset is kept as a file is, unless a secret must be hidden in it.
+        if redactor.redacted(&body.json()) != body.json() || file_bytes(&body.value()).is_some() {
+            return body.clone();
+        }
+        return json!({"contentType": BYTES_TYPE, "size": bytes.len(), "base64": STANDARD.encode(bytes)}).into();
     };
     if body.json() == text && text.starts_with(['{', '[']) {
         return body.clone();

@@ -343,14 +343,15 @@ impl Call<'_> {
             headers.retain(|name, _| {
                 is_size(name) || (name != "date" && !is_header_of_connection(name))
             });
+            let mut body = response.body.clone();
             if let Some(real) = real.get() {
-                restate_charset(&real.body, &mut headers);
+                body = recorded_body(&real.body, &body, scope.redactor);
+                if body.json().starts_with('"') {
+                    restate_charset(&real.body, &mut headers);
+                }
             }
             step.response = json!({"status": response.status, "headers": headers});
-            let exact = real
-                .get()
-                .map(|it| recorded_body(&it.body, &response.body, scope.redactor));
-            step.set_body(exact.as_ref().unwrap_or(&response.body));
+            step.set_body(&body);
             if response.stubbed {
                 step.response[HELD_BACK] = true.into();
             }

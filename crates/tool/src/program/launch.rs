@@ -1,6 +1,7 @@
 //! Fills in the placeholders of a program's command, its variables and its request.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde_json::Value;
 use toolmill_text::{excerpt, plain_text};
@@ -92,10 +93,10 @@ impl<'a> ProgramScope<'a> {
         let (mut request, _) = builder.finish(&self.scope)?;
         // A redirect could lead a write past the gateway.
         request.follows_redirects = false;
-        let time = web.request.timeout.or(self.program.timeout);
         let rules = Rules {
             purpose: Purpose::Tool(Effect::Write),
-            timeout: Timeout::Total(time.unwrap_or(limits.model_timeout)),
+            // The run's own limit ends it otherwise, with better advice.
+            timeout: Timeout::Total(web.request.timeout.unwrap_or(Duration::MAX)),
             max_bytes: limits.response_size,
             retries: Retries::default(),
         };
