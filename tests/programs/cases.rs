@@ -320,6 +320,19 @@ fn a_baseline_runs_the_code_of_its_commit() {
         setup.json(1, &["test", "--baseline", "HEAD"])["baseline"]["broke"],
         json!(["one"])
     );
+
+    setup.project.write("agent.py", AGENT);
+    setup.edit(
+        "agent.py",
+        "{\"invoice\": id}",
+        "{\"invoice\": id, \"all\": True}",
+    );
+    let report = setup.json(0, &["test", "--baseline", "HEAD", "--refresh"]);
+    assert_eq!(report["baseline"]["changed"], json!(["one"]));
+    assert_has(
+        &report["baseline"].to_string(),
+        &["now calls POST /refunds"],
+    );
 }
 
 #[test]
@@ -351,4 +364,29 @@ fn a_new_mock_that_answers_alike_needs_no_new_recording() {
         "{JOB}, mocks: {{POST /refunds: {{body: {{dry_run: true}}}}}}"
     ));
     setup.replay(0);
+}
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn a_program_answers_an_operation_and_another_agent() {
+    let setup = Setup::new(BY_SERVICE);
+    let reply = setup.json(
+        0,
+        &[
+            "call",
+            "run_agent_test",
+            "agentKey=support",
+            "input=refund 7",
+            "dryRun=true",
+        ],
+    );
+    assert_eq!(reply["toolCalls"][0]["stubbed"], true, "{reply}");
+    setup.project.write(
+        "agents/router.md",
+        "---\nhandler: return await ctx.agent('support', input)\n---\n",
+    );
+    setup.case("agent: router, input: 'getInvoice 7; refund 7', expect: {requests: [{method: GET}, {method: POST, stubbed: true}], max_tokens: 45}");
+    setup.tm(&["test", "--record"]).exits(0);
+    setup.replay(0);
+    assert_eq!(setup.sent(), ["GET /api/invoices/7"]);
 }

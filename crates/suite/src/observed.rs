@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use toolmill_replay::without_origins;
 use toolmill_runtime::mask;
 use toolmill_secrets::{Redactor, blank_references, is_redacted};
-use toolmill_text::plain_text;
+use toolmill_text::{method_reads, plain_text};
 use toolmill_trace::{Run, RunKind, Step, Usage, add_costs, split_reasoning};
 
 use crate::diff::brief;
@@ -34,6 +34,9 @@ pub struct Observed {
     /// Whether its calls may come in any order, as those of a program may.
     #[serde(skip)]
     pub is_unordered: bool,
+    /// A program's requests that may write. Its code can change those while its calls stay the same.
+    #[serde(skip)]
+    pub program_writes: Vec<Value>,
 }
 
 /// What happened, as expectations see it.
@@ -73,6 +76,7 @@ impl Observed {
             *text = plain_text(&value).into_owned();
         }
         change(&mut self.result);
+        self.program_writes.iter_mut().for_each(&change);
         // Most lists hold no secret, and stay shared among the views.
         for list in [&mut self.calls, &mut self.requests] {
             if list.iter().any(is_redacted) {
@@ -95,6 +99,11 @@ impl Observed {
             // A tool's own run is not one of its calls.
             seen.add_calls(run, usize::from(run.kind == RunKind::Tool), nested);
             let sent = run.steps.iter().filter(|step| step.kind.is_request());
+            let writes = sent.clone().filter(|step| {
+                step.is_of_program() && !method_reads(&plain_text(&step.request["method"]))
+            });
+            seen.program_writes
+                .extend(writes.map(|step| step.request.clone()));
             Arc::make_mut(&mut seen.requests).extend(sent.map(request));
         }
         for turn in own.iter().chain(nested).flat_map(|run| &run.turns) {

@@ -107,7 +107,10 @@ impl Steps {
     /// The last model step that `whole` continues, and how many messages that has.
     fn continued_by(&self, whole: &WholeStep<'_>) -> Option<(usize, usize)> {
         let is_model = |index: &usize| self.0[*index].kind == StepKind::Model;
-        (0..self.0.len()).rev().filter(is_model).find_map(|index| {
+        // A run of thousands of separate questions would otherwise compare each with all the others.
+        const MOST_COMPARED: usize = 256;
+        let earlier = (0..self.0.len()).rev().filter(is_model);
+        earlier.take(MOST_COMPARED).find_map(|index| {
             let earlier = self.whole(index);
             let is_continued = earlier.is_continued_by(whole);
             is_continued.then_some((index, earlier.messages.len()))

@@ -202,11 +202,12 @@ impl Echo {
             end.map_or(0, |at| unshown.len() - bytes.len() + at + 1)
         };
         let text = String::from_utf8_lossy(unshown.drain(..length).as_slice()).into_owned();
-        if is_stdout && !text.is_empty() {
-            self.tracer.emit(Event::Text(text));
-        } else {
-            text.lines()
-                .for_each(|line| self.tracer.emit(Event::Notice(line.to_owned())));
+        if !text.is_empty() {
+            self.tracer.emit(if is_stdout {
+                Event::Text(text)
+            } else {
+                Event::Notice(text.strip_suffix('\n').unwrap_or(&text).to_owned())
+            });
         }
     }
 }

@@ -8,6 +8,7 @@ mod environment;
 mod exec;
 mod exec_file;
 mod model_call;
+mod model_step;
 mod routing;
 mod start;
 mod traffic;

@@ -259,6 +259,14 @@ fn call_counts(case: &Case, attempts: &[Attempt], volatile: &[String]) -> BTreeM
                 .entry(format!("{} {args}", plain_text(&call["tool"])))
                 .or_default() += 1;
         }
+        for mut write in attempt.observed.program_writes.iter().cloned() {
+            case.masks.apply(&mut write);
+            write.sort_all_objects();
+            let [method, path] = ["method", "path"].map(|field| plain_text(&write[field]));
+            *counts
+                .entry(format!("{method} {path} {}", write["body"]))
+                .or_default() += 1;
+        }
         for (call, count) in counts {
             let known: &mut usize = most.entry(call).or_default();
             *known = (*known).max(count);

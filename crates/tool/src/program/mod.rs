@@ -3,6 +3,7 @@
 mod bodies;
 mod forward;
 mod launch;
+mod request;
 mod withheld;
 
 use toolmill_script::Template;
@@ -13,8 +14,9 @@ use crate::address::Address;
 use crate::scope::variable_name;
 use crate::{Context, Scope};
 
-pub use forward::{Destination, ForwardError, ProgramRequest, ProgramResponse};
+pub use forward::{ForwardError, ProgramResponse};
 pub use launch::ProgramScope;
+pub use request::{Destination, ProgramRequest};
 pub use withheld::{headers_without_secrets, without_secrets};
 
 /// What a program gets in the place of a real key.
