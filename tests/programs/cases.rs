@@ -390,3 +390,13 @@ fn a_program_answers_an_operation_and_another_agent() {
     setup.replay(0);
     assert_eq!(setup.sent(), ["GET /api/invoices/7"]);
 }
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn a_mock_leaves_the_same_request_outside_its_tool_to_the_recording() {
+    let setup = Setup::new(BY_SERVICE)
+        .script("print(answer([{'role': 'user', 'content': sys.argv[1]}]), get_invoice('7'))");
+    setup.case("input: getInvoice 7, mocks: {getInvoice: {body: mocked}}, expect: {contains: [mocked, paid]}");
+    setup.tm(&["test", "--record"]).exits(0);
+    setup.replay(0);
+}

@@ -314,3 +314,33 @@ fn a_flag_after_the_command_is_never_taken_for_the_programs() {
     .exits(2);
     assert_eq!(setup.sent(), [""; 0]);
 }
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn ids_stay_visible_and_passwords_that_were_never_sent_stay_out_of_files() {
+    let setup = Setup::new(BY_SERVICE)
+        .script("print(os.environ.get('STORE_ID', 'vs_68a1f3c09b7e4d2a91c55e07'))");
+    setup
+        .project
+        .write("deploy/run.sh", "echo $DB_PW $DSN $PHRASE");
+    setup.project.write(".env", "STORE_ID=vs_68a1f3c09b7e4d2a91c55e07\nDB_PW=zebra91\nDSN=app:zebra92@tcp(db:3306)/x\nPHRASE=Zebra93!\n");
+    assert_eq!(
+        saved(&setup, &["--", "python3", "script.py"])["replays"],
+        true
+    );
+    let files = [
+        "agents/script.md",
+        "recordings/t/replays.json",
+        "snapshots/t/replays.json",
+    ];
+    let kept = files.map(|it| setup.project.read(it)).concat();
+    assert_has(
+        &kept,
+        &[
+            "{{ env.STORE_ID }}",
+            "vs_68a1f3c09b7e4d2a91c55e07",
+            "{{ secrets.PHRASE }}",
+        ],
+    );
+    assert!(!kept.contains("ebra9"), "{kept}");
+}

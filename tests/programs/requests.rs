@@ -161,3 +161,19 @@ fn an_echoed_token_is_withheld_in_any_charset_and_in_headers() {
         r"[redacted] b'caf\xe9 [redacted]'"
     );
 }
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn related_parts_and_a_token_from_a_latin_1_page_replay() {
+    let page = Response::new(200, &b"caf\xe9 k29fLq8Zr4Tb7Wm1"[..])
+        .header("content-type", "text/html; charset=iso-8859-1");
+    let setup = Setup::with_api(Server::replying([page]), BY_SERVICE).script("import uuid\nurl, mark = os.environ['BILLING_URL'], uuid.uuid4().hex\nbilling('/use', {'token': urlopen(url).read().decode('latin-1').split()[1]})\nurlopen(Request(url, f'--{mark}--'.encode(), {'content-type': f'multipart/related; boundary=\"{mark}\"'}))");
+    setup.case("input: hi, expect: {error: false}");
+    setup.tm(&["test", "--record"]).exits(0);
+    assert!(
+        !setup
+            .project
+            .read("recordings/t/one.json")
+            .contains("k29fLq8Z")
+    );
+}

@@ -124,6 +124,15 @@ fn a_mask_lets_a_changed_date_replay_and_keeps_the_snapshot() {
     case["mask"] = r"\d{4}-\d\d-\d\d".into();
     shop.case(case.clone());
     shop.replays();
+    // A mask must not keep a miss from hiding a key.
+    case["mask"] = r"\d{4}".into();
+    case["input"] = "say sk-Zq81LmPw4711aa77KdXv2abcdEFGH".into();
+    shop.case(case.clone());
+    let miss = shop.fails(&[]);
+    assert!(
+        miss.contains("say [redacted]") && !miss.contains("Zq81"),
+        "{miss}"
+    );
     case["mask"] = r"\d*".into();
     shop.case(case);
     assert_has(&shop.tm(&["check"]).exits(2).stdout, &["matches any text"]);

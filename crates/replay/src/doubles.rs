@@ -31,6 +31,8 @@ pub struct TestDoubles {
     /// Each tool's responses, the next one last.
     mocks: Mutex<HashMap<String, Vec<Value>>>,
     used_mocks: Mutex<BTreeSet<String>>,
+    /// The requests of a program that a mock or a fake has answered in a replay.
+    made_up: Mutex<Vec<Value>>,
     /// The answer of each nested agent that is not to run.
     pub agent_mocks: Vec<(String, String)>,
     pub fakes: Fakes,
@@ -251,21 +253,27 @@ impl TestDoubles {
         Some(parts)
     }
 
+    /// As [`comparable`], and then masked. A mask that came first might keep a secret from being recognised.
+    fn comparable(&self, kind: StepKind, asked: Asked<'_>) -> [Value; 2] {
+        let parts = comparable(asked, &self.redactor);
+        self.masked(kind, parts.each_ref()).unwrap_or(parts)
+    }
+
     /// The recorded response to `asked`. An exact match comes first.
     /// Most requests hold no secret, and need no copy.
     /// `args` are those of the tool call that asks, or null.
     pub(crate) fn recall(&self, kind: StepKind, asked: Asked<'_>, args: &Value) -> Option<Value> {
         let masked = self.masked(kind, asked);
-        let asked = masked.as_ref().map_or(asked, |it| it.each_ref());
+        let as_it_is = masked.as_ref().map_or(asked, |it| it.each_ref());
         let is_equal = |recorded: Asked<'_>, asked: Asked<'_>| {
             compared(recorded, asked).all(|(recorded, asked)| is_same(recorded, asked, false))
         };
         let exact = self.find(kind, asked[0], |step| {
-            is_equal([&step.request, &step.headers], asked)
+            is_equal([&step.request, &step.headers], as_it_is)
         });
         let mut response = exact.or_else(|| {
-            let asked = comparable(asked, &self.redactor);
-            let recorded = |step: &Step| comparable([&step.request, &step.headers], &self.redactor);
+            let asked = self.comparable(kind, asked);
+            let recorded = |step: &Step| self.comparable(kind, [&step.request, &step.headers]);
             self.find(kind, &asked[0], |step| {
                 is_equal(recorded(step).each_ref(), asked.each_ref())
             })
@@ -336,13 +344,8 @@ impl TestDoubles {
     /// In a refresh, the recorded response to `effect`, if there is one that still holds.
     pub(crate) fn reuse(&self, effect: &Effect<'_>) -> Option<Value> {
         let refresh = self.refresh.as_ref()?;
-        let plain = |step: &Step| comparable([&step.request, &step.headers], &self.redactor);
-        let own = [&effect.step.request, &effect.step.headers];
-        let masked = self.masked(effect.step.kind, own);
-        let asked = comparable(
-            masked.as_ref().map_or(own, |it| it.each_ref()),
-            &self.redactor,
-        );
+        let plain = |step: &Step| self.comparable(step.kind, [&step.request, &step.headers]);
+        let asked = plain(&effect.step);
         let is_asked = |step: &Step| {
             let recorded = plain(step);
             let mut pairs = compared(recorded.each_ref(), asked.each_ref());
@@ -370,9 +373,6 @@ impl TestDoubles {
     pub fn miss(&self) -> Option<(Step, Vec<(Step, bool)>)> {
         const MOST_CONTINUING: usize = 16;
         let mut missed = self.miss.get()?.clone();
-        if let Some(masked) = self.masked(missed.kind, [&missed.request, &missed.headers]) {
-            [missed.request, missed.headers] = masked;
-        }
         let used = self.used.lock().clone();
         let steps = self.steps.as_ref()?;
         let alike = (0..steps.len()).filter(|&index| steps[index].kind == missed.kind);
@@ -388,7 +388,16 @@ impl TestDoubles {
         for step in recorded.iter_mut().map(|it| &mut it.0).chain([&mut missed]) {
             step.redact(&redactor);
         }
+        if let Some(masked) = self.masked(missed.kind, [&missed.request, &missed.headers]) {
+            [missed.request, missed.headers] = masked;
+        }
         Some((missed, recorded))
+    }
+
+    /// Notes that a program still takes `step`, though a mock or a fake now answers it.
+    pub(crate) fn note_made_up(&self, step: &Step) {
+        let [request, _] = self.comparable(step.kind, [&step.request, &step.headers]);
+        self.made_up.lock().push(request);
     }
 
     /// In a replay, a step that a program took when it was recorded, and has not taken now.
@@ -397,7 +406,11 @@ impl TestDoubles {
             self.steps.as_ref().filter(|_| self.is_replay())?,
             self.used.lock(),
         );
-        let index = (0..steps.len()).find(|&at| !used[at] && steps[at].is_of_program())?;
+        let made_up = self.made_up.lock();
+        let is_made_up = |step: &Step| made_up.iter().any(|it| is_same(&step.request, it, true));
+        let is_untaken =
+            |&at: &usize| !used[at] && steps[at].is_of_program() && !is_made_up(&steps[at]);
+        let index = (0..steps.len()).find(is_untaken)?;
         Some(steps.whole(index).to_step())
     }
 

@@ -131,12 +131,11 @@ impl<'a> Seam<'a> {
         step.meta.parent = self.parent_step;
         if let Some((response, origin)) = substitute {
             let outcome = decode(Answered::new(response.unwrap_or_else(failure), origin));
-            // A new mock does not mean that the program has stopped making this request.
             if let Some(doubles) = self
                 .replay()
                 .filter(|_| step.is_of_program() && origin != Origin::Recording)
             {
-                doubles.recall(step.kind, [&step.request, &step.headers], &Value::Null);
+                doubles.note_made_up(&step);
             }
             // Expectations read a run's requests, whoever answered them. Other steps serve only a recording.
             if step.kind.is_request() || (origin == Origin::Recording && self.is_refresh()) {

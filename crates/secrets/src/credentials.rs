@@ -70,18 +70,33 @@ pub fn is_credential_variable(name: &str, value: &str, rules: &FieldRules) -> bo
     }
 }
 
-/// Whether `text` looks like a key, or is a URL with a password or with such a part, as a webhook's is.
-pub fn may_hold_credential(text: &str) -> bool {
-    let Some((_, rest)) = text.split_once("://") else {
-        return is_random(text);
-    };
-    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+/// As [`is_credential_variable`], for a variable of someone else's program, which has no `secrets` to say so.
+/// It also counts a key under any name, and a connection string or a URL with a password or a key in it.
+pub fn may_hold_credential(name: &str, value: &str, rules: &FieldRules) -> bool {
+    if rules.of(name).is_some() || is_credential_variable(name, value, rules) {
+        return rules.of(name) != Some(Rule::Reveal);
+    }
+    let last_word = name.rsplit('_').next().unwrap_or(name);
+    let lowered = value.to_ascii_lowercase();
+    let rest = value.split_once("://").map(|(_, rest)| rest);
+    let authority = rest
+        .unwrap_or(value)
+        .split(['/', '?', '#', ' '])
+        .next()
+        .unwrap_or_default();
     let login = authority.rsplit_once('@').map_or("", |(login, _)| login);
-    login.contains(':')
-        || path
-            .split(['/', '?', '&', '='])
-            .chain([login])
-            .any(is_random)
+    let has_key = match rest {
+        Some(rest) => rest.split(['/', '?', '&', '=', '@']).any(is_random),
+        None => {
+            is_random(value) && !is_listed("id sha hash commit ref revision version", last_word)
+        }
+    };
+    has_key
+        || login.contains(':')
+        || is_listed("pw", last_word)
+        || ["password=", "pwd="]
+            .iter()
+            .any(|label| lowered.contains(label))
 }
 
 pub(crate) fn find(value: &Value, rules: &FieldRules, is_error: bool) -> Vec<Found> {

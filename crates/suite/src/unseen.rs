@@ -26,7 +26,7 @@ pub(crate) fn unseen_by_gateway(case: &Case, runs: &[Run]) -> Option<String> {
     if let Some(tool) = case
         .mocks
         .keys()
-        .filter(|_| !runs.is_empty())
+        .filter(|_| runs.iter().any(|run| !run.turns.is_empty()))
         .find(is_unknown)
     {
         return Some(format!(

@@ -87,13 +87,17 @@ fn isolate(plan: &Plan, control: &UnixDatagram) -> io::Result<Option<TcpListener
     Ok(way_in)
 }
 
-/// Whether something listens on `port`. Trying to connect would count as a blocked connection.
+/// Whether something listens on `port` of 127.0.0.1. Trying to connect would count as a blocked connection.
 fn is_listening(port: u16) -> bool {
     const LISTEN: &str = "0A";
+    let suffix = format!(":{port:04X}");
+    let loopback = format!("{:08X}", u32::from_ne_bytes(Ipv4Addr::LOCALHOST.octets()));
+    let is_reachable =
+        |address: &str| address.ends_with(&loopback) || address.bytes().all(|it| it == b'0');
     let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(std::fs::read_to_string);
     tables.iter().flatten().flat_map(|table| table.lines()).any(|row| {
         let columns = Vec::from_iter(row.split_whitespace());
-        matches!(columns[..], [_, local, _, LISTEN, ..] if local.ends_with(&format!(":{port:04X}")))
+        matches!(columns[..], [_, local, _, LISTEN, ..] if local.strip_suffix(&suffix).is_some_and(is_reachable))
     })
 }
 

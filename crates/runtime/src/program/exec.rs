@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use toolmill_api::agents::AgentSource;
 use toolmill_api::{Result, Rule};
 use toolmill_gateway::OutputWatcher;
-use toolmill_secrets::{REDACTED, is_credential_variable, may_hold_credential};
+use toolmill_secrets::{REDACTED, may_hold_credential};
 use toolmill_tool::{ProgramScope, STAND_IN_KEY, StageError};
 use toolmill_trace::{Event, Message, RunKind, Tracer};
 use toolmill_workspace::Program;
@@ -170,7 +170,7 @@ fn inherited(run: &RunContext) -> BTreeMap<String, OsString> {
         let text = value.to_string_lossy().into_owned();
         if ours.finds(&text) {
             value = ours.redacted(&text).replace(REDACTED, STAND_IN_KEY).into();
-        } else if is_credential_variable(&name, &text, &run.fields) || may_hold_credential(&text) {
+        } else if may_hold_credential(&name, &text, &run.fields) {
             run.redactor().add(&text);
         }
         all.insert(name, value);

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
-use toolmill_secrets::is_credential_variable;
+use toolmill_secrets::may_hold_credential;
 use toolmill_tool::STAND_IN_KEY;
 use toolmill_trace::{Step, StepKind};
 use toolmill_workspace::{Program, is_variable_name, read_at_most};
@@ -133,8 +133,11 @@ pub(super) fn needed_variables(
             continue;
         }
         let is_credential =
-            !value.contains(STAND_IN_KEY) && is_credential_variable(name, value, &run.fields);
-        let written = if is_credential || run.redactor().redacted(value) != *value {
+            !value.contains(STAND_IN_KEY) && may_hold_credential(name, value, &run.fields);
+        // A value that the traffic does not show is written down only if it could hardly be a password.
+        let is_doubtful =
+            !traffic.contains(value) && !is_plain(value) && !value.contains(STAND_IN_KEY);
+        let written = if is_credential || is_doubtful || run.redactor().redacted(value) != *value {
             format!("{{{{ secrets.{name} }}}}")
         } else if inherited.contains_key(name) {
             literal(value)
@@ -149,6 +152,12 @@ pub(super) fn needed_variables(
         needed.insert(name.to_owned(), written.into());
     }
     needed
+}
+
+/// Whether `value` is a number, a path, an address, or a name in lower case such as a model's.
+fn is_plain(value: &str) -> bool {
+    let is_usual = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_.:/,".contains(c);
+    value.starts_with('/') || value.chars().all(is_usual) || ["True", "False"].contains(&value)
 }
 
 /// `text` as a template that gives it unchanged.

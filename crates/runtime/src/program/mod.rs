@@ -37,7 +37,7 @@ pub use exec::{EXEC, Exec, exec_program};
 /// Why no run with a program is resumed.
 pub(crate) const PROGRAM_ACTS_ALONE: &str = "it runs a program, whose own work is in no journal";
 
-const BLOCKED: &str = "A connection of the program went past the proxy, and was blocked. In a dry run or a test it reaches only the gateway: give that client its URL through `services`, have it use HTTPS_PROXY, or list the address under `allow`.";
+const BLOCKED: &str = "A connection of the program went past the proxy, and was blocked or found nothing listening. In a dry run or a test it reaches only the gateway: give that client its URL through `services`, have it use HTTPS_PROXY, or list the address under `allow`.";
 
 /// The default limit on a program's model calls. It has a loop of its own, so this only ends a runaway.
 const USUAL_TURNS: u32 = 200;

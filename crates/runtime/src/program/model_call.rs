@@ -158,7 +158,7 @@ impl Traffic<'_> {
         }
         if seen.turns == 1 {
             (seen.system, seen.first_question) = (wire.system_prompt(), wire.user_text());
-            seen.add_sample(&wire.model);
+            seen.add_sample(&format!("{}\n{}", wire.model, seen.system));
             seen.described["provider"] = provider.into();
             seen.described["model"] = wire.model.as_str().into();
             run.tracer.set_agent(&seen.system, seen.described.clone());

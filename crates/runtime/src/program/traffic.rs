@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use toolmill_gateway::{Incoming, Responder};
 use toolmill_provider::{WireRequest, is_read_of_provider};
-use toolmill_secrets::{Redactor, is_credential_variable, may_hold_credential};
+use toolmill_secrets::{Redactor, may_hold_credential};
 use toolmill_text::{excerpt, method_reads};
 use toolmill_tool::{Destination, ForwardError, ProgramRequest};
 use toolmill_workspace::RoutePattern;
@@ -50,7 +50,7 @@ pub(super) struct Seen {
     pub model_error: Option<(String, bool)>,
     /// The streams that have begun a tool call. Each token is cancelled when its calls are open.
     pub streams: Vec<CancellationToken>,
-    /// The addresses, headers and models that the program has named.
+    /// The addresses, the headers, the model and the prompt that the program has sent.
     pub sample: String,
 }
 
@@ -76,7 +76,7 @@ impl<'a> Traffic<'a> {
         let variables = run.cx.workspace.variables();
         for name in variables.names_in_file() {
             let value = variables.get(name).unwrap_or_default();
-            if is_credential_variable(name, &value, &run.fields) || may_hold_credential(&value) {
+            if may_hold_credential(name, &value, &run.fields) {
                 run.redactor().add(&value);
             }
         }

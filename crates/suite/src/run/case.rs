@@ -263,8 +263,10 @@ fn call_counts(case: &Case, attempts: &[Attempt], volatile: &[String]) -> BTreeM
             case.masks.apply(&mut write);
             write.sort_all_objects();
             let [method, path] = ["method", "path"].map(|field| plain_text(&write[field]));
+            let parts = ["query", "body", "service"].map(|field| write.get(field));
+            let parts = parts.into_iter().flatten().map(|part| format!(" {part}"));
             *counts
-                .entry(format!("{method} {path} {}", write["body"]))
+                .entry(format!("{method} {path}{}", String::from_iter(parts)))
                 .or_default() += 1;
         }
         for (call, count) in counts {

@@ -3,6 +3,8 @@
 //! A program often shows a model a response's very text, so a replay must give it the same bytes. A
 //! recorded body that is a string is therefore the exact text, even if that is JSON.
 
+use std::str::Utf8Chunk;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
@@ -18,7 +20,10 @@ use toolmill_transport::decode_body;
 use toolmill_workspace::Body;
 
 use super::ProgramResponse;
-use crate::body::{BYTES_TYPE, FORM_TYPE, JSON_TYPE, TEXT_TYPE, add_repeatable};
+use crate::body::{FORM_TYPE, JSON_TYPE, TEXT_TYPE, add_repeatable};
+
+/// The only field of a recorded body that is text in another charset than UTF-8.
+const BYTES_AS_LETTERS: &str = "bytesAsLatin1";
 
 fn content_type(headers: &HeaderMap) -> &str {
     let value = headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
@@ -46,6 +51,18 @@ pub(super) fn request_body(headers: &HeaderMap, bytes: &[u8]) -> Option<Body<Val
         .flatten()
     {
         return Some(Body::Multipart(parts.into()));
+    }
+    // Other kinds of multipart stay one text, in which bytes that are no text are spelt as escapes.
+    let boundary = content_type
+        .split_once("boundary=")
+        .and_then(|(_, rest)| rest.split(';').next());
+    if let Some(boundary) = boundary
+        .map(|it| it.trim_matches('"'))
+        .filter(|it| !it.is_empty())
+    {
+        let piece = |it: Utf8Chunk<'_>| format!("{}{}", it.valid(), it.invalid().escape_ascii());
+        let text: String = bytes.utf8_chunks().map(piece).collect();
+        return Some(Body::Text(text.replace(boundary, "boundary").into()));
     }
     Some(match decode_body(headers, bytes).value.into_value() {
         text @ Value::String(_) => Body::Text(text),
@@ -102,11 +119,13 @@ fn file_bytes(body: &Value) -> Option<Vec<u8>> {
 /// What a step keeps of a response whose `bytes` were read as `body`.
 pub(super) fn recorded_body(bytes: &[u8], body: &Payload, redactor: &Redactor) -> Payload {
     let Ok(text) = std::str::from_utf8(bytes) else {
-        // Text in another charset is kept as a file is, unless a secret must be hidden in it.
+        // Text in another charset is kept with a letter for each byte, in which a secret that is learned
+        // later can still be found. One that is known already may not be ASCII.
         if redactor.redacted(&body.json()) != body.json() || file_bytes(&body.value()).is_some() {
             return body.clone();
         }
-        return json!({"contentType": BYTES_TYPE, "size": bytes.len(), "base64": STANDARD.encode(bytes)}).into();
+        return json!({BYTES_AS_LETTERS: String::from_iter(bytes.iter().copied().map(char::from))})
+            .into();
     };
     if body.json() == text && text.starts_with(['{', '[']) {
         return body.clone();
@@ -156,6 +175,9 @@ pub(super) fn to_bytes(response: ShownResponse) -> ProgramResponse {
     let (usual_type, body) = match response.body.into_value() {
         Value::Null => (None, Bytes::new()),
         Value::String(text) => (Some(TEXT_TYPE), text.into()),
+        ref body if let Some(letters) = body[BYTES_AS_LETTERS].as_str() => {
+            (None, letters.chars().map(|letter| letter as u8).collect())
+        }
         body => match file_bytes(&body) {
             Some(bytes) => (None, bytes.into()),
             None => (Some(JSON_TYPE), body.to_string().into()),
