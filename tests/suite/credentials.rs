@@ -90,7 +90,10 @@ fn kept(shop: &Shop) -> String {
 
 #[track_caller]
 fn assert_hidden(text: &str) {
-    let others = [IN_HEADER, IN_ENV, PASSWORD, "9f8e"];
+    // The last three are parts of the token, as it is and escaped. A shorter one turns up in hashes by chance.
+    let others = [
+        IN_HEADER, IN_ENV, PASSWORD, "at/9f8e", "%2F9f8e", "7d6c5b4a",
+    ];
     for secret in HANDED_OUT.map(|(_, value)| value).into_iter().chain(others) {
         assert!(!text.contains(secret), "{secret} is kept");
     }
