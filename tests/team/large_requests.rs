@@ -104,18 +104,21 @@ fn a_slow_sender_holds_only_its_own_share() {
         let declared = slow.with("content-length", &(2 * MIB + 1).to_string());
         declared.begin(ECHO).write(padded(2 * MIB))
     };
-    // A probe may take the room before the stalled body has, so that is begun anew for each.
-    let mut stalled = Vec::new();
-    wait_until("the token's share is taken", || {
+    // A probe may take the room before the stalled body has, or both may be refused. So that is begun anew for each.
+    let (mut stalled, mut refusal) = (Vec::new(), None);
+    wait_until("the token's share is taken, and stays so", || {
         stalled.push(begin());
-        send(&slow).status == 429
+        if send(&slow).status != 429 {
+            return false;
+        }
+        echo(&slow, "A small request still passes.");
+        send(other).is(200);
+        refusal.insert(send(&slow)).status == 429
     });
-    let refusal = send(&slow).is(429);
+    let refusal = refusal.unwrap();
     assert_eq!(refusal.header("retry-after"), Some("1"));
     assert_eq!(refusal.json()["code"], "server_busy");
     assert_has(&refusal.json()["error"], &["concurrent_request_size"]);
-    echo(&slow, "A small request still passes.");
-    send(other).is(200);
     drop(stalled);
     wait_until("the share is free again", || send(&slow).status == 200);
 }
