@@ -13,6 +13,16 @@ fn exec(setup: &Setup, args: &[&str], stdin: &str) -> Output {
     Output::of(&mut command, stdin)
 }
 
+/// The text of the files that saving a test wrote, and of the store.
+fn kept_text(setup: &Setup) -> String {
+    let files = [
+        "agents/script.md",
+        "tests/t.yaml",
+        "recordings/t/replays.json",
+    ];
+    files.map(|it| setup.project.read(it)).concat() + &setup.project.stored_text()
+}
+
 #[test]
 #[ignore = "checks/programs runs it"]
 fn a_run_has_its_calls_its_requests_and_its_cost() {
@@ -192,12 +202,7 @@ fn a_saved_run_keeps_no_secret_of_a_url() {
         ],
     );
     setup.replay(0);
-    let files = [
-        "agents/script.md",
-        "tests/t.yaml",
-        "recordings/t/replays.json",
-    ];
-    let kept = files.map(|it| setup.project.read(it)).concat() + &setup.project.stored_text();
+    let kept = kept_text(&setup);
     assert!(!kept.contains("S3cretPw99") && !kept.contains("Xk29fLq8"));
 }
 
@@ -259,12 +264,7 @@ fn variables_that_a_module_loads_from_the_dotenv_file_are_saved_without_their_se
     saved(&setup, &["--dry-run", "--", "python3", "script.py"]);
     std::fs::remove_file(setup.project.path(".env")).unwrap();
     setup.replay(0);
-    let files = [
-        "agents/script.md",
-        "tests/t.yaml",
-        "recordings/t/replays.json",
-    ];
-    let kept = files.map(|it| setup.project.read(it)).concat() + &setup.project.stored_text();
+    let kept = kept_text(&setup);
     assert_has(&kept, &["{{ secrets.APPID }}", "{{ env.REGION }}"]);
     assert!(!kept.contains("0123456789abcdef0123"));
 }

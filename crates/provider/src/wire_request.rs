@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 use toolmill_transport::check_density;
 
 use crate::Format;
+use crate::codec::{list, text};
 
 /// A program's request for a model's next turn.
 pub struct WireRequest {
@@ -25,14 +26,6 @@ pub struct ToolResult<'a> {
     pub is_error: bool,
     /// Whether it comes after the model's last turn.
     pub is_new: bool,
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// The text of a message's content, which may be a list of parts.
