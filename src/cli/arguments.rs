@@ -196,6 +196,9 @@ pub struct RunFlags {
     /// The end user that the run is booked to
     #[arg(long, value_name = "ID", allow_negative_numbers = true)]
     pub user: Option<String>,
+    /// Send the variable NAME as the end user's secret of that name; repeatable
+    #[arg(long, value_name = "NAME")]
+    pub user_secret: Vec<String>,
     /// Let fakes/NAME.yaml answer for its service; repeatable
     #[arg(long, value_name = "NAME", conflicts_with = "remote")]
     pub fake: Vec<String>,
@@ -227,6 +230,9 @@ pub struct TestChat {
     pub key: String,
     /// `-` reads it from stdin. Leave it out to chat
     pub message: Option<String>,
+    /// Attach an image or a PDF to the first message; repeatable
+    #[arg(long, value_name = "PATH")]
+    pub file: Vec<PathBuf>,
     #[command(flatten)]
     pub run: RunFlags,
 }
@@ -493,7 +499,7 @@ pub enum Client {
 }
 
 /// A parser for an enum of the operations, whose variants have these names in JSON.
-fn one_of<T: DeserializeOwned + Clone + Send + Sync + 'static>(
+pub fn one_of<T: DeserializeOwned + Clone + Send + Sync + 'static>(
     names: impl Into<PossibleValuesParser>,
 ) -> impl TypedValueParser<Value = T> {
     names

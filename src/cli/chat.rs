@@ -49,6 +49,7 @@ pub async fn exchange(
             dry_run: spec.dry_run,
             previous_id: spec.previous,
             trace: true,
+            ..RunAgentTest::default()
         };
         let (reply, decoded) = remote::run(cmd, operation).await?;
         let run = decoded.trace.ok_or_else(remote::no_trace)?;

@@ -69,6 +69,7 @@ fn stdin() -> mpsc::Receiver<Vec<u8>> {
 /// Runs the command in the folder `start`.
 pub async fn run(cmd: &CommandContext, exec: Exec, start: &Path) -> Result<Output> {
     let spec = cmd.run_spec(&RunFlags {
+        user_secret: Vec::new(),
         dry_run: exec.dry_run,
         user: exec.user,
         fake: exec.fake,

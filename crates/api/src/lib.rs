@@ -9,6 +9,7 @@ mod declare;
 pub mod admin;
 pub mod agent_changes;
 pub mod agents;
+pub mod app_runs;
 pub mod approvals;
 mod endpoint;
 mod error;
@@ -43,5 +44,6 @@ areas!(
     agent_changes,
     lists,
     approvals,
-    admin
+    admin,
+    app_runs
 );

@@ -14,6 +14,8 @@ use crate::error::{Error, Result};
 // A message has a `Role` too, and both are in the OpenAPI document.
 #[schemars(rename = "CallerRole")]
 pub enum Role {
+    /// It runs the agents that its token names, and has none of the rights of the other roles.
+    App,
     #[default]
     Viewer,
     Member,
@@ -23,6 +25,8 @@ pub enum Role {
 /// The least that a caller must be to do something.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
+    /// An application, within its own runs, or an admin.
+    App,
     Viewer,
     Member,
     Admin,
@@ -34,7 +38,8 @@ impl Rule {
     /// Who meets it, in words.
     pub fn describe(self) -> &'static str {
         match self {
-            Self::Viewer => "any role",
+            Self::App => "the role admin, or the role app for its own runs",
+            Self::Viewer => "any role but app",
             Self::Member => "the role member or admin",
             Self::Admin => "the role admin",
             Self::Person => "the role admin, and a token that is bound to no agent",
@@ -171,9 +176,10 @@ impl Caller {
 
     pub fn require(&self, rule: Rule) -> Result<()> {
         let least = match rule {
+            Rule::App if self.role == Role::App => Role::App,
             Rule::Viewer => Role::Viewer,
             Rule::Member => Role::Member,
-            Rule::Admin | Rule::Person => Role::Admin,
+            Rule::App | Rule::Admin | Rule::Person => Role::Admin,
         };
         if self.role < least {
             return Err(Error::denied(format!("{least:?} role required.")));

@@ -25,6 +25,8 @@ operations! {
         #[serde(default)] dry_run: bool,
         /// The debugId of the run whose conversation this one continues.
         #[schemars(transform = rest_only)] previous_id: Option<String>,
+        /// Images and PDFs that come with the message.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")] #[schemars(transform = rest_only)] files: Vec<FileUpload>,
         /// Add the whole trace to the reply.
         #[serde(default)] #[schemars(transform = rest_only)] trace: bool,
     }
@@ -69,6 +71,14 @@ operations! {
 
 // No field here is flattened, since serde would then refuse a result's integers beyond 64 bits.
 records! {
+    /// A file that is sent with a message.
+    struct FileUpload {
+        name: String,
+        /// Such as image/png. Default: what its bytes say.
+        #[serde(default)] content_type: String,
+        base64: String,
+    }
+
     struct ConversationList {
         conversations: Vec<RunSummary>,
         /// The times, each from one instant to another, in which the key was another agent's.

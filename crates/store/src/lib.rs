@@ -3,6 +3,7 @@
 //! All access is through a [`Transaction`], so a caller reads, decides and writes as one step.
 
 mod agents;
+mod app_runs;
 mod approvals;
 mod columns;
 mod error;
@@ -32,6 +33,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 pub use agents::{AgentKind, AgentVersion, Authorship, Definition, StoredAgent};
+pub use app_runs::RunRequest;
 pub use approvals::{
     Approval, ApprovalRequest, ApprovalState, FileChange, LaunchValues, ShownCommand, SpawnRequest,
 };

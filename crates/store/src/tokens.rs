@@ -46,7 +46,7 @@ impl Transaction<'_> {
     /// record.
     pub fn create_token(&self, token: &Token, hash: &str) -> Result<()> {
         self.put(
-            "INSERT INTO tokens VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
+            "INSERT INTO tokens VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, NULL)",
             params![
                 hash,
                 token.name,

@@ -3,6 +3,7 @@
 //! A run emits [`Event`]s through a [`Tracer`], which redacts them, shows them to an observer and
 //! folds them into the [`Run`] that is stored.
 
+mod attachment;
 mod event;
 mod exchange;
 mod headers;
@@ -18,6 +19,7 @@ mod stream;
 mod tracer;
 mod usage;
 
+pub use attachment::Attachment;
 pub use event::{Event, HANDLER, Remark};
 pub use exchange::{Exchange, MCP_CALL, ShownRequest, ShownResponse, dry_run_stub};
 pub use journal::Entry;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use toolmill_payload::Payload;
 
-use crate::{CallRequest, Exchange, Message, Remark, Steps, Stop, Usage, dry_run_stub};
+use crate::{CallRequest, Exchange, Message, Remark, Step, Steps, Stop, Usage, dry_run_stub};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -73,6 +73,15 @@ pub struct Run {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub holdout: bool,
     pub user_id: Option<String>,
+    /// Whether an application asked for it, with a token of the role `app`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub for_app: bool,
+    /// The names of the end user's secrets that came with the request. Their values are never stored.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub user_secrets: Vec<String>,
+    /// What the caller added after the agent's prompt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<String>,
     pub input: Option<String>,
     pub answer: Option<String>,
     pub system_prompt: Option<String>,
@@ -142,6 +151,13 @@ impl Run {
         let calls = self.tool_calls.iter().chain(&self.handler);
         let outermost = calls.filter(|call| call.parent.is_none());
         outermost.flat_map(|call| &call.writes)
+    }
+
+    /// Whether a write of it, or of a run within it, may have gone out.
+    pub fn has_written(&self) -> bool {
+        let is_sent =
+            |step: &Step| step.meta.is_write && !step.is_made_up() && !step.is_held_back();
+        self.steps.iter().any(is_sent)
     }
 
     pub fn tool_names(&self) -> ToolNames {

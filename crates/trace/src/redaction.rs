@@ -169,6 +169,7 @@ impl Run {
     pub fn redact(&mut self, redactor: &TraceRedactor) {
         redactor.texts(self.input.iter_mut().chain(&mut self.system_prompt));
         redactor.texts(self.answer.iter_mut().chain(&mut self.error));
+        redactor.texts(&mut self.instructions);
         self.preset_config
             .iter_mut()
             .for_each(|config| redactor.json(config));

@@ -242,6 +242,11 @@ impl Tracer {
         self.state.lock().run.writes().cloned().collect()
     }
 
+    /// Whether a write may have gone out.
+    pub fn has_written(&self) -> bool {
+        self.state.lock().run.has_written()
+    }
+
     /// Opens a tool call and returns its index.
     pub fn start_tool(
         &self,

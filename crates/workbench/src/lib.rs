@@ -4,6 +4,7 @@
 //! and renders the reply. What only the local command line can do is a plain function of its area.
 
 pub mod agents;
+pub mod app_runs;
 pub mod approvals;
 pub mod check;
 mod download;

@@ -7,7 +7,7 @@ use toolmill_api::runs::{
 use toolmill_api::{Error, Outcome, Result, UserId, non_blank};
 use toolmill_payload::Payload;
 use toolmill_runtime::{RequestContext, RunSpec, resume_run, run_agent, test_tool};
-use toolmill_trace::{Message, Run, RunKind, Status, take_media, take_payload_media};
+use toolmill_trace::{Attachment, Message, Run, RunKind, Status, take_media, take_payload_media};
 
 use crate::handler::Handler;
 
@@ -22,6 +22,10 @@ impl Handler for RunAgentTest {
             parent: cx.calling_run.clone(),
             ..RunSpec::default()
         };
+        for file in self.files {
+            let file = Attachment::from_base64(&file.name, &file.content_type, &file.base64);
+            spec.files.push(file.map_err(Error::Refused)?);
+        }
         if let Some(id) = &spec.previous {
             spec.history = history_of(cx, id, &self.agent_key, spec.user.as_deref())?;
         }

@@ -19,6 +19,7 @@ pub struct Limits {
     pub max_nested_runs: u32,
     pub max_nested_calls: u32,
     pub file_size: u64,
+    pub attachment_size: u64,
     pub openapi_size: u64,
     pub server_request_size: u64,
     pub sync_size: u64,
@@ -66,6 +67,8 @@ pub(crate) struct LimitsFile {
     max_nested_calls: Option<u32>,
     /// The largest definition file, besides tm.yaml. Default: 4MiB.
     file_size: Option<Amount>,
+    /// The largest image or PDF in a conversation. Default: 20MiB.
+    attachment_size: Option<Amount>,
     /// The largest OpenAPI document. Default: 64MiB.
     openapi_size: Option<Amount>,
     /// The largest request to `tm serve`. It also allows one JSON value for every 16 bytes. Default: 4MiB.
@@ -113,6 +116,7 @@ impl LimitsFile {
             max_nested_runs: self.max_nested_runs.unwrap_or(100),
             max_nested_calls: self.max_nested_calls.unwrap_or(10_000),
             file_size: bytes("file_size", self.file_size, DEFAULT_FILE_SIZE),
+            attachment_size: bytes("attachment_size", self.attachment_size, 20 << 20),
             openapi_size: bytes("openapi_size", self.openapi_size, 64 << 20),
             server_request_size: bytes("server_request_size", self.server_request_size, 4 << 20),
             sync_size: bytes("sync_size", self.sync_size, 64 << 20),

@@ -13,7 +13,7 @@ use toolmill_secrets::{FieldRules, Redactor};
 use toolmill_store::{SpawnRequest, Spender};
 use toolmill_terminal::ScratchDir;
 use toolmill_tool::Context;
-use toolmill_trace::{Event, Message, Run, StepId, Tracer};
+use toolmill_trace::{Attachment, Event, Message, Run, StepId, Tracer};
 use toolmill_transport::Transport;
 
 use super::agent::{ResolvedAgent, Variant};
@@ -32,6 +32,8 @@ pub struct RunSpec {
     pub previous: Option<String>,
     /// The messages of that conversation.
     pub history: Vec<Message>,
+    /// The images and documents that come with the message.
+    pub files: Vec<Attachment>,
     /// The run that this one is part of. It gives its user, dry-run, limits and doubles to this one,
     /// and gets this one's tokens and steps.
     pub parent: Option<Arc<RunContext>>,

@@ -72,7 +72,8 @@ impl EncodedRun {
         }
         let said: usize = run.history.iter().map(|it| it.content.len()).sum();
         let mut chain = Chain::default();
-        if said >= SMALLEST_BLOB || run.previous_id.is_some() {
+        let has_files = run.history.iter().any(|it| !it.files.is_empty());
+        if said >= SMALLEST_BLOB || has_files || run.previous_id.is_some() {
             chain = Chain::of(&std::mem::take(&mut run.history))?;
             in_files.conversation_file = chain.last().map(str::to_owned);
         }

@@ -17,7 +17,11 @@ impl Transaction<'_> {
                    ORDER BY created_at LIMIT ?2";
         let ids = self.rows(sql, params![before, most, self.now], |row| row.get("id"))?;
         self.delete_runs(&ids)?;
-        Ok(ids.len() + self.prune_events(before, most)? + self.prune_screens(before, most)?)
+        let requests = self.prune_run_requests(before, most)?;
+        Ok(ids.len()
+            + requests
+            + self.prune_events(before, most)?
+            + self.prune_screens(before, most)?)
     }
 
     fn delete_runs(&self, ids: &[String]) -> Result<()> {

@@ -1,0 +1,3 @@
+//! What an application may ask about its own runs.
+
+operations! {}

@@ -1,0 +1,1 @@
+-- Feedback, scores and the index of text.
