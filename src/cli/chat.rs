@@ -19,7 +19,8 @@ use super::style::totals;
 use super::{CommandContext, input, live, remote};
 
 pub async fn run(cmd: &CommandContext, chat: TestChat) -> Result<Output> {
-    let spec = cmd.run_spec(&chat.run)?;
+    let mut spec = cmd.run_spec(&chat.run)?;
+    spec.user_secrets = input::user_secrets(cmd, &chat.run)?.into();
     let message = match chat.message {
         Some(message) if message == "-" => input::read_text(Path::new("-"))?,
         Some(message) => message,

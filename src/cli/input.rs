@@ -6,10 +6,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value};
 use toolmill_api::{Error, Result};
+use toolmill_runtime::UserSecrets;
 use toolmill_text::human_bytes;
+use toolmill_workspace::Workspace;
 use toolmill_workspace::{Given, Parameters, decode_text, read_input};
 
-use super::arguments::ToolArguments;
+use super::CommandContext;
+use super::arguments::{RunFlags, ToolArguments};
 use super::output::warn;
 
 const LARGEST_INPUT: u64 = 64 << 20;
@@ -91,4 +94,23 @@ fn value_of(name: &str, given: Given<'_>, parameters: &Parameters) -> Result<Val
             parameters.typed(name, text)
         }
     })
+}
+
+/// The secrets that `--user-secret` names, from the environment or from .env.
+pub fn user_secrets(cmd: &CommandContext, flags: &RunFlags) -> Result<UserSecrets> {
+    let read = |name: &String| {
+        let workspace = cmd
+            .root()
+            .ok()
+            .and_then(|it| Workspace::open(it, None).ok());
+        let in_workspace = workspace.and_then(|it| it.variables().get(name));
+        let value = in_workspace.or_else(|| std::env::var(name).ok());
+        // What follows `=` may be the secret itself.
+        let shown = name.split('=').next().unwrap_or_default();
+        let unset = format!(
+            "--user-secret takes the name of a variable that is set. Set {shown} in the environment or in .env, and pass only its name."
+        );
+        Ok((name.clone(), value.ok_or(Error::Refused(unset))?))
+    };
+    flags.user_secret.iter().map(read).collect()
 }

@@ -27,11 +27,11 @@ pub async fn parameters(cmd: &CommandContext, name: &str) -> Result<Parameters> 
 
 /// Performs an operation that asks for its run's trace, which only the decoded reply keeps.
 ///
-/// Ctrl-C closes the connection, which cancels the run on the server.
+/// Ctrl-C closes the connection, which cancels the run on the server unless it has written.
 pub async fn run<O: Operation>(cmd: &CommandContext, operation: O) -> Result<(Reply, O::Reply)> {
     let stop = interruption();
     let Some(performed) = stop.run_until_cancelled(cmd.perform(operation)).await else {
-        let text = "The run was cancelled before it ended. `tm runs` lists it.";
+        let text = "The run was cancelled before it ended, unless it had made a write: then the server finishes it. `tm runs` lists it.";
         return Err(Error::Failed(text.to_owned()));
     };
     let (mut reply, decoded) = performed?;

@@ -11,7 +11,7 @@ use toolmill_workspace::did_you_mean;
 use super::arguments::{TestTool, ToolArguments};
 use super::output::Output;
 use super::style::{BOLD, DIM, WARN, paint, safe, totals};
-use super::{CommandContext, live, remote, tool_view};
+use super::{CommandContext, input, live, remote, tool_view};
 
 const LONGEST_CURL: usize = 8000;
 
@@ -43,7 +43,8 @@ type Tested = (Reply, Run, Option<u64>);
 
 async fn test_here(cmd: &CommandContext, test: TestTool) -> Result<Tested> {
     let cx = cmd.request()?;
-    let spec = cmd.run_spec(&test.run)?;
+    let mut spec = cmd.run_spec(&test.run)?;
+    spec.user_secrets = input::user_secrets(cmd, &test.run)?.into();
     let parse = |schema: &_| test.args.parse(schema);
     // The arguments may come from stdin, where Ctrl-C must still end the wait.
     let args = with_parameters(&cx, &test.name, spec.clone(), parse).await?;
@@ -65,6 +66,7 @@ async fn test_remotely(cmd: &CommandContext, test: TestTool) -> Result<Tested> {
     let parameters = remote::parameters(cmd, &test.name).await?;
     let operation = runs::TestTool {
         args: test.args.parse(&parameters)?,
+        user_secrets: input::user_secrets(cmd, &test.run)?,
         tool: test.name,
         dry_run: test.run.dry_run,
         user_id: test.run.user.map(UserId),

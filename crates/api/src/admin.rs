@@ -64,7 +64,9 @@ operations! {
     /// Make a token. Its value is in this reply only.
     CreateToken("create_token", "POST /tokens", Person) -> NewToken {
         name: String,
-        #[schemars(with = "String", extend("enum" = ["viewer", "member", "admin"]))] role: Role,
+        #[schemars(with = "String", extend("enum" = ["app", "viewer", "member", "admin"]))] role: Role,
+        /// For the role app: the keys or globs of the agents that it may run.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")] #[schemars(length(max = 100))] runs: Vec<String>,
         /// The key of the agent that the token's holder acts as.
         agent: Option<String>,
         /// Such as 90d or 12h. Default: never.

@@ -1,3 +1,88 @@
 //! What an application may ask about its own runs.
 
-operations! {}
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use toolmill_trace::{Status, Usage};
+
+operations! {
+    /// Say whether a run of an agent has ended, and give its answer.
+    GetAnswer("get_answer", "GET /runs/{debugId}/answer", App) -> RunAnswer {
+        debug_id: String,
+    }
+
+    /// Stop a run that a request over HTTP started, on whichever replica. Its writes so far stay.
+    CancelRun("cancel_run", "POST /runs/{debugId}/cancel", App) -> CancelledRun {
+        debug_id: String,
+    }
+}
+
+records! {
+    /// A run without its trace.
+    struct RunAnswer {
+        debug_id: String,
+        agent_key: String,
+        user_id: Option<String>,
+        run_status: Status,
+        answer: Option<String>,
+        /// The answer as JSON, if the agent has an `output_schema`.
+        #[serde(skip_serializing_if = "Option::is_none")] output: Option<Value>,
+        #[serde(skip_serializing_if = "Option::is_none")] error: Option<String>,
+        usage: Usage,
+    }
+
+    struct CancelledRun {
+        debug_id: String,
+        /// False if it had ended already.
+        was_running: bool,
+    }
+}
+
+/// An event of a run's stream. Only an admin is given the optional fields, and notices.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(
+    tag = "type",
+    rename_all = "snake_case",
+    rename_all_fields = "camelCase"
+)]
+pub enum RunEvent {
+    Start {
+        debug_id: String,
+    },
+    Text {
+        text: String,
+    },
+    ToolCall {
+        /// A number that its result has too.
+        call: u32,
+        tool: String,
+        /// The start of its arguments' JSON.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        args: Option<String>,
+    },
+    ToolResult {
+        call: u32,
+        tool: String,
+        status: Status,
+        duration_ms: u64,
+        /// The start of its result, or of its error.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        result: Option<String>,
+    },
+    Notice {
+        text: String,
+    },
+}
+
+impl RunEvent {
+    /// Its `type`.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Start { .. } => "start",
+            Self::Text { .. } => "text",
+            Self::ToolCall { .. } => "tool_call",
+            Self::ToolResult { .. } => "tool_result",
+            Self::Notice { .. } => "notice",
+        }
+    }
+}

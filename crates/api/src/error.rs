@@ -23,6 +23,9 @@ pub enum Error {
     /// The request or the settings are at fault.
     #[error("{0}")]
     Refused(String),
+    /// A part of the request is past its limit.
+    #[error("{0}")]
+    TooLarge(String),
     #[error(transparent)]
     Load(#[from] LoadError),
     #[error(transparent)]
@@ -52,6 +55,7 @@ pub enum ErrorCode {
     RequestTimeout,
     RequestTooLarge,
     ServerBusy,
+    RateLimited,
     Internal,
 }
 
@@ -75,6 +79,7 @@ impl Error {
             Self::AgentNotFound(_) => ErrorCode::AgentNotFound,
             Self::NotFound(_) | Self::Load(LoadError::NotFound(_)) => ErrorCode::NotFound,
             Self::Refused(_) => ErrorCode::InvalidRequest,
+            Self::TooLarge(_) => ErrorCode::RequestTooLarge,
             Self::Load(LoadError::Broken(_)) => ErrorCode::InvalidFiles,
             Self::Store(error) if error.is_unavailable() => ErrorCode::StoreUnavailable,
             Self::Store(_) => ErrorCode::StoreFailed,

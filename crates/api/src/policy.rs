@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use toolmill_text::excerpt;
 use toolmill_workspace::grants_tool;
 
 use crate::declare::Operation;
@@ -63,6 +64,9 @@ pub struct Caller {
     confines: Vec<Vec<String>>,
     /// The workspace's MCP servers, whose tools a list must spell out.
     servers: Vec<String>,
+    /// The globs of the agents that an application may run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    runs: Vec<String>,
 }
 
 fn allow_if(is_allowed: bool, otherwise: impl std::fmt::Display) -> Result<()> {
@@ -111,6 +115,11 @@ impl Caller {
         self
     }
 
+    /// An application that may run the agents that `runs` match.
+    pub fn running(self, runs: Vec<String>) -> Self {
+        Self { runs, ..self }
+    }
+
     pub fn among_servers(self, servers: Vec<String>) -> Self {
         Self { servers, ..self }
     }
@@ -152,6 +161,10 @@ impl Caller {
         self.role
     }
 
+    pub fn is_app(&self) -> bool {
+        self.role == Role::App
+    }
+
     pub fn bounds(&self) -> &[Vec<String>] {
         &self.bounds
     }
@@ -182,7 +195,13 @@ impl Caller {
             Rule::App | Rule::Admin | Rule::Person => Role::Admin,
         };
         if self.role < least {
-            return Err(Error::denied(format!("{least:?} role required.")));
+            let advice = match self.role {
+                Role::App => {
+                    " A token of the role app only runs its agents, and reads their answers."
+                }
+                _ => "",
+            };
+            return Err(Error::denied(format!("{least:?} role required.{advice}")));
         }
         if rule == Rule::Person && !self.agents.is_empty() {
             return Err(Error::denied(
@@ -190,6 +209,18 @@ impl Caller {
             ));
         }
         Ok(())
+    }
+
+    /// Fails unless it is an admin, or an application whose token names the agent `key`. A glob does
+    /// not reach a disposable agent, since any agent can make one.
+    pub fn may_run(&self, key: &str, is_disposable: bool) -> Result<()> {
+        self.require(Rule::App)?;
+        let names = |glob: &String| glob == key || (!is_disposable && grants_tool(glob, key, &[]));
+        let reason = format!(
+            "This token may not run the agent '{}'. GET /v1/models lists those that it may.",
+            excerpt(key, 100)
+        );
+        allow_if(!self.is_app() || self.runs.iter().any(names), reason)
     }
 
     /// Whether the agent `key` is the caller, or started it.

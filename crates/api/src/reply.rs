@@ -127,9 +127,8 @@ impl Error {
                 Some(key) => Self::AgentNotFound(key.to_owned()),
                 None => Self::NotFound(text),
             },
-            Failed | TooManyRuns | ServerBusy | StoreUnavailable | StoreFailed | Internal => {
-                Self::Failed(text)
-            }
+            Failed | TooManyRuns | ServerBusy | RateLimited | StoreUnavailable | StoreFailed
+            | Internal => Self::Failed(text),
             Unauthenticated | InvalidRequest | InvalidFiles | UntrustedOrigin
             | MethodNotAllowed | RequestTimeout | RequestTooLarge => Self::Refused(text),
         }

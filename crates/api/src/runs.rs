@@ -1,5 +1,7 @@
 //! Running a tool or an agent, and reading its trace.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 use toolmill_payload::Payload;
@@ -10,6 +12,9 @@ use crate::agents::AgentSource;
 use crate::endpoint::rest_only;
 use crate::reply::Outcome;
 use crate::values::UserId;
+
+/// How many files one message may have.
+pub const MOST_FILES: usize = 20;
 
 operations! {
     /// Run an agent on one message and wait for its answer. Returns the answer, token usage, cost,
@@ -27,6 +32,12 @@ operations! {
         #[schemars(transform = rest_only)] previous_id: Option<String>,
         /// Images and PDFs that come with the message.
         #[serde(default, skip_serializing_if = "Vec::is_empty")] #[schemars(transform = rest_only)] files: Vec<FileUpload>,
+        /// The end user's own credentials, for `{{ user.secrets.NAME }}`. They are never stored.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")] #[schemars(transform = rest_only)] user_secrets: BTreeMap<String, String>,
+        /// Answer with server-sent events.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")] #[schemars(transform = rest_only)] stream: bool,
+        /// False answers 202 with the debugId at once.
+        #[schemars(transform = rest_only)] wait: Option<bool>,
         /// Add the whole trace to the reply.
         #[serde(default)] #[schemars(transform = rest_only)] trace: bool,
     }
@@ -60,6 +71,8 @@ operations! {
         #[serde(default)] dry_run: bool,
         /// The end user that the run is booked to.
         #[schemars(length(max = 200), transform = rest_only)] user_id: Option<UserId>,
+        /// The end user's own credentials, for `{{ user.secrets.NAME }}`. They are never stored.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")] #[schemars(transform = rest_only)] user_secrets: BTreeMap<String, String>,
         /// Replace the tool's volatile fields.
         #[serde(default)] #[schemars(transform = rest_only)] mask: bool,
         /// Add times, stages and response headers.

@@ -4,6 +4,7 @@
 //! A run is described by a [`RunSpec`], and works in a [`RunContext`].
 
 mod agent;
+mod app;
 mod approvals;
 mod budgets;
 mod cli;
@@ -26,6 +27,7 @@ mod tools;
 mod toolset;
 
 pub use agent::{PresetQuestion, ask_preset, run_agent};
+pub use app::{run_for_app, runnable_agent, stored_agent_run};
 pub use approvals::{
     agent_digest, agent_states, end_overdue, end_overdue_in, end_session, fingerprint, has_host,
 };
@@ -52,6 +54,7 @@ pub use resume::resume_run;
 pub use revision::Revision;
 pub use storage::Storage;
 pub use terminal::Terminal;
+pub use toolmill_tool::UserSecrets;
 pub use tools::{
     NativeOrigin, NativeTool, find_tool, lacks_tool, served_tools, test_tool, unserved,
 };

@@ -12,7 +12,7 @@ use toolmill_tool::{McpToolList, protect_tool};
 use toolmill_workspace::{Parameters, grants_tool};
 
 use crate::context::{BROWSER_TOOLS, Logic, ResolvedAgent, RunContext, Tool, ToolSource, Toolset};
-use crate::prompt::notebook;
+use crate::prompt::{keeps_notes, notebook};
 use crate::tools::{NativeOrigin, NativeTool, list_server};
 
 const LONGEST_NOTE: usize = 500;
@@ -29,7 +29,7 @@ const FIRST_OPERATIONS: &str = "run_agent_test inspect_agent_debug test_tool run
 /// The tools on the agent's list that are within the bounds of whoever runs it.
 pub(crate) async fn toolset(run: &RunContext, agent: &ResolvedAgent) -> Result<Toolset> {
     let cx = &run.cx;
-    let own = built_in_tools(agent)?;
+    let own = built_in_tools(run, agent)?;
     let mut tools: Vec<(String, Arc<dyn Tool>)> = Vec::new();
     let servers = cx.settings().mcp_server_names();
     let patterns = agent.tool_patterns();
@@ -54,6 +54,7 @@ pub(crate) async fn toolset(run: &RunContext, agent: &ResolvedAgent) -> Result<T
         for name in names {
             let is_given = tools.iter().chain(&own).any(|(given, _)| given == name);
             if is_given
+                || (run.for_app && name.starts_with(TOOL_PREFIX))
                 || (is_glob && postdates_recording(run, agent, name))
                 || cx.caller.may_call(name).is_err()
             {
@@ -150,7 +151,7 @@ pub fn refuse_references(args: &Map<String, Value>) -> Result<()> {
 }
 
 /// The tools that come with an agent's skills and notes.
-fn built_in_tools(agent: &ResolvedAgent) -> Result<Vec<(String, Arc<dyn Tool>)>> {
+fn built_in_tools(run: &RunContext, agent: &ResolvedAgent) -> Result<Vec<(String, Arc<dyn Tool>)>> {
     let mut tools: Vec<(String, Arc<dyn Tool>)> = Vec::new();
     if !agent.definition.skill_ids.is_empty() {
         let schema = json!({
@@ -169,7 +170,7 @@ fn built_in_tools(agent: &ResolvedAgent) -> Result<Vec<(String, Arc<dyn Tool>)>>
         };
         tools.push(("load_skill".to_owned(), Arc::new(tool)));
     }
-    if agent.keeps_notes() {
+    if keeps_notes(run, agent) {
         let schema = json!({
             "properties": {"note": {"type": "string", "minLength": 1, "maxLength": LONGEST_NOTE}},
             "required": ["note"],

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::columns::{Row, params};
+use crate::columns::{Row, params, parse_json};
 use crate::{Result, Transaction};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -14,6 +14,9 @@ pub struct Token {
     pub name: String,
     pub role: String,
     pub agent: Option<String>,
+    /// The globs of the agents that a token of the role `app` may run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<String>,
     #[schemars(with = "String")]
     pub created_at: Timestamp,
     pub created_by: String,
@@ -30,7 +33,9 @@ impl Token {
 }
 
 fn read_token(row: &Row<'_>) -> Result<Token> {
+    let runs: Option<String> = row.get("runs")?;
     Ok(Token {
+        runs: runs.as_deref().map_or(Ok(Vec::new()), parse_json)?,
         name: row.get("name")?,
         role: row.get("role")?,
         agent: row.get("agent")?,
@@ -46,7 +51,7 @@ impl Transaction<'_> {
     /// record.
     pub fn create_token(&self, token: &Token, hash: &str) -> Result<()> {
         self.put(
-            "INSERT INTO tokens VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, NULL)",
+            "INSERT INTO tokens VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
             params![
                 hash,
                 token.name,
@@ -55,7 +60,8 @@ impl Transaction<'_> {
                 token.created_at,
                 token.created_by,
                 token.expires_at,
-                token.revoked_at
+                token.revoked_at,
+                (!token.runs.is_empty()).then(|| json!(token.runs).to_string())
             ],
         )?;
         self.announce_token("created", token, &token.created_by)

@@ -64,7 +64,7 @@ pub(crate) fn may_be_of_fake(context: Context<'_>, url: &Url) -> Option<String> 
     context.seam.fakes()?.answering(StepKind::Http).find_map(|running| {
         let name = &running.fake.name;
         let service = settings.service(name).ok()?;
-        let mut scope = Scope::new(context.workspace, context.user, context.redactor());
+        let mut scope = Scope::of_user(context);
         let unset = scope.look_up(service.base_url.references()).err()?;
         Some(format!(
             "A write to a whole URL was not sent. It may be meant for the service `{name}`, which has a fake, and whose `base_url` is not known. {unset}"

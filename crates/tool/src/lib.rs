@@ -26,6 +26,7 @@ mod scope;
 mod send;
 mod served;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -47,6 +48,9 @@ pub use scope::{ProviderUrl, Scope, protect_settings, protect_tool};
 pub use served::{McpTool, McpToolList};
 pub use toolmill_trace::dry_run_stub;
 
+/// The end user's own credentials, by name. They come with a request, and last as long as its run.
+pub type UserSecrets = BTreeMap<String, String>;
+
 /// What the calls of one run share.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
@@ -60,6 +64,9 @@ pub struct Context<'a> {
     /// The run's way to the outside.
     pub seam: Seam<'a>,
     pub user: Option<&'a str>,
+    pub user_secrets: &'a UserSecrets,
+    /// Whether an application asked without naming its user, so that nothing may be kept for "the user".
+    pub is_anonymous: bool,
     /// The fields to hide or to show: those of the running tool, of its callers and of tm.yaml.
     pub fields: &'a FieldRules,
 }

@@ -62,8 +62,17 @@ pub(crate) async fn drop_if_refused(token: Option<Token>, status: u16) -> bool {
 }
 
 impl OAuthTokens {
+    fn slot(&self, grant: &Grant) -> Slot {
+        let mut slots = self.0.lock();
+        if !slots.contains_key(grant) {
+            // Each end user may bring a login, so those that have run out make room.
+            slots.retain(|_, slot| Arc::strong_count(slot) > 1 || is_usable(slot));
+        }
+        slots.entry(grant.clone()).or_default().clone()
+    }
+
     pub(crate) async fn get(&self, grant: Grant, context: Context<'_>) -> Result<Token, String> {
-        let slot = self.0.lock().entry(grant.clone()).or_default().clone();
+        let slot = self.slot(&grant);
         // Held across the request, so that parallel calls share one token.
         let mut cached = slot.lock().await;
         let (value, was_cached) = match cached.as_ref().filter(|(_, until)| Instant::now() < *until)
@@ -180,6 +189,15 @@ impl Grant {
             .await
             .map_err(|error| error.to_string())
     }
+}
+
+fn is_usable(slot: &Slot) -> bool {
+    let cached = slot.try_lock();
+    cached.is_ok_and(|token| {
+        token
+            .as_ref()
+            .is_some_and(|(_, until)| Instant::now() < *until)
+    })
 }
 
 fn usable_until(reply: &Value) -> Instant {

@@ -1,5 +1,7 @@
 //! Looks up what placeholders read, and fills them in.
 
+use std::borrow::Cow;
+
 use serde_json::{Map, Value, json};
 use toolmill_replay::{Behavior, Seam};
 use toolmill_script::{Expression, Part, Reference, Template};
@@ -12,10 +14,10 @@ use toolmill_workspace::{
 };
 use url::Url;
 
-use crate::Context;
 use crate::address::Address;
 use crate::marks::{Marks, Pair, Secret};
 use crate::recording::{shaping_reads, without_login};
+use crate::{Context, UserSecrets};
 
 /// Makes the secrets of tm.yaml and of the built-in providers known to `redactor`, since one API may echo another's.
 pub fn protect_settings(workspace: &Workspace, redactor: &Redactor) {
@@ -53,7 +55,15 @@ fn protect<'a>(workspace: &Workspace, redactor: &Redactor, names: impl Iterator<
     }
 }
 
+/// What the name of an end user's secret starts with, among the variables.
+const OF_USER: &str = "secrets.";
+
 fn unset_variable(variables: &Variables, name: &str) -> String {
+    if let Some(name) = name.strip_prefix(OF_USER) {
+        return format!(
+            "The user's secret {name} did not come with the request. Send it in `userSecrets`, or with `--user-secret {name}`."
+        );
+    }
     format!("The variable {name} is not set. {}", variables.advice(name))
 }
 
@@ -65,7 +75,12 @@ fn fail_if_any(objections: &[String]) -> Result<(), String> {
 }
 
 pub(crate) fn is_variable(read: &Reference) -> bool {
-    matches!(read.root.as_str(), "env" | "secrets")
+    matches!(read.root.as_str(), "env" | "secrets") || read.user_secret().is_some()
+}
+
+/// The variable that stands for the secret `name` in a curl command.
+fn shell_name(name: &str) -> &str {
+    name.trim_start_matches(OF_USER)
 }
 
 pub(crate) fn variable_name(read: &Reference) -> Option<&str> {
@@ -85,6 +100,7 @@ pub struct Scope<'a> {
     pub(crate) redactor: &'a Redactor,
     fields: &'a FieldRules,
     values: Map<String, Value>,
+    user_secrets: Option<&'a UserSecrets>,
     pub(crate) marks: Marks,
     /// The secrets that hooks were given, and may have put into the arguments.
     pub(crate) with_hooks: Vec<Secret>,
@@ -111,12 +127,21 @@ impl<'a> Scope<'a> {
             redactor,
             fields: &workspace.settings().fields,
             values,
+            user_secrets: None,
             marks: Marks::new(),
             with_hooks: Vec::new(),
             replay: None,
             refresh: None,
             missing: None,
             is_answered: false,
+        }
+    }
+
+    /// The scope of a run's user, whose secrets it may read.
+    pub(crate) fn of_user(context: Context<'a>) -> Self {
+        Self {
+            user_secrets: Some(context.user_secrets),
+            ..Self::new(context.workspace, context.user, context.redactor())
         }
     }
 
@@ -128,7 +153,7 @@ impl<'a> Scope<'a> {
             refresh: Some(context.seam).filter(|seam| seam.is_refresh()),
             fields: context.fields,
             is_answered: is_mocked || replay.is_some(),
-            ..Self::new(context.workspace, context.user, context.tracer.redactor())
+            ..Self::of_user(context)
         }
     }
 
@@ -150,11 +175,10 @@ impl<'a> Scope<'a> {
     ) {
         let step = |read: &Reference| {
             let name = variable_name(read)?;
-            let value = self.values[&read.root].get(name)?;
-            let is_secret = self.values["secrets"].get(name).is_some();
-            let value = if is_secret {
+            let value = if self.values["secrets"].get(name).is_some() {
                 REDACTED.into()
             } else {
+                let value = self.values[&read.root].get(name)?;
                 let public = value.as_str().and_then(without_login);
                 public.map_or_else(|| value.clone(), Value::from)
             };
@@ -174,6 +198,9 @@ impl<'a> Scope<'a> {
             let Some(name) = &read.name else { continue };
             let objection = match read.root.as_str() {
                 "env" | "secrets" => self.read_variable(&read.root, name, read.optional).err(),
+                "user" if is_variable(read) => {
+                    self.read_variable("secrets", name, read.optional).err()
+                }
                 "vars" => self.find_var(name).err(),
                 _ => None,
             };
@@ -185,9 +212,11 @@ impl<'a> Scope<'a> {
     fn read_variable(&mut self, root: &str, name: &str, optional: bool) -> Result<String, String> {
         let variables = self.workspace.variables();
         let unset = || unset_variable(variables, name);
-        let refresh = self
-            .refresh
-            .filter(|_| !optional && variables.get(name).is_none());
+        let given = match name.strip_prefix(OF_USER) {
+            Some(own) => self.user_secrets.and_then(|all| all.get(own)).cloned(),
+            None => variables.get(name),
+        };
+        let refresh = self.refresh.filter(|_| !optional && given.is_none());
         if refresh.is_some() && !self.is_answered {
             (self.missing, self.is_answered) = (Some(unset()), true);
         }
@@ -196,7 +225,7 @@ impl<'a> Scope<'a> {
             Some(seam) => seam
                 .recall(StepKind::Variable, &name.into())
                 .map(|value| plain_text(&value).into_owned()),
-            None => variables.get(name),
+            None => given,
         };
         let was_secret = recording.is_some() && found.as_deref() == Some(REDACTED);
         // A replay keeps to its recording, in which a secret is marked as one.
@@ -393,20 +422,42 @@ impl<'a> Scope<'a> {
             return Ok(None);
         }
         let failed = |error| format!("`{{{{ {} }}}}` failed: {error}.", expression.source());
-        let Some(real) = expression.evaluate(&self.values).map_err(failed)? else {
+        let values = self.values_for(expression);
+        let Some(real) = expression.evaluate(&values).map_err(failed)? else {
             return Ok(None);
         };
         let mut variables = expression.references().iter().filter_map(variable_name);
         let secret = variables.find(|name| self.values["secrets"].get(name).is_some());
         let marked = match secret {
             None => self.marks.mark_found(&real, &self.with_hooks),
-            Some(name) if self.values["secrets"][name] == real => self.marks.mark_all(&real, name),
+            Some(name) if self.values["secrets"][name] == real => {
+                self.marks.mark_all(&real, shell_name(name))
+            }
             Some(name) => {
                 self.redactor.add(&plain_text(&real));
-                self.marks.mark_all(&real, &format!("DERIVED_FROM_{name}"))
+                let name = format!("DERIVED_FROM_{}", shell_name(name));
+                self.marks.mark_all(&real, &name)
             }
         };
         Ok(Some(Pair { real, marked }))
+    }
+
+    /// The values that `expression` is given. It has only the user's secrets that it names, or
+    /// `{{ user }}` would give them away unmarked.
+    fn values_for(&self, expression: &Expression) -> Cow<'_, Map<String, Value>> {
+        let mut values = Cow::Borrowed(&self.values);
+        for read in expression.references() {
+            if let Some(name) = read.user_secret() {
+                let secrets = &mut values.to_mut()["user"]["secrets"];
+                if secrets.is_null() {
+                    *secrets = json!({});
+                }
+                if let Some(value) = self.values["secrets"].get(format!("{OF_USER}{name}")) {
+                    secrets[name] = value.clone();
+                }
+            }
+        }
+        values
     }
 
     /// `template` as a credential: all of it is secret, wherever it came from.
@@ -422,7 +473,8 @@ impl<'a> Scope<'a> {
             .filter(|expression| expression.is_plain_path())
             .and_then(|expression| expression.references().first())
             .and_then(variable_name);
-        Ok(self.marks.pair(value, variable.unwrap_or(otherwise_named)))
+        let name = variable.map_or(otherwise_named, shell_name);
+        Ok(self.marks.pair(value, name))
     }
 
     /// The start of marked text, for an error message.

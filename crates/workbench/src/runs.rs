@@ -1,34 +1,27 @@
 //! Running a tool or an agent, and reading its trace.
 
+use std::mem::take;
+use std::sync::Arc;
+
 use serde_json::Value;
 use toolmill_api::runs::{
-    AgentRunReply, InspectAgentDebug, ResumeRun, RunAgentTest, TestTool, ToolRunReply,
+    AgentRunReply, FileUpload, InspectAgentDebug, MOST_FILES, ResumeRun, RunAgentTest, TestTool,
+    ToolRunReply,
 };
 use toolmill_api::{Error, Outcome, Result, UserId, non_blank};
 use toolmill_payload::Payload;
-use toolmill_runtime::{RequestContext, RunSpec, resume_run, run_agent, test_tool};
+use toolmill_runtime::{RequestContext, RunSpec, UserSecrets, resume_run, run_agent, test_tool};
+use toolmill_text::{excerpt, human_bytes};
 use toolmill_trace::{Attachment, Message, Run, RunKind, Status, take_media, take_payload_media};
 
+use crate::app_runs::own_run;
 use crate::handler::Handler;
 
 impl Handler for RunAgentTest {
     const REDACTS_ARGUMENTS: bool = false;
 
-    async fn handle(self, cx: &RequestContext) -> Result<AgentRunReply> {
-        let mut spec = RunSpec {
-            user: user_of(self.user_id),
-            dry_run: self.dry_run,
-            previous: non_blank(&self.previous_id).map(str::to_uppercase),
-            parent: cx.calling_run.clone(),
-            ..RunSpec::default()
-        };
-        for file in self.files {
-            let file = Attachment::from_base64(&file.name, &file.content_type, &file.base64);
-            spec.files.push(file.map_err(Error::Refused)?);
-        }
-        if let Some(id) = &spec.previous {
-            spec.history = history_of(cx, id, &self.agent_key, spec.user.as_deref())?;
-        }
+    async fn handle(mut self, cx: &RequestContext) -> Result<AgentRunReply> {
+        let spec = spec_of(cx, &mut self)?;
         let run = run_agent(cx, &self.agent_key, &self.input, spec).await?;
         let mut reply = run.reply();
         reply.trace = self.trace.then_some(run.finished.run);
@@ -44,6 +37,66 @@ impl Handler for RunAgentTest {
     }
 }
 
+/// The run that `asked` describes. Its files and its secrets move there.
+pub(crate) fn spec_of(cx: &RequestContext, asked: &mut RunAgentTest) -> Result<RunSpec> {
+    let mut spec = RunSpec {
+        user: user_of(asked.user_id.take()),
+        user_secrets: user_secrets(take(&mut asked.user_secrets))?,
+        files: attachments(cx, take(&mut asked.files))?,
+        dry_run: asked.dry_run,
+        previous: non_blank(&asked.previous_id).map(str::to_uppercase),
+        parent: cx.calling_run.clone(),
+        ..RunSpec::default()
+    };
+    if let Some(id) = &spec.previous {
+        spec.history = history_of(cx, id, &asked.agent_key, spec.user.as_deref())?;
+    }
+    Ok(spec)
+}
+
+/// The files of one message, if they are within the limits.
+pub(crate) fn attachments(cx: &RequestContext, files: Vec<FileUpload>) -> Result<Vec<Attachment>> {
+    if files.len() > MOST_FILES {
+        return Err(Error::TooLarge(format!(
+            "A message has more than the limit of {MOST_FILES} files. Send them in several messages."
+        )));
+    }
+    let most = cx.settings().limits.attachment_size;
+    let attach = |file: FileUpload| {
+        if file.base64.trim_end_matches('=').len() as u64 * 3 / 4 > most {
+            return Err(Error::TooLarge(format!(
+                "The file '{}' is larger than {}. Send a smaller one, or raise `limits.attachment_size` in tm.yaml.",
+                excerpt(&file.name, 100),
+                human_bytes(most)
+            )));
+        }
+        Attachment::from_base64(&file.name, &file.content_type, &file.base64)
+            .map_err(Error::Refused)
+    };
+    files.into_iter().map(attach).collect()
+}
+
+/// The secrets that came with a request, without the blank ones, if they are within the limits.
+fn user_secrets(mut secrets: UserSecrets) -> Result<Arc<UserSecrets>> {
+    const MOST: usize = 32;
+    const LONGEST: usize = 16 << 10;
+    secrets.retain(|_, value| !value.trim().is_empty());
+    let is_name = |name: &str| {
+        name.len() <= 64
+            && name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+    };
+    let fits = |(name, value): (&String, &String)| is_name(name) && value.len() <= LONGEST;
+    if secrets.len() <= MOST && secrets.iter().all(fits) {
+        return Ok(Arc::new(secrets));
+    }
+    Err(Error::Refused(format!(
+        "The user's secrets are past their limits. Send up to {MOST} of up to {} each, named with up to 64 letters, digits, `_` and `-`.",
+        human_bytes(LONGEST as u64)
+    )))
+}
+
 pub(crate) fn user_of(id: Option<UserId>) -> Option<String> {
     id.map(|id| id.0).filter(|id| !id.is_empty())
 }
@@ -55,7 +108,7 @@ fn history_of(
     key: &str,
     user: Option<&str>,
 ) -> Result<Vec<Message>> {
-    let run = cx.stored_run(debug_id)?;
+    let run = own_run(cx, debug_id)?;
     if run.kind != RunKind::Agent || run.name != key || run.user_id.as_deref() != user {
         return Err(Error::Refused(format!(
             "The run {} is not one of this agent with this user. Leave previousId out to start a new conversation.",
@@ -77,6 +130,7 @@ impl Handler for TestTool {
     async fn handle(self, cx: &RequestContext) -> Result<ToolRunReply> {
         let spec = RunSpec {
             user: user_of(self.user_id),
+            user_secrets: user_secrets(self.user_secrets)?,
             dry_run: self.dry_run,
             parent: cx.calling_run.clone(),
             ..RunSpec::default()

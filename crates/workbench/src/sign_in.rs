@@ -3,7 +3,7 @@
 
 use jiff::SignedDuration;
 use toolmill_api::admin::CreateToken;
-use toolmill_api::{Caller, Error, Result, Role};
+use toolmill_api::{Caller, Error, Result, Role, Rule};
 use toolmill_runtime::{RequestContext, Runtime};
 use toolmill_store::{Durability, SignIn, Token, Transaction};
 
@@ -65,6 +65,7 @@ pub fn sign_in_by_link(runtime: &Runtime, code: &str) -> Result<SignedIn> {
             name: format!("console-{}", &id[18..]),
             role: "admin".to_owned(),
             agent: None,
+            runs: Vec::new(),
             created_at: store.now,
             created_by: Caller::person(Role::Admin).name(),
             expires_at: Some(store.now + LIFETIME),
@@ -78,7 +79,7 @@ pub fn sign_in_by_link(runtime: &Runtime, code: &str) -> Result<SignedIn> {
 
 /// Signs a browser in as a token, for no longer than the token works.
 pub fn sign_in_by_token(runtime: &Runtime, token: &str) -> Result<SignedIn> {
-    authenticate(runtime, token, std::time::Instant::now())?;
+    authenticate(runtime, token, std::time::Instant::now())?.require(Rule::Viewer)?;
     runtime.storage.write(Durability::PowerLoss, |store| {
         begin(store, hash(token), false)
     })

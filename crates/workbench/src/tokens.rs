@@ -45,7 +45,7 @@ pub(crate) fn caller_of(store: &Transaction<'_>, hash: &str) -> Result<Option<Ca
     Ok(live.and_then(|token| {
         let role = Role::deserialize(json!(token.role)).ok()?;
         let agent = token.agent.as_deref();
-        Some(Caller::with_token(role, &token.name, agent))
+        Some(Caller::with_token(role, &token.name, agent).running(token.runs))
     }))
 }
 
@@ -83,6 +83,7 @@ impl Handler for CreateToken {
             )));
         }
         agent.map(check_key).transpose()?;
+        check_runs(&self)?;
         let secret = new_secret()?;
         cx.change(|store| {
             let is_namesake = |token: &Token| token.name == *name && token.is_live(store.now);
@@ -96,6 +97,7 @@ impl Handler for CreateToken {
                 name: name.to_owned(),
                 role: plain_text(&json!(self.role)).into_owned(),
                 agent: agent.map(str::to_owned),
+                runs: self.runs.clone(),
                 created_at: store.now,
                 created_by: cx.caller.name(),
                 expires_at: lifetime.map(|text| expiry(store.now, text)).transpose()?,
@@ -104,9 +106,32 @@ impl Handler for CreateToken {
             store.create_token(&token, &hash(&secret))?;
             let unknown = agent.filter(|key| cx.agent(store, key).is_err());
             let warning = |key| format!("There is no agent '{key}' yet, so the token can call no tools.");
-            Ok(NewToken { summary: summarize(store, token), token: secret, warnings: Vec::from_iter(unknown.map(warning)) })
+            let mut warnings = Vec::from_iter(unknown.map(warning));
+            let is_unknown = |key: &&String| check_key(key).is_ok() && cx.agent(store, key).is_err();
+            warnings.extend(self.runs.iter().filter(is_unknown).map(|key| format!("There is no agent '{key}' yet.")));
+            Ok(NewToken { summary: summarize(store, token), token: secret, warnings })
         })
     }
+}
+
+/// Fails unless `runs` is given for an application's token, and only for that.
+fn check_runs(token: &CreateToken) -> Result<()> {
+    let objection = match (token.role == Role::App, token.runs.is_empty()) {
+        (true, true) => {
+            "A token of the role app needs the agents that it may run. Name each with --runs, or in `runs`."
+        }
+        (true, false) if token.agent.is_some() => {
+            "A token of the role app acts as no agent. Leave `agent` out."
+        }
+        (false, false) => {
+            "Only a token of the role app is limited to some agents. Use that role, or leave `runs` out."
+        }
+        _ => {
+            let mut keys = token.runs.iter().map(|glob| glob.replace(['*', '?'], "x"));
+            return keys.try_for_each(|key| check_key(&key));
+        }
+    };
+    Err(Error::refused(objection))
 }
 
 impl Handler for ListTokens {

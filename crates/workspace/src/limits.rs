@@ -22,9 +22,12 @@ pub struct Limits {
     pub attachment_size: u64,
     pub openapi_size: u64,
     pub server_request_size: u64,
+    pub upload_size: u64,
     pub sync_size: u64,
     pub concurrent_request_size: u64,
     pub concurrent_runs: u32,
+    pub token_requests_per_minute: u32,
+    pub user_runs_per_minute: u32,
     pub live_sessions: u32,
     pub session_depth: u32,
     pub approval_time: Duration,
@@ -73,6 +76,8 @@ pub(crate) struct LimitsFile {
     openapi_size: Option<Amount>,
     /// The largest request to `tm serve`. It also allows one JSON value for every 16 bytes. Default: 4MiB.
     server_request_size: Option<Amount>,
+    /// The largest request that runs an agent, with its files as base64. Default: 32MiB.
+    upload_size: Option<Amount>,
     /// The largest request that publishes a revision. Default: 64MiB.
     sync_size: Option<Amount>,
     /// How much of large requests one `tm serve` holds at once before it answers 429. Default: 128MiB.
@@ -80,6 +85,12 @@ pub(crate) struct LimitsFile {
     /// How many runs one `tm serve` has under way before it answers 429. Default: 256.
     #[schemars(range(min = 1))]
     concurrent_runs: Option<u32>,
+    /// How many requests one `tm serve` takes from a token of the role `app` in a minute. Default: 6000.
+    #[schemars(range(min = 1))]
+    token_requests_per_minute: Option<u32>,
+    /// How many runs one `tm serve` starts for one end user of such a token in a minute. Default: 120.
+    #[schemars(range(min = 1))]
+    user_runs_per_minute: Option<u32>,
     /// How many sessions may be pending or running. Default: 8.
     live_sessions: Option<u32>,
     /// How deep sessions may ask for further ones. Default: 2.
@@ -119,6 +130,7 @@ impl LimitsFile {
             attachment_size: bytes("attachment_size", self.attachment_size, 20 << 20),
             openapi_size: bytes("openapi_size", self.openapi_size, 64 << 20),
             server_request_size: bytes("server_request_size", self.server_request_size, 4 << 20),
+            upload_size: bytes("upload_size", self.upload_size, 32 << 20),
             sync_size: bytes("sync_size", self.sync_size, 64 << 20),
             concurrent_request_size: bytes(
                 "concurrent_request_size",
@@ -126,6 +138,8 @@ impl LimitsFile {
                 128 << 20,
             ),
             concurrent_runs: self.concurrent_runs.unwrap_or(256),
+            token_requests_per_minute: self.token_requests_per_minute.unwrap_or(6000),
+            user_runs_per_minute: self.user_runs_per_minute.unwrap_or(120),
             live_sessions: self.live_sessions.unwrap_or(8),
             session_depth: self.session_depth.unwrap_or(2),
             approval_time,

@@ -149,6 +149,11 @@ impl McpServerFile {
         let args = reader.templates(&child(at, "args"), &self.args);
         let cwd = self.cwd.as_ref();
         let cwd = cwd.and_then(|cwd| reader.template(&child(at, "cwd"), cwd));
+        let has_secret = |text: &Template| text.references().any(|it| it.user_secret().is_some());
+        if args.iter().chain(&cwd).any(has_secret) {
+            let message = "`args` and `cwd` cannot read a user's secret: a caller would choose an option or a folder";
+            reader.error(&child(at, "command"), message, "Pass the secret in `env`.");
+        }
         let command = reader.template(&child(at, "command"), command?)?;
         if command.references().any(|read| read.root == "user") {
             let message = "`command` cannot read `user`: a caller would choose the program";

@@ -28,16 +28,20 @@ pub enum Templated {
 
 impl Templated {
     pub fn reads_secrets(&self) -> bool {
-        self.reads("secrets")
+        self.has_read(&|read| read.root == "secrets" || read.user_secret().is_some())
     }
 
     /// Whether a placeholder in it starts with `root`.
     pub fn reads(&self, root: &str) -> bool {
+        self.has_read(&|read| read.root == root)
+    }
+
+    fn has_read(&self, is_meant: &dyn Fn(&Reference) -> bool) -> bool {
         match self {
             Self::Literal(_) => false,
-            Self::Text(template) => template.references().any(|read| read.root == root),
-            Self::List(items) => items.iter().any(|item| item.reads(root)),
-            Self::Map(entries) => entries.values().any(|entry| entry.reads(root)),
+            Self::Text(template) => template.references().any(is_meant),
+            Self::List(items) => items.iter().any(|item| item.has_read(is_meant)),
+            Self::Map(entries) => entries.values().any(|entry| entry.has_read(is_meant)),
         }
     }
 
@@ -133,9 +137,17 @@ impl Reader {
                 format!("Write {root}.NAME."),
             )),
             ("env" | "secrets", Some(name)) => reserved_objection(name),
+            ("user", _) if reference.user_secret().is_some() => {
+                let help = "Use it in a service, a tool's request or an MCP server.";
+                let objection = (
+                    "a placeholder here cannot read a secret".into(),
+                    help.into(),
+                );
+                (!self.roots.contains(&"secrets")).then_some(objection)
+            }
             ("user", Some(name)) if name != "id" => Some((
                 format!("`user` has no `{name}`"),
-                "It has only `user.id`.".to_owned(),
+                "It has `user.id` and `user.secrets.NAME`.".to_owned(),
             )),
             _ => None,
         }

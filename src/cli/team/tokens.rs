@@ -1,13 +1,14 @@
 //! `tm token`.
 
 use clap::Subcommand;
+use clap::builder::{PossibleValue, TypedValueParser};
 use toolmill_api::admin::{
     CreateToken, ListTokens, RevokeToken, RevokedToken, TokenList, TokenSummary,
 };
 use toolmill_api::{Result, Role};
 
 use crate::cli::CommandContext;
-use crate::cli::arguments::roles;
+use crate::cli::arguments::one_of;
 use crate::cli::output::{Output, hint, warn_all};
 use crate::cli::style::{cell, table, time};
 
@@ -20,6 +21,9 @@ pub enum Token {
         /// What its holder may do
         #[arg(long, value_parser = roles())]
         role: Role,
+        /// For the role app: an agent that it may run, or a glob; repeatable
+        #[arg(long, value_name = "KEY", value_delimiter = ',')]
+        runs: Vec<String>,
         /// Its holder acts as this agent, and is bound by its tool list
         #[arg(long, value_name = "KEY")]
         agent: Option<String>,
@@ -37,17 +41,28 @@ pub enum Token {
     Revoke { name: String },
 }
 
+fn roles() -> impl TypedValueParser<Value = Role> {
+    one_of([
+        PossibleValue::new("app").help("Only runs the agents of --runs"),
+        PossibleValue::new("viewer").help("Lists"),
+        PossibleValue::new("member").help("Also calls the workspace's tools"),
+        PossibleValue::new("admin").help("Does everything"),
+    ])
+}
+
 pub async fn run(cmd: &CommandContext, command: Option<Token>) -> Result<Output> {
     match command.unwrap_or(Token::List { all: false }) {
         Token::Create {
             name,
             role,
+            runs,
             agent,
             expires,
         } => {
             let operation = CreateToken {
                 name,
                 role,
+                runs,
                 agent,
                 expires_in: expires,
             };
@@ -75,6 +90,7 @@ fn list(list: TokenList) -> String {
             ("NAME", cell(&token.name)),
             ("ROLE", cell(&token.role)),
             ("AGENT", cell(&token.agent)),
+            ("RUNS", cell(&token.runs)),
             ("STATE", cell(state)),
             ("MADE (UTC)", time(token.created_at)),
             ("BY", cell(&token.created_by)),

@@ -104,6 +104,11 @@ impl ResolvedAgent {
         }
     }
 
+    /// Whether its answer is JSON that fits an `output_schema`.
+    pub fn is_structured(&self) -> bool {
+        self.file().is_some_and(|it| it.output_schema.is_some())
+    }
+
     pub fn keeps_notes(&self) -> bool {
         self.definition.always_memorize == Some(true)
     }

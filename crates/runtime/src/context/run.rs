@@ -12,7 +12,7 @@ use toolmill_replay::{Resumption, Seam, TestDoubles};
 use toolmill_secrets::{FieldRules, Redactor};
 use toolmill_store::{SpawnRequest, Spender};
 use toolmill_terminal::ScratchDir;
-use toolmill_tool::Context;
+use toolmill_tool::{Context, UserSecrets};
 use toolmill_trace::{Attachment, Event, Message, Run, StepId, Tracer};
 use toolmill_transport::Transport;
 
@@ -25,13 +25,24 @@ use crate::terminal::Terminal;
 /// The description of a run of a tool or an agent. The default is a live root run with no user.
 #[derive(Clone, Default)]
 pub struct RunSpec {
+    /// The run's id, if its caller has to know that beforehand.
+    pub id: Option<String>,
+    /// Whether it is stored as it starts, so that every process finds it at once.
+    pub is_announced: bool,
+    /// Whether an application asks for it. Its agents then have no workbench tools.
+    pub for_app: bool,
     /// The end user that the run is booked to.
     pub user: Option<String>,
+    pub user_secrets: Arc<UserSecrets>,
+    /// What the caller adds after the agent's prompt.
+    pub instructions: Option<String>,
     pub dry_run: bool,
     /// The id of the run whose conversation this one continues.
     pub previous: Option<String>,
     /// The messages of that conversation.
     pub history: Vec<Message>,
+    /// How many messages at the end of `history` come from the caller, and not from a stored run.
+    pub unseen_messages: usize,
     /// The images and documents that come with the message.
     pub files: Vec<Attachment>,
     /// The run that this one is part of. It gives its user, dry-run, limits and doubles to this one,
@@ -130,6 +141,9 @@ pub struct RunContext {
     pub(crate) run_id: String,
     pub(crate) root: Arc<RootRun>,
     pub(crate) user: Option<String>,
+    pub(crate) user_secrets: Arc<UserSecrets>,
+    pub(crate) for_app: bool,
+    pub(crate) instructions: Option<Arc<str>>,
     pub(crate) parent: Option<Arc<Self>>,
     pub(crate) doubles: Option<Arc<TestDoubles>>,
     pub(crate) cli_mode: CliMode,
@@ -176,8 +190,15 @@ impl RunContext {
             tracer: &self.tracer,
             seam: self.seam(),
             user: self.user.as_deref(),
+            user_secrets: &self.user_secrets,
+            is_anonymous: self.is_anonymous(),
             fields: &self.fields,
         }
+    }
+
+    /// Whether it may be any of an application's users.
+    pub(crate) fn is_anonymous(&self) -> bool {
+        self.for_app && self.user.is_none()
     }
 
     /// The depth of a run or a tool that this one starts, if that is within the limit.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use toolmill_api::{Error, Outcome, Result};
-use toolmill_secrets::Redactor;
+use toolmill_secrets::{FieldRules, Redactor};
 use toolmill_tool::{StageError, protect_settings};
 use toolmill_trace::{Event, NestedRun, Run, RunKind, Status, Tracer};
 use toolmill_transport::offloading;
@@ -77,12 +77,16 @@ pub(crate) async fn record<Work: Future<Output = Result<Option<String>, StageErr
     {
         return Err(newer.into());
     }
+    let is_announced = spec.is_announced;
     let run = new_context(cx, trace, spec, agent)?;
 
     let open = OpenRun {
         run: run.clone(),
         ticket: None,
     };
+    if is_announced {
+        run.journal.announce().await;
+    }
     if let (Some(watcher), None) = (&cx.start_watcher, &run.parent) {
         watcher(&run.run_id, &run.tracer);
     }
@@ -136,6 +140,19 @@ pub(crate) fn scratch_context(cx: &RequestContext, spec: RunSpec) -> Result<RunC
     new_context(&cx, new_run(RunKind::Tool, ""), spec, None)
 }
 
+/// Redacts what came with the request and passes through no event: the caller's instructions, and the
+/// last `unseen` messages of the history.
+fn redact_given(trace: &mut Run, unseen: usize, redactor: &Redactor, fields: &FieldRules) {
+    let first = trace.history.len().saturating_sub(unseen);
+    let given = &mut trace.history[first..];
+    let texts = given.iter().map(|message| &message.content);
+    for text in texts.chain(&trace.instructions) {
+        redactor.learn(&text.as_str().into(), fields);
+    }
+    given.iter_mut().for_each(|it| it.redact(redactor));
+    redactor.texts(&mut trace.instructions);
+}
+
 /// Checks `spec` against the limits, and makes the context of the run that it describes.
 fn new_context(
     cx: &RequestContext,
@@ -166,6 +183,12 @@ fn new_context(
     trace.dry_run = spec.dry_run || outer.is_some_and(|outer| outer.transport.is_dry_run());
     (trace.previous_id, trace.history) = (spec.previous, spec.history);
     trace.earlier_messages = trace.history.len();
+    trace.debug_id = spec.id.unwrap_or(trace.debug_id);
+    trace.for_app = spec.for_app || outer.is_some_and(|outer| outer.for_app);
+    let user_secrets = parent.map_or(spec.user_secrets, |it| it.user_secrets.clone());
+    trace.user_secrets = user_secrets.keys().cloned().collect();
+    let instructions = spec.instructions.as_deref().map(Arc::from);
+    trace.instructions = spec.instructions;
     trace.in_test = doubles.is_some();
     trace.holdout = doubles.as_ref().is_some_and(|doubles| doubles.is_holdout);
     let earlier = || parent?.journal.take_earlier_run(&trace);
@@ -184,10 +207,11 @@ fn new_context(
         .with_dry_run(trace.dry_run)
         .with_offline(trace.replayed);
     let run_id = trace.debug_id.clone();
-    let user = trace.user_id.clone();
+    let (user, for_app) = (trace.user_id.clone(), trace.for_app);
     let depth = outer.map_or(Ok(0), RunContext::next_depth)?;
     let (root, tracer) = if let Some(parent) = parent {
         parent.count_nested_run()?;
+        protect_settings(&cx.workspace, parent.redactor());
         parent.tracer.emit(Event::NestedRunStarted(NestedRun {
             status: Status::Running,
             duration_ms: None,
@@ -204,6 +228,14 @@ fn new_context(
             // Whoever else reads a reference in a trace cannot use it.
             None => Redactor::with_vault(cx.runtime.vault.clone(), (cx.caller.name(), &user)),
         };
+        protect_settings(&cx.workspace, &redactor);
+        user_secrets.values().for_each(|value| redactor.add(value));
+        redact_given(
+            &mut trace,
+            spec.unseen_messages,
+            &redactor,
+            &cx.settings().fields,
+        );
         let root = Arc::new(RootRun {
             id: run_id.clone(),
             resumption: resumed.as_ref().map(|it| it.resumption.clone()),
@@ -212,7 +244,6 @@ fn new_context(
         (root, Tracer::new(trace, cx.observer.clone(), redactor))
     };
 
-    protect_settings(&cx.workspace, tracer.redactor());
     let tracer = Arc::new(tracer);
     let journal = JournalWriter::new(
         cx.runtime.storage.clone(),
@@ -231,11 +262,15 @@ fn new_context(
         run_id,
         root,
         user,
+        user_secrets,
+        for_app,
+        instructions,
         depth,
         hook_level: outer.map_or(0, |outer| outer.hook_level + 1),
         agent,
         fields: Arc::new(cx.settings().fields.clone()),
         is_led_by_agent: cx.caller.asking_agent().is_some()
+            || for_app
             || outer.is_some_and(|outer| outer.is_led_by_agent),
         is_on_cli: false,
         parent: spec.parent,

@@ -136,6 +136,11 @@ impl JournalWriter {
         std::mem::take(&mut self.earlier_runs.lock())
     }
 
+    /// Stores the run as it stands. If that fails, the next checkpoint tries again.
+    pub async fn announce(&self) {
+        self.commit(false).await;
+    }
+
     /// Shows the run to every process, for as long as this is polled.
     pub async fn keep_current(&self) -> Infallible {
         loop {

@@ -112,6 +112,19 @@ impl WriteQueue {
         Ticket(waiting.last_ticket)
     }
 
+    /// Queues a write whose loss is only logged, and has it written shortly. It may be run twice.
+    pub fn add(
+        self: &Arc<Self>,
+        if_lost: &'static str,
+        write: impl Fn(&Transaction<'_>) -> toolmill_store::Result<()> + Send + 'static,
+    ) {
+        let logged = move |store: &Transaction<'_>| {
+            write(store).inspect_err(|error| tracing::warn!("{if_lost} {error}"))
+        };
+        self.enqueue(if_lost, &Arc::default(), Needs::default(), logged);
+        self.flush_soon();
+    }
+
     /// Has all that was queued so far written shortly, if nothing writes it sooner.
     pub(crate) fn flush_soon(self: &Arc<Self>) {
         let Ok(runtime) = tokio::runtime::Handle::try_current() else {
@@ -153,7 +166,7 @@ impl WriteQueue {
         }
     }
 
-    pub(crate) async fn flush_all(&self) {
+    pub async fn flush_all(&self) {
         self.flush(self.last_ticket()).await;
     }
 

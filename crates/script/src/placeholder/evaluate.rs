@@ -73,7 +73,7 @@ fn variables<'r>(
         };
         variables.entry(root.as_str()).or_insert_with(|| {
             let uses = references.iter().filter(|used| used.root == *root);
-            let names: Option<Vec<_>> = uses.map(|used| used.name.as_deref()).collect();
+            let names: Option<Vec<_>> = uses.map(Reference::field).collect();
             let field = |name| Some((name, from_json(whole.get(name)?)));
             match names {
                 Some(names) => Value::from_pairs(names.into_iter().filter_map(field)),

@@ -8,13 +8,26 @@ use super::lower::NULL;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reference {
     pub root: String,
-    /// The `X` of `secrets.X` or `secrets["X"]`; `None` for a bare root or a computed key.
+    /// The `X` of `secrets.X` or `secrets["X"]`; `None` for a bare root or a computed key. That of
+    /// `user.secrets.X` is `secrets.X`.
     pub name: Option<String>,
     /// Whether every use is guarded, by `default`, a test, a condition or `or`.
     pub optional: bool,
 }
 
 impl Reference {
+    /// The `X` of `user.secrets.X`.
+    pub fn user_secret(&self) -> Option<&str> {
+        let name = self.name.as_deref().filter(|_| self.root == "user")?;
+        name.strip_prefix("secrets.")
+    }
+
+    /// The field of its root that it reads.
+    pub(super) fn field(&self) -> Option<&str> {
+        let secrets = self.user_secret().map(|_| "secrets");
+        secrets.or(self.name.as_deref())
+    }
+
     fn names_same(&self, other: &Self) -> bool {
         self.root == other.root && self.name == other.name
     }
@@ -42,6 +55,12 @@ fn collect(tree: &Expr<'_>, guarded: bool) -> Vec<Reference> {
             optional: guarded,
         }],
     };
+    if let Some((inner, name)) = field_of(tree)
+        && let Some((Expr::Var(root), "secrets")) = field_of(inner)
+        && root.id == "user"
+    {
+        return reference(root.id, Some(&format!("secrets.{name}")));
+    }
     match tree {
         Expr::Const(_) => Vec::new(),
         Expr::Var(root) => reference(root.id, None),
@@ -86,6 +105,18 @@ fn collect(tree: &Expr<'_>, guarded: bool) -> Vec<Reference> {
         Expr::List(list) => all(&list.items, false),
         Expr::Tuple(tuple) => all(&tuple.items, false),
         Expr::Map(map) => all(map.keys.iter().chain(&map.values), false),
+    }
+}
+
+/// The two sides of `value.name` or `value["name"]`.
+fn field_of<'t, 's>(tree: &'t Expr<'s>) -> Option<(&'t Expr<'s>, &'t str)> {
+    match tree {
+        Expr::GetAttr(access) => Some((&access.expr, access.name)),
+        Expr::GetItem(access) => match &access.subscript_expr {
+            Expr::Const(key) => Some((&access.expr, key.value.as_str()?)),
+            _ => None,
+        },
+        _ => None,
     }
 }
 

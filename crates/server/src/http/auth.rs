@@ -10,12 +10,12 @@ use axum::middleware::Next;
 use axum::response::sse::Event;
 use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt};
-use toolmill_api::{Caller, Error, Result};
+use toolmill_api::{Caller, Error, Result, Rule};
 use toolmill_runtime::RequestContext;
 use toolmill_workbench::{sign_in, tokens};
 
 use super::response::{HttpError, sse_response};
-use super::{API, App, cookies};
+use super::{API, App, cookies, openai};
 use crate::logging::log_notice;
 
 /// Whoever sent a request with a good token or cookie.
@@ -63,6 +63,11 @@ fn is_harmless(request: &Request) -> bool {
     request.method().is_safe() && (is_link || !is_foreign)
 }
 
+/// Whether each route at `path` has a rule of its own. All others are closed to applications.
+fn may_admit_apps(path: &str) -> bool {
+    path.starts_with(openai::PREFIX) || (path.starts_with(API) && !path.ends_with("/openapi.json"))
+}
+
 fn authenticate(app: &App, secret: &str, is_cookie: bool, arrived: Instant) -> Result<Caller> {
     if is_cookie {
         sign_in::authenticate_browser(&app.runtime, secret)
@@ -97,6 +102,9 @@ impl Principal {
                     if has_cookie && !is_harmless(request) {
                         app.options.hosts.check_same_origin(headers)?;
                     }
+                    if !may_admit_apps(request.uri().path()) {
+                        caller.require(Rule::Viewer)?;
+                    }
                     return Ok(Self {
                         app,
                         caller,
@@ -128,6 +136,13 @@ impl Principal {
         let cx = runtime.request_since(self.caller.clone(), self.arrived)?;
         let cx = cx.observed_by(Arc::new(log_notice));
         Ok(cx.cancelled_by(self.app.options.abort.clone()))
+    }
+
+    /// As [`Self::context`], for a request that counts against an application's limit.
+    pub fn counted_context(&self) -> Result<RequestContext, HttpError> {
+        let cx = self.context()?;
+        self.app.rates.count_request(&cx)?;
+        Ok(cx)
     }
 
     /// Fails if the token or the sign-in has stopped working since the request came.

@@ -6,6 +6,7 @@ use axum::body::Body;
 use axum::http::Uri;
 use futures_util::StreamExt;
 use toolmill_api::ErrorCode;
+use toolmill_api::runs::FileUpload;
 use toolmill_runtime::RequestContext;
 use toolmill_text::human_bytes;
 use toolmill_transport::{count_values, count_values_with_strings};
@@ -37,6 +38,36 @@ pub(crate) async fn read_body(
     let most = cx.settings().limits.server_request_size;
     let count = |json: &[u8]| check_values(json, most);
     admit(body, principal, cx, most, "server_request_size", count).await
+}
+
+/// Reads a message to an agent within `limits.upload_size`. Pass it to [`check_text_size`] next.
+pub(crate) async fn read_upload(
+    body: Body,
+    principal: &Principal,
+    cx: &RequestContext,
+) -> Result<Admitted, HttpError> {
+    let limits = &cx.settings().limits;
+    let count = |json: &[u8]| check_values(json, limits.server_request_size);
+    let (most, setting) = if limits.upload_size > limits.server_request_size {
+        (limits.upload_size, "upload_size")
+    } else {
+        (limits.server_request_size, "server_request_size")
+    };
+    admit(body, principal, cx, most, setting, count).await
+}
+
+/// Fails if `body` without its `files` is past `limits.server_request_size`.
+pub(crate) fn check_text_size<'a>(
+    cx: &RequestContext,
+    body: &[u8],
+    files: impl Iterator<Item = &'a FileUpload>,
+) -> Result<(), HttpError> {
+    let most = cx.settings().limits.server_request_size;
+    let in_files: usize = files.map(|file| file.base64.len()).sum();
+    if body.len().saturating_sub(in_files) as u64 > most {
+        return Err(too_large(most, Some("server_request_size")));
+    }
+    Ok(())
 }
 
 /// Reads a revision's files within `limits.sync_size`. JSON among them is only text to the request.
@@ -81,7 +112,18 @@ async fn admit(
     if started.elapsed() > PROMPT_BODY {
         principal.recheck().map_err(HttpError::for_strangers)?;
     }
-    let values = count(&bytes).map_err(|reason| too_dense(&reason, Some(setting)))?;
+    let values = count(&bytes).map_err(|reason| {
+        // Files hold no values, so an upload may have as many as any other request.
+        let is_upload = setting == "upload_size";
+        too_dense(
+            &reason,
+            Some(if is_upload {
+                "server_request_size"
+            } else {
+                setting
+            }),
+        )
+    })?;
     permit.grow(values * MEMORY_FOR_A_VALUE)?;
     Ok((bytes, permit))
 }

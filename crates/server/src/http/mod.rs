@@ -1,5 +1,6 @@
-//! `tm serve`: MCP, the REST API, the log's stream and the console, over HTTP.
+//! `tm serve`: MCP, the REST API, OpenAI's API and the console, over HTTP.
 
+mod agent_runs;
 mod auth;
 mod body;
 mod connections;
@@ -10,7 +11,9 @@ mod hosts;
 mod limits;
 mod mcp;
 mod metrics;
+mod openai;
 mod openapi;
+mod rates;
 mod response;
 mod rest;
 
@@ -32,7 +35,7 @@ use tokio_util::task::TaskTracker;
 use toolmill_api::{Caller, ErrorCode, Reply, Role};
 use toolmill_runtime::Runtime;
 use toolmill_store::blocking;
-use toolmill_workbench::{sessions, upkeep};
+use toolmill_workbench::{app_runs, sessions, upkeep};
 
 pub(crate) use auth::{Principal, bearer};
 pub(crate) use body::{read_body, read_small_body};
@@ -63,6 +66,7 @@ pub(crate) struct App {
     metrics: Arc<metrics::Metrics>,
     runs_under_way: AtomicU32,
     held_requests: held::HeldRequests,
+    rates: rates::Rates,
     mcp_calls: mcp::OpenCalls,
     /// Connections, and the calls that may outlive theirs.
     pub tasks: TaskTracker,
@@ -78,6 +82,7 @@ pub async fn serve_http(runtime: Runtime, listener: TcpListener, options: HttpOp
         metrics,
         runs_under_way: AtomicU32::new(0),
         held_requests: held::HeldRequests::default(),
+        rates: rates::Rates::default(),
         mcp_calls: mcp::OpenCalls::default(),
         tasks: TaskTracker::new(),
     });
@@ -93,6 +98,11 @@ pub async fn serve_http(runtime: Runtime, listener: TcpListener, options: HttpOp
 fn router(app: Arc<App>) -> Router {
     let guarded = rest::routes()
         .merge(mcp::routes())
+        .merge(openai::routes())
+        .route(
+            &format!("{API}/runs/{{id}}/events"),
+            get(agent_runs::pick_up),
+        )
         .route(&format!("{API}/events/stream"), get(events::stream))
         .route(&format!("{API}/openapi.json"), get(openapi::serve))
         .route("/metrics", get(metrics::serve))
@@ -117,7 +127,11 @@ async fn observe(State(app): State<Arc<App>>, request: Request, next: Next) -> R
         .find(|name| request.method() == name)
         .unwrap_or("other");
     let started = Instant::now();
-    let response = catch_panic(next.run(request)).await;
+    let is_openai = request.uri().path().starts_with(openai::PREFIX);
+    let mut response = catch_panic(next.run(request)).await;
+    if is_openai {
+        response = openai::reshape_error(response);
+    }
     let (status, duration) = (response.status().as_u16(), started.elapsed());
     app.metrics.count_request(method, route, status, duration);
     let caller = || response.extensions().get().map(Caller::name);
@@ -134,10 +148,7 @@ async fn catch_panic(response: impl Future<Output = Response>) -> Response {
     AssertUnwindSafe(response)
         .catch_unwind()
         .await
-        .unwrap_or_else(|_| {
-            let text = "The request failed inside tm. Please report this fault.";
-            HttpError::new(ErrorCode::Internal, text).into_response()
-        })
+        .unwrap_or_else(|_| HttpError::internal().into_response())
 }
 
 /// Answers /healthz. Anyone may ask, so the reply says nothing of the database.
@@ -184,6 +195,7 @@ async fn run_upkeep(app: Arc<App>) {
             }
             let cx = cx.cancelled_by(drain.clone());
             upkeep::apply_retention(&cx)?;
+            app_runs::prune_streams(&cx)?;
             upkeep::index_runs(&cx)
         });
         if let Err(error) = pruned {

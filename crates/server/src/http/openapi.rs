@@ -5,7 +5,9 @@ use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 use toolmill_api::admin::ListEvents;
-use toolmill_api::{Endpoint, ErrorCode, Operation};
+use toolmill_api::app_runs::{GetAnswer, RunEvent};
+use toolmill_api::runs::RunAgentTest;
+use toolmill_api::{Endpoint, ErrorCode, Operation, Rule};
 use toolmill_workbench::endpoints;
 
 use super::API;
@@ -19,7 +21,7 @@ const ERRORS: &str = "\
 408 The request's body stalled.
 413 The request is too large, or holds too many values.
 422 It ran and failed. A run's reply is whole, with its debugId.
-429 Too many runs or large requests are under way. See Retry-After.
+429 Too many runs or large requests are under way, or an application asks too often. See Retry-After.
 500 The store failed, as when its disk is full.
 503 The store cannot be reached. See Retry-After.";
 
@@ -37,6 +39,7 @@ pub(super) async fn serve() -> Json<Value> {
         paths[format!("{API}{}", endpoint.path())][method] = operation(endpoint, generator);
     }
     paths[format!("{API}/events/stream")]["get"] = event_stream(generator);
+    describe_runs(&mut paths, generator);
     let code = generator.subschema_for::<ErrorCode>();
     let fields = json!({"error": {"type": "string"}, "code": code});
     let error = json!({"type": "object", "required": ["error", "code"], "properties": fields});
@@ -130,6 +133,35 @@ fn operation(endpoint: &Endpoint, generator: &mut SchemaGenerator) -> Value {
             json!({"required": !required.is_empty(), "content": content(body)});
     }
     operation
+}
+
+/// Adds what the routes of an agent's runs do besides their operations.
+fn describe_runs(paths: &mut Value, generator: &mut SchemaGenerator) {
+    let events =
+        json!({"schema": {"type": "string"}, "x-event": generator.subschema_for::<RunEvent>()});
+    let start = &mut paths[format!("{API}{}", RunAgentTest::endpoint().path())]["post"];
+    start["description"] = Value::from(format!(
+        "Run an agent on one message. Needs {}.",
+        Rule::App.describe()
+    ));
+    let key = json!({"name": "Idempotency-Key", "in": "header", "required": false, "schema": {"type": "string", "maxLength": 255}});
+    if let Some(parameters) = start["parameters"].as_array_mut() {
+        parameters.push(key);
+    }
+    start["responses"]["200"]["content"]["text/event-stream"] = events.clone();
+    let fields = json!({"debugId": {"type": "string"}, "runStatus": {"const": "running"}});
+    let accepted = json!({"type": "object", "required": ["debugId"], "properties": fields});
+    let accepted = content(with_envelope("success", accepted));
+    start["responses"]["202"] = json!({"description": "It has started.", "content": accepted});
+
+    let mut follow = operation(GetAnswer::endpoint(), generator);
+    follow["operationId"] = "follow_run".into();
+    follow["description"] = Value::from(format!(
+        "Follow a run's stream, from its start or from past Last-Event-ID. Needs {}.",
+        Rule::App.describe()
+    ));
+    follow["responses"]["200"]["content"] = json!({"text/event-stream": events});
+    paths[format!("{API}/runs/{{debugId}}/events")]["get"] = follow;
 }
 
 /// The operation of the log's stream, which takes the arguments of `list_events`.

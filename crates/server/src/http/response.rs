@@ -13,17 +13,68 @@ use futures_util::{Stream, StreamExt, stream};
 use serde_json::json;
 use toolmill_api::{Error, ErrorCode, Outcome, Reply};
 use toolmill_text::excerpt;
+use toolmill_transport::offload;
 
 /// An error with its code, which decides the status.
 pub(crate) struct HttpError {
     pub code: ErrorCode,
     reply: Reply,
+    /// The seconds after which to try again, if that may help.
+    retry_after: u64,
+}
+
+/// What a response says of its error, for a front end that gives errors another shape.
+#[derive(Clone)]
+pub(super) struct ErrorSummary {
+    pub code: ErrorCode,
+    pub text: String,
 }
 
 impl HttpError {
     pub fn new(code: ErrorCode, text: impl Into<String>) -> Self {
-        let reply = Error::refused(text).into();
-        Self { code, reply }
+        Self::with_reply(code, Error::refused(text).into())
+    }
+
+    fn with_reply(code: ErrorCode, reply: Reply) -> Self {
+        Self {
+            code,
+            reply,
+            retry_after: 1,
+        }
+    }
+
+    /// `reply` if it is a success. That of a failed run is whole, and has a code too.
+    pub(super) fn of_reply(reply: Reply) -> Result<Reply, Self> {
+        match reply.outcome {
+            Outcome::Success => Ok(reply),
+            Outcome::Failed => Err(Self::with_reply(ErrorCode::Failed, reply)),
+            Outcome::Unstarted => Err(Self::with_reply(ErrorCode::InvalidRequest, reply)),
+        }
+    }
+
+    pub(super) fn retried_after(self, seconds: u64) -> Self {
+        Self {
+            retry_after: seconds,
+            ..self
+        }
+    }
+
+    pub(super) fn summary(&self) -> ErrorSummary {
+        ErrorSummary {
+            code: self.code,
+            text: self.text().to_owned(),
+        }
+    }
+
+    pub(super) fn into_reply(mut self) -> Reply {
+        self.reply.body["code"] = json!(self.code);
+        self.reply
+    }
+
+    /// The error for a request whose handler panicked.
+    pub fn internal() -> Self {
+        let text = "The request failed inside tm. Please report this fault.";
+        Self::new(ErrorCode::Internal, text)
     }
 
     /// An error for someone who is not signed in, and must not learn where the database is.
@@ -53,7 +104,7 @@ impl HttpError {
             RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             // A run that failed is no 5xx, which a proxy might send again.
             Failed => StatusCode::UNPROCESSABLE_ENTITY,
-            TooManyRuns | ServerBusy => StatusCode::TOO_MANY_REQUESTS,
+            TooManyRuns | ServerBusy | RateLimited => StatusCode::TOO_MANY_REQUESTS,
             StoreFailed | Internal => StatusCode::INTERNAL_SERVER_ERROR,
             StoreUnavailable => StatusCode::SERVICE_UNAVAILABLE,
         }
@@ -69,30 +120,26 @@ impl From<Error> for HttpError {
         if let Error::Store(error) = &error {
             tracing::error!("{error}");
         }
-        let code = error.code();
-        let reply = error.into();
-        Self { code, reply }
+        Self::with_reply(error.code(), error.into())
     }
 }
 
 impl IntoResponse for HttpError {
-    fn into_response(mut self) -> Response {
-        self.reply.body["code"] = json!(self.code);
-        let mut response = (self.status(), json_body(self.reply)).into_response();
-        let (name, value) = match self.code {
-            ErrorCode::Unauthenticated => (WWW_AUTHENTICATE, "Bearer"),
-            ErrorCode::TooManyRuns | ErrorCode::ServerBusy | ErrorCode::StoreUnavailable => {
-                (RETRY_AFTER, "1")
-            }
-            _ => return response,
+    fn into_response(self) -> Response {
+        let (status, summary, seconds) = (self.status(), self.summary(), self.retry_after);
+        let mut response = (status, json_body(self.into_reply())).into_response();
+        let headers = response.headers_mut();
+        match status.as_u16() {
+            401 => headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
+            429 | 503 => headers.insert(RETRY_AFTER, seconds.into()),
+            _ => None,
         };
-        let value = HeaderValue::from_static(value);
-        response.headers_mut().insert(name, value);
+        response.extensions_mut().insert(summary);
         response
     }
 }
 
-pub(super) fn is_large(reply: &Reply) -> bool {
+fn is_large(reply: &Reply) -> bool {
     reply.large.size() > 256 << 10
 }
 
@@ -122,14 +169,17 @@ fn spooled(reply: &Reply) -> io::Result<Response> {
     Ok(([(CONTENT_LENGTH, length)], body).into_response())
 }
 
-/// An operation's reply as a response. That of a failed run is whole, and has a code too.
+/// An operation's reply as a response.
 pub(crate) fn json_response(reply: Reply) -> Response {
-    let code = match reply.outcome {
-        Outcome::Success => return json_body(reply),
-        Outcome::Failed => ErrorCode::Failed,
-        Outcome::Unstarted => ErrorCode::InvalidRequest,
-    };
-    HttpError { code, reply }.into_response()
+    HttpError::of_reply(reply).map(json_body).into_response()
+}
+
+/// As [`json_response`], for a reply that may take long to write.
+pub(super) async fn reply_response(reply: Reply) -> Response {
+    if is_large(&reply) {
+        return offload(|| json_response(reply)).await;
+    }
+    json_response(reply)
 }
 
 pub(crate) fn sse_response(events: impl Stream<Item = Event> + Send + 'static) -> Response {
@@ -140,7 +190,7 @@ pub(crate) fn sse_response(events: impl Stream<Item = Event> + Send + 'static) -
 
 pub(super) async fn no_route(request: Request) -> HttpError {
     let text = format!(
-        "There is no route {} {}. /api/v1/openapi.json lists the REST API's; MCP is at /mcp and /mcp/tools.",
+        "There is no route {} {}. /api/v1/openapi.json lists the REST API's; MCP is at /mcp and /mcp/tools, and OpenAI's API at /v1/chat/completions.",
         excerpt(request.method().as_str(), 20),
         excerpt(request.uri().path(), 200)
     );

@@ -9,18 +9,21 @@ use axum::routing::{MethodFilter, on};
 use axum::{Extension, Router};
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
 use toolmill_api::admin::PublishRevision;
+use toolmill_api::app_runs::GetAnswer;
+use toolmill_api::runs::{InspectAgentDebug, ResumeRun, RunAgentTest, TestTool};
 use toolmill_api::{Endpoint, Error, Operation, Result};
 use toolmill_text::excerpt;
 use toolmill_transport::count_values_with_strings;
-use toolmill_transport::offload;
+use toolmill_workbench::app_runs::WriteWatch;
 use toolmill_workbench::{call_for_writing, endpoints};
 
 use super::auth::Principal;
 use super::body::{hold_query, read_body, read_files};
 use super::limits::RunPermit;
-use super::response::{HttpError, is_large, json_response};
-use super::{API, App};
+use super::response::{HttpError, reply_response};
+use super::{API, App, agent_runs};
 use crate::mcp::without_byte_order_mark;
 
 pub(super) fn routes() -> Router<Arc<App>> {
@@ -38,39 +41,62 @@ pub(super) fn routes() -> Router<Arc<App>> {
     })
 }
 
+fn is<O: Operation>(endpoint: &Endpoint) -> bool {
+    endpoint.name == O::endpoint().name
+}
+
 async fn answer(
-    endpoint: &Endpoint,
+    mut endpoint: &'static Endpoint,
     principal: Principal,
     request: Request,
 ) -> Result<Response, HttpError> {
+    if is::<RunAgentTest>(endpoint) {
+        return Box::pin(agent_runs::start(principal, request)).await;
+    }
+    if is::<InspectAgentDebug>(endpoint) && principal.caller.is_app() {
+        endpoint = GetAnswer::endpoint();
+    }
     // Before the body is read, so that only who may publish can make the server hold a large one.
     principal.caller.require(endpoint.rule)?;
-    let cx = &principal.context()?;
+    let cx = principal.counted_context()?;
     let (head, body) = request.into_parts();
-    let (body, mut held) = if endpoint.name == PublishRevision::endpoint().name {
-        read_files(body, &principal, cx).await?
+    let (body, mut held) = if is::<PublishRevision>(endpoint) {
+        read_files(body, &principal, &cx).await?
     } else {
-        read_body(body, &principal, cx).await?
+        read_body(body, &principal, &cx).await?
     };
     hold_query(&head.uri, &mut held)?;
-    let mut args = body_arguments(&body)?;
+    let args = arguments(endpoint, &head.uri, &body)?;
     drop(body);
-    for (name, value) in url_arguments(endpoint, &head.uri) {
+    let acquire = || RunPermit::acquire(&principal.app, &cx);
+    let permit = endpoint.starts_runs().then(acquire).transpose()?;
+    if !is::<TestTool>(endpoint) && !is::<ResumeRun>(endpoint) {
+        return Ok(reply_response(call_for_writing(&cx, endpoint, args).await?).await);
+    }
+    let left = CancellationToken::new();
+    let _when_dropped = left.clone().drop_guard();
+    let work = principal.app.tasks.spawn(async move {
+        let _permits = (held, permit);
+        let (cx, watch) = WriteWatch::of(cx);
+        let work = call_for_writing(&cx, endpoint, args);
+        watch.finishing_writes(left.cancelled(), work).await
+    });
+    Ok(reply_response(work.await.map_err(|_| HttpError::internal())??).await)
+}
+
+/// The arguments in a request's body and in its URL.
+pub(super) fn arguments(endpoint: &Endpoint, uri: &Uri, body: &[u8]) -> Result<Map<String, Value>> {
+    let mut args = body_arguments(body)?;
+    for (name, value) in url_arguments(endpoint, uri) {
         if args.get(&name).is_some_and(|earlier| *earlier != value) {
             let name = excerpt(&name, 100);
             let text =
                 format!("The argument `{name}` is given twice, with two values. Give it once.");
-            return Err(Error::Refused(text).into());
+            return Err(Error::Refused(text));
         }
         args.insert(name, value);
     }
-    let acquire = || RunPermit::acquire(&principal.app, cx);
-    let _permit = endpoint.starts_runs().then(acquire).transpose()?;
-    let reply = call_for_writing(cx, endpoint, args).await?;
-    if is_large(&reply) {
-        return Ok(offload(|| json_response(reply)).await);
-    }
-    Ok(json_response(reply))
+    Ok(args)
 }
 
 pub(crate) fn body_arguments(body: &[u8]) -> Result<Map<String, Value>> {

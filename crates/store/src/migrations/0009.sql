@@ -2,7 +2,7 @@
 ALTER TABLE tokens ADD COLUMN runs TEXT;
 
 -- The requests over HTTP that started a run of an agent. `fingerprint` is a hash of the request, and
--- `transcript` one of the conversation's text once it was answered, by which a later request finds it.
+-- `transcript` one of the conversation's text, by which a later request finds the run.
 CREATE TABLE run_requests (
     run_id          TEXT NOT NULL PRIMARY KEY,
     created_at      INTEGER NOT NULL,
@@ -11,9 +11,10 @@ CREATE TABLE run_requests (
     fingerprint     TEXT NOT NULL,
     idempotency_key TEXT,
     transcript      TEXT,
+    has_ended       INTEGER NOT NULL,
     has_written     INTEGER NOT NULL,
-    is_cancelled    INTEGER NOT NULL,
-    reply           TEXT
+    is_abandoned    INTEGER NOT NULL,
+    is_cancelled    INTEGER NOT NULL
 ) STRICT;
 CREATE INDEX requests_by_time ON run_requests (created_at);
 CREATE UNIQUE INDEX requests_by_key ON run_requests (author, idempotency_key) WHERE idempotency_key IS NOT NULL;

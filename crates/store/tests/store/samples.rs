@@ -56,6 +56,7 @@ pub fn named(name: &str) -> Definition {
 
 pub fn token(name: &str) -> Token {
     Token {
+        runs: Vec::new(),
         name: name.to_owned(),
         role: "member".to_owned(),
         agent: Some("helper".to_owned()),

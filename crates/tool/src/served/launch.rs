@@ -17,9 +17,19 @@ pub(super) fn of(server: &McpServer, context: Context<'_>) -> Result<ServerConfi
     // A browser holds its user's logins.
     let is_per_user =
         server.name == "browser" || server.references.iter().any(|read| read.root == "user");
+    // The pool tells servers apart by their secrets too, so users without an id share none.
+    let mut reads = server.references.iter();
+    let has_secret = reads.any(|read| read.user_secret().is_some_and(|_| !read.optional));
+    if is_per_user && context.is_anonymous && !has_secret {
+        return Err(format!(
+            "The MCP server `{}` runs once for each user, and the request names none. Send the end user's id.",
+            server.name
+        ));
+    }
+    let user = context.user.or(has_secret.then_some(""));
     Ok(ServerConfig {
         name: server.name.clone(),
-        user: context.user.filter(|_| is_per_user).map(str::to_owned),
+        user: user.filter(|_| is_per_user).map(str::to_owned),
         access,
         timeout: server.timeout.unwrap_or(limits.request_timeout),
         start_timeout: server.start_timeout,
@@ -31,7 +41,7 @@ pub(super) fn of(server: &McpServer, context: Context<'_>) -> Result<ServerConfi
 
 fn access(server: &McpServer, context: Context<'_>) -> Result<Endpoint, String> {
     let redactor = context.redactor();
-    let mut scope = Scope::new(context.workspace, context.user, redactor);
+    let mut scope = Scope::of_user(context);
     scope.look_up(&server.references)?;
     match &server.access {
         McpAccess::Command {

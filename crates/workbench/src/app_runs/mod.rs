@@ -1,9 +1,152 @@
-//! Runs of agents for an application.
+//! Runs of agents that a request over HTTP starts. They may outlive that request, and any replica
+//! can give their stream and their answer.
 
-use toolmill_api::Result;
-use toolmill_runtime::RequestContext;
+mod feed;
+mod follow;
+mod pending;
+mod repeat;
+mod transcript;
+mod writes;
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use toolmill_api::app_runs::{CancelRun, CancelledRun, GetAnswer, RunAnswer, RunEvent};
+use toolmill_api::runs::AgentRunReply;
+use toolmill_api::{Error, Result, Rule};
+use toolmill_runtime::{AgentRun, RequestContext, runnable_agent, stored_agent_run};
+use toolmill_store::{Durability, RunRequest, stored_id};
+use toolmill_text::excerpt;
+use toolmill_trace::{Run, Status, Usage};
+
+use crate::handler::Handler;
+
+pub use follow::Follower;
+pub use pending::{Admission, PendingRun, RunOrder, admit};
+pub use repeat::Repeat;
+pub use transcript::{Chat, ChatMessage};
+pub use writes::WriteWatch;
+
+/// What the reader of a run is told next.
+pub enum Update {
+    /// An event, with its number. The first has 1.
+    Event(u32, RunEvent),
+    End(Box<Result<AgentRunReply>>),
+}
+
+fn not_found(debug_id: &str) -> Error {
+    Error::NotFound(format!(
+        "Run not found: '{}'. Pass the debugId that starting it gave. A token of the role app finds only its own runs.",
+        excerpt(debug_id, 100)
+    ))
+}
+
+/// The request that started the run `debug_id`, if one did. Fails unless the caller may read the run's answer.
+fn own_request(cx: &RequestContext, debug_id: &str) -> Result<Option<RunRequest>> {
+    cx.caller.require(Rule::App)?;
+    let request = cx.lookup(|store| Ok(store.run_request(&stored_id(debug_id))?))?;
+    let request = request.filter(|it| it.author == cx.caller.name());
+    match &request {
+        Some(own) => cx.caller.may_run(&own.agent, false)?,
+        None if cx.caller.is_app() => return Err(not_found(debug_id)),
+        None => {
+            let id = cx.stored_run(debug_id)?.debug_id;
+            return cx.lookup(|store| Ok(store.run_request(&id)?));
+        }
+    }
+    Ok(request)
+}
+
+/// The trace of a stored run whose answer the caller may read. An application must not be given it.
+pub(crate) fn own_run(cx: &RequestContext, debug_id: &str) -> Result<Run> {
+    if !cx.caller.is_app() {
+        return cx.stored_run(debug_id);
+    }
+    own_request(cx, debug_id)?;
+    let run = cx.read(|store| Ok(store.run(&stored_id(debug_id))?))?;
+    run.ok_or_else(|| not_found(debug_id))
+}
 
 /// Fails unless the run `debug_id` is stored, and the caller may read its answer. Gives its id as stored.
 pub fn require_own_run(cx: &RequestContext, debug_id: &str) -> Result<String> {
-    Ok(cx.stored_run(debug_id)?.debug_id)
+    Ok(own_run(cx, debug_id)?.debug_id)
+}
+
+/// The reply to a run. Of its tool calls, an application learns only the names and how they ended.
+fn reply_of(cx: &RequestContext, run: &AgentRun) -> AgentRunReply {
+    let mut reply = run.reply();
+    for call in reply.tool_calls.iter_mut().filter(|_| cx.caller.is_app()) {
+        call.args.take();
+        (call.error, call.text, call.incomplete, call.warning) = Default::default();
+    }
+    reply
+}
+
+/// The keys of the agents that the caller may run, each with the time at which it was made.
+pub fn runnable_agents(cx: &RequestContext) -> Result<BTreeMap<String, Timestamp>> {
+    cx.caller.require(Rule::App)?;
+    let stored = cx.read(|store| Ok(store.agents()?))?.into_iter();
+    let in_files = cx.code_agent_keys();
+    let in_files = in_files.map(|key| (key.to_owned(), Timestamp::UNIX_EPOCH));
+    let mut agents = BTreeMap::from_iter(in_files.chain(stored.map(|it| (it.key, it.created_at))));
+    agents.retain(|key, _| runnable_agent(cx, key).is_ok());
+    Ok(agents)
+}
+
+/// Deletes the streams that nobody will pick up any more. A server does this from time to time.
+pub fn prune_streams(cx: &RequestContext) -> Result<()> {
+    let storage = &cx.runtime.storage;
+    if storage.lookup(|store| Ok(store.has_streams()?))? {
+        storage.write(Durability::Crash, |store| store.prune_streams())?;
+    }
+    Ok(())
+}
+
+impl Handler for GetAnswer {
+    async fn handle(self, cx: &RequestContext) -> Result<RunAnswer> {
+        let request = own_request(cx, &self.debug_id)?;
+        let run = cx.read(|store| Ok(store.run(&stored_id(&self.debug_id))?))?;
+        let Some(run) = run else {
+            let starting = request.filter(follow::may_be_starting);
+            let starting = starting.ok_or_else(|| not_found(&self.debug_id))?;
+            return Ok(RunAnswer {
+                debug_id: starting.run_id,
+                agent_key: starting.agent,
+                user_id: None,
+                run_status: Status::Running,
+                answer: None,
+                output: None,
+                error: None,
+                usage: Usage::default(),
+            });
+        };
+        let (user_id, run_status) = (run.user_id.clone(), run.run_status);
+        let reply = stored_agent_run(cx, run).reply();
+        Ok(RunAnswer {
+            debug_id: reply.debug_id,
+            agent_key: reply.agent_key,
+            user_id,
+            run_status,
+            answer: reply.answer,
+            output: reply.output,
+            error: reply.error,
+            usage: reply.usage,
+        })
+    }
+}
+
+impl Handler for CancelRun {
+    async fn handle(self, cx: &RequestContext) -> Result<CancelledRun> {
+        let request = own_request(cx, &self.debug_id)?.ok_or_else(|| {
+            Error::refused(
+                "Only a run of an agent that was started on REST or at /v1 can be cancelled here. Stop this one where it was started.",
+            )
+        })?;
+        let storage = &cx.runtime.storage;
+        let id = request.run_id;
+        Ok(CancelledRun {
+            was_running: storage.write(Durability::Crash, |store| store.cancel_run_request(&id))?,
+            debug_id: id,
+        })
+    }
 }
