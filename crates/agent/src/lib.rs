@@ -8,7 +8,7 @@ use serde_json::json;
 use toolmill_payload::Payload;
 use toolmill_secrets::{FieldRules, Redactor};
 use toolmill_text::{head, human_bytes};
-use toolmill_trace::{CallRequest, Event, Message, Role, Tracer};
+use toolmill_trace::{Attachment, CallRequest, Event, Message, Role, Tracer};
 
 const CALLS_AT_ONCE: usize = 16;
 
@@ -17,7 +17,14 @@ pub trait AgentHost: Sync {
     /// The model's next turn. One that was cut off or refused is an error.
     fn model<'a>(&'a self, history: &'a [Message]) -> BoxFuture<'a, Result<Message, String>>;
     /// Runs a tool. An error goes back to the model.
-    fn tool<'a>(&'a self, call: &'a CallRequest) -> BoxFuture<'a, Result<Payload, String>>;
+    fn tool<'a>(&'a self, call: &'a CallRequest) -> BoxFuture<'a, Result<ToolOutput, String>>;
+}
+
+/// What a model is given of a tool's result.
+pub struct ToolOutput {
+    /// The result, without the bytes of its files.
+    pub result: Payload,
+    pub files: Vec<Attachment>,
 }
 
 /// One exchange of an agent with its user.
@@ -34,13 +41,13 @@ pub struct Conversation<'a> {
 }
 
 impl Conversation<'_> {
-    /// Lets the model call tools until it answers `input` in words.
-    pub async fn answer(self, input: &str) -> Result<String, String> {
+    /// Lets the model call tools until it answers the user's `input` in words.
+    pub async fn answer(self, input: Message) -> Result<String, String> {
         let mut history = self.tracer.history();
         for message in closing_messages(&history) {
             self.add(&mut history, message);
         }
-        self.add(&mut history, Message::user(input));
+        self.add(&mut history, input);
         for turn in 1..=self.max_turns {
             let mut message = self.host.model(&history).await?;
             name_calls(&mut message.tool_calls, history.len());
@@ -79,11 +86,15 @@ impl Conversation<'_> {
         let outcome = self.host.tool(call).await;
         let is_error = outcome.is_err();
         // Not every wire format can mark a result as an error, so the text says it too.
-        let mut result = outcome.unwrap_or_else(|error| json!({"error": error}).into());
+        let (mut result, files) = match outcome {
+            Ok(ToolOutput { result, files }) => (result, files),
+            Err(error) => (json!({"error": error}).into(), Vec::new()),
+        };
+        self.tracer.files().hide_payload(&mut result);
         self.result_redactor.payload(&mut result);
         let text = result.plain_text();
         let text = truncate_result(&text, self.result_size).unwrap_or_else(|| text.into_owned());
-        Message::tool_result(call, text, is_error)
+        Message::tool_result(call, text, is_error).with_files(files)
     }
 
     /// Adds `message` to the conversation and the trace.

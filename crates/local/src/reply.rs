@@ -28,9 +28,13 @@ pub struct OwnedRequest {
 
 impl From<ModelRequest<'_>> for OwnedRequest {
     fn from(request: ModelRequest<'_>) -> Self {
+        let as_text = |message: &Message| Message {
+            content: message.labelled_text(false),
+            ..message.clone()
+        };
         Self {
             system: request.system.to_owned(),
-            messages: request.messages.to_vec(),
+            messages: request.messages.iter().map(as_text).collect(),
             tools: request.tools.to_vec(),
             sampling: request.sampling.clone(),
         }

@@ -16,6 +16,9 @@ const IN_MEMORY: usize = 256 << 10;
 /// The most room that is set aside on the word of a stored size.
 const LARGEST_RESERVATION: usize = 1 << 30;
 
+/// What comes before the bytes of a file in compact JSON.
+pub const BASE64_FIELD: &str = "\"base64\":";
+
 /// The SHA-256 of `text`, in hexadecimal.
 pub fn hash_of(text: &str) -> String {
     toolmill_text::hex(&Sha256::digest(text))
@@ -28,6 +31,8 @@ pub struct Blob {
     pub hash: String,
     /// The length of the text.
     pub size: usize,
+    /// Whether the text has a field `base64`. False for a blob that came compressed.
+    pub has_base64: bool,
     bytes: Bytes,
 }
 
@@ -85,7 +90,7 @@ impl Spool {
             return Ok(known);
         }
         let compressed = zstd::bulk::compress(text.as_bytes(), zstd::DEFAULT_COMPRESSION_LEVEL)?;
-        Ok(self.add_compressed(hash, text.len(), compressed))
+        Ok(self.hold(hash, text.len(), text.contains(BASE64_FIELD), compressed))
     }
 
     pub fn get(&self, hash: &str) -> Option<Arc<Blob>> {
@@ -93,7 +98,17 @@ impl Spool {
     }
 
     /// Adds what [`Blob::compressed`] gave.
-    pub fn add_compressed(&self, hash: String, size: usize, mut compressed: Vec<u8>) -> Arc<Blob> {
+    pub fn add_compressed(&self, hash: String, size: usize, compressed: Vec<u8>) -> Arc<Blob> {
+        self.hold(hash, size, false, compressed)
+    }
+
+    fn hold(
+        &self,
+        hash: String,
+        size: usize,
+        has_base64: bool,
+        mut compressed: Vec<u8>,
+    ) -> Arc<Blob> {
         let held = &mut *self.0.lock();
         let fits = held.in_memory + compressed.len() <= IN_MEMORY;
         // A disk that is full costs memory, and no data.
@@ -103,7 +118,12 @@ impl Spool {
             compressed.shrink_to_fit();
             Bytes::Memory(compressed)
         });
-        let blob = Arc::new(Blob { hash, size, bytes });
+        let blob = Arc::new(Blob {
+            hash,
+            size,
+            has_base64,
+            bytes,
+        });
         held.blobs.insert(blob.hash.clone(), blob.clone());
         blob
     }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use toolmill_text::plain_text;
 
-pub use blob::{Blob, Spool, hash_of};
+pub use blob::{BASE64_FIELD, Blob, Spool, hash_of};
 pub use pieces::{Node, Outline, Piece};
 
 /// The size of the largest text that is parsed at once.
@@ -24,6 +24,9 @@ const LARGEST_PIECE: usize = 64 << 10;
 
 /// The size from which a text is worth compressing and storing by its hash.
 pub const SMALLEST_BLOB: usize = 1 << 10;
+
+/// The key under which stored JSON has the hash of a value that is kept apart.
+pub const STORED_FILE: &str = "$file";
 
 /// A JSON value that is cheap to clone.
 #[derive(Clone, Debug)]
@@ -50,6 +53,11 @@ impl Payload {
     /// `data` as JSON. The payloads within it are not parsed whole.
     pub fn of(data: &impl Serialize) -> Self {
         Self::from_compact(serde_json::to_string(data).unwrap_or_else(|_| "null".to_owned()))
+    }
+
+    /// What stands for the blob `hash`, until the store puts that in its place.
+    pub fn stored_as(hash: &str) -> Self {
+        serde_json::json!({STORED_FILE: hash}).into()
     }
 
     fn from_compact(text: String) -> Self {

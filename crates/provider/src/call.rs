@@ -9,6 +9,7 @@ use toolmill_transport::{Error, Request, Transport, backoff};
 
 use crate::codec::{self, Prompt};
 use crate::failure::Failure;
+use crate::files::RequestFiles;
 use crate::reply_reader::ReplyReader;
 use crate::toolbox::Toolbox;
 use crate::{Endpoint, Format, Listener, ModelError, ModelReply, ModelRequest, ollama, schema};
@@ -16,6 +17,8 @@ use crate::{Endpoint, Format, Listener, ModelError, ModelReply, ModelRequest, ol
 /// The longest wait before a retry. Past this, failing serves a user better, and lets a fallback
 /// take over.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+const WITHOUT_FILES: &str = "sent again without the files that tools returned, since the provider refused the request. If the model reads only text, give its preset `takes_files: false`";
 
 /// Asks a model for its next turn. Dropping the future cancels the call.
 ///
@@ -69,6 +72,7 @@ fn prompt<'a>(endpoint: &'a Endpoint, request: ModelRequest<'a>) -> Prompt<'a> {
     Prompt {
         request,
         toolbox: Toolbox::new(endpoint.format, request.tools),
+        files: RequestFiles::new(request.messages),
         format: endpoint.format,
         provider: &endpoint.name,
         stream: endpoint.stream,
@@ -92,7 +96,7 @@ impl ModelCall<'_> {
         let mut retries = 0;
         let mut spent = Usage::default();
         loop {
-            request.body = body.to_string().into();
+            request.body = prompt.files.write(&body)?.into();
             let mut reader = ReplyReader::new(prompt.format, self.listener, spent);
             let outcome = self.attempt(&request, &mut reader).await;
             spent = reader.usage();
@@ -107,6 +111,21 @@ impl ModelCall<'_> {
             {
                 self.note(&change);
                 continue;
+            }
+            if !has_sent_text && !prompt.files.is_empty() {
+                // Each server refuses a file in words of its own, so any refusal may be about one.
+                let is_refused = failure.names_files() || complaint.is_some();
+                if is_refused && prompt.files.omit_those_of_tools() {
+                    body = codec::encode(prompt);
+                    self.note(WITHOUT_FILES);
+                    continue;
+                }
+                if is_refused {
+                    return Err(ModelError {
+                        usage: spent,
+                        ..ModelError::new(failure.explain_for_files(self.endpoint, self.secrets))
+                    });
+                }
             }
             // A second attempt would repeat text that the user has already seen.
             let may_retry = failure.is_worth_retrying() && !has_sent_text && retries < most;

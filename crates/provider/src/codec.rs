@@ -12,9 +12,10 @@ mod responses;
 use std::borrow::Cow;
 
 use serde_json::{Map, Value, json};
-use toolmill_trace::{CallRequest, Message, Native, Stop, Usage};
+use toolmill_trace::{Attachment, CallRequest, Message, Native, Stop, Usage};
 
 use crate::failure::Failure;
+use crate::files::RequestFiles;
 use crate::toolbox::{OfferedTool, SentCall, Toolbox};
 use crate::{Format, ModelRequest};
 pub(crate) use fallbacks::work_around;
@@ -23,6 +24,7 @@ pub(crate) use fallbacks::work_around;
 pub(crate) struct Prompt<'a> {
     pub request: ModelRequest<'a>,
     pub toolbox: Toolbox<'a>,
+    pub files: RequestFiles<'a>,
     pub format: Format,
     pub provider: &'a str,
     pub stream: bool,
@@ -111,6 +113,24 @@ impl Prompt<'_> {
         for last in between_replies.filter_map(<[Value]>::last_mut).take(2) {
             mark_for_cache(&mut last["content"]);
         }
+    }
+
+    /// The content of a user's message or a tool's result: its text, or with files a list of parts.
+    fn content(
+        &self,
+        message: &Message,
+        text_part: fn(String) -> Value,
+        file_part: fn(&RequestFiles<'_>, &Attachment) -> Value,
+    ) -> Value {
+        let text = self.files.text(message);
+        let files = self.files.of(message);
+        let mut parts = Vec::from_iter(files.map(|file| file_part(&self.files, file)));
+        if parts.is_empty() {
+            return text.into();
+        }
+        // Providers advise putting files before the words about them.
+        parts.push(text_part(text));
+        parts.into()
     }
 
     /// What `message` keeps for this provider. Another would refuse it, even in the same format.
@@ -215,6 +235,10 @@ impl PartialTurn {
         }
         (message, stop)
     }
+}
+
+fn text_block(text: String) -> Value {
+    json!({"type": "text", "text": text})
 }
 
 /// Puts Anthropic's cache mark on the last of `blocks`. Text becomes one block for that.

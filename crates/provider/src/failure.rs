@@ -37,6 +37,16 @@ const QUOTA_MARKS: [&str; 17] = [
     "-per-day",
 ];
 
+/// Words of a refusal to take a file, whose status is 404 at OpenRouter and 500 at llama-server and Ollama.
+const ABOUT_FILES: [&str; 6] = [
+    "image",
+    "pdf",
+    "multimodal",
+    "multi-modal",
+    "vision ",
+    "file input",
+];
+
 /// Why one attempt at a model call failed.
 #[derive(Debug)]
 pub(crate) struct Failure {
@@ -163,6 +173,15 @@ impl Failure {
             .then_some(&self.detail)
     }
 
+    /// Whether the provider says that it cannot take a file of the request.
+    pub fn names_files(&self) -> bool {
+        use FailureKind::{Abandoned, NotFound, Outage, Rejected};
+        let words = self.detail.to_lowercase();
+        matches!(self.kind, Rejected | NotFound | Outage | Abandoned)
+            && !matches!(self.status.map(|it| it.as_u16()), Some(408 | 502..))
+            && ABOUT_FILES.iter().any(|word| words.contains(word))
+    }
+
     /// A few words for the note on a retry.
     pub fn cause(&self) -> String {
         match (&self.kind, self.status) {
@@ -174,7 +193,31 @@ impl Failure {
     }
 
     pub fn explain(&self, endpoint: &Endpoint, retries: u32, secrets: &Redactor) -> String {
-        let (happened, advice) = self.wording(endpoint);
+        self.sentence(self.wording(endpoint), endpoint, retries, secrets)
+    }
+
+    /// As [`Self::explain`], for a refused request that has a file of the user's.
+    pub fn explain_for_files(&self, endpoint: &Endpoint, secrets: &Redactor) -> String {
+        let advice = "Check that the model takes files of that type and size.";
+        let wording = if self.names_files() {
+            ("refused an attached file", advice.to_owned())
+        } else {
+            let (happened, usual) = self.wording(endpoint);
+            (
+                happened,
+                format!("{usual} The conversation has an attached file. {advice}"),
+            )
+        };
+        self.sentence(wording, endpoint, 0, secrets)
+    }
+
+    fn sentence(
+        &self,
+        (happened, advice): (&str, String),
+        endpoint: &Endpoint,
+        retries: u32,
+        secrets: &Redactor,
+    ) -> String {
         let mut message = format!("Provider '{}' {happened}", endpoint.name);
         if let Some(status) = self.status {
             message += &format!(" (HTTP {})", status.as_u16());

@@ -8,6 +8,7 @@ mod codec;
 mod endpoint;
 mod failure;
 mod family;
+mod files;
 mod format;
 mod names;
 mod ollama;

@@ -125,6 +125,7 @@ impl<'a> Seam<'a> {
         decode: impl FnOnce(Answered) -> T,
         encode: impl FnOnce(&T, &mut Step),
     ) -> (T, Origin) {
+        self.tracer.files().hide_in_step(&mut effect.step);
         let substitute = self.substitute(&mut effect).await;
         let mut step = effect.step;
         self.tracer.start_step(&mut step);

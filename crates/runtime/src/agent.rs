@@ -5,12 +5,12 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
-use toolmill_api::Result;
 use toolmill_api::runs::RunAgentTest;
+use toolmill_api::{Error, Result};
 use toolmill_provider::ToolSpec;
-use toolmill_text::plain_text;
+use toolmill_text::{human_bytes, plain_text};
 use toolmill_tool::StageError;
-use toolmill_trace::{Event, HANDLER, Message, Run, RunKind};
+use toolmill_trace::{Attachment, Event, HANDLER, Message, Run, RunKind};
 use toolmill_workspace::{OutputSchema, ProviderKind};
 
 use crate::cli::converse_with_cli;
@@ -19,7 +19,7 @@ use crate::context::{
     RunContext, RunSpec,
 };
 use crate::lifecycle::{end_handler, new_run, record, stage_error};
-use crate::model::{Audience, Question, ask_model, note_outage, prepare_call};
+use crate::model::{Audience, Question, ask_model, check_files, note_outage, prepare_call};
 use crate::model_loop::ModelLoop;
 use crate::program::ProgramRun;
 use crate::prompt::system_prompt;
@@ -45,7 +45,7 @@ pub(crate) async fn start_agent(
     cx: &RequestContext,
     key: &str,
     input: &str,
-    spec: RunSpec,
+    mut spec: RunSpec,
 ) -> Result<AgentRun> {
     let mut agent = cx.load_agent(key)?;
     if let Some(variant) = &spec.variant {
@@ -55,10 +55,12 @@ pub(crate) async fn start_agent(
     agent.require_active()?;
     let mut trace = new_run(RunKind::Agent, key);
     trace.input = Some(input.to_owned());
+    trace.files = files_of_message(cx, input, &mut spec)?;
 
+    let said = &Message::user(input).with_files(trace.files.clone());
     let (running, service) = (&*agent, &spec.service.clone());
     let finished = record(cx, trace, spec, Some(agent.clone()), |run| async move {
-        answer(&run, running, input, service).await.map(Some)
+        answer(&run, running, said, service).await.map(Some)
     });
     let mut withheld = agent.tool_patterns();
     withheld.retain(|pattern| !cx.caller.may_grant(pattern));
@@ -69,6 +71,27 @@ pub(crate) async fn start_agent(
         withheld,
         is_structured: output_schema(&agent).is_some(),
     })
+}
+
+/// Takes the files of a message out of `spec`. A nested run also gets those whose references are in `input`.
+fn files_of_message(
+    cx: &RequestContext,
+    input: &str,
+    spec: &mut RunSpec,
+) -> Result<Vec<Attachment>> {
+    let mut files = std::mem::take(&mut spec.files);
+    let largest = cx.settings().limits.attachment_size;
+    if let Some(file) = files.iter().find(|file| file.size as u64 > largest) {
+        return Err(Error::Refused(format!(
+            "The file '{}' is larger than {}. Send a smaller one, or raise `limits.attachment_size` in tm.yaml.",
+            file.name,
+            human_bytes(largest)
+        )));
+    }
+    if let Some(parent) = &spec.parent {
+        files.extend(parent.tracer.files().mentioned_in(input));
+    }
+    Ok(files)
 }
 
 /// A question to a preset's model, outside any agent.
@@ -124,22 +147,22 @@ fn output_schema(agent: &ResolvedAgent) -> Option<&OutputSchema> {
 async fn answer(
     run: &RunContext,
     agent: &ResolvedAgent,
-    input: &str,
+    said: &Message,
     service: &KeptService,
 ) -> Result<String, StageError> {
     if let Some(answer) = mocked_answer(run, &agent.key) {
         let work = Box::pin(async { Ok(answer.clone()) });
-        let traced = trace_handler(run, agent, input, work).await;
+        let traced = trace_handler(run, agent, said, work).await;
         return traced.map_err(StageError::Failed);
     }
     let answer = match agent.program() {
         Some(program) => {
             let started =
-                Box::pin(ProgramRun::of_agent(run, agent, program, input, service)).await?;
-            let traced = trace_handler(run, agent, input, Box::pin(started.answer())).await;
+                Box::pin(ProgramRun::of_agent(run, agent, program, said, service)).await?;
+            let traced = trace_handler(run, agent, said, Box::pin(started.answer())).await;
             traced.map_err(StageError::Failed)?
         }
-        None => answer_with_tools(run, agent, input).await?,
+        None => answer_with_tools(run, agent, said).await?,
     };
     let answer = match output_schema(agent) {
         Some(schema) => structured(&answer, schema).map_err(StageError::Failed)?,
@@ -157,9 +180,9 @@ async fn answer(
 async fn answer_with_tools(
     run: &RunContext,
     agent: &ResolvedAgent,
-    input: &str,
+    said: &Message,
 ) -> Result<String, StageError> {
-    let cx = &run.cx;
+    let (cx, input) = (&run.cx, said.content.as_str());
     let model = cx.lookup(|store| cx.model_of(store, &agent.definition));
     if let Some(model) = model.as_ref().ok().filter(|_| !run.is_replay()) {
         // This makes its key a known secret before anything is traced. A call reports any error.
@@ -177,8 +200,8 @@ async fn answer_with_tools(
         index: HANDLER,
         setup: Some(setup.clone()),
     };
-    match handler(agent, &hook_cx, input) {
-        Some(work) => trace_handler(run, agent, input, work)
+    match handler(agent, &hook_cx, said) {
+        Some(work) => trace_handler(run, agent, said, work)
             .await
             .map_err(StageError::Failed),
         None => {
@@ -189,6 +212,7 @@ async fn answer_with_tools(
                 agent,
                 model: &model,
                 input,
+                files: &said.files,
                 system: &setup.system,
                 tools: &setup.tools,
                 specs: tools.map(|(name, tool)| tool.spec(name)).collect(),
@@ -204,11 +228,12 @@ async fn converse(model_loop: ModelLoop<'_>) -> Result<String, StageError> {
     let ModelLoop { run, model, .. } = model_loop;
     let is_cli = model.provider.kind == ProviderKind::Cli;
     let is_interactive = is_cli && !matches!(run.cli_mode, CliMode::Headless);
-    if model_loop.input.trim().is_empty() && !is_interactive {
+    if model_loop.input.trim().is_empty() && model_loop.files.is_empty() && !is_interactive {
         return Err(StageError::Input(
             "The message is empty. Pass some text for the agent to answer.".to_owned(),
         ));
     }
+    check_files(model, model_loop.files).map_err(StageError::Input)?;
     if let Some(resumption) = run.root.resumption.as_ref().filter(|_| is_cli) {
         resumption.halt(CLI_ACTS_ALONE).await;
     }
@@ -228,31 +253,39 @@ async fn converse(model_loop: ModelLoop<'_>) -> Result<String, StageError> {
 async fn trace_handler(
     run: &RunContext,
     agent: &ResolvedAgent,
-    input: &str,
+    said: &Message,
     work: BoxFuture<'_, Result<String, String>>,
 ) -> Result<String, String> {
-    run.tracer.emit(Event::Message(Message::user(input)));
+    run.tracer.emit(Event::Message(said.clone()));
     let started = Instant::now();
     end_handler(run, &agent.key, started, work.await)
+}
+
+/// The message as a handler gets it, with a line for each file, so that passing it on passes them on.
+/// Recordings have these lines.
+fn handler_input(said: &Message) -> String {
+    let line = |file: &Attachment| format!("\n[{}: {}]", file.name, file.reference());
+    said.content.clone() + &String::from_iter(said.files.iter().map(line))
 }
 
 /// The agent's own logic, if it has any.
 fn handler<'a>(
     agent: &'a ResolvedAgent,
     hook_cx: &'a HookContext,
-    input: &'a str,
+    said: &'a Message,
 ) -> Option<BoxFuture<'a, Result<String, String>>> {
     let hook = match &agent.origin {
         AgentOrigin::Stored(_) => return None,
         AgentOrigin::Native(native) => {
             let handler = native.handler.as_ref()?;
-            return Some(handler(input.to_owned(), hook_cx.clone()));
+            return Some(handler(handler_input(said), hook_cx.clone()));
         }
         AgentOrigin::File(file) => file.handler.as_ref()?,
     };
 
     Some(Box::pin(async move {
-        match hook_cx.pipeline().agent_handler(hook, input).await? {
+        let input = handler_input(said);
+        match hook_cx.pipeline().agent_handler(hook, &input).await? {
             Some(answer) => Ok(plain_text(&answer).into_owned()),
             None => Err(format!(
                 "`handler` at {} returned nothing. Return the answer.",

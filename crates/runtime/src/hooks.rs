@@ -5,7 +5,7 @@ use serde_json::Value;
 use toolmill_api::{Outcome, Result};
 use toolmill_payload::Payload;
 use toolmill_tool::{Call, NestedCalls};
-use toolmill_trace::{HANDLER, Remark};
+use toolmill_trace::{HANDLER, Message, Remark};
 
 use crate::agent::start_agent;
 use crate::context::{HookContext, RunSpec};
@@ -68,7 +68,7 @@ impl HookContext {
     }
 
     /// Asks a model. A handler asks its agent's model, under its prompt; a tool asks the default
-    /// preset.
+    /// preset. The files whose references are in `text` go with it.
     pub async fn ask(&self, text: &str, preset: Option<&str>) -> Result<String, String> {
         let run = &self.run;
         let cx = &run.cx;
@@ -79,7 +79,15 @@ impl HookContext {
         });
         let model = model.map_err(|error| error.to_string())?;
         let system = self.setup.as_ref().map_or("", |setup| &setup.system);
-        let answer = ask_once(run, &model, system, text, Audience::Hook(self.tool_call())).await?;
+        let message = Message::user(text).with_files(run.tracer.files().mentioned_in(text));
+        let answer = ask_once(
+            run,
+            &model,
+            system,
+            message,
+            Audience::Hook(self.tool_call()),
+        )
+        .await?;
         Ok(run.redactor().restored(answer))
     }
 

@@ -2,11 +2,10 @@
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
-use toolmill_agent::{AgentHost, Conversation};
-use toolmill_payload::Payload;
+use toolmill_agent::{AgentHost, Conversation, ToolOutput};
 use toolmill_provider::ToolSpec;
 use toolmill_tool::StageError;
-use toolmill_trace::{CallRequest, Message};
+use toolmill_trace::{Attachment, CallRequest, Message};
 
 use crate::context::{ResolvedAgent, RunContext, Toolset};
 use crate::model::{Audience, Question, ask_model};
@@ -20,6 +19,8 @@ pub(crate) struct ModelLoop<'a> {
     pub model: &'a ResolvedModel,
     pub system: &'a str,
     pub input: &'a str,
+    /// The files that come with `input`.
+    pub files: &'a [Attachment],
     pub tools: &'a Toolset,
     /// The tools as the model is offered them.
     pub specs: Vec<ToolSpec>,
@@ -49,7 +50,7 @@ impl ModelLoop<'_> {
             result_redactor: self.run.seam().redactor_for_models(),
         };
         conversation
-            .answer(self.input)
+            .answer(Message::user(self.input).with_files(self.files.to_vec()))
             .await
             .map_err(StageError::Failed)
     }
@@ -62,7 +63,7 @@ impl AgentHost for ModelLoop<'_> {
         )
     }
 
-    fn tool<'a>(&'a self, call: &'a CallRequest) -> BoxFuture<'a, Result<Payload, String>> {
+    fn tool<'a>(&'a self, call: &'a CallRequest) -> BoxFuture<'a, Result<ToolOutput, String>> {
         answer_call(self.run, call, self.tools.find(&call.name))
     }
 }

@@ -41,6 +41,7 @@ pub async fn resume_run(cx: &RequestContext, debug_id: &str) -> Result<FinishedR
         dry_run: run.dry_run,
         previous: run.previous_id,
         history: run.history,
+        files: run.files,
         resumed: Some(resumed),
         ..RunSpec::default()
     };

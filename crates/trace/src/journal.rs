@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolmill_payload::Payload;
 
-use crate::{Event, NestedRun, Remark, Run, Stage, Status, Step, ToolCall, add_costs};
+use crate::{Attachment, Event, NestedRun, Remark, Run, Stage, Status, Step, ToolCall, add_costs};
 
 /// One addition to a run. Its JSON is stored, so variants and fields may be added, but never changed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,6 +27,9 @@ impl Entry {
                 Vec::from_iter(response.as_mut().map(|response| &mut response.body))
             }
             Self::Event(Event::ToolFinished { outcome, .. }) => Vec::from_iter(outcome),
+            Self::Event(Event::Message(message)) => {
+                Vec::from_iter(message.files.iter_mut().map(Attachment::content_mut))
+            }
             Self::Event(_) => Vec::new(),
         }
     }

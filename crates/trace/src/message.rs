@@ -95,6 +95,19 @@ impl Message {
         Self::new(Role::User, content.into())
     }
 
+    /// This message, with `files` attached.
+    pub fn with_files(self, files: Vec<Attachment>) -> Self {
+        Self { files, ..self }
+    }
+
+    /// Its text, and then a line for each file, which tells a model its reference and whether it is shown.
+    pub fn labelled_text(&self, shows_files: bool) -> String {
+        let labels = self.files.iter();
+        let labels = labels.map(|file| file.label(shows_files && !file.withheld));
+        let text = Some(self.content.clone()).filter(|text| !text.is_empty());
+        Vec::from_iter(text.into_iter().chain(labels)).join("\n")
+    }
+
     pub fn assistant(content: impl Into<String>, tool_calls: Vec<CallRequest>) -> Self {
         Self {
             tool_calls,

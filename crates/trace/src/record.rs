@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use toolmill_payload::Payload;
 
-use crate::{CallRequest, Exchange, Message, Remark, Step, Steps, Stop, Usage, dry_run_stub};
+use crate::{
+    Attachment, CallRequest, Exchange, Message, Remark, Role, Step, Steps, Stop, Usage,
+    dry_run_stub,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -83,6 +86,9 @@ pub struct Run {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instructions: Option<String>,
     pub input: Option<String>,
+    /// The files that came with `input`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<Attachment>,
     pub answer: Option<String>,
     pub system_prompt: Option<String>,
     pub preset_config: Option<Value>,
@@ -191,10 +197,37 @@ impl Run {
         calls.any(ToolCall::is_held_back) || self.nested_runs.iter().any(|run| run.holds_back)
     }
 
-    /// The bodies, results and outputs of its calls.
+    /// The files that came with its input, and then those that its tools gave a model.
+    pub fn own_files(&self) -> impl Iterator<Item = &Attachment> {
+        let own = self.history.iter().skip(self.earlier_messages);
+        let results = own.filter(|message| message.role == Role::Tool);
+        self.files.iter().chain(results.flat_map(|it| &it.files))
+    }
+
+    /// The files that the tool call `index` gave the model.
+    pub fn files_of_call(&self, index: usize) -> &[Attachment] {
+        let Some(id) = self
+            .tool_calls
+            .get(index)
+            .and_then(|it| it.call_id.as_ref())
+        else {
+            return &[];
+        };
+        // Some models number their calls anew in each turn.
+        let earlier = self.tool_calls[..index].iter();
+        let repeats = earlier.filter(|it| it.call_id.as_ref() == Some(id)).count();
+        let own = self.history.iter().skip(self.earlier_messages);
+        // The results that close an earlier run's calls come before the user's message.
+        let own = own.skip_while(|message| message.role != Role::User);
+        let mut results = own.filter(|message| message.tool_call_id.as_ref() == Some(id));
+        results.nth(repeats).map_or(&[], |result| &result.files)
+    }
+
+    /// The bodies, results and outputs of its calls, and the files of its input.
     pub fn payloads_mut(&mut self) -> impl Iterator<Item = &mut Payload> {
         let calls = self.tool_calls.iter_mut().chain(&mut self.handler);
-        calls.flat_map(ToolCall::payloads_mut)
+        let files = self.files.iter_mut().map(Attachment::content_mut);
+        calls.flat_map(ToolCall::payloads_mut).chain(files)
     }
 
     /// Gives `status` to a run that has not ended, and to its open calls and nested runs.

@@ -9,14 +9,15 @@ use toolmill_secrets::{REDACTED, Redactor};
 use toolmill_text::plain_text;
 
 use crate::{
-    CallRequest, Entry, Event, Exchange, Message, Role, Run, ShownResponse, StageRecord, Step,
-    StepKind, ToolCall, Turn,
+    Attachment, CallRequest, Entry, Event, Exchange, KnownFiles, Message, Role, Run, ShownResponse,
+    StageRecord, Step, StepKind, ToolCall, Turn,
 };
 
 /// A redactor that also compresses the large values that it has redacted.
 pub struct TraceRedactor {
     redactor: Redactor,
     pub(crate) spool: Spool,
+    pub(crate) files: KnownFiles,
     /// What became of each blob, and at which generation. A body is often a result and a step too.
     done: Mutex<HashMap<String, (usize, Payload)>>,
 }
@@ -26,6 +27,7 @@ impl TraceRedactor {
         Self {
             redactor,
             spool: Spool::default(),
+            files: KnownFiles::default(),
             done: Mutex::default(),
         }
     }
@@ -72,6 +74,7 @@ impl Message {
             _ => redactor.text(&mut self.content),
         }
         redactor.texts(&mut self.tool);
+        redactor.texts(self.files.iter_mut().map(Attachment::name_mut));
         self.tool_calls
             .iter_mut()
             .for_each(|call| call.redact(redactor));
@@ -168,6 +171,7 @@ impl Step {
 impl Run {
     pub fn redact(&mut self, redactor: &TraceRedactor) {
         redactor.texts(self.input.iter_mut().chain(&mut self.system_prompt));
+        redactor.texts(self.files.iter_mut().map(Attachment::name_mut));
         redactor.texts(self.answer.iter_mut().chain(&mut self.error));
         redactor.texts(&mut self.instructions);
         self.preset_config

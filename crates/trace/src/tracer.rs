@@ -14,8 +14,8 @@ use toolmill_text::elapsed_ms;
 
 use crate::journal::{apply, call_of};
 use crate::{
-    Entry, Event, Exchange, Message, Part, Remark, Role, Run, Status, Step, StepId, ToolCall,
-    ToolNames, TraceRedactor, Usage,
+    Attachment, Entry, Event, Exchange, KnownFiles, Message, Part, Remark, Role, Run, Status, Step,
+    StepId, ToolCall, ToolNames, TraceRedactor, Usage,
 };
 
 /// A live reader of a run's events.
@@ -70,7 +70,8 @@ impl State {
         let generation = redactor.generation();
         let earlier = self.generation.replace(generation);
         if earlier.is_none_or(|earlier| earlier == generation) {
-            return redactor.texts(&mut self.run.input);
+            let names = self.run.files.iter_mut().map(Attachment::name_mut);
+            return redactor.texts(names.chain(&mut self.run.input));
         }
         let replacements = redactor.replacements();
         self.run.redact(redactor);
@@ -87,6 +88,8 @@ impl Tracer {
     fn sharing(run: Run, observer: Option<Observer>, redactor: Arc<TraceRedactor>) -> Self {
         // The results of one turn are encoded together, so the cut is not among them.
         let last_said = run.history.iter().rposition(|said| said.role != Role::Tool);
+        let earlier = run.history.iter().flat_map(|said| &said.files);
+        redactor.files.add(earlier.chain(&run.files));
         let state = State {
             run,
             unsaved: None,
@@ -162,6 +165,11 @@ impl Tracer {
     /// Where the run keeps large values.
     pub fn spool(&self) -> &Spool {
         &self.redactor.spool
+    }
+
+    /// The files that references stand for, in this run and in those around and within it.
+    pub fn files(&self) -> &KnownFiles {
+        &self.redactor.files
     }
 
     /// `result` with the notices of the model's latest call `call_id`.
@@ -368,8 +376,10 @@ impl Tracer {
             Event::ToolStarted { started_ms, .. } => *started_ms = Some(now),
             Event::NestedRunStarted(nested) => nested.started_ms = Some(now),
             Event::TurnFinished(turn) => turn.started_ms = Some((now - turn.duration_ms).max(0.0)),
+            Event::Message(message) => self.files().add(&message.files),
             _ => {}
         }
+        self.files().hide_in_event(&mut event);
         state.note_generation(&self.redactor);
         event.redact(&self.redactor);
         if let Some(observer) = &self.observer {

@@ -234,6 +234,8 @@ pub struct Preset {
     pub stream: Option<bool>,
     /// Whether to ask the provider to cache the prompt, where it must be asked. Default: true.
     pub prompt_cache: Option<bool>,
+    /// Whether the model takes images and PDFs. With false, it is only told of those that tools return. Default: true.
+    pub takes_files: Option<bool>,
     /// The preset that takes over when this one's call fails.
     pub fallback: Option<String>,
 }

@@ -4,13 +4,14 @@ mod thinking;
 
 use serde_json::{Map, Value, json};
 use toolmill_secrets::has_reference;
-use toolmill_trace::{Message, Role, Stop};
+use toolmill_trace::{Attachment, Message, Role, Stop};
 
 use super::{
     Decoder, PartialTurn, Prompt, add_turn, append, arguments_text, compact, list, mark_for_cache,
-    non_empty, number, set, text,
+    non_empty, number, set, text, text_block,
 };
 use crate::failure::Failure;
+use crate::files::RequestFiles;
 use crate::names::NameRules;
 use crate::schema;
 use thinking::Thinking;
@@ -21,9 +22,9 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
     let mut turns = Vec::new();
     for message in request.messages {
         let (role, blocks) = match message.role {
-            Role::User => ("user", vec![text_block(message)]),
+            Role::User => ("user", user(prompt, message)),
             Role::Assistant => ("assistant", assistant(prompt, message)),
-            Role::Tool => ("user", vec![result(message)]),
+            Role::Tool => ("user", vec![result(prompt, message)]),
         };
         add_turn(&mut turns, role, blocks);
     }
@@ -86,14 +87,23 @@ pub(super) fn work_around(body: &mut Map<String, Value>, complaint: &str) -> Opt
     had_thinking.then_some("sent again without the earlier thinking, whose signature was refused")
 }
 
-fn text_block(message: &Message) -> Value {
-    json!({"type": "text", "text": message.content})
+fn user(prompt: &Prompt<'_>, message: &Message) -> Vec<Value> {
+    let files = &prompt.files;
+    let blocks = files.of(message).map(|file| file_block(files, file));
+    blocks.chain([text_block(files.text(message))]).collect()
+}
+
+fn file_block(files: &RequestFiles<'_>, file: &Attachment) -> Value {
+    json!({
+        "type": if file.is_pdf() { "document" } else { "image" },
+        "source": {"type": "base64", "media_type": file.content_type, "data": files.base64(file)},
+    })
 }
 
 fn assistant(prompt: &Prompt<'_>, message: &Message) -> Vec<Value> {
     let mut blocks = match prompt.native(message) {
         Some(native) => list(native).to_vec(),
-        None => vec![text_block(message)],
+        None => vec![text_block(message.content.clone())],
     };
     let is_call = |block: &Value| block["type"] == "tool_use";
     prompt.write_calls(message, &mut blocks, is_call, |block, call| {
@@ -110,11 +120,11 @@ fn assistant(prompt: &Prompt<'_>, message: &Message) -> Vec<Value> {
     blocks
 }
 
-fn result(message: &Message) -> Value {
+fn result(prompt: &Prompt<'_>, message: &Message) -> Value {
     compact(json!({
         "type": "tool_result",
         "tool_use_id": NameRules::PLAIN.fit(message.tool_call_id.as_deref().unwrap_or_default()),
-        "content": message.content,
+        "content": prompt.content(message, text_block, file_block),
         "is_error": message.is_error.then_some(true),
     }))
 }

@@ -1,14 +1,15 @@
 //! OpenAI Chat Completions, as the many compatible servers speak it.
 
 use serde_json::{Map, Value, json};
-use toolmill_trace::{Message, Role, Stop};
+use toolmill_trace::{Attachment, Message, Role, Stop};
 
 use super::{
     Decoder, PartialTurn, Prompt, append, arguments_text, compact, list, mark_for_cache, non_empty,
-    number, set, text,
+    number, set, text, text_block,
 };
 use crate::failure::Failure;
 use crate::family::version;
+use crate::files::{RequestFiles, caption, pdf_name};
 use crate::schema;
 
 pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
@@ -16,14 +17,9 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
     let sampling = request.sampling;
     let system =
         non_empty(&prompt.system()).map(|system| json!({"role": "system", "content": system}));
-    let conversation = request.messages.iter().map(|message| match message.role {
-        Role::User => json!({"role": "user", "content": message.content}),
-        Role::Assistant => assistant(prompt, message),
-        Role::Tool => json!({"role": "tool", "tool_call_id": message.tool_call_id, "content": message.content}),
-    });
     let mut body = compact(json!({
         "model": request.model,
-        "messages": system.into_iter().chain(conversation).collect::<Value>(),
+        "messages": system.into_iter().chain(conversation(prompt)).collect::<Value>(),
         "tools": prompt.tools(|tool| json!({
             "type": "function",
             "function": {"name": tool.name, "description": tool.spec.description, "parameters": tool.schema},
@@ -50,6 +46,37 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
         prompt.mark_conversation(&mut body);
     }
     body
+}
+
+fn conversation(prompt: &Prompt<'_>) -> Vec<Value> {
+    let mut sent = Vec::new();
+    let files = &prompt.files;
+    for group in prompt.request.messages.chunk_by(|a, b| a.role == b.role) {
+        sent.extend(group.iter().map(|message| match message.role {
+            Role::User => json!({"role": "user", "content": prompt.content(message, text_block, file_part)}),
+            Role::Assistant => assistant(prompt, message),
+            Role::Tool => json!({"role": "tool", "tool_call_id": message.tool_call_id, "content": files.text(message)}),
+        }));
+        // A tool's message holds only text, and nothing may come between the results of one turn.
+        let results = group.iter().filter(|message| message.role == Role::Tool);
+        let of_results = results.flat_map(|message| files.of(message));
+        let parts = Vec::from_iter(
+            of_results.flat_map(|file| [text_block(caption(file)), file_part(files, file)]),
+        );
+        if !parts.is_empty() {
+            sent.push(json!({"role": "user", "content": parts}));
+        }
+    }
+    sent
+}
+
+fn file_part(files: &RequestFiles<'_>, file: &Attachment) -> Value {
+    let url = files.data_url(file);
+    if file.is_pdf() {
+        json!({"type": "file", "file": {"filename": pdf_name(file), "file_data": url}})
+    } else {
+        json!({"type": "image_url", "image_url": {"url": url}})
+    }
 }
 
 pub(super) fn work_around(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {

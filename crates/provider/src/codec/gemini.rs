@@ -1,16 +1,21 @@
 //! Gemini generateContent.
 
 use serde_json::{Value, json};
-use toolmill_trace::{Message, Role, Stop};
+use toolmill_trace::{Attachment, Message, Role, Stop};
 
 use super::{
     Decoder, PartialTurn, Prompt, add_turn, append, arguments_text, compact, list, non_empty,
     number, set, text, with_explanation,
 };
 use crate::failure::Failure;
+use crate::family::{Version, version};
+use crate::files::caption;
 
 /// What Gemini accepts in place of a signature, on a call that another model made.
 const FOREIGN_SIGNATURE: &str = "skip_thought_signature_validator";
+
+/// The first Gemini that takes files within a function's response. Earlier ones get them after it.
+const FIRST_WITH_FILES_IN_RESULTS: Version = (3, 0);
 
 pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
     let request = prompt.request;
@@ -56,9 +61,16 @@ fn contents(prompt: &Prompt<'_>) -> Value {
     let mut turns = Vec::new();
     // A result carries an id only if Gemini gave its call one; the others pair by their order.
     let mut given_ids = Vec::new();
+    let files = &prompt.files;
+    let inline = |file: &Attachment| json!({"inlineData": {"mimeType": file.content_type, "data": files.base64(file)}});
+    let nests_files = version(prompt.request.model, "gemini-") >= Some(FIRST_WITH_FILES_IN_RESULTS);
     for message in prompt.request.messages {
         match message.role {
-            Role::User => add_turn(&mut turns, "user", vec![json!({"text": message.content})]),
+            Role::User => {
+                let text = json!({"text": files.text(message)});
+                let parts = files.of(message).map(inline).chain([text]);
+                add_turn(&mut turns, "user", parts.collect());
+            }
             Role::Assistant => {
                 let parts = model_parts(prompt, message);
                 let ids = parts.iter().map(|part| &part["functionCall"]["id"]);
@@ -67,18 +79,26 @@ fn contents(prompt: &Prompt<'_>) -> Value {
             }
             Role::Tool => {
                 let outcome = if message.is_error { "error" } else { "output" };
+                let nested = Vec::from_iter(files.of(message).filter(|_| nests_files).map(inline));
                 let response = compact(json!({
                     "id": message.tool_call_id.as_ref().filter(|id| given_ids.iter().any(|given| given == *id)),
                     "name": prompt.toolbox.name_of(message.tool.as_deref().unwrap_or_default()),
                     // As text, because Gemini reads every JSON number as a double.
-                    "response": {outcome: message.content},
+                    "response": {outcome: files.text(message)},
+                    "parts": (!nested.is_empty()).then_some(nested),
                 }));
-                let part = json!({"functionResponse": response});
-                add_turn(&mut turns, "user", vec![part]);
+                let mut parts = vec![json!({"functionResponse": response})];
+                for file in files.of(message).filter(|_| !nests_files) {
+                    parts.extend([json!({"text": caption(file)}), inline(file)]);
+                }
+                add_turn(&mut turns, "user", parts);
             }
         }
     }
-    let content = |(role, parts)| json!({"role": role, "parts": parts});
+    let content = |(role, mut parts): (_, Vec<Value>)| {
+        parts.sort_by_key(|part| part["functionResponse"].is_null());
+        json!({"role": role, "parts": parts})
+    };
     turns.into_iter().map(content).collect()
 }
 

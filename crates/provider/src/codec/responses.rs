@@ -1,13 +1,14 @@
 //! OpenAI Responses, with nothing stored at the provider.
 
 use serde_json::{Map, Value, json};
-use toolmill_trace::{Message, Role, Stop};
+use toolmill_trace::{Attachment, Message, Role, Stop};
 
 use super::{
     Decoder, PartialTurn, Prompt, arguments_text, compact, list, non_empty, number, set, text,
 };
 use crate::failure::Failure;
 use crate::family::{Version, version};
+use crate::files::{RequestFiles, pdf_name};
 use crate::schema;
 
 /// The first GPT that caches a prefix only up to a breakpoint, which `instructions` cannot hold.
@@ -16,13 +17,14 @@ const FIRST_WITH_BREAKPOINTS: Version = (5, 6);
 pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
     let request = prompt.request;
     let sampling = request.sampling;
+    let content = |message: &Message| prompt.content(message, text_part, file_part);
     let items = |message: &Message| match message.role {
-        Role::User => vec![json!({"role": "user", "content": message.content})],
+        Role::User => vec![json!({"role": "user", "content": content(message)})],
         Role::Assistant => assistant(prompt, message),
         Role::Tool => vec![json!({
             "type": "function_call_output",
             "call_id": message.tool_call_id,
-            "output": message.content,
+            "output": content(message),
         })],
     };
     let input = request.messages.iter().flat_map(items);
@@ -61,6 +63,19 @@ pub(super) fn encode(prompt: &Prompt<'_>) -> Value {
         "include": ["reasoning.encrypted_content"],
         "stream": prompt.stream,
     }))
+}
+
+fn text_part(text: String) -> Value {
+    json!({"type": "input_text", "text": text})
+}
+
+fn file_part(files: &RequestFiles<'_>, file: &Attachment) -> Value {
+    let url = files.data_url(file);
+    if file.is_pdf() {
+        json!({"type": "input_file", "filename": pdf_name(file), "file_data": url})
+    } else {
+        json!({"type": "input_image", "image_url": url, "detail": "auto"})
+    }
 }
 
 pub(super) fn work_around(body: &mut Map<String, Value>, complaint: &str) -> Option<&'static str> {

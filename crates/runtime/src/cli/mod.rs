@@ -15,9 +15,8 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::mpsc;
-use toolmill_agent::AgentHost;
+use toolmill_agent::{AgentHost, ToolOutput};
 use toolmill_api::{Result, TOOL_PREFIX};
-use toolmill_payload::Payload;
 use toolmill_tool::StageError;
 use toolmill_trace::{CallRequest, Message, Role};
 
@@ -173,7 +172,7 @@ impl AgentHost for CliHost<'_> {
         })
     }
 
-    fn tool<'a>(&'a self, call: &'a CallRequest) -> BoxFuture<'a, Result<Payload, String>> {
+    fn tool<'a>(&'a self, call: &'a CallRequest) -> BoxFuture<'a, Result<ToolOutput, String>> {
         let tool = if call.name.contains(OWN_TOOL) {
             self.cli.own_tool()
         } else {

@@ -108,6 +108,6 @@ impl ToolBridge {
         let (caller, result) = oneshot::channel();
         let _ = self.events.send(CliEvent::Call(call, caller));
         let result = result.await.map_err(io::Error::other)?;
-        Ok(json!({"text": result.content, "isError": result.is_error}))
+        Ok(json!({"text": result.labelled_text(false), "isError": result.is_error}))
     }
 }

@@ -1,6 +1,7 @@
 //! One call to a model: budgets before it, the ledger and the trace after it, however it ends.
 
 mod backends;
+mod files;
 mod open_turn;
 mod question;
 mod steps;
@@ -21,6 +22,7 @@ use backends::EmbeddedModel;
 use steps::WHOLE_MESSAGE;
 
 pub(crate) use backends::{Completing, Completion, Model};
+pub(crate) use files::check_files;
 pub(crate) use open_turn::OpenTurn;
 pub(crate) use question::{Audience, Question};
 pub use steps::encode_messages;
@@ -78,12 +80,13 @@ pub(crate) async fn ask_once(
     run: &RunContext,
     model: &ResolvedModel,
     system: &str,
-    text: &str,
+    mut message: Message,
     audience: Audience,
 ) -> Result<String, String> {
+    run.redactor().text(&mut message.content);
     let question = Question {
         system,
-        messages: &[Message::user(run.redactor().redacted(text))],
+        messages: &[message],
         tools: &[],
         output_schema: None,
         audience,
@@ -140,10 +143,11 @@ async fn call_model(
     let (endpoint, price) = prepare_call(run, model).map_err(refusal)?;
     // A CLI reports the sum of many calls, which says nothing of any one prompt's length.
     let price = price.map(|price| if is_cli { price.at(0) } else { price });
+    let messages = files::fitted(model, question.messages).map_err(ModelError::new)?;
     let request = ModelRequest {
         model: &model.name,
         system: question.system,
-        messages: question.messages,
+        messages: &messages,
         tools: question.tools,
         sampling: &model.sampling(question.output_schema.cloned()),
     };

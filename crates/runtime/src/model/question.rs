@@ -22,7 +22,9 @@ impl Question<'_> {
         let arguments = calls.map(|call| call.arguments.as_str());
         let contents = self.messages.iter().map(|message| message.content.as_str());
         let texts = contents.chain(arguments).chain([self.system]);
-        texts.map(estimate_tokens).chain(tools).sum()
+        let files = self.messages.iter().flat_map(|message| &message.files);
+        let files = files.map(|file| file.estimated_tokens());
+        texts.map(estimate_tokens).chain(tools).chain(files).sum()
     }
 }
 

@@ -11,7 +11,7 @@ use toolmill_api::Result;
 use toolmill_provider::{ModelError, ModelReply, ModelRequest};
 use toolmill_replay::without_origins;
 use toolmill_text::plain_text;
-use toolmill_trace::{CallRequest, Message, Role, Stop, Usage};
+use toolmill_trace::{Attachment, CallRequest, Message, Role, Stop, Usage};
 
 /// The field of a response that has the reply as its provider gave it. No recording has one.
 pub(super) const WHOLE_MESSAGE: &str = "message";
@@ -37,9 +37,12 @@ fn calls(message: &Message) -> Value {
 
 fn message(message: &Message) -> Value {
     if message.role != Role::Tool {
+        // A tool's files are not listed. They follow from its own steps, and its result has their types and sizes.
+        let file = |file: &Attachment| json!({"name": file.name, "hash": file.hash});
         return without_blanks([
             ("role", json!(message.role)),
             ("text", json!(message.content)),
+            ("files", message.files.iter().map(file).collect()),
             ("calls", calls(message)),
         ]);
     }

@@ -23,7 +23,7 @@ use tokio::time::{Instant, sleep};
 use toolmill_gateway::{Child, Ending, Process, wait_for_port};
 use toolmill_text::{human_bytes, human_duration};
 use toolmill_tool::{ProgramScope, StageError};
-use toolmill_trace::{Event, HANDLER, Role};
+use toolmill_trace::{Event, HANDLER, Message, Role};
 use toolmill_workspace::Program;
 
 use crate::context::{KeptService, ResolvedAgent, RunContext};
@@ -69,9 +69,16 @@ impl<'a> ProgramRun<'a> {
         run: &'a RunContext,
         agent: &ResolvedAgent,
         program: &'a Program,
-        input: &str,
+        said: &Message,
         kept: &'a KeptService,
     ) -> Result<Self, StageError> {
+        if let Some(file) = said.files.first() {
+            return Err(StageError::Input(format!(
+                "The file '{}' cannot be sent: the agent is a program, which gets only text. Name a path or an address in the message, for the program to read.",
+                file.name
+            )));
+        }
+        let input = said.content.as_str();
         if let Some(resumption) = &run.root.resumption {
             resumption.halt(PROGRAM_ACTS_ALONE).await;
         }

@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value};
+use toolmill_agent::ToolOutput;
 use toolmill_api::runs::TestTool;
 use toolmill_api::{Error, Result, TOOL_PREFIX};
 use toolmill_payload::Payload;
@@ -17,7 +18,7 @@ use toolmill_secrets::FieldRules;
 use toolmill_text::{elapsed_ms, excerpt};
 use toolmill_tool::{StageError, ToolError, protect_tool};
 use toolmill_trace::{
-    CallRequest, Event, Failure, RunKind, Stage, take_mcp_media, take_payload_media,
+    Attachment, CallRequest, Event, Failure, RunKind, Stage, take_mcp_media, take_payload_media,
 };
 use toolmill_workspace::{DeclaredEffect, fill_arguments};
 
@@ -31,6 +32,9 @@ pub use native::{NativeOrigin, NativeTool};
 
 /// The field of an agent that holds variables for its CLI.
 const ENV_VARS: &str = "envVars";
+
+/// How many files of the largest size one call can be given.
+const FILES_IN_A_CALL: u64 = 4;
 
 /// The separator between a provider's name and that of a CLI's own tool. No tool of ours can have
 /// it.
@@ -92,6 +96,10 @@ pub(crate) fn run_tool<'a>(
         let index = run
             .tracer
             .start_tool(name, args.clone(), request.call_id, request.parent);
+        let tool = tool.and_then(|tool| {
+            fill_in_files(run, name, &*tool, &mut args).map_err(refusal)?;
+            Ok(tool)
+        });
         let mut outcome = match (tool, args) {
             (Ok(tool), Value::Object(args)) => {
                 let hook = HookContext {
@@ -179,12 +187,57 @@ fn restore_references(
     unknown.filter(|_| !run.is_replay())
 }
 
+/// Gives `args` the base64 of the files that they refer to.
+fn fill_in_files(
+    run: &RunContext,
+    name: &str,
+    tool: &dyn Tool,
+    args: &mut Value,
+) -> Result<(), String> {
+    let is_in_conversation = run.agent.is_some() || run.parent.is_some();
+    // A built-in tool stores a reference, or passes it to a run that knows it.
+    if !is_in_conversation || tool.is_built_in() || name.contains(OWN_TOOL) {
+        return Ok(());
+    }
+    let limits = run.cx.settings().limits;
+    let most = limits.attachment_size.max(limits.response_size);
+    run.tracer
+        .files()
+        .fill_in(args, most.saturating_mul(FILES_IN_A_CALL))
+}
+
+/// Takes the files out of the `result` of the tool `name`.
+fn take_files(run: &RunContext, name: &str, result: &mut Payload) -> Vec<Attachment> {
+    let mut found = Vec::new();
+    if run.seam().has(Behavior::HideBinaryBodiesFromModels) {
+        found = take_payload_media(result);
+    } else {
+        result.edit(|_, value| found.extend(take_mcp_media(value)));
+    }
+    let largest = run.cx.settings().limits.attachment_size;
+    let is_only = found.len() == 1;
+    let files = found
+        .into_iter()
+        .zip(1..)
+        .filter_map(|(mut media, number)| {
+            // This breaks the base64 of a file that holds a secret, so that no model and no store gets it.
+            run.redactor().text(&mut media.base64);
+            let stem = if is_only {
+                name.to_owned()
+            } else {
+                format!("{name}-{number}")
+            };
+            Attachment::from_result(media, &stem, largest, run.tracer.spool())
+        });
+    files.collect()
+}
+
 /// Runs a model's call, and gives what the model is shown of it.
 pub(crate) fn answer_call<'a>(
     run: &'a RunContext,
     call: &'a CallRequest,
     tool: Result<Arc<dyn Tool>, String>,
-) -> BoxFuture<'a, Result<Payload, String>> {
+) -> BoxFuture<'a, Result<ToolOutput, String>> {
     let (tool, args) = match call.parsed_arguments() {
         Ok(args) => (tool, Value::Object(args)),
         Err(reason) => {
@@ -205,12 +258,9 @@ pub(crate) fn answer_call<'a>(
     let running = run_tool(run, request);
     Box::pin(async move {
         let mut result = running.await.map_err(|error| error.failure.message)?;
-        if run.seam().has(Behavior::HideBinaryBodiesFromModels) {
-            take_payload_media(&mut result);
-        } else {
-            result.edit(|_, value| drop(take_mcp_media(value)));
-        }
-        Ok(run.tracer.with_notices(&call.id, result))
+        let files = take_files(run, &call.name, &mut result);
+        let result = run.tracer.with_notices(&call.id, result);
+        Ok(ToolOutput { result, files })
     })
 }
 

@@ -3,9 +3,11 @@
 //! The runs of a chat share the earlier files, so each stores only what it adds. A file outlives the run
 //! that added it for as long as a later one holds it.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
-use toolmill_payload::{Spool, hash_of};
-use toolmill_trace::{CallRequest, Message, Native, Role};
+use toolmill_payload::{Blob, Spool, hash_of};
+use toolmill_trace::{Attachment, CallRequest, Message, Native, Role};
 
 use super::files::missing;
 use crate::columns::{parse_json, unwritable};
@@ -29,6 +31,8 @@ struct StoredMessage {
 enum MessagePart {
     Reasoning(Native),
     Text(String),
+    /// A file's name, type and hash. Its bytes are a file of their own, which the link holds.
+    File(Attachment),
     ToolCall(CallRequest),
     ToolResult {
         call_id: Option<String>,
@@ -51,9 +55,14 @@ impl From<Message> for StoredMessage {
         };
         let reasoning = message.native.into_iter().map(MessagePart::Reasoning);
         let calls = message.tool_calls.into_iter().map(MessagePart::ToolCall);
+        let files = message.files.into_iter().map(MessagePart::File);
         Self {
             role: message.role,
-            parts: reasoning.chain([content]).chain(calls).collect(),
+            parts: reasoning
+                .chain([content])
+                .chain(files)
+                .chain(calls)
+                .collect(),
         }
     }
 }
@@ -68,6 +77,7 @@ impl From<StoredMessage> for Message {
             match part {
                 MessagePart::Reasoning(native) => message.native = Some(native),
                 MessagePart::Text(text) => message.content += &text,
+                MessagePart::File(file) => message.files.push(file),
                 MessagePart::ToolCall(call) => message.tool_calls.push(call),
                 MessagePart::ToolResult {
                     call_id,
@@ -84,9 +94,16 @@ impl From<StoredMessage> for Message {
     }
 }
 
-/// The hash and the text of each file of a conversation, the first one first.
+/// The files of a conversation, the first one first.
 #[derive(Default)]
-pub(super) struct Chain(Vec<(String, String)>);
+pub(super) struct Chain(Vec<EncodedLink>);
+
+struct EncodedLink {
+    hash: String,
+    text: String,
+    /// The bytes of the images and documents of its messages.
+    attached: Vec<Arc<Blob>>,
+}
 
 impl Chain {
     pub fn of(history: &[Message]) -> Result<Self> {
@@ -97,13 +114,18 @@ impl Chain {
                 messages: messages.iter().cloned().map(Into::into).collect(),
             };
             let text = serde_json::to_string(&link).map_err(unwritable)?;
-            chain.0.push((hash_of(&text), text));
+            let files = messages.iter().flat_map(|message| &message.files);
+            chain.0.push(EncodedLink {
+                hash: hash_of(&text),
+                text,
+                attached: files.filter_map(Attachment::blob).cloned().collect(),
+            });
         }
         Ok(chain)
     }
 
     pub fn last(&self) -> Option<&str> {
-        self.0.last().map(|(hash, _)| hash.as_str())
+        self.0.last().map(|link| link.hash.as_str())
     }
 }
 
@@ -111,12 +133,18 @@ impl Transaction<'_> {
     pub(super) fn add_conversation(&self, run_id: &str, chain: &Chain) -> Result<()> {
         let spool = Spool::default();
         let mut holder = run_id;
-        for (hash, text) in chain.0.iter().rev() {
+        for EncodedLink {
+            hash,
+            text,
+            attached,
+        } in chain.0.iter().rev()
+        {
             self.hold_file(holder, hash)?;
             if self.has_file(hash)? {
                 break;
             }
             self.add_file(&*spool.add(text).map_err(unwritable)?)?;
+            self.add_blobs(hash, attached)?;
             holder = hash;
         }
         Ok(())
@@ -124,7 +152,7 @@ impl Transaction<'_> {
 
     /// The messages of the chain that ends with the file `last`.
     pub(super) fn conversation(&self, run_id: &str, last: String) -> Result<Vec<Message>> {
-        let mut links = Vec::new();
+        let (mut links, spool) = (Vec::new(), Spool::default());
         let (mut holder, mut next) = (run_id.to_owned(), Some(last));
         while let Some(hash) = next {
             let blob = self.file(&holder, &hash, &Spool::default())?;
@@ -132,9 +160,17 @@ impl Transaction<'_> {
             // With its hash checked, a file cannot lead back to itself.
             let text = text.filter(|text| hash_of(text) == hash);
             let link: Link = parse_json(&text.ok_or_else(missing)?)?;
-            links.push(link.messages);
+            let mut messages = Vec::from_iter(link.messages.into_iter().map(Message::from));
+            for file in messages.iter_mut().flat_map(|message| &mut message.files) {
+                // A file that is gone fails only the call that needs its bytes, so the trace still opens.
+                let known = spool.get(&file.hash).map(|known| Ok(Some(known)));
+                if let Some(blob) = known.unwrap_or_else(|| self.file(&hash, &file.hash, &spool))? {
+                    *file.content_mut() = blob.into();
+                }
+            }
+            links.push(messages);
             (holder, next) = (hash, link.earlier);
         }
-        Ok(links.into_iter().rev().flatten().map(Into::into).collect())
+        Ok(links.into_iter().rev().flatten().collect())
     }
 }

@@ -2,6 +2,9 @@
 //!
 //! In stored JSON, `{"$file": HASH}` stands for one. A value of a user's that looks like that is made
 //! a file itself, and only a file that the run holds is looked up, so the two are never confused.
+//!
+//! A value that has an image or a document in it is a list of hashes, whose texts make it up. So those
+//! bytes are one file, whichever results, steps and messages have them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,12 +12,10 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use toolmill_payload::{Blob, Payload, Spool};
+use toolmill_payload::{BASE64_FIELD, Blob, Payload, SMALLEST_BLOB, STORED_FILE as FILE, Spool};
 
 use crate::columns::{Count, params, parse_json, unwritable};
 use crate::{Error, Result, Transaction};
-
-const FILE: &str = "$file";
 
 /// The length from which a row's JSON is a file too.
 const LONGEST_INLINE: usize = 4 << 10;
@@ -24,6 +25,26 @@ const LONGEST_INLINE: usize = 4 << 10;
 pub(super) struct Files {
     spool: Spool,
     blobs: BTreeMap<String, Arc<Blob>>,
+    /// What stands for each value that was cut into pieces. A body is often a result and a step too.
+    cut: BTreeMap<String, Value>,
+}
+
+/// `json` in pieces, of which every second one is the long string of a field `base64`.
+fn pieces(json: &str) -> Vec<&str> {
+    let (mut pieces, mut taken) = (Vec::new(), 0);
+    for (at, _) in json.match_indices(BASE64_FIELD) {
+        let start = at + BASE64_FIELD.len();
+        let length = json[start..]
+            .strip_prefix('"')
+            .and_then(|rest| rest.find('"'));
+        if let Some(length) = length.filter(|length| *length >= SMALLEST_BLOB && start > taken) {
+            let end = start + length + 2;
+            pieces.extend([&json[taken..start], &json[start..end]]);
+            taken = end;
+        }
+    }
+    pieces.push(&json[taken..]);
+    pieces
 }
 
 impl Files {
@@ -43,9 +64,26 @@ impl Files {
         Ok(self.refer_to(blob))
     }
 
+    /// As [`Self::refer_to`], but the bytes of files within `blob` are files of their own.
+    fn refer_to_pieces(&mut self, blob: &Arc<Blob>) -> Result<Value> {
+        if let Some(known) = self.cut.get(&blob.hash) {
+            return Ok(known.clone());
+        }
+        let reference = match pieces(&blob.text().map_err(unwritable)?).as_slice() {
+            [_] => self.refer_to(blob.clone()),
+            several => {
+                let hashes = several.iter().map(|text| Ok(self.add(text)?[FILE].take()));
+                json!({FILE: hashes.collect::<Result<Value>>()?})
+            }
+        };
+        self.cut.insert(blob.hash.clone(), reference.clone());
+        Ok(reference)
+    }
+
     /// Puts a reference in the place of `payload`, unless that is small.
     pub fn take(&mut self, payload: &mut Payload) -> Result<()> {
         let reference = match (payload.as_blob(), payload.as_parsed()) {
+            (Some(blob), _) if blob.has_base64 => self.refer_to_pieces(blob)?,
             (Some(blob), _) => self.refer_to(blob.clone()),
             (_, Some(value)) if value.get(FILE).is_none() => return Ok(()),
             _ => self.add(&payload.json())?,
@@ -74,9 +112,22 @@ pub(super) struct FileReader<'a> {
 impl FileReader<'_> {
     /// The file that `value` stands for, if it is a reference.
     pub fn blob(&self, value: &Value) -> Result<Option<Arc<Blob>>> {
-        let Some(hash) = value[FILE].as_str() else {
-            return Ok(None);
+        let hashes = match &value[FILE] {
+            Value::String(hash) => return self.file(hash),
+            Value::Array(hashes) if hashes.len() > 1 => hashes,
+            _ => return Ok(None),
         };
+        let mut text = String::new();
+        for hash in hashes {
+            let Some(piece) = self.file(hash.as_str().unwrap_or_default())? else {
+                return Ok(None);
+            };
+            text += &piece.text().map_err(unwritable)?;
+        }
+        self.spool.add(&text).map(Some).map_err(unwritable)
+    }
+
+    fn file(&self, hash: &str) -> Result<Option<Arc<Blob>>> {
         match self.spool.get(hash) {
             Some(known) => Ok(Some(known)),
             None => self.store.file(self.run_id, hash, &self.spool),
@@ -150,7 +201,15 @@ impl Transaction<'_> {
     }
 
     pub(super) fn add_files(&self, holder: &str, files: &Files) -> Result<()> {
-        for blob in files.blobs.values() {
+        self.add_blobs(holder, files.blobs.values())
+    }
+
+    pub(super) fn add_blobs<'a>(
+        &self,
+        holder: &str,
+        blobs: impl IntoIterator<Item = &'a Arc<Blob>>,
+    ) -> Result<()> {
+        for blob in blobs {
             if !self.has_file(&blob.hash)? {
                 self.add_file(blob)?;
             }
