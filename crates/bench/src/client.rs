@@ -76,6 +76,22 @@ impl Client {
         self.send(Request::post(self.0.path), message.into()).await
     }
 
+    /// Posts `body`, and shows `watch` the reply so far each time that more of it has come.
+    pub async fn stream(&mut self, body: Bytes, mut watch: impl FnMut(&str)) -> Result<String> {
+        let mut request = Request::post(self.0.path).body(body.into())?;
+        *request.headers_mut() = self.0.headers.clone();
+        self.1.ready().await?;
+        let (mut body, mut text) = (
+            self.1.send_request(request).await?.into_body(),
+            String::new(),
+        );
+        while let Some(frame) = body.frame().await {
+            text += str::from_utf8(&frame?.into_data().unwrap_or_default())?;
+            watch(&text);
+        }
+        Ok(text)
+    }
+
     pub async fn shake_hands(&mut self) -> Result {
         self.post(initialize()).await?;
         (self.0.headers).insert("mcp-protocol-version", REVISION.parse()?);

@@ -6,6 +6,7 @@ mod cases;
 mod chat;
 mod client;
 mod cold;
+mod conversations;
 mod crowd;
 mod data;
 mod gateway;
@@ -41,7 +42,7 @@ struct Options {
     /// Does a hundredth of the work, to show that the benchmark runs. Its figures mean nothing.
     #[arg(long)]
     rehearse: bool,
-    /// Leaves out ten times the size in `chat`, `bodies`, `crowd` and `retail`.
+    /// Leaves out ten times the size in `chat`, `bodies`, `crowd`, `conversations` and `retail`.
     #[arg(long)]
     usual_size: bool,
     /// Measures only these rows of `chat`, `bodies` and `crowd`.
@@ -61,6 +62,7 @@ enum Part {
     Chat,
     Bodies,
     Crowd,
+    Conversations,
     Gateway,
     Retail,
 }
@@ -98,6 +100,7 @@ fn main() -> Result {
             Part::Chat => measure_rows(chat::ROWS)?,
             Part::Bodies => measure_rows(bodies::ROWS)?,
             Part::Crowd => measure_rows(crowd::ROWS)?,
+            Part::Conversations => conversations::measure(&stage, options.usual_size)?,
             Part::Gateway => gateway::measure(&stage)?,
             Part::Retail => match &options.retail_data {
                 Some(data) => retail::measure(&stage, data, options.usual_size)?,

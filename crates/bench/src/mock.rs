@@ -13,7 +13,7 @@ use hyper_util::rt::TokioIo;
 
 use crate::data::{INVOICE_SIZE, itemised_invoice, records};
 use crate::gateway::model::{self, Events, Reply};
-use crate::{Result, require};
+use crate::{Result, conversations, require};
 
 /// A figure that only the API knows, so an answer with it has come the whole way.
 pub fn amount(invoice: usize) -> usize {
@@ -89,11 +89,15 @@ async fn answer(request: Request<Incoming>, counts: Arc<Counts>) -> Result<Answe
         counts.completions.fetch_add(1, Ordering::Relaxed);
         let body = request.into_body().collect().await?.to_bytes();
         match model::reply(str::from_utf8(&body)?) {
-            Some(Reply::Streamed(events)) => {
-                let response = Response::builder().header("content-type", "text/event-stream");
-                return Ok(response.body(Either::Right(events))?);
-            }
+            Some(Reply::Streamed(events)) => return event_stream(events),
             Some(Reply::Whole(body)) => Some(body),
+            None => None,
+        }
+    } else if request.uri().path() == conversations::MODEL_PATH {
+        counts.completions.fetch_add(1, Ordering::Relaxed);
+        let body = request.into_body().collect().await?.to_bytes();
+        match conversations::reply(str::from_utf8(&body)?) {
+            Some(events) => return event_stream(events),
             None => None,
         }
     } else if request.uri().path().starts_with(model::BASE_PATH) {
@@ -108,6 +112,11 @@ async fn answer(request: Request<Incoming>, counts: Arc<Counts>) -> Result<Answe
         .header("content-type", "application/json");
     let body = body.unwrap_or_else(|| "{}".to_owned());
     Ok(response.body(Either::Left(body.into()))?)
+}
+
+fn event_stream(events: Events) -> Result<Answer> {
+    let response = Response::builder().header("content-type", "text/event-stream");
+    Ok(response.body(Either::Right(events))?)
 }
 
 fn resource(path: &str) -> Option<String> {

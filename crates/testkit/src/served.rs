@@ -57,6 +57,13 @@ impl Served {
         self.process = listen(&self.project, &self.address.to_string(), |_| {}).0;
     }
 
+    /// Another server on the same store, and a client of it with no token.
+    pub fn replica(&self) -> (Running, Client) {
+        let (process, url) = listen(&self.project, "127.0.0.1:0", |_| {});
+        let address = url.trim_start_matches("http://").parse().unwrap();
+        (process, Client::new(address))
+    }
+
     pub fn stranger(&self) -> Client {
         Client::new(self.address)
     }

@@ -2,10 +2,12 @@
 
 use std::convert::Infallible;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use hyper::body::{Body, Bytes, Frame};
 use serde_json::{Value, json};
+use tokio::time::{Interval, interval};
 
 use crate::data::words;
 use crate::mock::{amount, first_number};
@@ -73,7 +75,7 @@ fn whole(number: usize, has_result: bool) -> String {
     )
 }
 
-fn streamed(number: usize, has_result: bool) -> Events {
+pub fn streamed(number: usize, has_result: bool) -> Events {
     let (start, text) = if has_result {
         (json!({"role": "assistant", "content": ""}), answer(number))
     } else {
@@ -104,6 +106,7 @@ fn streamed(number: usize, has_result: bool) -> Events {
     Events {
         rest: events.into_iter(),
         must_flush: false,
+        pace: None,
     }
 }
 
@@ -111,6 +114,14 @@ fn streamed(number: usize, has_result: bool) -> Events {
 pub struct Events {
     rest: std::vec::IntoIter<String>,
     must_flush: bool,
+    pace: Option<Interval>,
+}
+
+impl Events {
+    pub fn paced(self, between: Duration) -> Self {
+        let pace = Some(interval(between));
+        Self { pace, ..self }
+    }
 }
 
 impl Body for Events {
@@ -125,6 +136,9 @@ impl Body for Events {
         if std::mem::take(&mut self.must_flush) {
             context.waker().wake_by_ref();
             return Poll::Pending;
+        }
+        if let Some(pace) = &mut self.pace {
+            ready!(pace.poll_tick(context));
         }
         self.must_flush = true;
         let event = self.rest.next().map(|data| format!("data: {data}\n\n"));

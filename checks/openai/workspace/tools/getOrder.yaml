@@ -1,0 +1,2 @@
+description: Read the order
+request: {service: shop, path: /order}

@@ -1,0 +1,2 @@
+description: Refund the order
+request: {service: shop, method: POST, path: /refunds}
