@@ -21,7 +21,7 @@ function partsOf({ content }) {
  */
 async function turn(messages) {
   const last = messages.findLastIndex((message) => message.role === "user");
-  const asked = partsOf(messages[last])[0].text ?? "";
+  const asked = partsOf(messages[last]).map((part) => part.text).join(" ");
   const hasCalled = last < messages.length - 1;
   if (asked.startsWith("Refund")) {
     if (!hasCalled) return { tool: "refund" };
@@ -29,7 +29,7 @@ async function turn(messages) {
     if (asked.includes("slowly")) await sleep(3000);
     return asked.includes("fail") ? null : { text: "It is refunded." };
   }
-  if (asked.startsWith("Look") && !hasCalled) return { tool: "getOrder" };
+  if (asked.includes("Look") && !hasCalled) return { tool: "getOrder" };
   const images = messages.flatMap(partsOf).flatMap((part) => part.image_url?.url.split(",")[1] ?? []);
   const hashes = images.map((image) => createHash("sha256").update(image, "base64").digest("hex"));
   const results = messages.filter((message) => message.role === "tool").map((it) => it.content);

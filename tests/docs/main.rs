@@ -28,9 +28,10 @@ use markdown::{Page, pages};
 use reader::Reader;
 
 /// Each with its reason.
-const NOT_RUN: [(&str, &str); 5] = [
+const NOT_RUN: [(&str, &str); 6] = [
     ("text", "a drawing, a message or a part of some output"),
     ("rust", "src/lib.rs compiles docs/library.md as a doctest"),
+    ("python", "checks/openai runs that of docs/call-an-agent.md"),
     ("mermaid", "a diagram"),
     ("toml", "another program's manifest"),
     ("nginx", "another program's settings"),

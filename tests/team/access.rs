@@ -6,12 +6,14 @@ use serde_json::{Value, json};
 use toolmill_testkit::{Client, Served, assert_fits, assert_has, wait_until};
 
 use crate::support::{NOTHING, Outside, call, column, returning, serve};
-use Needs::{Admin, Member, Person, Viewer};
+use Needs::{Admin, App, Member, Person, Viewer};
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Needs {
     Viewer,
     Member,
+    /// An admin, or an application for its own runs.
+    App,
     Admin,
     /// An admin whose token is bound to no agent.
     Person,
@@ -35,7 +37,10 @@ fn operations() -> Vec<(&'static str, Needs, Value)> {
         ("list_runs", Viewer, json!({})),
         ("list_revisions", Viewer, json!({})),
         ("test_tool", Member, json!({"tool": "echo"})),
-        ("run_agent_test", Admin, json!({"agentKey": "clerk", "input": "look"})),
+        ("run_agent_test", App, json!({"agentKey": "clerk", "input": "look"})),
+        ("get_answer", App, json!({"debugId": "RUN"})),
+        ("follow_run", App, json!({"debugId": "RUN"})),
+        ("cancel_run", App, json!({"debugId": "RUN"})),
         ("inspect_agent_debug", Admin, json!({"debugId": "RUN"})),
         ("export_test", Admin, json!({"debugId": "RUN"})),
         ("resume_run", Person, json!({"debugId": INTERRUPTED})),
@@ -221,7 +226,7 @@ fn every_route_admits_only_its_roles_and_answers_as_documented() {
             let refusal = client.ask(&route, &body).is(403).json();
             assert_eq!(refusal["error"], denial(needs, *has), "{route} as {has:?}");
         }
-        let (_, client) = scene.holders.iter().find(|it| it.0 == needs).unwrap();
+        let (_, client) = scene.holders.iter().find(|it| it.0 >= needs).unwrap();
         let content = &described["responses"]["200"]["content"];
         let Some(documented) = content.get("application/json") else {
             assert!(client.send(&route, &body).events().next().is_some());
@@ -232,6 +237,98 @@ fn every_route_admits_only_its_roles_and_answers_as_documented() {
         schema["components"] = document["components"].clone();
         assert_fits(&reply, &schema, &route);
         ids.note(&scene, &reply);
+    }
+}
+
+#[test]
+fn an_application_reaches_only_its_own_agents_and_runs_on_every_route() {
+    let scene = scene();
+    let served = &scene.served;
+    let document = served.admin.ok("GET /api/v1/openapi.json", NOTHING);
+    let token = |name| served.new_token(json!({"name": name, "role": "app", "runs": ["cl*"]}));
+    let tokens = ["web", "mobile"].map(token);
+    let apps = tokens.each_ref().map(|it| served.stranger().with_token(it));
+    let start = "POST /api/v1/agents/clerk/runs";
+    let mut runs = Vec::new();
+    for (owner, client) in apps.iter().chain([&served.admin]).enumerate() {
+        for user in ["ada", "bob"] {
+            let ran = client.ok(start, &json!({"input": "look", "userId": user}));
+            runs.push((owner, user, ran["debugId"].as_str().unwrap().to_owned()));
+        }
+    }
+    let paths = document["paths"].as_object().unwrap().iter();
+    let routes =
+        paths.flat_map(|(path, it)| it.as_object().unwrap().iter().map(move |it| (path, it)));
+    for (path, (method, described)) in routes {
+        let mut rows = operations().into_iter();
+        let (name, needs, args) = rows.find(|it| described["operationId"] == it.0).unwrap();
+        for ((asker, app), (owner, _, id)) in apps
+            .iter()
+            .enumerate()
+            .flat_map(|app| runs.iter().map(move |run| (app, run)))
+        {
+            let args = Ids(vec![("RUN", id.clone())]).fill(&args);
+            let (route, body) = request(method, path, described, args);
+            let status = match name {
+                "run_agent_test" => 200,
+                _ if needs != App && name != "inspect_agent_debug" => 403,
+                _ if asker == *owner => 200,
+                _ => 404,
+            };
+            let answer = app.ask(&route, &body);
+            assert_eq!(answer.status, status, "{route}: {}", answer.text);
+            for private in ["You are the clerk", r#""text":"looked""#] {
+                assert!(!answer.text.contains(private), "{route}: {}", answer.text);
+            }
+        }
+    }
+    for (asker, app) in apps.iter().enumerate() {
+        for ((owner, own_user, id), user) in runs
+            .iter()
+            .flat_map(|run| ["ada", "bob", ""].map(|user| (run, user)))
+        {
+            let status = match (asker == *owner, user == *own_user) {
+                (true, true) => 200,
+                (true, false) => 400,
+                (false, _) => 404,
+            };
+            app.ask(
+                start,
+                &json!({"input": "Hi", "userId": user, "previousId": id}),
+            )
+            .is(status);
+        }
+        app.ask("POST /api/v1/agents/other/runs", &json!({"input": "Hi"}))
+            .is(403);
+        for route in [
+            "GET /metrics",
+            "GET /api/v1/openapi.json",
+            "POST /mcp",
+            "POST /mcp/tools",
+            "GET /mcp/tools",
+            "GET /runs",
+            "GET /console/changes",
+            "POST /console/agents/clerk/chat",
+        ] {
+            assert_eq!(app.begin(route).head().status, 403, "{route}");
+        }
+    }
+    let browser = served.stranger().with("origin", &served.url);
+    browser
+        .ask("POST /console/sign-in", &json!({"token": tokens[0]}))
+        .is(403);
+    for route in [
+        "POST /v1/chat/completions",
+        "GET /v1/models",
+        "GET /v1/models/clerk",
+    ] {
+        scene
+            .unwelcome
+            .iter()
+            .for_each(|client| drop(client.ask(route, NOTHING).is(401)));
+        scene.holders[..2]
+            .iter()
+            .for_each(|(_, client)| drop(client.ask(route, NOTHING).is(403)));
     }
 }
 
@@ -248,6 +345,7 @@ fn every_mcp_tool_admits_only_its_roles_in_both_eras() {
                 continue;
             };
             untried.remove(at);
+            let needs = if needs == App { Admin } else { needs };
             let params = call(name, ids.fill(&args));
             let ask = |client| post(client, "/mcp", "tools/call", params.clone()).answer();
             for client in &scene.unwelcome {

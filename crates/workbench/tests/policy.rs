@@ -9,7 +9,8 @@ use toolmill_workbench::{
     agents, call, call_tool, endpoints, import, prices, sessions, sign_in, tool_definitions, upkeep,
 };
 
-const KINDS: [&str; 6] = [
+const KINDS: [&str; 7] = [
+    "app",
     "viewer",
     "member",
     "admin",
@@ -17,13 +18,15 @@ const KINDS: [&str; 6] = [
     "member agent",
     "admin agent",
 ];
-const EVERYONE: &[&str] = &KINDS;
+const VIEWERS: &[&str] = KINDS.split_at(1).1;
+const APPS: &[&str] = &["app", "admin", "admin agent"];
 const MEMBERS: &[&str] = &["member", "admin", "member agent", "admin agent"];
 const ADMINS: &[&str] = &["admin", "admin agent"];
 const HUMAN_ADMINS: &[&str] = &["admin"];
 
 fn caller(kind: &str) -> Caller {
     let role = match kind.split(' ').next() {
+        Some("app") => Role::App,
         Some("viewer") => Role::Viewer,
         Some("member") => Role::Member,
         _ => Role::Admin,
@@ -36,9 +39,10 @@ fn caller(kind: &str) -> Caller {
 }
 
 /// Who may ask for each operation. The rules are repeated here so that a change to one is deliberate.
-const OPERATIONS: [(&[&str], &str); 4] = [
+const OPERATIONS: [(&[&str], &str); 5] = [
+    (APPS, "cancel_run get_answer"),
     (
-        EVERYONE,
+        VIEWERS,
         "get_role list_agents list_changes list_models list_presets list_revisions list_roles \
          list_runs list_sessions list_skills list_tools who_am_i",
     ),
