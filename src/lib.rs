@@ -43,6 +43,7 @@ use toolmill_gateway::{ISOLATE_ARGUMENT, isolate_main};
 use toolmill_runtime::{RequestContext, RunSpec, Runtime, WORKER_ARGUMENT, run_agent, test_tool};
 use toolmill_server::{Offer, agent_socket, serve_agent_tools, serve_stdio};
 use toolmill_terminal::{SUPERVISOR_ARGUMENT, supervisor_main};
+use toolmill_trace::Attachment;
 use toolmill_workspace::Workspace;
 
 pub use context::Context;
@@ -238,11 +239,20 @@ pub struct Conversation {
 }
 
 impl Conversation {
+    /// Attaches an image or a PDF to the next message. It fails for bytes of any other kind.
+    pub fn attach(&mut self, name: &str, bytes: &[u8]) -> Result<(), Error> {
+        let file = Attachment::from_bytes(name, "", bytes);
+        let file = file.map_err(|reason| ErrorKind::InvalidInput.because(reason))?;
+        self.spec.files.push(file);
+        Ok(())
+    }
+
     /// Runs the agent on the next message. Dropping the future cancels the run, and forgets it.
     ///
     /// A run that fails is left out of the history, unless it called a tool.
     pub async fn send(&mut self, input: &str) -> Result<Reply, Error> {
         let (key, input, spec) = (self.key.clone(), input.to_owned(), self.spec.clone());
+        self.spec.files.clear();
         let work = |cx| async move { run_agent(&cx, &key, &input, spec).await };
         let run = self.bench.request(work).await?;
         let reply = run.reply();

@@ -14,14 +14,18 @@ const MARKDOWN = [
   "![pixel](https://example.com/pixel.png?secret)\n\n```\nlet total = 1;\n```",
 ].join("\n\n");
 
+/** @typedef {{role: string, content: string | {text?: string}[]}} Message */
+
 /**
- * @param {{role: string, content: string}[]} messages
+ * @param {Message[]} messages
  * @returns {string | [string, object][]} Words, or tools with their arguments.
  */
 function reply(messages) {
-  const asked = messages.filter((it) => it.role === "user").map((it) => it.content);
+  const asked = messages.filter((it) => it.role === "user").map(({ content }) => (typeof content === "string" ? content : content.map((part) => part.text).join("")));
   const [question = "", isAnswered] = [asked.at(-1), messages.at(-1)?.role === "tool"];
   const id = /INV-[\d-]*\d/.exec(question)?.[0];
+  if (question.includes("Draw the chart")) return [["getChart", {}]];
+  if (question.includes("not from the user")) return "It rises.";
   if (question.includes("<img")) return isAnswered ? MARKUP : [["echo", { [MARKUP]: MARKUP }]];
   if (question.includes("Summarise")) return MARKDOWN;
   if (question.includes("Compare")) return isAnswered ? "They are alike." : ["INV-slow", "INV-2"].map((id) => ["getInvoice", { id }]);
@@ -37,10 +41,12 @@ export async function startMock() {
     posted: [],
     /** @type {string[]} The method and the path of each request to the API. */
     requests: [],
-    /** @type {{role: string, content: string}[]} What the model was sent last. */
+    /** @type {Message[]} What the model was sent last. */
     messages: [],
     /** @type {number[]} What the API answers to the next requests for `/count`. */
     counts: [],
+    /** @type {Buffer} What the API answers for `/chart`. */
+    chart: Buffer.alloc(0),
     /** The API waits for this before it answers about `INV-slow`. */
     slow: Promise.resolve(),
     /** The model waits for this after its first word. */
@@ -56,6 +62,7 @@ export async function startMock() {
       mock.requests.push(`${request.method} ${path}`);
       if (request.method === "POST") mock.posted.push(body);
       if (path === "/count") return response.writeHead(200, { "content-type": "application/json" }).end(String(mock.counts.shift()));
+      if (path === "/chart") return response.writeHead(200, { "content-type": "image/png" }).end(mock.chart);
       if (/INV-slow/i.test(path)) await mock.slow;
       const invoice = { id: path.split("/")[2], status: "paid", total: 89.5, currency: "EUR", customer: { name: "Example Bakery" } };
       const isMarkup = path.startsWith("/markup");

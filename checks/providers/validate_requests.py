@@ -52,6 +52,26 @@ FAULTS: dict[str, list[tuple[Place, object]]] = {
     ],
 }
 
+# The same for a request with files, in a user's message and in a tool's result.
+FILE_FAULTS: dict[str, list[tuple[Place, object]]] = {
+    "OpenAiChat": [
+        (("messages", 1, "content", 0, "image_url"), "data:"),
+        (("messages", 5, "content", 3, "file", "data"), "data:"),
+    ],
+    "OpenAiResponses": [
+        (("input", 0, "content", 0, "detail"), "huge"),
+        (("input", 4, "output", 1, "type"), "file"),
+    ],
+    "Anthropic": [
+        (("messages", 0, "content", 0, "source", "media_type"), "image/svg+xml"),
+        (("messages", 2, "content", 0, "content", 1, "source", "data"), REMOVED),
+    ],
+    "Gemini": [
+        (("contents", 0, "parts", 0, "inlineData", "mediaType"), "image/png"),
+        (("contents", 2, "parts", 0, "functionResponse", "parts", 0, "text"), "A chart"),
+    ],
+}
+
 
 class GeminiRequest(BaseModel, extra="forbid"):
     """The SDK has a type for each part of the body, but none for the whole."""
@@ -114,13 +134,16 @@ def problems_of(name: str, validate: Validator, requests: list[dict[str, Any]]) 
         for request in requests
         if (reason := objection(validate, request["body"]))
     ]
-    second = next(request["body"] for request in requests if request["case"] == "second turn")
-    problems += [
-        f"{name}: a fault at {place} went unnoticed"
-        for place, value in FAULTS[name]
-        if not objection(validate, with_fault(second, place, value))
-    ]
-    print(f"{name}: {len(requests)} requests, {len(FAULTS[name])} faults, {len(problems)} problems")
+    faults = {"second turn": FAULTS[name], "files for gemini-3-pro": FILE_FAULTS[name]}
+    for case, own in faults.items():
+        body = next(request["body"] for request in requests if request["case"] == case)
+        problems += [
+            f"{name}: a fault at {place} went unnoticed"
+            for place, value in own
+            if not objection(validate, with_fault(body, place, value))
+        ]
+    count = sum(map(len, faults.values()))
+    print(f"{name}: {len(requests)} requests, {count} faults, {len(problems)} problems")
     return problems
 
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 use toolmill_payload::Payload;
 use toolmill_text::{excerpt, human_bytes, human_duration};
 use toolmill_trace::{
-    Exchange, MCP_CALL, Run, Stage, StageRecord, Status, ToolCall, estimate_tokens,
+    Attachment, Exchange, MCP_CALL, Run, Stage, StageRecord, Status, ToolCall, estimate_tokens,
     take_payload_media,
 };
 
@@ -70,6 +70,15 @@ fn note(text: &str) -> String {
     indent(&paint(WARN, text), 4)
 }
 
+/// A line for each file.
+pub fn files(files: &[Attachment]) -> String {
+    let line = |file: &Attachment| {
+        let facts = file.describe() + when(file.withheld, " · not shown to the model");
+        format!("file {}  {}\n", safe(&file.name), paint(DIM, &facts))
+    };
+    files.iter().map(line).collect()
+}
+
 /// The call of a tool's run, with its result. `most_shown` is how many bytes of that a model gets.
 pub fn only_call(run: &Run, verbose: bool, most_shown: Option<u64>) -> Option<String> {
     let call = run.tool_calls.first()?;
@@ -98,7 +107,9 @@ pub fn whole_call(label: &str, run: &Run, index: usize, verbose: bool) -> String
     let call = &run.tool_calls[index];
     let ending = match (&call.error, call.status) {
         (Some(error), _) => paint(BAD, error),
-        (None, Status::Success) => result(call, verbose, None),
+        (None, Status::Success) => {
+            result(call, verbose, None) + &indent(&files(run.files_of_call(index)), 4)
+        }
         (None, status) => paint(WARN, status.as_str()),
     };
     let heading = paint(BOLD, &format!("{label} {}", call.tool));

@@ -68,7 +68,7 @@ fn a_subagent_may_give_its_colour_without_quotes() {
 }
 
 #[test]
-fn a_model_gets_a_note_in_the_place_of_a_file() {
+fn the_text_of_a_result_has_a_note_in_the_place_of_a_file() {
     let pdf = [b"%PDF-1.7\n".as_slice(), &[0xff; 100_000]].concat();
     let api = Server::replying([Response::new(200, pdf).header("content-type", "application/pdf")]);
     let (project, model) = setup([
@@ -77,8 +77,15 @@ fn a_model_gets_a_note_in_the_place_of_a_file() {
     ]);
     project.write("tools/scan.yaml", api_tool(&api, "GET"));
     ask(&project, 0);
+    let messages = last_messages(&model);
+    let (result, label) = messages[3]["content"]
+        .as_str()
+        .unwrap()
+        .split_once('\n')
+        .unwrap();
+    assert!(label.starts_with("[Attached file \"scan.pdf\"") && label.len() < 200);
     assert_eq!(
-        last_messages(&model)[3]["content"],
+        result,
         r#"{"contentType":"application/pdf","size":100009,"note":"The bytes are not shown as text."}"#
     );
     assert!(project.json(0, &["test-tool", "scan", "id=1"])["result"]["base64"].is_string());

@@ -143,6 +143,20 @@ async fn an_error_has_a_kind() {
 }
 
 #[tokio::test]
+async fn a_file_goes_with_the_next_message_only() {
+    let shop = fixture([model::says("A scan."), model::says("Bye.")]);
+    let mut chat = shop.bench.conversation("clerk", Options::default());
+    let refused = chat.attach("notes.txt", b"Words").unwrap_err();
+    assert_eq!(refused.kind(), ErrorKind::InvalidInput);
+    chat.attach("scan.pdf", b"%PDF-1.7").unwrap();
+    for message in ["What is it?", "Thanks"] {
+        assert!(chat.send(message).await.unwrap().is_success());
+    }
+    let sent = shop.model.requests().pop().unwrap().text();
+    assert_eq!(sent.matches("base64,JVBERi0xLjc=").count(), 1);
+}
+
+#[tokio::test]
 async fn a_conversation_keeps_all_but_the_failures_that_called_no_tool() {
     let shop = fixture([
         model::says("Hello."),

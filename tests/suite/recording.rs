@@ -145,10 +145,10 @@ fn a_damaged_or_newer_recording_fails_and_does_not_go_live() {
             ".takes[0][1] is malformed",
         ),
         (
-            good.replace("\"version\": 1", "\"version\": 3"),
+            good.replace("\"version\": 1", "\"version\": 4"),
             "upgrade tm",
         ),
-        (r#"{"version": 3, "reels": []}"#.to_owned(), "upgrade tm"),
+        (r#"{"version": 4, "reels": []}"#.to_owned(), "upgrade tm"),
     ] {
         shop.write("recordings/t/c.json", text);
         assert_has(

@@ -1,6 +1,6 @@
 //! A case's recording, as it is committed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -8,14 +8,16 @@ use toolmill_api::testing::TextFile;
 use toolmill_replay::{Edition, Journal};
 use toolmill_runtime::{encode_messages, mask, parse_versioned};
 use toolmill_secrets::{blank_references, number_references};
-use toolmill_trace::{Message, Step, StepKind, StepMeta, Steps};
+use toolmill_text::head;
+use toolmill_trace::{Message, Run, Step, StepKind, StepMeta, Steps};
 use toolmill_workspace::Workspace;
 
 use crate::files::ArtifactDir;
 use crate::shared;
 
-/// The newest format. A recording that shares no file has the first, which older releases read too.
-const FORMAT_VERSION: u32 = 2;
+/// The newest format, which has `files`. A recording has the oldest that will do, so that older releases read it too.
+const FORMAT_VERSION: u32 = 3;
+const FIRST_WITH_PARTS: u32 = 2;
 
 /// All that a case's runs read from outside, so that they can run again offline.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,6 +31,9 @@ pub struct Recording {
     /// Whether its [`Edition`] is the strict one.
     #[serde(default)]
     strict: bool,
+    /// The shared files whose names stand for base64 in its steps, as it is written.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    files: BTreeSet<String>,
     /// The steps of each repeat.
     takes: Vec<Steps>,
 }
@@ -42,6 +47,7 @@ impl Recording {
             version: 1,
             case: case.to_owned(),
             dry_run,
+            files: BTreeSet::new(),
             takes: journals.iter().copied().map(tidy).collect(),
         }
     }
@@ -92,9 +98,13 @@ impl Recording {
     pub fn read(workspace: &Workspace, key: &str) -> Result<Option<Self>, String> {
         ArtifactDir::recordings(workspace).read(key, |text| {
             let mut recording = parse_versioned(text, FORMAT_VERSION, |it: &Self| it.version)?;
+            let files = std::mem::take(&mut recording.files);
             for (take, steps) in recording.takes.iter_mut().enumerate() {
                 for (at, step) in steps.iter_mut().enumerate() {
                     shared::restore(step, workspace.root())?;
+                    if !files.is_empty() {
+                        shared::restore_bytes(step, &files, workspace.root())?;
+                    }
                     if !has_response(step) {
                         return Err(format!("the response of .takes[{take}][{at}] is malformed"));
                     }
@@ -108,10 +118,13 @@ impl Recording {
     pub fn to_files(&self, workspace: &Workspace, key: &str) -> Vec<TextFile> {
         let (mut written, mut shared) = (self.clone(), BTreeMap::new());
         for step in written.takes.iter_mut().flat_map(Steps::iter_mut) {
+            shared::share_bytes(step, &mut written.files, &mut shared);
             shared::share(step, &mut shared);
         }
-        if !shared.is_empty() {
+        if !written.files.is_empty() {
             written.version = FORMAT_VERSION;
+        } else if !shared.is_empty() {
+            written.version = FIRST_WITH_PARTS;
         }
         let text = serde_json::to_string_pretty(&written).unwrap_or_default() + "\n";
         let own = (ArtifactDir::recordings(workspace).path(key), text);
@@ -137,6 +150,34 @@ pub fn write_files(workspace: &Workspace, files: &[TextFile]) -> Result<(), Stri
     // The shared files come again after the recording, since another process may be pruning them.
     let mut writes = files.iter().chain(files.iter().rev().skip(1));
     writes.try_for_each(|file| folder.write_text(&file.path, &file.text))
+}
+
+/// The `input` of a case that repeats the messages of `runs`, and the files that it names. Those are
+/// in base64, so that they travel as text like the rest of a saved test.
+pub fn saved_input(runs: &[Run]) -> Result<(Value, Vec<TextFile>), String> {
+    let (mut messages, mut files) = (Vec::new(), BTreeMap::new());
+    for run in runs {
+        let mut entries = Vec::new();
+        for file in &run.files {
+            let extension = file.extension().unwrap_or("bin");
+            let path = format!("files/{}.{extension}.base64", head(&file.hash, 12));
+            files.insert(format!("tests/{path}"), file.base64()? + "\n");
+            entries.push(json!({"path": path, "name": file.name}));
+        }
+        messages.push(if entries.is_empty() {
+            json!(run.input)
+        } else {
+            json!({"say": run.input, "files": entries})
+        });
+    }
+    let input = match &mut messages[..] {
+        [only] if files.is_empty() => only.take(),
+        _ => messages.into(),
+    };
+    let files = files
+        .into_iter()
+        .map(|(path, text)| TextFile { path, text });
+    Ok((input, files.collect()))
 }
 
 /// Whether a step's response is whole. A replay would take whatever is missing for an empty success.

@@ -1,11 +1,11 @@
-//! The prompts and tool definitions that recordings share. Each is one file, named by its hash.
+//! The prompts, tool definitions, images and documents that recordings share. Each is one file, named by its hash.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
 use serde_json::Value;
-use toolmill_payload::hash_of;
+use toolmill_payload::{SMALLEST_BLOB, hash_of};
 use toolmill_trace::{Part, Step};
 use toolmill_workspace::decode_text;
 
@@ -13,6 +13,63 @@ pub const FOLDER: &str = "recordings/_shared";
 
 const HASH_DIGITS: usize = 12;
 const PARTS: [Part; 3] = [Part::System, Part::Tools, Part::ToolList];
+
+/// How an image or a PDF starts in base64, or as a URL, as in the request of a program.
+const FILE_STARTS: [&str; 7] = [
+    "iVBORw0KGg",
+    "/9j/",
+    "R0lGOD",
+    "UklGR",
+    "JVBERi0",
+    "data:image/",
+    "data:application/pdf",
+];
+
+/// Calls `visit` with each string of `step`, and the name of the field that holds it.
+fn each_text(step: &mut Step, mut visit: impl FnMut(&str, &mut String)) {
+    let mut unseen = Vec::from_iter(step.values_mut().map(|value| ("", value)));
+    while let Some((field, value)) = unseen.pop() {
+        match value {
+            Value::String(text) => visit(field, text),
+            Value::Array(items) => unseen.extend(items.iter_mut().map(|item| (field, item))),
+            Value::Object(fields) => {
+                unseen.extend(fields.iter_mut().map(|(name, it)| (name.as_str(), it)))
+            }
+            _ => {}
+        }
+    }
+}
+
+/// As [`share`], for the base64 of images and other files. It adds their names to `names`.
+pub fn share_bytes(
+    step: &mut Step,
+    names: &mut BTreeSet<String>,
+    files: &mut BTreeMap<String, String>,
+) {
+    each_text(step, |field, text| {
+        let is_file = field == "base64" || FILE_STARTS.iter().any(|it| text.starts_with(it));
+        if is_file && text.len() >= SMALLEST_BLOB {
+            let json = format!("{}\n", Value::from(std::mem::take(text)));
+            *text = format!("file-{}.json", &hash_of(&json)[..HASH_DIGITS]);
+            names.insert(text.clone());
+            files.insert(format!("{FOLDER}/{text}"), json);
+        }
+    });
+}
+
+/// The reverse of [`share_bytes`], for the workspace at `root`.
+pub fn restore_bytes(step: &mut Step, names: &BTreeSet<String>, root: &Path) -> Result<(), String> {
+    let mut outcome = Ok(());
+    each_text(step, |_, text| {
+        if names.contains(text) {
+            match read_shared(root, text, |json| serde_json::from_str(json)) {
+                Ok(base64) => *text = base64,
+                Err(reason) => outcome = Err(reason),
+            }
+        }
+    });
+    outcome
+}
 
 /// Leaves the names of files in the place of the long prompt and tool lists of `step`, and adds the text
 /// of each to `files`, by its path.
@@ -33,7 +90,7 @@ pub fn share(step: &mut Step, files: &mut BTreeMap<String, String>) {
 
 fn is_name(name: &str) -> bool {
     let parts = name.strip_suffix(".json").and_then(|it| it.split_once('-'));
-    matches!(parts, Some(("prompt" | "tools", hash))
+    matches!(parts, Some(("prompt" | "tools" | "file", hash))
         if hash.len() == HASH_DIGITS && hash.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
@@ -42,24 +99,29 @@ fn read_text(path: &Path) -> Result<String, String> {
     decode_text(&bytes).map_err(|line| format!("line {line} is not text"))
 }
 
+fn read_shared<T>(
+    root: &Path,
+    name: &str,
+    parse: impl FnOnce(&str) -> serde_json::Result<T>,
+) -> Result<T, String> {
+    if !is_name(name) {
+        return Err(format!("`files` or `parts` names no file of {FOLDER}"));
+    }
+    let text = read_text(&root.join(FOLDER).join(name));
+    let parsed = text.and_then(|text| parse(&text).map_err(|error| error.to_string()));
+    parsed.map_err(|reason| {
+        format!("it needs {FOLDER}/{name}, which must be committed with it: {reason}")
+    })
+}
+
 /// The reverse of [`share`], for the workspace at `root`.
 pub fn restore(step: &mut Step, root: &Path) -> Result<(), String> {
     for (part, value) in &mut step.parts {
-        let name = value.plain_text().into_owned();
-        if !is_name(&name) {
-            return Err(format!("`parts` names no file of {FOLDER}"));
-        }
-        let text = read_text(&root.join(FOLDER).join(&name));
-        let parsed = text.and_then(|text| {
-            let read = match part {
-                Part::System => serde_json::from_str(&text)
-                    .map(|lines: Vec<String>| Value::from(lines.join("\n"))),
-                _ => serde_json::from_str(&text).map(Value::Array),
-            };
-            read.map_err(|error| error.to_string())
-        });
-        let parsed = parsed.map_err(|reason| {
-            format!("it needs {FOLDER}/{name}, which must be committed with it: {reason}")
+        let parsed = read_shared(root, &value.plain_text(), |text| match part {
+            Part::System => {
+                serde_json::from_str(text).map(|lines: Vec<String>| Value::from(lines.join("\n")))
+            }
+            _ => serde_json::from_str(text).map(Value::Array),
         })?;
         *value = parsed.into();
     }

@@ -32,6 +32,12 @@ fn leading_reference(text: &str) -> Option<&str> {
     is_hash.then(|| &text[..REFERENCE_PREFIX.len() + REFERENCE_DIGITS])
 }
 
+/// Whether `text` has the reference of some file.
+pub fn has_file_reference(text: &str) -> bool {
+    let mut starts = text.match_indices(REFERENCE_PREFIX);
+    starts.any(|(at, _)| leading_reference(&text[at..]).is_some())
+}
+
 /// Applies `change` to each string within `value`.
 fn each_text(value: &mut Value, change: &mut impl FnMut(&mut String)) {
     match value {

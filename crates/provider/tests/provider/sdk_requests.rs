@@ -2,10 +2,22 @@
 
 use serde_json::json;
 use toolmill_provider::{Format, Sampling};
-use toolmill_trace::Message;
+use toolmill_trace::{Attachment, Message};
 
 use crate::client::{Client, city_schema, clients, tool};
 use crate::wire::WireTurn;
+
+fn files() -> Vec<Attachment> {
+    let starts: [&[u8]; 5] = [
+        b"\x89PNG\r\n\x1a\n",
+        b"%PDF-1.7",
+        b"\xff\xd8\xff",
+        b"GIF89a",
+        b"RIFF0000WEBP",
+    ];
+    let file = |bytes| Attachment::from_bytes("", "", bytes).unwrap();
+    starts.into_iter().map(file).collect()
+}
 
 #[tokio::test]
 #[ignore = "writes to the file $TM_PROVIDER_REQUESTS"]
@@ -60,6 +72,17 @@ async fn requests_of_a_tool_conversation_are_written_for_the_sdks() {
             client.sampling.reasoning_effort = Some((*level).to_owned());
             keep(&format!("effort {level}"), client.sent().await);
         }
+        let without_files = client.messages.clone();
+        // The user's first message, and the two results.
+        for index in [0, 2, 3] {
+            client.messages[index].files = files();
+        }
+        for model in ["gemini-3-pro", "m1"] {
+            client.model = model;
+            keep(&format!("files for {model}"), client.sent().await);
+        }
+        client.messages = without_files;
+
         client.model = match format {
             Format::Anthropic => "claude-haiku-4-5",
             Format::OpenAiResponses => "gpt-6.2-sol",
@@ -67,6 +90,6 @@ async fn requests_of_a_tool_conversation_are_written_for_the_sdks() {
         };
         keep(client.model, client.sent().await);
     }
-    assert_eq!(requests.len(), 76);
+    assert_eq!(requests.len(), 92);
     std::fs::write(file, json!(requests).to_string()).unwrap();
 }

@@ -17,8 +17,8 @@ macro_rules! files {
 #[rustfmt::skip]
 const FILES: &[(&str, &[u8])] = files![
     "base.css", "shell.css", "pages.css", "trace.css", "logo.svg",
-    "actions.js", "agent-form.js", "api.js", "app.js", "arguments.js", "chat.js", "conflicts.js",
-    "dom.js", "drafts.js", "guards.js", "keys.js", "live.js", "navigation.js", "sign-in.js", "swap.js",
+    "actions.js", "agent-form.js", "api.js", "app.js", "arguments.js", "attachments.js", "chat.js",
+    "conflicts.js", "dom.js", "drafts.js", "guards.js", "keys.js", "live.js", "navigation.js", "sign-in.js", "swap.js",
     "terminal.js", "theme.js", "tool-form.js", "tool-names.js"
 ];
 

@@ -74,7 +74,9 @@ pub(super) trait Json: Serialize {
     }
 
     fn code(&self) -> Markup {
-        highlighted(&json!(self))
+        let mut value = json!(self);
+        toolmill_trace::take_media(&mut value);
+        highlighted(&value)
     }
 }
 

@@ -7,6 +7,7 @@ mod avatar;
 mod chart;
 mod chat;
 mod diff;
+mod files;
 mod format;
 mod live;
 mod markdown;
@@ -74,6 +75,7 @@ pub(crate) fn routes(app: &Arc<App>) -> Router<Arc<App>> {
         .route("/console/sidebar", get(shell::sidebar))
         .route("/console/changes", get(live::changes))
         .route("/console/runs/{id}/steps", get(runs::steps))
+        .route("/console/runs/{id}/file", get(files::serve))
         .route("/console/user", get(StatusCode::NO_CONTENT))
         .route("/console/tool-names", get(editor::tool_names))
         .route("/console/merge", post(merge::answer))

@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Value, json};
 use toolmill_api::TOOL_PREFIX;
 use toolmill_trace::{
-    Exchange, HANDLER, NestedRun, Run, RunKind, Stage, StageRecord, Status, ToolCall, Turn,
+    Attachment, Exchange, HANDLER, NestedRun, Run, RunKind, Stage, StageRecord, Status, ToolCall,
+    Turn,
 };
 
 use super::format::Text;
@@ -35,6 +36,9 @@ pub(super) struct Step<'a> {
     pub is_open: bool,
     /// Whether its run is a program's, whose tools have no pages.
     pub is_of_program: bool,
+    pub is_run_under_way: bool,
+    /// The files that a tool gave the model.
+    pub files: &'a [Attachment],
 }
 
 impl Step<'_> {
@@ -124,6 +128,7 @@ struct Walk<'a> {
     /// The items of each cause. Hooks may make a thousand calls, too many to search for each.
     effects: HashMap<Cause<'a>, Vec<usize>>,
     placed: HashSet<usize>,
+    has_tool_files: bool,
     steps: Vec<Step<'a>>,
 }
 
@@ -148,6 +153,10 @@ impl<'a> Walk<'a> {
             items,
             effects,
             placed: HashSet::new(),
+            has_tool_files: run
+                .history
+                .iter()
+                .any(|it| it.tool.is_some() && !it.files.is_empty()),
             steps: Vec::new(),
         }
     }
@@ -195,6 +204,11 @@ impl<'a> Walk<'a> {
             started_ms,
             bar,
             is_of_program: self.run.is_of_program(),
+            is_run_under_way: self.run.run_status == Status::Running,
+            files: match item {
+                Item::Tool(_) if self.has_tool_files => self.run.files_of_call(index),
+                _ => &[],
+            },
             is_open: (look == "error" && !matches!(item, Item::Run(_)))
                 || (self.run.kind == RunKind::Tool && depth == 0),
         });

@@ -3,8 +3,10 @@
 //! The runs of a chat share the earlier files, so each stores only what it adds. A file outlives the run
 //! that added it for as long as a later one holds it.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use toolmill_payload::{Blob, Spool, hash_of};
 use toolmill_trace::{Attachment, CallRequest, Message, Native, Role};
@@ -12,6 +14,10 @@ use toolmill_trace::{Attachment, CallRequest, Message, Native, Role};
 use super::files::missing;
 use crate::columns::{parse_json, unwritable};
 use crate::{Result, Transaction};
+
+/// The attached files that were read and are still held, by their hashes. Each run of a chat has all the
+/// earlier ones, so whoever reads many runs would otherwise hold many copies.
+static IN_USE: Mutex<BTreeMap<String, Weak<Blob>>> = Mutex::new(BTreeMap::new());
 
 #[derive(Serialize, Deserialize)]
 struct Link {
@@ -150,6 +156,18 @@ impl Transaction<'_> {
         Ok(())
     }
 
+    fn attached_file(&self, link: &str, hash: &str, spool: &Spool) -> Result<Option<Arc<Blob>>> {
+        let held = IN_USE.lock().get(hash).and_then(Weak::upgrade);
+        if held.is_some() {
+            return Ok(held);
+        }
+        let blob = self.file(link, hash, spool)?;
+        let in_use = &mut *IN_USE.lock();
+        in_use.retain(|_, blob| blob.strong_count() > 0);
+        in_use.extend(blob.iter().map(|it| (hash.to_owned(), Arc::downgrade(it))));
+        Ok(blob)
+    }
+
     /// The messages of the chain that ends with the file `last`.
     pub(super) fn conversation(&self, run_id: &str, last: String) -> Result<Vec<Message>> {
         let (mut links, spool) = (Vec::new(), Spool::default());
@@ -163,8 +181,7 @@ impl Transaction<'_> {
             let mut messages = Vec::from_iter(link.messages.into_iter().map(Message::from));
             for file in messages.iter_mut().flat_map(|message| &mut message.files) {
                 // A file that is gone fails only the call that needs its bytes, so the trace still opens.
-                let known = spool.get(&file.hash).map(|known| Ok(Some(known)));
-                if let Some(blob) = known.unwrap_or_else(|| self.file(&hash, &file.hash, &spool))? {
+                if let Some(blob) = self.attached_file(&hash, &file.hash, &spool)? {
                     *file.content_mut() = blob.into();
                 }
             }

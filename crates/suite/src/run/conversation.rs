@@ -41,7 +41,14 @@ impl Played {
                 simulation,
             } => {
                 let mut chat = spec.clone();
-                for Input { text, expect } in inputs {
+                for Input {
+                    text,
+                    files,
+                    expect,
+                } in inputs
+                {
+                    let files = files.iter().map(|file| file.read(&cx.workspace));
+                    chat.files = files.collect::<Result<_, _>>().map_err(Error::Refused)?;
                     self.say(cx, key, text, &mut chat).await?;
                     let doubles = spec.doubles.as_ref().filter(|_| expect.is_some());
                     self.states
@@ -80,6 +87,7 @@ impl Played {
         chat: &mut RunSpec,
     ) -> Result<()> {
         let finished = run_agent(cx, key, text, chat.clone()).await?.finished;
+        chat.files.clear();
         chat.follow(&finished.run);
         // This run has all of it too, and a long chat would otherwise be held many times over.
         if let Some(earlier) = self.runs.last_mut() {

@@ -12,7 +12,7 @@ use toolmill_replay::TestDoubles;
 use toolmill_runtime::{RequestContext, RunSpec, test_tool};
 use toolmill_secrets::has_reference;
 use toolmill_text::plain_text;
-use toolmill_trace::{Step, Steps};
+use toolmill_trace::{Step, Steps, has_file_reference};
 
 use super::cases::{PlannedCase, TestOptions, chosen_cases};
 use crate::drift::{OVER_TIME, drift};
@@ -128,7 +128,8 @@ fn recorded_calls(
                 continue;
             }
             // The value that it was called with is not in the recording.
-            if has_reference(&step.by["args"]) {
+            let args = &step.by["args"];
+            if has_reference(args) || has_file_reference(&args.to_string()) {
                 skipped.insert(route(&step));
                 continue;
             }

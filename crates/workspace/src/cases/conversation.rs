@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use toolmill_text::plain_text;
 
+use super::attached::AttachedFile;
 use super::expect::ExpectContext;
 use super::format::{Inputs, SimulateFile, TurnFile};
 use super::{Expect, KnownNames};
@@ -16,6 +17,7 @@ const USUAL_MAX_TURNS: u32 = 10;
 #[derive(Debug)]
 pub struct Input {
     pub text: String,
+    pub files: Vec<AttachedFile>,
     /// What must hold of the agent's reply to it.
     pub expect: Option<Box<Expect>>,
 }
@@ -35,7 +37,11 @@ impl Inputs {
         for (index, written) in json::one_or_many(&self.0).iter().enumerate() {
             if !written.is_object() {
                 let text = (!written.is_null()).then(|| plain_text(written).into_owned());
-                inputs.extend(text.map(|text| Input { text, expect: None }));
+                inputs.extend(text.map(|text| Input {
+                    text,
+                    files: Vec::new(),
+                    expect: None,
+                }));
                 continue;
             }
             inputs.extend(read_turn(reader, &format!("{at}/{index}"), written, cx));
@@ -74,7 +80,18 @@ fn read_turn(
         }
         Box::new(expect)
     });
-    Some(Input { text, expect })
+    let mut files = Vec::new();
+    let entries = turn.files.iter().flat_map(|it| json::one_or_many(&it.0));
+    // An empty cell of `data` attaches nothing.
+    for (index, entry) in entries.enumerate().filter(|(_, entry)| !entry.is_null()) {
+        let (at, root) = (format!("{at}/files/{index}"), cx.names.workspace.root());
+        files.extend(AttachedFile::check(reader, &at, entry, root));
+    }
+    Some(Input {
+        text,
+        files,
+        expect,
+    })
 }
 
 impl SimulateFile {

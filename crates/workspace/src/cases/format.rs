@@ -67,7 +67,7 @@ pub(crate) struct CaseFile {
     /// Unique in its file. Its recording and its snapshot are named after it.
     pub name: Option<Text>,
     pub agent: Option<Text>,
-    /// The user's message; a list is a conversation, in which a message may be {say, expect}.
+    /// The user's message; a list is a conversation, in which a message may be {say, files, expect}.
     pub input: Option<Inputs>,
     /// A model plays the user, after any `input`.
     pub simulate: Option<SimulateFile>,
@@ -135,6 +135,17 @@ plain_data!(Inputs, |generator| json_schema!({
     "type": ["string", "array"],
     "items": TurnFile::json_schema(generator),
 }));
+plain_data!(Files, |_| json_schema!({
+    "type": ["string", "array"],
+    "items": {
+        "type": ["string", "object"],
+        "properties": {
+            "path": {"type": "string", "description": "A file that ends in .base64 is decoded."},
+            "name": {"type": "string", "description": "What the model is told. Default: the file's own name."},
+        },
+        "additionalProperties": false,
+    },
+}));
 plain_data!(FakeChoices, |_| json_schema!({
     "type": ["string", "array", "object"],
     "items": {"type": ["string", "object"]},
@@ -145,6 +156,8 @@ plain_data!(FakeChoices, |_| json_schema!({
 pub(crate) struct TurnFile {
     /// The message.
     pub say: Option<Text>,
+    /// Images and PDFs that come with it: paths from this file's folder, or {path, name}.
+    pub files: Option<Files>,
     /// As the case's `expect`, for this turn only.
     pub expect: Option<ExpectFile>,
 }

@@ -1,5 +1,6 @@
 //! The files under tests/.
 
+pub(crate) mod attached;
 mod conversation;
 mod doubles;
 mod expect;

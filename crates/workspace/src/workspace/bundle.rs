@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use super::Definition;
+use crate::cases::attached::{resolved, written_path};
 use crate::files::{relative, walk};
 use crate::listing::{Listing, data_file_stem};
 use crate::settings::settings_files;
@@ -99,29 +100,18 @@ impl Workspace {
         inside.filter(|path| root.join(path).is_file()).collect()
     }
 
-    /// Both places where a test file's `data` is looked for.
+    /// Both places where a test file's `data` and `files` are looked for.
     fn data_paths(&self, test_file: &str) -> Vec<PathBuf> {
         let Ok(document) = self.source(test_file).and_then(|source| source.parse()) else {
             return Vec::new();
         };
         let cases = json::list(&document.value["cases"]).iter();
-        let named = cases.filter_map(|case| case["data"].as_str());
+        let messages = cases.clone().flat_map(|case| json::list(&case["input"]));
+        let attached = messages.flat_map(|message| json::one_or_many(&message["files"]));
+        let data = cases.filter_map(|case| case["data"].as_str());
+        let named = data.chain(attached.map(written_path));
         let folder = Path::new(test_file).with_file_name("");
         let locations = |path: &str| [folder.join(path), path.into()];
         named.flat_map(locations).collect()
     }
-}
-
-/// `path` without `.` and `..`, or `None` if it leaves the workspace.
-fn resolved(path: &Path) -> Option<String> {
-    let mut parts = Vec::new();
-    for component in path.components() {
-        match component {
-            Component::Normal(part) => parts.push(part.to_str()?),
-            Component::ParentDir => drop(parts.pop()?),
-            Component::CurDir => {}
-            Component::RootDir | Component::Prefix(_) => return None,
-        }
-    }
-    Some(parts.join("/"))
 }

@@ -1,8 +1,9 @@
 /** The fields of a tool's arguments, which nest: reading them as JSON, editing them, and their drafts. */
 
+import { read } from "./attachments.js";
 import { all, make, one, within } from "./dom.js";
 
-/** @typedef {{name: string, base64: string}} Upload */
+/** @typedef {import("./attachments.js").Upload} Upload */
 /** @typedef {{isGiven: boolean, isPrivate: boolean, text?: string, raw?: string, file?: Upload, items?: State[], fields?: Record<string, State>}} State */
 
 /** @type {WeakMap<HTMLElement, Upload>} */
@@ -181,19 +182,6 @@ const edits = {
     focus(field);
   },
 };
-
-/**
- * @param {File} file
- * @returns {Promise<Upload>}
- */
-function read(file) {
-  return new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve({ name: file.name, base64: String(reader.result).split(",").at(-1) ?? "" });
-    reader.onerror = () => reject(new Error(`${file.name} cannot be read. Choose it again.`));
-    reader.readAsDataURL(file);
-  });
-}
 
 /**
  * Gives a file's name and type to the fields for them, as `tm import` names those.

@@ -1,6 +1,7 @@
 /** Sends a message, and shows the answer as it is written. */
 
 import { begin, earlierReply, submit, withKey } from "./api.js";
+import { Attachments } from "./attachments.js";
 import { all, make, one, parse, toast, words } from "./dom.js";
 import { draft, keepDraft } from "./drafts.js";
 import { isDryRun } from "./guards.js";
@@ -31,8 +32,11 @@ export class Chat extends HTMLElement {
   #leaving = new AbortController();
   /** @type {Unconfirmed} */
   #attempt = {};
+  /** @type {Attachments | undefined} */
+  #attachments;
 
   connectedCallback() {
+    const attachments = (this.#attachments = new Attachments(one(".composer", HTMLElement, this)));
     const kept = draft(this.#draftName);
     this.#attempt = kept?.attempt ?? {};
     this.#input.value ||= [kept?.isSending && this.#attempt.tries?.at(-1), kept?.text].filter(Boolean).join("\n");
@@ -42,9 +46,10 @@ export class Chat extends HTMLElement {
       event.preventDefault();
       if (!event.repeat) one("[name=send]", HTMLElement, this).click();
     });
-    this.addEventListener("submit", (event) => {
+    this.addEventListener("submit", async (event) => {
       event.preventDefault();
-      if (!this.#running && this.#input.value.trim()) void this.#ask();
+      await attachments.ready;
+      if (!this.#running && (this.#input.value.trim() || attachments.count)) void this.#ask();
     });
     one("[name=stop]", HTMLElement, this).addEventListener("click", () => this.#stop().catch((error) => toast(words(error))));
     this.#scroller.scrollTop = this.#scroller.scrollHeight;
@@ -92,8 +97,8 @@ export class Chat extends HTMLElement {
    */
   async #rejoin({ debugId, error, try: number = 0 }) {
     if (!this.isConnected) return;
-    const arrived = debugId && this.#attempt.tries?.[number];
-    if (arrived) {
+    const arrived = this.#attempt.tries?.[number];
+    if (debugId && arrived !== undefined) {
       if (`${this.#input.value}\n`.startsWith(`${arrived}\n`)) this.#input.value = this.#input.value.slice(arrived.length + 1);
       toast(`Your earlier try had arrived, so nothing was sent again.${this.#input.value ? " What is in the box is not sent." : ""}`);
     }
@@ -105,9 +110,10 @@ export class Chat extends HTMLElement {
 
   async #ask() {
     const input = this.#input.value;
+    const files = this.#attachments?.take() ?? [];
     const previousId = all(".exchange[data-stays]", this).at(-1)?.dataset.run;
     const number = (this.#attempt.tries ??= []).push(input) - 1;
-    const body = JSON.stringify({ input, try: number, dryRun: isDryRun(), previousId, userId: this.dataset.user || undefined });
+    const body = JSON.stringify({ input, files, try: number, dryRun: isDryRun(), previousId, userId: this.dataset.user || undefined });
     const exchange = make("article", "exchange", make("p", "said prose", input));
     exchange.ariaBusy = "true";
     for (const notice of all(".unsent", this)) notice.remove();
@@ -125,14 +131,15 @@ export class Chat extends HTMLElement {
     } catch (error) {
       last = { notice: words(error) };
     }
-    if (this.isConnected) await this.#end(last, input);
+    if (this.isConnected) await this.#end(last, input, files);
   }
 
   /**
    * @param {Progress} last The last event that came.
    * @param {string} input
+   * @param {import("./attachments.js").Upload[]} files
    */
-  async #end(last, input) {
+  async #end(last, input, files) {
     const running = this.#running;
     if (running?.dataset.run && !last.error) {
       // The stream broke and the run goes on, so the page follows it as it would after a reload.
@@ -141,6 +148,7 @@ export class Chat extends HTMLElement {
       // It did not join the conversation, so it is there to be sent again.
       this.#input.value = [input, this.#input.value].filter(Boolean).join("\n");
       running?.remove();
+      if (!last.isRepeat || !last.debugId) this.#attachments?.putBack(files);
       if (last.isRepeat) return this.#rejoin(last);
       if (last.error) this.#attempt = {};
       if (running) this.#complain(last.error ?? (last.notice || "The connection ended. Send it again: if it arrived, nothing is done twice."));

@@ -1,0 +1,9 @@
+//! Images and PDFs in conversations, through the real binary against mock models.
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod cases;
+mod formats;
+mod refusals;
+mod storage;
+mod support;
+mod tools;
