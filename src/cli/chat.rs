@@ -2,14 +2,17 @@
 
 use std::io::IsTerminal;
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
 
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 use toolmill_api::agents::GetAgent;
-use toolmill_api::runs::RunAgentTest;
+use toolmill_api::runs::{AgentRunReply, FileUpload, RunAgentTest};
 use toolmill_api::{Error, Outcome, Reply, Result, UserId};
 use toolmill_runtime::{RunSpec, run_agent};
-use toolmill_trace::Run;
+use toolmill_text::elapsed_ms;
+use toolmill_trace::{Attachment, Run, RunKind, Status, ToolCall};
 use toolmill_workbench::sessions::ChatLine;
 
 use super::arguments::TestChat;
@@ -21,6 +24,11 @@ use super::{CommandContext, input, live, remote};
 pub async fn run(cmd: &CommandContext, chat: TestChat) -> Result<Output> {
     let mut spec = cmd.run_spec(&chat.run)?;
     spec.user_secrets = input::user_secrets(cmd, &chat.run)?.into();
+    spec.files = chat
+        .file
+        .iter()
+        .map(|it| input::attachment(it))
+        .collect::<Result<_>>()?;
     let message = match chat.message {
         Some(message) if message == "-" => input::read_text(Path::new("-"))?,
         Some(message) => message,
@@ -42,22 +50,28 @@ pub async fn exchange(
     message: &str,
     spec: RunSpec,
 ) -> Result<(Reply, Run)> {
-    let (reply, model, run) = if cmd.remote.is_some() {
+    let (reply, model, run) = if let Some(server) = &cmd.remote {
+        let upload = |file: &Attachment| {
+            Ok(FileUpload {
+                name: file.name.clone(),
+                content_type: file.content_type.clone(),
+                base64: file.base64().map_err(Error::Failed)?,
+            })
+        };
         let operation = RunAgentTest {
             agent_key: key.to_owned(),
             input: message.to_owned(),
+            files: spec.files.iter().map(upload).collect::<Result<_>>()?,
             user_id: spec.user.map(UserId),
+            user_secrets: Arc::unwrap_or_clone(spec.user_secrets),
             dry_run: spec.dry_run,
             previous_id: spec.previous,
-            trace: true,
             ..RunAgentTest::default()
         };
-        let (reply, decoded) = remote::run(cmd, operation).await?;
-        let run = decoded.trace.ok_or_else(remote::no_trace)?;
-        if !cmd.json {
-            live::show_finished(&run);
-        }
-        (reply, decoded.model, run)
+        let started = Instant::now();
+        let reply = remote::chat(cmd, server, operation).await?;
+        let ran: AgentRunReply = reply.decode()?;
+        (reply, ran.model.clone(), outline(ran, elapsed_ms(started)))
     } else {
         let cx = live::watch(cmd.request()?, !cmd.json);
         let run = run_agent(&cx, key, message, spec).await?;
@@ -71,6 +85,22 @@ pub async fn exchange(
     Ok((reply, run))
 }
 
+/// What a chat needs of a run's trace, from its reply. An application is given no more.
+fn outline(reply: AgentRunReply, duration_ms: f64) -> Run {
+    Run {
+        run_status: reply
+            .error
+            .as_ref()
+            .map_or(Status::Success, |_| Status::Error),
+        tool_calls: vec![ToolCall::default(); reply.tool_calls.len()],
+        usage: reply.usage,
+        cost: reply.cost,
+        error: reply.error,
+        duration_ms,
+        ..Run::new(reply.debug_id, RunKind::Agent, &reply.agent_key)
+    }
+}
+
 /// Chats until the input ends. Each message is a run of its own, on the files as they are then.
 pub async fn converse(
     cmd: &CommandContext,
@@ -79,7 +109,11 @@ pub async fn converse(
     mut spec: RunSpec,
 ) -> Result<Output> {
     let agent_key = key.to_owned();
-    cmd.ask(GetAgent { agent_key }).await?;
+    match cmd.ask(GetAgent { agent_key }).await {
+        // An application may run an agent that it may not read.
+        Err(Error::Denied(_)) if cmd.remote.is_some() => {}
+        found => drop(found?),
+    }
     let has_person = std::io::stdin().is_terminal();
     // A person's Ctrl-C stops one answer. A script's stops the script.
     let stopped = if has_person {

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use toolmill_api::{Error, Result};
 use toolmill_runtime::UserSecrets;
 use toolmill_text::human_bytes;
+use toolmill_trace::Attachment;
 use toolmill_workspace::Workspace;
 use toolmill_workspace::{Given, Parameters, decode_text, read_input};
 
@@ -27,6 +28,12 @@ fn read_bytes(path: &Path) -> Result<Vec<u8>> {
         ))
     };
     bytes.ok_or_else(too_large)
+}
+
+/// Reads an image or a PDF for a message.
+pub fn attachment(path: &Path) -> Result<Attachment> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    Attachment::from_bytes(&name, "", &read_bytes(path)?).map_err(Error::Refused)
 }
 
 pub fn unreadable(path: &Path, error: std::io::Error) -> Error {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
-use serde_json::Value;
+use toolmill_api::app_runs::RunEvent;
 use toolmill_payload::Payload;
 use toolmill_runtime::RequestContext;
 use toolmill_text::{excerpt, human_duration};
-use toolmill_trace::{Event, HANDLER, Run};
+use toolmill_trace::{Event, HANDLER, Status};
 
 use super::output::{print, print_raw, tell};
 use super::style::{DIM, WARN, mark, paint, safe, when};
@@ -29,24 +29,8 @@ pub fn watch(cx: RequestContext, is_chat: bool) -> RequestContext {
     cx.observed_by(observer).cancelled_by(interruption())
 }
 
-/// Shows a run that has ended elsewhere: its tool calls, then its answer.
-pub fn show_finished(run: &Run) {
-    let mut screen = Screen::default();
-    for call in &run.tool_calls {
-        screen.call_started(&call.tool, &call.args, call.parent.is_some());
-        let mut responses = call.exchanges.iter().flat_map(|sent| &sent.response);
-        if responses.any(|response| response.stubbed) {
-            screen.tell(&paint(WARN, HELD_BACK));
-        }
-        let outcome = call.error.as_deref().map_or(Ok(&call.result), Err);
-        screen.call_finished(&call.tool, outcome, call.duration_ms);
-    }
-    screen.write(run.answer.as_deref().unwrap_or_default());
-    screen.end_line();
-}
-
 #[derive(Default)]
-struct Screen {
+pub struct Screen {
     is_mid_line: bool,
     progress: Option<ProgressBar>,
 }
@@ -66,7 +50,7 @@ impl Screen {
             Event::TurnFinished(_) | Event::Message(_) => self.end_line(),
             Event::ToolStarted {
                 tool, args, parent, ..
-            } => self.call_started(tool, args, parent.is_some()),
+            } => self.call_started(tool, &args.to_string(), parent.is_some()),
             Event::RequestFinished {
                 response: Some(response),
                 ..
@@ -77,25 +61,55 @@ impl Screen {
                 outcome,
                 duration_ms,
             } if *call != HANDLER => {
-                let outcome = outcome.as_ref().map_err(|error| error.message.as_str());
-                self.call_finished(tool, outcome, *duration_ms);
+                let text = outcome
+                    .as_ref()
+                    .map_or_else(|it| it.message.as_str().into(), Payload::plain_text);
+                self.call_finished(tool, outcome.is_ok(), &text, *duration_ms);
             }
             _ => {}
         }
     }
 
-    fn call_started(&mut self, tool: &str, args: &Value, is_by_hook: bool) {
+    /// Shows an event of a run on a server.
+    pub fn show_remote(&mut self, event: &RunEvent) {
+        match event {
+            RunEvent::Start { .. } => {}
+            RunEvent::Notice { text } => self.tell(&paint(WARN, text)),
+            // The line before a paragraph was ended at its calls.
+            RunEvent::Text { text } => {
+                let rest = text.strip_prefix("\n\n").filter(|_| !self.is_mid_line);
+                self.write(rest.unwrap_or(text));
+            }
+            RunEvent::ToolCall { tool, args, .. } => {
+                self.call_started(tool, args.as_deref().unwrap_or_default(), false);
+            }
+            RunEvent::ToolResult {
+                tool,
+                status,
+                duration_ms,
+                result,
+                ..
+            } => {
+                let result = result.as_deref().unwrap_or(status.as_str());
+                self.call_finished(
+                    tool,
+                    *status == Status::Success,
+                    result,
+                    *duration_ms as f64,
+                );
+            }
+        }
+    }
+
+    fn call_started(&mut self, tool: &str, args: &str, is_by_hook: bool) {
         let by_hook = when(is_by_hook, "ctx.call ");
-        let args = paint(DIM, &excerpt(&args.to_string(), 160));
+        let args = paint(DIM, &excerpt(args, 160));
         self.tell(&format!("→ {by_hook}{} {args}", safe(tool)));
     }
 
-    fn call_finished(&mut self, tool: &str, outcome: Result<&Payload, &str>, duration_ms: f64) {
-        let mark = mark(outcome.is_ok());
-        let text = match outcome {
-            Ok(result) => excerpt(&result.plain_text(), 160),
-            Err(error) => excerpt(error, 400),
-        };
+    fn call_finished(&mut self, tool: &str, is_success: bool, text: &str, duration_ms: f64) {
+        let mark = mark(is_success);
+        let text = excerpt(text, if is_success { 160 } else { 400 });
         let facts = format!("{text} · {}", human_duration(duration_ms));
         self.tell(&format!("{mark} {} {}", safe(tool), paint(DIM, &facts)));
     }
@@ -112,7 +126,7 @@ impl Screen {
         }
     }
 
-    fn end_line(&mut self) {
+    pub fn end_line(&mut self) {
         if std::mem::take(&mut self.is_mid_line) {
             print("\n");
         }

@@ -106,6 +106,41 @@ fn a_credential_in_an_earlier_turn_or_a_system_message_is_not_stored() {
 }
 
 #[test]
+fn a_chat_with_system_messages_and_a_greeting_becomes_a_case_that_replays() {
+    let scene = Scene::start();
+    let said = |role, text| json!({"role": role, "content": text});
+    let mut messages = vec![
+        said("system", "It is Monday."),
+        said("assistant", "Welcome."),
+        said("user", "do look"),
+    ];
+    scene.app.ok(
+        CHAT,
+        &json!({"model": "support", "user": "ada", "messages": messages}),
+    );
+    messages[0] = said("system", "It is Tuesday.");
+    messages.extend([said("assistant", "All done."), said("user", "Thanks")]);
+    let last = scene.app.ask(
+        CHAT,
+        &json!({"model": "support", "user": "ada", "messages": messages}),
+    );
+    let project = &scene.served.project;
+    project
+        .tm(&[
+            "inspect",
+            last.header("x-debug-id").unwrap(),
+            "--save-test",
+            "chat",
+        ])
+        .exits(0);
+    assert_has(
+        &project.read("tests/chat.yaml"),
+        &["Monday", "Tuesday", "Welcome."],
+    );
+    project.tm(&["test", "--replay"]).exits(0);
+}
+
+#[test]
 fn notes_are_one_named_users_alone() {
     let scene = Scene::with("", |project| {
         project.write(

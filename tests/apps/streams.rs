@@ -166,7 +166,7 @@ fn a_remote_chat_shows_the_run_as_it_happens_and_ctrl_c_cancels_it() {
     let mut running = chat("do held send");
     assert_eq!(running.line().trim(), "One moment.");
     running.tells("→ held");
-    toolmill_testkit::signal(&running.id(), "INT");
+    toolmill_testkit::signal("INT", &running.id());
     assert_has(&running.output().exits(1).stderr, &["cancelled"]);
     scene.wait_for_runs(&["cancelled"]);
 

@@ -161,13 +161,42 @@ fn a_structured_answer_is_bare_json() {
 #[test]
 fn an_answer_that_breaks_its_schema_fails_and_is_only_in_the_trace() {
     for (answer, said) in [("Oslo", "not JSON"), (r#"{"city": 5}"#, "city")] {
-        let (project, _model) = setup([says(answer)]);
+        let (project, model) = setup([says(answer)]);
         project.write("agents/clerk.md", agent(CITY));
         let shown = project.tm(&["test-chat", "clerk", "Hi"]).exits(1);
         assert_eq!(shown.stdout, "");
         assert_has(&shown.stderr, &["output_schema", said]);
         assert_eq!(last_trace(&project, "clerk")["turns"][0]["text"], answer);
+        assert_eq!(model.requests().len(), 2);
     }
+}
+
+#[test]
+fn an_answer_that_breaks_its_schema_goes_back_once_with_the_reason() {
+    let (project, model) = setup([says(r#"{"city": 5}"#), says(r#"{"city": "Oslo"}"#)]);
+    project.write("agents/clerk.md", agent(&format!("{CITY}\nmax_turns: 1")));
+    let case = "cases: [{name: a, agent: clerk, input: Hi, expect: {contains: Oslo}}]";
+    project.write("tests/a.yaml", case);
+    project.tm(&["test", "--record"]).exits(0);
+    let messages = last_messages(&model);
+    assert_eq!(
+        column(&messages, "role"),
+        json!(["system", "user", "assistant", "user"])
+    );
+    assert_has(&messages[3]["content"], &["does not fit", "city", "string"]);
+    project.tm(&["test", "--replay"]).exits(0);
+
+    // A recording from before there was a second attempt replays without one.
+    let recording = project.read("recordings/a/a.json");
+    project.write(
+        "recordings/a/a.json",
+        recording.replace(r#""edition": 3,"#, ""),
+    );
+    assert_has(
+        &project.tm(&["test", "--replay"]).exits(1).stdout,
+        &["output_schema"],
+    );
+    assert_eq!(model.requests().len(), 2);
 }
 
 #[test]

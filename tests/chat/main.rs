@@ -12,6 +12,7 @@ mod hosted_models;
 #[cfg(unix)]
 mod interruptions;
 mod ledger;
+mod long_conversations;
 mod ollama;
 mod prices;
 mod reasoning;

@@ -16,6 +16,10 @@ const CALLS_AT_ONCE: usize = 16;
 pub trait AgentHost: Sync {
     /// The model's next turn. One that was cut off or refused is an error.
     fn model<'a>(&'a self, history: &'a [Message]) -> BoxFuture<'a, Result<Message, String>>;
+    /// What to tell the model if `answer` will not do. It gets one more turn for that.
+    fn correction(&self, _answer: &str) -> Option<String> {
+        None
+    }
     /// Runs a tool. An error goes back to the model.
     fn tool<'a>(&'a self, call: &'a CallRequest) -> BoxFuture<'a, Result<ToolOutput, String>>;
 }
@@ -48,17 +52,24 @@ impl Conversation<'_> {
             self.add(&mut history, message);
         }
         self.add(&mut history, input);
-        for turn in 1..=self.max_turns {
+        let (mut turns_left, mut is_corrected) = (self.max_turns, false);
+        while turns_left > 0 {
             let mut message = self.host.model(&history).await?;
             name_calls(&mut message.tool_calls, history.len());
             let text = message.content.clone();
             let calls = message.tool_calls.clone();
             self.add(&mut history, message);
             if calls.is_empty() {
-                return Ok(text);
+                match self.host.correction(&text).filter(|_| !is_corrected) {
+                    Some(correction) => self.add(&mut history, Message::user(correction)),
+                    None => return Ok(text),
+                }
+                is_corrected = true;
+                continue;
             }
+            turns_left -= 1;
             // No model would read the results of the last turn's calls, so they do not run.
-            if turn < self.max_turns {
+            if turns_left > 0 {
                 let pending: Vec<_> = calls.iter().map(|call| self.result_of(call)).collect();
                 let at_once = if self.calls_in_order {
                     1
@@ -109,7 +120,7 @@ impl Conversation<'_> {
 }
 
 /// What ends an exchange that stopped among its tool calls. Providers refuse a call with no result.
-fn closing_messages(history: &[Message]) -> Vec<Message> {
+pub fn closing_messages(history: &[Message]) -> Vec<Message> {
     let mut newest_first = history.iter().rev().enumerate();
     let last_turn = newest_first.find(|(_, message)| message.role == Role::Assistant);
     let Some((answered, turn)) = last_turn.filter(|(_, turn)| !turn.tool_calls.is_empty()) else {

@@ -1,13 +1,14 @@
-//! Streams of server-sent events, such as the server's log.
+//! Streams of server-sent events: the server's log, and its runs.
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
 
-use http::Method;
 use http::header::CONTENT_TYPE;
+use http::{HeaderName, Method};
 use sse_core::{MessageEvent, SseDecoder, SseEvent};
-use toolmill_api::{Error, Result};
-use toolmill_transport::StreamingResponse;
+use toolmill_api::runs::RunAgentTest;
+use toolmill_api::{Error, Operation, Result};
+use toolmill_transport::{Request, StreamingResponse};
 
 use crate::{LONGEST_SILENCE, Remote, no_answer};
 
@@ -50,12 +51,33 @@ impl Events {
 }
 
 impl Remote {
+    /// Starts a run, and gives its stream.
+    pub async fn stream_run(&self, mut operation: RunAgentTest) -> Result<Events> {
+        operation.stream = true;
+        let request = self.api_request(RunAgentTest::endpoint(), operation.arguments())?;
+        self.events(&request).await
+    }
+
+    /// Picks up the stream of a run from past the event `after`.
+    pub async fn follow_run(&self, debug_id: &str, after: &str) -> Result<Events> {
+        let mut request = self.request(Method::GET, ["api", "v1", "runs", debug_id, "events"]);
+        let after = after
+            .parse()
+            .map(|id| (HeaderName::from_static("last-event-id"), id));
+        request.headers.extend(after);
+        self.events(&request).await
+    }
+
     /// Follows the log from just past the cursor `after`, as it grows.
     pub async fn follow_log(&self, after: i64, kinds: &str) -> Result<Events> {
         let mut request = self.request(Method::GET, ["api", "v1", "events", "stream"]);
         let query = [("after", &*after.to_string()), ("kinds", kinds)];
         request.url.query_pairs_mut().extend_pairs(query);
-        match Events::of(self.open(&request, LONGEST_SILENCE).await?) {
+        self.events(&request).await
+    }
+
+    async fn events(&self, request: &Request) -> Result<Events> {
+        match Events::of(self.open(request, LONGEST_SILENCE).await?) {
             Ok(events) => Ok(events),
             Err(response) => {
                 self.reply(*response).await?;

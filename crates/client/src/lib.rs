@@ -15,6 +15,7 @@ use toolmill_transport::{Purpose, Request, Retries, Rules, StreamingResponse, Ti
 use url::Url;
 
 pub use events::Events;
+pub use replies::reply_of_event;
 
 /// How long to wait for a run, which has no limit of its own and says nothing until it ends.
 pub const TIME_FOR_A_RUN: Duration = Duration::from_secs(24 * 3600);

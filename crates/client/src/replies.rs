@@ -10,7 +10,7 @@ use crate::{Remote, no_answer};
 impl Remote {
     pub(crate) async fn reply(&self, response: StreamingResponse) -> Result<Reply> {
         let response = response.read_to_end().await.map_err(no_answer)?;
-        let Some(mut body) = parse(&response.body) else {
+        let Some(body) = parse(&response.body) else {
             return Err(Error::Failed(format!(
                 "{} answered {} with something that is not a reply of tm: {}. Check TM_SERVER, and any proxy before the server.",
                 self.origin(),
@@ -18,23 +18,41 @@ impl Remote {
                 self.quote(&String::from_utf8_lossy(&response.body))
             )));
         };
-        let code = ErrorCode::deserialize(&body["code"]).ok();
-        if let Some(fields) = body.as_object_mut() {
-            // Only REST has these, and a command prints the same wherever it ran.
-            fields.retain(|name, _| name != "timestamp" && name != "code");
-        }
-        let mut outcome = Outcome::Success;
-        if !response.status.is_success() {
-            let code = code.unwrap_or_else(|| code_of_status(response.status.as_u16()));
-            let error = Error::from_reply(code, &body);
-            let has_run = body.get("debugId").is_some() || body.get("cases").is_some();
-            if !has_run {
-                return Err(error);
-            }
-            outcome = error.outcome();
-        }
-        Ok(Reply::of_body(outcome, body))
+        decoded(body, response.status.as_u16())
     }
+}
+
+/// The reply in the last event of a run's stream.
+pub fn reply_of_event(data: &str) -> Result<Reply> {
+    let unreadable =
+        "The end of the run's stream cannot be read. Use the version of tm that the server has.";
+    let mut body = parse(data.as_bytes()).ok_or_else(|| Error::Failed(unreadable.to_owned()))?;
+    body.as_object_mut()
+        .map(|fields| fields.shift_remove("type"));
+    let status = if body["status"] == "success" {
+        200
+    } else {
+        422
+    };
+    decoded(body, status)
+}
+
+fn decoded(mut body: Value, status: u16) -> Result<Reply> {
+    let code = ErrorCode::deserialize(&body["code"]).ok();
+    if let Some(fields) = body.as_object_mut() {
+        // Only REST has these, and a command prints the same wherever it ran.
+        fields.retain(|name, _| name != "timestamp" && name != "code");
+    }
+    let mut outcome = Outcome::Success;
+    if !(200..300).contains(&status) {
+        let error = Error::from_reply(code.unwrap_or_else(|| code_of_status(status)), &body);
+        let has_run = body.get("debugId").is_some() || body.get("cases").is_some();
+        if !has_run {
+            return Err(error);
+        }
+        outcome = error.outcome();
+    }
+    Ok(Reply::of_body(outcome, body))
 }
 
 /// The likely code where the server gave none, or one that this version does not know.

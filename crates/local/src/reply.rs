@@ -197,11 +197,15 @@ impl<'a> ReplyWriter<'a> {
                 }
             }
             if result_limit <= SHORTEST_RESULT {
-                return Err(ModelError::new(format!(
+                let error = ModelError::new(format!(
                     "The prompt takes about {tokens} tokens, and the embedded model has room for \
                      {budget} beside its reply. Start a new chat, shorten the message or the \
                      system prompt, give the agent fewer tools, or use another provider."
-                )));
+                ));
+                return Err(ModelError {
+                    is_overflow: true,
+                    ..error
+                });
             }
             let share = (budget as f64 / tokens as f64).min(1.0) * 0.95;
             result_limit = SHORTEST_RESULT.max((result_limit as f64 * share) as usize);

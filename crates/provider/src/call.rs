@@ -112,7 +112,7 @@ impl ModelCall<'_> {
                 self.note(&change);
                 continue;
             }
-            if !has_sent_text && !prompt.files.is_empty() {
+            if !has_sent_text && !prompt.files.is_empty() && !failure.is_overflow() {
                 // Each server refuses a file in words of its own, so any refusal may be about one.
                 let is_refused = failure.names_files() || complaint.is_some();
                 if is_refused && prompt.files.omit_those_of_tools() {
@@ -135,6 +135,7 @@ impl ModelCall<'_> {
                     message: failure.explain(self.endpoint, retries, self.secrets),
                     usage: spent,
                     transient: failure.is_transient(),
+                    is_overflow: failure.is_overflow(),
                 });
             }
             let wait = failure.asked_wait.unwrap_or_else(|| backoff(retries));
@@ -186,6 +187,7 @@ impl ModelCall<'_> {
         if is_ollama && let Some(message) = Box::pin(self.overflow(prompt, turn.usage)).await {
             return Err(ModelError {
                 usage: reader.usage(),
+                is_overflow: true,
                 ..ModelError::new(message)
             });
         }

@@ -47,6 +47,23 @@ const ABOUT_FILES: [&str; 6] = [
     "file input",
 ];
 
+/// How providers say that a prompt is too long for the model, in lower case.
+const OVERFLOW_MARKS: [&str; 13] = [
+    "context_length_exceeded",
+    "maximum context length",
+    "exceeds the context",
+    "exceed context limit",
+    "exceeds the available context",
+    "context window exceeded",
+    "context length exceeded",
+    "greater than the context length",
+    "prompt is too long",
+    "input is too long",
+    "maximum prompt length",
+    "exceeds the maximum number of tokens",
+    "reduce the length of the messages",
+];
+
 /// Why one attempt at a model call failed.
 #[derive(Debug)]
 pub(crate) struct Failure {
@@ -68,6 +85,8 @@ enum FailureKind {
     Forbidden,
     NotFound,
     Rejected,
+    /// The prompt is too long for the model.
+    Overflow,
     Quota,
     RateLimit,
     Outage,
@@ -127,6 +146,10 @@ impl Failure {
     fn from_body(status: Option<u64>, body: &Value) -> Self {
         let error = error_of(body);
         let text = error.to_string();
+        let is_overflow = || {
+            let text = text.to_lowercase();
+            OVERFLOW_MARKS.iter().any(|mark| text.contains(mark))
+        };
         let kind = match status {
             Some(401) => FailureKind::BadKey,
             Some(400) if text.contains("API_KEY_INVALID") => FailureKind::BadKey,
@@ -134,6 +157,7 @@ impl Failure {
             None | Some(400 | 403 | 429) if QUOTA_MARKS.iter().any(|mark| text.contains(mark)) => {
                 FailureKind::Quota
             }
+            None | Some(400 | 413 | 422 | 500) if is_overflow() => FailureKind::Overflow,
             Some(403) => FailureKind::Forbidden,
             Some(404 | 405) => FailureKind::NotFound,
             Some(429) => FailureKind::RateLimit,
@@ -167,10 +191,15 @@ impl Failure {
         }
     }
 
+    pub fn is_overflow(&self) -> bool {
+        matches!(self.kind, FailureKind::Overflow)
+    }
+
     /// What a server said of a request that it would not start on.
     pub fn complaint(&self) -> Option<&str> {
-        (matches!(self.kind, FailureKind::Rejected) && self.status.is_some())
-            .then_some(&self.detail)
+        (matches!(self.kind, FailureKind::Rejected | FailureKind::Overflow)
+            && self.status.is_some())
+        .then_some(&self.detail)
     }
 
     /// Whether the provider says that it cannot take a file of the request.
@@ -257,6 +286,10 @@ impl Failure {
             FailureKind::NotFound => (
                 "has no such model or path",
                 format!("Check the model's name, {address}"),
+            ),
+            FailureKind::Overflow => (
+                "refused the request",
+                "The conversation's length is too much for the model. Send less, give the agent fewer tools, or start a new conversation.".to_owned(),
             ),
             FailureKind::Rejected => (
                 "refused the request",

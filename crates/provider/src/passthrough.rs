@@ -105,6 +105,7 @@ impl<'a> ReplyTap<'a> {
         let usage = self.reader.usage();
         if let Some(failure) = failure {
             return Err(ModelError {
+                is_overflow: false,
                 message: failure
                     .explain(self.endpoint, 0, self.secrets)
                     .replace(OR_FALLBACK, ""),

@@ -70,6 +70,8 @@ pub struct ModelError {
     pub usage: Usage,
     /// Whether another provider might do better: an outage, a rate limit, a quota or a timeout.
     pub transient: bool,
+    /// Whether the conversation is too long for the model.
+    pub is_overflow: bool,
 }
 
 impl ModelError {
@@ -78,6 +80,7 @@ impl ModelError {
             message: message.into(),
             usage: Usage::default(),
             transient: false,
+            is_overflow: false,
         }
     }
 }

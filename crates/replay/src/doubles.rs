@@ -90,7 +90,7 @@ impl TestDoubles {
         self.steps.is_some() && !self.is_refresh()
     }
 
-    pub(crate) fn is_refresh(&self) -> bool {
+    pub fn is_refresh(&self) -> bool {
         self.refresh.is_some()
     }
 

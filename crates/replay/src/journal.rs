@@ -14,8 +14,10 @@ pub struct Journal {
 pub enum Edition {
     /// That of a recording without `"strict": true`.
     Lenient,
-    #[default]
     Strict,
+    /// That of a recording with `"edition": 3`.
+    #[default]
+    Third,
 }
 
 /// Something that tm does now and once did not, and that changes the requests of a run.
@@ -39,6 +41,10 @@ pub enum Behavior {
     HideCredentialsFromModels,
     /// A model is not shown the base64 of an HTTP response.
     HideBinaryBodiesFromModels,
+    /// A conversation that is too long for its model is compacted.
+    CompactConversations,
+    /// An answer that does not fit its schema goes back to the model.
+    CorrectAnswers,
 }
 
 impl Behavior {
@@ -53,6 +59,7 @@ impl Behavior {
             | Self::ReferenceSecretsInPaths
             | Self::HideCredentialsFromModels
             | Self::HideBinaryBodiesFromModels => Edition::Strict,
+            Self::CompactConversations | Self::CorrectAnswers => Edition::Third,
         }
     }
 }

@@ -69,7 +69,7 @@ pub(crate) async fn start_agent(
         name: agent.definition.name.clone(),
         source: agent.source(),
         withheld,
-        is_structured: output_schema(&agent).is_some(),
+        is_structured: agent.is_structured(),
     })
 }
 
@@ -165,7 +165,11 @@ async fn answer(
         None => answer_with_tools(run, agent, said).await?,
     };
     let answer = match output_schema(agent) {
-        Some(schema) => structured(&answer, schema).map_err(StageError::Failed)?,
+        Some(schema) => schema.checked(&answer).map(str::to_owned).map_err(|objection| {
+            StageError::Failed(format!(
+                "The answer does not fit the agent's `output_schema`: {objection}. The trace has the answer; say in the prompt what is wanted, or use a model that enforces schemas."
+            ))
+        })?,
         None => answer,
     };
     // Any other answer was shown as it came.
@@ -216,7 +220,7 @@ async fn answer_with_tools(
                 system: &setup.system,
                 tools: &setup.tools,
                 specs: tools.map(|(name, tool)| tool.spec(name)).collect(),
-                output_schema: output_schema(agent).map(|output| &output.schema),
+                output_schema: output_schema(agent),
             };
             converse(model_loop).await
         }
@@ -293,23 +297,4 @@ fn handler<'a>(
             )),
         }
     }))
-}
-
-/// The JSON in `answer`, if it fits. Servers that cannot enforce a schema often put a fence around it.
-fn structured(answer: &str, schema: &OutputSchema) -> Result<String, String> {
-    let answer = answer.trim();
-    let fenced = answer
-        .strip_prefix("```")
-        .and_then(|rest| rest.strip_suffix("```"));
-    let text = fenced.map_or(answer, |inner| inner.trim_start_matches("json").trim());
-    let objection = match serde_json::from_str(text) {
-        Ok(value) => schema.objection(&value),
-        Err(error) => Some(format!("it is not JSON ({error})")),
-    };
-    match objection {
-        None => Ok(text.to_owned()),
-        Some(objection) => Err(format!(
-            "The answer does not fit the agent's `output_schema`: {objection}. The trace has the answer; say in the prompt what is wanted, or use a model that enforces schemas."
-        )),
-    }
 }

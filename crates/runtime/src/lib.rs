@@ -8,6 +8,7 @@ mod app;
 mod approvals;
 mod budgets;
 mod cli;
+mod compaction;
 mod context;
 mod hooks;
 mod lifecycle;

@@ -1,14 +1,18 @@
 //! Connects the loop of `toolmill_agent` to a run's model and tools.
 
+use std::borrow::Cow;
+
 use futures_util::future::BoxFuture;
-use serde_json::Value;
 use toolmill_agent::{AgentHost, Conversation, ToolOutput};
 use toolmill_provider::ToolSpec;
+use toolmill_replay::Behavior;
 use toolmill_tool::StageError;
-use toolmill_trace::{Attachment, CallRequest, Message};
+use toolmill_trace::{Attachment, CallRequest, Event, Message};
+use toolmill_workspace::OutputSchema;
 
+use crate::compaction::{compact, prompt_size, size_limit};
 use crate::context::{ResolvedAgent, RunContext, Toolset};
-use crate::model::{Audience, Question, ask_model};
+use crate::model::{Audience, Question, try_model};
 use crate::presets::ResolvedModel;
 use crate::tools::answer_call;
 
@@ -24,7 +28,7 @@ pub(crate) struct ModelLoop<'a> {
     pub tools: &'a Toolset,
     /// The tools as the model is offered them.
     pub specs: Vec<ToolSpec>,
-    pub output_schema: Option<&'a Value>,
+    pub output_schema: Option<&'a OutputSchema>,
 }
 
 impl ModelLoop<'_> {
@@ -34,9 +38,53 @@ impl ModelLoop<'_> {
             system: self.system,
             messages: history,
             tools: &self.specs,
-            output_schema: self.output_schema,
+            output_schema: self.output_schema.map(|output| &output.schema),
             audience: Audience::User,
         }
+    }
+
+    /// The turn after `history`, which is compacted first if it is too long for the model.
+    async fn next_turn(&self, history: &[Message]) -> Result<Message, String> {
+        const MOST_OVERFLOWS: usize = 3;
+        let run = self.run;
+        let may_compact = run.seam().has(Behavior::CompactConversations);
+        let sent = || match run.tracer.compaction() {
+            Some(compaction) => Cow::Owned(compaction.apply(history)),
+            None => Cow::Borrowed(history),
+        };
+        let mut messages = sent();
+        let limit = size_limit(self).filter(|_| may_compact);
+        if let Some(limit) = limit.filter(|limit| prompt_size(self, &messages) > *limit) {
+            self.compact(history, limit).await?;
+            messages = sent();
+        }
+        let mut overflows = 0;
+        loop {
+            let question = self.question(&messages);
+            let failure = match try_model(run, self.model, &question, None).await {
+                Ok(message) => return Ok(message),
+                Err(failure) => failure,
+            };
+            overflows += 1;
+            // The window is smaller than this prompt, by nobody knows how much.
+            let limit = prompt_size(self, &messages) * 4 / 5;
+            let may_help = failure.is_overflow && may_compact && overflows <= MOST_OVERFLOWS;
+            if !may_help || !self.compact(history, limit).await? {
+                return Err(failure.noted(run));
+            }
+            messages = sent();
+        }
+    }
+
+    /// Compacts the conversation for a prompt of `limit` tokens, and says whether that saved any.
+    async fn compact(&self, history: &[Message], limit: u64) -> Result<bool, String> {
+        let before = self.run.tracer.compaction().unwrap_or_default();
+        let Some(after) = Box::pin(compact(self, history, before, limit)).await? else {
+            return Ok(false);
+        };
+        self.run.notice(after.describe());
+        self.run.tracer.emit(Event::Compacted(after));
+        Ok(true)
     }
 
     /// Takes turns until the model answers. `host` is this loop, or a CLI that wraps it.
@@ -58,9 +106,19 @@ impl ModelLoop<'_> {
 
 impl AgentHost for ModelLoop<'_> {
     fn model<'a>(&'a self, history: &'a [Message]) -> BoxFuture<'a, Result<Message, String>> {
-        Box::pin(
-            async move { ask_model(self.run, self.model, &self.question(history), None).await },
-        )
+        Box::pin(self.next_turn(history))
+    }
+
+    fn correction(&self, answer: &str) -> Option<String> {
+        let objection = self.output_schema?.checked(answer).err()?;
+        // Recordings match on this text.
+        let text = format!(
+            "Your answer does not fit the JSON Schema that it must follow: {objection}. Answer again, with only the corrected JSON."
+        );
+        self.run
+            .seam()
+            .has(Behavior::CorrectAnswers)
+            .then_some(text)
     }
 
     fn tool<'a>(&'a self, call: &'a CallRequest) -> BoxFuture<'a, Result<ToolOutput, String>> {

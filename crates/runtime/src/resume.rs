@@ -42,6 +42,9 @@ pub async fn resume_run(cx: &RequestContext, debug_id: &str) -> Result<FinishedR
         previous: run.previous_id,
         history: run.history,
         files: run.files,
+        given_messages: run.given_messages,
+        instructions: run.instructions,
+        for_app: run.for_app,
         resumed: Some(resumed),
         ..RunSpec::default()
     };
@@ -115,6 +118,11 @@ fn resumption_of(run: &mut Run, environment: Option<&str>) -> Result<Resumption,
     // It would run with the rights of whoever resumes it.
     if let Some(agent) = &run.started_by {
         return Err(format!("the agent '{agent}' started it. {ANEW}"));
+    }
+    if let Some(name) = run.user_secrets.first() {
+        return Err(format!(
+            "it had the user's secret {name}, which is never stored. {ANEW}"
+        ));
     }
     // Its steps name no host, so the rest of its writes would go to another server unnoticed.
     if run.environment.as_deref() != environment {

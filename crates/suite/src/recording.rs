@@ -9,7 +9,7 @@ use toolmill_replay::{Edition, Journal};
 use toolmill_runtime::{encode_messages, mask, parse_versioned};
 use toolmill_secrets::{blank_references, number_references};
 use toolmill_text::head;
-use toolmill_trace::{Message, Run, Step, StepKind, StepMeta, Steps};
+use toolmill_trace::{Compaction, Message, Role, Run, Step, StepKind, StepMeta, Steps};
 use toolmill_workspace::Workspace;
 
 use crate::files::ArtifactDir;
@@ -31,6 +31,9 @@ pub struct Recording {
     /// Whether its [`Edition`] is the strict one.
     #[serde(default)]
     strict: bool,
+    /// The number of a later edition.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    edition: Option<u32>,
     /// The shared files whose names stand for base64 in its steps, as it is written.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     files: BTreeSet<String>,
@@ -42,8 +45,10 @@ impl Recording {
     pub fn new(case: &str, dry_run: bool, journals: &[&Steps]) -> Self {
         // A stored run may come from a tm that recorded no headers.
         let is_old = |step: &Step| step.kind == StepKind::Http && step.headers.is_null();
+        let strict = !journals.iter().any(|steps| steps.iter().any(is_old));
         Self {
-            strict: !journals.iter().any(|steps| steps.iter().any(is_old)),
+            strict,
+            edition: strict.then_some(3),
             version: 1,
             case: case.to_owned(),
             dry_run,
@@ -134,10 +139,10 @@ impl Recording {
 
     /// Gives a journal for each repeat.
     pub fn into_journals(self) -> Vec<Journal> {
-        let edition = if self.strict {
-            Edition::Strict
-        } else {
-            Edition::Lenient
+        let edition = match (self.strict, self.edition) {
+            (false, _) => Edition::Lenient,
+            (true, None) => Edition::Strict,
+            (true, Some(_)) => Edition::Third,
         };
         let journal = |steps| Journal { steps, edition };
         self.takes.into_iter().map(journal).collect()
@@ -156,6 +161,7 @@ pub fn write_files(workspace: &Workspace, files: &[TextFile]) -> Result<(), Stri
 /// in base64, so that they travel as text like the rest of a saved test.
 pub fn saved_input(runs: &[Run]) -> Result<(Value, Vec<TextFile>), String> {
     let (mut messages, mut files) = (Vec::new(), BTreeMap::new());
+    let (history, mut instructions) = (runs.last().map_or(&[][..], |it| &it.history), None);
     for run in runs {
         let mut entries = Vec::new();
         for file in &run.files {
@@ -164,14 +170,25 @@ pub fn saved_input(runs: &[Run]) -> Result<(Value, Vec<TextFile>), String> {
             files.insert(format!("tests/{path}"), file.base64()? + "\n");
             entries.push(json!({"path": path, "name": file.name}));
         }
-        messages.push(if entries.is_empty() {
-            json!(run.input)
-        } else {
-            json!({"say": run.input, "files": entries})
-        });
+        let given = history.iter().take(run.earlier_messages);
+        let given = given.skip(run.earlier_messages.saturating_sub(run.given_messages));
+        let said = |it: &Message| json!({"role": it.role, "text": it.content});
+        let given = Vec::from_iter(given.filter(|it| it.role != Role::Tool).map(said));
+        let mut message = json!({"say": run.input});
+        if instructions != run.instructions.as_deref() {
+            instructions = run.instructions.as_deref();
+            message["instructions"] = instructions.unwrap_or_default().into();
+        }
+        for (key, list) in [("earlier", given), ("files", entries)] {
+            if !list.is_empty() {
+                message[key] = list.into();
+            }
+        }
+        let is_plain = message.as_object().is_some_and(|fields| fields.len() == 1);
+        messages.push(if is_plain { json!(run.input) } else { message });
     }
     let input = match &mut messages[..] {
-        [only] if files.is_empty() => only.take(),
+        [only] if !only.is_object() => only.take(),
         _ => messages.into(),
     };
     let files = files
@@ -202,7 +219,6 @@ fn has_response(Step { kind, response, .. }: &Step) -> bool {
 /// The steps of the `runs` of one conversation as one list, which needs nothing else to be understood.
 /// `history` is the conversation, whose earlier messages each run leaves out.
 pub fn joined_steps(runs: impl Iterator<Item = Steps>, history: &[Message]) -> Steps {
-    let history = encode_messages(history);
     let runs = Vec::from_iter(runs.map(|mut steps| {
         let omitted = Vec::from_iter(steps.iter().map(|it| it.meta.omitted_messages));
         for step in steps.iter_mut() {
@@ -211,12 +227,27 @@ pub fn joined_steps(runs: impl Iterator<Item = Steps>, history: &[Message]) -> S
         }
         (steps, omitted)
     }));
+    // A run leaves out the messages as the model was sent them, which each compaction changes.
+    let carrier =
+        |count: usize| Compaction::latest(&history[..count.min(history.len())]).map(|it| it.0);
+    let counts = BTreeSet::from_iter(runs.iter().flat_map(|(_, omitted)| omitted).copied());
+    let carriers = BTreeMap::from_iter(counts.iter().map(|count| (*count, carrier(*count))));
+    let longest = BTreeMap::from_iter(carriers.iter().map(|(count, carrier)| (*carrier, *count)));
+    let encoded = |(carrier, count): (Option<usize>, usize)| {
+        let start = &history[..count.min(history.len())];
+        let sent = encode_messages(&Compaction::applied(start));
+        (carrier, (start.len() - sent.len(), sent))
+    };
+    let starts = BTreeMap::from_iter(longest.into_iter().map(encoded));
     let all = runs
         .iter()
         .flat_map(|(steps, omitted)| steps.all_whole().zip(omitted));
     let answered = all.filter(|(whole, _)| !whole.step.response.is_null());
     let completed = answered.map(|(mut whole, omitted)| {
-        whole.messages.splice(..0, history.iter().take(*omitted));
+        let (dropped, start) = &starts[&carriers[omitted]];
+        whole
+            .messages
+            .splice(..0, start.iter().take(omitted.saturating_sub(*dropped)));
         whole
     });
     completed.collect()

@@ -1,7 +1,7 @@
 //! What was said in a run, as the JSON that the GenAI conventions define.
 
 use serde_json::{Value, json};
-use toolmill_trace::{CallRequest, Message, Role, Run, Stop, Turn};
+use toolmill_trace::{CallRequest, Compaction, Message, Role, Run, Stop, Turn};
 
 /// The limit on one text. Collectors refuse large requests, and the stored trace has the rest.
 const MAX_CHARACTERS: usize = 16_384;
@@ -57,7 +57,8 @@ pub(crate) fn input(run: &Run, index: usize) -> Option<String> {
         Some(later) => answers.nth_back(later)?,
         None => history.len(),
     };
-    (end > 0).then(|| Value::from_iter(history[..end].iter().map(message)).to_string())
+    let sent = Compaction::applied(&history[..end]);
+    (end > 0).then(|| Value::from_iter(sent.iter().map(message)).to_string())
 }
 
 fn message(message: &Message) -> Value {

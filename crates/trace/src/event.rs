@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolmill_payload::Payload;
 
-use crate::{Exchange, Failure, Message, NestedRun, ShownResponse, StageRecord, Turn};
+use crate::{Compaction, Exchange, Failure, Message, NestedRun, ShownResponse, StageRecord, Turn};
 
 /// The `call` of events that come from an agent's own handler.
 pub const HANDLER: usize = usize::MAX;
@@ -18,6 +18,8 @@ pub enum Event {
     /// More of the text that a model is writing. The trace has the whole in its turn.
     Text(String),
     TurnFinished(Turn),
+    /// From now on a model is sent less of the conversation.
+    Compacted(Compaction),
     NestedRunStarted(NestedRun),
     NestedRunFinished(NestedRun),
     ToolStarted {

@@ -45,6 +45,11 @@ impl Entry {
 pub(crate) fn apply(run: &mut Run, event: Event) {
     match event {
         Event::Message(message) => run.history.push(message),
+        Event::Compacted(compaction) => {
+            if let Some(last) = run.history.last_mut() {
+                last.compaction = Some(compaction.into());
+            }
+        }
         Event::TurnFinished(turn) => {
             run.usage += turn.usage;
             run.cost = add_costs(run.cost, turn.cost);

@@ -4,6 +4,7 @@
 //! folds them into the [`Run`] that is stored.
 
 mod attachment;
+mod compaction;
 mod event;
 mod exchange;
 mod headers;
@@ -22,6 +23,7 @@ mod tracer;
 mod usage;
 
 pub use attachment::{Attachment, FileFacts};
+pub use compaction::Compaction;
 pub use event::{Event, HANDLER, Remark};
 pub use exchange::{Exchange, MCP_CALL, ShownRequest, ShownResponse, dry_run_stub};
 pub use journal::Entry;

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolmill_payload::Payload;
 
-use crate::{Attachment, CallRequest, Message, Role, Stage, Step, Steps, Stop, ToolCall, Usage};
+use crate::{
+    Attachment, CallRequest, Compaction, Message, Role, Stage, Step, Steps, Stop, ToolCall, Usage,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -94,6 +96,12 @@ pub struct Run {
     /// How many messages of `history` come from earlier runs.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub earlier_messages: usize,
+    /// How many of those, at their end, came from the caller and not from a stored run.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub given_messages: usize,
+    /// `history` as a model is sent it, if it was compacted. This is made for a reader, and not stored.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub compacted_history: Vec<Message>,
     pub turns: Vec<Turn>,
     pub tool_calls: Vec<ToolCall>,
     /// What the agent's own `handler` did: its requests and its log.
@@ -252,7 +260,8 @@ impl Run {
             text += &format!(" {}: outcome unknown.", step.describe());
         }
         let is_own = self.parent_id.is_none() && self.started_by.is_none() && !self.in_test;
-        if is_own && !self.is_of_program() && open.iter().all(|step| step.meta.is_idempotent) {
+        let can_go_on = is_own && !self.is_of_program() && self.user_secrets.is_empty();
+        if can_go_on && open.iter().all(|step| step.meta.is_idempotent) {
             text += &format!(" To continue it: tm resume {}", self.debug_id);
         }
         text
@@ -332,6 +341,12 @@ pub struct Turn {
     /// What that hook asked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub question: Option<String>,
+    /// Whether tm asked it, for a summary of the conversation's start.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_summary: bool,
+    /// How the conversation was shortened for this turn, unless the turn before says the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compaction: Option<Box<Compaction>>,
     pub text: String,
     /// What the model wrote in a block such as `<think>`, which is no part of `text`.
     #[serde(default, skip_serializing_if = "String::is_empty")]

@@ -9,8 +9,8 @@ use toolmill_secrets::{REDACTED, Redactor};
 use toolmill_text::plain_text;
 
 use crate::{
-    Attachment, CallRequest, Entry, Event, Exchange, KnownFiles, Message, Role, Run, ShownResponse,
-    StageRecord, Step, StepKind, ToolCall, Turn,
+    Attachment, CallRequest, Compaction, Entry, Event, Exchange, KnownFiles, Message, Role, Run,
+    ShownResponse, StageRecord, Step, StepKind, ToolCall, Turn,
 };
 
 /// A redactor that also compresses the large values that it has redacted.
@@ -65,6 +65,12 @@ impl CallRequest {
     }
 }
 
+impl Compaction {
+    fn redact(&mut self, redactor: &Redactor) {
+        redactor.texts([&mut self.summary, &mut self.writes]);
+    }
+}
+
 impl Message {
     pub fn redact(&mut self, redactor: &Redactor) {
         match self.role {
@@ -74,6 +80,9 @@ impl Message {
             _ => redactor.text(&mut self.content),
         }
         redactor.texts(&mut self.tool);
+        self.compaction
+            .iter_mut()
+            .for_each(|it| it.redact(redactor));
         redactor.texts(self.files.iter_mut().map(Attachment::name_mut));
         self.tool_calls
             .iter_mut()
@@ -89,6 +98,9 @@ impl Turn {
         redactor.texts([&mut self.text, &mut self.reasoning]);
         redactor.texts(self.question.iter_mut().chain(&mut self.error));
         redactor.texts(&mut self.notes);
+        self.compaction
+            .iter_mut()
+            .for_each(|it| it.redact(redactor));
         self.tool_calls
             .iter_mut()
             .for_each(|call| call.redact(redactor));
@@ -222,6 +234,7 @@ impl Event {
                     Err(failure) => redactor.text(&mut failure.message),
                 }
             }
+            Self::Compacted(compaction) => compaction.redact(redactor),
             Self::NestedRunStarted(_) | Self::NestedRunFinished(_) => {}
             Self::Text(line)
             | Self::Log { line, .. }

@@ -14,8 +14,8 @@ use toolmill_text::elapsed_ms;
 
 use crate::journal::{apply, call_of};
 use crate::{
-    Attachment, Entry, Event, Exchange, KnownFiles, Message, Part, Remark, Role, Run, Status, Step,
-    StepId, ToolCall, ToolNames, TraceRedactor, Usage,
+    Attachment, Compaction, Entry, Event, Exchange, KnownFiles, Message, Part, Remark, Role, Run,
+    Status, Step, StepId, ToolCall, ToolNames, TraceRedactor, Usage,
 };
 
 /// A live reader of a run's events.
@@ -157,9 +157,22 @@ impl Tracer {
         }
     }
 
-    /// How many messages at the start of the conversation its steps leave to earlier runs.
-    pub fn omitted_messages(&self) -> usize {
-        self.omitted_messages
+    /// How many messages at the start of the conversation its steps leave to earlier runs, and how
+    /// many a model is sent in their place. Those runs know nothing of a later compaction.
+    pub fn omitted_messages(&self) -> (usize, usize) {
+        let (history, omitted) = (&self.state.lock().run.history, self.omitted_messages);
+        match Compaction::latest(history) {
+            None => (omitted, omitted),
+            Some((at, it)) if at < omitted => {
+                (omitted, omitted.saturating_sub(it.dropped(history)))
+            }
+            Some(_) => (0, 0),
+        }
+    }
+
+    /// How the conversation so far is shortened, if it is.
+    pub fn compaction(&self) -> Option<Compaction> {
+        Compaction::latest(&self.state.lock().run.history).map(|(_, it)| it.clone())
     }
 
     /// Where the run keeps large values.
@@ -375,7 +388,18 @@ impl Tracer {
         match &mut event {
             Event::ToolStarted { started_ms, .. } => *started_ms = Some(now),
             Event::NestedRunStarted(nested) => nested.started_ms = Some(now),
-            Event::TurnFinished(turn) => turn.started_ms = Some((now - turn.duration_ms).max(0.0)),
+            Event::TurnFinished(turn) => {
+                turn.started_ms = Some((now - turn.duration_ms).max(0.0));
+                let shown = state
+                    .run
+                    .turns
+                    .iter()
+                    .rev()
+                    .find_map(|it| it.compaction.as_deref());
+                let latest = Compaction::latest(&state.run.history).map(|(_, it)| it);
+                let is_new = turn.question.is_none() && latest != shown;
+                turn.compaction = latest.filter(|_| is_new).cloned().map(Box::new);
+            }
             Event::Message(message) => self.files().add(&message.files),
             _ => {}
         }

@@ -54,14 +54,23 @@ pub async fn import_prices(cx: &RequestContext, source: &str) -> Result<Imported
     let mut entries: Vec<_> = catalogue.iter().collect();
     // A model may be listed with and without its provider, at two prices. The first form wins.
     entries.sort_by_key(|(name, entry)| without_provider(name, entry).is_some());
-    let prices: Prices = entries.into_iter().filter_map(catalogue_entry).collect();
+    let prices: Prices = entries
+        .iter()
+        .copied()
+        .filter_map(catalogue_entry)
+        .collect();
+    let window = |(name, entry): (&String, &Value)| {
+        let tokens = entry["max_input_tokens"].as_u64().filter(|it| *it > 0)?;
+        Some((catalogue_entry((name, entry))?.0, tokens.try_into().ok()?))
+    };
+    let windows = entries.into_iter().filter_map(window).collect();
     let has_tiers = |price: &&Price| !price.tiers.is_empty();
     let tiered = prices.values().filter(has_tiers).count();
     if prices.is_empty() {
         return Err(unusable("it prices no model of a built-in provider"));
     }
     let imported = prices.len();
-    write_prices(&cx.workspace, source.clone(), prices)?;
+    write_prices(&cx.workspace, source.clone(), prices, windows)?;
     Ok(ImportedPrices {
         imported,
         tiered,

@@ -1,5 +1,6 @@
 //! Running a tool or an agent, and reading its trace.
 
+use std::borrow::Cow;
 use std::mem::take;
 use std::sync::Arc;
 
@@ -12,7 +13,9 @@ use toolmill_api::{Error, Outcome, Result, UserId, non_blank};
 use toolmill_payload::Payload;
 use toolmill_runtime::{RequestContext, RunSpec, UserSecrets, resume_run, run_agent, test_tool};
 use toolmill_text::{excerpt, human_bytes};
-use toolmill_trace::{Attachment, Message, Run, RunKind, Status, take_media, take_payload_media};
+use toolmill_trace::{
+    Attachment, Compaction, Message, Run, RunKind, Status, take_media, take_payload_media,
+};
 
 use crate::app_runs::own_run;
 use crate::handler::Handler;
@@ -166,7 +169,11 @@ impl Handler for TestTool {
 
 impl Handler for InspectAgentDebug {
     async fn handle(self, cx: &RequestContext) -> Result<Run> {
-        cx.stored_run(&self.debug_id)
+        let mut run = cx.stored_run(&self.debug_id)?;
+        if let Cow::Owned(messages) = Compaction::applied(&run.history) {
+            run.compacted_history = messages;
+        }
+        Ok(run)
     }
 
     fn payloads(run: &mut Run) -> Vec<&mut Payload> {

@@ -198,6 +198,11 @@ impl ProviderFile {
             };
             accounts.insert(id, account);
         }
+        let mut reads = reader.uses.iter().skip(first_use);
+        if reads.any(|it| it.reference.user_secret().is_some()) {
+            let help = "Use it in a service, a tool's request or an MCP server.";
+            reader.key_error(at, "a provider cannot read a user's secret", help);
+        }
         Some(Provider {
             name: name.to_owned(),
             timeout: duration(reader, &format!("{at}/timeout"), self.timeout),
@@ -234,6 +239,9 @@ pub struct Preset {
     pub stream: Option<bool>,
     /// Whether to ask the provider to cache the prompt, where it must be asked. Default: true.
     pub prompt_cache: Option<bool>,
+    /// The tokens that the model takes. A conversation that nears them is compacted. Default: as imported with its price.
+    #[schemars(range(min = 256))]
+    pub context_window: Option<u32>,
     /// Whether the model takes images and PDFs. With false, it is only told of those that tools return. Default: true.
     pub takes_files: Option<bool>,
     /// The preset that takes over when this one's call fails.

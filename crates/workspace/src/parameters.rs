@@ -322,6 +322,19 @@ impl OutputSchema {
         Some(Self { schema, validator })
     }
 
+    /// The JSON in a model's `answer`, or why it does not fit. Servers that cannot enforce a schema
+    /// often put a fence around it.
+    pub fn checked<'a>(&self, answer: &'a str) -> Result<&'a str, String> {
+        let answer = answer.trim();
+        let fenced = answer
+            .strip_prefix("```")
+            .and_then(|rest| rest.strip_suffix("```"));
+        let text = fenced.map_or(answer, |inner| inner.trim_start_matches("json").trim());
+        let value =
+            serde_json::from_str(text).map_err(|error| format!("it is not JSON ({error})"))?;
+        self.objection(&value).map_or(Ok(text), Err)
+    }
+
     /// The first way in which `answer` does not fit.
     pub fn objection(&self, answer: &Value) -> Option<String> {
         let error = self.validator.validate(answer).err()?;

@@ -138,6 +138,12 @@ impl RequestContext {
     }
 
     pub fn imported_prices(&self) -> Result<&Prices> {
-        self.prices.of(&self.workspace)
+        Ok(&self.prices.of(&self.workspace)?.0)
+    }
+
+    /// The context window that was imported with the price of `model`. A call reports a broken file.
+    pub(crate) fn context_window(&self, provider: &str, model: &str) -> Option<u32> {
+        let (_, windows) = self.prices.of(&self.workspace).ok()?;
+        windows.get(&format!("{provider}/{model}")).copied()
     }
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio_util::task::TaskTracker;
+use toolmill_agent::closing_messages;
 use toolmill_api::{Error, Result};
 use toolmill_gateway::Process;
 use toolmill_replay::{Resumption, Seam, TestDoubles};
@@ -42,7 +43,7 @@ pub struct RunSpec {
     /// The messages of that conversation.
     pub history: Vec<Message>,
     /// How many messages at the end of `history` come from the caller, and not from a stored run.
-    pub unseen_messages: usize,
+    pub given_messages: usize,
     /// The images and documents that come with the message.
     pub files: Vec<Attachment>,
     /// The run that this one is part of. It gives its user, dry-run, limits and doubles to this one,
@@ -77,9 +78,18 @@ impl RunSpec {
         Ok(())
     }
 
-    /// Continues the conversation from `run`, unless that left nothing to remember.
+    /// Adds an earlier message that only the caller has.
+    pub fn add_earlier(&mut self, message: Message) {
+        let closing = closing_messages(&self.history);
+        self.given_messages += closing.len() + 1;
+        self.history.extend(closing.into_iter().chain([message]));
+    }
+
+    /// Continues the conversation from `run`, unless that left nothing to remember. Its files are not sent again.
     pub fn follow(&mut self, run: &Run) {
+        self.files.clear();
         if run.stays_in_conversation() {
+            self.given_messages = 0;
             (self.previous, self.history) = (Some(run.debug_id.clone()), run.history.clone());
         }
     }

@@ -140,10 +140,10 @@ pub(crate) fn scratch_context(cx: &RequestContext, spec: RunSpec) -> Result<RunC
     new_context(&cx, new_run(RunKind::Tool, ""), spec, None)
 }
 
-/// Redacts what came with the request and passes through no event: the caller's instructions, and the
-/// last `unseen` messages of the history.
-fn redact_given(trace: &mut Run, unseen: usize, redactor: &Redactor, fields: &FieldRules) {
-    let first = trace.history.len().saturating_sub(unseen);
+/// Redacts what came with the request and passes through no event: the caller's instructions, and
+/// its earlier messages.
+fn redact_given(trace: &mut Run, redactor: &Redactor, fields: &FieldRules) {
+    let first = trace.history.len().saturating_sub(trace.given_messages);
     let given = &mut trace.history[first..];
     let texts = given.iter().map(|message| &message.content);
     for text in texts.chain(&trace.instructions) {
@@ -183,6 +183,7 @@ fn new_context(
     trace.dry_run = spec.dry_run || outer.is_some_and(|outer| outer.transport.is_dry_run());
     (trace.previous_id, trace.history) = (spec.previous, spec.history);
     trace.earlier_messages = trace.history.len();
+    trace.given_messages = spec.given_messages;
     trace.debug_id = spec.id.unwrap_or(trace.debug_id);
     trace.for_app = spec.for_app || outer.is_some_and(|outer| outer.for_app);
     let user_secrets = parent.map_or(spec.user_secrets, |it| it.user_secrets.clone());
@@ -230,12 +231,7 @@ fn new_context(
         };
         protect_settings(&cx.workspace, &redactor);
         user_secrets.values().for_each(|value| redactor.add(value));
-        redact_given(
-            &mut trace,
-            spec.unseen_messages,
-            &redactor,
-            &cx.settings().fields,
-        );
+        redact_given(&mut trace, &redactor, &cx.settings().fields);
         let root = Arc::new(RootRun {
             id: run_id.clone(),
             resumption: resumed.as_ref().map(|it| it.resumption.clone()),

@@ -31,6 +31,25 @@ pub(crate) use steps::{decode_reply, encode_reply, encode_request};
 /// The tokens that a budget sets aside for the reply of a preset with no `max_output_tokens`.
 pub(crate) const USUAL_REPLY_TOKENS: u32 = 4096;
 
+/// Why neither a model nor its fallbacks gave a turn.
+pub(crate) struct Unanswered {
+    message: String,
+    /// Whether the last of them said that the conversation is too long for it.
+    pub is_overflow: bool,
+    /// Whether it gave no reply at all, not even a refusal.
+    is_outage: bool,
+}
+
+impl Unanswered {
+    /// Its message, once it is final.
+    pub fn noted(self, run: &RunContext) -> String {
+        if self.is_outage {
+            note_outage(run, &self.message);
+        }
+        self.message
+    }
+}
+
 /// The reply of `model`, or of its fallbacks if it is out of service. `cli` is the coding CLI
 /// that the run has started, if `model` is one.
 pub(crate) async fn ask_model(
@@ -39,6 +58,17 @@ pub(crate) async fn ask_model(
     question: &Question<'_>,
     cli: Option<&dyn Model>,
 ) -> Result<Message, String> {
+    let reply = try_model(run, model, question, cli).await;
+    reply.map_err(|failure| failure.noted(run))
+}
+
+/// As [`ask_model`], for a caller that may get over the failure.
+pub(crate) async fn try_model(
+    run: &RunContext,
+    model: &ResolvedModel,
+    question: &Question<'_>,
+    cli: Option<&dyn Model>,
+) -> Result<Message, Unanswered> {
     let cx = &run.cx;
     let mut model = model.clone();
     let mut tried = Vec::new();
@@ -60,10 +90,11 @@ pub(crate) async fn ask_model(
         tried.extend(model.preset_key);
         let fallback = model.preset.fallback;
         let Some(next) = fallback.filter(|key| error.transient && !tried.contains(key)) else {
-            if !has_replied {
-                note_outage(run, &failures);
-            }
-            return Err(failures);
+            return Err(Unanswered {
+                message: failures,
+                is_overflow: error.is_overflow,
+                is_outage: !has_replied,
+            });
         };
         run.notice(format!(
             "{} Falling back to the preset '{next}'.",
@@ -71,7 +102,11 @@ pub(crate) async fn ask_model(
         ));
         failures.push_str(&format!(" The fallback '{next}' failed too: "));
         let resolved = cx.lookup(|store| cx.model_of_preset(store, &next));
-        model = resolved.map_err(|error| format!("{failures}{error}"))?;
+        model = resolved.map_err(|error| Unanswered {
+            message: format!("{failures}{error}"),
+            is_overflow: false,
+            is_outage: false,
+        })?;
     }
 }
 
@@ -226,12 +261,9 @@ async fn complete(
     }
     // A recording is matched on the whole conversation.
     let omits = turn.is_of_conversation() && !seam.is_replay() && !seam.is_refresh();
-    let omitted = if omits {
-        turn.run.tracer.omitted_messages()
-    } else {
-        0
-    };
-    let Some(recorded) = request_from(omitted) else {
+    let omitted = omits.then(|| turn.run.tracer.omitted_messages());
+    let (omitted, first_sent) = omitted.unwrap_or_default();
+    let Some(recorded) = request_from(first_sent) else {
         return (live().await, Origin::Live);
     };
     let encode = |completion: &Completion, step: &mut Step| {

@@ -63,6 +63,9 @@ impl<'a> OpenTurn<'a> {
         };
         if let Audience::Hook(call) = question.audience {
             turn.asked_by = call;
+        }
+        if question.audience != Audience::User {
+            turn.is_summary = question.audience == Audience::Summary;
             turn.question = question
                 .messages
                 .last()

@@ -35,4 +35,6 @@ pub(crate) enum Audience {
     User,
     /// The hook of this tool call, or the agent's handler.
     Hook(Option<usize>),
+    /// The same model later, in the place of the conversation's start.
+    Summary,
 }

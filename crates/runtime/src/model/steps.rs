@@ -114,7 +114,12 @@ pub(crate) fn encode_reply(reply: &Result<ModelReply, ModelError>) -> Value {
             ("usage", json!(reply.usage)),
         ]),
         Err(error) => {
-            json!({"error": error.message, "transient": error.transient, "usage": error.usage})
+            let mut failure =
+                json!({"error": error.message, "transient": error.transient, "usage": error.usage});
+            if error.is_overflow {
+                failure["overflow"] = true.into();
+            }
+            failure
         }
     }
 }
@@ -126,6 +131,7 @@ pub(crate) fn decode_reply(recorded: &Value) -> Result<ModelReply, ModelError> {
         return Err(ModelError {
             usage,
             transient,
+            is_overflow: recorded["overflow"] == true,
             ..ModelError::new(message)
         });
     }

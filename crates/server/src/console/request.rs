@@ -9,6 +9,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderName, Uri};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
+use toolmill_api::runs::RunAgentTest;
 use toolmill_api::{Caller, Error, Operation, Page, Paging, Result};
 use toolmill_runtime::RequestContext;
 use toolmill_workbench::agents::stored_tool_lists;
@@ -16,7 +17,9 @@ use toolmill_workbench::{Handler, perform};
 use url::form_urlencoded;
 
 use super::format::Count;
-use crate::http::{BodyPermit, HttpError, Principal, RunPermit, body_arguments, read_body};
+use crate::http::{
+    BodyPermit, HttpError, Principal, RunPermit, body_arguments, read_body, read_upload,
+};
 
 pub(super) const PAGE_SIZE: u32 = 50;
 
@@ -89,7 +92,11 @@ impl ConsoleRequest {
         body: Body,
     ) -> Result<(Map<String, Value>, BodyPermit), HttpError> {
         self.principal.caller.allow::<O>()?;
-        let (body, held) = read_body(body, &self.principal, &self.cx).await?;
+        let (body, held) = if O::endpoint().name == RunAgentTest::endpoint().name {
+            read_upload(body, &self.principal, &self.cx).await?
+        } else {
+            read_body(body, &self.principal, &self.cx).await?
+        };
         Ok((body_arguments(&body)?, held))
     }
 

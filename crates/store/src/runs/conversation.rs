@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use toolmill_payload::{Blob, Spool, hash_of};
-use toolmill_trace::{Attachment, CallRequest, Message, Native, Role};
+use toolmill_trace::{Attachment, CallRequest, Compaction, Message, Native, Role};
 
 use super::files::missing;
 use crate::columns::{parse_json, unwritable};
@@ -39,6 +39,7 @@ enum MessagePart {
     Text(String),
     /// A file's name, type and hash. Its bytes are a file of their own, which the link holds.
     File(Attachment),
+    Compaction(Box<Compaction>),
     ToolCall(CallRequest),
     ToolResult {
         call_id: Option<String>,
@@ -68,6 +69,7 @@ impl From<Message> for StoredMessage {
                 .chain([content])
                 .chain(files)
                 .chain(calls)
+                .chain(message.compaction.map(MessagePart::Compaction))
                 .collect(),
         }
     }
@@ -84,6 +86,7 @@ impl From<StoredMessage> for Message {
                 MessagePart::Reasoning(native) => message.native = Some(native),
                 MessagePart::Text(text) => message.content += &text,
                 MessagePart::File(file) => message.files.push(file),
+                MessagePart::Compaction(compaction) => message.compaction = Some(compaction),
                 MessagePart::ToolCall(call) => message.tool_calls.push(call),
                 MessagePart::ToolResult {
                     call_id,

@@ -164,6 +164,7 @@ fn fixture_case(cx: &RequestContext, name: &str) -> Option<Case> {
             args: None,
         },
         user: None,
+        user_secrets: Vec::new(),
         fakes: Vec::new(),
         mocks: Default::default(),
         agent_mocks: Vec::new(),

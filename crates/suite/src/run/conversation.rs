@@ -1,9 +1,13 @@
 //! Runs what a case is about: a tool, or an agent in a conversation with its user.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value};
 use toolmill_api::{Error, Outcome, Result};
 use toolmill_replay::FakeState;
-use toolmill_runtime::{FinishedRun, RequestContext, RunSpec, find_tool, run_agent, test_tool};
+use toolmill_runtime::{
+    FinishedRun, RequestContext, RunSpec, UserSecrets, find_tool, run_agent, test_tool,
+};
 use toolmill_trace::{Run, Stage};
 use toolmill_workspace::{Case, Input, Simulation, Subject};
 
@@ -27,6 +31,15 @@ pub(super) struct Played {
 impl Played {
     /// Runs the case's tool or agent. A conversation ends at its first failure.
     pub async fn run(&mut self, cx: &RequestContext, case: &Case, spec: &RunSpec) -> Result<()> {
+        let mut spec = spec.clone();
+        if !spec.doubles.as_ref().is_some_and(|it| it.is_replay()) {
+            spec.user_secrets = user_secrets(
+                cx,
+                case,
+                spec.doubles.as_ref().is_some_and(|it| it.is_refresh()),
+            )?;
+        }
+        let spec = &spec;
         match &case.subject {
             Subject::Tool { name, args } => {
                 let args = match args {
@@ -41,12 +54,18 @@ impl Played {
                 simulation,
             } => {
                 let mut chat = spec.clone();
-                for Input {
-                    text,
-                    files,
-                    expect,
-                } in inputs
-                {
+                for input in inputs {
+                    let Input {
+                        text,
+                        files,
+                        expect,
+                        ..
+                    } = input;
+                    chat.instructions = input.instructions.clone().or(chat.instructions);
+                    input
+                        .earlier
+                        .iter()
+                        .for_each(|it| chat.add_earlier(it.clone()));
                     let files = files.iter().map(|file| file.read(&cx.workspace));
                     chat.files = files.collect::<Result<_, _>>().map_err(Error::Refused)?;
                     self.say(cx, key, text, &mut chat).await?;
@@ -87,7 +106,6 @@ impl Played {
         chat: &mut RunSpec,
     ) -> Result<()> {
         let finished = run_agent(cx, key, text, chat.clone()).await?.finished;
-        chat.files.clear();
         chat.follow(&finished.run);
         // This run has all of it too, and a long chat would otherwise be held many times over.
         if let Some(earlier) = self.runs.last_mut() {
@@ -136,6 +154,28 @@ impl Played {
             Err(Error::Refused(format!("The run could not start: {error}")))
         })
     }
+}
+
+/// The secrets that `case` sends as its user's. A refresh does without one until it needs it.
+pub(super) fn user_secrets(
+    cx: &RequestContext,
+    case: &Case,
+    may_lack: bool,
+) -> Result<Arc<UserSecrets>> {
+    let (variables, mut secrets) = (cx.workspace.variables(), UserSecrets::new());
+    for name in &case.user_secrets {
+        match variables.get(name) {
+            Some(value) => drop(secrets.insert(name.clone(), value)),
+            None if may_lack => {}
+            None => {
+                let advice = variables.advice(name);
+                return Err(Error::Refused(format!(
+                    "The case sends the variable {name} as its user's secret, and that is not set. {advice}"
+                )));
+            }
+        }
+    }
+    Ok(Arc::new(secrets))
 }
 
 /// Gives a CSV's cells the types of the tool's schema, as `key=value` on the command line does.

@@ -9,12 +9,13 @@ use serde_json::Value;
 use toolmill_api::testing::RunTests;
 use toolmill_api::{Error, Result};
 use toolmill_replay::TestDoubles;
-use toolmill_runtime::{RequestContext, RunSpec, test_tool};
+use toolmill_runtime::{RequestContext, RunSpec, UserSecrets, test_tool};
 use toolmill_secrets::has_reference;
 use toolmill_text::plain_text;
 use toolmill_trace::{Step, Steps, has_file_reference};
 
 use super::cases::{PlannedCase, TestOptions, chosen_cases};
+use super::conversation::user_secrets;
 use crate::drift::{OVER_TIME, drift};
 use crate::recording::{Recording, joined_steps};
 
@@ -49,6 +50,7 @@ pub struct DriftedRead {
 struct RecordedCall {
     by: Value,
     user: Option<String>,
+    user_secrets: Arc<UserSecrets>,
     steps: Vec<Step>,
 }
 
@@ -138,6 +140,7 @@ fn recorded_calls(
                 .or_insert_with(|| RecordedCall {
                     by: step.by.clone(),
                     user: case.user.clone(),
+                    user_secrets: user_secrets(cx, case, true).unwrap_or_default(),
                     steps: Vec::new(),
                 });
             if !call.steps.iter().any(|known| known.request == step.request) {
@@ -154,6 +157,7 @@ async fn drift_of(cx: &RequestContext, call: &RecordedCall) -> Vec<DriftedRead> 
 
     let spec = RunSpec {
         user: call.user.clone(),
+        user_secrets: call.user_secrets.clone(),
         dry_run: true,
         doubles: Some(Arc::new(doubles)),
         ..RunSpec::default()

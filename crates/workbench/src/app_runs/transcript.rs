@@ -112,12 +112,11 @@ pub(super) fn continue_chat(
     let rest = chat.earlier.into_iter().skip(known);
     let rest = rest.skip_while(|it| known > 0 && it.role == Role::Assistant);
     for said in rest.filter(|it| !it.text.trim().is_empty() || !it.files.is_empty()) {
-        spec.history.push(Message {
+        spec.add_earlier(Message {
             role: said.role,
             files: attachments(cx, said.files)?,
             ..Message::user(said.text)
         });
-        spec.unseen_messages += 1;
     }
     spec.instructions = chat.instructions;
     Ok(())

@@ -3,10 +3,11 @@
 use serde::Deserialize;
 use serde_json::Value;
 use toolmill_text::plain_text;
+use toolmill_trace::Message;
 
 use super::attached::AttachedFile;
 use super::expect::ExpectContext;
-use super::format::{Inputs, SimulateFile, TurnFile};
+use super::format::{Inputs, SimulateFile, Speaker, Text, TurnFile};
 use super::{Expect, KnownNames};
 use crate::reader::Reader;
 use crate::{LoadError, json};
@@ -14,9 +15,13 @@ use crate::{LoadError, json};
 const USUAL_MAX_TURNS: u32 = 10;
 
 /// One written message.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Input {
     pub text: String,
+    /// What is added after the agent's prompt from this message on, if that changes here.
+    pub instructions: Option<String>,
+    /// The messages before it that no run answers.
+    pub earlier: Vec<Message>,
     pub files: Vec<AttachedFile>,
     /// What must hold of the agent's reply to it.
     pub expect: Option<Box<Expect>>,
@@ -39,8 +44,7 @@ impl Inputs {
                 let text = (!written.is_null()).then(|| plain_text(written).into_owned());
                 inputs.extend(text.map(|text| Input {
                     text,
-                    files: Vec::new(),
-                    expect: None,
+                    ..Input::default()
                 }));
                 continue;
             }
@@ -87,8 +91,14 @@ fn read_turn(
         let (at, root) = (format!("{at}/files/{index}"), cx.names.workspace.root());
         files.extend(AttachedFile::check(reader, &at, entry, root));
     }
+    let earlier = turn.earlier.into_iter().map(|said| match said.role {
+        Speaker::User => Message::user(said.text.into_string()),
+        Speaker::Assistant => Message::assistant(said.text.into_string(), Vec::new()),
+    });
     Some(Input {
         text,
+        instructions: turn.instructions.map(Text::into_string),
+        earlier: earlier.collect(),
         files,
         expect,
     })

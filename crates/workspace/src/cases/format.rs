@@ -76,6 +76,8 @@ pub(crate) struct CaseFile {
     pub args: Option<Map<String, Value>>,
     /// The end user that the run is booked to.
     pub user: Option<Text>,
+    /// The variables that a live run sends as that user's secrets.
+    pub user_secrets: Option<Texts>,
     /// Fakes in addition to the file's, or [] for none. {NAME: {state: {...}}} replaces top-level keys of a state.
     pub fakes: Option<FakeChoices>,
     /// By agent: what it answers when another agent or a hook runs it.
@@ -156,6 +158,11 @@ plain_data!(FakeChoices, |_| json_schema!({
 pub(crate) struct TurnFile {
     /// The message.
     pub say: Option<Text>,
+    /// What an application adds after the agent's prompt, from this message on.
+    pub instructions: Option<Text>,
+    /// Messages that come before this one, and that no run answers.
+    #[serde(default)]
+    pub earlier: Vec<EarlierFile>,
     /// Images and PDFs that come with it: paths from this file's folder, or {path, name}.
     pub files: Option<Files>,
     /// As the case's `expect`, for this turn only.
@@ -273,4 +280,22 @@ struct RequestFile {
     body: Option<Value>,
     /// Whether a dry run or a mock kept it from being sent.
     stubbed: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct EarlierFile {
+    /// Default: user.
+    #[serde(default)]
+    pub role: Speaker,
+    /// What was said.
+    pub text: Text,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Speaker {
+    #[default]
+    User,
+    Assistant,
 }

@@ -30,7 +30,7 @@ use crate::problem::suggest;
 use crate::reader::Reader;
 use crate::{FileKind, Problem, ProviderKind, Workspace, matches_tool, server_of};
 use expect::ExpectContext;
-use format::{CaseFile, Text};
+use format::{CaseFile, Text, Texts};
 use rows::DataTable;
 
 /// One test case. A case with `data` gives one of these for each row.
@@ -42,6 +42,8 @@ pub struct Case {
     pub line: usize,
     pub subject: Subject,
     pub user: Option<String>,
+    /// The variables that are sent as that user's secrets.
+    pub user_secrets: Vec<String>,
     pub fakes: Vec<FakeSetup>,
     /// The mocks of each tool, as `{status, headers, body}`, `{error}` or `{result}`.
     pub mocks: IndexMap<String, Vec<Value>>,
@@ -346,6 +348,7 @@ impl CaseReader<'_> {
         }
         let mocks = self.mocks(&format!("{at}/mocks"), &case.mocks, is_program);
         let user = case.user.take().map(Text::into_string);
+        let user_secrets = Texts::list(case.user_secrets.take());
         let was_sound = !self.reader.has_errors(at);
         let subject = self.subject(at, &name, case, &cx);
         let mut of_turns = subject.iter().flat_map(Subject::turn_expectations);
@@ -362,6 +365,7 @@ impl CaseReader<'_> {
             line: self.position.1,
             subject,
             user,
+            user_secrets,
             fakes,
             mocks,
             agent_mocks,
