@@ -39,7 +39,7 @@ impl Error {
     pub(crate) fn of(error: toolmill_api::Error) -> Self {
         let kind = match error.code() {
             ErrorCode::NotFound | ErrorCode::AgentNotFound => ErrorKind::NotFound,
-            ErrorCode::InvalidRequest => ErrorKind::InvalidInput,
+            ErrorCode::InvalidRequest | ErrorCode::RequestTooLarge => ErrorKind::InvalidInput,
             ErrorCode::InvalidFiles => ErrorKind::InvalidFiles,
             ErrorCode::AccessDenied => ErrorKind::AccessDenied,
             ErrorCode::StoreFailed | ErrorCode::StoreUnavailable => ErrorKind::Store,

@@ -43,7 +43,7 @@ function ask(content, timeout) {
 
 assert.equal((await ask("Refund it slowly", 1500)).choices[0].message.content, "It is refunded.");
 assert.equal(await refunds(), 1);
-await assert.rejects(ask("Refund it, and fail", 120_000), { status: 422, code: "failed", message: /model is down/ });
+await assert.rejects(ask("Refund it, and fail", 120_000), { status: 400, code: "failed", message: /made a write/ });
 assert.equal(await refunds(), 1);
 
 assert.deepEqual(

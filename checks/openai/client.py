@@ -78,10 +78,10 @@ def ask(text: str, model: str = "support", timeout: float = 120) -> ChatCompleti
 def retries() -> None:
     assert ask("Refund it slowly", timeout=1.5).choices[0].message.content == "It is refunded."
     assert refunds() == 1
-    with raises(openai.UnprocessableEntityError, "The model is down"):
+    with raises(openai.BadRequestError, "had made a write"):
         ask("Refund it, and fail")
     assert refunds() == 1
-    with raises(openai.APIError, "The model is down"):
+    with raises(openai.APIError, "failing or overloaded"):
         streamed([{"role": "user", "content": "Refund it, and fail"}])
     assert refunds() == 1
 

@@ -80,7 +80,7 @@ fn images_and_documents_reach_the_model() {
     let scene = Scene::start();
     let parts = json!([
         {"type": "text", "text": "What is this?"},
-        {"type": "image_url", "image_url": {"url": format!("data:image/png;base64,{PNG}")}},
+        {"type": "image_url", "image_url": {"url": format!("data:image/jpeg;base64,{PNG}")}},
         {"type": "file", "file": {"filename": "a.pdf", "file_data": "data:application/pdf;base64,JVBERi0xLjQK"}},
     ]);
     scene.app.ok(
@@ -201,13 +201,13 @@ fn what_cannot_be_done_is_refused_in_the_shape_of_openai_and_starts_nothing() {
 fn a_failed_run_is_an_error_that_no_client_retries() {
     let scene = Scene::start();
     let stream = json!({"stream": true});
-    for body in [
-        chat(None, &["do send fail"]),
-        with(chat(None, &["do fail"]), stream.clone()),
+    for (body, status) in [
+        (chat(None, &["do send fail"]), 400),
+        (with(chat(None, &["do fail"]), stream.clone()), 422),
     ] {
         let answer = scene.app.ask(CHAT, &body);
         assert!(answer.header("x-debug-id").is_some());
-        assert_has(&refusal(answer, 422), &["failing or overloaded"]);
+        assert_has(&refusal(answer, status), &["failing or overloaded"]);
     }
     let all = chunks(
         scene
@@ -222,6 +222,39 @@ fn a_failed_run_is_an_error_that_no_client_retries() {
         all.iter()
             .all(|it| it["choices"][0]["finish_reason"].is_null())
     );
+}
+
+#[test]
+fn an_error_quotes_no_provider_and_no_handler_to_an_application() {
+    let scene = Scene::with("", |project| {
+        let code = "throw Error(JSON.stringify(await ctx.call('send', {})))";
+        project.write(
+            "agents/supply.md",
+            format!("---\ntools: [send]\nhandler: \"{code}\"\n---\n"),
+        );
+    });
+    for (key, private, told) in [
+        ("support", "down", "failing or overloaded"),
+        ("supply", "4711", "own code failed"),
+    ] {
+        let (route, body) = (
+            format!("POST /api/v1/agents/{key}/runs"),
+            json!({"input": "do send fail"}),
+        );
+        assert_has(&scene.served.admin.ask(&route, &body).text, &[private]);
+        let reply = scene.app.ask(&route, &body).is(422).json();
+        let id = reply["debugId"].as_str().unwrap();
+        let read = scene.app.ok(&format!("GET /api/v1/runs/{id}"), NOTHING);
+        assert_eq!(
+            (&reply["error"], &reply["hasWritten"]),
+            (&read["error"], &json!(true))
+        );
+        assert_has(&reply["error"], &[told, "had made a write", id]);
+        assert!(
+            !reply["error"].to_string().replace(id, "").contains(private),
+            "{reply}"
+        );
+    }
 }
 
 #[test]

@@ -62,6 +62,52 @@ fn what_an_unnamed_user_got_with_their_secret_is_given_to_nobody() {
 }
 
 #[test]
+fn the_same_words_with_another_file_or_about_another_unnamed_user_are_another_conversation() {
+    let scene = Scene::start();
+    let request = |user: Option<&str>, system: &str, file: Option<&str>, goes_on: bool| {
+        let url = |file| json!({"url": format!("data:image/png;base64,{PNG}{file}")});
+        let image = file.map(|file| json!({"type": "image_url", "image_url": url(file)}));
+        let parts = Value::from_iter(
+            [json!({"type": "text", "text": "See"})]
+                .into_iter()
+                .chain(image),
+        );
+        let answer = json!({"role": "assistant", "content": "You said something with a file"});
+        let rest = [answer, json!({"role": "user", "content": "And?"})];
+        let start = [
+            json!({"role": "system", "content": system}),
+            json!({"role": "user", "content": parts}),
+        ];
+        let messages = Value::from_iter(
+            start
+                .into_iter()
+                .chain(rest.into_iter().filter(|_| goes_on)),
+        );
+        let answer = scene.app.ask(
+            CHAT,
+            &json!({"model": "support", "user": user, "messages": messages}),
+        );
+        let trace = scene.trace(answer.is(200).header("x-debug-id").unwrap());
+        trace[if goes_on { "previousId" } else { "debugId" }].clone()
+    };
+    let [first, second] =
+        ["AAAA", "BBBB"].map(|file| request(Some("ada"), "Hi", Some(file), false));
+    assert_eq!(request(Some("ada"), "Hello", Some("AAAA"), true), first);
+    assert_eq!(request(Some("ada"), "Hi", None, true), second);
+    assert!(request(Some("ada"), "Hi", Some("CCCC"), true).is_null());
+
+    let unnamed = request(None, "It is Ada", Some("AAAA"), false);
+    for (system, file) in [
+        ("It is Bob", Some("AAAA")),
+        ("It is Ada", Some("BBBB")),
+        ("It is Ada", None),
+    ] {
+        assert!(request(None, system, file, true).is_null());
+    }
+    assert_eq!(request(None, "It is Ada", Some("AAAA"), true), unnamed);
+}
+
+#[test]
 fn the_known_start_of_a_conversation_keeps_its_calls() {
     let scene = Scene::start();
     scene.app.ok(CHAT, &chat(Some("ada"), &["do look"]));
@@ -85,7 +131,7 @@ fn the_model_hears_of_the_writes_of_a_run_that_failed() {
     scene
         .app
         .ask(CHAT, &chat(Some("ada"), &["do send fail"]))
-        .is(422);
+        .is(400);
     for rest in [&["One mo", "Well?"][..], &["", "Hello?", "Hello.", "Well?"]] {
         let body = chat(Some("ada"), &[&["do send fail"], rest].concat());
         let seen = roles(&scene, &scene.app, body);

@@ -71,8 +71,11 @@ fn a_tool_that_has_written_finishes_without_its_client() {
 fn the_retry_of_a_request_that_timed_out_gets_the_first_runs_answer() {
     let scene = Scene::start();
     let body = chat(Some("ada"), &["do send held"]);
-    scene.leave(scene.app.send(CHAT, &body));
+    let first = scene.app.send(CHAT, &body);
+    scene.wait_for_held();
+    // The retry may well come before the server has noticed that the first client is gone.
     let retry = scene.app.send(CHAT, &body);
+    scene.leave(first);
     scene.release();
     let answer = retry.answer();
     assert_eq!(answer.header("idempotent-replayed"), Some("true"));
@@ -111,7 +114,10 @@ fn a_retry_after_a_crash_is_told_of_the_write() {
     scene.wait_for_held();
     scene.served.process.kill();
     scene.served.start_again();
-    assert_has(&refusal(scene.app.ask(CHAT, &body), 422), &["POST /send"]);
+    assert_has(
+        &refusal(scene.app.ask(CHAT, &body), 400),
+        &["had made a write"],
+    );
     assert_eq!(scene.count("/send"), 1);
 }
 
@@ -146,10 +152,10 @@ fn requests_with_one_key_share_one_run_on_any_replica() {
 #[test]
 fn a_key_gives_a_failure_again_only_if_the_run_wrote() {
     let scene = Scene::start();
-    for text in ["do send fail", "do look fail"] {
+    for (text, status) in [("do send fail", 400), ("do look fail", 422)] {
         let client = scene.app.with("idempotency-key", text);
         for _ in 0..2 {
-            refusal(client.ask(CHAT, &chat(None, &[text])), 422);
+            refusal(client.ask(CHAT, &chat(None, &[text])), status);
         }
     }
     assert_eq!((scene.count("/send"), scene.count("/look")), (1, 2));

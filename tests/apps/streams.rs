@@ -149,7 +149,7 @@ fn the_stream_of_a_run_whose_process_died_ends_with_that() {
     let events = follow(&replica.with_token(&scene.token), &started["debugId"]);
     assert_has(
         &events.last().unwrap().data["error"],
-        &["process ended", "POST /send"],
+        &["process ended", "had made a write"],
     );
 }
 

@@ -141,6 +141,39 @@ fn a_refusal_starts_compaction_where_no_window_is_known() {
 }
 
 #[test]
+fn a_history_many_times_the_unknown_window_is_summarised_in_parts() {
+    let model = limited_model();
+    let project = workspace_for(&model, "");
+    let earlier = ["user", "assistant"].into_iter().cycle().take(200);
+    let earlier = earlier.map(|role| json!({"role": role, "text": "And on it goes. ".repeat(40)}));
+    let input = json!([{"say": "So?", "earlier": Value::from_iter(earlier)}]);
+    let case = json!({"name": "long", "agent": "clerk", "input": input, "expect": {"contains": "I found"}});
+    project.write("tests/long.yaml", json!({"cases": [case]}).to_string());
+    project.tm(&["test", "--record"]).exits(0);
+    project.tm(&["test", "--replay"]).exits(0);
+}
+
+#[test]
+fn a_correction_does_not_take_the_place_of_the_request() {
+    let model = Server::start(|request| match request.text() {
+        _ if is_for_summary(request) => model::says("It has begun."),
+        text if text.contains("does not fit") => model::says("{}"),
+        text if text.contains("tool_call_id") => model::says(&"Not JSON at all. ".repeat(200)),
+        _ => model::calls(&[("echo", json!({"word": "and on ".repeat(200)}))]),
+    });
+    let project = workspace_for(&model, ", context_window: 2000");
+    project.write(
+        "agents/clerk.md",
+        agent("tools: [echo]\noutput_schema: {type: object}"),
+    );
+    project.json(0, &["test-chat", "clerk", "Do the job"]);
+    assert_has(
+        &turns(&model).pop().unwrap()[1]["content"],
+        &["It has begun.", "Do the job"],
+    );
+}
+
+#[test]
 fn one_long_job_is_summarised_and_keeps_its_request() {
     let model = Server::start(|request| match request.text().matches("step-").count() {
         _ if is_for_summary(request) => model::says("It has begun."),

@@ -16,8 +16,8 @@ const CALLS_AT_ONCE: usize = 16;
 pub trait AgentHost: Sync {
     /// The model's next turn. One that was cut off or refused is an error.
     fn model<'a>(&'a self, history: &'a [Message]) -> BoxFuture<'a, Result<Message, String>>;
-    /// What to tell the model if `answer` will not do. It gets one more turn for that.
-    fn correction(&self, _answer: &str) -> Option<String> {
+    /// Why `answer` does not fit its schema. The model then gets one more turn.
+    fn objection(&self, _answer: &str) -> Option<String> {
         None
     }
     /// Runs a tool. An error goes back to the model.
@@ -60,8 +60,8 @@ impl Conversation<'_> {
             let calls = message.tool_calls.clone();
             self.add(&mut history, message);
             if calls.is_empty() {
-                match self.host.correction(&text).filter(|_| !is_corrected) {
-                    Some(correction) => self.add(&mut history, Message::user(correction)),
+                match self.host.objection(&text).filter(|_| !is_corrected) {
+                    Some(objection) => self.add(&mut history, Message::correction(&objection)),
                     None => return Ok(text),
                 }
                 is_corrected = true;

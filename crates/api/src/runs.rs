@@ -119,6 +119,8 @@ records! {
         /// The answer as JSON, if the agent has an `output_schema`.
         #[serde(skip_serializing_if = "Option::is_none")] output: Option<Value>,
         #[serde(skip_serializing_if = "Option::is_none")] error: Option<String>,
+        /// With an error, whether a write may have gone out before it.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")] has_written: bool,
         /// With an error, why the model's last turn ended.
         #[serde(skip_serializing_if = "Option::is_none")] stop: Option<Option<Stop>>,
         /// False if the store did not take the whole run.

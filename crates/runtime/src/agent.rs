@@ -73,6 +73,19 @@ pub(crate) async fn start_agent(
     })
 }
 
+/// Fails if a user's `file` is past the limit.
+pub fn check_file_size(cx: &RequestContext, file: &Attachment) -> Result<()> {
+    let largest = cx.settings().limits.attachment_size;
+    if file.size as u64 <= largest {
+        return Ok(());
+    }
+    Err(Error::TooLarge(format!(
+        "The file '{}' is larger than {}. Send a smaller one, or raise `limits.attachment_size` in tm.yaml.",
+        file.name,
+        human_bytes(largest)
+    )))
+}
+
 /// Takes the files of a message out of `spec`. A nested run also gets those whose references are in `input`.
 fn files_of_message(
     cx: &RequestContext,
@@ -80,14 +93,9 @@ fn files_of_message(
     spec: &mut RunSpec,
 ) -> Result<Vec<Attachment>> {
     let mut files = std::mem::take(&mut spec.files);
-    let largest = cx.settings().limits.attachment_size;
-    if let Some(file) = files.iter().find(|file| file.size as u64 > largest) {
-        return Err(Error::Refused(format!(
-            "The file '{}' is larger than {}. Send a smaller one, or raise `limits.attachment_size` in tm.yaml.",
-            file.name,
-            human_bytes(largest)
-        )));
-    }
+    files
+        .iter()
+        .try_for_each(|file| check_file_size(cx, file))?;
     if let Some(parent) = &spec.parent {
         files.extend(parent.tracer.files().mentioned_in(input));
     }

@@ -27,7 +27,7 @@ mod terminal;
 mod tools;
 mod toolset;
 
-pub use agent::{PresetQuestion, ask_preset, run_agent};
+pub use agent::{PresetQuestion, ask_preset, check_file_size, run_agent};
 pub use app::{run_for_app, runnable_agent, stored_agent_run};
 pub use approvals::{
     agent_digest, agent_states, end_overdue, end_overdue_in, end_session, fingerprint, has_host,

@@ -45,7 +45,7 @@ impl ModelLoop<'_> {
 
     /// The turn after `history`, which is compacted first if it is too long for the model.
     async fn next_turn(&self, history: &[Message]) -> Result<Message, String> {
-        const MOST_OVERFLOWS: usize = 3;
+        const MOST_OVERFLOWS: usize = 5;
         let run = self.run;
         let may_compact = run.seam().has(Behavior::CompactConversations);
         let sent = || match run.tracer.compaction() {
@@ -109,16 +109,9 @@ impl AgentHost for ModelLoop<'_> {
         Box::pin(self.next_turn(history))
     }
 
-    fn correction(&self, answer: &str) -> Option<String> {
-        let objection = self.output_schema?.checked(answer).err()?;
-        // Recordings match on this text.
-        let text = format!(
-            "Your answer does not fit the JSON Schema that it must follow: {objection}. Answer again, with only the corrected JSON."
-        );
-        self.run
-            .seam()
-            .has(Behavior::CorrectAnswers)
-            .then_some(text)
+    fn objection(&self, answer: &str) -> Option<String> {
+        let objection = self.output_schema?.checked(answer).err();
+        objection.filter(|_| self.run.seam().has(Behavior::CorrectAnswers))
     }
 
     fn tool<'a>(&'a self, call: &'a CallRequest) -> BoxFuture<'a, Result<ToolOutput, String>> {

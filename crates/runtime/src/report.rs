@@ -217,6 +217,7 @@ impl AgentRun {
             warnings: Vec::from_iter(warning),
             output: structured.map(|answer| serde_json::from_str(answer).unwrap_or_default()),
             error: run.error.clone(),
+            has_written: run.error.is_some() && run.has_written(),
             stop: run.error.is_some().then(|| run.turns.last()?.stop),
             stored: (!self.finished.is_stored).then_some(false),
             trace: None,

@@ -104,10 +104,10 @@ impl Transaction<'_> {
         self.row(sql, params![fingerprint], read_request)
     }
 
-    /// The two newest requests that left this transcript.
+    /// The newest few requests that left this transcript.
     pub fn run_requests_with(&self, transcript: &str) -> Result<Vec<RunRequest>> {
         let sql = "SELECT * FROM run_requests WHERE transcript = ?1
-                   ORDER BY created_at DESC LIMIT 2";
+                   ORDER BY created_at DESC LIMIT 8";
         self.rows(sql, params![transcript], read_request)
     }
 

@@ -101,6 +101,11 @@ impl Attachment {
         Self::from_bytes(name, content_type, &bytes)
     }
 
+    /// The hash of the file that `base64` is, if that has its padding and no line breaks.
+    pub fn hash_of(base64: &str) -> String {
+        toolmill_payload::hash_of(&format!("\"{base64}\""))
+    }
+
     /// A file of these bytes, or why no model can be given it.
     pub fn from_bytes(name: &str, content_type: &str, bytes: &[u8]) -> Result<Self, String> {
         let mut name = plain_line(name);

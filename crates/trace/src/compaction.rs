@@ -65,7 +65,7 @@ impl Compaction {
     /// The user's message that the first message after the summary belongs to. It stays whole.
     fn request(&self, history: &[Message]) -> Option<usize> {
         let mut earlier = history.iter().take(self.summarized + 1);
-        let request = earlier.rposition(|message| message.role == Role::User);
+        let request = earlier.rposition(Message::is_request);
         request.filter(|_| self.summarized > 0)
     }
 

@@ -85,7 +85,22 @@ pub enum Stop {
     Safety,
 }
 
+/// How a [`Message::correction`] starts. Recordings match on it.
+const CORRECTION: &str = "Your answer does not fit the JSON Schema that it must follow:";
+
 impl Message {
+    /// What tm says in the user's place to an answer that does not fit its schema.
+    pub fn correction(objection: &str) -> Self {
+        Self::user(format!(
+            "{CORRECTION} {objection}. Answer again, with only the corrected JSON."
+        ))
+    }
+
+    /// Whether the user said it, so that it opens an exchange.
+    pub fn is_request(&self) -> bool {
+        self.role == Role::User && !self.content.starts_with(CORRECTION)
+    }
+
     fn new(role: Role, content: String) -> Self {
         Self {
             role,

@@ -168,7 +168,8 @@ impl Run {
     pub fn has_written(&self) -> bool {
         let is_sent =
             |step: &Step| step.meta.is_write && !step.is_made_up() && !step.is_held_back();
-        self.steps.iter().any(is_sent)
+        // A coding CLI's own tools have this in their names, and nothing says which of them only read.
+        self.steps.iter().any(is_sent) || self.tool_calls.iter().any(|it| it.tool.contains(':'))
     }
 
     pub fn tool_names(&self) -> ToolNames {

@@ -11,8 +11,10 @@ use toolmill_api::runs::{
 };
 use toolmill_api::{Error, Outcome, Result, UserId, non_blank};
 use toolmill_payload::Payload;
-use toolmill_runtime::{RequestContext, RunSpec, UserSecrets, resume_run, run_agent, test_tool};
-use toolmill_text::{excerpt, human_bytes};
+use toolmill_runtime::{
+    RequestContext, RunSpec, UserSecrets, check_file_size, resume_run, run_agent, test_tool,
+};
+use toolmill_text::human_bytes;
 use toolmill_trace::{
     Attachment, Compaction, Message, Run, RunKind, Status, take_media, take_payload_media,
 };
@@ -64,17 +66,10 @@ pub(crate) fn attachments(cx: &RequestContext, files: Vec<FileUpload>) -> Result
             "A message has more than the limit of {MOST_FILES} files. Send them in several messages."
         )));
     }
-    let most = cx.settings().limits.attachment_size;
-    let attach = |file: FileUpload| {
-        if file.base64.trim_end_matches('=').len() as u64 * 3 / 4 > most {
-            return Err(Error::TooLarge(format!(
-                "The file '{}' is larger than {}. Send a smaller one, or raise `limits.attachment_size` in tm.yaml.",
-                excerpt(&file.name, 100),
-                human_bytes(most)
-            )));
-        }
-        Attachment::from_base64(&file.name, &file.content_type, &file.base64)
-            .map_err(Error::Refused)
+    let attach = |sent: FileUpload| {
+        let file = Attachment::from_base64(&sent.name, &sent.content_type, &sent.base64);
+        let file = file.map_err(Error::Refused)?;
+        check_file_size(cx, &file).map(|()| file)
     };
     files.into_iter().map(attach).collect()
 }

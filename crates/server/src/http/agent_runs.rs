@@ -133,11 +133,12 @@ pub(super) async fn start(principal: Principal, request: Request) -> Result<Resp
     let (head, body) = request.into_parts();
     let (body, mut held) = read_upload(body, &principal, &cx).await?;
     hold_query(&head.uri, &mut held)?;
-    let asked = arguments(RunAgentTest::endpoint(), &head.uri, &body);
-    let asked = asked.and_then(RunAgentTest::decode);
-    let files = asked.iter().flat_map(|asked| &asked.files);
-    check_text_size(&cx, &body, files)?;
-    let asked = asked?;
+    let args = arguments(RunAgentTest::endpoint(), &head.uri, &body);
+    if !args.as_ref().is_ok_and(|args| args.contains_key("files")) {
+        check_text_size(&cx, &body, [].iter())?;
+    }
+    let asked = RunAgentTest::decode(args?)?;
+    check_text_size(&cx, &body, asked.files.iter())?;
     let (is_streamed, is_detached) = (asked.stream, asked.wait == Some(false));
     if is_streamed && is_detached {
         let text = "`stream` does not go with `wait: false`. Start the run with `wait: false`, and read its stream from /runs/{debugId}/events.";
@@ -147,7 +148,8 @@ pub(super) async fn start(principal: Principal, request: Request) -> Result<Resp
     drop(body);
     let (run, permit) = match admit_order(&principal, &cx, order).await? {
         (Admission::New(run), permit) => (run, permit),
-        (Admission::Repeat(repeat), _) => {
+        (Admission::Repeat(repeat), permit) => {
+            drop((permit, held));
             let id = repeat.debug_id().to_owned();
             let response = if is_detached {
                 accepted(&id)

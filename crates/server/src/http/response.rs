@@ -21,6 +21,8 @@ pub(crate) struct HttpError {
     reply: Reply,
     /// The seconds after which to try again, if that may help.
     retry_after: u64,
+    /// Present if it is not the one that goes with the code.
+    status: Option<StatusCode>,
 }
 
 /// What a response says of its error, for a front end that gives errors another shape.
@@ -40,6 +42,7 @@ impl HttpError {
             code,
             reply,
             retry_after: 1,
+            status: None,
         }
     }
 
@@ -55,6 +58,13 @@ impl HttpError {
     pub(super) fn retried_after(self, seconds: u64) -> Self {
         Self {
             retry_after: seconds,
+            ..self
+        }
+    }
+
+    pub(super) fn with_status(self, status: StatusCode) -> Self {
+        Self {
+            status: Some(status),
             ..self
         }
     }
@@ -94,6 +104,9 @@ impl HttpError {
 
     pub fn status(&self) -> StatusCode {
         use ErrorCode::*;
+        if let Some(status) = self.status {
+            return status;
+        }
         match self.code {
             InvalidRequest | InvalidFiles => StatusCode::BAD_REQUEST,
             Unauthenticated => StatusCode::UNAUTHORIZED,

@@ -1,7 +1,8 @@
 //! An entry of `mcp_servers`, with its placeholders filled in.
 
 use http::{HeaderName, HeaderValue};
-use serde_json::Value;
+use serde_json::{Value, json};
+use toolmill_payload::hash_of;
 use toolmill_script::Template;
 use toolmill_text::plain_text;
 use toolmill_transport::mcp::{Endpoint, Program, ServerConfig};
@@ -17,7 +18,7 @@ pub(super) fn of(server: &McpServer, context: Context<'_>) -> Result<ServerConfi
     // A browser holds its user's logins.
     let is_per_user =
         server.name == "browser" || server.references.iter().any(|read| read.root == "user");
-    // The pool tells servers apart by their secrets too, so users without an id share none.
+    // A user without an id is known by their secrets.
     let mut reads = server.references.iter();
     let has_secret = reads.any(|read| read.user_secret().is_some_and(|_| !read.optional));
     if is_per_user && context.is_anonymous && !has_secret {
@@ -26,10 +27,14 @@ pub(super) fn of(server: &McpServer, context: Context<'_>) -> Result<ServerConfi
             server.name
         ));
     }
-    let user = context.user.or(has_secret.then_some(""));
+    let by_secrets = || hash_of(&json!(context.user_secrets).to_string());
+    let user = context
+        .user
+        .map(str::to_owned)
+        .or_else(|| has_secret.then(by_secrets));
     Ok(ServerConfig {
         name: server.name.clone(),
-        user: user.filter(|_| is_per_user).map(str::to_owned),
+        user: user.filter(|_| is_per_user),
         access,
         timeout: server.timeout.unwrap_or(limits.request_timeout),
         start_timeout: server.start_timeout,

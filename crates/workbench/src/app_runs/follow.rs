@@ -7,13 +7,13 @@ use jiff::{SignedDuration, Timestamp};
 use toolmill_api::app_runs::RunEvent;
 use toolmill_api::{Error, Result};
 use toolmill_runtime::{RequestContext, stored_agent_run};
-use toolmill_store::{RunRequest, stored_id};
+use toolmill_store::{RunRequest, Transaction, stored_id};
 use toolmill_trace::{Run, Status};
 
-use super::{Update, own_request, reply_of};
+use super::{Update, own_request, read_run, reply_of};
 
 const POLL: Duration = Duration::from_millis(50);
-/// How often the run itself is read, which alone shows that its process has died.
+/// How often the run's lease is read, which alone shows that its process has died.
 const BETWEEN_READS: Duration = Duration::from_secs(1);
 /// How long a run may take to be stored. A lease holds as long.
 const TIME_TO_START: SignedDuration = SignedDuration::from_secs(10);
@@ -99,12 +99,21 @@ impl Follower {
             return Ok(Standing::UnderWay);
         }
         self.last_read = Some(Instant::now());
-        Ok(match cx.read(|store| Ok(store.run(id)?))? {
+        if cx.lookup(|store| Ok(store.is_under_way(id)?))? {
+            return Ok(Standing::UnderWay);
+        }
+        Ok(match read_run(cx, id)? {
             Some(run) if run.run_status == Status::Running => Standing::UnderWay,
             Some(run) if has_ended => Standing::Ended(run.into()),
             Some(run) => {
                 // Its last events, and the end of its request, are stored just after it.
-                tokio::time::sleep(POLL).await;
+                let is_open = |store: &Transaction<'_>| {
+                    Ok(store.run_request(id)?.is_some_and(|it| !it.has_ended))
+                };
+                let (began, may_follow) = (Instant::now(), run.run_status != Status::Interrupted);
+                while may_follow && began.elapsed() < BETWEEN_READS && cx.lookup(is_open)? {
+                    tokio::time::sleep(POLL).await;
+                }
                 Standing::Ended(run.into())
             }
             None if request.as_ref().is_some_and(may_be_starting) => Standing::UnderWay,

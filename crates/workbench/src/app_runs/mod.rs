@@ -75,11 +75,57 @@ pub fn require_own_run(cx: &RequestContext, debug_id: &str) -> Result<String> {
 /// The reply to a run. Of its tool calls, an application learns only the names and how they ended.
 fn reply_of(cx: &RequestContext, run: &AgentRun) -> AgentRunReply {
     let mut reply = run.reply();
-    for call in reply.tool_calls.iter_mut().filter(|_| cx.caller.is_app()) {
+    if !cx.caller.is_app() {
+        return reply;
+    }
+    for call in &mut reply.tool_calls {
         call.args.take();
         (call.error, call.text, call.incomplete, call.warning) = Default::default();
     }
+    let what = reply
+        .error
+        .as_ref()
+        .and_then(|error| outline(&run.finished.run, error));
+    if let Some(what) = what {
+        let writes = if reply.has_written {
+            " It had made a write, which may have taken effect."
+        } else {
+            ""
+        };
+        let id = &reply.debug_id;
+        reply.error = Some(format!(
+            "{what}.{writes} An admin sees more with `tm inspect {id}`."
+        ));
+    }
     reply
+}
+
+/// What went wrong in `run`, if its `error` may quote a prompt, a request or a response.
+fn outline<'a>(run: &Run, error: &'a str) -> Option<&'a str> {
+    let last_turn = run.turns.last();
+    match run.run_status {
+        Status::Interrupted => Some("The run's process ended before the run did"),
+        Status::Cancelled => None,
+        _ if run.handler.is_some() => Some("The agent's own code failed"),
+        // The provider's own words start after this.
+        _ if last_turn.is_some_and(|turn| turn.error.is_some() && turn.stop.is_none()) => {
+            error.split(": ").next()?.split(". ").next()
+        }
+        _ => None,
+    }
+}
+
+/// Reads a run for its reply. Only that of a failed run needs its steps.
+fn read_run(cx: &RequestContext, id: &str) -> Result<Option<Run>> {
+    cx.read(|store| {
+        let mut run = store.run(id)?;
+        let has_failed =
+            |run: &&mut Run| matches!(run.run_status, Status::Error | Status::Cancelled);
+        if let Some(run) = run.as_mut().filter(has_failed) {
+            run.steps = store.steps(id)?;
+        }
+        Ok(run)
+    })
 }
 
 /// The keys of the agents that the caller may run, each with the time at which it was made.
@@ -105,8 +151,7 @@ pub fn prune_streams(cx: &RequestContext) -> Result<()> {
 impl Handler for GetAnswer {
     async fn handle(self, cx: &RequestContext) -> Result<RunAnswer> {
         let request = own_request(cx, &self.debug_id)?;
-        let run = cx.read(|store| Ok(store.run(&stored_id(&self.debug_id))?))?;
-        let Some(run) = run else {
+        let Some(run) = read_run(cx, &stored_id(&self.debug_id))? else {
             let starting = request.filter(follow::may_be_starting);
             let starting = starting.ok_or_else(|| not_found(&self.debug_id))?;
             return Ok(RunAnswer {
@@ -121,7 +166,7 @@ impl Handler for GetAnswer {
             });
         };
         let (user_id, run_status) = (run.user_id.clone(), run.run_status);
-        let reply = stored_agent_run(cx, run).reply();
+        let reply = reply_of(cx, &stored_agent_run(cx, run));
         Ok(RunAnswer {
             debug_id: reply.debug_id,
             agent_key: reply.agent_key,

@@ -9,11 +9,11 @@ use toolmill_trace::Status;
 
 use super::follow::{Follower, Standing};
 use super::transcript::Transcript;
-use super::{RunOrder, reply_of};
+use super::{RunOrder, read_run, reply_of};
 
-/// How long after a request its client may still send it again by itself. The official clients wait
-/// ten minutes for a reply.
-const RETRY_WINDOW: SignedDuration = SignedDuration::from_mins(15);
+/// How long after a request its client may still send it again by itself. The official clients try
+/// three times, and wait ten minutes for each.
+const RETRY_WINDOW: SignedDuration = SignedDuration::from_mins(35);
 
 /// A request that is answered by the run of an earlier one.
 pub struct Repeat {
@@ -111,23 +111,19 @@ async fn retried(cx: &RequestContext, order: &RunOrder) -> Result<Option<RunRequ
     let Some(earlier) = earlier.filter(is_recent) else {
         return Ok(None);
     };
-    let is_retry = order.is_retry || earlier.is_abandoned;
+    let id = &earlier.run_id;
+    let is_repeated = |it: &RunRequest| it.has_written && (order.is_retry || it.is_abandoned);
     if earlier.has_ended || earlier.has_written {
-        return Ok((is_retry && earlier.has_written).then_some(earlier));
+        return Ok(Some(earlier).filter(is_repeated));
     }
-    // Without a sign of a retry, a run whose client still waits is another's.
-    let mut follower = Follower::new(cx.clone(), &earlier.run_id, 0)?;
-    let standing = if is_retry {
-        follower.ending().await?
-    } else {
-        follower.standing().await?
-    };
-    let Standing::Ended(run) = standing else {
+    // Whether the client of a run that has written is still there, and its process too, shows at its end.
+    if !order.is_retry && !read_run(cx, id)?.is_some_and(|run| run.has_written()) {
+        return Ok(None);
+    }
+    let Standing::Ended(run) = Follower::new(cx.clone(), id, 0)?.ending().await? else {
         return Ok(None);
     };
-    if run.run_status == Status::Interrupted {
-        return Ok(run.has_written().then_some(earlier));
-    }
-    let ended = cx.lookup(|store| Ok(store.run_request(&earlier.run_id)?))?;
-    Ok(ended.filter(|it| is_retry && (it.has_written || !it.has_ended)))
+    let ended = cx.lookup(|store| Ok(store.run_request(id)?))?;
+    let was_cut_off = run.run_status == Status::Interrupted && run.has_written();
+    Ok(ended.filter(|it| is_repeated(it) || was_cut_off))
 }

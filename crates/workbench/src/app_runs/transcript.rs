@@ -6,7 +6,7 @@ use toolmill_api::Result;
 use toolmill_api::runs::{FileUpload, RunAgentTest};
 use toolmill_runtime::{RequestContext, RunSpec};
 use toolmill_text::hex;
-use toolmill_trace::{Message, Role, Run};
+use toolmill_trace::{Attachment, Message, Role, Run};
 
 use crate::runs::attachments;
 
@@ -45,7 +45,9 @@ impl Transcript {
         if user.is_empty() && !asked.user_secrets.is_empty() {
             return Vec::new();
         }
-        let parties = serde_json::json!([cx.caller.name(), asked.agent_key, user]);
+        // An application that names no user may tell the agent who it is.
+        let instructions = chat.instructions.as_ref().filter(|_| user.is_empty());
+        let parties = serde_json::json!([cx.caller.name(), asked.agent_key, user, instructions]);
         let mut all = vec![Self {
             hash: Sha256::new_with_prefix(parties.to_string()),
             has_user: !user.is_empty(),
@@ -79,15 +81,33 @@ impl Transcript {
         self.has_user.then(|| self.hex())
     }
 
-    /// The run that left this transcript. Of several, a user's newest counts, and an unnamed user's is not known.
-    fn run(&self, cx: &RequestContext, is_resent: bool) -> Result<Option<Run>> {
+    /// The run that left this transcript, and has the `files` that its client sends with it. Of
+    /// several, a user's newest counts, and an unnamed user's is not known.
+    fn run(&self, cx: &RequestContext, files: &[String], is_resent: bool) -> Result<Option<Run>> {
         let hash = self.clone().hex();
-        let requests = cx.lookup(|store| Ok(store.run_requests_with(&hash)?))?;
-        let found = requests.first().filter(|newest| {
-            (self.has_user || requests.len() == 1)
-                && (!is_resent || Timestamp::now() < newest.created_at + RESEND_WINDOW)
-        });
-        found.map_or(Ok(None), |it| cx.read(|store| Ok(store.run(&it.run_id)?)))
+        let mut requests = cx.lookup(|store| Ok(store.run_requests_with(&hash)?))?;
+        if !self.has_user && requests.len() > 1 {
+            return Ok(None);
+        }
+        requests.retain(|it| !is_resent || Timestamp::now() < it.created_at + RESEND_WINDOW);
+        for request in requests {
+            let run = cx.read(|store| Ok(store.run(&request.run_id)?))?;
+            if let Some(run) = run.filter(|run| self.has_files(run, files)) {
+                return Ok(Some(run));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether `files` are those of the user in `run`. A named user's client may leave some out.
+    fn has_files(&self, run: &Run, files: &[String]) -> bool {
+        let of_user = run.history.iter().filter(|it| it.role == Role::User);
+        let mut stored = of_user.flat_map(|it| &it.files).map(|file| &file.hash);
+        if self.has_user {
+            files.iter().all(|sent| stored.any(|hash| hash == sent))
+        } else {
+            stored.eq(files)
+        }
     }
 }
 
@@ -100,9 +120,14 @@ pub(super) fn continue_chat(
     spec: &mut RunSpec,
 ) -> Result<()> {
     let mut known = 0;
+    let hashes = |said: &ChatMessage| {
+        Vec::from_iter(said.files.iter().map(|it| Attachment::hash_of(&it.base64)))
+    };
+    let mut files = Vec::from_iter(chat.earlier.iter().map(hashes));
+    files.push(spec.files.iter().map(|file| file.hash.clone()).collect());
     let starts = transcripts.iter().enumerate().skip(1).rev();
     for (length, transcript) in starts.take(MOST_UNKNOWN) {
-        if let Some(run) = transcript.run(cx, length > chat.earlier.len())? {
+        if let Some(run) = transcript.run(cx, &files[..length].concat(), length == files.len())? {
             (spec.previous, spec.history) = (Some(run.debug_id), run.history);
             known = length;
             break;

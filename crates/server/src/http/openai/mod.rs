@@ -71,9 +71,8 @@ async fn complete(
     let cx = principal.counted_context()?;
     let (head, body) = request.into_parts();
     let (body, held) = read_upload(body, &principal, &cx).await?;
-    let asked = Asked::parse(&body);
-    check_text_size(&cx, &body, asked.iter().flat_map(Asked::files))?;
-    let asked = asked?;
+    let asked = Asked::parse(&body)?;
+    check_text_size(&cx, &body, asked.files())?;
     let key = asked.operation.agent_key.clone();
     if asked.wants_json && !runnable_agent(&cx, &key)?.is_structured() {
         let text = "`response_format` asks for JSON, and the agent has no `output_schema`. Give it one, or leave `response_format` out.";
@@ -86,7 +85,8 @@ async fn complete(
     let completion = |id: &str| Completion::new(id, &key, asked.wants_usage);
     let (run, permit) = match admit_order(&principal, &cx, order).await? {
         (Admission::New(run), permit) => (run, permit),
-        (Admission::Repeat(repeat), _) => {
+        (Admission::Repeat(repeat), permit) => {
+            drop((permit, held));
             let id = repeat.debug_id().to_owned();
             let response = match repeat.reply(&cx).await {
                 Ok(reply) if is_streamed && reply.error.is_none() => {

@@ -27,6 +27,10 @@ fn answered(reply: Result<AgentRunReply>) -> Result<AgentRunReply, HttpError> {
     match (reply.error.take(), reply.outcome) {
         (None, _) => Ok(reply),
         (Some(error), Outcome::Unstarted) => Err(HttpError::new(ErrorCode::InvalidRequest, error)),
+        // LangChain sends a request again after a 422, whatever the headers say. No client does after a 400.
+        (Some(error), _) if reply.has_written => {
+            Err(HttpError::new(ErrorCode::Failed, error).with_status(StatusCode::BAD_REQUEST))
+        }
         (Some(error), _) => Err(HttpError::new(ErrorCode::Failed, error)),
     }
 }
@@ -36,7 +40,8 @@ fn error_body(status: StatusCode, error: &ErrorSummary) -> Value {
         401 => "authentication_error",
         403 => "permission_error",
         429 => "rate_limit_error",
-        422 | 500.. => "server_error",
+        500.. => "server_error",
+        _ if error.code == ErrorCode::Failed => "server_error",
         _ => "invalid_request_error",
     };
     let code = match error.code {

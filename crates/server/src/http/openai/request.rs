@@ -162,9 +162,9 @@ fn content_of(content: Value) -> Result<(String, Vec<FileUpload>), String> {
                 texts.push(text.ok_or(format!("A part of the type {kind} needs `{kind}`."))?);
             }
             Some("image_url") => {
-                let url = take("/image_url/url").unwrap_or_default();
+                let url = take("/image_url/url").or_else(|| take("/image_url"));
                 let name = format!("image-{}", files.len() + 1);
-                files.push(from_data_url(name, url).map_err(|_| {
+                files.push(from_data_url(name, url.unwrap_or_default()).map_err(|_| {
                     "tm fetches no image from a URL that a caller names. Send it as data:image/png;base64,... in `image_url.url`."
                 })?);
             }
@@ -187,17 +187,16 @@ fn content_of(content: Value) -> Result<(String, Vec<FileUpload>), String> {
     Ok((texts.join("\n"), files))
 }
 
-/// The file in a `data:` URL, or else the text back.
+/// The file in a `data:` URL, or else the text back. Many clients call every image a JPEG, so its bytes say its type.
 fn from_data_url(name: String, mut url: String) -> Result<FileUpload, String> {
     let head = url.split_once(',').map(|(head, _)| head);
-    let Some(kind) = head.and_then(|it| it.strip_prefix("data:")?.strip_suffix(";base64")) else {
+    let Some(head) = head.filter(|it| it.starts_with("data:") && it.ends_with(";base64")) else {
         return Err(url);
     };
-    let content_type = kind.split(';').next().unwrap_or_default().to_owned();
-    url.drain(.."data:;base64,".len() + kind.len());
+    url.drain(..=head.len());
     Ok(FileUpload {
         name,
-        content_type,
+        content_type: String::new(),
         base64: url,
     })
 }
