@@ -8,11 +8,11 @@ use jiff::civil::Date;
 use serde::de::DeserializeOwned;
 use toolmill_api::Role;
 use toolmill_store::Grouping;
-use toolmill_trace::Status;
 use toolmill_workbench::prices::PRICE_CATALOGUE;
 
 use super::exec::Exec;
 use super::import::Import;
+use super::run_arguments::{Inspect, Runs, Score};
 use super::sessions::{Sessions, Spawn};
 use super::team::Team;
 use super::test_arguments::{Compare, Test};
@@ -97,6 +97,8 @@ pub enum InWorkspace {
     Resume { debug_id: String },
     /// List stored runs, the newest first
     Runs(Runs),
+    /// Check stored runs against expectations, and store their scores
+    Score(Score),
     /// List the workspace's tools, or show one
     Tools {
         #[command(subcommand)]
@@ -235,51 +237,6 @@ pub struct TestChat {
     pub file: Vec<PathBuf>,
     #[command(flatten)]
     pub run: RunFlags,
-}
-
-#[derive(Args)]
-pub struct Inspect {
-    pub debug_id: String,
-    /// Show long values whole, and response headers
-    #[arg(short, long)]
-    pub verbose: bool,
-    /// Turn the run into a test case, with its recording, in tests/NAME.yaml
-    #[arg(long, value_name = "NAME")]
-    pub save_test: Option<Option<String>>,
-}
-
-#[derive(Args)]
-pub struct Runs {
-    /// Only this agent's runs
-    #[arg(long, value_name = "KEY")]
-    pub agent: Option<String>,
-    /// Only direct runs of this tool
-    #[arg(long, value_name = "NAME", conflicts_with = "agent")]
-    pub tool: Option<String>,
-    /// Only those booked to this end user
-    #[arg(long, value_name = "ID")]
-    pub user: Option<String>,
-    /// Only those with this status
-    #[arg(long, value_parser = one_of::<Status>(["success", "error", "cancelled", "running", "interrupted"]))]
-    pub status: Option<Status>,
-    /// Only those with all of these words in their id, user, tools or text
-    #[arg(long, value_name = "TEXT")]
-    pub search: Option<String>,
-    /// Only those that called this tool
-    #[arg(long, value_name = "TOOL")]
-    pub called: Option<String>,
-    /// Only those in which a tool call failed; with --called, a call of that tool
-    #[arg(long)]
-    pub tool_failed: bool,
-    /// Only those from this day (in UTC), time or age on, such as 2026-01-31 or 2h
-    #[arg(long, value_name = "WHEN")]
-    pub since: Option<String>,
-    /// Only those up to this day, time or age
-    #[arg(long, value_name = "WHEN")]
-    pub until: Option<String>,
-    /// How many
-    #[arg(short = 'n', long, default_value_t = 20)]
-    pub limit: u32,
 }
 
 #[derive(Args)]

@@ -48,7 +48,6 @@ impl ServerUse {
             | InWorkspace::Compare(_)
             | InWorkspace::Prices(_)
             | InWorkspace::Team(Team::Serve(_)) => Self::Ignored,
-            InWorkspace::Inspect(inspect) if inspect.save_test.is_some() => Self::Refused,
             InWorkspace::Team(Team::Store(Store::Export { .. } | Store::Import { .. })) => {
                 Self::Refused
             }

@@ -1,30 +1,52 @@
 //! `tm inspect`, and `tm resume`, which ends by showing the run.
 
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use toolmill_api::reviews::GetReviews;
 use toolmill_api::runs::{InspectAgentDebug, ResumeRun};
-use toolmill_api::{Reply, Result};
+use toolmill_api::{Error, Reply, Result};
+use toolmill_store::{Rating, Reviews};
 use toolmill_text::{excerpt, head, human_duration};
 use toolmill_trace::{Role, Run, RunKind, Status, Turn};
 use toolmill_workbench::{Handler, perform};
 
-use super::arguments::Inspect;
 use super::output::Output;
+use super::run_arguments::Inspect;
 use super::style::{BAD, BOLD, DIM, GOOD, WARN, cost, indent, paint, safe, shortened, totals};
-use super::{CommandContext, live, remote, test, tool_view};
+use super::{CommandContext, live, remote, save_tests, test, tool_view};
 
 const LINES_OF_A_TEXT: usize = 40;
 
 pub async fn run(cmd: &CommandContext, options: Inspect) -> Result<Output> {
     let debug_id = options.debug_id;
-    if let Some(name) = options.save_test {
-        return test::save(cmd, &debug_id, name.as_deref()).await;
+    match options.save_test {
+        Some(name) if cmd.remote.is_some() => return save_tests::one(cmd, debug_id, name).await,
+        Some(name) => return test::save(cmd, &debug_id, name.as_deref()).await,
+        None => {}
     }
+    let of_run = GetReviews {
+        debug_id: debug_id.clone(),
+    };
     let operation = InspectAgentDebug { debug_id };
-    if cmd.remote.is_some() {
+    let (mut reply, text) = if cmd.remote.is_some() {
         let (reply, run) = cmd.perform(operation).await?;
-        return Ok(Output::report(reply, render(&run, options.verbose)));
+        (reply, render(&run, options.verbose))
+    } else {
+        let run = perform(&cmd.request()?, operation).await?;
+        shown::<InspectAgentDebug>(cmd, run, options.verbose)
+    };
+    let reviews = match cmd.ask(of_run).await {
+        // An older server has no such route.
+        Err(Error::NotFound(_)) => Reviews::default(),
+        found => found?,
+    };
+    if let (Some(fields), Value::Object(more)) = (reply.body.as_object_mut(), json!(reviews)) {
+        fields.extend(more);
     }
-    let run = perform(&cmd.request()?, operation).await?;
-    Ok(shown::<InspectAgentDebug>(cmd, run, options.verbose))
+    Ok(Output::report(
+        reply,
+        text + &render_reviews(&reviews, options.verbose),
+    ))
 }
 
 pub async fn resume(cmd: &CommandContext, debug_id: String) -> Result<Output> {
@@ -34,14 +56,46 @@ pub async fn resume(cmd: &CommandContext, debug_id: String) -> Result<Output> {
         return Ok(Output::report(reply, render(&run, false)));
     }
     let run = perform(&live::watch(cmd.request()?, false), operation).await?;
-    Ok(shown::<ResumeRun>(cmd, run, false))
+    let (reply, text) = shown::<ResumeRun>(cmd, run, false);
+    Ok(Output::report(reply, text))
 }
 
 /// `run` as the reply of `O`. The text has the run's error, so that is not told again.
-fn shown<O: Handler<Reply = Run>>(cmd: &CommandContext, run: Run, verbose: bool) -> Output {
+fn shown<O: Handler<Reply = Run>>(
+    cmd: &CommandContext,
+    run: Run,
+    verbose: bool,
+) -> (Reply, String) {
     let text = (!cmd.json).then(|| render(&run, verbose));
     let reply = Reply::for_writing(O::outcome(&run), run, O::payloads);
-    Output::report(reply, text.unwrap_or_default())
+    (reply, text.unwrap_or_default())
+}
+
+fn render_reviews(reviews: &Reviews, verbose: bool) -> String {
+    let heading = |title: &str, is_good: bool, result: &str, author: &str, at: Timestamp| {
+        let result = paint(if is_good { GOOD } else { BAD }, result);
+        let facts = paint(DIM, &format!("{author} · {at:.0}"));
+        format!("\n{}  {result}  {facts}\n", paint(BOLD, title))
+    };
+    let mut text = String::new();
+    for given in &reviews.feedback {
+        let (is_good, rating) = (given.rating == Rating::Up, given.rating.as_str());
+        text += &heading("feedback", is_good, rating, &given.author, given.created_at);
+        text.extend(given.comment.iter().map(|said| passage(said, verbose)));
+    }
+    for score in &reviews.scores {
+        let title = format!("score {}", score.name);
+        let result = if score.passed { "passed" } else { "failed" };
+        text += &heading(
+            &title,
+            score.passed,
+            result,
+            &score.author,
+            score.created_at,
+        );
+        text.extend(score.failures.iter().map(|why| passage(why, verbose)));
+    }
+    text
 }
 
 fn section(title: &str, text: &str, verbose: bool) -> String {

@@ -1,14 +1,16 @@
 //! The plain listings: runs, roles and models.
 
 use toolmill_api::lists::{ListModels, ListRoles, ListRuns, ModelList, RoleList, RunList};
-use toolmill_api::{Paging, Result, UserId};
+use toolmill_api::{Error, Paging, Result};
+use toolmill_store::{Rating, RunSummary};
 use toolmill_text::{excerpt, human_duration};
 use toolmill_trace::RunKind;
 
-use super::CommandContext;
-use super::arguments::{Runs, Search};
+use super::arguments::Search;
 use super::output::Output;
+use super::run_arguments::{RunFilter, Runs};
 use super::style::{DIM, cell, cost, paint, table, time, when};
+use super::{CommandContext, save_tests};
 
 const LONGEST_INPUT: usize = 60;
 
@@ -29,34 +31,52 @@ pub fn description(description: &Option<String>, error: &Option<String>) -> Stri
     }
 }
 
-pub async fn runs(cmd: &CommandContext, filter: Runs) -> Result<Output> {
+pub async fn runs(cmd: &CommandContext, options: Runs) -> Result<Output> {
+    match options.save_tests {
+        Some(name) => save_tests::many(cmd, options.filter, name).await,
+        None => cmd.show(ListRuns::from(options.filter), runs_table).await,
+    }
+}
+
+/// The runs that match and can be scored or become cases. It fails if there are none.
+pub async fn testable_runs(cmd: &CommandContext, filter: RunFilter) -> Result<RunList> {
     let operation = ListRuns {
-        agent_key: filter.agent,
-        tool: filter.tool,
-        user_id: filter.user.map(UserId),
-        status: filter.status,
-        search: filter.search,
-        called: filter.called,
-        tool_failed: filter.tool_failed,
-        since: filter.since,
-        until: filter.until,
-        limit: Some(filter.limit),
-        ..ListRuns::default()
+        testable: true,
+        ..filter.into()
     };
-    cmd.show(operation, runs_table).await
+    let listed = cmd.ask(operation).await?;
+    if listed.runs.is_empty() {
+        return Err(Error::refused(
+            "No run matches. Only those that succeeded or failed count, and none of a test. Try the filters with `tm runs`.",
+        ));
+    }
+    Ok(listed)
+}
+
+/// What follows a run's status, such as ` (dry) (rated down)`.
+fn remarks(run: &RunSummary) -> String {
+    let has_failed_call = run.kind == RunKind::Agent && !run.failed_tools.is_empty();
+    let mut text = when(run.dry_run, " (dry)").to_owned() + when(has_failed_call, " (tool failed)");
+    for rating in [Rating::Down, Rating::Up] {
+        if run.reviews.feedback.iter().any(|it| it.rating == rating) {
+            text += &format!(" (rated {})", rating.as_str());
+        }
+    }
+    for score in &run.reviews.scores {
+        let result = if score.passed { "passed" } else { "failed" };
+        text += &format!(" ({result} {})", score.name);
+    }
+    text
 }
 
 fn runs_table(list: RunList) -> String {
     let text = table(&list.runs, "No runs.", |run| {
-        let has_failed_call = run.kind == RunKind::Agent && !run.failed_tools.is_empty();
-        let marks =
-            when(run.dry_run, " (dry)").to_owned() + when(has_failed_call, " (tool failed)");
         [
             ("DEBUG ID", cell(&run.debug_id)),
             ("STARTED (UTC)", time(run.created_at)),
             ("KIND", cell(run.kind)),
             ("NAME", cell(&run.name)),
-            ("STATUS", cell(run.status) + &marks),
+            ("STATUS", cell(run.status) + &remarks(run)),
             ("USER", cell(&run.user_id)),
             ("TOKENS", cell(run.total_tokens)),
             ("COST", cost(run.cost)),

@@ -31,6 +31,9 @@ mod output;
 #[cfg(test)]
 mod reference;
 mod remote;
+mod run_arguments;
+mod save_tests;
+mod score;
 mod sessions;
 mod signals;
 mod style;
@@ -136,6 +139,7 @@ async fn run_in_workspace(
         InWorkspace::Inspect(options) => inspect::run(cmd, options).await,
         InWorkspace::Resume { debug_id } => inspect::resume(cmd, debug_id).await,
         InWorkspace::Runs(filter) => lists::runs(cmd, filter).await,
+        InWorkspace::Score(options) => score::run(cmd, options).await,
         InWorkspace::Tools { command } => tools::run(cmd, command).await,
         InWorkspace::Roles(search) => lists::roles(cmd, search).await,
         InWorkspace::Models(search) => lists::models(cmd, search).await,

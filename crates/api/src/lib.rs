@@ -17,6 +17,7 @@ mod large;
 pub mod lists;
 mod policy;
 mod reply;
+pub mod reviews;
 pub mod runs;
 pub mod sandbox;
 pub mod sessions;
@@ -45,5 +46,6 @@ areas!(
     lists,
     approvals,
     admin,
-    app_runs
+    app_runs,
+    reviews
 );

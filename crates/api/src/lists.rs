@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde_json::Value;
-use toolmill_store::RunSummary;
+use toolmill_store::{Rating, RunSummary};
 use toolmill_trace::Status;
 use toolmill_workspace::ProviderKind;
 
@@ -62,6 +62,12 @@ operations! {
         #[serde(default)] tool_failed: bool,
         /// It failed or was interrupted, or a tool call in it failed.
         #[serde(default)] #[schemars(transform = rest_only)] any_failure: bool,
+        #[schemars(with = "Option<String>", extend("enum" = ["up", "down"]))]
+        feedback: Option<Rating>,
+        /// It succeeded or failed, and is no part of a test or a score.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")] #[schemars(transform = rest_only)] testable: bool,
+        /// Choose `limit` of them at random.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")] #[schemars(transform = rest_only)] sample: bool,
         /// A day in UTC, a time, or an age such as 2h.
         since: Option<String>,
         until: Option<String>,

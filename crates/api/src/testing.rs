@@ -53,6 +53,8 @@ operations! {
         debug_id: String,
         /// That of the test's file.
         name: Option<String>,
+        /// That of its case. Default: replays.
+        case: Option<String>,
     }
 }
 
@@ -210,7 +212,12 @@ records! {
 
     struct ExportedTest {
         debug_id: String,
+        /// The name of its case.
+        case: String,
+        /// The test's file, then its recording, then any others.
         files: Vec<TextFile>,
+        /// For a program's run, the answer that a replay should give too.
+        #[serde(default, skip_serializing_if = "Option::is_none")] program_answer: Option<String>,
         /// What to run once the files are written.
         command: String,
     }

@@ -1,14 +1,15 @@
 //! Commands that read the store, when it holds few runs and when it holds a million.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
 use rusqlite::Connection;
 use serde_json::Value;
 
 use crate::mock::amount;
-use crate::program::{Contender, race};
-use crate::report::{at_most, line, table};
+use crate::program::{Contender, Program, race};
+use crate::report::{at_most, line, table, time};
 use crate::stage::Stage;
 use crate::{Result, require};
 
@@ -21,6 +22,22 @@ budgets:
 
 /// The id that fill.sql gives its 500th run.
 const OLD_RUN: &str = "00000000000000000000000500";
+
+/// Searches, each with the number of runs that it lists. fill.sql says where the words are.
+const SEARCHES: [(&str, u64); 9] = [
+    ("--search inv-7", 20),
+    ("--search formerly", 20),
+    ("--search ref-0000500", 1),
+    ("--search 00000000000000000000000500", 1),
+    ("--search zeppelin", 0),
+    ("--search zq", 0),
+    ("--search 9f8e7d6c5b4a3210", 0),
+    ("--search inv-7 --user nobody", 0),
+    ("--called nothing", 0),
+];
+
+/// The variable with the URL of an empty PostgreSQL database, on which the searches are timed too.
+const POSTGRES_URL: &str = "BENCH_POSTGRES_URL";
 
 /// A workspace whose store has `count` copies of three real runs, with their ledger and log.
 fn filled(stage: &Stage, count: usize) -> Result<PathBuf> {
@@ -41,6 +58,61 @@ fn filled(stage: &Stage, count: usize) -> Result<PathBuf> {
     let size = fs::metadata(file)?.len() >> 20;
     line(&format!("\nThe store of {count} runs has {size} MiB."))?;
     Ok(folder)
+}
+
+/// Times the searches on one store. `tm` gives the program for some arguments.
+fn search(stage: &Stage, store: &str, tm: impl Fn(&str) -> Program) -> Result {
+    let first = tm("runs --search zeppelin").run()?.milliseconds;
+    line(&format!(
+        "\nOn {store}, the first search builds the index in {}.",
+        time(first)
+    ))?;
+    let mut timings = Vec::new();
+    for (filters, count) in SEARCHES {
+        timings.extend(race([Contender {
+            name: format!("`tm runs {filters}`, {store}"),
+            program: tm(&format!("runs {filters} --json")),
+            rounds: stage.scaled(30),
+            check: Box::new(move |printed| {
+                let reply: Value = serde_json::from_str(printed)?;
+                require(reply["count"] == count, || {
+                    format!("the count is not {count} in {printed:.2000}")
+                })
+            }),
+        }])?);
+    }
+    table(&format!("Searches of the large store on {store}"), &timings)?;
+    let slowest = timings.iter().map(|it| it.median()).fold(0.0, f64::max);
+    at_most(
+        &format!("The slowest search on {store}, in ms"),
+        slowest,
+        100.0,
+    )
+}
+
+/// Copies the store of `folder` to PostgreSQL, and times the searches there.
+fn search_postgres(stage: &Stage, folder: &Path) -> Result {
+    let Ok(url) = std::env::var(POSTGRES_URL) else {
+        return line(&format!(
+            "\nPostgreSQL is left out, since {POSTGRES_URL} is not set."
+        ));
+    };
+    let tm = |args: &str| {
+        stage
+            .tm(folder, args)
+            .under("env", [format!("TM_DATABASE_URL={url}")])
+    };
+    let mut export = stage.tm(folder, "store export").command();
+    let mut export = export.stdout(Stdio::piped()).spawn()?;
+    let rows = export.stdout.take().ok_or("the export has no output")?;
+    let import = tm("store import -").command().stdin(rows).output()?;
+    require(export.wait()?.success() && import.status.success(), || {
+        format!(
+            "the store was not copied: {}",
+            String::from_utf8_lossy(&import.stderr)
+        )
+    })?;
+    search(stage, "PostgreSQL", tm)
 }
 
 pub fn measure(stage: &Stage) -> Result {
@@ -89,5 +161,6 @@ pub fn measure(stage: &Stage) -> Result {
         let what = format!("`tm {command}`, the large store's time over the small one's");
         at_most(&what, many.median() / few.median(), 2.0)?;
     }
-    Ok(())
+    search(stage, "SQLite", |args| stage.tm(&folders[1], args))?;
+    search_postgres(stage, &folders[1])
 }

@@ -43,7 +43,10 @@ pub use ledger::{Grouping, LedgerEntry, Spender, Spent, UsageFilter, UsageRow};
 pub use notes::{Note, Notebook};
 pub use presets::StoredPreset;
 pub use revisions::{Files, Manifest, Release, manifest_of, revision_id};
-pub use runs::{EncodedEntries, EncodedRun, Lease, RunFilter, RunSummary, stored_id};
+pub use runs::{
+    EncodedEntries, EncodedRun, Feedback, Lease, Rating, Reviews, RunFilter, RunSummary, Score,
+    SearchSegment, stored_id,
+};
 pub use sessions::{SessionInput, SessionState, StoredScreen, StoredSession};
 pub use sign_ins::SignIn;
 pub use sqlite::ProcessLock;

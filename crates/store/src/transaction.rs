@@ -11,6 +11,20 @@ pub(crate) enum Dialect {
     Postgres,
 }
 
+impl Dialect {
+    /// The end of a condition that a value is in `list`, a parameter that holds a JSON list of `kind`.
+    /// One statement then serves lists of any length.
+    pub fn in_list(self, list: &str, kind: &str) -> String {
+        match self {
+            Self::Sqlite => format!("IN (SELECT value FROM json_each({list}))"),
+            // Unlike a join, an array is always looked up in an index.
+            Self::Postgres => format!(
+                "= ANY (ARRAY(SELECT value::{kind} FROM json_array_elements_text({list}::json)))"
+            ),
+        }
+    }
+}
+
 pub(crate) type Visit<'a> = &'a mut dyn FnMut(&Row<'_>) -> Result<()>;
 
 /// An open transaction of either database. Parameters are written `?1`, `?2` and so on.

@@ -25,7 +25,8 @@ pub use files::slug;
 pub use markdown::markdown;
 pub use report::{failure_groups, junit, reliability};
 pub use run::{
-    DriftReport, DriftedRead, SavedTest, TestOptions, check_drift, check_fakes, compare,
-    export_test, prune_test_files, read_cases, run_tests, save_test,
+    DriftReport, DriftedRead, SavedTest, Scored, TestOptions, TestWriter, check_drift, check_fakes,
+    compare, export_test, prune_test_files, read_cases, run_tests, save_test, score_run,
+    write_test,
 };
 pub use yaml::{escaped_for_yaml, yaml};

@@ -16,6 +16,7 @@ mod paging;
 pub mod prices;
 mod ranking;
 mod registry;
+mod reviews;
 pub mod revisions;
 mod run_lists;
 mod runs;

@@ -96,13 +96,22 @@ impl Handler for ListRuns {
             tool_failed: self.tool_failed,
             any_failure: self.any_failure,
             search: non_blank(&self.search),
-            // One more tells whether there is another page.
-            limit: limit + 1,
+            feedback: self.feedback,
+            testable: self.testable,
+            is_sample: self.sample,
+            // One more tells whether there is another page, which a sample never has.
+            limit: limit + u32::from(!self.sample),
             offset,
             ..visible
         };
         if filter.needs_index() {
             cx.runtime.storage.index_runs(&cx.cancel)?;
+        }
+        // A search is only slower without it, and must work on a full disk too.
+        if (filter.search.is_some() || filter.called.is_some())
+            && let Err(error) = cx.runtime.storage.update_search_index(&cx.cancel)
+        {
+            tracing::warn!("The search index was not updated. {error}");
         }
         let mut runs = cx.read(|store| Ok(store.runs(&filter)?))?;
         let next_offset = (runs.len() > limit as usize).then(|| offset.saturating_add(limit));

@@ -58,7 +58,8 @@ impl Handler for Compare {
 
 impl Handler for ExportTest {
     async fn handle(self, cx: &RequestContext) -> Result<ExportedTest> {
-        export_test(cx, &self.debug_id, non_blank(&self.name))
+        let (name, case) = (non_blank(&self.name), non_blank(&self.case));
+        export_test(cx, &self.debug_id, name, case)
     }
 }
 

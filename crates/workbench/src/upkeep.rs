@@ -63,9 +63,10 @@ pub fn apply_retention(cx: &RequestContext) -> Result<()> {
         .map_or(Ok(()), |age| prune_all(cx, age).map(drop))
 }
 
-/// Makes the runs of an earlier format findable, so that the first search does not wait for that.
+/// Indexes new runs and those of an earlier format, so that no search waits for that.
 pub fn index_runs(cx: &RequestContext) -> Result<()> {
-    cx.runtime.storage.index_runs(&cx.cancel)
+    cx.runtime.storage.index_runs(&cx.cancel)?;
+    cx.runtime.storage.update_search_index(&cx.cancel)
 }
 
 /// What an export or an import moved.

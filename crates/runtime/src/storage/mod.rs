@@ -100,6 +100,18 @@ impl Storage {
         Ok(())
     }
 
+    /// Adds the runs that have ended to the search index, as far as they fill whole segments of it.
+    pub fn update_search_index(&self, cancel: &CancellationToken) -> Result<()> {
+        while !cancel.is_cancelled()
+            && let Some(segment) = self.read(|store| Ok(store.next_search_segment()?))?
+        {
+            self.write(Durability::Crash, |store| {
+                store.add_search_segment(&segment)
+            })?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn wait_out_outages(&self) {
         self.queue.waits_out_outages.store(true, Ordering::Relaxed);
     }

@@ -1,1 +1,48 @@
--- Feedback, scores and the index of text.
+-- What a caller thought of a run. `rating` is `up` or `down`.
+CREATE TABLE feedback (
+    run_id  TEXT NOT NULL,
+    author  TEXT NOT NULL,
+    at      INTEGER NOT NULL,
+    rating  TEXT NOT NULL,
+    comment TEXT,
+    PRIMARY KEY (run_id, author)
+) STRICT;
+CREATE INDEX feedback_by_rating ON feedback (rating, run_id);
+
+-- How a run fared against the expectations called `name`. `failures` is a JSON list of texts.
+CREATE TABLE scores (
+    run_id   TEXT NOT NULL,
+    name     TEXT NOT NULL,
+    at       INTEGER NOT NULL,
+    author   TEXT NOT NULL,
+    passed   INTEGER NOT NULL,
+    failures TEXT NOT NULL,
+    PRIMARY KEY (run_id, name)
+) STRICT;
+
+-- The other three tables are the search index. It is made from `runs`, so an export leaves it out.
+-- These runs have ended, and are in no segment yet.
+CREATE TABLE search_queue (
+    created_at INTEGER NOT NULL,
+    run_id     TEXT NOT NULL,
+    PRIMARY KEY (created_at, run_id)
+) STRICT, WITHOUT ROWID;
+INSERT INTO search_queue SELECT created_at, id FROM runs WHERE status <> 'running';
+
+-- Runs that were indexed together. `times` has the `created_at` of each in order, as 8 bytes.
+-- A segment loses its postings once one of its runs is pruned.
+CREATE TABLE search_segments (
+    id           INTEGER PRIMARY KEY,
+    oldest       INTEGER NOT NULL,
+    newest       INTEGER NOT NULL,
+    has_postings INTEGER NOT NULL,
+    times        BLOB NOT NULL
+) STRICT;
+
+-- Which runs of a segment have an n-gram with the hash `gram`.
+CREATE TABLE search_postings (
+    segment   INTEGER NOT NULL,
+    gram      INTEGER NOT NULL,
+    positions BLOB NOT NULL,
+    PRIMARY KEY (segment, gram)
+) STRICT, WITHOUT ROWID;

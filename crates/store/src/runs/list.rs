@@ -1,21 +1,21 @@
 //! Lists of runs.
 
 use std::collections::HashSet;
-use std::ops::Range;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolmill_trace::{Run, RunKind, Status};
 
-use super::index::as_lines;
+use super::filter::{Conditions, RunFilter};
+use super::reviews::Reviews;
+use super::search::Times;
 use super::unfinished;
-use crate::columns::{Cell, Row, ToCell, params};
-use crate::transaction::Dialect;
+use crate::columns::{Row, ToCell, params};
 use crate::{Result, Transaction};
 
-/// The shortest part of an id that is searched for. A shorter one would match many by chance.
-const SHORTEST_ID_PART: usize = 6;
+/// The most runs that a search with the index keeps in memory, to skip to a page.
+const MOST_GATHERED: u32 = 10_000;
 
 /// A run in a list.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -39,6 +39,8 @@ pub struct RunSummary {
     /// The start of its message or its arguments, for a caller who may read its trace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input: Option<String>,
+    #[serde(flatten)]
+    pub reviews: Reviews,
 }
 
 impl From<&Run> for RunSummary {
@@ -57,163 +59,8 @@ impl From<&Run> for RunSummary {
             duration_ms: run.duration_ms,
             failed_tools: Vec::new(),
             input: None,
+            reviews: Reviews::default(),
         }
-    }
-}
-
-/// The runs to list. A field that is `None` matches every run.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct RunFilter<'a> {
-    pub kind: Option<&'a str>,
-    pub name: Option<&'a str>,
-    pub status: Option<&'a str>,
-    /// `Some(None)` asks for the runs that have no user.
-    pub user: Option<Option<&'a str>>,
-    /// The key of the agent that started them.
-    pub started_by: Option<&'a str>,
-    pub since: Option<Timestamp>,
-    /// The first instant that is left out.
-    pub before: Option<Timestamp>,
-    /// Times in which they did not start.
-    pub except: &'a [Range<Timestamp>],
-    /// A tool that they called. With `tool_failed`, a call of this tool must be one that failed.
-    pub called: Option<&'a str>,
-    pub tool_failed: bool,
-    /// Whether they, or a call in them, must have failed. An interrupted run has.
-    pub any_failure: bool,
-    /// Words that must each be in the id, the name, the user or the name of a called tool.
-    pub search: Option<&'a str>,
-    /// Whether what a run said may be searched and given too.
-    pub with_text: bool,
-    /// Whether a conversation is listed once, as its newest run with the input of its first.
-    /// Nested runs and test cases are then left out.
-    pub by_conversation: bool,
-    pub limit: u32,
-    pub offset: u32,
-}
-
-impl RunFilter<'_> {
-    /// Whether it would miss the runs that [`Transaction::index_runs`] has not reached.
-    pub fn needs_index(&self) -> bool {
-        self.called.is_some() || self.search.is_some() || self.tool_failed || self.any_failure
-    }
-}
-
-/// The conditions of a query. Only those that apply are written, so that an index can serve them.
-#[derive(Default)]
-struct Conditions<'a> {
-    sql: String,
-    values: Vec<Cell<'a>>,
-}
-
-impl<'a> Conditions<'a> {
-    /// Adds a value, and gives the parameter that stands for it.
-    fn bind(&mut self, value: Cell<'a>) -> String {
-        self.values.push(value);
-        format!("?{}", self.values.len())
-    }
-
-    fn require(&mut self, condition: &str) {
-        self.sql.extend([" AND ", condition]);
-    }
-
-    fn compare(&mut self, column: &str, operator: &str, value: Cell<'a>) {
-        if !matches!(value, Cell::Null(_)) {
-            let parameter = self.bind(value);
-            self.require(&format!("{column} {operator} {parameter}"));
-        }
-    }
-
-    /// The condition that `text` contains `part`.
-    fn contains(&mut self, dialect: Dialect, text: &str, part: String) -> String {
-        let parameter = self.bind(Cell::Text(part.into()));
-        match dialect {
-            Dialect::Sqlite => format!("instr({text}, {parameter}) > 0"),
-            Dialect::Postgres => format!("strpos({text}, {parameter}) > 0"),
-        }
-    }
-
-    /// Requires each word of a search. PostgreSQL keeps every statement that it has prepared, so the
-    /// SQL depends on the words as little as it can.
-    fn require_words(&mut self, dialect: Dialect, search: &str, with_text: bool) {
-        let words = Vec::from_iter(search.split_whitespace());
-        for word in words.iter().cycle().take(words.len().next_power_of_two()) {
-            // The console shows the end of an id after this mark. No id has a space.
-            let id = Some(stored_id(word.trim_start_matches('…')))
-                .filter(|id| id.len() >= SHORTEST_ID_PART);
-            let mut places = vec![
-                self.contains(dialect, "labels || lower(called)", word.to_lowercase()),
-                self.contains(dialect, "id", id.unwrap_or(" ".to_owned())),
-            ];
-            if with_text {
-                places.push(self.contains(dialect, "words", word.to_lowercase()));
-            }
-            self.require(&format!("({})", places.join(" OR ")));
-        }
-    }
-
-    fn of(filter: &'a RunFilter<'_>, dialect: Dialect, now: Timestamp) -> Result<Self> {
-        let mut all = Self::default();
-        let user = filter.user.flatten();
-        // SQLite has no statistics to tell it that most runs succeed. The plus keeps it off that index.
-        let is_weak = filter.status == Some("success") && (filter.name.is_some() || user.is_some());
-        let status = match dialect {
-            Dialect::Sqlite if is_weak => "+status",
-            _ => "status",
-        };
-        all.compare("kind", "=", filter.kind.to_cell()?);
-        all.compare("name", "=", filter.name.to_cell()?);
-        all.compare(status, "=", filter.status.to_cell()?);
-        all.compare("started_by", "=", filter.started_by.to_cell()?);
-        all.compare("created_at", ">=", filter.since.to_cell()?);
-        all.compare("created_at", "<", filter.before.to_cell()?);
-        match &filter.user {
-            Some(None) => all.require("user_id IS NULL"),
-            user => all.compare("user_id", "=", user.to_cell()?),
-        }
-        // A partial index is used only if the query repeats its condition.
-        if filter.status.is_some_and(|status| status != "success") {
-            all.require("status <> 'success'");
-        }
-        if filter.tool_failed || filter.any_failure {
-            all.require("(status IN ('error', 'running') OR failed <> '')");
-        }
-        if filter.any_failure {
-            let now = all.bind(Cell::Integer(now.as_microsecond()));
-            all.require(&format!(
-                "(failed <> '' OR id NOT IN (SELECT id FROM work WHERE expires_at > {now}))"
-            ));
-        }
-        if filter.tool_failed {
-            all.require("failed <> ''");
-        }
-        if let Some(tool) = filter.called {
-            let column = if filter.tool_failed {
-                "failed"
-            } else {
-                "called"
-            };
-            let has_tool = all.contains(dialect, column, as_lines([tool]));
-            all.require(&has_tool);
-        }
-        all.require_words(dialect, filter.search.unwrap_or_default(), filter.with_text);
-        for period in filter.except {
-            let (start, end) = (
-                all.bind(period.start.to_cell()?),
-                all.bind(period.end.to_cell()?),
-            );
-            all.require(&format!("(created_at < {start} OR created_at >= {end})"));
-        }
-        if filter.by_conversation {
-            all.require("parent_id IS NULL AND coalesce(in_test, 0) = 0");
-            all.require("NOT EXISTS (SELECT 1 FROM runs AS next WHERE next.previous_id = runs.id)");
-            // A message that failed before it called a tool is no branch of its own.
-            all.require(
-                "(status = 'success' OR called <> '' OR NOT EXISTS (SELECT 1 FROM runs AS retry
-                     WHERE retry.previous_id = runs.previous_id AND retry.created_at > runs.created_at))",
-            );
-        }
-        Ok(all)
     }
 }
 
@@ -232,12 +79,24 @@ fn read_summary(row: &Row<'_>) -> Result<RunSummary> {
         duration_ms: row.get("duration_ms")?,
         failed_tools: Vec::new(),
         input: row.get("input")?,
+        reviews: Reviews::default(),
     })
 }
 
-/// A ULID as it is stored, however it was typed or pasted.
-pub fn stored_id(typed: &str) -> String {
-    typed.trim().to_uppercase()
+/// A run as its row has it.
+struct ListedRun {
+    run: RunSummary,
+    failed: Option<String>,
+    conversation: Option<String>,
+}
+
+/// Puts runs in the order of a list, each once, and keeps the first `most`.
+fn keep_newest(rows: &mut Vec<ListedRun>, most: usize) {
+    rows.sort_by(|a, b| {
+        (b.run.created_at, &b.run.debug_id).cmp(&(a.run.created_at, &a.run.debug_id))
+    });
+    rows.dedup_by(|a, b| a.run.debug_id == b.run.debug_id);
+    rows.truncate(most);
 }
 
 impl Transaction<'_> {
@@ -267,24 +126,92 @@ impl Transaction<'_> {
         Ok(runs)
     }
 
-    fn stored_runs(&self, filter: &RunFilter<'_>) -> Result<Vec<RunSummary>> {
+    /// The page of the runs that match, among those that started at `times`.
+    fn read_rows(&self, filter: &RunFilter<'_>, times: Option<Times>) -> Result<Vec<ListedRun>> {
         let mut conditions = Conditions::of(filter, self.sql.dialect(), self.now)?;
+        if let Some(times) = &times {
+            conditions.require_times(self.sql.dialect(), times);
+        }
         let limit = conditions.bind(filter.limit.to_cell()?);
         let offset = conditions.bind(filter.offset.to_cell()?);
+        let order = if filter.is_sample {
+            "random()"
+        } else {
+            "created_at DESC, id DESC"
+        };
         let sql = format!(
             "SELECT id, created_at, kind, name, status, user_id, parent_id, dry_run, total_tokens,
                     cost, duration_ms, failed, conversation, input
              FROM runs WHERE NOT EXISTS (SELECT 1 FROM replays WHERE run_id = id){}
-             ORDER BY created_at DESC, id DESC LIMIT {limit} OFFSET {offset}",
+             ORDER BY {order} LIMIT {limit} OFFSET {offset}",
             conditions.sql
         );
-        let rows = self.rows(&sql, &conditions.values, |row| {
-            let failed: Option<String> = row.get("failed")?;
-            let conversation: Option<String> = row.get("conversation")?;
-            Ok((read_summary(row)?, failed, conversation))
-        })?;
+        self.rows(&sql, &conditions.values, |row| {
+            Ok(ListedRun {
+                run: read_summary(row)?,
+                failed: row.get("failed")?,
+                conversation: row.get("conversation")?,
+            })
+        })
+    }
+
+    /// The page of the runs that match, by the search index. `None` where that would not help.
+    fn search_rows(&self, filter: &RunFilter<'_>) -> Result<Option<Vec<ListedRun>>> {
+        let (terms, wanted) = (filter.terms(), filter.limit.saturating_add(filter.offset));
+        let has_better_index = filter.feedback.is_some() || filter.status == Some("running");
+        if terms.is_empty() || has_better_index || filter.is_sample || wanted > MOST_GATHERED {
+            return Ok(None);
+        }
+        let Some(all_candidates) = self.candidates(&terms)? else {
+            return Ok(None);
+        };
+        let from_start = RunFilter {
+            limit: wanted,
+            offset: 0,
+            ..*filter
+        };
+        let mut rows = self.read_rows(&from_start, Some(self.queued_times()?))?;
+        if filter.status.is_none() {
+            let unfinished = RunFilter {
+                status: Some("running"),
+                ..from_start
+            };
+            rows.extend(self.read_rows(&unfinished, None)?);
+        }
+        let wanted = wanted as usize;
+        keep_newest(&mut rows, wanted);
+        for candidates in all_candidates {
+            // A long run is indexed after later ones, so the periods of candidates overlap.
+            let last = rows.last().filter(|_| rows.len() == wanted);
+            let earliest = last.map(|row| row.run.created_at).max(filter.since);
+            if earliest.is_some_and(|time| candidates.newest < time.as_microsecond()) {
+                break;
+            }
+            rows.extend(self.read_rows(&from_start, Some(self.times_of(&candidates)?))?);
+            keep_newest(&mut rows, wanted);
+        }
+        Ok(Some(
+            rows.into_iter().skip(filter.offset as usize).collect(),
+        ))
+    }
+
+    fn stored_runs(&self, filter: &RunFilter<'_>) -> Result<Vec<RunSummary>> {
+        let mut rows = match self.search_rows(filter)? {
+            Some(rows) => rows,
+            None => self.read_rows(filter, None)?,
+        };
+        if filter.is_sample {
+            keep_newest(&mut rows, usize::MAX);
+        }
+        let ids = Vec::from_iter(rows.iter().map(|row| row.run.debug_id.as_str()));
+        let mut reviews = self.reviews(&ids)?;
         let mut runs = Vec::new();
-        for (mut run, failed, conversation) in rows {
+        for ListedRun {
+            mut run,
+            failed,
+            conversation,
+        } in rows
+        {
             let failed = match failed {
                 Some(failed) => failed,
                 None => {
@@ -300,6 +227,13 @@ impl Transaction<'_> {
                 run.input = opening.flatten().or(run.input);
             }
             run.input.take_if(|_| !filter.with_text);
+            run.reviews = reviews.remove(&run.debug_id).unwrap_or_default();
+            for feedback in &mut run.reviews.feedback {
+                feedback.comment.take_if(|_| !filter.with_text);
+            }
+            for score in &mut run.reviews.scores {
+                score.failures.clear();
+            }
             runs.push(run);
         }
         Ok(runs)

@@ -5,10 +5,13 @@
 
 mod conversation;
 mod files;
+mod filter;
 mod index;
 mod leases;
 mod list;
 mod prune;
+mod reviews;
+mod search;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -21,8 +24,11 @@ use conversation::Chain;
 use files::{FileReader, Files, missing, parse_blob};
 use index::{MOST_WORDS, RunIndex};
 
+pub use filter::{RunFilter, stored_id};
 pub use leases::Lease;
-pub use list::{RunFilter, RunSummary, stored_id};
+pub use list::RunSummary;
+pub use reviews::{Feedback, Rating, Reviews, Score};
+pub use search::SearchSegment;
 
 /// The fields that a stored trace has besides those of a run, for what it keeps in files.
 #[derive(Default, Serialize, Deserialize)]
@@ -47,6 +53,7 @@ pub struct EncodedRun {
     summary: RunSummary,
     index: RunIndex,
     started_by: Option<String>,
+    is_replay: bool,
     trace: String,
     steps: String,
     files: Files,
@@ -86,6 +93,7 @@ impl EncodedRun {
             summary: RunSummary::from(&run),
             index: RunIndex::of(&run),
             started_by: run.started_by,
+            is_replay: run.replayed,
             files,
             chain,
         })
@@ -137,6 +145,9 @@ impl Transaction<'_> {
         let conversation = self.conversation_of(index)?;
         self.add_files(&summary.debug_id, &run.files)?;
         self.add_conversation(&summary.debug_id, &run.chain)?;
+        if summary.status != Status::Running && !run.is_replay {
+            self.queue_for_search(&summary.debug_id, summary.created_at)?;
+        }
         self.put(
             "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14,
                  ?15, ?16, ?17, ?18, ?19, ?20, ?21, ?22)",

@@ -12,11 +12,20 @@ impl Transaction<'_> {
         self.lock_files()?;
         self.prune_test_reports(before)?;
         self.prune_submissions(before)?;
-        let sql = "SELECT id FROM runs
+        let sql = "SELECT id, created_at FROM runs
                    WHERE created_at < ?1 AND id NOT IN (SELECT id FROM work WHERE expires_at > ?3)
                    ORDER BY created_at LIMIT ?2";
-        let ids = self.rows(sql, params![before, most, self.now], |row| row.get("id"))?;
+        let old = self.rows(sql, params![before, most, self.now], |row| {
+            Ok((
+                row.get::<String>("id")?,
+                row.get::<Timestamp>("created_at")?,
+            ))
+        })?;
+        let (ids, times): (Vec<_>, Vec<_>) = old.into_iter().unzip();
         self.delete_runs(&ids)?;
+        if let Some(last) = times.last() {
+            self.prune_search(*last)?;
+        }
         let requests = self.prune_run_requests(before, most)?;
         Ok(ids.len()
             + requests
@@ -28,6 +37,7 @@ impl Transaction<'_> {
         for id in ids {
             self.put("DELETE FROM work WHERE id = ?1", params![id])?;
             self.put("DELETE FROM replays WHERE run_id = ?1", params![id])?;
+            self.delete_reviews(id)?;
             self.free_files(self.remove_run(id)?)?;
         }
         Ok(())

@@ -143,6 +143,7 @@ impl Store {
             for table in TABLES.iter().filter(|table| table.is_numbered) {
                 table.continue_after(store, last_ids.get(table.name).copied().unwrap_or(0))?;
             }
+            store.queue_all_for_search()?;
             let count = |target: &TableImport| (target.name.to_owned(), target.rows);
             Ok(targets.iter().map(count).collect())
         });

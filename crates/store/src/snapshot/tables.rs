@@ -27,7 +27,7 @@ const fn numbered(name: &'static str) -> Table {
     }
 }
 
-pub(super) const TABLES: [Table; 28] = [
+pub(super) const TABLES: [Table; 30] = [
     keyed("agents", "key"),
     keyed("agent_versions", "key, version"),
     keyed("presets", "key"),
@@ -53,6 +53,8 @@ pub(super) const TABLES: [Table; 28] = [
     keyed("runs", "id"),
     keyed("journal", "run_id, position"),
     keyed("replays", "run_id"),
+    keyed("feedback", "run_id, author"),
+    keyed("scores", "run_id, name"),
     keyed("run_requests", "run_id"),
     keyed("run_streams", "run_id, last"),
     numbered("events"),

@@ -27,6 +27,7 @@ mod records;
 mod relay;
 mod restart;
 mod samples;
+mod search;
 mod snapshot;
 mod sqlite;
 mod team;

@@ -27,6 +27,25 @@ pub fn stored_run(id: &str, at: i64) -> EncodedRun {
     EncodedRun::of(run(id, at)).unwrap()
 }
 
+pub fn feedback(author: &str, rating: Rating) -> Feedback {
+    Feedback {
+        rating,
+        comment: Some(AWKWARD.to_owned()),
+        author: author.to_owned(),
+        created_at: second(2),
+    }
+}
+
+pub fn score(name: &str, failures: &[&str]) -> Score {
+    Score {
+        name: name.to_owned(),
+        passed: failures.is_empty(),
+        failures: failures.iter().map(|it| (*it).to_owned()).collect(),
+        author: "ann".to_owned(),
+        created_at: second(2),
+    }
+}
+
 pub fn lease(run_id: &str, owner: &str) -> Lease {
     Lease {
         run_id: run_id.to_owned(),
@@ -184,5 +203,7 @@ pub fn fill(store: &Transaction<'_>) -> Result<()> {
     let mut replay = run("r0", 1);
     replay.system_prompt = Some(AWKWARD.repeat(100));
     store.add_replay(&EncodedRun::of(replay)?, "t1", true)?;
+    store.put_feedback("r1", &feedback("ann", Rating::Down))?;
+    store.put_score("r1", &score("polite", &[AWKWARD]))?;
     store.add_run(&stored_run("r1", 1))
 }

@@ -37,7 +37,10 @@ fn a_store_moves_whole_to_and_from_sqlite(make: Make) {
         let mut file = Vec::new();
         let counts = source.export(&mut file).unwrap();
         assert!(counts.values().all(|rows| *rows > 0), "{counts:?}");
-        assert_eq!(Vec::from_iter(counts.keys().cloned()), from.tables());
+        let mut tables = from.tables();
+        // The search index is made anew from the runs.
+        tables.retain(|name| !name.starts_with("search_"));
+        assert_eq!(Vec::from_iter(counts.keys().cloned()), tables);
         assert_eq!(target.import(&mut &file[..]).unwrap(), counts);
         assert_eq!(exported(&target).as_bytes(), file);
         let next = |it: &Transaction<'_>| {

@@ -51,8 +51,19 @@ pub(super) async fn judge(
     spec: RunSpec,
     runs: &mut Vec<Run>,
 ) -> Result<Option<String>, String> {
+    grade(cx, expect, material.input(), material.observed, spec, runs).await
+}
+
+/// As [`judge`], for a run that was given `input`.
+pub(super) async fn grade(
+    cx: &RequestContext,
+    expect: &Expect,
+    input: Value,
+    observed: &Observed,
+    spec: RunSpec,
+    runs: &mut Vec<Run>,
+) -> Result<Option<String>, String> {
     let rubric = expect.judge.as_deref().unwrap_or_default();
-    let (input, observed) = (material.input(), material.observed);
     let material = json!({"rubric": rubric, "input": input, "calls": observed.calls, "output": observed.text()});
     let question = PresetQuestion {
         name: "(judge)",

@@ -14,13 +14,17 @@ mod judge;
 mod proposal;
 mod record;
 mod save;
+mod score;
 mod simulated_user;
 mod snapshot;
 mod suite;
+mod test_writer;
 
 pub use cases::{TestOptions, read_cases};
 pub use compare::compare;
 pub use drift::{DriftReport, DriftedRead, check_drift};
 pub use fake_drift::check_fakes;
-pub use save::{SavedTest, export_test, save_test};
+pub use save::export_test;
+pub use score::{Scored, score_run};
 pub use suite::{prune_test_files, run_tests};
+pub use test_writer::{SavedTest, TestWriter, save_test, write_test};

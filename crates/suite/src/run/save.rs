@@ -1,158 +1,47 @@
-//! A stored run as a case with its recording: `tm inspect --save-test`, and `export_test`.
+//! A stored run as the files of a case and its recording.
 
-use serde::Serialize;
 use serde_json::{Value, json};
-use toolmill_api::testing::{ExportedTest, Mode, TextFile};
-use toolmill_api::{Error, Result, Rule};
+use toolmill_api::testing::{ExportedTest, TextFile};
+use toolmill_api::{Error, Result};
 use toolmill_replay::without_origins;
 use toolmill_runtime::RequestContext;
-use toolmill_secrets::{blank_references, without_references};
-use toolmill_store::stored_id;
+use toolmill_secrets::without_references;
 use toolmill_text::excerpt;
 use toolmill_trace::{Run, RunKind, Status, Steps, Turn};
-use toolmill_workspace::write_whole;
 
-use super::cases::{TestOptions, all_cases};
 use super::exec_agent::{agent_for, program_of};
-use super::suite::run_tests;
-use crate::diff::{self, describe_differences};
-use crate::files::{ArtifactDir, slug};
-use crate::recording::{Recording, joined_steps, write_files};
+use crate::files::slug;
+use crate::recording::{Recording, joined_steps};
 use crate::yaml::{escaped_for_yaml, yaml};
 
-const CASE: &str = "replays";
+/// The first line of a test's file. The rest is its case.
+pub(super) const CASES: &str = "cases:\n";
 
-/// What `tm inspect --save-test` wrote.
-#[derive(Serialize)]
-pub struct SavedTest {
-    pub file: String,
-    /// The agent's file, if the run was one of `tm exec` and the workspace had none for its command.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub agent: Option<String>,
-    pub recording: String,
-    pub snapshot: Option<String>,
-    /// Whether the new case passes from its recording.
-    pub replays: bool,
-    pub failures: Vec<String>,
+/// The name of a test's file, without its folder and its ending.
+pub(super) fn file_stem(name: &str) -> Result<String> {
+    let stem = slug(name, "-");
+    if !(1..=100).contains(&stem.len()) {
+        return Err(Error::refused(
+            "A test's name needs 1 to 100 letters or digits. Pass another.",
+        ));
+    }
+    Ok(stem)
 }
 
-/// A case and its recording, not yet written.
-struct TestFiles {
-    /// The case's key among the recordings and snapshots.
-    key: String,
-    file: String,
-    text: String,
-    recording: Recording,
-    agent: Option<TextFile>,
-}
-
-/// Saves a stored run as a case, and replays it at once to write its snapshot and see that it passes.
-pub async fn save_test(
-    cx: &RequestContext,
-    debug_id: &str,
-    name: Option<&str>,
-) -> Result<SavedTest> {
-    cx.caller.require(Rule::Person)?;
-    let files = test_files(cx, debug_id, name)?;
-    let TestFiles { file, key, .. } = files;
-    // This also finds broken test files, which would stop the replay after the files are written.
-    let folder = key.trim_end_matches(CASE);
-    let cases = all_cases(cx, false)?;
-    if let Some(taken) = cases.iter().find(|other| other.key.starts_with(folder)) {
-        return Err(Error::Refused(format!(
-            "{} has that name already. Pass another name after --save-test.",
-            taken.case.file
-        )));
-    }
-    let path = cx.workspace.root().join(&file);
-    if path.symlink_metadata().is_ok() {
-        return Err(Error::Refused(format!(
-            "{file} exists. Pass another name after --save-test."
-        )));
-    }
-    // The recording goes first, since a case that lacks one runs live.
-    let recordings = ArtifactDir::recordings(&cx.workspace);
-    let written = write_files(
-        &cx.workspace,
-        &files.recording.to_files(&cx.workspace, &key),
-    );
-    written.map_err(Error::Failed)?;
-    let case = TextFile {
-        path: file.clone(),
-        text: files.text,
-    };
-    for TextFile { path, text } in files.agent.iter().chain([&case]) {
-        let written = write_whole(&cx.workspace.root().join(path), text);
-        written.map_err(|error| Error::Failed(format!("{path} {error}")))?;
-    }
-    // The workspace has listed its agents already.
-    let cx = &match files.agent {
-        Some(_) => cx
-            .runtime
-            .request(cx.caller.clone())?
-            .cancelled_by(cx.cancel.clone()),
-        None => cx.clone(),
-    };
-    let options = TestOptions {
-        filter: Some(format!("{file}:")),
-        mode: Mode::Replay,
-        update: true,
-        ..TestOptions::default()
-    };
-    let cases = run_tests(cx, options).await?.cases;
-    let mut failures = Vec::from_iter(cases.iter().flat_map(|case| case.failures.clone()));
-    let (live, replayed) = (
-        cx.stored_run(debug_id)?,
-        cases.first().and_then(|it| it.debug_id.as_ref()),
-    );
-    if let Some(id) = replayed.filter(|_| live.is_of_program() && failures.is_empty()) {
-        failures.extend(other_answer(&live, &cx.stored_run(id)?));
-    }
-    let snapshot = ArtifactDir::snapshots(&cx.workspace).path(&key);
-    Ok(SavedTest {
-        file,
-        agent: files.agent.map(|it| it.path),
-        recording: recordings.path(&key),
-        snapshot: failures.is_empty().then_some(snapshot),
-        replays: failures.is_empty(),
-        failures,
-    })
-}
-
-/// Says how the answer of a program's replay differs from that of its `live` run. The new snapshot has the former.
-fn other_answer(live: &Run, replayed: &Run) -> Option<String> {
-    let [mut live, mut replayed] = [live, replayed].map(|run| json!(run.answer));
-    [&mut live, &mut replayed]
-        .into_iter()
-        .for_each(blank_references);
-    let lines = describe_differences(&live, &replayed, diff::Rule::Equal)?;
-    Some(format!(
-        "The replay's answer is not the run's. If a part of it changes on every run, add a `mask` for that. Otherwise the program has used something that the gateway did not see.{lines}"
-    ))
-}
-
-/// What `save_test` would write, for a caller whose files are elsewhere.
+/// Gives a stored run as a test file called `name` with the one case `case`, and writes nothing.
 pub fn export_test(
     cx: &RequestContext,
     debug_id: &str,
     name: Option<&str>,
+    case: Option<&str>,
 ) -> Result<ExportedTest> {
-    let files = test_files(cx, debug_id, name)?;
-    let TestFiles { file, text, .. } = files;
-    // The recording keeps its place after the case, and the files that it shares follow.
-    let recorded = files.recording.to_files(&cx.workspace, &files.key);
-    Ok(ExportedTest {
-        debug_id: stored_id(debug_id),
-        command: format!("tm test {file} --replay --update"),
-        files: [TextFile { path: file, text }]
-            .into_iter()
-            .chain(recorded.into_iter().rev())
-            .chain(files.agent)
-            .collect(),
-    })
-}
-
-fn test_files(cx: &RequestContext, debug_id: &str, name: Option<&str>) -> Result<TestFiles> {
+    // Such a name is spelt out in that of its recording.
+    let case = slug(case.unwrap_or("replays"), " ");
+    if !(1..=80).contains(&case.len()) {
+        return Err(Error::refused(
+            "A case's name needs 1 to 80 letters or digits. Pass another.",
+        ));
+    }
     let mut runs = conversation_up_to(cx, debug_id)?;
     let mut agent = None;
     if let [run] = &mut runs[..]
@@ -193,26 +82,26 @@ fn test_files(cx: &RequestContext, debug_id: &str, name: Option<&str>) -> Result
     }
     let id_end = last.debug_id.get(20..).unwrap_or_default();
     let usual = format!("{} {id_end}", last.name);
-    let stem = slug(name.unwrap_or(&usual), "-");
-    if !(1..=100).contains(&stem.len()) {
-        return Err(Error::refused(
-            "A test's name needs 1 to 100 letters or digits. Pass another.",
-        ));
-    }
+    let stem = file_stem(name.unwrap_or(&usual))?;
     let mut steps = Vec::new();
     for run in &runs {
         steps.push(cx.read(|store| Ok(store.steps(&run.debug_id)?))?);
     }
-    Ok(TestFiles {
-        file: format!("tests/{stem}.yaml"),
-        key: format!("{stem}/{CASE}"),
-        text: without_references(test_file(&runs, last, &steps)),
-        agent,
-        recording: Recording::new(
-            CASE,
-            last.dry_run,
-            &[&joined_steps(steps.into_iter(), &last.history)],
-        ),
+    let path = format!("tests/{stem}.yaml");
+    let text = without_references(test_file(&case, &runs, last, &steps));
+    let steps = joined_steps(steps.into_iter(), &last.history);
+    let recording = Recording::new(&case, last.dry_run, &[&steps]);
+    let recorded = recording.to_files(&cx.workspace, &format!("{stem}/{}", slug(&case, "-")));
+    Ok(ExportedTest {
+        debug_id: last.debug_id.clone(),
+        case,
+        command: format!("tm test {path} --replay --update"),
+        files: [TextFile { path, text }]
+            .into_iter()
+            .chain(recorded.into_iter().rev())
+            .chain(agent)
+            .collect(),
+        program_answer: last.answer.clone().filter(|_| last.is_of_program()),
     })
 }
 
@@ -253,10 +142,11 @@ fn program_write(steps: &[Steps]) -> Option<String> {
 }
 
 /// The text of a test file that expects what happened in `runs`.
-fn test_file(runs: &[Run], last: &Run, steps: &[Steps]) -> String {
+fn test_file(case: &str, runs: &[Run], last: &Run, steps: &[Steps]) -> String {
     let kind = last.kind.as_str();
     let name = yaml(&json!(last.name));
-    let mut text = format!("cases:\n  - name: {CASE}\n    {kind}: {name}\n");
+    let case = yaml(&json!(case));
+    let mut text = format!("{CASES}  - name: {case}\n    {kind}: {name}\n");
     let args = last.tool_calls.first().map(|call| &call.args);
     let (key, given) = match (last.kind, runs) {
         (RunKind::Tool, _) => ("args", json!(args)),

@@ -1,5 +1,7 @@
 //! What a case expects, checked so that no expectation can pass by being misspelt or empty.
 
+use std::sync::LazyLock;
+
 use regex::Regex;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -8,10 +10,12 @@ use toolmill_text::plain_text;
 use super::format::{CallFile, ExpectFile, ForbiddenCalls, ReferenceCall, Text, Texts};
 use super::matcher::{Matcher, check_matchers, compile};
 use super::{FakeSetup, KnownNames};
+use crate::files::Source;
 use crate::hook::check_jq;
 use crate::problem::suggest;
 use crate::reader::Reader;
-use crate::{OutputSchema, json};
+use crate::schema::generate;
+use crate::{LoadError, OutputSchema, json};
 
 /// The expectations of one test case.
 #[derive(Debug, Default)]
@@ -105,6 +109,67 @@ pub(super) struct ExpectContext<'a> {
     pub fakes: Option<&'a [FakeSetup]>,
     /// Whether the agent is a program, whose tools only its run can tell.
     pub is_program: bool,
+}
+
+impl KnownNames<'_> {
+    /// Reads `text` as the expectations of a run that has ended. They may stand under the key `expect`.
+    pub fn expect_of_stored_run(
+        &self,
+        file: &str,
+        text: &str,
+        is_program: bool,
+    ) -> Result<Expect, LoadError> {
+        static SCHEMA: LazyLock<Value> = LazyLock::new(|| generate::<ExpectFile>("Expectations"));
+        let source = Source::new(file, text);
+        let document = source.parse()?;
+        let (at, schema) = match document.value.get("expect") {
+            Some(_) => (
+                "/expect",
+                &json!({
+                    "type": "object", "properties": {"expect": *SCHEMA}, "additionalProperties": false,
+                }),
+            ),
+            None => ("", &*SCHEMA),
+        };
+        let (mut reader, whole): (_, Value) = Reader::read(source, document, schema);
+        reader.usable(|_| true)?;
+        let keys = whole.pointer(at).filter(|keys| keys.is_object());
+        let written = keys.map_or(Ok(ExpectFile::default()), ExpectFile::deserialize);
+        let written = written.unwrap_or_else(|error| {
+            let help = "Compare it with `expect` in `tm schema test`.";
+            reader.error(at, format!("the file cannot be read: {error}"), help);
+            ExpectFile::default()
+        });
+        let of_cases = [
+            ("state", written.state.is_some()),
+            ("same_state_as", written.same_state_as.is_some()),
+            ("snapshot", written.snapshot),
+        ];
+        let help = "Remove it: a stored run has no fake and no snapshot.";
+        reader.refuse(at, &of_cases, "is only for a test case", help);
+        let settings = self.workspace.settings();
+        if let Some(preset) = &written.judge_preset
+            && let Err(LoadError::NotFound(_)) = settings.preset(preset)
+        {
+            let (at, help) = (
+                format!("{at}/judge_preset"),
+                "Add it under `presets` in tm.yaml.",
+            );
+            reader.unknown(&at, ("preset", preset), settings.preset_names(), help);
+        }
+        let cx = ExpectContext {
+            names: self,
+            fakes: None,
+            is_program,
+        };
+        let only_succeeds = written.only_succeeds();
+        let expect = written.check(&mut reader, at, &cx);
+        if expect.is_empty() && !only_succeeds && !reader.has_errors("") {
+            let help = "Add an expectation. If a run only has to succeed, write `error: false`.";
+            reader.key_error(at, "this expects nothing", help);
+        }
+        reader.usable(|_| true).map(|()| expect)
+    }
 }
 
 impl ExpectFile {

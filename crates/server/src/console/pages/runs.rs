@@ -3,9 +3,10 @@
 use serde_json::Map;
 use toolmill_api::UserId;
 use toolmill_api::lists::{ListRuns, RunList};
+use toolmill_api::reviews::GetReviews;
 use toolmill_api::runs::InspectAgentDebug;
 use toolmill_api::testing::{ExportTest, ExportedTest};
-use toolmill_store::RunSummary;
+use toolmill_store::{Rating, Reviews, RunSummary};
 use toolmill_trace::{Run, RunKind, Status};
 
 use crate::console::prelude::*;
@@ -24,8 +25,10 @@ struct List {
 
 async fn matching_runs(request: &ConsoleRequest) -> Result<RunList> {
     let any_failure = request.param_text("status") == "failed";
-    // Decoding refuses an unknown status in the words of the REST API.
+    // Decoding refuses an unknown status or rating in the words of the REST API.
     let status = request.param("status").filter(|_| !any_failure);
+    let chosen = [("status", status), ("feedback", request.param("feedback"))];
+    let chosen = chosen.map(|(name, value)| (name.to_owned(), value.into()));
     let filter = ListRuns {
         agent_key: request.param("agent"),
         called: request.param("called"),
@@ -36,7 +39,7 @@ async fn matching_runs(request: &ConsoleRequest) -> Result<RunList> {
         any_failure,
         limit: Some(PAGE_SIZE),
         offset: Some(request.offset()),
-        ..ListRuns::decode(Map::from_iter([("status".to_owned(), status.into())]))?
+        ..ListRuns::decode(Map::from_iter(chosen))?
     };
     request.perform(filter).await
 }
@@ -64,12 +67,15 @@ pub async fn trace(request: &ConsoleRequest, id: &str) -> Result<Run> {
 #[template(path = "run.html")]
 struct Trace {
     run: Run,
+    reviews: Reviews,
 }
 
 pub async fn one(request: ConsoleRequest) -> Result<View> {
     let run = trace(&request, &request.id).await?;
     let title = format!("Run of {}", run.name);
-    Ok(View::new(&title, &Trace { run }))
+    let debug_id = run.debug_id.clone();
+    let reviews = request.perform(GetReviews { debug_id }).await?;
+    Ok(View::new(&title, &Trace { run, reviews }))
 }
 
 #[derive(Template)]
@@ -93,7 +99,7 @@ struct AsTest {
 pub async fn as_test(request: ConsoleRequest) -> Result<View> {
     let export = ExportTest {
         debug_id: request.id.clone(),
-        name: None,
+        ..ExportTest::default()
     };
     let test = request.perform(export).await?;
     Ok(View::new("Test case", &AsTest { test }))
