@@ -34,7 +34,7 @@ pub fn workspace(mock: &Server) -> Project {
         "services:\n  billing: {{base_url: '{}', headers: {{X-Key: '{{{{ secrets.BILLING_KEY }}}}'}}}}\nenvironments:\n  prod: {{}}\n",
         mock.url
     );
-    let tool = "description: Reads an invoice.\nparameters: {id: string}\nrequest: {service: billing, path: '/invoices/{{ args.id }}'}\n";
+    let tool = "description: Reads an invoice.\nparameters: {properties: {id: {type: string}}}\nrequest: {service: billing, path: '/invoices/{{ args.id }}'}\n";
     Project::new(&(model::settings(mock) + &service))
         .with(".env", format!("BILLING_KEY={SECRET}\n"))
         .with("tools/getInvoice.yaml", tool)

@@ -9,7 +9,7 @@ use toolmill_trace::{Run, RunKind, Status};
 
 use super::filter::{Conditions, RunFilter};
 use super::reviews::Reviews;
-use super::search::Times;
+use super::search::{SEGMENT_RUNS, Times};
 use super::unfinished;
 use crate::columns::{Row, ToCell, params};
 use crate::{Result, Transaction};
@@ -155,11 +155,34 @@ impl Transaction<'_> {
         })
     }
 
+    /// Whether the filters that have indexes of their own leave so few runs that all can be read.
+    fn leaves_few_runs(&self, filter: &RunFilter<'_>) -> Result<bool> {
+        let is_narrowed = filter.user.is_some()
+            || filter
+                .name
+                .or(filter.status)
+                .or(filter.started_by)
+                .is_some()
+            || filter.tool_failed
+            || filter.any_failure;
+        let past_few = RunFilter {
+            search: None,
+            called: None,
+            limit: 1,
+            offset: SEGMENT_RUNS as u32,
+            ..*filter
+        };
+        // Rated runs are found through their ratings, which the search index cannot narrow down.
+        Ok(filter.feedback.is_some()
+            || (is_narrowed && self.read_rows(&past_few, None)?.is_empty()))
+    }
+
     /// The page of the runs that match, by the search index. `None` where that would not help.
     fn search_rows(&self, filter: &RunFilter<'_>) -> Result<Option<Vec<ListedRun>>> {
         let (terms, wanted) = (filter.terms(), filter.limit.saturating_add(filter.offset));
-        let has_better_index = filter.feedback.is_some() || filter.status == Some("running");
-        if terms.is_empty() || has_better_index || filter.is_sample || wanted > MOST_GATHERED {
+        let is_unfit =
+            filter.is_sample || filter.status == Some("running") || wanted > MOST_GATHERED;
+        if terms.is_empty() || is_unfit || self.leaves_few_runs(filter)? {
             return Ok(None);
         }
         let Some(all_candidates) = self.candidates(&terms)? else {
@@ -186,6 +209,12 @@ impl Transaction<'_> {
             let earliest = last.map(|row| row.run.created_at).max(filter.since);
             if earliest.is_some_and(|time| candidates.newest < time.as_microsecond()) {
                 break;
+            }
+            if filter
+                .before
+                .is_some_and(|time| candidates.oldest >= time.as_microsecond())
+            {
+                continue;
             }
             rows.extend(self.read_rows(&from_start, Some(self.times_of(&candidates)?))?);
             keep_newest(&mut rows, wanted);

@@ -46,6 +46,7 @@ fn findings(store: &Store) -> Vec<(String, Vec<String>)> {
         "paid",
         "AID",
         "formerly",
+        "ormerl",
         "inv-4242",
         "inv-42",
         "77",
@@ -75,6 +76,10 @@ fn findings(store: &Store) -> Vec<(String, Vec<String>)> {
             usual,
             RunFilter {
                 with_text: false,
+                ..usual
+            },
+            RunFilter {
+                status: Some("success"),
                 ..usual
             },
             RunFilter {

@@ -65,6 +65,11 @@ fn is_within(path: &str, folder: &str) -> bool {
     Path::new(path).starts_with(folder) && parts.all(|it| matches!(it, Component::Normal(_)))
 }
 
+/// Whether `path` is that of a file that recordings share, or that a message has attached.
+fn is_data(path: &str) -> bool {
+    is_within(path, "recordings") || (is_within(path, "tests/files") && path.ends_with(".base64"))
+}
+
 impl<'a> TestWriter<'a> {
     /// Fails if the workspace has tests of that name.
     pub fn new(cx: &'a RequestContext, name: &str) -> Result<Self> {
@@ -102,10 +107,7 @@ impl<'a> TestWriter<'a> {
         let text = text.ok_or_else(|| unexpected("no case"))?;
         let (agents, mut recorded): (Vec<_>, Vec<_>) =
             files.partition(|it| is_within(&it.path, "agents"));
-        if let Some(other) = recorded
-            .iter()
-            .find(|it| !is_within(&it.path, "recordings"))
-        {
+        if let Some(other) = recorded.iter().find(|it| !is_data(&it.path)) {
             return Err(unexpected(&format!(
                 "the file {}",
                 excerpt(&other.path, 100)

@@ -2,13 +2,15 @@
 //! empties the index.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 /// The runs of one segment. A search reads up to this many that are not indexed yet.
-pub(super) const SEGMENT_RUNS: usize = 4096;
+pub(crate) const SEGMENT_RUNS: usize = 4096;
 const BITMAP_BYTES: usize = SEGMENT_RUNS / 8;
-const LONGEST_GRAM: usize = 3;
+/// The length up to which an n-gram seldom shares its number with another.
+const SHORT_GRAM: usize = 3;
 /// A number above that of every n-gram.
-pub(super) const GRAMS: usize = 3 << 16;
+pub(super) const GRAMS: usize = 4 << 16;
 
 /// A part of a run. Each has n-grams of its own, since not every caller may search all of them.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,50 +22,71 @@ pub(crate) enum Field {
     Id,
 }
 
-/// The number of an n-gram. It is a hash, which bounds the rows of a segment whatever its runs say.
-fn gram_number(field: Field, bytes: &[u8]) -> u32 {
-    let mut packed = 1;
-    for byte in bytes {
-        packed = (packed << 8) | u32::from(*byte);
+impl Field {
+    /// The lengths of its n-grams, in bytes.
+    fn gram_lengths(self) -> RangeInclusive<usize> {
+        match self {
+            Self::Labels => 1..=SHORT_GRAM,
+            // In prose, many runs have all the short n-grams of a word that none has.
+            Self::Words => 1..=5,
+            // No short part of an id is searched for.
+            Self::Id => SHORT_GRAM..=SHORT_GRAM,
+        }
     }
-    // Ids are random, so they would fill any number of rows.
-    let bits = if field == Field::Id { 10 } else { 16 };
-    ((field as u32) << 16) | (packed.wrapping_mul(0x9E37_79B1) >> (32 - bits))
-}
 
-/// Gives `visit` each n-gram by which a part of a word of `text` can be found.
-pub(super) fn each_gram(field: Field, text: &str, mut visit: impl FnMut(u32)) {
-    // No short part of an id is searched for.
-    let shortest = if field == Field::Id { LONGEST_GRAM } else { 1 };
-    for word in text.split_ascii_whitespace() {
-        for length in shortest..=LONGEST_GRAM {
-            for bytes in word.as_bytes().windows(length) {
-                visit(gram_number(field, bytes));
+    /// The number of an n-gram. It is a hash, which bounds the rows of a segment whatever its runs say.
+    fn gram_number(self, bytes: &[u8]) -> u32 {
+        // Ids and long n-grams are so varied that they fill every row that they are given.
+        let (range, bits) = match self {
+            Self::Labels => (0, 16),
+            Self::Words if bytes.len() <= SHORT_GRAM => (1, 16),
+            Self::Words => (2, 13),
+            Self::Id => (3, 10),
+        };
+        let mut packed = 1;
+        for byte in bytes {
+            packed = (packed << 8) | u64::from(*byte);
+        }
+        (range << 16) | (packed.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - bits)) as u32
+    }
+
+    /// Gives `visit` each n-gram by which a part of a word of `text` can be found.
+    pub(super) fn each_gram(self, text: &str, mut visit: impl FnMut(u32)) {
+        for word in text.split_ascii_whitespace() {
+            for length in self.gram_lengths() {
+                for bytes in word.as_bytes().windows(length) {
+                    visit(self.gram_number(bytes));
+                }
             }
         }
     }
-}
 
-/// The n-grams that a run has if its `field` holds `text`.
-pub(super) fn grams_to_find(field: Field, text: &str) -> BTreeSet<u32> {
-    let words = text.split_ascii_whitespace().map(str::as_bytes);
-    let grams = words.flat_map(|word| word.windows(word.len().min(LONGEST_GRAM)));
-    grams.map(|bytes| gram_number(field, bytes)).collect()
+    /// Some n-grams that a run has if this field holds `text`.
+    pub(super) fn grams_to_find(self, text: &str) -> BTreeSet<u32> {
+        let mut grams = BTreeSet::new();
+        for word in text.split_ascii_whitespace().map(str::as_bytes) {
+            for length in [SHORT_GRAM, *self.gram_lengths().end()] {
+                let windows = word.windows(length.min(word.len()));
+                grams.extend(windows.map(|bytes| self.gram_number(bytes)));
+            }
+        }
+        grams
+    }
 }
 
 /// Some runs of a segment, as a bit for each.
 #[derive(Clone, PartialEq, Eq)]
-pub(super) struct Positions([u8; BITMAP_BYTES]);
+pub(super) struct Positions([u64; SEGMENT_RUNS / 64]);
 
 impl Positions {
-    pub const NONE: Self = Self([0; BITMAP_BYTES]);
-    pub const ALL: Self = Self([u8::MAX; BITMAP_BYTES]);
+    pub const NONE: Self = Self([0; _]);
+    pub const ALL: Self = Self([u64::MAX; _]);
 
     fn of(positions: impl Iterator<Item = u16>) -> Self {
         let mut all = Self::NONE;
         for position in positions {
-            if let Some(byte) = all.0.get_mut(usize::from(position / 8)) {
-                *byte |= 1 << (position % 8);
+            if let Some(bits) = all.0.get_mut(usize::from(position / 64)) {
+                *bits |= 1 << (position % 64);
             }
         }
         all
@@ -74,12 +97,15 @@ impl Positions {
         if positions.len() * 2 < BITMAP_BYTES {
             return positions.iter().flat_map(|it| it.to_le_bytes()).collect();
         }
-        Self::of(positions.iter().copied()).0.to_vec()
+        let bitmap = Self::of(positions.iter().copied());
+        bitmap.0.map(u64::to_le_bytes).concat()
     }
 
     pub fn decode(bytes: &[u8]) -> Self {
-        let listed = bytes.as_chunks().0.iter().copied().map(u16::from_le_bytes);
-        bytes.try_into().map_or_else(|_| Self::of(listed), Self)
+        match <[_; _]>::try_from(bytes.as_chunks().0) {
+            Ok(bitmap) => Self(bitmap.map(u64::from_le_bytes)),
+            Err(_) => Self::of(bytes.as_chunks().0.iter().copied().map(u16::from_le_bytes)),
+        }
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -95,10 +121,10 @@ impl Positions {
     }
 
     pub fn count(&self) -> usize {
-        self.0.iter().map(|byte| byte.count_ones() as usize).sum()
+        self.0.iter().map(|bits| bits.count_ones() as usize).sum()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = usize> {
-        (0..SEGMENT_RUNS).filter(|position| self.0[position / 8] & (1 << (position % 8)) != 0)
+        (0..SEGMENT_RUNS).filter(|position| self.0[position / 64] & (1 << (position % 64)) != 0)
     }
 }

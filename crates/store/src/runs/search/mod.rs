@@ -11,10 +11,14 @@ use std::collections::BTreeMap;
 
 use crate::columns::{Json, params};
 use crate::{Result, Transaction};
-use grams::{Positions, SEGMENT_RUNS, grams_to_find};
+use grams::Positions;
 
-pub(super) use grams::Field;
+pub(super) use grams::{Field, SEGMENT_RUNS};
 pub use segments::SearchSegment;
+
+/// The whole queue. Its bounds have PostgreSQL read the index, and not the space that a long queue left.
+const QUEUE: &str = "search_queue WHERE created_at
+    BETWEEN (SELECT min(created_at) FROM search_queue) AND (SELECT max(created_at) FROM search_queue)";
 
 /// A text that a run must have, as it is spelt in each of the fields that may have it.
 pub(super) type Term = Vec<(Field, String)>;
@@ -28,7 +32,7 @@ pub(super) enum Times {
 
 /// Runs that may match, which one query can check.
 pub(super) struct Candidates {
-    oldest: i64,
+    pub oldest: i64,
     pub newest: i64,
     /// A segment, and which of its runs are meant. Without it, all the runs of the period are.
     chosen: Option<(i64, Positions)>,
@@ -84,7 +88,7 @@ impl Transaction<'_> {
         let mut in_any_field = Matches::new();
         for (field, text) in term {
             let mut in_field = matches.clone();
-            for gram in grams_to_find(*field, text) {
+            for gram in field.grams_to_find(text) {
                 if !in_field.is_empty() {
                     in_field = self.with_gram(&in_field, gram)?;
                 }
@@ -129,8 +133,8 @@ impl Transaction<'_> {
 
     /// When the runs started that have ended and are not indexed yet.
     pub(super) fn queued_times(&self) -> Result<Times> {
-        let sql = "SELECT created_at FROM search_queue";
-        let times = self.rows(sql, &[], |row| row.get("created_at"))?;
+        let sql = format!("SELECT created_at FROM {QUEUE}");
+        let times = self.rows(&sql, &[], |row| row.get("created_at"))?;
         Ok(Times::Listed(times))
     }
 }

@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::grams::{Field, GRAMS, Positions, SEGMENT_RUNS, each_gram};
+use super::QUEUE;
+use super::grams::{Field, GRAMS, Positions, SEGMENT_RUNS};
 use crate::columns::params;
 use crate::{Result, Transaction};
 
@@ -33,17 +34,17 @@ impl Transaction<'_> {
 
     /// Makes a segment of the oldest queued runs, if there are enough and [`Self::index_runs`] is done.
     pub fn next_search_segment(&self) -> Result<Option<SearchSegment>> {
-        let oldest = format!(
-            "(SELECT * FROM search_queue ORDER BY created_at, run_id LIMIT {SEGMENT_RUNS}) AS queued"
-        );
-        let queued: u64 = self.scalar(&format!("SELECT count(*) FROM {oldest}"), &[])?;
+        let sql =
+            format!("SELECT count(*) FROM (SELECT 1 FROM {QUEUE} LIMIT {SEGMENT_RUNS}) AS first");
+        let queued: u64 = self.scalar(&sql, &[])?;
         if queued < SEGMENT_RUNS as u64 || !self.unindexed_runs(1)?.is_empty() {
             return Ok(None);
         }
         let sql = format!(
             "SELECT queued.created_at, run_id, coalesce(labels || lower(called), '') AS labels,
                     coalesce(words, '') AS words
-             FROM {oldest} LEFT JOIN runs ON id = run_id ORDER BY queued.created_at, run_id"
+             FROM (SELECT * FROM search_queue ORDER BY created_at, run_id LIMIT {SEGMENT_RUNS}) AS queued
+             LEFT JOIN runs ON id = run_id ORDER BY queued.created_at, run_id"
         );
         let mut runs = Vec::new();
         let mut postings = vec![Vec::new(); GRAMS];
@@ -54,7 +55,7 @@ impl Transaction<'_> {
                 (Field::Words, "words"),
                 (Field::Id, "run_id"),
             ] {
-                each_gram(field, &row.get::<String>(column)?, |gram| {
+                field.each_gram(&row.get::<String>(column)?, |gram| {
                     let positions = &mut postings[gram as usize];
                     if positions.last() != Some(&position) {
                         positions.push(position);
