@@ -35,6 +35,11 @@ fn an_old_store_gets_an_index_that_viewers_cannot_search_and_pruning_empties() {
     served
         .project
         .json(0, &["store", "prune", "--older-than", "1ms"]);
-    let tables = ["search_queue", "search_segments", "search_postings"];
-    assert_eq!(tables.map(count), [0; 3]);
+    let tables = [
+        "search_queue",
+        "search_segments",
+        "search_times",
+        "search_postings",
+    ];
+    assert_eq!(tables.map(count), [0; 4]);
 }

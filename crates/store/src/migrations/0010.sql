@@ -20,7 +20,7 @@ CREATE TABLE scores (
     PRIMARY KEY (run_id, name)
 ) STRICT;
 
--- The other three tables are the search index. It is made from `runs`, so an export leaves it out.
+-- The other tables are the search index. It is made from `runs`, so an export leaves it out.
 -- These runs have ended, and are in no segment yet.
 CREATE TABLE search_queue (
     created_at INTEGER NOT NULL,
@@ -29,14 +29,18 @@ CREATE TABLE search_queue (
 ) STRICT, WITHOUT ROWID;
 INSERT INTO search_queue SELECT created_at, id FROM runs WHERE status <> 'running';
 
--- Runs that were indexed together. `times` has the `created_at` of each in order, as 8 bytes.
--- A segment loses its postings once one of its runs is pruned.
+-- Runs that were indexed together. A segment loses its postings once one of its runs is pruned.
 CREATE TABLE search_segments (
     id           INTEGER PRIMARY KEY,
     oldest       INTEGER NOT NULL,
     newest       INTEGER NOT NULL,
-    has_postings INTEGER NOT NULL,
-    times        BLOB NOT NULL
+    has_postings INTEGER NOT NULL
+) STRICT;
+
+-- The `created_at` of 64 runs of a segment, as 8 bytes each. A segment's blocks count from 64 times its id.
+CREATE TABLE search_times (
+    block INTEGER PRIMARY KEY,
+    times BLOB NOT NULL
 ) STRICT;
 
 -- Which runs of a segment have an n-gram with the hash `gram`.

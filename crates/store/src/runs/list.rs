@@ -185,9 +185,13 @@ impl Transaction<'_> {
         if terms.is_empty() || is_unfit || self.leaves_few_runs(filter)? {
             return Ok(None);
         }
-        let Some(all_candidates) = self.candidates(&terms)? else {
+        let mut segments = self.segments()?;
+        if segments.is_empty() {
             return Ok(None);
-        };
+        }
+        let [since, before] =
+            [filter.since, filter.before].map(|it| it.map(Timestamp::as_microsecond));
+        segments.retain(|it| since <= Some(it.newest) && before.is_none_or(|end| it.oldest < end));
         let from_start = RunFilter {
             limit: wanted,
             offset: 0,
@@ -203,21 +207,22 @@ impl Transaction<'_> {
         }
         let wanted = wanted as usize;
         keep_newest(&mut rows, wanted);
-        for candidates in all_candidates {
-            // A long run is indexed after later ones, so the periods of candidates overlap.
+        let is_full = |rows: &[ListedRun], next: i64| {
             let last = rows.last().filter(|_| rows.len() == wanted);
-            let earliest = last.map(|row| row.run.created_at).max(filter.since);
-            if earliest.is_some_and(|time| candidates.newest < time.as_microsecond()) {
-                break;
+            last.is_some_and(|row| next < row.run.created_at.as_microsecond())
+        };
+        // A common word is found in the newest few, so the segments are searched in growing batches.
+        let (mut rest, mut batch_size) = (&segments[..], 12);
+        while rest.first().is_some_and(|it| !is_full(&rows, it.newest)) {
+            let batch;
+            (batch, rest) = rest.split_at(rest.len().min(batch_size));
+            batch_size *= 4;
+            for candidates in self.candidates(batch, &terms)? {
+                if !is_full(&rows, candidates.newest) {
+                    rows.extend(self.read_rows(&from_start, Some(self.times_of(&candidates)?))?);
+                    keep_newest(&mut rows, wanted);
+                }
             }
-            if filter
-                .before
-                .is_some_and(|time| candidates.oldest >= time.as_microsecond())
-            {
-                continue;
-            }
-            rows.extend(self.read_rows(&from_start, Some(self.times_of(&candidates)?))?);
-            keep_newest(&mut rows, wanted);
         }
         Ok(Some(
             rows.into_iter().skip(filter.offset as usize).collect(),

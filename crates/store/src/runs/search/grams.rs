@@ -6,6 +6,8 @@ use std::ops::RangeInclusive;
 
 /// The runs of one segment. A search reads up to this many that are not indexed yet.
 pub(crate) const SEGMENT_RUNS: usize = 4096;
+/// The runs whose times are stored together, which are those of one word of a bitmap.
+pub(super) const BLOCK_RUNS: usize = 64;
 const BITMAP_BYTES: usize = SEGMENT_RUNS / 8;
 /// The length up to which an n-gram seldom shares its number with another.
 const SHORT_GRAM: usize = 3;
@@ -76,7 +78,7 @@ impl Field {
 
 /// Some runs of a segment, as a bit for each.
 #[derive(Clone, PartialEq, Eq)]
-pub(super) struct Positions([u64; SEGMENT_RUNS / 64]);
+pub(super) struct Positions([u64; SEGMENT_RUNS / BLOCK_RUNS]);
 
 impl Positions {
     pub const NONE: Self = Self([0; _]);
@@ -124,7 +126,13 @@ impl Positions {
         self.0.iter().map(|bits| bits.count_ones() as usize).sum()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = usize> {
-        (0..SEGMENT_RUNS).filter(|position| self.0[position / 64] & (1 << (position % 64)) != 0)
+    /// The blocks of `segment` that have any of them, each with a bit for each of its runs.
+    pub fn blocks(&self, segment: i64) -> impl Iterator<Item = (i64, u64)> {
+        let numbered = (first_block(segment)..).zip(self.0);
+        numbered.filter(|(_, bits)| *bits != 0)
     }
+}
+
+pub(super) fn first_block(segment: i64) -> i64 {
+    segment * (SEGMENT_RUNS / BLOCK_RUNS) as i64
 }

@@ -30,57 +30,90 @@ pub(super) enum Times {
     Between(i64, i64),
 }
 
-/// Runs that may match, which one query can check.
-pub(super) struct Candidates {
+/// Above this many candidates, to read all the runs of a segment is as quick as to look each up.
+const MANY: usize = SEGMENT_RUNS / 4;
+
+/// A stored segment, with the times of its first and its last run.
+pub(super) struct Segment {
+    id: i64,
     pub oldest: i64,
     pub newest: i64,
-    /// A segment, and which of its runs are meant. Without it, all the runs of the period are.
-    chosen: Option<(i64, Positions)>,
+    has_postings: bool,
 }
 
 /// The runs that may match, by segment.
 type Matches = BTreeMap<i64, Positions>;
 
-impl Transaction<'_> {
-    /// The indexed runs that may have all of `terms`, the newest first. `None` if no run is indexed.
-    pub(super) fn candidates(&self, terms: &[Term]) -> Result<Option<Vec<Candidates>>> {
-        let sql =
-            "SELECT id, oldest, newest, has_postings FROM search_segments ORDER BY newest DESC";
-        let segments: Vec<(i64, i64, i64, bool)> = self.rows(sql, &[], |row| {
-            let (oldest, newest) = (row.get("oldest")?, row.get("newest")?);
-            Ok((row.get("id")?, oldest, newest, row.get("has_postings")?))
-        })?;
-        if segments.is_empty() {
-            return Ok(None);
+/// Runs that may match, which one query can check.
+pub(super) struct Candidates {
+    oldest: i64,
+    pub newest: i64,
+    /// Without it, all the runs of the period are meant.
+    chosen: Option<Matches>,
+}
+
+impl Candidates {
+    /// Takes in the `next` older ones, or gives them back if they need a query of their own.
+    fn join(&mut self, mut next: Self) -> Option<Self> {
+        let count = |matches: &Matches| matches.values().map(Positions::count).sum::<usize>();
+        match (&mut self.chosen, &mut next.chosen) {
+            (None, None) => {}
+            (Some(own), Some(more)) if count(own) + count(more) <= MANY => own.append(more),
+            _ => return Some(next),
         }
-        let mut matches = Matches::from_iter(segments.iter().map(|(id, ..)| (*id, Positions::ALL)));
+        self.oldest = self.oldest.min(next.oldest);
+        None
+    }
+}
+
+impl Transaction<'_> {
+    /// The segments, by their newest run. A long run is indexed after later ones, so their periods overlap.
+    pub(super) fn segments(&self) -> Result<Vec<Segment>> {
+        let sql = "SELECT * FROM search_segments ORDER BY newest DESC";
+        self.rows(sql, &[], |row| {
+            Ok(Segment {
+                id: row.get("id")?,
+                oldest: row.get("oldest")?,
+                newest: row.get("newest")?,
+                has_postings: row.get("has_postings")?,
+            })
+        })
+    }
+
+    /// The runs of `segments` that may have all of `terms`, in the same order.
+    pub(super) fn candidates(
+        &self,
+        segments: &[Segment],
+        terms: &[Term],
+    ) -> Result<Vec<Candidates>> {
+        let mut matches = Matches::from_iter(segments.iter().map(|it| (it.id, Positions::ALL)));
         for term in terms {
             matches = self.with_term(&matches, term)?;
         }
         let mut found: Vec<Candidates> = Vec::new();
-        let mut follows_period = false;
-        for (id, oldest, newest, has_postings) in segments {
-            let positions = matches.remove(&id);
-            // Where many may match, to read the whole period is as quick. Neighbours share one query, in
-            // which another filter can use its own index.
-            let is_period = positions
-                .as_ref()
-                .is_some_and(|it| it.count() > SEGMENT_RUNS / 4);
-            let positions = positions.or((!has_postings).then_some(Positions::ALL));
-            match (positions, found.last_mut()) {
-                (None, _) => {}
-                (Some(_), Some(last)) if is_period && follows_period => {
-                    last.oldest = last.oldest.min(oldest);
-                }
-                (Some(positions), _) => found.push(Candidates {
-                    oldest,
-                    newest,
-                    chosen: (!is_period).then_some((id, positions)),
-                }),
-            }
-            follows_period = is_period;
+        let mut follows_gap = false;
+        for segment in segments {
+            let positions = matches.remove(&segment.id);
+            let is_period = positions.as_ref().is_some_and(|it| it.count() > MANY);
+            let Some(positions) = positions.or((!segment.has_postings).then_some(Positions::ALL))
+            else {
+                follows_gap = true;
+                continue;
+            };
+            let next = Candidates {
+                oldest: segment.oldest,
+                newest: segment.newest,
+                chosen: (!is_period).then(|| Matches::from([(segment.id, positions)])),
+            };
+            // A period must not come to span the segments that were ruled out.
+            let apart = match found.last_mut().filter(|_| !(is_period && follows_gap)) {
+                Some(last) => last.join(next),
+                None => Some(next),
+            };
+            found.extend(apart);
+            follows_gap = false;
         }
-        Ok(Some(found))
+        Ok(found)
     }
 
     /// Those of `matches` that may have `term` in one of its fields.
@@ -119,16 +152,24 @@ impl Transaction<'_> {
     }
 
     pub(super) fn times_of(&self, candidates: &Candidates) -> Result<Times> {
-        let Some((segment, positions)) = &candidates.chosen else {
+        let Some(chosen) = &candidates.chosen else {
             return Ok(Times::Between(candidates.oldest, candidates.newest));
         };
-        let sql = "SELECT times FROM search_segments WHERE id = ?1";
-        let bytes: Vec<u8> = self.scalar(sql, params![*segment])?;
-        let (times, _) = bytes.as_chunks();
-        let chosen = positions.iter().filter_map(|position| times.get(position));
-        Ok(Times::Listed(
-            chosen.map(|time| i64::from_le_bytes(*time)).collect(),
-        ))
+        let blocks = chosen.iter().flat_map(|(segment, it)| it.blocks(*segment));
+        let blocks = BTreeMap::from_iter(blocks);
+        let in_blocks = self.sql.dialect().in_list("?1", "bigint");
+        let sql = format!("SELECT * FROM search_times WHERE block {in_blocks}");
+        let mut times = Vec::new();
+        let numbers = Json(Vec::from_iter(blocks.keys()));
+        self.sql.each_row(&sql, params![numbers], &mut |row| {
+            let bits = blocks.get(&row.get::<i64>("block")?).unwrap_or(&0);
+            let stored: Vec<u8> = row.get("times")?;
+            let runs = (0..u64::BITS).zip(stored.as_chunks().0);
+            let wanted = runs.filter(|(at, _)| bits & (1 << at) != 0);
+            times.extend(wanted.map(|(_, time)| i64::from_le_bytes(*time)));
+            Ok(())
+        })?;
+        Ok(Times::Listed(times))
     }
 
     /// When the runs started that have ended and are not indexed yet.

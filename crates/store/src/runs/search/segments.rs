@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::QUEUE;
-use super::grams::{Field, GRAMS, Positions, SEGMENT_RUNS};
+use super::grams::{BLOCK_RUNS, Field, GRAMS, Positions, SEGMENT_RUNS, first_block};
 use crate::columns::params;
 use crate::{Result, Transaction};
 
@@ -24,7 +24,12 @@ impl Transaction<'_> {
 
     /// Starts the index anew, for runs that came without it.
     pub(crate) fn queue_all_for_search(&self) -> Result<()> {
-        for table in ["search_queue", "search_segments", "search_postings"] {
+        for table in [
+            "search_queue",
+            "search_segments",
+            "search_times",
+            "search_postings",
+        ] {
             self.put(&format!("DELETE FROM {table}"), &[])?;
         }
         let sql =
@@ -82,16 +87,20 @@ impl Transaction<'_> {
         if self.sql.execute(dequeue, params![*oldest, first_id])? == 0 {
             return Ok(());
         }
-        let mut times = Vec::new();
         for (created_at, id) in &segment.runs {
             self.put(dequeue, params![*created_at, id])?;
-            times.extend(created_at.to_le_bytes());
         }
         let id: i64 = self.scalar(
-            "INSERT INTO search_segments (oldest, newest, has_postings, times)
-             VALUES (?1, ?2, 1, ?3) RETURNING id",
-            params![*oldest, *newest, times],
+            "INSERT INTO search_segments (oldest, newest, has_postings) VALUES (?1, ?2, 1) RETURNING id",
+            params![*oldest, *newest],
         )?;
+        for (block, runs) in (first_block(id)..).zip(segment.runs.chunks(BLOCK_RUNS)) {
+            let times = Vec::from_iter(runs.iter().flat_map(|(time, _)| time.to_le_bytes()));
+            self.put(
+                "INSERT INTO search_times VALUES (?1, ?2)",
+                params![block, times],
+            )?;
+        }
         for (gram, positions) in &segment.postings {
             let sql = "INSERT INTO search_postings VALUES (?1, ?2, ?3)";
             self.put(sql, params![id, *gram, positions])?;
@@ -108,14 +117,15 @@ impl Transaction<'_> {
             let sql = "DELETE FROM search_postings WHERE segment = ?1";
             self.put(sql, params![id])?;
         }
-        for sql in [
-            "DELETE FROM search_queue
-             WHERE created_at <= ?1 AND NOT EXISTS (SELECT 1 FROM runs WHERE id = run_id)",
-            "DELETE FROM search_segments WHERE newest <= ?1
-                 AND (SELECT min(created_at) FROM runs WHERE created_at BETWEEN oldest AND newest) IS NULL",
-        ] {
-            self.put(sql, params![last])?;
+        let sql = "DELETE FROM search_segments WHERE newest <= ?1
+                       AND (SELECT min(created_at) FROM runs WHERE created_at BETWEEN oldest AND newest) IS NULL
+                   RETURNING id";
+        for id in self.rows(sql, params![last], |row| row.get::<i64>("id"))? {
+            let sql = "DELETE FROM search_times WHERE block >= ?1 AND block < ?2";
+            self.put(sql, params![first_block(id), first_block(id + 1)])?;
         }
-        Ok(())
+        let sql = "DELETE FROM search_queue
+                   WHERE created_at <= ?1 AND NOT EXISTS (SELECT 1 FROM runs WHERE id = run_id)";
+        self.put(sql, params![last])
     }
 }
