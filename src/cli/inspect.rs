@@ -7,22 +7,20 @@ use toolmill_api::runs::{InspectAgentDebug, ResumeRun};
 use toolmill_api::{Error, Reply, Result};
 use toolmill_store::{Rating, Reviews};
 use toolmill_text::{excerpt, head, human_duration};
-use toolmill_trace::{Role, Run, RunKind, Status, Turn};
+use toolmill_trace::{Message, Run, RunKind, Status, Turn};
 use toolmill_workbench::{Handler, perform};
 
 use super::output::Output;
 use super::run_arguments::Inspect;
 use super::style::{BAD, BOLD, DIM, GOOD, WARN, cost, indent, paint, safe, shortened, totals};
-use super::{CommandContext, live, remote, save_tests, test, tool_view};
+use super::{CommandContext, live, remote, save_tests, tool_view};
 
 const LINES_OF_A_TEXT: usize = 40;
 
 pub async fn run(cmd: &CommandContext, options: Inspect) -> Result<Output> {
     let debug_id = options.debug_id;
-    match options.save_test {
-        Some(name) if cmd.remote.is_some() => return save_tests::one(cmd, debug_id, name).await,
-        Some(name) => return test::save(cmd, &debug_id, name.as_deref()).await,
-        None => {}
+    if let Some(name) = options.save_test {
+        return save_tests::one(cmd, debug_id, name).await;
     }
     let of_run = GetReviews {
         debug_id: debug_id.clone(),
@@ -147,14 +145,18 @@ fn conversation(run: &Run, verbose: bool) -> Vec<String> {
     let prompt = run.system_prompt.as_ref().filter(|text| !text.is_empty());
     let mut parts = Vec::from_iter(prompt.map(|text| section("system", text)));
     // A run that could not start added nothing to the history.
-    let last_asked = run.history.iter().rposition(|said| said.role == Role::User);
+    let last_asked = run.history.iter().rposition(Message::is_request);
     let own_message = last_asked.filter(|&at| Some(&run.history[at].content) == run.input.as_ref());
     let count = own_message.unwrap_or(run.history.len());
     if count > 0 {
         let note = format!("{count} earlier messages of the chat are in --json, under `history`.");
         parts.push(paint(DIM, &note) + "\n");
     }
-    parts.extend(run.input.iter().map(|text| section("user", text)));
+    parts.extend(
+        run.input
+            .iter()
+            .map(|text| section("user", text) + &indent(&tool_view::files(&run.files), 2)),
+    );
     let all_calls = run.tool_calls.iter().enumerate();
     let own = all_calls.filter(|(_, call)| call.parent.is_none());
     let mut calls = own.map(|(index, _)| tool_view::whole_call("tool", run, index, verbose));
@@ -187,8 +189,20 @@ pub fn question(turn: &Turn, verbose: bool) -> String {
         cost(turn.cost),
         human_duration(turn.duration_ms)
     );
-    let asked = |text: &String| section("ctx.ask", text, verbose);
-    let mut text: String = turn.question.iter().map(asked).collect();
+    let title = if turn.is_summary {
+        "to summarise"
+    } else {
+        "ctx.ask"
+    };
+    let mut text = String::from_iter(
+        turn.question
+            .iter()
+            .map(|text| section(title, text, verbose)),
+    );
+    if let Some(compaction) = &turn.compaction {
+        text += &(paint(WARN, &compaction.describe()) + "\n");
+        text.extend((compaction.summarized > 0).then(|| passage(&compaction.preamble(), verbose)));
+    }
     text += &format!("{}  {}\n", paint(BOLD, "model"), paint(DIM, &facts));
     text.extend(turn.notes.iter().map(|note| indent(&paint(WARN, note), 2)));
     text += &passage(&turn.text, verbose);

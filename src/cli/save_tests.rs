@@ -1,4 +1,4 @@
-//! `tm runs --save-tests`, and `tm inspect --save-test` for a run on a server.
+//! `tm runs --save-tests`, and `tm inspect --save-test`.
 
 use serde_json::json;
 use toolmill_api::testing::ExportTest;
@@ -26,8 +26,24 @@ pub async fn one(cmd: &CommandContext, debug_id: String, name: Option<String>) -
         case: None,
     };
     let saved = write_test(&cx, cmd.ask(export).await?).await?;
-    let text = render(&saved.file, std::slice::from_ref(&saved));
-    Ok(Output::text(Reply::success(saved), text))
+    let file = &saved.file;
+    let agent = saved.agent.as_ref().map(|agent| format!("{agent}, "));
+    let agent = agent.unwrap_or_default();
+    let mut text = format!("Wrote {agent}{file} and {}.\n", saved.recording);
+    if saved.replays {
+        text += &format!(
+            "It replays, and has its snapshot: `tm test {file}`. Read the recording before you commit it, as it holds what the user and the APIs said.\n"
+        );
+    } else {
+        text += "With the files as they are now, it does not replay:\n";
+        text.extend(saved.failures.iter().map(|failure| indent(failure, 4)));
+    }
+    if let Some(agent) = &saved.agent {
+        text += &format!(
+            "Read {agent} too. Add under `env` any variable that the program lacks, and put a placeholder in the place of any secret.\n"
+        );
+    }
+    Ok(Output::text(Reply::success(saved), safe(&text)))
 }
 
 pub async fn many(cmd: &CommandContext, filter: RunFilter, name: String) -> Result<Output> {

@@ -6,12 +6,12 @@ use serde_json::json;
 use toolmill_api::testing::Mode;
 use toolmill_api::{Outcome, Reply, Result};
 use toolmill_suite::{
-    TestOptions, check_drift, check_fakes, junit, markdown, prune_test_files, run_tests, save_test,
+    TestOptions, check_drift, check_fakes, junit, markdown, prune_test_files, run_tests,
 };
 use toolmill_workbench::revisions::Gatherer;
 
 use super::output::{Output, finish, hint, print, warn_all};
-use super::style::{indent, or_else, safe, when};
+use super::style::{or_else, safe, when};
 use super::test_arguments::Test;
 use super::test_view::{render, render_drift};
 use super::{CommandContext, init, interruption, live};
@@ -99,27 +99,4 @@ async fn run_once(cmd: &CommandContext, test: &Test) -> Result<Output> {
     // As JSON, a large suite's report takes more memory than its cases did.
     let fields = cmd.json.then_some(&report);
     Ok(Output::report(Reply::new(report.outcome(), fields), text))
-}
-
-/// `tm inspect --save-test`.
-pub async fn save(cmd: &CommandContext, debug_id: &str, name: Option<&str>) -> Result<Output> {
-    let saved = save_test(&cmd.request()?, debug_id, name).await?;
-    let file = &saved.file;
-    let agent = saved.agent.as_ref().map(|agent| format!("{agent}, "));
-    let agent = agent.unwrap_or_default();
-    let mut text = format!("Wrote {agent}{file} and {}.\n", saved.recording);
-    if saved.replays {
-        text += &format!(
-            "It replays, and has its snapshot: `tm test {file}`. Read the recording before you commit it, as it holds what the user and the APIs said.\n"
-        );
-    } else {
-        text += "With the files as they are now, it does not replay:\n";
-        text.extend(saved.failures.iter().map(|failure| indent(failure, 4)));
-    }
-    if let Some(agent) = &saved.agent {
-        text += &format!(
-            "Read {agent} too. Add under `env` any variable that the program lacks, and put a placeholder in the place of any secret.\n"
-        );
-    }
-    Ok(Output::text(Reply::success(saved), safe(&text)))
 }

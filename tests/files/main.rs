@@ -4,6 +4,7 @@
 mod cases;
 mod formats;
 mod refusals;
+mod saving;
 mod storage;
 mod support;
 mod tools;

@@ -42,6 +42,9 @@ fn operations() -> Vec<(&'static str, Needs, Value)> {
         ("follow_run", App, json!({"debugId": "RUN"})),
         ("cancel_run", App, json!({"debugId": "RUN"})),
         ("inspect_agent_debug", Admin, json!({"debugId": "RUN"})),
+        ("give_feedback", App, json!({"debugId": "RUN", "rating": "up"})),
+        ("score_run", Person, json!({"debugId": "RUN", "name": "ends", "expect": "error: false"})),
+        ("get_reviews", Admin, json!({"debugId": "RUN"})),
         ("export_test", Admin, json!({"debugId": "RUN"})),
         ("resume_run", Person, json!({"debugId": INTERRUPTED})),
         ("run_tests", Admin, json!({})),
@@ -307,6 +310,7 @@ fn an_application_reaches_only_its_own_agents_and_runs_on_every_route() {
             "POST /mcp/tools",
             "GET /mcp/tools",
             "GET /runs",
+            "GET /console/runs/any/file?hash=any",
             "GET /console/changes",
             "POST /console/agents/clerk/chat",
         ] {

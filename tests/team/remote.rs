@@ -180,11 +180,7 @@ fn commands_that_try_the_files_stay_local() {
     assert_eq!(statuses(&served.project), json!([]));
     let there = served.tm(&laptop, &["test-tool", "version", "--json", "--remote"]);
     assert_eq!(there.json()["result"], 1);
-    for args in [
-        &["store", "export"][..],
-        &["store", "import", "-"],
-        &["inspect", "x", "--save-test"],
-    ] {
+    for args in [&["store", "export"][..], &["store", "import", "-"]] {
         assert_has(
             &served.tm(&laptop, args).exits(2).stderr,
             &["TM_SERVER is set"],

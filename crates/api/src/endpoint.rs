@@ -11,6 +11,8 @@ use toolmill_workspace::Parameters;
 use crate::declare::Operation;
 use crate::error::{Error, Result};
 use crate::policy::Rule;
+use crate::reviews::ScoreRun;
+use crate::runs::ResumeRun;
 
 const REST_ONLY: &str = "x-rest-only";
 
@@ -102,9 +104,9 @@ impl Endpoint {
     }
 
     pub fn starts_runs(&self) -> bool {
-        // It is no tool, and so has no effect to say this.
-        let resumes = self.name == <crate::runs::ResumeRun as crate::Operation>::endpoint().name;
-        self.effect == Some(Effect::Run) || resumes
+        // These are no tools, and so have no effect to say it.
+        let others = [ResumeRun::endpoint().name, ScoreRun::endpoint().name];
+        self.effect == Some(Effect::Run) || others.contains(&self.name)
     }
 
     pub fn description(&self) -> String {

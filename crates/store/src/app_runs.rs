@@ -144,7 +144,7 @@ impl Transaction<'_> {
     }
 
     /// Deletes up to `most` requests from before `before`, with their streams.
-    pub(crate) fn prune_run_requests(&self, before: Timestamp, most: u32) -> Result<usize> {
+    pub(crate) fn prune_run_requests(&self, before: Timestamp, most: u32) -> Result<()> {
         let sql = "DELETE FROM run_requests WHERE run_id IN (SELECT run_id FROM run_requests
                        WHERE created_at < ?1 AND run_id NOT IN (SELECT id FROM work WHERE expires_at > ?3)
                        ORDER BY created_at LIMIT ?2)
@@ -152,7 +152,6 @@ impl Transaction<'_> {
         let ids = self.rows(sql, params![before, most, self.now], |row| {
             row.get::<String>("run_id")
         })?;
-        ids.iter().try_for_each(|id| self.delete_stream(id))?;
-        Ok(0)
+        ids.iter().try_for_each(|id| self.delete_stream(id))
     }
 }

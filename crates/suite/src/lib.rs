@@ -26,7 +26,6 @@ pub use markdown::markdown;
 pub use report::{failure_groups, junit, reliability};
 pub use run::{
     DriftReport, DriftedRead, SavedTest, Scored, TestOptions, TestWriter, check_drift, check_fakes,
-    compare, export_test, prune_test_files, read_cases, run_tests, save_test, score_run,
-    write_test,
+    compare, export_test, prune_test_files, read_cases, run_tests, score_run, write_test,
 };
 pub use yaml::{escaped_for_yaml, yaml};

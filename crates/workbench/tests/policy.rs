@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 use toolmill_api::{Caller, Error, Result, Role};
 use toolmill_runtime::{RequestContext, RunSpec, Runtime, run_agent, test_tool};
-use toolmill_suite::{check_drift, prune_test_files, run_tests, save_test};
+use toolmill_suite::{TestWriter, check_drift, prune_test_files, run_tests};
 use toolmill_workbench::{
     agents, call, call_tool, endpoints, import, prices, sessions, sign_in, tool_definitions, upkeep,
 };
@@ -40,7 +40,7 @@ fn caller(kind: &str) -> Caller {
 
 /// Who may ask for each operation. The rules are repeated here so that a change to one is deliberate.
 const OPERATIONS: [(&[&str], &str); 5] = [
-    (APPS, "cancel_run get_answer"),
+    (APPS, "cancel_run get_answer give_feedback"),
     (
         VIEWERS,
         "get_role list_agents list_changes list_models list_presets list_revisions list_roles \
@@ -51,7 +51,7 @@ const OPERATIONS: [(&[&str], &str); 5] = [
         ADMINS,
         "agent_history agents_save agents_spawn cleanup_sandbox compare compare_agent_versions \
          create_sandbox_agent create_sandbox_preset delete_agent delete_notes export_agent \
-         export_test get_agent get_test_results import_agent inspect_agent_debug list_approvals \
+         export_test get_agent get_reviews get_test_results import_agent inspect_agent_debug list_approvals \
          list_budgets list_conversations list_deleted_agents list_events list_notes \
          list_unsynced_files read_session roll_back_agent run_agent_test run_tests \
          send_session_input stop_session update_agent update_agent_system_prompt usage wait_session",
@@ -59,7 +59,7 @@ const OPERATIONS: [(&[&str], &str); 5] = [
     (
         HUMAN_ADMINS,
         "create_token decide_approval list_tokens prune_runs publish_revision resume_run revoke_token \
-         roll_back_revision",
+         roll_back_revision score_run",
     ),
 ];
 
@@ -75,7 +75,7 @@ async fn direct_calls(cx: &RequestContext) -> Vec<(&'static str, &'static [&'sta
         ("run_tests", ADMINS, run_tests(cx, Default::default()).await.map(drop)),
         ("check_drift", ADMINS, check_drift(cx, &Default::default()).await.map(drop)),
         ("prune_test_files", HUMAN_ADMINS, prune_test_files(cx).map(drop)),
-        ("save_test", HUMAN_ADMINS, save_test(cx, "01", None).await.map(drop)),
+        ("TestWriter", HUMAN_ADMINS, TestWriter::new(cx, "saved").map(drop)),
         ("write_agent_file", HUMAN_ADMINS, agents::write_agent_file(&cx.caller, &file, "", true)),
         ("hand_over_notes", HUMAN_ADMINS, agents::hand_over_notes(cx, "other")),
         ("opening", HUMAN_ADMINS, sessions::opening(cx, "other").map(drop)),

@@ -89,7 +89,7 @@ impl<'a> ProgramRun<'a> {
         let traffic = Traffic::new(run, router, max_turns, described);
         run.redactor().learn(&input.into(), &run.fields);
         let messages = messages(run, input);
-        let is_first = messages.as_array().is_some_and(|all| all.len() == 1);
+        let is_first = run.tracer.history().is_empty();
         let mut scope = ProgramScope::new(run.context(), program, input, messages)
             .map_err(StageError::Input)?;
         let up = kept
@@ -261,6 +261,8 @@ fn messages(run: &RunContext, input: &str) -> Value {
     // The trace hides a credential that the user gave, and the program needs it again.
     run.redactor().restore(&mut messages);
     if let Value::Array(all) = &mut messages {
+        let system = |text| json!({"role": "system", "content": text});
+        all.splice(..0, run.instructions.as_deref().map(system));
         all.push(json!({"role": "user", "content": input}));
     }
     messages

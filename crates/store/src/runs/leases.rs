@@ -93,6 +93,10 @@ impl Transaction<'_> {
         Ok(leases.into_iter().flatten().collect())
     }
 
+    pub fn is_under_way(&self, run_id: &str) -> Result<bool> {
+        Ok(self.live_runs()?.iter().any(|(id, _)| id == run_id))
+    }
+
     /// The id of each run that is under way, with its age in milliseconds when it last added a step.
     pub fn progress(&self) -> Result<Vec<(String, u64)>> {
         let sql = "SELECT duration_ms FROM runs WHERE id = ?1";

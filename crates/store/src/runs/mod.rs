@@ -241,8 +241,7 @@ impl Transaction<'_> {
             run.steps = self.read_steps(&reader)?;
             self.add_journal(&mut run, &reader)?;
             run.duration_ms = duration_ms;
-            let is_live = self.live_runs()?.iter().any(|(id, _)| id == debug_id);
-            run.mark_unfinished(unfinished(is_live));
+            run.mark_unfinished(unfinished(self.is_under_way(debug_id)?));
         }
         Ok(Some(run))
     }

@@ -26,11 +26,8 @@ impl Transaction<'_> {
         if let Some(last) = times.last() {
             self.prune_search(*last)?;
         }
-        let requests = self.prune_run_requests(before, most)?;
-        Ok(ids.len()
-            + requests
-            + self.prune_events(before, most)?
-            + self.prune_screens(before, most)?)
+        self.prune_run_requests(before, most)?;
+        Ok(ids.len() + self.prune_events(before, most)? + self.prune_screens(before, most)?)
     }
 
     fn delete_runs(&self, ids: &[String]) -> Result<()> {

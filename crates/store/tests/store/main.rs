@@ -17,6 +17,7 @@ macro_rules! on_both {
     };
 }
 
+mod app_runs;
 mod concurrency;
 mod console;
 mod database;

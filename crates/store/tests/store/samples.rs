@@ -190,6 +190,13 @@ pub fn fill(store: &Transaction<'_>) -> Result<()> {
         expires_at: Timestamp::MAX,
     };
     store.add_sign_in("code", &link)?;
+    let request = toolmill_store::RunRequest {
+        run_id: "r1".to_owned(),
+        idempotency_key: Some(AWKWARD.to_owned()),
+        ..Default::default()
+    };
+    store.add_run_request(&request)?;
+    store.add_to_stream("r1", 1, "[]")?;
     store.add_submission("k1", "ann", AWKWARD)?;
     store.take_lease(&lease("w1", "me"))?;
     store.append_to_run("w1", 0, &new_entries(Vec::new()))?;

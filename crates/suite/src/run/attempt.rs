@@ -235,7 +235,11 @@ impl Assessor<'_> {
         }
         let states = &doubles.fakes.states();
         failures.extend(self.check(&case.expect, views, states).await);
-        failures.extend(unseen_calls(cx, case, runs.iter().chain(self.nested)));
+        failures.extend(unseen_calls(
+            cx,
+            case.expectations(),
+            runs.iter().chain(self.nested),
+        ));
         failures.extend(unseen_by_gateway(case, runs));
         self.grade(attempt, grades).await;
     }
@@ -281,13 +285,13 @@ pub(super) fn conversation_of(runs: &[Run]) -> &[Message] {
     last.map_or(&[], |run| &run.history)
 }
 
-/// Why the case cannot tell that a call was not made, if a program that reports none took part.
-fn unseen_calls<'a>(
+/// Why `expectations` cannot tell that a call was not made, if a program that reports none took part.
+pub(super) fn unseen_calls<'a>(
     cx: &RequestContext,
-    case: &Case,
+    mut expectations: impl Iterator<Item = &'a Expect>,
     runs: impl Iterator<Item = &'a Run>,
 ) -> Option<String> {
-    let key = case.expectations().find_map(Expect::key_against_calls)?;
+    let key = expectations.find_map(Expect::key_against_calls)?;
     let is_blind = |name: &&String| {
         cx.settings()
             .provider(name)

@@ -27,4 +27,4 @@ pub use fake_drift::check_fakes;
 pub use save::export_test;
 pub use score::{Scored, score_run};
 pub use suite::{prune_test_files, run_tests};
-pub use test_writer::{SavedTest, TestWriter, save_test, write_test};
+pub use test_writer::{SavedTest, TestWriter, write_test};

@@ -1,5 +1,7 @@
 //! A stored run as the files of a case and its recording.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 use toolmill_api::testing::{ExportedTest, TextFile};
 use toolmill_api::{Error, Result};
@@ -11,7 +13,7 @@ use toolmill_trace::{Run, RunKind, Status, Steps, Turn};
 
 use super::exec_agent::{agent_for, program_of};
 use crate::files::slug;
-use crate::recording::{Recording, joined_steps};
+use crate::recording::{Recording, joined_steps, saved_input};
 use crate::yaml::{escaped_for_yaml, yaml};
 
 /// The first line of a test's file. The rest is its case.
@@ -88,7 +90,8 @@ pub fn export_test(
         steps.push(cx.read(|store| Ok(store.steps(&run.debug_id)?))?);
     }
     let path = format!("tests/{stem}.yaml");
-    let text = without_references(test_file(&case, &runs, last, &steps));
+    let (input, attached) = saved_input(&runs).map_err(Error::Failed)?;
+    let text = without_references(test_file(&case, &runs, input, &steps));
     let steps = joined_steps(steps.into_iter(), &last.history);
     let recording = Recording::new(&case, last.dry_run, &[&steps]);
     let recorded = recording.to_files(&cx.workspace, &format!("{stem}/{}", slug(&case, "-")));
@@ -100,6 +103,7 @@ pub fn export_test(
             .into_iter()
             .chain(recorded.into_iter().rev())
             .chain(agent)
+            .chain(attached)
             .collect(),
         program_answer: last.answer.clone().filter(|_| last.is_of_program()),
     })
@@ -142,16 +146,16 @@ fn program_write(steps: &[Steps]) -> Option<String> {
 }
 
 /// The text of a test file that expects what happened in `runs`.
-fn test_file(case: &str, runs: &[Run], last: &Run, steps: &[Steps]) -> String {
+fn test_file(case: &str, runs: &[Run], input: Value, steps: &[Steps]) -> String {
+    let last = &runs[runs.len() - 1];
     let kind = last.kind.as_str();
     let name = yaml(&json!(last.name));
     let case = yaml(&json!(case));
     let mut text = format!("{CASES}  - name: {case}\n    {kind}: {name}\n");
     let args = last.tool_calls.first().map(|call| &call.args);
-    let (key, given) = match (last.kind, runs) {
-        (RunKind::Tool, _) => ("args", json!(args)),
-        (RunKind::Agent, [only]) => ("input", json!(only.input)),
-        (RunKind::Agent, _) => ("input", runs.iter().map(|run| json!(run.input)).collect()),
+    let (key, given) = match last.kind {
+        RunKind::Tool => ("args", json!(args)),
+        RunKind::Agent => ("input", input),
     };
     text += &format!("    {key}: {}\n", yaml(&given));
     let config = last.preset_config.as_ref().unwrap_or(&Value::Null);
@@ -160,6 +164,10 @@ fn test_file(case: &str, runs: &[Run], last: &Run, steps: &[Steps]) -> String {
     }
     if let Some(id) = &last.user_id {
         text += &format!("    user: {}\n", json!(id));
+    }
+    let secrets = BTreeSet::from_iter(runs.iter().flat_map(|run| &run.user_secrets));
+    if !secrets.is_empty() {
+        text += &format!("    user_secrets: {}\n", yaml(&json!(secrets)));
     }
     text += "    # This is what happened. If that was the fault, write what should happen instead.\n    expect:\n";
     let of_agents = runs.iter().filter(|run| run.kind == RunKind::Agent);

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use toolmill_api::{Error, Result};
-use toolmill_coding::hides_calls;
 use toolmill_replay::TestDoubles;
 use toolmill_runtime::{RequestContext, RunSpec};
 use toolmill_trace::{Role, Run, RunKind, Status};
 use toolmill_workspace::{Case, Expect, KnownNames, Subject};
 
+use super::attempt::unseen_calls;
 use super::expectations::{Evidence, check};
 use super::judge::grade;
 use crate::observed::Observed;
@@ -60,9 +60,9 @@ pub async fn score_run(
             redactor,
         };
         failures.extend(check(cx, &case, &case.expect, evidence).await);
-        failures.extend(unreported_calls(
+        failures.extend(unseen_calls(
             cx,
-            &case.expect,
+            case.expectations(),
             runs.iter().chain(&nested),
         ));
         failures.extend(unseen_by_gateway(&case, runs));
@@ -113,6 +113,7 @@ fn as_case(run: &Run, file: &str, expect: Expect) -> Case {
             inputs: Vec::new(),
             simulation: None,
         },
+        user_secrets: Vec::new(),
         user: None,
         fakes: Vec::new(),
         mocks: Default::default(),
@@ -124,24 +125,6 @@ fn as_case(run: &Run, file: &str, expect: Expect) -> Case {
         holdout: None,
         is_textual: false,
     }
-}
-
-/// Why `expect` cannot tell that a call was not made, if a program that reports none took part.
-fn unreported_calls<'a>(
-    cx: &RequestContext,
-    expect: &Expect,
-    runs: impl Iterator<Item = &'a Run>,
-) -> Option<String> {
-    let key = expect.key_against_calls()?;
-    let mut providers = runs.flat_map(|run| &run.turns).map(|turn| &turn.provider);
-    let provider = providers.find(|name| {
-        cx.settings()
-            .provider(name)
-            .is_ok_and(|it| hides_calls(&it))
-    })?;
-    Some(format!(
-        "{key}: this cannot be checked, since the program of '{provider}' does not report its calls."
-    ))
 }
 
 /// A tool's arguments, or what the user has said in the conversation, as the judge of a case sees them.

@@ -12,7 +12,7 @@ use toolmill_text::excerpt;
 use toolmill_workspace::write_whole;
 
 use super::cases::{TestOptions, all_cases};
-use super::save::{CASES, export_test, file_stem};
+use super::save::{CASES, file_stem};
 use super::suite::run_tests;
 use crate::diff::{Rule, describe_differences};
 use crate::files::{ArtifactDir, slug};
@@ -215,14 +215,4 @@ pub async fn write_test(cx: &RequestContext, test: ExportedTest) -> Result<Saved
     writer.add(test)?;
     let saved = writer.finish().await?.pop();
     saved.ok_or_else(|| unexpected("no case"))
-}
-
-/// Saves a run of this workspace's store as a test file of its own.
-pub async fn save_test(
-    cx: &RequestContext,
-    debug_id: &str,
-    name: Option<&str>,
-) -> Result<SavedTest> {
-    cx.may_write_files()?;
-    write_test(cx, export_test(cx, debug_id, name, None)?).await
 }
