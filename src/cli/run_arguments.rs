@@ -78,7 +78,7 @@ pub struct RunFilter {
     #[arg(short = 'n', long, default_value_t = 20)]
     pub limit: u32,
     /// This many at random, in place of the newest
-    #[arg(long, value_name = "COUNT", conflicts_with = "limit")]
+    #[arg(long, value_name = "COUNT", conflicts_with = "limit", value_parser = clap::value_parser!(u32).range(1..))]
     pub sample: Option<u32>,
 }
 

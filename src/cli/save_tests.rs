@@ -25,7 +25,7 @@ pub async fn one(cmd: &CommandContext, debug_id: String, name: Option<String>) -
         name,
         case: None,
     };
-    let saved = write_test(&cx, cmd.ask(export).await?).await?;
+    let saved = write_test(&cx, cmd.ask(export).await?, cmd.remote.is_some()).await?;
     let file = &saved.file;
     let agent = saved.agent.as_ref().map(|agent| format!("{agent}, "));
     let agent = agent.unwrap_or_default();
@@ -48,7 +48,7 @@ pub async fn one(cmd: &CommandContext, debug_id: String, name: Option<String>) -
 
 pub async fn many(cmd: &CommandContext, filter: RunFilter, name: String) -> Result<Output> {
     let cx = checkout(cmd)?;
-    let mut writer = TestWriter::new(&cx, &name)?;
+    let mut writer = TestWriter::new(&cx, &name, cmd.remote.is_some())?;
     let listed = testable_runs(cmd, filter).await?;
     let mut skipped = Vec::new();
     for run in listed.runs {
@@ -60,6 +60,14 @@ pub async fn many(cmd: &CommandContext, filter: RunFilter, name: String) -> Resu
         match cmd.ask(export).await.and_then(|test| writer.add(test)) {
             Ok(()) => {}
             Err(error @ (Error::Denied(_) | Error::Store(_) | Error::Failed(_))) => {
+                // The recordings so far would otherwise stay without their cases.
+                let file = writer.file.clone();
+                if !writer.finish().await?.is_empty() {
+                    warn(&format!(
+                        "{file} has only the runs before {}.",
+                        run.debug_id
+                    ));
+                }
                 return Err(error);
             }
             // Such as a run of an agent that is gone.
@@ -104,8 +112,10 @@ fn render(file: &str, saved: &[SavedTest]) -> String {
             text.extend(case.failures.iter().map(|failure| indent(failure, 4)));
         }
     }
+    let passing = saved.iter().filter(|case| case.replays).count();
     text += &format!(
-        "`tm test {file}` replays it. Read the recordings before you commit them, as they hold what users and APIs said.\n"
+        "{passing} of {} pass `tm test {file}`. Read the recordings before you commit them, as they hold what users and APIs said.\n",
+        saved.len()
     );
     safe(&text)
 }

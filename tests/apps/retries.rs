@@ -171,3 +171,41 @@ fn a_stream_with_a_key_goes_on_and_is_given_again() {
     assert_eq!(streamed_text(&chunks(client.ask(CHAT, &body))), "All done.");
     assert_eq!(scene.count("/send"), 1);
 }
+
+#[test]
+fn the_same_request_is_recognised_however_it_is_spelt() {
+    let scene = Scene::start();
+    let client = scene.app.with("idempotency-key", "k");
+    let first =
+        json!({"input": "do send", "userId": "ada", "userSecrets": {"KEY": "the-old-login"}});
+    let id = client.ok(RUN, &first)["debugId"].take();
+    let again = json!({"wait": false, "userSecrets": {"KEY": "a-renewed-login"}, "userId": "ada", "input": "do send"});
+    let repeat = client.ask(RUN, &again).is(202).json();
+    assert_eq!(
+        [&repeat["debugId"], &repeat["runStatus"]],
+        [&id, &json!("success")]
+    );
+    for other in [json!({"userId": "bob"}), json!({"dryRun": true})] {
+        client.ask(RUN, &with(first.clone(), other)).is(400);
+    }
+    assert_eq!(scene.count("/send"), 1);
+
+    // Only their secrets tell unnamed users apart.
+    let retrying = scene.app.with("x-stainless-retry-count", "1");
+    for key in ["key-of-ada", "key-of-bob", "key-of-ada"] {
+        let secrets = json!({"user_secrets": {"KEY": key}});
+        retrying.ok(CHAT, &with(chat(None, &["do send"]), secrets));
+    }
+    assert_eq!(scene.count("/send"), 3);
+}
+
+#[test]
+fn the_answer_of_a_failed_run_says_whether_it_wrote() {
+    let scene = Scene::start();
+    for (text, has_written) in [("do send fail", json!(true)), ("do look fail", json!(null))] {
+        let failed = scene.app.ask(CHAT, &chat(None, &[text]));
+        let id = failed.header("x-debug-id").unwrap();
+        let route = format!("GET /api/v1/runs/chatcmpl-{id}/answer");
+        assert_eq!(scene.app.ok(&route, NOTHING)["hasWritten"], has_written);
+    }
+}

@@ -188,3 +188,68 @@ fn a_users_secret_is_refused_where_it_would_leak_or_steer() {
         assert_has(&(output.stdout + &output.stderr), &[part]);
     }
 }
+
+#[test]
+fn an_error_shows_an_application_no_secret_and_no_servers_output() {
+    let servers =
+        "mcp_servers: {s: {command: /bin/sh, args: [-c, 'echo private-detail >&2; exit 1']}}";
+    let scene = Scene::with(servers, |project| {
+        project.write("agents/supply.md", "---\ntools: [s__pid]\n---\nHi.");
+    });
+    let route = "POST /api/v1/agents/supply/runs";
+    let body = json!({"input": "Hi", "userId": "ada"});
+    assert_has(
+        &scene.served.admin.ask(route, &body).text,
+        &["private-detail"],
+    );
+    let shown = scene.app.ask(route, &body).text;
+    assert!(
+        shown.contains("could not start") && !shown.contains("private-detail"),
+        "{shown}"
+    );
+
+    let misshapen = json!({"input": "Hi", "userSecrets": "key-of-ada"});
+    let shown = scene.app.ask(RUN, &misshapen).is(400).text;
+    assert!(
+        shown.contains("userSecrets") && !shown.contains("key-of-"),
+        "{shown}"
+    );
+}
+
+#[test]
+fn a_field_of_the_rest_api_is_not_ignored_at_v1() {
+    let scene = Scene::start();
+    for field in ["dryRun", "userId", "userSecrets"] {
+        let body = with(chat(None, &["do send"]), json!({field: true}));
+        assert_has(&refusal(scene.app.ask(CHAT, &body), 400), &[field]);
+    }
+    let lost = scene
+        .app
+        .ask("POST /chat/completions", &chat(None, &["do send"]));
+    assert_has(&refusal(lost, 404), &["/v1/chat/completions"]);
+    assert_eq!(scene.count("/send"), 0);
+}
+
+#[test]
+fn an_applications_runs_replay_with_their_files_and_without_a_secret_that_they_lacked() {
+    let scene = Scene::with("", |project| {
+        let tools = "---\ntools: [mine, remember]\n---\nYou are the support.";
+        project.write("agents/support.md", tools);
+    });
+    scene.app.ok(CHAT, &chat(Some("ada"), &["do mine"]));
+    assert_has(&scene.seen(), &["did not come with the request"]);
+    let mut unnamed = chat(None, &["", "A cat.", "do remember"]);
+    let url = format!("data:image/png;base64,{PNG}");
+    unnamed["messages"][0]["content"] = json!([{"type": "image_url", "image_url": {"url": url}}]);
+    scene.app.ok(CHAT, &unnamed);
+    assert_has(&scene.seen(), &[PNG]);
+
+    let project = &scene.served.project;
+    let saved = project.json(0, &["runs", "--save-tests", "prod"]);
+    let replays = toolmill_testkit::column(&saved["cases"], "replays");
+    assert_eq!(replays, json!([true, true]), "{saved}");
+    assert_has(
+        &project.read("tests/prod.yaml"),
+        &["app: true", ".png.base64"],
+    );
+}

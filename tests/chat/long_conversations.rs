@@ -122,7 +122,7 @@ fn a_long_chat_fits_keeps_its_writes_and_seldom_changes_its_start() {
         &["was compacted", "They went through some ids."],
     );
     assert_eq!(
-        usage(&project, "agent")[0]["totalTokens"],
+        usage(&project, "agent")[0]["usage"]["total_tokens"],
         15 * model.requests().len()
     );
 }

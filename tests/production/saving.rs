@@ -83,7 +83,14 @@ fn a_servers_runs_become_cases_in_the_local_workspace() {
 #[test]
 fn a_server_cannot_have_other_files_written() {
     let mock = start_mock();
-    for path in ["tm.yaml", "recordings/../tm.yaml", "agents/../tm.yaml"] {
+    for path in [
+        "tm.yaml",
+        "recordings/../tm.yaml",
+        "agents/../tm.yaml",
+        "recordings/other/case.json",
+        "recordings/_shared/prompt-0123456789ab.json",
+        "tests/files/0123456789ab.png.base64",
+    ] {
         let file = |path| json!({"path": path, "text": "cases:\n"});
         let files = [
             file("tests/a.yaml"),
@@ -102,4 +109,24 @@ fn a_server_cannot_have_other_files_written() {
         assert_eq!(laptop.read("tm.yaml"), settings);
         assert!(!laptop.path("tests").exists() && !laptop.path("recordings").exists());
     }
+}
+
+#[test]
+fn a_command_from_a_server_does_not_run_unread() {
+    let mock = start_mock();
+    let served = Served::start(workspace(&mock));
+    let exec = ["exec", "--", "/bin/sh", "-c", "echo ran > marker; echo Hi"];
+    served.project.tm(&exec).exits(0);
+    let id = listed(&served.project, &[])[0]["debugId"].take();
+    let laptop = workspace(&mock);
+    let save = ["inspect", id.as_str().unwrap(), "--save-test", "job"];
+    assert_has(
+        &served.tm(&laptop, &save).exits(0).stdout,
+        &["came from the server"],
+    );
+    assert!(!laptop.path("marker").exists());
+    laptop
+        .tm(&["test", "tests/job.yaml", "--replay", "--update"])
+        .exits(0);
+    assert!(laptop.path("marker").exists());
 }

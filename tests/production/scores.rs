@@ -180,3 +180,28 @@ fn a_server_scores_its_runs_with_its_own_judge() {
     let seen = served.client("viewer").get("/api/v1/runs").is(200).json();
     assert!(!seen.to_string().contains("bad news"), "{seen}");
 }
+
+#[test]
+fn the_judge_of_a_later_message_sees_what_came_before() {
+    let mock = start_mock();
+    let served = Served::start(workspace(&mock));
+    let route = "POST /api/v1/agents/clerk/runs";
+    let first = served.admin.ok(route, &json!({"input": "See paid-1"}));
+    served.admin.ok(
+        route,
+        &json!({"input": "Thanks", "previousId": first["debugId"]}),
+    );
+    score(&served.project, 0, "judge: It is polite.", &["-n", "1"]);
+    let asked = mock.requests().pop().unwrap().json();
+    assert_has(&asked, &["See paid-1", "I found", "Thanks"]);
+}
+
+#[test]
+fn a_redacted_answer_does_not_pass_for_one_without_the_secret() {
+    let mock = start_mock();
+    let project = &workspace(&mock);
+    // Its status, which the model repeats, has the shape of a key.
+    chat(project, &format!("See ghp_{}-1", "aB3dE6".repeat(6)));
+    let report = score(project, 1, "not_contains: ghp_", &[]);
+    assert_has(&report["runs"][0]["failures"][0], &["cannot be checked"]);
+}

@@ -28,6 +28,8 @@ records! {
         /// The answer as JSON, if the agent has an `output_schema`.
         #[serde(skip_serializing_if = "Option::is_none")] output: Option<Value>,
         #[serde(skip_serializing_if = "Option::is_none")] error: Option<String>,
+        /// Whether it failed after a write that may have taken effect.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")] has_written: bool,
         usage: Usage,
     }
 

@@ -78,6 +78,12 @@ fn spent_within(store: &Transaction<'_>, budget: &Budget, spender: Spender<'_>) 
     )))
 }
 
+/// Whether a run's `error` is that of [`spent_within`].
+pub fn is_spent_budget(error: &str) -> bool {
+    let first = error.split(": ").next().unwrap_or_default();
+    first.starts_with("The ") && first.ends_with(" is spent")
+}
+
 /// Keeps the reservation `id`, if there is one, from lapsing for as long as this is polled.
 pub(crate) async fn renew_forever(storage: &Storage, id: Option<&str>) -> Infallible {
     let Some(id) = id else {

@@ -8,7 +8,6 @@ mod app;
 mod approvals;
 mod budgets;
 mod cli;
-mod compaction;
 mod context;
 mod hooks;
 mod lifecycle;
@@ -32,7 +31,7 @@ pub use app::{run_for_app, runnable_agent, stored_agent_run};
 pub use approvals::{
     agent_digest, agent_states, end_overdue, end_overdue_in, end_session, fingerprint, has_host,
 };
-pub use budgets::{covers, first_day};
+pub use budgets::{covers, first_day, is_spent_budget};
 pub use cli::{
     AGENT_SOCKET, LaunchParams, approval_expiry, ask_host, command_changed, missing_consent,
     new_approval, persona, plan,

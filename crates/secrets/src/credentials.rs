@@ -270,6 +270,11 @@ impl Search<'_> {
             }
             (None, _) => {}
         }
+        // The bytes of a large file spell the shape of some key by chance.
+        let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte);
+        if position.field == "base64" && text.len() > 256 && text.bytes().all(is_base64) {
+            return;
+        }
         let unnamed = Position {
             name: "",
             hint: Hint::None,
@@ -408,6 +413,14 @@ mod tests {
             "help": "Password: must be long. In code, password = read_password()",
         });
         assert_eq!(found(&ordinary), Vec::<String>::new());
+    }
+
+    #[test]
+    fn the_base64_of_a_file_has_no_key_by_chance() {
+        let key = format!("AKIA{}", "Q7ZM".repeat(4));
+        let bytes = format!("{}+{key}+", "iVBO".repeat(100));
+        assert_eq!(found(&json!({"base64": bytes})), Vec::<String>::new());
+        assert_eq!(found(&json!({"log": bytes, "base64": key})), [key]);
     }
 
     #[test]

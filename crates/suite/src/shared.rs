@@ -11,7 +11,7 @@ use toolmill_workspace::decode_text;
 
 pub const FOLDER: &str = "recordings/_shared";
 
-const HASH_DIGITS: usize = 12;
+pub const HASH_DIGITS: usize = 12;
 const PARTS: [Part; 3] = [Part::System, Part::Tools, Part::ToolList];
 
 /// How an image or a PDF starts in base64, or as a URL, as in the request of a program.
@@ -88,7 +88,7 @@ pub fn share(step: &mut Step, files: &mut BTreeMap<String, String>) {
     }
 }
 
-fn is_name(name: &str) -> bool {
+pub fn is_name(name: &str) -> bool {
     let parts = name.strip_suffix(".json").and_then(|it| it.split_once('-'));
     matches!(parts, Some(("prompt" | "tools" | "file", hash))
         if hash.len() == HASH_DIGITS && hash.bytes().all(|byte| byte.is_ascii_hexdigit()))

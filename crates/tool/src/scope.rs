@@ -61,7 +61,7 @@ const OF_USER: &str = "secrets.";
 fn unset_variable(variables: &Variables, name: &str) -> String {
     if let Some(name) = name.strip_prefix(OF_USER) {
         return format!(
-            "The user's secret {name} did not come with the request. Send it in `userSecrets`, or with `--user-secret {name}`."
+            "The user's secret {name} did not come with the request. Send it in `userSecrets` (`user_secrets` at /v1 and in a test), or with `--user-secret {name}`."
         );
     }
     format!("The variable {name} is not set. {}", variables.advice(name))
@@ -112,6 +112,7 @@ pub struct Scope<'a> {
     pub(crate) missing: Option<String>,
     /// Whether a replay, a mock or a fake answers the request, which then needs no credentials.
     pub(crate) is_answered: bool,
+    is_mocked: bool,
 }
 
 impl<'a> Scope<'a> {
@@ -134,6 +135,7 @@ impl<'a> Scope<'a> {
             refresh: None,
             missing: None,
             is_answered: false,
+            is_mocked: false,
         }
     }
 
@@ -153,6 +155,7 @@ impl<'a> Scope<'a> {
             refresh: Some(context.seam).filter(|seam| seam.is_refresh()),
             fields: context.fields,
             is_answered: is_mocked || replay.is_some(),
+            is_mocked,
             ..Self::of_user(context)
         }
     }
@@ -216,6 +219,11 @@ impl<'a> Scope<'a> {
             Some(own) => self.user_secrets.and_then(|all| all.get(own)).cloned(),
             None => variables.get(name),
         };
+        // The recorded user lacked it too, unless the case lists it.
+        if self.replay.is_some() && !self.is_mocked && name.starts_with(OF_USER) && given.is_none()
+        {
+            return Err(unset());
+        }
         let refresh = self.refresh.filter(|_| !optional && given.is_none());
         if refresh.is_some() && !self.is_answered {
             (self.missing, self.is_answered) = (Some(unset()), true);

@@ -35,6 +35,6 @@ pub use record::{NestedRun, Run, RunKind, Status, ToolNames, Turn};
 pub use redaction::TraceRedactor;
 pub use step::{HELD_BACK, Part, Step, StepId, StepKind, StepMeta};
 pub use steps::{Steps, WholeStep};
-pub use tool_call::{Failure, Stage, StageRecord, ToolCall};
+pub use tool_call::{Failure, OWN_TOOL, Stage, StageRecord, ToolCall};
 pub use tracer::{Checkpoint, NewEntries, Observer, Tracer};
 pub use usage::{Usage, add_costs, estimate_tokens};

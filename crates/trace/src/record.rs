@@ -8,7 +8,8 @@ use serde_json::Value;
 use toolmill_payload::Payload;
 
 use crate::{
-    Attachment, CallRequest, Compaction, Message, Role, Stage, Step, Steps, Stop, ToolCall, Usage,
+    Attachment, CallRequest, Compaction, Message, OWN_TOOL, Role, Stage, Step, Steps, Stop,
+    ToolCall, Usage,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -168,8 +169,9 @@ impl Run {
     pub fn has_written(&self) -> bool {
         let is_sent =
             |step: &Step| step.meta.is_write && !step.is_made_up() && !step.is_held_back();
-        // A coding CLI's own tools have this in their names, and nothing says which of them only read.
-        self.steps.iter().any(is_sent) || self.tool_calls.iter().any(|it| it.tool.contains(':'))
+        // Nothing says which of a coding CLI's own tools only read. A name that a model made up has no stages.
+        let is_of_cli = |call: &ToolCall| call.tool.contains(OWN_TOOL) && !call.stages.is_empty();
+        self.steps.iter().any(is_sent) || self.tool_calls.iter().any(is_of_cli)
     }
 
     pub fn tool_names(&self) -> ToolNames {

@@ -7,6 +7,10 @@ use toolmill_payload::Payload;
 
 use crate::{Exchange, Remark, Status, dry_run_stub};
 
+/// The separator between a provider's name and that of a CLI's own tool. No tool of ours can have
+/// it.
+pub const OWN_TOOL: char = ':';
+
 /// One pass of a tool through the pipeline.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

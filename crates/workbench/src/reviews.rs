@@ -23,7 +23,7 @@ fn require_stored(store: &Transaction<'_>, debug_id: &str) -> Result<()> {
 /// A comment without the workspace's secrets, and without any key that its writer pasted.
 fn redacted(cx: &RequestContext, comment: &str) -> String {
     let secrets = cx.secrets();
-    secrets.learn_vendor_keys(comment);
+    secrets.learn(&comment.into(), &cx.settings().fields);
     without_references(secrets.redacted(comment))
 }
 

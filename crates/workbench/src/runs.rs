@@ -14,6 +14,7 @@ use toolmill_payload::Payload;
 use toolmill_runtime::{
     RequestContext, RunSpec, UserSecrets, check_file_size, resume_run, run_agent, test_tool,
 };
+use toolmill_store::stored_id;
 use toolmill_text::human_bytes;
 use toolmill_trace::{
     Attachment, Compaction, Message, Run, RunKind, Status, take_media, take_payload_media,
@@ -49,7 +50,7 @@ pub(crate) fn spec_of(cx: &RequestContext, asked: &mut RunAgentTest) -> Result<R
         user_secrets: user_secrets(take(&mut asked.user_secrets))?,
         files: attachments(cx, take(&mut asked.files))?,
         dry_run: asked.dry_run,
-        previous: non_blank(&asked.previous_id).map(str::to_uppercase),
+        previous: non_blank(&asked.previous_id).map(stored_id),
         parent: cx.calling_run.clone(),
         ..RunSpec::default()
     };

@@ -75,7 +75,7 @@ async fn direct_calls(cx: &RequestContext) -> Vec<(&'static str, &'static [&'sta
         ("run_tests", ADMINS, run_tests(cx, Default::default()).await.map(drop)),
         ("check_drift", ADMINS, check_drift(cx, &Default::default()).await.map(drop)),
         ("prune_test_files", HUMAN_ADMINS, prune_test_files(cx).map(drop)),
-        ("TestWriter", HUMAN_ADMINS, TestWriter::new(cx, "saved").map(drop)),
+        ("TestWriter", HUMAN_ADMINS, TestWriter::new(cx, "saved", false).map(drop)),
         ("write_agent_file", HUMAN_ADMINS, agents::write_agent_file(&cx.caller, &file, "", true)),
         ("hand_over_notes", HUMAN_ADMINS, agents::hand_over_notes(cx, "other")),
         ("opening", HUMAN_ADMINS, sessions::opening(cx, "other").map(drop)),

@@ -43,7 +43,9 @@ mod yaml;
 
 pub use agent::{Agent, ModelChoice, agent_file_stem, is_agent_key, matches_tool};
 pub use atomic_write::{WriteError, replace_whole, write_private, write_whole};
-pub use cases::{Case, Expect, FakeSetup, Input, KnownNames, Masks, Matcher, Simulation, Subject};
+pub use cases::{
+    AttachedFile, Case, Expect, FakeSetup, Input, KnownNames, Masks, Matcher, Simulation, Subject,
+};
 pub use check::{CheckReport, Finding};
 pub use dotenv::Variables;
 pub use error_rule::ErrorRule;

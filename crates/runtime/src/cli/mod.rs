@@ -18,13 +18,13 @@ use tokio::sync::mpsc;
 use toolmill_agent::{AgentHost, ToolOutput};
 use toolmill_api::{Result, TOOL_PREFIX};
 use toolmill_tool::StageError;
-use toolmill_trace::{CallRequest, Message, Role};
+use toolmill_trace::{CallRequest, Message, OWN_TOOL, Role};
 
 use crate::context::{CliMode, RunContext, Toolset};
 use crate::lifecycle::stage_error;
 use crate::model::{OpenTurn, ask_model, prepare_call};
 use crate::model_loop::ModelLoop;
-use crate::tools::{OWN_TOOL, answer_call};
+use crate::tools::answer_call;
 use crate::toolset::listed_tool;
 use model::CliModel;
 use program::start_cli;

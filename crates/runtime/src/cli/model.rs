@@ -8,12 +8,12 @@ use tokio::sync::{mpsc, oneshot};
 use toolmill_api::Result;
 use toolmill_coding::{BuiltinCall, CliOutcome};
 use toolmill_provider::{Listener, ModelError, ModelReply, ModelRequest};
-use toolmill_trace::{CallRequest, Message, Stop, Usage};
+use toolmill_trace::{CallRequest, Message, OWN_TOOL, Stop, Usage};
 use toolmill_workspace::Parameters;
 
 use crate::context::Tool;
 use crate::model::{Completing, Completion, Model, OpenTurn, encode_request};
-use crate::tools::{NativeOrigin, NativeTool, OWN_TOOL};
+use crate::tools::{NativeOrigin, NativeTool};
 
 /// The next thing that a CLI does.
 pub(super) enum CliEvent {

@@ -16,10 +16,10 @@ use tokio::task::JoinSet;
 use toolmill_api::TOOL_PREFIX;
 use toolmill_text::excerpt;
 use toolmill_trace::CallRequest;
+use toolmill_trace::OWN_TOOL;
 
 use super::model::CliEvent;
 use crate::context::Toolset;
-use crate::tools::OWN_TOOL;
 
 /// The variable with the socket's path.
 pub const AGENT_SOCKET: &str = "TM_AGENT_SOCKET";

@@ -18,7 +18,8 @@ use toolmill_secrets::FieldRules;
 use toolmill_text::{elapsed_ms, excerpt};
 use toolmill_tool::{StageError, ToolError, protect_tool};
 use toolmill_trace::{
-    Attachment, CallRequest, Event, Failure, RunKind, Stage, take_mcp_media, take_payload_media,
+    Attachment, CallRequest, Event, Failure, OWN_TOOL, RunKind, Stage, take_mcp_media,
+    take_payload_media,
 };
 use toolmill_workspace::{DeclaredEffect, fill_arguments};
 
@@ -35,10 +36,6 @@ const ENV_VARS: &str = "envVars";
 
 /// How many files of the largest size one call can be given.
 const FILES_IN_A_CALL: u64 = 4;
-
-/// The separator between a provider's name and that of a CLI's own tool. No tool of ours can have
-/// it.
-pub(crate) const OWN_TOOL: char = ':';
 
 /// A call as someone asked for it.
 pub(crate) struct ToolRequest<'a> {
@@ -227,7 +224,13 @@ fn take_files(run: &RunContext, name: &str, result: &mut Payload) -> Vec<Attachm
             } else {
                 format!("{name}-{number}")
             };
-            Attachment::from_result(media, &stem, largest, run.tracer.spool())
+            let file = Attachment::from_result(media, &stem, largest, run.tracer.spool());
+            if file.is_none() {
+                run.tracer.emit(Event::Notice(format!(
+                    "The model does not get the file from {stem}, which is empty, is not base64, or holds a secret."
+                )));
+            }
+            file
         });
     files.collect()
 }

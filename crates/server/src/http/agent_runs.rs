@@ -11,12 +11,16 @@ use futures_util::{Stream, StreamExt, stream};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use toolmill_api::runs::{AgentRunReply, RunAgentTest};
+use toolmill_api::app_runs::GetAnswer;
+use toolmill_api::runs::{AgentRunReply, FileUpload, RunAgentTest};
 use toolmill_api::{Error, Operation, Reply, Result, Rule};
 use toolmill_runtime::RequestContext;
 use toolmill_text::hex;
+use toolmill_trace::{Attachment, Status};
 use toolmill_workbench::Handler;
-use toolmill_workbench::app_runs::{Admission, Follower, PendingRun, RunOrder, Update, admit};
+use toolmill_workbench::app_runs::{
+    Admission, Chat, Follower, PendingRun, RunOrder, Update, admit,
+};
 
 use super::auth::Principal;
 use super::body::{check_text_size, hold_query, read_upload};
@@ -33,23 +37,42 @@ const DEBUG_ID: HeaderName = HeaderName::from_static("x-debug-id");
 pub(super) fn order(
     principal: &Principal,
     head: &Parts,
-    body: &[u8],
     operation: RunAgentTest,
+    chat: Option<Chat>,
 ) -> RunOrder {
     let header = |name| {
         let text = String::from_utf8_lossy(head.headers.get(name)?.as_bytes());
         Some(text.trim().to_owned()).filter(|text| !text.is_empty())
     };
-    // The store has only a hash of the token, so a fingerprint cannot be tried against guessed secrets.
-    let target = json!([&*principal.secret, head.uri.to_string()]);
-    let hash = Sha256::new_with_prefix(target.to_string()).chain_update(body);
     RunOrder {
+        fingerprint: fingerprint(principal, &operation, chat.as_ref()),
         operation,
-        chat: None,
-        fingerprint: hex(&hash.finalize()),
+        chat,
         idempotency_key: header("idempotency-key"),
         is_retry: header("x-stainless-retry-count").is_some_and(|count| count != "0"),
     }
+}
+
+/// A hash of who asks for what, however the request spells it.
+fn fingerprint(principal: &Principal, asked: &RunAgentTest, chat: Option<&Chat>) -> String {
+    let said = |text: &str, files: &[FileUpload]| {
+        let hashes = files.iter().map(|file| Attachment::hash_of(&file.base64));
+        json!([text, Vec::from_iter(hashes)])
+    };
+    let chat = chat.map(|chat| {
+        let earlier = chat.earlier.iter();
+        let earlier = earlier.map(|it| json!([it.role, said(&it.text, &it.files)]));
+        json!([chat.instructions, Vec::from_iter(earlier)])
+    });
+    let user = asked.user_id.as_ref().filter(|id| !id.0.is_empty());
+    // A named user's secret may be renewed between two tries. Unnamed users differ only by theirs,
+    // and the token, which the store does not have, keeps those from being guessed.
+    let has_only_secrets = user.is_none() && !asked.user_secrets.is_empty();
+    let secrets = has_only_secrets.then_some((&*principal.secret, &asked.user_secrets));
+    let who = (principal.caller.name(), user, secrets);
+    let what = (&asked.agent_key, asked.dry_run, &asked.previous_id, chat);
+    let all = json!([who, what, said(&asked.input, &asked.files)]);
+    hex(&Sha256::digest(all.to_string()))
 }
 
 /// Admits `order` within the server's limits. A new run comes with its permit.
@@ -144,7 +167,7 @@ pub(super) async fn start(principal: Principal, request: Request) -> Result<Resp
         let text = "`stream` does not go with `wait: false`. Start the run with `wait: false`, and read its stream from /runs/{debugId}/events.";
         return Err(Error::refused(text).into());
     }
-    let order = order(&principal, &head, &body, asked);
+    let order = order(&principal, &head, asked, None);
     drop(body);
     let (run, permit) = match admit_order(&principal, &cx, order).await? {
         (Admission::New(run), permit) => (run, permit),
@@ -152,7 +175,8 @@ pub(super) async fn start(principal: Principal, request: Request) -> Result<Resp
             drop((permit, held));
             let id = repeat.debug_id().to_owned();
             let response = if is_detached {
-                accepted(&id)
+                let debug_id = id.clone();
+                accepted(&id, GetAnswer { debug_id }.handle(&cx).await?.run_status)
             } else if is_streamed {
                 let follower = Follower::new(cx, &id, last_event(&head.headers)?)?;
                 followed(principal, follower)
@@ -166,7 +190,7 @@ pub(super) async fn start(principal: Principal, request: Request) -> Result<Resp
     let mut run = LiveRun::start(&principal, cx, run, (permit, held));
     let response = match run.next().await {
         Update::End(reply) => reply_response(as_reply((*reply)?)).await,
-        _ if is_detached => accepted(&id),
+        _ if is_detached => accepted(&id, Status::Running),
         // Unlike one that is followed from the store, it goes on while the server drains.
         start if is_streamed => {
             let events = run.stream(Some(start)).map(event);
@@ -215,8 +239,8 @@ fn as_reply(reply: AgentRunReply) -> Reply {
     Reply::for_writing(reply.outcome, reply, RunAgentTest::payloads)
 }
 
-fn accepted(debug_id: &str) -> Response {
-    let reply = Reply::success(json!({"debugId": debug_id, "runStatus": "running"}));
+fn accepted(debug_id: &str, status: Status) -> Response {
+    let reply = Reply::success(json!({"debugId": debug_id, "runStatus": status}));
     (StatusCode::ACCEPTED, json_response(reply)).into_response()
 }
 

@@ -65,7 +65,7 @@ fn is_harmless(request: &Request) -> bool {
 
 /// Whether each route at `path` has a rule of its own. All others are closed to applications.
 fn may_admit_apps(path: &str) -> bool {
-    path.starts_with(openai::PREFIX) || (path.starts_with(API) && !path.ends_with("/openapi.json"))
+    openai::is_its_path(path) || (path.starts_with(API) && !path.ends_with("/openapi.json"))
 }
 
 fn authenticate(app: &App, secret: &str, is_cookie: bool, arrived: Instant) -> Result<Caller> {

@@ -127,7 +127,7 @@ async fn observe(State(app): State<Arc<App>>, request: Request, next: Next) -> R
         .find(|name| request.method() == name)
         .unwrap_or("other");
     let started = Instant::now();
-    let is_openai = request.uri().path().starts_with(openai::PREFIX);
+    let is_openai = openai::is_its_path(request.uri().path());
     let mut response = catch_panic(next.run(request)).await;
     if is_openai {
         response = openai::reshape_error(response);

@@ -149,7 +149,7 @@ fn describe_runs(paths: &mut Value, generator: &mut SchemaGenerator) {
         parameters.push(key);
     }
     start["responses"]["200"]["content"]["text/event-stream"] = events.clone();
-    let fields = json!({"debugId": {"type": "string"}, "runStatus": {"const": "running"}});
+    let fields = json!({"debugId": {"type": "string"}, "runStatus": {"type": "string"}});
     let accepted = json!({"type": "object", "required": ["debugId"], "properties": fields});
     let accepted = content(with_envelope("success", accepted));
     start["responses"]["202"] = json!({"description": "It has started.", "content": accepted});

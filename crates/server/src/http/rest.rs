@@ -14,6 +14,7 @@ use toolmill_api::admin::PublishRevision;
 use toolmill_api::app_runs::GetAnswer;
 use toolmill_api::runs::{InspectAgentDebug, ResumeRun, RunAgentTest, TestTool};
 use toolmill_api::{Endpoint, Error, Operation, Result};
+use toolmill_runtime::UserSecrets;
 use toolmill_text::excerpt;
 use toolmill_transport::count_values_with_strings;
 use toolmill_workbench::app_runs::WriteWatch;
@@ -96,7 +97,18 @@ pub(super) fn arguments(endpoint: &Endpoint, uri: &Uri, body: &[u8]) -> Result<M
         }
         args.insert(name, value);
     }
+    user_secrets("userSecrets", args.get("userSecrets").cloned())?;
     Ok(args)
+}
+
+/// The secrets in the field `name`. The error does not quote them, since clients log errors.
+pub(super) fn user_secrets(name: &str, given: Option<Value>) -> Result<UserSecrets> {
+    let secrets: Option<_> = serde_json::from_value(given.unwrap_or_default()).map_err(|_| {
+        Error::Refused(format!(
+            r#"`{name}` is not an object of texts. Send it like {{"NAME": "value"}}."#
+        ))
+    })?;
+    Ok(secrets.unwrap_or_default())
 }
 
 pub(crate) fn body_arguments(body: &[u8]) -> Result<Map<String, Value>> {

@@ -225,7 +225,7 @@ impl<'a> Conditions<'a> {
     }
 }
 
-/// A ULID as it is stored, however it was typed or pasted.
+/// A ULID as it is stored, however it was typed or pasted. A chat completion's id has it after a prefix.
 pub fn stored_id(typed: &str) -> String {
-    typed.trim().to_uppercase()
+    typed.trim().trim_start_matches("chatcmpl-").to_uppercase()
 }

@@ -85,6 +85,7 @@ pub(super) async fn run_attempt(
     let doubles = doubles_for(cx, case, answers);
     let spec = RunSpec {
         user: case.user.clone(),
+        for_app: case.is_of_app,
         dry_run,
         doubles: Some(doubles.clone()),
         variant,
@@ -281,7 +282,9 @@ fn in_turn(turn: Option<usize>, failure: &str) -> String {
 
 /// All the messages of the chat that `runs` hold.
 pub(super) fn conversation_of(runs: &[Run]) -> &[Message] {
-    let last = runs.iter().rfind(|run| run.previous_id.is_some());
+    let last = runs
+        .iter()
+        .rfind(|run| run.previous_id.is_some() || run.earlier_messages > 0);
     last.map_or(&[], |run| &run.history)
 }
 

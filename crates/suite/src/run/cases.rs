@@ -165,6 +165,7 @@ fn fixture_case(cx: &RequestContext, name: &str) -> Option<Case> {
         },
         user: None,
         user_secrets: Vec::new(),
+        is_of_app: false,
         fakes: Vec::new(),
         mocks: Default::default(),
         agent_mocks: Vec::new(),

@@ -8,8 +8,9 @@ use toolmill_replay::FakeState;
 use toolmill_runtime::{
     FinishedRun, RequestContext, RunSpec, UserSecrets, find_tool, run_agent, test_tool,
 };
-use toolmill_trace::{Run, Stage};
-use toolmill_workspace::{Case, Input, Simulation, Subject};
+use toolmill_secrets::STAND_IN;
+use toolmill_trace::{Attachment, Message, Run, Stage};
+use toolmill_workspace::{AttachedFile, Case, Input, Simulation, Subject};
 
 use super::simulated_user::next_message;
 
@@ -32,13 +33,13 @@ impl Played {
     /// Runs the case's tool or agent. A conversation ends at its first failure.
     pub async fn run(&mut self, cx: &RequestContext, case: &Case, spec: &RunSpec) -> Result<()> {
         let mut spec = spec.clone();
-        if !spec.doubles.as_ref().is_some_and(|it| it.is_replay()) {
-            spec.user_secrets = user_secrets(
-                cx,
-                case,
-                spec.doubles.as_ref().is_some_and(|it| it.is_refresh()),
-            )?;
-        }
+        spec.user_secrets = match &spec.doubles {
+            Some(doubles) if doubles.is_replay() => {
+                let stand_in = |name: &String| (name.clone(), STAND_IN.to_owned());
+                Arc::new(case.user_secrets.iter().map(stand_in).collect())
+            }
+            doubles => user_secrets(cx, case, doubles.as_ref().is_some_and(|it| it.is_refresh()))?,
+        };
         let spec = &spec;
         match &case.subject {
             Subject::Tool { name, args } => {
@@ -62,12 +63,13 @@ impl Played {
                         ..
                     } = input;
                     chat.instructions = input.instructions.clone().or(chat.instructions);
-                    input
-                        .earlier
-                        .iter()
-                        .for_each(|it| chat.add_earlier(it.clone()));
-                    let files = files.iter().map(|file| file.read(&cx.workspace));
-                    chat.files = files.collect::<Result<_, _>>().map_err(Error::Refused)?;
+                    for (message, files) in &input.earlier {
+                        chat.add_earlier(Message {
+                            files: read_files(cx, files)?,
+                            ..message.clone()
+                        });
+                    }
+                    chat.files = read_files(cx, files)?;
                     self.say(cx, key, text, &mut chat).await?;
                     let doubles = spec.doubles.as_ref().filter(|_| expect.is_some());
                     self.states
@@ -154,6 +156,11 @@ impl Played {
             Err(Error::Refused(format!("The run could not start: {error}")))
         })
     }
+}
+
+fn read_files(cx: &RequestContext, files: &[AttachedFile]) -> Result<Vec<Attachment>> {
+    let read = |file: &AttachedFile| file.read(&cx.workspace).map_err(Error::Refused);
+    files.iter().map(read).collect()
 }
 
 /// The secrets that `case` sends as its user's. A refresh does without one until it needs it.

@@ -80,6 +80,13 @@ pub fn export_test(
                 "That run's command did not start, so there is nothing to test. Run it again, and save that one.",
             ));
         }
+        RunKind::Agent
+            if last.turns.is_empty() && last.handler.is_none() && last.error.is_some() =>
+        {
+            return Err(Error::refused(
+                "That run did not get as far as its model, so there is nothing to test. Run it again, and save that one.",
+            ));
+        }
         RunKind::Agent => drop(cx.load_agent(&last.name)?),
     }
     let id_end = last.debug_id.get(20..).unwrap_or_default();
@@ -90,7 +97,7 @@ pub fn export_test(
         steps.push(cx.read(|store| Ok(store.steps(&run.debug_id)?))?);
     }
     let path = format!("tests/{stem}.yaml");
-    let (input, attached) = saved_input(&runs).map_err(Error::Failed)?;
+    let (input, attached) = saved_input(&runs).map_err(Error::Refused)?;
     let text = without_references(test_file(&case, &runs, input, &steps));
     let steps = joined_steps(steps.into_iter(), &last.history);
     let recording = Recording::new(&case, last.dry_run, &[&steps]);
@@ -164,6 +171,9 @@ fn test_file(case: &str, runs: &[Run], input: Value, steps: &[Steps]) -> String 
     }
     if let Some(id) = &last.user_id {
         text += &format!("    user: {}\n", json!(id));
+    }
+    if last.for_app {
+        text += "    app: true\n";
     }
     let secrets = BTreeSet::from_iter(runs.iter().flat_map(|run| &run.user_secrets));
     if !secrets.is_empty() {

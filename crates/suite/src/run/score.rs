@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use toolmill_api::{Error, Result};
 use toolmill_replay::TestDoubles;
 use toolmill_runtime::{RequestContext, RunSpec};
-use toolmill_trace::{Role, Run, RunKind, Status};
+use toolmill_trace::{Compaction, Role, Run, RunKind, Status};
 use toolmill_workspace::{Case, Expect, KnownNames, Subject};
 
 use super::attempt::unseen_calls;
@@ -66,6 +66,10 @@ pub async fn score_run(
             runs.iter().chain(&nested),
         ));
         failures.extend(unseen_by_gateway(&case, runs));
+        if !case.expect.not_contains.is_empty() && views.real.text().contains("[redacted") {
+            let text = "not_contains: this cannot be checked, since a value in the stored answer is redacted.";
+            failures.push(text.to_owned());
+        }
     }
     let mut grades = Vec::new();
     // A grade costs tokens, and could not save a run that has failed already.
@@ -114,6 +118,7 @@ fn as_case(run: &Run, file: &str, expect: Expect) -> Case {
             simulation: None,
         },
         user_secrets: Vec::new(),
+        is_of_app: false,
         user: None,
         fakes: Vec::new(),
         mocks: Default::default(),
@@ -127,15 +132,20 @@ fn as_case(run: &Run, file: &str, expect: Expect) -> Case {
     }
 }
 
-/// A tool's arguments, or what the user has said in the conversation, as the judge of a case sees them.
+/// A tool's arguments, or the user's message after the conversation that the model was sent with it.
 fn input_of(run: &Run) -> Value {
     if run.kind == RunKind::Tool {
         return json!(run.tool_calls.first().map(|call| &call.args));
     }
-    let earlier = run.history.iter().take(run.earlier_messages);
-    let said = earlier.filter(|message| message.role == Role::User);
-    let texts = said.map(|message| &message.content).chain(&run.input);
-    texts.map(String::as_str).collect()
+    if run.earlier_messages == 0 {
+        return json!([run.input]);
+    }
+    let earlier = Compaction::applied(&run.history[..run.earlier_messages.min(run.history.len())]);
+    let said = earlier.iter().filter(|it| !it.content.is_empty());
+    let said = said.filter(|it| it.role != Role::User || it.is_request());
+    let said = said.map(|it| json!({"role": it.role, "text": it.content}));
+    said.chain([json!({"role": Role::User, "text": run.input})])
+        .collect()
 }
 
 /// The judge runs as a part of a test, so that its own run is never scored in turn.

@@ -16,7 +16,7 @@ use super::save::{CASES, file_stem};
 use super::suite::run_tests;
 use crate::diff::{Rule, describe_differences};
 use crate::files::{ArtifactDir, slug};
-use crate::recording::write_files;
+use crate::recording::{is_named_by_hash, write_files};
 
 /// A run that was saved as a case.
 #[derive(Serialize)]
@@ -51,6 +51,9 @@ pub struct TestWriter<'a> {
     pub file: String,
     text: String,
     cases: Vec<AddedCase>,
+    is_from_server: bool,
+    /// An agent's file from a server. A replay would run its command before anyone has read it.
+    unread_agent: Option<String>,
 }
 
 fn unexpected(what: &str) -> Error {
@@ -65,14 +68,9 @@ fn is_within(path: &str, folder: &str) -> bool {
     Path::new(path).starts_with(folder) && parts.all(|it| matches!(it, Component::Normal(_)))
 }
 
-/// Whether `path` is that of a file that recordings share, or that a message has attached.
-fn is_data(path: &str) -> bool {
-    is_within(path, "recordings") || (is_within(path, "tests/files") && path.ends_with(".base64"))
-}
-
 impl<'a> TestWriter<'a> {
     /// Fails if the workspace has tests of that name.
-    pub fn new(cx: &'a RequestContext, name: &str) -> Result<Self> {
+    pub fn new(cx: &'a RequestContext, name: &str, is_from_server: bool) -> Result<Self> {
         cx.may_write_files()?;
         let stem = file_stem(name)?;
         let (file, folder) = (format!("tests/{stem}.yaml"), format!("{stem}/"));
@@ -93,6 +91,8 @@ impl<'a> TestWriter<'a> {
             file,
             text: CASES.to_owned(),
             cases: Vec::new(),
+            is_from_server,
+            unread_agent: None,
         })
     }
 
@@ -107,13 +107,16 @@ impl<'a> TestWriter<'a> {
         let text = text.ok_or_else(|| unexpected("no case"))?;
         let (agents, mut recorded): (Vec<_>, Vec<_>) =
             files.partition(|it| is_within(&it.path, "agents"));
-        if let Some(other) = recorded.iter().find(|it| !is_data(&it.path)) {
+        if let Some(other) = recorded.iter().find(|it| !is_named_by_hash(it)) {
             return Err(unexpected(&format!(
                 "the file {}",
                 excerpt(&other.path, 100)
             )));
         }
         let agent = agents.into_iter().next();
+        if let Some(file) = agent.as_ref().filter(|_| self.is_from_server) {
+            self.unread_agent = Some(file.path.clone());
+        }
         let agent = agent.map(|it| self.write_agent(it)).transpose()?.flatten();
         let key = format!("{}/{}", self.stem, slug(&test.case, "-"));
         // A server names the file after its own environment.
@@ -166,12 +169,24 @@ impl<'a> TestWriter<'a> {
             update: true,
             ..TestOptions::default()
         };
-        let reports = run_tests(cx, options).await?.cases;
+        let (reports, if_absent) = match &self.unread_agent {
+            None => (
+                run_tests(cx, options).await?.cases,
+                "It was not replayed.".to_owned(),
+            ),
+            Some(agent) => (
+                Vec::new(),
+                format!(
+                    "It was not replayed, since the command in {agent} came from the server. Read that, and then run `tm test {} --replay --update`.",
+                    self.file
+                ),
+            ),
+        };
         let mut saved = Vec::new();
         for case in self.cases {
             let failures = match reports.iter().find(|report| report.name == case.name) {
                 Some(report) => replay_failures(cx, &case, report)?,
-                None => vec!["It was not replayed.".to_owned()],
+                None => vec![if_absent.clone()],
             };
             let snapshot = ArtifactDir::snapshots(&cx.workspace).path(&case.key);
             saved.push(SavedTest {
@@ -208,10 +223,14 @@ fn replay_failures(
 }
 
 /// Writes one exported run as a test file of its own.
-pub async fn write_test(cx: &RequestContext, test: ExportedTest) -> Result<SavedTest> {
+pub async fn write_test(
+    cx: &RequestContext,
+    test: ExportedTest,
+    is_from_server: bool,
+) -> Result<SavedTest> {
     let file = test.files.first().map(|case| Path::new(&case.path));
     let name = file.and_then(Path::file_stem).unwrap_or_default();
-    let mut writer = TestWriter::new(cx, &name.to_string_lossy())?;
+    let mut writer = TestWriter::new(cx, &name.to_string_lossy(), is_from_server)?;
     writer.add(test)?;
     let saved = writer.finish().await?.pop();
     saved.ok_or_else(|| unexpected("no case"))

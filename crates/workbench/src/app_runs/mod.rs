@@ -13,8 +13,10 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use toolmill_api::app_runs::{CancelRun, CancelledRun, GetAnswer, RunAnswer, RunEvent};
 use toolmill_api::runs::AgentRunReply;
-use toolmill_api::{Error, Result, Rule};
-use toolmill_runtime::{AgentRun, RequestContext, runnable_agent, stored_agent_run};
+use toolmill_api::{Error, Outcome, Result, Rule};
+use toolmill_runtime::{
+    AgentRun, FinishedRun, RequestContext, is_spent_budget, runnable_agent, stored_agent_run,
+};
 use toolmill_store::{Durability, RunRequest, stored_id};
 use toolmill_text::excerpt;
 use toolmill_trace::{Run, Status, Usage};
@@ -85,7 +87,7 @@ fn reply_of(cx: &RequestContext, run: &AgentRun) -> AgentRunReply {
     let what = reply
         .error
         .as_ref()
-        .and_then(|error| outline(&run.finished.run, error));
+        .and_then(|error| outline(&run.finished, error));
     if let Some(what) = what {
         let writes = if reply.has_written {
             " It had made a write, which may have taken effect."
@@ -101,7 +103,7 @@ fn reply_of(cx: &RequestContext, run: &AgentRun) -> AgentRunReply {
 }
 
 /// What went wrong in `run`, if its `error` may quote a prompt, a request or a response.
-fn outline<'a>(run: &Run, error: &'a str) -> Option<&'a str> {
+fn outline<'a>(FinishedRun { run, outcome, .. }: &FinishedRun, error: &'a str) -> Option<&'a str> {
     let last_turn = run.turns.last();
     match run.run_status {
         Status::Interrupted => Some("The run's process ended before the run did"),
@@ -111,7 +113,9 @@ fn outline<'a>(run: &Run, error: &'a str) -> Option<&'a str> {
         _ if last_turn.is_some_and(|turn| turn.error.is_some() && turn.stop.is_none()) => {
             error.split(": ").next()?.split(". ").next()
         }
-        _ => None,
+        _ if *outcome == Outcome::Unstarted || is_spent_budget(error) => None,
+        // An MCP server that does not start is quoted.
+        _ => last_turn.is_none().then_some("The agent could not start"),
     }
 }
 
@@ -162,6 +166,7 @@ impl Handler for GetAnswer {
                 answer: None,
                 output: None,
                 error: None,
+                has_written: false,
                 usage: Usage::default(),
             });
         };
@@ -175,6 +180,7 @@ impl Handler for GetAnswer {
             answer: reply.answer,
             output: reply.output,
             error: reply.error,
+            has_written: reply.has_written,
             usage: reply.usage,
         })
     }

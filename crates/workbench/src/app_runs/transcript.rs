@@ -2,8 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 use sha2::{Digest, Sha256};
-use toolmill_api::Result;
 use toolmill_api::runs::{FileUpload, RunAgentTest};
+use toolmill_api::{Error, Result};
 use toolmill_runtime::{RequestContext, RunSpec};
 use toolmill_text::hex;
 use toolmill_trace::{Attachment, Message, Role, Run};
@@ -111,6 +111,14 @@ impl Transcript {
     }
 }
 
+fn of_earlier(error: Error) -> Error {
+    match error {
+        Error::Refused(why) => Error::Refused(format!("In an earlier message: {why}")),
+        Error::TooLarge(why) => Error::TooLarge(format!("In an earlier message: {why}")),
+        other => other,
+    }
+}
+
 /// Gives `spec` the longest stored start of the conversation, with its tool calls, and the rest as the
 /// client sent it.
 pub(super) fn continue_chat(
@@ -139,7 +147,7 @@ pub(super) fn continue_chat(
     for said in rest.filter(|it| !it.text.trim().is_empty() || !it.files.is_empty()) {
         spec.add_earlier(Message {
             role: said.role,
-            files: attachments(cx, said.files)?,
+            files: attachments(cx, said.files).map_err(of_earlier)?,
             ..Message::user(said.text)
         });
     }

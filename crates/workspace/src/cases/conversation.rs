@@ -7,7 +7,7 @@ use toolmill_trace::Message;
 
 use super::attached::AttachedFile;
 use super::expect::ExpectContext;
-use super::format::{Inputs, SimulateFile, Speaker, Text, TurnFile};
+use super::format::{Files, Inputs, SimulateFile, Speaker, Text, TurnFile};
 use super::{Expect, KnownNames};
 use crate::reader::Reader;
 use crate::{LoadError, json};
@@ -20,8 +20,8 @@ pub struct Input {
     pub text: String,
     /// What is added after the agent's prompt from this message on, if that changes here.
     pub instructions: Option<String>,
-    /// The messages before it that no run answers.
-    pub earlier: Vec<Message>,
+    /// The messages before it that no run answers, each with its files.
+    pub earlier: Vec<(Message, Vec<AttachedFile>)>,
     pub files: Vec<AttachedFile>,
     /// What must hold of the agent's reply to it.
     pub expect: Option<Box<Expect>>,
@@ -84,16 +84,26 @@ fn read_turn(
         }
         Box::new(expect)
     });
-    let mut files = Vec::new();
-    let entries = turn.files.iter().flat_map(|it| json::one_or_many(&it.0));
-    // An empty cell of `data` attaches nothing.
-    for (index, entry) in entries.enumerate().filter(|(_, entry)| !entry.is_null()) {
-        let (at, root) = (format!("{at}/files/{index}"), cx.names.workspace.root());
-        files.extend(AttachedFile::check(reader, &at, entry, root));
-    }
-    let earlier = turn.earlier.into_iter().map(|said| match said.role {
-        Speaker::User => Message::user(said.text.into_string()),
-        Speaker::Assistant => Message::assistant(said.text.into_string(), Vec::new()),
+    let mut files_of = |at: &str, written: Option<Files>| {
+        let mut files = Vec::new();
+        let entries = written.iter().flat_map(|it| json::one_or_many(&it.0));
+        // An empty cell of `data` attaches nothing.
+        for (index, entry) in entries.enumerate().filter(|(_, entry)| !entry.is_null()) {
+            let (at, root) = (format!("{at}/files/{index}"), cx.names.workspace.root());
+            files.extend(AttachedFile::check(reader, &at, entry, root));
+        }
+        files
+    };
+    let files = files_of(at, turn.files);
+    let earlier = turn.earlier.into_iter().enumerate().map(|(index, said)| {
+        let message = match said.role {
+            Speaker::User => Message::user(said.text.into_string()),
+            Speaker::Assistant => Message::assistant(said.text.into_string(), Vec::new()),
+        };
+        (
+            message,
+            files_of(&format!("{at}/earlier/{index}"), said.files),
+        )
     });
     Some(Input {
         text,

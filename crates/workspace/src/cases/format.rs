@@ -78,6 +78,9 @@ pub(crate) struct CaseFile {
     pub user: Option<Text>,
     /// The variables that a live run sends as that user's secrets.
     pub user_secrets: Option<Texts>,
+    /// Run it as an application's token would: without workbench tools, and without notes unless it has a `user`.
+    #[serde(default)]
+    pub app: bool,
     /// Fakes in addition to the file's, or [] for none. {NAME: {state: {...}}} replaces top-level keys of a state.
     pub fakes: Option<FakeChoices>,
     /// By agent: what it answers when another agent or a hook runs it.
@@ -290,6 +293,8 @@ pub(crate) struct EarlierFile {
     pub role: Speaker,
     /// What was said.
     pub text: Text,
+    /// The images and PDFs that came with it.
+    pub files: Option<Files>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

@@ -17,6 +17,7 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value};
 use toolmill_text::plain_text;
 
+pub use attached::AttachedFile;
 pub use conversation::{Input, Simulation};
 pub use doubles::FakeSetup;
 pub use expect::Expect;
@@ -44,6 +45,8 @@ pub struct Case {
     pub user: Option<String>,
     /// The variables that are sent as that user's secrets.
     pub user_secrets: Vec<String>,
+    /// Whether it runs as an application's request does.
+    pub is_of_app: bool,
     pub fakes: Vec<FakeSetup>,
     /// The mocks of each tool, as `{status, headers, body}`, `{error}` or `{result}`.
     pub mocks: IndexMap<String, Vec<Value>>,
@@ -349,6 +352,7 @@ impl CaseReader<'_> {
         let mocks = self.mocks(&format!("{at}/mocks"), &case.mocks, is_program);
         let user = case.user.take().map(Text::into_string);
         let user_secrets = Texts::list(case.user_secrets.take());
+        let is_of_app = case.app;
         let was_sound = !self.reader.has_errors(at);
         let subject = self.subject(at, &name, case, &cx);
         let mut of_turns = subject.iter().flat_map(Subject::turn_expectations);
@@ -366,6 +370,7 @@ impl CaseReader<'_> {
             subject,
             user,
             user_secrets,
+            is_of_app,
             fakes,
             mocks,
             agent_mocks,

@@ -29,10 +29,13 @@ use request::Asked;
 
 pub(super) use reply::reshape_error;
 
-pub(super) const PREFIX: &str = "/v1/";
-
 /// How long a stream's headers wait for its first text or call. Until then a failure has its own status.
 const TIME_TO_BEGIN: Duration = Duration::from_secs(5);
+
+/// Whether an OpenAI client asks for `path`, perhaps with a base URL that lacks its `/v1`.
+pub(super) fn is_its_path(path: &str) -> bool {
+    path.starts_with("/v1/") || matches!(path, "/chat/completions" | "/models")
+}
 
 pub(super) fn routes() -> Router<Arc<App>> {
     Router::new()
@@ -79,8 +82,7 @@ async fn complete(
         return Err(Error::refused(text).into());
     }
     let is_streamed = asked.operation.stream;
-    let mut order = order(&principal, &head, &body, asked.operation);
-    order.chat = Some(asked.chat);
+    let order = order(&principal, &head, asked.operation, Some(asked.chat));
     drop(body);
     let completion = |id: &str| Completion::new(id, &key, asked.wants_usage);
     let (run, permit) = match admit_order(&principal, &cx, order).await? {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use toolmill_api::runs::{FileUpload, RunAgentTest};
 use toolmill_api::{Error, Result, UserId};
@@ -10,9 +11,23 @@ use toolmill_text::excerpt;
 use toolmill_trace::Role;
 use toolmill_workbench::app_runs::{Chat, ChatMessage};
 
+use crate::http::rest::user_secrets;
 use crate::mcp::without_byte_order_mark;
 
 const OWN_TOOLS: &str = "An agent calls its own tools, on the server.";
+
+/// Fields of the REST API. If they were ignored, a run would write or be another user's by mistake.
+const OF_REST: [(&str, &str); 7] = [
+    ("dryRun", NO_DRY_RUN),
+    ("dry_run", NO_DRY_RUN),
+    ("userId", "Call it `user`."),
+    ("user_id", "Call it `user`."),
+    ("userSecrets", "Call it `user_secrets`."),
+    ("previousId", NO_PREVIOUS),
+    ("previous_id", NO_PREVIOUS),
+];
+const NO_DRY_RUN: &str = "For a dry run, use POST /api/v1/agents/KEY/runs.";
+const NO_PREVIOUS: &str = "Send the earlier turns in `messages`.";
 
 /// The fields that count. Those that tune a model are the agent's to set, and clients send them unasked.
 #[derive(Deserialize)]
@@ -29,6 +44,8 @@ struct Body {
     functions: Option<Vec<Value>>,
     n: Option<u64>,
     response_format: Option<Value>,
+    #[serde(flatten)]
+    others: BTreeMap<String, IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -55,6 +72,11 @@ impl Asked {
                 "The body is not a request for a chat completion: {error}. Send a JSON object with `model` and `messages`."
             ))
         })?;
+        if let Some((name, advice)) = OF_REST.iter().find(|it| body.others.contains_key(it.0)) {
+            return Err(Error::Refused(format!(
+                "/v1 has no field `{name}`. {advice}"
+            )));
+        }
         if body
             .tools
             .iter()
@@ -80,7 +102,7 @@ impl Asked {
                 input: last.text,
                 files: last.files,
                 user_id: body.user.or(body.safety_identifier),
-                user_secrets: secrets_of(body.user_secrets)?,
+                user_secrets: user_secrets("user_secrets", body.user_secrets)?,
                 stream: body.stream == Some(true),
                 ..RunAgentTest::default()
             },
@@ -96,17 +118,6 @@ impl Asked {
         let earlier = self.chat.earlier.iter().flat_map(|said| &said.files);
         earlier.chain(&self.operation.files)
     }
-}
-
-/// The error does not quote the value, which clients would log.
-fn secrets_of(given: Option<Value>) -> Result<BTreeMap<String, String>> {
-    given
-        .map_or(Ok(BTreeMap::new()), serde_json::from_value)
-        .map_err(|_| {
-            Error::refused(
-                r#"`user_secrets` is not an object of texts. Send it like {"NAME": "value"}."#,
-            )
-        })
 }
 
 fn chat_of(messages: Vec<Said>) -> Result<Chat> {

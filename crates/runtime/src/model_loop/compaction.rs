@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use toolmill_text::{excerpt, head};
 use toolmill_trace::{CallRequest, Compaction, Message, Role, estimate_tokens};
 
+use super::ModelLoop;
 use crate::model::{Audience, Question, try_model};
-use crate::model_loop::ModelLoop;
 
 const SUMMARIZE: &str = "You keep the record of a conversation between a user and an assistant with tools. \
 Write the summary from which the assistant will go on, in place of the messages that you are given. \
@@ -41,12 +41,12 @@ fn size_of(message: &Message) -> u64 {
 }
 
 /// The estimated tokens of a call with these messages.
-pub(crate) fn prompt_size(model_loop: &ModelLoop<'_>, messages: &[Message]) -> u64 {
+pub(super) fn prompt_size(model_loop: &ModelLoop<'_>, messages: &[Message]) -> u64 {
     model_loop.question(&[]).estimated_tokens() + messages.iter().map(size_of).sum::<u64>()
 }
 
 /// The size of prompt from which a conversation is compacted, if its model's window is known.
-pub(crate) fn size_limit(model_loop: &ModelLoop<'_>) -> Option<u64> {
+pub(super) fn size_limit(model_loop: &ModelLoop<'_>) -> Option<u64> {
     let model = model_loop.model;
     let imported = || {
         model_loop
@@ -61,7 +61,7 @@ pub(crate) fn size_limit(model_loop: &ModelLoop<'_>) -> Option<u64> {
 
 /// A compaction that goes on from `before`, and aims at half of `limit` so that it lasts. `None` if no
 /// more can be saved.
-pub(crate) async fn compact(
+pub(super) async fn compact(
     model_loop: &ModelLoop<'_>,
     history: &[Message],
     before: Compaction,

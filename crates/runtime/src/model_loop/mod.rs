@@ -1,5 +1,7 @@
 //! Connects the loop of `toolmill_agent` to a run's model and tools.
 
+mod compaction;
+
 use std::borrow::Cow;
 
 use futures_util::future::BoxFuture;
@@ -10,11 +12,11 @@ use toolmill_tool::StageError;
 use toolmill_trace::{Attachment, CallRequest, Event, Message};
 use toolmill_workspace::OutputSchema;
 
-use crate::compaction::{compact, prompt_size, size_limit};
 use crate::context::{ResolvedAgent, RunContext, Toolset};
 use crate::model::{Audience, Question, try_model};
 use crate::presets::ResolvedModel;
 use crate::tools::answer_call;
+use compaction::{compact, prompt_size, size_limit};
 
 /// An agent with its model, prompt and tools, ready to answer a message.
 pub(crate) struct ModelLoop<'a> {
