@@ -15,6 +15,7 @@ export default [
     },
   },
   { files: ["checks/console/*.js"], languageOptions: { globals: { ...globals.browser, ...globals.node } } },
+  { files: ["checks/openai/*.js"], languageOptions: { globals: globals.node } },
   { files: ["crates/server/**/*.js"], languageOptions: { globals: globals.browser } },
   {
     files: ["crates/server/**/*.js"],

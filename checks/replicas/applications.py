@@ -110,7 +110,8 @@ api = ThreadingHTTPServer(("127.0.0.1", 0), Api)
 threading.Thread(target=api.serve_forever, daemon=True).start()
 with two_replicas(new_database("applications")) as (first, second):
     publish(first, api.server_port)
-    token: str = first.must("POST", "/tokens", {"name": "web", "role": "app", "runs": ["*"]})["token"]
+    fields = {"name": "web", "role": "app", "runs": ["*"]}
+    token: str = first.must("POST", "/tokens", fields)["token"]
     conversation(first, second)
     for scenario in (picked_up_stream, one_key, retry_after_crash):
         release.clear()

@@ -197,6 +197,11 @@ fn the_same_request_is_recognised_however_it_is_spelt() {
         retrying.ok(CHAT, &with(chat(None, &["do send"]), secrets));
     }
     assert_eq!(scene.count("/send"), 3);
+    for user in ["ada", "bob"] {
+        let named = json!({"safety_identifier": user});
+        retrying.ok(CHAT, &with(chat(Some(""), &["do send"]), named));
+    }
+    assert_eq!(scene.count("/send"), 5);
 }
 
 #[test]

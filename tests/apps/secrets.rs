@@ -208,6 +208,21 @@ fn an_error_shows_an_application_no_secret_and_no_servers_output() {
         "{shown}"
     );
 
+    // What the application can mend is told, also when the run is read from the store.
+    let empty = scene
+        .app
+        .ask(RUN, &json!({"input": " ", "wait": false}))
+        .json();
+    let answer = format!(
+        "GET /api/v1/runs/{}/answer",
+        empty["debugId"].as_str().unwrap()
+    );
+    scene.wait_for_runs(&["error"; 3]);
+    assert_has(
+        &scene.app.ok(&answer, NOTHING)["error"],
+        &["message is empty"],
+    );
+
     let misshapen = json!({"input": "Hi", "userSecrets": "key-of-ada"});
     let shown = scene.app.ask(RUN, &misshapen).is(400).text;
     assert!(
@@ -233,11 +248,14 @@ fn a_field_of_the_rest_api_is_not_ignored_at_v1() {
 #[test]
 fn an_applications_runs_replay_with_their_files_and_without_a_secret_that_they_lacked() {
     let scene = Scene::with("", |project| {
-        let tools = "---\ntools: [mine, remember]\n---\nYou are the support.";
+        let tools = "---\ntools: [mine]\nmemory: true\n---\nYou are the support.";
         project.write("agents/support.md", tools);
     });
     scene.app.ok(CHAT, &chat(Some("ada"), &["do mine"]));
     assert_has(&scene.seen(), &["did not come with the request"]);
+    let logged_in = chat(Some("ada"), &["do mine", "All done.", "do mine"]);
+    let secrets = json!({"user_secrets": {"KEY": "key-of-ada-0123"}});
+    scene.app.ok(CHAT, &with(logged_in, secrets));
     let mut unnamed = chat(None, &["", "A cat.", "do remember"]);
     let url = format!("data:image/png;base64,{PNG}");
     unnamed["messages"][0]["content"] = json!([{"type": "image_url", "image_url": {"url": url}}]);
@@ -247,7 +265,7 @@ fn an_applications_runs_replay_with_their_files_and_without_a_secret_that_they_l
     let project = &scene.served.project;
     let saved = project.json(0, &["runs", "--save-tests", "prod"]);
     let replays = toolmill_testkit::column(&saved["cases"], "replays");
-    assert_eq!(replays, json!([true, true]), "{saved}");
+    assert_eq!(replays, json!([true, true, true]), "{saved}");
     assert_has(
         &project.read("tests/prod.yaml"),
         &["app: true", ".png.base64"],

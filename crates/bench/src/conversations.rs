@@ -30,6 +30,11 @@ presets:
 limits: {concurrent_runs: 2560, token_requests_per_minute: 100000, user_runs_per_minute: 100000}
 "#;
 
+const TOOL: &str = r#"description: Get an invoice.
+parameters: {properties: {id: {type: string}, note: {type: string}}}
+request: {service: billing, path: "/invoices/{{ args.id }}"}
+"#;
+
 /// Answers `Say INV-N` at once. For `Is INV-N paid?` it takes its time, calls the tool first, and insists on
 /// the result of the turn before.
 pub fn reply(request: &str) -> Option<Events> {
@@ -93,6 +98,7 @@ async fn converse(endpoint: Endpoint, user: usize) -> Result {
 pub fn measure(stage: &Stage, is_usual_size: bool) -> Result {
     let folder = stage.workspace("conversations")?;
     std::fs::write(folder.join("tm.yaml"), SETTINGS)?;
+    std::fs::write(folder.join("tools/getInvoice.yaml"), TOOL)?;
     let (endpoint, serve) = tm_server(stage, &folder, "app --runs clerk", PATH)?;
     let server = start_server(serve.command(), endpoint.address)?;
     let runtime = runtime()?;

@@ -36,6 +36,7 @@ pub fn stored_agent_run(cx: &RequestContext, run: Run) -> AgentRun {
     let agent = agent.as_ref();
     let outcome = match run.run_status {
         Status::Success | Status::Running => Outcome::Success,
+        Status::Error if run.unstarted => Outcome::Unstarted,
         Status::Error | Status::Cancelled | Status::Interrupted => Outcome::Failed,
     };
     AgentRun {

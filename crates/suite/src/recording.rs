@@ -175,7 +175,10 @@ pub fn saved_input(runs: &[Run]) -> Result<(Value, Vec<TextFile>), String> {
             .map(entry)
             .collect::<Result<Vec<_>, String>>()
     };
+    let secrets = BTreeSet::from_iter(runs.iter().flat_map(|run| &run.user_secrets));
     for run in runs {
+        let lacked = secrets.iter().filter(|it| !run.user_secrets.contains(it));
+        let lacked = Vec::from_iter(lacked.map(|name| json!(name)));
         let earlier = history.iter().take(run.earlier_messages);
         let earlier = earlier.skip(run.earlier_messages.saturating_sub(run.given_messages));
         let mut given = Vec::new();
@@ -191,7 +194,11 @@ pub fn saved_input(runs: &[Run]) -> Result<(Value, Vec<TextFile>), String> {
             instructions = run.instructions.as_deref();
             message["instructions"] = instructions.unwrap_or_default().into();
         }
-        for (key, list) in [("earlier", given), ("files", entries(&run.files)?)] {
+        for (key, list) in [
+            ("earlier", given),
+            ("files", entries(&run.files)?),
+            ("without_secrets", lacked),
+        ] {
             if !list.is_empty() {
                 message[key] = list.into();
             }

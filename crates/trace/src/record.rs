@@ -75,6 +75,9 @@ pub struct Run {
     /// Whether that case is held out, so that no agent may see it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub holdout: bool,
+    /// Whether it was refused before it began its work, as for a missing variable.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unstarted: bool,
     pub user_id: Option<String>,
     /// Whether an application asked for it, with a token of the role `app`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -12,6 +12,7 @@ mod handler;
 pub mod import;
 mod lists;
 pub mod log;
+mod own_runs;
 mod paging;
 pub mod prices;
 mod ranking;

@@ -7,8 +7,8 @@ use toolmill_secrets::without_references;
 use toolmill_store::{Feedback, Reviews, Score, Transaction};
 use toolmill_suite::score_run;
 
-use crate::app_runs::require_own_run;
 use crate::handler::Handler;
+use crate::own_runs::own_run;
 
 /// Fails for a run that was pruned meanwhile, since nothing would ever delete its review.
 fn require_stored(store: &Transaction<'_>, debug_id: &str) -> Result<()> {
@@ -29,7 +29,7 @@ fn redacted(cx: &RequestContext, comment: &str) -> String {
 
 impl Handler for GiveFeedback {
     async fn handle(self, cx: &RequestContext) -> Result<FeedbackReply> {
-        let debug_id = require_own_run(cx, &self.debug_id)?;
+        let debug_id = own_run(cx, &self.debug_id)?.debug_id;
         let comment = non_blank(&self.comment).map(|text| redacted(cx, text));
         cx.change(|store| {
             require_stored(store, &debug_id)?;

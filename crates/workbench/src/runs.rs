@@ -20,8 +20,8 @@ use toolmill_trace::{
     Attachment, Compaction, Message, Run, RunKind, Status, take_media, take_payload_media,
 };
 
-use crate::app_runs::own_run;
 use crate::handler::Handler;
+use crate::own_runs::own_run;
 
 impl Handler for RunAgentTest {
     const REDACTS_ARGUMENTS: bool = false;

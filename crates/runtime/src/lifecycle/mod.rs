@@ -118,7 +118,7 @@ pub(crate) async fn record<Work: Future<Output = Result<Option<String>, StageErr
         let is_concluded = has_ended_itself && journal.conclude(has_failed);
         !is_concluded && !journal.has_moved_on()
     });
-    let (run, is_stored) = open.close(status, text).await;
+    let (run, is_stored) = open.close(status, outcome, text).await;
     if let Some(journal) = stays_interrupted {
         let divergence = journal.divergence().filter(|_| !has_failed);
         let reason = divergence.map_or(run.error.unwrap_or_default(), |why| not_resumed(&why));

@@ -1,5 +1,6 @@
 //! Stores a run when it ends, also if that is because its future was dropped.
 
+use toolmill_api::Outcome;
 use toolmill_api::Result;
 use toolmill_trace::{Event, Run, Status};
 
@@ -18,8 +19,13 @@ pub(super) struct OpenRun {
 
 impl OpenRun {
     /// Ends the run. Returns its trace, and whether the store has all of it.
-    pub async fn close(mut self, status: Status, text: Option<String>) -> (Run, bool) {
-        let trace = self.end(status, text);
+    pub async fn close(
+        mut self,
+        status: Status,
+        outcome: Outcome,
+        text: Option<String>,
+    ) -> (Run, bool) {
+        let trace = self.end(status, outcome, text);
         if let Some(ticket) = self.ticket {
             self.run.storage().queue.flush(ticket).await;
         }
@@ -28,13 +34,14 @@ impl OpenRun {
         (trace, errors.all().is_empty())
     }
 
-    fn end(&mut self, status: Status, text: Option<String>) -> Run {
+    fn end(&mut self, status: Status, outcome: Outcome, text: Option<String>) -> Run {
         // Their tokens were spent for this run.
         for earlier in self.run.journal.take_earlier_runs() {
             let finished = Event::NestedRunFinished(earlier.summary);
             self.run.tracer.emit(finished);
         }
-        let trace = self.run.tracer.finish(status, text);
+        let mut trace = self.run.tracer.finish(status, text);
+        trace.unstarted = outcome == Outcome::Unstarted;
         if self.run.is_listed() && !self.run.journal.is_catching_up() {
             self.ticket = Some(enqueue_run(&self.run, &trace));
         }
@@ -52,7 +59,11 @@ impl OpenRun {
 impl Drop for OpenRun {
     fn drop(&mut self) {
         if !self.run.tracer.has_ended() {
-            self.end(Status::Cancelled, Some(CANCELLED.to_owned()));
+            self.end(
+                Status::Cancelled,
+                Outcome::Failed,
+                Some(CANCELLED.to_owned()),
+            );
         }
         let run = &self.run;
         let Some(ticket) = self.ticket else { return };

@@ -13,8 +13,9 @@ use sha2::{Digest, Sha256};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use toolmill_api::app_runs::GetAnswer;
 use toolmill_api::runs::{AgentRunReply, FileUpload, RunAgentTest};
-use toolmill_api::{Error, Operation, Reply, Result, Rule};
+use toolmill_api::{Error, Operation, Reply, Result, Rule, non_blank};
 use toolmill_runtime::RequestContext;
+use toolmill_store::stored_id;
 use toolmill_text::hex;
 use toolmill_trace::{Attachment, Status};
 use toolmill_workbench::Handler;
@@ -70,7 +71,8 @@ fn fingerprint(principal: &Principal, asked: &RunAgentTest, chat: Option<&Chat>)
     let has_only_secrets = user.is_none() && !asked.user_secrets.is_empty();
     let secrets = has_only_secrets.then_some((&*principal.secret, &asked.user_secrets));
     let who = (principal.caller.name(), user, secrets);
-    let what = (&asked.agent_key, asked.dry_run, &asked.previous_id, chat);
+    let previous = non_blank(&asked.previous_id).map(stored_id);
+    let what = (&asked.agent_key, asked.dry_run, previous, chat);
     let all = json!([who, what, said(&asked.input, &asked.files)]);
     hex(&Sha256::digest(all.to_string()))
 }

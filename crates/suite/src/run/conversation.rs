@@ -70,6 +70,9 @@ impl Played {
                         });
                     }
                     chat.files = read_files(cx, files)?;
+                    let mut secrets = UserSecrets::clone(&spec.user_secrets);
+                    secrets.retain(|name, _| !input.without_secrets.contains(name));
+                    chat.user_secrets = Arc::new(secrets);
                     self.say(cx, key, text, &mut chat).await?;
                     let doubles = spec.doubles.as_ref().filter(|_| expect.is_some());
                     self.states
@@ -78,6 +81,7 @@ impl Played {
                         return Ok(());
                     }
                 }
+                chat.user_secrets = spec.user_secrets.clone();
                 match simulation {
                     Some(user) => Box::pin(self.simulate(cx, key, user, spec, chat)).await,
                     None => Ok(()),

@@ -1,5 +1,6 @@
 //! Writes exported runs as a test file with its recordings, whichever store they came from.
 
+use std::collections::BTreeSet;
 use std::path::{Component, Path};
 
 use serde::Serialize;
@@ -52,8 +53,8 @@ pub struct TestWriter<'a> {
     text: String,
     cases: Vec<AddedCase>,
     is_from_server: bool,
-    /// An agent's file from a server. A replay would run its command before anyone has read it.
-    unread_agent: Option<String>,
+    /// The agents' files from a server. A replay would run their commands before anyone has read them.
+    unread_agents: BTreeSet<String>,
 }
 
 fn unexpected(what: &str) -> Error {
@@ -92,7 +93,7 @@ impl<'a> TestWriter<'a> {
             text: CASES.to_owned(),
             cases: Vec::new(),
             is_from_server,
-            unread_agent: None,
+            unread_agents: BTreeSet::new(),
         })
     }
 
@@ -114,10 +115,10 @@ impl<'a> TestWriter<'a> {
             )));
         }
         let agent = agents.into_iter().next();
-        if let Some(file) = agent.as_ref().filter(|_| self.is_from_server) {
-            self.unread_agent = Some(file.path.clone());
-        }
+        let unread = agent.as_ref().filter(|_| self.is_from_server);
+        let unread = unread.map(|file| file.path.clone());
         let agent = agent.map(|it| self.write_agent(it)).transpose()?.flatten();
+        self.unread_agents.extend(unread);
         let key = format!("{}/{}", self.stem, slug(&test.case, "-"));
         // A server names the file after its own environment.
         recording.path = ArtifactDir::recordings(workspace).path(&key);
@@ -169,19 +170,15 @@ impl<'a> TestWriter<'a> {
             update: true,
             ..TestOptions::default()
         };
-        let (reports, if_absent) = match &self.unread_agent {
-            None => (
-                run_tests(cx, options).await?.cases,
-                "It was not replayed.".to_owned(),
-            ),
-            Some(agent) => (
-                Vec::new(),
-                format!(
-                    "It was not replayed, since the command in {agent} came from the server. Read that, and then run `tm test {} --replay --update`.",
-                    self.file
-                ),
-            ),
-        };
+        let (mut reports, mut if_absent) = (Vec::new(), "It was not replayed.".to_owned());
+        if self.unread_agents.is_empty() {
+            reports = run_tests(cx, options).await?.cases;
+        } else {
+            let (agents, file) = (Vec::from_iter(self.unread_agents).join(", "), &self.file);
+            if_absent += &format!(
+                " Each command in {agents} came from the server. Read it, and then run `tm test {file} --replay --update`."
+            );
+        }
         let mut saved = Vec::new();
         for case in self.cases {
             let failures = match reports.iter().find(|report| report.name == case.name) {

@@ -10,7 +10,8 @@ use toolmill_runtime::{RequestContext, stored_agent_run};
 use toolmill_store::{RunRequest, Transaction, stored_id};
 use toolmill_trace::{Run, Status};
 
-use super::{Update, own_request, read_run, reply_of};
+use super::{Update, read_run, reply_of};
+use crate::own_runs::own_request;
 
 const POLL: Duration = Duration::from_millis(50);
 /// How often the run's lease is read, which alone shows that its process has died.

@@ -13,15 +13,15 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use toolmill_api::app_runs::{CancelRun, CancelledRun, GetAnswer, RunAnswer, RunEvent};
 use toolmill_api::runs::AgentRunReply;
-use toolmill_api::{Error, Outcome, Result, Rule};
+use toolmill_api::{Error, Result, Rule};
 use toolmill_runtime::{
-    AgentRun, FinishedRun, RequestContext, is_spent_budget, runnable_agent, stored_agent_run,
+    AgentRun, RequestContext, is_spent_budget, runnable_agent, stored_agent_run,
 };
-use toolmill_store::{Durability, RunRequest, stored_id};
-use toolmill_text::excerpt;
+use toolmill_store::{Durability, stored_id};
 use toolmill_trace::{Run, Status, Usage};
 
 use crate::handler::Handler;
+use crate::own_runs::{not_found, own_request};
 
 pub use follow::Follower;
 pub use pending::{Admission, PendingRun, RunOrder, admit};
@@ -34,44 +34,6 @@ pub enum Update {
     /// An event, with its number. The first has 1.
     Event(u32, RunEvent),
     End(Box<Result<AgentRunReply>>),
-}
-
-fn not_found(debug_id: &str) -> Error {
-    Error::NotFound(format!(
-        "Run not found: '{}'. Pass the debugId that starting it gave. A token of the role app finds only its own runs.",
-        excerpt(debug_id, 100)
-    ))
-}
-
-/// The request that started the run `debug_id`, if one did. Fails unless the caller may read the run's answer.
-fn own_request(cx: &RequestContext, debug_id: &str) -> Result<Option<RunRequest>> {
-    cx.caller.require(Rule::App)?;
-    let request = cx.lookup(|store| Ok(store.run_request(&stored_id(debug_id))?))?;
-    let request = request.filter(|it| it.author == cx.caller.name());
-    match &request {
-        Some(own) => cx.caller.may_run(&own.agent, false)?,
-        None if cx.caller.is_app() => return Err(not_found(debug_id)),
-        None => {
-            let id = cx.stored_run(debug_id)?.debug_id;
-            return cx.lookup(|store| Ok(store.run_request(&id)?));
-        }
-    }
-    Ok(request)
-}
-
-/// The trace of a stored run whose answer the caller may read. An application must not be given it.
-pub(crate) fn own_run(cx: &RequestContext, debug_id: &str) -> Result<Run> {
-    if !cx.caller.is_app() {
-        return cx.stored_run(debug_id);
-    }
-    own_request(cx, debug_id)?;
-    let run = cx.read(|store| Ok(store.run(&stored_id(debug_id))?))?;
-    run.ok_or_else(|| not_found(debug_id))
-}
-
-/// Fails unless the run `debug_id` is stored, and the caller may read its answer. Gives its id as stored.
-pub fn require_own_run(cx: &RequestContext, debug_id: &str) -> Result<String> {
-    Ok(own_run(cx, debug_id)?.debug_id)
 }
 
 /// The reply to a run. Of its tool calls, an application learns only the names and how they ended.
@@ -87,7 +49,7 @@ fn reply_of(cx: &RequestContext, run: &AgentRun) -> AgentRunReply {
     let what = reply
         .error
         .as_ref()
-        .and_then(|error| outline(&run.finished, error));
+        .and_then(|error| outline(&run.finished.run, error));
     if let Some(what) = what {
         let writes = if reply.has_written {
             " It had made a write, which may have taken effect."
@@ -103,7 +65,7 @@ fn reply_of(cx: &RequestContext, run: &AgentRun) -> AgentRunReply {
 }
 
 /// What went wrong in `run`, if its `error` may quote a prompt, a request or a response.
-fn outline<'a>(FinishedRun { run, outcome, .. }: &FinishedRun, error: &'a str) -> Option<&'a str> {
+fn outline<'a>(run: &Run, error: &'a str) -> Option<&'a str> {
     let last_turn = run.turns.last();
     match run.run_status {
         Status::Interrupted => Some("The run's process ended before the run did"),
@@ -113,7 +75,7 @@ fn outline<'a>(FinishedRun { run, outcome, .. }: &FinishedRun, error: &'a str) -
         _ if last_turn.is_some_and(|turn| turn.error.is_some() && turn.stop.is_none()) => {
             error.split(": ").next()?.split(". ").next()
         }
-        _ if *outcome == Outcome::Unstarted || is_spent_budget(error) => None,
+        _ if run.unstarted || is_spent_budget(error) => None,
         // An MCP server that does not start is quoted.
         _ => last_turn.is_none().then_some("The agent could not start"),
     }

@@ -7,7 +7,7 @@ use toolmill_trace::Message;
 
 use super::attached::AttachedFile;
 use super::expect::ExpectContext;
-use super::format::{Files, Inputs, SimulateFile, Speaker, Text, TurnFile};
+use super::format::{Files, Inputs, SimulateFile, Speaker, Text, Texts, TurnFile};
 use super::{Expect, KnownNames};
 use crate::reader::Reader;
 use crate::{LoadError, json};
@@ -23,6 +23,8 @@ pub struct Input {
     /// The messages before it that no run answers, each with its files.
     pub earlier: Vec<(Message, Vec<AttachedFile>)>,
     pub files: Vec<AttachedFile>,
+    /// Those of the case's secrets that do not come with it.
+    pub without_secrets: Vec<String>,
     /// What must hold of the agent's reply to it.
     pub expect: Option<Box<Expect>>,
 }
@@ -110,6 +112,7 @@ fn read_turn(
         instructions: turn.instructions.map(Text::into_string),
         earlier: earlier.collect(),
         files,
+        without_secrets: Texts::list(turn.without_secrets),
         expect,
     })
 }

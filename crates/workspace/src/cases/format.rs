@@ -166,6 +166,8 @@ pub(crate) struct TurnFile {
     /// Messages that come before this one, and that no run answers.
     #[serde(default)]
     pub earlier: Vec<EarlierFile>,
+    /// Those of the case's `user_secrets` that do not come with it, as before a login.
+    pub without_secrets: Option<Texts>,
     /// Images and PDFs that come with it: paths from this file's folder, or {path, name}.
     pub files: Option<Files>,
     /// As the case's `expect`, for this turn only.

@@ -363,6 +363,14 @@ impl CaseReader<'_> {
         }
         drop(of_turns);
         let Some(subject) = subject else { return };
+        if let Subject::Agent { inputs, .. } = &subject {
+            let left_out = inputs.iter().flat_map(|input| &input.without_secrets);
+            for name in left_out.filter(|name| !user_secrets.contains(name)) {
+                let message = format!("`without_secrets` has {name}, which the case does not send");
+                let help = "Add it to the case's `user_secrets`, or correct the name.";
+                self.reader.key_error(&format!("{at}/input"), message, help);
+            }
+        }
         self.cases.push(Case {
             name,
             file: self.file.clone(),

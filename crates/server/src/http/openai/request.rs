@@ -101,7 +101,10 @@ impl Asked {
                 agent_key: body.model,
                 input: last.text,
                 files: last.files,
-                user_id: body.user.or(body.safety_identifier),
+                user_id: body
+                    .user
+                    .filter(|id| !id.0.is_empty())
+                    .or(body.safety_identifier),
                 user_secrets: user_secrets("user_secrets", body.user_secrets)?,
                 stream: body.stream == Some(true),
                 ..RunAgentTest::default()
