@@ -18,7 +18,7 @@ use crate::{Result, require};
 pub const MODEL_PATH: &str = "/app/v1/chat/completions";
 const PATH: &str = "/v1/chat/completions";
 const TURNS: usize = 5;
-/// A turn then takes a second, so that all conversations stream at once.
+/// A turn then takes two seconds, so that all conversations stream at once.
 const BETWEEN_CHUNKS: Duration = Duration::from_millis(50);
 
 const SETTINGS: &str = r#"services:

@@ -112,6 +112,9 @@ fn search_postgres(stage: &Stage, folder: &Path) -> Result {
             String::from_utf8_lossy(&import.stderr)
         )
     })?;
+    // After an import, autovacuum would take both cores for minutes.
+    let vacuum = format!("--analyze --quiet --dbname {url}");
+    stage.program("vacuumdb", folder, &vacuum).run()?;
     search(stage, "PostgreSQL", tm)
 }
 
