@@ -19,7 +19,7 @@ async function attach(...files) {
   const chooser = page.waitForEvent("filechooser");
   await press(page, "Attach files");
   await (await chooser).setFiles(files);
-  await until(async () => (await page.locator(".composer .file").count()) >= files.length);
+  await until(async () => (await page.locator(".composer .attachment").count()) >= files.length);
 }
 
 /** @param {string} selector */
@@ -36,13 +36,13 @@ test("files go with a message, and show in the chat and in its trace", async () 
   await audit(page, "chat-attaching");
   await say(page, "Draw the chart");
   await sees(page, ".exchange[data-stays]", "It rises.");
-  assert.equal(await page.locator(".composer .file").count(), 0);
+  assert.equal(await page.locator(".composer .attachment").count(), 0);
   const sent = JSON.stringify(mock.messages);
   assert.ok(sent.includes(image.toString("base64")) && sent.includes("terms.pdf") && !sent.includes("wrong.pdf"));
 
   await page.reload();
   await showsImage(".exchange > .files");
-  await sees(page, ".file", "<img class=injected");
+  await sees(page, ".attachment", "<img class=injected");
   assert.equal(await page.locator(".injected, body script").count(), 0);
   const download = page.waitForEvent("download");
   await follow(page, "terms.pdf");
@@ -72,5 +72,5 @@ test("a file that is refused stays to be removed, and one can be pasted and sent
     element.dispatchEvent(new ClipboardEvent("paste", { clipboardData, bubbles: true }));
   });
   await press(page, "Send");
-  await sees(page, ".exchange[data-stays] .file", "pasted.pdf");
+  await sees(page, ".exchange[data-stays] .attachment", "pasted.pdf");
 });

@@ -248,7 +248,10 @@ fn the_runs_of_a_released_store_open_whole() {
     // This leaves the tables as format 5 has them, so that the next use migrates them.
     sql(
         &database.url(),
-        "DROP TABLE files, file_holders, journal, replays, reservations, published_folder, submissions;
+        "DROP TABLE files, file_holders, journal, replays, reservations, published_folder, submissions,
+             run_requests, run_streams, feedback, scores, search_queue, search_segments, search_times,
+             search_postings;
+         ALTER TABLE tokens DROP runs;
          ALTER TABLE work DROP owner, DROP process;
          ALTER TABLE runs DROP started_by, DROP called, DROP failed, DROP labels, DROP previous_id,
              DROP conversation, DROP in_test, DROP input, DROP words;

@@ -82,7 +82,7 @@ export class Attachments {
         this.#show(this.#files.filter((other) => other !== file));
         one("textarea", HTMLElement, this.#form).focus();
       });
-      return make("li", "file", make("span", "name", file.name), remove);
+      return make("li", "attachment", make("span", "name", file.name), remove);
     });
     one(".files", HTMLElement, this.#form).replaceChildren(...items);
   }
