@@ -35,6 +35,7 @@ VALUES: dict[str, list[Any]] = {
     "b": ["preset:default"],
     "repeat": [1, 2],
     "file": ["imported.md"],
+    "expect": ["contains: Found"],
     "text": list(FILES.values()),
 }
 
@@ -119,6 +120,8 @@ def real_values(operation: str, name: str) -> list[Any]:
             return [it["id"] for it in ask("GET", "/roles")["roles"]]
         case "create_token", "name":
             return [f"t{CHANCE.getrandbits(48)}"]
+        case "score_run", "name":
+            return ["quality"]
         case "revoke_token", "name":
             return [
                 ask("POST", "/tokens", name=f"t{CHANCE.getrandbits(48)}", role="viewer")["name"]

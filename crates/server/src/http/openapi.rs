@@ -137,8 +137,7 @@ fn operation(endpoint: &Endpoint, generator: &mut SchemaGenerator) -> Value {
 
 /// Adds what the routes of an agent's runs do besides their operations.
 fn describe_runs(paths: &mut Value, generator: &mut SchemaGenerator) {
-    let events =
-        json!({"schema": {"type": "string"}, "x-event": generator.subschema_for::<RunEvent>()});
+    let events = json!({"schema": sent_event(), "x-event": generator.subschema_for::<RunEvent>()});
     let start = &mut paths[format!("{API}{}", RunAgentTest::endpoint().path())]["post"];
     start["description"] = Value::from(format!(
         "Run an agent on one message. Needs {}.",
@@ -164,6 +163,13 @@ fn describe_runs(paths: &mut Value, generator: &mut SchemaGenerator) {
     paths[format!("{API}/runs/{{debugId}}/events")]["get"] = follow;
 }
 
+/// The schema of a server-sent event. Clients check a stream one event at a time.
+fn sent_event() -> Value {
+    let text = json!({"type": "string"});
+    let fields = json!({"event": text, "id": text, "data": text});
+    json!({"type": "object", "required": ["data"], "properties": fields})
+}
+
 /// The operation of the log's stream, which takes the arguments of `list_events`.
 fn event_stream(generator: &mut SchemaGenerator) -> Value {
     let mut operation = operation(ListEvents::endpoint(), generator);
@@ -172,7 +178,7 @@ fn event_stream(generator: &mut SchemaGenerator) -> Value {
         "Follow the log, by default from now on. Each event's id is its cursor; send the last as Last-Event-ID to resume. Needs {}.",
         ListEvents::endpoint().rule.describe()
     ));
-    let content = json!({"text/event-stream": {"schema": {"type": "string"}}});
+    let content = json!({"text/event-stream": {"schema": sent_event()}});
     operation["responses"]["200"]["content"] = content;
     operation
 }
