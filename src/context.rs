@@ -47,6 +47,13 @@ impl Context {
             .await
     }
 
+    /// Waits until a person decides on `question`, and gives whether they approve.
+    pub async fn approve(&self, question: &str) -> Result<bool, Error> {
+        let (hook, question) = (self.hook.clone(), question.to_owned());
+        self.perform(async move { hook.approve(&question).await })
+            .await
+    }
+
     /// The end user that the run is booked to.
     pub fn user(&self) -> Option<&str> {
         self.hook.user()

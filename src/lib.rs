@@ -41,6 +41,7 @@ use tokio_util::task::AbortOnDropHandle;
 use toolmill_api::{Caller, Role};
 use toolmill_gateway::{ISOLATE_ARGUMENT, isolate_main};
 use toolmill_runtime::{RequestContext, RunSpec, Runtime, WORKER_ARGUMENT, run_agent, test_tool};
+use toolmill_search::{PDF_ARGUMENT, pdf_main};
 use toolmill_server::{Offer, agent_socket, serve_agent_tools, serve_stdio};
 use toolmill_terminal::{SUPERVISOR_ARGUMENT, supervisor_main};
 use toolmill_trace::Attachment;
@@ -68,6 +69,7 @@ pub fn init() {
     match arguments.first().and_then(|argument| argument.to_str()) {
         Some(WORKER_ARGUMENT) => exit((toolmill_script::worker_main() != ExitCode::SUCCESS).into()),
         Some(SUPERVISOR_ARGUMENT) => exit(supervisor_main(&arguments[1..])),
+        Some(PDF_ARGUMENT) => exit(pdf_main()),
         Some(ISOLATE_ARGUMENT) => exit(isolate_main(&arguments[1..])),
         Some("mcp") if let Some(socket) = agent_socket() => {
             exit(serve_agent_tools(socket).is_err().into())

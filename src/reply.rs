@@ -51,7 +51,7 @@ impl Reply {
         }
         Self {
             json: toolmill_api::Reply::new(finished.outcome, fields).body,
-            result: result.filter(|_| finished.run.error.is_none()),
+            result: result.filter(|_| finished.run.run_status == Status::Success),
             run: finished.run,
         }
     }
@@ -59,6 +59,12 @@ impl Reply {
     /// Whether the run succeeded.
     pub fn is_success(&self) -> bool {
         self.run.run_status == Status::Success
+    }
+
+    /// The ids of the approvals that the run waits for. It has then neither succeeded nor failed, and
+    /// `tm approvals` continues it.
+    pub fn approvals(&self) -> &[String] {
+        &self.run.approvals
     }
 
     /// An agent's answer.

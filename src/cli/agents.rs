@@ -86,7 +86,11 @@ pub async fn run(cmd: &CommandContext, command: Option<Agents>) -> Result<Output
 
 async fn save(cmd: &CommandContext, flags: Save) -> Result<Output> {
     // `--args` stays JSON, so that the operation's own check explains its mistakes.
-    let args = flags.args.as_deref().map(input::json_object).transpose()?;
+    let args = flags
+        .args
+        .as_deref()
+        .map(|given| input::json_object("--args", given))
+        .transpose()?;
     let mut args = args.unwrap_or_default();
     let prompt = match &flags.prompt_file {
         Some(path) => Some(input::read_text(path)?.trim().to_owned()),

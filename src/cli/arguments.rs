@@ -10,10 +10,13 @@ use toolmill_api::Role;
 use toolmill_store::Grouping;
 use toolmill_workbench::prices::PRICE_CATALOGUE;
 
+use super::approvals::Approvals;
 use super::exec::Exec;
 use super::import::Import;
-use super::run_arguments::{Inspect, Runs, Score};
+use super::login::Login;
+use super::run_arguments::{Inspect, Resume, Runs, Score};
 use super::sessions::{Sessions, Spawn};
+use super::tasks::Tasks;
 use super::team::Team;
 use super::test_arguments::{Compare, Test};
 use super::tools::Tools;
@@ -80,6 +83,10 @@ pub enum InWorkspace {
     /// Write tool files from an OpenAPI document or a curl command
     #[command(subcommand)]
     Import(Import),
+    /// Sign in to an MCP server or a service with OAuth
+    Login(Login),
+    /// Forget the login to an MCP server or a service
+    Logout { name: String },
     /// Run a tool directly, exactly as a chat would
     TestTool(TestTool),
     /// Run an agent on a message, or chat with it
@@ -93,8 +100,8 @@ pub enum InWorkspace {
     /// Show the trace of a run
     #[command(override_usage = "tm inspect <DEBUG_ID> [--save-test [NAME]] [OPTIONS]")]
     Inspect(Inspect),
-    /// Continue an interrupted run, without repeating the writes that it completed
-    Resume { debug_id: String },
+    /// Continue an interrupted or waiting run, without repeating the writes that it completed
+    Resume(Resume),
     /// List stored runs, the newest first
     Runs(Runs),
     /// Check stored runs against expectations, and store their scores
@@ -103,6 +110,11 @@ pub enum InWorkspace {
     Tools {
         #[command(subcommand)]
         command: Option<Tools>,
+    },
+    /// List the workspace's tasks, or run one
+    Tasks {
+        #[command(subcommand)]
+        command: Option<Tasks>,
     },
     /// Manage agents
     Agents {
@@ -159,6 +171,8 @@ pub enum SchemaKind {
     /// A file under tests/
     #[value(alias = "tests")]
     Test,
+    /// A file under tasks/
+    Task,
     /// A file under fakes/
     #[value(alias = "fakes")]
     Fake,
@@ -373,20 +387,6 @@ pub struct Save {
     /// Any fields of `agents_save` as a JSON object; flags win over it
     #[arg(long, value_name = "JSON|@FILE|-")]
     pub args: Option<String>,
-}
-
-#[derive(Subcommand)]
-pub enum Approvals {
-    /// Show what waits: each prompt as a diff, each session with its command
-    List {
-        /// Include those that were decided or have lapsed
-        #[arg(long)]
-        all: bool,
-    },
-    /// Apply a proposal, or let a program start
-    Approve { id: String },
-    /// Turn it down, for good
-    Reject { id: String },
 }
 
 #[derive(Args)]

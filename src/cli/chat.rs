@@ -16,14 +16,15 @@ use toolmill_trace::{Attachment, Run, RunKind, Status, ToolCall};
 use toolmill_workbench::sessions::ChatLine;
 
 use super::arguments::TestChat;
-use super::output::{Output, hint, tell_error, tell_failure};
+use super::attend::attend;
+use super::output::{Output, hint, tell_error, tell_failure, tell_of_waiting};
 use super::signals::{interruption, termination};
 use super::style::totals;
 use super::{CommandContext, input, live, remote};
 
 pub async fn run(cmd: &CommandContext, chat: TestChat) -> Result<Output> {
     let mut spec = cmd.run_spec(&chat.run)?;
-    spec.user_secrets = input::user_secrets(cmd, &chat.run)?.into();
+    spec.user_secrets = input::user_secrets(cmd, &chat.run.user_secret)?.into();
     spec.files = chat
         .file
         .iter()
@@ -73,7 +74,7 @@ pub async fn exchange(
         let ran: AgentRunReply = reply.decode()?;
         (reply, ran.model.clone(), outline(ran, elapsed_ms(started)))
     } else {
-        let cx = live::watch(cmd.request()?, !cmd.json);
+        let cx = attend(cmd, live::watch(cmd.request()?, !cmd.json));
         let run = run_agent(&cx, key, message, spec).await?;
         let reply = Reply::new(run.finished.outcome, run.reply());
         (reply, run.model().map(str::to_owned), run.finished.run)
@@ -88,10 +89,11 @@ pub async fn exchange(
 /// What a chat needs of a run's trace, from its reply. An application is given no more.
 fn outline(reply: AgentRunReply, duration_ms: f64) -> Run {
     Run {
-        run_status: reply
-            .error
-            .as_ref()
-            .map_or(Status::Success, |_| Status::Error),
+        run_status: match reply.error {
+            Some(_) => Status::Error,
+            None if reply.approvals.is_empty() => Status::Success,
+            None => Status::Waiting,
+        },
         tool_calls: vec![ToolCall::default(); reply.tool_calls.len()],
         usage: reply.usage,
         cost: reply.cost,
@@ -150,6 +152,12 @@ pub async fn converse(
                     if let Some(error) = &run.error {
                         tell_failure(error);
                         outcome = reply.outcome;
+                    }
+                    if reply.outcome == Outcome::Waiting {
+                        tell_of_waiting(&reply);
+                        outcome = reply.outcome;
+                        // A further message would leave out what this one is yet to do.
+                        break;
                     }
                     spec.follow(&run);
                 }

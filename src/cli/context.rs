@@ -10,6 +10,7 @@ use toolmill_workspace::{Variables, Workspace};
 
 use super::arguments::{InWorkspace, RunFlags};
 use super::output::{Output, warn};
+use super::tasks::Tasks;
 use super::team::{Store, Team};
 
 /// What a command works with: a runtime or a server, and the global flags.
@@ -39,10 +40,21 @@ impl ServerUse {
         match command {
             InWorkspace::TestTool(test) if test.run.remote => Self::Required,
             InWorkspace::TestChat(chat) if chat.run.remote => Self::Required,
+            InWorkspace::Tasks {
+                command: Some(Tasks::Run { remote, .. }),
+            } => {
+                if *remote {
+                    Self::Required
+                } else {
+                    Self::Ignored
+                }
+            }
             InWorkspace::TestTool(_)
             | InWorkspace::TestChat(_)
             | InWorkspace::Exec(_)
             | InWorkspace::Check
+            | InWorkspace::Login(_)
+            | InWorkspace::Logout { .. }
             | InWorkspace::Import(_)
             | InWorkspace::Test(_)
             | InWorkspace::Compare(_)

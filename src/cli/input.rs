@@ -13,7 +13,7 @@ use toolmill_workspace::Workspace;
 use toolmill_workspace::{Given, Parameters, decode_text, read_input};
 
 use super::CommandContext;
-use super::arguments::{RunFlags, ToolArguments};
+use super::arguments::ToolArguments;
 use super::output::warn;
 
 const LARGEST_INPUT: u64 = 64 << 20;
@@ -51,7 +51,7 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 /// Reads the value of `--args`.
-pub fn json_object(given: &str) -> Result<Map<String, Value>> {
+pub fn json_object(flag: &str, given: &str) -> Result<Map<String, Value>> {
     let text = match given.strip_prefix('@') {
         Some(path) => read_text(Path::new(path))?,
         None if given == "-" => read_text(Path::new("-"))?,
@@ -63,7 +63,7 @@ pub fn json_object(given: &str) -> Result<Map<String, Value>> {
         Err(error) => format!("is not valid JSON ({error})"),
     };
     Err(Error::Refused(format!(
-        "--args {fault}. Pass one like '{{\"id\": \"42\"}}', or @FILE, or - for stdin."
+        "{flag} {fault}. Pass one like '{{\"id\": \"42\"}}', or @FILE, or - for stdin."
     )))
 }
 
@@ -77,7 +77,11 @@ impl ToolArguments {
             let added = parameters.add_argument(&mut single, name, value);
             added.map_err(Error::Refused)?;
         }
-        let whole = self.args.as_deref().map(json_object).transpose()?;
+        let whole = self
+            .args
+            .as_deref()
+            .map(|given| json_object("--args", given))
+            .transpose()?;
         let is_given = whole.is_some() || !single.is_empty();
         Ok(is_given.then(|| whole.into_iter().flatten().chain(single).collect()))
     }
@@ -104,7 +108,7 @@ fn value_of(name: &str, given: Given<'_>, parameters: &Parameters) -> Result<Val
 }
 
 /// The secrets that `--user-secret` names, from the environment or from .env.
-pub fn user_secrets(cmd: &CommandContext, flags: &RunFlags) -> Result<UserSecrets> {
+pub fn user_secrets(cmd: &CommandContext, names: &[String]) -> Result<UserSecrets> {
     let read = |name: &String| {
         let workspace = cmd
             .root()
@@ -119,5 +123,5 @@ pub fn user_secrets(cmd: &CommandContext, flags: &RunFlags) -> Result<UserSecret
         );
         Ok((name.clone(), value.ok_or(Error::Refused(unset))?))
     };
-    flags.user_secret.iter().map(read).collect()
+    names.iter().map(read).collect()
 }

@@ -11,9 +11,9 @@ use toolmill_trace::{Message, Run, RunKind, Status, Turn};
 use toolmill_workbench::{Handler, perform};
 
 use super::output::Output;
-use super::run_arguments::Inspect;
+use super::run_arguments::{Inspect, Resume};
 use super::style::{BAD, BOLD, DIM, GOOD, WARN, cost, indent, paint, safe, shortened, totals};
-use super::{CommandContext, live, remote, save_tests, tool_view};
+use super::{CommandContext, input, live, remote, save_tests, tool_view};
 
 const LINES_OF_A_TEXT: usize = 40;
 
@@ -47,8 +47,11 @@ pub async fn run(cmd: &CommandContext, options: Inspect) -> Result<Output> {
     ))
 }
 
-pub async fn resume(cmd: &CommandContext, debug_id: String) -> Result<Output> {
-    let operation = ResumeRun { debug_id };
+pub async fn resume(cmd: &CommandContext, options: Resume) -> Result<Output> {
+    let operation = ResumeRun {
+        debug_id: options.debug_id,
+        user_secrets: input::user_secrets(cmd, &options.user_secret)?,
+    };
     if cmd.remote.is_some() {
         let (reply, run) = remote::run(cmd, operation).await?;
         return Ok(Output::report(reply, render(&run, false)));
@@ -104,10 +107,10 @@ fn passage(text: &str, verbose: bool) -> String {
     indent(&shortened(text, LINES_OF_A_TEXT, verbose), 2)
 }
 
-fn render(run: &Run, verbose: bool) -> String {
+pub fn render(run: &Run, verbose: bool) -> String {
     let color = match run.run_status {
         Status::Success => GOOD,
-        Status::Running => WARN,
+        Status::Running | Status::Waiting => WARN,
         Status::Error | Status::Cancelled | Status::Interrupted => BAD,
     };
     let status = paint(color, run.run_status.as_str());
@@ -122,7 +125,7 @@ fn render(run: &Run, verbose: bool) -> String {
     let title = paint(BOLD, &format!("{} {}", run.kind.as_str(), run.name));
     let mut parts = vec![format!("{title}  {status}  {facts}\n")];
     match run.kind {
-        RunKind::Agent => parts.extend(conversation(run, verbose)),
+        RunKind::Agent | RunKind::Task => parts.extend(conversation(run, verbose)),
         RunKind::Tool => parts.extend(tool_view::only_call(run, verbose, None)),
     }
     for nested in &run.nested_runs {
@@ -135,6 +138,16 @@ fn render(run: &Run, verbose: bool) -> String {
         let title = format!("nested {} {}", nested.kind.as_str(), nested.name);
         parts.push(format!("{}  {}\n", paint(BOLD, &title), paint(DIM, &facts)));
     }
+    let awaited = run
+        .approvals
+        .iter()
+        .map(|id| format!("the approval {id}\n"));
+    let secrets = run
+        .missing_secrets
+        .iter()
+        .map(|name| format!("the user's secret {name}\n"));
+    let awaited = String::from_iter(awaited.chain(secrets));
+    parts.extend((!awaited.is_empty()).then(|| section("waits for", &awaited, true)));
     parts.extend(run.error.iter().map(|error| section("error", error, true)));
     parts.push(paint(DIM, &totals(run)) + "\n");
     parts.join("\n")
@@ -148,14 +161,19 @@ fn conversation(run: &Run, verbose: bool) -> Vec<String> {
     let last_asked = run.history.iter().rposition(Message::is_request);
     let own_message = last_asked.filter(|&at| Some(&run.history[at].content) == run.input.as_ref());
     let count = own_message.unwrap_or(run.history.len());
-    if count > 0 {
+    let speaker = if run.kind == RunKind::Task {
+        "event"
+    } else {
+        "user"
+    };
+    if count > 0 && run.kind != RunKind::Task {
         let note = format!("{count} earlier messages of the chat are in --json, under `history`.");
         parts.push(paint(DIM, &note) + "\n");
     }
     parts.extend(
         run.input
             .iter()
-            .map(|text| section("user", text) + &indent(&tool_view::files(&run.files), 2)),
+            .map(|text| section(speaker, text) + &indent(&tool_view::files(&run.files), 2)),
     );
     let all_calls = run.tool_calls.iter().enumerate();
     let own = all_calls.filter(|(_, call)| call.parent.is_none());

@@ -55,7 +55,7 @@ pub async fn testable_runs(cmd: &CommandContext, filter: RunFilter) -> Result<Ru
 
 /// What follows a run's status, such as ` (dry) (rated down)`.
 fn remarks(run: &RunSummary) -> String {
-    let has_failed_call = run.kind == RunKind::Agent && !run.failed_tools.is_empty();
+    let has_failed_call = run.kind != RunKind::Tool && !run.failed_tools.is_empty();
     let mut text = when(run.dry_run, " (dry)").to_owned() + when(has_failed_call, " (tool failed)");
     for rating in [Rating::Down, Rating::Up] {
         if run.reviews.feedback.iter().any(|it| it.rating == rating) {

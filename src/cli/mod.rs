@@ -11,6 +11,7 @@ mod agent_files;
 mod agents;
 mod approvals;
 mod arguments;
+mod attend;
 mod chat;
 mod check;
 mod client_config;
@@ -24,6 +25,7 @@ mod input;
 mod inspect;
 mod lists;
 mod live;
+mod login;
 mod manual;
 mod mcp;
 pub mod memory;
@@ -37,6 +39,7 @@ mod score;
 mod sessions;
 mod signals;
 mod style;
+mod tasks;
 mod team;
 mod test;
 mod test_arguments;
@@ -130,6 +133,8 @@ async fn run_in_workspace(
     match command {
         InWorkspace::Import(command) => import::run(cmd, command).await,
         InWorkspace::Check => check::run(cmd),
+        InWorkspace::Login(options) => login::log_in(cmd, options).await,
+        InWorkspace::Logout { name } => login::log_out(cmd, &name).await,
         InWorkspace::TestTool(test) => tool::test(cmd, test).await,
         InWorkspace::Call { name, args } => tool::call_workbench(cmd, &name, &args).await,
         InWorkspace::TestChat(chat) => chat::run(cmd, chat).await,
@@ -137,10 +142,11 @@ async fn run_in_workspace(
         InWorkspace::Test(options) => test::run(cmd, &options).await,
         InWorkspace::Compare(sides) => compare::run(cmd, sides).await,
         InWorkspace::Inspect(options) => inspect::run(cmd, options).await,
-        InWorkspace::Resume { debug_id } => inspect::resume(cmd, debug_id).await,
+        InWorkspace::Resume(options) => inspect::resume(cmd, options).await,
         InWorkspace::Runs(filter) => lists::runs(cmd, filter).await,
         InWorkspace::Score(options) => score::run(cmd, options).await,
         InWorkspace::Tools { command } => tools::run(cmd, command).await,
+        InWorkspace::Tasks { command } => tasks::run(cmd, command).await,
         InWorkspace::Roles(search) => lists::roles(cmd, search).await,
         InWorkspace::Models(search) => lists::models(cmd, search).await,
         InWorkspace::Agents { command } => agents::run(cmd, command).await,
@@ -162,6 +168,7 @@ fn schema(kind: Option<SchemaKind>) -> Output {
         "agent": FileKind::Agent.schema(),
         "test": FileKind::Test.schema(),
         "fake": FileKind::Fake.schema(),
+        "task": FileKind::Task.schema(),
     });
     let chosen = kind.and_then(|kind| kind.to_possible_value());
     let body = chosen.map_or(&all, |kind| &all[kind.get_name()]).clone();

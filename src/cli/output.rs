@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use toolmill_api::{Error, Outcome, Reply, Result};
+use toolmill_workspace::json::list;
 
 use super::check::render_problem;
 use super::style::{BAD, DIM, WARN, paint, safe};
@@ -104,6 +105,33 @@ pub fn tell_failure(text: &str) {
     tell(&format!("{} {}", paint(BAD, "error:"), safe(text)));
 }
 
+/// Says what the run of `reply` waits for, and how it goes on.
+pub fn tell_of_waiting(reply: &Reply) {
+    let Some(id) = reply.body["debugId"].as_str().map(safe) else {
+        return;
+    };
+    let named = |field: &str| {
+        list(&reply.body[field])
+            .iter()
+            .filter_map(|it| it.as_str().map(safe))
+            .collect::<Vec<_>>()
+    };
+    let (approvals, secrets) = (named("approvals"), named("missingSecrets"));
+    let waiting = paint(WARN, "waiting:");
+    if !secrets.is_empty() {
+        let flags = String::from_iter(secrets.iter().map(|name| format!(" --user-secret {name}")));
+        return tell(&format!(
+            "{waiting} The run needs its user's secrets, which are never stored. Its application sends them again, or: tm resume {id}{flags}"
+        ));
+    }
+    tell(&format!(
+        "{waiting} The run {id} needs a person's decision. `tm approvals list` shows on what."
+    ));
+    for id in approvals {
+        hint(&format!("  tm approvals approve {id}"));
+    }
+}
+
 pub fn tell_error(error: &Error) {
     if error.problems().is_empty() {
         tell_failure(&error.to_string());
@@ -136,6 +164,9 @@ pub fn finish(output: Result<Output>, json: bool) -> ExitCode {
     if let Err(error) = check_written(written) {
         return finish(Err(error), false);
     }
+    if reply.outcome == Outcome::Waiting && format != Format::Json {
+        tell_of_waiting(&reply);
+    }
     if let (Some(error), Format::Text(_) | Format::Data(_)) = (reply.error(), format) {
         tell_failure(error);
     }
@@ -159,5 +190,6 @@ fn exit_code(outcome: Outcome) -> ExitCode {
         Outcome::Success => 0,
         Outcome::Failed => 1,
         Outcome::Unstarted => 2,
+        Outcome::Waiting => 3,
     })
 }

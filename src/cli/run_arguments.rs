@@ -22,6 +22,14 @@ pub struct Inspect {
 }
 
 #[derive(Args)]
+pub struct Resume {
+    pub debug_id: String,
+    /// Send the variable NAME as the end user's secret of that name; repeatable
+    #[arg(long, value_name = "NAME")]
+    pub user_secret: Vec<String>,
+}
+
+#[derive(Args)]
 pub struct Runs {
     #[command(flatten)]
     pub filter: RunFilter,
@@ -50,11 +58,14 @@ pub struct RunFilter {
     /// Only direct runs of this tool
     #[arg(long, value_name = "NAME", conflicts_with = "agent")]
     pub tool: Option<String>,
+    /// Only this task's runs
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["agent", "tool"])]
+    pub task: Option<String>,
     /// Only those booked to this end user
     #[arg(long, value_name = "ID")]
     pub user: Option<String>,
     /// Only those with this status
-    #[arg(long, value_parser = one_of::<Status>(["success", "error", "cancelled", "running", "interrupted"]))]
+    #[arg(long, value_parser = one_of::<Status>(["success", "error", "cancelled", "running", "interrupted", "waiting"]))]
     pub status: Option<Status>,
     /// Only those with all of these words in their id, user, tools or text
     #[arg(long, value_name = "TEXT")]
@@ -87,6 +98,7 @@ impl From<RunFilter> for ListRuns {
         Self {
             agent_key: filter.agent,
             tool: filter.tool,
+            task: filter.task,
             user_id: filter.user.map(UserId),
             status: filter.status,
             search: filter.search,

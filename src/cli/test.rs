@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use toolmill_api::testing::Mode;
 use toolmill_api::{Outcome, Reply, Result};
+use toolmill_runtime::Gatherer;
 use toolmill_suite::{
     TestOptions, check_drift, check_fakes, junit, markdown, prune_test_files, run_tests,
 };
-use toolmill_workbench::revisions::Gatherer;
 
 use super::output::{Output, finish, hint, print, warn_all};
 use super::style::{or_else, safe, when};

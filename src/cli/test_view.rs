@@ -141,7 +141,11 @@ pub fn render_drift(report: &DriftReport) -> String {
             _ => paint(WARN, "?"),
         };
         let mut details: Vec<_> = read.changes.iter().map(|change| safe(change)).collect();
-        details.extend(read.additions.iter().map(|addition| paint(DIM, addition)));
+        details.extend(
+            read.additions
+                .iter()
+                .map(|addition| paint(DIM, &safe(addition))),
+        );
         text += &entry(mark, &read.tool, safe(&read.request), details);
     }
     for route in &report.skipped {

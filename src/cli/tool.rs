@@ -1,6 +1,6 @@
 //! `tm test-tool` and `tm call`.
 
-use toolmill_api::{Error, Reply, Result, UserId, runs};
+use toolmill_api::{Error, Outcome, Reply, Result, UserId, runs};
 use toolmill_runtime::test_tool;
 use toolmill_secrets::{blank_references, text_has_reference, without_references};
 use toolmill_trace::{Run, ToolCall};
@@ -9,6 +9,7 @@ use toolmill_workbench::{call_tool, endpoints};
 use toolmill_workspace::did_you_mean;
 
 use super::arguments::{TestTool, ToolArguments};
+use super::attend::attend;
 use super::output::Output;
 use super::style::{BOLD, DIM, WARN, paint, safe, totals};
 use super::{CommandContext, input, live, remote, tool_view};
@@ -22,7 +23,7 @@ pub async fn test(cmd: &CommandContext, test: TestTool) -> Result<Output> {
         None => test_here(cmd, test).await?,
     };
     // Ids and references would make the output differ from run to run.
-    if !verbose {
+    if !verbose && reply.outcome != Outcome::Waiting {
         reply.remove("debugId");
     }
     blank_references(&mut reply.body);
@@ -44,11 +45,13 @@ type Tested = (Reply, Run, Option<u64>);
 async fn test_here(cmd: &CommandContext, test: TestTool) -> Result<Tested> {
     let cx = cmd.request()?;
     let mut spec = cmd.run_spec(&test.run)?;
-    spec.user_secrets = input::user_secrets(cmd, &test.run)?.into();
+    spec.user_secrets = input::user_secrets(cmd, &test.run.user_secret)?.into();
     let parse = |schema: &_| test.args.parse(schema);
     // The arguments may come from stdin, where Ctrl-C must still end the wait.
     let args = with_parameters(&cx, &test.name, spec.clone(), parse).await?;
-    let cx = live::watch(cx, false);
+    // Whoever types the call has decided on it. An agent with a shell has not.
+    spec.is_preapproved = cx.caller.agents().is_empty();
+    let cx = attend(cmd, live::watch(cx, false));
     let mut run = test_tool(&cx, &test.name, args, spec).await?;
     if test.mask {
         run.mask();
@@ -66,7 +69,7 @@ async fn test_remotely(cmd: &CommandContext, test: TestTool) -> Result<Tested> {
     let parameters = remote::parameters(cmd, &test.name).await?;
     let operation = runs::TestTool {
         args: test.args.parse(&parameters)?,
-        user_secrets: input::user_secrets(cmd, &test.run)?,
+        user_secrets: input::user_secrets(cmd, &test.run.user_secret)?,
         tool: test.name,
         dry_run: test.run.dry_run,
         user_id: test.run.user.map(UserId),

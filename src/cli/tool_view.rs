@@ -6,7 +6,7 @@ use serde_json::Value;
 use toolmill_payload::Payload;
 use toolmill_text::{excerpt, human_bytes, human_duration};
 use toolmill_trace::{
-    Attachment, Exchange, MCP_CALL, Run, Stage, StageRecord, Status, ToolCall, estimate_tokens,
+    Attachment, Exchange, Run, Stage, StageRecord, Status, ToolCall, estimate_tokens,
     take_payload_media,
 };
 
@@ -174,13 +174,18 @@ fn render_exchange(exchange: &Exchange, verbose: bool) -> String {
     let request = &exchange.request;
     let by_hook = paint(DIM, when(exchange.from_hook, "  (ctx.fetch)"));
     let mut text = format!("    → {} {}{by_hook}\n", request.method, safe(&request.url));
-    text += &message(&request.headers, &request.body.clone().into(), verbose);
+    let mut body = &request.body;
+    if let Some((statement, values)) = request.statement() {
+        text += &indent(&safe(statement), 6);
+        body = values;
+    }
+    text += &message(&request.headers, &body.clone().into(), verbose);
     text.extend(exchange.notes.iter().map(|text| note(text)));
     let Some(response) = &exchange.response else {
         return text;
     };
     let is_good = response.status < 400;
-    let status = if request.method == MCP_CALL {
+    let status = if !request.is_http() {
         String::from(if is_good { "result" } else { "error" })
     } else {
         let code = axum::http::StatusCode::from_u16(response.status).ok();

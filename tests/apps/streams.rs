@@ -139,11 +139,8 @@ fn a_run_is_cancelled_from_another_replica() {
 fn the_stream_of_a_run_whose_process_died_ends_with_that() {
     let mut scene = Scene::start();
     let (_process, replica) = scene.served.replica();
-    let started = scene
-        .app
-        .ask(RUN, &json!({"input": "do send held", "wait": false}))
-        .is(202)
-        .json();
+    let body = json!({"input": "do send held", "stream": true});
+    let started = scene.app.send(RUN, &body).events().next().unwrap().data;
     scene.wait_for_held();
     scene.served.process.kill();
     let events = follow(&replica.with_token(&scene.token), &started["debugId"]);
@@ -151,6 +148,20 @@ fn the_stream_of_a_run_whose_process_died_ends_with_that() {
         &events.last().unwrap().data["error"],
         &["process ended", "had made a write"],
     );
+}
+
+#[test]
+fn the_stream_of_a_run_that_is_taken_over_ends_with_its_answer() {
+    let mut scene = Scene::start();
+    let (_process, replica) = scene.served.replica();
+    let body = json!({"input": "do send held", "wait": false});
+    let started = scene.app.ask(RUN, &body).is(202).json();
+    scene.wait_for_held();
+    scene.served.process.kill();
+    scene.release();
+    let events = follow(&replica.with_token(&scene.token), &started["debugId"]);
+    assert_eq!(events.last().unwrap().data["answer"], "All done.");
+    assert_eq!(scene.count("/send"), 1);
 }
 
 #[test]

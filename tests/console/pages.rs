@@ -38,6 +38,7 @@ fn each_page_shows_a_role_what_it_may_see_and_says_so_otherwise() {
         "/templates/qa",
         "/tools",
         "/tools/echo",
+        "/tasks",
         "/runs",
         "/sessions",
         "/console/sidebar",

@@ -6,11 +6,13 @@ pub enum Treatment {
     Parse,
     /// It names a script of the checkout, which must exist.
     Script,
+    /// It is `sqlite3 FILE "SQL"`, which the bundled SQLite carries out.
+    Sqlite,
     Exempt,
 }
 
 /// By their start, each with its reason.
-const PARSED: [(&str, &str); 10] = [
+const PARSED: [(&str, &str); 11] = [
     (
         "tm test --baseline",
         "it needs git; tests/suite/baseline.rs runs it",
@@ -19,6 +21,7 @@ const PARSED: [(&str, &str); 10] = [
         "tm compare git:",
         "it needs git; tests/suite/baseline.rs runs it",
     ),
+    ("tm login", "it needs a browser; checks/login runs it"),
     ("tm monitor", "it runs until Ctrl-C"),
     ("tm watch", "it runs until Ctrl-C"),
     ("tm logs -f", "it runs until Ctrl-C"),
@@ -72,6 +75,7 @@ pub fn treatment(line: &str) -> Option<Treatment> {
     match program(line) {
         _ if PARSED.iter().any(|it| line.starts_with(it.0)) => Some(Treatment::Parse),
         "tm" => Some(Treatment::Run),
+        "sqlite3" => Some(Treatment::Sqlite),
         program if EXEMPT.contains(&program) => Some(Treatment::Exempt),
         program if program.contains('/') && !program.starts_with('/') => Some(Treatment::Script),
         _ => None,

@@ -42,6 +42,15 @@ impl Page {
         ["docs/existing-agent.md", "docs/programs.md"].contains(&self.name.as_str())
     }
 
+    /// The programs besides tm that its examples start.
+    pub fn programs(&self) -> &'static [&'static str] {
+        match self.name.as_str() {
+            "docs/command-tools.md" => &["grep", "tee"],
+            _ if self.runs_programs() => &["python3"],
+            _ => &[],
+        }
+    }
+
     pub fn blocks(&self) -> Vec<Block<'_>> {
         let (mut blocks, mut lines) = (Vec::new(), self.text.lines().zip(1..));
         while let Some((text, line)) = lines.next() {

@@ -29,6 +29,20 @@ fn chat(request: &Value) -> Response {
         model::calls(&[("end_conversation", json!({}))])
     } else if offers("closeIssue") && last["content"] == "Yes, do it" {
         model::calls(&[("closeIssue", json!({"number": 1}))])
+    } else if offers("sendInvoice") && last["content"] == "Send INV-2026-002 to ada@example.com" {
+        let args = json!({"id": "INV-2026-002", "to": "ada@example.com"});
+        model::calls(&[("sendInvoice", args)])
+    } else if offers("findOrders") && last["content"] == "What has Ada ordered?" {
+        model::calls(&[("findOrders", json!({"customer": "ada"}))])
+    } else if offers("findNotes") && last["content"] == "Where is the printer?" {
+        model::calls(&[("findNotes", json!({"text": "printer"}))])
+    } else if offers("searchHandbook") && last["role"] == "user" {
+        model::calls(&[("searchHandbook", json!({"query": last["content"]}))])
+    } else if offers("search_tools") && last["content"] == "Who is customer 1?" {
+        model::calls(&[("search_tools", json!({"query": "get customer"}))])
+    } else if offers("call_tool") && last["content"].to_string().contains("shop_get_customers") {
+        let call = json!({"name": "shop_get_customers", "arguments": {"id": 1}});
+        model::calls(&[("call_tool", call)])
     } else if request["response_format"].is_object() {
         model::says(r#"{"city": "Lyon"}"#)
     } else if last["role"] == "user" && offers("getInvoice") {
@@ -123,13 +137,18 @@ pub fn workspace_with_programs(mock: &Server) -> Project {
     let settings = format!(
         "providers: {{openai: {{base_url: '{url}/v1'}}}}\nservices: {{billing: {{base_url: '{url}'}}}}\n"
     );
-    let project = Project::new(&settings)
+    Project::new(&settings)
         .with("agent.py", include_str!("../programs/agent.py"))
-        .with("service.py", include_str!("../programs/service.py"));
+        .with("service.py", include_str!("../programs/service.py"))
+}
+
+/// Links each of the machine's programs that `names` lists into the project's folder `bin`.
+pub fn link_programs(project: &Project, names: &[&str]) {
     let path = std::env::var_os("PATH").unwrap();
-    let mut candidates = std::env::split_paths(&path).map(|it| it.join("python3"));
-    let python = candidates.find(|it| it.is_file()).unwrap();
-    std::fs::create_dir(project.path("bin")).unwrap();
-    std::os::unix::fs::symlink(python, project.path("bin/python3")).unwrap();
-    project
+    for name in names {
+        let mut candidates = std::env::split_paths(&path).map(|it| it.join(name));
+        let program = candidates.find(|it| it.is_file()).unwrap();
+        std::fs::create_dir_all(project.path("bin")).unwrap();
+        std::os::unix::fs::symlink(program, project.path("bin").join(name)).unwrap();
+    }
 }

@@ -11,7 +11,16 @@ use crate::commands::{STAND_INS, Treatment, program, treatment};
 use crate::markdown::{Page, checkout};
 use crate::mocks;
 
-const FROM_NOTHING: [&str; 2] = ["README.md", "docs/whole-jobs.md"];
+const FROM_NOTHING: [&str; 8] = [
+    "README.md",
+    "docs/whole-jobs.md",
+    "docs/require-approval.md",
+    "docs/run-a-task.md",
+    "docs/sql.md",
+    "docs/command-tools.md",
+    "docs/document-search.md",
+    "docs/tool-search.md",
+];
 const QUESTION: &str = "\"Is INV-2026-001 paid?\"";
 
 pub struct Reader<'a> {
@@ -32,7 +41,7 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// The README and the guide start in an empty folder, and the other pages in a copy of the example.
+    /// The README and these guides start in an empty folder, and the other pages in a copy of the example.
     pub fn new(page: &'a Page) -> Self {
         let mock = mocks::start();
         let project = if FROM_NOTHING.contains(&page.name.as_str()) {
@@ -42,6 +51,7 @@ impl<'a> Reader<'a> {
         } else {
             mocks::workspace(&mock)
         };
+        mocks::link_programs(&project, page.programs());
         Self {
             place: String::new(),
             page,
@@ -144,6 +154,12 @@ impl<'a> Reader<'a> {
             Some(Treatment::Script) => {
                 assert!(checkout().join(program(line)).is_file(), "{place}: {line}");
             }
+            Some(Treatment::Sqlite) => {
+                let (file, quoted) = line["sqlite3 ".len()..].split_once(' ').unwrap();
+                let database = rusqlite::Connection::open(self.folder.join(file)).unwrap();
+                let outcome = database.execute_batch(quoted.trim_matches('"'));
+                outcome.unwrap_or_else(|error| panic!("{place}: {error}"));
+            }
             Some(Treatment::Exempt) => {}
             None => panic!("{place}: `{line}` is not tm. See tests/docs/commands.rs."),
         }
@@ -195,11 +211,10 @@ impl<'a> Reader<'a> {
             tm.get_envs()
                 .filter_map(|(name, value)| Some((name, value?))),
         );
-        // Nothing else is on it, so that no coding CLI of the developer's can start.
-        shell.env("PATH", programs);
+        // Only tm and the page's programs are on it, so that no coding CLI of the developer's can start.
+        let path = [programs, &self.project.path("bin")].map(Path::to_owned);
+        shell.env("PATH", std::env::join_paths(path).unwrap());
         if self.page.runs_programs() {
-            let path = [programs, &self.project.path("bin")].map(Path::to_owned);
-            shell.env("PATH", std::env::join_paths(path).unwrap());
             shell
                 .env("BILLING_URL", &self.mock.url)
                 .env("OPENAI_API_KEY", "made-up-key");

@@ -66,6 +66,10 @@ fn scene(server: &Server) -> Project {
     project
         .with("tests/billing.yaml", CASES)
         .with("skills/refunds/SKILL.md", skill)
+        .with(
+            "tasks/remind.yaml",
+            "handler: return ctx.approve(event.text)",
+        )
         .with("tools/broken.yaml", "description: [")
 }
 

@@ -5,10 +5,13 @@
 mod agents;
 mod answers;
 mod calls;
+mod issuer;
 mod lifetime;
 mod listing;
+mod logins;
 mod recordings;
 mod remote;
+mod resources;
 mod restarts;
 mod rounds;
 mod support;

@@ -39,7 +39,7 @@ fn a_replay_starts_no_server_and_needs_no_variable() {
     sent.sort();
     assert_eq!(sent, ["echo", "echo", "env", "fail"]);
     assert!(!project.read("recordings/t/secret.json").contains(KEY));
-    assert_eq!(project.json(0, &["test", "--drift"])["same"], 4);
+    assert_eq!(project.json(0, &["test", "--drift"])["same"], 5);
 
     take_the_server_away(&project);
     assert_eq!(project.json(0, &["test", "--replay"])["passed"], 6);

@@ -86,7 +86,7 @@ fn help_fits_the_mistake() {
         "{of_map}"
     );
     assert_has(&help("- Note: call back"), &["in quotes"]);
-    shop.append("tools/get.yaml", "command: ls\n");
+    shop.append("tools/get.yaml", "shell: ls\n");
     let checked = shop.json(2, &["check"]).to_string();
     assert!(
         checked.contains("The keys here are `description`") && !checked.contains("nearest"),

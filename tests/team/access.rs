@@ -41,12 +41,15 @@ fn operations() -> Vec<(&'static str, Needs, Value)> {
         ("get_answer", App, json!({"debugId": "RUN"})),
         ("follow_run", App, json!({"debugId": "RUN"})),
         ("cancel_run", App, json!({"debugId": "RUN"})),
+        ("continue_run", App, json!({"debugId": "RUN"})),
         ("inspect_agent_debug", Admin, json!({"debugId": "RUN"})),
         ("give_feedback", App, json!({"debugId": "RUN", "rating": "up"})),
         ("score_run", Person, json!({"debugId": "RUN", "name": "ends", "expect": "error: false"})),
         ("get_reviews", Admin, json!({"debugId": "RUN"})),
         ("export_test", Admin, json!({"debugId": "RUN"})),
         ("resume_run", Person, json!({"debugId": INTERRUPTED})),
+        ("list_tasks", Viewer, json!({})),
+        ("run_task", Admin, json!({"task": "tidy"})),
         ("run_tests", Admin, json!({})),
         ("compare", Admin, json!({"a": "clerk", "b": "preset:default", "repeat": 1})),
         ("get_test_results", Admin, json!({})),
@@ -62,6 +65,7 @@ fn operations() -> Vec<(&'static str, Needs, Value)> {
         ("delete_notes", Admin, json!({"agentKey": "clerk", "all": true})),
         ("update_agent_system_prompt", Admin, json!({"agentId": "pal", "systemPrompt": "Be kind."})),
         ("list_approvals", Admin, json!({})),
+        ("get_approval", Admin, json!({"approvalId": "APPROVAL"})),
         ("decide_approval", Person, json!({"approvalId": "APPROVAL", "approve": true})),
         ("delete_agent", Admin, pal()),
         ("create_sandbox_preset", Admin, json!({"key": "p", "name": "P", "providerName": "mock", "model": "m"})),
@@ -89,6 +93,9 @@ fn operations() -> Vec<(&'static str, Needs, Value)> {
     ]
 }
 
+/// An agent passes on no decision, and runs a task only if its tool list says so.
+const NOT_FOR_THE_AGENT: [&str; 2] = ["continue_run", "run_task"];
+
 const INTERRUPTED: &str = "01AAAAAAAAAAAAAAAAAAAAAAAA";
 
 struct Scene {
@@ -105,7 +112,8 @@ fn scene() -> Scene {
     let case = "cases:
   - {name: echoes, tool: echo, expect: {error: false}}
   - {name: answers, agent: clerk, input: Hi, expect: {contains: [Hi]}}";
-    let served = Served::start(outside.workspace("").with("tests/a.yaml", case));
+    let project = outside.workspace("").with("tests/a.yaml", case);
+    let served = Served::start(project.with("tasks/tidy.yaml", "handler: return 'tidy'"));
     // A run that is stored as running, and on which nobody has a lease, was interrupted.
     let ran = served.admin.ok("POST /api/v1/tools/echo/runs", &json!({}));
     let store = rusqlite::Connection::open(served.project.path(".tm/store.db")).unwrap();
@@ -229,7 +237,11 @@ fn every_route_admits_only_its_roles_and_answers_as_documented() {
             let refusal = client.ask(&route, &body).is(403).json();
             assert_eq!(refusal["error"], denial(needs, *has), "{route} as {has:?}");
         }
-        let (_, client) = scene.holders.iter().find(|it| it.0 >= needs).unwrap();
+        let mut allowed = scene.holders.iter().filter(|it| it.0 >= needs);
+        if NOT_FOR_THE_AGENT.contains(&name) {
+            allowed.next().unwrap().1.ask(&route, &body).is(403);
+        }
+        let (_, client) = allowed.next().unwrap();
         let content = &described["responses"]["200"]["content"];
         let Some(documented) = content.get("application/json") else {
             assert!(client.send(&route, &body).events().next().is_some());
@@ -355,7 +367,12 @@ fn every_mcp_tool_admits_only_its_roles_in_both_eras() {
             for client in &scene.unwelcome {
                 ask(client).is(401);
             }
-            for (has, client) in scene.holders.iter().filter(|(has, _)| *has <= needs) {
+            let mut holders = Vec::from_iter(scene.holders.iter().filter(|it| it.0 <= needs));
+            if NOT_FOR_THE_AGENT.contains(&name) {
+                assert_has(&ask(&holders.pop().unwrap().1).text, &["Access denied"]);
+                holders.extend(scene.holders.last());
+            }
+            for (has, client) in holders {
                 let result = ask(client).is(200).json()["result"].take();
                 let reply = &result["structuredContent"];
                 assert_eq!(result["isError"] == true, *has < needs, "{name}: {reply}");

@@ -25,6 +25,7 @@ mod responses;
 mod retries;
 mod runs;
 mod secrets;
+mod sessions;
 mod stubs;
 mod support;
 mod workspace;

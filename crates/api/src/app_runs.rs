@@ -1,9 +1,13 @@
 //! What an application may ask about its own runs.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolmill_trace::{Status, Usage};
+
+use crate::values::UserId;
 
 operations! {
     /// Say whether a run of an agent has ended, and give its answer.
@@ -11,7 +15,18 @@ operations! {
         debug_id: String,
     }
 
-    /// Stop a run that a request over HTTP started, on whichever replica. Its writes so far stay.
+    /// Continue a waiting run with its end user's decisions or secrets, and wait until it ends or waits again.
+    ContinueRun("continue_run", "POST /runs/{debugId}/continue", App) -> RunAnswer {
+        debug_id: String,
+        /// Who decides. It must be the user that the run is booked to.
+        #[schemars(length(max = 200))] user_id: Option<UserId>,
+        /// Only on the calls in the run's `userApprovals`.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")] decisions: Vec<UserDecision>,
+        /// The end user's secrets that the run had. They are never stored.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")] user_secrets: BTreeMap<String, String>,
+    }
+
+    /// Stop a run that waits, a task's run or one that a request over HTTP started, on whichever replica. Its writes so far stay.
     CancelRun("cancel_run", "POST /runs/{debugId}/cancel", App) -> CancelledRun {
         debug_id: String,
     }
@@ -31,6 +46,26 @@ records! {
         /// Whether it failed after a write that may have taken effect.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")] has_written: bool,
         usage: Usage,
+        /// With the status `waiting`, the ids of the approvals that it waits for.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")] approvals: Vec<String>,
+        /// With the status `waiting`, the names of the user's secrets that it waits for.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")] missing_secrets: Vec<String>,
+        /// Those of `approvals` that the run's end user may decide on.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")] user_approvals: Vec<UserApproval>,
+    }
+
+    /// A call of a tool that says `approver: user`.
+    struct UserApproval {
+        approval_id: String,
+        tool: Option<String>,
+        args: Option<Value>,
+    }
+
+    struct UserDecision {
+        approval_id: String,
+        approve: bool,
+        /// The model is told the reason for a rejection.
+        #[schemars(length(max = 2000))] reason: Option<String>,
     }
 
     struct CancelledRun {

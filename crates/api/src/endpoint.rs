@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use toolmill_workspace::Parameters;
 
+use crate::app_runs::ContinueRun;
 use crate::declare::Operation;
 use crate::error::{Error, Result};
 use crate::policy::Rule;
@@ -105,7 +106,11 @@ impl Endpoint {
 
     pub fn starts_runs(&self) -> bool {
         // These are no tools, and so have no effect to say it.
-        let others = [ResumeRun::endpoint().name, ScoreRun::endpoint().name];
+        let others = [
+            ResumeRun::endpoint().name,
+            ContinueRun::endpoint().name,
+            ScoreRun::endpoint().name,
+        ];
         self.effect == Some(Effect::Run) || others.contains(&self.name)
     }
 

@@ -21,6 +21,7 @@ pub mod reviews;
 pub mod runs;
 pub mod sandbox;
 pub mod sessions;
+pub mod tasks;
 pub mod testing;
 mod values;
 
@@ -29,7 +30,7 @@ pub use endpoint::{Effect, Endpoint, ToolDefinition};
 pub use error::{Error, ErrorCode, Result};
 pub use large::LargeValues;
 pub use policy::{Caller, Role, Rule};
-pub use reply::{Outcome, Reply};
+pub use reply::{Outcome, Reply, WAITING};
 pub use values::{OrText, Page, Paging, UserId, non_blank};
 
 /// What an agent's tool list puts before the name of an operation.
@@ -47,5 +48,6 @@ areas!(
     approvals,
     admin,
     app_runs,
-    reviews
+    reviews,
+    tasks
 );

@@ -51,8 +51,9 @@ operations! {
     ListRuns("list_runs", "GET /runs", Viewer, Read) -> RunList {
         agent_key: Option<String>,
         tool: Option<String>,
+        task: Option<String>,
         user_id: Option<UserId>,
-        #[schemars(with = "Option<String>", extend("enum" = ["success", "error", "cancelled", "running", "interrupted"]))]
+        #[schemars(with = "Option<String>", extend("enum" = ["success", "error", "cancelled", "running", "interrupted", "waiting"]))]
         status: Option<Status>,
         /// Words from its id, user, tools or text.
         #[schemars(length(max = 200))] search: Option<String>,

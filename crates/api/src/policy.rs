@@ -67,6 +67,9 @@ pub struct Caller {
     /// The globs of the agents that an application may run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     runs: Vec<String>,
+    /// The name of what calls, if that is neither a person nor a token.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    automation: Option<String>,
 }
 
 fn allow_if(is_allowed: bool, otherwise: impl std::fmt::Display) -> Result<()> {
@@ -94,6 +97,14 @@ impl Caller {
         Self {
             token: Some(name.to_owned()),
             ..agent.map_or(Self::person(role), |key| Self::agent(role, key))
+        }
+    }
+
+    /// What the workspace's files start by themselves, under `name`. Files are trusted as an admin is.
+    pub fn automation(name: String) -> Self {
+        Self {
+            automation: Some(name),
+            ..Self::person(Role::Admin)
         }
     }
 
@@ -178,7 +189,7 @@ impl Caller {
         match (self.agents.last(), &self.token) {
             (Some(key), _) => format!("agent:{key}"),
             (None, Some(name)) => format!("token:{name}"),
-            (None, None) => "user".to_owned(),
+            (None, None) => self.automation.as_deref().unwrap_or("user").to_owned(),
         }
     }
 
@@ -221,6 +232,21 @@ impl Caller {
             excerpt(key, 100)
         );
         allow_if(!self.is_app() || self.runs.iter().any(names), reason)
+    }
+
+    /// Fails for an agent whose tool list lacks `run_task`. A task calls tools that the agent may not.
+    pub fn may_run_tasks(&self) -> Result<()> {
+        let reason = "An agent runs a task only if its tool list has tm__run_task. Ask the user.";
+        allow_if(self.may_call("tm__run_task").is_ok(), reason)
+    }
+
+    /// Fails unless it may pass on the decision of a run's end user, as an application does.
+    pub fn may_decide_for_user(&self) -> Result<()> {
+        self.require(Rule::App)?;
+        allow_if(
+            self.agents.is_empty(),
+            "An agent never decides on an approval. Ask the user.",
+        )
     }
 
     /// Whether the agent `key` is the caller, or started it.

@@ -5,21 +5,38 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use toolmill_payload::Payload;
 use toolmill_store::Error as StoreError;
+use toolmill_trace::{Run, Status};
 use toolmill_workspace::{LoadError, Problem};
 
 use crate::error::{Error, ErrorCode, Result};
 use crate::large::LargeValues;
 
-/// How an operation ended, as in the exit codes 0, 1 and 2.
+/// How an operation ended, as in the exit codes 0 to 3.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Outcome {
     #[default]
     Success,
     Failed,
     Unstarted,
+    /// Its run is stored until a person decides.
+    Waiting,
 }
 
+/// What a reply says of a run that waits. A model reads it too.
+pub const WAITING: &str =
+    "The run waits for a person's decision, and then goes on by itself. Do not start it again.";
+
 impl Outcome {
+    /// How `run` stands, as it is stored.
+    pub fn of_run(run: &Run) -> Self {
+        match run.run_status {
+            Status::Success | Status::Running => Self::Success,
+            Status::Waiting => Self::Waiting,
+            Status::Error if run.unstarted => Self::Unstarted,
+            Status::Error | Status::Cancelled | Status::Interrupted => Self::Failed,
+        }
+    }
+
     /// The outcome of a report, which has failed if it has an `error`.
     pub fn of<E>(error: &Option<E>) -> Self {
         error.as_ref().map_or(Self::Success, |_| Self::Failed)
@@ -44,14 +61,23 @@ impl Serialize for Reply {
 impl Reply {
     /// `fields` is a struct or a JSON object.
     pub fn new(outcome: Outcome, fields: impl Serialize) -> Self {
-        let status = if outcome == Outcome::Success {
-            "success"
-        } else {
-            "error"
+        let status = match outcome {
+            Outcome::Success => "success",
+            Outcome::Waiting => "waiting",
+            Outcome::Failed | Outcome::Unstarted => "error",
         };
         let mut body = Map::from_iter([("status".to_owned(), status.into())]);
         if let Value::Object(fields) = json!(fields) {
             body.extend(fields);
+        }
+        if outcome == Outcome::Waiting {
+            let message = match body.get("missingSecrets") {
+                Some(_) => {
+                    "The run waits for its user's secrets, which are never stored. Send those in `missingSecrets` again to continue it."
+                }
+                None => WAITING,
+            };
+            body.insert("message".to_owned(), message.into());
         }
         Self::of_body(outcome, body.into())
     }

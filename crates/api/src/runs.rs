@@ -56,9 +56,11 @@ operations! {
         debug_id: Option<String>,
     }
 
-    /// Continue an interrupted run from its journal. No write that was completed is sent again.
+    /// Continue an interrupted or waiting run from its journal. No write that was completed is sent again.
     ResumeRun("resume_run", "POST /runs/{debugId}/resume", Person) -> Run {
         debug_id: String,
+        /// The end user's secrets that the run had. They are never stored.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")] user_secrets: BTreeMap<String, String>,
     }
 
     /// Run one workspace tool directly, exactly as an agent would. Returns its request, response
@@ -100,7 +102,7 @@ records! {
         continued_by: Option<String>,
     }
 
-    /// A finished run of an agent.
+    /// A run of an agent that has ended, or waits.
     struct AgentRunReply {
         #[serde(skip)] outcome: Outcome,
         agent_key: String,
@@ -116,6 +118,10 @@ records! {
         cost: Option<f64>,
         tool_calls: Vec<CallSummary>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")] warnings: Vec<String>,
+        /// With the status `waiting`, the ids of the approvals that it waits for.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")] approvals: Vec<String>,
+        /// With the status `waiting`, the names of the user's secrets that it waits for.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")] missing_secrets: Vec<String>,
         /// The answer as JSON, if the agent has an `output_schema`.
         #[serde(skip_serializing_if = "Option::is_none")] output: Option<Value>,
         #[serde(skip_serializing_if = "Option::is_none")] error: Option<String>,
@@ -140,7 +146,7 @@ records! {
         #[serde(skip_serializing_if = "Option::is_none")] error: Option<String>,
     }
 
-    /// A finished run of a tool. The fields from `createdAt` to `cost` come with `verbose`.
+    /// A run of a tool that has ended, or waits. The fields from `createdAt` to `cost` come with `verbose`.
     #[derive(Default)]
     struct ToolRunReply {
         #[serde(skip)] outcome: Outcome,
@@ -155,6 +161,10 @@ records! {
         #[serde(skip_serializing_if = "Option::is_none")] warning: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")] text: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")] error: Option<String>,
+        /// With the status `waiting`, the ids of the approvals that it waits for.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")] approvals: Vec<String>,
+        /// With the status `waiting`, the names of the user's secrets that it waits for.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")] missing_secrets: Vec<String>,
         /// With an error, the stage that failed.
         #[serde(skip_serializing_if = "Option::is_none")] stage: Option<Option<Stage>>,
         /// False if the store did not take the whole run.

@@ -29,11 +29,7 @@ pub fn reply_of_event(data: &str) -> Result<Reply> {
     let mut body = parse(data.as_bytes()).ok_or_else(|| Error::Failed(unreadable.to_owned()))?;
     body.as_object_mut()
         .map(|fields| fields.shift_remove("type"));
-    let status = if body["status"] == "success" {
-        200
-    } else {
-        422
-    };
+    let status = if body["status"] == "error" { 422 } else { 200 };
     decoded(body, status)
 }
 
@@ -43,7 +39,10 @@ fn decoded(mut body: Value, status: u16) -> Result<Reply> {
         // Only REST has these, and a command prints the same wherever it ran.
         fields.retain(|name, _| name != "timestamp" && name != "code");
     }
-    let mut outcome = Outcome::Success;
+    let mut outcome = match body["status"].as_str() {
+        Some("waiting") => Outcome::Waiting,
+        _ => Outcome::Success,
+    };
     if !(200..300).contains(&status) {
         let error = Error::from_reply(code.unwrap_or_else(|| code_of_status(status)), &body);
         let has_run = body.get("debugId").is_some() || body.get("cases").is_some();
@@ -77,6 +76,7 @@ fn parse(bytes: &[u8]) -> Option<Value> {
         (depths.max()? < 200).then(|| Value::deserialize(&mut reader).ok())?
     });
     body.filter(|body: &Value| {
-        body["status"] == "success" || body["error"].is_string() && body["status"] == "error"
+        matches!(body["status"].as_str(), Some("success" | "waiting"))
+            || body["error"].is_string() && body["status"] == "error"
     })
 }

@@ -1,4 +1,4 @@
-//! Internal to Toolmill: OpenAPI documents and curl commands as tool files.
+//! Internal to Toolmill: OpenAPI documents, curl commands and databases' tables as tool files.
 //!
 //! Nothing here reads a file or opens a socket. What is imported is not trusted: its text becomes a
 //! placeholder only through [`placeholders`], and a file's name only through [`names`].
@@ -11,6 +11,7 @@ pub mod openapi;
 mod placeholders;
 mod prose;
 mod settings;
+pub mod sql;
 pub mod stamp;
 mod yaml;
 

@@ -40,6 +40,9 @@ pub struct TestDoubles {
     edition: Edition,
     /// Whether a call to a model is refused, as in a check for drift.
     pub forbids_models: bool,
+    /// What the case says to every approval. `None` outside a test, where a person is asked.
+    pub approves: Option<bool>,
+    pub rejection_reason: Option<String>,
     /// Whether the case is held out.
     pub is_holdout: bool,
     /// Shared by the case's runs, since a later one may learn that an earlier one held a secret.

@@ -4,6 +4,8 @@
 //! mock, a fake, a dry run's stub, a recording, the run's own journal or the real thing, and records
 //! the step.
 
+mod activity;
+mod approval;
 mod doubles;
 mod fakes;
 mod journal;
@@ -13,6 +15,8 @@ mod refresh;
 mod resumption;
 mod seam;
 
+pub use activity::{Activity, Busy, Work};
+pub use approval::Approver;
 pub use doubles::TestDoubles;
 pub use fakes::{Change, FakeState, Fakes, RunningFake};
 pub use journal::{Behavior, Edition, Journal};

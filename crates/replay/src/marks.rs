@@ -35,6 +35,24 @@ pub(crate) fn fill_marks(recorded: &mut Value, fresh: &Value, redactor: &Redacto
     }
 }
 
+/// Whether `recorded` has a mark that `fresh` does not have too. Text such as a bug report may well say `[redacted]`.
+pub(crate) fn has_own_mark(recorded: &Value, fresh: &Value) -> bool {
+    match recorded {
+        _ if recorded == fresh => false,
+        Value::Object(fields) => fields.iter().any(|(name, field)| {
+            has_own_mark(field, &fresh[name])
+                || (fresh.get(name).is_none() && is_redacted(&name.as_str().into()))
+        }),
+        Value::Array(items) => {
+            // A list may have gained items since.
+            let others = fresh.as_array().map_or(&[][..], Vec::as_slice);
+            let mut marked = items.iter().filter(|item| is_redacted(item));
+            marked.any(|item| others.iter().all(|other| has_own_mark(item, other)))
+        }
+        _ => is_redacted(recorded),
+    }
+}
+
 /// Fills the marks of `recorded`, and says whether it is like `fresh`. Its times stay as they were, since
 /// the run's later steps were built on them.
 fn fill(recorded: &mut Value, fresh: &Value, meanings: &mut Vec<(String, Value)>) -> bool {

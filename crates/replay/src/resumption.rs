@@ -1,12 +1,14 @@
 //! Answers a resumed run from its own journal, up to where that ends.
 
 use std::collections::VecDeque;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 use toolmill_payload::Payload;
-use toolmill_secrets::{Redactor, is_redacted, redacted_ranges};
+use toolmill_secrets::{Redactor, redacted_ranges};
 use toolmill_trace::{Part, Step, StepId, StepKind, Steps};
 
 use crate::matching::{comparable, is_same};
@@ -14,7 +16,7 @@ use crate::matching::{comparable, is_same};
 /// How long work waits for the run to come to a step of the journal, while nothing else happens.
 const LONGEST_STALL: Duration = Duration::from_secs(10);
 
-const LOST_VALUE: &str = "it needs a value that was redacted before it was stored, and that no read gives again. See what it did with `tm inspect`, and start a new run for the rest";
+const LOST_VALUE: &str = "it needs a value that was redacted before it was stored, and that no read gives again. See what it did with `tm inspect`, and start a new run for the rest. If the value is no credential, name its field under `reveal`";
 
 /// The journal of a run that is being executed again, with how far that has come.
 pub struct Resumption {
@@ -22,6 +24,10 @@ pub struct Resumption {
     progress: Mutex<Progress>,
     moved: Notify,
     halted: SetOnce<String>,
+    /// The user's secrets that the run had, and has no longer.
+    lost_secrets: Vec<String>,
+    needs_secrets: AtomicBool,
+    obstacle: OnceLock<String>,
 }
 
 struct Progress {
@@ -29,7 +35,7 @@ struct Progress {
     is_used: Vec<bool>,
     /// The calls that the run has not been answered yet, in the order in which they ended.
     unanswered: VecDeque<StepId>,
-    /// How many of the journal's writes the run has not yet come to.
+    /// How many of the journal's writes and approvals the run has not yet come to.
     writes_ahead: usize,
     calls_under_way: usize,
     last_moved: Instant,
@@ -50,7 +56,11 @@ impl Drop for LiveCall<'_> {
 }
 
 fn is_call(step: &Step) -> bool {
-    step.kind.is_request() || matches!(step.kind, StepKind::Model | StepKind::Tool)
+    step.kind.is_request()
+        || matches!(
+            step.kind,
+            StepKind::Model | StepKind::Tool | StepKind::Approval
+        )
 }
 
 pub(crate) fn has_mark(json: &str) -> bool {
@@ -58,8 +68,7 @@ pub(crate) fn has_mark(json: &str) -> bool {
 }
 
 impl Resumption {
-    /// Fails with the write whose outcome is unknown, unless it may be sent again.
-    pub fn new(steps: Steps, input: &str) -> Result<Self, String> {
+    pub fn new(steps: Steps, input: &str, lost_secrets: Vec<String>) -> Self {
         let has_ended = |id| {
             let mut all = steps.iter();
             all.any(|step| step.meta.id == id && !step.response.is_null())
@@ -69,15 +78,11 @@ impl Resumption {
         let is_used: Vec<_> = steps.iter().map(is_skipped).collect();
         let ahead = steps.iter().zip(&is_used).filter(|(_, is_used)| !**is_used);
         let mut calls = Vec::from_iter(ahead.map(|(step, _)| step).filter(|it| is_call(it)));
-        let is_in_doubt = |step: &&&Step| step.is_open_write() && !step.meta.is_idempotent;
-        if let Some(write) = calls.iter().find(is_in_doubt) {
-            return Err(write.describe());
-        }
         calls.sort_by_key(|step| step.meta.ended_at);
-        let answered = calls.iter().filter(|step| !step.is_open_write());
+        let answered = calls.iter().filter(|step| !step.is_open());
         let progress = Progress {
             unanswered: answered.map(|step| step.meta.id).collect(),
-            writes_ahead: calls.iter().filter(|step| step.meta.is_write).count(),
+            writes_ahead: calls.iter().filter(|step| step.must_recur()).count(),
             is_used,
             calls_under_way: 0,
             last_moved: Instant::now(),
@@ -85,12 +90,53 @@ impl Resumption {
             has_moved_on: false,
             has_lost_value: has_mark(input),
         };
-        Ok(Self {
+        Self {
             steps,
             progress: Mutex::new(progress),
             moved: Notify::new(),
             halted: SetOnce::new(),
-        })
+            lost_secrets,
+            needs_secrets: AtomicBool::new(false),
+            obstacle: OnceLock::new(),
+        }
+    }
+
+    /// A write whose outcome is unknown, and which its tool does not allow to be sent again.
+    pub fn write_in_doubt(&self) -> Option<String> {
+        let progress = self.progress.lock();
+        let ahead = self.steps.iter().zip(&progress.is_used).filter(|it| !it.1);
+        let mut open = ahead.map(|it| it.0).filter(|step| step.is_open_write());
+        open.find(|step| !step.meta.is_idempotent)
+            .map(Step::describe)
+    }
+
+    /// Lets a run whose journal is empty take its place from the start.
+    pub fn move_on_if_empty(&self) {
+        self.progress.lock().has_moved_on |= self.steps.is_empty();
+    }
+
+    pub fn lost_secrets(&self) -> &[String] {
+        &self.lost_secrets
+    }
+
+    /// Notes that the run has looked for the user's secret `name` in vain.
+    pub fn note_missing_secret(&self, name: &str) {
+        let was_given = self.lost_secrets.iter().any(|lost| lost == name);
+        self.needs_secrets.fetch_or(was_given, Ordering::Relaxed);
+    }
+
+    /// Whether the run cannot go on without its [lost secrets](Self::lost_secrets).
+    pub fn needs_secrets(&self) -> bool {
+        self.needs_secrets.load(Ordering::Relaxed)
+    }
+
+    /// Notes something that this process lacks, such as a variable, and that may be why the run diverges.
+    pub fn note_obstacle(&self, reason: &str) {
+        self.obstacle.get_or_init(|| reason.to_owned());
+    }
+
+    pub fn obstacle(&self) -> Option<&String> {
+        self.obstacle.get()
     }
 
     /// Whether the run has gone past its journal. Until then it must not replace that in the store.
@@ -107,15 +153,15 @@ impl Resumption {
         progress.has_moved_on
     }
 
-    /// Says which write of its journal the run has not come to, if any.
+    /// Says which write or approval of its journal the run has not come to, if any.
     pub fn divergence(&self) -> Option<String> {
         let progress = self.progress.lock();
         let is_ahead = |(step, is_used): &(&Step, &bool)| {
-            step.meta.is_write && (!**is_used || progress.unanswered.contains(&step.meta.id))
+            step.must_recur() && (!**is_used || progress.unanswered.contains(&step.meta.id))
         };
         let (next, _) = self.steps.iter().zip(&progress.is_used).find(is_ahead)?;
         Some(format!(
-            "it does not come to {} as it did before. If the agent, a tool or a variable was edited since, undo that and resume it again. Otherwise it depends on timing, or on a value that was redacted",
+            "it does not come to {} as it did before. Its agent, a tool or a variable has changed, or it depends on timing or on a value that was redacted",
             next.describe()
         ))
     }
@@ -134,6 +180,15 @@ impl Resumption {
     /// Stops the run, because it needs what a mark stands for.
     pub async fn halt_for_lost_value(&self) {
         self.halt(LOST_VALUE).await;
+    }
+
+    pub(crate) fn note_lost_value(&self) {
+        self.progress.lock().has_lost_value = true;
+    }
+
+    /// Whether the run had not begun, as when it was queued.
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty()
     }
 
     pub(crate) fn has_lost_value(&self) -> bool {
@@ -218,8 +273,7 @@ impl Resumption {
     /// Notes that the run has `recorded`, which [`Self::take`] gave, among its own steps again.
     pub(crate) fn note_replayed(&self, recorded: &Step) {
         self.advance(|progress| {
-            progress.has_lost_value |= is_redacted(&recorded.response);
-            progress.writes_ahead -= usize::from(recorded.meta.is_write);
+            progress.writes_ahead -= usize::from(recorded.must_recur());
             progress.unanswered.retain(|id| *id != recorded.meta.id);
         });
     }
@@ -233,7 +287,7 @@ impl Resumption {
     /// may be one of the journal's writes in other words, so it never goes out before all of those.
     pub(crate) async fn hold_back(&self, step: &Step) {
         self.wait_for_turn(None).await;
-        let is_costly = step.meta.is_write || step.kind == StepKind::Model;
+        let is_costly = step.must_recur() || step.kind == StepKind::Model;
         if is_costly && !self.wait_until(|it| it.writes_ahead == 0).await {
             self.halt(&self.divergence().unwrap_or_default()).await;
         }

@@ -8,9 +8,9 @@ use toolmill_secrets::{Redactor, is_redacted};
 use toolmill_trace::{Event, Message, Part, Step, StepId, StepKind, Tracer};
 use toolmill_workspace::fill_arguments;
 
-use crate::marks::fill_marks;
+use crate::marks::{fill_marks, has_own_mark};
 use crate::resumption::has_mark;
-use crate::{Behavior, Fakes, Resumption, RunningFake, TestDoubles};
+use crate::{Activity, Approver, Behavior, Fakes, Resumption, RunningFake, TestDoubles, Work};
 
 /// Something that a run asks of the outside.
 pub struct Effect<'a> {
@@ -58,7 +58,7 @@ pub enum Origin {
     Fake,
     Stub,
     Recording,
-    /// The run's own journal, from before it was interrupted.
+    /// The run's own journal, from before it waited or was interrupted.
     Journal,
     Live,
 }
@@ -102,6 +102,8 @@ pub struct Seam<'a> {
     /// Present in a run that is being resumed.
     pub resumption: Option<&'a Resumption>,
     pub write_ahead: &'a dyn WriteAhead,
+    pub approver: &'a dyn Approver,
+    pub activity: &'a Activity,
     /// The step within which effects are asked for, if any.
     pub parent_step: Option<StepId>,
 }
@@ -125,6 +127,18 @@ impl<'a> Seam<'a> {
         decode: impl FnOnce(Answered) -> T,
         encode: impl FnOnce(&T, &mut Step),
     ) -> (T, Origin) {
+        self.stop_for_secrets().await;
+        let objection = effect
+            .step
+            .meta
+            .is_write
+            .then(|| self.approver.objection_to_writes());
+        if let Some(objection) = objection.flatten() {
+            return (
+                decode(Answered::new(failure(objection), Origin::Stub)),
+                Origin::Stub,
+            );
+        }
         self.tracer.files().hide_in_step(&mut effect.step);
         let substitute = self.substitute(&mut effect).await;
         let mut step = effect.step;
@@ -155,20 +169,40 @@ impl<'a> Seam<'a> {
         let redactor = self.tracer.redactor();
         match resumption.map(|journal| (journal, journal.take(&step, redactor))) {
             Some((journal, Some(open))) if open.is_open_write() => {
-                self.tracer.record_step(step.clone());
-                journal.note_replayed(&open);
-                journal.hold_back(&step).await;
+                self.reopen(journal, &mut step, open);
+                if !step.is_reentrant() {
+                    journal.hold_back(&step).await;
+                }
+                let mut verdict = Ok(());
+                if !step.meta.is_idempotent {
+                    verdict = self.approver.approve_resend(step.clone()).await;
+                }
+                // The decision holds for one try. Should its outcome be unknown too, a person is asked anew.
+                step.meta.extra.clear();
+                if let Err(refusal) = verdict {
+                    step.response = failure(refusal);
+                    self.tracer.record_step(step.clone());
+                    return (
+                        decode(Answered::new(step.response, Origin::Live)),
+                        Origin::Live,
+                    );
+                }
             }
             Some((journal, Some(mut recorded))) => {
                 let is_read = step.kind.is_request() && !step.meta.is_write;
-                if is_read && !recorded.meta.is_write && is_redacted(&recorded.response) {
+                let mut has_lost_value = is_redacted(&recorded.response);
+                if is_read && !recorded.meta.is_write && has_lost_value {
                     let _under_way = journal.live_call();
                     let mut repeat = step.clone();
                     encode(&Box::pin(live(step.meta.id)).await, &mut repeat);
                     repeat.inline_parts();
                     fill_marks(&mut recorded.response, &repeat.response, redactor);
+                    has_lost_value = has_own_mark(&recorded.response, &repeat.response);
                 }
                 journal.wait_for_turn(Some(recorded.meta.id)).await;
+                if has_lost_value {
+                    journal.note_lost_value();
+                }
                 let answered = self.replay_step(journal, step, recorded);
                 return (decode(answered), Origin::Journal);
             }
@@ -176,7 +210,8 @@ impl<'a> Seam<'a> {
             None => {}
         }
 
-        let is_write = step.meta.is_write;
+        let (is_write, is_leaf) = (step.meta.is_write, !step.is_reentrant());
+        let _busy = is_leaf.then(|| self.activity.begin(Work::Call));
         if is_write {
             self.tracer.record_step(step.clone());
             if let Err(error) = self.write_ahead.before_write().await {
@@ -190,9 +225,15 @@ impl<'a> Seam<'a> {
         } else {
             self.write_ahead.before_read().await;
         }
-        let under_way = self.resumption.map(Resumption::live_call);
+        let under_way = self
+            .resumption
+            .filter(|_| is_leaf)
+            .map(Resumption::live_call);
         let outcome = live(step.meta.id).await;
         drop(under_way);
+        if !is_leaf {
+            self.stop_for_secrets().await;
+        }
         encode(&outcome, &mut step);
         if !step.response.is_null() {
             self.tracer.record_step(step);
@@ -203,8 +244,29 @@ impl<'a> Seam<'a> {
         (outcome, Origin::Live)
     }
 
+    /// Makes the journal's `open` step, which has no response, a step of the resumed run.
+    pub(crate) fn reopen(self, journal: &Resumption, step: &mut Step, open: Step) {
+        step.meta.extra.clone_from(&open.meta.extra);
+        self.tracer.record_step(step.clone());
+        journal.note_replayed(&open);
+    }
+
+    /// Never ends if the run has found that it lacks a secret of its user. What follows from that is not
+    /// what the run would do.
+    pub(crate) async fn stop_for_secrets(self) {
+        if self.resumption.is_some_and(Resumption::needs_secrets) {
+            let _waiting = self.activity.begin(Work::Wait);
+            std::future::pending().await
+        }
+    }
+
     /// Makes `recorded` a step of the resumed run, and gives its whole response.
-    fn replay_step(self, journal: &Resumption, mut step: Step, mut recorded: Step) -> Answered {
+    pub(crate) fn replay_step(
+        self,
+        journal: &Resumption,
+        mut step: Step,
+        mut recorded: Step,
+    ) -> Answered {
         let id = step.meta.id;
         (step.response, step.meta) = (recorded.response.clone(), recorded.meta.clone());
         (step.meta.id, step.meta.parent) = (id, self.parent_step);
@@ -284,6 +346,9 @@ impl<'a> Seam<'a> {
             let asked = Step::new(kind, request.clone(), Value::Null);
             let recorded = journal.take(&asked, self.tracer.redactor())?;
             journal.note_replayed(&recorded);
+            if is_redacted(&recorded.response) {
+                journal.note_lost_value();
+            }
             return Some(recorded.response);
         }
         let doubles = self.doubles?;

@@ -47,7 +47,7 @@ pub(crate) async fn start_agent(
     input: &str,
     mut spec: RunSpec,
 ) -> Result<AgentRun> {
-    let mut agent = cx.load_agent(key)?;
+    let mut agent = agent_for(cx, key, &spec)?;
     if let Some(variant) = &spec.variant {
         variant.apply(&mut agent)?;
     }
@@ -71,6 +71,31 @@ pub(crate) async fn start_agent(
         withheld,
         is_structured: agent.is_structured(),
     })
+}
+
+/// The agent `key`. A run that is catching up with its journal gets the definition that it had.
+fn agent_for(cx: &RequestContext, key: &str, spec: &RunSpec) -> Result<ResolvedAgent> {
+    let earlier = match spec
+        .parent
+        .as_ref()
+        .filter(|it| it.journal.is_catching_up())
+    {
+        Some(parent) => parent.root.waits.setup.lock().agents.get(key).cloned(),
+        None => spec
+            .setup
+            .as_ref()
+            .and_then(|it| it.agents.get(key).cloned()),
+    };
+    let Some(Some(definition)) = earlier else {
+        return earlier.map_or_else(|| cx.load_agent(key), |_| cx.code_agent(key));
+    };
+    // Deleting or deactivating an agent stops its runs too.
+    let stored = cx.lookup(|store| Ok(store.agent(key)?))?;
+    let mut stored = stored.ok_or_else(|| Error::agent_not_found(key))?;
+    if stored.definition.is_active {
+        stored.definition = definition;
+    }
+    Ok(stored.into())
 }
 
 /// Fails if a user's `file` is past the limit.
@@ -165,6 +190,7 @@ async fn answer(
     }
     let answer = match agent.program() {
         Some(program) => {
+            run.keep_in_process();
             let started =
                 Box::pin(ProgramRun::of_agent(run, agent, program, said, service)).await?;
             let traced = trace_handler(run, agent, said, Box::pin(started.answer())).await;
@@ -213,12 +239,14 @@ async fn answer_with_tools(
         setup: Some(setup.clone()),
     };
     match handler(agent, &hook_cx, said) {
-        Some(work) => trace_handler(run, agent, said, work)
-            .await
-            .map_err(StageError::Failed),
+        Some(work) => {
+            run.note_input(input);
+            trace_handler(run, agent, said, work)
+                .await
+                .map_err(StageError::Failed)
+        }
         None => {
             let model = model.map_err(stage_error)?;
-            let tools = setup.tools.0.iter();
             let model_loop = ModelLoop {
                 run,
                 agent,
@@ -227,7 +255,7 @@ async fn answer_with_tools(
                 files: &said.files,
                 system: &setup.system,
                 tools: &setup.tools,
-                specs: tools.map(|(name, tool)| tool.spec(name)).collect(),
+                specs: crate::tool_search::specs(&setup.tools),
                 output_schema: output_schema(agent),
             };
             converse(model_loop).await
@@ -246,10 +274,16 @@ async fn converse(model_loop: ModelLoop<'_>) -> Result<String, StageError> {
         ));
     }
     check_files(model, model_loop.files).map_err(StageError::Input)?;
-    if let Some(resumption) = run.root.resumption.as_ref().filter(|_| is_cli) {
+    if let Some(resumption) = run
+        .root
+        .resumption
+        .as_ref()
+        .filter(|it| is_cli && !it.has_moved_on())
+    {
         resumption.halt(CLI_ACTS_ALONE).await;
     }
     if is_cli {
+        run.keep_in_process();
         return Box::pin(converse_with_cli(model_loop)).await;
     }
     // What would keep every call from starting is found first, so that it is told as that.
@@ -297,7 +331,7 @@ fn handler<'a>(
 
     Some(Box::pin(async move {
         let input = handler_input(said);
-        match hook_cx.pipeline().agent_handler(hook, &input).await? {
+        match hook_cx.pipeline().handler(hook, input.into()).await? {
             Some(answer) => Ok(plain_text(&answer).into_owned()),
             None => Err(format!(
                 "`handler` at {} returned nothing. Return the answer.",

@@ -1,7 +1,7 @@
 //! The narrow way in for applications: the agents that their tokens name, and nothing else.
 
-use toolmill_api::{Outcome, Result};
-use toolmill_trace::{Run, Status};
+use toolmill_api::Result;
+use toolmill_trace::Run;
 
 use crate::agent::start_agent;
 use crate::context::{RequestContext, ResolvedAgent, RunSpec};
@@ -34,20 +34,11 @@ pub async fn run_for_app(
 pub fn stored_agent_run(cx: &RequestContext, run: Run) -> AgentRun {
     let agent = cx.load_agent(&run.name).ok();
     let agent = agent.as_ref();
-    let outcome = match run.run_status {
-        Status::Success | Status::Running => Outcome::Success,
-        Status::Error if run.unstarted => Outcome::Unstarted,
-        Status::Error | Status::Cancelled | Status::Interrupted => Outcome::Failed,
-    };
     AgentRun {
         name: agent.map_or(&run.name, |it| &it.definition.name).clone(),
         source: agent.map(ResolvedAgent::source).unwrap_or_default(),
         is_structured: agent.is_some_and(ResolvedAgent::is_structured),
         withheld: Vec::new(),
-        finished: FinishedRun {
-            run,
-            outcome,
-            is_stored: true,
-        },
+        finished: FinishedRun::stored(run),
     }
 }

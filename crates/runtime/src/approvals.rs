@@ -121,7 +121,7 @@ pub fn end_overdue_in(store: &Transaction<'_>) -> Result<()> {
 
 fn overdue(store: &Transaction<'_>) -> Result<Overdue> {
     let mut due = Overdue::default();
-    for mut approval in store.approvals(Some(ApprovalState::Pending))? {
+    for mut approval in store.approvals_to_review()? {
         if let Some(state) = ending(store, &approval)? {
             approval.state = state;
             approval.decided_by = Some(TM.to_owned());
@@ -156,12 +156,15 @@ fn overdue(store: &Transaction<'_>) -> Result<Overdue> {
     Ok(due)
 }
 
-/// Why a request to start something no longer holds.
+/// Why a request no longer holds.
 fn ending(store: &Transaction<'_>, approval: &Approval) -> Result<Option<ApprovalState>> {
     // Only the store is compared: this process may have other files than the host, or none.
     let agent = || store.agent(&approval.agent_id);
     let (expires_at, has_changed) = match &approval.request {
         ApprovalRequest::Prompt { .. } => return Ok(None),
+        ApprovalRequest::Call(asked)
+        | ApprovalRequest::Question(asked)
+        | ApprovalRequest::Resend(asked) => (asked.expires_at, false),
         ApprovalRequest::Spawn(request) => {
             let present = agent()?.as_ref().map(agent_digest);
             (request.expires_at, present != request.agent_digest)

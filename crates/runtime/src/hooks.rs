@@ -13,6 +13,7 @@ use crate::lifecycle::FinishedRun;
 use crate::model::{Audience, ask_once};
 use crate::presets::DEFAULT_PRESET;
 use crate::tools::{ToolRequest, find_in_run, lookup_error, refusal, run_tool};
+use crate::waiting::ask_question;
 
 impl HookContext {
     fn tool_call(&self) -> Option<usize> {
@@ -45,7 +46,7 @@ impl HookContext {
         result.map(Payload::into_value)
     }
 
-    async fn call_tool(&self, name: &str, args: Value) -> Result<Payload, String> {
+    pub(crate) async fn call_tool(&self, name: &str, args: Value) -> Result<Payload, String> {
         let (mut run, tool) = match &self.setup {
             Some(setup) => (self.run.clone(), setup.tools.find(name).map_err(refusal)),
             None => {
@@ -91,15 +92,17 @@ impl HookContext {
         Ok(run.redactor().restored(answer))
     }
 
+    /// Asks a person, and gives whether they approve.
+    pub async fn approve(&self, text: &str) -> Result<bool, String> {
+        ask_question(&self.run, self.index, text).await
+    }
+
     /// Runs an agent as a part of this run.
     pub async fn agent(&self, key: &str, text: &str) -> Result<String, String> {
         let tracer = &self.run.tracer;
         let mut cx = self.run.inner_request();
         cx.caller = cx.caller.unbounded();
-        let mut root = &self.run;
-        while let Some(parent) = &root.parent {
-            root = parent;
-        }
+        let root = self.run.outermost();
         let spec = RunSpec {
             parent: cx.calling_run.clone(),
             // The agent keeps tools that the caller may lack, and so must not see the results of.
@@ -140,5 +143,9 @@ impl NestedCalls for HookContext {
 
     fn agent(&self, key: String, text: String) -> BoxFuture<'_, Result<Payload, String>> {
         Box::pin(async move { Ok(Value::from(Self::agent(self, &key, &text).await?).into()) })
+    }
+
+    fn approve(&self, text: String) -> BoxFuture<'_, Result<Payload, String>> {
+        Box::pin(async move { Ok(Value::from(Self::approve(self, &text).await?).into()) })
     }
 }

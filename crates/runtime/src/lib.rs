@@ -11,6 +11,7 @@ mod cli;
 mod context;
 mod hooks;
 mod lifecycle;
+mod login;
 mod model;
 mod model_loop;
 mod presets;
@@ -21,10 +22,14 @@ mod report;
 mod resume;
 mod revision;
 pub mod roles;
+mod skills;
 mod storage;
+mod task;
 mod terminal;
+mod tool_search;
 mod tools;
 mod toolset;
+mod waiting;
 
 pub use agent::{PresetQuestion, ask_preset, check_file_size, run_agent};
 pub use app::{run_for_app, runnable_agent, stored_agent_run};
@@ -37,11 +42,12 @@ pub use cli::{
     new_approval, persona, plan,
 };
 pub use context::{
-    BROWSER_TOOLS, CliMode, HookContext, HostedSession, Logic, NativeAgent, RequestContext,
-    ResolvedAgent, RunContext, RunSpec, RunWatcher, Runtime, Tool, ToolSource, Variant,
-    WORKER_ARGUMENT, check_key, definition_of_file,
+    BROWSER_TOOLS, BUILT_IN_TOOLS, CliMode, HookContext, HostedSession, Logic, NativeAgent,
+    RequestContext, ResolvedAgent, RunContext, RunSpec, RunWatcher, Runtime, Tool, ToolSource,
+    Variant, WORKER_ARGUMENT, check_key, definition_of_file,
 };
 pub use lifecycle::{FinishedRun, HIDDEN};
+pub use login::find_login;
 pub use model::encode_messages;
 pub use presets::{
     DEFAULT_PRESET, ResolvedModel, account_objection, effort_levels, effort_objection, format_of,
@@ -49,13 +55,15 @@ pub use presets::{
 };
 pub use prices::{PRICE_FILE, Prices, parse_versioned, write_prices};
 pub use program::{EXEC, Exec, exec_program};
-pub use report::{AgentRun, ToolRun, mask};
-pub use resume::resume_run;
-pub use revision::Revision;
+pub use report::{AgentRun, ToolRun, mask, task_reply};
+pub use resume::{ClaimedRun, claim_if_due, claim_run, resume_run};
+pub use revision::{Gatherer, Revision, refuse_secrets};
 pub use storage::Storage;
+pub use task::{queue_task, run_task};
 pub use terminal::Terminal;
 pub use toolmill_tool::UserSecrets;
 pub use tools::{
-    NativeOrigin, NativeTool, find_tool, lacks_tool, served_tools, test_tool, unserved,
+    NativeOrigin, NativeTool, find_tool, lacks_tool, served_tools, server_tool_list, test_tool,
+    unserved,
 };
 pub use toolset::{MOST_NOTES, refuse_references};

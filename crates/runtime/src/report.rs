@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 use toolmill_api::agents::AgentSource;
 use toolmill_api::runs::{AgentRunReply, CallSummary, ResponseSummary, ToolRunReply};
+use toolmill_api::tasks::TaskRunReply;
 use toolmill_secrets::blank_references;
 use toolmill_text::excerpt;
 use toolmill_trace::{Exchange, ToolCall};
@@ -20,6 +21,15 @@ pub struct ToolRun {
 }
 
 impl ToolRun {
+    /// A run whose tool is no longer at hand.
+    pub fn of(finished: FinishedRun) -> Self {
+        Self {
+            finished,
+            volatile: Vec::new(),
+            declares_read: false,
+        }
+    }
+
     /// The tool call. It is absent only if the run was cancelled before it began.
     pub fn call(&self) -> Option<&ToolCall> {
         self.finished.run.tool_calls.first()
@@ -71,6 +81,8 @@ impl ToolRun {
                 stubbed: response.stubbed,
                 headers: verbose.then(|| response.headers.clone()),
             }),
+            approvals: run.approvals.clone(),
+            missing_secrets: run.missing_secrets.clone(),
             result: call.map(|call| call.result.clone()).unwrap_or_default(),
             note: (run.dry_run && exchanges(&run.tool_calls).any(is_sent_post))
                 .then(|| format!("{who} says `effect: read`, so a dry run sends its POST.")),
@@ -215,6 +227,8 @@ impl AgentRun {
             cost: run.cost,
             tool_calls: own_calls.map(summarize).collect(),
             warnings: Vec::from_iter(warning),
+            approvals: run.approvals.clone(),
+            missing_secrets: run.missing_secrets.clone(),
             output: structured.map(|answer| serde_json::from_str(answer).unwrap_or_default()),
             error: run.error.clone(),
             has_written: run.error.is_some() && run.has_written(),
@@ -222,6 +236,26 @@ impl AgentRun {
             stored: (!self.finished.is_stored).then_some(false),
             trace: None,
         }
+    }
+}
+
+/// The reply of `run_task`.
+pub fn task_reply(finished: &FinishedRun) -> TaskRunReply {
+    let run = &finished.run;
+    let own_calls = run.tool_calls.iter().filter(|call| call.parent.is_none());
+    TaskRunReply {
+        outcome: finished.outcome,
+        task: run.name.clone(),
+        answer: run.answer.clone(),
+        dry_run: run.dry_run,
+        debug_id: run.debug_id.clone(),
+        usage: run.usage,
+        cost: run.cost,
+        tool_calls: own_calls.map(summarize).collect(),
+        approvals: run.approvals.clone(),
+        error: run.error.clone(),
+        stored: (!finished.is_stored).then_some(false),
+        trace: None,
     }
 }
 

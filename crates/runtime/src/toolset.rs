@@ -11,9 +11,14 @@ use toolmill_text::{excerpt, plain_text};
 use toolmill_tool::{McpToolList, protect_tool};
 use toolmill_workspace::{Parameters, grants_tool};
 
-use crate::context::{BROWSER_TOOLS, Logic, ResolvedAgent, RunContext, Tool, ToolSource, Toolset};
+use crate::context::{
+    BROWSER_TOOLS, CALL_TOOL, ResolvedAgent, RunContext, SEARCH_SKILL, SEARCH_TOOLS, Tool,
+    ToolSource, Toolset,
+};
 use crate::prompt::{keeps_notes, notebook};
-use crate::tools::{NativeOrigin, NativeTool, list_server};
+use crate::skills::skill_tools;
+use crate::tool_search::search_tool;
+use crate::tools::{NativeOrigin, NativeTool, list_server, logic};
 
 const LONGEST_NOTE: usize = 500;
 
@@ -29,7 +34,7 @@ const FIRST_OPERATIONS: &str = "run_agent_test inspect_agent_debug test_tool run
 /// The tools on the agent's list that are within the bounds of whoever runs it.
 pub(crate) async fn toolset(run: &RunContext, agent: &ResolvedAgent) -> Result<Toolset> {
     let cx = &run.cx;
-    let own = built_in_tools(run, agent)?;
+    let mut own = built_in_tools(run, agent)?;
     let mut tools: Vec<(String, Arc<dyn Tool>)> = Vec::new();
     let servers = cx.settings().mcp_server_names();
     let patterns = agent.tool_patterns();
@@ -52,7 +57,8 @@ pub(crate) async fn toolset(run: &RunContext, agent: &ResolvedAgent) -> Result<T
             );
         }
         for name in names {
-            let is_given = tools.iter().chain(&own).any(|(given, _)| given == name);
+            let built_in = own.iter().filter(|(own, _)| own != SEARCH_SKILL);
+            let is_given = tools.iter().chain(built_in).any(|(given, _)| given == name);
             if is_given
                 || (run.for_app && name.starts_with(TOOL_PREFIX))
                 || (is_glob && postdates_recording(run, agent, name))
@@ -70,8 +76,28 @@ pub(crate) async fn toolset(run: &RunContext, agent: &ResolvedAgent) -> Result<T
             }
         }
     }
+    // The workspace's own tool of that name wins.
+    own.retain(|(own, _)| tools.iter().all(|(name, _)| name != own));
+    let searched = agent
+        .file()
+        .filter(|file| file.tool_search)
+        .map(|_| tools.len());
+    if searched.is_some() {
+        if tools
+            .iter()
+            .any(|(name, _)| name == SEARCH_TOOLS || name == CALL_TOOL)
+        {
+            return Err(Error::Refused(format!(
+                "`tool_search` needs the names {SEARCH_TOOLS} and {CALL_TOOL}, and the agent has a tool of such a name. Rename that tool."
+            )));
+        }
+        tools.push((SEARCH_TOOLS.to_owned(), search_tool(tools.clone())?));
+    }
     tools.extend(own);
-    Ok(Toolset(tools))
+    Ok(Toolset {
+        all: tools,
+        searched,
+    })
 }
 
 fn is_glob(pattern: &str) -> bool {
@@ -116,20 +142,6 @@ fn remember(run: &RunContext, args: &Value) -> Result<Value> {
     Ok(json!({"remembered": true}))
 }
 
-fn load_skill(run: &RunContext, args: &Value) -> Result<Value> {
-    let skill = run.cx.workspace.skill(&plain_text(&args["name"]))?;
-    let file = args["file"].as_str();
-    if let Some(file) = file.filter(|file| !matches!(*file, "" | "SKILL.md")) {
-        return Ok(skill.read_file(file).map_err(Error::Refused)?.into());
-    }
-    let mut text = skill.body.clone();
-    let files = skill.files().join(", ");
-    if !files.is_empty() {
-        text += &format!("\n\nFiles that load_skill can also read: {files}");
-    }
-    Ok(text.into())
-}
-
 /// Whether `name` is an operation that came after the recording that is being replayed. A glob
 /// that offered it to the model would outdate that recording.
 fn postdates_recording(run: &RunContext, agent: &ResolvedAgent, name: &str) -> bool {
@@ -152,24 +164,7 @@ pub fn refuse_references(args: &Map<String, Value>) -> Result<()> {
 
 /// The tools that come with an agent's skills and notes.
 fn built_in_tools(run: &RunContext, agent: &ResolvedAgent) -> Result<Vec<(String, Arc<dyn Tool>)>> {
-    let mut tools: Vec<(String, Arc<dyn Tool>)> = Vec::new();
-    if !agent.definition.skill_ids.is_empty() {
-        let schema = json!({
-            "properties": {
-                "name": {"type": "string", "enum": agent.definition.skill_ids},
-                "file": {"type": "string", "description": "A file that the skill's instructions name."},
-            },
-            "required": ["name"],
-        });
-        let tool = NativeTool {
-            description: "Read a skill's instructions, or one of its files.".to_owned(),
-            parameters: Parameters::new(schema).map_err(Error::Failed)?.into(),
-            read_only: true,
-            origin: NativeOrigin::Files,
-            run: logic(load_skill),
-        };
-        tools.push(("load_skill".to_owned(), Arc::new(tool)));
-    }
+    let mut tools = skill_tools(run, &agent.definition.skill_ids)?;
     if keeps_notes(run, agent) {
         let schema = json!({
             "properties": {"note": {"type": "string", "minLength": 1, "maxLength": LONGEST_NOTE}},
@@ -188,10 +183,4 @@ fn built_in_tools(run: &RunContext, agent: &ResolvedAgent) -> Result<Vec<(String
         tools.push(("remember".to_owned(), Arc::new(tool)));
     }
     Ok(tools)
-}
-
-fn logic(work: fn(&RunContext, &Value) -> Result<Value>) -> Logic<Value, Value> {
-    Box::new(move |args, hook| {
-        Box::pin(async move { work(&hook.run, &args).map_err(|error| error.to_string()) })
-    })
 }

@@ -101,16 +101,24 @@ impl Engine {
         let (order, payload) = hook.encode(false, limits);
         let mut worker = self.assign(&order, payload).await?;
         let mut calls = HostCalls::new(host, limits);
+        // The hook has its order to work on, and then each answer.
+        let mut jobs = 1_usize;
         loop {
             tokio::select! {
                 // Answers first, so that calls start in a repeatable order.
                 biased;
                 Some((answer, payload)) = calls.next_answer() => {
+                    jobs += 1;
+                    host.set_waiting(false);
                     // If the worker is gone, reading from it will tell why.
                     let _ = worker.send(&answer, &payload).await;
                 }
                 message = worker.receive() => match message {
                     Some((WorkerMessage::Call { id, kind }, arguments)) => calls.add(id, kind, arguments)?,
+                    Some((WorkerMessage::Waiting, _)) => {
+                        jobs = jobs.saturating_sub(1);
+                        host.set_waiting(jobs == 0);
+                    }
                     Some((WorkerMessage::Log(line), _)) => host.log(line),
                     Some((WorkerMessage::Draw(source), value)) => host.draw(source, json::parse(&value)?),
                     Some((report, payload)) => return self.finish(worker, report, &payload),
@@ -184,6 +192,7 @@ impl Engine {
             WorkerMessage::Failed(error) => Err(error),
             WorkerMessage::Call { .. }
             | WorkerMessage::Read
+            | WorkerMessage::Waiting
             | WorkerMessage::Log(_)
             | WorkerMessage::Draw(_) => Err(ScriptError::Worker("answered out of turn".to_owned())),
         };

@@ -35,9 +35,11 @@ pub trait Host: Send + Sync {
     /// The hook read `value` from `source`: `clock`, `random` or `uuid`. Given back as lists under
     /// `draws` in [`Hook::context`], such values are read again in place of new ones.
     fn draw(&self, _source: String, _value: Value) {}
+    /// Whether the hook now does nothing but wait for the answers to its calls.
+    fn set_waiting(&self, _is_waiting: bool) {}
 }
 
-/// A hook's call of `ctx.fetch`, `call`, `ask` or `agent`. `options` and `args` are always objects:
+/// A hook's call of a function of `ctx`. `options` and `args` are always objects:
 /// empty ones when the hook gave none.
 #[derive(Clone, Debug, PartialEq)]
 pub enum HostCall {
@@ -45,6 +47,7 @@ pub enum HostCall {
     Tool { name: String, args: Value },
     Ask { text: String, options: Value },
     Agent { key: String, text: String },
+    Approve { text: String },
 }
 
 impl Hook<'_> {
@@ -52,7 +55,8 @@ impl Hook<'_> {
     /// hooks, since both queues belong to its level.
     pub(crate) fn queue(&self) -> Queue {
         let mut words = self.body.split(|letter: char| !letter.is_alphanumeric());
-        let names_a_call = words.any(|word| matches!(word, "fetch" | "call" | "ask" | "agent"));
+        let names_a_call =
+            words.any(|word| matches!(word, "fetch" | "call" | "ask" | "agent" | "approve"));
         if names_a_call && self.body.contains("ctx") {
             Queue::WaitingHooks { level: self.level }
         } else {
@@ -94,6 +98,10 @@ impl HostCall {
                 Ok(Self::Ask { text, options })
             }
             ("agent", Value::String(key), Value::String(text)) => Ok(Self::Agent { key, text }),
+            ("approve", Value::String(text), _) if !text.trim().is_empty() => {
+                Ok(Self::Approve { text })
+            }
+            ("approve", ..) => Err("ctx.approve takes the question as a string".to_owned()),
             ("fetch", ..) => {
                 Err("ctx.fetch takes a URL or path as a string, then an optional object".to_owned())
             }

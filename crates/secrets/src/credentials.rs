@@ -12,7 +12,7 @@ use crate::split_scheme;
 pub use names::{FieldRules, is_cursor_name};
 use names::{Hint, Rule};
 pub use shapes::vendor_keys;
-pub(crate) use shapes::{is_opaque, is_random, shaped_credentials};
+pub(crate) use shapes::{is_generated, is_opaque, is_random, shaped_credentials};
 
 /// No more of a text than this is taken for the value that follows a label.
 const LONGEST_LABELLED: usize = 4096;

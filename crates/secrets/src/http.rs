@@ -1,6 +1,7 @@
 //! Credentials in HTTP headers and cookies.
 
 use crate::Redactor;
+use crate::credentials::is_generated;
 
 /// Whether the header `name` holds a credential, wherever its value came from.
 pub fn is_credential_header(name: &str) -> bool {
@@ -25,13 +26,23 @@ pub fn cookie_value(cookie: &str) -> &str {
     pair.map_or("", |(_, value)| value.trim_matches('"'))
 }
 
+fn names_a_session(cookie: &str) -> bool {
+    const TELLING: [&str; 6] = ["sess", "sid", "token", "auth", "secret", "httponly"];
+    let lowered = cookie.to_lowercase();
+    TELLING.iter().any(|word| lowered.contains(word))
+}
+
+/// Whether a `Set-Cookie` of a login may be its session, and is no plain fact such as a time zone.
+pub fn may_be_session(cookie: &str) -> bool {
+    names_a_session(cookie) || is_generated(cookie_value(cookie))
+}
+
 impl Redactor {
     /// Learns a cookie that looks like a credential. One such as `region=eu-west-1` is left alone,
     /// or its value would vanish from the API's ordinary data.
     pub fn add_cookie(&self, cookie: &str) {
-        const TELLING: [&str; 6] = ["sess", "sid", "token", "auth", "secret", "httponly"];
-        let (value, lowered) = (cookie_value(cookie), cookie.to_lowercase());
-        if value.len() >= 16 || TELLING.iter().any(|word| lowered.contains(word)) {
+        let value = cookie_value(cookie);
+        if value.len() >= 16 || names_a_session(cookie) {
             self.add(value);
         }
     }

@@ -146,6 +146,28 @@ impl Redactor {
         }
     }
 
+    /// The values behind the references that this has made, and behind those in `mentioned`.
+    pub fn hidden_values(&self, mut mentioned: Value) -> Map<String, Value> {
+        let references = &self.shared.references;
+        let mut values = references.all();
+        references::replace_references(&mut mentioned, &mut |reference| {
+            values.extend(
+                references
+                    .value_of(reference)
+                    .map(|value| (reference.to_owned(), value)),
+            );
+            None
+        });
+        values
+    }
+
+    /// Takes over the [hidden values](Self::hidden_values) of another process.
+    pub fn adopt(&self, values: Map<String, Value>) {
+        for (reference, value) in values {
+            self.shared.references.keep(&reference, value);
+        }
+    }
+
     pub fn has_learned(&self, secret: &str) -> bool {
         self.shared.known.read().learned.has(secret.trim())
     }

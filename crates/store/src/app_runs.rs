@@ -147,6 +147,7 @@ impl Transaction<'_> {
     pub(crate) fn prune_run_requests(&self, before: Timestamp, most: u32) -> Result<()> {
         let sql = "DELETE FROM run_requests WHERE run_id IN (SELECT run_id FROM run_requests
                        WHERE created_at < ?1 AND run_id NOT IN (SELECT id FROM work WHERE expires_at > ?3)
+                           AND NOT EXISTS (SELECT 1 FROM durable_runs WHERE durable_runs.run_id = run_requests.run_id)
                        ORDER BY created_at LIMIT ?2)
                    RETURNING run_id";
         let ids = self.rows(sql, params![before, most, self.now], |row| {

@@ -22,6 +22,7 @@ mod sign_ins;
 mod snapshot;
 mod sqlite;
 mod submissions;
+mod tasks;
 mod test_reports;
 mod tokens;
 mod transaction;
@@ -35,7 +36,8 @@ use tokio::sync::watch;
 pub use agents::{AgentKind, AgentVersion, Authorship, Definition, StoredAgent};
 pub use app_runs::RunRequest;
 pub use approvals::{
-    Approval, ApprovalRequest, ApprovalState, FileChange, LaunchValues, ShownCommand, SpawnRequest,
+    Approval, ApprovalRequest, ApprovalState, FileChange, LaunchValues, RunApproval, ShownCommand,
+    SpawnRequest,
 };
 pub use error::{Error, Result};
 pub use events::StoredEvent;
@@ -44,13 +46,14 @@ pub use notes::{Note, Notebook};
 pub use presets::StoredPreset;
 pub use revisions::{Files, Manifest, Release, manifest_of, revision_id};
 pub use runs::{
-    EncodedEntries, EncodedRun, Feedback, Lease, Rating, Reviews, RunFilter, RunSummary, Score,
-    SearchSegment, stored_id,
+    DurableRun, EncodedEntries, EncodedRun, Feedback, Lease, Rating, Reviews, RunFilter,
+    RunSummary, Score, SearchSegment, stored_id,
 };
 pub use sessions::{SessionInput, SessionState, StoredScreen, StoredSession};
 pub use sign_ins::SignIn;
 pub use sqlite::ProcessLock;
 pub use submissions::StoredSubmission;
+pub use tasks::StoredSchedule;
 pub use tokens::Token;
 pub use toolmill_transport::blocking;
 pub use transaction::Transaction;

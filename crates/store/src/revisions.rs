@@ -1,6 +1,6 @@
 //! Immutable copies of a workspace's files, and the record of which one is served.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -46,6 +46,11 @@ fn sha256(bytes: &[u8]) -> String {
 impl Transaction<'_> {
     /// Makes these files the ones being served.
     pub fn publish(&self, files: &Files, by: Authorship<'_>) -> Result<Release> {
+        self.add_release("published", self.add_revision(files)?, by)
+    }
+
+    /// Keeps these files without serving them, and returns the id of their revision.
+    pub fn add_revision(&self, files: &Files) -> Result<String> {
         let manifest = manifest_of(files);
         let revision = revision_id(&manifest);
         let mut known: Vec<String> = self.contents("hash", &manifest, |row| row.get("hash"))?;
@@ -58,7 +63,33 @@ impl Transaction<'_> {
         }
         let sql = "INSERT INTO revisions VALUES (?1, ?2) ON CONFLICT DO NOTHING";
         self.put(sql, params![revision, Json(&manifest)])?;
-        self.add_release("published", revision, by)
+        Ok(revision)
+    }
+
+    /// Deletes the revisions that were kept only for runs which have ended, and the files that no other has.
+    pub(crate) fn prune_unpublished_revisions(&self) -> Result<()> {
+        let sql = "SELECT id FROM revisions WHERE id NOT IN (SELECT revision FROM releases)
+                   AND NOT EXISTS (SELECT 1 FROM durable_runs WHERE setup LIKE '%' || revisions.id || '%')";
+        let unused: Vec<String> = self.rows(sql, &[], |row| row.get("id"))?;
+        // A run keeps its files just before it is set aside.
+        if unused.is_empty() || !self.live_runs()?.is_empty() {
+            return Ok(());
+        }
+        let mut orphans = BTreeSet::new();
+        for id in &unused {
+            orphans.extend(self.manifest(id)?.unwrap_or_default().into_values());
+            self.put("DELETE FROM revisions WHERE id = ?1", params![id])?;
+        }
+        for id in self.rows("SELECT id FROM revisions", &[], |row| {
+            row.get::<String>("id")
+        })? {
+            for hash in self.manifest(&id)?.unwrap_or_default().values() {
+                orphans.remove(hash);
+            }
+        }
+        orphans
+            .iter()
+            .try_for_each(|hash| self.put("DELETE FROM contents WHERE hash = ?1", params![hash]))
     }
 
     /// Serves an earlier revision again, as a new release.

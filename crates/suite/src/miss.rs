@@ -14,6 +14,7 @@ pub fn explain_miss(missed: &Step, recorded: &[(Step, bool)]) -> String {
     let word = |field: &str| plain_text(&request[field]);
     let what = match missed.kind {
         StepKind::Http => format!("the request {} {}", word("method"), word("path")),
+        StepKind::Action => missed.describe(),
         StepKind::Mcp => {
             let server = word("service");
             format!("this call to {} of the MCP server {server}", word("path"))
@@ -23,7 +24,9 @@ pub fn explain_miss(missed: &Step, recorded: &[(Step, bool)]) -> String {
         }
         StepKind::Model => format!("this call to the model {}", word("model")),
         StepKind::Tool => format!("this call to {}", word("tool")),
-        StepKind::Variable | StepKind::Notes | StepKind::ClockAndRandom => brief(request),
+        StepKind::Variable | StepKind::Notes | StepKind::ClockAndRandom | StepKind::Approval => {
+            brief(request)
+        }
     };
     let alike = recorded.iter().filter(|(step, _)| step.kind == missed.kind);
     let pair = |(step, is_used): &(Step, bool)| {
@@ -126,6 +129,7 @@ fn cause(missed: &Step, first: &Difference<'_>) -> Option<String> {
             "The tool's request changed: look at its `request`, its hooks and its arguments"
                 .to_owned()
         }
+        (StepKind::Action, ..) => "The tool's action changed: look at its file and its arguments".to_owned(),
         (StepKind::Mcp, "body", _) => "The call's arguments changed".to_owned(),
         (StepKind::Model, "system", _) => "The agent's prompt changed".to_owned(),
         (StepKind::Model, "tools", _) => match item["name"].as_str() {

@@ -117,7 +117,9 @@ impl Observed {
                     .tool_calls
                     .first()
                     .map(|call| call.result.value().into_owned()),
-                RunKind::Agent => serde_json::from_str(last.answer.as_deref().unwrap_or("")).ok(),
+                RunKind::Agent | RunKind::Task => {
+                    serde_json::from_str(last.answer.as_deref().unwrap_or("")).ok()
+                }
             };
             seen.result = result.unwrap_or_default();
         }

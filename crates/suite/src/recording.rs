@@ -236,9 +236,10 @@ fn has_response(Step { kind, response, .. }: &Step) -> bool {
         StepKind::Variable => response.is_string(),
         StepKind::Notes | StepKind::ToolList => response.is_array(),
         StepKind::ClockAndRandom => response.is_object(),
-        StepKind::Http | StepKind::Mcp => {
+        StepKind::Http | StepKind::Mcp | StepKind::Action => {
             has_failed || matches!(response["status"].as_u64(), Some(100..1000))
         }
+        StepKind::Approval => false,
         StepKind::Tool => has_failed || response.get("result").is_some(),
         StepKind::Model => {
             response.is_object()
@@ -274,7 +275,8 @@ pub fn joined_steps(runs: impl Iterator<Item = Steps>, history: &[Message]) -> S
     let all = runs
         .iter()
         .flat_map(|(steps, omitted)| steps.all_whole().zip(omitted));
-    let answered = all.filter(|(whole, _)| !whole.step.response.is_null());
+    let is_kept = |step: &Step| !step.response.is_null() && step.kind != StepKind::Approval;
+    let answered = all.filter(|(whole, _)| is_kept(whole.step));
     let completed = answered.map(|(mut whole, omitted)| {
         let (dropped, start) = &starts[&carriers[omitted]];
         whole

@@ -77,6 +77,7 @@ impl SpanBuilder<'_> {
         let run = self.run;
         let mut span = match (run.kind, run.tool_calls.first()) {
             (RunKind::Agent, _) => self.agent(),
+            (RunKind::Task, _) => operation("invoke_workflow", &run.name, SpanKind::Internal),
             (RunKind::Tool, Some(call)) => self.call(call),
             (RunKind::Tool, None) => tool(&run.name),
         };
@@ -171,7 +172,9 @@ impl SpanBuilder<'_> {
     fn end(&self, span: &mut Span, status: Status, stage: Option<&str>, error: Option<&str>) {
         let kind = match status {
             Status::Success => return,
-            Status::Cancelled | Status::Running | Status::Interrupted => "cancelled",
+            Status::Cancelled | Status::Running | Status::Waiting | Status::Interrupted => {
+                "cancelled"
+            }
             Status::Error => stage.unwrap_or("_OTHER"),
         };
         span.set("error.type", kind);

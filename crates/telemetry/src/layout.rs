@@ -70,7 +70,7 @@ pub(crate) fn spans_of(run: &Run, root_id: &str, captures_content: bool) -> Vec<
         spans: vec![first],
     };
     match run.kind {
-        RunKind::Agent => layout.conversation(&own),
+        RunKind::Agent | RunKind::Task => layout.conversation(&own),
         // The run's span is that of its first call.
         RunKind::Tool => layout.hooks_of(0, &own),
     }

@@ -9,12 +9,11 @@ use toolmill_text::{excerpt, plain_text};
 use toolmill_trace::Remark;
 use toolmill_workspace::{ErrorRule, Hook, RequestTemplate, Service, Tool};
 
-use crate::auth::authorize;
+use crate::auth::{advice, authorize, drop_if_refused};
 use crate::builder::RequestBuilder;
 use crate::embedded_error::EmbeddedError;
 use crate::hooks::Hooks;
 use crate::next_page::PageChange;
-use crate::oauth::drop_if_refused;
 use crate::paging::Pager;
 use crate::send::{Answer, Sender};
 use crate::{Scope, StageError};
@@ -134,10 +133,11 @@ impl ApiCall<'_> {
         excerpt(&plain_text(&said), max_bytes)
     }
 
-    /// The answer, and whether it refuses an OAuth2 token that a new one could replace.
+    /// The answer, and whether it refuses a token or a session that a new one could replace.
     async fn attempt(&self, change: Option<&PageChange<'_>>) -> Result<(Answer, bool), StageError> {
         let call = self.hooks.call;
         let mut builder = self.builder(change).map_err(StageError::Input)?;
+        self.sender().get_approval(&builder).await?;
         let token = authorize(&mut builder, self.service, self.scope, call.context).await?;
         // A replay or a mock needs no signature, and may lack the secret for one.
         if let Some(hook) = &self.template.sign
@@ -206,9 +206,10 @@ impl ApiCall<'_> {
             message += ": ";
             message += &self.quoted(answer.response.body.value().into_owned(), 2000);
         }
+        let on_credentials = format!(". {}", advice(self.service, status));
         message.push_str(match status {
             _ if answer.response.stubbed => " (the tool's `dry_run_response`).",
-            401 | 403 => ". Check the service's credentials.",
+            401 | 403 => &on_credentials,
             404 | 410 => ". Check the arguments, then the tool's path.",
             408 | 429 | 500.. => ". The API has trouble; try again later.",
             400..=499 => ". Check the arguments.",

@@ -102,7 +102,7 @@ impl Call<'_> {
             Origin::Fake => Some("not sent: the response is from a fake"),
             Origin::Stub => reply.response.is_ok().then_some(stub_note),
             Origin::Recording => Some("not sent: the response is from the test's recording"),
-            Origin::Journal => Some("from the journal: it was sent before the run was interrupted"),
+            Origin::Journal => Some("from the journal: it was sent before the run was continued"),
             Origin::Live => None,
         };
         reply.notes.extend(note.map(str::to_owned));

@@ -4,16 +4,15 @@ use http::Method;
 use serde_json::Value;
 use toolmill_payload::Payload;
 use toolmill_replay::Behavior;
-use toolmill_secrets::REDACTED;
+use toolmill_secrets::{REDACTED, has_reference, text_has_reference};
 use toolmill_workspace::{Body, Hook, Service, Styles};
 
 use crate::address::Address;
-use crate::auth::authorize;
+use crate::auth::{authorize, drop_if_refused};
 use crate::body::{fields, normalize_empty_values};
 use crate::builder::RequestBuilder;
 use crate::hooks::Hooks;
 use crate::marks::Pair;
-use crate::oauth::drop_if_refused;
 use crate::send::Sender;
 use crate::{Scope, StageError, service_name};
 
@@ -42,6 +41,13 @@ impl Hooks<'_> {
             return Err(format!(
                 "ctx.fetch has no option `{key}`. It takes service, method, query, headers, and one of json, form, multipart and text."
             ));
+        }
+        // A task's event has references for its credentials, and only a tool is given their values.
+        if hook.parameters == ["event"]
+            && (text_has_reference(target) || has_reference(options))
+            && !context.seam.is_replay()
+        {
+            return Err("ctx.fetch was given a hidden value of the event. Pass it to a tool with ctx.call, or list its field under `reveal` in tm.yaml.".to_owned());
         }
         let is_url = ["http://", "https://"]
             .iter()

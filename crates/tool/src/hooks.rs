@@ -5,6 +5,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use toolmill_payload::Payload;
+use toolmill_replay::{Busy, Work};
 use toolmill_script::{Host, HostCall, ScriptError};
 use toolmill_trace::{Event, Stage, Step, StepKind};
 use toolmill_workspace::{Hook, Tool};
@@ -15,7 +16,7 @@ use crate::{Call, StageError};
 /// What the hooks of one stage run with.
 pub(crate) struct Hooks<'a> {
     pub call: Call<'a>,
-    /// `None` for an agent's handler.
+    /// `None` for the handler of an agent or a task.
     pub tool: Option<&'a Tool>,
     pub secrets: &'a [Secret],
     pub stage: Stage,
@@ -68,7 +69,9 @@ impl Hooks<'_> {
             hooks: self,
             hook,
             draws: is_journaled.then(|| Mutex::new((step, false))),
+            computing: Mutex::default(),
         };
+        host.set_waiting(false);
         let outcome = context
             .engine
             .hook(script, &host, settings.limits.script)
@@ -90,6 +93,7 @@ struct RunningHook<'a> {
     hook: &'a Hook,
     /// The times and random numbers that it has read, by source, and whether the trace lacks some.
     draws: Option<Mutex<(Step, bool)>>,
+    computing: Mutex<Option<Busy<'a>>>,
 }
 
 impl RunningHook<'_> {
@@ -113,6 +117,11 @@ impl Host for RunningHook<'_> {
         *has_new = true;
     }
 
+    fn set_waiting(&self, is_waiting: bool) {
+        let activity = self.hooks.call.context.seam.activity;
+        *self.computing.lock() = (!is_waiting).then(|| activity.begin(Work::Computation));
+    }
+
     fn call<'a>(&'a self, request: HostCall) -> BoxFuture<'a, Result<Payload, String>> {
         // A write may be built on them, so they are in the journal before it is.
         self.record_draws();
@@ -126,6 +135,7 @@ impl Host for RunningHook<'_> {
             HostCall::Tool { name, args } => nested.tool(name, args),
             HostCall::Ask { text, options } => nested.ask(text, options),
             HostCall::Agent { key, text } => nested.agent(key, text),
+            HostCall::Approve { text } => nested.approve(text),
         };
         Box::pin(async move {
             let answer = answer.await;
@@ -144,15 +154,15 @@ impl Host for RunningHook<'_> {
 }
 
 impl Call<'_> {
-    /// Runs an agent's `handler` over `input`.
-    pub async fn agent_handler(self, hook: &Hook, input: &str) -> Result<Option<Value>, String> {
+    /// Runs the `handler` of an agent or a task over its input or its event.
+    pub async fn handler(self, hook: &Hook, input: Value) -> Result<Option<Value>, String> {
         let hooks = Hooks {
             call: self,
             tool: None,
             secrets: &[],
             stage: Stage::Handler,
         };
-        let returned = hooks.run("handler", hook, &[json!(input).into()]).await;
+        let returned = hooks.run("handler", hook, &[input.into()]).await;
         let returned = returned.map_err(StageError::into_message)?;
         Ok(returned.map(Payload::into_value))
     }

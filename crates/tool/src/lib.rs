@@ -3,6 +3,7 @@
 //! Stages work on real values, secrets included. What leaves them goes through the tracer, which
 //! redacts it.
 
+mod action;
 mod address;
 mod api_call;
 mod auth;
@@ -17,10 +18,10 @@ mod hooks;
 mod marks;
 mod more;
 mod next_page;
-mod oauth;
 mod paging;
 mod pipeline;
 mod program;
+mod protect;
 mod recording;
 mod scope;
 mod send;
@@ -39,12 +40,14 @@ use toolmill_trace::{Failure, StepKind, Tracer};
 use toolmill_transport::Transport;
 use toolmill_workspace::{Parameters, Service, Tool, Workspace};
 
-pub use oauth::OAuthTokens;
+pub use action::search_documents;
+pub use auth::{Login, TokenCache};
 pub use program::{
     Destination, ForwardError, ProgramRequest, ProgramResponse, ProgramScope, STAND_IN_KEY,
     headers_without_secrets, without_secrets,
 };
-pub use scope::{ProviderUrl, Scope, protect_settings, protect_tool};
+pub use protect::{protect_settings, protect_tool};
+pub use scope::{ProviderUrl, Scope};
 pub use served::{McpTool, McpToolList};
 pub use toolmill_trace::dry_run_stub;
 
@@ -57,9 +60,11 @@ pub struct Context<'a> {
     pub workspace: &'a Workspace,
     pub transport: &'a Transport,
     pub engine: &'a Engine,
+    /// This program, which also supervises commands and reads PDFs.
+    pub executable: &'a std::path::Path,
     /// The [level](toolmill_script::Hook::level) of the hooks that run here.
     pub hook_level: u32,
-    pub tokens: &'a OAuthTokens,
+    pub tokens: &'a TokenCache,
     pub tracer: &'a Tracer,
     /// The run's way to the outside.
     pub seam: Seam<'a>,
@@ -106,11 +111,12 @@ impl<'a> Context<'a> {
     }
 }
 
-/// What a hook's `ctx.call`, `ctx.ask` and `ctx.agent` do. An `Err` is thrown in the hook.
+/// What a hook's `ctx.call`, `ask`, `agent` and `approve` do. An `Err` is thrown in the hook.
 pub trait NestedCalls: Send + Sync {
     fn tool(&self, name: String, args: Value) -> BoxFuture<'_, Result<Payload, String>>;
     fn ask(&self, text: String, options: Value) -> BoxFuture<'_, Result<Payload, String>>;
     fn agent(&self, key: String, text: String) -> BoxFuture<'_, Result<Payload, String>>;
+    fn approve(&self, text: String) -> BoxFuture<'_, Result<Payload, String>>;
 }
 
 /// One tool call that the tracer has opened.

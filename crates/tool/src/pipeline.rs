@@ -5,23 +5,27 @@ use std::time::Instant;
 
 use serde_json::{Map, Value, json};
 use toolmill_payload::Payload;
-use toolmill_replay::Behavior;
+use toolmill_replay::{Behavior, Work};
 use toolmill_script::ScriptError;
 use toolmill_text::elapsed_ms;
 use toolmill_trace::{Event, Failure, Remark, ShownResponse, Stage, StageRecord, Status};
-use toolmill_workspace::{Hook, Parameters, Service, Tool};
+use toolmill_workspace::{Action, Hook, Parameters, Service, Tool};
 
+use crate::action::ActionCall;
 use crate::api_call::ApiCall;
 use crate::hooks::Hooks;
 use crate::more::MorePages;
 use crate::send::Answer;
-use crate::{Call, Scope, StageError, ToolError, service_name};
+use crate::{Call, Scope, StageError, ToolError, dry_run_stub, service_name};
 
 impl<'a> Call<'a> {
     /// Runs `tool`. The result is real: redact it before it goes anywhere but to a hook.
     pub async fn run(self, tool: &Tool, args: Map<String, Value>) -> Result<Payload, ToolError> {
         let mut args = self.arguments(&tool.parameters, args)?;
         let (mut scope, service) = self.placeholders(tool)?;
+        if !tool.has_api_call() && self.is_held_for_approval(true).await? {
+            return Ok(dry_run_stub().into());
+        }
         let secrets = scope.with_hooks.clone();
         let hooks = |stage| Hooks {
             call: self,
@@ -39,9 +43,21 @@ impl<'a> Call<'a> {
         }
         let mut result = Payload::default();
         let mut response = Payload::default();
-        let mut more = None;
-        if let Some(template) = &tool.request {
-            scope.set("args", args.clone());
+        let (mut more, mut answer) = (None, None);
+        scope.set("args", args.clone());
+        if let Some(action) = &tool.action {
+            let (started, call) = (
+                Instant::now(),
+                ActionCall {
+                    call: self,
+                    tool,
+                    scope: &scope,
+                },
+            );
+            let shown = |response: &ShownResponse| json!({"status": response.status}).into();
+            answer =
+                Some(self.end_stage(Stage::ApiCall, started, call.run(action).await, shown)?);
+        } else if let Some(template) = &tool.request {
             let api = ApiCall {
                 tool,
                 template,
@@ -49,18 +65,20 @@ impl<'a> Call<'a> {
                 scope: &scope,
                 hooks: hooks(Stage::ApiCall),
             };
-            let answer = self.api_call(&api).await?;
-            if tool.postprocess.is_some() || tool.handler.is_some() {
-                response = Payload::of(&answer.response);
-                response.pack_if_large(self.context.tracer.spool());
-            }
+            let answer = answer.insert(self.api_call(&api).await?.response);
             if tool.paginate.is_none()
                 && !tool.wants_one_page
                 && self.context.seam.has(Behavior::NoticeIncompleteLists)
             {
-                more = MorePages::of(&answer.response, None);
+                more = MorePages::of(answer, None);
             }
-            result = self.mapping(tool, answer.response, &args).await?;
+        }
+        if let Some(answer) = answer {
+            if tool.postprocess.is_some() || tool.handler.is_some() {
+                response = Payload::of(&answer);
+                response.pack_if_large(self.context.tracer.spool());
+            }
+            result = self.mapping(tool, answer, &args).await?;
         }
         for (stage, hook) in [
             (Stage::Postprocess, &tool.postprocess),
@@ -81,6 +99,20 @@ impl<'a> Call<'a> {
             self.remark(Remark::Incomplete, notice);
         }
         Ok(result)
+    }
+
+    /// Gets a person's approval of a call that has no request to show, if it needs one. `is_real` is false
+    /// if a mock replaces it. Gives whether a dry run holds it back instead.
+    pub async fn is_held_for_approval(self, is_real: bool) -> Result<bool, ToolError> {
+        let approver = self.context.seam.approver;
+        if approver.is_due(self.index) {
+            let started = Instant::now();
+            if let Err(refusal) = approver.approve_call(self.index, None, is_real).await {
+                let failed = Err(StageError::Failed(refusal));
+                return self.end_stage(Stage::Handler, started, failed, |_| Payload::default());
+            }
+        }
+        Ok(approver.holds_back(self.index))
     }
 
     /// Learns the credentials in `value`, before anything shows it.
@@ -214,6 +246,7 @@ impl<'a> Call<'a> {
         let engine = self.context.engine;
         let status = Some(response.status);
         self.context.seam.check_script_input(&response.body).await;
+        let _busy = self.context.seam.activity.begin(Work::Computation);
         engine
             .jq(filter, &response.body, status, args, limits)
             .await
@@ -251,7 +284,7 @@ impl<'a> Call<'a> {
         let context = self.context;
         let is_mocked = context.seam.is_mocked(&tool.name) || context.is_faked(service_name(tool));
         let mut scope = Scope::of_request(context, is_mocked);
-        if tool.request.is_none() && tool.secrets.is_empty() {
+        if !tool.has_api_call() && tool.secrets.is_empty() {
             return Ok((scope, None));
         }
         let started = Instant::now();
@@ -259,7 +292,11 @@ impl<'a> Call<'a> {
         let mut look_up = || {
             let service = context.service(service_name(tool))?;
             let of_service = service.iter().flat_map(|service| &service.references);
-            let references = of_service.chain(&tool.references);
+            let database = tool.action.as_ref().and_then(Action::database);
+            let database =
+                database.and_then(|name| context.workspace.settings().database(name).ok());
+            let of_database = Vec::from_iter(database.iter().flat_map(|it| it.url.references()));
+            let references = of_service.chain(&tool.references).chain(of_database);
             let settings = references
                 .clone()
                 .filter(|read| !matches!(read.root.as_str(), "args" | "user"));
@@ -269,6 +306,9 @@ impl<'a> Call<'a> {
             scope.look_up(references)?;
             scope.look_up_for_hooks(&tool.secrets)?;
             scope.record_variables(context.tracer, service.as_deref(), tool.request.as_ref());
+            if tool.action.is_some() {
+                scope.record_reads(context.tracer, &tool.references);
+            }
             Ok(service)
         };
         let service = look_up().map_err(StageError::Input);

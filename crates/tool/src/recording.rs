@@ -123,6 +123,8 @@ pub(crate) fn written_auth(auth: &Auth) -> String {
         Auth::Basic { username, password } => {
             format!("Basic {}:{}", credential(username), credential(password))
         }
+        Auth::Login(_) => "Login".to_owned(),
+        Auth::AuthorizationCode(_) => "OAuth2 authorization code".to_owned(),
         Auth::OAuth2(grant) => {
             let [id, secret] = [&grant.client_id, &grant.client_secret].map(credential);
             format!("OAuth2 {id}:{secret} {}", grant.scopes.join(" "))

@@ -3,57 +3,18 @@
 use std::borrow::Cow;
 
 use serde_json::{Map, Value, json};
-use toolmill_replay::{Behavior, Seam};
+use toolmill_replay::{Behavior, Resumption, Seam};
 use toolmill_script::{Expression, Part, Reference, Template};
 use toolmill_secrets::{FieldRules, REDACTED, Redactor, STAND_IN, is_credential_variable};
 use toolmill_text::plain_text;
 use toolmill_trace::{Step, StepKind, Tracer};
-use toolmill_workspace::{
-    RequestTemplate, Service, Templated, Tool, Variables, Workspace, built_in_key_names,
-    did_you_mean,
-};
+use toolmill_workspace::{RequestTemplate, Service, Templated, Variables, Workspace, did_you_mean};
 use url::Url;
 
 use crate::address::Address;
 use crate::marks::{Marks, Pair, Secret};
 use crate::recording::{shaping_reads, without_login};
 use crate::{Context, UserSecrets};
-
-/// Makes the secrets of tm.yaml and of the built-in providers known to `redactor`, since one API may echo another's.
-pub fn protect_settings(workspace: &Workspace, redactor: &Redactor) {
-    let settings = workspace.settings();
-    protect_reads(workspace, redactor, settings.references(), &settings.fields);
-    protect(workspace, redactor, built_in_key_names());
-}
-
-/// Makes a tool's secrets known to `redactor`, before anything about its call is shown.
-pub fn protect_tool(workspace: &Workspace, tool: &Tool, redactor: &Redactor) {
-    let fields = tool.fields.clone().over(&workspace.settings().fields);
-    protect_reads(workspace, redactor, tool.references.iter(), &fields);
-    protect(workspace, redactor, tool.secrets.iter().map(String::as_str));
-}
-
-fn protect_reads<'a>(
-    workspace: &Workspace,
-    redactor: &Redactor,
-    reads: impl Iterator<Item = &'a Reference>,
-    fields: &FieldRules,
-) {
-    for read in reads {
-        if let Some(name) = variable_name(read)
-            && let Some(value) = workspace.variables().get(name)
-            && (read.root == "secrets" || is_credential_variable(name, &value, fields))
-        {
-            redactor.add(&value);
-        }
-    }
-}
-
-fn protect<'a>(workspace: &Workspace, redactor: &Redactor, names: impl Iterator<Item = &'a str>) {
-    for value in names.filter_map(|name| workspace.variables().get(name)) {
-        redactor.add(&value);
-    }
-}
 
 /// What the name of an end user's secret starts with, among the variables.
 const OF_USER: &str = "secrets.";
@@ -108,6 +69,8 @@ pub struct Scope<'a> {
     replay: Option<Seam<'a>>,
     /// Present in a refresh, which does without a variable as long as its recording has the answers.
     refresh: Option<Seam<'a>>,
+    /// Present in a run that is being continued.
+    resumption: Option<&'a Resumption>,
     /// Which variable a refresh does without. The request must then not be sent.
     pub(crate) missing: Option<String>,
     /// Whether a replay, a mock or a fake answers the request, which then needs no credentials.
@@ -133,6 +96,7 @@ impl<'a> Scope<'a> {
             with_hooks: Vec::new(),
             replay: None,
             refresh: None,
+            resumption: None,
             missing: None,
             is_answered: false,
             is_mocked: false,
@@ -143,6 +107,7 @@ impl<'a> Scope<'a> {
     pub(crate) fn of_user(context: Context<'a>) -> Self {
         Self {
             user_secrets: Some(context.user_secrets),
+            resumption: context.seam.resumption,
             ..Self::new(context.workspace, context.user, context.redactor())
         }
     }
@@ -219,6 +184,14 @@ impl<'a> Scope<'a> {
             Some(own) => self.user_secrets.and_then(|all| all.get(own)).cloned(),
             None => variables.get(name),
         };
+        match (
+            self.resumption.filter(|_| given.is_none()),
+            name.strip_prefix(OF_USER),
+        ) {
+            (Some(journal), Some(own)) => journal.note_missing_secret(own),
+            (Some(journal), None) if !optional => journal.note_obstacle(&unset()),
+            _ => {}
+        }
         // The recorded user lacked it too, unless the case lists it.
         if self.replay.is_some() && !self.is_mocked && name.starts_with(OF_USER) && given.is_none()
         {
@@ -285,7 +258,10 @@ impl<'a> Scope<'a> {
         for name in names {
             let variables = self.workspace.variables();
             if !may_stand_in && variables.get(name).is_none() {
-                missing.push(unset_variable(variables, name));
+                let unset = unset_variable(variables, name);
+                self.resumption
+                    .inspect(|journal| journal.note_obstacle(&unset));
+                missing.push(unset);
                 continue;
             }
             match self.read_variable("secrets", name, false) {
@@ -310,7 +286,7 @@ impl<'a> Scope<'a> {
     }
 
     /// Sets what the placeholders that start with `root` read.
-    pub(crate) fn set(&mut self, root: &str, value: Value) {
+    pub fn set(&mut self, root: &str, value: Value) {
         self.values.insert(root.to_owned(), value);
     }
 
@@ -421,7 +397,7 @@ impl<'a> Scope<'a> {
             .find(|name| args[name].is_null())
     }
 
-    fn evaluate(&self, expression: &Expression) -> Result<Option<Pair<Value>>, String> {
+    pub(crate) fn evaluate(&self, expression: &Expression) -> Result<Option<Pair<Value>>, String> {
         // `{{ args.tags | join(",") }}` is as absent as its argument.
         if !expression.is_plain_path()
             && let Some(name) = self.absent_argument(expression)

@@ -3,7 +3,7 @@
 use http::{HeaderMap, Method};
 use serde_json::{Map, Value, json};
 use toolmill_secrets::{Redactor, STAND_IN, cookie_value};
-use toolmill_trace::{Exchange, Remark, ShownResponse, Step, StepKind, StepMeta};
+use toolmill_trace::{Exchange, Remark, ShownRequest, ShownResponse, Step, StepKind, StepMeta};
 use toolmill_transport::{Effect, Error, Purpose, Request, Retries, Rules, Timeout, decode_body};
 use toolmill_workspace::{DeclaredEffect, Hook, Service, Stub, Tool};
 
@@ -56,9 +56,13 @@ impl Sender<'_> {
     /// The request's effect. `effect: read` vouches only for the tool's own request, or for its
     /// handler if it has no other.
     fn effect(&self) -> Effect {
-        match self.hooks.tool.map(|tool| (tool.effect, &tool.request)) {
+        match self
+            .hooks
+            .tool
+            .map(|tool| (tool.effect, tool.has_api_call()))
+        {
             Some((Some(DeclaredEffect::Write), _)) => Effect::Write,
-            Some((Some(DeclaredEffect::Read), None)) => Effect::Read,
+            Some((Some(DeclaredEffect::Read), false)) => Effect::Read,
             Some((Some(DeclaredEffect::Read), _)) if self.hook.is_none() => Effect::Read,
             _ => Effect::ByMethod,
         }
@@ -74,13 +78,41 @@ impl Sender<'_> {
         self.rules().retries.idempotent || self.effect().is_read(method)
     }
 
+    /// Gets a person's approval of the tool's own request, if the call needs one. It is asked for before
+    /// the request is authorized and signed, since a token or a signature may not last for days.
+    pub(crate) async fn get_approval(&self, builder: &RequestBuilder) -> Result<(), StageError> {
+        let Call { context, index, .. } = self.hooks.call;
+        if !context.seam.approver.is_due(index) {
+            return Ok(());
+        }
+        let (request, shown) = builder.finish(self.scope).map_err(StageError::Input)?;
+        self.learn_from(&shown);
+        let is_faked =
+            faked_request(context, self.service, (&request.url, &shown), &json!({})).is_some();
+        let is_mocked = self
+            .own_tool()
+            .is_some_and(|tool| context.seam.is_mocked(&tool.name));
+        let approval =
+            context
+                .seam
+                .approver
+                .approve_call(index, Some(shown), !is_faked && !is_mocked);
+        approval.await.map_err(StageError::Failed)
+    }
+
+    fn learn_from(&self, shown: &ShownRequest) {
+        self.hooks
+            .call
+            .learn(&json!([shown.url, shown.headers, shown.body]));
+        self.scope.protect_sent_variables();
+    }
+
     pub(crate) async fn send(&self, builder: &RequestBuilder) -> Result<Answer, StageError> {
         let call = self.hooks.call;
         let scope = self.scope;
         let (request, shown) = builder.finish(scope).map_err(StageError::Input)?;
         let tracer = call.context.tracer;
-        call.learn(&json!([shown.url, shown.headers, shown.body]));
-        scope.protect_sent_variables();
+        self.learn_from(&shown);
         let url = toolmill_text::excerpt(&scope.redactor.redacted(&shown.url), 300);
         let asked = format!("{} {url}", shown.method);
         let is_read = self.effect().is_read(&request.method);
@@ -89,7 +121,8 @@ impl Sender<'_> {
         );
         let key = request_key(self.service, builder, &shown, scope);
         let faked = faked_request(call.context, self.service, (&request.url, &shown), &key);
-        let is_held_back = call.context.transport.holds_back(&request, &self.rules());
+        let is_held_back = call.context.transport.holds_back(&request, &self.rules())
+            || (self.hook.is_none() && call.context.seam.approver.holds_back(call.index));
         let stub = self
             .own_tool()
             .and_then(|tool| tool.dry_run_response.as_ref());

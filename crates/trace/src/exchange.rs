@@ -59,6 +59,21 @@ pub struct ShownRequest {
     pub body: Value,
 }
 
+impl ShownRequest {
+    /// The text of its SQL statement with the values that it binds, if it is one.
+    pub fn statement(&self) -> Option<(&str, &Value)> {
+        let text = self.body["query"].as_str()?;
+        ["SQL", "PREPARE"]
+            .contains(&self.method.as_str())
+            .then(|| (text, &self.body["params"]))
+    }
+
+    /// Whether it goes over HTTP. The status of any other only says whether it succeeded.
+    pub fn is_http(&self) -> bool {
+        ![MCP_CALL, "SQL", "PREPARE", "RUN", "SEARCH"].contains(&self.method.as_str())
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ShownResponse {
     pub status: u16,

@@ -18,6 +18,7 @@ pub enum RunKind {
     #[default]
     Tool,
     Agent,
+    Task,
 }
 
 impl RunKind {
@@ -25,6 +26,7 @@ impl RunKind {
         match self {
             Self::Tool => "tool",
             Self::Agent => "agent",
+            Self::Task => "task",
         }
     }
 }
@@ -40,6 +42,8 @@ pub enum Status {
     Running,
     /// Its process died before it ended.
     Interrupted,
+    /// It is stored until a person decides, or until an application sends its user's secrets.
+    Waiting,
 }
 
 impl Status {
@@ -50,11 +54,17 @@ impl Status {
             Self::Cancelled => "cancelled",
             Self::Running => "running",
             Self::Interrupted => "interrupted",
+            Self::Waiting => "waiting",
         }
+    }
+
+    /// Whether a run of this status may still go on.
+    pub fn is_unfinished(self) -> bool {
+        matches!(self, Self::Running | Self::Interrupted | Self::Waiting)
     }
 }
 
-/// One run of a tool or an agent, as it is stored.
+/// One run of a tool, an agent or a task, as it is stored.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Run {
@@ -62,7 +72,7 @@ pub struct Run {
     #[schemars(with = "String")]
     pub created_at: jiff::Timestamp,
     pub kind: RunKind,
-    /// The tool's name or the agent's key.
+    /// The name of the tool or the task, or the agent's key.
     pub name: String,
     pub run_status: Status,
     pub dry_run: bool,
@@ -85,9 +95,16 @@ pub struct Run {
     /// The names of the end user's secrets that came with the request. Their values are never stored.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub user_secrets: Vec<String>,
+    /// The ids of the approvals that it waits for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approvals: Vec<String>,
+    /// Those of `user_secrets` that it waits for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing_secrets: Vec<String>,
     /// What the caller added after the agent's prompt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instructions: Option<String>,
+    /// The user's message, or a task's event as JSON.
     pub input: Option<String>,
     /// The files that came with `input`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -108,7 +125,7 @@ pub struct Run {
     pub compacted_history: Vec<Message>,
     pub turns: Vec<Turn>,
     pub tool_calls: Vec<ToolCall>,
-    /// What the agent's own `handler` did: its requests and its log.
+    /// What the `handler` of the agent or the task did: its requests and its log.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handler: Option<ToolCall>,
     /// The run that started this one.
@@ -238,16 +255,17 @@ impl Run {
     pub fn mark_unfinished(&mut self, status: Status) {
         self.run_status = status;
         let calls = self.tool_calls.iter_mut().chain(&mut self.handler);
-        for call in calls.filter(|call| call.status == Status::Cancelled) {
+        for call in calls.filter(|it| it.status == Status::Cancelled || it.status.is_unfinished()) {
             call.status = status;
         }
         let nested = self.nested_runs.iter_mut();
-        for nested in nested.filter(|nested| nested.status == Status::Running) {
+        for nested in nested.filter(|nested| nested.status.is_unfinished()) {
             nested.status = status;
         }
-        if status == Status::Interrupted {
-            self.error = Some(self.interruption());
+        if status != Status::Waiting {
+            (self.approvals, self.missing_secrets) = Default::default();
         }
+        self.error = (status == Status::Interrupted).then(|| self.interruption());
     }
 
     /// What an interrupted run has written, also through nested runs, and how to go on.
@@ -255,7 +273,9 @@ impl Run {
         const MOST_NAMED: usize = 5;
         let writes = self.steps.iter().filter(|step| step.meta.is_write);
         let (open, ended): (Vec<_>, Vec<_>) = writes.partition(|step| step.is_open_write());
-        let mut text = "Its process ended before the run did.".to_owned();
+        // It has an error already if it could not be continued.
+        let mut text = (self.error.clone())
+            .unwrap_or_else(|| "Its process ended before the run did.".to_owned());
         if !ended.is_empty() {
             let mut named = Vec::from_iter(ended.iter().take(MOST_NAMED).map(|it| it.describe()));
             let more = ended.len() - named.len();
@@ -266,17 +286,29 @@ impl Run {
             text += &format!(" {}: outcome unknown.", step.describe());
         }
         let is_own = self.parent_id.is_none() && self.started_by.is_none() && !self.in_test;
-        let can_go_on = is_own && !self.is_of_program() && self.user_secrets.is_empty();
-        if can_go_on && open.iter().all(|step| step.meta.is_idempotent) {
+        if is_own && !self.is_of_program() && open.iter().all(|step| step.meta.is_idempotent) {
             text += &format!(" To continue it: tm resume {}", self.debug_id);
+            text.extend(
+                self.user_secrets
+                    .iter()
+                    .map(|it| format!(" --user-secret {it}")),
+            );
         }
         text
+    }
+
+    /// Ends a stored run that will not go on.
+    pub fn abandon(&mut self, status: Status, error: String) {
+        self.mark_unfinished(Status::Cancelled);
+        (self.run_status, self.error) = (status, Some(error));
+        crate::headers::drop_extras(self);
     }
 
     /// Whether a chat's next message follows on from it. A model that forgot what its tools did
     /// before a failure might do it twice.
     pub fn stays_in_conversation(&self) -> bool {
-        self.run_status == Status::Success || !self.tool_calls.is_empty()
+        self.run_status == Status::Success
+            || (!self.tool_calls.is_empty() && self.run_status != Status::Waiting)
     }
 }
 

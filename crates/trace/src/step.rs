@@ -23,15 +23,19 @@ pub enum StepKind {
     Http,
     /// A call to a tool of an MCP server, in the shape of an HTTP exchange.
     Mcp,
+    /// A tool's `sql`, `command` or `search`, in the same shape.
+    Action,
     /// A tool that is not a file, as a whole.
     Tool,
     Model,
+    /// A person's decision. No recording has one, since a test case decides for itself.
+    Approval,
 }
 
 impl StepKind {
     /// Whether its steps are a tool's requests, which a mock or a dry run may answer.
     pub fn is_request(self) -> bool {
-        matches!(self, Self::Http | Self::Mcp)
+        matches!(self, Self::Http | Self::Mcp | Self::Action)
     }
 
     /// Whether one step answers however often it is asked for.
@@ -74,7 +78,7 @@ pub struct Step {
     /// The headers of an HTTP request. A step without them matches any.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub headers: Value,
-    /// Null while a write has no response.
+    /// Null while a write has no response, or a person has not decided.
     pub response: Value,
     /// The values that are kept apart. Their places in the request and the response hold null.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -159,14 +163,33 @@ impl Step {
         self.meta.is_write && self.response.is_null()
     }
 
+    /// Whether it is in the journal before its response is.
+    pub fn is_open(&self) -> bool {
+        self.must_recur() && self.response.is_null()
+    }
+
+    /// Whether a run that is executed again must come to it again, or else has diverged.
+    pub fn must_recur(&self) -> bool {
+        self.meta.is_write || self.kind == StepKind::Approval
+    }
+
+    /// Whether it only holds other steps, so that entering it again repeats none of them.
+    pub fn is_reentrant(&self) -> bool {
+        self.kind == StepKind::Tool && self.meta.is_idempotent
+    }
+
     /// Its request in a few words.
     pub fn describe(&self) -> String {
         let word = |field: &str| excerpt(&plain_text(&self.request[field]), 200);
         match self.kind {
-            StepKind::Http => format!("{} {}", word("method"), word("path")),
+            StepKind::Http | StepKind::Action => format!("{} {}", word("method"), word("path")),
             StepKind::Mcp => format!("{} of the MCP server {}", word("path"), word("service")),
             StepKind::Tool => word("tool"),
             StepKind::Model => format!("the model {}", word("model")),
+            StepKind::Approval if self.request["tool"].is_null() => {
+                format!("the question '{}'", word("question"))
+            }
+            StepKind::Approval => format!("the approval of {}", word("tool")),
             StepKind::Variable | StepKind::Notes | StepKind::ToolList => {
                 excerpt(&plain_text(&self.request), 200)
             }
@@ -179,7 +202,9 @@ impl Step {
             (Part::System, StepKind::Model) => self.request.get_mut("system"),
             (Part::Tools, StepKind::Model) => self.request.get_mut("tools"),
             (Part::ToolList, StepKind::ToolList) => Some(&mut self.response),
-            (Part::Body, StepKind::Http | StepKind::Mcp) => self.response.get_mut("body"),
+            (Part::Body, StepKind::Http | StepKind::Mcp | StepKind::Action) => {
+                self.response.get_mut("body")
+            }
             (Part::Result, StepKind::Tool) => self.response.get_mut("result"),
             _ => None,
         }

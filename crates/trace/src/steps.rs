@@ -139,7 +139,7 @@ impl Steps {
         if step.kind.is_lasting() && self.0.iter().any(is_same) {
             return None;
         }
-        let may_be_known = step.meta.is_write || step.kind == StepKind::ClockAndRandom;
+        let may_be_known = step.must_recur() || step.kind == StepKind::ClockAndRandom;
         let mut known = self.0.iter().map(|known| known.meta.id);
         let index = may_be_known.then(|| known.rposition(|id| id == step.meta.id));
         let index = index.flatten().unwrap_or(self.0.len());

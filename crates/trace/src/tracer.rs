@@ -127,7 +127,7 @@ impl Tracer {
         if step.meta.id == 0 {
             self.start_step(&mut step);
         }
-        if !step.is_open_write() {
+        if !step.is_open() {
             step.meta.ended_at.get_or_insert_with(Timestamp::now);
         }
         step.set_apart(&[
@@ -193,6 +193,11 @@ impl Tracer {
             Some(call) => call.with_notices(result),
             None => result,
         }
+    }
+
+    /// The name of the tool or the task, or the agent's key.
+    pub fn name(&self) -> String {
+        self.state.lock().run.name.clone()
     }
 
     pub fn has_ended(&self) -> bool {
@@ -359,7 +364,7 @@ impl Tracer {
         take(&mut self.state.lock().has_hidden_more)
     }
 
-    /// Ends the run. `text` is the answer, if any, of a success and the error otherwise.
+    /// Ends the run, or sets it aside to wait. `text` is the answer, if any, of a success and the error otherwise.
     pub fn finish(&self, status: Status, mut text: Option<String>) -> Run {
         let state = &mut *self.state.lock();
         self.has_ended.store(true, Ordering::Relaxed);
@@ -368,9 +373,13 @@ impl Tracer {
         let open = &mut state.run;
         let emptied = Run::new(open.debug_id.clone(), open.kind, &open.name);
         let mut run = std::mem::replace(open, emptied);
+        run.duration_ms += elapsed_ms(self.started);
+        if status == Status::Waiting {
+            run.mark_unfinished(status);
+            return run;
+        }
         run.mark_unfinished(Status::Cancelled);
         run.run_status = status;
-        run.duration_ms += elapsed_ms(self.started);
         self.redactor.texts(&mut text);
         if status == Status::Success {
             run.answer = text;

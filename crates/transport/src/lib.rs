@@ -6,16 +6,20 @@
 #![expect(clippy::disallowed_types, reason = "this crate owns the HTTP client")]
 
 mod body;
+pub mod command;
 mod cookies;
 mod density;
 mod error;
 mod large_bodies;
 pub mod mcp;
+pub mod oauth;
 mod offload;
+pub mod postgres;
 mod redirect;
 mod request;
 mod response;
 mod retry;
+pub mod sql;
 pub mod tls;
 
 use std::sync::{Arc, LazyLock, OnceLock};
@@ -49,6 +53,7 @@ pub struct Transport {
     client: Arc<LazyClient>,
     client_without_proxy: Arc<LazyClient>,
     mcp: Arc<mcp::Pool>,
+    databases: Arc<sql::Pools>,
     room: large_bodies::Room,
     dry_run: bool,
     offline: bool,
@@ -82,6 +87,17 @@ impl Transport {
             loopback_without_proxy: true,
             ..self
         }
+    }
+
+    /// Fails if something other than a request may not be done now.
+    fn admit(&self, is_write: bool) -> Result<(), String> {
+        if self.offline {
+            return Err(Error::Offline.to_string());
+        }
+        if self.dry_run && is_write {
+            return Err(Error::HeldBack.to_string());
+        }
+        Ok(())
     }
 
     pub fn is_dry_run(&self) -> bool {

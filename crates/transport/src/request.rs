@@ -56,6 +56,18 @@ pub struct Rules {
     pub retries: Retries,
 }
 
+impl Rules {
+    /// Those for a login, or for a request to an authorization server.
+    pub fn for_tokens(timeout: Duration) -> Self {
+        Self {
+            purpose: Purpose::Token,
+            timeout: Timeout::Total(timeout),
+            max_bytes: 1 << 20,
+            retries: Retries::default(),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Timeout {
     /// A limit on one attempt, from connecting to the body's last byte.
@@ -77,7 +89,7 @@ pub enum Purpose {
     /// A request of a tool or of its hooks.
     Tool(Effect),
     Model,
-    /// Fetching an OAuth2 token.
+    /// Logging in, or fetching an OAuth2 token.
     Token,
     Download,
     /// A message to an MCP server. A dry run holds back whole calls, before they get this far.

@@ -64,13 +64,20 @@ fn instant(
 
 impl Handler for ListRuns {
     async fn handle(self, cx: &RequestContext) -> Result<RunList> {
-        let (kind, name) = match (non_blank(&self.agent_key), non_blank(&self.tool)) {
-            (Some(_), Some(_)) => {
-                return Err(Error::refused("Pass `agentKey` or `tool`, not both."));
-            }
-            (Some(key), None) => (Some("agent"), Some(key)),
-            (None, tool) => (tool.map(|_| "tool"), tool),
-        };
+        let names = [
+            ("agent", &self.agent_key),
+            ("tool", &self.tool),
+            ("task", &self.task),
+        ];
+        let mut given = names
+            .into_iter()
+            .filter_map(|(kind, name)| Some((kind, non_blank(name)?)));
+        let (kind, name) = given.next().unzip();
+        if given.next().is_some() {
+            return Err(Error::refused(
+                "Pass only one of `agentKey`, `tool` and `task`.",
+            ));
+        }
         let since = instant("since", &self.since, SignedDuration::ZERO)?;
         let before = instant("until", &self.until, SignedDuration::from_hours(24))?;
         if since

@@ -76,7 +76,7 @@ pub(crate) fn attachments(cx: &RequestContext, files: Vec<FileUpload>) -> Result
 }
 
 /// The secrets that came with a request, without the blank ones, if they are within the limits.
-fn user_secrets(mut secrets: UserSecrets) -> Result<Arc<UserSecrets>> {
+pub(crate) fn user_secrets(mut secrets: UserSecrets) -> Result<Arc<UserSecrets>> {
     const MOST: usize = 32;
     const LONGEST: usize = 16 << 10;
     secrets.retain(|_, value| !value.trim().is_empty());
@@ -114,12 +114,7 @@ fn history_of(
             run.debug_id
         )));
     }
-    if run.run_status == Status::Running {
-        return Err(Error::Refused(format!(
-            "The run {} is still running. Continue the conversation once it has ended.",
-            run.debug_id
-        )));
-    }
+    refuse_unfinished(cx, &run)?;
     Ok(run.history)
 }
 
@@ -191,8 +186,14 @@ impl Handler for InspectAgentDebug {
 }
 
 impl Handler for ResumeRun {
+    const REDACTS_ARGUMENTS: bool = false;
+
     async fn handle(self, cx: &RequestContext) -> Result<Run> {
-        Ok(resume_run(cx, &self.debug_id).await?.run)
+        Ok(
+            resume_run(cx, &self.debug_id, user_secrets(self.user_secrets)?)
+                .await?
+                .run,
+        )
     }
 
     fn payloads(run: &mut Run) -> Vec<&mut Payload> {
@@ -200,6 +201,28 @@ impl Handler for ResumeRun {
     }
 
     fn outcome(run: &Run) -> Outcome {
-        Outcome::of(&run.error)
+        match run.run_status {
+            Status::Waiting => Outcome::Waiting,
+            _ => Outcome::of(&run.error),
+        }
     }
+}
+
+/// Fails if `run` is yet to end. A conversation that went on from it would leave out what it still does.
+pub(crate) fn refuse_unfinished(cx: &RequestContext, run: &Run) -> Result<()> {
+    let is_to_go_on = run.run_status == Status::Interrupted
+        && cx.lookup(|store| Ok(store.is_going_on(&run.debug_id)?))?;
+    if is_to_go_on || matches!(run.run_status, Status::Running | Status::Waiting) {
+        let status = if is_to_go_on {
+            Status::Running
+        } else {
+            run.run_status
+        };
+        return Err(Error::Refused(format!(
+            "The run {} is still {}. Continue the conversation once it has ended.",
+            run.debug_id,
+            status.as_str()
+        )));
+    }
+    Ok(())
 }

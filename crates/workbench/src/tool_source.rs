@@ -3,7 +3,9 @@
 use std::sync::{Arc, LazyLock};
 
 use serde_json::Value;
-use toolmill_api::{Effect, Outcome, Result, TOOL_PREFIX};
+use toolmill_api::runs::{RunAgentTest, TestTool};
+use toolmill_api::tasks::RunTask;
+use toolmill_api::{Effect, Operation, Outcome, Result, TOOL_PREFIX};
 use toolmill_runtime::{HookContext, NativeOrigin, NativeTool, Tool, ToolSource};
 
 use crate::registry::{call_tool, endpoints, tool_endpoint};
@@ -22,13 +24,22 @@ impl ToolSource for Operations {
 
     fn find(&self, name: &str) -> Result<Arc<dyn Tool>> {
         let endpoint = tool_endpoint(name.strip_prefix(TOOL_PREFIX).unwrap_or(name))?;
-
+        let nesting = [
+            RunAgentTest::endpoint(),
+            TestTool::endpoint(),
+            RunTask::endpoint(),
+        ];
+        let nests_a_run = nesting.iter().any(|it| it.name == endpoint.name);
         Ok(Arc::new(NativeTool {
             description: endpoint.description(),
             parameters: endpoint.tool_parameters().clone(),
             read_only: endpoint.effect == Some(Effect::Read),
-            origin: NativeOrigin::BuiltIn {
-                open_world: endpoint.starts_runs(),
+            origin: if nests_a_run {
+                NativeOrigin::NestedRun
+            } else {
+                NativeOrigin::BuiltIn {
+                    open_world: endpoint.starts_runs(),
+                }
             },
             run: Box::new(|args, hook| Box::pin(call_as_agent(endpoint.name, args, hook))),
         }))
@@ -45,6 +56,6 @@ async fn call_as_agent(name: &str, mut args: Value, hook: HookContext) -> Result
     match reply.outcome {
         Outcome::Success => Ok(reply.body),
         // A failed run's reply says more than its error: its debugId, its calls or its cases.
-        Outcome::Failed | Outcome::Unstarted => Err(reply.body.to_string()),
+        Outcome::Failed | Outcome::Unstarted | Outcome::Waiting => Err(reply.body.to_string()),
     }
 }

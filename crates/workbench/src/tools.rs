@@ -5,12 +5,12 @@ use toolmill_api::lists::{ListTools, ToolFacts, ToolList, ToolSummary};
 use toolmill_api::runs::TestTool;
 use toolmill_api::{Error, Paging, Result, ToolDefinition, non_blank};
 use toolmill_runtime::{RequestContext, RunSpec, Tool, find_tool, served_tools};
+use toolmill_search::{ToolSearch, ToolText};
 use toolmill_trace::{Event, estimate_tokens};
 use toolmill_workspace::{Parameters, RequestTemplate};
 
 use crate::handler::Handler;
 use crate::paging::{USUAL_LIMIT, page_of};
-use crate::ranking::{Search, ToolText};
 
 /// The tools that are sound and within the caller's bounds. Starts the servers within them.
 pub async fn workspace_tools(cx: &RequestContext) -> Result<Vec<ToolDefinition>> {
@@ -108,7 +108,7 @@ impl Handler for ListTools {
 
 /// The tools that match `search`, in the order of how well they do.
 fn best_first(cx: &RequestContext, tools: Vec<ToolSummary>, search: &str) -> Vec<ToolSummary> {
-    let search = Search::new(search);
+    let search = ToolSearch::new(search);
     let may_know_requests = cx.caller.allow::<TestTool>().is_ok();
     let scored = tools.into_iter().filter_map(|tool| {
         let is_file = may_know_requests && tool.server.is_none();

@@ -40,20 +40,20 @@ fn caller(kind: &str) -> Caller {
 
 /// Who may ask for each operation. The rules are repeated here so that a change to one is deliberate.
 const OPERATIONS: [(&[&str], &str); 5] = [
-    (APPS, "cancel_run get_answer give_feedback"),
+    (APPS, "cancel_run continue_run get_answer give_feedback"),
     (
         VIEWERS,
         "get_role list_agents list_changes list_models list_presets list_revisions list_roles \
-         list_runs list_sessions list_skills list_tools who_am_i",
+         list_runs list_sessions list_skills list_tasks list_tools who_am_i",
     ),
     (MEMBERS, "test_tool"),
     (
         ADMINS,
         "agent_history agents_save agents_spawn cleanup_sandbox compare compare_agent_versions \
          create_sandbox_agent create_sandbox_preset delete_agent delete_notes export_agent \
-         export_test get_agent get_reviews get_test_results import_agent inspect_agent_debug list_approvals \
+         export_test get_agent get_approval get_reviews get_test_results import_agent inspect_agent_debug list_approvals \
          list_budgets list_conversations list_deleted_agents list_events list_notes \
-         list_unsynced_files read_session roll_back_agent run_agent_test run_tests \
+         list_unsynced_files read_session roll_back_agent run_agent_test run_task run_tests \
          send_session_input stop_session update_agent update_agent_system_prompt usage wait_session",
     ),
     (

@@ -34,6 +34,8 @@ pub struct Agent {
     pub model: ModelChoice,
     /// The tools that it may call, as names or globs.
     pub tools: Vec<String>,
+    /// Whether its model is offered a search for those tools, and not their definitions.
+    pub tool_search: bool,
     pub skills: Vec<String>,
     pub memory: bool,
     pub max_turns: Option<u32>,
@@ -107,6 +109,9 @@ pub(crate) struct AgentFile {
     account: Option<String>,
     /// The tools that it may call, by name or glob. Absent means none.
     tools: Option<Words>,
+    /// Offers the model a search for its tools, in place of all their definitions.
+    #[serde(default)]
+    tool_search: bool,
     /// Folders under skills/.
     skills: Option<Words>,
     /// Whether it keeps notes from one run to the next.
@@ -135,6 +140,7 @@ impl AgentFile {
             ("reasoning_effort", self.reasoning_effort.is_some()),
             ("account", self.account.is_some()),
             ("tools", self.tools.is_some()),
+            ("tool_search", self.tool_search),
             ("skills", self.skills.is_some()),
             ("memory", self.memory),
             ("handler", self.handler.is_some()),
@@ -209,6 +215,7 @@ impl Definition for Agent {
             },
             tools: Words::list(file.tools),
             skills: Words::list(file.skills),
+            tool_search: file.tool_search,
             memory: file.memory,
             max_turns: file.max_turns,
             output_schema: file

@@ -8,7 +8,8 @@ use crate::reader::Reader;
 use crate::template::{PlaceholderUse, placeholder_in_host};
 use crate::workspace::{Definition, Definitions};
 use crate::{
-    Agent, Fake, LoadError, Problem, Settings, Target, Tool, Workspace, grants_tool, server_of,
+    Agent, Fake, LoadError, Problem, Settings, Target, Task, TaskWork, Tool, Workspace,
+    grants_tool, matches_tool, server_of,
 };
 
 /// What `tm check` found, and how many definitions it read.
@@ -54,6 +55,10 @@ impl Workspace {
             }
         });
         let skills = self.check_definitions(&self.skills, &mut problems, |_, _| {});
+        self.check_definitions(&self.tasks, &mut problems, |task, reader| {
+            self.check_task(task, reader, other_tools);
+        });
+        self.check_approvals(&mut problems, other_tools);
         self.check_fakes(&mut problems);
         problems.sort();
         problems.dedup();
@@ -62,6 +67,59 @@ impl Workspace {
             tools,
             agents,
             skills,
+        }
+    }
+
+    /// Whether a tool may match `pattern`. Only a running server can say which tools it has.
+    fn may_have_tool(&self, pattern: &str, other_tools: &[String]) -> bool {
+        let servers = self.settings().mcp_server_names();
+        let mut known = self
+            .tool_names()
+            .chain(other_tools.iter().map(String::as_str));
+        server_of(pattern, &servers).is_some()
+            || (pattern.starts_with('*') && !servers.is_empty())
+            || known.any(|name| matches_tool(pattern, name))
+    }
+
+    fn check_task(&self, task: &Task, reader: &mut Reader, other_tools: &[String]) {
+        match &task.work {
+            Some(TaskWork::Tool { name, .. }) if !self.may_have_tool(name, other_tools) => {
+                let help = "Add the tool under tools/.";
+                reader.unknown("/tool", ("tool", name), self.tool_names(), help);
+            }
+            Some(TaskWork::Agent { key, .. }) if !self.agent_keys().any(|known| known == key) => {
+                let help = "Add it under agents/, unless it is a stored agent.";
+                let help = suggest(key, self.agent_keys(), help);
+                reader.warn("/agent", format!("no file defines the agent `{key}`"), help);
+            }
+            _ => {}
+        }
+    }
+
+    /// A mistyped name would leave a tool without its approval, or a team without its notice.
+    fn check_approvals(&self, problems: &mut Vec<Problem>, other_tools: &[String]) {
+        let settings = self.settings();
+        let reader = &settings.reader;
+        for tool in settings
+            .approvals
+            .0
+            .keys()
+            .filter_map(|name| self.tools.get(self, name).ok())
+        {
+            problems.extend(settings.approvals.check_against(&tool, reader).err());
+        }
+        let guarded = settings.approvals.0.keys();
+        let guarded = guarded.map(|name| (name, reader.key_span(&child("/approvals", name))));
+        let notifying = settings.notify.iter();
+        let notifying = notifying.map(|it| (&it.tool, reader.value_span("/notify/tool")));
+        for (name, span) in guarded.chain(notifying) {
+            if !self.may_have_tool(name, other_tools) {
+                let help = suggest(name, self.tool_names(), "Correct the name, or remove it.");
+                let message = format!("`{name}` matches no tool");
+                let problem = Problem::at(&reader.source, span, message, help);
+                let is_glob = name.contains(['*', '?']);
+                problems.push(if is_glob { problem.warning() } else { problem });
+            }
         }
     }
 

@@ -13,7 +13,7 @@ use crate::{Problem, is_made_of};
 const FILE: &str = ".env";
 
 /// The variables that no definition may read, since they open Toolmill's own server and store.
-pub(crate) const RESERVED: [&str; 2] = ["TM_TOKEN", "TM_DATABASE_URL"];
+pub(crate) const RESERVED: [&str; 3] = ["TM_TOKEN", "TM_DATABASE_URL", "TM_ENCRYPTION_KEY"];
 
 /// The variables of the process environment and of the workspace's `.env`.
 #[derive(Default)]

@@ -24,6 +24,13 @@ pub struct Hook {
 }
 
 impl Hook {
+    /// Whether it may send requests. Any mention counts, since `const {fetch} = ctx` reaches out as well as `ctx.fetch`.
+    pub fn may_reach_out(&self) -> bool {
+        let mentions = |word: &str| self.body.contains(word);
+        // Without `ctx`, "agent" is a field or a header.
+        mentions("fetch") || mentions("call") || (mentions("agent") && mentions("ctx"))
+    }
+
     /// `file:line` for a line of the body.
     pub fn place(&self, line: Option<usize>) -> String {
         let line = self.first_line + line.unwrap_or(1).saturating_sub(1);
@@ -40,6 +47,28 @@ impl Hook {
 pub(crate) struct HookFile(Value);
 
 const JS_HELP: &str = "A hook is the body of an async function, such as `return {...args}`.";
+
+/// Reports a `ctx.approve` whose promise may be taken for its answer. A promise is true, so the code would go on unapproved.
+fn check_awaited(reader: &mut Reader, pointer: &str, code: &str) {
+    let (message, help) = (
+        "`ctx.approve` is not awaited, and its promise counts as true",
+        "Write `await ctx.approve(...)`.",
+    );
+    for (at, _) in code.match_indices("ctx.approve(") {
+        let before = code[..at].trim_end_matches(|c: char| c == '(' || c.is_whitespace());
+        if ["if", "while", "!"]
+            .iter()
+            .any(|start| before.ends_with(start))
+        {
+            reader.error(pointer, message, help);
+        } else if ["=", "&&", "||"]
+            .iter()
+            .any(|start| before.ends_with(start))
+        {
+            reader.warn(pointer, message, help);
+        }
+    }
+}
 
 impl Workspace {
     /// Reads the hook that was written at `pointer`, as code or as the path of a file.
@@ -63,6 +92,7 @@ impl Workspace {
                     reader.error(pointer, message, help);
                 }
                 warn_of_bare_function(reader, pointer, &body);
+                check_awaited(reader, pointer, &body);
                 let mut lines = body.lines().map(str::trim).enumerate();
                 let (first_code, code) =
                     lines.find(|(_, line)| !line.is_empty()).unwrap_or_default();
@@ -83,6 +113,7 @@ impl Workspace {
                     reader.report(pointer, problem);
                 }
                 warn_of_bare_function(reader, pointer, &source.text);
+                check_awaited(reader, pointer, &source.text);
                 Some(Hook {
                     body: source.text,
                     parameters,

@@ -3,8 +3,11 @@
 //! Nothing here touches the network or the store. Definitions are read on first use, so running
 //! one tool does not pay for the others.
 
+mod action;
 mod agent;
+mod approval;
 mod atomic_write;
+mod auth;
 mod cases;
 mod check;
 mod document;
@@ -30,19 +33,27 @@ mod program;
 mod reader;
 mod request;
 mod route_pattern;
+mod schedule;
 mod schema;
 mod service;
 mod settings;
 mod shape;
 mod skill;
 mod style;
+mod task;
 mod template;
 mod tool;
 mod workspace;
 mod yaml;
 
+pub use action::{
+    Action, CommandLine, CommandPart, Database, DocumentSearch, SqlQuery, SqlSource, Statement,
+    documents_in, has_password,
+};
 pub use agent::{Agent, ModelChoice, agent_file_stem, is_agent_key, matches_tool};
+pub use approval::{ApprovalRule, Decider, Notification};
 pub use atomic_write::{WriteError, replace_whole, write_private, write_whole};
+pub use auth::{Auth, AuthorizationCode, ClientAuth, OAuth2, SessionLogin};
 pub use cases::{
     AttachedFile, Case, Expect, FakeSetup, Input, KnownNames, Masks, Matcher, Simulation, Subject,
 };
@@ -69,11 +80,13 @@ pub use problem::{LoadError, Problem, Severity, did_you_mean};
 pub use program::{AllowedAddress, Program, WebService, is_variable_name};
 pub use request::{Body, METHODS, RequestTemplate, Target};
 pub use route_pattern::RoutePattern;
+pub use schedule::Schedule;
 pub use schema::FileKind;
-pub use service::{Auth, ClientAuth, OAuth2, Service};
+pub use service::Service;
 pub use settings::{Settings, settings_files};
 pub use skill::Skill;
 pub use style::{FieldStyle, PathStyle, Styles};
+pub use task::{Task, TaskWork, Webhook};
 pub use template::Templated;
 pub use tool::{DeclaredEffect, Stub, Tool, is_tool_name};
 pub use workspace::Workspace;

@@ -30,7 +30,10 @@ pub struct Limits {
     pub user_runs_per_minute: u32,
     pub live_sessions: u32,
     pub session_depth: u32,
+    /// How long a request to start a program waits for a person.
     pub approval_time: Duration,
+    /// How long a run does.
+    pub waiting_time: Duration,
     /// How long runs are kept. `None` keeps them for ever.
     pub run_retention: Option<Duration>,
 }
@@ -95,7 +98,7 @@ pub(crate) struct LimitsFile {
     live_sessions: Option<u32>,
     /// How deep sessions may ask for further ones. Default: 2.
     session_depth: Option<u32>,
-    /// How long a request to start something waits for a person. Default: 15m.
+    /// How long a request waits for a person. Default: 7d for a run, and 15m to start a program.
     approval_time: Option<Amount>,
     /// How long runs are kept, such as 30d. Default: for ever.
     run_retention: Option<Amount>,
@@ -110,8 +113,10 @@ impl LimitsFile {
         let seconds = Duration::from_secs;
         let request_timeout = time("request_timeout", self.request_timeout, seconds(30));
         let model_timeout = time("model_timeout", self.model_timeout, seconds(600));
-        let approval_time = time("approval_time", self.approval_time, seconds(900));
         let compute = time("script_time", self.script_time, script.compute);
+        let approval_time = self
+            .approval_time
+            .and_then(|it| long_duration(reader, "/limits/approval_time", &it));
         let mut bytes = |key: &str, amount, default| {
             size(reader, &format!("/limits/{key}"), amount).unwrap_or(default)
         };
@@ -142,7 +147,8 @@ impl LimitsFile {
             user_runs_per_minute: self.user_runs_per_minute.unwrap_or(120),
             live_sessions: self.live_sessions.unwrap_or(8),
             session_depth: self.session_depth.unwrap_or(2),
-            approval_time,
+            approval_time: approval_time.unwrap_or(seconds(900)),
+            waiting_time: approval_time.unwrap_or(seconds(7 * 86_400)),
             run_retention: age(reader, "/limits/run_retention", self.run_retention),
         }
     }
@@ -159,20 +165,31 @@ impl Amount {
     }
 }
 
+const TIME_UNITS: [(&str, f64); 7] = [
+    ("", 1.0),
+    ("s", 1.0),
+    ("ms", 0.001),
+    ("m", 60.0),
+    ("min", 60.0),
+    ("h", 3600.0),
+    ("d", 86_400.0),
+];
+
+fn long_duration(reader: &mut Reader, pointer: &str, amount: &Amount) -> Option<Duration> {
+    let seconds = amount.in_units(&TIME_UNITS, 365.0 * 86_400.0);
+    if seconds.is_none() {
+        let message = "this is not a time above 0 and up to 365d";
+        reader.error(pointer, message, "Write one like 15m, 12h or 7d.");
+    }
+    seconds.map(Duration::from_secs_f64)
+}
+
 pub(crate) fn duration(
     reader: &mut Reader,
     pointer: &str,
     amount: Option<Amount>,
 ) -> Option<Duration> {
-    let units = [
-        ("", 1.0),
-        ("s", 1.0),
-        ("ms", 0.001),
-        ("m", 60.0),
-        ("min", 60.0),
-        ("h", 3600.0),
-    ];
-    let seconds = amount?.in_units(&units, 24.0 * 3600.0);
+    let seconds = amount?.in_units(&TIME_UNITS, 86_400.0);
     if seconds.is_none() {
         reader.error(
             pointer,

@@ -7,17 +7,23 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toolmill_script::{Reference, Template};
 
+use crate::auth::AuthFile;
 use crate::json::child;
 use crate::limits::{Amount, duration};
 use crate::reader::Reader;
 use crate::template::reserved_objection;
-use crate::{Templated, is_made_of, matches_tool};
+use crate::{Auth, Templated, is_made_of, matches_tool};
+
+/// What follows `<server>__` in the names of the tools that read a server's resources and prompts.
+pub const READER_PREFIX: &str = "tm__";
 
 /// Another MCP server, whose tools the workspace can call.
 #[derive(Debug)]
 pub struct McpServer {
     pub name: String,
     pub access: McpAccess,
+    /// Only a server with a `url` has one.
+    pub auth: Option<Auth>,
     /// The time for one call. `None` leaves it to the limits.
     pub timeout: Option<Duration>,
     pub start_timeout: Duration,
@@ -26,6 +32,22 @@ pub struct McpServer {
     pub max_processes: usize,
     /// All that its placeholders read.
     pub references: Vec<Reference>,
+}
+
+impl McpServer {
+    /// Whether its token is that of `tm login`: it has a `url`, and no other credential in that place.
+    pub fn takes_login(&self) -> bool {
+        let McpAccess::Url { headers, .. } = &self.access else {
+            return false;
+        };
+        matches!(self.auth, None | Some(Auth::AuthorizationCode(_))) && !has_authorization(headers)
+    }
+}
+
+fn has_authorization<T>(headers: &IndexMap<String, T>) -> bool {
+    headers
+        .keys()
+        .any(|name| name.eq_ignore_ascii_case("authorization"))
 }
 
 /// How an MCP server is reached: as a program on stdio, or over HTTP.
@@ -63,6 +85,8 @@ pub(crate) struct McpServerFile {
     /// Sent with every request to `url`.
     #[serde(default)]
     headers: IndexMap<String, String>,
+    /// As a service's `auth`, for a `url`. Unset: the token of `tm login`, if there is one.
+    auth: Option<AuthFile>,
     /// The time for one call. Default: `limits.request_timeout`.
     timeout: Option<Amount>,
     /// The time to start and to list its tools. Default: `timeout`, else 60s.
@@ -84,9 +108,14 @@ pub fn server_of<'a>(name: &'a str, servers: &[String]) -> Option<&'a str> {
 }
 
 /// As [`matches_tool`], for a list that grants tools. Adding a server must not arm every agent that
-/// has `*`, so a pattern reaches a server's tools only by spelling out `<server>__`.
+/// has `*`, so a pattern reaches a server's tools only by spelling out `<server>__`. Likewise it
+/// reaches the server's resources and prompts only by spelling out `<server>__tm__`.
 pub fn grants_tool(pattern: &str, name: &str, servers: &[String]) -> bool {
-    server_of(pattern, servers) == server_of(name, servers) && matches_tool(pattern, name)
+    let spelt_out = |text| {
+        let server = server_of(text, servers)?;
+        Some((server, text[server.len() + 2..].starts_with(READER_PREFIX)))
+    };
+    spelt_out(pattern) == spelt_out(name) && matches_tool(pattern, name)
 }
 
 fn is_server_name(name: &str) -> bool {
@@ -97,7 +126,7 @@ fn is_server_name(name: &str) -> bool {
 }
 
 impl McpServerFile {
-    pub(crate) fn check(self, reader: &mut Reader, at: &str, name: &str) -> Option<McpServer> {
+    pub(crate) fn check(mut self, reader: &mut Reader, at: &str, name: &str) -> Option<McpServer> {
         if !is_server_name(name) {
             let help = "Use up to 32 letters, digits, `-` and single `_`, not ending in `_`, and not `tm`.";
             reader.key_error(at, format!("`{name}` cannot be a server's name"), help);
@@ -113,11 +142,20 @@ impl McpServerFile {
             ];
             reader.refuse(at, &of_command, "does not go with `url`", help);
         } else {
-            let of_url = [("headers", !self.headers.is_empty())];
+            let of_url = [
+                ("headers", !self.headers.is_empty()),
+                ("auth", self.auth.is_some()),
+            ];
             reader.refuse(at, &of_url, "does not go with `command`", help);
         }
         self.check_copied(reader, at);
         let first_use = reader.uses.len();
+        let auth = self.auth.take().filter(|_| self.url.is_some());
+        let auth = auth.and_then(|auth| auth.check(reader, &child(at, "auth"), false));
+        let uses_cookies = auth.as_ref().is_some_and(Auth::uses_cookies);
+        let is_doubled = auth.is_some() && !uses_cookies && has_authorization(&self.headers);
+        let reason = "does not go with an Authorization header";
+        reader.refuse(at, &[("auth", is_doubled)], reason, "Keep one of them.");
         let access = match &self.url {
             Some(url) => {
                 let headers = reader.http_fields(&child(at, "headers"), "header", &self.headers);
@@ -133,6 +171,7 @@ impl McpServerFile {
         Some(McpServer {
             name: name.to_owned(),
             access: access?,
+            auth,
             timeout,
             start_timeout: start_timeout.or(timeout).unwrap_or(Duration::from_secs(60)),
             idle_timeout: idle_timeout.unwrap_or(Duration::from_secs(600)),
@@ -219,7 +258,7 @@ fn shell_variable(text: &str) -> Option<&str> {
     })
 }
 
-fn variables(
+pub(crate) fn variables(
     reader: &mut Reader,
     at: &str,
     written: IndexMap<String, String>,
@@ -229,7 +268,7 @@ fn variables(
             let message = format!("`{name}` is not a variable's name");
             reader.key_error(&child(at, name), message, "Write NAME: value.");
         } else if reserved_objection(name).is_some() {
-            let message = format!("{name} is Toolmill's own credential, which no server is given");
+            let message = format!("{name} is Toolmill's own credential, which no program is given");
             reader.key_error(&child(at, name), message, "Remove it.");
         }
     }

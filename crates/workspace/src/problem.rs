@@ -111,8 +111,19 @@ fn credentials(line: &str) -> Vec<Range<usize>> {
     let mut found: Vec<Range<usize>> = Vec::new();
     for (colon, _) in line.match_indices(':') {
         let key = lowered[..colon].trim_end_matches(['"', '\'']);
-        let is_hidden = found.last().is_some_and(|last| colon < last.end);
-        if is_hidden || !KEY_ENDINGS.split(' ').any(|ending| key.ends_with(ending)) {
+        if found.last().is_some_and(|last| colon < last.end) {
+            continue;
+        }
+        if let Some(rest) = line[colon..].strip_prefix("://") {
+            let length = rest.find([' ', '"', '\'']).unwrap_or(rest.len());
+            if crate::has_password(&line[colon..colon + 3 + length])
+                && !rest[..length].contains("{{")
+            {
+                found.push(colon + 3..colon + 3 + length);
+            }
+            continue;
+        }
+        if !KEY_ENDINGS.split(' ').any(|ending| key.ends_with(ending)) {
             continue;
         }
         let value = line[colon + 1..].trim_start();

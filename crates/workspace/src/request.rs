@@ -371,7 +371,7 @@ pub const METHODS: [&str; 18] = [
     "MERGE",
 ];
 
-fn method(reader: &mut Reader, at: &str, written: Option<&str>) -> Method {
+pub(crate) fn method(reader: &mut Reader, at: &str, written: Option<&str>) -> Method {
     let name = written.unwrap_or("GET").to_ascii_uppercase();
     if !METHODS.contains(&name.as_str()) {
         let message = format!("`{name}` is not an HTTP method");

@@ -8,6 +8,7 @@ use crate::agent::AgentFile;
 use crate::cases::TestFile;
 use crate::fake::FakeFile;
 use crate::settings::{FORMAT_VERSION, SettingsFile};
+use crate::task::TaskFile;
 use crate::tool::ToolFile;
 
 /// A kind of file that has a JSON Schema.
@@ -19,6 +20,7 @@ pub enum FileKind {
     Agent,
     Test,
     Fake,
+    Task,
 }
 
 impl FileKind {
@@ -28,12 +30,14 @@ impl FileKind {
         static AGENT: LazyLock<Value> = LazyLock::new(|| generate::<AgentFile>("Toolmill agent"));
         static TEST: LazyLock<Value> = LazyLock::new(|| generate::<TestFile>("Toolmill tests"));
         static FAKE: LazyLock<Value> = LazyLock::new(|| generate::<FakeFile>("Toolmill fake"));
+        static TASK: LazyLock<Value> = LazyLock::new(|| generate::<TaskFile>("Toolmill task"));
         match self {
             Self::Settings => &SETTINGS,
             Self::Tool => &TOOL,
             Self::Agent => &AGENT,
             Self::Test => &TEST,
             Self::Fake => &FAKE,
+            Self::Task => &TASK,
         }
     }
 }
@@ -83,11 +87,11 @@ fn with_environments() -> Value {
 
 #[cfg(test)]
 mod tests {
-    use super::FileKind::{Agent, Fake, Settings, Test, Tool};
+    use super::FileKind::{Agent, Fake, Settings, Task, Test, Tool};
 
     #[test]
     fn no_schema_has_a_keyword_that_draft_7_reads_differently() {
-        for kind in [Settings, Tool, Agent, Test, Fake] {
+        for kind in [Settings, Tool, Agent, Test, Fake, Task] {
             let text = kind.schema().to_string();
             for keyword in ["$ref", "prefixItems", "unevaluatedProperties"] {
                 assert!(

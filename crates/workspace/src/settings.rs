@@ -10,6 +10,8 @@ use serde_json::{Map, Value};
 use toolmill_script::Reference;
 use toolmill_secrets::FieldRules;
 
+use crate::action::{Database, DatabaseFile};
+use crate::approval::{ApprovalRuleFile, ApprovalRules, NotificationFile};
 use crate::document::{Document, is_within};
 use crate::files::{DATA_EXTENSIONS, Source};
 use crate::json::{child, entries};
@@ -22,14 +24,23 @@ use crate::schema::RESOLVED_SETTINGS;
 use crate::service::ServiceFile;
 use crate::template::SETTINGS_ROOTS;
 use crate::{
-    Budget, BudgetScope, Limits, LoadError, McpServer, Preset, Price, Problem, Provider,
-    ProviderKind, Service,
+    Budget, BudgetScope, Limits, LoadError, McpServer, Notification, Preset, Price, Problem,
+    Provider, ProviderKind, Service,
 };
 
 pub(crate) const FORMAT_VERSION: u64 = 1;
 
 /// The sections in which an error in one entry disables only that entry.
-const SECTIONS: [&str; 4] = ["/services/", "/providers/", "/presets/", "/mcp_servers/"];
+const SECTIONS: [&str; 5] = [
+    "/services/",
+    "/databases/",
+    "/providers/",
+    "/presets/",
+    "/mcp_servers/",
+];
+
+/// The keys without which a workspace would be less safe than was meant.
+const GUARDS: [&str; 2] = ["redact", "approvals"];
 
 /// The settings of a Toolmill workspace. Every key is optional.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -40,6 +51,8 @@ pub(crate) struct SettingsFile {
     vars: Map<String, Value>,
     /// The APIs that tools call.
     services: IndexMap<String, ServiceFile>,
+    /// The databases that tools query.
+    databases: IndexMap<String, DatabaseFile>,
     /// Model servers, besides the built-in openai, anthropic, gemini, ollama, openrouter and local.
     providers: IndexMap<String, ProviderFile>,
     /// `default` serves agents that name no model.
@@ -54,6 +67,10 @@ pub(crate) struct SettingsFile {
     redact: Vec<String>,
     /// Names of fields and variables whose values are shown although they look like credentials.
     reveal: Vec<String>,
+    /// By a tool's name or glob: which calls wait for a person, as a tool's `approval` says it. The last match counts.
+    approvals: IndexMap<String, ApprovalRuleFile>,
+    /// A tool to call when a run starts to wait for a person.
+    notify: Option<NotificationFile>,
     limits: LimitsFile,
 }
 
@@ -64,14 +81,17 @@ pub struct Settings {
     pub(crate) environments: IndexMap<String, Vec<String>>,
     pub vars: Map<String, Value>,
     services: Section<Service>,
+    databases: Section<Database>,
     providers: Section<Provider>,
     presets: IndexMap<String, Preset>,
     pub prices: IndexMap<String, Price>,
     pub budgets: Vec<Budget>,
     mcp_servers: Section<McpServer>,
     pub fields: FieldRules,
-    /// Whether the file seems to have a `redact` list that could not be read.
-    has_lost_redact: bool,
+    pub approvals: ApprovalRules,
+    pub notify: Option<Notification>,
+    /// Whether the file seems to have a `redact` or `approvals` that could not be read.
+    has_lost_guard: bool,
     pub limits: Limits,
 }
 
@@ -117,18 +137,26 @@ impl Settings {
         }
         let (mut reader, file): (_, SettingsFile) =
             Reader::read(source, document, &RESOLVED_SETTINGS);
-        let is_misspelt = |problem: &Problem| problem.help.contains("mean `redact`");
-        let mut has_lost_redact =
-            reader.has_errors("/redact") || reader.problems().any(is_misspelt);
+        let approvals = ApprovalRules::check(&mut reader, file.approvals);
+        let mut has_lost_guard = GUARDS.iter().any(|key| {
+            let is_misspelt = |problem: &Problem| problem.help.contains(&format!("mean `{key}`"));
+            reader.has_errors(&child("", key)) || reader.problems().any(is_misspelt)
+        });
         if let Some(problem) = unreadable {
             let text = std::fs::read_to_string(root.join(&problem.file));
-            has_lost_redact = text.is_ok_and(|text| text.contains("redact"));
+            has_lost_guard = text.is_ok_and(|text| GUARDS.iter().any(|key| text.contains(key)));
             reader.report("", problem);
         }
         warn_of_placeholders(&mut reader, &file.vars);
         reader.roots = SETTINGS_ROOTS;
         let mut settings = Self {
             services: check_section(&mut reader, "/services", file.services, ServiceFile::check),
+            databases: check_section(
+                &mut reader,
+                "/databases",
+                file.databases,
+                DatabaseFile::check,
+            ),
             providers: check_providers(&mut reader, file.providers),
             mcp_servers: check_section(
                 &mut reader,
@@ -137,6 +165,8 @@ impl Settings {
                 McpServerFile::check,
             ),
             limits: file.limits.check(&mut reader),
+            notify: file.notify.and_then(|it| it.check(&mut reader)),
+            approvals,
             reader,
             environments,
             vars: file.vars,
@@ -144,7 +174,7 @@ impl Settings {
             prices: file.prices,
             budgets: file.budgets,
             fields: FieldRules::new(&file.redact, &file.reveal),
-            has_lost_redact,
+            has_lost_guard,
         };
         settings.check_presets();
         settings.check_money();
@@ -244,9 +274,9 @@ impl Settings {
         self.usable_with(None)
     }
 
-    /// Fails if a limit or `redact` is mistyped, since the default may be far looser than what was meant.
-    pub(crate) fn usable_guards(&self) -> Result<(), LoadError> {
-        if self.has_lost_redact || self.reader.has_errors("/limits") {
+    /// Fails if a limit, `redact` or `approvals` is mistyped, since the default may be far looser than what was meant.
+    pub fn usable_guards(&self) -> Result<(), LoadError> {
+        if self.has_lost_guard || self.reader.has_errors("/limits") {
             return self.usable();
         }
         Ok(())
@@ -279,6 +309,20 @@ impl Settings {
     pub fn service(&self, name: &str) -> Result<Arc<Service>, LoadError> {
         let found = self.services.get(name).cloned().flatten();
         self.entry(("Service", "services"), name, found, self.service_names())
+    }
+
+    pub fn database(&self, name: &str) -> Result<Arc<Database>, LoadError> {
+        let found = self.databases.get(name).cloned().flatten();
+        self.entry(
+            ("Database", "databases"),
+            name,
+            found,
+            self.database_names(),
+        )
+    }
+
+    pub fn database_names(&self) -> impl Iterator<Item = &str> {
+        self.databases.keys().map(String::as_str)
     }
 
     pub fn provider(&self, name: &str) -> Result<Arc<Provider>, LoadError> {

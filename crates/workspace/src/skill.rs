@@ -95,6 +95,14 @@ impl Skill {
         files
     }
 
+    /// Its folder, and the documents there that a search covers, SKILL.md among them.
+    pub fn documents(&self) -> (&Path, Vec<String>) {
+        let mut documents = self.files();
+        documents.retain(|path| crate::action::is_document(Path::new(path)));
+        documents.push("SKILL.md".to_owned());
+        (&self.folder, documents)
+    }
+
     /// The text of one of [`Self::files`].
     pub fn read_file(&self, path: &str) -> Result<String, String> {
         let files = self.files();

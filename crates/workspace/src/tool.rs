@@ -7,6 +7,8 @@ use toolmill_script::Reference;
 use toolmill_secrets::FieldRules;
 use toolmill_text::method_reads;
 
+use crate::action::{Action, CommandFile, SearchFile, SqlFile};
+use crate::approval::ApprovalRuleFile;
 use crate::hook::{HookFile, check_jq};
 use crate::listing::{NameOf, data_file_stem};
 use crate::paging::PagingFile;
@@ -16,7 +18,8 @@ use crate::request::{RequestFile, StatusCode, even_null};
 use crate::template::{PlaceholderUse, REQUEST_ROOTS, reserved_objection};
 use crate::workspace::Definition;
 use crate::{
-    FileKind, Hook, LoadError, Paging, Parameters, Problem, RequestTemplate, Workspace, is_made_of,
+    ApprovalRule, Decider, FileKind, Hook, LoadError, Paging, Parameters, Problem, RequestTemplate,
+    Workspace, is_made_of,
 };
 
 /// A tool, as its file under tools/ defines it.
@@ -30,6 +33,8 @@ pub struct Tool {
     pub args_fixture: Option<Map<String, Value>>,
     pub preprocess: Option<Hook>,
     pub request: Option<RequestTemplate>,
+    /// What it does in the place of a request.
+    pub action: Option<Action>,
     pub paginate: Option<Paging>,
     /// Whether it says that further pages are not wanted.
     pub wants_one_page: bool,
@@ -41,6 +46,8 @@ pub struct Tool {
     pub fields: FieldRules,
     pub effect: Option<DeclaredEffect>,
     pub idempotent: bool,
+    pub approval: ApprovalRule,
+    pub approver: Decider,
     /// The variables that its hooks may read.
     pub secrets: Vec<String>,
     pub allow_hosts: Vec<String>,
@@ -76,6 +83,12 @@ pub(crate) struct ToolFile {
     /// JavaScript over `args` and `ctx`; returns the arguments that the request is built from.
     preprocess: Option<HookFile>,
     request: Option<RequestFile>,
+    /// In place of `request`: a statement for a database.
+    sql: Option<SqlFile>,
+    /// In place of `request`: a program to run.
+    command: Option<CommandFile>,
+    /// In place of `request`: a search of documents.
+    search: Option<SearchFile>,
     /// Fetches further pages. The later stages then get the list of all their items.
     paginate: Option<PagingFile>,
     /// A jq filter over the response body; it also sees $status and $args.
@@ -95,11 +108,15 @@ pub(crate) struct ToolFile {
     /// Field names, at any depth, whose values are shown although they look like credentials.
     #[serde(default)]
     reveal: Vec<String>,
-    /// Only needed where the method misleads: a POST that reads, or a GET that writes.
+    /// Needed for a POST or a `command` that reads, and for a GET or `sql` that writes.
     effect: Option<DeclaredEffect>,
     /// Whether sending the write twice does no harm, which lets it be retried.
     #[serde(default)]
     idempotent: bool,
+    /// Makes calls wait for a person: true, or a jq condition over the arguments such as `.amount > 100`.
+    approval: Option<ApprovalRuleFile>,
+    /// With `user`, an application may also pass on the decision of the run's own end user. Default: admin.
+    approver: Option<Decider>,
     /// The variables that hooks may read from `ctx.secrets`.
     #[serde(default)]
     secrets: Vec<String>,
@@ -125,6 +142,36 @@ pub fn is_tool_name(name: &str) -> bool {
 
 const RESULT_INPUTS: &[&str] = &["result", "args", "response"];
 
+impl ToolFile {
+    fn action(&mut self, reader: &mut Reader, workspace: &Workspace) -> Option<Action> {
+        let kinds = [
+            ("request", self.request.is_some()),
+            ("sql", self.sql.is_some()),
+            ("command", self.command.is_some()),
+            ("search", self.search.is_some()),
+        ];
+        let first = kinds.iter().position(|(_, is_present)| *is_present)?;
+        let reason = format!("does not go with `{}`", kinds[first].0);
+        reader.refuse(
+            "",
+            &kinds[first + 1..],
+            &reason,
+            "Keep one. A `handler` can call other tools.",
+        );
+        if let Some(sql) = self.sql.take() {
+            let is_write = self.effect == Some(DeclaredEffect::Write);
+            sql.check(reader, workspace, is_write).map(Action::Sql)
+        } else if let Some(command) = self.command.take() {
+            command.check(reader).map(Action::Command)
+        } else {
+            self.search
+                .take()?
+                .check(reader, workspace)
+                .map(Action::Search)
+        }
+    }
+}
+
 impl Definition for Tool {
     const KIND: &str = "Tool";
     const FOLDER: &str = "tools";
@@ -135,12 +182,13 @@ impl Definition for Tool {
         let source = workspace.source(path)?;
         let document = source.parse()?;
         let service = document.value["request"]["service"].clone();
-        let (mut reader, file): (_, ToolFile) =
+        let (mut reader, mut file): (_, ToolFile) =
             Reader::read(source, document, FileKind::Tool.schema());
         reader.roots = REQUEST_ROOTS;
-        let acts = file.request.is_some() || file.handler.is_some();
+        let action = file.action(&mut reader, workspace);
+        let acts = file.request.is_some() || action.is_some() || file.handler.is_some();
         if !acts && !reader.has_errors("") {
-            let help = "Add a `request`, a `handler`, or both.";
+            let help = "Add a `request`, `sql`, a `command`, a `search` or a `handler`.";
             reader.error("", "the tool does nothing", help);
         }
         let wants_one_page = file.paginate.iter().any(PagingFile::wants_one_page);
@@ -157,6 +205,7 @@ impl Definition for Tool {
             request: file
                 .request
                 .and_then(|request| request.check(&mut reader, "/request", workspace)),
+            action,
             paginate,
             wants_one_page,
             mapping: file.mapping,
@@ -176,6 +225,11 @@ impl Definition for Tool {
             fields,
             effect: file.effect,
             idempotent: file.idempotent,
+            approval: (file
+                .approval
+                .map(|rule| rule.check(&mut reader, "/approval")))
+            .unwrap_or_default(),
+            approver: file.approver.unwrap_or_default(),
             secrets: file.secrets,
             allow_hosts: file.allow_hosts,
             references: reader.references_since(0),
@@ -197,18 +251,29 @@ impl Definition for Tool {
 }
 
 impl Tool {
+    /// Whether it has the stage `api_call`: a request, or what takes its place.
+    pub fn has_api_call(&self) -> bool {
+        self.request.is_some() || self.action.is_some()
+    }
+
+    /// Whether its `sql`, `command` or `search` may change something.
+    pub fn action_writes(&self) -> bool {
+        match self.action {
+            Some(Action::Command(_)) => self.effect != Some(DeclaredEffect::Read),
+            _ => self.effect == Some(DeclaredEffect::Write),
+        }
+    }
+
     /// Whether calling it changes nothing, as far as its definition can tell.
     pub fn is_read_only(&self) -> bool {
+        let reaches_out = self.hooks().any(Hook::may_reach_out);
+        if self.action.is_some() {
+            return !self.action_writes() && !reaches_out;
+        }
         let Some(request) = &self.request else {
             return self.effect == Some(DeclaredEffect::Read);
         };
         let safe = method_reads(request.method.as_str());
-        // Any mention counts, since `const {fetch} = ctx` reaches out as well as `ctx.fetch`.
-        let reaches_out = self.hooks().any(|hook| {
-            let mentions = |word: &str| hook.body.contains(word);
-            // Without `ctx`, "agent" is a field or a header.
-            mentions("fetch") || mentions("call") || (mentions("agent") && mentions("ctx"))
-        });
         match self.effect {
             Some(DeclaredEffect::Write) => false,
             Some(DeclaredEffect::Read) => safe || request.method == Method::POST,
@@ -220,7 +285,10 @@ impl Tool {
     pub fn stages(&self) -> Vec<String> {
         let all = [
             ("preprocess", self.preprocess.is_some()),
-            ("request", self.request.is_some()),
+            (
+                self.action.as_ref().map_or("request", Action::key),
+                self.has_api_call(),
+            ),
             ("paginate", self.paginate.is_some()),
             ("mapping", self.mapping.is_some()),
             ("postprocess", self.postprocess.is_some()),
@@ -246,9 +314,21 @@ impl Tool {
             let help = "Add one: a model chooses tools by it.";
             reader.warn("", "the tool has no `description`", help);
         }
+        if let Some(name) = self
+            .approval
+            .unknown_field(&self.parameters)
+            .filter(|_| !reader.has_errors("/parameters"))
+        {
+            reader.unknown(
+                "/approval",
+                ("parameter", name),
+                self.parameters.names(),
+                "A condition sees the arguments before `preprocess`.",
+            );
+        }
         if let Some(filter) = &self.mapping {
             check_jq(reader, "/mapping", filter);
-            if !reader.mentions("/request") && self.handler.is_some() {
+            if !self.has_api_call() && !reader.mentions("/request") && self.handler.is_some() {
                 let help = "Add a `request`, or shape the result in `handler`.";
                 reader.key_error("/mapping", "`mapping` has no response to work on", help);
             }

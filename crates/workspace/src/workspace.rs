@@ -11,7 +11,7 @@ use crate::files::{Source, walk};
 use crate::listing::{Listing, NameOf};
 use crate::reader::Reader;
 use crate::settings::settings_files;
-use crate::{Agent, Fake, LoadError, Problem, Settings, Skill, Tool, Variables};
+use crate::{Agent, Fake, LoadError, Problem, Settings, Skill, Task, Tool, Variables};
 
 /// A workspace's files. Each is read once, on first use; open the workspace again to see edits.
 pub struct Workspace {
@@ -20,13 +20,16 @@ pub struct Workspace {
     pub(crate) environment: Option<String>,
     settings: Settings,
     variables: Variables,
+    /// The texts of the definitions that were read, by path, unless they are a revision's and so never change.
+    texts: Mutex<std::collections::BTreeMap<String, Vec<u8>>>,
     pub(crate) tools: Definitions<Tool>,
     pub(crate) agents: Definitions<Agent>,
     pub(crate) skills: Definitions<Skill>,
     pub(crate) fakes: Definitions<Fake>,
+    pub(crate) tasks: Definitions<Task>,
 }
 
-/// A kind of thing that a workspace defines with one file each: a tool, an agent, a skill or a fake.
+/// A kind of thing that a workspace defines with one file each: a tool, an agent, a skill, a fake or a task.
 pub(crate) trait Definition: Sized {
     const KIND: &str;
     const FOLDER: &str;
@@ -69,7 +72,7 @@ impl<T: Definition> Definitions<T> {
         Some(Problem::in_file(second, message, help))
     }
 
-    fn get(&self, workspace: &Workspace, name: &str) -> Result<Arc<T>, LoadError> {
+    pub(crate) fn get(&self, workspace: &Workspace, name: &str) -> Result<Arc<T>, LoadError> {
         let mut loaded = self.loaded.lock();
         if let Some(known) = loaded.get(name) {
             return known.clone();
@@ -116,10 +119,12 @@ impl Workspace {
             environment: environment.map(str::to_owned),
             variables: Variables::load(home, settings.limits.file_size),
             settings,
+            texts: Default::default(),
             tools: Definitions::new(),
             agents: Definitions::new(),
             skills: Definitions::new(),
             fakes: Definitions::new(),
+            tasks: Definitions::new(),
         })
     }
 
@@ -171,12 +176,18 @@ impl Workspace {
         {
             self.settings.service(service)?;
         }
+        if let Some(database) = tool.action.as_ref().and_then(crate::Action::database) {
+            self.settings.database(database)?;
+        }
         let reads_vars = tool.references.iter().any(|read| read.root == "vars")
             || tool.hooks().any(|hook| hook.body.contains("vars"));
         if reads_vars {
             self.settings.usable()?;
         }
         self.settings.usable_guards()?;
+        self.settings
+            .approvals
+            .check_against(&tool, &self.settings.reader)?;
         Ok(tool)
     }
 
@@ -196,8 +207,31 @@ impl Workspace {
         self.fakes.get(self, name)
     }
 
+    pub fn task_names(&self) -> impl Iterator<Item = &str> {
+        self.tasks.names(&self.root)
+    }
+
+    pub fn task(&self, name: &str) -> Result<Arc<Task>, LoadError> {
+        self.tasks.get(self, name)
+    }
+
     pub(crate) fn source(&self, path: &str) -> Result<Source, Problem> {
-        Source::read(&self.root, path, self.settings.limits.file_size)
+        let source = Source::read(&self.root, path, self.settings.limits.file_size)?;
+        if self.root == self.home && !path.starts_with("tests/") {
+            self.texts
+                .lock()
+                .entry(path.to_owned())
+                .or_insert_with(|| source.text.clone().into_bytes());
+        }
+        Ok(source)
+    }
+
+    /// The settings and the definitions that have been read so far, by path, as they were then.
+    pub fn texts_read(&self) -> std::collections::BTreeMap<String, Vec<u8>> {
+        let mut texts = self.texts.lock().clone();
+        let settings = Some(&self.settings.reader.source).filter(|it| !it.text.is_empty());
+        texts.extend(settings.map(|it| (it.path.clone(), it.text.clone().into_bytes())));
+        texts
     }
 
     /// A number that changes when tm.yaml or a file under tools/ does.

@@ -7,8 +7,8 @@ use std::path::Path;
 
 use clap::{Args, Subcommand};
 use toolmill_api::{Error, Outcome, Reply, Result};
-use toolmill_import::{curl, openapi};
-use toolmill_workbench::import::{import_curl, import_openapi};
+use toolmill_import::{curl, openapi, sql};
+use toolmill_workbench::import::{import_curl, import_openapi, import_sql};
 
 use super::CommandContext;
 use super::input::read_text;
@@ -21,6 +21,23 @@ pub enum Import {
     Openapi(Openapi),
     /// Write a tool from a curl command, with its credentials as secret placeholders
     Curl(Curl),
+    /// Write tools that list and get the rows of each table of a database
+    Sql(Sql),
+}
+
+#[derive(Args)]
+pub struct Sql {
+    /// An entry of `databases` in tm.yaml
+    database: String,
+    /// Only the tables whose name matches, such as orders,customer*; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    only: Vec<String>,
+    /// Also write tools that insert, update and delete a row, each of which needs approval
+    #[arg(long)]
+    writes: bool,
+    /// Say what would change, and write nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
 #[derive(Args)]
@@ -88,9 +105,21 @@ pub async fn run(cmd: &CommandContext, command: Import) -> Result<Output> {
             };
             let done =
                 import_openapi(&cx, &flags.source, &options, flags.dry_run, flags.diff).await?;
-            let text = view::of_document(&done);
+            let text = view::of_source(&done, "document");
             let reply = Reply::new(Outcome::of(&done.error), done);
             Ok(Output::text(reply, text))
+        }
+        Import::Sql(flags) => {
+            let options = sql::Options {
+                only: flags.only,
+                with_writes: flags.writes,
+            };
+            let done = import_sql(&cx, &flags.database, &options, flags.dry_run).await?;
+            let text = view::of_source(&done, "database");
+            Ok(Output::text(
+                Reply::new(Outcome::of(&done.error), done),
+                text,
+            ))
         }
         Import::Curl(flags) => {
             let options = curl::Options {

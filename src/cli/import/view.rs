@@ -1,13 +1,14 @@
 //! What an import did, and what to do next, for people.
 
 use toolmill_text::counted;
-use toolmill_workbench::import::{CurlImport, ImportReport, OpenapiImport};
+use toolmill_workbench::import::{BulkImport, CurlImport, ImportReport};
 
 use crate::cli::style::{BOLD, DIM, GOOD, WARN, cell, diff, indent, paint, safe};
 
 const MOST_NAMES: usize = 8;
 
-pub fn of_document(import: &OpenapiImport) -> String {
+/// `source` is what was imported: a document or a database.
+pub fn of_source(import: &BulkImport, source: &str) -> String {
     let report = &import.report;
     let mut lines = Vec::new();
     for difference in import.differences.iter().flatten() {
@@ -23,8 +24,11 @@ pub fn of_document(import: &OpenapiImport) -> String {
     let count = counted(report.imported, "operation");
     let folder = safe(&report.service);
     lines.push(paint(GOOD, &format!("{verb} {count} into tools/{folder}/")));
-    let outdated = "of those changed in the document too (see --diff)";
-    let gone = "no longer in the document, and left in place";
+    let outdated = match source {
+        "document" => "of those changed in the document too (see --diff)",
+        _ => "of those changed in the database too",
+    };
+    let gone = &*format!("no longer in the {source}, and left in place");
     for (names, label, most) in [
         (&report.added, "added", MOST_NAMES),
         (&report.changed, "changed", MOST_NAMES),

@@ -14,7 +14,7 @@ Every key of the workspace's files, from the schemas that `tm schema` prints. `*
 `[]` for each item of a list. Times are written as `500ms`, `30s` or `2m`, and sizes as `64KiB` or `32MiB`.
 ";
 
-const FILES: [(FileKind, &str, &str); 5] = [
+const FILES: [(FileKind, &str, &str); 6] = [
     (
         FileKind::Settings,
         "tm.yaml",
@@ -32,6 +32,7 @@ const FILES: [(FileKind, &str, &str); 5] = [
     ),
     (FileKind::Test, "Test files", "See [testing](testing.md)."),
     (FileKind::Fake, "Fake files", "See [fakes](fakes.md)."),
+    (FileKind::Task, "Task files", "See [run a task](tasks.md)."),
 ];
 
 const VARIABLES: &str = "
@@ -43,6 +44,7 @@ These are read from the process's environment, never from `.env`. The variables 
 | Variable | Meaning |
 |---|---|
 | `TM_ENV` | The default of `--env`. |
+| `TM_ENCRYPTION_KEY` | The key for [the credentials of a run that waits](approvals.md#credentials-in-a-waiting-run). Default: a file that is made on first use. |
 | `TM_SERVER`, `TM_TOKEN` | The [server that commands act on](team.md#commands-on-a-server), and the token for it. |
 | `TM_DATABASE_URL` | Keeps [the store](store.md#postgresql) in PostgreSQL. |
 | `TM_ALLOW_HOSTS` | The default of `tm serve --allow-host`, separated by commas. |
@@ -50,6 +52,8 @@ These are read from the process's environment, never from `.env`. The variables 
 | `TM_AGENT_ID`, `AGENTSROOM_AGENT_ID` | Makes the caller [this agent](permissions.md#agent-callers). |
 | `TM_AGENT_SOCKET`, `TM_MCP_DEPTH` | Set by `tm` for the programs that it starts. |
 | `TM_CACHE_DIR` | Keeps [embedded models](local-model.md#download-and-cache) under `models/` in this folder. |
+| `XDG_DATA_HOME` | Keeps [logins](logins.md#where-tokens-are-kept) under `toolmill/logins` in this folder. Default: `~/.local/share`. |
+| `BROWSER` | The command with which `tm login` opens a page. |
 | `HF_ENDPOINT` | The hub or mirror that they come from. Default: `https://huggingface.co`. |
 | `HF_TOKEN` | A token for private or gated models. It is sent only to the hub's own origin. |
 | `HF_HUB_OFFLINE` | `1`, `true`, `yes` or `on` forbids downloads. A cached model never needs the network. |

@@ -3,10 +3,11 @@
 use std::io::IsTerminal;
 
 use clap::Args;
-use toolmill_api::approvals::{ApprovalDetails, ApprovalSubject, DecideApproval, ListApprovals};
+use toolmill_api::approvals::{ApprovalDetails, ApprovalSubject, DecideApproval, GetApproval};
 use toolmill_api::sessions::{AgentsSpawn, StopSession};
 use toolmill_api::{Error, Reply, Result};
 use toolmill_runtime::RunSpec;
+use toolmill_store::ApprovalState;
 use toolmill_workbench::sessions::{Opening, opening, spawn_command, spawn_here};
 
 use super::attach;
@@ -84,6 +85,7 @@ async fn ask_person(cmd: &CommandContext, approval: &ApprovalDetails) -> Result<
     cmd.ask(DecideApproval {
         approval_id,
         approve,
+        reason: None,
     })
     .await?;
     if !approve {
@@ -110,8 +112,9 @@ async fn on_server(cmd: &CommandContext, spawn: Spawn) -> Result<Output> {
         ..AgentsSpawn::default()
     };
     let session_id = cmd.ask(operation).await?.session.session_id;
-    let waiting = cmd.ask(ListApprovals { all: false }).await?.approvals;
-    let approval = waiting.iter().find(|approval| approval.id == session_id);
+    let approval_id = session_id.clone();
+    let asked = cmd.ask(GetApproval { approval_id }).await?;
+    let approval = Some(&asked).filter(|it| it.state == ApprovalState::Pending);
     if spawn.print {
         cmd.ask(StopSession { session_id }).await?;
         let launch = match approval.map(|approval| &approval.subject) {

@@ -8,9 +8,10 @@ use toolmill_api::admin::{
     WhoAmI,
 };
 use toolmill_api::{Caller, Outcome, Reply, Result};
+use toolmill_runtime::Gatherer;
 use toolmill_store::Release;
 use toolmill_text::head;
-use toolmill_workbench::revisions::{Gatherer, as_arguments};
+use toolmill_workbench::revisions::as_arguments;
 use toolmill_workspace::Problem;
 
 use crate::cli::output::{Output, hint, print, tell, tell_error, warn};

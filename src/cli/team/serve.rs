@@ -10,10 +10,11 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use toolmill_api::admin::{CreateToken, ListRevisions, ListTokens, PublishRevision};
 use toolmill_api::{Caller, Error, Reply, Result, Role};
+use toolmill_runtime::Gatherer;
 use toolmill_runtime::Runtime;
 use toolmill_server::{Hosts, HttpOptions, serve_http};
 use toolmill_workbench::perform;
-use toolmill_workbench::revisions::{Gatherer, publish_at_start};
+use toolmill_workbench::revisions::publish_at_start;
 use toolmill_workbench::sign_in::{LINK_MINUTES, sign_in_code};
 
 use super::revisions::{counts, summary};
@@ -152,7 +153,7 @@ async fn advise(runtime: &Runtime, address: SocketAddr, has_link: bool) -> Resul
     }
     if !has_link && perform(&cx, ListTokens { all: false }).await?.count == 0 {
         warn(
-            "There is no token, so every request is refused. Run `tm token create NAME --role admin`.",
+            "There is no token, so every request but a signed webhook is refused. Run `tm token create NAME --role admin`.",
         );
     }
     if !address.ip().is_loopback() {

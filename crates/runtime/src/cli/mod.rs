@@ -93,13 +93,20 @@ pub(crate) async fn converse_with_cli(model_loop: ModelLoop<'_>) -> Result<Strin
 
 /// The agent's own tools, and the operations that `tm mcp` would give it.
 fn tools_for_cli(run: &RunContext, own: &Toolset) -> Result<Toolset> {
-    let mut tools = own.0.clone();
+    let mut tools = own.all.clone();
+    // A CLI has a tool search of its own, so it is given the tools themselves.
+    if let Some(search) = own.searched {
+        tools.remove(search);
+    }
     for name in run.cx.runtime.operations.names() {
         if own.find(name).is_err() && run.cx.caller.may_pass_on(name) {
             tools.push((name.to_owned(), listed_tool(run, name)?));
         }
     }
-    Ok(Toolset(tools))
+    Ok(Toolset {
+        all: tools,
+        searched: None,
+    })
 }
 
 /// Puts the chat so far before `input`, since each message starts the CLI anew.

@@ -50,7 +50,7 @@ impl ToolBridge {
     pub fn new(tools: &Toolset, events: mpsc::UnboundedSender<CliEvent>) -> Self {
         let mut offers = Vec::new();
         let mut names = HashMap::new();
-        for (name, tool) in &tools.0 {
+        for (name, tool) in &tools.all {
             // An operation has its plain name, as in `tm mcp`, unless a tool has taken that.
             let plain = name.strip_prefix(TOOL_PREFIX);
             let offered = plain

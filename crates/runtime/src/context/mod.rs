@@ -6,6 +6,7 @@ mod request;
 mod run;
 mod runtime;
 mod tool;
+mod waits;
 
 pub(crate) use agent::AgentOrigin;
 pub use agent::{
@@ -15,5 +16,8 @@ pub use request::RequestContext;
 pub(crate) use run::{AgentSetup, RootRun};
 pub use run::{CliMode, HookContext, HostedSession, KeptService, RunContext, RunSpec};
 pub use runtime::{RunWatcher, Runtime, WORKER_ARGUMENT};
+pub use tool::BUILT_IN_TOOLS;
 pub(crate) use tool::{Arguments, Running, ToolHints, Toolset};
+pub(crate) use tool::{CALL_TOOL, SEARCH_SKILL, SEARCH_TOOLS};
 pub use tool::{Tool, ToolSource};
+pub(crate) use waits::{Clearance, Guard, Setup, Waits};

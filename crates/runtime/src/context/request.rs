@@ -21,6 +21,7 @@ use crate::prices::ImportedPrices;
 use crate::revision::Revision;
 
 type StartWatcher = Arc<dyn Fn(&str, &Arc<Tracer>) + Send + Sync>;
+type ApprovalWatcher = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// One caller's view of the definitions as they are now. Make a new one to see edits.
 #[derive(Clone)]
@@ -38,6 +39,7 @@ pub struct RequestContext {
     pub(super) prices: ImportedPrices,
     pub(crate) observer: Option<Observer>,
     pub(crate) start_watcher: Option<StartWatcher>,
+    pub(crate) approval_watcher: Option<ApprovalWatcher>,
 }
 
 impl RequestContext {
@@ -56,9 +58,20 @@ impl RequestContext {
         self
     }
 
+    /// Gives `watcher` the id of each approval that a run waits for. Such a run waits in this process.
+    pub fn attended_by(mut self, watcher: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.approval_watcher = Some(Arc::new(watcher));
+        self
+    }
+
     /// Lets `cancel` end the request's runs. They keep their traces and their tokens so far.
     pub fn cancelled_by(self, cancel: CancellationToken) -> Self {
         Self { cancel, ..self }
+    }
+
+    /// The name of the environment, or nothing, as the store has it.
+    pub fn environment_name(&self) -> &str {
+        self.workspace.environment().unwrap_or_default()
     }
 
     pub fn revision_id(&self) -> Option<&str> {

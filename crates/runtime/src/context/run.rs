@@ -9,7 +9,7 @@ use tokio_util::task::TaskTracker;
 use toolmill_agent::closing_messages;
 use toolmill_api::{Error, Result};
 use toolmill_gateway::Process;
-use toolmill_replay::{Resumption, Seam, TestDoubles};
+use toolmill_replay::{Activity, Resumption, Seam, TestDoubles};
 use toolmill_secrets::{FieldRules, Redactor};
 use toolmill_store::{SpawnRequest, Spender};
 use toolmill_terminal::ScratchDir;
@@ -20,6 +20,7 @@ use toolmill_transport::Transport;
 use super::agent::{ResolvedAgent, Variant};
 use super::request::RequestContext;
 use super::tool::Toolset;
+use super::waits::{Guard, Setup, Waits};
 use crate::storage::{JournalWriter, Resumed, Storage, WriteErrors};
 use crate::terminal::Terminal;
 
@@ -57,8 +58,16 @@ pub struct RunSpec {
     pub cli_mode: CliMode,
     /// Whether its events are kept from the parent's observer.
     pub is_unobserved: bool,
-    /// Present if this is an interrupted run that goes on.
+    /// Present if this is a stored run that goes on.
     pub resumed: Option<Resumed>,
+    /// Present if the store has it as a durable run.
+    pub setup: Option<Setup>,
+    /// Whether another process is to take it over if this one dies.
+    pub is_durable: bool,
+    /// Whether a person or a file has chosen its call, so that only a model's calls in it wait for approval.
+    pub is_preapproved: bool,
+    /// Whether it tells a team that another run waits.
+    pub is_notification: bool,
     /// Shared by the runs of a conversation.
     pub service: KeptService,
 }
@@ -136,6 +145,8 @@ pub(crate) struct RootRun {
     pub write_errors: Arc<WriteErrors>,
     /// Present if it is being resumed.
     pub resumption: Option<Arc<Resumption>>,
+    pub activity: Activity,
+    pub waits: Waits,
 }
 
 /// A run under way. Each tool call has a clone, with its own `depth` and `fields`.
@@ -166,6 +177,8 @@ pub struct RunContext {
     pub(crate) fields: Arc<FieldRules>,
     /// Whether an agent, as opposed to a person or their code alone, chose to get here.
     pub(crate) is_led_by_agent: bool,
+    /// The innermost of the calls around this place that need an approval.
+    pub(crate) guard: Option<Arc<Guard>>,
     /// Whether a coding CLI answers for the agent.
     pub(crate) is_on_cli: bool,
 }
@@ -185,6 +198,8 @@ impl RunContext {
             doubles: self.doubles.as_deref(),
             resumption: self.root.resumption.as_deref(),
             write_ahead: &*self.journal,
+            approver: self,
+            activity: &self.root.activity,
             parent_step: self.parent_step,
         }
     }
@@ -195,6 +210,7 @@ impl RunContext {
             workspace: &self.cx.workspace,
             transport: &self.transport,
             engine: &self.cx.runtime.engine,
+            executable: &self.cx.runtime.worker,
             hook_level: self.hook_level,
             tokens: &self.cx.runtime.tokens,
             tracer: &self.tracer,
@@ -305,6 +321,26 @@ impl RunContext {
     /// In a replay, the definition that the recorded model was given of the tool `name`.
     pub(crate) fn recorded_tool(&self, name: &str) -> Option<Value> {
         self.doubles.as_ref()?.recorded_tool(name)
+    }
+
+    /// Notes that the run does work which no journal has, and so cannot be set aside to wait.
+    pub(crate) fn keep_in_process(&self) {
+        self.root.waits.must_stay.store(true, Ordering::Relaxed);
+    }
+
+    /// Notes whether the root run, which is given `input`, could be executed again from what the store may have of that.
+    pub(crate) fn note_input(&self, input: &str) {
+        if self.parent.is_none() && self.redactor().finds(input) {
+            self.root
+                .waits
+                .has_secret_input
+                .store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// The run that all others here are within.
+    pub(crate) fn outermost(&self) -> &Self {
+        self.parent.as_deref().map_or(self, Self::outermost)
     }
 
     pub(crate) fn notice(&self, text: String) {

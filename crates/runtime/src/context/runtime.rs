@@ -14,7 +14,7 @@ use toolmill_secrets::Vault;
 use toolmill_store::Store;
 use toolmill_telemetry::Exporter;
 use toolmill_terminal::ScratchDir;
-use toolmill_tool::OAuthTokens;
+use toolmill_tool::TokenCache;
 use toolmill_trace::Run;
 use toolmill_transport::Transport;
 use toolmill_workspace::{Workspace, is_tool_name};
@@ -58,7 +58,7 @@ pub struct Services {
     pub closing: CancellationToken,
     pub engine: Engine,
     pub transport: Transport,
-    pub(crate) tokens: Arc<OAuthTokens>,
+    pub(crate) tokens: Arc<TokenCache>,
     /// The values behind the references that models have been shown.
     pub(crate) vault: Arc<Vault>,
     #[cfg(feature = "local-model")]
@@ -143,6 +143,11 @@ impl Runtime {
         self
     }
 
+    /// Whether it serves the store's current revision, as `tm serve` does.
+    pub fn is_server(&self) -> bool {
+        self.served.is_some()
+    }
+
     pub fn with_run_watcher(mut self, watcher: RunWatcher) -> Self {
         self.services_mut().run_watcher = Some(watcher);
         self
@@ -224,6 +229,11 @@ impl Runtime {
             .collect()
     }
 
+    /// Whether a program has registered tools or agents, which no other process has.
+    pub(crate) fn has_own_code(&self) -> bool {
+        !self.native_tools.is_empty() || !self.native_agents.is_empty()
+    }
+
     /// The keys of the agents that a program registered.
     pub fn native_agent_keys(&self) -> impl Iterator<Item = &str> {
         self.native_agents.keys().map(String::as_str)
@@ -274,6 +284,7 @@ impl Runtime {
             revision,
             observer: None,
             start_watcher: None,
+            approval_watcher: None,
         })
     }
 

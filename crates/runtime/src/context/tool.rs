@@ -22,6 +22,13 @@ pub trait ToolSource: Send + Sync {
     fn find(&self, name: &str) -> Result<Arc<dyn Tool>>;
 }
 
+pub(crate) const SEARCH_SKILL: &str = "search_skill";
+pub(crate) const SEARCH_TOOLS: &str = "search_tools";
+pub(crate) const CALL_TOOL: &str = "call_tool";
+
+/// The tools that come with an agent's notes, its skills and `tool_search`.
+pub const BUILT_IN_TOOLS: [&str; 4] = ["remember", "load_skill", SEARCH_SKILL, SEARCH_TOOLS];
+
 pub(crate) type Arguments = Map<String, Value>;
 pub(crate) type Running<'a> = BoxFuture<'a, Result<Payload, ToolError>>;
 
@@ -105,16 +112,23 @@ pub struct ToolHints {
 }
 
 /// An agent's tools, in the order in which a model is offered them.
-pub(crate) struct Toolset(pub Vec<(String, Arc<dyn Tool>)>);
+pub(crate) struct Toolset {
+    pub all: Vec<(String, Arc<dyn Tool>)>,
+    /// With `tool_search`, how many of the first are found by a search, and not offered.
+    pub searched: Option<usize>,
+}
 
 impl Toolset {
     /// The tool, or what to tell a model that asks for one that it was not given.
     pub fn find(&self, name: &str) -> Result<Arc<dyn Tool>, String> {
-        if let Some((_, tool)) = self.0.iter().find(|(given, _)| given == name) {
+        if let Some((_, tool)) = self.all.iter().find(|(given, _)| given == name) {
             return Ok(tool.clone());
         }
-        let names: Vec<_> = self.0.iter().map(|(name, _)| name.as_str()).collect();
+        let names: Vec<_> = self.all.iter().map(|(name, _)| name.as_str()).collect();
         let choice = match &names[..] {
+            _ if self.searched.is_some() => format!(
+                "Find its tools with {SEARCH_TOOLS}, and give {CALL_TOOL} the `name` of one."
+            ),
             [] => "It has no tools.".to_owned(),
             names => format!("Its tools are: {}.", excerpt(&names.join(", "), 1000)),
         };

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use toolmill_text::excerpt;
 use toolmill_trace::{Run, RunKind, Status, ToolCall};
 
+use super::durable::closing_write;
 use crate::context::RunContext;
 use crate::storage::{Needs, Ticket};
 
@@ -83,37 +84,44 @@ fn call_details(run: &RunContext, call: &ToolCall) -> Value {
     with_origin(run, details)
 }
 
-/// Hands a finished run to its watcher, the exporter and the store.
+/// Hands a run to the store, and if it has ended to its watcher and the exporter.
 pub(crate) fn enqueue_run(run: &RunContext, trace: &Run) -> Ticket {
     let runtime = &run.cx.runtime;
-    if let Some(watcher) = &runtime.run_watcher {
+    let has_ended = trace.run_status != Status::Waiting;
+    if let Some(watcher) = runtime.run_watcher.as_ref().filter(|_| has_ended) {
         watcher(trace);
     }
-    if let Some(exporter) = &runtime.exporter {
+    if let Some(exporter) = runtime.exporter.as_ref().filter(|_| has_ended) {
         exporter.export(trace, &run.root.id);
     }
     let actor = run.cx.caller.name();
     let events = run_events(run, trace);
-    let errors = &run.root.write_errors;
+    let (errors, closing) = (&run.root.write_errors, closing_write(run, trace));
     run.journal.close(trace.clone(), errors, move |store| {
         for (kind, details) in &events {
             store.add_event(kind, &actor, details)?;
         }
-        Ok(())
+        closing.as_ref().map_or(Ok(()), |write| write(store))
     })
 }
 
 fn run_events(run: &RunContext, trace: &Run) -> Vec<(&'static str, Value)> {
     let is_new = |call: &&ToolCall| run.agent.is_none() || call.status == Status::Cancelled;
     let calls = trace.tool_calls.iter().filter(is_new);
+    let calls = calls.filter(|_| trace.run_status != Status::Waiting);
     let mut events: Vec<_> = calls
         .map(|call| ("tool", call_details(run, call)))
         .collect();
     if trace.kind == RunKind::Tool {
         return events;
     }
+    let name = if trace.kind == RunKind::Task {
+        "task"
+    } else {
+        "agentKey"
+    };
     let details = json!({
-        "agentKey": trace.name,
+        name: trace.name,
         "status": trace.run_status,
         "debugId": trace.debug_id,
         "parentId": trace.parent_id,

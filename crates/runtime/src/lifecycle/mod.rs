@@ -1,5 +1,6 @@
 //! How a run starts and ends. Every run, however it ends, goes through [`record`].
 
+mod durable;
 mod endings;
 mod log;
 mod open_run;
@@ -7,29 +8,58 @@ mod open_run;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use toolmill_api::{Error, Outcome, Result};
 use toolmill_secrets::{FieldRules, Redactor};
 use toolmill_tool::{StageError, protect_settings};
 use toolmill_trace::{Event, NestedRun, Run, RunKind, Status, Tracer};
 use toolmill_transport::offloading;
 
-use crate::context::{RequestContext, ResolvedAgent, RootRun, RunContext, RunSpec};
-use crate::storage::JournalWriter;
-use open_run::{CANCELLED, OpenRun};
+use crate::context::{
+    CliMode, RequestContext, ResolvedAgent, RootRun, RunContext, RunSpec, Setup, Waits,
+};
+use crate::storage::{JournalWriter, TAKEN_OVER};
+use open_run::OpenRun;
 
 pub(crate) use endings::{end_handler, tell_of_writes};
 pub use log::HIDDEN;
 pub(crate) use log::log_call;
+pub(crate) use open_run::CANCELLED;
 
+const SERVER_STOPS: &str = "The server stopped before the run ended. Another takes it over.";
 const LONGEST_USER_ID: usize = 200;
 
-/// A run that has ended.
+/// A run that has ended, or was set aside to wait.
 #[derive(Debug)]
 pub struct FinishedRun {
     pub run: Run,
     pub outcome: Outcome,
     /// False if the store failed to take its trace, its tokens or its place in the log.
     pub is_stored: bool,
+    /// Whether it was resumed, and stopped before the end of its journal. The store still has that journal.
+    pub(crate) has_fallen_short: bool,
+}
+
+impl FinishedRun {
+    /// A run as the store has it.
+    pub fn stored(run: Run) -> Self {
+        Self {
+            outcome: Outcome::of_run(&run),
+            run,
+            is_stored: true,
+            has_fallen_short: false,
+        }
+    }
+}
+
+/// Why a run's work stopped.
+enum Stop {
+    Ended(Result<Option<String>, StageError>),
+    Halted(String),
+    Cancelled,
+    Waiting,
+    /// Another process has taken it over or is to, for this reason.
+    HandedOver(&'static str),
 }
 
 /// Grows the stack for `work` if need be. Nested runs and calls are polled within one another, on a
@@ -52,7 +82,9 @@ pub(crate) fn new_run(kind: RunKind, name: &str) -> Run {
 pub(crate) fn stage_error(error: Error) -> StageError {
     match error.outcome() {
         Outcome::Unstarted => StageError::Input(error.to_string()),
-        Outcome::Success | Outcome::Failed => StageError::Failed(error.to_string()),
+        Outcome::Success | Outcome::Failed | Outcome::Waiting => {
+            StageError::Failed(error.to_string())
+        }
     }
 }
 
@@ -77,60 +109,80 @@ pub(crate) async fn record<Work: Future<Output = Result<Option<String>, StageErr
     {
         return Err(newer.into());
     }
-    let is_announced = spec.is_announced;
-    let run = new_context(cx, trace, spec, agent)?;
-
+    let (is_announced, is_new_durable) =
+        (spec.is_announced, spec.is_durable && spec.parent.is_none());
     let open = OpenRun {
-        run: run.clone(),
+        run: new_context(cx, trace, spec, agent)?,
         ticket: None,
     };
-    if is_announced {
+    let run = &open.run;
+    if is_announced || is_new_durable {
         run.journal.announce().await;
+    }
+    if is_new_durable {
+        durable::make_durable(run).await;
     }
     if let (Some(watcher), None) = (&cx.start_watcher, &run.parent) {
         watcher(&run.run_id, &run.tracer);
     }
-    let (journal, is_listed) = (run.journal.clone(), run.is_listed());
     let resumption = run.root.resumption.clone().filter(|_| run.parent.is_none());
-    let work = offloading(with_room(run.depth, Box::pin(work(run))));
-    let halted = async { Some(not_resumed(resumption.as_ref()?.halted().await)) };
-    let mut is_halted = false;
-    let ending = tokio::select! {
-        biased;
-        () = cx.cancel.cancelled() => None,
-        ending = work => Some(ending),
-        Some(reason) = halted => {
-            is_halted = true;
-            Some(Err(StageError::Failed(reason)))
+    let stop = work_on(run, with_room(run.depth, Box::pin(work(run.clone())))).await;
+    let has_ended_itself = matches!(stop, Stop::Ended(Ok(_) | Err(StageError::Failed(_))));
+    let (status, outcome, text) = match stop {
+        Stop::Ended(Ok(answer)) => (Status::Success, Outcome::Success, answer),
+        Stop::Ended(Err(StageError::Input(error))) => {
+            (Status::Error, Outcome::Unstarted, Some(error))
         }
-        never = journal.keep_current(), if is_listed => match never {},
+        Stop::Ended(Err(StageError::Failed(error))) | Stop::Halted(error) => {
+            (Status::Error, Outcome::Failed, Some(error))
+        }
+        Stop::Cancelled => (Status::Cancelled, Outcome::Failed, Some(CANCELLED.into())),
+        Stop::Waiting => {
+            durable::pin_files(run);
+            (Status::Waiting, Outcome::Waiting, None)
+        }
+        Stop::HandedOver(reason) => return Ok(FinishedRun::stored(open.hand_over(reason).await)),
     };
-    let (status, outcome, text) = match ending {
-        Some(Ok(answer)) => (Status::Success, Outcome::Success, answer),
-        Some(Err(StageError::Input(error))) => (Status::Error, Outcome::Unstarted, Some(error)),
-        Some(Err(StageError::Failed(error))) => (Status::Error, Outcome::Failed, Some(error)),
-        None => (Status::Cancelled, Outcome::Failed, Some(CANCELLED.into())),
-    };
-    let has_ended_itself =
-        !is_halted && status != Status::Cancelled && outcome != Outcome::Unstarted;
     let has_failed = status != Status::Success;
-    let stays_interrupted = resumption.filter(|journal| {
+    let unfinished_journal = resumption.filter(|journal| {
         let is_concluded = has_ended_itself && journal.conclude(has_failed);
         !is_concluded && !journal.has_moved_on()
     });
-    let (run, is_stored) = open.close(status, outcome, text).await;
-    if let Some(journal) = stays_interrupted {
-        let divergence = journal.divergence().filter(|_| !has_failed);
-        let reason = divergence.map_or(run.error.unwrap_or_default(), |why| not_resumed(&why));
-        return Err(Error::Failed(format!(
-            "{reason} The run stays interrupted."
-        )));
+    let (mut run, is_stored) = open.close(status, outcome, text).await;
+    let divergence = unfinished_journal.as_ref().and_then(|it| it.divergence());
+    if let Some(why) = divergence.filter(|_| !has_failed) {
+        (run.run_status, run.error) = (Status::Error, Some(not_resumed(&why)));
     }
     Ok(FinishedRun {
         run,
         outcome,
         is_stored,
+        has_fallen_short: unfinished_journal.is_some(),
     })
+}
+
+/// Polls `work` until it ends or must stop, and then drops it.
+async fn work_on(
+    run: &RunContext,
+    work: BoxFuture<'_, Result<Option<String>, StageError>>,
+) -> Stop {
+    let is_root = run.parent.is_none();
+    let is_durable = is_root && run.root.waits.is_durable;
+    let resumption = run.root.resumption.as_ref().filter(|_| is_root);
+    let halted = async { Some(not_resumed(resumption?.halted().await)) };
+    tokio::select! {
+        biased;
+        () = run.cx.cancel.cancelled() => {
+            if is_durable && run.cx.runtime.closing.is_cancelled() { Stop::HandedOver(SERVER_STOPS) } else { Stop::Cancelled }
+        }
+        ending = offloading(work) => {
+            if resumption.is_some_and(|journal| journal.needs_secrets()) { Stop::Waiting } else { Stop::Ended(ending) }
+        }
+        Some(reason) = halted => Stop::Halted(reason),
+        () = durable::suspension(run), if is_root => Stop::Waiting,
+        () = durable::cancelled_elsewhere(run), if is_durable => Stop::Cancelled,
+        () = run.journal.keep_current(), if run.is_listed() => Stop::HandedOver(TAKEN_OVER),
+    }
 }
 
 /// The context for work that needs a run's parts but is no run, however deep its caller is. Its trace is not kept.
@@ -197,6 +249,7 @@ fn new_context(
     if let Some(resumed) = &resumed {
         trace.debug_id.clone_from(&resumed.lease.run_id);
         (trace.created_at, trace.duration_ms) = (resumed.created_at, resumed.duration_ms);
+        trace.user_secrets.clone_from(&resumed.user_secrets);
     }
     trace.started_by = cx.caller.asking_agent().map(str::to_owned);
     trace.environment = cx.workspace.environment().map(str::to_owned);
@@ -232,7 +285,24 @@ fn new_context(
         protect_settings(&cx.workspace, &redactor);
         user_secrets.values().for_each(|value| redactor.add(value));
         redact_given(&mut trace, &redactor, &cx.settings().fields);
+        let must_stay = !matches!(spec.cli_mode, CliMode::Headless)
+            || cx.approval_watcher.is_some()
+            || doubles.is_some()
+            || cx.runtime.has_own_code();
+        let waits = Waits {
+            is_durable: spec.is_durable || spec.setup.is_some(),
+            is_notification: spec.is_notification,
+            must_stay: must_stay.into(),
+            setup: Mutex::new(spec.setup.unwrap_or_else(|| Setup {
+                caller: cx.caller.clone(),
+                revision: cx.revision_id().map(str::to_owned),
+                is_preapproved: spec.is_preapproved,
+                ..Setup::default()
+            })),
+            ..Waits::default()
+        };
         let root = Arc::new(RootRun {
+            waits,
             id: run_id.clone(),
             resumption: resumed.as_ref().map(|it| it.resumption.clone()),
             ..RootRun::default()
@@ -240,6 +310,14 @@ fn new_context(
         (root, Tracer::new(trace, cx.observer.clone(), redactor))
     };
 
+    if let Some(agent) = &agent {
+        let definition = agent.stored().map(|_| agent.definition.clone());
+        root.waits
+            .setup
+            .lock()
+            .agents
+            .insert(agent.key.clone(), definition);
+    }
     let tracer = Arc::new(tracer);
     let journal = JournalWriter::new(
         cx.runtime.storage.clone(),
@@ -248,6 +326,7 @@ fn new_context(
         agent.as_ref().map_or(String::new(), |it| it.key.clone()),
         parent.map(|parent| parent.journal.clone()),
         resumed,
+        root.waits.is_durable,
     );
     Ok(RunContext {
         cx: Arc::new(cx.clone()),
@@ -268,6 +347,7 @@ fn new_context(
         is_led_by_agent: cx.caller.asking_agent().is_some()
             || for_app
             || outer.is_some_and(|outer| outer.is_led_by_agent),
+        guard: parent.and_then(|parent| parent.guard.clone()),
         is_on_cli: false,
         parent: spec.parent,
         doubles,

@@ -8,9 +8,9 @@ use super::log::enqueue_run;
 use crate::context::{RequestContext, RunContext};
 use crate::storage::Ticket;
 
-pub(super) const CANCELLED: &str = "The run was cancelled before it ended.";
+pub(crate) const CANCELLED: &str = "The run was cancelled before it ended.";
 
-/// A run that has started. Dropping it ends the run as cancelled.
+/// A run that has started. Dropping it ends the run as cancelled, unless its root is being set aside.
 pub(super) struct OpenRun {
     pub run: RunContext,
     /// The place of its trace in the write queue, once it has ended.
@@ -34,6 +34,14 @@ impl OpenRun {
         (trace, errors.all().is_empty())
     }
 
+    /// Leaves the run in the store as interrupted, for another process to take over.
+    pub async fn hand_over(self, reason: &str) -> Run {
+        self.run.journal.hand_over().await;
+        self.run
+            .tracer
+            .finish(Status::Interrupted, Some(reason.to_owned()))
+    }
+
     fn end(&mut self, status: Status, outcome: Outcome, text: Option<String>) -> Run {
         // Their tokens were spent for this run.
         for earlier in self.run.journal.take_earlier_runs() {
@@ -42,6 +50,12 @@ impl OpenRun {
         }
         let mut trace = self.run.tracer.finish(status, text);
         trace.unstarted = outcome == Outcome::Unstarted;
+        let root = &self.run.root;
+        if status == Status::Waiting && self.run.parent.is_none() {
+            trace.approvals = root.waits.suspended_on.get().cloned().unwrap_or_default();
+            let lacking = root.resumption.iter().filter(|it| it.needs_secrets());
+            trace.missing_secrets = lacking.flat_map(|it| it.lost_secrets()).cloned().collect();
+        }
         if self.run.is_listed() && !self.run.journal.is_catching_up() {
             self.ticket = Some(enqueue_run(&self.run, &trace));
         }
@@ -59,11 +73,14 @@ impl OpenRun {
 impl Drop for OpenRun {
     fn drop(&mut self) {
         if !self.run.tracer.has_ended() {
-            self.end(
-                Status::Cancelled,
-                Outcome::Failed,
-                Some(CANCELLED.to_owned()),
-            );
+            match self.run.root.waits.suspended_on.get() {
+                Some(_) => self.end(Status::Waiting, Outcome::Waiting, None),
+                None => self.end(
+                    Status::Cancelled,
+                    Outcome::Failed,
+                    Some(CANCELLED.to_owned()),
+                ),
+            };
         }
         let run = &self.run;
         let Some(ticket) = self.ticket else { return };

@@ -9,7 +9,7 @@ mod steps;
 use serde_json::{Value, json};
 use toolmill_api::{Error, Result, TOOL_PREFIX};
 use toolmill_provider::{Endpoint, ModelError, ModelRequest};
-use toolmill_replay::{Answered, Effect, Origin};
+use toolmill_replay::{Answered, Effect, Origin, Work};
 use toolmill_secrets::{REFERENCE_HINT, text_has_reference};
 use toolmill_store::Spent;
 use toolmill_trace::{Message, Step, StepKind, Usage};
@@ -71,6 +71,7 @@ pub(crate) async fn try_model(
 ) -> Result<Message, Unanswered> {
     let cx = &run.cx;
     let mut model = model.clone();
+    let _busy = run.root.activity.begin(Work::Computation);
     let mut tried = Vec::new();
     let mut failures = String::new();
     loop {

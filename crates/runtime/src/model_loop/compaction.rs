@@ -10,6 +10,7 @@ use toolmill_trace::{CallRequest, Compaction, Message, Role, estimate_tokens};
 
 use super::ModelLoop;
 use crate::model::{Audience, Question, try_model};
+use crate::tool_search::inner_call;
 
 const SUMMARIZE: &str = "You keep the record of a conversation between a user and an assistant with tools. \
 Write the summary from which the assistant will go on, in place of the messages that you are given. \
@@ -212,19 +213,25 @@ fn writes_among(model_loop: &ModelLoop<'_>, messages: &[Message], limit: u64) ->
     let may_write = |call: &CallRequest| {
         let tool = model_loop
             .tools
-            .0
+            .all
             .iter()
             .find(|(name, _)| *name == call.name);
         tool.is_none_or(|(_, tool)| !tool.is_read_only())
     };
     let turns = messages.iter().enumerate();
     let calls = turns.flat_map(|(at, turn)| turn.tool_calls.iter().zip(&messages[at + 1..]));
+    let calls = calls.map(|(call, result)| {
+        (
+            inner_call(model_loop.tools, call).unwrap_or_else(|| call.clone()),
+            result,
+        )
+    });
     let writes = Vec::from_iter(calls.filter(|(call, _)| may_write(call)));
     let (mut lines, mut counts, mut used) = (Vec::new(), BTreeMap::<_, usize>::new(), 0);
     for (call, result) in writes.into_iter().rev() {
         let line = format!(
             "- {} → {}",
-            redacted(&call_line(call), 300),
+            redacted(&call_line(&call), 300),
             redacted(&result.content, 120)
         );
         used += tokens_of(&line);

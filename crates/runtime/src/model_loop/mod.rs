@@ -15,6 +15,7 @@ use toolmill_workspace::OutputSchema;
 use crate::context::{ResolvedAgent, RunContext, Toolset};
 use crate::model::{Audience, Question, try_model};
 use crate::presets::ResolvedModel;
+use crate::tool_search::inner_call;
 use crate::tools::answer_call;
 use compaction::{compact, prompt_size, size_limit};
 
@@ -117,6 +118,10 @@ impl AgentHost for ModelLoop<'_> {
     }
 
     fn tool<'a>(&'a self, call: &'a CallRequest) -> BoxFuture<'a, Result<ToolOutput, String>> {
-        answer_call(self.run, call, self.tools.find(&call.name))
+        Box::pin(async move {
+            let inner = inner_call(self.tools, call);
+            let call = inner.as_ref().unwrap_or(call);
+            answer_call(self.run, call, self.tools.find(&call.name)).await
+        })
     }
 }

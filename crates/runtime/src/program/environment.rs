@@ -98,7 +98,13 @@ pub(super) fn gateway_variables(
 
 /// The variables to which the gateway gives a value of its own, or that it must have unset.
 pub(super) fn gateway_names(cx: &RequestContext) -> Vec<String> {
-    let unset = ["ANTHROPIC_AUTH_TOKEN", "TM_TOKEN", "TM_DATABASE_URL"].into_iter();
+    let unset = [
+        "ANTHROPIC_AUTH_TOKEN",
+        "TM_TOKEN",
+        "TM_DATABASE_URL",
+        "TM_ENCRYPTION_KEY",
+    ]
+    .into_iter();
     let base_urls = BASE_URLS.iter().flat_map(|(.., names)| *names).copied();
     let all = unset
         .chain(base_urls)

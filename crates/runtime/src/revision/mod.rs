@@ -1,5 +1,6 @@
 //! Published revisions as workspaces, and the one that a server answers from.
 
+mod gather;
 mod recent;
 mod unpacked;
 
@@ -8,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use parking_lot::Mutex;
-use toolmill_api::Result;
+use toolmill_api::{Error, Result};
 use toolmill_store::{Files, Release, blocking};
 use toolmill_terminal::ScratchDir;
 use toolmill_workspace::Workspace;
@@ -17,6 +18,7 @@ use crate::prices::ImportedPrices;
 use crate::storage::Storage;
 use unpacked::unpack;
 
+pub use gather::{Gatherer, refuse_secrets};
 pub use recent::Recent;
 
 /// A process's own folder, which has its `.env`, and the environment that it was started with.
@@ -49,6 +51,13 @@ impl Revision {
     /// Opens files that are not published yet.
     pub fn open(home: &Home, files: &Files) -> Result<Self> {
         Self::of_folder(home, None, Arc::new(unpack(files)?))
+    }
+
+    /// Opens the revision `id` of the store, which need not be published.
+    pub(crate) fn stored(home: &Home, storage: &Storage, id: &str) -> Result<Self> {
+        let files = storage.read(|store| Ok(store.revision_files(id)?))?;
+        let lost = || Error::Failed(format!("The store has lost the revision {id}."));
+        blocking(|| Self::open(home, &files.ok_or_else(lost)?))
     }
 
     /// Opens a commit that is checked out in a temporary folder.

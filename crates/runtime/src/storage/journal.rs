@@ -1,6 +1,5 @@
 //! Stores a run while it is under way: around each write, and a few times a second.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -8,18 +7,19 @@ use std::time::{Duration, Instant};
 use futures_util::future::{BoxFuture, join};
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde_json::Value;
 use toolmill_replay::{Resumption, WriteAhead};
 use toolmill_store::{EncodedEntries, EncodedRun, Error, Lease, Transaction};
-use toolmill_trace::{Checkpoint, NestedRun, Run, Tracer};
+use toolmill_trace::{Checkpoint, NestedRun, Run, Status, Tracer};
 
-use super::{Needs, Storage, Ticket, WriteErrors};
+use super::{Needs, Storage, Ticket, WriteErrors, seal};
 
 /// A run that ends sooner, and sends no write, is stored only once.
 const BETWEEN_CHECKPOINTS: Duration = Duration::from_millis(250);
 const BETWEEN_RENEWALS: Duration = Duration::from_secs(3);
 
 const NOT_STORED: &str = "The run's journal was not stored.";
-const TAKEN_OVER: &str = "Another process has resumed this run.";
+pub(crate) const TAKEN_OVER: &str = "Another process has resumed this run.";
 
 /// What a resumed run takes over from the one that was interrupted.
 #[derive(Clone)]
@@ -29,6 +29,8 @@ pub struct Resumed {
     pub(crate) lease: Arc<Lease>,
     pub(crate) resumption: Arc<Resumption>,
     pub(crate) nested: Vec<EarlierRun>,
+    /// The names of the secrets that it started with.
+    pub(crate) user_secrets: Vec<String>,
 }
 
 /// A run that the interrupted one had started. If it is started again, it goes on under its id.
@@ -51,6 +53,10 @@ pub(crate) struct JournalWriter {
     resumption: Option<Arc<Resumption>>,
     /// Whether any of its writes got as far as a transaction.
     was_reached: Arc<AtomicBool>,
+    /// Whether another process has its lease, or that of a run around or within it.
+    is_taken_over: Arc<AtomicBool>,
+    /// Whether another process may take the run over. It then waits out an outage of the store, where a write would fail.
+    is_durable_run: bool,
     /// The queue in which the effects of the root run start. Commits do not end in the order of their waiters.
     order: Arc<tokio::sync::Mutex<()>>,
     earlier_runs: Mutex<Vec<EarlierRun>>,
@@ -93,6 +99,7 @@ impl JournalWriter {
         agent: String,
         outer: Option<Arc<Self>>,
         mut resumed: Option<Resumed>,
+        is_durable_run: bool,
     ) -> Self {
         let earlier_runs = resumed.as_mut().map(|it| std::mem::take(&mut it.nested));
         let (resumption, lease) = resumed.map(|it| (it.resumption, it.lease)).unzip();
@@ -105,6 +112,11 @@ impl JournalWriter {
                 .as_ref()
                 .map(|it| it.order.clone())
                 .unwrap_or_default(),
+            is_taken_over: outer
+                .as_ref()
+                .map(|it| it.is_taken_over.clone())
+                .unwrap_or_default(),
+            is_durable_run,
             outer,
             was_reached: Arc::new(resumption.is_some().into()),
             resumption,
@@ -141,9 +153,18 @@ impl JournalWriter {
         self.commit(false).await;
     }
 
-    /// Shows the run to every process, for as long as this is polled.
-    pub async fn keep_current(&self) -> Infallible {
-        loop {
+    /// Stores the run as it stands, and gives it up for another process to take.
+    pub async fn hand_over(&self) {
+        self.commit(false).await;
+        if let Some(lease) = self.state.lock().lease.take() {
+            self.storage
+                .write_or_log(NOT_STORED, |store| store.end_lease(&lease));
+        }
+    }
+
+    /// Shows the run to every process, for as long as this is polled. Ends if another has taken over the root run.
+    pub async fn keep_current(&self) {
+        while self.outer.is_some() || !self.is_taken_over.load(Ordering::Relaxed) {
             tokio::time::sleep(BETWEEN_CHECKPOINTS).await;
             if self.save(false).is_some() {
                 self.storage.queue.flush_soon();
@@ -212,6 +233,18 @@ impl JournalWriter {
         Some((ticket, state.errors.clone()))
     }
 
+    /// The credentials that the journal has only references to, for the process that may take the run over.
+    fn sealed_credentials(&self) -> Option<String> {
+        // While it catches up, it has not yet met all that the store has.
+        if !self.is_durable_run || self.outer.is_some() || self.is_catching_up() {
+            return None;
+        }
+        let hidden = self.tracer.redactor().hidden_values(Value::Null);
+        seal(&self.run_id, &hidden)
+            .map_err(|error| tracing::warn!("{error}"))
+            .ok()?
+    }
+
     /// Queues `write`, which says whether the lease still held.
     fn enqueue(
         &self,
@@ -220,10 +253,14 @@ impl JournalWriter {
         write: impl Fn(&Transaction<'_>) -> Result<bool, Error> + Send + 'static,
     ) -> Ticket {
         let (errors, was_reached) = (state.errors.clone(), self.was_reached.clone());
-        let queue = &self.storage.queue;
+        let (queue, is_taken_over) = (&self.storage.queue, self.is_taken_over.clone());
+        let (run_id, sealed) = (self.run_id.clone(), self.sealed_credentials());
         queue.enqueue(NOT_STORED, &state.errors, needs, move |store| {
             if !write(store)? {
                 errors.add(TAKEN_OVER.to_owned());
+                is_taken_over.store(true, Ordering::Relaxed);
+            } else if let Some(sealed) = &sealed {
+                store.add_to_setup(&run_id, "sealedSince", sealed)?;
             }
             was_reached.store(true, Ordering::Relaxed);
             Ok(())
@@ -257,10 +294,12 @@ impl JournalWriter {
         then: impl Fn(&Transaction<'_>) -> Result<(), Error> + Send + 'static,
     ) -> Ticket {
         let lease = self.state.lock().lease.take();
+        // A decision must come before or after the run is set aside, and only durable writes take turns.
+        let durability = run.run_status == Status::Waiting;
         let (run_id, run) = (self.run_id.clone(), EncodedRun::of(run));
         let needs = Needs {
             file_lock: lease.is_some() || run.as_ref().is_ok_and(EncodedRun::has_files),
-            durability: false,
+            durability,
             erasure: lease.is_some() && self.tracer.has_hidden_more(),
         };
         let lost = errors.clone();
@@ -292,6 +331,24 @@ impl WriteAhead for JournalWriter {
             // What was lost may have been an earlier part, which writing the whole run makes up for.
             if gap.is_some() {
                 gap = self.commit(true).await;
+            }
+            // It ends only on a failure that came while the store answered, before and after.
+            let mut had_answered = false;
+            while gap.is_some() && self.is_durable_run {
+                let answers = self
+                    .storage
+                    .lookup(|store| Ok(store.has_run(&self.run_id)?))
+                    .is_ok();
+                if answers && had_answered {
+                    break;
+                }
+                had_answered = answers;
+                tokio::time::sleep(BETWEEN_CHECKPOINTS).await;
+                gap = self.commit(true).await;
+            }
+            // The root run is stopped for this, so that no hook or model goes on as if the API had failed.
+            if self.is_taken_over.load(Ordering::Relaxed) {
+                std::future::pending::<()>().await;
             }
             gap.map_or(Ok(()), |gap| Err(format!("The write was not sent. {gap}")))
         })

@@ -1,6 +1,7 @@
 //! How async code reaches the store.
 
 mod journal;
+mod sealing;
 mod write_queue;
 
 use std::sync::Arc;
@@ -14,7 +15,9 @@ use toolmill_store::{Durability, Store, Transaction};
 
 use write_queue::WriteQueue;
 
+pub(crate) use journal::TAKEN_OVER;
 pub(crate) use journal::{EarlierRun, JournalWriter, Resumed, new_lease};
+pub(crate) use sealing::{seal, unseal};
 pub(crate) use write_queue::{Needs, Ticket, WriteErrors};
 
 /// The runs that are pruned or indexed at once: few enough that other writers never wait long.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use toolmill_api::Result;
 use toolmill_api::lists::ToolSummary;
-use toolmill_workspace::{Parameters, RequestTemplate, Tool as ToolFile, Workspace};
+use toolmill_workspace::{Action, Parameters, RequestTemplate, Tool as ToolFile, Workspace};
 
 use crate::context::{Arguments, HookContext, Running, Tool, ToolHints, ToolSource};
 
@@ -49,6 +49,7 @@ impl Tool for ToolFile {
 
     fn explain(&self, summary: &mut ToolSummary) {
         let sends = self.request.as_ref().map(RequestTemplate::as_written);
+        let sends = sends.or_else(|| self.action.as_ref().map(Action::as_written));
         summary.sends = Some(sends.unwrap_or_default());
         summary.stages = Some(self.stages());
         summary.paginate = self.paginate.as_ref().map(|paging| paging.settings());

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, join_all};
-use serde_json::json;
+use serde_json::{Value, json};
 use toolmill_api::lists::ToolSummary;
 use toolmill_api::runs::TestTool;
 use toolmill_api::{Error, Result};
@@ -63,8 +63,10 @@ impl Tool for McpTool {
     }
 
     fn explain(&self, summary: &mut ToolSummary) {
-        summary.sends =
-            Some(json!({"server": self.server, "method": MCP_CALL, "name": self.listed["name"]}));
+        summary.sends = Some(match self.reader_method() {
+            Some(method) => json!({"server": self.server, "method": method}),
+            None => json!({"server": self.server, "method": MCP_CALL, "name": self.listed["name"]}),
+        });
     }
 }
 
@@ -86,10 +88,14 @@ pub(crate) fn list_server<'a>(
     Box::pin(async move {
         let server = context.workspace.settings().mcp_server(server)?;
         let listing = McpToolList::of(&server, context).await;
-        listing.map_err(|error| match error {
+        let listing = listing.map_err(|error| match error {
             StageError::Input(message) => Error::Refused(message),
             StageError::Failed(message) => Error::Failed(message),
-        })
+        });
+        if let (Err(error), Some(journal)) = (&listing, context.seam.resumption) {
+            journal.note_obstacle(&error.to_string());
+        }
+        listing
     })
 }
 
@@ -128,6 +134,15 @@ async fn list_outside_run(cx: &RequestContext, server: &str, spec: RunSpec) -> R
         }
         listed => listed,
     }
+}
+
+/// The tools of `server` as a recording has them, for the run that `spec` describes.
+pub async fn server_tool_list(
+    cx: &RequestContext,
+    server: &str,
+    spec: RunSpec,
+) -> Result<Vec<Value>> {
+    Ok(list_outside_run(cx, server, spec).await?.into_listed())
 }
 
 /// The tools of `servers`, which start together, and the error of each that did not.

@@ -1,6 +1,7 @@
 //! The one way to run a tool, whatever its kind and whoever calls it.
 
 mod file;
+mod guard;
 mod mcp;
 mod native;
 
@@ -28,7 +29,8 @@ use crate::lifecycle::{log_call, new_run, record, tell_of_writes, with_room};
 use crate::report::ToolRun;
 
 pub(crate) use mcp::{find_in_run, list_server};
-pub use mcp::{find_tool, lacks_tool, served_tools, unserved};
+pub use mcp::{find_tool, lacks_tool, served_tools, server_tool_list, unserved};
+pub(crate) use native::logic;
 pub use native::{NativeOrigin, NativeTool};
 
 /// The field of an agent that holds variables for its CLI.
@@ -83,7 +85,7 @@ pub(crate) fn run_tool<'a>(
         let started = Instant::now();
         if let Some(reference) = restore_references(run, name, tool.as_deref().ok(), &mut args) {
             // The advice below could lead a model to repeat a write.
-            if let Some(resumption) = &run.root.resumption {
+            if let Some(resumption) = run.root.resumption.as_ref().filter(|it| !it.is_empty()) {
                 resumption.halt_for_lost_value().await;
             }
             tool = tool.and(Err(refusal(format!(
@@ -98,17 +100,7 @@ pub(crate) fn run_tool<'a>(
             Ok(tool)
         });
         let mut outcome = match (tool, args) {
-            (Ok(tool), Value::Object(args)) => {
-                let hook = HookContext {
-                    run: run.clone(),
-                    index,
-                    setup: None,
-                };
-                match run.doubles.as_ref().and_then(|it| it.mocked_result(name)) {
-                    Some(result) => Box::pin(run_mock(&hook, &*tool, args, result)).await,
-                    None => tool.run(name, &hook, args).await,
-                }
-            }
+            (Ok(tool), Value::Object(args)) => run_stages(run, (index, name), &*tool, args).await,
             (Ok(_), _) => Err(refusal("Pass the arguments as an object.".into())),
             (Err(error), _) => Err(error),
         };
@@ -131,6 +123,27 @@ pub(crate) fn run_tool<'a>(
     with_room(run.depth, work)
 }
 
+/// Runs the stages of `tool` as the call `index`, behind its guard if it needs an approval.
+async fn run_stages(
+    run: &RunContext,
+    (index, name): (usize, &str),
+    tool: &dyn Tool,
+    args: Map<String, Value>,
+) -> Result<Payload, ToolError> {
+    let guard = Box::pin(guard::guard_of(run, (index, name), tool, &args)).await;
+    let guard = guard.map_err(|error| refusal(error.to_string()))?;
+    let mut hook = HookContext {
+        run: run.clone(),
+        index,
+        setup: None,
+    };
+    hook.run.guard = guard.or(hook.run.guard);
+    match run.doubles.as_ref().and_then(|it| it.mocked_result(name)) {
+        Some(result) => Box::pin(run_mock(&hook, tool, args, result)).await,
+        None => tool.run(name, &hook, args).await,
+    }
+}
+
 /// Checks the arguments of `tool`, and gives a test's `result` in the place of its other stages.
 async fn run_mock(
     hook: &HookContext,
@@ -140,6 +153,7 @@ async fn run_mock(
 ) -> Result<Payload, ToolError> {
     let call = hook.pipeline();
     let args = call.arguments(tool.parameters(), args)?;
+    call.is_held_for_approval(false).await?;
     let filled = fill_arguments(&result, &args).map(Payload::from);
     let work = async { filled.map_err(StageError::Failed) };
     call.stage(Stage::Handler, work).await
@@ -287,6 +301,7 @@ pub async fn test_tool(
     let args = Value::Object(args.or_else(|| own?.fixture()).unwrap_or_default());
     let trace = new_run(RunKind::Tool, name);
     let finished = record(cx, trace, spec, None, |run| async move {
+        run.note_input(&args.to_string());
         let request = ToolRequest {
             name,
             tool: find_in_run(&run, name).await.map_err(lookup_error),

@@ -10,7 +10,7 @@ use toolmill_tool::{StageError, dry_run_stub};
 use toolmill_trace::{Remark, Stage, Step, StepKind};
 use toolmill_workspace::Parameters;
 
-use crate::context::{Arguments, HookContext, Logic, Running, Tool, ToolHints};
+use crate::context::{Arguments, HookContext, Logic, RunContext, Running, Tool, ToolHints};
 
 /// A tool whose work is a Rust function.
 pub struct NativeTool {
@@ -22,6 +22,13 @@ pub struct NativeTool {
     pub run: Logic<Value, Value>,
 }
 
+/// The work of a native tool that needs only its run, and does not wait.
+pub(crate) fn logic(work: fn(&RunContext, &Value) -> Result<Value>) -> Logic<Value, Value> {
+    Box::new(move |args, hook| {
+        Box::pin(async move { work(&hook.run, &args).map_err(|error| error.to_string()) })
+    })
+}
+
 /// Who defines a native tool.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum NativeOrigin {
@@ -29,6 +36,8 @@ pub enum NativeOrigin {
     Program,
     /// tm itself.
     BuiltIn { open_world: bool },
+    /// tm itself, to start a run within this one. That run's steps are in this one's journal.
+    NestedRun,
     /// tm itself, to read the workspace's files. It runs in a replay too, so that an edit is noticed.
     Files,
 }
@@ -50,6 +59,9 @@ impl Tool for NativeTool {
         Box::pin(async move {
             let call = hook.pipeline();
             let args = call.arguments(&self.parameters, args)?;
+            if call.is_held_for_approval(true).await? {
+                return Ok(dry_run_stub().into());
+            }
             call.stage(Stage::Handler, self.answer(name, hook, args))
                 .await
         })
@@ -97,6 +109,7 @@ impl NativeTool {
             ..Effect::new(StepKind::Tool, json!({"tool": name, "args": args}))
         };
         effect.step.meta.is_write = !self.read_only;
+        effect.step.meta.is_idempotent = self.origin == NativeOrigin::NestedRun;
         let seam = run.seam();
         let (result, origin) = seam
             .answer(effect, live, decode_result, encode_result)

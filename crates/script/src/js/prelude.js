@@ -140,7 +140,7 @@ function start(native, hook, json, withState) {
       randomUUID: repeatable("uuid", native.randomUUID),
     },
   };
-  for (const kind of ["fetch", "call", "ask", "agent"]) ctx[kind] = request.bind(null, kind);
+  for (const kind of ["fetch", "call", "ask", "agent", "approve"]) ctx[kind] = request.bind(null, kind);
   for (const name of ["sha256", "sha512", "sha1", "md5"]) ctx.crypto[name] = ctx.crypto.hash.bind(null, name);
   ctx.crypto.hmacSha256 = ctx.crypto.hmac.bind(null, "sha256");
 

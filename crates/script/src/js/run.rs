@@ -121,6 +121,7 @@ impl HookJob {
             if self.unanswered.get() == 0 || out_of_memory || self.link.is_out_of_time() {
                 return Ok(());
             }
+            self.link.send(&WorkerMessage::Waiting, "");
             let Some((id, reply)) = self.link.wait_for_reply() else {
                 return Ok(());
             };

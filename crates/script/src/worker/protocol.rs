@@ -51,6 +51,8 @@ pub(crate) enum WorkerMessage {
     /// The payload is a question about the state, which is answered as a call is.
     Read,
     Log(String),
+    /// The hook can do nothing more until it has read one more answer.
+    Waiting,
     /// The payload is what the hook read from the clock or from a source of randomness.
     Draw(String),
     /// The payload is the result, or empty when there is none.

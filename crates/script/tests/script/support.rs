@@ -52,6 +52,7 @@ impl Host for EchoHost {
                 }
                 HostCall::Tool { args, .. } => Ok(args.into()),
                 HostCall::Agent { text, .. } => Ok(json!(text).into()),
+                HostCall::Approve { text } => Ok(json!(text == "yes").into()),
             }
         })
     }

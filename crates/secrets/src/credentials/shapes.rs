@@ -83,7 +83,7 @@ pub(crate) fn is_opaque(value: &str) -> bool {
 }
 
 /// Whether `value` mixes letters and digits, and is too long for a code and no date or name.
-pub(super) fn is_generated(value: &str) -> bool {
+pub(crate) fn is_generated(value: &str) -> bool {
     // A name such as `ap-southeast-2` is words with a small number at the end.
     let words = value.trim_end_matches(|c: char| c.is_ascii_digit());
     let is_name = value.len() - words.len() <= 2

@@ -83,6 +83,18 @@ impl References {
         self.held.lock().insert(reference.to_owned(), value);
     }
 
+    /// As [`Self::bind`], for the owner's later runs too.
+    pub fn keep(&self, reference: &str, value: Value) {
+        if let Some(vault) = &self.vault {
+            vault.put(self.owner, reference, &value);
+        }
+        self.bind(reference, value);
+    }
+
+    pub fn all(&self) -> Map<String, Value> {
+        self.held.lock().clone().into_iter().collect()
+    }
+
     pub fn refer_to(&self, value: Value) -> String {
         let mut digest = HASHER.hash_one((self.owner, value.to_string()));
         loop {
@@ -90,10 +102,7 @@ impl References {
             let id: String = (0..REFERENCE_ID_LENGTH as u32).map(letter).collect();
             let reference = format!("{REFERENCE_PREFIX}{id}]");
             if self.value_of(&reference).is_none_or(|held| held == value) {
-                if let Some(vault) = &self.vault {
-                    vault.put(self.owner, &reference, &value);
-                }
-                self.bind(&reference, value);
+                self.keep(&reference, value);
                 return reference;
             }
             digest = HASHER.hash_one(digest);

@@ -34,13 +34,15 @@ use axum::routing::{get, post};
 use toolmill_api::ErrorCode;
 use toolmill_api::agent_changes::{DeleteAgent, RollBackAgent, UpdateAgent};
 use toolmill_api::agents::AgentsSave;
+use toolmill_api::app_runs::CancelRun;
 use toolmill_api::approvals::DecideApproval;
 use toolmill_api::sessions::{AgentsSpawn, StopSession};
+use toolmill_api::tasks::RunTask;
 use toolmill_api::testing::RunTests;
 
 use crate::http::{App, Principal, bearer};
 use pages::{
-    agents, approvals, conversation, editor, history, runs, sessions, tests, tools, usage,
+    agents, approvals, conversation, editor, history, runs, sessions, tasks, tests, tools, usage,
 };
 use request::{USER, user_mark};
 use shell::page;
@@ -63,6 +65,7 @@ pub(crate) fn routes(app: &Arc<App>) -> Router<Arc<App>> {
         .route("/templates/{id}", page(agents::template))
         .route("/tools", page(tools::list))
         .route("/tools/{name}", page(tools::one))
+        .route("/tasks", page(tasks::list))
         .route("/runs", page(runs::list))
         .route("/runs/{id}", page(runs::one))
         .route("/runs/{id}/test", page(runs::as_test))
@@ -115,6 +118,8 @@ fn submissions() -> Router<Arc<App>> {
         )
         .route("/console/decisions", action::<DecideApproval>())
         .route("/console/stop-session", action::<StopSession>())
+        .route("/console/tasks", action::<RunTask>())
+        .route("/console/cancel-run", action::<CancelRun>())
         .route("/console/tests", action::<RunTests>())
 }
 

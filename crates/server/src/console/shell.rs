@@ -160,7 +160,13 @@ async fn render_sidebar(request: &ConsoleRequest, stamps: &str) -> Result<Markup
     let (disposable, kept) = agents.into_iter().partition(|agent| agent.is_sandbox);
     let mut approvals = 0;
     if request.may::<ListApprovals>() {
-        approvals = request.perform(ListApprovals::default()).await?.count;
+        approvals = request
+            .perform(ListApprovals {
+                all: false,
+                limit: Some(0),
+            })
+            .await?
+            .count;
     }
     let mut sessions = request.perform(ListSessions::default()).await?.sessions;
     sessions.retain(|session| session.state == SessionState::Running);

@@ -12,6 +12,7 @@ use axum::routing::{MethodRouter, post};
 use serde_json::{Map, Value, json};
 use tokio::task::JoinHandle;
 use toolmill_api::ErrorCode;
+use toolmill_api::app_runs::CancelRun;
 use toolmill_workbench::Handler;
 use toolmill_workbench::submissions::{self, Submission, earlier_reply};
 
@@ -101,7 +102,15 @@ pub(super) async fn find_reply(request: ConsoleRequest) -> Result<Response, Http
 }
 
 pub(super) async fn stop(request: ConsoleRequest) -> Response {
-    let stopped = submissions::stop(&request.cx, &request.id);
+    let mut stopped = submissions::stop(&request.cx, &request.id);
+    if matches!(stopped, Err(Error::Refused(_))) {
+        // A chat's run that has waited goes on apart from its submission.
+        let debug_id = request.id.clone();
+        let cancelled = request.perform(CancelRun { debug_id }).await;
+        if cancelled.is_ok_and(|run| run.was_running) {
+            stopped = Ok(());
+        }
+    }
     respond(&as_reply(stopped.map(|()| json!({})).map_err(Into::into)))
 }
 
@@ -118,7 +127,10 @@ fn page_fields(reply: Value) -> Value {
         let value = Some(&it["value"]).filter(|_| it["field"] != "cliOptions");
         json!({"field": it["field"], "value": value, "reason": advice(&it["reason"])})
     });
-    let mut fields = Value::from(pick(&reply, &["sessionId", "created", "changed"]));
+    let mut fields = Value::from(pick(
+        &reply,
+        &["sessionId", "debugId", "created", "changed"],
+    ));
     fields["agent"] = pick(&reply["agent"], &["key", "name", "version", "model"]).into();
     fields["dropped"] = dropped.collect();
     fields["warnings"] = list("warnings").map(advice).collect();

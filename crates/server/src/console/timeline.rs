@@ -92,9 +92,14 @@ pub(super) fn stage_look(call: &ToolCall, record: &StageRecord) -> &'static str 
 
 /// Whether the tool is of a kind that has a page. tm's own tools and those of a coding CLI have none.
 pub(super) fn has_page(call: &ToolCall) -> bool {
-    let is_built_in =
-        call.tool.starts_with(TOOL_PREFIX) || ["remember", "load_skill"].contains(&&*call.tool);
+    let is_built_in = call.tool.starts_with(TOOL_PREFIX)
+        || toolmill_runtime::BUILT_IN_TOOLS.contains(&&*call.tool);
     !is_built_in && !call.tool.contains(':')
+}
+
+/// What a task's run was started with.
+pub(super) fn event(run: &Run) -> Value {
+    serde_json::from_str(run.input.text()).unwrap_or_else(|_| run.input.text().into())
 }
 
 pub(super) fn is_blank(value: &Value) -> bool {

@@ -12,6 +12,7 @@ use toolmill_text::human_bytes;
 use toolmill_transport::{count_values, count_values_with_strings};
 use url::form_urlencoded;
 
+use super::App;
 use super::auth::Principal;
 use super::held::BodyPermit;
 use super::response::HttpError;
@@ -86,6 +87,39 @@ pub(crate) async fn read_small_body(body: Body, most: u64) -> Result<Vec<u8>, Ht
     let bytes = receive(body, most, None, None).await?;
     check_values(&bytes, most).map_err(|reason| too_dense(&reason, None))?;
     Ok(bytes)
+}
+
+/// Reads a webhook's body, whose sender is not known yet. Pass it to [`hold_values`] before it is parsed.
+pub(super) async fn read_unverified(
+    body: Body,
+    app: &App,
+    cx: &RequestContext,
+) -> Result<Admitted, HttpError> {
+    let limits = &cx.settings().limits;
+    let mut permit = app
+        .held_requests
+        .permit("webhooks".to_owned(), limits.concurrent_request_size);
+    let bytes = receive(
+        body,
+        limits.server_request_size,
+        Some("server_request_size"),
+        Some(&mut permit),
+    )
+    .await?;
+    Ok((bytes, permit))
+}
+
+/// Adds to `permit` the values in `body`, if they are within the limit.
+pub(super) fn hold_values(
+    body: &[u8],
+    cx: &RequestContext,
+    permit: &mut BodyPermit,
+) -> Result<(), HttpError> {
+    let values = check_values(body, cx.settings().limits.server_request_size);
+    permit.grow(
+        values.map_err(|reason| too_dense(&reason, Some("server_request_size")))?
+            * MEMORY_FOR_A_VALUE,
+    )
 }
 
 /// Adds to `permit` the values in a URL's query, where an argument may be JSON too.

@@ -13,6 +13,12 @@ use super::response::HttpError;
 pub(crate) struct RunPermit(Arc<App>);
 
 impl RunPermit {
+    /// How many runs may be taken from the store now. They can wait, so half of the limit stays for requests.
+    pub(super) fn room_for_background(app: &App, cx: &RequestContext) -> usize {
+        let most = cx.settings().limits.concurrent_runs.div_ceil(2);
+        most.saturating_sub(app.runs_under_way.load(Ordering::Relaxed)) as usize
+    }
+
     pub fn acquire(app: &Arc<App>, cx: &RequestContext) -> Result<Self, HttpError> {
         let most = cx.settings().limits.concurrent_runs;
         let before = app.runs_under_way.fetch_add(1, Ordering::Relaxed);

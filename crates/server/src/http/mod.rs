@@ -2,6 +2,7 @@
 
 mod agent_runs;
 mod auth;
+mod background;
 mod body;
 mod connections;
 pub(crate) mod cookies;
@@ -16,6 +17,7 @@ mod openapi;
 mod rates;
 mod response;
 mod rest;
+mod webhooks;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -26,7 +28,7 @@ use axum::Router;
 use axum::extract::{MatchedPath, Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use futures_util::FutureExt;
 use tokio::net::TcpListener;
 use tokio::time::sleep;
@@ -88,6 +90,9 @@ pub async fn serve_http(runtime: Runtime, listener: TcpListener, options: HttpOp
     });
     app.tasks.spawn(run_upkeep(app.clone()));
     app.tasks.spawn(adopt_sessions(app.clone()));
+    let presence = background::Presence::announce(&app);
+    app.tasks
+        .spawn(background::run_due_work(app.clone(), presence));
     connections::accept(listener, router(app.clone()), &app).await;
     // A session has no end to wait for.
     app.runtime.closing.cancel();
@@ -109,9 +114,10 @@ fn router(app: Arc<App>) -> Router {
         .method_not_allowed_fallback(response::wrong_method)
         .fallback(response::no_route)
         .layer(from_fn_with_state(app.clone(), auth::require_token));
-    // A load balancer asks under any name, and has no token.
+    // A load balancer and a webhook's sender ask under any name, and have no token.
     Router::new()
         .route("/healthz", get(health))
+        .route("/hooks/{name}", post(webhooks::receive))
         .merge(crate::console::routes(&app))
         .merge(guarded)
         .layer(from_fn_with_state(app.clone(), observe))
@@ -170,6 +176,7 @@ impl App {
     }
 }
 
+/// Also ends the approvals that have expired, which makes their runs due.
 async fn adopt_sessions(app: Arc<App>) {
     let mut was_failing = false;
     while app.goes_on_after(ADOPTION_INTERVAL).await {

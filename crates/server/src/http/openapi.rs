@@ -5,8 +5,9 @@ use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 use toolmill_api::admin::ListEvents;
-use toolmill_api::app_runs::{GetAnswer, RunEvent};
-use toolmill_api::runs::RunAgentTest;
+use toolmill_api::app_runs::{ContinueRun, GetAnswer, RunEvent};
+use toolmill_api::runs::{ResumeRun, RunAgentTest, TestTool};
+use toolmill_api::tasks::RunTask;
 use toolmill_api::{Endpoint, ErrorCode, Operation, Rule};
 use toolmill_workbench::endpoints;
 
@@ -116,6 +117,18 @@ fn operation(endpoint: &Endpoint, generator: &mut SchemaGenerator) -> Value {
     }
     let reply = with_envelope("success", endpoint.reply_schema(generator).to_value());
     let mut responses = json!({"200": {"description": "It succeeded.", "content": content(reply)}});
+    let may_wait = [
+        RunAgentTest::endpoint(),
+        TestTool::endpoint(),
+        RunTask::endpoint(),
+        ResumeRun::endpoint(),
+        ContinueRun::endpoint(),
+    ];
+    if may_wait.iter().any(|it| it.name == endpoint.name) {
+        let reply = with_envelope("waiting", endpoint.reply_schema(generator).to_value());
+        responses["202"] =
+            json!({"description": "Its run waits for a person.", "content": content(reply)});
+    }
     for (status, _) in errors() {
         responses[status] = json!({"$ref": format!("#/components/responses/{status}")});
     }
@@ -150,8 +163,10 @@ fn describe_runs(paths: &mut Value, generator: &mut SchemaGenerator) {
     start["responses"]["200"]["content"]["text/event-stream"] = events.clone();
     let fields = json!({"debugId": {"type": "string"}, "runStatus": {"type": "string"}});
     let accepted = json!({"type": "object", "required": ["debugId"], "properties": fields});
-    let accepted = content(with_envelope("success", accepted));
-    start["responses"]["202"] = json!({"description": "It has started.", "content": accepted});
+    let waiting = start["responses"]["202"]["content"]["application/json"]["schema"].take();
+    let accepted = content(json!({"oneOf": [with_envelope("success", accepted), waiting]}));
+    let description = "It has started, or its run waits for a person.";
+    start["responses"]["202"] = json!({"description": description, "content": accepted});
 
     let mut follow = operation(GetAnswer::endpoint(), generator);
     follow["operationId"] = "follow_run".into();

@@ -46,10 +46,10 @@ impl HttpError {
         }
     }
 
-    /// `reply` if it is a success. That of a failed run is whole, and has a code too.
+    /// `reply` if it is no failure. That of a failed run is whole, and has a code too.
     pub(super) fn of_reply(reply: Reply) -> Result<Reply, Self> {
         match reply.outcome {
-            Outcome::Success => Ok(reply),
+            Outcome::Success | Outcome::Waiting => Ok(reply),
             Outcome::Failed => Err(Self::with_reply(ErrorCode::Failed, reply)),
             Outcome::Unstarted => Err(Self::with_reply(ErrorCode::InvalidRequest, reply)),
         }
@@ -163,7 +163,11 @@ fn json_body(reply: Reply) -> Response {
         let bytes = serde_json::to_vec(&reply).unwrap_or_default();
         bytes.into_response()
     });
-    ([(CONTENT_TYPE, "application/json")], body).into_response()
+    let status = match reply.outcome {
+        Outcome::Waiting => StatusCode::ACCEPTED,
+        _ => StatusCode::OK,
+    };
+    (status, [(CONTENT_TYPE, "application/json")], body).into_response()
 }
 
 /// `reply` from a temporary file, so that clients who read slowly hold none of the server's memory.

@@ -11,8 +11,9 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 use toolmill_api::admin::PublishRevision;
-use toolmill_api::app_runs::GetAnswer;
+use toolmill_api::app_runs::{ContinueRun, GetAnswer};
 use toolmill_api::runs::{InspectAgentDebug, ResumeRun, RunAgentTest, TestTool};
+use toolmill_api::tasks::RunTask;
 use toolmill_api::{Endpoint, Error, Operation, Result};
 use toolmill_runtime::UserSecrets;
 use toolmill_text::excerpt;
@@ -71,11 +72,17 @@ async fn answer(
     drop(body);
     let acquire = || RunPermit::acquire(&principal.app, &cx);
     let permit = endpoint.starts_runs().then(acquire).transpose()?;
-    if !is::<TestTool>(endpoint) && !is::<ResumeRun>(endpoint) {
+    let goes_on_alone = is::<ContinueRun>(endpoint);
+    if !(is::<TestTool>(endpoint)
+        || is::<RunTask>(endpoint)
+        || is::<ResumeRun>(endpoint)
+        || goes_on_alone)
+    {
         return Ok(reply_response(call_for_writing(&cx, endpoint, args).await?).await);
     }
     let left = CancellationToken::new();
-    let _when_dropped = left.clone().drop_guard();
+    // A decision holds, whether or not its sender stays for the answer.
+    let _when_dropped = (!goes_on_alone).then(|| left.clone().drop_guard());
     let work = principal.app.tasks.spawn(async move {
         let _permits = (held, permit);
         let (cx, watch) = WriteWatch::of(cx);

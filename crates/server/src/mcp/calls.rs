@@ -4,18 +4,22 @@ use std::sync::Arc;
 
 use rmcp::ErrorData;
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
-use serde_json::{Map, Value};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
 use toolmill_agent::truncate_result;
 use toolmill_api::{Outcome, Reply, Result};
 use toolmill_runtime::{RequestContext, RunSpec, lacks_tool, test_tool};
 use toolmill_secrets::{REFERENCE_HINT, text_has_reference};
 use toolmill_text::excerpt;
-use toolmill_trace::{Media, take_payload_media};
+use toolmill_trace::{Media, Run, Status, take_payload_media};
 use toolmill_workbench::{call_tool, is_tool};
 
 use super::{McpServer, Offer};
 use crate::logging::log_notice;
+
+/// A result, with the ids of the approvals that its run waits for.
+type Called = (CallToolResult, Vec<String>);
 
 fn unknown_tool(name: &str) -> ErrorData {
     let name = excerpt(name, 100);
@@ -39,18 +43,26 @@ impl McpServer {
         name: &str,
         args: Map<String, Value>,
         cancel: CancellationToken,
-    ) -> Result<CallToolResult, ErrorData> {
+    ) -> Result<Called, ErrorData> {
         let cx = self.context().map(|cx| cx.cancelled_by(cancel));
         match self.offer {
             Offer::Workbench if is_tool(name) => {
                 let reply = Box::pin(async { call_tool(&cx?, name, args).await });
-                Ok(structured(reply.await.unwrap_or_else(Reply::from)))
+                let reply = reply.await.unwrap_or_else(Reply::from);
+                let awaited = reply
+                    .body
+                    .get("approvals")
+                    .filter(|_| reply.outcome == Outcome::Waiting);
+                let awaited = awaited.and_then(|ids| Vec::deserialize(ids).ok());
+                Ok((structured(reply), awaited.unwrap_or_default()))
             }
             Offer::WorkspaceTools { dry_run }
                 if !cx.as_ref().is_ok_and(|cx| lacks_tool(cx, name)) =>
             {
                 let result = async { workspace_tool(&cx?, name, args, dry_run).await };
-                Ok(result.await.unwrap_or_else(failure))
+                Ok(result
+                    .await
+                    .unwrap_or_else(|error| (failure(error), Vec::new())))
             }
             _ => Err(unknown_tool(name)),
         }
@@ -61,7 +73,7 @@ impl McpServer {
 pub(super) fn structured(reply: Reply) -> CallToolResult {
     let Reply { outcome, body, .. } = reply.stamped();
     match outcome {
-        Outcome::Success => CallToolResult::structured(body),
+        Outcome::Success | Outcome::Waiting => CallToolResult::structured(body),
         Outcome::Failed | Outcome::Unstarted => CallToolResult::structured_error(body),
     }
 }
@@ -76,14 +88,24 @@ async fn workspace_tool(
     name: &str,
     args: Map<String, Value>,
     dry_run: bool,
-) -> Result<CallToolResult> {
+) -> Result<Called> {
     let spec = RunSpec {
         dry_run,
         ..RunSpec::default()
     };
-    let mut run = test_tool(cx, name, Some(args), spec).await?.finished.run;
+    let run = test_tool(cx, name, Some(args), spec).await?.finished.run;
+    let awaited = run.approvals.clone();
+    Ok((tool_result(cx, run), awaited))
+}
+
+/// The run of one of the workspace's tools as its caller gets it.
+pub(super) fn tool_result(cx: &RequestContext, mut run: Run) -> CallToolResult {
+    if run.run_status == Status::Waiting {
+        let fields = json!({"debugId": run.debug_id, "approvals": run.approvals});
+        return structured(Reply::new(Outcome::Waiting, fields));
+    }
     if let Some(error) = run.error {
-        return Ok(failure(error));
+        return failure(error);
     }
     let mut result = run
         .tool_calls
@@ -107,7 +129,7 @@ async fn workspace_tool(
         answer.content.push(media_block(file, uri));
     }
     answer.content.extend(hint);
-    Ok(answer)
+    answer
 }
 
 fn media_block(file: Media, uri: String) -> ContentBlock {

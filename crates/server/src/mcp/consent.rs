@@ -1,4 +1,4 @@
-//! `agents_spawn` for a client that can put a question to its user.
+//! Puts a request for approval to the user of a client that can ask, first of all that of `agents_spawn`.
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, ElicitRequest, ElicitRequestParams, InputRequest,
@@ -7,17 +7,17 @@ use rmcp::model::{
 use serde::Serialize;
 use serde_json::{Value, json};
 use toolmill_api::agents::Dropped;
-use toolmill_api::approvals::{ApprovalDetails, DecideApproval, ListApprovals};
+use toolmill_api::approvals::{ApprovalDetails, DecideApproval, GetApproval};
 use toolmill_api::sessions::{ReadSession, RequestedSession, SessionReport};
 use toolmill_api::{Error, Reply, Result};
 use toolmill_runtime::RequestContext;
-use toolmill_store::SessionState;
+use toolmill_store::{ApprovalState, SessionState};
 use toolmill_workbench::{call_tool, perform};
 
 use super::calls::structured;
-use super::{McpContext, McpServer, Offer};
+use super::{McpContext, McpServer};
 
-const QUESTION: &str = "approval";
+pub(super) const QUESTION: &str = "approval";
 
 /// The reply of `agents_spawn`, with the session as it stands after the question.
 #[derive(Serialize)]
@@ -31,15 +31,14 @@ struct AnsweredSpawn {
 }
 
 impl McpServer {
-    /// Whether this call asks the client's user. An agent's client is never asked, since nothing
+    /// Whether the client's user may be asked. An agent's client is never asked, since nothing
     /// shows that a person is the one who answers.
-    pub(super) fn can_ask(&self, request: &CallToolRequestParams, context: &McpContext) -> bool {
+    pub(super) fn can_ask(&self, context: &McpContext) -> bool {
         let client = context.client_capabilities();
         let elicitation = client.and_then(|client| client.elicitation);
         // Over HTTP, an older client's answer would come in a request that any replica may get.
         let can_hear = self.http_request.is_none() || asks_by_result(context);
-        (self.offer, &*request.name) == (Offer::Workbench, "agents_spawn")
-            && elicitation.is_some_and(|modes| modes.form.is_some() || modes.url.is_none())
+        elicitation.is_some_and(|modes| modes.form.is_some() || modes.url.is_none())
             && can_hear
             && self.caller.allow::<DecideApproval>().is_ok()
     }
@@ -60,16 +59,19 @@ impl McpServer {
         let reply = call_tool(cx, &request.name, request.arguments.unwrap_or_default()).await?;
         let requested: RequestedSession = reply.decode()?;
         let id = &requested.session.session_id;
-        let pending = perform(cx, ListApprovals::default()).await?.approvals;
-        let approval = pending.iter().find(|approval| approval.id == *id);
-        let Some(question) = approval.and_then(question) else {
+        let approval = perform(
+            cx,
+            GetApproval {
+                approval_id: id.clone(),
+            },
+        )
+        .await?;
+        let is_pending = approval.state == ApprovalState::Pending;
+        let Some(question) = question(&approval).filter(|_| is_pending) else {
             return decide(cx, requested, &Value::Null).await;
         };
         if asks_by_result(&context) {
-            let question = InputRequest::Elicitation(ElicitRequest::new(question));
-            let questions = [(QUESTION.to_owned(), question)].into();
-            let state = reply.body.to_string();
-            return Ok(InputRequiredResult::new(Some(questions), Some(state)).into());
+            return Ok(asking_result(question, reply.body.to_string()));
         }
         // The person may as well decide elsewhere, or let the request expire.
         let decided_elsewhere = async {
@@ -89,21 +91,42 @@ impl McpServer {
 }
 
 /// Whether the client's revision puts a question in a call's result, not in a request of its own.
-fn asks_by_result(context: &McpContext) -> bool {
+pub(super) fn asks_by_result(context: &McpContext) -> bool {
     let version = context.protocol_version();
     version.is_some_and(|version| version.as_str() >= "2026")
 }
 
-fn question(approval: &ApprovalDetails) -> Option<ElicitRequestParams> {
-    let mut message = format!("Start {}?\n", approval.title);
+/// The result that has the client put `question`, and call again with the answer and `state`.
+pub(super) fn asking_result(question: ElicitRequestParams, state: String) -> CallToolResponse {
+    let question = InputRequest::Elicitation(ElicitRequest::new(question));
+    let questions = [(QUESTION.to_owned(), question)].into();
+    InputRequiredResult::new(Some(questions), Some(state)).into()
+}
+
+/// What the user's `answer` decides. A dismissed question decides nothing, and the request still waits.
+pub(super) fn decision_in(answer: &Value) -> Option<bool> {
+    match answer["action"].as_str() {
+        Some("accept") => answer["content"]["approve"].as_bool(),
+        Some("decline") => Some(false),
+        _ => None,
+    }
+}
+
+pub(super) fn question(approval: &ApprovalDetails) -> Option<ElicitRequestParams> {
+    let verb = approval.run().map_or("Start", |_| "Approve");
+    let mut message = format!("{verb} {}?\n", approval.title);
     for fact in &approval.facts {
         message += &format!("\n{}: {}", fact.label, fact.value);
     }
-    let schema = json!({
+    let mut schema = json!({
         "type": "object",
-        "properties": {"approve": {"type": "boolean", "title": "Start it"}},
+        "properties": {"approve": {"type": "boolean", "title": format!("{verb} it")}},
         "required": ["approve"],
     });
+    if approval.run().is_some() {
+        schema["properties"]["reason"] =
+            json!({"type": "string", "title": "Reason, if you reject it", "maxLength": 2000});
+    }
     let question = json!({"mode": "form", "message": message, "requestedSchema": schema});
     serde_json::from_value(question).ok()
 }
@@ -118,17 +141,13 @@ async fn read_session(cx: &RequestContext, id: &str, wait_seconds: u32) -> Resul
     perform(cx, read).await
 }
 
-/// Applies the user's answer. A dismissed question decides nothing, and the request still waits.
+/// Applies the user's answer.
 async fn decide(
     cx: &RequestContext,
     mut requested: RequestedSession,
     answer: &Value,
 ) -> Result<CallToolResponse> {
-    let approve = match answer["action"].as_str() {
-        Some("accept") => answer["content"]["approve"].as_bool(),
-        Some("decline") => Some(false),
-        _ => None,
-    };
+    let approve = decision_in(answer);
     let id = &requested.session.session_id;
     // Only a session's request is decided here, never a proposal or an agent's settings.
     read_session(cx, id, 0).await?;
@@ -136,6 +155,7 @@ async fn decide(
         let decision = DecideApproval {
             approval_id: id.clone(),
             approve,
+            reason: None,
         };
         match perform(cx, decision).await {
             // An error would have the caller ask again for a session that may be running.

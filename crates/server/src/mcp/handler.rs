@@ -11,11 +11,13 @@ use rmcp::model::{
 use rmcp::service::{NotificationContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 use toolmill_api::ToolDefinition;
 use toolmill_workbench::tool_definitions;
 use toolmill_workbench::tools::workspace_tools;
 
 use super::calls::structured;
+use super::consent::QUESTION;
 use super::{McpContext, McpServer, Offer};
 
 const INSTRUCTIONS: &str = "Toolmill defines, runs and tests LLM agents and their tools. To build an agent: list_tools, create_sandbox_agent, run_agent_test (dryRun holds back writes), inspect_agent_debug, then update_agent_system_prompt or update_agent and run it again. If the user wants it kept, call agents_save. End with cleanup_sandbox.";
@@ -71,6 +73,36 @@ pub(super) fn tool_list(definitions: Vec<ToolDefinition>) -> ListToolsResult {
 }
 
 impl McpServer {
+    /// Makes a call. With `asked`, the approvals that its run waits for are put to that client's user.
+    async fn respond(
+        &self,
+        request: CallToolRequestParams,
+        asked: Option<&McpContext>,
+        cancel: CancellationToken,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let cx = || -> toolmill_api::Result<_> {
+            let mut cx = self.context()?.cancelled_by(cancel.clone());
+            cx.is_for_model = true;
+            Ok(cx)
+        };
+        let response = if let (Some(context), Some(id)) = (asked, &request.request_state) {
+            let answer = request
+                .input_responses
+                .unwrap_or_default()
+                .remove(QUESTION)
+                .unwrap_or_default();
+            Box::pin(async { self.take_answer(&cx()?, context, id, &answer).await }).await
+        } else {
+            let args = request.arguments.unwrap_or_default();
+            let (result, awaited) = self.call(&request.name, args, cancel.clone()).await?;
+            let Some(context) = asked.filter(|_| !awaited.is_empty()) else {
+                return Ok(result.into());
+            };
+            Box::pin(async { self.ask_for(&cx()?, context, result, awaited).await }).await
+        };
+        Ok(response.unwrap_or_else(|error| structured(error.into()).into()))
+    }
+
     /// A number that changes with the caller's tools. `None` while the store cannot say.
     pub(crate) fn stamp(&self) -> Option<u64> {
         self.runtime.tools_stamp(&self.caller).ok()
@@ -136,16 +168,17 @@ impl ServerHandler for McpServer {
         request: CallToolRequestParams,
         context: McpContext,
     ) -> Result<CallToolResponse, ErrorData> {
-        if self.can_ask(&request, &context) {
+        let can_ask = self.can_ask(&context);
+        if can_ask && (self.offer, &*request.name) == (Offer::Workbench, "agents_spawn") {
             let response = Box::pin(self.spawn_and_ask(request, context)).await;
             return Ok(response.unwrap_or_else(|error| structured(error.into()).into()));
         }
-        let args = request.arguments.unwrap_or_default();
         let server = self.clone();
         // In a task of its own, so that even a panic gets the client an answer.
         let call = self.calls.spawn(async move {
             let cancel = server.stop.child_token();
-            let mut call = std::pin::pin!(server.call(&request.name, args, cancel.clone()));
+            let asked = can_ask.then_some(&context);
+            let mut call = std::pin::pin!(server.respond(request, asked, cancel.clone()));
             tokio::select! {
                 answer = &mut call => return answer,
                 () = context.ct.cancelled() => {}
@@ -154,12 +187,11 @@ impl ServerHandler for McpServer {
             cancel.cancel();
             call.await
         });
-        let ended = call.await.map_err(|error| {
+        call.await.map_err(|error| {
             tracing::error!("An MCP call panicked. Please report this fault.");
             let text = format!("The call failed inside tm: {error}. Please report this fault.");
             internal_error(text)
-        })?;
-        ended.map(Into::into)
+        })?
     }
 
     fn accepted_subscription_filter(

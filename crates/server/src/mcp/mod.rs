@@ -7,6 +7,7 @@ mod handler;
 mod lines;
 mod relay;
 mod stdio;
+mod waiting;
 
 use std::sync::Arc;
 

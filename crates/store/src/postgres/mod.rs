@@ -1,6 +1,5 @@
 //! The store in PostgreSQL, which several processes on several machines may share.
 
-mod address;
 mod cells;
 mod connection;
 mod listener;
@@ -47,7 +46,7 @@ pub(crate) struct Database {
 
 impl Database {
     pub fn new(url: &str) -> Result<Self> {
-        let address = address::parse(url).map_err(Error::Url)?;
+        let address = toolmill_transport::postgres::parse(url).map_err(Error::Url)?;
         // A fifth of the pool is kept for lookups and writes.
         let max_queries = address.pool_size - address.pool_size.div_ceil(5);
         Ok(Self {

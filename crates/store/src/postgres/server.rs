@@ -1,6 +1,5 @@
 //! Dials the server. Sockets live on a runtime of their own, so callers may block on any thread.
 
-use std::error::Error as _;
 use std::future::poll_fn;
 use std::io;
 use std::sync::{OnceLock, mpsc};
@@ -8,13 +7,10 @@ use std::sync::{OnceLock, mpsc};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
-use tokio_postgres::config::SslMode;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{AsyncMessage, Client};
-use tokio_postgres_rustls::MakeRustlsConnect;
-use toolmill_transport::tls;
+use toolmill_transport::postgres::{Address, io_kind, reason_of};
 
-use super::address::Address;
 use crate::{Error, Result};
 
 pub(super) struct Server {
@@ -50,19 +46,12 @@ impl Server {
 
     /// Opens a connection, whose notifications mark `changes`.
     pub fn dial(&self, changes: Option<watch::Sender<()>>) -> Result<Link> {
-        // It is made for each connection, so that a renewed file of roots needs no restart.
-        let tls = tls::config(&self.address.trust, &["postgresql"]);
-        let tls = MakeRustlsConnect::new(tls.map_err(|error| self.unusable(error))?);
-        let mut config = self.address.config.clone();
+        let connecting = self
+            .address
+            .connect()
+            .map_err(|error| self.unusable(error))?;
         let connect = async move {
-            let mut outcome = config.connect(tls.clone()).await;
-            if config.get_ssl_mode() == SslMode::Prefer
-                && outcome.as_ref().is_err_and(may_work_without_tls)
-            {
-                config.ssl_mode(SslMode::Disable);
-                outcome = config.connect(tls).await.or(outcome);
-            }
-            let (client, mut socket) = outcome?;
+            let (client, mut socket) = connecting.await?;
             let task = tokio::spawn(async move {
                 while let Some(Ok(message)) = poll_fn(|cx| socket.poll_message(cx)).await {
                     if let (AsyncMessage::Notification(_), Some(changes)) = (message, &changes) {
@@ -151,23 +140,4 @@ impl Drop for Server {
             runtime.shutdown_background();
         }
     }
-}
-
-/// Describes an error without the server's details, which may quote a row.
-pub(super) fn reason_of(error: &tokio_postgres::Error) -> String {
-    match (error.as_db_error(), error.source()) {
-        (Some(refusal), _) => refusal.message().to_owned(),
-        (None, Some(cause)) => format!("{error}: {cause}"),
-        (None, None) => error.to_string(),
-    }
-}
-
-/// Returns the kind of the I/O error behind `error`. rustls reports what it dislikes as `InvalidData`.
-fn io_kind(error: &tokio_postgres::Error) -> Option<io::ErrorKind> {
-    Some(error.source()?.downcast_ref::<io::Error>()?.kind())
-}
-
-fn may_work_without_tls(error: &tokio_postgres::Error) -> bool {
-    io_kind(error) == Some(io::ErrorKind::InvalidData)
-        || error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
 }

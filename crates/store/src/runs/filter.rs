@@ -179,7 +179,8 @@ impl<'a> Conditions<'a> {
         if filter.any_failure {
             let now = all.bind(Cell::Integer(now.as_microsecond()));
             all.require(&format!(
-                "(failed <> '' OR id NOT IN (SELECT id FROM work WHERE expires_at > {now}))"
+                "(failed <> '' OR id NOT IN (SELECT id FROM work WHERE expires_at > {now}
+                     UNION SELECT run_id FROM durable_runs WHERE due_at IS NOT NULL AND attempts = 0))"
             ));
         }
         if filter.tool_failed {

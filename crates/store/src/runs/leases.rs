@@ -10,7 +10,7 @@ use crate::sqlite::ProcessLock;
 use crate::{Result, Transaction};
 
 /// How long a lease holds unless it is renewed. After that, its run counts as interrupted.
-const LEASE_HOLDS: Duration = Duration::from_secs(10);
+pub(super) const LEASE_HOLDS: Duration = Duration::from_secs(10);
 
 /// One process's claim to a run.
 pub struct Lease {
@@ -51,6 +51,12 @@ impl Transaction<'_> {
         self.put(sql, params![run_id])
     }
 
+    /// Shows a run that waited as running, although its trace is as it was.
+    pub fn mark_as_continued(&self, run_id: &str) -> Result<()> {
+        let sql = "UPDATE runs SET status = 'running' WHERE id = ?1 AND status = 'waiting'";
+        self.put(sql, params![run_id])
+    }
+
     /// Takes a lease, from whoever had it.
     pub fn take_lease(&self, lease: &Lease) -> Result<()> {
         let process = lease.process.as_ref().map(|lock| &lock.id);
@@ -61,7 +67,8 @@ impl Transaction<'_> {
             params![lease.run_id, lease.agent, until, lease.owner, process],
         )?;
         if process.is_some() {
-            let sql = "SELECT DISTINCT process FROM work WHERE expires_at > ?1 AND process <> ''";
+            let sql = "SELECT process FROM work WHERE expires_at > ?1 AND process <> ''
+                       UNION SELECT process FROM servers WHERE expires_at > ?1 AND process <> ''";
             let needed = self.rows(sql, params![self.now], |row| row.get("process"))?;
             self.sql.forget_dead_processes(&needed);
         }
@@ -81,7 +88,7 @@ impl Transaction<'_> {
     }
 
     /// The id and the agent of each run that is under way.
-    pub(super) fn live_runs(&self) -> Result<Vec<(String, String)>> {
+    pub(crate) fn live_runs(&self) -> Result<Vec<(String, String)>> {
         let sql = "SELECT id, agent, expires_at, process FROM work";
         let leases = self.rows(sql, &[], |row| {
             let has_lapsed = row.get::<Timestamp>("expires_at")? <= self.now;
@@ -94,7 +101,11 @@ impl Transaction<'_> {
     }
 
     pub fn is_under_way(&self, run_id: &str) -> Result<bool> {
-        Ok(self.live_runs()?.iter().any(|(id, _)| id == run_id))
+        let sql = "SELECT process FROM work WHERE id = ?1 AND expires_at > ?2";
+        let lease = self.row(sql, params![run_id, self.now], |row| {
+            row.get::<Option<String>>("process")
+        })?;
+        Ok(lease.is_some_and(|process| !process.is_some_and(|id| self.sql.has_died(&id))))
     }
 
     /// The id of each run that is under way, with its age in milliseconds when it last added a step.

@@ -10,7 +10,6 @@ use toolmill_trace::{Run, RunKind, Status};
 use super::filter::{Conditions, RunFilter};
 use super::reviews::Reviews;
 use super::search::{SEGMENT_RUNS, Times};
-use super::unfinished;
 use crate::columns::{Row, ToCell, params};
 use crate::{Result, Transaction};
 
@@ -119,9 +118,8 @@ impl Transaction<'_> {
     }
 
     fn with_liveness(&self, mut runs: Vec<RunSummary>) -> Result<Vec<RunSummary>> {
-        let live = self.live_runs()?;
         for run in runs.iter_mut().filter(|run| run.status == Status::Running) {
-            run.status = unfinished(live.iter().any(|(id, _)| *id == run.debug_id));
+            run.status = self.unfinished_status(&run.debug_id)?;
         }
         Ok(runs)
     }

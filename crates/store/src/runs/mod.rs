@@ -4,6 +4,7 @@
 //! `journal`, and reading it adds those up. When it ends, its row is written anew and they go.
 
 mod conversation;
+mod durable;
 mod files;
 mod filter;
 mod index;
@@ -24,6 +25,7 @@ use conversation::Chain;
 use files::{FileReader, Files, missing, parse_blob};
 use index::{MOST_WORDS, RunIndex};
 
+pub use durable::DurableRun;
 pub use filter::{RunFilter, stored_id};
 pub use leases::Lease;
 pub use list::RunSummary;
@@ -145,7 +147,7 @@ impl Transaction<'_> {
         let conversation = self.conversation_of(index)?;
         self.add_files(&summary.debug_id, &run.files)?;
         self.add_conversation(&summary.debug_id, &run.chain)?;
-        if summary.status != Status::Running && !run.is_replay {
+        if !summary.status.is_unfinished() && !run.is_replay {
             self.queue_for_search(&summary.debug_id, summary.created_at)?;
         }
         self.put(
@@ -218,11 +220,15 @@ impl Transaction<'_> {
 
     /// A run's trace. Only one that has not ended comes with its steps.
     pub fn run(&self, debug_id: &str) -> Result<Option<Run>> {
-        let sql = "SELECT trace, duration_ms FROM runs WHERE id = ?1";
+        let sql = "SELECT trace, status, duration_ms FROM runs WHERE id = ?1";
         let row = self.row(sql, params![debug_id], |row| {
-            Ok((row.get("trace")?, row.get("duration_ms")?))
+            Ok((
+                row.get("trace")?,
+                row.variant::<Status>("status")?,
+                row.get("duration_ms")?,
+            ))
         })?;
-        let Some((trace, duration_ms)) = row else {
+        let Some((trace, status, duration_ms)) = row else {
             return Ok(None);
         };
         let reader = self.file_reader(debug_id);
@@ -237,11 +243,16 @@ impl Transaction<'_> {
         if let Some(last) = in_files.conversation_file {
             run.history = self.conversation(debug_id, last)?;
         }
-        if run.run_status == Status::Running {
+        if status.is_unfinished() {
             run.steps = self.read_steps(&reader)?;
             self.add_journal(&mut run, &reader)?;
             run.duration_ms = duration_ms;
-            run.mark_unfinished(unfinished(self.is_under_way(debug_id)?));
+        }
+        if status == Status::Running {
+            run.mark_unfinished(self.unfinished_status(debug_id)?);
+        } else if !run.approvals.is_empty() {
+            let pending = self.pending_approvals_of_run(debug_id)?;
+            run.approvals.retain(|id| pending.contains(id));
         }
         Ok(Some(run))
     }
@@ -251,6 +262,12 @@ impl Transaction<'_> {
         let steps = self.read_steps(&self.file_reader(debug_id))?;
         steps.check().map_err(Error::Value)?;
         Ok(steps)
+    }
+
+    /// A run's status as it is stored, which is never `interrupted`.
+    pub fn run_status(&self, debug_id: &str) -> Result<Option<Status>> {
+        let sql = "SELECT status FROM runs WHERE id = ?1";
+        self.row(sql, params![debug_id], |row| row.variant("status"))
     }
 
     pub fn has_run(&self, debug_id: &str) -> Result<bool> {
@@ -292,13 +309,13 @@ impl Transaction<'_> {
         }
         Ok(())
     }
-}
 
-/// The status of a run that is stored as running.
-fn unfinished(is_live: bool) -> Status {
-    if is_live {
-        Status::Running
-    } else {
-        Status::Interrupted
+    /// The status of a run that is stored as running. One that is queued has had no process yet.
+    fn unfinished_status(&self, id: &str) -> Result<Status> {
+        let is_queued = |run: DurableRun| run.attempts == 0 && run.due_at.is_some();
+        if self.is_under_way(id)? || self.durable_run(id)?.is_some_and(is_queued) {
+            return Ok(Status::Running);
+        }
+        Ok(Status::Interrupted)
     }
 }

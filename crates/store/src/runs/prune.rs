@@ -14,6 +14,8 @@ impl Transaction<'_> {
         self.prune_submissions(before)?;
         let sql = "SELECT id, created_at FROM runs
                    WHERE created_at < ?1 AND id NOT IN (SELECT id FROM work WHERE expires_at > ?3)
+                       AND status <> 'waiting'
+                       AND id NOT IN (SELECT run_id FROM durable_runs WHERE due_at IS NOT NULL)
                    ORDER BY created_at LIMIT ?2";
         let old = self.rows(sql, params![before, most, self.now], |row| {
             Ok((
@@ -26,6 +28,7 @@ impl Transaction<'_> {
         if let Some(last) = times.last() {
             self.prune_search(*last)?;
         }
+        self.prune_unpublished_revisions()?;
         self.prune_run_requests(before, most)?;
         Ok(ids.len() + self.prune_events(before, most)? + self.prune_screens(before, most)?)
     }
@@ -34,6 +37,8 @@ impl Transaction<'_> {
         for id in ids {
             self.put("DELETE FROM work WHERE id = ?1", params![id])?;
             self.put("DELETE FROM replays WHERE run_id = ?1", params![id])?;
+            self.put("DELETE FROM durable_runs WHERE run_id = ?1", params![id])?;
+            self.put("DELETE FROM approvals WHERE run_id = ?1", params![id])?;
             self.delete_reviews(id)?;
             self.free_files(self.remove_run(id)?)?;
         }

@@ -27,7 +27,7 @@ const fn numbered(name: &'static str) -> Table {
     }
 }
 
-pub(super) const TABLES: [Table; 30] = [
+pub(super) const TABLES: [Table; 33] = [
     keyed("agents", "key"),
     keyed("agent_versions", "key, version"),
     keyed("presets", "key"),
@@ -57,6 +57,9 @@ pub(super) const TABLES: [Table; 30] = [
     keyed("scores", "run_id, name"),
     keyed("run_requests", "run_id"),
     keyed("run_streams", "run_id, last"),
+    keyed("durable_runs", "run_id"),
+    keyed("deliveries", "environment, task, id"),
+    keyed("schedules", "environment, task"),
     numbered("events"),
 ];
 

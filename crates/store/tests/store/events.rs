@@ -60,7 +60,7 @@ fn each_change_is_on_record_without_its_values(make: Make) {
             ..named("Private")
         };
         it.delete_agent(&it.change_agent(&agent, prompted, by)?, by)?;
-        assert_eq!(it.approvals(Some(ApprovalState::Lapsed))?.len(), 1);
+        assert_eq!(it.ended_approvals(10)?[0].state, ApprovalState::Lapsed);
         it.create_token(&token("ci"), "hash")?;
         it.revoke_token("ci", "bob")?;
         let revision = it.publish(&Files::new(), by)?.revision;

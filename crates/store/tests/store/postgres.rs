@@ -250,7 +250,8 @@ fn the_runs_of_a_released_store_open_whole() {
         &database.url(),
         "DROP TABLE files, file_holders, journal, replays, reservations, published_folder, submissions,
              run_requests, run_streams, feedback, scores, search_queue, search_segments, search_times,
-             search_postings;
+             search_postings, durable_runs, deliveries, schedules, servers;
+         ALTER TABLE approvals DROP run_id, DROP expires_at;
          ALTER TABLE tokens DROP runs;
          ALTER TABLE work DROP owner, DROP process;
          ALTER TABLE runs DROP started_by, DROP called, DROP failed, DROP labels, DROP previous_id,

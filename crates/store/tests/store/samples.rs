@@ -196,6 +196,24 @@ pub fn fill(store: &Transaction<'_>) -> Result<()> {
         ..Default::default()
     };
     store.add_run_request(&request)?;
+    store.add_delivery("", "triage", "d1", "r1")?;
+    store.put_schedule(
+        "",
+        &toolmill_store::StoredSchedule {
+            task: "triage".to_owned(),
+            next_at: Some(store.now),
+            ..Default::default()
+        },
+    )?;
+    store.put_durable_run(&toolmill_store::DurableRun {
+        run_id: "r1".to_owned(),
+        due_at: None,
+        environment: "staging".to_owned(),
+        attempts: 2,
+        expires_at: Some(store.now),
+        is_cancelled: false,
+        setup: json!({"revision": "abc"}),
+    })?;
     store.add_to_stream("r1", 1, "[]")?;
     store.add_submission("k1", "ann", AWKWARD)?;
     store.take_lease(&lease("w1", "me"))?;

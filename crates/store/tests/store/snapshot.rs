@@ -38,8 +38,8 @@ fn a_store_moves_whole_to_and_from_sqlite(make: Make) {
         let counts = source.export(&mut file).unwrap();
         assert!(counts.values().all(|rows| *rows > 0), "{counts:?}");
         let mut tables = from.tables();
-        // The search index is made anew from the runs.
-        tables.retain(|name| !name.starts_with("search_"));
+        // The search index is made anew from the runs, and servers serve only their own store.
+        tables.retain(|name| !name.starts_with("search_") && name != "servers");
         assert_eq!(Vec::from_iter(counts.keys().cloned()), tables);
         assert_eq!(target.import(&mut &file[..]).unwrap(), counts);
         assert_eq!(exported(&target).as_bytes(), file);

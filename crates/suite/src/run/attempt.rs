@@ -66,6 +66,8 @@ fn doubles_for(cx: &RequestContext, case: &Case, answers: Answers) -> Arc<TestDo
         Answers::Refresh(journal) => TestDoubles::new(Some(journal), &case.mocks).refreshing(),
     };
     doubles.fakes = cx.start_fakes(&case.fakes);
+    (doubles.approves, doubles.rejection_reason) =
+        (Some(case.approves), case.rejection_reason.clone());
     doubles.is_holdout = case.holdout.is_some();
     doubles.agent_mocks.clone_from(&case.agent_mocks);
     Arc::new(doubles.with_masks(case.masks.clone()))

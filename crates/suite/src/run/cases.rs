@@ -41,7 +41,7 @@ pub(super) struct PlannedCase {
 /// The cases of the test files, and what is wrong with those files.
 pub fn read_cases(cx: &RequestContext) -> Result<(Vec<Case>, Vec<Problem>)> {
     let mut other_tools = cx.runtime.native_tool_names();
-    other_tools.extend(["remember", "load_skill"].map(str::to_owned));
+    other_tools.extend(toolmill_runtime::BUILT_IN_TOOLS.map(str::to_owned));
 
     let stored = cx.read(|store| Ok(store.agents()?))?;
     let mut other_agents: Vec<_> = stored.into_iter().map(|agent| agent.key).collect();
@@ -166,6 +166,8 @@ fn fixture_case(cx: &RequestContext, name: &str) -> Option<Case> {
         user: None,
         user_secrets: Vec::new(),
         is_of_app: false,
+        approves: true,
+        rejection_reason: None,
         fakes: Vec::new(),
         mocks: Default::default(),
         agent_mocks: Vec::new(),
@@ -259,6 +261,7 @@ pub(super) fn snapshot_of(case: &Case, observed: &Observed, volatile: &[String])
     let kind = match case.subject {
         Subject::Tool { .. } => RunKind::Tool,
         Subject::Agent { .. } => RunKind::Agent,
+        Subject::Task { .. } => RunKind::Task,
     };
     let mut snapshot = observed.snapshot(kind, volatile);
     case.masks.apply(&mut snapshot);

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use toolmill_api::{Error, Outcome, Result};
 use toolmill_replay::FakeState;
 use toolmill_runtime::{
-    FinishedRun, RequestContext, RunSpec, UserSecrets, find_tool, run_agent, test_tool,
+    FinishedRun, RequestContext, RunSpec, UserSecrets, find_tool, run_agent, run_task, test_tool,
 };
 use toolmill_secrets::STAND_IN;
 use toolmill_trace::{Attachment, Message, Run, Stage};
@@ -30,7 +30,7 @@ pub(super) struct Played {
 }
 
 impl Played {
-    /// Runs the case's tool or agent. A conversation ends at its first failure.
+    /// Runs the case's tool, agent or task. A conversation ends at its first failure.
     pub async fn run(&mut self, cx: &RequestContext, case: &Case, spec: &RunSpec) -> Result<()> {
         let mut spec = spec.clone();
         spec.user_secrets = match &spec.doubles {
@@ -48,6 +48,9 @@ impl Played {
                     args => args.clone(),
                 };
                 self.add_started(test_tool(cx, name, args, spec.clone()).await?.finished)
+            }
+            Subject::Task { name, event } => {
+                self.add_started(run_task(cx, name, event.clone(), spec.clone()).await?)
             }
             Subject::Agent {
                 key,

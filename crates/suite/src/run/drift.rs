@@ -16,6 +16,7 @@ use toolmill_trace::{Step, Steps, has_file_reference};
 
 use super::cases::{PlannedCase, TestOptions, chosen_cases};
 use super::conversation::user_secrets;
+use super::server_drift::server_drift;
 use crate::drift::{OVER_TIME, drift};
 use crate::recording::{Recording, joined_steps};
 
@@ -68,22 +69,31 @@ impl DriftReport {
     }
 }
 
-/// The requests in the recording of the case `key`.
-pub(super) fn recorded_steps(cx: &RequestContext, key: &str) -> Result<Vec<Step>> {
+/// The steps in the recording of the case `key` that `is_wanted` accepts.
+pub(super) fn steps_of_recording(
+    cx: &RequestContext,
+    key: &str,
+    is_wanted: fn(&Step) -> bool,
+) -> Result<Vec<Step>> {
     let recording = Recording::read(&cx.workspace, key).map_err(|reason| {
         Error::Refused(format!("{reason} Record it again with `tm test --record`."))
     })?;
     let journals = recording.map(Recording::into_journals).unwrap_or_default();
     let steps = journals.iter().flat_map(|journal| journal.steps.iter());
-    let sent = steps.filter(|step| step.kind.is_request() && !step.is_held_back());
-    let with_json = |step: &Step| {
-        let mut step = step.clone();
+    Ok(steps.filter(|step| is_wanted(step)).cloned().collect())
+}
+
+/// The requests in the recording of the case `key`.
+pub(super) fn recorded_steps(cx: &RequestContext, key: &str) -> Result<Vec<Step>> {
+    let mut sent = steps_of_recording(cx, key, |step| {
+        step.kind.is_request() && !step.is_held_back()
+    })?;
+    for step in &mut sent {
         if step.is_of_program() && step.response.get("body").is_some() {
             step.response["body"] = step.parsed_body();
         }
-        step
-    };
-    Ok(sent.map(with_json).collect())
+    }
+    Ok(sent)
 }
 
 pub(super) fn route(step: &Step) -> String {
@@ -98,7 +108,8 @@ pub async fn check_drift(cx: &RequestContext, options: &TestOptions) -> Result<D
     let (calls, skipped) = recorded_calls(cx, &cases)?;
     let pending: Vec<_> = calls.iter().map(|call| drift_of(cx, call)).collect();
     let each = stream::iter(pending).buffered(options.jobs.unwrap_or(4).max(1));
-    let reads = each.collect::<Vec<_>>().await.concat();
+    let mut reads = each.collect::<Vec<_>>().await.concat();
+    reads.extend(server_drift(cx, &cases).await?);
     if reads.is_empty() {
         return Err(Error::Refused(
             "No recording holds a tool's read. Make some with `tm test --record`; those of programs cannot be checked.".to_owned(),
@@ -153,7 +164,7 @@ fn recorded_calls(
 
 async fn drift_of(cx: &RequestContext, call: &RecordedCall) -> Vec<DriftedRead> {
     let mut doubles = TestDoubles::default();
-    doubles.forbids_models = true;
+    (doubles.forbids_models, doubles.approves) = (true, Some(true));
 
     let spec = RunSpec {
         user: call.user.clone(),

@@ -78,6 +78,7 @@ async fn states_after(
         ..Journal::default()
     };
     let mut doubles = TestDoubles::new(Some(journal), []);
+    doubles.approves = Some(true);
     doubles.fakes = cx.start_fakes(&case.fakes);
     doubles.agent_mocks.clone_from(&case.agent_mocks);
     let doubles = Arc::new(doubles);

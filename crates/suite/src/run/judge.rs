@@ -25,6 +25,7 @@ impl Material<'_> {
     fn input(&self) -> Value {
         match self.subject {
             Subject::Tool { args, .. } => json!(args),
+            Subject::Task { event, .. } => event.clone(),
             // What a simulated user says makes sense only beside the answers.
             Subject::Agent {
                 simulation: Some(_),

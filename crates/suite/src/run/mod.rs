@@ -15,6 +15,7 @@ mod proposal;
 mod record;
 mod save;
 mod score;
+mod server_drift;
 mod simulated_user;
 mod snapshot;
 mod suite;

@@ -9,7 +9,7 @@ use toolmill_replay::without_origins;
 use toolmill_runtime::RequestContext;
 use toolmill_secrets::without_references;
 use toolmill_text::excerpt;
-use toolmill_trace::{Run, RunKind, Status, Steps, Turn};
+use toolmill_trace::{Run, RunKind, Status, Step, StepKind, Steps, Turn};
 
 use super::exec_agent::{agent_for, program_of};
 use crate::files::slug;
@@ -62,9 +62,7 @@ pub fn export_test(
             "That run was cancelled, so it has no end to test. Run it again, and save that one.",
         ));
     }
-    let is_unfinished =
-        |run: &&Run| matches!(run.run_status, Status::Running | Status::Interrupted);
-    if let Some(run) = runs.iter().find(is_unfinished) {
+    if let Some(run) = runs.iter().find(|run| run.run_status.is_unfinished()) {
         return Err(Error::Refused(format!(
             "The run {} is {}, so it has no end to test. Save a run that has ended.",
             run.debug_id,
@@ -88,6 +86,7 @@ pub fn export_test(
             ));
         }
         RunKind::Agent => drop(cx.load_agent(&last.name)?),
+        RunKind::Task => drop(cx.workspace.task(&last.name)?),
     }
     let id_end = last.debug_id.get(20..).unwrap_or_default();
     let usual = format!("{} {id_end}", last.name);
@@ -98,7 +97,7 @@ pub fn export_test(
     }
     let path = format!("tests/{stem}.yaml");
     let (input, attached) = saved_input(&runs).map_err(Error::Refused)?;
-    let text = without_references(test_file(&case, &runs, input, &steps));
+    let text = without_references(test_file(&case, &runs, input, &steps)?);
     let steps = joined_steps(steps.into_iter(), &last.history);
     let recording = Recording::new(&case, last.dry_run, &[&steps]);
     let recorded = recording.to_files(&cx.workspace, &format!("{stem}/{}", slug(&case, "-")));
@@ -152,8 +151,32 @@ fn program_write(steps: &[Steps]) -> Option<String> {
     ))
 }
 
+/// The keys by which a case decides as the people of its run did.
+fn decision_keys(steps: &[Steps]) -> Result<String> {
+    let all = steps.iter().flat_map(|steps| steps.iter());
+    let decisions = all.filter(|step| step.kind == StepKind::Approval && !step.is_open());
+    let keys = decisions.map(|Step { response, .. }| {
+        match (response["state"].as_str(), &response["reason"]) {
+            (Some("approved"), _) => Some(String::new()),
+            (Some("rejected"), Value::Null) => Some("    approve: false\n".to_owned()),
+            (Some("rejected"), reason) => Some(format!(
+                "    approve: false\n    rejection_reason: {}\n",
+                yaml(reason)
+            )),
+            _ => None,
+        }
+    });
+    match &Vec::from_iter(BTreeSet::from_iter(keys))[..] {
+        [] => Ok(String::new()),
+        [Some(keys)] => Ok(keys.clone()),
+        _ => Err(Error::refused(
+            "A case gives one answer to all of its approvals, and that run's got several, or expired. Save a run in which all were decided alike.",
+        )),
+    }
+}
+
 /// The text of a test file that expects what happened in `runs`.
-fn test_file(case: &str, runs: &[Run], input: Value, steps: &[Steps]) -> String {
+fn test_file(case: &str, runs: &[Run], input: Value, steps: &[Steps]) -> Result<String> {
     let last = &runs[runs.len() - 1];
     let kind = last.kind.as_str();
     let name = yaml(&json!(last.name));
@@ -163,8 +186,13 @@ fn test_file(case: &str, runs: &[Run], input: Value, steps: &[Steps]) -> String 
     let (key, given) = match last.kind {
         RunKind::Tool => ("args", json!(args)),
         RunKind::Agent => ("input", input),
+        RunKind::Task => {
+            let event = serde_json::from_str(last.input.as_deref().unwrap_or_default());
+            ("event", event.unwrap_or_default())
+        }
     };
     text += &format!("    {key}: {}\n", yaml(&given));
+    text += &decision_keys(steps)?;
     let config = last.preset_config.as_ref().unwrap_or(&Value::Null);
     if let Some(fakes) = config.get("fakes") {
         text += &format!("    fakes: {}\n", yaml(fakes));
@@ -180,7 +208,7 @@ fn test_file(case: &str, runs: &[Run], input: Value, steps: &[Steps]) -> String 
         text += &format!("    user_secrets: {}\n", yaml(&json!(secrets)));
     }
     text += "    # This is what happened. If that was the fault, write what should happen instead.\n    expect:\n";
-    let of_agents = runs.iter().filter(|run| run.kind == RunKind::Agent);
+    let of_agents = runs.iter().filter(|run| run.kind != RunKind::Tool);
     let calls = of_agents.flat_map(|run| &run.tool_calls);
     // A call that never got through its arguments may name a tool that does not exist.
     let (mut calls, unknown): (Vec<_>, Vec<_>) = calls
@@ -219,5 +247,5 @@ fn test_file(case: &str, runs: &[Run], input: Value, steps: &[Steps]) -> String 
     if text.contains("{{") {
         text += "    data: null  # The braces above are text.\n";
     }
-    escaped_for_yaml(&text)
+    Ok(escaped_for_yaml(&text))
 }

@@ -31,7 +31,7 @@ pub async fn score_run(
     text: &str,
 ) -> Result<Scored> {
     let mut other_tools = cx.runtime.native_tool_names();
-    other_tools.extend(["remember", "load_skill"].map(str::to_owned));
+    other_tools.extend(toolmill_runtime::BUILT_IN_TOOLS.map(str::to_owned));
     let names = KnownNames {
         workspace: &cx.workspace,
         other_tools: &other_tools,
@@ -119,6 +119,8 @@ fn as_case(run: &Run, file: &str, expect: Expect) -> Case {
         },
         user_secrets: Vec::new(),
         is_of_app: false,
+        approves: true,
+        rejection_reason: None,
         user: None,
         fakes: Vec::new(),
         mocks: Default::default(),

@@ -28,12 +28,18 @@ impl RequestBuilder {
             if let Some(recorded) = written_header(value, scope).or_else(shown) {
                 self.record_header(&format!("cookie {name}"), recorded);
             }
-            if self.cookies.iter().all(|(known, _)| known != name) {
-                self.cookies
-                    .extend(filled.map(|filled| (name.clone(), filled)));
+            if let Some(filled) = filled {
+                self.add_cookie(name, filled);
             }
         }
         Ok(())
+    }
+
+    /// Adds a cookie as it is, unless the request has one of that name.
+    pub(crate) fn add_cookie(&mut self, name: &str, value: Pair<String>) {
+        if self.cookies.iter().all(|(known, _)| known != name) {
+            self.cookies.push((name.to_owned(), value));
+        }
     }
 
     /// The headers, with the cookies after whatever a `Cookie` header holds.

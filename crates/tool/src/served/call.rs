@@ -12,7 +12,7 @@ use toolmill_trace::{
     take_media,
 };
 
-use super::{McpTool, content};
+use super::{McpTool, content, readers};
 use crate::exchange::Reply;
 use crate::recording::record_response;
 use crate::{Call, StageError, ToolError, dry_run_stub};
@@ -58,11 +58,19 @@ impl<'a> Call<'a> {
             headers: Map::new(),
             body: args.clone(),
         };
+        let (seam, approver) = (self.context.seam, self.context.seam.approver);
+        let fake = seam.fake(StepKind::Mcp, &tool.server);
+        if approver.is_due(self.index) {
+            let is_real = fake.is_none() && !seam.is_mocked(&tool.name);
+            approver
+                .approve_call(self.index, Some(request.clone()), is_real)
+                .await?;
+        }
         let opened = Exchange::new(Stage::ApiCall, false, request, String::new());
         let key =
             json!({"service": tool.server, "method": MCP_CALL, "path": own_name, "body": args});
-        let is_held_back = self.context.transport.holds_back_mcp_tool(&tool.listed);
-        let fake = self.context.seam.fake(StepKind::Mcp, &tool.server);
+        let is_held_back = self.context.transport.holds_back_mcp_tool(&tool.listed)
+            || approver.holds_back(self.index);
         let effect = Effect {
             faked: fake.map(|fake| FakedRequest {
                 fake,
@@ -119,7 +127,13 @@ impl<'a> Call<'a> {
             )
         });
         let mut text = None;
-        let response = called.and_then(|called| called.result).and_then(|answer| {
+        let response = called.and_then(|called| called.result).and_then(|mut answer| {
+            if let Some(method) = tool.reader_method().filter(|_| is_complete(&answer)) {
+                let result = readers::result_of(method, &answer).ok_or_else(|| {
+                    format!("The MCP server `{}` answered {method} without what that asks for. Report that to its makers.", tool.server)
+                })?;
+                answer = json!({"structuredContent": result});
+            }
             let status = status_of(&answer, &tool.name)?;
             let body;
             (body, text) = content::result_of(answer);
@@ -139,12 +153,15 @@ impl<'a> Call<'a> {
     }
 }
 
+fn is_complete(answer: &Value) -> bool {
+    answer["resultType"]
+        .as_str()
+        .is_none_or(|kind| kind == "complete")
+}
+
 /// The HTTP status that stands for a server's `answer`, or why the answer is no result.
 fn status_of(answer: &Value, tool: &str) -> Result<u16, String> {
-    if answer["resultType"]
-        .as_str()
-        .is_some_and(|kind| kind != "complete")
-    {
+    if !is_complete(answer) {
         Err(format!(
             "{tool} asks for input in the middle of the call, which tm cannot give. Pass all that it needs as arguments, or use another tool."
         ))

@@ -53,7 +53,7 @@ fn repeats(structured: &Value, texts: &[&str]) -> bool {
     })
 }
 
-fn part(block: &Value) -> Value {
+pub(super) fn part(block: &Value) -> Value {
     let resource = &block["resource"];
     match block["type"].as_str() {
         Some("text") => block["text"].as_str().unwrap_or_default().into(),

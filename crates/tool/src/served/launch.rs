@@ -5,10 +5,11 @@ use serde_json::{Value, json};
 use toolmill_payload::hash_of;
 use toolmill_script::Template;
 use toolmill_text::plain_text;
-use toolmill_transport::mcp::{Endpoint, Program, ServerConfig};
+use toolmill_transport::mcp::{Endpoint, Header, Program, ServerConfig};
 use toolmill_workspace::{McpAccess, McpServer, Templated};
 
 use crate::address::Address;
+use crate::auth::authorize_server;
 use crate::{Context, Scope};
 
 pub(super) fn of(server: &McpServer, context: Context<'_>) -> Result<ServerConfig, String> {
@@ -77,14 +78,26 @@ fn access(server: &McpServer, context: Context<'_>) -> Result<Endpoint, String> 
             let url = address.fixed_url("url", None, &scope)?;
             // A server's own errors may name its host.
             redactor.add_hosts_in(url.as_str());
-            let headers = texts(headers, &scope)?.into_iter();
-            let headers = headers.map(|(name, text)| header(&name, text.trim(), &scope));
+            let mut headers = server_headers(headers, &scope)?;
+            let authorizer = authorize_server(server, &url, &mut headers, &scope, context)?;
             Ok(Endpoint::Remote {
                 url,
-                headers: headers.collect::<Result<_, _>>()?,
+                headers,
+                authorizer,
             })
         }
     }
+}
+
+/// A server's `headers`, filled in.
+pub(crate) fn server_headers<'a>(
+    headers: impl IntoIterator<Item = (&'a String, &'a Templated)>,
+    scope: &Scope<'_>,
+) -> Result<Vec<Header>, String> {
+    let headers = texts(headers, scope)?.into_iter();
+    headers
+        .map(|(name, text)| header(&name, text.trim(), scope))
+        .collect()
 }
 
 /// Refuses an id that would name another folder, or read as an option.
@@ -109,7 +122,7 @@ fn texts<'a>(
         .collect())
 }
 
-fn header(name: &str, text: &str, scope: &Scope<'_>) -> Result<(HeaderName, HeaderValue), String> {
+fn header(name: &str, text: &str, scope: &Scope<'_>) -> Result<Header, String> {
     let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(text))
     else {
         return Err(format!(

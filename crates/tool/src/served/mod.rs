@@ -3,6 +3,7 @@
 mod call;
 mod content;
 mod launch;
+mod readers;
 
 use std::sync::Arc;
 
@@ -11,10 +12,12 @@ use toolmill_replay::{Answered, Effect, FakedRequest};
 use toolmill_secrets::Redactor;
 use toolmill_text::{name_digest, plain_text};
 use toolmill_trace::StepKind;
-use toolmill_transport::mcp::{Client, is_read_only};
+use toolmill_transport::mcp::{Client, Listing, METHOD_KEY, is_read_only};
 use toolmill_workspace::{McpServer, Parameters, is_tool_name};
 
 use crate::{Context, StageError};
+
+pub(crate) use launch::server_headers;
 
 /// A server's tools at one moment.
 pub struct McpToolList {
@@ -96,6 +99,11 @@ impl McpToolList {
         }
     }
 
+    /// The tools as a recording has them.
+    pub fn into_listed(self) -> Vec<Value> {
+        self.tools.into_iter().map(|(_, listed)| listed).collect()
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.tools.iter().map(|(name, _)| name.as_str())
     }
@@ -121,16 +129,23 @@ impl McpTool {
         is_read_only(&self.listed)
     }
 
+    /// The protocol's method, if it reads resources or prompts and so calls no tool of the server.
+    pub fn reader_method(&self) -> Option<&str> {
+        self.listed[METHOD_KEY].as_str()
+    }
+
     /// One of the protocol's annotations, such as `idempotentHint`.
     pub fn hint(&self, name: &str) -> Option<bool> {
         self.listed["annotations"][name].as_bool()
     }
 }
 
-/// `tools` without icons, output schemas and the like, which would only swell recordings.
-fn essentials(tools: &[Value], redactor: &Redactor) -> Value {
+/// The tools without icons, output schemas and the like, which would only swell recordings. Those that
+/// read resources and prompts come last, so that a server's own of the same name wins.
+fn essentials(listing: &Listing, redactor: &Redactor) -> Value {
     let fields = ["name", "title", "description", "inputSchema", "annotations"];
-    let mut listed = tools.iter().map(|tool| only(tool, &fields)).collect();
+    let own = listing.tools.iter().map(|tool| only(tool, &fields));
+    let mut listed = own.chain(readers::offered(&listing.capabilities)).collect();
     redactor.configured().json(&mut listed);
     listed
 }

@@ -15,7 +15,7 @@ use super::handshake::client_info;
 use super::remote::Remote;
 use super::server::ChangeCounter;
 use super::stdio::Pipe;
-use super::{Endpoint, McpError, STATELESS_VERSION, ServerConfig};
+use super::{Endpoint, METHOD_KEY, McpError, STATELESS_VERSION, ServerConfig};
 use crate::Transport;
 
 /// How long a tool list is trusted, unless its server says. Not every one announces changes.
@@ -38,6 +38,8 @@ pub(super) struct Connection {
     wire: Wire,
     /// The revision of the protocol, once it is agreed.
     pub version: Option<&'static str>,
+    /// What the server declared in its greeting.
+    pub capabilities: Value,
     last_id: AtomicU64,
     /// Set when a call was left unanswered, so that the server is looked at before the next.
     pub is_in_doubt: AtomicBool,
@@ -80,10 +82,16 @@ impl Connection {
         let most = config.max_bytes;
         let wire = match &config.access {
             Endpoint::Program(program) => Wire::Pipe(Arc::new(Pipe::open(program, most, changes)?)),
-            Endpoint::Remote { url, headers } => Wire::Remote(Arc::new(Remote {
+            Endpoint::Remote {
+                url,
+                headers,
+                authorizer,
+            } => Wire::Remote(Arc::new(Remote {
                 transport: transport.clone(),
                 url: url.clone(),
                 headers: headers.iter().cloned().collect(),
+                authorizer: authorizer.clone(),
+                credential: Default::default(),
                 max_bytes: most,
                 changes,
                 session: Default::default(),
@@ -93,6 +101,7 @@ impl Connection {
         Ok(Self {
             wire,
             version: None,
+            capabilities: Value::Null,
             last_id: AtomicU64::new(0),
             is_in_doubt: AtomicBool::new(false),
             listener: Mutex::default(),
@@ -159,15 +168,15 @@ impl Connection {
         args: &Value,
         secrets: &Redactor,
     ) -> Result<Value, McpError> {
-        let mut params = json!({"name": tool["name"], "arguments": args});
-        for round in 1..=MAX_ROUNDS {
-            let call = self.request(
-                self.version,
+        let (method, mut params) = match tool[METHOD_KEY].as_str() {
+            Some(method) => (method, args.clone()),
+            None => (
                 "tools/call",
-                params.clone(),
-                Some(tool),
-                secrets,
-            );
+                json!({"name": tool["name"], "arguments": args}),
+            ),
+        };
+        for round in 1..=MAX_ROUNDS {
+            let call = self.request(self.version, method, params.clone(), Some(tool), secrets);
             let mut result = call.await?;
             let requests = result["inputRequests"].as_object();
             // With only a state, the server asks for nothing but the same call again.
@@ -203,6 +212,7 @@ impl Connection {
             let page = self.request(self.version, "tools/list", params, None, secrets);
             let mut page = match page.await {
                 Err(McpError::Refused(_)) if may_be_past_end => break,
+                Err(McpError::Refused(_)) if self.declares_only_other_things() => break,
                 page => page?,
             };
             size += page.to_string().len() as u64;
@@ -231,6 +241,12 @@ impl Connection {
             params = json!({"cursor": cursor});
         }
         Ok((tools, life.clamp(MIN_TTL, MAX_TTL)))
+    }
+
+    /// Whether it declares resources or prompts, and no tools. It is asked all the same, since some have them undeclared.
+    fn declares_only_other_things(&self) -> bool {
+        let declares = |kind: &str| self.capabilities[kind].is_object();
+        !declares("tools") && (declares("resources") || declares("prompts"))
     }
 
     /// Asks to be told when the tool list changes.

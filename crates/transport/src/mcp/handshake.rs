@@ -33,6 +33,7 @@ impl Connection {
             self.initialize(secrets).await?
         };
         self.version = Some(version);
+        self.capabilities = greeting["capabilities"].clone();
         if version != STATELESS_VERSION {
             self.notify("notifications/initialized").await;
         }

@@ -10,7 +10,11 @@ use toolmill_text::plain_text;
 pub(super) fn mirror(message: &Value, schema: &Value, headers: &mut HeaderMap) {
     let params = &message["params"];
     add("mcp-method", &message["method"], headers);
-    add("mcp-name", &params["name"], headers);
+    add(
+        "mcp-name",
+        params.get("name").unwrap_or(&params["uri"]),
+        headers,
+    );
     mirror_arguments(schema, &params["arguments"], headers);
 }
 

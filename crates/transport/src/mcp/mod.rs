@@ -1,8 +1,9 @@
-//! A client of other MCP servers, for their tools only.
+//! A client of other MCP servers, for their tools, resources and prompts.
 //!
 //! It is not the SDK's, which has an HTTP client of its own, reads lines of any length, drops what
 //! a server prints by mistake, and waits ten seconds for an old server that ignores discovery.
 
+mod authorizer;
 mod connection;
 mod handshake;
 mod headers;
@@ -15,13 +16,25 @@ mod stdio;
 mod tail;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use url::Url;
 
+pub use authorizer::{Authorizer, Header, HeaderFuture, SharedAuthorizer};
 pub(crate) use pool::Pool;
 pub use pool::{CallOutcome, Client, is_read_only};
+
+/// The field of a listed tool that names the method to send in the place of `tools/call`.
+pub const METHOD_KEY: &str = "toolmill/method";
+
+/// What a running server has.
+#[derive(Clone)]
+pub struct Listing {
+    pub tools: Arc<Vec<Value>>,
+    pub capabilities: Value,
+}
 
 /// The newest revision of the protocol, which has no handshake and no sessions.
 const STATELESS_VERSION: &str = "2026-07-28";
@@ -48,7 +61,8 @@ pub enum Endpoint {
     Program(Program),
     Remote {
         url: Url,
-        headers: Vec<(http::HeaderName, http::HeaderValue)>,
+        headers: Vec<Header>,
+        authorizer: Option<SharedAuthorizer>,
     },
 }
 
@@ -69,6 +83,8 @@ enum McpError {
     Ended(String),
     /// It could not be reached or understood, and may yet be there.
     Failed(String),
+    /// It refused the credentials, or there were none to be had. So it has done nothing.
+    Unauthorized(String),
     Silent(Duration),
 }
 
@@ -82,7 +98,10 @@ impl McpError {
     /// Returns the error's text. `setting` names the time limit that applied.
     fn text(self, setting: &str) -> String {
         match self {
-            Self::Refused(text) | Self::Ended(text) | Self::Failed(text) => text,
+            Self::Refused(text)
+            | Self::Ended(text)
+            | Self::Failed(text)
+            | Self::Unauthorized(text) => text,
             Self::Silent(limit) => format!(
                 "did not answer within {limit:?}. Check it, or raise its `{setting}` in tm.yaml."
             ),

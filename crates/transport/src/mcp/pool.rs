@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 use toolmill_secrets::Redactor;
 
 use super::server::{Server, stop_all};
-use super::{Endpoint, McpError, ServerConfig};
+use super::{Endpoint, Listing, McpError, ServerConfig};
 use crate::{Error, Transport};
 
 #[derive(Default)]
@@ -72,7 +72,7 @@ impl Transport {
     }
 
     /// Returns a server's tools, if it is running and they are known.
-    pub fn known_mcp_tools(&self, config: &ServerConfig) -> Option<Arc<Vec<Value>>> {
+    pub fn known_mcp_tools(&self, config: &ServerConfig) -> Option<Listing> {
         let server = self.mcp.servers.lock().get(config)?.clone();
         server.known_tools()
     }
@@ -105,7 +105,9 @@ impl Transport {
                 notes.extend(connection.pipe().and_then(|pipe| pipe.take_noise(secrets)));
                 Ok(result)
             }
-            Err(McpError::Refused(text)) => Err(server.error(&text, None, secrets)),
+            Err(McpError::Refused(text) | McpError::Unauthorized(text)) => {
+                Err(server.error(&text, None, secrets))
+            }
             Err(failure) => {
                 let mut text = failure.text("timeout");
                 if !is_read_only(tool) && !text.contains("may have taken effect") {
@@ -196,7 +198,7 @@ impl Client {
     }
 
     /// Lists the server's tools, starting it if need be.
-    pub async fn tools(&self, secrets: &Redactor) -> Result<Arc<Vec<Value>>, String> {
-        Ok(self.server.ready(secrets).await?.tools)
+    pub async fn tools(&self, secrets: &Redactor) -> Result<Listing, String> {
+        Ok(self.server.ready(secrets).await?.listing())
     }
 }

@@ -5,14 +5,16 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{HeaderMap, HeaderValue, Method};
+use http::header::{ACCEPT, CONTENT_TYPE, COOKIE};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use parking_lot::Mutex;
 use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 use toolmill_secrets::Redactor;
 use toolmill_text::excerpt;
 use url::Url;
 
+use super::authorizer::{Header, SharedAuthorizer, missing_scopes};
 use super::server::ChangeCounter;
 use super::{McpError, STATELESS_VERSION, handle_unsolicited, headers, result_of};
 use crate::{
@@ -29,6 +31,9 @@ pub(super) struct Remote {
     pub transport: Transport,
     pub url: Url,
     pub headers: HeaderMap,
+    pub authorizer: Option<SharedAuthorizer>,
+    /// The last request's credential. Messages that nobody waits for use it, and never start a renewal.
+    pub credential: Mutex<Option<Header>>,
     pub max_bytes: u64,
     pub changes: ChangeCounter,
     pub session: OnceLock<HeaderValue>,
@@ -72,6 +77,40 @@ impl Remote {
         request
     }
 
+    /// Sends `request` with the current credential, and once more if a 401 leads to another.
+    ///
+    /// That is safe for a write too: the protocol has a server check credentials before it reads the message.
+    async fn open_authorized(
+        &self,
+        request: &Request,
+        secrets: &Redactor,
+    ) -> Result<StreamingResponse, McpError> {
+        let Some(SharedAuthorizer(authorizer)) = &self.authorizer else {
+            return Ok(self.open(request, secrets).await?);
+        };
+        let send = async |credential: &Option<Header>| {
+            self.credential.lock().clone_from(credential);
+            self.open(
+                &with_credential(request.clone(), credential.clone()),
+                secrets,
+            )
+            .await
+        };
+        let first = authorizer.header(None, &self.transport, secrets).await;
+        let first = first.map_err(McpError::Unauthorized)?;
+        let incoming = send(&first).await?;
+        let (StatusCode::UNAUTHORIZED, Some((_, refused))) = (incoming.status(), &first) else {
+            return Ok(incoming);
+        };
+        let second = authorizer
+            .header(Some(refused), &self.transport, secrets)
+            .await;
+        match second.map_err(McpError::Unauthorized)? {
+            second if second.is_some() && second != first => Ok(send(&second).await?),
+            _ => Ok(incoming),
+        }
+    }
+
     async fn open(
         &self,
         request: &Request,
@@ -89,6 +128,7 @@ impl Remote {
 
     /// Sends what needs no answer. Should it be lost, the next request says why.
     async fn send_unanswered(&self, request: Request) {
+        let request = with_credential(request, self.credential.lock().clone());
         let _ =
             tokio::time::timeout(NOTIFY_TIMEOUT, self.open(&request, &Redactor::default())).await;
     }
@@ -106,7 +146,7 @@ impl Remote {
         secrets: &Redactor,
     ) -> Result<Value, McpError> {
         let request = self.post(message, version, schema);
-        let incoming = self.open(&request, secrets).await?;
+        let incoming = self.open_authorized(&request, secrets).await?;
         let status = incoming.status();
         if status.is_success() {
             if version.is_none()
@@ -118,13 +158,16 @@ impl Remote {
                 return self.follow(incoming, message.get("id"), version).await;
             }
         }
-        let body = incoming.read_to_end().await?.body;
+        let crate::Response { headers, body, .. } = incoming.read_to_end().await?;
         density::check(&body, self.max_bytes)?;
         let response = super::message::read(&body).unwrap_or_default();
         let said = || excerpt(&secrets.redacted(&String::from_utf8_lossy(&body)), 500);
         let answered = |advice: &str| format!("answered {status} '{}'. {advice}", said());
         Err(match status.as_u16() {
-            401 | 403 => McpError::Failed(answered("Check its `headers` in tm.yaml.")),
+            401 | 403 => McpError::Unauthorized(answered(&match &self.authorizer {
+                Some(it) => it.0.advice(status, &missing_scopes(&headers, &self.url)),
+                None => "Check its `auth` and `headers` in tm.yaml.".to_owned(),
+            })),
             // The specification says 404, and the official examples answer 400.
             400 | 404 if self.session.get().is_some() => {
                 self.is_forgotten.store(true, Ordering::Relaxed);
@@ -177,6 +220,7 @@ impl Remote {
     /// Follows the stream on which the handshake revisions announce changes. A server need not have it.
     pub async fn listen(&self, version: Option<&'static str>) {
         let request = self.request_for(Method::GET, version);
+        let request = with_credential(request, self.credential.lock().clone());
         if let Ok(incoming) = self.open(&request, &Redactor::default()).await
             && is_stream(&incoming)
         {
@@ -190,6 +234,22 @@ impl Remote {
                 .await;
         }
     }
+}
+
+fn with_credential(mut request: Request, credential: Option<Header>) -> Request {
+    let Some((name, mut value)) = credential else {
+        return request;
+    };
+    // A request may have only one Cookie header.
+    if let Some(own) = request.headers.get(COOKIE).filter(|_| name == COOKIE)
+        && let Ok(both) =
+            HeaderValue::from_bytes(&[own.as_bytes(), b"; ", value.as_bytes()].concat())
+    {
+        value = both;
+        value.set_sensitive(true);
+    }
+    request.headers.insert(name, value);
+    request
 }
 
 fn is_stream(incoming: &StreamingResponse) -> bool {

@@ -13,7 +13,7 @@ use toolmill_text::head;
 
 use super::connection::Connection;
 use super::stdio::Pipe;
-use super::{McpError, ServerConfig};
+use super::{Listing, McpError, ServerConfig};
 use crate::Transport;
 
 /// How long callers who waited for a start that failed share its error, instead of each trying in turn.
@@ -70,6 +70,15 @@ pub(super) struct RunningServer {
     listed_at: u64,
 }
 
+impl RunningServer {
+    pub fn listing(self) -> Listing {
+        Listing {
+            tools: self.tools,
+            capabilities: self.connection.capabilities.clone(),
+        }
+    }
+}
+
 pub(super) async fn stop_all(servers: impl IntoIterator<Item = Arc<Server>>) {
     let stop = |server: Arc<Server>| async move {
         // One that is still starting is stopped when whoever starts it lets go.
@@ -104,9 +113,9 @@ impl Server {
         }
     }
 
-    pub fn known_tools(&self) -> Option<Arc<Vec<Value>>> {
+    pub fn known_tools(&self) -> Option<Listing> {
         let running = self.state.try_lock().ok()?.running.clone()?;
-        (running.listed_at == self.changes.count()).then_some(running.tools)
+        (running.listed_at == self.changes.count()).then(|| running.listing())
     }
 
     fn is_current(&self, running: &RunningServer) -> bool {

@@ -100,7 +100,7 @@ impl Follower {
             return Ok(Standing::UnderWay);
         }
         self.last_read = Some(Instant::now());
-        if cx.lookup(|store| Ok(store.is_under_way(id)?))? {
+        if cx.lookup(|store| Ok(store.is_going_on(id)?))? {
             return Ok(Standing::UnderWay);
         }
         Ok(match read_run(cx, id)? {

@@ -6,16 +6,18 @@ mod follow;
 mod pending;
 mod repeat;
 mod transcript;
+mod waiting;
 mod writes;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use toolmill_api::app_runs::{CancelRun, CancelledRun, GetAnswer, RunAnswer, RunEvent};
 use toolmill_api::runs::AgentRunReply;
 use toolmill_api::{Error, Result, Rule};
 use toolmill_runtime::{
-    AgentRun, RequestContext, is_spent_budget, runnable_agent, stored_agent_run,
+    AgentRun, RequestContext, claim_run, is_spent_budget, runnable_agent, stored_agent_run,
 };
 use toolmill_store::{Durability, stored_id};
 use toolmill_trace::{Run, Status, Usage};
@@ -27,6 +29,9 @@ pub use follow::Follower;
 pub use pending::{Admission, PendingRun, RunOrder, admit};
 pub use repeat::Repeat;
 pub use transcript::{Chat, ChatMessage};
+
+/// What an end user of a chat reads in the place of an answer, since its client knows no other kind of reply.
+pub const WAITING_TEXT: &str = "This needs a person's approval, and has not been done yet.";
 pub use writes::WriteWatch;
 
 /// What the reader of a run is told next.
@@ -117,7 +122,7 @@ pub fn prune_streams(cx: &RequestContext) -> Result<()> {
 impl Handler for GetAnswer {
     async fn handle(self, cx: &RequestContext) -> Result<RunAnswer> {
         let request = own_request(cx, &self.debug_id)?;
-        let Some(run) = read_run(cx, &stored_id(&self.debug_id))? else {
+        let Some(mut run) = read_run(cx, &stored_id(&self.debug_id))? else {
             let starting = request.filter(follow::may_be_starting);
             let starting = starting.ok_or_else(|| not_found(&self.debug_id))?;
             return Ok(RunAnswer {
@@ -130,8 +135,17 @@ impl Handler for GetAnswer {
                 error: None,
                 has_written: false,
                 usage: Usage::default(),
+                approvals: Vec::new(),
+                missing_secrets: Vec::new(),
+                user_approvals: Vec::new(),
             });
         };
+        // To its application, a run that a server is about to take has not stopped.
+        let is_to_go_on = run.run_status.is_unfinished()
+            && cx.lookup(|store| Ok(store.is_going_on(&run.debug_id)?))?;
+        if is_to_go_on {
+            run.mark_unfinished(Status::Running);
+        }
         let (user_id, run_status) = (run.user_id.clone(), run.run_status);
         let reply = reply_of(cx, &stored_agent_run(cx, run));
         Ok(RunAnswer {
@@ -144,22 +158,33 @@ impl Handler for GetAnswer {
             error: reply.error,
             has_written: reply.has_written,
             usage: reply.usage,
+            user_approvals: waiting::user_approvals(cx, &reply.approvals)?,
+            approvals: reply.approvals,
+            missing_secrets: reply.missing_secrets,
         })
     }
 }
 
 impl Handler for CancelRun {
     async fn handle(self, cx: &RequestContext) -> Result<CancelledRun> {
-        let request = own_request(cx, &self.debug_id)?.ok_or_else(|| {
-            Error::refused(
-                "Only a run of an agent that was started on REST or at /v1 can be cancelled here. Stop this one where it was started.",
-            )
+        let (request, debug_id) = (own_request(cx, &self.debug_id)?, stored_id(&self.debug_id));
+        let was_running = cx.change(|store| {
+            if store.durable_run(&debug_id)?.is_some() {
+                store.cancel_durable_run(&debug_id)?;
+                // This ends one that no process has.
+                claim_run(cx, store, &debug_id, Arc::default())?;
+                return Ok(true);
+            }
+            if request.is_none() && store.run_status(&debug_id)?.is_some_and(Status::is_unfinished) {
+                return Err(Error::refused(
+                    "Only a run that has waited, a task's run on a server or one that was started on REST or at /v1 can be cancelled here. Stop this one where it was started.",
+                ));
+            }
+            Ok(store.cancel_run_request(&debug_id)?)
         })?;
-        let storage = &cx.runtime.storage;
-        let id = request.run_id;
         Ok(CancelledRun {
-            was_running: storage.write(Durability::Crash, |store| store.cancel_run_request(&id))?,
-            debug_id: id,
+            debug_id,
+            was_running,
         })
     }
 }

@@ -86,6 +86,7 @@ pub async fn admit(cx: &RequestContext, mut order: RunOrder) -> Result<Admission
     }
     let asked = &mut order.operation;
     let mut spec = spec_of(cx, asked)?;
+    spec.is_durable = asked.wait == Some(false) && agent.program().is_none();
     let can_be_picked_up = order.chat.is_none() && (asked.stream || asked.wait == Some(false));
     if let Some(chat) = order.chat {
         continue_chat(cx, chat, &transcripts, &mut spec)?;
@@ -209,6 +210,7 @@ impl PendingRun {
 
         let run = ran.as_ref().ok().map(|ran| &ran.finished.run);
         let answer = run.and_then(|run| run.answer.as_deref());
+        let is_waiting = run.is_some_and(|run| run.run_status == toolmill_trace::Status::Waiting);
         let said = answer.map(|answer| match &mut *feed.lock() {
             feed if is_streamed || is_kept => {
                 feed.finish(answer);
@@ -216,6 +218,8 @@ impl PendingRun {
             }
             _ => answer.to_owned(),
         });
+        let said =
+            said.or_else(|| is_waiting.then(|| feed.lock().said.clone() + super::WAITING_TEXT));
         if first_run
             .get()
             .is_some_and(|it| feed.lock().holds_secret(it.redactor()))
@@ -235,9 +239,10 @@ impl PendingRun {
             _ => so_far.unanswered().filter(|_| request.has_written),
         });
         // A failure that changed nothing may be tried again under its key.
+        let goes_on = run.is_some_and(|run| run.run_status.is_unfinished());
         request
             .idempotency_key
-            .take_if(|_| answer.is_none() && !request.has_written);
+            .take_if(|_| answer.is_none() && !request.has_written && !goes_on);
         store_request(cx, &request);
         cx.runtime.storage.queue.flush_all().await;
         feed.lock().reader = None;

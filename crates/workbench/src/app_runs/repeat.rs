@@ -112,6 +112,10 @@ async fn retried(cx: &RequestContext, order: &RunOrder) -> Result<Option<RunRequ
         return Ok(None);
     };
     let id = &earlier.run_id;
+    // A second run would ask for the same approval again.
+    if order.is_retry && cx.lookup(|store| Ok(store.durable_run(id)?))?.is_some() {
+        return Ok(Some(earlier));
+    }
     let is_repeated = |it: &RunRequest| it.has_written && (order.is_retry || it.is_abandoned);
     if earlier.has_ended || earlier.has_written {
         return Ok(Some(earlier).filter(is_repeated));

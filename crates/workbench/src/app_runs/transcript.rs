@@ -8,7 +8,7 @@ use toolmill_runtime::{RequestContext, RunSpec};
 use toolmill_text::hex;
 use toolmill_trace::{Attachment, Message, Role, Run};
 
-use crate::runs::attachments;
+use crate::runs::{attachments, refuse_unfinished};
 
 /// How many of a conversation's last messages may be unknown, as after an edit or a failure.
 const MOST_UNKNOWN: usize = 16;
@@ -136,6 +136,7 @@ pub(super) fn continue_chat(
     let starts = transcripts.iter().enumerate().skip(1).rev();
     for (length, transcript) in starts.take(MOST_UNKNOWN) {
         if let Some(run) = transcript.run(cx, &files[..length].concat(), length == files.len())? {
+            refuse_unfinished(cx, &run)?;
             (spec.previous, spec.history) = (Some(run.debug_id), run.history);
             known = length;
             break;

@@ -5,14 +5,16 @@ mod shown;
 
 use serde_json::json;
 use toolmill_api::agent_changes::{PromptUpdate, UpdateAgentSystemPrompt};
-use toolmill_api::approvals::{ApprovalList, DecideApproval, Decision, ListApprovals};
+use toolmill_api::approvals::{
+    ApprovalDetails, ApprovalList, DecideApproval, Decision, GetApproval, ListApprovals,
+};
 use toolmill_api::{Error, Result, non_blank};
 use toolmill_runtime::{
     RequestContext, end_overdue, end_overdue_in, end_session, has_host, new_approval,
 };
 use toolmill_store::{
-    Approval, ApprovalRequest, ApprovalState, Authorship, Definition, SessionState, Transaction,
-    stored_id,
+    Approval, ApprovalRequest, ApprovalState, Authorship, Definition, RunApproval, SessionState,
+    Transaction, stored_id,
 };
 use toolmill_text::{excerpt, plain_text};
 
@@ -21,6 +23,8 @@ use crate::handler::Handler;
 
 pub use shown::spelt_out;
 pub(crate) use shown::{approval_details, shell_line};
+
+const USUAL_LIMIT: u32 = 500;
 
 const NO_HOST: &str = "The process that asked for the session has gone. It starts only if `tm serve` runs in the same folder before the request expires.";
 
@@ -77,18 +81,113 @@ impl Handler for UpdateAgentSystemPrompt {
     }
 }
 
+/// Whether the caller may read `approval`. That of a run shows a part of its trace.
+fn may_see(cx: &RequestContext, approval: &Approval) -> bool {
+    approval.request.of_run().is_none()
+        || (cx.caller.sees_only_runs_of().is_none() && cx.bound_user().is_none())
+}
+
 impl Handler for ListApprovals {
     async fn handle(self, cx: &RequestContext) -> Result<ApprovalList> {
         end_overdue(&cx.runtime.storage)?;
-        let state = (!self.all).then_some(ApprovalState::Pending);
-        let approvals = cx.read(|store| Ok(store.approvals(state)?))?;
+        let most = self.limit.unwrap_or(USUAL_LIMIT);
+        let (count, mut approvals) = cx.read(|store| {
+            let mut approvals = store.pending_approvals(most)?;
+            if self.all {
+                approvals.extend(store.ended_approvals(most)?);
+            }
+            Ok((store.count_approvals(!self.all)?, approvals))
+        })?;
+        let listed = approvals.len();
+        approvals.retain(|approval| may_see(cx, approval));
+        let count = if approvals.len() < listed {
+            approvals.len()
+        } else {
+            count as usize
+        };
+        approvals.sort_by(|a, b| (a.created_at, &a.id).cmp(&(b.created_at, &b.id)));
         let details = |approval| approval_details(cx, approval);
-        let approvals: Vec<_> = approvals.into_iter().map(details).collect();
         Ok(ApprovalList {
-            count: approvals.len(),
-            approvals,
+            count,
+            approvals: approvals.into_iter().map(details).collect(),
         })
     }
+}
+
+impl Handler for GetApproval {
+    async fn handle(self, cx: &RequestContext) -> Result<ApprovalDetails> {
+        end_overdue(&cx.runtime.storage)?;
+        let approval = cx.read(|store| find(store, &self.approval_id))?;
+        if !may_see(cx, &approval) {
+            return Err(Error::denied(
+                "Only a person may read what a run asks. Ask the user.",
+            ));
+        }
+        Ok(approval_details(cx, approval))
+    }
+}
+
+pub(crate) fn find(store: &Transaction<'_>, id: &str) -> Result<Approval> {
+    store.approval(&stored_id(id))?.ok_or_else(|| {
+        Error::NotFound(format!(
+            "Approval not found: '{}'. Use `tm approvals list` to see what waits.",
+            excerpt(id, 100)
+        ))
+    })
+}
+
+/// Stores the caller's decision on what a run has asked. Whether the caller may decide is settled already.
+pub(crate) fn decide_for_run(
+    cx: &RequestContext,
+    store: &Transaction<'_>,
+    mut approval: Approval,
+    approve: bool,
+    reason: &Option<String>,
+) -> Result<Approval> {
+    let has_expired = approval
+        .request
+        .of_run()
+        .is_some_and(|it| it.expires_at <= store.now);
+    if approval.state == ApprovalState::Pending && has_expired {
+        approval.state = ApprovalState::Expired;
+    }
+    if approval.state != ApprovalState::Pending {
+        return Err(already_ended(&approval));
+    }
+    (approval.state, approval.decided_by) = (state_of(approve), Some(cx.caller.name()));
+    approval.reason = non_blank(reason).map(|text| cx.secrets().redacted(text));
+    store.put_approval(&approval)?;
+    Ok(approval)
+}
+
+fn state_of(approve: bool) -> ApprovalState {
+    if approve {
+        ApprovalState::Approved
+    } else {
+        ApprovalState::Rejected
+    }
+}
+
+/// Says so if nothing will continue the run that `approval` is of.
+fn warning_of_run(
+    cx: &RequestContext,
+    store: &Transaction<'_>,
+    approval: &Approval,
+) -> Result<Option<String>> {
+    let Some(RunApproval { run_id, .. }) = approval.request.of_run() else {
+        return Ok(None);
+    };
+    if let Some(run) = store.durable_run(run_id)?
+        && cx.runtime.is_server()
+        && !store.is_under_way(run_id)?
+        && !store.is_served(&run.environment)?
+    {
+        return Ok(Some(format!(
+            "No server has the run's environment, so it does not go on yet. To continue it: tm resume {run_id}"
+        )));
+    }
+    let warning = format!("The process of the run has ended. To continue it: tm resume {run_id}");
+    Ok((!store.is_going_on(run_id)?).then_some(warning))
 }
 
 impl Handler for DecideApproval {
@@ -99,21 +198,19 @@ impl Handler for DecideApproval {
         end_overdue(&cx.runtime.storage)?;
         cx.change(|store| {
             end_overdue_in(store)?;
-            let Some(mut approval) = store.approval(&stored_id(id))? else {
-                return Err(Error::NotFound(format!(
-                    "Approval not found: '{}'. Use `tm approvals list` to see what waits.",
-                    excerpt(id, 100)
-                )));
-            };
+            let mut approval = find(store, id)?;
+            if approval.request.of_run().is_some() {
+                let approval = decide_for_run(cx, store, approval, approve, &self.reason)?;
+                return Ok(Ok(Decision {
+                    warnings: Vec::from_iter(warning_of_run(cx, store, &approval)?),
+                    approval: approval_details(cx, approval),
+                }));
+            }
             if approval.state != ApprovalState::Pending {
                 return Err(already_ended(&approval));
             }
             let decider = cx.caller.name();
-            approval.state = if approve {
-                ApprovalState::Approved
-            } else {
-                ApprovalState::Rejected
-            };
+            approval.state = state_of(approve);
             if approve && !apply_prompt(cx, store, &mut approval)? {
                 approval.state = ApprovalState::Lapsed;
                 store.put_approval(&approval)?;
@@ -194,7 +291,17 @@ fn approve_covered(store: &Transaction<'_>, given: &Approval) -> Result<()> {
 }
 
 fn already_ended(approval: &Approval) -> Error {
-    let (what, change, advice) = match approval.request {
+    let of_run;
+    let (what, change, advice) = match &approval.request {
+        ApprovalRequest::Call(asked)
+        | ApprovalRequest::Question(asked)
+        | ApprovalRequest::Resend(asked) => {
+            of_run = format!(
+                "`tm inspect {0}` shows what became of its run. If that still waits and no server runs, `tm resume {0}` continues it",
+                asked.run_id
+            );
+            ("request", "its run ended first", of_run.as_str())
+        }
         ApprovalRequest::Prompt { .. } => (
             "proposal",
             "the agent's prompt changed first, or the agent was deleted",

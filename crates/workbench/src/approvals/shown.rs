@@ -3,12 +3,17 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use toolmill_api::approvals::{ApprovalDetails, ApprovalSubject, DecideApproval, Fact};
+use serde_json::Value;
+use toolmill_api::approvals::{ApprovalDetails, ApprovalSubject, DecideApproval, Fact, OfRun};
 use toolmill_api::testing::Comparison;
 use toolmill_runtime::{HIDDEN, RequestContext};
 use toolmill_store::{
-    Approval, ApprovalRequest, ApprovalState, FileChange, LaunchValues, ShownCommand, SpawnRequest,
+    Approval, ApprovalRequest, ApprovalState, FileChange, LaunchValues, RunApproval, ShownCommand,
+    SpawnRequest,
 };
+use toolmill_text::plain_text;
+use toolmill_trace::ShownRequest;
+use toolmill_workspace::json::entries;
 
 /// Whether a character could hide what follows it, or pose as another line.
 fn is_unseen(c: char) -> bool {
@@ -98,6 +103,72 @@ fn launch_facts(values: &LaunchValues) -> Facts {
     facts
 }
 
+/// JSON on one line, with all that a person could not see spelt out.
+fn visible(value: &Value) -> String {
+    spelt_out(&value.to_string())
+}
+
+/// What a run asks, with its `note`.
+fn run_facts(asked: &RunApproval, note: Option<&str>) -> Facts {
+    let mut facts = Vec::from_iter(
+        asked
+            .question
+            .iter()
+            .flat_map(|text| text.lines())
+            .map(|line| ("question", spelt_out(line))),
+    );
+    facts.extend(asked.tool.iter().map(|name| ("tool", word(name))));
+    facts.extend(asked.args.iter().map(|args| ("arguments", visible(args))));
+    if let Some(request) = &asked.request {
+        // A step of a journal has a path and a service in the place of a URL.
+        let target = request.get("url").unwrap_or(&request["path"]);
+        let line = format!("{} {}", plain_text(&request["method"]), plain_text(target));
+        facts.push(("request", one_line(&line)));
+        facts.extend(
+            request
+                .get("service")
+                .map(|name| ("service", word(&plain_text(name)))),
+        );
+        facts.extend(request.get("query").map(|query| ("query", visible(query))));
+        let (mut body, mut labels) = (&request["body"], ("header", "body"));
+        let shown = ShownRequest::deserialize(request).ok();
+        if shown.as_ref().is_some_and(|it| it.method == "RUN") {
+            labels = ("variable", "stdin");
+        } else if let Some((statement, values)) = shown.as_ref().and_then(ShownRequest::statement) {
+            // A label on each line would read as several statements.
+            let names = ["statement"].into_iter().chain(std::iter::repeat(""));
+            facts.extend(names.zip(statement.lines().map(one_line)));
+            (body, labels.1) = (values, "values");
+        }
+        let header = |(name, value): (&String, &Value)| {
+            (
+                labels.0,
+                one_line(&format!("{name}: {}", plain_text(value))),
+            )
+        };
+        facts.extend(entries(&request["headers"]).map(header));
+        facts.extend((!body.is_null()).then(|| (labels.1, visible(body))));
+    }
+    facts.extend(asked.environment.iter().map(|name| ("env", word(name))));
+    facts.extend(asked.user_id.iter().map(|id| ("user", word(id))));
+    facts.extend(note.map(|note| ("note", note.to_owned())));
+    facts.push(("run", asked.run_id.clone()));
+    facts.push(("expires", format!("{:.0}", asked.expires_at)));
+    facts
+}
+
+fn one_line(text: &str) -> String {
+    spelt_out(text).replace('\n', "\\n")
+}
+
+fn of_run(asked: RunApproval) -> OfRun {
+    OfRun {
+        debug_id: asked.run_id,
+        user_id: asked.user_id,
+        expires_at: asked.expires_at,
+    }
+}
+
 fn file_fact(
     cx: &RequestContext,
     file: &FileChange,
@@ -173,7 +244,42 @@ pub(crate) fn approval_details(cx: &RequestContext, approval: Approval) -> Appro
             HIDDEN.clone_into(value);
         }
     };
+    let asked = approval.request.of_run().cloned().unwrap_or_default();
+    let called = asked.tool.as_deref().unwrap_or("a handler");
+    let (of_call, of_write) = (
+        format!("a call of {called} in"),
+        format!("another try of a write of {called} in"),
+    );
     let (title, facts, subject) = match approval.request {
+        ApprovalRequest::Call(asked) => {
+            let note = match (asked.sends_more, &asked.request) {
+                (false, _) => None,
+                (true, None) => {
+                    Some("the tool's code decides which requests it sends with these arguments")
+                }
+                (true, Some(_)) => {
+                    Some("the tool's hooks, or its paging, may send further requests")
+                }
+            };
+            (
+                of_call.as_str(),
+                run_facts(&asked, note),
+                ApprovalSubject::Call(of_run(*asked)),
+            )
+        }
+        ApprovalRequest::Question(asked) => (
+            "a question of",
+            run_facts(&asked, None),
+            ApprovalSubject::Question(of_run(*asked)),
+        ),
+        ApprovalRequest::Resend(asked) => {
+            let note = "its process died during this write, so its outcome is unknown. Approve only if it did not take effect: that sends it again";
+            (
+                of_write.as_str(),
+                run_facts(&asked, Some(note)),
+                ApprovalSubject::Resend(of_run(*asked)),
+            )
+        }
         ApprovalRequest::Prompt {
             current,
             proposed,
@@ -230,12 +336,20 @@ pub(crate) fn approval_details(cx: &RequestContext, approval: Approval) -> Appro
             ("the CLI settings of", facts, subject)
         }
     };
+    // A tool's own run is named after it.
+    let title = match title
+        .strip_suffix(" in")
+        .filter(|_| called == approval.agent_id)
+    {
+        Some(alone) => alone.to_owned(),
+        None => format!("{title} {}", approval.agent_id),
+    };
     let fact = |(label, value): (&str, String)| Fact {
         label: label.to_owned(),
         value,
     };
     ApprovalDetails {
-        title: format!("{title} {}", approval.agent_id),
+        title,
         id: approval.id,
         agent_id: approval.agent_id,
         state: approval.state,
@@ -244,6 +358,10 @@ pub(crate) fn approval_details(cx: &RequestContext, approval: Approval) -> Appro
         reason: approval.reason,
         decided_by: approval.decided_by,
         subject,
+        tool: asked.tool,
+        args: asked.args,
+        request: asked.request,
+        question: asked.question,
         facts: facts.into_iter().map(fact).collect(),
     }
 }

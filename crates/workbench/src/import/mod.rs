@@ -4,19 +4,20 @@ mod files;
 mod in_use;
 mod report;
 mod source;
+mod tables;
 
 use std::collections::HashSet;
 
 use serde_json::Value;
 use toolmill_api::{Error, Result, Rule};
-use toolmill_import::{Plan, Settings, ToolFile, curl, openapi, reads_variable, stamp};
+use toolmill_import::{Plan, Settings, ToolFile, curl, openapi, reads_variable, sql, stamp};
 use toolmill_runtime::RequestContext;
 
 use files::{Change, PlannedFile, SettingsFile};
 use report::{FakeUsed, FileDifference, ServiceUsed, VariableRead};
 use source::{read_document, without_credentials};
 
-pub use report::{CurlImport, ImportReport, OpenapiImport};
+pub use report::{BulkImport, CurlImport, ImportReport};
 
 /// Imports the document in the file or at the URL `source`. `with_texts` asks for `differences`.
 pub async fn import_openapi(
@@ -25,7 +26,7 @@ pub async fn import_openapi(
     options: &openapi::Options,
     dry_run: bool,
     with_texts: bool,
-) -> Result<OpenapiImport> {
+) -> Result<BulkImport> {
     cx.caller.require(Rule::Person)?;
     let settings = SettingsFile::read(&cx.workspace)?;
     let (document, origin) = read_document(cx, source).await?;
@@ -62,11 +63,41 @@ pub async fn import_openapi(
         });
     let is_gone = |name: &str| !operations.contains_key(name);
     let error = "No operation could be imported. See the reasons for those that were skipped.";
-    Ok(OpenapiImport {
+    Ok(BulkImport {
         report,
         gone: files::imported_earlier(&cx.workspace, &plan.service, is_gone),
         fakes: options.fake.then_some(fakes),
         differences: with_texts.then(|| differences.collect()),
+        error: plan.tools.is_empty().then_some(error),
+    })
+}
+
+/// Imports the tables of the entry `database` of tm.yaml.
+pub async fn import_sql(
+    cx: &RequestContext,
+    database: &str,
+    options: &sql::Options,
+    dry_run: bool,
+) -> Result<BulkImport> {
+    cx.caller.require(Rule::Person)?;
+    let columns = tables::read_columns(cx, database).await?;
+    let (plan, possible) = sql::plan(database, &columns, options).map_err(Error::Refused)?;
+    let files = files::locate(&cx.workspace, &plan);
+    let error =
+        "No table was found. Check --only, and that the database's role may read the tables.";
+    Ok(BulkImport {
+        report: carry_out(
+            cx,
+            &plan,
+            &files,
+            SettingsFile::read(&cx.workspace)?,
+            dry_run,
+        )?,
+        gone: files::imported_earlier(&cx.workspace, &plan.service, |name| {
+            !possible.contains(name)
+        }),
+        fakes: None,
+        differences: None,
         error: plan.tools.is_empty().then_some(error),
     })
 }

@@ -47,7 +47,7 @@ pub struct VariableRead {
 }
 
 #[derive(Serialize)]
-pub struct OpenapiImport {
+pub struct BulkImport {
     #[serde(flatten)]
     pub report: ImportReport,
     /// The tools of an earlier import that the document no longer has.

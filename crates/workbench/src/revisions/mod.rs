@@ -1,7 +1,5 @@
 //! Publishing the files as an immutable revision, and going back to an earlier one.
 
-mod gather;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sha2::{Digest, Sha256};
@@ -10,7 +8,7 @@ use toolmill_api::admin::{
     RevisionSummary, RollBackRevision,
 };
 use toolmill_api::{Error, Result, non_blank};
-use toolmill_runtime::{RequestContext, Revision};
+use toolmill_runtime::{Gatherer, RequestContext, Revision, refuse_secrets};
 use toolmill_store::{
     Authorship, Files, Manifest, Release, Transaction, blocking, manifest_of, revision_id,
 };
@@ -19,8 +17,6 @@ use toolmill_workspace::{LoadError, Problem, Workspace};
 
 use crate::check::check;
 use crate::handler::Handler;
-
-pub use gather::Gatherer;
 
 /// What caused files to be published.
 #[derive(Clone, Copy, PartialEq)]
@@ -136,7 +132,7 @@ fn check_files(cx: &RequestContext, files: &Files) -> Result<Vec<Problem>> {
     }
     let revision = Revision::open(&cx.runtime.home, files)?;
     // The sender may not know this side's secrets, and a problem would quote their line.
-    gather::refuse_secrets(&revision.workspace, files)?;
+    refuse_secrets(&revision.workspace, files)?;
     let problems = check(&cx.on(revision))?.problems;
     let (errors, warnings): (Vec<_>, _) = problems.into_iter().partition(Problem::is_error);
     if errors.is_empty() {

@@ -124,7 +124,7 @@ impl CaseReader<'_> {
         let workspace = self.names.workspace;
         let is_served = server_of(tool, &workspace.settings().mcp_server_names()).is_some();
         let is_native = self.names.other_tools.iter().any(|name| name == tool);
-        let lacks_request = is_native || workspace.tool(tool).is_ok_and(|it| it.request.is_none());
+        let lacks_request = is_native || workspace.tool(tool).is_ok_and(|it| !it.has_api_call());
         let is_mixed = |mock: &Mock| {
             let is_response = mock.status.is_some() || mock.body.is_some() || mock.timeout;
             mock.result.is_some() && (is_response || !mock.headers.is_empty())

@@ -13,10 +13,12 @@ use crate::request::even_null;
 #[derive(Default, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct TestFile {
-    /// The agent of the cases that name neither an agent nor a tool.
+    /// The agent of the cases that name no agent, tool or task.
     pub agent: Option<String>,
     /// The tool of those cases, in place of `agent`.
     pub tool: Option<String>,
+    /// The task of those cases, in place of `agent`.
+    pub task: Option<String>,
     /// The fakes that answer for their services in every case.
     pub fakes: Option<FakeChoices>,
     /// Masks for every case.
@@ -74,6 +76,13 @@ pub(crate) struct CaseFile {
     pub tool: Option<Text>,
     /// Default: the tool's `args_fixture`.
     pub args: Option<Map<String, Value>>,
+    pub task: Option<Text>,
+    /// What the task is started with. Default: {}.
+    pub event: Option<Value>,
+    /// What a person says to every approval that the run asks for. Default: true.
+    pub approve: Option<bool>,
+    /// With `approve: false`, the reason that the model is told.
+    pub rejection_reason: Option<Text>,
     /// The end user that the run is booked to.
     pub user: Option<Text>,
     /// The variables that a live run sends as that user's secrets.

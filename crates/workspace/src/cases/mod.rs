@@ -9,12 +9,13 @@ mod masks;
 mod matcher;
 mod rows;
 mod spreadsheet;
+mod subject;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use toolmill_text::plain_text;
 
 pub use attached::AttachedFile;
@@ -24,6 +25,7 @@ pub use expect::Expect;
 pub(crate) use format::TestFile;
 pub use masks::Masks;
 pub use matcher::Matcher;
+pub use subject::Subject;
 
 use crate::json::{self, child};
 use crate::listing::{Listing, data_file_stem};
@@ -47,6 +49,9 @@ pub struct Case {
     pub user_secrets: Vec<String>,
     /// Whether it runs as an application's request does.
     pub is_of_app: bool,
+    /// What a person says to every approval.
+    pub approves: bool,
+    pub rejection_reason: Option<String>,
     pub fakes: Vec<FakeSetup>,
     /// The mocks of each tool, as `{status, headers, body}`, `{error}` or `{result}`.
     pub mocks: IndexMap<String, Vec<Value>>,
@@ -64,40 +69,10 @@ pub struct Case {
     pub is_textual: bool,
 }
 
-/// What a case runs.
-#[derive(Debug)]
-pub enum Subject {
-    /// A tool. With no arguments, it gets its fixture.
-    Tool {
-        name: String,
-        args: Option<Map<String, Value>>,
-    },
-    Agent {
-        key: String,
-        inputs: Vec<Input>,
-        simulation: Option<Box<Simulation>>,
-    },
-}
-
 impl Case {
     /// The expectations of its turns, and then its own.
     pub fn expectations(&self) -> impl Iterator<Item = &Expect> {
         self.subject.turn_expectations().chain([&*self.expect])
-    }
-}
-
-impl Subject {
-    fn turn_expectations(&self) -> impl Iterator<Item = &Expect> {
-        let inputs = match self {
-            Self::Agent { inputs, .. } => &inputs[..],
-            Self::Tool { .. } => &[],
-        };
-        inputs.iter().filter_map(|input| input.expect.as_deref())
-    }
-
-    pub fn name(&self) -> &str {
-        let (Self::Tool { name, .. } | Self::Agent { key: name, .. }) = self;
-        name
     }
 }
 
@@ -185,6 +160,14 @@ impl KnownNames<'_> {
                 "Keep one; a case can name its own.",
             );
         }
+        let is_second = file.task.is_some() && (file.agent.is_some() || file.tool.is_some());
+        let help = "Keep one; a case can name its own.";
+        reader.refuse(
+            "",
+            &[("task", is_second)],
+            "stands beside an agent or a tool",
+            help,
+        );
         let written = std::mem::take(&mut file.cases);
         let mut fakes = Vec::new();
         if let Some(chosen) = &file.fakes {
@@ -319,7 +302,7 @@ impl CaseReader<'_> {
             .defaults
             .agent
             .as_deref()
-            .filter(|_| case.tool.is_none());
+            .filter(|_| case.tool.is_none() && case.task.is_none());
         let agent = own_agent.as_deref().or(usual_agent);
         let is_program = agent.is_some_and(|key| self.names.is_program(key));
         let cx = ExpectContext {
@@ -352,7 +335,15 @@ impl CaseReader<'_> {
         let mocks = self.mocks(&format!("{at}/mocks"), &case.mocks, is_program);
         let user = case.user.take().map(Text::into_string);
         let user_secrets = Texts::list(case.user_secrets.take());
-        let is_of_app = case.app;
+        let (is_of_app, approves) = (case.app, case.approve.unwrap_or(true));
+        let rejection_reason = case.rejection_reason.take().map(Text::into_string);
+        let stray = [("rejection_reason", approves && rejection_reason.is_some())];
+        self.reader.refuse(
+            at,
+            &stray,
+            "is for a case that rejects",
+            "Add `approve: false`.",
+        );
         let was_sound = !self.reader.has_errors(at);
         let subject = self.subject(at, &name, case, &cx);
         let mut of_turns = subject.iter().flat_map(Subject::turn_expectations);
@@ -379,6 +370,8 @@ impl CaseReader<'_> {
             user,
             user_secrets,
             is_of_app,
+            approves,
+            rejection_reason,
             fakes,
             mocks,
             agent_mocks,
@@ -389,82 +382,5 @@ impl CaseReader<'_> {
             holdout,
             is_textual: row.is_some_and(|(_, is_textual)| is_textual),
         });
-    }
-
-    fn subject(
-        &mut self,
-        at: &str,
-        name: &str,
-        case: CaseFile,
-        cx: &ExpectContext<'_>,
-    ) -> Option<Subject> {
-        let reader = &mut self.reader;
-        let agent = case.agent.map(Text::into_string);
-        let (place, agent, tool) = match (agent, case.tool.map(Text::into_string)) {
-            (None, None) => ("", self.defaults.agent.clone(), self.defaults.tool.clone()),
-            (agent, tool) => (at, agent, tool),
-        };
-        let (key, message, help) = match (agent, tool) {
-            (Some(key), None) if case.args.is_none() => {
-                self.names
-                    .check_agent(reader, &format!("{place}/agent"), &key);
-                let inputs = case
-                    .input
-                    .map(|it| it.check(reader, &format!("{at}/input"), cx));
-                let simulation = case.simulate.map(|written| {
-                    Box::new(written.check(reader, &format!("{at}/simulate"), self.names))
-                });
-                let is_given = |inputs: &Vec<Input>| {
-                    !inputs.is_empty()
-                        || simulation.is_some()
-                        || reader.has_errors(&format!("{at}/input"))
-                };
-                let inputs = Some(inputs.unwrap_or_default()).filter(is_given);
-                let help = format!("Give '{name}' the user's message, or a list of them.");
-                let inputs = reader.require(at, "input", inputs, &help)?;
-                return Some(Subject::Agent {
-                    key,
-                    inputs,
-                    simulation,
-                });
-            }
-            (None, Some(_)) if case.simulate.is_some() => (
-                "simulate",
-                "a tool has no user to simulate",
-                "Remove it, or name an `agent`.",
-            ),
-            (None, Some(name)) if case.input.is_none() => {
-                self.names
-                    .check_tool(reader, &format!("{place}/tool"), &name);
-                return Some(Subject::Tool {
-                    name,
-                    args: case.args,
-                });
-            }
-            (Some(_), None) => (
-                "args",
-                "an agent's case has no `args`",
-                "Use `input`, or name a `tool`.",
-            ),
-            (None, Some(_)) => (
-                "input",
-                "a tool's case has no `input`",
-                "Use `args`, or name an `agent`.",
-            ),
-            (Some(_), Some(_)) => (
-                "tool",
-                "the case names both an agent and a tool",
-                "Keep one of them.",
-            ),
-            (None, None) => (
-                "name",
-                "the case names no agent and no tool",
-                "Add `agent` or `tool`, here or at the top of the file.",
-            ),
-        };
-        if !reader.has_errors(at) {
-            reader.key_error(&format!("{at}/{key}"), message, help);
-        }
-        None
     }
 }

@@ -9,13 +9,14 @@ use crate::cases::attached::{resolved, written_path};
 use crate::files::{relative, walk};
 use crate::listing::{Listing, data_file_stem};
 use crate::settings::settings_files;
-use crate::{Agent, Fake, Tool, Workspace, json};
+use crate::{Agent, Fake, Task, Tool, Workspace, json};
 
-const FOLDERS: [&str; 7] = [
+const FOLDERS: [&str; 8] = [
     "tools",
     "agents",
     "skills",
     "fakes",
+    "tasks",
     "tests",
     "snapshots",
     "recordings",
@@ -83,6 +84,13 @@ impl Workspace {
                 paths.extend(agent.handler.iter().map(|hook| PathBuf::from(&hook.file)));
             }
         }
+        for (name, path) in self.tasks.listing(root).definitions() {
+            if wanted(path)
+                && let Ok((task, _)) = Task::load(self, name, path)
+            {
+                paths.extend(task.handler().map(|hook| PathBuf::from(&hook.file)));
+            }
+        }
         for (name, path) in self.fakes.listing(root).definitions() {
             if wanted(path) {
                 paths.extend(self.state_file_of(path));
@@ -98,6 +106,15 @@ impl Workspace {
         }
         let inside = paths.iter().filter_map(|path| resolved(path));
         inside.filter(|path| root.join(path).is_file()).collect()
+    }
+
+    /// The folders that tools search.
+    pub fn searched_folders(&self) -> BTreeSet<String> {
+        let folder = |name| match &self.tools.get(self, name).ok()?.action {
+            Some(crate::Action::Search(search)) => Some(search.folder.clone()),
+            _ => None,
+        };
+        self.tool_names().filter_map(folder).collect()
     }
 
     /// Both places where a test file's `data` and `files` are looked for.

@@ -51,16 +51,19 @@ const deeds = {
 const attempts = new Map();
 
 /**
- * `data-send` is a route, and `data-then` an address that may use the reply's fields. A template after the button says what it would do.
+ * `data-send` is a route, and `data-then` an address that may use the reply's fields. A template after the button says what it would do,
+ * and its text boxes add to the body.
  * @param {HTMLButtonElement} button
  */
 async function change(button) {
-  const { send: route = "", body = "{}", confirm, then, done } = button.dataset;
+  const { send: route = "", body: given = "{}", confirm, then, done } = button.dataset;
   // The page may change behind a question, which was about the page as it was.
   const [page, shown, details] = [main(), seen(), button.nextElementSibling];
   const more = details instanceof HTMLTemplateElement ? details.content.cloneNode(true) : undefined;
   const isWanted = confirm ? await confirmed(confirm, button.textContent ?? "", more) : !then || (await mayLeave());
   if (!isWanted) return;
+  const typed = confirm ? [...one("#details", HTMLElement).querySelectorAll("textarea")].map((box) => [box.name, box.value]) : [];
+  const body = typed.length ? JSON.stringify({ ...JSON.parse(given), ...Object.fromEntries(typed) }) : given;
   holdBriefly(button);
   const attempt = attempts.get(route + body) ?? {};
   attempts.set(route + body, attempt);

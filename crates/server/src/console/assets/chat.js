@@ -109,6 +109,8 @@ export class Chat extends HTMLElement {
   }
 
   async #ask() {
+    // The next message would leave out what the waiting run is yet to do.
+    if (all(".exchange[data-waits]", this).length) return toast("The last message waits for a decision. Approve or reject it first.");
     const input = this.#input.value;
     const files = this.#attachments?.take() ?? [];
     const previousId = all(".exchange[data-stays]", this).at(-1)?.dataset.run;
@@ -144,7 +146,7 @@ export class Chat extends HTMLElement {
     if (running?.dataset.run && !last.error) {
       // The stream broke and the run goes on, so the page follows it as it would after a reload.
       Object.assign(running, { id: `exchange-${running.dataset.run}` }).dataset.live = "progress run";
-    } else if (running || !all(".exchange", this).at(-1)?.hasAttribute("data-stays")) {
+    } else if (running || !all(".exchange", this).at(-1)?.matches("[data-stays], [data-waits]")) {
       // It did not join the conversation, so it is there to be sent again.
       this.#input.value = [input, this.#input.value].filter(Boolean).join("\n");
       running?.remove();

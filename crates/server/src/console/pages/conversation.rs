@@ -9,6 +9,7 @@ use toolmill_store::stored_id;
 use toolmill_trace::{Run, RunKind};
 use toolmill_workbench::submissions::under_way;
 
+use super::approvals::cards_of_run;
 use super::runs::trace;
 use super::{agents, history};
 use crate::console::chat::exchange;
@@ -23,6 +24,8 @@ struct Chat<'a> {
     head: Markup,
     agent: &'a AgentDetails,
     exchanges: Vec<Markup>,
+    /// What the newest run waits for.
+    approvals: Vec<Markup>,
     /// The id of the newest run that is shown.
     current: &'a str,
     user: &'a str,
@@ -86,7 +89,12 @@ pub async fn show(request: ConsoleRequest) -> Result<View> {
             return Err(Error::NotFound(text.to_owned()));
         }
     }
+    let approvals = match runs.first() {
+        Some(run) => cards_of_run(&request, run).await?,
+        None => Vec::new(),
+    };
     let page = Chat {
+        approvals,
         head: agents::head(&request, &found, "Chat")?,
         agent,
         exchanges: runs.iter().rev().map(exchange).collect(),

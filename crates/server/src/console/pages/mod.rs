@@ -7,6 +7,7 @@ pub(super) mod editor;
 pub(super) mod history;
 pub(super) mod runs;
 pub(super) mod sessions;
+pub(super) mod tasks;
 pub(super) mod tests;
 pub(super) mod tools;
 pub(super) mod usage;

@@ -9,11 +9,16 @@ use toolmill_api::testing::{ExportTest, ExportedTest};
 use toolmill_store::{Rating, Reviews, RunSummary};
 use toolmill_trace::{Run, RunKind, Status};
 
+use super::approvals::cards_of_run;
 use crate::console::prelude::*;
 
 /// The filters that links set, each with the words that show it.
-const EXACT_FILTERS: [(&str, &str); 3] =
-    [("agent", "Agent"), ("called", "Called"), ("user", "User")];
+const EXACT_FILTERS: [(&str, &str); 4] = [
+    ("agent", "Agent"),
+    ("task", "Task"),
+    ("called", "Called"),
+    ("user", "User"),
+];
 
 #[derive(Template)]
 #[template(path = "runs.html")]
@@ -31,6 +36,7 @@ async fn matching_runs(request: &ConsoleRequest) -> Result<RunList> {
     let chosen = chosen.map(|(name, value)| (name.to_owned(), value.into()));
     let filter = ListRuns {
         agent_key: request.param("agent"),
+        task: request.param("task"),
         called: request.param("called"),
         user_id: request.param("user").map(UserId),
         search: request.param("search"),
@@ -68,6 +74,7 @@ pub async fn trace(request: &ConsoleRequest, id: &str) -> Result<Run> {
 struct Trace {
     run: Run,
     reviews: Reviews,
+    approvals: Vec<Markup>,
 }
 
 pub async fn one(request: ConsoleRequest) -> Result<View> {
@@ -75,7 +82,15 @@ pub async fn one(request: ConsoleRequest) -> Result<View> {
     let title = format!("Run of {}", run.name);
     let debug_id = run.debug_id.clone();
     let reviews = request.perform(GetReviews { debug_id }).await?;
-    Ok(View::new(&title, &Trace { run, reviews }))
+    let approvals = cards_of_run(&request, &run).await?;
+    Ok(View::new(
+        &title,
+        &Trace {
+            run,
+            reviews,
+            approvals,
+        },
+    ))
 }
 
 #[derive(Template)]

@@ -1,8 +1,8 @@
 //! The sessions, and one of them as a terminal.
 
-use toolmill_api::approvals::ListApprovals;
+use toolmill_api::approvals::GetApproval;
 use toolmill_api::sessions::{ListSessions, ReadSession};
-use toolmill_store::{SessionState, StoredSession};
+use toolmill_store::{ApprovalState, SessionState, StoredSession};
 
 use super::approvals::card;
 use crate::console::prelude::*;
@@ -43,8 +43,9 @@ pub async fn one(request: ConsoleRequest) -> Result<View> {
     let report = request.perform(read).await?;
     let (mut pending, mut unsynced) = (Vec::new(), Vec::new());
     if report.session.state == SessionState::Pending {
-        pending = request.perform(ListApprovals::default()).await?.approvals;
-        pending.retain(|approval| approval.id == report.session.session_id);
+        let approval_id = report.session.session_id.clone();
+        pending.push(request.perform(GetApproval { approval_id }).await?);
+        pending.retain(|approval| approval.state == ApprovalState::Pending);
         unsynced = unsynced_files(&request).await;
     }
     let title = format!("Session of {}", report.session.agent_id);

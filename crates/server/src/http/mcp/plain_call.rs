@@ -59,7 +59,7 @@ impl PlainCall {
     pub async fn answer(self, server: &McpServer) -> ServerJsonRpcMessage {
         let call = server.call(&self.name, self.args, server.stop.clone());
         match call.await {
-            Ok(result) => {
+            Ok((result, _)) => {
                 let mut result = ServerResult::CallToolResult(result);
                 if self.is_older {
                     result.strip_result_type_for_legacy_peer();
@@ -72,7 +72,8 @@ impl PlainCall {
     }
 }
 
-/// The call's revision, if the headers and `_meta` have all that it asks for, and ask for no progress.
+/// The call's revision, if the headers and `_meta` have all that it asks for, and leave no room for progress
+/// or for a question.
 fn agreed_version(
     headers: &HeaderMap,
     params: &Value,
@@ -94,7 +95,10 @@ fn agreed_version(
     } else {
         written < ProtocolVersion::V_2026_07_28.as_str() && meta.protocol_version().is_none()
     };
-    (agrees && meta.get_progress_token().is_none()).then_some(version)
+    let may_be_asked = meta
+        .client_capabilities()
+        .is_some_and(|it| it.elicitation.is_some());
+    (agrees && meta.get_progress_token().is_none() && !may_be_asked).then_some(version)
 }
 
 fn has_only(object: &Value, keys: &[&str]) -> bool {

@@ -16,6 +16,7 @@ use toolmill_trace::Usage;
 use toolmill_workbench::app_runs::Update;
 
 use crate::http::response::{ErrorSummary, HttpError};
+use toolmill_workbench::app_runs::WAITING_TEXT;
 
 pub(super) fn is_answer(reply: &Result<AgentRunReply>) -> bool {
     reply.as_ref().is_ok_and(|reply| reply.error.is_none())
@@ -33,6 +34,14 @@ fn answered(reply: Result<AgentRunReply>) -> Result<AgentRunReply, HttpError> {
         }
         (Some(error), _) => Err(HttpError::new(ErrorCode::Failed, error)),
     }
+}
+
+/// `object` with the fields by which an application learns that the run waits.
+fn with_waiting(mut object: Value, reply: &AgentRunReply) -> Value {
+    object["status"] = "waiting".into();
+    object["debugId"] = json!(reply.debug_id);
+    object["approvals"] = json!(reply.approvals);
+    object
 }
 
 fn error_body(status: StatusCode, error: &ErrorSummary) -> Value {
@@ -105,24 +114,41 @@ impl Completion {
             Ok(reply) => reply,
             Err(error) => return error.into_response(),
         };
-        let message = json!({"role": "assistant", "content": reply.answer, "refusal": null});
+        let is_waiting = reply.outcome == Outcome::Waiting;
+        let content = if is_waiting {
+            Some(WAITING_TEXT)
+        } else {
+            reply.answer.as_deref()
+        };
+        let message = json!({"role": "assistant", "content": content, "refusal": null});
         let choice =
             json!({"index": 0, "message": message, "logprobs": null, "finish_reason": "stop"});
         let mut body = self.object("chat.completion", json!([choice]));
         body["usage"] = usage(reply.usage);
+        if is_waiting {
+            return (StatusCode::ACCEPTED, Json(with_waiting(body, &reply))).into_response();
+        }
         Json(body).into_response()
     }
 
-    fn chunk(&self, delta: Value, finish_reason: Option<&str>) -> String {
+    fn chunk_object(&self, delta: Value, finish_reason: Option<&str>) -> Value {
         let choice = json!({"index": 0, "delta": delta, "finish_reason": finish_reason});
         self.object("chat.completion.chunk", json!([choice]))
-            .to_string()
+    }
+
+    fn chunk(&self, delta: Value, finish_reason: Option<&str>) -> String {
+        self.chunk_object(delta, finish_reason).to_string()
     }
 
     fn ending(&self, reply: Result<AgentRunReply>) -> Vec<String> {
         let mut parts = Vec::new();
         match answered(reply) {
             Ok(reply) => {
+                if reply.outcome == Outcome::Waiting {
+                    let chunk =
+                        self.chunk_object(json!({"content": format!("\n\n{WAITING_TEXT}")}), None);
+                    parts.push(with_waiting(chunk, &reply).to_string());
+                }
                 parts.push(self.chunk(json!({}), Some("stop")));
                 if self.wants_usage {
                     let mut last = self.object("chat.completion.chunk", json!([]));

@@ -3,8 +3,9 @@
 use heck::ToSnakeCase;
 
 /// Words that say nothing about a tool.
-const FILLER: [&str; 10] = [
-    "a", "an", "the", "of", "for", "to", "by", "in", "from", "and",
+const FILLER: [&str; 27] = [
+    "a", "an", "the", "of", "for", "to", "by", "in", "from", "and", "i", "me", "my", "we", "our",
+    "s", "is", "it", "its", "on", "at", "as", "with", "that", "this", "their", "please",
 ];
 
 /// The verbs that people use for what each method does.
@@ -17,7 +18,7 @@ const VERBS: [(&str, &[&str]); 5] = [
 ];
 
 /// What a tool is found by.
-pub(crate) struct ToolText<'a> {
+pub struct ToolText<'a> {
     pub name: &'a str,
     pub description: &'a str,
     pub method: &'a str,
@@ -44,13 +45,13 @@ fn stems(text: &str) -> Vec<String> {
 }
 
 /// A search, ready to be compared with many tools.
-pub(crate) struct Search {
+pub struct ToolSearch {
     /// As it was typed, in lower case.
     phrase: String,
     stems: Vec<String>,
 }
 
-impl Search {
+impl ToolSearch {
     pub fn new(text: &str) -> Self {
         Self {
             phrase: text.to_lowercase(),
@@ -58,13 +59,9 @@ impl Search {
         }
     }
 
-    /// Higher for a better match. `None` unless the tool has every word, or the phrase as it is.
-    pub fn score(&self, tool: &ToolText<'_>) -> Option<f64> {
-        let name = tool.name.to_lowercase();
-        let description = tool.description.to_lowercase();
-        let has_phrase = name.contains(&self.phrase) || description.contains(&self.phrase);
-        // `server__` asks for the tools of one MCP server, and not for a word.
-        let is_literal = self.stems.is_empty() || self.phrase.ends_with("__");
+    /// How well `tool` matches each word.
+    fn fits(&self, tool: &ToolText<'_>) -> Vec<f64> {
+        let text = format!("{} {}", tool.name, tool.description).to_lowercase();
         let summary = tool.description.split(['.', '\n']).next();
         // A placeholder names an argument, and says little about what the path is.
         let path = tool.path.split('/').filter(|part| !part.contains('{'));
@@ -77,8 +74,7 @@ impl Search {
             .iter()
             .find(|(method, _)| *method == tool.method)
             .unwrap_or(&("", &[]));
-        let mut score = if name == self.phrase { 100.0 } else { 0.0 };
-        for wanted in &self.stems {
+        let fit_of = |wanted: &String| {
             let fit = |word: &String| match word {
                 _ if word == wanted => 1.0,
                 _ if word.starts_with(wanted) => 0.5,
@@ -95,15 +91,47 @@ impl Search {
             } else if verbs.contains(&wanted.as_str()) {
                 own += 0.5;
             }
-            if name.contains(wanted) || description.contains(wanted) {
+            if text.contains(wanted) {
                 own += 0.1;
             }
-            if own == 0.0 || is_literal {
-                return has_phrase.then_some(0.0);
-            }
-            score += own;
+            own
+        };
+        self.stems.iter().map(fit_of).collect()
+    }
+
+    /// Higher for a better match. `None` unless the tool has every word, or the phrase as it is.
+    pub fn score(&self, tool: &ToolText<'_>) -> Option<f64> {
+        let name = tool.name.to_lowercase();
+        // `server__` asks for the tools of one MCP server, and not for a word.
+        let is_literal = self.stems.is_empty() || self.phrase.ends_with("__");
+        let fits = self.fits(tool);
+        if is_literal || fits.contains(&0.0) {
+            let has_phrase = name.contains(&self.phrase)
+                || tool.description.to_lowercase().contains(&self.phrase);
+            return has_phrase.then_some(0.0);
         }
-        (has_phrase || !is_literal).then_some(score)
+        Some(if name == self.phrase { 100.0 } else { 0.0 } + fits.iter().sum::<f64>())
+    }
+
+    /// The indexes of the `tools` that have any of the words, the best first. A word counts for more if few tools have it.
+    pub fn rank(&self, tools: &[ToolText<'_>]) -> Vec<usize> {
+        let fits = Vec::from_iter(tools.iter().map(|tool| self.fits(tool)));
+        let rarity = |word: usize| {
+            let holders = fits.iter().filter(|own| own[word] > 0.0).count();
+            (1.0 + tools.len() as f64 / holders.max(1) as f64).ln()
+        };
+        let rarities = Vec::from_iter((0..self.stems.len()).map(rarity));
+        // With the root, having each word matters more than having one of them everywhere.
+        let score = |own: &Vec<f64>| {
+            own.iter()
+                .zip(&rarities)
+                .map(|(fit, rarity)| fit.sqrt() * rarity)
+                .sum()
+        };
+        let mut scored: Vec<(usize, f64)> = fits.iter().map(score).enumerate().collect();
+        scored.retain(|(_, score)| *score > 0.0);
+        scored.sort_by(|(_, left), (_, right)| right.total_cmp(left));
+        scored.into_iter().map(|(index, _)| index).collect()
     }
 }
 
@@ -140,7 +168,7 @@ mod tests {
     ];
 
     fn found(search: &str) -> Vec<&'static str> {
-        let search = Search::new(search);
+        let search = ToolSearch::new(search);
         let score = |[name, description, method, path]: [&'static str; 4]| {
             let tool = ToolText {
                 name,

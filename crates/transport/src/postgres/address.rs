@@ -6,14 +6,15 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
-use toolmill_transport::tls::Trust;
 
-use super::server::reason_of;
+use super::reason_of;
+use crate::tls::Trust;
 
 const POOL_SIZE: usize = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 
-pub(super) struct Address {
+/// Where a PostgreSQL server is, and how to reach it.
+pub struct Address {
     pub config: Config,
     pub trust: Trust,
     pub pool_size: usize,
@@ -23,7 +24,7 @@ pub(super) struct Address {
     pub name: String,
 }
 
-pub(super) fn parse(url: &str) -> Result<Address, String> {
+pub fn parse(url: &str) -> Result<Address, String> {
     let url = url.trim();
     let rest = url
         .strip_prefix("postgres://")

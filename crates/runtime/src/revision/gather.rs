@@ -16,6 +16,8 @@ pub struct Gatherer {
     root: PathBuf,
     /// The paths that the definitions named when they were last read.
     named: BTreeSet<String>,
+    /// The folders that tools searched then.
+    searched: BTreeSet<String>,
 }
 
 impl Gatherer {
@@ -23,12 +25,16 @@ impl Gatherer {
         Self {
             root: root.to_owned(),
             named: BTreeSet::new(),
+            searched: BTreeSet::new(),
         }
     }
 
     fn paths(&self) -> BTreeSet<String> {
         let mut paths = Workspace::usual_paths(&self.root);
         paths.extend(self.named.iter().cloned());
+        for folder in &self.searched {
+            paths.extend(toolmill_workspace::documents_in(&self.root, folder));
+        }
         paths
     }
 
@@ -60,10 +66,15 @@ impl Gatherer {
         hasher.finish()
     }
 
+    fn learn_paths(&mut self, workspace: &Workspace) {
+        self.named = workspace.named_paths(|_| true);
+        self.searched = workspace.searched_folders();
+    }
+
     /// Finds the named files anew. One that was missing is in no stamp until then.
     pub fn look_again(&mut self) {
         if let Ok(workspace) = Workspace::open(&self.root, None) {
-            self.named = workspace.named_paths(|_| true);
+            self.learn_paths(&workspace);
         }
     }
 
@@ -80,7 +91,7 @@ impl Gatherer {
     /// Reads the files, and refuses any that may not be published, so that it never leaves the machine.
     pub fn read(&mut self) -> Result<Files> {
         let workspace = Workspace::open(&self.root, None)?;
-        self.named = workspace.named_paths(|_| true);
+        self.learn_paths(&workspace);
         let most = workspace.settings().limits.sync_size;
         let (mut files, mut size) = (Files::new(), 0);
         let variables = std::fs::read(self.root.join(".env")).unwrap_or_default();
@@ -123,14 +134,7 @@ impl Gatherer {
     }
 }
 
-/// Whether a database's URL has a password. A URL parser would refuse one that lists several hosts.
-fn has_password(database_url: &str) -> bool {
-    let (_, rest) = database_url.split_once("://").unwrap_or_default();
-    let login = rest.rsplit_once('@');
-    login.is_some_and(|(login, _)| login.contains(':')) || database_url.contains("password=")
-}
-
-/// The secrets that a settings file names, in all of its environments.
+/// The secrets that a task's file names, or a settings file in all of its environments.
 fn secret_names(settings: &str) -> impl Iterator<Item = &str> {
     let is_past_name = |c: char| !c.is_ascii_alphanumeric() && c != '_';
     let mentions = settings.split("secrets.").skip(1);
@@ -138,14 +142,15 @@ fn secret_names(settings: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Refuses files that hold a secret, by a link or a pasted value, since a revision is kept for ever.
-pub(super) fn refuse_secrets(workspace: &Workspace, files: &Files) -> Result<()> {
+pub fn refuse_secrets(workspace: &Workspace, files: &Files) -> Result<()> {
     let redactor = Redactor::default();
     protect_settings(workspace, &redactor);
     for tool in workspace.tool_names().flat_map(|name| workspace.tool(name)) {
         protect_tool(workspace, &tool, &redactor);
     }
     let variables = workspace.variables();
-    for (_, settings) in files.iter().filter(|(path, _)| path.starts_with("tm.")) {
+    let names_secrets = |path: &str| path.starts_with("tm.") || path.starts_with("tasks/");
+    for (_, settings) in files.iter().filter(|(path, _)| names_secrets(path)) {
         for value in secret_names(&text_of(settings)).filter_map(|name| variables.get(name)) {
             redactor.add(&value);
         }
@@ -155,7 +160,7 @@ pub(super) fn refuse_secrets(workspace: &Workspace, files: &Files) -> Result<()>
     }
     // The URL counts as a whole, since its password may be a word such as "postgres".
     if let Ok(url) = std::env::var("TM_DATABASE_URL")
-        && has_password(&url)
+        && toolmill_workspace::has_password(&url)
     {
         redactor.add(&url);
     }
