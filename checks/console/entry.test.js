@@ -24,7 +24,7 @@ test("the printed link signs one browser in, once", async () => {
 });
 
 test("every list says what would fill it", async () => {
-  for (const name of ["Runs", "Agents", "Tools", "Tests", "Usage", "Approvals", "Sessions"]) {
+  for (const name of ["Runs", "Agents", "Tools", "Tasks", "Tests", "Usage", "Approvals", "Sessions"]) {
     await page.locator("#sections").getByRole("link", { name }).click();
     await sees(page, "h1", name);
     await sees(page, ".empty h2", /^No/);

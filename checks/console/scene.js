@@ -58,7 +58,7 @@ export class Scene {
   tm(...args) {
     return new Promise((resolve, reject) => {
       execFile(TM, [...args, "--json"], this.#options, (error, stdout) => {
-        if (error && error.code !== 1) reject(new Error(stdout, { cause: error }));
+        if (error && error.code !== 1 && error.code !== 3) reject(new Error(stdout, { cause: error }));
         else resolve(JSON.parse(stdout));
       });
     });

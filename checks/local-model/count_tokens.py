@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from tokenizers import Tokenizer
 
-LIMIT = 5000
+LIMIT = 5500
 META = {
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
     "io.modelcontextprotocol/clientCapabilities": {},

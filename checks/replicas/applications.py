@@ -1,16 +1,13 @@
 """An application's stream, conversation and retries go on at the other replica."""
 
 import json
-import shutil
-import tempfile
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection, HTTPResponse
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
-from cluster import PATIENCE, WORKSPACE, Json, Replica, new_database, tm, two_replicas, wait_until
+from cluster import PATIENCE, Json, Replica, new_database, two_replicas, wait_until
 
 writes: list[str] = []
 held: list[str] = []
@@ -38,13 +35,13 @@ class Api(BaseHTTPRequestHandler):
 
 
 def publish(replica: Replica, port: int) -> None:
-    folder = Path(shutil.copytree(WORKSPACE, tempfile.mkdtemp(), dirs_exist_ok=True))
+    files = {}
     for name, method in (("send", "POST"), ("wait", "GET")):
         request = f"{{method: {method}, url: 'http://127.0.0.1:{port}/', timeout: 5m}}"
-        (folder / f"tools/{name}.yaml").write_text(f"description: Ask.\nrequest: {request}\n")
+        files[f"tools/{name}.yaml"] = f"description: Ask.\nrequest: {request}\n"
     code = "await ctx.call('send', {}); await ctx.call('wait', {}); return 'Done.'"
-    (folder / "agents/job.md").write_text(f'---\ntools: [send, wait]\nhandler: "{code}"\n---\n')
-    assert tm(replica.as_remote(), "sync", folder=folder)["published"]
+    files["agents/job.md"] = f'---\ntools: [send, wait]\nhandler: "{code}"\n---\n'
+    replica.publish(files)
 
 
 def send(replica: Replica, route: str, body: Json | None, headers: Json) -> HTTPConnection:

@@ -1,13 +1,10 @@
 """What is done through one replica holds in the very next request to the other."""
 
 import json
-import shutil
 import statistics
-import tempfile
 import time
-from pathlib import Path
 
-from cluster import WORKSPACE, Replica, new_database, tm, two_replicas
+from cluster import Replica, new_database, two_replicas
 
 SAVES = 200
 
@@ -19,17 +16,10 @@ def revoked_token(one: Replica, other: Replica) -> None:
     assert other.ask("GET", "/me", token=token["token"])[0] == 401
 
 
-def publish(replica: Replica, path: str, more: str) -> None:
-    folder = Path(shutil.copytree(WORKSPACE, tempfile.mkdtemp(), dirs_exist_ok=True))
-    with (folder / path).open("a") as file:
-        file.write(more)
-    assert tm(replica.as_remote(), "sync", folder=folder)["published"]
-
-
 def published_revision(one: Replica, other: Replica) -> None:
     route = "/tools/fresh/runs"
     assert other.ask("POST", route)[0] == 404
-    publish(one, "tools/fresh.yaml", f"description: New.\nhandler: return {one.port}\n")
+    one.publish({"tools/fresh.yaml": f"description: New.\nhandler: return {one.port}\n"})
     assert other.must("POST", route)["result"] == one.port
     one.must("POST", "/revisions/rollback")
     assert other.ask("POST", route)[0] == 404
@@ -37,9 +27,8 @@ def published_revision(one: Replica, other: Replica) -> None:
 
 def spent_budget(one: Replica, other: Replica) -> None:
     # One run takes 30 tokens.
-    publish(
-        one, "tm.yaml", f"budgets: [{{scope: user, id: u{one.port}, period: month, tokens: 30}}]\n"
-    )
+    budgets = f"budgets: [{{scope: user, id: u{one.port}, period: month, tokens: 30}}]\n"
+    one.publish({"tm.yaml": budgets})
     route, run = "/agents/clerk/runs", {"input": "INV-7", "userId": f"u{one.port}"}
     one.must("POST", route, run)
     status, reply = other.ask("POST", route, run)

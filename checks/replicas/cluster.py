@@ -1,14 +1,16 @@
 """Databases, replicas and commands for the scenarios. `run` sets the variables."""
 
+import itertools
 import json
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from http.client import HTTPConnection, HTTPResponse
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException, HTTPResponse
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +22,11 @@ WORKSPACE = Path(os.environ["WORKSPACE"])
 PATIENCE = 120
 
 
-def wait_until(what: str, is_so: Callable[[], object]) -> None:
+def wait_until(what: str, is_so: Callable[[], object], pause: float = 0.05) -> None:
     deadline = time.monotonic() + PATIENCE
     while not is_so():
         assert time.monotonic() < deadline, f"Gave up waiting until {what}."
-        time.sleep(0.05)
+        time.sleep(pause)
 
 
 def sql(statement: str) -> str:
@@ -106,13 +108,25 @@ class Replica:
     def as_remote(self) -> Variables:
         return {"TM_SERVER": f"http://127.0.0.1:{self.port}", "TM_TOKEN": self.token}
 
+    def publish(self, additions: dict[str, str]) -> None:
+        """Publishes the workspace, with each text added to the end of its file."""
+        folder = Path(shutil.copytree(WORKSPACE, tempfile.mkdtemp(), dirs_exist_ok=True))
+        for path, text in additions.items():
+            (folder / path).parent.mkdir(exist_ok=True)
+            with (folder / path).open("a") as file:
+                file.write(text)
+        assert tm(self.as_remote(), "sync", folder=folder)["published"]
+
+    def send(self, method: str, path: str, body: str | None, headers: Json) -> HTTPResponse:
+        connection = HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+        connection.request(method, path, body, {**headers, "Connection": "close"})
+        return connection.getresponse()
+
     def open(
         self, method: str, path: str, body: Json | None = None, token: str = ""
     ) -> HTTPResponse:
-        connection = HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
-        headers = {"Authorization": f"Bearer {token or self.token}", "Connection": "close"}
-        connection.request(method, f"/api/v1{path}", json.dumps(body) if body else None, headers)
-        return connection.getresponse()
+        headers = {"Authorization": f"Bearer {token or self.token}"}
+        return self.send(method, f"/api/v1{path}", json.dumps(body) if body else None, headers)
 
     def ask(
         self, method: str, path: str, body: Json | None = None, token: str = ""
@@ -124,6 +138,25 @@ class Replica:
         status, reply = self.ask(method, path, body)
         assert status == 200, (method, path, reply)
         return reply
+
+
+def persist(
+    replicas: Sequence[Replica], request: Callable[[Replica], HTTPResponse]
+) -> tuple[int, Json]:
+    """Tries each replica in turn, as a client does through an outage, until one answers."""
+    deadline, turns = time.monotonic() + PATIENCE, itertools.cycle(replicas)
+    while time.monotonic() < deadline:
+        with suppress(OSError, HTTPException), request(next(turns)) as response:
+            if response.status != 503:
+                return response.status, json.load(response)
+        time.sleep(0.2)
+    raise AssertionError("No replica answered.")
+
+
+def read(replicas: Sequence[Replica], path: str) -> Json:
+    status, reply = persist(replicas, lambda it: it.open("GET", path))
+    assert status == 200, (path, reply)
+    return reply
 
 
 @contextmanager

@@ -19,13 +19,17 @@ def get(path: str) -> requests.Response:
 def check_document() -> None:
     document = get("/api/v1/openapi.json").json()
     validate(document)
-    names = {it["operationId"] for path in document["paths"].values() for it in path.values()}
+    operations = [it for path in document["paths"].values() for it in path.values()]
+    names = {it["operationId"] for it in operations}
     statuses = json.loads(Path("statuses.json").read_text())
     # A success's schema is tested only by a success.
     untested = {it: statuses.get(it) for it in names if 200 not in statuses.get(it, [])}
     # No request can interrupt a run. tests/team/access.rs checks the reply of a resumed one.
     assert 400 in (untested.pop("resume_run", None) or []), "resume_run never met a real run."
     assert untested == {"follow_events": None}, f"These never succeeded: {untested}"
+    may_wait = {it["operationId"] for it in operations if "202" in it["responses"]}
+    never_waited = {it: statuses[it] for it in may_wait if 202 not in statuses[it]}
+    assert may_wait and not never_waited, f"These never gave their 202: {never_waited}"
     succeeded = sum(200 in codes for codes in statuses.values())
     print(f"The document is valid, and {succeeded} of its {len(names)} operations succeeded.")
 

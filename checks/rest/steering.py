@@ -16,7 +16,8 @@ CHANCE = random.Random(7)
 STATUSES: defaultdict[str, set[int]] = defaultdict(set)
 FILES = {"agents/clerk.md": "---\ntools: [echo]\n---\nYou answer."}
 VALUES: dict[str, list[Any]] = {
-    "tool": ["getInvoice", "echo"],
+    "tool": ["getInvoice", "echo", "refund"],
+    "task": ["echo", "ask"],
     "provider": ["mock"],
     "providerName": ["mock"],
     "presetKey": ["default"],
@@ -98,18 +99,36 @@ def ended_session() -> str:
     return session
 
 
+def waiting_run() -> dict[str, Any]:
+    return ask("POST", "/agents/refunder/runs", input="INV-7", userId="ada")
+
+
+def steer_continuation(case: Case[Any]) -> None:
+    """Its run, its user and its decisions must fit each other. With no decision, it waits on."""
+    run = waiting_run()
+    decision = {"approvalId": run["approvals"][0], "approve": CHANCE.random() < 0.5}
+    case.path_parameters["debugId"] = run["debugId"]
+    decisions: list[Any] = CHANCE.choice([[decision], []])
+    case.body = {"userId": "ada", "decisions": decisions}
+
+
 def real_values(operation: str, name: str) -> list[Any]:
     """Some are made anew, since an earlier request may have used them up."""
     match operation, name:
         case "delete_agent" | "roll_back_agent", "agentKey":
             return [new_agent()]
+        case "run_agent_test", "agentKey":
+            return [agent_for(operation), "clerk", "refunder"]
         case _, "agentKey" | "agentId":
             return [agent_for(operation), agent_for(operation), "clerk"]
+        case _, "debugId" if CHANCE.random() < 0.4:
+            return [waiting_run()["debugId"]]
         case _, "debugId" | "previousId":
             return [ask("POST", "/agents/clerk/runs", input="INV-7")["debugId"]]
         case _, "approvalId":
-            ask("POST", f"/agents/{new_agent()}/prompt", systemPrompt="Be brief.")
-            return [it["id"] for it in ask("GET", "/approvals")["approvals"]]
+            proposal = ask("POST", f"/agents/{new_agent()}/prompt", systemPrompt="Be brief.")
+            question = ask("POST", "/tasks/ask/runs")
+            return [proposal["versionId"], *question["approvals"], *waiting_run()["approvals"]]
         case "send_session_input", "sessionId":
             return [running_session()]
         case "stop_session", "sessionId":
@@ -148,6 +167,8 @@ def before_call(context: HookContext, case: Case[Any], kwargs: dict[str, Any]) -
             for name in list(arguments):
                 if values := real_values(name_of(case), name):
                     arguments[name] = CHANCE.choice(values)
+    if name_of(case) == "continue_run" and CHANCE.random() < 0.7:
+        steer_continuation(case)
 
 
 @schemathesis.hook

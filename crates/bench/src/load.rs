@@ -1,5 +1,6 @@
 //! Tool calls over streamable HTTP, by clients that each wait for one reply before the next call.
 
+use std::path::Path;
 use std::time::Instant;
 
 use hyper::Request;
@@ -14,7 +15,7 @@ use crate::stage::Stage;
 use crate::stdio::{call, require_result};
 use crate::{Result, mock, require};
 
-const CLIENTS: usize = 64;
+pub const CLIENTS: usize = 64;
 
 /// The time of each of one client's calls.
 async fn mcp_calls(endpoint: Endpoint, calls: usize) -> Result<Vec<f64>> {
@@ -42,10 +43,11 @@ async fn direct_calls(endpoint: Endpoint, calls: usize) -> Result<Vec<f64>> {
     Ok(times)
 }
 
-struct Side {
+/// A server, and the times of the calls that it has answered.
+pub struct Side {
     endpoint: Endpoint,
     server: Option<Running>,
-    latencies: Timings,
+    pub latencies: Timings,
     seconds: f64,
 }
 
@@ -61,9 +63,9 @@ impl Side {
         })
     }
 
-    async fn burst(&mut self, calls: usize) -> Result {
+    async fn burst(&mut self, count: usize, calls: usize) -> Result {
         let (started, mut clients) = (Instant::now(), JoinSet::new());
-        for _ in 0..CLIENTS {
+        for _ in 0..count {
             match self.server {
                 Some(_) => clients.spawn(mcp_calls(self.endpoint.clone(), calls)),
                 None => clients.spawn(direct_calls(self.endpoint.clone(), calls)),
@@ -76,23 +78,56 @@ impl Side {
         Ok(())
     }
 
-    fn throughput(&self) -> f64 {
+    pub fn throughput(&self) -> f64 {
         self.latencies.samples.len() as f64 / self.seconds
     }
 }
 
-fn tm_side(stage: &Stage, folder: &std::path::Path) -> Result<Side> {
+pub fn tm_side(stage: &Stage, folder: &Path) -> Result<Side> {
     let (endpoint, serve) = tm_server(stage, folder, "member", "/mcp/tools")?;
     Side::new("tm", endpoint, Some(serve))
 }
 
-fn toolbox_side(stage: &Stage) -> Result<Side> {
+pub fn toolbox_side(stage: &Stage, folder: &Path) -> Result<Side> {
     let endpoint = Endpoint::new(free_address()?, "/mcp")?;
     let port = endpoint.address.port();
     let args =
         format!("--config toolbox.yaml --disable-version-check --log-level error --port {port}");
-    let serve = stage.program("toolbox", &stage.peers("load-peers")?, &args);
+    let serve = stage.program("toolbox", folder, &args);
     Side::new("Toolbox", endpoint, Some(serve))
+}
+
+/// Gives the sides bursts of `calls` by each of `clients` in turns, after one to warm up, and prints their figures.
+pub fn compare(
+    title: &str,
+    sides: &mut [Side],
+    (clients, calls, bursts): (usize, usize, usize),
+    check: impl Fn(&str) -> Result,
+) -> Result {
+    let runtime = mock::runtime()?;
+    for burst in 0..=bursts {
+        for side in &mut *sides {
+            runtime.block_on(side.burst(clients, calls))?;
+            check(&side.latencies.name)?;
+            if burst == 0 {
+                side.latencies.samples.clear();
+                side.seconds = 0.0;
+            }
+        }
+    }
+    line(&format!(
+        "\n| {title} | Calls a second | Median | p99 | Peak memory |\n|---|---|---|---|---|"
+    ))?;
+    for side in sides {
+        let [median, p99] = [50, 99].map(|percent| time(side.latencies.percentile(percent)));
+        let memory = side.server.as_ref().map(Running::peak_memory).transpose()?;
+        let memory = memory.map_or(String::new(), |it| format!("{it:.1} MiB"));
+        let (name, rate) = (&side.latencies.name, side.throughput());
+        line(&format!(
+            "| {name} | {rate:.0} | {median} | {p99} | {memory} |"
+        ))?;
+    }
+    line("")
 }
 
 pub fn measure(stage: &Stage) -> Result {
@@ -102,18 +137,13 @@ pub fn measure(stage: &Stage) -> Result {
         Endpoint::new(stage.mock.address, "")?,
         None,
     )?;
-    let mut sides = [tm_side(stage, &folder)?, toolbox_side(stage)?, direct];
-    let (calls, bursts, runtime) = (stage.scaled(200), stage.scaled(5), mock::runtime()?);
-    for burst in 0..=bursts {
-        for side in &mut sides {
-            runtime.block_on(side.burst(calls))?;
-            (stage.mock).require_requests(&side.latencies.name, CLIENTS * calls, 0)?;
-            if burst == 0 {
-                side.latencies.samples.clear();
-                side.seconds = 0.0;
-            }
-        }
-    }
+    let toolbox = toolbox_side(stage, &stage.peers("load-peers")?)?;
+    let mut sides = [tm_side(stage, &folder)?, toolbox, direct];
+    let (calls, bursts) = (stage.scaled(200), stage.scaled(5));
+    let title = format!("Tool calls over HTTP MCP, {CLIENTS} clients");
+    compare(&title, &mut sides, (CLIENTS, calls, bursts), |name| {
+        stage.mock.require_requests(name, CLIENTS * calls, 0)
+    })?;
     let store = Connection::open(folder.join(".tm/store.db"))?;
     let stored: i64 = store.query_row("SELECT count(*) FROM runs", [], |row| row.get(0))?;
     let made = CLIENTS * calls * (bursts + 1);
@@ -121,19 +151,6 @@ pub fn measure(stage: &Stage) -> Result {
         format!("tm stored {stored} of {made} runs")
     })?;
 
-    line(&format!(
-        "\n| Tool calls over HTTP MCP, {CLIENTS} clients | Calls a second | Median | p99 | Peak memory |\n|---|---|---|---|---|"
-    ))?;
-    for side in &sides {
-        let [median, p99] = [50, 99].map(|percent| time(side.latencies.percentile(percent)));
-        let memory = side.server.as_ref().map(Running::peak_memory).transpose()?;
-        let memory = memory.map_or(String::new(), |it| format!("{it:.1} MiB"));
-        let (name, rate) = (&side.latencies.name, side.throughput());
-        line(&format!(
-            "| {name} | {rate:.0} | {median} | {p99} | {memory} |"
-        ))?;
-    }
-    line("")?;
     let [tm, toolbox, _] = &sides;
     let rate = tm.throughput() / toolbox.throughput();
     at_least("Times Toolbox's throughput", rate, 2.0)?;

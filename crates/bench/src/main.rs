@@ -17,9 +17,12 @@ mod mock;
 mod program;
 mod report;
 mod retail;
+mod search;
+mod sql;
 mod stage;
 mod stdio;
 mod stored;
+mod waiting;
 
 use std::path::PathBuf;
 
@@ -63,6 +66,9 @@ enum Part {
     Bodies,
     Crowd,
     Conversations,
+    Waiting,
+    Sql,
+    Search,
     Gateway,
     Retail,
 }
@@ -101,6 +107,9 @@ fn main() -> Result {
             Part::Bodies => measure_rows(bodies::ROWS)?,
             Part::Crowd => measure_rows(crowd::ROWS)?,
             Part::Conversations => conversations::measure(&stage, options.usual_size)?,
+            Part::Waiting => waiting::measure(&stage)?,
+            Part::Sql => sql::measure(&stage)?,
+            Part::Search => search::measure(&stage)?,
             Part::Gateway => gateway::measure(&stage)?,
             Part::Retail => match &options.retail_data {
                 Some(data) => retail::measure(&stage, data, options.usual_size)?,

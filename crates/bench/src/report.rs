@@ -11,6 +11,7 @@ pub fn line(text: &str) -> Result {
 
 pub fn time(milliseconds: f64) -> String {
     match milliseconds {
+        ..2.0 => format!("{milliseconds:.2} ms"),
         ..100.0 => format!("{milliseconds:.1} ms"),
         ..1000.0 => format!("{milliseconds:.0} ms"),
         _ => format!("{:.2} s", milliseconds / 1000.0),

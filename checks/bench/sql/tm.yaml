@@ -1,0 +1,2 @@
+databases:
+  billing: {url: "{{ secrets.BENCH_POSTGRES_URL }}"}

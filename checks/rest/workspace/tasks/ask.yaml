@@ -1,0 +1,2 @@
+description: Waits for a person.
+handler: return await ctx.approve("Go on?")
