@@ -241,3 +241,14 @@ fn a_hash_stays_text_and_a_program_that_is_stopped_is_quoted() {
         &["took more than 3s", "It had said: locked"],
     );
 }
+
+#[test]
+fn output_in_another_encoding_is_text_and_other_bytes_are_kept() {
+    let project = with_command("{run: [cat, printed]}");
+    let result = |bytes: &[u8]| {
+        std::fs::write(project.path("printed"), bytes).unwrap();
+        call(&project, 0, "t", json!({}))["result"].take()
+    };
+    assert_eq!(result(b"Le caf\xe9 est ferm\xe9."), "Le café est fermé.");
+    assert_eq!(result(b"\xff\x00\x01")["base64"], "/wAB");
+}

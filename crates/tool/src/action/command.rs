@@ -1,6 +1,7 @@
 //! A tool's command: its words from the arguments, and its output as a result.
 
-use http::HeaderMap;
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue};
 use serde_json::{Map, Value, json};
 use toolmill_payload::Payload;
 use toolmill_script::{Part, Template};
@@ -118,7 +119,14 @@ fn output(stdout: &[u8]) -> Payload {
     match parsed {
         Some(json) => json,
         None if stdout.is_empty() => json!("").into(),
-        None => decode_body(&HeaderMap::new(), stdout).value,
+        None if stdout.contains(&0) || stdout.starts_with(b"%PDF-") => {
+            decode_body(&HeaderMap::new(), stdout).value
+        }
+        // A program such as grep passes on the lines of a file that is not in UTF-8.
+        None => {
+            let text = [(CONTENT_TYPE, HeaderValue::from_static("text/plain"))];
+            decode_body(&HeaderMap::from_iter(text), stdout).value
+        }
     }
 }
 
