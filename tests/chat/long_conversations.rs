@@ -24,6 +24,9 @@ fn limited_model() -> Server {
         let words = Vec::from_iter(last["content"].as_str().unwrap().rsplit([' ', '\n']));
         match words[..] {
             _ if is_for_summary(request) => model::says("They went through some ids."),
+            [id, tool @ ("read" | "write"), ..] if request.text().contains("search_tools") => {
+                model::calls(&[("call_tool", json!({"name": tool, "arguments": {"id": id}}))])
+            }
             [id, tool @ ("read" | "write"), ..] => model::calls(&[(tool, json!({"id": id}))]),
             _ => model::says(&"Here is what I found. ".repeat(30)),
         }
@@ -78,6 +81,17 @@ fn old_results_are_cut_before_anything_is_summarised() {
         .filter(|it| it["role"] == "tool");
     let are_cut = Vec::from_iter(results.map(|it| it.to_string().contains("Cut to save room")));
     assert_eq!(are_cut, [true, true, false]);
+}
+
+#[test]
+fn a_summary_lists_the_writes_of_a_tool_search_under_their_own_names() {
+    let model = limited_model();
+    let project = workspace_for(&model, ", context_window: 4000")
+        .with("agents/clerk.md", agent("tools: ['*']\ntool_search: true"));
+    chat(&project, &lines(30).join("\n")).exits(0);
+    let opening = turns(&model).pop().unwrap()[1]["content"].take();
+    assert_has(&opening, &[r#"- write {"id":"id-1"} → {"path":"/id-1""#]);
+    assert!(!opening.to_string().contains("call_tool"), "{opening}");
 }
 
 #[test]

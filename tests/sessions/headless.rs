@@ -312,3 +312,18 @@ fn a_run_that_ends_during_a_tool_call_counts_against_a_budget() {
     project.json(1, &ask);
     assert_has(&project.json(1, &ask)["error"], &["is spent"]);
 }
+
+#[test]
+fn a_cli_gets_the_tools_themselves_in_the_place_of_a_tool_search() {
+    let agent = "---\nprovider: full\ntools: [lookup]\ntool_search: true\n---\n";
+    let project = workspace("", "tools; echo Done")
+        .with("tools/lookup.yaml", "description: L\nhandler: return 1")
+        .with("agents/coder.md", agent);
+    project.json(0, &["test-chat", "coder", "Go"]);
+    let offered = project.read("offered.json");
+    let is_offered = |name| offered.contains(&format!("\"{name}\""));
+    assert_eq!(
+        ["lookup", "search_tools", "call_tool"].map(is_offered),
+        [true, false, false]
+    );
+}
