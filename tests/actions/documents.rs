@@ -335,3 +335,28 @@ fn the_warning_about_a_file_goes_with_the_file() {
     std::fs::remove_file(project.path("docs/dead.md")).unwrap();
     assert_eq!(warning(), Value::Null);
 }
+
+#[test]
+fn a_passage_is_the_same_with_any_line_ends() {
+    for end in ["\n", "\r\n", "\r"] {
+        let page = ["# Zoo", "", "## Stripes", "", "A zebra", "has them."].join(end);
+        let project = library().with("docs/zoo.md", page);
+        assert_eq!(
+            find(&project, "zebra"),
+            json!([{"file": "docs/zoo.md", "heading": "Stripes", "line": 5, "text": "A zebra\nhas them."}])
+        );
+    }
+}
+
+#[test]
+fn an_edit_is_seen_anywhere_in_a_large_folder() {
+    let project = library();
+    let page = |number: usize| format!("docs/many/{number}.txt");
+    (0..2500).for_each(|number| project.write(&page(number), "Plain."));
+    assert_eq!(find(&project, "zebra"), json!([]));
+    (0..2500)
+        .step_by(100)
+        .for_each(|number| project.write(&page(number), "A zebra."));
+    let found = call(&project, 0, "find", json!({"q": "zebra", "n": 100}));
+    assert_eq!(found["result"].as_array().unwrap().len(), 25);
+}

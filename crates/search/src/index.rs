@@ -1,9 +1,10 @@
-//! SQLite's full-text index of a set of files, which each search first brings up to date.
+//! SQLite's full-text index of a set of files, which each search brings up to date.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::Duration;
 
 use rusqlite::{
@@ -79,11 +80,16 @@ fn hashed(value: impl Hash) -> i64 {
     hasher.finish().cast_signed()
 }
 
+fn stamp_of_all(files: &[(i64, String)]) -> i64 {
+    let stamps = files.iter().map(|(stamp, _)| *stamp);
+    stamps.fold(0, i64::wrapping_add)
+}
+
 impl Index {
     /// Finds the best `limit` passages for `search` in the files that `documents` lists. It blocks.
     pub fn search(
         &self,
-        documents: impl Fn() -> Vec<String>,
+        documents: impl Fn() -> Vec<String> + Sync,
         search: &str,
         limit: u32,
     ) -> std::result::Result<Found, String> {
@@ -93,7 +99,23 @@ impl Index {
         ));
         let attempt = || {
             let mut connection = self.open(&file)?;
-            self.update(&mut connection, &documents)?;
+            let index = connection.transaction()?;
+            let known: Option<i64> =
+                index.query_one("SELECT max(stamp) FROM state", [], |row| row.get(0))?;
+            if self.is_frozen && known.is_some_and(|stamp| stamp != UNREAD) {
+                return find(&index, search, limit);
+            }
+            // Most often no file has changed, so the search need not wait for that check.
+            let mut present = Vec::new();
+            let found = thread::scope(|scope| {
+                scope.spawn(|| present = self.stamped(documents()));
+                find(&index, search, limit)
+            })?;
+            if known == Some(stamp_of_all(&present)) {
+                return Ok(found);
+            }
+            index.finish()?;
+            self.update(&mut connection, present)?;
             find(&connection.transaction()?, search, limit)
         };
         let found = attempt().or_else(|error| match error.sqlite_error_code() {
@@ -121,7 +143,7 @@ impl Index {
                     if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
                         && connection.is_autocommit() =>
                 {
-                    std::thread::sleep(Duration::from_millis(10))
+                    thread::sleep(Duration::from_millis(10))
                 }
                 other => other?,
             }
@@ -145,27 +167,26 @@ impl Index {
         hashed((path, facts, self.max_bytes))
     }
 
-    fn update(
-        &self,
-        connection: &mut Connection,
-        documents: impl Fn() -> Vec<String>,
-    ) -> Result<()> {
-        let known: Option<i64> =
-            connection.query_one("SELECT max(stamp) FROM state", [], |row| row.get(0))?;
-        if self.is_frozen && known.is_some_and(|stamp| stamp != UNREAD) {
-            return Ok(());
-        }
-        let mut present = Vec::from_iter(
-            documents()
-                .into_iter()
-                .map(|path| (self.stamp(&path), path)),
-        );
-        let mut whole = present
-            .iter()
-            .fold(0_i64, |sum, (stamp, _)| sum.wrapping_add(*stamp));
-        if known == Some(whole) {
-            return Ok(());
-        }
+    /// Each of `paths` with its stamp. In a large folder, reading those takes longer than a search.
+    fn stamped(&self, paths: Vec<String>) -> Vec<(i64, String)> {
+        const MOST_THREADS: usize = 4;
+        const SMALLEST_SHARE: usize = 1000;
+        let share = paths.len().div_ceil(MOST_THREADS).max(SMALLEST_SHARE);
+        let mut files = Vec::from_iter(paths.into_iter().map(|path| (UNREAD, path)));
+        thread::scope(|scope| {
+            for files in files.chunks_mut(share) {
+                scope.spawn(|| {
+                    for (stamp, path) in files {
+                        *stamp = self.stamp(path);
+                    }
+                });
+            }
+        });
+        files
+    }
+
+    fn update(&self, connection: &mut Connection, mut present: Vec<(i64, String)>) -> Result<()> {
+        let mut whole = stamp_of_all(&present);
         let index = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let mut stale: HashMap<String, i64> = index
             .prepare("SELECT path, stamp FROM files")?
@@ -237,6 +258,7 @@ impl Index {
         }
         let bytes = std::fs::read(&full)?;
         let text = decode(&bytes, None).text;
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
         match kind.to_str() {
             Some("md" | "markdown" | "mdx") => passages.markdown(&text),
             Some("html" | "htm") => html::read(&text, passages),

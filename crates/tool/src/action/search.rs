@@ -19,7 +19,7 @@ const MOST_PASSAGES: u32 = 100;
 pub async fn search_documents(
     context: Context<'_>,
     (name, root): (&str, &Path),
-    documents: impl Fn() -> Vec<String> + Send + 'static,
+    documents: impl Fn() -> Vec<String> + Send + Sync + 'static,
     (query, limit): (String, u32),
 ) -> Result<Found, String> {
     let workspace = context.workspace;
