@@ -2,15 +2,18 @@
 
 use std::sync::LazyLock;
 
-use regex::Regex;
+use indexmap::IndexSet;
+// Each call of a SQL tool from the command line compiles the pattern, which this crate does far sooner than `regex`.
+use regex_lite::Regex;
 
-/// What may hold a colon that starts no parameter, and then a parameter.
+/// What may hold a colon that starts no parameter, and then a parameter. An open comment takes the rest, since
+/// looking for its end again at each further `/*` would take quadratic time.
 const TOKEN: &str = r#"(?xs)
-    (?<comment> --[^\n]* | /\*.*?\*/ )
-    | (?-u:\b)[eE]'(?:\\.|''|[^'\\])*' | '[^']*' | "[^"]*" | `[^`]*`
+    (?<comment> --[^\n]* | /\*.*?(?:\*/|\z) )
+    | \b[eE]'(?:\\.|''|[^'\\])*' | '[^']*' | "[^"]*" | `[^`]*`
     | (?<dollars> \$(?:[A-Za-z_][A-Za-z0-9_]*)?\$ )
     | ::+ | [A-Za-z0-9_$]+:*
-    | :(?<name> [A-Za-z_][A-Za-z0-9_]* ) (?<null_test> [\ \t\r\n]+(?i-u:is[\ \t\r\n]+(?:not[\ \t\r\n]+)?null\b) )?
+    | :(?<name> [A-Za-z_][A-Za-z0-9_]* ) (?<null_test> [\ \t\r\n]+(?i:is[\ \t\r\n]+(?:not[\ \t\r\n]+)?null\b) )?
     | [^\ \t\r\n]"#;
 
 #[expect(
@@ -30,10 +33,11 @@ pub struct Statement {
 
 impl Statement {
     pub fn parse(written: &str) -> Result<Self, &'static str> {
-        let (mut text, mut parameters) = (String::new(), Vec::new());
+        let (mut text, mut parameters) = (String::new(), IndexSet::new());
         let (mut at, mut has_ended, mut is_empty) = (0, false, true);
-        while let Some(found) = TOKENS.captures_at(written, at) {
-            let whole = found.get_match();
+        while let Some(found) = TOKENS.captures_at(written, at)
+            && let Some(whole) = found.get(0)
+        {
             let (space, mut token) = (&written[at..whole.start()], whole.as_str());
             if found.name("dollars").is_some() {
                 let inside = written[whole.end()..].find(token);
@@ -65,10 +69,7 @@ impl Statement {
             // PostgreSQL cannot infer a type from `IS NULL`, so that test gets a parameter of its own.
             let null_test = found.name("null_test");
             let parameter = (name.as_str(), null_test.is_some());
-            if !parameters.contains(&parameter) {
-                parameters.push(parameter);
-            }
-            let number = parameters.iter().take_while(|it| **it != parameter).count() + 1;
+            let number = parameters.insert_full(parameter).0 + 1;
             text += &match null_test {
                 Some(test) => format!("CAST(${number} AS text){}", test.as_str()),
                 None => format!("${number}"),
@@ -98,6 +99,13 @@ mod tests {
             "select $1::int, é=$2, $1 where (CAST($3 AS text) IS not NULL or x in ($2))"
         );
         assert_eq!(statement.names, ["a", "b", "b"]);
+    }
+
+    #[test]
+    fn a_comment_that_is_not_closed_takes_the_rest() {
+        let statement = Statement::parse("select :a /* :b; /* :c").unwrap();
+        assert_eq!(statement.text, "select $1 /* :b; /* :c");
+        assert_eq!(statement.names, ["a"]);
     }
 
     #[test]
