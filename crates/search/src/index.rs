@@ -1,8 +1,8 @@
 //! SQLite's full-text index of a set of files, which each search brings up to date.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use std::time::Duration;
 use rusqlite::{
     Connection, ErrorCode, Result, Transaction, TransactionBehavior, params, params_from_iter,
 };
+use rustix::fs::{AtFlags, statat};
 use serde::Serialize;
 use toolmill_text::{decode, human_bytes, name_digest};
 
@@ -78,6 +79,11 @@ fn hashed(value: impl Hash) -> i64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish().cast_signed()
+}
+
+/// The folder and the name of `path`.
+fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
 }
 
 fn stamp_of_all(files: &[(i64, String)]) -> i64 {
@@ -151,20 +157,20 @@ impl Index {
         Ok(connection)
     }
 
-    /// A number that changes when the file does.
-    fn stamp(&self, path: &str) -> i64 {
-        let file = self.root.join(path).metadata().ok();
-        let facts = file.map(|it| {
-            (
-                it.len(),
-                it.ino(),
-                it.mtime(),
-                it.mtime_nsec(),
-                it.ctime(),
-                it.ctime_nsec(),
-            )
-        });
-        hashed((path, facts, self.max_bytes))
+    /// Gives each of `files` a number that changes when the file does.
+    fn stamp(&self, files: &mut [(i64, String)]) {
+        for files in files.chunk_by_mut(|(_, one), (_, next)| split(one).0 == split(next).0) {
+            // Looking a name up in an open folder takes half the time of a whole path.
+            let folder = File::open(self.root.join(split(&files[0].1).0)).ok();
+            for (stamp, path) in files {
+                let stat = |folder| statat(folder, split(path).1, AtFlags::empty()).ok();
+                let facts = folder.as_ref().and_then(stat).map(|it| {
+                    let times = (it.st_mtime, it.st_mtime_nsec, it.st_ctime, it.st_ctime_nsec);
+                    (it.st_size, it.st_ino, times)
+                });
+                *stamp = hashed((&path, facts, self.max_bytes));
+            }
+        }
     }
 
     /// Each of `paths` with its stamp. In a large folder, reading those takes longer than a search.
@@ -175,11 +181,7 @@ impl Index {
         let mut files = Vec::from_iter(paths.into_iter().map(|path| (UNREAD, path)));
         thread::scope(|scope| {
             for files in files.chunks_mut(share) {
-                scope.spawn(|| {
-                    for (stamp, path) in files {
-                        *stamp = self.stamp(path);
-                    }
-                });
+                scope.spawn(|| self.stamp(files));
             }
         });
         files
