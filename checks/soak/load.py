@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import outside
 
@@ -107,7 +108,8 @@ def agent_run(client: Client, mark: str) -> None:
 
 
 def chat_in_the_console(client: Client, mark: str) -> None:
-    events = client.text("POST /console/agents/clerk/chat", {"input": mark})
+    route = "POST /console/agents/clerk/chat"
+    events = client.text(route, {"input": mark}, idempotency_key=uuid4().hex)
     last = json.loads(events.rsplit("data: ", 1)[1])
     answer = client.api(f"GET /runs/{last['debugId']}")["answer"]
     assert json.loads(answer) == invoice(mark), events
