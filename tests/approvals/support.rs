@@ -21,28 +21,16 @@ pub struct Bank {
 /// The user's last message is a plan: for each turn, the tools to call with their arguments. The answer
 /// is all the results.
 fn follow_plan(request: &Request) -> Response {
-    let body = request.json();
-    let messages = body["messages"].as_array().unwrap();
-    let asked = messages
-        .iter()
-        .rposition(|it| it["role"] == "user")
-        .unwrap();
-    let text = |message: &Value| message["content"].as_str().unwrap().to_owned();
-    let Ok(plan) = serde_json::from_str::<Vec<Vec<(String, Value)>>>(&text(&messages[asked]))
-    else {
-        return model::says(&format!("You said {}", text(&messages[asked])));
+    let last = model::last_exchange(request);
+    let Ok(plan) = serde_json::from_str::<Vec<Vec<(String, Value)>>>(&last.message) else {
+        return model::says(&format!("You said {}", last.message));
     };
-    let with_role = |role: &'static str| {
-        messages[asked..]
-            .iter()
-            .filter(move |it| it["role"] == role)
-    };
-    match plan.get(with_role("assistant").count()) {
+    match plan.get(last.turns) {
         Some(turn) => model::calls(&Vec::from_iter(
             turn.iter()
                 .map(|(tool, args)| (tool.as_str(), args.clone())),
         )),
-        None => model::says(&Vec::from_iter(with_role("tool").map(text)).join(" | ")),
+        None => model::says(&last.results.join(" | ")),
     }
 }
 

@@ -61,24 +61,13 @@ pub struct Shop {
 /// The user's last message is a plan: for each turn, the tools to call with their `n`. A call gets the
 /// last key that the model was shown. The answer is all the results.
 fn follow_plan(request: &Request) -> Response {
-    let body = request.json();
-    let messages = body["messages"].as_array().unwrap();
-    let asked = messages
-        .iter()
-        .rposition(|it| it["role"] == "user")
-        .unwrap();
-    let text = |message: &Value| message["content"].as_str().unwrap().to_owned();
-    let plan: Vec<Vec<(String, Value)>> = serde_json::from_str(&text(&messages[asked])).unwrap();
-    let with_role = |role: &'static str| {
-        messages[asked..]
-            .iter()
-            .filter(move |it| it["role"] == role)
+    let last = model::last_exchange(request);
+    let plan: Vec<Vec<(String, Value)>> = serde_json::from_str(&last.message).unwrap();
+    let Some(turn) = plan.get(last.turns) else {
+        return model::says(&last.results.join(" "));
     };
-    let results = Vec::from_iter(with_role("tool").map(text));
-    let Some(turn) = plan.get(with_role("assistant").count()) else {
-        return model::says(&results.join(" "));
-    };
-    let parsed = results
+    let parsed = last
+        .results
         .iter()
         .flat_map(|it| serde_json::from_str::<Value>(it));
     let key = parsed

@@ -102,6 +102,11 @@ impl Payload {
         self.as_parsed().is_some_and(Value::is_null)
     }
 
+    /// Whether jq takes it for true.
+    pub fn is_truthy(&self) -> bool {
+        !matches!(*self.value(), Value::Null | Value::Bool(false))
+    }
+
     /// Its compact JSON text.
     pub fn json(&self) -> Cow<'_, str> {
         match &self.0 {

@@ -12,7 +12,7 @@ use rusqlite::{
 };
 use rustix::fs::{AtFlags, statat};
 use serde::Serialize;
-use toolmill_text::{decode, human_bytes, name_digest};
+use toolmill_text::{decode, human_bytes, name_digest, unix_line_ends};
 
 use crate::passages::{Passage, Passages};
 use crate::{html, pdf, terms};
@@ -259,8 +259,7 @@ impl Index {
             }));
         }
         let bytes = std::fs::read(&full)?;
-        let text = decode(&bytes, None).text;
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let text = unix_line_ends(&decode(&bytes, None).text);
         match kind.to_str() {
             Some("md" | "markdown" | "mdx") => passages.markdown(&text),
             Some("html" | "htm") => html::read(&text, passages),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Response, Server};
+use crate::{Request, Response, Server};
 
 /// A tm.yaml whose default preset is the model `small-1` of the provider `mock`, not streamed.
 /// `presets` comes last, so that a test can append more of them.
@@ -33,4 +33,27 @@ pub fn calls(calls: &[(&str, Value)]) -> Response {
     let message =
         json!({"role": "assistant", "content": null, "tool_calls": calls.collect::<Value>()});
     reply(message, "tool_calls")
+}
+
+/// A conversation from the user's last message on.
+pub struct LastExchange {
+    pub message: String,
+    /// How often the model has replied to it.
+    pub turns: usize,
+    /// The results of the calls in those replies.
+    pub results: Vec<String>,
+}
+
+pub fn last_exchange(request: &Request) -> LastExchange {
+    let body = request.json();
+    let messages = body["messages"].as_array().unwrap();
+    let asked = messages.iter().rposition(|it| it["role"] == "user");
+    let messages = &messages[asked.unwrap()..];
+    let text = |message: &Value| message["content"].as_str().unwrap().to_owned();
+    let with_role = |role: &'static str| messages.iter().filter(move |it| it["role"] == role);
+    LastExchange {
+        message: text(&messages[0]),
+        turns: with_role("assistant").count(),
+        results: with_role("tool").map(text).collect(),
+    }
 }

@@ -5,6 +5,8 @@ mod json;
 
 use std::io::{self, ErrorKind};
 
+use url::{Host, Url};
+
 pub use encoding::{DecodedText, decode, is_charset};
 pub use json::{plain_text, referred_schema};
 
@@ -35,6 +37,11 @@ pub fn excerpt(text: &str, max_bytes: usize) -> String {
     } else {
         line
     }
+}
+
+/// `text` with each line's end as `\n`.
+pub fn unix_line_ends(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// A size such as `512 B` or `1.5 MiB`.
@@ -110,6 +117,16 @@ pub fn is_listed(list: &str, name: &str) -> bool {
 /// Whether a request with this method only reads, unless its tool says otherwise.
 pub fn method_reads(method: &str) -> bool {
     matches!(method, "GET" | "HEAD" | "OPTIONS")
+}
+
+/// Whether `url` names this machine.
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
 }
 
 /// Whether the header `name`, in lower case, is about one connection, so that a proxy does not pass it on.

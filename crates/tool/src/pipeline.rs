@@ -44,7 +44,9 @@ impl<'a> Call<'a> {
         let mut result = Payload::default();
         let mut response = Payload::default();
         let (mut more, mut answer) = (None, None);
-        scope.set("args", args.clone());
+        if tool.has_api_call() {
+            scope.set("args", args.clone());
+        }
         if let Some(action) = &tool.action {
             let (started, call) = (
                 Instant::now(),

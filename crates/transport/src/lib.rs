@@ -27,7 +27,8 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::Semaphore;
 use toolmill_secrets::Redactor;
-use url::{Host, Url};
+use toolmill_text::is_loopback;
+use url::Url;
 
 pub use body::{DecodedBody, decode_body};
 pub use density::{MOST_LAYERS, check as check_density, count_values, count_values_with_strings};
@@ -216,15 +217,6 @@ impl Transport {
         slot.get_or_init(|| build_client(direct))
             .as_ref()
             .map_err(|reason| Error::Setup(reason.clone()))
-    }
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
     }
 }
 

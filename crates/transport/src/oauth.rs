@@ -12,10 +12,10 @@ use rmcp::transport::auth::{
 };
 use serde_json::{Value, json};
 use toolmill_secrets::Redactor;
-use toolmill_text::excerpt;
+use toolmill_text::{excerpt, is_loopback};
 use url::{Url, form_urlencoded};
 
-use crate::{Request, Rules, Transport, is_loopback};
+use crate::{Request, Rules, Transport};
 
 const AUTH_METHODS: &str = "token_endpoint_auth_methods_supported";
 

@@ -8,10 +8,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toolmill_script::Template;
-use toolmill_text::excerpt;
+use toolmill_text::{excerpt, unix_line_ends};
 use wildmatch::WildMatch;
 
-use crate::files::unix_line_ends;
 use crate::front_matter::{BODY, parse_markdown};
 use crate::hook::HookFile;
 use crate::listing::NameOf;

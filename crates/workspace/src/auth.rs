@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 use toolmill_script::Template;
-use url::{Host, Url};
+use toolmill_text::is_loopback;
+use url::Url;
 
 use crate::hook::check_jq;
 use crate::json::child;
@@ -362,12 +363,6 @@ impl AuthorizationCodeFile {
 
 fn is_loopback_address(text: &str) -> bool {
     Url::parse(text).is_ok_and(|url| {
-        let is_here = match url.host() {
-            Some(Host::Domain(name)) => name == "localhost",
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            None => false,
-        };
-        is_here && url.scheme() == "http" && url.port().is_some_and(|port| port != 0)
+        is_loopback(&url) && url.scheme() == "http" && url.port().is_some_and(|port| port != 0)
     })
 }

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use toolmill_text::{DecodedText, decode, human_bytes};
+use toolmill_text::{DecodedText, decode, human_bytes, unix_line_ends};
 use walkdir::WalkDir;
 
 use crate::document::Document;
@@ -60,10 +60,6 @@ impl Source {
         })?;
         Ok(Self::new(path, unix_line_ends(&text)))
     }
-}
-
-pub(crate) fn unix_line_ends(text: &str) -> String {
-    text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// All of `source`, or `None` if it has more than `most` bytes.

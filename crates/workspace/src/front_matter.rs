@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use serde_json::Value;
-use toolmill_text::is_listed;
+use toolmill_text::{is_listed, unix_line_ends};
 
 use crate::document::{Document, Location};
-use crate::files::{Source, unix_line_ends};
+use crate::files::Source;
 use crate::{Problem, is_made_of, yaml};
 
 pub(crate) const BODY: &str = "/~body";

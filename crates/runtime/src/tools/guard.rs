@@ -68,7 +68,7 @@ async fn applies(run: &RunContext, name: &str, rule: &ApprovalRule, args: &Value
         .jq(condition, &args.clone().into(), None, args, limits)
         .await
     {
-        Ok(result) => !matches!(result.into_value(), Value::Null | Value::Bool(false)),
+        Ok(result) => result.is_truthy(),
         Err(error) => {
             run.notice(format!(
                 "{name}: its condition for an approval failed, so the call needs one: {error}."

@@ -60,11 +60,11 @@ impl ActionCall<'_> {
                 ));
             }
         }
-        let tight = String::from_iter(statement.text.to_lowercase().split_whitespace());
+        let tight = || String::from_iter(statement.text.to_lowercase().split_whitespace());
         for (number, name) in (1..).zip(&statement.names) {
             // The list would be one value, which matches nothing.
             if values.real.get(name).is_some_and(Value::is_array)
-                && tight.contains(&format!("in(${number})"))
+                && tight().contains(&format!("in(${number})"))
             {
                 return Err(format!(
                     "`in (:{name})` cannot take a list. In the query, write `= any(:{name})` for PostgreSQL, or `in (select value from json_each(:{name}))` for SQLite."

@@ -6,10 +6,9 @@ use http::HeaderMap;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 use toolmill_api::{Error, Result};
+use toolmill_payload::hash_of;
 use toolmill_runtime::{RequestContext, queue_task};
-use toolmill_text::hex;
 use toolmill_tool::Scope;
 use toolmill_workspace::Task;
 
@@ -67,7 +66,7 @@ pub fn verify(
     let id =
         delivery_id(&secret, headers, body, Timestamp::now()).map_err(WebhookError::Unverified)?;
     Ok(Delivery {
-        id: hex(&Sha256::digest(id)),
+        id: hash_of(&id),
         is_ping: header(headers, "x-github-event") == Some("ping"),
         task,
     })
@@ -113,9 +112,6 @@ impl Delivery {
                 self.task.file
             ))
         })?;
-        Ok(!matches!(
-            result.into_value(),
-            Value::Null | Value::Bool(false)
-        ))
+        Ok(result.is_truthy())
     }
 }

@@ -4,10 +4,9 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 use toolmill_script::{Reference, Template};
-use toolmill_text::{decode, excerpt, human_bytes};
+use toolmill_text::{decode, excerpt, human_bytes, unix_line_ends};
 
 use super::spreadsheet;
-use crate::files::unix_line_ends;
 use crate::filling::{evaluate, fill_strings, fill_template};
 use crate::{decode_text, json, read_at_most};
 
