@@ -54,7 +54,7 @@ pub use reply::{Reply, ToolCall, Usage};
 pub use testing::{TestCase, TestMode, TestOptions, TestReport};
 
 #[cfg(doctest)]
-#[doc = include_str!("../docs/library.md")]
+#[doc = include_str!("../docs/reference/library.md")]
 struct Manual;
 
 static THIS_PROGRAM: OnceLock<PathBuf> = OnceLock::new();

@@ -16,7 +16,7 @@ const [tm, documents, scratch, ...only] = process.argv.slice(2);
 
 /**
  * `accepted` is how many calls the judge must accept: with the required arguments, and with the optional
- * ones too. docs/import.md gives the reasons for the rest. A slow one is imported, and called only if named.
+ * ones too. docs/reference/import.md gives the reasons for the rest. A slow one is imported, and called only if named.
  * @type {{file: string, operations: number, accepted: number[], isSlow?: boolean}[]}
  */
 const DOCUMENTS = [

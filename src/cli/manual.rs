@@ -80,7 +80,7 @@ fn with_usage(page: &str, command: &clap::Command) -> String {
 
 fn see_also(command: &clap::Command) -> String {
     let text = if command.get_name() == "tm" {
-        "The manual, which a release has in share/doc/toolmill. Its docs/configuration.md lists the settings and the environment variables."
+        "The manual, which a release has in share/doc/toolmill. Its docs/reference/configuration.md lists the settings and the environment variables."
     } else {
         "\\fBtm\\fR(1)"
     };

@@ -1,4 +1,4 @@
-//! Any series of patches, beside a model of the rules in docs/stored-agents.md.
+//! Any series of patches, beside a model of the rules in docs/reference/stored-agents.md.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;

@@ -1,4 +1,4 @@
-//! The rules of docs/architecture.md that the compiler does not hold.
+//! The rules of docs/contributing/architecture.md that the compiler does not hold.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -83,7 +83,8 @@ fn no_type_has_methods_in_more_than_three_files() {
 
 #[test]
 fn the_page_lists_every_crate() {
-    let page = std::fs::read_to_string(checkout().join("docs/architecture.md")).unwrap();
+    let page =
+        std::fs::read_to_string(checkout().join("docs/contributing/architecture.md")).unwrap();
     for entry in checkout().join("crates").read_dir().unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();
         assert!(page.contains(&format!("| `{name}` |")), "{name} has no row");

@@ -6,6 +6,8 @@
 //! | `yaml` or `sh` that starts with `# PATH`, or `markdown PATH` | Written, checked, and run if it is a tool, an agent or tests |
 //! | `json` | Parsed. With `json from COMMAND`, its fields are compared with that command's. |
 //! | A language in `NOT_RUN` | Left alone |
+//!
+//! `DOCS_PAGE=guides/sql cargo test --test docs every_example` follows only the pages with that in their path.
 #![expect(
     clippy::unwrap_used,
     clippy::panic,
@@ -30,8 +32,14 @@ use reader::Reader;
 /// Each with its reason.
 const NOT_RUN: [(&str, &str); 6] = [
     ("text", "a drawing, a message or a part of some output"),
-    ("rust", "src/lib.rs compiles docs/library.md as a doctest"),
-    ("python", "checks/openai runs that of docs/call-an-agent.md"),
+    (
+        "rust",
+        "src/lib.rs compiles docs/reference/library.md as a doctest",
+    ),
+    (
+        "python",
+        "checks/openai runs that of docs/guides/call-an-agent.md",
+    ),
     ("mermaid", "a diagram"),
     ("toml", "another program's manifest"),
     ("nginx", "another program's settings"),
@@ -64,9 +72,13 @@ fn follow(page: &Page) {
 fn every_example_holds() {
     let pages = pages();
     assert!(pages.iter().flat_map(Page::blocks).count() > 50);
-    let failed = pages
+    let wanted = std::env::var("DOCS_PAGE").unwrap_or_default();
+    let is_chosen = |page: &&Page| !page.runs_programs() && page.name.contains(&wanted);
+    let chosen = Vec::from_iter(pages.iter().filter(is_chosen));
+    assert!(!chosen.is_empty(), "no page has `{wanted}` in its path");
+    let failed = chosen
         .iter()
-        .filter(|it| !it.runs_programs() && catch_unwind(|| follow(it)).is_err());
+        .filter(|it| catch_unwind(|| follow(it)).is_err());
     assert_eq!(Vec::from_iter(failed.map(|it| &it.name)), [""; 0]);
 }
 

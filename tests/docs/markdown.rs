@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use walkdir::WalkDir;
+
 pub struct Page {
     /// From the checkout.
     pub name: String,
@@ -21,8 +23,11 @@ pub fn checkout() -> &'static Path {
 }
 
 pub fn pages() -> Vec<Page> {
-    let files = checkout().join("docs").read_dir().unwrap();
-    let names = files.map(|it| format!("docs/{}", it.unwrap().file_name().display()));
+    let files = WalkDir::new(checkout().join("docs")).sort_by_file_name();
+    let names = files.into_iter().map(|entry| {
+        let path = entry.unwrap().into_path();
+        path.strip_prefix(checkout()).unwrap().display().to_string()
+    });
     let names = names.filter(|it| it.ends_with(".md"));
     let read = |name: String| Page {
         text: std::fs::read_to_string(checkout().join(&name)).unwrap(),
@@ -37,15 +42,24 @@ fn fence(line: &str) -> Option<&str> {
 }
 
 impl Page {
+    /// The README and the guides start in an empty folder, and the other pages in a copy of the example.
+    pub fn starts_from_nothing(&self) -> bool {
+        self.name == "README.md" || self.name.starts_with("docs/guides/")
+    }
+
     /// Whether its examples need Python, and the right to make a network namespace.
     pub fn runs_programs(&self) -> bool {
-        ["docs/existing-agent.md", "docs/programs.md"].contains(&self.name.as_str())
+        [
+            "docs/guides/existing-agent.md",
+            "docs/reference/programs.md",
+        ]
+        .contains(&self.name.as_str())
     }
 
     /// The programs besides tm that its examples start.
     pub fn programs(&self) -> &'static [&'static str] {
         match self.name.as_str() {
-            "docs/command-tools.md" => &["grep", "tee"],
+            "docs/guides/command-tools.md" => &["grep", "tee"],
             _ if self.runs_programs() => &["python3"],
             _ => &[],
         }

@@ -11,16 +11,6 @@ use crate::commands::{STAND_INS, Treatment, program, treatment};
 use crate::markdown::{Page, checkout};
 use crate::mocks;
 
-const FROM_NOTHING: [&str; 8] = [
-    "README.md",
-    "docs/whole-jobs.md",
-    "docs/require-approval.md",
-    "docs/run-a-task.md",
-    "docs/sql.md",
-    "docs/command-tools.md",
-    "docs/document-search.md",
-    "docs/tool-search.md",
-];
 const QUESTION: &str = "\"Is INV-2026-001 paid?\"";
 
 pub struct Reader<'a> {
@@ -41,13 +31,12 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// The README and these guides start in an empty folder, and the other pages in a copy of the example.
     pub fn new(page: &'a Page) -> Self {
         let mock = mocks::start();
-        let project = if FROM_NOTHING.contains(&page.name.as_str()) {
-            Project::empty()
-        } else if page.runs_programs() {
+        let project = if page.runs_programs() {
             mocks::workspace_with_programs(&mock)
+        } else if page.starts_from_nothing() {
+            Project::empty()
         } else {
             mocks::workspace(&mock)
         };
@@ -67,7 +56,7 @@ impl<'a> Reader<'a> {
 
     pub fn file(&mut self, path: &str, text: &str) {
         let is_settings = matches!(path, "tm.yaml" | ".env");
-        if is_settings && !FROM_NOTHING.contains(&self.page.name.as_str()) {
+        if is_settings && !self.page.starts_from_nothing() {
             // These name real hosts, so nothing runs with them.
             let alone = Project::new("").with(path, text);
             self.expect(0, "tm check", alone.tm(&["check"]));

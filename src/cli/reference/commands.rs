@@ -1,4 +1,4 @@
-//! docs/commands.md, from the grammar.
+//! docs/reference/commands.md, from the grammar.
 
 use clap::{Arg, Command};
 

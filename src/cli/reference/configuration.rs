@@ -1,4 +1,4 @@
-//! docs/configuration.md, from the JSON Schemas.
+//! docs/reference/configuration.md, from the JSON Schemas.
 
 use std::collections::BTreeSet;
 
