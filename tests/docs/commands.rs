@@ -11,6 +11,11 @@ pub enum Treatment {
     Exempt,
 }
 
+/// The programs besides tm that a guide may start. They must be on the machine.
+pub const GUIDE_PROGRAMS: [&str; 8] = [
+    "cp", "curl", "cut", "git", "grep", "mkdir", "openssl", "tee",
+];
+
 /// By their start, each with its reason.
 const PARSED: [(&str, &str); 11] = [
     (
@@ -39,7 +44,7 @@ const PARSED: [(&str, &str); 11] = [
 ];
 
 /// Other people's programs.
-const EXEMPT: [&str; 11] = [
+const EXEMPT: [&str; 10] = [
     "cargo",
     "codex",
     "createdb",
@@ -50,7 +55,6 @@ const EXEMPT: [&str; 11] = [
     "sha256sum",
     "source",
     "tar",
-    "touch",
 ];
 
 /// What a page says, and what runs in its place. `{mock}` is the mocks' address.
@@ -69,6 +73,19 @@ pub const STAND_INS: [(&str, &str); 5] = [
 pub fn program(line: &str) -> &str {
     let mut words = line.split_whitespace();
     words.find(|it| !it.contains('=')).unwrap_or_default()
+}
+
+/// Whether the line only changes the variables of the reader's shell.
+pub fn sets_variables(line: &str) -> bool {
+    matches!(program(line), "export" | "unset" | ".")
+}
+
+/// Every command of a guide runs, so the lists of exceptions do not apply.
+pub fn treatment_in_guide(line: &str) -> Treatment {
+    match program(line) {
+        "sqlite3" => Treatment::Sqlite,
+        _ => Treatment::Run,
+    }
 }
 
 pub fn treatment(line: &str) -> Option<Treatment> {

@@ -3,9 +3,14 @@
 //! | A fenced block of | Is |
 //! |---|---|
 //! | `sh`, or `console` after `$ ` | Run line by line; `commands.rs` lists the exceptions. A line must succeed unless its comment says `exit code N`. |
-//! | `yaml` or `sh` that starts with `# PATH`, or `markdown PATH` | Written, checked, and run if it is a tool, an agent or tests |
+//! | `yaml`, `python` or `sh` that starts with `# PATH`, or `markdown PATH` | Written and checked. Outside a guide, a tool, an agent or tests are also run. |
+//! | `text output` | Looked for, line by line, in what the last commands printed. `…` stands for any text. |
 //! | `json` | Parsed. With `json from COMMAND`, its fields are compared with that command's. |
 //! | A language in `NOT_RUN` | Left alone |
+//!
+//! A guide starts in an empty folder, and all its commands run, in one shell. Only its model is a mock.
+//! `reader.rs` fills in what a reader would copy from earlier output: `tm_...`, `ID`, `DEBUG_ID`, the server's address
+//! and the demo's folder.
 //!
 //! `DOCS_PAGE=guides/sql cargo test --test docs every_example` follows only the pages with that in their path.
 #![expect(
@@ -53,6 +58,8 @@ fn follow(page: &Page) {
             reader.file(path, &block.text);
         } else if matches!(block.language, "sh" | "console") {
             reader.commands(&block.commands());
+        } else if (block.language, block.label) == ("text", "output") {
+            reader.output(&block.text);
         } else if block.language == "json" {
             reader.json(&block.text, block.label.strip_prefix("from "));
         } else {
@@ -102,6 +109,7 @@ fn a_wrong_example_is_noticed() {
         ("yaml\n# tools/a.yaml\nhandler: throw 'broken'", "broken"),
         ("yaml\nvars: {}", "nothing tries"),
         ("text\ntm check", "nothing tries"),
+        ("text output\n1 passed", "`1 passed` is not in"),
         ("json from tm check --json\n{\"faults\": []}", "faults"),
     ] {
         let page = Page {

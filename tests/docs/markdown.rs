@@ -4,6 +4,8 @@ use std::path::Path;
 
 use walkdir::WalkDir;
 
+use crate::commands::GUIDE_PROGRAMS;
+
 pub struct Page {
     /// From the checkout.
     pub name: String,
@@ -42,9 +44,13 @@ fn fence(line: &str) -> Option<&str> {
 }
 
 impl Page {
+    pub fn is_guide(&self) -> bool {
+        self.name.starts_with("docs/guides/")
+    }
+
     /// The README and the guides start in an empty folder, and the other pages in a copy of the example.
     pub fn starts_from_nothing(&self) -> bool {
-        self.name == "README.md" || self.name.starts_with("docs/guides/")
+        self.name == "README.md" || self.is_guide()
     }
 
     /// Whether its examples need Python, and the right to make a network namespace.
@@ -57,12 +63,15 @@ impl Page {
     }
 
     /// The programs besides tm that its examples start.
-    pub fn programs(&self) -> &'static [&'static str] {
-        match self.name.as_str() {
-            "docs/guides/command-tools.md" => &["grep", "tee"],
-            _ if self.runs_programs() => &["python3"],
-            _ => &[],
+    pub fn programs(&self) -> Vec<&'static str> {
+        let mut programs = Vec::new();
+        if self.is_guide() {
+            programs.extend(GUIDE_PROGRAMS);
         }
+        if self.runs_programs() {
+            programs.push("python3");
+        }
+        programs
     }
 
     pub fn blocks(&self) -> Vec<Block<'_>> {
@@ -98,6 +107,7 @@ impl Block<'_> {
         let first = first.split([';', ',', '\n']).next().unwrap();
         match self.language {
             "markdown" => Some(self.label).filter(|it| it.ends_with(".md")),
+            "python" => Some(first).filter(|it| it.ends_with(".py")),
             "yaml" => Some(first).filter(|it| it.ends_with(".yaml")),
             "sh" => Some(first).filter(|it| *it == ".env"),
             _ => None,

@@ -47,6 +47,11 @@ fn chat(request: &Value) -> Response {
         model::says(r#"{"city": "Lyon"}"#)
     } else if last["role"] == "user" && offers("getInvoice") {
         model::calls(&[("getInvoice", json!({"id": "INV-2026-001"}))])
+    } else if request["messages"][0]
+        .to_string()
+        .contains("Always give the amount")
+    {
+        model::says("Yes, all 1250 of it is paid.")
     } else {
         model::says("Yes, it is paid.")
     }
@@ -70,7 +75,20 @@ fn mcp(request: &Request) -> Response {
     Response::json(200, answer)
 }
 
-/// For the end of a tm.yaml.
+/// For the end of a guide's tm.yaml, in the place of the reader's model.
+pub fn model_settings(mock: &Server) -> String {
+    let url = &mock.url;
+    format!(
+        "
+providers:
+  mock: {{kind: openai-chat, base_url: '{url}/v1'}}
+  openai: {{base_url: '{url}/v1'}}
+presets: {{default: {{provider: mock, model: small-1}}}}
+"
+    )
+}
+
+/// For the end of any other tm.yaml.
 pub fn models_and_servers(mock: &Server) -> String {
     let (url, server) = (&mock.url, json!({"url": format!("{}/mcp", mock.url)}));
     format!(
@@ -131,6 +149,18 @@ pub fn workspace(mock: &Server) -> Project {
     project
 }
 
+/// The home folder of a guide's reader, with an empty folder `guide` to work in.
+pub fn home() -> Project {
+    let home = Project::empty()
+        .with(".curlrc", "fail\nsilent\nshow-error\n")
+        .with(
+            ".gitconfig",
+            "[user]\nname = Test\nemail = test@example.com\n",
+        );
+    std::fs::create_dir(home.path("guide")).unwrap();
+    home
+}
+
 /// A folder with an agent in Python, whose calls to OpenAI go to the mock.
 pub fn workspace_with_programs(mock: &Server) -> Project {
     let url = &mock.url;
@@ -147,7 +177,8 @@ pub fn link_programs(project: &Project, names: &[&str]) {
     let path = std::env::var_os("PATH").unwrap();
     for name in names {
         let mut candidates = std::env::split_paths(&path).map(|it| it.join(name));
-        let program = candidates.find(|it| it.is_file()).unwrap();
+        let program = candidates.find(|it| it.is_file());
+        let program = program.unwrap_or_else(|| panic!("the manual's examples need {name}"));
         std::fs::create_dir_all(project.path("bin")).unwrap();
         std::os::unix::fs::symlink(program, project.path("bin").join(name)).unwrap();
     }
