@@ -1,5 +1,4 @@
 //! Agents behind an application, through `tm serve` on SQLite.
-#![cfg(unix)]
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod completions;

@@ -9,7 +9,6 @@ mod failures;
 mod formats;
 mod handlers;
 mod hosted_models;
-#[cfg(unix)]
 mod interruptions;
 mod ledger;
 mod long_conversations;

@@ -96,11 +96,8 @@ fn a_ref_reads_only_files_within_the_documents_folder() {
         ("#/nothing".to_owned(), "#/nothing leads nowhere"),
         ("#/x-loop".to_owned(), "back to itself"),
     ];
-    #[cfg(unix)]
-    {
-        std::os::unix::fs::symlink(&outside, rig.project.path("api/link.yaml")).unwrap();
-        refused.push(("link.yaml".to_owned(), "within the document's folder"));
-    }
+    std::os::unix::fs::symlink(&outside, rig.project.path("api/link.yaml")).unwrap();
+    refused.push(("link.yaml".to_owned(), "within the document's folder"));
     let path = |(n, (target, _)): (usize, &(String, &str))| {
         format!("\n  /{n}: {{get: {{parameters: [$ref: '{target}']}}}}")
     };

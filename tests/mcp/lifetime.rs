@@ -158,7 +158,6 @@ fn neither_silence_nor_a_subscription_keeps_a_server_alive() {
     }
 }
 
-#[cfg(unix)]
 #[test]
 fn a_client_that_dies_has_its_runs_cancelled() {
     let model = Server::replying([stalled()]);
@@ -174,7 +173,6 @@ fn a_client_that_dies_has_its_runs_cancelled() {
     assert_eq!(stored_statuses(&project), json!(["cancelled"]));
 }
 
-#[cfg(unix)]
 #[test]
 fn a_signal_cancels_the_runs_and_ends_the_server() {
     for (signal, closes_stdin) in [("TERM", false), ("TERM", true), ("INT", false)] {

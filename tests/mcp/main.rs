@@ -3,7 +3,6 @@
 
 mod client_config;
 mod edits;
-#[cfg(unix)]
 mod golden;
 mod handshakes;
 mod lifetime;

@@ -1,5 +1,4 @@
 //! From production back to tests, through the real binary: feedback, search, scores and saved cases.
-#![cfg(unix)]
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod feedback;

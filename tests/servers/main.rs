@@ -1,5 +1,4 @@
 //! The tools of other MCP servers, through the real binary.
-#![cfg(unix)]
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod agents;

@@ -1,5 +1,4 @@
 //! `tm serve` and the commands around it, through the real binary on SQLite.
-#![cfg(unix)]
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod access;

@@ -2,6 +2,7 @@
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -178,9 +179,7 @@ impl LoginFile {
     /// Keeps every other change out, of this process or another, until the file that it gives is dropped.
     async fn lock(&self) -> Result<File, String> {
         let mut folder = DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
-        let made = folder.recursive(true).create(self.folder());
+        let made = folder.mode(0o700).recursive(true).create(self.folder());
         let lock = made.and_then(|()| File::create(self.path.with_extension("lock")));
         let (lock, began) = (
             lock.map_err(|error| self.file_error(error))?,
