@@ -16,21 +16,21 @@ use super::{CommandContext, inspect, live};
 
 #[derive(Subcommand)]
 pub enum Approvals {
-    /// Show what waits: each call with its request, each prompt as a diff, each session with its command
+    /// Show the pending requests: tool calls, changes to prompts, and starts of coding CLIs
     List {
-        /// Include those that were decided or have lapsed
+        /// Include requests that were decided or have expired
         #[arg(long)]
         all: bool,
-        /// How many of the oldest that wait, and of the newest others. Default: 500
+        /// Show at most this many pending requests, the oldest ones, and as many of the newest others. Default: 500
         #[arg(short = 'n', long)]
         limit: Option<u32>,
     },
-    /// Let a run go on, apply a proposal, or let a program start
+    /// Approve a request: continue its run, apply its change or start its coding CLI
     Approve { id: String },
-    /// Turn it down, for good
+    /// Reject a request. This cannot be undone
     Reject {
         id: String,
-        /// What the model of a waiting run is told
+        /// The reason, which the model of a waiting run is told
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
     },

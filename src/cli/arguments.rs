@@ -26,13 +26,13 @@ use super::tools::Tools;
 #[command(
     name = "tm",
     version,
-    after_help = "Start with `tm demo`, or `tm init` for a workspace of your own."
+    after_help = "Start with `tm demo`, or `tm init` for a workspace of your own. `tm help COMMAND` explains a command."
 )]
 pub struct Cli {
-    /// Look for the workspace from DIR upward
+    /// Look for the workspace in DIR and the folders above it
     #[arg(short = 'C', value_name = "DIR", global = true, display_order = 100)]
     pub folder: Option<PathBuf>,
-    /// Lay this entry of `environments` over tm.yaml
+    /// Apply this entry of `environments` in tm.yaml
     #[arg(
         long,
         value_name = "NAME",
@@ -41,7 +41,7 @@ pub struct Cli {
         display_order = 100
     )]
     pub env: Option<String>,
-    /// Print one JSON object
+    /// Print the result as one JSON object
     #[arg(long, global = true, display_order = 100)]
     pub json: bool,
     #[command(subcommand)]
@@ -50,16 +50,16 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show the whole product on a bundled example
+    /// Take a tour of tm on a bundled example
     Demo(Demo),
-    /// Write a starter workspace
+    /// Create a workspace with a tool, an agent and a passing test
     Init {
-        /// Default: the current folder
+        /// The folder for the workspace. Default: the current folder
         dir: Option<PathBuf>,
     },
     /// Print the JSON Schemas of the workspace's files, for editors
     Schema {
-        /// Default: all of them, in one object
+        /// The kind of file. Default: all kinds, in one object
         kind: Option<SchemaKind>,
     },
     #[command(flatten)]
@@ -69,7 +69,7 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Print the man page, or write one for each command
     Man {
-        /// The folder for all the pages, such as ~/.local/share/man/man1
+        /// Write all the pages to this folder, such as ~/.local/share/man/man1
         dir: Option<PathBuf>,
     },
 }
@@ -78,29 +78,29 @@ pub enum Command {
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum InWorkspace {
-    /// Check every definition
+    /// Check the workspace's files for mistakes
     Check,
-    /// Write tool files from an OpenAPI document or a curl command
+    /// Write tool files from an OpenAPI document, a curl command or a database
     #[command(subcommand)]
     Import(Import),
     /// Sign in to an MCP server or a service with OAuth
     Login(Login),
-    /// Forget the login to an MCP server or a service
+    /// Sign out of an MCP server or a service
     Logout { name: String },
     /// Run a tool directly, exactly as a chat would
     TestTool(TestTool),
     /// Run an agent on a message, or chat with it
     TestChat(TestChat),
-    /// Run an agent of your own, in any language, and store what it does as a run
+    /// Run an existing agent program, in any language, and store its trace
     Exec(Exec),
-    /// Run the cases under tests/, live or from their recordings
+    /// Run the test cases, live or from their recordings
     Test(Test),
-    /// Run the same cases on two agents, presets or prompts
+    /// Run the same test cases on two agents, presets or prompts
     Compare(Compare),
     /// Show the trace of a run
     #[command(override_usage = "tm inspect <DEBUG_ID> [--save-test [NAME]] [OPTIONS]")]
     Inspect(Inspect),
-    /// Continue an interrupted or waiting run, without repeating the writes that it completed
+    /// Continue an interrupted or waiting run, without repeating its writes
     Resume(Resume),
     /// List stored runs, the newest first
     Runs(Runs),
@@ -116,44 +116,44 @@ pub enum InWorkspace {
         #[command(subcommand)]
         command: Option<Tasks>,
     },
-    /// Manage agents
+    /// List, save, roll back, import and export agents
     Agents {
         #[command(subcommand)]
         command: Option<Agents>,
     },
-    /// Open an agent in this terminal: its coding CLI, or a chat
+    /// Open an agent in this terminal, in its coding CLI or as a chat
     Spawn(Spawn),
-    /// List, read, type into and stop the sessions that agents_spawn started
+    /// List, read, type into and stop coding CLI sessions
     Sessions {
         #[command(subcommand)]
         command: Option<Sessions>,
     },
-    /// Show a session in this terminal, and type into it
+    /// Show a coding CLI session in this terminal, and type into it
     Attach {
         #[arg(value_name = "SESSION")]
         id: String,
     },
-    /// Decide what waits for a person
+    /// Approve or reject pending requests
     Approvals {
         #[command(subcommand)]
         command: Option<Approvals>,
     },
-    /// List the built-in roles and experts
+    /// List the built-in roles and experts that an agent can build on
     Roles(Search),
     /// List the models that have a preset or a price
     Models(Search),
-    /// Show tokens and cost
+    /// Show the tokens that were used, and their cost
     Usage(Usage),
-    /// Load model prices
+    /// Import the prices of models
     #[command(subcommand)]
     Prices(Prices),
-    /// Serve the workbench, or the workspace's tools, over MCP on stdio
+    /// Serve tm's operations, or the workspace's tools, over MCP on stdio
     Mcp(Mcp),
     #[command(flatten)]
     Team(Team),
-    /// Call one of the workbench's MCP tools, and print its reply
+    /// Call one of tm's own MCP tools, and print its reply
     Call {
-        /// Such as create_sandbox_agent
+        /// The MCP tool's name, such as create_sandbox_agent
         name: String,
         #[command(flatten)]
         args: ToolArguments,
@@ -196,10 +196,10 @@ pub struct Demo {
 
 #[derive(Args)]
 pub struct ToolArguments {
-    /// key=value (typed by the schema), key:=json, or key@FILE
+    /// key=value (converted to the schema's type), key:=JSON, or key@FILE
     #[arg(value_name = "ARGUMENT")]
     pub items: Vec<String>,
-    /// All the arguments as a JSON object, from a file, or from stdin
+    /// All the arguments as one JSON object: inline, from @FILE, or from stdin with -
     #[arg(long, value_name = "JSON|@FILE|-")]
     pub args: Option<String>,
 }
@@ -209,16 +209,16 @@ pub struct RunFlags {
     /// Send reads only; stub every write
     #[arg(long)]
     pub dry_run: bool,
-    /// The end user that the run is booked to
+    /// The end user that the run is for
     #[arg(long, value_name = "ID", allow_negative_numbers = true)]
     pub user: Option<String>,
     /// Send the variable NAME as the end user's secret of that name; repeatable
     #[arg(long, value_name = "NAME")]
     pub user_secret: Vec<String>,
-    /// Let fakes/NAME.yaml answer for its service; repeatable
+    /// Use fakes/NAME.yaml in place of its service; repeatable
     #[arg(long, value_name = "NAME", conflicts_with = "remote")]
     pub fake: Vec<String>,
-    /// Run it on the server in TM_SERVER, as that has it published
+    /// Run on the server in TM_SERVER, with the files that were published there
     #[arg(long)]
     pub remote: bool,
 }
@@ -226,25 +226,25 @@ pub struct RunFlags {
 #[derive(Args)]
 #[command(after_help = "With no arguments, the tool's `args_fixture` is used.")]
 pub struct TestTool {
-    /// As `tm tools list` shows it
+    /// The tool's name, as `tm tools list` shows it
     pub name: String,
     #[command(flatten)]
     pub args: ToolArguments,
     #[command(flatten)]
     pub run: RunFlags,
-    /// Replace the tool's `volatile` fields
+    /// Replace the values of the tool's `volatile` fields
     #[arg(long)]
     pub mask: bool,
-    /// Show long values whole, and response headers; in JSON, also times and ids
+    /// Show long values in full, and response headers; with --json, also times and ids
     #[arg(short, long)]
     pub verbose: bool,
 }
 
 #[derive(Args)]
 pub struct TestChat {
-    /// As `tm agents list` shows it
+    /// The agent's key, as `tm agents list` shows it
     pub key: String,
-    /// `-` reads it from stdin. Leave it out to chat
+    /// The message, or `-` to read it from stdin. Leave it out to start a chat
     pub message: Option<String>,
     /// Attach an image or a PDF to the first message; repeatable
     #[arg(long, value_name = "PATH")]
@@ -255,7 +255,7 @@ pub struct TestChat {
 
 #[derive(Args)]
 pub struct Search {
-    /// Only those that mention this
+    /// List only the entries that contain this text
     pub search: Option<String>,
 }
 
@@ -263,71 +263,71 @@ pub struct Search {
 pub enum Agents {
     /// List the agents
     List {
-        /// Include disposable ones
+        /// Include sandbox agents
         #[arg(long, alias = "include-sandbox")]
         all: bool,
     },
-    /// Show all the fields of one
+    /// Show all the fields of an agent
     Show { key: String },
-    /// Create a saved agent, or patch the one named
+    /// Create a stored agent, or change an existing one
     Save(Box<Save>),
-    /// Delete a stored agent; its history stays
+    /// Delete a stored agent, and keep its history
     Delete {
         key: String,
-        /// Kept in the history
+        /// Why you are deleting it, for the history
         #[arg(long)]
         reason: Option<String>,
     },
     /// List a stored agent's versions
     History { key: String },
-    /// Compare two versions; by default, the newest with the one before
+    /// Compare two versions of a stored agent; by default, the last two
     Diff {
         key: String,
         from: Option<u32>,
         to: Option<u32>,
     },
-    /// Go back to a version, or undo the last change or a deletion
+    /// Restore a version of a stored agent; by default, undo its last change or its deletion
     Rollback {
         key: String,
         #[arg(id = "to", value_name = "VERSION")]
         version: Option<u32>,
-        /// Kept in the history
+        /// Why you are restoring it, for the history
         #[arg(long)]
         reason: Option<String>,
     },
     /// Write a stored agent as an agent file
     Export {
         key: String,
-        /// Default: agents/KEY.md in the workspace; `-` is stdout
+        /// The file to write, or `-` for stdout. Default: agents/KEY.md in the workspace
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
         /// Replace the file if it exists
         #[arg(long)]
         force: bool,
     },
-    /// Save agents from Markdown files: ours, or those of .claude/agents
+    /// Create stored agents from agent files, or from the files in .claude/agents
     Import {
         /// Files or folders
         #[arg(default_value = ".claude/agents")]
         paths: Vec<PathBuf>,
     },
-    /// List what an agent remembers
+    /// List the notes that an agent keeps across runs
     Notes {
         key: String,
-        /// Those of this end user
+        /// List the notes for this end user
         #[arg(long, value_name = "ID")]
         user: Option<String>,
     },
-    /// Delete what an agent remembers
+    /// Delete an agent's notes
     Forget {
         key: String,
         /// A note's id
         #[arg(required_unless_present = "all")]
         note: Option<i64>,
-        /// Every note, or with --user every note of that user
+        /// Delete every note, or with --user every note for that user
         #[arg(long, conflicts_with = "note")]
         all: bool,
-        /// Those of this end user
+        /// The end user that the notes are for
         #[arg(long, value_name = "ID")]
         user: Option<String>,
     },
@@ -336,21 +336,21 @@ pub enum Agents {
 #[derive(Args)]
 #[command(after_help = "A field that is left out is unchanged, and \"\" clears it.")]
 pub struct Save {
-    /// The saved agent to patch
+    /// The stored agent to change. Leave it out to create one
     pub key: Option<String>,
-    /// A new agent's key is made from it
+    /// The agent's name. A new agent's key is made from it
     #[arg(long)]
     pub name: Option<String>,
-    /// Shown in lists
+    /// What the agent is for
     #[arg(long)]
     pub description: Option<String>,
-    /// See `tm roles`
+    /// A built-in role or expert from `tm roles`
     #[arg(long)]
     pub role: Option<String>,
-    /// The persona, added after the role's
+    /// The agent's prompt, which follows the role's instructions
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub prompt: Option<String>,
-    /// The persona, from a file
+    /// Read the prompt from this file
     #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
     pub prompt_file: Option<PathBuf>,
     /// A preset, in place of a provider and a model
@@ -359,13 +359,13 @@ pub struct Save {
     /// A model API or a coding CLI
     #[arg(long)]
     pub provider: Option<String>,
-    /// Alone, it replaces the preset's model
+    /// The model's name. Without --provider, it replaces the preset's model
     #[arg(long)]
     pub model: Option<String>,
-    /// One of the provider's levels of reasoning
+    /// How much the model reasons, such as low, medium or high
     #[arg(long, value_name = "LEVEL")]
     pub effort: Option<String>,
-    /// Names or globs, separated by commas
+    /// The tools that it may call, as names or globs separated by commas
     #[arg(long, value_name = "LIST")]
     pub tools: Option<String>,
     /// Folders under skills/, separated by commas
@@ -378,20 +378,20 @@ pub struct Save {
         hide_possible_values = true, num_args = 0..=1, default_missing_value = "true"
     )]
     pub memory: Option<bool>,
-    /// Refuse the patch unless the agent is at this version
+    /// Refuse the change unless the agent is at this version
     #[arg(long, value_name = "N")]
     pub expected_version: Option<u32>,
-    /// Kept in the history
+    /// Why you are saving it, for the history
     #[arg(long)]
     pub reason: Option<String>,
-    /// Any fields of `agents_save` as a JSON object; flags win over it
+    /// Any fields of the MCP tool `agents_save`, as a JSON object. Flags win over it
     #[arg(long, value_name = "JSON|@FILE|-")]
     pub args: Option<String>,
 }
 
 #[derive(Args)]
 pub struct Usage {
-    /// What each row is
+    /// What to group the rows by
     #[arg(long, default_value = "agent", value_parser = one_of::<Grouping>(["user", "agent", "model", "day"]))]
     pub by: Grouping,
     /// The first day, in UTC
@@ -416,8 +416,9 @@ pub struct Usage {
 
 #[derive(Subcommand)]
 pub enum Prices {
-    /// Write prices.json from a catalogue in LiteLLM's format; tm.yaml's prices still win
+    /// Write prices.json from a catalogue in LiteLLM's format. Prices in tm.yaml win over it
     Import {
+        /// The catalogue
         #[arg(value_name = "FILE|URL", default_value = PRICE_CATALOGUE)]
         source: String,
     },
@@ -425,16 +426,16 @@ pub enum Prices {
 
 #[derive(Args)]
 pub struct Mcp {
-    /// Serve the workspace's own tools instead of the workbench's
+    /// Serve the workspace's tools instead of tm's operations
     #[arg(long)]
     pub tools: bool,
-    /// Stub every write of those tools
+    /// With --tools: send reads only; stub every write
     #[arg(long, requires = "tools")]
     pub dry_run: bool,
     /// What the client may do
     #[arg(long, default_value = "admin", value_parser = roles())]
     pub role: Role,
-    /// Print the settings with which this client starts the server, with the other flags given
+    /// Do not serve, but print the settings that make this client start `tm mcp` with the other flags
     #[arg(long, value_name = "CLIENT")]
     pub print_config: Option<Client>,
 }

@@ -17,28 +17,28 @@ use super::{CommandContext, live};
 #[derive(Args)]
 #[command(after_help = "Example: tm exec --dry-run -- python agent.py \"Refund invoice 7\"")]
 pub struct Exec {
-    /// Send reads only; stub every write, and keep the command from the rest of the network
+    /// Send reads only; stub every write, and block the program's other network access
     #[arg(long)]
     dry_run: bool,
-    /// Send its model calls to this provider. Default: the built-in one of each call's format
+    /// Send the program's model calls to this provider. Default: the built-in provider for each call's format
     #[arg(long, value_name = "NAME")]
     provider: Option<String>,
-    /// Set VARIABLE to a URL that leads to the service NAME and adds its credentials; repeatable
+    /// Set VARIABLE to a URL that forwards to the service NAME and adds its credentials; repeatable
     #[arg(long, value_name = "VARIABLE=NAME", value_parser = service)]
     service: Vec<(String, String)>,
-    /// Let it reach HOST:PORT or a Unix socket directly, also in a dry run; repeatable
+    /// Let the program reach HOST:PORT or a Unix socket directly, even in a dry run; repeatable
     #[arg(long, value_name = "ADDRESS", value_parser = |it: &str| AllowedAddress::parse(it).ok_or(AllowedAddress::HELP))]
     allow: Vec<AllowedAddress>,
-    /// Take requests such as "POST api.example.com/search" for reads, which a dry run sends; repeatable
+    /// Count a request such as "POST api.example.com/search" as a read, so that a dry run sends it; repeatable
     #[arg(long, value_name = "REQUEST", value_parser = |it: &str| RoutePattern::parse_read(it).ok_or(RoutePattern::HELP_FOR_READ))]
     read: Vec<RoutePattern>,
-    /// Let fakes/NAME.yaml answer for its service; repeatable
+    /// Use fakes/NAME.yaml in place of its service; repeatable
     #[arg(long, value_name = "NAME")]
     fake: Vec<String>,
-    /// Leave the network open to it in a dry run. What bypasses the gateway is then sent
+    /// Leave the network open in a dry run. A request that bypasses tm's gateway is then really sent
     #[arg(long)]
     no_isolate: bool,
-    /// The end user that the run is booked to
+    /// The end user that the run is for
     #[arg(long, value_name = "ID", allow_negative_numbers = true)]
     user: Option<String>,
     /// The program and its arguments

@@ -1,27 +1,24 @@
 //! `tm init`.
 
+mod advice;
+
 use std::path::Path;
 
 use serde_json::json;
 use toolmill_api::{Error, Reply, Result};
 use toolmill_workspace::{settings_files, write_whole};
 
+use self::advice::Advice;
+use super::context::CommandContext;
 use super::output::Output;
 use super::style::safe;
 
 const STARTER: &[(&str, &str)] = embedded_files!("starter/":
     "tm.yaml", "tools/daysBetween.yaml", "tools/getUser.yaml.example", "agents/assistant.md",
+    "tests/daysBetween.yaml",
 );
 
 const DOT_ENV: &str = "# Secrets, as NAME=value. Keep this file out of git.\n";
-
-const NEXT: &str = "
-  tm test-tool daysBetween from=2026-01-01 to=2026-12-25
-  tm test-chat assistant \"How many days are there from 2026-01-01 to 2026-12-25?\"
-  tm check
-
-The chat downloads the embedded model once, unless you name another in tm.yaml.
-";
 
 /// Writes a file whole, and makes the folders that it needs.
 pub fn write(path: &Path, text: impl AsRef<[u8]>) -> Result<()> {
@@ -38,22 +35,31 @@ pub fn run(folder: &Path) -> Result<Output> {
     }
     let has_new_rule = ignore_secrets(&folder.join(".gitignore"))?;
     let mut written = Vec::new();
+    let mut kept = Vec::new();
     // tm.yaml goes last, so that a start that fails half way can be repeated.
     for (name, text) in STARTER.iter().copied().chain([(".env", DOT_ENV)]).rev() {
-        if !folder.join(name).exists() {
-            write(&folder.join(name), text)?;
+        let path = folder.join(name);
+        // A link is kept even if it leads nowhere, so that nothing is written through it.
+        if path.symlink_metadata().is_ok() {
+            kept.insert(0, name);
+        } else {
+            write(&path, text)?;
             written.insert(0, name);
         }
     }
     written.extend(has_new_rule.then_some(".gitignore"));
-    let wrote = |name| format!("Wrote {}\n", folder.join(name).display());
-    let mut text: String = written.iter().map(wrote).collect();
-    text += "\nNext";
-    if !folder.as_os_str().is_empty() {
-        text += &format!(", in {}", folder.display());
+
+    let cmd = CommandContext::new(&Path::new(".").join(folder), None, false);
+    let advice = Advice::for_workspace(&cmd.request()?)?;
+    let mut text = String::new();
+    for (verb, names) in [("Wrote", &written), ("Kept your", &kept)] {
+        for name in names {
+            text += &format!("{verb} {}\n", folder.join(name).display());
+        }
     }
-    let reply = Reply::success(json!({"files": written}));
-    Ok(Output::text(reply, safe(&(text + ":" + NEXT))))
+    text += &format!("\n{}", advice.render(folder));
+    let reply = Reply::success(json!({"files": written, "kept": kept, "advice": advice}));
+    Ok(Output::text(reply, safe(&text)))
 }
 
 /// Adds .env to a .gitignore, and tells whether the file had to change.

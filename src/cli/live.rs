@@ -3,7 +3,6 @@
 use std::io::IsTerminal;
 use std::sync::Arc;
 
-use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 use toolmill_api::app_runs::RunEvent;
 use toolmill_payload::Payload;
@@ -11,7 +10,8 @@ use toolmill_runtime::RequestContext;
 use toolmill_text::{excerpt, human_duration};
 use toolmill_trace::{Event, HANDLER, Status};
 
-use super::output::{print, print_raw, tell};
+use super::output::{print, print_raw};
+use super::progress::{ProgressView, TaskProgress};
 use super::style::{DIM, WARN, mark, paint, safe, when};
 use super::{CommandContext, interruption};
 
@@ -32,7 +32,7 @@ pub fn watch(cx: RequestContext, is_chat: bool) -> RequestContext {
 #[derive(Default)]
 pub struct Screen {
     is_mid_line: bool,
-    progress: Option<ProgressBar>,
+    progress: ProgressView,
 }
 
 impl Screen {
@@ -44,7 +44,12 @@ impl Screen {
                 done,
                 total,
                 bytes,
-            } => self.advance(task, *done, *total, *bytes),
+            } => self.progress.advance(TaskProgress {
+                task,
+                done: *done,
+                total: *total,
+                bytes: *bytes,
+            }),
             _ if !is_chat => {}
             Event::Text(text) => self.write(text),
             Event::TurnFinished(_) | Event::Message(_) => self.end_line(),
@@ -134,32 +139,6 @@ impl Screen {
 
     fn tell(&mut self, line: &str) {
         self.end_line();
-        match &self.progress {
-            Some(bar) => bar.suspend(|| tell(line)),
-            None => tell(line),
-        }
-    }
-
-    fn advance(&mut self, task: &str, done: u64, total: u64, bytes: bool) {
-        let bar = self.progress.get_or_insert_with(|| {
-            let counts = if bytes {
-                "{bytes}/{total_bytes} {eta}"
-            } else {
-                "{percent}%"
-            };
-            let style = ProgressStyle::with_template(&format!("{{msg}} {{bar:30}} {counts}"));
-            let bar = ProgressBar::new(total)
-                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-            bar.with_message(safe(task)).with_position(done)
-        });
-        // A log has no bar, so it gets a line for each tenth of a download.
-        let tenth = |count: u64| count.saturating_mul(10) / total.max(1);
-        if bar.is_hidden() && bytes && tenth(done) > tenth(bar.position()) {
-            tell(&format!("{} {}%", safe(task), tenth(done) * 10));
-        }
-        bar.set_position(done);
-        if let Some(bar) = self.progress.take_if(|_| done >= total) {
-            bar.finish_and_clear();
-        }
+        self.progress.tell(line);
     }
 }

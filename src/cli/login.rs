@@ -25,10 +25,10 @@ const LONGEST_WAIT: Duration = Duration::from_secs(600);
 pub struct Login {
     /// An MCP server or a service of tm.yaml
     name: String,
-    /// Ask for this scope besides those that the login has; repeatable
+    /// Ask for this scope too, besides the login's other scopes; repeatable
     #[arg(long, value_name = "SCOPE", value_delimiter = ',')]
     scope: Vec<String>,
-    /// Open no browser, and read from stdin the address at which yours ends up
+    /// Do not open a browser. Open the link yourself, then paste the address that it redirects to
     #[arg(long)]
     no_browser: bool,
 }

@@ -9,6 +9,7 @@ use serde_json::json;
 use toolmill_api::{Error, Reply, Result};
 
 use super::arguments::Cli;
+use super::groups::groups;
 use super::init::write;
 use super::output::Output;
 use super::style::safe;
@@ -62,20 +63,34 @@ fn page(command: &clap::Command) -> Result<String> {
         .manual("Toolmill manual");
     man.render(&mut roff)
         .map_err(|error| Error::Failed(format!("The man page cannot be made: {error}.")))?;
-    Ok(with_usage(&String::from_utf8_lossy(&roff), command) + &see_also(command))
+    Ok(with_own_sections(&String::from_utf8_lossy(&roff), command) + &see_also(command))
 }
 
-/// Replaces the synopsis with that of `--help`, since clap_mangen's has no values for options.
-fn with_usage(page: &str, command: &clap::Command) -> String {
+/// Replaces the synopsis with that of `--help`, since clap_mangen's has no values for options, and
+/// groups the commands as `--help` does.
+fn with_own_sections(page: &str, command: &clap::Command) -> String {
     let usage = command.clone().render_usage().to_string();
     let lines = usage.trim_start_matches("Usage:").lines();
     let forms: Vec<_> = lines.map(|form| form.trim().replace('-', "\\-")).collect();
     let section = |text: &str| match text.split_once('\n') {
         Some(("SYNOPSIS", _)) => format!("SYNOPSIS\n{}", forms.join("\n.br\n")),
+        Some(("SUBCOMMANDS", _)) if command.get_name() == "tm" => grouped_commands(command),
         Some(("EXTRA", notes)) => format!("NOTES\n{notes}"),
         _ => text.to_owned(),
     };
     Vec::from_iter(page.split("\n.SH ").map(section)).join("\n.SH ")
+}
+
+fn grouped_commands(root: &clap::Command) -> String {
+    let mut text = "COMMANDS".to_owned();
+    for (title, commands) in groups(root) {
+        text += &format!("\n.SS {title}");
+        for command in commands {
+            let about = command.get_about().cloned().unwrap_or_default();
+            text += &format!("\n.TP\ntm-{}(1)\n{about}", command.get_name());
+        }
+    }
+    text.replace('-', "\\-")
 }
 
 fn see_also(command: &clap::Command) -> String {

@@ -19,6 +19,7 @@ mod compare;
 mod context;
 mod demo;
 mod exec;
+mod groups;
 mod import;
 mod init;
 mod input;
@@ -30,6 +31,7 @@ mod manual;
 mod mcp;
 pub mod memory;
 mod output;
+mod progress;
 #[cfg(test)]
 mod reference;
 mod remote;
@@ -52,7 +54,7 @@ mod usage;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, ValueEnum};
+use clap::{CommandFactory, FromArgMatches, ValueEnum};
 use serde_json::json;
 use toolmill_api::{Error, Outcome, Reply, Result};
 use toolmill_workspace::FileKind;
@@ -67,7 +69,7 @@ use team::Team;
 const STACK_SIZE: usize = 16 << 20;
 
 pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let cli = match parse_arguments() {
         Ok(cli) => cli,
         Err(error) => return output::usage_error(&error),
     };
@@ -104,6 +106,11 @@ pub fn main() -> ExitCode {
         ))),
     };
     output::finish(result, json)
+}
+
+fn parse_arguments() -> Result<Cli, clap::Error> {
+    let mut matches = groups::with_grouped_help(Cli::command()).try_get_matches()?;
+    Cli::from_arg_matches_mut(&mut matches)
 }
 
 async fn run(cli: Cli) -> Result<Output> {

@@ -13,7 +13,7 @@ use super::arguments::one_of;
 #[derive(Args)]
 pub struct Inspect {
     pub debug_id: String,
-    /// Show long values whole, and response headers
+    /// Show long values in full, and response headers
     #[arg(short, long)]
     pub verbose: bool,
     /// Turn the run into a test case, with its recording, in tests/NAME.yaml
@@ -33,17 +33,17 @@ pub struct Resume {
 pub struct Runs {
     #[command(flatten)]
     pub filter: RunFilter,
-    /// Turn them into test cases, with their recordings, in tests/NAME.yaml
+    /// Turn the listed runs into test cases, with their recordings, in tests/NAME.yaml
     #[arg(long, value_name = "NAME")]
     pub save_tests: Option<String>,
 }
 
 #[derive(Args)]
 pub struct Score {
-    /// YAML with the keys of a test case's `expect`
+    /// A YAML file with the keys of a test case's `expect`
     #[arg(long, value_name = "FILE")]
     pub expect: PathBuf,
-    /// What the scores are stored as. Default: the file's name
+    /// The name to store the scores under. Default: the file's name
     #[arg(long)]
     pub name: Option<String>,
     #[command(flatten)]
@@ -61,34 +61,34 @@ pub struct RunFilter {
     /// Only this task's runs
     #[arg(long, value_name = "NAME", conflicts_with_all = ["agent", "tool"])]
     pub task: Option<String>,
-    /// Only those booked to this end user
+    /// Only this end user's runs
     #[arg(long, value_name = "ID")]
     pub user: Option<String>,
-    /// Only those with this status
+    /// Only runs with this status
     #[arg(long, value_parser = one_of::<Status>(["success", "error", "cancelled", "running", "interrupted", "waiting"]))]
     pub status: Option<Status>,
-    /// Only those with all of these words in their id, user, tools or text
+    /// Only runs with all of these words in their id, user, tools or text
     #[arg(long, value_name = "TEXT")]
     pub search: Option<String>,
-    /// Only those that called this tool
+    /// Only runs that called this tool
     #[arg(long, value_name = "TOOL")]
     pub called: Option<String>,
-    /// Only those in which a tool call failed; with --called, a call of that tool
+    /// Only runs in which a tool call failed; with --called, a call of that tool
     #[arg(long)]
     pub tool_failed: bool,
-    /// Only those from this day (in UTC), time or age on, such as 2026-01-31 or 2h
+    /// Only runs since this day (in UTC), time or age, such as 2026-01-31 or 2h
     #[arg(long, value_name = "WHEN")]
     pub since: Option<String>,
-    /// Only those up to this day, time or age
+    /// Only runs up to this day, time or age
     #[arg(long, value_name = "WHEN")]
     pub until: Option<String>,
-    /// Only those that someone rated so
+    /// Only runs with this rating
     #[arg(long, value_name = "RATING", value_parser = one_of::<Rating>(["up", "down"]))]
     pub feedback: Option<Rating>,
-    /// How many of the newest
+    /// Take this many of the newest runs
     #[arg(short = 'n', long, default_value_t = 20)]
     pub limit: u32,
-    /// This many at random, in place of the newest
+    /// Take this many runs at random, instead of the newest
     #[arg(long, value_name = "COUNT", conflicts_with = "limit", value_parser = clap::value_parser!(u32).range(1..))]
     pub sample: Option<u32>,
 }

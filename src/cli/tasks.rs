@@ -13,7 +13,7 @@ use super::{CommandContext, input, inspect, live, remote};
 
 #[derive(Subcommand)]
 pub enum Tasks {
-    /// Show each task with what starts it, and its last and next run
+    /// List the tasks, each with its trigger and its last and next run
     List,
     /// Run a task now
     Run {
@@ -24,10 +24,10 @@ pub enum Tasks {
         /// Send reads only; stub every write
         #[arg(long)]
         dry_run: bool,
-        /// Let fakes/NAME.yaml answer for its service; repeatable
+        /// Use fakes/NAME.yaml in place of its service; repeatable
         #[arg(long, value_name = "NAME", conflicts_with = "remote")]
         fake: Vec<String>,
-        /// Run it on the server in TM_SERVER, as that has it published
+        /// Run on the server in TM_SERVER, with the files that were published there
         #[arg(long)]
         remote: bool,
     },

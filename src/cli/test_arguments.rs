@@ -10,30 +10,30 @@ use clap::Args;
     after_help = "By default, a case with a recording is replayed and one without runs live. Writes are stubbed."
 )]
 pub struct Test {
-    /// Only the cases with this in their name or file, or with this agent or tool
+    /// Only the cases with this text in their name or file, or that test this agent or tool
     pub filter: Option<String>,
-    /// Run live, and write recordings/
+    /// Run live, and save the recordings under recordings/
     #[arg(long, group = "mode")]
     pub record: bool,
-    /// Replay, go live only for what a recording lacks, and save the result
+    /// Replay, run live only the steps that a recording lacks, and save the result
     #[arg(long, group = "mode")]
     pub refresh: bool,
-    /// Only replay: open no socket, and need no variable
+    /// Only replay, which needs no network and no secrets
     #[arg(long, group = "mode")]
     pub replay: bool,
-    /// Ignore recordings
+    /// Run live, and ignore the recordings
     #[arg(long, group = "mode")]
     pub live: bool,
-    /// Send the recorded reads to the live APIs, and report changed shapes
+    /// Send the recorded reads to the live APIs, and report responses whose shape has changed
     #[arg(long, group = "mode", conflicts_with_all = ["update", "allow_writes", "shard", "junit", "markdown", "baseline", "watch"])]
     pub drift: bool,
-    /// Compare the fakes' responses with the recorded ones of the real services, by shape
+    /// Compare the shape of the fakes' responses with the real services' recorded responses
     #[arg(long, group = "mode", conflicts_with_all = ["update", "allow_writes", "shard", "junit", "markdown", "baseline", "watch"])]
     pub check_fakes: bool,
     /// Run nothing; delete the recordings and snapshots that belong to no case
     #[arg(long, group = "mode", conflicts_with_all = ["filter", "update", "shard", "junit", "markdown", "baseline", "watch"])]
     pub prune: bool,
-    /// Write snapshots in place of comparing them
+    /// Write the snapshots instead of comparing with them
     #[arg(long)]
     pub update: bool,
     /// Really send the writes of cases that run live
@@ -42,10 +42,10 @@ pub struct Test {
     /// Also run each tool with its `args_fixture`
     #[arg(long)]
     pub fixtures: bool,
-    /// How many cases run at once [default: 8, or 1 with --allow-writes]
+    /// How many cases run at once. Default: 8, or 1 with --allow-writes
     #[arg(short, long, value_name = "N")]
     pub jobs: Option<NonZeroU16>,
-    /// Run only the Ith of N parts
+    /// Split the cases into N parts, and run only part I
     #[arg(long, value_name = "I/N", value_parser = shard)]
     pub shard: Option<(usize, usize)>,
     /// Also write a JUnit XML report
@@ -73,19 +73,19 @@ fn shard(text: &str) -> Result<(usize, usize), &'static str> {
 #[derive(Args)]
 #[command(after_help = "Both sides run live, with writes stubbed.")]
 pub struct Compare {
-    /// An agent's key, a preset's key (or preset:KEY), a pending proposal's id, or git:REF
+    /// The first side: an agent's key, a preset's name (or preset:NAME), a pending proposal's id, or git:REF
     pub a: String,
-    /// The same, for the other side
+    /// The second side, in the same forms
     pub b: String,
-    /// Only the cases with this in their name or file
+    /// Only the cases with this text in their name or file
     pub filter: Option<String>,
     /// Give the agent B the prompt in this file; - is stdin
     #[arg(long, value_name = "FILE")]
     pub prompt: Option<PathBuf>,
-    /// Runs of each case on each side [default: its `repeat`, and at least 5]
+    /// How many times each case runs on each side. Default: the case's `repeat`, and at least 5
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
     pub repeat: Option<u32>,
-    /// How many cases run at once [default: 8]
+    /// How many cases run at once. Default: 8
     #[arg(short, long, value_name = "N")]
     pub jobs: Option<NonZeroU16>,
 }

@@ -13,20 +13,20 @@ use super::style::{BOLD, DIM, cell, indent, paint, pretty, safe, table};
 
 #[derive(Subcommand)]
 pub enum Tools {
-    /// List them, with their effect and what their definitions cost a model
+    /// List the tools, each with its effect and the tokens that its definition takes
     List(Filter),
-    /// Show what a model sees of one, and what it sends
+    /// Show the definition that a model gets for a tool, and what the tool sends
     Show { name: String },
 }
 
 #[derive(Args, Default)]
 pub struct Filter {
-    /// Only those with all of these words in their name, description, method or path, the best first
+    /// Only the tools with all of these words in their name, description, method or path, the best match first
     search: Vec<String>,
-    /// Only those that a dry run sends, or only those that it holds back
+    /// Only the tools that read, or only the tools that write
     #[arg(long, value_parser = ["read", "write"])]
     effect: Option<String>,
-    /// Leave out the tools of MCP servers, and start none
+    /// Leave out the tools of MCP servers, so that no server is started
     #[arg(long)]
     no_servers: bool,
 }

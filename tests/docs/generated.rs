@@ -12,10 +12,25 @@ fn completions_need_no_workspace() {
 }
 
 #[test]
+fn the_help_lists_the_commands_by_job() {
+    let help = Project::empty().tm(&["--help"]).exits(0).stdout;
+    let parts = [
+        "\nGet started:\n  demo  ",
+        "\nTest:\n  test  ",
+        "\nOptions:\n",
+        "--json",
+    ];
+    assert_has(&help, &parts);
+    assert_eq!(help.matches("\n  test-tool ").count(), 1, "{help}");
+    assert_eq!(Project::empty().tm(&["help"]).exits(0).stdout, help);
+    assert_eq!(Project::empty().tm(&[]).exits(2).stderr, help);
+}
+
+#[test]
 fn each_command_has_a_man_page() {
     let project = Project::empty();
     let first = project.tm(&["man"]).exits(0).stdout;
-    assert_has(&first, &[".TH tm 1", "tm\\-test\\-tool(1)"]);
+    assert_has(&first, &[".TH tm 1", ".SS Run\n.TP\ntm\\-test\\-tool(1)"]);
     project.tm(&["man", "man/man1"]).exits(0);
     assert_eq!(project.read("man/man1/tm.1"), first);
     assert_has(

@@ -12,6 +12,7 @@ mod fields;
 mod files;
 mod hooks;
 mod hosts;
+mod init;
 mod lost_writes;
 mod mistakes;
 mod network;

@@ -4,48 +4,6 @@ use toolmill_testkit::{Output, Project, Server, assert_has, model};
 use crate::support::*;
 
 #[test]
-fn init_writes_a_starter_that_works_as_it_is() {
-    let project = Project::empty()
-        .with("app/.gitignore", "target")
-        .with("app/.env", "MINE=1");
-    assert_has(
-        &project.tm(&["init", "app"]).exits(0).stdout,
-        &["tm.yaml", "tm test-tool daysBetween"],
-    );
-    assert_eq!(project.read("app/.gitignore"), "target\n.env\n");
-    assert_eq!(project.read("app/.env"), "MINE=1");
-    assert_eq!(
-        project.json(0, &["-C", "app", "check"])["problems"],
-        json!([])
-    );
-    let reply = project.json(0, &["-C", "app", "test-tool", "daysBetween"]);
-    assert_eq!(reply["result"], json!({"days": 59}));
-}
-
-#[test]
-fn the_starters_commented_examples_are_sound() {
-    let project = Project::empty();
-    project.tm(&["init"]).exits(0);
-    let settings = project.read("tm.yaml").replace("#   ", "  ");
-    project.write(
-        "tm.yaml",
-        settings
-            .replace("# presets", "presets")
-            .replace("# services", "services"),
-    );
-    project.write(
-        "tools/getUser.yaml",
-        project.read("tools/getUser.yaml.example"),
-    );
-    project.write(".env", "CRM_TOKEN=1\nOPENAI_API_KEY=2");
-    let checked = project.json(0, &["check"]);
-    assert_eq!(
-        [&checked["tools"], &checked["problems"]],
-        [&json!(2), &json!([])]
-    );
-}
-
-#[test]
 fn the_workspace_is_found_upward_or_by_a_flag() {
     let rig = Rig::new("handler: {file: deep/er/h.js}");
     rig.project.write("deep/er/h.js", "return 1");

@@ -91,41 +91,42 @@ pub struct ModelChoice {
 #[derive(Default, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct AgentFile {
-    /// Shown in lists. Default: the key.
+    /// The name that lists show. Default: the agent's key.
     name: Option<String>,
+    /// What the agent is for. Lists show it.
     description: Option<String>,
-    /// A built-in role or expert, whose persona comes before the prompt.
+    /// A built-in role or expert from `tm roles`. Its instructions come before the agent's own prompt.
     role: Option<String>,
-    /// A preset of tm.yaml. With no preset and no provider: `default`.
+    /// An entry of `presets` in tm.yaml. Default: `default`, unless `provider` is set.
     preset: Option<String>,
-    /// With `model`, instead of a preset.
+    /// The provider to use with `model`, in place of a preset.
     provider: Option<String>,
-    /// Alone, it replaces the preset's model.
+    /// The model's name. Without `provider`, it replaces the preset's model.
     model: Option<String>,
-    /// Such as low, medium or high.
+    /// How much the model reasons, such as low, medium or high.
     reasoning_effort: Option<String>,
     /// One of the provider's `accounts`.
     account: Option<String>,
-    /// The tools that it may call, by name or glob. Absent means none.
+    /// The tools that the agent may call, by name or glob. Default: none.
     tools: Option<Words>,
-    /// Offers the model a search for its tools, in place of all their definitions.
+    /// Lets the model search for its tools, instead of sending it every tool's definition.
     #[serde(default)]
     tool_search: bool,
-    /// Folders under skills/.
+    /// The agent's skills, as the names of folders under skills/.
     skills: Option<Words>,
-    /// Whether it keeps notes from one run to the next.
+    /// Whether the agent keeps notes from one run to the next.
     #[serde(default)]
     memory: bool,
-    /// The most model calls in one run. Default: 10.
+    /// The most model calls in one run. Default: `limits.max_turns`.
     #[schemars(range(min = 1))]
     max_turns: Option<u32>,
     /// A JSON Schema that the answer must fit.
     output_schema: Option<Map<String, Value>>,
-    /// JavaScript over `input` and `ctx` that returns the answer, in place of the model loop.
+    /// The agent handler: JavaScript that gets `input` and `ctx`, and returns the answer in place of a model.
     handler: Option<HookFile>,
-    /// An agent of your own, in any language, that runs in place of the model loop.
+    /// A program of your own, in any language, that answers in place of a model.
     program: Option<ProgramFile>,
-    /// As "#rrggbb".
+    /// The agent's colour, as `"#rrggbb"`.
     color: Option<String>,
 }
 

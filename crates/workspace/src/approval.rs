@@ -135,8 +135,9 @@ pub struct Notification {
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct NotificationFile {
+    /// The tool's name.
     tool: Option<String>,
-    /// They may read `approval.id`, `approval.summary`, `approval.debugId` and `approval.expiresAt`.
+    /// The tool's arguments. Their placeholders may read `approval.id`, `approval.summary`, `approval.debugId` and `approval.expiresAt`.
     #[serde(default)]
     args: Map<String, Value>,
 }

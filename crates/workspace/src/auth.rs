@@ -84,12 +84,13 @@ pub enum ClientAuth {
 pub(crate) struct AuthFile {
     /// A token for `Authorization: Bearer`.
     bearer: Option<String>,
+    /// HTTP basic authentication.
     basic: Option<BasicFile>,
-    /// The client credentials grant.
+    /// OAuth's client credentials grant.
     oauth2: Option<OAuth2File>,
-    /// A request that opens a session. It is sent once, and again after a 401.
+    /// A request that opens a session. It is sent once, and again after a 401 response.
     login: Option<LoginFile>,
-    /// OAuth for a person, who signs in with `tm login`. What is unset is discovered.
+    /// OAuth for a person, who signs in with `tm login`. Settings that you leave out are discovered from the server.
     authorization_code: Option<AuthorizationCodeFile>,
 }
 
@@ -107,30 +108,30 @@ struct OAuth2File {
     token_url: Option<String>,
     client_id: Option<String>,
     client_secret: Option<String>,
-    /// A list, or one text with spaces between the scopes.
+    /// The scopes to ask for, as a list or separated by spaces.
     scopes: Option<Words>,
     /// More fields for the token request, such as `audience`.
     #[serde(default)]
     params: IndexMap<String, Value>,
-    /// Where the id and the secret go. Unset: basic, then the body if that is refused.
+    /// Whether the client's id and secret go in a basic Authorization header or in the body. Default: the header, then the body if that is refused.
     client_auth: Option<ClientAuth>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 struct LoginFile {
-    /// Written as a tool's request is.
+    /// The login request, written like a tool's `request`.
     request: Option<LoginRequestFile>,
-    /// jq that finds the bearer token in the response. Unset: the response's cookies are used.
+    /// A jq filter that finds the bearer token in the response. Without it, the response's cookies are used.
     token: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 struct LoginRequestFile {
-    /// Default: POST.
+    /// The HTTP method. Default: POST.
     method: Option<String>,
-    /// Appended to the service's base URL. An MCP server's login has a `url` instead.
+    /// The path, which is appended to the service's base URL. For an MCP server, use `url` instead.
     path: Option<String>,
     url: Option<String>,
     #[serde(default)]
@@ -145,19 +146,19 @@ struct LoginRequestFile {
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 struct AuthorizationCodeFile {
-    /// The authorization server. A service's endpoints are discovered there, and an MCP server may name no other.
+    /// The authorization server's URL. For a service, the endpoints are discovered there. An MCP server that names another issuer is refused.
     issuer: Option<String>,
-    /// With `token_url`, for a server that publishes no metadata.
+    /// The authorization endpoint. Set it, with `token_url`, if the server publishes no metadata.
     authorization_url: Option<String>,
     token_url: Option<String>,
-    /// A client that was registered beforehand. Unset: tm registers one.
+    /// The id of a client that you have registered. Without it, tm registers a client.
     client_id: Option<String>,
     client_secret: Option<String>,
-    /// The https URL of a client metadata document, which is the client's id where the server supports that.
+    /// The https URL of a client metadata document. It serves as the client's id if the server supports that.
     client_metadata_url: Option<String>,
-    /// Where the id and the secret go. Unset: basic, unless the server's metadata offers only the body.
+    /// Whether the client's id and secret go in a basic Authorization header or in the body. Default: the header, unless the server's metadata offers only the body.
     client_auth: Option<ClientAuth>,
-    /// Unset: those that the server asks for.
+    /// The scopes to ask for. Default: the scopes that the server asks for.
     scopes: Option<Words>,
     /// More fields for the authorization request, such as `audience`.
     #[serde(default)]

@@ -41,7 +41,7 @@ impl Hook {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[schemars(description = "", extend(
     "type" = ["string", "object"],
-    "properties" = {"file": {"type": "string", "description": "A path from the workspace's root."}},
+    "properties" = {"file": {"type": "string", "description": "The JavaScript file, relative to the workspace."}},
     "additionalProperties" = false,
 ))]
 pub(crate) struct HookFile(Value);

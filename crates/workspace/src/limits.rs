@@ -49,19 +49,19 @@ pub(crate) struct Amount(serde_json::Value);
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct LimitsFile {
-    /// The time for one request of a tool. Default: 30s.
+    /// The time limit for one request of a tool. Default: 30s.
     request_timeout: Option<Amount>,
-    /// The time for one call to a model. Default: 10m.
+    /// The time limit for one model call. Default: 10m.
     model_timeout: Option<Amount>,
     /// The largest response, after decompression. Default: 32MiB.
     response_size: Option<Amount>,
-    /// What a model is shown of one tool result. Default: 64KiB.
+    /// How much of one tool result a model is shown. Default: 64KiB.
     tool_result_size: Option<Amount>,
-    /// The computing time of one hook or jq filter. Default: 5s.
+    /// The processor time that one hook or jq filter may use. Default: 5s.
     script_time: Option<Amount>,
-    /// The memory of one hook or jq filter. Default: 256MiB.
+    /// The memory that one hook or jq filter may use. Default: 256MiB.
     script_memory: Option<Amount>,
-    /// Model calls in a run, for agents that set no `max_turns`. Default: 10.
+    /// The most model calls in one run, for agents that set no `max_turns`. Default: 10.
     #[schemars(range(min = 1))]
     max_turns: Option<u32>,
     /// How deep tools and agents may call one another. Default: 4.
@@ -69,36 +69,36 @@ pub(crate) struct LimitsFile {
     max_depth: Option<u32>,
     /// How many runs one run may start, at any depth. Default: 100.
     max_nested_runs: Option<u32>,
-    /// How many tools the hooks of one run may call, at any depth. Default: 10000.
+    /// How many tool calls the hooks of one run may make, at any depth. Default: 10000.
     max_nested_calls: Option<u32>,
-    /// The largest definition file, besides tm.yaml. Default: 4MiB.
+    /// The largest definition file. It does not apply to tm.yaml. Default: 4MiB.
     file_size: Option<Amount>,
     /// The largest image or PDF in a conversation. Default: 20MiB.
     attachment_size: Option<Amount>,
     /// The largest OpenAPI document. Default: 64MiB.
     openapi_size: Option<Amount>,
-    /// The largest request to `tm serve`. It also allows one JSON value for every 16 bytes. Default: 4MiB.
+    /// The largest request to `tm serve`. A request may also hold at most one JSON value for every 16 bytes of this limit. Default: 4MiB.
     server_request_size: Option<Amount>,
-    /// The largest request that runs an agent, with its files as base64. Default: 32MiB.
+    /// The largest request that runs an agent, including its files as base64. Default: 32MiB.
     upload_size: Option<Amount>,
     /// The largest request that publishes a revision. Default: 64MiB.
     sync_size: Option<Amount>,
-    /// How much of large requests one `tm serve` holds at once before it answers 429. Default: 128MiB.
+    /// The total size of the large requests that one `tm serve` handles at once. Beyond it, the server answers 429. Default: 128MiB.
     concurrent_request_size: Option<Amount>,
-    /// How many runs one `tm serve` has under way before it answers 429. Default: 256.
+    /// How many runs one `tm serve` executes at once. Beyond that, it answers 429. Default: 256.
     #[schemars(range(min = 1))]
     concurrent_runs: Option<u32>,
-    /// How many requests one `tm serve` takes from a token of the role `app` in a minute. Default: 6000.
+    /// How many requests a minute one `tm serve` accepts from each token with the role `app`. Default: 6000.
     #[schemars(range(min = 1))]
     token_requests_per_minute: Option<u32>,
-    /// How many runs one `tm serve` starts for one end user of such a token in a minute. Default: 120.
+    /// How many runs a minute one `tm serve` starts for each end user of a token with the role `app`. Default: 120.
     #[schemars(range(min = 1))]
     user_runs_per_minute: Option<u32>,
-    /// How many sessions may be pending or running. Default: 8.
+    /// How many coding CLI sessions may be pending or running. Default: 8.
     live_sessions: Option<u32>,
-    /// How deep sessions may ask for further ones. Default: 2.
+    /// How deep sessions may nest, when the agent of one session starts another. Default: 2.
     session_depth: Option<u32>,
-    /// How long a request waits for a person. Default: 7d for a run, and 15m to start a program.
+    /// How long a request for approval waits before it expires. Default: 7d for a run, and 15m for the start of a coding CLI.
     approval_time: Option<Amount>,
     /// How long runs are kept, such as 30d. Default: for ever.
     run_retention: Option<Amount>,

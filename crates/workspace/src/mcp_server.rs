@@ -68,32 +68,33 @@ pub enum McpAccess {
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct McpServerFile {
-    /// stdio or http, as other clients write it. It may be left out.
+    /// `stdio` or `http`. It is optional, and accepted so that you can paste another client's settings.
     #[serde(rename = "type")]
     kind: Option<String>,
-    /// The program that serves on stdio. No shell reads it.
+    /// The program that serves MCP on stdio. It does not go through a shell.
     command: Option<String>,
+    /// The program's arguments.
     #[serde(default)]
     args: Vec<String>,
-    /// Its variables, besides basics such as PATH and HOME.
+    /// Environment variables for the program, besides basic ones such as PATH and HOME.
     #[serde(default)]
     env: IndexMap<String, String>,
-    /// Its folder, from the workspace's root. Default: that root.
+    /// The program's working folder, relative to the workspace. Default: the workspace.
     cwd: Option<String>,
     /// A streamable HTTP endpoint, in place of `command`.
     url: Option<String>,
-    /// Sent with every request to `url`.
+    /// Headers for every request to `url`.
     #[serde(default)]
     headers: IndexMap<String, String>,
-    /// As a service's `auth`, for a `url`. Unset: the token of `tm login`, if there is one.
+    /// The credentials for `url`. Default: the token from `tm login`, if there is one.
     auth: Option<AuthFile>,
-    /// The time for one call. Default: `limits.request_timeout`.
+    /// The time limit for one call. Default: `limits.request_timeout`.
     timeout: Option<Amount>,
-    /// The time to start and to list its tools. Default: `timeout`, else 60s.
+    /// The time limit for the server to start and list its tools. Default: `timeout` if that is set, or else 60s.
     start_timeout: Option<Amount>,
-    /// How long it is kept while nothing uses it. Default: 10m.
+    /// How long an unused server is kept running. Default: 10m.
     idle_timeout: Option<Amount>,
-    /// How many run at once, if each user has one. Default: 16.
+    /// How many copies of the server may run at once, when each end user has their own. Default: 16.
     #[schemars(range(min = 1))]
     max_processes: Option<u32>,
 }

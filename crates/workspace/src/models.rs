@@ -94,46 +94,47 @@ pub struct Account {
 #[derive(Default, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct ProviderFile {
-    /// The wire format; `openai` is the Responses API. Leave it out to adjust a built-in provider.
+    /// The API's format: `openai` is the Responses API, and `openai-chat` is Chat Completions. Leave it out to adjust a built-in provider.
     kind: Option<ProviderKind>,
-    /// What /responses, /chat/completions, /messages or /models/... is appended to.
+    /// The API's URL, without the final /responses, /chat/completions, /messages or /models/MODEL.
     base_url: Option<String>,
-    /// Usually "{{ secrets.NAME }}".
+    /// The API key, usually as `{{ secrets.NAME }}`.
     api_key: Option<String>,
+    /// Headers for every model call.
     #[serde(default)]
     headers: IndexMap<String, String>,
-    /// The time for one model call, such as 2m.
+    /// The time limit for one model call. Default: `limits.model_timeout`.
     timeout: Option<Amount>,
-    /// How often a call is sent again after a passing failure. Default: 3.
+    /// How many times a model call is retried after a temporary failure. Default: 3.
     #[schemars(range(max = 10))]
     retries: Option<u32>,
-    /// Other identities that an agent can choose.
+    /// Other keys or logins for this provider, by name. An agent chooses one with `account`.
     #[serde(default)]
     accounts: IndexMap<String, AccountFile>,
-    /// The built-in coding CLI that this entry is another setup of.
+    /// Makes this provider a built-in coding CLI with other settings.
     based_on: Option<KnownCli>,
-    /// For a coding CLI: the program. No shell reads it.
+    /// For a coding CLI: the program to start. It does not go through a shell.
     command: Option<String>,
-    /// For a coding CLI: arguments for every start.
+    /// For a coding CLI: the arguments that it always gets.
     #[serde(default)]
     args: Vec<String>,
     /// For a coding CLI: more arguments for runs without a terminal.
     #[serde(default)]
     headless_args: Vec<String>,
-    /// For a coding CLI: variables, besides the basic ones and those that it logs in with.
+    /// For a coding CLI: environment variables to set, besides basic ones such as PATH and the ones that it signs in with.
     #[serde(default)]
     env: IndexMap<String, String>,
     takes: Option<CliInputs<Vec<String>>>,
-    /// For `kind: cli`: the variable that is set to an account's `config_dir`.
+    /// For `kind: cli`: the environment variable that is set to an account's `config_dir`.
     account_variable: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 struct AccountFile {
-    /// For a model API.
+    /// For a model API: the account's key.
     api_key: Option<String>,
-    /// For a coding CLI: the folder that holds its login.
+    /// For a coding CLI: the folder that holds the account's login.
     config_dir: Option<String>,
 }
 
@@ -222,10 +223,10 @@ impl ProviderFile {
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct Preset {
-    /// A built-in provider, or one under `providers`.
+    /// A built-in provider, or an entry of `providers`.
     #[serde(default)]
     pub provider: String,
-    /// For the provider `local`: a Hugging Face name or a folder.
+    /// The model's name at the provider. For the provider `local`, it is a Hugging Face name or a folder.
     pub model: Option<String>,
     #[schemars(range(min = 0, max = 2))]
     pub temperature: Option<f64>,
@@ -233,18 +234,18 @@ pub struct Preset {
     pub top_p: Option<f64>,
     #[schemars(range(min = 1))]
     pub max_output_tokens: Option<u32>,
-    /// Such as low, medium or high.
+    /// How much the model reasons, such as low, medium or high.
     pub reasoning_effort: Option<String>,
     /// Whether the answer arrives piece by piece. Default: true.
     pub stream: Option<bool>,
-    /// Whether to ask the provider to cache the prompt, where it must be asked. Default: true.
+    /// Whether to ask for prompt caching, at providers that cache only when asked. Default: true.
     pub prompt_cache: Option<bool>,
-    /// The tokens that the model takes. A conversation that nears them is compacted. Default: as imported with its price.
+    /// How many tokens the model can read. A conversation is compacted when it nears this size. Default: the size that `tm prices import` stored.
     #[schemars(range(min = 256))]
     pub context_window: Option<u32>,
-    /// Whether the model takes images and PDFs. With false, it is only told of those that tools return. Default: true.
+    /// Whether the model accepts images and PDFs. If false, it gets only a note about each file that a tool returns. Default: true.
     pub takes_files: Option<bool>,
-    /// The preset that takes over when this one's call fails.
+    /// The preset to try when a model call with this preset fails.
     pub fallback: Option<String>,
 }
 
@@ -268,15 +269,17 @@ pub enum Period {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct Budget {
-    /// Whose spending counts: everyone's together, each user's, or each agent's.
+    /// Whether the limit applies to the whole workspace, to each end user or to each agent. Default: `workspace`.
     #[serde(default)]
     pub scope: BudgetScope,
-    /// Limits the budget to this one user id or agent key.
+    /// Applies the budget only to this user id or agent key.
     pub id: Option<String>,
-    /// A calendar day or month in UTC.
+    /// The budget starts again with each calendar day or month, in UTC. Default: `day`.
     #[serde(default)]
     pub period: Period,
+    /// The limit in tokens.
     pub tokens: Option<u64>,
+    /// The limit in US dollars.
     #[schemars(range(min = 0))]
     pub usd: Option<f64>,
 }

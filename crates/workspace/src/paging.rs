@@ -161,29 +161,29 @@ enum ParamLocation {
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct PagingFile {
-    /// link follows the Link header, or the URL at `next`. cursor, page and offset send `param`. none: one page is meant.
+    /// How the next page is asked for. `link` follows the Link header, or the URL that `next` finds. `cursor`, `page` and `offset` send that value in `param`. `none` says that one page is enough.
     style: Option<PagingStyle>,
-    /// jq: where a page has its list. Default: the body is the list.
+    /// A jq filter that finds the list in a page. Default: the body is the list.
     items: Option<String>,
-    /// jq: the next cursor, or for link the next URL.
+    /// A jq filter that finds the next cursor, or the next URL for the style `link`.
     next: Option<String>,
-    /// What carries the cursor, the page's number or the offset. Default: the style's name.
+    /// The parameter that carries the cursor, the page number or the offset. Default: the style's name.
     param: Option<String>,
-    /// Where `param` goes. In the body it may be dotted: variables.after. Default: query.
+    /// Where `param` goes. In the body it may be a dotted path, such as `variables.after`. Default: `query`.
     #[serde(rename = "in")]
     place: Option<ParamLocation>,
-    /// The first page's number (default: 1) or offset (default: 0), if the request sends none.
+    /// The number or the offset of the first page, if the request sends none. Default: page 1, or offset 0.
     start: Option<u32>,
-    /// jq: false on the last page.
+    /// A jq filter that gives false on the last page.
     has_more: Option<String>,
-    /// jq: the number of items on all pages.
+    /// A jq filter that finds the number of items on all pages.
     total: Option<String>,
-    /// jq: the most items that this call asks for, such as $args.limit. Null sets no limit.
+    /// A jq filter that gives the most items that this call wants, such as `$args.limit`. Null means no limit.
     limit: Option<String>,
-    /// Default: 10.
+    /// The most pages that one call fetches. Default: 10.
     #[schemars(range(min = 1, max = 1000))]
     max_pages: Option<u32>,
-    /// Default: 1000.
+    /// The most items that one call returns. Default: 1000.
     #[schemars(range(min = 1))]
     max_items: Option<u32>,
 }

@@ -14,11 +14,11 @@ pub struct Price {
     #[serde(default)]
     #[schemars(range(min = 0))]
     pub output: f64,
-    /// For input read from the provider's cache. Default: as `input`.
+    /// The price of input that is read from the provider's cache. Default: the price of `input`.
     #[schemars(range(min = 0))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache_read: Option<f64>,
-    /// For input written to the provider's cache. Default: as `input`.
+    /// The price of input that is written to the provider's cache. Default: the price of `input`.
     #[schemars(range(min = 0))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache_write: Option<f64>,
@@ -31,7 +31,7 @@ pub struct Price {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct PriceTier {
-    /// It applies to a prompt of more tokens than this, cached ones included.
+    /// The tier applies to a prompt of more tokens than this, cached tokens included.
     #[serde(default)]
     pub above: u64,
     #[schemars(range(min = 0))]

@@ -103,33 +103,33 @@ pub fn is_variable_name(name: &str) -> bool {
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct ProgramFile {
-    /// The program and its arguments, which no shell reads. Without {{ input }} or {{ messages }}, the message goes on stdin. Its stdout is the answer.
+    /// The program and its arguments, which do not go through a shell. The message goes on stdin, unless an argument has `{{ input }}` or `{{ messages }}`. The program's stdout is the answer.
     command: Option<Vec<String>>,
-    /// Instead of `command`: what starts a web service on {{ port }}. It stays up for one conversation.
+    /// In place of `command`: the program and arguments that start a web service on `{{ port }}`. The service runs for one conversation.
     start: Option<Vec<String>>,
-    /// With `start`: the request for each message, as in a tool. It reads {{ input }} or {{ messages }}.
+    /// With `start`: the request to send for each message. Its placeholders read `{{ input }}` or `{{ messages }}`.
     request: Option<RequestFile>,
     /// With `start`: a jq filter that takes the answer from the response. Default: the whole body.
     answer: Option<String>,
-    /// The folder that it runs in, from the workspace's. Default: the workspace's.
+    /// The program's working folder, relative to the workspace. Default: the workspace.
     folder: Option<String>,
-    /// Where its model calls go. Default: the built-in provider of each call's format.
+    /// The provider that gets the program's model calls. Default: the built-in provider for each call's format.
     provider: Option<String>,
-    /// By variable: a service of tm.yaml. The variable gets a URL that leads there and adds the credentials.
+    /// A map from an environment variable to a service of tm.yaml. The variable is set to a URL that forwards requests to the service and adds its credentials.
     #[serde(default)]
     services: IndexMap<String, String>,
-    /// Its variables, besides basics such as PATH and HOME.
+    /// Environment variables for the program, besides basic ones such as PATH and HOME.
     #[serde(default)]
     env: IndexMap<String, String>,
-    /// What it may reach directly, also in a test: HOST:PORT, or the path of a Unix socket.
+    /// The addresses that the program may reach directly, even in a test: HOST:PORT, or the path of a Unix socket.
     #[serde(default)]
     allow: Vec<String>,
-    /// Requests that only read, each with its service or host, such as "POST billing/search". A dry run sends them.
+    /// The requests that count as reads, so that a dry run sends them. Each names its service or host, as in `POST billing/search`.
     #[serde(default)]
     reads: Vec<String>,
-    /// `false` leaves the network open to it in a dry run and a replay. What bypasses the gateway is then sent.
+    /// `false` leaves the network open to the program in a dry run and a replay. A request that bypasses tm's gateway is then really sent.
     isolate: Option<bool>,
-    /// The time for one answer. Default: `limits.model_timeout`.
+    /// The time limit for one answer. Default: `limits.model_timeout`.
     timeout: Option<Amount>,
 }
 

@@ -152,51 +152,51 @@ pub(crate) struct StatusCode(pub u16);
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct RequestFile {
-    /// A service of tm.yaml, which supplies the base URL and the credentials.
+    /// An entry of `services` in tm.yaml, which supplies the base URL and the credentials.
     service: Option<String>,
-    /// Default: GET.
+    /// The HTTP method. Default: GET.
     #[schemars(extend("examples" = ["GET", "POST", "PUT", "PATCH", "DELETE"]))]
     method: Option<String>,
-    /// Appended to the service's base URL. A placeholder fills one segment, unless its `path_style` is segments.
+    /// The path, which is appended to the service's base URL. A placeholder fills one segment, unless its `path_style` is `segments`.
     path: Option<String>,
     /// An absolute URL, instead of `path`.
     url: Option<String>,
-    /// A list repeats its key; an absent optional argument leaves it out.
+    /// The query parameters. A list repeats its key. A parameter whose optional argument is absent is left out.
     query: Option<Fields>,
     #[serde(default)]
     headers: IndexMap<String, String>,
     #[serde(default)]
     cookies: IndexMap<String, String>,
-    /// `false` leaves out the service's `auth`, and its headers, query and cookies that read secrets.
+    /// `false` leaves out the service's `auth`, and any of its headers, query parameters and cookies that read secrets.
     auth: Option<bool>,
     /// A JSON body. A string that is just one placeholder keeps the value's type.
     #[serde(default, deserialize_with = "even_null")]
     json: Option<Value>,
-    /// A URL-encoded form.
+    /// A URL-encoded form as the body.
     form: Option<Fields>,
-    /// Each part is text, or {filename, content_type, text | base64}.
+    /// A multipart body. Each part is text, or a map with `filename`, `content_type`, and `text` or `base64`.
     multipart: Option<Fields>,
     /// A body of plain text.
     text: Option<String>,
     /// A body of bytes, written in base64.
     base64: Option<String>,
-    /// simple, label or matrix, each also with `*`, or segments, which keeps slashes: one for the whole path, or one for each argument.
+    /// How arguments are written in the path: `simple`, `label` or `matrix`, each with an optional `*`, or `segments`, which keeps slashes. Give one style, or a map with one for each argument.
     path_style: Option<StylesFile>,
-    /// repeat, comma, space, pipe, tab, brackets, spread or json: one for all keys, or one for each.
+    /// How lists and maps are written in the query: `repeat`, `comma`, `space`, `pipe`, `tab`, `brackets`, `spread` or `json`. Give one style, or a map with one for each key.
     query_style: Option<StylesFile>,
-    /// As `query_style`, for `form` and `multipart`.
+    /// How lists and maps are written in `form` and `multipart`. It takes the same values as `query_style`.
     form_style: Option<StylesFile>,
-    /// Statuses that count as success besides 2xx.
+    /// The HTTP statuses besides 2xx that count as success.
     #[serde(default)]
     ok_status: Vec<StatusCode>,
-    /// jq over a 2xx body: true or a message if it is an error. false: never. Overrides the service's.
+    /// A jq filter that finds errors in the body of a 2xx response: it gives true or a message for an error. `false` accepts every 2xx response. Default: the service's `error_when`.
     error_when: Option<ErrorRuleFile>,
-    /// Overrides the service's.
+    /// The time limit for the request. Default: the service's `timeout`.
     timeout: Option<Amount>,
-    /// Overrides the service's.
+    /// How many times the request is retried after a temporary failure. Default: the service's `retries`.
     #[schemars(range(max = 10))]
     retries: Option<u32>,
-    /// JavaScript over the finished `request`, `args` and `ctx`; returns more headers.
+    /// JavaScript that gets the finished `request`, `args` and `ctx`, and returns headers to add.
     sign: Option<HookFile>,
 }
 

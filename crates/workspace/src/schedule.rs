@@ -22,9 +22,9 @@ pub struct Schedule {
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct ScheduleFile {
-    /// Minute, hour, day, month and weekday, such as "0 7 * * 1-5". A sixth field in front gives the second.
+    /// A cron expression: minute, hour, day, month and weekday, such as `0 7 * * 1-5`. An extra first field gives the second.
     cron: Option<String>,
-    /// An IANA name, such as Europe/Berlin. Default: UTC.
+    /// An IANA time zone, such as Europe/Berlin. Default: UTC.
     time_zone: Option<String>,
 }
 

@@ -71,7 +71,7 @@ pub(crate) static RESOLVED_SETTINGS: LazyLock<Value> = LazyLock::new(|| {
         "maximum": FORMAT_VERSION,
     });
     schema["properties"]["environments"] = json!({
-        "description": "`--env NAME` lays one of these over the other keys: maps merge, lists replace, null removes.",
+        "description": "Overrides, by name, which `--env NAME` applies. Maps are merged, lists are replaced, and null removes a key.",
         "type": "object",
         "additionalProperties": {"type": ["object", "null"], "properties": {}, "additionalProperties": false},
     });

@@ -32,25 +32,25 @@ pub struct Service {
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct ServiceFile {
-    /// What a tool's `path` is appended to.
+    /// The URL that a tool's `path` is appended to.
     base_url: Option<String>,
-    /// One of bearer, basic, oauth2, login and authorization_code. Sent only to the origin of `base_url`.
+    /// The credentials: one of `bearer`, `basic`, `oauth2`, `login` and `authorization_code`. They are sent only to the origin of `base_url`.
     auth: Option<AuthFile>,
-    /// Sent with every request, unless the tool sets the same header.
+    /// Headers for every request. A tool's header of the same name wins.
     #[serde(default)]
     headers: IndexMap<String, String>,
-    /// Added to every request, unless the tool sets the same key.
+    /// Query parameters for every request. A tool's parameter of the same name wins.
     #[serde(default)]
     query: IndexMap<String, Value>,
-    /// Sent with every request, unless the tool sets the same cookie.
+    /// Cookies for every request. A tool's cookie of the same name wins.
     #[serde(default)]
     cookies: IndexMap<String, String>,
-    /// The time for one request, such as 30s.
+    /// The time limit for one request. Default: `limits.request_timeout`.
     timeout: Option<Amount>,
-    /// How often a read is sent again after a passing failure. Unset: twice, and only on Retry-After.
+    /// How many times a read is retried after a temporary failure. Default: twice, and only if the response has Retry-After.
     #[schemars(range(max = 10))]
     retries: Option<u32>,
-    /// jq over a 2xx body: true or a message if it is an error. false: never. Unset: the usual conventions.
+    /// A jq filter that finds errors in the body of a 2xx response: it gives true or a message for an error. `false` accepts every 2xx response. Default: common error formats are recognised.
     error_when: Option<ErrorRuleFile>,
 }
 

@@ -47,30 +47,31 @@ const GUARDS: [&str; 2] = ["redact", "approvals"];
 #[serde(default)]
 #[schemars(deny_unknown_fields, !default)]
 pub(crate) struct SettingsFile {
-    /// Plain values for placeholders, as `vars.NAME`.
+    /// Plain values, which a placeholder reads as `vars.NAME`.
     vars: Map<String, Value>,
-    /// The APIs that tools call.
+    /// The HTTP APIs that tools call, by name.
     services: IndexMap<String, ServiceFile>,
-    /// The databases that tools query.
+    /// The databases that tools query, by name.
     databases: IndexMap<String, DatabaseFile>,
-    /// Model servers, besides the built-in openai, anthropic, gemini, ollama, openrouter and local.
+    /// Model servers and coding CLIs, by name. openai, anthropic, gemini, ollama, openrouter and local are built in.
     providers: IndexMap<String, ProviderFile>,
-    /// `default` serves agents that name no model.
+    /// Models with their settings, by name. An agent that names no model uses the preset `default`.
     presets: IndexMap<String, Preset>,
-    /// USD per million tokens, by `model` or `provider/model`.
+    /// What models cost, in USD per million tokens. Each key is `MODEL` or `PROVIDER/MODEL`.
     prices: IndexMap<String, Price>,
-    /// A model call is refused once a budget that covers it is spent.
+    /// Limits on spending. A model call is refused once a budget that covers it is spent.
     budgets: Vec<Budget>,
-    /// Other MCP servers, whose tools appear as <server>__<tool>.
+    /// Other MCP servers, by name. Their tools appear as `SERVER__TOOL`.
     mcp_servers: IndexMap<String, McpServerFile>,
-    /// Field names, at any depth, whose values are hidden like credentials, such as personal data.
+    /// The names of fields, at any depth, whose values are hidden as credentials are. Use it for personal data.
     redact: Vec<String>,
-    /// Names of fields and variables whose values are shown although they look like credentials.
+    /// The names of fields and variables whose values are shown although they look like credentials.
     reveal: Vec<String>,
-    /// By a tool's name or glob: which calls wait for a person, as a tool's `approval` says it. The last match counts.
+    /// Which calls wait for approval. Each key is a tool's name or a glob, and each value is written like a tool's `approval`. The last key that matches applies.
     approvals: IndexMap<String, ApprovalRuleFile>,
-    /// A tool to call when a run starts to wait for a person.
+    /// A tool to call when a run starts to wait for approval.
     notify: Option<NotificationFile>,
+    /// Limits on time, size and nesting.
     limits: LimitsFile,
 }
 

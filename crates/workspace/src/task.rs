@@ -46,29 +46,30 @@ pub struct Webhook {
 #[derive(Default, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct TaskFile {
+    /// What the task is for.
     description: Option<String>,
     /// The agent to run on `input`.
     agent: Option<String>,
-    /// The agent's message. It may read `event`, `vars` and `env`.
+    /// The message for the agent. Its placeholders may read `event`, `vars` and `env`.
     input: Option<String>,
     /// The tool to call with `args`.
     tool: Option<String>,
-    /// The tool's arguments. They may read `event`, `vars` and `env`.
+    /// The tool's arguments. Their placeholders may read `event`, `vars` and `env`.
     args: Option<Map<String, Value>>,
-    /// JavaScript over `event` and `ctx` that does the work, and returns the answer.
+    /// The task handler: JavaScript that gets `event` and `ctx`, does the work and returns the answer.
     handler: Option<HookFile>,
-    /// When a server starts it.
+    /// When `tm serve` starts the task.
     schedule: Option<ScheduleFile>,
-    /// Lets a signed POST to /hooks/NAME start it, with the body as its event.
+    /// Lets a signed POST to /hooks/NAME start the task. The request's body is the event.
     webhook: Option<WebhookFile>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 struct WebhookFile {
-    /// What the sender signs with, as {{ secrets.NAME }}.
+    /// The secret that the sender signs with, as `{{ secrets.NAME }}`.
     secret: Option<String>,
-    /// A jq condition over the event. Default: every event starts a run.
+    /// A jq condition that an event must meet to start a run. Default: every event starts a run.
     when: Option<String>,
 }
 

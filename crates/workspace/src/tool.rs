@@ -74,14 +74,15 @@ pub struct Stub {
 #[derive(Default, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct ToolFile {
-    /// What the tool does, for the model that chooses it.
+    /// What the tool does. A model reads this to choose the tool.
     description: Option<String>,
     /// A JSON Schema for the arguments; `type: object` may be left out.
     parameters: Option<Map<String, Value>>,
     /// The arguments that `tm test-tool` uses when it is given none.
     args_fixture: Option<Map<String, Value>>,
-    /// JavaScript over `args` and `ctx`; returns the arguments that the request is built from.
+    /// JavaScript that gets `args` and `ctx`, and returns the arguments that the request is built from.
     preprocess: Option<HookFile>,
+    /// The HTTP request that the tool sends.
     request: Option<RequestFile>,
     /// In place of `request`: a statement for a database.
     sql: Option<SqlFile>,
@@ -89,38 +90,38 @@ pub(crate) struct ToolFile {
     command: Option<CommandFile>,
     /// In place of `request`: a search of documents.
     search: Option<SearchFile>,
-    /// Fetches further pages. The later stages then get the list of all their items.
+    /// Fetches the further pages of a list. `mapping` and the later hooks then get the items of all the pages, as one list.
     paginate: Option<PagingFile>,
-    /// A jq filter over the response body; it also sees $status and $args.
+    /// A jq filter that turns the response's body into the result. It can also read `$status` and `$args`.
     mapping: Option<String>,
-    /// JavaScript over `result`, `args`, `response` and `ctx`; returns the result.
+    /// JavaScript that gets `result`, `args`, `response` and `ctx`, and returns the result.
     postprocess: Option<HookFile>,
-    /// As `postprocess`, and last. With no `request`, it is the whole tool.
+    /// The tool handler: JavaScript that is written like `postprocess`, and runs last. In a file with no request, it is the whole tool.
     handler: Option<HookFile>,
-    /// The response that a dry run uses in place of a request that it holds back. It may read {{ args.NAME }}.
+    /// The stub: the response that a dry run uses for a write that it does not send. It may read `{{ args.NAME }}`.
     dry_run_response: Option<StubFile>,
-    /// Field names, at any depth, whose values change from run to run.
+    /// The names of fields, at any depth, whose values change from run to run. Snapshots and `--mask` replace those values.
     #[serde(default)]
     volatile: Vec<String>,
-    /// Field names, at any depth, whose values are hidden like credentials, such as personal data.
+    /// The names of fields, at any depth, whose values are hidden as credentials are. Use it for personal data.
     #[serde(default)]
     redact: Vec<String>,
-    /// Field names, at any depth, whose values are shown although they look like credentials.
+    /// The names of fields, at any depth, whose values are shown although they look like credentials.
     #[serde(default)]
     reveal: Vec<String>,
-    /// Needed for a POST or a `command` that reads, and for a GET or `sql` that writes.
+    /// Whether the tool reads or writes. Set `read` on a POST or a `command` that only reads, and `write` on a GET or `sql` that writes.
     effect: Option<DeclaredEffect>,
-    /// Whether sending the write twice does no harm, which lets it be retried.
+    /// Whether the write is safe to send twice. If it is, it can be retried.
     #[serde(default)]
     idempotent: bool,
-    /// Makes calls wait for a person: true, or a jq condition over the arguments such as `.amount > 100`.
+    /// Makes calls wait for a person's approval: true for every call, or a jq condition on the arguments, such as `.amount > 100`.
     approval: Option<ApprovalRuleFile>,
-    /// With `user`, an application may also pass on the decision of the run's own end user. Default: admin.
+    /// Who may approve a call. With `user`, an application may also pass on the decision of the run's end user. Default: `admin`.
     approver: Option<Decider>,
-    /// The variables that hooks may read from `ctx.secrets`.
+    /// The variables that the tool's hooks may read from `ctx.secrets`.
     #[serde(default)]
     secrets: Vec<String>,
-    /// The hosts that an argument may choose, such as api.example.com or "*.example.com".
+    /// The hosts that the request may go to when an argument chooses the host, such as `api.example.com` or `"*.example.com"`.
     #[serde(default)]
     allow_hosts: Vec<String>,
 }
@@ -128,7 +129,7 @@ pub(crate) struct ToolFile {
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 struct StubFile {
-    /// Default: 200.
+    /// The HTTP status. Default: 200.
     status: Option<StatusCode>,
     #[serde(default)]
     headers: IndexMap<String, String>,

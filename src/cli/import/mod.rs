@@ -17,7 +17,7 @@ use super::output::{Output, tell};
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Import {
-    /// Write a service and a tool for each operation of a Swagger 2.0 or OpenAPI 3 document
+    /// Add a service, and a tool for each operation of an OpenAPI 3 or Swagger 2.0 document
     Openapi(Openapi),
     /// Write a tool from a curl command, with its credentials as secret placeholders
     Curl(Curl),
@@ -29,7 +29,7 @@ pub enum Import {
 pub struct Sql {
     /// An entry of `databases` in tm.yaml
     database: String,
-    /// Only the tables whose name matches, such as orders,customer*; may be repeated
+    /// Only the tables whose name matches, such as orders,customer*; repeatable
     #[arg(long, value_name = "GLOB")]
     only: Vec<String>,
     /// Also write tools that insert, update and delete a row, each of which needs approval
@@ -42,19 +42,19 @@ pub struct Sql {
 
 #[derive(Args)]
 pub struct Openapi {
-    /// JSON or YAML; - is stdin
+    /// The document, in JSON or YAML; - is stdin
     #[arg(value_name = "FILE|URL")]
     source: String,
-    /// Names the service, the folder and the tools [default: from the document's title]
+    /// The name of the service and its folder, and the prefix of its tools. Default: made from the document's title
     #[arg(long, value_name = "NAME")]
     service: Option<String>,
-    /// Use this instead of all the document's servers
+    /// Use this base URL instead of the servers that the document lists
     #[arg(long, value_name = "URL")]
     base_url: Option<String>,
-    /// Only operations whose id, tool name or path matches, such as getPet,add*; may be repeated
+    /// Only operations whose id, tool name or path matches, such as getPet,add*; repeatable
     #[arg(long, value_name = "GLOB")]
     only: Vec<String>,
-    /// Only operations with one of these tags, such as pets,store; may be repeated
+    /// Only operations with one of these tags, such as pets,store; repeatable
     #[arg(long)]
     tag: Vec<String>,
     /// Only operations with these methods, such as get,head
@@ -66,22 +66,22 @@ pub struct Openapi {
     /// Say what would change, and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// Show how changed and edited files differ from the document
+    /// Show how each changed or edited file differs from the document
     #[arg(long)]
     diff: bool,
 }
 
 #[derive(Args)]
 pub struct Curl {
-    /// In quotes, or as separate words after `--` [default: stdin]
+    /// The curl command, in quotes or as separate words after `--`. Default: read from stdin
     command: Vec<String>,
-    /// The tool's name [default: from the method and the path]
+    /// The tool's name. Default: made from the method and the path
     #[arg(long)]
     name: Option<String>,
-    /// What the tool does, for the model that chooses it
+    /// What the tool does. A model reads this to choose the tool
     #[arg(long, value_name = "TEXT")]
     description: Option<String>,
-    /// The service to use or to add [default: the one for the URL, else from its host]
+    /// The service to use or to add. Default: the service that has this URL, or a new one named after the host
     #[arg(long, value_name = "NAME")]
     service: Option<String>,
     /// Show the tool, and write nothing

@@ -3,20 +3,27 @@
 use clap::{Arg, Command};
 
 use super::{assert_current, code_list, table};
+use crate::cli::groups::groups;
 use crate::cli::manual::commands;
 
 const OPENING: &str = "# Commands
 
-This is also in `tm COMMAND --help`, and in `man tm-COMMAND`. See also the [exit codes](workspace.md#exit-codes) and the
-[environment variables](configuration.md#environment-variables). Every command takes these:
+Every command of `tm`, grouped by job as in `tm --help`. `tm COMMAND --help` and `man tm-COMMAND` say the same. See also the
+[exit codes](workspace.md#exit-codes) and the [environment variables](configuration.md#environment-variables).
+
+Every command takes these flags:
 ";
 
 #[test]
 fn the_page_is_current() {
-    let commands = commands();
-    let (root, rest) = commands.split_first().unwrap();
+    let root = &commands()[0];
     let mut text = OPENING.to_owned() + &arguments(root, true);
-    text.extend(rest.iter().map(section));
+    for (title, commands) in groups(root) {
+        text += &format!("\n## {title}\n");
+        for command in commands {
+            text += &format!("\n### tm {}\n{}", command.get_name(), section(command));
+        }
+    }
     assert_current("commands.md", &text);
 }
 
@@ -29,19 +36,17 @@ fn every_flag_has_help() {
     }
 }
 
+/// Describes a command, and then its subcommands.
 fn section(command: &Command) -> String {
-    let name = command.get_bin_name().unwrap();
-    let mut text = match name.split(' ').count() {
-        2 => format!("\n## {name}\n\n"),
-        _ => "\n".to_owned(),
-    };
     let usage = command.clone().render_usage().to_string();
     let usage = usage
         .trim_start_matches("Usage: ")
         .replace(" [OPTIONS]", "");
-    text += &format!("`{usage}`: {}.", command.get_about().unwrap());
+    let mut text = format!("\n`{usage}`: {}.", command.get_about().unwrap());
     text.extend(command.get_after_help().map(|help| format!(" {help}")));
-    text + "\n" + &arguments(command, false)
+    text += &format!("\n{}", arguments(command, false));
+    text.extend(command.get_subcommands().map(section));
+    text
 }
 
 fn arguments(command: &Command, is_global: bool) -> String {

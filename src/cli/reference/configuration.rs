@@ -28,33 +28,50 @@ const FILES: [(FileKind, &str, &str); 6] = [
     (
         FileKind::Agent,
         "Agent files",
-        "The front matter. See [agents](agents.md).",
+        "The keys of the front matter. See [agents](agents.md).",
     ),
     (FileKind::Test, "Test files", "See [testing](testing.md)."),
     (FileKind::Fake, "Fake files", "See [fakes](fakes.md)."),
-    (FileKind::Task, "Task files", "See [run a task](tasks.md)."),
+    (FileKind::Task, "Task files", "See [tasks](tasks.md)."),
+];
+
+/// Keys whose value has the same keys as another's, which are listed only there.
+const REPEATS: [(&str, &str); 4] = [
+    ("environments", "Each has the other keys of tm.yaml."),
+    (
+        "mcp_servers.*.auth",
+        "It has the same keys as `services.*.auth`.",
+    ),
+    (
+        "program.request",
+        "It has the same keys as a tool file's `request`.",
+    ),
+    (
+        "cases[].input[].expect",
+        "It has the same keys as `cases[].expect`.",
+    ),
 ];
 
 const VARIABLES: &str = "
 ## Environment variables
 
-These are read from the process's environment, never from `.env`. The variables that files name, and the
-[providers' keys](providers.md#built-in-providers), may be [in either](secrets.md).
+`tm` reads these from its environment, never from `.env`. The variables that your files name, and the
+[providers' keys](providers.md#built-in-providers), may be [in either place](secrets.md).
 
 | Variable | Meaning |
 |---|---|
 | `TM_ENV` | The default of `--env`. |
-| `TM_ENCRYPTION_KEY` | The key for [the credentials of a run that waits](approvals.md#credentials-in-a-waiting-run). Default: a file that is made on first use. |
+| `TM_ENCRYPTION_KEY` | The key that encrypts [the credentials of a waiting run](approvals.md#credentials-in-a-waiting-run). Default: a key file that is made on first use. |
 | `TM_SERVER`, `TM_TOKEN` | The [server that commands act on](team.md#commands-on-a-server), and the token for it. |
-| `TM_DATABASE_URL` | Keeps [the store](store.md#postgresql) in PostgreSQL. |
+| `TM_DATABASE_URL` | The URL of a PostgreSQL database that holds [the store](store.md#postgresql). |
 | `TM_ALLOW_HOSTS` | The default of `tm serve --allow-host`, separated by commas. |
 | `TM_LOG` | The [level of the log](team.md#logging) of `tm serve` and `tm mcp`. Default: `info`. |
-| `TM_AGENT_ID`, `AGENTSROOM_AGENT_ID` | Makes the caller [this agent](permissions.md#agent-callers). |
+| `TM_AGENT_ID`, `AGENTSROOM_AGENT_ID` | The key of the [agent that the caller acts as](permissions.md#agent-callers). |
 | `TM_AGENT_SOCKET`, `TM_MCP_DEPTH` | Set by `tm` for the programs that it starts. |
 | `TM_CACHE_DIR` | Keeps [embedded models](local-model.md#download-and-cache) under `models/` in this folder. |
 | `XDG_DATA_HOME` | Keeps [logins](logins.md#where-tokens-are-kept) under `toolmill/logins` in this folder. Default: `~/.local/share`. |
 | `BROWSER` | The command with which `tm login` opens a page. |
-| `HF_ENDPOINT` | The hub or mirror that they come from. Default: `https://huggingface.co`. |
+| `HF_ENDPOINT` | The hub or mirror that embedded models are downloaded from. Default: `https://huggingface.co`. |
 | `HF_TOKEN` | A token for private or gated models. It is sent only to the hub's own origin. |
 | `HF_HUB_OFFLINE` | `1`, `true`, `yes` or `on` forbids downloads. A cached model never needs the network. |
 | `RAYON_NUM_THREADS` | The embedded model's threads. They spin while they wait for each other, so lower it on a busy machine. |
@@ -118,13 +135,14 @@ fn add_keys(schema: &Value, path: &str, rows: &mut Vec<Vec<String>>) -> Vec<Stri
             let is_required = required.is_some_and(|names| names.contains(&name.as_str().into()));
             let kind = kind(property) + if is_required { ", required" } else { "" };
             let mut below = Vec::new();
-            let named = match key {
-                // An environment has all the other keys again.
-                "environments" => Vec::new(),
-                _ => add_keys(property, key, &mut below),
+            let repeat = REPEATS.iter().find(|(repeating, _)| *repeating == key);
+            let named = match repeat {
+                Some(_) => Vec::new(),
+                None => add_keys(property, key, &mut below),
             };
             let described = property["description"].as_str();
             let mut meaning = Vec::from_iter(described.map(|text| text.replace('<', "\\<")));
+            meaning.extend(repeat.map(|(_, sentence)| (*sentence).to_owned()));
             if !named.is_empty() {
                 let is_many = !property["properties"].is_object();
                 let has = match (is_many, below.is_empty()) {

@@ -20,20 +20,20 @@ use super::style::{cell, safe, table, time, when};
 
 #[derive(Subcommand)]
 pub enum Sessions {
-    /// List those that are pending or running
+    /// List the sessions that are pending or running
     List {
-        /// Include those that have ended
+        /// Include sessions that have ended
         #[arg(long)]
         all: bool,
     },
-    /// Show the end of one's output
+    /// Show the end of a session's output
     Read {
         id: String,
-        /// How many lines
+        /// How many lines to show
         #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 100)]
         lines: u32,
     },
-    /// Type a message into one, then Enter
+    /// Type a message into a session, and press Enter
     Send {
         id: String,
         #[arg(allow_hyphen_values = true)]
@@ -42,14 +42,14 @@ pub enum Sessions {
         #[arg(long)]
         keys: bool,
     },
-    /// Wait until one ends; exits 0 only if it ended well by itself
+    /// Wait for a session to end. The exit code is 0 only if it finished successfully without being stopped
     Wait {
         id: String,
         /// Give up after this long
         #[arg(long, value_name = "SECONDS")]
         timeout: Option<u32>,
     },
-    /// Stop one, with all that it started, or withdraw its request
+    /// Stop a session and every process that it started, or withdraw a pending one
     Stop { id: String },
 }
 

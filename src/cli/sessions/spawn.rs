@@ -18,13 +18,14 @@ use crate::cli::{CommandContext, approvals, chat};
 
 #[derive(Args)]
 pub struct Spawn {
+    /// The agent's key, as `tm agents list` shows it
     key: String,
     /// The first message
     prompt: Option<String>,
     /// Show the exact command, and start nothing
     #[arg(long)]
     print: bool,
-    /// The end user that the session is booked to
+    /// The end user that the session is for
     #[arg(long, value_name = "ID", allow_negative_numbers = true)]
     user: Option<String>,
 }

@@ -14,41 +14,41 @@ use crate::cli::style::{BAD, BOLD, DIM, GOOD, WARN, cell, paint, safe, when};
 
 #[derive(Args)]
 pub struct Monitor {
-    /// A name or a glob
+    /// Only the calls of this tool, by name or glob
     #[arg(long, value_name = "NAME")]
     tool: Option<String>,
     /// Only the calls that this agent made
     #[arg(long, value_name = "KEY")]
     agent: Option<String>,
-    /// Only those booked to this end user
+    /// Only this end user's calls
     #[arg(long, value_name = "ID", allow_negative_numbers = true)]
     user: Option<String>,
-    /// Only those that ended so
+    /// Only the calls that ended with this status
     #[arg(long, value_parser = ["success", "error", "cancelled"])]
     status: Option<String>,
-    /// Start this many tool runs back
+    /// First show this many earlier calls
     #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 0)]
     last: u32,
-    /// Start just past this cursor
+    /// Continue after the event with this cursor
     #[arg(long, value_name = "CURSOR", conflicts_with = "last")]
     after: Option<u64>,
 }
 
 #[derive(Args)]
 pub struct Logs {
-    /// Go on with each new event; with --json, as JSON Lines
+    /// Keep printing new events; with --json, as JSON Lines
     #[arg(short, long)]
     follow: bool,
     /// Only events of these kinds
     #[arg(long, value_delimiter = ',', value_parser = EVENT_KINDS)]
     kind: Vec<String>,
-    /// Only who changed what
+    /// Only the events that say who changed what
     #[arg(long, conflicts_with = "kind")]
     changes: bool,
-    /// Start this many events back
+    /// Show this many of the latest events
     #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 100)]
     last: u32,
-    /// Start just past this cursor; 0 is the log's start
+    /// Continue after the event with this cursor; 0 is the start of the log
     #[arg(long, value_name = "CURSOR", conflicts_with = "last")]
     after: Option<u64>,
 }

@@ -18,22 +18,22 @@ use super::output::Output;
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Team {
-    /// Serve MCP and the REST API over HTTP
+    /// Serve the console, the REST API, OpenAI's API and MCP over HTTP
     Serve(serve::Serve),
-    /// Check the files, and publish them as one revision
+    /// Check the workspace's files, and publish them as a revision
     Sync(revisions::Sync),
-    /// Sync on every save
+    /// Publish a revision whenever a file changes
     Watch,
-    /// List what was published, or go back to it
+    /// List the published revisions, or roll back to one
     Revisions {
         #[command(subcommand)]
         command: Option<revisions::Revisions>,
     },
-    /// Watch tool runs as they happen, from every process
+    /// Watch tool calls as they happen, in every process
     Monitor(log::Monitor),
-    /// Show the log: runs, and who changed what
+    /// Show the log of runs and changes
     Logs(log::Logs),
-    /// Make, list and revoke the server's tokens
+    /// Create, list and revoke the server's tokens
     #[command(alias = "tokens")]
     Token {
         #[command(subcommand)]

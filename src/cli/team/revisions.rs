@@ -25,28 +25,28 @@ const RETRY: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct Sync {
-    /// Check, and show what would change
+    /// Check the files and show what would change, but publish nothing
     #[arg(long)]
     dry_run: bool,
-    /// Kept with the revision, such as a commit's id
+    /// A note to keep with the revision, such as a commit's id
     #[arg(short = 'm', long)]
     reason: Option<String>,
 }
 
 #[derive(Subcommand)]
 pub enum Revisions {
-    /// List them, the newest first
+    /// List the revisions, the newest first
     List {
-        /// How many
+        /// How many revisions to list
         #[arg(short = 'n', long, default_value_t = 20)]
         limit: u32,
     },
-    /// Serve an earlier one again
+    /// Serve an earlier revision again
     Rollback {
-        /// Default: the one before the current
+        /// The revision. Default: the one before the current revision
         #[arg(value_name = "NUMBER|ID")]
         to: Option<String>,
-        /// Kept with the revision
+        /// A note to keep with the revision
         #[arg(short = 'm', long)]
         reason: Option<String>,
     },

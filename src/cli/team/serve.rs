@@ -23,13 +23,13 @@ use crate::cli::{CommandContext, caller, interruption};
 
 #[derive(Args)]
 pub struct Serve {
-    /// The address and the port; port 0 takes a free one
+    /// The address and the port to listen on; port 0 picks a free port
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7420")]
     listen: String,
-    /// Keep the store in PostgreSQL. TM_DATABASE_URL does that too, and is not shown by `ps`
+    /// Keep the store in this PostgreSQL database. Prefer TM_DATABASE_URL, which `ps` does not show
     #[arg(long, value_name = "URL")]
     pub database_url: Option<String>,
-    /// A name that clients reach the server by, besides localhost and addresses
+    /// A host name that clients may use for the server, besides localhost and IP addresses
     #[arg(
         long,
         value_name = "NAME",
@@ -37,7 +37,7 @@ pub struct Serve {
         value_delimiter = ','
     )]
     allow_host: Vec<String>,
-    /// How long runs get to end after SIGTERM, before they are cancelled
+    /// How long runs may continue after SIGTERM, before they are cancelled
     #[arg(long, value_name = "SECONDS", default_value_t = 25)]
     drain: u32,
 }

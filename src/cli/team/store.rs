@@ -17,9 +17,9 @@ use crate::cli::style::safe;
 
 #[derive(Subcommand)]
 pub enum Store {
-    /// Write all that the store holds, as it is at one instant
+    /// Write a consistent copy of the whole store to a file
     Export {
-        /// `-` is stdout
+        /// The file to write, or `-` for stdout
         #[arg(default_value = "-")]
         file: PathBuf,
         /// Replace the file if it exists
@@ -28,12 +28,12 @@ pub enum Store {
     },
     /// Fill an empty store from an export
     Import {
-        /// `-` is stdin
+        /// The export to read, or `-` for stdin
         file: PathBuf,
     },
-    /// Delete old runs; the ledger and the record of changes stay
+    /// Delete old runs. Usage figures and the log of changes are kept
     Prune {
-        /// Such as 30d. Default: `limits.run_retention`
+        /// Delete the runs older than this, such as 30d. Default: `limits.run_retention`
         #[arg(long, value_name = "AGE")]
         older_than: Option<String>,
     },

@@ -14,30 +14,30 @@ use crate::cli::style::{cell, table, time};
 
 #[derive(Subcommand)]
 pub enum Token {
-    /// Make a token, and show it once
+    /// Create a token. It is shown only once
     Create {
-        /// Whom or what it is for; the log shows it as the author of changes
+        /// Who or what the token is for. The log shows this name as the author of changes
         name: String,
-        /// What its holder may do
+        /// What the token's holder may do
         #[arg(long, value_parser = roles())]
         role: Role,
-        /// For the role app: an agent that it may run, or a glob; repeatable
+        /// For the role app: an agent that the token may run, by key or glob; repeatable
         #[arg(long, value_name = "KEY", value_delimiter = ',')]
         runs: Vec<String>,
-        /// Its holder acts as this agent, and is bound by its tool list
+        /// Make the token's holder act as this agent, limited to the agent's tools
         #[arg(long, value_name = "KEY")]
         agent: Option<String>,
-        /// Such as 90d or 12h. Default: never
+        /// How long the token lasts, such as 90d or 12h. Default: it never expires
         #[arg(long, alias = "expires-in", value_name = "AFTER")]
         expires: Option<String>,
     },
-    /// List those that work
+    /// List the tokens that are valid
     List {
-        /// Include those that were revoked or have expired
+        /// Include tokens that were revoked or have expired
         #[arg(long)]
         all: bool,
     },
-    /// End one, at once and on every replica
+    /// Revoke a token, at once and on every replica
     Revoke { name: String },
 }
 

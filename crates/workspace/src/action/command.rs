@@ -64,18 +64,18 @@ struct PartFile(Value);
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct CommandFile {
-    /// The program, then its arguments. No shell reads them. A list within it is left out if one of its values is absent.
+    /// The program, then its arguments. They do not go through a shell. A nested list is left out whole if a value in it is absent.
     run: Option<Vec<PartFile>>,
-    /// What the program reads: text, or any other value as JSON.
+    /// The program's input. Text is passed as it is, and any other value as JSON.
     stdin: Option<Value>,
-    /// Its variables, besides basics such as PATH and HOME.
+    /// Environment variables for the program, besides basic ones such as PATH and HOME.
     #[serde(default)]
     env: IndexMap<String, String>,
-    /// Its folder, from the workspace's root. Default: that root.
+    /// The program's working folder, relative to the workspace. Default: the workspace.
     cwd: Option<String>,
-    /// Default: `limits.request_timeout`.
+    /// The time limit for the program. Default: `limits.request_timeout`.
     timeout: Option<Amount>,
-    /// The exit codes besides 0 that are no failure, such as grep's 1.
+    /// The exit codes besides 0 that count as success, such as 1 for grep.
     #[serde(default)]
     ok_codes: Vec<u8>,
 }

@@ -51,7 +51,7 @@ struct Limit(Value);
 pub(crate) struct SearchFile {
     /// A folder of the workspace with Markdown, text, HTML and PDF files.
     folder: Option<String>,
-    /// The words to look for, such as {{ args.query }}.
+    /// The words to look for, such as `{{ args.query }}`.
     query: Option<String>,
     /// How many passages are returned, up to 100. Default: 5.
     limit: Option<Limit>,

@@ -26,9 +26,9 @@ pub struct Database {
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct DatabaseFile {
-    /// postgres://USER:PASSWORD@HOST/NAME, as {{ secrets.NAME }}; or sqlite:PATH, from the workspace's root.
+    /// `postgres://USER:PASSWORD@HOST/NAME`, which belongs in a secret such as `{{ secrets.NAME }}`, or `sqlite:PATH` with a path relative to the workspace.
     url: Option<String>,
-    /// The time for one statement. Default: `limits.request_timeout`.
+    /// The time limit for one statement. Default: `limits.request_timeout`.
     timeout: Option<Amount>,
 }
 
@@ -124,17 +124,17 @@ impl SqlQuery {
 pub(crate) struct SqlFile {
     /// An entry of `databases` in tm.yaml.
     database: Option<String>,
-    /// One statement. `:name` binds that argument, or NULL if it is absent.
+    /// One SQL statement. `:name` is bound to the argument of that name, or to NULL if the argument is absent.
     query: Option<String>,
-    /// In place of `query`: the argument that holds the statement. Only for a read.
+    /// In place of `query`: the name of the argument that holds the statement. The tool must be a read.
     query_from: Option<String>,
-    /// More values to bind, such as {customer: "{{ user.id }}"}. They win over arguments.
+    /// More values to bind, such as `{customer: "{{ user.id }}"}`. They win over arguments of the same name.
     #[serde(default)]
     params: IndexMap<String, Value>,
-    /// How many rows are returned. Default: 100.
+    /// The most rows that are returned. Default: 100.
     #[schemars(range(min = 1, max = 1_000_000))]
     max_rows: Option<u32>,
-    /// Default: the database's `timeout`.
+    /// The time limit for the statement. Default: the database's `timeout`.
     timeout: Option<Amount>,
 }
 

@@ -13,19 +13,19 @@ use crate::request::even_null;
 #[derive(Default, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct TestFile {
-    /// The agent of the cases that name no agent, tool or task.
+    /// The agent to test in each case that names no agent, tool or task.
     pub agent: Option<String>,
-    /// The tool of those cases, in place of `agent`.
+    /// The tool to test in each case that names no agent, tool or task.
     pub tool: Option<String>,
-    /// The task of those cases, in place of `agent`.
+    /// The task to test in each case that names no agent, tool or task.
     pub task: Option<String>,
-    /// The fakes that answer for their services in every case.
+    /// The fakes that stand in for their services in every case.
     pub fakes: Option<FakeChoices>,
-    /// Masks for every case.
+    /// Regular expressions that are added to the `mask` of every case.
     pub mask: Option<Texts>,
     /// They stay plain data until a row of `data` has been filled in.
     #[serde(default)]
-    #[schemars(with = "Vec<CaseFile>", description = "")]
+    #[schemars(with = "Vec<CaseFile>", description = "The test cases.")]
     pub cases: Vec<Value>,
 }
 
@@ -66,51 +66,55 @@ impl Texts {
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct CaseFile {
-    /// Unique in its file. Its recording and its snapshot are named after it.
+    /// The case's name, which must be unique in its file. Its recording and its snapshot are named after it.
     pub name: Option<Text>,
+    /// The agent to test.
     pub agent: Option<Text>,
-    /// The user's message; a list is a conversation, in which a message may be {say, files, expect}.
+    /// For an agent: the user's message, or a list of messages for a conversation. A message is text, or a map with `say` and other keys.
     pub input: Option<Inputs>,
-    /// A model plays the user, after any `input`.
+    /// Has a model play the user, after any messages in `input`.
     pub simulate: Option<SimulateFile>,
+    /// The tool to test.
     pub tool: Option<Text>,
-    /// Default: the tool's `args_fixture`.
+    /// For a tool: its arguments. Default: the tool's `args_fixture`.
     pub args: Option<Map<String, Value>>,
+    /// The task to test.
     pub task: Option<Text>,
-    /// What the task is started with. Default: {}.
+    /// For a task: the event that starts it. Default: `{}`.
     pub event: Option<Value>,
-    /// What a person says to every approval that the run asks for. Default: true.
+    /// Whether every approval that the run asks for is granted or rejected. Default: true.
     pub approve: Option<bool>,
     /// With `approve: false`, the reason that the model is told.
     pub rejection_reason: Option<Text>,
-    /// The end user that the run is booked to.
+    /// The id of the end user that the run is for.
     pub user: Option<Text>,
-    /// The variables that a live run sends as that user's secrets.
+    /// The variables that a live run sends as the end user's secrets.
     pub user_secrets: Option<Texts>,
-    /// Run it as an application's token would: without workbench tools, and without notes unless it has a `user`.
+    /// Runs the case as an application would: with no workbench tools, and with no notes unless the case has a `user`.
     #[serde(default)]
     pub app: bool,
-    /// Fakes in addition to the file's, or [] for none. {NAME: {state: {...}}} replaces top-level keys of a state.
+    /// Fakes to use besides the file's, or `[]` for none at all. `{NAME: {state: {...}}}` also replaces top-level keys of that fake's state.
     pub fakes: Option<FakeChoices>,
-    /// By agent: what it answers when another agent or a hook runs it.
+    /// Fixed answers for the agents that the run starts, by agent key.
     #[serde(default)]
     pub agent_mocks: IndexMap<String, Text>,
-    /// By tool: what replaces the response to its request, or a list of those, the last of which repeats. It may read {{ args.NAME }}. For a program, also by request, as "POST /refunds".
+    /// Fixed responses, by tool name. A list gives one for each call, and its last one repeats. A mock may read `{{ args.NAME }}`. For a program, a key may also be a request, such as `POST /refunds`.
     #[serde(default)]
     pub mocks: IndexMap<String, Mocks>,
-    /// Regular expressions for what changes on every run, such as a date in a prompt. A replay and a snapshot ignore what they match.
+    /// Regular expressions for text that changes on every run, such as a date in a prompt. Replays and snapshots ignore the text that they match.
     pub mask: Option<Texts>,
+    /// The expectations. All of them must hold for the case to pass.
     pub expect: Option<ExpectFile>,
-    /// How often to run it. Default: 1.
+    /// How many times the case is run. Default: 1.
     #[schemars(range(min = 1, max = 1000))]
     pub repeat: Option<u32>,
     /// How many of those runs must pass. Default: all.
     #[schemars(range(min = 1))]
     pub min_pass: Option<u32>,
-    /// Whether its input, its failures and its traces are kept from agents. It still counts, and never sends a write.
+    /// Hides the case's input, failures and traces from agents, so that none can fit a prompt to it. The case still counts, and never sends a write.
     #[serde(default)]
     pub holdout: bool,
-    /// A CSV or JSON Lines file, from this file's folder. Each row makes a case, and fills in {{ row.COLUMN }}.
+    /// A CSV or JSON Lines file, relative to this file. Each row makes one case, and fills in `{{ row.COLUMN }}`.
     #[expect(dead_code, reason = "it is read before the case's other keys")]
     pub data: Option<String>,
 }
@@ -154,8 +158,8 @@ plain_data!(Files, |_| json_schema!({
     "items": {
         "type": ["string", "object"],
         "properties": {
-            "path": {"type": "string", "description": "A file that ends in .base64 is decoded."},
-            "name": {"type": "string", "description": "What the model is told. Default: the file's own name."},
+            "path": {"type": "string", "description": "The file's path. A file whose name ends in .base64 is decoded."},
+            "name": {"type": "string", "description": "The name that the model sees. Default: the file's own name."},
         },
         "additionalProperties": false,
     },
@@ -168,25 +172,25 @@ plain_data!(FakeChoices, |_| json_schema!({
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields, extend("type" = ["string", "object"]))]
 pub(crate) struct TurnFile {
-    /// The message.
+    /// The message's text.
     pub say: Option<Text>,
-    /// What an application adds after the agent's prompt, from this message on.
+    /// Text that is added after the agent's prompt from this message on, as an application can do.
     pub instructions: Option<Text>,
-    /// Messages that come before this one, and that no run answers.
+    /// Messages to put in the conversation before this one. The agent is not run on them.
     #[serde(default)]
     pub earlier: Vec<EarlierFile>,
-    /// Those of the case's `user_secrets` that do not come with it, as before a login.
+    /// The names in the case's `user_secrets` that are not sent with this message, as if the user had not signed in yet.
     pub without_secrets: Option<Texts>,
-    /// Images and PDFs that come with it: paths from this file's folder, or {path, name}.
+    /// Images and PDFs to attach. Each is a path relative to this file, or a map with `path` and `name`.
     pub files: Option<Files>,
-    /// As the case's `expect`, for this turn only.
+    /// Expectations about this turn only.
     pub expect: Option<ExpectFile>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct SimulateFile {
-    /// What the user wants and knows, and how they behave.
+    /// What the simulated user wants and knows, and how they behave.
     pub goal: Option<Text>,
     /// The preset that plays the user. Default: `default`.
     pub preset: Option<String>,
@@ -198,16 +202,16 @@ pub(crate) struct SimulateFile {
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct Mock {
-    /// Default: 200.
+    /// The HTTP status. Default: 200.
     #[schemars(range(min = 100, max = 599))]
     pub status: Option<u16>,
     #[serde(default)]
     pub headers: IndexMap<String, String>,
     pub body: Option<Value>,
-    /// The request times out, at once.
+    /// Makes the request fail with a timeout, without waiting.
     #[serde(default)]
     pub timeout: bool,
-    /// The result of the whole tool, none of whose stages then runs. It takes no other key.
+    /// The result of the whole tool, which then does not run at all. A mock with `result` has no other key.
     #[serde(default, deserialize_with = "even_null")]
     pub result: Option<Value>,
 }
@@ -215,44 +219,46 @@ pub(crate) struct Mock {
 #[derive(Default, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct ExpectFile {
-    /// Tool calls in this order; others may lie between. An empty list means none at all.
+    /// These tool calls are made in this order. Other calls may come between them. An empty list means that no tool is called.
     pub calls: Option<Vec<CallFile>>,
-    /// Exactly these tool calls, in any order.
+    /// Exactly these tool calls are made, in any order.
     pub only_calls: Option<Vec<CallFile>>,
-    /// Tools that must not be called, by name or glob, or calls that must not be made.
+    /// These tools, by name or glob, are not called. A map forbids only the calls that match it.
     pub not_called: Option<ForbiddenCalls>,
-    /// By fake: a subset of its final state.
+    /// The final state of each named fake contains these values.
     pub state: Option<Map<String, Value>>,
-    /// The whole state of each fake equals that after these calls. An empty list means unchanged.
+    /// Every fake ends in exactly the state that these tool calls would leave. An empty list means that no state changes.
     pub same_state_as: Option<Vec<ReferenceCall>>,
-    /// HTTP requests in this order, stubbed ones too; others may lie between. An empty list means none at all.
+    /// These HTTP requests are made in this order, whether sent or stubbed. Other requests may come between them. An empty list means that no request is made.
     #[schemars(with = "Option<Vec<RequestFile>>")]
     pub requests: Option<Vec<Value>>,
-    /// In the answer or the result, in any letter case.
+    /// The answer or the result contains each of these texts, in any letter case.
     pub contains: Option<Texts>,
+    /// The answer or the result contains none of these texts, in any letter case.
     pub not_contains: Option<Texts>,
-    /// Regular expressions that are found in the answer or the result.
+    /// Each of these regular expressions is found in the answer or the result.
     pub matches: Option<Texts>,
-    /// A subset of the result, or of an answer that is JSON.
+    /// The result, or an answer that is JSON, contains these values. It may have other fields too.
     #[serde(default, deserialize_with = "even_null")]
     pub result: Option<Value>,
-    /// A JSON Schema that the result, or an answer that is JSON, fits.
+    /// The result, or an answer that is JSON, fits this JSON Schema.
     pub schema: Option<Map<String, Value>>,
-    /// jq filters that give true for {answer, result, error, calls, requests, usage, cost, state}.
+    /// Each of these jq filters gives true. Its input has `answer`, `result`, `error`, `calls`, `requests`, `usage`, `cost` and `state`.
     pub jq: Option<Texts>,
-    /// True, or a part of the text, if the run must fail. False if it only has to succeed.
+    /// `true` means that the run fails, and a text means that its error contains that text. `false` means that the run succeeds.
     #[schemars(extend("type" = ["boolean", "string"]))]
     pub error: Option<Value>,
-    /// Whether it equals the masked snapshot that `--update` wrote.
+    /// The run matches the snapshot that `tm test --update` wrote, apart from masked values.
     #[serde(default)]
     pub snapshot: bool,
+    /// The run uses at most this many tokens.
     pub max_tokens: Option<u64>,
-    /// In USD.
+    /// The run costs at most this much, in USD.
     #[schemars(range(min = 0))]
     pub max_cost: Option<f64>,
-    /// A rubric, against which a model grades the answer.
+    /// A rubric that the answer must meet. A model grades the answer against it.
     pub judge: Option<Text>,
-    /// The preset that grades. Default: `default`.
+    /// The preset of the model that grades. Default: `default`.
     pub judge_preset: Option<String>,
 }
 
@@ -260,7 +266,7 @@ pub(crate) struct ExpectFile {
 #[schemars(deny_unknown_fields)]
 pub(crate) struct CallFile {
     pub tool: Option<Text>,
-    /// A subset of its arguments.
+    /// Arguments that the call must have. It may have others too.
     pub args: Option<Map<String, Value>>,
     #[schemars(extend("enum" = ["success", "error", null]))]
     pub status: Option<String>,
@@ -275,7 +281,7 @@ struct ForbiddenCall(CallFile);
 #[schemars(deny_unknown_fields)]
 pub(crate) struct ReferenceCall {
     pub tool: Option<Text>,
-    /// All of its arguments.
+    /// All the arguments of the call.
     pub args: Option<Map<String, Value>>,
 }
 
@@ -284,27 +290,27 @@ pub(crate) struct ReferenceCall {
 #[schemars(deny_unknown_fields)]
 #[expect(dead_code, reason = "only its schema is used")]
 struct RequestFile {
-    /// The tool that made it.
+    /// The tool that made the request.
     tool: Option<String>,
     service: Option<String>,
     method: Option<String>,
-    /// Below the service's base URL.
+    /// The request's path, after the service's base URL.
     path: Option<String>,
     query: Option<Map<String, Value>>,
     body: Option<Value>,
-    /// Whether a dry run or a mock kept it from being sent.
+    /// Whether a dry run or a mock kept the request from being sent.
     stubbed: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct EarlierFile {
-    /// Default: user.
+    /// Who said it. Default: `user`.
     #[serde(default)]
     pub role: Speaker,
-    /// What was said.
+    /// The message's text.
     pub text: Text,
-    /// The images and PDFs that came with it.
+    /// The images and PDFs that came with the message.
     pub files: Option<Files>,
 }
 

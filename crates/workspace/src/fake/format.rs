@@ -11,17 +11,17 @@ use crate::hook::HookFile;
 #[derive(Default, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct FakeFile {
-    /// What each run starts from. Its keys replace those of `state_file`.
+    /// The state that each run starts from. Its keys replace the same keys of `state_file`.
     pub state: Option<Map<String, Value>>,
-    /// A JSON or YAML file that holds the state, from this file's folder or the workspace's root.
+    /// A JSON or YAML file with the starting state, relative to this file or to the workspace.
     pub state_file: Option<String>,
-    /// By path: items to list, create, read, update and delete, with no code.
+    /// REST collections, by URL path. Their items can be listed, created, read, updated and deleted with no code.
     #[serde(default)]
     pub collections: IndexMap<String, Collection>,
-    /// By "METHOD /path/{name}": JavaScript over request, params and state, which returns {status, headers, body}.
+    /// Routes in JavaScript, each under a key such as `GET /items/{id}`. The code gets `request`, `params` and `state`, and returns `{status, headers, body}`.
     #[serde(default)]
     pub routes: IndexMap<String, HookFile>,
-    /// For an MCP server, by the tool's own name: JavaScript over args and state, which returns the result.
+    /// For a fake MCP server: its tools in JavaScript, by name without the server's prefix. The code gets `args` and `state`, and returns the result.
     #[serde(default)]
     #[schemars(with = "IndexMap<String, FakeToolFile>")]
     pub tools: IndexMap<String, Value>,
@@ -31,26 +31,26 @@ pub(crate) struct FakeFile {
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[schemars(deny_unknown_fields, description = "")]
 pub struct Collection {
-    /// The key of the state that holds the items: a list, or a map by id.
+    /// The key of the state that holds the items, as a list or as a map by id.
     #[serde(rename = "in")]
     pub key: Option<String>,
     /// The field that identifies an item. Default: id.
     pub id: Option<String>,
-    /// The fields that a new item has unless its request gives them.
+    /// The values that a new item gets for fields that its request leaves out.
     pub defaults: Option<Map<String, Value>>,
-    /// The field of a list's response that holds the items. Default: the response is the list itself.
+    /// The field that holds the items in the response to a list request. Default: the response is the list itself.
     pub list_in: Option<String>,
-    /// With `list_in`: the other fields of that response, such as {has_more: false}.
+    /// With `list_in`: the other fields of that response, such as `{has_more: false}`.
     pub list_fields: Option<Map<String, Value>>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields, extend("type" = ["string", "object"]))]
 pub(crate) struct FakeToolFile {
-    /// The code, where the tool is not just that text.
+    /// The tool's JavaScript, when the tool is written as a map.
     pub run: Option<HookFile>,
-    /// What a model is told of the tool.
+    /// What the tool does. A model reads this to choose the tool.
     pub description: Option<String>,
-    /// The JSON Schema of its arguments. Default: any object.
+    /// A JSON Schema for the tool's arguments. Default: any object.
     pub parameters: Option<Map<String, Value>>,
 }

@@ -41,21 +41,21 @@ pub struct Cli {
     pub account_variable: Option<String>,
 }
 
-/// The arguments that carry each input to the program, with {{ value }} where it goes.
+/// For a coding CLI: the arguments that pass each input to it. `{{ value }}` stands for the input.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields, rename = "CliInputs")]
 pub struct CliInputs<T> {
     pub model: Option<T>,
     pub effort: Option<T>,
-    /// The persona as text.
+    /// The arguments that pass the agent's system prompt as text.
     pub persona: Option<T>,
-    /// The path of a file that holds the persona.
+    /// The arguments that pass the path of a file with the agent's system prompt.
     pub persona_file: Option<T>,
-    /// The path of a JSON file with `mcpServers`, which offers the agent's tools.
+    /// The arguments that pass the path of a JSON file with `mcpServers`, which offers the agent's tools.
     pub mcp_config: Option<T>,
-    /// The prompt as text. Without this or `prompt_file`, a headless run gets it on stdin.
+    /// The arguments that pass the user's message as text. Without this or `prompt_file`, a run without a terminal gets the message on stdin.
     pub prompt: Option<T>,
-    /// The path of a file that holds the prompt.
+    /// The arguments that pass the path of a file with the user's message.
     pub prompt_file: Option<T>,
 }
 
