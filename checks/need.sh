@@ -10,7 +10,7 @@ need() {
       man) packages+=(man-db) ;;
       script) packages+=(bsdutils) ;;
       prlimit | setpriv | unshare) packages+=(util-linux) ;;
-      strip) packages+=(binutils) ;;
+      readelf | strip) packages+=(binutils) ;;
       /usr/bin/time) packages+=(time) ;;
       /usr/sbin/nginx) packages+=(nginx) ;;
       *) echo "$0 needs $program, which is not on the PATH." >&2 && return 1 ;;
