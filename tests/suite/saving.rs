@@ -146,3 +146,32 @@ fn a_replay_is_not_saved_again() {
     let refusal = project.json(2, &["inspect", id.as_str().unwrap(), "--save-test"]);
     assert_has(&refusal["error"], &["a test already"]);
 }
+
+#[test]
+fn a_saved_run_that_only_read_is_refreshed_as_a_dry_run() {
+    let shop = Shop::new();
+    shop.json(0, &["test-chat", "clerk", LOOK_UP]);
+    saved(&shop);
+    shop.append("agents/clerk.md", " Be kind.");
+    assert!(
+        !shop
+            .json(1, &["test"])
+            .to_string()
+            .contains("--allow-writes")
+    );
+    shop.passes(&["--refresh"]);
+    let recording = shop.read("recordings/bug-1/replays.json");
+    assert_has(&recording, &["Be kind.", r#""dryRun": true"#]);
+}
+
+#[test]
+fn a_saved_run_that_wrote_is_refreshed_only_with_writes_allowed() {
+    let shop = Shop::new();
+    shop.json(0, &["test-chat", "clerk", r#"call send {"to":"a"}"#]);
+    saved(&shop);
+    shop.append("agents/clerk.md", " Be kind.");
+    let before = shop.traffic();
+    let report = shop.json(1, &["test", "--refresh"]);
+    assert_has(&report["cases"][0]["notes"][0], &["a run that wrote"]);
+    assert_eq!(shop.traffic(), before);
+}

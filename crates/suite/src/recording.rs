@@ -29,6 +29,9 @@ pub struct Recording {
     case: String,
     /// A replay holds back the same requests as the recorded run did.
     pub dry_run: bool,
+    /// Whether it was saved from a run that was no dry run, yet made no write.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reads_only: bool,
     /// Whether its [`Edition`] is the strict one.
     #[serde(default)]
     strict: bool,
@@ -48,6 +51,7 @@ impl Recording {
         let is_old = |step: &Step| step.kind == StepKind::Http && step.headers.is_null();
         let strict = !journals.iter().any(|steps| steps.iter().any(is_old));
         Self {
+            reads_only: false,
             strict,
             edition: strict.then_some(3),
             version: 1,
@@ -64,6 +68,11 @@ impl Recording {
         (self.dry_run, self.strict) == (other.dry_run, other.strict)
             && self.hidden_values() == other.hidden_values()
             && self.stable_responses(volatile) == other.stable_responses(volatile)
+    }
+
+    /// Whether it may have the responses to writes, which a dry run would hold back.
+    pub fn has_writes(&self) -> bool {
+        !self.dry_run && !self.reads_only
     }
 
     pub fn repeats(&self) -> usize {

@@ -34,6 +34,8 @@ pub(super) struct CaseResult {
 /// How the runs of a case are answered.
 struct Plan {
     dry_run: bool,
+    /// Whether its recording can be renewed only by sending writes.
+    has_writes: bool,
     /// One for each repeat.
     answers: Vec<Answers>,
     /// Without one a replay's journals are empty, which is enough for a case that needs nothing from outside.
@@ -47,11 +49,13 @@ impl Plan {
         answers: impl Fn(Journal) -> Answers,
     ) -> Self {
         let dry_run = recording.as_ref().is_none_or(|it| it.dry_run);
+        let has_writes = recording.as_ref().is_some_and(Recording::has_writes);
         let has_recording = recording.is_some();
         let mut journals = recording.map(Recording::into_journals).unwrap_or_default();
         journals.resize_with(case.repeat as usize, Journal::default);
         Self {
             dry_run,
+            has_writes,
             answers: journals.into_iter().map(answers).collect(),
             has_recording,
         }
@@ -121,9 +125,8 @@ async fn run_in_mode(
     }
     let wanted = case.repeat as usize;
     let recorded = recording.as_ref().map_or(wanted, Recording::repeats);
-    // A dry run would hold back the writes that the recording has the responses of.
-    let is_dry = recording.as_ref().is_none_or(|it| it.dry_run);
-    let may_refresh = options.mode == Mode::Refresh && (is_dry || may_write(case, options));
+    let has_writes = recording.as_ref().is_some_and(Recording::has_writes);
+    let may_refresh = options.mode == Mode::Refresh && (!has_writes || may_write(case, options));
     if recorded >= wanted {
         let result = repeat(
             cx,
@@ -140,13 +143,9 @@ async fn run_in_mode(
             "The recording has {recorded} of the case's {wanted} repeats."
         ));
     }
-    Ok(repeat(
-        cx,
-        planned,
-        options,
-        Plan::new(case, read()?, Answers::Refresh),
-    )
-    .await)
+    let mut plan = Plan::new(case, read()?, Answers::Refresh);
+    plan.dry_run |= !may_write(case, options);
+    Ok(repeat(cx, planned, options, plan).await)
 }
 
 async fn repeat(
@@ -198,8 +197,8 @@ async fn repeat(
     if let Some(linked) = attempts.iter_mut().find(is_linked) {
         result.unstored = std::mem::take(&mut linked.runs);
     }
-    if result.has_missed && !dry_run {
-        let note = "It was recorded with --allow-writes, so refreshing or recording it needs that flag too. Add it only if its writes may be sent.";
+    if result.has_missed && plan.has_writes {
+        let note = "It was recorded with --allow-writes or saved from a run that wrote, so refreshing or recording it needs that flag too. Add it only if its writes may be sent.";
         report.notes.push(note.to_owned());
     }
     let volatile = || volatile_fields(cx, &result.tools);

@@ -98,8 +98,10 @@ pub fn export_test(
     let path = format!("tests/{stem}.yaml");
     let (input, attached) = saved_input(&runs).map_err(Error::Refused)?;
     let text = without_references(test_file(&case, &runs, input, &steps)?);
+    let has_written = steps.iter().flat_map(|it| it.iter()).any(may_be_write);
     let steps = joined_steps(steps.into_iter(), &last.history);
-    let recording = Recording::new(&case, last.dry_run, &[&steps]);
+    let mut recording = Recording::new(&case, last.dry_run, &[&steps]);
+    recording.reads_only = !last.dry_run && !has_written;
     let recorded = recording.to_files(&cx.workspace, &format!("{stem}/{}", slug(&case, "-")));
     Ok(ExportedTest {
         debug_id: last.debug_id.clone(),
@@ -113,6 +115,11 @@ pub fn export_test(
             .collect(),
         program_answer: last.answer.clone().filter(|_| last.is_of_program()),
     })
+}
+
+/// A step without a time is from a store that did not yet mark writes.
+fn may_be_write(step: &Step) -> bool {
+    step.meta.is_write || (step.kind.is_request() && step.meta.started_at.is_none())
 }
 
 /// The run, after the earlier ones of its chat.
