@@ -1,28 +1,41 @@
-"""Downloads a small chat model and writes it in llama.cpp's format.
+"""Downloads a small chat model and writes it in llama.cpp's format, quantised to Q8_0.
 
-Its publisher offers no GGUF of this size, and llama.cpp's own converter needs PyTorch.
+It takes the files that `tm` itself takes, and llama.cpp's own converter needs PyTorch.
 
-Usage: make_gguf.py OUTPUT
+Usage: make_gguf.py {smollm2-135m,granite-4.0-350m} OUTPUT
 """
 
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gguf
 import numpy as np
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
-
 Tensor = NDArray[np.float32]
 
 
-def fetch(name: str) -> Path:
-    return Path(hf_hub_download(MODEL, name, revision=REVISION))
+class Model(NamedTuple):
+    repository: str
+    revision: str
+    architecture: str
+    pre_tokenizer: str
+
+    def fetch(self, name: str) -> Path:
+        return Path(hf_hub_download(self.repository, name, revision=self.revision))
+
+
+MODELS = {
+    "smollm2-135m": Model(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac", "llama", "smollm"
+    ),
+    "granite-4.0-350m": Model(
+        "ibm-granite/granite-4.0-350m", "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2", "granite", "dbrx"
+    ),
+}
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
@@ -57,28 +70,46 @@ def add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_freq_base(config["rope_theta"])
+    if "logits_scaling" in config:
+        writer.add_embedding_scale(config["embedding_multiplier"])
+        writer.add_attention_scale(config["attention_multiplier"])
+        writer.add_residual_scale(config["residual_multiplier"])
+        writer.add_logit_scale(config["logits_scaling"])
 
 
-def add_tokenizer(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
-    tokenizer = json.loads(fetch("tokenizer.json").read_bytes())
+def add_tokenizer(writer: gguf.GGUFWriter, model: Model, config: dict[str, Any]) -> None:
+    tokenizer = json.loads(model.fetch("tokenizer.json").read_bytes())
     ids: dict[str, int] = tokenizer["model"]["vocab"]
     tokens = sorted(ids, key=ids.__getitem__)
     special = {token["content"] for token in tokenizer["added_tokens"]}
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(model.pre_tokenizer)
     writer.add_token_list(tokens)
     writer.add_token_types(
         [gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens]
     )
-    writer.add_token_merges(tokenizer["model"]["merges"])
+    merges = tokenizer["model"]["merges"]
+    writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
 
 
-def add_weights(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
+def as_llama(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Granite has other names for the feed-forward matrices, and joins two of them."""
+    renamed = {}
+    for name, weights in tensors.items():
+        if "input_linear" in name:
+            for part, half in zip(("gate", "up"), np.split(weights, 2), strict=True):
+                renamed[name.replace("shared_mlp.input_linear", f"mlp.{part}_proj")] = half
+        else:
+            renamed[name.replace("shared_mlp.output_linear", "mlp.down_proj")] = weights
+    return renamed
+
+
+def add_weights(writer: gguf.GGUFWriter, model: Model, config: dict[str, Any]) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, weights in read_tensors(fetch("model.safetensors")).items():
+    for name, weights in as_llama(read_tensors(model.fetch("model.safetensors"))).items():
         if ".q_proj." in name:
             weights = interleave(weights, config["num_attention_heads"])
         elif ".k_proj." in name:
@@ -86,16 +117,20 @@ def add_weights(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
         known = names.get_name(name, try_suffixes=(".weight",))
         if known is None:
             raise ValueError(f"llama.cpp has no tensor for {name}")
-        writer.add_tensor(known, weights if weights.ndim == 1 else weights.astype(np.float16))
+        if weights.ndim == 1:
+            writer.add_tensor(known, weights)
+        else:
+            kind = gguf.GGMLQuantizationType.Q8_0
+            writer.add_tensor(known, gguf.quantize(weights, kind), raw_dtype=kind)
 
 
-def main(output: Path) -> None:
-    config = json.loads(fetch("config.json").read_bytes())
+def main(model: Model, output: Path) -> None:
+    config = json.loads(model.fetch("config.json").read_bytes())
     partial = output.with_suffix(".partial")
-    writer = gguf.GGUFWriter(partial, "llama")
+    writer = gguf.GGUFWriter(partial, model.architecture)
     add_shape(writer, config)
-    add_tokenizer(writer, config)
-    add_weights(writer, config)
+    add_tokenizer(writer, model, config)
+    add_weights(writer, model, config)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -104,4 +139,4 @@ def main(output: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(MODELS[sys.argv[1]], Path(sys.argv[2]))

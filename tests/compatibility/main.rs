@@ -275,6 +275,22 @@ fn a_recording_of_an_agent_with_every_operation_outlives_new_operations() {
 }
 
 #[test]
+fn recordings_of_the_first_default_model_replay_and_need_no_refresh() {
+    let project = workspace("0.1.0-default-model");
+    let path = "recordings/support/looks-the-invoice-up.json";
+    let recording = project.read(path);
+    assert!(recording.contains("SmolLM2-1.7B"));
+    for mode in ["--replay", "--refresh"] {
+        assert_eq!(project.json(0, &["test", mode])["passed"], 4);
+    }
+    assert_eq!(project.read(path), recording);
+    // A choice of another model is still noticed.
+    let preset = "\npresets: {default: {provider: local, model: granite-4.0-350m}}";
+    project.write("tm.yaml", project.read("tm.yaml") + preset);
+    assert_eq!(project.json(1, &["test", "--replay"])["failed"], 4);
+}
+
+#[test]
 fn an_imported_tool_is_known_to_be_unedited() {
     let operation = json!({"get": {"operationId": "customers", "summary": "Another summary"}});
     let document = json!({"openapi": "3.0.3", "info": {"title": "Billing"}, "paths": {"/customers": operation}});

@@ -11,8 +11,15 @@ use toolmill_trace::CallRequest;
 /// The start of a list of calls. Its `>` is left to the model, whose tokens join it to the `[`.
 pub const OPENING: &str = "<tool_call";
 
-/// Two bounds on a list, since small models can go on adding calls, or spaces, for ever.
+/// The tokens around each call of a model that was trained for calls.
+pub const CALL_START: &str = "<tool_call>";
+pub const CALL_END: &str = "</tool_call>";
+/// Stands for the end of the model's turn. No JSON value can hold it.
+pub const END_OF_TURN: &str = "\0";
+
+/// Bounds on a list, since small models can go on adding calls, or spaces, for ever.
 const MOST_CALLS: usize = 4;
+const MOST_TAGGED_CALLS: usize = 8;
 const MOST_SPACES: usize = 4;
 
 /// Why a text is not a whole list of calls.
@@ -41,6 +48,25 @@ pub fn read(text: &str, tools: &[ToolSpec]) -> Result<Vec<CallRequest>, ParseErr
             return Ok(calls);
         }
         reader.expect(&[","])?;
+    }
+}
+
+/// The calls in `text`, where each is between [`CALL_START`] and [`CALL_END`], and [`END_OF_TURN`]
+/// follows the last.
+pub fn read_tagged(text: &str, tools: &[ToolSpec]) -> Result<Vec<CallRequest>, ParseError> {
+    let mut reader = Reader { rest: text };
+    let mut calls = Vec::new();
+    loop {
+        reader.expect(&[CALL_START])?;
+        let call = reader.call(tools)?;
+        if calls.contains(&call) {
+            return Ok(calls);
+        }
+        calls.push(call);
+        reader.expect(&[CALL_END])?;
+        if calls.len() == MOST_TAGGED_CALLS || reader.skip(END_OF_TURN)? {
+            return Ok(calls);
+        }
     }
 }
 

@@ -7,29 +7,29 @@ use serde_json::Value;
 use toolmill_provider::ModelError;
 
 use crate::Result;
-use crate::source::{CONFIG_FILE, TOKENIZER_FILE};
+use crate::network::matrix::BLOCK;
+use crate::network::{Scales, Shape};
+use crate::source::{CONFIG_FILE, TEMPLATE_FILE, TOKENIZER_FILE};
 use crate::vocabulary::Vocabulary;
-
-/// The number of weights that share a scale in Q8_0.
-pub const BLOCK: u32 = 32;
 
 /// All of a model but its weights.
 pub struct ModelSpec {
     pub config: Config,
     pub tokenizer_json: String,
+    pub chat_template: Option<String>,
 }
 
 #[derive(Deserialize)]
 pub struct Config {
     pub hidden_size: u32,
-    pub intermediate_size: u32,
     pub num_hidden_layers: u32,
-    pub num_attention_heads: u32,
     pub vocab_size: u32,
-    pub max_position_embeddings: u32,
-    pub rms_norm_eps: f32,
     #[serde(default)]
     pub tie_word_embeddings: bool,
+    intermediate_size: u32,
+    num_attention_heads: u32,
+    max_position_embeddings: u32,
+    rms_norm_eps: f32,
     num_key_value_heads: Option<u32>,
     head_dim: Option<u32>,
     hidden_act: Option<String>,
@@ -41,6 +41,17 @@ pub struct Config {
     rope_scaling: Option<Value>,
     /// Where version 5 of `transformers` keeps the two fields above.
     rope_parameters: Option<Rope>,
+    // Only Granite has the rest.
+    embedding_multiplier: Option<f32>,
+    attention_multiplier: Option<f32>,
+    residual_multiplier: Option<f32>,
+    logits_scaling: Option<f32>,
+    shared_intermediate_size: Option<u32>,
+    position_embedding_type: Option<String>,
+    #[serde(default)]
+    num_local_experts: u32,
+    #[serde(default)]
+    layer_types: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -62,7 +73,10 @@ impl ModelSpec {
         };
         let config = Config::parse(&read(CONFIG_FILE)?)?;
         let tokenizer_json = read(TOKENIZER_FILE)?;
-        if Vocabulary::parse(&tokenizer_json)?.size() > config.vocab_size as usize {
+        let has_template = folder.join(TEMPLATE_FILE).exists();
+        let chat_template = has_template.then(|| read(TEMPLATE_FILE)).transpose()?;
+        let vocabulary = Vocabulary::parse(&tokenizer_json, chat_template.as_deref())?;
+        if vocabulary.size() > config.vocab_size as usize {
             return Err(format!(
                 "its {TOKENIZER_FILE} has more tokens than `vocab_size`"
             ));
@@ -70,6 +84,7 @@ impl ModelSpec {
         Ok(Self {
             config,
             tokenizer_json,
+            chat_template,
         })
     }
 }
@@ -79,7 +94,7 @@ impl Config {
         let invalid = |error| format!("its {CONFIG_FILE} is not valid ({error})");
         let json: Value = serde_json::from_str(text).map_err(invalid)?;
         match json.get("model_type").and_then(Value::as_str) {
-            Some("llama") => {}
+            Some("llama" | "granitemoehybrid") => {}
             Some(other) => return Err(format!("its architecture is `{other}`")),
             None => return Err(format!("its {CONFIG_FILE} has no `model_type`")),
         }
@@ -103,8 +118,8 @@ impl Config {
         };
         let hidden = self.hidden_size;
         let twice_heads = heads.saturating_mul(2);
-        check("hidden_size", hidden, BLOCK, "32")?;
-        check("intermediate_size", self.intermediate_size, BLOCK, "32")?;
+        check("hidden_size", hidden, BLOCK as u32, "32")?;
+        check("intermediate_size", self.inner_size(), BLOCK as u32, "32")?;
         check(
             "hidden_size",
             hidden,
@@ -130,6 +145,16 @@ impl Config {
             Some("an activation other than SiLU")
         } else if self.head_dim.is_some_and(|size| size != self.head_size()) {
             Some("a `head_dim` of its own")
+        } else if self.num_local_experts > 0 {
+            Some("a mixture of experts")
+        } else if self.layer_types.iter().any(|kind| kind != "attention") {
+            Some("layers other than attention, such as Mamba")
+        } else if self
+            .position_embedding_type
+            .as_ref()
+            .is_some_and(|kind| kind != "rope")
+        {
+            Some("positions other than RoPE")
         } else {
             None
         }
@@ -143,17 +168,43 @@ impl Config {
         self.hidden_size / self.num_attention_heads
     }
 
-    pub fn rope_base(&self) -> f32 {
+    /// Whether each layer's gate and up matrices are stored as one, as in Granite.
+    pub fn has_shared_mlp(&self) -> bool {
+        self.shared_intermediate_size.is_some()
+    }
+
+    pub fn inner_size(&self) -> u32 {
+        self.shared_intermediate_size
+            .unwrap_or(self.intermediate_size)
+    }
+
+    pub fn shape(&self) -> Shape {
         let rope = self.rope_parameters.as_ref();
-        let nested = rope.and_then(|rope| rope.rope_theta);
-        self.rope_theta.or(nested).unwrap_or(10_000.0)
+        let rope_base = self.rope_theta.or(rope.and_then(|rope| rope.rope_theta));
+        let head_size = self.head_size() as usize;
+        let plain = Scales::of_llama(head_size);
+        Shape {
+            layers: self.num_hidden_layers as usize,
+            hidden: self.hidden_size as usize,
+            head_size,
+            key_value_heads: self.key_value_heads() as usize,
+            context: self.max_position_embeddings as usize,
+            norm_epsilon: self.rms_norm_eps,
+            rope_base: rope_base.unwrap_or(10_000.0),
+            scales: Scales {
+                embedding: self.embedding_multiplier.unwrap_or(plain.embedding),
+                attention: self.attention_multiplier.unwrap_or(plain.attention),
+                residual: self.residual_multiplier.unwrap_or(plain.residual),
+                logits: self.logits_scaling.unwrap_or(plain.logits),
+            },
+        }
     }
 }
 
 pub fn unusable(name: &str, reason: &str) -> ModelError {
     ModelError::new(format!(
-        "The model {name} cannot be used: {reason}. The `local` provider runs plain \
-         Llama-architecture models with the ChatML format, such as SmolLM2, from {CONFIG_FILE}, \
+        "The model {name} cannot be used: {reason}. The `local` provider runs Granite 4 \
+         without Mamba layers, and plain Llama models such as SmolLM2, from {CONFIG_FILE}, \
          {TOKENIZER_FILE} and .safetensors files. For any other, serve it with Ollama or \
          llama-server and use an `openai-chat` provider."
     ))

@@ -11,12 +11,14 @@ use toolmill_transport::{
 };
 use url::Url;
 
-use crate::source::{CONFIG_FILE, RemoteFile, Repo, TOKENIZER_FILE, choose_weights, is_plain_name};
+use crate::source::{
+    CONFIG_FILE, RemoteFile, Repo, TEMPLATE_FILE, TOKENIZER_FILE, choose_weights, is_plain_name,
+};
 use crate::{Result, Settings, config};
 
 /// The advice that ends every message about a model that cannot be had.
 pub const OTHER_WAYS: &str = "You can also set `model` to a folder that holds a model's files or \
-    to a smaller model such as smollm2-360m, or use another provider.";
+    to a smaller model such as smollm2-135m, or use another provider.";
 
 /// Attempts in a row that may fail without bringing anything.
 const MOST_ATTEMPTS: u32 = 3;
@@ -85,7 +87,7 @@ impl<'a> Hub<'a> {
         self.base.origin().ascii_serialization()
     }
 
-    /// The files to download: the configuration, the tokenizer, then the weights.
+    /// The files to download: the configuration, any chat template, the tokenizer, then the weights.
     pub async fn files(&self) -> Result<Vec<RemoteFile>> {
         if let Some(files) = self.repo.pinned_files() {
             return Ok(files);
@@ -104,8 +106,10 @@ impl<'a> Hub<'a> {
             return Err(lacks(".safetensors file"));
         }
         let mut files = Vec::new();
-        let described_by = [CONFIG_FILE, TOKENIZER_FILE].map(str::to_owned);
-        for name in described_by.into_iter().chain(weights) {
+        let has_template = listing.iter().any(|file| file.path == TEMPLATE_FILE);
+        let described_by = [CONFIG_FILE, TEMPLATE_FILE, TOKENIZER_FILE].into_iter();
+        let described_by = described_by.filter(|name| has_template || *name != TEMPLATE_FILE);
+        for name in described_by.map(str::to_owned).chain(weights) {
             let listed = listing.iter().find(|file| file.path == name);
             let listed = listed.ok_or_else(|| lacks(&name))?;
             let oid = listed.lfs.as_ref().map(|large| large.oid.to_lowercase());

@@ -1,8 +1,9 @@
 //! Internal to Toolmill: the embedded model.
 //!
-//! A model's name becomes a [`source`], which the [`cache`] downloads and quantises once. A
-//! [`reply`] then takes up to two passes: one that chooses tool calls, held to the form that
-//! [`calls`] reads, and one that answers in words.
+//! A model's name becomes a [`source`], which the [`cache`] downloads and quantises once. The
+//! [`engine`] runs its [`network`]. A [`reply`]'s tool calls are held to the form that [`calls`]
+//! reads. A model that was trained for calls gets its prompt from its own [`template`], and any
+//! other from [`prompt`].
 
 mod cache;
 pub mod calls;
@@ -12,12 +13,15 @@ mod engine;
 mod examples;
 mod gguf;
 mod hub;
+mod network;
 pub mod prompt;
 mod quantise;
 mod reply;
 mod safetensors;
+mod sampling;
 mod settings;
 mod source;
+mod template;
 mod vocabulary;
 mod worker;
 

@@ -1,7 +1,7 @@
-//! What the model is told.
+//! A conversation, and what a ChatML model is told of it.
 //!
-//! Choosing tools and answering have a prompt each. A small model that has been shown the format
-//! of calls keeps to it, so the prompt for an answer never shows it.
+//! Such a model has a prompt for choosing tools, and another for answering. A small model that has
+//! been shown the format of calls keeps to it, so the prompt for an answer never shows it.
 
 use serde_json::{Value, json};
 use toolmill_provider::ToolSpec;
@@ -11,8 +11,18 @@ use toolmill_trace::{CallRequest, Message, Role};
 use crate::calls::OPENING;
 use crate::examples::examples;
 
+pub const TURN_START: &str = "<|im_start|>";
+pub const TURN_END: &str = "<|im_end|>";
+
 /// Chat models are trained with a system turn, and do worse without one.
 const DEFAULT_SYSTEM: &str = "You are a helpful assistant.";
+
+/// A part of a prompt, as the tokenizer gets it.
+pub enum Piece {
+    Text(String),
+    /// The spelling of a control token.
+    Control(String),
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Speaker {
@@ -30,8 +40,6 @@ pub struct PromptTurn {
 #[derive(Clone, Debug)]
 pub struct Prompt {
     pub turns: Vec<PromptTurn>,
-    /// How many of the first turns are the same in each of an agent's conversations.
-    pub preamble_turns: usize,
     /// How the model's turn is begun for it.
     pub opening: &'static str,
 }
@@ -48,6 +56,26 @@ pub struct Conversation<'a> {
 }
 
 impl Prompt {
+    pub fn in_chatml(&self) -> Vec<Piece> {
+        let open = |speaker, text: &str| {
+            let role = match speaker {
+                Speaker::System => "system",
+                Speaker::User => "user",
+                Speaker::Assistant => "assistant",
+            };
+            let start = Piece::Control(TURN_START.to_owned());
+            [start, Piece::Text(format!("{role}\n{text}"))]
+        };
+        let mut pieces = Vec::new();
+        for turn in &self.turns {
+            pieces.extend(open(turn.speaker, &turn.text));
+            pieces.push(Piece::Control(TURN_END.to_owned()));
+            pieces.push(Piece::Text("\n".to_owned()));
+        }
+        pieces.extend(open(Speaker::Assistant, self.opening));
+        pieces
+    }
+
     /// Adds to the last turn if it has the same speaker, as the model expects turns to alternate.
     fn say(&mut self, speaker: Speaker, text: &str) {
         match self.turns.last_mut() {
@@ -63,13 +91,34 @@ impl Prompt {
     fn opening_with(opening: &'static str) -> Self {
         Self {
             turns: Vec::new(),
-            preamble_turns: 1,
             opening,
         }
     }
 }
 
 impl Conversation<'_> {
+    /// The system prompt, with the rule for an output schema.
+    pub fn instructions(&self) -> String {
+        let rule = self.output_schema.map(|schema| {
+            format!(
+                "\n\nReply with only JSON that fits this schema: {}",
+                spaced(schema)
+            )
+        });
+        let text = self.system.trim().to_owned() + &rule.unwrap_or_default();
+        text.trim_start().to_owned()
+    }
+
+    /// A tool's result, cut to the limit.
+    pub fn shown(&self, result: &Message) -> String {
+        let shown = head(&result.content, self.result_limit);
+        if shown.len() < result.content.len() {
+            format!("{shown}… (the rest is cut off)")
+        } else {
+            shown.to_owned()
+        }
+    }
+
     /// Asks for a list of calls, which may be empty.
     pub fn for_calls(&self) -> Prompt {
         let mut prompt = Prompt::opening_with(OPENING);
@@ -79,7 +128,6 @@ impl Conversation<'_> {
             prompt.say(Speaker::User, &example.request);
             prompt.say(Speaker::Assistant, &markup(&example.calls));
         }
-        prompt.preamble_turns = prompt.turns.len();
         for message in self.messages {
             match message.role {
                 Role::User => prompt.say(Speaker::User, &message.content),
@@ -96,13 +144,10 @@ impl Conversation<'_> {
     /// Asks for an answer in words.
     pub fn for_words(&self) -> Prompt {
         let mut prompt = Prompt::opening_with("");
-        let system = Some(self.system.trim()).filter(|system| !system.is_empty());
-        prompt.say(Speaker::System, system.unwrap_or(DEFAULT_SYSTEM));
-        if let Some(schema) = self.output_schema {
-            let schema = spaced(schema);
-            let rule = format!("Reply with only JSON that fits this schema: {schema}");
-            prompt.say(Speaker::System, &rule);
+        if self.system.trim().is_empty() {
+            prompt.say(Speaker::System, DEFAULT_SYSTEM);
         }
+        prompt.say(Speaker::System, &self.instructions());
         for exchange in self.messages.chunk_by(|_, next| next.role != Role::User) {
             let in_role = |role| exchange.iter().filter(move |message| message.role == role);
             let results: Vec<_> = in_role(Role::Tool).collect();
@@ -140,30 +185,25 @@ impl Conversation<'_> {
 
     fn result(&self, message: &Message) -> String {
         let tool = message.tool.as_deref().unwrap_or("a tool");
-        let shown = head(&message.content, self.result_limit);
-        let is_cut = shown.len() < message.content.len();
-        let cut = if is_cut {
-            "… (the rest is cut off)"
-        } else {
-            ""
-        };
+        let shown = self.shown(message);
         if message.is_error {
-            format!("The call to {tool} failed: {shown}{cut}")
+            format!("The call to {tool} failed: {shown}")
         } else {
-            format!("The result of {tool}: {shown}{cut}")
+            format!("The result of {tool}: {shown}")
         }
     }
 }
 
+pub fn definition(tool: &ToolSpec) -> Value {
+    json!({"type": "function", "function": {
+        "name": tool.name,
+        "description": tool.description,
+        "parameters": tool.parameters,
+    }})
+}
+
 /// The tags and the shape of the JSON are those that SmolLM2 was trained on.
 fn tool_instructions(tools: &[ToolSpec]) -> String {
-    let described = tools.iter().map(|tool| {
-        json!({"type": "function", "function": {
-            "name": tool.name,
-            "description": tool.description,
-            "parameters": tool.parameters,
-        }})
-    });
     format!(
         "You compose function calls. Given the user's message and a set of functions, make the \
          calls that serve it, with arguments taken from what the user wrote. If no function fits \
@@ -172,7 +212,7 @@ fn tool_instructions(tools: &[ToolSpec]) -> String {
          Write nothing but a list of calls in the format below. When no function call is needed, \
          the list must be empty: '[]'.\n\
          <tool_call>[{{\"name\": \"function_name\", \"arguments\": {{\"parameter\": \"value\"}}}}]</tool_call>",
-        spaced(&described.collect())
+        spaced(&tools.iter().map(definition).collect())
     )
 }
 
@@ -185,7 +225,7 @@ fn markup(calls: &[CallRequest]) -> String {
 }
 
 /// JSON with a space after each comma and colon, as in the model's training.
-fn spaced(value: &Value) -> String {
+pub fn spaced(value: &Value) -> String {
     match value {
         Value::Array(items) => {
             let items: Vec<_> = items.iter().map(spaced).collect();

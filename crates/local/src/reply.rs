@@ -1,14 +1,13 @@
-//! One reply: tool calls if the model chooses any, and otherwise words.
+//! One reply: words, tool calls or both.
 
 use toolmill_provider::{ModelError, ModelReply, ModelRequest, Sampling, ToolSpec};
 use toolmill_text::human_bytes;
 use toolmill_trace::{CallRequest, Event, Message, Role, Stop, Usage};
 
 use crate::Result;
-use crate::calls::{self, ParseError};
-use crate::engine::{Engine, Generation};
-use crate::prompt::{Conversation, Prompt};
-use crate::vocabulary::Encoded;
+use crate::calls::{self, CALL_END, CALL_START, END_OF_TURN, ParseError};
+use crate::engine::Engine;
+use crate::prompt::{Conversation, Piece};
 use crate::worker::Reporter;
 
 const DEFAULT_OUTPUT_TOKENS: usize = 512;
@@ -70,37 +69,76 @@ struct ReplyWriter<'a> {
     tokens_left: usize,
 }
 
+type ReadCalls = fn(&str, &[ToolSpec]) -> Result<Vec<CallRequest>, ParseError>;
+
+/// Why a model has stopped writing words.
+#[derive(PartialEq, Eq)]
+enum Ending {
+    Turn,
+    Limit,
+    /// It has begun a call, with this token.
+    Call(u32),
+}
+
 impl<'a> ReplyWriter<'a> {
     fn message(&mut self) -> Result<(Message, Stop)> {
-        let last = self.request.messages.last();
-        if !self.request.tools.is_empty() && last.is_some_and(|last| last.role == Role::User) {
-            match self.calls()? {
-                None => return Ok((Message::assistant("", Vec::new()), Stop::Length)),
-                Some(calls) if calls.is_empty() => {}
-                Some(calls) => return Ok((Message::assistant("", calls), Stop::Complete)),
+        let prompt = match &self.engine.vocabulary.template {
+            Some(template) => self.fit(|conversation| template.render(conversation))?,
+            None => {
+                let calls = self.first_round_of_calls()?;
+                if calls.as_ref().is_none_or(|calls| !calls.is_empty()) {
+                    return Ok(with_calls("", calls));
+                }
+                self.fit(|conversation| Ok(conversation.for_words().in_chatml()))?
             }
-        }
-        let (text, stop) = self.words()?;
-        Ok((Message::assistant(text, Vec::new()), stop))
+        };
+        self.start(&prompt)?;
+        let (text, ending) = self.words()?;
+        Ok(match ending {
+            Ending::Turn => (Message::assistant(text, Vec::new()), Stop::Complete),
+            Ending::Limit => (Message::assistant(text, Vec::new()), Stop::Length),
+            Ending::Call(token) => with_calls(&text, self.calls(vec![token], calls::read_tagged)?),
+        })
     }
 
-    /// Has the model choose its calls. It is `None` if the list was cut off, since half of a call
-    /// must not run.
-    fn calls(&mut self) -> Result<Option<Vec<CallRequest>>> {
-        let tools = &self.request.tools;
-        let (mut generation, room) = self.start(Conversation::for_calls)?;
-        let mut written = Vec::new();
-        while written.len() < room {
-            let vocabulary = &self.engine.vocabulary;
+    /// Asks a ChatML model for its calls. It is not asked again after their results, since it
+    /// would repeat them.
+    fn first_round_of_calls(&mut self) -> Result<Option<Vec<CallRequest>>> {
+        let last = self.request.messages.last();
+        if self.request.tools.is_empty() || last.is_none_or(|last| last.role != Role::User) {
+            return Ok(Some(Vec::new()));
+        }
+        let prompt = self.fit(|conversation| Ok(conversation.for_calls().in_chatml()))?;
+        self.start(&prompt)?;
+        self.calls(Vec::new(), calls::read)
+    }
+
+    /// Has the model go on from `written` until `read` finds whole calls there. It is `None` if they
+    /// were cut off, since half of a call must not run.
+    fn calls(
+        &mut self,
+        mut written: Vec<u32>,
+        read: ReadCalls,
+    ) -> Result<Option<Vec<CallRequest>>> {
+        let request = self.request;
+        while self.has_room() {
             let mut parsed = Err(ParseError::Invalid);
-            written.push(generation.next_token(|token| {
-                self.reporter.check_cancelled()?;
-                if vocabulary.is_text(token) {
-                    let text = vocabulary.decode(&[&written[..], &[token]].concat())?;
-                    parsed = calls::read(&text, tools);
-                }
-                Ok(parsed != Err(ParseError::Invalid))
-            })?);
+            let token = self
+                .engine
+                .next_token(&request.sampling, |vocabulary, token| {
+                    self.reporter.check_cancelled()?;
+                    let is_tag = [CALL_START, CALL_END]
+                        .iter()
+                        .any(|tag| vocabulary.is_control(token, tag));
+                    let text = if is_tag || vocabulary.is_text(token) {
+                        vocabulary.decode(&[&written[..], &[token]].concat())?
+                    } else {
+                        vocabulary.decode(&written)? + END_OF_TURN
+                    };
+                    parsed = read(&text, &request.tools);
+                    Ok(parsed != Err(ParseError::Invalid))
+                })?;
+            written.push(token);
             self.count_token();
             if let Ok(calls) = parsed {
                 return Ok(Some(calls));
@@ -109,25 +147,38 @@ impl<'a> ReplyWriter<'a> {
         Ok(None)
     }
 
-    fn words(&mut self) -> Result<(String, Stop)> {
+    fn words(&mut self) -> Result<(String, Ending)> {
         let has_tools = !self.request.tools.is_empty();
-        let (mut generation, room) = self.start(Conversation::for_words)?;
+        let may_call = has_tools && self.engine.vocabulary.template.is_some();
         let mut written = Vec::new();
         let mut text = String::new();
         let mut shown = 0;
-        let mut stop = Stop::Length;
-        while written.len() < room {
-            let vocabulary = &self.engine.vocabulary;
-            let token = generation.next_token(|token| {
-                self.reporter.check_cancelled()?;
-                text = vocabulary.decode(&[&written[..], &[token]].concat())?;
-                // A call that is written here would never run, yet would read as if it had.
-                Ok(!has_tools || !text.contains("<tool_"))
-            })?;
-            let is_end = !vocabulary.is_text(token);
+        let mut ending = Ending::Limit;
+        while self.has_room() {
+            let token = self
+                .engine
+                .next_token(&self.request.sampling, |vocabulary, token| {
+                    self.reporter.check_cancelled()?;
+                    if !vocabulary.is_text(token) {
+                        return Ok(may_call || !vocabulary.is_control(token, CALL_START));
+                    }
+                    let longer = vocabulary.decode(&[&written[..], &[token]].concat())?;
+                    // A call that is spelled out here would never run, yet would read as if it had.
+                    let is_allowed = !has_tools || !longer.contains("<tool_");
+                    if is_allowed {
+                        text = longer;
+                    }
+                    Ok(is_allowed)
+                })?;
             self.count_token();
-            if is_end {
-                stop = Stop::Complete;
+            let vocabulary = &self.engine.vocabulary;
+            if !vocabulary.is_text(token) {
+                let is_call = vocabulary.is_control(token, CALL_START);
+                ending = if is_call {
+                    Ending::Call(token)
+                } else {
+                    Ending::Turn
+                };
                 break;
             }
             written.push(token);
@@ -136,7 +187,7 @@ impl<'a> ReplyWriter<'a> {
             self.show(whole, &mut shown);
         }
         self.show(&text, &mut shown);
-        Ok((text, stop))
+        Ok((text, ending))
     }
 
     fn show(&self, text: &str, shown: &mut usize) {
@@ -151,21 +202,21 @@ impl<'a> ReplyWriter<'a> {
         self.tokens_left -= 1;
     }
 
-    /// Reads a prompt, and returns how many tokens may follow it.
-    fn start(&mut self, build: fn(&Conversation<'a>) -> Prompt) -> Result<(Generation, usize)> {
-        let prompt = self.fit(build)?;
-        let sampling = &self.request.sampling;
-        let generation = self.engine.start(&prompt, sampling, self.reporter)?;
+    fn has_room(&self) -> bool {
+        self.tokens_left > 0 && self.engine.has_room()
+    }
+
+    fn start(&mut self, prompt: &[u32]) -> Result<()> {
+        let cached_tokens = self.engine.start(prompt, self.reporter)?;
         self.usage += Usage {
-            cached_tokens: generation.cached_tokens as u64,
-            ..Usage::new(prompt.tokens.len() as u64, 0)
+            cached_tokens: cached_tokens as u64,
+            ..Usage::new(prompt.len() as u64, 0)
         };
-        let room = self.engine.context - prompt.tokens.len();
-        Ok((generation, room.min(self.tokens_left)))
+        Ok(())
     }
 
     /// The prompt, with tool results cut as far as it takes to leave room for a reply.
-    fn fit(&self, build: fn(&Conversation<'a>) -> Prompt) -> Result<Encoded> {
+    fn fit(&self, build: impl Fn(&Conversation<'a>) -> Result<Vec<Piece>>) -> Result<Vec<u32>> {
         let messages = &self.request.messages;
         let context = self.engine.context;
         let budget = context - self.tokens_left.min(context / 8);
@@ -180,12 +231,13 @@ impl<'a> ReplyWriter<'a> {
                 tools: &self.request.tools,
                 output_schema: self.request.sampling.output_schema.as_ref(),
                 result_limit,
-            });
-            let bytes: usize = prompt.turns.iter().map(|turn| turn.text.len()).sum();
+            })?;
+            let size = |(Piece::Text(text) | Piece::Control(text)): &Piece| text.len();
+            let bytes: usize = prompt.iter().map(size).sum();
             let mut tokens = bytes / 4;
             if bytes <= context * LONGEST_TOKEN {
                 let encoded = self.engine.vocabulary.encode(&prompt)?;
-                tokens = encoded.tokens.len();
+                tokens = encoded.len();
                 if tokens <= budget {
                     if result_limit < longest_result {
                         self.reporter.emit(Event::Notice(format!(
@@ -210,5 +262,13 @@ impl<'a> ReplyWriter<'a> {
             let share = (budget as f64 / tokens as f64).min(1.0) * 0.95;
             result_limit = SHORTEST_RESULT.max((result_limit as f64 * share) as usize);
         }
+    }
+}
+
+/// A reply that ends with `calls`, or that was cut off among them.
+fn with_calls(text: &str, calls: Option<Vec<CallRequest>>) -> (Message, Stop) {
+    match calls {
+        Some(calls) => (Message::assistant(text, calls), Stop::Complete),
+        None => (Message::assistant(text, Vec::new()), Stop::Length),
     }
 }

@@ -1,4 +1,4 @@
-//! Reads safetensors files a few rows at a time. Candle's readers map or load a whole file.
+//! Reads safetensors files a few rows at a time. The usual readers map or load a whole file.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use candle_core::{DType, Device, Tensor};
+use half::{bf16, f16};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -32,13 +32,29 @@ struct Entry {
     data_offsets: (u64, u64),
 }
 
+#[derive(Clone, Copy)]
+enum DType {
+    Bf16,
+    F16,
+    F32,
+}
+
+impl DType {
+    fn size_in_bytes(self) -> usize {
+        match self {
+            Self::Bf16 | Self::F16 => 2,
+            Self::F32 => 4,
+        }
+    }
+}
+
 /// A tensor that is known to lie within its file. A vector counts as one row.
 pub struct StoredTensor {
     file: PathBuf,
     start: u64,
     dtype: DType,
     pub rows: usize,
-    columns: usize,
+    pub columns: usize,
 }
 
 impl Weights {
@@ -67,7 +83,7 @@ impl Weights {
         let entry = Entry::deserialize(&located.entry)
             .map_err(|error| format!("the header of {name} is not valid ({error})"))?;
         let dtype = match entry.dtype.as_str() {
-            "BF16" => DType::BF16,
+            "BF16" => DType::Bf16,
             "F16" => DType::F16,
             "F32" => DType::F32,
             other => return Err(format!("{name} is stored as {other}, not BF16, F16 or F32")),
@@ -96,13 +112,34 @@ impl Weights {
 }
 
 impl StoredTensor {
-    pub fn read_rows(&self, rows: Range<usize>) -> candle_core::Result<Tensor> {
-        let row_bytes = self.columns * self.dtype.size_in_bytes();
-        let mut bytes = vec![0; rows.len() * row_bytes];
-        let offset = self.start + rows.start as u64 * row_bytes as u64;
+    /// The upper and the lower half of a matrix.
+    pub fn halves(self) -> [Self; 2] {
+        let rows = self.rows / 2;
+        let lower = Self {
+            file: self.file.clone(),
+            start: self.start + (rows * self.row_bytes()) as u64,
+            rows,
+            ..self
+        };
+        [Self { rows, ..self }, lower]
+    }
+
+    pub fn read_rows(&self, rows: Range<usize>) -> io::Result<Vec<f32>> {
+        let mut bytes = vec![0; rows.len() * self.row_bytes()];
+        let offset = self.start + (rows.start * self.row_bytes()) as u64;
         File::open(&self.file)?.read_exact_at(&mut bytes, offset)?;
-        let shape = [rows.len(), self.columns];
-        Tensor::from_raw_buffer(&bytes, self.dtype, &shape, &Device::Cpu)
+        let pairs = bytes.as_chunks().0.iter().copied();
+        Ok(match self.dtype {
+            DType::Bf16 => pairs.map(|it| bf16::from_le_bytes(it).to_f32()).collect(),
+            DType::F16 => pairs.map(|it| f16::from_le_bytes(it).to_f32()).collect(),
+            DType::F32 => {
+                Vec::from_iter(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes))
+            }
+        })
+    }
+
+    fn row_bytes(&self) -> usize {
+        self.columns * self.dtype.size_in_bytes()
     }
 }
 

@@ -12,6 +12,8 @@ use crate::{DEFAULT_MODEL, Result};
 
 pub const CONFIG_FILE: &str = "config.json";
 pub const TOKENIZER_FILE: &str = "tokenizer.json";
+/// Not every model has this file.
+pub const TEMPLATE_FILE: &str = "chat_template.jinja";
 const SINGLE_WEIGHTS_FILE: &str = "model.safetensors";
 
 /// Where a model's files come from.
@@ -44,55 +46,100 @@ struct Pinned {
     alias: &'static str,
     id: &'static str,
     revision: &'static str,
-    /// Each file's size and SHA-256.
-    config: (u64, &'static str),
-    weights: (u64, &'static str),
+    /// In the order of their download.
+    files: &'static [PinnedFile],
 }
 
-const SMOLLM2_TOKENIZER: (u64, &str) = (
+/// A file's name, size and SHA-256.
+type PinnedFile = (&'static str, u64, &'static str);
+
+const SMOLLM2_TOKENIZER: PinnedFile = (
+    TOKENIZER_FILE,
     2_104_556,
     "9ca9acddb6525a194ec8ac7a87f24fbba7232a9a15ffa1af0c1224fcd888e47c",
 );
 
-const PINNED: [Pinned; 3] = [
+const PINNED: [Pinned; 4] = [
+    Pinned {
+        alias: "granite-4.0-350m",
+        id: DEFAULT_MODEL,
+        revision: "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2",
+        files: &[
+            (
+                CONFIG_FILE,
+                1_764,
+                "089690e22b9eafadcdd385afa5b6f3ea2446674ff5398c71df23be059d7c795d",
+            ),
+            (
+                TEMPLATE_FILE,
+                6_418,
+                "9524df67b77a7b25a2dfee898f75b316a157eb9d855b51e32aeac79d7c8a83ce",
+            ),
+            (
+                TOKENIZER_FILE,
+                7_153_421,
+                "e2bad66439538cb4d5a7580680932432ed9ece9d3b8577e675512bdf11599253",
+            ),
+            (
+                SINGLE_WEIGHTS_FILE,
+                704_786_224,
+                "21bc1ccaf0eb6a8a503addd93cb7422df71129de0a641a5525e4a665813b6dfc",
+            ),
+        ],
+    },
     Pinned {
         alias: "smollm2-1.7b",
-        id: DEFAULT_MODEL,
+        id: "HuggingFaceTB/SmolLM2-1.7B-Instruct",
         revision: "31b70e2e869a7173562077fd711b654946d38674",
-        config: (
-            908,
-            "994f50b16abb4ae00880baefe03c10260b5bd608d2bf586f7056ca05a534feea",
-        ),
-        weights: (
-            3_422_777_952,
-            "f55217be716b6a997b97b9d8d7eb6fad02e00858f5010ec24f64603c3a98a0e8",
-        ),
+        files: &[
+            (
+                CONFIG_FILE,
+                908,
+                "994f50b16abb4ae00880baefe03c10260b5bd608d2bf586f7056ca05a534feea",
+            ),
+            SMOLLM2_TOKENIZER,
+            (
+                SINGLE_WEIGHTS_FILE,
+                3_422_777_952,
+                "f55217be716b6a997b97b9d8d7eb6fad02e00858f5010ec24f64603c3a98a0e8",
+            ),
+        ],
     },
     Pinned {
         alias: "smollm2-360m",
         id: "HuggingFaceTB/SmolLM2-360M-Instruct",
         revision: "a10cc1512eabd3dde888204e902eca88bddb4951",
-        config: (
-            846,
-            "224f72354f10d617a359cc82ad15a3c96e866b9b2ffadb81997eeea9e88e22ee",
-        ),
-        weights: (
-            723_674_912,
-            "e6bffe7435d7ddc10fd3b9a9efd429dafbacb1cb17015fb5562664e7532bf86e",
-        ),
+        files: &[
+            (
+                CONFIG_FILE,
+                846,
+                "224f72354f10d617a359cc82ad15a3c96e866b9b2ffadb81997eeea9e88e22ee",
+            ),
+            SMOLLM2_TOKENIZER,
+            (
+                SINGLE_WEIGHTS_FILE,
+                723_674_912,
+                "e6bffe7435d7ddc10fd3b9a9efd429dafbacb1cb17015fb5562664e7532bf86e",
+            ),
+        ],
     },
     Pinned {
         alias: "smollm2-135m",
         id: "HuggingFaceTB/SmolLM2-135M-Instruct",
         revision: "12fd25f77366fa6b3b4b768ec3050bf629380bac",
-        config: (
-            861,
-            "8eb740e8bbe4cff95ea7b4588d17a2432deb16e8075bc5828ff7ba9be94d982a",
-        ),
-        weights: (
-            269_060_552,
-            "5af571cbf074e6d21a03528d2330792e532ca608f24ac70a143f6b369968ab8c",
-        ),
+        files: &[
+            (
+                CONFIG_FILE,
+                861,
+                "8eb740e8bbe4cff95ea7b4588d17a2432deb16e8075bc5828ff7ba9be94d982a",
+            ),
+            SMOLLM2_TOKENIZER,
+            (
+                SINGLE_WEIGHTS_FILE,
+                269_060_552,
+                "5af571cbf074e6d21a03528d2330792e532ca608f24ac70a143f6b369968ab8c",
+            ),
+        ],
     },
 ];
 
@@ -125,7 +172,7 @@ impl Source {
     fn folder(path: &Path) -> std::io::Result<Self> {
         let path = path.canonicalize()?;
         let mut names = weights_in(&path)?;
-        names.extend([CONFIG_FILE, TOKENIZER_FILE].map(str::to_owned));
+        names.extend([CONFIG_FILE, TOKENIZER_FILE, TEMPLATE_FILE].map(str::to_owned));
         let stamp = |name: &String| {
             let metadata = path.join(name).metadata().ok()?;
             let modified = metadata.modified().ok()?.duration_since(UNIX_EPOCH).ok()?;
@@ -197,17 +244,12 @@ impl Repo {
     pub fn pinned_files(&self) -> Option<Vec<RemoteFile>> {
         let is_this = |pinned: &&Pinned| pinned.id == self.id() && pinned.revision == self.revision;
         let pinned = PINNED.iter().find(is_this)?;
-        let files = [
-            (CONFIG_FILE, pinned.config),
-            (TOKENIZER_FILE, SMOLLM2_TOKENIZER),
-            (SINGLE_WEIGHTS_FILE, pinned.weights),
-        ];
-        let remote = |(name, (size, sha256)): (&str, (u64, &str))| RemoteFile {
+        let remote = |&(name, size, sha256): &PinnedFile| RemoteFile {
             name: name.to_owned(),
             size,
             sha256: Some(sha256.to_owned()),
         };
-        Some(files.map(remote).into())
+        Some(pinned.files.iter().map(remote).collect())
     }
 }
 

@@ -1,103 +1,90 @@
-//! Text to tokens and back, in the ChatML format.
+//! Text to tokens and back. Only a prompt's own markup becomes control tokens.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
-use tokenizers::Tokenizer;
+use tokenizers::{AddedToken, Tokenizer};
 
 use crate::Result;
+use crate::calls::{CALL_END, CALL_START};
 use crate::engine::failure;
-use crate::prompt::{Prompt, Speaker};
-use crate::source::TOKENIZER_FILE;
-
-const TURN_START: &str = "<|im_start|>";
-const TURN_END: &str = "<|im_end|>";
+use crate::prompt::{Piece, TURN_END, TURN_START};
+use crate::source::{TEMPLATE_FILE, TOKENIZER_FILE};
+use crate::template::ChatTemplate;
 
 pub struct Vocabulary {
+    /// The model's own format, if it has tokens for tool calls. Without one, prompts are ChatML.
+    pub template: Option<ChatTemplate>,
     tokenizer: Tokenizer,
-    turn_start: u32,
-    turn_end: u32,
-    control_tokens: HashSet<u32>,
-}
-
-pub struct Encoded {
-    pub tokens: Vec<u32>,
-    /// Lengths, in rising order, of starts that later prompts are likely to share.
-    pub shared_starts: [usize; 2],
+    /// The control tokens by their spelling.
+    control: HashMap<String, u32>,
 }
 
 impl Vocabulary {
-    pub fn parse(json: &str) -> Result<Self, String> {
+    pub fn parse(json: &str, template: Option<&str>) -> Result<Self, String> {
         let invalid = |error| format!("its {TOKENIZER_FILE} is not valid ({error})");
         let mut tokenizer = Tokenizer::from_bytes(json).map_err(invalid)?;
         tokenizer
             .with_padding(None)
             .with_truncation(None)
             .map_err(invalid)?;
+        let added = tokenizer.get_added_tokens_decoder();
+        let has = |spelling: &str| added.values().any(|token| token.content == spelling);
+        let template = template.filter(|_| has(CALL_START) && has(CALL_END));
+        if template.is_none() && !(has(TURN_START) && has(TURN_END)) {
+            return Err(format!(
+                "it is not a ChatML model, and has no {TEMPLATE_FILE} with {CALL_START} tokens"
+            ));
+        }
+        // Models leave such tags as <tool_response> unmarked, and a tool's result could forge them.
+        let is_tag = |text: &str| text.starts_with('<') && text.ends_with('>');
+        let control = added
+            .into_iter()
+            .filter(|(_, token)| token.special || is_tag(&token.content));
+        let control: HashMap<_, _> = control.map(|(id, token)| (token.content, id)).collect();
+        let marked = control.keys().map(|text| AddedToken::from(text, true));
+        tokenizer.add_special_tokens(marked).map_err(invalid)?;
         // Despite its name, this makes a control token that is spelled in text stay text.
         tokenizer.set_encode_special_tokens(true);
-        let added = tokenizer.get_added_tokens_decoder();
-        let control = || added.iter().filter(|(_, token)| token.special);
-        let marker = |spelling: &str| {
-            let found = control().find(|(_, token)| token.content == spelling);
-            found.map(|(id, _)| *id).ok_or_else(|| {
-                format!(
-                    "its tokenizer lacks the special token {spelling}, so it is not a ChatML model"
-                )
-            })
-        };
+        let template = template.map(|source| ChatTemplate::parse(source, control.keys()));
         Ok(Self {
-            turn_start: marker(TURN_START)?,
-            turn_end: marker(TURN_END)?,
-            control_tokens: control().map(|(id, _)| *id).collect(),
+            template: template.transpose()?,
             tokenizer,
+            control,
         })
     }
 
+    /// One more than the highest token.
     pub fn size(&self) -> usize {
-        self.tokenizer.get_vocab_size(true)
+        let tokens = self.tokenizer.get_vocab(true).into_values();
+        tokens.max().map_or(0, |highest| highest as usize + 1)
     }
 
-    /// Whether `token` stands for text. Any other ends the model's turn.
+    /// Whether `token` stands for text.
     pub fn is_text(&self, token: u32) -> bool {
-        !self.control_tokens.contains(&token) && self.tokenizer.id_to_token(token).is_some()
+        let spelling = self.tokenizer.id_to_token(token);
+        spelling.is_some_and(|spelling| !self.control.contains_key(&spelling))
     }
 
+    pub fn is_control(&self, token: u32, spelling: &str) -> bool {
+        self.control.get(spelling) == Some(&token)
+    }
+
+    /// The text of `tokens`, in which control tokens are spelled out.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
-        self.tokenizer.decode(tokens, true).map_err(failure)
+        self.tokenizer.decode(tokens, false).map_err(failure)
     }
 
-    pub fn encode(&self, prompt: &Prompt) -> Result<Encoded> {
+    pub fn encode(&self, prompt: &[Piece]) -> Result<Vec<u32>> {
         let mut tokens = Vec::new();
-        let mut preamble_length = 0;
-        for (index, turn) in prompt.turns.iter().enumerate() {
-            self.open_turn(turn.speaker, &turn.text, &mut tokens)?;
-            tokens.push(self.turn_end);
-            self.append("\n", &mut tokens)?;
-            if index < prompt.preamble_turns {
-                preamble_length = tokens.len();
+        for piece in prompt {
+            match piece {
+                Piece::Control(spelling) => tokens.extend(self.control.get(spelling)),
+                Piece::Text(text) => {
+                    let encoding = self.tokenizer.encode_fast(&**text, false);
+                    tokens.extend(encoding.map_err(failure)?.get_ids());
+                }
             }
         }
-        let shared_starts = [preamble_length, tokens.len()];
-        self.open_turn(Speaker::Assistant, prompt.opening, &mut tokens)?;
-        Ok(Encoded {
-            tokens,
-            shared_starts,
-        })
-    }
-
-    fn open_turn(&self, speaker: Speaker, text: &str, tokens: &mut Vec<u32>) -> Result<()> {
-        let role = match speaker {
-            Speaker::System => "system",
-            Speaker::User => "user",
-            Speaker::Assistant => "assistant",
-        };
-        tokens.push(self.turn_start);
-        self.append(&format!("{role}\n{text}"), tokens)
-    }
-
-    fn append(&self, text: &str, tokens: &mut Vec<u32>) -> Result<()> {
-        let encoding = self.tokenizer.encode_fast(text, false).map_err(failure)?;
-        tokens.extend(encoding.get_ids());
-        Ok(())
+        Ok(tokens)
     }
 }

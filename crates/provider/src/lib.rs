@@ -29,4 +29,4 @@ pub use wire_request::{ToolResult, WireRequest};
 
 /// The embedded model's default. It is here since a build without that model still replays its
 /// recordings.
-pub const DEFAULT_LOCAL_MODEL: &str = "HuggingFaceTB/SmolLM2-1.7B-Instruct";
+pub const DEFAULT_LOCAL_MODEL: &str = "ibm-granite/granite-4.0-350m";

@@ -21,7 +21,7 @@ type Asked<'a> = [&'a Value; 2];
 #[derive(Default)]
 pub struct TestDoubles {
     /// The recording's steps. Present in a replay and in a refresh.
-    steps: Option<Steps>,
+    pub(crate) steps: Option<Steps>,
     /// Present if what the recording lacks is asked of the real thing.
     pub(crate) refresh: Option<Refresh>,
     /// Whether each of them was used.

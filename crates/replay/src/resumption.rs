@@ -20,7 +20,7 @@ const LOST_VALUE: &str = "it needs a value that was redacted before it was store
 
 /// The journal of a run that is being executed again, with how far that has come.
 pub struct Resumption {
-    steps: Steps,
+    pub(crate) steps: Steps,
     progress: Mutex<Progress>,
     moved: Notify,
     halted: SetOnce<String>,

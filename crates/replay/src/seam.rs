@@ -400,6 +400,19 @@ impl<'a> Seam<'a> {
         self.doubles.is_some_and(|doubles| doubles.is_mocked(tool))
     }
 
+    /// Whether the recording, or the journal of a resumed run, has a call to this model.
+    pub fn has_recorded_model(self, provider: &str, model: &str) -> bool {
+        let recording = self.doubles.and_then(|doubles| doubles.steps.as_ref());
+        let journal = self.resumption.map(|resumption| &resumption.steps);
+        let mut steps = recording
+            .into_iter()
+            .chain(journal)
+            .flat_map(|steps| steps.iter());
+        steps.any(|Step { kind, request, .. }| {
+            *kind == StepKind::Model && request["provider"] == provider && request["model"] == model
+        })
+    }
+
     /// Whether this run has `behavior`. Only the replay of an older recording lacks one.
     pub fn has(self, behavior: Behavior) -> bool {
         self.doubles

@@ -222,6 +222,7 @@ async fn answer_with_tools(
 ) -> Result<String, StageError> {
     let (cx, input) = (&run.cx, said.content.as_str());
     let model = cx.lookup(|store| cx.model_of(store, &agent.definition));
+    let model = model.map(|model| model.as_recorded(run.seam()));
     if let Some(model) = model.as_ref().ok().filter(|_| !run.is_replay()) {
         // This makes its key a known secret before anything is traced. A call reports any error.
         let _ = model.endpoint(&cx.workspace, run.user.as_deref(), run.redactor());

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use toolmill_api::lists::ModelSettings;
 use toolmill_api::{Error, Result};
 use toolmill_provider::{DEFAULT_LOCAL_MODEL, Endpoint, Format, Sampling};
+use toolmill_replay::Seam;
 use toolmill_script::{Reference, Template};
 use toolmill_secrets::Redactor;
 use toolmill_store::{Definition, Transaction};
@@ -18,6 +19,8 @@ use toolmill_workspace::{
 };
 
 pub const DEFAULT_PRESET: &str = "default";
+/// The default embedded model of the first release, which recordings and journals name.
+const FIRST_DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-1.7B-Instruct";
 
 /// A provider, one of its models, and the settings to call it with.
 #[derive(Clone)]
@@ -27,6 +30,8 @@ pub struct ResolvedModel {
     pub preset_key: Option<String>,
     pub preset: Preset,
     pub account: Option<String>,
+    /// Whether it is the embedded model that serves when none is named.
+    pub is_default: bool,
 }
 
 /// The format of the provider's API, if it has one.
@@ -77,6 +82,15 @@ pub fn account_objection(provider: &Provider, account: &str) -> Option<String> {
 }
 
 impl ResolvedModel {
+    /// Keeps a run on the default model that its recording or its journal was made with.
+    pub(crate) fn as_recorded(mut self, seam: Seam<'_>) -> Self {
+        let asks = |name: &str| seam.has_recorded_model(&self.provider.name, name);
+        if self.is_default && asks(FIRST_DEFAULT_MODEL) && !asks(&self.name) {
+            FIRST_DEFAULT_MODEL.clone_into(&mut self.name);
+        }
+        self
+    }
+
     pub fn sampling(&self, output_schema: Option<Value>) -> Sampling {
         Sampling {
             temperature: self.preset.temperature,
@@ -248,6 +262,7 @@ pub(crate) fn model_of(
     let provider = settings.provider(&preset.provider)?;
     preset.reasoning_effort = agent.reasoning_effort.clone().or(preset.reasoning_effort);
     let named = agent.model.as_ref().or(preset.model.as_ref());
+    let is_default = named.is_none() && provider.kind == ProviderKind::Local;
     let name = match (named, provider.kind) {
         (Some(name), _) => name.clone(),
         (None, ProviderKind::Local) => DEFAULT_LOCAL_MODEL.to_owned(),
@@ -265,6 +280,7 @@ pub(crate) fn model_of(
         preset_key,
         preset,
         account: agent.account_profile_id.clone(),
+        is_default,
     })
 }
 

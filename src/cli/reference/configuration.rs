@@ -74,7 +74,7 @@ const VARIABLES: &str = "
 | `HF_ENDPOINT` | The hub or mirror that embedded models are downloaded from. Default: `https://huggingface.co`. |
 | `HF_TOKEN` | A token for private or gated models. It is sent only to the hub's own origin. |
 | `HF_HUB_OFFLINE` | `1`, `true`, `yes` or `on` forbids downloads. A cached model never needs the network. |
-| `RAYON_NUM_THREADS` | The embedded model's threads. They spin while they wait for each other, so lower it on a busy machine. |
+| `RAYON_NUM_THREADS` | The number of threads of the embedded model. Default: one for each core. |
 | `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY`, `NO_PROXY` | The proxy for requests. |
 | `SSL_CERT_FILE` | On Linux, a PEM file to trust in place of the system's certificate authorities. |
 | `OTEL_*` | See [telemetry](telemetry.md#variables). |

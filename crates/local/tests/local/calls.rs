@@ -1,6 +1,6 @@
 //! Reading the calls that a model writes.
 
-use toolmill_local::calls::{ParseError, read};
+use toolmill_local::calls::{END_OF_TURN, ParseError, read, read_tagged};
 
 use crate::support::support_tools;
 
@@ -83,5 +83,31 @@ fn a_schema_without_properties_takes_any_object() {
     assert_eq!(
         read(&list_of("getInvoice", arguments), &tools).unwrap()[0].arguments,
         arguments
+    );
+}
+
+#[test]
+fn tagged_calls_are_whole_only_at_the_end_of_the_turn() {
+    let read = |text: &str| read_tagged(text, &support_tools());
+    let call = |id| {
+        format!(
+            "<tool_call>\n{{\"name\": \"getInvoice\", \"arguments\": {{\"id\": \"{id}\"}}}}\n</tool_call>"
+        )
+    };
+    let text = format!("{}\n{}", call(1), call(2));
+    for end in 0..=text.len() {
+        assert_eq!(read(&text[..end]), Err(ParseError::Unfinished), "{end}");
+    }
+    assert_eq!(read(&(text.clone() + END_OF_TURN)).unwrap().len(), 2);
+    assert_eq!(read(&(text.clone() + &call(1))).unwrap().len(), 2);
+    assert_eq!(
+        read(&String::from_iter((0..20).map(call))).unwrap().len(),
+        8
+    );
+    assert_eq!(read(&(text.clone() + "Done.")), Err(ParseError::Invalid));
+    let within_a_string = &text[..text.find('1').unwrap()];
+    assert_eq!(
+        read(&(within_a_string.to_owned() + END_OF_TURN)),
+        Err(ParseError::Invalid)
     );
 }

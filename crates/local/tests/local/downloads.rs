@@ -149,14 +149,14 @@ async fn a_forbidden_model_points_to_the_token() {
 async fn an_alias_names_a_pinned_model_whose_size_is_known() {
     let hub = MockHub::start(&[]).await;
     let mut caller = hub.caller();
-    caller.model = "SmolLM2-1.7B".to_owned();
+    caller.model = "Granite-4.0-350M".to_owned();
     assert_has(
         &caller.refusal().await,
         &["404", "Check the name", "smaller model"],
     );
     assert_has(
         &caller.notices(),
-        &[toolmill_local::DEFAULT_MODEL, "3.2 GiB", "@31b70e2e"],
+        &[toolmill_local::DEFAULT_MODEL, "679.0 MiB", "@bd8a1497"],
     );
 }
 
@@ -204,7 +204,7 @@ async fn another_architecture_is_refused_before_its_weights() {
     fs::write(hub.original("config.json"), r#"{"model_type": "gpt2"}"#).unwrap();
     assert_has(
         &hub.caller().refusal().await,
-        &["`gpt2`", "ChatML", "openai-chat"],
+        &["`gpt2`", "Granite", "openai-chat"],
     );
     assert!(hub.served().offsets.is_empty());
 }

@@ -41,7 +41,7 @@ async fn changed_files_replace_the_cached_copy_and_shards_give_the_same_model() 
 #[tokio::test]
 async fn a_configuration_that_cannot_run_is_named() {
     let (root, caller) = workspace();
-    let cases: [(&str, Value, &str); 9] = [
+    let cases: [(&str, Value, &str); 11] = [
         ("model_type", json!("qwen2"), "its architecture is `qwen2`"),
         ("hidden_size", json!("wide"), "config.json is not valid"),
         (
@@ -59,6 +59,8 @@ async fn a_configuration_that_cannot_run_is_named() {
         ("num_hidden_layers", json!(u32::MAX), "lack model.layers.2."),
         ("vocab_size", json!(10), "more tokens than `vocab_size`"),
         ("rope_scaling", json!({"factor": 8}), "RoPE scaling"),
+        ("layer_types", json!(["mamba", "attention"]), "Mamba"),
+        ("num_local_experts", json!(8), "a mixture of experts"),
     ];
     for (key, value, expected) in cases {
         let mut config = tiny_model::config();

@@ -14,4 +14,5 @@ mod prompts;
 mod real_models;
 mod replies;
 mod support;
+mod tagged_calls;
 mod tiny_model;

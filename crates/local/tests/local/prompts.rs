@@ -71,11 +71,8 @@ fn the_preamble_is_the_same_in_every_conversation() {
     let tools = support_tools();
     let one = conversation(&[Message::user("Hello")], &tools).for_calls();
     let other = conversation(&lookup("paid", false), &tools).for_calls();
-    assert_eq!(one.preamble_turns, one.turns.len() - 1);
-    assert_eq!(
-        one.turns[..one.preamble_turns],
-        other.turns[..other.preamble_turns]
-    );
+    let preamble = &one.turns[..one.turns.len() - 1];
+    assert!(preamble.len() > 1 && other.turns.starts_with(preamble));
 }
 
 #[test]

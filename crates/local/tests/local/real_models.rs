@@ -1,6 +1,6 @@
-//! The published models, in the user's own cache. `--nocapture` shows the survey's replies.
+//! The published models, in the user's own cache. `--nocapture` shows their replies.
 
-#![expect(clippy::print_stdout, reason = "the survey is read by a person")]
+#![expect(clippy::print_stdout, reason = "the replies are read by a person")]
 
 use std::path::Path;
 use std::time::Instant;
@@ -28,6 +28,9 @@ fn result_of(call: &CallRequest) -> Message {
         }
         ("getInvoice", Some("INV-2026-002")) => {
             json!({"id": id, "status": "overdue", "amount": 480, "currency": "EUR", "due": "2026-03-15"})
+        }
+        ("getInvoice", Some("INV-2026-003")) => {
+            json!({"id": id, "status": "open", "customerId": "CUS-42"})
         }
         ("listOrders", _) => {
             json!([{"id": "ORD-7", "status": "shipped"}, {"id": "ORD-9", "status": "shipped"}])
@@ -109,8 +112,8 @@ async fn smollm2_135m_calls_the_tool_with_the_id_it_was_given() {
 }
 
 #[tokio::test]
-#[ignore = "downloads SmolLM2-1.7B (3.2 GiB)"]
-async fn smollm2_1_7b_answers_from_results_throughout_a_chat() {
+#[ignore = "downloads Granite 4.0 350M (679 MiB)"]
+async fn granite_answers_from_results_throughout_a_chat() {
     let mut caller = support_agent(toolmill_local::DEFAULT_MODEL);
     caller.tools = shop_tools();
     let mut chat = Vec::new();
@@ -129,65 +132,13 @@ async fn smollm2_1_7b_answers_from_results_throughout_a_chat() {
     assert!(!answer.is_empty());
 }
 
-/// How many of twelve messages bring exactly the calls that serve them.
-async fn survey(model: &str) -> usize {
-    let cases = [
-        ("Is invoice INV-2026-001 paid?", invoice("INV-2026-001")),
-        ("Is invoice INV-2026-002 paid?", invoice("INV-2026-002")),
-        (
-            "What is the status of invoice INV-2026-001?",
-            invoice("INV-2026-001"),
-        ),
-        ("When is INV-2026-002 due?", invoice("INV-2026-002")),
-        ("Get invoice INV-2026-999.", invoice("INV-2026-999")),
-        (
-            "Which orders does customer CUS-42 have?",
-            json!([["listOrders", {"customerId": "CUS-42"}]]),
-        ),
-        (
-            "List the shipped orders of CUS-7.",
-            json!([["listOrders", {"customerId": "CUS-7", "status": "shipped"}]]),
-        ),
-        (
-            "Send invoice INV-2026-002 to ada@example.com.",
-            json!([["sendInvoice", {"id": "INV-2026-002", "to": "ada@example.com"}]]),
-        ),
-        (
-            "Classify this email: I was charged twice.",
-            json!([["classifyEmail", {"text": "I was charged twice."}]]),
-        ),
-        ("Hello!", json!([])),
-        ("Thanks, that is all.", json!([])),
-        ("What is the capital of France?", json!([])),
-    ];
-    let mut caller = support_agent(model);
-    caller.sampling.max_output_tokens = Some(64);
-    let mut right = 0;
-    for (question, expected) in &cases {
-        right += usize::from(exchange(&caller, &mut Vec::new(), question).await.0 == *expected);
-    }
-    println!(
-        "{}\n{model}: {right} of {} as expected",
-        caller.notices(),
-        cases.len()
-    );
-    right
-}
-
 #[tokio::test]
-#[ignore = "downloads SmolLM2-135M (259 MiB)"]
-async fn survey_135m() {
-    assert!(survey("smollm2-135m").await >= 6);
-}
-
-#[tokio::test]
-#[ignore = "downloads SmolLM2-360M (692 MiB)"]
-async fn survey_360m() {
-    assert!(survey("smollm2-360m").await >= 6);
-}
-
-#[tokio::test]
-#[ignore = "downloads SmolLM2-1.7B (3.2 GiB)"]
-async fn survey_1_7b() {
-    assert!(survey("smollm2-1.7b").await >= 9);
+#[ignore = "downloads Granite 4.0 350M (679 MiB)"]
+async fn granite_passes_one_tools_result_to_another() {
+    let caller = support_agent(toolmill_local::DEFAULT_MODEL);
+    let question = "Get invoice INV-2026-003, and then list the orders of its customer.";
+    let (calls, answer) = exchange(&caller, &mut Vec::new(), question).await;
+    let orders = json!(["listOrders", {"customerId": "CUS-42"}]);
+    assert_eq!(calls, json!([invoice("INV-2026-003")[0], orders]));
+    assert!(answer.contains("ORD-7"), "{answer}");
 }

@@ -33,11 +33,16 @@ async fn a_remembered_start_is_not_read_again_and_changes_nothing() {
     caller.system = "Be brief.".to_owned();
     caller.ask("One").await.unwrap();
     caller.system = "A hook's own prompt.".to_owned();
-    assert_eq!(caller.ask("One").await.unwrap().usage.cached_tokens, 0);
+    let opening = turn_tokens("system", "") - 2;
+    assert_eq!(
+        caller.ask("One").await.unwrap().usage.cached_tokens,
+        opening
+    );
 
     caller.system = "Be brief.".to_owned();
     let system = turn_tokens("system", "Be brief.");
-    assert_eq!(caller.ask("Two").await.unwrap().usage.cached_tokens, system);
+    let cached = caller.ask("Two").await.unwrap().usage.cached_tokens;
+    assert_eq!(cached, system + turn_tokens("user", "") - 2);
     let chat = [
         Message::user("Two"),
         Message::assistant("Yes", Vec::new()),
@@ -46,7 +51,7 @@ async fn a_remembered_start_is_not_read_again_and_changes_nothing() {
     let warm = caller.complete(&chat).await.unwrap();
     assert_eq!(
         warm.usage.cached_tokens,
-        system + turn_tokens("user", "Two")
+        system + turn_tokens("user", "Two") + turn_tokens("assistant", "") - 2
     );
 
     let mut cold = another_caller(&root);

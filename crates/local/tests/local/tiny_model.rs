@@ -1,9 +1,10 @@
-//! A Llama model with arbitrary weights and one token for each byte. It writes nonsense quickly.
+//! Models with arbitrary weights and one token for each byte. They write nonsense quickly.
 
-use std::collections::HashMap;
 use std::path::Path;
 
-use candle_core::{DType, Device, Tensor};
+use half::bf16;
+use safetensors::Dtype;
+use safetensors::tensor::TensorView;
 use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
@@ -14,6 +15,9 @@ const HIDDEN: usize = 64;
 const INNER: usize = 96;
 const VOCABULARY: usize = 258;
 pub const CONTEXT: usize = 1024;
+
+/// A tensor's name, shape and values.
+pub type Tensor = (String, Vec<usize>, Vec<f32>);
 
 /// A workspace with the model in its folder `tiny`, and a caller of it.
 pub fn workspace() -> (TempDir, Caller) {
@@ -31,16 +35,32 @@ pub fn another_caller(root: &TempDir) -> Caller {
 pub fn write(folder: &Path, shards: usize) {
     std::fs::create_dir_all(folder).unwrap();
     std::fs::write(folder.join("config.json"), config().to_string()).unwrap();
-    std::fs::write(folder.join("tokenizer.json"), tokenizer().to_string()).unwrap();
+    std::fs::write(
+        folder.join("tokenizer.json"),
+        tokenizer(&["<|im_start|>", "<|im_end|>"], &[]).to_string(),
+    )
+    .unwrap();
     let tensors = tensors();
     for (index, shard) in tensors.chunks(tensors.len().div_ceil(shards)).enumerate() {
         let name = match shards {
             1 => "model.safetensors".to_owned(),
             _ => format!("model-{:05}-of-{shards:05}.safetensors", index + 1),
         };
-        let shard: HashMap<_, _> = shard.iter().cloned().collect();
-        candle_core::safetensors::save(&shard, folder.join(name)).unwrap();
+        save(shard, &folder.join(name));
     }
+}
+
+pub fn save(tensors: &[Tensor], path: &Path) {
+    let stored = |value: &f32| bf16::from_f32(*value).to_le_bytes();
+    let bytes = tensors
+        .iter()
+        .map(|it| Vec::from_iter(it.2.iter().flat_map(stored)));
+    let bytes = Vec::from_iter(bytes);
+    let views = tensors.iter().zip(&bytes).map(|((name, shape, _), bytes)| {
+        let view = TensorView::new(Dtype::BF16, shape.clone(), bytes).unwrap();
+        (format!("{name}.weight"), view)
+    });
+    safetensors::serialize_to_file(views, None, path).unwrap();
 }
 
 pub fn config() -> Value {
@@ -58,18 +78,19 @@ pub fn config() -> Value {
     })
 }
 
-fn tokenizer() -> Value {
-    let control = ["<|im_start|>", "<|im_end|>"];
+/// Its first tokens are those that are `special`, and then those that are only `added`.
+pub fn tokenizer(special: &[&str], added: &[&str]) -> Value {
+    let control = [special, added].concat();
     let mut bytes: Vec<_> = ByteLevel::alphabet()
         .into_iter()
         .map(String::from)
         .collect();
     bytes.sort();
-    let spellings = control.map(String::from).into_iter().chain(bytes);
+    let spellings = control.iter().map(|it| it.to_string()).chain(bytes);
     let vocab: Map<_, _> = spellings.zip((0..).map(Value::from)).collect();
-    let added = control.map(|content| {
+    let added = control.iter().map(|&content| {
         json!({
-            "id": vocab[content], "content": content, "special": true,
+            "id": vocab[content], "content": content, "special": special.contains(&content),
             "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
         })
     });
@@ -77,14 +98,14 @@ fn tokenizer() -> Value {
         "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false,
     });
     json!({
-        "added_tokens": added,
+        "added_tokens": Vec::from_iter(added),
         "pre_tokenizer": byte_level,
         "decoder": byte_level,
         "model": {"type": "BPE", "vocab": vocab, "merges": []},
     })
 }
 
-fn tensors() -> Vec<(String, Tensor)> {
+fn tensors() -> Vec<Tensor> {
     let mut shapes = vec![
         ("model.embed_tokens".to_owned(), vec![VOCABULARY, HIDDEN]),
         ("model.norm".to_owned(), vec![HIDDEN]),
@@ -116,11 +137,7 @@ fn tensors() -> Vec<(String, Tensor)> {
             // The control tokens never score highest, so only a limit ends a greedy reply.
             values[..2 * HIDDEN].fill(0.0);
         }
-        let tensor = Tensor::from_vec(values, shape, &Device::Cpu).unwrap();
-        (
-            format!("{name}.weight"),
-            tensor.to_dtype(DType::BF16).unwrap(),
-        )
+        (name, shape, values)
     };
     shapes.into_iter().map(tensor).collect()
 }

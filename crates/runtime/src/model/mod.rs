@@ -75,6 +75,7 @@ pub(crate) async fn try_model(
     let mut tried = Vec::new();
     let mut failures = String::new();
     loop {
+        model = model.as_recorded(run.seam());
         let mut has_replied = false;
         let reply = call_model(run, &model, question, cli, &mut has_replied).await;
         // An answer's booking shares the commit of its run. Any other is on disk before more happens.

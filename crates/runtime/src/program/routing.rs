@@ -191,6 +191,7 @@ impl<'a> Router<'a> {
         let model = match &self.preset {
             Some(model) => model.clone(),
             None => ResolvedModel {
+                is_default: false,
                 name: String::new(),
                 provider: find(self.program.provider.as_deref().unwrap_or(meant))?,
                 preset_key: None,
