@@ -39,7 +39,8 @@ pub fn read(text: &str, tools: &[ToolSpec]) -> Result<Vec<CallRequest>, ParseErr
         return Ok(calls);
     }
     loop {
-        let call = reader.call(tools)?;
+        let name = reader.tool_name(tools)?;
+        let call = reader.call_of(name, tools)?;
         if calls.contains(&call) {
             return Ok(calls);
         }
@@ -53,12 +54,19 @@ pub fn read(text: &str, tools: &[ToolSpec]) -> Result<Vec<CallRequest>, ParseErr
 
 /// The calls in `text`, where each is between [`CALL_START`] and [`CALL_END`], and [`END_OF_TURN`]
 /// follows the last.
+///
+/// They end before a call to a second tool. That one may need the first one's result, which a small
+/// model would make up rather than wait for. It makes the call in its next turn.
 pub fn read_tagged(text: &str, tools: &[ToolSpec]) -> Result<Vec<CallRequest>, ParseError> {
     let mut reader = Reader { rest: text };
-    let mut calls = Vec::new();
+    let mut calls: Vec<CallRequest> = Vec::new();
     loop {
         reader.expect(&[CALL_START])?;
-        let call = reader.call(tools)?;
+        let name = reader.tool_name(tools)?;
+        if calls.first().is_some_and(|first| first.name != name) {
+            return Ok(calls);
+        }
+        let call = reader.call_of(name, tools)?;
         if calls.contains(&call) {
             return Ok(calls);
         }
@@ -75,9 +83,14 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn call(&mut self, tools: &[ToolSpec]) -> Result<CallRequest, ParseError> {
+    /// Reads the start of a call.
+    fn tool_name(&mut self, tools: &[ToolSpec]) -> Result<&'a str, ParseError> {
         self.expect(&["{", "\"name\"", ":"])?;
-        let name = self.string_among(tools.iter().map(|tool| tool.name.as_str()).collect())?;
+        self.string_among(tools.iter().map(|tool| tool.name.as_str()).collect())
+    }
+
+    /// Reads the rest of a call to the tool `name`.
+    fn call_of(&mut self, name: &str, tools: &[ToolSpec]) -> Result<CallRequest, ParseError> {
         let tool = tools.iter().find(|tool| tool.name == name);
         self.expect(&[",", "\"arguments\"", ":"])?;
         self.peek()?;

@@ -105,6 +105,8 @@ fn tagged_calls_are_whole_only_at_the_end_of_the_turn() {
         8
     );
     assert_eq!(read(&(text.clone() + "Done.")), Err(ParseError::Invalid));
+    let other_tool = text.clone() + r#"<tool_call>{"name": "sendInvoice""#;
+    assert_eq!(read(&other_tool).unwrap().len(), 2);
     let within_a_string = &text[..text.find('1').unwrap()];
     assert_eq!(
         read(&(within_a_string.to_owned() + END_OF_TURN)),
