@@ -10,7 +10,6 @@ import importlib.resources
 import json
 import random
 import shutil
-import subprocess
 import sys
 import time
 from collections import Counter, defaultdict
@@ -19,7 +18,7 @@ from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from typing import Any
 
-from mcp_pipe import Workbench
+from mcp_pipe import Workbench, workbench_in
 
 Json = dict[str, Any]
 
@@ -59,28 +58,27 @@ def json_schema(schema: Json) -> Json:
     return converted
 
 
-def write_case(workspace: Path, case: Json, model: str) -> None:
+def tool_name(function: Json) -> str:
+    return str(function["name"]).replace(".", "_")
+
+
+def write_tools(workspace: Path, case: Json) -> None:
     shutil.rmtree(workspace / "tools", ignore_errors=True)
     (workspace / "tools").mkdir()
-    names = [function["name"].replace(".", "_") for function in case["function"]]
-    for name, function in zip(names, case["function"], strict=True):
+    for function in case["function"]:
         tool = {
             "description": function["description"],
             "parameters": json_schema(function["parameters"]),
             "handler": "return {}",
         }
-        (workspace / "tools" / f"{name}.yaml").write_text(json.dumps(tool))
-    settings = json.dumps({"tools": names, "model": model, "max_turns": 1})
-    (workspace / "agents" / "caller.md").write_text(f"---\n{settings}\n---\n")
+        (workspace / "tools" / f"{tool_name(function)}.yaml").write_text(json.dumps(tool))
 
 
-def model_calls(workbench: Workbench, case: Json) -> list[Json]:
-    """The calls as the model wrote them. The turn limit ends the run before any is made."""
+def model_calls(workbench: Workbench, case: Json, model: str) -> list[Json]:
+    """The calls as the model wrote them."""
     [[message]] = case["question"]
-    reply = workbench.call("run_agent_test", {"agentKey": "caller", "input": message["content"]})
-    if not reply.get("usage", {}).get("completion_tokens"):
-        raise SystemExit(f"{case['id']}: the model did not run: {reply}")
-    [turn] = workbench.call("inspect_agent_debug", {"debugId": reply["debugId"]})["turns"]
+    tools = [tool_name(function) for function in case["function"]]
+    turn = workbench.one_turn({"model": model}, tools, message["content"])
     return [{call["name"]: parsed(call["arguments"])} for call in turn["toolCalls"]]
 
 
@@ -98,27 +96,22 @@ def is_right(category: str, case: Json, calls: list[Json]) -> bool:
         return False
     answers = read_lines(f"possible_answer/BFCL_v4_{category}.json")
     [answer] = [it["ground_truth"] for it in answers if it["id"] == case["id"]]
-    verdict = checker.ast_checker(case["function"], calls, answer, checker.Language.PYTHON, category, "tm")
+    verdict = checker.ast_checker(
+        case["function"], calls, answer, checker.Language.PYTHON, category, "tm"
+    )
     return bool(verdict["valid"])
 
 
 def score(tm: str, model: str, name: str, size: int) -> Counter[str]:
     right: Counter[str] = Counter()
-    with TemporaryDirectory() as folder:
-        workspace = Path(folder)
-        (workspace / "tm.yaml").touch()
-        (workspace / "agents").mkdir()
-        with subprocess.Popen(
-            [tm, "mcp"], cwd=workspace, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        ) as server:
-            workbench = Workbench(server)
-            for category in CATEGORIES:
-                for case in sample(category, name, size):
-                    write_case(workspace, case, model)
-                    calls = model_calls(workbench, case)
-                    passed = is_right(category, case, calls)
-                    right[category] += passed
-                    print(case["id"], "right" if passed else "wrong", json.dumps(calls), file=sys.stderr)
+    with TemporaryDirectory() as folder, workbench_in(Path(folder), tm) as workbench:
+        for category in CATEGORIES:
+            for case in sample(category, name, size):
+                write_tools(Path(folder), case)
+                calls = model_calls(workbench, case, model)
+                passed = is_right(category, case, calls)
+                right[category] += passed
+                print(case["id"], passed, json.dumps(calls), file=sys.stderr)
     return right
 
 

@@ -1,25 +1,19 @@
 """Counts what the workbench's tool definitions cost a model. Usage: count_tokens.py TM TOKENIZER"""
 
 import json
-import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tokenizers import Tokenizer
 
+from mcp_pipe import workbench_in
+
 LIMIT = 5500
-META = {
-    "io.modelcontextprotocol/protocolVersion": "2026-07-28",
-    "io.modelcontextprotocol/clientCapabilities": {},
-}
 
 tm, tokenizer_file = sys.argv[1:]
-request = {"jsonrpc": "2.0", "id": 1, "method": "tools/list", "params": {"_meta": META}}
-with TemporaryDirectory() as workspace:
-    Path(workspace, "tm.yaml").touch()
-    answer = subprocess.check_output([tm, "mcp"], cwd=workspace, input=json.dumps(request).encode())
-tools = json.loads(answer)["result"]["tools"]
+with TemporaryDirectory() as folder, workbench_in(Path(folder), tm) as workbench:
+    tools = workbench.request("tools/list", {})["tools"]
 assert any(tool["name"] == "run_agent_test" for tool in tools), tools
 
 text = json.dumps(tools, separators=(",", ":"), ensure_ascii=False)

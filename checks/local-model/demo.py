@@ -1,17 +1,15 @@
-"""Runs `tm demo` with a real model. Usage: demo.py TM"""
+"""Runs `tm demo` with the default model. Usage: demo.py TM"""
 
 import json
 import subprocess
 import sys
 
-command = [sys.argv[1], "demo", "--model", "smollm2-135m", "--json"]
-demo = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+demo = subprocess.run([sys.argv[1], "demo", "--json"], stdout=subprocess.PIPE, check=False)
 assert demo.returncode == 0, demo.stdout
 chat = json.loads(demo.stdout)["steps"][-1]
 
-# The words of so small a model are not checked.
 expected = {"tool": "getInvoice", "args": {"id": "INV-2026-001"}, "status": "success"}
-assert expected in chat["toolCalls"], chat
-assert "135m" in chat["model"].lower(), chat
+assert chat["toolCalls"] == [expected], chat
+assert "is paid" in chat["answer"], chat
 assert chat["usage"]["prompt_tokens"] > 0 and chat["usage"]["completion_tokens"] > 0, chat
 print(f"{chat['model']} used {chat['usage']['total_tokens']} tokens and said: {chat['answer']}")

@@ -1,7 +1,10 @@
 """Calls the workbench of a running `tm mcp`, which keeps its model loaded between calls."""
 
 import json
-from subprocess import Popen
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from subprocess import PIPE, Popen
 from typing import Any
 
 META = {
@@ -11,8 +14,10 @@ META = {
 
 
 class Workbench:
-    def __init__(self, server: Popen[str]) -> None:
+    def __init__(self, folder: Path, server: Popen[str]) -> None:
         assert server.stdin and server.stdout
+        self.folder = folder
+        self.pid = server.pid
         self.requests = server.stdin
         self.replies = server.stdout
 
@@ -24,3 +29,23 @@ class Workbench:
     def call(self, tool: str, arguments: dict[str, Any]) -> Any:
         result = self.request("tools/call", {"name": tool, "arguments": arguments})
         return json.loads(result["content"][0]["text"])
+
+    def one_turn(self, preset: dict[str, Any], tools: list[str], message: str) -> Any:
+        """The trace of an embedded model's first turn. The run ends before any tool is called."""
+        settings = {"presets": {"default": {"provider": "local", **preset}}}
+        (self.folder / "tm.yaml").write_text(json.dumps(settings))
+        front_matter = json.dumps({"tools": tools, "max_turns": 1})
+        (self.folder / "agents/caller.md").write_text(f"---\n{front_matter}\n---\n")
+        reply = self.call("run_agent_test", {"agentKey": "caller", "input": message})
+        assert reply.get("usage", {}).get("completion_tokens"), reply
+        [turn] = self.call("inspect_agent_debug", {"debugId": reply["debugId"]})["turns"]
+        return turn
+
+
+@contextmanager
+def workbench_in(folder: Path, tm: str, env: dict[str, str] | None = None) -> Iterator[Workbench]:
+    """Makes the empty `folder` a workspace, and serves it."""
+    (folder / "tm.yaml").touch()
+    (folder / "agents").mkdir()
+    with Popen([tm, "mcp"], cwd=folder, env=env, stdin=PIPE, stdout=PIPE, text=True) as server:
+        yield Workbench(folder, server)

@@ -30,10 +30,16 @@ class Model(NamedTuple):
 
 MODELS = {
     "smollm2-135m": Model(
-        "HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac", "llama", "smollm"
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+        "llama",
+        "smollm",
     ),
     "granite-4.0-350m": Model(
-        "ibm-granite/granite-4.0-350m", "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2", "granite", "dbrx"
+        "ibm-granite/granite-4.0-350m",
+        "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2",
+        "granite",
+        "dbrx",
     ),
 }
 
