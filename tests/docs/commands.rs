@@ -17,7 +17,11 @@ pub const GUIDE_PROGRAMS: [&str; 8] = [
 ];
 
 /// By their start, each with its reason.
-const PARSED: [(&str, &str); 11] = [
+const PARSED: [(&str, &str); 12] = [
+    (
+        "tm exec --dry-run -- python my_agent.py",
+        "that is the reader's own; checks/programs runs the guide's",
+    ),
     (
         "tm test --baseline",
         "it needs git; tests/suite/baseline.rs runs it",

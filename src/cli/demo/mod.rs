@@ -73,10 +73,6 @@ pub async fn run(options: Demo, json: bool) -> Result<Output> {
     if options.serve {
         choose_model(&root, &settings)?;
         say(&try_yourself(&root));
-        if json {
-            let started = json!({"workspace": root.to_string_lossy(), "url": address});
-            print(&format!("{}\n", Reply::success(started).body));
-        }
         interruption().cancelled().await;
         return Ok(Output::streamed());
     }
