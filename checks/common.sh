@@ -116,6 +116,14 @@ with_only_loopback() {
   offline sh -c 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"' sh "$@"
 }
 
+# For the part of a check that runs itself again under `with_only_loopback`.
+require_only_loopback() {
+  if [[ $(ip -oneline link show up | grep -v LOOPBACK) || $(ip route) ]]; then
+    echo "This is not a new network namespace. Run the check with no argument." >&2
+    exit 1
+  fi
+}
+
 # Every target, since that gives the features of the test build, and so nothing is compiled twice.
 build() { cargo build --locked --workspace --all-targets; }
 

@@ -159,6 +159,9 @@ async function check({ file, operations, accepted, isSlow }) {
   }
 }
 
+for (const name of only) {
+  assert.ok(DOCUMENTS.some((it) => it.file === name), `${name} is not one of the documents`);
+}
 const waiting = DOCUMENTS.filter((it) => !only.length || only.includes(it.file)).values();
 const work = async () => {
   for (const document of waiting) await check(document);
