@@ -11,9 +11,9 @@ use toolmill_trace::CallRequest;
 /// The start of a list of calls. Its `>` is left to the model, whose tokens join it to the `[`.
 pub const OPENING: &str = "<tool_call";
 
-/// The tokens around each call of a model that was trained for calls.
+/// The tokens around each of Granite's calls.
 pub const CALL_START: &str = "<tool_call>";
-pub const CALL_END: &str = "</tool_call>";
+const CALL_END: &str = "</tool_call>";
 /// Stands for the end of the model's turn. No JSON value can hold it.
 pub const END_OF_TURN: &str = "\0";
 

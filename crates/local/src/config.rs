@@ -137,6 +137,7 @@ impl Config {
     fn unsupported_feature(&self) -> Option<&'static str> {
         let rope = self.rope_parameters.as_ref();
         let rope_type = rope.and_then(|rope| rope.rope_type.as_deref());
+        let is_plain_attention = |kind: &String| matches!(&**kind, "attention" | "full_attention");
         if self.rope_scaling.is_some() || rope_type.is_some_and(|kind| kind != "default") {
             Some("RoPE scaling")
         } else if self.attention_bias || self.mlp_bias {
@@ -147,13 +148,9 @@ impl Config {
             Some("a `head_dim` of its own")
         } else if self.num_local_experts > 0 {
             Some("a mixture of experts")
-        } else if self.layer_types.iter().any(|kind| kind != "attention") {
-            Some("layers other than attention, such as Mamba")
-        } else if self
-            .position_embedding_type
-            .as_ref()
-            .is_some_and(|kind| kind != "rope")
-        {
+        } else if !self.layer_types.iter().all(is_plain_attention) {
+            Some("layers other than full attention, such as Mamba")
+        } else if self.has_shared_mlp() && self.position_embedding_type.as_deref() != Some("rope") {
             Some("positions other than RoPE")
         } else {
             None

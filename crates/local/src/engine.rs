@@ -124,11 +124,15 @@ impl Engine {
         };
         let lengths = self.remembered.iter().map(shared).enumerate();
         let (index, length) = lengths.max_by_key(|it| it.1).unwrap_or_default();
-        self.current = if length == self.remembered[index].tokens.len() {
-            self.remembered.remove(index)
+        let is_too_long = |sequence: &Sequence| sequence.tokens.len() > MOST_REMEMBERED_TOKENS;
+        let best = &self.remembered[index];
+        if length == best.tokens.len() || is_too_long(best) {
+            self.current = self.remembered.remove(index);
+            self.network.truncate(&mut self.current, length);
         } else {
-            self.network.start_of(&self.remembered[index], length)
-        };
+            self.current = self.network.start_of(best, length);
+        }
+        self.remembered.retain(|sequence| !is_too_long(sequence));
         let tokens = |all: &[Sequence]| all.iter().map(|it| it.tokens.len()).sum::<usize>();
         while self.remembered.len() > MOST_REMEMBERED_SEQUENCES
             || tokens(&self.remembered) > MOST_REMEMBERED_TOKENS

@@ -2,8 +2,7 @@
 //!
 //! A model's name becomes a [`source`], which the [`cache`] downloads and quantises once. The
 //! [`engine`] runs its [`network`]. A [`reply`]'s tool calls are held to the form that [`calls`]
-//! reads. A model that was trained for calls gets its prompt from its own [`template`], and any
-//! other from [`prompt`].
+//! reads. Granite gets its prompt from its own [`template`], and a ChatML model from [`prompt`].
 
 mod cache;
 pub mod calls;

@@ -1,13 +1,15 @@
 //! One reply: words, tool calls or both.
 
+use serde_json::Value;
 use toolmill_provider::{ModelError, ModelReply, ModelRequest, Sampling, ToolSpec};
 use toolmill_text::human_bytes;
 use toolmill_trace::{CallRequest, Event, Message, Role, Stop, Usage};
 
 use crate::Result;
-use crate::calls::{self, CALL_END, CALL_START, END_OF_TURN, ParseError};
+use crate::calls::{self, CALL_START, END_OF_TURN, ParseError};
 use crate::engine::Engine;
 use crate::prompt::{Conversation, Piece};
+use crate::vocabulary::Vocabulary;
 use crate::worker::Reporter;
 
 const DEFAULT_OUTPUT_TOKENS: usize = 512;
@@ -127,13 +129,10 @@ impl<'a> ReplyWriter<'a> {
                 .engine
                 .next_token(&request.sampling, |vocabulary, token| {
                     self.reporter.check_cancelled()?;
-                    let is_tag = [CALL_START, CALL_END]
-                        .iter()
-                        .any(|tag| vocabulary.is_control(token, tag));
-                    let text = if is_tag || vocabulary.is_text(token) {
-                        vocabulary.decode(&[&written[..], &[token]].concat())?
-                    } else {
+                    let text = if vocabulary.ends_turn(token) {
                         vocabulary.decode(&written)? + END_OF_TURN
+                    } else {
+                        vocabulary.decode(&[&written[..], &[token]].concat())?
                     };
                     parsed = read(&text, &request.tools);
                     Ok(parsed != Err(ParseError::Invalid))
@@ -148,37 +147,43 @@ impl<'a> ReplyWriter<'a> {
     }
 
     fn words(&mut self) -> Result<(String, Ending)> {
-        let has_tools = !self.request.tools.is_empty();
-        let may_call = has_tools && self.engine.vocabulary.template.is_some();
+        let request = self.request;
+        let has_tools = !request.tools.is_empty();
+        let can_call = has_tools && self.engine.vocabulary.template.is_some();
+        let opening = opening_of(request.sampling.output_schema.as_ref());
         let mut written = Vec::new();
         let mut text = String::new();
         let mut shown = 0;
         let mut ending = Ending::Limit;
         while self.has_room() {
-            let token = self
-                .engine
-                .next_token(&self.request.sampling, |vocabulary, token| {
-                    self.reporter.check_cancelled()?;
-                    if !vocabulary.is_text(token) {
-                        return Ok(may_call || !vocabulary.is_control(token, CALL_START));
-                    }
-                    let longer = vocabulary.decode(&[&written[..], &[token]].concat())?;
-                    // A call that is spelled out here would never run, yet would read as if it had.
-                    let is_allowed = !has_tools || !longer.contains("<tool_");
-                    if is_allowed {
-                        text = longer;
-                    }
-                    Ok(is_allowed)
-                })?;
+            let mut is_first_choice = true;
+            let allows = |vocabulary: &Vocabulary, token| {
+                self.reporter.check_cancelled()?;
+                // A model that meant to write words must not be pushed into a call.
+                let may_call = std::mem::take(&mut is_first_choice) && can_call;
+                if vocabulary.is_control(token, CALL_START) {
+                    return Ok(may_call);
+                }
+                if vocabulary.ends_turn(token) {
+                    return Ok(opening.is_empty() || !written.is_empty());
+                }
+                let longer = vocabulary.decode(&[&written[..], &[token]].concat())?;
+                // A call that is spelled out here would never run, yet would read as if it had.
+                let spells_call = has_tools && longer.contains("<tool_");
+                let is_allowed = longer.starts_with(opening) && !spells_call;
+                if is_allowed {
+                    text = longer;
+                }
+                Ok(is_allowed)
+            };
+            let token = self.engine.next_token(&request.sampling, allows)?;
             self.count_token();
-            let vocabulary = &self.engine.vocabulary;
-            if !vocabulary.is_text(token) {
-                let is_call = vocabulary.is_control(token, CALL_START);
-                ending = if is_call {
-                    Ending::Call(token)
-                } else {
-                    Ending::Turn
-                };
+            if self.engine.vocabulary.is_control(token, CALL_START) {
+                ending = Ending::Call(token);
+                break;
+            }
+            if self.engine.vocabulary.ends_turn(token) {
+                ending = Ending::Turn;
                 break;
             }
             written.push(token);
@@ -270,5 +275,14 @@ fn with_calls(text: &str, calls: Option<Vec<CallRequest>>) -> (Message, Stop) {
     match calls {
         Some(calls) => (Message::assistant(text, calls), Stop::Complete),
         None => (Message::assistant(text, Vec::new()), Stop::Length),
+    }
+}
+
+/// How an answer must begin. Left to itself, a small model reports a tool's result in prose.
+fn opening_of(output_schema: Option<&Value>) -> &'static str {
+    match output_schema.and_then(|schema| schema["type"].as_str()) {
+        Some("object") => "{",
+        Some("array") => "[",
+        _ => "",
     }
 }

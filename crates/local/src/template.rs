@@ -1,4 +1,4 @@
-//! The prompt of a model that was trained for tool calls, from its own chat template.
+//! The prompt of a Granite model, from its own chat template.
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, Value, context};

@@ -1,22 +1,25 @@
 //! Text to tokens and back. Only a prompt's own markup becomes control tokens.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use tokenizers::{AddedToken, Tokenizer};
 
 use crate::Result;
-use crate::calls::{CALL_END, CALL_START};
 use crate::engine::failure;
 use crate::prompt::{Piece, TURN_END, TURN_START};
 use crate::source::{TEMPLATE_FILE, TOKENIZER_FILE};
 use crate::template::ChatTemplate;
 
+const GRANITE_MARKER: &str = "<|end_of_role|>";
+
 pub struct Vocabulary {
-    /// The model's own format, if it has tokens for tool calls. Without one, prompts are ChatML.
+    /// The format of a Granite model. Without one, prompts are ChatML.
     pub template: Option<ChatTemplate>,
     tokenizer: Tokenizer,
     /// The control tokens by their spelling.
     control: HashMap<String, u32>,
+    /// The control tokens that end the model's turn. It may write the others as text.
+    endings: HashSet<u32>,
 }
 
 impl Vocabulary {
@@ -29,12 +32,17 @@ impl Vocabulary {
             .map_err(invalid)?;
         let added = tokenizer.get_added_tokens_decoder();
         let has = |spelling: &str| added.values().any(|token| token.content == spelling);
-        let template = template.filter(|_| has(CALL_START) && has(CALL_END));
-        if template.is_none() && !(has(TURN_START) && has(TURN_END)) {
+        let is_chatml = has(TURN_START) && has(TURN_END);
+        let template = template.filter(|_| !is_chatml && has(GRANITE_MARKER));
+        if !is_chatml && template.is_none() {
             return Err(format!(
-                "it is not a ChatML model, and has no {TEMPLATE_FILE} with {CALL_START} tokens"
+                "it is not a ChatML model, nor a Granite model with a {TEMPLATE_FILE}"
             ));
         }
+        // Granite also marks such ordinary tags as <schema> special.
+        let is_ending = |it: &AddedToken| it.special && (is_chatml || it.content.starts_with("<|"));
+        let endings = added.iter().filter(|(_, token)| is_ending(token));
+        let endings = endings.map(|(id, _)| *id).collect();
         // Models leave such tags as <tool_response> unmarked, and a tool's result could forge them.
         let is_tag = |text: &str| text.starts_with('<') && text.ends_with('>');
         let control = added
@@ -50,6 +58,7 @@ impl Vocabulary {
             template: template.transpose()?,
             tokenizer,
             control,
+            endings,
         })
     }
 
@@ -59,10 +68,8 @@ impl Vocabulary {
         tokens.max().map_or(0, |highest| highest as usize + 1)
     }
 
-    /// Whether `token` stands for text.
-    pub fn is_text(&self, token: u32) -> bool {
-        let spelling = self.tokenizer.id_to_token(token);
-        spelling.is_some_and(|spelling| !self.control.contains_key(&spelling))
+    pub fn ends_turn(&self, token: u32) -> bool {
+        self.endings.contains(&token) || self.tokenizer.id_to_token(token).is_none()
     }
 
     pub fn is_control(&self, token: u32, spelling: &str) -> bool {

@@ -29,6 +29,13 @@ impl LayerCache {
         Self(heads.collect())
     }
 
+    pub fn truncate(&mut self, shape: &Shape, tokens: usize) {
+        for head in &mut self.0 {
+            head.keys.truncate(tokens * shape.head_size);
+            head.values.truncate(tokens * shape.head_size);
+        }
+    }
+
     /// Adds the keys and values of new tokens, and returns what their queries attend to.
     /// `projected` has each token's queries, keys and values in turn, and `turns` its rotation.
     pub fn attend(

@@ -108,6 +108,13 @@ impl Network {
         }
     }
 
+    pub fn truncate(&self, sequence: &mut Sequence, length: usize) {
+        sequence.tokens.truncate(length);
+        for layer in &mut sequence.layers {
+            layer.truncate(&self.shape, length);
+        }
+    }
+
     /// Adds `tokens` to `sequence`, and returns the network's state after the last of them.
     pub fn read(&self, sequence: &mut Sequence, tokens: &[u32]) -> GemmResult<Vec<f32>> {
         let shape = &self.shape;

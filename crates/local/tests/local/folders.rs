@@ -39,9 +39,24 @@ async fn changed_files_replace_the_cached_copy_and_shards_give_the_same_model() 
 }
 
 #[tokio::test]
+async fn a_chatml_models_own_template_and_names_for_attention_change_nothing() {
+    let (root, caller) = workspace();
+    let before = caller.ask("Hello").await.unwrap();
+    let mut config = tiny_model::config();
+    config["layer_types"] = json!(["full_attention", "full_attention"]);
+    fs::write(root.path().join("tiny/config.json"), config.to_string()).unwrap();
+    fs::write(
+        root.path().join("tiny/chat_template.jinja"),
+        "{% generation %}",
+    )
+    .unwrap();
+    assert_eq!(caller.ask("Hello").await.unwrap().message, before.message);
+}
+
+#[tokio::test]
 async fn a_configuration_that_cannot_run_is_named() {
     let (root, caller) = workspace();
-    let cases: [(&str, Value, &str); 11] = [
+    let cases: [(&str, Value, &str); 12] = [
         ("model_type", json!("qwen2"), "its architecture is `qwen2`"),
         ("hidden_size", json!("wide"), "config.json is not valid"),
         (
@@ -61,6 +76,7 @@ async fn a_configuration_that_cannot_run_is_named() {
         ("rope_scaling", json!({"factor": 8}), "RoPE scaling"),
         ("layer_types", json!(["mamba", "attention"]), "Mamba"),
         ("num_local_experts", json!(8), "a mixture of experts"),
+        ("shared_intermediate_size", json!(96), "other than RoPE"),
     ];
     for (key, value, expected) in cases {
         let mut config = tiny_model::config();

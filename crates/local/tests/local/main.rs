@@ -10,6 +10,7 @@ mod downloads;
 mod environment;
 mod folders;
 mod mock_hub;
+mod network;
 mod prompts;
 mod real_models;
 mod replies;

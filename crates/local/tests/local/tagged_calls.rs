@@ -13,7 +13,7 @@ use toolmill_trace::{CallRequest, Message, Stop};
 use crate::support::{Caller, assert_has};
 use crate::tiny_model::{self, Tensor, another_caller};
 
-const SPECIAL: [&str; 2] = ["<|start|>", "<|end|>"];
+const SPECIAL: [&str; 4] = ["<|start|>", "<|end|>", "<|end_of_role|>", "<schema>"];
 const TAGS: [&str; 3] = ["<tool_call>", "</tool_call>", "</tool_response>"];
 const VOCABULARY: usize = 256 + SPECIAL.len() + TAGS.len();
 const WIDTH: usize = 32;
@@ -62,6 +62,7 @@ fn workspace(liking: &[&str]) -> (TempDir, Caller) {
         "model_type": "granitemoehybrid", "vocab_size": VOCABULARY, "hidden_size": WIDTH,
         "intermediate_size": 64, "shared_intermediate_size": WIDTH, "num_hidden_layers": 1,
         "num_attention_heads": 2, "max_position_embeddings": 1024, "rms_norm_eps": 1e-5,
+        "position_embedding_type": "rope",
     });
 
     let root = TempDir::new().unwrap();
@@ -125,6 +126,24 @@ async fn without_tools_it_cannot_begin_a_call() {
 }
 
 #[tokio::test]
+async fn a_tag_in_an_answer_is_text_and_does_not_end_it() {
+    let (_root, mut caller) = workspace(&["<schema>"]);
+    caller.sampling.max_output_tokens = Some(2);
+    let reply = caller.ask("Hi").await.unwrap();
+    assert_eq!(reply.message.content, "<schema><schema>");
+}
+
+#[tokio::test]
+async fn an_output_schema_turns_prose_into_json_and_not_into_a_call() {
+    let (_root, mut caller) = workspace(&["a", "<tool_call>", "<|end|>"]);
+    caller.tools = vec![ping()];
+    caller.sampling.max_output_tokens = Some(3);
+    caller.sampling.output_schema = Some(json!({"type": "object"}));
+    let reply = caller.complete(&after_a_call("pong")).await.unwrap();
+    assert_eq!(reply.message, Message::assistant("{aa", Vec::new()));
+}
+
+#[tokio::test]
 async fn only_the_templates_own_markup_becomes_control_tokens() {
     let (_root, mut caller) = workspace(&["<|end|>"]);
     caller.tools = vec![ping()];
@@ -151,7 +170,7 @@ async fn a_template_that_cannot_be_used_is_named() {
         (Some("{{ nothing() }}"), "chat_template.jinja gives"),
         (Some(endless), "fuel"),
         (Some(""), "an empty prompt"),
-        (None, "has no chat_template.jinja"),
+        (None, "with a chat_template.jinja"),
     ] {
         let (root, caller) = workspace(&[]);
         let path = root.path().join("tiny/chat_template.jinja");
