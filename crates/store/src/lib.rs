@@ -46,8 +46,8 @@ pub use notes::{Note, Notebook};
 pub use presets::StoredPreset;
 pub use revisions::{Files, Manifest, Release, manifest_of, revision_id};
 pub use runs::{
-    DurableRun, EncodedEntries, EncodedRun, Feedback, Lease, Rating, Reviews, RunFilter,
-    RunSummary, Score, SearchSegment, stored_id,
+    DurableRun, EncodedEntries, EncodedRun, Feedback, HIDDEN, Lease, Rating, Reviews, RunFilter,
+    RunSummary, Score, SearchSegment, event_of_run, logged_args, logged_error, stored_id,
 };
 pub use sessions::{SessionInput, SessionState, StoredScreen, StoredSession};
 pub use sign_ins::SignIn;

@@ -1,11 +1,11 @@
 //! The unfinished runs that go on by themselves, and the servers that see to them.
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
-use toolmill_trace::{RunKind, Status};
+use serde_json::Value;
+use toolmill_trace::Status;
 
-use super::EncodedRun;
 use super::leases::LEASE_HOLDS;
+use super::{EncodedRun, event_of_run};
 use crate::columns::{Json, params};
 use crate::{ProcessLock, Result, Transaction};
 
@@ -104,16 +104,7 @@ impl Transaction<'_> {
             self.abandon_run(&nested.debug_id, Status::Cancelled, error)?;
         }
         run.abandon(status, error.to_owned());
-        let name = match run.kind {
-            RunKind::Agent => "agentKey",
-            other => other.as_str(),
-        };
-        let details = json!({name: run.name, "status": status, "debugId": run_id, "parentId": run.parent_id, "userId": run.user_id, "error": run.error});
-        let kind = if run.kind == RunKind::Tool {
-            "tool"
-        } else {
-            "run"
-        };
+        let (kind, details) = event_of_run(&run);
         self.replace_run(&EncodedRun::of(run)?)?;
         self.add_event(kind, "tm", &details)
     }

@@ -16,6 +16,9 @@ use crate::{Result, Transaction};
 /// The most runs that a search with the index keeps in memory, to skip to a page.
 const MOST_GATHERED: u32 = 10_000;
 
+/// The stored statuses of the runs that have not ended, and so are not in the search index.
+const UNINDEXED: [&str; 2] = ["running", "waiting"];
+
 /// A run in a list.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -178,8 +181,8 @@ impl Transaction<'_> {
     /// The page of the runs that match, by the search index. `None` where that would not help.
     fn search_rows(&self, filter: &RunFilter<'_>) -> Result<Option<Vec<ListedRun>>> {
         let (terms, wanted) = (filter.terms(), filter.limit.saturating_add(filter.offset));
-        let is_unfit =
-            filter.is_sample || filter.status == Some("running") || wanted > MOST_GATHERED;
+        let is_unindexed = filter.status.is_some_and(|it| UNINDEXED.contains(&it));
+        let is_unfit = filter.is_sample || is_unindexed || wanted > MOST_GATHERED;
         if terms.is_empty() || is_unfit || self.leaves_few_runs(filter)? {
             return Ok(None);
         }
@@ -197,11 +200,13 @@ impl Transaction<'_> {
         };
         let mut rows = self.read_rows(&from_start, Some(self.queued_times()?))?;
         if filter.status.is_none() {
-            let unfinished = RunFilter {
-                status: Some("running"),
-                ..from_start
-            };
-            rows.extend(self.read_rows(&unfinished, None)?);
+            for status in UNINDEXED {
+                let unfinished = RunFilter {
+                    status: Some(status),
+                    ..from_start
+                };
+                rows.extend(self.read_rows(&unfinished, None)?);
+            }
         }
         let wanted = wanted as usize;
         keep_newest(&mut rows, wanted);

@@ -10,6 +10,7 @@ mod filter;
 mod index;
 mod leases;
 mod list;
+mod log;
 mod prune;
 mod reviews;
 mod search;
@@ -29,6 +30,7 @@ pub use durable::DurableRun;
 pub use filter::{RunFilter, stored_id};
 pub use leases::Lease;
 pub use list::RunSummary;
+pub use log::{HIDDEN, event_of_run, logged_args, logged_error};
 pub use reviews::{Feedback, Rating, Reviews, Score};
 pub use search::SearchSegment;
 

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use toolmill_store::*;
+use toolmill_trace::{RunKind, Status, ToolCall};
 
 use crate::database::{Make, append, change, read, wait_for};
 use crate::samples::*;
@@ -12,6 +13,7 @@ on_both!(
     each_change_is_on_record_without_its_values,
     pruning_keeps_the_record_and_the_ledger,
     a_follower_misses_nothing_of_many_writers,
+    an_abandoned_run_is_logged_like_any_other,
 );
 
 fn events_are_read_by_cursor_and_kind(make: Make) {
@@ -128,4 +130,33 @@ fn a_follower_misses_nothing_of_many_writers(make: Make) {
         }
     });
     assert_eq!(seen, read(&follower, |it| it.events(0, &[], 999)));
+}
+
+fn an_abandoned_run_is_logged_like_any_other(make: Make) {
+    let database = make();
+    let store = database.open();
+    let error = "x".repeat(3000);
+    for (id, kind) in [("a", RunKind::Agent), ("b", RunKind::Tool)] {
+        let mut run = run(id, 1);
+        (run.kind, run.run_status, run.dry_run) = (kind, Status::Waiting, true);
+        (run.duration_ms, run.usage.total_tokens, run.cost) = (7.0, 15, Some(0.5));
+        run.tool_calls.push(ToolCall {
+            args: json!({"id": 4}),
+            ..ToolCall::default()
+        });
+        change(&store, |it| {
+            it.add_run(&EncodedRun::of(run.clone())?)?;
+            it.abandon_run(id, Status::Cancelled, &error)
+        });
+    }
+    let events = read(&store, |it| it.events(0, &["run", "tool"], 9));
+    let details = Value::from_iter(events.into_iter().map(|event| event.details));
+    let error = toolmill_text::excerpt(&error, 2000);
+    let expected = json!([
+        {"agentKey": "getInvoice", "status": "cancelled", "debugId": "a", "parentId": null, "userId": null,
+         "dryRun": true, "durationMs": 7.0, "totalTokens": 15, "cost": 0.5, "error": error},
+        {"tool": "getInvoice", "status": "cancelled", "debugId": "b", "agentKey": null, "userId": null,
+         "dryRun": true, "durationMs": 7.0, "args": {"id": 4}, "error": error},
+    ]);
+    assert_eq!(details, expected);
 }

@@ -128,12 +128,23 @@ fn the_index_finds_what_reading_every_run_finds(make: Make) {
         ..run(id, at)
     };
     add(&[saying("unfinished", 1500, Status::Running)]);
+    add(&[saying("unfinished too", 1501, Status::Waiting)]);
     add(&Vec::from_iter((0..8200).map(numbered)));
     assert_eq!(index(&indexed), 2);
     // This one ends after later runs were indexed.
     add(&[saying("late", 2090, Status::Success)]);
     add(&Vec::from_iter((8200..RUNS).map(numbered)));
     assert_eq!(index(&indexed), 1);
+
+    let unfinished = RunFilter {
+        search: Some("unfinished"),
+        with_text: true,
+        limit: 20,
+        ..RunFilter::default()
+    };
+    let found = read(&indexed, |it| it.runs(&unfinished));
+    let ids = Vec::from_iter(found.iter().map(|run| &run.debug_id));
+    assert_eq!(ids, ["unfinished too", "unfinished"]);
 
     let expected = findings(&plain);
     let with_runs = expected.iter().filter(|(_, ids)| !ids.is_empty());
