@@ -309,3 +309,18 @@ fn check_finds_expectations_that_do_not_parse_or_cannot_fail() {
         &["Did you mean `$any_of`"],
     );
 }
+
+#[test]
+fn a_reference_call_has_the_secrets_of_the_cases_user() {
+    let shop = faked_shop();
+    let own = "services:\n  own: {base_url: '{{ env.API }}', auth: {bearer: '{{ user.secrets.MINE }}'}}\n";
+    shop.edit("tm.yaml", "services:\n", own);
+    shop.append(".env", "MINE=token-of-kim-123456\n");
+    let mine = "description: Mine\nrequest: {service: own, path: /mine}";
+    shop.write("tools/mine.yaml", mine);
+    let expect = json!({"same_state_as": [{"tool": "mine"}]});
+    let case = with(faked("call mine {}", expect), "user", "kim");
+    shop.case(with(case, "user_secrets", json!(["MINE"])));
+    shop.passes(&[]);
+    assert_eq!(shop.traffic()[0], 1);
+}

@@ -175,3 +175,13 @@ fn a_saved_run_that_wrote_is_refreshed_only_with_writes_allowed() {
     assert_has(&report["cases"][0]["notes"][0], &["a run that wrote"]);
     assert_eq!(shop.traffic(), before);
 }
+
+#[test]
+fn a_chat_that_follows_itself_is_refused() {
+    let shop = Shop::new();
+    shop.json(0, &["test-chat", "clerk", "hello"]);
+    let store = rusqlite::Connection::open(shop.path(".tm/store.db")).unwrap();
+    let damage = "UPDATE runs SET trace = json_set(trace, '$.previousId', id)";
+    store.execute_batch(damage).unwrap();
+    assert_has(&save(&shop, 2)["error"], &["its chat has no start"]);
+}

@@ -5,16 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use toolmill_api::testing::TextFile;
-use toolmill_payload::hash_of;
 use toolmill_replay::{Edition, Journal};
 use toolmill_runtime::{encode_messages, mask, parse_versioned};
 use toolmill_secrets::{blank_references, number_references};
-use toolmill_text::head;
-use toolmill_trace::{Attachment, Compaction, Message, Role, Run, Step, StepKind, StepMeta, Steps};
+use toolmill_trace::{Compaction, Message, Step, StepKind, StepMeta, Steps};
 use toolmill_workspace::Workspace;
 
 use crate::files::ArtifactDir;
-use crate::shared::{self, HASH_DIGITS};
+use crate::shared;
 
 /// The newest format, which has `files`. A recording has the oldest that will do, so that older releases read it too.
 const FORMAT_VERSION: u32 = 3;
@@ -165,77 +163,6 @@ pub fn write_files(workspace: &Workspace, files: &[TextFile]) -> Result<(), Stri
     // The shared files come again after the recording, since another process may be pruning them.
     let mut writes = files.iter().chain(files.iter().rev().skip(1));
     writes.try_for_each(|file| folder.write_text(&file.path, &file.text))
-}
-
-/// The `input` of a case that repeats the messages of `runs`, and the files that it names. Those are
-/// in base64, so that they travel as text like the rest of a saved test.
-pub fn saved_input(runs: &[Run]) -> Result<(Value, Vec<TextFile>), String> {
-    let (mut messages, mut files) = (Vec::new(), BTreeMap::new());
-    let (history, mut instructions) = (runs.last().map_or(&[][..], |it| &it.history), None);
-    let mut entries = |attached: &[Attachment]| {
-        let entry = |file: &Attachment| {
-            let extension = file.extension().unwrap_or("bin");
-            let path = format!("files/{}.{extension}.base64", head(&file.hash, HASH_DIGITS));
-            files.insert(format!("tests/{path}"), file.base64()? + "\n");
-            Ok(json!({"path": path, "name": file.name}))
-        };
-        attached
-            .iter()
-            .map(entry)
-            .collect::<Result<Vec<_>, String>>()
-    };
-    let secrets = BTreeSet::from_iter(runs.iter().flat_map(|run| &run.user_secrets));
-    for run in runs {
-        let lacked = secrets.iter().filter(|it| !run.user_secrets.contains(it));
-        let lacked = Vec::from_iter(lacked.map(|name| json!(name)));
-        let earlier = history.iter().take(run.earlier_messages);
-        let earlier = earlier.skip(run.earlier_messages.saturating_sub(run.given_messages));
-        let mut given = Vec::new();
-        for message in earlier.filter(|it| it.role != Role::Tool) {
-            let mut said = json!({"role": message.role, "text": message.content});
-            if !message.files.is_empty() {
-                said["files"] = entries(&message.files)?.into();
-            }
-            given.push(said);
-        }
-        let mut message = json!({"say": run.input});
-        if instructions != run.instructions.as_deref() {
-            instructions = run.instructions.as_deref();
-            message["instructions"] = instructions.unwrap_or_default().into();
-        }
-        for (key, list) in [
-            ("earlier", given),
-            ("files", entries(&run.files)?),
-            ("without_secrets", lacked),
-        ] {
-            if !list.is_empty() {
-                message[key] = list.into();
-            }
-        }
-        let is_plain = message.as_object().is_some_and(|fields| fields.len() == 1);
-        messages.push(if is_plain { json!(run.input) } else { message });
-    }
-    let input = match &mut messages[..] {
-        [only] if !only.is_object() => only.take(),
-        _ => messages.into(),
-    };
-    let files = files
-        .into_iter()
-        .map(|(path, text)| TextFile { path, text });
-    Ok((input, files.collect()))
-}
-
-/// Whether `file` is one that recordings share or that a message has, under the name that its text gives it.
-pub fn is_named_by_hash(TextFile { path, text }: &TextFile) -> bool {
-    let has = |hash: String, name: &str| name.contains(head(&hash, HASH_DIGITS));
-    match path.rsplit_once('/') {
-        Some((shared::FOLDER, name)) => shared::is_name(name) && has(hash_of(text), name),
-        Some(("tests/files", name)) => {
-            let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '.');
-            is_plain && name.ends_with(".base64") && has(Attachment::hash_of(text.trim()), name)
-        }
-        _ => false,
-    }
 }
 
 /// Whether a step's response is whole. A replay would take whatever is missing for an empty success.

@@ -1,9 +1,42 @@
-//! Expectations on a program that would pass only because the gateway cannot see what they are about.
+//! Expectations on a program that would pass only because tm cannot see what they are about.
 
 use serde_json::Value;
+use toolmill_coding::hides_calls;
+use toolmill_runtime::RequestContext;
 use toolmill_text::{excerpt, plain_text};
 use toolmill_trace::Run;
 use toolmill_workspace::{Case, Expect, RoutePattern, matches_tool};
+
+/// A failure for each expectation of `case` that `runs`, and those `nested` in them, cannot be held to.
+pub(crate) fn uncheckable(
+    cx: &RequestContext,
+    case: &Case,
+    runs: &[Run],
+    nested: &[Run],
+) -> Vec<String> {
+    let of_calls = unseen_calls(cx, case, runs.iter().chain(nested));
+    let of_gateway = unseen_by_gateway(case, runs);
+    of_calls.into_iter().chain(of_gateway).collect()
+}
+
+/// Why `case` cannot tell that a call was not made, if a program that reports none took part.
+fn unseen_calls<'a>(
+    cx: &RequestContext,
+    case: &Case,
+    runs: impl Iterator<Item = &'a Run>,
+) -> Option<String> {
+    let key = case.expectations().find_map(Expect::key_against_calls)?;
+    let is_blind = |name: &&String| {
+        cx.settings()
+            .provider(name)
+            .is_ok_and(|provider| hides_calls(&provider))
+    };
+    let turns = runs.flat_map(|run| &run.turns);
+    let provider = turns.map(|turn| &turn.provider).find(is_blind)?;
+    Some(format!(
+        "{key}: this cannot be checked, since the program of '{provider}' does not report its calls."
+    ))
+}
 
 /// The texts of the list `key` in what the `runs` of a program say of it.
 fn listed<'a>(runs: &[&'a Run], key: &str) -> Vec<&'a str> {
@@ -17,7 +50,7 @@ fn listed<'a>(runs: &[&'a Run], key: &str) -> Vec<&'a str> {
 }
 
 /// Why an expectation of `case` cannot be checked against `runs`, which are those of its agent.
-pub(crate) fn unseen_by_gateway(case: &Case, runs: &[Run]) -> Option<String> {
+fn unseen_by_gateway(case: &Case, runs: &[Run]) -> Option<String> {
     let runs = Vec::from_iter(runs.iter().filter(|run| run.is_of_program()));
     let mut each = case.expectations().filter(|_| !runs.is_empty());
     let tools = listed(&runs, "tools");

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use toolmill_coding::hides_calls;
 use toolmill_replay::{FakeState, Journal, TestDoubles};
 use toolmill_runtime::{RequestContext, RunSpec, Variant};
 use toolmill_secrets::Redactor;
@@ -16,7 +15,7 @@ use super::judge::{Material, judge};
 use crate::miss::{explain_miss, explain_untaken};
 use crate::observed::{Observed, Views};
 use crate::recording::joined_steps;
-use crate::unseen::unseen_by_gateway;
+use crate::unseen::uncheckable;
 use crate::verdict::{is_expected_error, unmet_error};
 
 /// Where a run's answers come from, where no mock or fake gives them.
@@ -238,12 +237,7 @@ impl Assessor<'_> {
         }
         let states = &doubles.fakes.states();
         failures.extend(self.check(&case.expect, views, states).await);
-        failures.extend(unseen_calls(
-            cx,
-            case.expectations(),
-            runs.iter().chain(self.nested),
-        ));
-        failures.extend(unseen_by_gateway(case, runs));
+        failures.extend(uncheckable(cx, case, runs, self.nested));
         self.grade(attempt, grades).await;
     }
 
@@ -288,23 +282,4 @@ pub(super) fn conversation_of(runs: &[Run]) -> &[Message] {
         .iter()
         .rfind(|run| run.previous_id.is_some() || run.earlier_messages > 0);
     last.map_or(&[], |run| &run.history)
-}
-
-/// Why `expectations` cannot tell that a call was not made, if a program that reports none took part.
-pub(super) fn unseen_calls<'a>(
-    cx: &RequestContext,
-    mut expectations: impl Iterator<Item = &'a Expect>,
-    runs: impl Iterator<Item = &'a Run>,
-) -> Option<String> {
-    let key = expectations.find_map(Expect::key_against_calls)?;
-    let is_blind = |name: &&String| {
-        cx.settings()
-            .provider(name)
-            .is_ok_and(|provider| hides_calls(&provider))
-    };
-    let turns = runs.flat_map(|run| &run.turns);
-    let provider = turns.map(|turn| &turn.provider).find(is_blind)?;
-    Some(format!(
-        "{key}: this cannot be checked, since the program of '{provider}' does not report its calls."
-    ))
 }

@@ -38,17 +38,21 @@ pub(super) struct PlannedCase {
     pub key: String,
 }
 
+/// The tools that an expectation may name although no file defines them.
+pub(super) fn other_tools(cx: &RequestContext) -> Vec<String> {
+    let mut names = cx.runtime.native_tool_names();
+    names.extend(toolmill_runtime::BUILT_IN_TOOLS.map(str::to_owned));
+    names
+}
+
 /// The cases of the test files, and what is wrong with those files.
 pub fn read_cases(cx: &RequestContext) -> Result<(Vec<Case>, Vec<Problem>)> {
-    let mut other_tools = cx.runtime.native_tool_names();
-    other_tools.extend(toolmill_runtime::BUILT_IN_TOOLS.map(str::to_owned));
-
     let stored = cx.read(|store| Ok(store.agents()?))?;
     let mut other_agents: Vec<_> = stored.into_iter().map(|agent| agent.key).collect();
     other_agents.extend(cx.runtime.native_agent_keys().map(str::to_owned));
     let names = KnownNames {
         workspace: &cx.workspace,
-        other_tools: &other_tools,
+        other_tools: &other_tools(cx),
         other_agents: &other_agents,
     };
     let (cases, mut problems) = names.cases();
@@ -155,29 +159,11 @@ fn fixture_case(cx: &RequestContext, name: &str) -> Option<Case> {
         Ok(tool) => tool.args_fixture.as_ref().map(|_| tool.file.clone())?,
         Err(_) => "tools".to_owned(),
     };
-    Some(Case {
-        name: format!("{name} fixture"),
-        file: file.into(),
-        line: 1,
-        subject: Subject::Tool {
-            name: name.to_owned(),
-            args: None,
-        },
-        user: None,
-        user_secrets: Vec::new(),
-        is_of_app: false,
-        approves: true,
-        rejection_reason: None,
-        fakes: Vec::new(),
-        mocks: Default::default(),
-        agent_mocks: Vec::new(),
-        masks: Default::default(),
-        expect: Box::default(),
-        repeat: 1,
-        min_pass: 1,
-        holdout: None,
-        is_textual: false,
-    })
+    let subject = Subject::Tool {
+        name: name.to_owned(),
+        args: None,
+    };
+    Some(Case::plain(format!("{name} fixture"), &file, subject))
 }
 
 /// The cases that `filter` chooses. It fails if there are none.

@@ -34,10 +34,7 @@ impl Played {
     pub async fn run(&mut self, cx: &RequestContext, case: &Case, spec: &RunSpec) -> Result<()> {
         let mut spec = spec.clone();
         spec.user_secrets = match &spec.doubles {
-            Some(doubles) if doubles.is_replay() => {
-                let stand_in = |name: &String| (name.clone(), STAND_IN.to_owned());
-                Arc::new(case.user_secrets.iter().map(stand_in).collect())
-            }
+            Some(doubles) if doubles.is_replay() => stand_in_secrets(case),
             doubles => user_secrets(cx, case, doubles.as_ref().is_some_and(|it| it.is_refresh()))?,
         };
         let spec = &spec;
@@ -168,6 +165,12 @@ impl Played {
 fn read_files(cx: &RequestContext, files: &[AttachedFile]) -> Result<Vec<Attachment>> {
     let read = |file: &AttachedFile| file.read(&cx.workspace).map_err(Error::Refused);
     files.iter().map(read).collect()
+}
+
+/// What a replay of `case` has in place of its user's secrets.
+pub(super) fn stand_in_secrets(case: &Case) -> Arc<UserSecrets> {
+    let stand_in = |name: &String| (name.clone(), STAND_IN.to_owned());
+    Arc::new(case.user_secrets.iter().map(stand_in).collect())
 }
 
 /// The secrets that `case` sends as its user's. A refresh does without one until it needs it.

@@ -11,7 +11,7 @@ use toolmill_text::{excerpt, plain_text};
 use toolmill_trace::{Run, Stage, StepKind, Steps, ToolCall};
 use toolmill_workspace::{Case, Expect};
 
-use super::conversation::typed;
+use super::conversation::{stand_in_secrets, typed};
 use crate::diff::{Rule, differences, hidden};
 use crate::observed::Views;
 use crate::state::{unlike_states, unmet_state};
@@ -84,6 +84,8 @@ async fn states_after(
     let doubles = Arc::new(doubles);
     let spec = RunSpec {
         user: case.user.clone(),
+        user_secrets: stand_in_secrets(case),
+        for_app: case.is_of_app,
         dry_run: runs.first().is_none_or(|run| run.dry_run),
         doubles: Some(doubles.clone()),
         ..RunSpec::default()

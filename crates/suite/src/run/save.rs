@@ -1,6 +1,6 @@
 //! A stored run as the files of a case and its recording.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use toolmill_api::testing::{ExportedTest, TextFile};
@@ -8,12 +8,13 @@ use toolmill_api::{Error, Result};
 use toolmill_replay::without_origins;
 use toolmill_runtime::RequestContext;
 use toolmill_secrets::without_references;
-use toolmill_text::excerpt;
-use toolmill_trace::{Run, RunKind, Status, Step, StepKind, Steps, Turn};
+use toolmill_text::{excerpt, head};
+use toolmill_trace::{Attachment, Role, Run, RunKind, Status, Step, StepKind, Steps, Turn};
 
 use super::exec_agent::{agent_for, program_of};
 use crate::files::slug;
-use crate::recording::{Recording, joined_steps, saved_input};
+use crate::recording::{Recording, joined_steps};
+use crate::shared::HASH_DIGITS;
 use crate::yaml::{escaped_for_yaml, yaml};
 
 /// The first line of a test's file. The rest is its case.
@@ -117,15 +118,22 @@ pub fn export_test(
     })
 }
 
-/// A step without a time is from a store that did not yet mark writes.
+/// A coding CLI acts unseen, and a step without a time is from a store that did not yet mark writes.
 fn may_be_write(step: &Step) -> bool {
-    step.meta.is_write || (step.kind.is_request() && step.meta.started_at.is_none())
+    let is_of_cli = step.kind == StepKind::Model && !step.response["cli"].is_null();
+    step.meta.is_write || is_of_cli || (step.kind.is_request() && step.meta.started_at.is_none())
 }
 
 /// The run, after the earlier ones of its chat.
 fn conversation_up_to(cx: &RequestContext, debug_id: &str) -> Result<Vec<Run>> {
     let mut runs = vec![cx.stored_run(debug_id)?];
     while let Some(id) = runs[0].previous_id.clone() {
+        // An imported store could have a loop.
+        if runs.iter().any(|run| run.debug_id == id) {
+            return Err(Error::Refused(format!(
+                "The store has the run {id} as an earlier run of itself, so its chat has no start. Save another chat."
+            )));
+        }
         let earlier = cx.stored_run(&id).map_err(|error| match error {
             Error::NotFound(_) => Error::NotFound(format!(
                 "A test needs every run of the chat, and the earlier run {id} was pruned or is not yours to read. Save a newer chat."
@@ -137,6 +145,69 @@ fn conversation_up_to(cx: &RequestContext, debug_id: &str) -> Result<Vec<Run>> {
         runs.insert(0, Run { history, ..earlier });
     }
     Ok(runs)
+}
+
+/// The names of the user's secrets that any of `runs` was sent.
+fn secret_names(runs: &[Run]) -> BTreeSet<&String> {
+    runs.iter().flat_map(|run| &run.user_secrets).collect()
+}
+
+/// The `input` of a case that repeats the messages of `runs`, and the files that it names. Those are
+/// in base64, so that they travel as text like the rest of a saved test.
+fn saved_input(runs: &[Run]) -> Result<(Value, Vec<TextFile>), String> {
+    let (mut messages, mut files) = (Vec::new(), BTreeMap::new());
+    let (history, mut instructions) = (runs.last().map_or(&[][..], |it| &it.history), None);
+    let mut entries = |attached: &[Attachment]| {
+        let entry = |file: &Attachment| {
+            let extension = file.extension().unwrap_or("bin");
+            let path = format!("files/{}.{extension}.base64", head(&file.hash, HASH_DIGITS));
+            files.insert(format!("tests/{path}"), file.base64()? + "\n");
+            Ok(json!({"path": path, "name": file.name}))
+        };
+        attached
+            .iter()
+            .map(entry)
+            .collect::<Result<Vec<_>, String>>()
+    };
+    let secrets = secret_names(runs);
+    for run in runs {
+        let lacked = secrets.iter().filter(|it| !run.user_secrets.contains(it));
+        let lacked = Vec::from_iter(lacked.map(|name| json!(name)));
+        let earlier = history.iter().take(run.earlier_messages);
+        let earlier = earlier.skip(run.earlier_messages.saturating_sub(run.given_messages));
+        let mut given = Vec::new();
+        for message in earlier.filter(|it| it.role != Role::Tool) {
+            let mut said = json!({"role": message.role, "text": message.content});
+            if !message.files.is_empty() {
+                said["files"] = entries(&message.files)?.into();
+            }
+            given.push(said);
+        }
+        let mut message = json!({"say": run.input});
+        if instructions != run.instructions.as_deref() {
+            instructions = run.instructions.as_deref();
+            message["instructions"] = instructions.unwrap_or_default().into();
+        }
+        for (key, list) in [
+            ("earlier", given),
+            ("files", entries(&run.files)?),
+            ("without_secrets", lacked),
+        ] {
+            if !list.is_empty() {
+                message[key] = list.into();
+            }
+        }
+        let is_plain = message.as_object().is_some_and(|fields| fields.len() == 1);
+        messages.push(if is_plain { json!(run.input) } else { message });
+    }
+    let input = match &mut messages[..] {
+        [only] if !only.is_object() => only.take(),
+        _ => messages.into(),
+    };
+    let files = files
+        .into_iter()
+        .map(|(path, text)| TextFile { path, text });
+    Ok((input, files.collect()))
 }
 
 /// Whether a turn of `run` made several calls, each of which may have asked a model in turn, or two turns overlapped.
@@ -210,7 +281,7 @@ fn test_file(case: &str, runs: &[Run], input: Value, steps: &[Steps]) -> Result<
     if last.for_app {
         text += "    app: true\n";
     }
-    let secrets = BTreeSet::from_iter(runs.iter().flat_map(|run| &run.user_secrets));
+    let secrets = secret_names(runs);
     if !secrets.is_empty() {
         text += &format!("    user_secrets: {}\n", yaml(&json!(secrets)));
     }

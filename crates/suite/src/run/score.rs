@@ -9,11 +9,11 @@ use toolmill_runtime::{RequestContext, RunSpec};
 use toolmill_trace::{Compaction, Role, Run, RunKind, Status};
 use toolmill_workspace::{Case, Expect, KnownNames, Subject};
 
-use super::attempt::unseen_calls;
+use super::cases::other_tools;
 use super::expectations::{Evidence, check};
 use super::judge::grade;
 use crate::observed::Observed;
-use crate::unseen::unseen_by_gateway;
+use crate::unseen::uncheckable;
 use crate::verdict::unmet_error;
 
 /// The expectations that a run missed, and what the judge used.
@@ -30,11 +30,9 @@ pub async fn score_run(
     file: &str,
     text: &str,
 ) -> Result<Scored> {
-    let mut other_tools = cx.runtime.native_tool_names();
-    other_tools.extend(toolmill_runtime::BUILT_IN_TOOLS.map(str::to_owned));
     let names = KnownNames {
         workspace: &cx.workspace,
-        other_tools: &other_tools,
+        other_tools: &other_tools(cx),
         other_agents: &[],
     };
     let expect = names.expect_of_stored_run(file, text, run.is_of_program())?;
@@ -60,12 +58,7 @@ pub async fn score_run(
             redactor,
         };
         failures.extend(check(cx, &case, &case.expect, evidence).await);
-        failures.extend(unseen_calls(
-            cx,
-            case.expectations(),
-            runs.iter().chain(&nested),
-        ));
-        failures.extend(unseen_by_gateway(&case, runs));
+        failures.extend(uncheckable(cx, &case, runs, &nested));
         if !case.expect.not_contains.is_empty() && views.real.text().contains("[redacted") {
             let text = "not_contains: this cannot be checked, since a value in the stored answer is redacted.";
             failures.push(text.to_owned());
@@ -108,29 +101,14 @@ fn nested_runs(cx: &RequestContext, run: &Run) -> Result<Vec<Run>> {
 
 /// A case that has only its expectations, for the checks that tests have too.
 fn as_case(run: &Run, file: &str, expect: Expect) -> Case {
+    let subject = Subject::Agent {
+        key: run.name.clone(),
+        inputs: Vec::new(),
+        simulation: None,
+    };
     Case {
-        name: run.debug_id.clone(),
-        file: file.into(),
-        line: 1,
-        subject: Subject::Agent {
-            key: run.name.clone(),
-            inputs: Vec::new(),
-            simulation: None,
-        },
-        user_secrets: Vec::new(),
-        is_of_app: false,
-        approves: true,
-        rejection_reason: None,
-        user: None,
-        fakes: Vec::new(),
-        mocks: Default::default(),
-        agent_mocks: Vec::new(),
-        masks: Default::default(),
         expect: Box::new(expect),
-        repeat: 1,
-        min_pass: 1,
-        holdout: None,
-        is_textual: false,
+        ..Case::plain(run.debug_id.clone(), file, subject)
     }
 }
 

@@ -7,9 +7,11 @@ use serde::Serialize;
 use serde_json::json;
 use toolmill_api::testing::{CaseReport, ExportedTest, Mode, TextFile};
 use toolmill_api::{Error, Result};
+use toolmill_payload::hash_of;
 use toolmill_runtime::RequestContext;
 use toolmill_secrets::blank_references;
-use toolmill_text::excerpt;
+use toolmill_text::{excerpt, head};
+use toolmill_trace::Attachment;
 use toolmill_workspace::write_whole;
 
 use super::cases::{TestOptions, all_cases};
@@ -17,7 +19,8 @@ use super::save::{CASES, file_stem};
 use super::suite::run_tests;
 use crate::diff::{Rule, describe_differences};
 use crate::files::{ArtifactDir, slug};
-use crate::recording::{is_named_by_hash, write_files};
+use crate::recording::write_files;
+use crate::shared::{self, HASH_DIGITS};
 
 /// A run that was saved as a case.
 #[derive(Serialize)]
@@ -231,4 +234,17 @@ pub async fn write_test(
     writer.add(test)?;
     let saved = writer.finish().await?.pop();
     saved.ok_or_else(|| unexpected("no case"))
+}
+
+/// Whether `file` is one that recordings share or that a message has, under the name that its text gives it.
+fn is_named_by_hash(TextFile { path, text }: &TextFile) -> bool {
+    let has = |hash: String, name: &str| name.contains(head(&hash, HASH_DIGITS));
+    match path.rsplit_once('/') {
+        Some((shared::FOLDER, name)) => shared::is_name(name) && has(hash_of(text), name),
+        Some(("tests/files", name)) => {
+            let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '.');
+            is_plain && name.ends_with(".base64") && has(Attachment::hash_of(text.trim()), name)
+        }
+        _ => false,
+    }
 }

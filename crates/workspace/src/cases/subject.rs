@@ -41,6 +41,32 @@ impl Subject {
     }
 }
 
+impl super::Case {
+    /// A case that runs `subject` once, with no doubles and no expectations.
+    pub fn plain(name: String, file: &str, subject: Subject) -> Self {
+        Self {
+            name,
+            file: file.into(),
+            line: 1,
+            subject,
+            user: None,
+            user_secrets: Vec::new(),
+            is_of_app: false,
+            approves: true,
+            rejection_reason: None,
+            fakes: Vec::new(),
+            mocks: Default::default(),
+            agent_mocks: Vec::new(),
+            masks: Default::default(),
+            expect: Box::default(),
+            repeat: 1,
+            min_pass: 1,
+            holdout: None,
+            is_textual: false,
+        }
+    }
+}
+
 impl CaseReader<'_> {
     /// The subject of a case that names the task `name` at `place`.
     fn task(&mut self, at: &str, place: &str, name: String, case: CaseFile) -> Subject {
