@@ -114,3 +114,22 @@ fn a_run_that_was_given_a_secrets_value_is_not_set_aside() {
         (0, 0)
     );
 }
+
+#[test]
+fn nor_is_one_that_was_given_a_secret_which_only_a_tools_file_names() {
+    let bank = Bank::open();
+    let sign = "approval: true\nrequest: {service: bank, method: POST, path: '/sign/{{ args.to }}', headers: {x-signer: '{{ secrets.SIGNER }}'}}";
+    let project = bank.project("").with("tools/sign.yaml", tool(sign)).with(
+        "tools/relay.yaml",
+        tool("handler: return ctx.call('sign', args)"),
+    );
+    project.write(".env", project.read(".env") + &format!("SIGNER={TOKEN}\n"));
+    let served = Served::start(project);
+    for name in ["sign", "relay"] {
+        let route = format!("POST /api/v1/tools/{name}/runs");
+        let refused = served.admin.ask(&route, &json!({"args": {"to": TOKEN}}));
+        assert_has(&refused.is(422).text, &["holds the value of a secret"]);
+    }
+    bank.assert_writes(&[]);
+    assert_eq!(pending(&served.project).len(), 0);
+}

@@ -62,3 +62,16 @@ fn a_user_and_a_token_each_have_a_rate_that_spares_the_others() {
         scene.served.admin.ok(CHAT, &hi("ada"));
     }
 }
+
+#[test]
+fn a_spent_budget_is_told_whatever_the_users_id() {
+    let scene = Scene::with("budgets: [{scope: user, period: day, tokens: 1}]", |_| {});
+    let request = chat(Some("shop: kim"), &["Hello"]);
+    scene.app.ok(CHAT, &request);
+    let refused = scene.app.ask(CHAT, &chat(Some("shop: kim"), &["Again"]));
+    assert_has(&refused.text, &["of the user 'shop: kim' is spent"]);
+
+    // This run has begun when its second call is refused.
+    let refused = scene.app.ask(CHAT, &chat(Some("shop: lee"), &["do look"]));
+    assert_has(&refused.text, &["of the user 'shop: lee' is spent"]);
+}

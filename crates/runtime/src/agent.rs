@@ -190,7 +190,6 @@ async fn answer(
     }
     let answer = match agent.program() {
         Some(program) => {
-            run.keep_in_process();
             let started =
                 Box::pin(ProgramRun::of_agent(run, agent, program, said, service)).await?;
             let traced = trace_handler(run, agent, said, Box::pin(started.answer())).await;
@@ -222,7 +221,7 @@ async fn answer_with_tools(
 ) -> Result<String, StageError> {
     let (cx, input) = (&run.cx, said.content.as_str());
     let model = cx.lookup(|store| cx.model_of(store, &agent.definition));
-    let model = model.map(|model| model.as_recorded(run.seam()));
+    let model = model.map(|model| model.keeping_recorded(run.seam()));
     if let Some(model) = model.as_ref().ok().filter(|_| !run.is_replay()) {
         // This makes its key a known secret before anything is traced. A call reports any error.
         let _ = model.endpoint(&cx.workspace, run.user.as_deref(), run.redactor());
@@ -275,16 +274,8 @@ async fn converse(model_loop: ModelLoop<'_>) -> Result<String, StageError> {
         ));
     }
     check_files(model, model_loop.files).map_err(StageError::Input)?;
-    if let Some(resumption) = run
-        .root
-        .resumption
-        .as_ref()
-        .filter(|it| is_cli && !it.has_moved_on())
-    {
-        resumption.halt(CLI_ACTS_ALONE).await;
-    }
     if is_cli {
-        run.keep_in_process();
+        run.act_alone(CLI_ACTS_ALONE).await;
         return Box::pin(converse_with_cli(model_loop)).await;
     }
     // What would keep every call from starting is found first, so that it is told as that.

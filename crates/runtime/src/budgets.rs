@@ -29,18 +29,21 @@ pub fn covers(budget: &Budget, spender: Spender<'_>) -> bool {
     }
 }
 
+fn title(period: Period) -> &'static str {
+    match period {
+        Period::Day => "daily budget of",
+        Period::Month => "monthly budget of",
+    }
+}
+
 fn describe(budget: &Budget, spender: Spender<'_>) -> String {
-    let period = match budget.period {
-        Period::Day => "daily",
-        Period::Month => "monthly",
-    };
     let whose = match spender {
         Spender::Workspace => "the workspace".to_owned(),
         Spender::User(Some(id)) => format!("the user '{id}'"),
         Spender::User(None) => "runs with no user".to_owned(),
         Spender::Agent(key) => format!("the agent '{key}'"),
     };
-    format!("{period} budget of {whose}")
+    format!("{} {whose}", title(budget.period))
 }
 
 /// The first day of the budget's current period.
@@ -80,8 +83,8 @@ fn spent_within(store: &Transaction<'_>, budget: &Budget, spender: Spender<'_>) 
 
 /// Whether a run's `error` is that of [`spent_within`].
 pub fn is_spent_budget(error: &str) -> bool {
-    let first = error.split(": ").next().unwrap_or_default();
-    first.starts_with("The ") && first.ends_with(" is spent")
+    let names = |period| error.starts_with(&format!("The {} ", title(period)));
+    (names(Period::Day) || names(Period::Month)) && error.contains(" is spent: ")
 }
 
 /// Keeps the reservation `id`, if there is one, from lapsing for as long as this is polled.

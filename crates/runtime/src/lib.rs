@@ -46,7 +46,7 @@ pub use context::{
     RequestContext, ResolvedAgent, RunContext, RunSpec, RunWatcher, Runtime, Tool, ToolSource,
     Variant, WORKER_ARGUMENT, check_key, definition_of_file,
 };
-pub use lifecycle::{FinishedRun, HIDDEN};
+pub use lifecycle::FinishedRun;
 pub use login::find_login;
 pub use model::encode_messages;
 pub use presets::{
@@ -61,6 +61,7 @@ pub use revision::{Gatherer, Revision, refuse_secrets};
 pub use storage::Storage;
 pub use task::{queue_task, run_task};
 pub use terminal::Terminal;
+pub use toolmill_store::HIDDEN;
 pub use toolmill_tool::UserSecrets;
 pub use tools::{
     NativeOrigin, NativeTool, find_tool, lacks_tool, served_tools, server_tool_list, test_tool,

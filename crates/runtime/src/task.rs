@@ -27,7 +27,7 @@ fn hide_credentials(
 ) -> Redactor {
     let redactor = match &spec.parent {
         Some(parent) => parent.redactor().clone(),
-        None => Redactor::with_vault(cx.runtime.vault.clone(), (caller.name(), &spec.user)),
+        None => cx.runtime.redactor_for(caller, spec.user.as_deref()),
     };
     protect_settings(&cx.workspace, &redactor);
     // Some senders put the webhook's own secret into the body.

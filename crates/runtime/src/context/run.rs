@@ -323,19 +323,32 @@ impl RunContext {
         self.doubles.as_ref()?.recorded_tool(name)
     }
 
-    /// Notes that the run does work which no journal has, and so cannot be set aside to wait.
-    pub(crate) fn keep_in_process(&self) {
+    /// The journal of a resumed run, until the run has gone past its end.
+    pub(crate) fn journal_ahead(&self) -> Option<&Resumption> {
+        let resumption = self.root.resumption.as_deref();
+        resumption.filter(|journal| !journal.has_moved_on())
+    }
+
+    /// Prepares for a process whose deeds no journal has. A resumed run might repeat those, so it
+    /// stops for `reason`.
+    pub(crate) async fn act_alone(&self, reason: &str) {
+        if let Some(journal) = self.journal_ahead() {
+            journal.halt(reason).await;
+        }
         self.root.waits.must_stay.store(true, Ordering::Relaxed);
     }
 
-    /// Notes whether the root run, which is given `input`, could be executed again from what the store may have of that.
-    pub(crate) fn note_input(&self, input: &str) {
-        if self.parent.is_none() && self.redactor().finds(input) {
-            self.root
-                .waits
-                .has_secret_input
-                .store(true, Ordering::Relaxed);
+    /// Keeps the input of a root run for [`Self::has_secret_input`].
+    pub(crate) fn note_input(&self, input: impl Into<String>) {
+        if self.parent.is_none() {
+            self.root.waits.input.get_or_init(|| input.into());
         }
+    }
+
+    /// Whether the root run's input has a secret, so that it cannot be executed again from the store.
+    pub(crate) fn has_secret_input(&self) -> bool {
+        let input = self.root.waits.input.get();
+        input.is_some_and(|input| self.redactor().finds(input))
     }
 
     /// The run that all others here are within.

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use toolmill_api::{Caller, Error, Result, Role};
 use toolmill_script::Engine;
-use toolmill_secrets::Vault;
+use toolmill_secrets::{Redactor, Vault};
 use toolmill_store::Store;
 use toolmill_telemetry::Exporter;
 use toolmill_terminal::ScratchDir;
@@ -60,7 +60,7 @@ pub struct Services {
     pub transport: Transport,
     pub(crate) tokens: Arc<TokenCache>,
     /// The values behind the references that models have been shown.
-    pub(crate) vault: Arc<Vault>,
+    vault: Arc<Vault>,
     #[cfg(feature = "local-model")]
     pub(crate) local: Arc<toolmill_local::LocalModels>,
     pub(crate) native_tools: Arc<BTreeMap<String, Arc<dyn Tool>>>,
@@ -227,6 +227,13 @@ impl Runtime {
         operations
             .chain(self.native_tools.keys().cloned())
             .collect()
+    }
+
+    /// A redactor whose references only runs of the same caller and user can resolve, so that
+    /// whoever else reads one in a trace cannot use it.
+    pub(crate) fn redactor_for(&self, caller: &Caller, user: Option<&str>) -> Redactor {
+        let user = user.filter(|id| !id.is_empty());
+        Redactor::with_vault(self.vault.clone(), (caller.name(), user))
     }
 
     /// Whether a program has registered tools or agents, which no other process has.

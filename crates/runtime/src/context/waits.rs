@@ -37,8 +37,9 @@ pub(crate) struct Waits {
     pub is_notification: bool,
     /// Whether it has to wait in this process, since no journal has all that it needs.
     pub must_stay: AtomicBool,
-    /// Whether its input has a secret of the workspace or of its user, which the store must not have.
-    pub has_secret_input: AtomicBool,
+    /// What its code was given. It is searched for secrets only when the run has to wait, since a
+    /// tool's own are not known before that tool is called.
+    pub input: OnceLock<String>,
     pub has_asked: AtomicBool,
     /// The ids of the approvals that its branches wait for.
     pub pending: Mutex<Vec<String>>,

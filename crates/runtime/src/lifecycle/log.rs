@@ -1,6 +1,7 @@
 //! Stores a run, and puts it and its tool calls in the log.
 
 use serde_json::{Value, json};
+use toolmill_store::{event_of_run, logged_args, logged_error};
 use toolmill_text::excerpt;
 use toolmill_trace::{Run, RunKind, Status, ToolCall};
 
@@ -8,33 +9,10 @@ use super::durable::closing_write;
 use crate::context::RunContext;
 use crate::storage::{Needs, Ticket};
 
-/// The most bytes of a value that are logged. The trace has the whole.
-const LONGEST_VALUE: usize = 2000;
-
-/// The text that stands for the value of one of an agent's variables.
-pub const HIDDEN: &str = "[hidden]";
-
-fn shortened(mut args: Value) -> Value {
-    // As given to agents_save by an agent.
-    let variables = args.get_mut("envVars").and_then(Value::as_object_mut);
-    for (_, value) in variables.into_iter().flatten() {
-        *value = HIDDEN.into();
-    }
-    match args.to_string() {
-        text if text.len() > LONGEST_VALUE => excerpt(&text, LONGEST_VALUE).into(),
-        _ => args,
-    }
-}
-
-fn short_error(error: Option<&String>) -> Option<String> {
-    error.map(|text| excerpt(text, LONGEST_VALUE))
-}
-
 /// Logs a tool call that has ended. An agent's run may be long, so its calls are logged as they
 /// end. A tool's go with its run.
 pub(crate) fn log_call(run: &RunContext, index: usize) {
-    let resumption = run.root.resumption.as_ref();
-    let is_logged_already = resumption.is_some_and(|journal| !journal.has_moved_on());
+    let is_logged_already = run.journal_ahead().is_some();
     if run.agent.is_none() || !run.is_listed() || is_logged_already {
         return;
     }
@@ -78,8 +56,8 @@ fn call_details(run: &RunContext, call: &ToolCall) -> Value {
         "userId": run.user,
         "dryRun": run.transport.is_dry_run(),
         "durationMs": call.duration_ms,
-        "args": shortened(args),
-        "error": short_error(call.error.as_ref()),
+        "args": logged_args(args),
+        "error": logged_error(call.error.as_deref()),
     });
     with_origin(run, details)
 }
@@ -112,26 +90,9 @@ fn run_events(run: &RunContext, trace: &Run) -> Vec<(&'static str, Value)> {
     let mut events: Vec<_> = calls
         .map(|call| ("tool", call_details(run, call)))
         .collect();
-    if trace.kind == RunKind::Tool {
-        return events;
+    if trace.kind != RunKind::Tool {
+        let (kind, details) = event_of_run(trace);
+        events.push((kind, with_origin(run, details)));
     }
-    let name = if trace.kind == RunKind::Task {
-        "task"
-    } else {
-        "agentKey"
-    };
-    let details = json!({
-        name: trace.name,
-        "status": trace.run_status,
-        "debugId": trace.debug_id,
-        "parentId": trace.parent_id,
-        "userId": trace.user_id,
-        "dryRun": trace.dry_run,
-        "durationMs": trace.duration_ms,
-        "totalTokens": trace.usage.total_tokens,
-        "cost": trace.cost,
-        "error": short_error(trace.error.as_ref()),
-    });
-    events.push(("run", with_origin(run, details)));
     events
 }

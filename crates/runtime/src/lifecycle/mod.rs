@@ -22,7 +22,6 @@ use crate::storage::{JournalWriter, TAKEN_OVER};
 use open_run::OpenRun;
 
 pub(crate) use endings::{end_handler, tell_of_writes};
-pub use log::HIDDEN;
 pub(crate) use log::log_call;
 pub(crate) use open_run::CANCELLED;
 
@@ -279,8 +278,7 @@ fn new_context(
         let redactor = match &doubles {
             // The runs of a case share their secrets.
             Some(doubles) => doubles.redactor.clone(),
-            // Whoever else reads a reference in a trace cannot use it.
-            None => Redactor::with_vault(cx.runtime.vault.clone(), (cx.caller.name(), &user)),
+            None => cx.runtime.redactor_for(&cx.caller, user.as_deref()),
         };
         protect_settings(&cx.workspace, &redactor);
         user_secrets.values().for_each(|value| redactor.add(value));

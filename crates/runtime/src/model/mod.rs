@@ -11,11 +11,10 @@ use toolmill_api::{Error, Result, TOOL_PREFIX};
 use toolmill_provider::{Endpoint, ModelError, ModelRequest};
 use toolmill_replay::{Answered, Effect, Origin, Work};
 use toolmill_secrets::{REFERENCE_HINT, text_has_reference};
-use toolmill_store::Spent;
-use toolmill_trace::{Message, Step, StepKind, Usage};
+use toolmill_trace::{Message, Step, StepKind};
 use toolmill_workspace::{Price, ProviderKind};
 
-use crate::budgets::{check_budgets, renew_forever, reserve};
+use crate::budgets::check_budgets;
 use crate::context::RunContext;
 use crate::presets::ResolvedModel;
 use backends::EmbeddedModel;
@@ -27,9 +26,6 @@ pub(crate) use open_turn::OpenTurn;
 pub(crate) use question::{Audience, Question};
 pub use steps::encode_messages;
 pub(crate) use steps::{decode_reply, encode_reply, encode_request};
-
-/// The tokens that a budget sets aside for the reply of a preset with no `max_output_tokens`.
-pub(crate) const USUAL_REPLY_TOKENS: u32 = 4096;
 
 /// Why neither a model nor its fallbacks gave a turn.
 pub(crate) struct Unanswered {
@@ -75,7 +71,7 @@ pub(crate) async fn try_model(
     let mut tried = Vec::new();
     let mut failures = String::new();
     loop {
-        model = model.as_recorded(run.seam());
+        model = model.keeping_recorded(run.seam());
         let mut has_replied = false;
         let reply = call_model(run, &model, question, cli, &mut has_replied).await;
         // An answer's booking shares the commit of its run. Any other is on disk before more happens.
@@ -193,24 +189,15 @@ async fn call_model(
         (None, Some(endpoint)) => endpoint,
         (None, None) => &EmbeddedModel,
     };
-    let estimate = || {
-        let longest_reply = model.preset.max_output_tokens.unwrap_or(USUAL_REPLY_TOKENS);
-        let usage = Usage::new(question.estimated_tokens(), longest_reply.into());
-        Spent {
-            tokens: usage.total_tokens,
-            usd: price.as_ref().map_or(0.0, |price| price.of(&usage)),
-        }
-    };
-    let reservation = if run.is_replay() || backend.is_interactive() {
-        None
+    let mut turn = if backend.is_interactive() {
+        OpenTurn::new(run, model, price, question)
     } else {
-        reserve(run, estimate).await.map_err(refusal)?
+        let reserved = OpenTurn::reserved(run, model, price, question);
+        reserved.await.map_err(refusal)?
     };
-    let mut turn = OpenTurn::new(run, model, price, question);
-    turn.reservation = reservation;
     let (completion, origin) = tokio::select! {
         answered = complete(backend, &model.provider.name, request, &turn) => answered,
-        never = renew_forever(run.storage(), turn.reservation.as_deref()) => match never {},
+        never = turn.keep_reserved() => match never {},
     };
     turn.is_booked = matches!(origin, Origin::Journal | Origin::Recording);
     backend.annotate(&mut turn, &completion);

@@ -1,5 +1,6 @@
 //! A model call under way: what is shown of it, and what is booked however it ends.
 
+use std::convert::Infallible;
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -14,16 +15,20 @@ use toolmill_trace::{
 use toolmill_workspace::Price;
 
 use super::question::{Audience, Question};
+use crate::budgets::{renew_forever, reserve};
 use crate::context::RunContext;
 use crate::presets::ResolvedModel;
 use crate::storage::Needs;
+
+/// The tokens that a budget sets aside for the reply of a preset with no `max_output_tokens`.
+const USUAL_REPLY_TOKENS: u32 = 4096;
 
 /// A call under way. It is booked and traced when dropped, so a cancelled one is too.
 pub(crate) struct OpenTurn<'a> {
     pub run: &'a RunContext,
     pub price: Option<Price>,
     /// The id of what was set aside for it in the budgets.
-    pub reservation: Option<String>,
+    reservation: Option<String>,
     question: &'a Question<'a>,
     is_shown: bool,
     /// Whether it is a CLI's call of a tool. That books nothing, since tokens come with the answer.
@@ -49,6 +54,36 @@ struct Progress {
 }
 
 impl<'a> OpenTurn<'a> {
+    /// Opens a call once the budgets have room for it. Poll [`Self::keep_reserved`] while it lasts.
+    pub async fn reserved(
+        run: &'a RunContext,
+        model: &ResolvedModel,
+        price: Option<Price>,
+        question: &'a Question<'a>,
+    ) -> Result<Self> {
+        let estimate = || {
+            let longest_reply = model.preset.max_output_tokens.unwrap_or(USUAL_REPLY_TOKENS);
+            let usage = Usage::new(question.estimated_tokens(), longest_reply.into());
+            Spent {
+                tokens: usage.total_tokens,
+                usd: price.as_ref().map_or(0.0, |price| price.of(&usage)),
+            }
+        };
+        let reservation = if run.is_replay() {
+            None
+        } else {
+            reserve(run, estimate).await?
+        };
+        let mut turn = Self::new(run, model, price, question);
+        turn.reservation = reservation;
+        Ok(turn)
+    }
+
+    /// Keeps its reservation from lapsing for as long as this is polled.
+    pub async fn keep_reserved(&self) -> Infallible {
+        renew_forever(self.run.storage(), self.reservation.as_deref()).await
+    }
+
     pub fn new(
         run: &'a RunContext,
         model: &ResolvedModel,

@@ -79,9 +79,7 @@ impl<'a> ProgramRun<'a> {
             )));
         }
         let input = said.content.as_str();
-        if let Some(resumption) = run.root.resumption.as_ref().filter(|it| !it.has_moved_on()) {
-            resumption.halt(PROGRAM_ACTS_ALONE).await;
-        }
+        run.act_alone(PROGRAM_ACTS_ALONE).await;
         let preset = agent.definition.model_preset_key.as_deref();
         let router = Router::new(run, program, preset).map_err(stage_error)?;
         let max_turns = agent.definition.max_turns.unwrap_or(USUAL_TURNS);

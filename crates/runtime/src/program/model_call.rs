@@ -8,17 +8,15 @@ use tokio_util::sync::CancellationToken;
 use toolmill_gateway::Responder;
 use toolmill_provider::{Endpoint, Listener, ReplyTap, WireRequest};
 use toolmill_replay::{Answered, Effect, Origin};
-use toolmill_store::Spent;
 use toolmill_tool::{headers_without_secrets, without_secrets};
-use toolmill_trace::{StepKind, Usage};
+use toolmill_trace::StepKind;
 use toolmill_transport::{Request, StreamingResponse};
 
 use super::calls::name_calls;
 use super::model_step::{Passed, decode, encode, encode_wire, replay_wire};
 use super::routing::ProviderRoute;
 use super::traffic::{Asked, Traffic};
-use crate::budgets::{renew_forever, reserve};
-use crate::model::{Audience, OpenTurn, Question, USUAL_REPLY_TOKENS, note_outage, prepare_call};
+use crate::model::{Audience, OpenTurn, Question, note_outage, prepare_call};
 
 /// Words with which a stream begins a tool call, in any format.
 const CALL_MARKS: [&str; 4] = [
@@ -77,20 +75,8 @@ impl Traffic<'_> {
             output_schema: None,
             audience: Audience::Hook(None),
         };
-        let estimate = || {
-            let usage = Usage::new(question.estimated_tokens(), USUAL_REPLY_TOKENS.into());
-            let usd = price.as_ref().map_or(0.0, |price| price.of(&usage));
-            Spent {
-                tokens: usage.total_tokens,
-                usd,
-            }
-        };
-        let mut reservation = None;
-        if !run.is_replay() {
-            reservation = reserve(run, estimate).await.map_err(refusal)?;
-        }
-        let mut turn = OpenTurn::new(run, &model, price, &question);
-        turn.reservation = reservation;
+        let reserved = OpenTurn::reserved(run, &model, price, &question);
+        let mut turn = reserved.await.map_err(refusal)?;
         let mut effect = Effect::new(
             StepKind::Model,
             wire.into_step_request(&model.provider.name),
@@ -108,7 +94,7 @@ impl Traffic<'_> {
         };
         let (mut passed, origin) = tokio::select! {
             answered = run.seam().answer(effect, live, decode, encode) => answered,
-            never = renew_forever(run.storage(), turn.reservation.as_deref()) => match never {},
+            never = turn.keep_reserved() => match never {},
         };
         let error = passed.reply.as_ref().err().map(|it| it.message.clone());
         match responder {

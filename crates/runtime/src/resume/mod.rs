@@ -7,7 +7,6 @@ use std::sync::Arc;
 use serde_json::json;
 use toolmill_api::runs::ResumeRun;
 use toolmill_api::{Error, Outcome, Result};
-use toolmill_secrets::Redactor;
 use toolmill_store::{DurableRun, EncodedRun, Lease, Transaction};
 use toolmill_tool::UserSecrets;
 use toolmill_trace::{Run, RunKind, Status};
@@ -248,7 +247,7 @@ async fn execute(
 ) -> Result<FinishedRun> {
     let own = setup.as_ref().map(|setup| own_context(cx, &run, setup));
     let cx = &own.unwrap_or_else(|| Ok(cx.clone()))?;
-    let known = Redactor::with_vault(cx.runtime.vault.clone(), (cx.caller.name(), &run.user_id));
+    let known = cx.runtime.redactor_for(&cx.caller, run.user_id.as_deref());
     for sealed in setup
         .iter()
         .flat_map(|it| it.sealed.iter().chain(&it.sealed_since))

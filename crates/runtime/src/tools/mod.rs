@@ -301,7 +301,7 @@ pub async fn test_tool(
     let args = Value::Object(args.or_else(|| own?.fixture()).unwrap_or_default());
     let trace = new_run(RunKind::Tool, name);
     let finished = record(cx, trace, spec, None, |run| async move {
-        run.note_input(&args.to_string());
+        run.note_input(args.to_string());
         let request = ToolRequest {
             name,
             tool: find_in_run(&run, name).await.map_err(lookup_error),

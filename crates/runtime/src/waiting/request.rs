@@ -83,7 +83,7 @@ async fn file(
     asked: RunApproval,
 ) -> Result<Approval, String> {
     let waits = &run.root.waits;
-    if waits.has_secret_input.load(Ordering::Relaxed) && !waits.must_stay.load(Ordering::Relaxed) {
+    if run.has_secret_input() && !waits.must_stay.load(Ordering::Relaxed) {
         return Err("The run's input holds the value of a secret, which cannot be stored while it waits. Have the tool read {{ secrets.NAME }} instead.".to_owned());
     }
     waits.has_asked.store(true, Ordering::Relaxed);
