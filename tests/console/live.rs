@@ -176,3 +176,20 @@ fn a_chat_that_is_continued_starts_as_a_dry_run_and_names_its_user() {
     let page = served.admin.get(&format!("/agents/clerk?run={id}")).text;
     assert_has(&page, &[r#"name="dryRun" checked"#, "the user kim"]);
 }
+
+#[test]
+fn only_a_chats_files_may_pass_the_limit_on_text() {
+    let (served, model) = serve("limits: {server_request_size: 10KiB}");
+    let send = |args: Value| submitting(&served.admin).send(CHAT, &args);
+    let refused = send(json!({"input": "x".repeat(11_000)})).answer().is(413);
+    assert_has(&refused.text, &["`limits.server_request_size`"]);
+    assert!(model.requests().is_empty());
+
+    let file = json!({"name": "zeros", "base64": "AAAA".repeat(5000)});
+    assert_eq!(
+        send(json!({"input": "Look", "files": [file]}))
+            .head()
+            .status,
+        200
+    );
+}

@@ -136,3 +136,16 @@ fn a_screen_ages_from_the_end_of_its_session() {
     let pruned_by = store.query_row("SELECT seen_at FROM sessions", [], |row| row.get(0));
     assert_eq!(pruned_by.ok(), Some(end.as_microsecond()));
 }
+
+#[test]
+fn the_keys_after_an_escape_sequence_still_count() {
+    let (project, _model) = with_model();
+    let mut mcp = host(&project);
+    let id = ask_for(&mut mcp, json!({"agentId": "worker"}));
+    approve(&project, &id);
+    shows(&project, &id, ">");
+    // These are Left, Ctrl-Right, Home, Alt-B and Escape.
+    let keys = "a\x1b[Db\x1b[1;5Cc\x1bOHd\x1bbe\x1b\r";
+    mcp.ok("send_session_input", json!({"sessionId": id, "keys": keys}));
+    shows(&project, &id, "You said [2Jabcde");
+}

@@ -229,3 +229,11 @@ fn a_proposal_adds_no_placeholder_and_lapses_if_the_prompt_changes_first() {
         Value::Array(Vec::new())
     );
 }
+
+#[test]
+fn a_proposal_shows_the_command_that_compares_it() {
+    let shop = shop();
+    let id = propose(&shop, "New");
+    let shown = shop.tm(&["approvals", "list"]).exits(0).stdout;
+    assert_has(&shown, &[&format!("`tm compare clerk {id}`")]);
+}

@@ -13,7 +13,8 @@ use crate::declare::Operation;
 use crate::error::{Error, Result};
 use crate::policy::Rule;
 use crate::reviews::ScoreRun;
-use crate::runs::ResumeRun;
+use crate::runs::{ResumeRun, RunAgentTest, TestTool};
+use crate::tasks::RunTask;
 
 const REST_ONLY: &str = "x-rest-only";
 
@@ -104,14 +105,23 @@ impl Endpoint {
         matches!(self.method(), "POST" | "PATCH")
     }
 
+    /// Whether it is the endpoint of `O`.
+    pub fn is<O: Operation>(&self) -> bool {
+        self.name == O::endpoint().name
+    }
+
     pub fn starts_runs(&self) -> bool {
-        // These are no tools, and so have no effect to say it.
-        let others = [
-            ResumeRun::endpoint().name,
-            ContinueRun::endpoint().name,
-            ScoreRun::endpoint().name,
-        ];
-        self.effect == Some(Effect::Run) || others.contains(&self.name)
+        // Some of these are no tools, and so have no effect to say it.
+        self.effect == Some(Effect::Run) || self.may_wait() || self.is::<ScoreRun>()
+    }
+
+    /// Whether it executes one run, which may be set aside to wait for a person.
+    pub fn may_wait(&self) -> bool {
+        self.is::<RunAgentTest>()
+            || self.is::<TestTool>()
+            || self.is::<RunTask>()
+            || self.is::<ResumeRun>()
+            || self.is::<ContinueRun>()
     }
 
     pub fn description(&self) -> String {

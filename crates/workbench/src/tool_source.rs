@@ -3,9 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use serde_json::Value;
-use toolmill_api::runs::{RunAgentTest, TestTool};
-use toolmill_api::tasks::RunTask;
-use toolmill_api::{Effect, Operation, Outcome, Result, TOOL_PREFIX};
+use toolmill_api::{Effect, Outcome, Result, TOOL_PREFIX};
 use toolmill_runtime::{HookContext, NativeOrigin, NativeTool, Tool, ToolSource};
 
 use crate::registry::{call_tool, endpoints, tool_endpoint};
@@ -24,17 +22,11 @@ impl ToolSource for Operations {
 
     fn find(&self, name: &str) -> Result<Arc<dyn Tool>> {
         let endpoint = tool_endpoint(name.strip_prefix(TOOL_PREFIX).unwrap_or(name))?;
-        let nesting = [
-            RunAgentTest::endpoint(),
-            TestTool::endpoint(),
-            RunTask::endpoint(),
-        ];
-        let nests_a_run = nesting.iter().any(|it| it.name == endpoint.name);
         Ok(Arc::new(NativeTool {
             description: endpoint.description(),
             parameters: endpoint.tool_parameters().clone(),
             read_only: endpoint.effect == Some(Effect::Read),
-            origin: if nests_a_run {
+            origin: if endpoint.may_wait() {
                 NativeOrigin::NestedRun
             } else {
                 NativeOrigin::BuiltIn {

@@ -18,7 +18,8 @@ use url::form_urlencoded;
 
 use super::format::Count;
 use crate::http::{
-    BodyPermit, HttpError, Principal, RunPermit, body_arguments, read_body, read_upload,
+    BodyPermit, HttpError, Principal, RunPermit, body_arguments, check_text_size, read_body,
+    read_upload,
 };
 
 pub(super) const PAGE_SIZE: u32 = 50;
@@ -92,12 +93,20 @@ impl ConsoleRequest {
         body: Body,
     ) -> Result<(Map<String, Value>, BodyPermit), HttpError> {
         self.principal.caller.allow::<O>()?;
-        let (body, held) = if O::endpoint().name == RunAgentTest::endpoint().name {
-            read_upload(body, &self.principal, &self.cx).await?
-        } else {
-            read_body(body, &self.principal, &self.cx).await?
-        };
-        Ok((body_arguments(&body)?, held))
+        if !O::endpoint().is::<RunAgentTest>() {
+            let (body, held) = read_body(body, &self.principal, &self.cx).await?;
+            return Ok((body_arguments(&body)?, held));
+        }
+        let (body, held) = read_upload(body, &self.principal, &self.cx).await?;
+        let args = body_arguments(&body)?;
+        let files = args.get("files").and_then(Value::as_array);
+        let files = files.into_iter().flatten();
+        check_text_size(
+            &self.cx,
+            &body,
+            files.filter_map(|file| file["base64"].as_str()),
+        )?;
+        Ok((args, held))
     }
 
     /// Admits a run of what the path names, whose definition is now `current`. `args` get that as

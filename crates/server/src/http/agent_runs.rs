@@ -160,10 +160,10 @@ pub(super) async fn start(principal: Principal, request: Request) -> Result<Resp
     hold_query(&head.uri, &mut held)?;
     let args = arguments(RunAgentTest::endpoint(), &head.uri, &body);
     if !args.as_ref().is_ok_and(|args| args.contains_key("files")) {
-        check_text_size(&cx, &body, [].iter())?;
+        check_text_size(&cx, &body, [])?;
     }
     let asked = RunAgentTest::decode(args?)?;
-    check_text_size(&cx, &body, asked.files.iter())?;
+    check_text_size(&cx, &body, asked.files.iter().map(|file| &*file.base64))?;
     let (is_streamed, is_detached) = (asked.stream, asked.wait == Some(false));
     if is_streamed && is_detached {
         let text = "`stream` does not go with `wait: false`. Start the run with `wait: false`, and read its stream from /runs/{debugId}/events.";

@@ -6,7 +6,6 @@ use axum::body::Body;
 use axum::http::Uri;
 use futures_util::StreamExt;
 use toolmill_api::ErrorCode;
-use toolmill_api::runs::FileUpload;
 use toolmill_runtime::RequestContext;
 use toolmill_text::human_bytes;
 use toolmill_transport::{count_values, count_values_with_strings};
@@ -57,14 +56,14 @@ pub(crate) async fn read_upload(
     admit(body, principal, cx, most, setting, count).await
 }
 
-/// Fails if `body` without its `files` is past `limits.server_request_size`.
+/// Fails if `body` without the base64 of its `files` is past `limits.server_request_size`.
 pub(crate) fn check_text_size<'a>(
     cx: &RequestContext,
     body: &[u8],
-    files: impl Iterator<Item = &'a FileUpload>,
+    files: impl IntoIterator<Item = &'a str>,
 ) -> Result<(), HttpError> {
     let most = cx.settings().limits.server_request_size;
-    let in_files: usize = files.map(|file| file.base64.len()).sum();
+    let in_files: usize = files.into_iter().map(str::len).sum();
     if body.len().saturating_sub(in_files) as u64 > most {
         return Err(too_large(most, Some("server_request_size")));
     }

@@ -40,7 +40,7 @@ use toolmill_store::blocking;
 use toolmill_workbench::{app_runs, sessions, upkeep};
 
 pub(crate) use auth::{Principal, bearer};
-pub(crate) use body::{read_body, read_small_body, read_upload};
+pub(crate) use body::{check_text_size, read_body, read_small_body, read_upload};
 pub(crate) use events::log_end_of_stream;
 pub(crate) use held::BodyPermit;
 pub use hosts::Hosts;

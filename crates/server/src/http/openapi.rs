@@ -5,9 +5,8 @@ use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 use toolmill_api::admin::ListEvents;
-use toolmill_api::app_runs::{ContinueRun, GetAnswer, RunEvent};
-use toolmill_api::runs::{ResumeRun, RunAgentTest, TestTool};
-use toolmill_api::tasks::RunTask;
+use toolmill_api::app_runs::{GetAnswer, RunEvent};
+use toolmill_api::runs::RunAgentTest;
 use toolmill_api::{Endpoint, ErrorCode, Operation, Rule};
 use toolmill_workbench::endpoints;
 
@@ -117,14 +116,7 @@ fn operation(endpoint: &Endpoint, generator: &mut SchemaGenerator) -> Value {
     }
     let reply = with_envelope("success", endpoint.reply_schema(generator).to_value());
     let mut responses = json!({"200": {"description": "It succeeded.", "content": content(reply)}});
-    let may_wait = [
-        RunAgentTest::endpoint(),
-        TestTool::endpoint(),
-        RunTask::endpoint(),
-        ResumeRun::endpoint(),
-        ContinueRun::endpoint(),
-    ];
-    if may_wait.iter().any(|it| it.name == endpoint.name) {
+    if endpoint.may_wait() {
         let reply = with_envelope("waiting", endpoint.reply_schema(generator).to_value());
         responses["202"] =
             json!({"description": "Its run waits for a person.", "content": content(reply)});

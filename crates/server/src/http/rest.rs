@@ -12,8 +12,7 @@ use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 use toolmill_api::admin::PublishRevision;
 use toolmill_api::app_runs::{ContinueRun, GetAnswer};
-use toolmill_api::runs::{InspectAgentDebug, ResumeRun, RunAgentTest, TestTool};
-use toolmill_api::tasks::RunTask;
+use toolmill_api::runs::{InspectAgentDebug, RunAgentTest};
 use toolmill_api::{Endpoint, Error, Operation, Result};
 use toolmill_runtime::UserSecrets;
 use toolmill_text::excerpt;
@@ -43,26 +42,22 @@ pub(super) fn routes() -> Router<Arc<App>> {
     })
 }
 
-fn is<O: Operation>(endpoint: &Endpoint) -> bool {
-    endpoint.name == O::endpoint().name
-}
-
 async fn answer(
     mut endpoint: &'static Endpoint,
     principal: Principal,
     request: Request,
 ) -> Result<Response, HttpError> {
-    if is::<RunAgentTest>(endpoint) {
+    if endpoint.is::<RunAgentTest>() {
         return Box::pin(agent_runs::start(principal, request)).await;
     }
-    if is::<InspectAgentDebug>(endpoint) && principal.caller.is_app() {
+    if endpoint.is::<InspectAgentDebug>() && principal.caller.is_app() {
         endpoint = GetAnswer::endpoint();
     }
     // Before the body is read, so that only who may publish can make the server hold a large one.
     principal.caller.require(endpoint.rule)?;
     let cx = principal.counted_context()?;
     let (head, body) = request.into_parts();
-    let (body, mut held) = if is::<PublishRevision>(endpoint) {
+    let (body, mut held) = if endpoint.is::<PublishRevision>() {
         read_files(body, &principal, &cx).await?
     } else {
         read_body(body, &principal, &cx).await?
@@ -72,16 +67,12 @@ async fn answer(
     drop(body);
     let acquire = || RunPermit::acquire(&principal.app, &cx);
     let permit = endpoint.starts_runs().then(acquire).transpose()?;
-    let goes_on_alone = is::<ContinueRun>(endpoint);
-    if !(is::<TestTool>(endpoint)
-        || is::<RunTask>(endpoint)
-        || is::<ResumeRun>(endpoint)
-        || goes_on_alone)
-    {
+    if !endpoint.may_wait() {
         return Ok(reply_response(call_for_writing(&cx, endpoint, args).await?).await);
     }
     let left = CancellationToken::new();
     // A decision holds, whether or not its sender stays for the answer.
+    let goes_on_alone = endpoint.is::<ContinueRun>();
     let _when_dropped = (!goes_on_alone).then(|| left.clone().drop_guard());
     let work = principal.app.tasks.spawn(async move {
         let _permits = (held, permit);

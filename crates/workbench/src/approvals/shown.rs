@@ -235,6 +235,28 @@ fn comparison_facts(comparison: &Comparison) -> Facts {
     facts
 }
 
+fn title(approval: &Approval) -> String {
+    let agent = &approval.agent_id;
+    let called = |tool: Option<&str>| match tool.unwrap_or("a handler") {
+        // A tool's own run is named after it.
+        name if name == agent => name.to_owned(),
+        name => format!("{name} in {agent}"),
+    };
+    match &approval.request {
+        ApprovalRequest::Call(asked) => format!("a call of {}", called(asked.tool.as_deref())),
+        ApprovalRequest::Resend(asked) => {
+            format!(
+                "another try of a write of {}",
+                called(asked.tool.as_deref())
+            )
+        }
+        ApprovalRequest::Question(_) => format!("a question of {agent}"),
+        ApprovalRequest::Prompt { .. } => format!("a new prompt for {agent}"),
+        ApprovalRequest::Spawn(_) => format!("a session of {agent}"),
+        ApprovalRequest::Launch(_) => format!("the CLI settings of {agent}"),
+    }
+}
+
 /// Describes a request. Only the person who is about to decide sees the values of its variables.
 pub(crate) fn approval_details(cx: &RequestContext, approval: Approval) -> ApprovalDetails {
     let is_deciding =
@@ -244,13 +266,9 @@ pub(crate) fn approval_details(cx: &RequestContext, approval: Approval) -> Appro
             HIDDEN.clone_into(value);
         }
     };
+    let title = title(&approval);
     let asked = approval.request.of_run().cloned().unwrap_or_default();
-    let called = asked.tool.as_deref().unwrap_or("a handler");
-    let (of_call, of_write) = (
-        format!("a call of {called} in"),
-        format!("another try of a write of {called} in"),
-    );
-    let (title, facts, subject) = match approval.request {
+    let (facts, subject) = match approval.request {
         ApprovalRequest::Call(asked) => {
             let note = match (asked.sends_more, &asked.request) {
                 (false, _) => None,
@@ -262,20 +280,17 @@ pub(crate) fn approval_details(cx: &RequestContext, approval: Approval) -> Appro
                 }
             };
             (
-                of_call.as_str(),
                 run_facts(&asked, note),
                 ApprovalSubject::Call(of_run(*asked)),
             )
         }
         ApprovalRequest::Question(asked) => (
-            "a question of",
             run_facts(&asked, None),
             ApprovalSubject::Question(of_run(*asked)),
         ),
         ApprovalRequest::Resend(asked) => {
             let note = "its process died during this write, so its outcome is unknown. Approve only if it did not take effect: that sends it again";
             (
-                of_write.as_str(),
                 run_facts(&asked, Some(note)),
                 ApprovalSubject::Resend(of_run(*asked)),
             )
@@ -295,7 +310,7 @@ pub(crate) fn approval_details(cx: &RequestContext, approval: Approval) -> Appro
                     .unwrap_or_default(),
             );
             if comparison.is_none() && approval.state == ApprovalState::Pending {
-                let command = format!("tm compare {} ID", approval.agent_id);
+                let command = format!("tm compare {} {}", approval.agent_id, approval.id);
                 facts.push((
                     "compared",
                     format!("not yet; `{command}` runs the agent's cases with both prompts"),
@@ -307,7 +322,7 @@ pub(crate) fn approval_details(cx: &RequestContext, approval: Approval) -> Appro
                 file,
                 comparison,
             };
-            ("a new prompt for", facts, subject)
+            (facts, subject)
         }
         ApprovalRequest::Spawn(mut request) => {
             if let Some(launch) = &mut request.launch {
@@ -321,7 +336,7 @@ pub(crate) fn approval_details(cx: &RequestContext, approval: Approval) -> Appro
                 user_id: request.user_id,
                 expires_at: request.expires_at,
             };
-            ("a session of", facts, subject)
+            (facts, subject)
         }
         ApprovalRequest::Launch(mut values) => {
             hide(&mut values.variables);
@@ -333,16 +348,8 @@ pub(crate) fn approval_details(cx: &RequestContext, approval: Approval) -> Appro
                 account: values.account,
                 expires_at: values.expires_at,
             };
-            ("the CLI settings of", facts, subject)
+            (facts, subject)
         }
-    };
-    // A tool's own run is named after it.
-    let title = match title
-        .strip_suffix(" in")
-        .filter(|_| called == approval.agent_id)
-    {
-        Some(alone) => alone.to_owned(),
-        None => format!("{title} {}", approval.agent_id),
     };
     let fact = |(label, value): (&str, String)| Fact {
         label: label.to_owned(),

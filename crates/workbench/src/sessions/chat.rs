@@ -104,7 +104,7 @@ impl Keyboard<'_> {
                         write(self.terminal, key);
                     }
                     // Arrows and the like edit nothing here.
-                    '\x1b' if !is_pasting => break,
+                    '\x1b' if !is_pasting => rest = after_sequence(rest),
                     '\r' | '\n' | INTERRUPT => {
                         self.waiting.push_front(SessionInput::Keys(rest.to_owned()));
                         write(self.terminal, "\n");
@@ -145,6 +145,17 @@ impl Keyboard<'_> {
             self.waiting.push_back(input);
         }
     }
+}
+
+/// The keys that follow an escape sequence, of which `keys` has all but the escape itself.
+fn after_sequence(keys: &str) -> &str {
+    let from_last = match keys.strip_prefix('[') {
+        Some(parameters) => parameters.trim_start_matches(|key| (' '..='?').contains(&key)),
+        None => keys.strip_prefix('O').unwrap_or(keys),
+    };
+    // No sequence ends in a control key, so Enter still counts after a lone escape.
+    let rest = from_last.strip_prefix(|key: char| !key.is_control());
+    rest.unwrap_or(from_last)
 }
 
 /// Chats until the person leaves, with a run for each message. Gives the debugId of the last.

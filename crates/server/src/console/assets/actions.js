@@ -69,7 +69,7 @@ async function change(button) {
   attempts.set(route + body, attempt);
   /** @type {import("./api.js").Reply} */
   const reply = await hold(button, submit(route, body, attempt, shown)).catch((error) => ({ error: words(error) }));
-  const notes = reply.error ? [reply.error] : [reply.isRepeat && "Your earlier try had gone through.", done && `${done}.`];
+  const notes = reply.error ? [reply.error] : [reply.isRepeat && "Your earlier try had gone through.", done && `${done}.`, ...(reply.warnings ?? [])];
   if (notes.some(Boolean)) toast(notes.filter(Boolean).join(" "));
   // After a failure too the page is renewed, since someone else may have been first.
   if (then && !reply.error && (page.isConnected || (done && !unsaved()))) await go(then.replace(/\{(\w+)\}/, (_, name) => encodeURIComponent(reply[name])));

@@ -75,7 +75,7 @@ async fn complete(
     let (head, body) = request.into_parts();
     let (body, held) = read_upload(body, &principal, &cx).await?;
     let asked = Asked::parse(&body)?;
-    check_text_size(&cx, &body, asked.files())?;
+    check_text_size(&cx, &body, asked.files().map(|file| &*file.base64))?;
     let key = asked.operation.agent_key.clone();
     if asked.wants_json && !runnable_agent(&cx, &key)?.is_structured() {
         let text = "`response_format` asks for JSON, and the agent has no `output_schema`. Give it one, or leave `response_format` out.";
