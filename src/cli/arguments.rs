@@ -315,7 +315,7 @@ pub enum Agents {
     Notes {
         key: String,
         /// List the notes for this end user
-        #[arg(long, value_name = "ID")]
+        #[arg(long, value_name = "ID", allow_negative_numbers = true)]
         user: Option<String>,
     },
     /// Delete an agent's notes
@@ -328,7 +328,7 @@ pub enum Agents {
         #[arg(long, conflicts_with = "note")]
         all: bool,
         /// The end user that the notes are for
-        #[arg(long, value_name = "ID")]
+        #[arg(long, value_name = "ID", allow_negative_numbers = true)]
         user: Option<String>,
     },
 }
@@ -401,7 +401,7 @@ pub struct Usage {
     #[arg(long, value_name = "YYYY-MM-DD")]
     pub until: Option<Date>,
     /// Only this end user's calls
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", allow_negative_numbers = true)]
     pub user: Option<String>,
     /// Only this agent's calls
     #[arg(long, value_name = "KEY")]
@@ -433,7 +433,7 @@ pub struct Mcp {
     #[arg(long, requires = "tools")]
     pub dry_run: bool,
     /// What the client may do
-    #[arg(long, default_value = "admin", value_parser = roles())]
+    #[arg(long, default_value = "admin", value_parser = roles(false))]
     pub role: Role,
     /// Do not serve, but print the settings that make this client start `tm mcp` with the other flags
     #[arg(long, value_name = "CLIENT")]
@@ -465,10 +465,12 @@ pub fn one_of<T: DeserializeOwned + Clone + Send + Sync + 'static>(
         .try_map(|name| serde_json::from_value(name.into()))
 }
 
-pub fn roles() -> impl TypedValueParser<Value = Role> {
-    one_of([
+/// The parser of a role. Only a token can have the role `app`.
+pub fn roles(with_app: bool) -> impl TypedValueParser<Value = Role> {
+    let app = PossibleValue::new("app").help("Only runs the agents of --runs");
+    one_of(with_app.then_some(app).into_iter().chain([
         PossibleValue::new("viewer").help("Lists"),
         PossibleValue::new("member").help("Also calls the workspace's tools"),
         PossibleValue::new("admin").help("Does everything"),
-    ])
+    ]))
 }

@@ -36,6 +36,16 @@ pub fn attend(cmd: &CommandContext, cx: RequestContext) -> RequestContext {
     cx.attended_by(move |id| drop(sender.send(id.to_owned())))
 }
 
+/// Shows a question, and discards what was typed before it, since that is no answer to it.
+pub fn put_question(text: &str) {
+    let _ = tcflush(stdin(), QueueSelector::IFlush);
+    tell(text);
+}
+
+pub fn is_yes(answer: &str) -> bool {
+    matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+}
+
 /// Whether a line can be read at once. A thread that waited for one would take the chat's next message.
 fn has_line() -> bool {
     let input = stdin();
@@ -52,9 +62,7 @@ async fn ask(cx: &RequestContext, approval_id: String) -> Result<()> {
     let Some(approval) = pending().await? else {
         return Ok(());
     };
-    // What was typed before the question is no answer to it.
-    let _ = tcflush(stdin(), QueueSelector::IFlush);
-    tell(&format!(
+    put_question(&format!(
         "\n{}Approve? [y/N, or a reason to reject]",
         approvals::render(&approval)
     ));
@@ -67,12 +75,12 @@ async fn ask(cx: &RequestContext, approval_id: String) -> Result<()> {
     }
     let mut line = String::new();
     let answer = stdin().read_line(&mut line).map_or("", |_| line.trim());
-    let is_one_of = |words: [&str; 2]| words.contains(&answer.to_lowercase().as_str());
-    let approve = is_one_of(["y", "yes"]);
+    let approve = is_yes(answer);
+    let is_no = matches!(answer.to_lowercase().as_str(), "n" | "no");
     let decision = DecideApproval {
         approval_id: approval.id,
         approve,
-        reason: (!approve && !is_one_of(["n", "no"])).then(|| excerpt(answer, 1900)),
+        reason: (!approve && !is_no).then(|| excerpt(answer, 1900)),
     };
     perform(cx, decision).await.map(drop)
 }

@@ -19,12 +19,10 @@ use super::arguments::TestChat;
 use super::attend::attend;
 use super::output::{Output, hint, tell_error, tell_failure, tell_of_waiting};
 use super::signals::{interruption, termination};
-use super::style::totals;
 use super::{CommandContext, input, live, remote};
 
 pub async fn run(cmd: &CommandContext, chat: TestChat) -> Result<Output> {
-    let mut spec = cmd.run_spec(&chat.run)?;
-    spec.user_secrets = input::user_secrets(cmd, &chat.run.user_secret)?.into();
+    let mut spec = cmd.spec_of_flags(&chat.run)?;
     spec.files = chat
         .file
         .iter()
@@ -79,10 +77,7 @@ pub async fn exchange(
         let reply = Reply::new(run.finished.outcome, run.reply());
         (reply, run.model().map(str::to_owned), run.finished.run)
     };
-    if !cmd.json {
-        let model = model.map(|name| format!("{name} · "));
-        hint(&(model.unwrap_or_default() + &totals(&run)));
-    }
+    cmd.tell_totals(model.as_deref(), &run);
     Ok((reply, run))
 }
 

@@ -6,10 +6,13 @@ use serde_json::{Map, Value};
 use toolmill_api::{Caller, Endpoint, Error, Operation, Reply, Result, Role};
 use toolmill_client::Remote;
 use toolmill_runtime::{RequestContext, RunSpec, Runtime};
+use toolmill_trace::Run;
 use toolmill_workspace::{Variables, Workspace};
 
 use super::arguments::{InWorkspace, RunFlags};
-use super::output::{Output, warn};
+use super::input;
+use super::output::{Output, hint, warn};
+use super::style::totals;
 use super::tasks::Tasks;
 use super::team::{Store, Team};
 
@@ -85,17 +88,37 @@ impl ServerUse {
 }
 
 impl CommandContext {
-    /// The run that the flags of `tm test-tool` or `tm test-chat` describe.
-    pub fn run_spec(&self, flags: &RunFlags) -> Result<RunSpec> {
+    /// The run that `--user`, `--dry-run` and `--fake` describe.
+    pub fn run_spec(
+        &self,
+        user: Option<String>,
+        dry_run: bool,
+        fakes: &[String],
+    ) -> Result<RunSpec> {
         let mut spec = RunSpec {
-            user: flags.user.clone(),
-            dry_run: flags.dry_run,
+            user,
+            dry_run,
             ..RunSpec::default()
         };
-        if !flags.fake.is_empty() {
-            spec.use_fakes(&self.request()?, &flags.fake)?;
+        if !fakes.is_empty() {
+            spec.use_fakes(&self.request()?, fakes)?;
         }
         Ok(spec)
+    }
+
+    /// The run that the flags of `tm test-tool` or `tm test-chat` describe.
+    pub fn spec_of_flags(&self, flags: &RunFlags) -> Result<RunSpec> {
+        let mut spec = self.run_spec(flags.user.clone(), flags.dry_run, &flags.fake)?;
+        spec.user_secrets = input::user_secrets(self, &flags.user_secret)?.into();
+        Ok(spec)
+    }
+
+    /// Tells a person what a run has used.
+    pub fn tell_totals(&self, model: Option<&str>, run: &Run) {
+        if !self.json {
+            let model = model.map(|name| format!("{name} · "));
+            hint(&(model.unwrap_or_default() + &totals(run)));
+        }
     }
 
     /// A context for the workspace in `root`, with that folder's own store.

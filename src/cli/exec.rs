@@ -9,9 +9,7 @@ use toolmill_api::{Reply, Result};
 use toolmill_runtime::exec_program;
 use toolmill_workspace::{AllowedAddress, Program, RoutePattern, Templated, is_variable_name};
 
-use super::arguments::RunFlags;
-use super::output::{Output, hint};
-use super::style::totals;
+use super::output::Output;
 use super::{CommandContext, live};
 
 #[derive(Args)]
@@ -68,13 +66,7 @@ fn stdin() -> mpsc::Receiver<Vec<u8>> {
 
 /// Runs the command in the folder `start`.
 pub async fn run(cmd: &CommandContext, exec: Exec, start: &Path) -> Result<Output> {
-    let spec = cmd.run_spec(&RunFlags {
-        user_secret: Vec::new(),
-        dry_run: exec.dry_run,
-        user: exec.user,
-        fake: exec.fake,
-        remote: false,
-    })?;
+    let spec = cmd.run_spec(exec.user, exec.dry_run, &exec.fake)?;
     let here = Path::new(".")
         .join(start)
         .canonicalize()
@@ -93,10 +85,7 @@ pub async fn run(cmd: &CommandContext, exec: Exec, start: &Path) -> Result<Outpu
     let cx = live::watch(cmd.request()?, !cmd.json);
     let stdin = stdin();
     let run = exec_program(&cx, toolmill_runtime::Exec { program, stdin }, spec).await?;
-    if !cmd.json {
-        let model = run.model().map(|name| format!("{name} · "));
-        hint(&(model.unwrap_or_default() + &totals(&run.finished.run)));
-    }
+    cmd.tell_totals(run.model(), &run.finished.run);
     let reply = Reply::new(run.finished.outcome, run.reply());
     Ok(Output::text(reply.stamped(), String::new()))
 }

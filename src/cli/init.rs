@@ -6,7 +6,8 @@ use std::path::Path;
 
 use serde_json::json;
 use toolmill_api::{Error, Reply, Result};
-use toolmill_workspace::{settings_files, write_whole};
+use toolmill_workspace::{DATA_EXTENSIONS, WriteError, settings_files, write_private, write_whole};
+use wildmatch::WildMatch;
 
 use self::advice::Advice;
 use super::context::CommandContext;
@@ -22,7 +23,29 @@ const DOT_ENV: &str = "# Secrets, as NAME=value. Keep this file out of git.\n";
 
 /// Writes a file whole, and makes the folders that it needs.
 pub fn write(path: &Path, text: impl AsRef<[u8]>) -> Result<()> {
-    write_whole(path, text).map_err(|error| Error::Refused(format!("{} {error}", path.display())))
+    write_whole(path, text).map_err(|error| unwritten(path, &error))
+}
+
+/// Writes a file that only its owner may read.
+fn write_secrets(path: &Path, text: &str) -> Result<()> {
+    write_private(path, |file| file.write_all(text.as_bytes()))
+        .and_then(|filled| Ok(filled?))
+        .map_err(|error| unwritten(path, &error))
+}
+
+fn unwritten(path: &Path, error: &WriteError) -> Error {
+    Error::Refused(format!("{} {error}", path.display()))
+}
+
+/// The file in `folder` that has the place of the starter's `name`, perhaps with another extension.
+fn own_file(folder: &Path, name: &str) -> Option<String> {
+    let spellings = match name.strip_suffix(".yaml") {
+        Some(stem) => Vec::from(DATA_EXTENSIONS.map(|extension| format!("{stem}.{extension}"))),
+        None => vec![name.to_owned()],
+    };
+    // A link counts even if it leads nowhere, so that nothing is written through it.
+    let exists = |name: &String| folder.join(name).symlink_metadata().is_ok();
+    spellings.into_iter().find(exists)
 }
 
 /// Writes a starter workspace, and replaces no file.
@@ -38,16 +61,17 @@ pub fn run(folder: &Path) -> Result<Output> {
     let mut kept = Vec::new();
     // tm.yaml goes last, so that a start that fails half way can be repeated.
     for (name, text) in STARTER.iter().copied().chain([(".env", DOT_ENV)]).rev() {
-        let path = folder.join(name);
-        // A link is kept even if it leads nowhere, so that nothing is written through it.
-        if path.symlink_metadata().is_ok() {
-            kept.insert(0, name);
-        } else {
-            write(&path, text)?;
-            written.insert(0, name);
+        if let Some(own) = own_file(folder, name) {
+            kept.insert(0, own);
+            continue;
         }
+        match name {
+            ".env" => write_secrets(&folder.join(name), text)?,
+            _ => write(&folder.join(name), text)?,
+        }
+        written.insert(0, name.to_owned());
     }
-    written.extend(has_new_rule.then_some(".gitignore"));
+    written.extend(has_new_rule.then(|| ".gitignore".to_owned()));
 
     let cmd = CommandContext::new(&Path::new(".").join(folder), None, false);
     let advice = Advice::for_workspace(&cmd.request()?)?;
@@ -73,8 +97,7 @@ fn ignore_secrets(path: &Path) -> Result<bool> {
         }
         read => read.unwrap_or_default(),
     };
-    let mut lines = rules.split(|byte| *byte == b'\n');
-    if lines.any(|line| line.trim_ascii() == b".env") {
+    if ignores_dot_env(&String::from_utf8_lossy(&rules)) {
         return Ok(false);
     }
     if rules.last().is_some_and(|byte| *byte != b'\n') {
@@ -82,4 +105,17 @@ fn ignore_secrets(path: &Path) -> Result<bool> {
     }
     rules.extend(b".env\n");
     write(path, rules).map(|()| true)
+}
+
+/// Whether a .gitignore has the rule `.env`, and no later one that may take it back.
+fn ignores_dot_env(rules: &str) -> bool {
+    let takes_back = |rule: &str| {
+        let name = rule
+            .strip_prefix('!')
+            .and_then(|path| path.rsplit('/').next());
+        name.is_some_and(|name| WildMatch::new(name).matches(".env"))
+    };
+    // Git drops the spaces at the end of a rule, and keeps those at its start.
+    let mut rules = rules.lines().map(|line| line.trim_end_matches(' '));
+    rules.rfind(|rule| *rule == ".env" || takes_back(rule)) == Some(".env")
 }

@@ -6,16 +6,15 @@ use toolmill_api::reviews::GetReviews;
 use toolmill_api::runs::{InspectAgentDebug, ResumeRun};
 use toolmill_api::{Error, Reply, Result};
 use toolmill_store::{Rating, Reviews};
-use toolmill_text::{excerpt, head, human_duration};
-use toolmill_trace::{Message, Run, RunKind, Status, Turn};
+use toolmill_text::head;
+use toolmill_trace::{Message, Run, RunKind, Status};
 use toolmill_workbench::{Handler, perform};
 
 use super::output::Output;
 use super::run_arguments::{Inspect, Resume};
-use super::style::{BAD, BOLD, DIM, GOOD, WARN, cost, indent, paint, safe, shortened, totals};
+use super::style::{BAD, BOLD, DIM, GOOD, WARN, indent, paint, totals};
+use super::turn_view::{passage, question, section};
 use super::{CommandContext, input, live, remote, save_tests, tool_view};
-
-const LINES_OF_A_TEXT: usize = 40;
 
 pub async fn run(cmd: &CommandContext, options: Inspect) -> Result<Output> {
     let debug_id = options.debug_id;
@@ -97,14 +96,6 @@ fn render_reviews(reviews: &Reviews, verbose: bool) -> String {
         text.extend(score.failures.iter().map(|why| passage(why, verbose)));
     }
     text
-}
-
-fn section(title: &str, text: &str, verbose: bool) -> String {
-    format!("{}\n{}", paint(BOLD, title), passage(text, verbose))
-}
-
-fn passage(text: &str, verbose: bool) -> String {
-    indent(&shortened(text, LINES_OF_A_TEXT, verbose), 2)
 }
 
 pub fn render(run: &Run, verbose: bool) -> String {
@@ -193,41 +184,4 @@ fn conversation(run: &Run, verbose: bool) -> Vec<String> {
         parts.extend(run.answer.iter().map(|text| section("answer", text)));
     }
     parts
-}
-
-/// One call to a model, with what a hook asked if one did.
-pub fn question(turn: &Turn, verbose: bool) -> String {
-    let usage = turn.usage;
-    let facts = format!(
-        "{}/{} · {} in, {} out · {} · {}",
-        turn.provider,
-        turn.model,
-        usage.prompt_tokens,
-        usage.completion_tokens,
-        cost(turn.cost),
-        human_duration(turn.duration_ms)
-    );
-    let title = if turn.is_summary {
-        "to summarise"
-    } else {
-        "ctx.ask"
-    };
-    let mut text = String::from_iter(
-        turn.question
-            .iter()
-            .map(|text| section(title, text, verbose)),
-    );
-    if let Some(compaction) = &turn.compaction {
-        text += &(paint(WARN, &compaction.describe()) + "\n");
-        text.extend((compaction.summarized > 0).then(|| passage(&compaction.preamble(), verbose)));
-    }
-    text += &format!("{}  {}\n", paint(BOLD, "model"), paint(DIM, &facts));
-    text.extend(turn.notes.iter().map(|note| indent(&paint(WARN, note), 2)));
-    text += &passage(&turn.text, verbose);
-    for call in &turn.tool_calls {
-        let args = excerpt(&call.arguments, 200);
-        text += &safe(&format!("  calls {} {args}\n", call.name));
-    }
-    text.extend(turn.error.iter().map(|error| indent(&paint(BAD, error), 2)));
-    text
 }

@@ -49,6 +49,7 @@ mod test_view;
 mod tool;
 mod tool_view;
 mod tools;
+mod turn_view;
 mod usage;
 
 use std::path::Path;

@@ -62,7 +62,7 @@ pub struct RunFilter {
     #[arg(long, value_name = "NAME", conflicts_with_all = ["agent", "tool"])]
     pub task: Option<String>,
     /// Only this end user's runs
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", allow_negative_numbers = true)]
     pub user: Option<String>,
     /// Only runs with this status
     #[arg(long, value_parser = one_of::<Status>(["success", "error", "cancelled", "running", "interrupted", "waiting"]))]

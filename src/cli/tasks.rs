@@ -3,12 +3,12 @@
 use clap::Subcommand;
 use toolmill_api::tasks::{ListTasks, RunTask, TaskList, TaskSummary};
 use toolmill_api::{Reply, Result};
-use toolmill_runtime::{RunSpec, run_task, task_reply};
+use toolmill_runtime::{run_task, task_reply};
 
 use super::attend::attend;
 use super::lists::description;
-use super::output::{Output, hint};
-use super::style::{cell, table, time, totals};
+use super::output::Output;
+use super::style::{cell, table, time};
 use super::{CommandContext, input, inspect, live, remote};
 
 #[derive(Subcommand)]
@@ -62,17 +62,9 @@ pub async fn run(cmd: &CommandContext, command: Option<Tasks>) -> Result<Output>
         return Ok(Output::report(reply, inspect::render(&run, false)));
     }
     let cx = attend(cmd, live::watch(cmd.request()?, !cmd.json));
-    let mut spec = RunSpec {
-        dry_run,
-        ..RunSpec::default()
-    };
-    if !fake.is_empty() {
-        spec.use_fakes(&cx, &fake)?;
-    }
+    let spec = cmd.run_spec(None, dry_run, &fake)?;
     let finished = run_task(&cx, &name, event, spec).await?;
-    if !cmd.json {
-        hint(&totals(&finished.run));
-    }
+    cmd.tell_totals(None, &finished.run);
     let reply = Reply::new(finished.outcome, task_reply(&finished));
     Ok(Output::text(reply.stamped(), String::new()))
 }

@@ -44,8 +44,7 @@ type Tested = (Reply, Run, Option<u64>);
 
 async fn test_here(cmd: &CommandContext, test: TestTool) -> Result<Tested> {
     let cx = cmd.request()?;
-    let mut spec = cmd.run_spec(&test.run)?;
-    spec.user_secrets = input::user_secrets(cmd, &test.run.user_secret)?.into();
+    let mut spec = cmd.spec_of_flags(&test.run)?;
     let parse = |schema: &_| test.args.parse(schema);
     // The arguments may come from stdin, where Ctrl-C must still end the wait.
     let args = with_parameters(&cx, &test.name, spec.clone(), parse).await?;

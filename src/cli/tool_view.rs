@@ -93,7 +93,7 @@ pub fn only_call(run: &Run, verbose: bool, most_shown: Option<u64>) -> Option<St
 fn stages(run: &Run, index: usize, verbose: bool) -> String {
     let mut text = own_stages(&run.tool_calls[index], verbose);
     for turn in run.turns.iter().filter(|turn| turn.asked_by == Some(index)) {
-        text += &super::inspect::question(turn, verbose);
+        text += &super::turn_view::question(turn, verbose);
     }
     let calls = run.tool_calls.iter().enumerate();
     for (inner, _) in calls.filter(|(_, call)| call.parent == Some(index)) {
@@ -219,7 +219,8 @@ fn result(call: &ToolCall, verbose: bool, most_shown: Option<u64>) -> String {
         }
     }
     if let Some(said) = &call.text {
-        text += &indent(&format!("The server also says: {}", excerpt(said, 2000)), 4);
+        let said = safe(&excerpt(said, 2000));
+        text += &indent(&format!("The server also says: {said}"), 4);
     }
     text
 }

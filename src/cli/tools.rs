@@ -99,10 +99,10 @@ async fn show(cmd: &CommandContext, name: &str) -> Result<Output> {
         let shown = match value {
             Value::Null => continue,
             Value::Array(items) => cell(items),
-            Value::String(text) => safe(&text),
+            Value::String(text) => text,
             other => pretty(&other),
         };
-        text += &format!("\n{}\n{}", paint(BOLD, heading), indent(&shown, 2));
+        text += &format!("\n{}\n{}", paint(BOLD, heading), indent(&safe(&shown), 2));
     }
     let as_sent = json!({"tool": reply.body.pointer("/tools/0")});
     Ok(Output::text(Reply::success(as_sent), text))

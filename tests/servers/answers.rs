@@ -1,7 +1,7 @@
 //! Servers that do not keep to the protocol.
 
 use serde_json::{Value, json};
-use toolmill_testkit::{Response, Server};
+use toolmill_testkit::{Response, Server, assert_has};
 
 use crate::support::*;
 
@@ -65,4 +65,34 @@ fn a_server_that_asks_and_never_reads_is_stopped() {
         &["without reading the answers"],
     );
     wait_until_gone(&starts(&project));
+}
+
+#[test]
+fn a_servers_text_cannot_steer_the_terminal() {
+    const STEERING: &str = "red\u{9b}31m\u{202e}";
+    let server = Server::start(|request| {
+        let message = request.json();
+        let schema = json!({"type": "object", "properties": {"text": {"description": STEERING}}});
+        let result = match message["method"].as_str() {
+            Some("tools/call") => {
+                json!({"structuredContent": {"id": 1}, "content": [{"type": "text", "text": STEERING}]})
+            }
+            _ => {
+                json!({"supportedVersions": ["2026-07-28"], "tools": [{"name": "echo", "inputSchema": schema}]})
+            }
+        };
+        Response::json(
+            200,
+            json!({"jsonrpc": "2.0", "id": message["id"], "result": result}),
+        )
+    });
+    let project = project_with(&format!("{{url: '{}'}}", server.url), "");
+    for (args, part) in [
+        (&["test-tool", "s__echo"][..], "The server also says: red"),
+        (&["tools", "show", "s__echo"], "\"red"),
+    ] {
+        let shown = project.tm(args).exits(0).stdout;
+        assert_has(&shown, &[part]);
+        assert!(!shown.contains(['\u{9b}', '\u{202e}']), "{shown:?}");
+    }
 }

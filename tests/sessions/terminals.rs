@@ -50,6 +50,17 @@ fn spawn_asks_before_it_uses_unapproved_values_and_takes_only_a_yes() {
 }
 
 #[test]
+fn a_yes_that_was_typed_before_the_question_is_no_answer() {
+    let project = workspace("", "echo done");
+    save(&project, json!({"cliOptions": ["--first"]}));
+    let mut tty = Tty::open_after("y\r", |args| project.command(args), &["spawn", "worker"]);
+    tty.sees("[y/N]");
+    tty.types("n\r");
+    tty.exits(2);
+    assert_nothing_started(&project);
+}
+
+#[test]
 fn a_yes_does_not_cover_what_changed_while_the_question_stood() {
     let project = workspace("", "echo done");
     save(&project, json!({"cliOptions": ["--first"]}));

@@ -25,8 +25,14 @@ fn modes(end: &OwnedFd) -> String {
 impl Tty {
     /// `tm` gives the command for some arguments.
     pub fn open(tm: impl FnOnce(&[&str]) -> Command, args: &[&str]) -> Self {
+        Self::open_after("", tm, args)
+    }
+
+    /// As [`Self::open`], with `keys` typed before `tm` starts.
+    pub fn open_after(keys: &str, tm: impl FnOnce(&[&str]) -> Command, args: &[&str]) -> Self {
         let (runtime, size) = (Runtime::new().unwrap(), Size::new(30, 160));
         let (pty, end) = runtime.block_on(async { Pty::open(size).unwrap() });
+        runtime.block_on(pty.write(keys.as_bytes()));
         // A supervisor makes it the controlling terminal, which safe Rust cannot do for a child.
         let parent = std::process::id().to_string();
         let supervisor = [

@@ -1,5 +1,7 @@
 //! `tm init`, and the steps that it suggests.
 
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::json;
 use toolmill_testkit::{Output, Project, Server, assert_has, model};
 
@@ -75,7 +77,14 @@ fn a_file_that_would_stop_the_tests_is_named() {
     let project = Project::empty().with("tests/fixtures/user.json", r#"{"id": 1}"#);
     let printed = project.tm(&["init"]).exits(0).stdout;
     assert_eq!(next_steps(&printed), [["tm", "check"]]);
-    assert_has(&printed, &["tests/fixtures/user.json", "tm init my-agents"]);
+    assert_has(
+        &printed,
+        &[
+            "tests/fixtures/user.json",
+            "delete the files",
+            "tm init my-agents",
+        ],
+    );
 
     project.tm(&["init", "my-agents"]).exits(0);
     assert_eq!(project.json(0, &["-C", "my-agents", "test"])["passed"], 2);
@@ -148,4 +157,42 @@ fn the_starters_commented_examples_are_sound() {
         [&checked["tools"], &checked["problems"]],
         [&json!(2), &json!([])]
     );
+}
+
+#[test]
+fn dot_env_is_private_and_git_ignores_it() {
+    for (rules, added) in [
+        ("  .env\n", ".env\n"),
+        (".env\n!.env\n", ".env\n"),
+        (".env\n!/.env*\n", ".env\n"),
+        (".env \r\n!.env.example\r\n", ""),
+    ] {
+        let project = Project::empty().with(".gitignore", rules);
+        project.tm(&["init"]).exits(0);
+        assert_eq!(project.read(".gitignore"), [rules, added].concat());
+        let mode = project
+            .path(".env")
+            .metadata()
+            .unwrap()
+            .permissions()
+            .mode();
+        assert_eq!(mode & 0o777, 0o600);
+    }
+}
+
+#[test]
+fn a_file_with_another_extension_takes_the_place_of_the_starters() {
+    let project = Project::empty();
+    project.tm(&["init", "other"]).exits(0);
+    let tool = project.read("other/tools/daysBetween.yaml");
+    project.write("tools/daysBetween.yml", tool);
+    let printed = project.tm(&["init"]).exits(0).stdout;
+    assert_has(&printed, &["Kept your tools/daysBetween.yml"]);
+    assert_eq!(project.json(0, &["test"])["passed"], 2);
+}
+
+#[test]
+fn a_folder_is_not_taken_for_an_option_of_cd() {
+    let printed = Project::empty().tm(&["init", "--", "-x"]).exits(0).stdout;
+    assert_eq!(next_steps(&printed)[0], ["cd", "./-x"]);
 }

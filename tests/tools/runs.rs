@@ -103,3 +103,16 @@ fn a_long_log_does_not_outlast_the_next_command() {
     assert!(log_after_a_run() > 256 << 10);
     assert_eq!(log_after_a_run(), 0);
 }
+
+#[test]
+fn a_users_id_may_be_a_negative_number() {
+    let project = toolmill_testkit::Project::new("")
+        .with("tools/one.yaml", "description: One\nhandler: return 1")
+        .with("agents/clerk.md", "Help.");
+    let for_user = |args: &[&str]| project.json(0, &[args, &["--user", "-5"]].concat());
+    for_user(&["test-tool", "one"]);
+    assert_eq!(for_user(&["runs"])["runs"][0]["userId"], "-5");
+    assert_eq!(for_user(&["usage"])["rows"], json!([]));
+    assert_eq!(for_user(&["agents", "notes", "clerk"])["count"], 0);
+    for_user(&["agents", "forget", "clerk", "--all"]);
+}

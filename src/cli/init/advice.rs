@@ -79,7 +79,11 @@ impl Advice {
     pub fn render(&self, folder: &Path) -> String {
         let mut text = "Next:\n".to_owned();
         if !folder.as_os_str().is_empty() && folder != Path::new(".") {
-            let folder = folder.to_string_lossy();
+            let mut folder = folder.to_string_lossy().into_owned();
+            // `cd` would take it for an option.
+            if folder.starts_with('-') {
+                folder.insert_str(0, "./");
+            }
             let quoted = shlex::try_quote(&folder).unwrap_or_default();
             text += &format!("  cd {quoted}\n");
         }
@@ -94,7 +98,8 @@ impl Advice {
             "  tm check
 
 That lists the errors in {} that this folder already had, starting with {first}.
-If those are not meant for tm, give the workspace a folder of its own: tm init my-agents
+If those are not meant for tm, delete the files that it wrote above, except .gitignore.
+Then give the workspace a folder of its own: tm init my-agents
 ",
             counted(self.invalid_files.len(), "file")
         )

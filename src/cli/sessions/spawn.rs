@@ -11,9 +11,9 @@ use toolmill_store::ApprovalState;
 use toolmill_workbench::sessions::{Opening, opening, spawn_command, spawn_here};
 
 use super::attach;
-use crate::cli::output::{Output, hint, tell, warn_all};
+use crate::cli::attend::{is_yes, put_question};
+use crate::cli::output::{Output, tell, warn_all};
 use crate::cli::signals::{interruption, termination};
-use crate::cli::style::totals;
 use crate::cli::{CommandContext, approvals, chat};
 
 #[derive(Args)]
@@ -55,7 +55,7 @@ pub async fn spawn(cmd: &CommandContext, spawn: Spawn) -> Result<Output> {
     let _heard = interruption();
     let cx = cmd.request()?.cancelled_by(termination());
     let run = spawn_here(&cx, &spawn.key, &spawn.prompt.unwrap_or_default(), spec).await?;
-    hint(&totals(&run.finished.run));
+    cmd.tell_totals(None, &run.finished.run);
     let reply = Reply::new(run.finished.outcome, run.reply());
     Ok(Output::text(reply, String::new()))
 }
@@ -79,10 +79,9 @@ async fn ask_person(cmd: &CommandContext, approval: &ApprovalDetails) -> Result<
             "Nothing was started, since no person has approved this. Run `tm approvals approve {approval_id}` first."
         )));
     }
-    tell("Allow it? [y/N]");
+    put_question("Allow it? [y/N]");
     let mut answer = String::new();
-    let approve = std::io::stdin().read_line(&mut answer).is_ok()
-        && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
+    let approve = std::io::stdin().read_line(&mut answer).is_ok() && is_yes(&answer);
     cmd.ask(DecideApproval {
         approval_id,
         approve,

@@ -1,14 +1,13 @@
 //! `tm token`.
 
 use clap::Subcommand;
-use clap::builder::{PossibleValue, TypedValueParser};
 use toolmill_api::admin::{
     CreateToken, ListTokens, RevokeToken, RevokedToken, TokenList, TokenSummary,
 };
 use toolmill_api::{Result, Role};
 
 use crate::cli::CommandContext;
-use crate::cli::arguments::one_of;
+use crate::cli::arguments::roles;
 use crate::cli::output::{Output, hint, warn_all};
 use crate::cli::style::{cell, table, time};
 
@@ -19,7 +18,7 @@ pub enum Token {
         /// Who or what the token is for. The log shows this name as the author of changes
         name: String,
         /// What the token's holder may do
-        #[arg(long, value_parser = roles())]
+        #[arg(long, value_parser = roles(true))]
         role: Role,
         /// For the role app: an agent that the token may run, by key or glob; repeatable
         #[arg(long, value_name = "KEY", value_delimiter = ',')]
@@ -39,15 +38,6 @@ pub enum Token {
     },
     /// Revoke a token, at once and on every replica
     Revoke { name: String },
-}
-
-fn roles() -> impl TypedValueParser<Value = Role> {
-    one_of([
-        PossibleValue::new("app").help("Only runs the agents of --runs"),
-        PossibleValue::new("viewer").help("Lists"),
-        PossibleValue::new("member").help("Also calls the workspace's tools"),
-        PossibleValue::new("admin").help("Does everything"),
-    ])
 }
 
 pub async fn run(cmd: &CommandContext, command: Option<Token>) -> Result<Output> {
