@@ -1,24 +1,28 @@
-//! What write.py put in the store.
+//! What write.py has put in every store. Lists go on with what later fixtures added.
 
 use serde_json::{Value, json};
 use toolmill_testkit::{Project, Served, assert_has};
 
+use crate::Totals;
+
 /// What reads comes before what writes.
-pub fn assert_all(project: Project, known: &Value) {
+pub fn assert_all(project: Project, known: &Value, totals: &Totals) {
     let id = |name: &str| known[name].as_str().unwrap();
     agents(&project);
+    every_run(&project, totals);
     runs(&project, id("toolRun"), id("failedRun"), id("nestedRun"));
-    ledger(&project);
+    ledger(&project, totals);
     team(&project, id("session"));
     approvals(&project, id("proposal"));
     let served = Served::start(project);
+    test_results(&served, totals);
     server(&served, id("token"), id("revokedToken"), id("cookie"));
     chat(&served.project, id("chat"));
 }
 
 /// Later releases may add fields.
 #[track_caller]
-fn assert_holds(actual: &Value, expected: Value) {
+pub fn assert_holds(actual: &Value, expected: Value) {
     fn holds(actual: &Value, expected: &Value) -> bool {
         match (actual, expected) {
             (Value::Object(actual), Value::Object(fields)) => (fields.iter())
@@ -35,7 +39,15 @@ fn assert_holds(actual: &Value, expected: Value) {
     );
 }
 
-fn tm(project: &Project, line: &str) -> Value {
+/// The list `actual` may have more items after these.
+#[track_caller]
+fn assert_starts(actual: &Value, expected: Value) {
+    let count = expected.as_array().unwrap().len();
+    let first = actual.as_array().unwrap().iter().take(count).cloned();
+    assert_holds(&first.collect(), expected);
+}
+
+pub fn tm(project: &Project, line: &str) -> Value {
     project.json(0, &Vec::from_iter(line.split(' ')))
 }
 
@@ -74,12 +86,12 @@ fn agents(project: &Project) {
     );
 }
 
-fn runs(project: &Project, tool: &str, failed: &str, nested: &str) {
+fn every_run(project: &Project, totals: &Totals) {
     let all = tm(project, "runs -n 100");
     let listed = all["runs"].as_array().unwrap().iter();
     assert_eq!(
         listed.filter(|run| run["status"] != "interrupted").count(),
-        26
+        totals.runs
     );
     for run in all["runs"].as_array().unwrap() {
         let trace = project.json(0, &["inspect", run["debugId"].as_str().unwrap()]);
@@ -88,6 +100,9 @@ fn runs(project: &Project, tool: &str, failed: &str, nested: &str) {
             json!({"name": run["name"], "runStatus": run["status"]}),
         );
     }
+}
+
+fn runs(project: &Project, tool: &str, failed: &str, nested: &str) {
     let request = json!({"headers": {"X-Region": "eu", "Authorization": "Bearer [redacted]"}});
     assert_holds(
         &project.json(0, &["inspect", tool])["toolCalls"],
@@ -107,23 +122,24 @@ fn runs(project: &Project, tool: &str, failed: &str, nested: &str) {
     );
 }
 
-fn ledger(project: &Project) {
-    assert_holds(
+fn ledger(project: &Project, totals: &Totals) {
+    assert_starts(
         &tm(project, "usage --by user")["rows"],
         json!([
-            {"key": "", "calls": 17},
+            {"key": "", "calls": totals.calls_without_user},
             {"key": "42", "runs": 1, "usage": {"total_tokens": 240}, "cost": 0.0008},
             {"key": "7", "runs": 2, "usage": {"total_tokens": 360}, "cost": 0.0012},
         ]),
     );
+    let calls = totals.calls;
     assert_holds(
         &tm(project, "usage --by day")["rows"],
-        json!([{"calls": 22, "usage": {"prompt_tokens": 2200, "completion_tokens": 440}}]),
+        json!([{"calls": calls, "usage": {"prompt_tokens": calls * 100, "completion_tokens": calls * 20}}]),
     );
 }
 
 fn team(project: &Project, session: &str) {
-    assert_holds(
+    assert_starts(
         &tm(project, "token list --all")["tokens"],
         json!([
             {"name": "admin", "role": "admin", "state": "active"},
@@ -138,7 +154,7 @@ fn team(project: &Project, session: &str) {
             {"reason": "First"},
         ]),
     );
-    assert_holds(
+    assert_starts(
         &tm(project, "logs --kind token")["events"],
         json!([{"action": "created", "actor": "user"}, {"action": "created"}, {"action": "revoked"}]),
     );
@@ -161,8 +177,11 @@ fn chat(project: &Project, last: &str) {
 }
 
 fn approvals(project: &Project, proposal: &str) {
+    let mut listed = tm(project, "approvals list --all")["approvals"].take();
+    let is_of_no_run = |approval: &Value| approval["debugId"].is_null();
+    listed.as_array_mut().unwrap().retain(is_of_no_run);
     assert_holds(
-        &tm(project, "approvals list --all")["approvals"],
+        &listed,
         json!([
             {"kind": "prompt", "state": "pending", "proposed": "Audit thrice."},
             {"kind": "launch", "state": "approved", "decidedBy": "user"},
@@ -180,6 +199,14 @@ fn approvals(project: &Project, proposal: &str) {
     }
 }
 
+fn test_results(served: &Served, totals: &Totals) {
+    let results = served.admin.ok("GET /api/v1/test-results", &Value::Null);
+    assert_holds(&results["cases"], json!([{"name": "remembers"}]));
+    let newest = totals.reports.iter();
+    let newest = newest.map(|passed| json!({"passed": passed, "failed": 0}));
+    assert_starts(&results["reports"], newest.collect());
+}
+
 fn server(served: &Served, token: &str, revoked: &str, cookie: &str) {
     let stranger = served.stranger();
     let admin = stranger.with_token(token);
@@ -187,12 +214,6 @@ fn server(served: &Served, token: &str, revoked: &str, cookie: &str) {
     stranger.with_token(revoked).get("/api/v1/me").is(401);
     let cookie = format!("tm_session_{}={cookie}", served.address.port());
     stranger.with("cookie", &cookie).get("/api/v1/me").is(200);
-    let mut results = get("test-results");
-    results["reports"].as_array_mut().unwrap().truncate(2);
-    assert_holds(
-        &results,
-        json!({"reports": [{"passed": 1}, {"passed": 10, "failed": 0}], "cases": [{"name": "remembers"}]}),
-    );
     // Only the store has this agent's file.
     admin.ok("POST /api/v1/revisions/rollback", &json!({"to": "2"}));
     assert_eq!(

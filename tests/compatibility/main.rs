@@ -3,21 +3,68 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod contents;
+mod production;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use toolmill_testkit::{
-    Project, Request, Response, Running, Served, Server, column, model, wait_until,
+    Project, Request, Response, Running, Served, Server, assert_has, column, model, wait_until,
 };
 
-const RELEASES: [&str; 5] = [
+/// The fixtures that have a store.
+const RELEASES: [&str; 6] = [
     "0.1.0",
     "0.1.0-store-5",
     "0.1.0-store-6",
     "0.1.0-store-7",
     "0.1.0-store-8",
+    STORE_11,
 ];
+const STORE_11: &str = "0.1.0-store-11";
+
+// These have only a workspace, and each has a test of its own.
+const RECORDINGS: &str = "0.1.0-recordings";
+const OPERATIONS: &str = "0.1.0-operations";
+const DEFAULT_MODEL: &str = "0.1.0-default-model";
+
+/// How much a fixture holds.
+struct Totals {
+    /// Not counting those that were interrupted.
+    runs: usize,
+    /// The model calls in the ledger.
+    calls: u32,
+    calls_without_user: u32,
+    /// How many cases passed in each of the last test runs, the newest first.
+    reports: &'static [u32],
+    tools: u32,
+    agents: u32,
+    cases: u32,
+}
+
+fn totals(release: &str) -> Totals {
+    match release {
+        STORE_11 => Totals {
+            runs: 48,
+            calls: 52,
+            calls_without_user: 40,
+            reports: &[1, 1, 17],
+            tools: 12,
+            agents: 3,
+            cases: 18,
+        },
+        _ => Totals {
+            runs: 26,
+            calls: 22,
+            calls_without_user: 17,
+            reports: &[1, 10],
+            tools: 5,
+            agents: 2,
+            cases: 10,
+        },
+    }
+}
 
 fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
@@ -45,19 +92,32 @@ fn known(release: &str) -> Value {
     serde_json::from_slice(&read(release, "known.json")).unwrap()
 }
 
+/// A .env that sends all of a fixture's requests to `mock`.
+fn variables(mock: &Server) -> String {
+    format!(
+        "MOCK_URL={}\nBILLING_TOKEN=made-up-token\nHOOK_SECRET=not-a-real-secret",
+        mock.url
+    )
+}
+
 #[test]
 fn every_fixture_is_read() {
     let paths = fixtures().read_dir().unwrap().map(|it| it.unwrap().path());
-    let mut found = Vec::from_iter(paths.filter(|it| it.join("store.db").exists()));
-    found.sort();
-    assert_eq!(found, RELEASES.map(|it| fixtures().join(it)));
+    let folders = paths.filter(|it| it.is_dir());
+    let names = folders.map(|it| it.file_name().unwrap().to_str().unwrap().to_owned());
+    // Python and its linters leave caches beside the scripts.
+    let found = BTreeSet::from_iter(names.filter(|it| !it.starts_with(['.', '_'])));
+    let named = RELEASES
+        .into_iter()
+        .chain([RECORDINGS, OPERATIONS, DEFAULT_MODEL]);
+    assert_eq!(found, named.map(str::to_owned).collect());
 }
 
 #[test]
 fn a_store_opens() {
     for release in RELEASES {
         let project = workspace(release).with(".tm/store.db", read(release, "store.db"));
-        contents::assert_all(project, &known(release));
+        contents::assert_all(project, &known(release), &totals(release));
     }
 }
 
@@ -69,7 +129,7 @@ fn an_export_imports() {
         // No command shows the rows of these two.
         assert_eq!(imported["rows"]["inputs"], 1);
         assert_ne!(imported["rows"]["work"], 0);
-        contents::assert_all(project, &known(release));
+        contents::assert_all(project, &known(release), &totals(release));
     }
 }
 
@@ -150,10 +210,7 @@ fn an_old_chat_goes_on_and_can_become_a_test() {
     for release in RELEASES {
         let model = Server::start(desk_and_model);
         let project = workspace(release).with(".tm/store.db", read(release, "store.db"));
-        project.write(
-            ".env",
-            format!("MOCK_URL={}\nBILLING_TOKEN=made-up-token", model.url),
-        );
+        project.write(".env", variables(&model));
         let served = Served::start(project);
         let last = known(release)["chat"].clone();
         let earlier = served.project.json(0, &["inspect", last.as_str().unwrap()]);
@@ -186,10 +243,7 @@ fn an_interrupted_run_is_resumed_from_its_journal() {
     let release = "0.1.0-store-7";
     let api = Server::replying([Response::json(200, json!({"data": [3]}))]);
     let project = workspace(release).with(".tm/store.db", read(release, "store.db"));
-    project.write(
-        ".env",
-        format!("MOCK_URL={}\nBILLING_TOKEN=made-up-token", api.url),
-    );
+    project.write(".env", variables(&api));
     let known = known(release);
     let run = project.json(0, &["resume", known["interruptedRun"].as_str().unwrap()]);
     assert_eq!(run["toolCalls"][0]["result"], json!([1, 2, 3]));
@@ -237,20 +291,52 @@ fn a_migration_that_is_killed_loses_nothing() {
 #[test]
 fn a_workspace_replays_its_tests() {
     for release in RELEASES {
-        let project = workspace(release);
+        let (project, totals) = (workspace(release), totals(release));
         let check = project.json(0, &["check"]);
         let counts = ["errors", "tools", "agents", "skills"].map(|it| &check[it]);
-        assert_eq!(json!(counts), json!([0, 5, 2, 1]));
+        assert_eq!(json!(counts), json!([0, totals.tools, totals.agents, 1]));
         let report = project.json(0, &["test", "--replay"]);
-        assert_eq!(report["passed"], 10);
+        assert_eq!(report["passed"], totals.cases);
         let price = &project.json(0, &["models", "large-1"])["models"][0]["price"];
         assert_eq!(price["output"].as_f64(), Some(15.0));
     }
 }
 
 #[test]
+fn recordings_with_shared_files_need_no_refresh() {
+    let project = workspace(STORE_11);
+    let paths = ["jobs/gets-files", "saved/replays"].map(|it| format!("recordings/{it}.json"));
+    let before = paths.each_ref().map(|it| project.read(it));
+    assert_has(
+        &before[0],
+        &[r#""version": 3"#, r#""edition": 3"#, r#""parts""#],
+    );
+    assert_has(&before[1], &[r#""readsOnly": true"#]);
+    for file in ["tests/jobs.yaml", "tests/saved.yaml"] {
+        project.json(0, &["test", file, "--refresh"]);
+    }
+    assert_eq!(paths.map(|it| project.read(&it)), before);
+}
+
+#[test]
+fn a_saved_run_that_only_read_is_refreshed_without_allowing_writes() {
+    let model = Server::replying([
+        model::calls(&[("getInvoice", json!({"id": "INV-9"}))]),
+        model::says("Paid"),
+    ]);
+    let project = workspace(STORE_11).with(".env", variables(&model));
+    let agent = project.read("agents/cashier.md");
+    project.write("agents/cashier.md", agent + "Be brief.");
+    project.json(0, &["test", "tests/saved.yaml", "--refresh", "--update"]);
+    // The invoice came from the recording.
+    let requests = model.requests();
+    assert_eq!(requests.len(), 2);
+    assert_has(&requests[1].text(), &["9007199254740993"]);
+}
+
+#[test]
 fn recordings_with_credentials_and_unnoticed_errors_replay_as_they_were_made() {
-    let project = workspace("0.1.0-recordings");
+    let project = workspace(RECORDINGS);
     for variables in [
         "",
         "SHOP_API_KEY=made-up-key-1",
@@ -266,7 +352,7 @@ fn recordings_with_credentials_and_unnoticed_errors_replay_as_they_were_made() {
 
 #[test]
 fn a_recording_of_an_agent_with_every_operation_outlives_new_operations() {
-    let project = workspace("0.1.0-operations");
+    let project = workspace(OPERATIONS);
     assert_eq!(project.json(0, &["test", "--replay"])["passed"], 1);
     // An edit to the list is still noticed.
     let listed = project.read("agents/builder.md");
@@ -276,7 +362,7 @@ fn a_recording_of_an_agent_with_every_operation_outlives_new_operations() {
 
 #[test]
 fn recordings_of_the_first_default_model_replay_and_need_no_refresh() {
-    let project = workspace("0.1.0-default-model");
+    let project = workspace(DEFAULT_MODEL);
     let path = "recordings/support/looks-the-invoice-up.json";
     let recording = project.read(path);
     assert!(recording.contains("SmolLM2-1.7B"));
