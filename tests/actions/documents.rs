@@ -127,10 +127,7 @@ fn each_kind_of_file_and_of_script_is_found_with_its_place() {
 fn the_index_follows_the_files_and_is_made_anew_if_it_is_damaged() {
     let project = library();
     assert_eq!(find(&project, "postage").as_array().unwrap().len(), 1);
-    project.write(
-        "docs/policy.md",
-        project.read("docs/policy.md").replace("postage", "freight"),
-    );
+    project.edit("docs/policy.md", "postage", "freight");
     project.write("docs/new.md", "Postage is free.");
     assert_eq!(
         column(&find(&project, "postage"), "file"),

@@ -72,12 +72,7 @@ fn cases_replay_with_no_database_program_or_variable() {
         std::fs::remove_file(project.path(file)).unwrap();
     }
     assert_eq!(project.json(0, &["test", "--replay"])["passed"], 7);
-    project.write(
-        "tools/totals.yaml",
-        project
-            .read("tools/totals.yaml")
-            .replace("customer =", "customer <>"),
-    );
+    project.edit("tools/totals.yaml", "customer =", "customer <>");
     assert_has(
         &project.json(1, &["test", "--replay"])["cases"][0]["failures"],
         &["customer <>"],

@@ -53,10 +53,7 @@ fn a_call_keeps_the_price_that_held_then() {
     let model = Server::replying([says("A")]);
     let project = workspace(&model, PRICE);
     ask(&project, 0);
-    project.write(
-        "tm.yaml",
-        project.read("tm.yaml").replace("input: 1,", "input: 101,"),
-    );
+    project.edit("tm.yaml", "input: 1,", "input: 101,");
     assert_eq!(ask(&project, 0)["cost"].as_f64(), Some(0.00102));
     assert_eq!(usage(&project, "model")[0]["cost"].as_f64(), Some(0.00104));
 }

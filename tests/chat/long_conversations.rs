@@ -211,7 +211,7 @@ fn one_long_job_is_summarised_and_keeps_its_request() {
 fn the_window_comes_with_an_imported_price() {
     let model = limited_model();
     let project = workspace_for(&model, "");
-    project.write("tm.yaml", project.read("tm.yaml").replace("mock", "openai"));
+    project.edit("tm.yaml", "mock", "openai");
     let entry = json!({"litellm_provider": "openai", "mode": "chat", "max_input_tokens": 4000, "input_cost_per_token": 0, "output_cost_per_token": 0});
     project.write("catalogue.json", json!({"small-1": entry}).to_string());
     project.tm(&["prices", "import", "catalogue.json"]).exits(0);

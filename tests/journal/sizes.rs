@@ -56,10 +56,7 @@ fn recordings_share_a_long_prompt_and_their_tools() {
     let shop = Shop::new();
     let project = &shop.project;
     let long = "Works ".repeat(200);
-    project.write(
-        "tools/put.yaml",
-        project.read("tools/put.yaml").replace("Works", &long),
-    );
+    project.edit("tools/put.yaml", "Works", &long);
     let agent = project.read("agents/clerk.md") + &"\nBe kind.".repeat(200);
     let case = |n| json!({"name": format!("case {n}"), "input": [json!([[["read", n]]]).to_string(), "[]"], "expect": {"calls": [{"tool": "read"}]}});
     let cases = json!({"agent": "clerk", "cases": [case(1), case(2)]});

@@ -77,7 +77,7 @@ fn each_change_to_the_program_is_a_miss() {
     ];
     for (from, to, words) in changes {
         setup.project.write("agent.py", AGENT);
-        setup.edit("agent.py", from, to);
+        setup.project.edit("agent.py", from, to);
         assert_has(&setup.replay(1), words);
     }
 }
@@ -86,7 +86,9 @@ fn each_change_to_the_program_is_a_miss() {
 #[ignore = "checks/programs runs it"]
 fn a_refresh_asks_only_for_what_changed() {
     let setup = recorded(BY_SERVICE);
-    setup.edit("agent.py", "about invoices", "about bills");
+    setup
+        .project
+        .edit("agent.py", "about invoices", "about bills");
     setup.tm(&["test", "--refresh"]).exits(0);
     assert_eq!((setup.sent().len(), setup.model.requests().len()), (1, 6));
     setup.replay(0);
@@ -96,7 +98,7 @@ fn a_refresh_asks_only_for_what_changed() {
 #[ignore = "checks/programs runs it"]
 fn a_miss_suggests_the_mask_that_mends_it() {
     let setup = Setup::new(BY_SERVICE);
-    setup.edit(
+    setup.project.edit(
         "agent.py",
         "PROMPT = \"",
         "import datetime, uuid\nPROMPT = f\"{uuid.uuid4()} {datetime.datetime.now()} ",
@@ -115,7 +117,9 @@ fn a_miss_suggests_the_mask_that_mends_it() {
     ));
     setup.tm(&["test", "--record"]).exits(0);
     setup.replay(0);
-    setup.edit("agent.py", "about invoices", "about bills");
+    setup
+        .project
+        .edit("agent.py", "about invoices", "about bills");
     assert!(!setup.replay(1).contains("mask:"));
 }
 
@@ -246,7 +250,7 @@ fn an_expectation_on_the_unseen_is_an_error() {
         assert_has(&setup.json(code, &["test", "--live"]).to_string(), &[words]);
     }
     setup.case("input: hi, expect: {only_calls: []}");
-    setup.edit(
+    setup.project.edit(
         "agent.py",
         "for name in TOOLS]",
         "for name in TOOLS] + [{'type': 'web_search'}]",
@@ -264,12 +268,14 @@ fn an_expectation_on_the_unseen_is_an_error() {
 fn a_simulated_user_talks_to_a_program_that_is_given_the_conversation() {
     let setup = Setup::new(BY_SERVICE)
         .script("said = json.loads(sys.argv[1])\nprint(answer(said), [it['role'] for it in said])");
-    setup.edit("agents/support.md", "{{ input }}", "{{ messages }}");
+    setup
+        .project
+        .edit("agents/support.md", "{{ input }}", "{{ messages }}");
     let user = toolmill_testkit::Server::replying([
         toolmill_testkit::model::says("getInvoice 7"),
         toolmill_testkit::model::calls(&[("end_conversation", json!({}))]),
     ]);
-    setup.edit("tm.yaml", "providers:\n", &format!("presets:\n  default: {{provider: user, model: u, stream: false}}\nproviders:\n  user: {{kind: openai-chat, base_url: '{}'}}\n", user.url));
+    setup.project.edit("tm.yaml", "providers:\n", &format!("presets:\n  default: {{provider: user, model: u, stream: false}}\nproviders:\n  user: {{kind: openai-chat, base_url: '{}'}}\n", user.url));
     setup.case("input: hello, simulate: {goal: Ask about 7}, expect: {calls: [{tool: getInvoice}], contains: \"['user', 'assistant', 'user']\"}");
     setup.tm(&["test", "--record"]).exits(0);
     setup.replay(0);
@@ -302,7 +308,7 @@ fn a_baseline_runs_the_code_of_its_commit() {
     let setup = Setup::new(BY_SERVICE);
     setup.project.write("node_modules/needed", "");
     setup.project.write(".gitignore", "node_modules\n.tm\n");
-    setup.edit(
+    setup.project.edit(
         "agent.py",
         "PROMPT =",
         "open('node_modules/needed')\nPROMPT =",
@@ -315,14 +321,16 @@ fn a_baseline_runs_the_code_of_its_commit() {
         .current_dir(setup.project.root())
         .status();
     assert!(git.unwrap().success());
-    setup.edit("agent.py", "about invoices", "about bills");
+    setup
+        .project
+        .edit("agent.py", "about invoices", "about bills");
     assert_eq!(
         setup.json(1, &["test", "--baseline", "HEAD"])["baseline"]["broke"],
         json!(["one"])
     );
 
     setup.project.write("agent.py", AGENT);
-    setup.edit(
+    setup.project.edit(
         "agent.py",
         "{\"invoice\": id}",
         "{\"invoice\": id, \"all\": True}",
@@ -349,7 +357,7 @@ fn expecting_nothing_is_an_error_where_something_may_have_gone_unseen() {
     setup.case("input: refund 7, expect: {requests: []}");
     assert_has(&setup.tm(&["test"]).exits(1).stdout, &["under `allow`"]);
     setup.case("input: hi, expect: {calls: []}");
-    setup.edit("agent.py", ", \"tools\": tools", "");
+    setup.project.edit("agent.py", ", \"tools\": tools", "");
     assert_has(
         &setup.tm(&["test"]).exits(1).stdout,
         &["offered its model no function"],

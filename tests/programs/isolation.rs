@@ -17,7 +17,7 @@ fn bypassing(more: &str) -> Setup {
         setup.api.port
     );
     let setup = setup.script(&code);
-    setup.edit(
+    setup.project.edit(
         "agents/support.md",
         "command:",
         &(more.replace("PORT", &setup.api.port.to_string()) + "command:"),
@@ -113,7 +113,7 @@ fn an_allowed_address_is_reached_directly_and_through_the_proxy() {
 #[ignore = "checks/programs runs it"]
 fn an_allowed_host_may_be_a_name_or_another_address() {
     let setup = Setup::new(BY_SERVICE).script("import socket\nfor host in 'db.test', '192.0.2.7':\n    print(socket.create_connection((host, 5432)).recv(9))");
-    setup.edit(
+    setup.project.edit(
         "agents/support.md",
         "command:",
         "allow: ['db.test:5432', '192.0.2.7:5432'], command:",
@@ -148,7 +148,7 @@ fn a_unix_socket_is_out_of_reach_unless_it_is_allowed() {
     let path = setup.project.path("db.sock");
     let _database = UnixListener::bind(&path).unwrap();
     assert_has(&setup.tm(&DRY_RUN).exits(1).stderr, &["Connection refused"]);
-    setup.edit(
+    setup.project.edit(
         "agents/support.md",
         "command:",
         &format!("allow: ['{}'], command:", path.display()),

@@ -186,7 +186,7 @@ fn embeddings_are_recorded_reads_and_uploads_are_writes() {
 fn a_provider_that_the_code_names_is_reached_through_the_proxy() {
     let setup = Setup::new("command: [python3, agent.py, '{{ input }}'], provider: other");
     let other = Server::replying([model::says("from the other")]);
-    setup.edit(
+    setup.project.edit(
         "tm.yaml",
         "providers:\n",
         &format!(
@@ -195,7 +195,7 @@ fn a_provider_that_the_code_names_is_reached_through_the_proxy() {
         ),
     );
     // The gateway answers for this host itself, so no connection to it is made.
-    setup.edit(
+    setup.project.edit(
         "agent.py",
         "os.environ[\"OPENAI_BASE_URL\"]",
         "'https://api.openai.com/v1'",
@@ -218,7 +218,9 @@ fn a_provider_that_the_code_names_is_reached_through_the_proxy() {
 #[ignore = "checks/programs runs it"]
 fn budgets_and_the_turn_limit_stop_a_program() {
     let setup = Setup::new(BY_SERVICE).script("while True:\n    try: answer([{'role': 'user', 'content': 'hi'}])\n    except Exception: pass");
-    setup.edit("agents/support.md", "program:", "max_turns: 2\nprogram:");
+    setup
+        .project
+        .edit("agents/support.md", "program:", "max_turns: 2\nprogram:");
     assert_has(
         &setup.json(1, &["test-chat", "support", "hi"])["error"],
         &["limit of 2 model calls"],
@@ -228,7 +230,7 @@ fn budgets_and_the_turn_limit_stop_a_program() {
         &setup.json(2, &["test-chat", "support", "hi"])["error"],
         &["`period` is missing"],
     );
-    setup.edit(
+    setup.project.edit(
         "tm.yaml",
         "tokens: 40",
         "tokens: 40, scope: workspace, period: day",
@@ -244,7 +246,7 @@ fn budgets_and_the_turn_limit_stop_a_program() {
 #[ignore = "checks/programs runs it"]
 fn a_dry_run_lets_no_provider_call_an_mcp_server() {
     let setup = Setup::new(BY_SERVICE);
-    setup.edit(
+    setup.project.edit(
         "agent.py",
         "for name in TOOLS]",
         "for name in TOOLS] + [{'type': 'mcp'}]",

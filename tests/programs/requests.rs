@@ -79,7 +79,7 @@ fn a_post_that_only_reads_is_sent_in_a_dry_run() {
     setup
         .project
         .write("other", format!("{}/search", setup.api.url));
-    setup.edit(
+    setup.project.edit(
         "agents/support.md",
         "command:",
         "reads: [POST billing/search], command:",

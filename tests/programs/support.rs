@@ -103,8 +103,7 @@ impl Setup {
     }
 
     pub fn settings(&self, more: &str) {
-        self.project
-            .write("tm.yaml", self.project.read("tm.yaml") + more);
+        self.project.append("tm.yaml", more);
     }
 
     /// Writes one case with these fields.
@@ -113,12 +112,6 @@ impl Setup {
             "tests/t.yaml",
             format!("agent: support\ncases:\n  - {{name: one, {fields}}}\n"),
         );
-    }
-
-    pub fn edit(&self, path: &str, from: &str, to: &str) {
-        let text = self.project.read(path);
-        assert!(text.contains(from), "{from}");
-        self.project.write(path, text.replace(from, to));
     }
 
     /// `tm` with no key and no address.

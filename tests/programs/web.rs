@@ -53,7 +53,7 @@ fn a_service_that_fails_says_why() {
         }
     };
     fails("crash", &["out of luck"]);
-    setup.edit("agents/support.md", ".reply", ".answer");
+    setup.project.edit("agents/support.md", ".reply", ".answer");
     fails("hi", &["`answer` gave null", "\"reply\""]);
     setup.project.write("service.py", "import no_such_module");
     fails("hi", &["exited with 1", "no_such_module"]);
@@ -63,7 +63,7 @@ fn a_service_that_fails_says_why() {
 #[ignore = "checks/programs runs it"]
 fn a_write_just_after_the_reply_belongs_to_its_turn() {
     let setup = service();
-    setup.edit("service.py", "        self.send_response(200)", "        import agent, threading\n        threading.Timer(0.01, agent.refund, ['9']).start()\n        self.send_response(200)");
+    setup.project.edit("service.py", "        self.send_response(200)", "        import agent, threading\n        threading.Timer(0.01, agent.refund, ['9']).start()\n        self.send_response(200)");
     setup.case("input: hi, expect: {requests: [{path: /refunds}]}");
     setup.tm(&["test"]).exits(0);
 }

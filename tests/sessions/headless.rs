@@ -74,12 +74,7 @@ fn a_run_reports_its_answer_calls_and_usage_and_is_booked() {
 #[test]
 fn claude_is_found_on_the_path_and_gets_its_documented_flags() {
     let (project, _api) = with_claude("");
-    project.write(
-        "tm.yaml",
-        project
-            .read("tm.yaml")
-            .replace("  claude: {command: ./bin/claude}\n", ""),
-    );
+    project.edit("tm.yaml", "  claude: {command: ./bin/claude}\n", "");
     let mut command = project.command(&["test-chat", "clerk", "Is it paid?"]);
     Output::of(command.env("PATH", project.path("bin")), "").exits(0);
     let args = &starts(&project)[0].args;
@@ -106,10 +101,7 @@ fn a_user_is_one_segment_of_a_clis_gateway_and_never_its_host() {
     let given_to_cli = |base_url: &str, user: &str, code| {
         let (project, _api) = with_claude("");
         let gateway = format!("./bin/claude, base_url: '{base_url}'");
-        project.write(
-            "tm.yaml",
-            project.read("tm.yaml").replace("./bin/claude", &gateway),
-        );
+        project.edit("tm.yaml", "./bin/claude", &gateway);
         project.write(".env", "SCHEME=http");
         project.json(code, &["test-chat", "clerk", "Hi", "--user", user]);
         assert_eq!(starts(&project).is_empty(), code != 0);

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::json;
 use toolmill_testkit::{Project, Server, assert_has, model};
 
-use crate::support::{column, edit, failures, files_in};
+use crate::support::{column, failures, files_in};
 
 fn files() -> BTreeMap<String, String> {
     files_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/billing"))
@@ -69,7 +69,7 @@ fn breaking_a_mapping_the_prompt_or_a_hook_points_at_the_cause() {
         ),
     ] {
         let project = copy();
-        edit(&project, file, from, to);
+        project.edit(file, from, to);
         assert_has(&failures(&project.json(1, &["test"])), &parts);
     }
 }

@@ -121,10 +121,7 @@ fn cookies_signatures_and_secrets_that_are_also_data_replay() {
         "{name: a, args: {id: INV-2026-000000123}, expect: {snapshot: true}}",
     );
     let signed = "sign: 'return {k: JSON.parse(ctx.secrets.SA).key}', headers: {n: '{{ env.N | int }}'}, path:";
-    project.write(
-        "tools/get.yaml",
-        project.read("tools/get.yaml").replace("path:", signed),
-    );
+    project.edit("tools/get.yaml", "path:", signed);
     project.write(
         ".env",
         format!("URL={}\nN=1\nSA='{{\"key\": \"k\"}}'", api.url),

@@ -151,15 +151,6 @@ impl Shop {
         self.write(&format!("tools/{name}.yaml"), tool.to_string());
     }
 
-    pub fn append(&self, path: &str, text: &str) {
-        self.write(path, self.read(path) + text);
-    }
-
-    #[track_caller]
-    pub fn edit(&self, path: &str, from: &str, to: &str) {
-        edit(self, path, from, to);
-    }
-
     #[track_caller]
     pub fn passes(&self, flags: &[&str]) -> Value {
         self.json(0, &[&["test"], flags].concat())
@@ -213,13 +204,6 @@ impl Shop {
             .env("HOME", self.root());
         Output::of(shell.env("HF_HUB_OFFLINE", "1"), "")
     }
-}
-
-#[track_caller]
-pub fn edit(project: &Project, path: &str, from: &str, to: &str) {
-    let text = project.read(path);
-    assert!(text.contains(from), "{path} lacks {from:?}:\n{text}");
-    project.write(path, text.replace(from, to));
 }
 
 /// A case of the clerk's.

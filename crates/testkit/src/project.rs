@@ -46,6 +46,18 @@ impl Project {
         std::fs::read_to_string(self.path(path)).unwrap()
     }
 
+    pub fn append(&self, path: &str, text: &str) {
+        self.write(path, self.read(path) + text);
+    }
+
+    /// Replaces each `from` in a file. It fails if there is none, or a test could pass for nothing.
+    #[track_caller]
+    pub fn edit(&self, path: &str, from: &str, to: &str) {
+        let text = self.read(path);
+        assert!(text.contains(from), "{path} lacks {from:?}:\n{text}");
+        self.write(path, text.replace(from, to));
+    }
+
     pub fn root(&self) -> &Path {
         self.folder.path()
     }
