@@ -51,3 +51,23 @@ fn the_schema_of_the_settings_requires_no_key() {
     let schema = Project::empty().json(0, &["schema", "settings"]);
     assert_fits(&json!({}), &schema, "an empty tm.yaml");
 }
+
+#[test]
+fn the_schemas_forbid_the_keys_that_the_reader_refuses() {
+    let forbidden = |schema: &serde_json::Value| {
+        let properties = schema["properties"].as_object().unwrap().iter();
+        let marked = properties.filter(|(_, property)| property["not"] == json!({}));
+        let mut keys = Vec::from_iter(marked.map(|(key, _)| key.as_str()));
+        keys.sort_unstable();
+        keys.join(" ")
+    };
+    let [agent, tool, test] =
+        ["agent", "tool", "test"].map(|kind| Project::empty().json(0, &["schema", kind]));
+    let request = &agent["properties"]["program"]["properties"]["request"];
+    assert_eq!(forbidden(request), "auth error_when retries service sign");
+    assert_eq!(forbidden(&tool["properties"]["request"]), "");
+    let case = &test["properties"]["cases"]["items"]["properties"];
+    let turn = &case["input"]["items"]["properties"];
+    assert_eq!(forbidden(&turn["expect"]), "error snapshot");
+    assert_eq!(forbidden(&case["expect"]), "");
+}

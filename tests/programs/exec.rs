@@ -344,3 +344,19 @@ fn ids_stay_visible_and_passwords_that_were_never_sent_stay_out_of_files() {
     );
     assert!(!kept.contains("ebra9"), "{kept}");
 }
+
+#[test]
+#[ignore = "checks/programs runs it"]
+fn code_that_reaches_the_model_is_not_saved_as_the_input() {
+    let setup = Setup::new(BY_SERVICE);
+    let code = "import json, os, sys, urllib.request as web
+body = dict(model='small-1', messages=[dict(role='user', content=sys.orig_argv[2])])
+url = os.environ['OPENAI_BASE_URL'] + '/chat/completions'
+web.urlopen(web.Request(url, json.dumps(body).encode(), {'content-type': 'application/json'}))
+print('asked')";
+    let reply = saved(&setup, &["--", "python3", "-uc", code]);
+    assert_eq!(reply["replays"], true, "{reply}");
+    let agent = setup.project.read("agents/python3.md");
+    assert!(!agent.contains("{{ input }}"), "{agent}");
+    setup.tm(&["check"]).exits(0);
+}

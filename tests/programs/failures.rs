@@ -121,3 +121,57 @@ fn mistakes_in_the_file_are_named() {
         );
     }
 }
+
+#[test]
+fn a_callers_text_never_runs_as_code() {
+    let setup = Setup::new(BY_SERVICE);
+    for (program, words) in [
+        (
+            "command: [sh, -c, 'echo {{ input }}']",
+            r#"sh, "{{ input }}"]"#,
+        ),
+        (
+            "command: [env, bash, -lc, '{{ messages }}']",
+            "would run as code",
+        ),
+        ("command: [node, '--eval={{ input }}']", "would run as code"),
+        ("command: [a, '--{{ input }}']", "would choose the option"),
+        (
+            "start: [sh, -c, 'a {{ port }} {{ user.id }}'], request: {path: /}",
+            r#"sh, "{{ user.id }}"]"#,
+        ),
+    ] {
+        setup.program(program);
+        let output = setup.tm(&["check"]).exits(2);
+        assert_has(&(output.stdout + &output.stderr), &[words]);
+        setup.tm(&["test-chat", "support", "hi"]).exits(2);
+    }
+    setup.program("start: [sh, -c, 'a {{ port }}'], request: {path: /}");
+    setup.tm(&["check"]).exits(0);
+    setup.program(r#"command: [sh, -c, 'echo "$1"', sh, '{{ input }}']"#);
+    let output = setup.tm(&["test-chat", "support", "it's $HOME"]).exits(0);
+    assert_eq!(output.stdout, "it's $HOME\n");
+}
+
+#[test]
+fn only_dashes_right_before_a_message_let_it_look_like_an_option() {
+    let setup = Setup::new("command: [env, '--', sh, show.sh, '{{ input }}']");
+    setup.project.write("show.sh", r#"echo "$@""#);
+    let chat = || setup.tm(&["test-chat", "support", "--", "--all"]);
+    assert_has(&chat().exits(2).stderr, &["for an option"]);
+    setup.program("command: [env, '--', sh, show.sh, '--', '{{ input }}']");
+    assert_eq!(chat().exits(0).stdout, "-- --all\n");
+}
+
+#[test]
+fn a_program_is_given_no_variable_of_tms_own() {
+    for keys in ["env: {TM_TOKEN: x}", "services: {TM_TOKEN: billing}"] {
+        let output = Setup::new(&format!("command: [a], {keys}"))
+            .tm(&["check"])
+            .exits(2);
+        assert_has(
+            &(output.stdout + &output.stderr),
+            &["TM_TOKEN is Toolmill's own credential"],
+        );
+    }
+}

@@ -143,7 +143,6 @@ fn a_judge_passes_fails_or_gives_no_grade() {
         [{"judge": "It is polite"}, ""],
         [{"judge": "It is long"}, "judge: It is too curt.\n  rubric: It is long"],
         [{"judge": "It is a muddle"}, "neither PASS nor FAIL"],
-        [{"judge": "It is polite", "judge_preset": "absent"}, "absent"],
     ]);
     judged(&Shop::new(), &asks("hello", json!({})), rows);
 }

@@ -38,6 +38,7 @@ fn a_misspelt_or_empty_expectation_cannot_pass() {
         ("expect: {snapshot: false}", "has no expectation"),
         ("expect: {result: {}}", "has no expectation"),
         ("expect: {judge_preset: default}", "has no expectation"),
+        ("expect: {judge: a, judge_preset: x}", "no preset `x`"),
         ("expect: {contains: a, judge: ' '}", "empty text"),
         ("expect: {schema: {}}", "empty schema"),
         ("expect: {schema: {requierd: [id]}}", "requierd"),

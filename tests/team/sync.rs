@@ -251,3 +251,36 @@ fn a_database_url_stays_here_if_it_has_a_password() {
         assert_eq!(output.stderr.contains("the value of a secret"), code == 2);
     }
 }
+
+#[test]
+fn every_file_that_a_case_attaches_is_published() {
+    let cases = "agent: clerk
+cases:
+  - name: earlier
+    input: [{say: x, earlier: [{role: user, text: y, files: [assets/a.pdf]}]}]
+    expect: {error: false}
+  - name: cell
+    data: cells.csv
+    input: [{say: x, files: ['{{ row.file }}']}]
+    expect: {error: false}
+  - name: message
+    data: ../assets/messages.jsonl
+    input: '{{ row.message }}'
+    expect: {error: false}
+";
+    let row = json!({"message": {"say": "x", "files": "assets/c.pdf"}});
+    let project = Project::new("")
+        .with("agents/clerk.md", "You are the clerk.")
+        .with("tests/t.yaml", cases)
+        .with("tests/cells.csv", "file\nassets/b.pdf\n")
+        .with("assets/messages.jsonl", row.to_string());
+    for name in ["a", "b", "c", "unused"] {
+        project.write(&format!("assets/{name}.pdf"), "%PDF-1.4\n");
+    }
+    let listed = project.tm(&["sync", "--dry-run"]).exits(0).stdout;
+    assert_has(
+        &listed,
+        &["+ assets/a.pdf", "+ assets/b.pdf", "+ assets/c.pdf"],
+    );
+    assert!(!listed.contains("unused"), "{listed}");
+}

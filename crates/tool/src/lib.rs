@@ -26,6 +26,7 @@ mod recording;
 mod scope;
 mod send;
 mod served;
+mod texts;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -58,12 +58,8 @@ impl Agent {
         let prompt = Template::parse(&unix_line_ends(text.trim()))
             .map_err(|error| format!("The prompt has a bad placeholder: {error}. Correct it."))?;
         let own = || self.prompt.iter().flat_map(Template::expressions);
-        let is_new = |source: &&str| !own().any(|it| it.source().trim() == *source);
-        if let Some(added) = prompt
-            .expressions()
-            .map(|it| it.source().trim())
-            .find(is_new)
-        {
+        let is_new = |source: &&str| !own().any(|it| it.source() == *source);
+        if let Some(added) = prompt.expressions().map(|it| it.source()).find(is_new) {
             return Err(format!(
                 "The prompt adds the placeholder {{{{ {} }}}}, which only an edit to {} can. Leave it out.",
                 excerpt(added, 100),

@@ -1,15 +1,18 @@
 //! Every problem of a workspace in one pass, also those that would not stop a definition loading.
 
+use std::path::PathBuf;
+
 use serde_json::Map;
 
 use crate::json::child;
 use crate::problem::suggest;
 use crate::reader::Reader;
+use crate::section::Section;
 use crate::template::{PlaceholderUse, placeholder_in_host};
 use crate::workspace::{Definition, Definitions};
 use crate::{
-    Agent, Fake, LoadError, Problem, Settings, Target, Task, TaskWork, Tool, Workspace,
-    grants_tool, matches_tool, server_of,
+    Agent, Problem, Settings, Target, Task, TaskWork, Tool, Workspace, grants_tool, matches_tool,
+    server_of,
 };
 
 /// What `tm check` found, and how many definitions it read.
@@ -40,10 +43,10 @@ impl Workspace {
     ) -> CheckReport {
         let mut problems = self.variables().problems.clone();
         self.check_settings(&mut problems);
-        let tools = self.check_definitions(&self.tools, &mut problems, |tool, reader| {
+        let tools = self.check_definitions(&self.tools, &[], &mut problems, |tool, reader| {
             self.check_tool(tool, reader);
         });
-        let agents = self.check_definitions(&self.agents, &mut problems, |agent, reader| {
+        let agents = self.check_definitions(&self.agents, &[], &mut problems, |agent, reader| {
             self.check_model(agent, reader);
             self.check_tools_and_skills(agent, reader, other_tools);
             for finding in examine(agent) {
@@ -54,8 +57,8 @@ impl Workspace {
                 }
             }
         });
-        let skills = self.check_definitions(&self.skills, &mut problems, |_, _| {});
-        self.check_definitions(&self.tasks, &mut problems, |task, reader| {
+        let skills = self.check_definitions(&self.skills, &[], &mut problems, |_, _| {});
+        self.check_definitions(&self.tasks, &[], &mut problems, |task, reader| {
             self.check_task(task, reader, other_tools);
         });
         self.check_approvals(&mut problems, other_tools);
@@ -71,7 +74,7 @@ impl Workspace {
     }
 
     /// Whether a tool may match `pattern`. Only a running server can say which tools it has.
-    fn may_have_tool(&self, pattern: &str, other_tools: &[String]) -> bool {
+    pub(crate) fn may_have_tool(&self, pattern: &str, other_tools: &[String]) -> bool {
         let servers = self.settings().mcp_server_names();
         let mut known = self
             .tool_names()
@@ -126,23 +129,10 @@ impl Workspace {
     /// Checks the files under fakes/, but for those that hold the state of a fake.
     fn check_fakes(&self, problems: &mut Vec<Problem>) {
         let listing = self.fakes.listing(self.root());
-        problems.extend(listing.problems.iter().cloned());
         let states = listing
             .definitions()
             .filter_map(|(_, path)| self.state_file_of(path));
-        let states = Vec::from_iter(states);
-        for (name, paths) in listing.index() {
-            problems.extend(self.fakes.clash(name, paths));
-            for path in paths
-                .iter()
-                .filter(|it| !states.iter().any(|state| state == *it))
-            {
-                match Fake::load(self, name, path) {
-                    Ok((_, reader)) => problems.extend(reader.problems().cloned()),
-                    Err(problem) => problems.push(problem),
-                }
-            }
-        }
+        self.check_definitions(&self.fakes, &Vec::from_iter(states), problems, |_, _| {});
     }
 
     fn check_settings(&self, problems: &mut Vec<Problem>) {
@@ -159,6 +149,7 @@ impl Workspace {
     fn check_definitions<T: Definition>(
         &self,
         definitions: &Definitions<T>,
+        skipped: &[PathBuf],
         problems: &mut Vec<Problem>,
         examine: impl Fn(&T, &mut Reader),
     ) -> usize {
@@ -166,7 +157,10 @@ impl Workspace {
         problems.extend(listing.problems.iter().cloned());
         for (name, paths) in listing.index() {
             problems.extend(definitions.clash(name, paths));
-            for path in paths {
+            for path in paths
+                .iter()
+                .filter(|it| !skipped.iter().any(|other| other == *it))
+            {
                 match T::load(self, name, path) {
                     Ok((definition, mut reader)) => {
                         examine(&definition, &mut reader);
@@ -260,11 +254,8 @@ impl Workspace {
         if settings.usable().is_err() {
             return;
         }
-        if let Some(preset) = &agent.model.preset
-            && let Err(LoadError::NotFound(_)) = settings.preset(preset)
-        {
-            let help = "Add it under `presets` in tm.yaml.";
-            reader.unknown("/preset", ("preset", preset), settings.preset_names(), help);
+        if let Some(preset) = &agent.model.preset {
+            settings.check_named(reader, "/preset", Section::Presets, preset);
         }
         if let Some(provider) = &agent.model.provider
             && let Some((key, message, help)) =

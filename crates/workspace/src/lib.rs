@@ -35,6 +35,7 @@ mod request;
 mod route_pattern;
 mod schedule;
 mod schema;
+mod section;
 mod service;
 mod settings;
 mod shape;
@@ -48,7 +49,7 @@ mod yaml;
 
 pub use action::{
     Action, CommandLine, CommandPart, Database, DocumentSearch, SqlQuery, SqlSource, Statement,
-    documents_in, has_password,
+    documents_in, expects_code, has_password,
 };
 pub use agent::{Agent, ModelChoice, agent_file_stem, is_agent_key, matches_tool};
 pub use approval::{ApprovalRule, Decider, Notification};

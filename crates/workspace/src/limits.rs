@@ -177,11 +177,9 @@ const TIME_UNITS: [(&str, f64); 7] = [
 
 fn long_duration(reader: &mut Reader, pointer: &str, amount: &Amount) -> Option<Duration> {
     let seconds = amount.in_units(&TIME_UNITS, 365.0 * 86_400.0);
-    if seconds.is_none() {
-        let message = "this is not a time above 0 and up to 365d";
-        reader.error(pointer, message, "Write one like 15m, 12h or 7d.");
-    }
-    seconds.map(Duration::from_secs_f64)
+    let time = seconds.map(Duration::from_secs_f64);
+    let message = "this is not a time above 0 and up to 365d";
+    reader.or_error(pointer, time, message, "Write one like 15m, 12h or 7d.")
 }
 
 pub(crate) fn duration(
@@ -190,14 +188,9 @@ pub(crate) fn duration(
     amount: Option<Amount>,
 ) -> Option<Duration> {
     let seconds = amount?.in_units(&TIME_UNITS, 86_400.0);
-    if seconds.is_none() {
-        reader.error(
-            pointer,
-            "this is not a time above 0 and up to 24h",
-            "Write one like 500ms, 30s or 2m.",
-        );
-    }
-    seconds.map(Duration::from_secs_f64)
+    let time = seconds.map(Duration::from_secs_f64);
+    let message = "this is not a time above 0 and up to 24h";
+    reader.or_error(pointer, time, message, "Write one like 500ms, 30s or 2m.")
 }
 
 /// Parses an age such as `30d`, `1.5d` or `1h 30m`. The unit is required: a bare 30, meant as days,
@@ -225,14 +218,8 @@ pub fn parse_retention(text: &str) -> Option<Duration> {
 
 fn age(reader: &mut Reader, pointer: &str, amount: Option<Amount>) -> Option<Duration> {
     let age = parse_retention(&toolmill_text::plain_text(&amount?.0));
-    if age.is_none() {
-        reader.error(
-            pointer,
-            "this is not an age",
-            "Write one like 90min, 12h or 30d: a bare `m` could mean minutes or months.",
-        );
-    }
-    age
+    let help = "Write one like 90min, 12h or 30d: a bare `m` could mean minutes or months.";
+    reader.or_error(pointer, age, "this is not an age", help)
 }
 
 fn size(reader: &mut Reader, pointer: &str, amount: Option<Amount>) -> Option<u64> {
@@ -248,12 +235,7 @@ fn size(reader: &mut Reader, pointer: &str, amount: Option<Amount>) -> Option<u6
         ("gib", KIB * KIB * KIB),
     ];
     let bytes = amount?.in_units(&units, 1e12);
-    if bytes.is_none() {
-        reader.error(
-            pointer,
-            "this is not a size above 0",
-            "Write one like 64KiB or 32MiB.",
-        );
-    }
-    bytes.map(|bytes| bytes.ceil() as u64)
+    let size = bytes.map(|bytes| bytes.ceil() as u64);
+    let help = "Write one like 64KiB or 32MiB.";
+    reader.or_error(pointer, size, "this is not a size above 0", help)
 }

@@ -11,7 +11,6 @@ use crate::auth::AuthFile;
 use crate::json::child;
 use crate::limits::{Amount, duration};
 use crate::reader::Reader;
-use crate::template::reserved_objection;
 use crate::{Auth, Templated, is_made_of, matches_tool};
 
 /// What follows `<server>__` in the names of the tools that read a server's resources and prompts.
@@ -182,7 +181,7 @@ impl McpServerFile {
     }
 
     fn check_command(&self, reader: &mut Reader, at: &str) -> Option<McpAccess> {
-        let env = variables(reader, &child(at, "env"), self.env.clone());
+        let env = reader.variables(&child(at, "env"), self.env.clone());
         let help = "Add the program to start, or a `url`.";
         let command = self.command.as_ref().filter(|text| !text.trim().is_empty());
         let command = reader.require(at, "command", command, help);
@@ -257,22 +256,4 @@ fn shell_variable(text: &str) -> Option<&str> {
         let name = inside.trim_start_matches("input:").split(':').next()?;
         (!name.is_empty() && is_made_of(name, "_")).then_some(name)
     })
-}
-
-pub(crate) fn variables(
-    reader: &mut Reader,
-    at: &str,
-    written: IndexMap<String, String>,
-) -> IndexMap<String, Templated> {
-    for name in written.keys() {
-        if name.is_empty() || name.contains(['=', '\0']) {
-            let message = format!("`{name}` is not a variable's name");
-            reader.key_error(&child(at, name), message, "Write NAME: value.");
-        } else if reserved_objection(name).is_some() {
-            let message = format!("{name} is Toolmill's own credential, which no program is given");
-            reader.key_error(&child(at, name), message, "Remove it.");
-        }
-    }
-    let entries = written.into_iter().map(|(name, text)| (name, text.into()));
-    reader.templated_map(at, entries)
 }

@@ -10,15 +10,15 @@ use serde::Deserialize;
 use toolmill_script::Reference;
 use toolmill_text::plain_text;
 
+use crate::action::check_word;
 use crate::hook::check_jq;
 use crate::json::child;
 use crate::limits::{Amount, duration};
 use crate::reader::Reader;
 use crate::request::{RequestFile, written};
-use crate::template::SETTINGS_ROOTS;
-use crate::{
-    LoadError, ProviderKind, RequestTemplate, RoutePattern, Templated, Workspace, is_made_of,
-};
+use crate::schema::forbid;
+use crate::section::Section;
+use crate::{ProviderKind, RequestTemplate, RoutePattern, Templated, Workspace, is_made_of};
 
 const AT: &str = "/program";
 const COMMAND_ROOTS: &[&str] = &["input", "messages", "vars", "env", "secrets", "user"];
@@ -108,6 +108,7 @@ pub(crate) struct ProgramFile {
     /// In place of `command`: the program and arguments that start a web service on `{{ port }}`. The service runs for one conversation.
     start: Option<Vec<String>>,
     /// With `start`: the request to send for each message. Its placeholders read `{{ input }}` or `{{ messages }}`.
+    #[schemars(transform = forbid(&["service", "auth", "sign", "retries", "error_when"]))]
     request: Option<RequestFile>,
     /// With `start`: a jq filter that takes the answer from the response. Default: the whole body.
     answer: Option<String>,
@@ -162,13 +163,11 @@ impl ProgramFile {
             "Add the program and its arguments, such as [python3, agent.py, \"{{ input }}\"].";
         let words = reader.require(AT, key, words.filter(|it| !it.is_empty()), help);
         reader.roots = roots;
-        let command = command(reader, &child(AT, key), words.unwrap_or_default());
-        reader.roots = if is_web { START_ROOTS } else { COMMAND_ROOTS };
+        let command = command(reader, &child(AT, key), &words.unwrap_or_default());
         let env = self.env.into_iter().map(|(name, text)| (name, text.into()));
         let env = reader.templated_map("/program/env", env);
         reader.roots = REQUEST_ROOTS;
         let web = is_web.then(|| web_service(reader, workspace, self.request, self.answer));
-        reader.roots = SETTINGS_ROOTS;
         let allow = ("allow", "an address", AllowedAddress::HELP);
         let reads = ("reads", "a request to one API", RoutePattern::HELP_FOR_READ);
         Program {
@@ -197,51 +196,37 @@ impl ProgramFile {
                 } else if key == "env" && self.services.contains_key(name) {
                     let message = format!("{name} is under `services` too");
                     reader.key_error(&at, message, "Keep one of them.");
+                } else {
+                    reader.check_variable(&at, name);
                 }
             }
         }
         for (variable, service) in &self.services {
-            if let Err(LoadError::NotFound(_)) = settings.service(service) {
-                let at = child("/program/services", variable);
-                let help = "Add it under `services` in tm.yaml.";
-                reader.unknown(&at, ("service", service), settings.service_names(), help);
-            }
+            let at = child("/program/services", variable);
+            settings.check_named(reader, &at, Section::Services, service);
         }
         let Some(name) = &self.provider else { return };
         let at = "/program/provider";
-        match settings.provider(name) {
-            Err(LoadError::NotFound(_)) => {
-                let help = "Add it under `providers` in tm.yaml.";
-                reader.unknown(at, ("provider", name), settings.provider_names(), help);
-            }
-            Ok(found) if matches!(found.kind, ProviderKind::Local | ProviderKind::Cli) => {
-                let message = format!("`{name}` is no API that the program's calls could go to");
-                reader.error(at, message, "Name a provider that has a `base_url`.");
-            }
-            _ => {}
+        settings.check_named(reader, at, Section::Providers, name);
+        if let Ok(found) = settings.provider(name)
+            && matches!(found.kind, ProviderKind::Local | ProviderKind::Cli)
+        {
+            let message = format!("`{name}` is no API that the program's calls could go to");
+            reader.error(at, message, "Name a provider that has a `base_url`.");
         }
     }
 }
 
-fn command(reader: &mut Reader, at: &str, words: Vec<String>) -> Vec<Templated> {
-    let each = words.into_iter().enumerate();
-    let parse =
-        |(index, word): (_, String)| reader.templated(&format!("{at}/{index}"), word.into());
-    let command = Vec::from_iter(each.map(parse));
-    let is_chosen = |first: &Templated| {
-        ["input", "messages", "user"]
-            .iter()
-            .any(|it| first.reads(it))
+fn command(reader: &mut Reader, at: &str, words: &[String]) -> Vec<Templated> {
+    let parse = |(index, text): (usize, &String)| {
+        let at = format!("{at}/{index}");
+        let word = reader.templated(&at, text.as_str().into());
+        if let Templated::Text(template) = &word {
+            check_word(reader, &at, template, &words[..index]);
+        }
+        word
     };
-    if command.first().is_some_and(is_chosen) {
-        let message = "a caller would choose the program";
-        reader.error(
-            &format!("{at}/0"),
-            message,
-            "Name the program first, then its arguments.",
-        );
-    }
-    command
+    words.iter().enumerate().map(parse).collect()
 }
 
 fn web_service(

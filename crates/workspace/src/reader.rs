@@ -182,6 +182,20 @@ impl Reader {
         value
     }
 
+    /// `parsed`, with an error about the value at `pointer` if it is `None`.
+    pub(crate) fn or_error<T>(
+        &mut self,
+        pointer: &str,
+        parsed: Option<T>,
+        message: &str,
+        help: &str,
+    ) -> Option<T> {
+        if parsed.is_none() {
+            self.error(pointer, message, help);
+        }
+        parsed
+    }
+
     pub(crate) fn has_errors(&self, within: &str) -> bool {
         let mut errors = self.found.iter().filter(|(_, problem)| problem.is_error());
         errors.any(|(at, _)| is_within(at, within))

@@ -1,7 +1,7 @@
 use std::sync::LazyLock;
 
-use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema};
 use serde_json::{Value, json};
 
 use crate::agent::AgentFile;
@@ -55,6 +55,18 @@ pub(crate) fn generate<T: JsonSchema>(title: &str) -> Value {
     schema["properties"]["$schema"] =
         json!({"type": "string", "description": "Where an editor finds this schema."});
     schema
+}
+
+/// Makes editors flag `keys` of a field's schema. They stay listed, so that the reader can say why it
+/// refuses them, and does not call them unknown.
+pub(crate) fn forbid(keys: &'static [&'static str]) -> impl FnMut(&mut Schema) {
+    move |schema| {
+        for key in keys {
+            if let Some(property) = schema.pointer_mut(&format!("/properties/{key}")) {
+                property["not"] = json!({});
+            }
+        }
+    }
 }
 
 /// The schema of tm.yaml once an environment is laid over it.

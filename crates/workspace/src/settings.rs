@@ -322,7 +322,7 @@ impl Settings {
         )
     }
 
-    pub fn database_names(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn database_names(&self) -> impl Iterator<Item = &str> {
         self.databases.keys().map(String::as_str)
     }
 

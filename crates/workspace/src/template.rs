@@ -216,6 +216,30 @@ impl Reader {
         entries.into_iter().map(parse).collect()
     }
 
+    /// Parses the environment variables of a program that Toolmill starts.
+    pub(crate) fn variables(
+        &mut self,
+        pointer: &str,
+        written: IndexMap<String, String>,
+    ) -> IndexMap<String, Templated> {
+        for name in written.keys() {
+            self.check_variable(&child(pointer, name), name);
+        }
+        let entries = written.into_iter().map(|(name, text)| (name, text.into()));
+        self.templated_map(pointer, entries)
+    }
+
+    /// Reports `name` if no program can be given a variable that is called so.
+    pub(crate) fn check_variable(&mut self, pointer: &str, name: &str) {
+        if name.is_empty() || name.contains(['=', '\0']) {
+            let message = format!("`{name}` is not a variable's name");
+            self.key_error(pointer, message, "Use letters, digits and `_`.");
+        } else if RESERVED.contains(&name) {
+            let message = format!("{name} is Toolmill's own credential, which no program is given");
+            self.key_error(pointer, message, "Remove it.");
+        }
+    }
+
     /// Parses a map of headers or cookies, as `kind` says. Both have the same rule for their names.
     pub(crate) fn http_fields(
         &mut self,

@@ -15,11 +15,12 @@ use crate::paging::PagingFile;
 use crate::problem::{quoted_list, suggest};
 use crate::reader::Reader;
 use crate::request::{RequestFile, StatusCode, even_null};
+use crate::section::Section;
 use crate::template::{PlaceholderUse, REQUEST_ROOTS, reserved_objection};
 use crate::workspace::Definition;
 use crate::{
-    ApprovalRule, Decider, FileKind, Hook, LoadError, Paging, Parameters, Problem, RequestTemplate,
-    Workspace, is_made_of,
+    ApprovalRule, Decider, FileKind, Hook, Paging, Parameters, Problem, RequestTemplate, Workspace,
+    is_made_of,
 };
 
 /// A tool, as its file under tools/ defines it.
@@ -240,12 +241,9 @@ impl Definition for Tool {
         }
         tool.check_whole(&mut reader);
         tool.check_argument_names(&mut reader);
-        if let Some(service) = service.as_str()
-            && let Err(LoadError::NotFound(_)) = workspace.settings().service(service)
-        {
-            let known = workspace.settings().service_names();
-            let help = "Add it under `services` in tm.yaml.";
-            reader.unknown("/request/service", ("service", service), known, help);
+        if let Some(service) = service.as_str() {
+            let settings = workspace.settings();
+            settings.check_named(&mut reader, "/request/service", Section::Services, service);
         }
         Ok((tool, reader))
     }

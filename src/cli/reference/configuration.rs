@@ -44,11 +44,11 @@ const REPEATS: [(&str, &str); 4] = [
     ),
     (
         "program.request",
-        "It has the same keys as a tool file's `request`.",
+        "It has the same keys as a tool file's `request`, except `service`, `auth`, `sign`, `retries` and `error_when`.",
     ),
     (
         "cases[].input[].expect",
-        "It has the same keys as `cases[].expect`.",
+        "It has the same keys as `cases[].expect`, except `error` and `snapshot`.",
     ),
 ];
 

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use toolmill_secrets::may_hold_credential;
 use toolmill_tool::STAND_IN_KEY;
 use toolmill_trace::{Step, StepKind};
-use toolmill_workspace::{Program, is_variable_name, read_at_most};
+use toolmill_workspace::{Program, expects_code, is_variable_name, read_at_most};
 use walkdir::{DirEntry, WalkDir};
 
 use super::environment::{basics, gateway_names};
@@ -46,6 +46,7 @@ pub(super) fn find_message(
                 || word + 1 == command.len()
                 || message.contains(' ');
             let is_code = (start == 0 && matches!(before, "-m" | "-c" | "-e" | "run"))
+                || expects_code(&command[..word], &text[..start])
                 || folder.join(message).exists();
             (may_be_message && !is_code && question.contains(message))
                 .then_some((&text[start..], Some(Place { word, start })))

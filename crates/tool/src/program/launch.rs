@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 use toolmill_text::{excerpt, plain_text};
 use toolmill_transport::{Effect, Purpose, Retries, Rules, Timeout, Transport, decode_body};
-use toolmill_workspace::{Program, Templated, WebService};
+use toolmill_workspace::{CommandLine, Program, Templated, WebService};
 
 use crate::builder::RequestBuilder;
 use crate::{Context, Scope};
@@ -53,24 +53,28 @@ impl<'a> ProgramScope<'a> {
         self.scope.set("port", port.into());
     }
 
-    fn text(&self, value: &Templated) -> Result<Option<String>, String> {
-        let value = self.scope.render_value(value)?.filter(|it| !it.is_null());
-        Ok(value.map(|value| plain_text(&value).into_owned()))
-    }
-
     pub fn command(&self) -> Result<Vec<String>, String> {
-        let mut command: Vec<String> = Vec::new();
+        let mut command = Vec::new();
+        let mut takes_options = true;
         for word in &self.program.command {
-            let text = self.text(word)?.unwrap_or_default();
-            let is_callers = matches!(word, Templated::Text(it) if it.source().starts_with("{{"))
-                && ["input", "messages", "user"]
-                    .iter()
-                    .any(|root| word.reads(root));
-            if is_callers && looks_like_flag(&text) && !command.iter().any(|it| it == "--") {
-                return Err(format!(
-                    "The program would take '{}' for an option. Start the message in another way, or put \"--\" before it in `command`.",
-                    excerpt(&text, 40)
-                ));
+            let value = self.scope.render_value(word)?.filter(|it| !it.is_null());
+            let text = value
+                .map(|value| plain_text(&value).into_owned())
+                .unwrap_or_default();
+            match word {
+                Templated::Text(template) if CommandLine::is_given(template) => {
+                    if takes_options
+                        && template.source().starts_with("{{")
+                        && looks_like_flag(&text)
+                    {
+                        return Err(format!(
+                            "The program would take '{}' for an option. Start the message in another way, or put \"--\" right before it in `command`.",
+                            excerpt(&text, 40)
+                        ));
+                    }
+                }
+                // A word of the file's own after `--` may be a further program, as in `uv run -- agent.py`.
+                _ => takes_options = text != "--",
             }
             command.push(text);
         }
@@ -78,11 +82,7 @@ impl<'a> ProgramScope<'a> {
     }
 
     pub fn variables(&self) -> Result<BTreeMap<String, String>, String> {
-        let mut variables = BTreeMap::new();
-        for (name, value) in &self.program.env {
-            variables.extend(self.text(value)?.map(|text| (name.clone(), text)));
-        }
-        Ok(variables)
+        Ok(BTreeMap::from_iter(self.scope.texts(&self.program.env)?))
     }
 
     /// Asks the web service for its answer. That is a part of the run itself, so `transport` must hold

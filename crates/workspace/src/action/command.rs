@@ -7,13 +7,12 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
-use toolmill_script::{Part, Template};
+use toolmill_script::{Expression, Part, Template};
 use toolmill_text::{is_listed, plain_text};
 
 use crate::Templated;
 use crate::json::one_or_many;
 use crate::limits::{Amount, duration};
-use crate::mcp_server::variables;
 use crate::reader::Reader;
 
 /// The programs that take code as an argument, without their version numbers.
@@ -52,9 +51,14 @@ impl CommandLine {
 
     /// Whether a caller has a say in `word`.
     pub fn is_given(word: &Template) -> bool {
-        word.references()
-            .any(|read| matches!(read.root.as_str(), "args" | "user"))
+        word.expressions().any(is_from_caller)
     }
+}
+
+/// Whether `expression` reads what the caller of a tool or of a program sends.
+fn is_from_caller(expression: &Expression) -> bool {
+    let mut reads = expression.references().iter();
+    reads.any(|read| matches!(read.root.as_str(), "args" | "input" | "messages" | "user"))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -81,7 +85,7 @@ pub(crate) struct CommandFile {
 }
 
 /// Whether an interpreter among `before` takes a word that begins with `start` as code.
-fn expects_code(before: &[String], start: &str) -> bool {
+pub fn expects_code(before: &[String], start: &str) -> bool {
     let is_interpreter = |word: &String| {
         let name = Path::new(word)
             .file_name()
@@ -131,32 +135,28 @@ fn expects_code(before: &[String], start: &str) -> bool {
     takes_code
 }
 
-/// Why a caller may not have a say in `word`, which follows the words `before`.
-fn objection(word: &Template, before: &[String]) -> Option<(&'static str, &'static str)> {
+/// Reports `word`, which follows the words `before`, if a caller has a say in it and may not.
+pub(crate) fn check_word(reader: &mut Reader, at: &str, word: &Template, before: &[String]) {
+    let Some(given) = word.expressions().find(|it| is_from_caller(it)) else {
+        return;
+    };
+    let placeholder = format!("{{{{ {} }}}}", given.source());
     let start = match word.parts().first() {
         Some(Part::Text(start)) => start.as_str(),
         _ => "",
     };
     let names_option = start == "-" || (start.starts_with("--") && !start.contains('='));
-    if !CommandLine::is_given(word) {
-        None
-    } else if before.is_empty() {
-        Some((
-            "a caller would choose the program",
-            "Write the program's name out.",
-        ))
+    if before.is_empty() {
+        let help = "Write the program's name out.";
+        reader.error(at, "a caller would choose the program", help);
     } else if expects_code(before, start) {
-        Some((
-            "the value would run as code",
-            "Pass it as a further argument, which the code reads, as in [sh, -c, 'echo \"$1\"', sh, \"{{ args.text }}\"].",
-        ))
+        let help = format!(
+            "Pass it as a further argument, which the code reads, as in [sh, -c, 'echo \"$1\"', sh, \"{placeholder}\"]."
+        );
+        reader.error(at, "the value would run as code", help);
     } else if names_option && before.last().is_none_or(|last| last != "--") {
-        Some((
-            "a caller would choose the option",
-            "Write the option out, as in --name={{ args.name }}.",
-        ))
-    } else {
-        None
+        let help = format!("Write the option out, as in --name={placeholder}.");
+        reader.error(at, "a caller would choose the option", help);
     }
 }
 
@@ -168,8 +168,8 @@ fn parts(reader: &mut Reader, written: &[PartFile]) -> Vec<CommandPart> {
             let mut at = format!("/command/run/{index}");
             at.extend(is_optional.then(|| format!("/{inner}")));
             let word = reader.template(&at, &text);
-            if let Some((message, help)) = word.as_ref().and_then(|word| objection(word, &before)) {
-                reader.error(&at, message, help);
+            if let Some(word) = &word {
+                check_word(reader, &at, word, &before);
             }
             words.extend(word);
             before.push(text.into_owned());
@@ -190,7 +190,7 @@ impl CommandFile {
             stdin: self
                 .stdin
                 .map(|value| reader.templated("/command/stdin", value)),
-            env: variables(reader, "/command/env", self.env),
+            env: reader.variables("/command/env", self.env),
             cwd: self.cwd.inspect(|cwd| {
                 if cwd.contains("{{") {
                     reader.error(

@@ -7,8 +7,8 @@ mod statement;
 
 use serde_json::{Value, json};
 
-pub(crate) use command::CommandFile;
-pub use command::{CommandLine, CommandPart};
+pub(crate) use command::{CommandFile, check_word};
+pub use command::{CommandLine, CommandPart, expects_code};
 pub use search::{DocumentSearch, documents_in};
 pub(crate) use search::{SearchFile, is_document};
 pub use sql::{Database, SqlQuery, SqlSource, has_password};

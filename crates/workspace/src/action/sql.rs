@@ -12,8 +12,9 @@ use super::Statement;
 use crate::json::child;
 use crate::limits::{Amount, duration};
 use crate::reader::Reader;
+use crate::section::Section;
 use crate::template::{PlaceholderUse, REQUEST_ROOTS};
-use crate::{LoadError, Templated, Workspace};
+use crate::{Templated, Workspace};
 
 /// A database that tools query.
 #[derive(Debug)]
@@ -261,7 +262,6 @@ impl SqlFile {
         let source = self.source(reader, is_write);
         let params = reader.templated_map("/sql/params", self.params);
         let timeout = duration(reader, "/sql/timeout", self.timeout);
-        let help = "Add it under `databases` in tm.yaml.";
         let database = reader.require(
             "/sql",
             "database",
@@ -269,14 +269,7 @@ impl SqlFile {
             "Name an entry of `databases` in tm.yaml.",
         )?;
         let settings = workspace.settings();
-        if let Err(LoadError::NotFound(_)) = settings.database(&database) {
-            reader.unknown(
-                "/sql/database",
-                ("database", &database),
-                settings.database_names(),
-                help,
-            );
-        }
+        settings.check_named(reader, "/sql/database", Section::Databases, &database);
         Some(SqlQuery {
             database,
             source: source?,

@@ -9,8 +9,9 @@ use super::attached::AttachedFile;
 use super::expect::ExpectContext;
 use super::format::{Files, Inputs, SimulateFile, Speaker, Text, Texts, TurnFile};
 use super::{Expect, KnownNames};
+use crate::json;
 use crate::reader::Reader;
-use crate::{LoadError, json};
+use crate::section::Section;
 
 const USUAL_MAX_TURNS: u32 = 10;
 
@@ -123,12 +124,8 @@ impl SimulateFile {
         let goal = goal.filter(|goal| !goal.trim().is_empty());
         let goal = reader.require(at, "goal", goal, "Say what the user wants, and knows.");
         let settings = names.workspace.settings();
-        if let Some(preset) = &self.preset
-            && let Err(LoadError::NotFound(_)) = settings.preset(preset)
-        {
-            let help = "Add it under `presets` in tm.yaml.";
-            let at = format!("{at}/preset");
-            reader.unknown(&at, ("preset", preset), settings.preset_names(), help);
+        if let Some(preset) = &self.preset {
+            settings.check_named(reader, &format!("{at}/preset"), Section::Presets, preset);
         }
         Simulation {
             goal: goal.unwrap_or_default(),

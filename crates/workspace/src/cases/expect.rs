@@ -15,6 +15,7 @@ use crate::hook::check_jq;
 use crate::problem::suggest;
 use crate::reader::Reader;
 use crate::schema::generate;
+use crate::section::Section;
 use crate::{LoadError, OutputSchema, json};
 
 /// The expectations of one test case.
@@ -147,16 +148,6 @@ impl KnownNames<'_> {
         ];
         let help = "Remove it: a stored run has no fake and no snapshot.";
         reader.refuse(at, &of_cases, "is only for a test case", help);
-        let settings = self.workspace.settings();
-        if let Some(preset) = &written.judge_preset
-            && let Err(LoadError::NotFound(_)) = settings.preset(preset)
-        {
-            let (at, help) = (
-                format!("{at}/judge_preset"),
-                "Add it under `presets` in tm.yaml.",
-            );
-            reader.unknown(&at, ("preset", preset), settings.preset_names(), help);
-        }
         let cx = ExpectContext {
             names: self,
             fakes: None,
@@ -184,6 +175,10 @@ impl ExpectFile {
         let names = Some(cx.names).filter(|_| !cx.is_program);
         let only_succeeds = self.only_succeeds();
         self.check_state(reader, at, cx);
+        if let Some(preset) = &self.judge_preset {
+            let (settings, at) = (cx.names.workspace.settings(), format!("{at}/judge_preset"));
+            settings.check_named(reader, &at, Section::Presets, preset);
+        }
         for (key, subset) in [
             ("result", json!(self.result)),
             ("requests", json!(self.requests)),

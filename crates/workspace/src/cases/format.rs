@@ -8,6 +8,7 @@ use toolmill_text::plain_text;
 
 use crate::json::one_or_many;
 use crate::request::even_null;
+use crate::schema::forbid;
 
 /// Toolmill test cases.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -184,6 +185,7 @@ pub(crate) struct TurnFile {
     /// Images and PDFs to attach. Each is a path relative to this file, or a map with `path` and `name`.
     pub files: Option<Files>,
     /// Expectations about this turn only.
+    #[schemars(transform = forbid(&["error", "snapshot"]))]
     pub expect: Option<ExpectFile>,
 }
 

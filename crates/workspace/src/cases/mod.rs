@@ -25,16 +25,16 @@ pub use expect::Expect;
 pub(crate) use format::TestFile;
 pub use masks::Masks;
 pub use matcher::Matcher;
+pub(crate) use rows::DataTable;
 pub use subject::Subject;
 
 use crate::json::{self, child};
 use crate::listing::{Listing, data_file_stem};
 use crate::problem::suggest;
 use crate::reader::Reader;
-use crate::{FileKind, Problem, ProviderKind, Workspace, matches_tool, server_of};
+use crate::{FileKind, Problem, ProviderKind, Workspace};
 use expect::ExpectContext;
 use format::{CaseFile, Text, Texts};
-use rows::DataTable;
 
 /// One test case. A case with `data` gives one of these for each row.
 #[derive(Debug)]
@@ -88,17 +88,10 @@ impl KnownNames<'_> {
         let others = || self.other_tools.iter().map(String::as_str);
         let known = || self.workspace.tool_names().chain(others());
         let settings = self.workspace.settings();
-        // Only a running server can say which tools it has, and a glob may mean any server's.
-        let servers = settings.mcp_server_names();
-        let may_be_served = server_of(pattern, &servers).is_some()
-            || (pattern.starts_with('*') && !servers.is_empty());
         let prefix = pattern.split_once(':').map(|(prefix, _)| prefix);
         let provider = prefix.and_then(|name| settings.provider(name).ok());
         let is_own_tool_of_cli = provider.is_some_and(|found| found.kind == ProviderKind::Cli);
-        if !may_be_served
-            && !is_own_tool_of_cli
-            && !known().any(|name| name == pattern || matches_tool(pattern, name))
-        {
+        if !is_own_tool_of_cli && !self.workspace.may_have_tool(pattern, self.other_tools) {
             let span = reader.fragment_span(at, pattern);
             let help = suggest(pattern, known(), "`tm tools list` names them.");
             reader.report_at(at, span, format!("there is no tool `{pattern}`"), help);

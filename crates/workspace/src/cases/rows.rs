@@ -13,7 +13,7 @@ use crate::{decode_text, json, read_at_most};
 const LARGEST: u64 = 64 << 20;
 
 /// The rows of a CSV or JSON Lines file.
-pub(super) struct DataTable {
+pub(crate) struct DataTable {
     pub columns: Vec<String>,
     /// The cells of each row, by column. An empty cell is left out.
     pub rows: Vec<Map<String, Value>>,

@@ -8,7 +8,6 @@ use toolmill_script::Template;
 use super::ProviderFile;
 use crate::json::child;
 use crate::reader::Reader;
-use crate::template::reserved_objection;
 
 /// The programs that Toolmill knows how to drive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -62,8 +61,7 @@ pub struct CliInputs<T> {
 fn check_carriers(reader: &mut Reader, at: &str, written: &[String]) -> Vec<Template> {
     let arguments = reader.apart(&["value"], |reader| reader.templates(at, written));
     let expressions = || arguments.iter().flat_map(Template::expressions);
-    let is_sound =
-        expressions().count() > 0 && expressions().all(|part| part.source().trim() == "value");
+    let is_sound = expressions().count() > 0 && expressions().all(|part| part.source() == "value");
     if !is_sound && !reader.has_errors(at) {
         let message = "these arguments need {{ value }}, and no other placeholder";
         reader.key_error(at, message, r#"Write them as [--flag, "{{ value }}"]."#);
@@ -176,10 +174,8 @@ impl ProviderFile {
 }
 
 fn check_variable(reader: &mut Reader, at: &str, name: &str) {
-    if name.is_empty() || name.contains(['=', '\0']) {
-        let message = format!("`{name}` is not a variable's name");
-        reader.key_error(at, message, "Use letters, digits and `_`.");
-    } else if reserved_objection(name).is_some() || name == "TM_AGENT_ID" {
+    reader.check_variable(at, name);
+    if name == "TM_AGENT_ID" {
         let message = format!("{name} is Toolmill's own variable");
         reader.key_error(at, message, "Remove it.");
     }

@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use serde_json::{Value, json};
+
 use super::Definition;
+use crate::cases::DataTable;
 use crate::cases::attached::{resolved, written_path};
 use crate::files::{relative, walk};
 use crate::listing::{Listing, data_file_stem};
@@ -122,13 +125,44 @@ impl Workspace {
         let Ok(document) = self.source(test_file).and_then(|source| source.parse()) else {
             return Vec::new();
         };
-        let cases = json::list(&document.value["cases"]).iter();
-        let messages = cases.clone().flat_map(|case| json::list(&case["input"]));
-        let attached = messages.flat_map(|message| json::one_or_many(&message["files"]));
-        let data = cases.filter_map(|case| case["data"].as_str());
-        let named = data.chain(attached.map(written_path));
         let folder = Path::new(test_file).with_file_name("");
         let locations = |path: &str| [folder.join(path), path.into()];
-        named.flat_map(locations).collect()
+        let mut paths = Vec::new();
+        for case in json::list(&document.value["cases"]) {
+            paths.extend(attached_paths(case).flat_map(locations));
+            let Some(data) = case["data"].as_str().map(locations) else {
+                continue;
+            };
+            for filled in self.filled_inputs(case, &data).into_iter().flatten() {
+                paths.extend(attached_paths(&filled).flat_map(locations));
+            }
+            paths.extend(data);
+        }
+        paths
     }
+
+    /// The `input` of `case` for each row of its data, which is in the first of `locations` that exists.
+    /// A row may name a file, or supply a whole message.
+    fn filled_inputs(
+        &self,
+        case: &Value,
+        locations: &[PathBuf],
+    ) -> Option<impl Iterator<Item = Value>> {
+        let input = json!({"input": case.get("input")?});
+        let inside = locations.iter().filter_map(|path| resolved(path));
+        let found = inside
+            .map(|path| self.root().join(path))
+            .find(|path| path.is_file())?;
+        let mut table = DataTable::read(&found, case).ok()?;
+        let rows = std::mem::take(&mut table.rows).into_iter();
+        Some(rows.filter_map(move |row| table.fill(&input, row).ok()))
+    }
+}
+
+/// The paths of the files that the messages of `case` attach, as they are written.
+fn attached_paths(case: &Value) -> impl Iterator<Item = &str> {
+    let turns = json::one_or_many(&case["input"]).iter();
+    let messages = turns.flat_map(|turn| json::list(&turn["earlier"]).iter().chain([turn]));
+    let attached = messages.flat_map(|message| json::one_or_many(&message["files"]));
+    attached.map(written_path).filter(|path| !path.is_empty())
 }

@@ -1,0 +1,45 @@
+//! The sections of tm.yaml whose entries other files name.
+
+use crate::reader::Reader;
+use crate::{LoadError, Settings};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Section {
+    Databases,
+    Presets,
+    Providers,
+    Services,
+}
+
+impl Settings {
+    /// Reports `name`, which is written at `at`, if `section` has no such entry. A broken entry is
+    /// reported in tm.yaml itself.
+    pub(crate) fn check_named(&self, reader: &mut Reader, at: &str, section: Section, name: &str) {
+        let (kind, error, known): (_, _, Vec<_>) = match section {
+            Section::Databases => (
+                "database",
+                self.database(name).err(),
+                self.database_names().collect(),
+            ),
+            Section::Presets => (
+                "preset",
+                self.preset(name).err(),
+                self.preset_names().collect(),
+            ),
+            Section::Providers => (
+                "provider",
+                self.provider(name).err(),
+                self.provider_names().collect(),
+            ),
+            Section::Services => (
+                "service",
+                self.service(name).err(),
+                self.service_names().collect(),
+            ),
+        };
+        if let Some(LoadError::NotFound(_)) = error {
+            let help = format!("Add it under `{kind}s` in tm.yaml.");
+            reader.unknown(at, (kind, name), known, &help);
+        }
+    }
+}
