@@ -252,3 +252,14 @@ fn output_in_another_encoding_is_text_and_other_bytes_are_kept() {
     assert_eq!(result(b"Le caf\xe9 est ferm\xe9."), "Le café est fermé.");
     assert_eq!(result(b"\xff\x00\x01")["base64"], "/wAB");
 }
+
+#[test]
+fn a_hook_sees_the_headers_of_a_stub_in_lower_case() {
+    let project = with_command("{run: [/bin/false]}");
+    project.append(
+        "tools/t.yaml",
+        "\ndry_run_response: {headers: {X-Id: '7'}}\npostprocess: return response.headers\n",
+    );
+    let reply = project.json(0, &["test-tool", "t", "--dry-run"]);
+    assert_eq!(reply["result"], json!({"x-id": "7"}));
+}

@@ -1,7 +1,7 @@
 //! What the hosted providers' models send, need and refuse.
 
 use serde_json::{Value, json};
-use toolmill_testkit::{Project, Response, Server, assert_has, model};
+use toolmill_testkit::{Output, Project, Response, Server, assert_has, model};
 
 use crate::support::*;
 
@@ -308,10 +308,7 @@ fn a_spend_limit_leads_to_the_fallback_at_once() {
             "model: m, fallback: spare}\n  spare: {provider: p, model: n",
             [limit, model::says("Hi.")],
         );
-        project.write(
-            "tm.yaml",
-            project.read("tm.yaml").replace("retries: 0", "retries: 3"),
-        );
+        project.edit("tm.yaml", "retries: 0", "retries: 3");
         assert_has(
             &trace(&project, &ask(&project, 0))["turns"][0]["error"],
             &["used up"],
@@ -386,6 +383,10 @@ fn the_newest_gpt_gets_the_system_prompt_where_it_is_cached() {
         ("gpt-5-nano", false),
         ("gpt-oss-20b", false),
         ("gpt-35-turbo", false),
+        ("gpt-4o-2024-08-06", false),
+        ("gpt-4o-mini-2024-07-18", false),
+        ("gpt-audio-2025-08-28", false),
+        ("gpt-5.6-2026-07-09", true),
     ] {
         let (project, server) = on(
             "openai",
@@ -414,4 +415,20 @@ fn check_tells_of_more_tools_than_the_chat_format_takes() {
         &project.json(0, &["check"]).to_string(),
         &["129 tools", "at most 128"],
     );
+}
+
+#[test]
+fn a_header_is_sent_without_the_line_break_that_ends_its_secret() {
+    let (project, server) = on("openai-chat", "model: m", [model::says("Hi.")]);
+    let headers = "retries: 0, headers: {X-Team: '{{ secrets.TEAM }}'}";
+    project.edit("tm.yaml", "retries: 0", headers);
+    project.edit("tm.yaml", "model: m", "model: m, stream: false");
+    let chat = |secret: &str| {
+        let mut command = project.command(&["test-chat", "clerk", "Hi"]);
+        Output::of(command.env("TEAM", secret), "")
+    };
+    chat("team-4711\n").exits(0);
+    assert_eq!(server.requests()[0].header("x-team"), Some("team-4711"));
+    let refused = chat("team\n4711").exits(2);
+    assert_has(&refused.stderr, &["'p'", "X-Team holds a line break"]);
 }

@@ -3,7 +3,7 @@
 /// A major and a minor number.
 pub(crate) type Version = (u32, u32);
 
-/// The version of the model, if it is of `family`. One that gives no number is taken for the newest.
+/// The version of the model, if it is of `family`. One that gives no plain number is taken for the newest.
 ///
 /// Gateways and clouds put words around the name, as in `us.anthropic.claude-opus-4-5-20251101-v1:0`.
 pub(crate) fn version(model: &str, family: &str) -> Option<Version> {
@@ -12,7 +12,9 @@ pub(crate) fn version(model: &str, family: &str) -> Option<Version> {
     // A date is no part of a version.
     let number = |part: &str| part.parse::<u32>().ok().filter(|_| part.len() <= 2);
     let parts = rest.split(['-', '.', '@', ':']);
-    let mut numbers = parts.map(number).skip_while(Option::is_none);
+    // Only the first part with a leading digit can be the version: after `4o` come a month and a day.
+    let is_word = |part: &&str| !part.starts_with(|c: char| c.is_ascii_digit());
+    let mut numbers = parts.skip_while(is_word).map(number);
     Some(match numbers.next().flatten() {
         Some(major) => (major, numbers.next().flatten().unwrap_or(0)),
         None => (u32::MAX, 0),

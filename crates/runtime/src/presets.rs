@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::HeaderMap;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use toolmill_api::lists::ModelSettings;
@@ -12,7 +12,7 @@ use toolmill_replay::Seam;
 use toolmill_script::{Reference, Template};
 use toolmill_secrets::Redactor;
 use toolmill_store::{Definition, Transaction};
-use toolmill_text::{excerpt, plain_text};
+use toolmill_text::excerpt;
 use toolmill_tool::{ProviderUrl, Scope};
 use toolmill_workspace::{
     LoadError, Preset, Provider, ProviderKind, Settings, Workspace, did_you_mean,
@@ -83,7 +83,7 @@ pub fn account_objection(provider: &Provider, account: &str) -> Option<String> {
 
 impl ResolvedModel {
     /// Keeps a run on the default model that its recording or its journal was made with.
-    pub(crate) fn as_recorded(mut self, seam: Seam<'_>) -> Self {
+    pub(crate) fn keeping_recorded(mut self, seam: Seam<'_>) -> Self {
         let asks = |name: &str| seam.has_recorded_model(&self.provider.name, name);
         if self.is_default && asks(FIRST_DEFAULT_MODEL) && !asks(&self.name) {
             FIRST_DEFAULT_MODEL.clone_into(&mut self.name);
@@ -151,7 +151,7 @@ impl ResolvedModel {
                 .key_reads()?
                 .find(|read| matches!(read.root.as_str(), "env" | "secrets"))
                 .and_then(|read| read.name.clone()),
-            headers: headers(provider, &scope, redactor)?,
+            headers: headers(provider, &scope)?,
             timeout: provider.timeout.unwrap_or(limits.model_timeout),
             max_bytes: limits.response_size,
             retries: provider.retries,
@@ -284,27 +284,13 @@ pub(crate) fn model_of(
     })
 }
 
-fn headers(
-    provider: &Provider,
-    scope: &Scope<'_>,
-    redactor: &Redactor,
-) -> Result<HeaderMap, String> {
+fn headers(provider: &Provider, scope: &Scope<'_>) -> Result<HeaderMap, String> {
+    let filled = scope
+        .secret_headers(&provider.headers)
+        .map_err(|reason| format!("The provider '{}' cannot be used. {reason}", provider.name))?;
     let mut headers = HeaderMap::new();
-    for (name, value) in &provider.headers {
-        let Some(value) = scope.render_value(value)?.filter(|value| !value.is_null()) else {
-            continue;
-        };
-        let text = plain_text(&value);
-        redactor.add_header(name, &text);
-        let value = HeaderValue::try_from(text.as_ref());
-        let (Ok(header), Ok(mut value)) = (HeaderName::try_from(name), value) else {
-            return Err(format!(
-                "The header {name} of provider '{}' holds a line break or another control character. Check the values that it reads.",
-                provider.name
-            ));
-        };
-        value.set_sensitive(true);
-        headers.insert(header, value);
+    for (name, value) in filled {
+        headers.insert(name, value);
     }
     Ok(headers)
 }

@@ -2,11 +2,13 @@
 
 use std::time::Instant;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
+use toolmill_payload::Payload;
 use toolmill_replay::{Answered, Effect, Origin};
 use toolmill_secrets::REDACTED;
 use toolmill_text::elapsed_ms;
-use toolmill_trace::{Event, Exchange, HELD_BACK, Remark, ShownResponse, Step};
+use toolmill_trace::{Event, Exchange, HELD_BACK, Remark, ShownResponse, Step, dry_run_stub};
+use toolmill_workspace::Stub;
 
 use crate::Call;
 
@@ -21,9 +23,40 @@ pub(crate) struct Reply {
     pub text: Option<String>,
 }
 
+/// A response with the status 200 and no headers, for what is not HTTP.
+pub(crate) fn success(body: impl Into<Payload>) -> ShownResponse {
+    ShownResponse {
+        status: 200,
+        headers: Map::new(),
+        body: body.into(),
+        stubbed: false,
+    }
+}
+
+/// What a dry run answers, in the form of a step's response.
+pub(crate) fn stub_response(stub: Option<&Stub>) -> Value {
+    let Some(stub) = stub else {
+        return json!({"body": dry_run_stub()});
+    };
+    let headers = stub.headers.iter();
+    let headers: Value = headers
+        .map(|(name, value)| (name.to_lowercase(), value.as_str()))
+        .collect();
+    json!({"status": stub.status, "headers": headers, "body": stub.body})
+}
+
 impl Reply {
+    pub fn of(response: Result<ShownResponse, String>) -> Self {
+        Self {
+            response,
+            notes: Vec::new(),
+            warning: None,
+            text: None,
+        }
+    }
+
     pub fn failure(error: String) -> Self {
-        Self::decode(Answered::new(json!({"error": error}), Origin::Live))
+        Self::of(Err(error))
     }
 
     pub fn held_back(body: Value) -> Self {

@@ -138,7 +138,7 @@ pub(crate) fn written_auth(auth: &Auth) -> String {
 fn written(template: &Template) -> String {
     let parts = template.parts().iter().map(|part| match part {
         Part::Text(text) => text.clone(),
-        Part::Expression(expression) => format!("{{{{ {} }}}}", expression.source().trim()),
+        Part::Expression(expression) => format!("{{{{ {} }}}}", expression.source()),
     });
     parts.collect()
 }

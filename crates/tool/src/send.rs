@@ -2,18 +2,19 @@
 
 use http::{HeaderMap, Method};
 use serde_json::{Map, Value, json};
+use toolmill_payload::Payload;
 use toolmill_secrets::{Redactor, STAND_IN, cookie_value};
 use toolmill_trace::{Exchange, Remark, ShownRequest, ShownResponse, Step, StepKind, StepMeta};
 use toolmill_transport::{Effect, Error, Purpose, Request, Retries, Rules, Timeout, decode_body};
-use toolmill_workspace::{DeclaredEffect, Hook, Service, Stub, Tool};
+use toolmill_workspace::{DeclaredEffect, Hook, Service, Tool};
 
 use crate::builder::RequestBuilder;
-use crate::exchange::Reply;
+use crate::exchange::{Reply, stub_response};
 use crate::faked::{faked_request, may_be_of_fake};
 use crate::hooks::Hooks;
 use crate::more::paging_headers;
 use crate::recording::{hide_cookies, reads_headers, record_response, request_key};
-use crate::{Call, Context, Scope, StageError, curl, dry_run_stub};
+use crate::{Call, Context, Scope, StageError, curl};
 
 /// Sends a tool's own request, or one of a hook.
 pub(crate) struct Sender<'a> {
@@ -216,24 +217,19 @@ impl Sender<'_> {
                 }
                 let body = decode_body(&response.headers, &response.body);
                 notes.extend(body.note);
-                protect_cookies(&response.headers, self.keeps_headers(), redactor);
-                let mut headers = header_map(&response.headers);
-                if !self.keeps_headers() {
-                    // No hook asks for them, though one may pass the whole response on.
-                    hide_cookies(&mut headers);
-                }
-                ShownResponse {
-                    status: response.status.as_u16(),
-                    headers,
-                    body: body.value,
-                    stubbed: false,
-                }
+                let status = response.status.as_u16();
+                shown_response(
+                    status,
+                    &response.headers,
+                    body.value,
+                    self.keeps_headers(),
+                    redactor,
+                )
             });
         Reply {
-            response,
             notes,
             warning: is_in_doubt.then(|| warning.to_owned()),
-            text: None,
+            ..Reply::of(response)
         }
     }
 
@@ -291,18 +287,6 @@ pub(crate) fn objection_in_test(
     Some(reason)
 }
 
-/// What a dry run answers, in the form of a step's response.
-fn stub_response(stub: Option<&Stub>) -> Value {
-    let Some(stub) = stub else {
-        return json!({"body": dry_run_stub()});
-    };
-    let headers = stub.headers.iter();
-    let headers: Value = headers
-        .map(|(name, value)| (name.to_lowercase(), value.as_str()))
-        .collect();
-    json!({"status": stub.status, "headers": headers, "body": stub.body})
-}
-
 pub(crate) fn describe_error(error: &Error, is_read: bool) -> String {
     let may_have_arrived = matches!(
         error,
@@ -338,8 +322,30 @@ pub(crate) fn header_map(headers: &HeaderMap) -> Map<String, Value> {
     map
 }
 
+/// A live response, with its cookies protected. `keeps_headers` says whether a hook reads its headers.
+pub(crate) fn shown_response(
+    status: u16,
+    headers: &HeaderMap,
+    body: Payload,
+    keeps_headers: bool,
+    redactor: &Redactor,
+) -> ShownResponse {
+    protect_cookies(headers, keeps_headers, redactor);
+    let mut headers = header_map(headers);
+    if !keeps_headers {
+        // No hook asks for them, though one may pass the whole response on.
+        hide_cookies(&mut headers);
+    }
+    ShownResponse {
+        status,
+        headers,
+        body,
+        stubbed: false,
+    }
+}
+
 /// Hides the cookies that look like credentials, and all of them if a hook could pass them on.
-pub(crate) fn protect_cookies(headers: &HeaderMap, reach_a_hook: bool, redactor: &Redactor) {
+fn protect_cookies(headers: &HeaderMap, reach_a_hook: bool, redactor: &Redactor) {
     let cookies = headers.get_all(http::header::SET_COOKIE).iter();
     for cookie in cookies.filter_map(|value| value.to_str().ok()) {
         if reach_a_hook {

@@ -11,8 +11,8 @@ use toolmill_transport::command::{Command, Exit, Stopped};
 use toolmill_transport::{check_density, decode_body};
 use toolmill_workspace::{CommandLine, Templated};
 
-use super::{ActionCall, ActionRequest, success};
-use crate::exchange::Reply;
+use super::{ActionCall, ActionRequest};
+use crate::exchange::{Reply, success};
 use crate::marks::Pair;
 use crate::{Scope, StageError};
 

@@ -6,8 +6,7 @@ mod search;
 mod sql;
 
 use futures_util::future::BoxFuture;
-use serde_json::{Map, Value, json};
-use toolmill_payload::Payload;
+use serde_json::{Value, json};
 use toolmill_replay::Effect;
 use toolmill_text::{excerpt, plain_text};
 use toolmill_trace::{
@@ -15,9 +14,9 @@ use toolmill_trace::{
 };
 use toolmill_workspace::{Action, Tool};
 
-use crate::exchange::Reply;
+use crate::exchange::{Reply, stub_response};
 use crate::recording::record_response;
-use crate::{Call, Scope, StageError, dry_run_stub};
+use crate::{Call, Scope, StageError};
 
 pub use search::search_documents;
 
@@ -37,26 +36,6 @@ struct ActionRequest {
     /// What a recording matches it on.
     key: Value,
     is_write: bool,
-}
-
-fn success(body: impl Into<Payload>) -> ShownResponse {
-    ShownResponse {
-        status: 200,
-        headers: Map::new(),
-        body: body.into(),
-        stubbed: false,
-    }
-}
-
-impl Reply {
-    fn of(response: Result<ShownResponse, String>) -> Self {
-        Self {
-            response,
-            notes: Vec::new(),
-            warning: None,
-            text: None,
-        }
-    }
 }
 
 impl<'a> ActionCall<'a> {
@@ -98,12 +77,6 @@ impl<'a> ActionCall<'a> {
         live: impl Future<Output = Reply>,
     ) -> Result<ShownResponse, StageError> {
         let (Call { context, index, .. }, tool) = (self.call, self.tool);
-        let stub = || match &tool.dry_run_response {
-            Some(stub) => {
-                json!({"status": stub.status, "headers": stub.headers, "body": stub.body})
-            }
-            None => json!({"body": dry_run_stub()}),
-        };
         let effect = Effect {
             step: Step {
                 by: json!({"tool": tool.name, "args": context.tracer.args_of(index), "read": !asked.is_write}),
@@ -117,7 +90,7 @@ impl<'a> ActionCall<'a> {
             call: Some(index),
             tool: Some(&tool.name),
             args: self.scope.args(),
-            stub: is_held_back.then(stub),
+            stub: is_held_back.then(|| stub_response(tool.dry_run_response.as_ref())),
             faked: None,
             keeps_headers: false,
         };

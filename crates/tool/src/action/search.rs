@@ -9,8 +9,8 @@ use toolmill_text::plain_text;
 use toolmill_trace::{ShownRequest, ShownResponse};
 use toolmill_workspace::{DocumentSearch, documents_in};
 
-use super::{ActionCall, ActionRequest, success};
-use crate::exchange::Reply;
+use super::{ActionCall, ActionRequest};
+use crate::exchange::{Reply, success};
 use crate::{Context, StageError};
 
 const MOST_PASSAGES: u32 = 100;

@@ -7,9 +7,9 @@ use toolmill_trace::{Remark, ShownRequest, ShownResponse};
 use toolmill_transport::sql::{Location, Mode, Query, Rows};
 use toolmill_workspace::{SqlQuery, SqlSource, Statement};
 
-use super::{ActionCall, ActionRequest, success};
+use super::{ActionCall, ActionRequest};
 use crate::StageError;
-use crate::exchange::Reply;
+use crate::exchange::{Reply, success};
 use crate::marks::Pair;
 
 /// The header of a response that has only the first rows. It says how many.

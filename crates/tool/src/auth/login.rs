@@ -3,7 +3,6 @@
 use http::HeaderMap;
 use toolmill_script::{Reference, Template};
 use toolmill_secrets::Redactor;
-use toolmill_text::plain_text;
 use toolmill_transport::oauth::{Flow, Settings};
 use toolmill_transport::{Rules, Transport};
 use toolmill_workspace::{Auth, AuthorizationCode, ClientAuth, McpAccess, did_you_mean};
@@ -13,7 +12,6 @@ use super::server::as_resource;
 use super::stored::{LoginFile, StoredLogin};
 use super::token_rules;
 use crate::address::Address;
-use crate::served::server_headers;
 use crate::{Context, Scope};
 
 /// A service or an MCP server that a person can log in to.
@@ -63,7 +61,7 @@ impl Login {
             }
             (None, Some((server, url, headers))) => {
                 let url = fixed_url(url, "url", &server.references, &mut scope)?;
-                let headers = HeaderMap::from_iter(server_headers(headers, &scope)?);
+                let headers = HeaderMap::from_iter(scope.secret_headers(headers)?);
                 (url, Some(headers), code_of(&server.auth), server.timeout)
             }
             (Some(_), Some(_)) => {
@@ -100,11 +98,7 @@ impl Login {
             Some((authorization, token)) => Some((text(authorization)?, text(token)?)),
             None => None,
         };
-        let mut params = scope.fill_map(&code.params)?.real;
-        params.retain(|_, value| !value.is_null());
-        let params = params
-            .into_iter()
-            .map(|(name, value)| (name, plain_text(&value).into_owned()));
+        let params = scope.texts(&code.params)?;
         Ok(Self {
             redirect_uri: code.redirect_uri.clone(),
             name: name.to_owned(),
@@ -119,7 +113,7 @@ impl Login {
                 client_metadata_url: optional(&code.client_metadata_url)?,
                 secret_in_body: code.client_auth.map(|place| place == ClientAuth::Body),
                 scopes: code.scopes.clone(),
-                params: params.collect(),
+                params,
                 timeout: timeout.unwrap_or(settings.limits.request_timeout),
             },
             rules: token_rules(timeout, context),

@@ -15,7 +15,7 @@ use super::withheld::{headers_without_secrets, without_secrets};
 use crate::auth::{authorize, drop_if_refused};
 use crate::exchange::Reply;
 use crate::recording::hide_cookies;
-use crate::send::{describe_error, header_map, objection_in_test, protect_cookies};
+use crate::send::{describe_error, objection_in_test, shown_response};
 use crate::{Call, Scope, StageError};
 
 /// A response as the program gets it.
@@ -162,7 +162,10 @@ impl Call<'_> {
             .await;
         let mut response = match sent {
             Ok(response) => response,
-            Err(error) => return Reply::failure(describe_error(&error, asked.is_read)),
+            Err(error) => {
+                let failure = Reply::failure(describe_error(&error, asked.is_read));
+                return Reply { notes, ..failure };
+            }
         };
         self.context
             .note_outage_in_refresh(response.status.as_u16());
@@ -172,26 +175,16 @@ impl Call<'_> {
             body = without_secrets(&body, asked.withheld);
             headers = headers_without_secrets(&headers, asked.withheld);
         }
-        protect_cookies(&headers, false, redactor);
-        let mut shown = header_map(&headers);
-        hide_cookies(&mut shown);
-        let status = response.status;
-        let shown = ShownResponse {
-            status: status.as_u16(),
-            headers: shown,
-            body: decode_body(&headers, &body).value,
-            stubbed: false,
-        };
+        let (status, decoded) = (response.status, decode_body(&headers, &body).value);
+        let shown = shown_response(status.as_u16(), &headers, decoded, false, redactor);
         let _ = real.set(ProgramResponse {
             status,
             headers,
             body: body.into(),
         });
         Reply {
-            response: Ok(shown),
             notes,
-            warning: None,
-            text: None,
+            ..Reply::of(Ok(shown))
         }
     }
 }

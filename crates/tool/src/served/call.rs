@@ -13,9 +13,9 @@ use toolmill_trace::{
 };
 
 use super::{McpTool, content, readers};
-use crate::exchange::Reply;
+use crate::exchange::{Reply, stub_response, success};
 use crate::recording::record_response;
-use crate::{Call, StageError, ToolError, dry_run_stub};
+use crate::{Call, StageError, ToolError};
 
 /// The status of a result with `isError`. With one, mocks and expectations read as for any tool.
 const TOOL_ERROR: u16 = 500;
@@ -89,7 +89,7 @@ impl<'a> Call<'a> {
             call: Some(self.index),
             tool: Some(&tool.name),
             args: &args,
-            stub: is_held_back.then(|| json!({"body": dry_run_stub()})),
+            stub: is_held_back.then(|| stub_response(None)),
         };
         let live = || self.call_live(tool, &args);
         let write =
@@ -137,12 +137,7 @@ impl<'a> Call<'a> {
             let status = status_of(&answer, &tool.name)?;
             let body;
             (body, text) = content::result_of(answer);
-            Ok(ShownResponse {
-                status,
-                headers: Map::new(),
-                body: body.into(),
-                stubbed: false,
-            })
+            Ok(ShownResponse { status, ..success(body) })
         });
         Reply {
             response,

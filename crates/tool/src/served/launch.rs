@@ -1,12 +1,10 @@
 //! An entry of `mcp_servers`, with its placeholders filled in.
 
-use http::{HeaderName, HeaderValue};
-use serde_json::{Value, json};
+use serde_json::json;
 use toolmill_payload::hash_of;
 use toolmill_script::Template;
-use toolmill_text::plain_text;
-use toolmill_transport::mcp::{Endpoint, Header, Program, ServerConfig};
-use toolmill_workspace::{McpAccess, McpServer, Templated};
+use toolmill_transport::mcp::{Endpoint, Program, ServerConfig};
+use toolmill_workspace::{McpAccess, McpServer};
 
 use crate::address::Address;
 use crate::auth::authorize_server;
@@ -69,7 +67,7 @@ fn access(server: &McpServer, context: Context<'_>) -> Result<Endpoint, String> 
                     .iter()
                     .map(|arg| scope.render(arg))
                     .collect::<Result<_, _>>()?,
-                env: texts(env, &scope)?,
+                env: scope.texts(env)?,
                 folder,
             }))
         }
@@ -78,7 +76,7 @@ fn access(server: &McpServer, context: Context<'_>) -> Result<Endpoint, String> 
             let url = address.fixed_url("url", None, &scope)?;
             // A server's own errors may name its host.
             redactor.add_hosts_in(url.as_str());
-            let mut headers = server_headers(headers, &scope)?;
+            let mut headers = scope.secret_headers(headers)?;
             let authorizer = authorize_server(server, &url, &mut headers, &scope, context)?;
             Ok(Endpoint::Remote {
                 url,
@@ -89,17 +87,6 @@ fn access(server: &McpServer, context: Context<'_>) -> Result<Endpoint, String> 
     }
 }
 
-/// A server's `headers`, filled in.
-pub(crate) fn server_headers<'a>(
-    headers: impl IntoIterator<Item = (&'a String, &'a Templated)>,
-    scope: &Scope<'_>,
-) -> Result<Vec<Header>, String> {
-    let headers = texts(headers, scope)?.into_iter();
-    headers
-        .map(|(name, text)| header(&name, text.trim(), scope))
-        .collect()
-}
-
 /// Refuses an id that would name another folder, or read as an option.
 fn stays_in_place(id: &str) -> Result<(), String> {
     let id = id.trim();
@@ -108,33 +95,4 @@ fn stays_in_place(id: &str) -> Result<(), String> {
         return Err("Its `cwd` or `args` hold the user's id, which therefore cannot be empty, `.` or `..`, start with `-`, or hold a slash or a control character. Use another id.".to_owned());
     }
     Ok(())
-}
-
-/// `entries` filled in, as text. One with no value is left out.
-fn texts<'a>(
-    entries: impl IntoIterator<Item = (&'a String, &'a Templated)>,
-    scope: &Scope<'_>,
-) -> Result<Vec<(String, String)>, String> {
-    let filled = scope.fill_map(entries)?.real.into_iter();
-    let present = filled.filter(|(_, value)| *value != Value::Null);
-    Ok(present
-        .map(|(name, value)| (name, plain_text(&value).into_owned()))
-        .collect())
-}
-
-fn header(name: &str, text: &str, scope: &Scope<'_>) -> Result<Header, String> {
-    let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(text))
-    else {
-        return Err(format!(
-            "The header {name} holds a line break or a control character. Remove it."
-        ));
-    };
-    scope.redactor.add_header(name.as_str(), text);
-    // A server may echo one cookie of several.
-    if name == http::header::COOKIE {
-        text.split(';')
-            .for_each(|cookie| scope.redactor.add(cookie));
-    }
-    value.set_sensitive(true);
-    Ok((name, value))
 }

@@ -17,8 +17,6 @@ use toolmill_workspace::{McpServer, Parameters, is_tool_name};
 
 use crate::{Context, StageError};
 
-pub(crate) use launch::server_headers;
-
 /// A server's tools at one moment.
 pub struct McpToolList {
     server: String,
