@@ -108,3 +108,21 @@ fn bytes_and_json_go_back_as_they_came() {
     assert_eq!(row["result"], json!([{"hash": r"\x00ff", "meta": [1, 2]}]));
     call(&shop.project, 2, "shop_get_files", json!({"hash": "00ff"}));
 }
+
+#[test]
+fn only_selects_tables_in_any_case() {
+    let shop = Shop::on_sqlite();
+    shop.execute("create table Refunds (id integer primary key)");
+    for only in ["refunds", "ORD*"] {
+        let args = ["import", "sql", "shop", "--dry-run", "--only", only];
+        assert_eq!(shop.project.json(0, &args)["imported"], 2, "{only}");
+    }
+}
+
+#[test]
+fn a_database_whose_name_cannot_start_a_tools_is_to_be_renamed() {
+    let project = Shop::on_sqlite().project;
+    project.edit("tm.yaml", "{shop:", "{shop.eu:");
+    let refused = project.tm(&["import", "sql", "shop.eu"]).exits(2).stderr;
+    assert_has(&refused, &["'shop.eu'", "Rename that entry of `databases`"]);
+}

@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 use toolmill_text::{excerpt, head, hex};
 
 pub(crate) const LONGEST: usize = 64;
-const LONGEST_SERVICE: usize = 32;
+pub(crate) const LONGEST_SERVICE: usize = 32;
 
 /// Whether `word` is among those that spaces separate in `list`.
 pub(crate) fn is_among(list: &str, word: &str) -> bool {

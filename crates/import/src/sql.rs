@@ -4,8 +4,10 @@ use std::collections::HashSet;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use toolmill_workspace::matches_tool;
+use toolmill_text::excerpt;
+use wildmatch::WildMatch;
 
+use crate::arguments::present;
 use crate::{Plan, Skipped, ToolFile, names, stamp, yaml};
 
 /// The statements that list every [`Column`], in the order of their tables.
@@ -76,7 +78,7 @@ impl Column {
         };
         let of_type = (!is_obvious).then(|| format!("Of the SQL type {}.", self.kind));
         let description = self.comment.clone().or(of_type);
-        let fields = [
+        present([
             ("type", json_type),
             ("enum", json!(self.choices)),
             (
@@ -84,11 +86,7 @@ impl Column {
                 json!(self.is_blob().then_some(r"^\\x([0-9a-fA-F]{2})*$")),
             ),
             ("description", json!(description)),
-        ];
-        fields
-            .into_iter()
-            .filter(|(_, value)| !value.is_null())
-            .collect()
+        ])
     }
 }
 
@@ -104,6 +102,12 @@ struct Operation<'a> {
     optional: Vec<Field<'a>>,
 }
 
+impl Operation<'_> {
+    fn is_read(&self) -> bool {
+        matches!(self.verb, "list" | "get")
+    }
+}
+
 /// Joins what `each` makes of every field's quoted name and bound value.
 fn joined(fields: &[Field<'_>], separator: &str, each: impl Fn(&str, &str) -> String) -> String {
     let text = |(argument, column): &Field<'_>| {
@@ -117,7 +121,7 @@ fn joined(fields: &[Field<'_>], separator: &str, each: impl Fn(&str, &str) -> St
     Vec::from_iter(fields.iter().map(text)).join(separator)
 }
 
-fn operations<'a>(columns: &'a [Column], with_writes: bool) -> Vec<Operation<'a>> {
+fn operations(columns: &[Column]) -> Vec<Operation<'_>> {
     let (mut taken, mut fields) = (HashSet::from(["offset".to_owned()]), Vec::new());
     for column in columns {
         let mut argument = names::safe(&column.name, "");
@@ -169,31 +173,24 @@ fn operations<'a>(columns: &'a [Column], with_writes: bool) -> Vec<Operation<'a>
     }
     // The row past the last shows that there are more.
     list += &format!("\nlimit {} offset :offset", ROWS_OF_A_LIST + 1);
-    let operation = |verb, purpose, query, required, optional| Operation {
-        verb,
-        purpose,
-        query,
-        required,
-        optional,
+    let mut found = Vec::new();
+    let mut add = |verb, purpose, query, required, optional| {
+        found.push(Operation {
+            verb,
+            purpose,
+            query,
+            required,
+            optional,
+        });
     };
-    let mut found = vec![operation(
-        "list",
-        format!("List the rows of {name}."),
-        list,
-        Vec::new(),
-        filters,
-    )];
+    let purpose = format!("List the rows of {name}.");
+    add("list", purpose, list, Vec::new(), filters);
     if !keys.is_empty() {
         let query = format!("select {all}\nfrom {table}\nwhere {by_key}");
-        found.push(operation(
-            "get",
-            format!("Get one row of {name} by its key."),
-            query,
-            keys.clone(),
-            Vec::new(),
-        ));
+        let purpose = format!("Get one row of {name} by its key.");
+        add("get", purpose, query, keys.clone(), Vec::new());
     }
-    if !with_writes || first.is("view") {
+    if first.is("view") {
         return found;
     }
     // An absent argument is NULL, which would take the place of a column's default.
@@ -205,13 +202,8 @@ fn operations<'a>(columns: &'a [Column], with_writes: bool) -> Vec<Operation<'a>
         ];
         let query = format!("insert into {table} ({columns})\nvalues ({values})\nreturning {all}");
         let (required, optional) = given.into_iter().partition(|it| it.1.is("required"));
-        found.push(operation(
-            "insert",
-            format!("Add a row to {name}."),
-            query,
-            required,
-            optional,
-        ));
+        let purpose = format!("Add a row to {name}.");
+        add("insert", purpose, query, required, optional);
     }
     let changeable = chosen(&|it| !it.is("generated") && !it.is("key"));
     if !keys.is_empty() && !changeable.is_empty() {
@@ -219,23 +211,13 @@ fn operations<'a>(columns: &'a [Column], with_writes: bool) -> Vec<Operation<'a>
             format!("{column} = coalesce({value}, {column})")
         });
         let query = format!("update {table}\nset {changes}\nwhere {by_key}\nreturning {all}");
-        found.push(operation(
-            "update",
-            format!("Change the given columns of one row of {name}."),
-            query,
-            keys.clone(),
-            changeable,
-        ));
+        let purpose = format!("Change the given columns of one row of {name}.");
+        add("update", purpose, query, keys.clone(), changeable);
     }
     if !keys.is_empty() {
         let query = format!("delete from {table}\nwhere {by_key}");
-        found.push(operation(
-            "delete",
-            format!("Delete one row of {name}."),
-            query,
-            keys,
-            Vec::new(),
-        ));
+        let purpose = format!("Delete one row of {name}.");
+        add("delete", purpose, query, keys, Vec::new());
     }
     found
 }
@@ -246,6 +228,7 @@ fn tool_file(
     table: &Column,
     operation: Operation<'_>,
 ) -> Result<ToolFile, String> {
+    let is_read = operation.is_read();
     let Operation {
         verb,
         purpose,
@@ -268,7 +251,6 @@ fn tool_file(
     if !needed_arguments.is_empty() {
         file["parameters"]["required"] = json!(needed_arguments);
     }
-    let is_read = matches!(verb, "list" | "get");
     if !is_read {
         (file["effect"], file["approval"]) = ("write".into(), true.into());
     }
@@ -289,8 +271,15 @@ pub fn plan(
     columns: &[Column],
     options: &Options,
 ) -> Result<(Plan, HashSet<String>), String> {
+    let service = names::service(database).map_err(|_| {
+        format!(
+            "The names of tools cannot start with '{}'. Rename that entry of `databases` in tm.yaml: use up to {} letters, digits, `_` and `-`, starting with a letter; `tm` is reserved.",
+            excerpt(database, 60),
+            names::LONGEST_SERVICE
+        )
+    })?;
     let mut plan = Plan {
-        service: names::service(database)?,
+        service,
         ..Plan::default()
     };
     let tables =
@@ -300,7 +289,8 @@ pub fn plan(
             .iter()
             .map(|columns| names::safe(&columns[0].table_name(), "")),
     );
-    let globs = Vec::from_iter(options.only.iter().flat_map(|list| list.split(',')));
+    let patterns = options.only.iter().flat_map(|list| list.split(','));
+    let globs = Vec::from_iter(patterns.map(str::trim).map(WildMatch::new_case_insensitive));
     let mut possible = HashSet::new();
     for (columns, stem) in tables.into_iter().zip(&stems) {
         let table = columns[0].table_name();
@@ -317,11 +307,15 @@ pub fn plan(
                 is_shared,
             )
         };
-        possible.extend(operations(columns, true).iter().map(|it| name(it.verb)));
-        if !globs.is_empty() && !globs.iter().any(|glob| matches_tool(glob.trim(), &table)) {
+        let all = operations(columns);
+        possible.extend(all.iter().map(|it| name(it.verb)));
+        if !globs.is_empty() && !globs.iter().any(|glob| glob.matches(&table)) {
             continue;
         }
-        for operation in operations(columns, options.with_writes) {
+        for operation in all
+            .into_iter()
+            .filter(|it| options.with_writes || it.is_read())
+        {
             match tool_file(database, name(operation.verb), &columns[0], operation) {
                 Ok(tool) => plan.tools.push(tool),
                 Err(reason) => plan.skipped.push(Skipped {
