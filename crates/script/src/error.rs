@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-
-use crate::limits::MIB;
+use toolmill_text::human_bytes;
 
 /// Source that cannot run. It displays without its position, which the caller maps into a file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -58,7 +57,7 @@ pub enum ScriptError {
     TimeLimit(Duration),
     #[error(
         "stopped for needing more than {} of memory: build less data, or raise `limits.script_memory` in tm.yaml",
-        byte_size(*.0)
+        human_bytes(*.0)
     )]
     MemoryLimit(u64),
     /// The worker process could not start, or died.
@@ -86,12 +85,5 @@ impl From<SyntaxError> for ScriptError {
             message: error.message,
             line: error.line,
         }
-    }
-}
-
-fn byte_size(bytes: u64) -> String {
-    match bytes % MIB as u64 {
-        0 => format!("{} MiB", bytes / MIB as u64),
-        _ => format!("{bytes} bytes"),
     }
 }

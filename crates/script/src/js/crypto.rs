@@ -6,6 +6,7 @@ use base64::prelude::{
 use hmac::{EagerHash, Hmac, KeyInit, Mac};
 use rquickjs::function::Opt;
 use rquickjs::{Ctx, Exception, Function, IntoJs, Object, Result, TypedArray, Value};
+use toolmill_text::hex;
 
 pub(super) fn install<'js>(ctx: &Ctx<'js>, native: &Object<'js>) -> Result<()> {
     native.set("digest", Function::new(ctx.clone(), digest)?)?;
@@ -110,8 +111,4 @@ fn bytes(value: &Value<'_>, role: &str) -> Result<Vec<u8>> {
     let array = array.as_object();
     let length: u32 = array.get("length")?;
     (0..length).map(|index| array.get(index)).collect()
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
