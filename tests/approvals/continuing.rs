@@ -25,6 +25,17 @@ fn edited_files_do_not_reach_a_waiting_run() {
 }
 
 #[test]
+fn a_model_call_from_before_the_wait_says_that_it_is_from_the_journal() {
+    let bank = Bank::open();
+    let project = bank.project("");
+    let waiting = start(&project, &[&[("pay", "a")]]);
+    approve(&project, 0, &awaited(&project));
+    let trace = inspect(&project, &waiting["debugId"]);
+    assert_has(&trace["turns"][0]["notes"][0], &["from the journal"]);
+    assert!(trace["turns"][1]["notes"][0].is_null());
+}
+
+#[test]
 fn a_new_revision_and_a_restart_do_not_reach_a_waiting_run() {
     let bank = Bank::open();
     let mut served = Served::start(bank.project(""));

@@ -200,6 +200,9 @@ async fn call_model(
         never = turn.keep_reserved() => match never {},
     };
     turn.is_booked = matches!(origin, Origin::Journal | Origin::Recording);
+    if origin == Origin::Journal {
+        turn.note_is_from_journal();
+    }
     backend.annotate(&mut turn, &completion);
     *has_replied = completion.reply.is_ok();
     turn.close(completion.reply)

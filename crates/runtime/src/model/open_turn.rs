@@ -84,6 +84,12 @@ impl<'a> OpenTurn<'a> {
         renew_forever(self.run.storage(), self.reservation.as_deref()).await
     }
 
+    /// Says why the call took no time.
+    pub fn note_is_from_journal(&self) {
+        let note = "from the journal: it was answered before the run was continued";
+        self.progress.lock().turn.notes.push(note.to_owned());
+    }
+
     pub fn new(
         run: &'a RunContext,
         model: &ResolvedModel,
