@@ -3,7 +3,7 @@
 use half::f16;
 use rayon::prelude::*;
 use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, GemmOptions, GemmResult};
-use rten_simd::ops::{BitOps, NumOps};
+use rten_simd::ops::{BitOps, Extend, NumOps, ToFloat};
 use rten_simd::{Isa, SimdOp};
 use rten_tensor::{AsView, Matrix};
 
@@ -137,11 +137,13 @@ impl SimdOp for Dequantise<'_> {
         let blocks = self.rows.blocks.iter().zip(self.rows.scales);
         let outputs = self.floats.as_chunks_mut::<BLOCK>().0;
         for (floats, (block, scale)) in outputs.iter_mut().zip(blocks) {
-            let weights = widened(block);
-            for lane in (0..BLOCK).step_by(simd.len()) {
-                let scaled = simd.mul(simd.load(&weights[lane..]), simd.splat(*scale));
-                simd.store(scaled, &mut floats[lane..]);
-            }
+            let scale = simd.splat(*scale);
+            for_each_vector(
+                isa,
+                block,
+                #[inline(always)]
+                |lane, weights| simd.store(simd.mul(weights, scale), &mut floats[lane..]),
+            );
         }
     }
 }
@@ -165,15 +167,13 @@ impl SimdOp for DotProducts<'_> {
         for (product, (blocks, scales)) in self.output.iter_mut().zip(rows) {
             let mut sum = simd.zero();
             for ((block, scale), values) in blocks.iter().zip(scales).zip(input) {
-                let weights = widened(block);
-                let mut part = simd.mul(simd.load(&weights), simd.load(values));
-                for lane in (simd.len()..BLOCK).step_by(simd.len()) {
-                    part = simd.mul_add(
-                        simd.load(&weights[lane..]),
-                        simd.load(&values[lane..]),
-                        part,
-                    );
-                }
+                let mut part = simd.zero();
+                for_each_vector(
+                    isa,
+                    block,
+                    #[inline(always)]
+                    |lane, weights| part = simd.mul_add(weights, simd.load(&values[lane..]), part),
+                );
                 sum = simd.mul_add(part, simd.splat(*scale), sum);
             }
             *product = simd.sum(sum);
@@ -181,11 +181,30 @@ impl SimdOp for DotProducts<'_> {
     }
 }
 
+/// Passes a block's weights to `take` as vectors of floats, each with its place in the block.
+///
+/// A plain loop would not do, since a build with link-time optimisation for size vectorises none.
 #[inline(always)]
-fn widened(block: &[i8; BLOCK]) -> [f32; BLOCK] {
-    let mut floats = [0.0; BLOCK];
-    for (float, weight) in floats.iter_mut().zip(block) {
-        *float = f32::from(*weight);
+fn for_each_vector<I: Isa>(isa: I, block: &[i8; BLOCK], mut take: impl FnMut(usize, I::F32)) {
+    let (bytes, shorts, words) = (isa.i8(), isa.i16(), isa.i32());
+    // The widest vectors have room for two blocks.
+    let mut padded = [0; 2 * BLOCK];
+    padded[..BLOCK].copy_from_slice(block);
+    for start in (0..BLOCK).step_by(bytes.len()) {
+        let loaded = bytes.load(&padded[start..]);
+        let low = bytes.extend_low(loaded);
+        take(start, words.to_float(shorts.extend_low(low)));
+        take(start + words.len(), words.to_float(shorts.extend_high(low)));
+        if bytes.len() <= BLOCK {
+            let high = bytes.extend_high(loaded);
+            take(
+                start + 2 * words.len(),
+                words.to_float(shorts.extend_low(high)),
+            );
+            take(
+                start + 3 * words.len(),
+                words.to_float(shorts.extend_high(high)),
+            );
+        }
     }
-    floats
 }
