@@ -29,6 +29,8 @@ fn steady(mut value: Value) -> Value {
                 *it = steady(field);
             }
         }),
+        // A proposal's advice names its id.
+        Value::String(text) if text.contains("`tm compare ") => value = Value::Null,
         _ => {}
     }
     value
