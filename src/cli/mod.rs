@@ -55,7 +55,7 @@ mod usage;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, ValueEnum};
+use clap::{CommandFactory, Parser, ValueEnum};
 use serde_json::json;
 use toolmill_api::{Error, Outcome, Reply, Result};
 use toolmill_workspace::FileKind;
@@ -109,9 +109,12 @@ pub fn main() -> ExitCode {
     output::finish(result, json)
 }
 
+/// Clap gives help as an error, so only then is the list of commands laid out.
 fn parse_arguments() -> Result<Cli, clap::Error> {
-    let mut matches = groups::with_grouped_help(Cli::command()).try_get_matches()?;
-    Cli::from_arg_matches_mut(&mut matches)
+    Cli::try_parse().map_err(|error| {
+        let again = groups::with_grouped_help(Cli::command()).try_get_matches();
+        again.err().unwrap_or(error)
+    })
 }
 
 async fn run(cli: Cli) -> Result<Output> {

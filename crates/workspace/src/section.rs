@@ -15,31 +15,22 @@ impl Settings {
     /// Reports `name`, which is written at `at`, if `section` has no such entry. A broken entry is
     /// reported in tm.yaml itself.
     pub(crate) fn check_named(&self, reader: &mut Reader, at: &str, section: Section, name: &str) {
-        let (kind, error, known): (_, _, Vec<_>) = match section {
-            Section::Databases => (
-                "database",
-                self.database(name).err(),
-                self.database_names().collect(),
-            ),
-            Section::Presets => (
-                "preset",
-                self.preset(name).err(),
-                self.preset_names().collect(),
-            ),
-            Section::Providers => (
-                "provider",
-                self.provider(name).err(),
-                self.provider_names().collect(),
-            ),
-            Section::Services => (
-                "service",
-                self.service(name).err(),
-                self.service_names().collect(),
-            ),
+        let error = match section {
+            Section::Databases => self.database(name).err(),
+            Section::Presets => self.preset(name).err(),
+            Section::Providers => self.provider(name).err(),
+            Section::Services => self.service(name).err(),
         };
-        if let Some(LoadError::NotFound(_)) = error {
-            let help = format!("Add it under `{kind}s` in tm.yaml.");
-            reader.unknown(at, (kind, name), known, &help);
+        if !matches!(error, Some(LoadError::NotFound(_))) {
+            return;
         }
+        let (kind, known): (_, Vec<_>) = match section {
+            Section::Databases => ("database", self.database_names().collect()),
+            Section::Presets => ("preset", self.preset_names().collect()),
+            Section::Providers => ("provider", self.provider_names().collect()),
+            Section::Services => ("service", self.service_names().collect()),
+        };
+        let help = format!("Add it under `{kind}s` in tm.yaml.");
+        reader.unknown(at, (kind, name), known, &help);
     }
 }
