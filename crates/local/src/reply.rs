@@ -74,7 +74,6 @@ struct ReplyWriter<'a> {
 type ReadCalls = fn(&str, &[ToolSpec]) -> Result<Vec<CallRequest>, ParseError>;
 
 /// Why a model has stopped writing words.
-#[derive(PartialEq, Eq)]
 enum Ending {
     Turn,
     Limit,

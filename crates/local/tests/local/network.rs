@@ -3,12 +3,9 @@
 //! The reference follows the weights' own layout, keeps no cache and quantises nothing. Every weight
 //! is exact in 8 bits, so both must choose the same tokens.
 
-use std::fs;
-
 use serde_json::json;
-use tempfile::TempDir;
 
-use crate::tiny_model::{self, Tensor, another_caller};
+use crate::tiny_model::{self, Tensor};
 
 const HIDDEN: usize = 64;
 const INNER: usize = 96;
@@ -204,14 +201,7 @@ async fn the_engine_writes_what_the_plain_network_predicts() {
         "max_position_embeddings": 1024, "embedding_multiplier": EMBEDDING_SCALE,
         "attention_multiplier": ATTENTION_SCALE, "residual_multiplier": RESIDUAL_SCALE,
     });
-    let root = TempDir::new().unwrap();
-    let folder = root.path().join("tiny");
-    fs::create_dir(&folder).unwrap();
-    tiny_model::save(&reference.0, &folder.join("model.safetensors"));
-    fs::write(folder.join("config.json"), config.to_string()).unwrap();
-    fs::write(folder.join("tokenizer.json"), tokenizer.to_string()).unwrap();
-
-    let mut caller = another_caller(&root);
+    let (_root, mut caller) = tiny_model::workspace_of(&config, &tokenizer, &reference.0);
     caller.system = "S".to_owned();
     caller.sampling.max_output_tokens = Some(40);
     // The prompt is read in two pieces, of which the second is too short for the matrix kernels.

@@ -11,7 +11,7 @@ use toolmill_provider::ToolSpec;
 use toolmill_trace::{CallRequest, Message, Stop};
 
 use crate::support::{Caller, assert_has};
-use crate::tiny_model::{self, Tensor, another_caller};
+use crate::tiny_model::{self, Tensor};
 
 const SPECIAL: [&str; 4] = ["<|start|>", "<|end|>", "<|end_of_role|>", "<schema>"];
 const TAGS: [&str; 3] = ["<tool_call>", "</tool_call>", "</tool_response>"];
@@ -65,14 +65,8 @@ fn workspace(liking: &[&str]) -> (TempDir, Caller) {
         "position_embedding_type": "rope",
     });
 
-    let root = TempDir::new().unwrap();
-    let folder = root.path().join("tiny");
-    fs::create_dir(&folder).unwrap();
-    tiny_model::save(&tensors, &folder.join("model.safetensors"));
-    fs::write(folder.join("config.json"), config.to_string()).unwrap();
-    fs::write(folder.join("tokenizer.json"), tokenizer.to_string()).unwrap();
-    fs::write(folder.join("chat_template.jinja"), TEMPLATE).unwrap();
-    let mut caller = another_caller(&root);
+    let (root, mut caller) = tiny_model::workspace_of(&config, &tokenizer, &tensors);
+    fs::write(root.path().join("tiny/chat_template.jinja"), TEMPLATE).unwrap();
     caller.sampling.max_output_tokens = Some(100);
     (root, caller)
 }

@@ -27,20 +27,34 @@ pub fn workspace() -> (TempDir, Caller) {
     (root, caller)
 }
 
+/// As [`workspace`], for a model that the test has made.
+pub fn workspace_of(config: &Value, tokenizer: &Value, tensors: &[Tensor]) -> (TempDir, Caller) {
+    let root = TempDir::new().unwrap();
+    write_files(&root.path().join("tiny"), config, tokenizer, tensors, 1);
+    let caller = another_caller(&root);
+    (root, caller)
+}
+
 /// A caller with nothing in memory, as in a new process.
 pub fn another_caller(root: &TempDir) -> Caller {
     Caller::in_folder(root.path(), "tiny", offline(root.path()))
 }
 
 pub fn write(folder: &Path, shards: usize) {
+    let tokenizer = tokenizer(&["<|im_start|>", "<|im_end|>"], &[]);
+    write_files(folder, &config(), &tokenizer, &tensors(), shards);
+}
+
+fn write_files(
+    folder: &Path,
+    config: &Value,
+    tokenizer: &Value,
+    tensors: &[Tensor],
+    shards: usize,
+) {
     std::fs::create_dir_all(folder).unwrap();
-    std::fs::write(folder.join("config.json"), config().to_string()).unwrap();
-    std::fs::write(
-        folder.join("tokenizer.json"),
-        tokenizer(&["<|im_start|>", "<|im_end|>"], &[]).to_string(),
-    )
-    .unwrap();
-    let tensors = tensors();
+    std::fs::write(folder.join("config.json"), config.to_string()).unwrap();
+    std::fs::write(folder.join("tokenizer.json"), tokenizer.to_string()).unwrap();
     for (index, shard) in tensors.chunks(tensors.len().div_ceil(shards)).enumerate() {
         let name = match shards {
             1 => "model.safetensors".to_owned(),
@@ -50,7 +64,7 @@ pub fn write(folder: &Path, shards: usize) {
     }
 }
 
-pub fn save(tensors: &[Tensor], path: &Path) {
+fn save(tensors: &[Tensor], path: &Path) {
     let stored = |value: &f32| bf16::from_f32(*value).to_le_bytes();
     let bytes = tensors
         .iter()
